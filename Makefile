@@ -1,0 +1,30 @@
+# Every target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test lint demo benchmark
+
+$(BIN)/.installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+# PyCUDA builds against the driver, so it is installed only where there is a GPU.
+$(BIN)/.gpu: $(BIN)/.installed
+	if nvidia-smi -L >/dev/null 2>&1; then $(BIN)/python -m pip install --quiet --editable '.[cuda]'; fi
+	touch $@
+
+test: $(BIN)/.gpu
+	$(BIN)/python -m pytest -q -n auto
+
+lint: $(BIN)/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict polysched
+	$(BIN)/lint-imports
+
+demo: $(BIN)/.gpu
+	$(BIN)/python examples/demo.py
+
+benchmark: $(BIN)/.gpu
+	$(BIN)/python -m benchmarks

@@ -1,0 +1,1 @@
+"""Decisions only: strategies look at access relations and take public steps."""

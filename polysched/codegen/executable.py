@@ -1,0 +1,89 @@
+"""What the generator hands to the runtime: source text, and what to launch for given sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from polysched.codegen.ir import Call, For, If, Node
+from polysched.model.arrays import Array
+from polysched.model.device import Device
+from polysched.model.dtypes import DType
+from polysched.model.index import Index
+from polysched.model.signature import Signature
+from polysched.model.sizes import Sizes
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A kernel's parameter, called `name` in C. `source` names where its value comes from:
+
+    - "array": a pointer to element zero of that array;
+    - "index": that size or host loop's value, as int32 or int64;
+    - "scalar": that `ScalarParameter`;
+    - "fault": a pointer to a zeroed int32, where a kernel leaves n to report `Executable.faults[n - 1]`.
+    """
+
+    name: str
+    kind: Literal["array", "index", "scalar", "fault"]
+    source: str
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """An `extern "C" __global__` function. An extent of its grid or block is an expression if sizes decide it."""
+
+    name: str
+    arguments: tuple[Argument, ...]
+    grid: tuple[int | Index, ...]
+    block: tuple[int | Index, ...]
+    shared_bytes: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`values` holds every size and the value of each host loop around the launch."""
+
+    kernel: Kernel
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    values: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Executable:
+    """`arrays` holds those in global memory: the arguments, the results, and the temporaries that are still needed."""
+
+    source: str
+    kernels: tuple[Kernel, ...]
+    host: tuple[Node, ...]
+    signature: Signature
+    sizes: Sizes
+    arrays: Mapping[str, Array]
+    written: frozenset[str]
+    faults: tuple[str, ...]
+    device: Device
+
+    def launches(self, sizes: Mapping[str, int]) -> Iterator[Launch]:
+        """The launches in order, none of them empty. A block whose shape depends on sizes may exceed the device."""
+        return self._run(self.host, sizes)
+
+    def _run(self, nodes: tuple[Node, ...], values: Mapping[str, int]) -> Iterator[Launch]:
+        for node in nodes:
+            match node:
+                case For():
+                    for value in range(node.first.evaluate(values), node.last.evaluate(values) + 1, node.step):
+                        yield from self._run(node.body, {**values, node.variable: value})
+                case If():
+                    yield from self._run(node.then if node.condition.evaluate(values) else node.otherwise, values)
+                case Call():
+                    kernel = self.kernels[node.kernel]
+                    inner = {**values, **{name: value.evaluate(values) for name, value in node.values}}
+                    grid, block = (
+                        tuple(n if isinstance(n, int) else n.evaluate(inner) for n in shape)
+                        for shape in (kernel.grid, kernel.block)
+                    )
+                    if min(*grid, *block) > 0:
+                        yield Launch(kernel, grid, block, inner)

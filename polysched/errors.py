@@ -1,0 +1,152 @@
+"""What can go wrong, as data. Every error derives from `Error` and carries its facts as fields."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+
+class Error(Exception):
+    """The base of every error that polysched raises."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Subclasses take fields, not `args`, so they are rebuilt without their constructor.
+        return _rebuild, (type(self), self.args), self.__dict__
+
+
+def _rebuild(kind: type[Error], args: tuple[Any, ...]) -> Error:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
+
+class ArgumentError(Error, ValueError):
+    """A value does not fit where it was given: a call's argument, a step's option, a saved file."""
+
+    def __init__(self, message: str, *, argument: str | None = None) -> None:
+        super().__init__(message)
+        self.argument = argument
+
+
+class BroadcastError(ArgumentError):
+    """Two shapes differ along `axis`, which counts from the right (-1 is the last), and neither extent is 1."""
+
+    def __init__(self, left: tuple[object, ...], right: tuple[object, ...], axis: int) -> None:
+        super().__init__(
+            f"shapes {left} and {right} do not broadcast: axis {axis} has extents {left[axis]} and {right[axis]}"
+        )
+        self.shapes = (left, right)
+        self.axis = axis
+
+
+class DataError(ArgumentError, IndexError):
+    """A kernel met a value that NumPy refuses, such as an index out of bounds. Raised at the next synchronisation."""
+
+
+class Unsupported(Error):
+    """The function uses a construct that polysched cannot model. Rewrite it, or run that part outside."""
+
+    def __init__(self, construct: str, *, file: str | None = None, line: int | None = None, hint: str = "") -> None:
+        place = f"{file}:{line}: " if file else ""
+        super().__init__(f"{place}{construct} is not supported." + (f" {hint}" if hint else ""))
+        self.construct = construct
+        self.file = file
+        self.line = line
+        self.hint = hint
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One run of a statement: its name, and the value of each of its iterators."""
+
+    statement: str
+    iterators: dict[str, int]
+
+    def __str__(self) -> str:
+        return f"{self.statement}({', '.join(f'{name}={value}' for name, value in self.iterators.items())})"
+
+
+class IllegalSchedule(Error):
+    """A step would change the program's results, or cannot be carried out on this tree.
+
+    Where a dependence is the cause, `source` must run before `sink` at the given `sizes`, because both touch
+    `array[element]`. `fix` holds steps after which the refused one is legal; they have been checked.
+    """
+
+    def __init__(
+        self,
+        reason: str,
+        *,
+        detail: str = "",
+        array: str | None = None,
+        element: tuple[int, ...] | None = None,
+        distance: tuple[int, ...] | None = None,
+        source: Instance | None = None,
+        sink: Instance | None = None,
+        sizes: dict[str, int] | None = None,
+    ) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.detail = detail
+        self.array = array
+        self.element = element
+        self.distance = distance
+        self.source = source
+        self.sink = sink
+        self.sizes = sizes or {}
+        self.step: object | None = None
+        self.fix: tuple[object, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [f"{self.step or 'the schedule'} {self.reason}."]
+        if self.detail:
+            lines.append(self.detail)
+        if self.fix:
+            lines.append(f"It is legal after {''.join(f'.{step}' for step in self.fix)}.")
+        return "\n  ".join(lines)
+
+
+class DeviceLimit(Error):
+    """`subject`, a loop, an array or a kernel, needs more of `resource` than the device has."""
+
+    def __init__(self, subject: str, resource: str, need: int, limit: int) -> None:
+        super().__init__(f"{subject} needs {need} {resource}; the device's limit is {limit}")
+        self.subject = subject
+        self.resource = resource
+        self.need = need
+        self.limit = limit
+
+
+class BudgetExceeded(Error):
+    """isl ran past its work budget. Nothing is damaged: simplify the schedule or give sizes the same symbol."""
+
+    def __init__(self, work: str, operations: int) -> None:
+        super().__init__(f"{work} took more than {operations} isl operations")
+        self.work = work
+        self.operations = operations
+
+
+class SimulationError(Error):
+    """The simulator caught a kernel doing what a GPU forbids. `kind` names the fault."""
+
+    def __init__(self, kind: str, kernel: str, detail: str) -> None:
+        super().__init__(f"{kind} in kernel {kernel}: {detail}")
+        self.kind = kind
+        self.kernel = kernel
+        self.detail = detail
+
+
+class ToolError(Error):
+    """A compiler or driver that the target needs is missing or has failed. `tool` names it."""
+
+    def __init__(self, tool: str, message: str) -> None:
+        super().__init__(message)
+        self.tool = tool
+
+
+class InternalError(Error):
+    """polysched's own fault. Please report it with `tree`, the schedule tree on which it happened."""
+
+    def __init__(self, message: str, tree: str = "") -> None:
+        super().__init__(message)
+        self.tree = tree

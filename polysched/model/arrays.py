@@ -1,0 +1,71 @@
+"""Arrays: their shape, their layout in memory, and who can see them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from polysched.model.dtypes import NAMES, DType
+from polysched.model.index import ONE, Call, Index, index, product, total
+
+# The widest access that a thread can make, in bytes. Alignment is tracked up to this.
+VECTOR_BYTES = 16
+
+Role = Literal["argument", "result", "temporary"]
+Scope = Literal["global", "shared", "warp", "register"]
+
+
+@dataclass(frozen=True)
+class Array:
+    """Element `s` lies `sum(s * strides)` elements past element zero. Extents are affine; strides need not be.
+
+    Element zero lies `misalignment` bytes past a multiple of `VECTOR_BYTES`. Arrays with the same `overlap` label may
+    share memory in any way; no others do. Results and temporaries are dense, aligned and not initialised.
+    """
+
+    name: str
+    dtype: DType
+    shape: tuple[Index, ...]
+    strides: tuple[Index, ...]
+    role: Role = "argument"
+    misalignment: int = 0
+    overlap: str | None = None
+    scope: Scope = "global"
+
+    @property
+    def size(self) -> Index:
+        return product(self.shape)
+
+    @property
+    def storage(self) -> str:
+        """Accesses can touch the same bytes only if this is the same."""
+        return self.name if self.overlap is None else self.overlap
+
+    def address(self, subscripts: Sequence[Index]) -> Index:
+        """The distance in elements from element zero. `n*(f // n) + f % n` comes out as `f`."""
+        address = total(subscript * stride for subscript, stride in zip(subscripts, self.strides, strict=True))
+        while True:
+            forms = [address, *(_without(address, call) for call in address.calls() if call.operator == "mod")]
+            if (simplest := min(forms, key=lambda form: len(list(form.calls())))) is address:
+                return address
+            address = simplest
+
+    def __str__(self) -> str:
+        return f"{self.name}: {NAMES[self.dtype]}[{', '.join(map(str, self.shape))}]"
+
+
+def _without(address: Index, remainder: Call) -> Index:
+    dividend, divisor = remainder.operands
+    expanded = dividend - divisor * index(Call("div", remainder.operands))
+    return address.rewrite(lambda atom: expanded if atom == remainder else None)
+
+
+def dense_strides(shape: Sequence[Index], order: Sequence[int] | None = None) -> tuple[Index, ...]:
+    """The strides of an array with no gaps. `order` lists the axes from slowest to fastest; the default is C's."""
+    strides = [ONE] * len(shape)
+    step = ONE
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= shape[axis]
+    return tuple(strides)

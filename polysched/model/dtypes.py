@@ -1,0 +1,27 @@
+"""The element types, and their short names in specifications such as "f32[M,N]"."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+DType = np.dtype[Any]
+
+BY_NAME: dict[str, DType] = {
+    "bool": np.dtype(np.bool_),
+    **{f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "iu" for bits in (8, 16, 32, 64)},
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f32": np.dtype(np.float32),
+    "f64": np.dtype(np.float64),
+}
+NAMES: dict[DType, str] = {dtype: name for name, dtype in BY_NAME.items()}
+
+BOOL, INT32, INT64 = BY_NAME["bool"], BY_NAME["i32"], BY_NAME["i64"]
+FLOAT16, BFLOAT16, FLOAT32, FLOAT64 = BY_NAME["f16"], BY_NAME["bf16"], BY_NAME["f32"], BY_NAME["f64"]
+HALVES = (FLOAT16, BFLOAT16)
+
+
+def is_float(dtype: DType) -> bool:
+    """bfloat16 has kind "V" in NumPy, so the kind alone does not tell."""
+    return dtype.kind == "f" or dtype == BFLOAT16

@@ -1,0 +1,192 @@
+"""What a statement computes: a graph of typed operations on elements.
+
+Nodes are interned, so equal expressions are one object and common subexpressions are shared. Nothing here recurses:
+a chain of thousands of operations compares, hashes, pickles and rewrites like a short one.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from polysched.model.dtypes import DType
+from polysched.model.index import TRUE, Index
+
+# An operation has the name and meaning of a NumPy ufunc, on operands that are already cast to one of its loops.
+UFUNCS = frozenset({
+    "absolute", "add", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "bitwise_and",
+    "bitwise_count", "bitwise_or", "bitwise_xor", "cbrt", "ceil", "conjugate", "copysign", "cos", "cosh", "deg2rad",
+    "degrees", "divide", "equal", "exp", "exp2", "expm1", "fabs", "float_power", "floor", "floor_divide", "fmax",
+    "fmin", "fmod", "gcd", "greater", "greater_equal", "heaviside", "hypot", "invert", "isfinite", "isinf", "isnan",
+    "lcm", "ldexp", "left_shift", "less", "less_equal", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "maximum", "minimum", "multiply", "negative",
+    "nextafter", "not_equal", "positive", "power", "rad2deg", "radians", "reciprocal", "remainder", "right_shift",
+    "rint", "sign", "signbit", "sin", "sinh", "spacing", "sqrt", "square", "subtract", "tan", "tanh", "trunc",
+})  # fmt: skip
+
+# "cast" is `astype`, and "where" evaluates both sides. The last three are outputs of `modf` and `frexp`.
+OPERATIONS = UFUNCS | {"cast", "where", "erf", "erfc", "modf_fraction", "frexp_mantissa", "frexp_exponent"}
+
+_T = TypeVar("_T")
+
+
+class _Interned(type):
+    _nodes: ClassVar[weakref.WeakValueDictionary[tuple[object, ...], Any]] = weakref.WeakValueDictionary()
+    _lock = threading.RLock()
+
+    def __call__(cls: type[_T], *args: Any, **kwargs: Any) -> _T:
+        node: Any = type.__call__(cls, *args, **kwargs)
+        with _Interned._lock:
+            shared: _T = _Interned._nodes.setdefault((cls, *vars(node).values()), node)
+        return shared
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expression(metaclass=_Interned):
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return ()
+
+    def rebuilt(self, child: Callable[[Expression], Expression], change: Callable[[Index], Index]) -> Expression:
+        """This node with each child and each index replaced."""
+        return type(self)(*(_mapped(getattr(self, field.name), child, change) for field in fields(self)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        nodes = postorder([self])
+        number = {node: _Reference(n) for n, node in enumerate(nodes)}
+        rows = [
+            (type(node), [_mapped(value, number.__getitem__, lambda i: i) for value in vars(node).values()])
+            for node in nodes
+        ]
+        return _from_rows, (rows,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Constant(Expression):
+    """Held as bytes, which tell 0.0 from -0.0 and make a NaN equal to itself. Build one with `constant`."""
+
+    bits: bytes
+
+    @property
+    def value(self) -> Any:
+        return np.frombuffer(self.bits, self.dtype)[0]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scalar(Expression):
+    """A number given at the call, by the name of its parameter."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class IndexValue(Expression):
+    """An expression of sizes and iterators, used as a number."""
+
+    value: Index
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Element(Expression):
+    """An element of an array: a load, or the target of a statement.
+
+    Every subscript is in bounds wherever `guard` holds. Where it does not, nothing is touched and a load gives zero.
+    A subscript that depends on data is an int64 expression, which `Checked` has kept in bounds.
+    """
+
+    array: str
+    subscripts: tuple[Index | Expression, ...]
+    guard: Index = TRUE
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return tuple(subscript for subscript in self.subscripts if isinstance(subscript, Expression))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Apply(Expression):
+    """One of `OPERATIONS`. In half precision it is computed in float32, and only "cast" has to round."""
+
+    operation: str
+    operands: tuple[Expression, ...]
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return self.operands
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Checked(Expression):
+    """`value` where `valid` holds. Elsewhere zero, and the next synchronisation raises `DataError(message)`."""
+
+    value: Expression
+    valid: Expression
+    message: str
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return self.value, self.valid
+
+
+def constant(value: Any, dtype: DType) -> Constant:
+    return Constant(dtype, np.asarray(value, dtype).tobytes())
+
+
+def postorder(roots: Iterable[Expression], known: Callable[[Expression], bool] = lambda _: False) -> list[Expression]:
+    """Each node under `roots` once, children first, leaving out those that are `known` and what only they reach."""
+    order: list[Expression] = []
+    seen: set[Expression] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, finished = stack.pop()
+        if finished:
+            order.append(node)
+        elif node not in seen and not known(node):
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((child, False) for child in reversed(node.children))
+    return order
+
+
+def rewrite(
+    root: Expression,
+    change: Callable[[Expression], Expression] = lambda node: node,
+    change_index: Callable[[Index], Index] = lambda value: value,
+) -> Expression:
+    """Rebuild `root` from the leaves up: `change` sees each node after its children and indices have changed."""
+    new: dict[Expression, Expression] = {}
+    for node in postorder([root]):
+        new[node] = change(node.rebuilt(new.__getitem__, change_index))
+    return new[root]
+
+
+def substitute(root: Expression, values: Mapping[str, Index]) -> Expression:
+    """Replace variables in every index under `root`."""
+    return rewrite(root, change_index=lambda value: value.substitute(values))
+
+
+@dataclass(frozen=True)
+class _Reference:
+    row: int
+
+
+def _mapped(value: Any, child: Callable[[Any], Any], change: Callable[[Index], Index]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_mapped(item, child, change) for item in value)
+    if isinstance(value, Expression | _Reference):
+        return child(value)
+    return change(value) if isinstance(value, Index) else value
+
+
+def _from_rows(rows: list[tuple[type[Expression], list[Any]]]) -> Expression:
+    nodes: list[Expression] = []
+    for kind, values in rows:
+        nodes.append(kind(*(_mapped(value, lambda reference: nodes[reference.row], lambda i: i) for value in values)))
+    return nodes[-1]

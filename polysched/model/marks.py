@@ -1,0 +1,33 @@
+"""What a mark node can say. In isl's form of a tree, a mark's name spells out its fields."""
+
+from dataclasses import dataclass
+
+from polysched.model.arrays import Scope
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The subtree is one launch."""
+
+
+@dataclass(frozen=True)
+class EmptyBand:
+    """A permutable band with no members, where statements in no loop would have their outer band."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The subtree works on a copy of the part of `array` that it touches, held in `scope`."""
+
+    array: str
+    scope: Scope
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A mark made elsewhere. It stays in the tree and means nothing to polysched."""
+
+    name: str
+
+
+Label = Kernel | EmptyBand | Stage | Foreign

@@ -1,0 +1,94 @@
+"""How a program is called: its parameters, and the shape of what it returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from polysched.model.dtypes import DType
+from polysched.model.index import Index
+
+
+@dataclass(frozen=True)
+class ArrayParameter:
+    """Parameters that were given the same view name the same `array`, and must be given the same view again."""
+
+    name: str
+    array: str
+
+
+@dataclass(frozen=True)
+class SizeParameter:
+    """An integer: a symbol, or the constant that the program is specialised on."""
+
+    name: str
+    value: Index
+
+
+@dataclass(frozen=True)
+class ScalarParameter:
+    """A number that kernels read as `Scalar(dtype, name)`. A `weak` one is a Python float, else a NumPy scalar."""
+
+    name: str
+    dtype: DType
+    weak: bool
+
+
+@dataclass(frozen=True)
+class ConstantParameter:
+    """Any other value, such as a flag, an axis tuple or a dtype. The program is specialised on it."""
+
+    name: str
+    value: object
+
+
+Parameter = ArrayParameter | SizeParameter | ScalarParameter | ConstantParameter
+
+
+@dataclass(frozen=True)
+class ArrayResult:
+    """A view of an argument or of a result array, in elements. With no `shape` it is that array itself.
+
+    NumPy returns a `scalar` in place of a 0-d array from its operations, and so does a call on NumPy arrays.
+    """
+
+    array: str
+    shape: tuple[Index, ...] | None = None
+    strides: tuple[Index, ...] = ()
+    offset: Index | None = None
+    scalar: bool = False
+
+
+@dataclass(frozen=True)
+class SizeResult:
+    value: Index
+
+
+@dataclass(frozen=True)
+class ConstantResult:
+    value: object
+
+
+@dataclass(frozen=True)
+class Results:
+    """A tuple, a list, or a dict with `keys`."""
+
+    kind: Literal["tuple", "list", "dict"]
+    items: tuple[Result, ...]
+    keys: tuple[object, ...] = ()
+
+
+Result = ArrayResult | SizeResult | ConstantResult | Results
+
+
+@dataclass(frozen=True)
+class Signature:
+    """`parameters` are in the function's order. `defaults` holds values for those that a call may leave out.
+
+    Each symbol of the program is the whole of some argument's extent or stride, or of a `SizeParameter`.
+    """
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    result: Result
+    defaults: tuple[tuple[str, object], ...] = ()

@@ -1,0 +1,114 @@
+"""Statements: a set of instances, and what each one does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import islpy as isl
+
+from polysched.model.affine import to_function
+from polysched.model.expressions import Element, Expression, postorder, rewrite
+from polysched.model.index import Index
+
+
+@dataclass(frozen=True)
+class Assign:
+    """`target = value`, with equal dtypes. It always writes, if the target's guard holds.
+
+    A write under a condition on data is `target = where(condition, value, target)`.
+    """
+
+    target: Element
+    value: Expression
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A name that opaque C may use: a number, a reference to an `Element`, or a pointer to a whole array (its name).
+
+    What is `written` may also keep its old value, so it counts as read too.
+    """
+
+    name: str
+    value: Expression | str
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """C statements, which touch memory only through `references`."""
+
+    code: str
+    references: tuple[Reference, ...]
+
+
+@dataclass(frozen=True)
+class Barrier:
+    """Every thread of a block waits for the others. Only `lower` makes these."""
+
+    reason: str
+
+
+Body = Assign | Opaque | Barrier
+
+
+@dataclass(frozen=True)
+class Access:
+    """A read or a write of one `element`, or of any part of `array` where that is None."""
+
+    array: str
+    element: Element | None
+    writes: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """`domain` is `[sizes] -> { name[iterators] }`, bounded for any sizes. No iterator has the name of a size."""
+
+    name: str
+    iterators: tuple[str, ...]
+    domain: isl.Set
+    body: Body
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        """The reads, each once, and then the writes."""
+        whole: list[Access] = []
+        match self.body:
+            case Assign(target, value):
+                roots, written = [*target.children, value], [target]
+            case Opaque(_, references):
+                roots = [r.value for r in references if isinstance(r.value, Expression)]
+                written = [r.value for r in references if r.written and isinstance(r.value, Element)]
+                whole = [Access(r.value, None, False) for r in references if isinstance(r.value, str)]
+                whole += [Access(r.value, None, True) for r in references if isinstance(r.value, str) and r.written]
+            case Barrier():
+                return ()
+        reads = [Access(node.array, node, False) for node in postorder(roots) if isinstance(node, Element)]
+        return (*reads, *whole, *(Access(element.array, element, True) for element in written))
+
+    def function(self, value: Index) -> isl.PwAff:
+        """`{ name[iterators] -> [value] }`"""
+        return to_function(value, self.name, self.iterators)
+
+    def mapped(self, change: Callable[[Expression], Expression]) -> Statement:
+        """This statement with `change` applied to the root of each of its expressions, its target among them."""
+        match self.body:
+            case Assign(target, value):
+                new_target = change(target)
+                assert isinstance(new_target, Element)
+                return replace(self, body=Assign(new_target, change(value)))
+            case Opaque(code, references):
+                changed = (r if isinstance(r.value, str) else replace(r, value=change(r.value)) for r in references)
+                return replace(self, body=Opaque(code, tuple(changed)))
+        return self
+
+    def with_elements(self, change: Callable[[Element], Expression]) -> Statement:
+        """This statement with `change` applied to every element that it reads or writes."""
+        return self.mapped(lambda root: rewrite(root, lambda node: change(node) if isinstance(node, Element) else node))
+
+    def substituted(self, values: Mapping[str, Index]) -> Statement:
+        """This statement with variables replaced in its body."""
+        return self.mapped(lambda root: rewrite(root, change_index=lambda value: value.substitute(values)))

@@ -1,0 +1,199 @@
+"""The schedule tree as typed, immutable nodes that hold isl's sets and functions.
+
+It is isl's schedule tree with a node for each band member, so that a loop has a name, and with the filters kept at
+the leaves, so that an edit cannot leave them stale. `isl_export` and `isl_import` convert between the two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import islpy as isl
+
+from polysched.model.marks import Label
+from polysched.polyhedra.sets import graph
+
+BLOCKS = ("block.x", "block.y", "block.z")
+THREADS = ("thread.x", "thread.y", "thread.z")
+VIRTUAL = "vthread"
+
+# A loop's value at each instance of each statement under it: { statement[iterators] -> [value] }, by statement.
+Values = Mapping[str, isl.PwAff]
+
+
+@dataclass(frozen=True)
+class Band:
+    """On the first loop of a band. `permutable` and isl's `options` are set only as an adopted tree states them."""
+
+    permutable: bool | None = None
+    options: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Runs `child` in order of `digits`: one for a plain loop, and several, slowest first, for merged loops.
+
+    `coincident` is set only as an adopted tree states it. Nothing relies on it.
+    """
+
+    name: str
+    digits: tuple[Values, ...]
+    child: Node
+    binding: str | None = None
+    vector: bool = False
+    unroll: bool = False
+    band: Band | None = None
+    coincident: bool | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Sequence:
+    """Runs its children one after another, or in any order if it is not `ordered` (isl's set node)."""
+
+    children: tuple[Node, ...]
+    ordered: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Mark:
+    label: Label
+    child: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """The instances of one statement that run here. After `split_tail`, a statement has several leaves."""
+
+    statement: str
+    instances: isl.Set
+
+
+Node = Loop | Sequence | Mark | Leaf
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """A leaf and the way to it: each ancestor from the root down, with the position of the child taken."""
+
+    leaf: Leaf
+    path: tuple[tuple[Node, int], ...]
+
+    @cached_property
+    def loops(self) -> tuple[Loop, ...]:
+        return tuple(node for node, _ in self.path if isinstance(node, Loop))
+
+    def values(self, loops: Iterable[Loop]) -> list[isl.PwAff]:
+        return [digit[self.leaf.statement] for loop in loops for digit in loop.digits]
+
+    def times(self, loops: Iterable[Loop]) -> isl.Map:
+        """`{ instance -> [the digits of loops] }`"""
+        return graph(self.leaf.instances, self.values(loops))
+
+    def loops_above(self, node: Node) -> tuple[Loop, ...]:
+        depth = next((n for n, (ancestor, _) in enumerate(self.path) if ancestor is node), len(self.path))
+        return tuple(ancestor for ancestor, _ in self.path[:depth] if isinstance(ancestor, Loop))
+
+    def is_under(self, node: Node) -> bool:
+        return node is self.leaf or any(ancestor is node for ancestor, _ in self.path)
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    return node.children if isinstance(node, Sequence) else () if isinstance(node, Leaf) else (node.child,)
+
+
+def with_children(node: Node, new: Iterable[Node]) -> Node:
+    """`node` over other children. Over nothing at all, it is nothing too: an empty sequence."""
+    new = tuple(new)
+    if isinstance(node, Leaf) or (len(new) == len(old := children(node)) and all(map(_same, new, old))):
+        return node
+    if isinstance(node, Sequence):
+        return sequence(new, node.ordered)
+    return new[0] if is_empty(new[0]) else replace(node, child=new[0])
+
+
+def _same(a: Node, b: Node) -> bool:
+    return a is b
+
+
+def is_empty(node: Node) -> bool:
+    return isinstance(node, Sequence) and not node.children
+
+
+def sequence(nodes: Iterable[Node], ordered: bool = True) -> Node:
+    """`nodes` in order, with no sequence directly inside another and none of one child."""
+    flat: list[Node] = []
+    for node in nodes:
+        flat += node.children if isinstance(node, Sequence) and (node.ordered == ordered or is_empty(node)) else [node]
+    return flat[0] if len(flat) == 1 else Sequence(tuple(flat), ordered)
+
+
+NOTHING = Sequence(())
+
+
+def walk(node: Node) -> Iterator[Node]:
+    """Every node, parents first."""
+    stack = [node]
+    while stack:
+        yield (node := stack.pop())
+        stack.extend(reversed(children(node)))
+
+
+def leaves(node: Node) -> list[Leaf]:
+    return [found for found in walk(node) if isinstance(found, Leaf)]
+
+
+def loops(node: Node) -> list[Loop]:
+    return [found for found in walk(node) if isinstance(found, Loop)]
+
+
+def statement_names(node: Node) -> list[str]:
+    return list(dict.fromkeys(leaf.statement for leaf in leaves(node)))
+
+
+def places(node: Node, path: tuple[tuple[Node, int], ...] = ()) -> list[Place]:
+    if isinstance(node, Leaf):
+        return [Place(node, path)]
+    return [place for n, child in enumerate(children(node)) for place in places(child, (*path, (node, n)))]
+
+
+def transform(node: Node, change: Callable[[Node], Node]) -> Node:
+    """Rebuild the tree from the leaves up. `change` sees each node after its children have changed."""
+    return change(with_children(node, [transform(child, change) for child in children(node)]))
+
+
+def replaced(root: Node, old: Node, new: Node) -> Node:
+    if root is old:
+        return new
+    return with_children(root, [replaced(child, old, new) for child in children(root)])
+
+
+def restricted(node: Node, keep: Callable[[Leaf], isl.Set | None]) -> Node:
+    """The subtree with only the instances that `keep` returns for each leaf. What is left empty goes."""
+
+    def change(found: Node) -> Node:
+        if not isinstance(found, Leaf):
+            return found
+        kept = keep(found)
+        if kept is found.instances:
+            return found
+        return NOTHING if kept is None or kept.is_empty() else Leaf(found.statement, kept.coalesce())
+
+    return transform(node, change)
+
+
+def chain(node: Node) -> list[Loop]:
+    """The perfect nest that starts at `node`: loops with nothing between one and the next."""
+    found = []
+    while isinstance(node, Loop):
+        found.append(node)
+        node = node.child
+    return found
+
+
+def nest(outer_first: Iterable[Loop], body: Node) -> Node:
+    """Loops, whatever their children were, as a perfect nest around `body`."""
+    for loop in reversed(list(outer_first)):
+        body = replace(loop, child=body)
+    return body

@@ -1,0 +1,1 @@
+"""Transformations, one to a file, with `apply`, the verifier and `lower`."""

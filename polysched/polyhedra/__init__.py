@@ -1,0 +1,1 @@
+"""A safe, typed face on islpy."""

@@ -1,0 +1,118 @@
+"""Small operations on isl's sets and maps that islpy lacks or makes easy to get wrong."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import TypeVar
+
+import islpy as isl
+
+from polysched.polyhedra.context import CONTEXT
+
+PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set
+
+_T = TypeVar("_T")
+
+
+def val(number: int) -> isl.Val:
+    """islpy takes only what fits a C long directly."""
+    return isl.Val.int_from_si(CONTEXT, number) if abs(number) < 2**31 else isl.Val(str(number))
+
+
+def integer(value: isl.Val) -> int:
+    return int(value.to_str())
+
+
+def finite(value: isl.Val) -> int | None:
+    """None for an infinity, and for the NaN that isl gives as the extreme of an empty set."""
+    return integer(value) if value.is_int() else None
+
+
+def dimension_names(space: isl.Space, kind: isl.dim_type) -> list[str | None]:
+    return [space.get_dim_name(kind, n) for n in range(space.dim(kind))]
+
+
+def to_parameters(relation: isl.Map, names: Sequence[str]) -> isl.Set:
+    """The image of one point of the domain, whose coordinates become parameters called `names`."""
+    assert relation.dim(IN) == len(names)
+    for position, name in enumerate(names):
+        relation = relation.set_dim_name(IN, position, name)
+    return relation.move_dims(PARAM, relation.dim(PARAM), IN, 0, len(names)).range()
+
+
+def graph(points: isl.Set, functions: Iterable[isl.PwAff]) -> isl.Map:
+    """`{ point -> [f(point) for f in functions] }`"""
+    return reduce(isl.Map.flat_range_product, map(isl.Map.from_pw_aff, functions), isl.Map.from_domain(points))
+
+
+def coordinate(space: isl.Space, position: int) -> isl.PwAff:
+    """The function that picks one coordinate of the points of `space`."""
+    return isl.PwAff.var_on_domain(isl.LocalSpace.from_space(space), SET, position)
+
+
+def constant_on(space: isl.Space, number: int) -> isl.PwAff:
+    return isl.PwAff.from_aff(isl.Aff.val_on_domain(isl.LocalSpace.from_space(space), val(number)))
+
+
+def plus(function: isl.PwAff, number: int) -> isl.PwAff:
+    return function.add(constant_on(function.get_domain_space(), number))
+
+
+def quotient(function: isl.PwAff, divisor: int) -> isl.PwAff:
+    return function.scale_down_val(val(divisor)).floor()
+
+
+def constant_bounds(points: isl.Set, position: int = 0) -> tuple[int | None, int | None]:
+    """The least and the greatest value of one coordinate, over all values of the parameters."""
+    return finite(points.dim_min_val(position)), finite(points.dim_max_val(position))
+
+
+def union(sets: Iterable[isl.Set]) -> isl.Set:
+    return reduce(isl.Set.union, sets).coalesce()
+
+
+def union_maps(maps: Iterable[isl.Map]) -> isl.Map:
+    return reduce(isl.Map.union, maps).coalesce()
+
+
+def maps_of(relations: isl.UnionMap) -> list[isl.Map]:
+    """The members in order of name; isl's own order follows its hash table."""
+    members = relations.get_map_list()
+    return sorted((members.get_at(n) for n in range(len(members))), key=lambda member: str(member.get_space()))
+
+
+def sets_of(sets: isl.UnionSet) -> list[isl.Set]:
+    """The members in order of name; isl's own order follows its hash table."""
+    members = sets.get_set_list()
+    return sorted((members.get_at(n) for n in range(len(members))), key=lambda member: str(member.get_space()))
+
+
+def unite(sets: Iterable[isl.Set]) -> isl.UnionSet:
+    return _balanced([isl.UnionSet.from_set(member) for member in sets] or [isl.UnionSet("{ }")], isl.UnionSet.union)
+
+
+def unite_maps(maps: Iterable[isl.Map]) -> isl.UnionMap:
+    return _balanced([isl.UnionMap.from_map(member) for member in maps] or [isl.UnionMap("{ }")], isl.UnionMap.union)
+
+
+def unite_functions(functions: Iterable[isl.PwAff]) -> isl.UnionPwAff:
+    return _balanced([isl.UnionPwAff.from_pw_aff(member) for member in functions], isl.UnionPwAff.union_add)
+
+
+def _balanced(items: list[_T], join: Callable[[_T, _T], _T]) -> _T:
+    """islpy copies both operands of a union, so joining members one by one takes quadratic time."""
+    while len(items) > 1:
+        items = [reduce(join, items[n : n + 2]) for n in range(0, len(items), 2)]
+    return items[0]
+
+
+def smallest_point(points: isl.Set) -> tuple[dict[str, int], list[int]]:
+    """The parameters and coordinates of a point of a set that is not empty, each as close to zero as it can be."""
+    names = [name or "" for name in dimension_names(points.get_space(), PARAM)]
+    points = points.flatten().move_dims(SET, 0, PARAM, 0, len(names))
+    values = []
+    for position in range(points.dim(SET)):
+        upward = points.lower_bound_val(SET, position, val(0))
+        value = points.dim_max_val(position) if upward.is_empty() else upward.dim_min_val(position)
+        points = points.fix_val(SET, position, value)
+        values.append(integer(value))
+    return dict(zip(names, values, strict=False)), values[len(names) :]
