@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Any
 
 from polysched.errors import ArgumentError
 from polysched.model.arrays import Array
 from polysched.model.device import Device
 from polysched.model.signature import Signature
 from polysched.model.sizes import Sizes
-from polysched.model.statements import Statement
+from polysched.model.statements import Access, Statement
 from polysched.model.tree import Loop, Node, Place, loops, places
 
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """Statements and arrays under a schedule tree. Each instance of each statement is in exactly one leaf."""
+    """Statements and arrays under a schedule tree. Each instance of each statement is in exactly one leaf.
+
+    After a reordering, `before` is the state whose order the dependences come from.
+    """
 
     signature: Signature
     sizes: Sizes
@@ -25,6 +29,24 @@ class State:
     statements: Mapping[str, Statement]
     tree: Node
     device: Device = field(default_factory=Device)
+    before: State | None = None
+
+    @property
+    def source(self) -> State:
+        return self.before or self
+
+    def reordered(self, tree: Node) -> State:
+        """The same statements, with the same dependences, under a tree that has yet to be verified."""
+        return replace(self, tree=tree, before=self.source)
+
+    def rewritten(self, **changes: Any) -> State:
+        """Other statements or arrays, whose dependences come from their own tree."""
+        return replace(self, before=None, **changes)
+
+    @cached_property
+    def memo(self) -> dict[Hashable, Any]:
+        """What analyses have worked out about this state."""
+        return {}
 
     @cached_property
     def places(self) -> list[Place]:
@@ -39,6 +61,16 @@ class State:
         """The names of the arrays that some statement writes."""
         return frozenset(a.array for statement in self.statements.values() for a in statement.accesses if a.writes)
 
+    @cached_property
+    def writes(self) -> Mapping[str, list[tuple[Statement, Access]]]:
+        """The accesses that write to each storage."""
+        found: dict[str, list[tuple[Statement, Access]]] = {}
+        for statement in self.statements.values():
+            for access in statement.accesses:
+                if access.writes:
+                    found.setdefault(self.arrays[access.array].storage, []).append((statement, access))
+        return found
+
     def loop(self, name: str) -> Loop:
         if not isinstance(name, str) or name not in self.loops:
             raise ArgumentError(f"there is no loop {name!r}; the loops are {_listed(self.loops)}")
@@ -52,6 +84,16 @@ class State:
     def places_under(self, node: Node) -> list[Place]:
         return self._under.get(node, [])
 
+    def places_of(self, statement: str) -> list[Place]:
+        return self._of.get(statement, [])
+
+    @cached_property
+    def _of(self) -> Mapping[str, list[Place]]:
+        found: dict[str, list[Place]] = {}
+        for place in self.places:
+            found.setdefault(place.leaf.statement, []).append(place)
+        return found
+
     @cached_property
     def _under(self) -> Mapping[Node, list[Place]]:
         under: dict[Node, list[Place]] = {}
@@ -59,6 +101,9 @@ class State:
             for node in (*(ancestor for ancestor, _ in place.path), place.leaf):
                 under.setdefault(node, []).append(place)
         return under
+
+    def __getstate__(self) -> dict[str, object]:
+        return {item.name: getattr(self, item.name) for item in fields(self)}
 
 
 def _listed(names: Mapping[str, object]) -> str:

@@ -1,0 +1,212 @@
+"""Exact dependences between statement instances, and which node of a tree orders each of them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import permutations, product
+from typing import Literal
+
+import islpy as isl
+
+from polysched.model import tree
+from polysched.model.accesses import Touch, sharpest_touch, storage_touch, touch
+from polysched.model.arrays import Array
+from polysched.model.state import State
+from polysched.model.statements import Access, Statement
+from polysched.model.tree import Loop, Node, Place
+from polysched.polyhedra.names import unescape
+from polysched.polyhedra.sets import IN, OUT, constant_on, graph, maps_of, unite_maps
+
+Kind = Literal["flow", "anti", "output"]
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """`relation` is `{ source instance -> sink instance }`: both touch an element of `storage`, the source first."""
+
+    kind: Kind
+    storage: str
+    source: str
+    sink: str
+    relation: isl.Map
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """The part of a dependence that goes from one leaf to another."""
+
+    dependence: Dependence
+    source: Place
+    sink: Place
+    relation: isl.Map
+
+    def common_path(self) -> Iterator[tuple[Node, int, int]]:
+        """The shared ancestors from the root down, each with the child that the source and the sink lie under."""
+        for (node, first), (_, second) in zip(self.source.path, self.sink.path, strict=False):
+            yield node, first, second
+            if first != second:
+                return
+
+    def values(self, loop: Loop) -> list[tuple[isl.PwAff, isl.PwAff]]:
+        return [(digit[self.dependence.source], digit[self.dependence.sink]) for digit in loop.digits]
+
+    def within(self, loops: Iterable[Loop]) -> isl.Map:
+        """The pairs that lie in one iteration of `loops`."""
+        relation = self.relation
+        for loop in loops:
+            for first, second in self.values(loop):
+                relation = relation.intersect(first.eq_map(second))
+        return relation
+
+
+def dependences(state: State, statements: Iterable[str] | None = None, storage: str | None = None) -> list[Dependence]:
+    """The direct dependences among `statements`, as if no other statement existed. All conflicts follow from them."""
+    base = state.source
+    users: dict[str, list[str]] = {}
+    written = set()
+    for name in sorted(state.statements if statements is None else set(statements)):
+        accesses = state.statements[name].accesses
+        written |= {state.arrays[access.array].storage for access in accesses if access.writes}
+        for used in dict.fromkeys(state.arrays[access.array].storage for access in accesses):
+            users.setdefault(used, []).append(name)
+    found: list[Dependence] = []
+    for used, names in users.items():
+        if used in written and storage in (None, used):
+            key = ("dependences", used, *names)
+            if key not in base.memo:
+                base.memo[key] = list(_analyse(base, used, names))
+            found += base.memo[key]
+    return found
+
+
+def edges(state: State, places: Sequence[Place], storage: str | None = None) -> Iterator[Edge]:
+    """The dependences among `places`, leaf by leaf."""
+    by_name: dict[str, list[Place]] = {}
+    for place in places:
+        by_name.setdefault(place.leaf.statement, []).append(place)
+    for dependence in dependences(state, by_name, storage):
+        for source, sink in product(by_name[dependence.source], by_name[dependence.sink]):
+            relation = dependence.relation
+            if len(state.places_of(dependence.source)) > 1 or len(state.places_of(dependence.sink)) > 1:
+                relation = relation.intersect_domain(source.leaf.instances).intersect_range(sink.leaf.instances)
+            yield Edge(dependence, source, sink, relation)
+
+
+def occurs(state: State, pairs: isl.Map) -> bool:
+    """Whether there is a pair for some sizes that the program accepts."""
+    return not pairs.is_empty() and not pairs.intersect_params(state.sizes.context).is_empty()
+
+
+def differing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> Iterator[isl.Map]:
+    """Subsets of `pairs` that together hold every pair whose two instances differ in one of `values`."""
+    for first, second in values:
+        if pairs.plain_is_empty():
+            return
+        yield pairs.intersect(first.lt_map(second))
+        yield pairs.intersect(first.gt_map(second))
+        pairs = pairs.intersect(first.eq_map(second))
+
+
+def is_parallel(state: State, loop: Loop) -> bool:
+    """Whether `loop` carries no dependence, so that its iterations may run at once."""
+    return not any(
+        occurs(state, crossing)
+        for edge in edges(state, state.places_under(loop))
+        for crossing in differing(edge.within(edge.source.loops_above(loop)), edge.values(loop))
+    )
+
+
+def is_permutable(state: State, loops: Sequence[Loop]) -> bool:
+    """Whether no dependence inside a perfect nest goes backwards along any of its loops, so that it may be tiled."""
+    for edge in edges(state, state.places_under(loops[0])):
+        inside = edge.within(edge.source.loops_above(loops[0]))
+        if any(occurs(state, inside.intersect(a.gt_map(b))) for loop in loops for a, b in edge.values(loop)):
+            return False
+    return True
+
+
+def last_writers(state: State, reader: Statement, access: Access) -> tuple[isl.UnionMap, bool]:
+    """`{ instance of reader -> the instances whose value the access may see }`, and whether that is exact."""
+    base, array = state.source, state.arrays[access.array]
+    read = storage_touch(reader, access, array)
+    writes = [
+        storage_touch(statement, write, base.arrays[write.array])
+        for statement, write in base.writes.get(array.storage, ())
+    ]
+    schedule = _timetable(base, {reader.name, *(write.statement.name for write in writes)})
+    return _flow([read], writes, [], schedule).reverse(), all(found.exact for found in [read, *writes])
+
+
+def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Dependence]:
+    spaces: dict[Hashable, list[Touch]] = {}
+    for statement in map(state.statements.__getitem__, names):
+        for access in statement.accesses:
+            if (array := state.arrays[access.array]).storage == storage:
+                found = sharpest_touch(statement, access, array)
+                spaces.setdefault(found.space, []).append(found)
+    (first, *others), *other_spaces = spaces.values()
+    if not others and not other_spaces and first.relation.is_injective():
+        return
+    schedule = _timetable(state, names)
+    relations: list[tuple[Kind, isl.UnionMap]] = []
+    for touches in spaces.values():
+        reads, writes = ([t for t in touches if t.access.writes == wanted] for wanted in (False, True))
+        if writes:
+            relations.append(("output", _flow(writes, writes, [], schedule)))
+        if writes and reads:
+            relations.append(("flow", _flow(reads, writes, [], schedule)))
+            relations.append(("anti", _flow(writes, reads, writes, schedule)))
+    for early, late in permutations(spaces.values(), 2):
+        for source, sink in product(early, late):
+            if source.access.writes or sink.access.writes:
+                kind: Kind = "anti" if not source.access.writes else "output" if sink.access.writes else "flow"
+                relations.append((kind, _conflicts(source, sink, state, schedule)))
+    for kind, union in relations:
+        for relation in maps_of(union):
+            if not relation.is_empty():
+                ends = [unescape(relation.get_tuple_name(side) or "") for side in (IN, OUT)]
+                yield Dependence(kind, storage, ends[0], ends[1], relation.coalesce())
+
+
+def _flow(sinks: list[Touch], sources: list[Touch], kills: list[Touch], schedule: isl.UnionMap) -> isl.UnionMap:
+    """`{ source -> sink }` for each source that no certain write, a source or a kill, separates from the sink."""
+    certain = [t for t in sources if t.exact and t.access.writes]
+    info = isl.UnionAccessInfo.from_sink(unite_maps(t.relation for t in sinks))
+    info = info.set_must_source(unite_maps(t.relation for t in certain))
+    info = info.set_may_source(unite_maps(t.relation for t in sources if t not in certain))
+    info = info.set_kill(unite_maps(t.relation for t in kills if t.exact))
+    return info.set_schedule_map(schedule).compute_flow().get_may_dependence()
+
+
+def _conflicts(source: Touch, sink: Touch, state: State, schedule: isl.UnionMap) -> isl.UnionMap:
+    """Every ordered pair that may meet, for touches whose coordinates cannot be compared."""
+    first, second = comparable(source.statement, source.access, sink.statement, sink.access, state)
+    pairs = isl.UnionMap.from_map(first.apply_range(second.reverse()))
+    early, late = schedule.intersect_domain(pairs.domain()), schedule.intersect_domain(pairs.range())
+    return pairs.intersect(early.lex_lt_union_map(late))
+
+
+def comparable(a: Statement, first: Access, b: Statement, second: Access, state: State) -> tuple[isl.Map, isl.Map]:
+    """Two accesses to one storage, in the same coordinates."""
+    arrays: tuple[Array, Array] = state.arrays[first.array], state.arrays[second.array]
+    relate = touch if first.array == second.array else storage_touch
+    return relate(a, first, arrays[0]).relation, relate(b, second, arrays[1]).relation
+
+
+def _timetable(state: State, names: Iterable[str]) -> isl.UnionMap:
+    """`{ instance -> [time] }`, which orders the named statements as the tree does."""
+    rows = []
+    for place in (place for name in sorted(names) for place in state.places_of(name)):
+        space = place.leaf.instances.get_space()
+        row: list[isl.PwAff] = []
+        for node, position in place.path:
+            if isinstance(node, Loop):
+                row += place.values([node])
+            elif isinstance(node, tree.Sequence):
+                row.append(constant_on(space, position))
+        rows.append((place.leaf.instances, row))
+    length = max(len(row) for _, row in rows)
+    return unite_maps(
+        graph(instances, row + [constant_on(instances.get_space(), 0)] * (length - len(row))) for instances, row in rows
+    )
