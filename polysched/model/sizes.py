@@ -27,6 +27,11 @@ class Requirement:
 
 
 @dataclass(frozen=True)
+class Assumption(Requirement):
+    """What the context node of an adopted tree assumes. It is a context node again in the tree's text."""
+
+
+@dataclass(frozen=True)
 class Broadcastable(Requirement):
     """That two shapes broadcast along `axis`. isl never sees it: each one would triple the cases."""
 
