@@ -1,0 +1,104 @@
+// Floating-point operations that C lacks, or defines otherwise than NumPy. T is float or double.
+
+template <class To, class From> __device__ __forceinline__ To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  ps::copy_bytes<sizeof(To)>(&to, &from);
+  return to;
+}
+
+template <class T> __device__ __forceinline__ T infinity() { return ps::bit_cast<float>(0x7f800000); }
+
+template <class T> __device__ __forceinline__ bool is_nan(T x) { return x != x; }
+
+template <class T> __device__ __forceinline__ bool is_inf(T x) { return ps::fabs(x) == ps::infinity<T>(); }
+
+template <class T> __device__ __forceinline__ bool is_finite(T x) { return ps::fabs(x) < ps::infinity<T>(); }
+
+__device__ __forceinline__ bool sign_bit(float x) { return ps::bit_cast<int>(x) < 0; }
+__device__ __forceinline__ bool sign_bit(double x) { return ps::bit_cast<long long>(x) < 0; }
+
+// For integers too.
+template <class T> __device__ __forceinline__ T sign(T x) { return x > 0 ? T(1) : x == 0 ? T(0) : x == x ? T(-1) : x; }
+
+// NaN if either is.
+__device__ __forceinline__ float maximum(float a, float b) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a > b || a != a || (a == b && ps::sign_bit(b)) ? a : b;
+#endif
+}
+__device__ __forceinline__ double maximum(double a, double b) { return a > b || a != a ? a : b; }
+
+// NaN if either is.
+__device__ __forceinline__ float minimum(float a, float b) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a < b || a != a || (a == b && ps::sign_bit(a)) ? a : b;
+#endif
+}
+__device__ __forceinline__ double minimum(double a, double b) { return a < b || a != a ? a : b; }
+
+// Has the sign of b.
+template <class T> __device__ __forceinline__ T remainder(T a, T b) {
+  const T rest = ps::fmod(a, b);
+  return rest == 0 ? ps::copysign(T(0), b) : (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+// Agrees with the exact remainder, which floor(a / b) does not: 1 // 0.1 is 9.
+template <class T> __device__ __forceinline__ T floor_divide(T a, T b) {
+  if (b == 0) return a / b;
+  const T rest = ps::fmod(a, b);
+  const T nearly = (a - rest) / b - T(rest != 0 && (rest < 0) != (b < 0)), whole = ps::floor(nearly);
+  return nearly == 0 ? ps::copysign(T(0), a / b) : nearly - whole > T(0.5) ? whole + 1 : whole;
+}
+
+template <int N, class T> __device__ __forceinline__ T power(T x) {
+  if constexpr (N < 0) return ps::power<-N>(1 / x);
+  else if constexpr (N == 0) return 1;
+  else if constexpr (N == 1) return x;
+  else if constexpr (N % 2) return ps::power<N - 1>(x) * x;
+  else return ps::power<N / 2>(x * x);
+}
+
+// x ** -0.5. Adding zero turns -0 into 0.
+template <class T> __device__ __forceinline__ T inverse_root(T x) { return ps::is_inf(x) ? 0 : 1 / ps::sqrt(x + 0); }
+
+template <class T> __device__ __forceinline__ T heaviside(T x, T at_zero) {
+  return x > 0 ? 1 : x < 0 ? 0 : x == 0 ? at_zero : x;
+}
+
+// Equal operands are apart from the rest, since two infinities have no difference.
+template <class T> __device__ __forceinline__ T logaddexp(T a, T b) {
+  return a == b ? a + T(0.6931471805599453) : (a > b ? a : b) + ps::log1p(ps::exp(-ps::fabs(a - b)));
+}
+
+template <class T> __device__ __forceinline__ T logaddexp2(T a, T b) {
+  return a == b ? a + 1 : (a > b ? a : b) + T(1.4426950408889634) * ps::log1p(ps::exp2(-ps::fabs(a - b)));
+}
+
+template <class T> __device__ __forceinline__ T spacing(T x) {
+  return ps::nextafter(x, x < 0 ? -ps::infinity<T>() : ps::infinity<T>()) - x;
+}
+
+template <class T> __device__ __forceinline__ T modf_fraction(T x) {
+  return ps::copysign(ps::is_inf(x) ? T(0) : x - ps::trunc(x), x);
+}
+
+template <class T> __device__ __forceinline__ T frexp_mantissa(T x) {
+  int exponent;
+  return ps::frexp(x, &exponent);
+}
+
+template <class T> __device__ __forceinline__ int frexp_exponent(T x) {
+  int exponent;
+  ps::frexp(x, &exponent);
+  return ps::is_finite(x) ? exponent : 0;
+}
+
+// Any exponent past these bounds overflows or underflows.
+__device__ __forceinline__ int clamp_exponent(long long n) { return n < -9999 ? -9999 : n > 9999 ? 9999 : int(n); }
