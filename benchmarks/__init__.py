@@ -1,0 +1,1 @@
+"""polysched's benchmarks. `python -m benchmarks --help` lists them."""
