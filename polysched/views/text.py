@@ -1,0 +1,150 @@
+"""A schedule as short pseudo-Python."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import fields
+
+import islpy as isl
+
+from polysched.errors import BudgetExceeded
+from polysched.model.affine import from_function, from_set
+from polysched.model.index import TRUE, Index
+from polysched.model.marks import Foreign, Label
+from polysched.model.state import State
+from polysched.model.tree import Leaf, Loop, Mark, Node, Place, Sequence, Values, children, is_empty, leaves
+from polysched.polyhedra.context import budget, locked
+from polysched.polyhedra.names import fresh
+from polysched.polyhedra.sets import IN, SET, graph
+from polysched.views.bounds import loop_bounds
+from polysched.views.expressions import condition_text, expression_text, statement_text
+
+__all__ = ["expression_text", "loop_text", "statement_text"]
+
+# A few tenths of a second of isl's time for a nest, and a little more for each of its leaves.
+_NEST_BUDGET, _LEAF_BUDGET = 400_000, 20_000
+
+# A longer body loses its middle.
+_WIDTH = 400
+
+
+@locked
+def loop_text(state: State) -> str:
+    """The loops with their names and bounds, and each statement in terms of them:
+
+        for i.tile in range((N + 15) // 16):  # block.x
+            for i.point in range(min(16, N - 16*i.tile)):  # thread.x
+                y[i.point + 16*i.tile] += 1.0  # S0
+
+    Where isl cannot find a nest's bounds quickly they show as `...`, and its statements keep their own iterators.
+    """
+    whole = state.tree
+    nests = whole.children if isinstance(whole, Sequence) and whole.ordered else (whole,)
+    return "\n".join(line for nest in nests for line in _nest(state, nest)) or "pass"
+
+
+def _nest(state: State, nest: Node) -> list[str]:
+    allowance = _NEST_BUDGET + _LEAF_BUDGET * len(leaves(nest))
+    with suppress(isl.Error, BudgetExceeded), budget("showing loop bounds", allowance):
+        lines = list(_Writer(state).lines(nest, (), isl.Set.from_params(state.sizes.context)))
+        return lines
+    return list(_Writer(state).lines(nest, (), None))
+
+
+class _Writer:
+    """`names` are the loop variables above a node, and `known` is where they lie: None if bounds are not sought."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.timetables: dict[Leaf, isl.Map] = {}
+        self.descending: dict[int, bool] = {}
+
+    def lines(self, node: Node, names: tuple[str, ...], known: isl.Set | None) -> Iterator[str]:
+        if isinstance(node, Leaf):
+            yield from self.leaf(node, names, known)
+            return
+        head = None
+        if isinstance(node, Loop):
+            head, names, known = self.loop(node, names, known)
+        elif isinstance(node, Mark):
+            head = f"with {_label(node.label)}:"
+        elif not is_empty(node):
+            head = f"with {'in_order' if node.ordered else 'any_order'}():"
+        inside = children(node)
+        if not isinstance(node, Sequence) and isinstance(only := inside[0], Sequence) and only.ordered:
+            inside = only.children
+        body = [f"    {line}" for child in inside for line in self.lines(child, names, known)]
+        yield from [head, *(body or ["    pass"])] if head else []
+
+    def loop(
+        self, loop: Loop, names: tuple[str, ...], known: isl.Set | None
+    ) -> tuple[str, tuple[str, ...], isl.Set | None]:
+        merged, ranges = len(loop.digits) > 1, []
+        times = [] if known is None else [self.timetable(place).range() for place in self.state.places_under(loop)]
+        for position, digit in enumerate(loop.digits):
+            name = f"{loop.name}.{position}" if merged else loop.name
+            names += (fresh(name, {*names, *self.state.sizes.names}, "_"),)
+            bounds = None if known is None else loop_bounds(times, names, known)
+            known = bounds.known if bounds else None if known is None else known.add_dims(SET, 1)
+            ranges.append("..." if not bounds else f"reversed({bounds})" if self.descends(digit) else str(bounds))
+        notes = (
+            [loop.name] * merged + [*filter(None, [loop.binding])] + ["vector"] * loop.vector + ["unroll"] * loop.unroll
+        )
+        values = f"product({', '.join(ranges)})" if merged else ranges[0]
+        head = f"for {', '.join(names[-len(ranges) :])} in {values}:"
+        return head + (f"  # {', '.join(notes)}" if notes else ""), names, known
+
+    def descends(self, digit: Values) -> bool:
+        """Whether the loop falls as iterators rise, and so reads better as its negation, running backwards."""
+        if id(digit) not in self.descending:
+            slopes = [
+                value.as_aff().get_coefficient_val(IN, n).sgn() if value.isa_aff() else 1
+                for value in digit.values()
+                for n in range(value.dim(IN))
+            ]
+            self.descending[id(digit)] = -1 in slopes and 1 not in slopes
+        return self.descending[id(digit)]
+
+    def timetable(self, place: Place) -> isl.Map:
+        """`{ instance -> [the loop variables as shown] }`"""
+        if place.leaf not in self.timetables:
+            digits = [digit for loop in place.loops for digit in loop.digits]
+            values = [
+                value.neg() if self.descends(digit) else value
+                for digit, value in zip(digits, place.values(place.loops), strict=True)
+            ]
+            self.timetables[place.leaf] = graph(place.leaf.instances, values)
+        return self.timetables[place.leaf]
+
+    def leaf(self, leaf: Leaf, names: tuple[str, ...], known: isl.Set | None) -> Iterator[str]:
+        statement, condition = self.state.statements[leaf.statement], TRUE
+        note = f"{statement.name}({', '.join(statement.iterators)})"
+        if known is not None:
+            instance = self.timetable(self.state.places_under(leaf)[0]).reverse().intersect_domain(known)
+            if not known.is_subset(instance.domain()):
+                condition = from_set(instance.domain().gist(known), names, known)
+            if instance.is_single_valued():
+                iterators = _iterators(instance, names)
+                statement, note = (
+                    statement.substituted(dict(zip(statement.iterators, iterators, strict=True))),
+                    statement.name,
+                )
+        text = statement_text(statement)
+        if len(text) > _WIDTH:
+            text = f"{text[: _WIDTH // 2]} ... {text[-_WIDTH // 2 :]}"
+        yield from (
+            [f"{text}  # {note}"]
+            if condition == TRUE
+            else [f"if {condition_text(condition, names)}:", f"    {text}  # {note}"]
+        )
+
+
+def _iterators(instance: isl.Map, names: tuple[str, ...]) -> list[Index]:
+    """Each iterator in terms of the loop variables, for `instance`, which is `{ [variables] -> instance }`."""
+    function = isl.PwMultiAff.from_map(instance)
+    return [from_function(function.get_at(n), names) for n in range(instance.dim(isl.dim_type.out))]
+
+
+def _label(label: Label) -> str:
+    if isinstance(label, Foreign):
+        return f"mark({label.name!r})"
+    return f"{type(label).__name__}({', '.join(repr(getattr(label, field.name)) for field in fields(label))})"
