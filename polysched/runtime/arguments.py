@@ -1,0 +1,182 @@
+"""Holding a call's arguments against what a program was compiled for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from numbers import Integral
+
+import numpy as np
+
+from polysched.codegen.executable import Executable
+from polysched.errors import ArgumentError
+from polysched.model.arrays import VECTOR_BYTES, Array
+from polysched.model.buffers import Buffer, describe, identical, overlaps, overlaps_itself
+from polysched.model.dtypes import BOOL, is_float
+from polysched.model.index import Index
+from polysched.model.signature import (
+    ArrayParameter,
+    ConstantParameter,
+    ScalarParameter,
+    Signature,
+    SizeParameter,
+)
+from polysched.runtime.recall import frozen
+
+
+@dataclass(frozen=True)
+class Binding:
+    """The value of every size, and the buffer of each argument array by the array's name."""
+
+    sizes: Mapping[str, int]
+    buffers: Mapping[str, Buffer]
+
+
+def in_order(signature: Signature, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[object, ...]:
+    """One value for each parameter."""
+    if len(args) == len(signature.parameters) and not kwargs:
+        return args
+    names = [parameter.name for parameter in signature.parameters]
+    call = f"{signature.name}({', '.join(names)})"
+    if len(args) > len(names):
+        raise ArgumentError(f"{call} was given {len(args)} arguments")
+    rest = names[len(args) :]
+    for name in kwargs:
+        if name not in rest:
+            problem = "was given two values for" if name in names else "has no parameter"
+            raise ArgumentError(f"{call} {problem} {name}", argument=name)
+    named = {**dict(signature.defaults), **kwargs}
+    for name in rest:
+        if name not in named:
+            raise ArgumentError(f"{call} was given no value for {name}", argument=name)
+    return (*args, *(named[name] for name in rest))
+
+
+def bind(executable: Executable, values: Sequence[object]) -> Binding:
+    """Read the sizes off the values. Raises `ArgumentError` unless the program is right for them."""
+    buffers: dict[str, Buffer] = {}
+    names: dict[str, str] = {}
+    integers: list[tuple[SizeParameter, int]] = []
+    for parameter, value in zip(executable.signature.parameters, values, strict=True):
+        match parameter:
+            case ArrayParameter(name, array):
+                buffer = _buffer(name, value, executable.arrays[array], array in executable.written)
+                first = buffers.setdefault(array, buffer)
+                if names.setdefault(array, name) != name and not _same(first, buffer):
+                    raise _wrong(name, f"must be the same view as {names[array]}, as it was when it was traced")
+            case SizeParameter(name):
+                if not isinstance(value, Integral) or isinstance(value, bool):
+                    raise _wrong(name, f"must be an integer, not {_kind(value)}")
+                integers.append((parameter, int(value)))
+            case ScalarParameter():
+                _check_scalar(parameter, value)
+            case ConstantParameter(name, expected) if frozen(value) != frozen(expected):
+                raise _wrong(name, f"is {value!r}, but the program is specialised on {expected!r}")
+
+    arrays = [(names[array], executable.arrays[array], buffer) for array, buffer in buffers.items()]
+    symbols: dict[str, int] = {}
+    for expression, found in _observations(arrays, integers):
+        if isinstance(expression.atom, str) and expression.atom in executable.sizes.symbols:
+            symbols.setdefault(expression.atom, found)
+    # Shapes come before the requirements, whose messages would be about a consequence.
+    sizes = dict(symbols)
+    for name, definition in executable.sizes.derived:
+        sizes[name] = definition.evaluate(sizes)
+    for name, layout, buffer in arrays:
+        _check_layout(name, layout, buffer, sizes)
+    for parameter, found in integers:
+        if found != parameter.value.evaluate(sizes):
+            raise _wrong(parameter.name, f"is {found}, but must be {_spell(parameter.value, sizes)}")
+    sizes = executable.sizes.complete(symbols)
+    _check_overlap(arrays, executable.written)
+    return Binding(sizes, buffers)
+
+
+_Argument = tuple[str, Array, Buffer]
+
+
+def _buffer(name: str, value: object, array: Array, written: bool) -> Buffer:
+    buffer = describe(value)
+    if buffer is None:
+        raise _wrong(name, f"must be an array, not {_kind(value)}")
+    if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
+        raise _wrong(name, f"is {_kind(value)}, whose operations may differ from an array's; pass np.asarray({name})")
+    if buffer.dtype != array.dtype:
+        raise _wrong(name, f"has dtype {buffer.dtype}, but the program is compiled for {array.dtype}")
+    if len(buffer.shape) != len(array.shape):
+        raise _wrong(name, f"has shape {buffer.shape}, but the program is compiled for {array}")
+    if not buffer.is_aligned:
+        raise _wrong(name, f"has elements at addresses that are no multiple of {array.dtype.itemsize}; pass a copy")
+    if written and not buffer.writeable:
+        raise _wrong(name, "is read-only, but the program writes it")
+    if written and overlaps_itself(buffer):
+        raise _wrong(name, "is written, but some of its elements share memory")
+    return buffer
+
+
+def _same(a: Buffer, b: Buffer) -> bool:
+    return identical(a, b) or (a.shape == b.shape and not a.size)
+
+
+def _observations(arrays: list[_Argument], integers: list[tuple[SizeParameter, int]]) -> Iterator[tuple[Index, int]]:
+    """Expressions with the values found for them. Strides that mean nothing come last."""
+    for _, array, buffer in arrays:
+        yield from zip(array.shape, buffer.shape, strict=True)
+    yield from ((parameter.value, found) for parameter, found in integers)
+    for meaningful in True, False:
+        for _, array, buffer in arrays:
+            for stride, extent, found in zip(array.strides, buffer.shape, buffer.strides, strict=True):
+                if (extent > 1 and buffer.size > 0) == meaningful:
+                    yield stride, found // array.dtype.itemsize
+
+
+def _check_layout(name: str, array: Array, buffer: Buffer, sizes: Mapping[str, int]) -> None:
+    for axis, (extent, found) in enumerate(zip(array.shape, buffer.shape, strict=True)):
+        if extent.evaluate(sizes) != found:
+            raise _wrong(name, f"has shape {buffer.shape}, but axis {axis} must have extent {_spell(extent, sizes)}")
+    if not buffer.size:
+        return
+    strides = tuple(stride.evaluate(sizes) * array.dtype.itemsize for stride in array.strides)
+    if any(n > 1 and a != b for n, a, b in zip(buffer.shape, buffer.strides, strides, strict=True)):
+        raise _wrong(name, f"has strides {buffer.strides}, but the program is compiled for {strides}")
+    if buffer.misalignment != array.misalignment:
+        raise _wrong(
+            name,
+            f"starts {buffer.misalignment} bytes past a multiple of {VECTOR_BYTES}, "
+            f"but the program is compiled for {array.misalignment}",
+        )
+
+
+def _check_overlap(arrays: list[_Argument], written: frozenset[str]) -> None:
+    for (first, a, a_buffer), (second, b, b_buffer) in combinations(arrays, 2):
+        if a.storage != b.storage and not written.isdisjoint((a.name, b.name)) and overlaps(a_buffer, b_buffer):
+            raise _wrong(second, f"shares memory with {first}, and one of them is written; pass a copy")
+
+
+def _check_scalar(parameter: ScalarParameter, value: object) -> None:
+    """A Python number takes the parameter's dtype if it fits, as it would beside an array in NumPy."""
+    dtype = parameter.dtype
+    if isinstance(value, np.generic):
+        fits = value.dtype == dtype
+    elif is_float(dtype):
+        fits = type(value) is float or (type(value) is int and value.bit_length() < 1024)
+    elif dtype == BOOL:
+        fits = type(value) is bool
+    else:
+        fits = type(value) is int and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    if not fits:
+        expected = "float" if parameter.weak else dtype
+        raise _wrong(parameter.name, f"must be a number of type {expected}, not {_kind(value)}")
+
+
+def _spell(expression: Index, sizes: Mapping[str, int]) -> str:
+    return str(expression) if expression.is_constant else f"{expression} = {expression.evaluate(sizes)}"
+
+
+def _kind(value: object) -> str:
+    return f"a value of type {type(value).__name__}"
+
+
+def _wrong(name: str, problem: str) -> ArgumentError:
+    return ArgumentError(f"argument {name} {problem}", argument=name)

@@ -1,0 +1,175 @@
+"""Carrying out a plan with PyCUDA.
+
+A call runs in the context that PyCUDA has current on this thread. If there is none, it pushes the primary context of
+the first GPU, which PyTorch and CuPy use too, and pops it again: PyCUDA aborts a thread that ends with one pushed.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from polysched.codegen.executable import Executable
+from polysched.errors import ArgumentError, DataError, ToolError
+from polysched.runtime.kinds import gpu_number, host_bytes, like, uses_side_stream
+from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.plan import Allocation, Plan, parameter_format
+from polysched.runtime.pool import Pool
+from polysched.runtime.staging import Staging
+from polysched.runtime.targets import require_gpu
+
+_LOCK = threading.RLock()
+_gpu: _Gpu | None = None
+
+
+def run(plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
+    """Returns once the launches are queued, unless a NumPy array has to come back."""
+    gpu = _gpu or _start()
+    return gpu.within(gpu.driver.Context.get_current(), _Session.run, plan, values, slots)
+
+
+def synchronize() -> None:
+    """Wait for every call on the GPU. Raises `DataError` if a kernel has met a bad value since the last wait."""
+    if _gpu:
+        _gpu.within(_gpu.driver.Context.get_current(), _Session.synchronize)
+
+
+def release_memory() -> None:
+    """Give the driver the device memory that is pooled for later calls, so that other libraries can have it."""
+    if _gpu:
+        _gpu.within(_gpu.driver.Context.get_current(), lambda session: session.pool.release())
+
+
+def _start() -> _Gpu:
+    global _gpu
+    with _LOCK:
+        _gpu = _gpu or _Gpu()
+        return _gpu
+
+
+class _Gpu:
+    def __init__(self) -> None:
+        require_gpu()
+        try:
+            from pycuda import driver, gpuarray
+        except ImportError as error:
+            message = f"there is a GPU, but PyCUDA is missing ({error}). Run: pip install 'polysched[cuda]'"
+            raise ToolError("PyCUDA", message) from error
+        driver.init()
+        self.driver, self.array_type = driver, gpuarray.GPUArray
+        self._primary: Any = None
+        self._sessions: dict[int, _Session] = {}
+        # Never destroyed: at exit PyCUDA warns of each object whose context another thread made, and the driver
+        # takes everything back anyway.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+    def within(self, context: Any, action: Any, *arguments: Any) -> Any:
+        """`action(session, *arguments)`, in the current `context`, or in the primary one if that is None."""
+        try:
+            if context is not None:
+                # The hash tells two objects for one context apart, as PyCUDA's own objects do; equality does not.
+                return action(self._sessions.get(hash(context)) or self._open(context), *arguments)
+            with _LOCK:
+                self._primary = self._primary or self.driver.Device(0).retain_primary_context()
+            self._primary.push()
+            try:
+                return action(self._sessions.get(hash(self._primary)) or self._open(self._primary), *arguments)
+            finally:
+                self.driver.Context.pop()
+        except self.driver.Error as error:
+            raise ToolError("CUDA driver", f"the CUDA driver failed: {error}") from error
+
+    def _open(self, context: Any) -> _Session:
+        return self._sessions.setdefault(hash(context), _Session(self.driver, self.array_type, context))
+
+
+class _Session:
+    """What lives in one context. Its methods run with that context current."""
+
+    def __init__(self, driver: Any, array_type: Any, context: Any) -> None:
+        self._driver, self._array_type, self._context = driver, array_type, context
+        self.pool = Pool(driver)
+        self._programs: dict[str, dict[str, Any]] = {}
+        self._fault_words: dict[tuple[str, ...], Any] = {}
+        self._unread: dict[tuple[str, ...], Any] = {}
+
+    def run(self, plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
+        executable = plan.executable
+        functions = (self._programs.get(executable.source) or self._load(executable)) if plan.steps else {}
+        leases = [self.pool.lease(allocation.nbytes, allocation.name) for allocation in plan.allocations]
+        staging = Staging(self._driver, self.pool, plan.on_host, slots) if plan.on_host else None
+        slots += map(int, leases)
+        fault_word = self._fault_word(executable.faults) if executable.faults else 0
+        slots.append(int(fault_word))
+        plan.finish(slots)
+
+        waits = plan.returns_to_host
+        for operand in plan.on_device:
+            if type(array := values[operand.position]) is not self._array_type:
+                waits |= self._admit(operand.name, array)
+        for step in plan.steps:
+            functions[step.kernel.name].prepared_call(step.grid, step.block, *[slots[n] for n in step.slots])
+        if executable.faults:
+            self._unread[executable.faults] = fault_word
+        if waits:
+            self.synchronize()
+        if staging:
+            staging.copy_back()
+
+        example = values[plan.on_device[0].position] if plan.on_device else None
+        objects = list(values)
+        for allocation, lease in zip(plan.allocations, leases, strict=True):
+            objects.append(self._array(allocation, lease, example) if allocation.is_result else None)
+        return plan.result(objects)
+
+    def synchronize(self) -> None:
+        self._driver.Context.synchronize()
+        number = np.zeros(1, np.int32)
+        with _LOCK:
+            while self._unread:
+                faults, word = self._unread.popitem()
+                self._driver.memcpy_dtoh(number, int(word))
+                if number[0]:
+                    self._driver.memset_d32(int(word), 0, 1)
+                    raise DataError(faults[number[0] - 1])
+
+    def _admit(self, name: str, array: Any) -> bool:
+        """Check another library's array. If it has a stream of its own, wait for that, and say so."""
+        number = gpu_number(array)
+        if number is not None and self._driver.Device(number) != self._driver.Context.get_device():
+            raise ArgumentError(f"argument {name} is on GPU {number}, which is not the current one", argument=name)
+        if waits := uses_side_stream(array):
+            self._driver.Context.synchronize()
+        return waits
+
+    def _array(self, allocation: Allocation, lease: Any, example: Any) -> Any:
+        buffer = allocation.buffer
+        if example is not None:
+            return like(example, self._array_type(buffer.shape, buffer.dtype, gpudata=lease, strides=buffer.strides))
+        array = allocation.on_host()
+        if buffer.size:
+            self._driver.memcpy_dtoh(host_bytes(array.ctypes.data, allocation.nbytes), int(lease))
+        return array
+
+    def _load(self, executable: Executable) -> dict[str, Any]:
+        major, minor = self._driver.Context.get_device().compute_capability()
+        cubin = compile_source(executable.source, 10 * major + minor).cubin
+        with _LOCK:
+            if executable.source not in self._programs:
+                module = self._driver.module_from_buffer(cubin)
+                self._programs[executable.source] = {
+                    kernel.name: module.get_function(kernel.name).prepare(parameter_format(kernel))
+                    for kernel in executable.kernels
+                }
+            return self._programs[executable.source]
+
+    def _fault_word(self, faults: tuple[str, ...]) -> Any:
+        if faults not in self._fault_words:
+            word = self.pool.lease(4, "the fault word")
+            self._driver.memset_d32(int(word), 0, 1)
+            self._fault_words.setdefault(faults, word)
+        return self._fault_words[faults]

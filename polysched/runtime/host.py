@@ -1,0 +1,115 @@
+"""Carrying out a plan on the host, and counting what it moves."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from polysched.codegen.executable import Kernel
+from polysched.errors import ArgumentError, DataError, InternalError
+from polysched.model.buffers import Buffer
+from polysched.model.dtypes import INT32
+from polysched.runtime.kinds import host_bytes
+from polysched.runtime.plan import Plan, Step, parameter_format
+from polysched.runtime.simulator import BoundKernel, Counts, Library, Region, load_library
+
+# NaN in every floating-point type.
+_POISON = 0xFF
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """What a call would move on a GPU, before any cache. The figures are estimates unless they are `exact`.
+
+    `load_widths` and `store_widths` map bytes to the number of global accesses of that width. `transactions` counts
+    the 32-byte sectors that each warp's requests touch, and `bank_conflicts` the extra passes over shared memory.
+    """
+
+    launches: int
+    loaded_bytes: int
+    stored_bytes: int
+    load_widths: Mapping[int, int]
+    store_widths: Mapping[int, int]
+    transactions: int
+    shared_bytes: int
+    bank_conflicts: int
+    exact: bool
+    result: Any = field(repr=False, compare=False)
+
+    @property
+    def global_bytes(self) -> int:
+        return self.loaded_bytes + self.stored_bytes
+
+
+def run(plan: Plan, values: Sequence[object], slots: list[Any], checked: bool) -> Any:
+    call = _Call(plan, values, slots, checked, poison=checked)
+    for step in plan.steps:
+        call.launch(step)
+        call.raise_fault()
+    return plan.result(call.objects)
+
+
+def count(plan: Plan, values: Sequence[object], slots: list[Any], edge_blocks: int | None) -> Traffic:
+    """A checked run. With `edge_blocks`, the blocks between the edges of a grid count as much as its first ones."""
+    sampled = [edge_blocks is not None and math.prod(step.grid) > 2 * edge_blocks for step in plan.steps]
+    call = _Call(plan, values, slots, checked=True, poison=not any(sampled))
+    total = Counts()
+    for step, skips in zip(plan.steps, sampled, strict=True):
+        if edge_blocks is None or not skips:
+            call.launch(step, counts=total)
+        else:
+            blocks, first = range(math.prod(step.grid)), Counts()
+            call.launch(step, blocks[:edge_blocks], first)
+            call.launch(step, blocks[-edge_blocks:], total)
+            total.add(first, (len(blocks) - edge_blocks) / edge_blocks)
+        if not any(sampled):
+            call.raise_fault()
+    loads, stores = ({2**power: n for power, n in enumerate(row) if n} for row in total.accesses)
+    loaded, stored = (sum(width * n for width, n in widths.items()) for widths in (loads, stores))
+    costs = sum(total.sectors), total.shared_bytes, total.bank_conflicts
+    return Traffic(len(plan.steps), loaded, stored, loads, stores, *costs, not any(sampled), plan.result(call.objects))
+
+
+class _Call:
+    """Kernels work on the arguments where they lie."""
+
+    def __init__(self, plan: Plan, values: Sequence[object], slots: list[Any], checked: bool, poison: bool) -> None:
+        for operand in plan.on_device:
+            name = plan.executable.signature.parameters[operand.position].name
+            raise ArgumentError(f"argument {name} is on a GPU, but this run is on the host", argument=name)
+        self._plan, self._slots = plan, slots
+        self._fault = np.zeros(1, INT32)
+        fresh = [allocation.on_host() for allocation in plan.allocations]
+        for array in fresh if poison else ():
+            host_bytes(array.ctypes.data, array.nbytes).fill(_POISON)
+        self.objects = [*values, *fresh]
+        slots += [array.ctypes.data for array in (*fresh, self._fault)]
+        plan.finish(slots)
+        kernels = {step.kernel.name: step.kernel for step in plan.steps}
+        source = plan.executable.source
+        self._kernels = {name: self._bind(load_library(source, checked), kernel) for name, kernel in kernels.items()}
+
+    def launch(self, step: Step, blocks: range | None = None, counts: Counts | None = None) -> None:
+        kernel, layout = self._kernels[step.kernel.name]
+        kernel.run(step.grid, step.block, layout.pack(*[self._slots[n] for n in step.slots]), blocks, counts)
+
+    def raise_fault(self) -> None:
+        if number := int(self._fault[0]):
+            raise DataError(self._plan.executable.faults[number - 1])
+
+    def _bind(self, library: Library, kernel: Kernel) -> tuple[BoundKernel, struct.Struct]:
+        layout = parameter_format(kernel)
+        if library.parameter_sizes(kernel.name) != [struct.calcsize(code) for code in layout]:
+            raise InternalError(f"the parameters of {kernel.name} are not those that its source declares")
+        operands = [self._plan.operands[argument.source] for argument in kernel.arguments if argument.kind == "array"]
+        regions = [
+            Region(o.name, o.at(self._slots[o.position]), "writable" if o.written else "read-only") for o in operands
+        ]
+        fault = Region("the fault word", Buffer(self._fault.ctypes.data, INT32, (), ()), "report")
+        reports = any(argument.kind == "fault" for argument in kernel.arguments)
+        return library.bind(kernel.name, [*regions, fault] if reports else regions), struct.Struct(layout)

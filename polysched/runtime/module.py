@@ -1,0 +1,82 @@
+"""A compiled program, as users hold it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from polysched.codegen.executable import Executable, Kernel
+from polysched.errors import ArgumentError
+from polysched.runtime import gpu, host, nvrtc
+from polysched.runtime.arguments import in_order
+from polysched.runtime.plan import Plan
+from polysched.runtime.recall import Recall
+from polysched.runtime.targets import resolve_target
+
+
+class Module:
+    """CUDA source and the launches that go with it. Call it as you would the function that it came from.
+
+    Nothing is compiled, and no GPU is needed, until the first call. A module pickles, and threads may share it.
+    """
+
+    def __init__(self, executable: Executable, target: str) -> None:
+        self.executable = executable
+        self.target = resolve_target(target)
+        self._plans: Recall[Plan] = Recall()
+
+    @property
+    def source(self) -> str:
+        """Self-contained CUDA C++."""
+        return self.executable.source
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """Each has a name, arguments, a grid, a block and shared_bytes."""
+        return self.executable.kernels
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        """Raises `ArgumentError` or `DeviceLimit`, before anything is written, if the arguments do not fit."""
+        values = in_order(self.executable.signature, args, kwargs)
+        plan, slots = self._plan(values)
+        return run(self.target, plan, values, slots)
+
+    def traffic(self, /, *args: object, edge_blocks: int | None = None, **kwargs: object) -> host.Traffic:
+        """Call the program on the simulator, whatever the target, and count its accesses.
+
+        With `edge_blocks=n` only the first and last n blocks of each launch run, and only they write anything.
+        """
+        if edge_blocks is not None and (type(edge_blocks) is not int or edge_blocks < 1):
+            raise ArgumentError(f"edge_blocks must be a positive integer, not {edge_blocks!r}", argument="edge_blocks")
+        values = in_order(self.executable.signature, args, kwargs)
+        plan, slots = self._plan(values)
+        return host.count(plan, values, slots, edge_blocks)
+
+    def resources(self) -> tuple[nvrtc.Resources, ...]:
+        """What NVRTC makes of each kernel, for the device that the program was scheduled for. Needs no GPU."""
+        if not self.kernels:
+            return ()
+        compiled = nvrtc.compile_source(self.source, self.executable.device.architecture)
+        return tuple(nvrtc.resources(compiled, kernel.name) for kernel in self.kernels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Module, (self.executable, self.target)
+
+    def __repr__(self) -> str:
+        count = f"{len(self.kernels)} kernel{'' if len(self.kernels) == 1 else 's'}"
+        return f"<Module {self.executable.signature.name}: {count}, target {self.target}>"
+
+    def _plan(self, values: Sequence[object]) -> tuple[Plan, list[Any]]:
+        plan, slots = self._plans.get(values)
+        if plan is None:
+            plan = Plan(self.executable, values)
+            if plan.reusable:
+                self._plans.put(values, plan)
+        return plan, slots
+
+
+def run(target: str, plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
+    """Carry out the plan of a call that is like this one."""
+    if target == "cuda":
+        return gpu.run(plan, values, slots)
+    return host.run(plan, values, slots, checked=target == "sim")

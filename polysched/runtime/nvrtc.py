@@ -1,0 +1,104 @@
+"""NVRTC turns the source into a cubin, and tells what each kernel needs. It runs without a GPU."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from polysched.errors import InternalError, ToolError
+from polysched.runtime.cache import cached
+
+_ACCESS = re.compile(r"\b(ld|st)\.(?:\w+\.)*?global\b[\w.:]*?(?:\.v(\d))?\.[a-z]+(\d+)\s")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    cubin: bytes
+    ptx: str
+    log: str
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one kernel takes. `load_widths` and `store_widths` map bytes to a number of global instructions."""
+
+    kernel: str
+    registers: int
+    spill_bytes: int
+    local_bytes: int
+    shared_bytes: int
+    load_widths: Mapping[int, int]
+    store_widths: Mapping[int, int]
+
+
+def compile_source(source: str, architecture: int) -> Compiled:
+    nvrtc, version = _load()
+    supported = _checked(nvrtc.nvrtcGetSupportedArchs())
+    if architecture not in supported:
+        raise ToolError(
+            "NVRTC",
+            f"NVRTC {version} cannot compile for sm_{architecture}; it knows {', '.join(map(str, supported))}. "
+            "Install a release of cuda-core that matches the GPU.",
+        )
+    options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "--ptxas-options=--verbose"]
+    entry = cached(("nvrtc", version, options, source), lambda: _compile(nvrtc, source, options))
+    log, ptx, cubin = entry.split(b"\0", 2)
+    return Compiled(cubin, ptx.decode(), log.decode(errors="replace"))
+
+
+def resources(compiled: Compiled, kernel: str) -> Resources:
+    """Read off the assembler's log and the PTX."""
+    log = compiled.log.partition(f"Compiling entry function '{kernel}'")[2].partition("Compiling entry")[0]
+    body = compiled.ptx.partition(f".entry {kernel}(")[2].partition("\n}\n\n")[0].partition(".entry ")[0]
+    if "registers" not in log:
+        raise InternalError(f"NVRTC's log says nothing of kernel {kernel}:\n{compiled.log}")
+
+    def amount(unit: str) -> int:
+        return int(match[1]) if (match := re.search(rf"(\d+) {unit}", log)) else 0
+
+    def widths(operation: str) -> dict[int, int]:
+        found = (int(lanes or 1) * int(bits) // 8 for name, lanes, bits in _ACCESS.findall(body) if name == operation)
+        return dict(sorted(Counter(found).items()))
+
+    spills, local, shared = amount("bytes spill stores"), amount("bytes stack frame"), amount("bytes smem")
+    return Resources(kernel, amount("registers"), spills, local, shared, widths("ld"), widths("st"))
+
+
+def _load() -> tuple[Any, str]:
+    # cuda-core's own Program takes a second to import, and gives PTX only where there is a driver.
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError) as error:
+        raise ToolError("NVRTC", f"NVRTC is missing ({error}). Run: pip install 'polysched[nvrtc]'") from error
+    return nvrtc, f"{major}.{minor}"
+
+
+def _compile(nvrtc: Any, source: str, options: list[str]) -> bytes:
+    """The log, the PTX and the cubin. NVRTC ends each of the texts with a zero byte."""
+    program = _checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
+
+    def fetch(part: str) -> bytes:
+        data = bytearray(_checked(getattr(nvrtc, f"nvrtcGet{part}Size")(program)))
+        _checked(getattr(nvrtc, f"nvrtcGet{part}")(program, data))
+        return bytes(data)
+
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
+        log = fetch("ProgramLog").rstrip(b"\0")
+        if status:
+            raise ToolError("NVRTC", f"NVRTC refused the source ({status.name}):\n{log.decode(errors='replace')}")
+        return b"\0".join([log, fetch("PTX").rstrip(b"\0"), fetch("CUBIN")])
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _checked(returned: tuple[Any, ...]) -> Any:
+    """The bindings return a status, and then the value if there is one."""
+    if returned[0]:
+        raise ToolError("NVRTC", f"NVRTC failed with {returned[0].name}")
+    return returned[-1]

@@ -1,0 +1,190 @@
+"""All of a call that does not depend on addresses or floats, worked out once: what to allocate, launch and return.
+
+A call's *slots* are the values that kernels take. First comes one for each parameter (an array's is its address), then
+the address of each allocation, then that of the fault word, and last whatever `Plan.finish` adds.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polysched.codegen.executable import Argument, Executable, Kernel, Launch
+from polysched.errors import DeviceLimit
+from polysched.model.arrays import Array
+from polysched.model.buffers import Buffer
+from polysched.model.device import Device
+from polysched.model.dtypes import HALVES, DType
+from polysched.model.index import Index
+from polysched.model.signature import (
+    ArrayParameter,
+    ArrayResult,
+    ConstantParameter,
+    ConstantResult,
+    Result,
+    Results,
+    SizeResult,
+)
+from polysched.runtime.arguments import bind
+from polysched.runtime.kinds import view_of
+from polysched.runtime.recall import is_keyed_by_value
+
+Triple = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """An array, and the position of its slot. The buffer's address is not this call's."""
+
+    name: str
+    position: int
+    buffer: Buffer
+    written: bool
+
+    def at(self, address: int) -> Buffer:
+        old = self.buffer
+        return Buffer(address, old.dtype, old.shape, old.strides, old.writeable, old.on_device)
+
+
+@dataclass(frozen=True)
+class Allocation(Operand):
+    nbytes: int
+    is_result: bool
+
+    def on_host(self) -> NDArray[Any]:
+        """A NumPy array with this layout, not initialised."""
+        buffer = self.buffer
+        return np.ndarray(buffer.shape, buffer.dtype, strides=buffer.strides if buffer.size else None)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A launch. `slots` holds the position of each of the kernel's arguments."""
+
+    kernel: Kernel
+    grid: Triple
+    block: Triple
+    slots: tuple[int, ...]
+
+
+class Plan:
+    """Making one checks everything that can be checked, so that no error comes after a write."""
+
+    def __init__(self, executable: Executable, values: Sequence[object]) -> None:
+        binding, parameters = bind(executable, values), executable.signature.parameters
+        self.executable = executable
+        self.reusable = all(
+            is_keyed_by_value(value)
+            for parameter, value in zip(parameters, values, strict=True)
+            if isinstance(parameter, ConstantParameter)
+        )
+        positions = {p.array: n for n, p in enumerate(parameters) if isinstance(p, ArrayParameter)}
+        self.arguments = [
+            Operand(name, positions[name], buffer, name in executable.written)
+            for name, buffer in binding.buffers.items()
+        ]
+        self.on_host = [operand for operand in self.arguments if not operand.buffer.on_device]
+        self.on_device = [operand for operand in self.arguments if operand.buffer.on_device]
+        self.returns_to_host = not self.on_device or any(operand.written for operand in self.on_host)
+        fresh = [array for array in executable.arrays.values() if array.role != "argument"]
+        self.allocations = [_allocation(array, len(values) + n, binding.sizes) for n, array in enumerate(fresh)]
+        self.operands = {operand.name: operand for operand in (*self.arguments, *self.allocations)}
+
+        self._fault = len(values) + len(fresh)
+        self._scalars = {parameter.name: n for n, parameter in enumerate(parameters)}
+        arguments = [argument for kernel in executable.kernels for argument in kernel.arguments]
+        halves = ((self._scalars[a.source], a.dtype) for a in arguments if a.kind == "scalar" and a.dtype in HALVES)
+        self._halves: list[tuple[int, DType]] = list(dict.fromkeys(halves))
+        self._integers: dict[int, int] = {}
+        self.steps = [self._step(launch) for launch in executable.launches(binding.sizes)]
+        # Takes the call's values, followed by the array made for each allocation.
+        self.result = self._result(executable.signature.result, binding.sizes)
+
+    def finish(self, slots: list[Any]) -> None:
+        """Add the bits of half-precision scalars, which have no format to be packed in, and the launches' integers."""
+        for position, dtype in self._halves:
+            slots.append(int(np.asarray(slots[position]).astype(dtype).view(np.uint16)))
+        slots += self._integers
+
+    def _step(self, launch: Launch) -> Step:
+        grid, block = _triple(launch.grid), _triple(launch.block)
+        _check_limits(f"kernel {launch.kernel.name}", grid, block, self.executable.device)
+        return Step(launch.kernel, grid, block, tuple(self._slot(a, launch) for a in launch.kernel.arguments))
+
+    def _slot(self, argument: Argument, launch: Launch) -> int:
+        match argument.kind:
+            case "array":
+                return self.operands[argument.source].position
+            case "fault":
+                return self._fault
+            case "scalar" if argument.dtype in HALVES:
+                return self._fault + 1 + self._halves.index((self._scalars[argument.source], argument.dtype))
+            case "scalar":
+                return self._scalars[argument.source]
+        value, bits = int(launch.values[argument.source]), 8 * argument.dtype.itemsize
+        if (need := max(value, ~value).bit_length() + 1) > bits:
+            raise DeviceLimit(f"{argument.source} = {value}", "bits", need, bits)
+        return self._integers.setdefault(value, self._fault + 1 + len(self._halves) + len(self._integers))
+
+    def _result(self, result: Result, sizes: Mapping[str, int]) -> Callable[[Sequence[Any]], Any]:
+        match result:
+            case ConstantResult(value):
+                return lambda _: value
+            case SizeResult(size):
+                return self._result(ConstantResult(size.evaluate(sizes)), sizes)
+            case Results("dict", items, keys):
+                entries = [(key, self._result(item, sizes)) for key, item in zip(keys, items, strict=True)]
+                return lambda objects: {key: entry(objects) for key, entry in entries}
+            case Results(kind, items):
+                parts, container = [self._result(item, sizes) for item in items], tuple if kind == "tuple" else list
+                return lambda objects: container([part(objects) for part in parts])
+        array = self._array(result, sizes)
+        if not result.scalar:
+            return array
+        return lambda objects: found[()] if isinstance(found := array(objects), np.ndarray) else found
+
+    def _array(self, result: ArrayResult, sizes: Mapping[str, int]) -> Callable[[Sequence[Any]], Any]:
+        operand = self.operands[result.array]
+        if result.shape is None:
+            return itemgetter(operand.position)
+        itemsize = operand.buffer.dtype.itemsize
+        shape, strides = _evaluate(result.shape, sizes), _evaluate(result.strides, sizes, itemsize)
+        offset = 0 if result.offset is None else result.offset.evaluate(sizes) * itemsize
+        return lambda objects: view_of(objects[operand.position], shape, strides, offset)
+
+
+def parameter_format(kernel: Kernel) -> str:
+    """How the `struct` module, and PyCUDA's copy of it, pack the kernel's slots."""
+    return "".join(
+        "P" if a.kind in ("array", "fault") else "H" if a.dtype in HALVES else a.dtype.char for a in kernel.arguments
+    )
+
+
+def _allocation(array: Array, position: int, sizes: Mapping[str, int]) -> Allocation:
+    shape, strides = _evaluate(array.shape, sizes), _evaluate(array.strides, sizes, array.dtype.itemsize)
+    buffer = Buffer(0, array.dtype, shape, strides)
+    return Allocation(array.name, position, buffer, True, buffer.bounds[1], array.role == "result")
+
+
+def _evaluate(expressions: Sequence[Index], sizes: Mapping[str, int], scale: int = 1) -> tuple[int, ...]:
+    return tuple(expression.evaluate(sizes) * scale for expression in expressions)
+
+
+def _triple(extents: tuple[int, ...]) -> Triple:
+    x, y, z = (*extents, 1, 1, 1)[:3]
+    return x, y, z
+
+
+def _check_limits(subject: str, grid: Triple, block: Triple, device: Device) -> None:
+    if math.prod(block) > device.threads_per_block:
+        raise DeviceLimit(subject, "threads in a block", math.prod(block), device.threads_per_block)
+    for what, extents, limits in ("threads", block, device.block_limits), ("blocks", grid, device.grid_limits):
+        for axis, need, limit in zip("xyz", extents, limits, strict=True):
+            if need > limit:
+                raise DeviceLimit(subject, f"{what} along {axis}", need, limit)

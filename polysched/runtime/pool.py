@@ -1,0 +1,65 @@
+"""Device memory that is used again, since the driver's own allocation and release both wait for the GPU.
+
+PyCUDA's `DeviceMemoryPool` aborts the process if a block comes back while no context is current, which is the usual
+state between two of our calls. Here a block comes back without the driver.
+"""
+
+import gc
+from collections import defaultdict
+from typing import Any
+
+from polysched.errors import DeviceLimit
+
+_SMALLEST = 512
+
+
+class Pool:
+    """Every launch and copy goes to the default stream, so a block is free as soon as its last use is queued."""
+
+    def __init__(self, driver: Any) -> None:
+        self._driver = driver
+        self._free: defaultdict[int, list[tuple[Any, int]]] = defaultdict(list)
+
+        class Lease(driver.PointerHolderBase):  # type: ignore[misc]
+            """PyCUDA takes one wherever it takes an allocation. The block comes back when the lease is dropped."""
+
+            def __int__(self) -> int:
+                return int(self.block[1])
+
+            get_pointer = __index__ = __int__
+
+            def __del__(self) -> None:
+                self.home.append(self.block)
+
+        self._lease = Lease
+
+    def lease(self, nbytes: int, subject: str) -> Any:
+        """At least `nbytes`, aligned to 256. The context must be current."""
+        # Sizes go up in steps of at most a sixteenth, so that similar requests share blocks.
+        step = max(1 << nbytes.bit_length() >> 5, _SMALLEST)
+        size = -(-nbytes // step) * step or step
+        home = self._free[size]
+        try:
+            block = home.pop()
+        except IndexError:
+            allocation = self._allocate(size, subject)
+            block = allocation, int(allocation)
+        lease = self._lease()
+        lease.block, lease.home = block, home
+        return lease
+
+    def release(self) -> None:
+        """Give the driver every block that is not in use. The context must be current."""
+        for blocks in list(self._free.values()):
+            blocks.clear()
+
+    def _allocate(self, size: int, subject: str) -> Any:
+        try:
+            return self._driver.mem_alloc(size)
+        except self._driver.MemoryError:
+            gc.collect()
+            self.release()
+        try:
+            return self._driver.mem_alloc(size)
+        except self._driver.MemoryError:
+            raise DeviceLimit(subject, "bytes of free memory", size, self._driver.mem_get_info()[0]) from None

@@ -1,0 +1,146 @@
+"""Recognising a call that is like an earlier one, in a microsecond or two.
+
+Two calls are alike if every check comes out the same for both, and they need the same launches: their arrays have the
+same dtype, shape, strides and alignment, those whose bounds meet lie the same distance apart, and their other
+arguments are equal, floats aside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from polysched.model.arrays import VECTOR_BYTES
+from polysched.model.buffers import describe
+from polysched.model.dtypes import is_float
+
+# Any hashable value.
+Key = object
+
+_Entry = TypeVar("_Entry")
+# Two arrays' positions, and the open interval in which the difference of their addresses makes their bounds meet.
+_Pair = tuple[int, int, int, int]
+_Reader = Callable[[Any], tuple[Key, Any]]
+
+_CAPACITY = 1024
+
+
+class Recall(Generic[_Entry]):
+    """A mapping from calls to entries. It keeps no argument array alive, and starts afresh when it is full."""
+
+    def __init__(self) -> None:
+        self._layouts: dict[Key, tuple[list[_Pair], dict[Key, _Entry]]] = {}
+        self._count = 0
+
+    def get(self, values: Sequence[object], names: Key = ()) -> tuple[_Entry | None, list[Any]]:
+        """The entry of a call like this one, and the call's slots: its values, with an address for each array."""
+        key, slots = _read(values, names)
+        if (layout := self._layouts.get(key)) is None:
+            return None, slots
+        return layout[1].get(_contacts(layout[0], slots)), slots
+
+    def put(self, values: Sequence[object], entry: _Entry, names: Key = ()) -> None:
+        self._count += 1
+        if self._count > _CAPACITY:
+            self._layouts, self._count = {}, 1
+        key, slots = _read(values, names)
+        pairs, entries = self._layouts.setdefault(key, (_pairs(values), {}))
+        entries[_contacts(pairs, slots)] = entry
+
+
+def frozen(value: object) -> Key:
+    """A snapshot that is equal only for values that no function can tell apart: 1, 1.0 and True all differ."""
+    kind = type(value)
+    if isinstance(value, float | complex | np.generic):
+        return kind, np.asarray(value).tobytes()
+    if isinstance(value, tuple | list):
+        return kind, *map(frozen, value)
+    if isinstance(value, dict):
+        return kind, *map(frozen, value.items())
+    if isinstance(value, slice | range):
+        return kind, frozen((value.start, value.stop, value.step))
+    if isinstance(value, set | frozenset):
+        return kind, frozenset(map(frozen, value))
+    if isinstance(value, np.ndarray):
+        return kind, value.dtype, value.shape, value.tobytes()
+    if value is None or isinstance(value, int | str | bytes | np.dtype):
+        return kind, value
+    return _Identity(value)
+
+
+def is_keyed_by_value(value: object) -> bool:
+    """Whether calls that are alike have equal values at this position."""
+    return _reader(type(value)) is _read_other and describe(value) is None
+
+
+class _Identity:
+    """Holds its object, so that no other can take the same `id`."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self.value is other.value
+
+
+def _read(values: Sequence[object], names: Key) -> tuple[Key, list[Any]]:
+    key, slots = [names], []
+    for value in values:
+        part, slot = (_READERS.get(type(value)) or _reader(type(value)))(value)
+        key.append(part)
+        slots.append(slot)
+    return tuple(key), slots
+
+
+def _pairs(values: Sequence[object]) -> list[_Pair]:
+    reaches = [
+        (position, buffer.bounds[0] - buffer.address, buffer.bounds[1] - buffer.address)
+        for position, value in enumerate(values)
+        if (buffer := describe(value)) is not None and buffer.size
+    ]
+    return [
+        (a, b, b_low - a_high, b_high - a_low) for (a, a_low, a_high), (b, b_low, b_high) in combinations(reaches, 2)
+    ]
+
+
+def _contacts(pairs: list[_Pair], slots: list[Any]) -> Key:
+    contacts: tuple[int, ...] = ()
+    for a, b, low, high in pairs:
+        if low < slots[a] - slots[b] < high:
+            contacts += (a, b, slots[a] - slots[b])
+    return contacts
+
+
+def _reader(kind: type) -> _Reader:
+    if (kind.__module__, kind.__name__) == ("pycuda.gpuarray", "GPUArray"):
+        return _READERS.setdefault(kind, _read_gpuarray)
+    if kind is float or (issubclass(kind, np.generic) and is_float(np.dtype(kind))):
+        return _READERS.setdefault(kind, _read_float)
+    return _read_other
+
+
+def _read_gpuarray(array: Any) -> tuple[Key, int]:
+    address = 0 if array.gpudata is None else int(array.gpudata)
+    return (array.dtype, array.shape, array.strides, address % VECTOR_BYTES), address
+
+
+def _read_float(value: object) -> tuple[Key, object]:
+    return type(value), value
+
+
+def _read_other(value: object) -> tuple[Key, object]:
+    if type(value) is int:
+        return value, value
+    if (buffer := describe(value)) is None:
+        return frozen(value), value
+    layout = buffer.dtype, buffer.shape, buffer.strides, buffer.misalignment
+    return (type(value), *layout, buffer.writeable, buffer.on_device), buffer.address
+
+
+_READERS: dict[type, _Reader] = {int: _read_other, np.ndarray: _read_other}

@@ -1,0 +1,90 @@
+"""Compiling and loading shared libraries with the host's C++ compiler."""
+
+import ctypes
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from polysched.errors import ToolError
+from polysched.runtime.cache import cached, using_folder
+
+_HERE = Path(__file__).parent
+_TOOL = "C++ compiler"
+_COMMON = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fvisibility=hidden", "-fno-strict-aliasing"]
+# A program needs no C++ library, and must not get the sanitizers' own. Leaving them out also halves the time.
+_PROGRAM = ["-fno-exceptions", "-fno-math-errno", "-ffp-contract=off", "-nostdlib", "-lm", "-lc", "-lgcc"]
+_UNCHECKED = ["-O2"]
+_CHECKED = [
+    "-O1",
+    "-D__SIM_CHECKED",
+    "-fsanitize=thread,bounds,integer-divide-by-zero",
+    "--param=tsan-instrument-func-entry-exit=0",
+    "-fno-tree-sra",  # A copy of a struct stays one access.
+    "-fno-toplevel-reorder",  # The gaps stay between the shared arrays.
+]
+
+_SECTION = np.dtype("u4, u4, u8, u8, u8, u8, u4, u4, u8, u8")  # Elf64_Shdr
+_SYMBOL = np.dtype("u4, u1, u1, u2, u8, u8")  # Elf64_Sym
+_SYMBOL_TABLE, _NO_BITS = 2, 8
+
+
+def build_engine() -> bytes:
+    return _build('#include "engine.cpp"\n', ["-O2"])
+
+
+def build_program(source: str, kernels: Sequence[str], checked: bool) -> bytes:
+    entries = "".join(f"\n__SIM_KERNEL({name})" for name in kernels)
+    text = f'#include "device.h"\n#line 1 "kernels.cu"\n{source}{entries}\n'
+    return _build(text, [*(_CHECKED if checked else _UNCHECKED), *_PROGRAM])
+
+
+def load(image: bytes) -> ctypes.CDLL:
+    with using_folder() as folder, tempfile.NamedTemporaryFile(dir=folder, suffix=".so") as file:
+        file.write(image)
+        file.flush()
+        return ctypes.CDLL(file.name)
+
+
+def symbols(image: bytes) -> Iterator[tuple[str, int, int, bool]]:
+    """Each symbol of an ELF library: its name, offset and size, and whether it is a variable with no initial value."""
+    start, count = int.from_bytes(image[0x28:0x30], "little"), int.from_bytes(image[0x3C:0x3E], "little")
+    sections = np.frombuffer(image, _SECTION, count, start).tolist()
+    _, _, _, _, start, size, strings, *_ = next(section for section in sections if section[1] == _SYMBOL_TABLE)
+    for name, _, _, section, offset, length in np.frombuffer(image, _SYMBOL, size // _SYMBOL.itemsize, start).tolist():
+        first = sections[strings][4] + name
+        blank = length > 0 and section < count and sections[section][1] == _NO_BITS
+        yield image[first : image.index(0, first)].decode(), offset, length, blank
+
+
+def _build(text: str, options: list[str]) -> bytes:
+    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    if (path := shutil.which(compiler[0])) is None:
+        raise ToolError(
+            _TOOL, f"running on the host needs a C++ compiler, and {compiler[0]} is missing. Install g++, or set CXX."
+        )
+    binary = os.stat(path)  # Tells one release from another, without the cost of running it.
+    inputs = (compiler, binary.st_size, binary.st_mtime_ns, platform.machine(), _COMMON, options, _headers(), text)
+    return cached(inputs, lambda: _compile(compiler, text, options))
+
+
+def _compile(compiler: list[str], text: str, options: list[str]) -> bytes:
+    with using_folder() as folder, tempfile.TemporaryDirectory(dir=folder) as work:
+        output = Path(work, "library.so")
+        command = [*compiler, f"-I{_HERE}", "-x", "c++", "-", "-o", str(output), *_COMMON, *options]
+        done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")
+        if done.returncode or not output.exists():
+            raise ToolError(_TOOL, f"{shlex.join(compiler)} failed; g++ 9 or later is needed:\n{done.stderr[:4000]}")
+        return output.read_bytes()
+
+
+@cache
+def _headers() -> list[bytes]:
+    return [path.read_bytes() for path in sorted(_HERE.iterdir()) if path.suffix in (".h", ".cpp")]

@@ -1,0 +1,302 @@
+// Runs the blocks of a launch one after another, and stops at the first thing that a GPU forbids.
+//
+// Each warp runs alone until it reaches a block barrier. A thread keeps a fiber only while it waits, so a kernel with
+// no barrier or shuffle runs as one loop on one stack. Races are found from shadow memory, whatever the order.
+// The state is global: the caller lets one launch run at a time.
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+
+#include "counters.h"
+#include "fibers.h"
+#include "memory.h"
+#include "port.h"
+
+using namespace __sim;
+
+// Mirrored in library.py.
+struct Launch {
+  Port* port;
+  Entry entry;
+  const char* parameters;
+  Triple grid, block;
+  Word first_block, block_count;
+  const View* views;
+  Word view_count;
+  Word constants_low, constants_high;  // The program's own read-only data.
+  Counts* counts;                      // Null unless they are wanted.
+  const char* fault;
+  char detail[512];
+};
+
+namespace {
+
+constexpr Word POISON = ~0ull;
+
+enum State { FRESH, READY, AT_BARRIER, AT_EXCHANGE, DONE };
+
+struct Thread {
+  State state;
+  Triple index;
+  Fiber* fiber;
+  int line;
+  Exchange kind;
+  unsigned mask, source;
+  Word offered, received;
+};
+
+Launch* launch;
+Memory memory;
+Requests requests;
+Context scheduler;
+Fiber fibers[MAX_THREADS], *idle[MAX_THREADS];
+Thread threads[MAX_THREADS];
+unsigned thread_count, current, fibers_started, idle_count;
+bool any_waited;
+
+// Reporting
+
+struct Text {
+  char text[96];
+};
+
+Text thread_name(unsigned number) {
+  Text name;
+  const Triple t = threads[number].index;
+  snprintf(name.text, sizeof name.text, "thread (%u, %u, %u)", t.x, t.y, t.z);
+  return name;
+}
+
+__attribute__((format(printf, 3, 4))) void report(const char* fault, unsigned thread, const char* format, ...) {
+  const Triple b = launch->port->block;
+  const int length = snprintf(launch->detail, sizeof launch->detail, "%s of block (%u, %u, %u) ",
+                              thread_name(thread).text, b.x, b.y, b.z);
+  va_list values;
+  va_start(values, format);
+  vsnprintf(launch->detail + length, sizeof launch->detail - length, format, values);
+  va_end(values);
+  launch->fault = fault;
+}
+
+// After a fault the scheduler never comes back.
+void yield() { threads[current].fiber->switch_to(scheduler); }
+
+void stop_at(const char* fault, const View& array, Word address, Word bytes, bool writes, const char* remark) {
+  report(fault, current, "%s %llu bytes at byte %lld of %s, %s", writes ? "writes" : "reads", bytes,
+         (long long)(address - array.low), array.name, remark);
+  yield();
+}
+
+void stop_outside(Word address, Word bytes, bool writes) {
+  const View none = {"no array"}, *nearest = &none;
+  for (const View& array : memory.arrays)
+    if (array.distance(address) < nearest->distance(address)) nearest = &array;
+  Text remark = {"between its elements"};
+  if (address < nearest->low || address + bytes > nearest->high)
+    snprintf(remark.text, sizeof remark.text, "which spans %llu bytes", nearest->high - nearest->low);
+  stop_at("out-of-bounds access", *nearest, address, bytes, writes, remark.text);
+}
+
+void stop_racing(const View& array, Word address, Word bytes, bool writes, Memory::Conflict other) {
+  char remark[192];
+  const char* verb = other.wrote ? "wrote" : "read";
+  if (other.stamp < memory.clock.block) snprintf(remark, sizeof remark, "which another block %s", verb);
+  else snprintf(remark, sizeof remark, "which %s %s with no barrier between", thread_name(thread_of(other.stamp)).text, verb);
+  stop_at("race", array, address, bytes, writes, remark);
+}
+
+// What a running thread calls
+
+void access(Word address, Word bytes, bool writes, const void* site) {
+  if (threads[current].fiber->holds(address)) return;
+  if (!writes && address >= launch->constants_low && address < launch->constants_high) return;
+  const Memory::Array* array = memory.find(address, bytes, writes);
+  if (!array) return stop_outside(address, bytes, writes);
+  // A GPU moves at most 16 bytes at once, and a power of two.
+  const Word width = std::min<Word>(bytes & -bytes, 16);
+  if (address & (width - 1))
+    return stop_at("misaligned access", *array, address, bytes, writes, "at an address that is no multiple of that");
+  if (writes && array->space == READ_ONLY)
+    return stop_at("out-of-bounds access", *array, address, bytes, writes, "which the program only reads");
+  if (const auto other = memory.touch(*array, address, bytes, writes, current); other.stamp)
+    return stop_racing(*array, address, bytes, writes, other);
+  if (launch->counts && array->space != REPORT)
+    for (Word done = 0; done < bytes; done += width)
+      requests.note(site, *array, address + done, width, writes, current % WARP);
+}
+
+void bad_subscript(int line, const char* type, long long subscript) {
+  report("out-of-bounds access", current, "uses subscript %lld of an array of type %s, at line %d", subscript, type, line);
+  yield();
+}
+
+void bad_division(int line) {
+  report("division by zero", current, "divides an integer by zero, at line %d", line);
+  yield();
+}
+
+void wait(State state, int line) {
+  threads[current].state = state, threads[current].line = line;
+  any_waited = true;
+  yield();
+}
+
+void barrier(int line) { wait(AT_BARRIER, line); }
+
+// A lane whose source would lie past its group of `width` lanes keeps its own value.
+unsigned source_lane(Exchange kind, unsigned lane, unsigned operand, unsigned width) {
+  const unsigned first = lane & ~(width - 1), last = first + width - 1;
+  switch (kind) {
+    case SHUFFLE: return first + (operand & (width - 1));
+    case SHUFFLE_UP: return lane >= first + operand ? lane - operand : lane;
+    case SHUFFLE_DOWN: return lane + operand <= last ? lane + operand : lane;
+    case SHUFFLE_XOR: return (lane ^ operand) <= last ? lane ^ operand : lane;
+    default: return lane;
+  }
+}
+
+Word exchange(Exchange kind, unsigned mask, Word value, int operand, int width, int line) {
+  Thread& thread = threads[current];
+  thread.kind = kind, thread.mask = mask, thread.offered = value;
+  thread.source = source_lane(kind, current % WARP, operand & (WARP - 1), width) % WARP;
+  if (!(mask >> current % WARP & 1))
+    report("divergent barrier", current, "is not in the mask %#x that it gives at line %d", mask, line);
+  wait(AT_EXCHANGE, line);
+  return thread.received;
+}
+
+// Scheduling
+
+void settle() {
+  if (launch->counts) requests.settle(*launch->counts);
+}
+
+// The life of a fiber: it runs the thread that it is given, and the following ones for as long as none has waited.
+void work() {
+  for (;;) {
+    launch->entry(launch->parameters);
+    Thread& finished = threads[current];
+    finished.state = DONE;
+    if (any_waited || current + 1 == thread_count) {
+      idle[idle_count++] = finished.fiber;
+      yield();
+      continue;
+    }
+    if (++current % WARP == 0) settle();
+    threads[current].fiber = finished.fiber;
+    launch->port->thread = threads[current].index;
+  }
+}
+
+void resume(unsigned number) {
+  Thread& thread = threads[current = number];
+  if (thread.state == FRESH) {
+    if (!idle_count) {
+      fibers[fibers_started].restart(fibers_started, work);
+      idle[idle_count++] = &fibers[fibers_started++];
+    }
+    thread.fiber = idle[--idle_count];
+  }
+  launch->port->thread = thread.index;
+  scheduler.switch_to(*thread.fiber);
+}
+
+void report_divergence(unsigned waiting, unsigned other) {
+  Text where = {"has ended"};
+  if (threads[other].state != DONE) snprintf(where.text, sizeof where.text, "waits at line %d", threads[other].line);
+  report("divergent barrier", waiting, "waits at line %d for %s, which %s", threads[waiting].line,
+         thread_name(other).text, where.text);
+}
+
+// Completes each shuffle or __syncwarp that all of its lanes have reached. Lanes that have ended do not take part.
+bool complete_exchanges(unsigned first, unsigned lanes) {
+  Thread* warp = threads + first;
+  bool progress = false;
+  int stuck = -1, absent = -1;
+  for (unsigned leader = 0; leader < lanes; ++leader) {
+    if (warp[leader].state != AT_EXCHANGE) continue;
+    const unsigned mask = warp[leader].mask;
+    const Exchange kind = warp[leader].kind;
+    unsigned present = 0, missing = 0;
+    for (unsigned lane = 0; lane < lanes; ++lane) {
+      if (!(mask >> lane & 1) || warp[lane].state == DONE) continue;
+      const bool here = warp[lane].state == AT_EXCHANGE && warp[lane].mask == mask && warp[lane].kind == kind;
+      (here ? present : missing) |= 1u << lane;
+    }
+    if (missing) {
+      stuck = leader, absent = __builtin_ctz(missing);
+      continue;
+    }
+    const Stamp now = memory.clock.tick();
+    for (unsigned lane = 0; lane < lanes; ++lane) {
+      if (!(present >> lane & 1)) continue;
+      warp[lane].received = present >> warp[lane].source & 1 ? warp[warp[lane].source].offered : POISON;
+      warp[lane].state = READY;
+      for (unsigned other = 0; kind == SYNCWARP && other < lanes; ++other)  // A shuffle does not order memory.
+        if (present >> other & 1) memory.clock.met[first + lane][other] = now;
+    }
+    progress = true;
+  }
+  if (!progress && stuck >= 0) report_divergence(first + stuck, first + absent);
+  return progress;
+}
+
+void run_warp(unsigned first) {
+  const unsigned lanes = std::min(WARP, thread_count - first);
+  do {
+    for (unsigned number = first; number < first + lanes && !launch->fault; ++number)
+      if (threads[number].state <= READY) resume(number);
+  } while (any_waited && !launch->fault && complete_exchanges(first, lanes));
+  settle();
+}
+
+// Whether the block waits at a barrier, which then opens.
+bool open_barrier() {
+  unsigned waiting = 0;
+  while (waiting < thread_count && threads[waiting].state == DONE) ++waiting;
+  if (waiting == thread_count) return false;
+  for (unsigned number = 0; number < thread_count; ++number) {
+    if (threads[number].state == DONE || threads[number].line != threads[waiting].line)
+      return report_divergence(waiting, number), false;
+    threads[number].state = READY;
+  }
+  memory.clock.barrier = memory.clock.tick();
+  return true;
+}
+
+Triple unflatten(Word number, Triple shape) {
+  return {unsigned(number % shape.x), unsigned(number / shape.x % shape.y), unsigned(number / shape.x / shape.y)};
+}
+
+void run_block(Word number) {
+  launch->port->block = unflatten(number, launch->grid);
+  memory.clock.block = memory.clock.barrier = memory.clock.tick();
+  for (const View& array : memory.arrays)
+    if (array.space == SHARED) memset((void*)array.low, 0xff, array.high - array.low);
+  for (unsigned thread = 0; thread < thread_count; ++thread) threads[thread].state = FRESH;
+  any_waited = false;
+  do {
+    for (unsigned first = 0; first < thread_count && !launch->fault; first += WARP) {
+      run_warp(first);
+      if (!any_waited) return;
+    }
+  } while (!launch->fault && open_barrier());
+}
+
+}  // namespace
+
+// Returns false if the host ran out of memory. The block has at most MAX_THREADS threads.
+extern "C" __attribute__((visibility("default"))) bool simulate(Launch* given) try {
+  launch = given;
+  *launch->port = {{}, {}, launch->block, launch->grid, access, barrier, exchange, bad_subscript, bad_division};
+  thread_count = launch->block.x * launch->block.y * launch->block.z;
+  for (unsigned number = 0; number < thread_count; ++number) threads[number].index = unflatten(number, launch->block);
+  fibers_started = idle_count = 0;
+  requests.clear();
+  memory.begin_launch(launch->views, launch->view_count);
+  for (Word n = 0; n < launch->block_count && !launch->fault; ++n) run_block(launch->first_block + n);
+  memory.end_launch();
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}

@@ -1,0 +1,183 @@
+"""A program compiled for the host, and launches of its kernels. The structures here mirror those of the engine."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import re
+import threading
+from collections.abc import Sequence
+from ctypes import POINTER, Structure, c_char, c_char_p, c_uint, c_uint64, c_void_p
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+from polysched.errors import SimulationError
+from polysched.model.buffers import Buffer
+from polysched.runtime.simulator.build import build_engine, build_program, load, symbols
+
+Space = Literal["read-only", "writable", "shared", "report"]
+
+_SPACES: tuple[Space, ...] = ("read-only", "writable", "shared", "report")
+_MAX_THREADS = 1024
+_KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\s*\(\s*(\d+)[^)]*\)\s*)?(\w+)\s*\(")
+
+# The engine's state, and each program's shared memory, are global.
+_TURN = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Region:
+    """Memory that a kernel may touch. Any thread may write a "report", with no order among them."""
+
+    name: str
+    buffer: Buffer
+    space: Space
+
+
+class Counts(Structure):
+    """`accesses[stores][n]` counts the global accesses of 2**n bytes, and `sectors[stores]` their 32-byte sectors."""
+
+    _fields_ = (
+        ("accesses", c_uint64 * 5 * 2),
+        ("sectors", c_uint64 * 2),
+        ("shared_bytes", c_uint64),
+        ("bank_conflicts", c_uint64),
+    )
+
+    def add(self, other: Counts, times: float) -> None:
+        words = c_uint64 * (ctypes.sizeof(self) // 8)
+        mine = words.from_buffer(self)
+        mine[:] = [a + round(b * times) for a, b in zip(mine, words.from_buffer(other), strict=True)]
+
+
+class _View(Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        *((field, c_uint64) for field in ("low", "high", "itemsize", "space", "origin", "rank")),
+        ("axes", POINTER(c_uint64)),
+    )
+
+
+class _Launch(Structure):
+    _fields_ = (
+        ("port", c_void_p),
+        ("entry", c_void_p),
+        ("parameters", c_char_p),
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("first_block", c_uint64),
+        ("block_count", c_uint64),
+        ("views", POINTER(_View)),
+        ("view_count", c_uint64),
+        ("constants_low", c_uint64),
+        ("constants_high", c_uint64),
+        ("counts", POINTER(Counts)),
+        ("fault", c_char_p),
+        ("detail", c_char * 512),
+    )
+
+
+class Library:
+    """The kernels of one source. Unless it is `checked`, only divergent barriers and bad launches are caught."""
+
+    def __init__(self, source: str, checked: bool) -> None:
+        self.launch_bounds = {name: int(bound or _MAX_THREADS) for bound, name in _KERNEL.findall(source)}
+        self._checked = checked
+        image = build_program(source, list(self.launch_bounds), checked)
+        self._library = load(image)
+        self._port = self._address("__sim_port")
+        table = list(symbols(image)) if checked else []
+        base = self._port - next((offset for name, offset, _, _ in table if name == "__sim_port"), 0)
+        self._variables = [(name, base + offset, size) for name, offset, size, blank in table if blank]
+        ends = [base + offset + size for _, offset, size, _ in table]
+        self._constants = base, min([max(ends, default=base), *(address for _, address, _ in self._variables)])
+
+    def parameter_sizes(self, kernel: str) -> list[int]:
+        return list(c_char_p.in_dll(self._library, f"__sim_sizes_{kernel}").value or b"")
+
+    def bind(self, kernel: str, regions: Sequence[Region]) -> BoundKernel:
+        """The kernel, allowed to touch these regions and its own shared arrays."""
+        views = []
+        if self._checked:
+            views = [_view(region) for region in regions if region.buffer.size] + self._shared(kernel)
+        launch = _Launch(port=self._port, entry=self._address(f"__sim_run_{kernel}"), view_count=len(views))
+        launch.views = (_View * len(views))(*views)
+        launch.constants_low, launch.constants_high = self._constants
+        return BoundKernel(kernel, min(self.launch_bounds[kernel], _MAX_THREADS), launch)
+
+    def _shared(self, kernel: str) -> list[_View]:
+        """The static variables of the kernel, and those of helpers. A kernel's are mangled as _ZZ<n>kernelE<n>name."""
+        views = []
+        for symbol, address, size in self._variables:
+            owner, _, name = re.sub(r"^_ZZ\d+(\w+)E\d+", r"\1 ", symbol).rpartition(" ")
+            if "__sim_gap" not in symbol and (owner == kernel or owner not in self.launch_bounds):
+                views.append(_View(f"shared {name}".encode(), address, address + size, 1, _SPACES.index("shared")))
+        return views
+
+    def _address(self, symbol: str) -> int:
+        return ctypes.addressof(c_char.in_dll(self._library, symbol))
+
+
+@dataclass(frozen=True)
+class BoundKernel:
+    name: str
+    max_threads: int
+    launch: _Launch
+
+    def run(
+        self,
+        grid: Sequence[int],
+        block: Sequence[int],
+        parameters: bytes,
+        blocks: range | None = None,
+        counts: Counts | None = None,
+    ) -> None:
+        """Run `blocks` of the grid, by default all, and add to `counts`. Raises `SimulationError` at a fault."""
+        if not 0 < math.prod(block) <= self.max_threads:
+            detail = f"a block of {math.prod(block)} threads, where the kernel allows {self.max_threads}"
+            raise SimulationError("bad launch", self.name, detail)
+        blocks = range(math.prod(grid)) if blocks is None else blocks
+        with _TURN:
+            launch = self.launch
+            launch.grid, launch.block, launch.parameters, launch.fault = tuple(grid), tuple(block), parameters, None
+            launch.first_block, launch.block_count = blocks.start, len(blocks)
+            launch.counts = None if counts is None else ctypes.pointer(counts)
+            if not _engine()(ctypes.byref(launch)):
+                raise MemoryError(f"the host has too little memory to simulate kernel {self.name}")
+            if launch.fault:
+                raise SimulationError(launch.fault.decode(), self.name, launch.detail.decode(errors="replace"))
+
+
+@cache
+def load_library(source: str, checked: bool) -> Library:
+    with _TURN:
+        _engine()
+    return Library(source, checked)
+
+
+@cache
+def _engine() -> Any:
+    simulate = load(build_engine()).simulate
+    simulate.restype = ctypes.c_bool
+    return simulate
+
+
+def _view(region: Region) -> _View:
+    buffer, axes = region.buffer, _axes(region.buffer)
+    low, high = buffer.bounds
+    view = _View(region.name.encode(), low, high, buffer.dtype.itemsize, _SPACES.index(region.space), low - low % 16)
+    view.rank, view.axes = len(axes) // 2, (c_uint64 * len(axes))(*axes)
+    return view
+
+
+def _axes(buffer: Buffer) -> list[int]:
+    """Stride and extent of each axis, widest first. None if there are no gaps, or if the axes interleave."""
+    axes: list[int] = []
+    reach = buffer.dtype.itemsize
+    for stride, extent in sorted((abs(s), n) for n, s in zip(buffer.shape, buffer.strides, strict=True) if s and n > 1):
+        if stride < reach:
+            return []
+        axes = [stride, extent, *axes]
+        reach += stride * (extent - 1)
+    return axes if reach > math.prod(axes[1::2]) * buffer.dtype.itemsize else []

@@ -1,0 +1,53 @@
+"""Moving NumPy arguments to a GPU and back. A copy keeps its strides, its alignment and its overlap with the others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from polysched.model.arrays import VECTOR_BYTES
+from polysched.model.buffers import Buffer
+from polysched.runtime.kinds import host_bytes
+from polysched.runtime.plan import Operand
+from polysched.runtime.pool import Pool
+
+
+class Staging:
+    """Making one uploads the operands, and puts their addresses on the device into their slots."""
+
+    def __init__(self, driver: Any, pool: Pool, operands: Sequence[Operand], slots: list[Any]) -> None:
+        self._driver = driver
+        self._leases = []
+        self._written: list[tuple[Buffer, int]] = []
+        placed = [(operand, operand.at(slots[operand.position])) for operand in operands if operand.buffer.size]
+        for low, high, members in _spans(placed):
+            self._leases.append(pool.lease(low % VECTOR_BYTES + high - low, f"argument {members[0][0].name}"))
+            shift = int(self._leases[-1]) + low % VECTOR_BYTES - low
+            driver.memcpy_htod(low + shift, host_bytes(low, high - low))
+            for operand, buffer in members:
+                slots[operand.position] += shift
+                if operand.written:
+                    self._written.append((buffer, shift))
+
+    def copy_back(self) -> None:
+        """Fetch the written arguments. Bytes between their elements belong to someone else, and are left alone."""
+        for buffer, shift in self._written:
+            low, high = buffer.bounds
+            if high - low == buffer.size * buffer.dtype.itemsize:
+                self._driver.memcpy_dtoh(host_bytes(low, high - low), low + shift)
+            else:
+                span = np.empty(high - low, np.uint8)
+                self._driver.memcpy_dtoh(span, low + shift)
+                buffer.view()[...] = np.ndarray(buffer.shape, buffer.dtype, span, buffer.address - low, buffer.strides)
+
+
+def _spans(placed: list[tuple[Operand, Buffer]]) -> list[tuple[int, int, list[tuple[Operand, Buffer]]]]:
+    """The runs of bytes that the buffers cover, each with the operands that lie in it."""
+    spans: list[tuple[int, int, list[tuple[Operand, Buffer]]]] = []
+    for member in sorted(placed, key=lambda member: member[1].bounds):
+        low, high = member[1].bounds
+        if spans and low < spans[-1][1]:
+            spans[-1] = spans[-1][0], max(high, spans[-1][1]), [*spans[-1][2], member]
+        else:
+            spans.append((low, high, [member]))
+    return spans

@@ -1,0 +1,71 @@
+"""Puts a stand-in for PyCUDA and the CUDA driver in the place of the real ones. NVRTC stays real."""
+
+import sys
+from contextlib import contextmanager
+from types import ModuleType
+
+import pytest
+
+from polysched.runtime import gpu, nvrtc, targets
+from tests.support.stand_in import driver, gpuarray
+
+# By CUdevice_attribute.
+H100 = {1: 1024, 2: 1024, 3: 1024, 4: 64, 5: 2**31 - 1, 6: 65535, 7: 65535, 8: 49152, 10: 32, 16: 132, 75: 9, 76: 0}
+
+
+class DriverLibrary:
+    """libcuda, as ctypes shows it, with an H100 or with the error that cuInit returns."""
+
+    def __init__(self, status=0):
+        self.status = status
+
+    def cuInit(self, flags):
+        return self.status
+
+    def cuDeviceGet(self, device, number):
+        return 0
+
+    def cuDeviceGetAttribute(self, value, attribute, device):
+        value._obj.value = H100[attribute]
+
+    def cuGetErrorName(self, status, name):
+        name._obj.value = {100: b"CUDA_ERROR_NO_DEVICE"}.get(status)
+
+
+@contextmanager
+def machine(load_driver):
+    """A process that has not looked for a GPU yet, and finds what `load_driver` gives."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(targets, "load_driver", load_driver)
+        patch.setattr(gpu, "_gpu", None)
+        forget()
+        try:
+            yield patch
+        finally:
+            forget()
+
+
+def forget():
+    targets.probe.cache_clear()
+    targets._choose.cache_clear()
+
+
+@contextmanager
+def stand_in():
+    """Yields the package `pycuda`. At the end, fails where the real one would have aborted or warned."""
+
+    def compile_source(source, architecture):
+        compiled = nvrtc.compile_source(source, architecture)
+        driver.state.sources[compiled.cubin, architecture] = source
+        return compiled
+
+    package = ModuleType("pycuda")
+    package.driver, package.gpuarray = driver, gpuarray
+    with machine(DriverLibrary) as patch:
+        driver.state = driver.State()
+        patch.setattr(gpu, "compile_source", compile_source)
+        for name, module in ("pycuda", package), ("pycuda.driver", driver), ("pycuda.gpuarray", gpuarray):
+            patch.setitem(sys.modules, name, module)
+        yield package
+        assert not any(driver.state.stacks.values()), "a thread still has a context pushed"
+        assert not driver.state.complaints
