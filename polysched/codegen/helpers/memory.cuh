@@ -47,17 +47,12 @@ template <int N, class T> __device__ __forceinline__ void store_if_aligned(T* me
 }
 
 // The first fault stays: later ones may only follow from it.
-#ifdef __CUDA_ARCH__
-__device__ __forceinline__ void report(int* fault, int number) { atomicCAS(fault, 0, number); }
-#else
-// Hidden from the simulator's checks, to which two threads that report would look like a race.
-__attribute__((noinline, no_sanitize_address)) static void report(int* fault, int number) {
-  if (!*fault) *fault = number;
-}
-#endif
-
 template <class T> __device__ __forceinline__ T checked(T value, bool valid, int* fault, int number) {
   if (valid) return value;
-  ps::report(fault, number);
+#ifdef __CUDA_ARCH__
+  atomicCAS(fault, 0, number);
+#else
+  if (!*fault) *fault = number;  // The simulator lets any thread write this word.
+#endif
   return T();
 }
