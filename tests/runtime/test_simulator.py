@@ -14,7 +14,7 @@ from polysched.model.buffers import describe
 from polysched.model.dtypes import INT64
 from polysched.model.signature import ArrayResult
 from polysched.runtime import Module
-from tests.support.handwritten import array, executable
+from tests.support.handwritten import array, executable, numbers
 
 HEAD = """
 struct alignas(16) Four { float v[4]; };
@@ -31,10 +31,6 @@ def layout(name, value, **fields):
 def module(body, x, y, blocks=1, threads=64, target="sim", **fields):
     arrays = [layout("x", x, **fields), layout("y", y, **fields)]
     return Module(executable(f"{HEAD}{body}\n}}", arrays, "y", (blocks,), (threads,)), target)
-
-
-def numbers(count):
-    return np.arange(1, count + 1, dtype=np.float32)
 
 
 def run(body, x=None, y=None, **options):

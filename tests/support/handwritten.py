@@ -8,9 +8,9 @@ from polysched.codegen.executable import Argument, Executable, Kernel
 from polysched.codegen.ir import Call
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.device import Device
-from polysched.model.dtypes import BY_NAME, INT32
+from polysched.model.dtypes import BY_NAME, FLOAT64, INT32
 from polysched.model.index import index
-from polysched.model.signature import ArrayParameter, ConstantResult, ScalarParameter, Signature
+from polysched.model.signature import ArrayParameter, ArrayResult, ConstantResult, ScalarParameter, Signature
 from polysched.model.sizes import Sizes
 
 
@@ -48,3 +48,31 @@ def executable(source, arrays, written="", grid=(1,), block=(32,), **fields):
     return Executable(
         source, kernels, host, signature, sizes, arrays, frozenset(written.split()) | fresh, faults, Device()
     )
+
+
+def numbers(count):
+    return np.arange(1, count + 1, dtype=np.float32)
+
+
+def axpy():
+    """f(a, x, y) does y += a * x, and returns -y."""
+    source = """extern "C" __global__ void k(int n, double a, const float* x, float* y, float* z) {
+      const int i = blockIdx.x * 32 + threadIdx.x;
+      if (i < n) z[i] = -(y[i] += float(a) * x[i]);
+    }"""
+    parameters = ScalarParameter("a", FLOAT64, weak=True), ArrayParameter("x", "x"), ArrayParameter("y", "y")
+    arrays = [array("x", "n"), array("y", "n"), array("z", "n", role="result")]
+    grid = ((index("n") + 31) // 32,)
+    return executable(source, arrays, "y", grid, parameters=parameters, result=ArrayResult("z"), sizes=Sizes(("n",)))
+
+
+def gather():
+    """f(x, at) returns x[at], for four elements."""
+    source = """extern "C" __global__ void k(const float* x, const int* at, float* y, int* fault) {
+      const unsigned i = at[threadIdx.x];
+      if (i < 4) y[threadIdx.x] = x[i];
+      else *fault = 2;
+    }"""
+    arrays = [array("x", 4), array("at", 4, dtype="i32"), array("y", 4, role="result")]
+    faults = "another fault", "an index of x is out of bounds"
+    return executable(source, arrays, block=(4,), result=ArrayResult("y"), faults=faults)

@@ -70,7 +70,8 @@ class State:
             while self.queue:
                 function, grid, block, parameters = self.queue.pop(0)
                 memory = dict(self.memory)
-                regions = [Region("memory", Buffer(a, m.dtype, m.shape, (1,)), "writable") for a, m in memory.items()]
+                # A GPU lets threads race, as they do to report a fault. Target "sim" is what looks for races.
+                regions = [Region("memory", Buffer(a, m.dtype, m.shape, (1,)), "report") for a, m in memory.items()]
                 try:
                     function.library.bind(function.name, regions).run(grid, block, parameters)
                 except SimulationError as error:

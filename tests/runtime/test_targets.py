@@ -1,0 +1,108 @@
+"""Choosing a target, missing tools, and the cache on disk."""
+
+import os
+import sys
+from dataclasses import replace
+
+import diskcache
+import numpy as np
+import pytest
+
+from polysched.errors import ArgumentError, ToolError
+from polysched.model.device import Device
+from polysched.runtime import Module, default_device, resolve_target, synchronize
+from polysched.runtime.cache import cached
+from tests.support.handwritten import axpy, numbers
+from tests.support.stand_in.machine import DriverLibrary, machine, stand_in
+
+
+def no_driver():
+    raise OSError("cannot open shared object file")
+
+
+def unseen(program):
+    """The same program, under a source that this process has not loaded."""
+    return replace(program, source=f"{program.source}\n// {os.environ['PYTEST_CURRENT_TEST']}")
+
+
+def refusal(module):
+    y = numbers(4)
+    with pytest.raises(ToolError) as caught:
+        module(1.0, numbers(4), y)
+    np.testing.assert_array_equal(y, numbers(4))
+    return f"{caught.value.tool}: {caught.value}"
+
+
+@pytest.mark.parametrize(
+    ("driver", "reason"),
+    [(no_driver, "no CUDA driver"), (lambda: DriverLibrary(100), "NO_DEVICE"), (lambda: DriverLibrary(803), "803")],
+)
+def test_with_no_gpu_auto_says_so_once_and_cuda_is_refused_at_the_call(driver, reason, caplog):
+    with machine(driver):
+        assert default_device("auto") == default_device("cuda") == Device()
+        assert [resolve_target(name) for name in ("sim", "cpu", "cuda")] == ["sim", "cpu", "cuda"]
+        assert not caplog.messages
+        assert resolve_target("auto") == Module(axpy(), "auto").target == "cpu"
+        assert len(caplog.messages) == 1 and reason in caplog.messages[0]
+        found = refusal(Module(axpy(), "cuda"))
+        assert found.startswith("CUDA driver") and reason in found
+        synchronize()
+
+
+def test_with_a_gpu_auto_takes_it(caplog):
+    with machine(DriverLibrary):
+        assert resolve_target("auto") == "cuda" and not caplog.messages
+        assert default_device("auto") == Device(architecture=90, multiprocessors=132)
+        assert default_device("sim") == Device()
+
+
+@pytest.mark.parametrize("name", ["gpu", None, ["sim"]])
+def test_an_unknown_target_is_refused(name):
+    with pytest.raises(ArgumentError, match="auto, cuda, sim, cpu"):
+        Module(axpy(), name)
+
+
+def test_a_gpu_without_pycuda_does_not_fall_back():
+    with machine(DriverLibrary) as patch:
+        patch.setitem(sys.modules, "pycuda", None)
+        assert "pip install 'polysched[cuda]'" in refusal(Module(axpy(), "auto"))
+
+
+def test_a_gpu_without_nvrtc_does_not_fall_back(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    with stand_in():
+        assert "pip install 'polysched[nvrtc]'" in refusal(Module(axpy(), "auto"))
+
+
+def test_an_architecture_that_nvrtc_does_not_know_is_named():
+    with pytest.raises(ToolError, match="sm_999"):
+        Module(replace(axpy(), device=Device(architecture=999)), "cuda").resources()
+
+
+@pytest.mark.parametrize("target", ["sim", "cpu"])
+def test_a_missing_compiler_is_named_at_the_call(target, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    module = Module(unseen(axpy()), target)
+    assert "no-such-compiler is missing. Install g++" in refusal(module)
+
+
+def test_a_compilers_complaint_is_passed_on(target):
+    assert "undeclared_thing" in refusal(
+        Module(replace(axpy(), source=f"{axpy().source} int z = undeclared_thing;"), target)
+    )
+
+
+def test_a_cache_that_cannot_be_made_is_named(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("POLYSCHED_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    assert "set POLYSCHED_CACHE_DIR" in refusal(Module(unseen(axpy()), "sim"))
+
+
+def test_the_cache_builds_once_and_again_after_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("POLYSCHED_CACHE_DIR", str(tmp_path))
+    builds = iter([b"first", b"second", b"third"])
+    assert [cached(key, lambda: next(builds)) for key in [("a",), ("b",), ("a",)]] == [b"first", b"second", b"first"]
+    with diskcache.Cache(tmp_path) as store:
+        for key in list(store):
+            store[key] = store[key][:-1]
+    assert cached(("a",), lambda: next(builds)) == b"third"
