@@ -10,8 +10,8 @@ import islpy as isl
 from polysched.model.affine import to_set
 from polysched.model.arrays import Array
 from polysched.model.index import TRUE, Call, Index, all_of, at_least, index, less
-from polysched.model.statements import Access, Statement
-from polysched.polyhedra.sets import graph
+from polysched.model.statements import Access, Statement, element_coordinates
+from polysched.polyhedra.sets import IN, OUT, graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,10 @@ def touch(statement: Statement, access: Access, array: Array) -> Touch:
             axis = to_set(all_of(at_least(index("@"), 0), less(index("@"), extent)), None, ["@"])
             along, exact = isl.Map.from_domain_and_range(instances, axis), False
         relation = relation.flat_range_product(along)
+    if access.region != TRUE and access.region.is_affine:
+        region = to_set(access.region, None, [*statement.iterators, *element_coordinates(len(array.shape))])
+        allowed = isl.Map.from_range(region).move_dims(IN, 0, OUT, 0, len(statement.iterators))
+        relation = relation.intersect(allowed.set_tuple_id(IN, instances.get_tuple_id()))
     return Touch(statement, access, relation, exact and element is not None)
 
 

@@ -10,7 +10,7 @@ import islpy as isl
 
 from polysched.model.affine import to_function
 from polysched.model.expressions import Element, Expression, postorder, rewrite
-from polysched.model.index import Index
+from polysched.model.index import TRUE, Index
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,19 @@ class Assign:
 class Reference:
     """A name that opaque C may use: a number, a reference to an `Element`, or a pointer to a whole array (its name).
 
-    What is `written` may also keep its old value, so it counts as read too.
+    What is `written` may also keep its old value, so it counts as read too. Through a pointer, the code touches only
+    the elements that meet `region`, an affine condition on the iterators, the sizes and `element_coordinates`.
     """
 
     name: str
     value: Expression | str
     written: bool = False
+    region: Index = TRUE
+
+
+def element_coordinates(rank: int) -> list[str]:
+    """The variables that stand for an element's subscripts in a region."""
+    return [f"@{axis}" for axis in range(rank)]
 
 
 @dataclass(frozen=True)
@@ -56,11 +63,12 @@ Body = Assign | Opaque | Barrier
 
 @dataclass(frozen=True)
 class Access:
-    """A read or a write of one `element`, or of any part of `array` where that is None."""
+    """A read or a write of one `element`, or where that is None, of any part of `array` within `region`."""
 
     array: str
     element: Element | None
     writes: bool
+    region: Index = TRUE
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +90,10 @@ class Statement:
             case Opaque(_, references):
                 roots = [r.value for r in references if isinstance(r.value, Expression)]
                 written = [r.value for r in references if r.written and isinstance(r.value, Element)]
-                whole = [Access(r.value, None, False) for r in references if isinstance(r.value, str)]
-                whole += [Access(r.value, None, True) for r in references if isinstance(r.value, str) and r.written]
+                whole = [Access(r.value, None, False, r.region) for r in references if isinstance(r.value, str)]
+                whole += [
+                    Access(r.value, None, True, r.region) for r in references if isinstance(r.value, str) and r.written
+                ]
             case Barrier():
                 return ()
         reads = [Access(node.array, node, False) for node in postorder(roots) if isinstance(node, Element)]
@@ -94,21 +104,37 @@ class Statement:
         return to_function(value, self.name, self.iterators)
 
     def mapped(self, change: Callable[[Expression], Expression]) -> Statement:
-        """This statement with `change` applied to the root of each of its expressions, its target among them."""
+        """This statement with `change` applied to the root of each of its expressions, its target among them.
+
+        `change` may give the iterators another meaning, so a pointer's region widens to its whole array.
+        """
         match self.body:
             case Assign(target, value):
                 new_target = change(target)
                 assert isinstance(new_target, Element)
                 return replace(self, body=Assign(new_target, change(value)))
             case Opaque(code, references):
-                changed = (r if isinstance(r.value, str) else replace(r, value=change(r.value)) for r in references)
+                changed = (
+                    replace(r, region=TRUE) if isinstance(r.value, str) else replace(r, value=change(r.value))
+                    for r in references
+                )
                 return replace(self, body=Opaque(code, tuple(changed)))
         return self
 
     def with_elements(self, change: Callable[[Element], Expression]) -> Statement:
         """This statement with `change` applied to every element that it reads or writes."""
-        return self.mapped(lambda root: rewrite(root, lambda node: change(node) if isinstance(node, Element) else node))
+        new = self.mapped(lambda root: rewrite(root, lambda node: change(node) if isinstance(node, Element) else node))
+        return self._regions_in(new, {})
 
     def substituted(self, values: Mapping[str, Index]) -> Statement:
         """This statement with variables replaced in its body."""
-        return self.mapped(lambda root: rewrite(root, change_index=lambda value: value.substitute(values)))
+        new = self.mapped(lambda root: rewrite(root, change_index=lambda value: value.substitute(values)))
+        return self._regions_in(new, values)
+
+    def _regions_in(self, new: Statement, values: Mapping[str, Index]) -> Statement:
+        """`new`, which `mapped` has made of this statement, with its regions again, and variables replaced in them."""
+        if not (isinstance(self.body, Opaque) and isinstance(new.body, Opaque)):
+            return new
+        pairs = zip(new.body.references, self.body.references, strict=True)
+        references = tuple(replace(reference, region=old.region.substitute(values)) for reference, old in pairs)
+        return replace(new, body=Opaque(new.body.code, references))
