@@ -18,7 +18,7 @@ from polysched.errors import ArgumentError, DataError, ToolError
 from polysched.runtime.kinds import gpu_number, host_bytes, like, uses_side_stream
 from polysched.runtime.nvrtc import compile_source
 from polysched.runtime.plan import Allocation, Plan, parameter_format
-from polysched.runtime.pool import Pool
+from polysched.runtime.pool import Lease, Pool
 from polysched.runtime.staging import Staging
 from polysched.runtime.targets import require_gpu
 
@@ -94,17 +94,16 @@ class _Session:
         self._driver, self._array_type, self._context = driver, array_type, context
         self.pool = Pool(driver)
         self._programs: dict[str, dict[str, Any]] = {}
-        self._fault_words: dict[tuple[str, ...], Any] = {}
-        self._unread: dict[tuple[str, ...], Any] = {}
+        self._fault_words: dict[tuple[str, ...], Lease] = {}
+        self._unread: set[tuple[str, ...]] = set()
 
     def run(self, plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
         executable = plan.executable
         functions = (self._programs.get(executable.source) or self._load(executable)) if plan.steps else {}
         leases = [self.pool.lease(allocation.nbytes, allocation.name) for allocation in plan.allocations]
         staging = Staging(self._driver, self.pool, plan.on_host, slots) if plan.on_host else None
-        slots += map(int, leases)
-        fault_word = self._fault_word(executable.faults) if executable.faults else 0
-        slots.append(int(fault_word))
+        slots += leases
+        slots.append(self._fault_word(executable.faults) if executable.faults else 0)
         plan.finish(slots)
 
         waits = plan.returns_to_host
@@ -114,7 +113,7 @@ class _Session:
         for step in plan.steps:
             functions[step.kernel.name].prepared_call(step.grid, step.block, *[slots[n] for n in step.slots])
         if executable.faults:
-            self._unread[executable.faults] = fault_word
+            self._unread.add(executable.faults)
         if waits:
             self.synchronize()
         if staging:
@@ -131,10 +130,11 @@ class _Session:
         number = np.zeros(1, np.int32)
         with _LOCK:
             while self._unread:
-                faults, word = self._unread.popitem()
-                self._driver.memcpy_dtoh(number, int(word))
+                faults = self._unread.pop()
+                word = self._fault_words[faults]
+                self._driver.memcpy_dtoh(number, word)
                 if number[0]:
-                    self._driver.memset_d32(int(word), 0, 1)
+                    self._driver.memset_d32(word, 0, 1)
                     raise DataError(faults[number[0] - 1])
 
     def _admit(self, name: str, array: Any) -> bool:
@@ -146,13 +146,13 @@ class _Session:
             self._driver.Context.synchronize()
         return waits
 
-    def _array(self, allocation: Allocation, lease: Any, example: Any) -> Any:
+    def _array(self, allocation: Allocation, lease: Lease, example: Any) -> Any:
         buffer = allocation.buffer
         if example is not None:
             return like(example, self._array_type(buffer.shape, buffer.dtype, gpudata=lease, strides=buffer.strides))
         array = allocation.on_host()
         if buffer.size:
-            self._driver.memcpy_dtoh(host_bytes(array.ctypes.data, allocation.nbytes), int(lease))
+            self._driver.memcpy_dtoh(host_bytes(array.ctypes.data, allocation.nbytes), lease)
         return array
 
     def _load(self, executable: Executable) -> dict[str, Any]:
@@ -167,9 +167,9 @@ class _Session:
                 }
             return self._programs[executable.source]
 
-    def _fault_word(self, faults: tuple[str, ...]) -> Any:
+    def _fault_word(self, faults: tuple[str, ...]) -> Lease:
         if faults not in self._fault_words:
             word = self.pool.lease(4, "the fault word")
-            self._driver.memset_d32(int(word), 0, 1)
+            self._driver.memset_d32(word, 0, 1)
             self._fault_words.setdefault(faults, word)
         return self._fault_words[faults]

@@ -13,27 +13,27 @@ from polysched.errors import DeviceLimit
 _SMALLEST = 512
 
 
+class Lease(int):
+    """The address of a block, which goes back to its pool when this is dropped. A GPUArray holds it as `gpudata`."""
+
+    block: tuple[object, int]
+    home: list[tuple[object, int]]
+
+    def __del__(self) -> None:
+        self.home.append(self.block)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)  # A copy must not give the block back a second time.
+
+
 class Pool:
     """Every launch and copy goes to the default stream, so a block is free as soon as its last use is queued."""
 
     def __init__(self, driver: Any) -> None:
         self._driver = driver
-        self._free: defaultdict[int, list[tuple[Any, int]]] = defaultdict(list)
+        self._free: defaultdict[int, list[tuple[object, int]]] = defaultdict(list)
 
-        class Lease(driver.PointerHolderBase):  # type: ignore[misc]
-            """PyCUDA takes one wherever it takes an allocation. The block comes back when the lease is dropped."""
-
-            def __int__(self) -> int:
-                return int(self.block[1])
-
-            get_pointer = __index__ = __int__
-
-            def __del__(self) -> None:
-                self.home.append(self.block)
-
-        self._lease = Lease
-
-    def lease(self, nbytes: int, subject: str) -> Any:
+    def lease(self, nbytes: int, subject: str) -> Lease:
         """At least `nbytes`, aligned to 256. The context must be current."""
         # Sizes go up in steps of at most a sixteenth, so that similar requests share blocks.
         step = max(1 << nbytes.bit_length() >> 5, _SMALLEST)
@@ -44,7 +44,7 @@ class Pool:
         except IndexError:
             allocation = self._allocate(size, subject)
             block = allocation, int(allocation)
-        lease = self._lease()
+        lease = Lease(block[1])
         lease.block, lease.home = block, home
         return lease
 

@@ -22,7 +22,7 @@ class Staging:
         placed = [(operand, operand.at(slots[operand.position])) for operand in operands if operand.buffer.size]
         for low, high, members in _spans(placed):
             self._leases.append(pool.lease(low % VECTOR_BYTES + high - low, f"argument {members[0][0].name}"))
-            shift = int(self._leases[-1]) + low % VECTOR_BYTES - low
+            shift = self._leases[-1] + low % VECTOR_BYTES - low
             driver.memcpy_htod(low + shift, host_bytes(low, high - low))
             for operand, buffer in members:
                 slots[operand.position] += shift

@@ -55,8 +55,8 @@ class State:
         return self.stack()[-1]
 
     def bytes_at(self, call, pointer, count):
-        """Boost.Python converts a Python integer or a holder, and no NumPy integer."""
-        if not isinstance(pointer, int | DeviceAllocation | PointerHolderBase):
+        """Boost.Python converts a Python integer or an allocation, and no NumPy integer."""
+        if not isinstance(pointer, int | DeviceAllocation):
             raise TypeError(f"{call} takes no {type(pointer)}")
         self.finish(call)
         for start, memory in list(self.memory.items()):
@@ -170,13 +170,6 @@ class DeviceAllocation:
 
     def __int__(self):
         return self._address
-
-    __index__ = __int__
-
-
-class PointerHolderBase:
-    def __int__(self):
-        return self.get_pointer()
 
     __index__ = __int__
 
