@@ -1,0 +1,230 @@
+"""From the record of a trace to named arrays and statements under a tree in source order."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import groupby
+
+import islpy as isl
+
+from polysched.frontend.facts import ROOT, Scope, SourceLoop
+from polysched.frontend.fusion import check_aliases, expand, folded, live_storage
+from polysched.frontend.record import Operation, Recorder, Shape, Storage, axes, axis_names, where
+from polysched.model import tree
+from polysched.model.affine import from_function, to_function, to_set
+from polysched.model.arrays import Array, dense_strides
+from polysched.model.expressions import Element, Expression, postorder
+from polysched.model.index import ZERO, Atom, Call, Index, all_of, at_least, equal, index, less, negation
+from polysched.model.statements import Assign, Statement
+from polysched.polyhedra.names import escape, fresh
+
+
+@dataclass(frozen=True, eq=False)
+class _Level:
+    """A loop before it has its unique name. Statements that share the loop share this."""
+
+    name: str
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class _Placed:
+    statement: Statement
+    levels: tuple[_Level, ...]
+
+
+class _Names:
+    """Hands out `name`, then `name#2`, `name#3` and so on."""
+
+    def __init__(self, *taken: str) -> None:
+        self.counts = Counter(taken)
+
+    def __call__(self, name: str) -> str:
+        self.counts[name] += 1
+        return name if self.counts[name] == 1 else f"{name}#{self.counts[name]}"
+
+
+class Assembly:
+    def __init__(
+        self, recorder: Recorder, arguments: Mapping[str, Array], returned: list[str], taken: list[str]
+    ) -> None:
+        self.recorder, self.facts = recorder, recorder.facts
+        self.arrays = dict(arguments)
+        self.memory = {name: array.storage for name, array in arguments.items()}
+        self.names = {name: name for name in arguments}
+        self.statements: dict[str, Statement] = {}
+        self._array_name = _Names(*taken)
+        self._placed: list[_Placed] = []
+        self._levels: dict[SourceLoop, _Level] = {}
+        self._domains: dict[tuple[Scope, Shape, tuple[str, ...]], isl.Set | None] = {}
+        results = [key for key in dict.fromkeys(returned) if key not in arguments]
+        live = live_storage(recorder, results)
+        check_aliases(recorder, live, results, self.memory)
+        operations = [operation for operation in recorder.operations if operation.target.array in live]
+        self.definitions = folded(operations, recorder.storage, results, self.memory)
+        for number, key in enumerate(results):
+            self._declare(recorder.storage[key], "out" if len(results) == 1 else f"out{number}", result=True)
+        previous: tuple[_Level, ...] = ()
+        for operation in operations:
+            if operation.target.array not in self.definitions:
+                previous = self._add(operation, previous)
+        self.tree = self._subtree(self._placed, 0, _Names())
+
+    def _declare(self, storage: Storage, default: str = "tmp", result: bool = False) -> str:
+        if storage.key not in self.names:
+            name = self.names[storage.key] = self._array_name(storage.name or default)
+            shape = tuple(self._room(storage.scope, extent) for extent in storage.extents)
+            strides = dense_strides([self.facts.polynomial(extent) for extent in shape], storage.order)
+            self.arrays[name] = Array(name, storage.dtype, shape, strides, "result" if result else "temporary")
+        return self.names[storage.key]
+
+    def _room(self, scope: Scope, extent: Index) -> Index:
+        """The most that an extent can be, in any iteration of the loops that it is made in."""
+        if self.facts.varies(extent):
+            values = isl.Map.from_pw_aff(to_function(extent, None, scope.iterators)).intersect_domain(scope.domain)
+            extent = from_function(
+                values.range().intersect_params(self.facts.sizes.context).dim_max(0).add_dims(isl.dim_type.in_, 0)
+            )
+        with self.facts.inside(ROOT):
+            return self.facts.greatest(extent, ZERO)
+
+    def _add(self, operation: Operation, previous: tuple[_Level, ...]) -> tuple[_Level, ...]:
+        """Make the statement of an operation, and return the loops over its axes."""
+        scope, extents = operation.scope, operation.extents
+        kept = len(extents) if operation.shared is None else operation.shared
+        taken = {*self.facts.sizes.names, *scope.iterators}
+        iterators = tuple(fresh(f"i{n}" if n < kept else f"r{n - kept}", taken, "_") for n in range(len(extents)))
+        if (domain := self._domain(scope, extents, iterators)) is None:
+            return ()
+        roots = [operation.target, operation.value, *([] if operation.predicate is None else [operation.predicate])]
+        change = cache(
+            partial(
+                _settled, dict(zip(axis_names(len(extents)), map(index, iterators), strict=True)), self._limits(extents)
+            )
+        )
+        target, *parts = expand(roots, self.definitions, self._named, change)
+        assert isinstance(target, Element)
+        if extents and operation.kind in ("store", "rebind"):
+            detach = partial(self._detached, operation, domain, iterators, target)
+            parts = [detach(part) for part in parts]
+            subscripts = tuple(s if isinstance(s, Index) else detach(s) for s in target.subscripts)
+            target = Element(target.dtype, target.array, subscripts)
+        value = parts[0] if len(parts) == 1 else where(parts[1], parts[0], target)
+        names = (f"{target.array}.{n if n < kept else f'r{n - kept}'}" for n in range(len(extents)))
+        levels = tuple(map(_Level, names))
+        if operation.shared is not None:
+            levels = previous[:kept] + levels[kept:]
+        self._place(scope, iterators, domain, Assign(target, value), levels)
+        return levels
+
+    def _limits(self, extents: Shape) -> dict[Index, Index]:
+        return {at: self.facts.polynomial(extent) for at, extent in zip(axes(len(extents)), extents, strict=True)}
+
+    def _named(self, node: Expression) -> Expression:
+        if not isinstance(node, Element):
+            return node
+        return Element(node.dtype, self._declare(self.recorder.storage[node.array]), node.subscripts, node.guard)
+
+    def _domain(self, scope: Scope, extents: Shape, iterators: tuple[str, ...]) -> isl.Set | None:
+        """None if it is empty for all sizes."""
+        if (key := (scope, extents, iterators)) not in self._domains:
+            inside = all_of(*scope.conditions, *_within(iterators, extents))
+            domain = to_set(inside, None, scope.iterators + iterators).coalesce()
+            self._domains[key] = None if domain.params().is_disjoint(self.facts.sizes.context) else domain
+        return self._domains[key]
+
+    def _detached(
+        self, operation: Operation, domain: isl.Set, iterators: tuple[str, ...], target: Element, part: Expression
+    ) -> Expression:
+        """`part`, or a temporary that holds it if one point of the statement writes what another reads for it."""
+        memory = self.arrays[target.array].storage
+        loads = [
+            node
+            for node in postorder([part])
+            if isinstance(node, Element) and self.arrays[node.array].storage == memory
+        ]
+        if not any(self._meets(operation, iterators, target, load) for load in loads):
+            return part
+        storage = self.recorder.allocate(part.dtype, operation.extents)
+        storage.scope = operation.scope
+        held = Element(part.dtype, self._declare(storage), tuple(map(index, iterators)))
+        levels = tuple(_Level(f"{held.array}.{n}") for n in range(len(iterators)))
+        self._place(operation.scope, iterators, domain, Assign(held, part), levels)
+        return held
+
+    def _meets(self, operation: Operation, iterators: tuple[str, ...], target: Element, load: Element) -> bool:
+        if load.array != target.array:
+            return True
+        pairs = [
+            (a, b)
+            for a, b in zip(target.subscripts, load.subscripts, strict=True)
+            if isinstance(a, Index) and isinstance(b, Index)
+        ]
+        scattered = any(not isinstance(s, Index) and _moves(s, iterators) for s in target.subscripts)
+        if load.subscripts == target.subscripts and not scattered:
+            return False
+        others = tuple(f"{name}'" for name in iterators)
+        moved = {name: index(other) for name, other in zip(iterators, others, strict=True)}
+        same = [equal(a.substitute(moved), b) for a, b in pairs if a.is_affine and b.is_affine]
+        apart = negation(all_of(*(equal(index(name), other) for name, other in moved.items())))
+        inside = [*_within(iterators, operation.extents), *_within(others, operation.extents)]
+        guards = [load.guard] if load.guard.is_affine else []
+        clash = all_of(*operation.scope.conditions, *inside, *guards, *same, apart)
+        return (
+            not to_set(clash, None, operation.scope.iterators + iterators + others)
+            .params()
+            .is_disjoint(self.facts.sizes.context)
+        )
+
+    def _place(
+        self, scope: Scope, iterators: tuple[str, ...], domain: isl.Set, body: Assign, levels: tuple[_Level, ...]
+    ) -> None:
+        name = f"S{len(self.statements)}"
+        statement = Statement(name, scope.iterators + iterators, domain.set_tuple_name(escape(name)), body)
+        outer = tuple(self._levels.setdefault(loop, _Level(loop.name, loop.step)) for loop in scope.loops)
+        self.statements[name] = statement
+        self._placed.append(_Placed(statement, outer + levels))
+
+    def _subtree(self, placed: list[_Placed], depth: int, loop_name: _Names) -> tree.Node:
+        nodes: list[tree.Node] = []
+        for level, members in groupby(placed, lambda item: item.levels[depth] if depth < len(item.levels) else None):
+            group = list(members)
+            statements = [item.statement for item in group]
+            if level is None:
+                nodes += [tree.Leaf(statement.name, statement.domain) for statement in statements]
+                continue
+            sign = 1 if level.step > 0 else -1
+            values = {s.name: s.function(index(s.iterators[depth]) * sign // abs(level.step)) for s in statements}
+            nodes.append(tree.Loop(loop_name(level.name), (values,), self._subtree(group, depth + 1, loop_name)))
+        return tree.sequence(nodes)
+
+
+def _within(iterators: tuple[str, ...], extents: Shape) -> list[Index]:
+    pairs = zip(map(index, iterators), extents, strict=True)
+    return [limit for at, extent in pairs for limit in (at_least(at, 0), less(at, extent))]
+
+
+def _moves(subscript: Expression, iterators: tuple[str, ...]) -> bool:
+    """Whether a subscript that depends on data may differ between the points of its statement."""
+    indices: list[Index] = []
+    for node in postorder([subscript]):
+        node.rebuilt(lambda child: child, lambda value: indices.append(value) or value)  # type: ignore[func-returns-value]
+    return any(not value.variables.isdisjoint(iterators) for value in indices)
+
+
+def _settled(iterators: Mapping[str, Index], limits: Mapping[Index, Index], value: Index) -> Index:
+    """`value` in the statement's own iterators. Reshaping there and back leaves `j // n` and `j % n`, where j < n."""
+
+    def simpler(atom: Atom) -> Index | None:
+        if (
+            isinstance(atom, Call)
+            and atom.operator in ("div", "mod")
+            and limits.get(atom.operands[0]) == atom.operands[1]
+        ):
+            return ZERO if atom.operator == "div" else atom.operands[0]
+        return None
+
+    return (value.rewrite(simpler) if any(value.calls()) else value).substitute(iterators)

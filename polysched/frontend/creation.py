@@ -1,0 +1,197 @@
+"""New arrays: filled, counted out, copied or converted."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.operands import (
+    apply,
+    cast,
+    common_type,
+    copied,
+    dtype_of,
+    element_type,
+    from_constant,
+    operand,
+    read,
+    shape_of,
+    tensor,
+)
+from polysched.frontend.record import Recorder, axes, where
+from polysched.frontend.shapes import fit, named_order
+from polysched.frontend.shaping import as_array, at_least_1d, copy_unless_view, given_extents, is_dense
+from polysched.frontend.values import Size, Tensor, as_index, handles, is_traced, whole
+from polysched.model.dtypes import BOOL, FLOAT64, INT64, is_float
+from polysched.model.expressions import IndexValue, constant
+from polysched.model.index import at_least, equal, index
+
+
+def _filled(recorder: Recorder, extents: Any, fill: Any, dtype: Any, order: tuple[int, ...]) -> Tensor:
+    if fill is None:
+        return whole(recorder, recorder.allocate(element_type(dtype), extents, order))
+    fit(recorder.facts, shape_of(fill := operand(recorder, fill)), extents)
+    value = read(recorder, fill, dtype_of(fill) if dtype is None else element_type(dtype), extents)
+    return whole(recorder, recorder.define(value, extents, order))
+
+
+@handles(np.full, always=True)
+def _full(recorder: Recorder, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tensor:
+    extents = given_extents(recorder, shape)
+    return _filled(recorder, extents, fill_value, dtype, named_order(order, len(extents)))
+
+
+@handles(np.full_like, always=True)
+def _full_like(
+    recorder: Recorder, a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Tensor:
+    a = tensor(recorder, a)
+    extents = a.extents if shape is None else given_extents(recorder, shape)
+    return _filled(
+        recorder, extents, fill_value, a.dtype if dtype is None else dtype, named_order(order, len(extents), a)
+    )
+
+
+def _uniform(fill: Any, recorder: Recorder, shape: Any, dtype: Any = None, order: str = "C") -> Tensor:
+    return _full(recorder, shape, fill, np.dtype(dtype), order)
+
+
+def _uniform_like(fill: Any, recorder: Recorder, a: Any, *args: Any, **options: Any) -> Tensor:
+    return _full_like(recorder, a, fill, *args, **options)
+
+
+for _fill, _plain, _like in (None, np.empty, np.empty_like), (0, np.zeros, np.zeros_like), (1, np.ones, np.ones_like):
+    handles(_plain, always=True)(partial(_uniform, _fill))
+    handles(_like, always=True)(partial(_uniform_like, _fill))
+
+
+@handles(np.arange, always=True)
+def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    start, stop = (0, start) if stop is None else (start or 0 if not is_traced(start) else start, stop)
+    facts, (at,) = recorder.facts, axes(1)
+    if all(isinstance(value, Size | int | np.integer) for value in (start, stop, step)):
+        first, step = as_index(start), operator.index(step)
+        if step == 0:
+            raise ArgumentError(f"arange has a step of zero, at {facts.place}")
+        count = facts.bound(
+            ((as_index(stop) - first) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step), "a count"
+        )
+        dtype = INT64 if dtype is None else element_type(dtype)
+        value = cast(IndexValue(INT64, first + at * step), dtype)
+    else:
+        for limit in start, stop, step:
+            if isinstance(limit, Size):
+                facts.specialise(limit.value, "arange over floats")
+        if is_traced((start, stop, step)):
+            raise Unsupported("arange over floats that are given at the call", hint="Scale an arange over integers.")
+        count = index(math.ceil((stop - start) / step))
+        dtype = np.arange(start, start, step, dtype).dtype
+        if not is_float(element_type(dtype)):
+            raise Unsupported("arange over floats with an integer dtype")
+        # NumPy takes the step from the first two elements, after rounding them.
+        base, second = np.array([start, start + step], dtype)
+        steps = apply("multiply", cast(IndexValue(INT64, at), dtype), constant(second - base, dtype))
+        value = apply("add", constant(base, dtype), steps)
+    return whole(recorder, recorder.define(value, (facts.length(count) if count.is_constant else count,)))
+
+
+@handles(np.linspace, always=True)
+def _linspace(
+    recorder: Recorder, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
+) -> Tensor:
+    (count,), (at,) = given_extents(recorder, (num,)), axes(1)
+    ends = [operand(recorder, end) for end in (start, stop)]
+    if any(map(shape_of, ends)) or not is_float(element_type(dtype)):
+        raise Unsupported("linspace between arrays, or with an integer dtype,")
+    computed = common_type(*ends, 1.0)
+    low, high = (read(recorder, end, computed) for end in ends)
+    parts = cast(IndexValue(INT64, recorder.facts.greatest(count - int(endpoint), index(1))), computed)
+    step = apply("divide", apply("subtract", high, low), parts)
+    value = apply("add", apply("multiply", cast(IndexValue(INT64, at), computed), step), low)
+    if endpoint:
+        value = where(equal(at, recorder.facts.greatest(count - 1, index(1))), high, value)
+    return whole(recorder, recorder.define(cast(value, computed if dtype is None else element_type(dtype)), (count,)))
+
+
+def _band(relation: Any, recorder: Recorder, N: Any, M: Any = None, k: Any = 0, dtype: Any = FLOAT64) -> Tensor:
+    row, column = axes(2)
+    value = cast(IndexValue(BOOL, relation(row + as_index(k), column)), element_type(dtype))
+    return whole(recorder, recorder.define(value, given_extents(recorder, (N, N if M is None else M))))
+
+
+handles(np.eye, always=True)(partial(_band, equal))
+handles(np.tri, always=True)(partial(_band, at_least))
+handles(np.identity, always=True)(lambda recorder, n, dtype=None: _band(equal, recorder, n, dtype=dtype))
+
+
+@handles(np.meshgrid)
+def _meshgrid(recorder: Recorder, *xi: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
+    lines = [tensor(recorder, line).reshape(-1) for line in xi]
+    places = list(range(len(lines)))
+    if {"xy": True, "ij": False}[indexing]:
+        places[:2] = places[:2][::-1]
+    extents = [lines[place].extents[0] for place in places]
+    return tuple(
+        copied(line.view(extents, [axes(len(lines))[place]])) for line, place in zip(lines, places, strict=True)
+    )
+
+
+@handles(np.array, always=True)
+def _array(recorder: Recorder, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Any:
+    if not is_traced(object):
+        if isinstance(object, np.ndarray) and not copy:
+            return np.asarray(object, dtype, order)
+        return from_constant(recorder, np.array(object, element_type(np.array(object, dtype).dtype), order=order))
+    a = as_array(tensor(recorder, object))
+    dtype = a.dtype if dtype is None else element_type(dtype)
+    layout = named_order(order, a.ndim, a)
+    if copy or dtype != a.dtype:
+        return copied(a, layout, dtype)
+    return a if order in (None, "K") or is_dense(a, layout) else copy_unless_view(a, layout)
+
+
+@handles(np.asarray, np.asanyarray, always=True)
+def _as_array(recorder: Recorder, a: Any, dtype: Any = None, order: Any = None) -> Any:
+    return _array(recorder, a, dtype, copy=None, order=order)
+
+
+@handles(np.ascontiguousarray)
+def _contiguous(recorder: Recorder, a: Any, dtype: Any = None) -> Any:
+    return _as_array(recorder, at_least_1d(recorder, a), dtype, "C")
+
+
+@handles(np.asfortranarray)
+def _fortran(recorder: Recorder, a: Any, dtype: Any = None) -> Any:
+    return _as_array(recorder, at_least_1d(recorder, a), dtype, "F")
+
+
+@handles(np.copy, always=True)
+def _copy(recorder: Recorder, a: Any, order: Any = "K") -> Any:
+    return _array(recorder, a, order=order)
+
+
+@handles(".copy")
+def _copy_method(recorder: Recorder, a: Tensor, order: Any = "C") -> Tensor:
+    return copied(a, named_order(order, a.ndim, a))
+
+
+@handles(".astype", np.astype)
+def _astype(
+    recorder: Recorder, a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Any:
+    a = tensor(recorder, a)
+    if not np.can_cast(a.dtype, element_type(dtype), casting):
+        place = recorder.facts.place
+        raise ArgumentError(f"cannot cast {a.dtype} to {np.dtype(dtype)} under the rule {casting!r}, at {place}")
+    return replace(_array(recorder, a, element_type(dtype), copy=copy, order=order), scalar=a.scalar)
+
+
+@handles(".conj", ".conjugate", np.real)
+def _itself(recorder: Recorder, a: Tensor) -> Tensor:
+    return a

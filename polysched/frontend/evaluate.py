@@ -1,0 +1,357 @@
+"""The expressions of a traced function."""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import Error, Unsupported
+from polysched.frontend.calls import Caller, Closure, check_operands, identical
+from polysched.frontend.conditions import Condition, condition_of, joined, merge
+from polysched.frontend.indexing import update_item
+from polysched.frontend.scalars import negate, to_bool
+from polysched.frontend.source import Definition, assigned
+from polysched.frontend.values import Tensor, is_array, is_traced
+from polysched.frontend.variables import Frame, resolved
+from polysched.frontend.watch import MISSING
+from polysched.model.index import equal
+from polysched.polyhedra.names import fresh
+
+MAX_UNROLLED = 1024
+
+_ARITHMETIC = {
+    ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
+    ast.Pow: "pow", ast.MatMult: "matmul", ast.LShift: "lshift", ast.RShift: "rshift", ast.BitAnd: "and",
+    ast.BitOr: "or", ast.BitXor: "xor",
+}  # fmt: skip
+_UNARY: dict[type, Callable[[Any], Any]] = {ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert}
+_COMPARE: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Eq: operator.eq,
+    ast.NotEq: operator.ne, ast.Is: identical, ast.IsNot: lambda a, b: not identical(a, b),
+}  # fmt: skip
+
+# What Python and NumPy raise for code that is wrong.
+FAULTS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NameError)
+
+
+def located(error: Exception, file: str, line: int, construct: Callable[[], str]) -> Exception:
+    """`error` as one of ours, with the user's place in it."""
+    if isinstance(error, Unsupported):
+        return error if error.file else Unsupported(error.construct, file=file, line=line, hint=error.hint)
+    if isinstance(error, Error):
+        return error
+    found = Unsupported(construct(), file=file, line=line, hint=f"{type(error).__name__}: {error}")
+    found.__cause__ = error
+    return found
+
+
+def quoted(node: ast.AST) -> str:
+    try:
+        text = ast.unparse(node).partition("\n")[0]
+    except RecursionError:
+        return "this expression"
+    return f"`{text if len(text) <= 60 else text[:57] + '...'}`"
+
+
+class Evaluator(Caller):
+    frame: Frame
+
+    @abstractmethod
+    def close(self, node: Definition) -> Closure: ...
+
+    def evaluate(self, node: ast.expr) -> Any:
+        try:
+            return self._evaluate(node)
+        except (Unsupported, *FAULTS) as error:
+            raise self.locate(error, node) from error.__cause__
+
+    def locate(self, error: Exception, node: ast.expr | ast.stmt) -> Exception:
+        return located(error, self.frame.function.__code__.co_filename, node.lineno, lambda: quoted(node))
+
+    def _evaluate(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Name():
+                return self.load(node.id)
+            case ast.Constant():
+                return node.value
+            case ast.BinOp():
+                return self._arithmetic(node)
+            case ast.Subscript():
+                return self.subscript(self.evaluate(node.value), self.evaluate(node.slice))
+            case ast.Tuple():
+                return tuple(self._items(node.elts))
+            case ast.Attribute():
+                return self.attribute(self.evaluate(node.value), node.attr)
+            case ast.Call():
+                return self._call(node)
+            case ast.Slice():
+                return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
+            case ast.UnaryOp(op=ast.Not()):
+                return negate(self.recorder, self.evaluate(node.operand))
+            case ast.UnaryOp():
+                return _UNARY[type(node.op)](self.evaluate(node.operand))
+            case ast.Compare():
+                return self._compare(node)
+            case ast.IfExp():
+                sides = (lambda: self.evaluate(node.body)), (lambda: self.evaluate(node.orelse))
+                return self._either(self.condition(node.test), *sides)
+            case ast.BoolOp():
+                return self._short_circuit(node.values, isinstance(node.op, ast.And))
+            case ast.List():
+                return self.own(self._items(node.elts))
+            case ast.Dict():
+                return self.own(self._entries(zip(node.keys, node.values, strict=True)))
+            case ast.ListComp():
+                return self.own(self._comprehend(node.generators, node.elt))
+            case ast.DictComp():
+                return self.own(dict(self._comprehend(node.generators, node.key, node.value)))
+            case ast.Lambda():
+                return self.close(node)
+        raise Unsupported(quoted(node))
+
+    def load(self, name: str) -> Any:
+        frame: Frame | None = self.frame
+        while frame is not None:
+            if name in frame.locals:
+                if name not in frame.variables:
+                    raise NameError(f"{name} is read before it is assigned.")
+                return resolved(frame.variables[name])
+            frame = frame.parent
+        function = self.frame.function
+        if name in function.__code__.co_freevars and function.__closure__:
+            value = self.watch.cell(function.__closure__[function.__code__.co_freevars.index(name)])
+        elif (value := self.watch.name(function.__globals__, name)) is MISSING:
+            value = function.__builtins__.get(name, MISSING)
+        if value is MISSING:
+            raise NameError(f"{name} is not defined.")
+        return value
+
+    def _arithmetic(self, node: ast.BinOp) -> Any:
+        # `a + b + c + ...` leans left, deeper than Python could recurse.
+        chain = [node]
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        value = self.evaluate(chain[-1].left)
+        for link in reversed(chain):
+            check_operands(value, right := self.evaluate(link.right))
+            value = getattr(operator, f"__{_ARITHMETIC[type(link.op)]}__")(value, right)
+        return self.own(value) if isinstance(value, list) else value
+
+    def _compare(self, node: ast.Compare) -> Any:
+        left, result = self.evaluate(node.left), True
+        for kind, comparator in zip(node.ops, node.comparators, strict=True):
+            right = self.evaluate(comparator)
+            if not isinstance(kind, ast.In | ast.NotIn):
+                found = _COMPARE[type(kind)](left, right)
+            else:
+                found = self._contains(right, left)
+                found = found if isinstance(kind, ast.In) else negate(self.recorder, found)
+            if len(node.ops) == 1:
+                return found
+            left, result = right, result & to_bool(self.recorder, found)
+            if result is False:
+                break
+        return result
+
+    def _contains(self, items: Any, value: Any) -> Any:
+        if is_traced(items) and not isinstance(items, tuple | list | dict):
+            raise Unsupported("`in` on an array or a symbolic range")
+        if isinstance(items, dict) or not (is_traced(value) or is_traced(items)):
+            return value in (self.consume(items) if isinstance(items, Iterator) else items)
+        return self.call(any, ([value == item for item in self.iterate(items)],), {})
+
+    def condition(self, node: ast.expr) -> Condition:
+        """The truth of `node`. In `i > 0 and x[i - 1] > 0`, each part is evaluated only where it is reached."""
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return self.condition(node.operand).negated()
+        if not isinstance(node, ast.BoolOp):
+            return condition_of(self.recorder, self.evaluate(node))
+        conjunction = isinstance(node.op, ast.And)
+        found = self.condition(node.values[0])
+        for part in node.values[1:]:
+            if found.decided is None:
+                with self.facts.inside(found.side(self.facts.scope, conjunction)):
+                    second = self.condition(part)
+                found = joined(self.recorder, found, second, conjunction)
+            elif found.decided == conjunction:
+                found = self.condition(part)
+        return found
+
+    def _either(self, condition: Condition, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
+        def merged() -> Any:
+            values = []
+            for side, taken in (then, True), (otherwise, False):
+                with self.facts.inside(condition.side(self.facts.scope, taken)):
+                    values.append(side())
+            return merge(self.recorder, condition, *values)
+
+        return self.fork(condition, merged, then, otherwise)
+
+    def fork(
+        self, condition: Condition, both: Callable[[], Any], then: Callable[[], Any], otherwise: Callable[[], Any]
+    ) -> Any:
+        """Trace `both` sides. If that fails and sizes alone decide, require the side that large ones take."""
+        if condition.decided is not None:
+            return then() if condition.decided else otherwise()
+        if condition.data is not None or self.facts.varies(condition.holds):
+            return both()
+        checkpoint, variables = self.recorder.checkpoint(), dict(self.frame.variables)
+        try:
+            return both()
+        except Error:
+            self.recorder.roll_back(checkpoint)
+            self.frame.variables = variables
+        return then() if self.facts.decide("a condition", condition.holds) else otherwise()
+
+    def _short_circuit(self, parts: list[ast.expr], conjunction: bool) -> Any:
+        first = self.evaluate(parts[0])
+        if len(parts) == 1:
+            return first
+        sides = (lambda: self._short_circuit(parts[1:], conjunction)), (lambda: first)
+        return self._either(condition_of(self.recorder, first), *(sides if conjunction else sides[::-1]))
+
+    def iterate(self, values: Any) -> Iterator[Any]:
+        """The items of something that is gone through while tracing."""
+        check_operands(*([] if isinstance(values, tuple) else [values]))
+        for count, value in enumerate(self.consume(values)):
+            if count == MAX_UNROLLED:
+                raise Unsupported(f"unrolling more than {MAX_UNROLLED} items", hint="Use a for loop over a range.")
+            yield value
+
+    def _items(self, nodes: list[ast.expr]) -> list[Any]:
+        items: list[Any] = []
+        for node in nodes:
+            items += self.iterate(self.evaluate(node.value)) if isinstance(node, ast.Starred) else [self.evaluate(node)]
+        return items
+
+    def _entries(self, pairs: Iterable[tuple[ast.expr | str | None, ast.expr]]) -> dict[Any, Any]:
+        entries = {}
+        for key, value in pairs:
+            if key is None:
+                entries.update(self.evaluate(value))
+            else:
+                name = key if isinstance(key, str) else self.evaluate(key)
+                entries[name] = self.evaluate(value)
+        return entries
+
+    def _call(self, node: ast.Call) -> Any:
+        function = self.evaluate(node.func)
+        first = node.args[0] if node.args else None
+        if not isinstance(first, ast.GeneratorExp):
+            args = self._items(node.args)
+        elif function is sum and len(node.args) == 1 and not node.keywords:
+            return self.close(_as_loop(first))()
+        else:
+            # Nothing runs between the items of a generator that goes straight into one of these.
+            if function not in (sum, min, max, any, all, tuple, list, dict, sorted, math.prod):
+                raise Unsupported("a generator expression here", hint="Use a list comprehension.")
+            args = [self._comprehend(first.generators, first.elt), *self._items(node.args[1:])]
+        return self.call(function, tuple(args), self._entries((part.arg, part.value) for part in node.keywords))
+
+    def _comprehend(self, generators: list[ast.comprehension], *parts: ast.expr) -> list[Any]:
+        """The items of a comprehension, which runs in a frame of its own: values, or pairs for a dict."""
+        items: list[Any] = []
+
+        def level(depth: int, values: Any) -> None:
+            for value in self.iterate(values):
+                self.assign(generators[depth].target, value)
+                if not all(self.evaluate(test) for test in generators[depth].ifs):
+                    continue
+                if depth + 1 < len(generators):
+                    level(depth + 1, self.evaluate(generators[depth + 1].iter))
+                else:
+                    items.append(self.evaluate(parts[0]) if len(parts) == 1 else tuple(map(self.evaluate, parts)))
+
+        outer, values = self.frame, self.evaluate(generators[0].iter)
+        self.frame = Frame(outer.function, outer.routine, assigned(part.target for part in generators), outer)
+        try:
+            level(0, values)
+        finally:
+            self.frame = outer
+        return items
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        match target:
+            case ast.Name():
+                self.frame.assign(target.id, value)
+            case ast.Subscript():
+                self._store(self.evaluate(target.value), self.evaluate(target.slice), value)
+            case ast.Tuple() | ast.List():
+                self._unpack(target.elts, value)
+            case _:
+                raise Unsupported(f"assigning to {quoted(target)}")
+
+    def _store(self, owner: Any, key: Any, value: Any) -> None:
+        if isinstance(owner, np.ndarray):
+            raise Unsupported("writing to an array that the function neither made nor was given")
+        if not isinstance(owner, Tensor):
+            self.change(owner)
+        owner[key] = value
+
+    def _unpack(self, targets: list[ast.expr], value: Any) -> None:
+        stars = [n for n, target in enumerate(targets) if isinstance(target, ast.Starred)]
+        if (
+            is_array(value)
+            and value.ndim
+            and not stars
+            and self.facts.require("unpacking", equal(value.extents[0], len(targets)))
+        ):
+            items = [value[n] for n in range(len(targets))]
+        else:
+            items = list(self.iterate(value))
+        if stars and (spare := len(items) - len(targets) + 1) >= 0:
+            items[stars[0] : stars[0] + spare] = [self.own(items[stars[0] : stars[0] + spare])]
+        if len(items) != len(targets):
+            raise ValueError(f"{len(items)} values go to {len(targets)} targets.")
+        for target, item in zip(targets, items, strict=True):
+            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
+
+    def update(self, node: ast.AugAssign) -> None:
+        def prepare(old: Any) -> tuple[Callable[[Any, Any], Any], Any]:
+            check_operands(old, value := self.evaluate(node.value))
+            if isinstance(old, np.ndarray):
+                raise Unsupported("writing to an array that the function neither made nor was given")
+            if isinstance(old, list | dict | set):
+                self.change(old)
+            return getattr(operator, f"__i{_ARITHMETIC[type(node.op)]}__"), value
+
+        def updated(old: Any) -> Any:
+            operation, value = prepare(old)
+            return operation(old, value)
+
+        if not isinstance(node.target, ast.Subscript):
+            self.assign(node.target, updated(self.evaluate(node.target)))
+            return
+        owner, key = self.evaluate(node.target.value), self.evaluate(node.target.slice)
+        if isinstance(owner, Tensor):
+            update_item(self.recorder, owner, key, prepare)
+        else:
+            self._store(owner, key, updated(self.subscript(owner, key)))
+
+
+@lru_cache(maxsize=256)
+def _as_loop(terms: ast.GeneratorExp) -> ast.FunctionDef:
+    """`sum(terms)` as a function with loops, so that their bounds may be large or symbolic."""
+    name = fresh("total", {node.id for node in ast.walk(terms) if isinstance(node, ast.Name)}, "_")
+    template = ast.parse(f"def summed():\n {name} = 0\n {name} = {name} + 0\n return {name}")
+    function = template.body[0]
+    assert isinstance(function, ast.FunctionDef)
+    for node in ast.walk(function):
+        ast.copy_location(node, terms)
+    step = function.body[1]
+    assert isinstance(step, ast.Assign) and isinstance(step.value, ast.BinOp)
+    step.value.right = terms.elt
+    body: ast.stmt = step
+    for part in reversed(terms.generators):
+        for test in reversed(part.ifs):
+            body = ast.copy_location(ast.If(test, [body], []), test)
+        body = ast.copy_location(ast.For(part.target, part.iter, [body], []), part.iter)
+    function.body[1] = body
+    return function

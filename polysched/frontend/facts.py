@@ -1,0 +1,255 @@
+"""What is known of the sizes and iterators at a point of the function, and what may be required of the sizes.
+
+A question such as "is this index in bounds?" never splits the program into cases. Either isl proves it, or the sizes
+for which it holds become a `Requirement`: those of the example, or, for a specification, large ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import islpy as isl
+
+from polysched.errors import Unsupported
+from polysched.model.affine import from_set, to_set, to_sizes
+from polysched.model.expressions import Expression
+from polysched.model.index import TRUE, Atom, Index, all_of, at_least, equal, index, maximum, minimum, negation, select
+from polysched.model.sizes import Requirement, Sizes
+
+LARGE = 720_720  # Stands for a size with no example. Every number up to 16 divides it.
+
+
+class Specialise(Exception):
+    """The trace must start again with `symbols` fixed at their example values."""
+
+    def __init__(self, symbols: frozenset[str], reason: str) -> None:
+        super().__init__(reason)
+        self.symbols = symbols
+        self.reason = reason
+
+
+@dataclass(frozen=True, eq=False)
+class SourceLoop:
+    name: str
+    iterator: str
+    step: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """The enclosing loops, the affine `conditions` on their iterators, and the `predicate` on data, if any."""
+
+    loops: tuple[SourceLoop, ...] = ()
+    conditions: tuple[Index, ...] = ()
+    predicate: Expression | None = None
+
+    @cached_property
+    def iterators(self) -> tuple[str, ...]:
+        return tuple(loop.iterator for loop in self.loops)
+
+    @cached_property
+    def domain(self) -> isl.Set:
+        """`[sizes] -> { [iterators] }`"""
+        return to_set(all_of(*self.conditions), None, self.iterators)
+
+    def where(self, condition: Index) -> Scope:
+        return self if condition == TRUE else replace(self, conditions=(*self.conditions, condition))
+
+
+ROOT = Scope()
+
+
+class Facts:
+    """The sizes of one trace, and the scope and the line that it has reached."""
+
+    def __init__(self, sizes: Sizes, examples: Mapping[str, int]) -> None:
+        self.sizes = sizes
+        self.examples = examples
+        self.scope = ROOT
+        self.place = "the function"
+        self.iterators: set[str] = set()
+        self._true: set[tuple[Scope, Index]] = set()
+
+    @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        outer, self.scope = self.scope, scope
+        try:
+            yield
+        finally:
+            self.scope = outer
+
+    def restore(self, sizes: Sizes) -> None:
+        if sizes is not self.sizes:
+            self.sizes = sizes
+            self._true.clear()
+
+    def varies(self, value: Index) -> bool:
+        """Whether `value` depends on more than sizes."""
+        return not value.variables.issubset(self.sizes.names)
+
+    def example(self, value: Index) -> int | None:
+        """What `value` is worth in the example call, if that decides it."""
+        value = self.sizes.expand(value)
+        return int(value.evaluate(self.examples)) if value.variables.issubset(self.examples) else None
+
+    def typical(self, value: Index) -> int:
+        if value.is_constant:
+            return value.constant
+        value = self.sizes.expand(value)
+        return value.evaluate({name: self.examples.get(name, LARGE) for name in value.variables})
+
+    def polynomial(self, value: Index) -> Index:
+        """`value` with the products that `affine` named written out."""
+        for name, definition in reversed(self.sizes.derived):
+            if not definition.is_affine:
+                value = value.substitute({name: definition})
+        return value
+
+    def affine(self, value: Index) -> Index:
+        """`value` with a derived size for each product or quotient of sizes. With iterators in one, it stays."""
+
+        def named(atom: Atom) -> Index | None:
+            part = index(atom)
+            if isinstance(atom, str) or part.is_affine or self.varies(part):
+                return None
+            with self.inside(ROOT):
+                if not all(self.proves(at_least(operand, 0)) for operand in atom.operands):
+                    return None
+            self.sizes, size = self.sizes.extent(part, "_".join(sorted(part.variables)), frozenset(self.iterators))
+            return size
+
+        return value if value.is_affine else self.polynomial(value).rewrite(named)
+
+    def specialise(self, value: Index, use: str) -> None:
+        """Start again with the example's values for the symbols in `value`. Returns if there are none."""
+        if symbols := self.sizes.expand(value).variables.intersection(self.examples):
+            raise Specialise(symbols, f"{use} at {self.place}")
+
+    def linear(self, value: Index, use: str) -> Index:
+        """`value` in an affine form if sizes can be named or specialised to give it one, else as it is."""
+        value = self.affine(value)
+        for call in value.calls():
+            if call.operator == "mul":
+                self.specialise(index(call), use)
+            elif call.operator in ("div", "mod"):
+                self.specialise(call.operands[1], use)
+        return value
+
+    def bound(self, value: Index, use: str) -> Index:
+        """The affine form of something that bounds a loop."""
+        if not (value := self.linear(value, use)).is_affine:
+            raise Unsupported(f"{use} that is not affine ({value})")
+        return value
+
+    def _failing(self, condition: Index) -> isl.Set:
+        """The sizes for which `condition` fails at some point of the scope."""
+        fails = to_set(negation(condition), None, self.scope.iterators)
+        return self.scope.domain.intersect(fails).params()
+
+    def proves(self, condition: Index) -> bool:
+        """Whether `condition` holds throughout the scope."""
+        if condition.is_constant:
+            return bool(condition.constant)
+        if (self.scope, condition) in self._true or (ROOT, condition) in self._true:
+            return True
+        form = self.affine(condition)
+        if form.is_affine and self._failing(form).is_disjoint(self.sizes.context):
+            self._true.add((self.scope, condition))
+            return True
+        return False
+
+    def reaches(self, scope: Scope) -> bool:
+        return not scope.domain.params().is_disjoint(self.sizes.context)
+
+    def needs(self, condition: Index) -> Index | None:
+        """The condition on sizes under which `condition` holds throughout the scope, if isl can tell."""
+        form = self.affine(condition)
+        if not self.varies(form) and (not self.scope.conditions or not form.is_affine or self.example(form)):
+            return form
+        if not form.is_affine:
+            return None
+        return from_set(self._failing(form).complement(), known=self.sizes.context)
+
+    def _possible(self, needed: Index, least: int) -> bool:
+        if (found := self.example(needed)) is not None:
+            return bool(found)
+        if not needed.is_affine:
+            return True
+        sizes = (at_least(index(name), least) for name in sorted(needed.variables) if name not in self.examples)
+        return not to_sizes(all_of(needed, *sizes)).is_disjoint(self.sizes.context)
+
+    def choose(self, use: str, *cases: Index) -> int | None:
+        """The position of the first case that holds or can be required, which it then is.
+
+        A case that only sizes of 0 or 1 can meet is not taken: it is a fault in the function.
+        """
+        candidates = []
+        for number, case in enumerate(cases):
+            if self.proves(case):
+                return number
+            if not case.is_constant and (needed := self.needs(case)) is not None:
+                candidates.append((number, needed))
+                if self._possible(needed, LARGE):
+                    break
+        for least in LARGE, 2:
+            for number, needed in candidates:
+                if self._possible(needed, least):
+                    self.demand(Requirement(needed, f"{use} at {self.place}"))
+                    self._true.add((self.scope, cases[number]))
+                    return number
+        return None
+
+    def require(self, use: str, condition: Index) -> bool:
+        return self.choose(use, condition) is not None
+
+    def demand(self, requirement: Requirement) -> None:
+        self.sizes = self.sizes.require(requirement)
+
+    def settled(self, use: str, condition: Index) -> bool | None:
+        """The truth of `condition`, if it is proved or the example decides it. It is then required to stay so."""
+        if self.proves(condition):
+            return True
+        if self.proves(negation(condition)):
+            return False
+        if (found := self.example(condition)) is None:
+            return None
+        self.require(use, condition if found else negation(condition))
+        return bool(found)
+
+    def decide(self, use: str, condition: Index) -> bool:
+        """The truth of `condition`, which must be the same throughout the scope."""
+        if (found := self.settled(use, condition)) is not None:
+            return found
+        likely = bool(self.typical(condition))
+        cases = (condition, negation(condition)) if likely else (negation(condition), condition)
+        if self.varies(condition) or (case := self.choose(use, *cases)) is None:
+            raise Unsupported(f"{use} that changes inside a loop ({condition})")
+        return likely == (case == 0)
+
+    def select(self, condition: Index, then: Index, otherwise: Index) -> Index:
+        if (found := self.settled("a choice between sizes", condition)) is None:
+            return select(condition, then, otherwise)
+        return then if found else otherwise
+
+    def least(self, a: Index, b: Index) -> Index:
+        return a if self.proves(at_least(b, a)) else b if self.proves(at_least(a, b)) else minimum(a, b)
+
+    def greatest(self, a: Index, b: Index) -> Index:
+        return a if self.proves(at_least(a, b)) else b if self.proves(at_least(b, a)) else maximum(a, b)
+
+    def length(self, extent: Index) -> Index:
+        """An extent as a number. Until it is used as one, that of an empty slice may be negative."""
+        found = self.settled("a slice", at_least(extent, 0))
+        return maximum(extent, 0) if found is None else extent if found else index(0)
+
+    def same(self, a: Index, b: Index) -> bool:
+        return a == b or self.proves(equal(a, b))
+
+    def shown(self, shape: tuple[Index, ...], clamp: bool = True) -> tuple[int | str, ...]:
+        """A shape for a message, in the example's numbers where it has them."""
+        return tuple(
+            str(extent) if (n := self.example(extent)) is None else max(n, 0) if clamp else n for extent in shape
+        )

@@ -1,0 +1,247 @@
+"""Subscripts: integers, slices, `None`, `...`, index arrays and masks."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import ArgumentError, DataError, Unsupported
+from polysched.frontend.facts import Facts
+from polysched.frontend.operands import apply, cast, copied, operand, read, shape_of, store, tensor, test, writable
+from polysched.frontend.record import Recorder, axes, where
+from polysched.frontend.shapes import aligned, broadcast, fit
+from polysched.frontend.ufuncs import operation_name, resolve
+from polysched.frontend.values import Size, Subscript, Tensor, as_index, handles, normal_axis
+from polysched.model.dtypes import BOOL, INT64
+from polysched.model.expressions import Expression, IndexValue, constant
+from polysched.model.index import ONE, ZERO, Index, all_of, at_least, equal, index, less, negation, select
+
+
+def _items(recorder: Recorder, key: Any, rank: int) -> list[Any]:
+    """One item for each axis, apart from `None` and masks. The `...` stays as a marker after the slices it means."""
+    items = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, list | tuple | range | np.ndarray):
+            item = operand(recorder, item if isinstance(item, np.ndarray) or len(item) else np.zeros(0, int))
+        if isinstance(item, bool | np.bool_) or (isinstance(item, Size) and item.boolean):
+            raise Unsupported("True or False as a subscript")
+        if isinstance(item, Tensor) and item.dtype.kind not in "iub":
+            raise DataError(f"an index must be an integer, not {item.dtype}, at {recorder.facts.place}")
+        if isinstance(item, Tensor) and not item.ndim and not item.scalar:
+            item = copied(item)  # A 0-d array may change while the view lives.
+        items.append(item)
+    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    gaps = [n for n, item in enumerate(items) if item is ...]
+    if used > rank or len(gaps) > 1:
+        raise DataError(f"too many indices for an array of {rank} dimensions, at {recorder.facts.place}")
+    gap = gaps[0] if gaps else len(items)
+    return items[:gap] + [slice(None)] * (rank - used) + items[gap:]
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype == BOOL
+
+
+def _is_index_array(item: Any) -> bool:
+    return isinstance(item, Tensor) and not item.scalar
+
+
+def _locate(recorder: Recorder, array: Tensor, items: list[Any]) -> Tensor:
+    """The view that `items` pick. With index arrays it is none in NumPy, and must be used at once."""
+    facts = recorder.facts
+    indices = [item for item in items if _is_index_array(item)]
+    picked = broadcast(facts, *map(shape_of, indices))
+    # The axes of the index arrays take their place if they are neighbours, and otherwise come first.
+    places = [n for n, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
+    first = 0
+    if indices and places[-1] - places[0] == len(places) - 1:
+        first = sum(item is not ... for item in items[: places[0]])
+    rank = len(picked) + sum(item is None or isinstance(item, slice) for item in items)
+    free = [axis for axis in range(rank) if not first <= axis < first + len(picked)]
+    extents: list[Index] = []
+    point: list[Subscript] = []
+    for item in items:
+        if item is None:
+            extents.append(ONE)
+        elif isinstance(item, slice):
+            start, step, extent = _slice(facts, item, array.extents[len(point)])
+            point.append(start + axes(rank)[free[len(extents)]] * step)
+            extents.append(extent)
+        elif isinstance(item, Tensor):
+            value = read(recorder, item, INT64, picked, axes(rank)[first : first + len(picked)])
+            with facts.inside(facts.scope.where(all_of(*(at_least(n, 1) for n in picked)))):
+                point.append(_checked(recorder, value, array, len(point), signed=item.dtype.kind == "i"))
+        elif item is not ...:
+            point.append(_position(recorder, as_index(item), array, len(point)))
+    extents[first:first] = picked
+    return array.view(extents, point)
+
+
+def _position(recorder: Recorder, at: Index, array: Tensor, axis: int) -> Subscript:
+    facts, extent = recorder.facts, array.extents[axis]
+    at = facts.linear(at, "a subscript")
+    inside, behind = all_of(at_least(at, 0), less(at, extent)), all_of(less(at, 0), at_least(at, -extent))
+    either = all_of(less(at, extent), at_least(at, -extent))
+    if facts.proves(inside):
+        return at
+    # A branch on data may never be taken where the index is bad, so only what typically holds is required there.
+    if at.is_affine and (facts.scope.predicate is None or _typical(facts, either)):
+        case = facts.choose("a subscript", inside, behind, either)
+        if case is not None:
+            return (at, at + extent, select(less(at, 0), at + extent, at))[case]
+        if facts.scope.predicate is None:
+            shown = facts.shown(array.extents)
+            raise DataError(f"index {at} is out of bounds for axis {axis} of shape {shown}, at {facts.place}")
+    return _checked(recorder, IndexValue(INT64, at), array, axis, signed=True)
+
+
+def _typical(facts: Facts, condition: Index) -> bool:
+    needed = facts.needs(condition)
+    return needed is not None and bool(facts.typical(needed))
+
+
+def _checked(recorder: Recorder, at: Expression, array: Tensor, axis: int, signed: bool) -> Expression:
+    facts, extent = recorder.facts, array.extents[axis]
+    # A bad index reads element zero in place of its own, so there must be one.
+    if facts.reaches(facts.scope) and not facts.require("indexing by data", at_least(extent, 1)):
+        raise DataError(f"an axis that may be empty is indexed by data, at {facts.place}")
+    zero, limit = constant(0, INT64), IndexValue(INT64, extent)
+    if signed:
+        at = where(test("less", at, zero), apply("add", at, limit), at)
+    valid = test("logical_and", test("greater_equal", at, zero), test("less", at, limit))
+    of = f" of {array.storage.name}" if array.storage.name else ""
+    return recorder.checked(at, valid, f"an index is out of bounds for axis {axis}{of}")
+
+
+def _slice(facts: Facts, part: slice, extent: Index) -> tuple[Index, int, Index]:
+    """Start, step and extent. A bound that can only make the slice empty is left as it is, and the extent negative."""
+    step = 1 if part.step is None else operator.index(part.step)
+    if step == 0:
+        raise ArgumentError(f"a slice has a step of zero, at {facts.place}")
+    # Going up, positions run from 0 to the extent; going down, from one less to -1.
+    low, high = (ZERO, extent) if step > 0 else (index(-1), extent - 1)
+
+    def bound(value: Any, lower: bool) -> Index:
+        if value is None:
+            return low if lower else high
+        at = facts.bound(as_index(value), "a slice bound")
+
+        def from_start() -> Index:
+            return at if lower else _pick(facts, at_least(high, at), at, high, facts.least)
+
+        def from_end() -> Index:
+            return _pick(facts, at_least(at + extent, low), at + extent, low, facts.greatest) if lower else at + extent
+
+        if (case := facts.choose("a slice", at_least(at, 0), less(at, 0))) is not None:
+            return from_end() if case else from_start()
+        return facts.greatest(low, facts.least(high, select(less(at, 0), at + extent, at)))
+
+    start, stop = bound(part.start, lower=step > 0), bound(part.stop, lower=step < 0)
+    count = ((stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
+    return (ZERO, step, ZERO) if count.is_constant and count.constant <= 0 else (start, step, count)
+
+
+def _pick(facts: Facts, within: Index, at: Index, limit: Index, clamp: Callable[[Index, Index], Index]) -> Index:
+    """`at` if it can be required to lie `within` its limit, else the clamped value."""
+    if facts.proves(within):
+        return at
+    if not facts.varies(within):
+        case = facts.choose("a slice", within, negation(within))
+        return clamp(at, limit) if case is None else (at, limit)[case]
+    # The last tile of `x[i:i + 4]` is whole only for some sizes. That is no case to require without an example.
+    needed = facts.needs(within)
+    if needed is not None and (
+        facts.example(needed) is not None or not any(c.operator in ("div", "mod") for c in needed.calls())
+    ):
+        if facts.require("a slice", within):
+            return at
+    return clamp(at, limit)
+
+
+@handles(operator.getitem)
+def get_item(recorder: Recorder, array: Any, key: Any) -> Tensor:
+    array = tensor(recorder, array)
+    items = _items(recorder, key, array.ndim)
+    if any(map(_is_mask, items)):
+        raise Unsupported("reading through a mask", hint="The result's shape depends on data. Use np.where.")
+    view = _locate(recorder, array, items)
+    if not view.ndim and not any(item is ... for item in items):
+        return copied(replace(view, scalar=True))
+    return copied(view) if array.scalar or any(map(_is_index_array, items)) else view
+
+
+def _masked(recorder: Recorder, array: Tensor, items: list[Any], value: Any) -> tuple[Tensor, Tensor]:
+    """The view that `items` pick with their mask left out, and the mask, lined up with that view."""
+    at, mask = next((n, item) for n, item in enumerate(items) if _is_mask(item))
+    if sum(isinstance(item, Tensor) and item.ndim > 0 for item in items) > 1 or shape_of(operand(recorder, value)):
+        raise Unsupported("a mask with other index arrays, or with a value that is not a scalar,", hint="Use np.where.")
+    view = _locate(recorder, array, items[:at] + [slice(None)] * mask.ndim + items[at + 1 :])
+    after = sum(item is None or isinstance(item, slice) for item in items[at + 1 :])
+    covered = view.extents[view.ndim - after - mask.ndim : view.ndim - after]
+    if not all(recorder.facts.require("a mask", equal(a, b)) for a, b in zip(covered, mask.extents, strict=True)):
+        shapes = map(recorder.facts.shown, (mask.extents, covered))
+        raise DataError("a mask of shape {} is used on axes of shape {}, at {}".format(*shapes, recorder.facts.place))
+    return view, mask.view(covered + (ONE,) * after, axes(mask.ndim))
+
+
+@handles(operator.setitem)
+def set_item(recorder: Recorder, array: Any, key: Any, value: Any) -> None:
+    items = _items(recorder, key, writable(array).ndim)
+    if any(map(_is_mask, items)):
+        view, mask = _masked(recorder, array, items, value)
+        store(recorder, view, value, mask)
+    else:
+        store(recorder, _locate(recorder, array, items), value)
+
+
+def update_item(recorder: Recorder, array: Tensor, key: Any, change: Callable[[Any], tuple[Any, Any]]) -> None:
+    """`array[key] += operand`. `change(old)` evaluates the operand, and returns it with the in-place operator."""
+    items = _items(recorder, key, writable(array).ndim)
+    if not any(map(_is_mask, items)):
+        old = get_item(recorder, array, key)
+        operation, value = change(old)
+        set_item(recorder, array, key, operation(old, value))
+        return
+    view, mask = _masked(recorder, array, items, 0)
+    old = copied(view)
+    operation, value = change(old)
+    _masked(recorder, array, items, value)
+    store(recorder, view, operation(old, value), mask)
+
+
+@handles(np.ufunc.at)
+def _at(recorder: Recorder, ufunc: np.ufunc, array: Any, key: Any, value: Any) -> None:
+    """Unlike `array[key] += value`, this sees each of its own earlier writes."""
+    items = _items(recorder, key, writable(array).ndim)
+    if any(map(_is_mask, items)) or operation_name(ufunc) not in ("add", "subtract", "multiply", "maximum", "minimum"):
+        raise Unsupported(f"{ufunc.__name__}.at with these arguments")
+    items = [copied(item) if isinstance(item, Tensor) else item for item in items]
+    view, value = _locate(recorder, array, items), copied(tensor(recorder, value))
+    fit(recorder.facts, value.extents, view.extents)
+    dtype = resolve(recorder, ufunc, [view, value])[-1]
+    new = apply(ufunc.__name__, cast(view.at(), dtype), read(recorder, value, dtype, view.extents))
+    recorder.write("update", view.extents, view.at(), cast(new, array.dtype))
+
+
+@handles(np.take, ".take")
+def _take(recorder: Recorder, a: Any, indices: Any, axis: Any = None) -> Any:
+    a = tensor(recorder, a)
+    a, axis = (a.reshape(-1), 0) if axis is None else (a, normal_axis(axis, a.ndim))
+    return copied(a[(*[slice(None)] * axis, indices)])
+
+
+@handles(np.take_along_axis)
+def _take_along_axis(recorder: Recorder, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr, indices = tensor(recorder, arr), tensor(recorder, indices)
+    axis = normal_axis(axis, arr.ndim)
+    if indices.ndim != arr.ndim or indices.dtype.kind not in "iu":
+        raise ArgumentError(f"take_along_axis needs integer indices of the array's rank, at {recorder.facts.place}")
+    others = (*arr.extents[:axis], ONE, *arr.extents[axis + 1 :])
+    shape = broadcast(recorder.facts, others, indices.extents)
+    point: list[Subscript] = list(aligned(recorder.facts, others, shape))
+    point[axis] = _checked(recorder, read(recorder, indices, INT64, shape), arr, axis, signed=True)
+    return copied(arr.view(shape, point))

@@ -1,0 +1,107 @@
+"""What a traced loop can run over: ranges and arrays, and `zip`, `enumerate` and `reversed` of them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+from polysched.errors import ArgumentError
+from polysched.frontend.record import Recorder
+from polysched.frontend.values import Symbolic, Tensor, as_index, handles, is_traced, size
+from polysched.model.index import ZERO, Index, equal, index, less
+
+
+@dataclass(frozen=True, eq=False)
+class Walk(Symbolic):
+    """`item(i) for i in range(start, stop, step)`. With no `item` it is that range. An iterator can be used `once`."""
+
+    recorder: Recorder
+    start: Index
+    stop: Index
+    step: int
+    item: Callable[[Index], Any] | None = None
+    once: bool = False
+
+    @property
+    def count(self) -> Index:
+        """How many items there are. It may be negative if there are none."""
+        distance = self.stop - self.start if self.step > 0 else self.start - self.stop
+        return (distance + abs(self.step) - 1) // abs(self.step)
+
+    @property
+    def last(self) -> Index:
+        return self.start + (self.count - 1) * self.step
+
+    def includes(self, at: Index) -> Index:
+        """Whether `at`, a whole number of steps from the start, comes before the stop."""
+        return less(at, self.stop) if self.step > 0 else less(self.stop, at)
+
+    def at(self, at: Index) -> Any:
+        return size(self.recorder, at) if self.item is None else self.item(at)
+
+    def __iter__(self) -> Iterator[Any]:
+        count = operator.index(size(self.recorder, self.count))
+        return (self.at(self.start + n * self.step) for n in range(count))
+
+
+def walk_of(recorder: Recorder, value: Any) -> Walk | None:
+    if isinstance(value, range):
+        return Walk(recorder, index(value.start), index(value.stop), value.step)
+    if isinstance(value, Tensor) and value.ndim:
+        return Walk(recorder, ZERO, value.extents[0], 1, lambda at: value[size(recorder, at)])
+    return value if isinstance(value, Walk) else None
+
+
+@handles(range)
+def _range(recorder: Recorder, *limits: Any) -> Walk | range:
+    start, stop, step = {1: (0, *limits, 1), 2: (*limits, 1)}.get(len(limits), limits)
+    if (step := operator.index(step)) == 0:
+        raise ArgumentError(f"a range has a step of zero, at {recorder.facts.place}")
+    if not is_traced((start, stop)):
+        return range(start, stop, step)
+    return Walk(recorder, *(recorder.facts.bound(as_index(limit), "a loop bound") for limit in (start, stop)), step)
+
+
+@handles(len)
+def _len(recorder: Recorder, value: Any) -> Any:
+    walk = walk_of(recorder, value)
+    if walk is None and isinstance(value, Tensor):
+        raise TypeError("A scalar has no length.")
+    return len(value) if walk is None else size(recorder, recorder.facts.length(walk.count))
+
+
+@handles(reversed, always=True)
+def _reversed(recorder: Recorder, values: Any) -> Any:
+    if (walk := walk_of(recorder, values)) is None:
+        return reversed(values)
+    return replace(walk, start=walk.last, stop=walk.start - (1 if walk.step > 0 else -1), step=-walk.step, once=True)
+
+
+@handles(enumerate, always=True)
+def _enumerate(recorder: Recorder, iterable: Any, start: Any = 0) -> Any:
+    if (walk := walk_of(recorder, iterable)) is None:
+        return enumerate(iterable, start)
+    first = as_index(start)
+
+    def item(at: Index) -> tuple[Any, Any]:
+        return size(recorder, at), walk.at(walk.start + (at - first) * walk.step)
+
+    return Walk(recorder, first, first + walk.count, 1, item, once=True)
+
+
+@handles(zip, always=True)
+def _zip(recorder: Recorder, *iterables: Any, strict: bool = False) -> Any:
+    facts, walks = recorder.facts, [walk for each in iterables if (walk := walk_of(recorder, each)) is not None]
+    if not walks or len(walks) < len(iterables):
+        return zip(*iterables, strict=strict)
+    counts = [walk.count for walk in walks]
+    if strict and not all(facts.require("zip", equal(facts.length(n), facts.length(counts[0]))) for n in counts):
+        raise ArgumentError(f"the arguments of zip differ in length, at {facts.place}")
+
+    def item(at: Index) -> tuple[Any, ...]:
+        return tuple(walk.at(walk.start + at * walk.step) for walk in walks)
+
+    return Walk(recorder, ZERO, reduce(facts.least, counts), 1, item, once=True)

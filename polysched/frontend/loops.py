@@ -1,0 +1,281 @@
+"""A `for` loop as a loop of the program: its body is traced once, and what it carries round gets storage."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from polysched.errors import Unsupported
+from polysched.frontend.conditions import condition_of, merge
+from polysched.frontend.facts import Scope, SourceLoop
+from polysched.frontend.iteration import Walk
+from polysched.frontend.operands import copied, dtype_of, read
+from polysched.frontend.scalars import joined_type
+from polysched.frontend.shapes import kept_order
+from polysched.frontend.source import assigned
+from polysched.frontend.values import Size, Tensor, is_array, is_number, is_python_number, is_traced, size, whole
+from polysched.frontend.variables import Cell, Deferred, Frame, Retype, Unreadable, resolved, supersede
+from polysched.model.dtypes import DType
+from polysched.model.index import Index, at_least, equal, index, negation
+from polysched.polyhedra.names import fresh
+
+_MAX_PEELED = 2
+_MAX_PERIOD = 4
+
+
+class _Again(Exception):
+    """The body has shown that the plan was wrong, and the plan has been mended."""
+
+
+class _Peel(Exception):
+    """`name` is another kind of value after the first iteration, so that iteration must run on its own."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+@dataclass
+class _Plan:
+    """How variables go round: `scalars` in cells, `arrays` by copying, and those in `takes` by changing places."""
+
+    scalars: dict[str, tuple[DType, bool]]
+    arrays: set[str] = field(default_factory=set)
+    takes: dict[str, str] = field(default_factory=dict)
+
+
+def trace_loop(frame: Frame, node: ast.For, walk: Walk, body: Callable[[Any], None]) -> None:
+    """Record the loop. `body(item)` assigns the item to the loop's target and runs its statements."""
+    facts = walk.recorder.facts
+    for peeled in range(_MAX_PEELED + 1):
+        if facts.proves(negation(walk.includes(walk.start))):
+            return
+        try:
+            _Loop(frame, node, walk, body).trace()
+            return
+        except _Peel as change:
+            if peeled == _MAX_PEELED or not facts.require("a loop's first iteration", walk.includes(walk.start)):
+                hint = "Give it a value of its final shape and dtype before the loop."
+                raise Unsupported(
+                    f"changing the kind, shape or dtype of `{change.name}` in a loop", hint=hint
+                ) from None
+        with facts.inside(replace(facts.scope)):
+            body(walk.at(walk.start))
+        walk = replace(walk, start=walk.start + walk.step)
+
+
+class _Loop:
+    def __init__(self, frame: Frame, node: ast.For, walk: Walk, body: Callable[[Any], None]) -> None:
+        self.frame, self.walk, self.body = frame, walk, body
+        self.recorder, self.facts = walk.recorder, walk.recorder.facts
+        self.assigned = sorted(assigned([node.target, *node.body]))
+        self.before = dict(frame.variables)
+        name = next((part.id for part in ast.walk(node.target) if isinstance(part, ast.Name)), "i")
+        self.name, self.iterator = name, fresh(name, {*self.facts.sizes.names, *self.facts.scope.iterators}, "_")
+        self.facts.iterators.add(self.iterator)
+        routine = frame.routine
+        first = routine.read_first[node] | (routine.captured - assigned([node.target]))
+        later = routine.read_after[node] | routine.captured
+        self.initial: dict[str, Any] = {}
+        for name in self.assigned:
+            value = self.before.get(name, Unreadable(""))
+            if isinstance(value, Unreadable) and name in routine.read_first[node]:
+                raise _Peel(name)
+            if isinstance(value, Cell | Unreadable) or (isinstance(value, Deferred) and name not in first):
+                continue
+            if name in first or (name in later and not self.facts.proves(walk.includes(walk.start))):
+                self.initial[name] = resolved(value)
+        numbers = {name: value for name, value in self.initial.items() if is_number(value)}
+        self.plan = _Plan({name: (dtype_of(value), is_python_number(value)) for name, value in numbers.items()})
+        self.holders: dict[str, Tensor] = {}
+
+    def trace(self) -> None:
+        checkpoint = self.recorder.checkpoint()
+        while True:
+            try:
+                self._attempt()
+                return
+            except Retype as retype:
+                name = next((name for name, holder in self.holders.items() if holder is retype.cell.holder), None)
+                if name is None:
+                    raise
+                self._undo(checkpoint)
+                if not is_number(retype.value):
+                    raise _Peel(name) from None
+                self.plan.scalars[name] = joined_type(retype.cell.holder, retype.value)
+            except _Again:
+                self._undo(checkpoint)
+            except _Peel:
+                self._undo(checkpoint)
+                raise
+
+    def _undo(self, checkpoint: Any) -> None:
+        self.recorder.roll_back(checkpoint)
+        self.frame.variables = dict(self.before)
+
+    def _attempt(self) -> None:
+        walk, at = self.walk, index(self.iterator)
+        self.holders = {name: self._holder(name) for name in sorted({*self.plan.scalars, *self.plan.arrays})}
+        phases = self._phases()
+        step = walk.step * len(phases)
+        limits = (
+            at_least((at - walk.start) * step // abs(step), 0),
+            walk.includes(at),
+            equal((at - walk.start) % abs(step), 0),
+        )
+        outer = self.facts.scope
+        scope = Scope(
+            (*outer.loops, SourceLoop(self.name, self.iterator, step)),
+            (*outer.conditions, *(limit for limit in limits if not limit.is_constant)),
+            outer.predicate,
+        )
+        for phase, places in enumerate(phases):
+            inner = scope.where(walk.includes(at + phase * walk.step)) if phase else scope
+            if phase and not self.facts.reaches(inner):
+                continue
+            self.frame.variables = self.before | {name: self._at_start(name) for name in self.assigned} | places
+            with self.facts.inside(inner):
+                self.body(walk.at(at + phase * walk.step))
+                self._check_unchanged(phases[(phase + 1) % len(phases)])
+                self._copy_round()
+        for name in self.assigned:
+            self.frame.variables[name] = self._at_exit(name, phases)
+
+    def _holder(self, name: str) -> Tensor:
+        value = self.initial[name]
+        supersede(name, value)
+        if name in self.plan.scalars:
+            dtype, weak = self.plan.scalars[name]
+            holder = whole(self.recorder, self.recorder.define(read(self.recorder, value, dtype)), True, weak)
+        else:
+            holder = copied(value, kept_order(value.ndim, [value]))
+            self._alias(name, value, holder)
+        holder.storage.name, holder.storage.pinned = name, True
+        return holder
+
+    def _alias(self, name: str, value: Tensor, holder: Tensor) -> None:
+        construct = f"writing in place to `{name}`, which a loop rebinds, or to an array that it may share memory with,"
+        self.recorder.alias(value.storage, holder.storage, construct, f"Assign to `{name}[:]`, or add .copy().")
+
+    def _phases(self) -> list[dict[str, Any]]:
+        """The arrays that change places, as each iteration of one period finds them."""
+        phases = [{name: self.initial[name] for name in self.plan.takes}]
+        while True:
+            following = {name: phases[-1][source] for name, source in self.plan.takes.items()}
+            if all(following[name] is phases[0][name] for name in following):
+                return phases
+            if len(phases) == _MAX_PERIOD:
+                raise Unsupported(f"arrays that take more than {_MAX_PERIOD} iterations to get back to their places")
+            phases.append(following)
+
+    def _at_start(self, name: str) -> Any:
+        if name in self.holders:
+            return Cell(self.holders[name]) if name in self.plan.scalars else self.holders[name]
+        if isinstance(cell := self.before.get(name), Cell):
+            return Cell(cell.holder)
+        return self.initial.get(name, Unreadable(f"reading `{name}` before the loop has assigned it"))
+
+    def _check_unchanged(self, expected: dict[str, Any]) -> None:
+        """Mend the plan if a variable that has no holder has changed."""
+        now = self.frame.variables
+        wanted = {name: value for name, value in (self.initial | expected).items() if name not in self.holders}
+        changed = [name for name, value in wanted.items() if not _is_same(value, now.get(name))]
+        if not changed:
+            return
+        if self.plan.takes:
+            raise Unsupported(f"rebinding `{changed[0]}` in a loop whose arrays change places")
+        for name in changed:
+            if not (is_array(wanted[name]) and is_array(now.get(name))):
+                raise _Peel(name)
+        takes = {name: other for name in changed for other in changed if wanted[other].is_same_view(now[name])}
+        if sorted(takes.values()) == changed and not self.plan.arrays:
+            self.plan.takes = takes
+        else:
+            self.plan.arrays.update(changed)
+        raise _Again
+
+    def _copy_round(self) -> None:
+        """Give each carried array its next value. All are read before any is written."""
+        moves = []
+        for name in sorted(self.plan.arrays):
+            holder, value = self.holders[name], self.frame.variables.get(name)
+            if holder.is_same_view(value):
+                continue
+            if not isinstance(value, Tensor) or (value.scalar, value.dtype, value.ndim) != (
+                False,
+                holder.dtype,
+                holder.ndim,
+            ):
+                raise _Peel(name)
+            if not all(
+                self.facts.require(f"carrying {name}", equal(*pair))
+                for pair in zip(value.extents, holder.extents, strict=True)
+            ):
+                raise _Peel(name)
+            supersede(name, value)
+            moves.append((name, value, copied(value), holder))
+        for _, _, snapshot, holder in moves:
+            self.recorder.write("rebind", holder.extents, holder.at(), snapshot.at())
+        for name, value, _, holder in moves:
+            self._alias(name, value, holder)
+
+    def _at_exit(self, name: str, phases: list[dict[str, Any]]) -> Any:
+        if name in self.holders:
+            return self.holders[name]
+        if name in self.plan.takes:
+            return Deferred(partial(self._after_turns, [places[name] for places in phases]))
+        if name in self.initial or isinstance(self.before.get(name), Cell):
+            return self._at_start(name)
+        if self.plan.takes or name not in self.frame.variables:
+            return Unreadable(f"reading `{name}` after this loop")
+        return Deferred(partial(self._last_value, name, self.frame.variables[name]))
+
+    def _after_turns(self, arrays: list[Tensor]) -> Any:
+        turns = self.facts.length(self.walk.count) % len(arrays)
+        conditions = (
+            condition_of(self.recorder, size(self.recorder, equal(turns, n), True)) for n in range(len(arrays))
+        )
+        possible = [(c, array) for c, array in zip(conditions, arrays, strict=True) if c.decided is not False]
+        value = possible[-1][1]
+        for condition, array in reversed(possible[:-1]):
+            value = merge(self.recorder, condition, array, value)
+        return value
+
+    def _last_value(self, name: str, value: Any) -> Any:
+        """What the last iteration left in a variable. There must be one."""
+        refusal = Unsupported(
+            f"reading `{name}` after the loop that assigns it", hint="Give it a value before the loop."
+        )
+        if not self.facts.require(f"reading {name} after its loop", self.walk.includes(self.walk.start)):
+            raise refusal
+        last = {self.iterator: self.walk.last}
+        if isinstance(value, Deferred):
+            # An inner loop's last value: it must have run in the last iteration of this one.
+            scope = self.facts.scope
+            if self.iterator in scope.iterators:
+                raise refusal
+            loops = (*scope.loops, SourceLoop(self.name, self.iterator, 1))
+            checkpoint = len(self.recorder.operations)
+            with self.facts.inside(replace(scope, loops=loops).where(equal(index(self.iterator), self.walk.last))):
+                value = value.get()
+            if len(self.recorder.operations) > checkpoint:
+                raise refusal
+        value = resolved(value)
+        if isinstance(value, Size):
+            return size(self.recorder, value.value.substitute(last), value.boolean)
+        if isinstance(value, Tensor):
+            indices = [subscript for subscript in value.subscripts if isinstance(subscript, Index)]
+            if len(indices) < len(value.subscripts) or any(self.iterator in n.variables for n in value.storage.extents):
+                raise refusal
+            value.storage.pinned = True
+            extents, subscripts = (tuple(n.substitute(last) for n in part) for part in (value.extents, indices))
+            return replace(value, extents=extents, subscripts=subscripts)
+        if is_traced(value) or callable(value):
+            raise refusal
+        return value
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (isinstance(a, Tensor) and a.is_same_view(b))

@@ -1,0 +1,198 @@
+"""The record of a trace: one operation on whole arrays after another, each with storage of its own.
+
+Nothing is decided here. Once the function has run, `fusion` folds the operations of a line into one statement.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Literal
+
+from polysched.errors import Unsupported
+from polysched.frontend.facts import Facts, Scope
+from polysched.model.dtypes import BOOL, DType
+from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, constant, postorder, rewrite
+from polysched.model.index import TRUE, Index, all_of, index
+from polysched.model.sizes import Sizes
+
+MAX_OPERATIONS = 50_000
+
+Shape = tuple[Index, ...]
+
+
+@cache
+def axis_names(rank: int) -> tuple[str, ...]:
+    """The variables that stand for a point of an array. No user's name looks like them."""
+    return tuple(f"${axis}" for axis in range(rank))
+
+
+@cache
+def axes(rank: int) -> Shape:
+    return tuple(map(index, axis_names(rank)))
+
+
+@dataclass(eq=False)
+class Storage:
+    """The memory of an argument, which has `strides`, or of a new array, whose axes lie in `order`, slowest first.
+
+    A new array with a `name` keeps its statement, unless it is `merged` into the next value of that name. One that is
+    `pinned` always does, and so does one that is `reused` by a contraction, if it takes any arithmetic.
+    """
+
+    key: str
+    dtype: DType
+    extents: Shape
+    scope: Scope
+    order: tuple[int, ...] = ()
+    strides: Shape | None = None
+    name: str | None = None
+    merged: bool = False
+    pinned: bool = False
+    reused: bool = False
+
+    @property
+    def is_argument(self) -> bool:
+        return self.strides is not None
+
+    @property
+    def whole(self) -> Element:
+        return Element(self.dtype, self.key, axes(len(self.extents)))
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """`target = value` at each point of `extents` where `predicate` holds. The kinds are:
+
+    - "define": the first value of a new array;
+    - "store": a write in place, which reads all that it needs first;
+    - "rebind": the same, to storage that stands for a variable;
+    - "update": a write whose points run in order. Its first `shared` loops are those of the operation before.
+    """
+
+    kind: Literal["define", "store", "rebind", "update"]
+    scope: Scope
+    extents: Shape
+    target: Element
+    value: Expression
+    predicate: Expression | None = None
+    shared: int | None = None
+
+    @cached_property
+    def nodes(self) -> list[Expression]:
+        return postorder([*self.target.children, self.value, *([] if self.predicate is None else [self.predicate])])
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(node.array for node in self.nodes if isinstance(node, Element)))
+
+
+@dataclass(frozen=True, eq=False)
+class Alias:
+    """`copy` stands for an array that in Python may be `source` itself. The operations from `position` on see both."""
+
+    source: Storage
+    copy: Storage
+    position: int
+    scope: Scope
+    refusal: Unsupported
+
+
+Checkpoint = tuple[int, int, int, Sizes]
+
+
+class Recorder:
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.storage: dict[str, Storage] = {}
+        self.operations: list[Operation] = []
+        self.aliases: list[Alias] = []
+        self.notes: list[str] = []
+        self.file: str | None = None
+        self.line: int | None = None
+
+    def allocate(self, dtype: DType, extents: Shape, order: tuple[int, ...] | None = None) -> Storage:
+        key = f"%{len(self.storage)}"
+        order = tuple(range(len(extents))) if order is None else order
+        self.storage[key] = Storage(key, dtype, extents, self.facts.scope, order)
+        return self.storage[key]
+
+    def emit(self, operation: Operation) -> None:
+        if len(self.operations) >= MAX_OPERATIONS:
+            raise Unsupported(f"a function of more than {MAX_OPERATIONS} operations")
+        self.operations.append(operation)
+
+    def define(self, value: Expression, extents: Shape = (), order: tuple[int, ...] | None = None) -> Storage:
+        """A new array. It is computed whether or not the predicate holds: no one can see it otherwise."""
+        storage = self.allocate(value.dtype, extents, order)
+        self.emit(Operation("define", self.facts.scope, extents, storage.whole, value))
+        return storage
+
+    def write(
+        self,
+        kind: Literal["store", "rebind", "update"],
+        extents: Shape,
+        target: Element,
+        value: Expression,
+        mask: Expression | None = None,
+    ) -> None:
+        """Write where `mask` holds, the branch is taken and the target's subscripts are in bounds."""
+        scope = self.facts.scope
+        taken = None if self.storage[target.array].scope.predicate is scope.predicate else scope.predicate
+        valid = [node.valid for node in postorder(target.children) if isinstance(node, Checked)]
+        self.emit(Operation(kind, scope, extents, target, value, both(taken, mask, *valid)))
+
+    def alias(self, source: Storage, copy: Storage, construct: str, hint: str) -> None:
+        refusal = Unsupported(construct, file=self.file, line=self.line, hint=hint)
+        self.aliases.append(Alias(source, copy, len(self.operations), self.facts.scope, refusal))
+
+    def checked(self, value: Expression, valid: Expression, fault: str, mask: Expression | None = None) -> Expression:
+        """`value` where it is `valid`, else zero, and a fault unless the branch is not taken or `mask` is false."""
+        return excused(Checked(value.dtype, value, valid, f"{fault} at {self.facts.place}"), self.taken(mask))
+
+    def taken(self, mask: Expression | None = None) -> Expression | None:
+        return both(self.facts.scope.predicate, mask)
+
+    def checkpoint(self) -> Checkpoint:
+        return len(self.operations), len(self.aliases), len(self.notes), self.facts.sizes
+
+    def roll_back(self, checkpoint: Checkpoint) -> None:
+        operations, aliases, notes, sizes = checkpoint
+        del self.operations[operations:], self.aliases[aliases:], self.notes[notes:]
+        self.facts.restore(sizes)
+
+
+def both(*conditions: Expression | None) -> Expression | None:
+    result = None
+    for condition in conditions:
+        if condition is not None:
+            result = condition if result is None else Apply(BOOL, "logical_and", (result, condition))
+    return result
+
+
+def where(condition: Expression | Index, then: Expression, otherwise: Expression) -> Expression:
+    if isinstance(condition, Index):
+        if condition.is_constant:
+            return then if condition.constant else otherwise
+        condition = IndexValue(BOOL, condition)
+    return then if then is otherwise else Apply(then.dtype, "where", (condition, then, otherwise))
+
+
+def excused(check: Checked, active: Expression | None) -> Checked:
+    """`check`, reporting no fault where `active` is false. Its value there is still safe."""
+    if active is None:
+        return check
+    safe = where(check.valid, check.value, constant(0, check.dtype))
+    valid = Apply(BOOL, "logical_or", (check.valid, Apply(BOOL, "logical_not", (active,))))
+    return Checked(check.dtype, safe, valid, check.message)
+
+
+def guarded(value: Expression, guard: Index) -> Expression:
+    """`value`, touching no memory and reporting no fault where `guard` is false. What it is worth there is open."""
+
+    def change(node: Expression) -> Expression:
+        if isinstance(node, Element):
+            return Element(node.dtype, node.array, node.subscripts, all_of(node.guard, guard))
+        return excused(node, IndexValue(BOOL, guard)) if isinstance(node, Checked) else node
+
+    return value if guard == TRUE else rewrite(value, change)

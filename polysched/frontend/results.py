@@ -1,0 +1,60 @@
+"""What the function returned, as the signature describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import Unsupported
+from polysched.frontend.operands import converted, copied, from_constant
+from polysched.frontend.record import Recorder
+from polysched.frontend.shapes import placement
+from polysched.frontend.values import Size, Symbolic, Tensor, is_traced
+from polysched.model.dtypes import BOOL
+from polysched.model.index import ZERO, all_of, at_least
+from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
+
+_CONSTANTS = (type(None), bool, int, float, str, np.generic, np.dtype, type)
+
+
+def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Result:
+    """`returned` gains the storage of each array in `value`. The result calls arrays by their storage's key."""
+    if type(value) in (tuple, list):
+        items = tuple(describe_result(recorder, item, returned) for item in value)
+        return Results("tuple" if isinstance(value, tuple) else "list", items)
+    if type(value) is dict and not is_traced(list(value)):
+        return Results(
+            "dict", tuple(describe_result(recorder, item, returned) for item in value.values()), tuple(value)
+        )
+    if isinstance(value, Size) and not value.boolean:
+        return SizeResult(value.value)
+    if isinstance(value, _CONSTANTS):
+        return ConstantResult(value)
+    if isinstance(value, Size):
+        value = converted(recorder, value, BOOL)
+    elif type(value) is np.ndarray:
+        value = from_constant(recorder, value)
+    if not isinstance(value, Tensor):
+        raise Unsupported(
+            f"returning a value of type {'range' if isinstance(value, Symbolic) else type(value).__name__}"
+        )
+    placed = None if value.is_whole else placement(value)
+    if placed is None and not value.is_whole:
+        value = copied(value)
+    returned.append(value.storage.key)
+    if placed is None:
+        return ArrayResult(value.storage.key, scalar=value.scalar)
+    facts = recorder.facts
+    shape, (strides, offset) = tuple(map(facts.length, value.extents)), placed
+    if offset != ZERO:  # An empty slice may start past the end.
+        offset = facts.select(all_of(*(at_least(extent, 1) for extent in shape)), offset, ZERO)
+    return ArrayResult(value.storage.key, shape, strides, offset, value.scalar)
+
+
+def renamed(result: Result, names: Mapping[str, str]) -> Result:
+    if isinstance(result, Results):
+        return replace(result, items=tuple(renamed(item, names) for item in result.items))
+    return replace(result, array=names[result.array]) if isinstance(result, ArrayResult) else result

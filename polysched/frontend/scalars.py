@@ -1,0 +1,218 @@
+"""Python's built-in functions and `math` on traced values, and NumPy's scalar types."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import Unsupported
+from polysched.frontend.operands import (
+    cast,
+    common_type,
+    converted,
+    dtype_of,
+    elementwise,
+    operand,
+    read,
+    shape_of,
+    test,
+)
+from polysched.frontend.record import Recorder, where
+from polysched.frontend.ufuncs import call_ufunc, round_elements
+from polysched.frontend.values import (
+    HANDLERS,
+    Size,
+    Tensor,
+    as_index,
+    handles,
+    is_array,
+    is_number,
+    is_python_number,
+    is_traced,
+    size,
+    whole,
+)
+from polysched.model.dtypes import BOOL, FLOAT64, INT64, NAMES, DType, is_float
+from polysched.model.expressions import Apply, Expression, constant
+
+_MATH = {
+    **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log2", "log10", "log1p", "sin", "cos", "tan")},
+    **{name: name for name in ("sinh", "cosh", "tanh", "erf", "erfc", "fabs", "degrees", "radians", "copysign")},
+    **{name: name for name in ("fmod", "hypot", "nextafter", "isnan", "isinf", "isfinite")},
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+}
+
+
+def number(recorder: Recorder, value: Any) -> Any:
+    """`value`, which must be a scalar or a 0-d array."""
+    if shape_of(value := operand(recorder, value)):
+        raise TypeError("Python needs a scalar here, not an array.")
+    return value
+
+
+@handles(float)
+def to_float(recorder: Recorder, value: Any) -> Any:
+    return converted(recorder, number(recorder, value), FLOAT64, weak=True) if is_traced(value) else float(value)
+
+
+@handles(int, math.trunc)
+def _to_int(recorder: Recorder, value: Any) -> Any:
+    if isinstance(value, Size):
+        return size(recorder, value.value)
+    integer = read(recorder, value := number(recorder, value), INT64)
+    if dtype_of(value) == np.uint64:
+        fits = test("greater_equal", integer, constant(0, INT64))
+        integer = recorder.checked(integer, fits, "a uint64 becomes a Python int past 2**63")
+    return whole(recorder, recorder.define(integer), scalar=True, weak=True)
+
+
+@handles(bool, operator.truth)
+def to_bool(recorder: Recorder, value: Any) -> Any:
+    if isinstance(value, Size):
+        return size(recorder, value.truth, boolean=True)
+    if not isinstance(value, Tensor):
+        return bool(value)
+    if value.ndim and all(extent.is_constant and extent.constant == 1 for extent in value.extents):
+        value = value[(0,) * value.ndim]
+    return converted(recorder, number(recorder, value), BOOL, weak=True)
+
+
+@handles(operator.not_)
+def negate(recorder: Recorder, value: Any) -> Any:
+    return to_bool(recorder, value) ^ True
+
+
+@handles(".item")
+def _item(recorder: Recorder, value: Tensor) -> Any:
+    convert = to_float if is_float(value.dtype) else to_bool if value.dtype == BOOL else _to_int
+    return convert(recorder, value.reshape(()))
+
+
+def _math(operation: str, recorder: Recorder, *values: Any) -> Tensor:
+    if len(values) != getattr(getattr(np, operation, None), "nin", 1):
+        raise TypeError(f"{operation} does not take {len(values)} arguments.")
+    dtype = BOOL if operation.startswith("is") else FLOAT64
+    numbers = [number(recorder, value) for value in values]
+    result = elementwise(recorder, lambda *xs: Apply(dtype, operation, xs), numbers, [FLOAT64] * len(values))
+    return replace(result, weak=True)
+
+
+HANDLERS.update({getattr(math, name): partial(_math, operation) for name, operation in _MATH.items()})
+
+
+@handles(math.log)
+def _log(recorder: Recorder, value: Any, base: Any = None) -> Any:
+    logarithm: Any = _math("log", recorder, value)
+    return logarithm if base is None else logarithm / _math("log", recorder, base)
+
+
+@handles(math.pow)
+def _pow(recorder: Recorder, base: Any, exponent: Any) -> Any:
+    return to_float(recorder, base) ** to_float(recorder, exponent)
+
+
+def _rounded(ufunc: np.ufunc, recorder: Recorder, value: Any) -> Any:
+    return _to_int(recorder, call_ufunc(recorder, ufunc, value) if is_float(dtype_of(value)) else value)
+
+
+HANDLERS.update({math.floor: partial(_rounded, np.floor), math.ceil: partial(_rounded, np.ceil)})
+
+
+@handles(round)
+def _round(recorder: Recorder, value: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _rounded(np.rint, recorder, value)
+    if is_python_number(value):
+        raise Unsupported("rounding a Python float to decimals", hint="Use np.round.")
+    return round_elements(recorder, number(recorder, value), ndigits)
+
+
+@handles(divmod)
+def _divmod(recorder: Recorder, a: Any, b: Any) -> Any:
+    return a // b, a % b
+
+
+def joined_type(*values: Any) -> tuple[DType, bool]:
+    """The dtype of a scalar that may be any of `values`, and whether it is still a Python number."""
+    return common_type(*values), all(map(is_python_number, values))
+
+
+def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
+    """Python's `max` and `min` keep the first of two values unless the second beats it, which a NaN never does."""
+
+    def better(a: Any, b: Any) -> Any:
+        if all(isinstance(value, Size | int) for value in (a, b)):
+            return size(
+                recorder, (recorder.facts.greatest if greatest else recorder.facts.least)(*map(as_index, (a, b)))
+            )
+        if not (is_number(a) or is_array(a)):
+            raise Unsupported(f"min or max of values of type {type(a).__name__}")
+        a, b = number(recorder, a), number(recorder, b)
+        dtype, weak = joined_type(a, b)
+        x, y = read(recorder, a, dtype), read(recorder, b, dtype)
+        if is_float(dtype):
+            value: Expression = where(test("greater" if greatest else "less", y, x), y, x)
+        else:
+            value = Apply(dtype, "maximum" if greatest else "minimum", (x, y))
+        return whole(recorder, recorder.define(cast(value, dtype)), scalar=True, weak=weak)
+
+    return reduce(better, values[0] if len(values) == 1 else values)
+
+
+HANDLERS.update({max: partial(_extreme, True), min: partial(_extreme, False)})
+
+
+@handles(sum)
+def _sum(recorder: Recorder, values: Any, start: Any = 0) -> Any:
+    if isinstance(values, Tensor):
+        dtype = np.add.resolve_dtypes((values.dtype, int, None))[-1]
+        total = values.sum(axis=0, dtype=dtype)
+        return total if type(start) is int and start == 0 else start + total
+    return reduce(operator.add, values, start)
+
+
+@handles(math.prod)
+def _prod(recorder: Recorder, values: Any, *, start: Any = 1) -> Any:
+    return reduce(operator.mul, values, start)
+
+
+def _quantify(name: str, recorder: Recorder, values: Any) -> Any:
+    if isinstance(values, Tensor) and values.ndim == 1:
+        return to_bool(recorder, getattr(values, name)())
+    join = operator.and_ if name == "all" else operator.or_
+    return reduce(join, (to_bool(recorder, value) for value in values), name == "all")
+
+
+HANDLERS.update({all: partial(_quantify, "all"), any: partial(_quantify, "any")})
+
+
+def _as_type(dtype: DType, recorder: Recorder, value: Any) -> Tensor:
+    return converted(recorder, operand(recorder, value), dtype)
+
+
+HANDLERS.update({dtype.type: partial(_as_type, dtype) for dtype in NAMES})
+
+
+@handles(type)
+def type_of(recorder: Recorder, value: Any) -> type:
+    if not isinstance(value, Size | Tensor):
+        return type(value)
+    if is_array(value):
+        return np.ndarray
+    example = np.ones((), dtype_of(value))
+    return type(example.item() if is_python_number(value) else example[()])
+
+
+@handles(isinstance)
+def _is_instance(recorder: Recorder, value: Any, kinds: Any) -> bool:
+    return issubclass(type_of(recorder, value), kinds)
+
+
+@handles(np.isscalar)
+def _is_scalar(recorder: Recorder, value: Any) -> bool:
+    return is_number(value)

@@ -1,0 +1,96 @@
+"""From a Python function and its arguments to statements, arrays and a tree in source order."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import ArgumentError, Error, Unsupported
+from polysched.frontend.arguments import Arguments, Call, bind
+from polysched.frontend.assemble import Assembly
+from polysched.frontend.evaluate import FAULTS, located
+from polysched.frontend.execute import Interpreter
+from polysched.frontend.facts import Facts, Specialise
+from polysched.frontend.record import Recorder
+from polysched.frontend.results import describe_result, renamed
+from polysched.frontend.watch import Watch
+from polysched.model.signature import ConstantParameter, Signature
+from polysched.model.state import State
+from polysched.polyhedra.context import budget
+
+
+@dataclass(frozen=True)
+class Traced:
+    """`notes` says what the trace gave up: a size that stays specialised, or a loop that is unrolled."""
+
+    state: State
+    notes: tuple[str, ...]
+    _watch: Watch = field(repr=False, compare=False)
+
+    def is_current(self) -> bool:
+        """Whether the globals, closure values, defaults and helper functions that were read still have their values."""
+        return self._watch.is_current()
+
+
+def trace(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    *,
+    symbolic: frozenset[tuple[str, int | None]] = frozenset(),
+    specs: bool = True,
+) -> Traced:
+    """Model `function(*args, **kwargs)`. No argument is read or written.
+
+    With `specs`, a string such as "f32[M,1024]" stands for an array. Any other argument is an example. `symbolic`
+    lists the example extents, as (parameter, axis), and the integers, as (parameter, None), that become symbols.
+    """
+    if not callable(function):
+        raise ArgumentError(f"expected a function, not a value of type {type(function).__name__}")
+    call = bind(function, args, kwargs)
+    fixed: frozenset[str] = frozenset()
+    notes: list[str] = []
+    while True:
+        arguments = Arguments(call, symbolic, specs, fixed)
+        try:
+            with budget("tracing"), np.errstate(all="ignore"):
+                return _trace(function, call, arguments, notes)
+        except Specialise as need:
+            symbols, reason = need.symbols, need.reason
+        except Error as error:
+            if not arguments.examples:
+                raise
+            # With every size fixed the function may yet trace, and if not, the message has the user's numbers.
+            symbols = frozenset(arguments.examples)
+            reason = error.construct.rstrip(",") if isinstance(error, Unsupported) else str(error)
+        fixed |= symbols
+        notes += [f"{name} stays fixed at {arguments.examples[name]}, because of {reason}" for name in sorted(symbols)]
+
+
+def _trace(function: Callable[..., Any], call: Call, arguments: Arguments, notes: list[str]) -> Traced:
+    recorder, watch = Recorder(Facts(arguments.sizes, arguments.examples)), Watch()
+    values, names = arguments.values(recorder), list(call.values)
+    for parameter in arguments.parameters:
+        if isinstance(parameter, ConstantParameter):
+            watch.contents(parameter.value)
+    keywords = dict(zip(names[call.positional :], values[call.positional :], strict=True))
+    returned: list[str] = []
+    try:
+        value = Interpreter(recorder, watch).call(function, tuple(values[: call.positional]), keywords)
+        result = describe_result(recorder, value, returned)
+    except (Unsupported, RecursionError, *FAULTS) as error:
+        code = getattr(inspect.unwrap(function), "__code__", None)
+        file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
+        deep = isinstance(error, RecursionError)
+        raise located(error, file, line, lambda: "nesting this deep" if deep else "this call") from error.__cause__
+    written = {operation.target.array for operation in recorder.operations}
+    has_loops = any(operation.scope.loops for operation in recorder.operations)
+    assembly = Assembly(recorder, arguments.checked_arrays(written, has_loops), returned, names)
+    name = getattr(function, "__name__", None) or getattr(getattr(function, "func", None), "__name__", "function")
+    signature = Signature(name, arguments.parameters, renamed(result, assembly.names), tuple(call.defaults.items()))
+    state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
+    return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), watch)

@@ -1,0 +1,308 @@
+"""The values that a traced function computes with, and the table of what can be done to them.
+
+Anything that is not `Symbolic` is an ordinary Python object, and a constant of the program.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+
+from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.record import Recorder, Shape, Storage, axes, axis_names, where
+from polysched.model.dtypes import INT64, NAMES, DType
+from polysched.model.expressions import Apply, Element, Expression, IndexValue, rewrite
+from polysched.model.index import Index, equal, index, negation
+
+Subscript = Index | Expression
+Handler = Callable[..., Any]
+_H = TypeVar("_H", bound=Handler)
+
+# By the function that the user calls, or by ".name" for a method. Each takes the recorder, then the call's arguments.
+HANDLERS: dict[object, Handler] = {}
+ATTRIBUTES: dict[str, Handler] = {}
+# The functions that are handled even when all of their arguments are constants.
+ALWAYS: set[object] = set()
+
+
+def handles(*functions: object, always: bool = False) -> Callable[[_H], _H]:
+    def register(handler: _H) -> _H:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        ALWAYS.update(functions if always else ())
+        return handler
+
+    return register
+
+
+class Symbolic:
+    """A value that is known only when the program runs. Its operators record what they would do."""
+
+    recorder: Recorder
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return HANDLERS[getattr(np.ufunc, method)](self.recorder, ufunc, *inputs, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function not in HANDLERS:
+            raise Unsupported(f"{function.__module__}.{function.__name__}")
+        return HANDLERS[function](self.recorder, *args, **kwargs)
+
+    def _concrete(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Unsupported(
+            "using a traced value as a Python or NumPy one", hint="Its value is not known until the program runs."
+        )
+
+    __array__ = __float__ = __complex__ = _concrete
+
+    def __bool__(self) -> bool:
+        raise Unsupported(
+            "the truth of a value that depends on data, here",
+            hint="Use np.where, or an `if` in a function whose source file can be read.",
+        )
+
+    def __index__(self) -> int:
+        raise Unsupported("an integer that depends on data, here", hint="Sizes and loop bounds must be affine.")
+
+    def __hash__(self) -> int:
+        self._concrete()
+
+    def __str__(self) -> str:
+        self._concrete()
+
+
+def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: Symbolic, *others: Any) -> Any:
+        return HANDLERS[function](self.recorder, *((*others, self) if reflected else (self, *others)))
+
+    return method
+
+
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "matmul",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+):
+    setattr(Symbolic, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
+    setattr(Symbolic, f"__r{_name}__", _operator(getattr(operator, f"__{_name}__"), reflected=True))
+    setattr(Symbolic, f"__i{_name}__", _operator(getattr(operator, f"__i{_name}__")))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert"):
+    setattr(Symbolic, f"__{_name}__", _operator(getattr(operator, _name)))
+
+
+@dataclass(frozen=True, eq=False)
+class Size(Symbolic):
+    """A Python int, or a Python bool if `boolean`, that follows from the sizes and the iterators."""
+
+    recorder: Recorder
+    value: Index
+    boolean: bool = False
+
+    @property
+    def truth(self) -> Index:
+        return self.value if self.boolean else negation(equal(self.value, 0))
+
+    def __bool__(self) -> bool:
+        return self.recorder.facts.decide("a condition", self.truth)
+
+    def __index__(self) -> int:
+        if not self.recorder.facts.varies(self.value):
+            self.recorder.facts.specialise(self.value, "an integer that Python needs")
+        raise Unsupported(f"a symbolic integer ({self.value}) where Python needs its value")
+
+    def __repr__(self) -> str:
+        return f"<traced {self.value}>"
+
+
+def size(recorder: Recorder, value: Index, boolean: bool = False) -> Size | int:
+    """`value` as the function sees it: a plain int or bool if it is constant."""
+    if value.is_constant:
+        return bool(value.constant) if boolean else int(value.constant)
+    return Size(recorder, value, boolean)
+
+
+def as_index(value: Any) -> Index:
+    return value.value if isinstance(value, Size) else index(operator.index(value))
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor(Symbolic):
+    """A view: its element at the point `axes(rank)` is `storage[subscripts]`.
+
+    A `scalar` is a NumPy scalar, or if `weak` a Python number. Nothing writes to the storage of one.
+    """
+
+    recorder: Recorder
+    storage: Storage
+    extents: Shape
+    subscripts: tuple[Subscript, ...]
+    scalar: bool = False
+    weak: bool = False
+    writeable: bool = True
+
+    @property
+    def dtype(self) -> DType:
+        return self.storage.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.extents == self.storage.extents and self.subscripts == axes(self.ndim)
+
+    def is_same_view(self, other: object) -> bool:
+        return isinstance(other, Tensor) and all(
+            getattr(self, part) == getattr(other, part) for part in ("storage", "extents", "subscripts", "scalar")
+        )
+
+    def view(self, extents: Sequence[Index], point: Sequence[Subscript]) -> Tensor:
+        """The view whose element at `axes(len(extents))` is this one's at `point`."""
+        subscripts = self._subscripts(point)
+        return replace(self, extents=tuple(extents), subscripts=subscripts, scalar=False, weak=False)
+
+    def at(self, point: Sequence[Subscript] | None = None) -> Element:
+        subscripts = self.subscripts if point is None else self._subscripts(point)
+        if any(isinstance(subscript, Expression) for subscript in subscripts):
+            self.storage.pinned = True
+        return Element(self.dtype, self.storage.key, subscripts)
+
+    def _subscripts(self, point: Sequence[Subscript]) -> tuple[Subscript, ...]:
+        if tuple(point) == axes(self.ndim):
+            return self.subscripts
+        if self.subscripts == axes(self.ndim):
+            return tuple(point)
+        values = dict(zip(axis_names(self.ndim), point, strict=True))
+        return tuple(substituted(subscript, values) for subscript in self.subscripts)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in ATTRIBUTES:
+            return ATTRIBUTES[name](self.recorder, self)
+        if f".{name}" not in HANDLERS:
+            raise Unsupported(f"the array attribute .{name}")
+        return Method(self, HANDLERS[f".{name}"])
+
+    def __getitem__(self, key: Any) -> Any:
+        return HANDLERS[operator.getitem](self.recorder, self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        HANDLERS[operator.setitem](self.recorder, self, key, value)
+
+    def __len__(self) -> int:
+        return operator.index(HANDLERS[len](self.recorder, self))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[n] for n in range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<traced {NAMES[self.dtype]}{list(self.extents)}>"
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """A method of a traced array."""
+
+    owner: Tensor
+    handler: Handler
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.handler(self.owner.recorder, self.owner, *args, **kwargs)
+
+
+def whole(recorder: Recorder, storage: Storage, scalar: bool = False, weak: bool = False) -> Tensor:
+    return Tensor(recorder, storage, storage.extents, axes(len(storage.extents)), scalar, weak)
+
+
+def substituted(subscript: Subscript, values: Mapping[str, Subscript]) -> Subscript:
+    """`subscript` with variables replaced. It becomes an expression if one that depends on data goes in."""
+    if isinstance(subscript, Expression):
+        return rewrite(subscript, lambda n: _number(n.value, values, n.dtype) if isinstance(n, IndexValue) else n)
+    if isinstance(name := subscript.atom, str):
+        return values.get(name, subscript)
+    used = {name: value for name, value in values.items() if name in subscript.variables}
+    plain = {name: value for name, value in used.items() if isinstance(value, Index)}
+    return subscript.substitute(plain) if len(plain) == len(used) else _number(subscript, values, INT64)
+
+
+def _number(value: Index, values: Mapping[str, Subscript], dtype: DType = INT64) -> Expression:
+    plain = {name: part for name, part in values.items() if isinstance(part, Index)}
+    if value.variables.isdisjoint(values.keys() - plain.keys()):
+        return IndexValue(dtype, value.substitute(plain))
+    parts: list[Expression] = [IndexValue(INT64, index(value.constant))] if value.constant else []
+    for atom, factor in value.terms:
+        if isinstance(atom, str):
+            part = values.get(atom, index(atom))
+            part = IndexValue(INT64, part) if isinstance(part, Index) else part
+        elif atom.operator == "select" and atom.operands[0].variables.isdisjoint(values):
+            part = where(atom.operands[0], *(_number(operand, values) for operand in atom.operands[1:]))
+        elif atom.operator in _UFUNCS:
+            part = _folded(_UFUNCS[atom.operator], [_number(operand, values) for operand in atom.operands])
+        else:
+            raise Unsupported(f"an index array on a view with the subscript {value}")
+        parts.append(part if factor == 1 else _folded("multiply", [part, IndexValue(INT64, index(factor))]))
+    return _folded("add", parts)
+
+
+_UFUNCS = {"mul": "multiply", "div": "floor_divide", "mod": "remainder", "min": "minimum", "max": "maximum"}
+
+
+def _folded(operation: str, operands: list[Expression]) -> Expression:
+    return reduce(lambda a, b: Apply(INT64, operation, (a, b)), operands)
+
+
+def is_traced(value: object) -> bool:
+    """Whether `value` is symbolic, or holds something that is."""
+    if isinstance(value, tuple | list):
+        return any(map(is_traced, value))
+    if isinstance(value, slice):
+        return is_traced((value.start, value.stop, value.step))
+    if isinstance(value, dict):
+        return any(map(is_traced, value.values()))
+    return isinstance(value, Symbolic)
+
+
+def is_number(value: object) -> bool:
+    """Whether `value` is a scalar of Python's or NumPy's, traced or not."""
+    if isinstance(value, np.generic):
+        return value.dtype in NAMES
+    return value.scalar if isinstance(value, Tensor) else isinstance(value, int | float | Size)
+
+
+def is_python_number(value: object) -> bool:
+    return value.weak if isinstance(value, Tensor) else is_number(value) and not isinstance(value, np.generic)
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, Tensor) and not value.scalar
+
+
+def normal_axis(axis: Any, rank: int) -> int:
+    if not -rank <= (axis := operator.index(axis)) < rank:
+        raise ArgumentError(f"axis {axis} is out of bounds for an array of {rank} dimensions")
+    return int(axis % rank)
+
+
+def normal_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """An axis, several, or None for all, as positions from 0 up."""
+    listed = range(rank) if axis is None else axis if isinstance(axis, tuple | list | range) else [axis]
+    found = tuple(normal_axis(each, rank) for each in listed)
+    if len(set(found)) < len(found):
+        raise ArgumentError(f"the axes {axis} repeat one")
+    return found
