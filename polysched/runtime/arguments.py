@@ -160,7 +160,7 @@ def _check_scalar(parameter: ScalarParameter, value: object) -> None:
     if isinstance(value, np.generic):
         fits = value.dtype == dtype
     elif is_float(dtype):
-        fits = type(value) is float or (type(value) is int and value.bit_length() < 1024)
+        fits = isinstance(value, float) or (type(value) is int and value.bit_length() < 1024)
     elif dtype == BOOL:
         fits = type(value) is bool
     else:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,20 +28,31 @@ _gpu: _Gpu | None = None
 
 def run(plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
     """Returns once the launches are queued, unless a NumPy array has to come back."""
-    gpu = _gpu or _start()
-    return gpu.within(gpu.driver.Context.get_current(), _Session.run, plan, values, slots)
+    return _in_context(lambda session: session.run(plan, values, slots))
 
 
 def synchronize() -> None:
     """Wait for every call on the GPU. Raises `DataError` if a kernel has met a bad value since the last wait."""
     if _gpu:
-        _gpu.within(_gpu.driver.Context.get_current(), _Session.synchronize)
+        _in_context(_Session.synchronize)
 
 
 def release_memory() -> None:
     """Give the driver the device memory that is pooled for later calls, so that other libraries can have it."""
     if _gpu:
-        _gpu.within(_gpu.driver.Context.get_current(), lambda session: session.pool.release())
+        _in_context(lambda session: session.pool.release())
+
+
+def _in_context(action: Callable[[_Session], Any]) -> Any:
+    gpu, pushed = _gpu or _start(), False
+    try:
+        session, pushed = gpu.enter()
+        return action(session)
+    except gpu.driver.Error as error:
+        raise ToolError("CUDA driver", f"the CUDA driver failed: {error}") from error
+    finally:
+        if pushed:
+            gpu.driver.Context.pop()
 
 
 def _start() -> _Gpu:
@@ -67,24 +78,19 @@ class _Gpu:
         # takes everything back anyway.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def within(self, context: Any, action: Any, *arguments: Any) -> Any:
-        """`action(session, *arguments)`, in the current `context`, or in the primary one if that is None."""
-        try:
-            if context is not None:
-                # The hash tells two objects for one context apart, as PyCUDA's own objects do; equality does not.
-                return action(self._sessions.get(hash(context)) or self._open(context), *arguments)
+    def enter(self) -> tuple[_Session, bool]:
+        """The session of the current context, and whether that was pushed just now, and so has to be popped."""
+        context = self.driver.Context.get_current()
+        if pushed := context is None:
             with _LOCK:
-                self._primary = self._primary or self.driver.Device(0).retain_primary_context()
-            self._primary.push()
-            try:
-                return action(self._sessions.get(hash(self._primary)) or self._open(self._primary), *arguments)
-            finally:
-                self.driver.Context.pop()
-        except self.driver.Error as error:
-            raise ToolError("CUDA driver", f"the CUDA driver failed: {error}") from error
-
-    def _open(self, context: Any) -> _Session:
-        return self._sessions.setdefault(hash(context), _Session(self.driver, self.array_type, context))
+                context = self._primary = self._primary or self.driver.Device(0).retain_primary_context()
+        # The hash tells two objects for one context apart, as PyCUDA's own objects do; equality does not.
+        session = self._sessions.get(key := hash(context))
+        if session is None:
+            session = self._sessions.setdefault(key, _Session(self.driver, self.array_type, context))
+        if pushed:
+            context.push()
+        return session, pushed
 
 
 class _Session:
@@ -100,9 +106,9 @@ class _Session:
     def run(self, plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
         executable = plan.executable
         functions = (self._programs.get(executable.source) or self._load(executable)) if plan.steps else {}
-        leases = [self.pool.lease(allocation.nbytes, allocation.name) for allocation in plan.allocations]
+        for allocation in plan.allocations:
+            slots.append(self.pool.lease(allocation.nbytes, allocation.name))
         staging = Staging(self._driver, self.pool, plan.on_host, slots) if plan.on_host else None
-        slots += leases
         slots.append(self._fault_word(executable.faults) if executable.faults else 0)
         plan.finish(slots)
 
@@ -121,7 +127,8 @@ class _Session:
 
         example = values[plan.on_device[0].position] if plan.on_device else None
         objects = list(values)
-        for allocation, lease in zip(plan.allocations, leases, strict=True):
+        for allocation in plan.allocations:
+            lease = slots[allocation.position]
             objects.append(self._array(allocation, lease, example) if allocation.is_result else None)
         return plan.result(objects)
 
