@@ -23,6 +23,7 @@ from polysched.model.dependences import edges, last_writers, occurs
 from polysched.model.expressions import Scalar
 from polysched.model.index import index
 from polysched.model.isl_import import import_order
+from polysched.model.isl_names import renamed_set
 from polysched.model.marks import Stage
 from polysched.model.signature import (
     ArrayParameter,
@@ -35,6 +36,7 @@ from polysched.model.signature import (
 from polysched.model.state import State
 from polysched.model.statements import Assign, Body, Statement
 from polysched.polyhedra.context import budget, locked
+from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import smallest_point, unite
 
 Order = isl.Schedule | isl.ScheduleNode | isl.UnionMap | str
@@ -136,9 +138,20 @@ class _Program:
             wholes |= {name} if is_size else {e.atom for e in self.arrays[name].shape} if name in self.arrays else set()
         return (*kept, *(SizeParameter(name, index(name)) for name in self.facts.sizes.symbols if name not in wholes))
 
+    def _apart(self, declared: Declaration) -> Declaration:
+        """The statement, where an iterator with the name of an array, a scalar or a size has another."""
+        taken = {*self.names, *self.facts.sizes.names}
+        if not (clashes := [name for name in declared.iterators if name in taken]):
+            return declared
+        if ambiguous := [name for name in clashes if name in re.findall(r"\w+", declared.text)]:
+            raise ArgumentError(f"{ambiguous[0]} in {declared.name} is both an iterator and an array, scalar or size")
+        taken |= {*declared.iterators, *re.findall(r"\w+", declared.text)}
+        iterators = tuple(fresh(name, taken, "_") if name in clashes else name for name in declared.iterators)
+        self.facts.iterators.update(iterators)
+        return replace(declared, iterators=iterators, domain=renamed_set(declared.domain, declared.name, iterators))
+
     def statement(self, declared: Declaration) -> Statement:
-        if clash := [name for name in declared.iterators if name in self.names or name in self.facts.sizes.names]:
-            raise ArgumentError(f"the iterator {clash[0]} of {declared.name} has the name of an array, scalar or size")
+        declared = self._apart(declared)
         if not declared.domain.intersect_params(self.facts.sizes.context).is_bounded():
             raise ArgumentError(f"the domain of {declared.name} is not bounded: {declared.domain}")
         domain = declared.domain

@@ -150,6 +150,12 @@ def test_any_names_work():
     assert (y.tolist(), list(state.statements), list(state.loops)) == ([2.5, 1.5], ["für"], ["min"])
 
 
+def test_an_iterator_may_share_a_name_that_the_body_does_not_use():
+    state = from_isl([("{ S[N, x] : 0 <= N < 2 and 0 <= x < 3 }", "y[0] += 1")], VECTORS)
+    interpret(state, np.float32([0]), y := np.float32([1]))
+    assert y[0] == 7
+
+
 def test_a_set_node_stays_unordered_only_where_its_children_are_independent():
     order = 'domain: "{ A[]; B[] }"\nchild:\n  set:\n  - filter: "{ B[] }"\n  - filter: "{ A[] }"'
     for second, ordered in ("x[1] = 2", False), ("x[0] = 2", True):
@@ -205,7 +211,7 @@ def test_only_variables_count_as_names_in_c():
         ([(LINE, "y[i] = (float) x[i];")], "is not Python.*C is given as code"),
         ([(LINE, "N = 1")], "assigns to `N`"),
         ([(LINE, "y[i] = 0"), (LINE, "x[i] = 0")], "two statements are called S"),
-        ([("{ S[x] : 0 <= x < 2 }", "y[0] = 0")], "iterator x of S has the name of"),
+        ([("{ S[x] : 0 <= x < 2 }", "y[x] = 0")], "x in S is both an iterator and an array"),
         ({"T": (LINE, "y[i] = 0")}, "statement T has a domain for S"),
         ({"S": "y[i] = 0"}, "has no domain"),
         ([{"domain": LINE, "bdoy": ""}], "unknown key 'bdoy'"),
