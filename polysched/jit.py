@@ -1,0 +1,184 @@
+"""`jit`: trace, schedule and compile a function for the arguments that it is called with, as seldom as possible."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from types import MethodType
+from typing import Any, overload
+
+from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit
+from polysched.frontend.arguments import Call, bind
+from polysched.frontend.trace import Traced, trace
+from polysched.model.buffers import describe, identical, overlaps
+from polysched.model.device import Device
+from polysched.polyhedra.context import locked
+from polysched.program import Program
+from polysched.runtime.module import Module, run
+from polysched.runtime.plan import Plan
+from polysched.runtime.recall import Recall
+from polysched.runtime.targets import check_target
+from polysched.schedule import Schedule
+
+_MOST_VARIANTS = 64
+
+# An extent, as (parameter, axis), or an integer, as (parameter, None).
+_Size = tuple[str, int | None]
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """One compiled program. It serves a call of the same `family` while its trace is current and its checks pass."""
+
+    family: object
+    traced: Traced
+    schedule: Schedule
+    module: Module
+
+
+@dataclass(frozen=True)
+class _Route:
+    """Unless `order` is None, it picks each parameter's value from the call's values followed by `defaults`."""
+
+    variant: _Variant
+    plan: Plan
+    defaults: tuple[object, ...]
+    order: tuple[int, ...] | None
+
+
+class Jitted:
+    """A function that compiles itself when it is called. See `jit`."""
+
+    def __init__(self, function: Callable[..., Any], target: str, device: Device | None) -> None:
+        if not callable(function):
+            raise ArgumentError(f"jit takes a function, not {function!r}; name its options, as in jit(target='sim')")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._target, self._device = function, target, device
+        self._variants: deque[_Variant] = deque(maxlen=_MOST_VARIANTS)
+        self._routes: Recall[_Route] = Recall()
+        self._first_sizes: dict[_Size, int] = {}
+        self._symbolic: frozenset[_Size] = frozenset()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
+        route, slots = self._routes.get(values, names)
+        if route is None or not route.variant.traced.is_current():
+            route = self._route(args, kwargs)
+            if any(describe(default) for default in route.defaults):
+                # The routes know nothing of where such an array lies, or of what it overlaps.
+                return route.variant.module(*_arranged(route, values))
+            self._routes.put(values, route, names)
+        if route.order is not None:
+            values, slots = _arranged(route, values), _arranged(route, slots)
+        return run(route.variant.module.target, route.plan, values, slots)
+
+    def schedule(self, /, *args: Any, **kwargs: Any) -> Schedule:
+        """The schedule that a call with these arguments uses. Nothing runs."""
+        return self._route(args, kwargs).variant.schedule
+
+    def module(self, /, *args: Any, **kwargs: Any) -> Module:
+        """The module that a call with these arguments uses. Nothing runs."""
+        return self._route(args, kwargs).variant.module
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """As a function pickles: by name if it is known by one. What it has compiled is left behind."""
+        name = getattr(self, "__qualname__", "")
+        found = functools.reduce(
+            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        return name if found is self else (Jitted, (self._function, self._target, self._device))
+
+    def __repr__(self) -> str:
+        return f"jit({getattr(self, '__qualname__', self._function)}, target={self._target!r})"
+
+    # Tracing needs isl's lock anyway, and a second one could be taken in either order.
+    @locked
+    def _route(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Route:
+        call = bind(self._function, args, kwargs)
+        variant, plan = self._known(call) or self._compile(call, args, kwargs)
+        # Binding the positions of the values shows where each one goes.
+        count = len(args) + len(kwargs)
+        places = bind(self._function, tuple(range(len(args))), {name: n for n, name in enumerate(kwargs, len(args))})
+        omitted = [name for name in call.values if name in call.omitted]
+        order = tuple(count + omitted.index(name) if name in omitted else n for name, n in places.values.items())
+        defaults = tuple(call.values[name] for name in omitted)
+        return _Route(variant, plan, defaults, None if order == tuple(range(count)) else order)
+
+    def _known(self, call: Call) -> tuple[_Variant, Plan] | None:
+        """The oldest variant that serves. A newer one exists because the older ones were too special."""
+        family = _family(call)
+        for variant in self._variants:
+            if variant.family == family and variant.traced.is_current():
+                try:
+                    return variant, Plan(variant.module.executable, tuple(call.values.values()))
+                except (ArgumentError, DeviceLimit):
+                    continue
+        return None
+
+    def _compile(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, Plan]:
+        def attempt(symbolic: frozenset[_Size]) -> tuple[_Variant, Plan]:
+            traced = trace(self._function, args, kwargs, symbolic=symbolic, specs=False)
+            schedule = Program(traced.state, traced.notes).auto(target=self._target, device=self._device)
+            module = schedule.compile(target=self._target)
+            return _Variant(_family(call), traced, schedule, module), Plan(
+                module.executable, tuple(call.values.values())
+            )
+
+        sizes = dict(_sizes(call))
+        symbolic = self._symbolic | {size for size, n in sizes.items() if self._first_sizes.get(size, n) != n}
+        try:
+            variant, plan = attempt(symbolic)
+        except (BudgetExceeded, DeviceLimit):
+            if symbolic.isdisjoint(sizes):
+                raise
+            variant, plan = attempt(frozenset())  # What is too much for all sizes may be fine for these.
+        self._symbolic, self._first_sizes = symbolic, sizes | self._first_sizes
+        self._variants.append(variant)
+        return variant, plan
+
+
+@overload
+def jit(function: Callable[..., Any], *, target: str = "auto", device: Device | None = None) -> Jitted: ...
+@overload
+def jit(*, target: str = "auto", device: Device | None = None) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(function: Callable[..., Any] | None = None, *, target: str = "auto", device: Device | None = None) -> Any:
+    """Compile a function of arrays when it is called. Use it as `@jit`, as `@jit(target="sim")`, or as `jit(f)`.
+
+    The first call is compiled for its exact shapes. An extent or an integer that then changes becomes a symbol.
+    Another dtype, layout or constant, or a new value in a global that the function reads, compiles it again.
+    `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80.
+    """
+    check_target(target)
+    if device is not None and not isinstance(device, Device):
+        raise ArgumentError(f"device must be a Device, not {device!r}", argument="device")
+    if function is None:
+        return lambda function: Jitted(function, target, device)
+    return Jitted(function, target, device)
+
+
+def _arranged(route: _Route, values: Any) -> Any:
+    every = (*values, *route.defaults)
+    return [every[position] for position in route.order or ()]
+
+
+def _family(call: Call) -> object:
+    """What a trace depends on and a module does not insist on: the types of scalars, and which arrays overlap."""
+    buffers = {name: buffer for name, value in call.values.items() if (buffer := describe(value))}
+    types = [(name, None if name in buffers else type(value)) for name, value in call.values.items()]
+    pairs = combinations(buffers.items(), 2)
+    return types, call.positional, [(m, n, identical(a, b)) for (m, a), (n, b) in pairs if overlaps(a, b)]
+
+
+def _sizes(call: Call) -> Iterator[tuple[_Size, int]]:
+    for name, value in call.values.items():
+        if type(value) is int:
+            yield (name, None), value
+        elif buffer := describe(value):
+            yield from (((name, axis), extent) for axis, extent in enumerate(buffer.shape))
