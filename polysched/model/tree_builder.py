@@ -108,15 +108,16 @@ class TreeBuilder:
 
     def forbid(self, name: str, points: isl.Set, reason: str, detail: str = "") -> None:
         """Unless `points` is empty, raise `IllegalSchedule`, with one of them in the place of `{}` in `reason`."""
-        if points.is_empty() or (points := self.possible(points)).is_empty():
+        if points.is_empty() or (possible := self.possible(points)).is_empty():
             return
-        sizes, coordinates = smallest_point(points.drop_unused_params())
+        sizes, coordinates = smallest_point(possible)
         names = [found or f"i{n}" for n, found in enumerate(iterator_names(points))]
         if name in self.state.statements and len(self.state.statements[name].iterators) == len(names):
             names = list(self.state.statements[name].iterators)
         instance = Instance(name, dict(zip(names, coordinates, strict=True)))
         sizes = {unescape(size): value for size, value in sorted(sizes.items())}
-        when = f" when {', '.join(f'{size} = {value}' for size, value in sizes.items())}" if sizes else ""
+        relevant = [f"{size} = {sizes[size]}" for size in sorted(size_names(points.drop_unused_params().get_space()))]
+        when = f" when {', '.join(relevant)}" if relevant else ""
         raise IllegalSchedule(reason.replace("{}", str(instance)) + when, detail=detail, source=instance, sizes=sizes)
 
     def single_valued(self, name: str, times: isl.Map, cause: str) -> isl.Map:
