@@ -1,1 +1,29 @@
-"""A polyhedral scheduling toolkit that turns NumPy functions and loop nests into CUDA kernels."""
+"""polysched: a polyhedral scheduling toolkit that turns NumPy functions and loop nests into CUDA kernels."""
+
+from polysched.errors import (
+    ArgumentError,
+    BroadcastError,
+    BudgetExceeded,
+    DataError,
+    DeviceLimit,
+    Error,
+    IllegalSchedule,
+    InternalError,
+    SimulationError,
+    ToolError,
+    Unsupported,
+)
+from polysched.jit import jit
+from polysched.model.broadcasting import broadcast_shapes
+from polysched.model.device import Device
+from polysched.passes.step import Step
+from polysched.polyhedra.cursor import Cursor
+from polysched.program import Program, trace
+from polysched.runtime import Module, release_memory, synchronize
+from polysched.schedule import Schedule
+
+__all__ = [
+    "ArgumentError", "BroadcastError", "BudgetExceeded", "Cursor", "DataError", "Device", "DeviceLimit", "Error",
+    "IllegalSchedule", "InternalError", "Module", "Program", "Schedule", "SimulationError", "Step", "ToolError",
+    "Unsupported", "broadcast_shapes", "jit", "release_memory", "synchronize", "trace",
+]  # fmt: skip

@@ -1,1 +1,1 @@
-"""Decisions only: strategies look at access relations and take public steps."""
+"""Decisions only: which public steps give a program a fast schedule."""

@@ -6,22 +6,30 @@ from dataclasses import dataclass
 
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element
-from polysched.model.index import TRUE, Index
+from polysched.model.index import Index
 from polysched.model.statements import Body
 
 
 @dataclass(frozen=True)
 class For:
-    """`variable` runs from `first` to `last`, both included. The iterations of a `parallel` loop are independent."""
+    """`variable` runs from `first` to `last`, both included. An `unroll` of None is left to the compiler."""
 
     variable: str
     first: Index
     last: Index
     step: int
     body: tuple[Node, ...]
-    unroll: bool = False
-    vector: bool = False
-    parallel: bool = False
+    unroll: bool | None = None
+
+
+@dataclass(frozen=True)
+class GridLoop:
+    """`variable` counts up to `extent` along a block axis, such as "x": each block takes every grid's-length-th."""
+
+    variable: str
+    axis: str
+    extent: Index
+    body: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -33,9 +41,9 @@ class If:
 
 @dataclass(frozen=True)
 class Run:
-    """One instance of a statement, in terms of the variables in scope."""
+    """One instance of each of some statements. An element's one subscript is its address."""
 
-    body: Body
+    bodies: tuple[Body, ...]
 
 
 @dataclass(frozen=True)
@@ -59,17 +67,16 @@ class Declare:
 
 @dataclass(frozen=True)
 class Move:
-    """Copy `width` consecutive elements in one access, between `registers` and `array[address]`.
+    """Copy `width` consecutive elements in one access, starting at `registers` and at `memory`.
 
-    Where `aligned` turns out false, the elements go one by one.
+    Unless it is known to be `aligned`, the address is tested first, and failing that the elements go one by one.
     """
 
     registers: Element
-    array: str
-    address: Index
+    memory: Element
     width: int
     stores: bool
-    aligned: Index = TRUE
+    aligned: bool
 
 
 @dataclass(frozen=True)
@@ -77,4 +84,4 @@ class Comment:
     text: str
 
 
-Node = For | If | Run | Call | Let | Declare | Move | Comment
+Node = For | GridLoop | If | Run | Call | Let | Declare | Move | Comment

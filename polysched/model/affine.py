@@ -16,10 +16,11 @@ from polysched.model.index import (
     equal,
     index,
     less,
+    total,
 )
 from polysched.polyhedra.context import CONTEXT
 from polysched.polyhedra.names import escape, unescape
-from polysched.polyhedra.sets import PARAM, SET, dimension_names, integer, to_parameters, val
+from polysched.polyhedra.sets import IN, PARAM, SET, dimension_names, integer, to_parameters, val
 
 
 def set_space(name: str | None, iterators: Sequence[str], sizes: Iterable[str] = ()) -> isl.Space:
@@ -59,7 +60,7 @@ class _Builder:
         self.space = set_space(name, iterators, sizes)
         self.zero = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(self.space))
         self.place = {size: (PARAM, n) for n, size in enumerate(sizes)}
-        self.place |= {iterator: (isl.dim_type.in_, n) for n, iterator in enumerate(iterators)}
+        self.place |= {iterator: (IN, n) for n, iterator in enumerate(iterators)}
 
     def function(self, value: Index) -> isl.PwAff:
         linear = self.zero.set_constant_val(val(value.constant))
@@ -101,11 +102,33 @@ class _Builder:
 
 def from_function(function: isl.PwAff, iterators: Sequence[str] = ()) -> Index:
     """The value of an integer function of `iterators`. Outside the function's domain it means nothing."""
-    graph = to_parameters(isl.Map.from_pw_aff(function), [escape(name) for name in iterators])
-    value = graph.dim_max(0).coalesce()
+    if function.n_piece() == 1 and (linear := _linear(function.get_pieces()[0][1], iterators)) is not None:
+        return linear
+    value = function
+    if not function.get_domain_space().is_params():
+        graph = to_parameters(isl.Map.from_pw_aff(function), [escape(name) for name in iterators[: function.dim(IN)]])
+        value = graph.dim_max(0).coalesce()
     if value.domain().is_empty():
         return index(0)
     return from_ast(isl.AstBuild.from_context(value.domain()).expr_from_pw_aff(value))
+
+
+def _linear(function: isl.Aff, iterators: Sequence[str]) -> Index | None:
+    """Most functions are plain sums, which can be read off many times faster than isl's AST builder spells them."""
+    if function.dim(isl.dim_type.div) or not function.get_denominator_val().is_one():
+        return None
+    terms = [(name, function.get_coefficient_val(PARAM, n)) for n, name in enumerate(size_names(function.get_space()))]
+    terms += [(name, function.get_coefficient_val(IN, n)) for n, name in enumerate(iterators[: function.dim(IN)])]
+    parts = (index(name) * integer(factor) for name, factor in terms if not factor.is_zero())
+    return total(parts) + integer(function.get_constant_val())
+
+
+def from_points(points: isl.Set) -> list[Index]:
+    """The coordinates of the one point that `points` holds for each value of its parameters."""
+    point = points.detect_equalities().lexmin_pw_multi_aff().coalesce()
+    if point.n_piece() == 0:
+        return [index(0)] * points.dim(SET)
+    return [from_function(point.get_pw_aff(n).coalesce()) for n in range(points.dim(SET))]
 
 
 def from_set(points: isl.Set, iterators: Sequence[str] = (), known: isl.Set | None = None) -> Index:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from polysched.model.dtypes import NAMES, DType
-from polysched.model.index import ONE, Call, Index, index, product, total
+from polysched.model.index import ONE, Call, Index, factors, index, product, total
 
 # The widest access that a thread can make, in bytes. Alignment is tracked up to this.
 VECTOR_BYTES = 16
@@ -38,6 +38,17 @@ class Array:
         return product(self.shape)
 
     @property
+    def bytes(self) -> int:
+        """The room that an array of constant shape and positive strides takes, with its padding."""
+        last = self.address([extent - 1 for extent in self.shape])
+        return (max(last.constant, 0) + 1) * self.dtype.itemsize
+
+    @property
+    def memory_order(self) -> list[int]:
+        """The axes from the slowest in memory to the fastest. A symbol is taken to be larger than any constant."""
+        return sorted(range(len(self.shape)), key=lambda axis: magnitude(self.strides[axis]), reverse=True)
+
+    @property
     def storage(self) -> str:
         """Accesses can touch the same bytes only if this is the same."""
         return self.name if self.overlap is None else self.overlap
@@ -53,6 +64,16 @@ class Array:
 
     def __str__(self) -> str:
         return f"{self.name}: {NAMES[self.dtype]}[{', '.join(map(str, self.shape))}]"
+
+
+def room(buffers: Iterable[Array]) -> int:
+    """The bytes that buffers take side by side, each of them aligned."""
+    return sum(-(-buffer.bytes // VECTOR_BYTES) * VECTOR_BYTES for buffer in buffers)
+
+
+def magnitude(stride: Index) -> tuple[int, int]:
+    """A key that orders strides by size: how many symbols are multiplied, then by what constant."""
+    return max(((len(factors(atom)), abs(n)) for atom, n in stride.terms), default=(0, abs(stride.constant)))
 
 
 def _without(address: Index, remainder: Call) -> Index:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -82,22 +82,7 @@ class Statement:
 
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
-        """The reads, each once, and then the writes."""
-        whole: list[Access] = []
-        match self.body:
-            case Assign(target, value):
-                roots, written = [*target.children, value], [target]
-            case Opaque(_, references):
-                roots = [r.value for r in references if isinstance(r.value, Expression)]
-                written = [r.value for r in references if r.written and isinstance(r.value, Element)]
-                whole = [Access(r.value, None, False, r.region) for r in references if isinstance(r.value, str)]
-                whole += [
-                    Access(r.value, None, True, r.region) for r in references if isinstance(r.value, str) and r.written
-                ]
-            case Barrier():
-                return ()
-        reads = [Access(node.array, node, False) for node in postorder(roots) if isinstance(node, Element)]
-        return (*reads, *whole, *(Access(element.array, element, True) for element in written))
+        return accesses_of(self.body)
 
     def function(self, value: Index) -> isl.PwAff:
         """`{ name[iterators] -> [value] }`"""
@@ -108,18 +93,7 @@ class Statement:
 
         `change` may give the iterators another meaning, so a pointer's region widens to its whole array.
         """
-        match self.body:
-            case Assign(target, value):
-                new_target = change(target)
-                assert isinstance(new_target, Element)
-                return replace(self, body=Assign(new_target, change(value)))
-            case Opaque(code, references):
-                changed = (
-                    replace(r, region=TRUE) if isinstance(r.value, str) else replace(r, value=change(r.value))
-                    for r in references
-                )
-                return replace(self, body=Opaque(code, tuple(changed)))
-        return self
+        return replace(self, body=mapped(self.body, change))
 
     def with_elements(self, change: Callable[[Element], Expression]) -> Statement:
         """This statement with `change` applied to every element that it reads or writes."""
@@ -138,3 +112,42 @@ class Statement:
         pairs = zip(new.body.references, self.body.references, strict=True)
         references = tuple(replace(reference, region=old.region.substitute(values)) for reference, old in pairs)
         return replace(new, body=Opaque(new.body.code, references))
+
+
+def accesses_of(body: Body) -> tuple[Access, ...]:
+    """The reads, each once, and then the writes."""
+    whole: list[Access] = []
+    match body:
+        case Assign(target, value):
+            roots, written = [*target.children, value], [target]
+        case Opaque(_, references):
+            roots = [r.value for r in references if isinstance(r.value, Expression)]
+            written = [r.value for r in references if r.written and isinstance(r.value, Element)]
+            pointers = [(r.value, r) for r in references if isinstance(r.value, str)]
+            whole = [Access(array, None, False, r.region) for array, r in pointers]
+            whole += [Access(array, None, True, r.region) for array, r in pointers if r.written]
+        case Barrier():
+            return ()
+    reads = [Access(node.array, node, False) for node in postorder(roots) if isinstance(node, Element)]
+    return (*reads, *whole, *(Access(element.array, element, True) for element in written))
+
+
+def mapped(body: Body, change: Callable[[Expression], Expression]) -> Body:
+    """`body` with `change` applied to the root of each expression. A pointer's region widens to its whole array."""
+    match body:
+        case Assign(target, value):
+            new_target = change(target)
+            assert isinstance(new_target, Element)
+            return Assign(new_target, change(value))
+        case Opaque(code, references):
+            changed = (
+                replace(r, region=TRUE) if isinstance(r.value, str) else replace(r, value=change(r.value))
+                for r in references
+            )
+            return Opaque(code, tuple(changed))
+    return body
+
+
+def elements(bodies: Iterable[Body]) -> list[Element]:
+    """The elements that `bodies` touch, in the order in which they first do."""
+    return list(dict.fromkeys(access.element for body in bodies for access in accesses_of(body) if access.element))

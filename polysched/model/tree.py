@@ -19,6 +19,9 @@ BLOCKS = ("block.x", "block.y", "block.z")
 THREADS = ("thread.x", "thread.y", "thread.z")
 VIRTUAL = "vthread"
 
+# For each scope of storage, the axes along which one buffer serves every index.
+SPANNED = {"global": (*BLOCKS, *THREADS, VIRTUAL), "shared": (*THREADS, VIRTUAL), "warp": THREADS[:1], "register": ()}
+
 # A loop's value at each instance of each statement under it: { statement[iterators] -> [value] }, by statement.
 Values = Mapping[str, isl.PwAff]
 

@@ -87,18 +87,18 @@ def sets_of(sets: isl.UnionSet) -> list[isl.Set]:
 
 
 def unite(sets: Iterable[isl.Set]) -> isl.UnionSet:
-    return _balanced([isl.UnionSet.from_set(member) for member in sets] or [isl.UnionSet("{ }")], isl.UnionSet.union)
+    return balanced([isl.UnionSet.from_set(member) for member in sets] or [isl.UnionSet("{ }")], isl.UnionSet.union)
 
 
 def unite_maps(maps: Iterable[isl.Map]) -> isl.UnionMap:
-    return _balanced([isl.UnionMap.from_map(member) for member in maps] or [isl.UnionMap("{ }")], isl.UnionMap.union)
+    return balanced([isl.UnionMap.from_map(member) for member in maps] or [isl.UnionMap("{ }")], isl.UnionMap.union)
 
 
 def unite_functions(functions: Iterable[isl.PwAff]) -> isl.UnionPwAff:
-    return _balanced([isl.UnionPwAff.from_pw_aff(member) for member in functions], isl.UnionPwAff.union_add)
+    return balanced([isl.UnionPwAff.from_pw_aff(member) for member in functions], isl.UnionPwAff.union_add)
 
 
-def _balanced(items: list[_T], join: Callable[[_T, _T], _T]) -> _T:
+def balanced(items: list[_T], join: Callable[[_T, _T], _T]) -> _T:
     """islpy copies both operands of a union, so joining members one by one takes quadratic time."""
     while len(items) > 1:
         items = [reduce(join, items[n : n + 2]) for n in range(0, len(items), 2)]

@@ -1,0 +1,75 @@
+"""The strategy for a rectangle of independent elements: one flat loop, in 16-byte vectors."""
+
+from math import gcd
+
+from polysched.auto.nests import Nest, extent_of
+from polysched.auto.plan import Plan
+from polysched.model.expressions import postorder
+from polysched.model.index import ZERO
+from polysched.model.ranges import Ranges
+from polysched.model.spans import loop_spans, outer_names
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, statement_names
+from polysched.passes.vectorize import without_vector_form
+from polysched.passes.widths import full_width, motions, store_offset
+from polysched.polyhedra.names import fresh
+
+THREADS = 256
+# With all of its threads resident, a multiprocessor needs about this much in flight for each to keep memory busy.
+BYTES_IN_FLIGHT = 32
+MOST_VIRTUAL = 4
+# Longer statements than this keep the arithmetic units busy without any virtual threads.
+MOST_OPERATIONS = 64
+
+
+def map_flat(plan: Plan, nest: Nest) -> bool:
+    """Flatten, peel a head so that the store is aligned, and map. False if the nest is no rectangle."""
+    row_width = _row_width(plan.state, plan.state.loop(nest.spatial[-1]))
+    name = nest.spatial[0] if len(nest.spatial) == 1 else fresh("f", plan.state.loops, "")
+    if len(nest.spatial) > 1 and plan.attempt("flatten", *nest.spatial, name=name):
+        return False
+    state, loop = plan.state, plan.state.loop(name)
+    width = full_width(state, loop)[0]
+    if reason := without_vector_form(state, loop):
+        width = row_width if len(nest.spatial) > 1 else 1
+        if width == 1:
+            plan.notes.append(f"Loop {name} is not vectorised: {reason} throughout.")
+    count = extent_of(state, [name])
+    while count.is_constant and width > max(count.constant, 1):
+        width //= 2
+
+    threads, virtual = min(THREADS, state.device.threads_per_block), _virtual_threads(state, loop, width)
+    if count.is_constant:
+        vectors, warp = -(-count.constant // width), state.device.warp_size
+        threads = min(threads, max(-(-vectors // warp), 1) * warp)
+        while virtual > 1 and vectors < 4 * state.device.multiprocessors * threads * virtual:
+            virtual //= 2
+    if head := store_offset(state, loop, width):
+        plan.take("shift", name, head)
+    plan.take("map_elementwise", block=threads * virtual * width, thread=threads, step=width, loop=name)
+    return True
+
+
+def _row_width(state: State, row: Loop) -> int:
+    """The widest vector that stays inside a row of the nest, and is aligned for every store."""
+    (span,) = loop_spans(state, row)
+    if without_vector_form(state, row):
+        return 1
+    ranges = Ranges.of_sizes(state.sizes.context)
+    width = gcd(full_width(state, row)[0], ranges.divisor(span.extent))
+    for motion in motions(state, row):
+        if motion.access.writes and motion.is_contiguous and motion.address is not None and motion.slope is not None:
+            start = motion.address.substitute({outer_names([row])[0]: span.first}) + (motion.slope.constant < 0)
+            width = gcd(width, ranges.divisor(start + motion.array.misalignment // motion.array.dtype.itemsize))
+    return width
+
+
+def _virtual_threads(state: State, loop: Loop, width: int) -> int:
+    bodies = [state.statements[name].body for name in statement_names(loop)]
+    if len(postorder(body.value for body in bodies if isinstance(body, Assign))) > MOST_OPERATIONS:
+        return 1
+    loads = [motion for motion in motions(state, loop) if not motion.access.writes and motion.slope != ZERO]
+    streams = {m.array.name: m.array.dtype.itemsize for m in [m for m in loads if m.is_contiguous] or loads}
+    wanted = BYTES_IN_FLIGHT // max(width * sum(streams.values()), 1)
+    return min(1 << max(wanted.bit_length() - 1, 0), MOST_VIRTUAL)

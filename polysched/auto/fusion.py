@@ -1,0 +1,70 @@
+"""Run neighbouring nests of one shape in one kernel."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+import networkx as nx
+
+from polysched.auto.nests import Nest, nests
+from polysched.auto.plan import Plan
+from polysched.model.dependences import differing, edges, occurs
+from polysched.model.spans import Span, loop_spans
+from polysched.model.state import State
+from polysched.model.tree import Node, Sequence, statement_names
+from polysched.passes.move import parent
+
+# Each array takes registers for its address and its values, and each statement adds to the time to compile.
+MOST_ARRAYS = 24
+MOST_NESTS = 32
+
+
+def fuse_neighbours(plan: Plan) -> None:
+    """Fuse runs of nests whose parallel loops match, as long as those loops stay parallel."""
+    for group in list(_groups(plan.state)):
+        for names in zip(*(nest.spatial for nest in group), strict=True):
+            plan.take("fuse", *names)
+
+
+def _groups(state: State) -> Iterator[list[Nest]]:
+    by_home: dict[Node | None, dict[Node, Nest]] = {}
+    for nest in nests(state):
+        by_home.setdefault(parent(state, state.loop(nest.top)), {})[state.loop(nest.top)] = nest
+    for home, found in by_home.items():
+        if isinstance(home, Sequence) and len(found) > 1:
+            for _, members in groupby(map(found.get, home.children), lambda nest: _shape(state, nest)):
+                run = [nest for nest in members if nest]
+                for start in range(0, len(run), MOST_NESTS):
+                    yield from (group for group in _cut(state, run[start : start + MOST_NESTS]) if len(group) > 1)
+
+
+def _shape(state: State, nest: Nest | None) -> list[Span] | None:
+    return [span for name in nest.spatial for span in loop_spans(state, state.loop(name))] if nest else None
+
+
+def _cut(state: State, run: list[Nest]) -> Iterator[list[Nest]]:
+    """The run in pieces, each as long as it can be."""
+    apart = _kept_apart(state, run) if len(run) > 1 else nx.Graph()
+    group: list[Nest] = []
+    arrays: set[str] = set()
+    for nest in run:
+        used = {a.array for name in statement_names(state.loop(nest.top)) for a in state.statements[name].accesses}
+        if len(arrays | used) > MOST_ARRAYS or any(apart.has_edge(nest, other) for other in group):
+            yield group
+            group, arrays = [], set()
+        group.append(nest)
+        arrays |= used
+    yield group
+
+
+def _kept_apart(state: State, run: list[Nest]) -> "nx.Graph[Nest]":
+    """Links two nests where an instance of one depends on an instance of the other in a different thread."""
+    home = {place: nest for nest in run for place in state.places_under(state.loop(nest.top))}
+    apart: nx.Graph[Nest] = nx.Graph()
+    for edge in edges(state, list(home)):
+        first, second = home[edge.source], home[edge.sink]
+        if first is not second and not apart.has_edge(first, second):
+            ends = (place.values(map(state.loop, home[place].spatial)) for place in (edge.source, edge.sink))
+            pairs = edge.within(map(state.loop, first.around))
+            if any(occurs(state, crossing) for crossing in differing(pairs, zip(*ends, strict=True))):
+                apart.add_edge(first, second)
+    return apart

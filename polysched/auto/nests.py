@@ -1,0 +1,75 @@
+"""The parallel loop nests of a tree, and the order of their loops that suits memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from polysched.auto.plan import Plan
+from polysched.model.arrays import magnitude
+from polysched.model.index import ONE, ZERO, Index, product
+from polysched.model.spans import loop_spans
+from polysched.model.state import State
+from polysched.model.tree import Loop, Node, chain, children, loops
+from polysched.passes.map_elementwise import spatial_loops
+from polysched.passes.widths import Motion, motions
+
+# A warp that reads a word from each of 32 sectors moves this many times the bytes that it uses.
+SCATTERED = 8
+# How much more an access counts for each serial loop around it.
+DEEPER = 16
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A perfect nest of `spatial` loops, which are parallel, and `serial` ones, inside the serial loops `around`."""
+
+    around: tuple[str, ...]
+    top: str
+    spatial: tuple[str, ...]
+    serial: tuple[str, ...]
+    is_innermost: bool
+
+
+def nests(state: State) -> list[Nest]:
+    return list(_nests(state, state.tree, ()))
+
+
+def _nests(state: State, node: Node, around: tuple[str, ...]) -> Iterator[Nest]:
+    if isinstance(node, Loop):
+        if spatial := tuple(loop.name for loop in spatial_loops(state, node)):
+            serial = tuple(loop.name for loop in chain(node) if loop.name not in spatial)
+            yield Nest(around, node.name, spatial, serial, len(loops(node)) == len(spatial))
+            return
+        around = (*around, node.name)
+    for child in children(node):
+        yield from _nests(state, child, around)
+
+
+def extent_of(state: State, names: Sequence[str]) -> Index:
+    return product(span.extent for name in names for span in loop_spans(state, state.loop(name)))
+
+
+def order_for_memory(plan: Plan, nest: Nest) -> None:
+    """Spatial loops go outside serial ones, in the order of the widest store, and the best coalesced goes innermost."""
+    state, order = plan.state, list(nest.spatial)
+    if len(order) > 1:
+        moves = {name: list(motions(state, state.loop(name))) for name in order}
+        order.sort(key=lambda name: _store_step(moves[name]), reverse=True)
+        if candidates := [name for name in reversed(order) if extent_of(state, [name]) != ONE]:
+            innermost = min(candidates, key=lambda name: sum(_cost(state, motion) for motion in moves[name]))
+            if not nest.is_innermost or _store_step(moves[candidates[0]]) != magnitude(ONE):
+                order = [*(name for name in order if name != innermost), innermost]
+    if [*order, *nest.serial] != [loop.name for loop in chain(state.loop(nest.top))]:
+        plan.take("reorder", *order, *nest.serial)
+
+
+def _store_step(moves: list[Motion]) -> tuple[int, int]:
+    stores = [motion for motion in moves if motion.access.writes and motion.slope is not None]
+    widest = max(stores, key=lambda m: (m.array.role != "temporary", m.array.dtype.itemsize), default=None)
+    return magnitude(ZERO if widest is None or widest.slope is None else widest.slope)
+
+
+def _cost(state: State, motion: Motion) -> int:
+    each = 0 if motion.slope == ZERO else 1 if motion.is_contiguous else SCATTERED
+    return int(each * (1 + motion.access.writes) * DEEPER ** len(state.places_of(motion.statement)[0].loops))

@@ -1,0 +1,105 @@
+"""The strategy for any other nest: coalesced tiles of threads, with what they reuse kept on chip."""
+
+from __future__ import annotations
+
+from polysched.auto.nests import Nest, extent_of
+from polysched.auto.plan import Plan
+from polysched.model.index import ZERO
+from polysched.model.state import State
+from polysched.model.tree import Loop, Sequence, loops, statement_names
+from polysched.passes.widths import Motion, motions
+
+# From this extent on, tiles of 64 by 64 still make enough blocks.
+LARGE = 512
+# A serial loop is staged this many iterations at a time, under tiles of two axes and of one.
+DEPTH = {2: 16, 1: 32}
+
+
+def map_tiled(plan: Plan, nest: Nest) -> None:
+    """Tile the two innermost parallel loops, stage shared operands in shared memory and accumulators in registers."""
+    spatial = list(nest.spatial)
+    turned = transposed_reads(plan.state, nest) if nest.is_innermost else {}
+    if turned and (across := next(iter(turned))) != spatial[-2]:
+        spatial.insert(-1, spatial.pop(spatial.index(across)))
+        plan.take("reorder", *spatial)
+    state, axes = plan.state, spatial[-2:]
+    body = state.loop(axes[-1]).child
+    serial = [node for node in (body.children if isinstance(body, Sequence) else [body]) if isinstance(node, Loop)]
+    shared = {loop.name: arrays for loop in serial if (arrays := _worth_sharing(state, loop, axes))}
+    accumulators = _accumulators(state, state.loop(axes[-1]))
+
+    extents = [extent_of(state, [axis]) for axis in axes]
+    large = all(not extent.is_constant or extent.constant >= LARGE for extent in extents)
+    if len(axes) == 1:
+        block = thread = [64 if serial else 256]
+    elif shared:
+        block, thread = [64, 64] if large else [16, 16], [16, 16]
+    else:
+        block, thread = [32 if turned else 8, 32], [8, 32]
+    plan.take("map_elementwise", block=block, thread=thread, step=[1] * len(axes), loop=spatial[0])
+
+    first = plan.state.places_of(statement_names(body)[0])[0].loops
+    stagings = [(name, "register", next(loop.name for loop in first if loop.vector)) for name in accumulators]
+    stagings += [(name, "shared", next(x.name for x in first if x.binding)) for name in next(iter(turned.values()), ())]
+    for name, arrays in shared.items():
+        plan.take("tile", {name: DEPTH[len(axes)]})
+        stagings += [(array, "shared", f"{name}.tile") for array in arrays]
+    for scope, at in dict.fromkeys(staging[1:] for staging in stagings):
+        arrays = [array for array, *place in stagings if place == [scope, at]]
+        if plan.attempt("stage", *arrays, scope=scope, at=at):
+            refusals = (plan.attempt("stage", array, scope=scope, at=at) for array in arrays)
+            plan.notes += [f"An array stays in global memory: {why}" for why in refusals if why]
+
+
+def transposed_reads(state: State, nest: Nest) -> dict[str, list[str]]:
+    """For each outer loop, the arrays that are read contiguously along it and with a stride along the innermost."""
+    *outer, innermost = nest.spatial
+    written = _written(state, state.loop(innermost))
+    strided = {
+        motion.access
+        for motion in (motions(state, state.loop(innermost)) if outer else ())
+        if _is_scattered(motion) and motion.array.storage not in written and motion.array.overlap is None
+    }
+    found = {}
+    for name in outer if strided and not _is_short(state, innermost) else ():
+        along = [m.array.name for m in motions(state, state.loop(name)) if m.access in strided and m.is_contiguous]
+        if along and not _is_short(state, name):
+            found[name] = list(dict.fromkeys(along))
+    return found
+
+
+def _worth_sharing(state: State, loop: Loop, axes: list[str]) -> list[str]:
+    """The arrays that `loop` streams through and that several threads read, or that a warp would read with a stride."""
+    if _is_short(state, loop.name):
+        return []
+    across = [{(m.statement, m.access): m for m in motions(state, state.loop(axis))} for axis in axes]
+    written, found = _written(state, loop), []
+    for motion in motions(state, loop):
+        if motion.slope not in (None, ZERO) and motion.array.storage not in written:
+            others = [moves[motion.statement, motion.access] for moves in across]
+            reused = len(axes) > 1 and any(other.slope == ZERO for other in others)
+            if reused or (motion.is_contiguous and _is_scattered(others[-1])):
+                found.append(motion.array.name)
+    return list(dict.fromkeys(found))
+
+
+def _accumulators(state: State, innermost: Loop) -> list[str]:
+    """The arrays that a serial loop inside writes, and of which a thread touches the same few elements throughout."""
+    inside = [motion for loop in loops(innermost.child) for motion in motions(state, loop)]
+    moving = {motion.array.name for motion in inside if motion.slope != ZERO}
+    return list(dict.fromkeys(m.array.name for m in inside if m.access.writes and m.array.name not in moving))
+
+
+def _written(state: State, loop: Loop) -> set[str]:
+    accesses = (access for name in statement_names(loop) for access in state.statements[name].accesses)
+    return {state.arrays[access.array].storage for access in accesses if access.writes}
+
+
+def _is_scattered(motion: Motion) -> bool:
+    return motion.slope not in (None, ZERO) and not motion.is_contiguous
+
+
+def _is_short(state: State, loop: str) -> bool:
+    """Less than a sector of memory, which the cache serves as well as a staged tile would."""
+    extent = extent_of(state, [loop])
+    return extent.is_constant and extent.constant < 8

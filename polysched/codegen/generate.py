@@ -1,0 +1,58 @@
+"""From a lowered schedule to CUDA source, and the host's loops around its launches."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from polysched.codegen.executable import Executable
+from polysched.codegen.ir import Call, Node
+from polysched.codegen.kernel import generate_kernel
+from polysched.codegen.names import identifier
+from polysched.codegen.prelude import prelude
+from polysched.codegen.walk import walk
+from polysched.model.index import Index
+from polysched.model.lowered import Item, Launchable, Lowered, Repeat, Work
+from polysched.model.ranges import Ranges
+from polysched.polyhedra.context import budget
+
+
+def generate(lowered: Lowered) -> Executable:
+    state = lowered.state
+    sizes = Ranges.of_sizes(state.sizes.context)
+    numbers = {kernel: number for number, kernel in enumerate(_kernels(lowered.host))}
+    faults: dict[str, int] = {}
+    generated = []
+    for kernel, number in numbers.items():
+        name = f"{identifier(state.signature.name).rstrip('_')}_kernel{number}"
+        with budget(f"generating {name}"):
+            generated.append(
+                generate_kernel(state, kernel, name, sizes, lambda m: faults.setdefault(m, len(faults) + 1))
+            )
+
+    def launch(kernel: Work | Launchable, values: Mapping[str, Index], _: Ranges) -> Sequence[Node]:
+        assert isinstance(kernel, Launchable)
+        return [Call(numbers[kernel], tuple(values.items()))]
+
+    with budget("generating the host's loops"):
+        host = tuple(node for item in lowered.host for node in walk([item], state.sizes.context, sizes, launch))
+    kernels = tuple(kernel for kernel, _ in generated)
+    body = "\n".join(text for _, text in generated)
+    used = {argument.source for kernel in kernels for argument in kernel.arguments if argument.kind == "array"}
+    arrays = {name: array for name, array in state.arrays.items() if array.role != "temporary" or name in used}
+    return Executable(
+        source=prelude(body) + body,
+        kernels=kernels,
+        host=host,
+        signature=state.signature,
+        sizes=state.sizes,
+        arrays=arrays,
+        written=state.written.intersection(arrays),
+        faults=tuple(faults),
+        device=state.device,
+    )
+
+
+def _kernels(items: Iterable[Item]) -> Iterator[Launchable]:
+    for item in items:
+        if isinstance(item, Repeat):
+            yield from _kernels(item.body)
+        elif isinstance(item, Launchable):
+            yield item

@@ -1,0 +1,113 @@
+"""Turn a vector loop into wide loads, arithmetic on registers, and wide stores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from math import gcd
+
+from polysched.codegen.ir import Declare, For, Move, Node, Run
+from polysched.codegen.memory import Memory
+from polysched.codegen.rows import row_by_row
+from polysched.model.arrays import VECTOR_BYTES, Array
+from polysched.model.expressions import Element, Expression, rewrite
+from polysched.model.index import ONE, TRUE, ZERO, Index, index
+from polysched.model.lowered import Lane
+from polysched.model.ranges import Ranges
+from polysched.model.statements import Assign, Body, accesses_of, elements, mapped
+
+
+def lane_loops(lanes: Sequence[Lane], body: Sequence[Node], unroll: bool = True) -> tuple[Node, ...]:
+    for lane in reversed(lanes):
+        body = [For(lane.variable, ZERO, index(lane.extent - 1), 1, tuple(body), unroll)]
+    return tuple(body)
+
+
+def vectorized(bodies: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> list[Node]:
+    """All of `lanes`, the last of which is the vector. Every virtual thread's loads are issued before any is used."""
+    *virtual, lane = lanes
+    nodes: list[Node] = []
+    for batch in _batches(bodies, memory):
+        found = (_Vector.of(element, lanes, ranges, memory) for element in elements(batch))
+        vectors = {vector.element: vector for vector in found if vector and isinstance(batch[0], Assign)}
+        accesses = [(a.element, a.writes) for body in batch for a in accesses_of(body) if a.element in vectors]
+        first_is_write = dict(reversed(accesses))
+        loads = [vector for element, vector in vectors.items() if not first_is_write[element]]
+        stores = [vector for element, vector in vectors.items() if (element, True) in accesses]
+
+        nodes += [Declare(vector.registers) for vector in vectors.values()]
+        for varying, group in groupby(loads, lambda vector: vector.virtual):
+            nodes += lane_loops(varying, [move for vector in group for move in vector.moves(stores=False)])
+        held: dict[Expression, Expression] = {element: vector.lane_element(lane) for element, vector in vectors.items()}
+        arithmetic = _replaced(batch, held)
+        computed = row_by_row(arithmetic, lane, ranges, memory, lambda new: lane_loops([lane], [Run(tuple(new))]))
+        nodes += lane_loops(virtual, [*computed, *(move for vector in stores for move in vector.moves(stores=True))])
+    return nodes
+
+
+def _replaced(bodies: Sequence[Body], new: Mapping[Expression, Expression]) -> list[Body]:
+    return [mapped(body, lambda root: rewrite(root, lambda node: new.get(node, node))) for body in bodies]
+
+
+def _batches(bodies: Sequence[Body], memory: Memory) -> Iterator[list[Body]]:
+    """Runs of statements whose loads can all come first and whose stores can all come last.
+
+    A run ends before a statement that touches what the run has written, unless by the very same address.
+    """
+    batch: list[Body] = []
+    written: dict[str, Element | None] = {}
+    for body in bodies:
+        touched = [(memory.arrays[a.array], a) for a in accesses_of(body) if memory.arrays[a.array].scope != "register"]
+        clash = any(written.get(array.storage, access.element) is not access.element for array, access in touched)
+        if batch and (clash or not isinstance(body, Assign) or not isinstance(batch[-1], Assign)):
+            yield batch
+            batch, written = [], {}
+        batch.append(body)
+        written |= {array.storage: access.element for array, access in touched if access.writes}
+    yield batch
+
+
+@dataclass(frozen=True)
+class _Vector:
+    """The elements that an access covers across the lanes, from address `start` up, `width` to an instruction."""
+
+    element: Element
+    registers: Array
+    virtual: tuple[Lane, ...]
+    start: Index
+    backwards: bool
+    width: int
+    aligned: bool
+
+    @staticmethod
+    def of(element: Element, lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> _Vector | None:
+        """None unless the access is contiguous, and may be aligned for two elements or more."""
+        array, (address,), lane = memory.arrays[element.array], element.subscripts, lanes[-1]
+        if array.scope == "register" or element.guard != TRUE or not isinstance(address, Index):
+            return None
+        if (slope := address.slope(lane.variable)) not in (ONE, -ONE):
+            return None
+        start = address.substitute({lane.variable: 0 if slope == ONE else lane.extent - 1})
+        offset = start * array.dtype.itemsize + array.misalignment
+        wanted = gcd(VECTOR_BYTES, lane.extent * array.dtype.itemsize)
+        certain = gcd(wanted, ranges.divisor(offset))
+        possible = offset.constant % gcd(wanted, ranges.divisor(offset - offset.constant)) == 0
+        size = wanted if possible and certain < VECTOR_BYTES // 2 else certain
+        if size < 2 * array.dtype.itemsize:
+            return None
+        virtual = tuple(other for other in lanes[:-1] if other.variable in address.variables)
+        registers = memory.registers(f"{array.name}.v", array.dtype, [other.extent for other in (*virtual, lane)])
+        return _Vector(element, registers, virtual, start, slope != ONE, size // array.dtype.itemsize, size == certain)
+
+    def lane_element(self, lane: Lane) -> Element:
+        return self._register(lane.extent - 1 - index(lane.variable) if self.backwards else index(lane.variable))
+
+    def moves(self, *, stores: bool) -> Iterator[Move]:
+        for first in range(0, self.registers.shape[-1].constant, self.width):
+            memory = Element(self.element.dtype, self.element.array, (self.start + first,))
+            yield Move(self._register(index(first)), memory, self.width, stores, self.aligned)
+
+    def _register(self, position: Index) -> Element:
+        address = self.registers.address([*(index(lane.variable) for lane in self.virtual), position])
+        return Element(self.element.dtype, self.registers.name, (address,))

@@ -1,0 +1,160 @@
+"""Walk isl's AST of some lowered loops into IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+from polysched.codegen.ir import For, If, Node
+from polysched.errors import InternalError
+from polysched.model.affine import from_ast
+from polysched.model.index import FALSE, TRUE, Call, Index, all_of, at_least, index, negation
+from polysched.model.lowered import Item, Launchable, Repeat, Work, over
+from polysched.model.ranges import Ranges
+from polysched.model.statements import Barrier
+from polysched.polyhedra.context import CONTEXT
+from polysched.polyhedra.names import escape
+from polysched.polyhedra.sets import balanced, coordinate, unite_functions
+
+# Makes the IR of a leaf, from the values of its loops' variables and what is known at that point.
+Expand = Callable[[Work | Launchable, Mapping[str, Index], Ranges], Sequence[Node]]
+
+
+def walk(
+    items: Sequence[Item], context: isl.Set, ranges: Ranges, expand: Expand, divergent: Collection[str] = ()
+) -> tuple[Node, ...]:
+    """Loops and branches that reach each leaf of `items` where it is to run, given `context`.
+
+    No barrier may end up under a condition on a `divergent` variable.
+    """
+    if not items:
+        return ()
+    walker = _Walker(expand, frozenset(divergent))
+    schedule, _ = walker.schedule(items, ())
+    iterators = isl.IdList.alloc(CONTEXT, 0)
+    for depth in range(max(len(leaf.loops) for leaf in walker.leaves.values())):
+        iterators = iterators.add(isl.Id.read_from_str(CONTEXT, escape(_iterator(depth))))
+    build = isl.AstBuild.from_context(context.align_params(schedule.get_domain().get_space()))
+    return walker.nodes(build.set_iterators(iterators).node_from_schedule(schedule), {}, ranges, frozenset())
+
+
+def _iterator(depth: int) -> str:
+    return f"@@{depth}"
+
+
+@dataclass(frozen=True)
+class _Leaf:
+    item: Work | Launchable
+    loops: tuple[Repeat, ...]
+
+
+class _Walker:
+    def __init__(self, expand: Expand, divergent: frozenset[str]) -> None:
+        self.expand, self.divergent = expand, divergent
+        self.leaves: dict[str, _Leaf] = {}
+
+    def schedule(self, items: Sequence[Item], loops: tuple[Repeat, ...]) -> tuple[isl.Schedule, list[isl.Space]]:
+        """A statement for each leaf, over the variables of its loops, and the space of each.
+
+        Loops are atomic: isl then writes each once, so that all threads meet at the same barrier.
+        """
+        parts, spaces = [], []
+        for item in items:
+            if isinstance(item, Repeat):
+                inner, below = self.schedule(item.body, (*loops, item))
+                values = unite_functions(coordinate(space, len(loops)) for space in below)
+                band = inner.insert_partial_schedule(isl.MultiUnionPwAff.from_union_pw_aff(values)).get_root().child(0)
+                parts.append(band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic).get_schedule())
+                spaces += below
+            else:
+                self.leaves[name := f"W{len(self.leaves)}"] = _Leaf(item, loops)
+                domain = over(item.where, name, [loop.variable for loop in loops])
+                parts.append(isl.Schedule.from_domain(isl.UnionSet.from_set(domain)))
+                spaces.append(domain.get_space())
+        return balanced(parts, isl.Schedule.sequence), spaces
+
+    def nodes(
+        self, node: isl.AstNode, names: Mapping[str, Index], ranges: Ranges, tested: frozenset[str]
+    ) -> tuple[Node, ...]:
+        """`names` maps isl's iterators to our variables. `tested` holds the variables that decide if `node` runs."""
+
+        def value(expression: isl.AstExpr) -> Index:
+            return ranges.simplify(from_ast(expression).substitute(names))
+
+        match _kind(node):
+            case "block":
+                return tuple(new for child in _children(node) for new in self.nodes(child, names, ranges, tested))
+            case "if_":
+                holds = value(node.if_get_cond())
+                tested |= holds.variables
+                then = self.nodes(node.if_get_then_node(), names, ranges.assuming(holds), tested)
+                otherwise: tuple[Node, ...] = ()
+                if node.if_has_else_node():
+                    otherwise = self.nodes(node.if_get_else_node(), names, ranges.assuming(negation(holds)), tested)
+                return branch(holds, then, otherwise)
+            case "for_":
+                iterator = from_ast(node.for_get_iterator())
+                first = last = value(node.for_get_init())
+                if not node.for_is_degenerate():
+                    test = node.for_get_cond()
+                    strict = isl.ast_expr_op_type(test.get_op_type()) == isl.ast_expr_op_type.lt
+                    last = value(test.get_op_arg(1)) - int(strict)
+                loop = self._first_leaf(node).loops[int(str(iterator).lstrip("@"))]
+                names = {**names, str(iterator): index(loop.variable)}
+                inside = ranges.between(loop.variable, first, last)
+                body = self.nodes(node.for_get_body(), names, inside, tested | first.variables | last.variables)
+                return (_loop(loop, first, last, from_ast(node.for_get_inc()).constant, body, ranges),)
+        call = node.user_get_expr()
+        leaf = self._first_leaf(node)
+        if isinstance(leaf.item, Work) and isinstance(leaf.item.bodies[0], Barrier) and tested & self.divergent:
+            raise InternalError(f"a barrier stands under a condition on {', '.join(sorted(tested & self.divergent))}")
+        values = {loop.variable: value(call.get_op_arg(n)) for n, loop in enumerate(leaf.loops, 1)}
+        return tuple(self.expand(leaf.item, values, ranges))
+
+    def _first_leaf(self, node: isl.AstNode) -> _Leaf:
+        while (kind := _kind(node)) != "user":
+            if kind == "block":
+                node = _children(node)[0]
+            else:
+                node = node.for_get_body() if kind == "for_" else node.if_get_then_node()
+        return self.leaves[node.user_get_expr().get_op_arg(0).get_id().get_name()]
+
+
+def _kind(node: isl.AstNode) -> str:
+    return isl.ast_node_type(node.get_type()).name
+
+
+def _children(block: isl.AstNode) -> list[isl.AstNode]:
+    children = block.block_get_children()
+    return [children.get_at(n) for n in range(len(children))]
+
+
+def branch(condition: Index, then: Sequence[Node], otherwise: Sequence[Node] = ()) -> tuple[Node, ...]:
+    if condition in (TRUE, FALSE):
+        return tuple(then if condition == TRUE else otherwise)
+    return (If(condition, tuple(then), tuple(otherwise)),)
+
+
+def _loop(loop: Repeat, first: Index, last: Index, step: int, body: tuple[Node, ...], ranges: Ranges) -> For:
+    """A loop can only unroll if its length is constant, so in a partial tile it runs whole, and tests each turn."""
+    if not loop.unroll:
+        return For(loop.variable, first, last, step, body)
+    starts = _operands(first, "max") if step == 1 else [first]
+    for start, end in ((start, end) for start in starts for end in _operands(last, "min")):
+        if (end - start).is_constant:
+            variable = index(loop.variable)
+            tests = [at_least(variable, other) for other in starts if other != start]
+            tests += [at_least(other, variable) for other in _operands(last, "min") if other != end]
+            inside = ranges.between(loop.variable, start, end).simplify(all_of(*tests))
+            return For(loop.variable, start, end, step, branch(inside, body), unroll=True)
+    return For(loop.variable, first, last, step, body, unroll=True)
+
+
+def _operands(bound: Index, operator: str) -> list[Index]:
+    """What `bound` is the least, or the greatest, of."""
+    match bound:
+        case Index(((Call() as call, 1),), constant) if call.operator == operator:
+            return [operand + constant for operand in call.operands]
+    return [bound]

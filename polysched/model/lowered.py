@@ -1,0 +1,149 @@
+"""A schedule after `lower`: host loops around kernels, each written from the point of view of one thread.
+
+Here every loop and every hardware index is a named variable, and every set holds its variables as isl parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import islpy as isl
+
+from polysched.model.affine import size_names, to_sizes, with_sizes
+from polysched.model.arrays import Array
+from polysched.model.index import TRUE, Index, at_least, index, less, product
+from polysched.model.spans import keeping
+from polysched.model.state import State
+from polysched.model.statements import Body
+from polysched.polyhedra.names import escape
+from polysched.polyhedra.sets import PARAM, SET
+
+
+@dataclass(frozen=True)
+class Lane:
+    """A virtual thread or a vector lane: `variable` counts independent instances from 0, in the same thread."""
+
+    variable: str
+    extent: int
+    vector: bool
+    loop: str
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """`bodies` run in order wherever `where` holds, for each value of `lanes` that meets `guard`.
+
+    Where `full` holds, every value of the lanes meets the guard.
+    """
+
+    bodies: tuple[Body, ...]
+    where: isl.Set
+    lanes: tuple[Lane, ...] = ()
+    guard: Index = TRUE
+    full: Index = TRUE
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat:
+    """A serial loop. It runs over the values of `variable` for which its body has something to do."""
+
+    variable: str
+    body: tuple[Item, ...]
+    unroll: bool = False
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of the grid or of the block, such as "block.x". Its index is made of `digits`, slowest first."""
+
+    name: str
+    digits: tuple[tuple[str, Index], ...]
+    loops: tuple[str, ...]
+
+    @property
+    def extent(self) -> Index:
+        return product(extent for _, extent in self.digits)
+
+    @property
+    def variables(self) -> list[str]:
+        return [variable for variable, _ in self.digits]
+
+    @property
+    def is_block(self) -> bool:
+        return self.name.startswith("block")
+
+    @property
+    def dimension(self) -> int:
+        return "xyz".index(self.name[-1])
+
+
+@dataclass(frozen=True, eq=False)
+class Launchable:
+    """A kernel. The host launches it wherever `where` holds. A `strided` axis may have more blocks than a grid.
+
+    `starts` gives, by the name of a statement's iterator, the part of it that the hardware indices decide.
+    """
+
+    body: tuple[Item, ...]
+    where: isl.Set
+    host_variables: tuple[str, ...]
+    axes: tuple[Axis, ...]
+    buffers: tuple[Array, ...] = ()
+    strided: frozenset[str] = frozenset()
+    starts: tuple[tuple[str, Index], ...] = ()
+
+
+Item: TypeAlias = Work | Repeat | Launchable
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    state: State
+    host: tuple[Item, ...]
+
+
+def works(items: Iterable[Item], loops: tuple[Repeat, ...] = ()) -> Iterator[tuple[Work, tuple[Repeat, ...]]]:
+    """Each piece of work in order, with the serial loops around it."""
+    for item in items:
+        if isinstance(item, Work):
+            yield item, loops
+        else:
+            yield from works(item.body, (*loops, item) if isinstance(item, Repeat) else loops)
+
+
+def with_works(items: Iterable[Item], new: Mapping[Work, Iterable[Work]]) -> tuple[Item, ...]:
+    """`items` with some pieces of work replaced."""
+    return tuple(
+        part
+        for item in items
+        for part in (
+            new.get(item, [item]) if isinstance(item, Work) else [replace(item, body=with_works(item.body, new))]
+        )
+    )
+
+
+def over(where: isl.Set, name: str, variables: Sequence[str]) -> isl.Set:
+    """`{ name[variables] : where }`"""
+    points = where.align_params(with_sizes(where.get_space(), variables)).from_params()
+    for position, variable in enumerate(variables):
+        points = points.move_dims(SET, position, PARAM, points.find_dim_by_name(PARAM, escape(variable)), 1)
+    return points.set_tuple_name(name)
+
+
+def box(extents: Iterable[tuple[str, Index | int]]) -> isl.Set:
+    """`{ : 0 <= variable < extent }` for each variable. A bound that would split isl's work into cases is left out."""
+    region = to_sizes(TRUE)
+    for variable, extent in extents:
+        region = region.intersect(to_sizes(at_least(index(variable), 0)))
+        if (below := to_sizes(less(index(variable), extent))).n_basic_set() == 1:
+            region = region.intersect(below)
+    return region
+
+
+def kernel_context(state: State, kernel: Launchable) -> isl.Set:
+    """What holds of the sizes, the host's loops and the hardware indices whenever the kernel runs."""
+    known = kernel.where if kernel.where.n_basic_set() == 1 else isl.Set.from_basic_set(kernel.where.simple_hull())
+    known = known.intersect(box(digit for axis in kernel.axes for digit in axis.digits))
+    return known.intersect(keeping(state.sizes.context, size_names(known.get_space())))

@@ -1,0 +1,69 @@
+"""The one way in which a schedule changes: a step is carried out, and then verified."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+
+from polysched.errors import ArgumentError, IllegalSchedule
+from polysched.model.state import State
+from polysched.model.tree import Band, Loop, Node, transform
+from polysched.passes.adopt import adopt
+from polysched.passes.bind import bind
+from polysched.passes.compute_at import compute_at
+from polysched.passes.distribute import distribute
+from polysched.passes.flatten import flatten
+from polysched.passes.fuse import fuse
+from polysched.passes.inline import inline
+from polysched.passes.map_elementwise import map_elementwise
+from polysched.passes.mark_scalars import mark_scalars
+from polysched.passes.merge import merge
+from polysched.passes.move import move
+from polysched.passes.privatize import privatize
+from polysched.passes.reorder import reorder
+from polysched.passes.reverse import reverse
+from polysched.passes.shift import shift
+from polysched.passes.skew import skew
+from polysched.passes.split import split
+from polysched.passes.split_tail import split_tail
+from polysched.passes.stage import stage
+from polysched.passes.step import Step
+from polysched.passes.tile import tile
+from polysched.passes.unroll import unroll
+from polysched.passes.vectorize import vectorize
+from polysched.passes.verify import verify
+from polysched.polyhedra.context import budget
+
+_ALL: tuple[Callable[..., State], ...] = (
+    adopt, bind, compute_at, distribute, flatten, fuse, inline, map_elementwise, mark_scalars, merge, move, privatize,
+    reorder, reverse, shift, skew, split, split_tail, stage, tile, unroll, vectorize,
+)  # fmt: skip
+PASSES = {function.__name__: function for function in _ALL}
+
+
+def apply(state: State, step: Step) -> State:
+    """The state after `step`. Raises `IllegalSchedule`, `DeviceLimit`, `ArgumentError` or `BudgetExceeded`."""
+    if step.name not in PASSES:
+        raise ArgumentError(f"there is no step {step.name!r}; the steps are {', '.join(PASSES)}")
+    try:
+        call = inspect.signature(PASSES[step.name]).bind(state, *step.args, **step.options)
+    except TypeError as error:
+        raise ArgumentError(f"{step}: {error}") from None
+    try:
+        with budget(str(step)):
+            after = PASSES[step.name](*call.args, **call.kwargs)
+            verify(state, after)
+    except IllegalSchedule as error:
+        error.step = step
+        raise
+    return after if after is state or step.name == "adopt" else _without_stated_flags(after)
+
+
+def _without_stated_flags(state: State) -> State:
+    """What an adopted tree said of its bands may no longer hold, so the dependences speak for them again."""
+    if all(loop.coincident is None and loop.band in (None, Band()) for loop in state.loops.values()):
+        return state
+
+    def plain(node: Node) -> Node:
+        return replace(node, coincident=None, band=node.band and Band()) if isinstance(node, Loop) else node
+
+    return state.reordered(transform(state.tree, plain))

@@ -1,0 +1,111 @@
+"""Rewrite a rectangular nest over a single iterator."""
+
+from dataclasses import replace
+
+from polysched.errors import IllegalSchedule
+from polysched.model.affine import from_function, to_set
+from polysched.model.index import Index, all_of, at_least, index, less, maximum, product
+from polysched.model.ranges import Ranges
+from polysched.model.spans import Span, fixed_span, loop_values
+from polysched.model.state import State
+from polysched.model.statements import Statement
+from polysched.model.tree import Leaf, Loop, Node, Place, replaced, transform
+from polysched.passes import arguments
+from polysched.polyhedra.names import escape, fresh
+from polysched.polyhedra.sets import SET
+
+
+def flatten(state: State, *loops: str, name: str | None = None) -> State:
+    """Replace a rectangular perfect nest by one loop, and its statements by ones over that loop's count.
+
+        for i in range(M)                       for i*j in range(P), where the host computes P = M*N
+          for j in range(N)             ->        y[f // N, f % N] = x[f // N, f % N] + b[f % N]
+            y[i, j] = x[i, j] + b[j]
+
+    A contiguous array's address comes out as `f`. Always legal: no instance moves.
+    """
+    nest = arguments.perfect_nest(state, loops)
+    digits = tuple(digit for loop in nest for digit in loop.digits)
+    merged = Loop(arguments.new_name(state, name, "*".join(loops), loops), digits, nest[-1].child, band=nest[0].band)
+    flat = flattened(state.reordered(replaced(state.tree, nest[0], merged)), merged)
+    if flat is None:
+        raise IllegalSchedule("needs loops that each run through one iterator of every statement, over a rectangle")
+    return flat
+
+
+def flattened(state: State, loop: Loop) -> State | None:
+    """The state with the digits of `loop` made one iterator, or None if they do not span a rectangle of iterators."""
+    spans = [fixed_span(loop_values(state, loop, n), state.sizes.names) for n in range(len(loop.digits))]
+    count = product(maximum(span.extent, 0) for span in spans)
+    if not count.is_constant:
+        count = Ranges.of_sizes(state.sizes.context).simplify(count)
+    taken = frozenset(name for statement in state.statements.values() for name in statement.iterators)
+    sizes, count = state.sizes.extent(count, "count", taken)
+    flat = fresh("f", sizes.names, "_")
+
+    statements: dict[str, Statement] = {}
+    values: dict[Loop, dict[str, list[Index]]] = {}
+    for place in state.places_under(loop):
+        found = _over_count(state, place, loop, spans, flat, count)
+        if found is None:
+            return None
+        statement, gone = found
+        old = state.statements[statement.name]
+        statements[statement.name] = statement
+        for other in place.loops:
+            digits = [from_function(value, old.iterators) for value in place.values([other])]
+            if other is not loop and any(digit.variables & gone for digit in digits):
+                return None
+            values.setdefault(other, {})[old.name] = [index(statement.iterators[-1])] if other is loop else digits
+    by_name = {other.name: rows for other, rows in values.items()}
+
+    def change(node: Node) -> Node:
+        if isinstance(node, Leaf) and node.statement in statements:
+            return Leaf(node.statement, statements[node.statement].domain)
+        if not isinstance(node, Loop) or node.name not in by_name:
+            return node
+        kept = ({},) if node.name == loop.name else node.digits
+        digits = tuple(
+            {**digit, **{name: statements[name].function(row[n]) for name, row in by_name[node.name].items()}}
+            for n, digit in enumerate(kept)
+        )
+        return replace(node, digits=digits)
+
+    top = state.places_under(loop)[0].loops[0]
+    tree = replaced(state.tree, top, transform(top, change))
+    return state.rewritten(sizes=sizes, statements={**state.statements, **statements}, tree=tree)
+
+
+def _over_count(
+    state: State, place: Place, loop: Loop, spans: list[Span], flat: str, count: Index
+) -> tuple[Statement, frozenset[str]] | None:
+    """The leaf's statement with a last iterator in place of those that `loop` runs through, and the names of those."""
+    old = state.statements[place.leaf.statement]
+    flat = fresh(flat, {*old.iterators, *state.sizes.names}, "_")
+    replacements: dict[str, Index] = {}
+    rectangle, rest = [], index(flat)
+    for n, (function, span) in reversed(list(enumerate(zip(place.values([loop]), spans, strict=True)))):
+        value = from_function(function, old.iterators)
+        moving = sorted(value.variables.intersection(old.iterators))
+        slope = value.slope(moving[0]) if len(moving) == 1 and moving[0] not in replacements else None
+        if slope not in (index(1), index(-1)):
+            return None
+        wanted = span.first + (rest % span.extent if n else rest) * span.stride
+        replacements[moving[0]] = (wanted - value.substitute({moving[0]: 0})) * slope
+        rest //= span.extent
+        at = span.position(value)
+        rectangle += [at_least(at, 0), less(at, span.extent), at_least(span.first + at * span.stride, value)]
+
+    others = old.domain
+    for iterator in replacements:
+        others = others.eliminate(SET, old.iterators.index(iterator), 1)
+    whole = others.intersect(to_set(all_of(*rectangle), old.name, old.iterators)).intersect_params(state.sizes.context)
+    if len(state.places_of(old.name)) > 1 or not whole.is_subset(old.domain):
+        return None
+    for position in sorted(map(old.iterators.index, replacements), reverse=True):
+        others = others.project_out(SET, position, 1)
+    iterators = (*(name for name in old.iterators if name not in replacements), flat)
+    others = others.add_dims(SET, 1).set_dim_name(SET, len(iterators) - 1, escape(flat))
+    counted = to_set(all_of(at_least(index(flat), 0), less(index(flat), count)), old.name, iterators)
+    domain = counted.intersect(others.set_tuple_name(escape(old.name)))
+    return Statement(old.name, iterators, domain, old.substituted(replacements).body), frozenset(replacements)

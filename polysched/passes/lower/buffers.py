@@ -1,0 +1,140 @@
+"""Footprints, and the on-chip buffers that hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from math import prod
+
+import islpy as isl
+
+from polysched.model.accesses import touch
+from polysched.model.arrays import Array, Scope, dense_strides
+from polysched.model.expressions import Element, Expression
+from polysched.model.index import ZERO, Index, index
+from polysched.model.lowered import Item, Work, over, with_works, works
+from polysched.model.spans import Span, axis, constant_span, without
+from polysched.model.statements import Access, Body, Statement
+from polysched.polyhedra.sets import SET, union
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """An access by a piece of work. `footprint` holds what one copy of the buffer must have for it."""
+
+    work: Work
+    access: Access
+    footprint: isl.Set
+    exact: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Uses of one array that share a buffer. `spans` box their footprints, or are None if no constant box does."""
+
+    uses: tuple[Use, ...]
+    footprint: isl.Set
+    spans: tuple[Span, ...] | None
+
+    @property
+    def size(self) -> float:
+        return float("inf") if self.spans is None else prod(span.extent.constant for span in self.spans)
+
+    @property
+    def writes(self) -> bool:
+        return any(use.access.writes for use in self.uses)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """`array` holds a box of another array: its axes are `copies`, one for each value of a variable, then the box's."""
+
+    array: Array
+    copies: tuple[str, ...]
+    spans: tuple[Span, ...]
+
+    def element(self, original: Element) -> Element:
+        subscripts = (
+            span.position(subscript) if isinstance(subscript, Index) else subscript
+            for subscript, span in zip(original.subscripts, self.spans, strict=True)
+        )
+        return Element(original.dtype, self.array.name, (*map(index, self.copies), *subscripts), original.guard)
+
+
+def as_statement(body: Body, where: isl.Set) -> Statement:
+    """A statement of no dimension, whose variables are parameters."""
+    return Statement("W", (), over(where, "W", ()), body)
+
+
+def uses_of(items: Iterable[Item], array: Array, spanned: Sequence[str]) -> list[Use]:
+    """Every access to `array`, with what it touches for all values of the `spanned` variables."""
+    found = []
+    for work, _ in works(items):
+        statement = as_statement(work.bodies[0], work.where)
+        for access in statement.accesses:
+            if access.array == array.name:
+                touched = touch(statement, access, array)
+                found.append(Use(work, access, without(touched.relation.range(), spanned).coalesce(), touched.exact))
+    return found
+
+
+def boxed(uses: Sequence[Use], context: isl.Set) -> Group:
+    footprint = union(use.footprint for use in uses)
+    spans = []
+    for position in range(footprint.dim(SET)):
+        values = axis(footprint, position)
+        span = constant_span(values) or constant_span(values.intersect_params(context))
+        by_data = any(u.access.element and isinstance(u.access.element.subscripts[position], Expression) for u in uses)
+        if span is None or (by_data and (span.first, span.stride) != (ZERO, 1)):
+            return Group(tuple(uses), footprint, None)
+        spans.append(span)
+    return Group(tuple(uses), footprint, tuple(spans))
+
+
+def grouped(uses: Sequence[Use], context: isl.Set) -> list[Group]:
+    """Uses share a buffer if they must, since one writes what the other touches, or if that takes no more room."""
+    alike: dict[str, list[Use]] = {}
+    for use in uses:
+        alike.setdefault(str(use.footprint), []).append(use)
+    groups = [boxed(same, context) for same in alike.values()]
+    while True:
+        for a, b in combinations(groups, 2):
+            both = boxed(a.uses + b.uses, context)
+            if both.size <= a.size + b.size or ((a.writes or b.writes) and not a.footprint.is_disjoint(b.footprint)):
+                groups = [both if group is a else group for group in groups if group is not b]
+                break
+        else:
+            return groups
+
+
+def buffer_for(group: Group, array: Array, name: str, scope: Scope, copies: Mapping[str, int]) -> Buffer:
+    """A dense buffer, laid out in the array's own order."""
+    assert group.spans is not None
+    shape = (*map(index, copies.values()), *(span.extent for span in group.spans))
+    order = [*range(len(copies)), *(len(copies) + position for position in array.memory_order)]
+    held = Array(name, array.dtype, shape, dense_strides(shape, order), "temporary", scope=scope)
+    return Buffer(held, tuple(copies), group.spans)
+
+
+def redirected(items: Iterable[Item], buffers: Mapping[Group, Buffer]) -> tuple[Item, ...]:
+    """`items` with each use of each group going to its buffer."""
+    homes: dict[Work, dict[tuple[str, object, Index], Buffer]] = {}
+    for group, buffer in buffers.items():
+        for use in group.uses:
+            assert use.access.element is not None
+            homes.setdefault(use.work, {})[_identity(use.access.element)] = buffer
+
+    def moved(work: Work) -> Work:
+        def change(element: Element) -> Element:
+            buffer = homes[work].get(_identity(element))
+            return buffer.element(element) if buffer else element
+
+        return replace(work, bodies=(as_statement(work.bodies[0], work.where).with_elements(change).body,))
+
+    return with_works(items, {work: [moved(work)] for work in homes})
+
+
+def _identity(element: Element) -> tuple[str, object, Index]:
+    """What decides an element's footprint. A subscript that is data may itself have been redirected meanwhile."""
+    return element.array, tuple(s if isinstance(s, Index) else None for s in element.subscripts), element.guard

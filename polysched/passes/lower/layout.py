@@ -1,0 +1,191 @@
+"""Which block, thread and lane runs each instance of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from polysched.errors import DeviceLimit, IllegalSchedule
+from polysched.model.dependences import Edge, differing, edges, occurs
+from polysched.model.index import ONE, ZERO, Index, index, maximum, product
+from polysched.model.lowered import Axis, Lane
+from polysched.model.spans import Span, in_variables, loop_values, outer_names, span
+from polysched.model.state import State
+from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Place
+from polysched.passes.lower.regions import Region
+from polysched.passes.merge import position, positions
+from polysched.passes.witness import refusal
+from polysched.polyhedra.names import fresh
+
+# The instances that one thread interleaves are all spelled out, and their values are all in registers at once.
+MOST_LANES = 4096
+
+
+class Layout:
+    """Names a variable for each serial loop and each hardware index, and gives its value on each leaf.
+
+    Loops on one axis share its variables, and so do virtual threads at one depth. A leaf outside an axis's loops runs
+    at index 0 of it.
+    """
+
+    def __init__(self, state: State, region: Region) -> None:
+        self.state, self.region = state, region
+        self.places = region.places(state)
+        self.taken = set(state.sizes.names)
+        self.serial: dict[Loop, tuple[str, ...]] = {}
+        self.lanes: dict[Place, list[Lane]] = {place: [] for place in self.places}
+        self.values: dict[Place, dict[str, isl.PwAff]] = {place: {} for place in self.places}
+        self.starts: dict[Index, str] = {}
+        self.loops = list(dict.fromkeys(loop for place in self.places for loop in place.loops))
+        for loop in self.loops:
+            if not loop.binding and not loop.vector:
+                self._add_serial(loop)
+        self.host = tuple(variable for loop in region.host for variable in self.serial[loop])
+        self.axes = tuple(self._add_axis(name, on) for name in (*BLOCKS, *THREADS) if (on := self._bound_to(name)))
+        self.virtual = self._add_virtual_threads()
+        for loop in self.loops:
+            if loop.vector:
+                self._add_lane(loop, self.variable(loop.name))
+        self._check_lanes()
+
+    @property
+    def block_variables(self) -> list[str]:
+        return [variable for axis in self.axes if axis.is_block for variable in axis.variables]
+
+    @property
+    def thread_axes(self) -> list[Axis]:
+        """Slowest first."""
+        return [axis for axis in reversed(self.axes) if not axis.is_block]
+
+    @property
+    def thread_variables(self) -> list[str]:
+        return [variable for axis in self.thread_axes for variable in axis.variables]
+
+    def variable(self, name: str) -> str:
+        self.taken.add(name := fresh(name, self.taken))
+        return name
+
+    def in_variables(self, place: Place) -> tuple[isl.Set, dict[str, Index]]:
+        """Where a leaf runs, and its iterators. What the hardware indices add up to in each is noted in `starts`."""
+        where, iterators = in_variables(place, self.values[place], self.state)
+        hardware = {variable for axis in self.axes for variable in axis.variables}
+        for name, value in iterators.items():
+            start = Index(tuple(term for term in value.terms if term[0] in hardware))
+            if len(start.terms) > 1 and start not in self.starts:
+                self.starts[start] = self.variable(f"@{name}")
+        return where, iterators
+
+    def crossing(
+        self, edges: Iterable[Edge], within: Sequence[Loop], variables: Collection[str]
+    ) -> tuple[Edge, isl.Map] | None:
+        """Dependent instances in one iteration of the loops `within` that differ in one of `variables`."""
+        for edge in edges if variables else ():
+            values = [(self.values[edge.source][name], self.values[edge.sink][name]) for name in variables]
+            for pairs in differing(edge.within(within), values):
+                if occurs(self.state, pairs):
+                    return edge, pairs
+        return None
+
+    def check(self) -> None:
+        """Raise if blocks would have to wait for one another, or if a block is too large."""
+        if found := self.crossing(edges(self.state, self.places), self.region.host, self.block_variables):
+            why = "runs in another block of the same kernel, which cannot wait for it"
+            raise refusal([self.state], found[0].dependence, found[1], "breaks", why)
+        device = self.state.device
+        fixed = [axis for axis in self.thread_axes if axis.extent.is_constant]
+        if (threads := product(axis.extent for axis in fixed).constant) > device.threads_per_block:
+            loops = " by ".join(axis.loops[0] for axis in fixed)
+            raise DeviceLimit(f"loop {loops}", "threads in a block", threads, device.threads_per_block)
+        for axis in fixed:
+            if axis.extent.constant > (limit := device.block_limits[axis.dimension]):
+                raise DeviceLimit(f"loop {axis.loops[0]}", f"threads along {axis.name}", axis.extent.constant, limit)
+
+    def _bound_to(self, axis: str) -> list[Loop]:
+        return [loop for loop in self.loops if loop.binding == axis]
+
+    def _variables(self, loop: Loop, count: int) -> tuple[str, ...]:
+        """A merged loop's digits are called after the loops that it was merged from."""
+        parts = [loop.name] if count == 1 else loop.name.split("*")
+        return tuple(self.variable(parts[n] if len(parts) == count else f"{loop.name}.{n}") for n in range(count))
+
+    def _add_serial(self, loop: Loop) -> None:
+        self.serial[loop] = self._variables(loop, len(loop.digits))
+        for place in self.places if loop in self.region.host else self.state.places_under(loop):
+            self.values[place].update(zip(self.serial[loop], place.values([loop]), strict=True))
+
+    def _spans(self, loop: Loop) -> list[Span]:
+        """A span for each digit. Its extent is in terms of the sizes and the variables of the host loops."""
+        host = dict(zip(outer_names(self.region.host), map(index, self.host), strict=True))
+        free = [*self.state.sizes.names, *host]
+        found = [span(loop_values(self.state, loop, digit), free) for digit in range(len(loop.digits))]
+        return [replace(one, extent=one.extent.substitute(host)) for one in found]
+
+    def _add_axis(self, name: str, loops: list[Loop]) -> Axis:
+        spans = {loop: self._spans(loop) for loop in loops}
+        shapes = {tuple(one.extent for one in found[1:]) for found in spans.values()}
+        apart = len(shapes) == 1
+        if not apart and not all(extent.is_constant for shape in shapes for extent in shape):
+            raise IllegalSchedule(
+                f"binds {name} to loops of one kernel that are merged from different symbolic extents"
+            )
+        rows = [[s.extent for s in found] if apart else [product(s.extent for s in found)] for found in spans.values()]
+        if len(loops) > 1 or len(self.state.places_under(loops[0])) < len(self.places):
+            rows.append([ONE] * len(rows[0]))
+        variables = self._variables(loops[0], len(rows[0]))
+        for place in self.places:
+            on = [loop for loop in place.loops if loop in spans]
+            if len(on) > 1:
+                raise IllegalSchedule(
+                    f"binds both {on[0].name} and {on[1].name}, which is inside it, to {name}",
+                    detail="Merge them first, or use another axis.",
+                )
+            if not on:
+                values = [self._zero(place)] * len(variables)
+            elif apart:
+                values = positions(self.state, place, on[0], spans[on[0]])
+            else:
+                values = [position(self.state, place, on[0], spans[on[0]])]
+            self.values[place].update(zip(variables, values, strict=True))
+        extents = [_largest(column) for column in zip(*rows, strict=True)]
+        return Axis(name, tuple(zip(variables, extents, strict=True)), tuple(loop.name for loop in loops))
+
+    def _add_virtual_threads(self) -> list[str]:
+        variables: list[str] = []
+        for loop in self._bound_to(VIRTUAL):
+            depth = sum(above.binding == VIRTUAL for above in self.state.places_under(loop)[0].loops_above(loop))
+            if depth == len(variables):
+                variables.append(self.variable(loop.name))
+            self._add_lane(loop, variables[depth])
+        for place in self.places:
+            for variable in variables[len(self.lanes[place]) :]:
+                self.lanes[place].append(Lane(variable, 1, False, ""))
+                self.values[place][variable] = self._zero(place)
+        return variables
+
+    def _add_lane(self, loop: Loop, variable: str) -> None:
+        spans = self._spans(loop)
+        extent = product(one.extent for one in spans)
+        if not extent.is_constant:
+            raise IllegalSchedule(
+                f"needs a constant extent for {loop.name}, which has {extent}", detail="Split it first."
+            )
+        for place in self.state.places_under(loop):
+            self.lanes[place].append(Lane(variable, extent.constant, loop.vector, loop.name))
+            self.values[place][variable] = position(self.state, place, loop, spans)
+
+    def _check_lanes(self) -> None:
+        for lanes in self.lanes.values():
+            vectors = [lane.loop for lane in lanes if lane.vector]
+            if len(vectors) > 1:
+                raise IllegalSchedule(f"makes vectors of both {vectors[0]} and {vectors[1]}, which is inside it")
+            if (count := product(index(lane.extent) for lane in lanes).constant) > MOST_LANES:
+                raise DeviceLimit(f"loop {lanes[0].loop}", "interleaved instances in a thread", count, MOST_LANES)
+
+    def _zero(self, place: Place) -> isl.PwAff:
+        return self.state.statements[place.leaf.statement].function(ZERO)
+
+
+def _largest(extents: Sequence[Index]) -> Index:
+    return extents[0] if len(extents) == 1 else maximum(*extents)

@@ -1,0 +1,38 @@
+"""Lower a whole schedule."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from polysched.model.lowered import Item, Launchable, Lowered, Repeat
+from polysched.model.state import State
+from polysched.passes.lower.fold import fold
+from polysched.passes.lower.kernel import lower_kernel
+from polysched.passes.lower.regions import Region, regions
+from polysched.polyhedra.context import budget
+
+
+def lower(state: State) -> Lowered:
+    """Expand the bindings and marks of a verified state into host loops around kernels."""
+    state = fold(state)
+    kernels = []
+    for region in regions(state.tree):
+        with budget("lowering a kernel"):
+            if kernel := lower_kernel(state, region):
+                kernels.append((region, kernel))
+    return Lowered(state, _host(kernels, 0, 0))
+
+
+def _host(kernels: Sequence[tuple[Region, Launchable]], depth: int, digits: int) -> tuple[Item, ...]:
+    """The kernels, which share `depth` host loops of `digits` variables in all, under their further host loops."""
+    items: list[Item] = []
+    for loops, group in groupby(kernels, lambda pair: pair[0].host[depth : depth + 1]):
+        members = list(group)
+        if not loops:
+            items += [kernel for _, kernel in members]
+            continue
+        end = digits + len(loops[0].digits)
+        body = _host(members, depth + 1, end)
+        for variable in reversed(members[0][1].host_variables[digits:end]):
+            body = (Repeat(variable, body),)
+        items += body
+    return tuple(items)

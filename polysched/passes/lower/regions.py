@@ -1,0 +1,52 @@
+"""Which parts of a tree are kernels, and which loops stay on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from polysched.model.marks import Kernel, Stage
+from polysched.model.state import State
+from polysched.model.tree import BLOCKS, THREADS, Loop, Mark, Node, Place, Sequence, walk
+
+
+@dataclass(frozen=True)
+class Region:
+    """One kernel: `nodes` in order, launched once for each iteration of the `host` loops."""
+
+    nodes: tuple[Node, ...]
+    host: tuple[Loop, ...]
+
+    def places(self, state: State) -> list[Place]:
+        return [place for node in self.nodes for place in state.places_under(node)]
+
+
+def regions(node: Node, host: tuple[Loop, ...] = ()) -> Iterator[Region]:
+    """The kernels under `node`, in order.
+
+    A serial loop around blocks is on the host, since blocks cannot wait for one another. Any other loop is inside a
+    kernel, which has a single block if nothing is bound to blocks. Serial neighbours share a kernel of one thread.
+    """
+    if isinstance(node, Sequence):
+        for serial, run in groupby(node.children, _is_serial):
+            if serial:
+                yield Region(tuple(run), host)
+            else:
+                yield from (region for child in run for region in regions(child, host))
+    elif isinstance(node, Loop) and not node.binding and not node.vector and any(map(_is_block, walk(node))):
+        yield from regions(node.child, (*host, node))
+    elif isinstance(node, Mark) and not isinstance(node.label, Kernel | Stage):
+        yield from regions(node.child, host)
+    else:
+        yield Region((node,), host)
+
+
+def _is_block(node: Node) -> bool:
+    return isinstance(node, Loop) and node.binding in BLOCKS
+
+
+def _is_serial(node: Node) -> bool:
+    if isinstance(node, Mark) and node.label == Kernel():
+        return False
+    return not any(isinstance(found, Loop) and found.binding in (*BLOCKS, *THREADS) for found in walk(node))

@@ -1,0 +1,89 @@
+"""Which temporaries are better computed where they are read."""
+
+from polysched.errors import IllegalSchedule
+from polysched.model.accesses import touch
+from polysched.model.expressions import Apply, postorder
+from polysched.model.index import index
+from polysched.model.state import State
+from polysched.model.statements import Assign, Statement
+from polysched.model.tree import statement_names
+from polysched.passes.inline import Call, Inliner
+from polysched.passes.privatize import users
+
+# A temporary in memory costs a store and a load, in whose time a GPU does about this many operations.
+SPARE_OPERATIONS = 96
+
+
+def producers(state: State) -> list[str]:
+    """The temporaries that `inline` accepts together, and that take little arithmetic to compute again.
+
+    They are chosen from the last to the first, so that all that reads one has been decided.
+    """
+    chosen: set[str] = set()
+    inliner = Inliner(state, chosen)
+    # For each statement, the evaluations of it that each statement that stays will make.
+    evaluations: dict[str, set[tuple[str, Call]]] = {}
+    repeated: dict[str, int] = {}
+    for name in reversed(statement_names(state.tree)):
+        statement = state.statements[name]
+        evaluations[name] = {(name, Call(name, tuple(map(index, statement.iterators))))}
+        if not _is_candidate(state, statement):
+            continue
+        assert isinstance(statement.body, Assign)
+        array, cost = statement.body.target.array, _operations(statement)
+        readers = [state.statements[p.leaf.statement] for p in users(state, array) if p.leaf.statement != name]
+        chosen.add(array)
+        try:
+            calls = {
+                (consumer, outer.then(inliner.producer(reader, element), reader.iterators))
+                for reader in readers
+                for element in inliner.reads(reader)
+                if element.array == array
+                for consumer, outer in evaluations.get(reader.name, ())
+            }
+            extra = _extra_work(state, calls, cost)
+            if calls and all(repeated.get(consumer, 0) + work <= SPARE_OPERATIONS for consumer, work in extra.items()):
+                for consumer, call in sorted(calls, key=str):
+                    inliner.check(state.statements[consumer], call, state, state.statements[consumer])
+                evaluations[name] = calls
+                repeated |= {consumer: repeated.get(consumer, 0) + work for consumer, work in extra.items()}
+                continue
+        except IllegalSchedule:
+            pass
+        chosen.remove(array)
+    return [name for name in state.arrays if name in chosen]
+
+
+def _is_candidate(state: State, statement: Statement) -> bool:
+    """The only statement that writes a temporary, in no bound loop, and ahead of all that reads it."""
+    if not isinstance(statement.body, Assign):
+        return False
+    array = state.arrays[statement.body.target.array]
+    if array.role != "temporary" or len(state.writes[array.name]) > 1:
+        return False
+    if any(access.array == array.name and not access.writes for access in statement.accesses):
+        return False
+    first = users(state, array.name)[0]
+    return first.leaf.statement == statement.name and not any(loop.binding for loop in first.loops)
+
+
+def _operations(statement: Statement) -> int:
+    assert isinstance(statement.body, Assign)
+    return sum(isinstance(node, Apply) and node.operation != "cast" for node in postorder([statement.body.value]))
+
+
+def _extra_work(state: State, calls: set[tuple[str, Call]], cost: int) -> dict[str, int]:
+    """The operations that each consumer would repeat. Inside a reduction, reuse multiplies them by its length."""
+    extra: dict[str, int] = {}
+    for name, call in calls:
+        consumer = state.statements[name]
+        extra[name] = extra[name] + cost + 1 if name in extra else 0
+        used = {variable for value in call.point for variable in value.variables}
+        if cost and not used >= set(consumer.iterators) and _accumulates(state, consumer):
+            extra[name] += SPARE_OPERATIONS + 1
+    return extra
+
+
+def _accumulates(state: State, statement: Statement) -> bool:
+    write = statement.accesses[-1]
+    return not touch(statement, write, state.arrays[write.array]).relation.is_injective()

@@ -1,0 +1,100 @@
+"""The verifier, which every step passes: each instance runs once, in an order that keeps every dependence."""
+
+from collections.abc import Iterable
+
+import islpy as isl
+
+from polysched.errors import IllegalSchedule, InternalError
+from polysched.model.dependences import Edge, differing, edges, occurs
+from polysched.model.isl_export import tree_text
+from polysched.model.state import State
+from polysched.model.tree import Loop, Mark, Node, Sequence, children
+from polysched.passes.arguments import role
+from polysched.passes.lower.kernel import check_kernels
+from polysched.passes.witness import refusal
+from polysched.polyhedra.sets import finite, plus, union
+
+
+def verify(before: State, after: State) -> None:
+    """Raise unless `after` is as good as `before`, which has been verified. Only the part that differs is looked at."""
+    places = [place for node in _changed(before.tree, after.tree) for place in after.places_under(node)]
+    names = {place.leaf.statement for place in places}
+    _check_once(after, names | {name for name in after.statements if not after.places_of(name)})
+    states = [before, after] if after.source is before.source else [after]
+    for edge in edges(after, [place for name in sorted(names) for place in after.places_of(name)]):
+        if error := _violation(states, edge):
+            raise error
+    check_kernels(after, places)
+
+
+def _changed(old: Node, new: Node) -> tuple[Node, ...]:
+    """Siblings in the new tree, outside of which it is the old one."""
+    while old is not new:
+        if not _alike(old, new):
+            return (new,)
+        was, now = list(children(old)), list(children(new))
+        for end in 0, -1:
+            while was and now and was[end] is now[end]:
+                del was[end], now[end]
+        if len(was) != 1 or len(now) != 1:
+            return tuple(now)
+        old, new = was[0], now[0]
+    return ()
+
+
+def _alike(old: Node, new: Node) -> bool:
+    match old, new:
+        case Loop(), Loop():
+            return old.digits is new.digits and (old.binding, old.vector) == (new.binding, new.vector)
+        case Sequence(), Sequence():
+            return old.ordered == new.ordered
+        case Mark(), Mark():
+            return old.label == new.label
+    return False
+
+
+def _check_once(state: State, names: Iterable[str]) -> None:
+    for name in names:
+        domain = state.statements[name].domain
+        places = state.places_of(name)
+        if len(places) == 1 and places[0].leaf.instances is domain:
+            continue
+        parts = [place.times(place.loops).domain() for place in places]
+        lost = domain.subtract(union(parts)) if parts else domain
+        twice = [a.intersect(b) for n, a in enumerate(parts) for b in parts[:n]]
+        for instances, fault in (lost, "never"), *((common, "twice") for common in twice):
+            if not instances.intersect_params(state.sizes.context).is_empty():
+                raise InternalError(f"the instances {instances} would run {fault}", tree_text(state))
+
+
+def _violation(states: list[State], edge: Edge) -> IllegalSchedule | None:
+    """Follow the pairs down the tree, until a loop or a sequence has put each of them in order."""
+    state, pairs = states[-1], edge.relation
+    for node, first, second in edge.common_path():
+        if isinstance(node, Loop):
+            for early, late in edge.values(node):
+                if occurs(state, backward := pairs.intersect(early.gt_map(late))):
+                    worst = _furthest(state, backward, early, late)
+                    return refusal(states, edge.dependence, worst, "reverses", "would now run first")
+                if node.binding or node.vector:
+                    for carried in differing(pairs, [(early, late)]):
+                        if occurs(state, carried):
+                            why = f"would not wait for it, since {node.name} is {role(node)}"
+                            return refusal(states, edge.dependence, carried, "breaks", why)
+                pairs = pairs.intersect(early.eq_map(late))
+                if pairs.is_empty():
+                    return None
+        elif isinstance(node, Sequence) and first != second and occurs(state, pairs):
+            if not node.ordered:
+                return refusal(states, edge.dependence, pairs, "breaks", "a set node lets either run first")
+            if first > second:
+                return refusal(states, edge.dependence, pairs, "reverses", "would now run first")
+    return None
+
+
+def _furthest(state: State, pairs: isl.Map, early: isl.PwAff, late: isl.PwAff) -> isl.Map:
+    """The pairs that go furthest backwards, if there is a limit: their distance is the shift that would mend all."""
+    pairs = pairs.intersect_params(state.sizes.context)
+    times = pairs.apply_domain(isl.Map.from_pw_aff(early)).apply_range(isl.Map.from_pw_aff(late))
+    least = finite(times.deltas().dim_min_val(0))
+    return pairs if least is None else pairs.intersect(plus(early, least).eq_map(late))

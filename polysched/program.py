@@ -1,0 +1,87 @@
+"""A program: statements, arrays, and the order that its source gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from polysched.auto.choose import choose
+from polysched.frontend import trace as tracing
+from polysched.frontend.from_isl import from_isl
+from polysched.model.device import Device
+from polysched.model.identity import identity, settled
+from polysched.model.state import State
+from polysched.passes.privatize import privatize, worth_privatizing
+from polysched.passes.saved import Steps
+from polysched.polyhedra.context import locked
+from polysched.runtime import default_device
+from polysched.schedule import Schedule, Tree, checked_device, replayed
+from polysched.views.text import loop_text
+
+
+class Program:
+    """What `trace` and `Program.from_isl` return. It is immutable, and can be pickled, hashed and compared.
+
+    Scalar temporaries are privatised from the start, so that they hold no loop back.
+    """
+
+    @locked
+    def __init__(self, state: State, notes: Iterable[str] = ()) -> None:
+        scalars = [name for name, array in state.arrays.items() if array.role == "temporary" and not array.shape]
+        if scalars := [name for name in scalars if worth_privatizing(state, state.arrays[name])]:
+            state = privatize(state, *scalars)
+        self._state, self._notes = settled(state), tuple(notes)
+
+    @staticmethod
+    def from_isl(statements: Any, arrays: Any, order: Any = None, **options: Any) -> Program:
+        """A program from islpy objects or their text. docs/compilers.md lists the forms that each argument takes."""
+        return Program(from_isl(statements, arrays, order, **options))
+
+    @property
+    def name(self) -> str:
+        return self._state.signature.name
+
+    def schedule(self, tree: Tree | None = None, *, device: Device | None = None) -> Schedule:
+        """The source's order, or else `tree` if it keeps every dependence of that order."""
+        start = Schedule(self._state, self._for("auto", device), (), self._notes)
+        return start if tree is None else start.adopt(tree)
+
+    @locked
+    def auto(self, target: str = "auto", device: Device | None = None) -> Schedule:
+        """The schedule that `jit` uses. It is made of public steps, and its notes say what it gave up."""
+        plan = choose(self._for(target, device))
+        return Schedule(self._state, plan.state, plan.steps, (*self._notes, *plan.notes))
+
+    def replay(self, steps: str | bytes | Steps) -> Schedule:
+        """The schedule that `steps`, or the text of `steps.to_json()`, lead to. Each is verified again."""
+        return replayed(self._state, steps, self._notes)
+
+    def _for(self, target: str, device: Device | None) -> State:
+        present = default_device(target)
+        return replace(self._state, device=present if device is None else checked_device(device))
+
+    @cached_property
+    @locked
+    def _identity(self) -> tuple[str, tuple[object, ...]]:
+        return identity(self._state)
+
+    def __eq__(self, other: object) -> bool:
+        return self._identity == other._identity if isinstance(other, Program) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._identity[0])
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"_state": self._state, "_notes": self._notes}
+
+    def __repr__(self) -> str:
+        arrays = ", ".join(str(array) for array in self._state.arrays.values())
+        return f"{self.name}({arrays})\n{loop_text(self._state)}"
+
+
+def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
+    """Model a NumPy function or a loop nest. Give each argument as an example, or as text such as "f32[M,N]"."""
+    traced = tracing.trace(function, args, kwargs)
+    return Program(traced.state, traced.notes)
