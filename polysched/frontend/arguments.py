@@ -45,7 +45,9 @@ class Call:
 
 def bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
     try:
-        signature = inspect.signature(function)
+        # NumPy's own functions have markers for defaults, which would not survive being passed back.
+        of_numpy = isinstance(function, np.ufunc) or getattr(function, "__module__", None) == "numpy"
+        signature = inspect.signature((lambda *args, **kwargs: None) if of_numpy else function)
         given = signature.bind(*args, **kwargs).arguments
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"{getattr(function, '__name__', 'the function')}: {error}") from error

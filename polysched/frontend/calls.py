@@ -10,8 +10,8 @@ import itertools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
-from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, UnionType
+from typing import Any, cast
 
 import numpy as np
 
@@ -121,7 +121,8 @@ class Caller(ABC):
             return tensor(self.recorder, owner)[key]
         if not isinstance(owner, (Tensor, type(np.s_), *_PLAIN)):
             raise Unsupported(f"a subscript on a value of type {type(owner).__name__}")
-        return self.own(owner[key]) if isinstance(owner, list) and isinstance(key, slice) else owner[key]
+        value = operator.getitem(cast(Any, owner), key)
+        return self.own(value) if isinstance(owner, list) and isinstance(key, slice) else value
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(function, Closure | Method):
@@ -211,7 +212,7 @@ def _read_only(value: Any) -> Any:
 def check_operands(*values: object) -> None:
     """Arithmetic on an object of the user's own would run code that nothing watches."""
     for value in values:
-        if not isinstance(value, Symbolic) and not is_library(type(value).__module__):
+        if not isinstance(value, Symbolic | UnionType) and not is_library(type(value).__module__):
             raise Unsupported(f"arithmetic on a value of type {type(value).__name__}")
 
 

@@ -91,7 +91,7 @@ def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any =
         if is_traced((start, stop, step)):
             raise Unsupported("arange over floats that are given at the call", hint="Scale an arange over integers.")
         count = index(math.ceil((stop - start) / step))
-        dtype = np.arange(start, start, step, dtype).dtype
+        dtype = np.arange(start, start, step, dtype=dtype).dtype
         if not is_float(element_type(dtype)):
             raise Unsupported("arange over floats with an integer dtype")
         # NumPy takes the step from the first two elements, after rounding them.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import math
 import operator
 from abc import abstractmethod
@@ -128,7 +129,7 @@ class Evaluator(Caller):
         if name in function.__code__.co_freevars and function.__closure__:
             value = self.watch.cell(function.__closure__[function.__code__.co_freevars.index(name)])
         elif (value := self.watch.name(function.__globals__, name)) is MISSING:
-            value = function.__builtins__.get(name, MISSING)
+            value = vars(builtins).get(name, MISSING)
         if value is MISSING:
             raise NameError(f"{name} is not defined.")
         return value

@@ -181,6 +181,10 @@ class Facts:
         sizes = (at_least(index(name), least) for name in sorted(needed.variables) if name not in self.examples)
         return not to_sizes(all_of(needed, *sizes)).is_disjoint(self.sizes.context)
 
+    def is_chancy(self, needed: Index) -> bool:
+        """Whether a condition on sizes turns on what divides them, with no example to go by."""
+        return self.example(needed) is None and any(call.operator in ("div", "mod") for call in needed.calls())
+
     def choose(self, use: str, *cases: Index) -> int | None:
         """The position of the first case that holds or can be required, which it then is.
 
@@ -192,10 +196,10 @@ class Facts:
                 return number
             if not case.is_constant and (needed := self.needs(case)) is not None:
                 candidates.append((number, needed))
-                if self._possible(needed, LARGE):
+                if not self.is_chancy(needed) and self._possible(needed, LARGE):
                     break
         for least in LARGE, 2:
-            for number, needed in candidates:
+            for number, needed in sorted(candidates, key=lambda candidate: self.is_chancy(candidate[1])):
                 if self._possible(needed, least):
                     self.demand(Requirement(needed, f"{use} at {self.place}"))
                     self._true.add((self.scope, cases[number]))

@@ -90,9 +90,10 @@ def folded(
     free: dict[str, Operation] = {}
     for operation in filter(may_fold, operations):
         held = storage[operation.target.array]
-        if (held.name is None or held.merged or not held.extents) and all(key in free for key in operation.reads):
-            if not any(isinstance(node, Checked) for node in operation.nodes):
-                free[held.key] = operation
+        stays = held.name is not None and held.extents and not held.merged
+        faults = any(isinstance(node, Checked) for node in operation.nodes)
+        if not stays and not faults and all(key in free for key in operation.reads):
+            free[held.key] = operation
 
     def fits(position: int, operation: Operation, reader: int) -> bool:
         """Whether `operation` would read the same values, and no more often, inside the statement at `reader`."""

@@ -154,12 +154,9 @@ def _pick(facts: Facts, within: Index, at: Index, limit: Index, clamp: Callable[
         return clamp(at, limit) if case is None else (at, limit)[case]
     # The last tile of `x[i:i + 4]` is whole only for some sizes. That is no case to require without an example.
     needed = facts.needs(within)
-    if needed is not None and (
-        facts.example(needed) is not None or not any(c.operator in ("div", "mod") for c in needed.calls())
-    ):
-        if facts.require("a slice", within):
-            return at
-    return clamp(at, limit)
+    if needed is None or facts.is_chancy(needed):
+        return clamp(at, limit)
+    return at if facts.require("a slice", within) else clamp(at, limit)
 
 
 @handles(operator.getitem)

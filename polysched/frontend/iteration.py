@@ -62,7 +62,8 @@ def _range(recorder: Recorder, *limits: Any) -> Walk | range:
         raise ArgumentError(f"a range has a step of zero, at {recorder.facts.place}")
     if not is_traced((start, stop)):
         return range(start, stop, step)
-    return Walk(recorder, *(recorder.facts.bound(as_index(limit), "a loop bound") for limit in (start, stop)), step)
+    start, stop = (recorder.facts.bound(as_index(limit), "a loop bound") for limit in (start, stop))
+    return Walk(recorder, start, stop, step)
 
 
 @handles(len)

@@ -21,7 +21,8 @@ MAX_CONSTANT_ELEMENTS = 256
 
 
 def element_type(dtype: Any) -> DType:
-    if (found := np.dtype(dtype)) not in NAMES:
+    found: DType = np.dtype(dtype)
+    if found not in NAMES:
         raise Unsupported(f"the dtype {found}", hint=f"The element types are {', '.join(NAMES.values())}.")
     return found
 
@@ -193,6 +194,9 @@ def store(recorder: Recorder, target: Any, value: Any, mask: Any = True) -> None
             raise ArgumentError(f"the mask at {recorder.facts.place} is {dtype_of(mask)}, not bool")
         fit(recorder.facts, shape_of(mask), target.extents)
         holds = read(recorder, mask, BOOL, target.extents)
+    for subscript in target.subscripts:
+        if isinstance(subscript, Index):
+            recorder.facts.linear(subscript, "a write through a reshape")
     recorder.write("store", target.extents, target.at(), read(recorder, value, target.dtype, target.extents), holds)
 
 

@@ -51,9 +51,9 @@ def operate(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
     numeric = Tensor | np.ndarray | np.generic
     if not any(isinstance(value, numeric) and not is_python_number(value) for value in operands):
         return NotImplemented  # `[0] * n` and `n == None` are Python's business.
-    if ufunc is np.power and is_array(operands[0]) and type(operands[1]) is int and operands[1] == 2:
-        if operands[0].dtype == BOOL:  # NumPy takes np.square here, whose type differs.
-            return call_ufunc(recorder, np.square, operands[0])
+    squared = ufunc is np.power and is_array(operands[0]) and type(operands[1]) is int and operands[1] == 2
+    if squared and operands[0].dtype == BOOL:  # NumPy takes np.square here, whose type differs.
+        return call_ufunc(recorder, np.square, operands[0])
     return call_ufunc(recorder, ufunc, *operands)
 
 
@@ -116,7 +116,7 @@ def _integers(recorder: Recorder, name: str, a: Index, b: Index | None = None) -
         case "power" if a.is_constant and a.constant == -1:
             return 1 - 2 * (b % 2)
         case "left_shift" | "right_shift" if count is not None:
-            return a * 2**count if name == "left_shift" else a // 2**count
+            return a * (1 << count) if name == "left_shift" else a // (1 << count)
         case "bitwise_and" if b.is_constant and b.constant >= 0 and not b.constant & (b.constant + 1):
             return a % (b.constant + 1)
     return None

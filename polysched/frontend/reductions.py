@@ -91,9 +91,9 @@ def reduce_axes(
         raise Unsupported("a reduction into an out= of another dtype", hint="Give dtype= too.")
     dtype = _result_type(ufunc, a, dtype, None)
     over = sorted(normal_axes(None if not a.ndim and axis in (0, -1) else axis, a.ndim))
-    if initial is None and name not in _IDENTITY:
-        if where is not True or not all(facts.require(f"a {name}", at_least(a.extents[n], 1)) for n in over):
-            raise ArgumentError(f"the {name} at {facts.place} is of no elements, and has no initial value")
+    filled = (facts.require(f"a {name}", at_least(a.extents[n], 1)) for n in over)
+    if initial is None and name not in _IDENTITY and (where is not True or not all(filled)):
+        raise ArgumentError(f"the {name} at {facts.place} is of no elements, and has no initial value")
     kept = [n for n in range(a.ndim) if keepdims or n not in over]
     loops = axes(len(kept) + len(over))
     point = [loops[len(kept) + over.index(n)] if n in over else loops[kept.index(n)] for n in range(a.ndim)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -133,12 +133,14 @@ def _is_unit(facts: Facts, extent: Index, must: bool) -> bool:
 
 @handles(np.atleast_1d)
 def at_least_1d(recorder: Recorder, a: Any) -> Tensor:
-    return a if (a := tensor(recorder, a)).ndim else expand_dims(recorder, a, 0)
+    view = tensor(recorder, a)
+    return view if view.ndim else expand_dims(recorder, view, 0)
 
 
 @handles(np.atleast_2d)
 def at_least_2d(recorder: Recorder, a: Any) -> Tensor:
-    return a if (a := at_least_1d(recorder, a)).ndim > 1 else expand_dims(recorder, a, 0)
+    view = at_least_1d(recorder, a)
+    return view if view.ndim > 1 else expand_dims(recorder, view, 0)
 
 
 @handles(np.flip)
@@ -153,9 +155,9 @@ handles(np.fliplr)(lambda recorder, m: _flip(recorder, m, 1))
 
 @handles(np.broadcast_to)
 def broadcast_to(recorder: Recorder, array: Any, shape: Any) -> Tensor:
-    array, extents = as_array(tensor(recorder, array)), given_extents(recorder, shape)
-    fit(recorder.facts, array.extents, extents)
-    return replace(array.view(extents, aligned(recorder.facts, array.extents, extents)), writeable=False)
+    a, extents = as_array(tensor(recorder, array)), given_extents(recorder, shape)
+    fit(recorder.facts, a.extents, extents)
+    return replace(a.view(extents, aligned(recorder.facts, a.extents, extents)), writeable=False)
 
 
 @handles(np.broadcast_arrays)
@@ -166,7 +168,7 @@ def _broadcast_arrays(recorder: Recorder, *arrays: Any) -> tuple[Tensor, ...]:
 
 
 @handles(np.diagonal, ".diagonal")
-def diagonal(recorder: Recorder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tensor:
+def diagonal(recorder: Recorder, a: Tensor, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tensor:
     a, offset = tensor(recorder, a), operator.index(offset)
     starts = dict(zip(normal_axes((axis1, axis2), a.ndim), (max(-offset, 0), max(offset, 0)), strict=True))
     others = [axis for axis in range(a.ndim) if axis not in starts]
@@ -178,7 +180,7 @@ def diagonal(recorder: Recorder, a: Any, offset: Any = 0, axis1: Any = 0, axis2:
 
 
 @handles(np.lib.stride_tricks.sliding_window_view)
-def _windows(recorder: Recorder, x: Any, window_shape: Any, axis: Any = None) -> Tensor:
+def _windows(recorder: Recorder, x: Tensor, window_shape: Any, axis: Any = None) -> Tensor:
     x, widths = tensor(recorder, x), given_extents(recorder, window_shape)
     extents, new = list(x.extents), axes(x.ndim + len(widths))
     point = list(new[: x.ndim])
@@ -191,8 +193,8 @@ def _windows(recorder: Recorder, x: Any, window_shape: Any, axis: Any = None) ->
 
 
 @handles(np.reshape)
-def reshape(recorder: Recorder, a: Any, shape: Any, order: Any = "C") -> Tensor:
-    facts, a = recorder.facts, tensor(recorder, a)
+def reshape(recorder: Recorder, array: Any, shape: Any, order: Any = "C") -> Tensor:
+    facts, a = recorder.facts, tensor(recorder, array)
     items = list(shape) if isinstance(shape, tuple | list) else [shape]
     if order == "F":
         return transpose(recorder, reshape(recorder, transpose(recorder, a), items[::-1]))
@@ -240,7 +242,7 @@ def _groups(old: list[Index], new: list[Index]) -> list[tuple[list[int], list[in
     sources, targets = ([n for n, extent in enumerate(shape) if extent != ONE] for shape in (old, new))
 
     def split(from_end: bool) -> list[tuple[list[int], list[int]]]:
-        found = []
+        found: list[tuple[list[int], list[int]]] = []
         step = -1 if from_end else 1
         while True:
             ours, theirs = sources[::step], targets[::step]
@@ -264,7 +266,7 @@ def _contiguous(a: Tensor, runs: Sequence[Sequence[int]], dense: bool = False) -
         (not dense or strides[run[-1]] == ONE)
         and all(
             strides[slow] == strides[fast] * facts.polynomial(facts.length(a.extents[fast]))
-            for slow, fast in zip(run, run[1:], strict=False)
+            for slow, fast in pairwise(run)
         )
         for run in runs
         if run

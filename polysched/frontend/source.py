@@ -13,7 +13,8 @@ from types import CodeType, FunctionType
 Definition = ast.FunctionDef | ast.Lambda
 Names = frozenset[str]
 _NONE: Names = frozenset()
-_SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_SCOPES = (ast.FunctionDef, ast.Lambda, *_COMPREHENSIONS)
 
 
 def definition(function: FunctionType) -> Definition | None:
@@ -71,7 +72,7 @@ def _parse(file: str, text: str) -> tuple[dict[_Key, list[Definition]], dict[_Ke
         if isinstance(node, ast.Lambda):
             nodes.setdefault(("<lambda>", node.lineno), []).append(node)
         elif isinstance(node, ast.FunctionDef):
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
             nodes.setdefault((node.name, first), []).append(node)
     while stack:
         code = stack.pop()
@@ -130,7 +131,7 @@ def _used(root: ast.AST) -> Names:
             names.add(node.target.id)
         elif isinstance(node, ast.FunctionDef | ast.Lambda):
             names |= _used(node.args) | routine(node).free
-        elif isinstance(node, _SCOPES):
+        elif isinstance(node, _COMPREHENSIONS):
             inner = _NONE.union(*map(_used, ast.iter_child_nodes(node)))
             names |= (inner - assigned(part.target for part in node.generators)) | _used(node.generators[0].iter)
     return frozenset(names)

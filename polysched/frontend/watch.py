@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 MISSING = object()
-_LIBRARIES = ("builtins", "math", "operator", "_operator", "functools", "itertools", "types", "numpy", "ml_dtypes")
+_LIBRARIES = ("builtins", "math", "operator", "_operator", "functools", "itertools", "numpy", "ml_dtypes")
 
 
 def is_library(module: str | None) -> bool:
@@ -104,7 +104,7 @@ class Watch:
         self._native.add(function)
         self.function(function)
         names = _names(function.__code__)
-        found = [self.name(function.__globals__, name) for name in names if name in function.__globals__]
+        found = [self.name(function.__globals__, name) for name in names]
         found += [self.cell(cell) for cell in function.__closure__ or ()]
         self.reachable([*found, function.__defaults__, function.__kwdefaults__], names)
 

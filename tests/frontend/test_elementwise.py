@@ -92,7 +92,7 @@ PROMOTIONS = [
     lambda x: x / len(x),
     lambda x: x * np.sqrt(len(x)),
     lambda x: (x**2, x**3, x**4, x**0, x**1, abs(x) ** 0.5, x**-1.0, abs(x) ** 1.5),
-    lambda x: (x < 300, x > -300, x == 2**70, -1 < x, x < len(x) * 100),
+    lambda x: (x < 300, x > -300, x == 2**70, np.less(-1, x), x < len(x) * 100),
     lambda x: np.where(x > 1, x, 0),
     lambda x: np.where(x > 1, 1.0, x),
     lambda x: np.where(x, 1, 0),
