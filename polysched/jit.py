@@ -90,9 +90,9 @@ class Jitted:
     def __reduce__(self) -> Any:
         """As a function pickles: by name if it is known by one. What it has compiled is left behind."""
         name = getattr(self, "__qualname__", "")
-        found = functools.reduce(
-            lambda owner, part: getattr(owner, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
         return name if found is self else (Jitted, (self._function, self._target, self._device))
 
     def __repr__(self) -> str:

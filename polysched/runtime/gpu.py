@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,9 @@ class _Session:
     def __init__(self, driver: Any, array_type: Any, context: Any) -> None:
         self._driver, self._array_type, self._context = driver, array_type, context
         self.pool = Pool(driver)
+        self._fields = lru_cache(1024)(
+            lambda shape, dtype, strides: vars(array_type(shape, dtype, gpudata=0, strides=strides))
+        )
         self._programs: dict[str, dict[str, Any]] = {}
         self._fault_words: dict[tuple[str, ...], Lease] = {}
         self._unread: set[tuple[str, ...]] = set()
@@ -156,7 +160,10 @@ class _Session:
     def _array(self, allocation: Allocation, lease: Lease, example: Any) -> Any:
         buffer = allocation.buffer
         if example is not None:
-            return like(example, self._array_type(buffer.shape, buffer.dtype, gpudata=lease, strides=buffer.strides))
+            # GPUArray's constructor would take a quarter of a call's time, so one with this layout is copied.
+            array = object.__new__(self._array_type)
+            array.__dict__ = {**self._fields(buffer.shape, buffer.dtype, buffer.strides), "gpudata": lease}
+            return like(example, array)
         array = allocation.on_host()
         if buffer.size:
             self._driver.memcpy_dtoh(host_bytes(array.ctypes.data, allocation.nbytes), lease)

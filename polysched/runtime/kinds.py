@@ -38,14 +38,25 @@ def like(example: Any, array: Any) -> Any:
     if type(example) is type(array):
         return array
     if torch := _library_of(example, "torch"):
-        # PyTorch does not read bfloat16 from the interface, and builds no tensor on a null pointer.
-        interface = {**array.__cuda_array_interface__, **({"typestr": "<i2"} if array.dtype == BFLOAT16 else {})}
-        dtype = getattr(torch, array.dtype.name)
-        if not array.size:
-            return torch.empty(array.shape, dtype=dtype, device=example.device)
-        exported = SimpleNamespace(__cuda_array_interface__=interface, owner=array)
-        return torch.as_tensor(exported, device=example.device).view(dtype)
+        return _tensor(torch, array, example.device)
     return cupy.asarray(array) if (cupy := _library_of(example, "cupy")) else array
+
+
+def _tensor(torch: Any, array: Any, device: Any) -> Any:
+    """PyTorch takes no null pointer, no bfloat16 and no negative stride from the interface. The last costs a copy."""
+    buffer, dtype = describe(array), getattr(torch, array.dtype.name)
+    if buffer is None or not buffer.size:
+        return torch.empty(array.shape, dtype=dtype, device=device)
+    interface = {
+        **array.__cuda_array_interface__,
+        "typestr": "<i2" if buffer.dtype == BFLOAT16 else buffer.dtype.str,
+        "data": (buffer.bounds[0], False),
+        "strides": tuple(map(abs, buffer.strides)),
+    }
+    exported = SimpleNamespace(__cuda_array_interface__=interface, owner=array)
+    tensor = torch.as_tensor(exported, device=device).view(dtype)
+    backward = [axis for axis, stride in enumerate(buffer.strides) if stride < 0]
+    return tensor.flip(backward) if backward else tensor
 
 
 def uses_side_stream(array: Any) -> bool:

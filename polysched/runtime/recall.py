@@ -135,12 +135,14 @@ def _read_float(value: object) -> tuple[Key, object]:
 
 
 def _read_other(value: object) -> tuple[Key, object]:
-    if type(value) is int:
+    if type(value) is int or value is None:
         return value, value
+    if type(value) in (bool, str):
+        return (type(value), value), value
     if (buffer := describe(value)) is None:
         return frozen(value), value
     layout = buffer.dtype, buffer.shape, buffer.strides, buffer.misalignment
     return (type(value), *layout, buffer.writeable, buffer.on_device), buffer.address
 
 
-_READERS: dict[type, _Reader] = {int: _read_other, np.ndarray: _read_other}
+_READERS: dict[type, _Reader] = dict.fromkeys([int, bool, str, type(None), tuple, np.ndarray], _read_other)

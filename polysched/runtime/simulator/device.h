@@ -54,15 +54,15 @@ __forceinline__ void __syncwarp(unsigned mask = ~0u, int line = __builtin_LINE()
   __sim_port.exchange(__sim::SYNCWARP, mask, 0, 0, 32, line);
 }
 
-#define __SIM_SHUFFLE(name, kind)                                                                        \
-  template <class T>                                                                                     \
+#define __SIM_SHUFFLE(name, kind) \
+  template <class T> \
   __forceinline__ T name(unsigned mask, T value, int operand, int width = 32, int line = __builtin_LINE()) { \
-    static_assert(sizeof(T) <= sizeof(__sim::Word));                                                     \
-    __sim::Word bits = 0;                                                                                \
-    __builtin_memcpy(&bits, &value, sizeof(T));                                                          \
-    bits = __sim_port.exchange(__sim::kind, mask, bits, operand, width, line);                           \
-    __builtin_memcpy(&value, &bits, sizeof(T));                                                          \
-    return value;                                                                                        \
+    static_assert(sizeof(T) <= sizeof(__sim::Word)); \
+    __sim::Word bits = 0; \
+    __builtin_memcpy(&bits, &value, sizeof(T)); \
+    bits = __sim_port.exchange(__sim::kind, mask, bits, operand, width, line); \
+    __builtin_memcpy(&value, &bits, sizeof(T)); \
+    return value; \
   }
 __SIM_SHUFFLE(__shfl_sync, SHUFFLE)
 __SIM_SHUFFLE(__shfl_up_sync, SHUFFLE_UP)
@@ -94,7 +94,7 @@ template <class... T> struct Layout<void(T...)> {
 }  // namespace __sim
 
 // Follows the source, once for each kernel.
-#define __SIM_KERNEL(name)                                                                                   \
+#define __SIM_KERNEL(name) \
   __SIM_EXPORT __SIM_UNCHECKED void __sim_run_##name(const char* parameters) { __sim::call(name, parameters); } \
   __SIM_EXPORT const char* const __sim_sizes_##name = __sim::Layout<decltype(name)>::sizes;
 
@@ -104,7 +104,7 @@ template <class... T> struct Layout<void(T...)> {
 #define __SIM_HOOK extern "C" __SIM_UNCHECKED void
 #define __SIM_ACCESS(bytes, writes) \
   { __sim_port.access(__sim::Word(address), bytes, writes, __builtin_return_address(0)); }
-#define __SIM_HOOKS(bytes)                                           \
+#define __SIM_HOOKS(bytes) \
   __SIM_HOOK __tsan_read##bytes(void* address) __SIM_ACCESS(bytes, false) \
   __SIM_HOOK __tsan_write##bytes(void* address) __SIM_ACCESS(bytes, true)
 __SIM_HOOKS(1) __SIM_HOOKS(2) __SIM_HOOKS(4) __SIM_HOOKS(8) __SIM_HOOKS(16)

@@ -100,8 +100,9 @@ void stop_outside(Word address, Word bytes, bool writes) {
 void stop_racing(const View& array, Word address, Word bytes, bool writes, Memory::Conflict other) {
   char remark[192];
   const char* verb = other.wrote ? "wrote" : "read";
+  const Text thread = thread_name(thread_of(other.stamp));
   if (other.stamp < memory.clock.block) snprintf(remark, sizeof remark, "which another block %s", verb);
-  else snprintf(remark, sizeof remark, "which %s %s with no barrier between", thread_name(thread_of(other.stamp)).text, verb);
+  else snprintf(remark, sizeof remark, "which %s %s with no barrier between", thread.text, verb);
   stop_at("race", array, address, bytes, writes, remark);
 }
 
@@ -126,7 +127,8 @@ void access(Word address, Word bytes, bool writes, const void* site) {
 }
 
 void bad_subscript(int line, const char* type, long long subscript) {
-  report("out-of-bounds access", current, "uses subscript %lld of an array of type %s, at line %d", subscript, type, line);
+  report("out-of-bounds access", current, "uses subscript %lld of an array of type %s, at line %d", subscript, type,
+         line);
   yield();
 }
 
