@@ -8,7 +8,7 @@ import islpy as isl
 
 from polysched.errors import BudgetExceeded
 from polysched.model.affine import from_function, from_set
-from polysched.model.index import TRUE, Index
+from polysched.model.index import TRUE, Index, index
 from polysched.model.marks import Foreign, Label
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Mark, Node, Place, Sequence, Values, children, is_empty, leaves
@@ -33,7 +33,8 @@ def loop_text(state: State) -> str:
 
         for i.tile in range((N + 15) // 16):  # block.x
             for i.point in range(min(16, N - 16*i.tile)):  # thread.x
-                y[i.point + 16*i.tile] += 1.0  # S0
+                i = i.point + 16*i.tile
+                y[i] += 1.0  # S0
 
     Where isl cannot find a nest's bounds quickly they show as `...`, and its statements keep their own iterators.
     """
@@ -78,18 +79,20 @@ class _Writer:
     def loop(
         self, loop: Loop, names: tuple[str, ...], known: isl.Set | None
     ) -> tuple[str, tuple[str, ...], isl.Set | None]:
-        merged, ranges = len(loop.digits) > 1, []
+        ranges = []
         times = [] if known is None else [self.timetable(place).range() for place in self.state.places_under(loop)]
-        for position, digit in enumerate(loop.digits):
-            name = f"{loop.name}.{position}" if merged else loop.name
+        for name, digit in zip(_variables(loop), loop.digits, strict=True):
             names += (fresh(name, {*names, *self.state.sizes.names}, "_"),)
             bounds = None if known is None else loop_bounds(times, names, known)
             known = bounds.known if bounds else None if known is None else known.add_dims(SET, 1)
             ranges.append("..." if not bounds else f"reversed({bounds})" if self.descends(digit) else str(bounds))
         notes = (
-            [loop.name] * merged + [*filter(None, [loop.binding])] + ["vector"] * loop.vector + ["unroll"] * loop.unroll
+            [loop.name] * (names[-1] != loop.name)
+            + [*filter(None, [loop.binding])]
+            + ["vector"] * loop.vector
+            + ["unroll"] * loop.unroll
         )
-        values = f"product({', '.join(ranges)})" if merged else ranges[0]
+        values = f"product({', '.join(ranges)})" if len(ranges) > 1 else ranges[0]
         head = f"for {', '.join(names[-len(ranges) :])} in {values}:"
         return head + (f"  # {', '.join(notes)}" if notes else ""), names, known
 
@@ -97,7 +100,7 @@ class _Writer:
         """Whether the loop falls as iterators rise, and so reads better as its negation, running backwards."""
         if id(digit) not in self.descending:
             slopes = [
-                value.as_aff().get_coefficient_val(IN, n).sgn() if value.isa_aff() else 1
+                value.as_aff().get_coefficient_val(IN, n).sgn() if _is_linear(value) else 1
                 for value in digit.values()
                 for n in range(value.dim(IN))
             ]
@@ -118,24 +121,37 @@ class _Writer:
     def leaf(self, leaf: Leaf, names: tuple[str, ...], known: isl.Set | None) -> Iterator[str]:
         statement, condition = self.state.statements[leaf.statement], TRUE
         note = f"{statement.name}({', '.join(statement.iterators)})"
+        named: dict[str, Index] = {}
         if known is not None:
             instance = self.timetable(self.state.places_under(leaf)[0]).reverse().intersect_domain(known)
             if not known.is_subset(instance.domain()):
                 condition = from_set(instance.domain().gist(known), names, known)
             if instance.is_single_valued():
-                iterators = _iterators(instance, names)
-                statement, note = (
-                    statement.substituted(dict(zip(statement.iterators, iterators, strict=True))),
-                    statement.name,
-                )
+                values = dict(zip(statement.iterators, _iterators(instance, names), strict=True))
+                for iterator, value in values.items():
+                    if len(value.variables.intersection(names)) > 1:
+                        name = fresh(iterator, {*names, *named, *self.state.arrays}, "_")
+                        named[name], values[iterator] = value, index(name)
+                statement, note = statement.substituted(values), statement.name
         text = statement_text(statement)
         if len(text) > _WIDTH:
             text = f"{text[: _WIDTH // 2]} ... {text[-_WIDTH // 2 :]}"
-        yield from (
-            [f"{text}  # {note}"]
-            if condition == TRUE
-            else [f"if {condition_text(condition, names)}:", f"    {text}  # {note}"]
-        )
+        lines = [*(f"{name} = {value}" for name, value in named.items()), f"{text}  # {note}"]
+        if condition != TRUE:
+            lines = [f"if {condition_text(condition, names)}:", *(f"    {line}" for line in lines)]
+        yield from lines
+
+
+def _variables(loop: Loop) -> list[str]:
+    """A name for each digit that does not read as a product: `i` and `j` for the merged loop `i*j`."""
+    if len(parts := loop.name.split("*")) == len(loop.digits):
+        return parts
+    stem = "_".join(parts)
+    return [stem] if len(loop.digits) == 1 else [f"{stem}.{n}" for n in range(len(loop.digits))]
+
+
+def _is_linear(value: isl.PwAff) -> bool:
+    return value.isa_aff() and not value.as_aff().dim(isl.dim_type.div)
 
 
 def _iterators(instance: isl.Map, names: tuple[str, ...]) -> list[Index]:

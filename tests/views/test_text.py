@@ -42,7 +42,8 @@ def test_a_tiled_nest_shows_its_names_bounds_bindings_and_marks():
         "            with mark('mine'):",
         "                for i.point in range(min(16, M - 16*i.tile)):  # thread.x",
         "                    for j in range(N):  # vector, unroll",
-        "                        S[i.point + 16*i.tile, j] = S[i.point + 16*i.tile, j]  # S",
+        "                        i = i.point + 16*i.tile",
+        "                        S[i, j] = S[i, j]  # S",
     ]
 
 
@@ -56,6 +57,7 @@ def test_merged_descending_and_strided_loops():
         "for f.0, f.1 in product(reversed(range(M)), range(1, 9, 3)):  # f",
         "    S[f.0, f.1] = 1.0  # S",
     ]
+    assert loop_text(state.reordered(replace(merged, name="a*b"))).endswith("  # a*b\n    S[a, b] = 1.0  # S")
 
 
 def test_a_statement_that_skips_iterations_has_a_condition():
