@@ -2,6 +2,7 @@ import islpy as isl
 import numpy as np
 import pytest
 
+import polysched as ps
 from polysched.errors import ArgumentError, DataError, IllegalSchedule, Unsupported
 from polysched.frontend.c_text import identifiers, with_flat_subscripts
 from polysched.frontend.from_isl import from_isl
@@ -273,3 +274,31 @@ def test_a_long_body_does_not_recurse():
     state = from_isl([(LINE, "y[i] = x[i]" + " + 1" * 1000)], VECTORS)
     interpret(state, np.float32([1]), y := np.float32([0]))
     assert y[0] == 1001
+
+
+def test_opaque_code_and_python_bodies_run_together_on_the_simulator():
+    rows = "[M] -> { Row[i] : 0 <= i < M }"
+    accesses = "{ Row[i] -> A[i, *]; Twice[i, j] -> A[i, j] }"
+    program = ps.Program.from_isl(
+        [
+            {
+                "domain": "[M, K] -> { Twice[i, j] : 0 <= i < M and 0 <= j < K }",
+                "code": "A[i, j] = alpha * A[i * K + j] + i; // A[i][j]",
+                "writes": accesses,
+            },
+            {
+                "domain": rows,
+                "code": "total = before; for (int k = 0; k < K; k++) total += A[i][k]; next = total;",
+                "reads": [accesses, {"before": "{ Row[i] -> x[i - 1] : i > 0 }"}],
+                "writes": {"total": "{ Row[i] -> y[i] }", "next": "[M] -> { Row[i] -> z[i + 1] : i + 1 < M }"},
+            },
+            (rows.replace("Row", "Last"), "y[i] -= x[i]"),
+        ],
+        {"A": "f32[M,K]", "x": "f32[M]", "y": "f32[M]", "z": "f32[M]"},
+        scalars={"alpha": "f32"},
+    )
+    for schedule in program.schedule(), program.schedule().bind({"j": "thread.x", "i#2": "block.x"}):
+        a, x, y, z = random(5, 3), random(5), np.full(5, np.nan, "f4"), np.full(5, -1, "f4")
+        totals = (2 * a + np.arange(5)[:, None]).sum(1) + np.array([0, *x[:-1]])
+        schedule.compile(target="sim")(a, x, y, z, 2.0)
+        np.testing.assert_allclose([y, z], [totals - x, [-1, *totals[:-1]]], rtol=1e-5)
