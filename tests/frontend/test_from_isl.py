@@ -302,3 +302,11 @@ def test_opaque_code_and_python_bodies_run_together_on_the_simulator():
         totals = (2 * a + np.arange(5)[:, None]).sum(1) + np.array([0, *x[:-1]])
         schedule.compile(target="sim")(a, x, y, z, 2.0)
         np.testing.assert_allclose([y, z], [totals - x, [-1, *totals[:-1]]], rtol=1e-5)
+
+
+def test_opaque_code_converts_half_precision_itself():
+    code = "y[i] = ps::to_half(sqrtf(ps::from_half(x[i])) + a);"
+    statements = opaque(code, reads=["{ S[i] -> x[i] }", {"a": "{ S[i] -> x[0] }"}], writes="{ S[i] -> y[i] }")
+    program = ps.Program.from_isl(statements, {"x": "f16[N]", "y": "f16[N]"})
+    program.schedule().compile(target="sim")(np.float16([4, 9]), y := np.float16([np.nan, np.nan]))
+    assert y.tolist() == [6, 7]
