@@ -16,7 +16,20 @@ import islpy as isl
 from polysched.errors import Unsupported
 from polysched.model.affine import from_set, to_set, to_sizes
 from polysched.model.expressions import Expression
-from polysched.model.index import TRUE, Atom, Index, all_of, at_least, equal, index, maximum, minimum, negation, select
+from polysched.model.index import (
+    TRUE,
+    Atom,
+    Index,
+    all_of,
+    at_least,
+    equal,
+    index,
+    maximum,
+    minimum,
+    negation,
+    select,
+    total,
+)
 from polysched.model.sizes import Requirement, Sizes
 
 LARGE = 720_720  # Stands for a size with no example. Every number up to 16 divides it.
@@ -33,9 +46,12 @@ class Specialise(Exception):
 
 @dataclass(frozen=True, eq=False)
 class SourceLoop:
+    """The iterator never leaves `span`, its lowest and its highest value, if that is given."""
+
     name: str
     iterator: str
     step: int
+    span: tuple[Index, Index] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +70,14 @@ class Scope:
     def domain(self) -> isl.Set:
         """`[sizes] -> { [iterators] }`"""
         return to_set(all_of(*self.conditions), None, self.iterators)
+
+    def is_plainly_natural(self, value: Index) -> bool:
+        """Whether the loops' own bounds show that `value` is never negative. That settles most subscripts without isl."""
+        for loop in reversed(self.loops):
+            factor = next((factor for atom, factor in value.terms if atom == loop.iterator), 0)
+            if factor and loop.span is not None:
+                value = total([value, loop.span[factor < 0] * factor, Index(((loop.iterator, -factor),))])
+        return value.is_constant and value.constant >= 0
 
     def where(self, condition: Index) -> Scope:
         return self if condition == TRUE else replace(self, conditions=(*self.conditions, condition))

@@ -84,6 +84,8 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any]) -> Tensor:
 def _position(recorder: Recorder, at: Index, array: Tensor, axis: int) -> Subscript:
     facts, extent = recorder.facts, array.extents[axis]
     at = facts.linear(at, "a subscript")
+    if facts.scope.is_plainly_natural(at) and facts.scope.is_plainly_natural(extent - at - 1):
+        return at
     inside, behind = all_of(at_least(at, 0), less(at, extent)), all_of(less(at, 0), at_least(at, -extent))
     either = all_of(less(at, extent), at_least(at, -extent))
     if facts.proves(inside):

@@ -70,13 +70,13 @@ class _Loop:
     def __init__(self, frame: Frame, node: ast.For, walk: Walk, body: Callable[[Any], None]) -> None:
         self.frame, self.walk, self.body = frame, walk, body
         self.recorder, self.facts = walk.recorder, walk.recorder.facts
-        self.assigned = sorted(assigned([node.target, *node.body]))
+        self.assigned = frame.routine.assigned_in(node)
         self.before = dict(frame.variables)
         name = next((part.id for part in ast.walk(node.target) if isinstance(part, ast.Name)), "i")
         self.name, self.iterator = name, fresh(name, {*self.facts.sizes.names, *self.facts.scope.iterators}, "_")
         self.facts.iterators.add(self.iterator)
         routine = frame.routine
-        first = routine.read_first[node] | (routine.captured - assigned([node.target]))
+        first = routine.read_first[node] | (routine.captured and routine.captured - assigned([node.target]))
         later = routine.read_after[node] | routine.captured
         self.initial: dict[str, Any] = {}
         for name in self.assigned:
@@ -125,9 +125,10 @@ class _Loop:
             walk.includes(at),
             equal((at - walk.start) % abs(step), 0),
         )
+        span = (walk.start, walk.stop - 1) if step > 0 else (walk.stop + 1, walk.start)
         outer = self.facts.scope
         scope = Scope(
-            (*outer.loops, SourceLoop(self.name, self.iterator, step)),
+            (*outer.loops, SourceLoop(self.name, self.iterator, step, span)),
             (*outer.conditions, *(limit for limit in limits if not limit.is_constant)),
             outer.predicate,
         )

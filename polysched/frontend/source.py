@@ -156,12 +156,18 @@ class Routine:
         parameters = {part.arg for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg)}
         self.locals = assigned(self.body) | parameters
         self._uses: dict[ast.AST, Names] = {}
+        self._assigned: dict[ast.For, list[str]] = {}
         inner = [part for part in own_nodes(self.body) if isinstance(part, ast.FunctionDef | ast.Lambda)]
         self.captured = _NONE.union(*map(_used, inner))
         # By loop: the names that an iteration may read before it assigns them, and those that may be read after it.
         self.read_first: dict[ast.stmt, Names] = {}
         self.read_after: dict[ast.stmt, Names] = {}
         self.free = (self._live(self.body, _NONE, _NONE, _NONE) | self.captured) - self.locals
+
+    def assigned_in(self, loop: ast.For) -> list[str]:
+        if loop not in self._assigned:
+            self._assigned[loop] = sorted(assigned([loop.target, *loop.body]))
+        return self._assigned[loop]
 
     def _use(self, node: ast.AST) -> Names:
         if node not in self._uses:
