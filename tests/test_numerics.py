@@ -1,0 +1,41 @@
+"""NumPy's ufuncs on edge values, the whole way through: on the simulator, and on a GPU where there is one."""
+
+import numpy as np
+import pytest
+
+import polysched as ps
+from polysched.model.dtypes import BY_NAME, is_float
+from polysched.model.expressions import UFUNCS
+from tests.support.values import INEXACT, edge_values, mismatches
+
+# NumPy's own choice between two zeros varies with the dtype and the machine.
+EITHER_ZERO = {"fmax", "fmin", "maximum", "minimum", "nextafter", "sign"}
+
+
+def ufuncs_on(dtype):
+    for name in sorted(UFUNCS):
+        ufunc = getattr(np, name)
+        if not is_float(dtype) and name in ("power", "reciprocal"):  # Some of the edge values have no result.
+            continue
+        try:
+            if ufunc.resolve_dtypes((dtype,) * ufunc.nin + (None,))[:-1] == (dtype,) * ufunc.nin:
+                yield ufunc
+        except TypeError:
+            continue
+
+
+@pytest.mark.parametrize("dtype", BY_NAME.values(), ids=BY_NAME)
+@pytest.mark.parametrize("target", ["sim", "cuda"], indirect=True)
+def test_every_ufunc_gives_numpys_values(dtype, target):
+    ufuncs = tuple(ufuncs_on(dtype))
+
+    def everything(a, b):
+        return [ufunc(a) if ufunc.nin == 1 else ufunc(a, b) for ufunc in ufuncs]
+
+    a, b = (x.ravel() for x in np.meshgrid(edge_values(dtype), edge_values(dtype)))
+    with np.errstate(all="ignore"):
+        expected = everything(a, b)
+    for ufunc, ours, theirs in zip(ufuncs, ps.jit(everything, target=target)(a, b), expected, strict=True):
+        name = ufunc.__name__
+        wrong = mismatches(ours, theirs, exact=name not in INEXACT, signed_zeros=name not in EITHER_ZERO)
+        assert not wrong.any(), f"{name}({a[wrong][0]}, {b[wrong][0]}) is {ours[wrong][0]}, not {theirs[wrong][0]}"
