@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -60,7 +59,7 @@ class Program:
 
     def _for(self, target: str, device: Device | None) -> State:
         present = default_device(target)
-        return replace(self._state, device=present if device is None else checked_device(device))
+        return self._state.on(present if device is None else checked_device(device))
 
     @cached_property
     @locked

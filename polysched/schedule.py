@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -88,7 +87,7 @@ class Schedule:
     @locked
     def compile(self, target: str = "auto", device: Device | None = None) -> Module:
         """Generate the kernels. The module needs a compiler, and for "cuda" a GPU, only when it is called."""
-        state = self._state if device is None else replace(self._state, device=checked_device(device))
+        state = self._state if device is None else self._state.on(checked_device(device))
         return Module(generate(lower(state)), target)
 
     # Asking.
@@ -258,7 +257,7 @@ class Schedule:
 @locked
 def replayed(source: State, saved: str | bytes | Steps, notes: Iterable[str]) -> Schedule:
     steps = saved if isinstance(saved, Steps) else Steps.from_json(saved)
-    return Schedule(source, replace(source, device=steps.device), (), notes).apply(*steps)
+    return Schedule(source, source.on(steps.device), (), notes).apply(*steps)
 
 
 def checked_device(device: Device) -> Device:

@@ -26,7 +26,7 @@ MOST_OPERATIONS = 64
 def map_flat(plan: Plan, nest: Nest) -> bool:
     """Flatten, peel a head so that the store is aligned, and map. False if the nest is no rectangle."""
     row_width = _row_width(plan.state, plan.state.loop(nest.spatial[-1]))
-    name = nest.spatial[0] if len(nest.spatial) == 1 else fresh("f", plan.state.loops, "")
+    name = nest.spatial[0] if len(nest.spatial) == 1 else fresh("f", plan.state.loops)
     if len(nest.spatial) > 1 and plan.attempt("flatten", *nest.spatial, name=name):
         return False
     state, loop = plan.state, plan.state.loop(name)
@@ -34,7 +34,7 @@ def map_flat(plan: Plan, nest: Nest) -> bool:
     if reason := without_vector_form(state, loop):
         width = row_width if len(nest.spatial) > 1 else 1
         if width == 1:
-            plan.notes.append(f"Loop {name} is not vectorised: {reason} throughout.")
+            plan.notes.append(f"Loop {name} is not vectorised: {reason}.")
     count = extent_of(state, [name])
     while count.is_constant and width > max(count.constant, 1):
         width //= 2

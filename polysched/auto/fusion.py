@@ -7,11 +7,12 @@ import networkx as nx
 
 from polysched.auto.nests import Nest, nests
 from polysched.auto.plan import Plan
-from polysched.model.dependences import differing, edges, occurs
+from polysched.model.dependences import edges, occurs
 from polysched.model.spans import Span, loop_spans
 from polysched.model.state import State
-from polysched.model.tree import Node, Sequence, statement_names
+from polysched.model.tree import Loop, Node, Sequence, statement_names
 from polysched.passes.move import parent
+from polysched.polyhedra.sets import differing
 
 # Each array takes registers for its address and its values, and each statement adds to the time to compile.
 MOST_ARRAYS = 24
@@ -20,9 +21,26 @@ MOST_NESTS = 32
 
 def fuse_neighbours(plan: Plan) -> None:
     """Fuse runs of nests whose parallel loops match, as long as those loops stay parallel."""
+    for fill, user in _fills(plan.state):
+        plan.attempt("move", fill, before=user)
     for group in list(_groups(plan.state)):
         for names in zip(*(nest.spatial for nest in group), strict=True):
             plan.take("fuse", *names)
+
+
+def _fills(state: State) -> list[tuple[str, str]]:
+    """Each outermost nest that reads nothing, with the next nest that uses its array, if others stand between them."""
+    found = []
+    waiting: dict[str, tuple[int, Node]] = {}
+    for position, child in enumerate(state.tree.children if isinstance(state.tree, Sequence) else ()):
+        accesses = [access for name in statement_names(child) for access in state.statements[name].accesses]
+        for array in dict.fromkeys(access.array for access in accesses):
+            start, fill = waiting.pop(array, (position, child))
+            if start < position - 1 and isinstance(fill, Loop) and isinstance(child, Loop):
+                found.append((fill.name, child.name))
+        if len(accesses) == 1:
+            waiting[accesses[0].array] = position, child
+    return found
 
 
 def _groups(state: State) -> Iterator[list[Nest]]:

@@ -37,6 +37,8 @@ def expose_parallelism(plan: Plan) -> None:
             new[position] = _scheduled(state, nest)
         except BudgetExceeded as error:
             too_much.append((nest.name, str(error)))
+        except isl.Error:
+            too_much.append((nest.name, "it finds no affine schedule"))
     if new != old:
         taken = {loop.name for before, after in zip(old, new, strict=True) if before is after for loop in loops(before)}
         renamed = iter(with_unique_names([after for after in new if after not in old], taken))
@@ -44,7 +46,7 @@ def expose_parallelism(plan: Plan) -> None:
         if refused := plan.attempt("adopt", tree_text(state.reordered(tree))):
             plan.notes.append(f"isl's schedule is not used: {refused}")
     for name, why in too_much:
-        plan.notes.append(f"Loop {name} keeps the source's order and is not given to isl's scheduler: {why}.")
+        plan.notes.append(f"Loop {name} keeps the source's order, in place of one from isl's scheduler: {why}.")
         if name in plan.state.loops and not is_parallel(plan.state, plan.state.loop(name)):
             plan.attempt("distribute", name)
 

@@ -84,9 +84,12 @@ def _worth_sharing(state: State, loop: Loop, axes: list[str]) -> list[str]:
 
 
 def _accumulators(state: State, innermost: Loop) -> list[str]:
-    """The arrays that a serial loop inside writes, and of which a thread touches the same few elements throughout."""
+    """The arrays that a serial loop inside writes, and of which a thread touches one element throughout."""
     inside = [motion for loop in loops(innermost.child) for motion in motions(state, loop)]
-    moving = {motion.array.name for motion in inside if motion.slope != ZERO}
+    addresses: dict[str, set[object]] = {}
+    for motion in motions(state, innermost):
+        addresses.setdefault(motion.array.name, set()).add(motion.address)
+    moving = {motion.array.name for motion in inside if motion.slope != ZERO or len(addresses[motion.array.name]) > 1}
     return list(dict.fromkeys(m.array.name for m in inside if m.access.writes and m.array.name not in moving))
 
 

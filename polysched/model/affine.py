@@ -102,15 +102,20 @@ class _Builder:
 
 def from_function(function: isl.PwAff, iterators: Sequence[str] = ()) -> Index:
     """The value of an integer function of `iterators`. Outside the function's domain it means nothing."""
-    if function.n_piece() == 1 and (linear := _linear(function.get_pieces()[0][1], iterators)) is not None:
-        return linear
-    value = function
-    if not function.get_domain_space().is_params():
-        graph = to_parameters(isl.Map.from_pw_aff(function), [escape(name) for name in iterators[: function.dim(IN)]])
-        value = graph.dim_max(0).coalesce()
-    if value.domain().is_empty():
+    if function.n_piece() == 0:
         return index(0)
-    return from_ast(isl.AstBuild.from_context(value.domain()).expr_from_pw_aff(value))
+    if function.n_piece() == 1:
+        piece = function.get_pieces()[0][1]
+        if (linear := _linear(piece, iterators)) is not None:
+            return linear
+        if piece.get_denominator_val().is_one():
+            function = isl.PwAff.from_aff(piece)
+    if not function.get_domain_space().is_params():
+        for position, name in enumerate(iterators[: function.dim(IN)]):
+            function = function.set_dim_id(IN, position, isl.Id.read_from_str(CONTEXT, escape(name)))
+        count = min(len(iterators), function.dim(IN))
+        function = function.move_dims(PARAM, function.dim(PARAM), IN, 0, count).project_domain_on_params()
+    return from_ast(isl.AstBuild.from_context(function.domain()).expr_from_pw_aff(function))
 
 
 def _linear(function: isl.Aff, iterators: Sequence[str]) -> Index | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import permutations, product
 from typing import Literal
 
@@ -16,7 +16,7 @@ from polysched.model.state import State
 from polysched.model.statements import Access, Statement
 from polysched.model.tree import Loop, Node, Place
 from polysched.polyhedra.names import unescape
-from polysched.polyhedra.sets import IN, OUT, constant_on, graph, maps_of, unite_maps
+from polysched.polyhedra.sets import IN, OUT, agreeing, constant_on, differing, graph, maps_of, unite_maps
 
 Kind = Literal["flow", "anti", "output"]
 
@@ -53,11 +53,7 @@ class Edge:
 
     def within(self, loops: Iterable[Loop]) -> isl.Map:
         """The pairs that lie in one iteration of `loops`."""
-        relation = self.relation
-        for loop in loops:
-            for first, second in self.values(loop):
-                relation = relation.intersect(first.eq_map(second))
-        return relation
+        return agreeing(self.relation, (pair for loop in loops for pair in self.values(loop)))
 
 
 def dependences(state: State, statements: Iterable[str] | None = None, storage: str | None = None) -> list[Dependence]:
@@ -77,7 +73,18 @@ def dependences(state: State, statements: Iterable[str] | None = None, storage: 
             if key not in base.memo:
                 base.memo[key] = list(_analyse(base, used, names))
             found += base.memo[key]
-    return found
+    return [_after_flattening(state, dependence) for dependence in found] if state.flattenings else found
+
+
+def _after_flattening(state: State, dependence: Dependence) -> Dependence:
+    memo = state.source.memo
+    for flattening in state.flattenings:
+        if dependence.source in flattening.images or dependence.sink in flattening.images:
+            if (dependence, flattening) not in memo:
+                relation = flattening.translated(dependence.source, dependence.sink, dependence.relation)
+                memo[dependence, flattening] = replace(dependence, relation=relation)
+            dependence = memo[dependence, flattening]
+    return dependence
 
 
 def edges(state: State, places: Sequence[Place], storage: str | None = None) -> Iterator[Edge]:
@@ -96,16 +103,6 @@ def edges(state: State, places: Sequence[Place], storage: str | None = None) -> 
 def occurs(state: State, pairs: isl.Map) -> bool:
     """Whether there is a pair for some sizes that the program accepts."""
     return not pairs.is_empty() and not pairs.intersect_params(state.sizes.context).is_empty()
-
-
-def differing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> Iterator[isl.Map]:
-    """Subsets of `pairs` that together hold every pair whose two instances differ in one of `values`."""
-    for first, second in values:
-        if pairs.plain_is_empty():
-            return
-        yield pairs.intersect(first.lt_map(second))
-        yield pairs.intersect(first.gt_map(second))
-        pairs = pairs.intersect(first.eq_map(second))
 
 
 def is_parallel(state: State, loop: Loop) -> bool:
@@ -128,7 +125,7 @@ def is_permutable(state: State, loops: Sequence[Loop]) -> bool:
 
 def last_writers(state: State, reader: Statement, access: Access) -> tuple[isl.UnionMap, bool]:
     """`{ instance of reader -> the instances whose value the access may see }`, and whether that is exact."""
-    base, array = state.source, state.arrays[access.array]
+    base, array = state if state.flattenings else state.source, state.arrays[access.array]
     read = storage_touch(reader, access, array)
     writes = [
         storage_touch(statement, write, base.arrays[write.array])

@@ -10,6 +10,7 @@ from typing import Any
 from polysched.errors import ArgumentError
 from polysched.model.arrays import Array
 from polysched.model.device import Device
+from polysched.model.flattening import Flattening
 from polysched.model.signature import Signature
 from polysched.model.sizes import Sizes
 from polysched.model.statements import Access, Statement
@@ -20,7 +21,8 @@ from polysched.model.tree import Loop, Node, Place, loops, places
 class State:
     """Statements and arrays under a schedule tree. Each instance of each statement is in exactly one leaf.
 
-    After a reordering, `before` is the state whose order the dependences come from.
+    After a reordering, `before` is the state whose order the dependences come from. They are carried over the
+    `flattenings` that have been made since.
     """
 
     signature: Signature
@@ -30,6 +32,7 @@ class State:
     tree: Node
     device: Device = field(default_factory=Device)
     before: State | None = None
+    flattenings: tuple[Flattening, ...] = ()
 
     @property
     def source(self) -> State:
@@ -39,9 +42,12 @@ class State:
         """The same statements, with the same dependences, under a tree that has yet to be verified."""
         return replace(self, tree=tree, before=self.source)
 
+    def on(self, device: Device) -> State:
+        return replace(self, device=device, before=self.source)
+
     def rewritten(self, **changes: Any) -> State:
         """Other statements or arrays, whose dependences come from their own tree."""
-        return replace(self, before=None, **changes)
+        return replace(self, before=None, flattenings=(), **changes)
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:

@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import islpy as isl
+
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function, to_set
-from polysched.model.index import Index, all_of, at_least, index, less, maximum, product
+from polysched.model.flattening import Flattening
+from polysched.model.index import ONE, ZERO, Index, all_of, at_least, index, less, maximum, product
 from polysched.model.ranges import Ranges
 from polysched.model.spans import Span, fixed_span, loop_values
 from polysched.model.state import State
@@ -12,7 +15,7 @@ from polysched.model.statements import Statement
 from polysched.model.tree import Leaf, Loop, Node, Place, replaced, transform
 from polysched.passes import arguments
 from polysched.polyhedra.names import escape, fresh
-from polysched.polyhedra.sets import SET
+from polysched.polyhedra.sets import OUT, SET, graph
 
 
 def flatten(state: State, *loops: str, name: str | None = None) -> State:
@@ -44,46 +47,49 @@ def flattened(state: State, loop: Loop) -> State | None:
     flat = fresh("f", sizes.names, "_")
 
     statements: dict[str, Statement] = {}
-    values: dict[Loop, dict[str, list[Index]]] = {}
-    for place in state.places_under(loop):
+    images: dict[str, isl.Map] = {}
+    values: dict[str, dict[str, list[Index]]] = {}
+    places = state.places_under(loop)
+    for place in places:
         found = _over_count(state, place, loop, spans, flat, count)
         if found is None:
             return None
-        statement, gone = found
-        old = state.statements[statement.name]
-        statements[statement.name] = statement
+        old = state.statements[place.leaf.statement]
+        statements[old.name], images[old.name] = found
+        *kept, counter = statements[old.name].iterators
         for other in place.loops:
             digits = [from_function(value, old.iterators) for value in place.values([other])]
-            if other is not loop and any(digit.variables & gone for digit in digits):
+            if other is not loop and any(digit.variables & set(old.iterators).difference(kept) for digit in digits):
                 return None
-            values.setdefault(other, {})[old.name] = [index(statement.iterators[-1])] if other is loop else digits
-    by_name = {other.name: rows for other, rows in values.items()}
+            values.setdefault(other.name, {})[old.name] = [index(counter)] if other is loop else digits
+    renewed = []
 
     def change(node: Node) -> Node:
         if isinstance(node, Leaf) and node.statement in statements:
             return Leaf(node.statement, statements[node.statement].domain)
-        if not isinstance(node, Loop) or node.name not in by_name:
+        if not isinstance(node, Loop) or node.name not in values:
             return node
-        kept = ({},) if node.name == loop.name else node.digits
         digits = tuple(
-            {**digit, **{name: statements[name].function(row[n]) for name, row in by_name[node.name].items()}}
-            for n, digit in enumerate(kept)
+            {**digit, **{name: statements[name].function(row[n]) for name, row in values[node.name].items()}}
+            for n, digit in enumerate(({},) if node.name == loop.name else node.digits)
         )
+        renewed.append((node.digits, digits))
         return replace(node, digits=digits)
 
-    top = state.places_under(loop)[0].loops[0]
-    tree = replaced(state.tree, top, transform(top, change))
-    return state.rewritten(sizes=sizes, statements={**state.statements, **statements}, tree=tree)
+    top = places[0].loops[0]
+    after = state.reordered(replaced(state.tree, top, transform(top, change)))
+    flattenings = (*state.flattenings, Flattening(places[0].loops_above(loop), loop, images, renewed))
+    return replace(after, sizes=sizes, statements={**state.statements, **statements}, flattenings=flattenings)
 
 
 def _over_count(
     state: State, place: Place, loop: Loop, spans: list[Span], flat: str, count: Index
-) -> tuple[Statement, frozenset[str]] | None:
-    """The leaf's statement with a last iterator in place of those that `loop` runs through, and the names of those."""
+) -> tuple[Statement, isl.Map] | None:
+    """The leaf's statement with a last iterator in place of those that `loop` runs through, and the way there."""
     old = state.statements[place.leaf.statement]
     flat = fresh(flat, {*old.iterators, *state.sizes.names}, "_")
     replacements: dict[str, Index] = {}
-    rectangle, rest = [], index(flat)
+    rectangle, rest, number, weight = [], index(flat), ZERO, ONE
     for n, (function, span) in reversed(list(enumerate(zip(place.values([loop]), spans, strict=True)))):
         value = from_function(function, old.iterators)
         moving = sorted(value.variables.intersection(old.iterators))
@@ -94,6 +100,7 @@ def _over_count(
         replacements[moving[0]] = (wanted - value.substitute({moving[0]: 0})) * slope
         rest //= span.extent
         at = span.position(value)
+        number, weight = number + at * weight, weight * span.extent
         rectangle += [at_least(at, 0), less(at, span.extent), at_least(span.first + at * span.stride, value)]
 
     others = old.domain
@@ -108,4 +115,11 @@ def _over_count(
     others = others.add_dims(SET, 1).set_dim_name(SET, len(iterators) - 1, escape(flat))
     counted = to_set(all_of(at_least(index(flat), 0), less(index(flat), count)), old.name, iterators)
     domain = counted.intersect(others.set_tuple_name(escape(old.name)))
-    return Statement(old.name, iterators, domain, old.substituted(replacements).body), frozenset(replacements)
+    image = graph(old.domain, (old.function(index(name)) for name in iterators[:-1]))
+    image = (
+        image.flat_range_product(isl.Map.from_pw_aff(old.function(number)))
+        if number.is_affine
+        else image.add_dims(OUT, 1)
+    )
+    image = image.set_tuple_name(OUT, escape(old.name)).intersect_range(domain)
+    return Statement(old.name, iterators, domain, old.substituted(replacements).body), image

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
-from polysched.model.dependences import differing, edges, is_parallel, occurs
+from polysched.model.dependences import edges, is_parallel, occurs
 from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.tree import VIRTUAL, Loop, Node, chain, children, loops, statement_names
@@ -16,6 +16,7 @@ from polysched.passes.merge import merge
 from polysched.passes.producers import producers
 from polysched.passes.reorder import reorder
 from polysched.passes.split import cut
+from polysched.polyhedra.sets import differing
 
 # For one axis: consecutive elements a thread, threads, and virtual threads.
 Factors = tuple[int, int, int]

@@ -9,7 +9,7 @@ import networkx as nx
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.dependences import Edge, differing, edges, occurs
+from polysched.model.dependences import Edge, edges, occurs
 from polysched.model.expressions import Element, Expression, rewrite
 from polysched.model.index import Index, maximum
 from polysched.model.spans import fixed_span, values_at
@@ -19,7 +19,7 @@ from polysched.model.tree import Loop, Place
 from polysched.passes import arguments
 from polysched.passes.values import check_reads
 from polysched.polyhedra.names import fresh
-from polysched.polyhedra.sets import union
+from polysched.polyhedra.sets import differing, union
 
 # A statement's reads of an array, or its write.
 Use = tuple[str, bool]

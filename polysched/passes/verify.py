@@ -5,32 +5,34 @@ from collections.abc import Iterable
 import islpy as isl
 
 from polysched.errors import IllegalSchedule, InternalError
-from polysched.model.dependences import Edge, differing, edges, occurs
+from polysched.model.dependences import Edge, edges, occurs
 from polysched.model.isl_export import tree_text
 from polysched.model.state import State
 from polysched.model.tree import Loop, Mark, Node, Sequence, children
 from polysched.passes.arguments import role
 from polysched.passes.lower.kernel import check_kernels
 from polysched.passes.witness import refusal
-from polysched.polyhedra.sets import finite, plus, union
+from polysched.polyhedra.sets import differing, finite, plus, union
 
 
 def verify(before: State, after: State) -> None:
     """Raise unless `after` is as good as `before`, which has been verified. Only the part that differs is looked at."""
-    places = [place for node in _changed(before.tree, after.tree) for place in after.places_under(node)]
+    places = [place for node in _changed(before, after) for place in after.places_under(node)]
     names = {place.leaf.statement for place in places}
     _check_once(after, names | {name for name in after.statements if not after.places_of(name)})
-    states = [before, after] if after.source is before.source else [after]
+    states = [before, after] if after.statements is before.statements else [after]
     for edge in edges(after, [place for name in sorted(names) for place in after.places_of(name)]):
         if error := _violation(states, edge):
             raise error
     check_kernels(after, places)
 
 
-def _changed(old: Node, new: Node) -> tuple[Node, ...]:
+def _changed(before: State, after: State) -> tuple[Node, ...]:
     """Siblings in the new tree, outside of which it is the old one."""
+    old, new = before.tree, after.tree
+    renewed = {(id(a), id(b)) for one in after.flattenings[len(before.flattenings) :] for a, b in one.renewed}
     while old is not new:
-        if not _alike(old, new):
+        if not _alike(old, new, renewed):
             return (new,)
         was, now = list(children(old)), list(children(new))
         for end in 0, -1:
@@ -42,10 +44,11 @@ def _changed(old: Node, new: Node) -> tuple[Node, ...]:
     return ()
 
 
-def _alike(old: Node, new: Node) -> bool:
+def _alike(old: Node, new: Node, renewed: set[tuple[int, int]]) -> bool:
     match old, new:
         case Loop(), Loop():
-            return old.digits is new.digits and (old.binding, old.vector) == (new.binding, new.vector)
+            same = old.digits is new.digits or (id(old.digits), id(new.digits)) in renewed
+            return same and (old.binding, old.vector) == (new.binding, new.vector)
         case Sequence(), Sequence():
             return old.ordered == new.ordered
         case Mark(), Mark():

@@ -1,6 +1,6 @@
 """Small operations on isl's sets and maps that islpy lacks or makes easy to get wrong."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import TypeVar
 
@@ -72,6 +72,23 @@ def union(sets: Iterable[isl.Set]) -> isl.Set:
 
 def union_maps(maps: Iterable[isl.Map]) -> isl.Map:
     return reduce(isl.Map.union, maps).coalesce()
+
+
+def agreeing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> isl.Map:
+    """The pairs whose two points agree in each of `values`: a function of the first point, and one of the second."""
+    for first, second in values:
+        pairs = pairs.intersect(first.eq_map(second))
+    return pairs
+
+
+def differing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> Iterator[isl.Map]:
+    """Subsets of `pairs` that together hold all those that are not `agreeing`."""
+    for first, second in values:
+        if pairs.plain_is_empty():
+            return
+        yield pairs.intersect(first.lt_map(second))
+        yield pairs.intersect(first.gt_map(second))
+        pairs = pairs.intersect(first.eq_map(second))
 
 
 def maps_of(relations: isl.UnionMap) -> list[isl.Map]:

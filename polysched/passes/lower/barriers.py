@@ -114,7 +114,7 @@ def _between_threads(pairs: isl.Map, threads: int) -> bool:
 
 
 def _reason(conflicts: Sequence[_Conflict]) -> str:
-    """A thread that has read an array has also waited for it to be written, so reads alone are named if there are any."""
+    """A thread that has read an array has also waited for it to be written, so only the reading is named."""
     read = sorted({conflict.array for conflict in conflicts if not conflict.after_write})
     written = sorted({conflict.array for conflict in conflicts}.difference(read))
     parts = [

@@ -8,7 +8,7 @@ from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Element
 from polysched.model.index import Index
 from polysched.model.state import State
-from polysched.model.tree import Loop
+from polysched.model.tree import Loop, Mark, Node
 from polysched.passes.privatize import private_loops, users
 
 
@@ -18,15 +18,17 @@ def fold(state: State) -> State:
     for t                           for t
       for i: s[t, i] = ...    ->      for i: s[i] = ...
       for i: ... = s[t, i]            for i: ... = s[i]
+
+    The result keeps the old dependences. Those that folding adds are met by the order of launches, or else by the
+    barriers of a single block, which are placed from the accesses themselves.
     """
     arrays, statements = dict(state.arrays), dict(state.statements)
     for array in state.arrays.values():
         if array.role != "temporary" or not array.shape or not (places := users(state, array.name)):
             continue
-        outermost = places[0].loops[:1]
-        if not outermost or not _is_serial(outermost[0]) or not all(p.is_under(outermost[0]) for p in places):
-            continue
-        serial = list(takewhile(_is_serial, private_loops(state, array.name)))
+        above = takewhile(_is_serial, (node for node, _ in places[0].path))
+        serial = [node for node in above if isinstance(node, Loop) and all(place.is_under(node) for place in places)]
+        serial = serial and serial[: len(private_loops(state, array.name))]
         kept = [axis for axis in range(len(array.shape)) if not any(_counts(state, array, axis, x) for x in serial)]
         if len(kept) == len(array.shape):
             continue
@@ -41,11 +43,12 @@ def fold(state: State) -> State:
 
         for name in {place.leaf.statement for place in places}:
             statements[name] = statements[name].with_elements(change)
-    return state if arrays == state.arrays else state.rewritten(arrays=arrays, statements=statements)
+    return replace(state.reordered(state.tree), arrays=arrays, statements=statements)
 
 
-def _is_serial(loop: Loop) -> bool:
-    return not loop.binding and not loop.vector
+def _is_serial(node: Node) -> bool:
+    """Under a mark, a serial loop may be inside a kernel of many blocks."""
+    return not (node.binding or node.vector) if isinstance(node, Loop) else not isinstance(node, Mark)
 
 
 def _counts(state: State, array: Array, axis: int, loop: Loop) -> bool:

@@ -110,13 +110,13 @@ def _shared_buffers(items: Items, promoter: Promoter) -> list[Array]:
 
 
 def _exchanged(layout: Layout) -> list[Array]:
-    """The arrays in global memory through which threads of a block depend on one another."""
-    storages = {
-        edge.dependence.storage
-        for edge in edges(layout.state, layout.places)
-        if layout.crossing([edge], layout.region.host, layout.thread_variables)
-    }
-    return [array for array in layout.state.arrays.values() if array.storage in storages]
+    """The arrays in global memory through which threads of a block may depend on one another."""
+    state, host = layout.state, layout.region.host
+    found = edges(state, layout.places)
+    storages = {edge.dependence.storage for edge in found if layout.crossing([edge], host, layout.thread_variables)}
+    used = dict.fromkeys(a.array for place in layout.places for a in state.statements[place.leaf.statement].accesses)
+    folded = [] if layout.block_variables else [name for name in used if state.arrays[name].role == "temporary"]
+    return [state.arrays[name] for name in used if name in folded or state.arrays[name].storage in storages]
 
 
 def _beyond_grid(state: State, kernel: Launchable) -> frozenset[str]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import islpy as isl
 
 from polysched.errors import DeviceLimit, IllegalSchedule
-from polysched.model.dependences import Edge, differing, edges, occurs
+from polysched.model.dependences import Edge, edges, occurs
 from polysched.model.index import ONE, ZERO, Index, index, maximum, product
 from polysched.model.lowered import Axis, Lane
 from polysched.model.spans import Span, in_variables, loop_values, outer_names, span
@@ -18,6 +18,7 @@ from polysched.passes.lower.regions import Region
 from polysched.passes.merge import position, positions
 from polysched.passes.witness import refusal
 from polysched.polyhedra.names import fresh
+from polysched.polyhedra.sets import differing
 
 # The instances that one thread interleaves are all spelled out, and their values are all in registers at once.
 MOST_LANES = 4096

@@ -1,0 +1,42 @@
+"""Carry dependences over a flattening, where computing them again would be inexact, or would take isl hours."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+from polysched.model.tree import Loop, Values
+from polysched.polyhedra.sets import IN, OUT, agreeing, differing, union_maps
+
+
+@dataclass(frozen=True, eq=False)
+class Flattening:
+    """The statements under `loop` have got a last iterator, its count, in place of those that its digits ran through.
+
+    `images` holds `{ old instance -> new instance }`. Where the count is not affine, they leave it open.
+    `renewed` pairs the old digits of each loop around with the same ones over the new instances.
+    """
+
+    outer: Sequence[Loop]
+    loop: Loop
+    images: Mapping[str, isl.Map]
+    renewed: Sequence[tuple[tuple[Values, ...], tuple[Values, ...]]]
+
+    def translated(self, source: str, sink: str, pairs: isl.Map) -> isl.Map:
+        """A dependence between new instances that holds every old pair, and no pair that is out of order."""
+
+        def image(part: isl.Map) -> isl.Map:
+            part = part.apply_domain(self.images[source]) if source in self.images else part
+            return part.apply_range(self.images[sink]) if sink in self.images else part
+
+        if source not in self.images or sink not in self.images:
+            return image(pairs)
+        around = [(digit[source], digit[sink]) for loop in self.outer for digit in loop.digits]
+        own = [(digit[source], digit[sink]) for digit in self.loop.digits]
+        inside = agreeing(pairs, around)
+        counts = IN, self.images[source].dim(OUT) - 1, OUT, self.images[sink].dim(OUT) - 1
+        parts = [image(part) for part in differing(pairs, around)]
+        parts += [image(part).order_lt(*counts) for part in differing(inside, own)]
+        return union_maps([*parts, image(agreeing(inside, own)).equate(*counts)])
