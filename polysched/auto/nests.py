@@ -32,10 +32,10 @@ class Nest:
 
 
 def nests(state: State) -> list[Nest]:
-    return list(_nests(state, state.tree, ()))
+    return list(nests_under(state, state.tree, ()))
 
 
-def _nests(state: State, node: Node, around: tuple[str, ...]) -> Iterator[Nest]:
+def nests_under(state: State, node: Node, around: tuple[str, ...]) -> Iterator[Nest]:
     if isinstance(node, Loop):
         if spatial := tuple(loop.name for loop in spatial_loops(state, node)):
             serial = tuple(loop.name for loop in chain(node) if loop.name not in spatial)
@@ -43,7 +43,7 @@ def _nests(state: State, node: Node, around: tuple[str, ...]) -> Iterator[Nest]:
             return
         around = (*around, node.name)
     for child in children(node):
-        yield from _nests(state, child, around)
+        yield from nests_under(state, child, around)
 
 
 def extent_of(state: State, names: Sequence[str]) -> Index:

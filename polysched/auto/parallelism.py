@@ -1,25 +1,28 @@
 """Find parallel loops with isl's scheduler, wherever the source's own are not all parallel."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import islpy as isl
+import networkx as nx
 
+from polysched.auto.nests import nests_under
 from polysched.auto.plan import Plan
 from polysched.errors import BudgetExceeded
-from polysched.model.dependences import dependences, is_parallel, occurs
+from polysched.model.dependences import Dependence, Edge, dependences, edges, is_parallel, occurs
 from polysched.model.isl_export import tree_text
 from polysched.model.isl_import import import_tree
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, loops, sequence, statement_names, transform
 from polysched.passes.edits import with_unique_names
-from polysched.passes.map_elementwise import spatial_loops
 from polysched.polyhedra.context import budget, options
-from polysched.polyhedra.sets import unite, unite_maps
+from polysched.polyhedra.sets import differing, unite, unite_maps
 
 # About two seconds of isl's time for each nest.
 SCHEDULER_BUDGET = 4_000_000
 # The scheduler's time grows with the cube of the statements, so past this it would only use its budget up.
 MOST_STATEMENTS = 40
+MANY_FACES = 4
 
 
 def expose_parallelism(plan: Plan) -> None:
@@ -51,23 +54,62 @@ def expose_parallelism(plan: Plan) -> None:
             plan.attempt("distribute", name)
 
 
-def _is_settled(state: State, nest: Loop) -> bool:
-    """Whether the nest has parallel loops, and all of them can be its outermost."""
-    spatial = spatial_loops(state, nest)
-    return bool(spatial) and not any(is_parallel(state, loop) for loop in loops(nest) if loop not in spatial)
+def _is_settled(state: State, top: Loop) -> bool:
+    """Whether isl could do no better.
+
+    Each statement is then in a nest with all of its parallel loops outermost, and a serial loop around those nests can
+    neither be distributed nor have any of their loops moved outside it.
+    """
+    found = list(nests_under(state, top, ()))
+    home = {place: nest for nest in found for place in state.places_under(state.loop(nest.top))}
+    if len(home) < len(state.places_under(top)) or any(len(nest.around) > 1 for nest in found):
+        return False
+    inner = (loop for nest in found for loop in loops(state.loop(nest.top)) if loop.name not in nest.spatial)
+    if any(is_parallel(state, loop) for loop in inner):
+        return False
+    if not found[0].around:
+        return True
+    links = [edge for edge in edges(state, list(home)) if occurs(state, edge.relation)]
+    cycle = nx.DiGraph([(home[edge.source], home[edge.sink]) for edge in links] + [(nest, nest) for nest in found])
+    if not nx.is_strongly_connected(cycle):
+        return False
+
+    def moves_along(edge: Edge, axis: int) -> bool:
+        ends = (place.values([state.loop(home[place].spatial[axis])]) for place in (edge.source, edge.sink))
+        return any(occurs(state, pairs) for pairs in differing(edge.relation, zip(*ends, strict=True)))
+
+    axes = range(min(len(nest.spatial) for nest in found))
+    return all(any(moves_along(edge, axis) for edge in links) for axis in axes)
 
 
 def _scheduled(state: State, nest: Loop) -> Node:
     """isl's schedule for a nest, with parallel loops outermost, or the nest itself if that has no parallel loop."""
     statements = {name: state.statements[name] for name in statement_names(nest)}
     with budget("isl's scheduler", SCHEDULER_BUDGET), options(**_OPTIONS):
-        links = unite_maps(d.relation for d in dependences(state, statements) if occurs(state, d.relation)).coalesce()
+        links = unite_maps(piece for d in dependences(state, statements) for piece in _pieces(state, d))
         constraints = isl.ScheduleConstraints.on_domain(unite(s.domain for s in statements.values()))
         schedule = constraints.set_validity(links).set_coincidence(links).set_proximity(links).compute_schedule()
         alone = import_tree(schedule, replace(state.reordered(nest), statements=statements))
         tree = transform(alone.tree, _in_order)
         alone = alone.reordered(tree)
         return tree if any(is_parallel(alone, loop) for loop in loops(tree)) else nest
+
+
+def _pieces(state: State, dependence: Dependence) -> Iterator[isl.Map]:
+    """The dependence for the scheduler, which enumerates the vertices of each piece, and hardly counts that as work.
+
+    A stencil's shape cut by the loops' bounds has thousands of them, so such a piece goes without the bounds.
+    """
+    source, sink = state.statements[dependence.source].domain, state.statements[dependence.sink].domain
+    for piece in map(isl.Map.from_basic_map, dependence.relation.get_basic_maps()):
+        if occurs(state, piece):
+            shape = piece.gist_domain(source).gist_range(sink)
+            faces = sum(
+                not face.is_equality()
+                for part in shape.remove_divs().get_basic_maps()
+                for face in part.get_constraints()
+            )
+            yield shape if faces >= MANY_FACES else piece
 
 
 # Each cycle of dependences gets a nest of its own, which is fused again later if that costs no parallel loop.

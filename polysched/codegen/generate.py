@@ -32,7 +32,7 @@ def generate(lowered: Lowered) -> Executable:
         return [Call(numbers[kernel], tuple(values.items()))]
 
     with budget("generating the host's loops"):
-        host = tuple(node for item in lowered.host for node in walk([item], state.sizes.context, sizes, launch))
+        host = tuple(node for item in lowered.host for node in walk([item], state.sizes.context, sizes, launch, {}))
     kernels = tuple(kernel for kernel, _ in generated)
     body = "\n".join(text for _, text in generated)
     used = {argument.source for kernel in kernels for argument in kernel.arguments if argument.kind == "array"}

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from polysched.codegen.executable import Argument, Kernel
 from polysched.codegen.ir import Declare, GridLoop, Let, Node
-from polysched.codegen.lanes import expand_work
 from polysched.codegen.memory import Memory
 from polysched.codegen.operations import memory_type
 from polysched.codegen.printer import Printer
-from polysched.codegen.walk import walk
+from polysched.codegen.threads import ThreadCode
 from polysched.errors import DeviceLimit
 from polysched.model.arrays import room
 from polysched.model.dtypes import INT32, INT64
 from polysched.model.index import Index, index, minimum, product
-from polysched.model.lowered import Axis, Launchable, Work, kernel_context, works
+from polysched.model.lowered import Axis, Launchable, kernel_context, works
 from polysched.model.ranges import Ranges
 from polysched.model.signature import ScalarParameter
 from polysched.model.state import State
@@ -33,12 +32,8 @@ def generate_kernel(
     ranges = sizes.meeting(Ranges.of_sizes(context))
     memory = Memory(state.arrays, kernel.buffers)
 
-    def expand(work: Work | Launchable, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
-        assert isinstance(work, Work)
-        return expand_work(work, values, known, memory)
-
     threads = [variable for axis in kernel.axes if not axis.is_block for variable in axis.variables]
-    body: Sequence[Node] = walk(kernel.body, context, ranges, expand, threads)
+    body: Sequence[Node] = ThreadCode(memory, threads).of(kernel.body, context, ranges, {})
     body = [*(Let(name, ranges.simplify(start)) for name, start in kernel.starts), *body]
     for axis in reversed(kernel.axes):
         body, ranges = _decoded(axis, axis.name in kernel.strided, body, ranges, state)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import islpy as isl
 
 from polysched.codegen.ir import For, If, Node
-from polysched.errors import InternalError
 from polysched.model.affine import from_ast
 from polysched.model.index import FALSE, TRUE, Call, Index, all_of, at_least, index, negation
 from polysched.model.lowered import Item, Launchable, Repeat, Work, over
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Barrier
 from polysched.polyhedra.context import CONTEXT
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import balanced, coordinate, unite_functions
@@ -23,21 +21,19 @@ Expand = Callable[[Work | Launchable, Mapping[str, Index], Ranges], Sequence[Nod
 
 
 def walk(
-    items: Sequence[Item], context: isl.Set, ranges: Ranges, expand: Expand, divergent: Collection[str] = ()
+    items: Sequence[Item], context: isl.Set, ranges: Ranges, expand: Expand, outer: Mapping[str, Index]
 ) -> tuple[Node, ...]:
     """Loops and branches that reach each leaf of `items` where it is to run, given `context`.
 
-    No barrier may end up under a condition on a `divergent` variable.
+    `outer` gives the values of the variables of the loops around `items`.
     """
-    if not items:
-        return ()
-    walker = _Walker(expand, frozenset(divergent))
+    walker = _Walker(expand, outer)
     schedule, _ = walker.schedule(items, ())
     iterators = isl.IdList.alloc(CONTEXT, 0)
     for depth in range(max(len(leaf.loops) for leaf in walker.leaves.values())):
         iterators = iterators.add(isl.Id.read_from_str(CONTEXT, escape(_iterator(depth))))
     build = isl.AstBuild.from_context(context.align_params(schedule.get_domain().get_space()))
-    return walker.nodes(build.set_iterators(iterators).node_from_schedule(schedule), {}, ranges, frozenset())
+    return walker.nodes(build.set_iterators(iterators).node_from_schedule(schedule), outer, ranges)
 
 
 def _iterator(depth: int) -> str:
@@ -51,14 +47,14 @@ class _Leaf:
 
 
 class _Walker:
-    def __init__(self, expand: Expand, divergent: frozenset[str]) -> None:
-        self.expand, self.divergent = expand, divergent
+    def __init__(self, expand: Expand, outer: Mapping[str, Index]) -> None:
+        self.expand, self.outer = expand, outer
         self.leaves: dict[str, _Leaf] = {}
 
     def schedule(self, items: Sequence[Item], loops: tuple[Repeat, ...]) -> tuple[isl.Schedule, list[isl.Space]]:
         """A statement for each leaf, over the variables of its loops, and the space of each.
 
-        Loops are atomic: isl then writes each once, so that all threads meet at the same barrier.
+        Loops are atomic: isl then writes each once, and the code does not grow with its cases.
         """
         parts, spaces = [], []
         for item in items:
@@ -75,24 +71,21 @@ class _Walker:
                 spaces.append(domain.get_space())
         return balanced(parts, isl.Schedule.sequence), spaces
 
-    def nodes(
-        self, node: isl.AstNode, names: Mapping[str, Index], ranges: Ranges, tested: frozenset[str]
-    ) -> tuple[Node, ...]:
-        """`names` maps isl's iterators to our variables. `tested` holds the variables that decide if `node` runs."""
+    def nodes(self, node: isl.AstNode, names: Mapping[str, Index], ranges: Ranges) -> tuple[Node, ...]:
+        """`names` gives the values of isl's iterators and of the outer loops."""
 
         def value(expression: isl.AstExpr) -> Index:
             return ranges.simplify(from_ast(expression).substitute(names))
 
         match _kind(node):
             case "block":
-                return tuple(new for child in _children(node) for new in self.nodes(child, names, ranges, tested))
+                return tuple(new for child in _children(node) for new in self.nodes(child, names, ranges))
             case "if_":
                 holds = value(node.if_get_cond())
-                tested |= holds.variables
-                then = self.nodes(node.if_get_then_node(), names, ranges.assuming(holds), tested)
+                then = self.nodes(node.if_get_then_node(), names, ranges.assuming(holds))
                 otherwise: tuple[Node, ...] = ()
                 if node.if_has_else_node():
-                    otherwise = self.nodes(node.if_get_else_node(), names, ranges.assuming(negation(holds)), tested)
+                    otherwise = self.nodes(node.if_get_else_node(), names, ranges.assuming(negation(holds)))
                 return branch(holds, then, otherwise)
             case "for_":
                 iterator = from_ast(node.for_get_iterator())
@@ -104,14 +97,12 @@ class _Walker:
                 loop = self._first_leaf(node).loops[int(str(iterator).lstrip("@"))]
                 names = {**names, str(iterator): index(loop.variable)}
                 inside = ranges.between(loop.variable, first, last)
-                body = self.nodes(node.for_get_body(), names, inside, tested | first.variables | last.variables)
+                body = self.nodes(node.for_get_body(), names, inside)
                 return (_loop(loop, first, last, from_ast(node.for_get_inc()).constant, body, ranges),)
         call = node.user_get_expr()
         leaf = self._first_leaf(node)
-        if isinstance(leaf.item, Work) and isinstance(leaf.item.bodies[0], Barrier) and tested & self.divergent:
-            raise InternalError(f"a barrier stands under a condition on {', '.join(sorted(tested & self.divergent))}")
         values = {loop.variable: value(call.get_op_arg(n)) for n, loop in enumerate(leaf.loops, 1)}
-        return tuple(self.expand(leaf.item, values, ranges))
+        return tuple(self.expand(leaf.item, {**self.outer, **values}, ranges))
 
     def _first_leaf(self, node: isl.AstNode) -> _Leaf:
         while (kind := _kind(node)) != "user":

@@ -18,7 +18,7 @@ from polysched.model.spans import keeping
 from polysched.model.state import State
 from polysched.model.statements import Body
 from polysched.polyhedra.names import escape
-from polysched.polyhedra.sets import PARAM, SET
+from polysched.polyhedra.sets import PARAM, SET, one_piece
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,15 @@ class Work:
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
-    """A serial loop. It runs over the values of `variable` for which its body has something to do."""
+    """A serial loop. It runs over the values of `variable` for which its body has something to do.
+
+    With a barrier anywhere inside, all threads of a block run it `together`: over a set that depends on no thread.
+    """
 
     variable: str
     body: tuple[Item, ...]
     unroll: bool = False
+    together: isl.Set | None = None
 
 
 @dataclass(frozen=True)
@@ -144,6 +148,5 @@ def box(extents: Iterable[tuple[str, Index | int]]) -> isl.Set:
 
 def kernel_context(state: State, kernel: Launchable) -> isl.Set:
     """What holds of the sizes, the host's loops and the hardware indices whenever the kernel runs."""
-    known = kernel.where if kernel.where.n_basic_set() == 1 else isl.Set.from_basic_set(kernel.where.simple_hull())
-    known = known.intersect(box(digit for axis in kernel.axes for digit in axis.digits))
+    known = one_piece(kernel.where).intersect(box(digit for axis in kernel.axes for digit in axis.digits))
     return known.intersect(keeping(state.sizes.context, size_names(known.get_space())))

@@ -70,6 +70,11 @@ def union(sets: Iterable[isl.Set]) -> isl.Set:
     return reduce(isl.Set.union, sets).coalesce()
 
 
+def one_piece(points: isl.Set) -> isl.Set:
+    """A convex set around `points`. As a context, it spares isl from working through cases."""
+    return points if points.n_basic_set() == 1 else isl.Set.from_basic_set(points.simple_hull())
+
+
 def union_maps(maps: Iterable[isl.Map]) -> isl.Map:
     return reduce(isl.Map.union, maps).coalesce()
 

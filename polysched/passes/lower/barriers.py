@@ -137,15 +137,15 @@ def _body(items: tuple[Item, ...], path: Path) -> tuple[Item, ...]:
 
 
 def _inserted(items: tuple[Item, ...], path: Path, reasons: Mapping[Path, str], uniform: list[str]) -> tuple[Item, ...]:
-    """A barrier runs in each iteration where any thread has work, so it depends on `uniform` variables alone."""
+    """A loop around a barrier runs wherever any thread has work in it, which `uniform` variables alone decide."""
     new: list[Item] = []
-    where = None
     for position, item in enumerate(items):
-        if isinstance(item, Repeat):
-            item = replace(item, body=_inserted(item.body, (*path, position), reasons, [*uniform, item.variable]))
+        inside = (*path, position)
+        if isinstance(item, Repeat) and any(gap[: len(inside)] == inside for gap in reasons):
+            known = [*uniform, item.variable]
+            together = union(keeping(work.where, known) for work, _ in works(item.body))
+            item = replace(item, body=_inserted(item.body, inside, reasons, known), together=together)
         new.append(item)
         if reason := reasons.get((*path, position + 0.5)):
-            if where is None:
-                where = union(keeping(work.where, uniform) for work, _ in works(items)) if path else to_sizes(TRUE)
-            new.append(Work((Barrier(reason),), where))
+            new.append(Work((Barrier(reason),), to_sizes(TRUE)))
     return tuple(new)

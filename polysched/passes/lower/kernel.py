@@ -133,6 +133,6 @@ def _unrolled(items: Items, registers: set[str]) -> Items:
     def change(item: Item) -> Item:
         if not isinstance(item, Repeat):
             return item
-        return Repeat(item.variable, tuple(map(change, item.body)), item.unroll or item.variable in indexing)
+        return replace(item, body=tuple(map(change, item.body)), unroll=item.unroll or item.variable in indexing)
 
     return tuple(map(change, items)) if indexing else items
