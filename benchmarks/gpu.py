@@ -1,0 +1,60 @@
+"""Device arrays and a clock on the GPU, through PyCUDA."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from polysched.runtime.targets import probe
+
+BATCHES = 5
+BATCH_SECONDS = 0.02
+MOST_CALLS = 200
+
+
+class Gpu:
+    def __init__(self, driver: Any, gpuarray: Any) -> None:
+        self._driver, self._gpuarray = driver, gpuarray
+        self.name: str = driver.Context.get_device().name()
+
+    def upload(self, arguments: Sequence[Any]) -> list[Any]:
+        return [self._gpuarray.to_gpu(x) if isinstance(x, np.ndarray) else x for x in arguments]
+
+    def microseconds(self, call: Callable[[], Any], wait: Callable[[Any], object] = lambda _: None) -> float:
+        """The time of one call, in the best of some batches of calls back to back, between two events.
+
+        A library with a stream of its own must `wait` for its last result, since events do not see that stream.
+        """
+
+        def batch(calls: int) -> float:
+            start, end = self._driver.Event(), self._driver.Event()
+            self._driver.Context.synchronize()
+            start.record()
+            for _ in range(calls):
+                result = call()
+            wait(result)
+            end.record()
+            end.synchronize()
+            return float(1e3 * end.time_since(start) / calls)
+
+        batch(2)  # Compiles, and fills the memory pools: two results are alive at a time.
+        calls = max(1, min(MOST_CALLS, round(1e6 * BATCH_SECONDS / batch(1))))
+        return min(batch(calls) for _ in range(BATCHES))
+
+
+@contextmanager
+def find_gpu() -> Iterator[Gpu | None]:
+    """The first GPU, if there is one, in the primary context that PyTorch and JAX use too."""
+    if isinstance(probe(), str):  # The reason that there is none.
+        yield None
+        return
+    from pycuda import driver, gpuarray
+
+    driver.init()
+    context = driver.Device(0).retain_primary_context()
+    context.push()
+    try:
+        yield Gpu(driver, gpuarray)
+    finally:
+        context.pop()

@@ -1,0 +1,58 @@
+"""PolyBench under `auto()`: the time to source and, on a GPU, the time of each kernel against its floor."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+import numpy as np
+
+import polysched as ps
+from benchmarks.gpu import Gpu
+from benchmarks.polybench import Problem
+from benchmarks.reporting import Row, print_table, timed
+from polysched.runtime.arguments import bind
+
+
+def run(problems: Sequence[Problem], gpu: Gpu | None, small: bool) -> None:
+    seconds: dict[str, float] = {}
+
+    def row(problem: Problem) -> Row:
+        sizes = problem.small if small else problem.large
+        arguments, floor = problem.inputs(sizes), problem.floor(sizes).microseconds
+        seconds[problem.name], module = timed(_module, problem, arguments)
+        resources = module.resources()
+        figures: dict[str, object] = {
+            "Kernel": problem.name,
+            "To source, s": seconds[problem.name],
+            "Kernels": len(module.kernels),
+            "Launches": sum(1 for _ in module.executable.launches(bind(module.executable, arguments).sizes)),
+            "Registers": max(kernel.registers for kernel in resources),
+            "Spills, B": sum(kernel.spill_bytes for kernel in resources),
+            "H100 floor, µs": floor,
+        }
+        if gpu:
+            check(problem, ps.jit(problem.function, target="cuda"))
+            arrays = gpu.upload(arguments)
+            microseconds = gpu.microseconds(lambda: module(*arrays))
+            figures |= {"Time, µs": microseconds, "Over floor": microseconds / floor}
+        return figures
+
+    print_table("PolyBench", map(row, problems))
+    worst = max(seconds, key=seconds.__getitem__)
+    print(f"\nTo source: median {median(seconds.values()):.2f} s (target 1), ", end="")
+    print(f"worst {seconds[worst]:.2f} s (target 10), for {worst}.")
+
+
+def check(problem: Problem, compiled: Any, precision: str = "f32") -> None:
+    """Compare every argument after `compiled` with the same after the plain function in float64, at the small sizes."""
+    found, expected = problem.inputs(problem.small, precision), problem.inputs(problem.small, "f64")
+    compiled(*found)
+    problem.function(*expected)
+    tolerance = {"f32": 2e-5, "f64": 1e-12}[precision]
+    for position, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+        message = f"argument {position} of {problem.name}"
+        np.testing.assert_allclose(ours, theirs, 0, tolerance * np.abs(theirs).max(), equal_nan=False, err_msg=message)
+
+
+def _module(problem: Problem, arguments: Sequence[Any]) -> Any:
+    return ps.trace(problem.function, *arguments).auto().compile(target="cuda")
