@@ -11,12 +11,12 @@ from itertools import groupby
 import islpy as isl
 
 from polysched.frontend.facts import ROOT, Scope, SourceLoop
-from polysched.frontend.fusion import check_aliases, expand, folded, live_storage
+from polysched.frontend.fusion import check_aliases, expand, folded, live_operations
 from polysched.frontend.record import Operation, Recorder, Shape, Storage, axes, axis_names, where
 from polysched.model import tree
 from polysched.model.affine import from_function, to_function, to_set
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.expressions import Element, Expression, postorder
+from polysched.model.expressions import Element, Expression, postorder, substitute
 from polysched.model.index import ZERO, Atom, Call, Index, all_of, at_least, equal, index, less, negation
 from polysched.model.statements import Assign, Statement
 from polysched.polyhedra.names import escape, fresh
@@ -61,9 +61,8 @@ class Assembly:
         self._levels: dict[SourceLoop, _Level] = {}
         self._domains: dict[tuple[Scope, Shape, tuple[str, ...]], isl.Set | None] = {}
         results = [key for key in dict.fromkeys(returned) if key not in arguments]
-        live = live_storage(recorder, results)
+        operations, live = live_operations(recorder, results, self.memory)
         check_aliases(recorder, live, results, self.memory)
-        operations = [operation for operation in recorder.operations if operation.target.array in live]
         self.definitions = folded(operations, recorder.storage, results, self.memory)
         for number, key in enumerate(results):
             self._declare(recorder.storage[key], "out" if len(results) == 1 else f"out{number}", result=True)
@@ -85,9 +84,7 @@ class Assembly:
         """The most that an extent can be, in any iteration of the loops that it is made in."""
         if self.facts.varies(extent):
             values = isl.Map.from_pw_aff(to_function(extent, None, scope.iterators)).intersect_domain(scope.domain)
-            extent = from_function(
-                values.range().intersect_params(self.facts.sizes.context).dim_max(0).add_dims(isl.dim_type.in_, 0)
-            )
+            extent = from_function(values.range().intersect_params(self.facts.sizes.context).dim_max(0))
         with self.facts.inside(ROOT):
             return self.facts.greatest(extent, ZERO)
 
@@ -209,10 +206,7 @@ def _within(iterators: tuple[str, ...], extents: Shape) -> list[Index]:
 
 def _moves(subscript: Expression, iterators: tuple[str, ...]) -> bool:
     """Whether a subscript that depends on data may differ between the points of its statement."""
-    indices: list[Index] = []
-    for node in postorder([subscript]):
-        node.rebuilt(lambda child: child, lambda value: indices.append(value) or value)  # type: ignore[func-returns-value]
-    return any(not value.variables.isdisjoint(iterators) for value in indices)
+    return substitute(subscript, dict.fromkeys(iterators, ZERO)) is not subscript
 
 
 def _settled(iterators: Mapping[str, Index], limits: Mapping[Index, Index], value: Index) -> Index:

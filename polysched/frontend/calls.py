@@ -9,7 +9,8 @@ import functools
 import itertools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, UnionType
 from typing import Any, cast
 
@@ -18,17 +19,17 @@ import numpy as np
 from polysched.errors import Unsupported
 
 # Importing these fills the table of handlers.
-from polysched.frontend import contractions, creation, indexing, joining, operators, scalars  # noqa: F401
+from polysched.frontend import composites, contractions, creation, indexing, joining, operators, scalars  # noqa: F401
 from polysched.frontend.facts import Scope
-from polysched.frontend.iteration import Walk
-from polysched.frontend.operands import tensor
+from polysched.frontend.iteration import Grid, Walk
+from polysched.frontend.operands import from_constant, tensor
 from polysched.frontend.record import Recorder
-from polysched.frontend.values import ALWAYS, HANDLERS, Method, Symbolic, Tensor, is_traced
+from polysched.frontend.values import ALWAYS, HANDLERS, Method, Size, Symbolic, Tensor, is_number, is_traced
 from polysched.frontend.watch import MISSING, Watch, is_library
 
 # These work on traced values as they are, through the values' own operators.
 _GENERIC = (
-    abs, pow, tuple, list, dict, slice, callable, functools.partial, itertools.product, itertools.chain,
+    abs, pow, tuple, list, dict, slice, callable, functools.partial, itertools.chain,
     itertools.pairwise, itertools.combinations, itertools.permutations,
 )  # fmt: skip
 _PURE = (
@@ -48,6 +49,7 @@ _IMPURE = (
     "busday",
     "datetime",
 )
+_SHORT_LOOP = 16
 _READING = ("copy", "count", "get", "index", "items", "keys", "values")
 _PLAIN = (
     tuple,
@@ -119,10 +121,22 @@ class Caller(ABC):
     def subscript(self, owner: Any, key: Any) -> Any:
         if isinstance(owner, np.ndarray) and is_traced(key):
             return tensor(self.recorder, owner)[key]
+        if isinstance(owner, tuple | list) and self._is_table_lookup(owner, key):
+            return replace(from_constant(self.recorder, np.array(owner))[key], weak=True)
         if not isinstance(owner, (Tensor, type(np.s_), *_PLAIN)):
             raise Unsupported(f"a subscript on a value of type {type(owner).__name__}")
         value = operator.getitem(cast(Any, owner), key)
         return self.own(value) if isinstance(owner, list) and isinstance(key, slice) else value
+
+    def _is_table_lookup(self, items: Sequence[Any], key: Any) -> bool:
+        """Whether the program is to pick one of these Python numbers. A short loop that does is better unrolled."""
+        if set(map(type, items)) not in ({int}, {float}) or not (is_number(key) and is_traced(key)):
+            return False
+        if not isinstance(key, Size):
+            return True
+        spans = [loop.span for loop in self.facts.scope.loops if loop.iterator in key.value.variables]
+        lengths = (span[1] - span[0] if span else None for span in spans)
+        return any(length is None or not length.is_constant or length.constant >= _SHORT_LOOP for length in lengths)
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(function, Closure | Method):
@@ -149,6 +163,11 @@ class Caller(ABC):
         name = getattr(function, "__name__", type(function).__name__)
         if function is map or function is functools.reduce:
             return function(lambda *items: self.call(args[0], items, {}), *args[1:])
+        if function is np.fromfunction and len(args) == 2:
+            positions = composites.coordinates(self.recorder, args[1], kwargs.pop("dtype", float))
+            return self.call(args[0], tuple(positions), kwargs)
+        if isinstance(function, np.vectorize) and is_traced(args) and not kwargs:
+            return scalars.vectorized(self.recorder, function, *args)
         if function is getattr and len(args) == 2:
             return self.attribute(*args)
         handler = HANDLERS.get(function) if isinstance(function, Hashable) else None
@@ -181,7 +200,7 @@ class Caller(ABC):
 
 
 def _is_iterator(value: object) -> bool:
-    return isinstance(value, Iterator) or (isinstance(value, Walk) and value.once)
+    return isinstance(value, Iterator | Grid) or (isinstance(value, Walk) and value.once)
 
 
 def _is_dict_view(value: object) -> bool:

@@ -111,7 +111,10 @@ def _alike(recorder: Recorder, a: Tensor, b: Tensor) -> bool:
 
 def merge_variable(recorder: Recorder, condition: Condition, name: str, a: Any, b: Any) -> Any:
     if a is not b and any(isinstance(side, Unreadable | Deferred) for side in (a, b)):
-        return Unreadable(f"reading `{name}`, which only one branch assigns,", "Give it a value before the `if`.")
+        signal = next((side.signal for side in (a, b) if isinstance(side, Unreadable) and side.signal), None)
+        return Unreadable(
+            f"reading `{name}`, which only one branch assigns,", "Give it a value before the `if`.", signal
+        )
     try:
         return merge(recorder, condition, a, b)
     except Unsupported:

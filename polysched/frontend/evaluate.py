@@ -19,13 +19,11 @@ from polysched.frontend.conditions import Condition, condition_of, joined, merge
 from polysched.frontend.indexing import update_item
 from polysched.frontend.scalars import negate, to_bool
 from polysched.frontend.source import Definition, assigned
-from polysched.frontend.values import Tensor, is_array, is_traced
+from polysched.frontend.values import Tensor, is_array, is_traced, unrolled
 from polysched.frontend.variables import Frame, resolved
 from polysched.frontend.watch import MISSING
 from polysched.model.index import equal
 from polysched.polyhedra.names import fresh
-
-MAX_UNROLLED = 1024
 
 _ARITHMETIC = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -221,9 +219,8 @@ class Evaluator(Caller):
     def iterate(self, values: Any) -> Iterator[Any]:
         """The items of something that is gone through while tracing."""
         check_operands(*([] if isinstance(values, tuple) else [values]))
-        for count, value in enumerate(self.consume(values)):
-            if count == MAX_UNROLLED:
-                raise Unsupported(f"unrolling more than {MAX_UNROLLED} items", hint="Use a for loop over a range.")
+        for count, value in enumerate(self.consume(values), 1):
+            unrolled(count)
             yield value
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:

@@ -9,6 +9,7 @@ import os
 import traceback
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -18,12 +19,13 @@ from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.calls import Closure
 from polysched.frontend.conditions import Condition, merge, merge_variable
 from polysched.frontend.evaluate import FAULTS, Evaluator, located, quoted
-from polysched.frontend.iteration import Walk, walk_of
+from polysched.frontend.iteration import Grid, Walk, walk_of
 from polysched.frontend.loops import trace_loop
 from polysched.frontend.source import Definition, definition, jumps, routine
 from polysched.frontend.values import Tensor
 from polysched.frontend.variables import Frame, Unreadable, supersede
-from polysched.frontend.watch import is_library, native_names
+from polysched.frontend.watch import is_library
+from polysched.model.index import product
 
 # A loop that cannot be traced as one is unrolled if it has no more iterations than this.
 MAX_ITERATIONS = 256
@@ -75,8 +77,7 @@ class Interpreter(Evaluator):
         return _Function(self, node, inspect.signature(function, follow_wrapped=False), function, None)(*args, **kwargs)
 
     def _run_natively(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self.watch.native(function)
-        self.watch.reachable([args, kwargs], native_names(function))
+        self.watch.native(function, args, kwargs)
         self._reach(function.__code__.co_filename, function.__code__.co_firstlineno)
         try:
             return function(*args, **kwargs)
@@ -164,6 +165,9 @@ class Interpreter(Evaluator):
             case ast.Import() if all(is_library(alias.name) and "." not in alias.name for alias in node.names):
                 for alias in node.names:
                     self.frame.assign(alias.asname or alias.name, importlib.import_module(alias.name))
+            case ast.ImportFrom(module=str(module), level=0) if is_library(module):
+                for alias in node.names:
+                    self.frame.assign(alias.asname or alias.name, getattr(importlib.import_module(module), alias.name))
             case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
                 for target in node.targets:
                     self.assign(target, _UNSET)
@@ -236,28 +240,35 @@ class Interpreter(Evaluator):
 
     def _for(self, node: ast.For) -> _Outcome:
         values = self.evaluate(node.iter)
-        if (walk := walk_of(self.recorder, values)) is None:
+        walk = walk_of(self.recorder, values)
+        walks = values.walks if isinstance(values, Grid) else () if walk is None else (walk,)
+        if not walks:
             return self._unrolled(node, self.iterate(values))
         self.consume(values)
+        names = [part.id for part in ast.walk(node.target) if isinstance(part, ast.Name)] or ["i"]
 
-        def body(item: Any) -> None:
-            self.assign(node.target, item)
+        def nest(*items: Any) -> None:
+            if (depth := len(items)) < len(walks):
+                trace_loop(self.frame, node, names[min(depth, len(names) - 1)], walks[depth], partial(nest, *items))
+                return
+            self.assign(node.target, items if walk is None else items[0])
             if self._run(node.body) is not None:
                 raise Unsupported("`break` or `return` in a loop", hint="Use a flag, or tighter bounds.")
             self._reach(self.frame.function.__code__.co_filename, node.lineno)
 
         checkpoint, variables = self.recorder.checkpoint(), dict(self.frame.variables)
         try:
-            trace_loop(self.frame, node, walk, body)
+            nest()
             return None
         except Unsupported as refusal:
-            if not walk.count.is_constant or walk.count.constant > MAX_ITERATIONS:
+            count = product(each.count for each in walks)
+            if not count.is_constant or count.constant > MAX_ITERATIONS:
                 raise
             self.recorder.roll_back(checkpoint)
             self.frame.variables = variables
             place = f"{os.path.basename(self.frame.function.__code__.co_filename)}:{node.lineno}"
             self.recorder.notes.append(f"the loop at {place} is unrolled, because of {refusal.construct.rstrip(',')}")
-        return self._unrolled(node, walk)
+        return self._unrolled(node, values if walk is None else walk)
 
     def _unrolled(self, node: ast.For, items: Iterable[Any] | Walk) -> _Outcome:
         for item in items:

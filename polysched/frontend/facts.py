@@ -72,7 +72,7 @@ class Scope:
         return to_set(all_of(*self.conditions), None, self.iterators)
 
     def is_plainly_natural(self, value: Index) -> bool:
-        """Whether the loops' own bounds show that `value` is never negative. That settles most subscripts without isl."""
+        """Whether the loops' own bounds show that `value` is never negative. It spares isl most subscripts."""
         for loop in reversed(self.loops):
             factor = next((factor for atom, factor in value.terms if atom == loop.iterator), 0)
             if factor and loop.span is not None:

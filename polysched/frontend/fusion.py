@@ -11,10 +11,14 @@ from polysched.model.expressions import Apply, Checked, Element, Expression, sub
 from polysched.model.index import Index
 
 
-def live_storage(recorder: Recorder, results: Collection[str]) -> set[str]:
-    """The arguments and results, and whatever an operation that writes to live storage reads."""
+def live_operations(
+    recorder: Recorder, results: Collection[str], memory: Mapping[str, str]
+) -> tuple[list[Operation], set[str]]:
+    """The operations that reach an argument or a result, and the storage that they touch."""
+    overwritten = _overwritten(recorder, memory)
+    operations = [operation for operation in recorder.operations if operation not in overwritten]
     writers = defaultdict(list)
-    for operation in recorder.operations:
+    for operation in operations:
         writers[operation.target.array].append(operation)
     live = {key for key, storage in recorder.storage.items() if storage.is_argument} | set(results)
     pending = list(live)
@@ -22,7 +26,25 @@ def live_storage(recorder: Recorder, results: Collection[str]) -> set[str]:
         found = {key for operation in writers[pending.pop()] for key in operation.reads} - live
         live |= found
         pending += found
-    return live
+    return [operation for operation in operations if operation.target.array in live], live
+
+
+def _overwritten(recorder: Recorder, memory: Mapping[str, str]) -> set[Operation]:
+    """The writes that a store to the whole array follows with no read between, as in `y = zeros(n); y[:] = x`."""
+    unread: dict[str, list[Operation]] = defaultdict(list)
+    dead: set[Operation] = set()
+    for operation in recorder.operations:
+        for key in operation.reads:
+            unread.pop(memory.get(key, key), None)
+        storage = recorder.storage[operation.target.array]
+        earlier = unread[memory.get(storage.key, storage.key)]
+        is_whole = operation.extents == storage.extents and operation.target.subscripts == axes(len(storage.extents))
+        if operation.kind == "store" and operation.predicate is None and is_whole:
+            dead.update(old for old in earlier if old.scope is operation.scope and old.target.array == storage.key)
+            earlier.clear()
+        if operation.kind != "update":
+            earlier.append(operation)
+    return dead
 
 
 def check_aliases(recorder: Recorder, live: set[str], results: Collection[str], memory: Mapping[str, str]) -> None:
@@ -44,7 +66,13 @@ def check_aliases(recorder: Recorder, live: set[str], results: Collection[str], 
     def stored(storage: Storage) -> list[tuple[int, Operation]]:
         return stores[memory.get(storage.key, storage.key)]
 
-    aliases = [alias for alias in recorder.aliases if alias.copy.key in live or stored(alias.copy)]
+    # A copy that nothing touches matters only as a link to one that something does.
+    origins = defaultdict(list)
+    for alias in recorder.aliases:
+        origins[alias.copy].append(alias)
+    aliases = [alias for copy in list(origins) if copy.key in live or stored(copy) for alias in origins.pop(copy)]
+    for alias in aliases:
+        aliases += origins.pop(alias.source, [])
     graph = defaultdict(list)
     for alias in aliases:
         graph[alias.source].append(alias)

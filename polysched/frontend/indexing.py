@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, DataError, Unsupported
-from polysched.frontend.facts import Facts
+from polysched.frontend.facts import Facts, Scope, SourceLoop
 from polysched.frontend.operands import apply, cast, copied, operand, read, shape_of, store, tensor, test, writable
-from polysched.frontend.record import Recorder, axes, where
+from polysched.frontend.record import Recorder, Shape, axes, where
 from polysched.frontend.shapes import aligned, broadcast, fit
 from polysched.frontend.ufuncs import operation_name, resolve
-from polysched.frontend.values import Size, Subscript, Tensor, as_index, handles, normal_axis
+from polysched.frontend.values import Size, Subscript, Tensor, as_index, handles, normal_axis, size
 from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import Expression, IndexValue, constant
 from polysched.model.index import ONE, ZERO, Index, all_of, at_least, equal, index, less, negation, select
@@ -31,7 +31,9 @@ def _items(recorder: Recorder, key: Any, rank: int) -> list[Any]:
             raise Unsupported("True or False as a subscript")
         if isinstance(item, Tensor) and item.dtype.kind not in "iub":
             raise DataError(f"an index must be an integer, not {item.dtype}, at {recorder.facts.place}")
-        if isinstance(item, Tensor) and not item.ndim and not item.scalar:
+        if isinstance(item, Tensor) and item.scalar and (known := item.position()) is not None:
+            item = size(recorder, known)
+        elif isinstance(item, Tensor) and not item.ndim and not item.scalar:
             item = copied(item)  # A 0-d array may change while the view lives.
         items.append(item)
     used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
@@ -50,8 +52,11 @@ def _is_index_array(item: Any) -> bool:
     return isinstance(item, Tensor) and not item.scalar
 
 
-def _locate(recorder: Recorder, array: Tensor, items: list[Any]) -> Tensor:
-    """The view that `items` pick. With index arrays it is none in NumPy, and must be used at once."""
+def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool = False) -> Tensor:
+    """The view that `items` pick. With index arrays it is none in NumPy, and must be used at once.
+
+    When `reading`, an index array with a formula gives an affine subscript. A write's may repeat, so it stays data.
+    """
     facts = recorder.facts
     indices = [item for item in items if _is_index_array(item)]
     picked = broadcast(facts, *map(shape_of, indices))
@@ -72,13 +77,25 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any]) -> Tensor:
             point.append(start + axes(rank)[free[len(extents)]] * step)
             extents.append(extent)
         elif isinstance(item, Tensor):
-            value = read(recorder, item, INT64, picked, axes(rank)[first : first + len(picked)])
-            with facts.inside(facts.scope.where(all_of(*(at_least(n, 1) for n in picked)))):
-                point.append(_checked(recorder, value, array, len(point), signed=item.dtype.kind == "i"))
+            among = axes(rank)[first : first + len(picked)]
+            known = item.position(aligned(facts, item.extents, picked, among)) if reading else None
+            value = read(recorder, item, INT64, picked, among)
+            with facts.inside(_over(facts.scope, among, picked)):
+                if known is None:
+                    point.append(_checked(recorder, value, array, len(point), signed=item.dtype.kind == "i"))
+                else:
+                    point.append(_position(recorder, known, array, len(point)))
         elif item is not ...:
             point.append(_position(recorder, as_index(item), array, len(point)))
     extents[first:first] = picked
     return array.view(extents, point)
+
+
+def _over(scope: Scope, point: Shape, extents: Shape) -> Scope:
+    """The scope of each point of an array, as if loops ran over it."""
+    loops = tuple(SourceLoop(str(at), str(at), 1, (ZERO, n - 1)) for at, n in zip(point, extents, strict=True))
+    limits = (all_of(at_least(at, 0), less(at, n)) for at, n in zip(point, extents, strict=True))
+    return Scope(scope.loops + loops, (*scope.conditions, *limits), scope.predicate) if loops else scope
 
 
 def _position(recorder: Recorder, at: Index, array: Tensor, axis: int) -> Subscript:
@@ -167,7 +184,7 @@ def get_item(recorder: Recorder, array: Any, key: Any) -> Tensor:
     items = _items(recorder, key, array.ndim)
     if any(map(_is_mask, items)):
         raise Unsupported("reading through a mask", hint="The result's shape depends on data. Use np.where.")
-    view = _locate(recorder, array, items)
+    view = _locate(recorder, array, items, reading=True)
     if not view.ndim and not any(item is ... for item in items):
         return copied(replace(view, scalar=True))
     return copied(view) if array.scalar or any(map(_is_index_array, items)) else view

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from polysched.errors import ArgumentError
 from polysched.frontend.record import Recorder
-from polysched.frontend.values import Symbolic, Tensor, as_index, handles, is_traced, size
+from polysched.frontend.values import Symbolic, Tensor, as_index, handles, is_traced, size, unrolled
+from polysched.model.dtypes import INT64
 from polysched.model.index import ZERO, Index, equal, index, less
 
 
@@ -44,13 +48,25 @@ class Walk(Symbolic):
 
     def __iter__(self) -> Iterator[Any]:
         count = operator.index(size(self.recorder, self.count))
-        return (self.at(self.start + n * self.step) for n in range(count))
+        return (self.at(self.start + n * self.step) for n in unrolled(count))
+
+
+@dataclass(frozen=True, eq=False)
+class Grid(Symbolic):
+    """Every tuple of one item from each of `walks`, the last changing fastest: a nest of loops."""
+
+    recorder: Recorder
+    walks: tuple[Walk, ...]
+
+    def __iter__(self) -> Iterator[Any]:
+        return itertools.product(*self.walks)
 
 
 def walk_of(recorder: Recorder, value: Any) -> Walk | None:
     if isinstance(value, range):
         return Walk(recorder, index(value.start), index(value.stop), value.step)
     if isinstance(value, Tensor) and value.ndim:
+        value.storage.unchanging |= value.storage.name is None and value.dtype == INT64
         return Walk(recorder, ZERO, value.extents[0], 1, lambda at: value[size(recorder, at)])
     return value if isinstance(value, Walk) else None
 
@@ -66,12 +82,30 @@ def _range(recorder: Recorder, *limits: Any) -> Walk | range:
     return Walk(recorder, start, stop, step)
 
 
+@handles(itertools.product, always=True)
+def _product(recorder: Recorder, *iterables: Any, repeat: int = 1) -> Any:
+    ranges = [each for each in iterables if isinstance(each, range) or (isinstance(each, Walk) and each.item is None)]
+    walks = tuple(walk for each in ranges if (walk := walk_of(recorder, each)) is not None) * repeat
+    return (
+        Grid(recorder, walks)
+        if walks and len(ranges) == len(iterables)
+        else itertools.product(*iterables, repeat=repeat)
+    )
+
+
+@handles(np.ndindex, always=True)
+def _nd_index(recorder: Recorder, *shape: Any) -> Any:
+    extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
+    return _product(recorder, *(_range(recorder, extent) for extent in extents))
+
+
 @handles(len)
 def _len(recorder: Recorder, value: Any) -> Any:
-    walk = walk_of(recorder, value)
-    if walk is None and isinstance(value, Tensor):
+    if not isinstance(value, Tensor | Walk):
+        return len(value)
+    if isinstance(value, Tensor) and not value.ndim:
         raise TypeError("A scalar has no length.")
-    return len(value) if walk is None else size(recorder, recorder.facts.length(walk.count))
+    return size(recorder, recorder.facts.length(value.count if isinstance(value, Walk) else value.extents[0]))
 
 
 @handles(reversed, always=True)

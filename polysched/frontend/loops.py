@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from polysched.errors import Unsupported
+from polysched.errors import Error, Unsupported
 from polysched.frontend.conditions import condition_of, merge
 from polysched.frontend.facts import Scope, SourceLoop
 from polysched.frontend.iteration import Walk
@@ -16,10 +16,20 @@ from polysched.frontend.operands import copied, dtype_of, read
 from polysched.frontend.scalars import joined_type
 from polysched.frontend.shapes import kept_order
 from polysched.frontend.source import assigned
-from polysched.frontend.values import Size, Tensor, is_array, is_number, is_python_number, is_traced, size, whole
+from polysched.frontend.values import (
+    Size,
+    Tensor,
+    as_index,
+    is_array,
+    is_number,
+    is_python_number,
+    is_traced,
+    size,
+    whole,
+)
 from polysched.frontend.variables import Cell, Deferred, Frame, Retype, Unreadable, resolved, supersede
 from polysched.model.dtypes import DType
-from polysched.model.index import Index, at_least, equal, index, negation
+from polysched.model.index import ZERO, Index, at_least, equal, index, negation
 from polysched.polyhedra.names import fresh
 
 _MAX_PEELED = 2
@@ -33,29 +43,37 @@ class _Again(Exception):
 class _Peel(Exception):
     """`name` is another kind of value after the first iteration, so that iteration must run on its own."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, loop: _Loop, name: str) -> None:
+        self.loop = loop
         self.name = name
 
 
 @dataclass
 class _Plan:
-    """How variables go round: `scalars` in cells, `arrays` by copying, and those in `takes` by changing places."""
+    """How variables go round: `scalars` in cells, `arrays` by copying, and those in `takes` by changing places.
 
-    scalars: dict[str, tuple[DType, bool]]
+    `counters` rise by a fixed step, so they need not go round at all. A step is None until the body has shown it.
+    """
+
+    scalars: dict[str, tuple[DType, bool]] = field(default_factory=dict)
+    counters: dict[str, Index | None] = field(default_factory=dict)
     arrays: set[str] = field(default_factory=set)
     takes: dict[str, str] = field(default_factory=dict)
 
 
-def trace_loop(frame: Frame, node: ast.For, walk: Walk, body: Callable[[Any], None]) -> None:
-    """Record the loop. `body(item)` assigns the item to the loop's target and runs its statements."""
+def trace_loop(frame: Frame, node: ast.For, name: str, walk: Walk, body: Callable[[Any], None]) -> None:
+    """Record the loop `name`. `body(item)` assigns the item to the loop's target and runs its statements."""
     facts = walk.recorder.facts
     for peeled in range(_MAX_PEELED + 1):
         if facts.proves(negation(walk.includes(walk.start))):
             return
+        loop = _Loop(frame, node, name, walk, body)
         try:
-            _Loop(frame, node, walk, body).trace()
+            loop.trace()
             return
         except _Peel as change:
+            if change.loop is not loop:
+                raise
             if peeled == _MAX_PEELED or not facts.require("a loop's first iteration", walk.includes(walk.start)):
                 hint = "Give it a value of its final shape and dtype before the loop."
                 raise Unsupported(
@@ -67,12 +85,11 @@ def trace_loop(frame: Frame, node: ast.For, walk: Walk, body: Callable[[Any], No
 
 
 class _Loop:
-    def __init__(self, frame: Frame, node: ast.For, walk: Walk, body: Callable[[Any], None]) -> None:
+    def __init__(self, frame: Frame, node: ast.For, name: str, walk: Walk, body: Callable[[Any], None]) -> None:
         self.frame, self.walk, self.body = frame, walk, body
         self.recorder, self.facts = walk.recorder, walk.recorder.facts
         self.assigned = frame.routine.assigned_in(node)
         self.before = dict(frame.variables)
-        name = next((part.id for part in ast.walk(node.target) if isinstance(part, ast.Name)), "i")
         self.name, self.iterator = name, fresh(name, {*self.facts.sizes.names, *self.facts.scope.iterators}, "_")
         self.facts.iterators.add(self.iterator)
         routine = frame.routine
@@ -81,15 +98,23 @@ class _Loop:
         self.initial: dict[str, Any] = {}
         for name in self.assigned:
             value = self.before.get(name, Unreadable(""))
-            if isinstance(value, Unreadable) and name in routine.read_first[node]:
-                raise _Peel(name)
             if isinstance(value, Cell | Unreadable) or (isinstance(value, Deferred) and name not in first):
                 continue
-            if name in first or (name in later and not self.facts.proves(walk.includes(walk.start))):
+            if name in first or (
+                name in later and (name in routine.may_keep[node] or not self.facts.proves(walk.includes(walk.start)))
+            ):
                 self.initial[name] = resolved(value)
-        numbers = {name: value for name, value in self.initial.items() if is_number(value)}
-        self.plan = _Plan({name: (dtype_of(value), is_python_number(value)) for name, value in numbers.items()})
+        self.plan = _Plan()
+        for name, value in self.initial.items():
+            if name in routine.counters and _is_integer(value):
+                self.plan.counters[name] = None
+            elif is_number(value):
+                self._give_cell(name)
         self.holders: dict[str, Tensor] = {}
+
+    def _give_cell(self, name: str) -> None:
+        self.plan.counters.pop(name, None)
+        self.plan.scalars[name] = dtype_of(self.initial[name]), is_python_number(self.initial[name])
 
     def trace(self) -> None:
         checkpoint = self.recorder.checkpoint()
@@ -103,13 +128,19 @@ class _Loop:
                     raise
                 self._undo(checkpoint)
                 if not is_number(retype.value):
-                    raise _Peel(name) from None
+                    raise _Peel(self, name) from None
                 self.plan.scalars[name] = joined_type(retype.cell.holder, retype.value)
             except _Again:
                 self._undo(checkpoint)
             except _Peel:
                 self._undo(checkpoint)
                 raise
+            except Error:
+                if not self.plan.counters:
+                    raise
+                self._undo(checkpoint)  # The fault may be that of a wrong guess at a counter.
+                for name in list(self.plan.counters):
+                    self._give_cell(name)
 
     def _undo(self, checkpoint: Any) -> None:
         self.recorder.roll_back(checkpoint)
@@ -136,13 +167,40 @@ class _Loop:
             inner = scope.where(walk.includes(at + phase * walk.step)) if phase else scope
             if phase and not self.facts.reaches(inner):
                 continue
-            self.frame.variables = self.before | {name: self._at_start(name) for name in self.assigned} | places
+            done = (at - walk.start) // walk.step + phase
+            starts = {name: self._at_start(name) for name in self.assigned}
+            self.frame.variables = self.before | starts | places | self._counted(done)
             with self.facts.inside(inner):
                 self.body(walk.at(at + phase * walk.step))
+                for name in self.initial:
+                    if isinstance(value := self.frame.variables.get(name), Deferred):
+                        self.frame.variables[name] = value.get()
+                self._check_counters(done)
                 self._check_unchanged(phases[(phase + 1) % len(phases)])
                 self._copy_round()
         for name in self.assigned:
             self.frame.variables[name] = self._at_exit(name, phases)
+        if self.plan.counters:
+            self.frame.variables |= self._counted(self.facts.length(walk.count))
+
+    def _counted(self, iterations: Index) -> dict[str, Any]:
+        return {
+            name: size(self.recorder, as_index(self.initial[name]) + (step or ZERO) * self.facts.polynomial(iterations))
+            for name, step in self.plan.counters.items()
+        }
+
+    def _check_counters(self, done: Index) -> None:
+        mended = False
+        for name, start in self._counted(done).items():
+            end, guess = self.frame.variables.get(name), self.plan.counters[name]
+            step = as_index(end) - as_index(start) if _is_integer(end) else None
+            if guess is None and step is not None and self.iterator not in step.variables:
+                self.plan.counters[name], mended = step, True
+            elif step is None or step != guess:
+                self._give_cell(name)
+                mended = True
+        if mended:
+            raise _Again
 
     def _holder(self, name: str) -> Tensor:
         value = self.initial[name]
@@ -153,7 +211,7 @@ class _Loop:
         else:
             holder = copied(value, kept_order(value.ndim, [value]))
             self._alias(name, value, holder)
-        holder.storage.name, holder.storage.pinned = name, True
+        holder.storage.name, holder.storage.pinned, holder.storage.formula = name, True, None
         return holder
 
     def _alias(self, name: str, value: Tensor, holder: Tensor) -> None:
@@ -176,12 +234,16 @@ class _Loop:
             return Cell(self.holders[name]) if name in self.plan.scalars else self.holders[name]
         if isinstance(cell := self.before.get(name), Cell):
             return Cell(cell.holder)
-        return self.initial.get(name, Unreadable(f"reading `{name}` before the loop has assigned it"))
+        return self.initial.get(name, Unreadable(f"reading `{name}` before it is assigned", signal=_Peel(self, name)))
 
     def _check_unchanged(self, expected: dict[str, Any]) -> None:
         """Mend the plan if a variable that has no holder has changed."""
         now = self.frame.variables
-        wanted = {name: value for name, value in (self.initial | expected).items() if name not in self.holders}
+        wanted = {
+            name: value
+            for name, value in (self.initial | expected).items()
+            if name not in (*self.holders, *self.plan.counters)
+        }
         changed = [name for name, value in wanted.items() if not _is_same(value, now.get(name))]
         if not changed:
             return
@@ -189,7 +251,7 @@ class _Loop:
             raise Unsupported(f"rebinding `{changed[0]}` in a loop whose arrays change places")
         for name in changed:
             if not (is_array(wanted[name]) and is_array(now.get(name))):
-                raise _Peel(name)
+                raise _Peel(self, name)
         takes = {name: other for name in changed for other in changed if wanted[other].is_same_view(now[name])}
         if sorted(takes.values()) == changed and not self.plan.arrays:
             self.plan.takes = takes
@@ -199,28 +261,33 @@ class _Loop:
 
     def _copy_round(self) -> None:
         """Give each carried array its next value. All are read before any is written."""
-        moves = []
+        variables, moves = self.frame.variables, []
+        for name in self.assigned:
+            if name not in self.holders and self._is_held(view := variables.get(name)):
+                assert isinstance(view, Tensor)
+                variables[name] = copied(view)  # For whoever reads it after the loop: its holder is about to change.
+                self._alias(name, view, variables[name])
         for name in sorted(self.plan.arrays):
-            holder, value = self.holders[name], self.frame.variables.get(name)
+            holder, value = self.holders[name], variables.get(name)
             if holder.is_same_view(value):
                 continue
-            if not isinstance(value, Tensor) or (value.scalar, value.dtype, value.ndim) != (
-                False,
-                holder.dtype,
-                holder.ndim,
-            ):
-                raise _Peel(name)
-            if not all(
-                self.facts.require(f"carrying {name}", equal(*pair))
-                for pair in zip(value.extents, holder.extents, strict=True)
-            ):
-                raise _Peel(name)
+            if not isinstance(value, Tensor) or not self._fits(name, value, holder):
+                raise _Peel(self, name)
             supersede(name, value)
             moves.append((name, value, copied(value), holder))
         for _, _, snapshot, holder in moves:
             self.recorder.write("rebind", holder.extents, holder.at(), snapshot.at())
         for name, value, _, holder in moves:
             self._alias(name, value, holder)
+
+    def _is_held(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and any(value.storage is self.holders[n].storage for n in self.plan.arrays)
+
+    def _fits(self, name: str, value: Tensor, holder: Tensor) -> bool:
+        if value.scalar or (value.dtype, value.ndim) != (holder.dtype, holder.ndim):
+            return False
+        pairs = zip(value.extents, holder.extents, strict=True)
+        return all(self.facts.require(f"carrying {name}", equal(*pair)) for pair in pairs)
 
     def _at_exit(self, name: str, phases: list[dict[str, Any]]) -> Any:
         if name in self.holders:
@@ -263,7 +330,8 @@ class _Loop:
                 value = value.get()
             if len(self.recorder.operations) > checkpoint:
                 raise refusal
-        value = resolved(value)
+        if isinstance(value, Unreadable) or self._is_held(value):
+            raise refusal
         if isinstance(value, Size):
             return size(self.recorder, value.value.substitute(last), value.boolean)
         if isinstance(value, Tensor):
@@ -276,6 +344,10 @@ class _Loop:
         if is_traced(value) or callable(value):
             raise refusal
         return value
+
+
+def _is_integer(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, Size) and not value.boolean)
 
 
 def _is_same(a: Any, b: Any) -> bool:

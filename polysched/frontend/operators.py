@@ -47,7 +47,8 @@ def operate(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
     if all(map(is_python_number, operands)):
         return _python(recorder, ufunc, operands)
     if any(isinstance(value, str) for value in operands):
-        raise Unsupported("an operation between a traced value and a string")
+        hint = "ps.trace reads a name in capitals as a size. Give such a string by a default or a closure."
+        raise Unsupported("an operation between a traced value and a string", hint=hint)
     numeric = Tensor | np.ndarray | np.generic
     if not any(isinstance(value, numeric) and not is_python_number(value) for value in operands):
         return NotImplemented  # `[0] * n` and `n == None` are Python's business.

@@ -11,6 +11,7 @@ from typing import Literal
 
 from polysched.errors import Unsupported
 from polysched.frontend.facts import Facts, Scope
+from polysched.frontend.formulas import Formula, formula
 from polysched.model.dtypes import BOOL, DType
 from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, constant, postorder, rewrite
 from polysched.model.index import TRUE, Index, all_of, index
@@ -50,6 +51,9 @@ class Storage:
     merged: bool = False
     pinned: bool = False
     reused: bool = False
+    formula: Formula | None = None  # Its elements, until something writes to them.
+    unchanging: bool = False  # Whether nothing is expected to: it is a scalar, or what a loop runs over.
+    relied_on: bool = False  # Whether a loop that it was not made in has used that formula.
 
     @property
     def is_argument(self) -> bool:
@@ -126,7 +130,21 @@ class Recorder:
         """A new array. It is computed whether or not the predicate holds: no one can see it otherwise."""
         storage = self.allocate(value.dtype, extents, order)
         self.emit(Operation("define", self.facts.scope, extents, storage.whole, value))
+        storage.formula = formula(value, self.formula_at)
         return storage
+
+    def formula_at(self, load: Element) -> Formula | None:
+        storage = self.storage[load.array]
+        point = [subscript for subscript in load.subscripts if isinstance(subscript, Index)]
+        if storage.formula is None or len(point) < len(load.subscripts) or load.guard != TRUE:
+            return None
+        if storage.scope.loops != self.facts.scope.loops:
+            # A write further down this loop's body would come before this read, in the next iteration.
+            if not storage.unchanging or storage.scope.loops != self.facts.scope.loops[: len(storage.scope.loops)]:
+                return None
+            storage.relied_on = True
+        values = dict(zip(axis_names(len(point)), point, strict=True))
+        return Formula(storage.formula.numerator.substitute(values), storage.formula.denominator)
 
     def write(
         self,
@@ -137,8 +155,13 @@ class Recorder:
         mask: Expression | None = None,
     ) -> None:
         """Write where `mask` holds, the branch is taken and the target's subscripts are in bounds."""
-        scope = self.facts.scope
-        taken = None if self.storage[target.array].scope.predicate is scope.predicate else scope.predicate
+        scope, storage = self.facts.scope, self.storage[target.array]
+        if storage.relied_on:
+            raise Unsupported(
+                "writing to an array of positions that a loop has read", hint="Assign it to a name first."
+            )
+        storage.formula = None
+        taken = None if storage.scope.predicate is scope.predicate else scope.predicate
         valid = [node.valid for node in postorder(target.children) if isinstance(node, Checked)]
         self.emit(Operation(kind, scope, extents, target, value, both(taken, mask, *valid)))
 

@@ -46,6 +46,10 @@ def _identity(operation: str, dtype: DType) -> Expression:
     return constant(np.iinfo(dtype).max if operation == "minimum" else np.iinfo(dtype).min, dtype)
 
 
+def _masked(mask: Expression, operation: str, term: Expression) -> Expression:
+    return where(mask, term, _identity(operation, term.dtype))
+
+
 def fold(
     recorder: Recorder,
     operation: str,
@@ -57,6 +61,7 @@ def fold(
 ) -> Tensor:
     """Combine `term`, an expression of the `kept` axes and then the `reduced` ones, over the latter."""
     total = recorder.define(_identity(operation, term.dtype) if initial is None else initial, kept, order)
+    total.formula = None
     value = apply(_ON_BOOL.get(operation, operation) if term.dtype == BOOL else operation, total.whole, term)
     recorder.emit(Operation("update", recorder.facts.scope, kept + reduced, total.whole, value, shared=len(kept)))
     return whole(recorder, total, scalar=not kept)
@@ -100,15 +105,12 @@ def reduce_axes(
     term = cast(cast(a.at(point), dtype), wide(dtype))
     if where is not True:
         fit(facts, shape_of(mask := operand(recorder, where)), a.extents)
-        term = _where(read(recorder, mask, BOOL, a.extents, point), term, _identity(name, term.dtype))
+        term = _masked(read(recorder, mask, BOOL, a.extents, point), name, term)
     start = None if initial is None else cast(read(recorder, operand(recorder, initial), dtype), term.dtype)
     extents = tuple(ONE if n in over else a.extents[n] for n in kept)
     order = tuple(kept.index(n) for n in kept_order(a.ndim, [a]) if n in kept)
     total = fold(recorder, name, term, extents, tuple(a.extents[n] for n in over), order, start)
     return deliver(recorder, narrowed(total, dtype), out, "unsafe")
-
-
-_where = where
 
 
 def _total(ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:

@@ -16,6 +16,7 @@ from polysched.frontend.operands import (
     common_type,
     converted,
     dtype_of,
+    element_type,
     elementwise,
     operand,
     read,
@@ -68,7 +69,8 @@ def _to_int(recorder: Recorder, value: Any) -> Any:
     if dtype_of(value) == np.uint64:
         fits = test("greater_equal", integer, constant(0, INT64))
         integer = recorder.checked(integer, fits, "a uint64 becomes a Python int past 2**63")
-    return whole(recorder, recorder.define(integer), scalar=True, weak=True)
+    result = whole(recorder, recorder.define(integer), scalar=True, weak=True)
+    return result if (known := result.position()) is None else size(recorder, known)
 
 
 @handles(bool, operator.truth)
@@ -103,6 +105,18 @@ def _math(operation: str, recorder: Recorder, *values: Any) -> Tensor:
 
 
 HANDLERS.update({getattr(math, name): partial(_math, operation) for name, operation in _MATH.items()})
+
+
+def vectorized(recorder: Recorder, function: Any, value: Any) -> Tensor:
+    """`np.vectorize(math.erf)(x)`, which is how NumPy alone spells what it has no ufunc for."""
+    name = next((name for name in ("erf", "erfc") if function.pyfunc is getattr(math, name)), None)
+    if name is None:
+        raise Unsupported("np.vectorize of anything but math.erf and math.erfc", hint="Use a loop, or np.where.")
+    dtype = element_type(function.otypes[0]) if function.otypes else FLOAT64
+    result = elementwise(
+        recorder, lambda x: cast(Apply(FLOAT64, name, (x,)), dtype), [operand(recorder, value)], [FLOAT64]
+    )
+    return replace(result, scalar=False)
 
 
 @handles(math.log)
@@ -161,6 +175,11 @@ def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
             value = Apply(dtype, "maximum" if greatest else "minimum", (x, y))
         return whole(recorder, recorder.define(cast(value, dtype)), scalar=True, weak=weak)
 
+    if len(values) == 1 and isinstance(items := values[0], Tensor) and items.ndim == 1:
+        name = "max" if greatest else "min"
+        if not is_float(items.dtype):
+            return getattr(items, name)()
+        return better(items[0], HANDLERS[getattr(np, f"nan{name}")](recorder, items))
     return reduce(better, values[0] if len(values) == 1 else values)
 
 

@@ -316,5 +316,6 @@ ATTRIBUTES.update(
     T=transpose,
     mT=lambda recorder, a: swap_axes(recorder, a, -1, -2),
     real=lambda recorder, a: a,
+    nbytes=lambda recorder, a: _size(recorder, a) * a.dtype.itemsize,
     itemsize=lambda recorder, a: a.dtype.itemsize,
 )

@@ -147,6 +147,19 @@ def jumps(node: ast.stmt) -> bool:
     return isinstance(node, ast.Return | ast.Continue | ast.Break)
 
 
+def _counter(node: ast.AST) -> str | None:
+    """The name in `k += step` or `k = k + step`, unless the step is plainly an element of an array."""
+    match node:
+        case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub(), step):
+            pass
+        case ast.Assign([ast.Name(name)], ast.BinOp(ast.Name(old), ast.Add() | ast.Sub(), step)) if old == name:
+            pass
+        case _:
+            return None
+    loads = (part for part in ast.walk(step) if isinstance(part, ast.Subscript) and isinstance(part.value, ast.Name))
+    return None if any(loads) else name
+
+
 class Routine:
     """A function's `body`, which ends in a return, and its names. Those that a nested function reads are `captured`."""
 
@@ -162,6 +175,9 @@ class Routine:
         # By loop: the names that an iteration may read before it assigns them, and those that may be read after it.
         self.read_first: dict[ast.stmt, Names] = {}
         self.read_after: dict[ast.stmt, Names] = {}
+        # By loop: the names that an iteration may leave as they are.
+        self.may_keep: dict[ast.stmt, Names] = {}
+        self.counters = frozenset(filter(None, map(_counter, own_nodes(self.body))))
         self.free = (self._live(self.body, _NONE, _NONE, _NONE) | self.captured) - self.locals
 
     def assigned_in(self, loop: ast.For) -> list[str]:
@@ -184,6 +200,8 @@ class Routine:
                 case ast.For() | ast.While():
                     targets, head = ([node.target], node.iter) if isinstance(node, ast.For) else ([], node.test)
                     if node not in self.read_first:
+                        own = assigned(node.body)
+                        self.may_keep[node] = self._live(node.body, own, own, own) - assigned(targets)
                         first = self._live(node.body, _NONE, _NONE, _NONE) - assigned(targets)
                         self.read_first[node] = first.union(*map(self._use, targets or [head]))
                     self.read_after[node] = after = live | self._live(node.orelse, live, on_continue, on_break)

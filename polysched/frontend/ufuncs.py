@@ -105,10 +105,8 @@ def _build(operation: str, dtype: DType, *operands: Expression) -> Expression:
         exponent = float(operands[1].value)
         if exponent in (0.5, -1):
             return apply("sqrt" if exponent > 0 else "reciprocal", x)
-        if exponent in (0, 1, 2):
+        if exponent in (0, 1, 2, 3, 4):
             return _product(x, int(exponent))
-        if exponent in (3, 4):
-            return cast(_product(cast(x, wide(dtype)), int(exponent)), dtype)
     if operation == "expit":
         one = constant(1, dtype)
         return apply("divide", one, apply("add", one, apply("exp", apply("negative", x))))

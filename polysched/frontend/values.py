@@ -19,6 +19,8 @@ from polysched.model.dtypes import INT64, NAMES, DType
 from polysched.model.expressions import Apply, Element, Expression, IndexValue, rewrite
 from polysched.model.index import Index, equal, index, negation
 
+MAX_UNROLLED = 1024
+
 Subscript = Index | Expression
 Handler = Callable[..., Any]
 _H = TypeVar("_H", bound=Handler)
@@ -136,6 +138,8 @@ def size(recorder: Recorder, value: Index, boolean: bool = False) -> Size | int:
 
 
 def as_index(value: Any) -> Index:
+    if isinstance(value, Tensor) and not value.ndim and (known := value.position()) is not None:
+        return known
     return value.value if isinstance(value, Size) else index(operator.index(value))
 
 
@@ -182,6 +186,11 @@ class Tensor(Symbolic):
             self.storage.pinned = True
         return Element(self.dtype, self.storage.key, subscripts)
 
+    def position(self, point: Sequence[Index] | None = None) -> Index | None:
+        """The element at `point` as an index, if it is an integer that no data decides."""
+        found = self.recorder.formula_at(self.at(point)) if self.dtype == INT64 else None
+        return None if found is None else found.numerator
+
     def _subscripts(self, point: Sequence[Subscript]) -> tuple[Subscript, ...]:
         if tuple(point) == axes(self.ndim):
             return self.subscripts
@@ -209,7 +218,7 @@ class Tensor(Symbolic):
         return operator.index(HANDLERS[len](self.recorder, self))
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[n] for n in range(len(self)))
+        return (self[n] for n in unrolled(len(self)))
 
     def __repr__(self) -> str:
         return f"<traced {NAMES[self.dtype]}{list(self.extents)}>"
@@ -226,7 +235,15 @@ class Method:
         return self.handler(self.owner.recorder, self.owner, *args, **kwargs)
 
 
+def unrolled(count: int) -> range:
+    """The positions of items that Python is to go through while tracing."""
+    if count > MAX_UNROLLED:
+        raise Unsupported(f"unrolling more than {MAX_UNROLLED} items", hint="Use a for loop over a range.")
+    return range(count)
+
+
 def whole(recorder: Recorder, storage: Storage, scalar: bool = False, weak: bool = False) -> Tensor:
+    storage.unchanging |= scalar
     return Tensor(recorder, storage, storage.extents, axes(len(storage.extents)), scalar, weak)
 
 

@@ -20,6 +20,7 @@ class Unreadable:
 
     construct: str
     hint: str = ""
+    signal: Exception | None = None  # Raised in place of the refusal, for a loop that knows a way round it.
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def resolved(value: Any) -> Any:
         case Deferred():
             return value.get()
         case Unreadable():
-            raise Unsupported(value.construct, hint=value.hint)
+            raise value.signal or Unsupported(value.construct, hint=value.hint)
     return value
 
 

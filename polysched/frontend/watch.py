@@ -97,18 +97,19 @@ class Watch:
             if getattr(function, name):
                 self.attribute(function, name)
 
-    def native(self, function: FunctionType) -> None:
+    def native(self, function: FunctionType, *arguments: object) -> None:
         """Watch whatever a function that Python itself runs could reach by the names in its code."""
+        names = _names(function.__code__)
+        self._reachable(list(arguments), names)
         if function in self._native or is_library(function.__module__):
             return
         self._native.add(function)
         self.function(function)
-        names = _names(function.__code__)
         found = [self.name(function.__globals__, name) for name in names]
         found += [self.cell(cell) for cell in function.__closure__ or ()]
-        self.reachable([*found, function.__defaults__, function.__kwdefaults__], names)
+        self._reachable([*found, function.__defaults__, function.__kwdefaults__], names)
 
-    def reachable(self, roots: list[Any], names: list[str]) -> None:
+    def _reachable(self, roots: list[Any], names: list[str]) -> None:
         seen: dict[int, object] = {}
         while roots:
             if id(value := roots.pop()) in seen:
@@ -143,7 +144,3 @@ def _names(code: CodeType | None) -> list[str]:
         *code.co_names,
         *(name for inner in code.co_consts if isinstance(inner, CodeType) for name in _names(inner)),
     ]
-
-
-def native_names(function: FunctionType) -> list[str]:
-    return _names(function.__code__)

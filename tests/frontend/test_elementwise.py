@@ -50,6 +50,19 @@ def test_dead_statements_go():
     assert list(check(wasteful, sample(3)).statements) == ["S0"]
 
 
+def test_a_fill_that_is_overwritten_goes():
+    def overwritten(x):
+        y, z = np.zeros_like(x), np.ones_like(x)
+        y[:] = x + 1
+        z[:] = z + y
+        z[1:] = 2
+        return y, z
+
+    assert [statement.body.target.array for statement in check(overwritten, sample(3)).statements.values()] == list(
+        "zyzz"
+    )
+
+
 def test_loops_of_extent_one_stay():
     assert list(check(lambda x: x + 1, sample(1, 3)).loops) == ["out.0", "out.1"]
 

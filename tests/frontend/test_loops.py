@@ -267,6 +267,66 @@ def on_whole_arrays(x, y):
         return z + 1 if (z > 1).any() else z - 1
 
 
+@case
+def last_match(x, y):
+    found = -1
+    for i in range(len(x)):
+        if x[i] > 0:
+            found = i
+    return found
+
+
+@case
+def assigned_under_a_flag(x, y, flag=False):
+    for i in range(len(x)):
+        if flag:
+            extra = x[i]
+        for j in range(2):
+            t = x[i] + j
+        y[i] = t + extra if flag else t
+
+
+@case
+def counters(x, y):
+    k, back, pairs = 0, len(x), 0
+    for i in range(len(x) // 2):
+        back = back - 1
+        for _ in range(2):
+            y[k] += x[back]
+            k += 1
+        for _ in range(i):
+            pairs += 1
+        y[k - 2 : k] *= 2
+    return k, back, pairs
+
+
+@case
+def grids(x, y):
+    total = 0.0
+    for i, j in itertools.product(range(len(x)), repeat=2):
+        total += x[j]
+        y[i] += total
+    for at in np.ndindex(x.shape):
+        x[at] += 1
+
+
+@case
+def numpy_integers(x, y):
+    for i in np.arange(len(x)):
+        y[i] = x[np.minimum(i + 1, len(x) - 1)] + x[np.clip(i - 1, 0, None)] + (1.5, 2.5, 4.0)[i % 3]
+    for tile in range(int(np.ceil(len(x) / 4))):
+        y[4 * tile] += x[: int(len(x) / 2)].sum() + math.floor(-len(x) / 3)
+
+
+@case
+def permuting(x, y):
+    order = np.arange(len(x))
+    for i in range(1, len(x)):
+        y[i] = x[order[i - 1]]
+        order[i - 1], order[i] = order[i], order[i - 1]
+    return x[order]
+
+
 @pytest.mark.parametrize("function", CASES)
 def test_at_any_size(function):
     traced = trace(function, ("f32[N]", "f32[N]"), {})
@@ -274,6 +334,42 @@ def test_at_any_size(function):
     for n in range(7):
         agrees(traced.state, function, sample(n), sample(n, seed=1))
     check(function, sample(6, seed=2), sample(6, seed=3))
+
+
+@pytest.mark.parametrize("function", [numpy_integers, grids, lambda x, y: x[np.arange(len(x)) - 1]])
+def test_positions_that_no_data_decides_are_affine(function):
+    state = state_of(function, "f32[N]", "f32[N]")
+    elements = [access.element for statement in state.statements.values() for access in statement.accesses]
+    assert elements and not any(element.children for element in elements)
+
+
+def test_the_previous_value_of_a_carried_array_outlives_the_loop():
+    def residual(x):
+        for _ in range(len(x)):
+            previous = x
+            tail = x[1:]
+            x = x[::-1] * 2
+        return x - previous, tail + 1
+
+    check(residual, sample(3))
+
+
+def test_a_formula_is_not_trusted_past_a_write_or_past_its_loop():
+    def count_into(counts, x):
+        for i in range(len(x)):
+            x[i] = x[counts[0]]
+            counts[0] += 1
+
+    def function(x):
+        count_into(np.zeros(1, int), x[::-1])
+        position = np.array(0)
+        for i in range(len(x)):
+            x[i] += x[position]
+            position[()] = i
+            before = np.maximum(i - 1, 0)
+        return x[before]
+
+    agrees(state_of(function, "f32[N]"), function, sample(4))
 
 
 def test_loops_keep_their_names_and_values():
@@ -449,6 +545,14 @@ def write_under_a_choice(x, y):
     return z + 1
 
 
+def write_through_two_copies(x, y):
+    u = x + 1
+    for i in range(len(x)):
+        z = u if x[0] > 0 else y
+        z = z if x[i] > 0 else x + 1
+        z[0] = 0
+
+
 def one_buffer_twice(x, y):
     new = np.empty_like(x)
     for _ in range(len(x)):
@@ -465,6 +569,7 @@ def one_buffer_twice(x, y):
         write_to_a_shared_array,
         write_after_a_choice,
         write_under_a_choice,
+        write_through_two_copies,
         one_buffer_twice,
     ],
 )

@@ -183,6 +183,11 @@ def test_a_refusal_names_the_construct_and_its_line(function, construct):
     assert not LOG and list(TABLE) == [0, 1, 2]
 
 
+def test_python_cannot_go_through_a_long_array():
+    with pytest.raises(Unsupported, match="unrolling more than 1024"):
+        state_of(lambda x: list(x), "f32[1000000]")
+
+
 def test_endless_recursion_is_refused():
     def forever(x):
         return forever(x + 1)

@@ -157,3 +157,37 @@ def test_loop_nests(tmp_path, seed):
         args = sample(n, dtype=float), sample(n, dtype=float, seed=1), sample(n, n, dtype=float)
         agrees(state, function, *args)
     check(function, *args)
+
+
+def rebinding(rng, depth, loops=()):
+    """Statements that rebind, share and write to the arrays x, y, u and v, in loops and under conditions."""
+    lines = []
+    for _ in range(rng.randint(1, 3)):
+        a, b, c = rng.sample("xyuv", 3)
+        if depth and rng.random() < 0.55:
+            name = "ijk"[len(loops)]
+            heads = [f"for {name} in range({count}):" for count in ("len(x)", "3", *loops)]
+            head = rng.choice([*heads, *heads, f"if {a}[0] > 0:", f"if {rng.choice(loops or ['len(x)'])} % 2:"])
+            inner = rebinding(rng, depth - 1, (*loops, name) if head.startswith("for") else loops)
+            lines += [head, *(f"    {line}" for line in inner)]
+        else:
+            forms = [f"{a} = {b}", f"{a} = {a} - {b}", f"{a} = {b}[::-1] + 1", f"{a} = {b}[::-1]", f"{a} = {b}.copy()"]
+            forms += [f"{a}, {b} = {b}, {a}", f"{a}, {b}, {c} = {b}, {c}, {a} + 1", f"{a}[0] += 1", f"{a} -= {b}"]
+            lines.append(rng.choice(forms))
+    return lines
+
+
+def test_shared_and_rebound_arrays_are_right_or_refused(tmp_path):
+    accepted = 0
+    for seed in SEEDS:
+        rng = random.Random(seed)
+        result = ", ".join(rng.sample("xyuv", rng.randint(1, 4)))
+        function = function_of(tmp_path, "x, y", ["u, v = x + 1, y * 2", *rebinding(rng, 2), f"return {result}"])
+        try:
+            state = state_of(function, "f64[N]", "f64[N]")
+        except Unsupported:
+            continue
+        accepted += 1
+        for n in 1, 2, 3:
+            agrees(state, function, sample(n, dtype=float), sample(n, dtype=float, seed=1))
+    assert accepted > len(SEEDS) // 2

@@ -65,6 +65,13 @@ def test_empty_reductions():
 def test_nan_and_ties():
     x = np.array([[1, np.nan, 3, np.nan], [2, 5, 5, 2], [-np.inf] * 4])
     check(lambda x: (x.max(1), x.min(1), x.argmax(1), x.argmin(1)), x)
+    check(lambda x: (max(x[0]), min(x[0]), max(x[0, 1:]), max(x[0, 1], 1), max(1.0, x[0, 1]), min(x[1] > 2)), x)
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN", "ignore:Mean of empty")
+def test_reductions_that_skip_nan():
+    x = np.array([[1, np.nan, 3], [np.nan] * 3], np.float32)
+    check(lambda x: (np.nansum(x), np.nanprod(x, 0), np.nanmean(x, 1), np.nanmax(x, 1), np.nanmin(x)), x)
 
 
 def test_halves_accumulate_in_float32():

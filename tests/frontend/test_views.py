@@ -1,6 +1,7 @@
 """Slices, reshapes, index arrays and joins, and writes that overlap their own right side."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -49,6 +50,7 @@ def test_a_clamp_that_large_sizes_never_need_is_a_requirement():
         interpret(state, sample(2))
 
 
+MODES = ("valid", "same", "full")
 VIEWS = [
     lambda x: (x[1], x[:, -1], x[..., None, 2], x[None, 1, ::-1], x[1, 2, 3], x[1, 2, 3, ...]),
     lambda x: (x.T, x.mT, x.transpose(1, 0, 2), x.transpose((2, 0, 1)), np.moveaxis(x, 0, -1), np.swapaxes(x, 0, 2)),
@@ -89,6 +91,9 @@ VIEWS = [
     lambda x: (np.eye(len(x), 3, 1), np.tri(3), np.identity(2, int), np.full((2, 4), x[0, 0]), np.ones_like(x, bool)),
     lambda x: (*np.meshgrid(x[0, 0], x[1, :, 0]), *np.broadcast_arrays(x, x[0, 0]), np.array([[1, 2], [3, 4]]).T),
     lambda x: (x * [1, 2, 3, 4], x + np.hanning(4), np.ascontiguousarray(x.T), np.asarray(x), np.array(x, float)),
+    lambda x: (np.append(x, x[0]), np.column_stack([x[0], x[0, :, 0]]), np.indices(x.shape), x.nbytes, np.sinc(x)),
+    lambda x: (np.fromfunction(lambda i, j: i * j / 2, x.shape[1:]), np.vectorize(math.erf)(x)),
+    lambda x: [f(x[0, 0], x[1, 0, :n], m) for f in (np.convolve, np.correlate) for n in (2, 3) for m in MODES],
 ]
 
 
@@ -165,6 +170,7 @@ def test_masks():
         x[rows] *= 3
         x[:, x[0] > 1] = x[1, 1]
         x[2, x[1] > 1] += 1
+        np.fill_diagonal(x, x[0, 1])
 
     check(masked, sample(3, 4), np.array([True, False, True]))
 
