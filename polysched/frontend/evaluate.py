@@ -8,7 +8,6 @@ import math
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,11 @@ from polysched.frontend.calls import Caller, Closure, check_operands, identical
 from polysched.frontend.conditions import Condition, condition_of, joined, merge
 from polysched.frontend.indexing import update_item
 from polysched.frontend.scalars import negate, to_bool
-from polysched.frontend.source import Definition, assigned
+from polysched.frontend.source import Definition, assigned, sum_as_loops
 from polysched.frontend.values import Tensor, is_array, is_traced, unrolled
 from polysched.frontend.variables import Frame, resolved
 from polysched.frontend.watch import MISSING
 from polysched.model.index import equal
-from polysched.polyhedra.names import fresh
 
 _ARITHMETIC = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -35,6 +33,7 @@ _COMPARE: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Eq: operator.eq,
     ast.NotEq: operator.ne, ast.Is: identical, ast.IsNot: lambda a, b: not identical(a, b),
 }  # fmt: skip
+
 
 # What Python and NumPy raise for code that is wrong.
 FAULTS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NameError)
@@ -245,7 +244,7 @@ class Evaluator(Caller):
         if not isinstance(first, ast.GeneratorExp):
             args = self._items(node.args)
         elif function is sum and len(node.args) == 1 and not node.keywords:
-            return self.close(_as_loop(first))()
+            return self.close(sum_as_loops(first))()
         else:
             # Nothing runs between the items of a generator that goes straight into one of these.
             if function not in (sum, min, max, any, all, tuple, list, dict, sorted, math.prod):
@@ -332,24 +331,3 @@ class Evaluator(Caller):
             update_item(self.recorder, owner, key, prepare)
         else:
             self._store(owner, key, updated(self.subscript(owner, key)))
-
-
-@lru_cache(maxsize=256)
-def _as_loop(terms: ast.GeneratorExp) -> ast.FunctionDef:
-    """`sum(terms)` as a function with loops, so that their bounds may be large or symbolic."""
-    name = fresh("total", {node.id for node in ast.walk(terms) if isinstance(node, ast.Name)}, "_")
-    template = ast.parse(f"def summed():\n {name} = 0\n {name} = {name} + 0\n return {name}")
-    function = template.body[0]
-    assert isinstance(function, ast.FunctionDef)
-    for node in ast.walk(function):
-        ast.copy_location(node, terms)
-    step = function.body[1]
-    assert isinstance(step, ast.Assign) and isinstance(step.value, ast.BinOp)
-    step.value.right = terms.elt
-    body: ast.stmt = step
-    for part in reversed(terms.generators):
-        for test in reversed(part.ifs):
-            body = ast.copy_location(ast.If(test, [body], []), test)
-        body = ast.copy_location(ast.For(part.target, part.iter, [body], []), part.iter)
-    function.body[1] = body
-    return function

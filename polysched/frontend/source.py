@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from types import CodeType, FunctionType
 
+from polysched.polyhedra.names import fresh
+
 Definition = ast.FunctionDef | ast.Lambda
 Names = frozenset[str]
 _NONE: Names = frozenset()
@@ -226,3 +228,24 @@ class Routine:
 @lru_cache(maxsize=1024)
 def routine(node: Definition) -> Routine:
     return Routine(node)
+
+
+@lru_cache(maxsize=256)
+def sum_as_loops(terms: ast.GeneratorExp) -> ast.FunctionDef:
+    """`sum(terms)` as a function with loops, so that their bounds may be large or symbolic."""
+    name = fresh("total", {node.id for node in ast.walk(terms) if isinstance(node, ast.Name)}, "_")
+    template = ast.parse(f"def summed():\n {name} = 0\n {name} = {name} + 0\n return {name}")
+    function = template.body[0]
+    assert isinstance(function, ast.FunctionDef)
+    for node in ast.walk(function):
+        ast.copy_location(node, terms)
+    step = function.body[1]
+    assert isinstance(step, ast.Assign) and isinstance(step.value, ast.BinOp)
+    step.value.right = terms.elt
+    body: ast.stmt = step
+    for part in reversed(terms.generators):
+        for test in reversed(part.ifs):
+            body = ast.copy_location(ast.If(test, [body], []), test)
+        body = ast.copy_location(ast.For(part.target, part.iter, [body], []), part.iter)
+    function.body[1] = body
+    return function

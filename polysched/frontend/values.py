@@ -6,22 +6,21 @@ Anything that is not `Symbolic` is an ordinary Python object, and a constant of 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.record import Recorder, Shape, Storage, axes, axis_names, where
+from polysched.frontend.record import Recorder, Shape, Storage, axes, axis_names
+from polysched.frontend.subscripts import Subscript, substituted
 from polysched.model.dtypes import INT64, NAMES, DType
-from polysched.model.expressions import Apply, Element, Expression, IndexValue, rewrite
+from polysched.model.expressions import Element, Expression
 from polysched.model.index import Index, equal, index, negation
 
 MAX_UNROLLED = 1024
 
-Subscript = Index | Expression
 Handler = Callable[..., Any]
 _H = TypeVar("_H", bound=Handler)
 
@@ -245,43 +244,6 @@ def unrolled(count: int) -> range:
 def whole(recorder: Recorder, storage: Storage, scalar: bool = False, weak: bool = False) -> Tensor:
     storage.unchanging |= scalar
     return Tensor(recorder, storage, storage.extents, axes(len(storage.extents)), scalar, weak)
-
-
-def substituted(subscript: Subscript, values: Mapping[str, Subscript]) -> Subscript:
-    """`subscript` with variables replaced. It becomes an expression if one that depends on data goes in."""
-    if isinstance(subscript, Expression):
-        return rewrite(subscript, lambda n: _number(n.value, values, n.dtype) if isinstance(n, IndexValue) else n)
-    if isinstance(name := subscript.atom, str):
-        return values.get(name, subscript)
-    used = {name: value for name, value in values.items() if name in subscript.variables}
-    plain = {name: value for name, value in used.items() if isinstance(value, Index)}
-    return subscript.substitute(plain) if len(plain) == len(used) else _number(subscript, values, INT64)
-
-
-def _number(value: Index, values: Mapping[str, Subscript], dtype: DType = INT64) -> Expression:
-    plain = {name: part for name, part in values.items() if isinstance(part, Index)}
-    if value.variables.isdisjoint(values.keys() - plain.keys()):
-        return IndexValue(dtype, value.substitute(plain))
-    parts: list[Expression] = [IndexValue(INT64, index(value.constant))] if value.constant else []
-    for atom, factor in value.terms:
-        if isinstance(atom, str):
-            part = values.get(atom, index(atom))
-            part = IndexValue(INT64, part) if isinstance(part, Index) else part
-        elif atom.operator == "select" and atom.operands[0].variables.isdisjoint(values):
-            part = where(atom.operands[0], *(_number(operand, values) for operand in atom.operands[1:]))
-        elif atom.operator in _UFUNCS:
-            part = _folded(_UFUNCS[atom.operator], [_number(operand, values) for operand in atom.operands])
-        else:
-            raise Unsupported(f"an index array on a view with the subscript {value}")
-        parts.append(part if factor == 1 else _folded("multiply", [part, IndexValue(INT64, index(factor))]))
-    return _folded("add", parts)
-
-
-_UFUNCS = {"mul": "multiply", "div": "floor_divide", "mod": "remainder", "min": "minimum", "max": "maximum"}
-
-
-def _folded(operation: str, operands: list[Expression]) -> Expression:
-    return reduce(lambda a, b: Apply(INT64, operation, (a, b)), operands)
 
 
 def is_traced(value: object) -> bool:
