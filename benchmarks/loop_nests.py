@@ -1,6 +1,7 @@
 """PolyBench under `auto()`: the time to source and, on a GPU, the time of each kernel against its floor."""
 
 from collections.abc import Sequence
+from itertools import islice
 from statistics import median
 from typing import Any
 
@@ -8,9 +9,12 @@ import numpy as np
 
 import polysched as ps
 from benchmarks.gpu import Gpu
-from benchmarks.polybench import Problem
+from benchmarks.polybench.problem import Problem, Sizes
 from benchmarks.reporting import Row, print_table, timed
 from polysched.runtime.arguments import bind
+
+# Timing a schedule with more would take minutes.
+MOST_LAUNCHES = 100_000
 
 
 def run(problems: Sequence[Problem], gpu: Gpu | None, small: bool) -> None:
@@ -21,16 +25,20 @@ def run(problems: Sequence[Problem], gpu: Gpu | None, small: bool) -> None:
         arguments, floor = problem.inputs(sizes), problem.floor(sizes).microseconds
         seconds[problem.name], module = timed(_module, problem, arguments)
         resources = module.resources()
+        every_launch = module.executable.launches(bind(module.executable, arguments).sizes)
+        launches = sum(1 for _ in islice(every_launch, MOST_LAUNCHES + 1))
         figures: dict[str, object] = {
             "Kernel": problem.name,
             "To source, s": seconds[problem.name],
             "Kernels": len(module.kernels),
-            "Launches": sum(1 for _ in module.executable.launches(bind(module.executable, arguments).sizes)),
+            "Launches": launches if launches <= MOST_LAUNCHES else f"over {MOST_LAUNCHES}",
             "Registers": max(kernel.registers for kernel in resources),
             "Spills, B": sum(kernel.spill_bytes for kernel in resources),
             "H100 floor, µs": floor,
         }
-        if gpu:
+        if gpu and launches > MOST_LAUNCHES:
+            figures |= {"Time, µs": "not timed", "Over floor": ""}
+        elif gpu:
             check(problem, ps.jit(problem.function, target="cuda"))
             arrays = gpu.upload(arguments)
             microseconds = gpu.microseconds(lambda: module(*arrays))
@@ -43,9 +51,10 @@ def run(problems: Sequence[Problem], gpu: Gpu | None, small: bool) -> None:
     print(f"worst {seconds[worst]:.2f} s (target 10), for {worst}.")
 
 
-def check(problem: Problem, compiled: Any, precision: str = "f32") -> None:
-    """Compare every argument after `compiled` with the same after the plain function in float64, at the small sizes."""
-    found, expected = problem.inputs(problem.small, precision), problem.inputs(problem.small, "f64")
+def check(problem: Problem, compiled: Any, precision: str = "f32", sizes: Sizes | None = None) -> None:
+    """Compare every argument after `compiled` with the same after the plain function in float64."""
+    sizes = sizes or problem.small
+    found, expected = problem.inputs(sizes, precision), problem.inputs(sizes, "f64")
     compiled(*found)
     problem.function(*expected)
     tolerance = {"f32": 2e-5, "f64": 1e-12}[precision]
