@@ -6,7 +6,6 @@ from polysched.auto.nests import Nest, extent_of
 from polysched.auto.plan import Plan
 from polysched.model.expressions import postorder
 from polysched.model.index import ZERO
-from polysched.model.ranges import Ranges
 from polysched.model.spans import loop_spans, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Assign
@@ -56,7 +55,7 @@ def _row_width(state: State, row: Loop) -> int:
     (span,) = loop_spans(state, row)
     if without_vector_form(state, row):
         return 1
-    ranges = Ranges.of_sizes(state.sizes.context)
+    ranges = state.sizes.ranges
     width = gcd(full_width(state, row)[0], ranges.divisor(span.extent))
     for motion in motions(state, row):
         if motion.access.writes and motion.is_contiguous and motion.address is not None and motion.slope is not None:

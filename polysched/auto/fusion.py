@@ -1,7 +1,7 @@
 """Run neighbouring nests of one shape in one kernel."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import networkx as nx
 
@@ -61,7 +61,14 @@ def _shape(state: State, nest: Nest | None) -> list[Span] | None:
 
 def _cut(state: State, run: list[Nest]) -> Iterator[list[Nest]]:
     """The run in pieces, each as long as it can be."""
-    apart = _kept_apart(state, run) if len(run) > 1 else nx.Graph()
+    starts = [n for n in range(len(run)) if n == 0 or _kept_apart(state, run[n - 1 : n + 1]).edges]
+    for start, end in pairwise([*starts, len(run)]):
+        yield from _cut_further(state, run[start:end])
+
+
+def _cut_further(state: State, run: list[Nest]) -> Iterator[list[Nest]]:
+    """Neighbours in `run` can be fused, but those further apart may still keep one another out."""
+    apart = _kept_apart(state, run) if len(run) > 2 else nx.Graph()
     group: list[Nest] = []
     arrays: set[str] = set()
     for nest in run:

@@ -9,7 +9,7 @@ import networkx as nx
 from polysched.auto.nests import nests_under
 from polysched.auto.plan import Plan
 from polysched.errors import BudgetExceeded
-from polysched.model.dependences import Dependence, Edge, dependences, edges, is_parallel, occurs
+from polysched.model.dependences import FEW, Dependence, Edge, dependences, edges, is_parallel, occurs
 from polysched.model.isl_export import tree_text
 from polysched.model.isl_import import import_tree
 from polysched.model.state import State
@@ -50,8 +50,15 @@ def expose_parallelism(plan: Plan) -> None:
             plan.notes.append(f"isl's schedule is not used: {refused}")
     for name, why in too_much:
         plan.notes.append(f"Loop {name} keeps the source's order, in place of one from isl's scheduler: {why}.")
-        if name in plan.state.loops and not is_parallel(plan.state, plan.state.loop(name)):
+        if name in plan.state.loops and _may_gain_from_distribution(plan.state, plan.state.loop(name)):
             plan.attempt("distribute", name)
+
+
+def _may_gain_from_distribution(state: State, loop: Loop) -> bool:
+    """Not if it is parallel already, or if a dependence among its first few statements runs backwards."""
+    first = statement_names(loop)[:FEW]
+    backwards = (d for d in dependences(state, first) if first.index(d.source) > first.index(d.sink))
+    return not any(occurs(state, d.relation) for d in backwards) and not is_parallel(state, loop)
 
 
 def _is_settled(state: State, top: Loop) -> bool:
@@ -67,8 +74,8 @@ def _is_settled(state: State, top: Loop) -> bool:
     inner = (loop for nest in found for loop in loops(state.loop(nest.top)) if loop.name not in nest.spatial)
     if any(is_parallel(state, loop) for loop in inner):
         return False
-    if not found[0].around:
-        return True
+    if not found[0].around or len(home) > MOST_STATEMENTS:
+        return not found[0].around
     links = [edge for edge in edges(state, list(home)) if occurs(state, edge.relation)]
     cycle = nx.DiGraph([(home[edge.source], home[edge.sink]) for edge in links] + [(nest, nest) for nest in found])
     if not nx.is_strongly_connected(cycle):

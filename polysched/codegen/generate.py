@@ -2,21 +2,25 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+import islpy as isl
+
 from polysched.codegen.executable import Executable
 from polysched.codegen.ir import Call, Node
 from polysched.codegen.kernel import generate_kernel
 from polysched.codegen.names import identifier
 from polysched.codegen.prelude import prelude
 from polysched.codegen.walk import walk
+from polysched.model.affine import size_names
 from polysched.model.index import Index
 from polysched.model.lowered import Item, Launchable, Lowered, Repeat, Work
 from polysched.model.ranges import Ranges
+from polysched.model.state import State
 from polysched.polyhedra.context import budget
 
 
 def generate(lowered: Lowered) -> Executable:
     state = lowered.state
-    sizes = Ranges.of_sizes(state.sizes.context)
+    sizes = state.sizes.ranges
     numbers = {kernel: number for number, kernel in enumerate(_kernels(lowered.host))}
     faults: dict[str, int] = {}
     generated = []
@@ -32,7 +36,7 @@ def generate(lowered: Lowered) -> Executable:
         return [Call(numbers[kernel], tuple(values.items()))]
 
     with budget("generating the host's loops"):
-        host = tuple(node for item in lowered.host for node in walk([item], state.sizes.context, sizes, launch, {}))
+        host = tuple(node for item in lowered.host for node in walk([item], _context(item, state), sizes, launch, {}))
     kernels = tuple(kernel for kernel, _ in generated)
     body = "\n".join(text for _, text in generated)
     used = {argument.source for kernel in kernels for argument in kernel.arguments if argument.kind == "array"}
@@ -48,6 +52,10 @@ def generate(lowered: Lowered) -> Executable:
         faults=tuple(faults),
         device=state.device,
     )
+
+
+def _context(item: Item, state: State) -> isl.Set:
+    return state.sizes.about(name for kernel in _kernels([item]) for name in size_names(kernel.where.get_space()))
 
 
 def _kernels(items: Iterable[Item]) -> Iterator[Launchable]:

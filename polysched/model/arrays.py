@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from polysched.model.dtypes import NAMES, DType
@@ -55,12 +56,7 @@ class Array:
 
     def address(self, subscripts: Sequence[Index]) -> Index:
         """The distance in elements from element zero. `n*(f // n) + f % n` comes out as `f`."""
-        address = total(subscript * stride for subscript, stride in zip(subscripts, self.strides, strict=True))
-        while True:
-            forms = [address, *(_without(address, call) for call in address.calls() if call.operator == "mod")]
-            if (simplest := min(forms, key=lambda form: len(list(form.calls())))) is address:
-                return address
-            address = simplest
+        return _simplest(total(s * stride for s, stride in zip(subscripts, self.strides, strict=True)))
 
     def __str__(self) -> str:
         return f"{self.name}: {NAMES[self.dtype]}[{', '.join(map(str, self.shape))}]"
@@ -74,6 +70,13 @@ def room(buffers: Iterable[Array]) -> int:
 def magnitude(stride: Index) -> tuple[int, int]:
     """A key that orders strides by size: how many symbols are multiplied, then by what constant."""
     return max(((len(factors(atom)), abs(n)) for atom, n in stride.terms), default=(0, abs(stride.constant)))
+
+
+@lru_cache(maxsize=4096)
+def _simplest(address: Index) -> Index:
+    forms = [address, *(_without(address, call) for call in dict.fromkeys(address.calls()) if call.operator == "mod")]
+    shortest = min(forms, key=lambda form: len(list(form.calls())))
+    return address if shortest is address else _simplest(shortest)
 
 
 def _without(address: Index, remainder: Call) -> Index:

@@ -12,6 +12,7 @@ import islpy as isl
 from polysched.model import tree
 from polysched.model.accesses import Touch, sharpest_touch, storage_touch, touch
 from polysched.model.arrays import Array
+from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.statements import Access, Statement
 from polysched.model.tree import Loop, Node, Place
@@ -19,6 +20,8 @@ from polysched.polyhedra.names import unescape
 from polysched.polyhedra.sets import IN, OUT, agreeing, constant_on, differing, graph, maps_of, unite_maps
 
 Kind = Literal["flow", "anti", "output"]
+
+FEW = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,16 +105,27 @@ def edges(state: State, places: Sequence[Place], storage: str | None = None) -> 
 
 def occurs(state: State, pairs: isl.Map) -> bool:
     """Whether there is a pair for some sizes that the program accepts."""
-    return not pairs.is_empty() and not pairs.intersect_params(state.sizes.context).is_empty()
+    return not pairs.is_empty() and not state.sizes.given(pairs).is_empty()
 
 
 def is_parallel(state: State, loop: Loop) -> bool:
     """Whether `loop` carries no dependence, so that its iterations may run at once."""
-    return not any(
-        occurs(state, crossing)
-        for edge in edges(state, state.places_under(loop))
-        for crossing in differing(edge.within(edge.source.loops_above(loop)), edge.values(loop))
-    )
+    return bool(still_loops(state, loop, [loop]))
+
+
+def still_loops(state: State, top: Loop, candidates: Iterable[Loop]) -> list[Loop]:
+    """Those of the perfectly nested `candidates` along which no dependence moves, in one run of the loop `top`.
+
+    A few statements are usually enough to show that a loop is not, and the analysis of all takes quadratic time.
+    """
+    places, still = state.places_under(top), list(candidates)
+    for some in (places[:FEW], places) if len(places) > 2 * FEW else (places,):
+        for edge in edges(state, some) if still else ():
+            inside = edge.within(places[0].loops_above(top))
+            still = [x for x in still if not any(occurs(state, pairs) for pairs in differing(inside, edge.values(x)))]
+            if not still:
+                break
+    return still
 
 
 def is_permutable(state: State, loops: Sequence[Loop]) -> bool:
@@ -145,9 +159,9 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
     (first, *others), *other_spaces = spaces.values()
     if not others and not other_spaces and first.relation.is_injective():
         return
-    schedule = _timetable(state, names)
     relations: list[tuple[Kind, isl.UnionMap]] = []
-    for touches in spaces.values():
+    for touches in (part for whole in spaces.values() for part in _by_constant_subscripts(whole)):
+        schedule = _timetable(state, {t.statement.name for t in touches})
         reads, writes = ([t for t in touches if t.access.writes == wanted] for wanted in (False, True))
         if writes:
             relations.append(("output", _flow(writes, writes, [], schedule)))
@@ -155,6 +169,7 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
             relations.append(("flow", _flow(reads, writes, [], schedule)))
             relations.append(("anti", _flow(writes, reads, writes, schedule)))
     for early, late in permutations(spaces.values(), 2):
+        schedule = _timetable(state, {t.statement.name for t in early + late})
         for source, sink in product(early, late):
             if source.access.writes or sink.access.writes:
                 kind: Kind = "anti" if not source.access.writes else "output" if sink.access.writes else "flow"
@@ -164,6 +179,16 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
             if not relation.is_empty():
                 ends = [unescape(relation.get_tuple_name(side) or "") for side in (IN, OUT)]
                 yield Dependence(kind, storage, ends[0], ends[1], relation.coalesce())
+
+
+def _by_constant_subscripts(touches: list[Touch]) -> Iterable[list[Touch]]:
+    """Touches that cannot meet those of another list. isl would compare every row of unrolled code with every other."""
+    rows = [t.access.element.subscripts if t.access.element else () for t in touches]
+    axes = [axis for axis in zip(*rows, strict=False) if all(isinstance(s, Index) and s.is_constant for s in axis)]
+    parts: dict[Hashable, list[Touch]] = {}
+    for n, found in enumerate(touches):
+        parts.setdefault(tuple(axis[n] for axis in axes), []).append(found)
+    return parts.values()
 
 
 def _flow(sinks: list[Touch], sources: list[Touch], kills: list[Touch], schedule: isl.UnionMap) -> isl.UnionMap:

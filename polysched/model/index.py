@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Literal
 
 Operator = Literal["mul", "div", "mod", "min", "max", "select", "ge", "eq", "not", "and", "or"]
@@ -22,6 +22,9 @@ class Call:
 
     operator: Operator
     operands: tuple[Index, ...]
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
     @cached_property
     def text(self) -> str:
@@ -55,6 +58,8 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         other = index(other)
+        if not self.terms or not other.terms:
+            return Index(self.terms or other.terms, self.constant + other.constant)
         return _sum(self.terms + other.terms, self.constant + other.constant)
 
     __radd__ = __add__
@@ -70,6 +75,13 @@ class Index:
 
     def __mul__(self, other: Index | int) -> Index:
         other = index(other)
+        if not other.terms:
+            n = other.constant
+            return (
+                self
+                if n == 1
+                else Index(tuple((atom, m * n) for atom, m in self.terms) if n else (), self.constant * n)
+            )
         terms = [(atom, factor * other.constant) for atom, factor in self.terms]
         terms += [(atom, factor * self.constant) for atom, factor in other.terms]
         terms += [(_product([*factors(a), *factors(b)]), m * n) for a, m in self.terms for b, n in other.terms]
@@ -130,7 +142,7 @@ class Index:
 
     def rewrite(self, change: Callable[[Atom], Index | None]) -> Index:
         """Replace atoms from the inside out, wherever `change` returns a replacement."""
-        result = Index((), self.constant)
+        parts = [Index((), self.constant)]
         for atom, factor in self.terms:
             if isinstance(atom, str):
                 new = change(atom) or index(atom)
@@ -138,13 +150,19 @@ class Index:
                 new = call(atom.operator, *(operand.rewrite(change) for operand in atom.operands))
                 changed = [(change(a) if isinstance(a, Call) else None) or index(a) for a, _ in new.terms]
                 new = total(part * n for part, (_, n) in zip(changed, new.terms, strict=True)) + new.constant
-            result += new * factor
-        return result
+            parts.append(new * factor)
+        return total(parts)
 
     def substitute(self, values: Mapping[str, Index | int]) -> Index:
         if self.variables.isdisjoint(values):
             return self
-        return self.rewrite(lambda atom: index(values[atom]) if isinstance(atom, str) and atom in values else None)
+        parts = [Index((), self.constant)]
+        for atom, factor in self.terms:
+            if isinstance(atom, str):
+                parts.append(index(values.get(atom, atom)) * factor)
+            else:
+                parts.append(call(atom.operator, *(operand.substitute(values) for operand in atom.operands)) * factor)
+        return total(parts)
 
     def evaluate(self, values: Mapping[str, int]) -> int:
         result = self.constant
@@ -312,6 +330,7 @@ def _product(atoms: list[Atom]) -> Atom:
     return atoms[0] if len(atoms) == 1 else Call("mul", tuple(index(atom) for atom in sorted(atoms, key=_text)))
 
 
+@lru_cache(maxsize=4096)
 def _divide(dividend: Index, divisor: Index) -> tuple[Index, Index]:
     """Quotient and remainder. Whole multiples of the divisor move out of both."""
     if ZERO in (dividend, divisor):

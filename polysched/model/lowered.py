@@ -11,10 +11,9 @@ from typing import TypeAlias
 
 import islpy as isl
 
-from polysched.model.affine import size_names, to_sizes, with_sizes
+from polysched.model.affine import to_sizes, with_sizes
 from polysched.model.arrays import Array
 from polysched.model.index import TRUE, Index, at_least, index, less, product
-from polysched.model.spans import keeping
 from polysched.model.state import State
 from polysched.model.statements import Body
 from polysched.polyhedra.names import escape
@@ -149,4 +148,4 @@ def box(extents: Iterable[tuple[str, Index | int]]) -> isl.Set:
 def kernel_context(state: State, kernel: Launchable) -> isl.Set:
     """What holds of the sizes, the host's loops and the hardware indices whenever the kernel runs."""
     known = one_piece(kernel.where).intersect(box(digit for axis in kernel.axes for digit in axis.digits))
-    return known.intersect(keeping(state.sizes.context, size_names(known.get_space())))
+    return state.sizes.given(known)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, reduce
+from typing import TypeVar
 
 import islpy as isl
 
 from polysched.errors import ArgumentError, BroadcastError
-from polysched.model.affine import to_sizes
-from polysched.model.index import TRUE, Call, Index, all_of, at_least, equal, factors, index
+from polysched.model.affine import size_names, to_sizes
+from polysched.model.index import TRUE, Index, at_least, equal, factors, index
+from polysched.model.ranges import Ranges
 from polysched.polyhedra.names import fresh
+from polysched.polyhedra.sets import balanced
+
+_Relation = TypeVar("_Relation", isl.Set, isl.Map, isl.UnionMap)
 
 
 @dataclass(frozen=True)
@@ -80,15 +85,44 @@ class Sizes:
     @cached_property
     def context(self) -> isl.Set:
         """What isl may assume of the sizes: one conjunction, so that it never splits cases."""
+        return self.about(self._facts)
+
+    def about(self, names: Iterable[str]) -> isl.Set:
+        """The part of `context` that bears on `names`. isl's work grows with every size that it has to carry."""
+        parts = {id(part): part for name in names if (part := self._facts.get(name)) is not None}
+        return balanced([to_sizes(TRUE), *parts.values()], isl.Set.intersect)
+
+    def given(self, relation: _Relation) -> _Relation:
+        """A set or a map at the sizes that the program accepts."""
+        return relation.intersect_params(self.about(size_names(relation.get_space())))
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        parts = {id(part): part for part in self._facts.values()}
+        return reduce(Ranges.meeting, map(Ranges.of_sizes, parts.values()), Ranges())
+
+    @cached_property
+    def _facts(self) -> dict[str, isl.Set]:
+        """For each size, what is known of it and of all the sizes that some requirement ties to it."""
+        facts: dict[str, isl.Set] = {}
+
+        def add(fact: Index) -> None:
+            if fact.is_affine and fact.variables and (holds := to_sizes(fact)).n_basic_set() == 1:
+                for known in {
+                    id(facts[name]): facts[name] for name in sorted(fact.variables) if name in facts
+                }.values():
+                    holds = known.intersect(holds)
+                facts.update(dict.fromkeys(size_names(holds.get_space()), holds))
+
         named = {definition.atom: index(name) for name, definition in self.derived if definition.atom is not None}
-        facts = [r.condition.rewrite(named.get) for r in self.requirements if not isinstance(r, Broadcastable)]
-        context = to_sizes(all_of(*(at_least(index(name), 0) for name, _ in self.derived)))
-        for fact in facts:
-            if fact.is_affine and (holds := to_sizes(fact)).n_basic_set() == 1:
-                context = context.intersect(holds)
+        for name, _ in self.derived:
+            add(at_least(index(name), 0))
+        for requirement in self.requirements:
+            if not isinstance(requirement, Broadcastable):
+                add(requirement.condition.rewrite(named.get))
         for name, definition in self.derived:
-            context = context.intersect(to_sizes(_divisibility(name, definition, context)))
-        return context
+            add(_divisibility(name, definition, facts))
+        return facts
 
     def complete(self, values: Mapping[str, int]) -> dict[str, int]:
         """The value of every size, from those of the symbols. Raises `ArgumentError` if a requirement fails."""
@@ -101,16 +135,16 @@ class Sizes:
         return values
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "context"}
+        return {item.name: getattr(self, item.name) for item in fields(self)}
 
 
-def _divisibility(name: str, definition: Index, context: isl.Set) -> Index:
+def _divisibility(name: str, definition: Index, facts: Mapping[str, isl.Set]) -> Index:
     """A product is a multiple of whatever power of two, up to the widest vector, divides one of its factors."""
     if len(definition.terms) != 1 or definition.constant:
         return TRUE
     atom, scale = definition.terms[0]
-    parts = [index(scale), *(index(part) for part in factors(atom) if not isinstance(part, Call))]
+    known = [part for part in factors(atom) if isinstance(part, str) and part in facts]
     for power in 16, 8, 4, 2:
-        if any(context.is_subset(to_sizes(equal(part % power, 0))) for part in parts):
+        if scale % power == 0 or any(facts[part].is_subset(to_sizes(equal(index(part) % power, 0))) for part in known):
             return equal(index(name) % power, 0)
     return TRUE

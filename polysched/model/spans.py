@@ -118,7 +118,10 @@ def loop_values(state: State, loop: Loop, digit: int = 0) -> isl.Set:
 
 def loop_spans(state: State, loop: Loop) -> list[Span]:
     """A span for each digit of `loop`, with an extent that depends on the sizes alone."""
-    return [span(loop_values(state, loop, digit), state.sizes.names) for digit in range(len(loop.digits))]
+    if ("spans", loop) not in state.memo:
+        digits = range(len(loop.digits))
+        state.memo["spans", loop] = [span(loop_values(state, loop, digit), state.sizes.names) for digit in digits]
+    return list(state.memo["spans", loop])
 
 
 def at_place(value: Index, place: Place, state: State) -> isl.PwAff:

@@ -14,7 +14,7 @@ from polysched.model.flattening import Flattening
 from polysched.model.signature import Signature
 from polysched.model.sizes import Sizes
 from polysched.model.statements import Access, Statement
-from polysched.model.tree import Loop, Node, Place, loops, places
+from polysched.model.tree import Leaf, Loop, Node, Place, path_to, places
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +56,11 @@ class State:
 
     @cached_property
     def places(self) -> list[Place]:
-        return places(self.tree)
+        return self.places_under(self.tree)
 
     @cached_property
     def loops(self) -> Mapping[str, Loop]:
-        return {loop.name: loop for loop in loops(self.tree)}
+        return self.tree.contents.loops
 
     @cached_property
     def written(self) -> frozenset[str]:
@@ -88,25 +88,25 @@ class State:
         return self.arrays[name]
 
     def places_under(self, node: Node) -> list[Place]:
-        return self._under.get(node, [])
+        """The leaves under a node of the tree. A leaf always comes as the same `Place`."""
+        if node not in self._under:
+            found = places(node, path_to(self.tree, node)) if node in self.tree.contents.nodes else []
+            self._under[node] = [self._under.setdefault(place.leaf, [place])[0] for place in found]
+        return self._under[node]
 
     def places_of(self, statement: str) -> list[Place]:
-        return self._of.get(statement, [])
+        return [self.places_under(leaf)[0] for leaf in self.leaves.get(statement, ())]
 
     @cached_property
-    def _of(self) -> Mapping[str, list[Place]]:
-        found: dict[str, list[Place]] = {}
-        for place in self.places:
-            found.setdefault(place.leaf.statement, []).append(place)
+    def leaves(self) -> Mapping[str, list[Leaf]]:
+        found: dict[str, list[Leaf]] = {}
+        for leaf in self.tree.contents.leaves:
+            found.setdefault(leaf.statement, []).append(leaf)
         return found
 
     @cached_property
-    def _under(self) -> Mapping[Node, list[Place]]:
-        under: dict[Node, list[Place]] = {}
-        for place in self.places:
-            for node in (*(ancestor for ancestor, _ in place.path), place.leaf):
-                under.setdefault(node, []).append(place)
-        return under
+    def _under(self) -> dict[Node, list[Place]]:
+        return {}
 
     def __getstate__(self) -> dict[str, object]:
         return {item.name: getattr(self, item.name) for item in fields(self)}

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import islpy as isl
 
@@ -34,8 +35,37 @@ class Band:
     options: str | None = None
 
 
+@dataclass(frozen=True)
+class Contents:
+    """What a subtree holds, its root included. Loops and leaves are in the tree's order."""
+
+    nodes: frozenset[Node]
+    loops: Mapping[str, Loop]
+    leaves: tuple[Leaf, ...]
+    bindings: frozenset[str | None]
+
+
+class _Subtree:
+    """A step rebuilds only the way to what it changes, so what a subtree knows of itself keeps most steps local."""
+
+    @cached_property
+    def contents(self) -> Contents:
+        node = cast(Node, self)
+        parts = [child.contents for child in children(node)]
+        loops = {node.name: node} if isinstance(node, Loop) else {}
+        bindings = frozenset(loop.binding for loop in loops.values()).union(*(part.bindings for part in parts))
+        leaves = [node] if isinstance(node, Leaf) else []
+        for part in parts:
+            loops.update(part.loops)
+            leaves += part.leaves
+        return Contents(frozenset([node]).union(*(part.nodes for part in parts)), loops, tuple(leaves), bindings)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "contents"}
+
+
 @dataclass(frozen=True, eq=False)
-class Loop:
+class Loop(_Subtree):
     """Runs `child` in order of `digits`: one for a plain loop, and several, slowest first, for merged loops.
 
     `coincident` is set only as an adopted tree states it. Nothing relies on it.
@@ -52,7 +82,7 @@ class Loop:
 
 
 @dataclass(frozen=True, eq=False)
-class Sequence:
+class Sequence(_Subtree):
     """Runs its children one after another, or in any order if it is not `ordered` (isl's set node)."""
 
     children: tuple[Node, ...]
@@ -60,13 +90,13 @@ class Sequence:
 
 
 @dataclass(frozen=True, eq=False)
-class Mark:
+class Mark(_Subtree):
     label: Label
     child: Node
 
 
 @dataclass(frozen=True, eq=False)
-class Leaf:
+class Leaf(_Subtree):
     """The instances of one statement that run here. After `split_tail`, a statement has several leaves."""
 
     statement: str
@@ -144,7 +174,7 @@ def walk(node: Node) -> Iterator[Node]:
 
 
 def leaves(node: Node) -> list[Leaf]:
-    return [found for found in walk(node) if isinstance(found, Leaf)]
+    return list(node.contents.leaves)
 
 
 def loops(node: Node) -> list[Loop]:
@@ -161,6 +191,16 @@ def places(node: Node, path: tuple[tuple[Node, int], ...] = ()) -> list[Place]:
     return [place for n, child in enumerate(children(node)) for place in places(child, (*path, (node, n)))]
 
 
+def path_to(root: Node, node: Node) -> tuple[tuple[Node, int], ...]:
+    """Each ancestor of `node` from the root down, with the position of the child taken."""
+    path = []
+    while root is not node:
+        position = next(n for n, child in enumerate(children(root)) if node in child.contents.nodes)
+        path.append((root, position))
+        root = children(root)[position]
+    return tuple(path)
+
+
 def transform(node: Node, change: Callable[[Node], Node]) -> Node:
     """Rebuild the tree from the leaves up. `change` sees each node after its children have changed."""
     return change(with_children(node, [transform(child, change) for child in children(node)]))
@@ -169,7 +209,7 @@ def transform(node: Node, change: Callable[[Node], Node]) -> Node:
 def replaced(root: Node, old: Node, new: Node) -> Node:
     if root is old:
         return new
-    return with_children(root, [replaced(child, old, new) for child in children(root)])
+    return with_children(root, [replaced(x, old, new) if old in x.contents.nodes else x for x in children(root)])
 
 
 def restricted(node: Node, keep: Callable[[Leaf], isl.Set | None]) -> Node:

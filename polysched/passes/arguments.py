@@ -1,6 +1,6 @@
 """Checks of the arguments that several steps share. Steps also come from files, so no type can be taken on trust."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from polysched.errors import ArgumentError, IllegalSchedule
@@ -41,9 +41,9 @@ def by_loop(state: State, values: object, what: str) -> Mapping[str, Any]:
     return values
 
 
-def new_name(state: State, given: object, default: str, freed: Container[str] = ()) -> str:
+def new_name(state: State, given: object, default: str, freed: Iterable[str] = ()) -> str:
     """The name for a new loop: `given`, which must be free, or else `default` made unique."""
-    taken = {name for name in state.loops if name not in freed}
+    taken = state.loops.keys() - freed
     if given is None:
         return fresh(default, taken)
     (name,) = names([given], "a loop's name")

@@ -7,7 +7,7 @@ from polysched.model.state import State
 from polysched.model.tree import Leaf, Node, Sequence, leaves, restricted, sequence
 from polysched.passes import arguments
 from polysched.passes.edits import names_outside, swapped, with_unique_names
-from polysched.passes.move import path_to
+from polysched.passes.move import way_to
 
 
 def distribute(state: State, loop: str, *, before: list[str] | None = None) -> State:
@@ -31,7 +31,7 @@ def distribute(state: State, loop: str, *, before: list[str] | None = None) -> S
     if before is not None:
         starts = {0}
         for name in arguments.names(before, "before"):
-            if (position := dict(path_to(state, name)).get(body)) is None:
+            if (position := dict(way_to(state, name)).get(body)) is None:
                 raise ArgumentError(f"{name} is not in the body of {loop}")
             starts.add(position)
     bounds = pairwise([*sorted(starts), len(body.children)])

@@ -8,11 +8,10 @@ from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function, to_set
 from polysched.model.flattening import Flattening
 from polysched.model.index import ONE, ZERO, Index, all_of, at_least, index, less, maximum, product
-from polysched.model.ranges import Ranges
 from polysched.model.spans import Span, fixed_span, loop_values
 from polysched.model.state import State
 from polysched.model.statements import Statement
-from polysched.model.tree import Leaf, Loop, Node, Place, replaced, transform
+from polysched.model.tree import Leaf, Loop, Node, Place, children, path_to, replaced, transform, with_children
 from polysched.passes import arguments
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, SET, graph
@@ -41,7 +40,7 @@ def flattened(state: State, loop: Loop) -> State | None:
     spans = [fixed_span(loop_values(state, loop, n), state.sizes.names) for n in range(len(loop.digits))]
     count = product(maximum(span.extent, 0) for span in spans)
     if not count.is_constant:
-        count = Ranges.of_sizes(state.sizes.context).simplify(count)
+        count = state.sizes.ranges.simplify(count)
     taken = frozenset(name for statement in state.statements.values() for name in statement.iterators)
     sizes, count = state.sizes.extent(count, "count", taken)
     flat = fresh("f", sizes.names, "_")
@@ -67,7 +66,7 @@ def flattened(state: State, loop: Loop) -> State | None:
     def change(node: Node) -> Node:
         if isinstance(node, Leaf) and node.statement in statements:
             return Leaf(node.statement, statements[node.statement].domain)
-        if not isinstance(node, Loop) or node.name not in values:
+        if not isinstance(node, Loop):
             return node
         digits = tuple(
             {**digit, **{name: statements[name].function(row[n]) for name, row in values[node.name].items()}}
@@ -76,8 +75,10 @@ def flattened(state: State, loop: Loop) -> State | None:
         renewed.append((node.digits, digits))
         return replace(node, digits=digits)
 
-    top = places[0].loops[0]
-    after = state.reordered(replaced(state.tree, top, transform(top, change)))
+    tree = transform(loop, change)
+    for node, position in reversed(path_to(state.tree, loop)):
+        tree = change(with_children(node, [tree if n == position else child for n, child in enumerate(children(node))]))
+    after = state.reordered(tree)
     flattenings = (*state.flattenings, Flattening(places[0].loops_above(loop), loop, images, renewed))
     return replace(after, sizes=sizes, statements={**state.statements, **statements}, flattenings=flattenings)
 
@@ -106,7 +107,7 @@ def _over_count(
     others = old.domain
     for iterator in replacements:
         others = others.eliminate(SET, old.iterators.index(iterator), 1)
-    whole = others.intersect(to_set(all_of(*rectangle), old.name, old.iterators)).intersect_params(state.sizes.context)
+    whole = state.sizes.given(others.intersect(to_set(all_of(*rectangle), old.name, old.iterators)))
     if len(state.places_of(old.name)) > 1 or not whole.is_subset(old.domain):
         return None
     for position in sorted(map(old.iterators.index, replacements), reverse=True):

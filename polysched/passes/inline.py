@@ -221,7 +221,7 @@ MOST_CALLS = 20_000
 
 
 def _never(state: State, points: isl.Set) -> bool:
-    return points.intersect_params(state.sizes.context).is_empty()
+    return state.sizes.given(points).is_empty()
 
 
 def _solved(writer: Statement, target: Element, subscripts: list[Index]) -> tuple[Index, ...] | None:

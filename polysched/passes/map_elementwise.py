@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
-from polysched.model.dependences import edges, is_parallel, occurs
+from polysched.model.dependences import is_parallel, still_loops
 from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.tree import VIRTUAL, Loop, Node, chain, children, loops, statement_names
@@ -16,7 +16,6 @@ from polysched.passes.merge import merge
 from polysched.passes.producers import producers
 from polysched.passes.reorder import reorder
 from polysched.passes.split import cut
-from polysched.polyhedra.sets import differing
 
 # For one axis: consecutive elements a thread, threads, and virtual threads.
 Factors = tuple[int, int, int]
@@ -50,13 +49,7 @@ def map_elementwise(
 
 def spatial_loops(state: State, top: Loop) -> list[Loop]:
     """The loops of the perfect nest at `top` along which no dependence inside the nest moves, in any order of them."""
-    places = state.places_under(top)
-    inside = [(edge, edge.within(places[0].loops_above(top))) for edge in edges(state, places)]
-    return [
-        loop
-        for loop in chain(top)
-        if not any(occurs(state, pairs) for edge, within in inside for pairs in differing(within, edge.values(loop)))
-    ]
+    return still_loops(state, top, chain(top))
 
 
 def _factors(block: object, thread: object, step: object) -> list[Factors]:

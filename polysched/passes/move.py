@@ -2,7 +2,7 @@
 
 from polysched.errors import ArgumentError
 from polysched.model.state import State
-from polysched.model.tree import Node, Sequence
+from polysched.model.tree import Node, Sequence, path_to
 from polysched.passes.edits import swapped
 
 
@@ -18,7 +18,7 @@ def move(state: State, item: str, *, before: str | None = None, after: str | Non
     if (before is None) == (after is None):
         raise ArgumentError("move takes one of before= and after=")
     other = after if before is None else before
-    for (node, position), (_, target) in zip(path_to(state, item), path_to(state, other), strict=False):
+    for (node, position), (_, target) in zip(way_to(state, item), way_to(state, other), strict=False):
         if isinstance(node, Sequence) and position != target:
             kept = [child for n, child in enumerate(node.children) if n != position]
             kept.insert(kept.index(node.children[target]) + (before is None), node.children[position])
@@ -26,20 +26,15 @@ def move(state: State, item: str, *, before: str | None = None, after: str | Non
     raise ArgumentError(f"{item} and {other} do not lie side by side: one holds the other")
 
 
-def path_to(state: State, name: object) -> tuple[tuple[Node, int], ...]:
+def way_to(state: State, name: object) -> tuple[tuple[Node, int], ...]:
     """The way from the root to the loop, or else the first leaf of the statement, that has this name."""
     if isinstance(name, str) and name in state.loops:
-        return _path(state, state.loops[name])
+        return path_to(state.tree, state.loops[name])
     if not isinstance(name, str) or not state.places_of(name):
         raise ArgumentError(f"there is no loop or statement {name!r}")
     return state.places_of(name)[0].path
 
 
 def parent(state: State, node: Node) -> Node | None:
-    path = _path(state, node)
+    path = path_to(state.tree, node)
     return path[-1][0] if path else None
-
-
-def _path(state: State, node: Node) -> tuple[tuple[Node, int], ...]:
-    path = state.places_under(node)[0].path
-    return path[: next((n for n, (ancestor, _) in enumerate(path) if ancestor is node), len(path))]

@@ -65,7 +65,7 @@ def with_tail(state: State, loop: Loop, width: int) -> tuple[State, str]:
     def part(kept: isl.Set) -> Node:
         def instances(leaf: Leaf) -> isl.Set | None:
             found = times(places[leaf], groups[leaf.statement]).intersect_range(kept).domain()
-            return None if found.intersect_params(state.sizes.context).is_empty() else found
+            return None if state.sizes.given(found).is_empty() else found
 
         return restricted(loop.child, instances)
 

@@ -33,7 +33,7 @@ def check_read(old: Read, new: Read, origins: Mapping[str, isl.Map]) -> None:
         seen.append(relation if writer in before.statements else relation.apply_range(origins[writer]))
     found = unite_maps(seen)
     for wrong, verb in (found.subtract(expected), "would see"), (expected.subtract(found), "would miss"):
-        for relation in maps_of(wrong.intersect_params(after.sizes.context)):
+        for relation in maps_of(after.sizes.given(wrong)):
             if not relation.is_empty():
                 raise _refusal(before, reader, old_access.array, relation, verb)
 

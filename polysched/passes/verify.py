@@ -19,7 +19,7 @@ def verify(before: State, after: State) -> None:
     """Raise unless `after` is as good as `before`, which has been verified. Only the part that differs is looked at."""
     places = [place for node in _changed(before, after) for place in after.places_under(node)]
     names = {place.leaf.statement for place in places}
-    _check_once(after, names | {name for name in after.statements if not after.places_of(name)})
+    _check_once(after, names | (after.statements.keys() - after.leaves.keys()))
     states = [before, after] if after.statements is before.statements else [after]
     for edge in edges(after, [place for name in sorted(names) for place in after.places_of(name)]):
         if error := _violation(states, edge):
@@ -66,7 +66,7 @@ def _check_once(state: State, names: Iterable[str]) -> None:
         lost = domain.subtract(union(parts)) if parts else domain
         twice = [a.intersect(b) for n, a in enumerate(parts) for b in parts[:n]]
         for instances, fault in (lost, "never"), *((common, "twice") for common in twice):
-            if not instances.intersect_params(state.sizes.context).is_empty():
+            if not state.sizes.given(instances).is_empty():
                 raise InternalError(f"the instances {instances} would run {fault}", tree_text(state))
 
 
@@ -97,7 +97,7 @@ def _violation(states: list[State], edge: Edge) -> IllegalSchedule | None:
 
 def _furthest(state: State, pairs: isl.Map, early: isl.PwAff, late: isl.PwAff) -> isl.Map:
     """The pairs that go furthest backwards, if there is a limit: their distance is the shift that would mend all."""
-    pairs = pairs.intersect_params(state.sizes.context)
+    pairs = state.sizes.given(pairs)
     times = pairs.apply_domain(isl.Map.from_pw_aff(early)).apply_range(isl.Map.from_pw_aff(late))
     least = finite(times.deltas().dim_min_val(0))
     return pairs if least is None else pairs.intersect(plus(early, least).eq_map(late))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.index import ONE, ZERO, Index
-from polysched.model.ranges import Ranges
 from polysched.model.spans import in_loops, loop_spans, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Access
@@ -30,11 +29,17 @@ class Motion:
         return self.slope in (ONE, -ONE)
 
 
-def motions(state: State, loop: Loop) -> Iterator[Motion]:
+def motions(state: State, loop: Loop) -> list[Motion]:
     """Each access under `loop`, with its address in terms of the loops' `outer_names`."""
+    if ("motions", loop) not in state.memo:
+        state.memo["motions", loop] = list(_motions(state, loop))
+    return list(state.memo["motions", loop])
+
+
+def _motions(state: State, loop: Loop) -> Iterator[Motion]:
     variable = outer_names([loop])[-1]
     span = loop_spans(state, loop)[-1]
-    ranges = Ranges.of_sizes(state.sizes.context)
+    ranges = state.sizes.ranges
     if span.extent.is_constant and span.first.is_constant and span.extent.constant > 1:
         ranges = ranges.between(variable, span.first, span.first + (span.extent - 1) * span.stride)
     for place in state.places_under(loop):
@@ -81,6 +86,6 @@ def store_offset(state: State, loop: Loop, width: int) -> int | None:
     rest = (
         store.address.substitute({outer_names([loop])[-1]: 0}) + store.array.misalignment // store.array.dtype.itemsize
     )
-    if Ranges.of_sizes(state.sizes.context).divisor(rest - rest.constant) % width:
+    if state.sizes.ranges.divisor(rest - rest.constant) % width:
         return None
     return (rest.constant if store.slope == ONE else -rest.constant - 1) % width

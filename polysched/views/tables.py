@@ -97,7 +97,7 @@ def dependence_table(state: State) -> Dependences:
         if occurs(state, edge.relation):
             loops = [node for node, _, _ in edge.common_path() if isinstance(node, Loop)]
             times = edge.relation.apply_domain(edge.source.times(loops)).apply_range(edge.sink.times(loops))
-            deltas = times.deltas().intersect_params(state.sizes.context)
+            deltas = state.sizes.given(times.deltas())
             distance = tuple(_direction(*constant_bounds(deltas, n)) for n in range(deltas.dim(SET)))
             link = edge.dependence
             names = tuple(loop.name for loop in loops for _ in loop.digits)

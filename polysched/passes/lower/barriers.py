@@ -97,7 +97,7 @@ def _conflicts(
             early, late = (keeping(t.relation.wrap(), ()).unwrap() for t in (first, second))
             if _between_threads(early.apply_range(late.reverse()), threads):
                 yield _Conflict(first.path, second.path, (), True, *cause)
-        pairs = first.relation.apply_range(second.relation.reverse()).intersect_params(layout.state.sizes.context)
+        pairs = layout.state.sizes.given(first.relation.apply_range(second.relation.reverse()))
         depth = 0
         while depth < min(len(first.path), len(second.path)) - 1 and first.path[depth] == second.path[depth]:
             if _between_threads(pairs.order_lt(IN, threads + depth, OUT, threads + depth), threads):

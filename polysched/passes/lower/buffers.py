@@ -14,6 +14,7 @@ from polysched.model.arrays import Array, Scope, dense_strides
 from polysched.model.expressions import Element, Expression
 from polysched.model.index import ZERO, Index, index
 from polysched.model.lowered import Item, Work, over, with_works, works
+from polysched.model.sizes import Sizes
 from polysched.model.spans import Span, axis, constant_span, without
 from polysched.model.statements import Access, Body, Statement
 from polysched.polyhedra.sets import SET, union
@@ -79,12 +80,12 @@ def uses_of(items: Iterable[Item], array: Array, spanned: Sequence[str]) -> list
     return found
 
 
-def boxed(uses: Sequence[Use], context: isl.Set) -> Group:
+def boxed(uses: Sequence[Use], sizes: Sizes) -> Group:
     footprint = union(use.footprint for use in uses)
     spans = []
     for position in range(footprint.dim(SET)):
         values = axis(footprint, position)
-        span = constant_span(values) or constant_span(values.intersect_params(context))
+        span = constant_span(values) or constant_span(sizes.given(values))
         by_data = any(u.access.element and isinstance(u.access.element.subscripts[position], Expression) for u in uses)
         if span is None or (by_data and (span.first, span.stride) != (ZERO, 1)):
             return Group(tuple(uses), footprint, None)
@@ -92,15 +93,15 @@ def boxed(uses: Sequence[Use], context: isl.Set) -> Group:
     return Group(tuple(uses), footprint, tuple(spans))
 
 
-def grouped(uses: Sequence[Use], context: isl.Set) -> list[Group]:
+def grouped(uses: Sequence[Use], sizes: Sizes) -> list[Group]:
     """Uses share a buffer if they must, since one writes what the other touches, or if that takes no more room."""
     alike: dict[str, list[Use]] = {}
     for use in uses:
         alike.setdefault(str(use.footprint), []).append(use)
-    groups = [boxed(same, context) for same in alike.values()]
+    groups = [boxed(same, sizes) for same in alike.values()]
     while True:
         for a, b in combinations(groups, 2):
-            both = boxed(a.uses + b.uses, context)
+            both = boxed(a.uses + b.uses, sizes)
             if both.size <= a.size + b.size or ((a.writes or b.writes) and not a.footprint.is_disjoint(b.footprint)):
                 groups = [both if group is a else group for group in groups if group is not b]
                 break

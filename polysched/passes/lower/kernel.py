@@ -28,9 +28,9 @@ from polysched.polyhedra.sets import union
 
 def check_kernels(state: State, places: Iterable[Place]) -> None:
     """Raise what lowering would, for the bindings and stagings of the kernels that hold `places`."""
-    changed = set(places)
+    changed = {place.leaf for place in places}
     for region in regions(state.tree):
-        if changed.isdisjoint(region.places(state)):
+        if all(changed.isdisjoint(node.contents.leaves) for node in region.nodes):
             continue
         nodes = [node for top in region.nodes for node in walk(top)]
         staged = any(isinstance(node, Mark) and isinstance(node.label, Stage) for node in nodes)
@@ -77,7 +77,7 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
     items: list[Item] = []
     for node in nodes:
         body = _items(children(node), promoter)
-        if isinstance(node, Leaf) and not node.instances.intersect_params(state.sizes.context).is_empty():
+        if isinstance(node, Leaf) and not state.sizes.given(node.instances).is_empty():
             (place,) = state.places_under(node)
             where, iterators = layout.in_variables(place)
             body = (

@@ -66,7 +66,7 @@ class Promoter:
             why = f"has another copy of {array.name}, since {label.scope} storage is not shared between the two"
             raise refusal([state], found[0].dependence, found[1], "breaks", why)
         buffers = {}
-        for group in grouped(uses, state.sizes.context):
+        for group in grouped(uses, state.sizes):
             if group.spans is None:
                 raise IllegalSchedule(
                     f"needs a part of {array.name} of constant size for {label.scope} storage",
@@ -101,7 +101,7 @@ class Promoter:
         uses = uses_of(items, array, scope.spanned)
         if not uses or any(use.access.element is None for use in uses):
             return items
-        group = boxed(uses, self.state.sizes.context)
+        group = boxed(uses, self.state.sizes)
         if group.size > SMALL:
             return items
         return redirected(items, {group: self._buffer(group, array, scope, name=f"{array.name}.")})
@@ -179,9 +179,7 @@ class _Scope:
             )
         else:
             wanted = elements
-        known = to_set(in_box, None, names).intersect_params(
-            elements.params().intersect(self.layout.state.sizes.context)
-        )
+        known = to_set(in_box, None, names).intersect_params(self.layout.state.sizes.given(elements).params())
         guard = from_set(wanted, names, known).substitute(dict(zip(names, subscripts, strict=True)))
 
         outside = Element(array.dtype, array.name, tuple(subscripts), guard)

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from polysched.model.marks import Kernel, Stage
 from polysched.model.state import State
-from polysched.model.tree import BLOCKS, THREADS, Loop, Mark, Node, Place, Sequence, walk
+from polysched.model.tree import BLOCKS, THREADS, Loop, Mark, Node, Place, Sequence
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def regions(node: Node, host: tuple[Loop, ...] = ()) -> Iterator[Region]:
                 yield Region(tuple(run), host)
             else:
                 yield from (region for child in run for region in regions(child, host))
-    elif isinstance(node, Loop) and not node.binding and not node.vector and any(map(_is_block, walk(node))):
+    elif isinstance(node, Loop) and not node.binding and not node.vector and node.contents.bindings & set(BLOCKS):
         yield from regions(node.child, (*host, node))
     elif isinstance(node, Mark) and not isinstance(node.label, Kernel | Stage):
         yield from regions(node.child, host)
@@ -42,11 +42,7 @@ def regions(node: Node, host: tuple[Loop, ...] = ()) -> Iterator[Region]:
         yield Region((node,), host)
 
 
-def _is_block(node: Node) -> bool:
-    return isinstance(node, Loop) and node.binding in BLOCKS
-
-
 def _is_serial(node: Node) -> bool:
     if isinstance(node, Mark) and node.label == Kernel():
         return False
-    return not any(isinstance(found, Loop) and found.binding in (*BLOCKS, *THREADS) for found in walk(node))
+    return node.contents.bindings.isdisjoint(BLOCKS + THREADS)
