@@ -51,7 +51,7 @@ class Program:
     def auto(self, target: str = "auto", device: Device | None = None) -> Schedule:
         """The schedule that `jit` uses. It is made of public steps, and its notes say what it gave up."""
         plan = choose(self._for(target, device))
-        return Schedule(self._state, plan.state, plan.steps, (*self._notes, *plan.notes))
+        return Schedule(self._state, plan.state, plan.steps, (*self._notes, *plan.notes), plan.reasons)
 
     def replay(self, steps: str | bytes | Steps) -> Schedule:
         """The schedule that `steps`, or the text of `steps.to_json()`, lead to. Each is verified again."""

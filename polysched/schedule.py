@@ -40,9 +40,13 @@ class Schedule:
     Every step is verified before it is accepted. A refusal is an `IllegalSchedule` or a `DeviceLimit`.
     """
 
-    def __init__(self, source: State, state: State, steps: Iterable[Step], notes: Iterable[str]) -> None:
+    def __init__(
+        self, source: State, state: State, steps: Iterable[Step], notes: Iterable[str], reasons: Iterable[str] = ()
+    ) -> None:
         self._source, self._state = source, state
         self._steps, self._notes = Steps(steps, state.device), tuple(notes)
+        # Why `auto` took each step. One taken by hand has an empty reason.
+        self._reasons = (*reasons, *[""] * len(self._steps))[: len(self._steps)]
 
     # What it is.
 
@@ -126,7 +130,7 @@ class Schedule:
         if not any(loop.band and loop.band.options for loop in imported.loops.values()):
             return adopted
         note = "The tree's AST options other than unroll stay in its text, but do not shape the kernels."
-        return Schedule(self._source, adopted._state, adopted.steps, dict.fromkeys([*self.notes, note]))
+        return Schedule(self._source, adopted._state, adopted.steps, dict.fromkeys([*self.notes, note]), self._reasons)
 
     def tile(self, sizes: Mapping[str, int] | None = None, /, **by_name: int) -> Schedule:
         """Tile nested loops: `i` becomes `i.tile` outside all `.point` loops, and `i.point`."""
@@ -231,7 +235,7 @@ class Schedule:
         except IllegalSchedule as refusal:
             refusal.fix = find_fix(self._state, step, refusal)
             raise refusal.with_traceback(None) from None
-        return Schedule(self._source, state, (*self._steps, step), self._notes)
+        return Schedule(self._source, state, (*self._steps, step), self._notes, self._reasons)
 
     # As a value.
 
@@ -248,16 +252,17 @@ class Schedule:
         return hash(self.text)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return replayed, (self._source, self._steps.to_json(), self._notes)
+        return replayed, (self._source, self._steps.to_json(), self._notes, self._reasons)
 
     def __repr__(self) -> str:
         return loop_text(self._state)
 
 
 @locked
-def replayed(source: State, saved: str | bytes | Steps, notes: Iterable[str]) -> Schedule:
+def replayed(source: State, saved: str | bytes | Steps, notes: Iterable[str], reasons: Iterable[str] = ()) -> Schedule:
     steps = saved if isinstance(saved, Steps) else Steps.from_json(saved)
-    return Schedule(source, source.on(steps.device), (), notes).apply(*steps)
+    state = Schedule(source, source.on(steps.device), (), ()).apply(*steps)._state
+    return Schedule(source, state, steps, notes, reasons)
 
 
 def checked_device(device: Device) -> Device:

@@ -20,9 +20,11 @@ def choose(state: State) -> Plan:
     """Inline, free the loops of false dependences, find parallel loops, fuse, and map each nest to the device."""
     plan = Plan(state)
     if inlined := producers(plan.state):
-        plan.take("inline", *inlined)
+        plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
     if private := [name for name, array in plan.state.arrays.items() if worth_privatizing(plan.state, array)]:
-        plan.take("privatize", *private)
+        plan.take(
+            "privatize", *private, why="Iterations would otherwise wait for one another to reuse these temporaries."
+        )
     expose_parallelism(plan)
     for nest in nests(plan.state):
         order_for_memory(plan, nest)
@@ -37,7 +39,7 @@ def choose(state: State) -> Plan:
                 if not nest.is_innermost or transposed_reads(plan.state, nest) or not map_flat(plan, nest):
                     map_tiled(plan, nest)
     if mark_scalars(plan.state) is not plan.state:
-        plan.take("mark_scalars")
+        plan.take("mark_scalars", why="No statement is in a loop, so one thread runs them all.")
     _note_serial_work(plan)
     return plan
 
@@ -51,8 +53,9 @@ def _in_one_block(plan: Plan, host: str, group: list[Nest]) -> bool:
         return False
     for nest in group:
         if len(nest.spatial) > 1:
-            plan.take("merge", *nest.spatial)
-    plan.take("bind", {"*".join(nest.spatial): "thread.x" for nest in group})
+            plan.take("merge", *nest.spatial, why="One axis of threads covers these parallel loops.")
+    why = f"The parallel loops inside {host} fit one block, so barriers take the place of a launch for each iteration."
+    plan.take("bind", {"*".join(nest.spatial): "thread.x" for nest in group}, why=why)
     return True
 
 

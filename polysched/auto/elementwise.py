@@ -26,7 +26,8 @@ def map_flat(plan: Plan, nest: Nest) -> bool:
     """Flatten, peel a head so that the store is aligned, and map. False if the nest is no rectangle."""
     row_width = _row_width(plan.state, plan.state.loop(nest.spatial[-1]))
     name = nest.spatial[0] if len(nest.spatial) == 1 else fresh("f", plan.state.loops)
-    if len(nest.spatial) > 1 and plan.attempt("flatten", *nest.spatial, name=name):
+    why = "Over the merged axes, vectors and blocks are full however long a row is."
+    if len(nest.spatial) > 1 and plan.attempt("flatten", *nest.spatial, name=name, why=why):
         return False
     state, loop = plan.state, plan.state.loop(name)
     width = full_width(state, loop)[0]
@@ -45,8 +46,9 @@ def map_flat(plan: Plan, nest: Nest) -> bool:
         while virtual > 1 and vectors < 4 * state.device.multiprocessors * threads * virtual:
             virtual //= 2
     if head := store_offset(state, loop, width):
-        plan.take("shift", name, head)
-    plan.take("map_elementwise", block=threads * virtual * width, thread=threads, step=width, loop=name)
+        plan.take("shift", name, head, why=f"The store starts {head} past an aligned vector, so a head is peeled.")
+    why = f"Every element is independent. Each thread has {virtual} x {width} of them in flight, to keep memory busy."
+    plan.take("map_elementwise", block=threads * virtual * width, thread=threads, step=width, loop=name, why=why)
     return True
 
 

@@ -22,10 +22,12 @@ MOST_NESTS = 32
 def fuse_neighbours(plan: Plan) -> None:
     """Fuse runs of nests whose parallel loops match, as long as those loops stay parallel."""
     for fill, user in _fills(plan.state):
-        plan.attempt("move", fill, before=user)
+        plan.attempt("move", fill, before=user, why="Next to the nest that first uses its array, a fill can be fused.")
     for group in list(_groups(plan.state)):
         for names in zip(*(nest.spatial for nest in group), strict=True):
-            plan.take("fuse", *names)
+            plan.take(
+                "fuse", *names, why="These loops match and stay parallel together, which saves launches and traffic."
+            )
 
 
 def _fills(state: State) -> list[tuple[str, str]]:

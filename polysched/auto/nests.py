@@ -61,7 +61,8 @@ def order_for_memory(plan: Plan, nest: Nest) -> None:
             if not nest.is_innermost or _store_step(moves[candidates[0]]) != magnitude(ONE):
                 order = [*(name for name in order if name != innermost), innermost]
     if [*order, *nest.serial] != [loop.name for loop in chain(state.loop(nest.top))]:
-        plan.take("reorder", *order, *nest.serial)
+        why = f"Parallel loops go outermost, and neighbouring threads touch neighbouring elements along {order[-1]}."
+        plan.take("reorder", *order, *nest.serial, why=why)
 
 
 def _store_step(moves: list[Motion]) -> tuple[int, int]:

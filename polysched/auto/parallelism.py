@@ -46,12 +46,13 @@ def expose_parallelism(plan: Plan) -> None:
         taken = {loop.name for before, after in zip(old, new, strict=True) if before is after for loop in loops(before)}
         renamed = iter(with_unique_names([after for after in new if after not in old], taken))
         tree = sequence(node if node in old else next(renamed) for node in new)
-        if refused := plan.attempt("adopt", tree_text(state.reordered(tree))):
+        why = "In the source's order, parallel loops lie inside serial ones. isl's scheduler brings them out."
+        if refused := plan.attempt("adopt", tree_text(state.reordered(tree)), why=why):
             plan.notes.append(f"isl's schedule is not used: {refused}")
     for name, why in too_much:
         plan.notes.append(f"Loop {name} keeps the source's order, in place of one from isl's scheduler: {why}.")
         if name in plan.state.loops and _may_gain_from_distribution(plan.state, plan.state.loop(name)):
-            plan.attempt("distribute", name)
+            plan.attempt("distribute", name, why="Its parts may be parallel, though the whole is not.")
 
 
 def _may_gain_from_distribution(state: State, loop: Loop) -> bool:

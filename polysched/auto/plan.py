@@ -1,4 +1,4 @@
-"""The steps that `auto` has taken so far, and what it has given up."""
+"""The steps that `auto` has taken so far and why, and what it has given up."""
 
 from dataclasses import dataclass, field
 
@@ -12,17 +12,19 @@ from polysched.passes.step import Step
 class Plan:
     state: State
     steps: list[Step] = field(default_factory=list)
+    reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
-    def take(self, name: str, /, *args: object, **options: object) -> None:
+    def take(self, name: str, /, *args: object, why: str, **options: object) -> None:
         step = Step(name, *args, **options)
         self.state = apply(self.state, step)
         self.steps.append(step)
+        self.reasons.append(why)
 
-    def attempt(self, name: str, /, *args: object, **options: object) -> str | None:
-        """Take the step if it is accepted. Else return why it is not."""
+    def attempt(self, name: str, /, *args: object, why: str, **options: object) -> str | None:
+        """Take the step if it is accepted. Else return the refusal's first line."""
         try:
-            self.take(name, *args, **options)
+            self.take(name, *args, why=why, **options)
         except (IllegalSchedule, DeviceLimit, BudgetExceeded) as error:
             return str(error).splitlines()[0]
         return None

@@ -14,6 +14,11 @@ LARGE = 512
 # A serial loop is staged this many iterations at a time, under tiles of two axes and of one.
 DEPTH = {2: 16, 1: 32}
 
+_WHY_STAGED = {
+    "shared": "The threads of a block read these more than once, or with a stride. One coalesced copy serves them all.",
+    "register": "Each thread updates the same element over and over.",
+}
+
 
 def map_tiled(plan: Plan, nest: Nest) -> None:
     """Tile the two innermost parallel loops, stage shared operands in shared memory and accumulators in registers."""
@@ -21,7 +26,7 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
     turned = transposed_reads(plan.state, nest) if nest.is_innermost else {}
     if turned and (across := next(iter(turned))) != spatial[-2]:
         spatial.insert(-1, spatial.pop(spatial.index(across)))
-        plan.take("reorder", *spatial)
+        plan.take("reorder", *spatial, why=f"Operands are contiguous along {across}, so it is an axis of the tile.")
     state, axes = plan.state, spatial[-2:]
     body = state.loop(axes[-1]).child
     serial = [node for node in (body.children if isinstance(body, Sequence) else [body]) if isinstance(node, Loop)]
@@ -36,18 +41,19 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
         block, thread = [64, 64] if large else [16, 16], [16, 16]
     else:
         block, thread = [32 if turned else 8, 32], [8, 32]
-    plan.take("map_elementwise", block=block, thread=thread, step=[1] * len(axes), loop=spatial[0])
+    why = f"A block takes a tile of {' and '.join(axes)}, with consecutive threads along {axes[-1]}."
+    plan.take("map_elementwise", block=block, thread=thread, step=[1] * len(axes), loop=spatial[0], why=why)
 
     first = plan.state.places_of(statement_names(body)[0])[0].loops
     stagings = [(name, "register", next(loop.name for loop in first if loop.vector)) for name in accumulators]
     stagings += [(name, "shared", next(x.name for x in first if x.binding)) for name in next(iter(turned.values()), ())]
     for name, arrays in shared.items():
-        plan.take("tile", {name: DEPTH[len(axes)]})
+        plan.take("tile", {name: DEPTH[len(axes)]}, why="A slice of the operands that this loop reads fits on chip.")
         stagings += [(array, "shared", f"{name}.tile") for array in arrays]
     for scope, at in dict.fromkeys(staging[1:] for staging in stagings):
         arrays = [array for array, *place in stagings if place == [scope, at]]
-        if plan.attempt("stage", *arrays, scope=scope, at=at):
-            refusals = (plan.attempt("stage", array, scope=scope, at=at) for array in arrays)
+        if plan.attempt("stage", *arrays, scope=scope, at=at, why=_WHY_STAGED[scope]):
+            refusals = (plan.attempt("stage", array, scope=scope, at=at, why=_WHY_STAGED[scope]) for array in arrays)
             plan.notes += [f"An array stays in global memory: {why}" for why in refusals if why]
 
 
