@@ -3,7 +3,7 @@
 from polysched.auto.elementwise import map_flat
 from polysched.auto.fusion import fuse_neighbours
 from polysched.auto.nests import Nest, extent_of, nests, order_for_memory
-from polysched.auto.parallelism import expose_parallelism
+from polysched.auto.parallelism import deepen_nests, expose_parallelism
 from polysched.auto.plan import Plan
 from polysched.auto.tiled import map_tiled, transposed_reads
 from polysched.model.state import State
@@ -26,6 +26,7 @@ def choose(state: State) -> Plan:
             "privatize", *private, why="Iterations would otherwise wait for one another to reuse these temporaries."
         )
     expose_parallelism(plan)
+    deepen_nests(plan)
     for nest in nests(plan.state):
         order_for_memory(plan, nest)
     fuse_neighbours(plan)

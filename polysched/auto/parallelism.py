@@ -6,14 +6,15 @@ from dataclasses import replace
 import islpy as isl
 import networkx as nx
 
-from polysched.auto.nests import nests_under
+from polysched.auto.nests import Nest, nests, nests_under
+from polysched.auto.pivots import cut_at_pivots
 from polysched.auto.plan import Plan
 from polysched.errors import BudgetExceeded
 from polysched.model.dependences import FEW, Dependence, Edge, dependences, edges, is_parallel, occurs
 from polysched.model.isl_export import tree_text
 from polysched.model.isl_import import import_tree
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, Sequence, loops, sequence, statement_names, transform
+from polysched.model.tree import Loop, Node, Sequence, chain, loops, sequence, statement_names, transform
 from polysched.passes.edits import with_unique_names
 from polysched.polyhedra.context import budget, options
 from polysched.polyhedra.sets import differing, unite, unite_maps
@@ -37,7 +38,7 @@ def expose_parallelism(plan: Plan) -> None:
             too_much.append((nest.name, f"it has {count} statements"))
             continue
         try:
-            new[position] = _scheduled(state, nest)
+            new[position] = _best(state, nest)
         except BudgetExceeded as error:
             too_much.append((nest.name, str(error)))
         except isl.Error:
@@ -46,13 +47,26 @@ def expose_parallelism(plan: Plan) -> None:
         taken = {loop.name for before, after in zip(old, new, strict=True) if before is after for loop in loops(before)}
         renamed = iter(with_unique_names([after for after in new if after not in old], taken))
         tree = sequence(node if node in old else next(renamed) for node in new)
-        why = "In the source's order, parallel loops lie inside serial ones. isl's scheduler brings them out."
+        why = "In the source's order, parallel loops lie inside serial ones. This tree brings them out."
         if refused := plan.attempt("adopt", tree_text(state.reordered(tree)), why=why):
             plan.notes.append(f"isl's schedule is not used: {refused}")
     for name, why in too_much:
         plan.notes.append(f"Loop {name} keeps the source's order, in place of one from isl's scheduler: {why}.")
         if name in plan.state.loops and _may_gain_from_distribution(plan.state, plan.state.loop(name)):
             plan.attempt("distribute", name, why="Its parts may be parallel, though the whole is not.")
+
+
+def deepen_nests(plan: Plan) -> None:
+    """Distribute parallel loops around further parallel loops, so that those can go to threads too."""
+    while tops := [nest.top for nest in nests(plan.state) if _hides_parallel_loop(plan.state, nest)]:
+        for top in tops:
+            plan.take("distribute", top, why="A part of its body has another parallel loop.")
+
+
+def _hides_parallel_loop(state: State, nest: Nest) -> bool:
+    body = chain(state.loop(nest.top))[-1].child
+    parts = body.children if isinstance(body, Sequence) and not nest.serial else ()
+    return any(isinstance(part, Loop) and is_parallel(state, part) for part in parts)
 
 
 def _may_gain_from_distribution(state: State, loop: Loop) -> bool:
@@ -90,17 +104,28 @@ def _is_settled(state: State, top: Loop) -> bool:
     return all(any(moves_along(edge, axis) for edge in links) for axis in axes)
 
 
-def _scheduled(state: State, nest: Loop) -> Node:
-    """isl's schedule for a nest, with parallel loops outermost, or the nest itself if that has no parallel loop."""
-    statements = {name: state.statements[name] for name in statement_names(nest)}
-    with budget("isl's scheduler", SCHEDULER_BUDGET), options(**_OPTIONS):
-        links = unite_maps(piece for d in dependences(state, statements) for piece in _pieces(state, d))
-        constraints = isl.ScheduleConstraints.on_domain(unite(s.domain for s in statements.values()))
+def _best(state: State, nest: Loop) -> Node:
+    """isl's schedule for a nest, unless the source's, cut at its pivots or as it is, leaves fewer loops serial."""
+    alone = replace(state.reordered(nest), statements={name: state.statements[name] for name in statement_names(nest)})
+    with budget("isl's scheduler", SCHEDULER_BUDGET):
+        scheduled, cut = _scheduled(alone), cut_at_pivots(alone)
+        if cut is not alone and _serial_depth(cut) < _serial_depth(scheduled):
+            return cut.tree
+        return scheduled.tree if any(is_parallel(scheduled, loop) for loop in loops(scheduled.tree)) else nest
+
+
+def _serial_depth(state: State) -> int:
+    """The most loops around a statement that would run on the host, or in a kernel of one thread."""
+    around = {place: len(nest.around) for nest in nests(state) for place in state.places_under(state.loop(nest.top))}
+    return max(around.get(place, len(place.loops)) for place in state.places)
+
+
+def _scheduled(state: State) -> State:
+    with options(**_OPTIONS):
+        links = unite_maps(piece for dependence in dependences(state) for piece in _pieces(state, dependence))
+        constraints = isl.ScheduleConstraints.on_domain(unite(s.domain for s in state.statements.values()))
         schedule = constraints.set_validity(links).set_coincidence(links).set_proximity(links).compute_schedule()
-        alone = import_tree(schedule, replace(state.reordered(nest), statements=statements))
-        tree = transform(alone.tree, _in_order)
-        alone = alone.reordered(tree)
-        return tree if any(is_parallel(alone, loop) for loop in loops(tree)) else nest
+    return state.reordered(transform(import_tree(schedule, state).tree, _in_order))
 
 
 def _pieces(state: State, dependence: Dependence) -> Iterator[isl.Map]:

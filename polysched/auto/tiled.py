@@ -6,7 +6,7 @@ from polysched.auto.nests import Nest, extent_of
 from polysched.auto.plan import Plan
 from polysched.model.index import ZERO
 from polysched.model.state import State
-from polysched.model.tree import Loop, Sequence, loops, statement_names
+from polysched.model.tree import Loop, Sequence, leaves, loops, statement_names
 from polysched.passes.widths import Motion, motions
 
 # From this extent on, tiles of 64 by 64 still make enough blocks.
@@ -44,7 +44,7 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
     why = f"A block takes a tile of {' and '.join(axes)}, with consecutive threads along {axes[-1]}."
     plan.take("map_elementwise", block=block, thread=thread, step=[1] * len(axes), loop=spatial[0], why=why)
 
-    first = plan.state.places_of(statement_names(body)[0])[0].loops
+    first = plan.state.places_under(leaves(body)[0])[0].loops
     stagings = [(name, "register", next(loop.name for loop in first if loop.vector)) for name in accumulators]
     stagings += [(name, "shared", next(x.name for x in first if x.binding)) for name in next(iter(turned.values()), ())]
     for name, arrays in shared.items():

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 
-from polysched.codegen.ir import Let, Node
+from polysched.codegen.ir import Declare, Let, Node, Run
 from polysched.codegen.memory import Memory
 from polysched.codegen.walk import branch
+from polysched.model.arrays import Array
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import Apply, Element, Expression, IndexValue, rewrite
 from polysched.model.index import ONE, TRUE, Call, Index, at_least, index, select
 from polysched.model.lowered import Lane
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Body, accesses_of, elements, mapped
+from polysched.model.statements import Assign, Body, accesses_of, elements, mapped
 
 
 def row_by_row(
@@ -35,6 +36,9 @@ def row_by_row(
     row, column = index(memory.variable("row")), index(memory.variable("column"))
     written = {memory.arrays[a.array].storage for body in bodies for a in accesses_of(body) if a.writes}
 
+    ends: dict[Element, Array] = {}
+    ahead: list[Node] = []
+
     def moved(address: Index, rows: Index | int) -> Index:
         """`address` for a lane that lies `rows` further on than the first."""
         parts = {
@@ -52,9 +56,19 @@ def row_by_row(
         if not steady or memory.arrays[node.array].storage in written:
             return Element(node.dtype, node.array, (select(wraps, beyond, here),), node.guard)
         last = select(wraps.substitute({lane.variable: lane.extent - 1}), beyond, here)
-        ends = (Element(node.dtype, node.array, (end,)) for end in (last, here))
-        return Apply(node.dtype, "where", (IndexValue(BOOL, wraps), *ends))
+        if node not in ends:
+            ends[node] = memory.registers(f"{node.array}.ends", node.dtype, [2])
+            loads = (
+                Assign(_at(ends[node], n), Element(node.dtype, node.array, (end,)))
+                for n, end in enumerate((here, last))
+            )
+            ahead.extend([Declare(ends[node]), Run(tuple(loads))])
+        return Apply(node.dtype, "where", (IndexValue(BOOL, wraps), _at(ends[node], 1), _at(ends[node], 0)))
 
     shared = loop([mapped(body, lambda root: rewrite(root, change)) for body in bodies])
     definitions = [Let(str(row), start // length), Let(str(column), start % length)]
-    return branch(ranges.simplify(at_least(length, lane.extent - 1)), [*definitions, *shared], loop(bodies))
+    return branch(ranges.simplify(at_least(length, lane.extent - 1)), [*definitions, *ahead, *shared], loop(bodies))
+
+
+def _at(registers: Array, position: int) -> Element:
+    return Element(registers.dtype, registers.name, (index(position),))

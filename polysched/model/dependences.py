@@ -52,7 +52,7 @@ class Edge:
                 return
 
     def values(self, loop: Loop) -> list[tuple[isl.PwAff, isl.PwAff]]:
-        return [(digit[self.dependence.source], digit[self.dependence.sink]) for digit in loop.digits]
+        return list(zip(self.source.values([loop]), self.sink.values([loop]), strict=True))
 
     def within(self, loops: Iterable[Loop]) -> isl.Map:
         """The pairs that lie in one iteration of `loops`."""

@@ -87,11 +87,12 @@ class _Writer:
         if isinstance(node, Loop):
             return self.band(node, outer)
         if isinstance(node, Mark):
-            head = [f'mark: "{mark_name(node.label)}"']
+            below = self.subtree(node.child, outer)
             if isinstance(node.label, EmptyBand):
                 points = joined(map(self.whole, self.leaves(node)))
-                head = [f'schedule: "([] : {points})"', "permutable: 1"]
-            return _node(head, self.subtree(node.child, outer))
+                return _node([f'schedule: "([] : {points})"', "permutable: 1"], below)
+            # isl prints a mark over a leaf with no child, but does not read one.
+            return _node([f'mark: "{mark_name(node.label)}"'], below or ["leaf"])
         if len(branches := self.branches(node)) == 1:
             return self.subtree(branches[0], outer)
         lines = ["sequence:" if node.ordered else "set:"]

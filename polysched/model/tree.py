@@ -14,7 +14,7 @@ from typing import cast
 import islpy as isl
 
 from polysched.model.marks import Label
-from polysched.polyhedra.sets import graph
+from polysched.polyhedra.sets import graph, simplest_on
 
 BLOCKS = ("block.x", "block.y", "block.z")
 THREADS = ("thread.x", "thread.y", "thread.z")
@@ -118,7 +118,20 @@ class Place:
         return tuple(node for node, _ in self.path if isinstance(node, Loop))
 
     def values(self, loops: Iterable[Loop]) -> list[isl.PwAff]:
-        return [digit[self.leaf.statement] for loop in loops for digit in loop.digits]
+        """The digits of `loops`, as functions that need only be right on this leaf."""
+        return [self._own(digit[self.leaf.statement]) for loop in loops for digit in loop.digits]
+
+    def _own(self, value: isl.PwAff) -> isl.PwAff:
+        """Without the cases that serve the statement's other leaves, which multiply in each comparison."""
+        if value.n_piece() < 2 and value.domain().plain_is_universe():
+            return value
+        if id(value) not in self._simplified:
+            self._simplified[id(value)] = value, simplest_on(value, self.leaf.instances)
+        return self._simplified[id(value)][1]
+
+    @cached_property
+    def _simplified(self) -> dict[int, tuple[isl.PwAff, isl.PwAff]]:
+        return {}
 
     def times(self, loops: Iterable[Loop]) -> isl.Map:
         """`{ instance -> [the digits of loops] }`"""

@@ -61,6 +61,14 @@ def quotient(function: isl.PwAff, divisor: int) -> isl.PwAff:
     return function.scale_down_val(val(divisor)).floor()
 
 
+def simplest_on(function: isl.PwAff, points: isl.Set) -> isl.PwAff:
+    """A function that equals `function` on `points`, and is defined on no fewer of them: one case, if that will do."""
+    inside = function.intersect_domain(points)
+    if inside.n_piece() == 1 and points.is_subset(function.domain()):
+        return isl.PwAff.from_aff(inside.get_pieces()[0][1])
+    return inside.gist(points) if points.is_subset(function.domain()) and inside.n_piece() else function
+
+
 def constant_bounds(points: isl.Set, position: int = 0) -> tuple[int | None, int | None]:
     """The least and the greatest value of one coordinate, over all values of the parameters."""
     return finite(points.dim_min_val(position)), finite(points.dim_max_val(position))

@@ -40,6 +40,7 @@ def check_kernels(state: State, places: Iterable[Place]) -> None:
             if staged:
                 promoter = Promoter(layout)
                 _shared_buffers(_items(region.nodes, promoter), promoter)
+                _register_buffers(promoter)
 
 
 def lower_kernel(state: State, region: Region) -> Launchable | None:
@@ -54,11 +55,7 @@ def lower_kernel(state: State, region: Region) -> Launchable | None:
         if name in state.arrays and state.arrays[name].role == "temporary":
             items = promoter.contract(items, state.arrays[name])
     shared = _shared_buffers(items, promoter)
-    registers = [buffer for buffer in promoter.buffers.values() if buffer.scope == "register"]
-    for buffer in registers:
-        if (need := -(-buffer.bytes // 4)) > state.device.registers_per_thread:
-            subject = f"array {promoter.staged[buffer.name]}"
-            raise DeviceLimit(subject, "registers in a thread", need, state.device.registers_per_thread)
+    registers = _register_buffers(promoter)
 
     where = union(keeping(work.where, [*state.sizes.names, *layout.host]) for work, _ in works(items))
     kernel = Launchable(items, where.remove_divs().coalesce(), layout.host, layout.axes, (*shared, *registers))
@@ -107,6 +104,15 @@ def _shared_buffers(items: Items, promoter: Promoter) -> list[Array]:
     used = _elements(items) if plain else []
     roomy = [padded(buffer, [e for e in used if e.array == buffer.name], threads) for buffer in plain]
     return roomy if room(roomy) <= limit else plain
+
+
+def _register_buffers(promoter: Promoter) -> list[Array]:
+    limit = promoter.state.device.registers_per_thread
+    registers = [buffer for buffer in promoter.buffers.values() if buffer.scope == "register"]
+    for buffer in registers:
+        if (need := -(-buffer.bytes // 4)) > limit:
+            raise DeviceLimit(f"array {promoter.staged[buffer.name]}", "registers in a thread", need, limit)
+    return registers
 
 
 def _exchanged(layout: Layout) -> list[Array]:

@@ -1,0 +1,157 @@
+"""What `auto` makes of each kind of program."""
+
+import linecache
+
+import numpy as np
+import pytest
+
+import polysched as ps
+from polysched.auto import parallelism
+from polysched.polyhedra.context import budget
+from tests.support.programs import diagonal, kernels_text, matmul, run, run_auto
+from tests.support.tracing import sample
+
+
+def defined(source):
+    """The function `f` of a generated source."""
+    name = f"<generated {len(linecache.cache)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    exec(compile(source, name, "exec"), namespace := {"np": np})
+    return namespace["f"]
+
+
+def bias_gelu(x, b):
+    v = x + b
+    return 0.5 * v * (1 + np.tanh(0.7978845608 * (v + 0.044715 * v * v * v)))
+
+
+def dequantize(q, scale):
+    return q.astype(np.float16) * scale
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments", "width"),
+    [
+        (bias_gelu, [sample(6, 512), sample(512)], 4),
+        (bias_gelu, [sample(2, 3, 1001, dtype="f2"), sample(1001, dtype="f2")], 8),
+        (dequantize, [sample(7, 509, dtype="i1"), sample(7, 1, dtype="f2")], 8),
+        (dequantize, [sample(700, 3, dtype="i1"), sample(700, 1, dtype="f2")], 8),
+        (np.add, [np.asfortranarray(sample(33, 65)), np.asfortranarray(sample(33, 65, seed=1))], 4),
+        (np.add, [sample(9, 128)[:, :100], sample(9, 100, seed=1)[::-1, ::-1]], 4),
+    ],
+)
+def test_an_elementwise_function_is_one_kernel_of_wide_stores_whatever_its_rows(function, arguments, width):
+    schedule, module = run_auto(lambda a, b: function(a, b), *arguments)
+    assert len(module.kernels) == 1
+    assert f"ps::store<{width}>" in kernels_text(schedule)
+    assert "ps::load<" in kernels_text(schedule)
+
+
+def test_symbolic_rows_may_be_shorter_than_a_vector():
+    schedule = ps.trace(dequantize, "i8[M,N]", "f16[M,1]").auto()
+    for shape in (40, 1), (40, 3), (9, 7), (9, 8), (3, 1001), (0, 5), (5, 0):
+        run(schedule, dequantize, sample(*shape, dtype="i1"), sample(shape[0], 1, dtype="f2"))
+
+
+def test_a_misaligned_store_gets_a_head_in_the_same_kernel():
+    def doubled(x):
+        x *= 2
+
+    schedule, module = run_auto(doubled, sample(3000)[1:])
+    assert len(module.kernels) == 1
+    assert "ps::store<4>" in kernels_text(schedule)
+
+
+def test_several_results_share_a_kernel_and_their_loads():
+    def both(x, y):
+        return x + y, x * y
+
+    _, module = run_auto(both, sample(1024), sample(1024, seed=1))
+    traffic = module.traffic(sample(1024), sample(1024))
+    assert (traffic.launches, traffic.global_bytes) == (1, 4 * 1024 * 4)
+
+
+def test_a_transposed_operand_goes_through_shared_memory():
+    _, module = run_auto(lambda x, y: x + y.T, sample(70, 45), sample(45, 70, seed=1))
+    assert module.kernels[0].shared_bytes > 0
+
+
+def test_a_product_stages_its_operands_and_its_sum():
+    schedule = ps.trace(matmul, "f32[M,K]", "f32[K,N]", "f32[M,N]").auto()
+    assert {(step.args, step.options["scope"]) for step in schedule.steps if step.name == "stage"} == {
+        (("C",), "register"),
+        (("A", "B"), "shared"),
+    }
+    run(schedule, matmul, sample(70, 17), sample(17, 65), sample(70, 65))
+
+
+def test_a_parallel_loop_is_brought_outside_a_serial_one():
+    def columns(x, y):
+        for k in range(x.shape[0]):
+            for j in range(x.shape[1]):
+                y[j] += x[k, j]
+
+    _, module = run_auto(columns, sample(9, 2000), sample(2000))
+    assert module.traffic(sample(9, 2000), sample(2000)).launches == 1
+
+
+def test_a_host_loop_remains_only_where_dependences_force_it():
+    def sweeps(a, b):
+        for _ in range(3):
+            b[1:-1] = a[:-2] + a[2:]
+            a[1:-1] = b[:-2] - b[2:]
+
+    for n, launches in (3000, 6), (100, 1):
+        _, module = run_auto(sweeps, sample(n), sample(n, seed=1))
+        assert module.traffic(sample(n), sample(n)).launches == launches
+
+
+def test_a_loop_is_cut_around_its_pivot():
+    def normalised(x, k):
+        for i in range(x.shape[0]):
+            x[i] -= x[k]
+
+    schedule = ps.trace(normalised, "f32[N]", "size").auto()
+    assert not any("One thread" in note for note in schedule.notes)
+    for k in 0, 300, 599:
+        run(schedule, normalised, sample(600), k)
+
+
+def test_serial_work_is_noted():
+    def scan(a):
+        for i in range(3, -1, -1):
+            a[i] += a[i + 1]
+
+    schedule, _ = run_auto(scan, np.ones(5))
+    assert schedule.notes == ("One thread runs S0: every loop around carries a dependence.",)
+
+
+def test_past_its_budget_the_scheduler_yields_to_the_sources_order(monkeypatch):
+    program = ps.trace(diagonal, "f32[M,N]")
+    with monkeypatch.context() as patch:
+        patch.setattr(parallelism, "SCHEDULER_BUDGET", 100)
+        starved = program.auto()
+    assert any("more than 100 isl operations" in note for note in starved.notes)
+    assert "adopt" in [step.name for step in program.auto().steps]
+    run(starved, diagonal, sample(6, 7))
+
+
+def test_a_step_past_the_budget_is_an_error_and_the_next_call_works():
+    schedule = ps.trace(diagonal, "f32[M,N]").schedule()
+    with pytest.raises(ps.BudgetExceeded), budget("tiling", 50):
+        schedule.skew("j", by="i").tile(i=4, j=4)
+    run(schedule.skew("j", by="i").tile(i=4, j=4), diagonal, sample(6, 7))
+
+
+def test_thirty_statements_each_with_its_own_size():
+    function = defined(
+        f"def f({', '.join(f'x{n}' for n in range(30))}):\n" + "".join(f"  x{n} += 1\n" for n in range(30))
+    )
+    schedule = ps.trace(function, *(f"f32[N{n}]" for n in range(30))).auto()
+    run(schedule, function, *(sample(n) for n in range(30)))
+
+
+def test_a_thousand_chained_statements_are_one_kernel():
+    function = defined("def f(x):\n" + "  x = x + 1\n" * 1000 + "  return x\n")
+    module = ps.trace(function, "f32[3]").auto().compile(target="sim")
+    assert (module(np.ones(3, np.float32)).tolist(), len(module.kernels)) == ([1001] * 3, 1)
