@@ -209,10 +209,10 @@ class Facts:
         """Whether a condition on sizes turns on what divides them, with no example to go by."""
         return self.example(needed) is None and any(call.operator in ("div", "mod") for call in needed.calls())
 
-    def choose(self, use: str, *cases: Index) -> int | None:
+    def choose(self, use: str, *cases: Index, smallest: int = 2) -> int | None:
         """The position of the first case that holds or can be required, which it then is.
 
-        A case that only sizes of 0 or 1 can meet is not taken: it is a fault in the function.
+        A case that only sizes below `smallest` can meet is not taken: it is a fault in the function.
         """
         candidates = []
         for number, case in enumerate(cases):
@@ -222,7 +222,7 @@ class Facts:
                 candidates.append((number, needed))
                 if not self.is_chancy(needed) and self._possible(needed, LARGE):
                     break
-        for least in LARGE, 2:
+        for least in LARGE, smallest:
             for number, needed in sorted(candidates, key=lambda candidate: self.is_chancy(candidate[1])):
                 if self._possible(needed, least):
                     self.demand(Requirement(needed, f"{use} at {self.place}"))

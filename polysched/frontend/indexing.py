@@ -110,7 +110,8 @@ def _position(recorder: Recorder, at: Index, array: Tensor, axis: int) -> Subscr
         return at
     # A branch on data may never be taken where the index is bad, so only what typically holds is required there.
     if at.is_affine and (facts.scope.predicate is None or _typical(facts, either)):
-        case = facts.choose("a subscript", inside, behind, either)
+        picks_a_row = extent.is_constant and not facts.varies(at)
+        case = facts.choose("a subscript", inside, behind, either, smallest=0 if picks_a_row else 2)
         if case is not None:
             return (at, at + extent, select(less(at, 0), at + extent, at))[case]
         if facts.scope.predicate is None:

@@ -127,13 +127,18 @@ def test_serial_work_is_noted():
 
 
 def test_past_its_budget_the_scheduler_yields_to_the_sources_order(monkeypatch):
-    program = ps.trace(diagonal, "f32[M,N]")
+    def wave(A):
+        for i in range(1, A.shape[0]):
+            for j in range(1, A.shape[1]):
+                A[i, j] += A[i - 1, j] + A[i, j - 1]
+
+    program = ps.trace(wave, "f32[M,N]")
     with monkeypatch.context() as patch:
         patch.setattr(parallelism, "SCHEDULER_BUDGET", 100)
         starved = program.auto()
     assert any("more than 100 isl operations" in note for note in starved.notes)
     assert "adopt" in [step.name for step in program.auto().steps]
-    run(starved, diagonal, sample(6, 7))
+    run(starved, wave, sample(6, 7))
 
 
 def test_a_step_past_the_budget_is_an_error_and_the_next_call_works():

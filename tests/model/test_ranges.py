@@ -13,7 +13,7 @@ def expression(rng, depth):
     if depth == 0:
         return rng.choice([g * 4 + s, g, s, d, N, index(rng.randint(-5, 9))])
     a, b = expression(rng, depth - 1), expression(rng, rng.randrange(depth))
-    by = rng.choice([N, d, index(2), index(4), index(12), index(7)])
+    by = rng.choice([N, d * 2 + 1, index(2), index(4), index(12), index(7)])
     return rng.choice(
         [a + b, a - b, a * b, a // by, a % by, minimum(a, b), maximum(a, b), select(at_least(a, b), a, d)]
     )

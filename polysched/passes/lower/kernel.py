@@ -40,7 +40,6 @@ def check_kernels(state: State, places: Iterable[Place]) -> None:
             if staged:
                 promoter = Promoter(layout)
                 _shared_buffers(_items(region.nodes, promoter), promoter)
-                _register_buffers(promoter)
 
 
 def lower_kernel(state: State, region: Region) -> Launchable | None:
