@@ -15,10 +15,9 @@ _MENDABLE = ("bind", "fuse", "reorder", "tile", "vectorize", "reverse", "skew")
 
 
 def find_fix(state: State, step: Step, refusal: IllegalSchedule) -> tuple[Step, ...]:
-    """A few steps that are legal themselves and make `step` legal, or none.
+    """The fewest steps found that are legal themselves and make `step` legal, or none.
 
-    Each candidate mends the pair of instances that the last refusal named, and is then tried for real. One that moves
-    the refusal on is built upon, breadth first.
+    Each candidate mends the pair of instances that the last refusal named, and is then tried for real.
     """
     if step.name not in _MENDABLE:
         return ()

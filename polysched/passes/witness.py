@@ -23,7 +23,7 @@ def refusal(
     """`action` and `consequence` complete "<step> <action> a dependence on A" and "S1 reads it, and <consequence>".
 
     The pair is the one at the smallest sizes. Its distance is along the loops that its two instances share, in the
-    first of `states` where they share the most.
+    first of `states` where those loops tell them apart, or else in the last.
     """
     state = states[0]
     parameters, point = smallest_point(pairs.intersect_params(state.sizes.context).wrap())
@@ -31,7 +31,8 @@ def refusal(
     first, second = state.statements[dependence.source], state.statements[dependence.sink]
     source = Instance(first.name, dict(zip(first.iterators, point, strict=False)))
     sink = Instance(second.name, dict(zip(second.iterators, point[len(first.iterators) :], strict=True)))
-    distance = max((_distance(candidate, source, sink, sizes) for candidate in states), key=len)
+    distances = [_distance(candidate, source, sink, sizes) for candidate in states]
+    distance = next(filter(any, distances), distances[-1])
     early, late, element = _meeting(state, dependence, source, sink, sizes)
     verbs = ["writes" if access.writes else "reads" for access in (early, late)]
     if element is None:
