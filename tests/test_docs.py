@@ -58,4 +58,4 @@ def test_every_step_and_every_error_has_its_entry():
     steps, errors = ((ROOT / "docs" / name).read_text("utf-8") for name in ("steps.md", "errors.md"))
     assert [name for name in PASSES if f"| `{name}(" not in steps] == []
     kinds = [name for name, kind in vars(ps).items() if isinstance(kind, type) and issubclass(kind, ps.Error)]
-    assert [name for name in kinds if f"| `{name}` |" not in errors] == []
+    assert [name for name in kinds if f"| `{name}` |" not in errors] == ["Error"], "only the base has no row"
