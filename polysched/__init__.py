@@ -13,17 +13,19 @@ from polysched.errors import (
     ToolError,
     Unsupported,
 )
+from polysched.explorer import explore
+from polysched.faces import Module
 from polysched.jit import jit
 from polysched.model.broadcasting import broadcast_shapes
 from polysched.model.device import Device
 from polysched.passes.step import Step
 from polysched.polyhedra.cursor import Cursor
 from polysched.program import Program, trace
-from polysched.runtime import Module, release_memory, synchronize
+from polysched.runtime import release_memory, synchronize
 from polysched.schedule import Schedule
 
 __all__ = [
     "ArgumentError", "BroadcastError", "BudgetExceeded", "Cursor", "DataError", "Device", "DeviceLimit", "Error",
     "IllegalSchedule", "InternalError", "Module", "Program", "Schedule", "SimulationError", "Step", "ToolError",
-    "Unsupported", "broadcast_shapes", "jit", "release_memory", "synchronize", "trace",
+    "Unsupported", "broadcast_shapes", "explore", "jit", "release_memory", "synchronize", "trace",
 ]  # fmt: skip

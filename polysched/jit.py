@@ -12,13 +12,14 @@ from types import MethodType
 from typing import Any, overload
 
 from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit
+from polysched.faces import Module
 from polysched.frontend.arguments import Call, bind
 from polysched.frontend.trace import Traced, trace
 from polysched.model.buffers import describe, identical, overlaps
 from polysched.model.device import Device
 from polysched.polyhedra.context import locked
 from polysched.program import Program
-from polysched.runtime.module import Module, run
+from polysched.runtime.module import run
 from polysched.runtime.plan import Plan
 from polysched.runtime.recall import Recall
 from polysched.runtime.targets import check_target

@@ -17,6 +17,9 @@ from polysched.passes.saved import Steps
 from polysched.polyhedra.context import locked
 from polysched.runtime import default_device
 from polysched.schedule import Schedule, Tree, checked_device, replayed
+from polysched.views.html import ROOM, folded, heading, page
+from polysched.views.statements import Statements, statement_table
+from polysched.views.tables import Loops
 from polysched.views.text import loop_text
 
 
@@ -41,6 +44,10 @@ class Program:
     @property
     def name(self) -> str:
         return self._state.signature.name
+
+    def statements(self) -> Statements:
+        """Each statement's body, domain, reads and writes."""
+        return statement_table(self._state)
 
     def schedule(self, tree: Tree | None = None, *, device: Device | None = None) -> Schedule:
         """The source's order, or else `tree` if it keeps every dependence of that order."""
@@ -75,9 +82,15 @@ class Program:
     def __getstate__(self) -> dict[str, object]:
         return {"_state": self._state, "_notes": self._notes}
 
+    def _title(self) -> str:
+        return f"{self.name}({', '.join(str(array) for array in self._state.arrays.values())})"
+
     def __repr__(self) -> str:
-        arrays = ", ".join(str(array) for array in self._state.arrays.values())
-        return f"{self.name}({arrays})\n{loop_text(self._state)}"
+        return f"{self._title()}\n{loop_text(self._state)}"
+
+    def _repr_html_(self) -> str:
+        loops = folded("loops", Loops(self._state)._html(ROOM // 3), is_open=True)
+        return page(heading(self._title()), self.statements()._html(ROOM * 2 // 3), loops)
 
 
 def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:

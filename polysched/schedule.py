@@ -10,6 +10,7 @@ import islpy as isl
 
 from polysched.codegen.generate import generate
 from polysched.errors import ArgumentError, DeviceLimit, IllegalSchedule
+from polysched.faces import Module, drawn
 from polysched.model.arrays import Scope
 from polysched.model.device import Device
 from polysched.model.identity import identity
@@ -25,7 +26,12 @@ from polysched.passes.stage import spanned_loops
 from polysched.passes.step import Step
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.cursor import Cursor
-from polysched.runtime import Module
+from polysched.views.changes import Diff
+from polysched.views.groups import Color
+from polysched.views.html import ROOM, beside, page
+from polysched.views.outline import Outline
+from polysched.views.plot import Plot
+from polysched.views.reasons import Explanation
 from polysched.views.tables import Dependences, Loops, dependence_table
 from polysched.views.text import loop_text
 
@@ -94,6 +100,43 @@ class Schedule:
         state = self._state if device is None else self._state.on(checked_device(device))
         return Module(generate(lower(state)), target)
 
+    # Looking. Each view is text in a terminal and HTML in a notebook.
+
+    def outline(self) -> Outline:
+        """The tree, with each loop's extent, flags and binding."""
+        return Outline(self._state)
+
+    def diff(self, other: Schedule) -> Diff:
+        """What changes in the steps, the tree and the loops, from this schedule to `other`."""
+        if not isinstance(other, Schedule):
+            raise ArgumentError(f"diff takes another schedule, not {type(other).__name__}", argument="other")
+        return Diff(self._state, other._state, self._steps, other._steps)
+
+    def explain(self) -> Explanation:
+        """Why `auto` took each step, and what was assumed or given up."""
+        return Explanation(self._steps, self._reasons, self._notes)
+
+    def plot(
+        self,
+        sizes: Mapping[str, int] | None = None,
+        *,
+        color: Color | None = None,
+        statements: str | Sequence[str] | None = None,
+        axes: str | Sequence[str] | None = None,
+        arrows: bool = True,
+        **by_name: int,
+    ) -> Plot:
+        """The iteration space at small sizes, coloured by "tile", "block", "thread" or "time": `plot(N=8)`.
+
+        `axes` names the iterators that run down and across. Sizes that are not given are chosen.
+        """
+        if sizes is not None and not isinstance(sizes, Mapping):
+            raise ArgumentError(f"expected a dict of sizes, or keywords, not {sizes!r}", argument="sizes")
+        return Plot(self._state, _joined(sizes, by_name), color, statements, axes, arrows)
+
+    def _repr_html_(self) -> str:
+        return page(beside({"tree": self.outline(), "loops": self.loops()}, ROOM))
+
     # Asking.
 
     def why_not(self, step: Step | Pass | str, /, *args: Any, **options: Any) -> IllegalSchedule | DeviceLimit | None:
@@ -103,7 +146,7 @@ class Schedule:
         try:
             self.apply(Step(step, *args, **options) if isinstance(step, str) else step)
         except (IllegalSchedule, DeviceLimit) as refusal:
-            return refusal
+            return drawn(self._state, refusal)
         return None
 
     @locked

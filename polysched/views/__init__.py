@@ -1,1 +1,1 @@
-"""Text views of model values."""
+"""Text, HTML and pictures of model values."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from polysched.model.dtypes import BOOL, is_float
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, postorder
 from polysched.model.index import TRUE, Call, Index
-from polysched.model.statements import Assign, Body, Opaque, Statement
+from polysched.model.statements import Assign, Barrier, Body, Opaque, Statement
 from polysched.polyhedra.names import fresh
 
 # How tightly Python's operators bind. An operand that binds less tightly than its place needs gets brackets.
@@ -69,8 +69,10 @@ def condition_text(condition: Index, variables: Sequence[str] = ()) -> str:
 def body_text(body: Body) -> str:
     if isinstance(body, Assign):
         return _line(_assignment(body))
-    if not isinstance(body, Opaque):
+    if isinstance(body, Barrier):
         return f"barrier({body.reason!r})"
+    if not isinstance(body, Opaque):
+        return str(body)
     pieces: list[_Piece] = [f"opaque({' '.join(body.code.split())!r}"]
     for reference in body.references:
         value = reference.value

@@ -14,7 +14,14 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, statement_names
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.sets import SET, constant_bounds
+from polysched.views.code import LOOPS, listing
+from polysched.views.expressions import statement_text
+from polysched.views.graph import Link, graph
+from polysched.views.html import Html, View, markup, note, size, table
 from polysched.views.text import loop_text
+
+# More than this make a picture that no one can follow.
+_MOST_NODES, _MOST_LINKS = 16, 40
 
 
 @dataclass(frozen=True)
@@ -31,7 +38,7 @@ class LoopInfo:
     statements: tuple[str, ...]
 
 
-class Loops(Mapping[str, LoopInfo]):
+class Loops(Mapping[str, LoopInfo], View):
     """The loops by name, outermost first. It prints as the loop nest."""
 
     def __init__(self, state: State) -> None:
@@ -64,6 +71,9 @@ class Loops(Mapping[str, LoopInfo]):
     def __repr__(self) -> str:
         return loop_text(self._state)
 
+    def _html(self, room: int) -> Html:
+        return listing(repr(self), LOOPS, room)
+
 
 @dataclass(frozen=True, eq=False)
 class DependenceInfo:
@@ -85,9 +95,47 @@ class DependenceInfo:
         return f"{self.source} -> {self.sink}: {self.kind} on {self.array}{along}"
 
 
-class Dependences(tuple[DependenceInfo, ...]):
+class Dependences(tuple[DependenceInfo, ...], View):
+    """A row for each dependence. In a notebook they are drawn as a graph too."""
+
+    _state: State
+
     def __repr__(self) -> str:
         return "\n".join(map(repr, self)) or "no dependences"
+
+    def _html(self, room: int) -> Html:
+        if not self:
+            return note(repr(self))
+        picture = self._graph()
+        rows = ((row.source, row.sink, row.kind, row.array, _distance(row), ", ".join(row.loops)) for row in self)
+        columns = ["from", "to", "kind", "array", "distance", "along"]
+        return markup(picture, table(columns, rows, len(self), "dependence", room - size(picture)))
+
+    def _graph(self) -> Html:
+        involved = {name for row in self for name in (row.source, row.sink)}
+        names = [name for name in statement_names(self._state.tree) if name in involved]
+        position = {name: n for n, name in enumerate(names[:_MOST_NODES])}
+        pairs: dict[tuple[int, int], list[DependenceInfo]] = {}
+        for row in self:
+            if row.source in position and row.sink in position:
+                pairs.setdefault((position[row.source], position[row.sink]), []).append(row)
+        links = [
+            Link(*pair, ", ".join(dict.fromkeys(map(_label, rows))), any(row.kind == "flow" for row in rows))
+            for pair, rows in sorted(pairs.items(), key=lambda item: max(item[0]))[:_MOST_LINKS]
+        ]
+        nodes = [f"{name}: {statement_text(self._state.statements[name])}" for name in position]
+        legend = "An arrow has its array and distance. A dashed one carries no value."
+        if len(names) > len(nodes) or len(pairs) > len(links):
+            legend += f" Only {len(links)} arrows among the first {len(nodes)} of {len(names)} statements are drawn."
+        return markup(graph(nodes, links), note(legend))
+
+
+def _distance(row: DependenceInfo) -> str:
+    return f"({', '.join(map(str, row.distance))})" if row.loops else ""
+
+
+def _label(row: DependenceInfo) -> str:
+    return f"{row.array} {_distance(row)}".rstrip()
 
 
 @locked
@@ -102,7 +150,9 @@ def dependence_table(state: State) -> Dependences:
             link = edge.dependence
             names = tuple(loop.name for loop in loops for _ in loop.digits)
             rows.append(DependenceInfo(link.kind, link.storage, link.source, link.sink, names, distance, edge.relation))
-    return Dependences(rows)
+    found = Dependences(rows)
+    found._state = state
+    return found
 
 
 def _direction(low: int | None, high: int | None) -> int | str:

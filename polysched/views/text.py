@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 
 import islpy as isl
 
@@ -18,7 +18,7 @@ from polysched.polyhedra.sets import IN, SET, graph
 from polysched.views.bounds import loop_bounds
 from polysched.views.expressions import condition_text, expression_text, statement_text
 
-__all__ = ["expression_text", "loop_text", "statement_text"]
+__all__ = ["expression_text", "label_text", "loop_text", "statement_text"]
 
 # A few tenths of a second of isl's time for a nest, and a little more for each of its leaves.
 _NEST_BUDGET, _LEAF_BUDGET = 400_000, 20_000
@@ -67,7 +67,7 @@ class _Writer:
         if isinstance(node, Loop):
             head, names, known = self.loop(node, names, known)
         elif isinstance(node, Mark):
-            head = f"with {_label(node.label)}:"
+            head = f"with {label_text(node.label)}:"
         elif not is_empty(node):
             head = f"with {'in_order' if node.ordered else 'any_order'}():"
         inside = children(node)
@@ -160,7 +160,9 @@ def _iterators(instance: isl.Map, names: tuple[str, ...]) -> list[Index]:
     return [from_function(function.get_at(n), names) for n in range(instance.dim(isl.dim_type.out))]
 
 
-def _label(label: Label) -> str:
+def label_text(label: Label) -> str:
     if isinstance(label, Foreign):
         return f"mark({label.name!r})"
+    if not is_dataclass(label):
+        return str(label)
     return f"{type(label).__name__}({', '.join(repr(getattr(label, field.name)) for field in fields(label))})"

@@ -1,0 +1,29 @@
+"""`explore`: try steps on a schedule in a notebook."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from polysched.errors import ArgumentError, ToolError
+from polysched.program import Program
+from polysched.schedule import Schedule
+
+if TYPE_CHECKING:
+    from polysched.explorer.widget import Explorer
+
+
+def explore(schedule: Schedule | Program) -> Explorer:
+    """A widget in which to pick a loop, take the steps that are legal there, and go back and forth among them.
+
+    Its `schedule` is the one on show, and its `code` builds that again. It needs the extra `notebook`.
+    """
+    if not isinstance(schedule, Schedule | Program):
+        raise ArgumentError(
+            f"explore takes a schedule or a program, not {type(schedule).__name__}", argument="schedule"
+        )
+    try:
+        from polysched.explorer.widget import Explorer
+    except ModuleNotFoundError as error:
+        message = f"explore needs anywidget ({error}). Run: pip install 'polysched[notebook]'"
+        raise ToolError("anywidget", message) from error
+    return Explorer(schedule if isinstance(schedule, Schedule) else schedule.schedule())

@@ -1,0 +1,123 @@
+"""The widget. All its state is here: the page shows `_shown`, and sends back what is clicked."""
+
+from __future__ import annotations
+
+from importlib.resources import files
+from typing import Any
+
+import anywidget
+import traitlets
+
+from polysched.errors import ArgumentError, DeviceLimit, Error, IllegalSchedule
+from polysched.explorer.calls import call_text, called, code
+from polysched.explorer.history import History
+from polysched.explorer.panels import plot_panel, text_panels
+from polysched.passes.step import Step
+from polysched.schedule import Pass, Schedule
+from polysched.views.groups import Color
+from polysched.views.html import Html, shortened, style_sheet, tag
+from polysched.views.witness import Witness
+
+_HERE = files("polysched.explorer")
+_REFUSAL_ROOM = 16_000
+
+
+class Explorer(anywidget.AnyWidget):
+    """What `explore` returns. Whatever the page can do, a method can too, and the page follows."""
+
+    _esm = (_HERE / "widget.js").read_text(encoding="utf-8")
+    _css = style_sheet() + (_HERE / "widget.css").read_text(encoding="utf-8")
+
+    _shown = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, schedule: Schedule) -> None:
+        super().__init__()
+        self._history = History(schedule)
+        self._loop: str | None = None
+        self._color: Color | None = None
+        self._answers = 0
+        self._show()
+        self.on_msg(self._receive)
+
+    @property
+    def schedule(self) -> Schedule:
+        """The schedule on show."""
+        return self._history.schedule
+
+    @property
+    def code(self) -> str:
+        """Python that makes `schedule` from `program`."""
+        return code(self.schedule)
+
+    def select(self, loop: str) -> None:
+        """Offer the steps that are legal at `loop`."""
+        self._loop = self.schedule._state.loop(loop).name
+        self._show(panels=False)
+
+    def apply(self, step: Step | Pass | str) -> None:
+        """Take a step, a pass, or a call such as "tile(i=16)". A refusal is raised, and changes nothing."""
+        self._history.extend(called(self.schedule, step) if isinstance(step, str) else self.schedule.apply(step))
+        self._show()
+
+    def go(self, position: int) -> None:
+        """Show the schedule after the first `position` steps. The later ones stay until another is taken."""
+        last = len(self._history.steps)
+        if type(position) is not int or not 0 <= position <= last:
+            raise ArgumentError(f"the history goes from 0 to {last}, not to {position!r}", argument="position")
+        self._history.position = position
+        self._show()
+
+    def undo(self) -> None:
+        self.go(max(self._history.position - 1, 0))
+
+    def redo(self) -> None:
+        self.go(min(self._history.position + 1, len(self._history.steps)))
+
+    def _paint(self, color: Color) -> None:
+        self._color = color
+        self._show(panels=False)
+
+    def _receive(self, widget: object, message: dict[str, Any], buffers: object) -> None:
+        """The page waits for an answer, so it gets one even if the action fails."""
+        actions: dict[str, Any] = {"select": self.select, "apply": self.apply, "go": self.go, "color": self._paint}
+        try:
+            actions[message["action"]](message["value"])
+        except (IllegalSchedule, DeviceLimit) as refusal:
+            self._answer(problem=Witness(self.schedule._state, refusal)._html(_REFUSAL_ROOM))
+        except BaseException as error:
+            self._answer(problem=tag("div", tag("b", type(error).__name__), " ", error, class_="refused"))
+            if not isinstance(error, Error):
+                raise
+
+    def _show(self, panels: bool = True) -> None:
+        history, schedule = self._history, self.schedule
+        loops = list(schedule.loops())
+        if self._loop not in loops:
+            # After `tile` or `split`, the selection passes to the first loop that came of it.
+            heirs = [name for name in loops if self._loop and name.startswith(f"{self._loop}.")]
+            self._loop = next(iter(heirs + loops), None)
+        self._answer(
+            **(text_panels(schedule) if panels else {}),
+            **plot_panel(schedule, self._color, self._loop),
+            names=loops,
+            loop=self._loop,
+            moves=[] if self._loop is None else [call_text(step) for step in schedule.moves(self._loop)],
+            steps=[shortened(str(step), 80) for step in history.steps],
+            position=history.position,
+            reason=schedule._reasons[-1] if schedule.steps else "",
+            code=self.code,
+            problem=Html(),
+        )
+
+    def _answer(self, **changes: object) -> None:
+        self._answers += 1
+        self._shown = {**self._shown, **changes, "answer": self._answers}
+
+    def __repr__(self) -> str:
+        return f"{self.code}\n\n{self.schedule!r}"
+
+    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """Where no kernel runs, as in an exported notebook, the schedule stands in for the widget."""
+        if bundle := super()._repr_mimebundle_(**options):
+            bundle[0].update({"text/plain": repr(self), "text/html": self.schedule._repr_html_()})
+        return bundle

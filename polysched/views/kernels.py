@@ -1,0 +1,62 @@
+"""A module: each kernel's launch and resources, and the CUDA."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from polysched.errors import ToolError
+from polysched.runtime import Module
+from polysched.views.code import CUDA, listing
+from polysched.views.html import Html, View, counted, folded, heading, markup, note, size, table
+
+# NVRTC's time grows with the source, and looking at a module should not take long.
+_LONGEST_COMPILED = 20_000
+
+_COLUMNS = ("kernel", "grid", "block", "shared memory", "registers")
+_WHOLE = "module.source has all"
+
+
+class Summary(View):
+    """The kernels of a module. Registers come from NVRTC, if it is installed and the source is short."""
+
+    def __init__(self, module: Module) -> None:
+        self._module = module
+
+    @cached_property
+    def _registers(self) -> dict[str, str] | str:
+        """By kernel, or else why they are not known."""
+        if len(self._module.source) > _LONGEST_COMPILED:
+            return "Registers are not counted for a source this long; module.resources() counts them."
+        try:
+            found = self._module.resources()
+        except ToolError as error:
+            return f"Registers are not counted: {error}"
+        return {r.kernel: f"{r.registers}{f', {r.spill_bytes} bytes spilled' if r.spill_bytes else ''}" for r in found}
+
+    def _title(self) -> str:
+        executable = self._module.executable
+        where = f"sm_{executable.device.architecture}, target {self._module.target}"
+        return f"{executable.signature.name}: {counted(len(executable.kernels), 'kernel')} for {where}"
+
+    def _rows(self) -> Iterator[tuple[str, ...]]:
+        for kernel in self._module.kernels:
+            grid, block = (f"({', '.join(map(str, shape))})" for shape in (kernel.grid, kernel.block))
+            registers = "?" if isinstance(self._registers, str) else self._registers[kernel.name]
+            yield kernel.name, grid, block, counted(kernel.shared_bytes, "byte"), registers
+
+    def __repr__(self) -> str:
+        lines = [self._title()]
+        for name, *facts in self._rows():
+            lines += [name, *(f"  {column:13}  {fact}" for column, fact in zip(_COLUMNS[1:], facts, strict=True))]
+        return "\n".join([*lines, *([self._registers] if isinstance(self._registers, str) else [])])
+
+    def _html(self, room: int) -> Html:
+        launches = table(_COLUMNS, self._rows(), len(self._module.kernels), "kernel", room // 4)
+        parts = [heading(self._title()), launches, note(self._registers) if isinstance(self._registers, str) else ""]
+        helpers, end, kernels = self._module.source.rpartition("}  // namespace ps\n")
+        if helpers:
+            parts.append(folded("device helpers", listing(helpers + end, CUDA, room // 4, _WHOLE)))
+        if kernels.strip():
+            parts.append(listing(kernels.lstrip("\n"), CUDA, room - size(markup(*parts)), _WHOLE))
+        return markup(*parts)
