@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test lint demo benchmark
+.PHONY: test browser lint demo benchmark
 
 $(BIN)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -14,8 +14,16 @@ $(BIN)/.gpu: $(BIN)/.installed
 	if nvidia-smi -L >/dev/null 2>&1; then $(BIN)/python -m pip install --quiet --editable '.[cuda]'; fi
 	touch $@
 
+$(BIN)/.browser: $(BIN)/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[browser]'
+	touch $@
+
 test: $(BIN)/.gpu
 	$(BIN)/python -m pytest -q -n auto
+
+# Drives JupyterLab in the `chromium` on PATH, or in $CHROMIUM, and leaves screenshots in build/screenshots.
+browser: $(BIN)/.browser
+	$(BIN)/python -m pytest -q tests/views/browser
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .

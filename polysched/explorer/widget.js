@@ -6,9 +6,9 @@ const LAYOUT = `
   <div class="note" data-part="reason"></div>
   <div class="bar"><span class="head">loop</span><span data-part="names"></span></div>
   <div class="bar"><span class="head">moves</span><span data-part="moves"></span></div>
-  <form class="bar" data-part="form"><span class="head">step</span>
+  <div class="bar"><span class="head">step</span>
     <input data-part="typed" aria-label="a step to take" spellcheck="false" autocomplete="off"
-      placeholder="type a step, or shift-click a move to edit it"><button>apply</button></form>
+      placeholder="type a step, or shift-click a move to edit it"><button data-part="apply">apply</button></div>
   <div data-part="problem" role="alert"></div>
   <div class="panels">
     <section><div class="head">tree</div><div data-part="tree"></div></section>
@@ -23,6 +23,7 @@ const VIEWS = ["problem", "tree", "loops", "plot", "cuda"];
 function render({ model, el }) {
   const root = document.createElement("div");
   root.className = "ps explorer tex2jax_ignore mathjax_ignore";
+  root.dataset.lmSuppressShortcuts = "true"; // Or JupyterLab takes Enter and Space for itself.
   root.innerHTML = LAYOUT;
   el.append(root);
   const part = (name) => root.querySelector(`[data-part="${name}"]`);
@@ -73,9 +74,9 @@ function render({ model, el }) {
 
   part("undo").onclick = () => send("go", shown.position - 1);
   part("redo").onclick = () => send("go", shown.position + 1);
-  part("form").onsubmit = (event) => {
-    event.preventDefault();
-    send("apply", part("typed").value);
+  part("apply").onclick = () => send("apply", part("typed").value);
+  part("typed").onkeydown = (event) => {
+    if (event.key === "Enter") part("apply").click();
   };
   part("copy").onclick = async () => {
     // A page that is not served securely has no clipboard, but the text is selected for the keyboard.
