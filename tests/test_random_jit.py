@@ -7,7 +7,7 @@ import pytest
 
 import polysched as ps
 from polysched.model.dtypes import BY_NAME, HALVES
-from tests.support.random_programs import function_of
+from polysched.testing.random_programs import function_of
 from tests.support.tracing import assert_same, sample
 
 # Half precision may keep more bits than NumPy does, which a comparison would turn into another answer.

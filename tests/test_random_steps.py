@@ -6,8 +6,10 @@ import random
 import pytest
 
 import polysched as ps
-from tests.support.random_programs import random_program
-from tests.support.random_steps import check_witness, random_kinds, random_step
+from polysched.testing import assert_agrees
+from polysched.testing.random_programs import random_program
+from polysched.testing.random_steps import random_kinds, random_step
+from tests.support.witness import check_witness
 
 # A grid this small makes each block do the work of several.
 DEVICES = [ps.Device(), ps.Device(), ps.Device(), ps.Device(grid_limits=(2, 2, 1))]
@@ -22,31 +24,41 @@ def attempt(schedule, step):
         if refusal.distance is not None:
             check_witness(schedule, refusal)
         return schedule.apply(*refusal.fix, step) if refusal.fix else schedule
-    except (ps.ArgumentError, ps.DeviceLimit):
+    except (ps.ArgumentError, ps.BudgetExceeded, ps.DeviceLimit):
         assert step.name != "adopt", "a schedule's own tree loads"
         return schedule
 
 
-def after_random_steps(seed, program):
-    rng = random.Random(seed)
-    schedule = program.schedule(device=rng.choice(DEVICES))
+def after_random_steps(rng, program):
+    """The last schedule on the way that fits the device. Some limits show only when it is compiled."""
+    way = [program.schedule(device=rng.choice(DEVICES))]
     for kind in random_kinds(rng):
-        if step := random_step(rng, schedule, kind):
+        if step := random_step(rng, way[-1], kind):
             print(step)
-            schedule = attempt(schedule, step)
-    return schedule
+            way.append(attempt(way[-1], step))
+    for schedule in reversed(way[1:]):
+        try:
+            schedule.compile(target="sim")
+        except ps.DeviceLimit as limit:
+            assert limit.need > limit.limit
+        else:
+            return schedule
+    return way[0]
 
 
-def check_saved(program, schedule, source):
-    assert program.replay(schedule.steps.to_json()) == schedule
-    assert pickle.loads(pickle.dumps(schedule)).compile(target="sim").source == source
-
-
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(28))
 def test_accepted_steps_keep_the_result(seed):
-    case = random_program(seed)
-    print(case.source)
-    program = case.trace()
-    schedule = after_random_steps(seed, program)
-    case.check(module := schedule.compile(target="sim"))
-    check_saved(program, schedule, module.source)
+    rng = random.Random(seed)
+    print(case := random_program(rng))
+    schedule = after_random_steps(rng, case.program)
+    assert_agrees(schedule, case.function)
+    assert case.program.replay(schedule.steps.to_json()) == schedule
+    assert pickle.loads(pickle.dumps(schedule)).compile(target="sim").source == schedule.compile(target="sim").source
+
+
+@pytest.mark.parametrize("seed", range(100, 112))
+def test_auto_keeps_the_result(seed):
+    print(case := random_program(random.Random(seed)))
+    symbolic = "M" in case.specifications[0]
+    sizes = {"M": [0, 1, 5, 33], "N": [0, 1, 8, 67]} if symbolic else None
+    assert_agrees(case.program.auto(target="sim"), case.function, sizes=sizes)

@@ -3,7 +3,7 @@
 import numpy as np
 
 import polysched as ps
-from tests.support.tracing import assert_same, twins
+from polysched.testing import assert_agrees
 
 
 def matmul(A, B, C):
@@ -48,11 +48,8 @@ def smooth(x, y):
 
 def run(schedule, function, *args):
     """The module, once it has given on the simulator what the function gives."""
-    module = schedule.compile(target="sim")
-    ours, theirs = twins(args), twins(args)
-    assert_same(module(*ours), function(*theirs))
-    assert_same(ours, theirs)
-    return module
+    assert_agrees(schedule, function, arguments=args)
+    return schedule.compile(target="sim")
 
 
 def run_auto(function, *args):

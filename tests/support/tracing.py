@@ -4,7 +4,8 @@ import numpy as np
 
 from polysched.frontend.trace import trace
 from polysched.model.dtypes import HALVES, is_float
-from tests.support.interpreter import interpret
+from polysched.testing import interpret
+from polysched.testing.samples import twins
 
 
 def sample(*shape, dtype=np.float32, seed=0):
@@ -15,22 +16,6 @@ def sample(*shape, dtype=np.float32, seed=0):
         return np.asarray(generator.random(shape) < 0.5)
     sizes = generator.uniform(0.5, 2, shape) if is_float(dtype) else generator.integers(1, 9, shape)
     return np.asarray(sizes * (1 if dtype.kind == "u" else generator.choice([-1, 1], shape))).astype(dtype)
-
-
-def twins(args):
-    """Copies of the arguments with the same strides and the same overlap."""
-    bases = {}
-
-    def twin(value):
-        if not isinstance(value, np.ndarray) or not value.size:
-            return value
-        base = value
-        while isinstance(base.base, np.ndarray):
-            base = base.base
-        memory = bases.setdefault(id(base), base.ravel("K").copy())
-        return np.ndarray(value.shape, value.dtype, memory, value.ctypes.data - base.ctypes.data, value.strides)
-
-    return [twin(value) for value in args]
 
 
 def assert_same(found, expected):

@@ -4,7 +4,7 @@ import islpy as isl
 import numpy as np
 import pytest
 
-from polysched.errors import DataError
+from polysched.errors import DataError, InternalError
 from polysched.model.arrays import Array
 from polysched.model.dtypes import BFLOAT16, BOOL
 from polysched.model.expressions import Apply, Checked, Element, constant
@@ -14,7 +14,7 @@ from polysched.model.sizes import Sizes
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Leaf, Loop, Sequence
-from tests.support.interpreter import instance_order, interpret
+from polysched.testing.interpreter import instance_order, interpret
 
 N, AT = index("N"), index("i")
 
@@ -52,7 +52,7 @@ def test_a_result_may_be_a_view():
 
 
 def test_a_subscript_out_of_bounds_is_caught():
-    with pytest.raises(AssertionError, match=r"x\[-1\] is outside"):
+    with pytest.raises(InternalError, match=r"x\[-1\] is outside"):
         interpret(one_loop(previous()), X)
 
 

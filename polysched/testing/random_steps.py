@@ -1,12 +1,16 @@
-"""Seeded random steps, most of which suit the schedule at hand, and a check of the witness in a refusal."""
+"""Random steps, most of which suit the schedule at hand."""
 
-import islpy as isl
+from collections.abc import Callable
+from contextlib import suppress
+from random import Random
 
-from polysched import Step
-from polysched.model.affine import to_set
-from polysched.model.index import Index, all_of, equal, index
+from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, IllegalSchedule
 from polysched.model.tree import BLOCKS, THREADS, VIRTUAL
+from polysched.passes.step import Step
+from polysched.schedule import Schedule
+from polysched.views.tables import LoopInfo
 
+REFUSALS = (ArgumentError, BudgetExceeded, DeviceLimit, IllegalSchedule)
 REORDERING = (
     "tile", "split", "reorder", "reorder", "skew", "shift", "reverse", "merge", "flatten", "fuse", "fuse", "distribute",
     "move", "inline", "compute_at", "compute_at", "privatize", "unroll", "split_tail", "adopt", "mark_scalars",
@@ -14,7 +18,7 @@ REORDERING = (
 MAPPING = ("bind", "bind", "bind", "bind", "stage", "stage", "stage", "vectorize", "vectorize", "map_elementwise")
 
 
-def random_kinds(rng):
+def random_kinds(rng: Random) -> list[str]:
     """The names of some steps: in any order at all, or roughly as a person would map a nest to a GPU."""
     if rng.random() < 0.35:
         return rng.choices(REORDERING + MAPPING, k=rng.randint(3, 9))
@@ -23,14 +27,23 @@ def random_kinds(rng):
     return first + rng.sample(rest, len(rest))
 
 
-def random_step(rng, schedule, kind):
+def random_step(rng: Random, schedule: Schedule, kind: str) -> Step | None:
     """A step of this kind, or None if the schedule has nothing to try it on."""
     chooser = _Chooser(rng, schedule)
-    return getattr(chooser, kind)() if chooser.loops else None
+    return getattr(chooser, kind)() if chooser.loops else Step(kind) if kind == "mark_scalars" else None
+
+
+def random_schedule(rng: Random, schedule: Schedule) -> Schedule:
+    """The schedule after those of a few random steps that it accepts."""
+    for kind in random_kinds(rng):
+        if step := random_step(rng, schedule, kind):
+            with suppress(*REFUSALS):
+                schedule = schedule.apply(step)
+    return schedule
 
 
 class _Chooser:
-    def __init__(self, rng, schedule):
+    def __init__(self, rng: Random, schedule: Schedule) -> None:
         self.rng, self.schedule, self.state = rng, schedule, schedule._state
         self.loops = list(self.state.loops)
         self.around = {
@@ -38,152 +51,124 @@ class _Chooser:
             for name, loop in self.state.loops.items()
         }
 
-    def loop(self, suits=lambda info: True):
+    def loop(self, suits: Callable[[LoopInfo], bool] = lambda info: True) -> str:
         """Nine times in ten, a loop that `suits`, if there is one."""
         shuffled, table = self.rng.sample(self.loops, len(self.loops)), self.schedule.loops()
         return next((name for name in shuffled if self.rng.random() < 0.9 and suits(table[name])), shuffled[0])
 
-    def nest(self, most):
+    def nest(self, most: int) -> list[str]:
         """Up to `most` loops, each inside the one before."""
         inner = max(self.rng.choices(self.loops, k=2), key=lambda name: len(self.around[name]))
         return [*self.around[inner], inner][-most:]
 
-    def siblings(self):
+    def siblings(self) -> tuple[str, str] | None:
         pairs = [(a, b) for a in self.loops for b in self.loops if a != b and self.around[a] == self.around[b]]
         return self.rng.choice(pairs) if pairs else None
 
-    def statement(self, loop):
+    def statement(self, loop: str) -> str:
         return self.rng.choice(self.state.places_under(self.state.loops[loop])).leaf.statement
 
-    def array(self, loop):
-        return self.rng.choice(self.state.statements[self.statement(loop)].accesses).array
+    def array(self, loop: str) -> str:
+        names = [access.array for access in self.state.statements[self.statement(loop)].accesses]
+        return self.rng.choice(names or list(self.state.arrays) or [""])
 
-    def temporary(self):
+    def temporary(self) -> str:
         made = [name for name, array in self.state.arrays.items() if array.role != "argument"]
         return self.rng.choice(made) if made and self.rng.random() < 0.85 else self.array(self.loop())
 
-    def factor(self):
+    def factor(self) -> int:
         return self.rng.choice([1, 2, 2, 3, 4, 4, 4, 5, 8])
 
-    def tile(self):
+    def tile(self) -> Step:
         return Step("tile", {name: self.factor() for name in self.nest(self.rng.choice([1, 2, 2, 3]))})
 
-    def split(self):
+    def split(self) -> Step:
         return Step("split", self.loop(), self.factor())
 
-    def reorder(self):
+    def reorder(self) -> Step:
         nest = self.nest(self.rng.choice([2, 2, 3, 4]))
         return Step("reorder", *(nest[::-1] if len(nest) < 3 else self.rng.sample(nest, len(nest))))
 
-    def skew(self):
+    def skew(self) -> Step | None:
         if len(nest := self.nest(2)) < 2:
             return None
         by, loop = nest if self.rng.random() < 0.7 else nest[::-1]
         return Step("skew", loop, by=by, factor=self.rng.choice([None, None, 2, -1]))
 
-    def shift(self):
+    def shift(self) -> Step:
         loop = self.loop()
-        return Step("shift", loop, self.rng.choice([-2, -1, 1, 3]), statements=self.rng.choice([None, [self.statement(loop)]]))
+        return Step(
+            "shift", loop, self.rng.choice([-2, -1, 1, 3]), statements=self.rng.choice([None, [self.statement(loop)]])
+        )
 
-    def reverse(self):
+    def reverse(self) -> Step:
         return Step("reverse", self.loop())
 
-    def merge(self, name="merge"):
+    def merge(self, name: str = "merge") -> Step | None:
         return Step(name, *nest) if len(nest := self.nest(self.rng.choice([2, 2, 3]))) > 1 else None
 
-    def flatten(self):
+    def flatten(self) -> Step | None:
         return self.merge("flatten")
 
-    def fuse(self):
-        return (pair := self.siblings()) and Step("fuse", *pair)
+    def fuse(self) -> Step | None:
+        return Step("fuse", *pair) if (pair := self.siblings()) else None
 
-    def distribute(self):
+    def distribute(self) -> Step:
         return Step("distribute", self.loop(lambda info: len(info.statements) > 1))
 
-    def move(self):
+    def move(self) -> Step:
         item, other = self.rng.choice([self.siblings(), None]) or map(self.statement, [self.loop()] * 2)
         return Step("move", item, **{self.rng.choice(["before", "after"]): other})
 
-    def inline(self):
+    def inline(self) -> Step:
         return Step("inline", self.temporary())
 
-    def compute_at(self):
+    def compute_at(self) -> Step:
         array = self.temporary()
 
-        def only_reads(info):
+        def only_reads(info: LoopInfo) -> bool:
             accesses = (access for name in info.statements for access in self.state.statements[name].accesses)
             return {access.writes for access in accesses if access.array == array} == {False}
 
         return Step("compute_at", array, self.loop(only_reads))
 
-    def privatize(self):
+    def privatize(self) -> Step:
         return Step("privatize", self.temporary())
 
-    def unroll(self):
+    def unroll(self) -> Step:
         return Step("unroll", self.loop(lambda info: not info.binding), *self.rng.choice([[], [2], [3]]))
 
-    def split_tail(self):
+    def split_tail(self) -> Step:
         return Step("split_tail", self.loop(lambda info: not info.binding), width=self.rng.choice([None, 2, 3, 4]))
 
-    def adopt(self):
+    def adopt(self) -> Step:
         return Step("adopt", self.schedule.text)
 
-    def mark_scalars(self):
+    def mark_scalars(self) -> Step:
         return Step("mark_scalars")
 
-    def vectorize(self):
+    def vectorize(self) -> Step:
         outer = {name for names in self.around.values() for name in names} if self.rng.random() < 0.8 else ()
         loop = self.loop(lambda info: info.name not in outer and info.parallel and not info.binding)
         return Step("vectorize", loop, width=self.rng.choice([None, None, 2, 4, 4, 8]))
 
-    def bind(self):
+    def bind(self) -> Step:
         loop = self.loop(lambda info: info.parallel and not info.binding and not info.vector)
         nested = [name for name in self.loops if name in self.around[loop] or loop in self.around[name]]
         taken = {self.state.loops[name].binding for name in nested}
         short = isinstance(self.schedule.loops()[loop].extent, int) and not loop.endswith((".tile", ".outer"))
-        kinds = [THREADS] * 5 + [[VIRTUAL], BLOCKS] if short else [BLOCKS] * 4 + [THREADS]
-        axes = self.rng.choice(kinds)
+        kinds = [THREADS] * 5 + [(VIRTUAL,), BLOCKS] if short else [BLOCKS] * 4 + [THREADS]
+        axes = list(self.rng.choice(kinds))
         free = [axis for axis in axes if axis not in taken] or axes
         return Step("bind", {loop: free[0] if self.rng.random() < 0.7 else self.rng.choice(free)})
 
-    def stage(self):
+    def stage(self) -> Step:
         loop = self.loop(lambda info: self.rng.random() < 0.4 or info.name.endswith((".tile", ".outer", ".block")))
         scope = self.rng.choice(["shared", "shared", "shared", "warp", "register", "register"])
         return Step("stage", self.array(loop), scope=scope, at=loop if self.rng.random() < 0.95 else None)
 
-    def map_elementwise(self):
+    def map_elementwise(self) -> Step:
         rank = self.rng.choice([1, 2, 2])
         thread, step, virtual = (self.rng.choices(each, k=rank) for each in ([1, 2, 3, 4], [1, 1, 2, 4], [1, 1, 2]))
         block = [a * b * c for a, b, c in zip(thread, step, virtual, strict=True)]
         return Step("map_elementwise", block=block, thread=thread, step=step)
-
-
-def check_witness(schedule, refusal):
-    """Both instances exist at the refusal's sizes, they touch its element, and the source runs first in `schedule`.
-
-    It evaluates subscripts and the exported tree at the two points, and asks nothing of the dependence analysis.
-    """
-    state, times, touched = schedule._state, [], []
-    for instance in refusal.source, refusal.sink:
-        statement, values = state.statements[instance.statement], refusal.sizes | instance.iterators
-        assert tuple(instance.iterators) == statement.iterators, f"{instance} has other iterators"
-        fixed = all_of(*(equal(index(name), value) for name, value in values.items()))
-        point = to_set(fixed, statement.name, statement.iterators).intersect_params(state.sizes.context)
-        assert not point.is_empty() and point.is_subset(statement.domain), f"{instance} does not exist"
-        time = isl.UnionSet.from_set(point).apply(schedule.tree.get_map()).sample_point()
-        times.append([time.get_coordinate_val(isl.dim_type.set, n).to_python() for n in range(_rank(time))])
-        touched.append([a.writes for a in statement.accesses if _reaches(a, values, refusal)])
-    assert all(touched) and any(touched[0] + touched[1]), "the two instances do not conflict"
-    assert times[0] < times[1], "the source does not run first"
-
-
-def _rank(point):
-    return point.get_space().dim(isl.dim_type.set)
-
-
-def _reaches(access, values, refusal):
-    """A subscript that is data may reach any position."""
-    if access.array != refusal.array or not access.element.guard.evaluate(values):
-        return False
-    pairs = zip(access.element.subscripts, refusal.element, strict=True) if refusal.element is not None else ()
-    return all(not isinstance(subscript, Index) or subscript.evaluate(values) == at for subscript, at in pairs)

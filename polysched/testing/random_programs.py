@@ -1,13 +1,18 @@
-"""Seeded random affine loop programs, as Python source. They compute in integers, so results compare exactly."""
+"""Random affine loop programs, as Python source. They compute in integers, so results compare exactly."""
 
+import hashlib
 import linecache
-import random
+import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import Any
 
 import numpy as np
 
-import polysched as ps
 from polysched.model.dtypes import NAMES
+from polysched.program import Program, trace
 
 # The axes of each argument. `p` and `q` hold positions along the axes m and n.
 WRITTEN = {"A": "mn", "B": "mn", "C": "nn", "x": "m", "y": "n", "z": "n"}
@@ -17,62 +22,59 @@ TEMPORARIES = {"U": "mn", "v": "n"}
 AXES = WRITTEN | READ_ONLY | POSITIONS | TEMPORARIES
 MOST_LINES = 13
 
+Lines = list[str]
 
-def function_of(source):
+
+def function_of(source: str) -> Callable[..., Any]:
     """The function `f` that `source` defines, with lines that `inspect` can find."""
-    path, names = f"<random program {len(linecache.cache)}>", {"np": np}
+    path = f"<random program {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     linecache.cache[path] = len(source), None, source.splitlines(keepends=True), path
+    names: dict[str, Any] = {"np": np}
     exec(compile(source, path, "exec"), names)
-    return names["f"]
+    function: Callable[..., Any] = names["f"]
+    return function
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RandomProgram:
-    """`body` runs at each pair (m, n) of `sizes`. With one pair, the sizes are fixed."""
+    """The `source` of a function, the `function` itself, and the `program` that it is at these `specifications`."""
 
-    body: tuple[str, ...]
-    dtypes: dict[str, np.dtype]
-    sizes: tuple[tuple[int, int], ...]
+    source: str
+    specifications: tuple[str, ...]
 
-    @property
-    def source(self):
-        lines = ["m, n = A.shape", *self.body]
-        return f"def f({', '.join(self.dtypes)}):\n" + "".join(f"    {line}\n" for line in lines)
+    @cached_property
+    def function(self) -> Callable[..., Any]:
+        return function_of(self.source)
 
-    def trace(self):
-        extents = dict(zip("mn", map(str, self.sizes[0]) if len(self.sizes) == 1 else "MN", strict=True))
-        texts = (f"{NAMES[dtype]}[{','.join(map(extents.get, AXES[name]))}]" for name, dtype in self.dtypes.items())
-        return ps.trace(function_of(self.source), *texts)
+    @cached_property
+    def program(self) -> Program:
+        return trace(self.function, *self.specifications)
 
-    def arguments(self, sizes):
-        generator, extents = np.random.default_rng(sizes), dict(zip("mn", sizes, strict=True))
-        for name, dtype in self.dtypes.items():
-            shape = [extents[axis] for axis in AXES[name]]
-            limits = (0, max(shape[0], 1)) if name in POSITIONS else (1, 100)
-            yield generator.integers(*limits, shape).astype(dtype)
+    def __repr__(self) -> str:
+        return f"{self.source}ps.trace(f, {', '.join(map(repr, self.specifications))})"
 
-    def check(self, module):
-        """The module leaves in its arguments, and returns, what plain Python does."""
-        for sizes in self.sizes:
-            ours, theirs = list(self.arguments(sizes)), list(self.arguments(sizes))
-            with np.errstate(all="ignore"):
-                theirs.append(function_of(self.source)(*theirs))
-            ours.append(module(*ours))
-            for name, found, expected in zip([*self.dtypes, "the result"], ours, theirs, strict=True):
-                np.testing.assert_array_equal(found, expected, f"{name} at (m, n) = {sizes}", strict=True)
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Hypothesis would print a dataclass field by field, with the source on one line."""
+        printer.text(repr(self))
 
 
-def random_program(seed):
-    rng = random.Random(seed)
-    wide, narrow = rng.choice(["ii", "ii", "ih", "ib", "ll", "li", "hh", "hb", "bb", "BB", "IH"])
+def random_program(rng: Random) -> RandomProgram:
+    """Up to three nests over arrays of m by n, with strides, triangles, conditions, temporaries and gathers."""
+    wide, narrow = list(rng.choice(["ii", "ii", "ih", "ib", "ll", "li", "hh", "hb", "bb", "BB", "IH"]))
     while len(body := _Writer(rng, np.dtype(wide).name).program()) > MOST_LINES:
         continue
-    words = set("".join(c if c.isalnum() else " " for c in " ".join(body)).split())
+    words = {"A", *re.findall(r"\w+", " ".join(body))}
     kinds = dict.fromkeys(WRITTEN, wide) | dict.fromkeys(READ_ONLY, narrow) | dict.fromkeys(POSITIONS, "i")
-    dtypes = {name: np.dtype(kind) for name, kind in kinds.items() if name in words or name == "A"}
-    ragged = rng.choice([3, 5, 7, 8, 11]), rng.choice([4, 7, 9, 13, 16, 19, 35])
-    small = [(0, 3), (2, 0), (1, 1), (1, 6), (5, 1), (2, 2), (4, 4), (9, 3)]
-    return RandomProgram(tuple(body), dtypes, (ragged,) if rng.random() < 0.55 else (*small, ragged))
+    extents = {"m": "M", "n": "N"}
+    if rng.random() < 0.55:
+        extents = {"m": str(rng.choice([3, 5, 7, 8, 11])), "n": str(rng.choice([4, 7, 9, 13, 16, 19, 35]))}
+    arrays = {
+        name: f"{NAMES[np.dtype(kind)]}[{','.join(extents[axis] for axis in AXES[name])}]"
+        for name, kind in kinds.items()
+        if name in words
+    }
+    lines = [f"def f({', '.join(arrays)}):", *_indented(["m, n = A.shape", *body])]
+    return RandomProgram("".join(f"{line}\n" for line in lines), tuple(arrays.values()))
 
 
 @dataclass(frozen=True)
@@ -88,11 +90,11 @@ class _Loop:
 class _Writer:
     """A `tame` program mostly indexes by its loops' own variables, which leaves many loops parallel."""
 
-    def __init__(self, rng, dtype):
+    def __init__(self, rng: Random, dtype: str) -> None:
         self.rng, self.dtype, self.tame = rng, dtype, rng.random() < 0.6
         self.arrays = ["A", *rng.sample(sorted(WRITTEN), 3)]
 
-    def program(self):
+    def program(self) -> Lines:
         rng, lines = self.rng, []
         for name in rng.sample(sorted(TEMPORARIES), rng.choice([0, 0, 1, 1, 2])):
             lines += self.temporary(name)
@@ -103,7 +105,7 @@ class _Writer:
         made = [name for name in TEMPORARIES if name in self.arrays]
         return [*lines, f"return {made[0]}"] if made and rng.random() < 0.2 else lines
 
-    def temporary(self, name):
+    def temporary(self, name: str) -> Lines:
         """A new array, every element of which gets a value."""
         loops = [_Loop(variable, axis, 0, 0) for variable, axis in zip("ij", AXES[name], strict=False)]
         shape = f"({', '.join(AXES[name])},), np.{self.dtype}"
@@ -113,7 +115,7 @@ class _Writer:
         self.arrays.append(name)
         return [f"{name} = np.zeros({shape})"] if self.rng.random() < 0.2 else [f"{name} = np.empty({shape})", *lines]
 
-    def loop(self, loops, scalars, depth):
+    def loop(self, loops: list[_Loop], scalars: list[str], depth: int) -> Lines:
         rng, name = self.rng, "ijk"[len(loops)]
         axis = rng.choice(["mmn", "nnnm" if loops and loops[0].axis == "m" else "mn", "mnn"][len(loops)])
         before, after = rng.choice([(0, 0), (0, 0), (0, 0), (1, 1), (1, 1), (1, 0), (0, 1), (2, 1)])
@@ -138,7 +140,7 @@ class _Writer:
             lines.append(f"{self.element(loops, self.arrays, True) or scalars[-1]} += {scalars[-1]}")
         return [f"for {name} in range({limits}):", *_indented(lines)]
 
-    def statement(self, loops, scalars):
+    def statement(self, loops: list[_Loop], scalars: list[str]) -> Lines:
         """Adds to `scalars` the one that it defines, if any."""
         rng, value, own = self.rng, self.value(loops, scalars), f"s{loops[-1].name}"
         target = self.element(loops, self.arrays, True)
@@ -150,24 +152,28 @@ class _Writer:
         lines = [f"{target} {'+=' if target in scalars else rng.choice(['=', '=', '+='])} {value}"]
         return [f"if {self.condition(loops)}:", *_indented(lines)] if rng.random() < 0.15 else lines
 
-    def condition(self, loops):
+    def condition(self, loops: list[_Loop]) -> str:
         a, b = (self.rng.choice(loops).name for _ in range(2))
         on_data = f"{self.element(loops, self.arrays) or a} % 3 > 0"
         return self.rng.choice(
             [f"{a} > 1", f"{a} % 2 == 0", f"{a} + {b} < n", f"{a} != 2", f"{loops[0].name} <= {b}", on_data]
         )
 
-    def value(self, loops, scalars):
+    def value(self, loops: list[_Loop], scalars: list[str]) -> str:
         rng = self.rng
         sources = [*READ_ONLY, *self.arrays, *(name for name in TEMPORARIES if name in self.arrays)]
         leaves = [self.element(loops, sources) or f"np.{self.dtype}(2)" for _ in range(3)]
         if scalars and rng.random() < 0.5:
             leaves[1] = rng.choice(scalars)
         forms = ["{} + 1", "{} + {}", "{} * 3 - {}", "{} * {} + {}", "{} ^ {}", "np.maximum({}, {}) + 1"]
-        forms += [f"{{}} + {rng.choice(loops).name}", f"({{}} + {{}} if {self.condition(loops)} else {{1}} - {{0}})"]
+        # NumPy refuses a Python integer that the other operand's dtype cannot hold.
+        forms += [
+            f"{{}} + {rng.choice(loops).name}{' % 100' * self.dtype.endswith('int8')}",
+            f"({{}} + {{}} if {self.condition(loops)} else {{1}} - {{0}})",
+        ]
         return rng.choice(forms).replace("{}", "{0}", 1).replace("{}", "{1}", 1).replace("{}", "{2}").format(*leaves)
 
-    def element(self, loops, names, written=False):
+    def element(self, loops: list[_Loop], names: list[str], written: bool = False) -> str | None:
         """An element that exists whatever the sizes, or None if the loops reach none of the arrays."""
         rng, reached = self.rng, {loop.axis for loop in loops}
         names = [name for name in names if reached >= set(AXES[name])]
@@ -175,7 +181,8 @@ class _Writer:
             names = [name for name in names if len(AXES[name]) == min(len(loops), 2)] or names
         if not names:
             return None
-        name, used, subscripts = rng.choice(names), set(), []
+        name, subscripts = rng.choice(names), []
+        used: set[_Loop] = set()
         for axis in AXES[name]:
             along = [loop for loop in loops if loop.axis == axis]
             used.add(loop := rng.choice([loop for loop in along if loop not in used] or along))
@@ -183,12 +190,12 @@ class _Writer:
             subscripts.append(loop.name if rng.random() < plain + 0.15 * written else self.subscript(loop))
         return f"{name}[{', '.join(subscripts)}]"
 
-    def subscript(self, loop):
+    def subscript(self, loop: _Loop) -> str:
         at = loop.name
         near = [f"{at} - {n + 1}" for n in range(loop.before)] + [f"{at} + {n + 1}" for n in range(loop.after)]
         far = [f"{loop.axis} - 1 - {at}", f"{at} // 2", "0", f"{'p' if loop.axis == 'm' else 'q'}[{at}]"]
         return self.rng.choice(near if near and self.rng.random() < 0.75 else [*far, at, at])
 
 
-def _indented(lines):
+def _indented(lines: Lines) -> Lines:
     return [f"    {line}" for line in lines]

@@ -1,0 +1,160 @@
+"""Run a schedule beside a reference, and say where they first differ."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import ArgumentError, DataError, Error
+from polysched.jit import Jitted
+from polysched.model.dtypes import FLOAT32, HALVES
+from polysched.model.state import State
+from polysched.runtime.arguments import bind, in_order
+from polysched.schedule import Schedule
+from polysched.testing.comparison import Outcome, Tolerance, difference, leaves
+from polysched.testing.interpreter import interpret, interpret_wide
+from polysched.testing.rounding import tolerances
+from polysched.testing.samples import sample_arguments, twins
+from polysched.testing.sweep import Case, Wanted, spell, sweep
+
+# The work past which the sweep leaves a case out, against a function and against the interpreter.
+MOST_WORK, MOST_INTERPRETED = 2**21, 2**17
+
+Function = Callable[..., Any]
+
+
+def assert_agrees(
+    schedule: Schedule,
+    function: Function | None = None,
+    *,
+    sizes: Wanted | None = None,
+    arguments: Sequence[Any] | None = None,
+    prepare: Callable[..., object] | None = None,
+    target: str = "sim",
+    rtol: float | None = None,
+    atol: float | None = None,
+    seed: int = 0,
+) -> list[Case]:
+    """Check that the schedule's kernels return, and leave in their arguments, what `function` does.
+
+    Without a function the reference is `interpret`, on the statements as they were before any step. The arguments
+    are random, at the sizes where the schedule's tiles break, except that `sizes` gives values to some symbols and
+    `prepare(*arguments)` may change the arrays in place. Or they are copies of `arguments`.
+
+    Returns the sizes that were compared. Raises `AssertionError` with the first element that differs.
+    """
+    __tracebackhide__ = True
+    if not isinstance(schedule, Schedule):
+        raise ArgumentError(
+            f"assert_agrees takes a Schedule, such as program.auto(), not a value of type {type(schedule).__name__}"
+        )
+    for name, callee in ("function", function), ("prepare", prepare):
+        if callee is not None and not callable(callee):
+            raise ArgumentError(f"{name} must be callable, not a value of type {type(callee).__name__}", argument=name)
+    if arguments is not None and (sizes is not None or not isinstance(arguments, tuple | list)):
+        raise ArgumentError("arguments is one tuple of values, and takes the place of sizes", argument="arguments")
+    source, module = schedule._source, schedule.compile(target=target)
+    reference = partial(interpret, source) if function is None else _positional(function, source)
+    widened = partial(interpret_wide, source) if function is None else partial(_widened, reference)
+    against = "the interpreter" if function is None else "its function"
+    if arguments is None:
+        most = MOST_INTERPRETED if function is None else MOST_WORK
+        cases, left = sweep(source, schedule._state, {} if sizes is None else sizes, most)
+        if left:
+            warnings.warn(
+                f"{source.signature.name} is not compared at {len(left)} of the sizes where its tiles end, such as "
+                f"{spell(left[0])}, which are too much work. To run them, give every size in sizes=.",
+                stacklevel=2,
+            )
+    else:
+        arguments = in_order(source.signature, tuple(arguments), {})
+        binding = bind(module.executable, arguments)
+        if any(buffer.on_device for buffer in binding.buffers.values()):
+            raise ArgumentError("assert_agrees compares NumPy arrays, not those on a GPU", argument="arguments")
+        cases = [{symbol: binding.sizes[symbol] for symbol in source.sizes.symbols}]
+
+    def rerun(values: Sequence[Any], wide: bool) -> Outcome | None:
+        try:
+            return _outcome(widened if wide else reference, source, values)
+        except (ArithmeticError, IndexError, TypeError, ValueError):
+            return None  # These values are outside the function's domain, so they excuse no difference.
+
+    compared = []
+    for case in cases:
+        at = f" at {spell(case)}" if case else ""
+        complete = schedule._state.sizes.complete(case)
+        values = sample_arguments(source, complete, seed) if arguments is None else twins(arguments)
+        if prepare is not None:
+            prepare(*values)
+        try:
+            expected = _outcome(reference, source, values)
+        except (ArithmeticError, IndexError, ValueError) as error:
+            if isinstance(error, Error) and not isinstance(error, DataError):
+                raise
+            if 0 in case.values() and any(all(other.values()) for other in cases):
+                continue  # Many functions mean nothing on an empty array.
+            raise ArgumentError(
+                f"the reference raised {type(error).__name__}{at}: {error}. "
+                "Make the data suit it with prepare=, or choose sizes="
+            ) from error
+        try:
+            found = _outcome(module, source, values)
+        except Error as error:
+            error.add_note(f"{source.signature.name} was called{at}, where {against} runs")
+            raise
+        given = [] if rtol is None and atol is None else [Tolerance(rtol or 0, atol or 0, {}, by_dtype=False)]
+        with np.errstate(all="ignore"):
+            for tolerance in given or tolerances(source, values, expected, rerun):
+                if not (problem := difference(found, expected, tolerance)):
+                    break
+        if problem:
+            raise AssertionError(f"{source.signature.name} differs from {against}{at}:\n  {problem}")
+        compared.append(case)
+    return compared
+
+
+def _positional(function: Function, source: State) -> Function:
+    """The function, to be called with one value for each of the program's parameters."""
+    while isinstance(function, Jitted):  # It would only be compared with another schedule.
+        function = function._function
+    names = [parameter.name for parameter in source.signature.parameters]
+    if isinstance(function, np.ufunc):
+        return function
+    declared = inspect.signature(function).parameters
+    # A name that is at another place in the function's own list was given as a keyword.
+    places = [name for name, each in declared.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    named = (n for n, name in enumerate(names) if name in declared and places[n : n + 1] != [name])
+    rest = any(each.kind == each.VAR_POSITIONAL for each in declared.values())
+    count = min(next(named, len(names)), len(names) if rest else len(places))
+
+    def call(*values: Any) -> Any:
+        return function(*values[:count], **dict(zip(names[count:], values[count:], strict=True)))
+
+    try:
+        inspect.signature(function).bind(*names[:count], **dict.fromkeys(names[count:]))
+    except TypeError as error:
+        raise ArgumentError(f"the function cannot take ({', '.join(names)}): {error}", argument="function") from None
+    return call
+
+
+def _outcome(callee: Function, source: State, values: Sequence[Any]) -> Outcome:
+    """What a call on copies of the values returns, and its array arguments afterwards."""
+    copies = twins(values)
+    with np.errstate(all="ignore"):
+        result = callee(*copies)
+    named = zip(source.signature.parameters, copies, strict=True)
+    arrays = {f"argument {p.name}" if p.name == "result" else p.name: a for p, a in named if isinstance(a, np.ndarray)}
+    return arrays | dict(leaves("result", result))
+
+
+def _widened(function: Function, *values: Any) -> Any:
+    """Call the function with halves as float32, and round what it writes to them."""
+    wide = {id(v): v.astype(FLOAT32) for v in values if isinstance(v, np.ndarray | np.generic) and v.dtype in HALVES}
+    result = function(*(wide.get(id(value), value) for value in values))
+    for value in values:
+        if id(value) in wide and value.flags.writeable:
+            value[...] = wide[id(value)]
+    return result

@@ -1,0 +1,264 @@
+"""A plain-Python reference for a program or a schedule: every instance in the tree's order, on NumPy scalars.
+
+It shares nothing with the code generator, and ignores bindings and marks. Each half-precision operation is rounded, as
+in NumPy.
+"""
+
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import islpy as isl
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from polysched.errors import ArgumentError, DataError, InternalError, Unsupported
+from polysched.model.affine import size_names
+from polysched.model.arrays import Array
+from polysched.model.dtypes import BOOL, FLOAT32, HALVES, DType, is_float
+from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, postorder
+from polysched.model.index import Index
+from polysched.model.signature import (
+    ArrayParameter,
+    ArrayResult,
+    ConstantParameter,
+    ConstantResult,
+    Result,
+    Results,
+    ScalarParameter,
+    SizeParameter,
+    SizeResult,
+)
+from polysched.model.state import State
+from polysched.model.statements import Assign, Barrier, Statement
+from polysched.model.tree import Loop
+from polysched.polyhedra.context import locked
+from polysched.polyhedra.sets import PARAM, SET, constant_bounds, val
+from polysched.program import Program
+from polysched.runtime.arguments import in_order
+from polysched.runtime.recall import frozen
+from polysched.schedule import Schedule
+
+MOST_INSTANCES = 2**22
+
+Sizes = Mapping[str, int]
+Arrays = dict[str, NDArray[Any]]
+
+_NOT_UFUNCS: dict[str, Callable[..., Any]] = {
+    "cast": lambda x: x,
+    "where": lambda condition, x, y: x if condition else y,
+    "erf": math.erf,
+    "erfc": math.erfc,
+    "modf_fraction": lambda x: np.modf(x)[0],
+    "frexp_mantissa": lambda x: np.frexp(x)[0],
+    "frexp_exponent": lambda x: np.frexp(x)[1],
+}
+
+
+def interpret(subject: Program | Schedule | State, /, *args: Any, **kwargs: Any) -> Any:
+    """Run the statements on NumPy arguments, writing to them as the function would, and return what it would."""
+    state = subject._state if isinstance(subject, Program | Schedule) else subject
+    if not isinstance(state, State):
+        raise ArgumentError(f"interpret takes a Program or a Schedule, not a value of type {type(subject).__name__}")
+    return _run(state, in_order(state.signature, args, kwargs), wide=False)
+
+
+def interpret_wide(state: State, *values: Any) -> Any:
+    """The same, but halves are computed in float32, and rounded only by a cast or a store."""
+    return _run(state, values, wide=True)
+
+
+def _run(state: State, values: Sequence[Any], wide: bool) -> Any:
+    for statement in state.statements.values():
+        if not isinstance(statement.body, Assign | Barrier):
+            hint = 'Compare with a function, or with program.schedule().compile(target="sim").'
+            raise Unsupported(f"interpreting {statement.name}, whose body is no assignment,", hint=hint)
+    arrays, scalars, sizes = _bind(state, values)
+    if (count := count_instances(state, sizes)) > MOST_INSTANCES:
+        raise ArgumentError(
+            f"the interpreter runs at most {MOST_INSTANCES} instances, and this call has up to {count}: "
+            "use smaller sizes, or compare with the function"
+        )
+    for name, array in state.arrays.items():
+        if name not in arrays:
+            arrays[name] = _poisoned(array, sizes)
+    machine = _Machine(arrays, scalars, wide)
+    with np.errstate(all="ignore"):
+        for name, point in instance_order(state, sizes):
+            statement = state.statements[name]
+            machine.run(statement, sizes | dict(zip(statement.iterators, point, strict=True)))
+    return _result(state.signature.result, arrays, sizes)
+
+
+@locked
+def count_instances(state: State, sizes: Sizes) -> int:
+    """The points in the box around each statement's domain, in all. `sizes` holds the derived sizes too."""
+    total = 0
+    for statement in state.statements.values():
+        if not (points := _at(statement.domain, sizes)).is_empty():
+            bounds = (constant_bounds(points, n) for n in range(points.dim(SET)))
+            total += math.prod((last or 0) - (first or 0) + 1 for first, last in bounds)
+    return total
+
+
+@locked
+def instance_order(state: State, sizes: Sizes) -> list[tuple[str, tuple[int, ...]]]:
+    """`(statement name, point)` for every instance, in the tree's order. `sizes` needs only the symbols."""
+    sizes = state.sizes.complete(sizes)
+    timed = []
+    for place in state.places:
+        rank = len(state.statements[place.leaf.statement].iterators)
+        for row in _points(_at(place.times(place.loops).wrap(), sizes)):
+            digits, time = iter(row[rank:]), []
+            for node, position in place.path:
+                time += [next(digits) for _ in node.digits] if isinstance(node, Loop) else [position]
+            timed.append((time, row[:rank], place.leaf.statement))
+    return [(name, point) for _, point, name in sorted(timed)]
+
+
+def _at(points: isl.Set, sizes: Sizes) -> isl.Set:
+    names = size_names(points.get_space())
+    for position, name in enumerate(names):
+        points = points.fix_val(PARAM, position, val(sizes[name]))
+    return points.project_out(PARAM, 0, len(names)).flatten().reset_tuple_id()
+
+
+def _points(points: isl.Set) -> list[tuple[int, ...]]:
+    texts: list[str] = []
+    # A point's text is quicker to read than its coordinates, and `str` cannot raise inside isl's callback.
+    points.foreach_point(lambda point: texts.append(str(point)))
+    return [tuple(map(int, re.findall(r"(?<![\w'])-?\d+", text))) for text in texts]
+
+
+def _bind(state: State, values: Sequence[Any]) -> tuple[Arrays, dict[str, Any], dict[str, int]]:
+    arrays: Arrays = {}
+    scalars = {}
+    # A parameter, an expression of the sizes, the value found for it, and whether that value means anything.
+    claims: list[tuple[str, Index, int, bool]] = []
+    for parameter, value in zip(state.signature.parameters, values, strict=True):
+        name = parameter.name
+        match parameter:
+            case ArrayParameter():
+                array = state.arrays[parameter.array]
+                value = arrays[array.name] = np.asarray(value)
+                if (value.dtype, value.ndim) != (array.dtype, len(array.shape)):
+                    raise ArgumentError(f"{array} was given {value.dtype} of shape {value.shape}", argument=name)
+                claims += [(name, *pair, True) for pair in zip(array.shape, value.shape, strict=True)]
+                for stride, step, extent in zip(array.strides, value.strides, value.shape, strict=True):
+                    claims.append((name, stride, step // value.itemsize, extent > 1 and value.size > 0))
+            case SizeParameter():
+                claims.append((name, parameter.value, int(value), True))
+            case ScalarParameter():
+                scalars[name] = np.asarray(value).astype(parameter.dtype)[()]
+            case ConstantParameter() if frozen(value) != frozen(parameter.value):
+                raise ArgumentError(f"{name} is {value!r}, but was traced as {parameter.value!r}", argument=name)
+    # The stride of an axis with one element means nothing, so it gives way to any other claim on its symbol.
+    found = {size.atom: n for _, size, n, _ in sorted(claims, key=lambda claim: claim[3])}
+    sizes = state.sizes.complete({symbol: found[symbol] for symbol in state.sizes.symbols})
+    for name, size, n, matters in claims:
+        if matters and size.evaluate(sizes) != n:
+            raise ArgumentError(f"{name} has {n} where the program has {size}, with sizes {sizes}", argument=name)
+    return arrays, scalars, sizes
+
+
+def _poisoned(array: Array, sizes: Sizes) -> NDArray[Any]:
+    shape, strides = ([n.evaluate(sizes) for n in part] for part in (array.shape, array.strides))
+    length = 1 + sum(max(extent - 1, 0) * stride for extent, stride in zip(shape, strides, strict=True))
+    poison = np.nan if is_float(array.dtype) else True if array.dtype == BOOL else np.iinfo(array.dtype).max // 3
+    return _view(np.full(length, poison, array.dtype), 0, shape, strides)
+
+
+def _view(base: NDArray[Any], offset: int, shape: list[int], strides: list[int]) -> NDArray[Any]:
+    start = as_strided(base, (2,), (offset * base.itemsize,))[1:]
+    return as_strided(start, shape, [stride * base.itemsize for stride in strides])
+
+
+class _Machine:
+    def __init__(self, arrays: Arrays, scalars: Mapping[str, Any], wide: bool) -> None:
+        self.arrays = arrays
+        self.scalars = scalars
+        self.wide = wide
+        self.nodes: dict[Statement, list[Expression]] = {}
+
+    def run(self, statement: Statement, variables: Sizes) -> None:
+        if not isinstance(body := statement.body, Assign):
+            return
+        if statement not in self.nodes:
+            if body.target.dtype != body.value.dtype:
+                raise InternalError(f"{statement.name} assigns {body.value.dtype} to {body.target.dtype}")
+            self.nodes[statement] = postorder([*body.target.children, body.value])
+        values: dict[Expression, Any] = {}
+        for node in self.nodes[statement]:
+            values[node] = self.value(node, values, variables)
+        if (at := self.locate(body.target, values, variables)) is not None:
+            self.arrays[body.target.array][at] = values[body.value]
+
+    def value(self, node: Expression, values: Mapping[Expression, Any], variables: Sizes) -> Any:
+        match node:
+            case Element():
+                at = self.locate(node, values, variables)
+                return node.dtype.type(0) if at is None else self.arrays[node.array][at]
+            case Apply() if self.wide and any(part.dtype in HALVES for part in node.operands):
+                operands = [_cast(values[part], _wider(part.dtype)) for part in node.operands]
+                return _apply(node.operation, node.dtype if node.operation == "cast" else _wider(node.dtype), operands)
+            case Apply():
+                return _apply(node.operation, node.dtype, [values[operand] for operand in node.operands])
+            case Constant():
+                return node.value
+            case Scalar():
+                return _cast(self.scalars[node.name], node.dtype)
+            case IndexValue():
+                return _cast(node.value.evaluate(variables), node.dtype)
+            case Checked():
+                if not values[node.valid]:
+                    raise DataError(node.message)
+                return values[node.value]
+        raise Unsupported(f"interpreting {type(node).__name__}")
+
+    def locate(self, element: Element, values: Mapping[Expression, Any], variables: Sizes) -> tuple[int, ...] | None:
+        if not element.guard.evaluate(variables):
+            return None
+        array = self.arrays[element.array]
+        if array.dtype != element.dtype:
+            raise InternalError(f"{element.array} holds {array.dtype}, not {element.dtype}")
+        at = tuple(int(s.evaluate(variables) if isinstance(s, Index) else values[s]) for s in element.subscripts)
+        if not all(0 <= n < extent for n, extent in zip(at, array.shape, strict=True)):
+            raise InternalError(f"{element.array}{list(at)} is outside {array.shape}, at {variables}")
+        return at
+
+
+def _apply(operation: str, dtype: DType, operands: list[Any]) -> Any:
+    if operation in _NOT_UFUNCS:
+        return _cast(_NOT_UFUNCS[operation](*operands), dtype)
+    result = getattr(np, operation)(*operands)
+    # ml_dtypes lacks some bfloat16 loops, and NumPy then answers in float32.
+    if result.dtype != dtype and dtype not in HALVES:
+        raise InternalError(f"{operation} is {result.dtype}, not {dtype}")
+    return _cast(result, dtype)
+
+
+def _wider(dtype: DType) -> DType:
+    return FLOAT32 if dtype in HALVES else dtype
+
+
+def _cast(value: Any, dtype: DType) -> Any:
+    return value if type(value) is dtype.type else np.asarray(value).astype(dtype)[()]
+
+
+def _result(result: Result, arrays: Arrays, sizes: Sizes) -> Any:
+    match result:
+        case ArrayResult():
+            array = arrays[result.array]
+            if result.shape is not None:
+                shape, strides = ([n.evaluate(sizes) for n in part] for part in (result.shape, result.strides))
+                array = _view(array, 0 if result.offset is None else result.offset.evaluate(sizes), shape, strides)
+            return array[()] if result.scalar else array
+        case SizeResult(value):
+            return value.evaluate(sizes)
+        case ConstantResult(constant):
+            return constant
+        case Results(kind, items, keys):
+            parts = [_result(item, arrays, sizes) for item in items]
+            return dict(zip(keys, parts, strict=True)) if kind == "dict" else parts if kind == "list" else tuple(parts)

@@ -1,0 +1,78 @@
+"""A script that makes the call in which an error was raised again, with nothing but polysched installed."""
+
+import inspect
+import platform
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from itertools import chain
+from types import CodeType
+from typing import Any
+
+from polysched.errors import ArgumentError
+from polysched.jit import Jitted
+from polysched.program import Program, trace
+from polysched.runtime import Module
+from polysched.schedule import Schedule
+from polysched.testing.agreement import assert_agrees
+from polysched.testing.interpreter import interpret
+from polysched.testing.script import Script, comment
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "ps.trace": trace,
+    "ps.Program.from_isl": Program.from_isl,
+    "ps.testing.assert_agrees": assert_agrees,
+    "ps.testing.interpret": interpret,
+}
+
+
+def reproducer(error: BaseException) -> str:
+    """The text of a script that repeats the outermost call into polysched that `error` came out of.
+
+    Raises `ArgumentError` if there is no such call, or if one of its arguments cannot be written down.
+    """
+    if not isinstance(error, BaseException):
+        raise ArgumentError(f"reproducer takes an exception, not a value of type {type(error).__name__}")
+    if (failed := failed_call(error)) is None:
+        raise ArgumentError(f"this {type(error).__name__} did not come out of a call into polysched")
+    name, function, local = failed
+    args: list[Any] = []
+    keywords: dict[str, Any] = {}
+    for each in inspect.signature(function).parameters.values():
+        value = local[each.name]
+        if each.kind == each.VAR_POSITIONAL:
+            args += value
+        elif each.kind == each.VAR_KEYWORD:
+            keywords |= value
+        elif each.kind != each.KEYWORD_ONLY:
+            args.append(value)
+        elif value is not each.default:
+            keywords[each.name] = value
+    script = Script()
+    if name not in _FUNCTIONS:
+        name = script.spell(args.pop(0)) + ("" if name == "__call__" else f".{name}")
+    call = script.call(name, args, keywords)
+    versions = ", ".join(f"{package} {version(package)}" for package in ("polysched", "islpy", "numpy"))
+    header = [*traceback.format_exception_only(error), f"With {versions}, Python {platform.python_version()}"]
+    return script.text(comment("".join(header) + f" on {sys.platform}."), call)
+
+
+def failed_call(error: BaseException) -> tuple[str, Callable[..., Any], dict[str, Any]] | None:
+    """The name of the outermost public function or method in the traceback, itself, and its variables."""
+    entries = dict(_entries())
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if frame.f_code in entries:
+            return *entries[frame.f_code], dict(frame.f_locals)
+    return None
+
+
+def _entries() -> Iterator[tuple[CodeType, tuple[str, Callable[..., Any]]]]:
+    methods: Iterator[tuple[str, Callable[..., Any]]] = (
+        (name, member)
+        for kind in (Jitted, Module, Program, Schedule)
+        for name, member in vars(kind).items()
+        if inspect.isfunction(member) and (not name.startswith("_") or name == "__call__")
+    )
+    for name, function in chain(_FUNCTIONS.items(), methods):
+        yield inspect.unwrap(function).__code__, (name, function)

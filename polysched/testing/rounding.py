@@ -1,0 +1,68 @@
+"""How far rounding alone can move each element of a result.
+
+A sum that cancels has a large relative error in any order, and no fixed bound suits both that and a small quotient. So
+the reference is asked: it runs again on inputs whose last bits have changed.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polysched.model.dtypes import FLOAT32, FLOAT64, HALVES, DType, is_float
+from polysched.model.expressions import postorder
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.testing.comparison import TOLERANCES, Outcome, Tolerance
+from polysched.testing.samples import twins
+
+# A float may differ by this many times as much as the reference moves in so many runs.
+SLACK, RUNS = 8, 8
+
+# Runs the reference on these values, and with True computes halves in float32. None if it raises.
+Rerun = Callable[[Sequence[Any], bool], Outcome | None]
+
+
+def tolerances(source: State, values: Sequence[Any], expected: Outcome, rerun: Rerun) -> Iterator[Tolerance]:
+    """Ever wider tolerances. The first costs nothing, and each of the others one run of the reference."""
+    bodies = (statement.body for statement in source.statements.values())
+    nodes = postorder(body.value for body in bodies if isinstance(body, Assign))
+    dtypes = {node.dtype for node in nodes if is_float(node.dtype)}
+    rtol = max((TOLERANCES[dtype] for dtype in dtypes), default=0)
+    floats = {name: value for name, value in expected.items() if _is_floats(value)}
+    # In `1 + tanh(x)` a constant cancels, and no change to x shows what the last bit of `tanh` is worth.
+    magnitudes = [np.median(np.abs(_wide(value))) for value in values if _is_floats(value) and value.size]
+    scale = max((min(float(each), 1) for each in magnitudes if np.isfinite(each)), default=1)
+    least = 4 * scale * _step(1, FLOAT64 if dtypes == {FLOAT64} else FLOAT32)
+    allowances = {name: np.full(value.shape, max(least, _step(0, value.dtype))) for name, value in floats.items()}
+    yield Tolerance(rtol, 0, allowances, by_dtype=True)
+    for run in range(-any(dtype in HALVES for dtype in dtypes), RUNS if floats else -1):
+        if moved := rerun(values, True) if run < 0 else rerun(_jiggled(values, run), False):
+            for name, value in floats.items():
+                change = np.abs(_wide(moved[name]) - _wide(value)) * (2 if run < 0 else SLACK)
+                allowances = allowances | {name: np.maximum(allowances[name], np.where(np.isfinite(change), change, 0))}
+            yield Tolerance(rtol, 0, allowances, by_dtype=True)
+
+
+def _is_floats(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and is_float(value.dtype)
+
+
+def _wide(value: Any) -> NDArray[np.float64]:
+    return np.asarray(value).astype(np.float64)
+
+
+def _step(number: int, dtype: DType) -> float:
+    """The distance from `number` to the next float above it."""
+    return float(np.nextafter(dtype.type(number), dtype.type(np.inf))) - number
+
+
+def _jiggled(values: Sequence[Any], seed: int) -> list[Any]:
+    """Copies in which each float of each array has moved by a unit or so in its last place."""
+    random, copies = np.random.default_rng(seed), twins(values)
+    for copy in copies:
+        if isinstance(copy, np.ndarray) and is_float(copy.dtype):
+            copy.flags.writeable = True
+            copy[...] = _wide(copy) * (1 + _step(1, copy.dtype) * random.uniform(-1, 1, copy.shape))
+    return copies
