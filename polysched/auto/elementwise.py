@@ -2,16 +2,19 @@
 
 from math import gcd
 
+from polysched.auto.crossings import is_guarded
 from polysched.auto.nests import Nest, extent_of
 from polysched.auto.plan import Plan
+from polysched.codegen.progressions import progression, steadied
 from polysched.model.expressions import postorder
-from polysched.model.index import ZERO
+from polysched.model.index import ONE, ZERO, index
+from polysched.model.lowered import Lane
 from polysched.model.spans import loop_spans, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, statement_names
 from polysched.passes.vectorize import without_vector_form
-from polysched.passes.widths import full_width, motions, store_offset
+from polysched.passes.widths import LEAST_BYTES, Motion, full_width, motions, store_offset
 from polysched.polyhedra.names import fresh
 
 THREADS = 256
@@ -20,11 +23,14 @@ BYTES_IN_FLIGHT = 32
 MOST_VIRTUAL = 4
 # Longer statements than this keep the arithmetic units busy without any virtual threads.
 MOST_OPERATIONS = 64
+# An array that is this many times smaller than the nest stays in the cache.
+SMALL_SHARE = 16
 
 
 def map_flat(plan: Plan, nest: Nest) -> bool:
     """Flatten, peel a head so that the store is aligned, and map. False if the nest is no rectangle."""
     row_width = _row_width(plan.state, plan.state.loop(nest.spatial[-1]))
+    streams = _streams(plan.state, nest)
     name = nest.spatial[0] if len(nest.spatial) == 1 else fresh("f", plan.state.loops)
     why = "Over the merged axes, vectors and blocks are full however long a row is."
     if len(nest.spatial) > 1 and plan.attempt("flatten", *nest.spatial, name=name, why=why):
@@ -39,7 +45,11 @@ def map_flat(plan: Plan, nest: Nest) -> bool:
     while count.is_constant and width > max(count.constant, 1):
         width //= 2
 
-    threads, virtual = min(THREADS, state.device.threads_per_block), _virtual_threads(state, loop, width)
+    most = MOST_VIRTUAL
+    if (narrow := _coalescing_width(state, loop, streams, width)) < width:
+        width, most = narrow, 2 * MOST_VIRTUAL
+
+    threads, virtual = min(THREADS, state.device.threads_per_block), min(_virtual_threads(state, loop, width), most)
     if count.is_constant:
         vectors, warp = -(-count.constant // width), state.device.warp_size
         threads = min(threads, max(-(-vectors // warp), 1) * warp)
@@ -66,6 +76,48 @@ def _row_width(state: State, row: Loop) -> int:
     return width
 
 
+def _streams(state: State, nest: Nest) -> set[str]:
+    """The arrays that the nest reads from end to end along its rows, as opposed to those that it broadcasts."""
+    count, (*outer, row) = extent_of(state, nest.spatial), nest.spatial
+    moving = [name for name in outer if extent_of(state, [name]) != ONE]
+    still = (motion for name in moving for motion in motions(state, state.loop(name)) if motion.slope == ZERO)
+    broadcast = {motion.array.name for motion in still if not is_guarded(motion)}
+    found = set()
+    for motion in motions(state, state.loop(row)):
+        size = motion.array.size
+        small = size.is_constant and (not count.is_constant or SMALL_SHARE * size.constant < count.constant)
+        if motion.address is not None and not motion.access.writes and not small:
+            repeats = any(call.operator == "div" for call in motion.address.calls())
+            found |= {motion.array.name} if motion.is_contiguous or (motion.slope is None and not repeats) else set()
+    return found - broadcast
+
+
+def _coalescing_width(state: State, loop: Loop, streams: set[str], width: int) -> int:
+    """A narrower vector, if no input can be loaded in whole ones, as where rows of odd lengths are joined or padded.
+
+    A warp would otherwise go over each sector once for every lane. Lanes of a stencil share loads, and stay.
+    """
+    reads = [m for m in motions(state, loop) if m.array.name in streams and not m.access.writes]
+    if not reads or len(reads) > len(streams) or any(motion.slope is not None for motion in reads):
+        return width
+    least = max(LEAST_BYTES // full_width(state, loop)[1], 1)
+    while width > least and not any(_loads_whole(state, loop, motion, width) for motion in reads):
+        width //= 2
+    return width
+
+
+def _loads_whole(state: State, loop: Loop, motion: Motion, width: int) -> bool:
+    assert motion.address is not None
+    lane = Lane("@lane", width, True, loop.name)
+    ranges = state.sizes.ranges.between(lane.variable, 0, width - 1)
+    position = index("@vector") * width + index(lane.variable) - (store_offset(state, loop, width) or 0)
+    address = ranges.simplify(motion.address.substitute({outer_names([loop])[0]: position}))
+    if (run := progression(steadied(address, lane, ranges), lane)) is None or abs(run.step) != 1:
+        return False
+    start = run.first + (run.step < 0) + motion.array.misalignment // motion.array.dtype.itemsize
+    return ranges.divisor(start) % width == 0
+
+
 def _virtual_threads(state: State, loop: Loop, width: int) -> int:
     bodies = [state.statements[name].body for name in statement_names(loop)]
     if len(postorder(body.value for body in bodies if isinstance(body, Assign))) > MOST_OPERATIONS:
@@ -73,4 +125,4 @@ def _virtual_threads(state: State, loop: Loop, width: int) -> int:
     loads = [motion for motion in motions(state, loop) if not motion.access.writes and motion.slope != ZERO]
     streams = {m.array.name: m.array.dtype.itemsize for m in [m for m in loads if m.is_contiguous] or loads}
     wanted = BYTES_IN_FLIGHT // max(width * sum(streams.values()), 1)
-    return min(1 << max(wanted.bit_length() - 1, 0), MOST_VIRTUAL)
+    return 1 << max(wanted.bit_length() - 1, 0)

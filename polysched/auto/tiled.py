@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from polysched.auto.crossings import crossing
 from polysched.auto.nests import Nest, extent_of
 from polysched.auto.plan import Plan
+from polysched.auto.transposes import map_transposed
 from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.tree import Loop, Sequence, leaves, loops, statement_names
@@ -22,11 +24,10 @@ _WHY_STAGED = {
 
 def map_tiled(plan: Plan, nest: Nest) -> None:
     """Tile the two innermost parallel loops, stage shared operands in shared memory and accumulators in registers."""
+    if nest.is_innermost and (found := crossing(plan.state, nest)):
+        map_transposed(plan, nest, found)
+        return
     spatial = list(nest.spatial)
-    turned = transposed_reads(plan.state, nest) if nest.is_innermost else {}
-    if turned and (across := next(iter(turned))) != spatial[-2]:
-        spatial.insert(-1, spatial.pop(spatial.index(across)))
-        plan.take("reorder", *spatial, why=f"Operands are contiguous along {across}, so it is an axis of the tile.")
     state, axes = plan.state, spatial[-2:]
     body = state.loop(axes[-1]).child
     serial = [node for node in (body.children if isinstance(body, Sequence) else [body]) if isinstance(node, Loop)]
@@ -40,13 +41,12 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
     elif shared:
         block, thread = [64, 64] if large else [16, 16], [16, 16]
     else:
-        block, thread = [32 if turned else 8, 32], [8, 32]
+        block, thread = [8, 32], [8, 32]
     why = f"A block takes a tile of {' and '.join(axes)}, with consecutive threads along {axes[-1]}."
     plan.take("map_elementwise", block=block, thread=thread, step=[1] * len(axes), loop=spatial[0], why=why)
 
     first = plan.state.places_under(leaves(body)[0])[0].loops
     stagings = [(name, "register", next(loop.name for loop in first if loop.vector)) for name in accumulators]
-    stagings += [(name, "shared", next(x.name for x in first if x.binding)) for name in next(iter(turned.values()), ())]
     for name, arrays in shared.items():
         plan.take("tile", {name: DEPTH[len(axes)]}, why="A slice of the operands that this loop reads fits on chip.")
         stagings += [(array, "shared", f"{name}.tile") for array in arrays]
@@ -57,21 +57,9 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
             plan.notes += [f"An array stays in global memory: {why}" for why in refusals if why]
 
 
-def transposed_reads(state: State, nest: Nest) -> dict[str, list[str]]:
-    """For each outer loop, the arrays that are read contiguously along it and with a stride along the innermost."""
-    *outer, innermost = nest.spatial
-    written = _written(state, state.loop(innermost))
-    strided = {
-        motion.access
-        for motion in (motions(state, state.loop(innermost)) if outer else ())
-        if _is_scattered(motion) and motion.array.storage not in written and motion.array.overlap is None
-    }
-    found = {}
-    for name in outer if strided and not _is_short(state, innermost) else ():
-        along = [m.array.name for m in motions(state, state.loop(name)) if m.access in strided and m.is_contiguous]
-        if along and not _is_short(state, name):
-            found[name] = list(dict.fromkeys(along))
-    return found
+def transposed_reads(state: State, nest: Nest) -> bool:
+    """Whether the operands of an elementwise nest disagree about the fast axis."""
+    return crossing(state, nest) is not None
 
 
 def _worth_sharing(state: State, loop: Loop, axes: list[str]) -> list[str]:

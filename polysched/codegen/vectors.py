@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 from math import gcd
 
 from polysched.codegen.ir import Declare, For, Move, Node, Run
 from polysched.codegen.memory import Memory
+from polysched.codegen.progressions import in_every_lane, progression, steadied
 from polysched.codegen.rows import row_by_row
+from polysched.codegen.walk import branch
 from polysched.model.arrays import VECTOR_BYTES, Array
-from polysched.model.expressions import Element, Expression, rewrite
-from polysched.model.index import ONE, TRUE, ZERO, Index, index
+from polysched.model.expressions import Element, Expression, constant, rewrite
+from polysched.model.index import TRUE, ZERO, Index, all_of, index
 from polysched.model.lowered import Lane
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign, Body, accesses_of, elements, mapped
@@ -27,10 +30,16 @@ def lane_loops(lanes: Sequence[Lane], body: Sequence[Node], unroll: bool = True)
 def vectorized(bodies: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> list[Node]:
     """All of `lanes`, the last of which is the vector. Every virtual thread's loads are issued before any is used."""
     *virtual, lane = lanes
+    steady = partial(rewrite, change_index=lambda value: steadied(value, lane, ranges))
     nodes: list[Node] = []
-    for batch in _batches(bodies, memory):
+    for batch in _batches([mapped(body, steady) if isinstance(body, Assign) else body for body in bodies], memory):
         found = (_Vector.of(element, lanes, ranges, memory) for element in elements(batch))
         vectors = {vector.element: vector for vector in found if vector and isinstance(batch[0], Assign)}
+        if copied := _copied(batch, vectors):
+            source, target = copied
+            nodes += [Declare(source.registers), *lane_loops(virtual, source.moves(stores=False, fills=False))]
+            nodes += lane_loops(virtual, replace(target, registers=source.registers).moves(stores=True))
+            continue
         accesses = [(a.element, a.writes) for body in batch for a in accesses_of(body) if a.element in vectors]
         first_is_write = dict(reversed(accesses))
         loads = [vector for element, vector in vectors.items() if not first_is_write[element]]
@@ -39,11 +48,23 @@ def vectorized(bodies: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, me
         nodes += [Declare(vector.registers) for vector in vectors.values()]
         for varying, group in groupby(loads, lambda vector: vector.virtual):
             nodes += lane_loops(varying, [move for vector in group for move in vector.moves(stores=False)])
-        held: dict[Expression, Expression] = {element: vector.lane_element(lane) for element, vector in vectors.items()}
+        held: dict[Expression, Expression] = {
+            element: vector.lane_element(element.guard if vector in stores else TRUE)
+            for element, vector in vectors.items()
+        }
         arithmetic = _replaced(batch, held)
         computed = row_by_row(arithmetic, lane, ranges, memory, lambda new: lane_loops([lane], [Run(tuple(new))]))
         nodes += lane_loops(virtual, [*computed, *(move for vector in stores for move in vector.moves(stores=True))])
     return nodes
+
+
+def _copied(batch: Sequence[Body], vectors: Mapping[Element, _Vector]) -> tuple[_Vector, _Vector] | None:
+    """The source and the target, if all that `batch` does is to store the very vectors that it loads."""
+    match batch:
+        case [Assign(target, Element() as source)] if source in vectors and target in vectors:
+            forms = {(end.guard, vectors[end].virtual, vectors[end].backwards) for end in (source, target)}
+            return (vectors[source], vectors[target]) if len(forms) == 1 else None
+    return None
 
 
 def _replaced(bodies: Sequence[Body], new: Mapping[Expression, Expression]) -> list[Body]:
@@ -70,44 +91,64 @@ def _batches(bodies: Sequence[Body], memory: Memory) -> Iterator[list[Body]]:
 
 @dataclass(frozen=True)
 class _Vector:
-    """The elements that an access covers across the lanes, from address `start` up, `width` to an instruction."""
+    """The elements that an access covers across the lanes, from address `start` up, `width` to an instruction.
+
+    They are all there, and side by side, only if the vector is `whole`.
+    """
 
     element: Element
     registers: Array
     virtual: tuple[Lane, ...]
+    lane: Lane
     start: Index
     backwards: bool
     width: int
     aligned: bool
+    whole: Index
 
     @staticmethod
     def of(element: Element, lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> _Vector | None:
         """None unless the access is contiguous, and may be aligned for two elements or more."""
         array, (address,), lane = memory.arrays[element.array], element.subscripts, lanes[-1]
-        if array.scope == "register" or element.guard != TRUE or not isinstance(address, Index):
+        if array.scope == "register" or not isinstance(address, Index):
             return None
-        if (slope := address.slope(lane.variable)) not in (ONE, -ONE):
+        if (run := progression(address, lane)) is None or abs(run.step) != 1:
             return None
-        start = address.substitute({lane.variable: 0 if slope == ONE else lane.extent - 1})
+        start = run.first if run.step == 1 else run.first - (lane.extent - 1)
         offset = start * array.dtype.itemsize + array.misalignment
         wanted = gcd(VECTOR_BYTES, lane.extent * array.dtype.itemsize)
         certain = gcd(wanted, ranges.divisor(offset))
         possible = offset.constant % gcd(wanted, ranges.divisor(offset - offset.constant)) == 0
-        size = wanted if possible and certain < VECTOR_BYTES // 2 else certain
+        size = wanted if possible and certain < VECTOR_BYTES // 2 and array.scope == "global" else certain
         if size < 2 * array.dtype.itemsize:
             return None
-        virtual = tuple(other for other in lanes[:-1] if other.variable in address.variables)
+        virtual = tuple(other for other in lanes[:-1] if other.variable in address.variables | element.guard.variables)
         registers = memory.registers(f"{array.name}.v", array.dtype, [other.extent for other in (*virtual, lane)])
-        return _Vector(element, registers, virtual, start, slope != ONE, size // array.dtype.itemsize, size == certain)
+        whole = ranges.simplify(all_of(run.holds, in_every_lane(element.guard, lane)))
+        width = size // array.dtype.itemsize
+        return _Vector(element, registers, virtual, lane, start, run.step < 0, width, size == certain, whole)
 
-    def lane_element(self, lane: Lane) -> Element:
-        return self._register(lane.extent - 1 - index(lane.variable) if self.backwards else index(lane.variable))
+    def lane_element(self, guard: Index) -> Element:
+        position = index(self.lane.variable)
+        return self._register(self.lane.extent - 1 - position if self.backwards else position, guard)
 
-    def moves(self, *, stores: bool) -> Iterator[Move]:
-        for first in range(0, self.registers.shape[-1].constant, self.width):
-            memory = Element(self.element.dtype, self.element.array, (self.start + first,))
-            yield Move(self._register(index(first)), memory, self.width, stores, self.aligned)
+    def moves(self, *, stores: bool, fills: bool = True) -> Sequence[Node]:
+        """A vector that is not whole goes lane by lane. A load that `fills` leaves zeros where the guard fails."""
+        wide = [
+            Move(self._register(index(first)), self._memory(first), self.width, stores, self.aligned)
+            for first in range(0, self.lane.extent, self.width)
+        ]
+        held = self.lane_element(TRUE if fills and not stores else self.element.guard)
+        narrow = Assign(self.element, held) if stores else Assign(held, self.element)
+        if self.whole == self.element.guard:
+            if stores or not fills:
+                return branch(self.whole, wide)
+            narrow = Assign(held, constant(0, held.dtype))
+        return branch(self.whole, wide, lane_loops([self.lane], [Run((narrow,))]))
 
-    def _register(self, position: Index) -> Element:
+    def _memory(self, position: int) -> Element:
+        return Element(self.element.dtype, self.element.array, (self.start + position,))
+
+    def _register(self, position: Index, guard: Index = TRUE) -> Element:
         address = self.registers.address([*(index(lane.variable) for lane in self.virtual), position])
-        return Element(self.element.dtype, self.registers.name, (address,))
+        return Element(self.element.dtype, self.registers.name, (address,), guard)

@@ -17,17 +17,19 @@ from polysched.model.lowered import Item, Work, over, with_works, works
 from polysched.model.sizes import Sizes
 from polysched.model.spans import Span, axis, constant_span, without
 from polysched.model.statements import Access, Body, Statement
+from polysched.passes.lower.merged import View, view_for
 from polysched.polyhedra.sets import SET, union
 
 
 @dataclass(frozen=True, eq=False)
 class Use:
-    """An access by a piece of work. `footprint` holds what one copy of the buffer must have for it."""
+    """An access by a piece of work. `footprint` holds what one copy of the buffer must have for it, in `view`."""
 
     work: Work
     access: Access
     footprint: isl.Set
     exact: bool
+    view: View
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +51,17 @@ class Group:
 
 @dataclass(frozen=True)
 class Buffer:
-    """`array` holds a box of another array: its axes are `copies`, one for each value of a variable, then the box's."""
+    """`array` holds a box of `view`: its axes are `copies`, one for each value of a variable, then the box's."""
 
     array: Array
     copies: tuple[str, ...]
     spans: tuple[Span, ...]
+    view: View
 
     def element(self, original: Element) -> Element:
         subscripts = (
             span.position(subscript) if isinstance(subscript, Index) else subscript
-            for subscript, span in zip(original.subscripts, self.spans, strict=True)
+            for subscript, span in zip(self.view.element(original).subscripts, self.spans, strict=True)
         )
         return Element(original.dtype, self.array.name, (*map(index, self.copies), *subscripts), original.guard)
 
@@ -70,23 +73,23 @@ def as_statement(body: Body, where: isl.Set) -> Statement:
 
 def uses_of(items: Iterable[Item], array: Array, spanned: Sequence[str]) -> list[Use]:
     """Every access to `array`, with what it touches for all values of the `spanned` variables."""
-    found = []
-    for work, _ in works(items):
-        statement = as_statement(work.bodies[0], work.where)
-        for access in statement.accesses:
-            if access.array == array.name:
-                touched = touch(statement, access, array)
-                found.append(Use(work, access, without(touched.relation.range(), spanned).coalesce(), touched.exact))
+    statements = [(work, as_statement(work.bodies[0], work.where)) for work, _ in works(items)]
+    made = [(work, s, access) for work, s in statements for access in s.accesses if access.array == array.name]
+    view, found = view_for(array, [access.element for *_, access in made]), []
+    for work, statement, access in made:
+        touched = touch(statement, replace(access, element=access.element and view.element(access.element)), view.array)
+        found.append(Use(work, access, without(touched.relation.range(), spanned).coalesce(), touched.exact, view))
     return found
 
 
 def boxed(uses: Sequence[Use], sizes: Sizes) -> Group:
     footprint = union(use.footprint for use in uses)
+    seen = [use.view.element(use.access.element) for use in uses if use.access.element]
     spans = []
     for position in range(footprint.dim(SET)):
         values = axis(footprint, position)
         span = constant_span(values) or constant_span(sizes.given(values))
-        by_data = any(u.access.element and isinstance(u.access.element.subscripts[position], Expression) for u in uses)
+        by_data = any(isinstance(element.subscripts[position], Expression) for element in seen)
         if span is None or (by_data and (span.first, span.stride) != (ZERO, 1)):
             return Group(tuple(uses), footprint, None)
         spans.append(span)
@@ -99,6 +102,8 @@ def grouped(uses: Sequence[Use], sizes: Sizes) -> list[Group]:
     for use in uses:
         alike.setdefault(str(use.footprint), []).append(use)
     groups = [boxed(same, sizes) for same in alike.values()]
+    if len(groups) > 2 and (whole := boxed(uses, sizes)).size <= sum(group.size for group in groups):
+        return [whole]
     while True:
         for a, b in combinations(groups, 2):
             both = boxed(a.uses + b.uses, sizes)
@@ -113,9 +118,10 @@ def buffer_for(group: Group, array: Array, name: str, scope: Scope, copies: Mapp
     """A dense buffer, laid out in the array's own order."""
     assert group.spans is not None
     shape = (*map(index, copies.values()), *(span.extent for span in group.spans))
-    order = [*range(len(copies)), *(len(copies) + position for position in array.memory_order)]
+    view = group.uses[0].view
+    order = [*range(len(copies)), *(len(copies) + position for position in view.array.memory_order)]
     held = Array(name, array.dtype, shape, dense_strides(shape, order), "temporary", scope=scope)
-    return Buffer(held, tuple(copies), group.spans)
+    return Buffer(held, tuple(copies), group.spans, view)
 
 
 def redirected(items: Iterable[Item], buffers: Mapping[Group, Buffer]) -> tuple[Item, ...]:

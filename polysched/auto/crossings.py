@@ -1,0 +1,106 @@
+"""Find the operands of an elementwise nest that disagree with its widest store about the fast axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from polysched.auto.nests import Nest, extent_of
+from polysched.model.index import ONE, TRUE, ZERO, Index
+from polysched.model.spans import in_loops, outer_names
+from polysched.model.state import State
+from polysched.passes.widths import Motion, motions
+
+# An axis up to this long, such as the channels of a pixel, stays inside a thread.
+SHORT = 8
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Loops that every access runs through as it would through one. `moves` lists the accesses in a fixed order."""
+
+    loops: tuple[str, ...]
+    extent: Index
+    moves: tuple[Motion, ...]
+
+    def is_within(self, length: int) -> bool:
+        return self.extent.is_constant and self.extent.constant <= length
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """The nest's `axes`, of which the last is the fast one. `arrays` are contiguous `across` another instead.
+
+    With no axis `across`, they hold a few interleaved streams, as in `x[:, 0] + x[:, 1]`.
+    """
+
+    axes: tuple[Axis, ...]
+    across: Axis | None
+    arrays: tuple[str, ...]
+
+
+def crossing(state: State, nest: Nest) -> Crossing | None:
+    """The disagreement that concerns the most bytes, if there is any."""
+    if not (axes := _axes(state, nest)):
+        return None
+    *outer, fast = axes
+    reads, writes = ({m.array.name for m in fast.moves if m.access.writes == way} for way in (False, True))
+    movable = [
+        n
+        for n, motion in enumerate(fast.moves)
+        if motion.array.overlap is None
+        and not (motion.array.role == "temporary" and motion.array.name in reads & writes)
+    ]
+    found = []
+    for axis in reversed(outer):
+        turned = [fast.moves[n] for n in movable if axis.moves[n].is_contiguous and _is_turned(state, fast, n)]
+        if sizes := {motion.array.name: motion.array.dtype.itemsize for motion in turned}:
+            found.append((sum(sizes.values()), Crossing(axes, axis, tuple(sizes))))
+    if found:
+        return max(found, key=lambda pair: pair[0])[1]
+    interleaved = _interleaved([fast.moves[n] for n in movable])
+    return Crossing(axes, None, interleaved) if interleaved and not fast.is_within(SHORT) else None
+
+
+def _axes(state: State, nest: Nest) -> tuple[Axis, ...]:
+    axes: list[Axis] = []
+    for name in nest.spatial:
+        axis = Axis((name,), extent_of(state, [name]), tuple(motions(state, state.loop(name))))
+        if axis.extent == ONE:
+            continue
+        if axes and _continues(axes[-1], axis):
+            outer = axes.pop()
+            axis = Axis((*outer.loops, name), outer.extent * axis.extent, axis.moves)
+        axes.append(axis)
+    return tuple(axes)
+
+
+def _continues(outer: Axis, inner: Axis) -> bool:
+    return all(
+        b.slope is not None and a.slope == b.slope * inner.extent and not is_guarded(b)
+        for a, b in zip(outer.moves, inner.moves, strict=True)
+    )
+
+
+def is_guarded(motion: Motion) -> bool:
+    return motion.access.element is not None and motion.access.element.guard != TRUE
+
+
+def _is_turned(state: State, fast: Axis, number: int) -> bool:
+    """A short axis is no fast axis for one of several stacked arrays either, nor for a sliding window."""
+    motion = fast.moves[number]
+    if motion.slope == ZERO and fast.is_within(SHORT) and motion.access.element:
+        guard = motion.access.element.guard.substitute(in_loops(state.places_of(motion.statement)[0], state))
+        return outer_names([state.loop(fast.loops[-1])])[-1] in guard.variables
+    return motion.slope not in (None, ZERO) and (not motion.is_contiguous or fast.is_within(SHORT))
+
+
+def _interleaved(moves: Sequence[Motion]) -> tuple[str, ...]:
+    """The arrays whose accesses step over a few elements, and between them touch them all."""
+    offsets: dict[tuple[str, Index, int], set[int]] = {}
+    for m in moves:
+        if m.address is not None and m.slope is not None and m.slope.is_constant and 1 < m.slope.constant <= SHORT:
+            key = m.array.name, m.address - m.address.constant, m.slope.constant
+            offsets.setdefault(key, set()).add(m.address.constant)
+    full = (name for (name, _, step), found in offsets.items() if len(found) == step == max(found) - min(found) + 1)
+    return tuple(dict.fromkeys(full))
