@@ -89,7 +89,7 @@ def test_elementwise_functions(seed):
     print(source, dtypes, [vars(layout) for layout in layouts], "a and b share memory" * shares)
     for shape in (random_shape(rng, rank) for _ in range(4)):
         print(shape)
-        count = int(np.prod([2 * extent + 4 for extent in shape])) + 4
+        count = int(np.prod([2 * max(extent, 1) + 4 for extent in shape])) + 4
         outcomes = []
         for callee in jitted, function:
             buffers = [aligned(sample(count, dtype=dtype, seed=n)) for n, dtype in enumerate(dtypes)]

@@ -8,7 +8,7 @@ import pytest
 import polysched as ps
 from polysched.testing import assert_agrees
 from polysched.testing.random_programs import random_program
-from polysched.testing.random_steps import random_kinds, random_step
+from polysched.testing.random_steps import last_that_fits, random_kinds, random_step
 from tests.support.witness import check_witness
 
 # A grid this small makes each block do the work of several.
@@ -30,20 +30,12 @@ def attempt(schedule, step):
 
 
 def after_random_steps(rng, program):
-    """The last schedule on the way that fits the device. Some limits show only when it is compiled."""
     way = [program.schedule(device=rng.choice(DEVICES))]
     for kind in random_kinds(rng):
         if step := random_step(rng, way[-1], kind):
             print(step)
             way.append(attempt(way[-1], step))
-    for schedule in reversed(way[1:]):
-        try:
-            schedule.compile(target="sim")
-        except ps.DeviceLimit as limit:
-            assert limit.need > limit.limit
-        else:
-            return schedule
-    return way[0]
+    return last_that_fits(way)
 
 
 @pytest.mark.parametrize("seed", range(28))

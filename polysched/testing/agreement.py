@@ -103,7 +103,7 @@ def assert_agrees(
         try:
             found = _outcome(module, source, values)
         except Error as error:
-            error.add_note(f"{source.signature.name} was called{at}, where {against} runs")
+            error.add_note(f"It came from the kernels of {source.signature.name}{at}.")
             raise
         given = [] if rtol is None and atol is None else [Tolerance(rtol or 0, atol or 0, {}, by_dtype=False)]
         with np.errstate(all="ignore"):

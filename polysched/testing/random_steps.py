@@ -1,6 +1,6 @@
 """Random steps, most of which suit the schedule at hand."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from random import Random
 
@@ -35,11 +35,21 @@ def random_step(rng: Random, schedule: Schedule, kind: str) -> Step | None:
 
 def random_schedule(rng: Random, schedule: Schedule) -> Schedule:
     """The schedule after those of a few random steps that it accepts."""
+    way = [schedule]
     for kind in random_kinds(rng):
-        if step := random_step(rng, schedule, kind):
+        if step := random_step(rng, way[-1], kind):
             with suppress(*REFUSALS):
-                schedule = schedule.apply(step)
-    return schedule
+                way.append(way[-1].apply(step))
+    return last_that_fits(way)
+
+
+def last_that_fits(way: Sequence[Schedule]) -> Schedule:
+    """Some limits show only when a schedule is compiled."""
+    for schedule in reversed(way[1:]):
+        with suppress(BudgetExceeded, DeviceLimit):
+            schedule.compile(target="sim")
+            return schedule
+    return way[0]
 
 
 class _Chooser:

@@ -45,6 +45,13 @@ import polysched.testing
 from polysched.testing.script import unpack, unpack_arrays"""
 
 
+def program_of(schedule: Schedule) -> Program:
+    """The program as it was before any step."""
+    program = Program.__new__(Program)  # Its state has been through the constructor already.
+    program._state, program._notes = schedule._source, ()
+    return program
+
+
 def comment(text: str) -> str:
     """Whatever `text` holds, as lines that do nothing."""
     lines = ("".join(c if c.isprintable() else "?" for c in line) for line in text.splitlines())
@@ -165,10 +172,8 @@ class Script:
         raise ArgumentError(f"a reproducer cannot hold {name}, a value of type {type(value).__name__}")
 
     def _schedule(self, schedule: Schedule) -> str:
-        program = Program.__new__(Program)  # Its state has been through the constructor already.
-        program._state, program._notes = schedule._source, ()
         device = "ps.Device()" if schedule.device == Device() else self.spell(schedule.device)
-        start = f"{self.spell(program)}.schedule(device={device})"
+        start = f"{self.spell(program_of(schedule))}.schedule(device={device})"
         steps = textwrap.indent("".join(f"{self.spell(step)},\n" for step in schedule.steps), "    ")
         return f"{start}.apply(\n{steps})" if steps else start
 

@@ -41,8 +41,7 @@ def sweep(source: State, scheduled: State, wanted: Wanted, most: int) -> tuple[l
         proposed = _proposals(source, scheduled, free, fixed, breaks) if free else ()
         cases = [case for wish in proposed if (case := nearest(scheduled, wish, fixed)) is not None]
         if not cases:
-            cases = [dict.fromkeys(free, SMALL[0]) | fixed]
-            _check_accepted(scheduled, cases[0], free)
+            cases = [settle(scheduled, fixed, SMALL[0])]
         keys = [tuple(case[symbol] for symbol in symbols) for case in cases]
         work |= {key: _work(source, scheduled, case) for key, case in zip(keys, cases, strict=True)}
         needed.add(keys[0])
@@ -51,6 +50,16 @@ def sweep(source: State, scheduled: State, wanted: Wanted, most: int) -> tuple[l
     for key in sorted(work, key=lambda key: (work[key], key)):
         (kept if key in needed or work[key] <= most else left).append(dict(zip(symbols, key, strict=True)))
     return kept, left
+
+
+def settle(state: State, fixed: Case, usual: int) -> Case:
+    """Values for all the symbols: those of `fixed`, and for the rest `usual`, or the nearest that is accepted."""
+    symbols = state.sizes.symbols
+    _choices(fixed, symbols)
+    wish = {symbol: usual for symbol in symbols if symbol not in fixed}
+    case = nearest(state, wish, fixed) or wish | fixed
+    _check_accepted(state, case, list(wish))
+    return {symbol: case[symbol] for symbol in symbols}
 
 
 def spell(case: Mapping[str, int]) -> str:
@@ -117,7 +126,7 @@ def _proposals(
 @locked
 def nearest(state: State, wish: Case, fixed: Case) -> Case | None:
     """The values that the program accepts closest above `wish`, or else below. Sizes that must broadcast are equal."""
-    for values in wish, dict.fromkeys(wish, max([*wish.values(), *fixed.values()], default=0)):
+    for values in wish, *(dict.fromkeys(wish, n) for n in (*fixed.values(), max(wish.values(), default=0))):
         case, points = {}, state.sizes.context
         names = list(size_names(points.get_space()))
         points = isl.Set.from_params(points).move_dims(SET, 0, PARAM, 0, len(names))

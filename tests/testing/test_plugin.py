@@ -1,7 +1,9 @@
 """The pytest plugin, in a user's suite that pytest runs as the user would."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -114,3 +116,13 @@ def test_a_failure_inside_polysched_leaves_a_script(pytester):
     (pytester.path / "test_mine.py").unlink()
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
     assert done.returncode == 1 and "differs from its function at N=1" in done.stderr
+
+
+def test_the_suites_in_the_manual_pass(tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "testing.md").read_text("utf-8")
+    for number, suite in enumerate(re.findall(r"(?s)```python\n(.*?)```", page)):
+        (tmp_path / f"test_{number}.py").write_text(suite)
+    command = [sys.executable, "-m", "pytest", "--polysched-update", "--hypothesis-seed=0"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "2 passed" in done.stdout and done.returncode == 0, done.stdout
+    assert "__global__" in (tmp_path / "golden" / "test_0" / "test_relu.cu").read_text()

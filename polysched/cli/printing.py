@@ -1,0 +1,81 @@
+"""`show` and `emit`: a schedule for people to read, and for other programs."""
+
+import pickle
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+import islpy as isl
+
+from polysched.cli.files import PICKLES, load_source, write_output
+from polysched.cli.subject import Subject, subject_of
+from polysched.errors import ArgumentError
+from polysched.passes.saved import Steps
+from polysched.polyhedra.context import budget
+from polysched.polyhedra.parsing import read_tree
+from polysched.schedule import Schedule
+
+VIEWS: dict[str, Callable[[Subject], str]] = {
+    "loops": lambda subject: repr(subject.schedule),
+    "tree": lambda subject: repr(subject.schedule.outline()),
+    "statements": lambda subject: repr(subject.program.statements()),
+    "dependences": lambda subject: repr(subject.schedule.dependences()),
+    "steps": lambda subject: repr(subject.schedule.explain()),
+    "diff": lambda subject: repr(subject.program.schedule(device=subject.schedule.device).diff(subject.schedule)),
+    "plot": lambda subject: repr(subject.schedule.plot()),
+    "kernels": lambda subject: repr(subject.schedule.compile(target="cuda")),
+}
+
+FORMATS: dict[str, Callable[[Schedule], bytes]] = {
+    "cuda": lambda schedule: schedule.compile(target="cuda").source.encode(),
+    "tree": lambda schedule: schedule.text.encode(),
+    "steps": lambda schedule: f"{schedule.steps.to_json()}\n".encode(),
+    "pickle": pickle.dumps,
+}
+
+_SUFFIXES = {".yaml": "tree", ".yml": "tree", ".json": "steps", **dict.fromkeys(PICKLES, "pickle")}
+
+
+def show(options: Namespace) -> int:
+    source = load_source(options.source)
+    if isinstance(source, Steps | str) and not (options.view or options.values or options.step or options.schedule):
+        print("\n".join(map(str, source)) if isinstance(source, Steps) else _bare_loops(source, options.source))
+        return 0
+    subject = subject_of(source, options)
+    texts = {view: VIEWS[view](subject) for view in options.view or ["loops"]}
+    print("\n\n".join(f"== {view} ==\n{text}" if len(texts) > 1 else text for view, text in texts.items()))
+    if "steps" not in texts:
+        print_notes(subject.schedule)
+    return 0
+
+
+def emit(options: Namespace) -> int:
+    kind = options.format or _SUFFIXES.get(Path(options.output or "").suffix, "cuda")
+    if kind == "pickle" and not (options.output or "").endswith(PICKLES):
+        options.parser.error("a pickle needs -o FILE.pkl")
+    schedule = subject_of(load_source(options.source), options).schedule
+    data = FORMATS[kind](schedule)
+    if options.output is None:
+        sys.stdout.buffer.write(data)
+    else:
+        write_output(options.output, data, [options.source, *options.values])
+    print_notes(schedule)
+    return 0
+
+
+def print_notes(schedule: Schedule) -> None:
+    sys.stdout.flush()
+    for note in schedule.notes:
+        print(f"note: {note}", file=sys.stderr)
+
+
+def _bare_loops(text: str, file: str) -> str:
+    """A tree without its program has loops, but no bodies and no dependences. isl prints those."""
+    with budget(f"the loops of {file}"):
+        tree = read_tree(text, file)
+        try:
+            build = isl.AstBuild.from_context(isl.Set.universe(tree.get_domain().get_space()))
+            return build.node_from_schedule(tree).to_C_str().rstrip()
+        except isl.Error as error:
+            raise ArgumentError(f"isl makes no loops of {file}: {error}") from None

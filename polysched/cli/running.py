@@ -1,0 +1,109 @@
+"""`run`: call a schedule's kernels, and print, save or check what they give."""
+
+import io
+import sys
+import warnings
+import zipfile
+from argparse import Namespace
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+
+from polysched.cli.files import load_source, write_output
+from polysched.cli.printing import print_notes
+from polysched.cli.subject import Subject, subject_of
+from polysched.errors import ArgumentError
+from polysched.model.dtypes import BFLOAT16, NAMES
+from polysched.model.index import Index
+from polysched.model.signature import ArrayParameter, SizeParameter
+from polysched.testing import assert_agrees
+from polysched.testing.comparison import leaves
+from polysched.testing.samples import sample_arguments, twins
+from polysched.testing.sweep import Case, settle, spell
+from polysched.views.html import counted
+
+USUAL_SIZE = 64
+
+
+def run(options: Namespace) -> int:
+    subject = subject_of(load_source(options.source), options)
+    schedule, state = subject.schedule, subject.schedule._state
+    print_notes(schedule)
+    data = {name: value for name, value in subject.given.items() if not isinstance(value, str)}
+    fixed = _fixed_sizes(subject, data, dict(options.size))
+    sizes = settle(state, fixed, USUAL_SIZE)
+    names = [parameter.name for parameter in state.signature.parameters]
+    made = dict(zip(names, sample_arguments(schedule._source, state.sizes.complete(sizes), options.seed), strict=True))
+    defaults = {name: value for name, value in state.signature.defaults if name not in subject.given}
+    values = list((made | defaults | data).values())
+
+    module, used = schedule.compile(target=options.target), twins(values)
+    result = module(*used)
+    outputs = {
+        parameter.name: value
+        for parameter, value in zip(state.signature.parameters, used, strict=True)
+        if isinstance(parameter, ArrayParameter) and parameter.array in module.executable.written
+    }
+    parts = leaves("returned" if "result" in outputs else "result", result)
+    outputs |= {name: part for name, part in parts if isinstance(part, np.ndarray | np.generic | int | float)}
+    print(f"{subject.program.name} ran on {module.target}{f' at {spell(sizes)}' if sizes else ''}")
+    for name, value in outputs.items():
+        array = np.asarray(value)
+        print(f"{name}: {NAMES.get(array.dtype, array.dtype)}[{', '.join(map(str, array.shape))}]")
+        print(np.array2string(array, max_line_width=100, precision=4, threshold=36))
+    if options.traffic:
+        traffic = module.traffic(*twins(values))
+        print("traffic:", *(f"  {f.name}: {getattr(traffic, f.name)}" for f in fields(traffic) if f.repr), sep="\n")
+    if options.output is not None:
+        write_output(options.output, _archive(outputs), [options.source, *options.values])
+    if not options.check:
+        return 0
+    has_files = any(isinstance(value, np.ndarray) for value in data.values())
+    return _check(subject, options, values, None if has_files else fixed)
+
+
+def _fixed_sizes(subject: Subject, data: dict[str, Any], named: Case) -> Case:
+    """The sizes that were named, and those that the values imply."""
+    state, sizes = subject.schedule._source, dict(named)
+    for parameter in state.signature.parameters:
+        value = data.get(parameter.name)
+        found: list[tuple[Index, int]] = []
+        if isinstance(parameter, ArrayParameter) and isinstance(value, np.ndarray):
+            found += zip(state.arrays[parameter.array].shape, value.shape, strict=False)
+        elif isinstance(parameter, SizeParameter) and isinstance(value, int):
+            found.append((parameter.value, value))
+        for extent, number in found:
+            if isinstance(symbol := extent.atom, str) and sizes.setdefault(symbol, number) != number:
+                raise ArgumentError(f"{parameter.name} has {symbol} = {number}, but {symbol} is {sizes[symbol]}")
+    return sizes
+
+
+def _check(subject: Subject, options: Namespace, values: list[Any], fixed: Case | None) -> int:
+    """Compare on the values that ran, and unless `fixed` is None, also at the sizes that it leaves open."""
+    schedule, function = subject.schedule, subject.function
+    try:
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            cases = assert_agrees(schedule, function, arguments=values, target=options.target)
+            if fixed is not None and len(fixed) < len(cases[0]):
+                cases += assert_agrees(schedule, function, sizes=fixed, target=options.target, seed=options.seed)
+    except AssertionError as difference:
+        sys.stdout.flush()
+        print(f"polysched: {difference}", file=sys.stderr)
+        return 1
+    for warning in caught or ():
+        print(f"note: {warning.message}", file=sys.stderr)
+    against = "the interpreter" if function is None else "the function"
+    print(f"agrees with {against} in {counted(len(cases), 'run')}")
+    return 0
+
+
+def _archive(outputs: dict[str, Any]) -> bytes:
+    """As `np.savez` writes it, which would take an array called `file` for its own parameter."""
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, value in outputs.items():
+            array = np.asarray(value)
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array.astype(np.float32) if array.dtype == BFLOAT16 else array)
+    return data.getvalue()

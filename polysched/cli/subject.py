@@ -1,0 +1,125 @@
+"""From a command's words to the schedule that it is about."""
+
+import ast
+import inspect
+import re
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from polysched.cli.files import load_array, load_order
+from polysched.errors import ArgumentError
+from polysched.frontend.arguments import bind
+from polysched.jit import Jitted
+from polysched.passes.apply import PASSES
+from polysched.passes.saved import Steps
+from polysched.program import Program, trace
+from polysched.runtime import default_device
+from polysched.schedule import Schedule
+from polysched.testing.script import program_of
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`given` holds the values on the command line, by parameter. A specification is a string."""
+
+    program: Program
+    schedule: Schedule
+    function: Callable[..., Any] | None
+    given: dict[str, Any]
+
+
+def subject_of(source: object, options: Namespace) -> Subject:
+    args, keywords = _values(options.values)
+    function, device = None, None
+    if isinstance(source, Program | Schedule):
+        program = source if isinstance(source, Program) else program_of(source)
+        given = _by_parameter(program, args, keywords)
+    elif callable(source):
+        function, device = (source._function, source._device) if isinstance(source, Jitted) else (source, None)
+        try:
+            call = bind(function, tuple(args), keywords)
+        except ArgumentError as error:
+            raise ArgumentError(f"{error}. Give each argument as in 'x=f32[M,N]', x=data.npy or x=3") from None
+        given = {name: value for name, value in call.values.items() if name not in call.omitted}
+        with redirect_stdout(sys.stderr):
+            program = trace(function, *args, **keywords)
+    else:
+        file = options.source
+        raise ArgumentError(f"{file} holds no statements. Name its program first: FILE.py:NAME ... --schedule {file}")
+
+    start = options.schedule
+    if isinstance(source, Schedule):
+        device = source.device
+    if start is None and isinstance(source, Schedule):
+        schedule = source
+    elif start == "auto" or (start is None and not options.step):
+        schedule = program.auto(options.target, device)
+    else:
+        schedule = program.schedule(device=device or default_device(options.target))
+        if start not in (None, "source"):
+            order = load_order(Path(start))
+            schedule = program.replay(order) if isinstance(order, Steps) else schedule.adopt(order)
+    for text in options.step:
+        schedule = _after(schedule, text)
+    return Subject(program, schedule, function, given)
+
+
+def _values(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
+    args, keywords = [], {}
+    for word in words:
+        if not (named := re.fullmatch(r"(\w+)=(.*)", word, re.DOTALL)):
+            args.append(_value(word))
+        elif named[1] in keywords:
+            raise ArgumentError(f"{named[1]} is given twice", argument=named[1])
+        else:
+            keywords[named[1]] = _value(named[2])
+    return args, keywords
+
+
+def _value(text: str) -> Any:
+    if text.endswith(".npy"):
+        return load_array(Path(text))
+    try:
+        return ast.literal_eval(text)
+    except (SyntaxError, TypeError, ValueError, RecursionError):
+        return text
+
+
+def _by_parameter(program: Program, args: list[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    names = [parameter.name for parameter in program._state.signature.parameters]
+    given = dict(zip(names, args, strict=False)) | keywords
+    if len(given) != len(args) + len(keywords) or not given.keys() <= set(names):
+        raise ArgumentError(f"{program.name} takes at most one value for each of {', '.join(names)}")
+    if specified := [name for name, value in given.items() if isinstance(value, str)]:
+        raise ArgumentError(f"{program.name} is traced already, so {specified[0]} takes only a .npy file or a number")
+    return given
+
+
+def _after(schedule: Schedule, text: str) -> Schedule:
+    """The schedule after calls such as `tile(i=4).reverse("i.tile")`, whose arguments are literals."""
+    wrong = ArgumentError(f"""--step takes calls with literal arguments, such as 'reorder("j", "i")', not {text!r}""")
+    calls: list[tuple[str, list[Any], dict[str, Any]]] = []
+    try:
+        node = ast.parse(f"_.{text.strip().removeprefix('.')}", mode="eval").body
+        while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            keywords = {each.arg or "**": ast.literal_eval(each.value) for each in node.keywords}
+            calls.append((node.func.attr, [ast.literal_eval(each) for each in node.args], keywords))
+            node = node.func.value
+    except (SyntaxError, TypeError, ValueError, RecursionError):
+        raise wrong from None
+    if not isinstance(node, ast.Name):
+        raise wrong
+    for name, args, keywords in reversed(calls):
+        if name not in PASSES:
+            raise ArgumentError(f"there is no step {name!r}; the steps are {', '.join(PASSES)}")
+        try:
+            inspect.signature(method := getattr(schedule, name)).bind(*args, **keywords)
+        except TypeError as error:
+            raise ArgumentError(f"{name}: {error}") from None
+        schedule = method(*args, **keywords)
+    return schedule
