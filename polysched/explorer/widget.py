@@ -12,6 +12,7 @@ from polysched.errors import ArgumentError, DeviceLimit, Error, IllegalSchedule
 from polysched.explorer.calls import call_text, called, code
 from polysched.explorer.history import History
 from polysched.explorer.panels import plot_panel, text_panels
+from polysched.model.tree import leaves
 from polysched.passes.step import Step
 from polysched.schedule import Pass, Schedule
 from polysched.views.groups import Color
@@ -20,6 +21,9 @@ from polysched.views.witness import Witness
 
 _HERE = files("polysched.explorer")
 _REFUSAL_ROOM = 16_000
+
+# Each move is verified in full, so a loop with more statements than this waits until it is picked.
+_MOST_UNASKED = 40
 
 
 class Explorer(anywidget.AnyWidget):
@@ -85,7 +89,7 @@ class Explorer(anywidget.AnyWidget):
         except (IllegalSchedule, DeviceLimit) as refusal:
             self._answer(problem=Witness(self.schedule._state, refusal)._html(_REFUSAL_ROOM))
         except BaseException as error:
-            self._answer(problem=tag("div", tag("b", type(error).__name__), " ", error, class_="refused"))
+            self._answer(problem=_problem(error))
             if not isinstance(error, Error):
                 raise
 
@@ -95,19 +99,26 @@ class Explorer(anywidget.AnyWidget):
         if self._loop not in loops:
             # After `tile` or `split`, the selection passes to the first loop that came of it.
             heirs = [name for name in loops if self._loop and name.startswith(f"{self._loop}.")]
-            self._loop = next(iter(heirs + loops), None)
+            self._loop = next((name for name in heirs + loops if self._is_small(name)), None)
+        try:
+            moves, problem = [] if self._loop is None else schedule.moves(self._loop), Html()
+        except Error as error:
+            moves, problem = [], _problem(error)
         self._answer(
             **(text_panels(schedule) if panels else {}),
             **plot_panel(schedule, self._color, self._loop),
             names=loops,
             loop=self._loop,
-            moves=[] if self._loop is None else [call_text(step) for step in schedule.moves(self._loop)],
+            moves=[call_text(step) for step in moves],
             steps=[shortened(str(step), 80) for step in history.steps],
             position=history.position,
             reason=schedule._reasons[-1] if schedule.steps else "",
             code=self.code,
-            problem=Html(),
+            problem=problem,
         )
+
+    def _is_small(self, loop: str) -> bool:
+        return len(leaves(self.schedule._state.loop(loop))) <= _MOST_UNASKED
 
     def _answer(self, **changes: object) -> None:
         self._answers += 1
@@ -121,3 +132,7 @@ class Explorer(anywidget.AnyWidget):
         if bundle := super()._repr_mimebundle_(**options):
             bundle[0].update({"text/plain": repr(self), "text/html": self.schedule._repr_html_()})
         return bundle
+
+
+def _problem(error: BaseException) -> Html:
+    return tag("div", tag("b", type(error).__name__), " ", error, class_="refused")

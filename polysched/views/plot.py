@@ -55,7 +55,7 @@ class Plot(View):
             window = MOST_ROWS // max(len(names), 1), MOST_COLUMNS
             self._sample = sample(state, _sizes(state, sizes, places), layout, window)
             self.color, self._numbers = _colouring(self._sample, (color,) if color else self.colors)
-            self._arrows = self._sample.arrows() if arrows else {}
+            self._arrows, self._is_all = self._sample.arrows() if arrows else ({}, True)
 
     @property
     def svg(self) -> str:
@@ -87,7 +87,8 @@ class Plot(View):
     def _caption(self) -> str:
         meaning = _MEANINGS[self.color] if self._sample.dots else "No instance runs."
         omitted = [f"It leaves out {counted(self._omitted, 'statement')}; see statements=."] * bool(self._omitted)
-        return " ".join([meaning, *conditions(self._sample), *omitted])
+        thinned = ["Of a dense dependence, only each instance's first arrow is kept."] * (not self._is_all)
+        return " ".join([meaning, *conditions(self._sample), *omitted, *thinned])
 
 
 def conditions(found: Sample, hidden: str = "at its first value") -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 import islpy as isl
 
 from polysched.errors import Instance
-from polysched.model.affine import size_names
+from polysched.model.affine import size_names, to_sizes
 from polysched.model.dependences import edges
 from polysched.model.state import State
 from polysched.model.statements import Statement
@@ -17,7 +17,7 @@ from polysched.model.tree import Place
 from polysched.polyhedra.sets import PARAM, SET, constant_bounds, coordinate, graph, integer, union, val
 
 # Of a dependence with more pairs in view than this, only each source's first is kept.
-_MOST_PAIRS = 2_000
+_MOST_PAIRS = 8_000
 
 _Relation = TypeVar("_Relation", isl.Set, isl.Map)
 
@@ -55,21 +55,22 @@ class Sample:
         """The sizes and the iterators, by name."""
         return {**self.sizes, **dict(zip(self.state.statements[dot.statement].iterators, dot.values, strict=True))}
 
-    def arrows(self) -> dict[tuple[Dot, Dot], bool]:
-        """The dependent pairs in view, each with whether a value flows between them."""
+    def arrows(self) -> tuple[dict[tuple[Dot, Dot], bool], bool]:
+        """The dependent pairs in view, each with whether a value flows between them; and whether that is all."""
+        is_all = True
         found: dict[tuple[Dot, Dot], bool] = {}
         for edge in edges(self.state, list(dict.fromkeys(self.dots.values()))):
             link = edge.dependence
             pairs = at_sizes(edge.relation, self.sizes)
             pairs = pairs.intersect_domain(self._shown[link.source]).intersect_range(self._shown[link.sink])
             if integer(pairs.wrap().count_val()) > _MOST_PAIRS:
-                pairs = pairs.lexmin()
+                pairs, is_all = pairs.lexmin(), False
             rank = len(self.state.statements[link.source].iterators)
             for values in _points(pairs.wrap()):
                 pair = Dot(link.source, values[:rank]), Dot(link.sink, values[rank:])
                 if pair[0] in self.dots and pair[1] in self.dots:
                     found[pair] = found.get(pair, False) or link.kind == "flow"
-        return found
+        return found, is_all
 
 
 def small_sizes(state: State, given: Mapping[str, int], wanted: int) -> dict[str, int]:
@@ -78,6 +79,10 @@ def small_sizes(state: State, given: Mapping[str, int], wanted: int) -> dict[str
     for name in state.sizes.symbols:
         if name not in values:
             allowed = state.sizes.about([name])
+            # The context lacks requirements with cases, such as `N >= 12 or N == 0`.
+            for condition in (requirement.condition for requirement in state.sizes.requirements):
+                if condition.is_affine and condition.variables - values.keys() == {name}:
+                    allowed = allowed.intersect(to_sizes(condition))
             names = size_names(allowed.get_space())
             allowed = isl.Set.from_params(allowed).move_dims(SET, 0, PARAM, 0, len(names))
             for position, other in enumerate(names):

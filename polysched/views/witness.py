@@ -46,7 +46,7 @@ class Witness(View):
             if not self._is_dependent(sizes):
                 sizes = small_sizes(state, self._sizes, _SIZE)
             found = sample(state, sizes, layout, _WINDOW, self._dots)
-            return (found, found.arrows()) if all(dot in found.dots for dot in self._dots) else None
+            return (found, found.arrows()[0]) if all(dot in found.dots for dot in self._dots) else None
 
     def _is_known(self, end: Instance) -> bool:
         statement = self._state.statements.get(end.statement)
