@@ -66,7 +66,7 @@ class Sample:
             if integer(pairs.wrap().count_val()) > _MOST_PAIRS:
                 pairs, is_all = pairs.lexmin(), False
             rank = len(self.state.statements[link.source].iterators)
-            for values in _points(pairs.wrap()):
+            for values in enumerated(pairs.wrap()):
                 pair = Dot(link.source, values[:rank]), Dot(link.sink, values[rank:])
                 if pair[0] in self.dots and pair[1] in self.dots:
                     found[pair] = found.get(pair, False) or link.kind == "flow"
@@ -160,7 +160,7 @@ def sample(
         shown[name] = kept = union([kept, *(_only(whole, dot.values) for dot in own)])
         taken = {_cell(dot, axes[name]) for dot in own}
         for place in state.places_of(name):
-            for values in _points(kept.intersect(at_sizes(place.leaf.instances, sizes))):
+            for values in enumerated(kept.intersect(at_sizes(place.leaf.instances, sizes))):
                 if (dot := Dot(name, values)) in own or _cell(dot, axes[name]) not in taken:
                     dots[dot] = place
     return Sample(state, sizes, axes, dots, is_cut, shown)
@@ -191,7 +191,7 @@ def _only(points: isl.Set, values: Sequence[int]) -> isl.Set:
     return points
 
 
-def _points(points: isl.Set) -> list[tuple[int, ...]]:
+def enumerated(points: isl.Set) -> list[tuple[int, ...]]:
     """The points of a small set, in order. An exception must not leave a callback of isl's, so it waits."""
     found: list[tuple[int, ...]] = []
     errors: list[BaseException] = []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from math import inf, prod
 
 import islpy as isl
 
@@ -13,15 +14,16 @@ from polysched.model.spans import loop_spans
 from polysched.model.state import State
 from polysched.model.tree import Loop, statement_names
 from polysched.polyhedra.context import locked
-from polysched.polyhedra.sets import SET, constant_bounds
+from polysched.polyhedra.sets import PARAM, SET, constant_bounds
 from polysched.views.code import LOOPS, listing
 from polysched.views.expressions import statement_text
 from polysched.views.graph import Link, graph
 from polysched.views.html import Html, View, markup, note, size, table
+from polysched.views.sample import enumerated
 from polysched.views.text import loop_text
 
 # More than this make a picture that no one can follow.
-_MOST_NODES, _MOST_LINKS = 16, 40
+_MOST_NODES, _MOST_LINKS, _MOST_DISTANCES = 16, 40, 4
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class DependenceInfo:
     """`relation` maps instances of `source` to those of `sink` that must come after them.
 
     `distance` has an entry for each of the `loops` around both: a number, or else "+", "0+", "-", "0-" or "*".
+    `distances` lists the exact ones, if there are no more than four.
     """
 
     kind: Kind
@@ -89,6 +92,7 @@ class DependenceInfo:
     loops: tuple[str, ...]
     distance: tuple[int | str, ...]
     relation: isl.Map
+    distances: tuple[tuple[int, ...], ...] = ()
 
     def __repr__(self) -> str:
         along = f", distance ({', '.join(map(str, self.distance))}) along {', '.join(self.loops)}" if self.loops else ""
@@ -131,7 +135,7 @@ class Dependences(tuple[DependenceInfo, ...], View):
 
 
 def _distance(row: DependenceInfo) -> str:
-    return f"({', '.join(map(str, row.distance))})" if row.loops else ""
+    return " ".join(f"({', '.join(map(str, each))})" for each in row.distances or [row.distance] if each)
 
 
 def _label(row: DependenceInfo) -> str:
@@ -146,13 +150,22 @@ def dependence_table(state: State) -> Dependences:
             loops = [node for node, _, _ in edge.common_path() if isinstance(node, Loop)]
             times = edge.relation.apply_domain(edge.source.times(loops)).apply_range(edge.sink.times(loops))
             deltas = state.sizes.given(times.deltas())
-            distance = tuple(_direction(*constant_bounds(deltas, n)) for n in range(deltas.dim(SET)))
+            bounds = [constant_bounds(deltas, n) for n in range(deltas.dim(SET))]
+            distance = tuple(_direction(*pair) for pair in bounds)
             link = edge.dependence
             names = tuple(loop.name for loop in loops for _ in loop.digits)
-            rows.append(DependenceInfo(link.kind, link.storage, link.source, link.sink, names, distance, edge.relation))
+            facts = link.kind, link.storage, link.source, link.sink, names, distance
+            rows.append(DependenceInfo(*facts, edge.relation, _exact(deltas, bounds)))
     found = Dependences(rows)
     found._state = state
     return found
+
+
+def _exact(deltas: isl.Set, bounds: list[tuple[int | None, int | None]]) -> tuple[tuple[int, ...], ...]:
+    if prod(inf if low is None or high is None else high - low + 1 for low, high in bounds) > 100:
+        return ()
+    found = enumerated(deltas.project_out(PARAM, 0, deltas.dim(PARAM)))
+    return tuple(found) if len(found) <= _MOST_DISTANCES else ()
 
 
 def _direction(low: int | None, high: int | None) -> int | str:

@@ -1,6 +1,7 @@
 """Every view says what it should, as text and as HTML, and stays small and inert whatever the program."""
 
 import pickle
+import re
 import subprocess
 import sys
 
@@ -67,6 +68,16 @@ def test_the_graph_labels_its_arrows_with_distances():
     assert page.texts["text"] == ["S0: A[i, j] = A[i - 1, j + 1] + 1.0", "A (1, -1)"]
     assert shown(ps.trace(smooth, "f32[N]", "f32[N]").schedule().dependences()).elements["rect"] == 2
     assert shown(ps.trace(add_rows, "f32[M,N]", "f32[M,N]").schedule().dependences()).text == "no dependences"
+
+
+def test_a_few_distances_are_listed_and_many_are_a_direction():
+    def spread(a, b):
+        for i in range(3, len(a)):
+            a[i] = a[i - 1] + a[i - 3]
+            b[i] = b[3]
+
+    page = shown(ps.trace(spread, "f32[N]", "f32[N]").schedule().dependences())
+    assert {"a (1) (3)", "b (+)"} <= set(page.texts["text"])
 
 
 def test_a_module_shows_its_launch_its_resources_and_its_source(staged):
@@ -178,7 +189,10 @@ def test_views_of_300_statements_are_cut_short_and_say_so(together):
     program = ps.Program.from_isl(statements, {f"a{n}": "f32[N,N]" for n in range(301)}, order=order)
     schedule = program.schedule().split("j", 4)
     assert all(shown(view).text for view in every_view(program, schedule, schedule.why_not("reverse", "i")))
-    assert "more statements; print(schedule.outline()) shows all" in shown(schedule).text
+    page = shown(schedule)
+    left_out = sum(map(int, re.findall(r"(\d+) more statements; print", page.text)))
+    assert sum(text.startswith("S") for text in page.texts["em"]) + left_out == 300
+    assert together or left_out
     assert "It leaves out 294 statements" in shown(schedule.plot()).text
     assert repr(program.statements()).count("domain") == 300
 
@@ -191,7 +205,7 @@ def test_a_program_that_does_nothing_has_views_too(function):
     assert "No instance runs" in repr(schedule.plot())
 
 
-def test_only_the_widget_needs_an_extra():
+def test_only_the_widget_needs_an_extra(pytestconfig):
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["anywidget", "ipywidgets", "traitlets", "IPython", "matplotlib", "pygments", "cuda"]))
@@ -203,7 +217,9 @@ for view in schedule.plot(), schedule.why_not("reverse", "i"), schedule.dependen
 print(repr(schedule.compile(target="sim")))
 ps.explore(schedule)
 """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    result = subprocess.run(
+        [sys.executable, "-c", script], cwd=pytestconfig.rootpath, capture_output=True, text=True, check=False
+    )
     assert "Registers are not counted" in result.stdout and "[nvrtc]" in result.stdout
     last = result.stderr.splitlines()[-1]
     assert "ToolError: explore needs anywidget" in last and "[notebook]" in last
