@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test browser lint demo benchmark
+.PHONY: test browser wheel lint demo benchmark
 
 $(BIN)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,6 +24,14 @@ test: $(BIN)/.gpu
 # Drives JupyterLab in the `chromium` on PATH, or in $CHROMIUM, and leaves screenshots in build/screenshots.
 browser: $(BIN)/.browser
 	$(BIN)/python -m pytest -q tests/views/browser
+
+# Builds dist/, and tries the wheel where nothing else is installed.
+wheel: $(BIN)/.installed
+	rm -rf dist
+	$(BIN)/python -m build --quiet
+	$(PYTHON) -m venv --clear build/fresh
+	build/fresh/bin/python -m pip install --quiet dist/*.whl
+	build/fresh/bin/python -I .ci/installed.py
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .
