@@ -148,6 +148,12 @@ def test_run_takes_numbers_and_defaults_and_names_each_result(cli, scalar, facto
         assert saved["result['sum']"] == pytest.approx(x.sum() * factor, rel=1e-5)
 
 
+def test_the_check_keeps_a_given_number_at_every_size(cli):
+    Path("root.py").write_text("import math\ndef root(x, a):\n    return x * math.sqrt(a - 5)\n")
+    assert "agrees with the function" in cli("run root.py:root f32[N] 9.0 --target sim --check").out
+    assert "as .npy files" in cli("run root.py:root f32[N] 1.0 --target sim --check", 1).err
+
+
 def test_a_jitted_function_keeps_its_device(cli):
     assert '"threads_per_block": 64' in cli("emit kernels.py:scale f32[N] --format steps").out
 
@@ -169,6 +175,8 @@ def test_a_difference_fails_the_check(cli, monkeypatch):
     ("line", "message"),
     [
         ("show missing.py:f", "missing.py: No such file"),
+        ("show kernels:running", "nor like FILE.py:NAME"),
+        ("show kernels.py:scale float32", "file='float32' is a string"),
         ("show .", "Is a directory"),
         ("show kernels.py", "as in kernels.py:NAME; it has matmul, scale, running"),
         ("show kernels.py:np", "no function, program or schedule 'np'"),

@@ -27,6 +27,8 @@ def load_source(source: str) -> object:
     file, _, name = (source, "", "") if source.endswith(".py") else source.rpartition(":")
     if file.endswith(".py"):
         return _named(Path(file), name)
+    if file and not Path(source).exists():
+        raise ArgumentError(f"{source} is neither a file nor like FILE.py:NAME")
     return _unpickled(Path(source)) if source.endswith(PICKLES) else load_order(Path(source))
 
 

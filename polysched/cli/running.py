@@ -6,6 +6,7 @@ import warnings
 import zipfile
 from argparse import Namespace
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from polysched.cli.subject import Subject, subject_of
 from polysched.errors import ArgumentError
 from polysched.model.dtypes import BFLOAT16, NAMES
 from polysched.model.index import Index
-from polysched.model.signature import ArrayParameter, SizeParameter
+from polysched.model.signature import ArrayParameter, ScalarParameter, SizeParameter
 from polysched.testing import assert_agrees
 from polysched.testing.comparison import leaves
 from polysched.testing.samples import sample_arguments, twins
@@ -34,9 +35,8 @@ def run(options: Namespace) -> int:
     fixed = _fixed_sizes(subject, data, dict(options.size))
     sizes = settle(state, fixed, USUAL_SIZE)
     names = [parameter.name for parameter in state.signature.parameters]
-    made = dict(zip(names, sample_arguments(schedule._source, state.sizes.complete(sizes), options.seed), strict=True))
-    defaults = {name: value for name, value in state.signature.defaults if name not in subject.given}
-    values = list((made | defaults | data).values())
+    made = sample_arguments(schedule._source, state.sizes.complete(sizes), {}, options.seed)
+    values = [data.get(name, value) for name, value in zip(names, made, strict=True)]
 
     module, used = schedule.compile(target=options.target), twins(values)
     result = module(*used)
@@ -81,19 +81,24 @@ def _fixed_sizes(subject: Subject, data: dict[str, Any], named: Case) -> Case:
 
 def _check(subject: Subject, options: Namespace, values: list[Any], fixed: Case | None) -> int:
     """Compare on the values that ran, and unless `fixed` is None, also at the sizes that it leaves open."""
-    schedule, function = subject.schedule, subject.function
+    compare = partial(assert_agrees, subject.schedule, subject.function, target=options.target)
+    named = zip(subject.schedule._source.signature.parameters, values, strict=True)
+    scalars = {parameter.name: value for parameter, value in named if isinstance(parameter, ScalarParameter)}
     try:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-            cases = assert_agrees(schedule, function, arguments=values, target=options.target)
+            cases = compare(arguments=values)
             if fixed is not None and len(fixed) < len(cases[0]):
-                cases += assert_agrees(schedule, function, sizes=fixed, target=options.target, seed=options.seed)
+                cases += compare(sizes=fixed, scalars=scalars, seed=options.seed)
+    except ArgumentError as error:
+        error.add_note("On the command line, give arrays as .npy files and sizes with --size.")
+        raise
     except AssertionError as difference:
         sys.stdout.flush()
         print(f"polysched: {difference}", file=sys.stderr)
         return 1
     for warning in caught or ():
         print(f"note: {warning.message}", file=sys.stderr)
-    against = "the interpreter" if function is None else "the function"
+    against = "the interpreter" if subject.function is None else "the function"
     print(f"agrees with {against} in {counted(len(cases), 'run')}")
     return 0
 

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from polysched.cli.files import load_array, load_order
-from polysched.errors import ArgumentError
+from polysched.errors import ArgumentError, Error
 from polysched.frontend.arguments import bind
 from polysched.jit import Jitted
+from polysched.model.dtypes import BY_NAME
 from polysched.passes.apply import PASSES
 from polysched.passes.saved import Steps
 from polysched.program import Program, trace
@@ -46,8 +47,14 @@ def subject_of(source: object, options: Namespace) -> Subject:
         except ArgumentError as error:
             raise ArgumentError(f"{error}. Give each argument as in 'x=f32[M,N]', x=data.npy or x=3") from None
         given = {name: value for name, value in call.values.items() if name not in call.omitted}
-        with redirect_stdout(sys.stderr):
-            program = trace(function, *args, **keywords)
+        try:
+            with redirect_stdout(sys.stderr):
+                program = trace(function, *args, **keywords)
+        except Error as error:
+            for name, value in given.items():
+                if isinstance(value, str) and "[" not in value and value not in (*BY_NAME, "size"):
+                    error.add_note(f"{name}={value!r} is a string. An array is like 'f32[M,N]' or data.npy.")
+            raise
     else:
         file = options.source
         raise ArgumentError(f"{file} holds no statements. Name its program first: FILE.py:NAME ... --schedule {file}")

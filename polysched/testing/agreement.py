@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -31,6 +31,7 @@ def assert_agrees(
     function: Function | None = None,
     *,
     sizes: Wanted | None = None,
+    scalars: Mapping[str, Any] | None = None,
     arguments: Sequence[Any] | None = None,
     prepare: Callable[..., object] | None = None,
     target: str = "sim",
@@ -41,8 +42,8 @@ def assert_agrees(
     """Check that the schedule's kernels return, and leave in their arguments, what `function` does.
 
     Without a function the reference is `interpret`, on the statements as they were before any step. The arguments
-    are random, at the sizes where the schedule's tiles break, except that `sizes` gives values to some symbols and
-    `prepare(*arguments)` may change the arrays in place. Or they are copies of `arguments`.
+    are random, at the sizes where the schedule's tiles break, except that `sizes` and `scalars` give values by name,
+    and `prepare(*arguments)` may change the arrays in place. Or they are copies of `arguments`.
 
     Returns the sizes that were compared. Raises `AssertionError` with the first element that differs.
     """
@@ -54,8 +55,10 @@ def assert_agrees(
     for name, callee in ("function", function), ("prepare", prepare):
         if callee is not None and not callable(callee):
             raise ArgumentError(f"{name} must be callable, not a value of type {type(callee).__name__}", argument=name)
-    if arguments is not None and (sizes is not None or not isinstance(arguments, tuple | list)):
-        raise ArgumentError("arguments is one tuple of values, and takes the place of sizes", argument="arguments")
+    if arguments is not None and (sizes is not None or scalars is not None or not isinstance(arguments, tuple | list)):
+        raise ArgumentError(
+            "arguments is one tuple of values, and takes the place of sizes and scalars", argument="arguments"
+        )
     source, module = schedule._source, schedule.compile(target=target)
     reference = partial(interpret, source) if function is None else _positional(function, source)
     widened = partial(interpret_wide, source) if function is None else partial(_widened, reference)
@@ -86,7 +89,7 @@ def assert_agrees(
     for case in cases:
         at = f" at {spell(case)}" if case else ""
         complete = schedule._state.sizes.complete(case)
-        values = sample_arguments(source, complete, seed) if arguments is None else twins(arguments)
+        values = sample_arguments(source, complete, scalars or {}, seed) if arguments is None else twins(arguments)
         if prepare is not None:
             prepare(*values)
         try:

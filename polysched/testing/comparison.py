@@ -58,8 +58,10 @@ def _difference(name: str, found: Any, expected: Any, tolerance: Tolerance) -> s
     if is_float(ours.dtype):
         a, b = ours.astype(FLOAT64), theirs.astype(FLOAT64)
         rtol = max(tolerance.rtol, TOLERANCES[ours.dtype] * tolerance.by_dtype)
-        allowed = np.asarray(rtol * np.abs(b) + tolerance.atol + tolerance.allowances.get(name, 0))
-        wrong = ~((a == b) | (np.isnan(a) & np.isnan(b)) | (np.isfinite(b) & (np.abs(a - b) <= allowed)))
+        absolute = tolerance.atol + tolerance.allowances.get(name, 0)
+        allowed = np.asarray(rtol * np.abs(b) + absolute)
+        close = np.isinf(absolute) | (np.isfinite(b) & (np.abs(a - b) <= allowed))
+        wrong = ~((a == b) | (np.isnan(a) & np.isnan(b)) | close)
     else:
         wrong = ours != theirs
     if not wrong.any():

@@ -53,7 +53,9 @@ class Golden:
     def __call__(self, value: Schedule | Module | Program | str, name: str | None = None) -> None:
         """A schedule is held as its loops and its tree, a module as its source, a program or a string as its text."""
         __tracebackhide__ = True
-        stem = _file_name(self._test.nodeid.partition("::")[2] + ("" if name is None else f".{name}"))
+        stem = _file_name(
+            self._test.nodeid.partition("::")[2].replace("::", ".") + ("" if name is None else f".{name}")
+        )
         folder = self._test.path.parent / "golden" / self._test.path.stem
         problems = [self._compare(folder / f"{stem}.{suffix}", text) for suffix, text in _texts(value).items()]
         if any(problems):
@@ -73,7 +75,7 @@ class Golden:
             _write(path, text)
             return None
         shown = path.relative_to(config.rootpath) if path.is_relative_to(config.rootpath) else path
-        lines = difflib.unified_diff((old or "").split("\n"), text.split("\n"), "golden", "now", lineterm="")
+        lines = difflib.unified_diff((old or "").splitlines(), text.splitlines(), "golden", "now", lineterm="")
         return "\n".join([f"{shown} {'does not exist' if old is None else 'differs'}:", *lines])
 
 

@@ -55,7 +55,7 @@ class RandomProgram:
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """Hypothesis would print a dataclass field by field, with the source on one line."""
-        printer.text(repr(self))
+        printer.text(f"\n{self!r}")
 
 
 def random_program(rng: Random) -> RandomProgram:

@@ -40,9 +40,15 @@ def tolerances(source: State, values: Sequence[Any], expected: Outcome, rerun: R
     for run in range(-any(dtype in HALVES for dtype in dtypes), RUNS if floats else -1):
         if moved := rerun(values, True) if run < 0 else rerun(_jiggled(values, run), False):
             for name, value in floats.items():
-                change = np.abs(_wide(moved[name]) - _wide(value)) * (2 if run < 0 else SLACK)
-                allowances = allowances | {name: np.maximum(allowances[name], np.where(np.isfinite(change), change, 0))}
+                change = _distance(np.asarray(moved[name]).astype(value.dtype), value) * (2 if run < 0 else SLACK)
+                allowances = allowances | {name: np.maximum(allowances[name], change)}
             yield Tolerance(rtol, 0, allowances, by_dtype=True)
+
+
+def _distance(first: Any, second: Any) -> NDArray[np.float64]:
+    """Infinite where one is NaN or infinite and the other is not the same."""
+    a, b = _wide(first), _wide(second)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(a - b), np.inf, np.abs(a - b)))
 
 
 def _is_floats(value: object) -> bool:

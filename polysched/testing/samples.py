@@ -18,8 +18,13 @@ from polysched.model.statements import Assign, elements
 MOST_BYTES = 2**31
 
 
-def sample_arguments(state: State, sizes: Mapping[str, int], seed: int) -> list[Any]:
-    """A value for each parameter. `sizes` holds the derived sizes too."""
+def sample_arguments(state: State, sizes: Mapping[str, int], scalars: Mapping[str, Any], seed: int) -> list[Any]:
+    """A value for each parameter. `sizes` holds the derived sizes too. A scalar not in `scalars` takes its default."""
+    names = [p.name for p in state.signature.parameters if isinstance(p, ScalarParameter)]
+    if not isinstance(scalars, Mapping) or not scalars.keys() <= set(names):
+        known = ", ".join(names) or "of which this program has none"
+        raise ArgumentError(f"scalars must be a dict of run-time scalars, {known}; not {scalars!r}", argument="scalars")
+    defaults = {name: value for name, value in state.signature.defaults if isinstance(value, float | np.generic)}
     random, limits = np.random.default_rng(seed), _position_limits(state, sizes)
     arrays: dict[str, NDArray[Any]] = {}
     values: list[Any] = []
@@ -36,8 +41,8 @@ def sample_arguments(state: State, sizes: Mapping[str, int], seed: int) -> list[
             case SizeParameter():
                 values.append(parameter.value.evaluate(sizes))
             case ScalarParameter(name, dtype, weak):
-                number = _random(random, dtype, (), limits.get(name))[()]
-                values.append(number.item() if weak else number)
+                number = defaults.get(name, abs(_random(random, dtype, (), limits.get(name))[()]))
+                values.append(scalars.get(name, float(number) if weak else dtype.type(number)))
             case _:
                 values.append(parameter.value)
     return values

@@ -12,6 +12,7 @@ from polysched.testing.random_programs import RandomProgram, random_program
 from polysched.testing.random_steps import MAPPING, REORDERING, random_schedule, random_step
 
 try:
+    from hypothesis import note
     from hypothesis import strategies as st
 except ModuleNotFoundError as error:
     raise ToolError("hypothesis", "strategies need Hypothesis: pip install 'polysched[testing]'") from error
@@ -38,7 +39,13 @@ def steps(start: Program | Schedule, kinds: Sequence[str] = _KINDS) -> st.Search
 def schedules(start: Program | Schedule) -> st.SearchStrategy[Schedule]:
     """`start` after up to a dozen steps that it accepts."""
     schedule = _schedule(start)
-    return _randoms().map(lambda rng: random_schedule(rng, schedule))
+
+    def drawn(rng: Random) -> Schedule:
+        found = random_schedule(rng, schedule)
+        note(f"Steps: schedule{''.join(f'.{step}' for step in found.steps)}")
+        return found
+
+    return _randoms().map(drawn)
 
 
 def _schedule(start: Program | Schedule) -> Schedule:

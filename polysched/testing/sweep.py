@@ -158,7 +158,8 @@ def _breaks(state: State) -> dict[tuple[str, ...], set[int]]:
         statement = state.statements[place.leaf.statement]
         digits = (digit[statement.name] for loop in place.loops for digit in loop.digits)
         for tile, shift, position in {part for digit in digits for part in _tiles(digit)}:
-            for _, last in statement.domain.dim_max(position).get_pieces():
+            # isl may simplify a set in place, which would change the code that is made of it. So this is a copy.
+            for _, last in isl.Set(str(statement.domain)).dim_max(position).get_pieces():
                 for n, name in enumerate(size_names(last.get_domain_space())):
                     if last.involves_dims(PARAM, n, 1):
                         offset = (finite(last.get_constant_val()) or 0) + shift + 1

@@ -192,6 +192,20 @@ def test_scalars_sizes_constants_and_keywords_are_passed():
     assert len(assert_agrees(schedule, scaled)) > 3
 
 
+def test_a_scalar_is_the_given_one_or_its_default_or_positive():
+    seen = set()
+    schedule = source_order(lambda x, a, b, eps=1e-5: x * a + b + eps, "f32[N]", "f32", 2.0)
+    assert_agrees(schedule, scalars={"b": -7.0}, prepare=lambda x, a, b, eps: seen.add((bool(a > 0), b, eps)))
+    assert seen == {(True, -7.0, 1e-5)}
+
+
+def test_a_half_may_avoid_an_overflow_that_numpy_has():
+    def cancelled(x):
+        return x * x / x
+
+    assert_agrees(source_order(cancelled, "f16[4]"), cancelled, prepare=lambda x: x.fill(300))
+
+
 def test_given_arguments_keep_their_layout_and_are_not_written():
     def shifted(a, b):
         a += b
@@ -241,6 +255,7 @@ def test_a_body_in_c_needs_a_reference():
         ({"sizes": {"N": 1}, "arguments": ()}, "takes the place of sizes"),
         ({"arguments": (np.ones(3, ml_dtypes.bfloat16),)}, "has dtype bfloat16"),
         ({"function": lambda a, b: 0}, r"cannot take \(a\)"),
+        ({"scalars": {"a": 1}}, "of which this program has none"),
         ({"function": 3}, "must be callable"),
         ({"target": "gpu"}, "no target"),
     ],
