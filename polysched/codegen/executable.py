@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from polysched.codegen.ir import Call, For, If, Node
@@ -54,7 +54,10 @@ class Launch:
 
 @dataclass(frozen=True)
 class Executable:
-    """`arrays` holds those in global memory: the arguments, the results, and the temporaries that are still needed."""
+    """`arrays` holds those in global memory: the arguments, the results, and the temporaries that are still needed.
+
+    Temporaries may share memory if their `lifetimes`, which count positions in `kernels`, do not meet.
+    """
 
     source: str
     kernels: tuple[Kernel, ...]
@@ -65,6 +68,7 @@ class Executable:
     written: frozenset[str]
     faults: tuple[str, ...]
     device: Device
+    lifetimes: Mapping[str, range] = field(default_factory=dict)
 
     def launches(self, sizes: Mapping[str, int]) -> Iterator[Launch]:
         """The launches in order, none of them empty. A block whose shape depends on sizes may exceed the device."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Mapping, Sequence
+from ctypes import c_uint64
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,7 +16,7 @@ from polysched.errors import ArgumentError, DataError, InternalError
 from polysched.model.buffers import Buffer
 from polysched.model.dtypes import INT32
 from polysched.runtime.kinds import host_bytes
-from polysched.runtime.plan import Plan, Step, parameter_format
+from polysched.runtime.plan import Operand, Plan, Step, parameter_format
 from polysched.runtime.simulator import BoundKernel, Counts, Library, Region, load_library
 
 # NaN in every floating-point type.
@@ -28,6 +29,7 @@ class Traffic:
 
     `load_widths` and `store_widths` map bytes to the number of global accesses of that width. `transactions` counts
     the 32-byte sectors that each warp's requests touch, and `bank_conflicts` the extra passes over shared memory.
+    `temporary_bytes` is the memory that the call takes beyond its arguments and results.
     """
 
     launches: int
@@ -38,6 +40,9 @@ class Traffic:
     transactions: int
     shared_bytes: int
     bank_conflicts: int
+    temporary_bytes: int
+    bytes_by_array: Mapping[str, int]
+    transactions_by_array: Mapping[str, int]
     exact: bool
     result: Any = field(repr=False, compare=False)
 
@@ -64,15 +69,22 @@ def count(plan: Plan, values: Sequence[object], slots: list[Any], edge_blocks: i
             call.launch(step, counts=total)
         else:
             blocks, first = range(math.prod(step.grid)), Counts()
+            times = (len(blocks) - edge_blocks) / edge_blocks
+            before = {name: tally[:] for name, tally in call.tallies.items()}
             call.launch(step, blocks[:edge_blocks], first)
+            for name, tally in call.tallies.items():
+                tally[:] = [old + round((new - old) * times) for old, new in zip(before[name], tally, strict=True)]
             call.launch(step, blocks[-edge_blocks:], total)
-            total.add(first, (len(blocks) - edge_blocks) / edge_blocks)
+            total.add(first, times)
         if not any(sampled):
             call.raise_fault()
     loads, stores = ({2**power: n for power, n in enumerate(row) if n} for row in total.accesses)
     loaded, stored = (sum(width * n for width, n in widths.items()) for widths in (loads, stores))
-    costs = sum(total.sectors), total.shared_bytes, total.bank_conflicts
-    return Traffic(len(plan.steps), loaded, stored, loads, stores, *costs, not any(sampled), plan.result(call.objects))
+    temporaries = sum(allocation.nbytes for allocation in plan.allocations if not allocation.is_result)
+    costs = sum(total.sectors), total.shared_bytes, total.bank_conflicts, temporaries
+    asked, sectors = ({name: tally[n] for name, tally in call.tallies.items() if tally[n]} for n in (0, 1))
+    exact, result = not any(sampled), plan.result(call.objects)
+    return Traffic(len(plan.steps), loaded, stored, loads, stores, *costs, asked, sectors, exact, result)
 
 
 class _Call:
@@ -82,7 +94,9 @@ class _Call:
         for operand in plan.on_device:
             name = plan.executable.signature.parameters[operand.position].name
             raise ArgumentError(f"argument {name} is on a GPU, but this run is on the host", argument=name)
-        self._plan, self._slots = plan, slots
+        self._plan, self._slots, self._poison = plan, slots, poison
+        self._tenants = {allocation.position: allocation.name for allocation in plan.allocations}
+        self.tallies = {name: (c_uint64 * 2)() for name in plan.operands}
         self._fault = np.zeros(1, INT32)
         fresh = [allocation.on_host() for allocation in plan.allocations]
         for array in fresh if poison else ():
@@ -95,6 +109,9 @@ class _Call:
         self._kernels = {name: self._bind(load_library(source, checked), kernel) for name, kernel in kernels.items()}
 
     def launch(self, step: Step, blocks: range | None = None, counts: Counts | None = None) -> None:
+        for argument in step.kernel.arguments if self._poison else ():
+            if argument.kind == "array" and argument.source in self._plan.executable.lifetimes:
+                self._move_in(self._plan.operands[argument.source])
         kernel, layout = self._kernels[step.kernel.name]
         kernel.run(step.grid, step.block, layout.pack(*[self._slots[n] for n in step.slots]), blocks, counts)
 
@@ -102,13 +119,22 @@ class _Call:
         if number := int(self._fault[0]):
             raise DataError(self._plan.executable.faults[number - 1])
 
+    def _move_in(self, temporary: Operand) -> None:
+        """A temporary that takes over a buffer finds it poisoned, as if it were new."""
+        if self._tenants[temporary.position] != temporary.name:
+            self._tenants[temporary.position] = temporary.name
+            host_bytes(self._slots[temporary.position], temporary.buffer.bounds[1]).fill(_POISON)
+
     def _bind(self, library: Library, kernel: Kernel) -> tuple[BoundKernel, struct.Struct]:
         layout = parameter_format(kernel)
         if library.parameter_sizes(kernel.name) != [struct.calcsize(code) for code in layout]:
             raise InternalError(f"the parameters of {kernel.name} are not those that its source declares")
         operands = [self._plan.operands[argument.source] for argument in kernel.arguments if argument.kind == "array"]
         regions = [
-            Region(o.name, o.at(self._slots[o.position]), "writable" if o.written else "read-only") for o in operands
+            Region(
+                o.name, o.at(self._slots[o.position]), "writable" if o.written else "read-only", self.tallies[o.name]
+            )
+            for o in operands
         ]
         fault = Region("the fault word", Buffer(self._fault.ctypes.data, INT32, (), ()), "report")
         reports = any(argument.kind == "fault" for argument in kernel.arguments)

@@ -34,6 +34,7 @@ from polysched.model.signature import (
 from polysched.runtime.arguments import bind
 from polysched.runtime.kinds import view_of
 from polysched.runtime.recall import is_keyed_by_value
+from polysched.runtime.sharing import homes
 
 Triple = tuple[int, int, int]
 
@@ -92,11 +93,10 @@ class Plan:
         self.on_host = [operand for operand in self.arguments if not operand.buffer.on_device]
         self.on_device = [operand for operand in self.arguments if operand.buffer.on_device]
         self.returns_to_host = not self.on_device or any(operand.written for operand in self.on_host)
-        fresh = [array for array in executable.arrays.values() if array.role != "argument"]
-        self.allocations = [_allocation(array, len(values) + n, binding.sizes) for n, array in enumerate(fresh)]
-        self.operands = {operand.name: operand for operand in (*self.arguments, *self.allocations)}
+        self.allocations, guests = _allocations(executable, len(values), binding.sizes)
+        self.operands = {operand.name: operand for operand in (*self.arguments, *self.allocations, *guests)}
 
-        self._fault = len(values) + len(fresh)
+        self._fault = len(values) + len(self.allocations)
         self._scalars = {parameter.name: n for n, parameter in enumerate(parameters)}
         arguments = [argument for kernel in executable.kernels for argument in kernel.arguments]
         halves = ((self._scalars[a.source], a.dtype) for a in arguments if a.kind == "scalar" and a.dtype in HALVES)
@@ -166,10 +166,23 @@ def parameter_format(kernel: Kernel) -> str:
     )
 
 
-def _allocation(array: Array, position: int, sizes: Mapping[str, int]) -> Allocation:
-    shape, strides = _evaluate(array.shape, sizes), _evaluate(array.strides, sizes, array.dtype.itemsize)
-    buffer = Buffer(0, array.dtype, shape, strides)
-    return Allocation(array.name, position, buffer, True, buffer.bounds[1], array.role == "result")
+def _allocations(
+    executable: Executable, first: int, sizes: Mapping[str, int]
+) -> tuple[list[Allocation], list[Operand]]:
+    """What a call allocates, in the slots from `first` on, and the temporaries that take turns in one of those."""
+    buffers = {name: _buffer(array, sizes) for name, array in executable.arrays.items() if array.role != "argument"}
+    nbytes = {name: buffer.bounds[1] for name, buffer in buffers.items()}
+    guests = {name: home for name, home in homes(nbytes, executable.lifetimes).items() if home != name}
+    positions = {name: n for n, name in enumerate((name for name in buffers if name not in guests), first)}
+    allocations = [
+        Allocation(name, position, buffers[name], True, nbytes[name], executable.arrays[name].role == "result")
+        for name, position in positions.items()
+    ]
+    return allocations, [Operand(name, positions[home], buffers[name], True) for name, home in guests.items()]
+
+
+def _buffer(array: Array, sizes: Mapping[str, int]) -> Buffer:
+    return Buffer(0, array.dtype, _evaluate(array.shape, sizes), _evaluate(array.strides, sizes, array.dtype.itemsize))
 
 
 def _evaluate(expressions: Sequence[Index], sizes: Mapping[str, int], scale: int = 1) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <vector>
 
 #include "memory.h"
@@ -17,17 +18,18 @@ struct Counts {
 class Requests {
  public:
   void note(const void* site, const View& view, Word address, Word bytes, bool writes, unsigned lane) {
-    Instruction& instruction = instructions[{site, view.space == SHARED}];
-    instruction.bytes = bytes, instruction.writes = writes;
+    Instruction& instruction = instructions[{site, view.space == SHARED, view.tally}];
+    instruction.bytes = bytes, instruction.writes = writes, instruction.tally = view.tally;
     instruction.addresses[lane].push_back(address - view.origin);
   }
 
   // Adds up what one warp has done since it last stopped.
   void settle(Counts& counts) {
     for (auto& [key, instruction] : instructions) {
+      const auto count = std::get<bool>(key) ? count_shared : count_global;
       size_t requests = 0;
       for (auto& addresses : instruction.addresses) requests = std::max(requests, addresses.size());
-      for (size_t n = 0; n < requests; ++n) (key.second ? count_shared : count_global)(instruction, n, counts);
+      for (size_t n = 0; n < requests; ++n) count(instruction, n, counts);
       for (auto& addresses : instruction.addresses) addresses.clear();
     }
   }
@@ -40,6 +42,7 @@ class Requests {
   struct Instruction {
     Word bytes;
     bool writes;
+    Word* tally;
     std::vector<Word> addresses[WARP];
 
     // Fills `units` with the different pieces of `unit` bytes at which some lanes' n-th accesses start.
@@ -52,11 +55,13 @@ class Requests {
       return std::unique(units, end);
     }
   };
-  std::map<std::pair<const void*, bool>, Instruction> instructions;
+  std::map<std::tuple<const void*, bool, Word*>, Instruction> instructions;
 
   static void count_global(const Instruction& instruction, size_t n, Counts& counts) {
     Word sectors[WARP], active;
-    counts.sectors[instruction.writes] += instruction.distinct(n, 0, WARP, SECTOR_BYTES, sectors, active) - sectors;
+    const Word touched = instruction.distinct(n, 0, WARP, SECTOR_BYTES, sectors, active) - sectors;
+    counts.sectors[instruction.writes] += touched;
+    if (Word* tally = instruction.tally) tally[0] += active * instruction.bytes, tally[1] += touched;
     counts.accesses[instruction.writes][__builtin_ctzll(instruction.bytes)] += active;
   }
 

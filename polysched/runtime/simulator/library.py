@@ -33,6 +33,8 @@ class Region:
     name: str
     buffer: Buffer
     space: Space
+    # Counted runs add to these two words the bytes asked of the region, and their sectors.
+    tally: ctypes.Array[c_uint64] | None = None
 
 
 class Counts(Structure):
@@ -56,6 +58,7 @@ class _View(Structure):
         ("name", c_char_p),
         *((field, c_uint64) for field in ("low", "high", "itemsize", "space", "origin", "rank")),
         ("axes", POINTER(c_uint64)),
+        ("tally", POINTER(c_uint64)),
     )
 
 
@@ -168,6 +171,7 @@ def _view(region: Region) -> _View:
     low, high = buffer.bounds
     view = _View(region.name.encode(), low, high, buffer.dtype.itemsize, _SPACES.index(region.space), low - low % 16)
     view.rank, view.axes = len(axes) // 2, (c_uint64 * len(axes))(*axes)
+    view.tally = region.tally
     return view
 
 

@@ -23,6 +23,7 @@ struct View {
   Word origin;  // What would lie at the start of an allocation on a GPU.
   Word rank;
   const Axis* axes;
+  Word* tally;  // If not null, a counted run adds to it the bytes asked of this array, and after that their sectors.
 
   bool holds(Word address, Word bytes) const {
     if (address < low || address >= high || bytes > high - address) return false;
