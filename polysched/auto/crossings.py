@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polysched.auto.nests import Nest, extent_of
 from polysched.model.index import ONE, TRUE, ZERO, Index
@@ -32,11 +32,13 @@ class Crossing:
     """The nest's `axes`, of which the last is the fast one. `arrays` are contiguous `across` another instead.
 
     With no axis `across`, they hold a few interleaved streams, as in `x[:, 0] + x[:, 1]`.
+    The `others` are contiguous along yet another axis.
     """
 
     axes: tuple[Axis, ...]
     across: Axis | None
     arrays: tuple[str, ...]
+    others: tuple[str, ...] = ()
 
 
 def crossing(state: State, nest: Nest) -> Crossing | None:
@@ -57,7 +59,9 @@ def crossing(state: State, nest: Nest) -> Crossing | None:
         if sizes := {motion.array.name: motion.array.dtype.itemsize for motion in turned}:
             found.append((sum(sizes.values()), Crossing(axes, axis, tuple(sizes))))
     if found:
-        return max(found, key=lambda pair: pair[0])[1]
+        best = max(found, key=lambda pair: pair[0])[1]
+        others = (name for _, other in found for name in other.arrays if name not in best.arrays)
+        return replace(best, others=tuple(dict.fromkeys(others)))
     interleaved = _interleaved([fast.moves[n] for n in movable])
     return Crossing(axes, None, interleaved) if interleaved and not fast.is_within(SHORT) else None
 
@@ -66,6 +70,8 @@ def _axes(state: State, nest: Nest) -> tuple[Axis, ...]:
     axes: list[Axis] = []
     for name in nest.spatial:
         axis = Axis((name,), extent_of(state, [name]), tuple(motions(state, state.loop(name))))
+        if axis.extent == ZERO:
+            return ()
         if axis.extent == ONE:
             continue
         if axes and _continues(axes[-1], axis):

@@ -50,6 +50,8 @@ class _Side:
 def map_transposed(plan: Plan, nest: Nest, found: Crossing) -> None:
     """Threads run along one axis, and the operands that are not contiguous along it go through shared memory."""
     fast, across, leaf = found.axes[-1], found.across, leaves(plan.state.loop(nest.top))[0]
+    if found.others:
+        plan.notes.append(f"A tile has two axes, so a stride remains in the accesses to {', '.join(found.others)}.")
     if across is None:
         _map_interleaved(plan, leaf, *_arranged(plan, nest, [fast]), found.arrays)
         return
@@ -138,13 +140,14 @@ def _map_interleaved(plan: Plan, leaf: Leaf, top: str, loops: Sequence[str], arr
         if m.array.name in arrays
     }
     side = _Side(loops[-1], min(VECTOR_BYTES // (width * widest), 4), THREADS, width)
-    extent = extent_of(state, [side.loop])
-    while side.length > width * state.device.warp_size and (
-        side.length * sum(streams.values()) > SHARED_BYTES or not _wastes_little(extent, side.length)
-    ):
+    extent, warp = extent_of(state, [side.loop]), state.device.warp_size
+    while side.threads > warp and side.length * sum(streams.values()) > SHARED_BYTES:
         side = (
             replace(side, virtual=side.virtual // 2) if side.virtual > 1 else replace(side, threads=side.threads // 2)
         )
+    if extent.is_constant:
+        each = -(-extent.constant // -(-extent.constant // side.length))
+        side = replace(side, threads=-(-each // (side.virtual * width * warp)) * warp)
     _map(plan, top, [*short, side], f"Each thread takes {width} of {side.loop}, with all that is interleaved there.")
     if (staged := _stage(plan, leaf, arrays, "shared", "block.x", _WHY_SHARED)) and width > 1:
         plan.attempt("stage", *staged, scope="register", at=_bound(plan, leaf, "thread.x"), why=_WHY_OWN)

@@ -10,6 +10,7 @@ from math import prod
 import islpy as isl
 
 from polysched.model.accesses import touch
+from polysched.model.affine import to_function
 from polysched.model.arrays import Array, Scope, dense_strides
 from polysched.model.expressions import Element, Expression
 from polysched.model.index import ZERO, Index, index
@@ -18,7 +19,7 @@ from polysched.model.sizes import Sizes
 from polysched.model.spans import Span, axis, constant_span, without
 from polysched.model.statements import Access, Body, Statement
 from polysched.passes.lower.merged import View, view_for
-from polysched.polyhedra.sets import SET, union
+from polysched.polyhedra.sets import SET, constant_bounds, union
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +93,17 @@ def boxed(uses: Sequence[Use], sizes: Sizes) -> Group:
         by_data = any(isinstance(element.subscripts[position], Expression) for element in seen)
         if span is None or (by_data and (span.first, span.stride) != (ZERO, 1)):
             return Group(tuple(uses), footprint, None)
-        spans.append(span)
+        spans.append(span if by_data else _tightened(span, values))
     return Group(tuple(uses), footprint, tuple(spans))
+
+
+def _tightened(span: Span, values: isl.Set) -> Span:
+    """Where the values come in whole vectors, isl's bound on them may lie most of a vector too low."""
+    if span.first.is_constant or not any(piece.dim(isl.dim_type.div) for piece in values.get_basic_sets()):
+        return span
+    offsets = values.apply(isl.Map.from_pw_aff(to_function(index("@") - span.first, None, ["@"])))
+    slack = max(constant_bounds(offsets)[0] or 0, 0) // span.stride
+    return Span(span.first + slack * span.stride, span.stride, span.extent - slack)
 
 
 def grouped(uses: Sequence[Use], sizes: Sizes) -> list[Group]:

@@ -73,8 +73,9 @@ def _width(buffer: Buffer, ranges: Ranges) -> int:
 
 def _subscripts(buffer: Buffer, number: Index, ranges: Ranges) -> list[Index]:
     """The element of the box that has this number, in the order of memory."""
-    subscripts = [index(0)] * len(buffer.spans)
-    for position in reversed(order := buffer.view.array.memory_order):
+    subscripts = [span.first for span in buffer.spans]
+    order = [position for position in buffer.view.array.memory_order if buffer.spans[position].extent != ONE]
+    for position in reversed(order):
         span = buffer.spans[position]
         digit = ranges.simplify(number if position == order[0] else number % span.extent)
         subscripts[position] = span.first + digit * span.stride
