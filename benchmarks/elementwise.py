@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 import polysched as ps
-from benchmarks import peers
 from benchmarks.floors import Floor
 from benchmarks.gpu import Gpu
+from benchmarks.racing import race
 from benchmarks.reporting import Row, print_table
 
 
@@ -101,7 +101,6 @@ def counted(workload: Workload, small: bool) -> Row:
     operands = workload.blanks(small)
     module = ps.trace(workload.function, *operands).auto().compile(target="cuda")
     traffic, resources = module.traffic(*operands, edge_blocks=EDGE_BLOCKS), module.resources()
-    temporaries = [array for array in module.executable.arrays.values() if array.role == "temporary"]
     return {
         "Workload": workload.name,
         "Launches": traffic.launches,
@@ -111,27 +110,13 @@ def counted(workload: Workload, small: bool) -> Row:
         "Stores, MB by width": _by_width(traffic.store_widths),
         "Registers": max(kernel.registers for kernel in resources),
         "Spills, B": sum(kernel.spill_bytes for kernel in resources),
-        "Extra memory, B": sum(array.size.evaluate({}) * array.dtype.itemsize for array in temporaries),
+        "Extra memory, B": traffic.temporary_bytes,
     }
 
 
 def raced(workload: Workload, gpu: Gpu, small: bool) -> Row:
     inputs = workload.inputs(small)
-    check, arrays, ours = workload.checker(inputs), gpu.upload(inputs), ps.jit(workload.function, target="cuda")
-
-    def microseconds(contender: peers.Contender) -> float:
-        check(contender.name, contender.fetch(contender.call()))
-        return gpu.microseconds(contender.call, contender.wait)
-
-    own = microseconds(peers.Contender("polysched", lambda: ours(*arrays), lambda y: y.get()))
-    others = {peer.name: microseconds(peer) for peer in peers.contenders(workload.function.__name__, inputs)}
-    return {
-        "Workload": workload.name,
-        "H100 floor, µs": workload.floor(small).microseconds,
-        "polysched, µs": own,
-        **{f"{name}, µs": others.get(name, "absent") for name in peers.NAMES},
-        "Over best peer": own / min(others.values()) if others else "",
-    }
+    return race(workload.name, workload.function, inputs, workload.checker(inputs), workload.floor(small), gpu)
 
 
 def _by_width(accesses: Mapping[int, int]) -> str:

@@ -1,4 +1,4 @@
-"""The elementwise workloads as a user of PyTorch or JAX would write them, with each library's own fused GELU."""
+"""The workloads as a user of PyTorch or JAX would write them, with each library's own GELU, softmax and layer norm."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import array_programs
+
 NAMES = ("torch", "torch.compile", "JAX")
+# These use only operators, slices and methods that all three libraries spell alike.
+_PORTABLE = {
+    name: getattr(array_programs, name)
+    for name in ("transpose_add", "column_sum", "squared_distance", "atax", "harris")
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,10 @@ def _in_torch(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender
         "copy": lambda x: x + 1,
         "bias_gelu": lambda x, bias: torch.nn.functional.gelu(x + bias, approximate="tanh"),
         "dequantize": lambda codes, scale: codes * scale,  # Promotes to float16 in the one kernel.
+        "nchw_to_nhwc": lambda x: x.permute(0, 2, 3, 1).contiguous(),
+        "softmax": lambda x: torch.softmax(x, -1),
+        "layer_norm": lambda x, gain, bias: torch.nn.functional.layer_norm(x, gain.shape, gain, bias),
+        **_PORTABLE,
     }[function]
     tensors = [torch.from_numpy(x).cuda() for x in inputs]
     yield Contender("torch", lambda: eager(*tensors), lambda y: y.cpu().numpy())
@@ -53,11 +64,16 @@ def _in_jax(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender]:
 
     if jax.default_backend() != "gpu":
         return
+    jax.config.update("jax_default_matmul_precision", "highest")  # Or float32 products run in TF32.
     compiled = jax.jit(
         {
             "copy": lambda x: x + 1,
             "bias_gelu": lambda x, bias: jax.nn.gelu(x + bias, approximate=True),
             "dequantize": lambda codes, scale: codes.astype(scale.dtype) * scale,
+            "nchw_to_nhwc": lambda x: x.transpose(0, 2, 3, 1),
+            "softmax": jax.nn.softmax,
+            "layer_norm": lambda x, gain, bias: jax.nn.standardize(x) * gain + bias,
+            **_PORTABLE,
         }[function]
     )
     arrays = [jax.device_put(x) for x in inputs]

@@ -19,9 +19,9 @@ def rows(text):
 
 
 def test_each_suite_prints_its_table(capsys):
-    main(["--small", "copy", "latency", "mvt", "scaling"])
+    main(["--small", "copy", "transpose_add", "latency", "mvt", "scaling"])
     found = rows(capsys.readouterr().out)
-    assert {"copy", "Function to source, in a warm process", "mvt", "stencil nests"} <= set(found)
+    assert {"copy", "transpose_add", "Function to source, in a warm process", "mvt", "stencil nests"} <= set(found)
     assert "bias_gelu" not in found and "gemm" not in found
 
 
@@ -73,6 +73,14 @@ def test_on_a_gpu_it_times_us_and_the_peers(events, monkeypatch, capsys):
     assert row["torch, µs"] == "absent"
     assert float(row["Over best peer"]) == pytest.approx(float(row["polysched, µs"]) / float(row["JAX, µs"]), rel=0.02)
     assert "Over floor" in found["Kernel"]
+
+
+def test_on_a_gpu_it_times_symbolic_sizes_too(events, monkeypatch, capsys):
+    monkeypatch.setattr(peers, "contenders", lambda *_: ())
+    main(["--small", "squared_distance", "to_planes"])
+    found = rows(capsys.readouterr().out)
+    for name in "squared_distance", "to_planes":
+        assert float(dict(zip(found["Workload"], found[name], strict=True))["Symbolic, µs"]) > 0
 
 
 def test_a_wrong_result_stops_the_run(events, monkeypatch):
