@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from polysched.auto.nests import Nest, extent_of
-from polysched.model.index import ONE, TRUE, ZERO, Index
+from polysched.auto.streams import is_guarded, unwrapped
+from polysched.model.index import ONE, ZERO, Index
 from polysched.model.spans import in_loops, outer_names
 from polysched.model.state import State
 from polysched.passes.widths import Motion, motions
@@ -17,11 +18,15 @@ SHORT = 8
 
 @dataclass(frozen=True)
 class Axis:
-    """Loops that every access runs through as it would through one. `moves` lists the accesses in a fixed order."""
+    """Loops that every access runs through as it would through one. `moves` lists the accesses in a fixed order.
+
+    The arrays with `seams` jump somewhere along the axis, so that a tile of them is no box.
+    """
 
     loops: tuple[str, ...]
     extent: Index
     moves: tuple[Motion, ...]
+    seams: frozenset[str]
 
     def is_within(self, length: int) -> bool:
         return self.extent.is_constant and self.extent.constant <= length
@@ -69,27 +74,26 @@ def crossing(state: State, nest: Nest) -> Crossing | None:
 def _axes(state: State, nest: Nest) -> tuple[Axis, ...]:
     axes: list[Axis] = []
     for name in nest.spatial:
-        axis = Axis((name,), extent_of(state, [name]), tuple(motions(state, state.loop(name))))
+        loop = state.loop(name)
+        moves = tuple(unwrapped(motion, loop) for motion in motions(state, loop))
+        seams = frozenset(motion.array.name for motion in motions(state, loop) if motion.slope is None)
+        axis = Axis((name,), extent_of(state, [name]), moves, seams)
         if axis.extent == ZERO:
             return ()
         if axis.extent == ONE:
             continue
         if axes and _continues(axes[-1], axis):
             outer = axes.pop()
-            axis = Axis((*outer.loops, name), outer.extent * axis.extent, axis.moves)
+            axis = replace(axis, loops=(*outer.loops, name), extent=outer.extent * axis.extent)
         axes.append(axis)
     return tuple(axes)
 
 
 def _continues(outer: Axis, inner: Axis) -> bool:
-    return all(
+    return not (outer.seams or inner.seams) and all(
         b.slope is not None and a.slope == b.slope * inner.extent and not is_guarded(b)
         for a, b in zip(outer.moves, inner.moves, strict=True)
     )
-
-
-def is_guarded(motion: Motion) -> bool:
-    return motion.access.element is not None and motion.access.element.guard != TRUE
 
 
 def _is_turned(state: State, fast: Axis, number: int) -> bool:

@@ -2,19 +2,17 @@
 
 from math import gcd
 
-from polysched.auto.crossings import is_guarded
 from polysched.auto.nests import Nest, extent_of
 from polysched.auto.plan import Plan
-from polysched.codegen.progressions import progression, steadied
+from polysched.auto.streams import is_guarded, moves_whole, unwrapped
 from polysched.model.expressions import postorder
-from polysched.model.index import ONE, ZERO, index
-from polysched.model.lowered import Lane
+from polysched.model.index import ONE, ZERO
 from polysched.model.spans import loop_spans, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, statement_names
 from polysched.passes.vectorize import without_vector_form
-from polysched.passes.widths import LEAST_BYTES, Motion, full_width, motions, store_offset
+from polysched.passes.widths import LEAST_BYTES, full_width, motions, store_offset
 from polysched.polyhedra.names import fresh
 
 THREADS = 256
@@ -86,9 +84,8 @@ def _streams(state: State, nest: Nest) -> set[str]:
     for motion in motions(state, state.loop(row)):
         size = motion.array.size
         small = size.is_constant and (not count.is_constant or SMALL_SHARE * size.constant < count.constant)
-        if motion.address is not None and not motion.access.writes and not small:
-            repeats = any(call.operator == "div" for call in motion.address.calls())
-            found |= {motion.array.name} if motion.is_contiguous or (motion.slope is None and not repeats) else set()
+        if not motion.access.writes and not small and unwrapped(motion, state.loop(row)).is_contiguous:
+            found.add(motion.array.name)
     return found - broadcast
 
 
@@ -101,21 +98,12 @@ def _coalescing_width(state: State, loop: Loop, streams: set[str], width: int) -
     if not reads or len(reads) > len(streams) or any(motion.slope is not None for motion in reads):
         return width
     least = max(LEAST_BYTES // full_width(state, loop)[1], 1)
-    while width > least and not any(_loads_whole(state, loop, motion, width) for motion in reads):
+    while width > least:
+        head = store_offset(state, loop, width) or 0
+        if any(moves_whole(state, loop, motion, width, -head) for motion in reads):
+            break
         width //= 2
     return width
-
-
-def _loads_whole(state: State, loop: Loop, motion: Motion, width: int) -> bool:
-    assert motion.address is not None
-    lane = Lane("@lane", width, True, loop.name)
-    ranges = state.sizes.ranges.between(lane.variable, 0, width - 1)
-    position = index("@vector") * width + index(lane.variable) - (store_offset(state, loop, width) or 0)
-    address = ranges.simplify(motion.address.substitute({outer_names([loop])[0]: position}))
-    if (run := progression(steadied(address, lane, ranges), lane)) is None or abs(run.step) != 1:
-        return False
-    start = run.first + (run.step < 0) + motion.array.misalignment // motion.array.dtype.itemsize
-    return ranges.divisor(start) % width == 0
 
 
 def _virtual_threads(state: State, loop: Loop, width: int) -> int:

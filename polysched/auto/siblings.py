@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from polysched.auto.nests import Nest, nests
 from polysched.auto.plan import Plan
-from polysched.model.index import ZERO, Index
+from polysched.model.index import ONE, ZERO, Index
 from polysched.model.spans import Span, loop_spans
 from polysched.model.state import State
 from polysched.passes.widths import motions
@@ -33,7 +33,16 @@ def _matching_order(state: State, first: Nest, second: Nest) -> tuple[str, ...] 
         for other, course in _courses(state, second)
         if array == other and len(set(wanted)) == len(wanted) and set(wanted) == set(course)
     ]
-    return second.spatial if second.spatial in orders else next(iter(orders), None)
+    if second.spatial in orders:
+        return second.spatial
+    # A tile has two sides, so it cannot serve a third fast axis.
+    fitting = (order for order in orders if len(_fast(state, first.spatial) | _fast(state, order)) <= 2)
+    return next(fitting, None)
+
+
+def _fast(state: State, order: tuple[str, ...]) -> set[int]:
+    """The positions of the loops along which some access is contiguous."""
+    return {n for n, name in enumerate(order) if any(m.is_contiguous for m in motions(state, state.loop(name)))}
 
 
 def _courses(state: State, nest: Nest) -> list[tuple[str, Course]]:
@@ -43,5 +52,5 @@ def _courses(state: State, nest: Nest) -> list[tuple[str, Course]]:
     return [
         (moves[0].array.name, tuple(zip((motion.slope for motion in moves), spans, strict=True)))
         for moves in zip(*(motions(state, loop) for loop in loops), strict=True)
-        if all(motion.slope not in (None, ZERO) for motion in moves)
+        if all(m.slope not in (None, ZERO) or span.extent == ONE for m, span in zip(moves, spans, strict=True))
     ]

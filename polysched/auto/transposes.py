@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from math import gcd
 
-from polysched.auto.crossings import SHORT, Axis, Crossing, is_guarded
+from polysched.auto.crossings import SHORT, Axis, Crossing
 from polysched.auto.nests import Nest, extent_of
 from polysched.auto.plan import Plan
+from polysched.auto.streams import is_guarded, moves_whole, unwrapped
 from polysched.model.arrays import VECTOR_BYTES, Scope
 from polysched.model.index import ZERO, Index
-from polysched.model.spans import loop_spans, outer_names
+from polysched.model.spans import loop_spans
 from polysched.model.state import State
 from polysched.model.tree import Leaf, chain, leaves
 from polysched.passes.widths import Motion, motions
@@ -64,8 +64,12 @@ def map_transposed(plan: Plan, nest: Nest, found: Crossing) -> None:
         windows = {a.access for a, b in zip(long.moves, short.moves, strict=True) if b.is_contiguous}
         arrays = _names(m for m in moves if not m.is_contiguous or m.access in windows)
         _map_interleaved(plan, leaf, *_arranged(plan, nest, [short, long]), arrays)
-    else:
+    elif (fast.seams | across.seams).isdisjoint(found.arrays):
         _map_tiles(plan, leaf, *_arranged(plan, nest, [across, fast]), found.arrays)
+    else:  # What has seams cannot be staged, so the threads follow it, and the others go through the tile.
+        moves = (a for a, b in zip(fast.moves, across.moves, strict=True) if b.slope != ZERO and not b.is_contiguous)
+        arrays = _names(motion for motion in moves if motion.is_contiguous and motion.array.overlap is None)
+        _map_tiles(plan, leaf, *_arranged(plan, nest, [fast, across]), arrays or found.arrays)
 
 
 def _arranged(plan: Plan, nest: Nest, axes: Sequence[Axis]) -> tuple[str, list[str]]:
@@ -95,7 +99,7 @@ def _stems(state: State) -> list[str]:
 def _map_tiles(plan: Plan, leaf: Leaf, top: str, loops: Sequence[str], arrays: Sequence[str]) -> None:
     """A tile starts as a line of memory each way, and doubles while that wastes no threads and leaves enough blocks."""
     state = plan.state
-    down, along = (motions(state, state.loop(name)) for name in loops)
+    down, along = (_moves(state, name) for name in loops)
     direct = [motion for motion in along if motion.is_contiguous and motion.array.name not in arrays]
     staged = [state.arrays[name].dtype.itemsize for name in arrays]
     widest = max((motion.array.dtype.itemsize for motion in direct), default=max(staged))
@@ -129,7 +133,7 @@ def _map_tiles(plan: Plan, leaf: Leaf, top: str, loops: Sequence[str], arrays: S
 def _map_interleaved(plan: Plan, leaf: Leaf, top: str, loops: Sequence[str], arrays: Sequence[str]) -> None:
     """A thread takes a vector along the last loop, for every iteration of the short one before it."""
     state = plan.state
-    moves = [motion for motion in motions(state, state.loop(loops[-1])) if motion.slope != ZERO]
+    moves = [motion for motion in _moves(state, loops[-1]) if motion.slope != ZERO]
     direct = [motion for motion in moves if motion.is_contiguous and motion.array.name not in arrays]
     widest = max(motion.array.dtype.itemsize for motion in moves)
     width = _aligned_width(state, loops[-1], direct, VECTOR_BYTES // widest)
@@ -168,14 +172,16 @@ def _map_batch(plan: Plan, leaf: Leaf, top: str, loops: Sequence[str]) -> None:
     _stage(plan, leaf, arrays, "shared", "block.x", _WHY_SHARED)
 
 
-def _aligned_width(state: State, name: str, moves: Iterable[Motion], most: int) -> int:
-    """The widest vector along a loop for which all of `moves` are aligned. Narrower ones still coalesce."""
-    loop, ranges = state.loop(name), state.sizes.ranges
-    first, width = {outer_names([loop])[0]: loop_spans(state, loop)[0].first}, most
-    for motion in moves:
-        assert motion.address is not None and motion.slope is not None
-        start = motion.address.substitute(first) + (motion.slope.constant < 0)
-        width = gcd(width, ranges.divisor(start + motion.array.misalignment // motion.array.dtype.itemsize))
+def _moves(state: State, name: str) -> list[Motion]:
+    return [unwrapped(motion, state.loop(name)) for motion in motions(state, state.loop(name))]
+
+
+def _aligned_width(state: State, name: str, moves: Sequence[Motion], width: int) -> int:
+    """The widest vector up to `width` along a loop for which all of `moves` are aligned. Narrower ones coalesce too."""
+    loop = state.loop(name)
+    first = loop_spans(state, loop)[0].first
+    while width > 1 and not all(moves_whole(state, loop, motion, width, first) for motion in moves):
+        width //= 2
     return width
 
 
