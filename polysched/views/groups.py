@@ -14,6 +14,9 @@ from polysched.views.sample import Dot, Sample
 Color = Literal["tile", "block", "thread", "time"]
 COLORS: tuple[Color, ...] = ("tile", "block", "thread", "time")
 
+# An axis is padded to this many digits, so that statements under different loops compare.
+_DIGITS = 4
+
 
 def numbered(sample: Sample, color: Color) -> dict[Dot, int]:
     """Each instance's group, counting the groups in view from 0. One outside all loops of that kind has none."""
@@ -38,8 +41,9 @@ def key(state: State, place: Place, color: Color) -> list[Index]:
 
     if color in ("block", "thread"):
         axes = reversed(BLOCKS if color == "block" else THREADS)
-        loops = [loop for axis in axes for loop in place.loops if loop.binding == axis]
-        return [value for loop in loops for value in digits(loop)]
+        along = [[value for loop in place.loops if loop.binding == axis for value in digits(loop)] for axis in axes]
+        # A statement beside a bound loop runs at index 0 of that axis.
+        return [value for own in along for value in [index(0)] * (_DIGITS - len(own)) + own] if any(along) else []
     parts, length = [], 0
     for node, position in place.path:
         if isinstance(node, Sequence) and (node.ordered or color == "tile"):

@@ -16,7 +16,7 @@ from polysched.polyhedra.context import budget, locked
 from polysched.views.groups import COLORS, Color, key, numbered, offered
 from polysched.views.html import ROOM, Html, View, counted, markup, note, shortened
 from polysched.views.lattice import Lattice
-from polysched.views.sample import Dot, Sample, lay_out, sample, small_sizes
+from polysched.views.sample import Dot, Sample, lay_out, moving_iterators, sample, small_sizes
 
 MOST_STATEMENTS, MOST_ROWS, MOST_COLUMNS = 6, 24, 32
 
@@ -91,6 +91,7 @@ class Plot(View):
         return " ".join([meaning, *conditions(self._sample), *omitted, *thinned])
 
 
+@locked
 def conditions(found: Sample, hidden: str = "at its first value") -> list[str]:
     """Sentences on what part of the space is in view."""
     state = found.state
@@ -99,7 +100,7 @@ def conditions(found: Sample, hidden: str = "at its first value") -> list[str]:
         iterator: None
         for name, axes in found.axes.items()
         for position, iterator in enumerate(state.statements[name].iterators)
-        if position not in axes
+        if position not in axes and iterator in moving_iterators(state.statements[name])
     }
     return [
         *[f"{shortened(sizes, 120)}."] * bool(sizes),

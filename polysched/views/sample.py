@@ -108,13 +108,13 @@ def at_sizes(relation: _Relation, sizes: Mapping[str, int]) -> _Relation:
 def lay_out(statements: Sequence[Statement], names: Sequence[str] = ()) -> dict[str, Axes]:
     """Each statement's axes: `names` or the deepest one's first two iterators, by name and failing that in order."""
     if not names:
-        names = max(map(_moving, statements), key=len, default=())[:2]
+        names = max(map(moving_iterators, statements), key=len, default=())[:2]
         names = names or max((statement.iterators for statement in statements), key=len, default=())[:2]
     down, across = (None, None, *names)[-2:]
     found: dict[str, Axes] = {}
     for statement in statements:
         own = statement.iterators
-        moving = _moving(statement) or own
+        moving = moving_iterators(statement) or own
         usable = moving if len(moving) > 1 else own
         row, column = (own.index(name) if name in usable else None for name in (down, across))
         free = [position for position in map(own.index, moving) if position not in (row, column)]
@@ -124,7 +124,7 @@ def lay_out(statements: Sequence[Statement], names: Sequence[str] = ()) -> dict[
     return found
 
 
-def _moving(statement: Statement) -> tuple[str, ...]:
+def moving_iterators(statement: Statement) -> tuple[str, ...]:
     """The iterators that take more than one value, unlike that of an axis kept by `keepdims`."""
     bounds = (constant_bounds(statement.domain, position) for position in range(len(statement.iterators)))
     return tuple(

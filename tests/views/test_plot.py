@@ -56,6 +56,17 @@ def test_each_colouring(bound, color, number):
     assert [int(n) for n in shown(plot).texts["text"][-35:]] == [n for row in expected for n in row]
 
 
+def test_a_statement_beside_a_loop_on_threads_runs_in_its_first():
+    def fill(x, y):
+        for i in range(2):
+            y[i] = 1
+            for j in range(3):
+                x[i, j] = 2
+
+    schedule = ps.trace(fill, "f32[2,3]", "f32[2]").schedule().bind(i="thread.y", j="thread.x")
+    assert grid(schedule.plot(color="thread")) == [[0], [0, 1, 2], [3], [3, 4, 5]]
+
+
 def test_time_follows_the_schedule(rows):
     assert grid(rows.reorder("j", "i").reverse("i").plot({"M": 2, "N": 3})) == [[1, 3, 5], [0, 2, 4]]
     line = ps.trace(increment, "f32[N]").schedule().vectorize("i", width=4)
