@@ -17,6 +17,7 @@ from polysched.frontend.arguments import Call, bind
 from polysched.frontend.trace import Traced, trace
 from polysched.model.buffers import describe, identical, overlaps
 from polysched.model.device import Device
+from polysched.passes.arguments import flag
 from polysched.polyhedra.context import locked
 from polysched.program import Program
 from polysched.runtime.module import run
@@ -54,11 +55,11 @@ class _Route:
 class Jitted:
     """A function that compiles itself when it is called. See `jit`."""
 
-    def __init__(self, function: Callable[..., Any], target: str, device: Device | None) -> None:
+    def __init__(self, function: Callable[..., Any], target: str, device: Device | None, reassociate: bool) -> None:
         if not callable(function):
             raise ArgumentError(f"jit takes a function, not {function!r}; name its options, as in jit(target='sim')")
         functools.update_wrapper(self, function, updated=())
-        self._function, self._target, self._device = function, target, device
+        self._function, self._target, self._device, self._reassociate = function, target, device, reassociate
         self._variants: deque[_Variant] = deque(maxlen=_MOST_VARIANTS)
         self._routes: Recall[_Route] = Recall()
         self._first_sizes: dict[_Size, int] = {}
@@ -94,7 +95,7 @@ class Jitted:
         found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Jitted, (self._function, self._target, self._device))
+        return name if found is self else (Jitted, (self._function, self._target, self._device, self._reassociate))
 
     def __repr__(self) -> str:
         return f"jit({getattr(self, '__qualname__', self._function)}, target={self._target!r})"
@@ -126,7 +127,8 @@ class Jitted:
     def _compile(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, Plan]:
         def attempt(symbolic: frozenset[_Size]) -> tuple[_Variant, Plan]:
             traced = trace(self._function, args, kwargs, symbolic=symbolic, specs=False)
-            schedule = Program(traced.state, traced.notes).auto(target=self._target, device=self._device)
+            program = Program(traced.state, traced.notes)
+            schedule = program._auto(self._target, self._device, self._reassociate, traced.examples)
             module = schedule.compile(target=self._target)
             return _Variant(_family(call), traced, schedule, module), Plan(
                 module.executable, tuple(call.values.values())
@@ -146,22 +148,34 @@ class Jitted:
 
 
 @overload
-def jit(function: Callable[..., Any], *, target: str = "auto", device: Device | None = None) -> Jitted: ...
+def jit(
+    function: Callable[..., Any], *, target: str = "auto", device: Device | None = None, reassociate: bool = True
+) -> Jitted: ...
 @overload
-def jit(*, target: str = "auto", device: Device | None = None) -> Callable[[Callable[..., Any]], Jitted]: ...
-def jit(function: Callable[..., Any] | None = None, *, target: str = "auto", device: Device | None = None) -> Any:
+def jit(
+    *, target: str = "auto", device: Device | None = None, reassociate: bool = True
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    target: str = "auto",
+    device: Device | None = None,
+    reassociate: bool = True,
+) -> Any:
     """Compile a function of arrays when it is called. Use it as `@jit`, as `@jit(target="sim")`, or as `jit(f)`.
 
     The first call is compiled for its exact shapes. An extent or an integer that then changes becomes a symbol.
     Another dtype, layout or constant, or a new value in a global that the function reads, compiles it again.
-    `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80.
+    `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80. Without
+    `reassociate`, floating-point sums and products keep the source's order.
     """
     check_target(target)
+    flag(reassociate, "reassociate")
     if device is not None and not isinstance(device, Device):
         raise ArgumentError(f"device must be a Device, not {device!r}", argument="device")
     if function is None:
-        return lambda function: Jitted(function, target, device)
-    return Jitted(function, target, device)
+        return lambda function: Jitted(function, target, device, reassociate)
+    return Jitted(function, target, device, reassociate)
 
 
 def _arranged(route: _Route, values: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from polysched.frontend.from_isl import from_isl
 from polysched.model.device import Device
 from polysched.model.identity import identity, settled
 from polysched.model.state import State
+from polysched.passes.arguments import flag
 from polysched.passes.privatize import privatize, worth_privatizing
 from polysched.passes.saved import Steps
 from polysched.polyhedra.context import locked
@@ -55,9 +56,15 @@ class Program:
         return start if tree is None else start.adopt(tree)
 
     @locked
-    def auto(self, target: str = "auto", device: Device | None = None) -> Schedule:
-        """The schedule that `jit` uses. It is made of public steps, and its notes say what it gave up."""
-        plan = choose(self._for(target, device))
+    def auto(self, target: str = "auto", device: Device | None = None, *, reassociate: bool = True) -> Schedule:
+        """The schedule that `jit` uses. It is made of public steps, and its notes say what it gave up.
+
+        Without `reassociate`, floating-point sums and products keep the source's order, and so one thread for each.
+        """
+        return self._auto(target, device, reassociate, {})
+
+    def _auto(self, target: str, device: Device | None, reassociate: bool, examples: Mapping[str, int]) -> Schedule:
+        plan = choose(self._for(target, device), examples, flag(reassociate, "reassociate"))
         return Schedule(self._state, plan.state, plan.steps, (*self._notes, *plan.notes), plan.reasons)
 
     def replay(self, steps: str | bytes | Steps) -> Schedule:

@@ -263,6 +263,37 @@ class Schedule:
         """Keep what each iteration of `at` touches of `arrays` in "shared", "warp" or "register" storage."""
         return self._after(Step("stage", *arrays, scope=scope, at=at))
 
+    def reduce(self, loop: str) -> Schedule:
+        """Declare that `loop` is a reduction or a scan, so that it may be bound to threads."""
+        return self._after(Step("reduce", loop))
+
+    def split_reduction(self, loop: str, size: int) -> Schedule:
+        """Give each chunk of `size` iterations its own accumulator, and fold those afterwards."""
+        return self._after(Step("split_reduction", loop, size))
+
+    def carry(self, loop: str) -> Schedule:
+        """Keep in a scalar what the statement in `loop` wrote last, as in `y[j] = y[j - 1] + x[j]`."""
+        return self._after(Step("carry", loop))
+
+    def fuse_rows(self, statements: Mapping[str, Sequence[str]], *, rows: int) -> Schedule:
+        """Gather statements under one loop. Each is given with its loops: `rows` over rows, then those over columns."""
+        return self._after(Step("fuse_rows", statements, rows=rows))
+
+    def map_rows(self, *rows: str, block: Factors, thread: Factors, step: Factors, fast: str = "columns") -> Schedule:
+        """Give each row to a team of threads. The factors are pairs, for the rows and for the innermost loops."""
+        along = None if fast == "columns" else fast
+        return self._after(Step("map_rows", *rows, block=block, thread=thread, step=step, fast=along))
+
+    def assume(
+        self, loop: str, *, least: int | None = None, most: int | None = None, multiple: int | None = None
+    ) -> Schedule:
+        """Require of each call that the extent of `loop` has these bounds, and is a `multiple` of a number."""
+        return self._after(Step("assume", loop, least=least, most=most, multiple=multiple))
+
+    def branch(self, loop: str, *, by: str, most: int) -> Schedule:
+        """Run the nest at `loop` if the extent of `by` is at `most` a number, and else a copy of it."""
+        return self._after(Step("branch", loop, by=by, most=most))
+
     def mark_scalars(self, *, coincident: bool = False) -> Schedule:
         """Put an empty permutable band and a kernel mark over a program of loop-free statements."""
         return self._after(Step("mark_scalars", coincident=coincident or None))

@@ -1,34 +1,46 @@
 """The whole of `auto`: which strategy each loop nest gets."""
 
+from collections.abc import Collection, Mapping
+
 from polysched.auto.elementwise import map_flat
 from polysched.auto.fusion import fuse_neighbours
-from polysched.auto.nests import Nest, extent_of, nests, order_for_memory
+from polysched.auto.nests import Nest, extent_of, nests, nests_under, order_for_memory
 from polysched.auto.parallelism import deepen_nests, expose_parallelism
 from polysched.auto.plan import Plan
+from polysched.auto.rows import gather_reductions, shared_with_reductions
+from polysched.auto.siblings import align_siblings
 from polysched.auto.tiled import map_tiled, transposed_reads
 from polysched.model.state import State
-from polysched.model.tree import THREADS, statement_names
+from polysched.model.tree import Loop, leaves, loops, statement_names
+from polysched.passes.lower.regions import regions
 from polysched.passes.mark_scalars import mark_scalars
-from polysched.passes.privatize import worth_privatizing
+from polysched.passes.privatize import users, worth_privatizing
 from polysched.passes.producers import producers
 
 # The barriers of a single block come from comparing its statements in pairs.
 MOST_STATEMENTS_IN_A_BLOCK = 24
 
 
-def choose(state: State) -> Plan:
+def choose(state: State, examples: Mapping[str, int], reassociate: bool) -> Plan:
     """Inline, free the loops of false dependences, find parallel loops, fuse, and map each nest to the device."""
-    plan = Plan(state)
-    if inlined := producers(plan.state):
-        plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
+    plan = Plan(state, examples, reassociate)
+    waiting = shared_with_reductions(state)
+    _inline(plan, waiting)
     if private := [name for name, array in plan.state.arrays.items() if worth_privatizing(plan.state, array)]:
         plan.take(
             "privatize", *private, why="Iterations would otherwise wait for one another to reuse these temporaries."
         )
     expose_parallelism(plan)
     deepen_nests(plan)
+    kernels = gather_reductions(plan, lambda host: _stays_in_one_block(plan.state, host))
+    if waiting:
+        _inline(plan, {name for kernel in kernels for name in kernel.operands.locals})
+    for kernel in kernels:
+        with plan.trying(f"One thread takes each row of {kernel.statements[-1]}"):
+            kernel.map()
     for nest in nests(plan.state):
         order_for_memory(plan, nest)
+    align_siblings(plan)
     fuse_neighbours(plan)
 
     hosted: dict[str | None, list[Nest]] = {}
@@ -42,15 +54,33 @@ def choose(state: State) -> Plan:
     if mark_scalars(plan.state) is not plan.state:
         plan.take("mark_scalars", why="No statement is in a loop, so one thread runs them all.")
     _note_serial_work(plan)
+    _note_boundaries(plan)
     return plan
+
+
+def _inline(plan: Plan, kept: Collection[str]) -> None:
+    if inlined := producers(plan.state, kept):
+        plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
+
+
+def _fits_one_block(state: State, host: Loop, group: list[Nest]) -> bool:
+    counts = [extent_of(state, nest.spatial) for nest in group]
+    small = all(count.is_constant and count.constant <= state.device.threads_per_block for count in counts)
+    return small and len(statement_names(host)) <= MOST_STATEMENTS_IN_A_BLOCK
+
+
+def _stays_in_one_block(state: State, host: Loop) -> bool:
+    """Whether the reductions in a serial loop are too short to be worth a launch for each of its iterations."""
+    extents = [extent_of(state, [loop.name]) for loop in loops(host.child)]
+    short = all(extent.is_constant and extent.constant <= state.device.threads_per_block for extent in extents)
+    return short and _fits_one_block(state, host, list(nests_under(state, host, ())))
 
 
 def _in_one_block(plan: Plan, host: str, group: list[Nest]) -> bool:
     """Where one block holds every parallel loop inside a serial one, a barrier does the work of each launch."""
-    counts = [extent_of(plan.state, nest.spatial) for nest in group]
-    if not all(count.is_constant and count.constant <= plan.state.device.threads_per_block for count in counts):
-        return False
-    if len(statement_names(plan.state.loop(host))) > MOST_STATEMENTS_IN_A_BLOCK:
+    if plan.state.loop(host).contents.bindings != {None} or not _fits_one_block(
+        plan.state, plan.state.loop(host), group
+    ):
         return False
     for nest in group:
         if len(nest.spatial) > 1:
@@ -64,9 +94,24 @@ def _note_serial_work(plan: Plan) -> None:
     serial = [
         place.leaf.statement
         for place in plan.state.places
-        if place.loops and not any(loop.binding in THREADS for loop in place.loops)
+        if place.loops and not any(loop.binding for loop in place.loops)
     ]
     if serial:
         plan.notes.append(
             f"One thread runs {', '.join(dict.fromkeys(serial))}: every loop around carries a dependence."
         )
+
+
+def _note_boundaries(plan: Plan) -> None:
+    """Say why each temporary passes from one kernel to another, and why an operand that could be shared is not."""
+    state = plan.state
+    kernels = {
+        leaf: n for n, region in enumerate(regions(state.tree)) for node in region.nodes for leaf in leaves(node)
+    }
+    for name, array in state.arrays.items():
+        if len({kernels[place.leaf] for place in users(state, name)}) > 1:
+            if array.role == "temporary":
+                why = plan.boundaries.get(name, "its readers need elements that other blocks write")
+                plan.notes.append(f"{name} goes through global memory: {why}.")
+            elif name in plan.boundaries:
+                plan.notes.append(f"Several kernels use {name}: {plan.boundaries[name]}.")

@@ -37,6 +37,8 @@ def nests(state: State) -> list[Nest]:
 
 def nests_under(state: State, node: Node, around: tuple[str, ...]) -> Iterator[Nest]:
     if isinstance(node, Loop):
+        if node.binding:
+            return
         if spatial := tuple(loop.name for loop in spatial_loops(state, node)):
             serial = tuple(loop.name for loop in chain(node) if loop.name not in spatial)
             yield Nest(around, node.name, spatial, serial, len(loops(node)) == len(spatial))

@@ -1,19 +1,39 @@
 """The steps that `auto` has taken so far and why, and what it has given up."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule
+from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.passes.apply import apply
 from polysched.passes.step import Step
 
+REFUSALS = IllegalSchedule, DeviceLimit, BudgetExceeded
+# Stands for an extent with no example.
+LARGE = 1 << 22
+
+
+@dataclass
+class Trial:
+    succeeded: bool = False
+
 
 @dataclass
 class Plan:
+    """`examples` holds the sizes of the call that is being compiled, if there is one.
+
+    `boundaries` says, by array, why the statements that share it are not in one kernel.
+    """
+
     state: State
+    examples: Mapping[str, int] = field(default_factory=dict)
+    reassociate: bool = True
     steps: list[Step] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    boundaries: dict[str, str] = field(default_factory=dict)
 
     def take(self, name: str, /, *args: object, why: str, **options: object) -> None:
         step = Step(name, *args, **options)
@@ -25,6 +45,27 @@ class Plan:
         """Take the step if it is accepted. Else return the refusal's first line."""
         try:
             self.take(name, *args, why=why, **options)
-        except (IllegalSchedule, DeviceLimit, BudgetExceeded) as error:
+        except REFUSALS as error:
             return str(error).splitlines()[0]
         return None
+
+    @contextmanager
+    def trying(self, otherwise: str) -> Iterator[Trial]:
+        """Take all of the steps inside or none. A refusal becomes a note that starts with `otherwise`."""
+        trial, state, steps, notes = Trial(), self.state, len(self.steps), len(self.notes)
+        try:
+            yield trial
+            trial.succeeded = True
+        except REFUSALS as error:
+            self.state = state
+            del self.steps[steps:], self.reasons[steps:], self.notes[notes:]
+            self.notes.append(f"{otherwise}: {str(error).splitlines()[0]}")
+
+    def knows(self, extent: Index) -> bool:
+        return self.state.sizes.expand(extent).variables <= self.examples.keys()
+
+    def estimate(self, extent: Index, unknown: int | None = None) -> int:
+        """What an extent is worth in the example."""
+        return (
+            max(self.state.sizes.expand(extent).evaluate(self.examples), 1) if self.knows(extent) else unknown or LARGE
+        )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from polysched.codegen.ir import Comment, Node, Run
 from polysched.codegen.memory import Memory
+from polysched.codegen.progressions import steadied
 from polysched.codegen.vectors import lane_loops, vectorized
 from polysched.codegen.walk import branch
 from polysched.model.index import FALSE, TRUE, Index, negation
@@ -13,7 +14,7 @@ from polysched.model.statements import elements
 
 
 def expand_work(work: Work, values: Mapping[str, Index], ranges: Ranges, memory: Memory) -> Sequence[Node]:
-    """A full tile has no guards, and uses vectors. A partial one tests each lane, and goes element by element."""
+    """A full tile has no guards, and uses vectors. A partial one tests each vector, or failing that each lane."""
     for lane in work.lanes:
         ranges = ranges.between(lane.variable, 0, lane.extent - 1)
     lanes = [lane for lane in work.lanes if lane.extent > 1]
@@ -28,7 +29,17 @@ def expand_work(work: Work, values: Mapping[str, Index], ranges: Ranges, memory:
         )
     if full == TRUE:
         return whole
+    guard = steadied(guard, lanes[-1], ranges) if lanes else guard
     bodies = memory.addressed(work.bodies, values, ranges.assuming(negation(full)))
     in_registers = any(memory.arrays[element.array].scope == "register" for element in elements(bodies))
-    partial = lane_loops(lanes, branch(guard, [Run(bodies)]), unroll=in_registers)
-    return branch(full, whole, [Comment("A partial tile."), *partial])
+    in_memory = any(memory.arrays[element.array].scope != "register" for element in elements(bodies))
+    is_vector = bool(lanes) and lanes[-1].vector
+    if is_vector and lanes[-1].variable not in guard.variables:
+        partial = lane_loops(lanes[:-1], branch(guard, vectorized(bodies, lanes[-1:], ranges, memory)), in_registers)
+    elif is_vector and in_memory and work.whole is not None:
+        filled = ranges.simplify(work.whole.substitute(values))
+        ragged = lane_loops(lanes[-1:], branch(guard, [Run(bodies)]))
+        partial = lane_loops(lanes[:-1], branch(filled, vectorized(bodies, lanes[-1:], ranges, memory), ragged))
+    else:
+        partial = lane_loops(lanes, branch(guard, [Run(bodies)]), unroll=in_registers)
+    return partial if full == FALSE else branch(full, whole, [Comment("A partial tile."), *partial])

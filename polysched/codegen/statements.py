@@ -20,6 +20,7 @@ from polysched.model.expressions import (
     Expression,
     IndexValue,
     Scalar,
+    Shuffle,
     constant,
     postorder,
 )
@@ -118,7 +119,7 @@ class Statements:
             code = self._node(node)
             simple = isinstance(node, Constant) or code.text.isidentifier()
             long = len(code.text) > LONGEST and node is not root
-            if isinstance(node, Checked) or (not simple and (self.uses[node] > 1 or long)):
+            if isinstance(node, Checked | Shuffle) or (not simple and (self.uses[node] > 1 or long)):
                 self.lines.append(f"const {value_type(node.dtype)} {(name := self.names.temporary())} = {code};")
                 code = Code.atom(name)
             self.codes[node] = code
@@ -145,6 +146,9 @@ class Statements:
             case Checked():
                 report = f"{self.names.of('fault', 'fault')}, {self.fault(node.message)}"
                 return Code.atom(f"ps::checked({self.codes[node.value]}, {self.codes[node.valid]}, {report})")
+            case Shuffle():
+                name, width = "" if node.kind == "from" else f"_{node.kind}", f", {node.width}" * (node.width != 32)
+                return Code.atom(f"__shfl{name}_sync(~0u, {self.codes[node.value]}, {node.amount}{width})")
         assert isinstance(node, Apply)
         return spell(node, [self.codes[operand] for operand in node.operands])
 

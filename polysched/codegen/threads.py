@@ -1,4 +1,4 @@
-"""The IR of a kernel's body, in which all threads of a block reach each barrier together."""
+"""The IR of a kernel's body, in which all threads of a block reach each barrier and shuffle together."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +32,12 @@ class ThreadCode:
                 nodes += walk(list(run), context, ranges, self._expand, outer)
                 continue
             for item in run:
-                nodes += [Run(item.bodies)] if isinstance(item, Work) else self._loop(item, context, ranges, outer)
+                if not isinstance(item, Work):
+                    nodes += self._loop(item, context, ranges, outer)
+                elif isinstance(item.bodies[0], Barrier):
+                    nodes.append(Run(item.bodies))
+                else:
+                    nodes += walk([item], without(context, self.threads), ranges, self._expand, outer)
         return nodes
 
     def _loop(self, loop: Item, context: isl.Set, ranges: Ranges, outer: Mapping[str, Index]) -> Sequence[Node]:
@@ -53,5 +58,5 @@ class ThreadCode:
 
 def _is_together(item: Item) -> bool:
     if isinstance(item, Work):
-        return isinstance(item.bodies[0], Barrier)
+        return item.is_collective
     return isinstance(item, Repeat) and item.together is not None

@@ -26,28 +26,15 @@ from polysched.frontend.shaping import diagonal, reshape
 from polysched.frontend.ufuncs import call_ufunc, operation_name, wide
 from polysched.frontend.values import HANDLERS, Tensor, handles, normal_axes, normal_axis, size, whole
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, DType, is_float
-from polysched.model.expressions import Expression, IndexValue, constant
+from polysched.model.expressions import Expression, IndexValue
 from polysched.model.index import ONE, at_least, product
+from polysched.model.reductions import IDENTITIES, Operator, identity
 
 _ON_BOOL = {"add": "logical_or", "maximum": "logical_or", "multiply": "logical_and", "minimum": "logical_and"}
-_IDENTITY = {
-    "add": 0, "multiply": 1, "logical_and": 1, "logical_or": 0, "logical_xor": 0, "bitwise_and": -1, "bitwise_or": 0,
-    "bitwise_xor": 0, "logaddexp": -np.inf,
-}  # fmt: skip
-
-
-def _identity(operation: str, dtype: DType) -> Expression:
-    if operation in _IDENTITY:
-        return constant(np.asarray(_IDENTITY[operation]).astype(dtype), dtype)
-    if is_float(dtype):
-        return constant({"maximum": -np.inf, "minimum": np.inf}[operation], dtype)
-    if dtype == BOOL:
-        return constant(operation == "minimum", dtype)
-    return constant(np.iinfo(dtype).max if operation == "minimum" else np.iinfo(dtype).min, dtype)
 
 
 def _masked(mask: Expression, operation: str, term: Expression) -> Expression:
-    return where(mask, term, _identity(operation, term.dtype))
+    return where(mask, term, identity(operation, term.dtype))
 
 
 def fold(
@@ -60,7 +47,7 @@ def fold(
     initial: Expression | None = None,
 ) -> Tensor:
     """Combine `term`, an expression of the `kept` axes and then the `reduced` ones, over the latter."""
-    total = recorder.define(_identity(operation, term.dtype) if initial is None else initial, kept, order)
+    total = recorder.define(identity(operation, term.dtype) if initial is None else initial, kept, order)
     total.formula = None
     value = apply(_ON_BOOL.get(operation, operation) if term.dtype == BOOL else operation, total.whole, term)
     recorder.emit(Operation("update", recorder.facts.scope, kept + reduced, total.whole, value, shared=len(kept)))
@@ -72,7 +59,7 @@ def narrowed(value: Tensor, dtype: DType) -> Tensor:
 
 
 def _result_type(ufunc: np.ufunc, a: Tensor, dtype: Any, out: Any) -> DType:
-    if operation_name(ufunc) not in (*_IDENTITY, "maximum", "minimum"):
+    if operation_name(ufunc) not in (*IDENTITIES, "maximum", "minimum"):
         raise Unsupported(f"a reduction with {ufunc.__name__}")
     target = None if out is None else np.ones((), out.dtype)
     return element_type(ufunc.reduce(np.ones(1, a.dtype), dtype=dtype, out=target).dtype)
@@ -97,7 +84,7 @@ def reduce_axes(
     dtype = _result_type(ufunc, a, dtype, None)
     over = sorted(normal_axes(None if not a.ndim and axis in (0, -1) else axis, a.ndim))
     filled = (facts.require(f"a {name}", at_least(a.extents[n], 1)) for n in over)
-    if initial is None and name not in _IDENTITY and (where is not True or not all(filled)):
+    if initial is None and name not in IDENTITIES and (where is not True or not all(filled)):
         raise ArgumentError(f"the {name} at {facts.place} is of no elements, and has no initial value")
     kept = [n for n in range(a.ndim) if keepdims or n not in over]
     loops = axes(len(kept) + len(over))
@@ -236,7 +223,9 @@ def _scan(recorder: Recorder, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype:
     point, term = axes(a.ndim), cast(cast(a.at(), dtype), wide(dtype))
     later = at_least(point[axis], 1)
     previous = guarded(totals.at([at - (n == axis) for n, at in enumerate(point)]), later)
-    recorder.write("update", a.extents, totals.at(), where(later, apply(ufunc.__name__, previous, term), term))
+    name = _ON_BOOL.get(ufunc.__name__, ufunc.__name__) if dtype == BOOL else ufunc.__name__
+    operator = Operator(name, term.dtype)
+    recorder.write("update", a.extents, totals.at(), operator(where(later, previous, operator.neutral), term))
     return deliver(recorder, narrowed(totals, dtype), out[0] if isinstance(out, tuple) else out, "unsafe")
 
 

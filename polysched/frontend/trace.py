@@ -25,10 +25,14 @@ from polysched.polyhedra.context import budget
 
 @dataclass(frozen=True)
 class Traced:
-    """`notes` says what the trace gave up: a size that stays specialised, or a loop that is unrolled."""
+    """`notes` says what the trace gave up: a size that stays specialised, or a loop that is unrolled.
+
+    `examples` holds the value in this call of each size that is a symbol.
+    """
 
     state: State
     notes: tuple[str, ...]
+    examples: Mapping[str, int]
     _watch: Watch = field(repr=False, compare=False)
 
     def is_current(self) -> bool:
@@ -93,4 +97,4 @@ def _trace(function: Callable[..., Any], call: Call, arguments: Arguments, notes
     name = getattr(function, "__name__", None) or getattr(getattr(function, "func", None), "__name__", "function")
     signature = Signature(name, arguments.parameters, renamed(result, assembly.names), tuple(call.defaults.items()))
     state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
-    return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), watch)
+    return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), watch)

@@ -64,15 +64,19 @@ def sharpest_touch(statement: Statement, access: Access, array: Array) -> Touch:
     if access.element is None or len(subscripts) != len(array.shape):
         return _in_space(touch(statement, access, array), array.name)
     iterators = frozenset(statement.iterators)
+    coordinates: list[Index | None] = list(subscripts)
+    pattern: list[Index | None] = [None] * len(subscripts)
     for flat in statement.iterators:
-        digits = [s for s in subscripts if s.variables & iterators == {flat} and any(s.calls())]
-        others = [s for s in subscripts if s not in digits]
-        if digits and all(s.is_affine for s in others) and _determine(digits, index(flat)):
-            instances, exact = _active(statement, access)
-            relation = graph(instances, map(statement.function, [index(flat), *others]))
-            pattern = tuple(s.substitute({flat: index("@")}) if s in digits else None for s in subscripts)
-            return Touch(statement, access, relation, exact, (array.name, pattern))
-    return _in_space(touch(statement, access, array), array.name)
+        axes = [n for n, s in enumerate(subscripts) if s.variables & iterators == {flat} and any(s.calls())]
+        if axes and _determine([subscripts[n] for n in axes], index(flat)):
+            for n in axes:
+                coordinates[n] = index(flat) if n == axes[0] else None
+                pattern[n] = subscripts[n].substitute({flat: index(f"@{axes[0]}")})
+    kept = [value for value in coordinates if value is not None]
+    if not any(pattern) or not all(value.is_affine for value in kept):
+        return _in_space(touch(statement, access, array), array.name)
+    instances, exact = _active(statement, access)
+    return Touch(statement, access, graph(instances, map(statement.function, kept)), exact, (array.name, *pattern))
 
 
 def _in_space(plain: Touch, space: Hashable) -> Touch:

@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -133,6 +133,24 @@ class Checked(Expression):
     @property
     def children(self) -> tuple[Expression, ...]:
         return self.value, self.valid
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Shuffle(Expression):
+    """`value` in another of `width` neighbouring threads. The whole warp evaluates it. Only `lower` makes these.
+
+    That lane is this one's number "xor" `amount`, or "up" by `amount`, or "down", or it is read "from" lane `amount`.
+    Where there is no such lane, the thread gets its own value.
+    """
+
+    kind: Literal["xor", "up", "down", "from"]
+    value: Expression
+    amount: int
+    width: int
+
+    @property
+    def children(self) -> tuple[Expression, ...]:
+        return (self.value,)
 
 
 def constant(value: Any, dtype: DType) -> Constant:

@@ -25,7 +25,7 @@ class Flattening:
     renewed: Sequence[tuple[tuple[Values, ...], tuple[Values, ...]]]
 
     def translated(self, source: str, sink: str, pairs: isl.Map) -> isl.Map:
-        """A dependence between new instances that holds every old pair, and no pair that is out of order."""
+        """A dependence between new instances that holds every old pair, and keeps the order of their counts."""
 
         def image(part: isl.Map) -> isl.Map:
             part = part.apply_domain(self.images[source]) if source in self.images else part
@@ -38,5 +38,6 @@ class Flattening:
         inside = agreeing(pairs, around)
         counts = IN, self.images[source].dim(OUT) - 1, OUT, self.images[sink].dim(OUT) - 1
         parts = [image(part) for part in differing(pairs, around)]
-        parts += [image(part).order_lt(*counts) for part in differing(inside, own)]
+        for n, part in enumerate(map(image, differing(inside, own))):
+            parts.append(part.order_gt(*counts) if n % 2 else part.order_lt(*counts))
         return union_maps([*parts, image(agreeing(inside, own)).equate(*counts)])

@@ -7,15 +7,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeAlias
 
 import islpy as isl
 
 from polysched.model.affine import to_sizes, with_sizes
 from polysched.model.arrays import Array
+from polysched.model.expressions import Shuffle, postorder
 from polysched.model.index import TRUE, Index, at_least, index, less, product
 from polysched.model.state import State
-from polysched.model.statements import Body
+from polysched.model.statements import Assign, Barrier, Body
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import PARAM, SET, one_piece
 
@@ -34,7 +36,7 @@ class Lane:
 class Work:
     """`bodies` run in order wherever `where` holds, for each value of `lanes` that meets `guard`.
 
-    Where `full` holds, every value of the lanes meets the guard.
+    Where `full` holds, every value of the lanes meets the guard. Where `whole` does, all of one vector's lanes do.
     """
 
     bodies: tuple[Body, ...]
@@ -42,13 +44,21 @@ class Work:
     lanes: tuple[Lane, ...] = ()
     guard: Index = TRUE
     full: Index = TRUE
+    whole: Index | None = None
+
+    @cached_property
+    def is_collective(self) -> bool:
+        """Whether all threads of a block must come to it together. Its `where` then depends on no thread."""
+        values = (body.value for body in self.bodies if isinstance(body, Assign))
+        waits = any(isinstance(body, Barrier) for body in self.bodies)
+        return waits or any(isinstance(node, Shuffle) for node in postorder(values))
 
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
     """A serial loop. It runs over the values of `variable` for which its body has something to do.
 
-    With a barrier anywhere inside, all threads of a block run it `together`: over a set that depends on no thread.
+    With collective work anywhere inside, all of a block runs it `together`: over a set that depends on no thread.
     """
 
     variable: str
@@ -103,8 +113,11 @@ Item: TypeAlias = Work | Repeat | Launchable
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
+    """`lifetimes` gives the numbers of the kernels during which each temporary in global memory is needed."""
+
     state: State
     host: tuple[Item, ...]
+    lifetimes: Mapping[str, range]
 
 
 def works(items: Iterable[Item], loops: tuple[Repeat, ...] = ()) -> Iterator[tuple[Work, tuple[Repeat, ...]]]:
@@ -116,7 +129,7 @@ def works(items: Iterable[Item], loops: tuple[Repeat, ...] = ()) -> Iterator[tup
             yield from works(item.body, (*loops, item) if isinstance(item, Repeat) else loops)
 
 
-def with_works(items: Iterable[Item], new: Mapping[Work, Iterable[Work]]) -> tuple[Item, ...]:
+def with_works(items: Iterable[Item], new: Mapping[Work, Iterable[Item]]) -> tuple[Item, ...]:
     """`items` with some pieces of work replaced."""
     return tuple(
         part

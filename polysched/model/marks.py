@@ -24,10 +24,17 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Reduce:
+    """The subtree only folds terms into `array`, so threads may share them out. See `passes/reduce.py`."""
+
+    array: str
+
+
+@dataclass(frozen=True)
 class Foreign:
     """A mark made elsewhere. It stays in the tree and means nothing to polysched."""
 
     name: str
 
 
-Label = Kernel | EmptyBand | Stage | Foreign
+Label = Kernel | EmptyBand | Stage | Reduce | Foreign

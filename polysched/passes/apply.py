@@ -8,22 +8,29 @@ from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import Band, Loop, Node, transform
 from polysched.passes.adopt import adopt
+from polysched.passes.assume import assume
 from polysched.passes.bind import bind
+from polysched.passes.branch import branch
+from polysched.passes.carry import carry
 from polysched.passes.compute_at import compute_at
 from polysched.passes.distribute import distribute
 from polysched.passes.flatten import flatten
 from polysched.passes.fuse import fuse
+from polysched.passes.fuse_rows import fuse_rows
 from polysched.passes.inline import inline
 from polysched.passes.map_elementwise import map_elementwise
+from polysched.passes.map_rows import map_rows
 from polysched.passes.mark_scalars import mark_scalars
 from polysched.passes.merge import merge
 from polysched.passes.move import move
 from polysched.passes.privatize import privatize
+from polysched.passes.reduce import reduce
 from polysched.passes.reorder import reorder
 from polysched.passes.reverse import reverse
 from polysched.passes.shift import shift
 from polysched.passes.skew import skew
 from polysched.passes.split import split
+from polysched.passes.split_reduction import split_reduction
 from polysched.passes.split_tail import split_tail
 from polysched.passes.stage import stage
 from polysched.passes.step import Step
@@ -34,8 +41,9 @@ from polysched.passes.verify import verify
 from polysched.polyhedra.context import budget
 
 _ALL: tuple[Callable[..., State], ...] = (
-    adopt, bind, compute_at, distribute, flatten, fuse, inline, map_elementwise, mark_scalars, merge, move, privatize,
-    reorder, reverse, shift, skew, split, split_tail, stage, tile, unroll, vectorize,
+    adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, map_elementwise,
+    map_rows, mark_scalars, merge, move, privatize, reduce, reorder, reverse, shift, skew, split, split_reduction,
+    split_tail, stage, tile, unroll, vectorize,
 )  # fmt: skip
 PASSES = {function.__name__: function for function in _ALL}
 

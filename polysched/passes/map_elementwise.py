@@ -37,7 +37,7 @@ def map_elementwise(
     spatial loop gets a unit loop, and a serial loop around spatial ones stays on the host. With `loop`, only the nest
     that starts there is mapped, and nothing is inlined. Always legal: no dependence moves along a spatial axis.
     """
-    factors = _factors(block, thread, step)
+    factors = factors_of(block, thread, step)
     if loop is None:
         state = inline(state, *names) if (names := producers(state)) else state
     elif any(inner.binding or inner.vector for inner in loops(state.loop(loop))):
@@ -52,7 +52,7 @@ def spatial_loops(state: State, top: Loop) -> list[Loop]:
     return still_loops(state, top, chain(top))
 
 
-def _factors(block: object, thread: object, step: object) -> list[Factors]:
+def factors_of(block: object, thread: object, step: object) -> list[Factors]:
     columns = [
         [arguments.whole(n, what, 1) for n in (given if isinstance(given, list | tuple) else [given])]
         for what, given in (("block", block), ("thread", thread), ("step", step))

@@ -1,21 +1,24 @@
 """Which temporaries are better computed where they are read."""
 
+from collections.abc import Collection
+
 from polysched.errors import IllegalSchedule
 from polysched.model.accesses import touch
 from polysched.model.expressions import Apply, postorder
 from polysched.model.index import index
 from polysched.model.state import State
-from polysched.model.statements import Assign, Statement
+from polysched.model.statements import Assign, Body, Statement
 from polysched.model.tree import statement_names
 from polysched.passes.inline import Call, Inliner
 from polysched.passes.privatize import users
+from polysched.polyhedra.sets import SET
 
 # A temporary in memory costs a store and a load, in whose time a GPU does about this many operations.
 SPARE_OPERATIONS = 96
 
 
-def producers(state: State) -> list[str]:
-    """The temporaries that `inline` accepts together, and that take little arithmetic to compute again.
+def producers(state: State, kept: Collection[str] = ()) -> list[str]:
+    """The temporaries that `inline` accepts together, and that take little arithmetic to compute again, but for `kept`.
 
     They are chosen from the last to the first, so that all that reads one has been decided.
     """
@@ -30,7 +33,9 @@ def producers(state: State) -> list[str]:
         if not _is_candidate(state, statement):
             continue
         assert isinstance(statement.body, Assign)
-        array, cost = statement.body.target.array, _operations(statement)
+        array, cost = statement.body.target.array, operations(statement.body)
+        if array in kept:
+            continue
         readers = [state.statements[p.leaf.statement] for p in users(state, array) if p.leaf.statement != name]
         chosen.add(array)
         try:
@@ -67,9 +72,9 @@ def _is_candidate(state: State, statement: Statement) -> bool:
     return first.leaf.statement == statement.name and not any(loop.binding for loop in first.loops)
 
 
-def _operations(statement: Statement) -> int:
-    assert isinstance(statement.body, Assign)
-    return sum(isinstance(node, Apply) and node.operation != "cast" for node in postorder([statement.body.value]))
+def operations(body: Body) -> int:
+    nodes = postorder([body.value] if isinstance(body, Assign) else [])
+    return sum(isinstance(node, Apply) and node.operation != "cast" for node in nodes)
 
 
 def _extra_work(state: State, calls: set[tuple[str, Call]], cost: int) -> dict[str, int]:
@@ -79,9 +84,15 @@ def _extra_work(state: State, calls: set[tuple[str, Call]], cost: int) -> dict[s
         consumer = state.statements[name]
         extra[name] = extra[name] + cost + 1 if name in extra else 0
         used = {variable for value in call.point for variable in value.variables}
-        if cost and not used >= set(consumer.iterators) and _accumulates(state, consumer):
+        if cost and not used >= _moving(consumer) and _accumulates(state, consumer):
             extra[name] += SPARE_OPERATIONS + 1
     return extra
+
+
+def _moving(statement: Statement) -> set[str]:
+    """The iterators that take more than one value."""
+    fixed = (statement.domain.plain_get_val_if_fixed(SET, n).is_int() for n in range(len(statement.iterators)))
+    return {name for name, is_fixed in zip(statement.iterators, fixed, strict=True) if not is_fixed}
 
 
 def _accumulates(state: State, statement: Statement) -> bool:

@@ -42,7 +42,13 @@ class Step:
         args, options = self.args, self.options
         if self.name == "adopt":
             return "adopt(...)"
-        if len(args) == 1 and isinstance(args[0], dict) and args[0] and all(map(str.isidentifier, args[0])):
+        if (
+            len(args) == 1
+            and isinstance(args[0], dict)
+            and args[0]
+            and all(map(str.isidentifier, args[0]))
+            and not options
+        ):
             options, args = args[0] | options, ()
         parts = [*map(_spelled, args), *(f"{key}={_spelled(value)}" for key, value in options.items())]
         return f"{self.name}({', '.join(parts)})"

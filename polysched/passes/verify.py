@@ -7,8 +7,10 @@ import islpy as isl
 from polysched.errors import IllegalSchedule, InternalError
 from polysched.model.dependences import Edge, edges, occurs
 from polysched.model.isl_export import tree_text
+from polysched.model.marks import Reduce
 from polysched.model.state import State
 from polysched.model.tree import Loop, Mark, Node, Sequence, children
+from polysched.passes.accumulation import accumulation
 from polysched.passes.arguments import role
 from polysched.passes.lower.kernel import check_kernels
 from polysched.passes.witness import refusal
@@ -71,15 +73,21 @@ def _check_once(state: State, names: Iterable[str]) -> None:
 
 
 def _violation(states: list[State], edge: Edge) -> IllegalSchedule | None:
-    """Follow the pairs down the tree, until a loop or a sequence has put each of them in order."""
-    state, pairs = states[-1], edge.relation
+    """Follow the pairs down the tree, until a loop or a sequence has put each of them in order.
+
+    Under the mark of a reduction its own pairs need no order, and under that of a scan they may cross threads.
+    """
+    state, pairs, scans = states[-1], edge.relation, False
     for node, first, second in edge.common_path():
-        if isinstance(node, Loop):
+        if isinstance(node, Mark) and node.label == Reduce(edge.dependence.storage):
+            if not (scans := bool(accumulation(state, node, edge.dependence.storage).readers)):
+                return None
+        elif isinstance(node, Loop):
             for early, late in edge.values(node):
                 if occurs(state, backward := pairs.intersect(early.gt_map(late))):
                     worst = _furthest(state, backward, early, late)
                     return refusal(states, edge.dependence, worst, "reverses", "would now run first")
-                if node.binding or node.vector:
+                if (node.binding or node.vector) and not scans:
                     for carried in differing(pairs, [(early, late)]):
                         if occurs(state, carried):
                             why = f"would not wait for it, since {node.name} is {role(node)}"

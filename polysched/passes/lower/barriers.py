@@ -137,11 +137,12 @@ def _body(items: tuple[Item, ...], path: Path) -> tuple[Item, ...]:
 
 
 def _inserted(items: tuple[Item, ...], path: Path, reasons: Mapping[Path, str], uniform: list[str]) -> tuple[Item, ...]:
-    """A loop around a barrier runs wherever any thread has work in it, which `uniform` variables alone decide."""
+    """A loop around a barrier or a shuffle runs wherever any thread has work in it, which `uniform` alone decides."""
     new: list[Item] = []
     for position, item in enumerate(items):
         inside = (*path, position)
-        if isinstance(item, Repeat) and any(gap[: len(inside)] == inside for gap in reasons):
+        waits = any(gap[: len(inside)] == inside for gap in reasons)
+        if isinstance(item, Repeat) and (waits or any(work.is_collective for work, _ in works(item.body))):
             known = [*uniform, item.variable]
             together = union(keeping(work.where, known) for work, _ in works(item.body))
             item = replace(item, body=_inserted(item.body, inside, reasons, known), together=together)

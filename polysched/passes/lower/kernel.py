@@ -5,24 +5,29 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from polysched.errors import DeviceLimit
+from polysched.errors import DeviceLimit, IllegalSchedule
 from polysched.model.arrays import Array, room
 from polysched.model.dependences import edges
 from polysched.model.expressions import Element
 from polysched.model.index import Index
 from polysched.model.lowered import Item, Launchable, Repeat, Work, kernel_context, works
-from polysched.model.marks import Stage
+from polysched.model.marks import Reduce, Stage
 from polysched.model.ranges import Ranges
 from polysched.model.spans import keeping
 from polysched.model.state import State
-from polysched.model.statements import elements
+from polysched.model.statements import accesses_of, elements
 from polysched.model.tree import Leaf, Loop, Mark, Node, Place, children, walk
+from polysched.passes.accumulation import accumulation, unmarked
 from polysched.passes.lower.banks import padded
 from polysched.passes.lower.barriers import with_barriers
-from polysched.passes.lower.lanes import isolated
-from polysched.passes.lower.layout import Layout
+from polysched.passes.lower.combine import combined
+from polysched.passes.lower.early import loads_first
+from polysched.passes.lower.lanes import Isolation
+from polysched.passes.lower.layout import Layout, is_spread
 from polysched.passes.lower.promote import Items, Promoter
 from polysched.passes.lower.regions import Region, regions
+from polysched.passes.lower.scan import scanned
+from polysched.passes.lower.team import Team
 from polysched.polyhedra.sets import union
 
 
@@ -33,7 +38,7 @@ def check_kernels(state: State, places: Iterable[Place]) -> None:
         if all(changed.isdisjoint(node.contents.leaves) for node in region.nodes):
             continue
         nodes = [node for top in region.nodes for node in walk(top)]
-        staged = any(isinstance(node, Mark) and isinstance(node.label, Stage) for node in nodes)
+        staged = any(isinstance(node, Mark) and isinstance(node.label, Stage | Reduce) for node in nodes)
         if staged or any(isinstance(node, Loop) and (node.binding or node.vector) for node in nodes):
             layout = Layout(state, region)
             layout.check()
@@ -50,9 +55,10 @@ def lower_kernel(state: State, region: Region) -> Launchable | None:
     items = _items(region.nodes, promoter)
     if not items:
         return None
-    for name in dict.fromkeys(element.array for element in _elements(items)):
+    for name in dict.fromkeys(a.array for work, _ in works(items) for a in accesses_of(work.bodies[0]) if a.writes):
         if name in state.arrays and state.arrays[name].role == "temporary":
             items = promoter.contract(items, state.arrays[name])
+    items = loads_first(items, promoter.storage.buffers)
     shared = _shared_buffers(items, promoter)
     registers = _register_buffers(promoter)
 
@@ -62,9 +68,10 @@ def lower_kernel(state: State, region: Region) -> Launchable | None:
         kernel, strided=_beyond_grid(state, kernel), starts=tuple((name, at) for at, name in layout.starts.items())
     )
     if layout.thread_variables:
-        items = with_barriers(items, layout, [*shared, *_exchanged(layout)], repeats=bool(kernel.strided))
-    items = _unrolled(items, {buffer.name for buffer in registers})
-    return replace(kernel, body=isolated(items, kernel_context(state, kernel)))
+        items = with_barriers(items, layout, [*shared, *_exchanged(layout, items)], repeats=bool(kernel.strided))
+    held = {buffer.name for buffer in registers}
+    lanes = Isolation(kernel_context(state, kernel), held, {*layout.thread_variables, *state.sizes.names})
+    return replace(kernel, body=lanes.isolated(_unrolled(items, held)))
 
 
 def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
@@ -72,7 +79,8 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
     layout, state = promoter.layout, promoter.state
     items: list[Item] = []
     for node in nodes:
-        body = _items(children(node), promoter)
+        marks, below = unmarked(node)
+        body = _items([below] if marks else children(node), promoter)
         if isinstance(node, Leaf) and not state.sizes.given(node.instances).is_empty():
             (place,) = state.places_under(node)
             where, iterators = layout.in_variables(place)
@@ -84,8 +92,25 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
                 body = (Repeat(variable, body, node.unroll),)
         elif isinstance(node, Mark) and isinstance(node.label, Stage) and body:
             body = promoter.stage(body, node, node.label)
+        elif marks and body and is_spread(below):
+            body = _reduced(body, marks, promoter)
         items += body
     return tuple(items)
+
+
+def _reduced(items: Items, marks: list[Mark], promoter: Promoter) -> Items:
+    """Reductions that are marked together combine together, behind one barrier."""
+    team, plain = Team(promoter.layout, promoter.storage, marks[0]), []
+    below = (node.label for node in walk(marks[-1].child) if isinstance(node, Mark))
+    inner = {label.array for label in below if isinstance(label, Stage | Reduce)}
+    for array in dict.fromkeys(mark.label.array for mark in marks if isinstance(mark.label, Reduce)):
+        if array in inner:
+            raise IllegalSchedule(f"cannot stage or reduce {array} inside its own reduction", array=array)
+        if accumulation(promoter.state, marks[0], array).readers:
+            items = scanned(items, team, array)
+        else:
+            plain.append(array)
+    return combined(items, team, plain)
 
 
 def _elements(items: Iterable[Item]) -> list[Element]:
@@ -95,31 +120,35 @@ def _elements(items: Iterable[Item]) -> list[Element]:
 def _shared_buffers(items: Items, promoter: Promoter) -> list[Array]:
     """The buffers in shared memory, padded as far as there is room."""
     limit = promoter.state.device.shared_bytes
-    plain = [buffer for buffer in promoter.buffers.values() if buffer.scope != "register"]
+    plain = [buffer for buffer in promoter.storage.buffers.values() if buffer.scope != "register"]
     if (need := room(plain)) > limit:
-        subject = "array " + " with ".join(dict.fromkeys(promoter.staged[buffer.name] for buffer in plain))
+        subject = "array " + " with ".join(dict.fromkeys(promoter.storage.origins[buffer.name] for buffer in plain))
         raise DeviceLimit(subject, "bytes of shared memory", need, limit)
     threads = [(name, max(extent.constant, 1)) for axis in promoter.layout.thread_axes for name, extent in axis.digits]
-    used = _elements(items) if plain else []
-    roomy = [padded(buffer, [e for e in used if e.array == buffer.name], threads) for buffer in plain]
+    roomy = [padded(buffer, items, threads) for buffer in plain]
     return roomy if room(roomy) <= limit else plain
 
 
 def _register_buffers(promoter: Promoter) -> list[Array]:
     limit = promoter.state.device.registers_per_thread
-    registers = [buffer for buffer in promoter.buffers.values() if buffer.scope == "register"]
+    registers = [buffer for buffer in promoter.storage.buffers.values() if buffer.scope == "register"]
     for buffer in registers:
         if (need := -(-buffer.bytes // 4)) > limit:
-            raise DeviceLimit(f"array {promoter.staged[buffer.name]}", "registers in a thread", need, limit)
+            raise DeviceLimit(f"array {promoter.storage.origins[buffer.name]}", "registers in a thread", need, limit)
     return registers
 
 
-def _exchanged(layout: Layout) -> list[Array]:
+def _exchanged(layout: Layout, items: Items) -> list[Array]:
     """The arrays in global memory through which threads of a block may depend on one another."""
     state, host = layout.state, layout.region.host
-    found = edges(state, layout.places)
+    left = dict.fromkeys(a.array for work, _ in works(items) for a in accesses_of(work.bodies[0]))
+    used = [name for name in left if name in state.arrays]
+    found = [
+        e
+        for storage in dict.fromkeys(state.arrays[n].storage for n in used)
+        for e in edges(state, layout.places, storage)
+    ]
     storages = {edge.dependence.storage for edge in found if layout.crossing([edge], host, layout.thread_variables)}
-    used = dict.fromkeys(a.array for place in layout.places for a in state.statements[place.leaf.statement].accesses)
     folded = [] if layout.block_variables else [name for name in used if state.arrays[name].role == "temporary"]
     return [state.arrays[name] for name in used if name in folded or state.arrays[name].storage in storages]
 

@@ -11,9 +11,10 @@ from polysched.errors import DeviceLimit, IllegalSchedule
 from polysched.model.dependences import Edge, edges, occurs
 from polysched.model.index import ONE, ZERO, Index, index, maximum, product
 from polysched.model.lowered import Axis, Lane
+from polysched.model.marks import Reduce
 from polysched.model.spans import Span, in_variables, loop_values, outer_names, span
 from polysched.model.state import State
-from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Place
+from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place
 from polysched.passes.lower.regions import Region
 from polysched.passes.merge import position, positions
 from polysched.passes.witness import refusal
@@ -22,13 +23,14 @@ from polysched.polyhedra.sets import differing
 
 # The instances that one thread interleaves are all spelled out, and their values are all in registers at once.
 MOST_LANES = 4096
+WARP = 32
 
 
 class Layout:
     """Names a variable for each serial loop and each hardware index, and gives its value on each leaf.
 
-    Loops on one axis share its variables, and so do virtual threads at one depth. A leaf outside an axis's loops runs
-    at index 0 of it.
+    Loops on one axis share its variables, and so do vectors, and virtual threads at one depth. A leaf outside an
+    axis's loops runs at index 0 of it.
     """
 
     def __init__(self, state: State, region: Region) -> None:
@@ -46,10 +48,13 @@ class Layout:
         self.host = tuple(variable for loop in region.host for variable in self.serial[loop])
         self.axes = tuple(self._add_axis(name, on) for name in (*BLOCKS, *THREADS) if (on := self._bound_to(name)))
         self.virtual = self._add_virtual_threads()
-        for loop in self.loops:
-            if loop.vector:
-                self._add_lane(loop, self.variable(loop.name))
+        vectors = [loop for loop in self.loops if loop.vector]
+        lane = self.variable(vectors[0].name) if vectors else ""
+        for loop in vectors:
+            self._add_lane(loop, lane)
         self._check_lanes()
+        self.gathered: dict[tuple[Place, str], set[str]] = {}
+        self._add_reductions()
 
     @property
     def block_variables(self) -> list[str]:
@@ -68,6 +73,14 @@ class Layout:
         self.taken.add(name := fresh(name, self.taken))
         return name
 
+    def variables_under(self, node: Node) -> list[str]:
+        """The variables of the loops under `node`, other than those of blocks."""
+        inside = node.contents.loops
+        found = [variable for loop in inside.values() for variable in self.serial.get(loop, ())]
+        found += [name for axis in self.thread_axes if inside.keys() & set(axis.loops) for name in axis.variables]
+        lanes = (lane for place in self.state.places_under(node) for lane in self.lanes[place])
+        return list(dict.fromkeys([*found, *(lane.variable for lane in lanes if lane.loop in inside)]))
+
     def in_variables(self, place: Place) -> tuple[isl.Set, dict[str, Index]]:
         """Where a leaf runs, and its iterators. What the hardware indices add up to in each is noted in `starts`."""
         where, iterators = in_variables(place, self.values[place], self.state)
@@ -83,7 +96,8 @@ class Layout:
     ) -> tuple[Edge, isl.Map] | None:
         """Dependent instances in one iteration of the loops `within` that differ in one of `variables`."""
         for edge in edges if variables else ():
-            values = [(self.values[edge.source][name], self.values[edge.sink][name]) for name in variables]
+            ends = ([self._at(end, edge.dependence.storage, x) for x in variables] for end in (edge.source, edge.sink))
+            values = zip(*ends, strict=True)
             for pairs in differing(edge.within(within), values):
                 if occurs(self.state, pairs):
                     return edge, pairs
@@ -102,6 +116,32 @@ class Layout:
         for axis in fixed:
             if axis.extent.constant > (limit := device.block_limits[axis.dimension]):
                 raise DeviceLimit(f"loop {axis.loops[0]}", f"threads along {axis.name}", axis.extent.constant, limit)
+
+    def _at(self, place: Place, storage: str, variable: str) -> isl.PwAff:
+        """The variable where a leaf touches a storage. The first thread of a reduction does so for all of them."""
+        if variable in self.values[place] and variable not in self.gathered.get((place, storage), ()):
+            return self.values[place][variable]
+        return self._zero(place)
+
+    def _add_reductions(self) -> None:
+        """Note what each reduction gathers. Shuffles need whole warps, so the block gets idle threads to fill them."""
+        shared_out = False
+        for node in dict.fromkeys(node for place in self.places for node, _ in place.path):
+            if isinstance(node, Mark) and isinstance(node.label, Reduce) and is_spread(node):
+                variables = set(self.variables_under(node))
+                shared_out |= not variables.isdisjoint(self.thread_variables)
+                for place in self.state.places_under(node):
+                    self.gathered.setdefault((place, node.label.array), set()).update(variables)
+        threads = [axis for axis in self.axes if not axis.is_block]
+        if shared_out and all(len(axis.digits) == 1 and axis.extent.is_constant for axis in threads):
+            filled, below = {}, 1
+            for axis in threads:
+                extent, grain = max(axis.extent.constant, 1), max(WARP // below, 1)
+                fits = axis is not threads[-1] and extent < grain
+                extent = 1 << (extent - 1).bit_length() if fits else -(-extent // grain) * grain
+                filled[axis], below = replace(axis, digits=((axis.variables[0], index(extent)),)), below * extent
+            if below <= self.state.device.threads_per_block:
+                self.axes = tuple(filled.get(axis, axis) for axis in self.axes)
 
     def _bound_to(self, axis: str) -> list[Loop]:
         return [loop for loop in self.loops if loop.binding == axis]
@@ -186,6 +226,11 @@ class Layout:
 
     def _zero(self, place: Place) -> isl.PwAff:
         return self.state.statements[place.leaf.statement].function(ZERO)
+
+
+def is_spread(node: Node) -> bool:
+    """Whether a loop under `node` is bound or is a vector."""
+    return any(loop.binding or loop.vector for loop in node.contents.loops.values())
 
 
 def _largest(extents: Sequence[Index]) -> Index:

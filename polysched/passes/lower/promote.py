@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import islpy as isl
 
 from polysched.errors import IllegalSchedule
 from polysched.model.arrays import Array
 from polysched.model.dependences import edges
-from polysched.model.lowered import Item, works
+from polysched.model.lowered import Item, Lane, box, with_works, works
 from polysched.model.marks import Stage
+from polysched.model.statements import accesses_of
 from polysched.model.tree import Mark
 from polysched.passes.lower.buffers import (
     Buffer,
@@ -23,11 +25,12 @@ from polysched.passes.lower.buffers import (
     uses_of,
 )
 from polysched.passes.lower.copies import copy
+from polysched.passes.lower.hold import Holder
 from polysched.passes.lower.layout import Layout
 from polysched.passes.lower.reach import Reach
+from polysched.passes.lower.storage import Storage
 from polysched.passes.privatize import private_loops, users
 from polysched.passes.witness import refusal
-from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import union
 
 Items = tuple[Item, ...]
@@ -37,17 +40,31 @@ SMALL = 64
 
 
 class Promoter:
-    """Makes the `buffers` of one kernel."""
+    """Fills the `storage` of one kernel. Registers are tried lane by lane first, and else as a box like any buffer."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout, self.state = layout, layout.state
-        self.buffers: dict[str, Array] = {}
-        self.staged: dict[str, str] = {}
+        self.storage = Storage(self.state)
+        self.holder = Holder(layout, self.storage)
+        self.staged: set[str] = set()
 
     def stage(self, items: Items, mark: Mark, label: Stage) -> Items:
         """The items under `mark` on copies of an array, between the work that fills them and the work that drains."""
         state, array = self.state, self.state.arrays[label.array]
         places = state.places_under(mark)
+        inside = array.role == "temporary" and all(place.is_under(mark) for place in users(state, array.name))
+        stays = inside and len(private_loops(state, array.name)) >= len(places[0].loops_above(mark))
+        again = array.name in self.staged
+        self.staged.add(array.name)
+        if label.scope == "register":
+            most = state.device.registers_per_thread
+            if (
+                held := self.holder.contracted(items, array, most)
+                if stays and not again
+                else self.holder.staged(items, mark, array)
+            ):
+                return held
+            items = self._with_virtual_lanes(items, array)
         scope = Reach(self.layout, items, places[0].loops_above(mark), label.scope)
         uses = uses_of(items, array, scope.spanned)
         if not uses:
@@ -68,8 +85,7 @@ class Promoter:
                     array=array.name,
                 )
             buffers[group] = self._buffer(group, array, scope)
-        stays = array.role == "temporary" and all(place.is_under(mark) for place in users(state, array.name))
-        if stays and len(private_loops(state, array.name)) >= len(scope.outer):
+        if stays:
             return redirected(items, buffers)
         before, after = [], []
         for group, buffer in buffers.items():
@@ -83,15 +99,19 @@ class Promoter:
 
     def contract(self, items: Items, array: Array) -> Items:
         """`items` with a temporary in registers, if each thread reads only what it wrote, and needs few at a time."""
-        places, outer = users(self.state, array.name), private_loops(self.state, array.name)
-        if array.name in self.staged.values() or any(place not in self.layout.values for place in places):
+        places = users(self.state, array.name)
+        if array.name in self.staged or any(place not in self.layout.values for place in places):
             return items
+        if held := self.holder.contracted(items, array, SMALL):
+            return held
+        outer = private_loops(self.state, array.name)
         if len(outer) < len(self.layout.region.host):
             return items
         scope = Reach(self.layout, items, outer, "register")
         flows = [edge for edge in edges(self.state, places, array.name) if edge.dependence.kind == "flow"]
         if self.layout.crossing(flows, outer, scope.private):
             return items
+        items = self._with_virtual_lanes(items, array)
         uses = uses_of(items, array, scope.spanned)
         if not uses or any(use.access.element is None for use in uses):
             return items
@@ -101,10 +121,20 @@ class Promoter:
         return redirected(items, {group: self._buffer(group, array, scope, name=f"{array.name}.")})
 
     def _buffer(self, group: Group, array: Array, scope: Reach, name: str = "") -> Buffer:
-        name = fresh(name or f"{array.name}.{scope.name}", {*self.state.arrays, *self.buffers})
+        name = self.storage.name(name or f"{array.name}.{scope.name}")
         buffer = buffer_for(group, array, name, scope.name, scope.copies(group.uses))
-        self.buffers[name], self.staged[name] = buffer.array, array.name
+        self.storage.add(buffer.array, array.name)
         return buffer
+
+    def _with_virtual_lanes(self, items: Items, array: Array) -> Items:
+        """A box in registers has a copy for each virtual thread. Work on `array` that has none uses the first."""
+        new = {}
+        for work, _ in works(items):
+            missing = [name for name in self.layout.virtual if name not in (lane.variable for lane in work.lanes)]
+            if missing and any(access.array == array.name for access in accesses_of(work.bodies[0])):
+                lanes = (*(Lane(name, 1, False, "") for name in missing), *work.lanes)
+                new[work] = [replace(work, where=work.where.intersect(box((name, 1) for name in missing)), lanes=lanes)]
+        return with_works(items, new)
 
 
 def _read_first(items: Items, uses: Sequence[Use]) -> isl.Set:

@@ -1,0 +1,149 @@
+"""How rows and columns are shared out among blocks, threads and lanes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from polysched.model.device import Device
+
+THREADS = 256
+# Enough loads in flight to keep memory busy, and few enough registers to leave room for other blocks.
+ELEMENTS, MOST_ELEMENTS = 16, 32
+# Each virtual thread of a scan has its own prefix, in registers and shuffles.
+MOST_SCANNED = 4
+LINE_BYTES = 128
+# Of a multiprocessor's registers, what a thread needs beside its data.
+REGISTERS, SPARE_REGISTERS, MOST_REGISTERS = 65536, 28, 160
+BLOCKS_PER_MULTIPROCESSOR = 4
+# A thread adds its terms one by one, so past the most passes a sum is cut into chunks for the sake of accuracy.
+FEW_PASSES, MOST_PASSES = 8, 32
+# A chunk's partial result is stored and loaded again, which this many terms make up for.
+LEAST_CHUNK = 64
+
+
+@dataclass(frozen=True)
+class Work:
+    """`rows` by `columns`, in vectors of `width` along the `fast` axis.
+
+    A column keeps `words` registers from phase to phase. Unless it is `bounded`, `columns` is only an estimate.
+    """
+
+    rows: int
+    columns: int
+    fast: str
+    width: int
+    itemsize: int
+    words: int = 0
+    scans: bool = False
+    bounded: bool = True
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """For rows and for columns: the consecutive elements of a thread, the threads, and the virtual threads."""
+
+    work: Work
+    step: tuple[int, int]
+    thread: tuple[int, int]
+    virtual: tuple[int, int]
+
+    @property
+    def block(self) -> tuple[int, int]:
+        rows, columns = (s * t * v for s, t, v in zip(self.step, self.thread, self.virtual, strict=True))
+        return rows, columns
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.work.rows // self.block[0])
+
+    @property
+    def passes(self) -> int:
+        return -(-self.work.columns // self.block[1])
+
+    @property
+    def room(self) -> int:
+        """How many registers a thread can spare for each of its elements."""
+        threads = self.thread[0] * self.thread[1]
+        free = min(REGISTERS // threads, MOST_REGISTERS) - SPARE_REGISTERS
+        return free * threads // (self.block[0] * self.block[1])
+
+    @property
+    def holds(self) -> bool:
+        return self.work.bounded and self.passes <= 1 and self.room >= self.work.words
+
+
+def geometry(work: Work, device: Device) -> Geometry:
+    """The row stays on chip if there is a need and a way. Otherwise the threads stream through it."""
+    shape = _along_columns if work.fast == "columns" else _along_rows
+    most = min(device.threads_per_block, device.block_limits[0], device.block_limits[1])
+    if work.words and (held := shape(work, device, most)).holds:
+        return held
+    return replace(shape(replace(work, words=0), device, min(THREADS, most)), work=work)
+
+
+def enough_blocks(device: Device) -> int:
+    return BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
+
+
+def chunk(shape: Geometry, device: Device) -> int | None:
+    """The columns for each block, if the rows alone make too few blocks or are too long for a thread's accumulator.
+
+    A scan in chunks reads its terms twice, so it takes fewer blocks to make that a loss.
+    """
+    work, wanted = shape.work, enough_blocks(device)
+    starved = shape.blocks < (wanted // 4 if work.scans else wanted) and shape.passes > FEW_PASSES
+    longest = MOST_PASSES if work.fast == "columns" and not work.scans else shape.passes
+    if work.columns <= 2 * LEAST_CHUNK or not (starved or shape.passes > longest):
+        return None
+    passes = floor_power(min(shape.passes * shape.blocks // (4 * wanted), longest))
+    return max(passes, -(-LEAST_CHUNK // shape.block[1])) * shape.block[1]
+
+
+def _along_columns(work: Work, device: Device, most: int) -> Geometry:
+    """A team covers at least a cache line. Up to a warp it needs no barrier, so that is worth longer shares."""
+    vectors = max(-(-work.columns // work.width), 1)
+    team = max(
+        ceiling_power(-(-work.columns // ELEMENTS)),
+        min(ceiling_power(vectors), LINE_BYTES // (work.width * work.itemsize), device.warp_size),
+    )
+    if team == 2 * device.warp_size and work.words <= 2:
+        team = device.warp_size
+    team = min(team, floor_power(most))
+    longest = MOST_ELEMENTS if work.words or team <= device.warp_size else ELEMENTS
+    virtual = min(-(-vectors // team), max(longest // work.width, 1))
+    virtual = min(virtual, MOST_SCANNED) if work.scans and not work.words else virtual
+    teams = max(min(THREADS, most) // team, 1) if team <= device.warp_size else 1
+    while teams > 1 and teams * team > device.warp_size and work.rows < teams * device.multiprocessors:
+        teams //= 2
+    rows = min(max(ELEMENTS // 2 // (virtual * work.width), 1), 4)
+    while rows > 1 and work.rows < rows * teams * enough_blocks(device):
+        rows //= 2
+    return Geometry(work, (1, work.width), (teams, team), (floor_power(rows), virtual))
+
+
+def _along_rows(work: Work, device: Device, most: int) -> Geometry:
+    """Neighbouring threads take neighbouring rows: a warp's worth, or a cache line to fit or make more blocks."""
+    vectors = ceiling_power(-(-work.rows // work.width))
+    each = max((MOST_ELEMENTS if work.words else ELEMENTS) // work.width, 1)
+    line = max(LINE_BYTES // (work.width * work.itemsize), 1)
+    across = min(vectors, device.warp_size, floor_power(most))
+    small = vectors < across * device.multiprocessors and work.columns <= FEW_PASSES * each * THREADS // line
+    if small or (work.words and work.columns > each * THREADS // across):
+        across = min(across, line)
+    team = 1 if work.scans else min(ceiling_power(-(-work.columns // each)), floor_power(most) // across)
+    while (
+        across < vectors
+        and across * team < min(THREADS, floor_power(most))
+        and vectors > across * device.multiprocessors
+    ):
+        across *= 2
+    virtual = 1 if work.scans else min(max(-(-work.columns // team), 1), each)
+    return Geometry(work, (work.width, 4 if work.scans else 1), (across, team), (1, virtual))
+
+
+def ceiling_power(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def floor_power(number: int) -> int:
+    return 1 << max(number.bit_length() - 1, 0)

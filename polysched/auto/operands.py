@@ -1,0 +1,80 @@
+"""What a nest over rows reads and writes, as far as its mapping depends on that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from polysched.auto.units import span_of, variable
+from polysched.model.arrays import VECTOR_BYTES
+from polysched.model.index import ONE, Index, index
+from polysched.model.state import State
+from polysched.model.tree import Loop, loops, statement_names
+from polysched.passes.accumulation import accumulation, accumulators
+from polysched.passes.privatize import users
+from polysched.passes.widths import Motion, motions
+
+
+class Operands:
+    """The nest starts at `top`, and `row` is the loop at or under it whose body is one row.
+
+    `phases` lists, for each array that moves with both the rows and the columns, the loops over columns that use it.
+    `common` holds those that move with the columns alone, and `words` is what a column keeps from phase to phase.
+    """
+
+    def __init__(self, state: State, top: Loop, row: Loop) -> None:
+        self.state, self.top, self.row = state, top, row
+        self.columns = [loop for loop in loops(row.child) if len(loop.contents.loops) == 1]
+        self.has_rows = span_of(state, row).extent != ONE
+        used = dict.fromkeys(a.array for name in statement_names(top) for a in state.statements[name].accesses)
+        temporaries = (name for name in used if state.arrays[name].role == "temporary")
+        self.locals = [name for name in temporaries if all(place.is_under(top) for place in users(state, name))]
+
+        self.phases: dict[str, list[int]] = {}
+        moving = [(n, m) for n, loop in enumerate(self.columns) for m in motions(state, loop) if _moves(m, loop)]
+        for n, motion in moving:
+            if (_moves(motion, row) or not self.has_rows) and n not in self.phases.setdefault(motion.array.name, []):
+                self.phases[motion.array.name].append(n)
+        self.common = list(dict.fromkeys(m.array.name for _, m in moving if m.array.name not in self.phases))
+        self.itemsize = max((m.array.dtype.itemsize for _, m in moving if m.array.name not in self.locals), default=4)
+
+        self.across = accumulators(state, row) if self.has_rows else []
+        live = ([x for x, at in self.phases.items() if at[0] < n <= at[-1]] for n in range(len(self.columns)))
+        self.words = max(map(self.words_of, live)) + self.words_of(name for name in self.common if name in self.across)
+        found = {name: accumulation(state, loop, name) for loop in self.columns for name in accumulators(state, loop)}
+        self.results = [name for name in found if name not in self.locals]
+        self.scans = any(one.readers for one in found.values())
+
+    @property
+    def length(self) -> Index:
+        return span_of(self.state, self.columns[0]).extent
+
+    def words_of(self, arrays: Iterable[str]) -> int:
+        return sum(-(-self.state.arrays[name].dtype.itemsize // 4) for name in arrays)
+
+    def width(self, fast: str) -> int:
+        """The widest vector that is aligned for each large operand that is contiguous along the `fast` axis."""
+        width = VECTOR_BYTES // self.itemsize
+        while width > 1 and not all(self._fits(x, width) for x in ([self.row] if fast == "rows" else self.columns)):
+            width //= 2
+        return width
+
+    def _fits(self, loop: Loop, width: int) -> bool:
+        span, lane = span_of(self.state, loop), "@lane"
+        if span.stride != 1 or (span.extent.is_constant and span.extent.constant < width):
+            return False
+        ranges = self.state.sizes.ranges.between(lane, 0, width - 1)
+        position = {variable(loop): span.first + index("@vector") * width + index(lane)}
+        large = [
+            m for m in motions(self.state, loop) if m.array.name in self.phases and m.array.name not in self.locals
+        ]
+        aligned = []
+        for motion in large:
+            address = None if motion.address is None else ranges.simplify(motion.address.substitute(position))
+            if address is not None and (slope := address.slope(lane)) in (ONE, -ONE):
+                start = address.substitute({lane: 0 if slope == ONE else width - 1})
+                aligned.append(ranges.divisor(start + motion.array.misalignment // motion.array.dtype.itemsize) % width)
+        return not any(aligned) and (bool(aligned) or not large)
+
+
+def _moves(motion: Motion, loop: Loop) -> bool:
+    return motion.address is not None and variable(loop) in motion.address.variables

@@ -1,0 +1,115 @@
+"""The strategy for reductions and scans: fuse each with what shares its rows, and share the rows out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+from polysched.auto.groups import Group, Grouper
+from polysched.auto.plan import Plan
+from polysched.auto.row_kernel import RowKernel
+from polysched.auto.units import unit_at
+from polysched.model.expressions import rewrite
+from polysched.model.reductions import update_of
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, Node, Sequence, chain, statement_names
+from polysched.passes.carry import previous_value
+from polysched.passes.map_elementwise import spatial_loops
+from polysched.passes.privatize import users
+from polysched.passes.producers import operations
+
+
+def gather_reductions(plan: Plan, stays_whole: Callable[[Loop], bool]) -> list[RowKernel]:
+    """Fuse and cut each reduction. They are mapped later, so that all rewriting works on plain loops.
+
+    A serial loop that `stays_whole` is left to another strategy.
+    """
+    _expose_scans(plan)
+    kernels: list[RowKernel] = []
+    done: set[str] = set()
+    while groups := [group for home in _homes(plan, plan.state.tree, stays_whole, done) for group in home]:
+        for group in groups:
+            done.update(place.leaf.statement for member in group.members for place in member.loops)
+            with plan.trying(f"The reduction in {group.members[0].unit.name} stays serial") as trial:
+                found = RowKernel(plan, _fuse(plan, group), group.fast).prepared()
+            if trial.succeeded:
+                kernels += found
+                done.difference_update(place.leaf.statement for member in group.members for place in member.loops)
+                done.update(name for kernel in found for name in kernel.statements)
+    return kernels
+
+
+def _homes(plan: Plan, node: Node, stays_whole: Callable[[Loop], bool], done: set[str]) -> Iterator[list[Group]]:
+    """The groups of each sequence of kernels."""
+    state = plan.state
+    nodes = node.children if isinstance(node, Sequence) else (node,)
+    reducing = [
+        child
+        for child in nodes
+        if done.isdisjoint(names := statement_names(child)) and _has_update(state, names) and child.contents.loops
+    ]
+    if not reducing:
+        return
+    units = {
+        child: unit
+        for child in nodes
+        if done.isdisjoint(statement_names(child)) and (unit := unit_at(state, child, plan.reassociate))
+    }
+    yield list(Grouper(plan, nodes, units).groups())
+    for child in (x for x in nodes if x not in units):
+        hides = isinstance(child, Loop) and _has_update(state, set(statement_names(child)) - done)
+        if hides and isinstance(child, Loop) and not spatial_loops(state, child) and not stays_whole(child):
+            yield from _homes(plan, child.child, stays_whole, done)
+
+
+def _has_update(state: State, names: Iterable[str]) -> bool:
+    return any(update_of(state.statements[name].body) for name in names)
+
+
+def _fuse(plan: Plan, group: Group) -> str:
+    """The name of the new loop over rows."""
+    statements = {
+        place.leaf.statement: [loop.name for loop in own] for m in group.members for place, own in m.loops.items()
+    }
+    first = next(iter(statements))
+    why = f"The terms of {group.members[0].unit.name} may be combined in any order, so threads can share them."
+    if len(group.members) > 1:
+        why = "These use the same rows. In one kernel a row is read once, and what passes between them stays on chip."
+    plan.take("fuse_rows", statements, rows=len(group.rows), why=why)
+    loops = plan.state.places_of(first)[0].loops
+    return loops[-2 if len(statements[first]) > len(group.rows) else -1].name
+
+
+def _expose_scans(plan: Plan) -> None:
+    """A recurrence that folds a term into the element before becomes an accumulator and a store."""
+    for name in statement_names(plan.state.tree):
+        *reads, write = plan.state.statements[name].accesses or [None]
+        if write is None or not any(a and a.array == write.array and a.element is not write.element for a in reads):
+            continue
+        place = plan.state.places_of(name)[0]
+        own = [loop.name for loop in place.loops if chain(loop)[-1].child is place.leaf]
+        for loop in (loop for loop in own if _is_scan(plan, name, plan.state.loop(loop))):
+            with plan.trying(f"The recurrence in {name} stays serial"):
+                if inside := own[own.index(loop) + 1 :]:
+                    plan.take("reorder", *inside, loop, why=f"A scan runs along {loop}, so that goes innermost.")
+                plan.take("carry", loop, why="With its last value in a scalar, this recurrence is a scan.")
+            break
+
+
+def _is_scan(plan: Plan, statement: str, loop: Loop) -> bool:
+    body, previous = plan.state.statements[statement].body, previous_value(plan.state, loop)
+    if previous is None or not isinstance(body, Assign):
+        return False
+    update = update_of(Assign(body.target, rewrite(body.value, lambda x: body.target if x is previous else x)))
+    return update is not None and not update.operator.compares and (plan.reassociate or not update.operator.rounds)
+
+
+def shared_with_reductions(state: State) -> set[str]:
+    """The temporaries that a reduction and another statement both read, which a kernel may compute once and hold."""
+    found = set()
+    for name, array in state.arrays.items():
+        if array.role == "temporary":
+            using = [state.statements[place.leaf.statement].body for place in users(state, name)]
+            if len(using) > 2 and len(state.writes.get(name, ())) == 1 and operations(using[0]) > 1:
+                found |= {name} if any(map(update_of, using[1:])) else set()
+    return found

@@ -1,0 +1,115 @@
+"""New statements and arrays for the steps that rewrite a nest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from polysched.model.affine import from_function, set_space
+from polysched.model.arrays import Array, dense_strides
+from polysched.model.dtypes import DType
+from polysched.model.expressions import Element, Expression, substitute
+from polysched.model.index import Index, index, maximum
+from polysched.model.spans import axis, fixed_span, in_loops, outer_names
+from polysched.model.state import State
+from polysched.model.statements import Body, Statement
+from polysched.model.tree import Leaf, Loop, Node, Place, Values, replaced, statement_names, transform
+from polysched.polyhedra.names import escape, fresh
+from polysched.polyhedra.sets import IN, coordinate
+
+
+class Frame:
+    """The iterations of some `loops` around a leaf, as the domain of new statements and the shape of new arrays."""
+
+    def __init__(self, state: State, place: Place, loops: Sequence[Loop]) -> None:
+        self.state, self.place, self.loops = state, place, loops
+        self.points = place.times(loops).range().coalesce()
+        self.iterators: list[str] = []
+        for loop in loops:
+            for _ in loop.digits:
+                self.iterators.append(fresh(loop.name, {*state.sizes.names, *self.iterators}))
+        self.spans = [fixed_span(axis(self.points, n), state.sizes.names) for n in range(len(self.iterators))]
+
+    def array(self, name: str, dtype: DType, slowest: int | None = None) -> Array:
+        """A temporary with an element for each iteration."""
+        shape = tuple(self.state.sizes.ranges.simplify(maximum(span.extent, 0)) for span in self.spans)
+        order = sorted(range(len(shape)), key=lambda n: n != slowest)
+        return Array(name, dtype, shape, dense_strides(shape, order), "temporary")
+
+    def element(self, array: Array, place: Place | None = None) -> Element:
+        """The element of the iteration, for a statement of the frame, or for the one at `place`."""
+        values = list(map(index, self.iterators))
+        if place is not None:
+            iterators = self.state.statements[place.leaf.statement].iterators
+            values = [from_function(value, iterators) for value in place.values(self.loops)]
+        return Element(array.dtype, array.name, tuple(s.position(v) for s, v in zip(self.spans, values, strict=True)))
+
+    def moved(self, value: Expression, others: Mapping[str, Index] | None = None) -> Expression:
+        """An expression of the leaf's statement for a statement of the frame. `others` fixes further loops."""
+        own = dict(zip(outer_names(self.loops), map(index, self.iterators), strict=True))
+        iterators = in_loops(self.place, self.state)
+        return substitute(value, {name: at.substitute(others or {}).substitute(own) for name, at in iterators.items()})
+
+    def statement(self, name: str, body: Body, points: isl.Set | None = None) -> Statement:
+        domain = (self.points if points is None else points).set_tuple_name(escape(name))
+        return Statement(
+            name, tuple(self.iterators), isl.Set.universe(set_space(name, self.iterators)).intersect(domain), body
+        )
+
+    def values(self, statement: Statement) -> dict[str, list[isl.PwAff]]:
+        """The digits of each loop, by its name, at a statement of the frame."""
+        digits = (coordinate(statement.domain.get_space(), n) for n in range(len(self.iterators)))
+        return {loop.name: [next(digits) for _ in loop.digits] for loop in self.loops}
+
+
+def copy_of(statement: Statement, name: str, body: Body | None = None) -> Statement:
+    return Statement(name, statement.iterators, statement.domain.set_tuple_name(escape(name)), body or statement.body)
+
+
+def copied_values(place: Place, name: str) -> dict[str, list[isl.PwAff]]:
+    """The digits of each loop around a leaf, by its name, at a `copy_of` the leaf's statement."""
+    own = isl.Id.read_from_str(place.leaf.instances.get_ctx(), escape(name))
+    return {loop.name: [d[place.leaf.statement].set_tuple_id(IN, own) for d in loop.digits] for loop in place.loops}
+
+
+def with_iterator(state: State, loop: Loop) -> State:
+    """The state with a last iterator in each statement under `loop`, which is that loop's value.
+
+    A subscript can then name the loop itself, and need not divide to find it.
+    """
+    statements, values = dict(state.statements), {}
+    for place in state.places_under(loop):
+        old = state.statements[place.leaf.statement]
+        iterators = (*old.iterators, fresh(loop.name, {*old.iterators, *state.sizes.names}))
+        points = isl.Map.from_pw_aff(loop.digits[0][old.name]).intersect_domain(old.domain).wrap().flatten()
+        domain = isl.Set.universe(set_space(old.name, iterators)).intersect(points.set_tuple_name(escape(old.name)))
+        statements[old.name] = new = Statement(old.name, iterators, domain, old.body)
+        digits = {x.name: [from_function(value, old.iterators) for value in place.values([x])] for x in place.loops}
+        digits[loop.name] = [index(iterators[-1])]
+        values[old.name] = {name: list(map(new.function, own)) for name, own in digits.items()}
+    new_leaves = transform(loop, lambda node: leaf_of(statements[node.statement]) if isinstance(node, Leaf) else node)
+    return state.rewritten(statements=statements, tree=with_values(replaced(state.tree, loop, new_leaves), values))
+
+
+def leaf_of(statement: Statement) -> Leaf:
+    return Leaf(statement.name, statement.domain)
+
+
+def with_values(tree: Node, values: Mapping[str, Mapping[str, list[isl.PwAff]]]) -> Node:
+    """`tree` with digits for the new statements in it. `values` holds those of each, by statement and then by loop."""
+
+    def change(node: Node) -> Node:
+        if not isinstance(node, Loop):
+            return node
+        names = statement_names(node)
+        if values.keys().isdisjoint(names):
+            return node
+        return replace(node, digits=tuple(_digit(node, n, names, values) for n in range(len(node.digits))))
+
+    return transform(tree, change)
+
+
+def _digit(loop: Loop, n: int, names: Iterable[str], new: Mapping[str, Mapping[str, list[isl.PwAff]]]) -> Values:
+    return {name: new[name][loop.name][n] if name in new else loop.digits[n][name] for name in names}

@@ -1,0 +1,160 @@
+"""Expand a `Reduce` mark whose running value is read: a prefix over lanes, then over warps, then over passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from polysched.errors import IllegalSchedule
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import Apply, Element, Expression, IndexValue, Shuffle, rewrite
+from polysched.model.index import ZERO, Index, at_least, equal, index
+from polysched.model.lowered import Item, Lane, Repeat, Work, with_works, works
+from polysched.model.reductions import Update, converted
+from polysched.model.statements import Assign, elements, mapped
+from polysched.model.tree import VIRTUAL, Loop, chain, loops
+from polysched.passes.accumulation import unmarked
+from polysched.passes.lower.layout import WARP
+from polysched.passes.lower.team import Team
+
+_ORDER = [None, VIRTUAL, "thread.x", "vector"]
+
+
+def scanned(items: Sequence[Item], team: Team, array: str) -> tuple[Item, ...]:
+    """`items` with the update of `array` made for all threads and lanes at once, and each reader seeing its prefix."""
+    _check(team, array)
+    ((work, update),) = team.updates(items, [array])
+    scan = _Scan(team, work, update)
+    running = converted(update.operator(scan.before, scan.run), update.target.dtype)
+
+    def change(node: Expression) -> Expression:
+        return running if isinstance(node, Element) and node.array == array else node
+
+    new: dict[Work, Sequence[Item]] = {
+        reader: [replace(reader, bodies=(mapped(reader.bodies[0], lambda root: rewrite(root, change)),))]
+        for reader, _ in works(items)
+        if reader is not work and any(element.array == array for element in elements(reader.bodies))
+    }
+    new[work] = [*scan.within_threads(), *scan.within_warps(), *scan.across_warps()]
+    return (*scan.opening(), *with_works(items, new), scan.closing())
+
+
+def _check(team: Team, array: str) -> None:
+    """The hardware's order, passes to lanes, must be the order of the loops."""
+
+    def rank(loop: Loop) -> int:
+        role = "vector" if loop.vector else loop.binding
+        return _ORDER.index(role) if role in _ORDER else -1
+
+    nest = chain(unmarked(team.mark)[1])
+    ranks = [rank(loop) for loop in nest]
+    in_order = ranks == sorted(ranks) and -1 not in ranks and ranks.count(1) < 2 and len(nest) == len(loops(team.mark))
+    count = team.extents[team.threads[0]] if len(team.threads) == 1 else 0
+    if not in_order or not count or not team.has_whole_warps or (count % WARP and WARP % count):
+        raise IllegalSchedule(
+            f"cannot scan {array} with these loops",
+            detail="A scan needs a perfect nest of serial loops, then a virtual thread, thread.x and a vector.",
+            array=array,
+        )
+
+
+class _Scan:
+    """A thread has a `run` of consecutive terms for each virtual thread. `before` is all that precedes the run."""
+
+    def __init__(self, team: Team, work: Work, update: Update) -> None:
+        self.team, self.work, self.update, self.operator = team, work, update, update.operator
+        self.outer = team.outer_lanes(work)
+        own = [lane for lane in work.lanes if lane.variable in team.inner]
+        self.virtual = tuple(lane for lane in own if not lane.vector)
+        self.vector = tuple(lane for lane in own if lane.vector)
+        self.runs = (*self.outer, *self.virtual)
+        name, dtype = update.target.array, self.operator.dtype
+        self.run = team.storage.by_lanes(f"{name}.run", dtype, (*self.runs, *self.vector))
+        self.total, self.before = (team.storage.by_lanes(f"{name}.{x}", dtype, self.runs) for x in ("total", "before"))
+        self.start = team.storage.by_lanes(f"{name}.start", dtype, self.outer)
+        self.carry = team.register(f"{name}.carry", dtype, self.outer)
+        (self.thread,) = team.threads
+        self.width = min(team.extents[self.thread], WARP)
+        self.passes = [variable for variables in team.layout.serial.values() for variable in variables]
+
+    def opening(self) -> list[Work]:
+        """The first thread takes the accumulator's old value, to put it ahead of its first term."""
+        everyone, neutral = self.team.everyone([self.work]), self.operator.neutral
+        old = Assign(self.start, converted(self.update.target, self.operator.dtype))
+        return [
+            Work((Assign(self.carry, neutral),), everyone, self.outer),
+            Work((Assign(self.start, neutral),), everyone, self.outer),
+            Work((old,), self.team.leader([self.work]), self.outer),
+        ]
+
+    def closing(self) -> Work:
+        last = Assign(self.update.target, converted(self.carry, self.update.target.dtype))
+        return Work((last,), self.team.leader([self.work]), self.outer)
+
+    def within_threads(self) -> list[Work]:
+        first = _at(self.run, {lane.variable: ZERO for lane in (*self.virtual, *self.vector)})
+        run = [_at(self.run, {lane.variable: index(n)}) for lane in self.vector for n in range(lane.extent)]
+        return [
+            self._by_all(Assign(self.run, self.operator.neutral), (*self.runs, *self.vector)),
+            replace(self.work, bodies=(Assign(self.run, self.update.term),)),
+            self._by_all(Assign(first, self.operator(self.start, first)), self.outer),
+            self._by_all(Assign(self.start, self.operator.neutral), self.outer),
+            *(self._by_all(Assign(b, self.operator(a, b)), self.runs) for a, b in pairwise(run)),
+            self._by_all(Assign(self.total, run[-1] if run else self.run), self.runs),
+        ]
+
+    def within_warps(self) -> list[Work]:
+        """Each step doubles the number of runs that a thread's `total` covers."""
+        total, position = self.total, index(self.thread) % self.width
+        bodies = []
+        for distance in (1 << bit for bit in range(self.width.bit_length() - 1)):
+            joined = self.operator(Shuffle(total.dtype, "up", total, distance, self.width), total)
+            bodies.append(Assign(total, _where(at_least(position, distance), joined, total)))
+        previous = Shuffle(total.dtype, "up", total, 1, self.width)
+        bodies.append(Assign(self.before, _where(at_least(position, 1), previous, self.operator.neutral)))
+        if self.width == self.team.extents[self.thread]:
+            bodies.append(Assign(total, Shuffle(total.dtype, "from", total, self.width - 1, self.width)))
+        uniform = self.team.uniform([self.work], self.passes)
+        return [Work((body,), uniform, self.runs) for body in bodies]
+
+    def across_warps(self) -> list[Item]:
+        """Every thread folds the totals of all warps and virtual threads in order, and notes those before its own."""
+        team, warps = self.team, self.team.extents[self.thread] // self.width
+        counters = {team.layout.variable("run"): lane.extent for lane in self.virtual}
+        turn = {lane.variable: index(counter) for lane, counter in zip(self.virtual, counters, strict=True)}
+        before, total = _at(self.before, turn), _at(self.total, turn)
+        ahead = self.operator(self.carry, before)
+        posts = []
+        if warps > 1:
+            rows = [name for name in team.extents if name != self.thread]
+            extents = [*(lane.extent for lane in self.runs), *map(team.extents.__getitem__, rows), warps]
+            board = team.shared(f"{self.update.target.array}.warps", total.dtype, extents)
+            mine = Element(
+                board.dtype, board.name, (*self.total.subscripts, *map(index, rows), index(self.thread) // WARP)
+            )
+            post = self._by_all(Assign(mine, self.total), self.runs)
+            posts.append(replace(post, where=team.where(post.where, equal(index(self.thread) % WARP, WARP - 1))))
+            counters[warp := team.layout.variable("warp")] = warps
+            total = _at(replace(mine, subscripts=(*mine.subscripts[:-1], index(warp))), turn)
+            ahead = _where(equal(index(warp), index(self.thread) // WARP), ahead, before)
+        folds = (
+            self._by_all(body, self.outer) for body in (Assign(before, ahead), self.operator.into(self.carry, total))
+        )
+        body: tuple[Item, ...] = tuple(replace(fold, where=team.counting(fold.where, counters)) for fold in folds)
+        for counter in reversed(counters):
+            body = (Repeat(counter, body, unroll=True),)
+        return [*posts, *body]
+
+    def _by_all(self, body: Assign, lanes: tuple[Lane, ...]) -> Work:
+        extents = {**self.team.extents, **{lane.variable: lane.extent for lane in lanes}}
+        return Work((body,), self.team.counting(self.team.uniform([self.work], self.passes), extents), lanes)
+
+
+def _at(element: Element, values: dict[str, Index]) -> Element:
+    subscripts = tuple(s.substitute(values) if isinstance(s, Index) else s for s in element.subscripts)
+    return Element(element.dtype, element.array, subscripts)
+
+
+def _where(condition: Index, then: Expression, otherwise: Expression) -> Expression:
+    return Apply(then.dtype, "where", (IndexValue(BOOL, condition), then, otherwise))

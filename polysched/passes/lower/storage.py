@@ -1,0 +1,41 @@
+"""The on-chip buffers of one kernel."""
+
+from collections.abc import Sequence
+
+from polysched.model.arrays import Array, Scope, dense_strides
+from polysched.model.dtypes import DType
+from polysched.model.expressions import Element
+from polysched.model.index import index
+from polysched.model.lowered import Lane
+from polysched.model.state import State
+from polysched.polyhedra.names import fresh
+
+
+class Storage:
+    """`origins` names the array that each buffer serves. Along the thread variables in `replicated`, every thread
+    holds the same values in that buffer.
+    """
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.buffers: dict[str, Array] = {}
+        self.origins: dict[str, str] = {}
+        self.replicated: dict[str, frozenset[str]] = {}
+
+    def name(self, wanted: str) -> str:
+        return fresh(wanted, {*self.state.arrays, *self.buffers})
+
+    def add(self, buffer: Array, origin: str) -> Array:
+        self.buffers[buffer.name], self.origins[buffer.name] = buffer, origin
+        return buffer
+
+    def dense(self, name: str, dtype: DType, extents: Sequence[int], scope: Scope) -> Array:
+        """A new buffer. `name` is that of the array that it serves, a dot, and its purpose."""
+        shape = tuple(map(index, extents))
+        buffer = Array(self.name(name), dtype, shape, dense_strides(shape), "temporary", scope=scope)
+        return self.add(buffer, name.rpartition(".")[0])
+
+    def by_lanes(self, name: str, dtype: DType, lanes: Sequence[Lane]) -> Element:
+        """A new register for each value of `lanes`."""
+        buffer = self.dense(name, dtype, [lane.extent for lane in lanes], "register")
+        return Element(dtype, buffer.name, tuple(index(lane.variable) for lane in lanes))

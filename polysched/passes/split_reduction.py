@@ -1,0 +1,200 @@
+"""Cut a reduction or a scan into chunks that do not wait for one another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from polysched.errors import IllegalSchedule
+from polysched.model.arrays import Array, dense_strides
+from polysched.model.dependences import edges, occurs
+from polysched.model.expressions import Element
+from polysched.model.index import Index
+from polysched.model.marks import Reduce
+from polysched.model.reductions import Update
+from polysched.model.spans import outer_names
+from polysched.model.state import State
+from polysched.model.statements import Assign, Statement
+from polysched.model.tree import (
+    Loop,
+    Mark,
+    Node,
+    Place,
+    loops,
+    nest,
+    replaced,
+    sequence,
+    statement_names,
+    transform,
+)
+from polysched.passes import arguments
+from polysched.passes.accumulation import accumulation, accumulators, marked, target_variables, unmarked
+from polysched.passes.derived import Frame, copied_values, copy_of, leaf_of, with_iterator, with_values
+from polysched.passes.split import cut
+from polysched.polyhedra.names import fresh
+from polysched.polyhedra.sets import IN, OUT, SET
+
+
+def split_reduction(state: State, loop: str, size: int) -> State:
+    """Give each `size` iterations of `loop` an accumulator of their own, and fold those afterwards.
+
+        for j                   for j.chunk
+          s += x[j]     ->        s_partial[j.chunk] = 0
+                                  for j: s_partial[j.chunk] += x[size*j.chunk + j]
+                                for j.chunk#2: s += s_partial[j.chunk#2]
+
+    The chunks may then go to different blocks. A scan computes its terms twice: once for the chunks' totals, and
+    again after a scan of those. Always legal where there is an accumulator, but floating-point sums round differently.
+    """
+    old = state.loop(loop)
+    if any(inner.binding or inner.vector for inner in loops(old)):
+        raise IllegalSchedule(f"needs a nest with no bound loop, unlike {loop}")
+    if not (arrays := accumulators(state, old)):
+        raise IllegalSchedule(f"needs an element that every iteration of {loop} updates, and there is none")
+    around = [
+        node for node, _ in state.places_under(old)[0].path if isinstance(node, Mark) and old in node.contents.nodes
+    ]
+    if any(mark.label == Reduce(array) and unmarked(mark)[1] is not old for mark in around for array in arrays):
+        raise IllegalSchedule(f"needs the outermost loop of the reduction, unlike {loop}")
+    chunk = arguments.new_name(state, None, f"{loop}.chunk")
+    state = cut(state, loop, arguments.whole(size, "size", 1), chunk, loop, from_first=True)
+    if any(len(state.places_of(name)) > 1 for name in statement_names(state.loop(chunk))):
+        raise IllegalSchedule(f"needs each statement of {loop} in one place", detail="Split off tails afterwards.")
+    state = with_iterator(state, state.loop(chunk))
+    splitter = _Splitter(state, state.loop(chunk))
+    for array in arrays:
+        found = accumulation(state, splitter.chunk, array)
+        for place, update in found.updates.items():
+            if found.readers:
+                splitter.add_scan(place, update, found.readers)
+            else:
+                splitter.add_reduction(place, update)
+    return splitter.result()
+
+
+class _Splitter:
+    """Gathers the nodes that go `ahead` of the chunks' loop, at the `start` of its body, and `behind` it."""
+
+    def __init__(self, state: State, chunk: Loop) -> None:
+        self.state, self.chunk = state, chunk
+        self.outer = state.places_under(chunk)[0].loops_above(chunk)
+        self.position = len(outer_names(self.outer))
+        self.arrays, self.statements, self.names = dict(state.arrays), dict(state.statements), set(state.loops)
+        self.values: dict[str, dict[str, list[isl.PwAff]]] = {}
+        self.ahead, self.start, self.behind = list[Node](), list[Node](), list[Node]()
+        self.successors: dict[str, dict[str, str]] = {}
+
+    def add_reduction(self, place: Place, update: Update) -> None:
+        moving = target_variables(self.state, place, update)
+        kept = [loop for loop in place.loops[len(self.outer) + 2 :] if not moving.isdisjoint(outer_names([loop]))]
+        frame = Frame(self.state, place, [*self.outer, self.chunk, *kept])
+        partial = self._array(frame.array(f"{update.target.array}_partial", update.operator.dtype, self.position))
+        self._redirect(place, update, update.operator.into(frame.element(partial, place), update.term))
+        self.start.append(
+            self._nest(kept, self._new(frame, "start", Assign(frame.element(partial), update.operator.neutral)))
+        )
+        fold = update.operator.into(_element(frame, update.target), frame.element(partial))
+        self.behind.append(self._nest([*kept, self.chunk], self._new(frame, "finish", fold)))
+
+    def add_scan(self, place: Place, update: Update, readers: list[Place]) -> None:
+        state, name, operator, target = self.state, place.leaf.statement, update.operator, update.target
+        read = {state.arrays[a.array].storage for a in state.statements[name].accesses} - {target.array}
+        inside = place.loops[len(self.outer) :]
+        if len(loops(self.chunk)) > 2 or any(self._feeds(storage, place) for storage in sorted(read)):
+            raise IllegalSchedule(f"needs a scan whose terms can be computed ahead of its loop, unlike {name}")
+        frame = Frame(state, place, [*self.outer, self.chunk])
+        partial = self._array(frame.array(f"{target.array}_partial", operator.dtype, self.position))
+        shape = (*partial.shape[:-1], partial.shape[-1] + 1)
+        starts = self._array(Array(f"{target.array}_starts", target.dtype, shape, dense_strides(shape), "temporary"))
+
+        total = copy_of(state.statements[name], fresh(f"{name}_total", self.statements, "_"))
+        total = replace(total, body=operator.into(frame.element(partial, place), update.term))
+        self.statements[total.name], self.values[total.name] = total, copied_values(place, total.name)
+        start = self._new(frame, "start", Assign(frame.element(partial), operator.neutral))
+        terms = marked([partial.name], self._nest(inside[1:], leaf_of(total)))
+        self.ahead.append(self._nest([self.chunk], sequence([start, terms])))
+
+        own, here = _element(frame, target), frame.element(starts)
+        *others, last = here.subscripts
+        assert isinstance(last, Index)
+        earliest = frame.points.subtract(_later(frame.points))
+        seed = self._new(frame, "seed", Assign(here, own), earliest)
+        fold = self._new(frame, "finish", operator.into(own, frame.element(partial)))
+        note = self._new(frame, "note", Assign(replace(here, subscripts=(*others, last + 1)), own))
+        self.ahead += [seed, self._nest([self.chunk], sequence([fold, note]))]
+
+        self._redirect(place, update, operator.into(frame.element(starts, place), update.term))
+        for reader in readers:
+            old = self.statements[reader.leaf.statement]
+            self.statements[old.name] = _reading(old, target.array, frame.element(starts, reader))
+
+    def result(self) -> State:
+        """The marks over the old loop go inside the chunks, and speak of the chunks' accumulators."""
+        above = [node for node, _ in self.state.places_under(self.chunk)[0].path if unmarked(node)[1] is self.chunk]
+        marks = unmarked(above[0])[0]
+
+        def renamed(node: Node) -> Node:
+            if not (isinstance(node, Mark) and isinstance(node.label, Reduce) and node.label.array in self.successors):
+                return node
+            new = self.successors[node.label.array]
+            return marked([new[name] for name in statement_names(node) if name in new], node.child)
+
+        body = self.chunk.child
+        for mark in reversed(marks):
+            body = Mark(mark.label, body)
+        chunks = replace(self.chunk, child=sequence([*self.start, transform(body, renamed)]))
+        tree = replaced(self.state.tree, above[0], sequence([*self.ahead, chunks, *self.behind]))
+        return self.state.rewritten(arrays=self.arrays, statements=self.statements, tree=with_values(tree, self.values))
+
+    def _feeds(self, storage: str, update: Place) -> bool:
+        """Whether the loop may write a term before the update reads it."""
+        links = edges(self.state, self.state.places_under(self.chunk), storage)
+        flows = (edge for edge in links if edge.dependence.kind == "flow" and edge.sink is update)
+        return any(occurs(self.state, edge.within(self.outer)) for edge in flows)
+
+    def _array(self, array: Array) -> Array:
+        array = replace(array, name=fresh(array.name, self.arrays, "_"))
+        self.arrays[array.name] = array
+        return array
+
+    def _redirect(self, place: Place, update: Update, body: Assign) -> None:
+        name = place.leaf.statement
+        self.statements[name] = replace(self.statements[name], body=body)
+        self.successors.setdefault(update.target.array, {})[name] = body.target.array
+
+    def _new(self, frame: Frame, purpose: str, body: Assign, points: isl.Set | None = None) -> Node:
+        name = fresh(f"{frame.place.leaf.statement}_{purpose}", self.statements, "_")
+        statement: Statement = frame.statement(name, body, points)
+        self.statements[name], self.values[name] = statement, frame.values(statement)
+        return leaf_of(statement)
+
+    def _nest(self, models: Sequence[Loop], body: Node) -> Node:
+        """Loops like `models`, under new names, around new statements."""
+        fresh_loops = []
+        for model in models:
+            self.names.add(name := fresh(model.name.partition("#")[0], self.names))
+            fresh_loops.append(Loop(name, model.digits, body))
+            for statement in statement_names(body):
+                self.values[statement][name] = self.values[statement][model.name]
+        return nest(fresh_loops, body)
+
+
+def _element(frame: Frame, target: Element) -> Element:
+    moved = frame.moved(target)
+    assert isinstance(moved, Element)
+    return moved
+
+
+def _reading(statement: Statement, array: str, new: Element) -> Statement:
+    return statement.with_elements(lambda element: new if element.array == array else element)
+
+
+def _later(points: isl.Set) -> isl.Set:
+    """The points that follow another along the last coordinate."""
+    last = points.dim(SET) - 1
+    pairs = isl.Map.from_domain_and_range(points, points).order_lt(IN, last, OUT, last)
+    for n in range(last):
+        pairs = pairs.equate(IN, n, OUT, n)
+    return pairs.range()
