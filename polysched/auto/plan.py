@@ -24,7 +24,8 @@ class Trial:
 class Plan:
     """`examples` holds the sizes of the call that is being compiled, if there is one.
 
-    `boundaries` says, by array, why the statements that share it are not in one kernel.
+    `boundaries` says, by array, why the statements that share it are not in one kernel. `partials` are the arrays
+    that hold the results of a reduction's chunks.
     """
 
     state: State
@@ -33,6 +34,7 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    partials: set[str] = field(default_factory=set)
     boundaries: dict[str, str] = field(default_factory=dict)
 
     def take(self, name: str, /, *args: object, why: str, **options: object) -> None:

@@ -129,7 +129,9 @@ class RowKernel:
             self._split(self.row, max(each + 1, LEAST_ROWS) if known else 2 * LEAST_ROWS, why)
             shape = replace(shape, virtual=(1, shape.virtual[1]))
             return [replace(self, row=self._above(self.row), serial=self.row, shape=shape)]
-        if len(operands.columns) == 1 and (size := chunk(shape, self.state.device)):
+        # Partial results of unknown number are few, and those of theirs would be of unknown number again.
+        last = not plan.knows(operands.length) and not plan.partials.isdisjoint(operands.phases)
+        if len(operands.columns) == 1 and not last and (size := chunk(shape, self.state.device)):
             with plan.trying(f"One block goes through each row of {self.statements[-1]}"):
                 return self._in_chunks(replace(shape, work=replace(shape.work, columns=size)))
         roomy = shape.holds and shape.room >= operands.words + operands.words_of(operands.common)
@@ -161,6 +163,7 @@ class RowKernel:
     def _split(self, loop: str, size: int, why: str) -> None:
         old = set(self.state.arrays)
         self.plan.take("split_reduction", loop, size, why=why)
+        self.plan.partials |= self.state.arrays.keys() - old
         for name in self.state.arrays.keys() - old:
             self.plan.boundaries[name] = "it holds the partial results of blocks, which cannot wait for one another"
 

@@ -51,6 +51,7 @@ def generate(lowered: Lowered) -> Executable:
         written=state.written.intersection(arrays),
         faults=tuple(faults),
         device=state.device,
+        lifetimes={name: life for name, life in lowered.lifetimes.items() if name in arrays},
     )
 
 

@@ -7,6 +7,7 @@ from polysched.model.lowered import Item, Launchable, Lowered, Repeat
 from polysched.model.state import State
 from polysched.passes.lower.fold import fold
 from polysched.passes.lower.kernel import lower_kernel
+from polysched.passes.lower.lifetimes import lifetimes
 from polysched.passes.lower.regions import Region, regions
 from polysched.polyhedra.context import budget
 
@@ -19,7 +20,7 @@ def lower(state: State) -> Lowered:
         with budget("lowering a kernel"):
             if kernel := lower_kernel(state, region):
                 kernels.append((region, kernel))
-    return Lowered(state, _host(kernels, 0, 0))
+    return Lowered(state, _host(kernels, 0, 0), lifetimes(state, kernels))
 
 
 def _host(kernels: Sequence[tuple[Region, Launchable]], depth: int, digits: int) -> tuple[Item, ...]:
