@@ -67,8 +67,8 @@ def map_transposed(plan: Plan, nest: Nest, found: Crossing) -> None:
     elif (fast.seams | across.seams).isdisjoint(found.arrays):
         _map_tiles(plan, leaf, *_arranged(plan, nest, [across, fast]), found.arrays)
     else:  # What has seams cannot be staged, so the threads follow it, and the others go through the tile.
-        moves = (a for a, b in zip(fast.moves, across.moves, strict=True) if b.slope != ZERO and not b.is_contiguous)
-        arrays = _names(motion for motion in moves if motion.is_contiguous and motion.array.overlap is None)
+        turned = (a for a, b in zip(fast.moves, across.moves, strict=True) if b.slope != ZERO and not b.is_contiguous)
+        arrays = _names(motion for motion in turned if motion.is_contiguous and motion.array.overlap is None)
         _map_tiles(plan, leaf, *_arranged(plan, nest, [fast, across]), arrays or found.arrays)
 
 
