@@ -158,6 +158,13 @@ def test_a_jitted_function_keeps_its_device(cli):
     assert '"threads_per_block": 64' in cli("emit kernels.py:scale f32[N] --format steps").out
 
 
+def test_a_jitted_function_keeps_the_order_of_its_sums_if_it_asks_to(cli):
+    lines = ["import polysched as ps", "free = lambda x: x.sum()", "strict = ps.jit(free, reassociate=False)"]
+    Path("sums.py").write_text("\n".join(lines))
+    assert "One thread runs" in cli("emit sums.py:strict f32[4096]").err
+    assert "One thread runs" not in cli("emit sums.py:free f32[4096]").err
+
+
 def test_the_seed_decides_the_data(cli):
     first, again, other = (cli(f"run kernels.py:running i32[9] --target sim --seed {n}").out for n in (1, 1, 2))
     assert first == again != other

@@ -1,4 +1,4 @@
-"""`jit` of random elementwise functions against NumPy, over shapes that change, dtypes, strides and overlap."""
+"""`jit` of random NumPy functions against NumPy, over shapes that change, dtypes, strides and overlap."""
 
 import random
 
@@ -7,6 +7,7 @@ import pytest
 
 import polysched as ps
 from polysched.model.dtypes import BY_NAME, HALVES
+from polysched.testing import assert_agrees
 from polysched.testing.random_programs import function_of
 from tests.support.tracing import assert_same, sample
 
@@ -98,3 +99,41 @@ def test_elementwise_functions(seed):
                 result = callee(*(layout.view(buffer, shape) for layout, buffer in zip(layouts, buffers, strict=True)))
             outcomes.append((result, buffers))
         assert_same(*outcomes)
+
+
+FOLDS = [
+    "{}.sum({})", "{}.max({})", "{}.min({})", "{}.mean({})", "{}.argmax({})", "{}.argmin({})", "{}.var({})",
+    "({} > 1).any({})", "({} != 3).all({})", "np.sign({}).prod({})", "np.count_nonzero({} > 0, {})",
+]  # fmt: skip
+TERMS = ["a", "a", "(a * b)", "(a - b)", "abs(a)", "np.flip(a)", "np.where(b > 0, a, 1)"]
+
+
+def random_reduction(rng):
+    """A function of `a`, and of `b` along its last axis, that folds or scans once or twice; and its specifications."""
+    rank = rng.choice([1, 2, 2, 2, 3])
+    axis = rng.choice([None, *range(rank), rank - 1, (0, rank - 1) if rank > 2 else 0])
+    one = rng.choice([fold for fold in FOLDS if "arg" not in fold or not isinstance(axis, tuple)])
+    first = one.format(rng.choice(TERMS), f"axis={axis}, keepdims=True")
+    line = rng.choice(
+        [
+            one.format(rng.choice(TERMS), f"axis={axis}"),
+            f"a * 2 + {first}",
+            f"(a - {first}).sum(axis={rng.choice([axis, -1])})",
+            f"{first}, a.sum(axis={rng.choice([axis, 0])})",
+            f"np.cumsum({rng.choice(TERMS)}, axis={rng.randrange(rank)})",
+            f"np.maximum.accumulate({rng.choice(TERMS)}, axis={rng.randrange(rank)}) + b",
+        ]
+    )
+    extents = [str(rng.choice([1, 3, 4, 17, 64, name, name])) for name in "KM"[3 - rank :]]
+    extents.append(str(rng.choice([2, 7, 32, 100, 257, 1030, 70001 if rank == 1 else 2050, "N", "N"])))
+    dtype = rng.choice(["f32", "f32", "f32", "f64", "i32", "i8", "u16", "i64"])
+    return f"def f(a, b):\n    return {line}\n", f"{dtype}[{','.join(extents)}]", f"{dtype}[{extents[-1]}]"
+
+
+@pytest.mark.filterwarnings("ignore:f is not compared", "ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(12))
+def test_reductions_and_scans(seed):
+    source, *specifications = random_reduction(random.Random(seed))
+    print(source, specifications)
+    function = function_of(source)
+    assert_agrees(ps.trace(function, *specifications).auto(target="sim"), function)

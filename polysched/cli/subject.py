@@ -65,7 +65,8 @@ def subject_of(source: object, options: Namespace) -> Subject:
     if start is None and isinstance(source, Schedule):
         schedule = source
     elif start == "auto" or (start is None and not options.step):
-        schedule = program.auto(options.target, device)
+        reassociate = not isinstance(source, Jitted) or source._reassociate
+        schedule = program.auto(options.target, device, reassociate=reassociate)
     else:
         schedule = program.schedule(device=device or default_device(options.target))
         if start not in (None, "source"):

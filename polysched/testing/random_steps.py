@@ -16,12 +16,16 @@ REORDERING = (
     "move", "inline", "compute_at", "compute_at", "privatize", "unroll", "split_tail", "adopt", "mark_scalars",
 )  # fmt: skip
 MAPPING = ("bind", "bind", "bind", "bind", "stage", "stage", "stage", "vectorize", "vectorize", "map_elementwise")
+REDUCING = ("reduce", "reduce", "split_reduction", "carry", "map_rows", "assume", "branch")
+KINDS = tuple(dict.fromkeys(REORDERING + MAPPING + REDUCING))
 
 
 def random_kinds(rng: Random) -> list[str]:
     """The names of some steps: in any order at all, or roughly as a person would map a nest to a GPU."""
-    if rng.random() < 0.35:
+    if (style := rng.random()) < 0.35:
         return rng.choices(REORDERING + MAPPING, k=rng.randint(3, 9))
+    if style < 0.5:
+        return [*rng.choices(REDUCING, k=rng.randint(2, 4)), "bind", *rng.choices(KINDS, k=rng.randint(1, 4))]
     first = [*rng.choices(REORDERING, k=rng.randrange(3)), rng.choice(["tile", "tile", "split", "map_elementwise"])]
     rest = ["bind", "bind", "stage", *rng.choices(MAPPING, k=rng.randint(1, 4)), *rng.sample(REORDERING, 2)]
     return first + rng.sample(rest, len(rest))
@@ -182,3 +186,26 @@ class _Chooser:
         thread, step, virtual = (self.rng.choices(each, k=rank) for each in ([1, 2, 3, 4], [1, 1, 2, 4], [1, 1, 2]))
         block = [a * b * c for a, b, c in zip(thread, step, virtual, strict=True)]
         return Step("map_elementwise", block=block, thread=thread, step=step)
+
+    def reduce(self) -> Step:
+        return Step("reduce", self.loop(lambda info: not info.parallel))
+
+    def split_reduction(self) -> Step:
+        return Step("split_reduction", self.loop(lambda info: not info.parallel), self.factor())
+
+    def carry(self) -> Step:
+        return Step("carry", self.loop(lambda info: not info.parallel))
+
+    def map_rows(self) -> Step:
+        thread = [self.rng.choice([1, 2, 4]), self.rng.choice([1, 2, 4, 32])]
+        step = [1, self.rng.choice([1, 2, 4])]
+        block = [thread[0], thread[1] * step[1] * self.rng.choice([1, 2])]
+        return Step("map_rows", self.loop(lambda info: not info.outer), block=block, thread=thread, step=step)
+
+    def assume(self) -> Step:
+        loop = self.loop(lambda info: not isinstance(info.extent, int))
+        return Step("assume", loop, **{self.rng.choice(["least", "most", "multiple"]): self.rng.choice([2, 4, 16])})
+
+    def branch(self) -> Step:
+        nest = self.nest(3)
+        return Step("branch", nest[0], by=self.rng.choice(nest), most=self.factor())

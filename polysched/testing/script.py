@@ -153,7 +153,8 @@ class Script:
         if isinstance(value, Schedule):
             return f"{name} = {self._schedule(value)}"
         if isinstance(value, Jitted):
-            made = self.call("ps.jit", [value._function], {"target": value._target, "device": value._device})
+            options = {"target": value._target, "device": value._device, "reassociate": value._reassociate}
+            made = self.call("ps.jit", [value._function], options)
             # Which extents become symbols depends on the calls that came before.
             history = f"{value._first_sizes!r}, frozenset({sorted(value._symbolic, key=str)!r})"
             return f"{name} = {made}\n{name}._first_sizes, {name}._symbolic = {history}"

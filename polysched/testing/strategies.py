@@ -9,7 +9,7 @@ from polysched.passes.step import Step
 from polysched.program import Program
 from polysched.schedule import Schedule
 from polysched.testing.random_programs import RandomProgram, random_program
-from polysched.testing.random_steps import MAPPING, REORDERING, random_schedule, random_step
+from polysched.testing.random_steps import KINDS, random_schedule, random_step
 
 try:
     from hypothesis import note
@@ -19,19 +19,17 @@ except ModuleNotFoundError as error:
 
 __all__ = ["RandomProgram", "programs", "schedules", "steps"]
 
-_KINDS = tuple(dict.fromkeys(REORDERING + MAPPING))
-
 
 def programs() -> st.SearchStrategy[RandomProgram]:
     """Loop nests in integers, with fixed or symbolic sizes. Each has `source`, `function` and `program`."""
     return _randoms().map(random_program)
 
 
-def steps(start: Program | Schedule, kinds: Sequence[str] = _KINDS) -> st.SearchStrategy[Step]:
+def steps(start: Program | Schedule, kinds: Sequence[str] = KINDS) -> st.SearchStrategy[Step]:
     """One step of one of these kinds, on the loops and arrays of `start`. It may be one that is refused."""
     schedule = _schedule(start)
-    if not kinds or not set(kinds) <= set(_KINDS):
-        raise ArgumentError(f"kinds must be a list of some of {', '.join(_KINDS)}, not {kinds!r}", argument="kinds")
+    if not kinds or not set(kinds) <= set(KINDS):
+        raise ArgumentError(f"kinds must be a list of some of {', '.join(KINDS)}, not {kinds!r}", argument="kinds")
     drawn = _randoms().map(lambda rng: random_step(rng, schedule, rng.choice(kinds)))
     return drawn.flatmap(lambda step: st.nothing() if step is None else st.just(step))
 
