@@ -130,7 +130,7 @@ def random_reduction(rng):
     return f"def f(a, b):\n    return {line}\n", f"{dtype}[{','.join(extents)}]", f"{dtype}[{extents[-1]}]"
 
 
-@pytest.mark.filterwarnings("ignore:f is not compared", "ignore::RuntimeWarning")
+@pytest.mark.filterwarnings("ignore:f is not compared")
 @pytest.mark.parametrize("seed", range(12))
 def test_reductions_and_scans(seed):
     source, *specifications = random_reduction(random.Random(seed))

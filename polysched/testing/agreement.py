@@ -146,7 +146,8 @@ def _positional(function: Function, source: State) -> Function:
 def _outcome(callee: Function, source: State, values: Sequence[Any]) -> Outcome:
     """What a call on copies of the values returns, and its array arguments afterwards."""
     copies = twins(values)
-    with np.errstate(all="ignore"):
+    # NumPy warns of an empty mean whatever the error state, and the sweep is what made the array empty.
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         result = callee(*copies)
     named = zip(source.signature.parameters, copies, strict=True)
     arrays = {f"argument {p.name}" if p.name == "result" else p.name: a for p, a in named if isinstance(a, np.ndarray)}

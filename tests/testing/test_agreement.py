@@ -234,6 +234,11 @@ def test_a_reference_that_raises_is_no_pass():
         assert_agrees(schedule, lambda x: x + 0 * x.max(), sizes={"N": 0})
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_empty_case_brings_no_warning_from_numpy():
+    assert {"N": 0} in assert_agrees(source_order(lambda x: x.mean(), "f32[N]"), lambda x: x.mean())
+
+
 def test_a_body_in_c_needs_a_reference():
     statement = {"domain": "[N] -> { S[i] : 0 <= i < N }", "code": "y += i;", "writes": {"y": "{ S[i] -> Y[i] }"}}
     program = ps.Program.from_isl([statement], {"Y": "i32[N]"})
