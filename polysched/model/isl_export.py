@@ -39,7 +39,9 @@ class _Writer:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.filters = {leaf: self.filter(leaf) for leaf in leaves(state.tree) if not leaf.instances.is_empty()}
+        self.domains = {name: _unshared(statement.domain) for name, statement in state.statements.items()}
+        instances = {leaf: self.own_instances(leaf) for leaf in leaves(state.tree)}
+        self.filters = {leaf: self.filter(leaf, own) for leaf, own in instances.items() if not own.is_empty()}
         self.counts = {name: len(found) for name, found in self.leaves(state.tree).items()}
 
     def text(self) -> str:
@@ -48,7 +50,7 @@ class _Writer:
             if isinstance(requirement, Assumption):
                 lines = _node([f'context: "{_context(requirement.condition)}"'], lines)
         statements = (self.state.statements[name] for name in sorted(self.counts))
-        domain = joined(set_text(named_set(statement.domain, statement)) for statement in statements)
+        domain = joined(set_text(named_set(self.domains[statement.name], statement)) for statement in statements)
         return "\n".join(_node([f'domain: "{domain}"'], lines)) + "\n"
 
     def leaves(self, node: Node) -> dict[str, list[Leaf]]:
@@ -59,17 +61,21 @@ class _Writer:
                 found.setdefault(leaf.statement, []).append(leaf)
         return dict(sorted(found.items()))
 
-    def filter(self, leaf: Leaf) -> Text:
-        """What tells the leaf's instances from the rest of its statement's."""
-        statement = self.state.statements[leaf.statement]
-        if leaf.instances is statement.domain or statement.domain.is_subset(leaf.instances):
+    def own_instances(self, leaf: Leaf) -> isl.Set:
+        whole = leaf.instances is self.state.statements[leaf.statement].domain
+        return self.domains[leaf.statement] if whole else _unshared(leaf.instances)
+
+    def filter(self, leaf: Leaf, own: isl.Set) -> Text:
+        """What tells the leaf's `own` instances from the rest of its statement's."""
+        statement, domain = self.state.statements[leaf.statement], self.domains[leaf.statement]
+        if own is domain or domain.is_subset(own):
             return self.whole(leaf.statement)
 
         def beyond_domain(instances: isl.Set) -> Text:
-            inside = instances.intersect(statement.domain).coalesce()
-            return printed(named_set(inside.gist(statement.domain), statement))
+            inside = instances.intersect(domain).coalesce()
+            return printed(named_set(inside.gist(domain), statement))
 
-        return settled(beyond_domain(leaf.instances), lambda text: beyond_domain(isl.Set(str(text))))
+        return settled(beyond_domain(own), lambda text: beyond_domain(isl.Set(str(text))))
 
     def whole(self, name: str) -> Text:
         statement = self.state.statements[name]
@@ -134,6 +140,11 @@ class _Writer:
         if options := _options(stated.options, unrolled, outer):
             head.append(f'options: "{options}"')
         return _node([f'mark: "{loop_mark(names)}"'], _node(head, self.subtree(loops[-1].child, outer + len(members))))
+
+
+def _unshared(points: isl.Set) -> isl.Set:
+    """A copy to work on. isl simplifies its operands in place, which would show in the code generated from them."""
+    return isl.Set(str(points))
 
 
 def _node(head: list[str], child: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from polysched.model.isl_names import with_escaped_sizes
 from polysched.model.loop_names import Marked, with_loop_names
 from polysched.model.map_import import MapReader
 from polysched.model.mark_names import read_label
-from polysched.model.marks import EmptyBand, Stage
+from polysched.model.marks import EmptyBand, Reduce, Stage
 from polysched.model.sizes import Assumption
 from polysched.model.state import State
 from polysched.model.tree import NOTHING, Band, Loop, Mark, Node, is_empty, sequence
@@ -210,7 +210,7 @@ class _TreeReader(TreeBuilder):
         if (names := read_loop_mark(name)) is not None:
             self.marks.append(Marked(names, child))
             return child
-        if isinstance(label := read_label(name), Stage):
+        if isinstance(label := read_label(name), Stage | Reduce):
             self.state.array(label.array)
         return Mark(label, child)
 

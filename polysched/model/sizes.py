@@ -33,7 +33,7 @@ class Requirement:
 
 @dataclass(frozen=True)
 class Assumption(Requirement):
-    """What the context node of an adopted tree assumes. It is a context node again in the tree's text."""
+    """What a step, or the context node of an adopted tree, assumes. It is a context node in the tree's text."""
 
 
 @dataclass(frozen=True)

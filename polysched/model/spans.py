@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polysched.model.affine import from_function, from_points, size_names, to_function
-from polysched.model.index import ONE, ZERO, Index, index
+from polysched.model.affine import from_function, from_points, size_names, to_function, to_sizes
+from polysched.model.index import ONE, ZERO, Index, at_least, index
 from polysched.model.state import State
 from polysched.model.tree import Loop, Place
 from polysched.polyhedra.names import escape
@@ -35,17 +35,24 @@ def constant_span(values: isl.Set) -> Span | None:
     low, high = constant_bounds(steps)
     best: tuple[int, isl.Aff | int] | None = None if low is None or high is None else (high - low + 1, low)
     if steps.dim(PARAM):
-        for constraint in steps.compute_divs().remove_divs().simple_hull().get_constraints():
-            if constraint.involves_dims(SET, 0, 1) and (constraint.is_equality() or constraint.is_lower_bound(SET, 0)):
-                start = constraint.get_bound(SET, 0).ceil()
-                reach = finite(steps.max_val(isl.Aff.var_on_domain(start.get_domain_local_space(), SET, 0).sub(start)))
-                if reach is not None and (best is None or reach + 1 < best[0]):
-                    best = reach + 1, start
+        for start in _lower_bounds(steps):
+            reach = finite(steps.max_val(isl.Aff.var_on_domain(start.get_domain_local_space(), SET, 0).sub(start)))
+            if reach is not None and (best is None or reach + 1 < best[0]):
+                best = reach + 1, start
     if best is None:
         return None
     extent, lowest = best
     first = index(lowest) if isinstance(lowest, int) else from_function(isl.PwAff.from_aff(lowest), ["@"])
     return Span(offset + first * stride, stride, index(extent))
+
+
+def _lower_bounds(values: isl.Set) -> list[isl.Aff]:
+    """Functions of the parameters that no value lies below."""
+    return [
+        constraint.get_bound(SET, 0).ceil()
+        for constraint in values.compute_divs().remove_divs().simple_hull().get_constraints()
+        if constraint.involves_dims(SET, 0, 1) and (constraint.is_equality() or constraint.is_lower_bound(SET, 0))
+    ]
 
 
 def span(values: isl.Set, sizes: Collection[str]) -> Span:
@@ -120,8 +127,28 @@ def loop_spans(state: State, loop: Loop) -> list[Span]:
     """A span for each digit of `loop`, with an extent that depends on the sizes alone."""
     if ("spans", loop) not in state.memo:
         digits = range(len(loop.digits))
-        state.memo["spans", loop] = [span(loop_values(state, loop, digit), state.sizes.names) for digit in digits]
+        state.memo["spans", loop] = [_shortest(loop_values(state, loop, n), state.sizes.names) for n in digits]
     return list(state.memo["spans", loop])
+
+
+def _shortest(values: isl.Set, sizes: Collection[str]) -> Span:
+    """`span`, or one that moves with the loops around, as a skewed loop does, if that is shorter."""
+    best = span(values, sizes)
+    if best.extent.is_constant:
+        return best
+    for start in _lower_bounds(values):
+        first = from_function(isl.PwAff.from_aff(start), ["@"])
+        if not first.variables.issubset(sizes):
+            moved = fixed_span(values.apply(isl.Map.from_pw_aff(to_function(index("@") - first, None, ["@"]))), sizes)
+            if _is_shorter(moved, best, values.params()):
+                best = Span(first + moved.first, moved.stride, moved.extent)
+    return best
+
+
+def _is_shorter(a: Span, b: Span, where: isl.Set) -> bool:
+    """Whether `a` is never longer than `b`, and at some sizes shorter."""
+    saved = b.extent - a.extent
+    return where.is_subset(to_sizes(at_least(saved, 0))) and not where.is_subset(to_sizes(at_least(0, saved)))
 
 
 def at_place(value: Index, place: Place, state: State) -> isl.PwAff:

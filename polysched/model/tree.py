@@ -216,7 +216,10 @@ def path_to(root: Node, node: Node) -> tuple[tuple[Node, int], ...]:
 
 def transform(node: Node, change: Callable[[Node], Node]) -> Node:
     """Rebuild the tree from the leaves up. `change` sees each node after its children have changed."""
-    return change(with_children(node, [transform(child, change) for child in children(node)]))
+    new = [transform(child, change) for child in children(node)]
+    rebuilt = with_children(node, new)
+    # A sequence that has shrunk to one child is that child, which `change` has seen.
+    return rebuilt if rebuilt in new else change(rebuilt)
 
 
 def replaced(root: Node, old: Node, new: Node) -> Node:

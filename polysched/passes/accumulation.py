@@ -10,6 +10,7 @@ from polysched.model.spans import in_loops, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, Node, Place
+from polysched.passes.witness import shared_loops
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,11 @@ def accumulation(state: State, node: Node, array: str) -> Accumulation:
     (operator,) = operators
     if readers and (len(updates) > 1 or operator.compares):
         raise refuse(f"{readers[0].leaf.statement} reads its running value")
+    for reader in readers:
+        (writer,) = updates
+        shared = shared_loops(reader, writer)
+        if not state.sizes.given(reader.times(shared).range()).is_subset(writer.times(shared).range()):
+            raise refuse(f"{reader.leaf.statement} also reads it in iterations that do not update it")
     state.memo["accumulation", node, array] = found = Accumulation(operator, updates, readers)
     return found
 

@@ -7,7 +7,7 @@ import islpy as isl
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.affine import to_sizes
 from polysched.model.index import FALSE, Index, at_least, equal
-from polysched.model.sizes import Requirement
+from polysched.model.sizes import Assumption
 from polysched.model.spans import fixed_span, loop_values
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Node, Place, transform
@@ -32,7 +32,7 @@ def assume(
         raise ArgumentError("assume takes least=, most= or multiple=")
     sizes = state.sizes
     for condition in conditions:
-        sizes = sizes.require(Requirement(condition, f"the schedule of loop {loop}"))
+        sizes = sizes.require(Assumption(condition, f"the schedule of loop {loop}"))
     if FALSE in conditions or sizes.context.is_empty():
         raise IllegalSchedule(f"leaves no sizes at all: the extent of {loop} is {extent}")
     if most is None:

@@ -34,7 +34,7 @@ from polysched.passes.accumulation import accumulation, accumulators, marked, ta
 from polysched.passes.derived import Frame, copied_values, copy_of, leaf_of, with_iterator, with_values
 from polysched.passes.split import cut
 from polysched.polyhedra.names import fresh
-from polysched.polyhedra.sets import IN, OUT, SET
+from polysched.polyhedra.sets import IN, OUT, SET, coordinate, graph, plus
 
 
 def split_reduction(state: State, loop: str, size: int) -> State:
@@ -64,8 +64,10 @@ def split_reduction(state: State, loop: str, size: int) -> State:
         raise IllegalSchedule(f"needs each statement of {loop} in one place", detail="Split off tails afterwards.")
     state = with_iterator(state, state.loop(chunk))
     splitter = _Splitter(state, state.loop(chunk))
-    for array in arrays:
-        found = accumulation(state, splitter.chunk, array)
+    # Scans come last, since they redirect their readers, and the update of another accumulator may be one.
+    for found in sorted(
+        (accumulation(state, splitter.chunk, array) for array in arrays), key=lambda a: bool(a.readers)
+    ):
         for place, update in found.updates.items():
             if found.readers:
                 splitter.add_scan(place, update, found.readers)
@@ -105,6 +107,8 @@ class _Splitter:
         if len(loops(self.chunk)) > 2 or any(self._feeds(storage, place) for storage in sorted(read)):
             raise IllegalSchedule(f"needs a scan whose terms can be computed ahead of its loop, unlike {name}")
         frame = Frame(state, place, [*self.outer, self.chunk])
+        if not state.sizes.given(_later(frame.points)).is_subset(_moved(frame.points, frame.spans[-1].stride)):
+            raise IllegalSchedule(f"needs a scan with a term in each chunk, unlike {name}", detail="Use larger chunks.")
         partial = self._array(frame.array(f"{target.array}_partial", operator.dtype, self.position))
         shape = (*partial.shape[:-1], partial.shape[-1] + 1)
         starts = self._array(Array(f"{target.array}_starts", target.dtype, shape, dense_strides(shape), "temporary"))
@@ -189,6 +193,13 @@ def _element(frame: Frame, target: Element) -> Element:
 
 def _reading(statement: Statement, array: str, new: Element) -> Statement:
     return statement.with_elements(lambda element: new if element.array == array else element)
+
+
+def _moved(points: isl.Set, distance: int) -> isl.Set:
+    """The points, further along the last coordinate."""
+    last = points.dim(SET) - 1
+    values = [plus(coordinate(points.get_space(), n), distance * (n == last)) for n in range(last + 1)]
+    return graph(points, values).range()
 
 
 def _later(points: isl.Set) -> isl.Set:

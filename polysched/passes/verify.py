@@ -14,12 +14,13 @@ from polysched.passes.accumulation import accumulation
 from polysched.passes.arguments import role
 from polysched.passes.lower.kernel import check_kernels
 from polysched.passes.witness import refusal
-from polysched.polyhedra.sets import differing, finite, plus, union
+from polysched.polyhedra.sets import constant_bounds, differing, plus, union
 
 
 def verify(before: State, after: State) -> None:
     """Raise unless `after` is as good as `before`, which has been verified. Only the part that differs is looked at."""
-    places = [place for node in _changed(before, after) for place in after.places_under(node)]
+    changed = (*_changed(before, after), *_rewritten(before, after))
+    places = list(dict.fromkeys(place for node in changed for place in after.places_under(node)))
     names = {place.leaf.statement for place in places}
     _check_once(after, names | (after.statements.keys() - after.leaves.keys()))
     states = [before, after] if after.statements is before.statements else [after]
@@ -44,6 +45,16 @@ def _changed(before: State, after: State) -> tuple[Node, ...]:
             return tuple(now)
         old, new = was[0], now[0]
     return ()
+
+
+def _rewritten(before: State, after: State) -> list[Node]:
+    """The outermost nests in which a statement has other accesses now, and so other dependences, in the same loops."""
+    if after.statements is before.statements:
+        return []
+    old = before.statements
+    names = {name for name, new in after.statements.items() if name in old and new.body != old[name].body}
+    nests = after.tree.children if isinstance(after.tree, Sequence) else (after.tree,)
+    return [nest for nest in nests if any(leaf.statement in names for leaf in nest.contents.leaves)]
 
 
 def _alike(old: Node, new: Node, renewed: set[tuple[int, int]]) -> bool:
@@ -107,5 +118,5 @@ def _furthest(state: State, pairs: isl.Map, early: isl.PwAff, late: isl.PwAff) -
     """The pairs that go furthest backwards, if there is a limit: their distance is the shift that would mend all."""
     pairs = state.sizes.given(pairs)
     times = pairs.apply_domain(isl.Map.from_pw_aff(early)).apply_range(isl.Map.from_pw_aff(late))
-    least = finite(times.deltas().dim_min_val(0))
+    least = constant_bounds(times.deltas())[0]
     return pairs if least is None else pairs.intersect(plus(early, least).eq_map(late))

@@ -3,7 +3,7 @@
 import islpy as isl
 
 from polysched.polyhedra.loop_marks import digest, read_loop_mark
-from polysched.polyhedra.sets import IN, OUT, SET, finite, integer, maps_of, plus, quotient, sets_of, union
+from polysched.polyhedra.sets import IN, OUT, SET, constant_bounds, integer, maps_of, plus, quotient, sets_of, union
 
 
 def member_names(band: isl.ScheduleNode) -> tuple[str | None, ...]:
@@ -40,7 +40,7 @@ def member_extent(band: isl.ScheduleNode, member: int) -> int | isl.PwAff:
     times = times.project_out(SET, depth + 1, times.dim(SET) - depth - 1)
     values = isl.Map.from_range(times).move_dims(IN, 0, OUT, 0, depth)  # [outer members] -> [member]
     distances = values.reverse().apply_range(values).deltas().detect_equalities()
-    if (widest := finite(distances.dim_max_val(0))) == 0:
+    if (widest := constant_bounds(distances)[1]) == 0:
         return 1
     stride = integer(distances.get_stride(0))
     return plus(quotient(distances.dim_max(0), stride), 1).coalesce() if widest is None else widest // stride + 1

@@ -71,7 +71,17 @@ def simplest_on(function: isl.PwAff, points: isl.Set) -> isl.PwAff:
 
 def constant_bounds(points: isl.Set, position: int = 0) -> tuple[int | None, int | None]:
     """The least and the greatest value of one coordinate, over all values of the parameters."""
+    points = without_empty_pieces(points)
     return finite(points.dim_min_val(position)), finite(points.dim_max_val(position))
+
+
+def without_empty_pieces(points: isl.Set) -> isl.Set:
+    """The same set, safe to take extremes of: isl counts an empty first piece as one that reaches zero."""
+    if points.n_basic_set() < 2:
+        return points
+    pieces = points.get_basic_sets()
+    full = [isl.Set.from_basic_set(piece) for piece in pieces if not piece.is_empty()]
+    return points if len(full) == len(pieces) else reduce(isl.Set.union, full, isl.Set.empty(points.get_space()))
 
 
 def union(sets: Iterable[isl.Set]) -> isl.Set:
@@ -95,7 +105,7 @@ def agreeing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> i
 
 
 def differing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> Iterator[isl.Map]:
-    """Subsets of `pairs` that together hold all those that are not `agreeing`."""
+    """Subsets of `pairs` that together hold all those that are not `agreeing`: rising ones and falling ones in turn."""
     for first, second in values:
         if pairs.plain_is_empty():
             return
@@ -142,7 +152,8 @@ def smallest_point(points: isl.Set) -> tuple[dict[str, int], list[int]]:
     values = []
     for position in range(points.dim(SET)):
         upward = points.lower_bound_val(SET, position, val(0))
-        value = points.dim_max_val(position) if upward.is_empty() else upward.dim_min_val(position)
-        points = points.fix_val(SET, position, value)
-        values.append(integer(value))
+        value = constant_bounds(points, position)[1] if upward.is_empty() else constant_bounds(upward, position)[0]
+        assert value is not None
+        points = points.fix_val(SET, position, val(value))
+        values.append(value)
     return dict(zip(names, values, strict=False)), values[len(names) :]

@@ -12,7 +12,7 @@ from polysched.model.dependences import Edge, edges, occurs
 from polysched.model.index import ONE, ZERO, Index, index, maximum, product
 from polysched.model.lowered import Axis, Lane
 from polysched.model.marks import Reduce
-from polysched.model.spans import Span, in_variables, loop_values, outer_names, span
+from polysched.model.spans import Span, constant_span, in_variables, loop_values, outer_names, span
 from polysched.model.state import State
 from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place
 from polysched.passes.lower.regions import Region
@@ -207,6 +207,9 @@ class Layout:
 
     def _add_lane(self, loop: Loop, variable: str) -> None:
         spans = self._spans(loop)
+        for digit, one in enumerate(spans):
+            if not one.extent.is_constant:  # An adopted tree's context may bound it.
+                spans[digit] = constant_span(self.state.sizes.given(loop_values(self.state, loop, digit))) or one
         extent = product(one.extent for one in spans)
         if not extent.is_constant:
             raise IllegalSchedule(
