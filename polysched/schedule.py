@@ -38,6 +38,7 @@ from polysched.views.text import loop_text
 Tree = isl.Schedule | isl.ScheduleNode | isl.UnionMap | Cursor | str
 Pass = Callable[[isl.Schedule], Tree]
 Factors = int | Sequence[int]
+Halo = Sequence[int | Sequence[int]]
 
 
 class Schedule:
@@ -293,6 +294,20 @@ class Schedule:
     def branch(self, loop: str, *, by: str, most: int) -> Schedule:
         """Run the nest at `loop` if the extent of `by` is at `most` a number, and else a copy of it."""
         return self._after(Step("branch", loop, by=by, most=most))
+
+    def overlap(self, *statements: str, tile: Sequence[int], halo: Halo | None = None, ahead: int = 0) -> Schedule:
+        """Compute a pipeline of stencils tile by tile, each tile with a halo and buffers of its own."""
+        return self._after(Step("overlap", *statements, tile=tile, halo=halo, ahead=ahead or None))
+
+    def tile_time(
+        self, loop: str, depth: int, *, tile: Sequence[int], halo: Halo | None = None, ahead: int = 0
+    ) -> Schedule:
+        """Run `depth` iterations of a loop of stencil sweeps in each pass over memory, in overlapped tiles."""
+        return self._after(Step("tile_time", loop, depth, tile=tile, halo=halo, ahead=ahead or None))
+
+    def map_tiles(self, *tiles: str, step: Sequence[int], unroll: int = 1) -> Schedule:
+        """Bind overlapped tiles to blocks, and give each thread `step` neighbouring cells, in a rolling window."""
+        return self._after(Step("map_tiles", *tiles, step=step, unroll=None if unroll == 1 else unroll))
 
     def mark_scalars(self, *, coincident: bool = False) -> Schedule:
         """Put an empty permutable band and a kernel mark over a program of loop-free statements."""

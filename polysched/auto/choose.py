@@ -9,6 +9,7 @@ from polysched.auto.parallelism import deepen_nests, expose_parallelism
 from polysched.auto.plan import Plan
 from polysched.auto.rows import gather_reductions, shared_with_reductions
 from polysched.auto.siblings import align_siblings
+from polysched.auto.stencils import read_at_offsets, tile_stencils
 from polysched.auto.tiled import map_tiled, transposed_reads
 from polysched.model.state import State
 from polysched.model.tree import Loop, leaves, loops, statement_names
@@ -24,8 +25,11 @@ MOST_STATEMENTS_IN_A_BLOCK = 24
 def choose(state: State, examples: Mapping[str, int], reassociate: bool) -> Plan:
     """Inline, free the loops of false dependences, find parallel loops, fuse, and map each nest to the device."""
     plan = Plan(state, examples, reassociate)
-    waiting = shared_with_reductions(state)
-    _inline(plan, waiting)
+    waiting, neighbours = shared_with_reductions(state), read_at_offsets(state)
+    _inline(plan, waiting | neighbours)
+    tile_stencils(plan, lambda host: _stays_in_one_block(plan.state, host))
+    if neighbours:
+        _inline(plan, waiting)
     if private := [name for name, array in plan.state.arrays.items() if worth_privatizing(plan.state, array)]:
         plan.take(
             "privatize", *private, why="Iterations would otherwise wait for one another to reuse these temporaries."

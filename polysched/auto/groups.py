@@ -126,7 +126,7 @@ class Grouper:
         by_rows = bool(rows) and (distance(rows[-1]), not short) < (distance(columns[-1]), True)
         by_rows = by_rows and not (unit.is_scan and results < self.state.device.warp_size)
         loops = {p: (*rows, *(inner[n] for n in order if inner)) for p, inner in unit.inner.items()}
-        return Group(*spans, "rows" if by_rows else "columns", (Member(unit, loops, len(rows)),))
+        return Group(spans[0], spans[1], "rows" if by_rows else "columns", (Member(unit, loops, len(rows)),))
 
     def _grown(self, group: Group, home: Node) -> Group | None:
         """The group with one more unit that shares data with it."""

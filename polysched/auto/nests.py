@@ -39,7 +39,7 @@ def nests_under(state: State, node: Node, around: tuple[str, ...]) -> Iterator[N
     if isinstance(node, Loop):
         if node.binding:
             return
-        if spatial := tuple(loop.name for loop in spatial_loops(state, node)):
+        if node.contents.bindings == {None} and (spatial := tuple(loop.name for loop in spatial_loops(state, node))):
             serial = tuple(loop.name for loop in chain(node) if loop.name not in spatial)
             yield Nest(around, node.name, spatial, serial, len(loops(node)) == len(spatial))
             return

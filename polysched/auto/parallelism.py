@@ -32,7 +32,7 @@ def expose_parallelism(plan: Plan) -> None:
     old = list(state.tree.children) if isinstance(state.tree, Sequence) else [state.tree]
     new, too_much = list(old), []
     for position, nest in enumerate(old):
-        if not isinstance(nest, Loop) or _is_settled(state, nest):
+        if not isinstance(nest, Loop) or nest.contents.bindings != {None} or _is_settled(state, nest):
             continue
         if (count := len(statement_names(nest))) > MOST_STATEMENTS:
             too_much.append((nest.name, f"it has {count} statements"))

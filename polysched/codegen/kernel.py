@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from polysched.codegen.executable import Argument, Kernel
-from polysched.codegen.ir import Declare, GridLoop, Let, Node
+from polysched.codegen.ir import Comment, Declare, GridLoop, Let, Node
 from polysched.codegen.memory import Memory
 from polysched.codegen.operations import memory_type
 from polysched.codegen.printer import Printer
 from polysched.codegen.threads import ThreadCode
+from polysched.codegen.walk import branch
 from polysched.errors import DeviceLimit
+from polysched.model.affine import to_sizes
 from polysched.model.arrays import room
 from polysched.model.dtypes import INT32, INT64
 from polysched.model.index import Index, index, minimum, product
@@ -22,6 +24,8 @@ from polysched.model.statements import Barrier, accesses_of
 
 # CUDA passes this many bytes of parameters on every architecture. None of ours takes more than 8.
 PARAMETER_BYTES = 4096
+# The assembler spills a little to fit one more block, unless it is told that one is enough. Past this, it is told.
+MANY_REGISTER_BYTES = 192
 
 
 def generate_kernel(
@@ -34,6 +38,12 @@ def generate_kernel(
 
     threads = [variable for axis in kernel.axes if not axis.is_block for variable in axis.variables]
     body: Sequence[Node] = ThreadCode(memory, threads).of(kernel.body, context, ranges, {})
+    if kernel.interior:
+        condition, items = kernel.interior
+        inside = ThreadCode(memory, threads).of(
+            items, context.intersect(to_sizes(condition)), ranges.assuming(condition), {}
+        )
+        body = branch(ranges.simplify(condition), inside, [Comment("A block at the edge of the grid."), *body])
     body = [*(Let(name, ranges.simplify(start)) for name, start in kernel.starts), *body]
     for axis in reversed(kernel.axes):
         body, ranges = _decoded(axis, axis.name in kernel.strided, body, ranges, state)
@@ -53,7 +63,10 @@ def generate_kernel(
     parameters = [_parameter(argument, state, argument.source in written, exchanges) for argument in arguments]
     grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
     count = product(map(index, block))
-    head = 'extern "C" __global__ void' + (f" __launch_bounds__({count})" if count.is_constant else "")
+    held = sum(buffer.bytes for buffer in kernel.buffers if buffer.scope == "register")
+    head = 'extern "C" __global__ void' + (
+        f" __launch_bounds__({count}{', 1' * (held > MANY_REGISTER_BYTES)})" if count.is_constant else ""
+    )
     one_line = f"{name}({', '.join(parameters)}) {{"
     opening = one_line if len(one_line) <= 120 else f"{name}(\n    " + ",\n    ".join(parameters) + ") {"
     shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register")

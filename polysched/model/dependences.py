@@ -12,7 +12,7 @@ import islpy as isl
 from polysched.model import tree
 from polysched.model.accesses import Touch, sharpest_touch, storage_touch, touch
 from polysched.model.arrays import Array
-from polysched.model.index import Index
+from polysched.model.index import TRUE, Index
 from polysched.model.state import State
 from polysched.model.statements import Access, Statement
 from polysched.model.tree import Loop, Node, Place
@@ -162,6 +162,8 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
     relations: list[tuple[Kind, isl.UnionMap]] = []
     for touches in (part for whole in spaces.values() for part in _by_constant_subscripts(whole)):
         schedule = _timetable(state, {t.statement.name for t in touches})
+        # To work out which of the writes under a guard comes last takes isl seconds, and frees no loop.
+        touches = [replace(t, exact=False) if _is_guarded_write(t.access) else t for t in touches]
         reads, writes = ([t for t in touches if t.access.writes == wanted] for wanted in (False, True))
         if writes:
             relations.append(("output", _flow(writes, writes, [], schedule)))
@@ -189,6 +191,10 @@ def _by_constant_subscripts(touches: list[Touch]) -> Iterable[list[Touch]]:
     for n, found in enumerate(touches):
         parts.setdefault(tuple(axis[n] for axis in axes), []).append(found)
     return parts.values()
+
+
+def _is_guarded_write(access: Access) -> bool:
+    return access.writes and access.element is not None and access.element.guard != TRUE
 
 
 def _flow(sinks: list[Touch], sources: list[Touch], kills: list[Touch], schedule: isl.UnionMap) -> isl.UnionMap:

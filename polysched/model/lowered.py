@@ -97,6 +97,7 @@ class Launchable:
     """A kernel. The host launches it wherever `where` holds. A `strided` axis may have more blocks than a grid.
 
     `starts` gives, by the name of a statement's iterator, the part of it that the hardware indices decide.
+    A block that meets the condition of the `interior` runs that simpler body instead.
     """
 
     body: tuple[Item, ...]
@@ -106,6 +107,7 @@ class Launchable:
     buffers: tuple[Array, ...] = ()
     strided: frozenset[str] = frozenset()
     starts: tuple[tuple[str, Index], ...] = ()
+    interior: tuple[Index, tuple[Item, ...]] | None = None
 
 
 Item: TypeAlias = Work | Repeat | Launchable

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
+from polysched.model.marks import Reduce, Stage
 from polysched.model.state import State
-from polysched.model.tree import Band, Loop, Node, transform
+from polysched.model.tree import Band, Loop, Mark, Node, children, transform
 from polysched.passes.adopt import adopt
 from polysched.passes.assume import assume
 from polysched.passes.bind import bind
@@ -20,9 +21,11 @@ from polysched.passes.fuse_rows import fuse_rows
 from polysched.passes.inline import inline
 from polysched.passes.map_elementwise import map_elementwise
 from polysched.passes.map_rows import map_rows
+from polysched.passes.map_tiles import map_tiles
 from polysched.passes.mark_scalars import mark_scalars
 from polysched.passes.merge import merge
 from polysched.passes.move import move
+from polysched.passes.overlap import overlap
 from polysched.passes.privatize import privatize
 from polysched.passes.reduce import reduce
 from polysched.passes.reorder import reorder
@@ -35,6 +38,7 @@ from polysched.passes.split_tail import split_tail
 from polysched.passes.stage import stage
 from polysched.passes.step import Step
 from polysched.passes.tile import tile
+from polysched.passes.tile_time import tile_time
 from polysched.passes.unroll import unroll
 from polysched.passes.vectorize import vectorize
 from polysched.passes.verify import verify
@@ -42,8 +46,8 @@ from polysched.polyhedra.context import budget
 
 _ALL: tuple[Callable[..., State], ...] = (
     adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, map_elementwise,
-    map_rows, mark_scalars, merge, move, privatize, reduce, reorder, reverse, shift, skew, split, split_reduction,
-    split_tail, stage, tile, unroll, vectorize,
+    map_rows, map_tiles, mark_scalars, merge, move, overlap, privatize, reduce, reorder, reverse, shift, skew, split,
+    split_reduction, split_tail, stage, tile, tile_time, unroll, vectorize,
 )  # fmt: skip
 PASSES = {function.__name__: function for function in _ALL}
 
@@ -58,12 +62,26 @@ def apply(state: State, step: Step) -> State:
         raise ArgumentError(f"{step}: {error}") from None
     try:
         with budget(str(step)):
-            after = PASSES[step.name](*call.args, **call.kwargs)
+            after = _without_idle_marks(PASSES[step.name](*call.args, **call.kwargs))
             verify(state, after)
     except IllegalSchedule as error:
         error.step = step
         raise
     return after if after is state or step.name == "adopt" else _without_stated_flags(after)
+
+
+def _without_idle_marks(state: State) -> State:
+    """A mark goes once no statement under it uses its array, which a step may have removed or taken elsewhere."""
+
+    def is_idle(node: Node) -> bool:
+        if not isinstance(node, Mark) or not isinstance(node.label, Stage | Reduce):
+            return False
+        statements = (state.statements[leaf.statement] for leaf in node.contents.leaves)
+        return all(access.array != node.label.array for statement in statements for access in statement.accesses)
+
+    if not any(map(is_idle, state.tree.contents.nodes)):
+        return state
+    return replace(state, tree=transform(state.tree, lambda node: children(node)[0] if is_idle(node) else node))
 
 
 def _without_stated_flags(state: State) -> State:

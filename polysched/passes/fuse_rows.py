@@ -17,16 +17,13 @@ from polysched.model.tree import (
     Mark,
     Node,
     Place,
-    Sequence,
     Values,
-    leaves,
-    restricted,
     sequence,
     statement_names,
 )
 from polysched.passes import arguments
 from polysched.passes.accumulation import accumulators, marked
-from polysched.passes.edits import names_outside, swapped
+from polysched.passes.edits import around_gathered, names_outside, swapped
 from polysched.passes.flatten import flattened
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import differing
@@ -49,7 +46,7 @@ def fuse_rows(state: State, statements: dict[str, list[str]], *, rows: int) -> S
     named = _named(state, statements, arguments.whole(rows, "rows", 0))
     top = _top(state, named)
     named = {place: named[place] for place in state.places_under(top) if place in named}
-    before, after = _others(state, top, named)
+    before, after = around_gathered(state, top, {place.leaf for place in named})
     taken = names_outside(state, top).union(*(node.contents.loops for node in (*before, *after)))
     columns = {place: loops[rows:] for place, loops in named.items() if loops[rows:]}
     parts = _phases(state, list(named), columns)
@@ -127,28 +124,6 @@ def _is_unit(state: State, loop: Loop) -> bool:
 
 def _is_reduction(node: Node) -> bool:
     return isinstance(node, Mark) and isinstance(node.label, Reduce)
-
-
-def _others(state: State, top: Node, named: Loops) -> tuple[list[Node], list[Node]]:
-    """What is left of `top`: the parts that go before the new nest, and those that must wait for it or came later."""
-    members, left = {place.leaf for place in named}, len(named)
-    before, after = list[Node](), list[Node]()
-    touched: set[tuple[str, bool]] = set()
-    for child in top.children if isinstance(top, Sequence) else [top]:
-        waits = not left
-        for leaf in leaves(child):
-            uses = {(state.arrays[a.array].storage, a.writes) for a in state.statements[leaf.statement].accesses}
-            if leaf in members:
-                touched, left = touched | uses, left - 1
-            else:
-                waits |= any(
-                    (storage, True) in touched or (writes and (storage, False) in touched) for storage, writes in uses
-                )
-        rest = restricted(child, lambda leaf: None if leaf in members else leaf.instances)
-        (after if waits else before).append(rest)
-        for name in statement_names(rest) if waits else ():
-            touched |= {(state.arrays[a.array].storage, a.writes) for a in state.statements[name].accesses}
-    return before, after
 
 
 def _phases(state: State, places: list[Place], columns: Loops) -> list[list[Place]]:

@@ -56,7 +56,7 @@ def map_rows(
         made, below = [], 1
         for n, (part, size) in enumerate(every := [*used, *last]):
             taken.add(name := fresh(f"{loop.name}.{part.name}", taken))
-            made.append(replace(part, name=name, digits=(_digit(counts, below, size if n + 1 < len(every) else 0),)))
+            made.append(replace(part, name=name, digits=(digit_of(counts, below, size if n + 1 < len(every) else 0),)))
             below *= size
         return nest(reversed(made), body)
 
@@ -76,7 +76,7 @@ def map_rows(
     return swapped(state, state.loop(name), replace(state.loop(name), binding="block.x"))
 
 
-def _digit(counts: Values, below: int, size: int) -> Values:
+def digit_of(counts: Values, below: int, size: int) -> Values:
     """`count // below % size`, with no remainder taken for a size of 0."""
     digits = {name: count if below == 1 else quotient(count, below) for name, count in counts.items()}
     return {name: digit.mod_val(val(size)) if size else digit for name, digit in digits.items()}

@@ -1,7 +1,5 @@
 """What `auto` makes of each kind of program."""
 
-import linecache
-
 import numpy as np
 import pytest
 
@@ -9,15 +7,8 @@ import polysched as ps
 from polysched.auto import parallelism
 from polysched.polyhedra.context import budget
 from tests.support.programs import diagonal, kernels_text, matmul, run, run_auto
+from tests.support.stencils import defined
 from tests.support.tracing import sample
-
-
-def defined(source):
-    """The function `f` of a generated source."""
-    name = f"<generated {len(linecache.cache)}>"
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
-    exec(compile(source, name, "exec"), namespace := {"np": np})
-    return namespace["f"]
 
 
 def bias_gelu(x, b):

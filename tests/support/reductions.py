@@ -3,6 +3,7 @@
 import numpy as np
 
 import polysched as ps
+from polysched.testing.samples import twins
 
 # With one multiprocessor, small inputs get the schedules of large ones.
 SMALL_DEVICE = ps.Device(multiprocessors=1)
@@ -20,20 +21,21 @@ def values(*shape, dtype="f4", seed=0):
     )
 
 
-def agree(function, *args, specs=None, device=None):
-    """The automatic schedule and a counted run of it, which has given what NumPy gives in float64."""
-    schedule = ps.trace(function, *(specs or args)).auto(target="sim", device=device)
-    ours, plain = ([np.copy(a) for a in args] for _ in range(2))
-    wide = [a.astype("f8") if a.dtype.kind == "f" else np.copy(a) for a in args]
+def agree(function, *args, specs=None, device=None, schedule=None):
+    """The schedule, by default the automatic one, and a counted run that has given what NumPy gives in float64."""
+    schedule = schedule or ps.trace(function, *(specs or args)).auto(target="sim", device=device)
+    ours, plain = twins(args), twins(args)
+    wide = [a.astype("f8") if np.asarray(a).dtype.kind == "f" else a for a in twins(args)]
     counted = schedule.compile(target="sim").traffic(*ours)
     with np.errstate(all="ignore"):
-        outcomes = [_arrays(counted.result) + ours, _arrays(function(*plain)) + plain, _arrays(function(*wide)) + wide]
+        runs = (counted.result, ours), (function(*plain), plain), (function(*wide), wide)
+    outcomes = [_arrays(result) + _arrays(tuple(after)) for result, after in runs]
     for found, typed, exact in zip(*outcomes, strict=True):
         assert (found.dtype, found.shape) == (typed.dtype, typed.shape)
         if found.dtype.kind != "f":
             np.testing.assert_array_equal(found, typed)
         else:
-            coarsest = max(np.finfo(a.dtype).eps for a in (found, *args) if a.dtype.kind == "f")
+            coarsest = max(np.finfo(a.dtype).eps for a in (found, *_arrays(args)) if a.dtype.kind == "f")
             tolerance, scale = (
                 coarsest * (4 if coarsest > 1e-4 else 200),
                 np.abs(exact[np.isfinite(exact)]).max(initial=1e-30),

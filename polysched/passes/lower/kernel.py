@@ -22,10 +22,11 @@ from polysched.passes.lower.banks import padded
 from polysched.passes.lower.barriers import with_barriers
 from polysched.passes.lower.combine import combined
 from polysched.passes.lower.early import loads_first
+from polysched.passes.lower.interior import interior
 from polysched.passes.lower.lanes import Isolation
 from polysched.passes.lower.layout import Layout, is_spread
 from polysched.passes.lower.promote import Items, Promoter
-from polysched.passes.lower.regions import Region, regions
+from polysched.passes.lower.regions import Region, regions, runs_fronts
 from polysched.passes.lower.scan import scanned
 from polysched.passes.lower.team import Team
 from polysched.polyhedra.sets import union
@@ -68,10 +69,13 @@ def lower_kernel(state: State, region: Region) -> Launchable | None:
         kernel, strided=_beyond_grid(state, kernel), starts=tuple((name, at) for at, name in layout.starts.items())
     )
     if layout.thread_variables:
-        items = with_barriers(items, layout, [*shared, *_exchanged(layout, items)], repeats=bool(kernel.strided))
+        items = with_barriers(items, layout, [*shared, *_exchanged(promoter, items)], repeats=bool(kernel.strided))
     held = {buffer.name for buffer in registers}
     lanes = Isolation(kernel_context(state, kernel), held, {*layout.thread_variables, *state.sizes.names})
-    return replace(kernel, body=lanes.isolated(_unrolled(items, held)))
+    items = _unrolled(items, held)
+    if promoter.storage.rolling and (found := interior(state, kernel, items)):
+        kernel = replace(kernel, interior=(found[0], lanes.isolated(found[1])))
+    return replace(kernel, body=lanes.isolated(items))
 
 
 def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
@@ -125,7 +129,8 @@ def _shared_buffers(items: Items, promoter: Promoter) -> list[Array]:
         subject = "array " + " with ".join(dict.fromkeys(promoter.storage.origins[buffer.name] for buffer in plain))
         raise DeviceLimit(subject, "bytes of shared memory", need, limit)
     threads = [(name, max(extent.constant, 1)) for axis in promoter.layout.thread_axes for name, extent in axis.digits]
-    roomy = [padded(buffer, items, threads) for buffer in plain]
+    fronts = any(map(runs_fronts, promoter.layout.loops))
+    roomy = [padded(buffer, items, threads, fronts) for buffer in plain]
     return roomy if room(roomy) <= limit else plain
 
 
@@ -133,14 +138,17 @@ def _register_buffers(promoter: Promoter) -> list[Array]:
     limit = promoter.state.device.registers_per_thread
     registers = [buffer for buffer in promoter.storage.buffers.values() if buffer.scope == "register"]
     for buffer in registers:
-        if (need := -(-buffer.bytes // 4)) > limit:
+        if (need := -(-buffer.bytes // 4)) > limit and buffer.name not in promoter.storage.rolling:
             raise DeviceLimit(f"array {promoter.storage.origins[buffer.name]}", "registers in a thread", need, limit)
     return registers
 
 
-def _exchanged(layout: Layout, items: Items) -> list[Array]:
-    """The arrays in global memory through which threads of a block may depend on one another."""
-    state, host = layout.state, layout.region.host
+def _exchanged(promoter: Promoter, items: Items) -> list[Array]:
+    """The arrays in global memory through which threads of a block may depend on one another.
+
+    Any thread may copy an element of a staged array, whichever thread the dependences name.
+    """
+    layout, state, host = promoter.layout, promoter.state, promoter.layout.region.host
     left = dict.fromkeys(a.array for work, _ in works(items) for a in accesses_of(work.bodies[0]))
     used = [name for name in left if name in state.arrays]
     found = [
@@ -149,6 +157,7 @@ def _exchanged(layout: Layout, items: Items) -> list[Array]:
         for e in edges(state, layout.places, storage)
     ]
     storages = {edge.dependence.storage for edge in found if layout.crossing([edge], host, layout.thread_variables)}
+    storages |= {state.arrays[name].storage for name in promoter.staged} & promoter.holder.written
     folded = [] if layout.block_variables else [name for name in used if state.arrays[name].role == "temporary"]
     return [state.arrays[name] for name in used if name in folded or state.arrays[name].storage in storages]
 

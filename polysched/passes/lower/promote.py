@@ -13,7 +13,8 @@ from polysched.model.dependences import edges
 from polysched.model.lowered import Item, Lane, box, with_works, works
 from polysched.model.marks import Stage
 from polysched.model.statements import accesses_of
-from polysched.model.tree import Mark
+from polysched.model.tree import SPANNED, Mark, walk
+from polysched.passes.lower import fronts
 from polysched.passes.lower.buffers import (
     Buffer,
     Group,
@@ -29,6 +30,7 @@ from polysched.passes.lower.hold import Holder
 from polysched.passes.lower.layout import Layout
 from polysched.passes.lower.reach import Reach
 from polysched.passes.lower.storage import Storage
+from polysched.passes.lower.windows import windowed
 from polysched.passes.privatize import private_loops, users
 from polysched.passes.witness import refusal
 from polysched.polyhedra.sets import union
@@ -52,6 +54,7 @@ class Promoter:
         """The items under `mark` on copies of an array, between the work that fills them and the work that drains."""
         state, array = self.state, self.state.arrays[label.array]
         places = state.places_under(mark)
+        _check_nesting(mark, label)
         inside = array.role == "temporary" and all(place.is_under(mark) for place in users(state, array.name))
         stays = inside and len(private_loops(state, array.name)) >= len(places[0].loops_above(mark))
         again = array.name in self.staged
@@ -87,8 +90,13 @@ class Promoter:
             buffers[group] = self._buffer(group, array, scope)
         if stays:
             return redirected(items, buffers)
-        before, after = [], []
+        before, after = list[Item](), list[Item]()
+        in_fronts = label.scope == "shared" and fronts.is_crossed_in_fronts(scope)
         for group, buffer in buffers.items():
+            if in_fronts:
+                before += fronts.loads(scope, items, array, group, buffer)
+                after += fronts.stores(scope, group, buffer)
+                continue
             if not (needed := _read_first(items, group.uses)).is_empty():
                 whole = array.name not in state.written
                 before.append(copy(scope, array, buffer, needed, stores=False, whole_box=whole))
@@ -107,6 +115,8 @@ class Promoter:
         outer = private_loops(self.state, array.name)
         if len(outer) < len(self.layout.region.host):
             return items
+        if self.layout.thread_variables and (held := windowed(items, array, self.layout, self.storage)):
+            return held
         scope = Reach(self.layout, items, outer, "register")
         flows = [edge for edge in edges(self.state, places, array.name) if edge.dependence.kind == "flow"]
         if self.layout.crossing(flows, outer, scope.private):
@@ -135,6 +145,15 @@ class Promoter:
                 lanes = (*(Lane(name, 1, False, "") for name in missing), *work.lanes)
                 new[work] = [replace(work, where=work.where.intersect(box((name, 1) for name in missing)), lanes=lanes)]
         return with_works(items, new)
+
+
+def _check_nesting(mark: Mark, label: Stage) -> None:
+    """Threads that fill a buffer together cannot do so from copies that each keeps to itself."""
+    stages = (node.label for node in walk(mark.child) if isinstance(node, Mark) and isinstance(node.label, Stage))
+    for inner in stages:
+        if inner.array == label.array and len(SPANNED[inner.scope]) > len(SPANNED[label.scope]):
+            reason = f"cannot fill {inner.scope} storage for {label.array} from {label.scope} storage around it"
+            raise IllegalSchedule(reason, detail="Stage in the wider scope further out.", array=label.array)
 
 
 def _read_first(items: Items, uses: Sequence[Use]) -> isl.Set:

@@ -13,13 +13,14 @@ from polysched.polyhedra.names import fresh
 
 class Storage:
     """`origins` names the array that each buffer serves. Along the thread variables in `replicated`, every thread
-    holds the same values in that buffer.
+    holds the same values in that buffer. Of a `rolling` one, only a few rows are alive at a time.
     """
 
     def __init__(self, state: State) -> None:
         self.state = state
         self.buffers: dict[str, Array] = {}
         self.origins: dict[str, str] = {}
+        self.rolling: set[str] = set()
         self.replicated: dict[str, frozenset[str]] = {}
 
     def name(self, wanted: str) -> str:

@@ -1,0 +1,182 @@
+"""Reductions and scans under `auto`: NumPy's values, however the shapes share them out."""
+
+import numpy as np
+import pytest
+
+import polysched as ps
+from tests.support.reductions import SMALL_DEVICE, agree, values
+
+# Many short rows, rows of a warp, ragged and aligned rows of a block, a few long rows, and tall thin columns.
+SHAPES = [(700, 3), (67, 20), (9, 1001), (5, 2048), (2, 40_003), (9000, 5), (300, 256)]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_sums_and_extremes_over_any_axis(shape, axis):
+    def statistics(x):
+        return x.sum(axis), x.max(axis, keepdims=True), x.argmin(axis)
+
+    agree(statistics, values(*shape))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_scans_over_any_axis(shape, axis):
+    agree(lambda x: np.cumsum(x, axis), values(*shape, dtype="i4"))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i8", "f2", "f8"])
+def test_each_operator_in_each_dtype(dtype):
+    def everything(x):
+        signs = np.where(x > 0, 1, -1).astype(x.dtype)
+        return x.sum(1), signs.prod(1), x.min(1), x.any(1), x.all(1), x.mean(1), x.std(1), x.argmax(1)
+
+    agree(everything, values(6, 300, dtype=dtype))
+    agree(lambda x: (np.maximum.accumulate(x, 1), np.cumsum(x, 1, dtype="f8")), values(6, 300, dtype=dtype))
+
+
+@pytest.mark.parametrize("axes", [(0, 2, 3), (2, 3), (0, 1), (1,), (1, 3), None])
+@pytest.mark.parametrize("order", "CF")
+def test_several_axes_at_once(axes, order):
+    def normalised(x):
+        return (x - x.mean(axes, keepdims=True)) / x.std(axes, keepdims=True)
+
+    x = np.asarray(values(5, 6, 7, 8), order=order)
+    agree(normalised, x)
+    if order == "C":
+        agree(normalised, x, specs=["f32[A,B,C,D]"])
+
+
+@pytest.mark.parametrize("length", [1, 33, 1024, 1025, 8192, 8193])
+def test_one_symbolic_schedule_serves_every_length(length, softmax_module):
+    x = values(3, length)
+    counted = softmax_module.traffic(x)
+    np.testing.assert_allclose(counted.result, softmax(x.astype("f8")), rtol=1e-5)
+    assert (counted.launches, counted.global_bytes) == (1, (2 if length <= 8192 else 4) * x.nbytes)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+
+
+@pytest.fixture(scope="module")
+def softmax_module():
+    return ps.trace(softmax, "f32[M,N]").auto().compile(target="sim")
+
+
+def test_jit_bounds_a_length_that_has_changed_and_compiles_again_past_the_bound():
+    compiled = ps.jit(softmax, target="sim")
+    for length in 100, 3000, 4096, 3004, 5001:
+        x = values(3, length)
+        counted = compiled.module(x).traffic(x)
+        np.testing.assert_allclose(counted.result, softmax(x.astype("f8")), rtol=1e-5)
+        assert (counted.global_bytes, set(counted.load_widths)) == (2 * x.nbytes, {4 if length % 4 else 16})
+    assert compiled.module(values(3, 3000)) is compiled.module(values(3, 4088))
+    assert compiled.module(values(3, 3000)) is not compiled.module(values(3, 4100))
+
+
+@pytest.mark.parametrize("shape", [(3, 70), (2, 40_000)])
+def test_nan_ties_and_infinities(shape):
+    x = np.round(values(*shape))
+    x[0, [5, 66]], x[1, -1] = np.nan, np.inf
+    agree(lambda x: (x.max(1), x.min(1), x.argmax(1), x.argmin(1), x.sum(1), np.cumsum(x, 1)), x)
+
+
+@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (0, 0), (1, 1)])
+def test_empty_input(shape):
+    def totals(x):
+        return x.sum(0), x.prod(1), x.sum(), x.any(1), x.all(), np.cumsum(x, 1), x.max(1, initial=-7)
+
+    agree(totals, values(*shape))
+    agree(totals, values(*shape), specs=["f32[M,N]"])
+
+
+def test_a_long_float32_sum_is_as_accurate_as_numpys():
+    x = np.full(1 << 26, 0.1, np.float32)
+    exact = float(x[0]) * x.size
+    assert abs(ps.jit(np.sum, target="cpu")(x) - exact) <= max(8 * abs(x.sum() - exact), 2e-6 * exact)
+
+
+def test_without_reassociation_a_sum_has_the_bits_of_the_loop():
+    x = values(3, 500) * np.float32(1e3) ** values(3, 500, seed=1)
+    result = ps.jit(lambda x: (x.sum(1), x.max(1)), target="sim", reassociate=False)(x)
+    assert (result[0].tolist(), result[1].tolist()) == (np.cumsum(x, 1)[:, -1].tolist(), x.max(1).tolist())
+    assert ps.jit(lambda x: x.sum(1), target="sim")(x).tolist() != result[0].tolist()
+
+
+def row_softmax(x, y):
+    for i in range(x.shape[0]):
+        top = x[i, 0]
+        for j in range(x.shape[1]):
+            top = max(top, x[i, j])
+        total = 0.0
+        for j in range(x.shape[1]):
+            y[i, j] = np.exp(x[i, j] - top)
+            total += y[i, j]
+        for j in range(x.shape[1]):
+            y[i, j] /= total
+
+
+def positive_part(x, y):
+    total = 0.0
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            if x[i, j] > 0:
+                total -= x[i, j] * y[i, j]
+    return total
+
+
+def smallest(x, y):
+    for j in range(x.shape[1]):
+        for i in range(x.shape[0]):
+            if x[i, j] < y[0, j]:
+                y[0, j] = x[i, j]
+
+
+def running(x, y):
+    for i in range(x.shape[0]):
+        total = 1.0
+        for j in range(x.shape[1]):
+            total += x[i, j]
+            y[i, j] = total * 2
+
+
+def recurrence(x, y):
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1] - 2, -1, -1):
+            y[i, j] = y[i, j + 1] + x[i, j]
+
+
+def triangle(x, y):
+    for i in range(x.shape[0]):
+        for j in range(i, x.shape[1]):
+            y[i, 0] += x[i, j]
+
+
+@pytest.mark.parametrize("function", [row_softmax, positive_part, smallest, running, recurrence, triangle])
+def test_the_same_patterns_written_as_loops(function):
+    x = values(40, 200)
+    x[3, 7] = np.nan if function is smallest else x[3, 7]
+    for specs in None, ["f32[M,N]"] * 2:
+        schedule, _ = agree(function, x, values(40, 200, seed=1), specs=specs)
+        assert "map_rows" in [step.name for step in schedule.steps]
+
+
+def test_a_reduction_inside_a_time_loop():
+    def power_iteration(a, v):
+        for _ in range(3):
+            w = a @ v
+            v[:] = w / np.sqrt((w * w).sum())
+
+    schedule, counted = agree(power_iteration, values(1100, 1100), values(1100))
+    assert [step.name for step in schedule.steps].count("map_rows") == 2
+    assert counted.launches <= 3 * 2 + 2
+
+
+@pytest.mark.parametrize("device", [None, SMALL_DEVICE])
+@pytest.mark.parametrize("shape", [(100, 64), (70, 1001), (33, 2048), (4000, 3)])
+def test_matrix_vector_products_along_both_axes(shape, device):
+    a, x, y = values(*shape), values(shape[1]), values(shape[0])
+    agree(lambda a, x: (a @ x) @ a, a, x, device=device)
+    agree(lambda a, x, y: (y @ a, a @ x, a.sum(), a.max(0)), a, x, y, device=device)
