@@ -245,6 +245,10 @@ class Schedule:
         """Give each iteration its own copy of a temporary, along the loops that no value of it outlives."""
         return self._after(Step("privatize", *arrays))
 
+    def snapshot(self, loop: str) -> Schedule:
+        """Read the rows and columns that `loop` picks from copies, so that the loops inside it become parallel."""
+        return self._after(Step("snapshot", loop))
+
     def unroll(self, loop: str, factor: int | None = None) -> Schedule:
         return self._after(Step("unroll", loop, *([] if factor is None else [factor])))
 

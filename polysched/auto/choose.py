@@ -6,11 +6,13 @@ from polysched.auto.elementwise import map_flat
 from polysched.auto.fusion import fuse_neighbours
 from polysched.auto.nests import Nest, extent_of, nests, nests_under, order_for_memory
 from polysched.auto.parallelism import deepen_nests, expose_parallelism
+from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Plan
 from polysched.auto.rows import gather_reductions, shared_with_reductions
 from polysched.auto.siblings import align_siblings
 from polysched.auto.stencils import read_at_offsets, tile_stencils
 from polysched.auto.tiled import map_tiled, transposed_reads
+from polysched.auto.wavefronts import map_wavefronts
 from polysched.model.state import State
 from polysched.model.tree import Loop, leaves, loops, statement_names
 from polysched.passes.lower.regions import regions
@@ -30,10 +32,12 @@ def choose(state: State, examples: Mapping[str, int], reassociate: bool) -> Plan
     tile_stencils(plan, lambda host: _stays_in_one_block(plan.state, host))
     if neighbours:
         _inline(plan, waiting)
+    copy_pivots(plan)
     if private := [name for name, array in plan.state.arrays.items() if worth_privatizing(plan.state, array)]:
         plan.take(
             "privatize", *private, why="Iterations would otherwise wait for one another to reuse these temporaries."
         )
+    map_wavefronts(plan)
     expose_parallelism(plan)
     deepen_nests(plan)
     kernels = gather_reductions(plan, lambda host: _stays_in_one_block(plan.state, host))

@@ -27,7 +27,7 @@ SMALL_SHARE = 16
 
 def map_flat(plan: Plan, nest: Nest) -> bool:
     """Flatten, peel a head so that the store is aligned, and map. False if the nest is no rectangle."""
-    row_width = _row_width(plan.state, plan.state.loop(nest.spatial[-1]))
+    in_a_row = row_width(plan.state, plan.state.loop(nest.spatial[-1]))
     streams = _streams(plan.state, nest)
     name = nest.spatial[0] if len(nest.spatial) == 1 else fresh("f", plan.state.loops)
     why = "Over the merged axes, vectors and blocks are full however long a row is."
@@ -36,7 +36,7 @@ def map_flat(plan: Plan, nest: Nest) -> bool:
     state, loop = plan.state, plan.state.loop(name)
     width = full_width(state, loop)[0]
     if reason := without_vector_form(state, loop):
-        width = row_width if len(nest.spatial) > 1 else 1
+        width = in_a_row if len(nest.spatial) > 1 else 1
         if width == 1:
             plan.notes.append(f"Loop {name} is not vectorised: {reason}.")
     count = extent_of(state, [name])
@@ -60,7 +60,7 @@ def map_flat(plan: Plan, nest: Nest) -> bool:
     return True
 
 
-def _row_width(state: State, row: Loop) -> int:
+def row_width(state: State, row: Loop) -> int:
     """The widest vector that stays inside a row of the nest, and is aligned for every store."""
     (span,) = loop_spans(state, row)
     if without_vector_form(state, row):

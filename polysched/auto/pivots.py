@@ -1,19 +1,71 @@
-"""Cut a loop around the one iteration through which all of its dependences go."""
+"""Free a loop whose dependences all go through one iteration, its pivot: copy the pivot, or cut the loop there."""
 
 import islpy as isl
 
-from polysched.model.dependences import edges, occurs
+from polysched.auto.elementwise import THREADS, row_width
+from polysched.auto.nests import Nest, extent_of, nests_under, order_for_memory
+from polysched.auto.plan import Plan
+from polysched.errors import IllegalSchedule
+from polysched.model.dependences import edges, is_parallel, occurs
 from polysched.model.index import ONE, Index
 from polysched.model.spans import at_place, constant_span, loop_spans, values_at
 from polysched.model.state import State
-from polysched.model.tree import Leaf, Loop, Node, Place, is_empty, restricted, sequence
+from polysched.model.tree import (
+    Leaf,
+    Loop,
+    Node,
+    Place,
+    Sequence,
+    is_empty,
+    loops,
+    restricted,
+    sequence,
+    statement_names,
+)
 from polysched.passes.edits import names_outside, swapped, with_unique_names
+from polysched.passes.producers import producers
+from polysched.passes.snapshot import overwrites_pivots
 from polysched.polyhedra.sets import differing
 
 # Any iteration of a shorter loop may pass for a pivot.
 SHORTEST = 5
 # Each cut can triple the kernels.
 MOST_CUTS = 4
+# Each may be computed again for every pivot that is read.
+MOST_STATEMENTS = 6
+# The elements that a thread has in flight, in a sweep of symbolic size.
+IN_FLIGHT = 8
+
+
+def copy_pivots(plan: Plan) -> None:
+    """Make one parallel sweep of each iteration of an outermost loop that overwrites the rows or columns it shares."""
+    tree = plan.state.tree
+    for name in [x.name for x in (tree.children if isinstance(tree, Sequence) else [tree]) if isinstance(x, Loop)]:
+        loop = plan.state.loops.get(name)
+        if not loop or len(statement_names(loop)) > MOST_STATEMENTS or not overwrites_pivots(plan.state, loop):
+            continue
+        with plan.trying(f"The pivots of loop {name} are read in place"):
+            plan.take("snapshot", name, why="With the pivots in copies, no element of a sweep waits for another.")
+            written = {plan.state.statements[s].accesses[-1].array for s in statement_names(plan.state.loop(name))}
+            if inlined := producers(plan.state, plan.state.arrays.keys() - written):
+                plan.take("inline", *inlined, why="The sweep can now update its array in place.")
+            if serial := [x.name for x in loops(plan.state.loop(name).child) if not is_parallel(plan.state, x)]:
+                raise IllegalSchedule(f"loop {serial[0]} would still carry a dependence")
+            for nest in list(nests_under(plan.state, plan.state.loop(name), ())):
+                _map_symbolic(plan, nest)
+
+
+def _map_symbolic(plan: Plan, nest: Nest) -> None:
+    """A flat loop would divide by the length of a row at each element to find the pivot. Tiles need no division."""
+    if len(nest.spatial) < 2 or not nest.is_innermost or extent_of(plan.state, nest.spatial).is_constant:
+        return
+    order_for_memory(plan, nest)
+    statement = statement_names(plan.state.loop(nest.top))[0]
+    top, *_, row = plan.state.places_of(statement)[0].loops[-len(nest.spatial) :]
+    width, threads = row_width(plan.state, row), min(THREADS, plan.state.device.threads_per_block)
+    factors = {"block": [IN_FLIGHT // width or 1, threads * width], "thread": [1, threads], "step": [1, width]}
+    why = "A thread takes the same columns of several rows, and reads the pivot row once for them all."
+    plan.take("map_elementwise", loop=top.name, why=why, **factors)
 
 
 def cut_at_pivots(state: State) -> State:

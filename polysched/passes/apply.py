@@ -32,6 +32,7 @@ from polysched.passes.reorder import reorder
 from polysched.passes.reverse import reverse
 from polysched.passes.shift import shift
 from polysched.passes.skew import skew
+from polysched.passes.snapshot import snapshot
 from polysched.passes.split import split
 from polysched.passes.split_reduction import split_reduction
 from polysched.passes.split_tail import split_tail
@@ -46,8 +47,8 @@ from polysched.polyhedra.context import budget
 
 _ALL: tuple[Callable[..., State], ...] = (
     adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, map_elementwise,
-    map_rows, map_tiles, mark_scalars, merge, move, overlap, privatize, reduce, reorder, reverse, shift, skew, split,
-    split_reduction, split_tail, stage, tile, tile_time, unroll, vectorize,
+    map_rows, map_tiles, mark_scalars, merge, move, overlap, privatize, reduce, reorder, reverse, shift, skew,
+    snapshot, split, split_reduction, split_tail, stage, tile, tile_time, unroll, vectorize,
 )  # fmt: skip
 PASSES = {function.__name__: function for function in _ALL}
 

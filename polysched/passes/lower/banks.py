@@ -54,19 +54,21 @@ class _Request:
         return passes * (self.width // width), self.width // width
 
 
-def padded(buffer: Array, items: Iterable[Item], threads: Sequence[tuple[str, int]]) -> Array:
+def padded(buffer: Array, items: Iterable[Item], threads: Sequence[tuple[str, int]], fronts: bool = False) -> Array:
     """`buffer` with the gaps that cost the first warp the fewest passes, then instructions, then bytes.
 
-    `threads` holds the variables that make up a thread's number, slowest first, with their extents.
+    `threads` holds the variables that make up a thread's number, slowest first, with their extents. Where threads
+    cross a tile in `fronts`, a whole warp has work only some turns in, and gaps go after rows to keep addresses cheap.
     """
     numbers = islice(product(*(range(extent) for _, extent in threads)), WARP)
     warp = [dict(zip((name for name, _ in threads), number, strict=True)) for number in numbers]
     requests: Counter[_Request] = Counter()
-    by_data = False
+    by_data = fronts
     for work, loops in works(items):
         for element in (element for element in elements(work.bodies) if element.array == buffer.name):
             by_data |= bool(element.children)
             address = buffer.address([s if isinstance(s, Index) else ZERO for s in element.subscripts])
+            address = address.substitute({loop.variable: WARP - 1 for loop in loops}) if fronts else address
             ranges = Ranges({name: (0, extent - 1) for name, extent in threads})
             for request, times in _requests(address, work.lanes, warp, ranges, buffer.dtype.itemsize):
                 requests[request] += times * DEEPER ** len(loops)

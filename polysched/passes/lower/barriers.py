@@ -16,7 +16,8 @@ from polysched.model.lowered import Item, Repeat, Work, over, works
 from polysched.model.spans import keeping
 from polysched.model.statements import Access, Barrier, Statement
 from polysched.passes.lower.layout import Layout
-from polysched.polyhedra.sets import IN, OUT, union
+from polysched.passes.lower.regions import runs_fronts
+from polysched.polyhedra.sets import IN, OUT, one_piece, union
 
 # Where something stands in a kernel: its position in each body, from the outermost. A gap's last one is a half.
 Path = tuple[float, ...]
@@ -59,7 +60,15 @@ def with_barriers(items: tuple[Item, ...], layout: Layout, arrays: Iterable[Arra
         left = [c for c in conflicts if c.scope == scope and not any(map(c.is_met_by, reasons))]
         for gap in _fewest(left, [(*scope, n + 0.5) for n in range(len(_body(items, scope)))]):
             reasons[gap] = _reason([conflict for conflict in left if conflict.is_met_by(gap)])
-    return _inserted(items, (), reasons, [*layout.state.sizes.names, *layout.host, *layout.block_variables])
+    items = _inserted(items, (), reasons, [*layout.state.sizes.names, *layout.host, *layout.block_variables])
+    return tuple(map(_convex, items)) if any(map(runs_fronts, layout.loops)) else items
+
+
+def _convex(item: Item) -> Item:
+    """An idle front at the edge of the grid costs less than telling the cases apart in every front."""
+    if not isinstance(item, Repeat) or item.together is None:
+        return item
+    return replace(item, together=one_piece(item.together.remove_divs()))
 
 
 def _fewest(conflicts: Sequence[_Conflict], gaps: list[Path]) -> list[Path]:

@@ -12,10 +12,10 @@ from polysched.model.dependences import Edge, edges, occurs
 from polysched.model.index import ONE, ZERO, Index, index, maximum, product
 from polysched.model.lowered import Axis, Lane
 from polysched.model.marks import Reduce
-from polysched.model.spans import Span, constant_span, in_variables, loop_values, outer_names, span
+from polysched.model.spans import Span, constant_span, fixed_span, in_variables, loop_values, outer_names, span
 from polysched.model.state import State
 from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place
-from polysched.passes.lower.regions import Region
+from polysched.passes.lower.regions import Region, runs_fronts
 from polysched.passes.merge import position, positions
 from polysched.passes.witness import refusal
 from polysched.polyhedra.names import fresh
@@ -158,6 +158,10 @@ class Layout:
 
     def _spans(self, loop: Loop) -> list[Span]:
         """A span for each digit. Its extent is in terms of the sizes and the variables of the host loops."""
+        if runs_fronts(loop):
+            # Blocks off the diagonal idle. A grid that followed it would put its cases into each subscript.
+            values = (loop_values(self.state, loop, digit) for digit in range(len(loop.digits)))
+            return [fixed_span(along, self.state.sizes.names) for along in values]
         host = dict(zip(outer_names(self.region.host), map(index, self.host), strict=True))
         free = [*self.state.sizes.names, *host]
         found = [span(loop_values(self.state, loop, digit), free) for digit in range(len(loop.digits))]
