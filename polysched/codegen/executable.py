@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 from polysched.codegen.ir import Call, For, If, Node
 from polysched.model.arrays import Array
@@ -13,6 +14,9 @@ from polysched.model.dtypes import DType
 from polysched.model.index import Index
 from polysched.model.signature import Signature
 from polysched.model.sizes import Sizes
+
+# By a kernel's number and the values that it is shaped by: its grid and its block, or None if either is empty.
+_Shapes = dict[tuple[int, ...], tuple[tuple[int, ...], tuple[int, ...]] | None]
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,13 @@ class Kernel:
     block: tuple[int | Index, ...]
     shared_bytes: int
 
+    @cached_property
+    def shaped_by(self) -> tuple[str, ...]:
+        """The sizes and host loops that the grid and the block depend on."""
+        return tuple(sorted({x for n in (*self.grid, *self.block) if isinstance(n, Index) for x in n.variables}))
 
-@dataclass(frozen=True)
-class Launch:
+
+class Launch(NamedTuple):
     """`values` holds every size and the value of each host loop around the launch."""
 
     kernel: Kernel
@@ -72,22 +80,28 @@ class Executable:
 
     def launches(self, sizes: Mapping[str, int]) -> Iterator[Launch]:
         """The launches in order, none of them empty. A block whose shape depends on sizes may exceed the device."""
-        return self._run(self.host, sizes)
+        return self._run(self.host, sizes, {})
 
-    def _run(self, nodes: tuple[Node, ...], values: Mapping[str, int]) -> Iterator[Launch]:
+    def _run(self, nodes: tuple[Node, ...], values: Mapping[str, int], shapes: _Shapes) -> Iterator[Launch]:
         for node in nodes:
             match node:
                 case For():
                     for value in range(node.first.evaluate(values), node.last.evaluate(values) + 1, node.step):
-                        yield from self._run(node.body, {**values, node.variable: value})
+                        yield from self._run(node.body, {**values, node.variable: value}, shapes)
                 case If():
-                    yield from self._run(node.then if node.condition.evaluate(values) else node.otherwise, values)
+                    taken = node.then if node.condition.evaluate(values) else node.otherwise
+                    yield from self._run(taken, values, shapes)
                 case Call():
                     kernel = self.kernels[node.kernel]
-                    inner = {**values, **{name: value.evaluate(values) for name, value in node.values}}
-                    grid, block = (
-                        tuple(n if isinstance(n, int) else n.evaluate(inner) for n in shape)
-                        for shape in (kernel.grid, kernel.block)
-                    )
-                    if min(*grid, *block) > 0:
-                        yield Launch(kernel, grid, block, inner)
+                    inner = dict(values)
+                    for name, expression in node.values:
+                        inner[name] = expression.evaluate(values)
+                    if (key := (node.kernel, *map(inner.__getitem__, kernel.shaped_by))) not in shapes:
+                        grid, block = _evaluated(kernel.grid, inner), _evaluated(kernel.block, inner)
+                        shapes[key] = (grid, block) if min(*grid, *block) > 0 else None
+                    if shape := shapes[key]:
+                        yield Launch(kernel, *shape, inner)
+
+
+def _evaluated(shape: tuple[int | Index, ...], values: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(n if isinstance(n, int) else n.evaluate(values) for n in shape)

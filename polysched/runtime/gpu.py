@@ -16,6 +16,7 @@ import numpy as np
 
 from polysched.codegen.executable import Executable
 from polysched.errors import ArgumentError, DataError, ToolError
+from polysched.runtime.graphs import Graphs
 from polysched.runtime.kinds import gpu_number, host_bytes, like, uses_side_stream
 from polysched.runtime.nvrtc import compile_source
 from polysched.runtime.plan import Allocation, Plan, parameter_format
@@ -39,9 +40,9 @@ def synchronize() -> None:
 
 
 def release_memory() -> None:
-    """Give the driver the device memory that is pooled for later calls, so that other libraries can have it."""
+    """Give the driver the device memory and the graphs that are kept for later calls, so other libraries can have it."""
     if _gpu:
-        _in_context(lambda session: session.pool.release())
+        _in_context(_Session.release)
 
 
 def _in_context(action: Callable[[_Session], Any]) -> Any:
@@ -99,7 +100,7 @@ class _Session:
 
     def __init__(self, driver: Any, array_type: Any, context: Any) -> None:
         self._driver, self._array_type, self._context = driver, array_type, context
-        self.pool = Pool(driver)
+        self.pool, self._graphs = Pool(driver), Graphs(self._cubin)
         self._fields = lru_cache(1024)(
             lambda shape, dtype, strides: vars(array_type(shape, dtype, gpudata=0, strides=strides))
         )
@@ -120,8 +121,9 @@ class _Session:
         for operand in plan.on_device:
             if type(array := values[operand.position]) is not self._array_type:
                 waits |= self._admit(operand.name, array)
-        for step in plan.steps:
-            functions[step.kernel.name].prepared_call(step.grid, step.block, *[slots[n] for n in step.slots])
+        if not self._graphs.launch(plan, slots):
+            for step in plan.steps:
+                functions[step.kernel.name].prepared_call(step.grid, step.block, *[slots[n] for n in step.slots])
         if executable.faults:
             self._unread.add(executable.faults)
         if waits:
@@ -148,6 +150,10 @@ class _Session:
                     self._driver.memset_d32(word, 0, 1)
                     raise DataError(faults[number[0] - 1])
 
+    def release(self) -> None:
+        self._graphs.release()
+        self.pool.release()
+
     def _admit(self, name: str, array: Any) -> bool:
         """Check another library's array. If it has a stream of its own, wait for that, and say so."""
         number = gpu_number(array)
@@ -169,9 +175,12 @@ class _Session:
             self._driver.memcpy_dtoh(host_bytes(array.ctypes.data, allocation.nbytes), lease)
         return array
 
-    def _load(self, executable: Executable) -> dict[str, Any]:
+    def _cubin(self, executable: Executable) -> bytes:
         major, minor = self._driver.Context.get_device().compute_capability()
-        cubin = compile_source(executable.source, 10 * major + minor).cubin
+        return compile_source(executable.source, 10 * major + minor).cubin
+
+    def _load(self, executable: Executable) -> dict[str, Any]:
+        cubin = self._cubin(executable)
         with _LOCK:
             if executable.source not in self._programs:
                 module = self._driver.module_from_buffer(cubin)

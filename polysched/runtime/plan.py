@@ -7,10 +7,12 @@ the address of each allocation, then that of the fault word, and last whatever `
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,8 +66,7 @@ class Allocation(Operand):
         return np.ndarray(buffer.shape, buffer.dtype, strides=buffer.strides if buffer.size else None)
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """A launch. `slots` holds the position of each of the kernel's arguments."""
 
     kernel: Kernel
@@ -102,7 +103,7 @@ class Plan:
         halves = ((self._scalars[a.source], a.dtype) for a in arguments if a.kind == "scalar" and a.dtype in HALVES)
         self._halves: list[tuple[int, DType]] = list(dict.fromkeys(halves))
         self._integers: dict[int, int] = {}
-        self.steps = [self._step(launch) for launch in executable.launches(binding.sizes)]
+        self.steps = list(self._steps(executable.launches(binding.sizes)))
         # Takes the call's values, followed by the array made for each allocation.
         self.result = self._result(executable.signature.result, binding.sizes)
 
@@ -112,12 +113,39 @@ class Plan:
             slots.append(int(np.asarray(slots[position]).astype(dtype).view(np.uint16)))
         slots += self._integers
 
-    def _step(self, launch: Launch) -> Step:
-        grid, block = _triple(launch.grid), _triple(launch.block)
-        _check_limits(f"kernel {launch.kernel.name}", grid, block, self.executable.device)
-        return Step(launch.kernel, grid, block, tuple(self._slot(a, launch) for a in launch.kernel.arguments))
+    def fingerprint(self, slots: Sequence[Any]) -> bytes:
+        """The addresses and scalars that the kernels take. Calls of this plan that agree in them launch the same."""
+        layout, positions = self._changing
+        return layout.pack(*[slots[n] for n in positions])
 
-    def _slot(self, argument: Argument, launch: Launch) -> int:
+    @cached_property
+    def _changing(self) -> tuple[struct.Struct, list[int]]:
+        codes = {
+            slot: code
+            for kernel in self.executable.kernels
+            for argument, code in zip(kernel.arguments, parameter_format(kernel), strict=True)
+            if (slot := self._slot(argument)) is not None
+        }
+        return struct.Struct("".join(codes.values())), list(codes)
+
+    def _steps(self, launches: Iterable[Launch]) -> Iterator[Step]:
+        """A host loop may make very many launches, so what they have in common is worked out once."""
+        kernels = {
+            kernel.name: [(self._slot(a), a.source, 8 * a.dtype.itemsize) for a in kernel.arguments]
+            for kernel in self.executable.kernels
+        }
+        shapes: dict[object, tuple[Triple, Triple]] = {}
+        for kernel, grid, block, values in launches:
+            if (shape := shapes.get((grid, block))) is None:
+                shape = shapes[grid, block] = _triple(grid), _triple(block)
+                _check_limits(f"kernel {kernel.name}", *shape, self.executable.device)
+            slots = [
+                self._integer(name, values[name], bits) if n is None else n for n, name, bits in kernels[kernel.name]
+            ]
+            yield Step(kernel, *shape, tuple(slots))
+
+    def _slot(self, argument: Argument) -> int | None:
+        """None for a size or the value of a host loop, whose slot depends on the launch."""
         match argument.kind:
             case "array":
                 return self.operands[argument.source].position
@@ -127,9 +155,12 @@ class Plan:
                 return self._fault + 1 + self._halves.index((self._scalars[argument.source], argument.dtype))
             case "scalar":
                 return self._scalars[argument.source]
-        value, bits = int(launch.values[argument.source]), 8 * argument.dtype.itemsize
-        if (need := max(value, ~value).bit_length() + 1) > bits:
-            raise DeviceLimit(f"{argument.source} = {value}", "bits", need, bits)
+        return None
+
+    def _integer(self, name: str, value: int, bits: int) -> int:
+        value = int(value)
+        if (need := (~value if value < 0 else value).bit_length() + 1) > bits:
+            raise DeviceLimit(f"{name} = {value}", "bits", need, bits)
         return self._integers.setdefault(value, self._fault + 1 + len(self._halves) + len(self._integers))
 
     def _result(self, result: Result, sizes: Mapping[str, int]) -> Callable[[Sequence[Any]], Any]:

@@ -43,7 +43,9 @@ class State:
         self.sources = {}  # (cubin, architecture) -> source
         self.queue = []
         self.complaints = []
-        self.allocations = self.loads = self.launches = self.copied_back = 0
+        self.allocations = self.loads = self.launches = self.graph_launches = self.copied_back = 0
+        self.handles = {}  # (type, number) -> what `bindings` has made
+        self.graph_capacity = 1 << 20
         self.lock = threading.RLock()
 
     def stack(self):
@@ -240,14 +242,20 @@ class Function:
             raise TypeError("No registered converter was able to produce a C++ rvalue of type unsigned int")
         if not set(self.arg_format) <= set("bBhHiIlLqQ?fdP"):
             raise struct.error("bad char in struct format")
-        parameters = struct.pack(self.arg_format, *args)
+        state.queue.append(self.launch(grid, block, struct.pack(self.arg_format, *args)))
+        state.launches += 1
+
+    @property
+    def layout(self):
+        return "".join({1: "b", 2: "h", 4: "i", 8: "q"}[size] for size in self.library.parameter_sizes(self.name))
+
+    def launch(self, grid, block, parameters):
+        """An entry for the queue, if the driver accepts it."""
         if state.context("cuLaunchKernel") != self.module.context:
             raise LogicError("cuLaunchKernel failed: invalid resource handle")
         grid = (*grid, 1, 1)[:3]
-        layout = "".join({1: "b", 2: "h", 4: "i", 8: "q"}[size] for size in self.library.parameter_sizes(self.name))
         fits = all(map(operator.le, (*grid, *block), (2**31 - 1, 65535, 65535, 1024, 1024, 64)))
         fits = fits and math.prod(grid) and 0 < math.prod(block) <= self.library.launch_bounds[self.name]
-        if not fits or len(parameters) != struct.calcsize(layout):
+        if not fits or len(parameters) != struct.calcsize(self.layout):
             raise LogicError("cuLaunchKernel failed: invalid argument")
-        state.queue.append((self, grid, block, parameters))
-        state.launches += 1
+        return self, grid, block, parameters

@@ -64,6 +64,10 @@ def stand_in():
     with machine(DriverLibrary) as patch:
         driver.state = driver.State()
         patch.setattr(gpu, "compile_source", compile_source)
+        from tests.support.stand_in import bindings  # It needs the extra `nvrtc`, which other tests do without.
+
+        for name, function in bindings.FUNCTIONS.items():
+            patch.setattr(bindings.cuda, name, function)
         for name, module in ("pycuda", package), ("pycuda.driver", driver), ("pycuda.gpuarray", gpuarray):
             patch.setitem(sys.modules, name, module)
         yield package
