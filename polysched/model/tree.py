@@ -14,7 +14,7 @@ from typing import cast
 import islpy as isl
 
 from polysched.model.marks import Label
-from polysched.polyhedra.sets import graph, simplest_on
+from polysched.polyhedra.sets import graph, simplest_on, simplified
 
 BLOCKS = ("block.x", "block.y", "block.z")
 THREADS = ("thread.x", "thread.y", "thread.z")
@@ -237,7 +237,7 @@ def restricted(node: Node, keep: Callable[[Leaf], isl.Set | None]) -> Node:
         kept = keep(found)
         if kept is found.instances:
             return found
-        return NOTHING if kept is None or kept.is_empty() else Leaf(found.statement, kept.coalesce())
+        return NOTHING if kept is None or kept.is_empty() else Leaf(found.statement, simplified(kept))
 
     return transform(node, change)
 

@@ -88,6 +88,11 @@ def union(sets: Iterable[isl.Set]) -> isl.Set:
     return reduce(isl.Set.union, sets).coalesce()
 
 
+def simplified(points: isl.Set) -> isl.Set:
+    """The form in which to keep a set. isl drops redundant constraints in place, whenever a query comes upon them."""
+    return points.coalesce().detect_equalities().remove_redundancies()
+
+
 def one_piece(points: isl.Set) -> isl.Set:
     """A convex set around `points`. As a context, it spares isl from working through cases."""
     return points if points.n_basic_set() == 1 else isl.Set.from_basic_set(points.simple_hull())
