@@ -284,10 +284,18 @@ class Schedule:
         """Gather statements under one loop. Each is given with its loops: `rows` over rows, then those over columns."""
         return self._after(Step("fuse_rows", statements, rows=rows))
 
-    def map_rows(self, *rows: str, block: Factors, thread: Factors, step: Factors, fast: str = "columns") -> Schedule:
+    def map_rows(
+        self,
+        *rows: str,
+        block: Factors,
+        thread: Factors,
+        step: Factors,
+        fast: str = "columns",
+        align: str | None = None,
+    ) -> Schedule:
         """Give each row to a team of threads. The factors are pairs, for the rows and for the innermost loops."""
         along = None if fast == "columns" else fast
-        return self._after(Step("map_rows", *rows, block=block, thread=thread, step=step, fast=along))
+        return self._after(Step("map_rows", *rows, block=block, thread=thread, step=step, fast=along, align=align))
 
     def assume(
         self, loop: str, *, least: int | None = None, most: int | None = None, multiple: int | None = None

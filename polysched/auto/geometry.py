@@ -26,6 +26,7 @@ class Work:
     """`rows` by `columns`, in vectors of `width` along the `fast` axis.
 
     A column keeps `words` registers from phase to phase. Unless it is `bounded`, `columns` is only an estimate.
+    If only so many rows lie side by side in memory, that is the `run`.
     """
 
     rows: int
@@ -36,6 +37,7 @@ class Work:
     words: int = 0
     scans: bool = False
     bounded: bool = True
+    run: int | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,9 @@ def geometry(work: Work, device: Device) -> Geometry:
     most = min(device.threads_per_block, device.block_limits[0], device.block_limits[1])
     if work.words and (held := shape(work, device, most)).holds:
         return held
-    return replace(shape(replace(work, words=0), device, min(THREADS, most)), work=work)
+    # The fewer rows are under way at once, the more of them the cache still has for the next phase.
+    threads = most if work.words and work.fast == "columns" else min(THREADS, most)
+    return replace(shape(replace(work, words=0), device, threads), work=work)
 
 
 def enough_blocks(device: Device) -> int:
@@ -130,7 +134,9 @@ def _along_rows(work: Work, device: Device, most: int) -> Geometry:
     small = vectors < across * device.multiprocessors and work.columns <= FEW_PASSES * each * THREADS // line
     if small or (work.words and work.columns > each * THREADS // across):
         across = min(across, line)
-    team = 1 if work.scans else min(ceiling_power(-(-work.columns // each)), floor_power(most) // across)
+    if work.run and work.run < line * work.width and work.run % work.width == 0 and work.columns >= device.warp_size:
+        across = vectors = work.run // work.width
+    team = 1 if work.scans else min(ceiling_power(-(-work.columns // each)), floor_power(most // ceiling_power(across)))
     while (
         across < vectors
         and across * team < min(THREADS, floor_power(most))

@@ -10,6 +10,7 @@ from polysched.model.index import ONE, Index, index
 from polysched.model.state import State
 from polysched.model.tree import Loop, loops, statement_names
 from polysched.passes.accumulation import accumulation, accumulators
+from polysched.passes.map_rows import row_start
 from polysched.passes.privatize import users
 from polysched.passes.widths import Motion, motions
 
@@ -57,6 +58,25 @@ class Operands:
         while width > 1 and not all(self._fits(x, width) for x in ([self.row] if fast == "rows" else self.columns)):
             width //= 2
         return width
+
+    def aligner(self) -> str | None:
+        """An operand by which to align the vectors of ragged rows, if all the large ones are ragged alike."""
+        large, width = [name for name in self.phases if name not in self.locals], VECTOR_BYTES // self.itemsize
+        used = [(name, self.columns[n]) for name in large for n in self.phases[name]]
+        starts = [row_start(self.state, loop, name) for name, loop in used]
+        if self.common or not starts or (first := starts[0]) is None or not self.length.is_constant:
+            return None
+        alike = all(
+            start is not None and self.state.sizes.ranges.divisor(start - first) % width == 0 for start in starts
+        )
+        return large[0] if alike and not any(first.calls()) else None
+
+    def run(self) -> int | None:
+        """How many rows lie side by side in memory, if the rows are flattened from axes that do not."""
+        addresses = (m.address for m in motions(self.state, self.row) if m.array.name in self.phases and m.address)
+        calls = (call for address in addresses for call in address.calls() if call.operator in ("div", "mod"))
+        divisors = [call.operands[1] for call in calls if variable(self.row) in call.operands[0].variables]
+        return min((divisor.constant for divisor in divisors if divisor.is_constant), default=None)
 
     def _fits(self, loop: Loop, width: int) -> bool:
         span, lane = span_of(self.state, loop), "@lane"

@@ -22,6 +22,8 @@ UNKNOWN_LENGTH = 16384
 SHARING_ROWS = 16
 # A team's partial row is stored and loaded again, which this many rows make up for.
 LEAST_ROWS = 32
+# The ends of a ragged row go element by element, which this many vectors make up for.
+RAGGED_VECTORS = 64
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class RowKernel:
     chunks: str | None = None
     serial: str | None = None
     shape: Geometry | None = None
+    align: str | None = None
 
     @property
     def state(self) -> State:
@@ -81,7 +84,7 @@ class RowKernel:
             f"A block takes {shape.block[0]} of the rows, with a team of {shape.thread[1]} for each. "
             f"Neighbouring threads run along the {self.fast}, as memory does."
         )
-        factors = {"block": shape.block, "thread": shape.thread, "step": shape.step}
+        factors = {"block": shape.block, "thread": shape.thread, "step": shape.step, "align": self.align}
         rows = [self.row] if self.chunks is None else [self.chunks, self.row]
         self.plan.take("map_rows", *rows, **factors, fast=None if self.fast == "columns" else self.fast, why=why)
 
@@ -140,7 +143,16 @@ class RowKernel:
             why = f"A team takes {size} rows, which have {', '.join(operands.common)} in common."
             plan.take("split", self.row, size, names=names, why=why)
             return [replace(self, row=names[0], serial=names[1], shape=shape)]
-        return [replace(self, shape=shape)]
+        return [self._aligned(shape)]
+
+    def _aligned(self, shape: Geometry) -> RowKernel:
+        """Ragged rows get whole vectors too, if the few columns that are then skipped cost no larger block."""
+        work, width = shape.work, VECTOR_BYTES // self.operands.itemsize
+        if self.fast == "columns" and work.width < width and work.columns >= RAGGED_VECTORS * width:
+            wide = geometry(replace(work, columns=work.columns + width - 1, width=width), self.state.device)
+            if (wide.thread, wide.holds) == (shape.thread, shape.holds) and (array := self.operands.aligner()):
+                return replace(self, shape=wide, align=array)
+        return replace(self, shape=shape)
 
     def _in_chunks(self, shape: Geometry) -> list[RowKernel]:
         """A kernel for each loop over chunks. What is left of the nest has yet to be fused and mapped."""
@@ -187,6 +199,7 @@ class RowKernel:
             operands.words,
             operands.scans,
             bounded,
+            operands.run() if self.fast == "rows" else None,
         )
         return geometry(work, self.state.device)
 

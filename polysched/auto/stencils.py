@@ -64,14 +64,16 @@ def _neighbourhoods(statement: Statement) -> dict[str, int]:
 
 
 def _may_be_time(state: State, loop: Loop) -> bool:
-    """Whether the loop chooses no cell that is written, and has stencils in it."""
-    statements = [state.statements[name] for name in statement_names(loop)]
-    if len(statements) > MOST_SWEEPS or not any(_neighbourhoods(statement) for statement in statements):
+    """Whether the loop's body is sweeps, of which one needs a neighbouring cell of what they write."""
+    places = state.places_under(loop)
+    if len(places) > MOST_SWEEPS or len(loop.contents.loops) < 2:
         return False
     try:
-        return all(sweep_at(state, place, loop) for place in state.places_under(loop))
+        sweeps = [sweep_at(state, place, loop) for place in places]
     except IllegalSchedule:
         return False
+    written = {sweep.array for sweep in sweeps}
+    return any(any(d) for sweep in sweeps for read, d in sweep.offsets.items() if read.array in written)
 
 
 def _tile_time(plan: Plan, time: Loop) -> None:
@@ -109,7 +111,7 @@ def _pipelines(state: State) -> Iterator[list[str]]:
             and node.contents.bindings == {None}
             and _is_sweep(state, statement := state.statements[names[0]])
         ):
-            arrays = {a.array for a in statement.accesses if state.arrays[a.array].role == "temporary"}
+            arrays = {a.array for a in statement.accesses if a.array in state.written}
             graph.add_edges_from(
                 (statement.name, f"@{name}") for name in sorted(arrays | _neighbourhoods(statement).keys())
             )

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
-from polysched.model.spans import loop_spans
+from polysched.model.index import ONE, Index
+from polysched.model.spans import at_place, loop_spans, outer_names
 from polysched.model.state import State
 from polysched.model.tree import VIRTUAL, Loop, Node, Values, loops, nest, transform
 from polysched.passes import arguments
@@ -12,12 +13,19 @@ from polysched.passes.map_elementwise import Factors, factors_of
 from polysched.passes.merge import merge, one_digit
 from polysched.passes.reorder import reorder
 from polysched.passes.split import counted
+from polysched.passes.widths import motions
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import quotient, val
 
 
 def map_rows(
-    state: State, *rows: str, block: list[int], thread: list[int], step: list[int], fast: str = "columns"
+    state: State,
+    *rows: str,
+    block: list[int],
+    thread: list[int],
+    step: list[int],
+    fast: str = "columns",
+    align: str | None = None,
 ) -> State:
     """Give each row to a team of threads, which share out every innermost loop under it: the row's columns.
 
@@ -29,7 +37,8 @@ def map_rows(
 
     The factors are pairs, for rows and for columns, as in `map_elementwise`. Columns beyond a block's take further
     passes, and loops of one iteration are left out. The `fast` axis, "columns" or "rows", gets `thread.x` and the
-    vector. Of several nested `rows`, all but the last go to blocks. Legal if the loops carry only marked reductions.
+    vector. Of several nested `rows`, all but the last go to blocks. With the name of an array to `align`, each row's
+    columns are counted from the start of the vector that holds its first element. Legal if the loops carry only marked reductions.
     """
     factors = factors_of(block, thread, step)
     if len(factors) != 2 or fast not in ("columns", "rows"):
@@ -45,6 +54,8 @@ def map_rows(
         steps, threads, virtual = sizes
         is_fast = is_row == (fast == "rows")
         counts, extent = counted(state, loop, from_first=True), loop_spans(state, loop)[0].extent
+        if align is not None and not is_row:
+            counts, extent = _aligned(state, loop, counts, align, steps), extent + steps - 1
         fits = extent.is_constant and extent.constant <= steps * threads * virtual
         parts = [
             Loop("step", (), body, vector=is_fast, unroll=not is_fast),
@@ -74,6 +85,33 @@ def map_rows(
         name = arguments.new_name(state, None, "*".join([*outer, name]))
         state = merge(state, *outer, mapped.name, name=name)
     return swapped(state, state.loop(name), replace(state.loop(name), binding="block.x"))
+
+
+def row_start(state: State, loop: Loop, array: str) -> Index | None:
+    """How many elements past an aligned address the first column of `array` lies, if its columns are contiguous."""
+    (span,), (variable,) = loop_spans(state, loop), outer_names([loop])
+    for motion in motions(state, loop):
+        if motion.array.name == array and motion.slope == ONE and motion.address and motion.address.is_affine:
+            return (
+                motion.address.substitute({variable: span.first})
+                + motion.array.misalignment // motion.array.dtype.itemsize
+            )
+    return None
+
+
+def _aligned(state: State, loop: Loop, counts: Values, array: str, width: int) -> Values:
+    """All the loops over columns count alike, so that a thread keeps its elements from one to the next."""
+    row = state.places_under(loop)[0].loops_above(loop)[-1]
+    starts = (
+        row_start(state, other, state.array(array).name) for other in loops(row) if len(other.contents.loops) == 1
+    )
+    if (start := next((start for start in starts if start is not None), None)) is None:
+        raise IllegalSchedule(f"needs rows of {array} that are contiguous, and a constant distance apart", array=array)
+    offset = Index(tuple((atom, n % width) for atom, n in start.terms if n % width), start.constant) % width
+    return {
+        place.leaf.statement: counts[place.leaf.statement].add(at_place(offset, place, state))
+        for place in state.places_under(loop)
+    }
 
 
 def digit_of(counts: Values, below: int, size: int) -> Values:

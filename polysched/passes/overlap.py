@@ -41,13 +41,12 @@ def overlap(
         for name in chain.written
         if name not in chain.stored and not any(v.array == name and not v.sweep for v in chain.versions)
     ]
-    new = state.rewritten(
+    check_halo(tiles)
+    return state.rewritten(
         arrays={name: array for name, array in tiles.arrays.items() if name not in gone},
         statements={name: statement for name, statement in tiles.statements.items() if name not in statements},
         tree=sequence([*before, tiles.tree(), *after]),
     )
-    check_halo(new, tiles.new, tiles.stores, chain.rank)
-    return new
 
 
 def pipeline(state: State, places: list[Place]) -> Chain:

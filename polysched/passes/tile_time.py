@@ -77,14 +77,13 @@ def tile_time(
     )
     tree = replaced(state.tree, time, body)
     kept = set(statement_names(tree))
-    new = state.rewritten(
+    check_halo(tiles)
+    return state.rewritten(
         sizes=sizes,
         arrays=tiles.arrays,
         statements={name: s for name, s in statements.items() if name in kept},
         tree=tree,
     )
-    check_halo(new, tiles.new, tiles.stores, chain.rank)
-    return new
 
 
 def time_chain(state: State, time: Loop, depth: int) -> Chain:

@@ -180,3 +180,59 @@ def test_matrix_vector_products_along_both_axes(shape, device):
     a, x, y = values(*shape), values(shape[1]), values(shape[0])
     agree(lambda a, x: (a @ x) @ a, a, x, device=device)
     agree(lambda a, x, y: (y @ a, a @ x, a.sum(), a.max(0)), a, x, y, device=device)
+
+
+def layer_norm(x, gain, bias):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * gain + bias
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "launches", "passes"),
+    [
+        (softmax, [(64, 4096)], 1, 2),
+        (softmax, [(5, 7, 20_000)], 1, 2),
+        (layer_norm, [(128, 2048), (2048,), (2048,)], 1, 2),
+        (lambda x: softmax(x.T).T, [(300, 64)], 1, 2),
+        (lambda x: x.sum(0), [(4096, 256)], 2, 1),
+        (lambda x: (x.min(), x.max(), (x * x).sum()), [(300_001,)], 2, 1),
+        (lambda a, x: (a @ x) @ a, [(256, 1024), (1024,)], 2, 1),
+        (lambda x: np.cumsum(x * x, 1) + 1, [(64, 3000)], 1, 2),
+    ],
+)
+def test_each_input_is_read_once_and_each_result_written_once(function, shapes, launches, passes):
+    arrays = [values(*shape, seed=n) for n, shape in enumerate(shapes)]
+    _, counted = agree(function, *arrays, device=SMALL_DEVICE)
+    assert counted.global_bytes <= 1.1 * passes * arrays[0].nbytes
+    assert (counted.launches, counted.bank_conflicts) == (launches, 0)
+    assert counted.transactions * 32 <= 1.15 * passes * arrays[0].nbytes
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("f2", 1001), ("f2", 1003), ("f4", 777), ("f4", 4002)])
+def test_ragged_rows_are_moved_in_aligned_vectors(dtype, length):
+    x = values(19, length, dtype=dtype)
+    for function in softmax, lambda x: np.cumsum(x, 1, dtype="f4").astype(x.dtype):
+        _, counted = agree(function, x)
+        assert counted.global_bytes == 2 * x.nbytes
+    _, counted = agree(softmax, x)
+    assert 16 * counted.load_widths[16] > 0.95 * x.nbytes
+
+
+def test_interleaved_rows_are_read_in_whole_sectors():
+    x = values(6, 3000, 5)
+    _, counted = agree(lambda x: x.max(1), x, device=SMALL_DEVICE)
+    assert counted.transactions * 32 < 1.5 * x.nbytes
+
+
+def test_explain_says_why_kernels_are_apart():
+    schedule, counted = agree(lambda x: x / np.abs(x).sum(), values(300_000))
+    assert counted.launches == 3
+    assert "the reduction takes many blocks, and they cannot wait for one another" in str(schedule.explain())
+
+
+def test_fusion_forms_no_cycle():
+    def through_a_transpose(x):
+        top = x.max(1, keepdims=True)
+        return x * top + (x - top).sum(0)[:, None]
+
+    schedule, _ = agree(through_a_transpose, values(200, 200))
+    assert not any("stays serial" in note for note in schedule.notes)

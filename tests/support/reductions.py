@@ -1,5 +1,7 @@
 """Inputs for reductions, and a comparison with NumPy that allows for another order of the terms."""
 
+import functools
+
 import numpy as np
 
 import polysched as ps
@@ -26,7 +28,7 @@ def agree(function, *args, specs=None, device=None, schedule=None):
     schedule = schedule or ps.trace(function, *(specs or args)).auto(target="sim", device=device)
     ours, plain = twins(args), twins(args)
     wide = [a.astype("f8") if np.asarray(a).dtype.kind == "f" else a for a in twins(args)]
-    counted = schedule.compile(target="sim").traffic(*ours)
+    counted = _module(schedule).traffic(*ours)
     with np.errstate(all="ignore"):
         runs = (counted.result, ours), (function(*plain), plain), (function(*wide), wide)
     outcomes = [_arrays(result) + _arrays(tuple(after)) for result, after in runs]
@@ -42,6 +44,11 @@ def agree(function, *args, specs=None, device=None, schedule=None):
             )
             np.testing.assert_allclose(found, exact, rtol=tolerance, atol=tolerance * scale)
     return schedule, counted
+
+
+@functools.lru_cache(maxsize=1)
+def _module(schedule):
+    return schedule.compile(target="sim")
 
 
 def _arrays(result):

@@ -62,6 +62,8 @@ class Tiles:
 
     A statement's iterators are the pass, the tile along each axis, and the position in the box along each axis. Along
     the streamed axis that is the iteration, which a version's own row trails by its lag.
+
+    `new` has the statements that fill the buffers, which are `held`, and `stores` the cells of each store.
     """
 
     def __init__(
@@ -92,8 +94,11 @@ class Tiles:
         reads = [self._distance(v, source, d) for v in chain.versions for source, d in v.links()]
         self.pads = [max([0, *(abs(d[axis]) for d in reads)]) for axis in range(chain.rank)]
         self.buffers = {version: self._buffer(version) for version in chain.versions}
+        self.held = {buffer.name for buffer in self.buffers.values()}
         self.new = [new for v in chain.versions for new in ([self._computed(v)] if v.sweep else self._loaded(v))]
-        self.stores = [store for version in chain.stored.values() for store in self._stored(version)]
+        self.stores = {
+            store: chain.written[name] for name, version in chain.stored.items() for store in self._stored(version)
+        }
 
     def tree(self) -> Node:
         """The passes, the tiles, the streamed axis, and then each statement with loops of its own over the rest."""
