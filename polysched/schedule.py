@@ -27,6 +27,7 @@ from polysched.passes.step import Step
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.cursor import Cursor
 from polysched.views.changes import Diff
+from polysched.views.footprint import Footprint
 from polysched.views.groups import Color
 from polysched.views.html import ROOM, beside, page
 from polysched.views.outline import Outline
@@ -134,6 +135,15 @@ class Schedule:
         if sizes is not None and not isinstance(sizes, Mapping):
             raise ArgumentError(f"expected a dict of sizes, or keywords, not {sizes!r}", argument="sizes")
         return Plot(self._state, _joined(sizes, by_name), color, statements, axes, arrows)
+
+    def footprint(self, array: str, *tiles: str, sizes: Mapping[str, int] | None = None, **by_name: int) -> Footprint:
+        """The cells of `array`, coloured by the tile that writes each, with the number of tiles that read it.
+
+        A tile is one iteration of the loops named in `tiles`. Sizes that are not given are chosen.
+        """
+        if sizes is not None and not isinstance(sizes, Mapping):
+            raise ArgumentError(f"expected a dict of sizes, or keywords, not {sizes!r}", argument="sizes")
+        return Footprint(self._state, array, tiles, _joined(sizes, by_name))
 
     def _repr_html_(self) -> str:
         return page(beside({"tree": self.outline(), "loops": self.loops()}, ROOM))

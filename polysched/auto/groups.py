@@ -55,6 +55,10 @@ class Group:
     members: tuple[Member, ...]
 
     @property
+    def name(self) -> str:
+        return next(member.unit.name for member in self.members if member.unit.accumulations)
+
+    @property
     def uses(self) -> list[Use]:
         return [use for member in self.members for uses in member.uses.values() for use in uses]
 
@@ -146,7 +150,7 @@ class Grouper:
                         return larger
             for array in shared:
                 self.plan.boundaries.setdefault(
-                    array, f"{unit.name} cannot join the reduction in {group.members[0].unit.name}, since {why}"
+                    array, f"{unit.name} cannot join the reduction in {group.name}, since {why}"
                 )
         return None
 

@@ -23,6 +23,8 @@ SHAPES = {False: [(32, 1, 1)], True: [(16, 16, 4), (32, 8, 4), (16, 16, 3), (16,
 THREADS_WANTED = 3 * 384
 MOST_ROWS = 512
 MOST_UNROLLED = 16
+# A grid that wastes more of its tiles than this is so small that its launches cost more than its cells.
+MOST_OVERHANG = 1.25
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def _tilings(plan: Plan, chain: Chain) -> Iterator[Tiling]:
             continue
         if registers > limit or shared > device.shared_bytes or across * down > device.threads_per_block:
             continue
-        redundancy = prod(extent / tile[axis] for axis, extent in held.items())
+        redundancy: float = prod(extent / tile[axis] for axis, extent in held.items())
         if stream is not None:
             extra = sum(warm_up(chain))
             columns = prod(-(-extent // tile[axis]) for axis, extent in enumerate(grid) if axis != stream)
@@ -105,9 +107,8 @@ def _tilings(plan: Plan, chain: Chain) -> Iterator[Tiling]:
         work = sum(operations(chain.state.statements[v.sweep.statement].body) for v in chain.versions if v.sweep)
         work += SHUFFLE * sum(spread(v, fastest) / width + spread(v, middle) / each for v in chain.versions)
         busy = redundancy * work / OPERATIONS_PER_BYTE
-        # Between shapes alone, the tiles that hang over the edge of the grid count too.
-        overhang = prod(-(-grid[axis] // tile[axis]) * tile[axis] / grid[axis] for axis in held) ** (
-            0.01 if middle is None else 0.25
-        )
-        cost = (max(moved, busy) + min(moved, busy) / 4) * overhang
+        # Tiles that hang over the edge of the grid do their arithmetic, but move nothing.
+        overhang = prod(-(-grid[axis] // tile[axis]) * tile[axis] / grid[axis] for axis in held)
+        busy *= min(overhang, MOST_OVERHANG)
+        cost = max(moved, busy) + min(moved, busy) / 4
         yield Tiling(tile, [width] if middle is None else [each, width], ahead, unroll, registers, redundancy, cost)

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.passes.apply import apply
 from polysched.passes.step import Step
+
+_T = TypeVar("_T")
 
 REFUSALS = IllegalSchedule, DeviceLimit, BudgetExceeded
 # Stands for an extent with no example.
@@ -34,6 +37,8 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    choices: Mapping[str, int] = field(default_factory=dict)
+    offered: dict[str, int] = field(default_factory=dict)
     partials: set[str] = field(default_factory=set)
     boundaries: dict[str, str] = field(default_factory=dict)
 
@@ -62,6 +67,11 @@ class Plan:
             self.state = state
             del self.steps[steps:], self.reasons[steps:], self.notes[notes:]
             self.notes.append(f"{otherwise}: {str(error).splitlines()[0]}")
+
+    def choose(self, name: str, *options: _T) -> _T:
+        """The first of `options`, unless `choices` has another position for `name`. `offered` notes their number."""
+        self.offered[name] = len(options)
+        return options[min(self.choices.get(name, 0), len(options) - 1)]
 
     def knows(self, extent: Index) -> bool:
         return self.state.sizes.expand(extent).variables <= self.examples.keys()

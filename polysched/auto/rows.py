@@ -30,7 +30,7 @@ def gather_reductions(plan: Plan, stays_whole: Callable[[Loop], bool]) -> list[R
     while groups := [group for home in _homes(plan, plan.state.tree, stays_whole, done) for group in home]:
         for group in groups:
             done.update(place.leaf.statement for member in group.members for place in member.loops)
-            with plan.trying(f"The reduction in {group.members[0].unit.name} stays serial") as trial:
+            with plan.trying(f"The reduction in {group.name} stays serial") as trial:
                 found = RowKernel(plan, _fuse(plan, group), group.fast).prepared()
             if trial.succeeded:
                 kernels += found
@@ -72,7 +72,7 @@ def _fuse(plan: Plan, group: Group) -> str:
         place.leaf.statement: [loop.name for loop in own] for m in group.members for place, own in m.loops.items()
     }
     first = next(iter(statements))
-    why = f"The terms of {group.members[0].unit.name} may be combined in any order, so threads can share them."
+    why = f"The terms of {group.name} may be combined in any order, so threads can share them."
     if len(group.members) > 1:
         why = "These use the same rows. In one kernel a row is read once, and what passes between them stays on chip."
     plan.take("fuse_rows", statements, rows=len(group.rows), why=why)

@@ -38,7 +38,8 @@ def map_rows(
     The factors are pairs, for rows and for columns, as in `map_elementwise`. Columns beyond a block's take further
     passes, and loops of one iteration are left out. The `fast` axis, "columns" or "rows", gets `thread.x` and the
     vector. Of several nested `rows`, all but the last go to blocks. With the name of an array to `align`, each row's
-    columns are counted from the start of the vector that holds its first element. Legal if the loops carry only marked reductions.
+    columns are counted from the start of the vector that holds its first element. Legal if the loops carry only marked
+    reductions.
     """
     factors = factors_of(block, thread, step)
     if len(factors) != 2 or fast not in ("columns", "rows"):

@@ -226,7 +226,8 @@ def test_interleaved_rows_are_read_in_whole_sectors():
 def test_explain_says_why_kernels_are_apart():
     schedule, counted = agree(lambda x: x / np.abs(x).sum(), values(300_000))
     assert counted.launches == 3
-    assert "the reduction takes many blocks, and they cannot wait for one another" in str(schedule.explain())
+    told = " ".join(str(schedule.explain()).split())
+    assert "S2 cannot join the reduction in S1, since the reduction takes many blocks" in told
 
 
 def test_fusion_forms_no_cycle():

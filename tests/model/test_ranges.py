@@ -4,7 +4,7 @@ import random
 from polysched.model.index import at_least, index, maximum, minimum, select
 from polysched.model.ranges import Ranges
 
-VALUES = {"g": range(0, 6), "s": range(0, 4), "d": range(-3, 3), "N": range(4, 13, 4)}
+VALUES = {"g": range(6), "s": range(4), "d": range(-3, 3), "N": range(4, 13, 4)}
 KNOWN = Ranges({name: (values[0], values[-1]) for name, values in VALUES.items()}, {"N": 4})
 g, s, d, N = map(index, VALUES)
 

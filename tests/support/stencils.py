@@ -92,7 +92,8 @@ def random_stencil(rng):
         margins = [(rng.randint(0, reach), rng.randint(0, reach)) for _ in shape]
 
         def part(name, offsets, margins=margins):
-            return f"{name}[{', '.join(f'{lo + d}:{d - hi or None}' for (lo, hi), d in zip(margins, offsets, strict=True))}]"
+            slices = (f"{lo + d}:{d - hi or None}" for (lo, hi), d in zip(margins, offsets, strict=True))
+            return f"{name}[{', '.join(slices)}]"
 
         terms = [
             f"{rng.randint(1, 9)} * {part(rng.choice([*fields, 'k']), [rng.randint(-lo, hi) for lo, hi in margins])}"

@@ -156,7 +156,7 @@ class _Axes:
 
     @property
     def moving(self) -> list[int | None]:
-        return [self.streamed, self.far and self.far.axis, self.near and self.near.axis]
+        return [self.streamed, *(side.axis if side else None for side in (self.far, self.near))]
 
     def read(self, distance: Sequence[int]) -> _Read:
         return _Read(*(0 if axis is None else distance[axis] for axis in self.moving))

@@ -1,1 +1,1 @@
-"""What `overlap` and `tile_time` share: statements as sweeps over a grid, and the tiles that compute a chain of them."""
+"""What `overlap` and `tile_time` share: statements as sweeps over a grid, and tiles that compute a chain of them."""

@@ -17,7 +17,7 @@ from polysched.polyhedra.sets import SET, smallest_point
 
 
 def check_halo(tiles: Tiles) -> None:
-    """Raise unless each store takes a sound value, computed from nothing but sound values and loads, and none is missing.
+    """Raise unless every cell is stored, with a sound value: one computed from nothing but loads and sound values.
 
     This follows the new statements' own subscripts, and so does not rest on the reach that the halo was derived from.
     All tiles are alike, so it looks only at the positions in a tile.

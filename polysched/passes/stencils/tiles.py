@@ -161,7 +161,7 @@ class Tiles:
         return from_set(cells, names, to_set(TRUE, None, names).intersect_params(self.known))
 
     def _is_odd(self) -> Index:
-        """Whether an odd number of passes is left, this one included. The pass then goes from the spare to the array."""
+        """Whether an odd number of passes is left, with this one. It then goes from the spare to the array."""
         return equal((self.passes.count - index(self.counter[0])) % 2, 1) if self.passes else FALSE
 
     def _statement(self, name: str, version: Version, body: Assign, condition: Index = TRUE) -> Statement:
@@ -169,7 +169,11 @@ class Tiles:
         values = self._cell(version)
         if self.passes:
             values[TIME] = self.passes.first + index(self.counter[0]) * self.chain.depth + version.turn
-        limits = [*([self.passes.count] if self.passes else []), *(last + 1 for last in self.lasts), *self.extents]
+        limits = [
+            *([self.passes.count] if self.passes else []),
+            *(last + 1 for last in self.lasts),
+            *map(index, self.extents),
+        ]
         box = (
             test
             for x, n in zip(self.iterators, limits, strict=True)
