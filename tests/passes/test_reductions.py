@@ -228,3 +228,17 @@ def test_bad_arguments_are_argument_errors(step):
     schedule = traced(sums).schedule()
     with pytest.raises(ps.ArgumentError):
         step(schedule)
+
+
+def test_an_accumulator_may_be_chosen_by_a_virtual_thread_of_one_iteration():
+    def few_rows(x, y):
+        for i in range(4):
+            s = np.int32(1)
+            for j in range(i):
+                s += x[i, j]
+            for k in range(7):
+                y[i, k] = x[i, k] - s
+
+    schedule = ps.trace(few_rows, "i32[4,7]", "i32[4,7]").schedule().reduce("j").tile(i=4, k=3)
+    schedule = schedule.map_rows("i.tile", block=[4, 8], thread=[2, 8], step=[1, 1])
+    assert_agrees(schedule.stage("s", at="i.tile.block", scope="warp"), few_rows)

@@ -13,7 +13,7 @@ from polysched.model.dependences import edges
 from polysched.model.lowered import Item, Lane, box, with_works, works
 from polysched.model.marks import Stage
 from polysched.model.statements import accesses_of
-from polysched.model.tree import SPANNED, Mark, walk
+from polysched.model.tree import SPANNED, VIRTUAL, Mark, walk
 from polysched.passes.lower import fronts
 from polysched.passes.lower.buffers import (
     Buffer,
@@ -67,6 +67,7 @@ class Promoter:
                 else self.holder.staged(items, mark, array)
             ):
                 return held
+        if VIRTUAL not in SPANNED[label.scope]:
             items = self._with_virtual_lanes(items, array)
         scope = Reach(self.layout, items, places[0].loops_above(mark), label.scope)
         uses = uses_of(items, array, scope.spanned)
@@ -137,7 +138,7 @@ class Promoter:
         return buffer
 
     def _with_virtual_lanes(self, items: Items, array: Array) -> Items:
-        """A box in registers has a copy for each virtual thread. Work on `array` that has none uses the first."""
+        """Registers and warps have a box for each virtual thread. Work on `array` that has none uses the first."""
         new = {}
         for work, _ in works(items):
             missing = [name for name in self.layout.virtual if name not in (lane.variable for lane in work.lanes)]

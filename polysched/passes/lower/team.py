@@ -54,7 +54,7 @@ class Team:
 
     def outer_lanes(self, work: Work) -> tuple[Lane, ...]:
         """The lanes that each have an accumulator of their own."""
-        return tuple(lane for lane in work.lanes if lane.variable not in self.inner and lane.extent > 1)
+        return tuple(lane for lane in work.lanes if lane.variable not in self.inner and lane.loop)
 
     def uniform(self, pieces: Sequence[Work], kept: Sequence[str] = ()) -> isl.Set:
         """Where any thread of the block has one of the `pieces` to do, for any value of the loops but those `kept`."""
