@@ -190,6 +190,17 @@ def substitute(root: Expression, values: Mapping[str, Index]) -> Expression:
     return rewrite(root, change_index=lambda value: value.substitute(values))
 
 
+def variables_of(root: Expression) -> frozenset[str]:
+    """The variables of every index under `root`."""
+    found: set[str] = set()
+    for node in postorder([root]):
+        if isinstance(node, Element):
+            found.update(node.guard.variables, *(s.variables for s in node.subscripts if isinstance(s, Index)))
+        elif isinstance(node, IndexValue):
+            found |= node.value.variables
+    return frozenset(found)
+
+
 @dataclass(frozen=True)
 class _Reference:
     row: int
