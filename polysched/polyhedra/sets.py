@@ -150,15 +150,21 @@ def balanced(items: list[_T], join: Callable[[_T, _T], _T]) -> _T:
     return items[0]
 
 
+def nearest(points: isl.Set, position: int, wanted: int) -> int:
+    """The least value of a coordinate from `wanted` up, or failing that its greatest. The set is not empty."""
+    above = points.lower_bound_val(SET, position, val(wanted))
+    value = constant_bounds(points, position)[1] if above.is_empty() else constant_bounds(above, position)[0]
+    assert value is not None
+    return value
+
+
 def smallest_point(points: isl.Set) -> tuple[dict[str, int], list[int]]:
     """The parameters and coordinates of a point of a set that is not empty, each as close to zero as it can be."""
     names = [name or "" for name in dimension_names(points.get_space(), PARAM)]
     points = points.flatten().move_dims(SET, 0, PARAM, 0, len(names))
     values = []
     for position in range(points.dim(SET)):
-        upward = points.lower_bound_val(SET, position, val(0))
-        value = constant_bounds(points, position)[1] if upward.is_empty() else constant_bounds(upward, position)[0]
-        assert value is not None
+        value = nearest(points, position, 0)
         points = points.fix_val(SET, position, val(value))
         values.append(value)
     return dict(zip(names, values, strict=False)), values[len(names) :]

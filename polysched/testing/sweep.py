@@ -12,7 +12,7 @@ from polysched.model.affine import size_names
 from polysched.model.index import Index, index
 from polysched.model.state import State
 from polysched.polyhedra.context import locked
-from polysched.polyhedra.sets import IN, PARAM, SET, finite, integer, val
+from polysched.polyhedra.sets import IN, PARAM, SET, finite, integer, nearest, val
 from polysched.testing.interpreter import count_instances
 
 # Extents that differ, so that an axis taken for another shows.
@@ -135,8 +135,7 @@ def nearest(state: State, wish: Case, fixed: Case) -> Case | None:
             if name in names and not points.is_empty():
                 position = names.index(name)
                 if name not in fixed:
-                    above = points.lower_bound_val(SET, position, val(value))
-                    value = integer(points.dim_max_val(position) if above.is_empty() else above.dim_min_val(position))
+                    value = nearest(points, position, value)
                 points = points.fix_val(SET, position, val(value))
             case[name] = value
         try:

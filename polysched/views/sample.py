@@ -14,7 +14,7 @@ from polysched.model.dependences import edges
 from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.model.tree import Place
-from polysched.polyhedra.sets import PARAM, SET, constant_bounds, coordinate, graph, integer, union, val
+from polysched.polyhedra.sets import PARAM, SET, constant_bounds, coordinate, graph, integer, nearest, union, val
 
 # Of a dependence with more pairs in view than this, only each source's first is kept.
 _MOST_PAIRS = 8_000
@@ -46,7 +46,7 @@ class Sample:
     axes: Mapping[str, Axes]
     dots: Mapping[Dot, Place]
     is_cut: bool
-    _shown: Mapping[str, isl.Set]
+    shown: Mapping[str, isl.Set]
 
     def cell(self, dot: Dot) -> tuple[int | None, int | None]:
         return _cell(dot, self.axes[dot.statement])
@@ -62,7 +62,7 @@ class Sample:
         for edge in edges(self.state, list(dict.fromkeys(self.dots.values()))):
             link = edge.dependence
             pairs = at_sizes(edge.relation, self.sizes)
-            pairs = pairs.intersect_domain(self._shown[link.source]).intersect_range(self._shown[link.sink])
+            pairs = pairs.intersect_domain(self.shown[link.source]).intersect_range(self.shown[link.sink])
             if integer(pairs.wrap().count_val()) > _MOST_PAIRS:
                 pairs, is_all = pairs.lexmin(), False
             rank = len(self.state.statements[link.source].iterators)
@@ -89,9 +89,7 @@ def small_sizes(state: State, given: Mapping[str, int], wanted: int) -> dict[str
                 allowed = allowed.fix_val(SET, position, val(values[other])) if other in values else allowed
             values[name] = wanted
             if name in names and not allowed.is_empty():
-                above = allowed.lower_bound_val(SET, position := names.index(name), val(wanted))
-                nearest = allowed.dim_max_val(position) if above.is_empty() else above.dim_min_val(position)
-                values[name] = integer(nearest)
+                values[name] = nearest(allowed, names.index(name), wanted)
     for name, definition in state.sizes.derived:
         values.setdefault(name, definition.evaluate(values))
     return values

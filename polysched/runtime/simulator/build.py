@@ -27,6 +27,7 @@ _CHECKED = [
     "-D__SIM_CHECKED",
     "-fsanitize=thread,bounds,integer-divide-by-zero",
     "--param=tsan-instrument-func-entry-exit=0",
+    "-fno-tree-loop-im",  # A guarded load that left its loop would look like a race.
     "-fno-tree-sra",  # A copy of a struct stays one access.
     "-fno-toplevel-reorder",  # The gaps stay between the shared arrays.
 ]
