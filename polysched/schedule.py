@@ -331,6 +331,21 @@ class Schedule:
         """Bind overlapped tiles to blocks, and give each thread `step` neighbouring cells, in a rolling window."""
         return self._after(Step("map_tiles", *tiles, step=step, unroll=None if unroll == 1 else unroll))
 
+    def tensorize(
+        self,
+        rows: str,
+        columns: str,
+        terms: str,
+        *,
+        warps: Sequence[int] = (1, 1),
+        depth: int | None = None,
+        stages: int | None = None,
+        instruction: str = "mma",
+    ) -> Schedule:
+        """Compute a tile of `rows` by `columns` sums over `terms` on the tensor cores, shared out among `warps`."""
+        options = {"warps": warps, "depth": depth, "stages": stages, "instruction": instruction}
+        return self._after(Step("tensorize", rows, columns, terms, **options))
+
     def mark_scalars(self, *, coincident: bool = False) -> Schedule:
         """Put an empty permutable band and a kernel mark over a program of loop-free statements."""
         return self._after(Step("mark_scalars", coincident=coincident or None))

@@ -25,7 +25,7 @@ from polysched.model.expressions import (
     postorder,
 )
 from polysched.model.index import CONDITIONS, ONE, TRUE, Call, Index
-from polysched.model.statements import Assign, Barrier, Body, Opaque, Reference, accesses_of
+from polysched.model.statements import Assign, Barrier, Body, Instruction, Opaque, Reference, accesses_of
 
 # A longer expression gets a name of its own.
 LONGEST = 72
@@ -57,6 +57,8 @@ class Statements:
                     self._assign(body)
                 elif isinstance(body, Opaque):
                     self._opaque(body)
+                elif isinstance(body, Instruction):
+                    self._instruction(body)
                 else:
                     self.lines += [*comment(body.reason), "__syncthreads();"]
         return self.lines
@@ -88,6 +90,11 @@ class Statements:
             inside = [f"  {line}" for line in self.lines[before:]]
             self.lines[before:] = [f"if ({self.indices.spell(self.holding).code}) {{", *inside, "}"]
         self.holding = TRUE
+
+    def _instruction(self, body: Instruction) -> None:
+        arguments = [f"&{self.place(element)}" for element in (*body.results, *body.sources)]
+        arguments += [str(self._value(value)) for value in body.values]
+        self.lines.append(f"ps::{body.helper}({', '.join(arguments)});")
 
     def _opaque(self, body: Opaque) -> None:
         """A lambda that captures nothing: the code sees its references and no other name of the kernel."""
@@ -168,5 +175,7 @@ def _roots(body: Body) -> list[Expression]:
         return [*body.target.children, body.value]
     if isinstance(body, Barrier):
         return []
+    if isinstance(body, Instruction):
+        return list(body.values)
     found = [(r.value, r.written) for r in body.references if isinstance(r.value, Expression)]
     return [root for value, written in found for root in (value.children if written else [value])]

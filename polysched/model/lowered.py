@@ -17,7 +17,7 @@ from polysched.model.arrays import Array
 from polysched.model.expressions import Shuffle, postorder
 from polysched.model.index import TRUE, Index, at_least, index, less, product
 from polysched.model.state import State
-from polysched.model.statements import Assign, Barrier, Body
+from polysched.model.statements import Assign, Barrier, Body, Instruction
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import PARAM, SET, one_piece
 
@@ -51,6 +51,7 @@ class Work:
         """Whether all threads of a block must come to it together. Its `where` then depends on no thread."""
         values = (body.value for body in self.bodies if isinstance(body, Assign))
         waits = any(isinstance(body, Barrier) for body in self.bodies)
+        waits |= any(isinstance(body, Instruction) and body.collective for body in self.bodies)
         return waits or any(isinstance(node, Shuffle) for node in postorder(values))
 
 

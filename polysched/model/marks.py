@@ -31,10 +31,26 @@ class Reduce:
 
 
 @dataclass(frozen=True)
+class Tensorize:
+    """The subtree is a sum of products, which a block computes by `instruction`. See `passes/tensorize.py`.
+
+    The block's tile of `rows` by `columns` is cut among its warps. Each of `stages` buffers holds `depth` terms.
+    """
+
+    instruction: str
+    rows: int
+    columns: int
+    row_warps: int
+    column_warps: int
+    depth: int
+    stages: int
+
+
+@dataclass(frozen=True)
 class Foreign:
     """A mark made elsewhere. It stays in the tree and means nothing to polysched."""
 
     name: str
 
 
-Label = Kernel | EmptyBand | Stage | Reduce | Foreign
+Label = Kernel | EmptyBand | Stage | Reduce | Tensorize | Foreign

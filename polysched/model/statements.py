@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import islpy as isl
 
@@ -58,7 +59,22 @@ class Barrier:
     reason: str
 
 
-Body = Assign | Opaque | Barrier
+@dataclass(frozen=True)
+class Instruction:
+    """A call of a device helper, with the addresses of `results` and `sources`, and then `values`.
+
+    Each element is the first of a run that the helper knows. All threads of a warp come to a `collective` one together.
+    Only `lower` makes these, and it puts their accesses in order itself.
+    """
+
+    helper: str
+    results: tuple[Element, ...] = ()
+    sources: tuple[Element, ...] = ()
+    values: tuple[Expression, ...] = ()
+    collective: bool = True
+
+
+Body = Assign | Opaque | Barrier | Instruction
 
 
 @dataclass(frozen=True)
@@ -126,6 +142,8 @@ def accesses_of(body: Body) -> tuple[Access, ...]:
             pointers = [(r.value, r) for r in references if isinstance(r.value, str)]
             whole = [Access(array, None, False, r.region) for array, r in pointers]
             whole += [Access(array, None, True, r.region) for array, r in pointers if r.written]
+        case Instruction(_, results, sources, values):
+            roots, written = [*sources, *values], list(results)
         case Barrier():
             return ()
     reads = [Access(node.array, node, False) for node in postorder(roots) if isinstance(node, Element)]
@@ -145,6 +163,9 @@ def mapped(body: Body, change: Callable[[Expression], Expression]) -> Body:
                 for r in references
             )
             return Opaque(code, tuple(changed))
+        case Instruction(_, results, sources, values):
+            written, read = (tuple(cast(Element, change(one)) for one in some) for some in (results, sources))
+            return replace(body, results=written, sources=read, values=tuple(map(change, values)))
     return body
 
 

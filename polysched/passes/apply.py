@@ -38,6 +38,7 @@ from polysched.passes.split_reduction import split_reduction
 from polysched.passes.split_tail import split_tail
 from polysched.passes.stage import stage
 from polysched.passes.step import Step
+from polysched.passes.tensorize import tensorize
 from polysched.passes.tile import tile
 from polysched.passes.tile_time import tile_time
 from polysched.passes.unroll import unroll
@@ -48,7 +49,7 @@ from polysched.polyhedra.context import budget
 _ALL: tuple[Callable[..., State], ...] = (
     adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, map_elementwise,
     map_rows, map_tiles, mark_scalars, merge, move, overlap, privatize, reduce, reorder, reverse, shift, skew,
-    snapshot, split, split_reduction, split_tail, stage, tile, tile_time, unroll, vectorize,
+    snapshot, split, split_reduction, split_tail, stage, tensorize, tile, tile_time, unroll, vectorize,
 )  # fmt: skip
 PASSES = {function.__name__: function for function in _ALL}
 

@@ -11,7 +11,7 @@ from polysched.model.dependences import edges
 from polysched.model.expressions import Element
 from polysched.model.index import Index
 from polysched.model.lowered import Item, Launchable, Repeat, Work, kernel_context, works
-from polysched.model.marks import Reduce, Stage
+from polysched.model.marks import Reduce, Stage, Tensorize
 from polysched.model.ranges import Ranges
 from polysched.model.spans import keeping
 from polysched.model.state import State
@@ -29,6 +29,8 @@ from polysched.passes.lower.promote import Items, Promoter
 from polysched.passes.lower.regions import Region, regions, runs_fronts
 from polysched.passes.lower.scan import scanned
 from polysched.passes.lower.team import Team
+from polysched.passes.tensor.product import Product
+from polysched.passes.tensor.warps import multiplied
 from polysched.polyhedra.sets import union
 
 
@@ -40,6 +42,7 @@ def check_kernels(state: State, places: Iterable[Place]) -> None:
             continue
         nodes = [node for top in region.nodes for node in walk(top)]
         staged = any(isinstance(node, Mark) and isinstance(node.label, Stage | Reduce) for node in nodes)
+        staged |= any(isinstance(node, Mark) and isinstance(node.label, Tensorize) for node in nodes)
         if staged or any(isinstance(node, Loop) and (node.binding or node.vector) for node in nodes):
             layout = Layout(state, region)
             layout.check()
@@ -69,7 +72,8 @@ def lower_kernel(state: State, region: Region) -> Launchable | None:
         kernel, strided=_beyond_grid(state, kernel), starts=tuple((name, at) for at, name in layout.starts.items())
     )
     if layout.thread_variables:
-        items = with_barriers(items, layout, [*shared, *_exchanged(promoter, items)], repeats=bool(kernel.strided))
+        unsettled = [buffer for buffer in shared if buffer.name not in promoter.storage.settled]
+        items = with_barriers(items, layout, [*unsettled, *_exchanged(promoter, items)], repeats=bool(kernel.strided))
     held = {buffer.name for buffer in registers}
     lanes = Isolation(kernel_context(state, kernel), held, {*layout.thread_variables, *state.sizes.names})
     items = _unrolled(items, held)
@@ -96,6 +100,8 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
                 body = (Repeat(variable, body, node.unroll),)
         elif isinstance(node, Mark) and isinstance(node.label, Stage) and body:
             body = promoter.stage(body, node, node.label)
+        elif isinstance(node, Mark) and isinstance(node.label, Tensorize) and body:
+            body = multiplied(Product(layout, node, node.label), promoter.storage)
         elif marks and body and is_spread(below):
             body = _reduced(body, marks, promoter)
         items += body
@@ -130,7 +136,8 @@ def _shared_buffers(items: Items, promoter: Promoter) -> list[Array]:
         raise DeviceLimit(subject, "bytes of shared memory", need, limit)
     threads = [(name, max(extent.constant, 1)) for axis in promoter.layout.thread_axes for name, extent in axis.digits]
     fronts = any(map(runs_fronts, promoter.layout.loops))
-    roomy = [padded(buffer, items, threads, fronts) for buffer in plain]
+    settled = promoter.storage.settled
+    roomy = [buffer if buffer.name in settled else padded(buffer, items, threads, fronts) for buffer in plain]
     return roomy if room(roomy) <= limit else plain
 
 

@@ -17,6 +17,7 @@ from polysched.model.state import State
 from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place
 from polysched.passes.lower.regions import Region, runs_fronts
 from polysched.passes.merge import position, positions
+from polysched.passes.tensor.owners import owners
 from polysched.passes.witness import refusal
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import differing
@@ -42,6 +43,7 @@ class Layout:
         self.values: dict[Place, dict[str, isl.PwAff]] = {place: {} for place in self.places}
         self.starts: dict[Index, str] = {}
         self.loops = list(dict.fromkeys(loop for place in self.places for loop in place.loops))
+        self.fixed = {loop: counts for place in self.places for loop, counts in owners(place).items()}
         for loop in self.loops:
             if not loop.binding and not loop.vector:
                 self._add_serial(loop)
@@ -158,6 +160,8 @@ class Layout:
 
     def _spans(self, loop: Loop) -> list[Span]:
         """A span for each digit. Its extent is in terms of the sizes and the variables of the host loops."""
+        if loop in self.fixed:
+            return [Span(ZERO, 1, index(count)) for count in self.fixed[loop]]
         if runs_fronts(loop):
             # Blocks off the diagonal idle. A grid that followed it would put its cases into each subscript.
             values = (loop_values(self.state, loop, digit) for digit in range(len(loop.digits)))

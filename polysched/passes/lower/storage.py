@@ -21,6 +21,7 @@ class Storage:
         self.buffers: dict[str, Array] = {}
         self.origins: dict[str, str] = {}
         self.rolling: set[str] = set()
+        self.settled: set[str] = set()
         self.replicated: dict[str, frozenset[str]] = {}
 
     def name(self, wanted: str) -> str:
@@ -35,6 +36,12 @@ class Storage:
         shape = tuple(map(index, extents))
         buffer = Array(self.name(name), dtype, shape, dense_strides(shape), "temporary", scope=scope)
         return self.add(buffer, name.rpartition(".")[0])
+
+    def managed(self, name: str, dtype: DType, extents: Sequence[int]) -> Array:
+        """A new buffer in shared memory that is `settled`: its maker lays it out, and places its barriers."""
+        buffer = self.dense(name, dtype, extents, "shared")
+        self.settled.add(buffer.name)
+        return buffer
 
     def by_lanes(self, name: str, dtype: DType, lanes: Sequence[Lane]) -> Element:
         """A new register for each value of `lanes`."""

@@ -73,6 +73,25 @@ __SIM_SHUFFLE(__shfl_xor_sync, SHUFFLE_XOR)
 
 namespace __sim {
 
+// Never inlined, so that the return address tells one instruction from another.
+#define __SIM_INSTRUCTION inline __attribute__((noinline)) __SIM_UNCHECKED void
+
+__SIM_INSTRUCTION load_matrices(unsigned* d, const void* row, unsigned count, bool transposed,
+                                int line = __builtin_LINE()) {
+  __sim_port.matrix(LOAD_MATRICES, {d, row, nullptr, F16, count, transposed}, line, __builtin_return_address(0));
+}
+
+__SIM_INSTRUCTION mma(Format format, float* d, const unsigned* a, const unsigned* b, int line = __builtin_LINE()) {
+  __sim_port.matrix(MULTIPLY, {d, a, b, format}, line, nullptr);
+}
+
+__SIM_INSTRUCTION copy_async(void* shared, const void* global, Word bytes) {
+  __sim_port.copy_async(shared, global, bytes, __builtin_return_address(0));
+}
+
+__SIM_INSTRUCTION commit_copies() { __sim_port.commit_copies(); }
+__SIM_INSTRUCTION await_copies(unsigned groups) { __sim_port.await_copies(groups); }
+
 template <class T> __forceinline__ T take(const char* parameters, unsigned& offset) {
   offset = (offset + sizeof(T) - 1) / sizeof(T) * sizeof(T) + sizeof(T);
   return *(const T*)(parameters + offset - sizeof(T));

@@ -6,9 +6,11 @@
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <deque>
 
 #include "counters.h"
 #include "fibers.h"
+#include "matrices.h"
 #include "memory.h"
 #include "port.h"
 
@@ -35,6 +37,13 @@ constexpr Word POISON = ~0ull;
 
 enum State { FRESH, READY, AT_BARRIER, AT_EXCHANGE, DONE };
 
+// A cp.async that its thread has yet to wait for.
+struct Copy {
+  void* shared;
+  char data[16];
+  unsigned group;
+};
+
 struct Thread {
   State state;
   Triple index;
@@ -43,6 +52,8 @@ struct Thread {
   Exchange kind;
   unsigned mask, source;
   Word offered, received;
+  std::deque<Copy> copies;
+  unsigned groups;
 };
 
 Launch* launch;
@@ -101,7 +112,8 @@ void stop_racing(const View& array, Word address, Word bytes, bool writes, Memor
   char remark[192];
   const char* verb = other.wrote ? "wrote" : "read";
   const Text thread = thread_name(thread_of(other.stamp));
-  if (other.stamp < memory.clock.block) snprintf(remark, sizeof remark, "which another block %s", verb);
+  if (other.stamp & IN_FLIGHT) snprintf(remark, sizeof remark, "whose copy %s has not waited for", thread.text);
+  else if (other.stamp < memory.clock.block) snprintf(remark, sizeof remark, "which another block %s", verb);
   else snprintf(remark, sizeof remark, "which %s %s with no barrier between", thread.text, verb);
   stop_at("race", array, address, bytes, writes, remark);
 }
@@ -167,6 +179,45 @@ Word exchange(Exchange kind, unsigned mask, Word value, int operand, int width, 
   return thread.received;
 }
 
+bool is_checked() { return launch->view_count; }
+
+// An access of 16 bytes by an instruction that reaches only shared memory, or only global memory.
+void access_in(bool shared, const void* pointer, bool writes, const void* site) {
+  if (!is_checked()) return;
+  const Word address = Word(pointer);
+  const Memory::Array* array = memory.find(address, 16, writes);
+  if (!array) return stop_outside(address, 16, writes);
+  if ((array->space == SHARED) != shared)
+    return stop_at("out-of-bounds access", *array, address, 16, writes, "which that instruction cannot reach");
+  access(address, 16, writes, site);
+}
+
+void matrix(Exchange kind, const Fragments& mine, int line, const void* site) {
+  if (kind == LOAD_MATRICES && current % WARP < 8 * mine.count) access_in(true, mine.a, false, site);
+  exchange(kind, ~0u, Word(&mine), 0, WARP, line);
+}
+
+// The data arrive as late as they may: when the thread waits for them.
+void copy_async(void* shared, const void* global, Word bytes, const void* site) {
+  if (bytes) access_in(false, global, false, site);
+  access_in(true, shared, true, site);
+  Thread& thread = threads[current];
+  thread.copies.push_back({shared, {}, thread.groups});
+  if (bytes) memcpy(thread.copies.back().data, global, bytes);
+  if (is_checked()) memory.stamp(Word(shared), 16, IN_FLIGHT + memory.clock.now + current);
+}
+
+void commit_copies() { ++threads[current].groups; }
+
+void await_copies(unsigned groups) {
+  Thread& thread = threads[current];
+  for (; !thread.copies.empty() && thread.copies.front().group + groups < thread.groups; thread.copies.pop_front()) {
+    const Copy& copy = thread.copies.front();
+    memcpy(copy.shared, copy.data, sizeof copy.data);
+    if (is_checked()) memory.stamp(Word(copy.shared), sizeof copy.data, memory.clock.now + current);
+  }
+}
+
 // Scheduling
 
 void settle() {
@@ -210,6 +261,20 @@ void report_divergence(unsigned waiting, unsigned other) {
          thread_name(other).text, where.text);
 }
 
+// All 32 lanes must come to one and the same matrix instruction.
+bool complete_matrix(unsigned first, unsigned leader, unsigned present) {
+  const Fragments *lanes[WARP], &own = *(const Fragments*)threads[first + leader].offered;
+  for (unsigned lane = 0; lane < WARP; ++lane) {
+    const Fragments* other = lanes[lane] = present >> lane & 1 ? (const Fragments*)threads[first + lane].offered : nullptr;
+    if (!other || other->format != own.format || other->count != own.count || other->transposed != own.transposed) {
+      report("divergent barrier", first + leader, "runs a matrix instruction without lane %u of its warp", lane);
+      return false;
+    }
+  }
+  (threads[first].kind == MULTIPLY ? matrices::multiply : matrices::load)(lanes);
+  return true;
+}
+
 // Completes each shuffle or __syncwarp that all of its lanes have reached. Lanes that have ended do not take part.
 bool complete_exchanges(unsigned first, unsigned lanes) {
   Thread* warp = threads + first;
@@ -229,6 +294,7 @@ bool complete_exchanges(unsigned first, unsigned lanes) {
       stuck = leader, absent = __builtin_ctz(missing);
       continue;
     }
+    if (kind >= LOAD_MATRICES && !complete_matrix(first, leader, present)) return false;
     const Stamp now = memory.clock.tick();
     for (unsigned lane = 0; lane < lanes; ++lane) {
       if (!(present >> lane & 1)) continue;
@@ -275,7 +341,10 @@ void run_block(Word number) {
   memory.clock.block = memory.clock.barrier = memory.clock.tick();
   for (const View& array : memory.arrays)
     if (array.space == SHARED) memset((void*)array.low, 0xff, array.high - array.low);
-  for (unsigned thread = 0; thread < thread_count; ++thread) threads[thread].state = FRESH;
+  for (Thread* thread = threads; thread < threads + thread_count; ++thread) {
+    thread->state = FRESH;
+    if (!thread->copies.empty()) thread->copies.clear();
+  }
   any_waited = false;
   do {
     for (unsigned first = 0; first < thread_count && !launch->fault; first += WARP) {
@@ -290,7 +359,8 @@ void run_block(Word number) {
 // Returns false if the host ran out of memory. The block has at most MAX_THREADS threads.
 extern "C" __attribute__((visibility("default"))) bool simulate(Launch* given) try {
   launch = given;
-  *launch->port = {{}, {}, launch->block, launch->grid, access, barrier, exchange, bad_subscript, bad_division};
+  *launch->port = {{}, {}, launch->block, launch->grid, access, barrier, exchange, bad_subscript, bad_division,
+                   matrix, copy_async, commit_copies, await_copies};
   thread_count = launch->block.x * launch->block.y * launch->block.z;
   for (unsigned number = 0; number < thread_count; ++number) threads[number].index = unflatten(number, launch->block);
   fibers_started = idle_count = 0;

@@ -42,6 +42,9 @@ struct View {
 using Stamp = Word;
 constexpr unsigned THREAD_BITS = 10, MAX_THREADS = 1 << THREAD_BITS, WARP = 32;
 
+// Set in the stamp of a write that has been started, and not yet waited for.
+constexpr Stamp IN_FLIGHT = 1ull << 63;
+
 inline unsigned thread_of(Stamp stamp) { return stamp % MAX_THREADS; }
 
 // Ticks when a block starts and when a barrier opens. It never runs back, so old stamps need no erasing.
@@ -53,6 +56,7 @@ struct Clock {
 
   // Whether a GPU might run `earlier` after, or together with, what `thread` does now.
   bool unordered(Stamp earlier, unsigned thread, Space space) const {
+    if (earlier & IN_FLIGHT) return earlier - IN_FLIGHT >= block;
     if (earlier < block) return earlier >= launch && space != SHARED;
     const unsigned other = thread_of(earlier);
     if (earlier < barrier || other == thread) return false;
@@ -147,6 +151,12 @@ class Memory {
       cell = {stamp, {}};
     }
     return {};
+  }
+
+  // Stamps a part of shared memory as written, with no questions asked.
+  void stamp(Word address, Word bytes, Stamp write) {
+    const Shadow& shadow = shadows[find(address, bytes, true)->shadow];
+    std::fill_n(cells + shadow.first_cell + (address - shadow.low), bytes, Cell{write, {}});
   }
 
  private:

@@ -1,0 +1,65 @@
+"""The matrix instructions, as access relations: which element of which matrix each register of each lane holds."""
+
+from dataclasses import dataclass, replace
+
+from polysched.model.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from polysched.model.index import Index, index
+
+# A warp is 8 groups of 4 members. One instruction adds to a fragment of 16 by 8 sums in each warp.
+GROUPS, MEMBERS = 8, 4
+ROWS, COLUMNS = 16, 8
+
+_GROUP, _MEMBER, _REGISTER = map(index, ("group", "member", "register"))
+
+
+@dataclass(frozen=True)
+class Fragment:
+    """`[group, member, register] -> [first, second]`, the element in the low bits of each of so many `registers`."""
+
+    registers: int
+    first: Index
+    second: Index
+
+    def at(self, group: Index | int, member: Index | int, register: Index | int) -> tuple[Index, Index]:
+        values = {"group": group, "member": member, "register": register}
+        return self.first.substitute(values), self.second.substitute(values)
+
+
+@dataclass(frozen=True)
+class MatrixInstruction:
+    """`sums[row, column] += left[row, k] * right[column, k]` for `depth` values of `k`, with sums in float32.
+
+    `kind` is what `tensorize` calls it, and `helper` what the generated code does.
+    """
+
+    kind: str
+    helper: str
+    dtype: DType
+    depth: int
+    left: Fragment
+    right: Fragment
+
+
+SUMS = Fragment(4, _GROUP + _REGISTER // 2 * 8, _MEMBER * 2 + _REGISTER % 2)
+
+_HALF = MatrixInstruction(
+    "mma",
+    "mma_f16",
+    FLOAT16,
+    16,
+    Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER * 2 + _REGISTER // 2 * 8),
+    Fragment(2, _GROUP, _MEMBER * 2 + _REGISTER * 8),
+)
+_TF32 = MatrixInstruction(
+    "tf32",
+    "mma_tf32",
+    FLOAT32,
+    8,
+    Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER + _REGISTER // 2 * 4),
+    Fragment(2, _GROUP, _MEMBER + _REGISTER * 4),
+)
+
+INSTRUCTIONS = (_HALF, replace(_HALF, helper="mma_bf16", dtype=BFLOAT16), _TF32)
+KINDS = tuple(dict.fromkeys(instruction.kind for instruction in INSTRUCTIONS))
+# The first architecture that has any of them.
+FIRST_ARCHITECTURE = 80

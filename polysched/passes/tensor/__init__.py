@@ -1,0 +1,1 @@
+"""Tensor cores: matching a tile against a matrix instruction, and lowering it."""

@@ -1,0 +1,139 @@
+"""An operand's ring of tiles in shared memory, and the work that fills one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import gcd, prod
+
+import islpy as isl
+
+from polysched.model.affine import from_set, to_sizes
+from polysched.model.arrays import VECTOR_BYTES
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import Element, IndexValue, constant, postorder, substitute
+from polysched.model.index import FALSE, ONE, TRUE, ZERO, Index, all_of, equal, factors, index, less
+from polysched.model.lowered import Lane, Work, box
+from polysched.model.ranges import Ranges
+from polysched.model.spans import keeping, without
+from polysched.model.statements import Assign, Instruction
+from polysched.passes.lower.storage import Storage
+from polysched.passes.tensor.product import K, Operand, Product
+
+# Shared memory serves this many bytes at once, if no two of them lie a multiple of it apart.
+LINE_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Filling:
+    """What `starts` a tile on its way, and what `lands` it. Other work in between hides the wait for memory."""
+
+    starts: list[Work]
+    lands: list[Work]
+
+
+class Tile:
+    """It lies as the operand does in global memory: in lines along `K`, or if it is `transposed`, along its side.
+
+    Lines are not padded. Their chunks of 16 bytes are rotated, so that the lines which a warp reads together meet
+    different banks.
+    """
+
+    def __init__(self, product: Product, operand: Operand, storage: Storage) -> None:
+        self.product, self.operand, self.storage = product, operand, storage
+        self.dtype, depth = product.instruction.dtype, product.label.depth
+        self.chunk = VECTOR_BYTES // self.dtype.itemsize
+        elements = [node for node in postorder([operand.value]) if isinstance(node, Element)]
+        runs = (along for one in elements for along in (K, operand.side) if self._address(one).slope(along) == ONE)
+        self.transposed = next(runs, K) != K
+        self.along = operand.side if self.transposed else K
+        self.lines, self.length = (depth, operand.extent) if self.transposed else (operand.extent, depth)
+        self.name = elements[0].array if elements else "factor"
+        self.buffer = storage.managed(
+            f"{self.name}.tiles", self.dtype, [product.label.stages, self.lines * self.length]
+        )
+        self.direct = self._sizes_for_direct_copies()
+
+    def element(self, stage: Index, side: Index, k: Index) -> Element:
+        line, position = (k, side) if self.transposed else (side, k)
+        # Single words are read from four lines, two chunks of each. Otherwise a chunk of each of eight lines is.
+        unit = self.chunk * (2 if self.transposed and self.dtype.itemsize == 4 else 1)
+        units = LINE_BYTES // (unit * self.dtype.itemsize)
+        cycle = gcd(self.length // unit, units)
+        rotated = (position // unit + line // (units // cycle)) % cycle
+        offset = (position // (unit * cycle) * cycle + rotated) * unit + position % unit
+        return Element(self.dtype, self.buffer.name, (stage, line * self.length + offset))
+
+    def filling(self, turn: Index, stage: Index, where: isl.Set) -> Filling:
+        """Each thread moves chunks: by `cp.async` if they lie ready in memory, and else through its registers."""
+        product, layout = self.product, self.product.layout
+        threads = [(variable, extent.constant) for axis in product.axes for variable, extent in axis.digits]
+        chunks = self.lines * self.length // self.chunk
+        rounds = Lane(layout.variable("round"), -(-chunks // prod(n for _, n in threads)), False, "")
+        number = index(rounds.variable)
+        for variable, extent in threads:
+            number = number * extent + index(variable)
+        where = where.intersect(box([*threads, (rounds.variable, rounds.extent)]))
+        where = where.intersect(to_sizes(less(number, chunks)))
+        line, first = number // (self.length // self.chunk), number % (self.length // self.chunk) * self.chunk
+        side, k = (first, line) if self.transposed else (line, first)
+        start, outer = product.at_turn(turn)
+        at = {self.operand.side: side, K: start + k, **outer}
+        target, value, valid = self.element(stage, side, k), self.operand.value, self._valid()
+
+        starts, lands = [], []
+        if isinstance(value, Element) and not (direct := where.intersect(self.direct)).is_empty():
+            source = substitute(replace(value, guard=TRUE), at)
+            assert isinstance(source, Element)
+            holds = all_of(valid, value.guard).substitute(at)
+            there = constant(True, BOOL) if holds == TRUE else IndexValue(BOOL, holds)
+            starts.append(Work((Instruction("copy_async", (target,), (source,), (there,), False),), direct, (rounds,)))
+        if not (where := where.subtract(self.direct).coalesce()).is_empty():
+            lane = Lane(layout.variable("lane"), self.chunk, False, "")
+            where = where.intersect(box([(lane.variable, lane.extent)]))
+            at[self.along] += index(lane.variable)
+            held = self.storage.by_lanes(f"{self.name}.ahead", self.dtype, [rounds, lane])
+            load = Assign(replace(held, guard=valid.substitute(at)), substitute(value, at))
+            starts += [Work((body,), where, (rounds, lane)) for body in (Assign(held, constant(0, self.dtype)), load)]
+            position = target.subscripts[1]
+            assert isinstance(position, Index)
+            store = Assign(replace(target, subscripts=(stage, position + index(lane.variable))), held)
+            lands.append(Work((store,), where, (rounds, replace(lane, vector=True))))
+        return Filling(starts, lands)
+
+    def _address(self, element: Element) -> Index:
+        subscripts = [subscript if isinstance(subscript, Index) else ZERO for subscript in element.subscripts]
+        return self.product.state.arrays[element.array].address(subscripts)
+
+    def _whole(self) -> isl.Set:
+        """All that the tiles of an active block have room for."""
+        product = self.product
+        slices = product.turns // prod(extent for _, extent in product.outer)
+        sides = box([(self.operand.side, self.operand.extent), *product.outer])
+        return product.active.intersect(sides).intersect(box([(K, slices * product.label.depth)]))
+
+    def _valid(self) -> Index:
+        return from_set(self.operand.valid, known=self._whole())
+
+    def _sizes_for_direct_copies(self) -> isl.Set:
+        """The sizes at which each chunk is 16 aligned bytes of an array, all valid or all not."""
+        value, sizes = self.operand.value, self.product.state.sizes
+        plain = isinstance(value, Element) and not value.children and value.guard.is_affine
+        if not isinstance(value, Element) or not plain or self._address(value).slope(self.along) != ONE:
+            return to_sizes(FALSE)
+        array = self.product.state.arrays[value.array]
+        start = self._address(value).substitute({self.along: 0}) + array.misalignment // self.dtype.itemsize
+        if array.misalignment % self.dtype.itemsize:
+            return to_sizes(FALSE)
+        multiples: list[str] = []
+        for atom, factor in sorted(start.terms, key=lambda term: len(factors(term[0]))):
+            known = sizes.ranges.meeting(Ranges({}, dict.fromkeys(multiples, self.chunk)))
+            if known.divisor(index(atom) * factor) % self.chunk:
+                multiples += [part for part in factors(atom) if isinstance(part, str) and part in sizes.names][-1:]
+        if sizes.ranges.meeting(Ranges({}, dict.fromkeys(multiples, self.chunk))).divisor(start) % self.chunk:
+            return to_sizes(FALSE)
+        aligned = to_sizes(all_of(*(equal(index(size) % self.chunk, 0) for size in multiples)))
+
+        valid = self.operand.valid.intersect(to_sizes(value.guard))
+        numbered = to_sizes(equal(index(self.along) // self.chunk, index("@chunk")))
+        some, short = (without(part.intersect(numbered), [self.along]) for part in (valid, valid.complement()))
+        return aligned.subtract(keeping(some.intersect(short).intersect(aligned), sizes.names)).coalesce()
