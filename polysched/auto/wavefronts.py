@@ -18,7 +18,7 @@ from polysched.model.spans import loop_spans
 from polysched.model.state import State
 from polysched.model.tree import THREADS, Leaf, Loop, Place, children, statement_names
 from polysched.passes.privatize import users
-from polysched.passes.widths import motions
+from polysched.passes.widths import Motion, motions
 
 # The shapes of a tile, best first, by its number of axes. All but the last axis are threads. A launch costs as much as
 # some thirty barriers, so tiles are as large as shared memory allows.
@@ -28,6 +28,8 @@ TILES = {
 }
 # The verifier and the barriers compare statements in pairs.
 MOST_STATEMENTS = 12
+# Along a shorter axis, a dependence from the end of one row to the start of the next would pass for a short one.
+SHORTEST = 2 * LONGEST
 
 Skews = tuple[tuple[int, ...], ...]
 
@@ -71,12 +73,35 @@ def _bands(state: State, body: list[str]) -> Iterator[Band]:
         return
     for start in range(len(around) - 1):
         for count in range(len(places), 0, -1):
+            if not _writes_along(state, body[:count], around[-1]):
+                continue
             if (found := distances(state, places[:count], around[start:])) is not None:
                 strides = [loop_spans(state, loop)[0].stride for loop in around[start:]]
                 steps = {tuple(map(floordiv, distance, strides)) for distance in found}
                 if band := _band(tuple(body[:count]), set(filter(any, steps))):
+                    if not _pays(state, band):
+                        return
                     yield band
                 break
+
+
+def _writes_along(state: State, names: list[str], loop: Loop) -> bool:
+    """Whether the statements' targets move with `loop`, unlike those of a reduction."""
+    return all(m.slope != ZERO for m in motions(state, loop) if _is_store(m, names))
+
+
+def _is_store(motion: Motion, names: Sequence[str]) -> bool:
+    return motion.access.writes and motion.statement in names
+
+
+def _pays(state: State, band: Band) -> bool:
+    """Not if a diagonal would be a few points long, or if a thread for each member of the batch is coalesced."""
+    loops = band.loops(state)
+    extents = [extent_of(state, [loop.name]) for loop in loops[band.batch + 1 :]]
+    stores = (m for x in loops[: band.batch] for m in motions(state, x) if _is_store(m, band.statements))
+    return all(not e.is_constant or e.constant >= SHORTEST for e in extents) and not any(
+        m.is_contiguous for m in stores
+    )
 
 
 def _band(statements: tuple[str, ...], found: set[Distance]) -> Band | None:
@@ -121,7 +146,7 @@ def _map(plan: Plan, band: Band) -> None:
     most = max(extents[0].constant, 1) if extents[0].is_constant else LARGE
     shapes = [(min(first, most), *others) for first, *others in shapes] or [(1,) * len(axes)]
     fitting = [shape for shape in shapes if _bytes_on_chip(state, band, shape, arrays) <= state.device.shared_bytes]
-    block = _diagonals(plan, band, (fitting or shapes[-1:])[0])
+    block = _diagonals(plan, band, plan.choose(f"{band.statements[0]}.tile", *(fitting or shapes[-1:])))
     why = "Threads walk the tile along diagonals, and pass values on chip. Copies go along its rows."
     if arrays and plan.attempt("stage", *arrays, scope="shared", at=block, why=why):
         refusals = (plan.attempt("stage", array, scope="shared", at=block, why=why) for array in arrays)

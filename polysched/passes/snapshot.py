@@ -44,7 +44,7 @@ def snapshot(state: State, loop: str) -> State:
 
 
 def overwrites_pivots(state: State, loop: Loop) -> bool:
-    """Whether an iteration writes elements of a slice that it also reads as a pivot."""
+    """Whether an iteration writes elements of a pivot that several of its instances read."""
     try:
         found = _Snapshots(state, loop)
     except IllegalSchedule:
@@ -52,6 +52,8 @@ def overwrites_pivots(state: State, loop: Loop) -> bool:
     for reader, element in found.pivots():
         array = state.arrays[element.array]
         read = touch(reader, Access(array.name, element, False), array).relation
+        if read.apply_range(read.reverse()).equate(IN, 0, OUT, 0).is_single_valued():
+            continue
         for writer in found.writers[array.name]:
             pairs = read.apply_range(touch(writer, writer.accesses[-1], array).relation.reverse())
             if not state.sizes.given(pairs.equate(IN, 0, OUT, 0)).is_empty():

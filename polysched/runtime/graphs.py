@@ -1,6 +1,6 @@
 """Long runs of launches as CUDA graphs, so that a repeated call costs the host one launch.
 
-PyCUDA has no graphs, and hides the handles of its functions. So `cuda.bindings` loads the cubin once more, into the same
+PyCUDA has no graphs, and hides the handles of its functions. So `cuda.bindings` loads the cubin again, in the same
 context, and the nodes are added one by one. Capturing a stream instead would fail if any thread synchronised meanwhile.
 """
 

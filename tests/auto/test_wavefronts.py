@@ -120,7 +120,7 @@ def agrees(function, module, *arguments):
 def tiled(function, *arguments):
     schedule = ps.trace(function, *arguments).auto(device=DEVICE)
     assert any(step.name == "stage" for step in schedule.steps), schedule.notes
-    assert not [note for note in schedule.notes if "wavefront" in note or "stays in global" in note]
+    assert not [note for note in schedule.notes if any(x in note for x in ("wavefront", "stays in", "pivots"))]
     return schedule
 
 
@@ -196,20 +196,34 @@ def test_a_small_device_gets_small_tiles():
     agrees(edit_distance, schedule.compile(target="sim"), *arguments)
 
 
-def test_a_nest_with_a_parallel_loop_is_left_alone():
-    def rows(u):
-        for i in range(1, u.shape[0]):
-            for j in range(1, u.shape[1]):
-                u[i, j] = u[i - 1, j] + u[i - 1, j - 1]
+def rows(u):
+    for i in range(1, u.shape[0]):
+        for j in range(1, u.shape[1]):
+            u[i, j] = u[i - 1, j] + u[i - 1, j - 1]
 
-    assert all(step.name != "skew" for step in ps.trace(rows, "i32[M,N]").auto(device=DEVICE).steps)
+
+def narrow_sums(u):
+    return u.sum(axis=(1, 2))
+
+
+@pytest.mark.parametrize(
+    ("function", "argument"),
+    [
+        (rows, "i32[M,N]"),
+        (narrow_sums, "i32[M,N,3]"),
+        (sweep, "i32[M,8]"),
+        (batch, np.ones((40, 40, 500), np.int32).T),
+    ],
+)
+def test_a_nest_with_better_parallelism_or_hardly_any_is_left_alone(function, argument):
+    assert all(step.name != "skew" for step in ps.trace(function, argument).auto(device=DEVICE).steps)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_random_offsets(seed):
     random = np.random.default_rng(seed)
     (a, b), (c, d), (e, f) = random.integers(-2, 3, (3, 2)).tolist()
-    m, n = random.integers(5, 140, 2).tolist()
+    m, n = random.integers(20, 140, 2).tolist()
     rows, columns = (range(2, k - 2)[:: random.choice([1, -1]).item()] for k in (m, n))
 
     def recurrence(u):

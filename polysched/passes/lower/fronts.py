@@ -89,7 +89,7 @@ def _coordinates(elements: isl.Set) -> list[str]:
 
 
 def _outline(elements: isl.Set, buffer: Buffer) -> dict[int, Span]:
-    """A span along each axis, slowest first. That of a slanted tile starts at a function of the slower `_coordinates`."""
+    """A span along each axis, slowest first. A slanted tile's starts at a function of the slower `_coordinates`."""
     names, spans = _coordinates(elements), dict[int, Span]()
     for position in buffer.view.array.memory_order:
         relation = isl.Map.from_domain(elements)
