@@ -20,11 +20,11 @@ _PORTABLE = {
 
 @dataclass(frozen=True)
 class Contender:
-    """A workload that is ready to run on arrays already on the GPU. `fetch` turns its result into a NumPy array."""
+    """A workload that is ready to run on arrays already on the GPU. `fetch` turns its result into NumPy's."""
 
     name: str
     call: Callable[[], Any]
-    fetch: Callable[[Any], np.ndarray]
+    fetch: Callable[[Any], Any]
     wait: Callable[[Any], object] = lambda _: None
 
 

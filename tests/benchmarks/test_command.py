@@ -52,8 +52,8 @@ class HostEvent:
 
 @pytest.fixture
 def events(pycuda, monkeypatch):
-    """The stand-in driver has no clock and no name."""
-    if not hasattr(pycuda.driver, "Event"):
+    """The stand-in driver has no name, and its clock would not see a peer that runs on the host."""
+    if not hasattr(pycuda.driver.Device, "name"):
         monkeypatch.setattr(pycuda.driver, "Event", HostEvent, raising=False)
         monkeypatch.setattr(pycuda.driver.Device, "name", lambda _: "stand-in", raising=False)
 

@@ -1,0 +1,84 @@
+"""The stencils in PyTorch, replayed from a CUDA graph, and in JAX, as one `fori_loop`."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from benchmarks.peers import Contender
+from benchmarks.time_programs import five_points, next_pressure, seven_points
+
+# Gives an array with a part of it replaced, which PyTorch does in place and JAX does not.
+Put = Callable[[Any, Any, Any], Any]
+
+
+def _two_sweeps(sweep, put, a, b):
+    inside = (slice(1, -1),) * a.ndim
+    b = put(b, inside, sweep(a))
+    return put(a, inside, sweep(b)), b
+
+
+def _fdtd2d(put, ex, ey, hz):
+    ey = put(ey, np.s_[1:], ey[1:] - 0.5 * (hz[1:] - hz[:-1]))
+    ex = put(ex, np.s_[:, 1:], ex[:, 1:] - 0.5 * (hz[:, 1:] - hz[:, :-1]))
+    curl = ex[:-1, 1:] - ex[:-1, :-1] + ey[1:, :-1] - ey[:-1, :-1]
+    return ex, ey, put(hz, np.s_[:-1, :-1], hz[:-1, :-1] - 0.7 * curl)
+
+
+def _acoustic2d(put, earlier, now, velocity):
+    earlier = put(earlier, np.s_[2:-2, 2:-2], next_pressure(earlier, now, velocity))
+    return earlier, put(now, np.s_[2:-2, 2:-2], next_pressure(now, earlier, velocity)), velocity
+
+
+# The body of each loop, and how many of the workload's steps it takes.
+BODIES = {
+    "jacobi2d": (partial(_two_sweeps, five_points), 2),
+    "heat3d": (partial(_two_sweeps, seven_points), 2),
+    "fdtd2d": (_fdtd2d, 1),
+    "acoustic2d": (_acoustic2d, 2),
+}
+
+
+def put_in_place(array: Any, part: Any, value: Any) -> Any:
+    array[part] = value
+    return array
+
+
+def contenders(name: str, inputs: Sequence[np.ndarray], steps: int) -> Iterator[Contender]:
+    """One for each peer that is installed and sees the GPU. Its first call starts from `inputs`, and gives them all."""
+    body, each = BODIES[name]
+    if find_spec("torch"):
+        yield from _in_torch(lambda *arrays: body(put_in_place, *arrays), inputs, steps // each)
+    if find_spec("jax"):
+        yield from _in_jax(partial(body, lambda array, part, value: array.at[part].set(value)), inputs, steps // each)
+
+
+def _in_torch(body: Callable[..., Any], inputs: Sequence[np.ndarray], turns: int) -> Iterator[Contender]:
+    import torch
+
+    if not torch.cuda.is_available():
+        return
+    torch.compiler.reset()
+    compiled = torch.compile(body, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
+    for name, turn in ("torch", body), ("torch.compile", compiled):
+        tensors = [torch.from_numpy(x).cuda() for x in inputs]
+        turn(*(tensor.clone() for tensor in tensors))  # Compiles, which a capture does not allow.
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for _ in range(turns):
+                turn(*tensors)
+        yield Contender(name, graph.replay, lambda _, tensors=tensors: [tensor.cpu().numpy() for tensor in tensors])
+
+
+def _in_jax(body: Callable[..., Any], inputs: Sequence[np.ndarray], turns: int) -> Iterator[Contender]:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes most of the GPU's memory.
+    import jax
+
+    if jax.default_backend() != "gpu":
+        return
+    loop = jax.jit(lambda *arrays: jax.lax.fori_loop(0, turns, lambda _, state: body(*state), arrays))
+    arrays = [jax.device_put(x) for x in inputs]
+    yield Contender("JAX", lambda: loop(*arrays), lambda state: list(map(np.asarray, state)), jax.block_until_ready)
