@@ -88,12 +88,16 @@ class Lattice:
         *,
         ordered: bool = False,
         culprits: tuple[Dot, ...] = (),
+        digits: Mapping[Dot, int] | None = None,
     ) -> Drawing:
-        """`numbers` decide the colours, which form a scale if they are `ordered`. `culprits` stand out in red."""
+        """`numbers` decide the colours, which form a scale if they are `ordered`. `culprits` stand out in red.
+
+        The dots show their numbers, unless other `digits` are given.
+        """
         parts = [*self._axes(), *self._dots(self._shades(numbers) if ordered else self._colours(numbers))]
         parts += self._culprits(culprits)
-        digits = self._digits(numbers)
-        parts += [digits] * (size(digits) < room // 2)
+        written = self._digits(numbers if digits is None else digits)
+        parts += [written] * (size(written) < room // 2)
         pairs = sorted(arrows, key=lambda pair: max(self._cells[dot] for dot in pair))
         drawn = fitting(map(self._arrow, pairs), room - sum(map(size, parts)) - 800)
         strokes = []

@@ -53,7 +53,7 @@ class Plot(View):
                 choices = ", ".join(self.colors)
                 raise ArgumentError(f"cannot colour by {color!r}: {cause}; choose from {choices}", argument="color")
             window = MOST_ROWS // max(len(names), 1), MOST_COLUMNS
-            self._sample = sample(state, _sizes(state, sizes, places), layout, window)
+            self._sample = sample(state, chosen_sizes(state, sizes, places), layout, window)
             self.color, self._numbers = _colouring(self._sample, (color,) if color else self.colors)
             self._arrows, self._is_all = self._sample.arrows() if arrows else ({}, True)
 
@@ -133,7 +133,7 @@ def _names(given: object, known: list[str], noun: str, most: int, argument: str)
     return names
 
 
-def _sizes(state: State, given: Mapping[str, int], places: Sequence[Place]) -> dict[str, int]:
+def chosen_sizes(state: State, given: Mapping[str, int], places: Sequence[Place]) -> dict[str, int]:
     """A size that is not given is 8, or a tile and a half where that is more and still fits."""
     symbols = state.sizes.symbols
     for name, value in given.items():
