@@ -23,9 +23,10 @@ from polysched.polyhedra.cursor import Cursor
 from polysched.program import Program, trace
 from polysched.runtime import release_memory, synchronize
 from polysched.schedule import Schedule
+from polysched.tuning import tune
 
 __all__ = [
     "ArgumentError", "BroadcastError", "BudgetExceeded", "Cursor", "DataError", "Device", "DeviceLimit", "Error",
     "IllegalSchedule", "InternalError", "Module", "Program", "Schedule", "SimulationError", "Step", "ToolError",
-    "Unsupported", "broadcast_shapes", "explore", "jit", "release_memory", "synchronize", "trace",
+    "Unsupported", "broadcast_shapes", "explore", "jit", "release_memory", "synchronize", "trace", "tune",
 ]  # fmt: skip

@@ -10,23 +10,26 @@ from dataclasses import dataclass
 from itertools import combinations
 from types import MethodType
 from typing import Any, overload
+from weakref import WeakSet
 
-from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit
+from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, Error
 from polysched.faces import Module
 from polysched.frontend.arguments import Call, bind
-from polysched.frontend.trace import Traced, trace
+from polysched.frontend.trace import Traced, name_of, trace
 from polysched.model.buffers import describe, identical, overlaps
 from polysched.model.device import Device
 from polysched.passes.arguments import flag
 from polysched.polyhedra.context import locked
 from polysched.program import Program
+from polysched.records import Record, Shelf, fingerprint
 from polysched.runtime.module import run
 from polysched.runtime.plan import Plan
 from polysched.runtime.recall import Recall
-from polysched.runtime.targets import check_target
+from polysched.runtime.targets import check_target, default_device, resolve_target
 from polysched.schedule import Schedule
 
 _MOST_VARIANTS = 64
+_CALLED: WeakSet[Jitted] = WeakSet()
 
 # An extent, as (parameter, axis), or an integer, as (parameter, None).
 _Size = tuple[str, int | None]
@@ -40,6 +43,7 @@ class _Variant:
     traced: Traced
     schedule: Schedule
     module: Module
+    record: Record | None = None
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,8 @@ class Jitted:
     @locked
     def _route(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Route:
         call = bind(self._function, args, kwargs)
-        variant, plan = self._known(call) or self._compile(call, args, kwargs)
+        _CALLED.add(self)
+        variant, plan = self._tuned(call, args, kwargs) or self._known(call) or self._compile(call, args, kwargs)
         # Binding the positions of the values shows where each one goes.
         count = len(args) + len(kwargs)
         places = bind(self._function, tuple(range(len(args))), {name: n for n, name in enumerate(kwargs, len(args))})
@@ -113,11 +118,39 @@ class Jitted:
         defaults = tuple(call.values[name] for name in omitted)
         return _Route(variant, plan, defaults, None if order == tuple(range(count)) else order)
 
-    def _known(self, call: Call) -> tuple[_Variant, Plan] | None:
+    def _tuned(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, Plan] | None:
+        """A variant with the steps that tuning has recorded for this function and a call like this one."""
+        device, target = self._device or default_device(self._target), resolve_target(self._target)
+        shelf = Shelf(name_of(self._function), call.values.values(), target, device, self._reassociate)
+        for record in shelf.records():
+            if known := self._known(call, record):
+                return known
+            # With the symbols of the program that was tuned, which may be another function of the same name.
+            symbols = record.findings.symbols
+            given = tuple(symbols.get(name, value) for name, value in zip(call.values, args, strict=False))
+            named = {name: symbols.get(name, value) for name, value in kwargs.items()}
+            try:
+                traced = trace(self._function, given, named, specs=bool(symbols))
+            except Error:
+                continue
+            program = Program(traced.state, traced.notes)
+            if fingerprint(program._state) == record.findings.program:
+                try:
+                    schedule = program._recorded(record)
+                    module = schedule.compile(target=self._target)
+                    plan = Plan(module.executable, tuple(call.values.values()))
+                except Error as error:
+                    shelf.reject(record, error)
+                else:
+                    self._variants.append(variant := _Variant(_family(call), traced, schedule, module, record))
+                    return variant, plan
+        return None
+
+    def _known(self, call: Call, record: Record | None = None) -> tuple[_Variant, Plan] | None:
         """The oldest variant that serves. A newer one exists because the older ones were too special."""
         family = _family(call)
         for variant in self._variants:
-            if variant.family == family and variant.traced.is_current():
+            if variant.record == record and variant.family == family and variant.traced.is_current():
                 try:
                     return variant, Plan(variant.module.executable, tuple(call.values.values()))
                 except (ArgumentError, DeviceLimit):
@@ -176,6 +209,14 @@ def jit(
     if function is None:
         return lambda function: Jitted(function, target, device, reassociate)
     return Jitted(function, target, device, reassociate)
+
+
+@locked
+def look_again(name: str) -> None:
+    """Make the functions of this name look for tuning records, which a repeated call does not."""
+    for jitted in _CALLED:
+        if name_of(jitted._function) == name:
+            jitted._routes = Recall()
 
 
 def _arranged(route: _Route, values: Any) -> Any:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from polysched.auto.choose import choose
+from polysched.auto.plan import Plan
 from polysched.frontend import trace as tracing
 from polysched.frontend.from_isl import from_isl
 from polysched.model.device import Device
@@ -16,6 +17,7 @@ from polysched.passes.arguments import flag
 from polysched.passes.privatize import privatize, worth_privatizing
 from polysched.passes.saved import Steps
 from polysched.polyhedra.context import locked
+from polysched.records import Record
 from polysched.runtime import default_device
 from polysched.schedule import Schedule, Tree, checked_device, replayed
 from polysched.views.html import ROOM, folded, heading, page
@@ -57,15 +59,31 @@ class Program:
 
     @locked
     def auto(self, target: str = "auto", device: Device | None = None, *, reassociate: bool = True) -> Schedule:
-        """The schedule that `jit` uses. It is made of public steps, and its notes say what it gave up.
+        """What `jit` uses for a call that is not tuned. It is made of public steps, and its notes say what it gave up.
 
         Without `reassociate`, floating-point sums and products keep the source's order, and so one thread for each.
         """
         return self._auto(target, device, reassociate, {})
 
     def _auto(self, target: str, device: Device | None, reassociate: bool, examples: Mapping[str, int]) -> Schedule:
-        plan = choose(self._for(target, device), examples, flag(reassociate, "reassociate"))
+        return self._planned(self._plan(target, device, reassociate, examples, {}))
+
+    @locked
+    def _plan(
+        self,
+        target: str,
+        device: Device | None,
+        reassociate: bool,
+        examples: Mapping[str, int],
+        choices: dict[str, int],
+    ) -> Plan:
+        return choose(self._for(target, device), examples, flag(reassociate, "reassociate"), choices)
+
+    def _planned(self, plan: Plan) -> Schedule:
         return Schedule(self._state, plan.state, plan.steps, (*self._notes, *plan.notes), plan.reasons)
+
+    def _recorded(self, record: Record) -> Schedule:
+        return replayed(self._state, record.steps, (*self._notes, *record.findings.notes), record.findings.reasons)
 
     def replay(self, steps: str | bytes | Steps) -> Schedule:
         """The schedule that `steps`, or the text of `steps.to_json()`, lead to. Each is verified again."""

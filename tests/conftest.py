@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import tempfile
 
 import pytest
 
@@ -12,6 +13,10 @@ from tests.support.stand_in.machine import stand_in
 def pytest_configure(config):
     # Kept between runs and shared by workers: an entry's key covers all that went into it.
     os.environ.setdefault("POLYSCHED_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "polysched"))
+    # Not kept: a record would change what `jit` does in the next run.
+    records = tempfile.TemporaryDirectory()
+    config.add_cleanup(records.cleanup)
+    os.environ["POLYSCHED_TUNING_DIR"] = records.name
 
 
 @pytest.fixture

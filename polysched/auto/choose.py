@@ -24,9 +24,9 @@ from polysched.passes.producers import producers
 MOST_STATEMENTS_IN_A_BLOCK = 24
 
 
-def choose(state: State, examples: Mapping[str, int], reassociate: bool) -> Plan:
+def choose(state: State, examples: Mapping[str, int], reassociate: bool, choices: Mapping[str, int]) -> Plan:
     """Inline, free the loops of false dependences, find parallel loops, fuse, and map each nest to the device."""
-    plan = Plan(state, examples, reassociate)
+    plan = Plan(state, examples, reassociate, choices=choices)
     waiting, neighbours = shared_with_reductions(state), read_at_offsets(state)
     _inline(plan, waiting | neighbours)
     tile_stencils(plan, lambda host: _stays_in_one_block(plan.state, host))

@@ -53,11 +53,19 @@ def map_flat(plan: Plan, nest: Nest) -> bool:
         threads = min(threads, max(-(-vectors // warp), 1) * warp)
         while virtual > 1 and vectors < 4 * state.device.multiprocessors * threads * virtual:
             virtual //= 2
+    threads, virtual = _chosen(plan, statement_names(loop)[-1], -(-plan.estimate(count) // width), threads, virtual)
     if head := store_offset(state, loop, width):
         plan.take("shift", name, head, why=f"The store starts {head} past an aligned vector, so a head is peeled.")
     why = f"Every element is independent. Each thread has {virtual} x {width} of them in flight, to keep memory busy."
     plan.take("map_elementwise", block=threads * virtual * width, thread=threads, step=width, loop=name, why=why)
     return True
+
+
+def _chosen(plan: Plan, statement: str, vectors: int, threads: int, virtual: int) -> tuple[int, int]:
+    """The threads and virtual threads, or tuning's choice among others that the `vectors` fill."""
+    most = min(vectors, plan.state.device.threads_per_block)
+    threads = plan.choose(f"{statement}.threads", threads, *(n for n in (128, 512, 256, 1024) if n <= most))
+    return threads, plan.choose(f"{statement}.virtual", virtual, *(n for n in (2, 4, 1, 8) if n * threads <= vectors))
 
 
 def row_width(state: State, row: Loop) -> int:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import ceil
 
 from polysched.model.device import Device
 
@@ -83,6 +85,28 @@ def geometry(work: Work, device: Device) -> Geometry:
     # The fewer rows are under way at once, the more of them the cache still has for the next phase.
     threads = most if work.words and work.fast == "columns" else min(THREADS, most)
     return replace(shape(replace(work, words=0), device, threads), work=work)
+
+
+def variations(shape: Geometry, device: Device, axis: int) -> Iterator[Geometry]:
+    """Shapes for tuning, with twice or half the threads or virtual threads along `axis`. What was held still is."""
+    work = shape.work
+    if work.scans and axis == 1 and work.fast == "rows":
+        return
+    for threads, virtual in (2, 0.5), (0.5, 2), (2, 1), (0.5, 1), (1, 2), (1, 0.5):
+        other = replace(
+            shape, thread=_scaled(shape.thread, axis, threads), virtual=_scaled(shape.virtual, axis, virtual)
+        )
+        count = other.thread[0] * other.thread[1]
+        fits = count % device.warp_size == 0 and count <= device.threads_per_block
+        lean = other.block[0] * other.block[1] <= 2 * MOST_ELEMENTS * count
+        filled = other.block[axis] <= max(shape.block[axis], (work.rows, work.columns)[axis])
+        if fits and lean and filled and (other.holds or not (shape.holds and work.words)):
+            yield other
+
+
+def _scaled(pair: tuple[int, int], axis: int, factor: float) -> tuple[int, int]:
+    scaled = ceil(pair[axis] * factor)
+    return (pair[0], scaled) if axis else (scaled, pair[1])
 
 
 def enough_blocks(device: Device) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 
 from polysched.auto.plan import Plan
 from polysched.passes.producers import operations
@@ -25,6 +25,8 @@ MOST_ROWS = 512
 MOST_UNROLLED = 16
 # A grid that wastes more of its tiles than this is so small that its launches cost more than its cells.
 MOST_OVERHANG = 1.25
+# Tuning tries whatever is estimated to cost at most this many times the least.
+WORTH_TRYING = 1.5
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Tiling:
 
 def best_tiling(plan: Plan, chain: Chain) -> Tiling | None:
     """None if no shape of tile holds the chain."""
-    return min(_tilings(plan, chain), key=lambda tiling: tiling.cost, default=None)
+    found = sorted(_tilings(plan, chain), key=lambda tiling: tiling.cost)
+    near = [tiling for tiling in found if tiling.cost <= WORTH_TRYING * found[0].cost]
+    return plan.choose(f"{chain.sweeps[0].statement}.shape", *near) if near else None
 
 
 def untiled_cost(chain: Chain) -> float:
@@ -63,6 +67,10 @@ def _tilings(plan: Plan, chain: Chain) -> Iterator[Tiling]:
         for extent in state.arrays[next(iter(chain.stored))].shape
     ]
     ahead = 0 if stream is None else 1 if middle is not None else max(4 // max(len(loads), 1), 2)
+    stretch, first = 1.0, chain.sweeps[0].statement
+    if stream is not None:
+        ahead = plan.choose(f"{first}.ahead", ahead, ahead + 1, max(ahead - 1, 1))
+        stretch = plan.choose(f"{first}.rows", stretch, 2.0, 0.5)
     chain.delay(ahead)
     reads = {
         version: [(reader, d) for reader in chain.versions for source, d in reader.links() if source is version]
@@ -98,13 +106,13 @@ def _tilings(plan: Plan, chain: Chain) -> Iterator[Tiling]:
             extra = sum(warm_up(chain))
             columns = prod(-(-extent // tile[axis]) for axis, extent in enumerate(grid) if axis != stream)
             wanted = grid[stream] * columns * across * down // (THREADS_WANTED * device.multiprocessors)
-            pieces = -(-grid[stream] // min(max(wanted, 6 * extra), MOST_ROWS))
+            pieces = -(-grid[stream] // ceil(stretch * min(max(wanted, 6 * extra), MOST_ROWS)))
             tile[stream] = -(-(-(-grid[stream] // pieces) + extra) // unroll) * unroll - extra
             redundancy *= 1 + extra / max(tile[stream], 6 * extra)
         moved = redundancy * sum(map(size, loads)) + sum(
             size(v) for name, v in chain.stored.items() if name in chain.carried or chain.depth == 1
         )
-        work = sum(operations(chain.state.statements[v.sweep.statement].body) for v in chain.versions if v.sweep)
+        work: float = sum(operations(chain.state.statements[v.sweep.statement].body) for v in chain.versions if v.sweep)
         work += SHUFFLE * sum(spread(v, fastest) / width + spread(v, middle) / each for v in chain.versions)
         busy = redundancy * work / OPERATIONS_PER_BYTE
         # Tiles that hang over the edge of the grid do their arithmetic, but move nothing.

@@ -63,7 +63,9 @@ def _map_symbolic(plan: Plan, nest: Nest) -> None:
     statement = statement_names(plan.state.loop(nest.top))[0]
     top, *_, row = plan.state.places_of(statement)[0].loops[-len(nest.spatial) :]
     width, threads = row_width(plan.state, row), min(THREADS, plan.state.device.threads_per_block)
-    factors = {"block": [IN_FLIGHT // width or 1, threads * width], "thread": [1, threads], "step": [1, width]}
+    threads = plan.choose(f"{statement}.threads", threads, threads // 2 or 1, threads // 4 or 1)
+    in_flight = plan.choose(f"{statement}.in_flight", IN_FLIGHT, 2 * IN_FLIGHT, IN_FLIGHT // 2)
+    factors = {"block": [in_flight // width or 1, threads * width], "thread": [1, threads], "step": [1, width]}
     why = "A thread takes the same columns of several rows, and reads the pivot row once for them all."
     plan.take("map_elementwise", loop=top.name, why=why, **factors)
 

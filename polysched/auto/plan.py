@@ -69,9 +69,10 @@ class Plan:
             self.notes.append(f"{otherwise}: {str(error).splitlines()[0]}")
 
     def choose(self, name: str, *options: _T) -> _T:
-        """The first of `options`, unless `choices` has another position for `name`. `offered` notes their number."""
-        self.offered[name] = len(options)
-        return options[min(self.choices.get(name, 0), len(options) - 1)]
+        """The first of the distinct `options`, unless `choices` has another position. `offered` notes their number."""
+        distinct = [option for n, option in enumerate(options) if option not in options[:n]]
+        self.offered[name] = max(len(distinct), self.offered.get(name, 0))
+        return distinct[min(self.choices.get(name, 0), len(distinct) - 1)]
 
     def knows(self, extent: Index) -> bool:
         return self.state.sizes.expand(extent).variables <= self.examples.keys()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from math import gcd
 
-from polysched.auto.geometry import Geometry, Work, ceiling_power, chunk, enough_blocks, geometry
+from polysched.auto.geometry import Geometry, Work, ceiling_power, chunk, enough_blocks, geometry, variations
 from polysched.auto.operands import Operands
 from polysched.auto.plan import Plan
 from polysched.auto.units import span_of
@@ -78,6 +78,9 @@ class RowKernel:
     def map(self) -> None:
         shape, operands = self.shape, self.operands
         assert shape is not None
+        for axis, name in (1, "team"), (0, "rows"):
+            others = (x for x in variations(shape, self.state.device, axis) if not self.serial or x.virtual[0] == 1)
+            shape = self.plan.choose(f"{self.statements[-1]}.{name}", shape, *others)
         held, common = self._held(shape)
         statement, old = leaves(operands.top)[0].statement, set(self.state.loops)
         why = (
@@ -129,21 +132,27 @@ class RowKernel:
         if operands.across:
             known = plan.knows(span_of(self.state, operands.row).extent)
             why = "Each team accumulates over its own rows, and another kernel folds the teams' results."
-            self._split(self.row, max(each + 1, LEAST_ROWS) if known else 2 * LEAST_ROWS, why)
+            self._split(self.row, self._length("turns", max(each + 1, LEAST_ROWS) if known else 2 * LEAST_ROWS), why)
             shape = replace(shape, virtual=(1, shape.virtual[1]))
             return [replace(self, row=self._above(self.row), serial=self.row, shape=shape)]
         # Partial results of unknown number are few, and those of theirs would be of unknown number again.
         last = not plan.knows(operands.length) and not plan.partials.isdisjoint(operands.phases)
         if len(operands.columns) == 1 and not last and (size := chunk(shape, self.state.device)):
             with plan.trying(f"One block goes through each row of {self.statements[-1]}"):
+                size = self._length("chunk", size, shape.block[1])
                 return self._in_chunks(replace(shape, work=replace(shape.work, columns=size)))
         roomy = shape.holds and shape.room >= operands.words + operands.words_of(operands.common)
         if operands.common and roomy and self.fast == "columns" and shape.virtual[0] == 1 and each > 1:
-            size, names = min(each, SHARING_ROWS), [f"{self.row}.group", f"{self.row}.turn"]
+            size, names = self._length("turns", min(each, SHARING_ROWS)), [f"{self.row}.group", f"{self.row}.turn"]
             why = f"A team takes {size} rows, which have {', '.join(operands.common)} in common."
             plan.take("split", self.row, size, names=names, why=why)
             return [replace(self, row=names[0], serial=names[1], shape=shape)]
         return [self._aligned(shape)]
+
+    def _length(self, name: str, length: int, unit: int = 2) -> int:
+        """`length`, or tuning's choice of twice or half as much, in whole units."""
+        half = length // (2 * unit) * unit
+        return self.plan.choose(f"{self.statements[-1]}.{name}", length, 2 * length, half or length)
 
     def _aligned(self, shape: Geometry) -> RowKernel:
         """Ragged rows get whole vectors too, if the few columns that are then skipped cost no larger block."""

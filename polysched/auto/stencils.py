@@ -7,7 +7,7 @@ from math import prod
 
 import networkx as nx
 
-from polysched.auto.halos import Tiling, best_tiling, untiled_cost
+from polysched.auto.halos import WORTH_TRYING, Tiling, best_tiling, untiled_cost
 from polysched.auto.plan import REFUSALS, Plan
 from polysched.errors import IllegalSchedule
 from polysched.model.index import Index
@@ -90,9 +90,11 @@ def _tile_time(plan: Plan, time: Loop) -> None:
         passes, rest = divmod(steps if count.is_constant else max(steps, 4 * depth), depth)
         copies = passes % 2 * sum(2 * plan.state.arrays[name].dtype.itemsize for name in chain.carried)
         options.append(((passes * tiling.cost + rest * each + copies) / (passes * depth + rest), depth, tiling))
-    cost, depth, tiling = min(options, key=lambda option: option[:2], default=(each, 0, None))
-    if tiling is None or cost * LEAST_GAIN > each:
+    options.sort(key=lambda option: option[:2])
+    if not options or options[0][0] * LEAST_GAIN > each:
         raise IllegalSchedule("its halo, or the registers for it, would cost more than tiles in time save")
+    near = (option for option in options if option[0] <= WORTH_TRYING * options[0][0])
+    cost, depth, tiling = plan.choose(f"{single.sweeps[0].statement}.depth", *near)
     why = f"Iterations take {depth} to a pass over memory, at about {cost / each:.0%} of the cost. {_summary(tiling)}"
     known, arrays = set(plan.state.statements), set(plan.state.arrays)
     plan.take("tile_time", time.name, depth, tile=tiling.tile, ahead=tiling.ahead or None, why=why)

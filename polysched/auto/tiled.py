@@ -37,11 +37,11 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
     extents = [extent_of(state, [axis]) for axis in axes]
     large = all(not extent.is_constant or extent.constant >= LARGE for extent in extents)
     if len(axes) == 1:
-        block = thread = [64 if serial else 256]
+        block = thread = [plan.choose(f"{leaves(body)[0].statement}.threads", 64 if serial else 256, 128, 32, 256)]
     elif shared:
         block, thread = [64, 64] if large else [16, 16], [16, 16]
     else:
-        block, thread = [8, 32], [8, 32]
+        block = thread = plan.choose(f"{leaves(body)[0].statement}.threads", [8, 32], [4, 64], [4, 32], [16, 32])
     why = f"A block takes a tile of {' and '.join(axes)}, with consecutive threads along {axes[-1]}."
     plan.take("map_elementwise", block=block, thread=thread, step=[1] * len(axes), loop=spatial[0], why=why)
 

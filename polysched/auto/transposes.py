@@ -120,6 +120,8 @@ def _map_tiles(plan: Plan, leaf: Leaf, top: str, loops: Sequence[str], arrays: S
         lean = 2 * sides[0].virtual * sides[1].virtual <= MOST_VIRTUAL
         if fits and enough and lean and _wastes_little((height, length)[n], 2 * sides[n].length):
             sides[n] = replace(sides[n], virtual=2 * sides[n].virtual)
+    for n, name in enumerate(("height", "length")):
+        sides[n] = _chosen(plan, f"{leaf.statement}.{name}", sides[n], sides[1 - n].length * sum(staged))
     _map(plan, top, sides, f"A block takes a tile of {' and '.join(loops)}, with vectors along {loops[1]}.")
     _stage(plan, leaf, arrays, "shared", "block.x", _WHY_SHARED)
 
@@ -152,6 +154,7 @@ def _map_interleaved(plan: Plan, leaf: Leaf, top: str, loops: Sequence[str], arr
     if extent.is_constant:
         each = -(-extent.constant // -(-extent.constant // side.length))
         side = replace(side, threads=-(-each // (side.virtual * width * warp)) * warp)
+    side = _chosen(plan, f"{leaf.statement}.length", side, sum(streams.values()))
     _map(plan, top, [*short, side], f"Each thread takes {width} of {side.loop}, with all that is interleaved there.")
     if (staged := _stage(plan, leaf, arrays, "shared", "block.x", _WHY_SHARED)) and width > 1:
         plan.attempt("stage", *staged, scope="register", at=_bound(plan, leaf, "thread.x"), why=_WHY_OWN)
@@ -168,8 +171,16 @@ def _map_batch(plan: Plan, leaf: Leaf, top: str, loops: Sequence[str]) -> None:
     side = _Side(loops[0], MOST_VIRTUAL, THREADS // size)
     while side.virtual > 1 and side.length * size * sum(itemsizes) > SHARED_BYTES:
         side = replace(side, virtual=side.virtual // 2)
+    side = _chosen(plan, f"{leaf.statement}.matrices", side, size * sum(itemsizes))
     _map(plan, top, [side, *matrix], f"A block takes {side.length} small matrices, and a thread an element of some.")
     _stage(plan, leaf, arrays, "shared", "block.x", _WHY_SHARED)
+
+
+def _chosen(plan: Plan, name: str, side: _Side, shared: int) -> _Side:
+    """`side`, or tuning's choice of a longer or a shorter one. Each of its elements takes `shared` bytes on chip."""
+    longest = min(plan.state.device.shared_bytes // max(shared, 1), plan.estimate(extent_of(plan.state, [side.loop])))
+    others = (replace(side, virtual=n) for n in (2 * side.virtual, side.virtual // 2) if 0 < n <= MOST_VIRTUAL)
+    return plan.choose(name, side, *(other for other in others if other.length <= longest))
 
 
 def _moves(state: State, name: str) -> list[Motion]:

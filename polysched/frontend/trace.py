@@ -75,6 +75,10 @@ def trace(
         notes += [f"{name} stays fixed at {arguments.examples[name]}, because of {reason}" for name in sorted(symbols)]
 
 
+def name_of(function: object) -> str:
+    return str(getattr(function, "__name__", None) or getattr(getattr(function, "func", None), "__name__", "function"))
+
+
 def _trace(function: Callable[..., Any], call: Call, arguments: Arguments, notes: list[str]) -> Traced:
     recorder, watch = Recorder(Facts(arguments.sizes, arguments.examples)), Watch()
     values, names = arguments.values(recorder), list(call.values)
@@ -94,7 +98,7 @@ def _trace(function: Callable[..., Any], call: Call, arguments: Arguments, notes
     written = {operation.target.array for operation in recorder.operations}
     has_loops = any(operation.scope.loops for operation in recorder.operations)
     assembly = Assembly(recorder, arguments.checked_arrays(written, has_loops), returned, names)
-    name = getattr(function, "__name__", None) or getattr(getattr(function, "func", None), "__name__", "function")
+    name = name_of(function)
     signature = Signature(name, arguments.parameters, renamed(result, assembly.names), tuple(call.defaults.items()))
     state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
     return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), watch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -111,6 +112,17 @@ def overlaps(a: Buffer, b: Buffer) -> bool:
         return bool(np.shares_memory(a.view(), b.view(), max_work=_OVERLAP_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
+
+
+def spans(buffers: Iterable[Buffer]) -> list[tuple[int, int]]:
+    """The runs of bytes that the buffers' bounds cover, in order."""
+    found: list[tuple[int, int]] = []
+    for low, high in sorted(buffer.bounds for buffer in buffers):
+        if found and low <= found[-1][1]:
+            low, end = found.pop()
+            high = max(high, end)
+        found.append((low, high))
+    return found
 
 
 def overlaps_itself(buffer: Buffer) -> bool:

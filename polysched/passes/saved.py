@@ -47,17 +47,18 @@ class Steps(tuple[Step, ...]):
             raise ArgumentError(f"the saved steps have no valid version: found {version!r}")
         if version > VERSION:
             raise ArgumentError(f"the saved steps have version {version}, newer than {VERSION}: upgrade polysched")
-        _check(saved, {"format": str, "version": int, "device": dict, "steps": list}, "the saved steps")
+        saved.pop("tuning", None)  # A tuning record is saved steps with this field beside them.
+        check_fields(saved, {"format": str, "version": int, "device": dict, "steps": list}, "the saved steps")
         limits: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value for name, value in saved["device"].items()
         }
-        _check(limits, {item.name: type(item.default) for item in fields(Device)}, "the saved device")
+        check_fields(limits, {item.name: type(item.default) for item in fields(Device)}, "the saved device")
         for number, row in enumerate(saved["steps"], 1):
-            _check(row, {"name": str, "args": list, "options": dict}, f"saved step {number}")
+            check_fields(row, {"name": str, "args": list, "options": dict}, f"saved step {number}")
         return Steps((Step(row["name"], *row["args"], **row["options"]) for row in saved["steps"]), Device(**limits))
 
 
-def _check(record: Any, kinds: dict[str, type], what: str) -> None:
+def check_fields(record: Any, kinds: dict[str, type], what: str) -> None:
     if not isinstance(record, dict):
         raise ArgumentError(f"{what} must be an object, not {type(record).__name__}")
     if unknown := record.keys() - kinds.keys():

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -40,9 +41,23 @@ def synchronize() -> None:
 
 
 def release_memory() -> None:
-    """Give the driver the device memory and the graphs that are kept for later calls, so other libraries can have it."""
+    """Give the driver the device memory and the graphs that are kept for later calls, for other libraries to use."""
     if _gpu:
         _in_context(_Session.release)
+
+
+@contextmanager
+def driver() -> Iterator[Any]:
+    """`pycuda.driver`, with the context of a call current."""
+    gpu, pushed = _gpu or _start(), False
+    try:
+        pushed = gpu.enter()[1]
+        yield gpu.driver
+    except gpu.driver.Error as error:
+        raise ToolError("CUDA driver", f"the CUDA driver failed: {error}") from error
+    finally:
+        if pushed:
+            gpu.driver.Context.pop()
 
 
 def _in_context(action: Callable[[_Session], Any]) -> Any:

@@ -11,6 +11,7 @@ from polysched.runtime import gpu, host, nvrtc
 from polysched.runtime.arguments import in_order
 from polysched.runtime.plan import Plan
 from polysched.runtime.recall import Recall
+from polysched.runtime.simulator.build import build_program
 from polysched.runtime.targets import resolve_target
 
 
@@ -65,6 +66,13 @@ class Module:
     def __repr__(self) -> str:
         count = f"{len(self.kernels)} kernel{'' if len(self.kernels) == 1 else 's'}"
         return f"<Module {self.executable.signature.name}: {count}, target {self.target}>"
+
+    def _build(self) -> None:
+        """Put what the first call would compile into the cache. Nothing is loaded, and no GPU is needed."""
+        if self.kernels and self.target == "cuda":
+            nvrtc.compile_source(self.source, self.executable.device.architecture)
+        elif self.kernels:
+            build_program(self.source, [kernel.name for kernel in self.kernels], checked=self.target == "sim")
 
     def _plan(self, values: Sequence[object]) -> tuple[Plan, list[Any]]:
         plan, slots = self._plans.get(values)

@@ -81,7 +81,7 @@ def assert_agrees(
 
     def rerun(values: Sequence[Any], wide: bool) -> Outcome | None:
         try:
-            return _outcome(widened if wide else reference, source, values)
+            return outcome(widened if wide else reference, source, values)
         except (ArithmeticError, IndexError, TypeError, ValueError):
             return None  # These values are outside the function's domain, so they excuse no difference.
 
@@ -93,7 +93,7 @@ def assert_agrees(
         if prepare is not None:
             prepare(*values)
         try:
-            expected = _outcome(reference, source, values)
+            expected = outcome(reference, source, values)
         except (ArithmeticError, IndexError, ValueError) as error:
             if isinstance(error, Error) and not isinstance(error, DataError):
                 raise
@@ -104,7 +104,7 @@ def assert_agrees(
                 "Make the data suit it with prepare=, or choose sizes="
             ) from error
         try:
-            found = _outcome(module, source, values)
+            found = outcome(module, source, values)
         except Error as error:
             error.add_note(f"It came from the kernels of {source.signature.name}{at}.")
             raise
@@ -143,7 +143,7 @@ def _positional(function: Function, source: State) -> Function:
     return call
 
 
-def _outcome(callee: Function, source: State, values: Sequence[Any]) -> Outcome:
+def outcome(callee: Function, source: State, values: Sequence[Any]) -> Outcome:
     """What a call on copies of the values returns, and its array arguments afterwards."""
     copies = twins(values)
     # NumPy warns of an empty mean whatever the error state, and the sweep is what made the array empty.

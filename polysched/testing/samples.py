@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from polysched.errors import ArgumentError
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.buffers import Buffer, describe
+from polysched.model.buffers import Buffer, describe, spans
 from polysched.model.dtypes import BOOL, DType, is_float
 from polysched.model.expressions import Element, Expression, Scalar, postorder
 from polysched.model.signature import ArrayParameter, ScalarParameter, SizeParameter
@@ -115,13 +115,7 @@ def twins(values: Sequence[Any]) -> list[Any]:
 
 def laid_out(layouts: Sequence[Buffer]) -> list[NDArray[Any]]:
     """Zeroed arrays that are aligned, and overlap, as arrays at these addresses would."""
-    spans: list[tuple[int, int]] = []
-    for low, high in sorted(layout.bounds for layout in layouts):
-        if spans and low <= spans[-1][1]:
-            low, end = spans.pop()
-            high = max(high, end)
-        spans.append((low, high))
-    blocks = [(low, high, _memory(low, high)) for low, high in spans]
+    blocks = [(low, high, _memory(low, high)) for low, high in spans(layouts)]
     return [
         next(_placed(layout, memory, low) for low, high, memory in blocks if low <= layout.address <= high)
         for layout in layouts

@@ -44,6 +44,7 @@ class State:
         self.queue = []
         self.complaints = []
         self.allocations = self.loads = self.launches = self.graph_launches = self.copied_back = 0
+        self.clock = 0  # What events read, in nanoseconds: one for each thread that has run, and 1000 for a launch.
         self.handles = {}  # (type, number) -> what `bindings` has made
         self.graph_capacity = 1 << 20
         self.lock = threading.RLock()
@@ -71,6 +72,7 @@ class State:
         with self.lock:
             while self.queue:
                 function, grid, block, parameters = self.queue.pop(0)
+                self.clock += 1000 + math.prod(grid) * math.prod(block)
                 memory = dict(self.memory)
                 # A GPU lets threads race, as they do to report a fault. Target "sim" is what looks for races.
                 regions = [Region("memory", Buffer(a, m.dtype, m.shape, (1,)), "report") for a, m in memory.items()]
@@ -140,6 +142,25 @@ class Context:
     @staticmethod
     def synchronize():
         state.finish("cuCtxSynchronize")
+
+
+class Event:
+    def __init__(self):
+        self._context, self._time, self._reached = state.context("cuEventCreate"), None, False
+
+    def record(self):
+        state.finish("cuEventRecord")
+        self._time, self._reached = state.clock, False
+        return self
+
+    def synchronize(self):
+        self._reached = True
+
+    def time_since(self, start):
+        """In milliseconds."""
+        if None in (start._time, self._time) or not self._reached:
+            raise Error("cuEventElapsedTime failed: device not ready")
+        return (self._time - start._time) / 1e6
 
 
 def _clean_up(owner, context, what):

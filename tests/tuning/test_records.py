@@ -1,0 +1,112 @@
+"""Tuning records: as users' tools save them, damaged, and under many writers."""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import polysched as ps
+from polysched import records
+from polysched.passes.saved import Steps
+
+X = np.arange(512, dtype=np.float32)
+
+
+def double(x):
+    return 2 * x
+
+
+def recorded(seconds=1.0):
+    """A shelf, and a record for it of steps that `auto` does not take."""
+    program = ps.trace(double, X)
+    steps = program.schedule().map_elementwise(block=64, thread=32, step=2).steps
+    findings = records.Findings(records.fingerprint(program._state), "sim", {}, seconds, {}, ["Größe"], ["Tuned."])
+    return records.Shelf("double", [X], "sim", ps.Device(), True), records.Record(steps, findings)
+
+
+@pytest.fixture
+def path(shelf):
+    place, record = recorded()
+    place.put(record, None)
+    (found,) = shelf.glob("*.json")
+    return found
+
+
+def edited(change):
+    def edit(text):
+        saved = json.loads(text)
+        change(saved)
+        return json.dumps(saved).encode()
+
+    return edit
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_record_reads_as_editors_save_it(path, encoding):
+    text = json.dumps(json.loads(path.read_text()), indent=4, ensure_ascii=False, sort_keys=True)
+    path.write_text(text, encoding=encoding, newline="\r\n")
+    schedule = ps.jit(double, target="sim").schedule(X)
+    assert schedule.steps == recorded()[1].steps
+    assert "Größe" in repr(schedule.explain())
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[: len(text) // 2].encode(), "not valid JSON"),
+        (lambda text: b"\xff\x00\x01", "not valid JSON"),
+        (lambda text: b" " * 2**25, "more than"),
+        (edited(lambda saved: saved.update(version=2)), "upgrade polysched"),
+        (edited(lambda saved: saved.pop("tuning")), "tuning must be an object"),
+        (edited(lambda saved: saved["tuning"].update(seconds="fast")), "'seconds' has the wrong type"),
+        (edited(lambda saved: saved["tuning"].update(choices={"S0.threads": -9})), "not valid"),
+        (edited(lambda saved: saved["device"].update(architecture=90)), "another device"),
+        (edited(lambda saved: saved["steps"][0].update(name="hurry")), "no step 'hurry'"),
+        (edited(lambda saved: saved["steps"][0]["options"].update(loop="k")), "no loop 'k'"),
+    ],
+)
+def test_a_damaged_record_is_named_and_passed_over(path, caplog, damage, cause):
+    path.write_bytes(damage(path.read_text()))
+    assert ps.jit(double, target="sim").schedule(X) == ps.trace(double, X).auto("sim")
+    assert str(path) in caplog.text and cause in caplog.text
+
+
+def test_a_slower_record_replaces_only_the_one_that_its_search_had_read(path):
+    place, old = recorded()
+    fast, slow = recorded(0.5)[1], recorded(2.0)[1]
+    place.put(slow, replacing=old)
+    assert place.records() == [slow]
+    place.put(fast, replacing=old)
+    place.put(slow, replacing=old)
+    assert place.records() == [fast]
+
+
+def test_of_eight_writers_the_fastest_stays_and_readers_see_whole_records(caplog):
+    place, record = recorded()
+
+    def write(number):
+        for turn in range(20, 0, -1):
+            place.put(replace(record, findings=replace(record.findings, seconds=turn + number / 8)), None)
+            assert len(place.records()) == 1
+
+    writers = [multiprocessing.get_context("fork").Process(target=write, args=[n]) for n in range(8)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+    assert [writer.exitcode for writer in writers] == [0] * 8
+    (kept,) = place.records()
+    assert (kept.findings.seconds, kept.steps, type(kept.steps)) == (1.0, record.steps, Steps)
+
+
+def test_another_process_finds_the_record_of_a_function_that_has_moved(path):
+    script = "import numpy as np, polysched as ps\ndef double(x): return 2 * x\n"
+    script += "print(ps.jit(double, target='sim').schedule(np.ones(512, 'f4')).notes)"
+    (file := path.parent / "moved.py").write_text(script)
+    done = subprocess.run([sys.executable, file], env=os.environ | {"PYTHONHASHSEED": "7"}, capture_output=True)
+    assert done.stdout.decode().strip() == "('Tuned.',)", done.stderr
