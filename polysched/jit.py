@@ -6,7 +6,7 @@ import functools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from types import MethodType
 from typing import Any, overload
@@ -59,15 +59,30 @@ class _Route:
 class Jitted:
     """A function that compiles itself when it is called. See `jit`."""
 
-    def __init__(self, function: Callable[..., Any], target: str, device: Device | None, reassociate: bool) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        target: str,
+        device: Device | None,
+        reassociate: bool,
+        tensor_cores: str | None = None,
+    ) -> None:
         if not callable(function):
             raise ArgumentError(f"jit takes a function, not {function!r}; name its options, as in jit(target='sim')")
         functools.update_wrapper(self, function, updated=())
-        self._function, self._target, self._device, self._reassociate = function, target, device, reassociate
+        self._function, self._target, self._reassociate = function, target, reassociate
+        self._given_device, self._tensor_cores = device, tensor_cores
         self._variants: deque[_Variant] = deque(maxlen=_MOST_VARIANTS)
         self._routes: Recall[_Route] = Recall()
         self._first_sizes: dict[_Size, int] = {}
         self._symbolic: frozenset[_Size] = frozenset()
+
+    @property
+    def _device(self) -> Device | None:
+        """The GPU is not looked for until it is needed, so that a decorated function costs nothing at import."""
+        if self._tensor_cores is None:
+            return self._given_device
+        return replace(self._given_device or default_device(self._target), tensor_cores=self._tensor_cores)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
@@ -99,7 +114,8 @@ class Jitted:
         found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else (Jitted, (self._function, self._target, self._device, self._reassociate))
+        options = self._target, self._given_device, self._reassociate, self._tensor_cores
+        return name if found is self else (Jitted, (self._function, *options))
 
     def __repr__(self) -> str:
         return f"jit({getattr(self, '__qualname__', self._function)}, target={self._target!r})"
@@ -182,11 +198,16 @@ class Jitted:
 
 @overload
 def jit(
-    function: Callable[..., Any], *, target: str = "auto", device: Device | None = None, reassociate: bool = True
+    function: Callable[..., Any],
+    *,
+    target: str = "auto",
+    device: Device | None = None,
+    reassociate: bool = True,
+    tensor_cores: str | None = None,
 ) -> Jitted: ...
 @overload
 def jit(
-    *, target: str = "auto", device: Device | None = None, reassociate: bool = True
+    *, target: str = "auto", device: Device | None = None, reassociate: bool = True, tensor_cores: str | None = None
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
     function: Callable[..., Any] | None = None,
@@ -194,21 +215,25 @@ def jit(
     target: str = "auto",
     device: Device | None = None,
     reassociate: bool = True,
+    tensor_cores: str | None = None,
 ) -> Any:
     """Compile a function of arrays when it is called. Use it as `@jit`, as `@jit(target="sim")`, or as `jit(f)`.
 
     The first call is compiled for its exact shapes. An extent or an integer that then changes becomes a symbol.
     Another dtype, layout or constant, or a new value in a global that the function reads, compiles it again.
     `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80. Without
-    `reassociate`, floating-point sums and products keep the source's order.
+    `reassociate`, floating-point sums and products keep the source's order. `tensor_cores` replaces that field of the
+    device: "tf32" lets products of float32 use them too, and "none" keeps all products off them.
     """
     check_target(target)
     flag(reassociate, "reassociate")
     if device is not None and not isinstance(device, Device):
         raise ArgumentError(f"device must be a Device, not {device!r}", argument="device")
+    if tensor_cores is not None:
+        Device(tensor_cores=tensor_cores)  # Refuses a bad one now.
     if function is None:
-        return lambda function: Jitted(function, target, device, reassociate)
-    return Jitted(function, target, device, reassociate)
+        return lambda function: Jitted(function, target, device, reassociate, tensor_cores)
+    return Jitted(function, target, device, reassociate, tensor_cores)
 
 
 @locked

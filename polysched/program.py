@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -58,11 +59,21 @@ class Program:
         return start if tree is None else start.adopt(tree)
 
     @locked
-    def auto(self, target: str = "auto", device: Device | None = None, *, reassociate: bool = True) -> Schedule:
+    def auto(
+        self,
+        target: str = "auto",
+        device: Device | None = None,
+        *,
+        reassociate: bool = True,
+        tensor_cores: str | None = None,
+    ) -> Schedule:
         """What `jit` uses for a call that is not tuned. It is made of public steps, and its notes say what it gave up.
 
         Without `reassociate`, floating-point sums and products keep the source's order, and so one thread for each.
+        `tensor_cores` replaces that field of the device.
         """
+        if tensor_cores is not None:
+            device = replace(self._for(target, device).device, tensor_cores=tensor_cores)
         return self._auto(target, device, reassociate, {})
 
     def _auto(self, target: str, device: Device | None, reassociate: bool, examples: Mapping[str, int]) -> Schedule:

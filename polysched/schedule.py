@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +27,7 @@ from polysched.passes.stage import spanned_loops
 from polysched.passes.step import Step
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.cursor import Cursor
+from polysched.trials import trials
 from polysched.views.changes import Diff
 from polysched.views.footprint import Footprint
 from polysched.views.groups import Color
@@ -100,7 +102,8 @@ class Schedule:
     def compile(self, target: str = "auto", device: Device | None = None) -> Module:
         """Generate the kernels. The module needs a compiler, and for "cuda" a GPU, only when it is called."""
         state = self._state if device is None else self._state.on(checked_device(device))
-        return Module(generate(lower(state)), target)
+        lowered = lower(state)
+        return Module(replace(generate(lowered), trials=trials(lowered)), target)
 
     # Looking. Each view is text in a terminal and HTML in a notebook.
 
@@ -277,6 +280,20 @@ class Schedule:
     def stage(self, *arrays: str, scope: Scope, at: str | None = None) -> Schedule:
         """Keep what each iteration of `at` touches of `arrays` in "shared", "warp" or "register" storage."""
         return self._after(Step("stage", *arrays, scope=scope, at=at))
+
+    def map_warps(
+        self, *loops: str, block: Sequence[int], warp: Sequence[int], lane: Sequence[int], step: Sequence[int]
+    ) -> Schedule:
+        """Tile the last two loops for blocks, warps and registers. The factors are pairs, for rows and for columns."""
+        return self._after(Step("map_warps", *loops, block=block, warp=warp, lane=lane, step=step))
+
+    def pack(self, loop: str) -> Schedule:
+        """In each iteration of `loop`, compute the operands that threads share once, into panels in shared memory."""
+        return self._after(Step("pack", loop))
+
+    def pipeline(self, loop: str, *, blocks: int = 1) -> Schedule:
+        """Load what `loop` packs or stages one iteration ahead. So many `blocks` are to fit a multiprocessor."""
+        return self._after(Step("pipeline", loop, blocks=blocks))
 
     def reduce(self, loop: str) -> Schedule:
         """Declare that `loop` is a reduction or a scan, so that it may be bound to threads."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -64,7 +64,8 @@ class Launch(NamedTuple):
 class Executable:
     """`arrays` holds those in global memory: the arguments, the results, and the temporaries that are still needed.
 
-    Temporaries may share memory if their `lifetimes`, which count positions in `kernels`, do not meet.
+    Temporaries may share memory if their `lifetimes`, which count positions in `kernels`, do not meet. Each of the
+    `trials` must have returned on a GPU before any kernel runs there.
     """
 
     source: str
@@ -77,6 +78,7 @@ class Executable:
     faults: tuple[str, ...]
     device: Device
     lifetimes: Mapping[str, range] = field(default_factory=dict)
+    trials: tuple[Callable[[], None], ...] = ()
 
     def launches(self, sizes: Mapping[str, int]) -> Iterator[Launch]:
         """The launches in order, none of them empty. A block whose shape depends on sizes may exceed the device."""

@@ -3,13 +3,15 @@
 from dataclasses import dataclass, fields
 
 from polysched.errors import ArgumentError
+from polysched.model.instructions import KINDS
 
 
 @dataclass(frozen=True)
 class Device:
     """Capabilities and limits. The defaults are those of compute capability 8.0 (an A100).
 
-    `shared_bytes` is the shared memory that a kernel may declare statically.
+    `shared_bytes` is the shared memory that a kernel may declare statically. `tensor_cores` is what `auto` may use
+    of them: an instruction of `tensorize`, or "none".
     """
 
     architecture: int = 80
@@ -20,9 +22,13 @@ class Device:
     shared_bytes: int = 48 * 1024
     registers_per_thread: int = 255
     warp_size: int = 32
+    tensor_cores: str = "mma"
 
     def __post_init__(self) -> None:
-        for field in fields(self):
+        if self.tensor_cores not in (*KINDS, "none"):
+            message = f"tensor_cores must be one of {', '.join(KINDS)}, none, not {self.tensor_cores!r}"
+            raise ArgumentError(message, argument="tensor_cores")
+        for field in (field for field in fields(self) if field.name != "tensor_cores"):
             value = getattr(self, field.name)
             triple = isinstance(field.default, tuple)
             numbers = value if triple and isinstance(value, tuple) else (value,)

@@ -38,6 +38,10 @@ class MatrixInstruction:
     depth: int
     left: Fragment
     right: Fragment
+    architecture: int = 80
+
+    def runs_on(self, architecture: int) -> bool:
+        return architecture >= self.architecture
 
 
 SUMS = Fragment(4, _GROUP + _REGISTER // 2 * 8, _MEMBER * 2 + _REGISTER % 2)
@@ -61,5 +65,3 @@ _TF32 = MatrixInstruction(
 
 INSTRUCTIONS = (_HALF, replace(_HALF, helper="mma_bf16", dtype=BFLOAT16), _TF32)
 KINDS = tuple(dict.fromkeys(instruction.kind for instruction in INSTRUCTIONS))
-# The first architecture that has any of them.
-FIRST_ARCHITECTURE = 80

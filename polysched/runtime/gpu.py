@@ -120,6 +120,7 @@ class _Session:
             lambda shape, dtype, strides: vars(array_type(shape, dtype, gpudata=0, strides=strides))
         )
         self._programs: dict[str, dict[str, Any]] = {}
+        self._passed: set[Callable[[], None]] = set()
         self._fault_words: dict[tuple[str, ...], Lease] = {}
         self._unread: set[tuple[str, ...]] = set()
 
@@ -195,6 +196,10 @@ class _Session:
         return compile_source(executable.source, 10 * major + minor).cubin
 
     def _load(self, executable: Executable) -> dict[str, Any]:
+        for trial in executable.trials:
+            if trial not in self._passed:
+                trial()
+                self._passed.add(trial)
         cubin = self._cubin(executable)
         with _LOCK:
             if executable.source not in self._programs:

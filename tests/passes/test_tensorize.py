@@ -167,7 +167,7 @@ def test_bad_requests_name_their_cause():
         ps.trace(matmul, *HALVES).schedule().tensorize("i", "j", "k")
     with pytest.raises(ps.IllegalSchedule, match='instruction="tf32"'):
         tensorized(matmul, "f32[M,K]", "f32[K,N]", "f32[M,N]")
-    with pytest.raises(ps.DeviceLimit, match="needs 80 as its architecture"):
+    with pytest.raises(ps.IllegalSchedule, match="needs sm_80 for mma, not sm_75"):
         tensorized(matmul, *HALVES, device=ps.Device(architecture=75))
 
 

@@ -8,12 +8,12 @@ from math import prod
 
 import islpy as isl
 
-from polysched.errors import DeviceLimit, IllegalSchedule
+from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_sizes
 from polysched.model.dtypes import FLOAT32
 from polysched.model.expressions import Apply, Element, Expression, postorder, substitute, variables_of
 from polysched.model.index import TRUE, ZERO, Index, all_of, equal, index
-from polysched.model.instructions import COLUMNS, FIRST_ARCHITECTURE, ROWS, SUMS, MatrixInstruction
+from polysched.model.instructions import COLUMNS, ROWS, SUMS, MatrixInstruction
 from polysched.model.lowered import Axis, Work, box, over
 from polysched.model.marks import Stage, Tensorize
 from polysched.model.ranges import Ranges
@@ -49,8 +49,6 @@ class Product:
 
     def __init__(self, layout: Layout, mark: Mark, label: Tensorize) -> None:
         self.layout, self.state, self.label = layout, layout.state, label
-        if (architecture := self.state.device.architecture) < FIRST_ARCHITECTURE:
-            raise DeviceLimit("tensorize", "as its architecture", FIRST_ARCHITECTURE, architecture)
         self.place, terms = self._summation(mark)
         statement = self.state.statements[self.place.leaf.statement]
         self.summed = [variable for loop in terms for variable in layout.serial[loop]]
@@ -79,6 +77,10 @@ class Product:
                 detail="Padding one factor with zeros would let an infinity in the other spoil the sum.",
             )
         self.instruction: MatrixInstruction = found.instruction
+        if not found.instruction.runs_on(architecture := self.state.device.architecture):
+            raise IllegalSchedule(
+                f"needs sm_{found.instruction.architecture} for {label.instruction}, not sm_{architecture}"
+            )
         self.left, self.right = self._operands(found, where)
         self._scales = found.scales
         if label.depth % self.instruction.depth:

@@ -43,7 +43,7 @@ class Tile:
         self.dtype, depth = product.instruction.dtype, product.label.depth
         self.chunk = VECTOR_BYTES // self.dtype.itemsize
         elements = [node for node in postorder([operand.value]) if isinstance(node, Element)]
-        runs = (along for one in elements for along in (K, operand.side) if self._address(one).slope(along) == ONE)
+        runs = (along for one in elements for along in (K, operand.side) if self._chunk_start(one, along) is not None)
         self.transposed = next(runs, K) != K
         self.along = operand.side if self.transposed else K
         self.lines, self.length = (depth, operand.extent) if self.transposed else (operand.extent, depth)
@@ -100,9 +100,14 @@ class Tile:
             lands.append(Work((store,), where, (rounds, replace(lane, vector=True))))
         return Filling(starts, lands)
 
-    def _address(self, element: Element) -> Index:
+    def _chunk_start(self, element: Element, along: str) -> Index | None:
+        """The address of the first element of any chunk, if each is contiguous. A window's rows may be too."""
+        state = self.product.state
         subscripts = [subscript if isinstance(subscript, Index) else ZERO for subscript in element.subscripts]
-        return self.product.state.arrays[element.array].address(subscripts)
+        address = state.arrays[element.array].address(subscripts)
+        address = address.substitute({along: index("@chunk") * self.chunk + index("@lane")})
+        address = state.sizes.ranges.between("@lane", 0, self.chunk - 1).simplify(address)
+        return address.substitute({"@lane": 0}) if address.slope("@lane") == ONE else None
 
     def _whole(self) -> isl.Set:
         """All that the tiles of an active block have room for."""
@@ -117,13 +122,12 @@ class Tile:
     def _sizes_for_direct_copies(self) -> isl.Set:
         """The sizes at which each chunk is 16 aligned bytes of an array, all valid or all not."""
         value, sizes = self.operand.value, self.product.state.sizes
-        plain = isinstance(value, Element) and not value.children and value.guard.is_affine
-        if not isinstance(value, Element) or not plain or self._address(value).slope(self.along) != ONE:
+        if not isinstance(value, Element) or value.children or not value.guard.is_affine:
             return to_sizes(FALSE)
         array = self.product.state.arrays[value.array]
-        start = self._address(value).substitute({self.along: 0}) + array.misalignment // self.dtype.itemsize
-        if array.misalignment % self.dtype.itemsize:
+        if (start := self._chunk_start(value, self.along)) is None:
             return to_sizes(FALSE)
+        start += array.misalignment // self.dtype.itemsize
         multiples: list[str] = []
         for atom, factor in sorted(start.terms, key=lambda term: len(factors(term[0]))):
             known = sizes.ranges.meeting(Ranges({}, dict.fromkeys(multiples, self.chunk)))
