@@ -39,7 +39,7 @@ def sweep(source: State, scheduled: State, wanted: Wanted, most: int) -> tuple[l
     for values in product(*choices.values()):
         fixed = dict(zip(choices, values, strict=True))
         proposed = _proposals(source, scheduled, free, fixed, breaks) if free else ()
-        cases = [case for wish in proposed if (case := nearest(scheduled, wish, fixed)) is not None]
+        cases = [case for wish in proposed if (case := closest_case(scheduled, wish, fixed)) is not None]
         if not cases:
             cases = [settle(scheduled, fixed, SMALL[0])]
         keys = [tuple(case[symbol] for symbol in symbols) for case in cases]
@@ -57,7 +57,7 @@ def settle(state: State, fixed: Case, usual: int) -> Case:
     symbols = state.sizes.symbols
     _choices(fixed, symbols)
     wish = {symbol: usual for symbol in symbols if symbol not in fixed}
-    case = nearest(state, wish, fixed) or wish | fixed
+    case = closest_case(state, wish, fixed) or wish | fixed
     _check_accepted(state, case, list(wish))
     return {symbol: case[symbol] for symbol in symbols}
 
@@ -118,13 +118,13 @@ def _proposals(
         for level in range(max(map(len, alone.values()), default=0)):
             for symbol, ascending in alone.items():
                 larger = joint | {symbol: ascending[min(level, len(ascending) - 1)] + past}
-                if (case := nearest(scheduled, larger, fixed)) and _work(source, scheduled, case) <= JOINT_WORK:
+                if (case := closest_case(scheduled, larger, fixed)) and _work(source, scheduled, case) <= JOINT_WORK:
                     joint = larger
         yield joint
 
 
 @locked
-def nearest(state: State, wish: Case, fixed: Case) -> Case | None:
+def closest_case(state: State, wish: Case, fixed: Case) -> Case | None:
     """The values that the program accepts closest above `wish`, or else below. Sizes that must broadcast are equal."""
     for values in wish, *(dict.fromkeys(wish, n) for n in (*fixed.values(), max(wish.values(), default=0))):
         case, points = {}, state.sizes.context
