@@ -89,7 +89,7 @@ def test_a_parallel_loop_is_brought_outside_a_serial_one():
 def test_a_host_loop_remains_only_where_dependences_force_it():
     def sweeps(a, b):
         for _ in range(3):
-            b[1:-1] = a[:-2] + a[2:]
+            b[1:-1] = a[:-2] + a[::-1][2:]
             a[1:-1] = b[:-2] - b[2:]
 
     for n, launches in (3000, 6), (100, 1):
@@ -118,18 +118,18 @@ def test_serial_work_is_noted():
 
 
 def test_past_its_budget_the_scheduler_yields_to_the_sources_order(monkeypatch):
-    def wave(A):
+    def lagging(A):
         for i in range(1, A.shape[0]):
-            for j in range(1, A.shape[1]):
-                A[i, j] += A[i - 1, j] + A[i, j - 1]
+            A[i, 0] += 1
+            A[i, 1] = A[i - 1, 0]
 
-    program = ps.trace(wave, "f32[M,N]")
+    program = ps.trace(lagging, "f32[M,N]")
     with monkeypatch.context() as patch:
         patch.setattr(parallelism, "SCHEDULER_BUDGET", 100)
         starved = program.auto()
     assert any("more than 100 isl operations" in note for note in starved.notes)
     assert "adopt" in [step.name for step in program.auto().steps]
-    run(starved, wave, sample(6, 7))
+    run(starved, lagging, sample(6, 7))
 
 
 def test_a_step_past_the_budget_is_an_error_and_the_next_call_works():
