@@ -39,10 +39,12 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> bool:
         plan.notes.append(f"{otherwise}: {why}.")
         return False
 
+    # Symbolic sizes need both ways to copy, and addresses of 64 bits, which leave registers for fewer sums.
+    symbolic = not extent_of(state, [*found.rows, *found.columns, *one.depth]).is_constant
     fitted = [(min(m, -(-rows // ROWS) * ROWS), min(n, -(-columns // COLUMNS) * COLUMNS)) for m, n in TILES]
-    enough = (x for x in fitted if batch * -(-rows // x[0]) * -(-columns // x[1]) >= state.device.multiprocessors)
+    enough = (x for x in fitted[symbolic:] if batch * -(-rows // x[0]) * -(-columns // x[1]) >= state.device.multiprocessors)
     tile = plan.choose(f"{one.statement}.tensor_tile", next(enough, fitted[-1]), *fitted)
-    most = 128 if _needs_few_registers(state, found, matched) else 64
+    most = 32 if symbolic else 128 if _needs_few_registers(state, found, matched) else 64
     warps = plan.choose(f"{one.statement}.tensor_warps", *(_warps(tile, sums) for sums in (most, 64, 32)))
     step = matched.instruction.depth
     depth = plan.choose(f"{one.statement}.tensor_depth", *(step * min(n, -(-terms // step)) for n in (2, 4)))
