@@ -9,6 +9,7 @@ from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.passes.apply import apply
+from polysched.passes.lower.kernel import EXCESS
 from polysched.passes.step import Step
 
 _T = TypeVar("_T")
@@ -44,7 +45,10 @@ class Plan:
 
     def take(self, name: str, /, *args: object, why: str, **options: object) -> None:
         step = Step(name, *args, **options)
-        self.state = apply(self.state, step)
+        state = apply(self.state, step)
+        if name == "stage" and EXCESS in state.memo:
+            raise state.memo[EXCESS]
+        self.state = state
         self.steps.append(step)
         self.reasons.append(why)
 

@@ -237,3 +237,18 @@ def test_fusion_forms_no_cycle():
 
     schedule, _ = agree(through_a_transpose, values(200, 200))
     assert not any("stays serial" in note for note in schedule.notes)
+
+
+def test_a_held_row_may_also_be_read_by_data_or_at_one_place():
+    def loss(x, target):
+        top = x.max(1)
+        return np.log(np.exp(x - top[:, None]).sum(1)) + top - x[np.arange(len(target)), target]
+
+    def relative(x):
+        for i in range(x.shape[0]):
+            total = x[i, 0] + x[i].sum()
+            x[i] /= total * total + 1
+
+    x = values(37, 1003)
+    assert agree(loss, x, np.arange(37))[1].global_bytes < 1.02 * x.nbytes
+    agree(relative, x)

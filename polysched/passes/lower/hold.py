@@ -67,12 +67,15 @@ class Holder:
         return self._redirected(items, {slot.element: self._register(slot, "", copies)}, slot.writers, copies)
 
     def staged(self, items: Items, mark: Mark, array: Array) -> Items | None:
-        """`items` on registers, between the work that loads them and the work that stores them."""
+        """`items` on registers, between the work that loads them and the work that stores them.
+
+        Registers cannot be indexed by data, so such a read of an array that is only read still goes to memory.
+        """
         inner = [loop.variable for _, loops in works(items) for loop in loops]
         writes = any(
             a.writes and a.array == array.name for work, _ in works(items) for a in accesses_of(work.bodies[0])
         )
-        slots = _slots(items, array, by_guard=True)
+        slots = _slots(items, array, by_guard=True, gathers=not writes)
         if not slots or array.overlap or any(not slot.variables.isdisjoint(inner) for slot in slots):
             return None
         # Neighbours in a stencil share their loads only in a box.
@@ -157,12 +160,12 @@ class Holder:
         return with_works(items, {work: [moved(work)] for work in using})
 
 
-def _slots(items: Items, array: Array, by_guard: bool) -> list[_Slot] | None:
-    """The different elements of `array` that `items` name, or None if data or C decides one."""
+def _slots(items: Items, array: Array, by_guard: bool, gathers: bool = False) -> list[_Slot] | None:
+    """The different elements of `array` that `items` name, or None if C decides one, or data unless it `gathers`."""
     found: dict[Element, tuple[list[Work], list[Work]]] = {}
     for work, _ in works(items):
         for access in accesses_of(work.bodies[0]):
-            if access.array == array.name:
+            if access.array == array.name and not (gathers and access.element and access.element.children):
                 if access.element is None or access.element.children or not isinstance(work.bodies[0], Assign):
                     return None
                 readers, writers = found.setdefault(

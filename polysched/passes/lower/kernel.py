@@ -11,13 +11,14 @@ from polysched.model.dependences import edges
 from polysched.model.expressions import Element
 from polysched.model.index import Index
 from polysched.model.lowered import Item, Launchable, Repeat, Work, kernel_context, works
-from polysched.model.marks import Reduce, Stage, Tensorize
+from polysched.model.marks import Pack, Pipeline, Reduce, Stage, Tensorize
 from polysched.model.ranges import Ranges
 from polysched.model.spans import keeping
 from polysched.model.state import State
 from polysched.model.statements import accesses_of, elements
 from polysched.model.tree import Leaf, Loop, Mark, Node, Place, children, walk
 from polysched.passes.accumulation import accumulation, unmarked
+from polysched.passes.edits import marks_under
 from polysched.passes.lower.banks import padded
 from polysched.passes.lower.barriers import with_barriers
 from polysched.passes.lower.combine import combined
@@ -25,6 +26,9 @@ from polysched.passes.lower.early import loads_first
 from polysched.passes.lower.interior import interior
 from polysched.passes.lower.lanes import Isolation
 from polysched.passes.lower.layout import Layout, is_spread
+from polysched.passes.lower.padding import without_guards
+from polysched.passes.lower.panels import packed
+from polysched.passes.lower.pipelines import pipelined, resident_blocks
 from polysched.passes.lower.promote import Items, Promoter
 from polysched.passes.lower.regions import Region, regions, runs_fronts
 from polysched.passes.lower.scan import scanned
@@ -33,22 +37,35 @@ from polysched.passes.tensor.product import Product
 from polysched.passes.tensor.warps import multiplied
 from polysched.polyhedra.sets import union
 
+_EXPANDED = Stage, Reduce, Pack, Pipeline
+
+
+EXCESS = "too many registers"
+
 
 def check_kernels(state: State, places: Iterable[Place]) -> None:
-    """Raise what lowering would, for the bindings and stagings of the kernels that hold `places`."""
+    """Raise what lowering would, for the bindings and stagings of the kernels that hold `places`.
+
+    A later binding may yet share out a copy that is too large for registers, so that is only noted, as `EXCESS`.
+    """
     changed = {place.leaf for place in places}
     for region in regions(state.tree):
         if all(changed.isdisjoint(node.contents.leaves) for node in region.nodes):
             continue
         nodes = [node for top in region.nodes for node in walk(top)]
-        staged = any(isinstance(node, Mark) and isinstance(node.label, Stage | Reduce) for node in nodes)
+        staged = any(isinstance(node, Mark) and isinstance(node.label, _EXPANDED) for node in nodes)
         staged |= any(isinstance(node, Mark) and isinstance(node.label, Tensorize) for node in nodes)
         if staged or any(isinstance(node, Loop) and (node.binding or node.vector) for node in nodes):
             layout = Layout(state, region)
             layout.check()
             if staged:
+                resident_blocks(layout)
                 promoter = Promoter(layout)
                 _shared_buffers(_items(region.nodes, promoter), promoter)
+                try:
+                    _register_buffers(promoter)
+                except DeviceLimit as excess:
+                    state.memo[EXCESS] = excess
 
 
 def lower_kernel(state: State, region: Region) -> Launchable | None:
@@ -62,7 +79,7 @@ def lower_kernel(state: State, region: Region) -> Launchable | None:
     for name in dict.fromkeys(a.array for work, _ in works(items) for a in accesses_of(work.bodies[0]) if a.writes):
         if name in state.arrays and state.arrays[name].role == "temporary":
             items = promoter.contract(items, state.arrays[name])
-    items = loads_first(items, promoter.storage.buffers)
+    items = without_guards(loads_first(items, promoter.storage.buffers), layout, promoter.storage)
     shared = _shared_buffers(items, promoter)
     registers = _register_buffers(promoter)
 
@@ -71,6 +88,7 @@ def lower_kernel(state: State, region: Region) -> Launchable | None:
     kernel = replace(
         kernel, strided=_beyond_grid(state, kernel), starts=tuple((name, at) for at, name in layout.starts.items())
     )
+    kernel = replace(kernel, resident=resident_blocks(layout))
     if layout.thread_variables:
         unsettled = [buffer for buffer in shared if buffer.name not in promoter.storage.settled]
         items = with_barriers(items, layout, [*unsettled, *_exchanged(promoter, items)], repeats=bool(kernel.strided))
@@ -88,6 +106,7 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
     items: list[Item] = []
     for node in nodes:
         marks, below = unmarked(node)
+        earlier = set(promoter.storage.buffers)
         body = _items([below] if marks else children(node), promoter)
         if isinstance(node, Leaf) and not state.sizes.given(node.instances).is_empty():
             (place,) = state.places_under(node)
@@ -95,6 +114,9 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
             body = (
                 Work((state.statements[node.statement].substituted(iterators).body,), where, (*layout.lanes[place],)),
             )
+        elif isinstance(node, Loop) and body and any(isinstance(label, Pipeline) for label in marks_under(node)):
+            fresh = promoter.storage.buffers.keys() - earlier
+            body = pipelined(body, node, layout, promoter.storage, fresh, promoter.holder.written)
         elif isinstance(node, Loop) and body:
             for variable in reversed(layout.serial.get(node, ())):
                 body = (Repeat(variable, body, node.unroll),)
@@ -102,6 +124,8 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
             body = promoter.stage(body, node, node.label)
         elif isinstance(node, Mark) and isinstance(node.label, Tensorize) and body:
             body = multiplied(Product(layout, node, node.label), promoter.storage)
+        elif isinstance(node, Mark) and isinstance(node.label, Pack) and body:
+            body = packed(body, node, layout, promoter.storage, promoter.holder.written)
         elif marks and body and is_spread(below):
             body = _reduced(body, marks, promoter)
         items += body
