@@ -60,6 +60,21 @@ def joined_rms_norm(left, right):
     return row / np.sqrt((row * row).mean(axis=1, keepdims=True) + 1e-6)
 
 
+def cosine(a, b):
+    return (a * b).sum(-1) / np.sqrt((a * a).sum(-1) * (b * b).sum(-1))
+
+
+def causal_softmax(scores):
+    rows, columns = (np.arange(n) for n in scores.shape[1:])
+    return softmax(np.where(columns <= rows[:, None], scores, -np.inf))
+
+
+def unsharp(image):
+    padded = np.pad(image, 1)
+    across = padded[:, :-2] + 2 * padded[:, 1:-1] + padded[:, 2:]
+    return 2 * image - (across[:-2] + 2 * across[1:-1] + across[2:]) / 16
+
+
 def channel_variance(x):
     return np.maximum(x, 0).var(axis=(0, 2, 3))
 

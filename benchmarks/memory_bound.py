@@ -84,6 +84,9 @@ WORKLOADS = {
             for function, operands, sizes, small in (
                 (programs.to_planes, "u1 N H W 3, f4 3, f4 3", {"N": 97, "H": 375, "W": 500}, {"N": 2, "H": 11}),
                 (programs.joined_rms_norm, "f4 M A, f4 M B", {"M": 30011, "A": 1000, "B": 333}, {"M": 70}),
+                (programs.cosine, "f4 B T D, f4 B T D", {"B": 59, "T": 1013, "D": 777}, {"B": 2, "T": 9}),
+                (programs.causal_softmax, "f4 B T T", {"B": 47, "T": 1237}, {"B": 2, "T": 301}),
+                (programs.unsharp, "f4 H W", {"H": 6007, "W": 9004}, {"H": 150, "W": 300}),
                 (programs.channel_variance, "f4 N C H H", {"N": 61, "C": 37, "H": 113}, {"N": 3, "C": 5}),
                 (programs.cross_entropy, "f4 M N, f4 M N", {"M": 1021, "N": 50257}, {"M": 3}),
                 (programs.roughness, "f4 B T 5", {"B": 211, "T": 44101}, {"B": 3}),
