@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import cast
 
 import islpy as isl
@@ -130,6 +130,7 @@ class Statement:
         return replace(new, body=Opaque(new.body.code, references))
 
 
+@lru_cache(maxsize=1024)
 def accesses_of(body: Body) -> tuple[Access, ...]:
     """The reads, each once, and then the writes."""
     whole: list[Access] = []
