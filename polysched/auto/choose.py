@@ -8,6 +8,7 @@ from polysched.auto.nests import Nest, extent_of, nests, nests_under, order_for_
 from polysched.auto.parallelism import deepen_nests, expose_parallelism
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Plan
+from polysched.auto.products import free_results, map_contraction, prepare_contractions
 from polysched.auto.rows import gather_reductions, shared_with_reductions
 from polysched.auto.siblings import align_siblings
 from polysched.auto.stencils import read_at_offsets, tile_stencils
@@ -40,7 +41,7 @@ def choose(state: State, examples: Mapping[str, int], reassociate: bool, choices
     map_wavefronts(plan)
     expose_parallelism(plan)
     deepen_nests(plan)
-    kernels = gather_reductions(plan, lambda host: _stays_in_one_block(plan.state, host))
+    kernels = gather_reductions(plan, lambda host: _stays_in_one_block(plan.state, host), prepare_contractions(plan))
     if waiting:
         _inline(plan, {name for kernel in kernels for name in kernel.operands.locals})
     for kernel in kernels:
@@ -50,13 +51,14 @@ def choose(state: State, examples: Mapping[str, int], reassociate: bool, choices
         order_for_memory(plan, nest)
     align_siblings(plan)
     fuse_neighbours(plan)
+    free_results(plan)
 
     hosted: dict[str | None, list[Nest]] = {}
     for nest in nests(plan.state):
         hosted.setdefault(nest.around[0] if nest.around else None, []).append(nest)
     for host, group in hosted.items():
         if host is None or not _in_one_block(plan, host, group):
-            for nest in group:
+            for nest in (nest for nest in group if not map_contraction(plan, nest)):
                 if not nest.is_innermost or transposed_reads(plan.state, nest) or not map_flat(plan, nest):
                     map_tiled(plan, nest)
     if mark_scalars(plan.state) is not plan.state:

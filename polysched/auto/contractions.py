@@ -39,7 +39,7 @@ class Sum:
 
 @dataclass(frozen=True)
 class Contraction:
-    """The parallel loops of a nest by their part, and its sums. Any other statement of the nest is in no serial loop."""
+    """The parallel loops of a nest by their part, and its sums. Its other statements are in no serial loop."""
 
     batch: tuple[str, ...]
     rows: tuple[str, ...]

@@ -19,14 +19,14 @@ from polysched.passes.privatize import users
 from polysched.passes.producers import operations
 
 
-def gather_reductions(plan: Plan, stays_whole: Callable[[Loop], bool]) -> list[RowKernel]:
+def gather_reductions(plan: Plan, stays_whole: Callable[[Loop], bool], taken: Iterable[str]) -> list[RowKernel]:
     """Fuse and cut each reduction. They are mapped later, so that all rewriting works on plain loops.
 
-    A serial loop that `stays_whole` is left to another strategy.
+    A serial loop that `stays_whole` is left to another strategy, and so are the statements that are `taken`.
     """
     _expose_scans(plan)
     kernels: list[RowKernel] = []
-    done: set[str] = set()
+    done = set(taken)
     while groups := [group for home in _homes(plan, plan.state.tree, stays_whole, done) for group in home]:
         for group in groups:
             done.update(place.leaf.statement for member in group.members for place in member.loops)

@@ -11,8 +11,6 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, Sequence, leaves, loops, statement_names
 from polysched.passes.widths import Motion, motions
 
-# From this extent on, tiles of 64 by 64 still make enough blocks.
-LARGE = 512
 # A serial loop is staged this many iterations at a time, under tiles of two axes and of one.
 DEPTH = {2: 16, 1: 32}
 
@@ -34,12 +32,10 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
     shared = {loop.name: arrays for loop in serial if (arrays := _worth_sharing(state, loop, axes))}
     accumulators = _accumulators(state, state.loop(axes[-1]))
 
-    extents = [extent_of(state, [axis]) for axis in axes]
-    large = all(not extent.is_constant or extent.constant >= LARGE for extent in extents)
     if len(axes) == 1:
         block = thread = [plan.choose(f"{leaves(body)[0].statement}.threads", 64 if serial else 256, 128, 32, 256)]
     elif shared:
-        block, thread = [64, 64] if large else [16, 16], [16, 16]
+        block = thread = [16, 16]
     else:
         block = thread = plan.choose(f"{leaves(body)[0].statement}.threads", [8, 32], [4, 64], [4, 32], [16, 32])
     why = f"A block takes a tile of {' and '.join(axes)}, with consecutive threads along {axes[-1]}."

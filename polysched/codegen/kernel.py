@@ -64,8 +64,9 @@ def generate_kernel(
     grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
     count = product(map(index, block))
     held = sum(buffer.bytes for buffer in kernel.buffers if buffer.scope == "register")
+    resident = kernel.resident or int(held > MANY_REGISTER_BYTES)
     head = 'extern "C" __global__ void' + (
-        f" __launch_bounds__({count}{', 1' * (held > MANY_REGISTER_BYTES)})" if count.is_constant else ""
+        f" __launch_bounds__({count}{f', {resident}' * bool(resident)})" if count.is_constant else ""
     )
     one_line = f"{name}({', '.join(parameters)}) {{"
     opening = one_line if len(one_line) <= 120 else f"{name}(\n    " + ",\n    ".join(parameters) + ") {"

@@ -24,7 +24,7 @@ from polysched.model.expressions import Scalar
 from polysched.model.index import index
 from polysched.model.isl_import import import_order
 from polysched.model.isl_names import renamed_set
-from polysched.model.marks import Reduce, Stage
+from polysched.model.marks import Pack, Pipeline, Reduce, Stage
 from polysched.model.signature import (
     ArrayParameter,
     ConstantResult,
@@ -171,7 +171,7 @@ def _as_source(state: State) -> State:
     """The order defines the program, so a set node whose children depend on each other runs them as they are listed."""
     for node in tree.walk(state.tree):
         mapped = isinstance(node, tree.Loop) and (node.binding or node.vector)
-        if mapped or (isinstance(node, tree.Mark) and isinstance(node.label, Stage | Reduce)):
+        if mapped or (isinstance(node, tree.Mark) and isinstance(node.label, Stage | Reduce | Pack | Pipeline)):
             raise ArgumentError(
                 "`order` binds, vectorises, stages or reduces, which has to be checked against a program: "
                 "give the plain order here, and this tree to program.schedule(tree)",

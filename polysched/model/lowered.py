@@ -98,7 +98,8 @@ class Launchable:
     """A kernel. The host launches it wherever `where` holds. A `strided` axis may have more blocks than a grid.
 
     `starts` gives, by the name of a statement's iterator, the part of it that the hardware indices decide.
-    A block that meets the condition of the `interior` runs that simpler body instead.
+    A block that meets the condition of the `interior` runs that simpler body instead. The compiler is to leave
+    registers for so many blocks to be `resident` on a multiprocessor.
     """
 
     body: tuple[Item, ...]
@@ -109,6 +110,7 @@ class Launchable:
     strided: frozenset[str] = frozenset()
     starts: tuple[tuple[str, Index], ...] = ()
     interior: tuple[Index, tuple[Item, ...]] | None = None
+    resident: int | None = None
 
 
 Item: TypeAlias = Work | Repeat | Launchable

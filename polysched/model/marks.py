@@ -24,6 +24,18 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class Pack:
+    """The subtree reads the operands that its threads share from panels in shared memory. See `passes/pack.py`."""
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """The loop above loads for its next iteration during this one. So many `blocks` are to fit a multiprocessor."""
+
+    blocks: int
+
+
+@dataclass(frozen=True)
 class Reduce:
     """The subtree only folds terms into `array`, so threads may share them out. See `passes/reduce.py`."""
 
@@ -53,4 +65,4 @@ class Foreign:
     name: str
 
 
-Label = Kernel | EmptyBand | Stage | Reduce | Tensorize | Foreign
+Label = Kernel | EmptyBand | Stage | Pack | Pipeline | Reduce | Tensorize | Foreign

@@ -22,10 +22,13 @@ from polysched.passes.inline import inline
 from polysched.passes.map_elementwise import map_elementwise
 from polysched.passes.map_rows import map_rows
 from polysched.passes.map_tiles import map_tiles
+from polysched.passes.map_warps import map_warps
 from polysched.passes.mark_scalars import mark_scalars
 from polysched.passes.merge import merge
 from polysched.passes.move import move
 from polysched.passes.overlap import overlap
+from polysched.passes.pack import pack
+from polysched.passes.pipeline import pipeline
 from polysched.passes.privatize import privatize
 from polysched.passes.reduce import reduce
 from polysched.passes.reorder import reorder
@@ -50,6 +53,7 @@ _ALL: tuple[Callable[..., State], ...] = (
     adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, map_elementwise,
     map_rows, map_tiles, mark_scalars, merge, move, overlap, privatize, reduce, reorder, reverse, shift, skew,
     snapshot, split, split_reduction, split_tail, stage, tensorize, tile, tile_time, unroll, vectorize,
+    map_warps, pack, pipeline,
 )  # fmt: skip
 PASSES = {function.__name__: function for function in _ALL}
 

@@ -6,10 +6,12 @@ from dataclasses import replace
 import islpy as isl
 
 from polysched.errors import IllegalSchedule
+from polysched.model.marks import Label
 from polysched.model.state import State
 from polysched.model.tree import (
     Leaf,
     Loop,
+    Mark,
     Node,
     Sequence,
     Values,
@@ -25,6 +27,15 @@ from polysched.polyhedra.names import fresh
 
 def swapped(state: State, old: Node, new: Node) -> State:
     return state.reordered(replaced(state.tree, old, new))
+
+
+def marks_under(loop: Loop) -> list[Label]:
+    """What the marks say that stand between a loop and its body."""
+    labels, body = [], loop.child
+    while isinstance(body, Mark):
+        labels.append(body.label)
+        body = body.child
+    return labels
 
 
 def mapped(loop: Loop, change: Callable[[str, isl.PwAff], isl.PwAff]) -> Values:

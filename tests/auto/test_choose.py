@@ -69,10 +69,7 @@ def test_a_transposed_operand_goes_through_shared_memory():
 
 def test_a_product_stages_its_operands_and_its_sum():
     schedule = ps.trace(matmul, "f32[M,K]", "f32[K,N]", "f32[M,N]").auto()
-    assert {(step.args, step.options["scope"]) for step in schedule.steps if step.name == "stage"} == {
-        (("C",), "register"),
-        (("A", "B"), "shared"),
-    }
+    assert [(step.name, step.args) for step in schedule.steps[-3:-1]] == [("stage", ("C",)), ("pack", ("k.tile",))]
     run(schedule, matmul, sample(70, 17), sample(17, 65), sample(70, 65))
 
 

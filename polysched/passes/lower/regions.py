@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from polysched.model.marks import Kernel, Reduce, Stage
+from polysched.model.marks import Kernel, Pack, Pipeline, Reduce, Stage
 from polysched.model.state import State
 from polysched.model.tree import BLOCKS, THREADS, Loop, Mark, Node, Place, Sequence
 
@@ -36,7 +36,7 @@ def regions(node: Node, host: tuple[Loop, ...] = ()) -> Iterator[Region]:
                 yield from (region for child in run for region in regions(child, host))
     elif isinstance(node, Loop) and not node.binding and not node.vector and node.contents.bindings & set(BLOCKS):
         yield from regions(node.child, (*host, node))
-    elif isinstance(node, Mark) and not isinstance(node.label, Kernel | Stage | Reduce):
+    elif isinstance(node, Mark) and not isinstance(node.label, Kernel | Pack | Pipeline | Stage | Reduce):
         yield from regions(node.child, host)
     else:
         yield Region((node,), host)

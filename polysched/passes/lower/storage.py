@@ -13,13 +13,15 @@ from polysched.polyhedra.names import fresh
 
 class Storage:
     """`origins` names the array that each buffer serves. Along the thread variables in `replicated`, every thread
-    holds the same values in that buffer. Of a `rolling` one, only a few rows are alive at a time.
+    holds the same values in that buffer. Of a `rolling` one, only a few rows are alive at a time. Every
+    element of the `panels` has a value whenever they are read.
     """
 
     def __init__(self, state: State) -> None:
         self.state = state
         self.buffers: dict[str, Array] = {}
         self.origins: dict[str, str] = {}
+        self.panels: set[str] = set()
         self.rolling: set[str] = set()
         self.settled: set[str] = set()
         self.replicated: dict[str, frozenset[str]] = {}

@@ -1,0 +1,175 @@
+"""However a contraction is written, `auto` gives it register tiles, panels and a pipeline, and NumPy's result."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import polysched as ps
+
+# So few multiprocessors that small products get large tiles, and no split.
+SMALL_DEVICE = ps.Device(multiprocessors=1)
+
+
+def numbers(*shapes, dtype=np.float32):
+    """Small integers, whose sums are exact in any order."""
+    random = np.random.default_rng(0)
+    return [random.integers(-3, 4, shape).astype(dtype) for shape in shapes]
+
+
+def names(schedule):
+    return [step.name for step in schedule.steps]
+
+
+def counted(schedule, function, arguments):
+    """Run on the simulator, which checks bounds and races, and compare with the function itself."""
+    ours, theirs = ([x.copy() for x in arguments] for _ in range(2))
+    traffic = schedule.compile(target="sim").traffic(*ours)
+    for found, expected in zip([traffic.result, *ours], [function(*theirs), *theirs], strict=True):
+        np.testing.assert_array_equal(found, expected)
+    return traffic
+
+
+def product(a, b):
+    return a @ b
+
+
+def transposed(a, b):
+    return np.tensordot(a, b, (0, 1))
+
+
+def min_plus(a, b):
+    return (a[:, :, None] + b[None]).min(axis=1)
+
+
+def distances(a, b):
+    return np.sqrt(((a[:, None] - b[None]) ** 2).sum(-1))
+
+
+def linear_relu(x, w, bias):
+    return np.maximum(np.abs(x) @ w.T + bias, 0)
+
+
+def convolution(x, w):
+    padded = np.pad(x, ((0, 0), (0, 0), (1, 1), (1, 1)))
+    return np.einsum("nchwrs,kcrs->nkhw", sliding_window_view(padded, (3, 3), axis=(2, 3)), w)
+
+
+def channels_last(x, w):
+    return np.einsum("nhwcrs,rsck->nhwk", sliding_window_view(x, (3, 3), axis=(1, 2)), w)
+
+
+def scaled(A, B, C):
+    for i in range(C.shape[0]):
+        for j in range(C.shape[1]):
+            C[i, j] *= 2
+        for k in range(A.shape[1]):
+            for j in range(C.shape[1]):
+                C[i, j] += 3 * A[i, k] * B[k, j]
+
+
+def lower_half(A, C):
+    for i in range(C.shape[0]):
+        for j in range(i + 1):
+            for k in range(A.shape[1]):
+                C[i, j] += A[i, k] * A[j, k]
+
+
+def triangles(A, B, C):
+    for i in range(C.shape[0]):
+        for j in range(C.shape[1]):
+            C[i, j] = 1
+            for k in range(j, i + 1):
+                C[i, j] += (A[i, k] + 1) * (B[k, j] + 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (product, [(250, 21), (21, 255)]),
+        (product, [(3, 20, 24), (3, 24, 36)]),
+        (product, [(5, 7, 24), (24, 36)]),
+        (transposed, [(40, 36), (60, 40)]),
+        (min_plus, [(33, 19), (19, 70)]),
+        (distances, [(50, 40), (30, 40)]),
+        (linear_relu, [(40, 48), (72, 48), (72,)]),
+        (convolution, [(2, 3, 6, 7), (20, 3, 3, 3)]),
+        (channels_last, [(2, 7, 6, 8), (3, 3, 8, 16)]),
+        (scaled, [(30, 35), (35, 41), (30, 41)]),
+        (lower_half, [(70, 33), (70, 70)]),
+        (triangles, [(70, 70), (70, 70), (70, 70)]),
+    ],
+)
+def test_a_contraction_is_one_pipelined_kernel_that_stores_nothing_between(function, shapes):
+    arguments = numbers(*shapes)
+    schedule = ps.trace(function, *arguments).auto(device=SMALL_DEVICE)
+    assert names(schedule)[-2:] == ["pack", "pipeline"] and not schedule.notes
+    traffic = counted(schedule, function, arguments)
+    assert (traffic.launches, traffic.temporary_bytes) == (1, 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int8, np.bool_, ml_dtypes.bfloat16])
+def test_every_width_of_element(dtype):
+    def max_min(a, b):
+        return np.minimum(a[:, None], b[None]).max(axis=2)
+
+    arguments = numbers((64, 48), (40, 48), dtype=dtype)
+    schedule = ps.trace(max_min, *arguments).auto(device=SMALL_DEVICE)
+    assert "pack" in names(schedule)
+    counted(schedule, max_min, arguments)
+
+
+def test_one_module_serves_all_sizes():
+    schedule = ps.trace(product, "f32[M,K]", "f32[K,N]").auto()
+    assert "pipeline" in names(schedule)
+    for m, k, n in (129, 17, 3), (2, 8, 130), (1, 1, 1), (5, 0, 4), (0, 3, 2), (3, 24, 5):
+        counted(schedule, product, numbers((m, k), (k, n)))
+
+
+def test_a_long_depth_is_split_and_the_epilogue_joins_the_fold():
+    arguments = numbers((16, 2001), (24, 2001), (24,))
+    program = ps.trace(linear_relu, *arguments)
+    schedule = program.auto()
+    assert {"split_reduction", "pipeline"} <= set(names(schedule))
+    assert counted(schedule, linear_relu, arguments).launches == 2
+    assert "split_reduction" not in names(program.auto(reassociate=False))
+
+
+def test_two_products_of_one_shape_share_a_kernel():
+    def both(a, b, c, d):
+        return a @ b - c @ d
+
+    arguments = numbers((40, 20), (20, 50), (40, 33), (33, 50))
+    schedule = ps.trace(both, *arguments).auto()
+    assert names(schedule).count("pack") == 2
+    assert counted(schedule, both, arguments).launches == 1
+
+
+def test_the_padding_of_a_gathered_operand_reports_no_fault():
+    def gathered(a, rows, b):
+        return a[rows - 100] @ b
+
+    a, b = numbers((9, 20), (20, 18))
+    arguments = [a, np.arange(21) % 9 + 100, b]
+    schedule = ps.trace(gathered, *arguments).auto()
+    assert "pack" in names(schedule)
+    counted(schedule, gathered, arguments)
+    with pytest.raises(ps.DataError):
+        schedule.compile(target="sim")(a, arguments[1] + 1, b)
+
+
+def test_a_costly_producer_is_not_repeated_for_each_tile():
+    def costly(a, b):
+        return np.tanh(np.exp(a * a + 1) - a) @ b
+
+    def launches(columns):
+        return len(ps.trace(costly, "f32[4096,64]", f"f32[64,{columns}]").auto().compile(target="cuda").kernels)
+
+    assert (launches(128), launches(8192)) == (1, 2)
+
+
+def test_a_sum_in_which_one_operand_has_every_axis_is_no_contraction():
+    def weighted(x, w):
+        return np.einsum("ijk,k->ij", x, w)
+
+    assert "pack" not in names(ps.trace(weighted, "f32[128,128,64]", "f32[64]").auto())
