@@ -30,6 +30,8 @@ TILES = {
 MOST_STATEMENTS = 12
 # Along a shorter axis, a dependence from the end of one row to the start of the next would pass for a short one.
 SHORTEST = 2 * LONGEST
+# Past this skew, the outline of a tile of three axes has so many cases that isl takes many seconds over it.
+STEEPEST = 1
 
 Skews = tuple[tuple[int, ...], ...]
 
@@ -148,7 +150,9 @@ def _map(plan: Plan, band: Band) -> None:
     fitting = [shape for shape in shapes if _bytes_on_chip(state, band, shape, arrays) <= state.device.shared_bytes]
     block = _diagonals(plan, band, plan.choose(f"{band.statements[0]}.tile", *(fitting or shapes[-1:])))
     why = "Threads walk the tile along diagonals, and pass values on chip. Copies go along its rows."
-    if arrays and plan.attempt("stage", *arrays, scope="shared", at=block, why=why):
+    if len(axes) > 2 and any(factor > STEEPEST for factors in band.skews for factor in factors):
+        plan.notes.append(f"An array stays in global memory: {band.statements[0]}'s tiles slant too steeply to copy.")
+    elif arrays and plan.attempt("stage", *arrays, scope="shared", at=block, why=why):
         refusals = (plan.attempt("stage", array, scope="shared", at=block, why=why) for array in arrays)
         plan.notes += [f"An array stays in global memory: {why}" for why in refusals if why]
 

@@ -175,6 +175,18 @@ def test_a_table_is_written_once_and_only_the_halos_are_read():
     assert traffic.bank_conflicts == 16 * 2
 
 
+def test_steep_tiles_of_three_axes_stay_in_global_memory():
+    def steep(u, steps):
+        for _ in range(steps):
+            for i in range(2, u.shape[0] - 2):
+                for j in range(2, u.shape[1] - 2):
+                    u[i, j] = (u[i - 1, j + 2] + u[i, j - 1] + u[i + 2, j - 2] + u[i, j + 2]) % 1009
+
+    schedule = ps.trace(steep, "i32[M,N]", "T").auto(device=DEVICE)
+    assert any("slant too steeply" in note for note in schedule.notes)
+    assert agrees(steep, schedule.compile(target="sim"), numbers(45, 70), 9).launches < 30
+
+
 def test_the_steps_replay():
     program = ps.trace(sweep, "i32[M,N]")
     schedule = program.auto(device=DEVICE)

@@ -88,12 +88,15 @@ def _fewest(conflicts: Sequence[_Conflict], gaps: list[Path]) -> list[Path]:
 def _conflicts(
     items: tuple[Item, ...], layout: Layout, arrays: Mapping[str, Array], repeats: bool
 ) -> Iterator[_Conflict]:
-    threads = len(layout.thread_variables)
+    threads, fronts = len(layout.thread_variables), any(map(runs_fronts, layout.loops))
     by_storage: dict[str, list[_Touch]] = {}
     for path, (work, loops) in zip(_paths(items), works(items), strict=True):
         variables = (*layout.thread_variables, *(loop.variable for loop in loops), *(x.variable for x in work.lanes))
         statement = Statement("W", variables, over(work.where, "W", variables), work.bodies[0])
         for access in statement.accesses:
+            if fronts and access.element:
+                # The outline of a slanted tile has too many cases for isl, and spares no barrier.
+                access = replace(access, element=replace(access.element, guard=TRUE))
             if array := arrays.get(access.array):
                 relation = (storage_touch if array.overlap else touch)(statement, access, array).relation
                 by_storage.setdefault(array.storage, []).append(_Touch(path, access, relation))

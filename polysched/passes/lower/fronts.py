@@ -7,7 +7,8 @@ writes, with many loads in flight, and a copy follows the outline of what it mov
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from math import prod
+from dataclasses import replace
+from math import gcd, prod
 
 import islpy as isl
 
@@ -16,13 +17,14 @@ from polysched.model.arrays import Array
 from polysched.model.index import ONE, Index, all_of, at_least, index, less
 from polysched.model.lowered import Item, Lane, Repeat, Work, box, works
 from polysched.model.ranges import Ranges
+from polysched.model.sizes import Sizes
 from polysched.model.spans import Span, axis, constant_span
 from polysched.model.statements import Assign
-from polysched.passes.lower.buffers import Buffer, Group, uses_of
+from polysched.passes.lower.buffers import Buffer, Group, Use, grouped, uses_of
 from polysched.passes.lower.reach import Reach
 from polysched.passes.lower.regions import runs_fronts
 from polysched.polyhedra.names import escape
-from polysched.polyhedra.sets import IN, OUT, PARAM, SET, to_parameters, union
+from polysched.polyhedra.sets import IN, OUT, PARAM, SET, one_piece, to_parameters, union
 
 # Of each thread, in a copy.
 IN_FLIGHT = 16
@@ -32,6 +34,17 @@ def is_crossed_in_fronts(reach: Reach) -> bool:
     """Whether the copy is made for a block that `runs_fronts`, with a known number of threads."""
     fixed = all(along.extent.is_constant for along in reach.sharing)
     return fixed and any(map(runs_fronts, reach.outer[-1:]))
+
+
+def groups(uses: Sequence[Use], sizes: Sizes) -> list[Group]:
+    """The uses that share a buffer. A box around a slanted tile is found far sooner without the lattices at its rim."""
+    subscripts = (
+        s for use in uses if use.access.element for s in use.access.element.subscripts if isinstance(s, Index)
+    )
+    if any(gcd(*(factor for _, factor in subscript.terms)) > 1 for subscript in subscripts):
+        return grouped(uses, sizes)  # The lattice is a stride, which makes the box smaller.
+    rough = {replace(use, footprint=use.footprint.remove_divs().coalesce()): use for use in uses}
+    return [replace(group, uses=tuple(rough[use] for use in group.uses)) for group in grouped(list(rough), sizes)]
 
 
 def loads(reach: Reach, items: Sequence[Item], array: Array, group: Group, buffer: Buffer) -> list[Item]:
@@ -90,6 +103,8 @@ def _coordinates(elements: isl.Set) -> list[str]:
 
 def _outline(elements: isl.Set, buffer: Buffer) -> dict[int, Span]:
     """A span along each axis, slowest first. A slanted tile's starts at a function of the slower `_coordinates`."""
+    # isl can take minutes over the exact set, whose pieces have lattices of their own.
+    elements = one_piece(elements.remove_divs())
     names, spans = _coordinates(elements), dict[int, Span]()
     for position in buffer.view.array.memory_order:
         relation = isl.Map.from_domain(elements)

@@ -162,10 +162,13 @@ class Layout:
         """A span for each digit. Its extent is in terms of the sizes and the variables of the host loops."""
         if loop in self.fixed:
             return [Span(ZERO, 1, index(count)) for count in self.fixed[loop]]
-        if runs_fronts(loop):
-            # Blocks off the diagonal idle. A grid that followed it would put its cases into each subscript.
+        if loop.binding in (*BLOCKS, *THREADS) and any(map(runs_fronts, self.loops)):
+            # Blocks and threads off the diagonal idle. Following it would put its cases into each subscript.
             values = (loop_values(self.state, loop, digit) for digit in range(len(loop.digits)))
-            return [fixed_span(along, self.state.sizes.names) for along in values]
+            fixed = [fixed_span(along, self.state.sizes.names) for along in values]
+            count = product(one.extent for one in fixed)
+            if runs_fronts(loop) or (count.is_constant and count.constant <= 2 * WARP):
+                return fixed
         host = dict(zip(outer_names(self.region.host), map(index, self.host), strict=True))
         free = [*self.state.sizes.names, *host]
         found = [span(loop_values(self.state, loop, digit), free) for digit in range(len(loop.digits))]

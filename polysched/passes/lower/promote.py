@@ -81,7 +81,8 @@ class Promoter:
             why = f"has another copy of {array.name}, since {label.scope} storage is not shared between the two"
             raise refusal([state], found[0].dependence, found[1], "breaks", why)
         buffers = {}
-        for group in grouped(uses, state.sizes):
+        in_fronts = label.scope == "shared" and fronts.is_crossed_in_fronts(scope)
+        for group in (fronts.groups if in_fronts else grouped)(uses, state.sizes):
             if group.spans is None:
                 raise IllegalSchedule(
                     f"needs a part of {array.name} of constant size for {label.scope} storage",
@@ -92,7 +93,6 @@ class Promoter:
         if stays:
             return redirected(items, buffers)
         before, after = list[Item](), list[Item]()
-        in_fronts = label.scope == "shared" and fronts.is_crossed_in_fronts(scope)
         for group, buffer in buffers.items():
             if in_fronts:
                 before += fronts.loads(scope, items, array, group, buffer)
