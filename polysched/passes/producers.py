@@ -4,14 +4,14 @@ from collections.abc import Collection
 
 from polysched.errors import IllegalSchedule
 from polysched.model.accesses import touch
-from polysched.model.expressions import Apply, postorder
-from polysched.model.index import index
+from polysched.model.expressions import Apply, Element, postorder, substitute
+from polysched.model.index import Index, index
 from polysched.model.state import State
-from polysched.model.statements import Assign, Body, Statement
+from polysched.model.statements import Access, Assign, Body, Statement
 from polysched.model.tree import statement_names
 from polysched.passes.inline import Call, Inliner
 from polysched.passes.privatize import users
-from polysched.polyhedra.sets import SET
+from polysched.polyhedra.sets import IN, OUT, SET
 
 # A temporary in memory costs a store and a load, in whose time a GPU does about this many operations.
 SPARE_OPERATIONS = 96
@@ -49,6 +49,7 @@ def producers(state: State, kept: Collection[str] = ()) -> list[str]:
             extra = _extra_work(state, calls, cost)
             if calls and all(repeated.get(consumer, 0) + work <= SPARE_OPERATIONS for consumer, work in extra.items()):
                 for consumer, call in sorted(calls, key=str):
+                    _check_parallel(state, state.statements[consumer], call)
                     inliner.check(state.statements[consumer], call, state, state.statements[consumer])
                 evaluations[name] = calls
                 repeated |= {consumer: repeated.get(consumer, 0) + work for consumer, work in extra.items()}
@@ -87,6 +88,29 @@ def _extra_work(state: State, calls: set[tuple[str, Call]], cost: int) -> dict[s
         if cost and not used >= _moving(consumer) and _accumulates(state, consumer):
             extra[name] += SPARE_OPERATIONS + 1
     return extra
+
+
+def _check_parallel(state: State, consumer: Statement, call: Call) -> None:
+    """In `a[:-1] = a[1:]` only the copy lets the elements move at once, though in order they would not need it."""
+    producer, write = state.statements[call.statement], consumer.accesses[-1]
+    point, array = dict(zip(producer.iterators, call.point, strict=True)), state.arrays[write.array]
+    for access in producer.accesses:
+        if (
+            access.array == write.array
+            and access.element
+            and (moved := substitute(access.element, point)) is not write.element
+        ):
+            assert isinstance(moved, Element)
+            read = touch(consumer, Access(array.name, moved, False), array).relation
+            pairs = read.apply_range(touch(consumer, write, array).relation.reverse())
+            for n, loop in enumerate(consumer.iterators):
+                if not any(
+                    isinstance(s, Index) and loop in s.variables
+                    for s in (write.element.subscripts if write.element else ())
+                ):
+                    pairs = pairs.equate(IN, n, OUT, n)
+            if not state.sizes.given(pairs).is_empty():
+                raise IllegalSchedule(f"would make the loops of {consumer.name} serial")
 
 
 def _moving(statement: Statement) -> set[str]:

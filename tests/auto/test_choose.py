@@ -148,3 +148,11 @@ def test_a_thousand_chained_statements_are_one_kernel():
     function = defined("def f(x):\n" + "  x = x + 1\n" * 1000 + "  return x\n")
     module = ps.trace(function, "f32[3]").auto().compile(target="sim")
     assert (module(np.ones(3, np.float32)).tolist(), len(module.kernels)) == ([1001] * 3, 1)
+
+
+def test_a_copy_that_keeps_a_loop_parallel_is_not_inlined():
+    def advance(a):
+        a[:-1] = a[1:] * 2
+
+    schedule, _ = run_auto(advance, sample(3000))
+    assert not any("One thread" in note for note in schedule.notes)
