@@ -12,9 +12,9 @@ from tests.views.pages import Page
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
 
 
-def test_the_manual_links_to_all_seven():
+def test_the_manual_links_to_each():
     manual = (Path(__file__).parents[2] / "docs" / "notebooks.md").read_text("utf-8")
-    assert len([path for path in NOTEBOOKS if f"(../notebooks/{path.name})" in manual]) == len(NOTEBOOKS) == 7
+    assert len([path for path in NOTEBOOKS if f"(../notebooks/{path.name})" in manual]) == len(NOTEBOOKS) >= 8
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
