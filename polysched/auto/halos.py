@@ -14,9 +14,9 @@ from polysched.passes.stencils.tiles import aligned_halo, vector_width, warm_up
 # A device does about this many instructions while it moves a byte, and a shuffle takes the place of a few.
 OPERATIONS_PER_BYTE = 8
 SHUFFLE = 4
-# Beside the window, a thread needs registers for addresses and for the conditions at the edge of the grid.
+# Beside the window, and two for the halo of each version, a thread needs registers for addresses and conditions.
 SPARE_REGISTERS = 56
-MOST_REGISTERS = {False: 184, True: 232}
+MOST_REGISTERS = {False: 200, True: 232}
 # The threads along the fastest axis and along the middle one, and the rows of the latter that each holds.
 SHAPES = {False: [(32, 1, 1)], True: [(16, 16, 4), (32, 8, 4), (16, 16, 3), (16, 16, 2), (32, 8, 2)]}
 # A multiprocessor needs about this many threads' worth of tiles, three times over, to stay busy to the end.
@@ -94,7 +94,7 @@ def _tilings(plan: Plan, chain: Chain) -> Iterator[Tiling]:
         tile = [held[axis] - sum(halo[axis]) if axis in held else 1 for axis in range(chain.rank)]
         words = max(-(-size(version) // 4) for version in chain.versions)
         live = sum(rows.values()) if stream is not None else len(chain.written) + len(loads)
-        registers = SPARE_REGISTERS + (live + 2) * each * width * words
+        registers = SPARE_REGISTERS + (live + 2) * each * width * words + 2 * len(chain.versions)
         shared = sum(down * min(spread(v, middle), each) * across * width * size(v) for v in chain.versions)
         limit = min(MOST_REGISTERS[middle is not None], device.registers_per_thread)
         if any(2 * tile[axis] < extent for axis, extent in held.items()) or unroll > MOST_UNROLLED:
