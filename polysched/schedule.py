@@ -354,7 +354,7 @@ class Schedule:
         columns: str,
         terms: str,
         *,
-        warps: Sequence[int] = (1, 1),
+        warps: Sequence[int] | None = None,
         depth: int | None = None,
         stages: int | None = None,
         instruction: str = "mma",

@@ -24,8 +24,8 @@ from polysched.passes.step import Step
 from polysched.polyhedra.context import locked
 from polysched.runtime import Module
 
-# The tile is ragged on every side, and its terms go round the stages more than once.
-ROWS, COLUMNS, TERMS = 24, 24, 200
+# The tile is ragged on every side, and its terms come back to the first stage.
+ROWS, COLUMNS, TERMS = 72, 72, 136
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Trial:
         factors = a, b, np.asfortranarray(a), np.asfortranarray(b)
         found, expected = np.zeros((2, 2, ROWS, COLUMNS), np.float32)
         nests = ("i", "j", "k"), ("m", "n", "p")
-        tensorized = [Step("tensorize", *nest, instruction=self.instruction.kind) for nest in nests]
+        tensorized = [Step("tensorize", *nest, warps=(8, 1), instruction=self.instruction.kind) for nest in nests]
         general = [Step("bind", {rows: "block.x", columns: "thread.x"}) for rows, columns, _ in nests]
         for steps, sums in (tensorized, found), (general, expected):
             self._module(steps, (*factors, sums))(*factors, sums)

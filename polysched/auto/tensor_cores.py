@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from polysched.auto.contractions import Contraction, Sum
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
@@ -9,13 +11,16 @@ from polysched.errors import IllegalSchedule
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.expressions import Element, variables_of
 from polysched.model.index import ONE
-from polysched.model.instructions import COLUMNS, ROWS
+from polysched.model.instructions import COLUMNS, PANEL, ROWS
 from polysched.model.state import State
 from polysched.model.tree import statement_names
 from polysched.passes.tensor.factors import Factors, factors
 
+Pair = tuple[int, int]
+
 # Rows and columns of a block, the best first. A smaller tile loads each factor more often, but makes more blocks.
 TILES = (128, 128), (128, 64), (64, 64), (64, 32), (32, 32)
+GROUP_TILES = (128, 256), (128, 128), (64, 128), (64, 64)
 # With fewer rows, columns or terms than this, most of an instruction is padding.
 LEAST = 8
 # Stands for an extent with no example.
@@ -39,11 +44,11 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> bool:
         plan.notes.append(f"{otherwise}: {why}.")
         return False
 
+    if state.device.tensor_cores == "wgmma" and _map_groups(plan, found, matched, (batch, rows, columns)):
+        return True
     # Symbolic sizes need both ways to copy, and addresses of 64 bits, which leave registers for fewer sums.
     symbolic = not extent_of(state, [*found.rows, *found.columns, *one.depth]).is_constant
-    fitted = [(min(m, -(-rows // ROWS) * ROWS), min(n, -(-columns // COLUMNS) * COLUMNS)) for m, n in TILES]
-    enough = (x for x in fitted[symbolic:] if batch * -(-rows // x[0]) * -(-columns // x[1]) >= state.device.multiprocessors)
-    tile = plan.choose(f"{one.statement}.tensor_tile", next(enough, fitted[-1]), *fitted)
+    tile = _tile(plan, f"{one.statement}.tensor_tile", TILES[symbolic:], (batch, rows, columns), (ROWS, COLUMNS))
     most = 32 if symbolic else 128 if _needs_few_registers(state, found, matched) else 64
     warps = plan.choose(f"{one.statement}.tensor_warps", *(_warps(tile, sums) for sums in (most, 64, 32)))
     step = matched.instruction.depth
@@ -53,6 +58,26 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> bool:
     with plan.trying(otherwise) as trial:
         _map(plan, found, tile, warps=warps, depth=depth, stages=stages, instruction=matched.instruction.kind)
     return trial.succeeded
+
+
+def _map_groups(plan: Plan, found: Contraction, matched: Factors, shape: tuple[int, int, int]) -> bool:
+    """By `wgmma`, if tensor copies can fetch the factors."""
+    name, tiles = found.sums[0].statement, GROUP_TILES[not _needs_few_registers(plan.state, found, matched) :]
+    tile = _tile(plan, f"{name}.group_tile", tiles, shape, (PANEL, PANEL))
+    stages = plan.choose(f"{name}.group_stages", 4, 3, 2)
+    with plan.trying(f"{name} does not use wgmma") as trial:
+        _map(plan, found, tile, stages=stages, instruction="wgmma")
+    return trial.succeeded
+
+
+def _tile(plan: Plan, name: str, tiles: Sequence[Pair], shape: tuple[int, int, int], grain: Pair) -> Pair:
+    """The first that gives each multiprocessor a block, cut down to the product."""
+    batch, rows, columns = shape
+    most = -(-rows // grain[0]) * grain[0], -(-columns // grain[1]) * grain[1]
+    fitted = [(min(m, most[0]), min(n, most[1])) for m, n in tiles]
+    blocks = {(m, n): batch * -(-rows // m) * -(-columns // n) for m, n in fitted}
+    enough = (tile for tile in fitted if blocks[tile] >= plan.state.device.multiprocessors)
+    return plan.choose(name, next(enough, fitted[-1]), *fitted)
 
 
 def _matched(state: State, one: Sum) -> Factors | None:
@@ -67,7 +92,7 @@ def _matched(state: State, one: Sum) -> Factors | None:
     return None
 
 
-def _map(plan: Plan, found: Contraction, tile: tuple[int, int], **options: object) -> None:
+def _map(plan: Plan, found: Contraction, tile: Pair, **options: object) -> None:
     (rows,), (columns,), (one,) = found.rows, found.columns, found.sums
     plan.take("tile", {rows: tile[0], columns: tile[1]}, why="A block loads each factor once for a whole tile of sums.")
     blocks = *found.batch, f"{rows}.tile", f"{columns}.tile"
@@ -81,7 +106,7 @@ def _map(plan: Plan, found: Contraction, tile: tuple[int, int], **options: objec
         plan.take("stage", target.name, scope="register", at="*".join(blocks), why=why)
 
 
-def _warps(tile: tuple[int, int], most_sums: int) -> tuple[int, int]:
+def _warps(tile: Pair, most_sums: int) -> Pair:
     """Halve the longer side of a warp's part, until its threads hold few enough sums and there are four warps."""
     warps, parts = [1, 1], list(tile)
     while parts[0] * parts[1] > 32 * most_sums or warps[0] * warps[1] < 4:

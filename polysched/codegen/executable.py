@@ -14,6 +14,7 @@ from polysched.model.dtypes import DType
 from polysched.model.index import Index
 from polysched.model.signature import Signature
 from polysched.model.sizes import Sizes
+from polysched.model.statements import TensorMap
 
 # By a kernel's number and the values that it is shaped by: its grid and its block, or None if either is empty.
 _Shapes = dict[tuple[int, ...], tuple[tuple[int, ...], tuple[int, ...]] | None]
@@ -26,24 +27,30 @@ class Argument:
     - "array": a pointer to element zero of that array;
     - "index": that size or host loop's value, as int32 or int64;
     - "scalar": that `ScalarParameter`;
+    - "map": a tensor map of that array. These come first, one for each of the kernel's `maps`;
     - "fault": a pointer to a zeroed int32, where a kernel leaves n to report `Executable.faults[n - 1]`.
     """
 
     name: str
-    kind: Literal["array", "index", "scalar", "fault"]
+    kind: Literal["array", "index", "scalar", "fault", "map"]
     source: str
     dtype: DType
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """An `extern "C" __global__` function. An extent of its grid or block is an expression if sizes decide it."""
+    """An `extern "C" __global__` function. An extent of its grid or block is an expression if sizes decide it.
+
+    Of its `shared_bytes`, the launch has to ask for the `dynamic_bytes`.
+    """
 
     name: str
     arguments: tuple[Argument, ...]
     grid: tuple[int | Index, ...]
     block: tuple[int | Index, ...]
     shared_bytes: int
+    dynamic_bytes: int = 0
+    maps: tuple[TensorMap, ...] = ()
 
     @cached_property
     def shaped_by(self) -> tuple[str, ...]:

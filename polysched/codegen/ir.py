@@ -62,7 +62,10 @@ class Let:
 
 @dataclass(frozen=True)
 class Declare:
+    """A `dynamic` array is the shared memory that the launch asks for."""
+
     array: Array
+    dynamic: bool = False
 
 
 @dataclass(frozen=True)

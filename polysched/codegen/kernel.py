@@ -22,10 +22,12 @@ from polysched.model.signature import ScalarParameter
 from polysched.model.state import State
 from polysched.model.statements import Barrier, accesses_of
 
-# CUDA passes this many bytes of parameters on every architecture. None of ours takes more than 8.
+# CUDA passes this many bytes of parameters on every architecture. Only a tensor map takes more than 8.
 PARAMETER_BYTES = 4096
 # The assembler spills a little to fit one more block, unless it is told that one is enough. Past this, it is told.
 MANY_REGISTER_BYTES = 192
+# `ps::dynamic_shared` may skip this much to reach the start of a swizzle's pattern.
+SWIZZLE_BYTES = 1024
 
 
 def generate_kernel(
@@ -53,10 +55,11 @@ def generate_kernel(
     touched = {access.array for access in accesses}
     for array in (array for array in state.arrays if array in touched):
         printer.names.of("array", array)
-    lines = printer.lines([*map(Declare, kernel.buffers), *body], ranges)
+    declarations = [Declare(buffer, buffer.name == kernel.dynamic) for buffer in kernel.buffers]
+    lines = printer.lines([*declarations, *body], ranges)
 
     arguments = _arguments(state, kernel, printer)
-    if (need := 8 * len(arguments)) > PARAMETER_BYTES:
+    if (need := 8 * len(arguments) + 128 * len(printer.names.maps)) > PARAMETER_BYTES:
         raise DeviceLimit(f"kernel {name}", "bytes of parameters", need, PARAMETER_BYTES)
     written = {access.array for access in accesses if access.writes}
     exchanges = any(isinstance(work.bodies[0], Barrier) for work, _ in works(kernel.body))
@@ -72,7 +75,9 @@ def generate_kernel(
     opening = one_line if len(one_line) <= 120 else f"{name}(\n    " + ",\n    ".join(parameters) + ") {"
     shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register")
     text = "\n".join([head, opening, *(f"  {line}" for line in lines), "}"])
-    return Kernel(name, tuple(arguments), grid, block, shared), text + "\n"
+    dynamic = sum(one.array.bytes + SWIZZLE_BYTES for one in declarations if one.dynamic)
+    shared += SWIZZLE_BYTES * bool(dynamic)
+    return Kernel(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps)), text + "\n"
 
 
 def _decoded(
@@ -106,7 +111,8 @@ def _shape(kernel: Launchable, state: State, ranges: Ranges, blocks: bool) -> tu
 def _arguments(state: State, kernel: Launchable, printer: Printer) -> list[Argument]:
     """What the printed body has named, and has not declared."""
     names = printer.names
-    found = [
+    found = [Argument(name, "map", one.array, state.arrays[one.array].dtype) for one, name in names.maps.items()]
+    found += [
         Argument(names.of("array", a.name), "array", a.name, a.dtype)
         for a in state.arrays.values()
         if names.has("array", a.name)
@@ -126,6 +132,8 @@ def _arguments(state: State, kernel: Launchable, printer: Printer) -> list[Argum
 def _parameter(argument: Argument, state: State, written: bool, exchanges: bool) -> str:
     """`__restrict__` lets a compiler keep a value across a barrier, so what threads may exchange goes without it."""
     kind = memory_type(argument.dtype)
+    if argument.kind == "map":
+        return f"const __grid_constant__ ps::TensorMap {argument.name}"
     if argument.kind != "array":
         return f"{kind}{'*' if argument.kind == 'fault' else ''} {argument.name}"
     alone = state.arrays[argument.source].overlap is None and not (written and exchanges)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable
 
+from polysched.model.statements import TensorMap
 from polysched.polyhedra.names import fresh
 
 _RESERVED = frozenset({
@@ -38,11 +39,17 @@ class Names:
         self._given: dict[Hashable, str] = {}
         self._taken: set[str] = set()
         self._temporaries = 0
+        self.maps: dict[TensorMap, str] = {}
 
     def of(self, kind: str, name: str) -> str:
         if (kind, name) not in self._given:
             self._given[kind, name] = self._new(identifier(name))
         return self._given[kind, name]
+
+    def of_map(self, tensor_map: TensorMap) -> str:
+        if tensor_map not in self.maps:
+            self.maps[tensor_map] = self._new(identifier(f"{tensor_map.array}.map"))
+        return self.maps[tensor_map]
 
     def has(self, kind: str, name: str) -> bool:
         return (kind, name) in self._given

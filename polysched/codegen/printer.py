@@ -72,6 +72,9 @@ class Printer:
                 return lines
             case Run():
                 return statements.spell(node.bodies)
+            case Declare(array, dynamic=True):
+                kind, name = memory_type(array.dtype), self.names.of("array", array.name)
+                return [f"{kind}* const {name} = ({kind}*)ps::dynamic_shared<{array.bytes}>();"]
             case Declare():
                 return [self._declaration(node.array)]
             case Move():

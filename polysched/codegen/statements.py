@@ -93,6 +93,7 @@ class Statements:
 
     def _instruction(self, body: Instruction) -> None:
         arguments = [f"&{self.place(element)}" for element in (*body.results, *body.sources)]
+        arguments += [f"&{self.names.of_map(body.tensor_map)}"] if body.tensor_map else []
         arguments += [str(self._value(value)) for value in body.values]
         self.lines.append(f"ps::{body.helper}({', '.join(arguments)});")
 

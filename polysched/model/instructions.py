@@ -8,6 +8,10 @@ from polysched.model.index import Index, index
 # A warp is 8 groups of 4 members. One instruction adds to a fragment of 16 by 8 sums in each warp.
 GROUPS, MEMBERS = 8, 4
 ROWS, COLUMNS = 16, 8
+# `wgmma` takes a group of warps, and matrices in shared memory whose swizzled lines have `PANEL` halves.
+WARPS_IN_A_GROUP, PANEL = 4, 64
+# What a block may ask for on sm_90, less the way to a multiple of 1024.
+DYNAMIC_SHARED_BYTES = 226 * 1024
 
 _GROUP, _MEMBER, _REGISTER = map(index, ("group", "member", "register"))
 
@@ -29,19 +33,20 @@ class Fragment:
 class MatrixInstruction:
     """`sums[row, column] += left[row, k] * right[column, k]` for `depth` values of `k`, with sums in float32.
 
-    `kind` is what `tensorize` calls it, and `helper` what the generated code does.
+    `kind` is what `tensorize` calls it, and `helper` what the generated code does. The `fragments` are those of the
+    left and the right factor, if it takes them in registers.
     """
 
     kind: str
     helper: str
     dtype: DType
     depth: int
-    left: Fragment
-    right: Fragment
+    fragments: tuple[Fragment, ...] = ()
     architecture: int = 80
 
     def runs_on(self, architecture: int) -> bool:
-        return architecture >= self.architecture
+        """Later architectures have dropped `wgmma` again."""
+        return architecture == self.architecture if self.kind == "wgmma" else architecture >= self.architecture
 
 
 SUMS = Fragment(4, _GROUP + _REGISTER // 2 * 8, _MEMBER * 2 + _REGISTER % 2)
@@ -51,17 +56,27 @@ _HALF = MatrixInstruction(
     "mma_f16",
     FLOAT16,
     16,
-    Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER * 2 + _REGISTER // 2 * 8),
-    Fragment(2, _GROUP, _MEMBER * 2 + _REGISTER * 8),
+    (
+        Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER * 2 + _REGISTER // 2 * 8),
+        Fragment(2, _GROUP, _MEMBER * 2 + _REGISTER * 8),
+    ),
 )
 _TF32 = MatrixInstruction(
     "tf32",
     "mma_tf32",
     FLOAT32,
     8,
-    Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER + _REGISTER // 2 * 4),
-    Fragment(2, _GROUP, _MEMBER + _REGISTER * 4),
+    (
+        Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER + _REGISTER // 2 * 4),
+        Fragment(2, _GROUP, _MEMBER + _REGISTER * 4),
+    ),
 )
 
-INSTRUCTIONS = (_HALF, replace(_HALF, helper="mma_bf16", dtype=BFLOAT16), _TF32)
+INSTRUCTIONS = (
+    _HALF,
+    replace(_HALF, helper="mma_bf16", dtype=BFLOAT16),
+    _TF32,
+    MatrixInstruction("wgmma", "wgmma_f16", FLOAT16, 16, architecture=90),
+    MatrixInstruction("wgmma", "wgmma_bf16", BFLOAT16, 16, architecture=90),
+)
 KINDS = tuple(dict.fromkeys(instruction.kind for instruction in INSTRUCTIONS))

@@ -99,7 +99,7 @@ class Launchable:
 
     `starts` gives, by the name of a statement's iterator, the part of it that the hardware indices decide.
     A block that meets the condition of the `interior` runs that simpler body instead. The compiler is to leave
-    registers for so many blocks to be `resident` on a multiprocessor.
+    registers for so many blocks to be `resident` on a multiprocessor. The launch asks for the `dynamic` buffer.
     """
 
     body: tuple[Item, ...]
@@ -111,6 +111,7 @@ class Launchable:
     starts: tuple[tuple[str, Index], ...] = ()
     interior: tuple[Index, tuple[Item, ...]] | None = None
     resident: int | None = None
+    dynamic: str | None = None
 
 
 Item: TypeAlias = Work | Repeat | Launchable

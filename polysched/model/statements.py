@@ -60,10 +60,19 @@ class Barrier:
 
 
 @dataclass(frozen=True)
-class Instruction:
-    """A call of a device helper, with the addresses of `results` and `sources`, and then `values`.
+class TensorMap:
+    """Tells a tensor copy of `array`: its `axes` from the contiguous one on, and the extents of a `box` along them."""
 
-    Each element is the first of a run that the helper knows. All threads of a warp come to a `collective` one together.
+    array: str
+    axes: tuple[int, ...]
+    box: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """A call of a device helper, with the addresses of `results`, `sources` and any `tensor_map`, and then `values`.
+
+    Each element is the first of a run that the helper knows. A whole block comes to a `collective` one together.
     Only `lower` makes these, and it puts their accesses in order itself.
     """
 
@@ -72,6 +81,7 @@ class Instruction:
     sources: tuple[Element, ...] = ()
     values: tuple[Expression, ...] = ()
     collective: bool = True
+    tensor_map: TensorMap | None = None
 
 
 Body = Assign | Opaque | Barrier | Instruction
@@ -145,6 +155,7 @@ def accesses_of(body: Body) -> tuple[Access, ...]:
             whole += [Access(array, None, True, r.region) for array, r in pointers if r.written]
         case Instruction(_, results, sources, values):
             roots, written = [*sources, *values], list(results)
+            whole = [Access(body.tensor_map.array, None, False)] if body.tensor_map else []
         case Barrier():
             return ()
     reads = [Access(node.array, node, False) for node in postorder(roots) if isinstance(node, Element)]

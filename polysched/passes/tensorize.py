@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from polysched.errors import ArgumentError, IllegalSchedule
-from polysched.model.instructions import COLUMNS, GROUPS, KINDS, MEMBERS, ROWS
+from polysched.model.instructions import COLUMNS, GROUPS, KINDS, MEMBERS, PANEL, ROWS, WARPS_IN_A_GROUP
 from polysched.model.marks import Tensorize
 from polysched.model.spans import loop_spans
 from polysched.model.state import State
@@ -15,7 +15,7 @@ from polysched.passes.split import counted
 from polysched.passes.tensor.owners import ROLES, extents
 from polysched.polyhedra.sets import quotient, val
 
-DEPTHS = {"mma": 32, "tf32": 16}
+DEPTHS = {"mma": 32, "tf32": 16, "wgmma": PANEL}
 
 
 def tensorize(
@@ -24,7 +24,7 @@ def tensorize(
     columns: str,
     terms: str,
     *,
-    warps: Sequence[int] = (1, 1),
+    warps: Sequence[int] | None = None,
     depth: int | None = None,
     stages: int = 2,
     instruction: str = "mma",
@@ -45,9 +45,8 @@ def tensorize(
     if instruction not in KINDS:
         message = f"instruction must be one of {', '.join(KINDS)}, not {instruction!r}"
         raise ArgumentError(message, argument="instruction")
-    if not isinstance(warps, list | tuple) or len(warps) != 2:
+    if warps is not None and (not isinstance(warps, list | tuple) or len(warps) != 2):
         raise ArgumentError(f"warps must be a pair, for the rows and the columns, not {warps!r}", argument="warps")
-    row_warps, column_warps = (arguments.whole(count, "warps", 1) for count in warps)
     depth = DEPTHS[instruction] if depth is None else arguments.whole(depth, "depth", 1)
     for name in arguments.names([rows, columns, terms], "the loops", 3)[:2]:
         state, _ = one_digit(state, name)
@@ -55,7 +54,11 @@ def tensorize(
     if (summation := state.loop(terms)) not in inner.contents.nodes:
         raise IllegalSchedule(f"needs {terms} inside {rows} and {columns}", detail="Reorder the loops first.")
 
-    height, width = _padded(state, rows, ROWS * row_warps), _padded(state, columns, COLUMNS * column_warps)
+    in_groups = instruction == "wgmma"
+    usual = _padded(state, rows, ROWS * WARPS_IN_A_GROUP) // ROWS if in_groups else 1, 1
+    row_warps, column_warps = (arguments.whole(count, "warps", 1) for count in warps or usual)
+    height = _padded(state, rows, ROWS * row_warps)
+    width = _padded(state, columns, (PANEL if in_groups else COLUMNS) * column_warps)
     stages = arguments.whole(stages, "stages", 2)
     label = Tensorize(instruction, height, width, row_warps, column_warps, depth, stages)
     row, column = (counted(state, state.loop(name), from_first=True) for name in (rows, columns))
@@ -70,7 +73,7 @@ def tensorize(
         f"{j}.pair": [(column, 1)],
     }
     loops = []
-    for (name, parts), role, counts in zip(digits.items(), ROLES, extents(label), strict=True):
+    for (name, parts), role, counts in zip(digits.items(), ROLES, [(row_warps,), *extents(label)[1:]], strict=True):
         values = tuple(_digit(*part, count) for part, count in zip(parts, counts, strict=True))
         loops.append(Loop(arguments.new_name(state, None, name), values, inner, binding=role, vector=role is None))
     return swapped(state, outer, nest(loops, replaced(inner.child, summation, Mark(label, summation))))

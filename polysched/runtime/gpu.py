@@ -24,6 +24,7 @@ from polysched.runtime.plan import Allocation, Plan, parameter_format
 from polysched.runtime.pool import Lease, Pool
 from polysched.runtime.staging import Staging
 from polysched.runtime.targets import require_gpu
+from polysched.runtime.tensor_maps import MapLauncher
 
 _LOCK = threading.RLock()
 _gpu: _Gpu | None = None
@@ -116,6 +117,7 @@ class _Session:
     def __init__(self, driver: Any, array_type: Any, context: Any) -> None:
         self._driver, self._array_type, self._context = driver, array_type, context
         self.pool, self._graphs = Pool(driver), Graphs(self._cubin)
+        self._maps = MapLauncher(self._cubin)
         self._fields = lru_cache(1024)(
             lambda shape, dtype, strides: vars(array_type(shape, dtype, gpudata=0, strides=strides))
         )
@@ -137,7 +139,9 @@ class _Session:
         for operand in plan.on_device:
             if type(array := values[operand.position]) is not self._array_type:
                 waits |= self._admit(operand.name, array)
-        if not self._graphs.launch(plan, slots):
+        if plan.geometries:
+            self._maps.launch(plan, slots)
+        elif not self._graphs.launch(plan, slots):
             for step in plan.steps:
                 functions[step.kernel.name].prepared_call(step.grid, step.block, *[slots[n] for n in step.slots])
         if executable.faults:

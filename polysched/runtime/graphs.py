@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polysched.codegen.executable import Executable, Kernel
-from polysched.errors import ToolError
+from polysched.runtime.bindings import call_driver, load_functions, the_driver
 from polysched.runtime.plan import Plan, parameter_format
 
 # Fewer launches than this take the host less time than a graph saves.
@@ -62,7 +62,7 @@ class Graphs:
             if (graph := self._calls[key]) is None:
                 self._make_room(len(plan.steps))
                 graph = self._calls[key] = _Graph(self._build(plan, slots), len(plan.steps))
-            _call("cuGraphLaunch", graph.handle, _driver().CU_STREAM_LEGACY)
+            call_driver("cuGraphLaunch", graph.handle, the_driver().CU_STREAM_LEGACY)
         return True
 
     def release(self) -> None:
@@ -80,27 +80,24 @@ class Graphs:
 
     def _forget(self, key: _Key) -> None:
         if graph := self._calls.pop(key):
-            _call("cuGraphExecDestroy", graph.handle)
+            call_driver("cuGraphExecDestroy", graph.handle)
 
     def _build(self, plan: Plan, slots: Sequence[Any]) -> Any:
         """A chain of nodes, each of which waits for the one before."""
         functions = self._load(plan.executable)
         kernels = {kernel.name: _Parameters(kernel, functions[kernel.name]) for kernel in plan.executable.kernels}
-        graph, last = _call("cuGraphCreate", 0), list[Any]()
+        graph, last = call_driver("cuGraphCreate", 0), list[Any]()
         try:
             for step in plan.steps:
                 node = kernels[step.kernel.name].holding(step.grid, step.block, [slots[n] for n in step.slots])
-                last = [_call("cuGraphAddKernelNode", graph, last, len(last), node)]
-            return _call("cuGraphInstantiate", graph, 0)
+                last = [call_driver("cuGraphAddKernelNode", graph, last, len(last), node)]
+            return call_driver("cuGraphInstantiate", graph, 0)
         finally:
-            _call("cuGraphDestroy", graph)
+            call_driver("cuGraphDestroy", graph)
 
     def _load(self, executable: Executable) -> dict[str, Any]:
         if executable.source not in self._functions:
-            module = _call("cuModuleLoadData", self._cubin(executable))
-            self._functions[executable.source] = {
-                kernel.name: _call("cuModuleGetFunction", module, kernel.name.encode()) for kernel in executable.kernels
-            }
+            self._functions[executable.source] = load_functions(self._cubin(executable), executable)
         return self._functions[executable.source]
 
 
@@ -113,7 +110,7 @@ class _Parameters:
         self._arguments = ctypes.create_string_buffer(self._layout.size)
         offsets = (struct.calcsize(codes[: n + 1]) - struct.calcsize(code) for n, code in enumerate(codes))
         self._pointers = (ctypes.c_void_p * len(codes))(*(ctypes.addressof(self._arguments) + n for n in offsets))
-        self._node = _driver().CUDA_KERNEL_NODE_PARAMS()
+        self._node = the_driver().CUDA_KERNEL_NODE_PARAMS()
         self._node.func, self._node.kernelParams = function, ctypes.addressof(self._pointers)
 
     def holding(self, grid: Sequence[int], block: Sequence[int], arguments: Sequence[Any]) -> Any:
@@ -122,18 +119,3 @@ class _Parameters:
         node.blockDimX, node.blockDimY, node.blockDimZ = block
         self._layout.pack_into(self._arguments, 0, *arguments)
         return node
-
-
-def _driver() -> Any:
-    """It comes with NVRTC, which has compiled the kernels by now."""
-    from cuda.bindings import driver
-
-    return driver
-
-
-def _call(name: str, *arguments: Any) -> Any:
-    """What a function of the driver gives beside its status, if anything."""
-    status, *results = getattr(_driver(), name)(*arguments)
-    if status:
-        raise ToolError("CUDA driver", f"the CUDA driver failed: {name} gave {status.name}")
-    return results[0] if results else None

@@ -15,6 +15,7 @@ from polysched.codegen.executable import Kernel
 from polysched.errors import ArgumentError, DataError, InternalError
 from polysched.model.buffers import Buffer
 from polysched.model.dtypes import INT32
+from polysched.runtime.boxes import MAP_BYTES
 from polysched.runtime.kinds import host_bytes
 from polysched.runtime.plan import Operand, Plan, Step, parameter_format
 from polysched.runtime.simulator import BoundKernel, Counts, Library, Region, load_library
@@ -113,7 +114,10 @@ class _Call:
             if argument.kind == "array" and argument.source in self._plan.executable.lifetimes:
                 self._move_in(self._plan.operands[argument.source])
         kernel, layout = self._kernels[step.kernel.name]
-        kernel.run(step.grid, step.block, layout.pack(*[self._slots[n] for n in step.slots]), blocks, counts)
+        values = [self._slots[n] for n in step.slots]
+        for n, one in enumerate(step.kernel.maps):
+            values[n] = self._plan.geometries[one].simulated(values[n])
+        kernel.run(step.grid, step.block, layout.pack(*values), blocks, counts)
 
     def raise_fault(self) -> None:
         if number := int(self._fault[0]):
@@ -126,7 +130,7 @@ class _Call:
             host_bytes(self._slots[temporary.position], temporary.buffer.bounds[1]).fill(_POISON)
 
     def _bind(self, library: Library, kernel: Kernel) -> tuple[BoundKernel, struct.Struct]:
-        layout = parameter_format(kernel)
+        layout = [f"{MAP_BYTES}s"] * len(kernel.maps) + list(parameter_format(kernel)[len(kernel.maps) :])
         if library.parameter_sizes(kernel.name) != [struct.calcsize(code) for code in layout]:
             raise InternalError(f"the parameters of {kernel.name} are not those that its source declares")
         operands = [self._plan.operands[argument.source] for argument in kernel.arguments if argument.kind == "array"]
@@ -138,4 +142,4 @@ class _Call:
         ]
         fault = Region("the fault word", Buffer(self._fault.ctypes.data, INT32, (), ()), "report")
         reports = any(argument.kind == "fault" for argument in kernel.arguments)
-        return library.bind(kernel.name, [*regions, fault] if reports else regions), struct.Struct(layout)
+        return library.bind(kernel.name, [*regions, fault] if reports else regions), struct.Struct("".join(layout))

@@ -43,7 +43,10 @@ def compile_source(source: str, architecture: int) -> Compiled:
             f"NVRTC {version} cannot compile for sm_{architecture}; it knows {', '.join(map(str, supported))}. "
             "Install a release of cuda-core that matches the GPU.",
         )
-    options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "--ptxas-options=--verbose"]
+    if (specific := "wgmma.mma_async" in source) and architecture != 90:
+        raise ToolError("NVRTC", f"the program uses wgmma, which sm_{architecture} lacks: only sm_90 has it.")
+    target = f"sm_{architecture}{'a' * specific}"
+    options = [f"--gpu-architecture={target}", "--std=c++17", "--ptxas-options=--verbose"]
     entry = cached(("nvrtc", version, options, source), lambda: _compile(nvrtc, source, options))
     log, ptx, cubin = entry.split(b"\0", 2)
     return Compiled(cubin, ptx.decode(), log.decode(errors="replace"))

@@ -34,6 +34,7 @@ from polysched.model.signature import (
     SizeResult,
 )
 from polysched.runtime.arguments import bind
+from polysched.runtime.boxes import Geometry
 from polysched.runtime.kinds import view_of
 from polysched.runtime.recall import is_keyed_by_value
 from polysched.runtime.sharing import homes
@@ -97,6 +98,12 @@ class Plan:
         self.allocations, guests = _allocations(executable, len(values), binding.sizes)
         self.operands = {operand.name: operand for operand in (*self.arguments, *self.allocations, *guests)}
 
+        self.geometries = {
+            one: Geometry.of(one, _buffer(executable.arrays[one.array], binding.sizes))
+            for kernel in executable.kernels
+            for one in kernel.maps
+        }
+
         self._fault = len(values) + len(self.allocations)
         self._scalars = {parameter.name: n for n, parameter in enumerate(parameters)}
         arguments = [argument for kernel in executable.kernels for argument in kernel.arguments]
@@ -147,7 +154,7 @@ class Plan:
     def _slot(self, argument: Argument) -> int | None:
         """None for a size or the value of a host loop, whose slot depends on the launch."""
         match argument.kind:
-            case "array":
+            case "array" | "map":
                 return self.operands[argument.source].position
             case "fault":
                 return self._fault
@@ -191,9 +198,10 @@ class Plan:
 
 
 def parameter_format(kernel: Kernel) -> str:
-    """How the `struct` module, and PyCUDA's copy of it, pack the kernel's slots."""
+    """How the `struct` module, and PyCUDA's copy of it, pack the kernel's slots. A map's is its array's address."""
     return "".join(
-        "P" if a.kind in ("array", "fault") else "H" if a.dtype in HALVES else a.dtype.char for a in kernel.arguments
+        "P" if a.kind in ("array", "fault", "map") else "H" if a.dtype in HALVES else a.dtype.char
+        for a in kernel.arguments
     )
 
 

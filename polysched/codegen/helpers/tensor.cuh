@@ -28,9 +28,13 @@ template <int N> __device__ __forceinline__ void await_copies() {
 #endif
 }
 
+__device__ __forceinline__ unsigned shared_address(const void* pointer) {
 #ifdef __CUDA_ARCH__
-__device__ __forceinline__ unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+  return __cvta_generic_to_shared(pointer);
+#else
+  return __sim::shared_address(pointer);
 #endif
+}
 
 // A warp loads N matrices of 8 rows of 16 bytes. Each thread names one row, and gets one word of each matrix.
 template <int N, bool Transposed> __device__ __forceinline__ void load_matrices(unsigned* r, const void* row) {

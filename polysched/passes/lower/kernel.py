@@ -10,6 +10,7 @@ from polysched.model.arrays import Array, room
 from polysched.model.dependences import edges
 from polysched.model.expressions import Element
 from polysched.model.index import Index
+from polysched.model.instructions import DYNAMIC_SHARED_BYTES
 from polysched.model.lowered import Item, Launchable, Repeat, Work, kernel_context, works
 from polysched.model.marks import Pack, Pipeline, Reduce, Stage, Tensorize
 from polysched.model.ranges import Ranges
@@ -34,6 +35,7 @@ from polysched.passes.lower.regions import Region, regions, runs_fronts
 from polysched.passes.lower.scan import scanned
 from polysched.passes.lower.team import Team
 from polysched.passes.tensor.product import Product
+from polysched.passes.tensor.warpgroups import multiplied_in_groups
 from polysched.passes.tensor.warps import multiplied
 from polysched.polyhedra.sets import union
 
@@ -88,7 +90,7 @@ def lower_kernel(state: State, region: Region) -> Launchable | None:
     kernel = replace(
         kernel, strided=_beyond_grid(state, kernel), starts=tuple((name, at) for at, name in layout.starts.items())
     )
-    kernel = replace(kernel, resident=resident_blocks(layout))
+    kernel = replace(kernel, resident=resident_blocks(layout), dynamic=promoter.storage.dynamic)
     if layout.thread_variables:
         unsettled = [buffer for buffer in shared if buffer.name not in promoter.storage.settled]
         items = with_barriers(items, layout, [*unsettled, *_exchanged(promoter, items)], repeats=bool(kernel.strided))
@@ -123,7 +125,8 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
         elif isinstance(node, Mark) and isinstance(node.label, Stage) and body:
             body = promoter.stage(body, node, node.label)
         elif isinstance(node, Mark) and isinstance(node.label, Tensorize) and body:
-            body = multiplied(Product(layout, node, node.label), promoter.storage)
+            expand = multiplied_in_groups if node.label.instruction == "wgmma" else multiplied
+            body = expand(Product(layout, node, node.label), promoter.storage)
         elif isinstance(node, Mark) and isinstance(node.label, Pack) and body:
             body = packed(body, node, layout, promoter.storage, promoter.holder.written)
         elif marks and body and is_spread(below):
@@ -155,6 +158,8 @@ def _shared_buffers(items: Items, promoter: Promoter) -> list[Array]:
     """The buffers in shared memory, padded as far as there is room."""
     limit = promoter.state.device.shared_bytes
     plain = [buffer for buffer in promoter.storage.buffers.values() if buffer.scope != "register"]
+    if dynamic := [buffer for buffer in plain if buffer.name == promoter.storage.dynamic]:
+        limit = min(limit + room(dynamic), DYNAMIC_SHARED_BYTES)
     if (need := room(plain)) > limit:
         subject = "array " + " with ".join(dict.fromkeys(promoter.storage.origins[buffer.name] for buffer in plain))
         raise DeviceLimit(subject, "bytes of shared memory", need, limit)

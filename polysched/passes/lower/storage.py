@@ -24,6 +24,7 @@ class Storage:
         self.panels: set[str] = set()
         self.rolling: set[str] = set()
         self.settled: set[str] = set()
+        self.dynamic: str | None = None  # The buffer that the launch asks for, if there is one.
         self.replicated: dict[str, frozenset[str]] = {}
 
     def name(self, wanted: str) -> str:

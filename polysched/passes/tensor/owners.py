@@ -10,9 +10,13 @@ ROLES = ("thread.z", "thread.y", "thread.x", VIRTUAL, VIRTUAL, VIRTUAL, None)
 
 
 def extents(label: Tensorize) -> list[tuple[int, ...]]:
-    """The digits of each loop of `ROLES`. An instruction needs all of them, however small the tile is."""
+    """The digits of each loop of `ROLES`. An instruction needs all of them, however small the tile is.
+
+    With `wgmma` there is one more row of warps, which holds no sum and only starts copies.
+    """
     fragments = label.rows // (ROWS * label.row_warps), label.columns // (COLUMNS * label.column_warps)
-    return [(label.row_warps,), (label.column_warps,), (GROUPS, MEMBERS), (fragments[0],), (fragments[1],), (2,), (2,)]
+    warps = label.row_warps + (label.instruction == "wgmma")
+    return [(warps,), (label.column_warps,), (GROUPS, MEMBERS), (fragments[0],), (fragments[1],), (2,), (2,)]
 
 
 def owners(place: Place) -> dict[Loop, tuple[int, ...]]:

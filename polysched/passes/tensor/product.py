@@ -14,11 +14,12 @@ from polysched.model.dtypes import FLOAT32
 from polysched.model.expressions import Apply, Element, Expression, postorder, substitute, variables_of
 from polysched.model.index import TRUE, ZERO, Index, all_of, equal, index
 from polysched.model.instructions import COLUMNS, ROWS, SUMS, MatrixInstruction
-from polysched.model.lowered import Axis, Work, box, over
+from polysched.model.lowered import Axis, Lane, Work, box, over
 from polysched.model.marks import Stage, Tensorize
 from polysched.model.ranges import Ranges
 from polysched.model.reductions import Update, update_of
 from polysched.model.spans import Span, fixed_span, in_variables, keeping, without
+from polysched.model.statements import Body
 from polysched.model.tree import Leaf, Loop, Mark, Place, chain
 from polysched.passes.accumulation import unmarked
 from polysched.passes.lower.layout import Layout
@@ -93,6 +94,12 @@ class Product:
             values[variable], turn = turn % extent, turn // extent
         return turn * self.label.depth, values
 
+    def whole(self, operand: Operand) -> isl.Set:
+        """All that an active block's tiles of an operand have room for."""
+        slices = self.turns // prod(extent for _, extent in self.outer)
+        sides = box([(operand.side, operand.extent), *self.outer])
+        return self.active.intersect(sides).intersect(box([(K, slices * self.label.depth)]))
+
     def added(self, total: Element) -> Work:
         """The work that adds each finished sum, which is `total` in its owner, to the accumulator."""
         where, iterators = self.layout.in_variables(self.place)
@@ -119,9 +126,10 @@ class Product:
         digits = [(variable, extent) for axis in layout.thread_axes for variable, extent in axis.digits]
         digits += [(lane.variable, index(lane.extent)) for lane in layout.lanes[self.place]]
         where, _ = layout.in_variables(self.place)
-        tile = ROWS * expected[0] * expected[4], COLUMNS * expected[1] * expected[5]
+        inside = where.is_subset(box(digits).intersect(box([(digits[0][0], self.label.row_warps)])))
+        tile = ROWS * self.label.row_warps * expected[4], COLUMNS * expected[1] * expected[5]
         fits = [extent for _, extent in digits] == list(map(index, expected))
-        if not fits or tile != (self.label.rows, self.label.columns) or not where.is_subset(box(digits)):
+        if not fits or tile != (self.label.rows, self.label.columns) or not inside:
             raise IllegalSchedule(
                 f"needs {self.place.leaf.statement} on the threads and lanes that tensorize gives it, and no others",
                 detail="A matrix instruction fixes which thread holds which sum.",
@@ -182,3 +190,8 @@ class Product:
             Operand(pair[0], ROW, self.label.rows, without(where, [COLUMN]).coalesce()),
             Operand(pair[1], COLUMN, self.label.columns, without(where, [ROW]).coalesce()),
         )
+
+
+def work(body: Body, where: isl.Set, *lanes: Lane) -> Work:
+    """`body` for all values of `lanes`."""
+    return Work((body,), where.intersect(box((lane.variable, lane.extent) for lane in lanes)), lanes)

@@ -78,7 +78,8 @@ class Tile:
         side, k = (first, line) if self.transposed else (line, first)
         start, outer = product.at_turn(turn)
         at = {self.operand.side: side, K: start + k, **outer}
-        target, value, valid = self.element(stage, side, k), self.operand.value, self._valid()
+        target, value = self.element(stage, side, k), self.operand.value
+        valid = from_set(self.operand.valid, known=product.whole(self.operand))
 
         starts, lands = [], []
         if isinstance(value, Element) and not (direct := where.intersect(self.direct)).is_empty():
@@ -108,16 +109,6 @@ class Tile:
         address = address.substitute({along: index("@chunk") * self.chunk + index("@lane")})
         address = state.sizes.ranges.between("@lane", 0, self.chunk - 1).simplify(address)
         return address.substitute({"@lane": 0}) if address.slope("@lane") == ONE else None
-
-    def _whole(self) -> isl.Set:
-        """All that the tiles of an active block have room for."""
-        product = self.product
-        slices = product.turns // prod(extent for _, extent in product.outer)
-        sides = box([(self.operand.side, self.operand.extent), *product.outer])
-        return product.active.intersect(sides).intersect(box([(K, slices * product.label.depth)]))
-
-    def _valid(self) -> Index:
-        return from_set(self.operand.valid, known=self._whole())
 
     def _sizes_for_direct_copies(self) -> isl.Set:
         """The sizes at which each chunk is 16 aligned bytes of an array, all valid or all not."""

@@ -10,9 +10,9 @@ from polysched.model.expressions import Element, constant
 from polysched.model.index import ZERO, Index, index, less
 from polysched.model.instructions import COLUMNS, MEMBERS, ROWS, Fragment
 from polysched.model.lowered import Item, Lane, Repeat, Work, box
-from polysched.model.statements import Assign, Barrier, Body, Instruction
+from polysched.model.statements import Assign, Barrier, Instruction
 from polysched.passes.lower.storage import Storage
-from polysched.passes.tensor.product import Product
+from polysched.passes.tensor.product import Product, work
 from polysched.passes.tensor.tiles import Tile
 
 # `ldmatrix` loads up to four matrices, each of eight lines of one chunk.
@@ -37,22 +37,22 @@ def multiplied(product: Product, storage: Storage) -> tuple[Item, ...]:
     def filled(turn: Index, where: isl.Set, meanwhile: list[Item]) -> list[Item]:
         wanted = where.intersect(to_sizes(less(turn, product.turns)))
         parts = [tile.filling(turn, turn % stages, wanted) for tile in tiles]
-        starts, lands = [work for part in parts for work in part.starts], [x for part in parts for x in part.lands]
-        return [*starts, _work(Instruction("commit_copies"), where), *meanwhile, *lands]
+        starts, lands = [x for part in parts for x in part.starts], [x for part in parts for x in part.lands]
+        return [*starts, work(Instruction("commit_copies"), where), *meanwhile, *lands]
 
     first, turn = layout.variable("stage"), layout.variable("turn")
     turning = active.intersect(box([(turn, product.turns)])).intersect(to_sizes(less(index(turn), product.turns)))
     steps = _steps(product, tiles, storage, total, index(turn) % stages, turning)
     body = (
-        _work(Instruction(f"await_copies<{stages - 2}>"), turning),
-        _work(Barrier("Wait until this turn's stage is full, and every thread has read the one before."), turning),
+        work(Instruction(f"await_copies<{stages - 2}>"), turning),
+        work(Barrier("Wait until this turn's stage is full, and every thread has read the one before."), turning),
         *filled(index(turn) + stages - 1, turning, [steps]),
     )
     return (
-        _work(Assign(total, constant(0, FLOAT32)), active, *lanes),
+        work(Assign(total, constant(0, FLOAT32)), active, *lanes),
         Repeat(first, tuple(filled(index(first), active.intersect(box([(first, stages - 1)])), [])), unroll=True),
         Repeat(turn, body),
-        _work(Barrier("Wait until every thread has read the last stage."), active),
+        work(Barrier("Wait until every thread has read the last stage."), active),
         product.added(total),
     )
 
@@ -66,15 +66,15 @@ def _steps(product: Product, tiles: list[Tile], storage: Storage, total: Element
     down, across = layout.lanes[product.place][:2]
     loads, fragments = [], []
     for tile, fragment, warp, lane, size in (
-        (tiles[0], instruction.left, row_warp, down, ROWS),
-        (tiles[1], instruction.right, column_warp, across, COLUMNS),
+        (tiles[0], instruction.fragments[0], row_warp, down, ROWS),
+        (tiles[1], instruction.fragments[1], column_warp, across, COLUMNS),
     ):
         corner = stage, warp * lane.extent * size, index(step) * instruction.depth
         load, registers = _load(tile, fragment, corner, (group, member), lane.extent, size, where)
         loads.append(load)
         fragments.append(Element(registers.dtype, registers.array, (index(lane.variable) * fragment.registers,)))
     sums = Element(FLOAT32, total.array, (*total.subscripts[:2], ZERO, ZERO))
-    multiply = _work(Instruction(instruction.helper, (sums,), tuple(fragments)), where, down, across)
+    multiply = work(Instruction(instruction.helper, (sums,), tuple(fragments)), where, down, across)
     return Repeat(step, (*loads, multiply), unroll=True)
 
 
@@ -101,7 +101,7 @@ def _load(
         register = index(each.variable)
         at = fragment.at(*lane, register % fragment.registers)
         source = tile.element(stage, side + register // fragment.registers * size + at[0], k + at[1])
-        return _work(Assign(target, source), where, each), target
+        return work(Assign(target, source), where, each), target
     # Each register is one matrix, which starts where the first lane's element lies. Eight lanes name its lines.
     number = lane[0] * MEMBERS + lane[1]
     register, line = index(each.variable) * width + number // LINES % width, number % LINES
@@ -109,8 +109,4 @@ def _load(
     side, k = side + register // fragment.registers * size + at[0], k + at[1]
     source = tile.element(stage, side, k + line) if tile.transposed else tile.element(stage, side + line, k)
     helper = f"load_matrices<{width}, {str(tile.transposed).lower()}>"
-    return _work(Instruction(helper, (target,), (source,)), where, each), target
-
-
-def _work(body: Body, where: isl.Set, *lanes: Lane) -> Work:
-    return Work((body,), where.intersect(box((lane.variable, lane.extent) for lane in lanes)), lanes)
+    return work(Instruction(helper, (target,), (source,)), where, each), target

@@ -14,6 +14,13 @@ struct Counts {
   Word shared_bytes, bank_conflicts;
 };
 
+// A row of a tensor copy, which is counted as vectors of 16 bytes and then single halves.
+inline void count_bulk_load(const View& view, Word address, Word bytes, Counts& counts) {
+  const Word first = address - view.origin, sectors = (first + bytes - 1) / 32 - first / 32 + 1;
+  counts.accesses[0][4] += bytes / 16, counts.accesses[0][1] += bytes % 16 / 2, counts.sectors[0] += sectors;
+  if (Word* tally = view.tally) tally[0] += bytes, tally[1] += sectors;
+}
+
 // Lanes run one after another here. On a GPU the n-th access that each makes from one instruction is one request.
 class Requests {
  public:

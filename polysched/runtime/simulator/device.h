@@ -4,6 +4,7 @@
 
 #define __device__
 #define __host__
+#define __grid_constant__
 #define __global__ __attribute__((noinline))
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
@@ -92,9 +93,29 @@ __SIM_INSTRUCTION copy_async(void* shared, const void* global, Word bytes) {
 __SIM_INSTRUCTION commit_copies() { __sim_port.commit_copies(); }
 __SIM_INSTRUCTION await_copies(unsigned groups) { __sim_port.await_copies(groups); }
 
+__SIM_INSTRUCTION use_pool(char* pool, Word bytes) { __sim_port.pool = pool, __sim_port.pool_bytes = bytes; }
+
+inline __SIM_UNCHECKED unsigned shared_address(const void* pointer) {
+  return (const char*)pointer - __sim_port.pool + POOL_ADDRESS;
+}
+
+__SIM_INSTRUCTION mbarrier(Signal signal, const void* object, unsigned operand) {
+  __sim_port.mbarrier(signal, object, operand);
+}
+
+__SIM_INSTRUCTION copy_box(void* shared, const void* mbarrier, const void* map, const int* corner, unsigned rank) {
+  __sim_port.copy_box(shared, mbarrier, *(const TensorMap*)map, corner, rank);
+}
+
+__SIM_INSTRUCTION warpgroup(Exchange kind, const Fragments& mine, int line = __builtin_LINE()) {
+  __sim_port.matrix(kind, mine, line, nullptr);
+}
+
 template <class T> __forceinline__ T take(const char* parameters, unsigned& offset) {
   offset = (offset + sizeof(T) - 1) / sizeof(T) * sizeof(T) + sizeof(T);
-  return *(const T*)(parameters + offset - sizeof(T));
+  T value;
+  __builtin_memcpy(&value, parameters + offset - sizeof(T), sizeof(T));
+  return value;
 }
 
 template <class... T> __forceinline__ void call(void (*kernel)(T...), const char* parameters) {
@@ -107,7 +128,7 @@ template <class... T> __forceinline__ void call(void (*kernel)(T...), const char
 
 template <class> struct Layout;
 template <class... T> struct Layout<void(T...)> {
-  static constexpr char sizes[] = {sizeof(T)..., 0};
+  static constexpr char sizes[] = {char(sizeof(T))..., 0};
 };
 
 }  // namespace __sim

@@ -7,9 +7,12 @@
 #include <cstdio>
 #include <cstring>
 #include <deque>
+#include <optional>
+#include <utility>
 
 #include "counters.h"
 #include "fibers.h"
+#include "hopper.h"
 #include "matrices.h"
 #include "memory.h"
 #include "port.h"
@@ -35,7 +38,7 @@ namespace {
 
 constexpr Word POISON = ~0ull;
 
-enum State { FRESH, READY, AT_BARRIER, AT_EXCHANGE, DONE };
+enum State { FRESH, READY, AT_BARRIER, AT_EXCHANGE, AT_MBARRIER, DONE };
 
 // A cp.async that its thread has yet to wait for.
 struct Copy {
@@ -54,11 +57,14 @@ struct Thread {
   Word offered, received;
   std::deque<Copy> copies;
   unsigned groups;
+  const void* mbarrier;
+  unsigned parity;
 };
 
 Launch* launch;
 Memory memory;
 Requests requests;
+std::optional<hopper::Block> asynchronous;  // Only once the block uses an instruction of sm_90.
 Context scheduler;
 Fiber fibers[MAX_THREADS], *idle[MAX_THREADS];
 Thread threads[MAX_THREADS];
@@ -218,6 +224,69 @@ void await_copies(unsigned groups) {
   }
 }
 
+hopper::Block& block_state() { return asynchronous ? *asynchronous : asynchronous.emplace(*launch->port); }
+
+bool reported(hopper::Fault fault, unsigned thread) {
+  if (fault.kind) report(fault.kind, thread, "%s", fault.detail);
+  return fault.kind;
+}
+
+void stop_if(hopper::Fault fault) {
+  if (reported(fault, current)) yield();
+}
+
+// Opening and closing an mbarrier are plain writes, which need a barrier between them and its uses.
+void use_mbarrier(const void* object, bool opens, bool writes) {
+  Counts* const counts = std::exchange(launch->counts, nullptr);
+  if (is_checked()) access(Word(object), 8, writes, nullptr);
+  launch->counts = counts;
+  if (!opens && !block_state().is_valid(object)) stop_if({"bad instruction", "uses an mbarrier that is not initialised"});
+}
+
+void mbarrier(Signal signal, const void* object, unsigned operand) {
+  use_mbarrier(object, signal == INITIALISE, signal <= INVALIDATE);
+  hopper::Block& block = block_state();
+  if (signal == INITIALISE) stop_if(block.initialise(object, operand));
+  if (signal == INVALIDATE) stop_if(block.invalidate(object));
+  if (signal == ARRIVE) stop_if(block.arrive(object, operand, current));
+  if (signal != AWAIT || block.has_passed(object, operand, current)) return;
+  threads[current].mbarrier = object, threads[current].parity = operand;
+  wait(AT_MBARRIER, 0);
+}
+
+// One row of a box, of which the part that lies outside the array stays zero.
+void read_row(const TensorMap& map, const long long* at, char* row) {
+  const long long first = std::max(at[0], 0ll), end = std::min<long long>(at[0] + map.box[0], map.extents[0]);
+  Word address = map.address + first * map.itemsize;
+  for (unsigned axis = 1; axis < map.rank; ++axis) {
+    if (Word(at[axis]) >= map.extents[axis]) return;
+    address += at[axis] * map.strides[axis];
+  }
+  if (first >= end) return;
+  const Word bytes = (end - first) * map.itemsize;
+  const Memory::Array* array = is_checked() ? memory.find(address, bytes, false) : nullptr;
+  if (is_checked() && !array) return stop_outside(address, bytes, false);
+  if (address % 16) return stop_if({"misaligned access", "copies a box whose rows start at no multiple of 16 bytes"});
+  memcpy(row + (first - at[0]) * map.itemsize, (const void*)address, bytes);
+  if (launch->counts) count_bulk_load(*array, address, bytes, *launch->counts);
+}
+
+void copy_box(void* shared, const void* object, const TensorMap& map, const int* corner, unsigned rank) {
+  use_mbarrier(object, false, false);
+  if (rank != map.rank || map.box[0] * map.itemsize != 128)
+    stop_if({"bad instruction", "gives a tensor map of another rank, or with rows that are not 128 bytes"});
+  Word rows = 1;
+  for (unsigned axis = 1; axis < rank; ++axis) rows *= map.box[axis];
+  std::vector<char> data(128 * rows);
+  for (Word row = 0; row < rows; ++row) {
+    long long at[5] = {corner[0]};
+    for (Word axis = 1, rest = row; axis < rank; rest /= map.box[axis++])
+      at[axis] = corner[axis] + (long long)(rest % map.box[axis]);
+    read_row(map, at, &data[128 * row]);
+  }
+  stop_if(block_state().start_copy(shared, std::move(data), object, current));
+}
+
 // Scheduling
 
 void settle() {
@@ -271,7 +340,9 @@ bool complete_matrix(unsigned first, unsigned leader, unsigned present) {
       return false;
     }
   }
-  (threads[first].kind == MULTIPLY ? matrices::multiply : matrices::load)(lanes);
+  const Exchange kind = threads[first].kind;
+  if (kind >= GROUP_FENCE) return !reported(block_state().run(kind, lanes, first), first);
+  (kind == MULTIPLY ? matrices::multiply : matrices::load)(lanes);
   return true;
 }
 
@@ -291,7 +362,7 @@ bool complete_exchanges(unsigned first, unsigned lanes) {
       (here ? present : missing) |= 1u << lane;
     }
     if (missing) {
-      stuck = leader, absent = __builtin_ctz(missing);
+      if (warp[__builtin_ctz(missing)].state != AT_MBARRIER) stuck = leader, absent = __builtin_ctz(missing);
       continue;
     }
     if (kind >= LOAD_MATRICES && !complete_matrix(first, leader, present)) return false;
@@ -318,6 +389,25 @@ void run_warp(unsigned first) {
   settle();
 }
 
+// Whether a thread that waited at an mbarrier can go on. If some wait and none ever will, the GPU would hang.
+bool pass_mbarriers() {
+  if (!asynchronous) return false;
+  int waiting = -1;
+  do {
+    bool progress = false;
+    for (unsigned number = thread_count; number--;) {
+      Thread& thread = threads[number];
+      if (thread.state != AT_MBARRIER) continue;
+      waiting = number;
+      if (asynchronous->has_passed(thread.mbarrier, thread.parity, number)) thread.state = READY, progress = true;
+    }
+    if (progress || waiting < 0) return progress;
+  } while (asynchronous->land_copy());
+  report("hang", waiting, "waits for an mbarrier's phase of parity %u, which nothing is left to complete",
+         threads[waiting].parity);
+  return false;
+}
+
 // Whether the block waits at a barrier, which then opens.
 bool open_barrier() {
   unsigned waiting = 0;
@@ -329,6 +419,7 @@ bool open_barrier() {
     threads[number].state = READY;
   }
   memory.clock.barrier = memory.clock.tick();
+  if (asynchronous) asynchronous->meet_at_barrier();
   return true;
 }
 
@@ -346,12 +437,13 @@ void run_block(Word number) {
     if (!thread->copies.empty()) thread->copies.clear();
   }
   any_waited = false;
+  asynchronous.reset();
   do {
     for (unsigned first = 0; first < thread_count && !launch->fault; first += WARP) {
       run_warp(first);
       if (!any_waited) return;
     }
-  } while (!launch->fault && open_barrier());
+  } while (!launch->fault && (pass_mbarriers() || (!launch->fault && open_barrier())));
 }
 
 }  // namespace
@@ -360,13 +452,16 @@ void run_block(Word number) {
 extern "C" __attribute__((visibility("default"))) bool simulate(Launch* given) try {
   launch = given;
   *launch->port = {{}, {}, launch->block, launch->grid, access, barrier, exchange, bad_subscript, bad_division,
-                   matrix, copy_async, commit_copies, await_copies};
+                   matrix, copy_async, commit_copies, await_copies, mbarrier, copy_box};
   thread_count = launch->block.x * launch->block.y * launch->block.z;
   for (unsigned number = 0; number < thread_count; ++number) threads[number].index = unflatten(number, launch->block);
   fibers_started = idle_count = 0;
   requests.clear();
   memory.begin_launch(launch->views, launch->view_count);
-  for (Word n = 0; n < launch->block_count && !launch->fault; ++n) run_block(launch->first_block + n);
+  for (Word n = 0; n < launch->block_count && !launch->fault; ++n) {
+    run_block(launch->first_block + n);
+    if (asynchronous && !launch->fault) reported(asynchronous->finish(), 0);
+  }
   memory.end_launch();
   return true;
 } catch (const std::bad_alloc&) {

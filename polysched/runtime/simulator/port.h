@@ -9,18 +9,33 @@ struct Triple {
   unsigned x, y, z;
 };
 
-enum Exchange { SYNCWARP, SHUFFLE, SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_XOR, LOAD_MATRICES, MULTIPLY };
+enum Exchange {
+  SYNCWARP, SHUFFLE, SHUFFLE_UP, SHUFFLE_DOWN, SHUFFLE_XOR,
+  LOAD_MATRICES, MULTIPLY, GROUP_FENCE, GROUP_MULTIPLY, GROUP_COMMIT, GROUP_WAIT,  // These need a whole warp.
+};
+
+enum Signal { INITIALISE, INVALIDATE, ARRIVE, AWAIT };
 
 enum Format { F16, BF16, TF32 };
 
-// One thread's share of a matrix instruction: its registers, or in `a` the row that it names.
+// One thread's share of a matrix instruction: its registers, in `a` the row that it names, or descriptors.
 struct Fragments {
   void* d;
   const void *a, *b;
   Format format;
   unsigned count;
-  bool transposed;
+  bool transposed, right_transposed;
+  Word left, right;
 };
+
+// What stands for the driver's tensor map. Mirrored in boxes.py. The fastest axis is first, and strides are in bytes.
+struct TensorMap {
+  Word address, extents[5], strides[5];
+  unsigned box[5], rank, itemsize;
+};
+
+// Where the dynamic shared memory starts, as a descriptor counts.
+constexpr Word POOL_ADDRESS = 1024;
 
 // Each program has one. The engine fills it in before it runs a thread.
 struct Port {
@@ -34,6 +49,10 @@ struct Port {
   void (*copy_async)(void* shared, const void* global, Word bytes, const void* site);
   void (*commit_copies)();
   void (*await_copies)(unsigned groups);
+  void (*mbarrier)(Signal signal, const void* object, unsigned operand);
+  void (*copy_box)(void* shared, const void* mbarrier, const TensorMap& map, const int* corner, unsigned rank);
+  char* pool;  // The dynamic shared memory. The program fills these two in.
+  Word pool_bytes;
 };
 
 // Runs one thread of a kernel. The parameters are packed as for cuLaunchKernel: in order, each aligned to its size.

@@ -1,12 +1,15 @@
-"""The functions of `cuda.bindings.driver` that graphs need, on the stand-in driver. Their types are the real ones."""
+"""The functions of `cuda.bindings.driver` that polysched calls, on the stand-in driver, with the real types."""
 
 import ctypes
 import functools
 import itertools
+import re
 import struct
 
 from cuda.bindings import driver as cuda
 
+from polysched.model.dtypes import FLOAT16
+from polysched.runtime.boxes import Geometry
 from tests.support.stand_in import driver
 
 FUNCTIONS = {}
@@ -68,6 +71,47 @@ def cuModuleLoadData(image):
 @exported(cuda.CUfunction)
 def cuModuleGetFunction(module, name):
     return behind(module, cuda.CUmodule).get_function(name.decode())
+
+
+@exported()
+def cuFuncSetAttribute(function, attribute, value):
+    if attribute != cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES or value > 227 * 1024:
+        raise driver.LogicError("invalid argument")
+    behind(function, cuda.CUfunction).most_dynamic_bytes = value
+
+
+@exported()
+def cuLaunchKernel(function, x, y, z, width, height, depth, dynamic_bytes, stream, parameters, extra):
+    """A kernel that gets less shared memory than it uses would fault, so it is refused here."""
+    function = behind(function, cuda.CUfunction)
+    if stream != cuda.CU_STREAM_LEGACY or extra or dynamic_bytes > getattr(function, "most_dynamic_bytes", 48 * 1024):
+        raise driver.LogicError("invalid argument")
+    text = function.module.source.partition(f"{function.name}(")[2].partition("__global__")[0]
+    if any(int(used) + 1024 > dynamic_bytes for used in re.findall(r"dynamic_shared<(\d+)>", text)):
+        raise driver.LogicError("too little shared memory")
+    pointers, packed = ctypes.cast(parameters, ctypes.POINTER(ctypes.c_void_p)), b""
+    for n, size in enumerate(function.library.parameter_sizes(function.name)):
+        packed += bytes(-len(packed) % size) + ctypes.string_at(pointers[n], size)
+    driver.state.queue.append(function.launch((x, y, z), (width, height, depth), packed))
+    driver.state.launches += 1
+
+
+def cuTensorMapEncodeTiled(kind, rank, address, extents, strides, box, steps, interleave, swizzle, promotion, fill):
+    """With the limits that the driver's manual states. What it makes is the simulator's map."""
+    assert {*map(type, extents + strides)} == {cuda.cuuint64_t} and {*map(type, box + steps)} == {cuda.cuuint32_t}
+    extents, strides, box, steps = (tuple(map(int, numbers)) for numbers in (extents, strides, box, steps))
+    assert kind.name.endswith("FLOAT16") and swizzle == cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B
+    assert interleave.name.endswith("NONE") and fill.name.endswith("NONE") and steps == (1,) * rank
+    shaped = len(extents) == len(box) == len(strides) + 1 == rank <= 5
+    aligned = address and not any(number % 16 for number in (address, 2 * box[0], *strides))
+    if not (shaped and aligned and min(extents + box) > 0 and max(box) <= 256 and 2 * box[0] <= 128):
+        return cuda.CUresult.CUDA_ERROR_INVALID_VALUE, None
+    made = cuda.CUtensorMap()
+    ctypes.memmove(made.getPtr(), Geometry(FLOAT16, extents, strides, box).simulated(address), 128)
+    return cuda.CUresult.CUDA_SUCCESS, made
+
+
+FUNCTIONS["cuTensorMapEncodeTiled"] = cuTensorMapEncodeTiled
 
 
 @exported(cuda.CUgraph)

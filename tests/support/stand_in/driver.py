@@ -238,7 +238,8 @@ class Module:
         self.context = state.context("cuModuleLoadDataEx")
         if (cubin, 90) not in state.sources:
             raise LogicError("cuModuleLoadDataEx failed: no kernel image is available for execution on the device")
-        self.library = load_library(state.sources[cubin, 90], True)
+        self.source = state.sources[cubin, 90]
+        self.library = load_library(self.source, True)
         state.loads += 1
         weakref.finalize(self, _clean_up, state, self.context, "module").atexit = False
 
@@ -268,7 +269,9 @@ class Function:
 
     @property
     def layout(self):
-        return "".join({1: "b", 2: "h", 4: "i", 8: "q"}[size] for size in self.library.parameter_sizes(self.name))
+        return "".join(
+            {1: "b", 2: "h", 4: "i", 8: "q", 128: "128s"}[size] for size in self.library.parameter_sizes(self.name)
+        )
 
     def launch(self, grid, block, parameters):
         """An entry for the queue, if the driver accepts it."""

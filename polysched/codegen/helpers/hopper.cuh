@@ -1,0 +1,171 @@
+// One instruction each, for sm_90a. The other bodies call the simulator's model of that instruction.
+
+// What cuTensorMapEncodeTiled makes: an array, and the shape of the box that one copy takes from it.
+struct TensorMap { __align__(64) unsigned long long opaque[16]; };
+
+// So many bytes that start at a multiple of 1024, where a swizzle's pattern does. The launch gives 1024 more.
+template <int Bytes> __device__ __forceinline__ void* dynamic_shared() {
+#ifdef __CUDA_ARCH__
+  extern __shared__ char pool[];
+  return pool + (-ps::shared_address(pool) & 1023);
+#else
+  __shared__ __align__(1024) char pool[Bytes];
+  __sim::use_pool(pool, Bytes);
+  return pool;
+#endif
+}
+
+// Each phase of the mbarrier is over when so many threads have arrived, and all the bytes that they expect.
+__device__ __forceinline__ void open_mbarrier(unsigned long long* mbarrier, int threads) {
+#ifdef __CUDA_ARCH__
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1; fence.proxy.async.shared::cta;"
+               ::"r"(ps::shared_address(mbarrier)), "r"(threads) : "memory");
+#else
+  __sim::mbarrier(__sim::INITIALISE, mbarrier, threads);
+#endif
+}
+
+__device__ __forceinline__ void close_mbarrier(unsigned long long* mbarrier) {
+#ifdef __CUDA_ARCH__
+  asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(ps::shared_address(mbarrier)) : "memory");
+#else
+  __sim::mbarrier(__sim::INVALIDATE, mbarrier, 0);
+#endif
+}
+
+__device__ __forceinline__ void arrive_if(unsigned long long* mbarrier, bool arrives) {
+#ifdef __CUDA_ARCH__
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }"
+               ::"r"(ps::shared_address(mbarrier)), "r"(int(arrives)) : "memory");
+#else
+  if (arrives) __sim::mbarrier(__sim::ARRIVE, mbarrier, 0);
+#endif
+}
+
+__device__ __forceinline__ void arrive_expecting(unsigned long long* mbarrier, int bytes) {
+#ifdef __CUDA_ARCH__
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               ::"r"(ps::shared_address(mbarrier)), "r"(bytes) : "memory");
+#else
+  __sim::mbarrier(__sim::ARRIVE, mbarrier, bytes);
+#endif
+}
+
+// Waits until the phase of this parity is over. At the start, that of parity 1 is.
+__device__ __forceinline__ void await_phase(unsigned long long* mbarrier, int parity) {
+#ifdef __CUDA_ARCH__
+  asm volatile("{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra again; }"
+               ::"r"(ps::shared_address(mbarrier)), "r"(parity) : "memory");
+#else
+  __sim::mbarrier(__sim::AWAIT, mbarrier, parity);
+#endif
+}
+
+// Starts to copy the box at these coordinates, fastest axis first. What lies outside the array arrives as zeros.
+template <class... Int>
+__device__ __forceinline__ void copy_box(void* to, unsigned long long* mbarrier, const ps::TensorMap* map, Int... at) {
+  const int c[5] = {int(at)...};
+#ifdef __CUDA_ARCH__
+#define PS_COPY_BOX(rank, names) \
+  if constexpr (sizeof...(at) == rank) \
+    asm volatile("cp.async.bulk.tensor." #rank "d.shared::cluster.global.mbarrier::complete_tx::bytes " \
+                 "[%0], [%1, {" names "}], [%2];" \
+                 ::"r"(ps::shared_address(to)), "l"(map), "r"(ps::shared_address(mbarrier)), \
+                   "r"(c[0]), "r"(c[1]), "r"(c[2]), "r"(c[3]), "r"(c[4]) : "memory");
+  PS_COPY_BOX(2, "%3, %4")
+  PS_COPY_BOX(3, "%3, %4, %5")
+  PS_COPY_BOX(4, "%3, %4, %5, %6")
+  PS_COPY_BOX(5, "%3, %4, %5, %6, %7")
+#else
+  __sim::copy_box(to, mbarrier, map, c, sizeof...(at));
+#endif
+}
+
+// A matrix in swizzled rows of 128 bytes. Eight rows take 1024 bytes, and a transposed one has panels of 8192.
+template <bool Transposed> __device__ __forceinline__ unsigned long long describe(const void* start) {
+  const unsigned long long leading = Transposed ? 8192 >> 4 : 1, stride = 1024 >> 4, swizzle = 1;
+  return (ps::shared_address(start) & 0x3ffff) >> 4 | leading << 16 | stride << 32 | swizzle << 62;
+}
+
+// Four warps start to add a 64x16 by 16xN product to d.
+template <int N, bool BFloat, bool TransposedA, bool TransposedB>
+__device__ __forceinline__ void wgmma(float* d, const void* a, const void* b) {
+  const unsigned long long left = ps::describe<TransposedA>(a), right = ps::describe<TransposedB>(b);
+#ifdef __CUDA_ARCH__
+#define PS_NAMES_1 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define PS_NAMES_2 PS_NAMES_1 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define PS_NAMES_3 PS_NAMES_2 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define PS_NAMES_4 PS_NAMES_3 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define PS_SUMS_OF_4(n) "+f"(d[n]), "+f"(d[n + 1]), "+f"(d[n + 2]), "+f"(d[n + 3])
+#define PS_SUMS_OF_16(n) PS_SUMS_OF_4(n), PS_SUMS_OF_4(n + 4), PS_SUMS_OF_4(n + 8), PS_SUMS_OF_4(n + 12)
+#define PS_SUMS_1 PS_SUMS_OF_16(0), PS_SUMS_OF_16(16)
+#define PS_SUMS_2 PS_SUMS_1, PS_SUMS_OF_16(32), PS_SUMS_OF_16(48)
+#define PS_SUMS_3 PS_SUMS_2, PS_SUMS_OF_16(64), PS_SUMS_OF_16(80)
+#define PS_SUMS_4 PS_SUMS_3, PS_SUMS_OF_16(96), PS_SUMS_OF_16(112)
+#define PS_WGMMA_OF(types, columns, panels, rest) \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." types " {" PS_NAMES_##panels "}, " rest ";" \
+               : PS_SUMS_##panels : "l"(left), "l"(right), "n"(int(TransposedA)), "n"(int(TransposedB)) : "memory");
+#define PS_WGMMA(columns, panels, rest) \
+  if constexpr (N == columns && BFloat) PS_WGMMA_OF("bf16.bf16", columns, panels, rest) \
+  if constexpr (N == columns && !BFloat) PS_WGMMA_OF("f16.f16", columns, panels, rest)
+  PS_WGMMA(64, 1, "%32, %33, 1, 1, 1, %34, %35")
+  PS_WGMMA(128, 2, "%64, %65, 1, 1, 1, %66, %67")
+  PS_WGMMA(192, 3, "%96, %97, 1, 1, 1, %98, %99")
+  PS_WGMMA(256, 4, "%128, %129, 1, 1, 1, %130, %131")
+#else
+  const __sim::Format format = BFloat ? __sim::BF16 : __sim::F16;
+  __sim::warpgroup(__sim::GROUP_MULTIPLY, {d, nullptr, nullptr, format, N, TransposedA, TransposedB, left, right});
+#endif
+}
+
+template <int N, bool TransposedA, bool TransposedB>
+__device__ __forceinline__ void wgmma_f16(float* d, const ps::Half* a, const ps::Half* b) {
+  ps::wgmma<N, false, TransposedA, TransposedB>(d, a, b);
+}
+
+template <int N, bool TransposedA, bool TransposedB>
+__device__ __forceinline__ void wgmma_bf16(float* d, const ps::BFloat16* a, const ps::BFloat16* b) {
+  ps::wgmma<N, true, TransposedA, TransposedB>(d, a, b);
+}
+
+// The compiler may move no use of these N registers across this point.
+template <int N> __device__ __forceinline__ void pin(float* d) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+  for (int n = 0; n < N; ++n) asm volatile("" : "+f"(d[n]) :: "memory");
+#endif
+}
+
+// Comes between other uses of some registers and wgmma's.
+__device__ __forceinline__ void fence_products() {
+#ifdef __CUDA_ARCH__
+  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#else
+  __sim::warpgroup(__sim::GROUP_FENCE, {});
+#endif
+}
+
+__device__ __forceinline__ void commit_products() {
+#ifdef __CUDA_ARCH__
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+#else
+  __sim::warpgroup(__sim::GROUP_COMMIT, {});
+#endif
+}
+
+// Waits for all of this warp's groups but the latest N.
+template <int N> __device__ __forceinline__ void await_products() {
+#ifdef __CUDA_ARCH__
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(N) : "memory");
+#else
+  __sim::warpgroup(__sim::GROUP_WAIT, {nullptr, nullptr, nullptr, __sim::F16, N});
+#endif
+}

@@ -1,0 +1,77 @@
+"""Tensor maps: what each describes in a call, and launches that take them.
+
+PyCUDA has no tensor maps, and would pack them without the alignment that they need. So `cuda.bindings` loads the cubin
+of such a program again, and launches all of it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from polysched.codegen.executable import Executable, Kernel
+from polysched.model.dtypes import BFLOAT16
+from polysched.runtime.bindings import call_driver, load_functions, the_driver
+from polysched.runtime.boxes import MAP_BYTES, Geometry
+from polysched.runtime.plan import Plan, parameter_format
+
+
+class MapLauncher:
+    """Serves one context, which must be current in each method. `cubin` compiles a program for it."""
+
+    def __init__(self, cubin: Callable[[Executable], bytes]) -> None:
+        self._cubin = cubin
+        self._lock = threading.Lock()
+        self._functions: dict[str, dict[str, Any]] = {}
+
+    def launch(self, plan: Plan, slots: Sequence[Any]) -> None:
+        """Queue the plan's launches on the default stream. The driver copies their arguments at once."""
+        functions = self._load(plan.executable)
+        for kernel, grid, block, positions in plan.steps:
+            values, count = [slots[n] for n in positions], len(kernel.maps)
+            parts = [_encoded(plan.geometries[one], int(at)) for one, at in zip(kernel.maps, values, strict=False)]
+            parts += map(struct.pack, parameter_format(kernel)[count:], values[count:])
+            buffers = [ctypes.create_string_buffer(part) for part in parts]
+            pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+            launch = *grid, *block, kernel.dynamic_bytes, the_driver().CU_STREAM_LEGACY
+            call_driver("cuLaunchKernel", functions[kernel.name], *launch, ctypes.addressof(pointers), 0)
+
+    def _load(self, executable: Executable) -> dict[str, Any]:
+        with self._lock:
+            if executable.source not in self._functions:
+                functions = load_functions(self._cubin(executable), executable)
+                for kernel in executable.kernels:
+                    _allow_shared_memory(functions[kernel.name], kernel)
+                self._functions[executable.source] = functions
+            return self._functions[executable.source]
+
+
+def _allow_shared_memory(function: Any, kernel: Kernel) -> None:
+    if kernel.dynamic_bytes:
+        attribute = the_driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call_driver("cuFuncSetAttribute", function, attribute, kernel.dynamic_bytes)
+
+
+def _encoded(geometry: Geometry, address: int) -> bytes:
+    """The driver describes no empty array, and no kernel copies from one."""
+    if not all(geometry.extents):
+        return bytes(MAP_BYTES)
+    cuda, kind = the_driver(), "BFLOAT16" if geometry.dtype == BFLOAT16 else "FLOAT16"
+    made = call_driver(
+        "cuTensorMapEncodeTiled",
+        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+        len(geometry.extents),
+        address,
+        [cuda.cuuint64_t(extent) for extent in geometry.extents],
+        [cuda.cuuint64_t(stride) for stride in geometry.strides],
+        [cuda.cuuint32_t(extent) for extent in geometry.box],
+        [cuda.cuuint32_t(1) for _ in geometry.box],
+        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    return ctypes.string_at(made.getPtr(), MAP_BYTES)
