@@ -8,16 +8,21 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, overload
 from weakref import WeakSet
 
+import numpy as np
+
+from polysched import portable
 from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, Error
 from polysched.faces import Module
 from polysched.frontend.arguments import Call, bind
 from polysched.frontend.trace import Traced, name_of, trace
 from polysched.model.buffers import describe, identical, overlaps
 from polysched.model.device import Device
+from polysched.model.signature import ArrayParameter, ConstantParameter
+from polysched.model.state import State
 from polysched.passes.arguments import flag
 from polysched.polyhedra.context import locked
 from polysched.program import Program
@@ -76,6 +81,7 @@ class Jitted:
         self._routes: Recall[_Route] = Recall()
         self._first_sizes: dict[_Size, int] = {}
         self._symbolic: frozenset[_Size] = frozenset()
+        self._is_copy = False
 
     @property
     def _device(self) -> Device | None:
@@ -88,6 +94,8 @@ class Jitted:
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
         route, slots = self._routes.get(values, names)
         if route is None or not route.variant.traced.is_current():
+            if any(map(_is_unaligned, values)):
+                return self._call_on_copies(args, kwargs)
             route = self._route(args, kwargs)
             if any(describe(default) for default in route.defaults):
                 # The routes know nothing of where such an array lies, or of what it overlaps.
@@ -114,11 +122,38 @@ class Jitted:
         found: object = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
+        function = self._function
+        if found is self:
+            # A cluster's workers have another `__main__`, and cloudpickle sends only plain functions from it by value.
+            if self.__module__ != "__main__" or not isinstance(function, FunctionType):
+                return name
+            function = self._plain
         options = self._target, self._given_device, self._reassociate, self._tensor_cores
-        return name if found is self else (Jitted, (self._function, *options))
+        return _unpickled, (portable.sources(function), function, *options)
+
+    @functools.cached_property
+    def _plain(self) -> Callable[..., Any]:
+        """The function, which has lost its own name to this object, under one that leads to it."""
+        assert isinstance(self._function, FunctionType)
+        return portable.renamed(self._function, f"{self._function.__qualname__}._plain")
 
     def __repr__(self) -> str:
         return f"jit({getattr(self, '__qualname__', self._function)}, target={self._target!r})"
+
+    def _call_on_copies(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """No kernel can read elements that are not aligned, as those of an array that came over a network may be."""
+        given = bind(self._function, args, kwargs).values
+        args = tuple(x.copy("K") if _is_unaligned(x) else x for x in args)
+        kwargs = {name: x.copy("K") if _is_unaligned(x) else x for name, x in kwargs.items()}
+        executable = self.module(*args, **kwargs).executable
+        arrays = (p for p in executable.signature.parameters if isinstance(p, ArrayParameter))
+        written = [given[p.name] for p in arrays if p.array in executable.written]
+        written = [x for x in written if isinstance(x, np.ndarray)]
+        for name, value in given.items():
+            if _is_unaligned(value) and any(np.may_share_memory(value, x) for x in written):
+                message = f"{name} is written, but its elements do not lie at multiples of their size; pass a copy"
+                raise ArgumentError(message, argument=name)
+        return self(*args, **kwargs)
 
     # Tracing needs isl's lock anyway, and a second one could be taken in either order.
     @locked
@@ -152,8 +187,8 @@ class Jitted:
             program = Program(traced.state, traced.notes)
             if fingerprint(program._state) == record.findings.program:
                 try:
-                    schedule = program._recorded(record)
-                    module = schedule.compile(target=self._target)
+                    build = functools.partial(_compiled, program, record, self._target)
+                    schedule, module = self._build(traced.state, (self._target, record.to_json()), build)
                     plan = Plan(module.executable, tuple(call.values.values()))
                 except Error as error:
                     shelf.reject(record, error)
@@ -173,12 +208,25 @@ class Jitted:
                     continue
         return None
 
+    def _build(
+        self, state: State, options: object, build: Callable[[], tuple[Schedule, Module]]
+    ) -> tuple[Schedule, Module]:
+        # A module insists on the very object of a constant that is not a plain value, and each copy has its own.
+        constants = (p.value for p in state.signature.parameters if isinstance(p, ConstantParameter))
+        plain = all(value is None or isinstance(value, bool | str) for value in constants)
+        return portable.shared(state, options, build) if self._is_copy and plain else build()
+
     def _compile(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, Plan]:
         def attempt(symbolic: frozenset[_Size]) -> tuple[_Variant, Plan]:
             traced = trace(self._function, args, kwargs, symbolic=symbolic, specs=False)
-            program = Program(traced.state, traced.notes)
-            schedule = program._auto(self._target, self._device, self._reassociate, traced.examples)
-            module = schedule.compile(target=self._target)
+
+            def build() -> tuple[Schedule, Module]:
+                program = Program(traced.state, traced.notes)
+                schedule = program._auto(self._target, self._device, self._reassociate, traced.examples)
+                return schedule, schedule.compile(target=self._target)
+
+            options = self._target, self._device, self._reassociate, *traced.examples.items()
+            schedule, module = self._build(traced.state, options, build)
             return _Variant(_family(call), traced, schedule, module), Plan(
                 module.executable, tuple(call.values.values())
             )
@@ -223,7 +271,8 @@ def jit(
     Another dtype, layout or constant, or a new value in a global that the function reads, compiles it again.
     `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80. Without
     `reassociate`, floating-point sums and products keep the source's order. `tensor_cores` replaces that field of the
-    device: "tf32" lets products of float32 use them too, and "none" keeps all products off them.
+    device: "tf32" lets products of float32 use them too, "wgmma" allows Hopper's own instructions, and "none" keeps
+    all products off them.
     """
     check_target(target)
     flag(reassociate, "reassociate")
@@ -242,6 +291,22 @@ def look_again(name: str) -> None:
     for jitted in _CALLED:
         if name_of(jitted._function) == name:
             jitted._routes = Recall()
+
+
+def _unpickled(sources: portable.Sources, *arguments: Any) -> Jitted:
+    portable.restore_sources(sources)
+    jitted = Jitted(*arguments)
+    jitted._is_copy = True
+    return jitted
+
+
+def _compiled(program: Program, record: Record, target: str) -> tuple[Schedule, Module]:
+    schedule = program._recorded(record)
+    return schedule, schedule.compile(target=target)
+
+
+def _is_unaligned(value: object) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.aligned
 
 
 def _arranged(route: _Route, values: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,12 +12,13 @@ from polysched.auto.plan import Plan
 from polysched.frontend import trace as tracing
 from polysched.frontend.from_isl import from_isl
 from polysched.model.device import Device
+from polysched.model.halo import Depth, halo
 from polysched.model.identity import identity, settled
 from polysched.model.state import State
 from polysched.passes.arguments import flag
 from polysched.passes.privatize import privatize, worth_privatizing
 from polysched.passes.saved import Steps
-from polysched.polyhedra.context import locked
+from polysched.polyhedra.context import budget, locked
 from polysched.records import Record
 from polysched.runtime import default_device
 from polysched.schedule import Schedule, Tree, checked_device, replayed
@@ -36,9 +37,7 @@ class Program:
     @locked
     def __init__(self, state: State, notes: Iterable[str] = ()) -> None:
         scalars = [name for name, array in state.arrays.items() if array.role == "temporary" and not array.shape]
-        if scalars := [name for name in scalars if worth_privatizing(state, state.arrays[name])]:
-            state = privatize(state, *scalars)
-        self._state, self._notes = settled(state), tuple(notes)
+        self._state, self._notes = settled(_privatized(state, scalars)), tuple(notes)
 
     @staticmethod
     def from_isl(statements: Any, arrays: Any, order: Any = None, **options: Any) -> Program:
@@ -100,6 +99,15 @@ class Program:
         """The schedule that `steps`, or the text of `steps.to_json()`, lead to. Each is verified again."""
         return replayed(self._state, steps, self._notes)
 
+    @locked
+    def halo(self, *arguments: str, axes: Sequence[int] | None = None) -> dict[int, Depth]:
+        """By axis, how far blocks of `arguments` must overlap: the `depth` for Dask's `map_overlap`.
+
+        They default to the first array and all of its shape. Raises `Unsupported` for an axis that cannot be cut.
+        """
+        with budget("deriving the halo"):
+            return halo(_privatized(self._state, self._state.arrays), arguments, axes)
+
     def _for(self, target: str, device: Device | None) -> State:
         present = default_device(target)
         return self._state.on(present if device is None else checked_device(device))
@@ -133,3 +141,8 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program
     """Model a NumPy function or a loop nest. Give each argument as an example, or as text such as "f32[M,N]"."""
     traced = tracing.trace(function, args, kwargs)
     return Program(traced.state, traced.notes)
+
+
+def _privatized(state: State, arrays: Iterable[str]) -> State:
+    reused = [name for name in arrays if worth_privatizing(state, state.arrays[name])]
+    return privatize(state, *reused) if reused else state

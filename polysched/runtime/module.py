@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from polysched.codegen.executable import Executable, Kernel
 from polysched.errors import ArgumentError
 from polysched.runtime import gpu, host, nvrtc
 from polysched.runtime.arguments import in_order
+from polysched.runtime.export import export
 from polysched.runtime.plan import Plan
 from polysched.runtime.recall import Recall
 from polysched.runtime.simulator.build import build_program
@@ -59,6 +62,10 @@ class Module:
             return ()
         compiled = nvrtc.compile_source(self.source, self.executable.device.architecture)
         return tuple(nvrtc.resources(compiled, kernel.name) for kernel in self.kernels)
+
+    def export(self, directory: str | os.PathLike[str]) -> tuple[Path, ...]:
+        """Write the source, a C header with a launcher and a PyCUDA script, which need no polysched. Returns them."""
+        return export(self.executable, directory)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Module, (self.executable, self.target)

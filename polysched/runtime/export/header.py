@@ -1,0 +1,175 @@
+"""A C header with a function that launches a program's kernels through the CUDA driver."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from typing import ClassVar
+
+from polysched.codegen.executable import Argument, Executable, Kernel
+from polysched.codegen.ir import For
+from polysched.model.arrays import VECTOR_BYTES, Array
+from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, NAMES, DType
+from polysched.model.index import ZERO, Index, index, maximum
+from polysched.model.signature import ConstantParameter, ScalarParameter, SizeParameter
+from polysched.runtime.export.launcher import MARK, Launcher, indented
+from polysched.runtime.sharing import homes
+
+_ALIGNMENT = 256
+# Which temporaries share a buffer is decided for this value of every symbol. It holds them at any other too.
+_USUAL_SIZE = 1024
+
+
+def header(executable: Executable, stem: str) -> str:
+    return "\n".join(_Header(executable).text(stem)) + "\n"
+
+
+class _Header(Launcher):
+    FORMS: ClassVar[Mapping[str, str]] = {
+        **{name: f"polysched_{name}({{}}, {{}})" for name in ("div", "mod", "min", "max")},
+        "mul": "{} * {}",
+        "select": "({} ? {} : {})",
+        "ge": "({} >= {})",
+        "eq": "({} == {})",
+        "not": "(!{})",
+        "and": "({} && {})",
+        "or": "({} || {})",
+    }
+    RESERVED = (
+        *("module", "stream", "workspace", "fault", "status", "kernels", "parameters", "shape", "passed", "size_t"),
+        *("CUresult", "CUmodule", "CUstream", "CUfunction", "CUdeviceptr", "cuModuleGetFunction"),
+        *(f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+        *(f"polysched_{name}" for name in ("div", "mod", "min", "max", "launch")),
+    )
+
+    def text(self, stem: str) -> Iterator[str]:
+        executable, sizes = self.executable, self.executable.sizes
+        arrays = [array for array in executable.arrays.values() if array.role != "temporary"]
+        scalars = [p for p in executable.signature.parameters if isinstance(p, ScalarParameter)]
+        parameters = [f"CUdeviceptr {self.names.of('array', array.name)}" for array in arrays]
+        parameters += [f"{_type(p.dtype)} {self.names.of('scalar', p.name)}" for p in scalars]
+        symbols = [f"int64_t {self.names.of('index', name)}" for name in sizes.symbols]
+        derived = [f"const int64_t {self.names.of('index', name)} = {self.spell(x)};" for name, x in sizes.derived]
+        derived += [f"(void){self.names.of('index', name)};" for name in sizes.names]
+        offsets, total = self._workspace()
+        extras = ["CUdeviceptr workspace"] * bool(offsets) + ["CUdeviceptr fault"] * bool(executable.faults)
+
+        yield f"// {MARK} It launches the kernels of {stem}.cu, and needs only the CUDA driver."
+        yield from (f"#ifndef POLYSCHED_{stem}_H", f"#define POLYSCHED_{stem}_H", "")
+        yield (files(__package__) / "parts" / "support.h").read_text(encoding="utf-8")
+        if offsets:
+            yield f"static inline size_t {stem}_workspace_bytes({', '.join(symbols) or 'void'}) {{"
+            yield from indented([*derived, f"return (size_t)({self.spell(total)});"], 2)
+            yield from ("}", "")
+        if executable.faults:
+            yield f"static inline const char *{stem}_fault(int32_t number) {{"
+            messages = ", ".join(map(_quoted, executable.faults))
+            yield f"  static const char *const messages[] = {{{messages}}};"
+            yield f"  return number > 0 && number <= {len(executable.faults)} ? messages[number - 1] : NULL;"
+            yield from ("}", "")
+        yield from self._remarks(stem, arrays, scalars, bool(offsets))
+        yield f"static inline CUresult {stem}_launch("
+        yield f"    {', '.join(['CUmodule module', 'CUstream stream', *parameters, *symbols, *extras])}) {{"
+        yield from indented([*derived, *self._checks(arrays), *self._prologue(scalars, offsets)], 2)
+        yield from indented([*self.lines(executable.host), "return status;"], 2)
+        yield from ("}", "", "#endif")
+
+    def loop(self, node: For, variable: str, body: list[str]) -> list[str]:
+        first, last = self.spell(node.first), self.spell(node.last)
+        head = f"for (int64_t {variable} = {first}; {variable} <= {last}; {variable} += {node.step}) {{"
+        return [head, *indented(body, 2), "}"]
+
+    def branch(self, condition: str, then: list[str], otherwise: list[str]) -> list[str]:
+        rest = ["} else {", *indented(otherwise, 2)] if otherwise else []
+        return [f"if ({condition}) {{", *indented(then, 2), *rest, "}"]
+
+    def launch(self, kernel: Kernel, shape: list[str], values: list[str]) -> list[str]:
+        pairs = list(zip(kernel.arguments, values, strict=True))
+        fields = " ".join(f"{_argument_type(a)} p{n};" for n, (a, _) in enumerate(pairs))
+        narrow = [value for a, value in pairs if a.kind == "index" and a.dtype == INT32]
+        passed = ", ".join(f"({_argument_type(a)})({value})" if a.kind == "index" else value for a, value in pairs)
+        addresses = [f"&passed.p{n}" for n in range(len(pairs))]
+        number = self.executable.kernels.index(kernel)
+        body = [
+            *(f"if ((int32_t)({value}) != {value}) return CUDA_ERROR_INVALID_VALUE;" for value in narrow),
+            *([f"struct {{ {fields} }} passed = {{{passed}}};"] if pairs else []),
+            f"void *parameters[] = {{{', '.join(addresses) or 'NULL'}}};",
+            f"const int64_t shape[] = {{{', '.join(shape)}}};",
+            f"if ((status = polysched_launch(kernels[{number}], shape, stream, parameters))) return status;",
+        ]
+        return ["{", *indented(body, 2), "}"]
+
+    def _remarks(self, stem: str, arrays: list[Array], scalars: list[ScalarParameter], works: bool) -> Iterator[str]:
+        executable = self.executable
+        yield f"// Queues the program on `stream`. `module` holds {stem}.cu, compiled as C++17 for"
+        yield f"// sm_{executable.device.architecture} or later. Strides are in elements."
+        for array in arrays:
+            use = "result" if array.role == "result" else "written" if array.name in executable.written else "read"
+            shape, strides = (", ".join(map(self.spell, part)) for part in (array.shape, array.strides))
+            apart = "" if use == "read" or array.overlap else ", shares no memory with another"
+            layout = f"{NAMES[array.dtype]}[{shape}], strides ({strides})"
+            yield f"//   {self.names.of('array', array.name)}: {layout}, {use}{apart}"
+        for scalar in (scalar for scalar in scalars if scalar.dtype in HALVES):
+            yield f"//   {self.names.of('scalar', scalar.name)}: the bits of an {NAMES[scalar.dtype]}"
+        if works:
+            yield f"//   workspace: {stem}_workspace_bytes() of device memory, aligned to {_ALIGNMENT}"
+        if executable.faults:
+            yield f"//   fault: a zeroed int32_t on the device. After the run, {stem}_fault() explains any other value"
+        for p in executable.signature.parameters:
+            if isinstance(p, ConstantParameter) or (isinstance(p, SizeParameter) and p.value.is_constant):
+                yield f"// It is specialised on {_quoted(f'{p.name} = {p.value!r}')}"
+
+    def _checks(self, arrays: list[Array]) -> Iterator[str]:
+        for need in self.executable.sizes.requirements:
+            yield f"if (!({self.spell(need.condition)})) return CUDA_ERROR_INVALID_VALUE;  // {_quoted(need.reason)}"
+        for array in arrays:
+            misplaced = f"{self.names.of('array', array.name)} % {VECTOR_BYTES} != {array.misalignment}"
+            yield f"if ({misplaced} && {self.spell(array.size)} != 0) return CUDA_ERROR_MISALIGNED_ADDRESS;"
+
+    def _prologue(self, scalars: list[ScalarParameter], offsets: Mapping[str, Index]) -> Iterator[str]:
+        kernels = self.executable.kernels
+        yield " ".join(f"(void){x};" for x in ["module", "stream", *(self.names.of("scalar", p.name) for p in scalars)])
+        if offsets:
+            yield f"if (workspace % {_ALIGNMENT}) return CUDA_ERROR_MISALIGNED_ADDRESS;"
+        for name, offset in offsets.items():
+            yield f"const CUdeviceptr {self.names.of('array', name)} = workspace + (CUdeviceptr)({self.spell(offset)});"
+        yield "CUresult status = CUDA_SUCCESS;"
+        if kernels:
+            yield f"CUfunction kernels[{len(kernels)}];"
+        for number, kernel in enumerate(kernels):
+            yield f'if ((status = cuModuleGetFunction(&kernels[{number}], module, "{kernel.name}"))) return status;'
+
+    def _workspace(self) -> tuple[dict[str, Index], Index]:
+        """Where each temporary starts, and where the last ends."""
+        executable = self.executable
+        nbytes = {name: _bytes(array) for name, array in executable.arrays.items() if array.role == "temporary"}
+        usual = dict.fromkeys(executable.sizes.symbols, _USUAL_SIZE)
+        estimates = {name: executable.sizes.expand(size).evaluate(usual) for name, size in nbytes.items()}
+        found, tenants = homes(estimates, executable.lifetimes), defaultdict[str, list[str]](list)
+        for name in nbytes:
+            tenants[found.get(name, name)].append(name)
+        offsets, end = dict[str, Index](), ZERO
+        for names in tenants.values():
+            offsets |= dict.fromkeys(names, end)
+            end += (maximum(0, *map(nbytes.__getitem__, names)) + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+        return offsets, end
+
+
+def _bytes(array: Array) -> Index:
+    return (array.address([extent - 1 for extent in array.shape]) + index(1)) * array.dtype.itemsize
+
+
+def _type(dtype: DType) -> str:
+    special = {BOOL: "uint8_t", FLOAT32: "float", FLOAT64: "double", **dict.fromkeys(HALVES, "uint16_t")}
+    return special.get(dtype, f"{dtype.name}_t")
+
+
+def _argument_type(argument: Argument) -> str:
+    return "CUdeviceptr" if argument.kind in ("array", "fault") else _type(argument.dtype)
+
+
+def _quoted(text: str) -> str:
+    """A C string, which is also safe at the end of a comment. A question mark could start a trigraph."""
+    return json.dumps(ascii(text)[1:-1]).replace("?", "\\?")

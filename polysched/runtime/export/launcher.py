@@ -1,0 +1,83 @@
+"""The host's side of a program, as the lines of a function in another language."""
+
+from __future__ import annotations
+
+import keyword
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
+
+from polysched.codegen.executable import Argument, Executable, Kernel
+from polysched.codegen.ir import Call, For, If, Node
+from polysched.codegen.names import Names
+from polysched.errors import Unsupported
+from polysched.model.index import Atom, Index, index, spell_sum
+
+MARK = "Exported by polysched."
+
+
+class Launcher(ABC):
+    """`FORMS` spells each operator of an `Index`, and `RESERVED` holds the names that the function uses for itself."""
+
+    FORMS: ClassVar[Mapping[str, str]]
+    RESERVED: ClassVar[Iterable[str]]
+
+    def __init__(self, executable: Executable) -> None:
+        self.executable, self.names = executable, Names()
+        if any(kernel.maps or kernel.dynamic_bytes for kernel in executable.kernels):
+            raise Unsupported("Exporting kernels that use wgmma", hint='Schedule them with tensor_cores="mma".')
+        for word in *keyword.kwlist, *self.RESERVED:
+            self.names.of("reserved", word)
+
+    @abstractmethod
+    def loop(self, node: For, variable: str, body: list[str]) -> list[str]: ...
+
+    @abstractmethod
+    def branch(self, condition: str, then: list[str], otherwise: list[str]) -> list[str]: ...
+
+    @abstractmethod
+    def launch(self, kernel: Kernel, shape: list[str], values: list[str]) -> list[str]:
+        """`shape` has three extents for the grid and three for the block. If one is not positive, nothing runs."""
+
+    def lines(self, nodes: Iterable[Node]) -> list[str]:
+        return [line for node in nodes for line in self._node(node)]
+
+    def spell(self, value: Index) -> str:
+        parts = [(self._atom(atom), factor) for atom, factor in value.terms]
+        return spell_sum(parts, value.constant, " * ")
+
+    def _atom(self, atom: Atom) -> str:
+        if isinstance(atom, str):
+            return self.names.of("index", atom)
+        form = self.FORMS[atom.operator]
+        operands = [self.spell(x) if x.atom or x.is_constant else f"({self.spell(x)})" for x in atom.operands]
+        if atom.operator in ("ge", "eq"):
+            operands = [self.spell(side) for side in atom.operands[0].sides()]
+        while len(operands) > form.count("{"):
+            operands[:2] = [form.format(*operands[:2])]
+        return form.format(*operands)
+
+    def _node(self, node: Node) -> Iterator[str]:
+        match node:
+            case For():
+                yield from self.loop(node, self.names.of("index", node.variable), self.lines(node.body))
+            case If():
+                yield from self.branch(self.spell(node.condition), self.lines(node.then), self.lines(node.otherwise))
+            case Call():
+                kernel, values = self.executable.kernels[node.kernel], dict(node.values)
+                extents = (n for triple in (kernel.grid, kernel.block) for n in (*triple, 1, 1, 1)[:3])
+                shape = [self.spell(index(extent).substitute(values)) for extent in extents]
+                yield from self.launch(kernel, shape, [self._value(argument, values) for argument in kernel.arguments])
+
+    def _value(self, argument: Argument, values: Mapping[str, Index]) -> str:
+        match argument.kind:
+            case "index":
+                return self.spell(index(argument.source).substitute(values))
+            case "array" | "scalar":
+                return self.names.of(argument.kind, argument.source)
+        assert argument.kind == "fault"
+        return "fault"
+
+
+def indented(lines: Iterable[str], width: int) -> list[str]:
+    return [" " * width + line if line else line for line in lines]

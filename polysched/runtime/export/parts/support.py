@@ -1,0 +1,185 @@
+import argparse
+import ast
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from cuda.bindings import nvrtc
+from pycuda import driver, gpuarray
+
+_Shape = tuple[int, ...]
+_modules: dict[object, Any] = {}
+
+
+def _div(a: int, b: int) -> int:
+    return a // b if b else 0
+
+
+def _mod(a: int, b: int) -> int:
+    return a % b if b else 0
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise ValueError(message)
+
+
+def _integer(name: str, value: Any) -> int:
+    _require(isinstance(value, int | np.integer), f"{name} must be an integer")
+    return int(value)
+
+
+def _size(name: str, value: Any, field: str, axis: int) -> int:
+    """An extent, or a stride in elements."""
+    _require(len(getattr(value, field, ())) > axis, f"{name} must be an array with an axis {axis}")
+    return int(getattr(value, field)[axis]) // (value.dtype.itemsize if field == "strides" else 1)
+
+
+@functools.cache
+def _cubin(source: Path, architecture: str) -> bytes:
+    options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--std=c++17"]
+    _, program = nvrtc.nvrtcCreateProgram(source.read_bytes(), b"kernels.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+    part = "ProgramLog" if status else "CUBIN"
+    data = bytearray(getattr(nvrtc, f"nvrtcGet{part}Size")(program)[1])
+    getattr(nvrtc, f"nvrtcGet{part}")(program, data)
+    nvrtc.nvrtcDestroyProgram(program)
+    if status:
+        raise RuntimeError(f"NVRTC refused {source}:\n{data.decode(errors='replace')}")
+    return bytes(data)
+
+
+def _reach(shape: _Shape, strides: _Shape, itemsize: int) -> tuple[int, int]:
+    """From element zero to the first byte, and to the one past the last."""
+    steps = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return (sum(min(n, 0) for n in steps), sum(max(n, 0) for n in steps) + itemsize) if all(shape) else (0, 0)
+
+
+def _at(address: int, dtype: Any, shape: _Shape, strides: _Shape, owner: object = None) -> Any:
+    """A NumPy array over addresses. If they are the device's, its elements cannot be read."""
+    if not all(shape):
+        return np.empty(shape, dtype)
+    layout = {"data": (address, False), "typestr": f"|V{dtype.itemsize}", "shape": shape, "strides": strides}
+    return np.asarray(SimpleNamespace(__array_interface__={"version": 3, **layout}, owner=owner)).view(dtype)
+
+
+class _Array:
+    """Memory on the device, and the argument that it is or mirrors. Strides are in bytes."""
+
+    def __init__(self, dtype: str, shape: _Shape, strides: _Shape, misalignment: int = 0, given: Any = None) -> None:
+        self.dtype, self.shape, self.given = np.dtype(dtype), shape, given
+        self.strides = tuple(stride * self.dtype.itemsize for stride in strides)
+        self.low, self.high = _reach(shape, self.strides, self.dtype.itemsize)
+        if isinstance(given, gpuarray.GPUArray):
+            self.owner, self.address = given, int(given.gpudata or 0)
+        else:
+            self.owner = driver.mem_alloc(self.high - self.low + 16)
+            self.address = int(self.owner) + (misalignment + self.low) % 16 - self.low
+
+    def view(self, on_host: bool, shape: _Shape, strides: _Shape, offset: int = 0) -> Any:
+        if not on_host:
+            return gpuarray.GPUArray(shape, self.dtype, base=self.owner, gpudata=self.address + offset, strides=strides)
+        data = np.empty(self.high - self.low, np.uint8)
+        if data.size:
+            driver.memcpy_dtoh(data, self.address + self.low)
+        return _at(data.ctypes.data - self.low + offset, self.dtype, shape, strides, data)
+
+
+class _Call:
+    """One call, in PyCUDA's current context. Results are NumPy arrays, unless an argument is a GPUArray."""
+
+    def __init__(self, source: str) -> None:
+        self.source, self.on_host = Path(__file__).with_name(source), True
+        self.arguments: list[tuple[str, _Array, bool, str | None]] = []
+
+    def argument(self, name: str, value: Any, layout: tuple[Any, ...], written: bool, overlap: str | None) -> _Array:
+        """`layout` is the dtype, the shape, the strides in elements, and the address modulo 16."""
+        dtype, shape, strides, misalignment = layout
+        _require(isinstance(value, np.ndarray | gpuarray.GPUArray), f"{name} must be a NumPy array or a GPUArray")
+        _require(value.dtype == dtype, f"{name} has dtype {value.dtype}, but the kernels take {dtype}")
+        _require(value.shape == shape, f"{name} has shape {value.shape}, but the kernels take {shape}")
+        array = _Array(dtype, shape, strides, misalignment, value)
+        if math.prod(shape):
+            fits = all(n == 1 or a == b for n, a, b in zip(shape, value.strides, array.strides, strict=True))
+            _require(fits, f"{name} has strides {value.strides}, but the kernels take {array.strides}")
+            _require(array.address % 16 == misalignment, f"{name} must start {misalignment} past a multiple of 16")
+        if isinstance(value, np.ndarray):
+            _require(value.flags.writeable or not written, f"{name} is read-only, but is written")
+            data = _at(value.ctypes.data + array.low, np.dtype(np.uint8), (array.high - array.low,), (1,))
+            if data.size:
+                driver.memcpy_htod(array.address + array.low, data)
+        else:
+            self.on_host = False
+        self.arguments.append((name, array, written, overlap))
+        return array
+
+    def check_overlap(self) -> None:
+        """NumPy arrays are copied one by one, so only GPUArrays may overlap as the traced arguments did."""
+        for (first, a, a_written, label), (second, b, b_written, other) in itertools.combinations(self.arguments, 2):
+            on_host = [isinstance(x.given, np.ndarray) for x in (a, b)]
+            if (a_written or b_written) and on_host[0] == on_host[1] and (on_host[0] or not label or label != other):
+                views = [x.given if on_host[0] else _at(x.address, x.dtype, x.shape, x.strides) for x in (a, b)]
+                _require(not np.shares_memory(*views), f"{first} and {second} share memory, and one is written")
+
+    def fault_word(self) -> _Array:
+        word = _Array("int32", (), ())
+        driver.memset_d32(word.address, 0, 1)
+        return word
+
+    def launch(self, kernel: str, codes: str, shape: _Shape, *values: Any) -> None:
+        """`shape` is the grid and then the block. An empty launch is left out."""
+        if min(shape) <= 0:
+            return
+        key = driver.Context.get_current().handle
+        if key not in _modules:
+            architecture = "{}{}".format(*driver.Context.get_device().compute_capability())
+            _modules[key] = driver.module_from_buffer(_cubin(self.source, architecture))
+        function = _modules[key].get_function(kernel).prepare(codes)
+        addresses = (value.address if isinstance(value, _Array) else value for value in values)
+        function.prepared_call(tuple(map(int, shape[:3])), tuple(map(int, shape[3:])), *addresses)
+
+    def finish(self, fault: _Array | None = None, messages: Sequence[str] = ()) -> None:
+        driver.Context.synchronize()
+        if fault and (number := int(fault.view(True, (), ()))):
+            raise IndexError(messages[number - 1])
+        for _, array, written, _ in self.arguments:
+            if written and isinstance(array.given, np.ndarray):
+                array.given[...] = array.view(True, array.shape, array.strides)
+
+    def result(self, array: _Array, view: tuple[_Shape, _Shape, int] | None = None, scalar: bool = False) -> Any:
+        """`view` is a shape, strides and an offset, in elements."""
+        size, given = array.dtype.itemsize, array.given
+        if view is None:
+            found = array.view(self.on_host, array.shape, array.strides) if given is None else given
+        elif isinstance(given, np.ndarray):
+            found = _at(
+                given.ctypes.data + view[2] * size, array.dtype, view[0], tuple(n * size for n in view[1]), given
+            )
+        else:
+            found = array.view(self.on_host, view[0], tuple(n * size for n in view[1]), view[2] * size)
+        return found[()] if scalar and isinstance(found, np.ndarray) else found
+
+
+def _main(function: Callable[..., Any], names: Sequence[str], written: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(description="Run the kernels on the first GPU, and print what they give.")
+    for name in names:
+        parser.add_argument(name, help="a .npy file or a literal")
+    try:
+        texts = vars(parser.parse_args())
+        values = {name: np.load(x) if x.endswith(".npy") else ast.literal_eval(x) for name, x in texts.items()}
+    except (OSError, SyntaxError, ValueError) as error:
+        parser.error(f"each argument is a .npy file or a literal: {error}")
+    driver.init()
+    driver.Device(0).retain_primary_context().push()
+    try:
+        print(function(*values.values()))
+        for name in written:
+            print(f"{name} = {values[name]}")
+    finally:
+        _modules.clear()
+        driver.Context.pop()

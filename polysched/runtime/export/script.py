@@ -1,0 +1,179 @@
+"""A Python file that runs a program's kernels with PyCUDA, as a function and as a command."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.resources import files
+from itertools import takewhile
+from typing import ClassVar
+
+import numpy as np
+
+from polysched.codegen.executable import Executable, Kernel
+from polysched.codegen.ir import For
+from polysched.errors import Unsupported
+from polysched.model.dtypes import BFLOAT16, HALVES
+from polysched.model.index import Index, index
+from polysched.model.signature import (
+    ArrayParameter,
+    ArrayResult,
+    ConstantParameter,
+    ConstantResult,
+    Result,
+    Results,
+    ScalarParameter,
+    SizeParameter,
+    SizeResult,
+)
+from polysched.runtime.export.launcher import MARK, Launcher, indented
+from polysched.runtime.plan import parameter_format
+
+
+def script(executable: Executable, stem: str) -> str:
+    return "\n".join(_Script(executable).text(stem)) + "\n"
+
+
+class _Script(Launcher):
+    FORMS: ClassVar[Mapping[str, str]] = {
+        "div": "_div({}, {})",
+        "mod": "_mod({}, {})",
+        "min": "min({}, {})",
+        "max": "max({}, {})",
+        "mul": "{} * {}",
+        "select": "({1} if {0} else {2})",
+        "ge": "({} >= {})",
+        "eq": "({} == {})",
+        "not": "(not {})",
+        "and": "({} and {})",
+        "or": "({} or {})",
+    }
+    RESERVED = ("fault", "min", "max", "range", "np")
+
+    def text(self, stem: str) -> Iterator[str]:
+        executable, signature = self.executable, self.executable.signature
+        support = (files(__package__) / "parts" / "support.py").read_text(encoding="utf-8")
+        given = {p.name: self.names.of("given", p.name) for p in signature.parameters}
+        defaults = {name: text for name, value in signature.defaults if (text := _literal(value))}
+        optional = set(takewhile(defaults.__contains__, reversed(given)))
+        parameters = [f"{text}={defaults[name]}" if name in optional else text for name, text in given.items()]
+        arrays = (p for p in signature.parameters if isinstance(p, ArrayParameter))
+        written = [given[p.name] for p in arrays if p.array in executable.written]
+
+        yield f'"""{MARK} `run` launches the kernels of {stem}.cu, and needs NumPy, PyCUDA and NVRTC."""\n'
+        yield support
+        if repr(BFLOAT16.name) in (body := "\n".join(indented(self._body(stem, given), 4))):
+            yield f"\nimport ml_dtypes  # It gives NumPy the dtype {BFLOAT16}.\n"
+        yield from ("", f"def run({', '.join(parameters)}):", body, "", "")
+        yield from ('if __name__ == "__main__":', f"    _main(run, {[*given.values()]}, {written})")
+
+    def loop(self, node: For, variable: str, body: list[str]) -> list[str]:
+        return [
+            f"for {variable} in range({self.spell(node.first)}, {self.spell(node.last + 1)}, {node.step}):",
+            *_suite(body),
+        ]
+
+    def branch(self, condition: str, then: list[str], otherwise: list[str]) -> list[str]:
+        return [f"if {condition}:", *_suite(then), *(["else:", *_suite(otherwise)] if otherwise else [])]
+
+    def launch(self, kernel: Kernel, shape: list[str], values: list[str]) -> list[str]:
+        head = [repr(kernel.name), repr(parameter_format(kernel)), f"({', '.join(shape)})"]
+        return [f"_call.launch({', '.join([*head, *values])})"]
+
+    def _body(self, stem: str, given: Mapping[str, str]) -> Iterator[str]:
+        executable = self.executable
+        yield from self._sizes(given)
+        yield f"_call = _Call({f'{stem}.cu'!r})"
+        yield from self._arguments(given)
+        yield "_call.check_overlap()"
+        for name, array in executable.arrays.items():
+            if array.role != "argument":
+                layout = f"{array.dtype.name!r}, {self._tuple(array.shape)}, {self._tuple(array.strides)}"
+                yield f"{self.names.of('array', name)} = _Array({layout})"
+        if executable.faults:
+            yield "fault = _call.fault_word()"
+        yield from self.lines(executable.host)
+        yield f"_call.finish(fault, {executable.faults!a})" if executable.faults else "_call.finish()"
+        yield f"return {self._result(executable.signature.result)}"
+
+    def _sizes(self, given: Mapping[str, str]) -> Iterator[str]:
+        """Each symbol from the first place where it stands alone, and what is required of them."""
+        executable, sizes = self.executable, self.executable.sizes
+        parameters = executable.signature.parameters
+        places = [
+            (p.value, f"_integer({p.name!a}, {given[p.name]})") for p in parameters if isinstance(p, SizeParameter)
+        ]
+        for field in "shape", "strides":
+            for p in (p for p in parameters if isinstance(p, ArrayParameter)):
+                values = enumerate(getattr(executable.arrays[p.array], field))
+                places += [(value, f"_size({p.name!a}, {given[p.name]}, {field!r}, {axis})") for axis, value in values]
+        for symbol in sizes.symbols:
+            yield f"{self.names.of('index', symbol)} = {next(text for at, text in places if at == index(symbol))}"
+        for name, definition in sizes.derived:
+            yield f"{self.names.of('index', name)} = {self.spell(definition)}"
+        for need in sizes.requirements:
+            yield f"_require({self.spell(need.condition)}, {f'{need.reason} needs {need.condition}'!a})"
+
+    def _arguments(self, given: Mapping[str, str]) -> Iterator[str]:
+        executable, first = self.executable, dict[str, str]()
+        for p in executable.signature.parameters:
+            value = given[p.name]
+            match p:
+                case ArrayParameter() if first.setdefault(p.array, p.name) != p.name:
+                    yield f"_require({value} is {given[first[p.array]]}, {f'{p.name} must be {first[p.array]}'!a})"
+                case ArrayParameter():
+                    array = executable.arrays[p.array]
+                    layout = repr(array.dtype.name), self._tuple(array.shape), self._tuple(array.strides)
+                    facts = f"({', '.join(layout)}, {array.misalignment}), {p.array in executable.written}"
+                    call = f"_call.argument({p.name!a}, {value}, {facts}, {array.overlap!a})"
+                    yield f"{self.names.of('array', p.array)} = {call}"
+                case SizeParameter():
+                    yield f"_require({value} == {self.spell(p.value)}, {f'{p.name} must be {p.value}'!a})"
+                case ScalarParameter():
+                    bits = ".view(np.uint16)" if p.dtype in HALVES else ""
+                    yield f"{self.names.of('scalar', p.name)} = np.array({value}, {p.dtype.name!r}){bits}.item()"
+                case ConstantParameter() if _literal(p.value):
+                    yield f"_require({value} == {_literal(p.value)}, {f'{p.name} must be {p.value!r}'!a})"
+                case ConstantParameter():
+                    yield f"# The kernels are specialised on {f'{p.name} = {p.value!r}'!a}, whatever is given."
+
+    def _result(self, result: Result) -> str:
+        match result:
+            case ConstantResult(value):
+                if text := _literal(value):
+                    return text
+                raise Unsupported(f"Exporting a program that returns the constant {value!r}")
+            case SizeResult(size):
+                return self.spell(size)
+            case Results("dict", items, keys):
+                pairs = zip(map(self._result, map(ConstantResult, keys)), map(self._result, items), strict=True)
+                return f"{{{', '.join(map(': '.join, pairs))}}}"
+            case Results(kind, items):
+                parts = "".join(f"{self._result(item)}, " for item in items).rstrip()
+                return f"({parts})" if kind == "tuple" else f"[{parts}]"
+        assert isinstance(result, ArrayResult)
+        view = None
+        if result.shape is not None:
+            view = (
+                f"({self._tuple(result.shape)}, {self._tuple(result.strides)}, {self.spell(result.offset or index(0))})"
+            )
+        return f"_call.result({self.names.of('array', result.array)}, {view}, {result.scalar})"
+
+    def _tuple(self, values: Iterable[Index]) -> str:
+        parts = [*map(self.spell, values)]
+        return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+
+
+def _suite(body: list[str]) -> list[str]:
+    return indented(body or ["pass"], 4)
+
+
+def _literal(value: object) -> str | None:
+    """Python's text for a plain value, or for a NumPy number."""
+    if isinstance(value, np.generic):
+        return f"np.frombuffer({value.tobytes()!r}, {value.dtype.name!r})[0]"
+    try:
+        ast.literal_eval(text := ascii(value))
+    except (SyntaxError, ValueError):
+        return f"np.float64('{value}').item()" if isinstance(value, float) else None
+    return text if text.isprintable() else None
