@@ -294,8 +294,8 @@ def look_again(name: str) -> None:
 
 
 def _unpickled(sources: portable.Sources, *arguments: Any) -> Jitted:
-    portable.restore_sources(sources)
     jitted = Jitted(*arguments)
+    portable.restore_sources(jitted._function, sources)
     jitted._is_copy = True
     return jitted
 

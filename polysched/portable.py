@@ -6,6 +6,7 @@ import linecache
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from types import CodeType, FunctionType
 
 from polysched.faces import Module
@@ -16,7 +17,7 @@ from polysched.schedule import Schedule
 _MOST_SHARED = 256
 _shared: OrderedDict[object, tuple[Schedule, Module]] = OrderedDict()
 
-Sources = dict[str, list[str]]
+Sources = dict[tuple[str, int], tuple[str, list[str]]]
 
 
 def renamed(function: FunctionType, qualified_name: str) -> FunctionType:
@@ -30,25 +31,20 @@ def renamed(function: FunctionType, qualified_name: str) -> FunctionType:
 
 
 def sources(function: object) -> Sources:
-    """The lines of the cells or the script that hold the function and its helpers. Modules bring their own."""
-    found: dict[FunctionType, None] = {}
-    pending = [function]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, FunctionType) and value.__module__ == "__main__" and value not in found:
-            found[value] = None
-            pending += [value.__globals__.get(name) for name in _names(value.__code__)]
-            for cell in value.__closure__ or ():
-                with suppress(ValueError):  # It is empty.
-                    pending.append(cell.cell_contents)
-    files = dict.fromkeys(function.__code__.co_filename for function in found)
-    return {file: lines for file in files if (lines := linecache.getlines(file))}
+    """The file and the lines of the function and of its helpers, but for those that a worker can import."""
+    codes = (helper.__code__ for helper in _by_value(function))
+    return {_key(code): (code.co_filename, linecache.getlines(code.co_filename)) for code in codes}
 
 
-def restore_sources(found: Sources) -> None:
-    """An entry with no time is never checked against the disk. The front end checks it against the function's code."""
-    for file, lines in found.items():
-        linecache.cache[file] = sum(map(len, lines)), None, lines, file
+def restore_sources(function: object, found: Sources) -> None:
+    """cloudpickle drops the names of files. The front end checks the lines against the code before it uses them."""
+    for helper in _by_value(function):
+        file, lines = found.get(_key(helper.__code__), ("", []))
+        if lines:
+            # An entry with no time is never checked against the disk.
+            linecache.cache[file] = sum(map(len, lines)), None, lines, file
+            if helper.__code__.co_filename != file:
+                helper.__code__ = _in_file(helper.__code__, file)
 
 
 def shared(state: State, options: object, build: Callable[[], tuple[Schedule, Module]]) -> tuple[Schedule, Module]:
@@ -66,3 +62,30 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+def _by_value(function: object) -> list[FunctionType]:
+    found: dict[FunctionType, None] = {}
+    pending = [function]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, partial):
+            pending.append(value.func)
+        if not isinstance(value, FunctionType) or value in found:
+            continue
+        if value.__module__ == "__main__" or "<" in value.__qualname__:
+            found[value] = None
+            pending += [value.__globals__.get(name) for name in _names(value.__code__)]
+            for cell in value.__closure__ or ():
+                with suppress(ValueError):  # It is empty.
+                    pending.append(cell.cell_contents)
+    return list(found)
+
+
+def _key(code: CodeType) -> tuple[str, int]:
+    return code.co_qualname, code.co_firstlineno
+
+
+def _in_file(code: CodeType, file: str) -> CodeType:
+    constants = tuple(_in_file(x, file) if isinstance(x, CodeType) else x for x in code.co_consts)
+    return code.replace(co_filename=file, co_consts=constants)
