@@ -176,6 +176,7 @@ def test_later_steps_are_matched_again():
     for step in ("shift", "i.half", 1), ("shift", "i.warp", 1):
         assert "tensorize gives it" in str(schedule.why_not(*step))
     assert "the same along each row" in str(schedule.why_not("reorder", "j.fragment", "i.fragment"))
+    assert "plain serial loops" in str(schedule.why_not("unroll", "k", 4))
     assert "tensorize copies itself" in str(schedule.why_not("stage", "A", scope="shared", at="i.half"))
     held = schedule.stage("C", scope="register", at="j.tile").split("j.fragment", 1).compile("sim")
     check_product(held, integers(np.float16, 9, 40), integers(np.float16, 40, 16))

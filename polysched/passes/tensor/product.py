@@ -115,7 +115,7 @@ class Product:
 
     def _summation(self, mark: Mark) -> tuple[Place, list[Loop]]:
         terms = chain(unmarked(mark.child)[1])
-        if not terms or not isinstance(terms[-1].child, Leaf) or any(x.binding or x.vector for x in terms):
+        if not terms or not isinstance(terms[-1].child, Leaf) or any(x.binding or x.vector or x.unroll for x in terms):
             raise IllegalSchedule("needs a summation of plain serial loops, with one statement and nothing else in it")
         (place,) = self.state.places_under(mark)
         return place, terms

@@ -240,7 +240,8 @@ void use_mbarrier(const void* object, bool opens, bool writes) {
   Counts* const counts = std::exchange(launch->counts, nullptr);
   if (is_checked()) access(Word(object), 8, writes, nullptr);
   launch->counts = counts;
-  if (!opens && !block_state().is_valid(object)) stop_if({"bad instruction", "uses an mbarrier that is not initialised"});
+  if (!opens && !block_state().is_valid(object))
+    stop_if({"bad instruction", "uses an mbarrier that is not initialised"});
 }
 
 void mbarrier(Signal signal, const void* object, unsigned operand) {
@@ -334,7 +335,8 @@ void report_divergence(unsigned waiting, unsigned other) {
 bool complete_matrix(unsigned first, unsigned leader, unsigned present) {
   const Fragments *lanes[WARP], &own = *(const Fragments*)threads[first + leader].offered;
   for (unsigned lane = 0; lane < WARP; ++lane) {
-    const Fragments* other = lanes[lane] = present >> lane & 1 ? (const Fragments*)threads[first + lane].offered : nullptr;
+    const Fragments* other = present >> lane & 1 ? (const Fragments*)threads[first + lane].offered : nullptr;
+    lanes[lane] = other;
     if (!other || other->format != own.format || other->count != own.count || other->transposed != own.transposed) {
       report("divergent barrier", first + leader, "runs a matrix instruction without lane %u of its warp", lane);
       return false;

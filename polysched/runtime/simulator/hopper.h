@@ -184,7 +184,8 @@ class Block {
 
   // Line `line` of the matrix that a descriptor gives, with its 16 terms, by the manual's canonical layouts.
   Fault read(Word descriptor, bool transposed, unsigned line, __sim::Format format, unsigned first, float* terms) {
-    if (descriptor >> 62 != 1 || descriptor >> 49 & 7) return {"bad instruction", "gives a swizzle that is not modelled"};
+    if (descriptor >> 62 != 1 || descriptor >> 49 & 7)
+      return {"bad instruction", "gives a swizzle that is not modelled"};
     const auto field = [&](unsigned bit) { return (descriptor >> bit & 0x3fff) << 4; };
     const Word start = field(0), leading = field(16), stride = field(32);
     for (unsigned k = 0; k < 16; ++k) {

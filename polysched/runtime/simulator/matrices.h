@@ -21,8 +21,8 @@ inline float element(Format format, const void* registers, unsigned i) {
   else bits = unsigned(((const unsigned short*)registers)[i]) << 16;
   if (format == __sim::F16) {
     const int exponent = bits >> 26 & 31, fraction = bits >> 16 & 1023;
-    const float size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                                      : std::ldexp(float(exponent ? 1024 + fraction : fraction), std::max(exponent, 1) - 25);
+    const float finite = std::ldexp(float(exponent ? 1024 + fraction : fraction), std::max(exponent, 1) - 25);
+    const float size = exponent < 31 ? finite : fraction ? NAN : INFINITY;
     return bits >> 31 ? -size : size;
   }
   float value;
@@ -66,7 +66,7 @@ inline void load(const Fragments* const* lanes) {
   for (unsigned matrix = 0; matrix < lanes[0]->count; ++matrix) {
     unsigned short cells[8][8];
     for (unsigned row = 0; row < 8; ++row) memcpy(cells[row], lanes[8 * matrix + row]->a, sizeof cells[row]);
-    const auto cell = [&](unsigned r, unsigned c) { return unsigned(lanes[0]->transposed ? cells[c][r] : cells[r][c]); };
+    const auto cell = [&](int r, int c) { return unsigned(lanes[0]->transposed ? cells[c][r] : cells[r][c]); };
     for (unsigned lane = 0; lane < WARP; ++lane)
       ((unsigned*)lanes[lane]->d)[matrix] = cell(lane / 4, lane % 4 * 2) | cell(lane / 4, lane % 4 * 2 + 1) << 16;
   }
