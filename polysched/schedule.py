@@ -307,6 +307,10 @@ class Schedule:
         """Keep in a scalar what the statement in `loop` wrote last, as in `y[j] = y[j - 1] + x[j]`."""
         return self._after(Step("carry", loop))
 
+    def locate(self, loop: str) -> Schedule:
+        """Make two reductions of a loop that keeps an extreme and notes its position."""
+        return self._after(Step("locate", loop))
+
     def fuse_rows(self, statements: Mapping[str, Sequence[str]], *, rows: int) -> Schedule:
         """Gather statements under one loop. Each is given with its loops: `rows` over rows, then those over columns."""
         return self._after(Step("fuse_rows", statements, rows=rows))

@@ -9,7 +9,7 @@ from polysched.auto.parallelism import deepen_nests, expose_parallelism
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Plan
 from polysched.auto.products import free_results, map_contraction, prepare_contractions
-from polysched.auto.rows import gather_reductions, shared_with_reductions
+from polysched.auto.rows import expose_searches, gather_reductions, shared_with_reductions
 from polysched.auto.siblings import align_siblings
 from polysched.auto.stencils import read_at_offsets, tile_stencils
 from polysched.auto.tiled import map_tiled, transposed_reads
@@ -28,7 +28,8 @@ MOST_STATEMENTS_IN_A_BLOCK = 24
 def choose(state: State, examples: Mapping[str, int], reassociate: bool, choices: Mapping[str, int]) -> Plan:
     """Inline, free the loops of false dependences, find parallel loops, fuse, and map each nest to the device."""
     plan = Plan(state, examples, reassociate, choices=choices)
-    waiting, neighbours = shared_with_reductions(state), read_at_offsets(state)
+    expose_searches(plan)
+    waiting, neighbours = shared_with_reductions(plan.state), read_at_offsets(plan.state)
     _inline(plan, waiting | neighbours)
     tile_stencils(plan, lambda host: _stays_in_one_block(plan.state, host))
     if neighbours:

@@ -14,6 +14,7 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, Sequence, children, leaves, statement_names
 from polysched.passes.assume import extent_in_sizes
 from polysched.passes.move import parent
+from polysched.passes.producers import is_compared
 
 # With no example to go by, rows up to each of these lengths get a kernel that holds them, and longer ones stream.
 VERSIONS = (1024, 8192)
@@ -125,7 +126,11 @@ class RowKernel:
         """Cut the rows or the columns into chunks, where blocks would otherwise wait for one another or be too few."""
         plan, shape, operands = self.plan, self._geometry(), self.operands
         if operands.words and not shape.holds:
-            for name in (name for name in operands.locals if len(operands.phases.get(name, ())) > 1):
+            for name in (
+                name
+                for name in operands.locals
+                if len(operands.phases.get(name, ())) > 1 and not is_compared(self.state, name)
+            ):
                 plan.attempt("inline", name, why="A row does not fit on chip, and this is better computed than stored.")
             plan.notes.append(f"Rows of {self.statements[-1]} that do not fit on chip are read once for each phase.")
         each = shape.work.rows // (shape.block[0] * enough_blocks(self.state.device))

@@ -14,6 +14,7 @@ from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Node, Sequence, chain, statement_names
 from polysched.passes.carry import previous_value
+from polysched.passes.locate import search_in
 from polysched.passes.map_elementwise import spatial_loops
 from polysched.passes.privatize import users
 from polysched.passes.producers import operations
@@ -78,6 +79,21 @@ def _fuse(plan: Plan, group: Group) -> str:
     plan.take("fuse_rows", statements, rows=len(group.rows), why=why)
     loops = plan.state.places_of(first)[0].loops
     return loops[-2 if len(statements[first]) > len(group.rows) else -1].name
+
+
+def expose_searches(plan: Plan) -> None:
+    """A loop that keeps the position of an extreme becomes two reductions."""
+    for name in list(plan.state.loops):
+        loop = plan.state.loops[name]
+        bodies = (
+            [plan.state.statements[statement].body for statement in statement_names(loop)]
+            if len(loop.contents.loops) == 1
+            else []
+        )
+        if sum(
+            isinstance(body, Assign) and body.target in body.value.children[2:] for body in bodies
+        ) > 1 and search_in(plan.state, loop):
+            plan.attempt("locate", name, why="The extreme and its position can each be found in parallel.")
 
 
 def _expose_scans(plan: Plan) -> None:

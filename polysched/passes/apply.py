@@ -19,6 +19,7 @@ from polysched.passes.flatten import flatten
 from polysched.passes.fuse import fuse
 from polysched.passes.fuse_rows import fuse_rows
 from polysched.passes.inline import inline
+from polysched.passes.locate import locate
 from polysched.passes.map_elementwise import map_elementwise
 from polysched.passes.map_rows import map_rows
 from polysched.passes.map_tiles import map_tiles
@@ -50,10 +51,10 @@ from polysched.passes.verify import verify
 from polysched.polyhedra.context import budget
 
 _ALL: tuple[Callable[..., State], ...] = (
-    adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, map_elementwise,
-    map_rows, map_tiles, mark_scalars, merge, move, overlap, privatize, reduce, reorder, reverse, shift, skew,
-    snapshot, split, split_reduction, split_tail, stage, tensorize, tile, tile_time, unroll, vectorize,
-    map_warps, pack, pipeline,
+    adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, locate,
+    map_elementwise, map_rows, map_tiles, map_warps, mark_scalars, merge, move, overlap, pack, pipeline, privatize,
+    reduce, reorder, reverse, shift, skew, snapshot, split, split_reduction, split_tail, stage, tensorize, tile,
+    tile_time, unroll, vectorize,
 )  # fmt: skip
 PASSES = {function.__name__: function for function in _ALL}
 

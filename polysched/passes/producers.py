@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from polysched.errors import IllegalSchedule
 from polysched.model.accesses import touch
+from polysched.model.dtypes import is_float
 from polysched.model.expressions import Apply, Element, postorder, substitute
 from polysched.model.index import Index, index
 from polysched.model.state import State
@@ -34,7 +35,7 @@ def producers(state: State, kept: Collection[str] = ()) -> list[str]:
             continue
         assert isinstance(statement.body, Assign)
         array, cost = statement.body.target.array, operations(statement.body)
-        if array in kept:
+        if array in kept or is_compared(state, array):
             continue
         readers = [state.statements[p.leaf.statement] for p in users(state, array) if p.leaf.statement != name]
         chosen.add(array)
@@ -58,6 +59,19 @@ def producers(state: State, kept: Collection[str] = ()) -> list[str]:
             pass
         chosen.remove(array)
     return [name for name in state.arrays if name in chosen]
+
+
+def is_compared(state: State, array: str) -> bool:
+    """Whether a computed float is tested for equality, as argmax does. Computed twice, it might round two ways."""
+    writer, *readers = (state.statements[place.leaf.statement] for place in users(state, array))
+    computed = operations(writer.body) > 1 or any(
+        state.arrays[a.array].role == "temporary" for a in writer.accesses[:-1]
+    )
+    if len(readers) < 2 or not computed or not is_float(state.arrays[array].dtype):
+        return False
+    nodes = postorder(reader.body.value for reader in readers if isinstance(reader.body, Assign))
+    tested = postorder(node for node in nodes if isinstance(node, Apply) and node.operation == "equal")
+    return any(isinstance(node, Element) and node.array == array for node in tested)
 
 
 def _is_candidate(state: State, statement: Statement) -> bool:

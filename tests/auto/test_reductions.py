@@ -252,3 +252,37 @@ def test_a_held_row_may_also_be_read_by_data_or_at_one_place():
     x = values(37, 1003)
     assert agree(loss, x, np.arange(37))[1].global_bytes < 1.02 * x.nbytes
     agree(relative, x)
+
+
+def first_largest(x, at):
+    for i in range(x.shape[0]):
+        best = x[i, 0]
+        for j in range(1, x.shape[1]):
+            if x[i, j] > best:
+                best = x[i, j]
+                at[i] = j
+
+
+def last_nearest(x, at):
+    for i in range(x.shape[0]):
+        least = 0.5
+        for j in range(x.shape[1] - 1, -1, -1):
+            distance = abs(x[i, j] * 2 - 1)
+            if least >= distance:
+                at[i] = 3 * j + i
+                least = distance
+
+
+@pytest.mark.parametrize("function", [first_largest, last_nearest])
+@pytest.mark.parametrize("length", [90, 40_000])
+def test_a_search_written_as_a_loop(function, length):
+    x = np.round(values(5, length) * 2) / 2
+    x[0, 0], x[1, 7], x[2], x[3, 0] = np.nan, np.nan, 9, x[3].max()
+    schedule, _ = agree(function, x, np.full(5, -7))
+    assert {"locate", "map_rows"} <= {step.name for step in schedule.steps}
+    assert not any("One thread" in note or "serial" in note for note in schedule.notes)
+
+
+def test_what_argmax_compares_is_computed_once():
+    schedule, _ = agree(lambda x, y: (x * y + x).argmax(), values(100_000), values(100_000, seed=1))
+    assert "inline" not in [step.name for step in schedule.steps]
