@@ -5,15 +5,16 @@ import os
 import platform
 from collections.abc import Sequence
 
-from benchmarks import elementwise, latency, loop_nests, memory_bound, scaling, time_loops
+from benchmarks import contractions, elementwise, latency, loop_nests, memory_bound, scaling, time_loops
 from benchmarks.gpu import find_gpu
 from benchmarks.polybench import PROBLEMS
 
-SUITES = ("elementwise", "memory", "time", "latency", "polybench", "scaling")
+SUITES = ("elementwise", "memory", "time", "contractions", "latency", "polybench", "scaling")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    known = dict.fromkeys((*SUITES, *elementwise.WORKLOADS, *memory_bound.WORKLOADS, *time_loops.WORKLOADS, *PROBLEMS))
+    suites = elementwise, memory_bound, time_loops, contractions
+    known = dict.fromkeys((*SUITES, *(name for suite in suites for name in suite.WORKLOADS), *PROBLEMS))
     parser = argparse.ArgumentParser("python -m benchmarks", description="Measure polysched, and print tables.")
     parser.add_argument("names", nargs="*", help=f"by default, every suite. Any of: {', '.join(known)}")
     parser.add_argument("--small", action="store_true", help="use tiny sizes, only to see that everything runs")
@@ -31,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             memory_bound.run(programs, gpu, options.small)
         if loops := [w for name, w in time_loops.WORKLOADS.items() if "time" in names or name in names]:
             time_loops.run(loops, gpu, options.small)
+        if products := [w for name, w in contractions.WORKLOADS.items() if "contractions" in names or name in names]:
+            contractions.run(products, gpu, options.small)
         if "latency" in names:
             latency.run(gpu, options.small)
         if problems := [problem for name, problem in PROBLEMS.items() if "polybench" in names or name in names]:

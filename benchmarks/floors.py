@@ -5,6 +5,8 @@ from dataclasses import dataclass
 # An H100's ceilings: a copy's bandwidth, and 132 multiprocessors of 128 float32 lanes at 1.98 GHz.
 BYTES_PER_SECOND = 3.0e12
 OPERATIONS_PER_SECOND = 33.5e12
+# Multiply-adds of bfloat16 on its tensor cores.
+HALF_PRODUCTS_PER_SECOND = 399e12
 
 
 @dataclass(frozen=True)
@@ -13,7 +15,8 @@ class Floor:
 
     bytes: int
     operations: int = 0
+    rate: float = OPERATIONS_PER_SECOND
 
     @property
     def microseconds(self) -> float:
-        return 1e6 * max(self.bytes / BYTES_PER_SECOND, self.operations / OPERATIONS_PER_SECOND)
+        return 1e6 * max(self.bytes / BYTES_PER_SECOND, self.operations / self.rate)

@@ -27,7 +27,7 @@ def disassembled(cubin: bytes) -> str:
 
 
 def inner_loop(listing: str) -> Counter[str]:
-    """The instructions, by kind, of the loop with the most arithmetic among those that wait at a barrier."""
+    """The instructions, by kind, of the loop with the most arithmetic among the innermost that wait at a barrier."""
     kinds: list[str] = []
     labels, loops = {}, []
     for label, opcode, target in _LINE.findall(listing):
@@ -36,5 +36,11 @@ def inner_loop(listing: str) -> Counter[str]:
             continue
         kinds.append(_KIND_OF.get(opcode, "other"))
         if opcode == "BRA" and target in labels:
-            loops.append(Counter(kinds[labels[target] :]))
-    return max(loops, key=lambda loop: (loop["barriers"] > 0, loop["arithmetic"], -loop.total()))
+            loops.append(range(labels[target], len(kinds)))
+    waiting = [loop for loop in loops if "barriers" in kinds[loop.start : loop.stop]] or loops
+    innermost = (a for a in waiting if not any(b != a and a.start <= b.start and b.stop <= a.stop for b in waiting))
+    return max(
+        (Counter(kinds[loop.start : loop.stop]) for loop in innermost),
+        key=lambda mix: mix["arithmetic"],
+        default=Counter(),
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from benchmarks import array_programs
@@ -41,7 +42,13 @@ def _in_torch(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender
 
     if not torch.cuda.is_available():
         return
+    torch.backends.cudnn.allow_tf32 = False  # Or float32 convolutions run in TF32.
+    torch.backends.cudnn.benchmark = True
     eager = {
+        "product": torch.matmul,
+        "min_plus": lambda a, b: (a[:, :, None] + b[None]).amin(1),
+        "linear_relu": lambda x, w, bias: torch.relu(torch.nn.functional.linear(x, w, bias)),
+        "convolution": lambda x, w: torch.nn.functional.conv2d(x, w, padding=1),
         "copy": lambda x: x + 1,
         "bias_gelu": lambda x, bias: torch.nn.functional.gelu(x + bias, approximate="tanh"),
         "dequantize": lambda codes, scale: codes * scale,  # Promotes to float16 in the one kernel.
@@ -50,12 +57,22 @@ def _in_torch(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender
         "layer_norm": lambda x, gain, bias: torch.nn.functional.layer_norm(x, gain.shape, gain, bias),
         **_PORTABLE,
     }[function]
-    tensors = [torch.from_numpy(x).cuda() for x in inputs]
-    yield Contender("torch", lambda: eager(*tensors), lambda y: y.cpu().numpy())
+
+    # PyTorch and NumPy exchange bfloat16 only as its bits.
+    def upload(x: np.ndarray) -> Any:
+        halved = x.dtype == ml_dtypes.bfloat16
+        return (torch.from_numpy(x.view(np.int16)).view(torch.bfloat16) if halved else torch.from_numpy(x)).cuda()
+
+    def fetch(y: Any) -> Any:
+        halved = y.dtype == torch.bfloat16
+        return y.cpu().view(torch.int16).numpy().view(ml_dtypes.bfloat16) if halved else y.cpu().numpy()
+
+    tensors = list(map(upload, inputs))
+    yield Contender("torch", lambda: eager(*tensors), fetch)
     torch.compiler.reset()
     # With CUDA graphs each call would first copy its inputs, which costs as much as these kernels do.
     compiled = torch.compile(eager, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
-    yield Contender("torch.compile", lambda: compiled(*tensors), lambda y: y.cpu().numpy())
+    yield Contender("torch.compile", lambda: compiled(*tensors), fetch)
 
 
 def _in_jax(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender]:
@@ -67,6 +84,10 @@ def _in_jax(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender]:
     jax.config.update("jax_default_matmul_precision", "highest")  # Or float32 products run in TF32.
     compiled = jax.jit(
         {
+            "product": jax.numpy.matmul,
+            "min_plus": lambda a, b: (a[:, :, None] + b[None]).min(1),
+            "linear_relu": lambda x, w, bias: jax.nn.relu(x @ w.T + bias),
+            "convolution": lambda x, w: jax.lax.conv(x, w, (1, 1), "SAME"),
             "copy": lambda x: x + 1,
             "bias_gelu": lambda x, bias: jax.nn.gelu(x + bias, approximate=True),
             "dequantize": lambda codes, scale: codes.astype(scale.dtype) * scale,

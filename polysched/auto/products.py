@@ -8,14 +8,12 @@ from math import prod
 from polysched.auto.contractions import Contraction, as_matrices, recognise
 from polysched.auto.nests import Nest, extent_of, nests
 from polysched.auto.plan import Plan
-from polysched.auto.register_tiles import LEAST, Tile, tiles
+from polysched.auto.register_tiles import LEAST, Needs, Tile, tiles
 from polysched.auto.tensor_cores import map_tensor_cores
 from polysched.model.dtypes import HALVES
 from polysched.model.expressions import Element
-from polysched.model.index import ONE, Index
+from polysched.model.index import ONE, TRUE, Index
 from polysched.model.state import State
-from polysched.model.expressions import Element
-from polysched.model.index import ONE, Index
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Sequence, chain, statement_names
 from polysched.passes.privatize import users
@@ -26,6 +24,8 @@ from polysched.passes.widths import motions
 UNKNOWN_DEPTH = 4096
 # A chunk of a split depth has at least this many terms, so that its partial results cost little beside them.
 LEAST_CHUNK = 128
+# What a thread needs to find, and to guard, the elements of an operand that is no plain matrix.
+GATHER_REGISTERS = 24
 
 
 @dataclass(frozen=True)
@@ -124,13 +124,18 @@ def _tiles(plan: Plan, found: Contraction) -> list[Tile]:
     totals = {one.update.target.array: one.update.operator.dtype.itemsize for one in found.sums}
     sides = {x for one in found.sums for x in one.left}, {x for one in found.sums for x in one.right}
     widest = max(4 if x.dtype in HALVES else x.dtype.itemsize for side in sides for x in side)
-    return tiles(
-        (shape.batch, shape.rows, shape.columns),
-        words=sum(-(-itemsize // 4) for itemsize in totals.values()),
-        operands=max(map(len, sides)),
-        itemsize=max(widest, *totals.values()),
-        device=plan.state.device,
-    )
+    plain = all(_is_plain(plan.state, element) for side in sides for element in side)
+    words = sum(-(-itemsize // 4) for itemsize in totals.values())
+    needs = Needs(words, max(map(len, sides)), max(widest, *totals.values()), 0 if plain else GATHER_REGISTERS)
+    return tiles(shape.batch, shape.rows, shape.columns, needs, plan.state.device)
+
+
+def _is_plain(state: State, element: Element) -> bool:
+    """Whether the address is a sum of strides, with no division by an extent, no window and no guard."""
+    subscripts = [s for s in element.subscripts if isinstance(s, Index) and len(s.terms) < 2]
+    if len(subscripts) < len(element.subscripts) or element.guard != TRUE:
+        return False
+    return all(call.operator == "mul" for call in state.arrays[element.array].address(subscripts).calls())
 
 
 def _inline_producers(plan: Plan, found: Contraction) -> None:

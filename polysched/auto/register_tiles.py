@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import product
+from math import prod
 
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.device import Device
@@ -16,9 +17,12 @@ LANES = 4, 8
 _THREAD = {128: (8,), 64: (8, 4), 32: (4, 2), 16: (4, 2)}
 # The words that a thread may spend on results, and on the operands that are on their way.
 _RESULT_WORDS, _FETCHED_WORDS = 64, 16
-_REGISTER_FILE = 1 << 16
+# A multiprocessor's registers, those that a thread needs for plain addresses, and the most that pad two panels' rows.
+_REGISTER_FILE, _PLAIN_REGISTERS, _GAPS = 1 << 16, 24, 16
 # What a term's share of a load costs, from shared memory and from global memory, where its arithmetic costs 1.
 _SHARED_COST, _GLOBAL_COST = 2, 32
+# A block with no other on its multiprocessor idles at each barrier.
+_ALONE_COST = 1.2
 # A multiprocessor needs this many threads to keep its arithmetic busy.
 _BUSY_THREADS = 256
 
@@ -37,6 +41,10 @@ class Tile:
     blocks: int
 
     @property
+    def threads(self) -> int:
+        return prod(self.block) // prod(self.thread)
+
+    @property
     def factors(self) -> dict[str, list[int]]:
         """For `map_warps`."""
         return {
@@ -47,27 +55,45 @@ class Tile:
         }
 
 
-def tiles(shape: tuple[int, int, int], words: int, operands: int, itemsize: int, device: Device) -> list[Tile]:
-    """For a batch, rows and columns, where a result takes `words`, and a side has `operands` of at most `itemsize`."""
-    batch, rows, columns = shape
-    operand_words = operands * -(-itemsize // 4)
+@dataclass(frozen=True)
+class Needs:
+    """A result takes `words`. A side has at most so many `operands`, of up to `itemsize` bytes like the results.
+
+    `extra` is the registers that a thread needs besides, for addresses and guards that are not plain.
+    """
+
+    words: int
+    operands: int
+    itemsize: int
+    extra: int
+
+
+def tiles(batch: int, rows: int, columns: int, needs: Needs, device: Device) -> list[Tile]:
+    """Those that fit the device, the fastest first."""
     times = {}
-    for height, width in product(_THREAD, repeat=2):
-        for tall, wide in product(_THREAD[height], _THREAD[width]):
-            threads = height * width // (tall * wide)
-            if height % (tall * LANES[0]) or width % (wide * LANES[1]) or threads > device.threads_per_block:
-                continue
-            fetched = {n: -(-(height + width) * n * operand_words // threads) for n in (16, 8, 4)}
-            depths = [n for n in fetched if 2 * n * (height + width + 16) * operand_words * 4 <= device.shared_bytes]
-            room = _FETCHED_WORDS // (2 if tall * wide * words > _RESULT_WORDS // 2 and threads > 128 else 1)
-            depths = [n for n in depths if n >= 8 and fetched[n] <= 2 * _FETCHED_WORDS]
-            depths.sort(key=lambda n: (max(fetched[n], room), -n))
-            if not depths or tall * wide * words > _RESULT_WORDS:
-                continue
-            registers = tall * wide * words + 2 * (tall + wide) * operand_words + fetched[depths[0]] + 24
-            resident = max(min(_REGISTER_FILE // (threads * max(registers, 128)), 4), 1)
-            tile = Tile((height, width), (tall, wide), VECTOR_BYTES // max(itemsize, 4), tuple(depths), resident)
-            turns = -(-batch * -(-rows // height) * -(-columns // width) // device.multiprocessors)
-            loads = _SHARED_COST * (1 / tall + 1 / wide) + _GLOBAL_COST * (1 / height + 1 / width)
-            times[tile] = max(turns * threads, _BUSY_THREADS) * tall * wide * (1 + loads)
+    for block in product(_THREAD, repeat=2):
+        for thread in product(_THREAD[block[0]], _THREAD[block[1]]):
+            if tile := _fitted(block, thread, needs, device):
+                turns = -(-batch * -(-rows // block[0]) * -(-columns // block[1]) // device.multiprocessors)
+                loads = sum(_SHARED_COST / own + _GLOBAL_COST / whole for own, whole in zip(thread, block, strict=True))
+                alone = _ALONE_COST if tile.blocks == 1 else 1
+                times[tile] = max(turns * tile.threads, _BUSY_THREADS) * prod(thread) * (1 + loads) * alone
     return sorted(times, key=times.__getitem__)
+
+
+def _fitted(block: tuple[int, ...], thread: tuple[int, ...], needs: Needs, device: Device) -> Tile | None:
+    threads, results = prod(block) // prod(thread), prod(thread) * needs.words
+    whole_warps = not any(extent % (own * lanes) for extent, own, lanes in zip(block, thread, LANES, strict=True))
+    if not whole_warps or threads > device.threads_per_block or results > _RESULT_WORDS:
+        return None
+    words = needs.operands * -(-needs.itemsize // 4)
+    fetched = {depth: -(-sum(block) * depth * words // threads) for depth in (16, 8)}
+    depths = [depth for depth in fetched if 2 * depth * (sum(block) + _GAPS) * words * 4 <= device.shared_bytes]
+    depths = [depth for depth in depths if fetched[depth] <= 2 * _FETCHED_WORDS]
+    if not depths:
+        return None
+    depths.sort(key=lambda depth: fetched[depth] > _FETCHED_WORDS * (1 if results < _RESULT_WORDS else 0.5) and depth)
+    registers = results + 2 * sum(thread) * words + fetched[depths[0]] + _PLAIN_REGISTERS + needs.extra
+    blocks = max(min(_REGISTER_FILE // (threads * max(registers, 128)), 4), 1)
+    width = VECTOR_BYTES // max(needs.itemsize, 4)
+    return Tile((block[0], block[1]), (thread[0], thread[1]), width, tuple(depths), blocks)

@@ -15,7 +15,7 @@ from polysched.codegen.rows import row_by_row
 from polysched.codegen.walk import branch
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.expressions import Element, Expression, constant, rewrite
-from polysched.model.index import TRUE, ZERO, Index, all_of, index
+from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, index
 from polysched.model.lowered import Lane
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign, Body, accesses_of, elements, mapped
@@ -33,6 +33,9 @@ def vectorized(bodies: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, me
     steady = partial(rewrite, change_index=lambda value: steadied(value, lane, ranges))
     nodes: list[Node] = []
     for batch in _batches([mapped(body, steady) if isinstance(body, Assign) else body for body in bodies], memory):
+        if moves := _register_moves(batch, lanes, ranges, memory):
+            nodes += moves
+            continue
         found = (_Vector.of(element, lanes, ranges, memory) for element in elements(batch))
         vectors = {vector.element: vector for vector in found if vector and isinstance(batch[0], Assign)}
         if copied := _copied(batch, vectors):
@@ -55,6 +58,24 @@ def vectorized(bodies: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, me
         arithmetic = _replaced(batch, held)
         computed = row_by_row(arithmetic, lane, ranges, memory, lambda new: lane_loops([lane], [Run(tuple(new))]))
         nodes += lane_loops(virtual, [*computed, *(move for vector in stores for move in vector.moves(stores=True))])
+    return nodes
+
+
+def _register_moves(batch: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> list[Node]:
+    """The batch as moves alone, if each statement copies a vector to or from consecutive registers. Else nothing."""
+    nodes: list[Node] = []
+    for body in batch:
+        if not isinstance(body, Assign) or not isinstance(body.value, Element):
+            return []
+        stores = memory.arrays[body.value.array].scope == "register"
+        held, other = (body.value, body.target) if stores else (body.target, body.value)
+        (address,) = held.subscripts
+        if memory.arrays[held.array].scope != "register" or held.guard != TRUE or not isinstance(address, Index):
+            return []
+        vector = _Vector.of(other, lanes, ranges, memory, held) if address.slope(lanes[-1].variable) == ONE else None
+        if vector is None or vector.backwards:
+            return []
+        nodes += lane_loops(lanes[:-1], vector.moves(stores=stores))
     return nodes
 
 
@@ -105,10 +126,16 @@ class _Vector:
     width: int
     aligned: bool
     whole: Index
+    first_register: Index
 
     @staticmethod
-    def of(element: Element, lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> _Vector | None:
-        """None unless the access is contiguous, and may be aligned for two elements or more."""
+    def of(
+        element: Element, lanes: Sequence[Lane], ranges: Ranges, memory: Memory, held: Element | None = None
+    ) -> _Vector | None:
+        """None unless the access is contiguous, and may be aligned for two elements or more.
+
+        Its registers are new ones, unless it is to be `held` in some that exist.
+        """
         array, (address,), lane = memory.arrays[element.array], element.subscripts, lanes[-1]
         if array.scope == "register" or not isinstance(address, Index):
             return None
@@ -123,10 +150,14 @@ class _Vector:
         if size < 2 * array.dtype.itemsize:
             return None
         virtual = tuple(other for other in lanes[:-1] if other.variable in address.variables | element.guard.variables)
-        registers = memory.registers(f"{array.name}.v", array.dtype, [other.extent for other in (*virtual, lane)])
+        if held and isinstance(at := held.subscripts[0], Index):
+            registers, first = memory.arrays[held.array], at.substitute({lane.variable: 0})
+        else:
+            registers = memory.registers(f"{array.name}.v", array.dtype, [other.extent for other in (*virtual, lane)])
+            first = registers.address([*(index(other.variable) for other in virtual), ZERO])
         whole = ranges.simplify(all_of(run.holds, in_every_lane(element.guard, lane)))
         width = size // array.dtype.itemsize
-        return _Vector(element, registers, virtual, lane, start, run.step < 0, width, size == certain, whole)
+        return _Vector(element, registers, virtual, lane, start, run.step < 0, width, size == certain, whole, first)
 
     def lane_element(self, guard: Index) -> Element:
         position = index(self.lane.variable)
@@ -150,5 +181,4 @@ class _Vector:
         return Element(self.element.dtype, self.element.array, (self.start + position,))
 
     def _register(self, position: Index, guard: Index = TRUE) -> Element:
-        address = self.registers.address([*(index(lane.variable) for lane in self.virtual), position])
-        return Element(self.element.dtype, self.registers.name, (address,), guard)
+        return Element(self.element.dtype, self.registers.name, (self.first_register + position,), guard)

@@ -22,10 +22,14 @@ from polysched.model.index import ONE, Index, equal
 
 # A label names an axis. Negative integers count broadcast axes from the right.
 Labels = Sequence[Hashable]
+Factor = tuple[Tensor, Labels]
+
+# All orders of so many operands are compared. An extent with no example counts as this one.
+_MOST_SEARCHED, _UNKNOWN_EXTENT = 5, 1024
 
 
 def _contract(
-    recorder: Recorder, factors: Sequence[tuple[Tensor, Labels]], result: Labels, dtype: DType, stretch: bool = False
+    recorder: Recorder, factors: Sequence[Factor], result: Labels, dtype: DType, stretch: bool = False
 ) -> Tensor:
     """Multiply the factors and sum over the labels that `result` lacks. With `stretch`, an extent of 1 fits any."""
     facts = recorder.facts
@@ -55,6 +59,41 @@ def _contract(
     if len(loops) == len(result):
         return whole(recorder, recorder.define(cast(term, dtype), shape), scalar=not shape)
     return narrowed(fold(recorder, "add", term, shape[: len(result)], shape[len(result) :]), dtype)
+
+
+def _in_pairs(recorder: Recorder, factors: Sequence[Factor], result: Labels, dtype: DType, path: Any) -> Tensor:
+    """Contract a few factors at a time, along a `path` as `np.einsum_path` gives. What lies between is not rounded."""
+    left = [(narrowed(a, dtype), labels) for a, labels in factors]
+    for n, positions in enumerate(path, 1):
+        taken = [left[position] for position in sorted(positions)]
+        left = [factor for position, factor in enumerate(left) if position not in positions]
+        needed = {*result, *(label for _, labels in left for label in labels)}
+        letters = (label for _, labels in taken for label in labels if label in needed and not isinstance(label, int))
+        batch = _batch(max(len(_broadcast_part(*factor)) for factor in taken))
+        kept = result if n == len(path) else [*batch, *dict.fromkeys(letters)]
+        left.append((_contract(recorder, taken, kept, wide(dtype), True), kept))
+    return narrowed(left[0][0], dtype)
+
+
+def _path(recorder: Recorder, factors: Sequence[Factor], result: Labels, optimize: Any) -> Any:
+    """The order with the fewest terms at the example's sizes, unless `optimize` is an order, or False."""
+    if optimize is False or (len(factors) < 3 and not isinstance(optimize, list)):
+        return [range(len(factors))]
+    extents: dict[Hashable, int] = {}
+    for a, labels in factors:
+        for label, extent in zip(labels, a.extents, strict=True):
+            example = recorder.facts.example(extent)
+            extents[label] = max(extents.get(label, 1), _UNKNOWN_EXTENT if example is None else example)
+    number = {label: n for n, label in enumerate(extents)}
+    # Only their shapes are looked at, so these operands take no memory.
+    operands = [(np.broadcast_to(False, [extents[x] for x in own]), [number[x] for x in own]) for _, own in factors]
+    given = isinstance(optimize, list) and optimize[:1] == ["einsum_path"]
+    search = optimize if given else ("optimal" if len(factors) <= _MOST_SEARCHED else "greedy", 1 << 62)
+    arguments: list[Any] = [*(part for operand in operands for part in operand), list(map(number.get, result))]
+    try:
+        return np.einsum_path(*arguments, optimize=search)[0][1:]
+    except (IndexError, RuntimeError, ValueError) as error:
+        raise ArgumentError(f"the path {optimize} does not fit its operands, at {recorder.facts.place}") from error
 
 
 def _broadcast_part(a: Tensor, labels: Labels) -> tuple[Index, ...]:
@@ -125,7 +164,7 @@ _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 
 @handles(np.einsum)
 def _einsum(
-    recorder: Recorder, subscripts: Any, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = False
+    recorder: Recorder, subscripts: Any, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = True
 ) -> Any:
     if not isinstance(subscripts, str):
         raise Unsupported("einsum with lists of axes")
@@ -150,7 +189,15 @@ def _einsum(
     if len(set(letters)) < len(letters) or not set(letters) <= set(inputs):
         raise wrong
     result = labels(output, len(letters) + max(len(_broadcast_part(*factor)) for factor in factors))
-    value = _contract(recorder, factors, result, common_type(*arrays) if dtype is None else element_type(dtype), True)
+    kind, path = (
+        common_type(*arrays) if dtype is None else element_type(dtype),
+        _path(recorder, factors, result, optimize),
+    )
+    value = (
+        _in_pairs(recorder, factors, result, kind, path)
+        if path[1:]
+        else _contract(recorder, factors, result, kind, True)
+    )
     if len(arrays) == 1 and set(result) == set(factors[0][1]):
         hint = "It is a view in NumPy. Add .copy(), or use np.transpose."
         recorder.alias(arrays[0].storage, value.storage, "writing to an einsum with no sum, or to its operand,", hint)

@@ -173,3 +173,23 @@ def test_a_sum_in_which_one_operand_has_every_axis_is_no_contraction():
         return np.einsum("ijk,k->ij", x, w)
 
     assert "pack" not in names(ps.trace(weighted, "f32[128,128,64]", "f32[64]").auto())
+
+
+@pytest.mark.parametrize(
+    ("optimize", "between"), [(True, (40, 9)), (["einsum_path", (0, 1), (0, 1)], (50, 30)), (False, None)]
+)
+def test_an_einsum_of_three_takes_the_cheapest_order_or_the_one_asked_for(optimize, between):
+    def three(a, b, c):
+        return np.einsum("ij,jk,kl->il", a, b, c, optimize=optimize)
+
+    arguments = numbers((50, 40), (40, 30), (30, 9))
+    traffic = counted(ps.trace(three, *arguments).auto(reassociate=False), three, arguments)
+    assert traffic.temporary_bytes == pytest.approx(4 * np.prod(between) if between else 0, abs=255)
+
+
+def test_an_einsum_path_that_does_not_fit_is_refused():
+    def three(a):
+        return np.einsum("ij,jk,kl->il", a, a, a, optimize=["einsum_path", (0, 5), (0, 1)])
+
+    with pytest.raises(ps.ArgumentError, match="does not fit its operands"):
+        ps.trace(three, "f32[4,4]")

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import islpy as isl
 
 from polysched.model.expressions import Checked, Element, constant, postorder, variables_of
 from polysched.model.index import index
-from polysched.model.lowered import Item, Work, box, with_works, works
+from polysched.model.lowered import Item, Repeat, Work, box, with_works, works
 from polysched.model.spans import keeping, without
 from polysched.model.statements import Assign, accesses_of, elements
 from polysched.passes.lower.layout import Layout
 from polysched.passes.lower.storage import Storage
+from polysched.passes.lower.turns import rolled, within
+from polysched.polyhedra.sets import union
 
 
 def without_guards(items: tuple[Item, ...], layout: Layout, storage: Storage) -> tuple[Item, ...]:
     """`items` where the work that goes from panels to registers runs in every thread and lane.
 
-    That is done only where it is proved harmless: no other work reads a register that an added instance writes.
+    That is done only where it is proved harmless: no other work reads a register that an added instance writes. Where
+    a triangle's edge crosses the tile, the turns that it crosses keep their guards, in a loop of their own.
     """
     targets = (
         body.target
@@ -45,20 +48,48 @@ def _padded(items: Sequence[Item], register: Element, layout: Layout, storage: S
     closed = [work for work in using if _stays_on_chip(work, register, storage)]
     live = [keeping(work.where, own) for work in using if work not in closed and _reads(work, name)]
 
-    new: dict[Work, list[Work]] = {}
+    starts, widened = False, []
     for work in closed:
         counters = [*threads, *((lane.variable, index(lane.extent)) for lane in work.lanes)]
-        everyone = without(work.where, [variable for variable, _ in counters]).intersect(box(counters)).coalesce()
-        added = layout.state.sizes.given(everyone.subtract(work.where))
-        if not added.is_empty() and all(_apart(added, read) for read in live):
-            new[work] = [replace(work, where=everyone)]
-    if not new or (using[0] in new and not _reads(using[0], name)):
-        return with_works(items, new)
+        spread = [variable for variable, _ in counters]
+        everyone = replace(work, where=without(work.where, spread).intersect(box(counters)).coalesce())
+        added = layout.state.sizes.given(everyone.where.subtract(work.where))
+        if added.is_empty():
+            continue
+        harmful = [clash for read in live if not (clash := added.intersect(read)).is_empty()]
+        loops = next((loops for other, loops in works(items) if other is work), None)
+        if loops is None:  # It shared a loop that has been cut in two.
+            continue
+        if not harmful:
+            items, starts = with_works(items, {work: [everyone]}), starts or work is using[0]
+        elif loops and loops[-1].unroll:
+            short = without(union(harmful), [*spread, loops[-1].variable]).remove_divs().coalesce()
+            items = _in_two(items, loops[-1], {work: [everyone]}, short)
+        else:
+            continue
+        widened.append(work)
+    if not widened or (starts and not _reads(using[0], name)):
+        return tuple(items)
     # What is loaded only where it exists would leave the other registers without a value.
     counted = box([*threads, *((lane.variable, lane.extent) for lane in lanes)])
-    where = keeping(next(iter(new)).where, [*layout.state.sizes.names, *layout.host]).remove_divs().intersect(counted)
+    where = (
+        keeping(union(work.where for work in widened), [*layout.state.sizes.names, *layout.host])
+        .remove_divs()
+        .intersect(counted)
+    )
     where = where.intersect(box(digit for axis in layout.axes if axis.is_block for digit in axis.digits))
-    return (Work((Assign(register, constant(0, register.dtype)),), where, lanes), *with_works(items, new))
+    return (Work((Assign(register, constant(0, register.dtype)),), where, lanes), *items)
+
+
+def _in_two(items: Sequence[Item], loop: Repeat, new: Mapping[Work, list[Work]], short: isl.Set) -> tuple[Item, ...]:
+    """`items` with `loop` as it is, but rolled, in the turns that are `short`, and with `new` work in all others."""
+    found: list[Item] = []
+    for item in items:
+        if item is loop:
+            found += [*within(with_works([loop], new), short.complement()), *rolled(within([loop], short))]
+        else:
+            found.append(item if isinstance(item, Work) else replace(item, body=_in_two(item.body, loop, new, short)))
+    return tuple(found)
 
 
 def _stays_on_chip(work: Work, register: Element, storage: Storage) -> bool:
@@ -75,7 +106,3 @@ def _stays_on_chip(work: Work, register: Element, storage: Storage) -> bool:
 
 def _reads(work: Work, array: str) -> bool:
     return any(access.array == array and not access.writes for access in accesses_of(work.bodies[0]))
-
-
-def _apart(a: isl.Set, b: isl.Set) -> bool:
-    return a.intersect(b).is_empty()

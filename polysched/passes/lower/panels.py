@@ -20,6 +20,7 @@ from polysched.model.dtypes import BOOL
 from polysched.model.expressions import (
     Apply,
     Checked,
+    Constant,
     Element,
     Expression,
     IndexValue,
@@ -152,7 +153,7 @@ class _Packer:
         at = {**at, **{a.iterator: a.span.first + index(names[a.iterator]) * a.span.stride for a in axes}}
         known = self.state.sizes.given(uniform.intersect(box((names[a.iterator], a.extent) for a in axes)))
         guard = from_set(to_sizes(needed.substitute(at)), known=known)
-        value = _guarded(substitute(operand, at), guard)
+        value = _guarded(substitute(rewrite(operand, _without_zero_padding), at), guard)
 
         main = max(_loads(value), key=lambda load: len(variables_of(load) & {*names.values()}))
         array = self.state.arrays[main.array]
@@ -241,6 +242,14 @@ def _projected(instances: isl.Set, iterators: Sequence[str], kept: Sequence[str]
     for position, name in enumerate(iterators):
         instances = instances if name in kept else instances.eliminate(SET, position, 1)
     return from_set(instances, iterators)
+
+
+def _without_zero_padding(node: Expression) -> Expression:
+    """A load gives zero where its guard fails, and needs no choice around it for that."""
+    match node:
+        case Apply(_, "where", (IndexValue(_, condition), Element() as load, Constant(_, bits))):
+            return load if load.guard == condition and not any(bits) else node
+    return node
 
 
 def _guarded(value: Expression, guard: Index) -> Expression:

@@ -5,7 +5,7 @@ No barrier is placed here. `barriers.py` finds from the buffers' subscripts that
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 import islpy as isl
@@ -25,6 +25,7 @@ from polysched.passes.edits import marks_under
 from polysched.passes.lower.buffers import as_statement
 from polysched.passes.lower.layout import Layout
 from polysched.passes.lower.storage import Storage
+from polysched.passes.lower.turns import rolled, within
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import PARAM, one_piece, union
 
@@ -64,9 +65,9 @@ def pipelined(
         *own, store = _through_registers(Work((following,), _ahead(fill.where, turn, 1), fill.lanes), storage)
         loads, stores = [*loads, *own], [*stores, store]
     loops = (
-        Repeat(turn, _within(filling, first)),
-        Repeat(turn, _within([*loads, *rest, *stores], followed), loop.unroll),
-        Repeat(turn, _rolled(_within(rest, turns.subtract(followed)))),
+        Repeat(turn, within(filling, first)),
+        Repeat(turn, within([*loads, *rest, *stores], followed), loop.unroll),
+        Repeat(turn, rolled(within(rest, turns.subtract(followed)))),
     )
     return tuple(repeat for repeat in loops if repeat.body)
 
@@ -144,20 +145,3 @@ def _ahead(points: isl.Set, turn: str, distance: int) -> isl.Set:
     points = points.intersect(to_sizes(equal(index("@turn"), index(turn) - distance)))
     points = without(points, [turn])
     return points.set_dim_name(PARAM, points.find_dim_by_name(PARAM, escape("@turn")), escape(turn))
-
-
-def _within(items: Iterable[Item], turns: isl.Set) -> tuple[Item, ...]:
-    """What `items` do in some of the turns."""
-    kept: list[Item] = []
-    for item in items:
-        if isinstance(item, Work):
-            if not (where := item.where.intersect(turns).coalesce()).is_empty():
-                kept.append(replace(item, where=where))
-        elif inside := _within(item.body, turns):
-            kept.append(replace(item, body=inside))
-    return tuple(kept)
-
-
-def _rolled(items: Iterable[Item]) -> tuple[Item, ...]:
-    """The last turn may be partial, and runs only once: it is not worth a second copy of unrolled code."""
-    return tuple(replace(x, body=_rolled(x.body), unroll=False) if isinstance(x, Repeat) else x for x in items)
