@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test browser wheel lint demo benchmark
+.PHONY: test browser wheel lint demo benchmark soak
 
 $(BIN)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -38,6 +38,10 @@ lint: $(BIN)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict polysched
 	$(BIN)/lint-imports
+
+# 10,000 calls and 1,000 compilations for each target. Fails if memory grows.
+soak: $(BIN)/.gpu
+	$(BIN)/python -m tests.soak $(SOAK)
 
 demo: $(BIN)/.gpu
 	$(BIN)/python examples/demo.py

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from polysched.cli.doctor import doctor
 from polysched.cli.printing import FORMATS, VIEWS, emit, show
 from polysched.cli.running import USUAL_SIZE, run
 from polysched.runtime.targets import TARGETS
@@ -44,11 +45,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     running.add_argument("-o", "--output", metavar="FILE.npz", help="save the results and the written arguments")
     running.set_defaults(command=run, parser=running)
 
+    checking = commands.add_parser("doctor", help="check the compiler, NVRTC, the driver and the GPU")
+    checking.set_defaults(command=doctor, parser=checking)
+
     # argparse leaves over the values that follow an option.
     options, rest = parser.parse_known_args(argv)
-    if unknown := [word for word in rest if word.startswith("-")]:
+    if unknown := [word for word in rest if word.startswith("-") or "values" not in options]:
         options.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    options.values += rest
+    if rest:
+        options.values += rest
     return options
 
 

@@ -22,6 +22,7 @@ from polysched.model.buffers import Buffer, describe, identical, overlaps, overl
 from polysched.model.dtypes import BY_NAME, FLOAT64, NAMES, DType
 from polysched.model.expressions import Scalar
 from polysched.model.index import ONE, Index, at_least, equal, index, product, total
+from polysched.model.limits import check_limit
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, ScalarParameter, SizeParameter
 from polysched.model.sizes import Requirement, Sizes
 from polysched.polyhedra.names import fresh
@@ -110,6 +111,7 @@ class Arguments:
         shape = tuple(
             self._extent(name, part.strip()) for part in parts[2].removesuffix(",").split(",") if parts[2].strip()
         )
+        check_limit("axes in an array", len(shape))
         self.arrays[name] = Array(name, BY_NAME[parts[1]], shape, dense_strides(shape))
         return ArrayParameter(name, name)
 
@@ -166,6 +168,7 @@ class Arguments:
                 f"{name} is a {type(value).__name__}, whose operations differ from an array's", argument=name
             )
         _element_type(name, buffer.dtype)
+        check_limit("axes in an array", len(buffer.shape))
         if not buffer.is_aligned:
             raise ArgumentError(f"the elements of {name} do not lie at multiples of their size", argument=name)
         for other, seen in self.buffers.items():

@@ -18,6 +18,7 @@ from polysched.model.affine import from_function, to_function, to_set
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Element, Expression, postorder, substitute
 from polysched.model.index import ZERO, Atom, Call, Index, all_of, at_least, equal, index, less, negation
+from polysched.model.limits import check_limit
 from polysched.model.statements import Assign, Statement
 from polysched.polyhedra.names import escape, fresh
 
@@ -64,6 +65,7 @@ class Assembly:
         operations, live = live_operations(recorder, results, self.memory)
         check_aliases(recorder, live, results, self.memory)
         self.definitions = folded(operations, recorder.storage, results, self.memory)
+        check_limit("statements", sum(operation.target.array not in self.definitions for operation in operations))
         for number, key in enumerate(results):
             self._declare(recorder.storage[key], "out" if len(results) == 1 else f"out{number}", result=True)
         previous: tuple[_Level, ...] = ()

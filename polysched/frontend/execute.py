@@ -26,6 +26,7 @@ from polysched.frontend.values import Tensor
 from polysched.frontend.variables import Frame, Unreadable, supersede
 from polysched.frontend.watch import is_library
 from polysched.model.index import product
+from polysched.model.limits import OverLimit
 
 # A loop that cannot be traced as one is unrolled if it has no more iterations than this.
 MAX_ITERATIONS = 256
@@ -262,7 +263,7 @@ class Interpreter(Evaluator):
             return None
         except Unsupported as refusal:
             count = product(each.count for each in walks)
-            if not count.is_constant or count.constant > MAX_ITERATIONS:
+            if isinstance(refusal, OverLimit) or not count.is_constant or count.constant > MAX_ITERATIONS:
                 raise
             self.recorder.roll_back(checkpoint)
             self.frame.variables = variables

@@ -9,6 +9,7 @@ import islpy as isl
 from polysched.errors import ArgumentError
 from polysched.model.affine import iterator_names, size_names
 from polysched.model.isl_names import renamed_set, with_escaped_sizes
+from polysched.model.limits import check_limit
 from polysched.polyhedra.cursor import Cursor
 from polysched.polyhedra.names import fresh, unescape
 from polysched.polyhedra.parsing import is_tree, read_maps, read_sets
@@ -54,6 +55,8 @@ def declarations(statements: object, order: object) -> list[Declaration]:
             declared = _declared(entry, domain, f"S{position}")
             if found.setdefault(declared.name, declared) is not declared:
                 raise ArgumentError(f"two statements are called {declared.name}")
+            check_limit("statements", len(found))
+            check_limit("nested loops", len(declared.iterators))
     return list(found.values())
 
 

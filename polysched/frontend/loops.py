@@ -30,6 +30,7 @@ from polysched.frontend.values import (
 from polysched.frontend.variables import Cell, Deferred, Frame, Retype, Unreadable, resolved, supersede
 from polysched.model.dtypes import DType
 from polysched.model.index import ZERO, Index, at_least, equal, index, negation
+from polysched.model.limits import check_limit
 from polysched.polyhedra.names import fresh
 
 _MAX_PEELED = 2
@@ -64,6 +65,7 @@ class _Plan:
 def trace_loop(frame: Frame, node: ast.For, name: str, walk: Walk, body: Callable[[Any], None]) -> None:
     """Record the loop `name`. `body(item)` assigns the item to the loop's target and runs its statements."""
     facts = walk.recorder.facts
+    check_limit("nested loops", len(facts.scope.loops) + 1, walk.recorder.file, node.lineno)
     for peeled in range(_MAX_PEELED + 1):
         if facts.proves(negation(walk.includes(walk.start))):
             return

@@ -15,6 +15,7 @@ from polysched.frontend.formulas import Formula, formula
 from polysched.model.dtypes import BOOL, DType
 from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, constant, postorder, rewrite
 from polysched.model.index import TRUE, Index, all_of, index
+from polysched.model.limits import check_limit
 from polysched.model.sizes import Sizes
 
 MAX_OPERATIONS = 50_000
@@ -116,6 +117,7 @@ class Recorder:
         self.line: int | None = None
 
     def allocate(self, dtype: DType, extents: Shape, order: tuple[int, ...] | None = None) -> Storage:
+        check_limit("axes in an array", len(extents), self.file, self.line)
         key = f"%{len(self.storage)}"
         order = tuple(range(len(extents))) if order is None else order
         self.storage[key] = Storage(key, dtype, extents, self.facts.scope, order)

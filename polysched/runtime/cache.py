@@ -1,6 +1,10 @@
-"""Compiled code, kept on disk under a digest of everything that went into it. Processes may share the folder."""
+"""Compiled code, kept on disk under a digest of everything that went into it. Processes may share the folder.
+
+The cache only saves time. Where it cannot be read or written, the logger says so once, and code is compiled again.
+"""
 
 import hashlib
+import logging
 import os
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -13,34 +17,58 @@ import platformdirs
 
 from polysched.errors import ToolError
 
+_USUAL_MEGABYTES = 1024
+_warned: set[Path] = set()
+
 
 def folder() -> Path:
     return Path(os.environ.get("POLYSCHED_CACHE_DIR") or platformdirs.user_cache_dir("polysched")).absolute()
 
 
+def limit() -> int:
+    """In bytes."""
+    text = os.environ.get("POLYSCHED_CACHE_MB") or str(_USUAL_MEGABYTES)
+    if not text.isdecimal():
+        raise ToolError("cache", f"POLYSCHED_CACHE_MB must be a whole number of megabytes, not {text!r}")
+    return int(text) << 20
+
+
 def cached(inputs: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
     """What `build` returned for these inputs, now or before. An entry that has been damaged is built again."""
-    key = hashlib.sha256(repr(inputs).encode()).hexdigest()
-    with using_folder() as path:
-        entry: bytes = _store(path).get(key, b"", retry=True)
-    digest, value = entry[:32], entry[32:]
-    if digest != hashlib.sha256(value).digest():
-        value = build()
-        with using_folder() as path:
-            _store(path).set(key, hashlib.sha256(value).digest() + value, retry=True)
+    key, entry = hashlib.sha256(repr(inputs).encode()).hexdigest(), None
+    with tolerating_failure():
+        entry = store().get(key, retry=True)
+    if isinstance(entry, bytes) and entry[:32] == _seal(key, entry[32:]):
+        return entry[32:]
+    value = build()
+    with tolerating_failure():
+        store().set(key, _seal(key, value) + value, retry=True)
+        store().cull(retry=True)
     return value
 
 
+def store() -> diskcache.Cache:
+    """It drops the oldest entries first."""
+    return _opened(folder(), limit())
+
+
 @contextmanager
-def using_folder() -> Iterator[Path]:
-    """The cache's folder. A failure to use it becomes a `ToolError`."""
+def tolerating_failure() -> Iterator[None]:
+    """Leaves the block if the folder is full, read-only or damaged."""
     try:
-        yield folder()
+        yield
     except (OSError, sqlite3.Error) as error:
-        message = f"the cache in {folder()} cannot be used ({error}). Delete it, or set POLYSCHED_CACHE_DIR."
-        raise ToolError("cache", message) from error
+        if folder() not in _warned:
+            _warned.add(folder())
+            message = "polysched: the cache in %s cannot be used (%s). Delete it, or set POLYSCHED_CACHE_DIR."
+            logging.getLogger("polysched").warning(message, folder(), error)
+
+
+def _seal(key: str, value: bytes) -> bytes:
+    """It covers the key, so that a damaged index cannot lead to another whole entry."""
+    return hashlib.sha256(key.encode() + value).digest()
 
 
 @cache
-def _store(path: Path) -> diskcache.Cache:
-    return diskcache.Cache(path)  # Holds 1 GiB, and drops the oldest entries first.
+def _opened(path: Path, most_bytes: int) -> diskcache.Cache:
+    return diskcache.Cache(path, size_limit=most_bytes)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from ctypes import c_uint64
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from polysched.runtime.simulator import BoundKernel, Counts, Library, Region, lo
 
 # NaN in every floating-point type.
 _POISON = 0xFF
+# A plan keeps its code loaded.
+_LIBRARIES: WeakKeyDictionary[Plan, Library] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -106,8 +109,9 @@ class _Call:
         slots += [array.ctypes.data for array in (*fresh, self._fault)]
         plan.finish(slots)
         kernels = {step.kernel.name: step.kernel for step in plan.steps}
-        source = plan.executable.source
-        self._kernels = {name: self._bind(load_library(source, checked), kernel) for name, kernel in kernels.items()}
+        if kernels:
+            library = _LIBRARIES[plan] = load_library(plan.executable.source, checked)
+        self._kernels = {name: self._bind(library, kernel) for name, kernel in kernels.items()}
 
     def launch(self, step: Step, blocks: range | None = None, counts: Counts | None = None) -> None:
         for argument in step.kernel.arguments if self._poison else ():

@@ -70,6 +70,10 @@ def resources(compiled: Compiled, kernel: str) -> Resources:
     return Resources(kernel, amount("registers"), spills, local, shared, widths("ld"), widths("st"))
 
 
+def version() -> str:
+    return _load()[1]
+
+
 def _load() -> tuple[Any, str]:
     # cuda-core's own Program takes a second to import, and gives PTX only where there is a driver.
     try:

@@ -50,6 +50,16 @@ def load_driver() -> ctypes.CDLL:
     return ctypes.CDLL(_DRIVER)
 
 
+def driver_version() -> str:
+    """The latest release of CUDA that the driver supports."""
+    number = ctypes.c_int()
+    try:
+        load_driver().cuDriverGetVersion(ctypes.byref(number))
+    except OSError as error:
+        raise ToolError("CUDA driver", f"{_DRIVER} is missing. For a GPU, install NVIDIA's driver.") from error
+    return f"CUDA {number.value // 1000}.{number.value % 1000 // 10}"
+
+
 @cache
 def probe() -> Device | str:
     """The first visible GPU, or why there is none."""

@@ -92,12 +92,6 @@ def test_a_compilers_complaint_is_passed_on(target):
     )
 
 
-def test_a_cache_that_cannot_be_made_is_named(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("POLYSCHED_CACHE_DIR", str(tmp_path / "file" / "cache"))
-    assert "set POLYSCHED_CACHE_DIR" in refusal(Module(unseen(axpy()), "sim"))
-
-
 def test_the_cache_builds_once_and_again_after_damage(tmp_path, monkeypatch):
     monkeypatch.setenv("POLYSCHED_CACHE_DIR", str(tmp_path))
     builds = iter([b"first", b"second", b"third"])

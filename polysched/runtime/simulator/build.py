@@ -8,13 +8,14 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from polysched.errors import ToolError
-from polysched.runtime.cache import cached, using_folder
+from polysched.runtime.cache import cached, folder, tolerating_failure
 
 _HERE = Path(__file__).parent
 _TOOL = "C++ compiler"
@@ -48,10 +49,16 @@ def build_program(source: str, kernels: Sequence[str], checked: bool) -> bytes:
 
 
 def load(image: bytes) -> ctypes.CDLL:
-    with using_folder() as folder, tempfile.NamedTemporaryFile(dir=folder, suffix=".so") as file:
-        file.write(image)
-        file.flush()
-        return ctypes.CDLL(file.name)
+    """From the cache's folder if it can be used, since the temporary one may be mounted to hold no programs."""
+    with tolerating_failure():
+        return _load(image, folder())
+    with _temporary_files():
+        return _load(image, None)
+
+
+def compiler_version() -> str:
+    done = subprocess.run([*_compiler()[0], "--version"], capture_output=True, encoding="utf-8", errors="replace")
+    return done.stdout.partition("\n")[0]
 
 
 def symbols(image: bytes) -> Iterator[tuple[str, int, int, bool]]:
@@ -65,19 +72,40 @@ def symbols(image: bytes) -> Iterator[tuple[str, int, int, bool]]:
         yield image[first : image.index(0, first)].decode(), offset, length, blank
 
 
-def _build(text: str, options: list[str]) -> bytes:
+def _load(image: bytes, where: Path | None) -> ctypes.CDLL:
+    with tempfile.NamedTemporaryFile(dir=where, suffix=".so") as file:
+        file.write(image)
+        file.flush()
+        return ctypes.CDLL(file.name)
+
+
+@contextmanager
+def _temporary_files() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(_TOOL, f"building in the temporary folder failed ({error}). Set TMPDIR.") from error
+
+
+def _compiler() -> tuple[list[str], str]:
+    """The command, and the path of its program."""
     compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     if (path := shutil.which(compiler[0])) is None:
         raise ToolError(
             _TOOL, f"running on the host needs a C++ compiler, and {compiler[0]} is missing. Install g++, or set CXX."
         )
+    return compiler, path
+
+
+def _build(text: str, options: list[str]) -> bytes:
+    compiler, path = _compiler()
     binary = os.stat(path)  # Tells one release from another, without the cost of running it.
     inputs = (compiler, binary.st_size, binary.st_mtime_ns, platform.machine(), _COMMON, options, _headers(), text)
     return cached(inputs, lambda: _compile(compiler, text, options))
 
 
 def _compile(compiler: list[str], text: str, options: list[str]) -> bytes:
-    with using_folder() as folder, tempfile.TemporaryDirectory(dir=folder) as work:
+    with _temporary_files(), tempfile.TemporaryDirectory() as work:
         output = Path(work, "library.so")
         command = [*compiler, f"-I{_HERE}", "-x", "c++", "-", "-o", str(output), *_COMMON, *options]
         done = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")

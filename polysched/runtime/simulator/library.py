@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import math
 import re
 import threading
+import weakref
 from collections.abc import Sequence
 from ctypes import POINTER, Structure, c_char, c_char_p, c_uint, c_uint64, c_void_p
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal
 
 from polysched.errors import SimulationError
@@ -24,6 +26,7 @@ _KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\s*\(\s*(\d+)[^)]
 
 # The engine's state, and each program's shared memory, are global.
 _TURN = threading.Lock()
+_LOADED: weakref.WeakValueDictionary[tuple[str, bool], Library] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,7 @@ class Library:
         self._checked = checked
         image = build_program(source, list(self.launch_bounds), checked)
         self._library = load(image)
+        weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
         self._port = self._address("__sim_port")
         table = list(symbols(image)) if checked else []
         base = self._port - next((offset for name, offset, _, _ in table if name == "__sim_port"), 0)
@@ -107,7 +111,7 @@ class Library:
         launch = _Launch(port=self._port, entry=self._address(f"__sim_run_{kernel}"), view_count=len(views))
         launch.views = (_View * len(views))(*views)
         launch.constants_low, launch.constants_high = self._constants
-        return BoundKernel(kernel, min(self.launch_bounds[kernel], _MAX_THREADS), launch)
+        return BoundKernel(kernel, min(self.launch_bounds[kernel], _MAX_THREADS), launch, self)
 
     def _shared(self, kernel: str) -> list[_View]:
         """The static variables of the kernel, and those of helpers. A kernel's are mangled as _ZZ<n>kernelE<n>name."""
@@ -127,6 +131,7 @@ class BoundKernel:
     name: str
     max_threads: int
     launch: _Launch
+    library: Library  # Its code is unloaded when nothing holds it.
 
     def run(
         self,
@@ -152,11 +157,12 @@ class BoundKernel:
                 raise SimulationError(launch.fault.decode(), self.name, launch.detail.decode(errors="replace"))
 
 
-@cache
+@lru_cache(16)
 def load_library(source: str, checked: bool) -> Library:
+    """It stays loaded while it is among the latest, or a caller holds it."""
     with _TURN:
         _engine()
-    return Library(source, checked)
+    return _LOADED.get((source, checked)) or _LOADED.setdefault((source, checked), Library(source, checked))
 
 
 @cache

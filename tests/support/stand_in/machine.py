@@ -22,6 +22,9 @@ class DriverLibrary:
     def cuInit(self, flags):
         return self.status
 
+    def cuDriverGetVersion(self, version):
+        version._obj.value = 12080
+
     def cuDeviceGet(self, device, number):
         return 0
 

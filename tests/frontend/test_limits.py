@@ -1,0 +1,54 @@
+"""The stated limits: what is at one is traced, and what is past it is refused before any scheduling."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import polysched as ps
+from polysched.model.limits import LIMITS
+from tests.support.stencils import defined
+
+
+def nest(depth):
+    loops = "".join(f"{' ' * n} for i{n} in range(2):\n" for n in range(depth))
+    subscripts = " + ".join(f"{2**n} * i{n}" for n in range(2))
+    return defined(f"def f(x):\n{loops}{' ' * depth} x[{subscripts}] = 1\n")
+
+
+def test_axes():
+    assert len(ps.trace(np.negative, np.ones((1,) * 16)).schedule().loops()) <= 16
+    for given in np.ones((1,) * 17), f"f32[{'2,' * 17}]":
+        with pytest.raises(ps.Unsupported, match=r"17 axes in an array is not supported. The limit is 16"):
+            ps.trace(np.negative, given)
+
+    with pytest.raises(ps.Unsupported, match=r"test_limits.py:\d+: a program with 17 axes"):
+        ps.trace(lambda x: x[(None,) * 16] + 1, "f32[4]")
+
+
+def test_nested_loops_are_not_unrolled_to_fit():
+    assert len(ps.trace(nest(16), "f32[4]").schedule().loops()) == 16
+    with pytest.raises(ps.Unsupported, match=":18: a program with 17 nested loops"):
+        ps.trace(nest(19), "f32[4]")
+    iterators = [f"i{n}" for n in range(17)]
+    domain = f"{{ S[{', '.join(iterators)}] : 0 <= {', '.join(iterators)} < 2 }}"
+    with pytest.raises(ps.Unsupported, match="17 nested loops"):
+        ps.Program.from_isl([(domain, "x[i0] = 1")], {"x": "f32[2]"})
+
+
+def test_statements():
+    def many(x):
+        for _ in [0.5] * 667:
+            x += 1
+            x *= 2
+            x -= 3
+
+    with pytest.raises(ps.Unsupported, match="2001 statements"):
+        ps.trace(many, "f32[4]")
+    with pytest.raises(ps.Unsupported, match="2001 statements"):
+        ps.Program.from_isl([(f"{{ S{n}[] }}", "x[0] = 1") for n in range(10_000)], {"x": "f32[2]"})
+
+
+def test_the_manual_states_them():
+    text = (Path(__file__).parents[2] / "docs" / "input.md").read_text().lower()
+    assert [what for what, most in LIMITS.items() if f"| {most:,} | {what}" not in text] == []
