@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,11 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polysched.errors import ArgumentError
+from polysched.model import dlpack
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.dtypes import BFLOAT16, DType
+from polysched.model.dtypes import BFLOAT16, NAMES, DType
 
 # Deciding overlap is NP-complete. Slices and transposes take a handful of these steps; past them the answer is "yes".
 _OVERLAP_WORK = 100_000
+
+_TORCH_DTYPES = {f"torch.{dtype.name}": dtype for dtype in NAMES}
 
 
 @dataclass(frozen=True)
@@ -72,16 +77,68 @@ class Buffer:
 
 
 def describe(value: object) -> Buffer | None:
-    """The buffer of a NumPy array or of anything with `__cuda_array_interface__`; None for any other value."""
+    """The buffer of a NumPy array, a tensor, or anything with `__cuda_array_interface__` or DLPack; else None."""
     if isinstance(value, np.ndarray):
         address, read_only = value.__array_interface__["data"]
         return Buffer(address, value.dtype, value.shape, value.strides, not read_only)
-    try:
-        interface = None if isinstance(value, type) else getattr(value, "__cuda_array_interface__", None)
-    except RuntimeError as error:  # PyTorch, for a tensor that requires a gradient
-        raise ArgumentError(f"a {type(value).__name__} does not show its memory: {error}") from error
-    if interface is None:
+    if isinstance(value, type | np.generic):
         return None
+    if (torch := library_of(value, "torch")) and isinstance(value, torch.Tensor):
+        return _of_tensor(torch, value)
+    try:
+        interface = getattr(value, "__cuda_array_interface__", None)
+    except RuntimeError as error:
+        raise ArgumentError(f"a {type(value).__name__} does not show its memory: {error}") from error
+    if interface is not None:
+        return _of_interface(value, interface)
+    if not hasattr(value, "__dlpack__"):
+        return None
+    address, dtype, shape, strides, writeable, on_device = dlpack.read(value)
+    return Buffer(address, dtype, shape, strides or _dense(shape, dtype), writeable, on_device)
+
+
+def library_of(value: object, name: str) -> Any:
+    """The package `name` if the value's class comes from it, or derives from one that does. Nothing is imported."""
+    kind: Any = type(value)
+    return sys.modules.get(name) if name in _packages(kind) else None
+
+
+@lru_cache(256)
+def _packages(kind: type) -> frozenset[str]:
+    return frozenset(str(base.__module__).partition(".")[0] for base in kind.__mro__)
+
+
+def _dense(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
+    return tuple(dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _of_tensor(torch: Any, tensor: Any) -> Buffer:
+    """Asked directly, since neither protocol shows a parameter under `no_grad`, nor a negation that is still to do."""
+    forward = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    if forward or (tensor.requires_grad and torch.is_grad_enabled()):
+        raise ArgumentError(
+            f"a tensor of shape {tuple(tensor.shape)} needs gradients, and none would flow through this call. "
+            'Pass tensor.detach(), or use torch.compile(backend="polysched"), which differentiates'
+        )
+    if (dtype := _TORCH_DTYPES.get(str(tensor.dtype))) is None:
+        raise ArgumentError(f"a tensor has dtype {tensor.dtype}, which is not supported")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise ArgumentError("a sparse or nested tensor cannot be an argument; make it dense first")
+    if not (tensor.is_cuda or tensor.is_cpu):
+        raise ArgumentError(f"a tensor is on {tensor.device}, which is neither the host nor a CUDA GPU")
+    if tensor.is_neg():
+        raise ArgumentError("a tensor's memory holds the negatives of its values; pass tensor.resolve_neg()")
+    try:
+        address = tensor.data_ptr()
+    except RuntimeError as error:
+        raise ArgumentError(f"a tensor does not show its memory: {error}") from error
+    if not address and tensor.numel():
+        raise ArgumentError(f"a {type(tensor).__name__} has no memory of its own")
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    return Buffer(address, dtype, tuple(tensor.shape), strides, on_device=tensor.is_cuda)
+
+
+def _of_interface(value: object, interface: Mapping[str, Any]) -> Buffer:
     if interface.get("mask") is not None:
         raise ArgumentError(f"a {type(value).__name__} with a mask cannot be an argument; fill its holes first")
     dtype = np.dtype(interface["typestr"])
@@ -89,9 +146,7 @@ def describe(value: object) -> Buffer | None:
         declared = getattr(value, "dtype", None)
         dtype = declared if isinstance(declared, np.dtype) else BFLOAT16
     shape = tuple(map(int, interface["shape"]))
-    strides = interface.get("strides")
-    if strides is None:
-        strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides = interface.get("strides") or _dense(shape, dtype)
     address, read_only = interface["data"]
     return Buffer(int(address or 0), dtype, shape, tuple(map(int, strides)), not read_only, on_device=True)
 

@@ -1,7 +1,8 @@
 """Carrying out a plan with PyCUDA.
 
-A call runs in the context that PyCUDA has current on this thread. If there is none, it pushes the primary context of
-the first GPU, which PyTorch and CuPy use too, and pops it again: PyCUDA aborts a thread that ends with one pushed.
+A call runs in the context that PyCUDA has current on this thread. If there is none, or the arrays are elsewhere, it
+pushes the primary context of their GPU, which PyTorch and CuPy use too, and pops it again: PyCUDA aborts a thread that
+ends with one pushed.
 """
 
 from __future__ import annotations
@@ -16,13 +17,15 @@ from typing import Any
 import numpy as np
 
 from polysched.codegen.executable import Executable
-from polysched.errors import ArgumentError, DataError, ToolError
+from polysched.errors import DataError, ToolError
 from polysched.runtime.graphs import Graphs
-from polysched.runtime.kinds import gpu_number, host_bytes, like, uses_side_stream
+from polysched.runtime.kinds import allocated_by, host_bytes, like
+from polysched.runtime.loaded import Loaded
 from polysched.runtime.nvrtc import compile_source
 from polysched.runtime.plan import Allocation, Plan, parameter_format
 from polysched.runtime.pool import Lease, Pool
 from polysched.runtime.staging import Staging
+from polysched.runtime.streams import Fence, gpu_of, needs_primary_context, streams_of
 from polysched.runtime.targets import require_gpu
 from polysched.runtime.tensor_maps import MapLauncher
 
@@ -32,19 +35,19 @@ _gpu: _Gpu | None = None
 
 def run(plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
     """Returns once the launches are queued, unless a NumPy array has to come back."""
-    return _in_context(lambda session: session.run(plan, values, slots))
+    return _in_context(lambda session: session.run(plan, values, slots), lambda gpu: gpu.place(plan, values, slots))
 
 
 def synchronize() -> None:
-    """Wait for every call on the GPU. Raises `DataError` if a kernel has met a bad value since the last wait."""
+    """Wait for every call, on every GPU. Raises `DataError` if a kernel has met a bad value since the last wait."""
     if _gpu:
-        _in_context(_Session.synchronize)
+        _everywhere(_gpu, _Session.synchronize)
 
 
 def release_memory() -> None:
     """Give the driver the device memory and the graphs that are kept for later calls, for other libraries to use."""
     if _gpu:
-        _in_context(_Session.release)
+        _everywhere(_gpu, _Session.release)
 
 
 @contextmanager
@@ -61,10 +64,16 @@ def driver() -> Iterator[Any]:
             gpu.driver.Context.pop()
 
 
-def _in_context(action: Callable[[_Session], Any]) -> Any:
+def _everywhere(gpu: _Gpu, action: Callable[[_Session], None]) -> None:
+    """In the current context, and in each primary one that a call has borrowed."""
+    for number in [*gpu.primaries] if gpu.driver.Context.get_current() is None else [None, *gpu.primaries]:
+        _in_context(action, lambda _: number)  # noqa: B023
+
+
+def _in_context(action: Callable[[_Session], Any], place: Callable[[_Gpu], int | None]) -> Any:
     gpu, pushed = _gpu or _start(), False
     try:
-        session, pushed = gpu.enter()
+        session, pushed = gpu.enter(place(gpu))
         return action(session)
     except gpu.driver.Error as error:
         raise ToolError("CUDA driver", f"the CUDA driver failed: {error}") from error
@@ -90,18 +99,30 @@ class _Gpu:
             raise ToolError("PyCUDA", message) from error
         driver.init()
         self.driver, self.array_type = driver, gpuarray.GPUArray
-        self._primary: Any = None
+        self.primaries: dict[int, Any] = {}
         self._sessions: dict[int, _Session] = {}
         # Never destroyed: at exit PyCUDA warns of each object whose context another thread made, and the driver
         # takes everything back anyway.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
-    def enter(self) -> tuple[_Session, bool]:
-        """The session of the current context, and whether that was pushed just now, and so has to be popped."""
-        context = self.driver.Context.get_current()
+    def place(self, plan: Plan, values: Sequence[object], slots: Sequence[Any]) -> int | None:
+        """The GPU in whose primary context a call must run, or None if the current context will do."""
+        current = self.driver.Context.get_current() is not None
+        if current and not plan.visitors:
+            return None  # As with PyCUDA's own operations, a GPUArray belongs to the current context.
+        number = gpu_of(plan, values, slots)
+        if number is None or not current or any(needs_primary_context(values[one.position]) for one in plan.visitors):
+            return number
+        return None if self.driver.Device(number) == self.driver.Context.get_device() else number
+
+    def enter(self, number: int | None = None) -> tuple[_Session, bool]:
+        """The session of that GPU's primary context, or else of the current one, and whether it has to be popped."""
+        context = self.driver.Context.get_current() if number is None else None
         if pushed := context is None:
-            with _LOCK:
-                context = self._primary = self._primary or self.driver.Device(0).retain_primary_context()
+            number = number or 0
+            if number not in self.primaries:
+                self.primaries.setdefault(number, self.driver.Device(number).retain_primary_context())
+            context = self.primaries[number]
         # The hash tells two objects for one context apart, as PyCUDA's own objects do; equality does not.
         session = self._sessions.get(key := hash(context))
         if session is None:
@@ -118,44 +139,54 @@ class _Session:
         self._driver, self._array_type, self._context = driver, array_type, context
         self.pool, self._graphs = Pool(driver), Graphs(self._cubin)
         self._maps = MapLauncher(self._cubin)
+        self._fence = Fence()
         self._fields = lru_cache(1024)(
             lambda shape, dtype, strides: vars(array_type(shape, dtype, gpudata=0, strides=strides))
         )
-        self._programs: dict[str, dict[str, Any]] = {}
+        # PyCUDA unloads a module when its last function is dropped. Launches may still be queued then.
+        self._programs: Loaded[dict[str, Any]] = Loaded(lambda _: driver.Context.synchronize())
         self._passed: set[Callable[[], None]] = set()
         self._fault_words: dict[tuple[str, ...], Lease] = {}
         self._unread: set[tuple[str, ...]] = set()
 
     def run(self, plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
         executable = plan.executable
-        functions = (self._programs.get(executable.source) or self._load(executable)) if plan.steps else {}
+        functions = (self._programs.get(executable) or self._load(executable)) if plan.steps else {}
+        example = values[plan.on_device[0].position] if plan.on_device else None
+        streams, hidden = streams_of(values[one.position] for one in plan.visitors) if plan.visitors else ((), False)
+        made = {}
         for allocation in plan.allocations:
-            slots.append(self.pool.lease(allocation.nbytes, allocation.name))
+            if plan.visitors and allocation.is_result and (found := allocated_by(example, allocation.buffer)):
+                made[allocation.position], address = found
+            else:
+                lent = allocation.is_result and (hidden or bool(streams))
+                address = self.pool.lease(allocation.nbytes, allocation.name, lent)
+            slots.append(address)
         staging = Staging(self._driver, self.pool, plan.on_host, slots) if plan.on_host else None
         slots.append(self._fault_word(executable.faults) if executable.faults else 0)
         plan.finish(slots)
 
-        waits = plan.returns_to_host
-        for operand in plan.on_device:
-            if type(array := values[operand.position]) is not self._array_type:
-                waits |= self._admit(operand.name, array)
+        if streams:
+            self._fence.enter(streams)
         if plan.geometries:
             self._maps.launch(plan, slots)
         elif not self._graphs.launch(plan, slots):
             for step in plan.steps:
                 functions[step.kernel.name].prepared_call(step.grid, step.block, *[slots[n] for n in step.slots])
+        if streams:
+            self._fence.leave(streams)
         if executable.faults:
             self._unread.add(executable.faults)
-        if waits:
+        if plan.returns_to_host or hidden:
             self.synchronize()
         if staging:
             staging.copy_back()
 
-        example = values[plan.on_device[0].position] if plan.on_device else None
         objects = list(values)
         for allocation in plan.allocations:
-            lease = slots[allocation.position]
-            objects.append(self._array(allocation, lease, example) if allocation.is_result else None)
+            if allocation.is_result and allocation.position not in made:
+                made[allocation.position] = self._array(allocation, slots[allocation.position], example, hidden)
+            objects.append(made.get(allocation.position))
         return plan.result(objects)
 
     def synchronize(self) -> None:
@@ -172,24 +203,16 @@ class _Session:
 
     def release(self) -> None:
         self._graphs.release()
+        self._programs.sweep()
         self.pool.release()
 
-    def _admit(self, name: str, array: Any) -> bool:
-        """Check another library's array. If it has a stream of its own, wait for that, and say so."""
-        number = gpu_number(array)
-        if number is not None and self._driver.Device(number) != self._driver.Context.get_device():
-            raise ArgumentError(f"argument {name} is on GPU {number}, which is not the current one", argument=name)
-        if waits := uses_side_stream(array):
-            self._driver.Context.synchronize()
-        return waits
-
-    def _array(self, allocation: Allocation, lease: Lease, example: Any) -> Any:
+    def _array(self, allocation: Allocation, lease: Lease, example: Any, finished: bool) -> Any:
         buffer = allocation.buffer
         if example is not None:
             # GPUArray's constructor would take a quarter of a call's time, so one with this layout is copied.
             array = object.__new__(self._array_type)
             array.__dict__ = {**self._fields(buffer.shape, buffer.dtype, buffer.strides), "gpudata": lease}
-            return like(example, array)
+            return like(example, array) if finished else array
         array = allocation.on_host()
         if buffer.size:
             self._driver.memcpy_dtoh(host_bytes(array.ctypes.data, allocation.nbytes), lease)
@@ -205,14 +228,14 @@ class _Session:
                 trial()
                 self._passed.add(trial)
         cubin = self._cubin(executable)
-        with _LOCK:
-            if executable.source not in self._programs:
-                module = self._driver.module_from_buffer(cubin)
-                self._programs[executable.source] = {
-                    kernel.name: module.get_function(kernel.name).prepare(parameter_format(kernel))
-                    for kernel in executable.kernels
-                }
-            return self._programs[executable.source]
+
+        def functions() -> dict[str, Any]:
+            module = self._driver.module_from_buffer(cubin)
+            return {
+                one.name: module.get_function(one.name).prepare(parameter_format(one)) for one in executable.kernels
+            }
+
+        return self._programs.add(executable, functions)
 
     def _fault_word(self, faults: tuple[str, ...]) -> Lease:
         if faults not in self._fault_words:

@@ -1,13 +1,14 @@
-"""Making arrays of the kind that a call was given: NumPy's, PyCUDA's, PyTorch's or CuPy's."""
+"""Making arrays of the kind that a call was given: NumPy's, PyCUDA's, PyTorch's, CuPy's, or by DLPack any other."""
 
-import sys
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polysched.model.buffers import Buffer, describe
+from polysched.model import dlpack
+from polysched.model.buffers import Buffer, describe, library_of
 from polysched.model.dtypes import BFLOAT16
 
 
@@ -16,63 +17,82 @@ def host_bytes(address: int, count: int) -> NDArray[np.uint8]:
     return Buffer(address, np.dtype(np.uint8), (count,), (1,)).view()
 
 
+def is_foreign(array: object) -> bool:
+    """Whether it is neither NumPy's nor PyCUDA's, which are what a call makes by itself."""
+    return not isinstance(array, np.ndarray) and library_of(array, "pycuda") is None
+
+
+def allocated_by(example: Any, layout: Buffer) -> tuple[Any, int] | None:
+    """A new array beside the device array `example` and its address, if its library takes any strides.
+
+    The library's own allocator knows which of its streams use a block, and counts it in its statistics.
+    """
+    if torch := library_of(example, "torch"):
+        strides = [stride // layout.dtype.itemsize for stride in layout.strides]
+        dtype = getattr(torch, layout.dtype.name)
+        tensor = torch.empty_strided(layout.shape, strides, dtype=dtype, device=example.device)
+        return tensor, tensor.data_ptr()
+    if cupy := library_of(example, "cupy"):
+        with example.device:
+            memory = cupy.cuda.alloc(layout.bounds[1])
+            return cupy.ndarray(layout.shape, layout.dtype, memory, layout.strides), memory.ptr
+    return None
+
+
+def like(example: Any, array: Any) -> Any:
+    """A NumPy array or a GPUArray, without a copy, in the library of `example`. If that has no way in, as it is."""
+    buffer = describe(array)
+    assert buffer is not None
+    if torch := library_of(example, "torch"):
+        bits = array.view(np.int16) if buffer.dtype == BFLOAT16 else array
+        return torch.from_numpy(bits).view(getattr(torch, buffer.dtype.name))
+    if not (hasattr(example, "__array_namespace__") and hasattr(example, "__dlpack_device__")):
+        return array
+    device = (dlpack.CUDA, int(example.__dlpack_device__()[1])) if buffer.on_device else (dlpack.CPU, 0)
+    offer = dlpack.Offer(_held(replace(buffer, writeable=True), array), device, buffer.writeable)
+    return example.__array_namespace__().from_dlpack(offer)
+
+
 def view_of(array: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
     """An array of the same kind over the memory of `array`, which it keeps alive. Strides and offset are in bytes."""
     whole = describe(array)
     assert whole is not None
     part = Buffer(whole.address + offset, whole.dtype, shape, strides, whole.writeable)
+    if library_of(array, "torch"):
+        return _tensor_view(array, part, whole.address)
+    if cupy := library_of(array, "cupy"):
+        return cupy.ndarray(shape, part.dtype, array.data + offset, strides)
     if whole.on_device:
         from pycuda.gpuarray import GPUArray
 
-        return like(array, GPUArray(shape, part.dtype, base=array, gpudata=part.address, strides=strides))
-    if not part.size:
-        return np.empty(shape, part.dtype)
-    interface = {**part.view().view(f"V{part.dtype.itemsize}").__array_interface__, "strides": strides}
-    view = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array)).view(part.dtype)
-    view.flags.writeable = part.writeable
+        view = GPUArray(shape, part.dtype, base=array, gpudata=part.address, strides=strides)
+    else:
+        view = _held(part, array)
+    return like(array, view) if is_foreign(array) else view
+
+
+def mark_written(array: Any) -> None:
+    """Tell autograd, which then refuses a backward pass that needs the values that the tensor had."""
+    if torch := library_of(array, "torch"):
+        torch.autograd.graph.increment_version(array)
+
+
+def _held(buffer: Buffer, owner: object) -> NDArray[Any]:
+    """A NumPy array over the buffer's addresses, which keeps `owner` alive."""
+    if not buffer.size:
+        return np.empty(buffer.shape, buffer.dtype)
+    interface = {**buffer.view().view(f"V{buffer.dtype.itemsize}").__array_interface__, "strides": buffer.strides}
+    view = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(buffer.dtype)
+    view.flags.writeable = buffer.writeable
     return view
 
 
-def like(example: Any, array: Any) -> Any:
-    """The GPUArray `array`, without a copy, in the library that `example` is from. An unknown one gets it as it is."""
-    if type(example) is type(array):
-        return array
-    if torch := _library_of(example, "torch"):
-        return _tensor(torch, array, example.device)
-    return cupy.asarray(array) if (cupy := _library_of(example, "cupy")) else array
-
-
-def _tensor(torch: Any, array: Any, device: Any) -> Any:
-    """PyTorch takes no null pointer, no bfloat16 and no negative stride from the interface. The last costs a copy."""
-    buffer, dtype = describe(array), getattr(torch, array.dtype.name)
-    if buffer is None or not buffer.size:
-        return torch.empty(array.shape, dtype=dtype, device=device)
-    interface = {
-        **array.__cuda_array_interface__,
-        "typestr": "<i2" if buffer.dtype == BFLOAT16 else buffer.dtype.str,
-        "data": (buffer.bounds[0], False),
-        "strides": tuple(map(abs, buffer.strides)),
-    }
-    exported = SimpleNamespace(__cuda_array_interface__=interface, owner=array)
-    tensor = torch.as_tensor(exported, device=device).view(dtype)
-    backward = [axis for axis, stride in enumerate(buffer.strides) if stride < 0]
-    return tensor.flip(backward) if backward else tensor
-
-
-def uses_side_stream(array: Any) -> bool:
-    """Whether work on a device array may be queued on a stream that does not wait for the default one."""
-    if torch := _library_of(array, "torch"):
-        return bool(torch.cuda.current_stream(array.device).cuda_stream)
-    return array.__cuda_array_interface__.get("stream") not in (None, 1)  # 1 is the default stream.
-
-
-def gpu_number(array: Any) -> int | None:
-    """The GPU that a device array is on, where its library tells."""
-    if _library_of(array, "torch"):
-        return int(array.device.index)
-    return int(array.device.id) if _library_of(array, "cupy") else None
-
-
-def _library_of(array: object, name: str) -> Any:
-    belongs = any(kind.__module__.partition(".")[0] == name for kind in type(array).__mro__)
-    return sys.modules[name] if belongs else None
+def _tensor_view(tensor: Any, part: Buffer, address: int) -> Any:
+    """PyTorch has no negative stride, so one costs a copy."""
+    if not part.size:
+        return tensor.new_empty(part.shape)
+    itemsize = part.dtype.itemsize
+    start = tensor.storage_offset() + (part.bounds[0] - address) // itemsize
+    view = tensor.as_strided(part.shape, [abs(stride) // itemsize for stride in part.strides], start)
+    backward = [axis for axis, stride in enumerate(part.strides) if stride < 0 and part.shape[axis] > 1]
+    return view.flip(backward) if backward else view

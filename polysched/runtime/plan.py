@@ -35,7 +35,7 @@ from polysched.model.signature import (
 )
 from polysched.runtime.arguments import bind
 from polysched.runtime.boxes import Geometry
-from polysched.runtime.kinds import view_of
+from polysched.runtime.kinds import is_foreign, like, mark_written, view_of
 from polysched.runtime.recall import is_keyed_by_value
 from polysched.runtime.sharing import homes
 
@@ -94,6 +94,8 @@ class Plan:
         ]
         self.on_host = [operand for operand in self.arguments if not operand.buffer.on_device]
         self.on_device = [operand for operand in self.arguments if operand.buffer.on_device]
+        self.foreign = [operand for operand in self.arguments if is_foreign(values[operand.position])]
+        self.visitors = [operand for operand in self.foreign if operand.buffer.on_device]
         self.returns_to_host = not self.on_device or any(operand.written for operand in self.on_host)
         self.allocations, guests = _allocations(executable, len(values), binding.sizes)
         self.operands = {operand.name: operand for operand in (*self.arguments, *self.allocations, *guests)}
@@ -112,7 +114,8 @@ class Plan:
         self._integers: dict[int, int] = {}
         self.steps = list(self._steps(executable.launches(binding.sizes)))
         # Takes the call's values, followed by the array made for each allocation.
-        self.result = self._result(executable.signature.result, binding.sizes)
+        result = self._result(executable.signature.result, binding.sizes)
+        self.result = self._for_other_libraries(result) if self.foreign else result
 
     def finish(self, slots: list[Any]) -> None:
         """Add the bits of half-precision scalars, which have no format to be packed in, and the launches' integers."""
@@ -169,6 +172,19 @@ class Plan:
         if (need := (~value if value < 0 else value).bit_length() + 1) > bits:
             raise DeviceLimit(f"{name} = {value}", "bits", need, bits)
         return self._integers.setdefault(value, self._fault + 1 + len(self._halves) + len(self._integers))
+
+    def _for_other_libraries(self, result: Callable[[Sequence[Any]], Any]) -> Callable[[Sequence[Any]], Any]:
+        """Results on the host take the kind of the first foreign argument. Those on a GPU are made in their kind."""
+        written = [operand.position for operand in self.foreign if operand.written]
+        made = [] if self.on_device else [one.position for one in self.allocations if one.is_result]
+        example = self.foreign[0].position
+
+        def converted(objects: Sequence[Any]) -> Any:
+            for position in written:
+                mark_written(objects[position])
+            return result([like(objects[example], one) if n in made else one for n, one in enumerate(objects)])
+
+        return converted
 
     def _result(self, result: Result, sizes: Mapping[str, int]) -> Callable[[Sequence[Any]], Any]:
         match result:

@@ -9,6 +9,7 @@ from polysched.errors import DataError
 from polysched.faces import Module
 from polysched.model.buffers import describe
 from polysched.model.state import State
+from polysched.runtime.kinds import is_foreign
 from polysched.runtime.timing import download
 from polysched.testing.agreement import outcome
 from polysched.testing.comparison import Outcome, difference
@@ -17,12 +18,13 @@ from polysched.testing.samples import laid_out, twins
 
 
 def on_host(values: Sequence[Any]) -> list[Any]:
-    """The values, with a NumPy copy of each array that is on a GPU."""
+    """The values, with a NumPy copy of each array that is on a GPU, and a view of any other library's on the host."""
+    views = {n: buffer.view() for n, value in enumerate(values) if is_foreign(value) and (buffer := describe(value))}
     remote = {n: buffer for n, value in enumerate(values) if (buffer := describe(value)) and buffer.on_device}
     copies = dict(zip(remote, laid_out(list(remote.values())), strict=True))
     for n, copy in copies.items():
         download(remote[n], describe(copy) or remote[n])
-    return [copies.get(n, value) for n, value in enumerate(values)]
+    return [copies.get(n, views.get(n, value)) for n, value in enumerate(values)]
 
 
 class Reference:

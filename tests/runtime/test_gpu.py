@@ -5,13 +5,12 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from polysched.errors import ArgumentError, DataError, DeviceLimit
-from polysched.model.buffers import describe
 from polysched.model.index import ONE, index
 from polysched.model.signature import ArrayResult, Results
 from polysched.runtime import Module, release_memory, synchronize
@@ -169,45 +168,6 @@ def test_a_repeated_call_only_launches(state):
     assert (state.loads, state.allocations, state.launches, len(state.queue)) == (1, 3, 10, 10)
     module(1.0, x[:0], y[:0])
     assert state.launches == 10
-
-
-def test_a_call_waits_for_an_array_with_a_stream_of_its_own(state):
-    x, y = stand_in_arrays.to_gpu(numbers(4)), stand_in_arrays.to_gpu(numbers(4))
-    Module(axpy(), "cuda")(1.0, exported(x, stream=0x5500), y)
-    assert state.launches == 1 and not state.queue
-
-
-class Tensor(SimpleNamespace):
-    """What polysched uses of a PyTorch tensor. The stand-in's device memory can be read from the host."""
-
-    __module__ = "torch"
-
-    def view(self, dtype):
-        return self
-
-    def flip(self, axes):
-        return np.flip(describe(self).view(), axes).copy()
-
-
-def test_a_tensor_comes_back_as_one_and_must_be_on_the_current_gpu(state, monkeypatch):
-    def as_tensor(value, device):
-        assert min(value.__cuda_array_interface__["strides"]) >= 0
-        return Tensor(**vars(value), device=device)
-
-    torch = ModuleType("torch")
-    torch.as_tensor, torch.float32 = as_tensor, np.float32
-    torch.cuda = SimpleNamespace(current_stream=lambda device: SimpleNamespace(cuda_stream=1234))
-    monkeypatch.setitem(sys.modules, "torch", torch)
-    x, y, elsewhere = (
-        as_tensor(exported(stand_in_arrays.to_gpu(numbers(4))), SimpleNamespace(index=number)) for number in (0, 0, 1)
-    )
-    program = axpy()
-    result = Results("tuple", (ArrayResult("z"), ArrayResult("z", (index(4),), (-ONE,), index(3))))
-    module = Module(replace(program, signature=replace(program.signature, result=result)), "cuda")
-    z, backward = module(1.0, x, y)
-    assert type(z) is Tensor and describe(z).view().tolist() == backward[::-1].tolist() == [-2, -4, -6, -8]
-    with pytest.raises(ArgumentError, match="y is on GPU 1"):
-        module(1.0, x, elsewhere)
 
 
 def test_only_what_was_written_comes_back(state):

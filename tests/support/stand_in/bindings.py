@@ -10,7 +10,7 @@ from cuda.bindings import driver as cuda
 
 from polysched.model.dtypes import FLOAT16
 from polysched.runtime.boxes import Geometry
-from tests.support.stand_in import driver
+from tests.support.stand_in import driver, streams
 
 FUNCTIONS = {}
 _numbers = itertools.count(0x1000)
@@ -68,6 +68,21 @@ def cuModuleLoadData(image):
     return driver.Module(image)
 
 
+@exported()
+def cuCtxSynchronize():
+    driver.Context.synchronize()
+
+
+@exported()
+def cuModuleUnload(handle):
+    module = behind(handle, cuda.CUmodule)
+    assert not driver.state.queue, "a launch may still need the module"
+    driver.state.modules.remove(module)
+    for key, made in list(driver.state.handles.items()):
+        if made is module or getattr(made, "module", None) is module:
+            del driver.state.handles[key]
+
+
 @exported(cuda.CUfunction)
 def cuModuleGetFunction(module, name):
     return behind(module, cuda.CUmodule).get_function(name.decode())
@@ -112,6 +127,33 @@ def cuTensorMapEncodeTiled(kind, rank, address, extents, strides, box, steps, in
 
 
 FUNCTIONS["cuTensorMapEncodeTiled"] = cuTensorMapEncodeTiled
+
+
+@exported(cuda.CUevent)
+def cuEventCreate(flags):
+    return streams.Event()
+
+
+@exported()
+def cuEventRecord(event, stream):
+    behind(event, cuda.CUevent).record(stream)
+
+
+@exported()
+def cuStreamWaitEvent(stream, event, flags):
+    behind(event, cuda.CUevent).hold(stream)
+
+
+def cuPointerGetAttribute(attribute, pointer):
+    """It needs no context."""
+    assert attribute == cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    for start, memory in list(driver.state.memory.items()):
+        if start <= pointer < start + len(memory):
+            return cuda.CUresult.CUDA_SUCCESS, driver.state.homes[start]._number
+    return cuda.CUresult.CUDA_ERROR_INVALID_VALUE, None
+
+
+FUNCTIONS["cuPointerGetAttribute"] = cuPointerGetAttribute
 
 
 @exported(cuda.CUgraph)

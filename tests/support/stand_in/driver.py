@@ -39,12 +39,15 @@ class State:
         self.initialised = False
         self.capacity = 1 << 30
         self.memory = {}  # address -> the bytes there
+        self.homes = {}  # address -> its device
+        self.streams = {}  # handle -> a stream other than the default one
         self.stacks = {}  # thread -> its contexts
         self.sources = {}  # (cubin, architecture) -> source
         self.queue = []
         self.complaints = []
         self.allocations = self.loads = self.launches = self.graph_launches = self.copied_back = 0
         self.clock = 0  # What events read, in nanoseconds: one for each thread that has run, and 1000 for a launch.
+        self.modules = weakref.WeakSet()  # Those that are loaded.
         self.handles = {}  # (type, number) -> what `bindings` has made
         self.graph_capacity = 1 << 20
         self.lock = threading.RLock()
@@ -67,13 +70,18 @@ class State:
                 return memory[int(pointer) - start :][:count]
         raise LogicError(f"{call} failed: invalid argument")
 
-    def finish(self, call):
+    def finish(self, call, until=lambda: False):
         self.context(call)
         with self.lock:
-            while self.queue:
+            while self.queue and not until():
+                if callable(self.queue[0]):  # An event, or a wait for one
+                    self.queue.pop(0)()
+                    continue
                 function, grid, block, parameters = self.queue.pop(0)
                 self.clock += 1000 + math.prod(grid) * math.prod(block)
-                memory = dict(self.memory)
+                memory = {
+                    a: m for a, m in dict(self.memory).items() if self.homes[a] == function.module.context._device
+                }
                 # A GPU lets threads race, as they do to report a fault. Target "sim" is what looks for races.
                 regions = [Region("memory", Buffer(a, m.dtype, m.shape, (1,)), "report") for a, m in memory.items()]
                 try:
@@ -142,6 +150,8 @@ class Context:
     @staticmethod
     def synchronize():
         state.finish("cuCtxSynchronize")
+        for stream in list(state.streams.values()):
+            stream.synchronize()
 
 
 class Event:
@@ -187,6 +197,7 @@ class DeviceAllocation:
         memory = np.full(size + 512, 0xFF, np.uint8)
         memory = memory[-memory.ctypes.data % 256 :][:size]
         self._address = memory.ctypes.data
+        state.homes[self._address] = context._device
         state.memory[self._address] = memory
         state.allocations += 1
         weakref.finalize(self, _free, state, context, self._address).atexit = False
@@ -241,6 +252,7 @@ class Module:
         self.source = state.sources[cubin, 90]
         self.library = load_library(self.source, True)
         state.loads += 1
+        state.modules.add(self)
         weakref.finalize(self, _clean_up, state, self.context, "module").atexit = False
 
     def get_function(self, name):
