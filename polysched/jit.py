@@ -222,7 +222,7 @@ class Jitted:
 
             def build() -> tuple[Schedule, Module]:
                 program = Program(traced.state, traced.notes)
-                schedule = program._auto(self._target, self._device, self._reassociate, traced.examples)
+                schedule = program._auto(resolve_target(self._target), self._device, self._reassociate, traced.examples)
                 return schedule, schedule.compile(target=self._target)
 
             options = self._target, self._device, self._reassociate, *traced.examples.items()

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from polysched.auto.choose import choose
+from polysched.auto.cpu.choose import choose_for_host
 from polysched.auto.plan import Plan
 from polysched.frontend import trace as tracing
 from polysched.frontend.from_isl import from_isl
@@ -87,7 +88,8 @@ class Program:
         examples: Mapping[str, int],
         choices: dict[str, int],
     ) -> Plan:
-        return choose(self._for(target, device), examples, flag(reassociate, "reassociate"), choices)
+        strategies = choose_for_host if target == "cpu" else choose
+        return strategies(self._for(target, device), examples, flag(reassociate, "reassociate"), choices)
 
     def _planned(self, plan: Plan) -> Schedule:
         return Schedule(self._state, plan.state, plan.steps, (*self._notes, *plan.notes), plan.reasons)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import islpy as isl
 
+from polysched.codegen.cpu.generate import generate_for_host
+from polysched.codegen.cpu.loops import is_native
+from polysched.codegen.executable import Executable
 from polysched.codegen.generate import generate
 from polysched.errors import ArgumentError, DeviceLimit, IllegalSchedule
 from polysched.faces import Module, drawn
@@ -27,6 +30,7 @@ from polysched.passes.stage import spanned_loops
 from polysched.passes.step import Step
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.cursor import Cursor
+from polysched.runtime.targets import resolve_target
 from polysched.trials import trials
 from polysched.views.changes import Diff
 from polysched.views.footprint import Footprint
@@ -102,8 +106,9 @@ class Schedule:
     def compile(self, target: str = "auto", device: Device | None = None) -> Module:
         """Generate the kernels. The module needs a compiler, and for "cuda" a GPU, only when it is called."""
         state = self._state if device is None else self._state.on(checked_device(device))
-        lowered = lower(state)
-        return Module(replace(generate(lowered), trials=trials(lowered)), target)
+        if resolve_target(target) == "cpu" and is_native(state):
+            return Module(generate_for_host(state, partial(_for_gpu, state)), target)
+        return Module(_for_gpu(state), target)
 
     # Looking. Each view is text in a terminal and HTML in a notebook.
 
@@ -403,6 +408,12 @@ class Schedule:
 
     def __repr__(self) -> str:
         return loop_text(self._state)
+
+
+@locked
+def _for_gpu(state: State) -> Executable:
+    lowered = lower(state)
+    return replace(generate(lowered), trials=trials(lowered))
 
 
 @locked

@@ -86,6 +86,8 @@ class Executable:
     device: Device
     lifetimes: Mapping[str, range] = field(default_factory=dict)
     trials: tuple[Callable[[], None], ...] = ()
+    # Set if the source is C++ for the host, and not CUDA: generates the same schedule as CUDA.
+    for_gpu: Callable[[], Executable] | None = None
 
     def launches(self, sizes: Mapping[str, int]) -> Iterator[Launch]:
         """The launches in order, none of them empty. A block whose shape depends on sizes may exceed the device."""

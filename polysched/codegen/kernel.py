@@ -58,12 +58,12 @@ def generate_kernel(
     declarations = [Declare(buffer, buffer.name == kernel.dynamic) for buffer in kernel.buffers]
     lines = printer.lines([*declarations, *body], ranges)
 
-    arguments = _arguments(state, kernel, printer)
+    arguments = arguments_of(state, kernel, printer)
     if (need := 8 * len(arguments) + 128 * len(printer.names.maps)) > PARAMETER_BYTES:
         raise DeviceLimit(f"kernel {name}", "bytes of parameters", need, PARAMETER_BYTES)
     written = {access.array for access in accesses if access.writes}
     exchanges = any(isinstance(work.bodies[0], Barrier) for work, _ in works(kernel.body))
-    parameters = [_parameter(argument, state, argument.source in written, exchanges) for argument in arguments]
+    parameters = [declaration_of(argument, state, argument.source in written, exchanges) for argument in arguments]
     grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
     count = product(map(index, block))
     held = sum(buffer.bytes for buffer in kernel.buffers if buffer.scope == "register")
@@ -108,7 +108,7 @@ def _shape(kernel: Launchable, state: State, ranges: Ranges, blocks: bool) -> tu
     return tuple(shape)
 
 
-def _arguments(state: State, kernel: Launchable, printer: Printer) -> list[Argument]:
+def arguments_of(state: State, kernel: Launchable, printer: Printer) -> list[Argument]:
     """What the printed body has named, and has not declared."""
     names = printer.names
     found = [Argument(name, "map", one.array, state.arrays[one.array].dtype) for one, name in names.maps.items()]
@@ -129,7 +129,7 @@ def _arguments(state: State, kernel: Launchable, printer: Printer) -> list[Argum
     return found
 
 
-def _parameter(argument: Argument, state: State, written: bool, exchanges: bool) -> str:
+def declaration_of(argument: Argument, state: State, written: bool, exchanges: bool) -> str:
     """`__restrict__` lets a compiler keep a value across a barrier, so what threads may exchange goes without it."""
     kind = memory_type(argument.dtype)
     if argument.kind == "map":

@@ -132,18 +132,18 @@ def _loop(loop: Repeat, first: Index, last: Index, step: int, body: tuple[Node, 
     """A loop can only unroll if its length is constant, so in a partial tile it runs whole, and tests each turn."""
     if not loop.unroll:
         return For(loop.variable, first, last, step, body)
-    starts = _operands(first, "max") if step == 1 else [first]
-    for start, end in ((start, end) for start in starts for end in _operands(last, "min")):
+    starts = operands_of(first, "max") if step == 1 else [first]
+    for start, end in ((start, end) for start in starts for end in operands_of(last, "min")):
         if (end - start).is_constant:
             variable = index(loop.variable)
             tests = [at_least(variable, other) for other in starts if other != start]
-            tests += [at_least(other, variable) for other in _operands(last, "min") if other != end]
+            tests += [at_least(other, variable) for other in operands_of(last, "min") if other != end]
             inside = ranges.between(loop.variable, start, end).simplify(all_of(*tests))
             return For(loop.variable, start, end, step, branch(inside, body), unroll=True)
     return For(loop.variable, first, last, step, body, unroll=True)
 
 
-def _operands(bound: Index, operator: str) -> list[Index]:
+def operands_of(bound: Index, operator: str) -> list[Index]:
     """What `bound` is the least, or the greatest, of."""
     match bound:
         case Index(((Call() as call, 1),), constant) if call.operator == operator:

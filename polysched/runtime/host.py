@@ -16,6 +16,7 @@ from polysched.codegen.executable import Kernel
 from polysched.errors import ArgumentError, DataError, InternalError
 from polysched.model.buffers import Buffer
 from polysched.model.dtypes import INT32
+from polysched.runtime import native
 from polysched.runtime.boxes import MAP_BYTES
 from polysched.runtime.kinds import host_bytes
 from polysched.runtime.plan import Operand, Plan, Step, parameter_format
@@ -108,12 +109,15 @@ class _Call:
         self.objects = [*values, *fresh]
         slots += [array.ctypes.data for array in (*fresh, self._fault)]
         plan.finish(slots)
-        kernels = {step.kernel.name: step.kernel for step in plan.steps}
+        kernels = {} if plan.executable.for_gpu else {step.kernel.name: step.kernel for step in plan.steps}
         if kernels:
             library = _LIBRARIES[plan] = load_library(plan.executable.source, checked)
         self._kernels = {name: self._bind(library, kernel) for name, kernel in kernels.items()}
 
     def launch(self, step: Step, blocks: range | None = None, counts: Counts | None = None) -> None:
+        if self._plan.executable.for_gpu:
+            native.call(self._plan.executable, [self._slots[n] for n in step.slots])
+            return
         for argument in step.kernel.arguments if self._poison else ():
             if argument.kind == "array" and argument.source in self._plan.executable.lifetimes:
                 self._move_in(self._plan.operands[argument.source])

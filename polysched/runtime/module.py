@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from polysched.codegen.executable import Executable, Kernel
 from polysched.errors import ArgumentError
-from polysched.runtime import gpu, host, nvrtc
+from polysched.runtime import gpu, host, native, nvrtc
 from polysched.runtime.arguments import in_order
 from polysched.runtime.export import export
 from polysched.runtime.plan import Plan
@@ -31,7 +32,7 @@ class Module:
 
     @property
     def source(self) -> str:
-        """Self-contained CUDA C++."""
+        """Self-contained CUDA C++, or for a schedule that target "cpu" runs natively, C++ with OpenMP."""
         return self.executable.source
 
     @property
@@ -53,11 +54,13 @@ class Module:
         if edge_blocks is not None and (type(edge_blocks) is not int or edge_blocks < 1):
             raise ArgumentError(f"edge_blocks must be a positive integer, not {edge_blocks!r}", argument="edge_blocks")
         values = in_order(self.executable.signature, args, kwargs)
-        plan, slots = self._plan(values)
+        plan, slots = self._as_cuda()._plan(values)
         return host.count(plan, values, slots, edge_blocks)
 
     def resources(self) -> tuple[nvrtc.Resources, ...]:
         """What NVRTC makes of each kernel, for the device that the program was scheduled for. Needs no GPU."""
+        if self.executable.for_gpu:
+            return self._as_cuda().resources()
         if not self.kernels:
             return ()
         compiled = nvrtc.compile_source(self.source, self.executable.device.architecture)
@@ -65,7 +68,7 @@ class Module:
 
     def export(self, directory: str | os.PathLike[str]) -> tuple[Path, ...]:
         """Write the source, a C header with a launcher and a PyCUDA script, which need no polysched. Returns them."""
-        return export(self.executable, directory)
+        return export(self._as_cuda().executable, directory)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Module, (self.executable, self.target)
@@ -78,8 +81,17 @@ class Module:
         """Put what the first call would compile into the cache. Nothing is loaded, and no GPU is needed."""
         if self.kernels and self.target == "cuda":
             nvrtc.compile_source(self.source, self.executable.device.architecture)
+        elif self.kernels and self.executable.for_gpu:
+            native.build(self.source)
         elif self.kernels:
             build_program(self.source, [kernel.name for kernel in self.kernels], checked=self.target == "sim")
+
+    def _as_cuda(self) -> Module:
+        return self._twin or self
+
+    @cached_property
+    def _twin(self) -> Module | None:
+        return Module(self.executable.for_gpu(), "sim") if self.executable.for_gpu else None
 
     def _plan(self, values: Sequence[object]) -> tuple[Plan, list[Any]]:
         plan, slots = self._plans.get(values)

@@ -1,5 +1,6 @@
 """Compiling and loading shared libraries with the host's C++ compiler."""
 
+import _ctypes
 import ctypes
 import os
 import platform
@@ -7,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -39,13 +41,13 @@ _SYMBOL_TABLE, _NO_BITS = 2, 8
 
 
 def build_engine() -> bytes:
-    return _build('#include "engine.cpp"\n', ["-O2"])
+    return build_library('#include "engine.cpp"\n', ["-O2"])
 
 
 def build_program(source: str, kernels: Sequence[str], checked: bool) -> bytes:
     entries = "".join(f"\n__SIM_KERNEL({name})" for name in kernels)
     text = f'#include "device.h"\n#line 1 "kernels.cu"\n{source}{entries}\n'
-    return _build(text, [*(_CHECKED if checked else _UNCHECKED), *_PROGRAM])
+    return build_library(text, [*(_CHECKED if checked else _UNCHECKED), *_PROGRAM])
 
 
 def load(image: bytes) -> ctypes.CDLL:
@@ -54,6 +56,12 @@ def load(image: bytes) -> ctypes.CDLL:
         return _load(image, folder())
     with _temporary_files():
         return _load(image, None)
+
+
+def unloaded_when_dropped(library: ctypes.CDLL) -> ctypes.CDLL:
+    """ctypes never unloads one. Each function that is taken from it holds it."""
+    weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+    return library
 
 
 def compiler_version() -> str:
@@ -97,7 +105,7 @@ def _compiler() -> tuple[list[str], str]:
     return compiler, path
 
 
-def _build(text: str, options: list[str]) -> bytes:
+def build_library(text: str, options: list[str]) -> bytes:
     compiler, path = _compiler()
     binary = os.stat(path)  # Tells one release from another, without the cost of running it.
     inputs = (compiler, binary.st_size, binary.st_mtime_ns, platform.machine(), _COMMON, options, _headers(), text)

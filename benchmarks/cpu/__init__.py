@@ -1,0 +1,1 @@
+"""Target "cpu" beside NumPy and Numba: `python -m benchmarks.cpu`."""

@@ -1,0 +1,58 @@
+"""Run neighbouring loops as one, so that the second finds in the cache what the first has used."""
+
+from polysched.auto.cpu import costs
+from polysched.auto.plan import REFUSALS, Plan
+from polysched.model.dependences import is_parallel
+from polysched.model.spans import loop_spans
+from polysched.model.state import State
+from polysched.model.tree import Loop, Node, Sequence, children, statement_names
+from polysched.passes.apply import apply
+from polysched.passes.step import Step
+
+# Each fusion checks all the statements so far again.
+MOST_STATEMENTS = 24
+
+
+def fuse_rows_and_elements(plan: Plan, home: str | None = None) -> None:
+    """From the outermost loops inwards. Loops fuse if they share an array, match, and are still parallel together."""
+
+    def parts() -> tuple[Node, ...]:
+        node = plan.state.tree if home is None else plan.state.loop(home).child
+        return children(node) if isinstance(node, Sequence) else (node,)
+
+    position = 0
+    while position + 1 < len(parts()):
+        first, second = parts()[position : position + 2]
+        if isinstance(first, Loop) and isinstance(second, Loop) and _gains(plan, first, second):
+            plan.take("fuse", first.name, second.name, why="The second loop finds the first one's arrays in the cache.")
+        else:
+            position += 1
+    for name in [part.name for part in parts() if isinstance(part, Loop)]:
+        fuse_rows_and_elements(plan, name)
+
+
+def _gains(plan: Plan, first: Loop, second: Loop) -> bool:
+    state = plan.state
+    if len(first.contents.leaves) + len(second.contents.leaves) > MOST_STATEMENTS:
+        return False
+    if loop_spans(state, first) != loop_spans(state, second) or _arrays(state, first).isdisjoint(
+        _arrays(state, second)
+    ):
+        return False
+    # A vector loop would be lost inside the other nest's rows, unless it is a small part of the work.
+    flat = [len(loop.contents.loops) == 1 for loop in (first, second)]
+    if flat[0] != flat[1] and max(costs.work(plan, loop) for loop in (first, second)) < costs.SHORT * min(
+        costs.work(plan, loop) for loop in (first, second)
+    ):
+        return False
+    if not (is_parallel(state, first) and is_parallel(state, second)):
+        return False
+    try:
+        fused = apply(state, Step("fuse", first.name, second.name))
+    except REFUSALS:
+        return False
+    return is_parallel(fused, fused.loop(first.name))
+
+
+def _arrays(state: State, loop: Loop) -> set[str]:
+    return {access.array for name in statement_names(loop) for access in state.statements[name].accesses}

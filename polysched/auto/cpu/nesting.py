@@ -1,0 +1,29 @@
+"""Make perfect nests, by distribution."""
+
+from polysched.auto.plan import Plan
+from polysched.model.state import State
+from polysched.model.tree import Leaf, Loop, Mark, Node, Sequence, chain
+
+
+def around(state: State, statement: str) -> tuple[Loop, ...]:
+    """The loops around a statement. Distribution renames them, but their depths stay."""
+    return state.places_of(statement)[0].loops
+
+
+def isolate(plan: Plan, statement: str, depth: int) -> list[str]:
+    """The names of the loops around `statement` from `depth` inwards, which now hold nothing but one another."""
+    for level in reversed(range(depth, len(around(plan.state, statement)) - 1)):
+        loop, inner = around(plan.state, statement)[level : level + 2]
+        if isinstance(body := chain(loop)[-1].child, Sequence) and inner in body.children:
+            position = body.children.index(inner)
+            starts = [name_of(child) for child in body.children[max(position, 1) : position + 2]]
+            plan.take("distribute", loop.name, before=starts, why=f"Loop {inner.name} gets a nest of its own.")
+    return [loop.name for loop in around(plan.state, statement)[depth:]]
+
+
+def name_of(node: Node) -> str:
+    """What a step calls a part of a sequence."""
+    while isinstance(node, Mark):
+        node = node.child
+    assert isinstance(node, Loop | Leaf)
+    return node.name if isinstance(node, Loop) else node.statement

@@ -1,0 +1,78 @@
+"""Give the outermost parallel loops to threads."""
+
+from polysched.auto.cpu import costs
+from polysched.auto.cpu.nesting import around
+from polysched.auto.nests import extent_of
+from polysched.auto.plan import Plan
+from polysched.model.dependences import is_parallel, still_loops
+from polysched.model.tree import Loop, Node, chain, children, statement_names
+from polysched.passes.accumulation import accumulators
+
+# Fewer accesses than this take no longer than waking the threads.
+LEAST_WORK = 1 << 16
+# The elements of a loop that has no other around or inside it, for each turn of a thread.
+STRIP = 4096
+# Of a row that is swept again and again.
+NARROW_STRIP = 512
+CHUNK = 8192
+# A loop needs so many iterations to keep threads busy, if another could be taken.
+MANY = 8
+
+
+def cut_long_reduction(plan: Plan, statement: str) -> None:
+    """Sum chunks apart: threads can then share a lone sum, and any long one loses fewer bits."""
+    loops = around(plan.state, statement)
+    nest = [loop for loop in loops if loops[-1] in chain(loop)]
+    for loop in nest:
+        own = costs.reducible(plan, loop)
+        if (
+            not own
+            or own != set(accumulators(plan.state, loop))
+            or not costs.carried(plan.state, loops[-1], loop) <= own
+        ):
+            continue
+        inside = max(costs.work(plan, loop) // costs.length(plan, loop), 1)
+        size = CHUNK if loop is loops[-1] else max(64, 4 * CHUNK // inside)
+        terms = plan.estimate(extent_of(plan.state, [loop.name]), None if len(loops) == 1 else costs.TYPICAL)
+        if terms >= 4 * size and (loop is loops[0] or loop is loops[-1]):
+            with plan.trying(f"The reduction in {statement} stays serial"):
+                plan.take("split_reduction", loop.name, size, why="Chunks of the terms are summed apart.")
+        return
+
+
+def share_out(plan: Plan) -> None:
+    for name in _outermost(plan.state.tree):
+        _share(plan, name, top=True)
+
+
+def _outermost(node: Node) -> list[str]:
+    return [node.name] if isinstance(node, Loop) else [name for child in children(node) for name in _outermost(child)]
+
+
+def _share(plan: Plan, name: str, top: bool) -> None:
+    state, loop = plan.state, plan.state.loop(name)
+    unknown = not plan.knows(extent_of(state, [name]))
+    if loop.contents.bindings != {None} or (costs.work(plan, loop) < LEAST_WORK and not (top and unknown)):
+        return
+    nest, is_flat = chain(loop), len(loop.contents.loops) == 1
+    still = [] if is_parallel(state, loop) and costs.length(plan, loop) >= MANY else still_loops(state, loop, nest)
+    outer = [x for x in still if len(x.contents.loops) > 1 and costs.length(plan, x) >= MANY]
+    wide = [x for x in still if len(x.contents.loops) == 1 and costs.length(plan, x) >= 2 * NARROW_STRIP]
+    if outer or (wide and not is_flat and loop not in still):
+        chosen = (outer or wide)[0].name
+    elif is_parallel(state, loop) and costs.length(plan, loop) > 1:
+        chosen = name
+    else:
+        for inner in _outermost(loop.child):
+            _share(plan, inner, top=False)
+        return
+    with plan.trying(f"One thread runs loop {name}"):
+        if len(state.loop(chosen).contents.loops) == 1:
+            statement = statement_names(loop)[0]
+            strip = plan.choose(f"{statement}.strip", STRIP if is_flat else NARROW_STRIP, 1024, 16384)
+            plan.take("split", chosen, strip, why="Threads take strips, and run each in vectors.")
+            chosen = around(plan.state, statement)[-2].name
+        if not is_flat and chosen != name:
+            others = [x.name for x in chain(plan.state.loop(name))]
+            plan.take("reorder", chosen, *others[: others.index(chosen)], why="The parallel loop goes outermost.")
+        plan.take("bind", {chosen: "block.x"}, why="The host's threads share out what a GPU's blocks would.")

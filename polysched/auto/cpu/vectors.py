@@ -1,0 +1,83 @@
+"""Choose the innermost loop of each nest, which runs in vectors."""
+
+from polysched.auto.cpu import costs
+from polysched.auto.cpu.nesting import around, isolate
+from polysched.auto.distances import distances
+from polysched.auto.plan import Plan
+from polysched.model.index import ZERO
+from polysched.model.tree import Loop, chain, statement_names
+from polysched.passes.accumulation import accumulators
+
+# Recurrences that run side by side, so that one goes on while another waits. More would fight for the cache's sets.
+INTERLEAVED = 8
+TURNED = 32
+
+
+def first_statements(plan: Plan) -> list[str]:
+    """One for each innermost loop, by which it is found again after steps."""
+    return [statement_names(core)[0] for core in costs.innermost(plan.state.tree)]
+
+
+def order_for_vectors(plan: Plan, statement: str) -> None:
+    """Move inwards the loop that costs least there. One with strided accesses goes in short strips."""
+    *outer, core = loops = around(plan.state, statement)
+    prices = [costs.iteration_cost(plan, core, loop) for loop in loops]
+    for depth in sorted(range(len(outer)), key=lambda depth: (prices[depth], -depth)):
+        if prices[depth] >= prices[-1]:
+            return
+        scattered = costs.strided(costs.moves(plan.state, core, outer[depth]))
+        is_long = costs.length(plan, outer[depth]) > costs.SHORT
+        with plan.trying(f"Loop {outer[depth].name} does not become the innermost around {statement}") as trial:
+            moved, *others = isolate(plan, statement, depth)
+            if scattered and is_long:
+                rows = plan.choose(f"{statement}.interleaved", INTERLEAVED, 4, 16)
+                plan.take("split", moved, rows, why=f"The cache holds a line for each of {rows} iterations.")
+                moved = around(plan.state, statement)[depth + 1].name
+            plan.take("reorder", *others, moved, why=f"Along {moved}, iterations are independent and cost least.")
+        if trial.succeeded:
+            return
+
+
+def tile_turned(plan: Plan, statement: str) -> None:
+    """Where an operand lies along another loop than the innermost, use its cache lines whole while they are there."""
+    *outer, core = around(plan.state, statement)
+    scattered = costs.strided(costs.moves(plan.state, core, core))
+    if not scattered or costs.length(plan, core) <= 2 * TURNED or costs.carried(plan.state, core, core):
+        return
+    for loop in reversed(outer):
+        along = {motion.array.name for motion in costs.moves(plan.state, core, loop) if motion.is_contiguous}
+        if core in chain(loop) and along & scattered:
+            side = plan.choose(f"{statement}.tile", TURNED, 16, 64)
+            with plan.trying(f"{min(along & scattered)} is read across its cache lines"):
+                why = f"{min(along & scattered)} lies along {loop.name}, and a tile of it stays in the cache."
+                plan.take("tile", {loop.name: side, core.name: side}, why=why)
+            return
+
+
+def interleave_diagonals(plan: Plan, statement: str) -> None:
+    """Where both of the last two loops carry dependences, run a few rows at once, each behind the one above."""
+    state = plan.state
+    *outer, core = around(state, statement)
+    if not outer or outer[-1].child is not core or costs.iteration_cost(plan, core, core) < costs.WAITING:
+        return
+    rows = outer[-1]
+    if min(costs.length(plan, rows), costs.length(plan, core)) < 4 * INTERLEAVED:
+        return
+    stays = any(motion.access.writes and motion.slope == ZERO for motion in costs.moves(state, core, core))
+    if stays or not (found := distances(state, state.places_under(core), [rows, core])):
+        return
+    lag = max([1, *(-across // down + 1 for down, across in found if down)])
+    with plan.trying(f"The rows of {statement} run one after another"):
+        plan.take("split", rows.name, INTERLEAVED, why="A few rows run at once.")
+        inner: Loop = around(plan.state, statement)[-2]
+        plan.take("skew", core.name, by=inner.name, factor=lag, why="Each row keeps behind the one above.")
+        plan.take("reorder", core.name, inner.name, why="The elements of a diagonal do not wait for one another.")
+
+
+def declare_reduction(plan: Plan, statement: str) -> None:
+    core = around(plan.state, statement)[-1]
+    waits = costs.carried(plan.state, core, core)
+    own = costs.reducible(plan, core) if waits else set()
+    exact = plan.reassociate or own == set(accumulators(plan.state, core))
+    if waits and waits <= own and exact and costs.length(plan, core) >= 2 * costs.SHORT:
+        plan.take("reduce", core.name, why="Each lane of a vector sums its share of the terms.")

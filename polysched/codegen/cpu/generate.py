@@ -1,0 +1,120 @@
+"""From a tree to the C++ function that runs all of it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from importlib.resources import files
+
+from polysched.codegen.cpu.locals import declared, localize
+from polysched.codegen.cpu.loops import Loops
+from polysched.codegen.cpu.nodes import Threads, Vectors, arrays_in, descendants
+from polysched.codegen.cpu.printer import THREADED, HostPrinter
+from polysched.codegen.cpu.registers import held, in_lanes
+from polysched.codegen.executable import Executable, Kernel
+from polysched.codegen.ir import Call, Declare, For, If, Node, Run
+from polysched.codegen.kernel import arguments_of, declaration_of
+from polysched.codegen.memory import Memory
+from polysched.codegen.names import identifier
+from polysched.codegen.prelude import prelude
+from polysched.codegen.statements import is_variable
+from polysched.codegen.walk import branch, operands_of, walk
+from polysched.model.affine import size_names, to_sizes
+from polysched.model.index import TRUE, Index
+from polysched.model.lowered import Launchable, Work, works
+from polysched.model.ranges import Ranges
+from polysched.model.state import State
+from polysched.polyhedra.context import budget
+
+
+def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Executable:
+    """For a state that `is_native`. Its one kernel takes a struct of its arguments, and whether to use threads."""
+    name, ranges = f"{identifier(state.signature.name).rstrip('_')}_host", state.sizes.ranges
+    with budget(f"lowering {name}"):
+        loops = Loops(state)
+        private = localize(loops)
+    memory = Memory(state.arrays, [local.array for local in private.values()])
+
+    def expand(work: Work | Launchable, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
+        assert isinstance(work, Work)
+        return [Run(memory.addressed(work.bodies, values, known))]
+
+    plain: list[Node] = []
+    for item in loops.items(state.tree):
+        with budget(f"generating {name}"):
+            named = (size for work, _ in works([item]) for size in size_names(work.where.get_space()))
+            context = state.sizes.about(size for size in named if size not in loops.by_variable)
+            plain += walk([item], context, ranges, expand, {})
+    body: list[Node] = []
+    for node in declared(plain, private):
+        with budget(f"generating {name}"):
+            body += _shaped([node], loops, memory, threaded=False)
+
+    faults: dict[str, int] = {}
+    printer = HostPrinter(memory, state.sizes.names, ranges, lambda text: faults.setdefault(text, len(faults) + 1))
+    used = arrays_in(body) - private.keys()
+    for array in (array for array in state.arrays if array in used):
+        printer.names.of("array", array)
+    lines = printer.lines(body, ranges)
+    arguments = arguments_of(state, Launchable((), to_sizes(TRUE), (), ()), printer)
+    arguments = [one for one in arguments if one.kind != "array" or one.source not in private]
+    parameters = [declaration_of(one, state, one.source in state.written, False) for one in arguments]
+    text = "\n".join([
+        f"struct {name}_arguments {{", *(f"  {one};" for one in parameters), "};", "",
+        f"static void {name}_loops(", *(f"    {one}," for one in parameters), f"    bool {THREADED}) {{",
+        *(f"  {line}" for line in lines), "}", "",
+        f'extern "C" void {name}(const {name}_arguments* given, bool threaded) {{',
+        f"  {name}_loops({''.join(f'given->{one.name}, ' for one in arguments)}threaded);", "}", "",
+    ])  # fmt: skip
+    arrays = {key: array for key, array in state.arrays.items() if array.role != "temporary" or key in used}
+    return Executable(
+        source=(files(__package__) / "host.h").read_text(encoding="utf-8") + prelude(text) + text,
+        kernels=(Kernel(name, tuple(arguments), (1, 1, 1), (1, 1, 1), 0),) if body else (),
+        host=(Call(0, ()),) if body else (),
+        signature=state.signature,
+        sizes=state.sizes,
+        arrays=arrays,
+        written=state.written.intersection(arrays),
+        faults=tuple(faults),
+        device=state.device,
+        for_gpu=for_gpu,
+    )
+
+
+def _shaped(nodes: Sequence[Node], loops: Loops, memory: Memory, threaded: bool) -> tuple[Node, ...]:
+    """The outermost loop that is bound to blocks goes to threads, and an innermost one to vectors if it may."""
+    found: list[Node] = []
+    for node in nodes:
+        if isinstance(node, If):
+            found.append(
+                If(node.condition, *(_shaped(x, loops, memory, threaded) for x in (node.then, node.otherwise)))
+            )
+        else:
+            found += _loop(node, loops, memory, threaded) if isinstance(node, For) else [node]
+    return tuple(found)
+
+
+def _loop(node: For, loops: Loops, memory: Memory, threaded: bool) -> Sequence[Node]:
+    loop = loops.by_variable[node.variable]
+    inner = [below for below in descendants(node.body) if isinstance(below, For)]
+    if loop.binding and not threaded:
+        uneven = any(node.variable in (x.last - x.first).variables and not _is_tile(x) for x in inner)
+        return [
+            Threads(
+                node.variable, node.first, node.last, node.step, _shaped(node.body, loops, memory, True), uneven=uneven
+            )
+        ]
+    if inner:
+        general = replace(node, body=_shaped(node.body, loops, memory, threaded))
+        serial = threaded or loop.contents.bindings == {None}
+        plain = serial and all(len(x.digits) == 1 for x in loop.contents.loops.values())
+        full = held(node, memory, lambda: loops.may_hold(loop)) if plain else None
+        return branch(*full, [general]) if full else [general]
+    buffers = any(isinstance(x, Declare) and not is_variable(x.array) for x in descendants(node.body))
+    if buffers or node.unroll or (carried := loops.accumulators(loop)) is None:
+        return [node]
+    if carried:
+        return in_lanes(node, carried, memory) or [node]
+    return [Vectors(node.variable, node.first, node.last, node.step, node.body)]
+
+
+def _is_tile(loop: For) -> bool:
+    return loop.first.is_constant and any(end.is_constant for end in operands_of(loop.last, "min"))

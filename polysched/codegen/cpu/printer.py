@@ -1,0 +1,45 @@
+"""The host's IR as C++ with OpenMP."""
+
+from dataclasses import replace
+
+from polysched.codegen.cpu.nodes import Threads, Vectors
+from polysched.codegen.ir import Declare, For, Node
+from polysched.codegen.operations import memory_type
+from polysched.codegen.printer import Printer
+from polysched.codegen.statements import is_variable
+from polysched.model.ranges import Ranges
+
+# The function's last parameter. No name of a user's starts with an underscore.
+THREADED = "_threaded"
+MOST_STACK_BYTES = 4096
+MOST_UNROLLED = 16
+
+
+class HostPrinter(Printer):
+    def _node(self, node: Node, ranges: Ranges) -> list[str]:
+        if not isinstance(node, Declare):
+            return super()._node(node, ranges)
+        array = node.array
+        kind, name = memory_type(array.dtype), self.names.of("array", array.name)
+        if is_variable(array):
+            return [f"{kind} {name}{{}};"]
+        if array.size.is_constant and array.bytes <= MOST_STACK_BYTES:
+            return [f"__align__(64) {self._declaration(array)}"]
+        room, fault = self.names.temporary(), self.names.of("fault", "fault")
+        number = self.fault(f"the host has too little memory for the temporary {array.name}")
+        return [
+            f"const ps::Scratch<{kind}> {room}({self._index(array.size, ranges)});",
+            f"{kind}* __restrict__ const {name} = {room}.data;",
+            f"if (!{name}) {{ *{fault} = {number}; continue; }}",
+        ]
+
+    def _for(self, loop: For, ranges: Ranges) -> list[str]:
+        head, *rest = super()._for(replace(loop, unroll=None), ranges)
+        if isinstance(loop, Threads):
+            pragma = f"#pragma omp parallel for schedule({'dynamic' if loop.uneven else 'static'}) if({THREADED})"
+            return [pragma, head, '  asm volatile("");  // One code for all iterations, whoever runs them.', *rest]
+        if isinstance(loop, Vectors):
+            return ["#pragma omp simd", head, *rest]
+        # GCC drops the hint, with a warning, from a loop whose test has branches.
+        hint = [f"#pragma GCC unroll {MOST_UNROLLED}"] if loop.unroll and loop.last.is_constant else []
+        return [*hint, head, *rest]

@@ -1,0 +1,52 @@
+"""Building and calling the C++ function of a program for target "cpu"."""
+
+import ctypes
+import os
+import platform
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from polysched.codegen.executable import Executable
+from polysched.runtime.plan import parameter_format
+from polysched.runtime.simulator.build import build_library, load, unloaded_when_dropped
+
+# None of these changes a value, other than by fusing a multiplication with an addition.
+_OPTIONS = [
+    "-O3", "-fopenmp", "-march=native", "-fvisibility=default", "-fno-exceptions", "-fno-math-errno",
+    "-fno-trapping-math", "-ffp-contract=fast",
+    "--param=vect-max-peeling-for-alignment=0",  # Else an address would decide which elements go in vectors.
+    *(["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []),
+    "-nostdlib", "-lgomp", "-lm", "-lc", "-lgcc",
+]  # fmt: skip
+
+# OpenMP's threads do not survive a fork, and a child that asked for them would wait for ever.
+_PROCESS = os.getpid()
+
+
+def build(source: str) -> bytes:
+    return build_library(f"// For {_processor()}\n{source}", _OPTIONS)
+
+
+def call(executable: Executable, values: Sequence[Any]) -> None:
+    """Other Python threads run meanwhile: ctypes releases the GIL."""
+    (kernel,) = executable.kernels
+    _function(executable.source, kernel.name)(struct.pack(parameter_format(kernel), *values), os.getpid() == _PROCESS)
+
+
+@lru_cache(maxsize=1024)
+def _function(source: str, name: str) -> Callable[[bytes, bool], None]:
+    library = load(build(source))
+    ctypes.CDLL("libgomp.so.1", os.RTLD_NODELETE)  # Its threads outlive the library that started them.
+    function = unloaded_when_dropped(library)[name]
+    function.argtypes, function.restype = (ctypes.c_char_p, ctypes.c_bool), None
+    return function
+
+
+@cache
+def _processor() -> str:
+    """What `-march=native` depends on. It keeps apart the libraries of machines that share a cache."""
+    lines = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines()
+    return next((line for line in lines if line.startswith(("flags", "Features"))), platform.node())
