@@ -58,6 +58,10 @@ def test_a_pipeline_takes_plain_staged_copies_too():
     assert_agrees(staged.pipeline("k.tile"), matmul)
 
 
+def test_a_panel_can_be_filled_from_a_copy_in_registers():
+    assert_agrees(warps().pack("k.tile").stage("B", scope="register", at="k.tile"), matmul)
+
+
 def test_a_partial_tile_keeps_its_guards_where_results_are_in_memory():
     assert_agrees(threads().pack("k.tile").pipeline("k.tile"), matmul)
 

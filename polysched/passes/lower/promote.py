@@ -13,7 +13,7 @@ from polysched.model.dependences import edges
 from polysched.model.lowered import Item, Lane, box, with_works, works
 from polysched.model.marks import Stage
 from polysched.model.statements import accesses_of
-from polysched.model.tree import SPANNED, VIRTUAL, Mark, walk
+from polysched.model.tree import SPANNED, VIRTUAL, Loop, Mark, walk
 from polysched.passes.lower import fronts
 from polysched.passes.lower.buffers import (
     Buffer,
@@ -68,7 +68,7 @@ class Promoter:
             ):
                 return held
         if VIRTUAL not in SPANNED[label.scope]:
-            items = self._with_virtual_lanes(items, array)
+            items = self._with_virtual_lanes(items, array, places[0].loops_above(mark))
         scope = Reach(self.layout, items, places[0].loops_above(mark), label.scope)
         uses = uses_of(items, array, scope.spanned)
         if not uses:
@@ -122,7 +122,7 @@ class Promoter:
         flows = [edge for edge in edges(self.state, places, array.name) if edge.dependence.kind == "flow"]
         if self.layout.crossing(flows, outer, scope.private):
             return items
-        items = self._with_virtual_lanes(items, array)
+        items = self._with_virtual_lanes(items, array, outer)
         uses = uses_of(items, array, scope.spanned)
         if not uses or any(use.access.element is None for use in uses):
             return items
@@ -137,11 +137,13 @@ class Promoter:
         self.storage.add(buffer.array, array.name)
         return buffer
 
-    def _with_virtual_lanes(self, items: Items, array: Array) -> Items:
-        """Registers and warps have a box for each virtual thread. Work on `array` that has none uses the first."""
-        new = {}
+    def _with_virtual_lanes(self, items: Items, array: Array, outer: Sequence[Loop]) -> Items:
+        """Registers and warps have a box for each virtual thread and `outer` lane. Work with none uses the first."""
+        vectors = {loop.name for loop in outer if loop.vector}
+        around = (lane.variable for work, _ in works(items) for lane in work.lanes if lane.loop in vectors)
+        new, names = {}, dict.fromkeys([*self.layout.virtual, *around])
         for work, _ in works(items):
-            missing = [name for name in self.layout.virtual if name not in (lane.variable for lane in work.lanes)]
+            missing = [name for name in names if name not in (lane.variable for lane in work.lanes)]
             if missing and any(access.array == array.name for access in accesses_of(work.bodies[0])):
                 lanes = (*(Lane(name, 1, False, "") for name in missing), *work.lanes)
                 new[work] = [replace(work, where=work.where.intersect(box((name, 1) for name in missing)), lanes=lanes)]
