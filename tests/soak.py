@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import ctypes
+import functools
 import gc
 import os
 import sys
@@ -12,12 +13,14 @@ from pathlib import Path
 import numpy as np
 
 import polysched as ps
-from polysched.runtime import gpu, targets
+from polysched.runtime import cache, gpu, targets
 from tests.support.stand_in import driver as stand_in_driver
 from tests.support.stand_in.machine import stand_in
 
-# What may be lost to the allocators in all, and for each call or compilation. One loaded library takes more than that.
-SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 20, 16, 8192
+# What may be lost to the allocators in all, and for each call or compilation. islpy loses 32 bytes for each object that
+# one of its functions consumes, which is most of the last.
+SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 40 << 10
+SLACK_OBJECTS = 500
 X = np.linspace(0, 1, 8 * 300, dtype=np.float32).reshape(8, 300)
 
 
@@ -47,28 +50,35 @@ def compilations(target):
 
 
 def memory(target):
-    """Resident bytes on the host, and the bytes that are in use on the device."""
+    """Resident bytes, Python's objects, libraries of ours, and the device's bytes, with every bounded cache empty."""
+    for found in gc.get_objects():
+        if type(found) is functools._lru_cache_wrapper and found.cache_parameters()["maxsize"]:
+            found.cache_clear()
+    cache.store().close()  # SQLite keeps pages of the disk cache in memory, up to a limit.
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-    if target != "cuda":
-        return np.array([host, 0])
-    with gpu.driver() as driver:
-        free, total = driver.mem_get_info()
-    return np.array([host, total - free])
+    libraries = {line.split()[5] for line in Path("/proc/self/maps").read_text().splitlines() if "(deleted)" in line}
+    free = total = 0
+    if target == "cuda":
+        with gpu.driver() as driver:
+            free, total = driver.mem_get_info()
+    return np.array([host, len(gc.get_objects()), len(libraries), total - free])
 
 
 def holds(work, target, count, allowance):
-    """The first quarter fills the pools and the bounded caches."""
+    """Some more come first, to fill the pools."""
     step, warm = work(target), max(count // 4, 32)
     for number in range(warm):
         step(number)
     before = memory(target)
     for number in range(warm, warm + count):
         step(number)
-    host, device = memory(target) - before
-    fine = host <= SLACK_BYTES + allowance * count and device <= SLACK_BYTES
-    growth = f"host {host / 1024:+,.0f} KiB, device {device / 1024:+,.0f} KiB"
+    host, objects, libraries, device = grown = memory(target) - before
+    fine = all(grown <= [SLACK_BYTES + allowance * count, SLACK_OBJECTS, 0, SLACK_BYTES])
+    growth = (
+        f"host {host / 1024:+,.0f} KiB, {objects:+} objects, {libraries:+} libraries, device {device / 1024:+,.0f} KiB"
+    )
     print(f"{count:,} {work.__name__} on {target}: {growth}: {'fine' if fine else 'LEAKS'}", flush=True)
     return fine
 
@@ -79,8 +89,8 @@ def main():
     parser.add_argument("--compilations", type=int, default=1000)
     options = parser.parse_args()
     works = (calls, options.calls, CALL_BYTES), (compilations, options.compilations, COMPILATION_BYTES)
-    with tempfile.TemporaryDirectory() as cache, contextlib.ExitStack() as stack:
-        os.environ["POLYSCHED_CACHE_DIR"] = cache
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        os.environ["POLYSCHED_CACHE_DIR"] = folder
         if isinstance(targets.probe(), str):
             print("There is no GPU, so target cuda runs on the stand-in driver.")
             stack.enter_context(stand_in())

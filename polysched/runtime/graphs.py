@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polysched.codegen.executable import Executable, Kernel
-from polysched.runtime.bindings import call_driver, load_functions, the_driver
+from polysched.runtime.bindings import Functions, call_driver, the_driver
 from polysched.runtime.plan import Plan, parameter_format
 
 # Fewer launches than this take the host less time than a graph saves.
@@ -43,10 +43,9 @@ class Graphs:
     """
 
     def __init__(self, cubin: Callable[[Executable], bytes]) -> None:
-        self._cubin = cubin
         self._lock = threading.Lock()
         self._calls: OrderedDict[_Key, _Graph | None] = OrderedDict()
-        self._functions: dict[str, dict[str, Any]] = {}
+        self._functions = Functions(cubin)
 
     def launch(self, plan: Plan, slots: Sequence[Any]) -> bool:
         """Queue the plan's launches on the default stream, as a graph. False if the caller has to make them."""
@@ -70,6 +69,7 @@ class Graphs:
         with self._lock:
             for key in list(self._calls):
                 self._forget(key)
+            self._functions.loaded.sweep()
 
     def _make_room(self, nodes: int) -> None:
         """A plan may die on any thread, with no context current, so its graphs wait until here."""
@@ -84,7 +84,7 @@ class Graphs:
 
     def _build(self, plan: Plan, slots: Sequence[Any]) -> Any:
         """A chain of nodes, each of which waits for the one before."""
-        functions = self._load(plan.executable)
+        functions = self._functions.of(plan.executable)
         kernels = {kernel.name: _Parameters(kernel, functions[kernel.name]) for kernel in plan.executable.kernels}
         graph, last = call_driver("cuGraphCreate", 0), list[Any]()
         try:
@@ -94,11 +94,6 @@ class Graphs:
             return call_driver("cuGraphInstantiate", graph, 0)
         finally:
             call_driver("cuGraphDestroy", graph)
-
-    def _load(self, executable: Executable) -> dict[str, Any]:
-        if executable.source not in self._functions:
-            self._functions[executable.source] = load_functions(self._cubin(executable), executable)
-        return self._functions[executable.source]
 
 
 class _Parameters:

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import ctypes
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from polysched.codegen.executable import Executable, Kernel
 from polysched.model.dtypes import BFLOAT16
-from polysched.runtime.bindings import call_driver, load_functions, the_driver
+from polysched.runtime.bindings import Functions, call_driver, the_driver
 from polysched.runtime.boxes import MAP_BYTES, Geometry
 from polysched.runtime.plan import Plan, parameter_format
 
@@ -23,13 +22,11 @@ class MapLauncher:
     """Serves one context, which must be current in each method. `cubin` compiles a program for it."""
 
     def __init__(self, cubin: Callable[[Executable], bytes]) -> None:
-        self._cubin = cubin
-        self._lock = threading.Lock()
-        self._functions: dict[str, dict[str, Any]] = {}
+        self._functions = Functions(cubin, _allow_shared_memory)
 
     def launch(self, plan: Plan, slots: Sequence[Any]) -> None:
         """Queue the plan's launches on the default stream. The driver copies their arguments at once."""
-        functions = self._load(plan.executable)
+        functions = self._functions.of(plan.executable)
         for kernel, grid, block, positions in plan.steps:
             values, count = [slots[n] for n in positions], len(kernel.maps)
             parts = [_encoded(plan.geometries[one], int(at)) for one, at in zip(kernel.maps, values, strict=False)]
@@ -38,15 +35,6 @@ class MapLauncher:
             pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
             launch = *grid, *block, kernel.dynamic_bytes, the_driver().CU_STREAM_LEGACY
             call_driver("cuLaunchKernel", functions[kernel.name], *launch, ctypes.addressof(pointers), 0)
-
-    def _load(self, executable: Executable) -> dict[str, Any]:
-        with self._lock:
-            if executable.source not in self._functions:
-                functions = load_functions(self._cubin(executable), executable)
-                for kernel in executable.kernels:
-                    _allow_shared_memory(functions[kernel.name], kernel)
-                self._functions[executable.source] = functions
-            return self._functions[executable.source]
 
 
 def _allow_shared_memory(function: Any, kernel: Kernel) -> None:

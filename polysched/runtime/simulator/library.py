@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _ctypes
 import ctypes
 import math
 import re
@@ -16,7 +15,7 @@ from typing import Any, Literal
 
 from polysched.errors import SimulationError
 from polysched.model.buffers import Buffer
-from polysched.runtime.simulator.build import build_engine, build_program, load, symbols
+from polysched.runtime.simulator.build import build_engine, build_program, load, symbols, unloaded_when_dropped
 
 Space = Literal["read-only", "writable", "shared", "report"]
 
@@ -91,8 +90,7 @@ class Library:
         self.launch_bounds = {name: int(bound or _MAX_THREADS) for bound, name in _KERNEL.findall(source)}
         self._checked = checked
         image = build_program(source, list(self.launch_bounds), checked)
-        self._library = load(image)
-        weakref.finalize(self, _ctypes.dlclose, self._library._handle).atexit = False
+        self._library = unloaded_when_dropped(load(image))
         self._port = self._address("__sim_port")
         table = list(symbols(image)) if checked else []
         base = self._port - next((offset for name, offset, _, _ in table if name == "__sim_port"), 0)
