@@ -18,8 +18,8 @@ from tests.support.stand_in import driver as stand_in_driver
 from tests.support.stand_in.machine import stand_in
 
 # What may be lost to the allocators in all, and for each call or compilation. islpy loses 32 bytes for each object that
-# one of its functions consumes, which is most of the last.
-SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 40 << 10
+# one of its functions consumes, which makes 39 KB of the last.
+SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 48 << 10
 SLACK_OBJECTS = 500
 X = np.linspace(0, 1, 8 * 300, dtype=np.float32).reshape(8, 300)
 

@@ -17,7 +17,7 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, chain, loops, sequence, statement_names, transform
 from polysched.passes.edits import with_unique_names
 from polysched.polyhedra.context import budget, options
-from polysched.polyhedra.sets import constraints_of, differing, unite, unite_maps
+from polysched.polyhedra.sets import differing, unite, unite_maps
 
 # About two seconds of isl's time for each nest.
 SCHEDULER_BUDGET = 4_000_000
@@ -138,7 +138,9 @@ def _pieces(state: State, dependence: Dependence) -> Iterator[isl.Map]:
         if occurs(state, piece):
             shape = piece.gist_domain(source).gist_range(sink)
             faces = sum(
-                not face.is_equality() for part in shape.remove_divs().get_basic_maps() for face in constraints_of(part)
+                not face.is_equality()
+                for part in shape.remove_divs().get_basic_maps()
+                for face in part.get_constraints()
             )
             yield shape if faces >= MANY_FACES else piece
 

@@ -12,19 +12,7 @@ from polysched.model.index import ONE, ZERO, Index, at_least, index
 from polysched.model.state import State
 from polysched.model.tree import Loop, Place
 from polysched.polyhedra.names import escape
-from polysched.polyhedra.sets import (
-    IN,
-    OUT,
-    PARAM,
-    SET,
-    constant_bounds,
-    constraints_of,
-    finite,
-    graph,
-    integer,
-    to_parameters,
-    union,
-)
+from polysched.polyhedra.sets import IN, OUT, PARAM, SET, constant_bounds, finite, graph, integer, to_parameters, union
 
 
 @dataclass(frozen=True)
@@ -62,7 +50,7 @@ def _lower_bounds(values: isl.Set) -> list[isl.Aff]:
     """Functions of the parameters that no value lies below."""
     return [
         constraint.get_bound(SET, 0).ceil()
-        for constraint in constraints_of(values.compute_divs().remove_divs().simple_hull())
+        for constraint in values.compute_divs().remove_divs().simple_hull().get_constraints()
         if constraint.involves_dims(SET, 0, 1) and (constraint.is_equality() or constraint.is_lower_bound(SET, 0))
     ]
 

@@ -119,12 +119,6 @@ def differing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> 
         pairs = pairs.intersect(first.eq_map(second))
 
 
-def constraints_of(piece: isl.BasicSet | isl.BasicMap) -> list[isl.Constraint]:
-    """islpy's `get_constraints` never frees what it returns."""
-    members = piece.get_constraint_list()
-    return [members.get_at(n) for n in range(len(members))]
-
-
 def maps_of(relations: isl.UnionMap) -> list[isl.Map]:
     """The members in order of name; isl's own order follows its hash table."""
     members = relations.get_map_list()

@@ -8,7 +8,7 @@ import islpy as isl
 
 from polysched.model.affine import from_function, size_names
 from polysched.model.index import ZERO, Index, index, maximum, minimum, total
-from polysched.polyhedra.sets import IN, PARAM, SET, constraints_of, coordinate, integer, union, val
+from polysched.polyhedra.sets import IN, PARAM, SET, coordinate, integer, union, val
 
 # Each bound on one side of a variable, with the set in which it holds.
 _Side = dict[Index, isl.Set]
@@ -68,7 +68,7 @@ def _sides(piece: isl.BasicSet, names: Sequence[str]) -> tuple[_Side, _Side]:
     """What the last of `names` is at least, and what it is less than."""
     starts: _Side = {}
     stops: _Side = {}
-    for constraint in constraints_of(piece.remove_divs()):
+    for constraint in piece.remove_divs().get_constraints():
         slack = constraint.get_aff()
         for side in [slack, slack.neg()] if constraint.is_equality() else [slack]:
             if factor := integer(side.get_coefficient_val(IN, len(names) - 1)):
