@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test browser wheel lint demo benchmark soak
+.PHONY: test pytorch browser wheel lint demo benchmark soak
 
 $(BIN)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -24,6 +24,15 @@ test: $(BIN)/.gpu
 # Drives JupyterLab in the `chromium` on PATH, or in $CHROMIUM, and leaves screenshots in build/screenshots.
 browser: $(BIN)/.browser
 	$(BIN)/python -m pytest -q tests/views/browser
+
+# PyTorch is large, and nothing else may need it, so it has an environment of its own.
+build/pytorch/.installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv build/pytorch
+	build/pytorch/bin/python -m pip install --quiet --editable '.[pytorch,testing]'
+	touch $@
+
+pytorch: build/pytorch/.installed
+	build/pytorch/bin/python -m pytest -q tests/pytorch 'tests/test_docs.py::test_a_page_prints_what_it_shows[docs/pytorch.md]'
 
 # Builds dist/, and tries the wheel where nothing else is installed.
 wheel: $(BIN)/.installed

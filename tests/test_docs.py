@@ -31,6 +31,8 @@ def run(examples):
 
 @pytest.mark.parametrize("page", with_examples(PAGES))
 def test_a_page_prints_what_it_shows(page, tmp_path, monkeypatch):
+    if page.name == "pytorch.md":
+        pytest.importorskip("torch", reason="`make pytorch` runs this page")
     monkeypatch.chdir(tmp_path)
     # A closing fence is not part of the output before it.
     text = re.sub(r"(?m)^```$", "", page.read_text("utf-8"))

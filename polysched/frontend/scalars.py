@@ -38,7 +38,7 @@ from polysched.frontend.values import (
     size,
     whole,
 )
-from polysched.model.dtypes import BOOL, FLOAT64, INT64, NAMES, DType, is_float
+from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, DType, is_float
 from polysched.model.expressions import Apply, Expression, constant
 
 _MATH = {
@@ -113,9 +113,10 @@ def vectorized(recorder: Recorder, function: Any, value: Any) -> Tensor:
     if name is None:
         raise Unsupported("np.vectorize of anything but math.erf and math.erfc", hint="Use a loop, or np.where.")
     dtype = element_type(function.otypes[0]) if function.otypes else FLOAT64
-    result = elementwise(
-        recorder, lambda x: cast(Apply(FLOAT64, name, (x,)), dtype), [operand(recorder, value)], [FLOAT64]
-    )
+    value = operand(recorder, value)
+    # From float32 to float32 it is a math function like the others. A GPU is slow in float64.
+    working = FLOAT32 if dtype == FLOAT32 and getattr(value, "dtype", None) == FLOAT32 else FLOAT64
+    result = elementwise(recorder, lambda x: cast(Apply(working, name, (x,)), dtype), [value], [working])
     return replace(result, scalar=False)
 
 

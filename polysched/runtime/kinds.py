@@ -44,8 +44,8 @@ def like(example: Any, array: Any) -> Any:
     buffer = describe(array)
     assert buffer is not None
     if torch := library_of(example, "torch"):
-        bits = array.view(np.int16) if buffer.dtype == BFLOAT16 else array
-        return torch.from_numpy(bits).view(getattr(torch, buffer.dtype.name))
+        is_bfloat16 = buffer.dtype == BFLOAT16
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
     if not (hasattr(example, "__array_namespace__") and hasattr(example, "__dlpack_device__")):
         return array
     device = (dlpack.CUDA, int(example.__dlpack_device__()[1])) if buffer.on_device else (dlpack.CPU, 0)

@@ -1,0 +1,155 @@
+"""ATen's operators in NumPy, for polysched to trace. Parameters have the names and defaults of the schemas.
+
+Dtypes are no concern here: `lowering` casts the operands and the result.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+_erf = {dtype: np.vectorize(math.erf, otypes=[dtype]) for dtype in ("f", "d")}
+
+
+def add(x: Any, other: Any, alpha: Any = 1) -> Any:
+    return x + _scaled(other, alpha)
+
+
+def sub(x: Any, other: Any, alpha: Any = 1) -> Any:
+    return x - _scaled(other, alpha)
+
+
+def rsub(x: Any, other: Any, alpha: Any = 1) -> Any:
+    return other - _scaled(x, alpha)
+
+
+def rsqrt(x: Any) -> Any:
+    return 1 / np.sqrt(x)
+
+
+def erf(x: Any) -> Any:
+    return _erf[x.dtype.char](x)
+
+
+def sigmoid(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
+
+
+def relu(x: Any) -> Any:
+    return np.maximum(x, 0)
+
+
+def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
+    raised = x if min is None else np.maximum(x, min)
+    return raised if max is None else np.minimum(raised, max)
+
+
+def same(x: Any) -> Any:
+    """A copy too, since no operator of a graph writes in place and each result goes to a tensor of its own."""
+    return x
+
+
+def sum(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return np.sum(x, _axes(x, dim), keepdims=keepdim)
+
+
+def mean(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return np.mean(x, _axes(x, dim), keepdims=keepdim)
+
+
+def var(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
+    return np.var(x, _axes(x, dim), ddof=1 if correction is None else correction, keepdims=keepdim)
+
+
+def amax(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return np.max(x, _axes(x, dim), keepdims=keepdim)
+
+
+def amin(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return np.min(x, _axes(x, dim), keepdims=keepdim)
+
+
+def any(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return np.any(x, _axes(x, dim), keepdims=keepdim)
+
+
+def all(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return np.all(x, _axes(x, dim), keepdims=keepdim)
+
+
+def cumsum(x: Any, dim: int) -> Any:
+    return np.cumsum(x, dim) if x.ndim else x
+
+
+def addmm(bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Any:
+    """With a `beta` of 0, NaN in the bias is ignored."""
+    product = _scaled(a @ b, alpha)
+    return product if beta == 0 else product + _scaled(bias, beta)
+
+
+def full(size: Any, fill_value: Any, dtype: Any) -> Any:
+    return np.full(size, fill_value, dtype)
+
+
+def full_like(x: Any, fill_value: Any, dtype: Any) -> Any:
+    return np.full(x.shape, fill_value, dtype)
+
+
+def scalar_tensor(s: Any, dtype: Any) -> Any:
+    return np.full((), s, dtype)
+
+
+def cat(tensors: Any, dim: int = 0) -> Any:
+    """An empty vector may stand among tensors of any rank."""
+    return np.concatenate([x for x in tensors if x.ndim > 1] or tensors, dim)
+
+
+def flip(x: Any, dims: Any) -> Any:
+    return np.flip(x, dims) if x.ndim else x
+
+
+def select_backward(gradient: Any, input_sizes: Any, dim: int, index: Any) -> Any:
+    whole = np.zeros(input_sizes, gradient.dtype)
+    whole[_along(whole, dim, index)] = gradient
+    return whole
+
+
+def slice_backward(gradient: Any, input_sizes: Any, dim: int, start: Any, end: Any, step: int) -> Any:
+    whole = np.zeros(input_sizes, gradient.dtype)
+    whole[_along(whole, dim, slice(start, end, step))] = gradient
+    return whole
+
+
+def transpose(x: Any, dim0: int, dim1: int) -> Any:
+    return np.swapaxes(x, dim0, dim1) if x.ndim else x
+
+
+def expand(x: Any, size: Any, implicit: bool = False) -> Any:
+    new = len(size) - x.ndim
+    return np.broadcast_to(x, [x.shape[axis - new] if n == -1 else n for axis, n in enumerate(size)])
+
+
+def squeeze(x: Any, dim: Any = None) -> Any:
+    axes = range(x.ndim) if dim is None or not x.ndim else (dim,) if isinstance(dim, int) else dim
+    return np.squeeze(x, tuple([axis for axis in axes if x.shape[axis] == 1]))
+
+
+def select(x: Any, dim: int, index: Any) -> Any:
+    return x[_along(x, dim, index)]
+
+
+def narrow(x: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
+    return x[_along(x, dim, slice(start, end, step))]
+
+
+def _scaled(x: Any, factor: Any) -> Any:
+    return x if factor == 1 else factor * x
+
+
+def _axes(x: Any, dim: Any) -> Any:
+    """An empty list means every axis, and a scalar may be given one."""
+    return None if dim == () or not x.ndim else dim
+
+
+def _along(x: Any, dim: int, key: Any) -> Any:
+    return (slice(None),) * (dim % x.ndim) + (key, ...)

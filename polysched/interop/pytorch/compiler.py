@@ -1,0 +1,91 @@
+"""The back end that Dynamo calls. AOTAutograd makes the forward and backward graphs, and each is compiled alike."""
+
+import logging
+import operator
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from torch._dynamo.backends.common import aot_autograd
+
+import polysched as ps
+from polysched.interop.pytorch.lowering import obstacle, value_of
+from polysched.interop.pytorch.operators import decompositions
+from polysched.interop.pytorch.partition import Part, is_view, partition
+from polysched.interop.pytorch.region import Region
+from polysched.interop.pytorch.reports import Graph
+
+_OPTIONS = "target", "device", "reassociate", "tensor_cores"
+_MOST_REPORTS = 1024
+
+
+class Backend:
+    """A `backend=` for `torch.compile`. `graphs` tells what became of the latest graphs that it was given."""
+
+    __name__ = "polysched"
+
+    def __init__(self) -> None:
+        self.graphs: deque[Graph] = deque(maxlen=_MOST_REPORTS)
+
+    def __call__(
+        self, module: Any, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+    ) -> Any:
+        """`options` are those of `polysched.jit`. Its `target` is for tensors on the host."""
+        options = dict(options or {})
+        if mode is not None:
+            raise ps.ArgumentError(f"the polysched back end has no mode {mode!r}", argument="mode")
+        for name in options.keys() - _OPTIONS:
+            raise ps.ArgumentError(f"there is no option {name!r}; they are {', '.join(_OPTIONS)}", argument=name)
+        ps.jit(**options)  # Refuses a bad value now, and not at the first region.
+        compile_both = aot_autograd(
+            fw_compiler=partial(self._compile, "forward", options),
+            bw_compiler=partial(self._compile, "backward", options),
+            inference_compiler=partial(self._compile, "inference", options),
+            decompositions=decompositions(),
+            partition_fn=min_cut_rematerialization_partition,
+        )
+        return compile_both(module, examples)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.graphs))
+
+    def _compile(self, kind: str, options: Mapping[str, Any], module: Any, examples: Sequence[Any]) -> Any:
+        report, graph = Graph(kind), torch.fx.Graph()
+        copies: dict[Any, Any] = {}
+        for part in partition(module.graph):
+            if isinstance(part, Part):
+                operators = [str(node.target) for node in part.nodes if not is_view(node)]
+                region = Region(part, options, _on_refusal(report, operators))
+                report.taken += operators
+                report.sources.append(region.source)
+                results = graph.call_function(region.run, tuple(copies[node] for node in part.inputs))
+                copies |= {
+                    one: graph.call_function(operator.getitem, (results, n)) for n, one in enumerate(part.outputs)
+                }
+            else:
+                copies[part] = graph.node_copy(part, copies.__getitem__)
+                if _is_work(part):
+                    report.leave(str(part.target), str(obstacle(part)))
+        self.graphs.append(report)
+        return make_boxed_func(torch.fx.GraphModule(module, graph).forward)
+
+
+def _is_work(node: Any) -> bool:
+    """Whether it does more than to view a tensor, to pick one from a list, or to work out a size."""
+    if node.op != "call_function" or is_view(node) or node.target is operator.getitem:
+        return False
+    return not isinstance(value_of(node), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
+
+
+def _on_refusal(report: Graph, operators: list[str]) -> Callable[[ps.Error], None]:
+    """Moves a region's operators to the other list, once."""
+
+    def refused(error: ps.Error) -> None:
+        while operators:
+            report.taken.remove(name := operators.pop(0))
+            report.leave(name, f"its region was refused: {error}", logging.WARNING)
+
+    return refused

@@ -1,0 +1,111 @@
+"""From nodes of an ATen graph to the text of a NumPy function. None of the text comes from a user's strings."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import torch
+from torch.fx import Node
+
+from polysched.interop.pytorch import aten
+from polysched.interop.pytorch.operators import SPELLINGS, Rule
+
+_NUMPY = "bool uint8 int8 int16 int32 int64 float16 float32 float64"
+_DTYPES = {getattr(torch, name): f"np.{name}" for name in _NUMPY.split()} | {torch.bfloat16: "ml_dtypes.bfloat16"}
+_HALVES = torch.float16, torch.bfloat16
+# The result's own record says all that these do.
+_PLACEMENT = "dtype", "device", "layout", "pin_memory", "memory_format", "non_blocking"
+
+# The globals of the text.
+NAMESPACE = {"np": np, "ml_dtypes": ml_dtypes, "aten": aten}
+
+
+def value_of(node: Node) -> Any:
+    """A tensor with no data, or a number that may be symbolic."""
+    return node.meta.get("val")
+
+
+def rule_of(node: Node) -> Rule:
+    return SPELLINGS[str(node.target)].rule
+
+
+def obstacle(node: Node) -> str | None:
+    """Why a call has to stay with PyTorch, if it does."""
+    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and "attention" not in str(node.target):
+        return "it draws from PyTorch's random generator"
+    if str(node.target) not in SPELLINGS:
+        return "it has no lowering"
+    values = [value_of(one) for one in (node, *node.all_input_nodes)]
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    for tensor in tensors:
+        if tensor.dtype not in _DTYPES:
+            return f"polysched has no dtype for {tensor.dtype}"
+        if tensor.layout != torch.strided:
+            return f"a tensor has the layout {tensor.layout}"
+        if tensor.device.type not in ("cpu", "cuda"):
+            return f"a tensor is on {tensor.device.type}"
+    if len({tensor.device for tensor in tensors}) > 1 or node.kwargs.get("pin_memory"):
+        return "it moves data between devices"
+    if not all(isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | int | float) for value in values):
+        return "an operand is neither a tensor nor a number"
+    if node.target.overloadpacket is torch.ops.aten.arange and values[0].is_floating_point():
+        return "NumPy steps through floats in another way"
+    return None
+
+
+def source(nodes: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> str:
+    """A function of the inputs, and then of an array to fill for each output. Equal graphs get equal texts."""
+    names = {node: f"in{n}" for n, node in enumerate(inputs)}
+    parameters = [*names.values(), *(f"out{n}" for n in range(len(outputs)))]
+    counts = Counter[str]()
+    lines = []
+    for node in nodes:
+        stem = node.target.overloadpacket.__name__.strip("_")
+        counts[stem] += 1
+        lines.append(f"{stem}_{counts[stem]} = {_call(node, names)}")
+        names[node] = f"{stem}_{counts[stem]}"
+    lines += [f"out{n}[...] = {names[node]}" for n, node in enumerate(outputs)]
+    return f"def region({', '.join(parameters)}):\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def _call(node: Node, names: Mapping[Node, str]) -> str:
+    (function, rule), result = SPELLINGS[str(node.target)], value_of(node).dtype
+    args, working = list(node.args), None
+    if rule is Rule.ARITHMETIC:
+        working = torch.float32 if result in _HALVES else result
+    elif rule is Rule.COMPARISON:
+        working = torch.result_type(*[_stand_in(one) for one in args])
+        if working is torch.bfloat16 and isinstance(args[1], int | float):
+            args[1] = float(ml_dtypes.bfloat16(args[1]))
+    # A condition stays one.
+    operands = [_text(one, names, None if function == "np.where" and not n else working) for n, one in enumerate(args)]
+    operands += [f"{key}={_text(one, names, working)}" for key, one in node.kwargs.items() if key not in _PLACEMENT]
+    if rule is Rule.FACTORY:
+        operands.append(f"dtype={_DTYPES[result]}")
+    call = f"{function}({', '.join(operands)})"
+    dtypes = {value.dtype for one in node.all_input_nodes if isinstance(value := value_of(one), torch.Tensor)}
+    settled = result in (torch.float32, torch.float64) and (working is result or dtypes <= {result})
+    return call if settled or rule is Rule.COMPARISON else f"np.asarray({call}, {_DTYPES[result]})"
+
+
+def _stand_in(operand: Any) -> Any:
+    """What promotes as the operand does."""
+    value = value_of(operand) if isinstance(operand, Node) else operand
+    return 0 if isinstance(value, torch.SymInt) else 0.0 if isinstance(value, torch.SymFloat) else value
+
+
+def _text(operand: Any, names: Mapping[Node, str], dtype: Any) -> str:
+    """Tensors are cast to `dtype`, unless that is None."""
+    if isinstance(operand, Node):
+        differs = dtype is not None and getattr(value_of(operand), "dtype", dtype) != dtype
+        return f"{names[operand]}.astype({_DTYPES[dtype]})" if differs else names[operand]
+    if isinstance(operand, list | tuple):
+        return f"({', '.join(_text(one, names, dtype) for one in operand)}{',' * (len(operand) == 1)})"
+    if isinstance(operand, float) and not math.isfinite(operand):
+        return repr(operand).replace("inf", "np.inf").replace("nan", "np.nan")
+    if operand is None or type(operand) in (bool, int, float):
+        return repr(operand)
+    raise TypeError(f"no operator with a spelling takes {operand!r}")

@@ -1,0 +1,63 @@
+"""Cutting a graph into regions for polysched, and the nodes between them that PyTorch runs."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch.fx import Graph, Node
+
+from polysched.interop.pytorch.lowering import obstacle, rule_of, value_of
+from polysched.interop.pytorch.operators import Rule
+
+# Scheduling takes more than linear time, and a kernel gains little from fusing more.
+MOST_OPERATORS = 32
+
+
+class Part(NamedTuple):
+    nodes: list[Node]
+    inputs: list[Node]
+    outputs: list[Node]
+
+
+def is_view(node: Node) -> bool:
+    return getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default
+
+
+def partition(graph: Graph) -> Iterator[Node | Part]:
+    """In an order that they can run in. The graph writes nothing in place, and PyTorch's nodes keep their order.
+
+    A region stays open until one of PyTorch's nodes needs it. A product starts a new one, so that its operands lie in
+    memory and what follows can fuse with it. A view costs PyTorch no kernel, so it joins only its operand's region.
+    """
+    members: dict[Node, None] = {}
+    for node in graph.nodes:
+        needs_region = any(one in members for one in node.all_input_nodes)
+        taken = node.op == "call_function" and obstacle(node) is None and (needs_region or not is_view(node))
+        if members and (_starts_afresh(node, [*members]) if taken else needs_region or node.op == "output"):
+            yield from _closed([*members])
+            members = {}
+        if taken:
+            members[node] = None
+        else:
+            yield node
+
+
+def _starts_afresh(node: Node, members: Sequence[Node]) -> bool:
+    full = sum(not is_view(one) for one in members) >= MOST_OPERATORS
+    elsewhere = value_of(node).device != value_of(members[0]).device
+    return not is_view(node) and (full or elsewhere or rule_of(node) is Rule.PRODUCT)
+
+
+def _closed(members: list[Node]) -> Iterator[Node | Part]:
+    """The region, and then the views of its results that others need. PyTorch makes those, so they are true aliases."""
+    outside: set[Node] = set()
+    inside: set[Node] = set()
+    for node in reversed(members):
+        if any(user not in members or (is_view(user) and user in outside) for user in node.users):
+            outside.add(node)
+        if not inside.isdisjoint(node.users) or (node in outside and not is_view(node)):
+            inside.add(node)
+    if nodes := [node for node in members if node in inside]:
+        inputs = dict.fromkeys(one for node in nodes for one in node.all_input_nodes if one not in inside)
+        yield Part(nodes, [*inputs], [node for node in nodes if node in outside and not is_view(node)])
+    yield from (node for node in members if node in outside and is_view(node))

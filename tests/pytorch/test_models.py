@@ -1,0 +1,129 @@
+"""Whole models under `torch.compile`, against eager PyTorch."""
+
+import copy
+import logging
+from contextlib import nullcontext
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.testing import assert_close
+
+import polysched as ps
+from benchmarks import models
+from benchmarks.models import Block, mlp
+from polysched.interop.pytorch import Backend, Left, backend
+
+
+def outcome(model, x):
+    """The result, and the gradients of the input and of every parameter."""
+    x = x.detach().requires_grad_()
+    y = model(x)
+    weights = torch.arange(y.numel()).cos().view(y.shape).to(y)
+    return y, torch.autograd.grad(y, [x, *model.parameters()], weights)
+
+
+def left():
+    return [one for graph in backend.graphs for one in graph.left]
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_an_mlp_is_taken_whole(target):
+    model, x = mlp(12), torch.randn(7, 12)
+    assert_close(outcome(torch.compile(model, backend="polysched", options={"target": target}), x), outcome(model, x))
+    assert [graph.kind for graph in backend.graphs] == ["forward", "backward"]
+    assert all(graph.taken for graph in backend.graphs) and not left()
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_transformer_block_is_taken_but_for_fused_attention(fused):
+    model, x = Block(16, heads=2), torch.randn(2, 5, 16)
+    with nullcontext() if fused else sdpa_kernel(SDPBackend.MATH):
+        assert_close(outcome(torch.compile(model, backend="polysched"), x), outcome(model, x))
+    assert ["attention" in one.operator for one in left()] == [True, True] * fused
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_transformer_block_agrees_on_a_side_stream_of_a_gpu():
+    pytest.importorskip("pycuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        model, x = Block(64, heads=2).cuda(), torch.randn(2, 33, 64, device="cuda")
+        assert_close(outcome(torch.compile(model, backend="polysched"), x), outcome(model, x), atol=1e-4, rtol=1e-4)
+
+
+def test_training_with_changing_batches_and_dropout_follows_eager():
+    eager = nn.Sequential(nn.Linear(6, 9), nn.Tanh(), nn.Dropout(0.25), nn.Linear(9, 3))
+    twin = copy.deepcopy(eager)
+    for model in eager, torch.compile(twin, backend="polysched"):
+        torch.manual_seed(1)
+        optimiser = torch.optim.SGD(model.parameters(), 0.1)
+        for batch in 4, 5, 7, 5:
+            optimiser.zero_grad()
+            model(torch.randn(batch, 6)).square().mean().backward()
+            optimiser.step()
+    assert_close(twin.state_dict(), eager.state_dict())
+    assert set(left()) == {Left("aten.native_dropout.default", "it draws from PyTorch's random generator")}
+    assert len(backend.graphs) == 4, "one pair for the first batch, and one for any"
+
+
+def test_what_stays_with_pytorch_is_listed_with_its_reason(caplog):
+    def function(x, z):
+        return (x * 2).sort().values + 1, z * 2
+
+    own, x, z = Backend(), torch.randn(5), torch.randn(3, dtype=torch.complex64)
+    with caplog.at_level(logging.INFO, "polysched"):
+        assert_close(torch.compile(function, backend=own)(x, z), function(x, z))
+    assert str(own).splitlines() == [
+        "inference: 2 taken, 2 left to PyTorch",
+        "  1 x aten.sort.default: it has no lowering",
+        "  1 x aten.mul.Tensor: polysched has no dtype for torch.complex64",
+    ]
+    assert "aten.sort.default stays with PyTorch" in caplog.text and not backend.graphs
+
+
+def test_a_region_that_polysched_refuses_is_run_by_pytorch_with_a_warning(caplog):
+    x = torch.arange(5, dtype=torch.uint8)
+    assert_close(torch.compile(lambda x: x + 300, backend="polysched")(x), x + 300)
+    (graph,) = backend.graphs
+    assert not graph.taken and "300" in graph.left[0].reason and "its region was refused" in caplog.text
+
+
+def test_writes_in_place_and_aliases_are_as_in_eager():
+    def function(x, y):
+        x.mul_(2)
+        z = (x + y).T.contiguous()
+        return z, z[1], x.T, y.clone()
+
+    x, y = torch.randn(3, 4), torch.randn(4)
+    other = x.clone()
+    found, expected = torch.compile(function, backend="polysched")(x, y), function(other, y)
+    assert_close((x, found), (other, expected), check_stride=True)
+    assert [one.data_ptr() for one in found[1:3]] == [found[0][1].data_ptr(), x.data_ptr()]
+    assert found[3].data_ptr() != y.data_ptr()
+
+
+def test_a_long_chain_is_cut_and_its_equal_regions_are_compiled_once():
+    def chain(x):
+        for _ in range(48):
+            x = x.sin() + 1
+        return x
+
+    x = torch.randn(9)
+    assert_close(torch.compile(chain, backend="polysched")(x), chain(x))
+    assert len(sources := backend.graphs[0].sources) == 3 and len(set(sources)) == 1
+
+
+@pytest.mark.parametrize("options", [{"tagret": "sim"}, {"target": "gpu"}])
+def test_a_bad_option_is_refused(options):
+    with pytest.raises(ps.ArgumentError, match="there is no"):
+        Backend()(None, [], options=options)
+
+
+@pytest.mark.parametrize("step", [models.inference, models.training])
+def test_the_benchmark_times_only_what_is_right(step, monkeypatch):
+    def doubling(module, examples):
+        return lambda *arguments: [2 * result for result in module(*arguments)]
+
+    monkeypatch.setattr(models, "COMPILERS", [{"backend": doubling}, {"backend": "polysched"}])
+    assert models.row(lambda call: len(call()) and 7, step, mlp(12), torch.randn(7, 12)) == ["7", "wrong", "7"]
