@@ -22,6 +22,8 @@ from polysched.passes.widths import motions
 
 # Stands for a depth with no example.
 UNKNOWN_DEPTH = 4096
+# Beside a side this long, even two rows or columns gain: the large operand is then read once, in vectors.
+LONG_SIDE = 2048
 # A chunk of a split depth has at least this many terms, so that its partial results cost little beside them.
 LEAST_CHUNK = 128
 # What a thread needs to find, and to guard, the elements of an operand that is no plain matrix.
@@ -51,7 +53,9 @@ def worthwhile(plan: Plan, nest: Nest) -> Contraction | None:
     if (found := recognise(plan.state, nest)) is None:
         return None
     shape = _Shape.of(plan, found)
-    return found if min(shape.rows, shape.columns, shape.depth) >= LEAST and _tiles(plan, found) else None
+    thin, long = sorted([shape.rows, shape.columns])
+    wide_enough = thin >= LEAST or (thin > 1 and long >= LONG_SIDE)
+    return found if wide_enough and shape.depth >= LEAST and _tiles(plan, found) else None
 
 
 def prepare_contractions(plan: Plan) -> set[str]:

@@ -189,11 +189,8 @@ class _Packer:
         for name, extent in self.threads.items():
             number, ranges = number * extent + index(name), ranges.between(name, 0, extent - 1)
         slots = [axis.extent // (width if axis is order[0] else 1) for axis in order]
-        counts, left = [], prod(self.threads.values())
-        for n, slot in enumerate(slots):
-            counts.append(gcd(slot, left, 0 if n else run))
-            left //= counts[-1]
-        counts[0] *= gcd(slots[0] // counts[0], left)
+        threads = prod(self.threads.values())
+        counts = max((_counts(slots, most, run) for most in (threads, 1 << (threads.bit_length() - 1))), key=prod)
 
         positions, lanes, below = {}, [], 1
         for axis, slot, count in zip(order, slots, counts, strict=True):
@@ -222,6 +219,16 @@ class _Packer:
             everyone = anyone.intersect(box([*self.threads.items(), *((x.variable, x.extent) for x in lanes)]))
             ahead, element = [Work((Assign(held, element),), everyone.coalesce(), lanes)], held
         return [*ahead, replace(work, bodies=(Assign(body.target, _replaced(body.value, operand, element)),))]
+
+
+def _counts(slots: Sequence[int], threads: int, run: int) -> list[int]:
+    """Threads along each axis. They divide its `slots`, so that no round is partial."""
+    counts = []
+    for n, slot in enumerate(slots):
+        counts.append(gcd(slot, threads, 0 if n else run))
+        threads //= counts[-1]
+    counts[0] *= gcd(slots[0] // counts[0], threads)
+    return counts
 
 
 def _values(work: Work) -> list[Expression]:
