@@ -308,6 +308,10 @@ class Schedule:
         """Give each chunk of `size` iterations its own accumulator, and fold those afterwards."""
         return self._after(Step("split_reduction", loop, size))
 
+    def accumulate(self, loop: str) -> Schedule:
+        """Keep in a scalar the element that `loop` updates from others of its array, as in `x[i] -= a[j] * x[j]`."""
+        return self._after(Step("accumulate", loop))
+
     def carry(self, loop: str) -> Schedule:
         """Keep in a scalar what the statement in `loop` wrote last, as in `y[j] = y[j - 1] + x[j]`."""
         return self._after(Step("carry", loop))

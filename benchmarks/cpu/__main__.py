@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from statistics import geometric_mean
 from typing import Any
@@ -29,6 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.names if name not in CASES]:
         parser.error(f"there is no case {unknown[0]!r}; choose from {', '.join(CASES)}")
+    warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)  # That a function has no parallel loop.
     cores = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
     print(f"Python {platform.python_version()}, NumPy {np.__version__}, Numba {numba.__version__}, {cores}")
     over_numba, over_numpy = dict[str, float](), dict[str, float]()

@@ -8,6 +8,7 @@ from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.marks import Reduce, Stage
 from polysched.model.state import State
 from polysched.model.tree import Band, Loop, Mark, Node, children, transform
+from polysched.passes.accumulate import accumulate
 from polysched.passes.adopt import adopt
 from polysched.passes.assume import assume
 from polysched.passes.bind import bind
@@ -51,7 +52,7 @@ from polysched.passes.verify import verify
 from polysched.polyhedra.context import budget
 
 _ALL: tuple[Callable[..., State], ...] = (
-    adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, locate,
+    accumulate, adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, locate,
     map_elementwise, map_rows, map_tiles, map_warps, mark_scalars, merge, move, overlap, pack, pipeline, privatize,
     reduce, reorder, reverse, shift, skew, snapshot, split, split_reduction, split_tail, stage, tensorize, tile,
     tile_time, unroll, vectorize,

@@ -36,7 +36,7 @@ def call(executable: Executable, values: Sequence[Any]) -> None:
     _function(executable.source, kernel.name)(struct.pack(parameter_format(kernel), *values), os.getpid() == _PROCESS)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _function(source: str, name: str) -> Callable[[bytes, bool], None]:
     library = load(build(source))
     ctypes.CDLL("libgomp.so.1", os.RTLD_NODELETE)  # Its threads outlive the library that started them.

@@ -1,12 +1,11 @@
 """The whole of `auto` for the host."""
 
 from collections.abc import Mapping
-from copy import copy
 
-from polysched.auto.cpu import costs
 from polysched.auto.cpu.fusion import fuse_rows_and_elements
-from polysched.auto.cpu.products import tile_product
-from polysched.auto.cpu.sweeps import tile_sweeps
+from polysched.auto.cpu.nesting import fork, parts_of
+from polysched.auto.cpu.orders import ordered
+from polysched.auto.cpu.sweeps import tile_sweeps, tile_updates
 from polysched.auto.cpu.threads import cut_long_reduction, share_out
 from polysched.auto.cpu.vectors import (
     declare_reduction,
@@ -15,64 +14,48 @@ from polysched.auto.cpu.vectors import (
     order_for_vectors,
     tile_turned,
 )
-from polysched.auto.parallelism import expose_parallelism
 from polysched.auto.plan import Plan
+from polysched.model.dependences import is_parallel
 from polysched.model.state import State
-from polysched.model.tree import Loop, Sequence
-from polysched.passes.privatize import worth_privatizing
+from polysched.model.tree import Loop
+from polysched.passes.privatize import webs, worth_privatizing
 from polysched.passes.producers import producers
-
-# isl's scheduler is asked only about programs of this much work, and followed only for this much gain.
-WORTH_SCHEDULING, GAIN = 1 << 20, 1.5
 
 
 def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool, choices: Mapping[str, int]) -> Plan:
-    """Inline, order each nest for vectors, tile for the caches, fuse, and share out the outer loops."""
+    """Inline, order each nest for vectors, fuse, tile for the caches, and share out the outer loops."""
     plan = Plan(state, examples, reassociate, choices=choices)
     if inlined := producers(state):
         plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
-    if private := [name for name, array in plan.state.arrays.items() if worth_privatizing(plan.state, array)]:
-        plan.take("privatize", *private, why="Iterations would otherwise wait to reuse these temporaries.")
-    plan = _ordered(plan)
+    _privatize(plan)
+    plan = ordered(plan)
     fuse_rows_and_elements(plan)
-    tree = plan.state.tree
-    for name in [x.name for x in (tree.children if isinstance(tree, Sequence) else [tree]) if isinstance(x, Loop)]:
-        tile_sweeps(plan, name)
+    for name in [part.name for part in parts_of(plan.state.tree) if isinstance(part, Loop)]:
+        if not tile_sweeps(plan, name):
+            tile_updates(plan, name)
+    earlier = set(plan.state.statements)
     for strategy in tile_turned, interleave_diagonals, cut_long_reduction:
         for statement in first_statements(plan):
             strategy(plan, statement)
+    for statement in first_statements(plan):
+        if statement not in earlier:
+            order_for_vectors(plan, statement)
     share_out(plan)
     for statement in first_statements(plan):
         declare_reduction(plan, statement)
     return plan
 
 
-def _ordered(start: Plan) -> Plan:
-    """The source's nests with their best loops innermost, or those of isl's scheduler if that leaves costly ones."""
-    plan = _fork(start)
-    cost = _order(plan)
-    if costs.work(start, start.state.tree) < WORTH_SCHEDULING or cost < 2 * GAIN * costs.iterations(start):
-        return plan
-    other = _fork(start)
-    expose_parallelism(other)
-    return other if other.state is not start.state and GAIN * _order(other) < cost else plan
-
-
-def _order(plan: Plan) -> float:
-    """Returns what the nests cost then."""
-    cost = 0.0
-    for statement in first_statements(plan):
-        count = costs.count(plan, statement)
-        if tile_product(plan, statement):
-            cost += count * costs.IN_VECTORS
-        else:
-            order_for_vectors(plan, statement)
-            core = plan.state.places_of(statement)[0].loops[-1]
-            cost += count * costs.iteration_cost(plan, core, core)
-    return cost
-
-
-def _fork(plan: Plan) -> Plan:
-    other = copy(plan)
-    other.steps, other.reasons, other.notes = list(plan.steps), list(plan.reasons), list(plan.notes)
-    return other
+def _privatize(plan: Plan) -> None:
+    """Only the temporaries that keep a loop from being parallel, since the copies of any other would cost memory."""
+    state, trial = plan.state, fork(plan)
+    waiting = {
+        name: [loop.name for _, loops in webs(state, name) for loop in loops if not is_parallel(state, loop)]
+        for name, array in state.arrays.items()
+        if worth_privatizing(state, array)
+    }
+    why = "Iterations would otherwise wait for one another to reuse these temporaries."
+    if any(waiting.values()) and not trial.attempt("privatize", *waiting, why=why):
+        after = trial.state
+        if freed := [name for name, loops in waiting.items() if any(is_parallel(after, after.loop(x)) for x in loops)]:
+            plan.take("privatize", *freed, why=why)

@@ -20,7 +20,8 @@ TYPICAL = 1024
 SHORT = 8
 # For one iteration: in a vector, in a vector that is then summed, and waiting for the one before.
 IN_VECTORS, IN_LANES, WAITING = 1.0, 1.5, 16.0
-STRIDED = 3.0
+# For each stream of strided accesses. However many there are, they cost less than waiting.
+STRIDED, MOST_STRIDED = 3.0, 4
 
 
 def length(plan: Plan, loop: Loop) -> int:
@@ -79,12 +80,10 @@ def iteration_cost(plan: Plan, core: Loop, loop: Loop) -> float:
         base = WAITING
     else:
         base = (IN_LANES if waits else IN_VECTORS) * max(1, (4 if waits else 2) * SHORT / length(plan, loop))
-    return base + STRIDED * len(strided(moves(state, core, loop)))
+    across = (motion for motion in moves(state, core, loop) if strided([motion]))
+    lines = {(motion.array.name, motion.address and motion.address.terms) for motion in across}
+    return base + STRIDED * min(len(lines), MOST_STRIDED)
 
 
 def count(plan: Plan, statement: str) -> int:
     return prod(length(plan, loop) for loop in plan.state.places_of(statement)[0].loops)
-
-
-def iterations(plan: Plan) -> int:
-    return sum(count(plan, statement_names(core)[0]) for core in innermost(plan.state.tree))

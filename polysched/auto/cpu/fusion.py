@@ -1,11 +1,12 @@
 """Run neighbouring loops as one, so that the second finds in the cache what the first has used."""
 
 from polysched.auto.cpu import costs
+from polysched.auto.cpu.nesting import parts_of
 from polysched.auto.plan import REFUSALS, Plan
 from polysched.model.dependences import is_parallel
 from polysched.model.spans import loop_spans
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, Sequence, children, statement_names
+from polysched.model.tree import Loop, Node, statement_names
 from polysched.passes.apply import apply
 from polysched.passes.step import Step
 
@@ -17,8 +18,7 @@ def fuse_rows_and_elements(plan: Plan, home: str | None = None) -> None:
     """From the outermost loops inwards. Loops fuse if they share an array, match, and are still parallel together."""
 
     def parts() -> tuple[Node, ...]:
-        node = plan.state.tree if home is None else plan.state.loop(home).child
-        return children(node) if isinstance(node, Sequence) else (node,)
+        return parts_of(plan.state.tree if home is None else plan.state.loop(home).child)
 
     position = 0
     while position + 1 < len(parts()):

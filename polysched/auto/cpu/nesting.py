@@ -1,8 +1,19 @@
-"""Make perfect nests, by distribution."""
+"""Find one's way in a tree that steps keep changing, and make perfect nests in it."""
+
+from dataclasses import replace
 
 from polysched.auto.plan import Plan
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Mark, Node, Sequence, chain
+
+
+def fork(plan: Plan) -> Plan:
+    """A plan in which steps can be tried without changing this one."""
+    return replace(plan, steps=list(plan.steps), reasons=list(plan.reasons), notes=list(plan.notes))
+
+
+def parts_of(node: Node) -> tuple[Node, ...]:
+    return node.children if isinstance(node, Sequence) else (node,)
 
 
 def around(state: State, statement: str) -> tuple[Loop, ...]:

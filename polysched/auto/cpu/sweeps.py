@@ -1,12 +1,14 @@
 """Time tiles: several iterations of a loop of sweeps run over a band of rows while it is in the cache."""
 
 from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around
+from polysched.auto.cpu.nesting import around, parts_of
 from polysched.auto.plan import Plan
 from polysched.model.dependences import edges, is_parallel
+from polysched.model.index import ZERO
 from polysched.model.spans import keeping
 from polysched.model.state import State
-from polysched.model.tree import Loop, Sequence, children, statement_names
+from polysched.model.tree import Loop, statement_names
+from polysched.passes.widths import motions
 from polysched.polyhedra.sets import constant_bounds
 
 # What a tile may touch, in a second cache of 512 KB or more. Smaller arrays need no tiles.
@@ -14,27 +16,28 @@ TILE_BYTES = 3 << 17
 DEPTH = 4
 FURTHEST = 4
 MOST_SWEEPS = 6
+UPDATES, UPDATED_ROWS = 32, 4
 
 
-def tile_sweeps(plan: Plan, name: str) -> None:
+def tile_sweeps(plan: Plan, name: str) -> bool:
     """Each sweep lags behind the one before by the stencil's reach. Threads share the tiles of a diagonal."""
     state, time = plan.state, plan.state.loop(name)
-    parts = children(time.child) if isinstance(time.child, Sequence) else (time.child,)
+    parts = parts_of(time.child)
     sweeps = [part for part in parts if isinstance(part, Loop)]
     if not 1 < len(sweeps) == len(parts) <= MOST_SWEEPS or costs.length(plan, time) < 2 * DEPTH:
-        return
+        return False
     used = {a.array for statement in statement_names(time) for a in state.statements[statement].accesses}
     arrays = [state.arrays[array] for array in sorted(used)]
     rows = max(costs.length(plan, sweep) for sweep in sweeps)
     size = sum(plan.estimate(array.size) * array.dtype.itemsize for array in arrays)
     if size < 4 * TILE_BYTES or is_parallel(state, time) or not all(is_parallel(state, sweep) for sweep in sweeps):
-        return
+        return False
     if not (reach := _reach(state, sweeps)):
-        return
+        return False
     depth = plan.choose(f"{statement_names(time)[0]}.depth", DEPTH, 2, 8)
     band = max(min(TILE_BYTES * rows // size, 2048), 2 * len(sweeps) * reach)
     statement = statement_names(time)[0]
-    with plan.trying(f"Loop {name} sweeps memory once for each iteration"):
+    with plan.trying(f"Loop {name} sweeps memory once for each iteration") as trial:
         for position, sweep in enumerate(sweeps[1:], 1):
             plan.take("shift", sweep.name, position * reach, why="This sweep keeps behind the one before.")
         plan.take("fuse", *(sweep.name for sweep in sweeps), why="One loop over rows runs all the sweeps.")
@@ -43,8 +46,32 @@ def tile_sweeps(plan: Plan, name: str) -> None:
         plan.take("tile", {name: depth, sweeps[0].name: band}, why="A band of rows stays in the cache for some steps.")
         passes, bands, _, points = (loop.name for loop in around(plan.state, statement)[:4])
         plan.take("distribute", points, why="Within a tile, one sweep follows another.")
-        plan.take("skew", passes, by=bands, why="The tiles of a diagonal do not wait for one another.")
-        plan.take("bind", {bands: "block.x"}, why="Threads share out the tiles of a diagonal.")
+        _in_diagonals(plan, passes, bands)
+    return trial.succeeded
+
+
+def tile_updates(plan: Plan, name: str) -> None:
+    """For a loop whose iterations all update the same rows, as in an elimination: a few rows take many in turn."""
+    state, time = plan.state, plan.state.loop(name)
+    parts = parts_of(time.child)
+    sweeps = [part for part in parts if isinstance(part, Loop)]
+    if not 1 < len(sweeps) == len(parts) <= MOST_SWEEPS or len(time.contents.loops) == len(sweeps) + 1:
+        return
+    updated = {motion.array for motion in motions(state, time) if motion.access.writes and motion.slope == ZERO}
+    size = sum(plan.estimate(array.size) * array.dtype.itemsize for array in updated)
+    if size < 2 * TILE_BYTES or is_parallel(state, time) or not all(is_parallel(state, sweep) for sweep in sweeps):
+        return
+    statement = statement_names(time)[0]
+    with plan.trying(f"Loop {name} sweeps memory once for each iteration"):
+        plan.take("fuse", *(sweep.name for sweep in sweeps), why="One loop over rows runs all the sweeps.")
+        sizes = {name: UPDATES, sweeps[0].name: plan.choose(f"{statement}.rows", UPDATED_ROWS, 8)}
+        plan.take("tile", sizes, why="A few rows stay in the first cache for many updates.")
+        _in_diagonals(plan, *(loop.name for loop in around(plan.state, statement)[:2]))
+
+
+def _in_diagonals(plan: Plan, passes: str, bands: str) -> None:
+    plan.take("skew", passes, by=bands, why="The tiles of a diagonal do not wait for one another.")
+    plan.take("bind", {bands: "block.x"}, why="Threads share out the tiles of a diagonal.")
 
 
 def _reach(state: State, sweeps: list[Loop]) -> int | None:

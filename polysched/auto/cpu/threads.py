@@ -13,7 +13,7 @@ LEAST_WORK = 1 << 16
 # The elements of a loop that has no other around or inside it, for each turn of a thread.
 STRIP = 4096
 # Of a row that is swept again and again.
-NARROW_STRIP = 512
+NARROW_STRIP, NARROWEST_STRIP = 512, 128
 CHUNK = 8192
 # A loop needs so many iterations to keep threads busy, if another could be taken.
 MANY = 8
@@ -57,7 +57,7 @@ def _share(plan: Plan, name: str, top: bool) -> None:
     nest, is_flat = chain(loop), len(loop.contents.loops) == 1
     still = [] if is_parallel(state, loop) and costs.length(plan, loop) >= MANY else still_loops(state, loop, nest)
     outer = [x for x in still if len(x.contents.loops) > 1 and costs.length(plan, x) >= MANY]
-    wide = [x for x in still if len(x.contents.loops) == 1 and costs.length(plan, x) >= 2 * NARROW_STRIP]
+    wide = [x for x in still if len(x.contents.loops) == 1 and costs.length(plan, x) >= 2 * NARROWEST_STRIP]
     if outer or (wide and not is_flat and loop not in still):
         chosen = (outer or wide)[0].name
     elif is_parallel(state, loop) and costs.length(plan, loop) > 1:
@@ -69,7 +69,8 @@ def _share(plan: Plan, name: str, top: bool) -> None:
     with plan.trying(f"One thread runs loop {name}"):
         if len(state.loop(chosen).contents.loops) == 1:
             statement = statement_names(loop)[0]
-            strip = plan.choose(f"{statement}.strip", STRIP if is_flat else NARROW_STRIP, 1024, 16384)
+            narrow = NARROW_STRIP if costs.length(plan, state.loop(chosen)) >= 2 * NARROW_STRIP else NARROWEST_STRIP
+            strip = plan.choose(f"{statement}.strip", STRIP if is_flat else narrow, 1024, 16384)
             plan.take("split", chosen, strip, why="Threads take strips, and run each in vectors.")
             chosen = around(plan.state, statement)[-2].name
         if not is_flat and chosen != name:

@@ -16,6 +16,8 @@ MOST_UNROLLED = 16
 
 
 class HostPrinter(Printer):
+    depth = 0
+
     def _node(self, node: Node, ranges: Ranges) -> list[str]:
         if not isinstance(node, Declare):
             return super()._node(node, ranges)
@@ -30,11 +32,13 @@ class HostPrinter(Printer):
         return [
             f"const ps::Scratch<{kind}> {room}({self._index(array.size, ranges)});",
             f"{kind}* __restrict__ const {name} = {room}.data;",
-            f"if (!{name}) {{ *{fault} = {number}; continue; }}",
+            f"if (!{name}) {{ *{fault} = {number}; {'continue' if self.depth else 'return'}; }}",
         ]
 
     def _for(self, loop: For, ranges: Ranges) -> list[str]:
+        self.depth += 1
         head, *rest = super()._for(replace(loop, unroll=None), ranges)
+        self.depth -= 1
         if isinstance(loop, Threads):
             pragma = f"#pragma omp parallel for schedule({'dynamic' if loop.uneven else 'static'}) if({THREADED})"
             return [pragma, head, '  asm volatile("");  // One code for all iterations, whoever runs them.', *rest]
