@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -40,6 +41,7 @@ def tune(
     target: str | None = None,
     device: Device | None = None,
     reassociate: bool | None = None,
+    tensor_cores: str | None = None,
     executor: Executor | None = None,
     progress: bool = True,
     **named: Any,
@@ -61,6 +63,7 @@ def tune(
     reassociate = usual[2] if reassociate is None else flag(reassociate, "reassociate")
     program, values = _subject(program, examples, named)
     device, target = program._for(target, usual[1] if device is None else device).device, resolve_target(target)
+    device = device if tensor_cores is None else replace(device, tensor_cores=tensor_cores)
     shelf = records.Shelf(program.name, values, target, device, reassociate)
     old = shelf.get(records.fingerprint(program._state))
 

@@ -194,6 +194,7 @@ def test_processes_build_for_the_host(caplog):
     [
         *(({"budget": budget}, "positive number of seconds") for budget in (0, -1, math.nan, "60", True)),
         ({"executor": 4}, "concurrent.futures.Executor"),
+        ({"tensor_cores": "all"}, "tensor_cores must be one of"),
         ({"target": "gpu"}, "no target 'gpu'"),
         ({"device": "H100"}, "polysched.Device"),
         ({"z": 1}, "unexpected keyword argument 'z'"),
