@@ -67,6 +67,34 @@ def test_training_with_changing_batches_and_dropout_follows_eager():
     assert len(backend.graphs) == 4, "one pair for the first batch, and one for any"
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_what_follows_a_linear_layer_runs_in_the_products_shape(dynamic):
+    linear, scale = nn.Linear(4, 6), torch.randn(6)
+
+    def layer(x, residual):
+        return (linear(x) * scale + residual).tanh()
+
+    compiled = torch.compile(layer, backend="polysched", dynamic=dynamic)
+    for tokens in (3, 5)[: 1 + dynamic]:
+        x = torch.randn(2, tokens, 4, requires_grad=True)
+        for residual in torch.randn(2, tokens, 6), torch.randn(tokens, 2, 6).transpose(0, 1), torch.randn(tokens, 6):
+            found, expected = compiled(x, residual), layer(x, residual)
+            assert_close(found, expected)
+            assert_close(*(torch.autograd.grad(y.sum(), x) for y in (found, expected)))
+            found.add_(1)
+    assert "reshape" not in backend.graphs[0].sources[0] and "tanh" in backend.graphs[0].sources[0]
+
+
+def test_floats_and_integers_that_change_are_arguments():
+    def function(x, factor, count):
+        return x[:, 1:].reshape(-1) * factor / x.shape[0], (x * 2)[:count] + count
+
+    compiled = torch.compile(function, backend="polysched", dynamic=True)
+    for arguments in (torch.randn(4, 5), 0.5, 2), (torch.randn(6, 7), 0.25, 3), (torch.randn(7, 9), 0.75, 4):
+        assert_close(compiled(*arguments), function(*arguments))
+    assert len(backend.graphs) == 1 and not left()
+
+
 def test_what_stays_with_pytorch_is_listed_with_its_reason(caplog):
     def function(x, z):
         return (x * 2).sort().values + 1, z * 2

@@ -99,5 +99,5 @@ def test_operators_agree(case):
 
 def test_every_spelling_is_of_a_real_operator():
     for name in SPELLINGS:
-        _, packet, overload = name.split(".")
-        assert overload in getattr(torch.ops.aten, packet).overloads()
+        namespace, packet, overload = name.split(".")
+        assert overload in getattr(getattr(torch.ops, namespace), packet).overloads()

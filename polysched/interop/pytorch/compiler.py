@@ -12,6 +12,7 @@ from functorch.compile import make_boxed_func, min_cut_rematerialization_partiti
 from torch._dynamo.backends.common import aot_autograd
 
 import polysched as ps
+from polysched.interop.pytorch.epilogues import sink_reshapes
 from polysched.interop.pytorch.lowering import obstacle, value_of
 from polysched.interop.pytorch.operators import decompositions
 from polysched.interop.pytorch.partition import Part, is_view, partition
@@ -55,6 +56,7 @@ class Backend:
     def _compile(self, kind: str, options: Mapping[str, Any], module: Any, examples: Sequence[Any]) -> Any:
         report, graph = Graph(kind), torch.fx.Graph()
         copies: dict[Any, Any] = {}
+        sink_reshapes(module.graph)
         for part in partition(module.graph):
             if isinstance(part, Part):
                 operators = [str(node.target) for node in part.nodes if not is_view(node)]
@@ -74,10 +76,10 @@ class Backend:
 
 
 def _is_work(node: Any) -> bool:
-    """Whether it does more than to view a tensor, to pick one from a list, or to work out a size."""
+    """Whether it does more than to view a tensor, to pick one from a list, or to work out or check a size."""
     if node.op != "call_function" or is_view(node) or node.target is operator.getitem:
         return False
-    return not isinstance(value_of(node), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
+    return not isinstance(value_of(node), torch.SymInt | torch.SymFloat | torch.SymBool | int | float | None)
 
 
 def _on_refusal(report: Graph, operators: list[str]) -> Callable[[ps.Error], None]:

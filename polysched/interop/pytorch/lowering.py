@@ -73,7 +73,7 @@ def source(nodes: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[Node
 
 def _call(node: Node, names: Mapping[Node, str]) -> str:
     (function, rule), result = SPELLINGS[str(node.target)], value_of(node).dtype
-    args, working = list(node.args), None
+    args, working = [one for one in node.args if not isinstance(one, torch.dtype)], None
     if rule is Rule.ARITHMETIC:
         working = torch.float32 if result in _HALVES else result
     elif rule is Rule.COMPARISON:

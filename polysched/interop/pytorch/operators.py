@@ -107,7 +107,7 @@ SPELLINGS = {
     for rule, functions in _TABLE.items()
     for function, names in functions.items()
     for name in names.split()
-}
+} | {"prims.convert_element_type.default": Spelling("aten.same", Rule.PLAIN)}
 
 # Not all that PyTorch could decompose: an operator whose parts are not all taken is faster whole.
 _DECOMPOSED = """
