@@ -26,6 +26,8 @@ class Summary(View):
     @cached_property
     def _registers(self) -> dict[str, str] | str:
         """By kernel, or else why they are not known."""
+        if self._module.executable.for_gpu:
+            return "This is one C++ function for the host, which has no grid and starts its own threads."
         if len(self._module.source) > _LONGEST_COMPILED:
             return "Registers are not counted for a source this long; module.resources() counts them."
         try:

@@ -61,6 +61,11 @@ def test_a_tile_that_is_also_read_stays_in_memory():
     np.testing.assert_array_equal(found, expected)
 
 
+def test_a_sum_over_a_whole_tile_is_no_tile_of_sums():
+    x = np.arange(9 * 33, dtype=np.int32).reshape(9, 33)
+    assert ps.jit(lambda x: x.sum(), target="cpu")(x) == x.sum()
+
+
 def mirrored(x):
     row = np.empty(x.shape[1], x.dtype)
     for i in range(len(x)):

@@ -90,7 +90,9 @@ class Loops:
         place, *others = state.places_under(loop)
         statement = state.statements[place.leaf.statement]
         *reads, write = statement.accesses
-        if others or write.element is None or write.element.guard != TRUE:
+        if others or len(inner) + 1 < len(loop.contents.loops):
+            return False
+        if write.element is None or write.element.guard != TRUE:
             return False
         if not all(isinstance(subscript, Index) for subscript in write.element.subscripts):
             return False
