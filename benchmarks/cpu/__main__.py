@@ -43,18 +43,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
             "polysched, ms": 1e3 * ours,
             "NumPy, ms": 1e3 * numpy,
             "Numba, ms": 1e3 * min(theirs),
+            "Numba's best": "serial*" if len(theirs) == 1 else "serial" if theirs[0] <= theirs[1] else "parallel",
             "NumPy / ours": over_numpy[case.name],
             "Numba / ours": over_numba[case.name],
         }
 
     print_table("The host", (row(CASES[name]) for name in options.names or CASES), first_width=20)
     behind = [name for name, ratio in over_numpy.items() if ratio < 1 and not CASES[name].is_blas]
+    print("\n* With parallel=True, Numba fails on the function, or its result is wrong.")
     print(f"\nSpeed over Numba's, geometric mean: {geometric_mean(over_numba.values()):.2f} (target 2).")
     print(f"Behind NumPy, apart from BLAS products: {', '.join(behind) or 'none'} (target none).")
 
 
 def race(case: Case, small: bool) -> list[float]:
-    """Seconds for polysched, NumPy, `njit` and `njit(parallel=True)`. A result unlike NumPy's stops the run."""
+    """Seconds for polysched, NumPy, `njit`, and `njit(parallel=True)` if that compiles and is right."""
     inputs, for_numba = case.inputs(small), by_numba.REWRITTEN.get(case.name, case.function)
     contenders = {
         "polysched": ps.jit(case.function, target="cpu"),
@@ -62,16 +64,25 @@ def race(case: Case, small: bool) -> list[float]:
         "Numba": by_numba.compiled(for_numba, parallel=False),
         "parallel Numba": by_numba.compiled(for_numba, parallel=True),
     }
-    expected, seconds = outcome(case.by_numpy, inputs), []
-    for who, function in contenders.items():
-        for found, right in zip(outcome(function, inputs), expected, strict=True):
-            # Numba adds the terms of a long float32 sum one by one.
-            tolerance = 1e-9 if right.dtype != np.float32 else 1e-4 if who == "polysched" else 2e-2
-            if not np.abs(found - right).max() <= tolerance * np.abs(right).max():
-                raise SystemExit(f"{who} and NumPy disagree about {case.name}")
-        time.sleep(0 if small else PAUSE_SECONDS)
-        seconds.append(_fastest(function, inputs, 0 if small else LEAST_SECONDS))
-    return seconds
+    expected = outcome(case.by_numpy, inputs)
+    for who, function in list(contenders.items()):
+        try:
+            agrees = _agrees(outcome(function, inputs), expected, who == "polysched")
+        except (numba.NumbaError, AssertionError):  # Its parallel loops assert that nothing broadcasts.
+            agrees = False
+        if not agrees and who != "parallel Numba":
+            raise SystemExit(f"{who} fails on {case.name}, or disagrees with NumPy")
+        if not agrees:
+            del contenders[who]
+    return [_fastest(function, inputs, small) for function in contenders.values()]
+
+
+def _agrees(found: Sequence[np.ndarray], expected: Sequence[np.ndarray], is_ours: bool) -> bool:
+    single = 1e-4 if is_ours else 2e-2  # Numba adds the terms of a long float32 sum one by one.
+    return all(
+        np.abs(one - right).max() <= (single if right.dtype == np.float32 else 1e-9) * np.abs(right).max()
+        for one, right in zip(found, expected, strict=True)
+    )
 
 
 def outcome(function: Callable[..., Any], inputs: Sequence[Any]) -> list[np.ndarray]:
@@ -81,9 +92,10 @@ def outcome(function: Callable[..., Any], inputs: Sequence[Any]) -> list[np.ndar
     return [np.asarray(x) for x in (*arguments, result) if x is not None]
 
 
-def _fastest(function: Callable[..., Any], inputs: Sequence[Any], least_seconds: float) -> float:
+def _fastest(function: Callable[..., Any], inputs: Sequence[Any], small: bool) -> float:
+    time.sleep(0 if small else PAUSE_SECONDS)
     best, runs, start = math.inf, 0, time.perf_counter()
-    while runs < LEAST_RUNS or time.perf_counter() - start < least_seconds:
+    while runs < LEAST_RUNS or time.perf_counter() - start < (0 if small else LEAST_SECONDS):
         best, runs = min(best, timed(function, *_copies(inputs))[0]), runs + 1
     return best
 

@@ -10,7 +10,8 @@ from polysched.passes.accumulation import accumulators
 
 # Recurrences that run side by side, so that one goes on while another waits. More would fight for the cache's sets.
 INTERLEAVED = 8
-TURNED = 32
+# A tile of a turned operand: a cache line of each of many rows. Of fewer, where their lines would share the cache's sets.
+TURNED, ROWS, CROWDED_ROWS, CROWDING_BYTES = 16, 256, 32, 1024
 
 
 def first_statements(plan: Plan) -> list[str]:
@@ -42,15 +43,19 @@ def tile_turned(plan: Plan, statement: str) -> None:
     """Where an operand lies along another loop than the innermost, use its cache lines whole while they are there."""
     *outer, core = around(plan.state, statement)
     scattered = costs.strided(costs.moves(plan.state, core, core))
-    if not scattered or costs.length(plan, core) <= 2 * TURNED or costs.carried(plan.state, core, core):
+    if not scattered or costs.length(plan, core) <= 2 * CROWDED_ROWS or costs.carried(plan.state, core, core):
         return
     for loop in reversed(outer):
         along = {motion.array.name for motion in costs.moves(plan.state, core, loop) if motion.is_contiguous}
         if core in chain(loop) and along & scattered:
-            side = plan.choose(f"{statement}.tile", TURNED, 16, 64)
+            steps = [
+                (m.slope, m.array.dtype.itemsize) for m in costs.moves(plan.state, core, core) if costs.strided([m])
+            ]
+            crowded = any(step and plan.estimate(step) * size % CROWDING_BYTES == 0 for step, size in steps)
+            rows = plan.choose(f"{statement}.tile", CROWDED_ROWS if crowded else ROWS, CROWDED_ROWS, ROWS)
             with plan.trying(f"{min(along & scattered)} is read across its cache lines"):
                 why = f"{min(along & scattered)} lies along {loop.name}, and a tile of it stays in the cache."
-                plan.take("tile", {loop.name: side, core.name: side}, why=why)
+                plan.take("tile", {loop.name: TURNED, core.name: rows}, why=why)
             return
 
 
