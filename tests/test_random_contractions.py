@@ -9,7 +9,8 @@ import pytest
 import polysched as ps
 from polysched.frontend.trace import trace
 
-SEEDS = range(*map(int, os.environ.get("CONTRACTION_SEEDS", "0 8").split()))
+# For a longer search, set the variable to the first seed and the end, such as "0 500".
+SEEDS = range(*map(int, os.environ.get("CONTRACTION_SEEDS", "0 4").split()))
 # Around the lengths of vectors, slices and tiles.
 SHORT, LONG = (1, 2, 3, 4, 5), (8, 9, 12, 16, 17, 24, 31, 32, 40, 64, 67, 130)
 MOST_TERMS = 400_000

@@ -8,7 +8,7 @@ from polysched.auto.nests import Nest, extent_of, nests, nests_under, order_for_
 from polysched.auto.parallelism import deepen_nests, expose_parallelism
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Plan
-from polysched.auto.products import free_results, map_contraction, prepare_contractions
+from polysched.auto.products import free_results, iterating_loops, map_contraction, prepare_contractions
 from polysched.auto.rows import expose_searches, gather_reductions, shared_with_reductions
 from polysched.auto.siblings import align_siblings
 from polysched.auto.stencils import read_at_offsets, tile_stencils
@@ -40,7 +40,7 @@ def choose(state: State, examples: Mapping[str, int], reassociate: bool, choices
             "privatize", *private, why="Iterations would otherwise wait for one another to reuse these temporaries."
         )
     map_wavefronts(plan)
-    expose_parallelism(plan)
+    expose_parallelism(plan, iterating_loops(plan))
     deepen_nests(plan)
     kernels = gather_reductions(plan, lambda host: _stays_in_one_block(plan.state, host), prepare_contractions(plan))
     if waiting:

@@ -1,6 +1,6 @@
 """Find parallel loops with isl's scheduler, wherever the source's own are not all parallel."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 
 import islpy as isl
@@ -26,13 +26,15 @@ MOST_STATEMENTS = 40
 MANY_FACES = 4
 
 
-def expose_parallelism(plan: Plan) -> None:
-    """Adopt isl's tree for each outermost nest that gains from it. One that is too much for isl is distributed."""
+def expose_parallelism(plan: Plan, kept: Container[str] = ()) -> None:
+    """Adopt isl's tree for each outermost nest that gains, and is not `kept`. One too much for isl is distributed."""
     state = plan.state
     old = list(state.tree.children) if isinstance(state.tree, Sequence) else [state.tree]
     new, too_much = list(old), []
     for position, nest in enumerate(old):
         if not isinstance(nest, Loop) or nest.contents.bindings != {None} or _is_settled(state, nest):
+            continue
+        if nest.name in kept:
             continue
         if (count := len(statement_names(nest))) > MOST_STATEMENTS:
             too_much.append((nest.name, f"it has {count} statements"))

@@ -58,6 +58,22 @@ def worthwhile(plan: Plan, nest: Nest) -> Contraction | None:
     return found if wide_enough and shape.depth >= LEAST and _tiles(plan, found) else None
 
 
+def iterating_loops(plan: Plan) -> set[str]:
+    """The serial loops that give a contraction new operands in each iteration, as a power of a matrix does.
+
+    They stay outermost. With a loop over columns brought outside of them, no tile could share its operands.
+    """
+    state, hosts = plan.state, set()
+    for nest in nests(state):
+        if nest.around and (found := worthwhile(plan, nest)):
+            accesses = (
+                a for name in statement_names(state.loop(nest.around[0])) for a in state.statements[name].accesses
+            )
+            if {a.array for a in accesses if a.writes} & {x.array for one in found.sums for x in one.left + one.right}:
+                hosts.add(nest.around[0])
+    return hosts
+
+
 def prepare_contractions(plan: Plan) -> set[str]:
     """Inline the producers of operands, and split long depths. Returns the statements that `map_contraction` wants."""
     found = [one for nest in nests(plan.state) if (one := worthwhile(plan, nest))]
@@ -114,9 +130,9 @@ def _map_registers(plan: Plan, found: Contraction) -> None:
     plan.take("stage", *totals, scope="register", at=innermost, why="A result stays in a register until it is whole.")
     for loop in slices:
         plan.take("pack", loop, why="The block fetches each operand once, and lays it out to be read in vectors.")
-    if len(slices) == 1 and extent_of(plan.state, slices) != ONE:
+    for loop in (loop for loop in slices if extent_of(plan.state, [loop]) != ONE):
         blocks = plan.choose(f"{name}.blocks", *dict.fromkeys([tile.blocks, 1]))
-        plan.take("pipeline", slices[0], blocks=blocks, why="The next slice arrives while this one is used.")
+        plan.take("pipeline", loop, blocks=blocks, why="The next slice arrives while this one is used.")
 
 
 def _summing(found: Contraction, loop: str) -> str:
@@ -135,11 +151,12 @@ def _tiles(plan: Plan, found: Contraction) -> list[Tile]:
 
 
 def _is_plain(state: State, element: Element) -> bool:
-    """Whether the address is a sum of strides, with no division by an extent, no window and no guard."""
+    """Whether the address is a sum of strides of one size at most, with no division, no window and no guard."""
     subscripts = [s for s in element.subscripts if isinstance(s, Index) and len(s.terms) < 2]
     if len(subscripts) < len(element.subscripts) or element.guard != TRUE:
         return False
-    return all(call.operator == "mul" for call in state.arrays[element.array].address(subscripts).calls())
+    calls = state.arrays[element.array].address(subscripts).calls()
+    return all(call.operator == "mul" and len(call.operands) == 2 for call in calls)
 
 
 def _inline_producers(plan: Plan, found: Contraction) -> None:

@@ -142,8 +142,20 @@ def test_two_products_of_one_shape_share_a_kernel():
 
     arguments = numbers((40, 20), (20, 50), (40, 33), (33, 50))
     schedule = ps.trace(both, *arguments).auto()
-    assert names(schedule).count("pack") == 2
+    assert names(schedule).count("pipeline") == 2
     assert counted(schedule, both, arguments).launches == 1
+
+
+def test_a_product_in_a_time_loop_keeps_its_tiles():
+    def power(A, B):
+        for _ in range(3):
+            B[:] = A @ B - 1
+
+    arguments = numbers((40, 40), (40, 40))
+    schedule = ps.trace(power, *arguments).auto()
+    assert "pipeline" in names(schedule)
+    traffic = counted(schedule, power, arguments)
+    assert traffic.launches == 6 and traffic.temporary_bytes < 2 * arguments[1].nbytes
 
 
 def test_the_padding_of_a_gathered_operand_reports_no_fault():

@@ -86,3 +86,10 @@ def test_on_a_gpu_it_times_symbolic_sizes_too(events, monkeypatch, capsys):
 def test_a_wrong_result_stops_the_run(events, monkeypatch):
     with pytest.raises(SystemExit, match="JAX gives a wrong result for copy"):
         race_against(monkeypatch, lambda x: x + 1.001)
+
+
+def test_on_a_gpu_it_times_a_contraction(events, monkeypatch, capsys):
+    monkeypatch.setattr(peers, "contenders", lambda *_: ())
+    main(["--small", "min_plus"])
+    found = rows(capsys.readouterr().out)
+    assert float(dict(zip(found["Workload"], found["min_plus"], strict=True))["polysched, µs"]) > 0
