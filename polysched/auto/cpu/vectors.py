@@ -10,7 +10,7 @@ from polysched.passes.accumulation import accumulators
 
 # Recurrences that run side by side, so that one goes on while another waits. More would fight for the cache's sets.
 INTERLEAVED = 8
-# A tile of a turned operand: a cache line of each of many rows. Of fewer, where their lines would share the cache's sets.
+# A tile of a turned operand: a cache line of each of many rows. Of fewer, if the lines share the cache's sets.
 TURNED, ROWS, CROWDED_ROWS, CROWDING_BYTES = 16, 256, 32, 1024
 
 

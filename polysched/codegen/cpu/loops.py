@@ -14,6 +14,7 @@ from polysched.model.spans import in_variables
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import BLOCKS, Leaf, Loop, Mark, Node, Place, chain, children
+from polysched.model.tree import loops as loops_of
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import differing
 
@@ -40,7 +41,7 @@ class Loops:
         self.state = state
         self.variables: dict[Loop, list[str]] = {}
         self.by_variable: dict[str, Loop] = {}
-        for loop in state.loops.values():
+        for loop in loops_of(state.tree):
             for _ in loop.digits:
                 variable = fresh(loop.name, {*self.by_variable, *state.sizes.names})
                 self.by_variable[variable] = loop

@@ -1,6 +1,7 @@
 """The host's IR as C++ with OpenMP."""
 
 from dataclasses import replace
+from math import inf
 
 from polysched.codegen.cpu.nodes import Threads, Vectors
 from polysched.codegen.ir import Declare, For, Node
@@ -17,6 +18,10 @@ MOST_UNROLLED = 16
 
 class HostPrinter(Printer):
     depth = 0
+
+    def _declared(self, variable: str, interval: tuple[float, float]) -> str:
+        """As wide as a pointer. Under a condition, GCC would gather the elements that a narrower index runs through."""
+        return super()._declared(variable, (-inf, inf))
 
     def _node(self, node: Node, ranges: Ranges) -> list[str]:
         if not isinstance(node, Declare):
