@@ -61,13 +61,15 @@ def test_a_strategy_is_right_on_the_host_and_in_the_simulator(name):
         np.testing.assert_allclose(found, outcomes[0], 1e-12, equal_nan=False)
 
 
-def test_an_elimination_runs_in_diagonals_of_tiles():
-    inputs = PROBLEMS["lu"].inputs({"N": 331}, "f64")
-    expected, lu = inputs[0].copy(), ps.jit(PROBLEMS["lu"].function, target="cpu")
-    assert {"adopt", "tile", "skew", "bind"} <= {step.name for step in lu.schedule(*inputs).steps}
-    lu(*inputs)
-    by_numpy.lu(expected)
-    np.testing.assert_allclose(inputs[0], expected, 0, 1e-13)
+@pytest.mark.parametrize(("name", "sizes"), [("ludcmp", {"N": 331}), ("fdtd_2d", {"T": 9, "M": 263, "N": 271})])
+def test_sweeps_with_a_single_row_among_them_run_in_diagonals_of_tiles(name, sizes):
+    found, expected = (PROBLEMS[name].inputs(sizes, "f64") for _ in range(2))
+    jitted = ps.jit(PROBLEMS[name].function, target="cpu")
+    assert {"adopt", "tile", "skew", "bind"} <= {step.name for step in jitted.schedule(*found).steps}
+    jitted(*found)
+    getattr(by_numpy, name)(*expected)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, 0, 1e-12)
 
 
 def test_without_reassociate_a_sum_keeps_its_order():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from polysched.auto.cpu.fusion import fuse_rows_and_elements
 from polysched.auto.cpu.nesting import fork, parts_of
 from polysched.auto.cpu.orders import ordered
-from polysched.auto.cpu.sweeps import tile_sweeps, tile_updates
+from polysched.auto.cpu.sweeps import with_time_tiles
 from polysched.auto.cpu.threads import cut_long_reduction, share_out
 from polysched.auto.cpu.vectors import (
     declare_reduction,
@@ -31,15 +31,15 @@ def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool
     plan = ordered(plan)
     fuse_rows_and_elements(plan)
     for name in [part.name for part in parts_of(plan.state.tree) if isinstance(part, Loop)]:
-        if not tile_sweeps(plan, name):
-            tile_updates(plan, name)
+        plan = with_time_tiles(plan, name)
     earlier = set(plan.state.statements)
     for strategy in tile_turned, interleave_diagonals, cut_long_reduction:
         for statement in first_statements(plan):
             strategy(plan, statement)
-    for statement in first_statements(plan):
-        if statement not in earlier:
-            order_for_vectors(plan, statement)
+    for strategy in cut_long_reduction, order_for_vectors:  # For the loops that fold a sum's chunks.
+        for statement in first_statements(plan):
+            if statement not in earlier:
+                strategy(plan, statement)
     share_out(plan)
     for statement in first_statements(plan):
         declare_reduction(plan, statement)

@@ -1,14 +1,18 @@
 """Time tiles: several iterations of a loop of sweeps run over a band of rows while it is in the cache."""
 
+from dataclasses import replace
+
 from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around, parts_of
+from polysched.auto.cpu.nesting import around, fork, parts_of
 from polysched.auto.plan import Plan
 from polysched.model.dependences import edges, is_parallel
-from polysched.model.index import ZERO
+from polysched.model.index import ZERO, Index
+from polysched.model.isl_export import tree_text
 from polysched.model.spans import keeping
 from polysched.model.state import State
-from polysched.model.tree import Loop, statement_names
+from polysched.model.tree import Leaf, Loop, Node, replaced, sequence, statement_names
 from polysched.passes.widths import motions
+from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import constant_bounds
 
 # What a tile may touch, in a second cache of 512 KB or more. Smaller arrays need no tiles.
@@ -19,7 +23,19 @@ MOST_SWEEPS = 6
 UPDATES, UPDATED_ROWS = 32, 4
 
 
-def tile_sweeps(plan: Plan, name: str) -> bool:
+def with_time_tiles(plan: Plan, name: str) -> Plan:
+    """`plan` with the outermost loop `name` in tiles, if it sweeps more than the cache holds again and again."""
+    if costs.work(plan, plan.state.loop(name)) < TILE_BYTES or is_parallel(plan.state, plan.state.loop(name)):
+        return plan
+    tiled = fork(plan)
+    with tiled.trying(f"Loop {name} sweeps memory once for each iteration"):
+        _give_rows(tiled, name)
+        if _tile_sweeps(tiled, name) or _tile_updates(tiled, name):
+            return tiled
+    return replace(plan, notes=tiled.notes)
+
+
+def _tile_sweeps(plan: Plan, name: str) -> bool:
     """Each sweep lags behind the one before by the stencil's reach. Threads share the tiles of a diagonal."""
     state, time = plan.state, plan.state.loop(name)
     parts = parts_of(time.child)
@@ -50,23 +66,49 @@ def tile_sweeps(plan: Plan, name: str) -> bool:
     return trial.succeeded
 
 
-def tile_updates(plan: Plan, name: str) -> None:
+def _tile_updates(plan: Plan, name: str) -> bool:
     """For a loop whose iterations all update the same rows, as in an elimination: a few rows take many in turn."""
     state, time = plan.state, plan.state.loop(name)
     parts = parts_of(time.child)
     sweeps = [part for part in parts if isinstance(part, Loop)]
     if not 1 < len(sweeps) == len(parts) <= MOST_SWEEPS or len(time.contents.loops) == len(sweeps) + 1:
-        return
+        return False
     updated = {motion.array for motion in motions(state, time) if motion.access.writes and motion.slope == ZERO}
     size = sum(plan.estimate(array.size) * array.dtype.itemsize for array in updated)
     if size < 2 * TILE_BYTES or is_parallel(state, time) or not all(is_parallel(state, sweep) for sweep in sweeps):
-        return
+        return False
     statement = statement_names(time)[0]
-    with plan.trying(f"Loop {name} sweeps memory once for each iteration"):
+    with plan.trying(f"Loop {name} sweeps memory once for each iteration") as trial:
         plan.take("fuse", *(sweep.name for sweep in sweeps), why="One loop over rows runs all the sweeps.")
         sizes = {name: UPDATES, sweeps[0].name: plan.choose(f"{statement}.rows", UPDATED_ROWS, 8)}
         plan.take("tile", sizes, why="A few rows stay in the first cache for many updates.")
         _in_diagonals(plan, *(loop.name for loop in around(plan.state, statement)[:2]))
+    return trial.succeeded
+
+
+def _give_rows(plan: Plan, name: str) -> None:
+    """Among the sweeps in a loop, one that writes a single row gets a loop over that row, by which it can be fused."""
+    state, time = plan.state, plan.state.loop(name)
+    old = parts_of(time.child)
+    if all(len(part.contents.loops) < 2 for part in old):
+        return
+    parts = [_in_row(state, part) for part in old]
+    if parts != list(old):
+        tree = replaced(state.tree, time, replace(time, child=sequence(parts)))
+        plan.take("adopt", tree_text(state.reordered(tree)), why="A sweep of one row gets a loop over rows too.")
+
+
+def _in_row(state: State, sweep: Node) -> Node:
+    if not isinstance(sweep, Loop) or not isinstance(sweep.child, Leaf):
+        return sweep
+    statement = state.statements[sweep.child.statement]
+    store = motions(state, sweep)[-1]
+    if not store.is_contiguous or not store.access.element or len(store.array.shape) != 2:
+        return sweep
+    row = store.access.element.subscripts[store.array.memory_order[0]]
+    if not isinstance(row, Index) or not row.is_affine:
+        return sweep
+    return Loop(fresh(f"{sweep.name}.row", state.loops), ({statement.name: statement.function(row)},), sweep)
 
 
 def _in_diagonals(plan: Plan, passes: str, bands: str) -> None:

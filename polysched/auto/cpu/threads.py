@@ -14,7 +14,8 @@ LEAST_WORK = 1 << 16
 STRIP = 4096
 # Of a row that is swept again and again.
 NARROW_STRIP, NARROWEST_STRIP = 512, 128
-CHUNK = 8192
+# A lane adds its terms one by one, so past these a sum loses more bits than NumPy's.
+CHUNK = 2048
 # A loop needs so many iterations to keep threads busy, if another could be taken.
 MANY = 8
 
@@ -32,7 +33,7 @@ def cut_long_reduction(plan: Plan, statement: str) -> None:
         ):
             continue
         inside = max(costs.work(plan, loop) // costs.length(plan, loop), 1)
-        size = CHUNK if loop is loops[-1] else max(64, 4 * CHUNK // inside)
+        size = CHUNK if loop is loops[-1] else max(64, 16 * CHUNK // inside)
         terms = plan.estimate(extent_of(plan.state, [loop.name]), None if len(loops) == 1 else costs.TYPICAL)
         if terms >= 4 * size and (loop is loops[0] or loop is loops[-1]):
             with plan.trying(f"The reduction in {statement} stays serial"):
