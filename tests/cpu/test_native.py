@@ -121,6 +121,7 @@ def test_a_schedule_for_a_gpu_runs_as_its_cuda_text():
 def test_a_pickled_module_runs_and_counts(rows):
     module, x = pickle.loads(pickle.dumps(rows)), scores(3, 40)
     np.testing.assert_array_equal(module(x), rows(x))
+    assert "one C++ function for the host" in repr(module)
     assert module.traffic(x).bytes_by_array["out"] == x.nbytes
 
 

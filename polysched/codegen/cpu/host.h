@@ -17,7 +17,7 @@
 #define __PS_TWO(name, how) how double name(double, double) noexcept; how float name##f(float, float) noexcept;
 
 extern "C" {
-__PS_ONE(exp, __PS_WIDE) __PS_ONE(exp2, __PS_WIDE) __PS_ONE(log, __PS_WIDE) __PS_ONE(log1p, __PS_WIDE)
+__PS_ONE(exp, __PS_WIDE) __PS_ONE(exp2, __PS_WIDE) __PS_ONE(log, __PS_WIDE) __PS_ONE(log1p,)
 __PS_ONE(sin, __PS_WIDE) __PS_ONE(cos, __PS_WIDE) __PS_ONE(tanh, __PS_WIDE) __PS_ONE(erf, __PS_WIDE)
 __PS_ONE(acos,) __PS_ONE(acosh,) __PS_ONE(asin,) __PS_ONE(asinh,) __PS_ONE(atan,) __PS_ONE(atanh,) __PS_ONE(cbrt,)
 __PS_ONE(ceil,) __PS_ONE(cosh,) __PS_ONE(erfc,) __PS_ONE(expm1,) __PS_ONE(fabs,) __PS_ONE(floor,) __PS_ONE(log10,)
