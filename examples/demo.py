@@ -1,4 +1,4 @@
-"""Compile an unchanged NumPy function, show its schedule and its CUDA, run it, and compare with NumPy."""
+"""Compile an unchanged NumPy function, show its schedule and its source, run it, and compare with NumPy."""
 
 import numpy as np
 
