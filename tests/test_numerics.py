@@ -1,4 +1,4 @@
-"""NumPy's ufuncs on edge values, the whole way through: on the simulator, on the host, and on a GPU where there is one."""
+"""NumPy's ufuncs on edge values, the whole way through: on the simulator, the host, and any GPU."""
 
 import numpy as np
 import pytest
