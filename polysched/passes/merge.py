@@ -7,7 +7,7 @@ import islpy as isl
 from polysched.errors import IllegalSchedule
 from polysched.model.spans import Span, at_place, loop_spans
 from polysched.model.state import State
-from polysched.model.tree import Loop, Place
+from polysched.model.tree import THREADS, Loop, Place
 from polysched.passes import arguments
 from polysched.passes.edits import swapped
 from polysched.passes.flatten import flattened
@@ -41,6 +41,12 @@ def one_digit(state: State, name: str) -> tuple[State, Loop]:
             raise IllegalSchedule(
                 f"needs a count of the iterations of {name}, which is not affine",
                 detail="Its merged loops have symbolic extents, and are not a plain rectangle. Merge them afterwards.",
+            )
+        if loop.binding in THREADS and len(spans) > 2:
+            # isl can take minutes to tell the digits apart again.
+            raise IllegalSchedule(
+                f"needs a count of the iterations of {name}, which merges {len(spans)} loops and is bound to threads",
+                detail="Take this step before merging and binding them.",
             )
         values = {place.leaf.statement: position(state, place, loop, spans) for place in state.places_under(loop)}
         flat = swapped(state, loop, replace(loop, digits=(values,)))

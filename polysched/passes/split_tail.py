@@ -70,7 +70,7 @@ def with_tail(state: State, loop: Loop, width: int) -> tuple[State, str]:
         return restricted(loop.child, instances)
 
     lane, *ends = (arguments.new_name(state, None, f"{loop.name}.{end}") for end in ("lane", "head", "tail"))
-    taken = {*names_outside(state, loop), lane, *ends}
+    taken = {*names_outside(state, loop), loop.name, lane, *ends}
     bodies = with_unique_names([part(whole), part(head), part(short.subtract(head))], taken)
     main = Loop(loop.name, (groups,), Loop(lane, (lanes,), bodies[0], unroll=loop.unroll), band=loop.band)
     before, after = (replace(loop, name=name, child=body) for name, body in zip(ends, bodies[1:], strict=True))
