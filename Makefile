@@ -2,7 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test pytorch browser wheel lint demo benchmark soak
+# The slow suites: the benchmarks at small sizes, the notebooks, and random schedules.
+THOROUGH := tests/benchmarks tests/views/test_notebooks.py tests/test_random_steps.py
+
+.PHONY: test thorough pytorch browser wheel lint demo benchmark soak
 
 $(BIN)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -19,7 +22,10 @@ $(BIN)/.browser: $(BIN)/.installed
 	touch $@
 
 test: $(BIN)/.gpu
-	$(BIN)/python -m pytest -q -n auto
+	$(BIN)/python -m pytest -q -n auto $(addprefix --ignore=,$(THOROUGH))
+
+thorough: $(BIN)/.gpu
+	$(BIN)/python -m pytest -q -n auto $(THOROUGH)
 
 # Drives JupyterLab in the `chromium` on PATH, or in $CHROMIUM, and leaves screenshots in build/screenshots.
 browser: $(BIN)/.browser

@@ -65,7 +65,7 @@ def cosine(a, b):
 
 
 def causal_softmax(scores):
-    rows, columns = (np.arange(n) for n in scores.shape[1:])
+    rows, columns = np.arange(scores.shape[1]), np.arange(scores.shape[2])
     return softmax(np.where(columns <= rows[:, None], scores, -np.inf))
 
 

@@ -83,19 +83,21 @@ def test_nan_ties_and_infinities(shape):
     agree(lambda x: (x.max(1), x.min(1), x.argmax(1), x.argmin(1), x.sum(1), np.cumsum(x, 1)), x)
 
 
-@pytest.mark.parametrize("shape", [(0, 5), (5, 0), (0, 0), (1, 1)])
-def test_empty_input(shape):
+def test_empty_input():
     def totals(x):
         return x.sum(0), x.prod(1), x.sum(), x.any(1), x.all(), np.cumsum(x, 1), x.max(1, initial=-7)
 
-    agree(totals, values(*shape))
-    agree(totals, values(*shape), specs=["f32[M,N]"])
+    symbolic = ps.trace(totals, "f32[M,N]").auto("sim")
+    for schedule in None, symbolic:
+        for shape in (0, 5), (5, 0), (0, 0), (1, 1):
+            agree(totals, values(*shape), schedule=schedule)
 
 
-def test_a_long_float32_sum_is_as_accurate_as_numpys():
+@pytest.mark.parametrize("target", ["sim", "cpu"])
+def test_a_long_float32_sum_is_as_accurate_as_numpys(target):
     x = np.full(1 << 26, 0.1, np.float32)
-    exact = float(x[0]) * x.size
-    assert abs(ps.jit(np.sum, target="cpu")(x) - exact) <= max(8 * abs(x.sum() - exact), 2e-6 * exact)
+    exact, total = float(x[0]) * x.size, ps.trace(np.sum, x).auto(target).compile("cpu")(x)
+    assert abs(total - exact) <= max(8 * abs(x.sum() - exact), 2e-6 * exact)
 
 
 def test_without_reassociation_a_sum_has_the_bits_of_the_loop():

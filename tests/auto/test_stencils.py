@@ -106,3 +106,12 @@ def test_integer_results_do_not_depend_on_the_rubbish_in_a_halo():
 
     schedule, _ = agree(life, (values(60, 700) > 0).astype(np.uint8))
     assert "tile_time" in step_names(schedule)
+
+
+@pytest.mark.parametrize("function", [harris, lambda a: jacobi(a, a * 2, 8) or a])
+def test_the_grid_follows_sizes_that_jit_has_made_symbolic(function):
+    compiled = ps.jit(function, target="sim")
+    compiled.module(values(50, 200))
+    image = values(60, 300)
+    assert not any(isinstance(kernel.grid[0], int) for kernel in compiled.module(image).kernels)
+    agree(function, image, schedule=compiled.schedule(image))

@@ -90,6 +90,8 @@ class Tiles:
         spans = [fixed_span(along(cells, axis), state.sizes.names) for axis in range(chain.rank)]
         self.lasts = [(s.first + (s.extent - 1) * s.stride) // size for s, size in zip(spans, self.tile, strict=True)]
         self.known = state.sizes.given(cells).params()
+        # A bound on the sizes in a domain would be read as the constant extent of the grid.
+        self.runs = self.known.gist(state.sizes.context)
 
         reads = [self._distance(v, source, d) for v in chain.versions for source, d in v.links()]
         self.pads = [max([0, *(abs(d[axis]) for d in reads)]) for axis in range(chain.rank)]
@@ -180,7 +182,7 @@ class Tiles:
             for test in (at_least(index(x), 0), less(index(x), n))
         )
         name = fresh(name, self.statements, "_")
-        domain = to_set(all_of(*box, condition.substitute(values)), name, self.iterators).intersect_params(self.known)
+        domain = to_set(all_of(*box, condition.substitute(values)), name, self.iterators).intersect_params(self.runs)
         statement = Statement(name, self.iterators, domain.coalesce(), body).substituted(values)
         self.statements[name] = statement
         return statement
