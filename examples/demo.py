@@ -13,13 +13,14 @@ def bias_gelu(x, bias):
 def main():
     random = np.random.default_rng(0)
     x, bias = random.standard_normal((512, 1024), np.float32), random.standard_normal(1024, np.float32)
-    compiled = ps.jit(bias_gelu)
-    module = compiled.module(x, bias)
-    print(compiled.schedule(x, bias), module.source, sep="\n\n")
+    schedule = ps.trace(bias_gelu, x, bias).auto()
+    print(schedule, schedule.compile(target="cuda").source, sep="\n\n")
 
+    compiled = ps.jit(bias_gelu)
     result, expected = compiled(x, bias), bias_gelu(x.astype(np.float64), bias)
     np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
-    print(f"On target {module.target}, the largest difference from NumPy is {abs(result - expected).max():.1e}.")
+    target = compiled.module(x, bias).target
+    print(f"On target {target}, the largest difference from NumPy is {abs(result - expected).max():.1e}.")
 
 
 if __name__ == "__main__":
