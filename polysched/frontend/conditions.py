@@ -8,13 +8,13 @@ from typing import Any
 from polysched.errors import Unsupported
 from polysched.frontend.facts import Scope
 from polysched.frontend.operands import converted, read, test
-from polysched.frontend.record import Recorder, both, guarded, where
+from polysched.frontend.record import Recorder, both, guarded
 from polysched.frontend.scalars import joined_type, to_bool
 from polysched.frontend.shapes import kept_order
 from polysched.frontend.values import Size, Tensor, as_index, is_array, is_number, size, whole
 from polysched.frontend.variables import Cell, Deferred, Unreadable
 from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Expression
+from polysched.model.expressions import Expression, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, any_of, negation, select
 
 

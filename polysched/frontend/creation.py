@@ -24,12 +24,12 @@ from polysched.frontend.operands import (
     shape_of,
     tensor,
 )
-from polysched.frontend.record import Recorder, axes, where
+from polysched.frontend.record import Recorder, axes
 from polysched.frontend.shapes import fit, named_order
 from polysched.frontend.shaping import as_array, at_least_1d, copy_unless_view, given_extents, is_dense
 from polysched.frontend.values import Size, Tensor, as_index, handles, is_traced, whole
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, is_float
-from polysched.model.expressions import IndexValue, constant
+from polysched.model.expressions import IndexValue, constant, where
 from polysched.model.index import at_least, equal, index
 
 

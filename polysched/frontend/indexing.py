@@ -12,13 +12,13 @@ import numpy as np
 from polysched.errors import ArgumentError, DataError, Unsupported
 from polysched.frontend.facts import Facts, Scope, SourceLoop
 from polysched.frontend.operands import apply, cast, copied, operand, read, shape_of, store, tensor, test, writable
-from polysched.frontend.record import Recorder, Shape, axes, where
+from polysched.frontend.record import Recorder, Shape, axes
 from polysched.frontend.shapes import aligned, broadcast, fit
 from polysched.frontend.subscripts import Subscript
 from polysched.frontend.ufuncs import operation_name, resolve
 from polysched.frontend.values import Size, Tensor, as_index, handles, normal_axis, size
 from polysched.model.dtypes import BOOL, INT64
-from polysched.model.expressions import Expression, IndexValue, constant
+from polysched.model.expressions import Expression, IndexValue, constant, where
 from polysched.model.index import ONE, ZERO, Index, all_of, at_least, equal, index, less, negation, select
 
 

@@ -13,14 +13,14 @@ from polysched.frontend.execute import Interpreter
 from polysched.frontend.fusion import expand
 from polysched.frontend.isl_arguments import Declaration
 from polysched.frontend.isl_bounds import require_inside
-from polysched.frontend.record import Operation, Recorder, where
+from polysched.frontend.record import Operation, Recorder
 from polysched.frontend.source import routine
 from polysched.frontend.values import Size, Tensor, as_index, is_array, size
 from polysched.frontend.variables import Frame
 from polysched.frontend.watch import Watch
 from polysched.model.arrays import Array
 from polysched.model.dtypes import NAMES
-from polysched.model.expressions import UFUNCS, Element
+from polysched.model.expressions import UFUNCS, Element, where
 from polysched.model.index import index
 from polysched.model.statements import Assign
 

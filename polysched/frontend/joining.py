@@ -12,11 +12,11 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.operands import common_type, copied, deliver, element_type, operand, read, tensor
-from polysched.frontend.record import Recorder, axes, guarded, where
+from polysched.frontend.record import Recorder, axes, guarded
 from polysched.frontend.shapes import kept_order
 from polysched.frontend.shaping import at_least_1d, at_least_2d, diagonal, expand_dims, given_extents, reshape
 from polysched.frontend.values import HANDLERS, Tensor, as_index, handles, normal_axis, whole
-from polysched.model.expressions import Expression, constant
+from polysched.model.expressions import Expression, constant, where
 from polysched.model.index import ZERO, Index, all_of, at_least, equal, less, select
 
 

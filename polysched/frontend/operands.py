@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.record import Recorder, Shape, axes, where
+from polysched.frontend.record import Recorder, Shape, axes
 from polysched.frontend.shapes import aligned, broadcast, fit, kept_order
 from polysched.frontend.values import HANDLERS, Size, Tensor, is_number, is_python_number, is_traced, whole
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, NAMES, DType
-from polysched.model.expressions import Apply, Constant, Expression, IndexValue, constant
+from polysched.model.expressions import Apply, Constant, Expression, IndexValue, constant, where
 from polysched.model.index import ONE, Index, all_of, at_least, index, less
 
 # A constant array is spelled out in the kernel, as a tree of selections.

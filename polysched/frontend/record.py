@@ -13,7 +13,17 @@ from polysched.errors import Unsupported
 from polysched.frontend.facts import Facts, Scope
 from polysched.frontend.formulas import Formula, formula
 from polysched.model.dtypes import BOOL, DType
-from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, constant, postorder, rewrite
+from polysched.model.expressions import (
+    Apply,
+    Checked,
+    Element,
+    Expression,
+    IndexValue,
+    constant,
+    postorder,
+    rewrite,
+    where,
+)
 from polysched.model.index import TRUE, Index, all_of, index
 from polysched.model.limits import check_limit
 from polysched.model.sizes import Sizes
@@ -193,14 +203,6 @@ def both(*conditions: Expression | None) -> Expression | None:
         if condition is not None:
             result = condition if result is None else Apply(BOOL, "logical_and", (result, condition))
     return result
-
-
-def where(condition: Expression | Index, then: Expression, otherwise: Expression) -> Expression:
-    if isinstance(condition, Index):
-        if condition.is_constant:
-            return then if condition.constant else otherwise
-        condition = IndexValue(BOOL, condition)
-    return then if then is otherwise else Apply(then.dtype, "where", (condition, then, otherwise))
 
 
 def excused(check: Checked, active: Expression | None) -> Checked:

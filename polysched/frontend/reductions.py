@@ -20,13 +20,13 @@ from polysched.frontend.operands import (
     tensor,
     test,
 )
-from polysched.frontend.record import Operation, Recorder, Shape, axes, guarded, where
+from polysched.frontend.record import Operation, Recorder, Shape, axes, guarded
 from polysched.frontend.shapes import fit, kept_order
 from polysched.frontend.shaping import diagonal, reshape
 from polysched.frontend.ufuncs import call_ufunc, operation_name, wide
 from polysched.frontend.values import HANDLERS, Tensor, handles, normal_axes, normal_axis, size, whole
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, DType, is_float
-from polysched.model.expressions import Expression, IndexValue
+from polysched.model.expressions import Expression, IndexValue, where
 from polysched.model.index import ONE, at_least, product
 from polysched.model.reductions import IDENTITIES, Operator, identity
 

@@ -23,7 +23,7 @@ from polysched.frontend.operands import (
     shape_of,
     test,
 )
-from polysched.frontend.record import Recorder, where
+from polysched.frontend.record import Recorder
 from polysched.frontend.ufuncs import call_ufunc, round_elements
 from polysched.frontend.values import (
     HANDLERS,
@@ -39,7 +39,7 @@ from polysched.frontend.values import (
     whole,
 )
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, DType, is_float
-from polysched.model.expressions import Apply, Expression, constant
+from polysched.model.expressions import Apply, Expression, constant, where
 
 _MATH = {
     **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log2", "log10", "log1p", "sin", "cos", "tan")},

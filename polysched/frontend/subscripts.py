@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from functools import reduce
 
 from polysched.errors import Unsupported
-from polysched.frontend.record import where
 from polysched.model.dtypes import INT64, DType
-from polysched.model.expressions import Apply, Expression, IndexValue, rewrite
+from polysched.model.expressions import Apply, Expression, IndexValue, rewrite, where
 from polysched.model.index import Index, index
 
 Subscript = Index | Expression

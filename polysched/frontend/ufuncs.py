@@ -28,10 +28,10 @@ from polysched.frontend.operands import (
     test,
     writable,
 )
-from polysched.frontend.record import Recorder, where
+from polysched.frontend.record import Recorder
 from polysched.frontend.values import HANDLERS, Size, Tensor, handles, is_python_number, is_traced
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType, is_float
-from polysched.model.expressions import UFUNCS, Apply, Constant, Expression, constant
+from polysched.model.expressions import UFUNCS, Apply, Constant, Expression, constant, where
 from polysched.model.index import at_least
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
-from polysched.model.dtypes import DType
+from polysched.model.dtypes import BOOL, DType
 from polysched.model.index import TRUE, Index
 
 # An operation has the name and meaning of a NumPy ufunc, on operands that are already cast to one of its loops.
@@ -155,6 +155,14 @@ class Shuffle(Expression):
 
 def constant(value: Any, dtype: DType) -> Constant:
     return Constant(dtype, np.asarray(value, dtype).tobytes())
+
+
+def where(condition: Expression | Index, then: Expression, otherwise: Expression) -> Expression:
+    if isinstance(condition, Index):
+        if condition.is_constant:
+            return then if condition.constant else otherwise
+        condition = IndexValue(BOOL, condition)
+    return then if then is otherwise else Apply(then.dtype, "where", (condition, then, otherwise))
 
 
 def postorder(roots: Iterable[Expression], known: Callable[[Expression], bool] = lambda _: False) -> list[Expression]:

@@ -8,7 +8,17 @@ import islpy as isl
 
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import BOOL, INT64
-from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, postorder, rewrite, substitute
+from polysched.model.expressions import (
+    Apply,
+    Checked,
+    Element,
+    Expression,
+    IndexValue,
+    postorder,
+    rewrite,
+    substitute,
+    where,
+)
 from polysched.model.index import TRUE, index
 from polysched.model.reductions import Operator, converted, update_of
 from polysched.model.spans import in_loops, outer_names
@@ -76,10 +86,10 @@ def locate(state: State, loop: str) -> State:
     here, takes_ties = IndexValue(INT64, index(variable)), search.test.operation.endswith("_equal")
     earliest = Operator("maximum" if takes_ties else "minimum", INT64)
     old, term, place = temporary(once, "before", best), temporary(each, "terms", best), temporary(once, "place", here)
-    hit = _where(Apply(BOOL, "equal", (term, best)), here, earliest.neutral)
+    hit = where(Apply(BOOL, "equal", (term, best)), here, earliest.neutral)
     found = Apply(BOOL, "not_equal", (place, earliest.neutral))
     found = found if takes_ties else Apply(BOOL, "logical_and", (found, preferred(best, old)))
-    extreme = _where(preferred(term, best), term, best)
+    extreme = where(preferred(term, best), term, best)
     nodes = [
         assignment(once, "before", old, best),
         assignment(once, "nowhere", place, earliest.neutral),
@@ -87,10 +97,7 @@ def locate(state: State, loop: str) -> State:
             top, child=sequence([assignment(each, "term", term, search.term), assignment(each, "best", best, extreme)])
         ),
         Loop(second, top.digits, assignment(each, "place", place, earliest(place, hit))),
-        *(
-            assignment(once, "note", x, _where(found, _at(note, variable, place), x))
-            for x, note in search.notes.items()
-        ),
+        *(assignment(once, "note", x, where(found, _at(note, variable, place), x)) for x, note in search.notes.items()),
     ]
     tree = with_values(replaced(state.tree, top, sequence(nodes)), values)
     return state.rewritten(arrays=arrays, statements=statements, tree=tree)
@@ -137,10 +144,6 @@ def search_in(state: State, loop: Loop) -> Search | None:
 
 def _is(node: Expression, operation: str) -> bool:
     return isinstance(node, Apply) and node.operation == operation
-
-
-def _where(condition: Expression, then: Expression, otherwise: Expression) -> Expression:
-    return Apply(then.dtype, "where", (condition, then, otherwise))
 
 
 def _at(note: Expression, variable: str, place: Element) -> Expression:

@@ -5,7 +5,6 @@ from polysched.model.state import State
 from polysched.model.tree import Place, sequence
 from polysched.passes import arguments
 from polysched.passes.edits import around_gathered
-from polysched.passes.privatize import users
 from polysched.passes.stencils.chain import Chain
 from polysched.passes.stencils.proof import check_halo
 from polysched.passes.stencils.sweeps import check_in_turn, sweep_at
@@ -53,9 +52,7 @@ def pipeline(state: State, places: list[Place]) -> Chain:
     """The chain of the statements at `places`, each of which has a nest of its own or runs as if it had."""
     sweeps = [sweep_at(state, place) for place in places]
     check_in_turn(state, places, ())
-    arrays = (state.arrays[sweep.array] for sweep in sweeps)
-    visible = [a.name for a in arrays if a.role != "temporary" or any(p not in places for p in users(state, a.name))]
-    chain = Chain(state, sweeps, 1, visible, repeats=False)
+    chain = Chain(state, sweeps, 1, repeats=False)
     if clash := [name for name in chain.carried if name in chain.stored]:
         raise IllegalSchedule(
             f"would let a tile overwrite cells of {clash[0]} that its neighbours read", array=clash[0]

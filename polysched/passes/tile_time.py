@@ -15,7 +15,6 @@ from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Leaf, Loop, Node, replaced, restricted, sequence, statement_names, transform
 from polysched.passes import arguments
 from polysched.passes.derived import leaf_of
-from polysched.passes.privatize import users
 from polysched.passes.stencils.chain import Chain
 from polysched.passes.stencils.proof import check_halo
 from polysched.passes.stencils.sweeps import TIME, check_in_turn, coordinates, sweep_at
@@ -96,9 +95,7 @@ def time_chain(state: State, time: Loop, depth: int) -> Chain:
         check_in_turn(state, places, [time])
         state.memo["sweeps", time] = sweeps
     sweeps = state.memo["sweeps", time]
-    arrays = (state.arrays[sweep.array] for sweep in sweeps)
-    visible = [a.name for a in arrays if a.role != "temporary" or any(p not in places for p in users(state, a.name))]
-    return Chain(state, sweeps, depth, visible, repeats=True)
+    return Chain(state, sweeps, depth, repeats=True)
 
 
 def whole_steps(state: State, chain: Chain) -> tuple[Index, Index]:

@@ -14,8 +14,9 @@ from polysched.model.index import ONE, ZERO, Index
 from polysched.model.lowered import Item, Lane, works
 from polysched.model.ranges import Ranges
 from polysched.model.statements import elements
+from polysched.passes.lower.layout import WARP
 
-BANKS = WARP = 32
+BANKS = 32
 BANK_BYTES = 4
 # How much more an access counts for each serial loop around it.
 DEEPER = 8

@@ -7,8 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from polysched.errors import IllegalSchedule
-from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Apply, Element, Expression, IndexValue, Shuffle, rewrite
+from polysched.model.expressions import Element, Expression, Shuffle, rewrite, where
 from polysched.model.index import ZERO, Index, at_least, equal, index
 from polysched.model.lowered import Item, Lane, Repeat, Work, with_works, works
 from polysched.model.reductions import Update, converted
@@ -110,9 +109,9 @@ class _Scan:
         bodies = []
         for distance in (1 << bit for bit in range(self.width.bit_length() - 1)):
             joined = self.operator(Shuffle(total.dtype, "up", total, distance, self.width), total)
-            bodies.append(Assign(total, _where(at_least(position, distance), joined, total)))
+            bodies.append(Assign(total, where(at_least(position, distance), joined, total)))
         previous = Shuffle(total.dtype, "up", total, 1, self.width)
-        bodies.append(Assign(self.before, _where(at_least(position, 1), previous, self.operator.neutral)))
+        bodies.append(Assign(self.before, where(at_least(position, 1), previous, self.operator.neutral)))
         if self.width == self.team.extents[self.thread]:
             bodies.append(Assign(total, Shuffle(total.dtype, "from", total, self.width - 1, self.width)))
         uniform = self.team.uniform([self.work], self.passes)
@@ -137,7 +136,7 @@ class _Scan:
             posts.append(replace(post, where=team.where(post.where, equal(index(self.thread) % WARP, WARP - 1))))
             counters[warp := team.layout.variable("warp")] = warps
             total = _at(replace(mine, subscripts=(*mine.subscripts[:-1], index(warp))), turn)
-            ahead = _where(equal(index(warp), index(self.thread) // WARP), ahead, before)
+            ahead = where(equal(index(warp), index(self.thread) // WARP), ahead, before)
         folds = (
             self._by_all(body, self.outer) for body in (Assign(before, ahead), self.operator.into(self.carry, total))
         )
@@ -154,7 +153,3 @@ class _Scan:
 def _at(element: Element, values: dict[str, Index]) -> Element:
     subscripts = tuple(s.substitute(values) if isinstance(s, Index) else s for s in element.subscripts)
     return Element(element.dtype, element.array, subscripts)
-
-
-def _where(condition: Index, then: Expression, otherwise: Expression) -> Expression:
-    return Apply(then.dtype, "where", (IndexValue(BOOL, condition), then, otherwise))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_set
 from polysched.model.expressions import Element
 from polysched.model.state import State
+from polysched.passes.privatize import users
 from polysched.passes.stencils.sweeps import Offset, Sweep, bounds, coordinates, shifted
 from polysched.polyhedra.sets import union
 
@@ -46,16 +47,14 @@ class Version:
 
 
 class Chain:
-    """`sweeps`, `depth` times over. Of the arrays that they write, the `visible` ones are used elsewhere.
+    """`sweeps`, `depth` times over.
 
-    `stored` has the last version of each array that must reach memory. The `carried` ones are also read from there, so
+    `stored` has the last version of each array that is used elsewhere. The `carried` ones are also read from there, so
     neighbouring tiles need the old values that a tile replaces. If the chain `repeats`, those move whole, and so all
     their cells count as `written`: tests of bounds are cheaper than tests of a sweep's cells.
     """
 
-    def __init__(
-        self, state: State, sweeps: Sequence[Sweep], depth: int, visible: Collection[str], repeats: bool
-    ) -> None:
+    def __init__(self, state: State, sweeps: Sequence[Sweep], depth: int, repeats: bool) -> None:
         self.state, self.sweeps, self.depth = state, sweeps, depth
         arrays = dict.fromkeys(sweep.array for sweep in sweeps)
         if len({len(state.arrays[name].shape) for name in arrays}) > 1:
@@ -67,7 +66,13 @@ class Chain:
         self.rank = len(state.arrays[sweeps[0].array].shape)
         self.written = {name: union(s.cells for s in sweeps if s.array == name) for name in arrays}
         self._moved: dict[tuple[Sweep, Offset], isl.Set] = {}
-        stored = [name for name in arrays if name in visible]
+        own = {sweep.statement for sweep in sweeps}
+        stored = [
+            name
+            for name in arrays
+            if state.arrays[name].role != "temporary"
+            or any(place.leaf.statement not in own for place in users(state, name))
+        ]
         while True:
             self.versions, last = self._versions()
             self.stored = {name: last[name] for name in stored}

@@ -10,8 +10,7 @@ import islpy as isl
 from polysched.errors import ArgumentError
 from polysched.model.affine import from_set, to_set
 from polysched.model.arrays import VECTOR_BYTES, Array, dense_strides
-from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Apply, Element, Expression, IndexValue, constant, rewrite
+from polysched.model.expressions import Element, Expression, constant, rewrite, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, at_least, equal, index, less, maximum, negation
 from polysched.model.spans import axis as along
 from polysched.model.spans import fixed_span
@@ -195,7 +194,7 @@ class Tiles:
         held = {read: self._held(source, self._distance(version, source, d)) for read, (source, d) in sources.items()}
         value = _with_reads(sweep.value, held, inside)
         if version.kept:
-            value = _where(inside, value, held[None])
+            value = where(inside, value, held[None])
         name = sweep.statement + (f"_{version.turn}" if self.passes else "_tile")
         return self._statement(name, version, Assign(self._held(version), value))
 
@@ -242,7 +241,7 @@ def _with_reads(value: Expression, held: Mapping[Element | None, Element], insid
     new: dict[Expression, Expression] = {}
     for read, element in held.items():
         if read is not None:
-            new[read] = _where(read.guard, element, constant(0, read.dtype))
+            new[read] = where(read.guard, element, constant(0, read.dtype))
 
     def change(node: Expression) -> Expression:
         if node in new or not isinstance(node, Element):
@@ -250,12 +249,6 @@ def _with_reads(value: Expression, held: Mapping[Element | None, Element], insid
         return replace(node, guard=all_of(node.guard, inside))
 
     return rewrite(value, change)
-
-
-def _where(condition: Index, then: Expression, otherwise: Expression) -> Expression:
-    if condition.is_constant:
-        return then if condition == TRUE else otherwise
-    return Apply(then.dtype, "where", (IndexValue(BOOL, condition), then, otherwise))
 
 
 def _per_axis(given: object, what: str, rank: int, least: int = 1) -> list[int]:
