@@ -138,7 +138,7 @@ class Grouper:
         for node, unit in self.free.items():
             if not (shared := arrays.intersection(use.array for uses in unit.uses.values() for use in uses)):
                 continue
-            why = "it runs over another shape, or needs other rows than its own"
+            objections = []
             for member in islice(self._members(group, unit), MOST_ORDERS):
                 if self._is_linked(group, member):
                     larger = replace(
@@ -148,6 +148,8 @@ class Grouper:
                         nx.contracted_nodes(self.graph, home, node, self_loops=False, copy=False)
                         del self.free[node]
                         return larger
+                    objections.append(why)
+            why = objections[0] if objections else "it runs over another shape, or needs other rows than its own"
             for array in shared:
                 self.plan.boundaries.setdefault(
                     array, f"{unit.name} cannot join the reduction in {group.name}, since {why}"

@@ -20,6 +20,7 @@ class Operands:
 
     `phases` lists, for each array that moves with both the rows and the columns, the loops over columns that use it.
     `common` holds those that move with the columns alone, and `words` is what a column keeps from phase to phase.
+    `steady` holds those of which every column reads the same element, such as a mean that another kernel has found.
     """
 
     def __init__(self, state: State, top: Loop, row: Loop) -> None:
@@ -44,6 +45,7 @@ class Operands:
         found = {name: accumulation(state, loop, name) for loop in self.columns for name in accumulators(state, loop)}
         self.results = [name for name in found if name not in self.locals]
         self.scans = any(one.readers for one in found.values())
+        self.steady = self._steady()
 
     @property
     def length(self) -> Index:
@@ -77,6 +79,18 @@ class Operands:
         calls = (call for address in addresses for call in address.calls() if call.operator in ("div", "mod"))
         divisors = [call.operands[1] for call in calls if variable(self.row) in call.operands[0].variables]
         return min((divisor.constant for divisor in divisors if divisor.is_constant), default=None)
+
+    def _steady(self) -> list[str]:
+        uses: dict[str, list[Motion]] = {}
+        for motion in motions(self.state, self.row):
+            uses.setdefault(motion.array.name, []).append(motion)
+        read = {motion.array.name for loop in self.columns for motion in motions(self.state, loop)}
+        return [
+            name
+            for name, own in uses.items()
+            if name in read - {*self.phases, *self.common}
+            and all(m.address and m.address == own[0].address and not m.access.writes for m in own)
+        ]
 
     def _fits(self, loop: Loop, width: int) -> bool:
         span, lane = span_of(self.state, loop), "@lane"

@@ -79,10 +79,13 @@ def prepare_contractions(plan: Plan) -> set[str]:
     found = [one for nest in nests(plan.state) if (one := worthwhile(plan, nest))]
     for contraction in found:
         _inline_producers(plan, contraction)
+    wanted = set()
     for nest in nests(plan.state) if found else ():
-        if (one := worthwhile(plan, nest)) and not nest.around:
-            _split_depth(plan, nest, one)
-    return {one.statement for contraction in found for one in contraction.sums}
+        if one := worthwhile(plan, nest):
+            wanted |= {each.statement for each in one.sums}
+            if not nest.around:
+                _split_depth(plan, nest, one)
+    return wanted
 
 
 def free_results(plan: Plan) -> None:

@@ -96,7 +96,7 @@ class RowKernel:
         team = [loop.name for loop in new if loop.name.startswith(f"{self.row}.") or loop.binding == "block.x"][-1]
         across = [name for name in operands.results if name in operands.across]
         self._stage([*common, *across], team, "These serve every row of a team, so they move once.")
-        own = [*held, *(name for name in operands.results if name not in across)]
+        own = [*held, *operands.steady, *(name for name in operands.results if name not in across)]
         self._stage(own, self.serial or team, "Each thread keeps its part of the row, and its results, in registers.")
 
     def _specialise(self) -> None:
@@ -104,7 +104,8 @@ class RowKernel:
         operands, plan = self.operands, self.plan
         width, why = VECTOR_BYTES // operands.itemsize, "This serves rows like the example's best."
         count = span_of(self.state, operands.row).extent
-        if self.fast == "rows" and not count.is_constant and (multiple := gcd(plan.estimate(count), width)) > 1:
+        varies = not count.is_constant and plan.knows(count)
+        if self.fast == "rows" and varies and (multiple := gcd(plan.estimate(count), width)) > 1:
             plan.take("assume", self.row, multiple=multiple, why=why)
         if (
             operands.length.is_constant

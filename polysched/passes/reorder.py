@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from polysched.errors import IllegalSchedule
 from polysched.model.index import ZERO, Index, maximum
+from polysched.model.marks import Reduce
 from polysched.model.spans import fixed_span, loop_values
 from polysched.model.state import State
 from polysched.model.tree import Loop, Mark, Node, Sequence, children, leaves, statement_names, with_children
@@ -32,10 +33,10 @@ def reorder(state: State, *loops: str) -> State:
         return state
     path = path[path.index(slots[moving[0]]) : path.index(slots[moving[-1]]) + 1]
 
-    # A mark directly under a loop, such as a staging, moves with that loop.
+    # A mark directly under a loop, such as a staging, moves with that loop. That of a reduction inside stays with it.
     marks: dict[Loop, list[Mark]] = {}
     body = children(path[-1])[0]
-    while isinstance(body, Mark):
+    while isinstance(body, Mark) and not isinstance(body.label, Reduce):
         path.append(body)
         body = body.child
     for node in path:

@@ -71,5 +71,6 @@ def _for_all(where: isl.Set, lanes: Sequence[Lane], known: isl.Set) -> Index:
     short = without(known.intersect(_box(lanes)).subtract(where), [lane.variable for lane in lanes]).coalesce()
     if short.is_empty():
         return TRUE
-    rest = known.subtract(short).coalesce()
+    # Among pieces with different divisions, what isl coalesces to can depend on addresses in memory.
+    rest = known.subtract(short).compute_divs().align_divs().coalesce()
     return FALSE if rest.is_empty() else from_set(rest, known=known)
