@@ -19,12 +19,34 @@ import numpy as np
 from polysched.errors import Unsupported
 
 # Importing these fills the table of handlers.
-from polysched.frontend import composites, contractions, creation, indexing, joining, operators, scalars  # noqa: F401
+from polysched.frontend import (  # noqa: F401
+    analysis,
+    composites,
+    conditions,
+    contractions,
+    creation,
+    indexing,
+    joining,
+    operators,
+    positions,
+    scalars,
+)
 from polysched.frontend.facts import Scope
-from polysched.frontend.iteration import Grid, Walk
+from polysched.frontend.iteration import Grid, Walk, along_axis
 from polysched.frontend.operands import from_constant, tensor
 from polysched.frontend.record import Recorder
-from polysched.frontend.values import ALWAYS, HANDLERS, Method, Size, Symbolic, Tensor, is_number, is_traced
+from polysched.frontend.values import (
+    ALWAYS,
+    HANDLERS,
+    SUBSCRIPTS,
+    Masked,
+    Method,
+    Size,
+    Symbolic,
+    Tensor,
+    is_number,
+    is_traced,
+)
 from polysched.frontend.watch import MISSING, Watch, is_library
 
 # These work on traced values as they are, through the values' own operators.
@@ -37,36 +59,14 @@ _PURE = (
     sum, type,
 )  # fmt: skip
 _IMPURE = (
-    "load",
-    "save",
-    "fromfile",
-    "genfromtxt",
-    "memmap",
-    "set",
-    "put",
-    "place",
-    "fill_diagonal",
-    "busday",
-    "datetime",
-)
+    "load", "save", "fromfile", "genfromtxt", "memmap", "set", "put", "place", "fill_diagonal", "busday", "datetime",
+)  # fmt: skip
+_LIST_MAKERS = (list, dict, sorted, np.split, np.array_split, np.hsplit, np.vsplit)
 _SHORT_LOOP = 16
 _READING = ("copy", "count", "get", "index", "items", "keys", "values")
 _PLAIN = (
-    tuple,
-    list,
-    dict,
-    str,
-    int,
-    float,
-    range,
-    slice,
-    np.ndarray,
-    np.generic,
-    np.dtype,
-    np.ufunc,
-    np.finfo,
-    np.iinfo,
-)
+    tuple, list, dict, str, int, float, range, slice, np.ndarray, np.generic, np.dtype, np.ufunc, np.finfo, np.iinfo,
+)  # fmt: skip
 
 
 class Closure(ABC):
@@ -106,6 +106,8 @@ class Caller(ABC):
         return value
 
     def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Masked):
+            return getattr(owner, name)
         if isinstance(owner, Tensor) and name not in ("dtype", "ndim"):
             return Tensor.__getattr__(owner, name)
         if isinstance(owner, Symbolic | Closure) and not isinstance(owner, Tensor):
@@ -123,6 +125,10 @@ class Caller(ABC):
             return tensor(self.recorder, owner)[key]
         if isinstance(owner, tuple | list) and self._is_table_lookup(owner, key):
             return replace(from_constant(self.recorder, np.array(owner))[key], weak=True)
+        if isinstance(owner, Masked):
+            raise owner.refusal()
+        if type(owner) in SUBSCRIPTS:
+            return SUBSCRIPTS[type(owner)](self.recorder, key)
         if not isinstance(owner, (Tensor, type(np.s_), *_PLAIN)):
             raise Unsupported(f"a subscript on a value of type {type(owner).__name__}")
         value = operator.getitem(cast(Any, owner), key)
@@ -156,16 +162,25 @@ class Caller(ABC):
         result = self._library(
             function, module, tuple(self.consume(arg) if _is_iterator(arg) else arg for arg in args), kwargs
         )
-        fresh = _is_iterator(result) or any(function is maker for maker in (list, dict, sorted, np.split))
+        fresh = _is_iterator(result) or any(function is maker for maker in _LIST_MAKERS)
         return self.own(result) if fresh else result
 
     def _library(self, function: Any, module: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = getattr(function, "__name__", type(function).__name__)
+        if any(isinstance(value, Masked) for value in args):
+            return HANDLERS[Masked](self.recorder, function, *args, **kwargs)
+        if function is np.apply_along_axis and len(args) >= 3:
+            row = functools.partial(self.call, args[0])
+            return along_axis(self.recorder, lambda line: row((line, *args[3:]), dict(kwargs)), *args[1:3])
+        if isinstance(function, type) and _is_named_tuple(function):
+            return function(*args, **kwargs)
+        if function is hasattr and isinstance(args[0], Symbolic):
+            return hasattr(scalars.type_of(self.recorder, args[0]), args[1])
         if function is map or function is functools.reduce:
             return function(lambda *items: self.call(args[0], items, {}), *args[1:])
         if function is np.fromfunction and len(args) == 2:
-            positions = composites.coordinates(self.recorder, args[1], kwargs.pop("dtype", float))
-            return self.call(args[0], tuple(positions), kwargs)
+            grids = positions.coordinates(self.recorder, args[1], kwargs.pop("dtype", float))
+            return self.call(args[0], tuple(grids), kwargs)
         if isinstance(function, np.vectorize) and is_traced(args) and not kwargs:
             return scalars.vectorized(self.recorder, function, *args)
         if function is getattr and len(args) == 2:
@@ -201,6 +216,11 @@ class Caller(ABC):
 
 def _is_iterator(value: object) -> bool:
     return isinstance(value, Iterator | Grid) or (isinstance(value, Walk) and value.once)
+
+
+def _is_named_tuple(kind: type) -> bool:
+    """Whether making one runs no code of the user's."""
+    return kind.__bases__ == (tuple,) and "_fields" in vars(kind)
 
 
 def _is_dict_view(value: object) -> bool:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
+import operator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.operands import common_type, store, tensor, writable
+from polysched.frontend.operands import common_type, converted, operand, shape_of, store, tensor, writable
 from polysched.frontend.record import Recorder, axes
 from polysched.frontend.reductions import narrowed
-from polysched.frontend.shaping import at_least_1d, given_extents
-from polysched.frontend.values import HANDLERS, Tensor, handles, whole
-from polysched.model.dtypes import INT64, is_float
-from polysched.model.expressions import IndexValue
+from polysched.frontend.shaping import at_least_1d, at_least_2d
+from polysched.frontend.values import HANDLERS, SUBSCRIPTS, handles, unrolled
+from polysched.model.dtypes import is_float
 from polysched.model.index import at_least
 
 
@@ -30,23 +30,82 @@ def _column_stack(recorder: Recorder, tup: Any) -> Any:
     return HANDLERS[np.concatenate](recorder, [part[:, None] if part.ndim == 1 else part for part in parts], 1)
 
 
+@handles(np.dstack)
+def _depth_stack(recorder: Recorder, tup: Any) -> Any:
+    parts = (at_least_2d(recorder, part) for part in tup)
+    return HANDLERS[np.concatenate](recorder, [part[..., None] if part.ndim == 2 else part for part in parts], 2)
+
+
+def _side_by_side(columns: bool, recorder: Recorder, key: Any) -> Any:
+    """`np.r_[...]` and `np.c_[...]`, of arrays and numbers."""
+    parts = [operand(recorder, part) for part in (key if isinstance(key, tuple) else (key,))]
+    dtype = common_type(*parts)
+    arrays = [at_least_1d(recorder, converted(recorder, part, dtype)) for part in parts]
+    arrays = [part[:, None] if columns and part.ndim == 1 else part for part in arrays]
+    return HANDLERS[np.concatenate](recorder, arrays, -1 if columns else 0)
+
+
+SUBSCRIPTS.update({type(np.r_): partial(_side_by_side, False), type(np.c_): partial(_side_by_side, True)})
+
+
+@handles(np.hsplit)
+def _split_columns(recorder: Recorder, ary: Any, indices_or_sections: Any) -> Any:
+    return np.split(ary, indices_or_sections, int(ary.ndim > 1))
+
+
+@handles(np.vsplit)
+def _split_rows(recorder: Recorder, ary: Any, indices_or_sections: Any) -> Any:
+    return np.split(ary, indices_or_sections)
+
+
+@handles(np.array_split)
+def _split_unevenly(recorder: Recorder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if not isinstance(cuts := indices_or_sections, tuple | list):
+        each, extra = ary.shape[axis] // cuts, ary.shape[axis] % cuts
+        cuts = [n * each + HANDLERS[min](recorder, n, extra) for n in unrolled(operator.index(cuts))[1:]]
+    return np.split(ary, cuts, axis)
+
+
+@handles(np.rot90)
+def _rotate(recorder: Recorder, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    for _ in range(operator.index(k) % 4):
+        m = np.swapaxes(np.flip(m, axes[1]), *axes)
+    return m
+
+
+@handles(np.putmask)
+def _put_mask(recorder: Recorder, a: Any, mask: Any, values: Any) -> None:
+    mask, values = tensor(recorder, mask), operand(recorder, values)
+    if mask.extents != writable(a).extents or shape_of(values) not in ((), a.extents):
+        raise Unsupported("putmask with shapes that differ")
+    store(recorder, a, values, mask.astype(bool))
+
+
+@handles(np.allclose)
+def _all_close(recorder: Recorder, *args: Any, **options: Any) -> Any:
+    return HANDLERS[np.isclose](recorder, *args, **options).all().item()
+
+
+@handles(np.array_equal)
+def _array_equal(recorder: Recorder, a1: Any, a2: Any) -> Any:
+    a1, a2 = tensor(recorder, a1), tensor(recorder, a2)
+    return a1.shape == a2.shape and (a1 == a2).all().item()
+
+
+handles(np.isposinf)(lambda recorder, x: x == np.inf)
+handles(np.isneginf)(lambda recorder, x: x == -np.inf)
+
+
+@handles(".tolist")
+def _to_list(recorder: Recorder, a: Any) -> Any:
+    return [_to_list(recorder, row) for row in a] if a.ndim else a.item()
+
+
 @handles(np.fill_diagonal)
 def _fill_diagonal(recorder: Recorder, a: Any, val: Any) -> None:
     if writable(a).ndim != 2:
         raise Unsupported("fill_diagonal on an array that is not a matrix")
     store(recorder, a.view([recorder.facts.least(*a.extents)], axes(1) * 2), val)
-
-
-def coordinates(recorder: Recorder, shape: Any, dtype: Any) -> list[Tensor]:
-    """For each axis, an array of this shape that holds the position along it."""
-    extents = given_extents(recorder, shape)
-    counts = (whole(recorder, recorder.define(IndexValue(INT64, at), extents)) for at in axes(len(extents)))
-    return [count.astype(dtype, copy=False) for count in counts]
-
-
-@handles(np.indices, always=True)
-def _indices(recorder: Recorder, dimensions: Any, dtype: Any = int) -> Any:
-    return HANDLERS[np.stack](recorder, coordinates(recorder, dimensions, dtype))
 
 
 def _skipping_nan(
@@ -66,6 +125,18 @@ def _skipping_nan(
 
 for _name, _fill in ("sum", 0), ("prod", 1), ("mean", 0), ("max", -math.inf), ("min", math.inf):
     HANDLERS[getattr(np, f"nan{_name}")] = partial(_skipping_nan, _name, _fill)
+
+
+def _spread_skipping_nan(
+    name: str, recorder: Recorder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    a = tensor(recorder, a)
+    present = a == a
+    found = getattr(a, name)(axis, ddof=ddof, keepdims=keepdims, where=present)
+    return np.where(present.sum(axis, keepdims=keepdims) > ddof, found, np.nan)[()]
+
+
+HANDLERS.update({np.nanvar: partial(_spread_skipping_nan, "var"), np.nanstd: partial(_spread_skipping_nan, "std")})
 
 
 @handles(np.sinc)

@@ -3,18 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial, reduce
 from typing import Any
+
+import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.facts import Scope
-from polysched.frontend.operands import converted, read, test
+from polysched.frontend.operands import common_type, converted, from_either, in_range, read, test
 from polysched.frontend.record import Recorder, both, guarded
-from polysched.frontend.scalars import joined_type, to_bool
+from polysched.frontend.scalars import joined_type, number, to_bool
 from polysched.frontend.shapes import kept_order
-from polysched.frontend.values import Size, Tensor, as_index, is_array, is_number, size, whole
+from polysched.frontend.values import (
+    HANDLERS,
+    Either,
+    Size,
+    Tensor,
+    as_index,
+    is_array,
+    is_number,
+    is_python_number,
+    size,
+    whole,
+)
 from polysched.frontend.variables import Cell, Deferred, Unreadable
-from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Expression, where
+from polysched.model.dtypes import BOOL, is_float
+from polysched.model.expressions import Apply, Expression, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, any_of, negation, select
 
 
@@ -90,6 +104,8 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     if not all(scalars) and not (is_array(a) and is_array(b) and _alike(recorder, a, b)):
         raise Unsupported("a value whose kind, shape or dtype depends on a condition")
     extents, (dtype, weak) = () if all(scalars) else a.extents, joined_type(a, b)
+    if (either := _either(recorder, condition, a, b)) is not None and not either.fits:
+        return from_either(recorder, either)
     sides = []
     for value, taken in (a, True), (b, False):
         with recorder.facts.inside(condition.side(outer := recorder.facts.scope, taken)):
@@ -102,7 +118,37 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     for value in filter(is_array, (a, b)):
         hint = "Write to the array inside each branch."
         recorder.alias(value.storage, storage, "writing to an array after a condition has chosen it", hint)
-    return whole(recorder, storage, scalar=not (is_array(a) or is_array(b)), weak=weak)
+    return _with_either(whole(recorder, storage, scalar=not (is_array(a) or is_array(b)), weak=weak), either)
+
+
+def _with_either(value: Tensor, either: Either | None) -> Tensor:
+    return value if either is None else replace(value, either=replace(either, typed=value))
+
+
+def _is_mixed(a: Any, b: Any) -> bool:
+    """Whether one of two values may be a Python int, where the other may be a narrower integer of NumPy's."""
+    if not (is_number(a) and is_number(b)) or (dtype := common_type(a, b)).kind not in "iu" or dtype.itemsize == 8:
+        return False
+    return any(is_python_number(side) or (isinstance(side, Tensor) and side.either) for side in (a, b))
+
+
+def _either(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Either | None:
+    if not _is_mixed(a, b):
+        return None
+    dtype = common_type(a, b)
+
+    def parts(value: Any) -> tuple[Any, Any, Any]:
+        if is_python_number(value):
+            return True, value, dtype.type(0)
+        found = value.either if isinstance(value, Tensor) else None
+        return (False, None, value) if found is None else (found.is_python, found.python, found.typed)
+
+    (first, x, typed), (second, y, other) = parts(a), parts(b)
+    known = next((side for side in (x, y) if isinstance(side, int)), 0)
+    python = merge(recorder, condition, known if x is None else x, known if y is None else y)
+    typed = converted(recorder, merge(recorder, condition, typed, other), dtype)
+    fits = all(side is None or in_range(dtype, side) for side in (x, y))
+    return Either(merge(recorder, condition, first, second), python, typed, fits)
 
 
 def _alike(recorder: Recorder, a: Tensor, b: Tensor) -> bool:
@@ -119,3 +165,37 @@ def merge_variable(recorder: Recorder, condition: Condition, name: str, a: Any, 
         return merge(recorder, condition, a, b)
     except Unsupported:
         return Unreadable(f"reading `{name}`, whose kind, shape or dtype depends on a condition,")
+
+
+def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
+    """Python's `max` and `min` keep the first of two values unless the second beats it, which a NaN never does."""
+
+    def better(a: Any, b: Any) -> Any:
+        if all(isinstance(value, Size | int) for value in (a, b)):
+            return size(
+                recorder, (recorder.facts.greatest if greatest else recorder.facts.least)(*map(as_index, (a, b)))
+            )
+        if not (is_number(a) or is_array(a)):
+            raise Unsupported(f"min or max of values of type {type(a).__name__}")
+        a, b = number(recorder, a), number(recorder, b)
+        (dtype, weak), either = joined_type(a, b), None
+        if _is_mixed(a, b):
+            either = _either(recorder, condition_of(recorder, b > a if greatest else b < a), b, a)
+            if either is not None and not either.fits:
+                return from_either(recorder, either)
+        x, y = read(recorder, a, dtype), read(recorder, b, dtype)
+        if is_float(dtype):
+            value: Expression = where(test("greater" if greatest else "less", y, x), y, x)
+        else:
+            value = Apply(dtype, "maximum" if greatest else "minimum", (x, y))
+        return _with_either(whole(recorder, recorder.define(value), scalar=True, weak=weak), either)
+
+    if len(values) == 1 and isinstance(items := values[0], Tensor) and items.ndim == 1:
+        name = "max" if greatest else "min"
+        if not is_float(items.dtype):
+            return getattr(items, name)()
+        return better(items[0], HANDLERS[getattr(np, f"nan{name}")](recorder, items))
+    return reduce(better, values[0] if len(values) == 1 else values)
+
+
+HANDLERS.update({max: partial(_extreme, True), min: partial(_extreme, False)})

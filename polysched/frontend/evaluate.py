@@ -7,7 +7,7 @@ import builtins
 import math
 import operator
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,11 @@ import numpy as np
 from polysched.errors import Error, Unsupported
 from polysched.frontend.calls import Caller, Closure, check_operands, identical
 from polysched.frontend.conditions import Condition, condition_of, joined, merge
-from polysched.frontend.indexing import update_item
+from polysched.frontend.folds import FOLDS, as_loops
+from polysched.frontend.iteration import tabulate, walk_of
 from polysched.frontend.scalars import negate, to_bool
-from polysched.frontend.source import Definition, assigned, sum_as_loops
+from polysched.frontend.source import Definition
+from polysched.frontend.syntax import assigned
 from polysched.frontend.values import Tensor, is_array, is_traced, unrolled
 from polysched.frontend.variables import Frame, resolved
 from polysched.frontend.watch import MISSING
@@ -34,15 +36,18 @@ _COMPARE: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotEq: operator.ne, ast.Is: identical, ast.IsNot: lambda a, b: not identical(a, b),
 }  # fmt: skip
 
+# These make an array of a list before anything else. One with more items than this is better made by a loop.
+_ON_ARRAYS = frozenset({np.array, np.asarray, np.stack, np.sum, np.prod, np.mean, np.max, np.min, np.argmax, np.argmin})
+_LONGEST_LIST = 8
 
 # What Python and NumPy raise for code that is wrong.
-FAULTS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NameError)
+FAULTS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NameError, MemoryError)
 
 
 def located(error: Exception, file: str, line: int, construct: Callable[[], str]) -> Exception:
     """`error` as one of ours, with the user's place in it."""
     if isinstance(error, Unsupported):
-        return error if error.file else Unsupported(error.construct, file=file, line=line, hint=error.hint)
+        return error if error.file else type(error)(error.construct, file=file, line=line, hint=error.hint)
     if isinstance(error, Error):
         return error
     found = Unsupported(construct(), file=file, line=line, hint=f"{type(error).__name__}: {error}")
@@ -58,6 +63,11 @@ def quoted(node: ast.AST) -> str:
     return f"`{text if len(text) <= 60 else text[:57] + '...'}`"
 
 
+def _is_plain(comprehension: ast.expr) -> bool:
+    """Whether it binds no name outside itself."""
+    return not any(isinstance(node, ast.NamedExpr) for node in ast.walk(comprehension))
+
+
 class Evaluator(Caller):
     frame: Frame
 
@@ -65,6 +75,7 @@ class Evaluator(Caller):
     def close(self, node: Definition) -> Closure: ...
 
     def evaluate(self, node: ast.expr) -> Any:
+        self.recorder.spend()
         try:
             return self._evaluate(node)
         except (Unsupported, *FAULTS) as error:
@@ -96,7 +107,7 @@ class Evaluator(Caller):
             case ast.UnaryOp():
                 return _UNARY[type(node.op)](self.evaluate(node.operand))
             case ast.Compare():
-                return self._compare(node)
+                return self._compare(self.evaluate(node.left), node.ops, node.comparators)
             case ast.IfExp():
                 sides = (lambda: self.evaluate(node.body)), (lambda: self.evaluate(node.orelse))
                 return self._either(self.condition(node.test), *sides)
@@ -110,6 +121,15 @@ class Evaluator(Caller):
                 return self.own(self._comprehend(node.generators, node.elt))
             case ast.DictComp():
                 return self.own(dict(self._comprehend(node.generators, node.key, node.value)))
+            case ast.Set() if not is_traced(members := self._items(node.elts)):
+                return frozenset(members)
+            case ast.JoinedStr():
+                return "".join(map(self.evaluate, node.values))
+            case ast.FormattedValue(conversion=-1) if type(value := self.evaluate(node.value)) in (str, int, float):
+                return format(value, self.evaluate(node.format_spec) if node.format_spec else "")
+            case ast.NamedExpr() if self.frame.scope is self.facts.scope:  # Not where a condition may skip it.
+                self.assign(node.target, value := self.evaluate(node.value))
+                return value
             case ast.Lambda():
                 return self.close(node)
         raise Unsupported(quoted(node))
@@ -142,28 +162,28 @@ class Evaluator(Caller):
             value = getattr(operator, f"__{_ARITHMETIC[type(link.op)]}__")(value, right)
         return self.own(value) if isinstance(value, list) else value
 
-    def _compare(self, node: ast.Compare) -> Any:
-        left, result = self.evaluate(node.left), True
-        for kind, comparator in zip(node.ops, node.comparators, strict=True):
-            right = self.evaluate(comparator)
-            if not isinstance(kind, ast.In | ast.NotIn):
-                found = _COMPARE[type(kind)](left, right)
-            else:
-                found = self._contains(right, left)
-                found = found if isinstance(kind, ast.In) else negate(self.recorder, found)
-            if len(node.ops) == 1:
-                return found
-            left, result = right, result & to_bool(self.recorder, found)
-            if result is False:
-                break
-        return result
+    def _compare(self, left: Any, kinds: list[ast.cmpop], others: list[ast.expr]) -> Any:
+        kind, right = kinds[0], self.evaluate(others[0])
+        if not isinstance(kind, ast.In | ast.NotIn):
+            found = _COMPARE[type(kind)](left, right)
+        else:
+            found = self._contains(right, left)
+            found = found if isinstance(kind, ast.In) else negate(self.recorder, found)
+        if len(kinds) == 1:
+            return found
+
+        def rest() -> Any:
+            return to_bool(self.recorder, self._compare(right, kinds[1:], others[1:]))
+
+        return self._either(condition_of(self.recorder, found), rest, lambda: False)
 
     def _contains(self, items: Any, value: Any) -> Any:
         if is_traced(items) and not isinstance(items, tuple | list | dict):
             raise Unsupported("`in` on an array or a symbolic range")
         if isinstance(items, dict) or not (is_traced(value) or is_traced(items)):
             return value in (self.consume(items) if isinstance(items, Iterator) else items)
-        return self.call(any, ([value == item for item in self.iterate(items)],), {})
+        members = sorted(items) if isinstance(items, frozenset) else self.iterate(items)
+        return self.call(any, ([value == item for item in members],), {})
 
     def condition(self, node: ast.expr) -> Condition:
         """The truth of `node`. In `i > 0 and x[i - 1] > 0`, each part is evaluated only where it is reached."""
@@ -204,7 +224,7 @@ class Evaluator(Caller):
         try:
             return both()
         except Error:
-            self.recorder.roll_back(checkpoint)
+            self.recorder.retry(checkpoint)
             self.frame.variables = variables
         return then() if self.facts.decide("a condition", condition.holds) else otherwise()
 
@@ -241,16 +261,50 @@ class Evaluator(Caller):
     def _call(self, node: ast.Call) -> Any:
         function = self.evaluate(node.func)
         first = node.args[0] if node.args else None
-        if not isinstance(first, ast.GeneratorExp):
+        if not isinstance(first, ast.GeneratorExp | ast.ListComp) or not isinstance(function, Hashable):
             args = self._items(node.args)
-        elif function is sum and len(node.args) == 1 and not node.keywords:
-            return self.close(sum_as_loops(first))()
-        else:
+        elif function in FOLDS and len(node.args) <= 1 + (function is sum) and not node.keywords and _is_plain(first):
+            return self._fold(function, first, *node.args[1:])
+        elif isinstance(first, ast.ListComp):
+            rows = self._rows(first) if function in _ON_ARRAYS else self.evaluate(first)
+            args = [rows, *self._items(node.args[1:])]
+        elif function in FOLDS or function in (tuple, list, dict, sorted, math.fsum):
             # Nothing runs between the items of a generator that goes straight into one of these.
-            if function not in (sum, min, max, any, all, tuple, list, dict, sorted, math.prod):
-                raise Unsupported("a generator expression here", hint="Use a list comprehension.")
             args = [self._comprehend(first.generators, first.elt), *self._items(node.args[1:])]
+        else:
+            raise Unsupported("a generator expression here", hint="Use a list comprehension.")
         return self.call(function, tuple(args), self._entries((part.arg, part.value) for part in node.keywords))
+
+    def _fold(self, function: Any, terms: ast.GeneratorExp | ast.ListComp, start: ast.expr | None = None) -> Any:
+        fold, items = FOLDS[function], self.evaluate(terms.generators[0].iter)
+        total = self.close(as_loops(terms, fold))(items, self.evaluate(start) if start else fold.start, fold.function)
+        return function(()) if total is None else total
+
+    def _rows(self, node: ast.expr) -> Any:
+        """A list that is about to become an array. A long or symbolic comprehension becomes it at once, in a loop."""
+        if not isinstance(node, ast.ListComp) or len(node.generators) > 1 or node.generators[0].ifs:
+            return self.evaluate(node)
+        (part,), outer = node.generators, self.frame
+        walk = walk_of(self.recorder, values := self.evaluate(part.iter))
+
+        def row(item: Any) -> Any:
+            self.frame = Frame(outer.function, outer.routine, assigned([part.target]), outer)
+            try:
+                self.assign(part.target, item)
+                return self._rows(node.elt)
+            finally:
+                self.frame = outer
+
+        if walk is None:
+            return [row(item) for item in self.iterate(values)]
+        self.consume(values)
+        if not walk.count.is_constant or walk.count.constant > _LONGEST_LIST:
+            checkpoint = self.recorder.checkpoint()
+            try:
+                return tabulate(walk, getattr(part.target, "id", "i"), row)
+            except Unsupported:
+                self.recorder.retry(checkpoint)
+        return [row(item) for item in walk]
 
     def _comprehend(self, generators: list[ast.comprehension], *parts: ast.expr) -> list[Any]:
         """The items of a comprehension, which runs in a frame of its own: values, or pairs for a dict."""
@@ -311,23 +365,16 @@ class Evaluator(Caller):
             self.assign(target.value if isinstance(target, ast.Starred) else target, item)
 
     def update(self, node: ast.AugAssign) -> None:
-        def prepare(old: Any) -> tuple[Callable[[Any, Any], Any], Any]:
+        def updated(old: Any) -> Any:
             check_operands(old, value := self.evaluate(node.value))
             if isinstance(old, np.ndarray):
                 raise Unsupported("writing to an array that the function neither made nor was given")
             if isinstance(old, list | dict | set):
                 self.change(old)
-            return getattr(operator, f"__i{_ARITHMETIC[type(node.op)]}__"), value
-
-        def updated(old: Any) -> Any:
-            operation, value = prepare(old)
-            return operation(old, value)
+            return getattr(operator, f"__i{_ARITHMETIC[type(node.op)]}__")(old, value)
 
         if not isinstance(node.target, ast.Subscript):
             self.assign(node.target, updated(self.evaluate(node.target)))
             return
         owner, key = self.evaluate(node.target.value), self.evaluate(node.target.slice)
-        if isinstance(owner, Tensor):
-            update_item(self.recorder, owner, key, prepare)
-        else:
-            self._store(owner, key, updated(self.subscript(owner, key)))
+        self._store(owner, key, updated(self.subscript(owner, key)))

@@ -5,31 +5,39 @@ from __future__ import annotations
 import ast
 import importlib
 import inspect
+import operator
 import os
+import re
 import traceback
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from polysched.errors import ArgumentError, Unsupported
+from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.calls import Closure
 from polysched.frontend.conditions import Condition, merge, merge_variable
 from polysched.frontend.evaluate import FAULTS, Evaluator, located, quoted
+from polysched.frontend.exits import Counting, Loop
 from polysched.frontend.iteration import Grid, Walk, walk_of
-from polysched.frontend.loops import trace_loop
-from polysched.frontend.source import Definition, definition, jumps, routine
-from polysched.frontend.values import Tensor
-from polysched.frontend.variables import Frame, Unreadable, supersede
+from polysched.frontend.loops import Peel, is_integer, trace_loop
+from polysched.frontend.record import NotConstant
+from polysched.frontend.routines import jumps, routine
+from polysched.frontend.source import Definition, definition
+from polysched.frontend.values import Tensor, is_traced
+from polysched.frontend.variables import Frame, Retype, Unreadable, supersede
 from polysched.frontend.watch import is_library
-from polysched.model.index import product
+from polysched.model.index import Index, product
 from polysched.model.limits import OverLimit
 
 # A loop that cannot be traced as one is unrolled if it has no more iterations than this.
 MAX_ITERATIONS = 256
+# A loop on constants alone is left to Python if it takes no more work than this.
+_REHEARSED_WORK = 5_000
 
 _PACKAGE = os.path.dirname(__file__)
 _KINDS = inspect.Parameter
@@ -41,11 +49,8 @@ class _Returned:
     value: Any
 
 
-class _Broke:
-    """The outcome of `break`. Reaching the end of a block, and `continue`, have none."""
-
-
-_Outcome = _Returned | _Broke | None
+# Reaching the end of a block, and `continue`, have none.
+_Outcome = _Returned | None
 
 
 class _Raised(ArgumentError):
@@ -133,8 +138,9 @@ class Interpreter(Evaluator):
         """Run statements. One that may jump takes the rest of the block with it, into each of its branches."""
         for position, node in enumerate(block):
             self._reach(self.frame.function.__code__.co_filename, node.lineno)
+            self.frame.scope = self.facts.scope
             try:
-                if isinstance(node, ast.Return | ast.Continue | ast.Break | ast.If | ast.For | ast.While | ast.With):
+                if isinstance(node, ast.Return | ast.Continue | ast.If | ast.With):
                     if jumps(node):
                         return self._control(node, block[position + 1 :])
                     self._control(node, ())
@@ -147,9 +153,16 @@ class Interpreter(Evaluator):
     def _simple(self, node: ast.stmt) -> None:
         match node:
             case ast.Assign():
-                value = self.evaluate(node.value)
+                given, (first, *others) = node.value, node.targets
+                if isinstance(given, ast.GeneratorExp) and isinstance(first, ast.Tuple) and not others:
+                    given = ast.copy_location(ast.ListComp(given.elt, given.generators), given)
+                value = self.evaluate(given)
                 for target in node.targets:
                     self.assign(target, value)
+            case ast.For():
+                self._for(node)
+            case ast.While():
+                self._while(node)
             case ast.AugAssign():
                 self.update(node)
             case ast.AnnAssign() if node.value is not None:
@@ -181,8 +194,6 @@ class Interpreter(Evaluator):
         match node:
             case ast.Return():
                 return _Returned(node.value and self.evaluate(node.value))
-            case ast.Break():
-                return _Broke()
             case ast.If():
                 return self._branch(self.condition(node.test), [*node.body, *rest], [*node.orelse, *rest])
             case ast.With():
@@ -190,11 +201,6 @@ class Interpreter(Evaluator):
                     if item.optional_vars or not isinstance(self.evaluate(item.context_expr), np.errstate):
                         raise Unsupported(quoted(node))
                 return self._run([*node.body, *rest])
-            case ast.For() | ast.While():
-                outcome = self._for(node) if isinstance(node, ast.For) else self._while(node)
-                if isinstance(outcome, _Returned):
-                    return outcome
-                return self._run([*(node.orelse if outcome is None else ()), *rest])
         return None
 
     def _branch(self, condition: Condition, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> _Outcome:
@@ -235,57 +241,102 @@ class Interpreter(Evaluator):
         self.frame.variables = merged
         if isinstance(first, _Returned) and isinstance(second, _Returned):
             return _Returned(merge(self.recorder, condition, first.value, second.value))
-        if first is not None or second is not None:
-            raise Unsupported("leaving a loop under a condition that is not known while tracing", hint="Use a flag.")
         return None
 
-    def _for(self, node: ast.For) -> _Outcome:
+    def _for(self, node: ast.For) -> None:
         values = self.evaluate(node.iter)
         walk = walk_of(self.recorder, values)
         walks = values.walks if isinstance(values, Grid) else () if walk is None else (walk,)
+
+        def unroll(items: Iterable[Any]) -> None:
+            for item in items:
+                self.assign(node.target, item)
+                if not self._iteration(node):
+                    break
+
         if not walks:
-            return self._unrolled(node, self.iterate(values))
+            return unroll(self.iterate(values))
         self.consume(values)
-        names = [part.id for part in ast.walk(node.target) if isinstance(part, ast.Name)] or ["i"]
+        target = self.frame.routine.exits.targets.get(node, node.target)
+        names = re.findall(r"\w+", ast.unparse(target)) or ["i"]
 
         def nest(*items: Any) -> None:
             if (depth := len(items)) < len(walks):
                 trace_loop(self.frame, node, names[min(depth, len(names) - 1)], walks[depth], partial(nest, *items))
-                return
-            self.assign(node.target, items if walk is None else items[0])
-            if self._run(node.body) is not None:
-                raise Unsupported("`break` or `return` in a loop", hint="Use a flag, or tighter bounds.")
-            self._reach(self.frame.function.__code__.co_filename, node.lineno)
+            else:
+                self.assign(node.target, values.item(items) if walk is None else items[0])
+                self._iteration(node)
 
-        checkpoint, variables = self.recorder.checkpoint(), dict(self.frame.variables)
+        self._loop(node, product(each.count for each in walks), nest, partial(unroll, values if walk is None else walk))
+
+    def _while(self, node: ast.While) -> None:
+        def unroll() -> None:
+            hint = "Count its iterations, as in `while n < limit and ...`, or use `for` with `break`."
+            for _ in range(MAX_ITERATIONS + 1):
+                if (again := self.condition(node.test).decided) is None:
+                    raise Unsupported("a `while` loop whose condition is not known while tracing", hint=hint)
+                if not again or not self._iteration(node):
+                    return
+            raise Unsupported(f"a `while` loop of more than {MAX_ITERATIONS} iterations", hint=hint)
+
+        exits = self.frame.routine.exits
+        if (counting := exits.countings.get(node)) is None or (walk := self._counted(counting)) is None:
+            return unroll()
+        name = getattr(exits.targets.get(node), "id", counting.name)
+        trace = partial(trace_loop, self.frame, node, name, walk, lambda _: self._iteration(node))
+        self._loop(node, walk.count, trace, unroll)
+
+    def _counted(self, counting: Counting) -> Walk | None:
+        """The values of a `while` loop's counter, if they are a range."""
+        start, bound = self.load(counting.name), self.evaluate(counting.bound)
+        if not (is_integer(start) and is_integer(bound)):
+            return None
         try:
-            nest()
+            step = self.evaluate(counting.step)
+        except Unsupported:  # Python looks at it only if the body runs.
+            return None
+        if not is_integer(step) or operator.index(step) * counting.direction <= 0:
+            return None
+        return walk_of(self.recorder, self.call(range, (start, bound + counting.past, step), {}))
+
+    def _iteration(self, node: Loop) -> bool:
+        """Run the body. False if it has certainly stopped the loop."""
+        self._run(node.body)
+        self._reach(self.frame.function.__code__.co_filename, node.lineno)
+        variables, routine = self.frame.variables, self.frame.routine
+        if self.recorder.rehearsal is not None and is_traced([variables.get(n) for n in routine.assigned_in(node)]):
+            raise NotConstant
+        return variables.get(routine.exits.flags.get(node, "")) is not True
+
+    def _loop(self, node: Loop, count: Index, trace: Callable[[], None], unroll: Callable[[], None]) -> None:
+        """Run a loop in the first way that works: in plain Python, as a loop of the program, or unrolled."""
+        recorder, checkpoint, variables = self.recorder, self.recorder.checkpoint(), dict(self.frame.variables)
+        if recorder.rehearsal is not None:
+            if not count.is_constant:
+                raise NotConstant
+            return unroll()
+        if count.is_constant and not self.frame.routine.stores_in(node):
+            # So what it computes from constants stays one, and can be a size. A new scope keeps lists from changing.
+            recorder.rehearsal = recorder.work + _REHEARSED_WORK
+            try:
+                with suppress(NotConstant, Error, Retype, Peel), self.facts.inside(replace(self.facts.scope)):
+                    return unroll()
+            finally:
+                recorder.rehearsal = None
+            recorder.roll_back(checkpoint)
+            self.frame.variables = dict(variables)
+        place = f"{os.path.basename(self.frame.function.__code__.co_filename)}:{node.lineno}"
+        try:
+            trace()
+            if node in self.frame.routine.exits.flags:
+                recorder.notes.append(f"the loop at {place} idles through the iterations that are left when it stops")
             return None
         except Unsupported as refusal:
-            count = product(each.count for each in walks)
             if isinstance(refusal, OverLimit) or not count.is_constant or count.constant > MAX_ITERATIONS:
                 raise
-            self.recorder.roll_back(checkpoint)
-            self.frame.variables = variables
-            place = f"{os.path.basename(self.frame.function.__code__.co_filename)}:{node.lineno}"
-            self.recorder.notes.append(f"the loop at {place} is unrolled, because of {refusal.construct.rstrip(',')}")
-        return self._unrolled(node, values if walk is None else walk)
-
-    def _unrolled(self, node: ast.For, items: Iterable[Any] | Walk) -> _Outcome:
-        for item in items:
-            self.assign(node.target, item)
-            if (outcome := self._run(node.body)) is not None:
-                return outcome
-        return None
-
-    def _while(self, node: ast.While) -> _Outcome:
-        for _ in range(MAX_ITERATIONS + 1):
-            if (again := self.condition(node.test).decided) is None:
-                raise Unsupported(
-                    "a `while` loop whose condition is not known while tracing", hint="Use `for` and `range`."
-                )
-            if not again:
-                return None
-            if (outcome := self._run(node.body)) is not None:
-                return outcome
-        raise Unsupported(f"a `while` loop of more than {MAX_ITERATIONS} iterations", hint="Use `for` and `range`.")
+            with suppress(OverLimit):  # Then the refusal says more.
+                recorder.retry(checkpoint)
+                self.frame.variables = variables
+                recorder.notes.append(f"the loop at {place} is unrolled, because of {refusal.construct.rstrip(',')}")
+                return unroll()
+            raise

@@ -31,6 +31,7 @@ from polysched.model.index import (
     total,
 )
 from polysched.model.sizes import Requirement, Sizes
+from polysched.polyhedra.names import fresh
 
 LARGE = 720_720  # Stands for a size with no example. Every number up to 16 divides it.
 
@@ -104,6 +105,10 @@ class Facts:
             yield
         finally:
             self.scope = outer
+
+    def new_iterator(self, name: str) -> str:
+        self.iterators.add(found := fresh(name, {*self.sizes.names, *self.scope.iterators}, "_"))
+        return found
 
     def restore(self, sizes: Sizes) -> None:
         if sizes is not self.sizes:

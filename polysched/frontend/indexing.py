@@ -11,12 +11,14 @@ import numpy as np
 
 from polysched.errors import ArgumentError, DataError, Unsupported
 from polysched.frontend.facts import Facts, Scope, SourceLoop
+from polysched.frontend.masks import lined_up, spread
 from polysched.frontend.operands import apply, cast, copied, operand, read, shape_of, store, tensor, test, writable
 from polysched.frontend.record import Recorder, Shape, axes
 from polysched.frontend.shapes import aligned, broadcast, fit
+from polysched.frontend.shaping import move_axis
 from polysched.frontend.subscripts import Subscript
 from polysched.frontend.ufuncs import operation_name, resolve
-from polysched.frontend.values import Size, Tensor, as_index, handles, normal_axis, size
+from polysched.frontend.values import Masked, Size, Tensor, as_index, handles, normal_axis, size
 from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import Expression, IndexValue, constant, where
 from polysched.model.index import ONE, ZERO, Index, all_of, at_least, equal, index, less, negation, select
@@ -181,54 +183,45 @@ def _pick(facts: Facts, within: Index, at: Index, limit: Index, clamp: Callable[
 
 
 @handles(operator.getitem)
-def get_item(recorder: Recorder, array: Any, key: Any) -> Tensor:
+def get_item(recorder: Recorder, array: Any, key: Any) -> Any:
     array = tensor(recorder, array)
     items = _items(recorder, key, array.ndim)
     if any(map(_is_mask, items)):
-        raise Unsupported("reading through a mask", hint="The result's shape depends on data. Use np.where.")
+        masked = _masked(recorder, array, items)
+        return replace(masked, values=copied(masked.values))
     view = _locate(recorder, array, items, reading=True)
     if not view.ndim and not any(item is ... for item in items):
         return copied(replace(view, scalar=True))
     return copied(view) if array.scalar or any(map(_is_index_array, items)) else view
 
 
-def _masked(recorder: Recorder, array: Tensor, items: list[Any], value: Any) -> tuple[Tensor, Tensor]:
-    """The view that `items` pick with their mask left out, and the mask, lined up with that view."""
+def _masked(recorder: Recorder, array: Tensor, items: list[Any]) -> Masked:
+    """What `items` pick, as a view of `array` and a copy of the mask."""
     at, mask = next((n, item) for n, item in enumerate(items) if _is_mask(item))
-    if sum(isinstance(item, Tensor) and item.ndim > 0 for item in items) > 1 or shape_of(operand(recorder, value)):
-        raise Unsupported("a mask with other index arrays, or with a value that is not a scalar,", hint="Use np.where.")
+    if sum(isinstance(item, Tensor) and (item.ndim > 0 or _is_mask(item)) for item in items) > 1:
+        raise Unsupported("a mask with other index arrays", hint="Use np.where.")
     view = _locate(recorder, array, items[:at] + [slice(None)] * mask.ndim + items[at + 1 :])
     after = sum(item is None or isinstance(item, slice) for item in items[at + 1 :])
     covered = view.extents[view.ndim - after - mask.ndim : view.ndim - after]
     if not all(recorder.facts.require("a mask", equal(a, b)) for a, b in zip(covered, mask.extents, strict=True)):
         shapes = map(recorder.facts.shown, (mask.extents, covered))
         raise DataError("a mask of shape {} is used on axes of shape {}, at {}".format(*shapes, recorder.facts.place))
-    return view, mask.view(covered + (ONE,) * after, axes(mask.ndim))
+    places = [n for n, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
+    if places[-1] - places[0] >= len(places):  # Apart from an integer index, the mask's axis comes first.
+        start = view.ndim - after - mask.ndim
+        view = move_axis(recorder, view, range(start, start + mask.ndim), range(mask.ndim))
+        after = view.ndim - mask.ndim
+    return Masked(recorder, view, copied(mask.view(covered, axes(mask.ndim))), after)
 
 
 @handles(operator.setitem)
 def set_item(recorder: Recorder, array: Any, key: Any, value: Any) -> None:
     items = _items(recorder, key, writable(array).ndim)
     if any(map(_is_mask, items)):
-        view, mask = _masked(recorder, array, items, value)
-        store(recorder, view, value, mask)
+        masked = _masked(recorder, array, items)
+        store(recorder, masked.values, spread(value, masked), lined_up(masked))
     else:
         store(recorder, _locate(recorder, array, items), value)
-
-
-def update_item(recorder: Recorder, array: Tensor, key: Any, change: Callable[[Any], tuple[Any, Any]]) -> None:
-    """`array[key] += operand`. `change(old)` evaluates the operand, and returns it with the in-place operator."""
-    items = _items(recorder, key, writable(array).ndim)
-    if not any(map(_is_mask, items)):
-        old = get_item(recorder, array, key)
-        operation, value = change(old)
-        set_item(recorder, array, key, operation(old, value))
-        return
-    view, mask = _masked(recorder, array, items, 0)
-    old = copied(view)
-    operation, value = change(old)
-    _masked(recorder, array, items, value)
-    store(recorder, view, operation(old, value), mask)
 
 
 @handles(np.ufunc.at)

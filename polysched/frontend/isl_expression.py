@@ -14,7 +14,7 @@ from polysched.frontend.fusion import expand
 from polysched.frontend.isl_arguments import Declaration
 from polysched.frontend.isl_bounds import require_inside
 from polysched.frontend.record import Operation, Recorder
-from polysched.frontend.source import routine
+from polysched.frontend.routines import routine
 from polysched.frontend.values import Size, Tensor, as_index, is_array, size
 from polysched.frontend.variables import Frame
 from polysched.frontend.watch import Watch

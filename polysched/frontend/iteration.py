@@ -11,11 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from polysched.errors import ArgumentError
-from polysched.frontend.record import Recorder
-from polysched.frontend.values import Symbolic, Tensor, as_index, handles, is_traced, size, unrolled
+from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.facts import Scope, SourceLoop
+from polysched.frontend.operands import store, tensor
+from polysched.frontend.record import Recorder, axes
+from polysched.frontend.shaping import as_array
+from polysched.frontend.values import Symbolic, Tensor, as_index, handles, is_traced, normal_axis, size, unrolled, whole
 from polysched.model.dtypes import INT64
-from polysched.model.index import ZERO, Index, equal, index, less
+from polysched.model.index import ZERO, Index, at_least, equal, index, less
+from polysched.model.limits import check_limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,21 @@ class Walk(Symbolic):
     def at(self, at: Index) -> Any:
         return size(self.recorder, at) if self.item is None else self.item(at)
 
+    def scope(self, name: str, iterator: str, period: int = 1) -> Scope:
+        """That of a loop over every `period`-th item, inside the present scope."""
+        at, step, outer = index(iterator), self.step * period, self.recorder.facts.scope
+        limits = (
+            at_least((at - self.start) * step // abs(step), 0),
+            self.includes(at),
+            equal((at - self.start) % abs(step), 0),
+        )
+        span = (self.start, self.stop - 1) if step > 0 else (self.stop + 1, self.start)
+        return Scope(
+            (*outer.loops, SourceLoop(name, iterator, step, span)),
+            (*outer.conditions, *(limit for limit in limits if not limit.is_constant)),
+            outer.predicate,
+        )
+
     def __iter__(self) -> Iterator[Any]:
         count = operator.index(size(self.recorder, self.count))
         return (self.at(self.start + n * self.step) for n in unrolled(count))
@@ -57,9 +76,10 @@ class Grid(Symbolic):
 
     recorder: Recorder
     walks: tuple[Walk, ...]
+    item: Callable[[tuple[Any, ...]], Any] = tuple
 
     def __iter__(self) -> Iterator[Any]:
-        return itertools.product(*self.walks)
+        return map(self.item, itertools.product(*self.walks))
 
 
 def walk_of(recorder: Recorder, value: Any) -> Walk | None:
@@ -69,6 +89,38 @@ def walk_of(recorder: Recorder, value: Any) -> Walk | None:
         value.storage.unchanging |= value.storage.name is None and value.dtype == INT64
         return Walk(recorder, ZERO, value.extents[0], 1, lambda at: value[size(recorder, at)])
     return value if isinstance(value, Walk) else None
+
+
+def tabulate(walk: Walk, name: str, row: Callable[[Any], Any]) -> Tensor:
+    """`np.array([row(item) for item in walk])`, with `row` traced once."""
+    recorder, facts = walk.recorder, walk.recorder.facts
+    check_limit("nested loops", len(facts.scope.loops) + 1, recorder.file, recorder.line)
+    if not facts.require("an array from a list", walk.includes(walk.start)):  # An empty list has no dtype to give.
+        raise Unsupported("an array from a list that may be empty")
+    outer, iterator = facts.scope, facts.new_iterator(name)
+    with facts.inside(walk.scope(name, iterator)):
+        value = tensor(recorder, row(walk.at(index(iterator))))
+        if any(iterator in extent.variables for extent in value.extents):
+            raise Unsupported("an array from rows whose lengths differ")
+        with facts.inside(outer):
+            rows = whole(recorder, recorder.allocate(value.dtype, (walk.count, *value.extents)))
+        position = (index(iterator) - walk.start) // walk.step
+        store(recorder, rows.view(value.extents, [position, *axes(value.ndim)]), value)
+    return rows
+
+
+def along_axis(recorder: Recorder, function: Callable[[Tensor], Any], axis: Any, array: Any) -> Any:
+    """`np.apply_along_axis`"""
+    array = tensor(recorder, array)
+    axis = normal_axis(axis, array.ndim)
+
+    def rows(part: Any) -> Any:
+        walk = walk_of(recorder, part)
+        return tensor(recorder, function(part)) if walk is None or part.ndim == 1 else tabulate(walk, "i", rows)
+
+    found = rows(np.moveaxis(array, axis, -1))
+    made = range(array.ndim - 1, found.ndim)
+    return np.moveaxis(found, made, range(axis, axis + len(made))) if found.ndim else as_array(found)
 
 
 @handles(range)
@@ -97,6 +149,13 @@ def _product(recorder: Recorder, *iterables: Any, repeat: int = 1) -> Any:
 def _nd_index(recorder: Recorder, *shape: Any) -> Any:
     extents = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape
     return _product(recorder, *(_range(recorder, extent) for extent in extents))
+
+
+@handles(np.ndenumerate)
+def _nd_enumerate(recorder: Recorder, arr: Tensor) -> Any:
+    if not arr.ndim:
+        return iter([((), arr[()])])
+    return replace(_nd_index(recorder, arr.shape), item=lambda point: (point, arr[point]))
 
 
 @handles(len)

@@ -14,15 +14,27 @@ from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.operands import common_type, copied, deliver, element_type, operand, read, tensor
 from polysched.frontend.record import Recorder, axes, guarded
 from polysched.frontend.shapes import kept_order
-from polysched.frontend.shaping import at_least_1d, at_least_2d, diagonal, expand_dims, given_extents, reshape
-from polysched.frontend.values import HANDLERS, Tensor, as_index, handles, normal_axis, whole
+from polysched.frontend.shaping import (
+    at_least_1d,
+    at_least_2d,
+    diagonal,
+    expand_dims,
+    given_extents,
+    move_axis,
+    reshape,
+)
+from polysched.frontend.values import HANDLERS, Tensor, as_index, handles, normal_axis, unrolled, whole
 from polysched.model.expressions import Expression, constant, where
 from polysched.model.index import ZERO, Index, all_of, at_least, equal, less, select
 
 
+def _parts(recorder: Recorder, arrays: Any) -> list[Tensor]:
+    return [tensor(recorder, arrays[n]) for n in unrolled(len(arrays))]
+
+
 @handles(np.concatenate)
 def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    facts, parts = recorder.facts, [tensor(recorder, a) for a in arrays]
+    facts, parts = recorder.facts, _parts(recorder, arrays)
     if axis is None:
         parts, axis = [reshape(recorder, part, -1) for part in parts], 0
     first = parts[0]
@@ -56,7 +68,10 @@ def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None
 
 @handles(np.stack)
 def _stack(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    return _concatenate(recorder, [expand_dims(recorder, a, axis) for a in arrays], axis, out, dtype=dtype)
+    if isinstance(arrays, Tensor) and dtype is None:
+        return deliver(recorder, copied(move_axis(recorder, arrays, 0, axis)), out)
+    parts = _parts(recorder, arrays)
+    return _concatenate(recorder, [expand_dims(recorder, a, axis) for a in parts], axis, out, dtype=dtype)
 
 
 @handles(np.hstack)
@@ -79,7 +94,7 @@ def _split(recorder: Recorder, ary: Any, indices_or_sections: Any, axis: Any = 0
         if count < 1 or not recorder.facts.require("split", equal(extent % count, 0)):
             raise ArgumentError(f"an axis of extent {extent} has no {count} equal parts, at {recorder.facts.place}")
         extents = [extent // count if n == axis else whole for n, whole in enumerate(ary.extents)]
-        return [ary.view(extents, _moved(ary, axis, axes(ary.ndim)[axis] + extents[axis] * n)) for n in range(count)]
+        return [ary.view(extents, _moved(ary, axis, axes(ary.ndim)[axis] + extents[axis] * n)) for n in unrolled(count)]
     return [ary[(*[slice(None)] * axis, slice(a, b))] for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
 
 
@@ -133,7 +148,7 @@ def _tile(recorder: Recorder, A: Any, reps: Any) -> Tensor:
 @handles(np.pad)
 def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Tensor:
     facts, array = recorder.facts, tensor(recorder, array)
-    if mode not in ("constant", "edge", "wrap", "reflect") or np.ndim(constant_values):
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
         raise Unsupported(f"np.pad with mode={mode!r} or with several constants")
     extents, point, inside = [], [], []
     for extent, at, (before, after) in zip(
@@ -152,6 +167,7 @@ def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant",
                 "edge": (ZERO, extent - 1),
                 "wrap": (at + extent, at - extent),
                 "reflect": (-at, 2 * extent - 2 - at),
+                "symmetric": (-at - 1, 2 * extent - 1 - at),
             }
             if mode in sides:
                 at = select(less(at, 0), sides[mode][0], select(less(at, extent), at, sides[mode][1]))
@@ -196,10 +212,14 @@ def _diag(recorder: Recorder, v: Any, k: Any = 0) -> Tensor:
 
 
 @handles(np.diff)
-def _diff(recorder: Recorder, a: Any, n: Any = 1, axis: Any = -1) -> Any:
+def _diff(recorder: Recorder, a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
     a = tensor(recorder, a)
+    if n and (prepend is not None or append is not None):
+        edge = tuple(1 if k == normal_axis(axis, a.ndim) else extent for k, extent in enumerate(a.shape))
+        parts = (tensor(recorder, part) for part in (prepend, a, append) if part is not None)
+        a = _concatenate(recorder, [part if part.ndim else np.broadcast_to(part, edge) for part in parts], axis)
     before = (slice(None),) * normal_axis(axis, a.ndim)
-    for _ in range(n):
+    for _ in unrolled(n):
         later, earlier = a[(*before, slice(1, None))], a[(*before, slice(-1))]
         a = later != earlier if a.dtype == np.bool_ else later - earlier
     return a

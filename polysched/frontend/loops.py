@@ -1,21 +1,23 @@
-"""A `for` loop as a loop of the program: its body is traced once, and what it carries round gets storage."""
+"""A Python loop as a loop of the program: its body is traced once, and what it carries round gets storage."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from polysched.errors import Error, Unsupported
 from polysched.frontend.conditions import condition_of, merge
-from polysched.frontend.facts import Scope, SourceLoop
+from polysched.frontend.exits import Loop
+from polysched.frontend.facts import SourceLoop
 from polysched.frontend.iteration import Walk
 from polysched.frontend.operands import copied, dtype_of, read
 from polysched.frontend.scalars import joined_type
 from polysched.frontend.shapes import kept_order
-from polysched.frontend.source import assigned
+from polysched.frontend.syntax import assigned
 from polysched.frontend.values import (
     Size,
     Tensor,
@@ -29,9 +31,8 @@ from polysched.frontend.values import (
 )
 from polysched.frontend.variables import Cell, Deferred, Frame, Retype, Unreadable, resolved, supersede
 from polysched.model.dtypes import DType
-from polysched.model.index import ZERO, Index, at_least, equal, index, negation
-from polysched.model.limits import check_limit
-from polysched.polyhedra.names import fresh
+from polysched.model.index import ZERO, Index, equal, index, negation
+from polysched.model.limits import OverLimit, check_limit
 
 _MAX_PEELED = 2
 _MAX_PERIOD = 4
@@ -41,7 +42,7 @@ class _Again(Exception):
     """The body has shown that the plan was wrong, and the plan has been mended."""
 
 
-class _Peel(Exception):
+class Peel(Exception):
     """`name` is another kind of value after the first iteration, so that iteration must run on its own."""
 
     def __init__(self, loop: _Loop, name: str) -> None:
@@ -62,7 +63,7 @@ class _Plan:
     takes: dict[str, str] = field(default_factory=dict)
 
 
-def trace_loop(frame: Frame, node: ast.For, name: str, walk: Walk, body: Callable[[Any], None]) -> None:
+def trace_loop(frame: Frame, node: Loop, name: str, walk: Walk, body: Callable[[Any], object]) -> None:
     """Record the loop `name`. `body(item)` assigns the item to the loop's target and runs its statements."""
     facts = walk.recorder.facts
     check_limit("nested loops", len(facts.scope.loops) + 1, walk.recorder.file, node.lineno)
@@ -71,9 +72,11 @@ def trace_loop(frame: Frame, node: ast.For, name: str, walk: Walk, body: Callabl
             return
         loop = _Loop(frame, node, name, walk, body)
         try:
+            if not peeled and loop.unassigned and facts.require("a loop's first iteration", walk.includes(walk.start)):
+                raise Peel(loop, loop.unassigned[0])
             loop.trace()
             return
-        except _Peel as change:
+        except Peel as change:
             if change.loop is not loop:
                 raise
             if peeled == _MAX_PEELED or not facts.require("a loop's first iteration", walk.includes(walk.start)):
@@ -87,15 +90,15 @@ def trace_loop(frame: Frame, node: ast.For, name: str, walk: Walk, body: Callabl
 
 
 class _Loop:
-    def __init__(self, frame: Frame, node: ast.For, name: str, walk: Walk, body: Callable[[Any], None]) -> None:
+    def __init__(self, frame: Frame, node: Loop, name: str, walk: Walk, body: Callable[[Any], object]) -> None:
         self.frame, self.walk, self.body = frame, walk, body
         self.recorder, self.facts = walk.recorder, walk.recorder.facts
         self.assigned = frame.routine.assigned_in(node)
         self.before = dict(frame.variables)
-        self.name, self.iterator = name, fresh(name, {*self.facts.sizes.names, *self.facts.scope.iterators}, "_")
-        self.facts.iterators.add(self.iterator)
+        self.name, self.iterator = name, self.facts.new_iterator(name)
         routine = frame.routine
-        first = routine.read_first[node] | (routine.captured and routine.captured - assigned([node.target]))
+        own = assigned([node.target] if isinstance(node, ast.For) else [])
+        first = routine.read_first[node] | (routine.captured - own)
         later = routine.read_after[node] | routine.captured
         self.initial: dict[str, Any] = {}
         for name in self.assigned:
@@ -105,13 +108,25 @@ class _Loop:
             if name in first or (
                 name in later and (name in routine.may_keep[node] or not self.facts.proves(walk.includes(walk.start)))
             ):
-                self.initial[name] = resolved(value)
+                with suppress(Unsupported):  # What an earlier loop left may never be read.
+                    self.initial[name] = resolved(value)
+        # Which iteration of a loop that may stop assigns these last is not known, so they need a value to go round.
+        self.unassigned = [
+            name
+            for name in self.assigned
+            if node in routine.exits.flags
+            and name in routine.read_after[node]
+            and isinstance(self.before.get(name, Unreadable("")), Unreadable | Deferred)
+            and name not in self.initial
+        ]
         self.plan = _Plan()
         for name, value in self.initial.items():
-            if name in routine.counters and _is_integer(value):
+            if name in routine.counters and is_integer(value):
                 self.plan.counters[name] = None
             elif is_number(value):
                 self._give_cell(name)
+        if node in routine.exits.countings:
+            self.plan.counters[routine.exits.countings[node].name] = index(walk.step)
         self.holders: dict[str, Tensor] = {}
 
     def _give_cell(self, name: str) -> None:
@@ -130,41 +145,29 @@ class _Loop:
                     raise
                 self._undo(checkpoint)
                 if not is_number(retype.value):
-                    raise _Peel(self, name) from None
+                    raise Peel(self, name) from None
                 self.plan.scalars[name] = joined_type(retype.cell.holder, retype.value)
             except _Again:
                 self._undo(checkpoint)
-            except _Peel:
+            except Peel:
                 self._undo(checkpoint)
                 raise
-            except Error:
-                if not self.plan.counters:
+            except Error as error:
+                if not self.plan.counters or isinstance(error, OverLimit):
                     raise
                 self._undo(checkpoint)  # The fault may be that of a wrong guess at a counter.
                 for name in list(self.plan.counters):
                     self._give_cell(name)
 
     def _undo(self, checkpoint: Any) -> None:
-        self.recorder.roll_back(checkpoint)
+        self.recorder.retry(checkpoint)
         self.frame.variables = dict(self.before)
 
     def _attempt(self) -> None:
         walk, at = self.walk, index(self.iterator)
         self.holders = {name: self._holder(name) for name in sorted({*self.plan.scalars, *self.plan.arrays})}
         phases = self._phases()
-        step = walk.step * len(phases)
-        limits = (
-            at_least((at - walk.start) * step // abs(step), 0),
-            walk.includes(at),
-            equal((at - walk.start) % abs(step), 0),
-        )
-        span = (walk.start, walk.stop - 1) if step > 0 else (walk.stop + 1, walk.start)
-        outer = self.facts.scope
-        scope = Scope(
-            (*outer.loops, SourceLoop(self.name, self.iterator, step, span)),
-            (*outer.conditions, *(limit for limit in limits if not limit.is_constant)),
-            outer.predicate,
-        )
+        scope = walk.scope(self.name, self.iterator, len(phases))
         for phase, places in enumerate(phases):
             inner = scope.where(walk.includes(at + phase * walk.step)) if phase else scope
             if phase and not self.facts.reaches(inner):
@@ -195,7 +198,7 @@ class _Loop:
         mended = False
         for name, start in self._counted(done).items():
             end, guess = self.frame.variables.get(name), self.plan.counters[name]
-            step = as_index(end) - as_index(start) if _is_integer(end) else None
+            step = as_index(end) - as_index(start) if is_integer(end) else None
             if guess is None and step is not None and self.iterator not in step.variables:
                 self.plan.counters[name], mended = step, True
             elif step is None or step != guess:
@@ -236,7 +239,7 @@ class _Loop:
             return Cell(self.holders[name]) if name in self.plan.scalars else self.holders[name]
         if isinstance(cell := self.before.get(name), Cell):
             return Cell(cell.holder)
-        return self.initial.get(name, Unreadable(f"reading `{name}` before it is assigned", signal=_Peel(self, name)))
+        return self.initial.get(name, Unreadable(f"reading `{name}` before it is assigned", signal=Peel(self, name)))
 
     def _check_unchanged(self, expected: dict[str, Any]) -> None:
         """Mend the plan if a variable that has no holder has changed."""
@@ -253,7 +256,7 @@ class _Loop:
             raise Unsupported(f"rebinding `{changed[0]}` in a loop whose arrays change places")
         for name in changed:
             if not (is_array(wanted[name]) and is_array(now.get(name))):
-                raise _Peel(self, name)
+                raise Peel(self, name)
         takes = {name: other for name in changed for other in changed if wanted[other].is_same_view(now[name])}
         if sorted(takes.values()) == changed and not self.plan.arrays:
             self.plan.takes = takes
@@ -274,7 +277,7 @@ class _Loop:
             if holder.is_same_view(value):
                 continue
             if not isinstance(value, Tensor) or not self._fits(name, value, holder):
-                raise _Peel(self, name)
+                raise Peel(self, name)
             supersede(name, value)
             moves.append((name, value, copied(value), holder))
         for _, _, snapshot, holder in moves:
@@ -342,13 +345,13 @@ class _Loop:
                 raise refusal
             value.storage.pinned = True
             extents, subscripts = (tuple(n.substitute(last) for n in part) for part in (value.extents, indices))
-            return replace(value, extents=extents, subscripts=subscripts)
+            return replace(value, extents=extents, subscripts=subscripts, either=None)
         if is_traced(value) or callable(value):
             raise refusal
         return value
 
 
-def _is_integer(value: Any) -> bool:
+def is_integer(value: Any) -> bool:
     return type(value) is int or (isinstance(value, Size) and not value.boolean)
 
 

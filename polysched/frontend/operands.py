@@ -9,9 +9,19 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.record import Recorder, Shape, axes
+from polysched.frontend.record import Recorder, Shape, axes, both
 from polysched.frontend.shapes import aligned, broadcast, fit, kept_order
-from polysched.frontend.values import HANDLERS, Size, Tensor, is_number, is_python_number, is_traced, whole
+from polysched.frontend.values import (
+    HANDLERS,
+    Either,
+    Masked,
+    Size,
+    Tensor,
+    is_number,
+    is_python_number,
+    is_traced,
+    whole,
+)
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, NAMES, DType
 from polysched.model.expressions import Apply, Constant, Expression, IndexValue, constant, where
 from polysched.model.index import ONE, Index, all_of, at_least, index, less
@@ -31,6 +41,8 @@ def operand(recorder: Recorder, value: Any) -> Any:
     """`value` as a number or a `Tensor`."""
     if isinstance(value, Tensor) or is_number(value):
         return value
+    if isinstance(value, Masked):
+        raise value.refusal()
     if isinstance(value, tuple | list) and is_traced(value):
         return HANDLERS[np.stack](recorder, value)
     if type(value) is not np.ndarray and not isinstance(value, tuple | list | range):
@@ -125,6 +137,8 @@ def read(
     """An operand, broadcast to `shape`, at `point` of it. As in NumPy, a Python int must fit an integer `dtype`."""
     if isinstance(value, np.generic):
         return cast(constant(value, value.dtype), dtype)
+    if isinstance(value, Tensor) and value.either and not value.either.fits and dtype != value.dtype:
+        return _read_either(recorder, value.either, dtype)
     if isinstance(value, Tensor):
         number: Expression = value.at(aligned(recorder.facts, value.extents, shape, point))
         narrowed = value.weak and value.dtype == INT64
@@ -143,6 +157,24 @@ def read(
             valid = test("logical_and", test("greater_equal", number, above), test("less_equal", number, below))
             number = recorder.checked(number, valid, f"a Python integer does not fit {dtype}")
     return cast(number, dtype)
+
+
+def _read_either(recorder: Recorder, value: Either, dtype: DType) -> Expression:
+    is_python, scope = read(recorder, value.is_python, BOOL), recorder.facts.scope
+    python = converted(recorder, value.python, INT64, weak=True)
+    with recorder.facts.inside(replace(scope, predicate=both(scope.predicate, is_python))):
+        return where(is_python, read(recorder, python, dtype), read(recorder, value.typed, dtype))
+
+
+def in_range(dtype: DType, value: Any) -> bool:
+    """Whether `value` is a constant int within an integer type's range."""
+    return isinstance(value, int) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+
+
+def from_either(recorder: Recorder, value: Either) -> Tensor:
+    """The scalar in its NumPy dtype. If the Python int does not fit that, it is a fault to use it so."""
+    storage = recorder.define(_read_either(recorder, value, value.typed.dtype))
+    return replace(whole(recorder, storage, scalar=True), either=value)
 
 
 def _fits(recorder: Recorder, value: Index, dtype: DType, low: int, high: int) -> bool:
@@ -188,16 +220,16 @@ def store(recorder: Recorder, target: Any, value: Any, mask: Any = True) -> None
     if (extra := len(shape_of(value)) - target.ndim) > 0 and set(value.extents[:extra]) == {ONE}:
         value = value.view(value.extents[extra:], (index(0),) * extra + axes(target.ndim))
     fit(recorder.facts, shape_of(value), target.extents)
-    holds = None
+    taken = None
     if mask is not True:
         if dtype_of(mask := operand(recorder, mask)) != BOOL:
             raise ArgumentError(f"the mask at {recorder.facts.place} is {dtype_of(mask)}, not bool")
         fit(recorder.facts, shape_of(mask), target.extents)
-        holds = read(recorder, mask, BOOL, target.extents)
+        taken = read(recorder, mask, BOOL, target.extents)
     for subscript in target.subscripts:
         if isinstance(subscript, Index):
             recorder.facts.linear(subscript, "a write through a reshape")
-    recorder.write("store", target.extents, target.at(), read(recorder, value, target.dtype, target.extents), holds)
+    recorder.write("store", target.extents, target.at(), read(recorder, value, target.dtype, target.extents), taken)
 
 
 def deliver(recorder: Recorder, result: Any, out: Any, casting: Any = "same_kind", mask: Any = True) -> Any:

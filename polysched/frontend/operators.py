@@ -5,16 +5,16 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.operands import converted, dtype_of
+from polysched.frontend.operands import converted, dtype_of, from_either, in_range
 from polysched.frontend.record import Recorder
 from polysched.frontend.ufuncs import COMPARISONS, call_ufunc
-from polysched.frontend.values import HANDLERS, Size, Tensor, as_index, is_array, is_python_number, size
+from polysched.frontend.values import HANDLERS, Either, Masked, Size, Tensor, as_index, is_array, is_python_number, size
 from polysched.model.dtypes import BOOL, FLOAT64, INT64
 from polysched.model.index import Index, all_of, any_of, at_least, equal, less, negation, product
 
@@ -46,6 +46,10 @@ _LOGIC: dict[str, Callable[[Index, Index], Index]] = {
 def operate(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
     if all(map(is_python_number, operands)):
         return _python(recorder, ufunc, operands)
+    if any(isinstance(value, Masked) for value in operands):
+        return HANDLERS[Masked](recorder, ufunc, *operands)
+    if (found := _on_either(recorder, ufunc, operands)) is not None:
+        return found
     if any(isinstance(value, str) for value in operands):
         hint = "ps.trace reads a name in capitals as a size. Give such a string by a default or a closure."
         raise Unsupported("an operation between a traced value and a string", hint=hint)
@@ -58,7 +62,30 @@ def operate(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
     return call_ufunc(recorder, ufunc, *operands)
 
 
+def _on_either(recorder: Recorder, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Tensor | None:
+    """Integer arithmetic whose operands are all Python ints on some paths, and there does not wrap."""
+    eithers = [value.either if isinstance(value, Tensor) else None for value in operands]
+    pairs, mixed = list(zip(operands, eithers, strict=True)), [each for each in eithers if each]
+    if not mixed or not all(each or (is_python_number(value) and dtype_of(value) != FLOAT64) for value, each in pairs):
+        return None
+    ints = tuple(each.python if each else value for value, each in pairs)
+    name = ufunc.__name__
+    if name in (*COMPARISONS, "divide", "matmul"):
+        return None
+    if name in ("power", "left_shift") and not (isinstance(ints[1], int) and 0 <= ints[1] < 64):
+        return None
+    if name in ("floor_divide", "remainder", "right_shift") and isinstance(ints[1], int) and ints[1] <= 0:
+        return None
+    typed = call_ufunc(recorder, ufunc, *(each.typed if each and len(mixed) == 1 else value for value, each in pairs))
+    python = _python(recorder, ufunc, ints)
+    fits = all(each.fits for each in mixed) and in_range(typed.dtype, python)
+    result = Either(reduce(operator.and_, (each.is_python for each in mixed)), python, typed, fits)
+    return replace(typed, either=result) if fits else from_either(recorder, result)
+
+
 def _in_place(ufunc: np.ufunc, recorder: Recorder, target: Any, value: Any) -> Any:
+    if isinstance(target, Masked):
+        return HANDLERS[Masked](recorder, ufunc, target, value, out=target)
     if is_array(target):
         return call_ufunc(recorder, ufunc, target, value, out=target)
     return operate(ufunc, recorder, target, value)

@@ -25,10 +25,12 @@ from polysched.model.expressions import (
     where,
 )
 from polysched.model.index import TRUE, Index, all_of, index
-from polysched.model.limits import check_limit
+from polysched.model.limits import OverLimit, check_limit
 from polysched.model.sizes import Sizes
 
 MAX_OPERATIONS = 50_000
+# Work is counted in evaluations of an expression, and what is rolled back stays counted.
+_OPERATION_WORK, _RETRY_WORK = 20, 100
 
 Shape = tuple[Index, ...]
 
@@ -116,6 +118,10 @@ class Alias:
 Checkpoint = tuple[int, int, int, Sizes]
 
 
+class NotConstant(Exception):
+    """A loop that was tried in plain Python has work for the program, or is long."""
+
+
 class Recorder:
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
@@ -125,6 +131,9 @@ class Recorder:
         self.notes: list[str] = []
         self.file: str | None = None
         self.line: int | None = None
+        self.work = 0
+        # While a loop is tried in plain Python: the work at which that is given up.
+        self.rehearsal: int | None = None
 
     def allocate(self, dtype: DType, extents: Shape, order: tuple[int, ...] | None = None) -> Storage:
         check_limit("axes in an array", len(extents), self.file, self.line)
@@ -133,9 +142,18 @@ class Recorder:
         self.storage[key] = Storage(key, dtype, extents, self.facts.scope, order)
         return self.storage[key]
 
+    def spend(self, work: int = 1) -> None:
+        self.work += work
+        if self.work > MAX_OPERATIONS * _OPERATION_WORK:
+            construct = f"a function that takes more than {MAX_OPERATIONS} operations to trace"
+            raise OverLimit(construct, file=self.file, line=self.line, hint="Use loops over ranges.")
+        if self.rehearsal is not None and self.work > self.rehearsal:
+            raise NotConstant
+
     def emit(self, operation: Operation) -> None:
-        if len(self.operations) >= MAX_OPERATIONS:
-            raise Unsupported(f"a function of more than {MAX_OPERATIONS} operations")
+        if self.rehearsal is not None:
+            raise NotConstant
+        self.spend(_OPERATION_WORK)
         self.operations.append(operation)
 
     def define(self, value: Expression, extents: Shape = (), order: tuple[int, ...] | None = None) -> Storage:
@@ -195,6 +213,11 @@ class Recorder:
         operations, aliases, notes, sizes = checkpoint
         del self.operations[operations:], self.aliases[aliases:], self.notes[notes:]
         self.facts.restore(sizes)
+
+    def retry(self, checkpoint: Checkpoint) -> None:
+        """Roll back, to trace the same code another way. In a nest, the ways multiply."""
+        self.roll_back(checkpoint)
+        self.spend(_RETRY_WORK * (1 + len(self.facts.scope.loops)))
 
 
 def both(*conditions: Expression | None) -> Expression | None:

@@ -22,7 +22,7 @@ from polysched.frontend.operands import (
 )
 from polysched.frontend.record import Operation, Recorder, Shape, axes, guarded
 from polysched.frontend.shapes import fit, kept_order
-from polysched.frontend.shaping import diagonal, reshape
+from polysched.frontend.shaping import broadcast_to, diagonal, reshape
 from polysched.frontend.ufuncs import call_ufunc, operation_name, wide
 from polysched.frontend.values import HANDLERS, Tensor, handles, normal_axes, normal_axis, size, whole
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, DType, is_float
@@ -141,23 +141,31 @@ def _average_type(a: Tensor, dtype: Any) -> DType:
     return found
 
 
-def _average(recorder: Recorder, a: Tensor, axis: Any, dtype: DType, keepdims: bool, ddof: Any = 0) -> Any:
+def _average(recorder: Recorder, a: Tensor, axis: Any, dtype: DType, keepdims: bool, where: Any, ddof: Any = 0) -> Any:
     facts = recorder.facts
-    count: Any = size(
-        recorder, product(facts.polynomial(facts.length(a.extents[n])) for n in normal_axes(axis, a.ndim))
-    )
+    lengths = (facts.polynomial(facts.length(a.extents[n])) for n in normal_axes(axis, a.ndim))
+    count: Any = size(recorder, product(lengths))
+    if where is not True:
+        count = broadcast_to(recorder, where, a.shape).sum(axis, keepdims=keepdims)
     if not (isinstance(ddof, int) and ddof == 0):
-        count = HANDLERS[max](recorder, count - ddof, 0)
-    total = reduce_axes(recorder, np.add, a, axis, wide(dtype), keepdims=keepdims)
+        count = HANDLERS[max](recorder, count - ddof, 0) if where is True else np.maximum(count - ddof, 0)
+    total = reduce_axes(recorder, np.add, a, axis, wide(dtype), keepdims=keepdims, where=where)
     return total / converted(recorder, count, total.dtype)
 
 
 @handles(np.mean, ".mean")
 def _mean(
-    recorder: Recorder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
+    recorder: Recorder,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
 ) -> Any:
     dtype = _average_type(a := tensor(recorder, a), dtype)
-    return deliver(recorder, narrowed(_average(recorder, a, axis, dtype, keepdims), dtype), out, "unsafe")
+    return deliver(recorder, narrowed(_average(recorder, a, axis, dtype, keepdims, where), dtype), out, "unsafe")
 
 
 def _spread(
@@ -169,11 +177,13 @@ def _spread(
     out: Any = None,
     ddof: Any = 0,
     keepdims: bool = False,
+    *,
+    where: Any = True,
 ) -> Any:
     dtype = _average_type(a := tensor(recorder, a), dtype)
-    mean = _average(recorder, a, axis, dtype, keepdims=True)
+    mean = _average(recorder, a, axis, dtype, True, where)
     deviation = narrowed(a, np.promote_types(mean.dtype, wide(a.dtype))) - mean
-    variance = _average(recorder, deviation * deviation, axis, dtype, keepdims, ddof)
+    variance = _average(recorder, deviation * deviation, axis, dtype, keepdims, where, ddof)
     return deliver(
         recorder, narrowed(call_ufunc(recorder, np.sqrt, variance) if root else variance, dtype), out, "unsafe"
     )
@@ -189,6 +199,10 @@ def _norm(recorder: Recorder, x: Any, ord: Any = None, axis: Any = None, keepdim
     x, rank = narrowed(x, wide(dtype)), len(normal_axes(axis, x.ndim))
     if ord is None or (ord, rank) in ((2, 1), ("fro", 2)):
         return narrowed(call_ufunc(recorder, np.sqrt, (x * x).sum(axis, keepdims=keepdims)), dtype)
+    if rank == 1 and ord not in (1, np.inf) and isinstance(ord, int | float) and ord > 0:
+        return narrowed((abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord), dtype)
+    if rank == x.ndim == 2 and axis is None and ord in (1, np.inf):
+        return narrowed(abs(x).sum(int(ord != 1), keepdims=keepdims).max(keepdims=keepdims, initial=0), dtype)
     if rank != 1 or ord not in (1, np.inf):
         raise Unsupported(f"the norm with ord={ord!r} over {rank} axes")
     ufunc = np.add if ord == 1 else np.maximum

@@ -12,7 +12,7 @@ from polysched.errors import Unsupported
 from polysched.frontend.operands import converted, copied, from_constant
 from polysched.frontend.record import Recorder
 from polysched.frontend.shapes import placement
-from polysched.frontend.values import Size, Symbolic, Tensor, is_traced
+from polysched.frontend.values import Masked, Size, Symbolic, Tensor, is_traced
 from polysched.model.dtypes import BOOL
 from polysched.model.index import ZERO, all_of, at_least
 from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
@@ -37,6 +37,8 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
         value = converted(recorder, value, BOOL)
     elif type(value) is np.ndarray:
         value = from_constant(recorder, value)
+    if isinstance(value, Masked):
+        raise value.refusal()
     if not isinstance(value, Tensor):
         raise Unsupported(
             f"returning a value of type {'range' if isinstance(value, Symbolic) else type(value).__name__}"

@@ -29,7 +29,6 @@ from polysched.frontend.values import (
     HANDLERS,
     Size,
     Tensor,
-    as_index,
     handles,
     is_array,
     is_number,
@@ -39,7 +38,7 @@ from polysched.frontend.values import (
     whole,
 )
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, DType, is_float
-from polysched.model.expressions import Apply, Expression, constant, where
+from polysched.model.expressions import Apply, constant
 
 _MATH = {
     **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log2", "log10", "log1p", "sin", "cos", "tan")},
@@ -157,36 +156,6 @@ def joined_type(*values: Any) -> tuple[DType, bool]:
     return common_type(*values), all(map(is_python_number, values))
 
 
-def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
-    """Python's `max` and `min` keep the first of two values unless the second beats it, which a NaN never does."""
-
-    def better(a: Any, b: Any) -> Any:
-        if all(isinstance(value, Size | int) for value in (a, b)):
-            return size(
-                recorder, (recorder.facts.greatest if greatest else recorder.facts.least)(*map(as_index, (a, b)))
-            )
-        if not (is_number(a) or is_array(a)):
-            raise Unsupported(f"min or max of values of type {type(a).__name__}")
-        a, b = number(recorder, a), number(recorder, b)
-        dtype, weak = joined_type(a, b)
-        x, y = read(recorder, a, dtype), read(recorder, b, dtype)
-        if is_float(dtype):
-            value: Expression = where(test("greater" if greatest else "less", y, x), y, x)
-        else:
-            value = Apply(dtype, "maximum" if greatest else "minimum", (x, y))
-        return whole(recorder, recorder.define(cast(value, dtype)), scalar=True, weak=weak)
-
-    if len(values) == 1 and isinstance(items := values[0], Tensor) and items.ndim == 1:
-        name = "max" if greatest else "min"
-        if not is_float(items.dtype):
-            return getattr(items, name)()
-        return better(items[0], HANDLERS[getattr(np, f"nan{name}")](recorder, items))
-    return reduce(better, values[0] if len(values) == 1 else values)
-
-
-HANDLERS.update({max: partial(_extreme, True), min: partial(_extreme, False)})
-
-
 @handles(sum)
 def _sum(recorder: Recorder, values: Any, start: Any = 0) -> Any:
     if isinstance(values, Tensor):
@@ -211,8 +180,9 @@ def _quantify(name: str, recorder: Recorder, values: Any) -> Any:
 HANDLERS.update({all: partial(_quantify, "all"), any: partial(_quantify, "any")})
 
 
-def _as_type(dtype: DType, recorder: Recorder, value: Any) -> Tensor:
-    return converted(recorder, operand(recorder, value), dtype)
+def _as_type(dtype: DType, recorder: Recorder, value: Any) -> Any:
+    value = operand(recorder, value)
+    return value if is_array(value) and value.ndim and value.dtype == dtype else converted(recorder, value, dtype)
 
 
 HANDLERS.update({dtype.type: partial(_as_type, dtype) for dtype in NAMES})

@@ -101,7 +101,7 @@ def swap_axes(recorder: Recorder, a: Any, axis1: Any, axis2: Any) -> Tensor:
 
 
 @handles(np.moveaxis)
-def _move_axis(recorder: Recorder, a: Any, source: Any, destination: Any) -> Tensor:
+def move_axis(recorder: Recorder, a: Any, source: Any, destination: Any) -> Tensor:
     a = tensor(recorder, a)
     moved = dict(zip(normal_axes(destination, a.ndim), normal_axes(source, a.ndim), strict=True))
     others = (axis for axis in range(a.ndim) if axis not in moved.values())

@@ -18,6 +18,7 @@ from polysched.frontend.facts import Facts, Specialise
 from polysched.frontend.record import Recorder
 from polysched.frontend.results import describe_result, renamed
 from polysched.frontend.watch import Watch
+from polysched.model.limits import OverLimit
 from polysched.model.signature import ConstantParameter, Signature
 from polysched.model.state import State
 from polysched.polyhedra.context import budget
@@ -66,7 +67,7 @@ def trace(
         except Specialise as need:
             symbols, reason = need.symbols, need.reason
         except Error as error:
-            if not arguments.examples:
+            if not arguments.examples or isinstance(error, OverLimit):
                 raise
             # With every size fixed the function may yet trace, and if not, the message has the user's numbers.
             symbols = frozenset(arguments.examples)

@@ -148,7 +148,8 @@ def _compare_integers(recorder: Recorder, operation: str, inputs: list[Any], typ
     compare = getattr(np, operation)
     exact = list(types)
     for side, value in enumerate(inputs):
-        if is_python_number(value) and is_traced(value):
+        is_wide = isinstance(value, Tensor) and value.either and not value.either.fits
+        if is_wide or (is_python_number(value) and is_traced(value)):
             exact[side] = INT64
         elif is_python_number(value) and not np.iinfo(types[side]).min <= value <= np.iinfo(types[side]).max:
             always = constant(compare(*((1 if value > 0 else -1, 0)[:: -1 if side else 1])), BOOL)

@@ -27,6 +27,8 @@ _H = TypeVar("_H", bound=Handler)
 # By the function that the user calls, or by ".name" for a method. Each takes the recorder, then the call's arguments.
 HANDLERS: dict[object, Handler] = {}
 ATTRIBUTES: dict[str, Handler] = {}
+# By the type of an object such as `np.mgrid`.
+SUBSCRIPTS: dict[type, Handler] = {}
 # The functions that are handled even when all of their arguments are constants.
 ALWAYS: set[object] = set()
 
@@ -83,21 +85,8 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
     return method
 
 
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "matmul",
-    "lshift",
-    "rshift",
-    "and",
-    "or",
-    "xor",
-):
+_INFIX = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift", "and", "or", "xor")
+for _name in _INFIX:
     setattr(Symbolic, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
     setattr(Symbolic, f"__r{_name}__", _operator(getattr(operator, f"__{_name}__"), reflected=True))
     setattr(Symbolic, f"__i{_name}__", _operator(getattr(operator, f"__i{_name}__")))
@@ -156,6 +145,7 @@ class Tensor(Symbolic):
     scalar: bool = False
     weak: bool = False
     writeable: bool = True
+    either: Either | None = None
 
     @property
     def dtype(self) -> DType:
@@ -177,7 +167,7 @@ class Tensor(Symbolic):
     def view(self, extents: Sequence[Index], point: Sequence[Subscript]) -> Tensor:
         """The view whose element at `axes(len(extents))` is this one's at `point`."""
         subscripts = self._subscripts(point)
-        return replace(self, extents=tuple(extents), subscripts=subscripts, scalar=False, weak=False)
+        return replace(self, extents=tuple(extents), subscripts=subscripts, scalar=False, weak=False, either=None)
 
     def at(self, point: Sequence[Subscript] | None = None) -> Element:
         subscripts = self.subscripts if point is None else self._subscripts(point)
@@ -224,10 +214,51 @@ class Tensor(Symbolic):
 
 
 @dataclass(frozen=True, eq=False)
+class Either:
+    """What `max(x[i], 0)` is for a narrow integer array: the int `python` where `is_python` holds, else `typed`.
+
+    Arithmetic with other Python ints wraps only in the second case. If `fits`, the dtype holds `python` too.
+    """
+
+    is_python: Any
+    python: Any
+    typed: Any
+    fits: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Masked(Symbolic):
+    """`x[mask]`, whose length is data. `values` has every element. Its last axes are the mask's, and `after` more."""
+
+    recorder: Recorder
+    values: Tensor
+    mask: Tensor
+    after: int
+
+    @staticmethod
+    def refusal() -> Unsupported:
+        hint = "Its shape depends on data. It can be reduced, or assigned through the same mask. Or use np.where."
+        return Unsupported("this use of what is read through a mask", hint=hint)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return HANDLERS[Masked](self.recorder, ufunc if method == "__call__" else None, *inputs, **kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return HANDLERS[Masked](self.recorder, function, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name in ("dtype", "size"):
+            return self.values.dtype if name == "dtype" else np.size(self)
+        return Method(self, lambda recorder, *args, **kwargs: HANDLERS[Masked](recorder, name, *args, **kwargs))
+
+
+@dataclass(frozen=True, eq=False)
 class Method:
     """A method of a traced array."""
 
-    owner: Tensor
+    owner: Tensor | Masked
     handler: Handler
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

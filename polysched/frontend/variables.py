@@ -8,9 +8,10 @@ from types import FunctionType
 from typing import Any
 
 from polysched.errors import Unsupported
+from polysched.frontend.facts import Scope
 from polysched.frontend.operands import copied, read
+from polysched.frontend.routines import Routine
 from polysched.frontend.scalars import joined_type
-from polysched.frontend.source import Routine
 from polysched.frontend.values import Tensor, is_number
 
 
@@ -66,6 +67,7 @@ class Frame:
     locals: frozenset[str]
     parent: Frame | None = None
     variables: dict[str, Any] = field(default_factory=dict)
+    scope: Scope | None = None  # That of the statement which is running.
 
     def assign(self, name: str, value: Any) -> None:
         cell = self.variables.get(name)

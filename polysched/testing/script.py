@@ -20,7 +20,8 @@ import islpy as isl
 import numpy as np
 
 from polysched.errors import ArgumentError
-from polysched.frontend.source import definition, routine
+from polysched.frontend.routines import routine
+from polysched.frontend.source import definition
 from polysched.jit import Jitted
 from polysched.model.buffers import Buffer, describe
 from polysched.model.device import Device

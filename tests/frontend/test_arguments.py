@@ -15,7 +15,7 @@ from polysched.frontend.trace import trace
 from polysched.model.dtypes import FLOAT16, FLOAT64, INT32
 from polysched.model.index import index
 from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter, SizeParameter
-from tests.support.interpreter import interpret
+from polysched.testing.interpreter import interpret
 from tests.support.tracing import agrees, check, sample, state_of
 
 

@@ -9,7 +9,7 @@ from ml_dtypes import bfloat16
 from polysched.errors import ArgumentError, BroadcastError, DataError
 from polysched.model.dtypes import BY_NAME
 from polysched.model.expressions import UFUNCS, Apply, postorder
-from tests.support.interpreter import interpret
+from polysched.testing.interpreter import interpret
 from tests.support.tracing import agrees, check, sample, state_of
 
 

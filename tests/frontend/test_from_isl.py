@@ -8,7 +8,7 @@ from polysched.frontend.c_text import identifiers, with_flat_subscripts
 from polysched.frontend.from_isl import from_isl
 from polysched.model.dependences import is_parallel
 from polysched.model.tree import Sequence
-from tests.support.interpreter import instance_order, interpret
+from polysched.testing.interpreter import instance_order, interpret
 
 LINE = "[N] -> { S[i] : 0 <= i < N }"
 VECTORS = {"x": "f32[N]", "y": "f32[N]"}

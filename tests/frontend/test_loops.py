@@ -11,7 +11,7 @@ import pytest
 from polysched.errors import ArgumentError, DataError, Unsupported
 from polysched.frontend.trace import trace
 from polysched.model.dtypes import FLOAT32
-from tests.support.interpreter import interpret
+from polysched.testing.interpreter import interpret
 from tests.support.tracing import agrees, check, sample, state_of
 
 CASES = []

@@ -35,20 +35,13 @@ def unknown_method(x):
 
 @refused("through a mask")
 def data_dependent_shape(x):
-    return x[x > 0]
+    return x[x > 0][0]
 
 
 @refused("`while` loop")
 def data_dependent_while(x):
     while x[0] > 0:  # here
         x[0] -= 1
-
-
-@refused("leaving a loop")
-def data_dependent_break(x):
-    for i in range(len(x)):
-        if x[i] > 0:  # here
-            break
 
 
 @refused("depends on data")

@@ -5,7 +5,7 @@ import pytest
 
 from polysched.errors import ArgumentError
 from polysched.model.dtypes import BY_NAME, FLOAT32
-from tests.support.interpreter import interpret
+from polysched.testing.interpreter import interpret
 from tests.support.tracing import agrees, check, sample, state_of
 
 

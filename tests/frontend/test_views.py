@@ -8,7 +8,7 @@ import pytest
 
 from polysched.errors import ArgumentError, DataError, Unsupported
 from polysched.model.expressions import Checked, postorder
-from tests.support.interpreter import interpret
+from polysched.testing.interpreter import interpret
 from tests.support.tracing import agrees, check, sample, state_of
 
 

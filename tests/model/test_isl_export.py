@@ -13,7 +13,7 @@ from polysched.model.isl_import import import_map, import_tree
 from polysched.model.marks import EmptyBand, Foreign, Kernel, Stage
 from polysched.model.sizes import Sizes
 from polysched.model.tree import Band, Leaf, Loop, Mark, Sequence, nest, walk
-from tests.support.interpreter import instance_order
+from polysched.testing.interpreter import instance_order
 from tests.support.trees import ast_order, state_of
 
 GRID = "[N] -> { S[i, j] : 0 <= i < N and 0 <= j < 6 }"

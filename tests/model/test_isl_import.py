@@ -8,7 +8,7 @@ from polysched.model.isl_export import tree_text
 from polysched.model.isl_import import import_map, import_order, import_tree
 from polysched.model.marks import EmptyBand, Foreign, Kernel, Stage
 from polysched.model.tree import Band, Leaf, Mark, Sequence, leaves, walk
-from tests.support.interpreter import instance_order
+from polysched.testing.interpreter import instance_order
 from tests.support.trees import ast_order, state_of
 
 PAIR = "[N] -> { A[i] : 0 <= i < N; B[i] : 0 <= i < N }"

@@ -7,7 +7,7 @@ from polysched.errors import ArgumentError
 from polysched.model.isl_export import export_tree
 from polysched.model.isl_import import import_map, import_tree
 from polysched.polyhedra.cursor import Cursor
-from tests.support.interpreter import instance_order
+from polysched.testing.interpreter import instance_order
 from tests.support.trees import ast_order, state_of
 
 TREE = """

@@ -14,10 +14,10 @@ from polysched.model.isl_import import import_map
 from polysched.model.marks import Foreign, Kernel, Stage
 from polysched.model.statements import Assign, Barrier, Opaque, Reference
 from polysched.model.tree import Mark, nest
+from polysched.testing.interpreter import instance_order
 from polysched.views import text
 from polysched.views.expressions import body_text, condition_text
 from polysched.views.text import expression_text, loop_text
-from tests.support.interpreter import instance_order
 from tests.support.trees import state_of
 
 GRID = "[M, N] -> { S[i, j] : 0 <= i < M and 0 <= j < N }"

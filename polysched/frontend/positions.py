@@ -1,0 +1,115 @@
+"""Arrays of positions: grids, and where values fall among others."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import Unsupported
+from polysched.frontend.operands import tensor
+from polysched.frontend.record import Recorder, axes
+from polysched.frontend.shaping import given_extents
+from polysched.frontend.values import HANDLERS, SUBSCRIPTS, Tensor, handles, normal_axis, whole
+from polysched.model.dtypes import INT64
+from polysched.model.expressions import IndexValue
+
+
+def coordinates(recorder: Recorder, shape: Any, dtype: Any) -> list[Tensor]:
+    """For each axis, an array of this shape that holds the position along it."""
+    extents = given_extents(recorder, shape)
+    counts = (whole(recorder, recorder.define(IndexValue(INT64, at), extents)) for at in axes(len(extents)))
+    return [count.astype(dtype, copy=False) for count in counts]
+
+
+@handles(np.indices, always=True)
+def _indices(recorder: Recorder, dimensions: Any, dtype: Any = int) -> Any:
+    return HANDLERS[np.stack](recorder, coordinates(recorder, dimensions, dtype))
+
+
+@handles(np.ix_)
+def _open_mesh(recorder: Recorder, *lines: Any) -> tuple[Any, ...]:
+    arrays = [tensor(recorder, line) for line in lines]
+    if any(line.ndim != 1 or line.dtype.kind not in "iu" for line in arrays):
+        raise Unsupported("np.ix_ of anything but vectors of integers")
+    return tuple(line[(*[None] * n, ..., *[None] * (len(lines) - n - 1))] for n, line in enumerate(arrays))
+
+
+def _grid(dense: bool, recorder: Recorder, key: Any) -> Any:
+    """`np.mgrid[...]` and `np.ogrid[...]`"""
+    parts = key if isinstance(key, tuple) else (key,)
+    lines = [
+        HANDLERS[np.arange](recorder, part.start, part.stop, 1 if part.step is None else part.step) for part in parts
+    ]
+    if any(line.dtype != INT64 for line in lines):
+        raise Unsupported("a grid over floats", hint="Use np.meshgrid of np.linspace.")
+    if not isinstance(key, tuple):
+        return lines[0]
+    return np.stack(np.meshgrid(*lines, indexing="ij")) if dense else _open_mesh(recorder, *lines)
+
+
+SUBSCRIPTS.update({type(np.mgrid): partial(_grid, True), type(np.ogrid): partial(_grid, False)})
+
+
+@handles(np.diag_indices, always=True)
+def _diagonal_indices(recorder: Recorder, n: Any, ndim: Any = 2) -> tuple[Any, ...]:
+    return (HANDLERS[np.arange](recorder, n),) * operator.index(ndim)
+
+
+handles(np.diag_indices_from)(lambda recorder, arr: _diagonal_indices(recorder, len(arr), arr.ndim))
+
+
+@handles(np.unravel_index)
+def _unravel(recorder: Recorder, indices: Any, shape: Any) -> tuple[Any, ...]:
+    rest: Any = tensor(recorder, indices).astype(INT64, casting="same_kind")
+    digits = []
+    for extent in shape[:0:-1]:
+        rest, digit = np.divmod(rest, extent)
+        digits.append(digit)
+    return _below(recorder, rest, shape[0], "an index is out of bounds for unravel_index"), *digits[::-1]
+
+
+def _below(recorder: Recorder, values: Any, limit: Any, fault: str) -> Tensor:
+    valid = (values >= 0) & (values < limit)
+    return whole(
+        recorder, recorder.define(recorder.checked(values.at(), valid.at(), fault), values.extents), values.scalar
+    )
+
+
+@handles(np.put_along_axis)
+def _put_along_axis(recorder: Recorder, arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    key = list(_open_mesh(recorder, *(HANDLERS[np.arange](recorder, extent) for extent in arr.shape)))
+    if (indices := tensor(recorder, indices)).ndim != arr.ndim:
+        raise ValueError("The indices must have the array's rank.")
+    key[normal_axis(axis, arr.ndim)] = indices
+    arr[tuple(key)] = values
+
+
+@handles(np.bincount)
+def _bin_count(recorder: Recorder, x: Any, weights: Any = None, minlength: Any = None) -> Any:
+    if minlength is None:
+        raise Unsupported("np.bincount without minlength", hint="The length of its result depends on data.")
+    counts = HANDLERS[np.zeros](recorder, minlength, INT64 if weights is None else float)
+    bins = _below(recorder, tensor(recorder, x), minlength, "a value of bincount is negative or not below minlength")
+    np.add.at(counts, bins, 1 if weights is None else weights)
+    return counts
+
+
+@handles(np.searchsorted, ".searchsorted")
+def search_sorted(recorder: Recorder, a: Any, v: Any, side: str = "left") -> Any:
+    """By counting, which suits the short tables that are searched for many values. NaN sorts last."""
+    table, keys = tensor(recorder, a), tensor(recorder, v)[..., None]
+    if table.ndim != 1:
+        raise ValueError("The sorted array must be a vector.")
+    if {"left": True, "right": False}[side]:
+        return (~(table >= keys) & (table == table)).sum(-1)
+    return ((table <= keys) | (keys != keys)).sum(-1)
+
+
+@handles(np.digitize)
+def _digitize(recorder: Recorder, x: Any, bins: Any, right: bool = False) -> Any:
+    bins, side = tensor(recorder, bins), "left" if right else "right"
+    rising, falling = (search_sorted(recorder, table, x, side) for table in (bins, bins[::-1]))
+    return np.where(bins[0] <= bins[-1], rising, bins.shape[0] - falling)[()]
