@@ -42,6 +42,6 @@ def test_every_ufunc_gives_numpys_values(dtype, target):
     for ufunc, ours, theirs in zip(ufuncs, run(a, b), expected, strict=True):
         name = ufunc.__name__
         wrong = mismatches(ours, theirs, exact=name not in INEXACT, signed_zeros=name not in EITHER_ZERO)
-        if name == "logaddexp2" and target == "cpu":  # Near 0 it cancels, which shows a fused multiply-add.
+        if name.startswith("logaddexp") and target == "cpu":  # Near 0 they cancel, which shows the last bit of log1p.
             wrong[wrong] = ~(np.abs(ours[wrong] - theirs[wrong]) <= np.spacing(dtype.type(1)))
         assert not wrong.any(), f"{name}({a[wrong][0]}, {b[wrong][0]}) is {ours[wrong][0]}, not {theirs[wrong][0]}"

@@ -1,7 +1,9 @@
 """The whole of `auto` for the host."""
 
+from collections import Counter
 from collections.abc import Mapping
 
+from polysched.auto.cpu import costs
 from polysched.auto.cpu.fusion import fuse_rows_and_elements
 from polysched.auto.cpu.nesting import fork, parts_of
 from polysched.auto.cpu.orders import ordered
@@ -16,7 +18,9 @@ from polysched.auto.cpu.vectors import (
 )
 from polysched.auto.plan import Plan
 from polysched.model.dependences import is_parallel
+from polysched.model.expressions import postorder
 from polysched.model.state import State
+from polysched.model.statements import Assign
 from polysched.model.tree import Loop
 from polysched.passes.privatize import webs, worth_privatizing
 from polysched.passes.producers import producers
@@ -25,7 +29,7 @@ from polysched.passes.producers import producers
 def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool, choices: Mapping[str, int]) -> Plan:
     """Inline, order each nest for vectors, fuse, tile for the caches, and share out the outer loops."""
     plan = Plan(state, examples, reassociate, choices=choices)
-    if inlined := producers(state):
+    if inlined := producers(state, _costly(state)):
         plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
     _privatize(plan)
     plan = ordered(plan)
@@ -44,6 +48,18 @@ def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool
     for statement in first_statements(plan):
         declare_reduction(plan, statement)
     return plan
+
+
+def _costly(state: State) -> list[str]:
+    """The temporaries that are read more than once, and take longer to compute again than to find in the cache."""
+    reads = Counter(a.array for statement in state.statements.values() for a in statement.accesses if not a.writes)
+    return [
+        body.target.array
+        for body in (statement.body for statement in state.statements.values())
+        if isinstance(body, Assign)
+        and reads[body.target.array] > 1
+        and any(map(costs.is_slow, postorder([body.value])))
+    ]
 
 
 def _privatize(plan: Plan) -> None:

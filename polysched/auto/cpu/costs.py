@@ -1,12 +1,16 @@
 """Rough costs on the host, which only have to put alternatives in order."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from math import prod
 
+from polysched.auto.cpu.nesting import is_flat
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
 from polysched.model.dependences import edges, occurs
-from polysched.model.index import ZERO
+from polysched.model.expressions import Apply, Constant, Element, Expression, substitute, variables_of
+from polysched.model.index import ZERO, Index
+from polysched.model.spans import in_loops, outer_names
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, statement_names
 from polysched.passes.accumulation import accumulation, accumulators
@@ -22,6 +26,23 @@ SHORT = 8
 IN_VECTORS, IN_LANES, WAITING = 1.0, 1.5, 16.0
 # For each stream of strided accesses. However many there are, they cost less than waiting.
 STRIDED, MOST_STRIDED = 3.0, 4
+NEAR = 4
+
+_SLOW = frozenset({
+    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "cos", "cosh", "erf", "erfc",
+    "exp", "exp2", "expm1", "float_power", "hypot", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "power",
+    "sin", "sinh", "sqrt", "tan", "tanh",
+})  # fmt: skip
+
+
+def is_slow(node: Expression) -> bool:
+    """Whether it is a root, or a call of the mathematical library."""
+    return isinstance(node, Apply) and node.operation in _SLOW and not _is_product(node)
+
+
+def _is_product(node: Apply) -> bool:
+    exponent = node.operands[-1]
+    return node.operation == "power" and isinstance(exponent, Constant) and float(exponent.value).is_integer()
 
 
 def length(plan: Plan, loop: Loop) -> int:
@@ -39,7 +60,7 @@ def work(plan: Plan, node: Node) -> int:
 
 
 def innermost(node: Node) -> list[Loop]:
-    return [loop for loop in node.contents.loops.values() if len(loop.contents.loops) == 1]
+    return [loop for loop in node.contents.loops.values() if is_flat(loop)]
 
 
 def moves(state: State, core: Loop, loop: Loop) -> list[Motion]:
@@ -49,18 +70,33 @@ def moves(state: State, core: Loop, loop: Loop) -> list[Motion]:
     def is_own(motion: Motion) -> bool:
         return motion.array.role == "temporary" and all(p.is_under(core) for p in users(state, motion.array.name))
 
-    return [motion for motion in motions(state, loop) if motion.statement in names and not is_own(motion)]
+    found = (motion for motion in motions(state, loop) if motion.statement in names and not is_own(motion))
+    return [motion if motion.address else _gathered(state, loop, motion) for motion in found]
+
+
+def _gathered(state: State, loop: Loop, motion: Motion) -> Motion:
+    """A subscript that comes from data, and stays the same along `loop`, does not change how the access moves."""
+    if motion.access.element is None:
+        return motion
+    element = substitute(motion.access.element, in_loops(state.places_of(motion.statement)[0], state))
+    assert isinstance(element, Element)
+    variable = outer_names([loop])[-1]
+    if any(variable in variables_of(subscript) for subscript in element.children):
+        return motion
+    address = motion.array.address([s if isinstance(s, Index) else ZERO for s in element.subscripts])
+    return replace(motion, address=address, slope=address.slope(variable))
 
 
 def strided(found: Iterable[Motion]) -> set[str]:
-    return {motion.array.name for motion in found if motion.slope != ZERO and not motion.is_contiguous}
+    """The arrays that move too far to be loaded in vectors and shuffled."""
+    return {m.array.name for m in found if not (m.slope and m.slope.is_constant and abs(m.slope.constant) <= NEAR)}
 
 
 def carried(state: State, core: Loop, loop: Loop) -> set[str]:
     """The storages whose dependences `loop` would carry, if it were the innermost around the statements of `core`."""
     places, found = state.places_under(core), set()
     for edge in edges(state, places):
-        inside = edge.within(other for other in places[0].loops if other is not loop)
+        inside = edge.within(other for other in (*places[0].loops_above(core), core) if other is not loop)
         if any(occurs(state, pairs) for pairs in differing(inside, edge.values(loop))):
             found.add(edge.dependence.storage)
     return found

@@ -1,7 +1,7 @@
 """Run neighbouring loops as one, so that the second finds in the cache what the first has used."""
 
 from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import parts_of
+from polysched.auto.cpu.nesting import is_flat, parts_of
 from polysched.auto.plan import REFUSALS, Plan
 from polysched.model.dependences import is_parallel
 from polysched.model.spans import loop_spans
@@ -27,7 +27,7 @@ def fuse_rows_and_elements(plan: Plan, home: str | None = None) -> None:
             plan.take("fuse", first.name, second.name, why="The second loop finds the first one's arrays in the cache.")
         else:
             position += 1
-    for name in [part.name for part in parts() if isinstance(part, Loop)]:
+    for name in [part.name for part in parts() if isinstance(part, Loop) and not is_flat(part)]:
         fuse_rows_and_elements(plan, name)
 
 
@@ -40,7 +40,7 @@ def _gains(plan: Plan, first: Loop, second: Loop) -> bool:
     ):
         return False
     # A vector loop would be lost inside the other nest's rows, unless it is a small part of the work.
-    flat = [len(loop.contents.loops) == 1 for loop in (first, second)]
+    flat = [is_flat(loop) for loop in (first, second)]
     if flat[0] != flat[1] and max(costs.work(plan, loop) for loop in (first, second)) < costs.SHORT * min(
         costs.work(plan, loop) for loop in (first, second)
     ):

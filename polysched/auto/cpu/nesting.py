@@ -17,8 +17,13 @@ def parts_of(node: Node) -> tuple[Node, ...]:
 
 
 def around(state: State, statement: str) -> tuple[Loop, ...]:
-    """The loops around a statement. Distribution renames them, but their depths stay."""
-    return state.places_of(statement)[0].loops
+    """The loops around a statement. Distribution renames them, but their depths stay. Unrolled ones do not count."""
+    return tuple(loop for loop in state.places_of(statement)[0].loops if not loop.unroll)
+
+
+def is_flat(node: Node) -> bool:
+    """Whether it is a loop with no other inside it, once those that are unrolled have been written out."""
+    return [loop for loop in node.contents.loops.values() if not loop.unroll] == [node]
 
 
 def isolate(plan: Plan, statement: str, depth: int) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, fork, parts_of
 from polysched.auto.cpu.products import tile_product
-from polysched.auto.cpu.vectors import first_statements, order_for_vectors
+from polysched.auto.cpu.vectors import first_statements, order_for_vectors, unroll_short_loops
 from polysched.auto.parallelism import expose_parallelism
 from polysched.auto.plan import Plan
 from polysched.model.isl_export import tree_text
@@ -70,7 +70,10 @@ def _order(plan: Plan) -> dict[str, float]:
         count = costs.count(plan, statement)
         if tile_product(plan, statement):
             prices[statement] = count * costs.IN_VECTORS
-        else:
+    unroll_short_loops(plan, prices)
+    for statement in first_statements(plan):
+        if statement not in prices:
+            count = costs.count(plan, statement)
             order_for_vectors(plan, statement)
             core = around(plan.state, statement)[-1]
             prices[statement] = count * costs.iteration_cost(plan, core, core)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around, fork, parts_of
+from polysched.auto.cpu.nesting import around, fork, is_flat, parts_of
 from polysched.auto.plan import Plan
 from polysched.model.dependences import edges, is_parallel
 from polysched.model.index import ZERO, Index
@@ -71,7 +71,7 @@ def _tile_updates(plan: Plan, name: str) -> bool:
     state, time = plan.state, plan.state.loop(name)
     parts = parts_of(time.child)
     sweeps = [part for part in parts if isinstance(part, Loop)]
-    if not 1 < len(sweeps) == len(parts) <= MOST_SWEEPS or len(time.contents.loops) == len(sweeps) + 1:
+    if not 1 < len(sweeps) == len(parts) <= MOST_SWEEPS or all(map(is_flat, sweeps)):
         return False
     updated = {motion.array for motion in motions(state, time) if motion.access.writes and motion.slope == ZERO}
     size = sum(plan.estimate(array.size) * array.dtype.itemsize for array in updated)

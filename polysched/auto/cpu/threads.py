@@ -1,7 +1,8 @@
 """Give the outermost parallel loops to threads."""
 
 from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around
+from polysched.auto.cpu.nesting import around, is_flat
+from polysched.auto.cpu.products import shares_panel
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
 from polysched.model.dependences import is_parallel, still_loops
@@ -53,13 +54,17 @@ def _outermost(node: Node) -> list[str]:
 def _share(plan: Plan, name: str, top: bool) -> None:
     state, loop = plan.state, plan.state.loop(name)
     unknown = not plan.knows(extent_of(state, [name]))
-    if loop.contents.bindings != {None} or (costs.work(plan, loop) < LEAST_WORK and not (top and unknown)):
+    if (
+        loop.unroll
+        or loop.contents.bindings != {None}
+        or (costs.work(plan, loop) < LEAST_WORK and not (top and unknown))
+    ):
         return
-    nest, is_flat = chain(loop), len(loop.contents.loops) == 1
+    nest, flat = [x for x in chain(loop) if not x.unroll], is_flat(loop)
     still = [] if is_parallel(state, loop) and costs.length(plan, loop) >= MANY else still_loops(state, loop, nest)
-    outer = [x for x in still if len(x.contents.loops) > 1 and costs.length(plan, x) >= MANY]
-    wide = [x for x in still if len(x.contents.loops) == 1 and costs.length(plan, x) >= 2 * NARROWEST_STRIP]
-    if outer or (wide and not is_flat and loop not in still):
+    outer = [x for x in still if not is_flat(x) and costs.length(plan, x) >= MANY and not shares_panel(state, x)]
+    wide = [x for x in still if is_flat(x) and costs.length(plan, x) >= 2 * NARROWEST_STRIP]
+    if outer or (wide and not flat and loop not in still):
         chosen = (outer or wide)[0].name
     elif is_parallel(state, loop) and costs.length(plan, loop) > 1:
         chosen = name
@@ -68,13 +73,13 @@ def _share(plan: Plan, name: str, top: bool) -> None:
             _share(plan, inner, top=False)
         return
     with plan.trying(f"One thread runs loop {name}"):
-        if len(state.loop(chosen).contents.loops) == 1:
+        if is_flat(state.loop(chosen)):
             statement = statement_names(loop)[0]
             narrow = NARROW_STRIP if costs.length(plan, state.loop(chosen)) >= 2 * NARROW_STRIP else NARROWEST_STRIP
-            strip = plan.choose(f"{statement}.strip", STRIP if is_flat else narrow, 1024, 16384)
+            strip = plan.choose(f"{statement}.strip", STRIP if flat else narrow, 1024, 16384)
             plan.take("split", chosen, strip, why="Threads take strips, and run each in vectors.")
             chosen = around(plan.state, statement)[-2].name
-        if not is_flat and chosen != name:
+        if not flat and chosen != name:
             others = [x.name for x in chain(plan.state.loop(name))]
             plan.take("reorder", chosen, *others[: others.index(chosen)], why="The parallel loop goes outermost.")
         plan.take("bind", {chosen: "block.x"}, why="The host's threads share out what a GPU's blocks would.")

@@ -1,9 +1,15 @@
 """Choose the innermost loop of each nest, which runs in vectors."""
 
+from collections.abc import Collection
+from math import prod
+
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.distances import distances
+from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
+from polysched.codegen.cpu.shapes import MOST_COPIES
+from polysched.model.dependences import is_parallel
 from polysched.model.index import ZERO
 from polysched.model.tree import Loop, chain, statement_names
 from polysched.passes.accumulation import accumulators
@@ -17,6 +23,21 @@ TURNED, ROWS, CROWDED_ROWS, CROWDING_BYTES = 16, 256, 32, 1024
 def first_statements(plan: Plan) -> list[str]:
     """One for each innermost loop, by which it is found again after steps."""
     return [statement_names(core)[0] for core in costs.innermost(plan.state.tree)]
+
+
+def unroll_short_loops(plan: Plan, tiled: Collection[str]) -> None:
+    """Where a long parallel loop holds only loops too short for a vector, it becomes the innermost itself."""
+    for name in list(plan.state.loops):
+        state, loop = plan.state, plan.state.loop(name)
+        extents = {x.name: extent_of(state, [x.name]) for x in loop.child.contents.loops.values() if not x.unroll}
+        if not extents or not all(x.is_constant and x.constant < costs.SHORT for x in extents.values()):
+            continue
+        places = state.places_under(loop)
+        copies = sum(prod(extents[x.name].constant for x in place.loops if x.name in extents) for place in places)
+        is_free = not any(place.leaf.statement in tiled for place in places)
+        if is_free and copies <= MOST_COPIES and costs.length(plan, loop) >= costs.SHORT and is_parallel(state, loop):
+            for inner in extents:
+                plan.take("unroll", inner, why=f"With its short loops written out, {name} runs in vectors.")
 
 
 def order_for_vectors(plan: Plan, statement: str) -> None:

@@ -4,19 +4,20 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 
+from polysched.codegen.cpu.forms import plainly, stored_as
 from polysched.codegen.cpu.locals import declared, localize
 from polysched.codegen.cpu.loops import Loops
-from polysched.codegen.cpu.nodes import Threads, Vectors, arrays_in, descendants
+from polysched.codegen.cpu.nodes import arrays_in
+from polysched.codegen.cpu.panels import pack
 from polysched.codegen.cpu.printer import THREADED, HostPrinter
-from polysched.codegen.cpu.registers import held, in_lanes
+from polysched.codegen.cpu.shapes import Shaper, written_out
 from polysched.codegen.executable import Executable, Kernel
-from polysched.codegen.ir import Call, Declare, For, If, Node, Run
+from polysched.codegen.ir import Call, Node, Run
 from polysched.codegen.kernel import arguments_of, declaration_of
 from polysched.codegen.memory import Memory
 from polysched.codegen.names import identifier
 from polysched.codegen.prelude import prelude
-from polysched.codegen.statements import is_variable
-from polysched.codegen.walk import branch, operands_of, walk
+from polysched.codegen.walk import walk
 from polysched.model.affine import size_names, to_sizes
 from polysched.model.index import TRUE, Index
 from polysched.model.lowered import Launchable, Work, works
@@ -31,6 +32,8 @@ def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Execut
     with budget(f"lowering {name}"):
         loops = Loops(state)
         private = localize(loops)
+        panels = pack(loops)
+    private |= panels
     memory = Memory(state.arrays, [local.array for local in private.values()])
 
     def expand(work: Work | Launchable, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
@@ -44,9 +47,10 @@ def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Execut
             context = state.sizes.about(size for size in named if size not in loops.by_variable)
             plain += walk([item], context, ranges, expand, {})
     body: list[Node] = []
-    for node in declared(plain, private):
+    shaper = Shaper.outermost(loops, memory, panels)
+    for node in declared(written_out(plain, ranges), private):
         with budget(f"generating {name}"):
-            body += _shaped([node], loops, memory, threaded=False)
+            body += plainly(shaper.shaped([node]))
 
     faults: dict[str, int] = {}
     printer = HostPrinter(memory, state.sizes.names, ranges, lambda text: faults.setdefault(text, len(faults) + 1))
@@ -56,7 +60,8 @@ def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Execut
     lines = printer.lines(body, ranges)
     arguments = arguments_of(state, Launchable((), to_sizes(TRUE), (), ()), printer)
     arguments = [one for one in arguments if one.kind != "array" or one.source not in private]
-    parameters = [declaration_of(one, state, one.source in state.written, False) for one in arguments]
+    in_memory = [replace(one, dtype=stored_as(one.dtype)) if one.kind == "array" else one for one in arguments]
+    parameters = [declaration_of(one, state, one.source in state.written, False) for one in in_memory]
     text = "\n".join([
         f"struct {name}_arguments {{", *(f"  {one};" for one in parameters), "};", "",
         f"static void {name}_loops(", *(f"    {one}," for one in parameters), f"    bool {THREADED}) {{",
@@ -77,44 +82,3 @@ def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Execut
         device=state.device,
         for_gpu=for_gpu,
     )
-
-
-def _shaped(nodes: Sequence[Node], loops: Loops, memory: Memory, threaded: bool) -> tuple[Node, ...]:
-    """The outermost loop that is bound to blocks goes to threads, and an innermost one to vectors if it may."""
-    found: list[Node] = []
-    for node in nodes:
-        if isinstance(node, If):
-            found.append(
-                If(node.condition, *(_shaped(x, loops, memory, threaded) for x in (node.then, node.otherwise)))
-            )
-        else:
-            found += _loop(node, loops, memory, threaded) if isinstance(node, For) else [node]
-    return tuple(found)
-
-
-def _loop(node: For, loops: Loops, memory: Memory, threaded: bool) -> Sequence[Node]:
-    loop = loops.by_variable[node.variable]
-    inner = [below for below in descendants(node.body) if isinstance(below, For)]
-    if loop.binding and not threaded:
-        uneven = any(node.variable in (x.last - x.first).variables and not _is_tile(x) for x in inner)
-        return [
-            Threads(
-                node.variable, node.first, node.last, node.step, _shaped(node.body, loops, memory, True), uneven=uneven
-            )
-        ]
-    if inner:
-        general = replace(node, body=_shaped(node.body, loops, memory, threaded))
-        serial = threaded or loop.contents.bindings == {None}
-        plain = serial and all(len(x.digits) == 1 for x in loop.contents.loops.values())
-        full = held(node, memory, lambda: loops.may_hold(loop)) if plain else None
-        return branch(*full, [general]) if full else [general]
-    buffers = any(isinstance(x, Declare) and not is_variable(x.array) for x in descendants(node.body))
-    if buffers or node.unroll or (carried := loops.accumulators(loop)) is None:
-        return [node]
-    if carried:
-        return in_lanes(node, carried, memory) or [node]
-    return [Vectors(node.variable, node.first, node.last, node.step, node.body)]
-
-
-def _is_tile(loop: For) -> bool:
-    return loop.first.is_constant and any(end.is_constant for end in operands_of(loop.last, "min"))

@@ -15,15 +15,15 @@
 #endif
 #define __PS_ONE(name, how) how double name(double) noexcept; how float name##f(float) noexcept;
 #define __PS_TWO(name, how) how double name(double, double) noexcept; how float name##f(float, float) noexcept;
+#define __PS_ONES(a, b, c, how) __PS_ONE(a, how) __PS_ONE(b, how) __PS_ONE(c, how)
 
 extern "C" {
-__PS_ONE(exp, __PS_WIDE) __PS_ONE(exp2, __PS_WIDE) __PS_ONE(log, __PS_WIDE) __PS_ONE(log1p,)
-__PS_ONE(sin, __PS_WIDE) __PS_ONE(cos, __PS_WIDE) __PS_ONE(tanh, __PS_WIDE) __PS_ONE(erf, __PS_WIDE)
-__PS_ONE(acos,) __PS_ONE(acosh,) __PS_ONE(asin,) __PS_ONE(asinh,) __PS_ONE(atan,) __PS_ONE(atanh,) __PS_ONE(cbrt,)
-__PS_ONE(ceil,) __PS_ONE(cosh,) __PS_ONE(erfc,) __PS_ONE(expm1,) __PS_ONE(fabs,) __PS_ONE(floor,) __PS_ONE(log10,)
-__PS_ONE(log2,) __PS_ONE(rint,) __PS_ONE(sinh,) __PS_ONE(sqrt,) __PS_ONE(tan,) __PS_ONE(trunc,)
-__PS_TWO(atan2,) __PS_TWO(copysign,) __PS_TWO(fmax,) __PS_TWO(fmin,) __PS_TWO(fmod,) __PS_TWO(hypot,)
-__PS_TWO(nextafter,) __PS_TWO(pow,)
+__PS_ONES(exp, exp2, expm1, __PS_WIDE) __PS_ONES(log, log2, log10, __PS_WIDE) __PS_ONES(erf, erfc, cbrt, __PS_WIDE)
+__PS_ONES(sin, cos, tan, __PS_WIDE) __PS_ONES(asin, acos, atan, __PS_WIDE) __PS_ONE(log1p, __PS_WIDE)
+__PS_ONES(sinh, cosh, tanh, __PS_WIDE) __PS_ONES(asinh, acosh, atanh, __PS_WIDE)
+__PS_TWO(atan2, __PS_WIDE) __PS_TWO(hypot, __PS_WIDE) __PS_TWO(pow, __PS_WIDE)
+__PS_ONES(ceil, floor, trunc,) __PS_ONES(fabs, rint, sqrt,)
+__PS_TWO(copysign,) __PS_TWO(fmax,) __PS_TWO(fmin,) __PS_TWO(fmod,) __PS_TWO(nextafter,)
 double frexp(double, int*) noexcept;
 float frexpf(float, int*) noexcept;
 double ldexp(double, int) noexcept;
@@ -33,9 +33,10 @@ float ldexpf(float, int) noexcept;
 namespace ps {
 // A temporary that lives for one iteration, and may be too large for a thread's stack.
 template <class T> struct Scratch {
-  T* const data;
-  explicit Scratch(long long count) : data((T*)__builtin_malloc((count > 0 ? count : 1) * sizeof(T))) {}
-  ~Scratch() { __builtin_free(data); }
+  void* const block;
+  T* const data = (T*)(((unsigned long long)block + 63) & ~63ULL);  // At the start of a cache line, or null.
+  explicit Scratch(long long count) : block(__builtin_malloc((count > 0 ? count : 0) * sizeof(T) + 64)) {}
+  ~Scratch() { __builtin_free(block); }
 };
 }  // namespace ps
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from polysched.model.dependences import comparable, edges, occurs, still_loops
-from polysched.model.expressions import Checked, postorder
 from polysched.model.index import TRUE, Index
 from polysched.model.lowered import Item, Repeat, Work
 from polysched.model.marks import EmptyBand, Foreign, Kernel, Reduce
 from polysched.model.reductions import update_of
 from polysched.model.spans import in_variables
 from polysched.model.state import State
-from polysched.model.statements import Assign, Statement
+from polysched.model.statements import Assign
 from polysched.model.tree import BLOCKS, Leaf, Loop, Mark, Node, Place, chain, children
 from polysched.model.tree import loops as loops_of
 from polysched.polyhedra.names import fresh
@@ -47,6 +46,7 @@ class Loops:
                 self.by_variable[variable] = loop
                 self.variables.setdefault(loop, []).append(variable)
         self.works: dict[Place, Work] = {}
+        self.preludes: dict[Loop, list[Item]] = {}  # What runs just before a loop.
         for place in state.places:
             if not state.sizes.given(place.leaf.instances).is_empty():
                 values = dict(zip(self.of(place.loops), place.values(place.loops), strict=True))
@@ -63,14 +63,13 @@ class Loops:
         if isinstance(node, Loop) and body:
             for variable in reversed(self.variables[node]):
                 body = (Repeat(variable, body, node.unroll),)
+            return (*self.preludes.get(node, ()), *body)
         return body
 
     def accumulators(self, loop: Loop) -> set[str] | None:
         """The declared reductions that `loop` carries. None if anything else keeps its iterations out of vectors."""
         state, places = self.state, self.state.places_under(loop)
         statements = [state.statements[place.leaf.statement] for place in places]
-        if any(map(_may_fault, statements)):
-            return None
         above = (node for node, _ in places[0].path if isinstance(node, Mark) and loop in node.contents.nodes)
         declared = {mark.label.array for mark in above if isinstance(mark.label, Reduce)}
         for statement in statements:  # A scan reads the running value.
@@ -85,13 +84,13 @@ class Loops:
                 carried.add(edge.dependence.storage)
         return carried
 
-    def may_hold(self, loop: Loop) -> bool:
-        """Whether the loops inside `loop` write distinct elements, which nothing there reads but their own update."""
-        state, inner = self.state, chain(loop)[1:]
+    def may_hold(self, loop: Loop, terms: Collection[str]) -> bool:
+        """Whether the loops inside `loop`, but for `terms`, write distinct elements, which nothing else reads."""
+        state, inner = self.state, [x for x in chain(loop) if self.variables[x][0] not in terms]
         place, *others = state.places_under(loop)
         statement = state.statements[place.leaf.statement]
         *reads, write = statement.accesses
-        if others or len(inner) + 1 < len(loop.contents.loops):
+        if others or len(chain(loop)) < len(loop.contents.loops):
             return False
         if write.element is None or write.element.guard != TRUE:
             return False
@@ -105,8 +104,3 @@ class Loops:
                 if occurs(state, first.intersect(second)):
                     return False
         return still_loops(state, loop, inner) == inner
-
-
-def _may_fault(statement: Statement) -> bool:
-    assert isinstance(statement.body, Assign)
-    return any(isinstance(node, Checked) for node in postorder([statement.body.target, statement.body.value]))

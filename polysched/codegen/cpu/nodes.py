@@ -1,10 +1,13 @@
 """The loops that only the host's IR has, and walks through that IR."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 
 from polysched.codegen.ir import For, If, Node, Run
-from polysched.model.statements import accesses_of
+from polysched.codegen.walk import branch
+from polysched.model.expressions import Expression, postorder, rewrite
+from polysched.model.index import Index
+from polysched.model.statements import Assign, Body, accesses_of, mapped
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,10 @@ class Vectors(For):
     """The iterations are independent, and run a vector at a time."""
 
 
+def in_vectors(loop: For) -> Vectors:
+    return Vectors(loop.variable, loop.first, loop.last, loop.step, loop.body)
+
+
 def descendants(nodes: Iterable[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
@@ -28,6 +35,39 @@ def descendants(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from descendants((*node.then, *node.otherwise))
 
 
+def bodies_in(nodes: Iterable[Node]) -> list[Body]:
+    return [body for node in descendants(nodes) if isinstance(node, Run) for body in node.bodies]
+
+
 def arrays_in(nodes: Iterable[Node]) -> set[str]:
-    bodies = (body for node in descendants(nodes) if isinstance(node, Run) for body in node.bodies)
-    return {access.array for body in bodies for access in accesses_of(body)}
+    return {access.array for body in bodies_in(nodes) for access in accesses_of(body)}
+
+
+def expressions_in(nodes: Iterable[Node]) -> list[Expression]:
+    return postorder(
+        root for body in bodies_in(nodes) if isinstance(body, Assign) for root in (body.target, body.value)
+    )
+
+
+def changed(
+    nodes: Iterable[Node], body: Callable[[Body], Body], value: Callable[[Index], Index] = lambda same: same
+) -> tuple[Node, ...]:
+    """`nodes` with `body` applied to each statement, and `value` to each bound and condition."""
+    found: list[Node] = []
+    for node in nodes:
+        if isinstance(node, If):
+            found += branch(value(node.condition), *(changed(x, body, value) for x in (node.then, node.otherwise)))
+        elif isinstance(node, For):
+            inside = changed(node.body, body, value)
+            found.append(replace(node, first=value(node.first), last=value(node.last), body=inside))
+        else:
+            found.append(Run(tuple(map(body, node.bodies))) if isinstance(node, Run) else node)
+    return tuple(found)
+
+
+def with_indices(nodes: Iterable[Node], change: Callable[[Index], Index]) -> tuple[Node, ...]:
+    return changed(nodes, lambda body: mapped(body, lambda root: rewrite(root, change_index=change)), change)
+
+
+def with_expressions(nodes: Iterable[Node], change: Callable[[Expression], Expression]) -> tuple[Node, ...]:
+    return changed(nodes, lambda body: mapped(body, lambda root: rewrite(root, change)))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from math import inf
 
+from polysched.codegen.cpu.forms import stored_as
 from polysched.codegen.cpu.nodes import Threads, Vectors
 from polysched.codegen.ir import Declare, For, Node
 from polysched.codegen.operations import memory_type
@@ -26,7 +27,7 @@ class HostPrinter(Printer):
     def _node(self, node: Node, ranges: Ranges) -> list[str]:
         if not isinstance(node, Declare):
             return super()._node(node, ranges)
-        array = node.array
+        array = replace(node.array, dtype=stored_as(node.array.dtype))
         kind, name = memory_type(array.dtype), self.names.of("array", array.name)
         if is_variable(array):
             return [f"{kind} {name}{{}};"]
