@@ -18,9 +18,13 @@ def the_driver() -> Any:
 def call_driver(name: str, *arguments: Any) -> Any:
     """What a function of the driver gives beside its status, if anything."""
     status, *results = getattr(the_driver(), name)(*arguments)
+    check_status(name, status)
+    return results[0] if results else None
+
+
+def check_status(name: str, status: Any) -> None:
     if status:
         raise ToolError("CUDA driver", f"the CUDA driver failed: {name} gave {status.name}")
-    return results[0] if results else None
 
 
 class Functions:

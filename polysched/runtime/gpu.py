@@ -25,7 +25,7 @@ from polysched.runtime.nvrtc import compile_source
 from polysched.runtime.plan import Allocation, Plan, parameter_format
 from polysched.runtime.pool import Lease, Pool
 from polysched.runtime.staging import Staging
-from polysched.runtime.streams import Fence, gpu_of, needs_primary_context, streams_of
+from polysched.runtime.streams import Fence, gpu_of, lie_in, needs_primary_context, streams_of
 from polysched.runtime.targets import require_gpu
 from polysched.runtime.tensor_maps import MapLauncher
 
@@ -107,11 +107,12 @@ class _Gpu:
 
     def place(self, plan: Plan, values: Sequence[object], slots: Sequence[Any]) -> int | None:
         """The GPU in whose primary context a call must run, or None if the current context will do."""
-        current = self.driver.Context.get_current() is not None
-        if current and not plan.visitors:
-            return None  # As with PyCUDA's own operations, a GPUArray belongs to the current context.
+        current = self.driver.Context.get_current()
+        if current is not None and (not plan.visitors or lie_in(current.handle, plan, slots)):
+            return None  # As with PyCUDA's own operations, a GPUArray is taken to belong to the current context.
         number = gpu_of(plan, values, slots)
-        if number is None or not current or any(needs_primary_context(values[one.position]) for one in plan.visitors):
+        visitors = (values[one.position] for one in plan.visitors)
+        if number is None or current is None or any(map(needs_primary_context, visitors)):
             return number
         return None if self.driver.Device(number) == self.driver.Context.get_device() else number
 

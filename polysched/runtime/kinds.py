@@ -33,9 +33,9 @@ def allocated_by(example: Any, layout: Buffer) -> tuple[Any, int] | None:
         tensor = torch.empty_strided(layout.shape, strides, dtype=dtype, device=example.device)
         return tensor, tensor.data_ptr()
     if cupy := library_of(example, "cupy"):
-        with example.device:
-            memory = cupy.cuda.alloc(layout.bounds[1])
-            return cupy.ndarray(layout.shape, layout.dtype, memory, layout.strides), memory.ptr
+        # CuPy takes the current context's GPU. Selecting one would put its primary context in that one's place.
+        memory = cupy.cuda.alloc(layout.bounds[1])
+        return cupy.ndarray(layout.shape, layout.dtype, memory, layout.strides), memory.ptr
     return None
 
 

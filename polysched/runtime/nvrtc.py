@@ -47,6 +47,8 @@ def compile_source(source: str, architecture: int) -> Compiled:
         raise ToolError("NVRTC", f"the program uses wgmma, which sm_{architecture} lacks: only sm_90 has it.")
     target = f"sm_{architecture}{'a' * specific}"
     options = [f"--gpu-architecture={target}", "--std=c++17", "--ptxas-options=--verbose"]
+    # Where there is a driver, NVRTC has a cache of its own since 12.9. What it finds there comes without the log.
+    options += ["--no-cache"] * (tuple(map(int, version.split("."))) >= (12, 9))
     entry = cached(("nvrtc", version, options, source), lambda: _compile(nvrtc, source, options))
     log, ptx, cubin = entry.split(b"\0", 2)
     return Compiled(cubin, ptx.decode(), log.decode(errors="replace"))

@@ -37,8 +37,18 @@ def gpu_of(plan: Plan, values: Sequence[Any], slots: Sequence[Any]) -> int | Non
     return first[1] if first else None
 
 
+def lie_in(context: int, plan: Plan, slots: Sequence[Any]) -> bool:
+    """Whether the context of this handle allocated all of the call's device arrays, and there is one.
+
+    A library that is built on CUDA's runtime works in whichever context it finds current, such as `pycuda.autoinit`'s.
+    """
+    attribute = the_driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_CONTEXT
+    addresses = (slots[operand.position] for operand in plan.on_device if operand.buffer.size)
+    return {int(call_driver("cuPointerGetAttribute", attribute, address)) for address in addresses} == {context}
+
+
 def needs_primary_context(array: Any) -> bool:
-    """Libraries that number their GPUs are built on CUDA's runtime, whose streams belong to that context."""
+    """Libraries that number their GPUs are built on CUDA's runtime, which by itself works in that context."""
     return _declared_gpu(array) is not None
 
 

@@ -9,11 +9,13 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from polysched.codegen.executable import Executable, Kernel
 from polysched.model.dtypes import BFLOAT16
-from polysched.runtime.bindings import Functions, call_driver, the_driver
+from polysched.runtime import targets
+from polysched.runtime.bindings import Functions, call_driver, check_status, the_driver
 from polysched.runtime.boxes import MAP_BYTES, Geometry
 from polysched.runtime.plan import Plan, parameter_format
 
@@ -23,13 +25,14 @@ class MapLauncher:
 
     def __init__(self, cubin: Callable[[Executable], bytes]) -> None:
         self._functions = Functions(cubin, _allow_shared_memory)
+        self._map = lru_cache(1024)(_encoded)
 
     def launch(self, plan: Plan, slots: Sequence[Any]) -> None:
         """Queue the plan's launches on the default stream. The driver copies their arguments at once."""
         functions = self._functions.of(plan.executable)
         for kernel, grid, block, positions in plan.steps:
             values, count = [slots[n] for n in positions], len(kernel.maps)
-            parts = [_encoded(plan.geometries[one], int(at)) for one, at in zip(kernel.maps, values, strict=False)]
+            parts = [self._map(plan.geometries[one], int(at)) for one, at in zip(kernel.maps, values, strict=False)]
             parts += map(struct.pack, parameter_format(kernel)[count:], values[count:])
             buffers = [ctypes.create_string_buffer(part) for part in parts]
             pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
@@ -44,22 +47,28 @@ def _allow_shared_memory(function: Any, kernel: Kernel) -> None:
 
 
 def _encoded(geometry: Geometry, address: int) -> bytes:
-    """The driver describes no empty array, and no kernel copies from one."""
+    """The driver describes no empty array, and no kernel copies from one.
+
+    It is called directly, since `cuda.bindings` gives it a map that lies anywhere, and it asks for an aligned one.
+    """
     if not all(geometry.extents):
         return bytes(MAP_BYTES)
     cuda, kind = the_driver(), "BFLOAT16" if geometry.dtype == BFLOAT16 else "FLOAT16"
-    made = call_driver(
-        "cuTensorMapEncodeTiled",
+    room, rank = ctypes.create_string_buffer(2 * MAP_BYTES), len(geometry.extents)
+    made = ctypes.addressof(room) + -ctypes.addressof(room) % MAP_BYTES
+    status = targets.load_driver().cuTensorMapEncodeTiled(
+        ctypes.c_void_p(made),
         getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
-        len(geometry.extents),
-        address,
-        [cuda.cuuint64_t(extent) for extent in geometry.extents],
-        [cuda.cuuint64_t(stride) for stride in geometry.strides],
-        [cuda.cuuint32_t(extent) for extent in geometry.box],
-        [cuda.cuuint32_t(1) for _ in geometry.box],
+        rank,
+        ctypes.c_void_p(address),
+        (ctypes.c_uint64 * rank)(*geometry.extents),
+        (ctypes.c_uint64 * (rank - 1))(*geometry.strides),
+        (ctypes.c_uint32 * rank)(*geometry.box),
+        (ctypes.c_uint32 * rank)(*[1] * rank),
         cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
         cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
-    return ctypes.string_at(made.getPtr(), MAP_BYTES)
+    check_status("cuTensorMapEncodeTiled", cuda.CUresult(status))
+    return ctypes.string_at(made, MAP_BYTES)

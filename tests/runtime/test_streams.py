@@ -47,7 +47,7 @@ def test_an_array_is_used_where_it_lies_and_its_kind_comes_back(kind, gpu, state
     assert type(z) is (gpuarray.GPUArray if kind is Plain else kind)
     assert (y.elements.tolist(), elements(z).tolist()) == ([3, 6, 9, 12, 15], [-3, -6, -9, -12, -15])
     assert (state.allocations, state.copied_back) == (3, 0)
-    assert all(home == driver.Device(gpu) for home in state.homes.values())
+    assert all(home._device == driver.Device(gpu) for home in state.homes.values())
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -127,6 +127,17 @@ def test_a_tensors_stream_works_beside_a_context_of_pycudas_own():
     assert y.elements.tolist() == [2, 4]
 
 
+@pytest.mark.parametrize("kind", [Tensor, CupyArray])
+def test_a_library_that_has_taken_to_pycudas_context_is_followed_there(kind, state):
+    context = driver.Device(0).make_context()
+    state.libraries_contexts = {0: context}
+    y = kind.of(numbers(2))
+    z = Module(axpy(), "cuda")(1.0, numbers(2), y)
+    synchronize()
+    context.pop()
+    assert (y.elements.tolist(), z.elements.tolist()) == ([2, 4], [-2, -4])
+
+
 def test_gpuarrays_are_found_without_a_context():
     x, y = (Plain.of(numbers(2), 1).owner for _ in range(2))
     z = Module(axpy(), "cuda")(1.0, x, y)
@@ -142,7 +153,7 @@ def test_faults_and_spare_memory_are_collected_from_every_gpu(state):
         synchronize()
     gc.collect()
     release_memory()
-    assert [state.homes[address]._number for address in state.memory] == [1, 1, 1], "the arguments and the fault word"
+    assert [state.homes[at]._device._number for at in state.memory] == [1, 1, 1], "the arguments and the fault word"
 
 
 def test_threads_each_have_a_gpu_and_a_stream(state):

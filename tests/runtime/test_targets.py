@@ -69,9 +69,25 @@ def test_a_gpu_without_pycuda_does_not_fall_back():
 
 
 def test_a_gpu_without_nvrtc_does_not_fall_back(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with stand_in():
+    with stand_in(), monkeypatch.context() as patch:  # The stand-in itself needs the bindings.
+        patch.setitem(sys.modules, "cuda.bindings", None)
         assert "pip install 'polysched[nvrtc]'" in refusal(Module(axpy(), "auto"))
+
+
+def test_resources_do_not_depend_on_the_drivers_cache(monkeypatch, tmp_path):
+    """Beside a driver, NVRTC skips the assembler for a source that it has seen, and so prints no registers."""
+    from cuda.bindings import nvrtc
+
+    def as_if_seen(program, count, options):
+        kept = options if b"--no-cache" in options else [one for one in options if b"ptxas" not in one]
+        return real(program, len(kept), kept)
+
+    if nvrtc.nvrtcVersion()[1:] < (12, 9):
+        pytest.skip("this NVRTC has no cache")
+    real = nvrtc.nvrtcCompileProgram
+    monkeypatch.setattr(nvrtc, "nvrtcCompileProgram", as_if_seen)
+    monkeypatch.setenv("POLYSCHED_CACHE_DIR", str(tmp_path))
+    assert all(kernel.registers > 0 for kernel in Module(axpy(), "cuda").resources())
 
 
 def test_an_architecture_that_nvrtc_does_not_know_is_named():

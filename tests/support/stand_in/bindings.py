@@ -8,8 +8,6 @@ import struct
 
 from cuda.bindings import driver as cuda
 
-from polysched.model.dtypes import FLOAT16
-from polysched.runtime.boxes import Geometry
 from tests.support.stand_in import driver, streams
 
 FUNCTIONS = {}
@@ -111,24 +109,6 @@ def cuLaunchKernel(function, x, y, z, width, height, depth, dynamic_bytes, strea
     driver.state.launches += 1
 
 
-def cuTensorMapEncodeTiled(kind, rank, address, extents, strides, box, steps, interleave, swizzle, promotion, fill):
-    """With the limits that the driver's manual states. What it makes is the simulator's map."""
-    assert {*map(type, extents + strides)} == {cuda.cuuint64_t} and {*map(type, box + steps)} == {cuda.cuuint32_t}
-    extents, strides, box, steps = (tuple(map(int, numbers)) for numbers in (extents, strides, box, steps))
-    assert kind.name.endswith("FLOAT16") and swizzle == cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B
-    assert interleave.name.endswith("NONE") and fill.name.endswith("NONE") and steps == (1,) * rank
-    shaped = len(extents) == len(box) == len(strides) + 1 == rank <= 5
-    aligned = address and not any(number % 16 for number in (address, 2 * box[0], *strides))
-    if not (shaped and aligned and min(extents + box) > 0 and max(box) <= 256 and 2 * box[0] <= 128):
-        return cuda.CUresult.CUDA_ERROR_INVALID_VALUE, None
-    made = cuda.CUtensorMap()
-    ctypes.memmove(made.getPtr(), Geometry(FLOAT16, extents, strides, box).simulated(address), 128)
-    return cuda.CUresult.CUDA_SUCCESS, made
-
-
-FUNCTIONS["cuTensorMapEncodeTiled"] = cuTensorMapEncodeTiled
-
-
 @exported(cuda.CUevent)
 def cuEventCreate(flags):
     return streams.Event()
@@ -146,10 +126,11 @@ def cuStreamWaitEvent(stream, event, flags):
 
 def cuPointerGetAttribute(attribute, pointer):
     """It needs no context."""
-    assert attribute == cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
     for start, memory in list(driver.state.memory.items()):
         if start <= pointer < start + len(memory):
-            return cuda.CUresult.CUDA_SUCCESS, driver.state.homes[start]._number
+            home = driver.state.homes[start]
+            answers = {"DEVICE_ORDINAL": home._device._number, "CONTEXT": cuda.CUcontext(home.handle)}
+            return cuda.CUresult.CUDA_SUCCESS, answers[attribute.name.removeprefix("CU_POINTER_ATTRIBUTE_")]
     return cuda.CUresult.CUDA_ERROR_INVALID_VALUE, None
 
 

@@ -1,10 +1,11 @@
 """`pycuda.driver`, as far as polysched uses it, on the simulator. It refuses whatever PyCUDA 2026.1 refuses.
 
-Launches wait in a queue until something synchronises, and touch only memory that is allocated. Where PyCUDA would
+Launches wait in a queue until something synchronises, and touch only memory of their own context. Where PyCUDA would
 abort or warn from a destructor, a line is added to `State.complaints`.
 """
 
 import ctypes
+import itertools
 import math
 import operator
 import struct
@@ -39,7 +40,7 @@ class State:
         self.initialised = False
         self.capacity = 1 << 30
         self.memory = {}  # address -> the bytes there
-        self.homes = {}  # address -> its device
+        self.homes = {}  # address -> the context that allocated it
         self.streams = {}  # handle -> a stream other than the default one
         self.stacks = {}  # thread -> its contexts
         self.sources = {}  # (cubin, architecture) -> source
@@ -79,9 +80,7 @@ class State:
                     continue
                 function, grid, block, parameters = self.queue.pop(0)
                 self.clock += 1000 + math.prod(grid) * math.prod(block)
-                memory = {
-                    a: m for a, m in dict(self.memory).items() if self.homes[a] == function.module.context._device
-                }
+                memory = {a: m for a, m in dict(self.memory).items() if self.homes[a] == function.module.context}
                 # A GPU lets threads race, as they do to report a fault. Target "sim" is what looks for races.
                 regions = [Region("memory", Buffer(a, m.dtype, m.shape, (1,)), "report") for a, m in memory.items()]
                 try:
@@ -91,6 +90,7 @@ class State:
 
 
 state = State()
+_handles = itertools.count(0x100)
 
 
 def init():
@@ -115,7 +115,7 @@ class Device:
         return Context(self, handle=1 + self._number)
 
     def make_context(self):
-        state.stack().append(Context(self, handle=object()))
+        state.stack().append(Context(self, handle=next(_handles)))
         return state.stack()[-1]
 
 
@@ -197,7 +197,7 @@ class DeviceAllocation:
         memory = np.full(size + 512, 0xFF, np.uint8)
         memory = memory[-memory.ctypes.data % 256 :][:size]
         self._address = memory.ctypes.data
-        state.homes[self._address] = context._device
+        state.homes[self._address] = context
         state.memory[self._address] = memory
         state.allocations += 1
         weakref.finalize(self, _free, state, context, self._address).atexit = False

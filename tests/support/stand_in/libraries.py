@@ -1,7 +1,7 @@
 """Other libraries' device arrays, as far as polysched uses them. The host can read the stand-in's device memory."""
 
 import threading
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -109,15 +109,10 @@ class Pointer(SimpleNamespace):
 class CupyArray(Plain):
     __module__ = "cupy"
     data = property(lambda self: Pointer(memory=self.owner, ptr=self.address, gpu=self.gpu))
+    device = property(lambda self: SimpleNamespace(id=self.gpu))
 
     def __init__(self, shape, dtype, memptr, strides):
         super().__init__(memptr.memory, memptr.ptr, shape, dtype, strides, memptr.gpu)
-
-    @property
-    def device(self):
-        device = nullcontext()
-        device.id = self.gpu
-        return device
 
 
 def cupy():

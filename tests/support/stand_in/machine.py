@@ -2,11 +2,14 @@
 
 import sys
 from contextlib import contextmanager
+from ctypes import c_uint32, c_uint64, memmove
 from types import ModuleType
 
 import pytest
 
+from polysched.model.dtypes import FLOAT16
 from polysched.runtime import gpu, nvrtc, targets
+from polysched.runtime.boxes import Geometry
 from tests.support.stand_in import driver, gpuarray
 
 # By CUdevice_attribute.
@@ -30,6 +33,19 @@ class DriverLibrary:
 
     def cuDeviceGetAttribute(self, value, attribute, device):
         value._obj.value = H100[attribute]
+
+    def cuTensorMapEncodeTiled(self, made, kind, rank, address, extents, strides, box, steps, *modes):
+        """With the limits that the driver's manual states. What it makes is the simulator's map."""
+        assert (extents._type_, strides._type_, box._type_, steps._type_) == (c_uint64, c_uint64, c_uint32, c_uint32)
+        assert kind.name.endswith("FLOAT16") and list(steps) == [1] * rank
+        assert [mode.name.rpartition("_")[2] for mode in modes] == ["NONE", "128B", "128B", "NONE"]
+        extents, strides, box = map(tuple, (extents, strides, box))
+        shaped = len(extents) == len(box) == len(strides) + 1 == rank <= 5
+        aligned = not made.value % 64 and not any(number % 16 for number in (address.value, 2 * box[0], *strides))
+        if not (shaped and aligned and min(extents + box) > 0 and max(box) <= 256 and 2 * box[0] <= 128):
+            return 1
+        memmove(made, Geometry(FLOAT16, extents, strides, box).simulated(address.value), 128)
+        return 0
 
     def cuGetErrorName(self, status, name):
         name._obj.value = {100: b"CUDA_ERROR_NO_DEVICE"}.get(status)
