@@ -6,7 +6,6 @@ The cache only saves time. Where it cannot be read or written, the logger says s
 import hashlib
 import logging
 import os
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -57,7 +56,9 @@ def tolerating_failure() -> Iterator[None]:
     """Leaves the block if the folder is full, read-only or damaged."""
     try:
         yield
-    except (OSError, sqlite3.Error) as error:
+    except ToolError:
+        raise
+    except Exception as error:  # diskcache keeps its settings in the index, so damage there can raise anything.
         if folder() not in _warned:
             _warned.add(folder())
             message = "polysched: the cache in %s cannot be used (%s). Delete it, or set POLYSCHED_CACHE_DIR."

@@ -89,6 +89,14 @@ def test_a_damaged_index_is_named_once(folder, caplog):
     assert len(caplog.messages) == 1 and f"{folder} cannot be used" in caplog.text
 
 
+@pytest.mark.parametrize(("old", "new"), [(b"recently-stored", b"recently-stared"), (b"disk_min", b"disk_man")])
+def test_damage_to_the_settings_in_the_index_is_survived(folder, caplog, old, new):
+    with diskcache.Cache(folder):
+        pass
+    (folder / "cache.db").write_bytes((folder / "cache.db").read_bytes().replace(old, new))
+    assert not fetched(1) and "cannot be used" in caplog.text
+
+
 def test_a_full_disk_loses_only_the_new_entry(folder, caplog):
     def fill():
         fetched(1)
