@@ -201,6 +201,32 @@ def test_the_script_is_a_command_and_reports_faults(gpu, tmp_path, monkeypatch, 
         run(numbers(3), np.int32([3]))
 
 
+def test_the_script_takes_the_functions_own_keywords_and_defaults(gpu, tmp_path, monkeypatch):
+    def cuda(np, _run, α=2.0, *, double):
+        return np * α + _run + double
+
+    x, y = numbers(5), numbers(1)
+    module = ps.jit(cuda).module(x, y, double=np.int32(3))
+    built(module, tmp_path, "")
+    assert not (tmp_path / "cuda.h").exists()
+    run = script(module, tmp_path, monkeypatch)["run"]
+    np.testing.assert_allclose(run(_run=y, np=x, double=4), cuda(x, y, double=4), rtol=1e-6)
+    with pytest.raises(ValueError, match=r"double is 2\.5, which is no int32"):
+        run(x, y, double=2.5)
+
+
+def test_the_command_may_leave_out_defaults_and_names_a_bad_argument(gpu, tmp_path, monkeypatch, capsys):
+    module = ps.trace(lambda x, factor=3.0: x * factor, "f32[N]").auto().compile()
+    np.save(tmp_path / "x.npy", np.float32([1, 2]))
+    monkeypatch.setattr(sys, "argv", ["run.py", str(tmp_path / "x.npy")])
+    script(module, tmp_path, monkeypatch, "__main__")
+    assert capsys.readouterr().out == "[3. 6.]\n"
+    monkeypatch.setattr(sys, "argv", [*sys.argv, "twice"])
+    with pytest.raises(SystemExit, match="1"):
+        script(module, tmp_path, monkeypatch, "__main__")
+    assert "factor must be a number" in capsys.readouterr().err
+
+
 def test_the_script_refuses_arguments_that_overlap(gpu, tmp_path, monkeypatch):
     def add(x, y):
         y += x

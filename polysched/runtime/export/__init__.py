@@ -12,14 +12,18 @@ from polysched.runtime.export.script import script
 
 __all__ = ["export"]
 
+# A header of this name would hide one that it includes, or define one of its own helpers again.
+_TAKEN = "cuda", "stddef", "stdint", "stdlib", "polysched"
+
 
 def export(executable: Executable, directory: str | os.PathLike[str]) -> tuple[Path, ...]:
     """Nothing is written unless all three can be made, and no file is replaced but those of an earlier export."""
     if not isinstance(directory, str | os.PathLike):
         raise ArgumentError(f"directory must be a path, not {directory!r}", argument="directory")
-    if any(kernel.maps for kernel in executable.kernels):
+    if any(kernel.maps or kernel.dynamic_bytes for kernel in executable.kernels):
         raise ArgumentError('a program with tensor maps cannot be exported; use "mma" in place of "wgmma"')
     stem, folder = identifier(executable.signature.name).rstrip("_"), Path(directory)
+    stem += "_kernels" * (stem in _TAKEN)
     texts = {
         folder / f"{stem}.cu": executable.source,
         folder / f"{stem}.h": header(executable, stem),

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from importlib.resources import files
 from typing import ClassVar
 
 from polysched.codegen.executable import Argument, Executable, Kernel
@@ -14,7 +13,7 @@ from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT32, NAMES, DType
 from polysched.model.index import ZERO, Index, index, maximum
 from polysched.model.signature import ConstantParameter, ScalarParameter, SizeParameter
-from polysched.runtime.export.launcher import MARK, Launcher, indented
+from polysched.runtime.export.launcher import MARK, Launcher, indented, support
 from polysched.runtime.sharing import homes
 
 _ALIGNMENT = 256
@@ -29,10 +28,7 @@ def header(executable: Executable, stem: str) -> str:
 class _Header(Launcher):
     FORMS: ClassVar[Mapping[str, str]] = {
         **{name: f"polysched_{name}({{}}, {{}})" for name in ("div", "mod", "min", "max")},
-        "mul": "{} * {}",
         "select": "({} ? {} : {})",
-        "ge": "({} >= {})",
-        "eq": "({} == {})",
         "not": "(!{})",
         "and": "({} && {})",
         "or": "({} || {})",
@@ -51,14 +47,13 @@ class _Header(Launcher):
         parameters = [f"CUdeviceptr {self.names.of('array', array.name)}" for array in arrays]
         parameters += [f"{_type(p.dtype)} {self.names.of('scalar', p.name)}" for p in scalars]
         symbols = [f"int64_t {self.names.of('index', name)}" for name in sizes.symbols]
-        derived = [f"const int64_t {self.names.of('index', name)} = {self.spell(x)};" for name, x in sizes.derived]
-        derived += [f"(void){self.names.of('index', name)};" for name in sizes.names]
+        derived = self.derived_sizes() + [f"(void){self.names.of('index', name)};" for name in sizes.names]
         offsets, total = self._workspace()
         extras = ["CUdeviceptr workspace"] * bool(offsets) + ["CUdeviceptr fault"] * bool(executable.faults)
 
         yield f"// {MARK} It launches the kernels of {stem}.cu, and needs only the CUDA driver."
         yield from (f"#ifndef POLYSCHED_{stem}_H", f"#define POLYSCHED_{stem}_H", "")
-        yield (files(__package__) / "parts" / "support.h").read_text(encoding="utf-8")
+        yield support("support.h")
         if offsets:
             yield f"static inline size_t {stem}_workspace_bytes({', '.join(symbols) or 'void'}) {{"
             yield from indented([*derived, f"return (size_t)({self.spell(total)});"], 2)
@@ -72,9 +67,15 @@ class _Header(Launcher):
         yield from self._remarks(stem, arrays, scalars, bool(offsets))
         yield f"static inline CUresult {stem}_launch("
         yield f"    {', '.join(['CUmodule module', 'CUstream stream', *parameters, *symbols, *extras])}) {{"
-        yield from indented([*derived, *self._checks(arrays), *self._prologue(scalars, offsets)], 2)
-        yield from indented([*self.lines(executable.host), "return status;"], 2)
+        yield from indented([*derived, *self.requirements(), *self._alignments(arrays)], 2)
+        yield from indented([*self._prologue(scalars, offsets), *self.lines(executable.host), "return status;"], 2)
         yield from ("}", "", "#endif")
+
+    def define(self, variable: str, value: str) -> str:
+        return f"const int64_t {variable} = {value};"
+
+    def require(self, condition: str, message: str) -> str:
+        return f"if (!({condition})) return CUDA_ERROR_INVALID_VALUE;  // {_quoted(message)}"
 
     def loop(self, node: For, variable: str, body: list[str]) -> list[str]:
         first, last = self.spell(node.first), self.spell(node.last)
@@ -121,9 +122,7 @@ class _Header(Launcher):
             if isinstance(p, ConstantParameter) or (isinstance(p, SizeParameter) and p.value.is_constant):
                 yield f"// It is specialised on {_quoted(f'{p.name} = {p.value!r}')}"
 
-    def _checks(self, arrays: list[Array]) -> Iterator[str]:
-        for need in self.executable.sizes.requirements:
-            yield f"if (!({self.spell(need.condition)})) return CUDA_ERROR_INVALID_VALUE;  // {_quoted(need.reason)}"
+    def _alignments(self, arrays: list[Array]) -> Iterator[str]:
         for array in arrays:
             misplaced = f"{self.names.of('array', array.name)} % {VECTOR_BYTES} != {array.misalignment}"
             yield f"if ({misplaced} && {self.spell(array.size)} != 0) return CUDA_ERROR_MISALIGNED_ADDRESS;"

@@ -5,29 +5,36 @@ from __future__ import annotations
 import keyword
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from importlib.resources import files
 from typing import ClassVar
 
 from polysched.codegen.executable import Argument, Executable, Kernel
 from polysched.codegen.ir import Call, For, If, Node
 from polysched.codegen.names import Names
-from polysched.errors import Unsupported
 from polysched.model.index import Atom, Index, index, spell_sum
 
 MARK = "Exported by polysched."
 
+# What C and Python spell alike.
+_COMMON_FORMS = {"mul": "{} * {}", "ge": "({} >= {})", "eq": "({} == {})"}
+
 
 class Launcher(ABC):
-    """`FORMS` spells each operator of an `Index`, and `RESERVED` holds the names that the function uses for itself."""
+    """`FORMS` spells an `Index`'s other operators, and `RESERVED` holds the names that the function uses for itself."""
 
     FORMS: ClassVar[Mapping[str, str]]
     RESERVED: ClassVar[Iterable[str]]
 
     def __init__(self, executable: Executable) -> None:
         self.executable, self.names = executable, Names()
-        if any(kernel.maps or kernel.dynamic_bytes for kernel in executable.kernels):
-            raise Unsupported("Exporting kernels that use wgmma", hint='Schedule them with tensor_cores="mma".')
         for word in *keyword.kwlist, *self.RESERVED:
             self.names.of("reserved", word)
+
+    @abstractmethod
+    def define(self, variable: str, value: str) -> str: ...
+
+    @abstractmethod
+    def require(self, condition: str, message: str) -> str: ...
 
     @abstractmethod
     def loop(self, node: For, variable: str, body: list[str]) -> list[str]: ...
@@ -39,6 +46,13 @@ class Launcher(ABC):
     def launch(self, kernel: Kernel, shape: list[str], values: list[str]) -> list[str]:
         """`shape` has three extents for the grid and three for the block. If one is not positive, nothing runs."""
 
+    def derived_sizes(self) -> list[str]:
+        return [self.define(self.names.of("index", name), self.spell(x)) for name, x in self.executable.sizes.derived]
+
+    def requirements(self) -> list[str]:
+        needs = self.executable.sizes.requirements
+        return [self.require(self.spell(need.condition), f"{need.reason} needs {need.condition}") for need in needs]
+
     def lines(self, nodes: Iterable[Node]) -> list[str]:
         return [line for node in nodes for line in self._node(node)]
 
@@ -49,7 +63,7 @@ class Launcher(ABC):
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, str):
             return self.names.of("index", atom)
-        form = self.FORMS[atom.operator]
+        form = _COMMON_FORMS.get(atom.operator) or self.FORMS[atom.operator]
         operands = [self.spell(x) if x.atom or x.is_constant else f"({self.spell(x)})" for x in atom.operands]
         if atom.operator in ("ge", "eq"):
             operands = [self.spell(side) for side in atom.operands[0].sides()]
@@ -77,6 +91,11 @@ class Launcher(ABC):
                 return self.names.of(argument.kind, argument.source)
         assert argument.kind == "fault"
         return "fault"
+
+
+def support(file: str) -> str:
+    """The helpers that are the same in every export."""
+    return (files(__package__) / "parts" / file).read_text(encoding="utf-8")
 
 
 def indented(lines: Iterable[str], width: int) -> list[str]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
+import keyword
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.resources import files
-from itertools import takewhile
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from polysched.codegen.executable import Executable, Kernel
 from polysched.codegen.ir import For
 from polysched.errors import Unsupported
-from polysched.model.dtypes import BFLOAT16, HALVES
+from polysched.model.dtypes import BFLOAT16
 from polysched.model.index import Index, index
 from polysched.model.signature import (
     ArrayParameter,
@@ -26,7 +26,8 @@ from polysched.model.signature import (
     SizeParameter,
     SizeResult,
 )
-from polysched.runtime.export.launcher import MARK, Launcher, indented
+from polysched.polyhedra.names import fresh
+from polysched.runtime.export.launcher import MARK, Launcher, indented, support
 from polysched.runtime.plan import parameter_format
 
 
@@ -40,10 +41,7 @@ class _Script(Launcher):
         "mod": "_mod({}, {})",
         "min": "min({}, {})",
         "max": "max({}, {})",
-        "mul": "{} * {}",
         "select": "({1} if {0} else {2})",
-        "ge": "({} >= {})",
-        "eq": "({} == {})",
         "not": "(not {})",
         "and": "({} and {})",
         "or": "({} or {})",
@@ -52,20 +50,35 @@ class _Script(Launcher):
 
     def text(self, stem: str) -> Iterator[str]:
         executable, signature = self.executable, self.executable.signature
-        support = (files(__package__) / "parts" / "support.py").read_text(encoding="utf-8")
         given = {p.name: self.names.of("given", p.name) for p in signature.parameters}
+        # `run` keeps the user's names, for calls by keyword. They could hide any other, so the work is done elsewhere.
+        plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in given)
+        shown = {name: name for name in given} if plain else given
+        inner = fresh("_run", set(shown.values()), "_")
         defaults = {name: text for name, value in signature.defaults if (text := _literal(value))}
-        optional = set(takewhile(defaults.__contains__, reversed(given)))
-        parameters = [f"{text}={defaults[name]}" if name in optional else text for name, text in given.items()]
+        parameters = [f"{text}={defaults[name]}" if name in defaults else text for name, text in shown.items()]
+        # One with no default that follows one with a default was keyword-only.
+        if late := [n for n, (a, b) in enumerate(pairwise(given), 1) if a in defaults and b not in defaults]:
+            parameters.insert(late[0], "*")
         arrays = (p for p in signature.parameters if isinstance(p, ArrayParameter))
-        written = [given[p.name] for p in arrays if p.array in executable.written]
+        written = [shown[p.name] for p in arrays if p.array in executable.written]
+        lines = [
+            *(f"def {inner}({', '.join(given.values())}):", *_suite([*self._body(stem, given)]), "", ""),
+            *(f"def run({', '.join(parameters)}):", f"    return {inner}({', '.join(shown.values())})", "", ""),
+            *('if __name__ == "__main__":', f"    _main(run, {written})"),
+        ]
 
         yield f'"""{MARK} `run` launches the kernels of {stem}.cu, and needs NumPy, PyCUDA and NVRTC."""\n'
-        yield support
-        if repr(BFLOAT16.name) in (body := "\n".join(indented(self._body(stem, given), 4))):
+        yield support("support.py")
+        if any(repr(BFLOAT16.name) in line for line in lines):
             yield f"\nimport ml_dtypes  # It gives NumPy the dtype {BFLOAT16}.\n"
-        yield from ("", f"def run({', '.join(parameters)}):", body, "", "")
-        yield from ('if __name__ == "__main__":', f"    _main(run, {[*given.values()]}, {written})")
+        yield from ("", *lines)
+
+    def define(self, variable: str, value: str) -> str:
+        return f"{variable} = {value}"
+
+    def require(self, condition: str, message: str) -> str:
+        return f"_require({condition}, {message!a})"
 
     def loop(self, node: For, variable: str, body: list[str]) -> list[str]:
         return [
@@ -108,11 +121,8 @@ class _Script(Launcher):
                 values = enumerate(getattr(executable.arrays[p.array], field))
                 places += [(value, f"_size({p.name!a}, {given[p.name]}, {field!r}, {axis})") for axis, value in values]
         for symbol in sizes.symbols:
-            yield f"{self.names.of('index', symbol)} = {next(text for at, text in places if at == index(symbol))}"
-        for name, definition in sizes.derived:
-            yield f"{self.names.of('index', name)} = {self.spell(definition)}"
-        for need in sizes.requirements:
-            yield f"_require({self.spell(need.condition)}, {f'{need.reason} needs {need.condition}'!a})"
+            yield self.define(self.names.of("index", symbol), next(text for at, text in places if at == index(symbol)))
+        yield from self.derived_sizes() + self.requirements()
 
     def _arguments(self, given: Mapping[str, str]) -> Iterator[str]:
         executable, first = self.executable, dict[str, str]()
@@ -120,7 +130,7 @@ class _Script(Launcher):
             value = given[p.name]
             match p:
                 case ArrayParameter() if first.setdefault(p.array, p.name) != p.name:
-                    yield f"_require({value} is {given[first[p.array]]}, {f'{p.name} must be {first[p.array]}'!a})"
+                    yield self.require(f"{value} is {given[first[p.array]]}", f"{p.name} must be {first[p.array]}")
                 case ArrayParameter():
                     array = executable.arrays[p.array]
                     layout = repr(array.dtype.name), self._tuple(array.shape), self._tuple(array.strides)
@@ -128,12 +138,12 @@ class _Script(Launcher):
                     call = f"_call.argument({p.name!a}, {value}, {facts}, {array.overlap!a})"
                     yield f"{self.names.of('array', p.array)} = {call}"
                 case SizeParameter():
-                    yield f"_require({value} == {self.spell(p.value)}, {f'{p.name} must be {p.value}'!a})"
+                    yield self.require(f"{value} == {self.spell(p.value)}", f"{p.name} must be {p.value}")
                 case ScalarParameter():
-                    bits = ".view(np.uint16)" if p.dtype in HALVES else ""
-                    yield f"{self.names.of('scalar', p.name)} = np.array({value}, {p.dtype.name!r}){bits}.item()"
+                    number = f"_scalar({p.name!a}, {value}, {p.dtype.name!r})"
+                    yield self.define(self.names.of("scalar", p.name), number)
                 case ConstantParameter() if _literal(p.value):
-                    yield f"_require({value} == {_literal(p.value)}, {f'{p.name} must be {p.value!r}'!a})"
+                    yield self.require(f"{value} == {_literal(p.value)}", f"{p.name} must be {p.value!r}")
                 case ConstantParameter():
                     yield f"# The kernels are specialised on {f'{p.name} = {p.value!r}'!a}, whatever is given."
 

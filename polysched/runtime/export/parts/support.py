@@ -1,6 +1,7 @@
 import argparse
 import ast
 import functools
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -32,6 +33,15 @@ def _require(condition: object, message: str) -> None:
 def _integer(name: str, value: Any) -> int:
     _require(isinstance(value, int | np.integer), f"{name} must be an integer")
     return int(value)
+
+
+def _scalar(name: str, value: Any, dtype: str) -> Any:
+    """What a kernel takes for it, which for a half is its bits."""
+    _require(isinstance(value, int | float | np.generic), f"{name} must be a number")
+    with np.errstate(all="ignore"):
+        number = np.array(value).astype(dtype)
+    _require("float" in dtype or number == value, f"{name} is {value}, which is no {dtype}")
+    return (number.view(np.uint16) if dtype.endswith("float16") else number).item()
 
 
 def _size(name: str, value: Any, field: str, axis: int) -> int:
@@ -165,21 +175,30 @@ class _Call:
         return found[()] if scalar and isinstance(found, np.ndarray) else found
 
 
-def _main(function: Callable[..., Any], names: Sequence[str], written: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(description="Run the kernels on the first GPU, and print what they give.")
-    for name in names:
-        parser.add_argument(name, help="a .npy file or a literal")
+def _value(text: str) -> Any:
+    if text.endswith(".npy"):
+        return np.load(text)
     try:
-        texts = vars(parser.parse_args())
-        values = {name: np.load(x) if x.endswith(".npy") else ast.literal_eval(x) for name, x in texts.items()}
-    except (OSError, SyntaxError, ValueError) as error:
-        parser.error(f"each argument is a .npy file or a literal: {error}")
+        return ast.literal_eval(text)
+    except (SyntaxError, ValueError):
+        return text
+
+
+def _main(function: Callable[..., Any], written: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(description="Run the kernels on the first GPU, and print what they give.")
+    for name, parameter in inspect.signature(function).parameters.items():
+        count = None if parameter.default is parameter.empty else "?"
+        parser.add_argument(name, nargs=count, help="a .npy file or a literal")
+    texts = vars(parser.parse_args())
     driver.init()
     driver.Device(0).retain_primary_context().push()
     try:
-        print(function(*values.values()))
+        values = {name: _value(text) for name, text in texts.items() if text is not None}
+        print(function(**values))
         for name in written:
             print(f"{name} = {values[name]}")
+    except (EOFError, IndexError, OSError, ValueError) as error:
+        parser.exit(1, f"{parser.prog}: {error}\n")
     finally:
         _modules.clear()
         driver.Context.pop()
