@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import linecache
+import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import partial
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType, ModuleType
 
 from polysched.faces import Module
 from polysched.model.isl_export import tree_text
@@ -17,7 +17,8 @@ from polysched.schedule import Schedule
 _MOST_SHARED = 256
 _shared: OrderedDict[object, tuple[Schedule, Module]] = OrderedDict()
 
-Sources = dict[tuple[str, int], tuple[str, list[str]]]
+_Key = tuple[str, int, bytes, str]
+Sources = dict[_Key, tuple[str, list[str]]]
 
 
 def renamed(function: FunctionType, qualified_name: str) -> FunctionType:
@@ -65,25 +66,45 @@ def _names(code: CodeType) -> Iterator[str]:
 
 
 def _by_value(function: object) -> list[FunctionType]:
-    found: dict[FunctionType, None] = {}
+    """The functions that a pickle of `function` holds whole, through any containers, objects and classes."""
+    seen: dict[int, object] = {}
     pending = [function]
     while pending:
-        value = pending.pop()
-        if isinstance(value, partial):
-            pending.append(value.func)
-        if not isinstance(value, FunctionType) or value in found:
-            continue
-        if value.__module__ == "__main__" or "<" in value.__qualname__:
-            found[value] = None
-            pending += [value.__globals__.get(name) for name in _names(value.__code__)]
-            for cell in value.__closure__ or ():
-                with suppress(ValueError):  # It is empty.
-                    pending.append(cell.cell_contents)
-    return list(found)
+        if id(value := pending.pop()) not in seen and not _travels_alone(value):
+            seen[id(value)] = value
+            pending += _parts(value)
+    return [value for value in seen.values() if isinstance(value, FunctionType)]
 
 
-def _key(code: CodeType) -> tuple[str, int]:
-    return code.co_qualname, code.co_firstlineno
+def _travels_alone(value: object) -> bool:
+    """Whether a worker imports it, or it sees to its own sources, as another jitted function does."""
+    if isinstance(value, ModuleType):
+        return sys.modules.get(value.__name__) is value and _is_installed(value.__name__)
+    if not isinstance(value, FunctionType | type):
+        return isinstance(value, FrameType) or str(type(value).__module__).startswith("polysched.")
+    found: object = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value and _is_installed(value.__module__)
+
+
+def _is_installed(module: str) -> bool:
+    cloudpickle = sys.modules.get("cloudpickle")
+    sent = {"__main__", *(cloudpickle.list_registry_pickle_by_value() if cloudpickle else ())}
+    return not any(f"{module}.".startswith(f"{name}.") for name in sent)
+
+
+def _parts(value: object) -> list[object]:
+    if not isinstance(value, FunctionType):
+        return gc.get_referents(value)
+    named = [value.__globals__.get(name) for name in _names(value.__code__)]
+    return [*named, value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+
+
+def _key(code: CodeType) -> _Key:
+    """Two cells of a notebook may each start with a lambda."""
+    constants = [x for x in code.co_consts if isinstance(x, int | float | str)]
+    return code.co_qualname, code.co_firstlineno, code.co_code, repr((code.co_names, code.co_varnames, constants))
 
 
 def _in_file(code: CodeType, file: str) -> CodeType:

@@ -75,6 +75,19 @@ def running_sum(x):
             total += twice(x[i, j]) if x[i, j] > 0 else 0
             y[i, j] = total
     return y
+
+def rectified(value):
+    return value if value > 0 else 0
+
+class Layer:
+    def __init__(self, parts):
+        self.parts = parts
+
+    def __call__(self, x):
+        y = np.empty_like(x)
+        for i, j in np.ndindex(x.shape):
+            y[i, j] = self.parts["activation"](x[i, j])
+        return y
 """
 
 
@@ -92,6 +105,11 @@ def test_a_function_of_a_notebook_takes_its_source_along(client, notebook):
     expected = np.cumsum(2 * np.maximum(X, 0), axis=1)
     np.testing.assert_allclose(client.submit(notebook.running_sum, X).result(120), expected, rtol=1e-5)
     assert pickle.loads(pickle.dumps(notebook.running_sum)).__name__ == "running_sum"
+
+
+def test_sources_are_found_through_objects_and_containers(client, notebook):
+    layer = ps.jit(notebook.Layer({"activation": notebook.rectified}), target="sim")
+    np.testing.assert_array_equal(client.submit(layer, X).result(120), np.maximum(X, 0))
 
 
 def test_copies_in_one_process_share_a_module_only_while_they_compute_the_same():
