@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from polysched.faces import Module
 from polysched.model.device import Device
+from polysched.model.signature import ConstantParameter
 from polysched.passes.saved import Steps
 from polysched.program import Program
 
@@ -23,6 +26,18 @@ class Candidate:
     notes: list[str]
     module: Module
     spill_bytes: int
+
+
+def without_constants(program: Program, values: Sequence[Any]) -> tuple[Program, tuple[Any, ...]]:
+    """The program and its arguments with None for each constant, which tracing has used up.
+
+    A function or an object among them might not pickle, and the copy that came back would not be the caller's.
+    """
+    signature = program._state.signature
+    given = [*zip(signature.parameters, values, strict=True)]
+    parameters = tuple(replace(p, value=None) if isinstance(p, ConstantParameter) else p for p, _ in given)
+    state = replace(program._state, signature=replace(signature, parameters=parameters, defaults=()), before=None)
+    return Program(state, program._notes), tuple(None if isinstance(p, ConstantParameter) else x for p, x in given)
 
 
 def build(program: Program, target: str, device: Device, reassociate: bool, choices: Choices) -> Candidate:

@@ -91,9 +91,18 @@ class Search:
             return "wrong", problem
         seconds = timing.seconds(candidate.module, self._reference.arguments, PATIENCE * self.best[1])
         if seconds * LEAST_GAIN < self.best[1]:
+            self._time_the_best_again()
+        if seconds * LEAST_GAIN < self.best[1]:
             self.best = candidate, seconds
         self.frontier.add_neighbours(candidate.choices, candidate.offered, seconds)
         return "timed", microseconds(seconds)
+
+    def _time_the_best_again(self) -> None:
+        """It may have been timed before the clocks had risen, or while the machine was busy."""
+        holder, seconds = self.best
+        self.best = holder, min(seconds, timing.seconds(holder.module, self._reference.arguments, math.inf))
+        if not holder.choices:
+            self.untuned_seconds = self.best[1]
 
 
 def microseconds(seconds: float) -> str:

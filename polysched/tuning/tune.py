@@ -26,7 +26,7 @@ from polysched.program import Program
 from polysched.runtime.arguments import in_order
 from polysched.runtime.targets import resolve_target
 from polysched.schedule import Schedule
-from polysched.tuning.candidates import build
+from polysched.tuning.candidates import build, without_constants
 from polysched.tuning.examples import on_host
 from polysched.tuning.search import Search, microseconds
 
@@ -67,10 +67,11 @@ def tune(
     shelf = records.Shelf(program.name, values, target, device, reassociate)
     old = shelf.get(records.fingerprint(program._state))
 
-    builder = partial(build, program, target, device, reassociate)
+    bare, values = without_constants(program, values)
+    builder = partial(build, bare, target, device, reassociate)
     with ExitStack() as stack:
         report = _progress(stack, program.name, start, budget, progress)
-        search = Search(builder({}), program._state, on_host(values))
+        search = Search(builder({}), bare._state, on_host(values))
         if old:
             search.frontier.add(old.findings.choices, 0)
         if executor is None:

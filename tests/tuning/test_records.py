@@ -24,7 +24,7 @@ def double(x):
 def recorded(seconds=1.0):
     """A shelf, and a record for it of steps that `auto` does not take."""
     program = ps.trace(double, X)
-    steps = program.schedule().map_elementwise(block=64, thread=32, step=2).steps
+    steps = program.schedule(device=ps.Device()).map_elementwise(block=64, thread=32, step=2).steps
     findings = records.Findings(records.fingerprint(program._state), "sim", {}, seconds, {}, ["Größe"], ["Tuned."])
     return records.Shelf("double", [X], "sim", ps.Device(), True), records.Record(steps, findings)
 

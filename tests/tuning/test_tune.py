@@ -11,6 +11,7 @@ import pytest
 
 import polysched as ps
 from polysched import records
+from polysched.runtime import timing
 from polysched.tuning import candidates
 from tests.support.stand_in import gpuarray
 from tests.support.stand_in.machine import stand_in
@@ -187,6 +188,27 @@ def test_processes_build_for_the_host(caplog):
     assert jitted.schedule(x, y).notes == best.notes
     jitted(x, y)
     np.testing.assert_array_equal(y, 1 + 2 * x)
+
+
+def test_a_constant_that_does_not_pickle_stays_behind():
+    def mapped(x, function):
+        return function(x)
+
+    def triple(value):
+        return 3 * value
+
+    x = operands()[0]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as executor:
+        best = ps.tune(mapped, x, triple, target="sim", executor=executor, **EVERYTHING)
+    np.testing.assert_array_equal(best.compile(target="sim")(x, triple), 3 * x)
+    assert ps.jit(mapped, target="sim").schedule(x, triple).notes == best.notes
+
+
+def test_a_slow_first_timing_lets_no_slower_candidate_win(gpu, monkeypatch):
+    times = iter([9.0, 2.0, 1.0])
+    monkeypatch.setattr(timing, "seconds", lambda *_: next(times, 2.0))
+    best = ps.tune(grow, *operands(), **EVERYTHING)
+    assert threads(best) == 256 and "1,000,000.0 us against 1,000,000.0 us" in best.notes[-1]
 
 
 @pytest.mark.parametrize(
