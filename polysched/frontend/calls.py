@@ -32,7 +32,8 @@ from polysched.frontend import (  # noqa: F401
     scalars,
 )
 from polysched.frontend.facts import Scope
-from polysched.frontend.iteration import Grid, Walk, along_axis
+from polysched.frontend.iteration import Grid, Walk
+from polysched.frontend.lists import Rows, along_axis
 from polysched.frontend.operands import from_constant, tensor
 from polysched.frontend.record import Recorder
 from polysched.frontend.values import (
@@ -106,7 +107,7 @@ class Caller(ABC):
         return value
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, Masked):
+        if isinstance(owner, Masked | Rows):
             return getattr(owner, name)
         if isinstance(owner, Tensor) and name not in ("dtype", "ndim"):
             return Tensor.__getattr__(owner, name)
@@ -145,6 +146,9 @@ class Caller(ABC):
         return any(length is None or not length.is_constant or length.constant >= _SHORT_LOOP for length in lengths)
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if isinstance(getattr(function, "__self__", None), Rows):
+            self._owned.pop(id(args[0]), None)  # The row is a copy, so a list that it came from may not change.
+            return function(*args, **kwargs)
         if isinstance(function, Closure | Method):
             return function(*args, **kwargs)
         if isinstance(function, functools.partial):

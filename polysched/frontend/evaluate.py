@@ -16,7 +16,8 @@ from polysched.errors import Error, Unsupported
 from polysched.frontend.calls import Caller, Closure, check_operands, identical
 from polysched.frontend.conditions import Condition, condition_of, joined, merge
 from polysched.frontend.folds import FOLDS, as_loops
-from polysched.frontend.iteration import tabulate, walk_of
+from polysched.frontend.iteration import walk_of
+from polysched.frontend.lists import ON_ARRAYS, is_long, tabulate
 from polysched.frontend.scalars import negate, to_bool
 from polysched.frontend.source import Definition
 from polysched.frontend.syntax import assigned
@@ -35,10 +36,6 @@ _COMPARE: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Eq: operator.eq,
     ast.NotEq: operator.ne, ast.Is: identical, ast.IsNot: lambda a, b: not identical(a, b),
 }  # fmt: skip
-
-# These make an array of a list before anything else. One with more items than this is better made by a loop.
-_ON_ARRAYS = frozenset({np.array, np.asarray, np.stack, np.sum, np.prod, np.mean, np.max, np.min, np.argmax, np.argmin})
-_LONGEST_LIST = 8
 
 # What Python and NumPy raise for code that is wrong.
 FAULTS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NameError, MemoryError)
@@ -266,7 +263,7 @@ class Evaluator(Caller):
         elif function in FOLDS and len(node.args) <= 1 + (function is sum) and not node.keywords and _is_plain(first):
             return self._fold(function, first, *node.args[1:])
         elif isinstance(first, ast.ListComp):
-            rows = self._rows(first) if function in _ON_ARRAYS else self.evaluate(first)
+            rows = self._rows(first) if function in ON_ARRAYS else self.evaluate(first)
             args = [rows, *self._items(node.args[1:])]
         elif function in FOLDS or function in (tuple, list, dict, sorted, math.fsum):
             # Nothing runs between the items of a generator that goes straight into one of these.
@@ -298,7 +295,7 @@ class Evaluator(Caller):
         if walk is None:
             return [row(item) for item in self.iterate(values)]
         self.consume(values)
-        if not walk.count.is_constant or walk.count.constant > _LONGEST_LIST:
+        if is_long(walk):
             checkpoint = self.recorder.checkpoint()
             try:
                 return tabulate(walk, getattr(part.target, "id", "i"), row)

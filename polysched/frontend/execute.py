@@ -5,39 +5,28 @@ from __future__ import annotations
 import ast
 import importlib
 import inspect
-import operator
 import os
-import re
 import traceback
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from polysched.errors import ArgumentError, Error, Unsupported
+from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.calls import Closure
 from polysched.frontend.conditions import Condition, merge, merge_variable
-from polysched.frontend.evaluate import FAULTS, Evaluator, located, quoted
-from polysched.frontend.exits import Counting, Loop
-from polysched.frontend.iteration import Grid, Walk, walk_of
-from polysched.frontend.loops import Peel, is_integer, trace_loop
-from polysched.frontend.record import NotConstant
+from polysched.frontend.evaluate import FAULTS, located, quoted
+from polysched.frontend.repetition import Repeater
 from polysched.frontend.routines import jumps, routine
 from polysched.frontend.source import Definition, definition
-from polysched.frontend.values import Tensor, is_traced
-from polysched.frontend.variables import Frame, Retype, Unreadable, supersede
+from polysched.frontend.values import Tensor
+from polysched.frontend.variables import Frame, Unreadable, supersede
 from polysched.frontend.watch import is_library
-from polysched.model.index import Index, product
-from polysched.model.limits import OverLimit
 
-# A loop that cannot be traced as one is unrolled if it has no more iterations than this.
-MAX_ITERATIONS = 256
-# A loop on constants alone is left to Python if it takes no more work than this.
-_REHEARSED_WORK = 5_000
+# A branch takes this much more for each one around it.
+_BRANCH_WORK = 10
 
 _PACKAGE = os.path.dirname(__file__)
 _KINDS = inspect.Parameter
@@ -72,7 +61,9 @@ class _Function(Closure):
         return self.interpreter.enter(Frame(self.function, code, code.locals, self.parent, dict(bound.arguments)))
 
 
-class Interpreter(Evaluator):
+class Interpreter(Repeater):
+    _open_branches = 0
+
     def run_function(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         code = function.__code__
         if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
@@ -84,7 +75,7 @@ class Interpreter(Evaluator):
 
     def _run_natively(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.watch.native(function, args, kwargs)
-        self._reach(function.__code__.co_filename, function.__code__.co_firstlineno)
+        self.reach(function.__code__.co_filename, function.__code__.co_firstlineno)
         try:
             return function(*args, **kwargs)
         except (Unsupported, *FAULTS) as error:
@@ -97,19 +88,15 @@ class Interpreter(Evaluator):
             cause = error.__cause__ if isinstance(error.__cause__, Unsupported) else error
             raise located(cause, file, line, lambda: "this line, in a function whose source cannot be read,") from error
 
-    def _reach(self, file: str, line: int) -> None:
-        self.recorder.file, self.recorder.line = file, line
-        self.facts.place = f"{os.path.basename(file)}:{line}"
-
     def enter(self, frame: Frame) -> Any:
         outer, file, line = getattr(self, "frame", frame), self.recorder.file, self.recorder.line
         self.frame = frame
         try:
-            outcome = self._run(frame.routine.body)
+            outcome = self.run_block(frame.routine.body)
         finally:
             self.frame = outer
             if file is not None and line is not None:
-                self._reach(file, line)
+                self.reach(file, line)
         assert isinstance(outcome, _Returned)
         return outcome.value
 
@@ -134,10 +121,10 @@ class Interpreter(Evaluator):
         ]
         return _Function(self, node, inspect.Signature(parameters), self.frame.function, self.frame)
 
-    def _run(self, block: Sequence[ast.stmt]) -> _Outcome:
+    def run_block(self, block: Sequence[ast.stmt]) -> _Outcome:
         """Run statements. One that may jump takes the rest of the block with it, into each of its branches."""
         for position, node in enumerate(block):
-            self._reach(self.frame.function.__code__.co_filename, node.lineno)
+            self.reach(self.frame.function.__code__.co_filename, node.lineno)
             self.frame.scope = self.facts.scope
             try:
                 if isinstance(node, ast.Return | ast.Continue | ast.If | ast.With):
@@ -160,9 +147,9 @@ class Interpreter(Evaluator):
                 for target in node.targets:
                     self.assign(target, value)
             case ast.For():
-                self._for(node)
+                self.run_for(node)
             case ast.While():
-                self._while(node)
+                self.run_while(node)
             case ast.AugAssign():
                 self.update(node)
             case ast.AnnAssign() if node.value is not None:
@@ -200,7 +187,7 @@ class Interpreter(Evaluator):
                 for item in node.items:
                     if item.optional_vars or not isinstance(self.evaluate(item.context_expr), np.errstate):
                         raise Unsupported(quoted(node))
-                return self._run([*node.body, *rest])
+                return self.run_block([*node.body, *rest])
         return None
 
     def _branch(self, condition: Condition, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> _Outcome:
@@ -210,11 +197,13 @@ class Interpreter(Evaluator):
             checkpoint, before = self.recorder.checkpoint(), self.frame.variables
             file, line = self.recorder.file, self.recorder.line
             ends = []
+            self.recorder.spend(_BRANCH_WORK * self._open_branches)
             for taken, block in blocks.items():
                 self.frame.variables = dict(before)
+                self._open_branches += 1
                 try:
                     with self.facts.inside(condition.side(self.facts.scope, taken)):
-                        ends.append((self._run(block), self.frame.variables))
+                        ends.append((self.run_block(block), self.frame.variables))
                 except _Raised:
                     if condition.data is not None:
                         raise Unsupported("an assertion or a `raise` that depends on data") from None
@@ -222,11 +211,13 @@ class Interpreter(Evaluator):
                     self.frame.variables = before
                     if not self.facts.require("a check", condition.fails if taken else condition.holds):
                         raise
-                    return self._run(blocks[not taken])
-            self._reach(file or "", line or 0)
+                    return self.run_block(blocks[not taken])
+                finally:
+                    self._open_branches -= 1
+            self.reach(file or "", line or 0)
             return self._join(condition, *ends)
 
-        outcome: _Outcome = self.fork(condition, both, lambda: self._run(then), lambda: self._run(otherwise))
+        outcome: _Outcome = self.fork(condition, both, lambda: self.run_block(then), lambda: self.run_block(otherwise))
         return outcome
 
     def _join(self, condition: Condition, *ends: tuple[_Outcome, dict[str, Any]]) -> _Outcome:
@@ -242,101 +233,3 @@ class Interpreter(Evaluator):
         if isinstance(first, _Returned) and isinstance(second, _Returned):
             return _Returned(merge(self.recorder, condition, first.value, second.value))
         return None
-
-    def _for(self, node: ast.For) -> None:
-        values = self.evaluate(node.iter)
-        walk = walk_of(self.recorder, values)
-        walks = values.walks if isinstance(values, Grid) else () if walk is None else (walk,)
-
-        def unroll(items: Iterable[Any]) -> None:
-            for item in items:
-                self.assign(node.target, item)
-                if not self._iteration(node):
-                    break
-
-        if not walks:
-            return unroll(self.iterate(values))
-        self.consume(values)
-        target = self.frame.routine.exits.targets.get(node, node.target)
-        names = re.findall(r"\w+", ast.unparse(target)) or ["i"]
-
-        def nest(*items: Any) -> None:
-            if (depth := len(items)) < len(walks):
-                trace_loop(self.frame, node, names[min(depth, len(names) - 1)], walks[depth], partial(nest, *items))
-            else:
-                self.assign(node.target, values.item(items) if walk is None else items[0])
-                self._iteration(node)
-
-        self._loop(node, product(each.count for each in walks), nest, partial(unroll, values if walk is None else walk))
-
-    def _while(self, node: ast.While) -> None:
-        def unroll() -> None:
-            hint = "Count its iterations, as in `while n < limit and ...`, or use `for` with `break`."
-            for _ in range(MAX_ITERATIONS + 1):
-                if (again := self.condition(node.test).decided) is None:
-                    raise Unsupported("a `while` loop whose condition is not known while tracing", hint=hint)
-                if not again or not self._iteration(node):
-                    return
-            raise Unsupported(f"a `while` loop of more than {MAX_ITERATIONS} iterations", hint=hint)
-
-        exits = self.frame.routine.exits
-        if (counting := exits.countings.get(node)) is None or (walk := self._counted(counting)) is None:
-            return unroll()
-        name = getattr(exits.targets.get(node), "id", counting.name)
-        trace = partial(trace_loop, self.frame, node, name, walk, lambda _: self._iteration(node))
-        self._loop(node, walk.count, trace, unroll)
-
-    def _counted(self, counting: Counting) -> Walk | None:
-        """The values of a `while` loop's counter, if they are a range."""
-        start, bound = self.load(counting.name), self.evaluate(counting.bound)
-        if not (is_integer(start) and is_integer(bound)):
-            return None
-        try:
-            step = self.evaluate(counting.step)
-        except Unsupported:  # Python looks at it only if the body runs.
-            return None
-        if not is_integer(step) or operator.index(step) * counting.direction <= 0:
-            return None
-        return walk_of(self.recorder, self.call(range, (start, bound + counting.past, step), {}))
-
-    def _iteration(self, node: Loop) -> bool:
-        """Run the body. False if it has certainly stopped the loop."""
-        self._run(node.body)
-        self._reach(self.frame.function.__code__.co_filename, node.lineno)
-        variables, routine = self.frame.variables, self.frame.routine
-        if self.recorder.rehearsal is not None and is_traced([variables.get(n) for n in routine.assigned_in(node)]):
-            raise NotConstant
-        return variables.get(routine.exits.flags.get(node, "")) is not True
-
-    def _loop(self, node: Loop, count: Index, trace: Callable[[], None], unroll: Callable[[], None]) -> None:
-        """Run a loop in the first way that works: in plain Python, as a loop of the program, or unrolled."""
-        recorder, checkpoint, variables = self.recorder, self.recorder.checkpoint(), dict(self.frame.variables)
-        if recorder.rehearsal is not None:
-            if not count.is_constant:
-                raise NotConstant
-            return unroll()
-        if count.is_constant and not self.frame.routine.stores_in(node):
-            # So what it computes from constants stays one, and can be a size. A new scope keeps lists from changing.
-            recorder.rehearsal = recorder.work + _REHEARSED_WORK
-            try:
-                with suppress(NotConstant, Error, Retype, Peel), self.facts.inside(replace(self.facts.scope)):
-                    return unroll()
-            finally:
-                recorder.rehearsal = None
-            recorder.roll_back(checkpoint)
-            self.frame.variables = dict(variables)
-        place = f"{os.path.basename(self.frame.function.__code__.co_filename)}:{node.lineno}"
-        try:
-            trace()
-            if node in self.frame.routine.exits.flags:
-                recorder.notes.append(f"the loop at {place} idles through the iterations that are left when it stops")
-            return None
-        except Unsupported as refusal:
-            if isinstance(refusal, OverLimit) or not count.is_constant or count.constant > MAX_ITERATIONS:
-                raise
-            with suppress(OverLimit):  # Then the refusal says more.
-                recorder.retry(checkpoint)
-                self.frame.variables = variables
-                recorder.notes.append(f"the loop at {place} is unrolled, because of {refusal.construct.rstrip(',')}")
-                return unroll()
-            raise

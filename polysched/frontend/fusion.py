@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping
 
 from polysched.frontend.record import Alias, Operation, Recorder, Storage, axes, axis_names, guarded
 from polysched.model.expressions import Apply, Checked, Element, Expression, substitute
 from polysched.model.index import Index
+
+# A subscript with cases, as a roll or a padding has, mentions its position twice, so a chain of them doubles in length.
+_MOST_BENDS = 5
 
 
 def live_operations(
@@ -134,14 +137,18 @@ def folded(
         places = (writes[memory.get(key, key)] for key in operation.reads)
         return all(bisect_right(at, position) == bisect_right(at, end - 1) for at in places)
 
-    chosen = dict(free)
+    chosen, bends = dict(free), Counter[str]()
     readers: dict[str, set[int]] = defaultdict(set)
     for position, operation in reversed(list(enumerate(operations))):
         key, statement = operation.target.array, position
         if key in free:
             continue
-        if may_fold(operation) and len(readers[key]) == 1 and fits(position, operation, min(readers[key])):
+        single = may_fold(operation) and len(readers[key]) == 1 and bends[key] <= _MOST_BENDS
+        if single and fits(position, operation, min(readers[key])):
             chosen[key], statement = operation, min(readers[key])
+        for load in (node for node in operation.nodes if isinstance(node, Element)):
+            bent = any(isinstance(subscript, Index) and any(subscript.calls()) for subscript in load.subscripts)
+            bends[load.array] = max(bends[load.array], bends[key] * (key in chosen) + bent)
         for source in operation.reads:
             readers[source].add(statement)
             storage[source].reused |= key in chosen and storage[key].reused

@@ -13,13 +13,10 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.facts import Scope, SourceLoop
-from polysched.frontend.operands import store, tensor
-from polysched.frontend.record import Recorder, axes
-from polysched.frontend.shaping import as_array
-from polysched.frontend.values import Symbolic, Tensor, as_index, handles, is_traced, normal_axis, size, unrolled, whole
+from polysched.frontend.record import Recorder
+from polysched.frontend.values import Symbolic, Tensor, as_index, handles, is_traced, size, unrolled
 from polysched.model.dtypes import INT64
 from polysched.model.index import ZERO, Index, at_least, equal, index, less
-from polysched.model.limits import check_limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,38 +88,6 @@ def walk_of(recorder: Recorder, value: Any) -> Walk | None:
     return value if isinstance(value, Walk) else None
 
 
-def tabulate(walk: Walk, name: str, row: Callable[[Any], Any]) -> Tensor:
-    """`np.array([row(item) for item in walk])`, with `row` traced once."""
-    recorder, facts = walk.recorder, walk.recorder.facts
-    check_limit("nested loops", len(facts.scope.loops) + 1, recorder.file, recorder.line)
-    if not facts.require("an array from a list", walk.includes(walk.start)):  # An empty list has no dtype to give.
-        raise Unsupported("an array from a list that may be empty")
-    outer, iterator = facts.scope, facts.new_iterator(name)
-    with facts.inside(walk.scope(name, iterator)):
-        value = tensor(recorder, row(walk.at(index(iterator))))
-        if any(iterator in extent.variables for extent in value.extents):
-            raise Unsupported("an array from rows whose lengths differ")
-        with facts.inside(outer):
-            rows = whole(recorder, recorder.allocate(value.dtype, (walk.count, *value.extents)))
-        position = (index(iterator) - walk.start) // walk.step
-        store(recorder, rows.view(value.extents, [position, *axes(value.ndim)]), value)
-    return rows
-
-
-def along_axis(recorder: Recorder, function: Callable[[Tensor], Any], axis: Any, array: Any) -> Any:
-    """`np.apply_along_axis`"""
-    array = tensor(recorder, array)
-    axis = normal_axis(axis, array.ndim)
-
-    def rows(part: Any) -> Any:
-        walk = walk_of(recorder, part)
-        return tensor(recorder, function(part)) if walk is None or part.ndim == 1 else tabulate(walk, "i", rows)
-
-    found = rows(np.moveaxis(array, axis, -1))
-    made = range(array.ndim - 1, found.ndim)
-    return np.moveaxis(found, made, range(axis, axis + len(made))) if found.ndim else as_array(found)
-
-
 @handles(range)
 def _range(recorder: Recorder, *limits: Any) -> Walk | range:
     start, stop, step = {1: (0, *limits, 1), 2: (*limits, 1)}.get(len(limits), limits)
@@ -130,6 +95,9 @@ def _range(recorder: Recorder, *limits: Any) -> Walk | range:
         raise ArgumentError(f"a range has a step of zero, at {recorder.facts.place}")
     if not is_traced((start, stop)):
         return range(start, stop, step)
+    if any(isinstance(limit, Tensor) and not limit.ndim and limit.position() is None for limit in (start, stop)):
+        hint = "Loop up to a size, with an `if` inside; or for sparse rows, use np.add.at over the entries."
+        raise Unsupported("a loop bound that depends on data", hint=hint)
     start, stop = (recorder.facts.bound(as_index(limit), "a loop bound") for limit in (start, stop))
     return Walk(recorder, start, stop, step)
 
@@ -184,6 +152,11 @@ def _enumerate(recorder: Recorder, iterable: Any, start: Any = 0) -> Any:
         return size(recorder, at), walk.at(walk.start + (at - first) * walk.step)
 
     return Walk(recorder, first, first + walk.count, 1, item, once=True)
+
+
+@handles(itertools.pairwise)
+def _pairwise(recorder: Recorder, values: Any) -> Any:
+    return _zip(recorder, values, values[1:]) if isinstance(values, Tensor) else itertools.pairwise(values)
 
 
 @handles(zip, always=True)

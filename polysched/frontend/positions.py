@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from functools import partial
 from typing import Any
@@ -12,9 +13,11 @@ from polysched.errors import Unsupported
 from polysched.frontend.operands import tensor
 from polysched.frontend.record import Recorder, axes
 from polysched.frontend.shaping import given_extents
-from polysched.frontend.values import HANDLERS, SUBSCRIPTS, Tensor, handles, normal_axis, whole
+from polysched.frontend.values import HANDLERS, SUBSCRIPTS, Tensor, handles, normal_axes, normal_axis, whole
 from polysched.model.dtypes import INT64
 from polysched.model.expressions import IndexValue
+
+MAX_RANKED = 128
 
 
 def coordinates(recorder: Recorder, shape: Any, dtype: Any) -> list[Tensor]:
@@ -113,3 +116,21 @@ def _digitize(recorder: Recorder, x: Any, bins: Any, right: bool = False) -> Any
     bins, side = tensor(recorder, bins), "left" if right else "right"
     rising, falling = (search_sorted(recorder, table, x, side) for table in (bins, bins[::-1]))
     return np.where(bins[0] <= bins[-1], rising, bins.shape[0] - falling)[()]
+
+
+@handles(np.median)
+def _median(recorder: Recorder, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """An element's rank is counted, which suits a filter's window and takes too long for a long axis."""
+    a = tensor(recorder, a)
+    over = normal_axes(axis, a.ndim)
+    count = math.prod(operator.index(a.shape[n]) for n in over)
+    if not 1 <= count <= MAX_RANKED:
+        raise Unsupported(f"a median of {count} values", hint=f"It takes from 1 to {MAX_RANKED}.")
+    kept = [extent for n, extent in enumerate(a.shape) if n not in over]
+    lines = np.moveaxis(a, over, range(-len(over), 0)).reshape((*kept, count))
+    # The value of rank k is the least that more than k values do not exceed. A NaN makes it NaN.
+    reached = (lines[..., None, :] <= lines[..., None]).sum(-1, np.int32)
+    greatest = lines.max(-1, keepdims=True)
+    middle = [np.where(reached > k, lines, greatest).min(-1) for k in sorted({(count - 1) // 2, count // 2})]
+    found = np.stack(middle).mean(0)
+    return found.reshape([1 if n in over else extent for n, extent in enumerate(a.shape)]) if keepdims else found

@@ -1,5 +1,6 @@
 """Comprehensions, Python's integers among NumPy's, and the NumPy functions that are made of others."""
 
+import itertools
 import math
 from collections import namedtuple
 
@@ -21,6 +22,7 @@ Pair = namedtuple("Pair", "low high")
         lambda x: sum((v for v in x if v > 0), 1.5),
         lambda x: sum([x[i] * x[j] for i in range(len(x)) for j in range(i)]),
         lambda x: (max(abs(v) for v in x), min(x[i] * i for i in range(len(x))), math.prod(v / 2 for v in x)),
+        lambda x: sum(abs(a - b) for a, b in itertools.pairwise(x)),
         lambda x: (any(v > 1.9 for v in x), all(v > -1.9 for v in x)),
         lambda x: np.array([x[i : i + 3].mean() for i in range(len(x) - 2)]),
         lambda x: np.array([[a - b for b in x] for a in x[::-2]], np.float32),
@@ -33,6 +35,61 @@ def test_a_comprehension_is_a_loop(function):
     state = state_of(function, "f64[N]")
     for n in 3, 6:
         agrees(state, function, sample(n, dtype="f8"))
+
+
+def running_means(x):
+    means, total = [], 0
+    for count, value in enumerate(x, 1):
+        total += value
+        means.append(total / count)
+    return np.array(means), np.max(means)
+
+
+def trajectory(x):
+    states, times = [x], []
+    for step in range(len(x), 0, -2):
+        x = x + 0.1 * np.roll(x, 1)
+        states.append(x)
+        times.append(step)
+    return np.stack(states, 1), np.asarray(times)
+
+
+def swapped(x):
+    a, b, sums = x.copy(), x * 2, []
+    for _ in x:
+        a += b
+        a, b = b, a
+        sums.append(a.sum())
+    return np.array(sums)
+
+
+@pytest.mark.parametrize("function", [running_means, trajectory, swapped])
+def test_a_list_that_only_becomes_an_array_is_filled_by_a_loop(function):
+    state = state_of(function, "f64[N]")
+    for n in 1, 4, 5:
+        agrees(state, function, sample(n, dtype="f8"))
+
+
+def test_a_list_with_another_use_stays_a_list():
+    def sums(x):
+        totals = [x[0]]
+        for value in x:
+            totals.append(totals[-1] + value)
+        return np.array(totals)
+
+    check(sums, sample(12))
+
+
+def test_a_list_sees_later_writes_to_its_arrays():
+    def history(x):
+        states = []
+        for _ in range(12):
+            x += 1
+            states.append(x)
+        return np.array(states)
+
+    with pytest.raises(Unsupported, match="Append a copy"):
+        state_of(history, "f32[N]")
 
 
 def test_rows_that_need_their_position_in_python_are_unrolled():
@@ -130,6 +187,7 @@ COMPOSITES = [
         x[np.ix_([1, 0], np.arange(2))],
         x[np.diag_indices(3)],
     ),
+    lambda x: (np.median(x), np.median(x, 0), np.median(x, 1, keepdims=True), np.median(x // 2, (1, 0))),
     lambda x: (np.unravel_index(x.argmax(), x.shape), np.unravel_index(x.argmin(0), (2, 1, 2))),
     lambda x: (np.bincount(x.argmax(1), minlength=3), np.bincount(x.argmax(1), x[:, 0], 4)),
     lambda x: (np.put_along_axis(x, x.argmax(1)[:, None], 9, 1), np.putmask(x, x < 0, x * x)),

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.frontend import record
 from polysched.model.limits import LIMITS
 from tests.support.stencils import defined
+from tests.support.tracing import agrees, sample, state_of
 
 
 def nest(depth):
@@ -52,3 +54,29 @@ def test_statements():
 def test_the_manual_states_them():
     text = (Path(__file__).parents[2] / "docs" / "input.md").read_text().lower()
     assert [what for what, most in LIMITS.items() if f"| {most:,} | {what}" not in text] == []
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return [a for a in range(999) for b in range(999) for c in range(999)]",
+        "for a in [1] * 999:\n  for b in [1] * 999:\n   for c in [1] * 999: x += a",
+        "\n ".join(f"if x[0] > {n}:\n  if x[1] > {n}: return x" for n in range(40)) + "\n return x",
+    ],
+    ids=["constants", "operations", "branches"],
+)
+def test_work_that_multiplies_is_cut_short(body, monkeypatch):
+    monkeypatch.setattr(record, "MAX_OPERATIONS", 2000)
+    with pytest.raises(ps.Unsupported, match="more than 2000 operations"):
+        ps.trace(defined(f"def f(x):\n {body}\n"), "f32[4]")
+
+
+def test_a_deep_nest_reports_its_own_fault_and_not_the_work():
+    loops = "".join(f"{' ' * n} for i{n} in range(2):\n" for n in range(15))
+    with pytest.raises(ps.Unsupported, match="a call of print"):
+        ps.trace(defined(f"def f(x):\n{loops}{' ' * 15} print(x)\n"), "f32[4]")
+
+
+def test_a_long_chain_of_paddings_keeps_short_subscripts():
+    function = defined("def f(x):\n return " + "np.pad(" * 30 + "x" + ", 1, 'edge')" * 30)
+    agrees(state_of(function, "f32[N]"), function, sample(3))

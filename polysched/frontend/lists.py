@@ -1,0 +1,152 @@
+"""Lists that only become arrays, made as arrays by a traced loop: comprehensions, and one `append` an iteration."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import Unsupported
+from polysched.frontend.iteration import Walk, walk_of
+from polysched.frontend.operands import tensor
+from polysched.frontend.record import Recorder, Shape, axes
+from polysched.frontend.routines import Routine, jumps
+from polysched.frontend.shaping import as_array, move_axis
+from polysched.frontend.syntax import own_nodes
+from polysched.frontend.values import HANDLERS, Tensor, is_array, normal_axis, whole
+from polysched.model.dtypes import DType
+from polysched.model.index import Index, index
+from polysched.model.limits import check_limit
+
+# These make an array of a list before anything else.
+ON_ARRAYS = (np.array, np.asarray, np.stack, np.sum, np.prod, np.mean, np.max, np.min, np.argmax, np.argmin)
+_LONGEST_UNROLLED = 8
+
+
+def is_long(walk: Walk) -> bool:
+    return not walk.count.is_constant or walk.count.constant > _LONGEST_UNROLLED
+
+
+class Rows:
+    """An array with a row for each item of `walk`. It is made outside the loop, and `append` is called inside."""
+
+    def __init__(self, walk: Walk) -> None:
+        self._walk, self._recorder, self._scope = walk, walk.recorder, walk.recorder.facts.scope
+        # An empty list has no dtype to give.
+        if not self._recorder.facts.require("an array from a list", walk.includes(walk.start)):
+            raise Unsupported("an array from a list that may be empty")
+        self._start = len(self._recorder.operations)
+        # A loop's body may be traced more than once, with other types.
+        self._arrays: dict[tuple[DType, Shape], Tensor] = {}
+        self.at = walk.start
+
+    def append(self, item: Any) -> None:
+        recorder, walk, row = self._recorder, self._walk, tensor(self._recorder, item)
+        inner = recorder.facts.scope.iterators[len(self._scope.loops) :]
+        if any(extent.variables.intersection(inner) for extent in row.extents):
+            raise Unsupported("an array from rows whose lengths differ")
+        if (kind := (row.dtype, row.extents)) not in self._arrays:
+            with recorder.facts.inside(self._scope):
+                self._arrays[kind] = whole(recorder, recorder.allocate(row.dtype, (walk.count, *row.extents)))
+        rows = self._arrays[kind]
+        recorder.write("rebind", row.extents, rows.at([(self.at - walk.start) // walk.step, *axes(row.ndim)]), row.at())
+        self._hold(item, rows)
+
+    def _hold(self, item: Any, rows: Tensor) -> None:
+        for part in item if isinstance(item, tuple | list) else ():
+            self._hold(part, rows)
+        if is_array(item):
+            self._recorder.alias(item.storage, rows.storage, "writing to an array that a list holds", "Append a copy.")
+
+    def behind(self, first: list[Any]) -> Tensor:
+        """The array of a list that held `first` before the loop."""
+        parts = [tensor(self._recorder, first)] if first else []
+        self._hold(first, rows := self.array())
+        joined: Tensor = HANDLERS[np.concatenate](self._recorder, [*parts, rows])
+        return joined
+
+    def array(self) -> Tensor:
+        written = {operation.target.array for operation in self._recorder.operations[self._start :]}
+        found = [rows for rows in self._arrays.values() if rows.storage.key in written]
+        if len(found) > 1 or not self._arrays:
+            raise Unsupported("an array from a list whose items differ in shape or dtype")
+        return (found or list(self._arrays.values()))[0]
+
+
+def tabulate(walk: Walk, name: str, row: Callable[[Any], Any]) -> Tensor:
+    """`np.array([row(item) for item in walk])`, with `row` traced once."""
+    recorder, facts = walk.recorder, walk.recorder.facts
+    check_limit("nested loops", len(facts.scope.loops) + 1, recorder.file, recorder.line)
+    rows, iterator = Rows(walk), facts.new_iterator(name)
+    with facts.inside(walk.scope(name, iterator)):
+        rows.at = index(iterator)
+        rows.append(row(walk.at(rows.at)))
+    return rows.behind([])
+
+
+def filling(walk: Walk, lists: Iterable[Rows]) -> Walk:
+    """`walk`, which tells `lists` where it is."""
+
+    def item(at: Index) -> Any:
+        for rows in lists:
+            rows.at = at
+        return walk.at(at)
+
+    return replace(walk, item=item)
+
+
+@lru_cache(maxsize=1024)
+def appended(routine: Routine, loop: ast.For) -> dict[str, list[ast.expr]]:
+    """The lists that get one item in each iteration of `loop`, and the functions that they are passed to after it.
+
+    Such a list is made in the loop's own block, and the function has no other use for it.
+    """
+    calls = (node.value for node in loop.body if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
+    owners = [call.func.value for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr == "append"]
+    if not owners or any(map(jumps, loop.body)):
+        return {}
+    blocks = (getattr(node, field, []) for node in own_nodes(routine.body) for field in ("body", "orelse"))
+    block = next((each for each in blocks if isinstance(each, list) and loop in each), routine.body)
+    before, after = block[: block.index(loop)], block[block.index(loop) + 1 :]
+    mentions = Counter(node.id for root in routine.body for node in ast.walk(root) if isinstance(node, ast.Name))
+    found = {}
+    for name in (owner.id for owner in owners if isinstance(owner, ast.Name)):
+        takers = [
+            node.func
+            for node in own_nodes(after)
+            if isinstance(node, ast.Call) and node.args and getattr(node.args[0], "id", None) == name
+        ]
+        if any(_makes(node, name) for node in before) and takers and mentions[name] == 2 + len(takers):
+            found[name] = takers
+    return found
+
+
+def _makes(node: ast.stmt, name: str) -> bool:
+    """Whether a statement gives `name` a new list."""
+    match node:
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            pairs = list(zip(targets, values, strict=True))
+        case ast.Assign([target], value):
+            pairs = [(target, value)]
+        case _:
+            return False
+    return any(getattr(target, "id", None) == name and isinstance(value, ast.List) for target, value in pairs)
+
+
+def along_axis(recorder: Recorder, function: Callable[[Tensor], Any], axis: Any, array: Any) -> Any:
+    """`np.apply_along_axis`"""
+    array = tensor(recorder, array)
+    axis = normal_axis(axis, array.ndim)
+
+    def rows(part: Any) -> Any:
+        walk = walk_of(recorder, part)
+        return tensor(recorder, function(part)) if walk is None or part.ndim == 1 else tabulate(walk, "i", rows)
+
+    found = rows(move_axis(recorder, array, axis, -1))
+    made = range(array.ndim - 1, found.ndim)
+    return move_axis(recorder, found, made, range(axis, axis + len(made))) if found.ndim else as_array(found)
