@@ -148,6 +148,19 @@ def test_run_takes_numbers_and_defaults_and_names_each_result(cli, scalar, facto
         assert saved["result['sum']"] == pytest.approx(x.sum() * factor, rel=1e-5)
 
 
+@pytest.mark.parametrize("factor", ["-1e-3", "-inf", "nan"])
+def test_run_takes_any_float_and_either_byte_order(cli, factor):
+    np.save("x.npy", np.array([1, 2], ">f8"))
+    cli(f"run kernels.py:scale x.npy --target sim {factor} -o out.npz")
+    np.testing.assert_array_equal(np.load("out.npz")["file"], np.array([1, 2]) * float(factor))
+
+
+def test_for_the_host_the_source_is_what_the_host_builds(cli):
+    line = MATMUL.replace("sim", "cpu")
+    assert cli(f"emit {line}").out == PROGRAM.auto("cpu").compile(target="cpu").source
+    assert "target cpu" in cli(f"show {line} --view kernels").out
+
+
 def test_the_check_keeps_a_given_number_at_every_size(cli):
     Path("root.py").write_text("import math\ndef root(x, a):\n    return x * math.sqrt(a - 5)\n")
     assert "agrees with the function" in cli("run root.py:root f32[N] 9.0 --target sim --check").out

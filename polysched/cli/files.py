@@ -50,7 +50,7 @@ def load_array(path: Path) -> NDArray[Any]:
             array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
         except ValueError as error:
             raise ArgumentError(f"{path} is not an array that np.save wrote: {error}") from None
-    return array
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def write_output(output: str, data: bytes, inputs: list[str]) -> None:

@@ -1,6 +1,8 @@
 """What the command line accepts."""
 
 import argparse
+import re
+import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -9,6 +11,7 @@ from polysched.cli.printing import FORMATS, VIEWS, emit, show
 from polysched.cli.running import USUAL_SIZE, run
 from polysched.runtime.targets import TARGETS
 
+_NEGATIVE = re.compile(r"-(inf|\.?\d[\d._eE+-]*)")
 _EXAMPLES = """\
 examples:
   polysched show kernels.py:matmul 'f32[M,K]' 'f32[K,N]' 'f32[M,N]' --step 'tile(i=16, j=16)'
@@ -30,8 +33,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     showing.add_argument("--view", action="append", choices=VIEWS, help="what to print (default: loops); may repeat")
     showing.set_defaults(command=show, parser=showing)
 
-    emitting = commands.add_parser("emit", parents=[_shared()], help="write the CUDA, or save the schedule")
-    emitting.add_argument("--format", choices=FORMATS, help="default: by the suffix of the output, else cuda")
+    emitting = commands.add_parser("emit", parents=[_shared()], help="write the source, or save the schedule")
+    emitting.add_argument("--format", choices=FORMATS, help="default: by the suffix of the output, else the source")
     emitting.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
     emitting.set_defaults(command=emit, parser=emitting)
 
@@ -48,9 +51,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     checking = commands.add_parser("doctor", help="check the compiler, NVRTC, the driver and the GPU")
     checking.set_defaults(command=doctor, parser=checking)
 
-    # argparse leaves over the values that follow an option.
-    options, rest = parser.parse_known_args(argv)
-    if unknown := [word for word in rest if word.startswith("-") or "values" not in options]:
+    # argparse takes -1e-3 and -inf for options, unless there is a space in them.
+    words = [f"{word} " if _NEGATIVE.fullmatch(word) else word for word in (sys.argv[1:] if argv is None else argv)]
+    # It leaves over the values that follow an option.
+    options, rest = parser.parse_known_args(words)
+    if unknown := [word for word in rest if re.fullmatch(r"-\S*", word) or "values" not in options]:
         options.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     if rest:
         options.values += rest

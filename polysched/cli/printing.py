@@ -24,17 +24,18 @@ VIEWS: dict[str, Callable[[Subject], str]] = {
     "steps": lambda subject: repr(subject.schedule.explain()),
     "diff": lambda subject: repr(subject.program.schedule(device=subject.schedule.device).diff(subject.schedule)),
     "plot": lambda subject: repr(subject.schedule.plot()),
-    "kernels": lambda subject: repr(subject.schedule.compile(target="cuda")),
+    "kernels": lambda subject: repr(subject.schedule.compile(target="cpu" if subject.for_host else "cuda")),
 }
 
 FORMATS: dict[str, Callable[[Schedule], bytes]] = {
     "cuda": lambda schedule: schedule.compile(target="cuda").source.encode(),
+    "host": lambda schedule: schedule.compile(target="cpu").source.encode(),
     "tree": lambda schedule: schedule.text.encode(),
     "steps": lambda schedule: f"{schedule.steps.to_json()}\n".encode(),
     "pickle": pickle.dumps,
 }
 
-_SUFFIXES = {".yaml": "tree", ".yml": "tree", ".json": "steps", **dict.fromkeys(PICKLES, "pickle")}
+_SUFFIXES = {".cu": "cuda", ".yaml": "tree", ".yml": "tree", ".json": "steps", **dict.fromkeys(PICKLES, "pickle")}
 
 
 def show(options: Namespace) -> int:
@@ -51,7 +52,8 @@ def show(options: Namespace) -> int:
 
 
 def emit(options: Namespace) -> int:
-    kind = options.format or _SUFFIXES.get(Path(options.output or "").suffix, "cuda")
+    usual = "host" if options.target == "cpu" else "cuda"
+    kind = options.format or _SUFFIXES.get(Path(options.output or "").suffix, usual)
     if kind == "pickle" and not (options.output or "").endswith(PICKLES):
         options.parser.error("a pickle needs -o FILE.pkl")
     schedule = subject_of(load_source(options.source), options).schedule

@@ -32,6 +32,7 @@ class Subject:
     schedule: Schedule
     function: Callable[..., Any] | None
     given: dict[str, Any]
+    for_host: bool
 
 
 def subject_of(source: object, options: Namespace) -> Subject:
@@ -74,7 +75,7 @@ def subject_of(source: object, options: Namespace) -> Subject:
             schedule = program.replay(order) if isinstance(order, Steps) else schedule.adopt(order)
     for text in options.step:
         schedule = _after(schedule, text)
-    return Subject(program, schedule, function, given)
+    return Subject(program, schedule, function, given, options.target == "cpu")
 
 
 def _values(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
@@ -92,6 +93,8 @@ def _values(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
 def _value(text: str) -> Any:
     if text.endswith(".npy"):
         return load_array(Path(text))
+    if text.strip() in ("inf", "-inf", "nan"):
+        return float(text)
     try:
         return ast.literal_eval(text)
     except (SyntaxError, TypeError, ValueError, RecursionError):
