@@ -7,6 +7,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
@@ -50,6 +51,37 @@ def test_a_transformer_block_agrees_on_a_side_stream_of_a_gpu():
     with torch.cuda.stream(torch.cuda.Stream()):
         model, x = Block(64, heads=2).cuda(), torch.randn(2, 33, 64, device="cuda")
         assert_close(outcome(torch.compile(model, backend="polysched"), x), outcome(model, x), atol=1e-4, rtol=1e-4)
+
+
+def test_a_convolutional_network_with_channels_last_has_eagers_gradients_and_statistics():
+    layers = nn.Conv2d(2, 4, 1), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.GroupNorm(2, 4), nn.AdaptiveAvgPool2d(1)
+    eager = nn.Sequential(*layers).double().to(memory_format=torch.channels_last)
+    twin, x = copy.deepcopy(eager), torch.randn(2, 2, 3, 3).double().contiguous(memory_format=torch.channels_last)
+    assert_close(outcome(torch.compile(twin, backend="polysched"), x), outcome(eager, x))
+    assert_close(twin.state_dict(), eager.state_dict())
+    assert not [one for one in left() if "norm" in one.operator]
+
+
+def test_an_optimisers_step_is_taken_whole():
+    weights = [nn.Parameter(torch.arange(5.0)) for _ in range(2)]
+    steps = [torch.optim.AdamW([weight], 0.1).step for weight in weights]
+    for weight, step in zip(weights, (steps[0], torch.compile(steps[1], backend="polysched")), strict=True):
+        for _ in range(3):
+            weight.grad = weight.detach().cos()
+            step()
+    assert_close(*weights)
+    assert backend.graphs and not left()
+
+
+def test_no_region_moves_past_a_write_in_place():
+    def function(x):
+        y = x * 2
+        x.add_(1)
+        return y
+
+    x = torch.ones(3)
+    compiled = Backend()._compile("inference", {}, make_fx(function)(x.clone()), [x])
+    assert compiled([x]).tolist() == x.tolist() == [2, 2, 2]
 
 
 def test_training_with_changing_batches_and_dropout_follows_eager():

@@ -67,6 +67,29 @@ def rows(x, weight):
     return functional.mse_loss(functional.rms_norm(x, (5,), weight).log_softmax(-1)[1:, ::2], x[:2, :3]) + x[0, 1]
 
 
+def further(x, y):
+    quotients = x // y, x % y, x.fmod(y), x.div(y, rounding_mode="trunc"), x.div(y, rounding_mode="floor")
+    odd = (x / (x > 0)).nan_to_num(), x.sign(), x.round(), x.erfc(), x.asinh(), x.hypot(y), x.copysign(y), x.fmax(y)
+    return *quotients, *odd, x.lerp(y, 0.3), x.addcdiv(x, y), *x.max(1), x.argmin(), x.prod(0), x.std(1), x.norm(dim=0)
+
+
+def integers(n):
+    return n // 3, n % 3, n.div(3, rounding_mode="trunc"), n.fmod(3), n**2, n.sign(), n.any(()), n.count_nonzero()
+
+
+def rearranged(x):
+    y = x.sin()
+    y[1], y[:, 1::2] = 3, x[:, :2]
+    gated, gate = y.chunk(2, -1)
+    padded = functional.pad(y, (2, -1, 0, 1), value=0.5)
+    return torch.cat([(gated * gate).flatten(), padded.flatten(), y.roll((1, -2), (0, 1)).repeat(1, 2).flatten()])
+
+
+def norms(x, weight):
+    batch = functional.batch_norm(x, None, None, weight, training=True)
+    return functional.hardswish(functional.group_norm(batch, 2, weight)) + x.logsumexp(1, True)
+
+
 def floats(*shape, dtype=torch.float32, grad=False):
     return torch.randn(shape).to(dtype).requires_grad_(grad)
 
@@ -83,6 +106,14 @@ CASES = {
     "products": lambda: (products, floats(3, 4), floats(3, 4).T),
     "empty": lambda: (lambda x, w: ((x @ w).relu(), x.sum(0), x.T @ x), floats(0, 3), floats(3, 2)),
     "activations": lambda: (activations, floats(3, 5, dtype=torch.float64, grad=True)),
+    "further": lambda: (further, floats(3, 4) * 3, torch.tensor([0.7, -1.5, 2, -0.3])),
+    "integers": lambda: (integers, torch.arange(-7, 8, dtype=torch.int16)),
+    "rearranged": lambda: (rearranged, floats(3, 4, grad=True)),
+    "norms": lambda: (
+        norms,
+        floats(3, 4, 5, dtype=torch.float64, grad=True),
+        floats(4, dtype=torch.float64, grad=True),
+    ),
     "rows": lambda: (rows, floats(3, 5, grad=True), floats(5, grad=True)),
 }
 
@@ -95,6 +126,20 @@ def test_operators_agree(case):
     if arguments[0].requires_grad:
         assert_close(*(torch.autograd.grad(one.sin().sum(), arguments) for one in (found, expected)))
     assert backend.graphs and [one for graph in backend.graphs for one in graph.left] == []
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda n: 2**n, "positive constant"),
+        (lambda n: torch.addmm(n, n, n, alpha=2.5), "scales integers"),
+        (lambda n: n[1:].select_scatter(n[0], 0, 0).as_strided((4,), (1,)), "storage"),
+    ],
+)
+def test_what_numpy_would_do_in_another_way_stays_with_pytorch(function, reason):
+    n = torch.tensor([[1, -2, 3], [0, 4, -1], [5, 2, 2]])
+    assert_close(torch.compile(function, backend="polysched")(n), function(n))
+    assert reason in str(backend)
 
 
 def test_every_spelling_is_of_a_real_operator():

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 _erf = {dtype: np.vectorize(math.erf, otypes=[dtype]) for dtype in ("f", "d")}
+_erfc = {dtype: np.vectorize(math.erfc, otypes=[dtype]) for dtype in ("f", "d")}
 
 
 def add(x: Any, other: Any, alpha: Any = 1) -> Any:
@@ -23,12 +24,33 @@ def rsub(x: Any, other: Any, alpha: Any = 1) -> Any:
     return other - _scaled(x, alpha)
 
 
+def fma(x: Any, y: Any, z: Any) -> Any:
+    return x * y + z
+
+
+def div(x: Any, other: Any, rounding_mode: str | None) -> Any:
+    if rounding_mode == "floor":
+        return x // other
+    if rounding_mode is None:
+        return x / other
+    return np.trunc(x / other) if np.result_type(x, other).kind == "f" else (x - np.fmod(x, other)) // other
+
+
+def sign(x: Any) -> Any:
+    """That of NaN is 0."""
+    return np.where(x > 0, 1, np.where(x < 0, -1, 0)).astype(x.dtype)
+
+
 def rsqrt(x: Any) -> Any:
     return 1 / np.sqrt(x)
 
 
 def erf(x: Any) -> Any:
     return _erf[x.dtype.char](x)
+
+
+def erfc(x: Any) -> Any:
+    return _erfc[x.dtype.char](x)
 
 
 def sigmoid(x: Any) -> Any:
@@ -44,13 +66,25 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> Any:
     return raised if max is None else np.minimum(raised, max)
 
 
+def isneginf(x: Any) -> Any:
+    return x == -np.inf
+
+
 def same(x: Any) -> Any:
     """A copy too, since no operator of a graph writes in place and each result goes to a tensor of its own."""
     return x
 
 
+def copy(x: Any, src: Any, non_blocking: bool = False) -> Any:
+    return np.broadcast_to(src, x.shape)
+
+
 def sum(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     return np.sum(x, _axes(x, dim), keepdims=keepdim)
+
+
+def prod(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return np.prod(x, _axes(x, dim), keepdims=keepdim)
 
 
 def mean(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
@@ -69,12 +103,21 @@ def amin(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
     return np.min(x, _axes(x, dim), keepdims=keepdim)
 
 
+def argmax(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return np.argmax(x, _axes(x, dim), keepdims=keepdim)
+
+
+def argmin(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+    return np.argmin(x, _axes(x, dim), keepdims=keepdim)
+
+
 def any(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.any(x, _axes(x, dim), keepdims=keepdim)
+    """Here an empty list means no axis."""
+    return np.any(x, dim if x.ndim else None, keepdims=keepdim)
 
 
 def all(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.all(x, _axes(x, dim), keepdims=keepdim)
+    return np.all(x, dim if x.ndim else None, keepdims=keepdim)
 
 
 def cumsum(x: Any, dim: int) -> Any:
@@ -108,16 +151,31 @@ def flip(x: Any, dims: Any) -> Any:
     return np.flip(x, dims) if x.ndim else x
 
 
+def roll(x: Any, shifts: Any, dims: Any = ()) -> Any:
+    return np.roll(x, shifts, dims or None) if x.ndim else x
+
+
+def constant_pad_nd(x: Any, pad: Any, value: Any = 0) -> Any:
+    """`pad` starts at the last axis. A negative width cuts elements off."""
+    widths = [(0, 0)] * (x.ndim - len(pad) // 2) + [(pad[n - 2], pad[n - 1]) for n in range(len(pad), 0, -2)]
+    kept = x[tuple([slice(max(-a, 0), n + min(b, 0)) for n, (a, b) in zip(x.shape, widths, strict=True)])]
+    return np.pad(kept, [(max(a, 0), max(b, 0)) for a, b in widths], constant_values=value) if x.ndim else x
+
+
+def select_scatter(x: Any, src: Any, dim: int, index: Any) -> Any:
+    return _replaced(x, dim, index, src)
+
+
+def slice_scatter(x: Any, src: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
+    return _replaced(x, dim, slice(start, end, step), src)
+
+
 def select_backward(gradient: Any, input_sizes: Any, dim: int, index: Any) -> Any:
-    whole = np.zeros(input_sizes, gradient.dtype)
-    whole[_along(whole, dim, index)] = gradient
-    return whole
+    return _replaced(np.zeros(input_sizes, gradient.dtype), dim, index, gradient)
 
 
 def slice_backward(gradient: Any, input_sizes: Any, dim: int, start: Any, end: Any, step: int) -> Any:
-    whole = np.zeros(input_sizes, gradient.dtype)
-    whole[_along(whole, dim, slice(start, end, step))] = gradient
-    return whole
+    return _replaced(np.zeros(input_sizes, gradient.dtype), dim, slice(start, end, step), gradient)
 
 
 def transpose(x: Any, dim0: int, dim1: int) -> Any:
@@ -149,6 +207,12 @@ def _scaled(x: Any, factor: Any) -> Any:
 def _axes(x: Any, dim: Any) -> Any:
     """An empty list means every axis, and a scalar may be given one."""
     return None if dim == () or not x.ndim else dim
+
+
+def _replaced(x: Any, dim: int, key: Any, part: Any) -> Any:
+    whole = x.copy()
+    whole[_along(whole, dim, key)] = part
+    return whole
 
 
 def _along(x: Any, dim: int, key: Any) -> Any:

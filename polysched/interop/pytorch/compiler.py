@@ -12,10 +12,10 @@ from functorch.compile import make_boxed_func, min_cut_rematerialization_partiti
 from torch._dynamo.backends.common import aot_autograd
 
 import polysched as ps
+from polysched.interop.pytorch.decompositions import decompositions
 from polysched.interop.pytorch.epilogues import sink_reshapes
-from polysched.interop.pytorch.lowering import obstacle, value_of
-from polysched.interop.pytorch.operators import decompositions
-from polysched.interop.pytorch.partition import Part, is_view, partition
+from polysched.interop.pytorch.lowering import is_view, obstacle, value_of
+from polysched.interop.pytorch.partition import Part, partition
 from polysched.interop.pytorch.region import Region
 from polysched.interop.pytorch.reports import Graph
 

@@ -13,11 +13,16 @@ from torch.fx import Node
 from polysched.interop.pytorch import aten
 from polysched.interop.pytorch.operators import SPELLINGS, Rule
 
+_aten = torch.ops.aten
 _NUMPY = "bool uint8 int8 int16 int32 int64 float16 float32 float64"
 _DTYPES = {getattr(torch, name): f"np.{name}" for name in _NUMPY.split()} | {torch.bfloat16: "ml_dtypes.bfloat16"}
 _HALVES = torch.float16, torch.bfloat16
 # The result's own record says all that these do.
 _PLACEMENT = "dtype", "device", "layout", "pin_memory", "memory_format", "non_blocking"
+# Where NumPy divides an integer by zero, PyTorch raises; with a negative exponent it is the other way round.
+_PARTIAL = _aten.div, _aten.floor_divide, _aten.remainder, _aten.fmod, _aten.pow
+# In PyTorch their results are views of a copy of the first operand's whole storage.
+_KEEPING_STORAGE = _aten.copy, _aten.select_scatter, _aten.slice_scatter
 
 # The globals of the text.
 NAMESPACE = {"np": np, "ml_dtypes": ml_dtypes, "aten": aten}
@@ -51,9 +56,34 @@ def obstacle(node: Node) -> str | None:
         return "it moves data between devices"
     if not all(isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat | int | float) for value in values):
         return "an operand is neither a tensor nor a number"
-    if node.target.overloadpacket is torch.ops.aten.arange and values[0].is_floating_point():
+    return _difference(node)
+
+
+def is_view(node: Node) -> bool:
+    return getattr(node.target, "is_view", False) or node.target is _aten._unsafe_view.default
+
+
+def _difference(node: Node) -> str | None:
+    """Where the spelling would not mean what the operator does."""
+    packet, floats = node.target.overloadpacket, value_of(node).is_floating_point()
+    fractions = any(isinstance(_stand_in(one), float) for one in (*node.args, *node.kwargs.values()))
+    if packet is _aten.arange and (floats or fractions):
         return "NumPy steps through floats in another way"
+    if rule_of(node) is Rule.PRODUCT and fractions and not floats:
+        return "it scales integers by a float"
+    if packet in _PARTIAL and not floats and not _is_positive(node.args[1]):
+        return "NumPy treats integers in another way, unless the divisor or exponent is a positive constant"
+    if packet in _KEEPING_STORAGE and _shows_storage(node):
+        return "as_strided reads the storage around its result"
     return None
+
+
+def _is_positive(operand: Any) -> bool:
+    return type(operand) is int and operand > 0
+
+
+def _shows_storage(node: Node) -> bool:
+    return any("as_strided" in str(user.target) or (is_view(user) and _shows_storage(user)) for user in node.users)
 
 
 def source(nodes: Sequence[Node], inputs: Sequence[Node], outputs: Sequence[Node]) -> str:
@@ -87,7 +117,9 @@ def _call(node: Node, names: Mapping[Node, str]) -> str:
         operands.append(f"dtype={_DTYPES[result]}")
     call = f"{function}({', '.join(operands)})"
     dtypes = {value.dtype for one in node.all_input_nodes if isinstance(value := value_of(one), torch.Tensor)}
-    settled = result in (torch.float32, torch.float64) and (working is result or dtypes <= {result})
+    settled = result in (torch.float32, torch.float64) and (
+        working is result or dtypes == {result} or rule is Rule.FACTORY
+    )
     return call if settled or rule is Rule.COMPARISON else f"np.asarray({call}, {_DTYPES[result]})"
 
 
@@ -106,6 +138,6 @@ def _text(operand: Any, names: Mapping[Node, str], dtype: Any) -> str:
         return f"({', '.join(_text(one, names, dtype) for one in operand)}{',' * (len(operand) == 1)})"
     if isinstance(operand, float) and not math.isfinite(operand):
         return repr(operand).replace("inf", "np.inf").replace("nan", "np.nan")
-    if operand is None or type(operand) in (bool, int, float):
+    if operand is None or type(operand) in (bool, int, float) or operand in ("floor", "trunc"):
         return repr(operand)
     raise TypeError(f"no operator with a spelling takes {operand!r}")

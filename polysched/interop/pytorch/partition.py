@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import torch
 from torch.fx import Graph, Node
 
-from polysched.interop.pytorch.lowering import obstacle, rule_of, value_of
+from polysched.interop.pytorch.lowering import is_view, obstacle, rule_of, value_of
 from polysched.interop.pytorch.operators import Rule
 
 # Scheduling takes more than linear time, and a kernel gains little from fusing more.
@@ -19,12 +18,8 @@ class Part(NamedTuple):
     outputs: list[Node]
 
 
-def is_view(node: Node) -> bool:
-    return getattr(node.target, "is_view", False) or node.target is torch.ops.aten._unsafe_view.default
-
-
 def partition(graph: Graph) -> Iterator[Node | Part]:
-    """In an order that they can run in. The graph writes nothing in place, and PyTorch's nodes keep their order.
+    """In an order that they can run in. PyTorch's nodes keep their order, and no region moves past a write in place.
 
     A region stays open until one of PyTorch's nodes needs it. A product starts a new one, so that its operands lie in
     memory and what follows can fuse with it. A view costs PyTorch no kernel, so it joins only its operand's region.
@@ -33,13 +28,17 @@ def partition(graph: Graph) -> Iterator[Node | Part]:
     for node in graph.nodes:
         needs_region = any(one in members for one in node.all_input_nodes)
         taken = node.op == "call_function" and obstacle(node) is None and (needs_region or not is_view(node))
-        if members and (_starts_afresh(node, [*members]) if taken else needs_region or node.op == "output"):
+        if members and (_starts_afresh(node, [*members]) if taken else needs_region or _has_effect(node)):
             yield from _closed([*members])
             members = {}
         if taken:
             members[node] = None
         else:
             yield node
+
+
+def _has_effect(node: Node) -> bool:
+    return node.op == "output" or getattr(getattr(node.target, "_schema", None), "is_mutable", False)
 
 
 def _starts_afresh(node: Node, members: Sequence[Node]) -> bool:
