@@ -33,7 +33,7 @@ def code(schedule: Schedule) -> str:
 
 
 def _limits(device: Device) -> Iterator[str]:
-    return (f"{f.name}={value}" for f in fields(device) if (value := getattr(device, f.name)) != f.default)
+    return (f"{f.name}={value!r}" for f in fields(device) if (value := getattr(device, f.name)) != f.default)
 
 
 def called(schedule: Schedule, text: str) -> Schedule:
@@ -48,6 +48,8 @@ def called(schedule: Schedule, text: str) -> Schedule:
         raise ArgumentError(f"expected one step, such as tile(i=16), not {text!r}")
     if (name := call.func.id) not in PASSES:
         raise ArgumentError(f"there is no step {name!r}; the steps are {', '.join(PASSES)}")
+    if any(option.arg is None for option in call.keywords):
+        raise ArgumentError(f"give {name} the dict itself, without **")
     try:
         args = [ast.literal_eval(value) for value in call.args]
         options = {str(option.arg): ast.literal_eval(option.value) for option in call.keywords}

@@ -11,6 +11,7 @@ import numpy as np
 
 from polysched.errors import ArgumentError, DataError, Unsupported
 from polysched.frontend.facts import Facts, Scope, SourceLoop
+from polysched.frontend.iteration import Walk
 from polysched.frontend.masks import lined_up, spread
 from polysched.frontend.operands import apply, cast, copied, operand, read, shape_of, store, tensor, test, writable
 from polysched.frontend.record import Recorder, Shape, axes
@@ -18,7 +19,7 @@ from polysched.frontend.shapes import aligned, broadcast, fit
 from polysched.frontend.shaping import move_axis
 from polysched.frontend.subscripts import Subscript
 from polysched.frontend.ufuncs import operation_name, resolve
-from polysched.frontend.values import Masked, Size, Tensor, as_index, handles, normal_axis, size
+from polysched.frontend.values import HANDLERS, Masked, Size, Tensor, as_index, handles, normal_axis, size
 from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import Expression, IndexValue, constant, where
 from polysched.model.index import ONE, ZERO, Index, all_of, at_least, equal, index, less, negation, select
@@ -28,7 +29,10 @@ def _items(recorder: Recorder, key: Any, rank: int) -> list[Any]:
     """One item for each axis, apart from `None` and masks. The `...` stays as a marker after the slices it means."""
     items = []
     for item in key if isinstance(key, tuple) else (key,):
-        if isinstance(item, list | tuple | range | np.ndarray):
+        if isinstance(item, range) or (isinstance(item, Walk) and item.item is None):
+            limits = (size(recorder, index(limit)) for limit in (item.start, item.stop))
+            item = HANDLERS[np.arange](recorder, *limits, item.step)
+        if isinstance(item, list | tuple | np.ndarray):
             item = operand(recorder, item if isinstance(item, np.ndarray) or len(item) else np.zeros(0, int))
         if isinstance(item, bool | np.bool_) or (isinstance(item, Size) and item.boolean):
             raise Unsupported("True or False as a subscript")

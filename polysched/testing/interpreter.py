@@ -5,19 +5,17 @@ in NumPy.
 """
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import islpy as isl
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from polysched.errors import ArgumentError, DataError, InternalError, Unsupported
-from polysched.model.affine import size_names
+from polysched.frontend.ufuncs import wide as widened
 from polysched.model.arrays import Array
-from polysched.model.dtypes import BOOL, FLOAT32, HALVES, DType, is_float
+from polysched.model.dtypes import BOOL, HALVES, DType, is_float
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, postorder
 from polysched.model.index import Index
 from polysched.model.signature import (
@@ -35,11 +33,12 @@ from polysched.model.state import State
 from polysched.model.statements import Assign, Barrier, Statement
 from polysched.model.tree import Loop
 from polysched.polyhedra.context import locked
-from polysched.polyhedra.sets import PARAM, SET, constant_bounds, val
+from polysched.polyhedra.sets import SET, constant_bounds
 from polysched.program import Program
 from polysched.runtime.arguments import in_order
 from polysched.runtime.recall import frozen
 from polysched.schedule import Schedule
+from polysched.views.sample import at_sizes, enumerated
 
 MOST_INSTANCES = 2**22
 
@@ -97,7 +96,7 @@ def count_instances(state: State, sizes: Sizes) -> int:
     """The points in the box around each statement's domain, in all. `sizes` holds the derived sizes too."""
     total = 0
     for statement in state.statements.values():
-        if not (points := _at(statement.domain, sizes)).is_empty():
+        if not (points := at_sizes(statement.domain, sizes)).is_empty():
             bounds = (constant_bounds(points, n) for n in range(points.dim(SET)))
             total += math.prod((last or 0) - (first or 0) + 1 for first, last in bounds)
     return total
@@ -110,26 +109,12 @@ def instance_order(state: State, sizes: Sizes) -> list[tuple[str, tuple[int, ...
     timed = []
     for place in state.places:
         rank = len(state.statements[place.leaf.statement].iterators)
-        for row in _points(_at(place.times(place.loops).wrap(), sizes)):
+        for row in enumerated(at_sizes(place.times(place.loops).wrap(), sizes)):
             digits, time = iter(row[rank:]), []
             for node, position in place.path:
                 time += [next(digits) for _ in node.digits] if isinstance(node, Loop) else [position]
             timed.append((time, row[:rank], place.leaf.statement))
     return [(name, point) for _, point, name in sorted(timed)]
-
-
-def _at(points: isl.Set, sizes: Sizes) -> isl.Set:
-    names = size_names(points.get_space())
-    for position, name in enumerate(names):
-        points = points.fix_val(PARAM, position, val(sizes[name]))
-    return points.project_out(PARAM, 0, len(names)).flatten().reset_tuple_id()
-
-
-def _points(points: isl.Set) -> list[tuple[int, ...]]:
-    texts: list[str] = []
-    # A point's text is quicker to read than its coordinates, and `str` cannot raise inside isl's callback.
-    points.foreach_point(lambda point: texts.append(str(point)))
-    return [tuple(map(int, re.findall(r"(?<![\w'])-?\d+", text))) for text in texts]
 
 
 def _bind(state: State, values: Sequence[Any]) -> tuple[Arrays, dict[str, Any], dict[str, int]]:
@@ -201,8 +186,8 @@ class _Machine:
                 at = self.locate(node, values, variables)
                 return node.dtype.type(0) if at is None else self.arrays[node.array][at]
             case Apply() if self.wide and any(part.dtype in HALVES for part in node.operands):
-                operands = [_cast(values[part], _wider(part.dtype)) for part in node.operands]
-                return _apply(node.operation, node.dtype if node.operation == "cast" else _wider(node.dtype), operands)
+                operands = [_cast(values[part], widened(part.dtype)) for part in node.operands]
+                return _apply(node.operation, node.dtype if node.operation == "cast" else widened(node.dtype), operands)
             case Apply():
                 return _apply(node.operation, node.dtype, [values[operand] for operand in node.operands])
             case Constant():
@@ -237,10 +222,6 @@ def _apply(operation: str, dtype: DType, operands: list[Any]) -> Any:
     if result.dtype != dtype and dtype not in HALVES:
         raise InternalError(f"{operation} is {result.dtype}, not {dtype}")
     return _cast(result, dtype)
-
-
-def _wider(dtype: DType) -> DType:
-    return FLOAT32 if dtype in HALVES else dtype
 
 
 def _cast(value: Any, dtype: DType) -> Any:

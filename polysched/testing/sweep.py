@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import cycle, product
-from numbers import Integral
 
 import islpy as isl
 
@@ -12,8 +11,9 @@ from polysched.model.affine import size_names
 from polysched.model.index import Index, index
 from polysched.model.state import State
 from polysched.polyhedra.context import locked
-from polysched.polyhedra.sets import IN, PARAM, SET, finite, integer, nearest, val
+from polysched.polyhedra.sets import IN, PARAM, finite, integer, val
 from polysched.testing.interpreter import count_instances
+from polysched.views.sample import check_size, small_sizes
 
 # Extents that differ, so that an axis taken for another shows.
 SMALL = (3, 5, 7)
@@ -31,7 +31,7 @@ def sweep(source: State, scheduled: State, wanted: Wanted, most: int) -> tuple[l
     Symbols in `wanted` take each combination of their values. Those that are left are swept for each.
     """
     symbols = scheduled.sizes.symbols
-    choices = _choices(wanted, symbols)
+    choices = _choices(scheduled, wanted)
     free = [symbol for symbol in symbols if symbol not in choices]
     breaks = _breaks(scheduled)
     work: dict[tuple[int, ...], int] = {}
@@ -55,7 +55,7 @@ def sweep(source: State, scheduled: State, wanted: Wanted, most: int) -> tuple[l
 def settle(state: State, fixed: Case, usual: int) -> Case:
     """Values for all the symbols: those of `fixed`, and for the rest `usual`, or the nearest that is accepted."""
     symbols = state.sizes.symbols
-    _choices(fixed, symbols)
+    _choices(state, fixed)
     wish = {symbol: usual for symbol in symbols if symbol not in fixed}
     case = closest_case(state, wish, fixed) or wish | fixed
     _check_accepted(state, case, list(wish))
@@ -66,18 +66,13 @@ def spell(case: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={value}" for name, value in case.items())
 
 
-def _choices(wanted: Wanted, symbols: tuple[str, ...]) -> dict[str, list[int]]:
+def _choices(state: State, wanted: Wanted) -> dict[str, list[int]]:
     if not isinstance(wanted, Mapping):
         raise ArgumentError(f'sizes must be a dict such as {{"N": [7, 64]}}, not {wanted!r}', argument="sizes")
     choices = {}
     for name, given in wanted.items():
-        if name not in symbols:
-            listed = f"the sizes are {', '.join(symbols)}" if symbols else "all of this program's sizes are fixed"
-            raise ArgumentError(f"there is no size {name!r}; {listed}", argument="sizes")
-        values = list(given) if isinstance(given, Iterable) else [given]
-        if not values or not all(isinstance(value, Integral) for value in values):
-            raise ArgumentError(f"the size {name} needs one integer or more, not {given!r}", argument="sizes")
-        choices[name] = [int(value) for value in values]
+        values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        choices[name] = [check_size(state, name, value) for value in values or [given]]
     return choices
 
 
@@ -127,17 +122,8 @@ def _proposals(
 def closest_case(state: State, wish: Case, fixed: Case) -> Case | None:
     """The values that the program accepts closest above `wish`, or else below. Sizes that must broadcast are equal."""
     for values in wish, *(dict.fromkeys(wish, n) for n in (*fixed.values(), max(wish.values(), default=0))):
-        case, points = {}, state.sizes.context
-        names = list(size_names(points.get_space()))
-        points = isl.Set.from_params(points).move_dims(SET, 0, PARAM, 0, len(names))
-        # The largest wish is the one that the case is about, so it is granted first.
-        for name, value in [*fixed.items(), *sorted(values.items(), key=lambda item: -item[1])]:
-            if name in names and not points.is_empty():
-                position = names.index(name)
-                if name not in fixed:
-                    value = nearest(points, position, value)
-                points = points.fix_val(SET, position, val(value))
-            case[name] = value
+        found = small_sizes(state, fixed, values)
+        case = {name: found[name] for name in state.sizes.symbols}
         try:
             state.sizes.complete(case)
         except ArgumentError:

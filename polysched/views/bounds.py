@@ -6,9 +6,9 @@ from functools import reduce
 
 import islpy as isl
 
-from polysched.model.affine import from_function, size_names
-from polysched.model.index import ZERO, Index, index, maximum, minimum, total
-from polysched.polyhedra.sets import IN, PARAM, SET, coordinate, integer, union, val
+from polysched.model.affine import from_function
+from polysched.model.index import ZERO, Index, index, maximum, minimum
+from polysched.polyhedra.sets import IN, SET, coordinate, integer, union, val
 
 # Each bound on one side of a variable, with the set in which it holds.
 _Side = dict[Index, isl.Set]
@@ -72,7 +72,7 @@ def _sides(piece: isl.BasicSet, names: Sequence[str]) -> tuple[_Side, _Side]:
         slack = constraint.get_aff()
         for side in [slack, slack.neg()] if constraint.is_equality() else [slack]:
             if factor := integer(side.get_coefficient_val(IN, len(names) - 1)):
-                rest = _linear(side, names) - index(names[-1]) * factor
+                rest = from_function(isl.PwAff.from_aff(side), names) - index(names[-1]) * factor
                 holds = isl.PwAff.from_aff(side).nonneg_set()
                 if factor > 0:
                     starts[(factor - 1 - rest) // factor] = holds
@@ -92,12 +92,3 @@ def _widest(sides: list[_Side], known: isl.Set) -> list[_Side]:
         if not any(region.is_subset(other) for _, other in kept):
             kept = [*(pair for pair in kept if not pair[1].is_subset(region)), (side, region)]
     return [side for side, _ in kept]
-
-
-def _linear(function: isl.Aff, names: Sequence[str]) -> Index:
-    variables = [(PARAM, size_names(function.get_space())), (IN, names)]
-    return integer(function.get_constant_val()) + total(
-        index(name) * integer(function.get_coefficient_val(kind, position))
-        for kind, group in variables
-        for position, name in enumerate(group)
-    )

@@ -1,4 +1,4 @@
-"""A module: each kernel's launch and resources, and the CUDA."""
+"""A module: each kernel's launch and resources, and the source."""
 
 from __future__ import annotations
 
@@ -22,12 +22,11 @@ class Summary(View):
 
     def __init__(self, module: Module) -> None:
         self._module = module
+        self._on_host = module.target == "cpu"
 
     @cached_property
     def _registers(self) -> dict[str, str] | str:
         """By kernel, or else why they are not known."""
-        if self._module.executable.for_gpu:
-            return "This is one C++ function for the host, which has no grid and starts its own threads."
         if len(self._module.source) > _LONGEST_COMPILED:
             return "Registers are not counted for a source this long; module.resources() counts them."
         try:
@@ -38,6 +37,8 @@ class Summary(View):
 
     def _title(self) -> str:
         executable = self._module.executable
+        if self._on_host:
+            return f"{executable.signature.name}: one C++ function for the host, which starts its own threads"
         where = f"sm_{executable.device.architecture}, target {self._module.target}"
         return f"{executable.signature.name}: {counted(len(executable.kernels), 'kernel')} for {where}"
 
@@ -48,17 +49,25 @@ class Summary(View):
             yield kernel.name, grid, block, counted(kernel.shared_bytes, "byte"), registers
 
     def __repr__(self) -> str:
+        if self._on_host:
+            return self._title()
         lines = [self._title()]
         for name, *facts in self._rows():
             lines += [name, *(f"  {column:13}  {fact}" for column, fact in zip(_COLUMNS[1:], facts, strict=True))]
         return "\n".join([*lines, *([self._registers] if isinstance(self._registers, str) else [])])
 
     def _html(self, room: int) -> Html:
-        launches = table(_COLUMNS, self._rows(), len(self._module.kernels), "kernel", room // 4)
-        parts = [heading(self._title()), launches, note(self._registers) if isinstance(self._registers, str) else ""]
+        parts = [heading(self._title())]
+        if not self._on_host:
+            parts.append(table(_COLUMNS, self._rows(), len(self._module.kernels), "kernel", room // 4))
+            parts += [note(self._registers)] if isinstance(self._registers, str) else []
         helpers, end, kernels = self._module.source.rpartition("}  // namespace ps\n")
         if helpers:
-            parts.append(folded("device helpers", listing(helpers + end, CUDA, room // 4, _WHOLE)))
+            parts.append(
+                folded(
+                    "helpers" if self._on_host else "device helpers", listing(helpers + end, CUDA, room // 4, _WHOLE)
+                )
+            )
         if kernels.strip():
             parts.append(listing(kernels.lstrip("\n"), CUDA, room - size(markup(*parts)), _WHOLE))
         return markup(*parts)

@@ -19,7 +19,7 @@ from polysched.model.tree import Leaf, Loop, Mark, Node, Sequence, chain, childr
 from polysched.polyhedra.context import budget, locked
 from polysched.views.expressions import condition_text, statement_text
 from polysched.views.html import Html, View, left_out, markup, shortened, size, tag
-from polysched.views.text import label_text
+from polysched.views.text import label_text, requests
 
 # About a second of isl's time for one fact about one loop.
 _BUDGET = 3_000_000
@@ -106,13 +106,12 @@ def _rows(state: State, node: Node, depth: int) -> Iterator[_Row]:
 def _member(state: State, loop: Loop) -> _Line:
     value = _afforded(lambda: _value(state, loop))
     extent = _afforded(lambda: product(span.extent for span in loop_spans(state, loop)))
-    requests = [*filter(None, [loop.binding]), *["vector"] * loop.vector, *["unroll"] * loop.unroll]
     return [
         ("var", loop.name),
         *([("", f"= {value}")] if value and value != loop.name else []),
         ("i", f"extent {'?' if extent is None else extent}"),
         *_flag(lambda: is_parallel(state, loop), "parallel"),
-        *(("mark", request) for request in requests),
+        *(("mark", request) for request in requests(loop)),
     ]
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 from polysched.errors import ArgumentError
@@ -16,7 +15,7 @@ from polysched.polyhedra.context import budget, locked
 from polysched.views.groups import COLORS, Color, key, numbered, offered
 from polysched.views.html import ROOM, Html, View, counted, markup, note, shortened
 from polysched.views.lattice import Lattice
-from polysched.views.sample import Dot, Sample, lay_out, moving_iterators, sample, small_sizes
+from polysched.views.sample import Dot, Sample, check_size, lay_out, moving_iterators, sample, small_sizes
 
 MOST_STATEMENTS, MOST_ROWS, MOST_COLUMNS = 6, 24, 32
 
@@ -136,15 +135,9 @@ def _names(given: object, known: list[str], noun: str, most: int, argument: str)
 def chosen_sizes(state: State, given: Mapping[str, int], places: Sequence[Place]) -> dict[str, int]:
     """A size that is not given is 8, or a tile and a half where that is more and still fits."""
     symbols = state.sizes.symbols
-    for name, value in given.items():
-        if name not in symbols:
-            listed = f"the sizes are {shortened(', '.join(symbols), 300)}" if symbols else "every extent is a constant"
-            raise ArgumentError(f"there is no size {name!r}; {listed}", argument="sizes")
-        if not isinstance(value, Integral) or isinstance(value, bool):
-            raise ArgumentError(f"the size {name} must be an integer, not {value!r}", argument="sizes")
     atoms = (atom for place in places for value in key(state, place, "tile") for atom, _ in value.terms)
     tile = max((atom.operands[1].constant for atom in atoms if isinstance(atom, Call)), default=0)
-    values = {name: int(value) for name, value in given.items()}
+    values = {name: check_size(state, name, value) for name, value in given.items()}
     sizes = small_sizes(state, values, min(max(8, tile + tile // 2), 20))
     return state.sizes.complete({name: sizes[name] for name in symbols})
 

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import NamedTuple, TypeVar
 
 import islpy as isl
 
-from polysched.errors import Instance
+from polysched.errors import ArgumentError, Instance
 from polysched.model.affine import size_names, to_sizes
 from polysched.model.dependences import edges
 from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.model.tree import Place
 from polysched.polyhedra.sets import PARAM, SET, constant_bounds, coordinate, graph, integer, nearest, union, val
+from polysched.views.html import shortened
 
 # Of a dependence with more pairs in view than this, only each source's first is kept.
 _MOST_PAIRS = 8_000
@@ -73,10 +76,14 @@ class Sample:
         return found, is_all
 
 
-def small_sizes(state: State, given: Mapping[str, int], wanted: int) -> dict[str, int]:
-    """Every size: as `given`, or else the allowed value that is nearest to `wanted`, from above if there is one."""
+def small_sizes(state: State, given: Mapping[str, int], wishes: Mapping[str, int] | int) -> dict[str, int]:
+    """Every size: as `given`, or else the allowed value that is nearest to its wish, from above if there is one.
+
+    The largest wish is granted first.
+    """
     values = dict(given)
-    for name in state.sizes.symbols:
+    wishes = dict.fromkeys(state.sizes.symbols, wishes) if isinstance(wishes, int) else wishes
+    for name, wanted in sorted(wishes.items(), key=lambda wish: -wish[1]):
         if name not in values:
             allowed = state.sizes.about([name])
             # The context lacks requirements with cases, such as `N >= 12 or N == 0`.
@@ -93,6 +100,16 @@ def small_sizes(state: State, given: Mapping[str, int], wanted: int) -> dict[str
     for name, definition in state.sizes.derived:
         values.setdefault(name, definition.evaluate(values))
     return values
+
+
+def check_size(state: State, name: str, value: object) -> int:
+    """A value that a user has given for a size."""
+    if name not in (symbols := state.sizes.symbols):
+        listed = f"the sizes are {shortened(', '.join(symbols), 300)}" if symbols else "every extent is a constant"
+        raise ArgumentError(f"there is no size {name!r}; {listed}", argument="sizes")
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise ArgumentError(f"the size {name} must be an integer, not {value!r}", argument="sizes")
+    return int(value)
 
 
 def at_sizes(relation: _Relation, sizes: Mapping[str, int]) -> _Relation:
@@ -155,7 +172,7 @@ def sample(
         for position in set(range(kept.dim(SET))).difference(used) if own else ():
             kept = _between(kept, position, own[0].values[position], own[0].values[position])
         kept = graph(kept, (coordinate(kept.get_space(), n) for n in used)).reverse().lexmin().range()
-        shown[name] = kept = union([kept, *(_only(whole, dot.values) for dot in own)])
+        shown[name] = kept = union([kept, *(only(whole, dot.values) for dot in own)])
         taken = {_cell(dot, axes[name]) for dot in own}
         for place in state.places_of(name):
             for values in enumerated(kept.intersect(at_sizes(place.leaf.instances, sizes))):
@@ -183,25 +200,15 @@ def _between(points: isl.Set, position: int, low: int, high: int) -> isl.Set:
     return points.lower_bound_val(SET, position, val(low)).upper_bound_val(SET, position, val(high))
 
 
-def _only(points: isl.Set, values: Sequence[int]) -> isl.Set:
+def only(points: isl.Set, values: Sequence[int]) -> isl.Set:
     for position, value in enumerate(values):
         points = points.fix_val(SET, position, val(value))
     return points
 
 
 def enumerated(points: isl.Set) -> list[tuple[int, ...]]:
-    """The points of a small set, in order. An exception must not leave a callback of isl's, so it waits."""
-    found: list[tuple[int, ...]] = []
-    errors: list[BaseException] = []
-    rank = points.dim(SET)
-
-    def collect(point: isl.Point) -> None:
-        try:
-            found.append(tuple(integer(point.get_coordinate_val(SET, n)) for n in range(rank)))
-        except BaseException as error:
-            errors.append(error)
-
-    points.foreach_point(collect)
-    if errors:
-        raise errors[0]
-    return sorted(found)
+    """The points of a finite set that has no parameters, in order."""
+    texts: list[str] = []
+    # A point's text is quicker to read than its coordinates, and `str` cannot raise inside isl's callback.
+    points.flatten().reset_tuple_id().foreach_point(lambda point: texts.append(str(point)))
+    return sorted(tuple(map(int, re.findall(r"(?<![\w'])-?\d+", text))) for text in texts)

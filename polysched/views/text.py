@@ -16,9 +16,7 @@ from polysched.polyhedra.context import budget, locked
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import IN, SET, graph
 from polysched.views.bounds import loop_bounds
-from polysched.views.expressions import condition_text, expression_text, statement_text
-
-__all__ = ["expression_text", "label_text", "loop_text", "statement_text"]
+from polysched.views.expressions import condition_text, statement_text
 
 # A few tenths of a second of isl's time for a nest, and a little more for each of its leaves.
 _NEST_BUDGET, _LEAF_BUDGET = 400_000, 20_000
@@ -73,7 +71,14 @@ class _Writer:
         inside = children(node)
         if not isinstance(node, Sequence) and isinstance(only := inside[0], Sequence) and only.ordered:
             inside = only.children
-        body = [f"    {line}" for child in inside for line in self.lines(child, names, known)]
+        body: list[str] = []
+        defined: list[str] = []
+        for child in inside:
+            lines = list(self.lines(child, names, known))
+            # Neighbouring statements with the same iterators share the lines that define them.
+            own = lines[:-1] if isinstance(child, Leaf) and not lines[0].endswith(":") else []
+            body += [f"    {line}" for line in (lines[len(own) :] if own == defined else lines)]
+            defined = own
         yield from [head, *(body or ["    pass"])] if head else []
 
     def loop(
@@ -86,12 +91,7 @@ class _Writer:
             bounds = None if known is None else loop_bounds(times, names, known)
             known = bounds.known if bounds else None if known is None else known.add_dims(SET, 1)
             ranges.append("..." if not bounds else f"reversed({bounds})" if self.descends(digit) else str(bounds))
-        notes = (
-            [loop.name] * (names[-1] != loop.name)
-            + [*filter(None, [loop.binding])]
-            + ["vector"] * loop.vector
-            + ["unroll"] * loop.unroll
-        )
+        notes = [loop.name] * (names[-1] != loop.name) + requests(loop)
         values = f"product({', '.join(ranges)})" if len(ranges) > 1 else ranges[0]
         head = f"for {', '.join(names[-len(ranges) :])} in {values}:"
         return head + (f"  # {', '.join(notes)}" if notes else ""), names, known
@@ -140,6 +140,11 @@ class _Writer:
         if condition != TRUE:
             lines = [f"if {condition_text(condition, names)}:", *(f"    {line}" for line in lines)]
         yield from lines
+
+
+def requests(loop: Loop) -> list[str]:
+    """What has been asked of a loop."""
+    return [*filter(None, [loop.binding]), *["vector"] * loop.vector, *["unroll"] * loop.unroll]
 
 
 def _variables(loop: Loop) -> list[str]:

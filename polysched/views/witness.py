@@ -9,11 +9,10 @@ from polysched.model.dependences import dependences
 from polysched.model.state import State
 from polysched.model.tree import statement_names
 from polysched.polyhedra.context import budget, locked
-from polysched.polyhedra.sets import SET, val
 from polysched.views.html import Html, View, markup, note, tag
 from polysched.views.lattice import Lattice, Pair
 from polysched.views.plot import conditions
-from polysched.views.sample import Dot, Sample, at_sizes, lay_out, sample, small_sizes
+from polysched.views.sample import Dot, Sample, at_sizes, lay_out, only, sample, small_sizes
 
 _SIZE, _WINDOW = 6, (6, 10)
 _REWRITTEN = "The step would make these instances, so there is no space to draw them on."
@@ -60,14 +59,9 @@ class Witness(View):
 
     def _is_dependent(self, sizes: dict[str, int]) -> bool:
         source, sink = self._dots[0], self._dots[-1]
-        for link in dependences(self._state, {source.statement, sink.statement}):
-            if (link.source, link.sink) == (source.statement, sink.statement):
-                pairs = at_sizes(link.relation, sizes).wrap()
-                for position, value in enumerate(source.values + sink.values):
-                    pairs = pairs.fix_val(SET, position, val(value))
-                if not pairs.is_empty():
-                    return True
-        return False
+        links = dependences(self._state, {source.statement, sink.statement})
+        between = (link.relation for link in links if (link.source, link.sink) == (source.statement, sink.statement))
+        return any(not only(at_sizes(pairs, sizes).wrap(), source.values + sink.values).is_empty() for pairs in between)
 
     def _caption(self, found: Sample) -> str:
         ends = " must run before ".join(f"({n}) {end}" for n, end in enumerate(self._ends, 1))

@@ -23,6 +23,7 @@ Pair = namedtuple("Pair", "low high")
         lambda x: sum([x[i] * x[j] for i in range(len(x)) for j in range(i)]),
         lambda x: (max(abs(v) for v in x), min(x[i] * i for i in range(len(x))), math.prod(v / 2 for v in x)),
         lambda x: sum(abs(a - b) for a, b in itertools.pairwise(x)),
+        lambda x: np.outer(x, x)[range(len(x)), range(len(x) - 1, -1, -1)],
         lambda x: (any(v > 1.9 for v in x), all(v > -1.9 for v in x)),
         lambda x: np.array([x[i : i + 3].mean() for i in range(len(x) - 2)]),
         lambda x: np.array([[a - b for b in x] for a in x[::-2]], np.float32),

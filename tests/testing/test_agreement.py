@@ -252,8 +252,8 @@ def test_a_body_in_c_needs_a_reference():
     [
         ({"sizes": {"Q": 1}}, "no size 'Q'; the sizes are N"),
         ({"sizes": [3]}, "must be a dict"),
-        ({"sizes": {"N": []}}, "one integer or more"),
-        ({"sizes": {"N": 2.5}}, "one integer or more"),
+        ({"sizes": {"N": []}}, "must be an integer"),
+        ({"sizes": {"N": 2.5}}, "must be an integer"),
         ({"sizes": {"N": -1}}, "N = -1"),
         ({"sizes": {"N": 2**23}}, "interpreter runs at most"),
         ({"sizes": {"N": 2**40}}, "bytes; the limit"),

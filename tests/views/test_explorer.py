@@ -115,3 +115,10 @@ def test_300_statements_stay_small_and_the_plot_follows_the_loop():
     assert len(json.dumps(shown)) < 100_000
     assert 'split("i#200", 4)' in shown["moves"]
     assert "leaves out" not in shown["plot"] and "<svg" in shown["plot"]
+
+
+def test_its_code_names_the_device():
+    program = ps.trace(lambda x: x * 2, "f32[N]")
+    device, names = ps.Device(tensor_cores="none", shared_bytes=1024), {"program": program, "ps": ps}
+    exec(ps.explore(program.schedule(device=device)).code, names)
+    assert names["schedule"].device == device

@@ -16,8 +16,8 @@ from polysched.model.statements import Assign, Barrier, Opaque, Reference
 from polysched.model.tree import Mark, nest
 from polysched.testing.interpreter import instance_order
 from polysched.views import text
-from polysched.views.expressions import body_text, condition_text
-from polysched.views.text import expression_text, loop_text
+from polysched.views.expressions import body_text, condition_text, expression_text
+from polysched.views.text import loop_text
 from tests.support.trees import state_of
 
 GRID = "[M, N] -> { S[i, j] : 0 <= i < M and 0 <= j < N }"
@@ -167,3 +167,12 @@ def test_long_and_shared_expressions_stay_linear():
     state = state_of("{ S[] }")
     long = replace(state.statements["S"], body=Assign(Element(FLOAT64, "S", ()), chain))
     assert len(loop_text(state.rewritten(statements={"S": long}))) < 500
+
+
+def test_neighbours_share_the_definition_of_an_iterator():
+    def twice(x, y):
+        for i in range(len(x)):
+            x[i] += 1
+            y[i] += x[i]
+
+    assert repr(ps.trace(twice, "f32[N]", "f32[N]").schedule().split(i=4)).count("i = ") == 1

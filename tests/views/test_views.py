@@ -223,3 +223,9 @@ ps.explore(schedule)
     assert "Registers are not counted" in result.stdout and "[nvrtc]" in result.stdout
     last = result.stderr.splitlines()[-1]
     assert "ToolError: explore needs anywidget" in last and "[notebook]" in last
+
+
+def test_a_module_for_the_host_shows_no_launch():
+    module = ps.trace(lambda x: x * 2, "f32[N]").auto("cpu").compile(target="cpu")
+    assert "for the host" in repr(module)
+    assert not any(word in repr(module) or f">{word}" in module._repr_html_() for word in ("grid", "registers", "sm_"))
