@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from polysched.auto.carried import preserve_old_values, split_outer_sums, split_scatters
 from polysched.auto.elementwise import map_flat
 from polysched.auto.fusion import fuse_neighbours
 from polysched.auto.nests import Nest, extent_of, nests, nests_under, order_for_memory
@@ -31,6 +32,7 @@ def choose(state: State, examples: Mapping[str, int], reassociate: bool, choices
     expose_searches(plan)
     waiting, neighbours = shared_with_reductions(plan.state), read_at_offsets(plan.state)
     _inline(plan, waiting | neighbours)
+    preserve_old_values(plan)
     tile_stencils(plan, lambda host: _stays_in_one_block(plan.state, host))
     if neighbours:
         _inline(plan, waiting)
@@ -41,6 +43,8 @@ def choose(state: State, examples: Mapping[str, int], reassociate: bool, choices
         )
     map_wavefronts(plan)
     expose_parallelism(plan, iterating_loops(plan))
+    split_scatters(plan)
+    split_outer_sums(plan)
     deepen_nests(plan)
     kernels = gather_reductions(plan, lambda host: _stays_in_one_block(plan.state, host), prepare_contractions(plan))
     if waiting:

@@ -11,11 +11,17 @@ from polysched.auto.pivots import cut_at_pivots
 from polysched.auto.plan import Plan
 from polysched.errors import BudgetExceeded
 from polysched.model.dependences import FEW, Dependence, Edge, dependences, edges, is_parallel, occurs
+from polysched.model.index import ZERO
 from polysched.model.isl_export import tree_text
 from polysched.model.isl_import import import_tree
+from polysched.model.reductions import update_of
+from polysched.model.spans import outer_names
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, chain, loops, sequence, statement_names, transform
+from polysched.passes.accumulation import target_variables
 from polysched.passes.edits import with_unique_names
+from polysched.passes.privatize import users
+from polysched.passes.widths import motions
 from polysched.polyhedra.context import budget, options
 from polysched.polyhedra.sets import differing, unite, unite_maps
 
@@ -23,6 +29,8 @@ from polysched.polyhedra.sets import differing, unite, unite_maps
 SCHEDULER_BUDGET = 4_000_000
 # The scheduler's time grows with the cube of the statements, so past this it would only use its budget up.
 MOST_STATEMENTS = 40
+# It enumerates the vertices of each dependence, which double with each loop, and hardly counts that as work.
+DEEPEST = 8
 MANY_FACES = 4
 
 
@@ -38,6 +46,9 @@ def expose_parallelism(plan: Plan, kept: Container[str] = ()) -> None:
             continue
         if (count := len(statement_names(nest))) > MOST_STATEMENTS:
             too_much.append((nest.name, f"it has {count} statements"))
+            continue
+        if (depth := max(len(place.loops) for place in state.places_under(nest))) > DEEPEST:
+            too_much.append((nest.name, f"it is {depth} loops deep"))
             continue
         try:
             new[position] = _best(state, nest)
@@ -89,7 +100,7 @@ def _is_settled(state: State, top: Loop) -> bool:
     if len(home) < len(state.places_under(top)) or any(len(nest.around) > 1 for nest in found):
         return False
     inner = (loop for nest in found for loop in loops(state.loop(nest.top)) if loop.name not in nest.spatial)
-    if any(is_parallel(state, loop) for loop in inner):
+    if any(is_parallel(state, loop) for loop in inner) or any(_hides_a_product(state, nest) for nest in found):
         return False
     if not found[0].around or len(home) > MOST_STATEMENTS:
         return not found[0].around
@@ -106,14 +117,49 @@ def _is_settled(state: State, top: Loop) -> bool:
     return all(any(moves_along(edge, axis) for edge in links) for axis in axes)
 
 
+def _hides_a_product(state: State, nest: Nest) -> bool:
+    """Whether an update beside other statements is in two serial loops, of which it would carry only one by itself."""
+    places = state.places_under(state.loop(nest.top))
+    for place in places if len(places) > 1 else ():
+        serial = [loop for loop in place.loops if loop.name not in (*nest.around, *nest.spatial)]
+        if len(serial) > 1 and (update := update_of(state.statements[place.leaf.statement].body)):
+            moving = target_variables(state, place, update)
+            is_result = state.arrays[update.target.array].role != "temporary"
+            if is_result and {moving.isdisjoint(outer_names([loop])) for loop in serial} == {True, False}:
+                return True
+    return False
+
+
 def _best(state: State, nest: Loop) -> Node:
     """isl's schedule for a nest, unless the source's, cut at its pivots or as it is, leaves fewer loops serial."""
     alone = replace(state.reordered(nest), statements={name: state.statements[name] for name in statement_names(nest)})
     with budget("isl's scheduler", SCHEDULER_BUDGET):
         scheduled, cut = _scheduled(alone), cut_at_pivots(alone)
+        if _stores_each_iteration(scheduled) and _loses_no_threads(
+            together := _scheduled(alone, apart=False), scheduled
+        ):
+            scheduled = together
         if cut is not alone and _serial_depth(cut) < _serial_depth(scheduled):
             return cut.tree
         return scheduled.tree if any(is_parallel(scheduled, loop) for loop in loops(scheduled.tree)) else nest
+
+
+def _stores_each_iteration(state: State) -> bool:
+    """Whether a nest writes a temporary along a serial loop, for another nest to read."""
+    for nest in nests(state):
+        inside = state.places_under(state.loop(nest.top))
+        for motion in (motion for name in nest.serial for motion in motions(state, state.loop(name))):
+            fills = motion.access.writes and motion.array.role == "temporary" and motion.slope != ZERO
+            if fills and any(place not in inside for place in users(state, motion.array.name)):
+                return True
+    return False
+
+
+def _loses_no_threads(together: State, apart: State) -> bool:
+    """Whether `together` is one kernel, with as many parallel loops as any of those that are `apart`."""
+    found = nests(together)
+    whole = len(found) == 1 and together.loop(found[0].top) is together.tree
+    return whole and len(found[0].spatial) >= max(len(nest.spatial) for nest in nests(apart))
 
 
 def _serial_depth(state: State) -> int:
@@ -122,8 +168,9 @@ def _serial_depth(state: State) -> int:
     return max(around.get(place, len(place.loops)) for place in state.places)
 
 
-def _scheduled(state: State) -> State:
-    with options(**_OPTIONS):
+def _scheduled(state: State, apart: bool = True) -> State:
+    """If `apart`, each cycle of dependences gets its own nest. They fuse later if that costs no parallel loop."""
+    with options(**_OPTIONS, schedule_serialize_sccs=int(apart)):
         links = unite_maps(piece for dependence in dependences(state) for piece in _pieces(state, dependence))
         constraints = isl.ScheduleConstraints.on_domain(unite(s.domain for s in state.statements.values()))
         schedule = constraints.set_validity(links).set_coincidence(links).set_proximity(links).compute_schedule()
@@ -147,12 +194,10 @@ def _pieces(state: State, dependence: Dependence) -> Iterator[isl.Map]:
             yield shape if faces >= MANY_FACES else piece
 
 
-# Each cycle of dependences gets a nest of its own, which is fused again later if that costs no parallel loop.
 _OPTIONS = {
     "schedule_outer_coincidence": 1,
     "schedule_maximize_coincidence": 1,
     "schedule_maximize_band_depth": 1,
-    "schedule_serialize_sccs": 1,
 }
 
 

@@ -188,6 +188,8 @@ def _producer_cost(state: State, array: str, reader: str) -> int | None:
     if len(others) != 1 or not isinstance(body := state.statements[others[0]].body, Assign):
         return None
     reads = [access for access in state.statements[others[0]].accesses if not access.writes]
+    if any(access.array == state.statements[reader].accesses[-1].array for access in reads):
+        return None  # The results would have to wait for one another's reads.
     return operations(body) if body.target.array == array and len(reads) <= 2 else None
 
 

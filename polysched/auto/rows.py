@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
+from polysched.auto.carried import is_starved
 from polysched.auto.groups import Group, Grouper
 from polysched.auto.plan import Plan
 from polysched.auto.row_kernel import RowKernel
@@ -14,7 +15,7 @@ from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Node, Sequence, chain, statement_names
 from polysched.passes.carry import previous_value
-from polysched.passes.locate import search_in
+from polysched.passes.locate import restart_in, search_in
 from polysched.passes.map_elementwise import spatial_loops
 from polysched.passes.privatize import users
 from polysched.passes.producers import operations
@@ -82,18 +83,15 @@ def _fuse(plan: Plan, group: Group) -> str:
 
 
 def expose_searches(plan: Plan) -> None:
-    """A loop that keeps the position of an extreme becomes two reductions."""
-    for name in list(plan.state.loops):
-        loop = plan.state.loops[name]
-        bodies = (
-            [plan.state.statements[statement].body for statement in statement_names(loop)]
-            if len(loop.contents.loops) == 1
-            else []
-        )
-        if sum(
-            isinstance(body, Assign) and body.target in body.value.children[2:] for body in bodies
-        ) > 1 and search_in(plan.state, loop):
+    """A loop that keeps the position of an extreme becomes two reductions, and so does a long one that NaNs restart."""
+    for name in [name for name, loop in plan.state.loops.items() if len(loop.contents.loops) == 1]:
+        state, loop = plan.state, plan.state.loops[name]
+        bodies = [state.statements[statement].body for statement in statement_names(loop)]
+        choices = sum(isinstance(body, Assign) and body.target in body.value.children[2:] for body in bodies)
+        if choices > 1 and search_in(state, loop):
             plan.attempt("locate", name, why="The extreme and its position can each be found in parallel.")
+        elif restart_in(state, loop) and is_starved(plan, [loop]):
+            plan.attempt("locate", name, why="The last NaN and the extreme after it can each be found in parallel.")
 
 
 def _expose_scans(plan: Plan) -> None:
@@ -117,7 +115,7 @@ def _is_scan(plan: Plan, statement: str, loop: Loop) -> bool:
     if previous is None or not isinstance(body, Assign):
         return False
     update = update_of(Assign(body.target, rewrite(body.value, lambda x: body.target if x is previous else x)))
-    return update is not None and not update.operator.compares and (plan.reassociate or not update.operator.rounds)
+    return update is not None and (plan.reassociate or not update.operator.rounds)
 
 
 def shared_with_reductions(state: State) -> set[str]:

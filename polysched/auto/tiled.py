@@ -7,8 +7,10 @@ from polysched.auto.nests import Nest, extent_of
 from polysched.auto.plan import Plan
 from polysched.auto.transposes import map_transposed
 from polysched.model.index import ZERO
+from polysched.model.spans import outer_names
 from polysched.model.state import State
 from polysched.model.tree import Loop, Sequence, leaves, loops, statement_names
+from polysched.passes.accumulation import subscripts_in_loops
 from polysched.passes.widths import Motion, motions
 
 # A serial loop is staged this many iterations at a time, under tiles of two axes and of one.
@@ -68,7 +70,8 @@ def _worth_sharing(state: State, loop: Loop, axes: list[str]) -> list[str]:
         if motion.slope not in (None, ZERO) and motion.array.storage not in written:
             others = [moves[motion.statement, motion.access] for moves in across]
             reused = len(axes) > 1 and any(other.slope == ZERO for other in others)
-            if reused or (motion.is_contiguous and _is_scattered(others[-1])):
+            strided = motion.is_contiguous and _is_scattered(others[-1])
+            if reused or (strided and not _has_gaps(state, motion, loop, axes[-1])):
                 found.append(motion.array.name)
     return list(dict.fromkeys(found))
 
@@ -90,6 +93,13 @@ def _written(state: State, loop: Loop) -> set[str]:
 
 def _is_scattered(motion: Motion) -> bool:
     return motion.slope not in (None, ZERO) and not motion.is_contiguous
+
+
+def _has_gaps(state: State, read: Motion, loop: Loop, threads: str) -> bool:
+    """Whether threads take long runs of one axis of an array. A copy would hold all that lies between their slices."""
+    both, element = {*outer_names([loop, state.loop(threads)])}, read.access.element
+    subscripts = subscripts_in_loops(state, state.places_of(read.statement)[0], element.subscripts if element else ())
+    return any(at is not None and both <= at.variables for at in subscripts)
 
 
 def _is_short(state: State, loop: str) -> bool:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from polysched.model.dependences import edges, occurs
+from polysched.model.dependences import Edge, edges, occurs
 from polysched.model.index import ONE, Index
 from polysched.model.spans import Span, in_loops, loop_spans, outer_names
 from polysched.model.state import State
@@ -91,21 +91,21 @@ def unit_at(state: State, node: Node, reassociate: bool) -> Unit | None:
             array for array in accumulators(state, chain[0]) if all(array in accumulators(state, x) for x in chain[1:])
         ]
         found |= {array: accumulation(state, chain[0], array) for array in arrays}
-        if _carries_more(state, chain, arrays) or (len(chain) > 1 and any(found[array].readers for array in arrays)):
+        if any(carried_by(state, chain, arrays)) or (len(chain) > 1 and any(found[array].readers for array in arrays)):
             return None
     if not reassociate and any(one.operator.rounds for one in found.values()):
         return None
     return Unit(node, spatial, inner, found, {place: tuple(_uses(state, place)) for place in places})
 
 
-def _carries_more(state: State, chain: tuple[Loop, ...], accumulated: list[str]) -> bool:
+def carried_by(state: State, chain: Sequence[Loop], apart_from: Collection[str] = ()) -> Iterator[Edge]:
+    """The dependences that move along some of the nested loops, other than those on the storages `apart_from`."""
     places = state.places_under(chain[0])
     for edge in edges(state, places):
-        if edge.dependence.storage not in accumulated:
+        if edge.dependence.storage not in apart_from:
             values = (pair for loop in chain for pair in edge.values(loop))
             if any(occurs(state, pairs) for pairs in differing(edge.within(places[0].loops_above(chain[0])), values)):
-                return True
-    return False
+                yield edge
 
 
 def _uses(state: State, place: Place) -> Iterator[Use]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polysched.model.dtypes import BOOL, FLOAT32, HALVES, DType, is_float
-from polysched.model.expressions import Apply, Element, Expression, constant, postorder
+from polysched.model.expressions import Apply, Element, Expression, constant, postorder, where
 from polysched.model.statements import Assign, Body
 
 IDENTITIES = {
@@ -61,6 +61,16 @@ class Operator:
             return Apply(self.dtype, "where", (Apply(BOOL, self.name, (term, total)), term, total))
         return Apply(self.dtype, self.name, (total, term))
 
+    def prefix(self, term: Expression) -> Expression:
+        """What one term adds up to. Python's `max` passes over a NaN among the terms."""
+        return self(self.neutral, term) if self.compares else term
+
+    def joined(self, first: Expression, second: Expression) -> Expression:
+        """Two runs of a scan as one. Only the accumulator's first value can be a NaN that Python's `max` keeps."""
+        if not self.compares:
+            return self(first, second)
+        return where(Apply(BOOL, "isnan", (second,)), second, self(first, second))
+
     def into(self, target: Element, term: Expression) -> Assign:
         return Assign(target, converted(self(converted(target, self.dtype), term), target.dtype))
 
@@ -80,8 +90,11 @@ def converted(value: Expression, dtype: DType) -> Expression:
 
 def update_of(body: Body) -> Update | None:
     """The update that a statement amounts to, such as `s += where(c, -x, 0)` for `if c: s -= x`. Halves widen."""
-    if not isinstance(body, Assign) or body.target.children:
-        return None
+    return None if not isinstance(body, Assign) or body.target.children else update_anywhere(body)
+
+
+def update_anywhere(body: Assign) -> Update | None:
+    """The same, where data may choose the element."""
     target, value = body.target, body.value
     holding: set[Expression] = set()
     for node in postorder([value]):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from polysched.errors import IllegalSchedule
 from polysched.model.index import TRUE, Index
 from polysched.model.marks import Reduce
-from polysched.model.reductions import Operator, Update, update_of
+from polysched.model.reductions import Operator, Update, update_anywhere, update_of
 from polysched.model.spans import in_loops, outer_names
 from polysched.model.state import State
-from polysched.model.statements import Assign
+from polysched.model.statements import Assign, accesses_of
 from polysched.model.tree import Loop, Mark, Node, Place
 from polysched.passes.witness import shared_loops
 
@@ -45,15 +45,19 @@ def accumulation(state: State, node: Node, array: str) -> Accumulation:
         elif accesses:
             if not updates or not isinstance(statement.body, Assign):
                 raise refuse(f"{statement.name} reads it ahead of any update, or from C")
-            own = (_subscripts(state, place, a.element.subscripts) for a in accesses if a.element)
-            if any(found != _subscripts(state, at, u.target.subscripts) for found in own for at, u in updates.items()):
+            own = (subscripts_in_loops(state, place, a.element.subscripts) for a in accesses if a.element)
+            if any(
+                found != subscripts_in_loops(state, at, u.target.subscripts)
+                for found in own
+                for at, u in updates.items()
+            ):
                 raise refuse(f"{statement.name} reads another element of it")
             readers.append(place)
     operators = {update.operator for update in updates.values()}
     if len(operators) != 1:
         raise refuse("its updates have different operators" if updates else "nothing there writes it")
     (operator,) = operators
-    if readers and (len(updates) > 1 or operator.compares):
+    if readers and len(updates) > 1:
         raise refuse(f"{readers[0].leaf.statement} reads its running value")
     for reader in readers:
         (writer,) = updates
@@ -78,9 +82,26 @@ def accumulators(state: State, loop: Loop) -> list[str]:
     return found
 
 
+def scatters(state: State, loop: Loop) -> dict[Place, Update]:
+    """The updates of each array that `loop` only updates, with one operator, at elements that data chooses."""
+    bodies = {place: state.statements[place.leaf.statement].body for place in state.places_under(loop)}
+    found: dict[Place, Update] = {}
+    for array in dict.fromkeys(b.target.array for b in bodies.values() if isinstance(b, Assign) and b.target.children):
+        using = {place: body for place, body in bodies.items() if any(a.array == array for a in accesses_of(body))}
+        updates = {
+            place: update
+            for place, body in using.items()
+            if isinstance(body, Assign) and body.target.array == array and body.target.guard == TRUE
+            if (update := update_anywhere(body))
+        }
+        alike = len(updates) == len(using) and len({update.operator for update in updates.values()}) == 1
+        found |= updates if alike and state.arrays[array].overlap is None else {}
+    return found
+
+
 def target_variables(state: State, place: Place, update: Update) -> set[str]:
     """The sizes, and the `outer_names` of the loops, that decide which element is updated."""
-    return {name for s in _subscripts(state, place, update.target.subscripts) if s for name in s.variables}
+    return {name for s in subscripts_in_loops(state, place, update.target.subscripts) if s for name in s.variables}
 
 
 def unmarked(node: Node) -> tuple[list[Mark], Node]:
@@ -98,6 +119,7 @@ def marked(arrays: list[str], node: Node) -> Node:
     return node
 
 
-def _subscripts(state: State, place: Place, subscripts: tuple[object, ...]) -> list[Index | None]:
+def subscripts_in_loops(state: State, place: Place, subscripts: tuple[object, ...]) -> list[Index | None]:
+    """In terms of the `outer_names` of the loops. One that data decides is None."""
     iterators = in_loops(place, state) if subscripts else {}
     return [s.substitute(iterators) if isinstance(s, Index) else None for s in subscripts]

@@ -31,6 +31,7 @@ from polysched.passes.move import move
 from polysched.passes.overlap import overlap
 from polysched.passes.pack import pack
 from polysched.passes.pipeline import pipeline
+from polysched.passes.preserve import preserve
 from polysched.passes.privatize import privatize
 from polysched.passes.reduce import reduce
 from polysched.passes.reorder import reorder
@@ -53,9 +54,9 @@ from polysched.polyhedra.context import budget
 
 _ALL: tuple[Callable[..., State], ...] = (
     accumulate, adopt, assume, bind, branch, carry, compute_at, distribute, flatten, fuse, fuse_rows, inline, locate,
-    map_elementwise, map_rows, map_tiles, map_warps, mark_scalars, merge, move, overlap, pack, pipeline, privatize,
-    reduce, reorder, reverse, shift, skew, snapshot, split, split_reduction, split_tail, stage, tensorize, tile,
-    tile_time, unroll, vectorize,
+    map_elementwise, map_rows, map_tiles, map_warps, mark_scalars, merge, move, overlap, pack, pipeline, preserve,
+    privatize, reduce, reorder, reverse, shift, skew, snapshot, split, split_reduction, split_tail, stage, tensorize,
+    tile, tile_time, unroll, vectorize,
 )  # fmt: skip
 PASSES = {function.__name__: function for function in _ALL}
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 
 import islpy as isl
 
+from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function, set_space
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import DType
 from polysched.model.expressions import Element, Expression, substitute
-from polysched.model.index import Index, index, maximum
+from polysched.model.index import Index, all_of, at_least, index, less, maximum
 from polysched.model.spans import axis, fixed_span, in_loops, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Body, Statement
-from polysched.model.tree import Leaf, Loop, Node, Place, Values, replaced, statement_names, transform
+from polysched.model.tree import NOTHING, Leaf, Loop, Node, Place, Values, replaced, statement_names, transform
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import IN, coordinate
 
@@ -52,16 +53,41 @@ class Frame:
         iterators = in_loops(self.place, self.state)
         return substitute(value, {name: at.substitute(others or {}).substitute(own) for name, at in iterators.items()})
 
-    def statement(self, name: str, body: Body, points: isl.Set | None = None) -> Statement:
+    def axes(self, array: Array) -> list[str]:
+        """An iterator for each axis of `array`, which no loop has the name of."""
+        taken = {*self.state.sizes.names, *self.state.loops, *self.iterators}
+        return [fresh(f"{array.name}.{n}", taken) for n in range(len(array.shape))]
+
+    def statement(self, name: str, body: Body, points: isl.Set | None = None, axes: Sequence[str] = ()) -> Statement:
+        """A statement over `points`: iterations of the frame, each followed by values of any further `axes`."""
+        iterators = (*self.iterators, *axes)
         domain = (self.points if points is None else points).set_tuple_name(escape(name))
-        return Statement(
-            name, tuple(self.iterators), isl.Set.universe(set_space(name, self.iterators)).intersect(domain), body
-        )
+        return Statement(name, iterators, isl.Set.universe(set_space(name, iterators)).intersect(domain), body)
 
     def values(self, statement: Statement) -> dict[str, list[isl.PwAff]]:
-        """The digits of each loop, by its name, at a statement of the frame."""
-        digits = (coordinate(statement.domain.get_space(), n) for n in range(len(self.iterators)))
-        return {loop.name: [next(digits) for _ in loop.digits] for loop in self.loops}
+        """The digits of each loop and of each further axis, by its name, at a statement of the frame."""
+        digits = (coordinate(statement.domain.get_space(), n) for n in range(len(statement.iterators)))
+        own = {loop.name: [next(digits) for _ in loop.digits] for loop in self.loops}
+        return own | {name: [next(digits)] for name in statement.iterators[len(self.iterators) :]}
+
+
+def in_bounds(array: Array, subscripts: Sequence[Index]) -> Index:
+    tests = [all_of(at_least(s, 0), less(s, extent)) for s, extent in zip(subscripts, array.shape, strict=True)]
+    if not all(test.is_affine for test in tests):
+        raise IllegalSchedule(f"needs affine extents for {array.name}", array=array.name)
+    return all_of(*tests)
+
+
+def loops_along(array: Array, axes: Sequence[str]) -> list[Loop]:
+    """Loops over the `axes` of an array in the order of its memory, to which `with_values` has yet to give digits."""
+    return [Loop(axes[n], ({},), NOTHING) for n in array.memory_order]
+
+
+def with_leading(state: State, array: Array, name: str, extents: Sequence[Index] = ()) -> Array:
+    """A dense temporary that holds a copy of `array` for each value of some leading axes."""
+    shape = (*extents, *(state.sizes.ranges.simplify(maximum(extent, 0)) for extent in array.shape))
+    order = [*range(len(extents)), *(len(extents) + n for n in array.memory_order)]
+    return Array(name, array.dtype, shape, dense_strides(shape, order), "temporary")
 
 
 def copy_of(statement: Statement, name: str, body: Body | None = None) -> Statement:

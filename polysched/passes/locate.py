@@ -17,17 +17,20 @@ from polysched.model.expressions import (
     postorder,
     rewrite,
     substitute,
+    variables_of,
     where,
 )
 from polysched.model.index import TRUE, index
-from polysched.model.reductions import Operator, converted, update_of
+from polysched.model.reductions import Operator, Update, converted, update_of
 from polysched.model.spans import in_loops, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, Node, replaced, sequence
+from polysched.model.tree import Leaf, Loop, Node, replaced, sequence
 from polysched.passes.derived import Frame, leaf_of, with_values
 from polysched.passes.privatize import users
 from polysched.polyhedra.names import fresh
+
+_RESTARTING = {"less": "fmax", "greater": "fmin"}
 
 
 @dataclass(frozen=True)
@@ -53,54 +56,116 @@ def locate(state: State, loop: str) -> State:
 
     Both are reductions. Ties go to the first iteration, or to the last if the comparison allows equality, as before.
     Legal if the loop does nothing else, and what it notes depends on the iteration and not on data.
+
+    Python's `max(x[j], best)` of floats starts anew after each NaN. There the first loop finds the last NaN, and the
+    second the extreme of what follows it.
     """
     top = state.loop(loop)
-    if (search := search_in(state, top)) is None:
-        raise IllegalSchedule(f"needs a loop that only keeps an extreme and notes its position, unlike {loop}")
-    places = state.places_under(top)
-    once, each = (Frame(state, places[0], loops) for loops in (places[0].loops[:-1], places[0].loops))
-    arrays = {name: array for name, array in state.arrays.items() if name not in search.scratch}
-    statements = {name: s for name, s in state.statements.items() if name not in {p.leaf.statement for p in places}}
-    values: dict[str, dict[str, list[isl.PwAff]]] = {}
-    second, best, (variable,) = fresh(loop, state.loops), search.best, outer_names([top])
+    if search := search_in(state, top):
+        return _located(_TwoLoops(state, top, search.best, search.scratch), search)
+    if restart := restart_in(state, top):
+        return _after_last_nan(_TwoLoops(state, top, restart.target, set()), restart)
+    raise IllegalSchedule(f"needs a loop that only keeps an extreme and notes its position, unlike {loop}")
 
-    def temporary(frame: Frame, purpose: str, like: Expression) -> Element:
-        array = frame.array(fresh(f"{best.array}_{purpose}", arrays, "_"), like.dtype)
-        arrays[array.name] = array
+
+class _TwoLoops:
+    """New statements in place of those of a loop. They run `once` for all of it, or for `each` of its iterations."""
+
+    def __init__(self, state: State, top: Loop, best: Element, gone: set[str]) -> None:
+        self.state, self.top, self.best = state, top, best
+        self.place, *_ = places = state.places_under(top)
+        self.once, self.each = (Frame(state, self.place, loops) for loops in (self.place.loops[:-1], self.place.loops))
+        self.arrays = {name: array for name, array in state.arrays.items() if name not in gone}
+        old = {place.leaf.statement for place in places}
+        self.statements = {name: statement for name, statement in state.statements.items() if name not in old}
+        self.values: dict[str, dict[str, list[isl.PwAff]]] = {}
+        self.second, (self.variable,) = fresh(top.name, state.loops), outer_names([top])
+        self.here = IndexValue(INT64, index(self.variable))
+
+    def temporary(self, frame: Frame, purpose: str, like: Expression) -> Element:
+        array = frame.array(fresh(f"{self.best.array}_{purpose}", self.arrays, "_"), like.dtype)
+        self.arrays[array.name] = array
         return frame.element(array)
 
-    def assignment(frame: Frame, purpose: str, target: Element, value: Expression) -> Node:
+    def assignment(self, frame: Frame, purpose: str, target: Element, value: Expression) -> Node:
         own = dict(zip(outer_names(frame.loops), map(index, frame.iterators), strict=True))
         moved = substitute(target, own)
         assert isinstance(moved, Element)
-        name = fresh(f"{places[0].leaf.statement}_{purpose}", {*statements, *state.statements}, "_")
-        statements[name] = frame.statement(name, Assign(moved, substitute(value, own)))
-        values[name] = frame.values(statements[name])
-        values[name][second] = values[name].get(loop, [])
-        return leaf_of(statements[name])
+        name = fresh(f"{self.place.leaf.statement}_{purpose}", {*self.statements, *self.state.statements}, "_")
+        self.statements[name] = frame.statement(name, Assign(moved, substitute(value, own)))
+        self.values[name] = frame.values(self.statements[name])
+        self.values[name][self.second] = self.values[name].get(self.top.name, [])
+        return leaf_of(self.statements[name])
+
+    def first_loop(self, *body: Node) -> Loop:
+        return replace(self.top, child=sequence(body))
+
+    def second_loop(self, body: Node) -> Loop:
+        return Loop(self.second, self.top.digits, body)
+
+    def result(self, *nodes: Node) -> State:
+        tree = with_values(replaced(self.state.tree, self.top, sequence(nodes)), self.values)
+        return self.state.rewritten(arrays=self.arrays, statements=self.statements, tree=tree)
+
+
+def _located(new: _TwoLoops, search: Search) -> State:
+    best, here, once, each = search.best, new.here, new.once, new.each
 
     def preferred(term: Expression, to: Expression) -> Expression:
         operands = (term, to) if search.test.operands[0] is search.term else (to, term)
         return Apply(BOOL, search.test.operation, operands)
 
-    here, takes_ties = IndexValue(INT64, index(variable)), search.test.operation.endswith("_equal")
+    takes_ties = search.test.operation.endswith("_equal")
     earliest = Operator("maximum" if takes_ties else "minimum", INT64)
-    old, term, place = temporary(once, "before", best), temporary(each, "terms", best), temporary(once, "place", here)
+    old, term = new.temporary(once, "before", best), new.temporary(each, "terms", best)
+    place = new.temporary(once, "place", here)
     hit = where(Apply(BOOL, "equal", (term, best)), here, earliest.neutral)
     found = Apply(BOOL, "not_equal", (place, earliest.neutral))
     found = found if takes_ties else Apply(BOOL, "logical_and", (found, preferred(best, old)))
     extreme = where(preferred(term, best), term, best)
-    nodes = [
-        assignment(once, "before", old, best),
-        assignment(once, "nowhere", place, earliest.neutral),
-        replace(
-            top, child=sequence([assignment(each, "term", term, search.term), assignment(each, "best", best, extreme)])
-        ),
-        Loop(second, top.digits, assignment(each, "place", place, earliest(place, hit))),
-        *(assignment(once, "note", x, where(found, _at(note, variable, place), x)) for x, note in search.notes.items()),
-    ]
-    tree = with_values(replaced(state.tree, top, sequence(nodes)), values)
-    return state.rewritten(arrays=arrays, statements=statements, tree=tree)
+    notes = {x: where(found, _at(note, new.variable, place), x) for x, note in search.notes.items()}
+    return new.result(
+        new.assignment(once, "before", old, best),
+        new.assignment(once, "nowhere", place, earliest.neutral),
+        new.first_loop(new.assignment(each, "term", term, search.term), new.assignment(each, "best", best, extreme)),
+        new.second_loop(new.assignment(each, "place", place, earliest(place, hit))),
+        *(new.assignment(once, "note", x, value) for x, value in notes.items()),
+    )
+
+
+def _after_last_nan(new: _TwoLoops, update: Update) -> State:
+    """The update's operator passes over a NaN on either side, so one stands for "nothing yet"."""
+    best, nothing, latest = update.target, update.operator.neutral, Operator("maximum", INT64)
+    last = new.temporary(new.once, "place", new.here)
+    hit = where(Apply(BOOL, "isnan", (update.term,)), new.here, latest.neutral)
+    start = where(Apply(BOOL, "equal", (last, latest.neutral)), best, converted(nothing, best.dtype))
+    fold = update.operator.into(best, where(Apply(BOOL, "greater", (new.here, last)), update.term, nothing))
+    return new.result(
+        new.assignment(new.once, "nowhere", last, latest.neutral),
+        new.first_loop(new.assignment(new.each, "place", last, latest(last, hit))),
+        new.assignment(new.once, "start", best, start),
+        new.second_loop(new.assignment(new.each, "best", best, fold.value)),
+    )
+
+
+def restart_in(state: State, loop: Loop) -> Update | None:
+    """If all that a loop does is Python's `best = max(term, best)` or `min` of floats, that as `fmax` or `fmin`."""
+    if not isinstance(loop.child, Leaf) or len(loop.digits) > 1 or loop.binding or loop.vector:
+        return None
+    place, *others = state.places_of(loop.child.statement)
+    body = state.statements[loop.child.statement].body
+    if others or not isinstance(body, Assign) or not _is(body.value, "where") or body.target.guard != TRUE:
+        return None
+    best, value = (substitute(part, in_loops(place, state)) for part in (body.target, body.value))
+    test, kept, term = value.children
+    assert isinstance(best, Element)
+    if kept is not best or state.arrays[best.array].overlap or not variables_of(best).isdisjoint(outer_names([loop])):
+        return None
+    # With its sides swapped, the choice is a reduction to the opposite extreme.
+    mirrored = update_of(Assign(best, where(test, term, best)))
+    if mirrored is None or not mirrored.operator.compares or term not in test.children:
+        return None
+    return replace(mirrored, operator=replace(mirrored.operator, name=_RESTARTING[mirrored.operator.name]))
 
 
 def search_in(state: State, loop: Loop) -> Search | None:

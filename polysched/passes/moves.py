@@ -42,5 +42,6 @@ def _candidates(state: State, loop: Loop) -> Iterator[Step]:
                 yield Step("fuse", *names)
     for array in dict.fromkeys(a.array for used in statement_names(loop) for a in state.statements[used].accesses):
         yield from (Step("stage", array, scope=scope, at=name) for scope in ("shared", "register"))
+        yield Step("preserve", array, name)
         if state.arrays[array].role == "temporary":
             yield from (Step("inline", array), Step("compute_at", array, name))

@@ -14,8 +14,8 @@ from polysched.model.expressions import Element, Expression, rewrite
 from polysched.model.index import Index, maximum
 from polysched.model.spans import fixed_span, values_at
 from polysched.model.state import State
-from polysched.model.statements import Assign, Statement
-from polysched.model.tree import Loop, Place
+from polysched.model.statements import Access, Assign, Statement
+from polysched.model.tree import Loop, Place, Values
 from polysched.passes import arguments
 from polysched.passes.values import check_reads
 from polysched.polyhedra.names import fresh
@@ -104,6 +104,18 @@ def webs(state: State, array: str) -> list[tuple[list[Use], list[Loop]]]:
     return found
 
 
+def counts(digit: Values, axis: int, accesses: Iterable[tuple[Statement, Access]]) -> bool:
+    """Whether every subscript along `axis` is a loop's value plus one offset, so that an iteration uses only one."""
+    offsets = set()
+    for statement, access in accesses:
+        if not isinstance(subscript := access.element.subscripts[axis] if access.element else None, Index):
+            return False
+        offsets.add(offset := subscript - from_function(digit[statement.name], statement.iterators))
+        if not offset.variables.isdisjoint(statement.iterators):
+            return False
+    return len(offsets) == 1
+
+
 def _flows(state: State, array: str) -> list[Edge]:
     return [edge for edge in edges(state, users(state, array), array) if edge.dependence.kind == "flow"]
 
@@ -124,11 +136,18 @@ def _uncrossed(state: State, loops: Sequence[Loop], links: Sequence[Edge]) -> li
 def _expanded(
     state: State, old: Array, name: str, web: list[Use], loops: list[Loop]
 ) -> tuple[Array, dict[str, list[Index]]]:
-    """An array with a leading axis for each digit of `loops`, and each statement's subscripts along those."""
+    """An array with a leading axis for each digit of `loops`, and each statement's subscripts along those.
+
+    A loop whose iterations have their own elements already needs no axis.
+    """
+    uses = ((state.statements[user], writes) for user, writes in web)
+    accesses = [(s, a) for s, writes in uses for a in s.accesses if (a.array, a.writes) == (old.name, writes)]
     places = [place for user in dict.fromkeys(user for user, _ in web) for place in state.places_of(user)]
     leading: dict[str, list[Index]] = {place.leaf.statement: [] for place in places}
     extents = []
     for digit in (digit for loop in loops for digit in loop.digits):
+        if any(counts(digit, axis, accesses) for axis in range(len(old.shape))):
+            continue
         values = union(values_at(place, (), digit[place.leaf.statement]) for place in places)
         span = fixed_span(values, state.sizes.names)
         extents.append(maximum(span.extent, 0))

@@ -12,6 +12,7 @@ from polysched.model.statements import Access, Assign, Body, Statement
 from polysched.model.tree import statement_names
 from polysched.passes.inline import Call, Inliner
 from polysched.passes.privatize import users
+from polysched.passes.witness import shared_loops
 from polysched.polyhedra.sets import IN, OUT, SET
 
 # A temporary in memory costs a store and a load, in whose time a GPU does about this many operations.
@@ -24,7 +25,8 @@ def producers(state: State, kept: Collection[str] = ()) -> list[str]:
     They are chosen from the last to the first, so that all that reads one has been decided.
     """
     chosen: set[str] = set()
-    inliner = Inliner(state, chosen)
+    # After `inline`, reads see what the present order gives them, which need not be the source's.
+    inliner, after = Inliner(state, chosen), state.rewritten() if state.before else state
     # For each statement, the evaluations of it that each statement that stays will make.
     evaluations: dict[str, set[tuple[str, Call]]] = {}
     repeated: dict[str, int] = {}
@@ -51,7 +53,7 @@ def producers(state: State, kept: Collection[str] = ()) -> list[str]:
             if calls and all(repeated.get(consumer, 0) + work <= SPARE_OPERATIONS for consumer, work in extra.items()):
                 for consumer, call in sorted(calls, key=str):
                     _check_parallel(state, state.statements[consumer], call)
-                    inliner.check(state.statements[consumer], call, state, state.statements[consumer])
+                    inliner.check(state.statements[consumer], call, after, state.statements[consumer])
                 evaluations[name] = calls
                 repeated |= {consumer: repeated.get(consumer, 0) + work for consumer, work in extra.items()}
                 continue
@@ -117,7 +119,8 @@ def _check_parallel(state: State, consumer: Statement, call: Call) -> None:
             assert isinstance(moved, Element)
             read = touch(consumer, Access(array.name, moved, False), array).relation
             pairs = read.apply_range(touch(consumer, write, array).relation.reverse())
-            for n, loop in enumerate(consumer.iterators):
+            around = shared_loops(*(state.places_of(one.name)[0] for one in (producer, consumer)))
+            for n, loop in enumerate(consumer.iterators[: len(around)]):
                 if not any(
                     isinstance(s, Index) and loop in s.variables
                     for s in (write.element.subscripts if write.element else ())

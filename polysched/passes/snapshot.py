@@ -14,12 +14,12 @@ from polysched.model.arrays import Array, dense_strides
 from polysched.model.dependences import last_writers
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, postorder
-from polysched.model.index import ONE, TRUE, Index, all_of, at_least, equal, index, less, maximum
+from polysched.model.index import ONE, TRUE, Index, all_of, equal, index, maximum
 from polysched.model.spans import loop_spans
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import Leaf, Loop, Mark, Node, replaced, sequence, statement_names, transform
-from polysched.passes.derived import leaf_of
+from polysched.passes.derived import in_bounds, leaf_of
 from polysched.polyhedra.names import escape, fresh, unescape
 from polysched.polyhedra.sets import IN, OUT, graph, maps_of
 
@@ -239,23 +239,16 @@ class _Snapshots:
         subscripts = list(map(index, iterators))
         subscripts.insert(part.axis, self.first + part.offset)
         body = Assign(self._in_buffer(part, self.first, subscripts), Element(array.dtype, array.name, (*subscripts,)))
-        return Statement(name, iterators, to_set(_in_bounds(array, subscripts), name, iterators), body)
+        return Statement(name, iterators, to_set(in_bounds(array, subscripts), name, iterators), body)
 
     def _check_bounds(self, consumer: Statement, array: str, subscripts: list[Index]) -> None:
         """Both sides of a choice are evaluated, so a read must be safe even where its value is not used."""
-        inside = to_set(_in_bounds(self.state.arrays[array], subscripts), consumer.name, consumer.iterators)
+        inside = to_set(in_bounds(self.state.arrays[array], subscripts), consumer.name, consumer.iterators)
         if not self._never(consumer.domain.subtract(inside)):
             raise IllegalSchedule(f"would let {consumer.name} read outside {array}", array=array)
 
     def _never(self, points: isl.Set) -> bool:
         return self.state.sizes.given(points).is_empty()
-
-
-def _in_bounds(array: Array, subscripts: list[Index]) -> Index:
-    tests = [all_of(at_least(s, 0), less(s, extent)) for s, extent in zip(subscripts, array.shape, strict=True)]
-    if not all(test.is_affine for test in tests):
-        raise IllegalSchedule(f"needs affine extents for {array.name}", array=array.name)
-    return all_of(*tests)
 
 
 def _with(root: Expression, reads: dict[Element, Expression], point: dict[str, Index] | None = None) -> Expression:

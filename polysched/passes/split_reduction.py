@@ -8,10 +8,11 @@ from dataclasses import replace
 import islpy as isl
 
 from polysched.errors import IllegalSchedule
+from polysched.model.affine import to_set
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dependences import edges, occurs
 from polysched.model.expressions import Element
-from polysched.model.index import Index
+from polysched.model.index import Index, index
 from polysched.model.marks import Reduce
 from polysched.model.reductions import Update
 from polysched.model.spans import outer_names
@@ -30,8 +31,26 @@ from polysched.model.tree import (
     transform,
 )
 from polysched.passes import arguments
-from polysched.passes.accumulation import accumulation, accumulators, marked, target_variables, unmarked
-from polysched.passes.derived import Frame, copied_values, copy_of, leaf_of, with_iterator, with_values
+from polysched.passes.accumulation import (
+    accumulation,
+    accumulators,
+    marked,
+    scatters,
+    subscripts_in_loops,
+    target_variables,
+    unmarked,
+)
+from polysched.passes.derived import (
+    Frame,
+    copied_values,
+    copy_of,
+    in_bounds,
+    leaf_of,
+    loops_along,
+    with_iterator,
+    with_leading,
+    with_values,
+)
 from polysched.passes.split import cut
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import IN, OUT, SET, coordinate, graph, plus
@@ -46,12 +65,13 @@ def split_reduction(state: State, loop: str, size: int) -> State:
                                 for j.chunk#2: s += s_partial[j.chunk#2]
 
     The chunks may then go to different blocks. A scan computes its terms twice: once for the chunks' totals, and
-    again after a scan of those. Always legal where there is an accumulator, but floating-point sums round differently.
+    again after a scan of those. Where data chooses the element, as in a histogram, each chunk has a whole array of
+    partial results. Always legal where there is an accumulator, but floating-point sums round differently.
     """
     old = state.loop(loop)
     if any(inner.binding or inner.vector for inner in loops(old)):
         raise IllegalSchedule(f"needs a nest with no bound loop, unlike {loop}")
-    if not (arrays := accumulators(state, old)):
+    if not (arrays := accumulators(state, old)) and not scatters(state, old):
         raise IllegalSchedule(f"needs an element that every iteration of {loop} updates, and there is none")
     around = [
         node for node, _ in state.places_under(old)[0].path if isinstance(node, Mark) and old in node.contents.nodes
@@ -64,6 +84,8 @@ def split_reduction(state: State, loop: str, size: int) -> State:
         raise IllegalSchedule(f"needs each statement of {loop} in one place", detail="Split off tails afterwards.")
     state = with_iterator(state, state.loop(chunk))
     splitter = _Splitter(state, state.loop(chunk))
+    for place, update in scatters(state, splitter.chunk).items():
+        splitter.add_scatter(place, update)
     # Scans come last, since they redirect their readers, and the update of another accumulator may be one.
     for found in sorted(
         (accumulation(state, splitter.chunk, array) for array in arrays), key=lambda a: bool(a.readers)
@@ -99,6 +121,31 @@ class _Splitter:
         )
         fold = update.operator.into(_element(frame, update.target), frame.element(partial))
         self.behind.append(self._nest([*kept, self.chunk], self._new(frame, "finish", fold)))
+
+    def add_scatter(self, place: Place, update: Update) -> None:
+        frame, target = Frame(self.state, place, [*self.outer, self.chunk]), update.target
+        array, operator = self.state.arrays[target.array], update.operator
+        # Along the other axes, the loops around choose the element.
+        steady, subscripts = {*outer_names(self.outer), *self.state.sizes.names}, _element(frame, target).subscripts
+        found = subscripts_in_loops(self.state, place, target.subscripts)
+        free = [n for n, at in enumerate(found) if at is None or not at.variables <= steady]
+        shape, strides = (tuple(values[n] for n in free) for values in (array.shape, array.strides))
+        bins = replace(array, dtype=operator.dtype, shape=shape, strides=strides)
+        chunks, axes = frame.array(f"{array.name}_partial", operator.dtype), frame.axes(bins)
+        partial = self._array(with_leading(self.state, bins, chunks.name, chunks.shape))
+        points = frame.points.flat_product(to_set(in_bounds(bins, [*map(index, axes)]), None, axes))
+        along = dict(zip(free, map(index, axes), strict=True))
+        each = Element(array.dtype, array.name, tuple(along.get(n, at) for n, at in enumerate(subscripts)))
+
+        def part(element: Element, at: Place | None = None) -> Element:
+            own = (element.subscripts[n] for n in free)
+            return Element(partial.dtype, partial.name, (*frame.element(chunks, at).subscripts, *own))
+
+        self._redirect(place, update, operator.into(part(target, place), update.term))
+        start = self._new(frame, "start", Assign(part(each), operator.neutral), points, axes)
+        self.start.append(self._nest(loops_along(bins, axes), start))
+        finish = self._new(frame, "finish", operator.into(each, part(each)), points, axes)
+        self.behind.append(self._nest([*loops_along(bins, axes), self.chunk], finish))
 
     def add_scan(self, place: Place, update: Update, readers: list[Place]) -> None:
         state, name, operator, target = self.state, place.leaf.statement, update.operator, update.target
@@ -168,9 +215,11 @@ class _Splitter:
         self.statements[name] = replace(self.statements[name], body=body)
         self.successors.setdefault(update.target.array, {})[name] = body.target.array
 
-    def _new(self, frame: Frame, purpose: str, body: Assign, points: isl.Set | None = None) -> Node:
+    def _new(
+        self, frame: Frame, purpose: str, body: Assign, points: isl.Set | None = None, axes: Sequence[str] = ()
+    ) -> Node:
         name = fresh(f"{frame.place.leaf.statement}_{purpose}", self.statements, "_")
-        statement: Statement = frame.statement(name, body, points)
+        statement: Statement = frame.statement(name, body, points, axes)
         self.statements[name], self.values[name] = statement, frame.values(statement)
         return leaf_of(statement)
 

@@ -1,5 +1,7 @@
 """What `auto` makes of each kind of program."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -156,3 +158,42 @@ def test_a_copy_that_keeps_a_loop_parallel_is_not_inlined():
 
     schedule, _ = run_auto(advance, sample(3000))
     assert not any("One thread" in note for note in schedule.notes)
+
+
+def test_what_watches_an_iteration_runs_in_its_kernel():
+    def escape_time(c):
+        z, count = np.zeros_like(c), np.zeros(c.shape, np.int32)
+        for _ in range(20):
+            z = np.where(np.abs(z) < 2, z * z + c, z)
+            count += np.abs(z) < 2
+        return count
+
+    c = np.linspace(-3, 1, 9 * 35).reshape(9, 35)
+    counted = run_auto(escape_time, c)[1].traffic(c)
+    assert counted.launches == 1
+    assert counted.temporary_bytes <= c.nbytes
+
+
+def test_scratch_with_a_row_for_each_iteration_gets_no_further_axis():
+    def sweeps(u):
+        scratch = np.empty_like(u)
+        for _ in range(2):
+            for i in range(u.shape[0]):
+                scratch[i, 0] = u[i, 0]
+                for j in range(1, u.shape[1]):
+                    scratch[i, j] = scratch[i, j - 1] * 3 - u[i, j]
+                for j in range(u.shape[1]):
+                    u[i, j] = scratch[i, u.shape[1] - 1 - j]
+
+    u = sample(70, 33, dtype="i4")
+    assert run_auto(sweeps, u)[1].traffic(u).temporary_bytes <= 2 * u.nbytes
+
+
+def test_a_deep_nest_is_not_given_to_the_scheduler():
+    names = [f"i{n}" for n in range(parallelism.DEEPEST + 1)]
+    domain = f"{{ S[{', '.join(names)}] : 0 <= {', '.join(names)} < 2 }}"
+    program = ps.Program.from_isl([(domain, f"x[{' + '.join(names)}] += 1")], {"x": "i32[16]"})
+    schedule, x = program.auto("sim"), np.zeros(16, np.int32)
+    schedule.compile("sim")(x)
+    assert x.tolist() == [math.comb(len(names), n) for n in range(16)]
+    assert any("loops deep" in note for note in schedule.notes)

@@ -288,3 +288,52 @@ def test_a_search_written_as_a_loop(function, length):
 def test_what_argmax_compares_is_computed_once():
     schedule, _ = agree(lambda x, y: (x * y + x).argmax(), values(100_000), values(100_000, seed=1))
     assert "inline" not in [step.name for step in schedule.steps]
+
+
+def running_peak(x):
+    peaks, peak = np.empty_like(x), x[0]
+    for i in range(len(x)):
+        peak = max(peak, x[i])
+        peaks[i] = peak
+    return peaks
+
+
+def extremes_after_a_nan(x):
+    low = high = x[0]
+    for i in range(1, len(x)):
+        high = max(x[i], high)
+    for i in range(len(x) - 1, 0, -1):
+        low = min(x[i], low)
+    return low, high
+
+
+@pytest.mark.parametrize("function", [running_peak, extremes_after_a_nan])
+@pytest.mark.parametrize("length", [301, 40_003])
+def test_pythons_max_treats_a_nan_by_the_side_it_is_on(function, length):
+    schedule = None
+    for nans in [], [0], [1], [length - 1], [4, 128, length // 2]:
+        x = values(length)
+        x[nans] = np.nan
+        schedule, _ = agree(function, x, schedule=schedule)
+    assert not any("One thread" in note for note in schedule.notes)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((100_003,), 0), ((3000, 64), 0)])
+def test_every_pass_of_a_scan_in_chunks_is_coalesced(shape, axis):
+    x = values(*shape, dtype="i8")
+    schedule, counted = agree(lambda x: np.cumsum(x, axis), x)
+    assert counted.launches == 3
+    assert 32 * counted.transactions_by_array["x"] < 2.1 * x.nbytes
+    assert not any("One thread" in note for note in schedule.notes)
+
+
+def test_a_mean_from_another_kernel_is_loaded_once_a_thread():
+    x = values(9, 2, 113, 113)
+    assert agree(lambda x: x.var((0, 2, 3)), x)[1].global_bytes < 2.2 * x.nbytes
+
+
+def test_with_no_example_any_number_of_rows_is_served():
+    def blend(x, w):
+        return (x * w).sum(0)
+
+    agree(blend, values(5, 3, 7), values(5, 3, 7, seed=1), specs=["f32[5,M,N]"] * 2)

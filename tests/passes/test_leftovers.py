@@ -1,9 +1,14 @@
 """What one step leaves behind must not mislead the next: marks, bindings, copies and isl's own state."""
 
+import itertools
+
+import islpy as isl
 import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.model.lowered import Lane
+from polysched.passes.lower.lanes import _for_all
 from polysched.testing import assert_agrees
 from tests.support.programs import diagonal, increment
 
@@ -108,3 +113,15 @@ def test_a_step_that_was_only_tried_does_not_change_the_source():
     tried.why_not("reorder", "j.tail", "i")
     ends = [schedule.bind(i="block.x").stage("A", at="j.tail", scope="register") for schedule in (tried, fresh)]
     assert ends[0].compile("sim").source == ends[1].compile("sim").source
+
+
+def test_a_guard_does_not_depend_on_where_isl_has_put_its_pieces():
+    known = isl.Set("[N, i, b] -> { : 0 <= i <= N - 2 and b >= 0 and 2*floor(i/2) > 2i + 2b - N }")
+    short = "0 <= i <= N - 2 and (((1 + N) mod 2 = 0 and N - i - 2 <= 2b < N - i) or (b = 0 and i mod 2 = 0))"
+    where = isl.Set(f"[N, i, b, lane] -> {{ : lane = 0 or (lane = 1 and not ({short})) }}")
+    guards = {_for_all(where, [Lane("lane", 2, True, "j")], known) for _ in range(40)}
+    assert len(guards) == 1
+    for n, i, b in itertools.product(range(9), range(7), range(4)):
+        if i <= n - 2 and i // 2 * 2 > 2 * i + 2 * b - n:
+            is_short = (n % 2 and n - i - 2 <= 2 * b < n - i) or (b == 0 and i % 2 == 0)
+            assert [bool(guard.evaluate({"N": n, "i": i, "b": b})) for guard in guards] == [not is_short]

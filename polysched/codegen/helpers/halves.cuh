@@ -22,11 +22,10 @@ __device__ __forceinline__ ps::Half to_half(float x) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h.bits) : "f"(x));
 #else
   const unsigned bits = ps::bit_cast<unsigned>(x), rest = bits & 0x7fffffff;
-  if (rest >= 0x47800000) h.bits = rest > 0x7f800000 ? 0x7e00 : 0x7c00;
-  // Floats from 0.5 up are as far apart as subnormal halves, so the sum does the rounding.
-  else if (rest < 0x38800000) h.bits = ps::bit_cast<unsigned>(ps::bit_cast<float>(rest) + 0.5f);
-  else h.bits = (rest - 0x38000000 + 0xfff + (rest >> 13 & 1)) >> 13;
-  h.bits |= bits >> 16 & 0x8000;
+  // Floats from 0.5 up are as far apart as subnormal halves, so the sum does the rounding. No branch, for vectors' sake.
+  const unsigned tiny = ps::bit_cast<unsigned>(ps::bit_cast<float>(rest) + 0.5f);
+  const unsigned finite = rest < 0x38800000 ? tiny : (rest - 0x38000000 + 0xfff + (rest >> 13 & 1)) >> 13;
+  h.bits = (rest > 0x7f800000 ? 0x7e00 : rest >= 0x47800000 ? 0x7c00 : finite) | (bits >> 16 & 0x8000);
 #endif
   return h;
 }

@@ -3,13 +3,11 @@
 from dataclasses import replace
 from itertools import takewhile
 
-from polysched.model.affine import from_function
-from polysched.model.arrays import Array, dense_strides
+from polysched.model.arrays import dense_strides
 from polysched.model.expressions import Element
-from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.tree import Loop, Mark, Node
-from polysched.passes.privatize import private_loops, users
+from polysched.passes.privatize import counts, private_loops, users
 
 
 def fold(state: State) -> State:
@@ -29,7 +27,11 @@ def fold(state: State) -> State:
         above = takewhile(_is_serial, (node for node, _ in places[0].path))
         serial = [node for node in above if isinstance(node, Loop) and all(place.is_under(node) for place in places)]
         serial = serial and serial[: len(private_loops(state, array.name))]
-        kept = [axis for axis in range(len(array.shape)) if not any(_counts(state, array, axis, x) for x in serial)]
+        using = [state.statements[place.leaf.statement] for place in places]
+        accesses = [(statement, a) for statement in using for a in statement.accesses if a.array == array.name]
+        kept = [
+            axis for axis in range(len(array.shape)) if not any(counts(x.digits[0], axis, accesses) for x in serial)
+        ]
         if len(kept) == len(array.shape):
             continue
         shape = tuple(array.shape[axis] for axis in kept)
@@ -49,20 +51,3 @@ def fold(state: State) -> State:
 def _is_serial(node: Node) -> bool:
     """Under a mark, a serial loop may be inside a kernel of many blocks."""
     return not (node.binding or node.vector) if isinstance(node, Loop) else not isinstance(node, Mark)
-
-
-def _counts(state: State, array: Array, axis: int, loop: Loop) -> bool:
-    """Whether every subscript along `axis` is the loop's value plus one offset, so that an iteration uses only one."""
-    offsets = set()
-    for place in users(state, array.name):
-        statement = state.statements[place.leaf.statement]
-        value = from_function(loop.digits[0][statement.name], statement.iterators)
-        for access in statement.accesses:
-            if access.array == array.name:
-                subscript = access.element.subscripts[axis] if access.element else None
-                if not isinstance(subscript, Index) or not (subscript - value).variables.isdisjoint(
-                    statement.iterators
-                ):
-                    return False
-                offsets.add(subscript - value)
-    return len(offsets) == 1

@@ -25,7 +25,7 @@ def scanned(items: Sequence[Item], team: Team, array: str) -> tuple[Item, ...]:
     _check(team, array)
     ((work, update),) = team.updates(items, [array])
     scan = _Scan(team, work, update)
-    running = converted(update.operator(scan.before, scan.run), update.target.dtype)
+    running = converted(update.operator.joined(scan.before, scan.run), update.target.dtype)
 
     def change(node: Expression) -> Expression:
         return running if isinstance(node, Element) and node.array == array else node
@@ -96,10 +96,10 @@ class _Scan:
         run = [_at(self.run, {lane.variable: index(n)}) for lane in self.vector for n in range(lane.extent)]
         return [
             self._by_all(Assign(self.run, self.operator.neutral), (*self.runs, *self.vector)),
-            replace(self.work, bodies=(Assign(self.run, self.update.term),)),
-            self._by_all(Assign(first, self.operator(self.start, first)), self.outer),
+            replace(self.work, bodies=(Assign(self.run, self.operator.prefix(self.update.term)),)),
+            self._by_all(Assign(first, self.operator.joined(self.start, first)), self.outer),
             self._by_all(Assign(self.start, self.operator.neutral), self.outer),
-            *(self._by_all(Assign(b, self.operator(a, b)), self.runs) for a, b in pairwise(run)),
+            *(self._by_all(Assign(b, self.operator.joined(a, b)), self.runs) for a, b in pairwise(run)),
             self._by_all(Assign(self.total, run[-1] if run else self.run), self.runs),
         ]
 
@@ -108,7 +108,7 @@ class _Scan:
         total, position = self.total, index(self.thread) % self.width
         bodies = []
         for distance in (1 << bit for bit in range(self.width.bit_length() - 1)):
-            joined = self.operator(Shuffle(total.dtype, "up", total, distance, self.width), total)
+            joined = self.operator.joined(Shuffle(total.dtype, "up", total, distance, self.width), total)
             bodies.append(Assign(total, where(at_least(position, distance), joined, total)))
         previous = Shuffle(total.dtype, "up", total, 1, self.width)
         bodies.append(Assign(self.before, where(at_least(position, 1), previous, self.operator.neutral)))
@@ -123,7 +123,7 @@ class _Scan:
         counters = {team.layout.variable("run"): lane.extent for lane in self.virtual}
         turn = {lane.variable: index(counter) for lane, counter in zip(self.virtual, counters, strict=True)}
         before, total = _at(self.before, turn), _at(self.total, turn)
-        ahead = self.operator(self.carry, before)
+        ahead = self.operator.joined(self.carry, before)
         posts = []
         if warps > 1:
             rows = [name for name in team.extents if name != self.thread]
@@ -137,9 +137,8 @@ class _Scan:
             counters[warp := team.layout.variable("warp")] = warps
             total = _at(replace(mine, subscripts=(*mine.subscripts[:-1], index(warp))), turn)
             ahead = where(equal(index(warp), index(self.thread) // WARP), ahead, before)
-        folds = (
-            self._by_all(body, self.outer) for body in (Assign(before, ahead), self.operator.into(self.carry, total))
-        )
+        onward = Assign(self.carry, self.operator.joined(self.carry, total))
+        folds = (self._by_all(body, self.outer) for body in (Assign(before, ahead), onward))
         body: tuple[Item, ...] = tuple(replace(fold, where=team.counting(fold.where, counters)) for fold in folds)
         for counter in reversed(counters):
             body = (Repeat(counter, body, unroll=True),)
