@@ -18,6 +18,7 @@ _OPTIONS = [
     "-O3", "-fopenmp", "-march=native", "-fvisibility=default", "-fno-exceptions", "-fno-math-errno",
     "-fno-trapping-math", "-ffp-contract=fast",
     "--param=vect-max-peeling-for-alignment=0",  # Else an address would decide which elements go in vectors.
+    "-fno-tree-pre", "-fno-thread-jumps",  # They tangle a chain of choices into branches that fit no vector.
     *(["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []),
     "-nostdlib", "-lgomp", "-lm", "-lc", "-lgcc",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ from polysched.auto.cpu.fusion import fuse_rows_and_elements
 from polysched.auto.cpu.nesting import fork, parts_of
 from polysched.auto.cpu.orders import ordered
 from polysched.auto.cpu.sweeps import with_time_tiles
-from polysched.auto.cpu.threads import cut_long_reduction, share_out
+from polysched.auto.cpu.threads import LEAST_WORK, cut_long_reduction, share_out
 from polysched.auto.cpu.vectors import (
     declare_reduction,
     first_statements,
@@ -18,12 +18,11 @@ from polysched.auto.cpu.vectors import (
 )
 from polysched.auto.plan import Plan
 from polysched.model.dependences import is_parallel
-from polysched.model.expressions import postorder
 from polysched.model.state import State
-from polysched.model.statements import Assign
 from polysched.model.tree import Loop
 from polysched.passes.privatize import webs, worth_privatizing
 from polysched.passes.producers import producers
+from polysched.passes.snapshot import overwrites_pivots
 
 
 def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool, choices: Mapping[str, int]) -> Plan:
@@ -32,6 +31,7 @@ def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool
     if inlined := producers(state, _costly(state)):
         plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
     _privatize(plan)
+    _copy_pivots(plan)
     plan = ordered(plan)
     fuse_rows_and_elements(plan)
     for name in [part.name for part in parts_of(plan.state.tree) if isinstance(part, Loop)]:
@@ -53,13 +53,26 @@ def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool
 def _costly(state: State) -> list[str]:
     """The temporaries that are read more than once, and take longer to compute again than to find in the cache."""
     reads = Counter(a.array for statement in state.statements.values() for a in statement.accesses if not a.writes)
-    return [
-        body.target.array
-        for body in (statement.body for statement in state.statements.values())
-        if isinstance(body, Assign)
-        and reads[body.target.array] > 1
-        and any(map(costs.is_slow, postorder([body.value])))
-    ]
+    written = (statement.accesses[-1].array for statement in state.statements.values() if costs.is_slow(statement))
+    return [array for array in written if reads[array] > 1]
+
+
+def _copy_pivots(plan: Plan) -> None:
+    """Where each iteration sweeps into a temporary and back, only because it overwrites a row that it shares."""
+    for name in [part.name for part in parts_of(plan.state.tree) if isinstance(part, Loop)]:
+        loop = plan.state.loop(name)
+        if (
+            len(parts_of(loop.child)) == 2
+            and costs.work(plan, loop) >= LEAST_WORK
+            and overwrites_pivots(plan.state, loop)
+        ):
+            with plan.trying(f"The pivots of loop {name} are read in place"):
+                plan.take("snapshot", name, why="With the pivots in copies, no element of a sweep waits for another.")
+                if inlined := producers(plan.state, _costly(plan.state)):
+                    plan.take("inline", *inlined, why="The sweep can now update its array in place.")
+                for core in costs.innermost(plan.state.loop(name)):
+                    if len(core.contents.leaves) > 1:
+                        plan.take("distribute", core.name, why="The next pivots are copied after each row.")
 
 
 def _privatize(plan: Plan) -> None:

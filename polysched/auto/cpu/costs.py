@@ -8,10 +8,11 @@ from polysched.auto.cpu.nesting import is_flat
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
 from polysched.model.dependences import edges, occurs
-from polysched.model.expressions import Apply, Constant, Element, Expression, substitute, variables_of
+from polysched.model.expressions import Apply, Constant, Element, postorder, substitute, variables_of
 from polysched.model.index import ZERO, Index
 from polysched.model.spans import in_loops, outer_names
 from polysched.model.state import State
+from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Loop, Node, statement_names
 from polysched.passes.accumulation import accumulation, accumulators
 from polysched.passes.privatize import users
@@ -26,7 +27,8 @@ SHORT = 8
 IN_VECTORS, IN_LANES, WAITING = 1.0, 1.5, 16.0
 # For each stream of strided accesses. However many there are, they cost less than waiting.
 STRIDED, MOST_STRIDED = 3.0, 4
-NEAR = 4
+# For one whose stride is at most `NEAR` elements.
+SHUFFLED, NEAR = 0.5, 4
 
 _SLOW = frozenset({
     "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "cos", "cosh", "erf", "erfc",
@@ -35,9 +37,10 @@ _SLOW = frozenset({
 })  # fmt: skip
 
 
-def is_slow(node: Expression) -> bool:
-    """Whether it is a root, or a call of the mathematical library."""
-    return isinstance(node, Apply) and node.operation in _SLOW and not _is_product(node)
+def is_slow(statement: Statement) -> bool:
+    """Whether it takes a root, or calls the mathematical library."""
+    nodes = postorder([statement.body.value] if isinstance(statement.body, Assign) else [])
+    return any(isinstance(node, Apply) and node.operation in _SLOW and not _is_product(node) for node in nodes)
 
 
 def _is_product(node: Apply) -> bool:
@@ -116,9 +119,12 @@ def iteration_cost(plan: Plan, core: Loop, loop: Loop) -> float:
         base = WAITING
     else:
         base = (IN_LANES if waits else IN_VECTORS) * max(1, (4 if waits else 2) * SHORT / length(plan, loop))
-    across = (motion for motion in moves(state, core, loop) if strided([motion]))
-    lines = {(motion.array.name, motion.address and motion.address.terms) for motion in across}
-    return base + STRIDED * min(len(lines), MOST_STRIDED)
+    streams = {
+        (motion.array.name, motion.address and motion.address.terms): STRIDED if strided([motion]) else SHUFFLED
+        for motion in moves(state, core, loop)
+        if motion.slope != ZERO and not motion.is_contiguous
+    }
+    return base + min(sum(streams.values()), MOST_STRIDED * STRIDED)
 
 
 def count(plan: Plan, statement: str) -> int:

@@ -12,6 +12,8 @@ from polysched.passes.step import Step
 
 # Each fusion checks all the statements so far again.
 MOST_STATEMENTS = 24
+# One call of the mathematical library outside vectors takes as long as so many accesses in them.
+SLOW_SHARE = 128
 
 
 def fuse_rows_and_elements(plan: Plan, home: str | None = None) -> None:
@@ -40,11 +42,11 @@ def _gains(plan: Plan, first: Loop, second: Loop) -> bool:
     ):
         return False
     # A vector loop would be lost inside the other nest's rows, unless it is a small part of the work.
-    flat = [is_flat(loop) for loop in (first, second)]
-    if flat[0] != flat[1] and max(costs.work(plan, loop) for loop in (first, second)) < costs.SHORT * min(
-        costs.work(plan, loop) for loop in (first, second)
-    ):
-        return False
+    if is_flat(first) != is_flat(second):
+        flat, rows = (first, second) if is_flat(first) else (second, first)
+        is_slow = any(costs.is_slow(state.statements[name]) for name in statement_names(flat))
+        if costs.work(plan, rows) < (SLOW_SHARE if is_slow else costs.SHORT) * costs.work(plan, flat):
+            return False
     if not (is_parallel(state, first) and is_parallel(state, second)):
         return False
     try:

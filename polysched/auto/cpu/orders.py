@@ -2,17 +2,22 @@
 
 from collections.abc import Collection
 
+import networkx as nx
+
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, fork, parts_of
 from polysched.auto.cpu.products import tile_product
 from polysched.auto.cpu.vectors import first_statements, order_for_vectors, unroll_short_loops
-from polysched.auto.parallelism import expose_parallelism
+from polysched.auto.parallelism import MOST_STATEMENTS, expose_parallelism
 from polysched.auto.plan import Plan
+from polysched.model.dependences import dependences, occurs
 from polysched.model.isl_export import tree_text
-from polysched.model.tree import Node, sequence, statement_names
+from polysched.model.reductions import update_of
+from polysched.model.state import State
+from polysched.model.tree import Loop, Node, replaced, restricted, sequence, statement_names
 from polysched.passes.accumulate import obstacle
 from polysched.passes.accumulation import accumulators
-from polysched.passes.edits import with_unique_names
+from polysched.passes.edits import names_outside, with_unique_names
 
 # Other orders than the source's are tried only for nests of this much work, and taken only for this much gain.
 WORTH_TRYING, GAIN = 1 << 20, 1.3
@@ -20,6 +25,7 @@ WORTH_TRYING, GAIN = 1 << 20, 1.3
 
 def ordered(start: Plan) -> Plan:
     """`start` with the best loop of each nest innermost, and its products in tiles."""
+    start = _with_products_apart(start)
     plain = fork(start)
     prices = _order(plain)
     nests = {nest: statement_names(nest) for nest in parts_of(start.state.tree)}
@@ -54,6 +60,38 @@ def ordered(start: Plan) -> Plan:
     _accumulate(plan, [statement for nest in kept if nest not in adopted for statement in nests[nest]])
     _order(plan)
     return plan
+
+
+def _with_products_apart(plan: Plan) -> Plan:
+    """Where a product shares its innermost loop, give each cycle of dependences in that nest a copy of its loops."""
+    for name in [nest.name for nest in parts_of(plan.state.tree) if isinstance(nest, Loop)]:
+        state, nest = plan.state, plan.state.loop(name)
+        crowds = [names for core in costs.innermost(nest) if len(names := statement_names(core)) > 1]
+        sums = [
+            x for names in crowds for x in names if update_of(state.statements[x].body) and len(around(state, x)) > 2
+        ]
+        if not sums or len(nest.contents.leaves) > MOST_STATEMENTS or costs.work(plan, nest) < WORTH_TRYING:
+            continue
+        trial = fork(plan)
+        tree = tree_text(state.reordered(replaced(state.tree, nest, _cycles_apart(state, nest))))
+        refused = trial.attempt("adopt", tree, why="Each product gets a nest of its own.")
+        if not refused and all(tile_product(fork(trial), statement) for statement in sums):
+            plan = trial
+    return plan
+
+
+def _cycles_apart(state: State, nest: Loop) -> Node:
+    names = statement_names(nest)
+    graph = nx.DiGraph([(x.source, x.sink) for x in dependences(state, names) if occurs(state, x.relation)])
+    graph.add_nodes_from(names)
+    cycles = nx.condensation(graph)
+    members = nx.get_node_attributes(cycles, "members")
+
+    def part(kept: Collection[str]) -> Node:
+        return restricted(nest, lambda leaf: leaf.instances if leaf.statement in kept else None)
+
+    order = nx.lexicographical_topological_sort(cycles, lambda cycle: min(map(names.index, members[cycle])))
+    return sequence(with_unique_names([part(members[cycle]) for cycle in order], names_outside(state, nest)))
 
 
 def _accumulate(plan: Plan, statements: Collection[str]) -> None:

@@ -6,7 +6,17 @@ from dataclasses import replace
 from polysched.codegen.cpu.nodes import changed
 from polysched.codegen.ir import Node
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, DType
-from polysched.model.expressions import Apply, Element, Expression, IndexValue, constant, rewrite, where
+from polysched.model.expressions import (
+    Apply,
+    Checked,
+    Element,
+    Expression,
+    IndexValue,
+    constant,
+    postorder,
+    rewrite,
+    where,
+)
 from polysched.model.reductions import converted
 from polysched.model.statements import Assign, Body
 
@@ -43,12 +53,27 @@ def _form(node: Expression) -> Expression:
             return _is_set(replace(node, dtype=BYTE))
         case Apply(_, "where", (IndexValue(_, condition), then, otherwise)) if condition.is_constant:
             return where(condition, then, otherwise)
+        case Apply(dtype, "where", (test, then, otherwise)) if dtype.kind in "iu" and _loads_after(
+            test, then, otherwise
+        ):
+            # GCC would branch around the load, and data that decides a branch is seldom predictable.
+            mask = Apply(dtype, "negative", (converted(converted(test, BOOL), dtype),))
+            flipped = Apply(dtype, "bitwise_and", (Apply(dtype, "bitwise_xor", (then, otherwise)), mask))
+            return Apply(dtype, "bitwise_xor", (otherwise, flipped))
         case Apply(_, name, operands) if node.dtype == BOOL and name in _ON_BYTES:
             return _is_set(Apply(BYTE, _ON_BYTES[name], tuple(converted(converted(x, BOOL), BYTE) for x in operands)))
         case Apply(dtype, name, (a, b)) if name in _BEATS and dtype in (FLOAT32, FLOAT64):
             # The inner choice is one instruction, which gives `b` if either is NaN.
             return where(Apply(BOOL, "isnan", (a,)), a, where(Apply(BOOL, _BEATS[name], (a, b)), a, b))
     return node
+
+
+def _loads_after(test: Expression, *sides: Expression) -> bool:
+    """Whether data decides `test`, and a side loads something else. Checks have branches anyway."""
+    if any(isinstance(node, Checked) for node in postorder(sides)):
+        return False
+    before = {node for node in postorder([test]) if isinstance(node, Element)}
+    return bool(before) and any(isinstance(node, Element) and node not in before for node in postorder(sides))
 
 
 def _is_set(byte: Expression) -> Expression:

@@ -11,6 +11,7 @@ from polysched.codegen.cpu.nodes import arrays_in
 from polysched.codegen.cpu.panels import pack
 from polysched.codegen.cpu.printer import THREADED, HostPrinter
 from polysched.codegen.cpu.shapes import Shaper, written_out
+from polysched.codegen.cpu.stores import stored_once
 from polysched.codegen.executable import Executable, Kernel
 from polysched.codegen.ir import Call, Node, Run
 from polysched.codegen.kernel import arguments_of, declaration_of
@@ -50,7 +51,7 @@ def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Execut
     shaper = Shaper.outermost(loops, memory, panels)
     for node in declared(written_out(plain, ranges), private):
         with budget(f"generating {name}"):
-            body += plainly(shaper.shaped([node]))
+            body += plainly(stored_once(shaper.shaped([node]), memory, ranges))
 
     faults: dict[str, int] = {}
     printer = HostPrinter(memory, state.sizes.names, ranges, lambda text: faults.setdefault(text, len(faults) + 1))

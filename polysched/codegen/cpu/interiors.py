@@ -1,20 +1,21 @@
 """Take the ends off a loop, so that the iterations between them test nothing and wrap nowhere."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from polysched.codegen.cpu.nodes import with_indices
 from polysched.codegen.ir import For
+from polysched.codegen.walk import operands_of
 from polysched.model.index import FALSE, TRUE, Atom, Call, Index, index, maximum, minimum
 from polysched.model.ranges import Ranges
 
 # A case is the usual one if this share of the iterations meets it.
-USUAL = 2 / 3
+USUAL = 0.4
 SHORTEST = 16
 
 
-def pieces(loop: For, ranges: Ranges, typical: Mapping[str, int]) -> tuple[list[For], For, list[For]]:
-    """Any iterations before the interior of an innermost loop, the interior, and any after it.
+def pieces(loop: For, ranges: Ranges, typical: Mapping[str, int], depth: int = 2) -> list[tuple[For, bool]]:
+    """Loops that run the iterations of an innermost one in order, each with whether it is likely to be long.
 
         for j in range(N)                       for j in range(N - 1)
           y[j] = x[(j + 1) % N]         ->        y[j] = x[j + 1]
@@ -25,32 +26,22 @@ def pieces(loop: For, ranges: Ranges, typical: Mapping[str, int]) -> tuple[list[
     """
     first, last = (end.evaluate(typical) for end in (loop.first, loop.last))
     if loop.step != 1 or last - first + 1 < SHORTEST:
-        return [], loop, []
-    middle, starts, ends = {**typical, loop.variable: (first + last) // 2}, [loop.first], [loop.last]
+        return [(loop, True)]
+    middle = {**typical, loop.variable: (first + last) // 2}
+    starts, ends = operands_of(loop.first, "max"), operands_of(loop.last, "min")
 
     def require(*slacks: Index) -> bool:
         """Narrow the interior to where no slack is negative, unless little would be left."""
-        lows, highs = [loop.first], [loop.last]
-        for slack in slacks:
-            slope, rest = slack.slope(loop.variable), slack.substitute({loop.variable: 0})
-            if slope is None or not slope.is_constant or not slope.constant:
-                return False
-            if slope.constant > 0:
-                lows.append(-(rest // slope))
-            else:
-                highs.append(rest // -slope)
-        if (minimum(*highs) - maximum(*lows)).evaluate(typical) < USUAL * (last - first):
+        if (found := where_none_is_negative(loop, slacks)) is None:
             return False
-        starts.extend(lows)
-        ends.extend(highs)
+        if (found[1] - found[0]).evaluate(typical) < USUAL * (last - first):
+            return False
+        starts.extend(operands_of(found[0], "max"))
+        ends.extend(operands_of(found[1], "min"))
         return True
 
     def usual(atom: Atom) -> Index | None:
-        if not isinstance(atom, Call) or loop.variable not in atom.operands[0].variables:
-            return None
-        value = atom.operands[0]
-        # `slope` sees through a division, but the bounds above do not.
-        if any(loop.variable in index(call).variables for call in value.calls()):
+        if not isinstance(atom, Call) or loop.variable not in (value := atom.operands[0]).variables:
             return None
         match atom.operator:
             case "ge" if value.evaluate(middle) >= 0:
@@ -67,9 +58,32 @@ def pieces(loop: For, ranges: Ranges, typical: Mapping[str, int]) -> tuple[list[
         return None
 
     body = with_indices(loop.body, lambda value: value.rewrite(usual))
+    if body == loop.body:
+        return [(loop, True)]
     start, end = ranges.simplify(maximum(*starts)), ranges.simplify(minimum(*ends))
     before = replace(loop, last=ranges.simplify(minimum(start - 1, loop.last)))
     after = replace(loop, first=ranges.simplify(maximum(end + 1, start)))
-    head, tail = ([x] if ranges.interval(x.last - x.first)[1] >= 0 else [] for x in (before, after))
+
+    def cut(part: For, is_empty: bool) -> list[tuple[For, bool]]:
+        """An end that is long, as on either side of `i == j`, has an interior of its own."""
+        if is_empty or ranges.interval(part.last - part.first)[1] < 0:
+            return []
+        is_long = (part.last - part.first).evaluate(typical) >= SHORTEST
+        return pieces(part, ranges, typical, depth - 1) if is_long and depth > 1 else [(part, is_long)]
+
     interior = replace(loop, first=start, last=end, body=body)
-    return head * (start != loop.first), interior, tail * (end != loop.last)
+    return [*cut(before, start == loop.first), (interior, True), *cut(after, end == loop.last)]
+
+
+def where_none_is_negative(loop: For, slacks: Iterable[Index]) -> tuple[Index, Index] | None:
+    """The first and the last such iteration, if each slack rises or falls steadily along the loop."""
+    starts, ends = operands_of(loop.first, "max"), operands_of(loop.last, "min")
+    for slack in slacks:
+        slope, rest = slack.slope(loop.variable), slack.substitute({loop.variable: 0})
+        if slope is None or not slope.is_constant or not slope.constant:
+            return None
+        if slope.constant > 0:
+            starts.append(-(rest // slope))
+        else:
+            ends.append(rest // -slope)
+    return maximum(*starts), minimum(*ends)

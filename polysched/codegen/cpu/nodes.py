@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from polysched.codegen.ir import For, If, Node, Run
 from polysched.codegen.walk import branch
-from polysched.model.expressions import Expression, postorder, rewrite
+from polysched.model.expressions import Checked, Expression, postorder, rewrite
 from polysched.model.index import Index
 from polysched.model.statements import Assign, Body, accesses_of, mapped
 
@@ -47,6 +47,10 @@ def expressions_in(nodes: Iterable[Node]) -> list[Expression]:
     return postorder(
         root for body in bodies_in(nodes) if isinstance(body, Assign) for root in (body.target, body.value)
     )
+
+
+def may_fault(nodes: Iterable[Node]) -> bool:
+    return any(isinstance(value, Checked) for value in expressions_in(nodes))
 
 
 def changed(

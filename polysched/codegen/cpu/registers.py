@@ -1,84 +1,76 @@
-"""Accumulators in registers: one for each lane of a reduction, and one for each element of a small tile."""
+"""A small tile that loops update again and again, held in registers while they run."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product, takewhile
 from math import prod
 
-from polysched.codegen.cpu.nodes import Vectors, in_vectors
-from polysched.codegen.ir import Declare, For, If, Let, Node, Run
+from polysched.codegen.cpu.interiors import where_none_is_negative
+from polysched.codegen.cpu.nodes import in_vectors, may_fault
+from polysched.codegen.ir import Declare, For, Node, Run
 from polysched.codegen.memory import Memory
 from polysched.codegen.walk import branch, operands_of
 from polysched.model.expressions import Element, constant, rewrite, variables_of
 from polysched.model.index import ZERO, Index, all_of, at_least, index
-from polysched.model.reductions import update_of
 from polysched.model.statements import Assign, Body, elements, mapped
 
-# Two of the widest vectors, so that one addition need not wait for the other. The same on every host, as the bits are.
-LANE_BYTES, MOST_LANES = 128, 32
 MOST_HELD_BYTES = 1024
 
 
-def in_lanes(loop: For, arrays: Collection[str], memory: Memory) -> Sequence[Node] | None:
-    """A loop that reduces into `arrays`. Iteration `n` goes to lane `n % lanes`, and the lanes combine in pairs."""
-    if loop.step != 1 or not all(isinstance(node, Run | Declare) for node in loop.body):
-        return None
-    bodies = (body for node in loop.body if isinstance(node, Run) for body in node.bodies)
-    updates = {body: update_of(body) for body in bodies if isinstance(body, Assign) and body.target.array in arrays}
-    found = {body: update for body, update in updates.items() if update and loop.variable not in _moves(update.target)}
-    if not found or len(found) < len(updates):
-        return None
-    lanes = min(MOST_LANES, *(LANE_BYTES // update.operator.dtype.itemsize for update in found.values()))
-    if (span := loop.last - loop.first).is_constant:
-        lanes = min(lanes, 1 << max(span.constant + 1, 1).bit_length() - 1)
-    lane, start = index(memory.variable("lane")), memory.variable(loop.variable)
+@dataclass(frozen=True)
+class _Tile:
+    """The `terms` loops run `statement` on the same elements, which the `points` inside them run through.
 
-    def each(count: int, *body: Node) -> Node:
-        return Vectors(str(lane), ZERO, index(count - 1), 1, body)
+    The tile is full where none of `slacks` is negative. If it `is_padded`, its rows need only have an element.
+    """
 
-    before, after, changed = list[Node](), list[Node](), dict[Body, Body]()
-    for body, update in found.items():
-        operator = update.operator
-        array = memory.registers(f"{update.target.array}.lanes", operator.dtype, [lanes])
-        own = Element(array.dtype, array.name, (lane,))
-        changed[body] = operator.into(own, update.term)
-        before += [Declare(array), each(lanes, Run((Assign(own, operator.neutral),)))]
-        for half in (lanes >> n for n in range(1, lanes.bit_length())):
-            after.append(each(half, Run((operator.into(own, replace(own, subscripts=(lane + half,))),))))
-        after.append(Run((operator.into(update.target, replace(own, subscripts=(ZERO,))),)))
-    inner = [
-        Run(tuple(changed.get(b, b) for b in node.bodies)) if isinstance(node, Run) else node for node in loop.body
-    ]
-    turn = Let(loop.variable, index(start) + lane), *inner
-    rest = loop.first + (loop.last - loop.first + 1) // lanes * lanes
-    whole = For(start, loop.first, loop.last - (lanes - 1), lanes, (each(lanes, *turn),))
-    ragged = Let(start, rest), each(lanes, If(at_least(loop.last - index(start), lane), turn))
-    return branch(at_least(loop.last, loop.first), [*before, whole, *branch(at_least(loop.last, rest), ragged), *after])
+    terms: list[For]
+    points: list[For]
+    statement: Assign
+    extents: dict[str, int]
+    slacks: list[Index]
+    is_padded: bool
 
 
 def held(
-    loop: For, memory: Memory, panels: Collection[str], is_legal: Callable[[list[str]], bool]
-) -> tuple[Index, list[Node]] | None:
-    """For loops around a small tile that they update again and again: when the tile is full, and the code for that.
+    loop: For, general: For, memory: Memory, panels: Collection[str], is_legal: Callable[[Collection[str]], bool]
+) -> Sequence[Node]:
+    """`loop` with its tile in registers for the iterations in which that is full, and `general` for the others."""
+    tile = _tile(loop, memory, panels)
+    if tile is None or prod(tile.extents.values()) * tile.statement.target.dtype.itemsize > MOST_HELD_BYTES:
+        return [general]
+    span = where_none_is_negative(loop, [x for x in tile.slacks if loop.variable in x.variables])
+    if span is None or not is_legal([term.variable for term in tile.terms]):
+        return [general]
+    start, end = span
+    head = [] if start == loop.first else [replace(general, last=start - 1)]
+    tail = [] if end == loop.last else [replace(general, first=end + 1)]
+    if (head or tail) and loop.step != 1:
+        return [general]
+    tile = replace(tile, terms=[replace(loop, first=start, last=end), *tile.terms[1:]])
+    tests = [at_least(x, 0) for x in (end - start, *tile.slacks) if loop.variable not in x.variables]
+    return branch(all_of(*tests), [*head, *_in_registers(tile, memory), *tail], [general])
 
-    Its rows need not be full if all that is read along them comes from `panels`, which are padded.
-    """
+
+def _tile(loop: For, memory: Memory, panels: Collection[str]) -> _Tile | None:
     nest = [loop]
     while len(nest[-1].body) == 1 and isinstance(nest[-1].body[0], For):
         nest.append(nest[-1].body[0])
     match nest[-1].body:
-        case (Run((Assign() as statement,)),):
+        case (Run((Assign() as statement,)),) if not may_fault(nest[-1].body):
             target = statement.target
         case _:
             return None
-    terms = list(takewhile(lambda x: x.variable not in _moves(target), nest))
-    points, turning = nest[len(terms) :], {x.variable for x in terms}
-    if not terms or not points or any(turning & (x.first.variables | x.last.variables) for x in nest):
+    terms = list(takewhile(lambda x: x.variable not in variables_of(target), nest))
+    if not terms or not (points := nest[len(terms) :]):
         return None
-    row = points[-1]
+    row, inner_terms = points[-1], {x.variable for x in terms[1:]}
     along = [x.array for x in elements([statement]) if x is not target and row.variable in variables_of(x)]
     is_padded = bool(along) and all(array in panels for array in along)
-    extents, slacks = {}, [x.last - x.first for x in terms]
+    is_padded &= loop.variable not in row.first.variables | row.last.variables
+    extents, slacks = {}, [x.last - x.first for x in terms[1:]]
     for point in points:
         starts, ends = operands_of(point.first, "max"), operands_of(point.last, "min")
         if point is row and is_padded:
@@ -90,30 +82,30 @@ def held(
             slacks += [-start for start in starts] + [end - last for end in ends]
         else:
             return None
+    if any(inner_terms & (x.first.variables | x.last.variables) for x in nest):
+        return None
     if any(index(call).variables & extents.keys() for slack in slacks for call in slack.calls()):
         return None
     corners = [dict(x) for x in product(*([(name, 0), (name, extent - 1)] for name, extent in extents.items()))]
-    tests = [at_least(slack.substitute(corner), 0) for slack in slacks for corner in corners]
-    if prod(extents.values()) * target.dtype.itemsize > MOST_HELD_BYTES or not is_legal(sorted(turning)):
-        return None
-    array = memory.registers(f"{target.array}.tile", target.dtype, list(extents.values()))
-    own = Element(array.dtype, array.name, (array.address(list(map(index, extents))),))
-    whole = For(row.variable, ZERO, index(extents[row.variable] - 1), 1, ())
+    at_corners = dict.fromkeys(slack.substitute(corner) for slack in slacks for corner in corners)
+    return _Tile(terms, points, statement, extents, list(at_corners), is_padded)
 
-    def tile(one: Body, columns: For) -> Node:
-        node: Node = in_vectors(replace(columns, body=(Run((one,)),)))
-        for point in reversed(points[:-1]):
-            node = For(point.variable, ZERO, index(extents[point.variable] - 1), 1, (node,), unroll=True)
+
+def _in_registers(tile: _Tile, memory: Memory) -> list[Node]:
+    target, (*rows, row) = tile.statement.target, tile.points
+    array = memory.registers(f"{target.array}.tile", target.dtype, list(tile.extents.values()))
+    own = Element(array.dtype, array.name, (array.address(list(map(index, tile.extents))),))
+    whole = For(row.variable, ZERO, index(tile.extents[row.variable] - 1), 1, ())
+
+    def each(body: Body, columns: For) -> Node:
+        node: Node = in_vectors(replace(columns, body=(Run((body,)),)))
+        for point in reversed(rows):
+            node = For(point.variable, ZERO, index(tile.extents[point.variable] - 1), 1, (node,), unroll=True)
         return node
 
-    inside = tile(mapped(statement, lambda root: rewrite(root, lambda x: own if x is target else x)), whole)
-    for term in reversed(terms):
-        inside = replace(term, body=(inside,))
-    kept = row if is_padded else whole
-    clear = [] if (kept.first, kept.last) == (ZERO, whole.last) else [tile(Assign(own, constant(0, own.dtype)), whole)]
-    load, store = tile(Assign(own, target), kept), tile(Assign(target, own), kept)
-    return all_of(*tests), [Declare(array), *clear, load, inside, store]
-
-
-def _moves(element: Element) -> set[str]:
-    return {name for subscript in element.subscripts if isinstance(subscript, Index) for name in subscript.variables}
+    update = each(mapped(tile.statement, lambda root: rewrite(root, lambda x: own if x is target else x)), whole)
+    for term in reversed(tile.terms):
+        update = replace(term, body=(update,))
+    kept = row if tile.is_padded else whole
+    clear = [] if (kept.first, kept.last) == (ZERO, whole.last) else [each(Assign(own, constant(0, own.dtype)), whole)]
+    return [Declare(array), *clear, each(Assign(own, target), kept), update, each(Assign(target, own), kept)]

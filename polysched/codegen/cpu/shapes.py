@@ -4,25 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from polysched.codegen.cpu.checks import checked_once
 from polysched.codegen.cpu.interiors import pieces
+from polysched.codegen.cpu.lanes import in_lanes
 from polysched.codegen.cpu.loops import Loops
 from polysched.codegen.cpu.nodes import (
     Threads,
     bodies_in,
     descendants,
-    expressions_in,
     in_vectors,
+    may_fault,
     with_indices,
 )
-from polysched.codegen.cpu.registers import held, in_lanes
+from polysched.codegen.cpu.registers import held
 from polysched.codegen.ir import Declare, For, If, Node
 from polysched.codegen.memory import Memory
 from polysched.codegen.walk import branch, operands_of
-from polysched.model.expressions import Checked, Element
 from polysched.model.index import Index, at_least
 from polysched.model.ranges import ANY, Ranges
+from polysched.model.statements import elements
 
 # The statements that one loop may become. GCC is only asked to unroll a longer one.
 MOST_COPIES = 64
@@ -97,24 +99,23 @@ class Shaper:
         general = replace(node, body=inside.shaped(node.body))
         serial = self.threaded or loop.contents.bindings == {None}
         plain = serial and all(len(x.digits) == 1 for x in loop.contents.loops.values())
-        full = held(node, self.memory, self.panels, lambda terms: self.loops.may_hold(loop, terms)) if plain else None
-        return branch(*full, [general]) if full else [general]
+        return held(node, general, self.memory, self.panels, partial(self.loops.may_hold, loop)) if plain else [general]
 
     def _innermost(self, node: For) -> Sequence[Node]:
         checks, node = checked_once(node, self.memory)
-        head, interior, tail = pieces(node, self.ranges, self.typical)
-        found = [*checks, *head, *self._side_by_side(interior), *tail]
+        found = list(checks)
+        for piece, is_long in pieces(node, self.ranges, self.typical):
+            found += self._side_by_side(piece) if is_long else [piece]
         return branch(at_least(node.last, node.first), found) if checks else found
 
     def _side_by_side(self, node: For) -> Sequence[Node]:
         buffers = {x.array.name for x in descendants(node.body) if isinstance(x, Declare)}
-        values = expressions_in(node.body)
         # GCC keeps a buffer of one iteration in vectors only if its subscripts are constants.
-        addresses = [x.subscripts[0] for x in values if isinstance(x, Element) and x.array in buffers]
+        addresses = [x.subscripts[0] for x in elements(bodies_in(node.body)) if x.array in buffers]
         sizes = [self.memory.arrays[name].size for name in buffers]
         if not all(isinstance(x, Index) and x.is_constant for x in (*addresses, *sizes)):
             return [node]
-        if node.unroll or any(isinstance(x, Checked) for x in values):
+        if node.unroll or may_fault(node.body):
             return [node]
         if (carried := self.loops.accumulators(self.loops.by_variable[node.variable])) is None:
             return [node]
