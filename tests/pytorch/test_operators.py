@@ -78,8 +78,7 @@ def integers(n):
 
 
 def rearranged(x):
-    y = x.sin()
-    y[1], y[:, 1::2] = 3, x[:, :2]
+    y = x.sin().select_scatter(x[0], 0, 1).slice_scatter(x[:, :2], 1, 1, None, 2)
     gated, gate = y.chunk(2, -1)
     padded = functional.pad(y, (2, -1, 0, 1), value=0.5)
     return torch.cat([(gated * gate).flatten(), padded.flatten(), y.roll((1, -2), (0, 1)).repeat(1, 2).flatten()])

@@ -39,7 +39,7 @@ _TABLE = {
         **_namesakes("aten", "rsqrt erf erfc sigmoid relu sign cumsum cat"),
         **_namesakes("aten", "add sub rsub", "Tensor Scalar"),
         "np.multiply": "mul.Tensor mul.Scalar",
-        "np.divide": "div.Tensor div.Scalar",
+        "np.divide": "div.Tensor div.Scalar true_divide.Tensor true_divide.Scalar",
         "np.floor_divide": "floor_divide.default",
         "np.negative": "neg.default",
         "np.power": "pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar",
