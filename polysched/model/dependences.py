@@ -23,6 +23,9 @@ Kind = Literal["flow", "anti", "output"]
 
 FEW = 6
 
+# The search for an element's last write is exponential in the number of loops that write it again.
+REWRITING_LOOPS = 4
+
 
 @dataclass(frozen=True, eq=False)
 class Dependence:
@@ -60,7 +63,7 @@ class Edge:
 
 
 def dependences(state: State, statements: Iterable[str] | None = None, storage: str | None = None) -> list[Dependence]:
-    """The direct dependences among `statements`, as if no other statement existed. All conflicts follow from them."""
+    """The dependences among `statements`, as if no other existed: mostly the direct ones. All conflicts follow."""
     base = state.source
     users: dict[str, list[str]] = {}
     written = set()
@@ -162,8 +165,8 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
     relations: list[tuple[Kind, isl.UnionMap]] = []
     for touches in (part for whole in spaces.values() for part in _by_constant_subscripts(whole)):
         schedule = _timetable(state, {t.statement.name for t in touches})
-        # To work out which of the writes under a guard comes last takes isl seconds, and frees no loop.
-        touches = [replace(t, exact=False) if _is_guarded_write(t.access) else t for t in touches]
+        # A write that counts as uncertain hides no earlier one. The extra pairs follow from the direct ones anyway.
+        touches = [replace(t, exact=False) if _last_is_costly(t) else t for t in touches]
         reads, writes = ([t for t in touches if t.access.writes == wanted] for wanted in (False, True))
         if writes:
             relations.append(("output", _flow(writes, writes, [], schedule)))
@@ -193,8 +196,11 @@ def _by_constant_subscripts(touches: list[Touch]) -> Iterable[list[Touch]]:
     return parts.values()
 
 
-def _is_guarded_write(access: Access) -> bool:
-    return access.writes and access.element is not None and access.element.guard != TRUE
+def _last_is_costly(found: Touch) -> bool:
+    """Whether it is a write whose last instance takes isl seconds to find, or hours. Knowing it would free no loop."""
+    element, relation = found.access.element, found.relation
+    guarded = element is not None and element.guard != TRUE
+    return found.access.writes and (guarded or relation.dim(IN) - relation.dim(OUT) > REWRITING_LOOPS)
 
 
 def _flow(sinks: list[Touch], sources: list[Touch], kills: list[Touch], schedule: isl.UnionMap) -> isl.UnionMap:
