@@ -62,4 +62,5 @@ demo: $(BIN)/.gpu
 	$(BIN)/python examples/demo.py
 
 benchmark: $(BIN)/.gpu
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m pip install --quiet --editable '.[benchmark]'
+	$(BIN)/python -m benchmarks.table

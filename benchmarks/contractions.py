@@ -10,6 +10,7 @@ import numpy as np
 
 import polysched as ps
 from benchmarks import product_programs as programs
+from benchmarks.counts import registers
 from benchmarks.floors import HALF_PRODUCTS_PER_SECOND, OPERATIONS_PER_SECOND, Floor
 from benchmarks.gpu import Gpu
 from benchmarks.machine_code import KINDS, disassembled, inner_loop
@@ -99,33 +100,31 @@ WORKLOADS = {
 
 
 def run(workloads: Sequence[Workload], gpu: Gpu | None, small: bool) -> None:
-    rows = [counted(workload, small) for workload in workloads]
-    print_table("Contractions, counted on the simulator", (kernels for kernels, _ in rows))
-    print_table("Instructions in a trip of each contraction's inner loop", (mix for _, mix in rows))
+    print_table("Contractions, counted on the simulator", (counted(workload, small) for workload in workloads))
     if gpu:
         print_table("Contractions, timed on the GPU", (raced(workload, gpu, small) for workload in workloads))
 
 
-def counted(workload: Workload, small: bool) -> tuple[Row, Row]:
+def counted(workload: Workload, small: bool) -> Row:
+    """The instructions are those of one trip of the inner loop."""
     inputs = workload.inputs(small=True)
     workload.checker(inputs)[0]("the simulator", ps.jit(workload.function, target="sim")(*inputs))
 
     operands = workload.blanks(small)
     seconds, module = timed(ps.jit(workload.function, target="cuda").module, *operands)
-    traffic, resources = module.traffic(*operands, edge_blocks=EDGE_BLOCKS), module.resources()
+    traffic = module.traffic(*operands, edge_blocks=EDGE_BLOCKS)
     mix = inner_loop(disassembled(compile_source(module.source, module.executable.device.architecture).cubin))
-    kernels = {
+    return {
         "Workload": workload.name,
         "H100 floor, µs": workload.floor(small, traffic.result).microseconds,
         "Launches": traffic.launches,
-        "Registers": max(kernel.registers for kernel in resources),
-        "Spills, B": sum(kernel.spill_bytes for kernel in resources),
+        **registers(module),
         "Bank conflicts": traffic.bank_conflicts,
         "Extra memory, MB": traffic.temporary_bytes / 1e6,
         "To source, s": seconds,
+        **{kind.capitalize(): mix[kind] for kind in (*KINDS, "other")},
+        "Arithmetic share": mix["arithmetic"] / max(mix.total(), 1),
     }
-    kinds = {kind.capitalize(): mix[kind] for kind in (*KINDS, "other")}
-    return kernels, {"Workload": workload.name, **kinds, "Arithmetic share": mix["arithmetic"] / max(mix.total(), 1)}
 
 
 def raced(workload: Workload, gpu: Gpu, small: bool) -> Row:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 import polysched as ps
+from benchmarks.counts import over_floor, registers
 from benchmarks.floors import Floor
 from benchmarks.gpu import Gpu
 from benchmarks.racing import race
-from benchmarks.reporting import Row, print_table
+from benchmarks.reporting import Row, print_table, timed
 
 
 def copy(x):
@@ -99,18 +100,17 @@ def counted(workload: Workload, small: bool) -> Row:
     workload.checker(inputs)("the simulator", ps.jit(workload.function, target="sim")(*inputs))
 
     operands = workload.blanks(small)
-    module = ps.trace(workload.function, *operands).auto().compile(target="cuda")
-    traffic, resources = module.traffic(*operands, edge_blocks=EDGE_BLOCKS), module.resources()
+    seconds, module = timed(ps.jit(workload.function, target="cuda").module, *operands)
+    traffic = module.traffic(*operands, edge_blocks=EDGE_BLOCKS)
     return {
         "Workload": workload.name,
         "Launches": traffic.launches,
-        "Floor, MB": workload.floor(small).bytes / 1e6,
-        "Moved, MB": traffic.global_bytes / 1e6,
+        **over_floor(module, traffic, operands),
         "Loads, MB by width": _by_width(traffic.load_widths),
         "Stores, MB by width": _by_width(traffic.store_widths),
-        "Registers": max(kernel.registers for kernel in resources),
-        "Spills, B": sum(kernel.spill_bytes for kernel in resources),
-        "Extra memory, B": traffic.temporary_bytes,
+        **registers(module),
+        "Extra memory, MB": traffic.temporary_bytes / 1e6,
+        "To source, s": seconds,
     }
 
 

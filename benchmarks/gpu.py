@@ -1,5 +1,7 @@
 """Device arrays and a clock on the GPU, through PyCUDA."""
 
+import os
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -58,3 +60,9 @@ def find_gpu() -> Iterator[Gpu | None]:
         yield Gpu(driver, gpuarray)
     finally:
         context.pop()
+
+
+def machine(gpu: Gpu | None) -> str:
+    card = gpu.name if gpu else "no GPU, so no kernel is timed"
+    cores = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
+    return f"Python {platform.python_version()}, NumPy {np.__version__}, {cores}, {card}"

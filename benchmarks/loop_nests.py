@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import polysched as ps
+from benchmarks.counts import registers
 from benchmarks.gpu import Gpu
 from benchmarks.polybench.problem import Problem, Sizes
 from benchmarks.reporting import Row, print_table, timed
@@ -18,37 +19,35 @@ MOST_LAUNCHES = 100_000
 
 
 def run(problems: Sequence[Problem], gpu: Gpu | None, small: bool) -> None:
-    seconds: dict[str, float] = {}
-
-    def row(problem: Problem) -> Row:
-        sizes = problem.small if small else problem.large
-        arguments, floor = problem.inputs(sizes), problem.floor(sizes).microseconds
-        seconds[problem.name], module = timed(_module, problem, arguments)
-        resources = module.resources()
-        every_launch = module.executable.launches(bind(module.executable, arguments).sizes)
-        launches = sum(1 for _ in islice(every_launch, MOST_LAUNCHES + 1))
-        figures: dict[str, object] = {
-            "Kernel": problem.name,
-            "To source, s": seconds[problem.name],
-            "Kernels": len(module.kernels),
-            "Launches": launches if launches <= MOST_LAUNCHES else f"over {MOST_LAUNCHES}",
-            "Registers": max(kernel.registers for kernel in resources),
-            "Spills, B": sum(kernel.spill_bytes for kernel in resources),
-            "H100 floor, µs": floor,
-        }
-        if gpu and launches > MOST_LAUNCHES:
-            figures |= {"Time, µs": "not timed", "Over floor": ""}
-        elif gpu:
-            check(problem, ps.jit(problem.function, target="cuda"))
-            arrays = gpu.upload(arguments)
-            microseconds = gpu.microseconds(lambda: module(*arrays))
-            figures |= {"Time, µs": microseconds, "Over floor": microseconds / floor}
-        return figures
-
-    print_table("PolyBench", map(row, problems))
+    rows = print_table("PolyBench", (measured(problem, gpu, small) for problem in problems))
+    seconds = {row["Workload"]: row["To source, s"] for row in rows}
     worst = max(seconds, key=seconds.__getitem__)
     print(f"\nTo source: median {median(seconds.values()):.2f} s (target 1), ", end="")
     print(f"worst {seconds[worst]:.2f} s (target 10), for {worst}.")
+
+
+def measured(problem: Problem, gpu: Gpu | None, small: bool) -> Row:
+    sizes = problem.small if small else problem.large
+    arguments, floor = problem.inputs(sizes), problem.floor(sizes).microseconds
+    seconds, module = timed(_module, problem, arguments)
+    every_launch = module.executable.launches(bind(module.executable, arguments).sizes)
+    launches = sum(1 for _ in islice(every_launch, MOST_LAUNCHES + 1))
+    figures = {
+        "Workload": problem.name,
+        "To source, s": seconds,
+        "Kernels": len(module.kernels),
+        "Launches": launches if launches <= MOST_LAUNCHES else f"over {MOST_LAUNCHES}",
+        **registers(module),
+        "H100 floor, µs": floor,
+    }
+    if gpu and launches > MOST_LAUNCHES:
+        figures |= {"polysched, µs": "untimed", "Over floor": ""}
+    elif gpu:
+        check(problem, ps.jit(problem.function, target="cuda"))
+        arrays = gpu.upload(arguments)
+        microseconds = gpu.microseconds(lambda: module(*arrays))
+        figures |= {"polysched, µs": microseconds, "Over floor": microseconds / floor}
+    return figures
 
 
 def check(problem: Problem, compiled: Any, precision: str = "f32", sizes: Sizes | None = None) -> None:

@@ -8,16 +8,14 @@ import numpy as np
 
 import polysched as ps
 from benchmarks import array_programs as programs
+from benchmarks.counts import over_floor, registers
 from benchmarks.floors import Floor
 from benchmarks.gpu import Gpu
 from benchmarks.racing import Check, race
 from benchmarks.reporting import Row, print_table, timed
 
-SECTOR_BYTES = 32
 # Blocks simulated at each end of a grid. Those between are counted as the first ones are.
 EDGE_BLOCKS = 8
-# An argument this many times smaller than the compulsory bytes stays in the cache, and counts once.
-CACHED = 1000
 
 
 @dataclass(frozen=True)
@@ -104,27 +102,19 @@ def run(workloads: Sequence[Workload], gpu: Gpu | None, small: bool) -> None:
         print_table("Reductions, layouts and pipelines, timed on the GPU", (raced(w, gpu, small) for w in workloads))
 
 
-def counted(workload: Workload, small: bool, symbolic: bool) -> Row:
+def counted(workload: Workload, small: bool, symbolic: bool = False) -> Row:
     inputs = workload.inputs(small=True)
     workload.checker(inputs)[0]("the simulator", _jitted(workload, True, symbolic, "sim")(*inputs))
 
     operands = workload.blanks(small)
     seconds, module = timed(_jitted(workload, small, symbolic, "cuda").module, *operands)
-    traffic, resources = module.traffic(*operands, edge_blocks=EDGE_BLOCKS), module.resources()
-    compulsory = sum(x.nbytes for x in operands) + np.asarray(traffic.result).nbytes
-    names = (parameter.name for parameter in module.executable.signature.parameters)
-    cached = {name: x.nbytes for name, x in zip(names, operands, strict=True) if CACHED * x.nbytes < compulsory}
-    moved = sum(cached.get(name, n) for name, n in traffic.bytes_by_array.items())
-    touched = sum(cached.get(name, SECTOR_BYTES * n) for name, n in traffic.transactions_by_array.items())
+    traffic = module.traffic(*operands, edge_blocks=EDGE_BLOCKS)
     return {
         "Workload": workload.name,
         "Launches": traffic.launches,
-        "Floor, MB": compulsory / 1e6,
-        "Bytes over floor": moved / compulsory,
-        "Sectors over floor": touched / compulsory,
+        **over_floor(module, traffic, operands),
         "Bank conflicts": traffic.bank_conflicts,
-        "Registers": max(kernel.registers for kernel in resources),
-        "Spills, B": sum(kernel.spill_bytes for kernel in resources),
+        **registers(module),
         "Extra memory, MB": traffic.temporary_bytes / 1e6,
         "To source, s": seconds,
     }

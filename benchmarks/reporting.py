@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 _T = TypeVar("_T")
 
-Row = Mapping[str, object]
+Row = Mapping[str, Any]
 
 
 def timed(action: Callable[..., _T], *arguments: Any) -> tuple[float, _T]:
@@ -16,20 +16,23 @@ def timed(action: Callable[..., _T], *arguments: Any) -> tuple[float, _T]:
     return time.perf_counter() - start, result
 
 
-def print_table(title: str, rows: Iterable[Row], first_width: int = 16) -> None:
-    """The keys of the first row are the headings."""
+def print_table(title: str, rows: Iterable[Row], first_width: int = 16) -> list[Row]:
+    """Print the rows as they come, and return them. The keys of the first are the headings."""
 
     def line(cells: Iterable[str]) -> None:
         print("|", " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), "|", flush=True)
 
     print(f"\n## {title}\n")
     widths: list[int] = []
+    printed = []
     for row in rows:
         if not widths:
             widths = [max(len(heading), 6 if n else first_width) for n, heading in enumerate(row)]
             line(row)
             line("-" * width for width in widths)
         line(map(_cell, row.values()))
+        printed.append(row)
+    return printed
 
 
 def _cell(value: object) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 import polysched as ps
 from benchmarks import peers, time_peers
 from benchmarks import time_programs as programs
+from benchmarks.counts import registers
 from benchmarks.gpu import Gpu
 from benchmarks.reporting import Row, print_table, timed
 from polysched.model.spans import loop_spans
@@ -54,6 +55,9 @@ class Workload:
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    def extent(self, small: bool) -> int:
+        return self.small if small else self.size
 
     def blanks(self, size: int) -> list[Any]:
         """Zeros, which take no memory until they are touched."""
@@ -119,14 +123,14 @@ def run(workloads: Sequence[Workload], gpu: Gpu | None, small: bool) -> None:
 
 def counted(workload: Workload, small: bool) -> Row:
     workload.check_small("sim")
-    size = workload.small if small else workload.size
+    size = workload.extent(small)
 
     def to_source() -> tuple[ps.Schedule, ps.Module]:
         schedule = workload.schedule(size, tiled=True)
         return schedule, schedule.compile(target="cuda")
 
     seconds, (tiled, module) = timed(to_source)
-    untiled, arguments, resources = workload.schedule(size, tiled=False), workload.blanks(size), module.resources()
+    untiled, arguments = workload.schedule(size, tiled=False), workload.blanks(size)
     plan = Plan(module.executable, arguments)
     if workload.steps:
         moved = module.traffic(*arguments, edge_blocks=EDGE_BLOCKS).global_bytes
@@ -142,8 +146,7 @@ def counted(workload: Workload, small: bool) -> Row:
         "Launches": len(plan.steps),
         "Untiled launches": len(Plan(untiled.compile(target="cuda").executable, arguments).steps),
         **figures,
-        "Registers": max(kernel.registers for kernel in resources),
-        "Spills, B": sum(kernel.spill_bytes for kernel in resources),
+        **registers(module),
         "Extra memory, MB": sum(allocation.nbytes for allocation in plan.allocations) / 1e6,
         "To source, s": seconds,
     }
@@ -152,7 +155,7 @@ def counted(workload: Workload, small: bool) -> Row:
 def raced(workload: Workload, gpu: Gpu, small: bool) -> Row:
     """Python would take minutes at full size, so there the untiled schedule is the reference."""
     workload.check_small("cuda")
-    size = workload.small if small else workload.size
+    size = workload.extent(small)
     inputs = workload.inputs(size)
 
     def contender(name: str, compiled: Callable[..., None]) -> peers.Contender:
@@ -175,8 +178,8 @@ def raced(workload: Workload, gpu: Gpu, small: bool) -> Row:
         "Untiled, µs": baseline,
         **{f"{peer}, µs": others.get(peer, "absent" if workload.steps else "") for peer in peers.NAMES},
         "Gain on untiled": baseline / own,
-        "Gain on best peer": min(others.values()) / own if others else "",
-        "Target": f"{workload.target:g} on {'best peer' if workload.steps else 'untiled'}",
+        "Over best peer": own / min(others.values()) if others else "",
+        "Target": f"{workload.target:g} times the speed of {'the best peer' if workload.steps else 'untiled'}",
     }
 
 

@@ -1,107 +1,18 @@
 """The command line: `python -m benchmarks.cpu [case...]`."""
 
-import argparse
-import math
-import os
-import platform
-import time
-import warnings
-from collections.abc import Callable, Sequence
-from statistics import geometric_mean
-from typing import Any
+from collections.abc import Sequence
 
-import numba
-import numpy as np
-
-import polysched as ps
-from benchmarks.cpu import by_numba
-from benchmarks.cpu.cases import CASES, Case
-from benchmarks.reporting import Row, print_table, timed
-
-LEAST_RUNS, LEAST_SECONDS = 3, 0.15
-# The threads of a BLAS or of OpenMP spin for a while after their work, on the cores that the next contender needs.
-PAUSE_SECONDS = 0.12
+from benchmarks.cpu.cases import CASES
+from benchmarks.cpu.racing import raced, verdict
+from benchmarks.options import parse
+from benchmarks.reporting import print_table
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("python -m benchmarks.cpu", description='Time target "cpu", NumPy and Numba.')
-    parser.add_argument("names", nargs="*", help=f"by default, all of: {', '.join(CASES)}")
-    parser.add_argument("--small", action="store_true", help="use tiny sizes, only to see that everything runs")
-    options = parser.parse_args(arguments)
-    if unknown := [name for name in options.names if name not in CASES]:
-        parser.error(f"there is no case {unknown[0]!r}; choose from {', '.join(CASES)}")
-    warnings.simplefilter("ignore", numba.NumbaPerformanceWarning)  # That a function has no parallel loop.
-    cores = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
-    print(f"Python {platform.python_version()}, NumPy {np.__version__}, Numba {numba.__version__}, {cores}")
-    over_numba, over_numpy = dict[str, float](), dict[str, float]()
-
-    def row(case: Case) -> Row:
-        ours, numpy, *theirs = race(case, options.small)
-        over_numba[case.name], over_numpy[case.name] = min(theirs) / ours, numpy / ours
-        return {
-            "Case": case.name + " (BLAS)" * case.is_blas,
-            "polysched, ms": 1e3 * ours,
-            "NumPy, ms": 1e3 * numpy,
-            "Numba, ms": 1e3 * min(theirs),
-            "Numba's best": "serial*" if len(theirs) == 1 else "serial" if theirs[0] <= theirs[1] else "parallel",
-            "NumPy / ours": over_numpy[case.name],
-            "Numba / ours": over_numba[case.name],
-        }
-
-    print_table("The host", (row(CASES[name]) for name in options.names or CASES), first_width=20)
-    behind = [name for name, ratio in over_numpy.items() if ratio < 1 and not CASES[name].is_blas]
-    print("\n* With parallel=True, Numba fails on the function, or its result is wrong.")
-    print(f"\nSpeed over Numba's, geometric mean: {geometric_mean(over_numba.values()):.2f} (target 2).")
-    print(f"Behind NumPy, apart from BLAS products: {', '.join(behind) or 'none'} (target none).")
-
-
-def race(case: Case, small: bool) -> list[float]:
-    """Seconds for polysched, NumPy, `njit`, and `njit(parallel=True)` if that compiles and is right."""
-    inputs, for_numba = case.inputs(small), by_numba.REWRITTEN.get(case.name, case.function)
-    contenders = {
-        "polysched": ps.jit(case.function, target="cpu"),
-        "NumPy": case.by_numpy,
-        "Numba": by_numba.compiled(for_numba, parallel=False),
-        "parallel Numba": by_numba.compiled(for_numba, parallel=True),
-    }
-    expected = outcome(case.by_numpy, inputs)
-    for who, function in list(contenders.items()):
-        try:
-            agrees = _agrees(outcome(function, inputs), expected, who == "polysched")
-        except (numba.NumbaError, AssertionError):  # Its parallel loops assert that nothing broadcasts.
-            agrees = False
-        if not agrees and who != "parallel Numba":
-            raise SystemExit(f"{who} fails on {case.name}, or disagrees with NumPy")
-        if not agrees:
-            del contenders[who]
-    return [_fastest(function, inputs, small) for function in contenders.values()]
-
-
-def _agrees(found: Sequence[np.ndarray], expected: Sequence[np.ndarray], is_ours: bool) -> bool:
-    single = 1e-4 if is_ours else 2e-2  # Numba adds the terms of a long float32 sum one by one.
-    return all(
-        np.abs(one - right).max() <= (single if right.dtype == np.float32 else 1e-9) * np.abs(right).max()
-        for one, right in zip(found, expected, strict=True)
-    )
-
-
-def outcome(function: Callable[..., Any], inputs: Sequence[Any]) -> list[np.ndarray]:
-    """The arguments after a call, and any result."""
-    arguments = _copies(inputs)
-    result = function(*arguments)
-    return [np.asarray(x) for x in (*arguments, result) if x is not None]
-
-
-def _fastest(function: Callable[..., Any], inputs: Sequence[Any], small: bool) -> float:
-    time.sleep(0 if small else PAUSE_SECONDS)
-    best, runs, start = math.inf, 0, time.perf_counter()
-    while runs < LEAST_RUNS or time.perf_counter() - start < (0 if small else LEAST_SECONDS):
-        best, runs = min(best, timed(function, *_copies(inputs))[0]), runs + 1
-    return best
-
-
-def _copies(inputs: Sequence[Any]) -> list[Any]:
-    return [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
+    names, small = parse("benchmarks.cpu", 'Time target "cpu", NumPy and Numba.', CASES, arguments)
+    rows = print_table("The host", (raced(CASES[name], small) for name in names or CASES), first_width=20)
+    print("\n* With parallel=True, Numba fails on the function, or its result is wrong.\n")
+    print(verdict(rows))
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ def test_an_unknown_name_is_refused(capsys):
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_full_size_workload_is_one_lean_kernel_of_wide_accesses(name):
     row = counted(WORKLOADS[name], small=False)
-    assert (row["Launches"], row["Spills, B"], row["Extra memory, B"]) == (1, 0, 0)
+    assert (row["Launches"], row["Spills, B"], row["Extra memory, MB"]) == (1, 0, 0)
     assert row["Stores, MB by width"].startswith("16 B") and "," not in row["Stores, MB by width"]
     assert row["Loads, MB by width"].startswith(("16 B", "8 B") if name == "dequantize" else "16 B")
 
@@ -63,7 +63,7 @@ def race_against(monkeypatch, function):
         yield peers.Contender("JAX", lambda: function(*inputs), np.asarray)
 
     monkeypatch.setattr(peers, "contenders", contenders)
-    main(["--small", "copy", "mvt"])
+    main(["--small", "copy"])
 
 
 def test_on_a_gpu_it_times_us_and_the_peers(events, monkeypatch, capsys):
@@ -72,7 +72,9 @@ def test_on_a_gpu_it_times_us_and_the_peers(events, monkeypatch, capsys):
     row = dict(zip(found["Workload"], found["copy"], strict=True))
     assert row["torch, µs"] == "absent"
     assert float(row["Over best peer"]) == pytest.approx(float(row["polysched, µs"]) / float(row["JAX, µs"]), rel=0.02)
-    assert "Over floor" in found["Kernel"]
+
+    main(["--small", "mvt"])
+    assert "Over floor" in rows(capsys.readouterr().out)["Workload"]
 
 
 def test_on_a_gpu_it_times_symbolic_sizes_too(events, monkeypatch, capsys):

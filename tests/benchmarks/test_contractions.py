@@ -11,11 +11,11 @@ pytest.importorskip("cuda.bindings.nvrtc")
 
 @pytest.mark.parametrize(("name", "share"), [("sgemm", 0.88), ("ragged", 0.8)])
 def test_a_full_size_product_is_one_lean_kernel_with_a_loop_of_arithmetic(name, share):
-    kernels, mix = counted(WORKLOADS[name], small=False)
-    assert [kernels[key] for key in ("Launches", "Spills, B", "Bank conflicts", "Extra memory, MB")] == [1, 0, 0, 0]
-    assert kernels["Registers"] <= 128
-    assert [mix[key] for key in ("Arithmetic", "Shared loads", "Barriers")] == [8 * 8 * 8, 8 * 4, 1]
-    assert mix["Arithmetic share"] >= share
+    row = counted(WORKLOADS[name], small=False)
+    assert [row[key] for key in ("Launches", "Spills, B", "Bank conflicts", "Extra memory, MB")] == [1, 0, 0, 0]
+    assert row["Registers"] <= 128
+    assert [row[key] for key in ("Arithmetic", "Shared loads", "Barriers")] == [8 * 8 * 8, 8 * 4, 1]
+    assert row["Arithmetic share"] >= share
 
 
 def test_the_inner_loop_is_the_innermost_with_a_barrier():

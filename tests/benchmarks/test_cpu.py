@@ -19,3 +19,18 @@ def test_the_command_prints_a_row_for_each_case(capsys):
     main(["--small", "trisolv"])
     printed = capsys.readouterr().out
     assert "| trisolv " in printed and "geometric mean" in printed
+
+
+def test_the_table_has_a_row_from_each_suite(capsys):
+    pytest.importorskip("numba")
+    pytest.importorskip("cuda.bindings.nvrtc")
+    from benchmarks.table import main
+
+    names = ["copy", "to_planes", "floyd_by_loops", "min_plus", "trisolv"]
+    main(["--small", *names])
+    lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("|")]
+    headings, _, *cells = ([cell.strip() for cell in line.strip("|").split("|")] for line in lines)
+    rows = [dict(zip(headings, row, strict=True)) for row in cells]
+    assert [row["Workload"] for row in rows] == names
+    assert [row["Workload"] for row in rows if row["Numba / ours"]] == ["copy", "trisolv"]
+    assert rows[2]["Operands"] == "f32[24,24]"

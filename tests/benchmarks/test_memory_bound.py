@@ -23,7 +23,7 @@ def test_the_ratios_show_strides_and_count_a_cached_operand_once():
         return x[:, ::4] * scale
 
     row = counted(Workload(every_fourth, "f4 M 64, f4 1", {"M": 4096}, {"M": 3}), small=False, symbolic=False)
-    assert row["Floor, MB"] == (4096 * (64 + 16) + 1) * 4 / 1e6
+    assert row["H100 floor, µs"] == pytest.approx((4096 * (64 + 16) + 1) * 4 / 3e6)
     assert row["Bytes over floor"] == pytest.approx((16 + 16) / (64 + 16), abs=1e-4)
     assert row["Sectors over floor"] >= 1
 

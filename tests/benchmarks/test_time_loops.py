@@ -66,6 +66,6 @@ def test_on_a_gpu_it_times_us_the_untiled_schedule_and_the_peers(events, monkeyp
     found = rows(capsys.readouterr().out)
     jacobi, floyd = (dict(zip(found["Workload"], found[name], strict=True)) for name in ("jacobi2d", "floyd_by_slices"))
     own = float(jacobi["polysched, µs"])
-    assert float(jacobi["Gain on best peer"]) == pytest.approx(float(jacobi["JAX, µs"]) / own, rel=0.02)
+    assert float(jacobi["Over best peer"]) == pytest.approx(own / float(jacobi["JAX, µs"]), rel=0.02)
     assert float(jacobi["Gain on untiled"]) == pytest.approx(float(jacobi["Untiled, µs"]) / own, rel=0.02)
-    assert (jacobi["torch, µs"], floyd["torch, µs"], floyd["Gain on best peer"]) == ("absent", "", "")
+    assert (jacobi["torch, µs"], floyd["torch, µs"], floyd["Over best peer"]) == ("absent", "", "")
