@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import islpy as isl
 import numpy as np
 
 import polysched as ps
@@ -17,9 +18,10 @@ from polysched.runtime import cache, gpu, targets
 from tests.support.stand_in import driver as stand_in_driver
 from tests.support.stand_in.machine import stand_in
 
-# What may be lost to the allocators in all, and for each call or compilation. islpy loses 32 bytes for each object that
-# one of its functions consumes, which makes 39 KB of the last.
-SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 48 << 10
+# What may be lost to the allocators in all, and for each call or compilation.
+SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 1024
+# A bound on the objects that isl's functions consume in one compilation. islpy loses a wrapper for each.
+CONSUMED = 1400
 SLACK_OBJECTS = 500
 X = np.linspace(0, 1, 8 * 300, dtype=np.float32).reshape(8, 300)
 
@@ -66,6 +68,14 @@ def memory(target):
     return np.array([host, len(gc.get_objects()), len(libraries), total - free])
 
 
+def lost_by_islpy():
+    """Bytes for each consumed object, in a loop that has nothing of ours in it."""
+    points, count, before = isl.Set("{ [i] }"), 200_000, memory("cpu")[0]
+    for _ in range(count):
+        points.flatten()
+    return max(round((memory("cpu")[0] - before) / count), 0)
+
+
 def holds(work, target, count, allowance):
     """Some more come first, to fill the pools."""
     step, warm = work(target), max(count // 4, 32)
@@ -88,9 +98,15 @@ def main():
     parser.add_argument("--calls", type=int, default=10_000)
     parser.add_argument("--compilations", type=int, default=1000)
     options = parser.parse_args()
-    works = (calls, options.calls, CALL_BYTES), (compilations, options.compilations, COMPILATION_BYTES)
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         os.environ["POLYSCHED_CACHE_DIR"] = folder
+        print(
+            f"islpy {isl.__version__} alone loses {(lost := lost_by_islpy())} bytes for each object that it consumes."
+        )
+        works = (
+            (calls, options.calls, CALL_BYTES),
+            (compilations, options.compilations, COMPILATION_BYTES + CONSUMED * lost),
+        )
         if isinstance(targets.probe(), str):
             print("There is no GPU, so target cuda runs on the stand-in driver.")
             stack.enter_context(stand_in())
