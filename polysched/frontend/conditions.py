@@ -144,10 +144,10 @@ def _either(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Either 
         return (False, None, value) if found is None else (found.is_python, found.python, found.typed)
 
     (first, x, typed), (second, y, other) = parts(a), parts(b)
-    known = next((side for side in (x, y) if isinstance(side, int)), 0)
+    known = next((side for side in (x, y) if isinstance(side, Size | int)), 0)
     python = merge(recorder, condition, known if x is None else x, known if y is None else y)
     typed = converted(recorder, merge(recorder, condition, typed, other), dtype)
-    fits = all(side is None or in_range(dtype, side) for side in (x, y))
+    fits = all(side is None or in_range(recorder, dtype, side) for side in (x, y))
     return Either(merge(recorder, condition, first, second), python, typed, fits)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from polysched.errors import Error, Unsupported
 from polysched.frontend.calls import Caller, Closure, check_operands, identical
 from polysched.frontend.conditions import Condition, condition_of, joined, merge
-from polysched.frontend.folds import FOLDS, as_loops
+from polysched.frontend.folds import FOLDS, STOPPING, Fold, as_loops
 from polysched.frontend.iteration import walk_of
 from polysched.frontend.lists import ON_ARRAYS, is_long, tabulate
 from polysched.frontend.scalars import negate, to_bool
@@ -273,8 +273,16 @@ class Evaluator(Caller):
         return self.call(function, tuple(args), self._entries((part.arg, part.value) for part in node.keywords))
 
     def _fold(self, function: Any, terms: ast.GeneratorExp | ast.ListComp, start: ast.expr | None = None) -> Any:
-        fold, items = FOLDS[function], self.evaluate(terms.generators[0].iter)
-        total = self.close(as_loops(terms, fold))(items, self.evaluate(start) if start else fold.start, fold.function)
+        def run(fold: Fold) -> Any:
+            items, first = self.evaluate(terms.generators[0].iter), self.evaluate(start) if start else fold.start
+            return self.close(as_loops(terms, fold))(items, first, fold.function)
+
+        checkpoint, older = self.recorder.checkpoint(), set(self.recorder.storage if function in STOPPING else ())
+        total = run(FOLDS[function])
+        written = (operation.target.array for operation in self.recorder.operations[checkpoint[0] :])
+        if isinstance(terms, ast.GeneratorExp) and not older.isdisjoint(written):
+            self.recorder.retry(checkpoint)
+            total = run(STOPPING[function])
         return function(()) if total is None else total
 
     def _rows(self, node: ast.expr) -> Any:

@@ -30,6 +30,11 @@ FOLDS: dict[object, Fold] = {
     max: Fold(None, "TERM if {total} is None else {function}({total}, TERM)", max),
     min: Fold(None, "TERM if {total} is None else {function}({total}, TERM)", min),
 }
+# These skip the terms that Python skips, and so run in order.
+STOPPING: dict[object, Fold] = {
+    any: Fold(False, "{total} or {function}(TERM)", bool),
+    all: Fold(True, "{total} and {function}(TERM)", bool),
+}
 
 
 @lru_cache(maxsize=256)

@@ -14,7 +14,7 @@ import numpy as np
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.facts import Scope, SourceLoop
 from polysched.frontend.record import Recorder
-from polysched.frontend.values import Symbolic, Tensor, as_index, handles, is_traced, size, unrolled
+from polysched.frontend.values import AS_INT, Symbolic, Tensor, as_index, handles, is_traced, size, unrolled
 from polysched.model.dtypes import INT64
 from polysched.model.index import ZERO, Index, at_least, equal, index, less
 
@@ -96,7 +96,7 @@ def _range(recorder: Recorder, *limits: Any) -> Walk | range:
     if not is_traced((start, stop)):
         return range(start, stop, step)
     if any(isinstance(limit, Tensor) and not limit.ndim and limit.position() is None for limit in (start, stop)):
-        hint = "Loop up to a size, with an `if` inside; or for sparse rows, use np.add.at over the entries."
+        hint = f"{AS_INT} Or loop up to a size, with `if` or `break` inside; for sparse rows, use np.add.at."
         raise Unsupported("a loop bound that depends on data", hint=hint)
     start, stop = (recorder.facts.bound(as_index(limit), "a loop bound") for limit in (start, stop))
     return Walk(recorder, start, stop, step)

@@ -46,10 +46,10 @@ def _call(recorder: Recorder, function: Any, *args: Any, **options: Any) -> Any:
     first = next(value for value in (*args, *options.values()) if isinstance(value, Masked))
     name = function if isinstance(function, str) else getattr(function, "__name__", "")
     is_numpy = isinstance(function, str) or getattr(np, name, None) is function
-    if function is len or (function is np.size and len(args) == 1 and not options):
-        count = first.mask.sum().item()
-        before, after = first.values.shape[: _before(first)], first.values.shape[first.values.ndim - first.after :]
-        return count * math.prod(before + after) if function is np.size else before[0] if before else count
+    if function in (len, np.size, np.shape) and len(args) == 1 and not options:
+        every = first.values.shape
+        shape = (*every[: _before(first)], first.mask.sum().item(), *every[len(every) - first.after :])
+        return shape[0] if function is len else math.prod(shape) if function is np.size else shape
     if is_numpy and name in _REDUCTIONS and args[0] is first:
         return _reduced(recorder, name, *args, **options)
     out = options.get("out")
@@ -60,6 +60,10 @@ def _call(recorder: Recorder, function: Any, *args: Any, **options: Any) -> Any:
         and len(args) == function.nin
     ):
         handler = HANDLERS[np.ufunc.__call__]
+        if function is np.power and isinstance(exponent := args[1], Masked) and exponent.values.dtype.kind == "i":
+            # A negative exponent that the mask leaves out is no fault.
+            kept: Any = np.multiply(exponent.values, lined_up(exponent))
+            args = args[0], replace(exponent, values=kept)
         args = (function, *args)
     elif function is abs or (is_numpy and name in _ELEMENTWISE and len(args) <= 3 - (name == "round")):
         handler = HANDLERS[np.ufunc.__call__ if function is abs else f".{name}" if name == function else function]

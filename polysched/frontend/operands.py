@@ -166,9 +166,14 @@ def _read_either(recorder: Recorder, value: Either, dtype: DType) -> Expression:
         return where(is_python, read(recorder, python, dtype), read(recorder, value.typed, dtype))
 
 
-def in_range(dtype: DType, value: Any) -> bool:
-    """Whether `value` is a constant int within an integer type's range."""
-    return isinstance(value, int) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+def in_range(recorder: Recorder, dtype: DType, value: Any) -> bool:
+    """Whether the Python int `value` is known to fit a narrow integer type. Sizes are required to fit int32."""
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    if not isinstance(value, Size):
+        return isinstance(value, int) and low <= value <= high
+    if dtype == np.int32:
+        return _fits(recorder, value.value, dtype, low, high)
+    return recorder.facts.proves(all_of(at_least(value.value, low), at_least(high, value.value)))
 
 
 def from_either(recorder: Recorder, value: Either) -> Tensor:

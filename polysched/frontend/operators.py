@@ -74,11 +74,11 @@ def _on_either(recorder: Recorder, ufunc: np.ufunc, operands: tuple[Any, ...]) -
         return None
     if name in ("power", "left_shift") and not (isinstance(ints[1], int) and 0 <= ints[1] < 64):
         return None
-    if name in ("floor_divide", "remainder", "right_shift") and isinstance(ints[1], int) and ints[1] <= 0:
+    if name in ("floor_divide", "remainder", "right_shift") and not (isinstance(ints[1], int) and ints[1] > 0):
         return None
     typed = call_ufunc(recorder, ufunc, *(each.typed if each and len(mixed) == 1 else value for value, each in pairs))
     python = _python(recorder, ufunc, ints)
-    fits = all(each.fits for each in mixed) and in_range(typed.dtype, python)
+    fits = all(each.fits for each in mixed) and in_range(recorder, typed.dtype, python)
     result = Either(reduce(operator.and_, (each.is_python for each in mixed)), python, typed, fits)
     return replace(typed, either=result) if fits else from_either(recorder, result)
 

@@ -20,6 +20,7 @@ from polysched.model.expressions import Element, Expression
 from polysched.model.index import Index, equal, index, negation
 
 MAX_UNROLLED = 1024
+AS_INT = "An argument that is a NumPy integer counts as data: pass int(n)."
 
 Handler = Callable[..., Any]
 _H = TypeVar("_H", bound=Handler)
@@ -69,7 +70,7 @@ class Symbolic:
         )
 
     def __index__(self) -> int:
-        raise Unsupported("an integer that depends on data, here", hint="Sizes and loop bounds must be affine.")
+        raise Unsupported("an integer that depends on data, here", hint=f"Sizes and slices must be affine. {AS_INT}")
 
     def __hash__(self) -> int:
         self._concrete()
@@ -112,7 +113,8 @@ class Size(Symbolic):
     def __index__(self) -> int:
         if not self.recorder.facts.varies(self.value):
             self.recorder.facts.specialise(self.value, "an integer that Python needs")
-        raise Unsupported(f"a symbolic integer ({self.value}) where Python needs its value")
+        hint = "It cannot count or index a list, nor bound a loop in a function whose source file cannot be read."
+        raise Unsupported(f"a symbolic integer ({self.value}) where Python needs its value", hint=hint)
 
     def __repr__(self) -> str:
         return f"<traced {self.value}>"
@@ -249,8 +251,8 @@ class Masked(Symbolic):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in ("dtype", "size"):
-            return self.values.dtype if name == "dtype" else np.size(self)
+        if name in ("dtype", "size", "shape"):
+            return self.values.dtype if name == "dtype" else getattr(np, name)(self)
         return Method(self, lambda recorder, *args, **kwargs: HANDLERS[Masked](recorder, name, *args, **kwargs))
 
 

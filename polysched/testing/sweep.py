@@ -71,7 +71,7 @@ def _choices(state: State, wanted: Wanted) -> dict[str, list[int]]:
         raise ArgumentError(f'sizes must be a dict such as {{"N": [7, 64]}}, not {wanted!r}', argument="sizes")
     choices = {}
     for name, given in wanted.items():
-        values = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        values: list[object] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         choices[name] = [check_size(state, name, value) for value in values or [given]]
     return choices
 

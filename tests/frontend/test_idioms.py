@@ -38,6 +38,17 @@ def test_a_comprehension_is_a_loop(function):
         agrees(state, function, sample(n, dtype="f8"))
 
 
+def test_any_and_all_stop_where_a_term_has_an_effect():
+    def search(x):
+        def bump(i):
+            x[i] += 1
+            return x[i] > 0
+
+        return any(bump(i) for i in range(len(x))), all(bump(i) for i in range(len(x)))
+
+    check(search, np.array([-1.5, 2, -4, 3]))
+
+
 def running_means(x):
     means, total = [], 0
     for count, value in enumerate(x, 1):

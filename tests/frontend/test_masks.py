@@ -48,6 +48,12 @@ def in_a_loop(x, y):
         y[i, x[i] > 0] = x[i][x[i] > 0] ** 2
 
 
+def exponents(x, y):
+    powers = (y * 2).astype(int)
+    x[powers > 0] = 2 ** powers[powers > 0]
+    return x[x[:, 0] > 0].shape
+
+
 def apart_from_an_index(x, y):
     x.reshape(5, 2, 2)[0, :, y[0, :2] > -9] = np.array([1, 2])
 
@@ -56,7 +62,7 @@ def apart_from_an_index(x, y):
     "function",
     [
         stable_sigmoid, mask_spelled_twice, a_copy_at_that_moment, rows_and_columns, reductions, centroids, in_a_loop,
-        apart_from_an_index,
+        exponents, apart_from_an_index,
     ],
 )  # fmt: skip
 def test_against_numpy(function):

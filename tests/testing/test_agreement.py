@@ -281,3 +281,11 @@ def test_the_interpreter_follows_a_schedule_and_checks_its_arguments():
         interpret(program, A, B, C.astype("f4"))
     with pytest.raises(ps.ArgumentError, match=r"such as program\.auto"):
         assert_agrees(program)
+
+
+def test_tf32_is_held_to_its_own_precision():
+    schedule = ps.trace(np.matmul, "f32[32,32]", "f32[32,32]").auto("sim", tensor_cores="tf32")
+    assert "tf32" in str(schedule.steps)
+    assert_agrees(schedule, np.matmul)
+    with pytest.raises(AssertionError, match="differs"):
+        assert_agrees(schedule, lambda a, b: a[:, 1:] @ b[1:])

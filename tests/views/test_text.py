@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import polysched as ps
 from polysched.model.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
 from polysched.model.expressions import Apply, Checked, Element, IndexValue, Scalar, constant
 from polysched.model.index import all_of, any_of, at_least, equal, index, less
