@@ -1,7 +1,7 @@
 """Between `Index` expressions and isl's sets and functions. Names are escaped on the way in and restored on return."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 import islpy as isl
 
@@ -25,6 +25,12 @@ from polysched.polyhedra.sets import IN, PARAM, SET, dimension_names, integer, t
 
 def set_space(name: str | None, iterators: Sequence[str], sizes: Iterable[str] = ()) -> isl.Space:
     """`[sizes] -> { name[iterators] }`"""
+    return _set_space(name, tuple(iterators), tuple(sizes))
+
+
+# Sets are not kept in this way: isl simplifies them in place, so their form would depend on earlier programs.
+@lru_cache(maxsize=1024)
+def _set_space(name: str | None, iterators: tuple[str, ...], sizes: tuple[str, ...]) -> isl.Space:
     space = with_sizes(isl.Space.set_alloc(CONTEXT, 0, len(iterators)), sizes)
     for position, iterator in enumerate(iterators):
         space = space.set_dim_name(SET, position, escape(iterator))

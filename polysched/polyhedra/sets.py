@@ -11,6 +11,7 @@ from polysched.polyhedra.context import CONTEXT
 PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set
 
 _T = TypeVar("_T")
+_Member = TypeVar("_Member", isl.Set, isl.Map)
 
 
 def val(number: int) -> isl.Val:
@@ -19,6 +20,9 @@ def val(number: int) -> isl.Val:
 
 
 def integer(value: isl.Val) -> int:
+    """islpy never frees a text that isl prints, so only a number past a C long, which reads as 0, is printed."""
+    if value.is_int() and ((number := value.get_num_si()) or value.is_zero()):
+        return number
     return int(value.to_str())
 
 
@@ -122,13 +126,17 @@ def differing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> 
 def maps_of(relations: isl.UnionMap) -> list[isl.Map]:
     """The members in order of name; isl's own order follows its hash table."""
     members = relations.get_map_list()
-    return sorted((members.get_at(n) for n in range(len(members))), key=lambda member: str(member.get_space()))
+    return _by_name([members.get_at(n) for n in range(len(members))])
 
 
 def sets_of(sets: isl.UnionSet) -> list[isl.Set]:
     """The members in order of name; isl's own order follows its hash table."""
     members = sets.get_set_list()
-    return sorted((members.get_at(n) for n in range(len(members))), key=lambda member: str(member.get_space()))
+    return _by_name([members.get_at(n) for n in range(len(members))])
+
+
+def _by_name(members: list[_Member]) -> list[_Member]:
+    return sorted(members, key=lambda member: str(member.get_space())) if len(members) > 1 else members
 
 
 def unite(sets: Iterable[isl.Set]) -> isl.UnionSet:
