@@ -267,6 +267,10 @@ class Schedule:
         """Read the rows and columns that `loop` picks from copies, so that the loops inside it become parallel."""
         return self._after(Step("snapshot", loop))
 
+    def preserve(self, array: str, loop: str) -> Schedule:
+        """Read from a copy what `loop` reads of `array` before it overwrites it, so that no iteration need wait."""
+        return self._after(Step("preserve", array, loop))
+
     def unroll(self, loop: str, factor: int | None = None) -> Schedule:
         return self._after(Step("unroll", loop, *([] if factor is None else [factor])))
 
