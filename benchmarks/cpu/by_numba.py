@@ -1,6 +1,9 @@
 """Numba's side. It gets the same function wherever it can compile that, and else these loops."""
 
+import ast
+import inspect
 import math
+from collections import Counter
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
@@ -9,14 +12,38 @@ import numba
 import numpy as np
 from numba import prange
 
+# In each nest, the outermost loop that holds another and whose iterations are independent. `i#2` is the second `i`.
+PARALLEL = {
+    "add_product": "i", "correlation": "j p", "covariance": "j p", "diffuse": "i", "doitgen": "p",
+    "fdtd_2d": "i i#2 i#3", "floyd_warshall": "i", "gemm": "i", "gesummv": "i", "gramschmidt": "j",
+    "half_step": "i", "jacobi_2d": "i i#2", "lu": "j#2", "ludcmp": "j#2", "mvt": "i i#2", "smooth_rows": "i i#2",
+    "symm": "j", "syr2k": "i", "syrk": "i", "trmm": "j", "two_mm": "i",
+}  # fmt: skip
+# Numba's parallel array operations cannot broadcast, so here only the loops are parallel.
+BROADCASTING = "correlation"
+
 
 def compiled(function: Callable[..., Any], parallel: bool) -> Any:
     """`function` under `njit`, together with the Python functions that it calls."""
-    names = dict(function.__globals__)
+    names = {**function.__globals__, "prange": prange}
     for name in function.__code__.co_names:
         if isinstance(names.get(name), FunctionType):
             names[name] = compiled(names[name], parallel)
-    return numba.njit(FunctionType(function.__code__, names, function.__name__), parallel=parallel)
+    exec(compile(with_prange(function), function.__code__.co_filename, "exec"), names)
+    only_loops = parallel and function.__name__ == BROADCASTING
+    options = {"numpy": False, "inplace_binop": False} if only_loops else parallel
+    return numba.njit(names[function.__name__], parallel=options)
+
+
+def with_prange(function: Callable[..., Any]) -> ast.Module:
+    """The function's source, with `prange` in the loops that `PARALLEL` names."""
+    tree, seen, loops = ast.parse(inspect.getsource(function)), Counter[str](), {}
+    for loop in sorted((node for node in ast.walk(tree) if isinstance(node, ast.For)), key=lambda node: node.lineno):
+        seen[name := ast.unparse(loop.target)] += 1
+        loops[name if seen[name] == 1 else f"{name}#{seen[name]}"] = loop
+    for name in PARALLEL.get(function.__name__, "").split():
+        loops[name].iter.func.id = "prange"
+    return tree
 
 
 def bias_gelu(x, bias):
@@ -75,4 +102,18 @@ def floyd_by_slices(distance):
                 distance[i, j] = np.minimum(distance[i, j], column[i] + row[j])
 
 
-REWRITTEN = {f.__name__: f for f in (bias_gelu, softmax, layer_norm, column_sum, matmul, floyd_by_slices)}
+def gemver(alpha, beta, A, u1, v1, u2, v2, w, x, y, z):
+    n = len(A)
+    for i in prange(n):
+        for j in range(n):
+            A[i, j] += u1[i] * v1[j] + u2[i] * v2[j]
+    for i in prange(n):
+        for j in range(n):
+            x[i] += beta * A[j, i] * y[j]
+    x += z
+    for i in prange(n):
+        for j in range(n):
+            w[i] += alpha * A[i, j] * x[j]
+
+
+REWRITTEN = {f.__name__: f for f in (bias_gelu, softmax, layer_norm, column_sum, matmul, floyd_by_slices, gemver)}
