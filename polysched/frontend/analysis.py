@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -135,3 +136,20 @@ def _correlation(recorder: Recorder, x: Any, y: Any = None, rowvar: bool = True)
         return found / found
     deviations = np.sqrt(np.diag(found))
     return np.clip(found / deviations[:, None] / deviations, -1, 1)
+
+
+@handles(np.logspace)
+def _log_space(
+    recorder: Recorder, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0
+) -> Any:
+    return np.power(base, HANDLERS[np.linspace](recorder, start, stop, num, endpoint))
+
+
+def _window(weights: tuple[float, ...], recorder: Recorder, M: Any) -> Any:
+    """A sum of cosines."""
+    angles = np.pi * HANDLERS[np.arange](recorder, 1 - M, M, 2) / HANDLERS[max](recorder, M - 1, 1)
+    return sum((weight * np.cos(k * angles) for k, weight in enumerate(weights[1:], 1)), weights[0])
+
+
+for _function, _weights in (np.hanning, (0.5, 0.5)), (np.hamming, (0.54, 0.46)), (np.blackman, (0.42, 0.5, 0.08)):
+    handles(_function)(partial(_window, _weights))

@@ -53,7 +53,7 @@ from polysched.frontend.watch import MISSING, Watch, is_library
 # These work on traced values as they are, through the values' own operators.
 _GENERIC = (
     abs, pow, tuple, list, dict, slice, callable, functools.partial, itertools.chain,
-    itertools.pairwise, itertools.combinations, itertools.permutations,
+    itertools.pairwise, itertools.permutations,
 )  # fmt: skip
 _PURE = (
     all, any, bool, divmod, float, frozenset, int, isinstance, issubclass, len, max, min, range, round, sorted, str,
@@ -96,7 +96,8 @@ class Caller(ABC):
         """Refuse unless `value` may change here: a traced loop or branch is run once, whatever it does later."""
         if self._owned.get(id(value), (None, None))[1] is not self.facts.scope:
             kind = "an iterator" if _is_iterator(value) else f"a {type(value).__name__}"
-            raise Unsupported(f"changing or reusing {kind} from outside this loop, branch or function")
+            hint = "Fill an array from np.empty instead." if isinstance(value, list) else ""
+            raise Unsupported(f"changing or reusing {kind} from outside this loop, branch or function", hint=hint)
 
     def consume(self, value: Any) -> Any:
         if _is_iterator(value):

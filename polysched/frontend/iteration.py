@@ -69,13 +69,24 @@ class Walk(Symbolic):
 
 @dataclass(frozen=True, eq=False)
 class Grid(Symbolic):
-    """Every tuple of one item from each of `walks`, the last changing fastest: a nest of loops."""
+    """Every tuple of one item from each of `walks`, the last changing fastest: a nest of loops.
+
+    If `rising`, the walks are one range, and each item is greater than the one before.
+    """
 
     recorder: Recorder
     walks: tuple[Walk, ...]
     item: Callable[[tuple[Any, ...]], Any] = tuple
+    rising: bool = False
+
+    def inside(self, items: tuple[Any, ...]) -> Walk:
+        """The next loop, where those around it have these items."""
+        walk = self.walks[len(items)]
+        return replace(walk, start=as_index(items[-1]) + 1) if self.rising and items else walk
 
     def __iter__(self) -> Iterator[Any]:
+        if self.rising:
+            return itertools.combinations(self.walks[0], len(self.walks))
         return map(self.item, itertools.product(*self.walks))
 
 
@@ -111,6 +122,14 @@ def _product(recorder: Recorder, *iterables: Any, repeat: int = 1) -> Any:
         if walks and len(ranges) == len(iterables)
         else itertools.product(*iterables, repeat=repeat)
     )
+
+
+@handles(itertools.combinations, always=True)
+def _combinations(recorder: Recorder, iterable: Any, r: Any) -> Any:
+    walk = walk_of(recorder, iterable) if isinstance(iterable, range | Walk) else None
+    if walk is None or walk.item or walk.step != 1 or r < 1:
+        return itertools.combinations(iterable, r)
+    return Grid(recorder, (walk,) * r, rising=True)
 
 
 @handles(np.ndindex, always=True)

@@ -108,11 +108,11 @@ def _python(recorder: Recorder, ufunc: np.ufunc, operands: tuple[Any, ...]) -> A
         if (exact := _integers(recorder, name, *indices)) is not None:
             return size(recorder, exact)
     if name in ("power", "left_shift") and FLOAT64 not in types:
-        if not isinstance(operands[1], int):
+        if not isinstance(operands[1], int) and not _stays_small(recorder, name, *operands):
             if isinstance(operands[1], Size):
                 recorder.facts.specialise(operands[1].value, "an exponent")
             raise Unsupported("a Python int with a traced exponent or shift", hint="Make the base a float or np.int64.")
-        if name == "power" and operands[1] < 0:
+        if name == "power" and isinstance(operands[1], int) and operands[1] < 0:
             operands = (operands[0], float(operands[1]))
     if not logical:
         operands = tuple(
@@ -120,6 +120,14 @@ def _python(recorder: Recorder, ufunc: np.ufunc, operands: tuple[Any, ...]) -> A
             for value, dtype in zip(operands, types, strict=True)
         )
     return replace(call_ufunc(recorder, ufunc, *operands), weak=True)
+
+
+def _stays_small(recorder: Recorder, name: str, base: Any, count: Any) -> bool:
+    """Whether `base ** count` or `base << count` is certainly an int64, as `1 << bit` is in a loop over 32 bits."""
+    if not (isinstance(base, int) and isinstance(count, Size)):
+        return False
+    most = 62 - base.bit_length() if name == "left_shift" else 62 // max((abs(base) - 1).bit_length(), 1)
+    return recorder.facts.proves(all_of(at_least(count.value, 0), at_least(most, count.value)))
 
 
 def _integers(recorder: Recorder, name: str, a: Index, b: Index | None = None) -> Index | None:

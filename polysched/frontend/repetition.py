@@ -58,7 +58,8 @@ class Repeater(Evaluator):
 
         def nest(*items: Any) -> None:
             if (depth := len(items)) < len(walks):
-                trace_loop(self.frame, node, names[min(depth, len(names) - 1)], walks[depth], partial(nest, *items))
+                inner = values.inside(items) if walk is None else walk
+                trace_loop(self.frame, node, names[min(depth, len(names) - 1)], inner, partial(nest, *items))
             else:
                 self.assign(node.target, values.item(items) if walk is None else items[0])
                 self._iteration(node)

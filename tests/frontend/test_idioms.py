@@ -24,6 +24,9 @@ Pair = namedtuple("Pair", "low high")
         lambda x: (max(abs(v) for v in x), min(x[i] * i for i in range(len(x))), math.prod(v / 2 for v in x)),
         lambda x: sum(abs(a - b) for a, b in itertools.pairwise(x)),
         lambda x: np.outer(x, x)[range(len(x)), range(len(x) - 1, -1, -1)],
+        lambda x: sum(x[i] * x[j] - x[k] for i, j, k in itertools.combinations(range(len(x)), 3)),
+        lambda x: sum(x[i] * (1 << i % 40) / (-3) ** (i % 9) for i in range(len(x))),
+        lambda x: (np.hanning(len(x) - 2), np.hamming(len(x)), np.blackman(len(x)), np.logspace(-1, x[0], len(x))),
         lambda x: (any(v > 1.9 for v in x), all(v > -1.9 for v in x)),
         lambda x: np.array([x[i : i + 3].mean() for i in range(len(x) - 2)]),
         lambda x: np.array([[a - b for b in x] for a in x[::-2]], np.float32),
@@ -102,6 +105,10 @@ def test_a_list_sees_later_writes_to_its_arrays():
 
     with pytest.raises(Unsupported, match="Append a copy"):
         state_of(history, "f32[N]")
+
+
+def test_combinations_that_python_goes_through():
+    check(lambda x: [x[i] - x[j] for i, j in itertools.combinations(range(len(x)), 2)], sample(4))
 
 
 def test_rows_that_need_their_position_in_python_are_unrolled():
