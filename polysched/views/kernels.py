@@ -38,7 +38,7 @@ class Summary(View):
     def _title(self) -> str:
         executable = self._module.executable
         if self._on_host:
-            return f"{executable.signature.name}: one C++ function for the host, which starts its own threads"
+            return f"{executable.signature.name}: one C++ function for the host, target cpu"
         where = f"sm_{executable.device.architecture}, target {self._module.target}"
         return f"{executable.signature.name}: {counted(len(executable.kernels), 'kernel')} for {where}"
 
