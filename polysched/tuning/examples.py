@@ -34,7 +34,8 @@ class Reference:
         self._module, self._source, self._values = module, source, values
         self._expected = outcome(module, source, values)
         with np.errstate(all="ignore"):
-            self._wider = tolerances(source, values, self._expected, self._rerun)
+            # Candidates round their factors as the untuned schedule does, so TF32 needs no allowance.
+            self._wider = tolerances(source, source, values, self._expected, self._rerun)
             self._tolerance = next(self._wider)
 
     def arguments(self) -> list[Any]:
