@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import torch
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from polysched.interop.pytorch import aten
 from polysched.interop.pytorch.operators import SPELLINGS, Rule
@@ -73,13 +74,17 @@ def _difference(node: Node) -> str | None:
         return "it scales integers by a float"
     if packet in _PARTIAL and not floats and not _is_positive(node.args[1]):
         return "NumPy treats integers in another way, unless the divisor or exponent is a positive constant"
-    if packet in _KEEPING_STORAGE and _shows_storage(node):
+    if packet in _KEEPING_STORAGE and _shows_storage(node) and not _fills_storage(value_of(node.all_input_nodes[0])):
         return "as_strided reads the storage around its result"
     return None
 
 
 def _is_positive(operand: Any) -> bool:
     return type(operand) is int and operand > 0
+
+
+def _fills_storage(tensor: Any) -> bool:
+    return bool(statically_known_true(tensor.untyped_storage().nbytes() == tensor.numel() * tensor.element_size()))
 
 
 def _shows_storage(node: Node) -> bool:
