@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 
 from polysched.model import dlpack
 from polysched.model.buffers import Buffer, describe, library_of
-from polysched.model.dtypes import BFLOAT16
+from polysched.model.dtypes import BFLOAT16, NAMES
+
+# NumPy works a dtype's name out each time that it is asked.
+_NAMES = {dtype: dtype.name for dtype in NAMES}
 
 
 def host_bytes(address: int, count: int) -> NDArray[np.uint8]:
@@ -29,7 +32,7 @@ def allocated_by(example: Any, layout: Buffer) -> tuple[Any, int] | None:
     """
     if torch := library_of(example, "torch"):
         strides = [stride // layout.dtype.itemsize for stride in layout.strides]
-        dtype = getattr(torch, layout.dtype.name)
+        dtype = getattr(torch, _NAMES[layout.dtype])
         tensor = torch.empty_strided(layout.shape, strides, dtype=dtype, device=example.device)
         return tensor, tensor.data_ptr()
     if cupy := library_of(example, "cupy"):
@@ -41,13 +44,13 @@ def allocated_by(example: Any, layout: Buffer) -> tuple[Any, int] | None:
 
 def like(example: Any, array: Any) -> Any:
     """A NumPy array or a GPUArray, without a copy, in the library of `example`. If that has no way in, as it is."""
-    buffer = describe(array)
-    assert buffer is not None
     if torch := library_of(example, "torch"):
-        is_bfloat16 = buffer.dtype == BFLOAT16
+        is_bfloat16 = array.dtype == BFLOAT16
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
     if not (hasattr(example, "__array_namespace__") and hasattr(example, "__dlpack_device__")):
         return array
+    buffer = describe(array)
+    assert buffer is not None
     device = (dlpack.CUDA, int(example.__dlpack_device__()[1])) if buffer.on_device else (dlpack.CPU, 0)
     offer = dlpack.Offer(_held(replace(buffer, writeable=True), array), device, buffer.writeable)
     return example.__array_namespace__().from_dlpack(offer)

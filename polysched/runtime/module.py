@@ -10,7 +10,7 @@ from typing import Any
 
 from polysched.codegen.executable import Executable, Kernel
 from polysched.errors import ArgumentError
-from polysched.runtime import gpu, host, native, nvrtc
+from polysched.runtime import dynamo, gpu, host, native, nvrtc
 from polysched.runtime.arguments import in_order
 from polysched.runtime.export import export
 from polysched.runtime.plan import Plan
@@ -42,6 +42,8 @@ class Module:
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         """Raises `ArgumentError` or `DeviceLimit`, before anything is written, if the arguments do not fit."""
+        if dynamo.is_tracing():
+            return dynamo.untraced(self.__call__, args, kwargs)
         values = in_order(self.executable.signature, args, kwargs)
         plan, slots = self._plan(values)
         return run(self.target, plan, values, slots)

@@ -7,6 +7,7 @@ arguments are equal, floats aside.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any, Generic, TypeVar
@@ -120,6 +121,8 @@ def _contacts(pairs: list[_Pair], slots: list[Any]) -> Key:
 def _reader(kind: type) -> _Reader:
     if (kind.__module__, kind.__name__) == ("pycuda.gpuarray", "GPUArray"):
         return _READERS.setdefault(kind, _read_gpuarray)
+    if (kind.__module__, kind.__name__) in (("torch", "Tensor"), ("torch.nn.parameter", "Parameter")):
+        return _READERS.setdefault(kind, _read_tensor)
     if kind is float or (issubclass(kind, np.generic) and is_float(np.dtype(kind))):
         return _READERS.setdefault(kind, _read_float)
     return _read_other
@@ -128,6 +131,19 @@ def _reader(kind: type) -> _Reader:
 def _read_gpuarray(array: Any) -> tuple[Key, int]:
     address = 0 if array.gpudata is None else int(array.gpudata)
     return (array.dtype, array.shape, array.strides, address % VECTOR_BYTES), address
+
+
+def _read_tensor(tensor: Any) -> tuple[Key, object]:
+    """The key has all that `describe` refuses a tensor for, so such a one is like no earlier call's."""
+    torch = sys.modules["torch"]
+    try:
+        address, strides = tensor.data_ptr(), tensor.stride()
+    except RuntimeError:
+        return _read_other(tensor)
+    backward = tensor.requires_grad and torch.is_grad_enabled()
+    forward = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    facts = tensor.is_cuda, tensor.is_cpu, tensor.is_neg(), backward, forward, not address
+    return (tensor.dtype, tensor.shape, strides, address % VECTOR_BYTES, facts), address
 
 
 def _read_float(value: object) -> tuple[Key, object]:

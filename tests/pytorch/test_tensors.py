@@ -81,3 +81,27 @@ def test_tuning_leaves_its_examples_alone():
     x, y = torch.ones(64), torch.ones(64)
     ps.tune(ps.jit(accumulate.__wrapped__, target="cpu"), x, y)
     assert y.tolist() == [1] * 64
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_call_inside_torch_compile_stands_between_two_graphs():
+    def recording(graph, examples):
+        graphs.append([node.target for node in graph.graph.nodes if node.op.startswith("call")])
+        return graph
+
+    graphs, module = [], ps.trace(lambda x: x * x, "f32[N]").auto("sim").compile(target="sim")
+    compiled = torch.compile(lambda x: module(x.sin()).cos(), backend=recording)
+    for x in torch.randn(2, 4):
+        assert_close(compiled(x), x.sin().square().cos())
+    assert graphs == [["sin"], ["cos"]]
+
+
+def test_a_tensor_is_refused_even_after_a_call_with_its_layout():
+    double, x = ps.jit(lambda x: x + x, target="sim"), torch.ones(4, requires_grad=True)
+    with torch.no_grad():
+        double(x)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(torch.ones(4), torch.ones(4))
+        for other in x, dual, torch._neg_view(torch.ones(4)), torch.ones(4, device="meta"):
+            with pytest.raises(ps.ArgumentError):
+                double(other)

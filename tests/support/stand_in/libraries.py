@@ -70,7 +70,7 @@ class Plain(DeviceArray):
 
 class Tensor(DeviceArray):
     __module__ = "torch"
-    is_cuda, is_nested, requires_grad, layout, version = True, False, False, "strided", 0
+    is_cuda, is_cpu, is_nested, requires_grad, layout, version = True, False, False, False, "strided", 0
     dtype = property(lambda self: f"torch.{self.elements.dtype}")
     device = property(lambda self: SimpleNamespace(index=self.gpu))
 
@@ -81,7 +81,7 @@ class Tensor(DeviceArray):
         return self.address
 
     def stride(self):
-        return [stride // self.elements.itemsize for stride in self.elements.strides]
+        return tuple(stride // self.elements.itemsize for stride in self.elements.strides)
 
 
 def torch():
