@@ -110,7 +110,7 @@ def assert_agrees(
             raise
         given = [] if rtol is None and atol is None else [Tolerance(rtol or 0, atol or 0, {}, by_dtype=False)]
         with np.errstate(all="ignore"):
-            for tolerance in given or tolerances(source, values, expected, rerun, schedule._state):
+            for tolerance in given or tolerances(source, schedule._state, values, expected, rerun):
                 if not (problem := difference(found, expected, tolerance)):
                     break
         if problem:

@@ -27,13 +27,13 @@ Rerun = Callable[[Sequence[Any], bool], Outcome | None]
 
 
 def tolerances(
-    source: State, values: Sequence[Any], expected: Outcome, rerun: Rerun, scheduled: State | None = None
+    source: State, scheduled: State, values: Sequence[Any], expected: Outcome, rerun: Rerun
 ) -> Iterator[Tolerance]:
     """Ever wider tolerances. The first costs nothing, and each of the others one run of the reference."""
     bodies = (statement.body for statement in source.statements.values())
     nodes = postorder(body.value for body in bodies if isinstance(body, Assign))
     dtypes = {node.dtype for node in nodes if is_float(node.dtype)}
-    labels = (node.label for node in walk((scheduled or source).tree) if isinstance(node, Mark))
+    labels = (node.label for node in walk(scheduled.tree) if isinstance(node, Mark))
     # TF32 keeps as many bits of each factor as float16 has.
     coarse = {FLOAT16 for label in labels if isinstance(label, Tensorize) and label.instruction == "tf32"}
     rtol = max((TOLERANCES[dtype] for dtype in dtypes | coarse), default=0)
