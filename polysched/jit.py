@@ -27,6 +27,7 @@ from polysched.passes.arguments import flag
 from polysched.polyhedra.context import locked
 from polysched.program import Program
 from polysched.records import Record, Shelf, fingerprint
+from polysched.runtime import dynamo
 from polysched.runtime.module import run
 from polysched.runtime.plan import Plan
 from polysched.runtime.recall import Recall
@@ -91,6 +92,8 @@ class Jitted:
         return replace(self._given_device or default_device(self._target), tensor_cores=self._tensor_cores)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if dynamo.is_tracing():
+            return dynamo.untraced(self.__call__, args, kwargs)
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
         route, slots = self._routes.get(values, names)
         if route is None or not route.variant.traced.is_current():

@@ -114,6 +114,8 @@ def _dense(shape: tuple[int, ...], dtype: DType) -> tuple[int, ...]:
 
 def _of_tensor(torch: Any, tensor: Any) -> Buffer:
     """Asked directly, since neither protocol shows a parameter under `no_grad`, nor a negation that is still to do."""
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise ArgumentError("a sparse or nested tensor cannot be an argument; make it dense first")
     forward = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
     if forward or (tensor.requires_grad and torch.is_grad_enabled()):
         raise ArgumentError(
@@ -122,8 +124,6 @@ def _of_tensor(torch: Any, tensor: Any) -> Buffer:
         )
     if (dtype := _TORCH_DTYPES.get(str(tensor.dtype))) is None:
         raise ArgumentError(f"a tensor has dtype {tensor.dtype}, which is not supported")
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise ArgumentError("a sparse or nested tensor cannot be an argument; make it dense first")
     if not (tensor.is_cuda or tensor.is_cpu):
         raise ArgumentError(f"a tensor is on {tensor.device}, which is neither the host nor a CUDA GPU")
     if tensor.is_neg():

@@ -84,12 +84,15 @@ def test_tuning_leaves_its_examples_alone():
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_call_inside_torch_compile_stands_between_two_graphs():
+@pytest.mark.parametrize("jitted", [False, True])
+def test_a_call_inside_torch_compile_stands_between_two_graphs(jitted):
     def recording(graph, examples):
         graphs.append([node.target for node in graph.graph.nodes if node.op.startswith("call")])
         return graph
 
     graphs, module = [], ps.trace(lambda x: x * x, "f32[N]").auto("sim").compile(target="sim")
+    module = ps.jit(lambda x: x * x, target="sim") if jitted else module
+    torch.compiler.reset()
     compiled = torch.compile(lambda x: module(x.sin()).cos(), backend=recording)
     for x in torch.randn(2, 4):
         assert_close(compiled(x), x.sin().square().cos())
