@@ -1,10 +1,11 @@
 """From a lowered schedule to CUDA source, and the host's loops around its launches."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import islpy as isl
 
-from polysched.codegen.executable import Executable
+from polysched.codegen.executable import Executable, Kernel
 from polysched.codegen.ir import Call, Node
 from polysched.codegen.kernel import generate_kernel
 from polysched.codegen.names import identifier
@@ -39,20 +40,18 @@ def generate(lowered: Lowered) -> Executable:
         host = tuple(node for item in lowered.host for node in walk([item], _context(item, state), sizes, launch, {}))
     kernels = tuple(kernel for kernel, _ in generated)
     body = "\n".join(text for _, text in generated)
+    executable = assembled(state, prelude(body) + body, kernels, host, faults)
+    return replace(executable, lifetimes={x: life for x, life in lowered.lifetimes.items() if x in executable.arrays})
+
+
+def assembled(
+    state: State, source: str, kernels: tuple[Kernel, ...], host: tuple[Node, ...], faults: Iterable[str]
+) -> Executable:
+    """Of the temporaries, it keeps those that a kernel takes."""
     used = {argument.source for kernel in kernels for argument in kernel.arguments if argument.kind == "array"}
     arrays = {name: array for name, array in state.arrays.items() if array.role != "temporary" or name in used}
-    return Executable(
-        source=prelude(body) + body,
-        kernels=kernels,
-        host=host,
-        signature=state.signature,
-        sizes=state.sizes,
-        arrays=arrays,
-        written=state.written.intersection(arrays),
-        faults=tuple(faults),
-        device=state.device,
-        lifetimes={name: life for name, life in lowered.lifetimes.items() if name in arrays},
-    )
+    written = state.written.intersection(arrays)
+    return Executable(source, kernels, host, state.signature, state.sizes, arrays, written, tuple(faults), state.device)
 
 
 def _context(item: Item, state: State) -> isl.Set:

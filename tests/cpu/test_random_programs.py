@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.auto.cpu import orders, sweeps, threads
+from polysched.auto.cpu import orders, sums, sweeps, threads
+from polysched.codegen.cpu import interiors, shapes
 from polysched.testing import assert_agrees
 from polysched.testing.random_programs import function_of, random_program
 from tests.auto.test_random_chains import chain
@@ -19,7 +20,10 @@ SEEDS = range(4)
 def low_thresholds(monkeypatch):
     monkeypatch.setattr(orders, "WORTH_TRYING", 1)
     monkeypatch.setattr(sweeps, "TILE_BYTES", 16)
-    for name, value in {"LEAST_WORK": 1, "STRIP": 24, "NARROWEST_STRIP": 8, "CHUNK": 20}.items():
+    monkeypatch.setattr(sums, "CHUNK", 20)
+    monkeypatch.setattr(interiors, "SHORTEST", 3)
+    monkeypatch.setattr(shapes, "LEAST_SHARED", 1)
+    for name, value in {"LEAST_WORK": 1, "STRIP": 24, "NARROWEST_STRIP": 8}.items():
         monkeypatch.setattr(threads, name, value)
 
 

@@ -7,10 +7,10 @@ from polysched.auto.cpu import costs
 from polysched.auto.cpu.fusion import fuse_rows_and_elements
 from polysched.auto.cpu.nesting import fork, parts_of
 from polysched.auto.cpu.orders import ordered
+from polysched.auto.cpu.sums import cut_long_reduction, declare_reduction
 from polysched.auto.cpu.sweeps import with_time_tiles
-from polysched.auto.cpu.threads import LEAST_WORK, cut_long_reduction, share_out
+from polysched.auto.cpu.threads import LEAST_WORK, share_out
 from polysched.auto.cpu.vectors import (
-    declare_reduction,
     first_statements,
     interleave_diagonals,
     order_for_vectors,
@@ -24,10 +24,15 @@ from polysched.passes.privatize import webs, worth_privatizing
 from polysched.passes.producers import producers
 from polysched.passes.snapshot import overwrites_pivots
 
+# A call of fewer accesses is quick under any schedule, so its sizes say nothing of the calls whose time matters.
+SMALL_CALL = 1 << 18
+
 
 def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool, choices: Mapping[str, int]) -> Plan:
     """Inline, order each nest for vectors, fuse, tile for the caches, and share out the outer loops."""
     plan = Plan(state, examples, reassociate, choices=choices)
+    if costs.work(plan, state.tree) < SMALL_CALL:
+        plan.examples = {}
     if inlined := producers(state, _costly(state)):
         plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
     _privatize(plan)

@@ -20,6 +20,8 @@ ROWS, ROW_BYTES, TERMS = 6, 128, 192
 DOTTED = 32
 # With fewer panels than this across the result, threads take blocks of so many tiles of rows.
 FEW_PANELS, BLOCK = 8, 16
+# A sum of so many terms repays a tile whose vectors are mostly padding.
+MANY_TERMS, NARROWEST = 64, 3
 
 
 @dataclass(frozen=True)
@@ -63,18 +65,22 @@ def _product(plan: Plan, statement: str) -> _Product | None:
     lengths, stores = [costs.length(plan, loop) for loop in loops], [found[-1] for found in moves]
     summing = [depth for depth, store in enumerate(stores) if store.slope == ZERO]
     terms = list(takewhile(summing.__contains__, range(max(summing, default=-1), -1, -1)))[::-1]
-    if prod(lengths[depth] for depth in terms) < costs.SHORT:
+    if (count := prod(lengths[depth] for depth in terms)) < costs.SHORT:
         return None
 
     def shared(along: int, across: int) -> list[Motion]:
         pairs = zip(moves[along], moves[across], strict=True)
         return [one for one, other in pairs if one.slope != ZERO and other.slope == ZERO and not one.access.writes]
 
-    long = [depth for depth in reversed(range(len(loops))) if depth not in summing and lengths[depth] >= costs.SHORT]
+    least = NARROWEST if count >= MANY_TERMS else costs.SHORT
+    long = [depth for depth in reversed(range(len(loops))) if depth not in summing and lengths[depth] >= least]
     for columns in sorted(long, key=lambda depth: (not stores[depth].is_contiguous, len(costs.strided(moves[depth])))):
         for rows in (depth for depth in long if shared(columns, depth) and shared(depth, columns)):
             across = [motion for motion in shared(columns, rows) if costs.strided([motion])]
             in_place = any(motion.array.storage == stores[0].array.storage for motion in across)
+            is_padded = len(shared(columns, rows)) + 1 == sum(motion.slope != ZERO for motion in moves[columns][:-1])
+            if lengths[columns] < costs.SHORT and not is_padded:
+                continue
             if not in_place and (not across or lengths[rows] >= 2 * ROWS):
                 return _Product(rows, columns, tuple(terms), dotted=False)
             if len(terms) == 1 and not costs.strided(moves[terms[0]]):

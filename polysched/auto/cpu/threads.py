@@ -7,7 +7,6 @@ from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
 from polysched.model.dependences import is_parallel, still_loops
 from polysched.model.tree import Loop, Node, chain, children, statement_names
-from polysched.passes.accumulation import accumulators
 
 # Fewer accesses than this take no longer than waking the threads.
 LEAST_WORK = 1 << 16
@@ -15,31 +14,8 @@ LEAST_WORK = 1 << 16
 STRIP = 4096
 # Of a row that is swept again and again.
 NARROW_STRIP, NARROWEST_STRIP = 512, 128
-# A lane adds its terms one by one, so past these a sum loses more bits than NumPy's.
-CHUNK = 2048
 # A loop needs so many iterations to keep threads busy, if another could be taken.
 MANY = 8
-
-
-def cut_long_reduction(plan: Plan, statement: str) -> None:
-    """Sum chunks apart: threads can then share a lone sum, and any long one loses fewer bits."""
-    loops = around(plan.state, statement)
-    nest = [loop for loop in loops if loops[-1] in chain(loop)]
-    for loop in nest:
-        own = costs.reducible(plan, loop)
-        if (
-            not own
-            or own != set(accumulators(plan.state, loop))
-            or not costs.carried(plan.state, loops[-1], loop) <= own
-        ):
-            continue
-        inside = max(costs.work(plan, loop) // costs.length(plan, loop), 1)
-        size = CHUNK if loop is loops[-1] else max(64, 16 * CHUNK // inside)
-        terms = plan.estimate(extent_of(plan.state, [loop.name]), None if len(loops) == 1 else costs.TYPICAL)
-        if terms >= 4 * size and (loop is loops[0] or loop is loops[-1]):
-            with plan.trying(f"The reduction in {statement} stays serial"):
-                plan.take("split_reduction", loop.name, size, why="Chunks of the terms are summed apart.")
-        return
 
 
 def share_out(plan: Plan) -> None:
@@ -53,7 +29,7 @@ def _outermost(node: Node) -> list[str]:
 
 def _share(plan: Plan, name: str, top: bool) -> None:
     state, loop = plan.state, plan.state.loop(name)
-    unknown = not plan.knows(extent_of(state, [name]))
+    unknown = not plan.knows(extent_of(state, list(loop.contents.loops)))
     if (
         loop.unroll
         or loop.contents.bindings != {None}

@@ -5,14 +5,14 @@ from math import prod
 
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, isolate
+from polysched.auto.cpu.sums import only_sums
 from polysched.auto.distances import distances
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
-from polysched.codegen.cpu.shapes import MOST_COPIES
+from polysched.codegen.cpu.unrolling import MOST_COPIES
 from polysched.model.dependences import is_parallel
 from polysched.model.index import ZERO
 from polysched.model.tree import Loop, chain, statement_names
-from polysched.passes.accumulation import accumulators
 
 # Recurrences that run side by side, so that one goes on while another waits. More would fight for the cache's sets.
 INTERLEAVED = 8
@@ -26,7 +26,7 @@ def first_statements(plan: Plan) -> list[str]:
 
 
 def unroll_short_loops(plan: Plan, tiled: Collection[str]) -> None:
-    """Where a long parallel loop holds only loops too short for a vector, it becomes the innermost itself."""
+    """Where a loop that could run in vectors holds only loops too short for one, it becomes the innermost itself."""
     for name in list(plan.state.loops):
         state, loop = plan.state, plan.state.loop(name)
         extents = {x.name: extent_of(state, [x.name]) for x in loop.child.contents.loops.values() if not x.unroll}
@@ -35,7 +35,8 @@ def unroll_short_loops(plan: Plan, tiled: Collection[str]) -> None:
         places = state.places_under(loop)
         copies = sum(prod(extents[x.name].constant for x in place.loops if x.name in extents) for place in places)
         is_free = not any(place.leaf.statement in tiled for place in places)
-        if is_free and copies <= MOST_COPIES and costs.length(plan, loop) >= costs.SHORT and is_parallel(state, loop):
+        is_worth = is_free and copies <= MOST_COPIES and costs.length(plan, loop) >= costs.SHORT
+        if is_worth and (is_parallel(state, loop) or only_sums(plan, loop, loop)):
             for inner in extents:
                 plan.take("unroll", inner, why=f"With its short loops written out, {name} runs in vectors.")
 
@@ -98,12 +99,3 @@ def interleave_diagonals(plan: Plan, statement: str) -> None:
         inner: Loop = around(plan.state, statement)[-2]
         plan.take("skew", core.name, by=inner.name, factor=lag, why="Each row keeps behind the one above.")
         plan.take("reorder", core.name, inner.name, why="The elements of a diagonal do not wait for one another.")
-
-
-def declare_reduction(plan: Plan, statement: str) -> None:
-    core = around(plan.state, statement)[-1]
-    waits = costs.carried(plan.state, core, core)
-    own = costs.reducible(plan, core) if waits else set()
-    exact = plan.reassociate or own == set(accumulators(plan.state, core))
-    if waits and waits <= own and exact and costs.length(plan, core) >= 2 * costs.SHORT:
-        plan.take("reduce", core.name, why="Each lane of a vector sums its share of the terms.")

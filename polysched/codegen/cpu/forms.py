@@ -27,7 +27,7 @@ _ON_BYTES = {
     **dict.fromkeys(("add", "bitwise_or", "fmax", "logical_or", "maximum"), "bitwise_or"),
     **dict.fromkeys(("bitwise_and", "fmin", "logical_and", "minimum", "multiply"), "bitwise_and"),
 }
-_BEATS = {"maximum": "greater", "minimum": "less"}
+_BEATS = {"maximum": "greater", "minimum": "less", "fmax": "greater", "fmin": "less"}
 
 
 def stored_as(dtype: DType) -> DType:
@@ -64,7 +64,8 @@ def _form(node: Expression) -> Expression:
             return _is_set(Apply(BYTE, _ON_BYTES[name], tuple(converted(converted(x, BOOL), BYTE) for x in operands)))
         case Apply(dtype, name, (a, b)) if name in _BEATS and dtype in (FLOAT32, FLOAT64):
             # The inner choice is one instruction, which gives `b` if either is NaN.
-            return where(Apply(BOOL, "isnan", (a,)), a, where(Apply(BOOL, _BEATS[name], (a, b)), a, b))
+            is_missing = Apply(BOOL, "isnan", (b if name.startswith("f") else a,))
+            return where(is_missing, a, where(Apply(BOOL, _BEATS[name], (a, b)), a, b))
     return node
 
 

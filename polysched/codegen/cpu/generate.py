@@ -10,9 +10,11 @@ from polysched.codegen.cpu.loops import Loops
 from polysched.codegen.cpu.nodes import arrays_in
 from polysched.codegen.cpu.panels import pack
 from polysched.codegen.cpu.printer import THREADED, HostPrinter
-from polysched.codegen.cpu.shapes import Shaper, written_out
+from polysched.codegen.cpu.shapes import Shaper
 from polysched.codegen.cpu.stores import stored_once
-from polysched.codegen.executable import Executable, Kernel
+from polysched.codegen.cpu.unrolling import written_out
+from polysched.codegen.executable import Argument, Executable, Kernel
+from polysched.codegen.generate import assembled
 from polysched.codegen.ir import Call, Node, Run
 from polysched.codegen.kernel import arguments_of, declaration_of
 from polysched.codegen.memory import Memory
@@ -30,10 +32,26 @@ from polysched.polyhedra.context import budget
 def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Executable:
     """For a state that `is_native`. Its one kernel takes a struct of its arguments, and whether to use threads."""
     name, ranges = f"{identifier(state.signature.name).rstrip('_')}_host", state.sizes.ranges
+    body, memory = _body(state, name)
+    faults: dict[str, int] = {}
+    printer = HostPrinter(memory, state.sizes.names, ranges, lambda text: faults.setdefault(text, len(faults) + 1))
+    used = arrays_in(body)
+    for array in (array for array in state.arrays if array in used):
+        printer.names.of("array", array)
+    lines = printer.lines(body, ranges)
+    named = arguments_of(state, Launchable((), to_sizes(TRUE), (), ()), printer)
+    arguments = tuple(x for x in named if x.kind != "array" or memory.arrays[x.source].scope == "global")
+    text = _function(name, state, arguments, lines)
+    source = (files(__package__) / "host.h").read_text(encoding="utf-8") + prelude(text) + text
+    kernels = (Kernel(name, arguments, (1, 1, 1), (1, 1, 1), 0),) if body else ()
+    return replace(assembled(state, source, kernels, (Call(0, ()),) if body else (), faults), for_gpu=for_gpu)
+
+
+def _body(state: State, name: str) -> tuple[list[Node], Memory]:
+    ranges = state.sizes.ranges
     with budget(f"lowering {name}"):
         loops = Loops(state)
-        private = localize(loops)
-        panels = pack(loops)
+        private, panels = localize(loops), pack(loops)
     private |= panels
     memory = Memory(state.arrays, [local.array for local in private.values()])
 
@@ -52,34 +70,17 @@ def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Execut
     for node in declared(written_out(plain, ranges), private):
         with budget(f"generating {name}"):
             body += plainly(stored_once(shaper.shaped([node]), memory, ranges))
+    return body, memory
 
-    faults: dict[str, int] = {}
-    printer = HostPrinter(memory, state.sizes.names, ranges, lambda text: faults.setdefault(text, len(faults) + 1))
-    used = arrays_in(body) - private.keys()
-    for array in (array for array in state.arrays if array in used):
-        printer.names.of("array", array)
-    lines = printer.lines(body, ranges)
-    arguments = arguments_of(state, Launchable((), to_sizes(TRUE), (), ()), printer)
-    arguments = [one for one in arguments if one.kind != "array" or one.source not in private]
+
+def _function(name: str, state: State, arguments: Sequence[Argument], lines: Sequence[str]) -> str:
+    """The loops are in a function of their own, so that each pointer is a `__restrict__` parameter."""
     in_memory = [replace(one, dtype=stored_as(one.dtype)) if one.kind == "array" else one for one in arguments]
     parameters = [declaration_of(one, state, one.source in state.written, False) for one in in_memory]
-    text = "\n".join([
+    return "\n".join([
         f"struct {name}_arguments {{", *(f"  {one};" for one in parameters), "};", "",
         f"static void {name}_loops(", *(f"    {one}," for one in parameters), f"    bool {THREADED}) {{",
         *(f"  {line}" for line in lines), "}", "",
         f'extern "C" void {name}(const {name}_arguments* given, bool threaded) {{',
         f"  {name}_loops({''.join(f'given->{one.name}, ' for one in arguments)}threaded);", "}", "",
     ])  # fmt: skip
-    arrays = {key: array for key, array in state.arrays.items() if array.role != "temporary" or key in used}
-    return Executable(
-        source=(files(__package__) / "host.h").read_text(encoding="utf-8") + prelude(text) + text,
-        kernels=(Kernel(name, tuple(arguments), (1, 1, 1), (1, 1, 1), 0),) if body else (),
-        host=(Call(0, ()),) if body else (),
-        signature=state.signature,
-        sizes=state.sizes,
-        arrays=arrays,
-        written=state.written.intersection(arrays),
-        faults=tuple(faults),
-        device=state.device,
-        for_gpu=for_gpu,
-    )

@@ -21,7 +21,7 @@ def pieces(loop: For, ranges: Ranges, typical: Mapping[str, int], depth: int = 2
           y[j] = x[(j + 1) % N]         ->        y[j] = x[j + 1]
                                                 y[N - 1] = x[N % N]
 
-    The `typical` values of the outer variables decide which case of a comparison or a division is the usual one.
+    The `typical` values of the outer variables decide the usual case of each comparison, extreme and division.
     The bounds are exact for any values.
     """
     first, last = (end.evaluate(typical) for end in (loop.first, loop.last))
@@ -41,9 +41,15 @@ def pieces(loop: For, ranges: Ranges, typical: Mapping[str, int], depth: int = 2
         return True
 
     def usual(atom: Atom) -> Index | None:
-        if not isinstance(atom, Call) or loop.variable not in (value := atom.operands[0]).variables:
+        if not isinstance(atom, Call) or loop.variable not in index(atom).variables:
             return None
+        value = atom.operands[0]
         match atom.operator:
+            case "min" | "max":
+                sign = 1 if atom.operator == "min" else -1
+                chosen = min(atom.operands, key=lambda x: sign * x.evaluate(middle))
+                slacks = [(x - chosen) * sign for x in atom.operands if x != chosen]
+                return chosen if require(*slacks) else None
             case "ge" if value.evaluate(middle) >= 0:
                 return TRUE if require(value) else None
             case "ge":
@@ -72,7 +78,8 @@ def pieces(loop: For, ranges: Ranges, typical: Mapping[str, int], depth: int = 2
         return pieces(part, ranges, typical, depth - 1) if is_long and depth > 1 else [(part, is_long)]
 
     interior = replace(loop, first=start, last=end, body=body)
-    return [*cut(before, start == loop.first), (interior, True), *cut(after, end == loop.last)]
+    found = [*cut(before, start == loop.first), (interior, True), *cut(after, end == loop.last)]
+    return [(part, is_long) for part, is_long in found if part.body]
 
 
 def where_none_is_negative(loop: For, slacks: Iterable[Index]) -> tuple[Index, Index] | None:

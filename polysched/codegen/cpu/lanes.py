@@ -8,15 +8,18 @@ from polysched.codegen.ir import Declare, For, If, Let, Node, Run
 from polysched.codegen.memory import Memory
 from polysched.codegen.walk import branch
 from polysched.model.expressions import Element, variables_of
-from polysched.model.index import ZERO, at_least, index
+from polysched.model.index import ZERO, Index, at_least, index, minimum
+from polysched.model.ranges import Ranges
 from polysched.model.reductions import update_of
 from polysched.model.statements import Assign, Body
 
 # Two of the widest vectors, so that one addition need not wait for the other. The same on every host, as the bits are.
 LANE_BYTES, MOST_LANES = 128, 32
+# The lanes start afresh after so many terms, so that a long sum keeps its low bits.
+BLOCK = 1 << 14
 
 
-def in_lanes(loop: For, arrays: Collection[str], memory: Memory) -> Sequence[Node] | None:
+def in_lanes(loop: For, arrays: Collection[str], memory: Memory, ranges: Ranges) -> Sequence[Node] | None:
     """A loop that reduces into `arrays`. Iteration `n` goes to lane `n % lanes`, and the lanes combine in pairs."""
     if loop.step != 1 or not all(isinstance(node, Run | Declare) for node in loop.body):
         return None
@@ -49,7 +52,16 @@ def in_lanes(loop: For, arrays: Collection[str], memory: Memory) -> Sequence[Nod
         Run(tuple(changed.get(b, b) for b in node.bodies)) if isinstance(node, Run) else node for node in loop.body
     ]
     turn = Let(loop.variable, index(start) + lane), *inner
-    rest = loop.first + (loop.last - loop.first + 1) // lanes * lanes
-    whole = For(start, loop.first, loop.last - (lanes - 1), lanes, (each(lanes, *turn),))
-    ragged = Let(start, rest), each(lanes, If(at_least(loop.last - index(start), lane), turn))
-    return branch(at_least(loop.last, loop.first), [*before, whole, *branch(at_least(loop.last, rest), ragged), *after])
+
+    def run(first: Index, last: Index) -> list[Node]:
+        rest = first + (last - first + 1) // lanes * lanes
+        whole = For(start, first, last - (lanes - 1), lanes, (each(lanes, *turn),))
+        ragged = Let(start, rest), each(lanes, If(at_least(last - index(start), lane), turn))
+        return [*before, whole, *branch(at_least(last, rest), ragged), *after]
+
+    # A half is rounded only once.
+    rounds = [x.operator.rounds and x.operator.dtype == x.target.dtype for x in found.values()]
+    if ranges.interval(span)[1] < BLOCK or not all(rounds):
+        return branch(at_least(loop.last, loop.first), run(loop.first, loop.last))
+    block = index(memory.variable("block"))
+    return [For(str(block), loop.first, loop.last, BLOCK, tuple(run(block, minimum(loop.last, block + BLOCK - 1))))]

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 from polysched.codegen.ir import For, If, Node, Run
 from polysched.codegen.walk import branch
 from polysched.model.expressions import Checked, Expression, postorder, rewrite
-from polysched.model.index import Index
+from polysched.model.index import TRUE, Index
 from polysched.model.statements import Assign, Body, accesses_of, mapped
 
 
 @dataclass(frozen=True)
 class Threads(For):
-    """Threads share out the iterations: in equal runs, or one by one if they are `uneven`."""
+    """Where that is `worth` it, threads share out the iterations: in equal runs, or one by one if `uneven`."""
 
     uneven: bool = False
+    worth: Index = TRUE
 
 
 @dataclass(frozen=True)

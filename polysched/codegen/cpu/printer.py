@@ -46,7 +46,10 @@ class HostPrinter(Printer):
         head, *rest = super()._for(replace(loop, unroll=None), ranges)
         self.depth -= 1
         if isinstance(loop, Threads):
-            pragma = f"#pragma omp parallel for schedule({'dynamic' if loop.uneven else 'static'}) if({THREADED})"
+            worth = "" if loop.worth.is_constant else f" && {self._index(loop.worth, ranges)}"
+            pragma = (
+                f"#pragma omp parallel for schedule({'dynamic' if loop.uneven else 'static'}) if({THREADED}{worth})"
+            )
             return [pragma, head, '  asm volatile("");  // One code for all iterations, whoever runs them.', *rest]
         if isinstance(loop, Vectors):
             return ["#pragma omp simd", head, *rest]

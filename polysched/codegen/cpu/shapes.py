@@ -1,4 +1,4 @@
-"""Decide how each plain loop runs: in threads, in vectors, in registers, or written out."""
+"""Decide how each plain loop runs: in threads, in vectors, or in registers."""
 
 from __future__ import annotations
 
@@ -16,42 +16,19 @@ from polysched.codegen.cpu.nodes import (
     descendants,
     in_vectors,
     may_fault,
-    with_indices,
 )
 from polysched.codegen.cpu.registers import held
 from polysched.codegen.ir import Declare, For, If, Node
 from polysched.codegen.memory import Memory
 from polysched.codegen.walk import branch, operands_of
-from polysched.model.index import Index, at_least
+from polysched.model.index import TRUE, Index, at_least, index, minimum, total
 from polysched.model.ranges import ANY, Ranges
-from polysched.model.statements import elements
+from polysched.model.statements import accesses_of, elements
 
-# The statements that one loop may become. GCC is only asked to unroll a longer one.
-MOST_COPIES = 64
 # Stands for a size, where the usual case of a condition is looked for.
 LARGE = 1 << 16
-
-
-def written_out(nodes: Iterable[Node], ranges: Ranges) -> tuple[Node, ...]:
-    """`nodes` with the body of each short unrolled loop repeated. The loop around those may then run in vectors."""
-    found: list[Node] = []
-    for node in nodes:
-        if isinstance(node, If):
-            found.append(If(node.condition, written_out(node.then, ranges), written_out(node.otherwise, ranges)))
-        elif isinstance(node, For):
-            body, span = written_out(node.body, ranges), node.last - node.first
-            offsets = range(0, span.constant + 1, node.step)
-            if node.unroll and span.is_constant and len(offsets) * len(bodies_in(body)) <= MOST_COPIES:
-                found += (x for offset in offsets for x in _at(body, {node.variable: node.first + offset}, ranges))
-            else:
-                found.append(replace(node, body=body))
-        else:
-            found.append(node)
-    return tuple(found)
-
-
-def _at(nodes: Iterable[Node], values: Mapping[str, Index], ranges: Ranges) -> tuple[Node, ...]:
-    return with_indices(nodes, lambda value: ranges.simplify(value.substitute(values)))
+# Where sizes leave a loop fewer accesses than this, its threads are not woken.
+LEAST_SHARED = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -93,7 +70,8 @@ class Shaper:
         if loop.binding and not self.threaded:
             uneven = any(node.variable in (x.last - x.first).variables and not _is_tile(x) for x in inner)
             body = replace(inside, threaded=True).shaped(node.body)
-            return [Threads(node.variable, node.first, node.last, node.step, body, uneven=uneven)]
+            worth = TRUE if (most := _most_accesses([node], set())) is None else at_least(most, LEAST_SHARED)
+            return [Threads(node.variable, node.first, node.last, node.step, body, uneven=uneven, worth=worth)]
         if not inner:
             return self._innermost(node)
         general = replace(node, body=inside.shaped(node.body))
@@ -119,7 +97,26 @@ class Shaper:
             return [node]
         if (carried := self.loops.accumulators(self.loops.by_variable[node.variable])) is None:
             return [node]
-        return (in_lanes(node, carried, self.memory) or [node]) if carried else [in_vectors(node)]
+        return (in_lanes(node, carried, self.memory, self.ranges) or [node]) if carried else [in_vectors(node)]
+
+
+def _most_accesses(nodes: Iterable[Node], inside: set[str]) -> Index | None:
+    """A bound that depends on no variable `inside` the threads' loop, if there is a simple one."""
+    parts = []
+    for node in nodes:
+        if isinstance(node, For):
+            spans = (end - start for start in operands_of(node.first, "max") for end in operands_of(node.last, "min"))
+            trips = [span + 1 for span in spans if inside.isdisjoint(span.variables)]
+            if not trips or (each := _most_accesses(node.body, inside | {node.variable})) is None:
+                return None
+            parts.append(minimum(*trips) * each)
+        elif isinstance(node, If):
+            if (both := _most_accesses((*node.then, *node.otherwise), inside)) is None:
+                return None
+            parts.append(both)
+        else:
+            parts += (index(len(accesses_of(body))) for body in bodies_in([node]))
+    return total(parts)
 
 
 def _is_tile(loop: For) -> bool:
