@@ -8,7 +8,7 @@ import networkx as nx
 
 from polysched.auto.geometry import ceiling_power
 from polysched.auto.nests import extent_of
-from polysched.auto.plan import Plan
+from polysched.auto.plan import UNKNOWN_EXTENT, Plan
 from polysched.auto.units import carried_by, unit_at
 from polysched.errors import IllegalSchedule
 from polysched.model.dependences import edges, is_parallel, occurs
@@ -29,8 +29,6 @@ SHORTEST = 64
 BUSY_THREADS = 1 << 15
 # A sum for each iteration is worth its memory only where fewer threads than this would be at work.
 FEW_THREADS = 256
-# Stands for an extent with no example, where threads are counted.
-UNKNOWN_EXTENT = 1024
 # The partial results of all chunks are to stay in the cache, unless that leaves too few chunks.
 CACHE_BYTES, FEW_CHUNKS = 16 << 20, 256
 # A chunk has at least so many terms, and at most so many bins for each. Fewer chunks than the last gain nothing.

@@ -269,7 +269,8 @@ class Grouper:
 
 
 def _phases(group: Group) -> int:
-    """How often the columns must be gone through: again for each use of a whole row's result."""
+    """How often the columns must be gone through: again to use a whole row's result, or to overwrite other columns."""
+    read: dict[Use, int] = {}
     ready: dict[str, tuple[int, tuple[Index | None, ...] | None]] = {}
     most = 0
     for member in group.members:
@@ -283,6 +284,9 @@ def _phases(group: Group) -> int:
                         phase, written + (subscripts is not None and (not has_columns or subscripts != use.subscripts))
                     )
             target = uses[-1]
+            for use, when in read.items() if has_columns else ():
+                phase = max(phase, when + (use.subscripts != target.subscripts)) if use.array == target.array else phase
+            read |= {use: max(phase, read.get(use, 0)) for use in uses[:-1] if has_columns}
             reduces = has_columns and target.array in member.unit.accumulations and not member.across
             ready[target.array] = phase + reduces, target.subscripts if has_columns and not reduces else None
             most = max(most, phase + 1 if has_columns else 0)

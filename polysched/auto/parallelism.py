@@ -2,13 +2,15 @@
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
+from math import prod
 
 import islpy as isl
 import networkx as nx
 
-from polysched.auto.nests import Nest, nests, nests_under
+from polysched.auto.nests import Nest, extent_of, nests, nests_under
 from polysched.auto.pivots import cut_at_pivots
-from polysched.auto.plan import Plan
+from polysched.auto.plan import UNKNOWN_EXTENT, Plan
+from polysched.auto.units import carried_by
 from polysched.errors import BudgetExceeded
 from polysched.model.dependences import FEW, Dependence, Edge, dependences, edges, is_parallel, occurs
 from polysched.model.index import ZERO
@@ -18,7 +20,7 @@ from polysched.model.reductions import update_of
 from polysched.model.spans import outer_names
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, chain, loops, sequence, statement_names, transform
-from polysched.passes.accumulation import target_variables
+from polysched.passes.accumulation import accumulators, target_variables
 from polysched.passes.edits import with_unique_names
 from polysched.passes.privatize import users
 from polysched.passes.widths import motions
@@ -51,7 +53,7 @@ def expose_parallelism(plan: Plan, kept: Container[str] = ()) -> None:
             too_much.append((nest.name, f"it is {depth} loops deep"))
             continue
         try:
-            new[position] = _best(state, nest)
+            new[position] = _best(plan, nest)
         except BudgetExceeded as error:
             too_much.append((nest.name, str(error)))
         except isl.Error:
@@ -104,6 +106,8 @@ def _is_settled(state: State, top: Loop) -> bool:
         return False
     if not found[0].around or len(home) > MOST_STATEMENTS:
         return not found[0].around
+    if len(home) == 1 and update_of(state.statements[statement_names(top)[0]].body):
+        return False  # Whatever elements it updates, those can be the parallel loops.
     links = [edge for edge in edges(state, list(home)) if occurs(state, edge.relation)]
     cycle = nx.DiGraph([(home[edge.source], home[edge.sink]) for edge in links] + [(nest, nest) for nest in found])
     if not nx.is_strongly_connected(cycle):
@@ -130,28 +134,43 @@ def _hides_a_product(state: State, nest: Nest) -> bool:
     return False
 
 
-def _best(state: State, nest: Loop) -> Node:
+def _best(plan: Plan, nest: Loop) -> Node:
     """isl's schedule for a nest, unless the source's, cut at its pivots or as it is, leaves fewer loops serial."""
+    state = plan.state
     alone = replace(state.reordered(nest), statements={name: state.statements[name] for name in statement_names(nest)})
     with budget("isl's scheduler", SCHEDULER_BUDGET):
         scheduled, cut = _scheduled(alone), cut_at_pivots(alone)
-        if _stores_each_iteration(scheduled) and _loses_no_threads(
-            together := _scheduled(alone, apart=False), scheduled
-        ):
-            scheduled = together
+        if _stores_each_iteration(scheduled):
+            together = _scheduled(alone, apart=False)
+            scheduled = together if _loses_no_threads(together, scheduled) else alone
         if cut is not alone and _serial_depth(cut) < _serial_depth(scheduled):
             return cut.tree
-        return scheduled.tree if any(is_parallel(scheduled, loop) for loop in loops(scheduled.tree)) else nest
+        if not any(is_parallel(scheduled, loop) for loop in loops(scheduled.tree)):
+            return nest
+    with budget("weighing isl's schedule"):
+        return nest if _longest_wait(plan, scheduled) > 2 * _longest_wait(plan, alone) else scheduled.tree
+
+
+def _longest_wait(plan: Plan, state: State) -> int:
+    """The most iterations of a statement that must follow one another. isl skews a nest for any one parallel loop."""
+    sizes = dict.fromkeys(state.sizes.symbols, UNKNOWN_EXTENT) | dict(plan.examples)
+    turns = {
+        loop: max(state.sizes.expand(extent_of(state, [loop.name])).evaluate(sizes), 1)
+        for loop in loops(state.tree)
+        if any(carried_by(state, [loop], accumulators(state, loop)))
+    }
+    return max(prod(turns.get(loop, 1) for loop in place.loops) for place in state.places)
 
 
 def _stores_each_iteration(state: State) -> bool:
-    """Whether a nest writes a temporary along a serial loop, for another nest to read."""
+    """Whether a nest keeps an array's worth of a temporary for each iteration of a serial loop, to be read after it."""
     for nest in nests(state):
-        inside = state.places_under(state.loop(nest.top))
-        for motion in (motion for name in nest.serial for motion in motions(state, state.loop(name))):
-            fills = motion.access.writes and motion.array.role == "temporary" and motion.slope != ZERO
-            if fills and any(place not in inside for place in users(state, motion.array.name)):
-                return True
+        moves = motions(state, state.loop(nest.spatial[0]))
+        for store in (m for m in moves if m.access.writes and m.array.role == "temporary" and m.slope != ZERO):
+            for loop in map(state.loop, (*nest.around, *nest.serial)):
+                along = store.address and not store.address.variables.isdisjoint(outer_names([loop]))
+                if along and any(not place.is_under(loop) for place in users(state, store.array.name)):
+                    return True
     return False
 
 

@@ -17,6 +17,8 @@ _T = TypeVar("_T")
 REFUSALS = IllegalSchedule, DeviceLimit, BudgetExceeded
 # Stands for an extent with no example.
 LARGE = 1 << 22
+# The same, where the extents of several loops are multiplied.
+UNKNOWN_EXTENT = 1024
 
 
 @dataclass

@@ -134,6 +134,7 @@ class RowKernel:
             ):
                 plan.attempt("inline", name, why="A row does not fit on chip, and this is better computed than stored.")
             plan.notes.append(f"Rows of {self.statements[-1]} that do not fit on chip are read once for each phase.")
+            operands = self.operands
         each = shape.work.rows // (shape.block[0] * enough_blocks(self.state.device))
         if operands.across:
             known = plan.knows(span_of(self.state, operands.row).extent)

@@ -45,11 +45,7 @@ def _homes(plan: Plan, node: Node, stays_whole: Callable[[Loop], bool], done: se
     """The groups of each sequence of kernels."""
     state = plan.state
     nodes = node.children if isinstance(node, Sequence) else (node,)
-    reducing = [
-        child
-        for child in nodes
-        if done.isdisjoint(names := statement_names(child)) and _has_update(state, names) and child.contents.loops
-    ]
+    reducing = [x for x in nodes if x.contents.loops and _has_update(state, set(statement_names(x)) - done)]
     if not reducing:
         return
     units = {
@@ -58,9 +54,8 @@ def _homes(plan: Plan, node: Node, stays_whole: Callable[[Loop], bool], done: se
         if done.isdisjoint(statement_names(child)) and (unit := unit_at(state, child, plan.reassociate))
     }
     yield list(Grouper(plan, nodes, units).groups())
-    for child in (x for x in nodes if x not in units):
-        hides = isinstance(child, Loop) and _has_update(state, set(statement_names(child)) - done)
-        if hides and isinstance(child, Loop) and not spatial_loops(state, child) and not stays_whole(child):
+    for child in (x for x in reducing if x not in units):
+        if isinstance(child, Loop) and not spatial_loops(state, child) and not stays_whole(child):
             yield from _homes(plan, child.child, stays_whole, done)
 
 

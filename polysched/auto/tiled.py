@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from polysched.auto.crossings import crossing
+from polysched.auto.geometry import THREADS
 from polysched.auto.nests import Nest, extent_of
 from polysched.auto.plan import Plan
 from polysched.auto.transposes import map_transposed
@@ -36,6 +39,8 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
 
     if len(axes) == 1:
         block = thread = [plan.choose(f"{leaves(body)[0].statement}.threads", 64 if serial else 256, 128, 32, 256)]
+    elif not shared and (filled := _filling_a_block(state, spatial)):
+        axes, block, thread = spatial[-len(filled) :], filled, filled
     elif shared:
         block = thread = [16, 16]
     else:
@@ -53,6 +58,19 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
         if plan.attempt("stage", *arrays, scope=scope, at=at, why=_WHY_STAGED[scope]):
             refusals = (plan.attempt("stage", array, scope=scope, at=at, why=_WHY_STAGED[scope]) for array in arrays)
             plan.notes += [f"An array stays in global memory: {why}" for why in refusals if why]
+
+
+def _filling_a_block(state: State, spatial: list[str]) -> list[int] | None:
+    """Threads along the innermost axes, if those are so short that the usual tile would not fill two warps."""
+    extents = [extent_of(state, [name]) for name in reversed(spatial)]
+    lengths = [max(extent.constant, 1) if extent.is_constant else THREADS for extent in extents]
+    if min(lengths[0], 32) * min(lengths[1], 8) >= 2 * state.device.warp_size:
+        return None
+    threads: list[int] = []
+    for length in lengths:
+        if (room := min(THREADS, state.device.threads_per_block) // prod(threads)) > 1:
+            threads.insert(0, min(length, room))
+    return threads
 
 
 def transposed_reads(state: State, nest: Nest) -> bool:

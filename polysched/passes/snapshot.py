@@ -44,7 +44,7 @@ def snapshot(state: State, loop: str) -> State:
 
 
 def overwrites_pivots(state: State, loop: Loop) -> bool:
-    """Whether an iteration writes elements of a pivot that several of its instances read."""
+    """Whether an iteration's sweep over an array writes elements of a pivot that several of its instances read."""
     try:
         found = _Snapshots(state, loop)
     except IllegalSchedule:
@@ -54,7 +54,7 @@ def overwrites_pivots(state: State, loop: Loop) -> bool:
         read = touch(reader, Access(array.name, element, False), array).relation
         if read.apply_range(read.reverse()).equate(IN, 0, OUT, 0).is_single_valued():
             continue
-        for writer in found.writers[array.name]:
+        for writer in (one for one in found.writers[array.name] if not found.slices(one, one.accesses[-1].element)):
             pairs = read.apply_range(touch(writer, writer.accesses[-1], array).relation.reverse())
             if not state.sizes.given(pairs.equate(IN, 0, OUT, 0)).is_empty():
                 return True
@@ -134,9 +134,9 @@ class _Snapshots:
         return self.state.rewritten(arrays=self.arrays, statements=statements, tree=tree)
 
     def _is_pivot(self, statement: Statement, element: Element) -> bool:
-        return bool(self._slices(statement, element)) and not self._slices(statement, statement.accesses[-1].element)
+        return bool(self.slices(statement, element)) and not self.slices(statement, statement.accesses[-1].element)
 
-    def _slices(self, statement: Statement, element: Element | None) -> list[_Slice]:
+    def slices(self, statement: Statement, element: Element | None) -> list[_Slice]:
         """The slices that an element lies in, if the loop writes its array."""
         if element is None or element.array not in self.writers:
             return []
@@ -198,7 +198,7 @@ class _Snapshots:
 
     def _kept(self, consumer: Statement, active: isl.Set, element: Element, subscripts: list[Index]) -> Element:
         """The element's place in a copy, after checking that the iteration before puts it there."""
-        array, slices = self.state.arrays[element.array], self._slices(consumer, element)
+        array, slices = self.state.arrays[element.array], self.slices(consumer, element)
         if not slices or len(self.writers[array.name]) > 1:
             raise IllegalSchedule(f"needs pivots of {array.name}, and one statement that writes it", array=array.name)
         part = next((one for one in slices if one in self.buffers), slices[0])

@@ -168,8 +168,8 @@ def test_preserve_leaves_a_read_that_may_see_a_new_value():
             a[i] = a[i - 1] + 2 * a[i + 1] + a[len(a) - 1 - i]
 
     source = ps.trace(both_ways, "i32[N]").schedule()
-    preserved = source.apply(ps.Step("preserve", "a", "i"))
+    preserved = source.preserve("a", "i")
     assert str(preserved).count("a_old[") == 2
     assert_agrees(preserved, both_ways, sizes={"N": [0, 2, 3, 8, 9]})
     with pytest.raises(ps.IllegalSchedule, match="nothing to do"):
-        preserved.apply(ps.Step("preserve", "a", "i"))
+        preserved.preserve("a", "i")

@@ -197,3 +197,19 @@ def test_a_deep_nest_is_not_given_to_the_scheduler():
     schedule.compile("sim")(x)
     assert x.tolist() == [math.comb(len(names), n) for n in range(16)]
     assert any("loops deep" in note for note in schedule.notes)
+
+
+def test_updates_that_overlap_are_gathered_by_the_element_that_they_change():
+    def convolve(x, w, y):
+        for i in range(len(x)):
+            for k in range(len(w)):
+                y[i + k] += x[i] * w[k]
+
+    schedule, module = run_auto(convolve, sample(3000, dtype="i4"), sample(5, dtype="i4"), sample(3004, dtype="i4"))
+    assert [kernel.grid[0] > 1 for kernel in module.kernels] == [True]
+    assert schedule.notes == ()
+
+
+def test_tiny_matrices_share_a_block():
+    _, module = run_auto(np.matmul, sample(503, 3, 4), sample(503, 4, 3, seed=1))
+    assert [kernel.block[0] > 128 for kernel in module.kernels] == [True]

@@ -337,3 +337,27 @@ def test_with_no_example_any_number_of_rows_is_served():
         return (x * w).sum(0)
 
     agree(blend, values(5, 3, 7), values(5, 3, 7, seed=1), specs=["f32[5,M,N]"] * 2)
+
+
+def test_a_residual_stays_in_its_time_loop_and_is_shared_among_blocks():
+    def relax(u, residuals):
+        for t in range(len(residuals)):
+            new = 0.5 * (u[:-2] + u[2:])
+            residuals[t] = np.abs(new - u[1:-1]).max()
+            u[1:-1] = new
+
+    u = values(400_003)
+    schedule, counted = agree(relax, u, values(3))
+    assert counted.temporary_bytes < 1.1 * u.nbytes
+    kernels = schedule.compile("sim").kernels
+    assert sum(kernel.grid[0] > 32 for kernel in kernels) == 2
+    assert min(kernel.block[0] for kernel in kernels) > 1
+
+
+def test_rows_of_any_length_with_a_sum_across_them():
+    def gradient(x):
+        centred = np.tanh(2 * x) - x.mean(1, keepdims=True)
+        scaled = centred / (centred * centred).sum(1, keepdims=True)
+        return scaled, scaled.sum(0)
+
+    agree(gradient, values(5, 8200), specs=["f32[M,N]"])
