@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.buffers import Buffer
+from polysched.model.buffers import Buffer, spans
 from polysched.runtime.kinds import host_bytes
 from polysched.runtime.plan import Operand
 from polysched.runtime.pool import Pool
@@ -20,7 +20,8 @@ class Staging:
         self._leases = []
         self._written: list[tuple[Buffer, int]] = []
         placed = [(operand, operand.at(slots[operand.position])) for operand in operands if operand.buffer.size]
-        for low, high, members in _spans(placed):
+        for low, high in spans(buffer for _, buffer in placed):
+            members = [(operand, buffer) for operand, buffer in placed if low <= buffer.address < high]
             self._leases.append(pool.lease(low % VECTOR_BYTES + high - low, f"argument {members[0][0].name}"))
             shift = self._leases[-1] + low % VECTOR_BYTES - low
             driver.memcpy_htod(low + shift, host_bytes(low, high - low))
@@ -39,15 +40,3 @@ class Staging:
                 span = np.empty(high - low, np.uint8)
                 self._driver.memcpy_dtoh(span, low + shift)
                 buffer.view()[...] = np.ndarray(buffer.shape, buffer.dtype, span, buffer.address - low, buffer.strides)
-
-
-def _spans(placed: list[tuple[Operand, Buffer]]) -> list[tuple[int, int, list[tuple[Operand, Buffer]]]]:
-    """The runs of bytes that the buffers cover, each with the operands that lie in it."""
-    spans: list[tuple[int, int, list[tuple[Operand, Buffer]]]] = []
-    for member in sorted(placed, key=lambda member: member[1].bounds):
-        low, high = member[1].bounds
-        if spans and low < spans[-1][1]:
-            spans[-1] = spans[-1][0], max(high, spans[-1][1]), [*spans[-1][2], member]
-        else:
-            spans.append((low, high, [member]))
-    return spans
