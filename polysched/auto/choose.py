@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from polysched.auto.carried import preserve_old_values, split_outer_sums, split_scatters
+from polysched.auto.crossings import crossing
 from polysched.auto.elementwise import map_flat
 from polysched.auto.fusion import fuse_neighbours
 from polysched.auto.nests import Nest, extent_of, nests, nests_under, order_for_memory
@@ -10,10 +11,11 @@ from polysched.auto.parallelism import deepen_nests, expose_parallelism
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Plan
 from polysched.auto.products import free_results, iterating_loops, map_contraction, prepare_contractions
-from polysched.auto.rows import expose_searches, gather_reductions, shared_with_reductions
+from polysched.auto.recurrences import expose_searches
+from polysched.auto.rows import gather_reductions, shared_with_reductions
 from polysched.auto.siblings import align_siblings
 from polysched.auto.stencils import read_at_offsets, tile_stencils
-from polysched.auto.tiled import map_tiled, transposed_reads
+from polysched.auto.tiled import map_tiled
 from polysched.auto.wavefronts import map_wavefronts
 from polysched.model.state import State
 from polysched.model.tree import Loop, leaves, loops, statement_names
@@ -64,7 +66,7 @@ def choose(state: State, examples: Mapping[str, int], reassociate: bool, choices
     for host, group in hosted.items():
         if host is None or not _in_one_block(plan, host, group):
             for nest in (nest for nest in group if not map_contraction(plan, nest)):
-                if not nest.is_innermost or transposed_reads(plan.state, nest) or not map_flat(plan, nest):
+                if not nest.is_innermost or crossing(plan.state, nest) or not map_flat(plan, nest):
                     map_tiled(plan, nest)
     if mark_scalars(plan.state) is not plan.state:
         plan.take("mark_scalars", why="No statement is in a loop, so one thread runs them all.")

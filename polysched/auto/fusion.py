@@ -11,6 +11,7 @@ from polysched.model.dependences import edges, occurs
 from polysched.model.spans import Span, loop_spans
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, statement_names
+from polysched.passes.edits import parts_of
 from polysched.passes.move import parent
 from polysched.polyhedra.sets import differing
 
@@ -34,7 +35,7 @@ def _fills(state: State) -> list[tuple[str, str]]:
     """Each outermost nest that reads nothing, with the next nest that uses its array, if others stand between them."""
     found = []
     waiting: dict[str, tuple[int, Node]] = {}
-    for position, child in enumerate(state.tree.children if isinstance(state.tree, Sequence) else ()):
+    for position, child in enumerate(parts_of(state.tree)):
         accesses = [access for name in statement_names(child) for access in state.statements[name].accesses]
         for array in dict.fromkeys(access.array for access in accesses):
             start, fill = waiting.pop(array, (position, child))

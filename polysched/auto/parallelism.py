@@ -21,7 +21,7 @@ from polysched.model.spans import outer_names
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, chain, loops, sequence, statement_names, transform
 from polysched.passes.accumulation import accumulators, target_variables
-from polysched.passes.edits import with_unique_names
+from polysched.passes.edits import parts_of, with_unique_names
 from polysched.passes.privatize import users
 from polysched.passes.widths import motions
 from polysched.polyhedra.context import budget, options
@@ -39,7 +39,7 @@ MANY_FACES = 4
 def expose_parallelism(plan: Plan, kept: Container[str] = ()) -> None:
     """Adopt isl's tree for each outermost nest that gains, and is not `kept`. One too much for isl is distributed."""
     state = plan.state
-    old = list(state.tree.children) if isinstance(state.tree, Sequence) else [state.tree]
+    old = list(parts_of(state.tree))
     new, too_much = list(old), []
     for position, nest in enumerate(old):
         if not isinstance(nest, Loop) or nest.contents.bindings != {None} or _is_settled(state, nest):

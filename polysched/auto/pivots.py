@@ -15,14 +15,13 @@ from polysched.model.tree import (
     Loop,
     Node,
     Place,
-    Sequence,
     is_empty,
     loops,
     restricted,
     sequence,
     statement_names,
 )
-from polysched.passes.edits import names_outside, swapped, with_unique_names
+from polysched.passes.edits import names_outside, parts_of, swapped, with_unique_names
 from polysched.passes.producers import producers
 from polysched.passes.snapshot import overwrites_pivots
 from polysched.polyhedra.sets import differing
@@ -39,8 +38,7 @@ IN_FLIGHT = 8
 
 def copy_pivots(plan: Plan) -> None:
     """Make one parallel sweep of each iteration of an outermost loop that overwrites the rows or columns it shares."""
-    tree = plan.state.tree
-    for name in [x.name for x in (tree.children if isinstance(tree, Sequence) else [tree]) if isinstance(x, Loop)]:
+    for name in [x.name for x in parts_of(plan.state.tree) if isinstance(x, Loop)]:
         loop = plan.state.loops.get(name)
         if not loop or len(statement_names(loop)) > MOST_STATEMENTS or not overwrites_pivots(plan.state, loop):
             continue

@@ -1,6 +1,6 @@
 """The steps that `auto` has taken so far and why, and what it has given up."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -61,6 +61,12 @@ class Plan:
         except REFUSALS as error:
             return str(error).splitlines()[0]
         return None
+
+    def stage(self, arrays: Sequence[str], scope: str, at: str, why: str) -> None:
+        """Stage the arrays together, or failing that each one that is accepted, with a note for any other."""
+        if arrays and self.attempt("stage", *arrays, scope=scope, at=at, why=why):
+            refusals = [self.attempt("stage", array, scope=scope, at=at, why=why) for array in arrays]
+            self.notes += [f"An array stays in global memory: {refusal}" for refusal in refusals if refusal]
 
     @contextmanager
     def trying(self, otherwise: str) -> Iterator[Trial]:

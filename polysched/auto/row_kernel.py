@@ -95,9 +95,10 @@ class RowKernel:
         new = [loop for loop in self.state.places_of(statement)[0].loops if loop.name not in old]
         team = [loop.name for loop in new if loop.name.startswith(f"{self.row}.") or loop.binding == "block.x"][-1]
         across = [name for name in operands.results if name in operands.across]
-        self._stage([*common, *across], team, "These serve every row of a team, so they move once.")
+        self.plan.stage([*common, *across], "register", team, "These serve every row of a team, so they move once.")
         own = [*held, *operands.steady, *(name for name in operands.results if name not in across)]
-        self._stage(own, self.serial or team, "Each thread keeps its part of the row, and its results, in registers.")
+        why = "Each thread keeps its part of the row, and its results, in registers."
+        self.plan.stage(own, "register", self.serial or team, why)
 
     def _specialise(self) -> None:
         """Make what the example's sizes allow a condition of this schedule."""
@@ -235,8 +236,3 @@ class RowKernel:
                 chosen.append(name)
                 room -= operands.words_of([name])
         return [name for name in chosen if name in outside], [name for name in chosen if name in operands.common]
-
-    def _stage(self, arrays: list[str], at: str, why: str) -> None:
-        if arrays and self.plan.attempt("stage", *arrays, scope="register", at=at, why=why):
-            refusals = (self.plan.attempt("stage", array, scope="register", at=at, why=why) for array in arrays)
-            self.plan.notes += [f"An array stays in global memory: {refusal}" for refusal in refusals if refusal]

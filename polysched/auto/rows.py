@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 
-from polysched.auto.carried import is_starved
 from polysched.auto.groups import Group, Grouper
 from polysched.auto.plan import Plan
+from polysched.auto.recurrences import expose_scans
 from polysched.auto.row_kernel import RowKernel
 from polysched.auto.units import unit_at
-from polysched.model.expressions import rewrite
 from polysched.model.reductions import update_of
 from polysched.model.state import State
-from polysched.model.statements import Assign
-from polysched.model.tree import Loop, Node, Sequence, chain, statement_names
-from polysched.passes.carry import previous_value
-from polysched.passes.locate import restart_in, search_in
+from polysched.model.tree import Loop, Node, statement_names
+from polysched.passes.edits import parts_of
 from polysched.passes.map_elementwise import spatial_loops
 from polysched.passes.privatize import users
 from polysched.passes.producers import operations
@@ -26,7 +23,7 @@ def gather_reductions(plan: Plan, stays_whole: Callable[[Loop], bool], taken: It
 
     A serial loop that `stays_whole` is left to another strategy, and so are the statements that are `taken`.
     """
-    _expose_scans(plan)
+    expose_scans(plan)
     kernels: list[RowKernel] = []
     done = set(taken)
     while groups := [group for home in _homes(plan, plan.state.tree, stays_whole, done) for group in home]:
@@ -44,7 +41,7 @@ def gather_reductions(plan: Plan, stays_whole: Callable[[Loop], bool], taken: It
 def _homes(plan: Plan, node: Node, stays_whole: Callable[[Loop], bool], done: set[str]) -> Iterator[list[Group]]:
     """The groups of each sequence of kernels."""
     state = plan.state
-    nodes = node.children if isinstance(node, Sequence) else (node,)
+    nodes = parts_of(node)
     reducing = [x for x in nodes if x.contents.loops and _has_update(state, set(statement_names(x)) - done)]
     if not reducing:
         return
@@ -75,42 +72,6 @@ def _fuse(plan: Plan, group: Group) -> str:
     plan.take("fuse_rows", statements, rows=len(group.rows), why=why)
     loops = plan.state.places_of(first)[0].loops
     return loops[-2 if len(statements[first]) > len(group.rows) else -1].name
-
-
-def expose_searches(plan: Plan) -> None:
-    """A loop that keeps the position of an extreme becomes two reductions, and so does a long one that NaNs restart."""
-    for name in [name for name, loop in plan.state.loops.items() if len(loop.contents.loops) == 1]:
-        state, loop = plan.state, plan.state.loops[name]
-        bodies = [state.statements[statement].body for statement in statement_names(loop)]
-        choices = sum(isinstance(body, Assign) and body.target in body.value.children[2:] for body in bodies)
-        if choices > 1 and search_in(state, loop):
-            plan.attempt("locate", name, why="The extreme and its position can each be found in parallel.")
-        elif restart_in(state, loop) and is_starved(plan, [loop]):
-            plan.attempt("locate", name, why="The last NaN and the extreme after it can each be found in parallel.")
-
-
-def _expose_scans(plan: Plan) -> None:
-    """A recurrence that folds a term into the element before becomes an accumulator and a store."""
-    for name in statement_names(plan.state.tree):
-        *reads, write = plan.state.statements[name].accesses or [None]
-        if write is None or not any(a and a.array == write.array and a.element is not write.element for a in reads):
-            continue
-        place = plan.state.places_of(name)[0]
-        own = [loop.name for loop in place.loops if chain(loop)[-1].child is place.leaf]
-        for loop in (loop for loop in own if _is_scan(plan, name, plan.state.loop(loop))):
-            with plan.trying(f"The recurrence in {name} stays serial"):
-                if inside := own[own.index(loop) + 1 :]:
-                    plan.take("reorder", *inside, loop, why=f"A scan runs along {loop}, so that goes innermost.")
-                plan.take("carry", loop, why="With its last value in a scalar, this recurrence is a scan.")
-            break
-
-
-def _is_scan(plan: Plan, statement: str, loop: Loop) -> bool:
-    body, previous = plan.state.statements[statement].body, previous_value(plan.state, loop)
-    if previous is None or not isinstance(body, Assign):
-        return False
-    update = update_of(Assign(body.target, rewrite(body.value, lambda x: body.target if x is previous else x)))
-    return update is not None and (plan.reassociate or not update.operator.rounds)
 
 
 def shared_with_reductions(state: State) -> set[str]:

@@ -14,7 +14,8 @@ from polysched.model.index import Index
 from polysched.model.spans import axis, fixed_span
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
-from polysched.model.tree import Loop, Node, Sequence, statement_names
+from polysched.model.tree import Loop, statement_names
+from polysched.passes.edits import parts_of
 from polysched.passes.overlap import pipeline
 from polysched.passes.stencils.chain import Chain
 from polysched.passes.stencils.sweeps import sweep_at
@@ -39,17 +40,13 @@ def read_at_offsets(state: State) -> set[str]:
 
 def tile_stencils(plan: Plan, stays_whole: Callable[[Loop], bool]) -> None:
     """A time loop that `stays_whole` is left to another strategy."""
-    for node in _nests(plan.state):
+    for node in parts_of(plan.state.tree):
         if isinstance(node, Loop) and _may_be_time(plan.state, node) and not stays_whole(plan.state.loop(node.name)):
             with plan.trying(f"Loop {node.name} sweeps memory once for each statement and iteration"):
                 _tile_time(plan, plan.state.loop(node.name))
     for names in list(_pipelines(plan.state)):
         with plan.trying(f"{', '.join(names)} do not share tiles"):
             _overlap(plan, names)
-
-
-def _nests(state: State) -> tuple[Node, ...]:
-    return state.tree.children if isinstance(state.tree, Sequence) else (state.tree,)
 
 
 def _neighbourhoods(statement: Statement) -> dict[str, int]:
@@ -106,7 +103,7 @@ def _tile_time(plan: Plan, time: Loop) -> None:
 def _pipelines(state: State) -> Iterator[list[str]]:
     """The sweeps outside any other loop, grouped by the arrays that they pass on or both read."""
     graph: nx.Graph[str] = nx.Graph()
-    for node in _nests(state):
+    for node in parts_of(state.tree):
         names = statement_names(node)
         if (
             len(names) == 1

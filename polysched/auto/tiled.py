@@ -12,8 +12,9 @@ from polysched.auto.transposes import map_transposed
 from polysched.model.index import ZERO
 from polysched.model.spans import outer_names
 from polysched.model.state import State
-from polysched.model.tree import Loop, Sequence, leaves, loops, statement_names
+from polysched.model.tree import Loop, leaves, loops
 from polysched.passes.accumulation import subscripts_in_loops
+from polysched.passes.edits import parts_of, written_under
 from polysched.passes.widths import Motion, motions
 
 # A serial loop is staged this many iterations at a time, under tiles of two axes and of one.
@@ -33,7 +34,7 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
     spatial = list(nest.spatial)
     state, axes = plan.state, spatial[-2:]
     body = state.loop(axes[-1]).child
-    serial = [node for node in (body.children if isinstance(body, Sequence) else [body]) if isinstance(node, Loop)]
+    serial = [node for node in parts_of(body) if isinstance(node, Loop)]
     shared = {loop.name: arrays for loop in serial if (arrays := _worth_sharing(state, loop, axes))}
     accumulators = _accumulators(state, state.loop(axes[-1]))
 
@@ -54,10 +55,7 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
         plan.take("tile", {name: DEPTH[len(axes)]}, why="A slice of the operands that this loop reads fits on chip.")
         stagings += [(array, "shared", f"{name}.tile") for array in arrays]
     for scope, at in dict.fromkeys(staging[1:] for staging in stagings):
-        arrays = [array for array, *place in stagings if place == [scope, at]]
-        if plan.attempt("stage", *arrays, scope=scope, at=at, why=_WHY_STAGED[scope]):
-            refusals = (plan.attempt("stage", array, scope=scope, at=at, why=_WHY_STAGED[scope]) for array in arrays)
-            plan.notes += [f"An array stays in global memory: {why}" for why in refusals if why]
+        plan.stage([array for array, *place in stagings if place == [scope, at]], scope, at, _WHY_STAGED[scope])
 
 
 def _filling_a_block(state: State, spatial: list[str]) -> list[int] | None:
@@ -73,17 +71,12 @@ def _filling_a_block(state: State, spatial: list[str]) -> list[int] | None:
     return threads
 
 
-def transposed_reads(state: State, nest: Nest) -> bool:
-    """Whether the operands of an elementwise nest disagree about the fast axis."""
-    return crossing(state, nest) is not None
-
-
 def _worth_sharing(state: State, loop: Loop, axes: list[str]) -> list[str]:
     """The arrays that `loop` streams through and that several threads read, or that a warp would read with a stride."""
     if _is_short(state, loop.name):
         return []
     across = [{(m.statement, m.access): m for m in motions(state, state.loop(axis))} for axis in axes]
-    written, found = _written(state, loop), []
+    written, found = written_under(state, [loop]), []
     for motion in motions(state, loop):
         if motion.slope not in (None, ZERO) and motion.array.storage not in written:
             others = [moves[motion.statement, motion.access] for moves in across]
@@ -102,11 +95,6 @@ def _accumulators(state: State, innermost: Loop) -> list[str]:
         addresses.setdefault(motion.array.name, set()).add(motion.address)
     moving = {motion.array.name for motion in inside if motion.slope != ZERO or len(addresses[motion.array.name]) > 1}
     return list(dict.fromkeys(m.array.name for m in inside if m.access.writes and m.array.name not in moving))
-
-
-def _written(state: State, loop: Loop) -> set[str]:
-    accesses = (access for name in statement_names(loop) for access in state.statements[name].accesses)
-    return {state.arrays[access.array].storage for access in accesses if access.writes}
 
 
 def _is_scattered(motion: Motion) -> bool:

@@ -152,9 +152,8 @@ def _map(plan: Plan, band: Band) -> None:
     why = "Threads walk the tile along diagonals, and pass values on chip. Copies go along its rows."
     if len(axes) > 2 and any(factor > STEEPEST for factors in band.skews for factor in factors):
         plan.notes.append(f"An array stays in global memory: {band.statements[0]}'s tiles slant too steeply to copy.")
-    elif arrays and plan.attempt("stage", *arrays, scope="shared", at=block, why=why):
-        refusals = (plan.attempt("stage", array, scope="shared", at=block, why=why) for array in arrays)
-        plan.notes += [f"An array stays in global memory: {why}" for why in refusals if why]
+    else:
+        plan.stage(arrays, "shared", block, why)
 
 
 def _bytes_on_chip(state: State, band: Band, shape: tuple[int, ...], arrays: list[str]) -> int:

@@ -6,8 +6,7 @@ from polysched.codegen.ir import Declare, Let, Node, Run
 from polysched.codegen.memory import Memory
 from polysched.codegen.walk import branch
 from polysched.model.arrays import Array
-from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Apply, Element, Expression, IndexValue, rewrite
+from polysched.model.expressions import Element, Expression, rewrite, where
 from polysched.model.index import ONE, TRUE, Call, Index, at_least, index, select
 from polysched.model.lowered import Lane
 from polysched.model.ranges import Ranges
@@ -63,7 +62,7 @@ def row_by_row(
                 for n, end in enumerate((here, last))
             )
             ahead.extend([Declare(ends[node]), Run(tuple(loads))])
-        return Apply(node.dtype, "where", (IndexValue(BOOL, wraps), _at(ends[node], 1), _at(ends[node], 0)))
+        return where(wraps, _at(ends[node], 1), _at(ends[node], 0))
 
     shared = loop([mapped(body, lambda root: rewrite(root, change)) for body in bodies])
     definitions = [Let(str(row), start // length), Let(str(column), start % length)]

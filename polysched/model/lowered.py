@@ -15,7 +15,8 @@ import islpy as isl
 from polysched.model.affine import to_sizes, with_sizes
 from polysched.model.arrays import Array
 from polysched.model.expressions import Shuffle, postorder
-from polysched.model.index import TRUE, Index, at_least, index, less, product
+from polysched.model.index import TRUE, ZERO, Index, at_least, index, less, product
+from polysched.model.ranges import Ranges
 from polysched.model.state import State
 from polysched.model.statements import Assign, Barrier, Body, Instruction
 from polysched.polyhedra.names import escape
@@ -115,6 +116,7 @@ class Launchable:
 
 
 Item: TypeAlias = Work | Repeat | Launchable
+Items: TypeAlias = tuple[Item, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +164,14 @@ def box(extents: Iterable[tuple[str, Index | int]]) -> isl.Set:
         if (below := to_sizes(less(index(variable), extent))).n_basic_set() == 1:
             region = region.intersect(below)
     return region
+
+
+def numbered(extents: Iterable[tuple[str, int]]) -> tuple[Index, Ranges]:
+    """The number that has the variables as its digits, slowest first, and their ranges."""
+    number, ranges = ZERO, Ranges()
+    for variable, extent in extents:
+        number, ranges = number * extent + index(variable), ranges.between(variable, 0, extent - 1)
+    return number, ranges
 
 
 def kernel_context(state: State, kernel: Launchable) -> isl.Set:

@@ -58,7 +58,7 @@ class Operator:
 
     def __call__(self, total: Expression, term: Expression) -> Expression:
         if self.compares:
-            return Apply(self.dtype, "where", (Apply(BOOL, self.name, (term, total)), term, total))
+            return where(Apply(BOOL, self.name, (term, total)), term, total)
         return Apply(self.dtype, self.name, (total, term))
 
     def prefix(self, term: Expression) -> Expression:

@@ -29,6 +29,19 @@ def swapped(state: State, old: Node, new: Node) -> State:
     return state.reordered(replaced(state.tree, old, new))
 
 
+def parts_of(node: Node) -> tuple[Node, ...]:
+    """The children of a sequence, or any other node by itself."""
+    return node.children if isinstance(node, Sequence) else (node,)
+
+
+def written_under(state: State, nodes: Iterable[Node]) -> set[str]:
+    """The storage that the statements under `nodes` write."""
+    accesses = (
+        access for node in nodes for leaf in leaves(node) for access in state.statements[leaf.statement].accesses
+    )
+    return {state.arrays[access.array].storage for access in accesses if access.writes}
+
+
 def marks_under(loop: Loop) -> list[Label]:
     """What the marks say that stand between a loop and its body."""
     labels, body = [], loop.child
@@ -77,7 +90,7 @@ def around_gathered(
     def conflicts(uses: set[tuple[str, bool]], earlier: set[tuple[str, bool]]) -> bool:
         return any((storage, True) in earlier or (writes and (storage, False) in earlier) for storage, writes in uses)
 
-    for child in top.children if isinstance(top, Sequence) else [top]:
+    for child in parts_of(top):
         waits, inside, others = not left, set[tuple[str, bool]](), set[tuple[str, bool]]()
         for leaf in leaves(child):
             uses = {(state.arrays[a.array].storage, a.writes) for a in state.statements[leaf.statement].accesses}

@@ -12,13 +12,21 @@ from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.accesses import touch
 from polysched.model.affine import from_function, to_set
 from polysched.model.dependences import last_writers
-from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, constant, postorder, rewrite
+from polysched.model.expressions import (
+    Checked,
+    Element,
+    Expression,
+    constant,
+    postorder,
+    rewrite,
+    where,
+)
 from polysched.model.index import TRUE, Index, all_of, index
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
-from polysched.model.tree import Sequence, restricted, statement_names
+from polysched.model.tree import restricted, statement_names
 from polysched.passes import arguments
+from polysched.passes.edits import parts_of
 from polysched.passes.values import check_read
 from polysched.polyhedra.names import escape, unescape
 from polysched.polyhedra.sets import OUT, graph, maps_of
@@ -88,9 +96,8 @@ class Inliner:
         self.state, self.arrays = state, arrays
         self.producers: dict[tuple[str, Element], Call] = {}
         self.order = {name: n for n, name in enumerate(statement_names(state.tree))}
-        nests = state.tree.children if isinstance(state.tree, Sequence) else (state.tree,)
         self.nests: dict[str, list[int]] = {}
-        for n, nest in enumerate(nests):
+        for n, nest in enumerate(parts_of(state.tree)):
             for name in statement_names(nest):
                 self.nests.setdefault(name, []).append(n)
 
@@ -176,7 +183,7 @@ class Inliner:
         new: dict[Expression, Expression] = {}
         for element, inner in self._inner(call).items():
             guard = element.guard.substitute(point)
-            new[element] = values[inner] if guard == TRUE else zero_unless(guard, values[inner])
+            new[element] = where(guard, values[inner], constant(0, element.dtype))
         for node in postorder([root], new.__contains__):
             if isinstance(node, Checked) and call.guard != TRUE:
                 raise IllegalSchedule(f"cannot inline {call.statement}, which checks its data, into a guarded read")
@@ -236,7 +243,3 @@ def _guarded(node: Expression, guard: Index) -> Expression:
     if not isinstance(node, Element) or guard == TRUE:
         return node
     return Element(node.dtype, node.array, node.subscripts, all_of(guard, node.guard))
-
-
-def zero_unless(guard: Index, value: Expression) -> Expression:
-    return Apply(value.dtype, "where", (IndexValue(BOOL, guard), value, constant(0, value.dtype)))

@@ -12,10 +12,9 @@ from polysched.passes.edits import swapped
 from polysched.passes.map_elementwise import Factors, factors_of
 from polysched.passes.merge import merge, one_digit
 from polysched.passes.reorder import reorder
-from polysched.passes.split import counted
+from polysched.passes.split import counted, digit_of
 from polysched.passes.widths import motions
 from polysched.polyhedra.names import fresh
-from polysched.polyhedra.sets import quotient, val
 
 
 def map_rows(
@@ -113,9 +112,3 @@ def _aligned(state: State, loop: Loop, counts: Values, array: str, width: int) -
         place.leaf.statement: counts[place.leaf.statement].add(at_place(offset, place, state))
         for place in state.places_under(loop)
     }
-
-
-def digit_of(counts: Values, below: int, size: int) -> Values:
-    """`count // below % size`, with no remainder taken for a size of 0."""
-    digits = {name: count if below == 1 else quotient(count, below) for name, count in counts.items()}
-    return {name: digit.mod_val(val(size)) if size else digit for name, digit in digits.items()}

@@ -7,7 +7,7 @@ from polysched.model.state import State
 from polysched.model.tree import VIRTUAL, Loop, Node, Sequence, chain, loops, nest, sequence
 from polysched.passes import arguments
 from polysched.passes.edits import swapped
-from polysched.passes.map_rows import digit_of
+from polysched.passes.split import digit_of
 from polysched.polyhedra.names import fresh
 
 

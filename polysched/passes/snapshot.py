@@ -12,8 +12,7 @@ from polysched.model.accesses import touch
 from polysched.model.affine import from_function, from_set, to_set
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dependences import last_writers
-from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, postorder
+from polysched.model.expressions import Checked, Element, Expression, postorder, where
 from polysched.model.index import ONE, TRUE, Index, all_of, equal, index, maximum
 from polysched.model.spans import loop_spans
 from polysched.model.state import State
@@ -171,9 +170,9 @@ class _Snapshots:
                     cases.append((pairs.domain().coalesce(), self._again(consumer, pairs, writer, subscripts, exact)))
                     active = active.subtract(pairs.domain())
         value = cases.pop()[1] if cases and self._never(active) else self._kept(consumer, active, moved, subscripts)
-        for where, computed in cases:
-            holds = from_set(where, consumer.iterators, state.sizes.given(origin.domain()))
-            value = Apply(value.dtype, "where", (IndexValue(BOOL, holds), computed, value))
+        for instances, computed in cases:
+            holds = from_set(instances, consumer.iterators, state.sizes.given(origin.domain()))
+            value = where(holds, computed, value)
         return value
 
     def _again(

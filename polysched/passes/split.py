@@ -37,7 +37,7 @@ def cut(state: State, name: str, size: int, outer: str, inner: str, *, from_firs
     """
     state, loop = one_digit(state, name)
     counts = counted(state, loop, from_first)
-    low = replace(loop, name=inner, band=None, digits=({key: n.mod_val(val(size)) for key, n in counts.items()},))
+    low = replace(loop, name=inner, band=None, digits=(digit_of(counts, 1, size),))
     high = Loop(outer, ({key: quotient(n, size) for key, n in counts.items()},), low, band=loop.band)
     if loop.binding in BLOCKS:
         high = replace(high, binding=loop.binding, child=replace(low, binding=None))
@@ -52,3 +52,9 @@ def counted(state: State, loop: Loop, from_first: bool) -> Values:
         places = {place.leaf.statement: place for place in state.places_under(loop)}
         counts = mapped(loop, lambda key, value: value.sub(at_place(values.first, places[key], state)))
     return counts if values.stride == 1 else {key: quotient(n, values.stride) for key, n in counts.items()}
+
+
+def digit_of(counts: Values, below: int, size: int) -> Values:
+    """`count // below % size`, with no remainder taken for a size of 0."""
+    digits = {name: count if below == 1 else quotient(count, below) for name, count in counts.items()}
+    return {name: digit.mod_val(val(size)) if size else digit for name, digit in digits.items()}

@@ -11,7 +11,7 @@ from polysched.model.tree import Leaf, Loop, Node, Place, is_empty, restricted, 
 from polysched.passes import arguments
 from polysched.passes.edits import names_outside, swapped, with_unique_names
 from polysched.passes.merge import one_digit
-from polysched.passes.split import counted
+from polysched.passes.split import counted, digit_of
 from polysched.passes.widths import fitting_width, store_offset
 from polysched.polyhedra.sets import IN, OUT, SET, graph, plus, quotient, union, val
 
@@ -42,7 +42,7 @@ def with_tail(state: State, loop: Loop, width: int) -> tuple[State, str]:
     offset = store_offset(state, loop, width)
     counts = {name: plus(n, offset or 0) for name, n in counted(state, loop, from_first=offset is None).items()}
     groups = {name: quotient(n, width) for name, n in counts.items()}
-    lanes = {name: n.mod_val(val(width)) for name, n in counts.items()}
+    lanes = digit_of(counts, 1, width)
 
     places = {place.leaf: place for place in state.places_under(loop)}
     outer = next(iter(places.values())).loops_above(loop)

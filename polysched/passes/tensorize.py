@@ -7,13 +7,12 @@ from polysched.model.instructions import COLUMNS, GROUPS, KINDS, MEMBERS, PANEL,
 from polysched.model.marks import Tensorize
 from polysched.model.spans import loop_spans
 from polysched.model.state import State
-from polysched.model.tree import Loop, Mark, Values, nest, replaced
+from polysched.model.tree import Loop, Mark, nest, replaced
 from polysched.passes import arguments
 from polysched.passes.edits import swapped
 from polysched.passes.merge import one_digit
-from polysched.passes.split import counted
+from polysched.passes.split import counted, digit_of
 from polysched.passes.tensor.owners import ROLES, extents
-from polysched.polyhedra.sets import quotient, val
 
 DEPTHS = {"mma": 32, "tf32": 16, "wgmma": PANEL}
 
@@ -74,7 +73,7 @@ def tensorize(
     }
     loops = []
     for (name, parts), role, counts in zip(digits.items(), ROLES, [(row_warps,), *extents(label)[1:]], strict=True):
-        values = tuple(_digit(*part, count) for part, count in zip(parts, counts, strict=True))
+        values = tuple(digit_of(*part, count) for part, count in zip(parts, counts, strict=True))
         loops.append(Loop(arguments.new_name(state, None, name), values, inner, binding=role, vector=role is None))
     return swapped(state, outer, nest(loops, replaced(inner.child, summation, Mark(label, summation))))
 
@@ -84,7 +83,3 @@ def _padded(state: State, loop: str, grain: int) -> int:
     if not span.extent.is_constant or any(span.first.calls()):
         raise IllegalSchedule(f"needs a constant extent for {loop}, which has {span.extent}", detail="Tile it first.")
     return -(-max(span.extent.constant, 1) // grain) * grain
-
-
-def _digit(values: Values, step: int, count: int) -> Values:
-    return {name: quotient(value, step).mod_val(val(count)) for name, value in values.items()}

@@ -12,6 +12,7 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, Mark, Node, Sequence, children
 from polysched.passes.accumulation import accumulation
 from polysched.passes.arguments import role
+from polysched.passes.edits import parts_of
 from polysched.passes.lower.kernel import check_kernels
 from polysched.passes.witness import refusal
 from polysched.polyhedra.sets import constant_bounds, differing, plus, union
@@ -53,8 +54,7 @@ def _rewritten(before: State, after: State) -> list[Node]:
         return []
     old = before.statements
     names = {name for name, new in after.statements.items() if name in old and new.body != old[name].body}
-    nests = after.tree.children if isinstance(after.tree, Sequence) else (after.tree,)
-    return [nest for nest in nests if any(leaf.statement in names for leaf in nest.contents.leaves)]
+    return [nest for nest in parts_of(after.tree) if any(leaf.statement in names for leaf in nest.contents.leaves)]
 
 
 def _alike(old: Node, new: Node, renewed: set[tuple[int, int]]) -> bool:

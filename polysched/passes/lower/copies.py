@@ -10,7 +10,7 @@ import islpy as isl
 from polysched.model.affine import from_set, to_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less
-from polysched.model.lowered import Item, Lane, Repeat, Work, box
+from polysched.model.lowered import Item, Lane, Repeat, Work, box, numbered
 from polysched.model.ranges import Ranges
 from polysched.model.sizes import Sizes
 from polysched.model.statements import Assign
@@ -40,9 +40,7 @@ def copy(reach: Reach, array: Array, buffer: Buffer, elements: isl.Set, *, store
     turn = Lane(reach.layout.variable("round"), rounds, False, "")
     vector = [Lane(reach.layout.variable("lane"), width, True, "")] if width > 1 else []
     counters = [(turn.variable, rounds), *threads, *((lane.variable, lane.extent) for lane in vector)]
-    number, ranges = index(0), Ranges()
-    for variable, extent in counters:
-        number, ranges = number * extent + index(variable), ranges.between(variable, 0, extent - 1)
+    number, ranges = numbered(counters)
 
     subscripts = _subscripts(buffer, number, ranges)
     guard = _wanted(buffer, subscripts, elements, sizes, whole_box)

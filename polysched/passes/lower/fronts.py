@@ -15,8 +15,7 @@ import islpy as isl
 from polysched.model.affine import from_set, to_set
 from polysched.model.arrays import Array
 from polysched.model.index import ONE, Index, all_of, at_least, index, less
-from polysched.model.lowered import Item, Lane, Repeat, Work, box, works
-from polysched.model.ranges import Ranges
+from polysched.model.lowered import Item, Lane, Repeat, Work, box, numbered, works
 from polysched.model.sizes import Sizes
 from polysched.model.spans import Span, axis, constant_span
 from polysched.model.statements import Assign
@@ -136,9 +135,7 @@ def _copy(reach: Reach, buffer: Buffer, elements: isl.Set, *, stores: bool) -> I
     trips = -(-rounds // IN_FLIGHT)
     trip, turn = layout.variable("trip"), Lane(layout.variable("round"), -(-rounds // trips), False, "")
     counters = [(trip, trips), (turn.variable, turn.extent), *threads]
-    number, ranges = index(0), Ranges()
-    for variable, extent in counters:
-        number, ranges = number * extent + index(variable), ranges.between(variable, 0, extent - 1)
+    number, ranges = numbered(counters)
 
     at: dict[str, Index] = {}
     inside, known = [], []

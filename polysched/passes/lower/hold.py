@@ -16,7 +16,7 @@ from polysched.model.arrays import Array
 from polysched.model.dependences import edges
 from polysched.model.expressions import Element, Expression, rewrite, substitute
 from polysched.model.index import TRUE, ZERO, Index
-from polysched.model.lowered import Item, Lane, Work, box, with_works, works
+from polysched.model.lowered import Items, Lane, Work, box, with_works, works
 from polysched.model.spans import without
 from polysched.model.statements import Assign, accesses_of, mapped
 from polysched.model.tree import Mark
@@ -24,8 +24,6 @@ from polysched.passes.lower.layout import Layout
 from polysched.passes.lower.storage import Storage
 from polysched.passes.privatize import users
 from polysched.polyhedra.sets import union
-
-Items = tuple[Item, ...]
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,6 @@ class _Slot:
 class Holder:
     def __init__(self, layout: Layout, storage: Storage) -> None:
         self.layout, self.storage, self.state = layout, storage, layout.state
-        statements = (self.state.statements[place.leaf.statement] for place in layout.places)
-        self.written = {self.state.arrays[a.array].storage for s in statements for a in s.accesses if a.writes}
 
     def contracted(self, items: Items, array: Array, most: int) -> Items | None:
         """`items` with a temporary in at most `most` registers, if no value passes between threads or launches."""
@@ -127,7 +123,7 @@ class Holder:
         copies = frozenset(self._idle(slot.writers) if slot.writers else ()) - slot.variables
         for work in slot.writers:
             for name in {access.array for access in accesses_of(work.bodies[0])} - {slot.element.array}:
-                if name not in self.state.arrays or self.state.arrays[name].storage in self.written:
+                if name not in self.state.arrays or self.state.arrays[name].storage in self.layout.written:
                     copies &= self.storage.replicated.get(name, frozenset())
         return copies
 

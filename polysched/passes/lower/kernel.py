@@ -11,7 +11,7 @@ from polysched.model.dependences import edges
 from polysched.model.expressions import Element
 from polysched.model.index import Index
 from polysched.model.instructions import DYNAMIC_SHARED_BYTES
-from polysched.model.lowered import Item, Launchable, Repeat, Work, kernel_context, works
+from polysched.model.lowered import Item, Items, Launchable, Repeat, Work, kernel_context, works
 from polysched.model.marks import Pack, Pipeline, Reduce, Stage, Tensorize
 from polysched.model.ranges import Ranges
 from polysched.model.spans import keeping
@@ -30,7 +30,7 @@ from polysched.passes.lower.layout import Layout, is_spread
 from polysched.passes.lower.padding import without_guards
 from polysched.passes.lower.panels import packed
 from polysched.passes.lower.pipelines import pipelined, resident_blocks
-from polysched.passes.lower.promote import Items, Promoter
+from polysched.passes.lower.promote import Promoter
 from polysched.passes.lower.regions import Region, regions, runs_fronts
 from polysched.passes.lower.scan import scanned
 from polysched.passes.lower.team import Team
@@ -39,9 +39,7 @@ from polysched.passes.tensor.warpgroups import multiplied_in_groups
 from polysched.passes.tensor.warps import multiplied
 from polysched.polyhedra.sets import union
 
-_EXPANDED = Stage, Reduce, Pack, Pipeline
-
-
+_EXPANDED = Stage, Reduce, Pack, Pipeline, Tensorize
 EXCESS = "too many registers"
 
 
@@ -56,7 +54,6 @@ def check_kernels(state: State, places: Iterable[Place]) -> None:
             continue
         nodes = [node for top in region.nodes for node in walk(top)]
         staged = any(isinstance(node, Mark) and isinstance(node.label, _EXPANDED) for node in nodes)
-        staged |= any(isinstance(node, Mark) and isinstance(node.label, Tensorize) for node in nodes)
         if staged or any(isinstance(node, Loop) and (node.binding or node.vector) for node in nodes):
             layout = Layout(state, region)
             layout.check()
@@ -118,7 +115,7 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
             )
         elif isinstance(node, Loop) and body and any(isinstance(label, Pipeline) for label in marks_under(node)):
             fresh = promoter.storage.buffers.keys() - earlier
-            body = pipelined(body, node, layout, promoter.storage, fresh, promoter.holder.written)
+            body = pipelined(body, node, layout, promoter.storage, fresh)
         elif isinstance(node, Loop) and body:
             for variable in reversed(layout.serial.get(node, ())):
                 body = (Repeat(variable, body, node.unroll),)
@@ -128,7 +125,7 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
             expand = multiplied_in_groups if node.label.instruction == "wgmma" else multiplied
             body = expand(Product(layout, node, node.label), promoter.storage)
         elif isinstance(node, Mark) and isinstance(node.label, Pack) and body:
-            body = packed(body, node, layout, promoter.storage, promoter.holder.written)
+            body = packed(body, node, layout, promoter.storage)
         elif marks and body and is_spread(below):
             body = _reduced(body, marks, promoter)
         items += body
@@ -193,7 +190,7 @@ def _exchanged(promoter: Promoter, items: Items) -> list[Array]:
         for e in edges(state, layout.places, storage)
     ]
     storages = {edge.dependence.storage for edge in found if layout.crossing([edge], host, layout.thread_variables)}
-    storages |= {state.arrays[name].storage for name in promoter.staged} & promoter.holder.written
+    storages |= {state.arrays[name].storage for name in promoter.staged} & layout.written
     folded = [] if layout.block_variables else [name for name in used if state.arrays[name].role == "temporary"]
     return [state.arrays[name] for name in used if name in folded or state.arrays[name].storage in storages]
 

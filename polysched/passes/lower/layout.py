@@ -15,6 +15,7 @@ from polysched.model.marks import Reduce
 from polysched.model.spans import Span, constant_span, fixed_span, in_variables, loop_values, outer_names, span
 from polysched.model.state import State
 from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place
+from polysched.passes.edits import written_under
 from polysched.passes.lower.regions import Region, runs_fronts
 from polysched.passes.merge import position, positions
 from polysched.passes.tensor.owners import owners
@@ -37,6 +38,7 @@ class Layout:
     def __init__(self, state: State, region: Region) -> None:
         self.state, self.region = state, region
         self.places = region.places(state)
+        self.written = written_under(state, region.nodes)
         self.taken = set(state.sizes.names)
         self.serial: dict[Loop, tuple[str, ...]] = {}
         self.lanes: dict[Place, list[Lane]] = {place: [] for place in self.places}
@@ -70,6 +72,13 @@ class Layout:
     @property
     def thread_variables(self) -> list[str]:
         return [variable for axis in self.thread_axes for variable in axis.variables]
+
+    def thread_extents(self, purpose: str) -> dict[str, int]:
+        """Of each thread variable, slowest first. Raises unless all are constant, which some `purpose` needs."""
+        digits = [digit for axis in self.thread_axes for digit in axis.digits]
+        if not all(extent.is_constant for _, extent in digits):
+            raise IllegalSchedule(f"needs a constant number of threads to {purpose}", detail="Split first.")
+        return {name: max(extent.constant, 1) for name, extent in digits}
 
     def variable(self, name: str) -> str:
         self.taken.add(name := fresh(name, self.taken))

@@ -30,7 +30,7 @@ from polysched.model.expressions import (
     variables_of,
 )
 from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, index, less, negation
-from polysched.model.lowered import Item, Lane, Work, box, with_works, works
+from polysched.model.lowered import Item, Lane, Work, box, numbered, with_works, works
 from polysched.model.ranges import Ranges
 from polysched.model.spans import Span, without
 from polysched.model.statements import Assign, Statement
@@ -59,9 +59,9 @@ class _Axis:
         return self.span.extent.constant
 
 
-def packed(items: Sequence[Item], mark: Mark, layout: Layout, storage: Storage, written: Set[str]) -> tuple[Item, ...]:
-    """`items` on panels, after the work that fills those. `written` is the storage that the kernel writes."""
-    state, packer = layout.state, _Packer(items, layout, storage, written)
+def packed(items: Sequence[Item], mark: Mark, layout: Layout, storage: Storage) -> tuple[Item, ...]:
+    """`items` on panels, after the work that fills those."""
+    state, packer = layout.state, _Packer(items, layout, storage)
     for place in state.places_under(mark):
         statement = state.statements[place.leaf.statement]
         if isinstance(statement.body, Assign) and not state.sizes.given(place.leaf.instances).is_empty():
@@ -75,13 +75,10 @@ def packed(items: Sequence[Item], mark: Mark, layout: Layout, storage: Storage, 
 
 
 class _Packer:
-    def __init__(self, items: Sequence[Item], layout: Layout, storage: Storage, written: Set[str]) -> None:
-        self.items, self.layout, self.storage, self.written = tuple(items), layout, storage, written
+    def __init__(self, items: Sequence[Item], layout: Layout, storage: Storage) -> None:
+        self.items, self.layout, self.storage = tuple(items), layout, storage
         self.state, self.fills = layout.state, list[Work]()
-        digits = [digit for axis in layout.thread_axes for digit in axis.digits]
-        if not all(extent.is_constant for _, extent in digits):
-            raise IllegalSchedule("needs a constant number of threads to fill a panel", detail="Split first.")
-        self.threads = {name: max(extent.constant, 1) for name, extent in digits}
+        self.threads = layout.thread_extents("fill a panel")
         self.serial = {loop.variable for _, loops in works(items) for loop in loops}
 
     def add(
@@ -121,7 +118,7 @@ class _Packer:
                 continue
             seen.add(node)
             used = variables_of(node)
-            steady = all(self.state.arrays[load.array].storage not in self.written for load in loads)
+            steady = all(self.state.arrays[load.array].storage not in self.layout.written for load in loads)
             if steady and used & moving and shared_out - used:
                 yield node
             elif not isinstance(node, Element):
@@ -185,9 +182,7 @@ class _Packer:
 
         Neighbouring threads take a `run` of vectors along the first axis, and then go on along the others.
         """
-        number, ranges = ZERO, Ranges()
-        for name, extent in self.threads.items():
-            number, ranges = number * extent + index(name), ranges.between(name, 0, extent - 1)
+        number, ranges = numbered(self.threads.items())
         slots = [axis.extent // (width if axis is order[0] else 1) for axis in order]
         threads = prod(self.threads.values())
         counts = max((_counts(slots, most, run) for most in (threads, 1 << (threads.bit_length() - 1))), key=prod)

@@ -30,14 +30,12 @@ from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import PARAM, one_piece, union
 
 
-def pipelined(
-    body: Sequence[Item], loop: Loop, layout: Layout, storage: Storage, fresh: Set[str], written: Set[str]
-) -> tuple[Item, ...]:
-    """The loop around `body`, whose own buffers are the `fresh` ones. The kernel writes the `written` storage."""
+def pipelined(body: Sequence[Item], loop: Loop, layout: Layout, storage: Storage, fresh: Set[str]) -> tuple[Item, ...]:
+    """The loop around `body`, whose own buffers are the `fresh` ones."""
     if len(layout.serial.get(loop, ())) != 1:
         raise IllegalSchedule(f"needs a plain serial loop for a pipeline, unlike {loop.name}")
     (turn,) = layout.serial[loop]
-    fills = {item: fill for item in body if (fill := _as_fill(item, body, layout, storage, fresh, written))}
+    fills = {item: fill for item in body if (fill := _as_fill(item, body, layout, storage, fresh))}
     if not fills:
         raise IllegalSchedule(
             f"finds nothing to load ahead in {loop.name}",
@@ -87,9 +85,7 @@ def resident_blocks(layout: Layout) -> int | None:
     return min(wanted, default=None)
 
 
-def _as_fill(
-    item: Item, body: Sequence[Item], layout: Layout, storage: Storage, fresh: Set[str], written: Set[str]
-) -> Work | None:
+def _as_fill(item: Item, body: Sequence[Item], layout: Layout, storage: Storage, fresh: Set[str]) -> Work | None:
     """The item as one piece of work, if it alone fills a shared buffer of the loop, from what the kernel only reads."""
     (work, rounds), *others = works([item])
     if others or not isinstance(work.bodies[0], Assign) or work.is_collective:
@@ -98,7 +94,7 @@ def _as_fill(
     if write.array not in fresh or storage.buffers[write.array].scope == "register":
         return None
     arrays, own = layout.state.arrays, {name for names in layout.serial.values() for name in names}
-    if any(read.array not in arrays or arrays[read.array].storage in written for read in reads):
+    if any(read.array not in arrays or arrays[read.array].storage in layout.written for read in reads):
         return None
     writers = [w for w, _ in works(body) if any(a.writes and a.array == write.array for a in accesses_of(w.bodies[0]))]
     if len(writers) > 1 or any(loop.variable in own for loop in rounds):

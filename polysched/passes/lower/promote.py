@@ -10,21 +10,12 @@ import islpy as isl
 from polysched.errors import IllegalSchedule
 from polysched.model.arrays import Array
 from polysched.model.dependences import edges
-from polysched.model.lowered import Item, Lane, box, with_works, works
+from polysched.model.lowered import Item, Items, Lane, box, with_works, works
 from polysched.model.marks import Stage
 from polysched.model.statements import accesses_of
 from polysched.model.tree import SPANNED, VIRTUAL, Loop, Mark, walk
 from polysched.passes.lower import fronts
-from polysched.passes.lower.buffers import (
-    Buffer,
-    Group,
-    Use,
-    boxed,
-    buffer_for,
-    grouped,
-    redirected,
-    uses_of,
-)
+from polysched.passes.lower.buffers import Buffer, Group, Use, boxed, buffer_for, grouped, redirected, uses_of
 from polysched.passes.lower.copies import copy
 from polysched.passes.lower.hold import Holder
 from polysched.passes.lower.layout import Layout
@@ -34,8 +25,6 @@ from polysched.passes.lower.windows import windowed
 from polysched.passes.privatize import private_loops, users
 from polysched.passes.witness import refusal
 from polysched.polyhedra.sets import union
-
-Items = tuple[Item, ...]
 
 # A temporary moves to registers unasked only if it is small enough to stay there.
 SMALL = 64

@@ -8,9 +8,7 @@ from polysched.errors import IllegalSchedule
 from polysched.model.arrays import Scope
 from polysched.model.lowered import Item, Lane, works
 from polysched.model.tree import SPANNED, VIRTUAL, Loop
-from polysched.passes.lower.buffers import (
-    Use,
-)
+from polysched.passes.lower.buffers import Use
 from polysched.passes.lower.layout import Layout
 
 

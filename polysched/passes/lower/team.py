@@ -32,10 +32,7 @@ class Team:
         self.layout, self.storage, self.mark = layout, storage, mark
         self.inner = layout.variables_under(mark)
         self.threads = [name for name in layout.thread_variables if name in self.inner]
-        digits = [digit for axis in layout.thread_axes for digit in axis.digits]
-        if not all(extent.is_constant for _, extent in digits):
-            raise IllegalSchedule("needs a constant number of threads to combine a reduction", detail="Split first.")
-        self.extents = {name: max(extent.constant, 1) for name, extent in digits}
+        self.extents = layout.thread_extents("combine a reduction")
         counts = list(self.extents.values())
         self.strides = {name: prod(counts[n + 1 :]) for n, name in enumerate(self.extents)}
         self.has_whole_warps = prod(counts) % WARP == 0

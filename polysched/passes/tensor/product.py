@@ -177,12 +177,10 @@ class Product:
         )
         if (pair := next(fitting, None)) is None:
             raise IllegalSchedule("needs one factor that is the same along each row, and one along each column")
-        statements = (self.state.statements[place.leaf.statement] for place in self.layout.places)
-        written = {self.state.arrays[a.array].storage for s in statements for a in s.accesses if a.writes}
         labels = (node.label for node, _ in self.place.path if isinstance(node, Mark))
         staged = {label.array for label in labels if isinstance(label, Stage)}
         for array in (node.array for node in postorder([*pair, *found.scales]) if isinstance(node, Element)):
-            if self.state.arrays[array].storage in written:
+            if self.state.arrays[array].storage in self.layout.written:
                 raise IllegalSchedule(f"needs factors that the kernel does not write, unlike {array}", array=array)
             if array in staged:
                 raise IllegalSchedule(f"cannot stage {array}, which tensorize copies itself", array=array)

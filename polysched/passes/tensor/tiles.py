@@ -12,7 +12,7 @@ from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import Element, IndexValue, constant, postorder, substitute
 from polysched.model.index import FALSE, ONE, TRUE, ZERO, Index, all_of, equal, factors, index, less
-from polysched.model.lowered import Lane, Work, box
+from polysched.model.lowered import Lane, Work, box, numbered
 from polysched.model.ranges import Ranges
 from polysched.model.spans import keeping, without
 from polysched.model.statements import Assign, Instruction
@@ -69,9 +69,7 @@ class Tile:
         threads = [(variable, extent.constant) for axis in product.axes for variable, extent in axis.digits]
         chunks = self.lines * self.length // self.chunk
         rounds = Lane(layout.variable("round"), -(-chunks // prod(n for _, n in threads)), False, "")
-        number = index(rounds.variable)
-        for variable, extent in threads:
-            number = number * extent + index(variable)
+        number, _ = numbered([(rounds.variable, rounds.extent), *threads])
         where = where.intersect(box([*threads, (rounds.variable, rounds.extent)]))
         where = where.intersect(to_sizes(less(number, chunks)))
         line, first = number // (self.length // self.chunk), number % (self.length // self.chunk) * self.chunk
