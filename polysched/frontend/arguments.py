@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -44,11 +45,15 @@ class Call:
     omitted: frozenset[str]
 
 
+def _is_numpys(function: Callable[..., Any]) -> bool:
+    """Such a function's signature is of no use: it is missing in older NumPy, and has markers for its defaults."""
+    inner = function.func if isinstance(function, partial) else function
+    return isinstance(inner, np.ufunc) or getattr(inner, "__module__", None) == "numpy"
+
+
 def bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Call:
     try:
-        # NumPy's own functions have markers for defaults, which would not survive being passed back.
-        of_numpy = isinstance(function, np.ufunc) or getattr(function, "__module__", None) == "numpy"
-        signature = inspect.signature((lambda *args, **kwargs: None) if of_numpy else function)
+        signature = inspect.signature((lambda *args, **kwargs: None) if _is_numpys(function) else function)
         given = signature.bind(*args, **kwargs).arguments
     except (TypeError, ValueError) as error:
         raise ArgumentError(f"{getattr(function, '__name__', 'the function')}: {error}") from error

@@ -126,7 +126,10 @@ def _positional(function: Function, source: State) -> Function:
     names = [parameter.name for parameter in source.signature.parameters]
     if isinstance(function, np.ufunc):
         return function
-    declared = inspect.signature(function).parameters
+    try:
+        declared = inspect.signature(function).parameters
+    except ValueError:  # Older NumPy gives no signature for a function in C, nor for a partial of one.
+        return function
     # A name that is at another place in the function's own list was given as a keyword.
     places = [name for name, each in declared.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
     named = (n for n, name in enumerate(names) if name in declared and places[n : n + 1] != [name])
