@@ -146,7 +146,7 @@ def test_a_region_that_polysched_refuses_is_run_by_pytorch_with_a_warning(caplog
     x = torch.arange(5, dtype=torch.uint8)
     assert_close(torch.compile(lambda x: x + 300, backend="polysched")(x), x + 300)
     (graph,) = backend.graphs
-    assert not graph.taken and "300" in graph.left[0].reason and "its region was refused" in caplog.text
+    assert not graph.taken and "300" in graph.left[0].reason and "it was refused" in caplog.text
 
 
 def test_writes_in_place_and_aliases_are_as_in_eager():
@@ -187,3 +187,13 @@ def test_the_benchmark_times_only_what_is_right(step, monkeypatch):
 
     monkeypatch.setattr(models, "COMPILERS", [{"backend": doubling}, {"backend": "polysched"}])
     assert models.row(lambda call: len(call()) and 7, step, mlp(12), torch.randn(7, 12)) == ["7", "wrong", "7"]
+
+
+def test_the_gradient_of_a_maximum_compares_no_value_that_is_computed_again():
+    def function(x, w):
+        return (x * w + x.sin() * x).amax(1)
+
+    x, w = torch.randn(7, 5, requires_grad=True), torch.randn(5)
+    compiled = torch.compile(function, backend="polysched")
+    assert_close(*(torch.autograd.grad(f(x, w).sum(), x) for f in (compiled, function)))
+    assert ["aten.eq.Tensor" in graph.taken for graph in backend.graphs] == [True, False]

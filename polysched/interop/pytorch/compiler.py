@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
+from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 
 import polysched as ps
@@ -18,6 +18,7 @@ from polysched.interop.pytorch.lowering import is_view, obstacle, value_of
 from polysched.interop.pytorch.partition import Part, partition
 from polysched.interop.pytorch.region import Region
 from polysched.interop.pytorch.reports import Graph
+from polysched.interop.pytorch.saving import split_joint_graph
 
 _OPTIONS = "target", "device", "reassociate", "tensor_cores"
 _MOST_REPORTS = 1024
@@ -46,7 +47,7 @@ class Backend:
             bw_compiler=partial(self._compile, "backward", options),
             inference_compiler=partial(self._compile, "inference", options),
             decompositions=decompositions(),
-            partition_fn=min_cut_rematerialization_partition,
+            partition_fn=split_joint_graph,
         )
         return compile_both(module, examples)
 
@@ -86,8 +87,11 @@ def _on_refusal(report: Graph, operators: list[str]) -> Callable[[ps.Error], Non
     """Moves a region's operators to the other list, once."""
 
     def refused(error: ps.Error) -> None:
+        if operators:
+            message = "polysched: PyTorch runs a region of %d operators, because it was refused: %s"
+            logging.getLogger("polysched").warning(message, len(operators), error)
         while operators:
             report.taken.remove(name := operators.pop(0))
-            report.leave(name, f"its region was refused: {error}", logging.WARNING)
+            report.leave(name, f"its region was refused: {error}")
 
     return refused

@@ -25,9 +25,9 @@ class Graph:
     left: list[Left] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
 
-    def leave(self, operator: str, reason: str, level: int = logging.INFO) -> None:
+    def leave(self, operator: str, reason: str) -> None:
         self.left.append(Left(operator, reason))
-        logging.getLogger("polysched").log(level, "polysched: %s stays with PyTorch, because %s", operator, reason)
+        logging.getLogger("polysched").info("polysched: %s stays with PyTorch, because %s", operator, reason)
 
     def __str__(self) -> str:
         lines = [f"{self.kind}: {len(self.taken)} taken, {len(self.left)} left to PyTorch"]
