@@ -19,6 +19,7 @@ _OPTIONS = [
     "-fno-trapping-math", "-ffp-contract=fast",
     "--param=vect-max-peeling-for-alignment=0",  # Else an address would decide which elements go in vectors.
     "-fno-tree-pre", "-fno-thread-jumps",  # They tangle a chain of choices into branches that fit no vector.
+    "-fno-tree-sink",  # A load stays out of branches. See codegen/cpu/masks.py.
     "-fno-builtin-sin", "-fno-builtin-sinf",  # Else a sine and a cosine become one call, which has no vector form.
     *(["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []),
     "-nostdlib", "-lgomp", "-lm", "-lc", "-lgcc",

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.fusion import fuse_rows_and_elements
-from polysched.auto.cpu.nesting import fork, parts_of
+from polysched.auto.cpu.nesting import fork
 from polysched.auto.cpu.orders import ordered
 from polysched.auto.cpu.sums import cut_long_reduction, declare_reduction
 from polysched.auto.cpu.sweeps import with_time_tiles
@@ -20,6 +20,7 @@ from polysched.auto.plan import Plan
 from polysched.model.dependences import is_parallel
 from polysched.model.state import State
 from polysched.model.tree import Loop
+from polysched.passes.edits import parts_of
 from polysched.passes.privatize import webs, worth_privatizing
 from polysched.passes.producers import producers
 from polysched.passes.snapshot import overwrites_pivots

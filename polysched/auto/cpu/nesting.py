@@ -12,10 +12,6 @@ def fork(plan: Plan) -> Plan:
     return replace(plan, steps=list(plan.steps), reasons=list(plan.reasons), notes=list(plan.notes))
 
 
-def parts_of(node: Node) -> tuple[Node, ...]:
-    return node.children if isinstance(node, Sequence) else (node,)
-
-
 def around(state: State, statement: str) -> tuple[Loop, ...]:
     """The loops around a statement. Distribution renames them, but their depths stay. Unrolled ones do not count."""
     return tuple(loop for loop in state.places_of(statement)[0].loops if not loop.unroll)

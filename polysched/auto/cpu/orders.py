@@ -5,7 +5,7 @@ from collections.abc import Collection
 import networkx as nx
 
 from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around, fork, parts_of
+from polysched.auto.cpu.nesting import around, fork
 from polysched.auto.cpu.products import tile_product
 from polysched.auto.cpu.vectors import first_statements, order_for_vectors, unroll_short_loops
 from polysched.auto.parallelism import MOST_STATEMENTS, expose_parallelism
@@ -17,7 +17,7 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, Node, replaced, restricted, sequence, statement_names
 from polysched.passes.accumulate import obstacle
 from polysched.passes.accumulation import accumulators
-from polysched.passes.edits import names_outside, with_unique_names
+from polysched.passes.edits import names_outside, parts_of, with_unique_names
 
 # Other orders than the source's are tried only for nests of this much work, and taken only for this much gain.
 WORTH_TRYING, GAIN = 1 << 20, 1.3

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around, fork, is_flat, parts_of
+from polysched.auto.cpu.nesting import around, fork, is_flat
 from polysched.auto.plan import Plan
 from polysched.model.dependences import edges, is_parallel
 from polysched.model.index import ZERO, Index
@@ -11,6 +11,7 @@ from polysched.model.isl_export import tree_text
 from polysched.model.spans import keeping
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Node, replaced, sequence, statement_names
+from polysched.passes.edits import parts_of
 from polysched.passes.widths import motions
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import constant_bounds

@@ -4,8 +4,9 @@ from dataclasses import replace
 from math import inf
 
 from polysched.codegen.cpu.forms import stored_as
+from polysched.codegen.cpu.masks import EagerStatements, needs_fence
 from polysched.codegen.cpu.nodes import Threads, Vectors
-from polysched.codegen.ir import Declare, For, Node
+from polysched.codegen.ir import Declare, For, Node, Run
 from polysched.codegen.operations import memory_type
 from polysched.codegen.printer import Printer
 from polysched.codegen.statements import is_variable
@@ -25,6 +26,8 @@ class HostPrinter(Printer):
         return super()._declared(variable, (-inf, inf))
 
     def _node(self, node: Node, ranges: Ranges) -> list[str]:
+        if isinstance(node, Run):
+            return EagerStatements(self._indices(ranges), self.names, self.memory, self.fault).spell(node.bodies)
         if not isinstance(node, Declare):
             return super()._node(node, ranges)
         array = replace(node.array, dtype=stored_as(node.array.dtype))
@@ -51,7 +54,9 @@ class HostPrinter(Printer):
                 f"#pragma omp parallel for schedule({'dynamic' if loop.uneven else 'static'}) if({THREADED}{worth})"
             )
             return [pragma, head, '  asm volatile("");  // One code for all iterations, whoever runs them.', *rest]
-        if isinstance(loop, Vectors):
+        if needs_fence(loop):
+            rest.insert(0, '  asm volatile("");  // Not in vectors.')
+        elif isinstance(loop, Vectors):
             return ["#pragma omp simd", head, *rest]
         # GCC drops the hint, with a warning, from a loop whose test has branches.
         hint = [f"#pragma GCC unroll {MOST_UNROLLED}"] if loop.unroll and loop.last.is_constant else []
