@@ -67,7 +67,7 @@ def _body(state: State, name: str) -> tuple[list[Node], Memory]:
             plain += walk([item], context, ranges, expand, {})
     body: list[Node] = []
     shaper = Shaper.outermost(loops, memory, panels)
-    for node in declared(written_out(plain, ranges), private):
+    for node in declared(written_out(plain, lambda variable: loops.by_variable[variable].unroll, ranges), private):
         with budget(f"generating {name}"):
             body += plainly(stored_once(shaper.shaped([node]), memory, ranges))
     return body, memory

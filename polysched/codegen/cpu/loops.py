@@ -62,7 +62,7 @@ class Loops:
         body = tuple(item for child in children(node) for item in self.items(child))
         if isinstance(node, Loop) and body:
             for variable in reversed(self.variables[node]):
-                body = (Repeat(variable, body, node.unroll),)
+                body = (Repeat(variable, body),)
             return (*self.preludes.get(node, ()), *body)
         return body
 
