@@ -99,12 +99,12 @@ def _in_one_block(plan: Plan, host: str, group: list[Nest]) -> bool:
         plan.state, plan.state.loop(host), group
     ):
         return False
-    for nest in group:
-        if len(nest.spatial) > 1:
-            plan.take("merge", *nest.spatial, why="One axis of threads covers these parallel loops.")
     why = f"The parallel loops inside {host} fit one block, so barriers take the place of a launch for each iteration."
-    plan.take("bind", {"*".join(nest.spatial): "thread.x" for nest in group}, why=why)
-    return True
+    with plan.trying(f"Each iteration of {host} takes launches of its own") as trial:
+        for nest in (nest for nest in group if len(nest.spatial) > 1):
+            plan.take("merge", *nest.spatial, why="One axis of threads covers these parallel loops.")
+        plan.take("bind", {"*".join(nest.spatial): "thread.x" for nest in group}, why=why)
+    return trial.succeeded
 
 
 def _note_serial_work(plan: Plan) -> None:

@@ -21,7 +21,7 @@ from polysched.model.spans import outer_names
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, chain, loops, sequence, statement_names, transform
 from polysched.passes.accumulation import accumulators, target_variables
-from polysched.passes.edits import parts_of, with_unique_names
+from polysched.passes.edits import parts_of, with_unique_names, written_under
 from polysched.passes.privatize import users
 from polysched.passes.widths import motions
 from polysched.polyhedra.context import budget, options
@@ -44,7 +44,7 @@ def expose_parallelism(plan: Plan, kept: Container[str] = ()) -> None:
     for position, nest in enumerate(old):
         if not isinstance(nest, Loop) or nest.contents.bindings != {None} or _is_settled(state, nest):
             continue
-        if nest.name in kept:
+        if nest.name in kept or _only_sums(state, nest):
             continue
         if (count := len(statement_names(nest))) > MOST_STATEMENTS:
             too_much.append((nest.name, f"it has {count} statements"))
@@ -89,6 +89,12 @@ def _may_gain_from_distribution(state: State, loop: Loop) -> bool:
     first = statement_names(loop)[:FEW]
     backwards = (d for d in dependences(state, first) if first.index(d.source) > first.index(d.sink))
     return not any(occurs(state, d.relation) for d in backwards) and not is_parallel(state, loop)
+
+
+def _only_sums(state: State, top: Loop) -> bool:
+    """Whether a perfect nest only folds terms into fixed elements. isl might skew it, to no purpose."""
+    written = written_under(state, [top])
+    return chain(top) == loops(top) and all(written == set(accumulators(state, loop)) for loop in chain(top))
 
 
 def _is_settled(state: State, top: Loop) -> bool:

@@ -133,14 +133,14 @@ def _loop(loop: Repeat, first: Index, last: Index, step: int, body: tuple[Node, 
     if not loop.unroll:
         return For(loop.variable, first, last, step, body)
     starts = operands_of(first, "max") if step == 1 else [first]
-    for start, end in ((start, end) for start in starts for end in operands_of(last, "min")):
-        if (end - start).is_constant:
-            variable = index(loop.variable)
-            tests = [at_least(variable, other) for other in starts if other != start]
-            tests += [at_least(other, variable) for other in operands_of(last, "min") if other != end]
-            inside = ranges.between(loop.variable, start, end).simplify(all_of(*tests))
-            return For(loop.variable, start, end, step, branch(inside, body), unroll=True)
-    return For(loop.variable, first, last, step, body, unroll=True)
+    spans = [(start, end) for start in starts for end in operands_of(last, "min") if (end - start).is_constant]
+    if not spans:
+        return For(loop.variable, first, last, step, body, unroll=True)
+    (start, end), variable = min(spans, key=lambda span: (span[1] - span[0]).constant), index(loop.variable)
+    tests = [at_least(variable, other) for other in starts if other != start]
+    tests += [at_least(other, variable) for other in operands_of(last, "min") if other != end]
+    inside = ranges.between(loop.variable, start, end).simplify(all_of(*tests))
+    return For(loop.variable, start, end, step, branch(inside, body), unroll=True)
 
 
 def operands_of(bound: Index, operator: str) -> list[Index]:

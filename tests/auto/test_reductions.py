@@ -361,3 +361,13 @@ def test_rows_of_any_length_with_a_sum_across_them():
         return scaled, scaled.sum(0)
 
     agree(gradient, values(5, 8200), specs=["f32[M,N]"])
+
+
+def test_a_sum_over_three_axes_keeps_its_loops():
+    def regrouped(a, b):
+        v = (a.sum(2, keepdims=True) * b.reshape(33, 2, 32) + a).reshape(32, 33, 2)
+        return v + v.sum()
+
+    schedule, counted = agree(regrouped, values(33, 2, 32), values(32, 33, 2))
+    assert "adopt" not in [step.name for step in schedule.steps]
+    assert counted.launches <= 3

@@ -145,3 +145,14 @@ def test_a_step_leaves_its_schedule_as_it_was():
 def test_a_bad_argument_is_named(step, message):
     with pytest.raises(ps.ArgumentError, match=message):
         step(ps.trace(add_rows, "f32[M,N]", "f32[M,N]").schedule())
+
+
+def test_a_clipped_window_unrolls_over_the_window_and_not_over_the_array():
+    def blur(x, y):
+        for i in range(700):
+            for a in range(max(0, i - 1), min(700, i + 2)):
+                y[i] += x[a]
+
+    unrolled = ps.trace(blur, "i32[700]", "i32[700]").schedule().unroll("a")
+    assert "for (int a = i - 1;" in unrolled.compile(target="sim").source
+    run(unrolled, blur, sample(700, dtype="i4"), sample(700, dtype="i4", seed=1))
