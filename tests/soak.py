@@ -21,7 +21,7 @@ from tests.support.stand_in.machine import stand_in
 # What may be lost to the allocators in all, and for each call or compilation.
 SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 1024
 # A bound on the objects that isl's functions consume in one compilation. islpy loses a wrapper for each.
-CONSUMED = 1400
+CONSUMED = 1100
 SLACK_OBJECTS = 500
 X = np.linspace(0, 1, 8 * 300, dtype=np.float32).reshape(8, 300)
 
@@ -51,21 +51,31 @@ def compilations(target):
     return compile_and_call
 
 
+class Heap(ctypes.Structure):
+    """glibc's `struct mallinfo2`."""
+
+    _fields_ = tuple(
+        (name, ctypes.c_size_t)
+        for name in ("arena", "ordblks", "smblks", "hblks", "hblkhd", "usmblks", "fsmblks", "uordblks", "free", "top")
+    )
+
+
 def memory(target):
-    """Resident bytes, Python's objects, libraries of ours, and the device's bytes, with every bounded cache empty."""
+    """Allocated and resident bytes, Python's objects, our libraries and the device's bytes, with the caches empty."""
     for found in gc.get_objects():
         if type(found) is functools._lru_cache_wrapper and found.cache_parameters()["maxsize"]:
             found.cache_clear()
     cache.store().close()  # SQLite keeps pages of the disk cache in memory, up to a limit.
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
-    host = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    (libc := ctypes.CDLL(None)).malloc_trim(0)
+    heap = ctypes.CFUNCTYPE(Heap)(("mallinfo2", libc))()
+    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     libraries = {line.split()[5] for line in Path("/proc/self/maps").read_text().splitlines() if "(deleted)" in line}
     free = total = 0
     if target == "cuda":
         with gpu.driver() as driver:
             free, total = driver.mem_get_info()
-    return np.array([host, len(gc.get_objects()), len(libraries), total - free])
+    return np.array([heap.uordblks + heap.hblkhd, resident, len(gc.get_objects()), len(libraries), total - free])
 
 
 def lost_by_islpy():
@@ -84,11 +94,12 @@ def holds(work, target, count, allowance):
     before = memory(target)
     for number in range(warm, warm + count):
         step(number)
-    host, objects, libraries, device = grown = memory(target) - before
-    fine = all(grown <= [SLACK_BYTES + allowance * count, SLACK_OBJECTS, 0, SLACK_BYTES])
-    growth = (
-        f"host {host / 1024:+,.0f} KiB, {objects:+} objects, {libraries:+} libraries, device {device / 1024:+,.0f} KiB"
-    )
+    allocated, resident, objects, libraries, device = grown = memory(target) - before
+    allowed = SLACK_BYTES + allowance * count
+    # A lost block keeps the rest of its page resident.
+    fine = all(grown <= [allowed, 2 * allowed, SLACK_OBJECTS, 0, SLACK_BYTES])
+    growth = f"allocated {allocated / 1024:+,.0f} KiB, resident {resident / 1024:+,.0f} KiB, {objects:+} objects, "
+    growth += f"{libraries:+} libraries, device {device / 1024:+,.0f} KiB"
     print(f"{count:,} {work.__name__} on {target}: {growth}: {'fine' if fine else 'LEAKS'}", flush=True)
     return fine
 
