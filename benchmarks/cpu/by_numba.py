@@ -84,7 +84,7 @@ def column_sum(x):
     return total
 
 
-def matmul(a, b):
+def sgemm(a, b):
     """Numba hands `a @ b` to SciPy's BLAS, which NumPy's column shows already."""
     c = np.zeros((len(a), b.shape[1]), a.dtype)
     for i in prange(len(a)):
@@ -116,4 +116,4 @@ def gemver(alpha, beta, A, u1, v1, u2, v2, w, x, y, z):
             w[i] += alpha * A[i, j] * x[j]
 
 
-REWRITTEN = {f.__name__: f for f in (bias_gelu, softmax, layer_norm, column_sum, matmul, floyd_by_slices, gemver)}
+REWRITTEN = {f.__name__: f for f in (bias_gelu, softmax, layer_norm, column_sum, sgemm, floyd_by_slices, gemver)}

@@ -1,7 +1,7 @@
 """What is timed: the workloads at reduced sizes, and PolyBench in float64."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks import array_programs, elementwise, time_programs
 from benchmarks.cpu import by_numpy
 from benchmarks.polybench import PROBLEMS
+from benchmarks.product_programs import product
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,6 @@ class Case:
     is_blas: bool = False
 
 
-def matmul(a, b):
-    return a @ b
-
-
 def _workload(function: Callable[..., Any], *operands: Any, dtype: str = "f4") -> Case:
     """An operand is a shape, or a number of steps."""
 
@@ -36,7 +33,7 @@ def _workload(function: Callable[..., Any], *operands: Any, dtype: str = "f4") -
         return [random.uniform(low, high, x).astype(dtype) if isinstance(x, tuple) else x for x in shapes]
 
     name = function.__name__
-    return Case(name, function, getattr(by_numpy, name, function), inputs, function is matmul)
+    return Case(name, function, getattr(by_numpy, name, function), inputs, function is product)
 
 
 _SQUARE, _GRID = (2000, 2000), (1000, 1000)
@@ -56,7 +53,7 @@ _WORKLOADS = [
     _workload(time_programs.acoustic2d, _GRID, _GRID, _GRID, 16),
     _workload(time_programs.edit_distance, (2000,), (2000,), (2001, 2001), dtype="i4"),
     _workload(time_programs.floyd_by_slices, (400, 400)),
-    _workload(matmul, _GRID, _GRID),
+    replace(_workload(product, _GRID, _GRID), name="sgemm"),
 ]
 
 _BLAS = {
