@@ -239,7 +239,8 @@ def _is_pure_operator(name: str) -> bool:
 def _is_pure(function: Any, module: str, name: str, owner: object) -> bool:
     if owner is not None and not isinstance(owner, ModuleType):
         return isinstance(owner, _PLAIN) and name not in ("at", "tofile", "dump", "setflags", "resize")
-    if isinstance(function, np.ufunc) or module == "math" or any(function is known for known in _PURE):
+    of_math = module in ("math", "math.integer")  # Python 3.15 has `factorial` and its kin in the second.
+    if isinstance(function, np.ufunc) or of_math or any(function is known for known in _PURE):
         return True
     return module in ("numpy", "numpy.linalg", "ml_dtypes") and not name.startswith(_IMPURE)
 
