@@ -54,7 +54,8 @@ class _Walker:
     def schedule(self, items: Sequence[Item], loops: tuple[Repeat, ...]) -> tuple[isl.Schedule, list[isl.Space]]:
         """A statement for each leaf, over the variables of its loops, and the space of each.
 
-        Loops are atomic: isl then writes each once, and the code does not grow with its cases.
+        Loops are atomic: isl then writes each statement once, and the code does not grow with its cases. It may still
+        move a statement that runs in only the first or the last iteration out of the loop.
         """
         parts, spaces = [], []
         for item in items:

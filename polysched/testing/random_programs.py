@@ -150,13 +150,21 @@ class _Writer:
         if target is None or (scalars and rng.random() < 0.4):
             target = rng.choice(scalars)
         lines = [f"{target} {'+=' if target in scalars else rng.choice(['=', '=', '+='])} {value}"]
-        return [f"if {self.condition(loops)}:", *_indented(lines)] if rng.random() < 0.15 else lines
+        if rng.random() < 0.75:
+            return lines
+        lines = [f"if {self.condition(loops)}:", *_indented(lines)]
+        if rng.random() < 0.4 and (other := self.element(loops, self.arrays, True)):
+            lines += ["else:", f"    {other} = {self.value(loops, scalars)}"]
+        return lines
 
     def condition(self, loops: list[_Loop]) -> str:
         a, b = (self.rng.choice(loops).name for _ in range(2))
         on_data = f"{self.element(loops, self.arrays) or a} % 3 > 0"
+        inner = loops[-1]
+        ends = [str(inner.before), f"{inner.axis} - {inner.after + 1}", loops[0].name]
+        once = [f"{inner.name} == {end}" for end in ends]
         return self.rng.choice(
-            [f"{a} > 1", f"{a} % 2 == 0", f"{a} + {b} < n", f"{a} != 2", f"{loops[0].name} <= {b}", on_data]
+            [f"{a} > 1", f"{a} % 2 == 0", f"{a} + {b} < n", f"{a} != 2", f"{loops[0].name} <= {b}", on_data, *once]
         )
 
     def value(self, loops: list[_Loop], scalars: list[str]) -> str:

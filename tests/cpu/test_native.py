@@ -80,6 +80,40 @@ def test_each_iteration_has_its_own_temporary():
     np.testing.assert_array_equal(x, scores(257, 1001) + scores(257, 1001)[:, ::-1])
 
 
+def last_apart(x, y):
+    for i in range(len(x)):
+        for j in range(i + 1):
+            s = 0
+            for k in range(j + 1):
+                s += x[i, k] * x[j, k]
+            if j == i:
+                y[i, i] = -s
+            else:
+                y[i, j] = s
+
+
+def first_apart(x, y):
+    for i in range(len(x)):
+        for j in range(len(x)):
+            if j == 0:
+                s = -x[i, i]
+            else:
+                s = x[j, i] + 1
+            y[i, j] = s * s + s
+
+
+@pytest.mark.parametrize("function", [last_apart, first_apart])
+@pytest.mark.parametrize("threads", [None, "i", "j"])
+def test_a_temporary_reaches_a_statement_that_isl_moves_out_of_its_loop(function, threads):
+    schedule = ps.trace(function, "i64[N,N]", "i64[N,N]").schedule()
+    module = (schedule.bind({threads: "block.x"}) if threads else schedule).compile(target="cpu")
+    for n in 1, 2, 190:
+        x, found, expected = (np.random.default_rng(seed).integers(1, 99, (n, n)) for seed in (0, 1, 1))
+        module(x, found)
+        function(x, expected)
+        np.testing.assert_array_equal(found, expected)
+
+
 def test_accumulate_makes_a_reduction_of_a_substitution():
     lower, b, x = PROBLEMS["trisolv"].inputs({"N": 67}, "f64")
     schedule = ps.trace(PROBLEMS["trisolv"].function, lower, b, x).schedule()

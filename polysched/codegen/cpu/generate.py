@@ -1,11 +1,11 @@
 """From a tree to the C++ function that runs all of it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 
 from polysched.codegen.cpu.forms import plainly, stored_as
-from polysched.codegen.cpu.locals import declared, localize
+from polysched.codegen.cpu.locals import Torn, declared, localize, torn
 from polysched.codegen.cpu.loops import Loops
 from polysched.codegen.cpu.nodes import arrays_in
 from polysched.codegen.cpu.panels import pack
@@ -47,12 +47,12 @@ def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Execut
     return replace(assembled(state, source, kernels, (Call(0, ()),) if body else (), faults), for_gpu=for_gpu)
 
 
-def _body(state: State, name: str) -> tuple[list[Node], Memory]:
+def _body(state: State, name: str, avoided: Collection[Torn] = ()) -> tuple[list[Node], Memory]:
     ranges = state.sizes.ranges
     with budget(f"lowering {name}"):
         loops = Loops(state)
-        private, panels = localize(loops), pack(loops)
-    private |= panels
+        private, panels = localize(loops, avoided), pack(loops)
+    private |= {array: panel.avoiding(avoided) for array, panel in panels.items()}
     memory = Memory(state.arrays, [local.array for local in private.values()])
 
     def expand(work: Work | Launchable, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
@@ -65,6 +65,8 @@ def _body(state: State, name: str) -> tuple[list[Node], Memory]:
             named = (size for work, _ in works([item]) for size in size_names(work.where.get_space()))
             context = state.sizes.about(size for size in named if size not in loops.by_variable)
             plain += walk([item], context, ranges, expand, {})
+    if not avoided and (found := torn(plain, private)):
+        return _body(state, name, found)
     body: list[Node] = []
     shaper = Shaper.outermost(loops, memory, panels)
     for node in declared(written_out(plain, lambda variable: loops.by_variable[variable].unroll, ranges), private):

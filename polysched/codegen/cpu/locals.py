@@ -1,29 +1,39 @@
 """Temporaries that live for one iteration, and so need no more room than that iteration uses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from polysched.codegen.cpu.loops import Loops
 from polysched.codegen.cpu.nodes import arrays_in
 from polysched.codegen.ir import Declare, For, If, Node
+from polysched.model.affine import to_sizes
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dependences import edges, occurs
 from polysched.model.expressions import Element, Expression, rewrite
-from polysched.model.index import Index
+from polysched.model.index import Index, equal
+from polysched.model.lowered import Work
 from polysched.model.statements import accesses_of, mapped
 from polysched.model.tree import Loop, Place
 from polysched.polyhedra.sets import differing
 
+# An array, and the variable of a loop that does not hold all of its accesses in one body.
+Torn = tuple[str, str]
+
 
 @dataclass(frozen=True)
 class Local:
-    """No value of `array` outlives an iteration of the loops with these `variables`."""
+    """No value of `array` outlives an iteration of the loops with these `variables`, outermost first."""
 
     array: Array
-    variables: frozenset[str]
+    variables: tuple[str, ...]
+
+    def avoiding(self, avoided: Collection[Torn]) -> "Local":
+        outer = takewhile(lambda variable: (self.array.name, variable) not in avoided, self.variables)
+        return Local(self.array, tuple(outer))
 
 
-def localize(loops: Loops) -> dict[str, Local]:
+def localize(loops: Loops, avoided: Collection[Torn]) -> dict[str, Local]:
     """Drop each axis of a temporary that such an iteration uses only one position of. Changes `loops.works`."""
     state, found = loops.state, {}
     users: dict[str, list[Place]] = {}
@@ -33,15 +43,9 @@ def localize(loops: Loops) -> dict[str, Local]:
     for name, places in users.items():
         if (array := state.arrays[name]).role != "temporary":
             continue
-        variables = frozenset(loops.of(_private_loops(loops, name, places)))
-        accesses = (access for place in places for access in accesses_of(loops.works[place].bodies[0]))
-        rows = [access.element.subscripts for access in accesses if access.array == name and access.element]
-        fixed = variables.union(state.sizes.names)
-        kept = [
-            axis
-            for axis, (first, *others) in enumerate(zip(*rows, strict=True))
-            if not (isinstance(first, Index) and first.variables <= fixed and all(first == other for other in others))
-        ]
+        variables = Local(array, tuple(loops.of(_private_loops(loops, name, places)))).avoiding(avoided).variables
+        works, fixed = [loops.works[place] for place in places], {*variables, *state.sizes.names}
+        kept = [axis for axis in range(len(array.shape)) if not _has_one_position(works, name, axis, fixed)]
         if kept and (len(kept) == len(array.shape) or not variables):
             continue
         shape = tuple(array.shape[axis] for axis in kept)
@@ -57,6 +61,25 @@ def localize(loops: Loops) -> dict[str, Local]:
             work = loops.works[place]
             loops.works[place] = replace(work, bodies=(mapped(work.bodies[0], lambda root: rewrite(root, change)),))
     return found
+
+
+def torn(nodes: Sequence[Node], found: Mapping[str, Local]) -> set[Torn]:
+    """Where isl has written one iteration in several places, as when it moves `if j == last:` behind the loop."""
+
+    def homes(nodes: Iterable[Node], name: str, variable: str) -> Iterator[Node]:
+        for node in (node for node in nodes if name in arrays_in([node])):
+            if isinstance(node, If):
+                yield from homes((*node.then, *node.otherwise), name, variable)
+            elif isinstance(node, For) and node.variable != variable:
+                yield from homes(node.body, name, variable)
+            else:
+                yield node
+
+    def is_torn(name: str, variable: str) -> bool:
+        parts = list(homes(nodes, name, variable))
+        return len(parts) > 1 and any(isinstance(part, For) for part in parts)
+
+    return {(name, x) for name, local in found.items() for x in local.variables if is_torn(name, x)}
 
 
 def declared(nodes: Sequence[Node], found: Mapping[str, Local]) -> tuple[Node, ...]:
@@ -75,6 +98,20 @@ def declared(nodes: Sequence[Node], found: Mapping[str, Local]) -> tuple[Node, .
 
     body = tuple(map(visit, nodes))
     return (*(Declare(found[name].array) for name in sorted(here)), *body)
+
+
+def _has_one_position(works: Iterable[Work], name: str, axis: int, fixed: set[str]) -> bool:
+    """Whether one expression of the `fixed` variables is the subscript along `axis`, wherever the array is accessed."""
+    accesses = ((access, work) for work in works for access in accesses_of(work.bodies[0]) if access.array == name)
+    uses = {(access.element.subscripts[axis], work): None for access, work in accesses if access.element}
+
+    def is_same(position: Index, other: Index | Expression, work: Work) -> bool:
+        if other == position or not (isinstance(other, Index) and other.is_affine and position.is_affine):
+            return other == position
+        return work.where.is_subset(to_sizes(equal(position, other)))
+
+    candidates = dict.fromkeys(x for x, _ in uses if isinstance(x, Index) and x.variables <= fixed)
+    return any(all(is_same(position, other, work) for other, work in uses) for position in candidates)
 
 
 def _private_loops(loops: Loops, name: str, places: list[Place]) -> list[Loop]:

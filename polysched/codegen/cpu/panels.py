@@ -62,7 +62,7 @@ def _pack(loops: Loops, place: Place, top: Loop, found: dict[str, Local]) -> Non
     *depths, columns = (int(bounds[name][1]) + 1 for name in (*terms, j))
     lanes = VECTOR_BYTES // body.target.dtype.itemsize
     width = -(-columns // lanes) * lanes
-    shape, above = tuple(map(index, (*depths, width))), frozenset(loops.of(place.loops_above(top)))
+    shape, above = tuple(map(index, (*depths, width))), tuple(loops.of(place.loops_above(top)))
     padded = without(used, [j]).intersect(box([(j, width)]))
     panels: dict[Expression, Expression] = {}
     for part in _shared_parts(loops, body, j, {rows, i}):
