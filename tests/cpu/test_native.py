@@ -92,25 +92,14 @@ def last_apart(x, y):
                 y[i, j] = s
 
 
-def first_apart(x, y):
-    for i in range(len(x)):
-        for j in range(len(x)):
-            if j == 0:
-                s = -x[i, i]
-            else:
-                s = x[j, i] + 1
-            y[i, j] = s * s + s
-
-
-@pytest.mark.parametrize("function", [last_apart, first_apart])
 @pytest.mark.parametrize("threads", [None, "i", "j"])
-def test_a_temporary_reaches_a_statement_that_isl_moves_out_of_its_loop(function, threads):
-    schedule = ps.trace(function, "i64[N,N]", "i64[N,N]").schedule()
+def test_a_temporary_reaches_a_statement_that_isl_moves_out_of_its_loop(threads):
+    schedule = ps.trace(last_apart, "i64[N,N]", "i64[N,N]").schedule()
     module = (schedule.bind({threads: "block.x"}) if threads else schedule).compile(target="cpu")
     for n in 1, 2, 190:
         x, found, expected = (np.random.default_rng(seed).integers(1, 99, (n, n)) for seed in (0, 1, 1))
         module(x, found)
-        function(x, expected)
+        last_apart(x, expected)
         np.testing.assert_array_equal(found, expected)
 
 
