@@ -8,7 +8,7 @@ from polysched.model.index import ONE, ZERO, Index
 from polysched.model.spans import in_loops, loop_spans, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Access
-from polysched.model.tree import Loop
+from polysched.model.tree import Loop, Place
 
 # A narrower access than this is no gain over single elements.
 LEAST_BYTES = 4
@@ -18,11 +18,15 @@ LEAST_BYTES = 4
 class Motion:
     """From one iteration to the next, the access's `address` rises by `slope`. None stands for "it depends"."""
 
-    statement: str
+    place: Place
     access: Access
     array: Array
     address: Index | None
     slope: Index | None
+
+    @property
+    def statement(self) -> str:
+        return self.place.leaf.statement
 
     @property
     def is_contiguous(self) -> bool:
@@ -50,7 +54,7 @@ def _motions(state: State, loop: Loop) -> Iterator[Motion]:
             if access.element and len(subscripts) == len(array.shape):
                 address = ranges.simplify(array.address(subscripts).substitute(iterators))
                 slope = address.slope(variable)
-            yield Motion(statement.name, access, array, address, None if slope is None else slope * span.stride)
+            yield Motion(place, access, array, address, None if slope is None else slope * span.stride)
 
 
 def full_width(state: State, loop: Loop) -> tuple[int, int]:

@@ -47,3 +47,18 @@ def test_reductions_and_scans(seed):
 def test_chains(seed):
     function, x = chain(random.Random(seed))
     np.testing.assert_array_equal(ps.jit(function, target="cpu")(x), function(x))
+
+
+def halved(A, B, x):
+    n = len(x)
+    for i in range(0, n, 2):
+        A[i, i] = x[i] if i + i < n else i
+        s = A[i, 0]
+        for k in range(3):
+            s += B[n - 1 - i, k] * x[k]
+        B[max(i - 1, 0), i] = s + 1
+
+
+def test_a_statement_that_stands_in_several_nests():
+    schedule = ps.trace(halved, "i64[35,35]", "i64[35,35]", "i64[35]").auto(target="cpu")
+    assert_agrees(schedule, halved, target="cpu")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 
-from polysched.auto.cpu.nesting import is_flat
+from polysched.auto.cpu.nesting import deepest, is_flat
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
 from polysched.model.dependences import edges, occurs
@@ -13,7 +13,7 @@ from polysched.model.index import ZERO, Index
 from polysched.model.spans import in_loops, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
-from polysched.model.tree import Loop, Node, statement_names
+from polysched.model.tree import Loop, Node
 from polysched.passes.accumulation import accumulation, accumulators
 from polysched.passes.privatize import users
 from polysched.passes.widths import Motion, motions
@@ -68,12 +68,11 @@ def innermost(node: Node) -> list[Loop]:
 
 def moves(state: State, core: Loop, loop: Loop) -> list[Motion]:
     """How the accesses in `core` move with `loop`, but for temporaries that it has to itself."""
-    names = statement_names(core)
 
     def is_own(motion: Motion) -> bool:
         return motion.array.role == "temporary" and all(p.is_under(core) for p in users(state, motion.array.name))
 
-    found = (motion for motion in motions(state, loop) if motion.statement in names and not is_own(motion))
+    found = (motion for motion in motions(state, loop) if motion.place.is_under(core) and not is_own(motion))
     return [motion if motion.address else _gathered(state, loop, motion) for motion in found]
 
 
@@ -81,7 +80,7 @@ def _gathered(state: State, loop: Loop, motion: Motion) -> Motion:
     """A subscript that comes from data, and stays the same along `loop`, does not change how the access moves."""
     if motion.access.element is None:
         return motion
-    element = substitute(motion.access.element, in_loops(state.places_of(motion.statement)[0], state))
+    element = substitute(motion.access.element, in_loops(motion.place, state))
     assert isinstance(element, Element)
     variable = outer_names([loop])[-1]
     if any(variable in variables_of(subscript) for subscript in element.children):
@@ -128,4 +127,4 @@ def iteration_cost(plan: Plan, core: Loop, loop: Loop) -> float:
 
 
 def count(plan: Plan, statement: str) -> int:
-    return prod(length(plan, loop) for loop in plan.state.places_of(statement)[0].loops)
+    return prod(length(plan, loop) for loop in deepest(plan.state, statement).loops)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from polysched.auto.plan import Plan
 from polysched.model.state import State
-from polysched.model.tree import Leaf, Loop, Mark, Node, Sequence, chain
+from polysched.model.tree import Leaf, Loop, Mark, Node, Place, Sequence, chain
 
 
 def fork(plan: Plan) -> Plan:
@@ -12,9 +12,14 @@ def fork(plan: Plan) -> Plan:
     return replace(plan, steps=list(plan.steps), reasons=list(plan.reasons), notes=list(plan.notes))
 
 
+def deepest(state: State, statement: str) -> Place:
+    """isl's scheduler may put some of a statement's instances elsewhere, in fewer loops."""
+    return max(state.places_of(statement), key=lambda place: len(place.loops))
+
+
 def around(state: State, statement: str) -> tuple[Loop, ...]:
     """The loops around a statement. Distribution renames them, but their depths stay. Unrolled ones do not count."""
-    return tuple(loop for loop in state.places_of(statement)[0].loops if not loop.unroll)
+    return tuple(loop for loop in deepest(state, statement).loops if not loop.unroll)
 
 
 def is_flat(node: Node) -> bool:

@@ -1,7 +1,7 @@
 """Give the outermost parallel loops to threads."""
 
 from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around, is_flat
+from polysched.auto.cpu.nesting import is_flat
 from polysched.auto.cpu.products import shares_panel
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
@@ -54,7 +54,7 @@ def _share(plan: Plan, name: str, top: bool) -> None:
             narrow = NARROW_STRIP if costs.length(plan, state.loop(chosen)) >= 2 * NARROW_STRIP else NARROWEST_STRIP
             strip = plan.choose(f"{statement}.strip", STRIP if flat else narrow, 1024, 16384)
             plan.take("split", chosen, strip, why="Threads take strips, and run each in vectors.")
-            chosen = around(plan.state, statement)[-2].name
+            chosen = next(x for x in plan.state.loops if x not in state.loops)
         if not flat and chosen != name:
             others = [x.name for x in chain(plan.state.loop(name))]
             plan.take("reorder", chosen, *others[: others.index(chosen)], why="The parallel loop goes outermost.")
