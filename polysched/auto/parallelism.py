@@ -1,39 +1,34 @@
 """Find parallel loops with isl's scheduler, wherever the source's own are not all parallel."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import replace
 from math import prod
 
 import islpy as isl
 import networkx as nx
 
+from polysched.auto import scheduler
 from polysched.auto.nests import Nest, extent_of, nests, nests_under
 from polysched.auto.pivots import cut_at_pivots
 from polysched.auto.plan import UNKNOWN_EXTENT, Plan
 from polysched.auto.units import carried_by
 from polysched.errors import BudgetExceeded
-from polysched.model.dependences import FEW, Dependence, Edge, dependences, edges, is_parallel, occurs
+from polysched.model.dependences import FEW, Edge, dependences, edges, is_parallel, occurs
 from polysched.model.index import ZERO
 from polysched.model.isl_export import tree_text
-from polysched.model.isl_import import import_tree
 from polysched.model.reductions import update_of
 from polysched.model.spans import outer_names
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, Sequence, chain, loops, sequence, statement_names, transform
+from polysched.model.tree import Loop, Node, Sequence, chain, loops, sequence, statement_names
 from polysched.passes.accumulation import accumulators, target_variables
 from polysched.passes.edits import parts_of, with_unique_names, written_under
 from polysched.passes.privatize import users
 from polysched.passes.widths import motions
-from polysched.polyhedra.context import budget, options
-from polysched.polyhedra.sets import differing, unite, unite_maps
+from polysched.polyhedra.context import budget
+from polysched.polyhedra.sets import differing
 
 # About two seconds of isl's time for each nest.
 SCHEDULER_BUDGET = 4_000_000
-# The scheduler's time grows with the cube of the statements, so past this it would only use its budget up.
-MOST_STATEMENTS = 40
-# It enumerates the vertices of each dependence, which double with each loop, and hardly counts that as work.
-DEEPEST = 8
-MANY_FACES = 4
 
 
 def expose_parallelism(plan: Plan, kept: Container[str] = ()) -> None:
@@ -46,14 +41,11 @@ def expose_parallelism(plan: Plan, kept: Container[str] = ()) -> None:
             continue
         if nest.name in kept or _only_sums(state, nest):
             continue
-        if (count := len(statement_names(nest))) > MOST_STATEMENTS:
-            too_much.append((nest.name, f"it has {count} statements"))
-            continue
-        if (depth := max(len(place.loops) for place in state.places_under(nest))) > DEEPEST:
-            too_much.append((nest.name, f"it is {depth} loops deep"))
-            continue
         try:
-            new[position] = _best(plan, nest)
+            if why := scheduler.excess(state, nest):
+                too_much.append((nest.name, why))
+            else:
+                new[position] = _best(plan, nest)
         except BudgetExceeded as error:
             too_much.append((nest.name, str(error)))
         except isl.Error:
@@ -110,7 +102,7 @@ def _is_settled(state: State, top: Loop) -> bool:
     inner = (loop for nest in found for loop in loops(state.loop(nest.top)) if loop.name not in nest.spatial)
     if any(is_parallel(state, loop) for loop in inner) or any(_hides_a_product(state, nest) for nest in found):
         return False
-    if not found[0].around or len(home) > MOST_STATEMENTS:
+    if not found[0].around or len(home) > scheduler.MOST_STATEMENTS:
         return not found[0].around
     if len(home) == 1 and update_of(state.statements[statement_names(top)[0]].body):
         return False  # Whatever elements it updates, those can be the parallel loops.
@@ -145,9 +137,9 @@ def _best(plan: Plan, nest: Loop) -> Node:
     state = plan.state
     alone = replace(state.reordered(nest), statements={name: state.statements[name] for name in statement_names(nest)})
     with budget("isl's scheduler", SCHEDULER_BUDGET):
-        scheduled, cut = _scheduled(alone), cut_at_pivots(alone)
+        scheduled, cut = scheduler.scheduled(alone), cut_at_pivots(alone)
         if _stores_each_iteration(scheduled):
-            together = _scheduled(alone, apart=False)
+            together = scheduler.scheduled(alone, apart=False)
             scheduled = together if _loses_no_threads(together, scheduled) else alone
         if cut is not alone and _serial_depth(cut) < _serial_depth(scheduled):
             return cut.tree
@@ -191,42 +183,3 @@ def _serial_depth(state: State) -> int:
     """The most loops around a statement that would run on the host, or in a kernel of one thread."""
     around = {place: len(nest.around) for nest in nests(state) for place in state.places_under(state.loop(nest.top))}
     return max(around.get(place, len(place.loops)) for place in state.places)
-
-
-def _scheduled(state: State, apart: bool = True) -> State:
-    """If `apart`, each cycle of dependences gets its own nest. They fuse later if that costs no parallel loop."""
-    with options(**_OPTIONS, schedule_serialize_sccs=int(apart)):
-        links = unite_maps(piece for dependence in dependences(state) for piece in _pieces(state, dependence))
-        constraints = isl.ScheduleConstraints.on_domain(unite(s.domain for s in state.statements.values()))
-        schedule = constraints.set_validity(links).set_coincidence(links).set_proximity(links).compute_schedule()
-    return state.reordered(transform(import_tree(schedule, state).tree, _in_order))
-
-
-def _pieces(state: State, dependence: Dependence) -> Iterator[isl.Map]:
-    """The dependence for the scheduler, which enumerates the vertices of each piece, and hardly counts that as work.
-
-    A stencil's shape cut by the loops' bounds has thousands of them, so such a piece goes without the bounds.
-    """
-    source, sink = state.statements[dependence.source].domain, state.statements[dependence.sink].domain
-    for piece in map(isl.Map.from_basic_map, dependence.relation.get_basic_maps()):
-        if occurs(state, piece):
-            shape = piece.gist_domain(source).gist_range(sink)
-            faces = sum(
-                not face.is_equality()
-                for part in shape.remove_divs().get_basic_maps()
-                for face in part.get_constraints()
-            )
-            yield shape if faces >= MANY_FACES else piece
-
-
-_OPTIONS = {
-    "schedule_outer_coincidence": 1,
-    "schedule_maximize_coincidence": 1,
-    "schedule_maximize_band_depth": 1,
-}
-
-
-def _in_order(node: Node) -> Node:
-    if isinstance(node, Loop):
-        return replace(node, band=None, coincident=None)
-    return sequence(node.children) if isinstance(node, Sequence) else node

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.auto import parallelism
+from polysched.auto import parallelism, scheduler
 from polysched.polyhedra.context import budget
 from tests.support.programs import diagonal, kernels_text, matmul, run, run_auto
 from tests.support.stencils import defined
@@ -190,13 +190,34 @@ def test_scratch_with_a_row_for_each_iteration_gets_no_further_axis():
 
 
 def test_a_deep_nest_is_not_given_to_the_scheduler():
-    names = [f"i{n}" for n in range(parallelism.DEEPEST + 1)]
+    names = [f"i{n}" for n in range(scheduler.DEEPEST + 1)]
     domain = f"{{ S[{', '.join(names)}] : 0 <= {', '.join(names)} < 2 }}"
     program = ps.Program.from_isl([(domain, f"x[{' + '.join(names)}] += 1")], {"x": "i32[16]"})
     schedule, x = program.auto("sim"), np.zeros(16, np.int32)
     schedule.compile("sim")(x)
     assert x.tolist() == [math.comb(len(names), n) for n in range(16)]
     assert any("loops deep" in note for note in schedule.notes)
+
+
+def tangled(A, B, C, x, y):
+    n = len(x)
+    for i in range(n):
+        for j in range(i):
+            B[i, j + 1] += y[i] if j == n - 2 else C[j + 1, j]
+            for k in range(n):
+                s = x[j] + min(j, k)
+                B[i, k] = s + min(y[k], x[j])
+                A[i, n - 1 - j] = C[i, k] + B[i, k]
+        B[i, i] += A[n - 1, (i + 1) % n] * x[i]
+
+
+@pytest.mark.parametrize(("n", "most", "refused"), [(37, 80, False), (37, 10, True), (5, 80, True)])
+def test_tangled_dependences_at_a_fixed_size_do_not_stall_the_scheduler(n, most, refused, monkeypatch):
+    monkeypatch.setattr(scheduler, "MOST_PIECES", most)
+    arguments = [np.random.default_rng(k).integers(1, 9, (n, n)[: 2 - k // 3]) for k in range(5)]
+    schedule = ps.trace(tangled, *arguments).auto("sim")
+    assert any("a cycle of its dependences has" in note for note in schedule.notes) == refused
+    run(schedule, tangled, *arguments)
 
 
 def test_updates_that_overlap_are_gathered_by_the_element_that_they_change():

@@ -8,8 +8,9 @@ from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, fork
 from polysched.auto.cpu.products import tile_product
 from polysched.auto.cpu.vectors import first_statements, order_for_vectors, unroll_short_loops
-from polysched.auto.parallelism import MOST_STATEMENTS, expose_parallelism
+from polysched.auto.parallelism import expose_parallelism
 from polysched.auto.plan import Plan
+from polysched.auto.scheduler import MOST_STATEMENTS
 from polysched.model.dependences import dependences, occurs
 from polysched.model.isl_export import tree_text
 from polysched.model.reductions import update_of

@@ -1,0 +1,85 @@
+"""isl's scheduler, given only problems that it finishes. It hardly counts its costliest work against a budget."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import islpy as isl
+import networkx as nx
+
+from polysched.auto.nests import extent_of
+from polysched.model.dependences import Dependence, dependences, occurs
+from polysched.model.isl_import import import_tree
+from polysched.model.state import State
+from polysched.model.tree import Loop, Node, Sequence, sequence, statement_names, transform
+from polysched.polyhedra.constants import OFFSET, generalized, specialized
+from polysched.polyhedra.context import options
+from polysched.polyhedra.sets import unite, unite_maps
+
+# Its time grows with the cube of the statements, so past this it would only use its budget up.
+MOST_STATEMENTS = 40
+# It enumerates the vertices of each dependence, which double with each loop.
+DEEPEST, MANY_FACES = 8, 4
+# The convex pieces of dependences: so many that fixed extents can stall it, and so many in one cycle that anything can.
+MANY_PIECES, MOST_PIECES = 10, 80
+
+_OPTIONS = {
+    "schedule_outer_coincidence": 1,
+    "schedule_maximize_coincidence": 1,
+    "schedule_maximize_band_depth": 1,
+}
+# Against coalescing, isl bounds the coefficients by the extents, which would bring those back. One bound does for all.
+_GENERAL = {"schedule_treat_coalescing": 0, "schedule_max_coefficient": 8}
+
+
+def excess(state: State, nest: Loop) -> str | None:
+    """Why the scheduler must not be given `nest`."""
+    if len(names := statement_names(nest)) > MOST_STATEMENTS:
+        return f"it has {len(names)} statements"
+    if (depth := max(len(place.loops) for place in state.places_under(nest))) > DEEPEST:
+        return f"it is {depth} loops deep"
+    links = [(x.source, x.sink) for x in dependences(state, names) for _ in _occurring(state, x)]
+    cycle = nx.condensation(nx.DiGraph(links)).graph["mapping"]
+    most = max(Counter(cycle[source] for source, sink in links if cycle[source] == cycle[sink]).values(), default=0)
+    if most < MANY_PIECES:
+        return None
+    # Such extents cannot be told from offsets, so they would stay in the problem. Nor is there much to gain.
+    is_tiny = all(
+        (x := extent_of(state, [name])).is_constant and x.constant <= OFFSET + 2 for name in nest.contents.loops
+    )
+    return f"a cycle of its dependences has {most} pieces" if is_tiny or most > MOST_PIECES else None
+
+
+def scheduled(state: State, apart: bool = True) -> State:
+    """If `apart`, each cycle of dependences gets its own nest. They fuse later if that costs no parallel loop."""
+    pieces, actual = [piece for dependence in dependences(state) for piece in _pieces(state, dependence)], None
+    if len(pieces) >= MANY_PIECES:
+        pieces, actual = generalized(pieces)
+    with options(**_OPTIONS, **({} if actual is None else _GENERAL), schedule_serialize_sccs=int(apart)):
+        links = unite_maps(pieces)
+        constraints = isl.ScheduleConstraints.on_domain(unite(s.domain for s in state.statements.values()))
+        root = constraints.set_validity(links).set_coincidence(links).set_proximity(links).compute_schedule().get_root()
+    tree = import_tree(root if actual is None else specialized(root, actual), state).tree
+    return state.reordered(transform(tree, _in_order))
+
+
+def _occurring(state: State, dependence: Dependence) -> list[isl.Map]:
+    return [
+        piece for piece in map(isl.Map.from_basic_map, dependence.relation.get_basic_maps()) if occurs(state, piece)
+    ]
+
+
+def _pieces(state: State, dependence: Dependence) -> Iterator[isl.Map]:
+    """A stencil's shape cut by the loops' bounds has thousands of vertices, so such a piece goes without the bounds."""
+    source, sink = state.statements[dependence.source].domain, state.statements[dependence.sink].domain
+    for piece in _occurring(state, dependence):
+        shape = piece.gist_domain(source).gist_range(sink)
+        parts = shape.remove_divs().get_basic_maps()
+        faces = sum(not face.is_equality() for part in parts for face in part.get_constraints())
+        yield shape if faces >= MANY_FACES else piece
+
+
+def _in_order(node: Node) -> Node:
+    if isinstance(node, Loop):
+        return replace(node, band=None, coincident=None)
+    return sequence(node.children) if isinstance(node, Sequence) else node
