@@ -51,7 +51,7 @@ def preserve_old_values(plan: Plan) -> None:
 def split_scatters(plan: Plan) -> None:
     """Give each chunk of a loop such as a histogram's an array of partial results. One thread then takes the chunk."""
     for loop in _plain_loops(plan):
-        if (updates := scatters(plan.state, loop)) and _only_accumulates(plan, loop, updates.values()):
+        if (updates := scatters(plan.state, loop)) and only_accumulates(plan, loop, updates.values()):
             serial = [*takewhile(lambda inner: not is_parallel(plan.state, inner), chain(loop))]
             if serial and is_starved(plan, serial):
                 with plan.trying(f"The updates of {next(iter(updates.values())).target.array} stay serial"):
@@ -64,7 +64,7 @@ def split_outer_sums(plan: Plan) -> None:
         state = plan.state
         if len(loop.contents.loops) == 1 or not accumulators(state, loop) or not is_starved(plan, [loop], FEW_THREADS):
             continue
-        if _only_accumulates(plan, loop, ()) and not (unit_at(state, loop, True) and _is_rectangle(state, loop)):
+        if only_accumulates(plan, loop, ()) and not (unit_at(state, loop, True) and _is_rectangle(state, loop)):
             why = f"Each iteration of {loop.name} folds its own terms, and another kernel folds their results."
             plan.attempt("split_reduction", loop.name, 1, why=why)
 
@@ -113,7 +113,7 @@ def _overwritten(state: State, loop: Loop) -> list[str]:
     return list(dict.fromkeys(edge.dependence.storage for edge in found if cyclic))
 
 
-def _only_accumulates(plan: Plan, loop: Loop, scattered: Iterable[Update]) -> bool:
+def only_accumulates(plan: Plan, loop: Loop, scattered: Iterable[Update]) -> bool:
     """Whether the loop carries nothing but sums whose terms may be reordered, and whose running values nobody reads."""
     sums = {array: accumulation(plan.state, loop, array) for array in accumulators(plan.state, loop)}
     operators = {array: one.operator for array, one in sums.items() if not one.readers}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.auto.cpu import orders, sums, sweeps, threads
+from polysched.auto.cpu import orders, outer_sums, substitutions, sums, sweeps, threads
 from polysched.codegen.cpu import interiors, shapes
 from polysched.testing import assert_agrees
 from polysched.testing.random_programs import function_of, random_program
@@ -21,6 +21,10 @@ def low_thresholds(monkeypatch):
     monkeypatch.setattr(orders, "WORTH_TRYING", 1)
     monkeypatch.setattr(sweeps, "TILE_BYTES", 16)
     monkeypatch.setattr(sums, "CHUNK", 20)
+    for module in sums, outer_sums:
+        monkeypatch.setattr(module, "LONG_RUN", 1)
+        monkeypatch.setattr(module, "LEAST_TERMS", 2)
+    monkeypatch.setattr(substitutions, "COLUMNS", 3)
     monkeypatch.setattr(interiors, "SHORTEST", 3)
     monkeypatch.setattr(shapes, "LEAST_SHARED", 1)
     for name, value in {"LEAST_WORK": 1, "STRIP": 24, "NARROWEST_STRIP": 8}.items():

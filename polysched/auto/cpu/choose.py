@@ -7,7 +7,9 @@ from polysched.auto.cpu import costs
 from polysched.auto.cpu.fusion import fuse_rows_and_elements
 from polysched.auto.cpu.nesting import fork
 from polysched.auto.cpu.orders import ordered
-from polysched.auto.cpu.sums import cut_long_reduction, declare_reduction
+from polysched.auto.cpu.outer_sums import cut_outer_sum, fuse_rows_into_sums
+from polysched.auto.cpu.substitutions import overlap_sums
+from polysched.auto.cpu.sums import cut_long_reduction, declare_reduction, jam_terms
 from polysched.auto.cpu.sweeps import with_time_tiles
 from polysched.auto.cpu.threads import LEAST_WORK, share_out
 from polysched.auto.cpu.vectors import (
@@ -19,7 +21,7 @@ from polysched.auto.cpu.vectors import (
 from polysched.auto.plan import Plan
 from polysched.model.dependences import is_parallel
 from polysched.model.state import State
-from polysched.model.tree import Loop
+from polysched.model.tree import Loop, statement_names
 from polysched.passes.edits import parts_of
 from polysched.passes.privatize import webs, worth_privatizing
 from polysched.passes.producers import producers
@@ -40,20 +42,29 @@ def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool
     _copy_pivots(plan)
     plan = ordered(plan)
     fuse_rows_and_elements(plan)
-    for name in [part.name for part in parts_of(plan.state.tree) if isinstance(part, Loop)]:
+    for name in _outermost(plan):
         plan = with_time_tiles(plan, name)
+    plan = fuse_rows_into_sums(plan)
     earlier = set(plan.state.statements)
-    for strategy in tile_turned, interleave_diagonals, cut_long_reduction:
+    for strategy in tile_turned, interleave_diagonals, overlap_sums, cut_long_reduction:
         for statement in first_statements(plan):
             strategy(plan, statement)
+    for name in _outermost(plan):
+        if statement_names(plan.state.loop(name))[0] in earlier:
+            cut_outer_sum(plan, name)
     for strategy in cut_long_reduction, order_for_vectors:  # For the loops that fold a sum's chunks.
         for statement in first_statements(plan):
             if statement not in earlier:
                 strategy(plan, statement)
     share_out(plan)
-    for statement in first_statements(plan):
-        declare_reduction(plan, statement)
+    for strategy in jam_terms, declare_reduction:
+        for statement in dict.fromkeys(first_statements(plan)):
+            strategy(plan, statement)
     return plan
+
+
+def _outermost(plan: Plan) -> list[str]:
+    return [part.name for part in parts_of(plan.state.tree) if isinstance(part, Loop)]
 
 
 def _costly(state: State) -> list[str]:
@@ -65,7 +76,7 @@ def _costly(state: State) -> list[str]:
 
 def _copy_pivots(plan: Plan) -> None:
     """Where each iteration sweeps into a temporary and back, only because it overwrites a row that it shares."""
-    for name in [part.name for part in parts_of(plan.state.tree) if isinstance(part, Loop)]:
+    for name in _outermost(plan):
         loop = plan.state.loop(name)
         if (
             len(parts_of(loop.child)) == 2

@@ -27,15 +27,15 @@ def is_flat(node: Node) -> bool:
     return [loop for loop in node.contents.loops.values() if not loop.unroll] == [node]
 
 
-def isolate(plan: Plan, statement: str, depth: int) -> list[str]:
-    """The names of the loops around `statement` from `depth` inwards, which now hold nothing but one another."""
-    for level in reversed(range(depth, len(around(plan.state, statement)) - 1)):
+def isolate(plan: Plan, statement: str, depth: int, end: int | None = None) -> list[str]:
+    """The names of the loops around `statement` from `depth` to `end`, which now hold nothing but one another."""
+    for level in reversed(range(depth, len(around(plan.state, statement)[:end]) - 1)):
         loop, inner = around(plan.state, statement)[level : level + 2]
         if isinstance(body := chain(loop)[-1].child, Sequence) and inner in body.children:
             position = body.children.index(inner)
             starts = [name_of(child) for child in body.children[max(position, 1) : position + 2]]
             plan.take("distribute", loop.name, before=starts, why=f"Loop {inner.name} gets a nest of its own.")
-    return [loop.name for loop in around(plan.state, statement)[depth:]]
+    return [loop.name for loop in around(plan.state, statement)[depth:end]]
 
 
 def name_of(node: Node) -> str:

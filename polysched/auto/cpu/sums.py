@@ -1,25 +1,54 @@
 """Long reductions: in chunks for threads and for accuracy, and in the lanes of a vector."""
 
+from math import prod
+
 from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around
+from polysched.auto.cpu.nesting import around, is_flat
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
 from polysched.model.index import ONE, ZERO
-from polysched.model.tree import Loop, chain
+from polysched.model.spans import outer_names
+from polysched.model.tree import Leaf, Loop, chain
 from polysched.passes.accumulation import accumulators
+from polysched.passes.widths import Motion, motions
 
 # A lane adds its terms one by one, so past these a sum loses more bits than NumPy's.
 CHUNK = 2048
 # A chunk with a whole row of partial sums needs so many terms for each, to repay storing it.
 LEAST_TERMS = 64
+# With so many of those, threads have enough to share.
+CHUNKS = 32
 # A loop in the middle of a nest is cut only if one run of it has so many accesses.
 LONG_RUN = 1 << 20
+# Rows that are read side by side.
+JAMMED = 4
 
 
 def only_sums(plan: Plan, core: Loop, loop: Loop) -> bool:
     """Whether `loop` carries reductions that may be reordered, and nothing else, around the statements of `core`."""
     own = costs.reducible(plan, loop)
     return bool(own) and own == set(accumulators(plan.state, loop)) and costs.carried(plan.state, core, loop) <= own
+
+
+def terms_in_chunk(plan: Plan, loop: Loop) -> int:
+    """Enough for the partial sums to be few beside the terms that they stand for."""
+    if is_flat(loop):
+        return CHUNK
+    state, terms, sums = plan.state, costs.length(plan, loop), accumulators(plan.state, loop)
+
+    def elements(motion: Motion) -> int:
+        moving = motion.address.variables if motion.address else set()
+        inner = (x for x in motion.place.loops if x in loop.child.contents.nodes)
+        return prod(costs.length(plan, x) for x in inner if not moving.isdisjoint(outer_names([x])))
+
+    least = 16 * CHUNK // max(costs.work(plan, loop) // terms, 1)
+    if (held := max((elements(x) for x in motions(state, loop) if x.array.name in sums), default=1)) == 1:
+        return max(least, 2)
+    read = max(
+        (elements(x) for x in motions(state, loop) if x.slope != ZERO and x.array.role != "temporary"), default=1
+    )
+    wanted = max(LEAST_TERMS * held // read, terms // CHUNKS // LEAST_TERMS * LEAST_TERMS)
+    return max(least, LEAST_TERMS, min(wanted, CHUNK))
 
 
 def cut_long_reduction(plan: Plan, statement: str) -> None:
@@ -33,7 +62,7 @@ def cut_long_reduction(plan: Plan, statement: str) -> None:
         extent, terms = extent_of(state, [loop.name]), costs.length(plan, loop)
         inside = max(costs.work(plan, loop) // terms, 1)
         has_row = any(m.access.writes and m.slope != ZERO for x in chain(loop) for m in costs.moves(state, core, x))
-        size = CHUNK if loop is core else max(LEAST_TERMS if has_row else 2, 16 * CHUNK // inside)
+        size = terms_in_chunk(plan, loop)
         is_long = terms >= 4 * size
         if loop is loops[0]:
             is_long |= not extent.is_constant and (not has_row or size > LEAST_TERMS)  # A later call may have more.
@@ -43,6 +72,27 @@ def cut_long_reduction(plan: Plan, statement: str) -> None:
             with plan.trying(f"The reduction in {statement} stays serial"):
                 plan.take("split_reduction", loop.name, size, why="Chunks of the terms are summed apart.")
             return
+
+
+def jam_terms(plan: Plan, statement: str) -> None:
+    """Where row after row is added to the same one, add a few in each pass. The terms keep their order."""
+    state = plan.state
+    *outer, core = around(state, statement)
+    if not outer or (terms := outer[-1]).child is not core or not isinstance(core.child, Leaf) or terms.binding:
+        return
+    if costs.count(plan, statement) < LONG_RUN or min(costs.length(plan, x) for x in (terms, core)) < LEAST_TERMS:
+        return
+    stays = [motion.slope == ZERO for motion in costs.moves(state, core, terms) if motion.access.writes]
+    if stays != [True] or costs.strided(costs.moves(state, core, core)) or costs.carried(state, core, core):
+        return
+    if costs.is_slow(state.statements[statement]) or len(state.places_of(statement)) > 1:
+        return
+    with plan.trying(f"Each term of {statement} takes a pass of its own"):
+        rows = plan.choose(f"{statement}.jammed", JAMMED, 8)
+        plan.take("split_tail", terms.name, rows, why=f"The terms go in groups of {rows}.")
+        *_, lane, core = around(plan.state, statement)
+        plan.take("reorder", core.name, lane.name, why="A sum is loaded and stored once for each group.")
+        plan.take("unroll", lane.name, why=f"With the group written out, {core.name} runs in vectors.")
 
 
 def declare_reduction(plan: Plan, statement: str) -> None:

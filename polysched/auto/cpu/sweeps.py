@@ -63,7 +63,7 @@ def _tile_sweeps(plan: Plan, name: str) -> bool:
         plan.take("tile", {name: depth, sweeps[0].name: band}, why="A band of rows stays in the cache for some steps.")
         passes, bands, _, points = (loop.name for loop in around(plan.state, statement)[:4])
         plan.take("distribute", points, why="Within a tile, one sweep follows another.")
-        _in_diagonals(plan, passes, bands)
+        in_diagonals(plan, passes, bands)
     return trial.succeeded
 
 
@@ -83,7 +83,7 @@ def _tile_updates(plan: Plan, name: str) -> bool:
         plan.take("fuse", *(sweep.name for sweep in sweeps), why="One loop over rows runs all the sweeps.")
         sizes = {name: UPDATES, sweeps[0].name: plan.choose(f"{statement}.rows", UPDATED_ROWS, 8)}
         plan.take("tile", sizes, why="A few rows stay in the first cache for many updates.")
-        _in_diagonals(plan, *(loop.name for loop in around(plan.state, statement)[:2]))
+        in_diagonals(plan, *(loop.name for loop in around(plan.state, statement)[:2]))
     return trial.succeeded
 
 
@@ -112,7 +112,7 @@ def _in_row(state: State, sweep: Node) -> Node:
     return Loop(fresh(f"{sweep.name}.row", state.loops), ({statement.name: statement.function(row)},), sweep)
 
 
-def _in_diagonals(plan: Plan, passes: str, bands: str) -> None:
+def in_diagonals(plan: Plan, passes: str, bands: str) -> None:
     plan.take("skew", passes, by=bands, why="The tiles of a diagonal do not wait for one another.")
     plan.take("bind", {bands: "block.x"}, why="Threads share out the tiles of a diagonal.")
 

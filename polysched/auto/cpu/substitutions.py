@@ -1,0 +1,57 @@
+"""Rows of sums that each wait for the one before, as in a factorisation or a substitution with many right sides."""
+
+from dataclasses import replace
+
+from polysched.auto.cpu import costs
+from polysched.auto.cpu.nesting import around, isolate
+from polysched.auto.cpu.orders import WORTH_TRYING
+from polysched.auto.cpu.sums import only_sums
+from polysched.auto.cpu.sweeps import in_diagonals
+from polysched.auto.plan import Plan
+from polysched.model.dependences import is_parallel
+from polysched.model.index import ZERO
+from polysched.model.isl_export import tree_text
+from polysched.model.tree import Loop, replaced, sequence, statement_names
+from polysched.passes.edits import parts_of
+
+# The first cache holds so many rows, while each of the others passes them.
+ROWS, COLUMNS = 16, 16
+
+
+def overlap_sums(plan: Plan, statement: str) -> None:
+    """Take the sums of a few rows in turn: those need not wait for one another, and have an operand in common."""
+    state = plan.state
+    if len(loops := around(state, statement)) != 3:
+        return
+    rows, columns, core = loops
+    if len(rows.digits) > 1 or rows.contents.bindings != {None} or costs.work(plan, rows) < WORTH_TRYING:
+        return
+    along = zip(*(costs.moves(state, core, loop) for loop in loops), strict=True)
+    shares = any(down.slope == ZERO != across.slope and term.is_contiguous for down, across, term in along)
+    if not shares or min(costs.length(plan, loop) for loop in loops) < 4 * COLUMNS:
+        return
+    if is_parallel(state, columns) or not only_sums(plan, core, core):
+        return
+    with plan.trying(f"The sums of {statement} wait for one another"):
+        _end_on_diagonal(plan, rows, columns)
+        down, across = isolate(plan, statement, 0, 2)
+        height, why = plan.choose(f"{statement}.rows", ROWS, 4, 8), "A few rows stay in the cache."
+        if is_free := is_parallel(plan.state, plan.state.loop(down)):
+            plan.take("split", down, height, why=why)
+        else:
+            plan.take("tile", {down: height, across: COLUMNS}, why=why)
+        *tiles, down, across, _ = (loop.name for loop in around(plan.state, statement))
+        plan.take("reorder", across, down, why="The sums of a column do not wait for one another.")
+        if not is_free:
+            in_diagonals(plan, *tiles)
+
+
+def _end_on_diagonal(plan: Plan, rows: Loop, columns: Loop) -> None:
+    """What follows the columns of a row becomes one more column, since the rows below need it."""
+    parts = parts_of(rows.child)
+    position = parts.index(columns)
+    if after := parts[position + 1 :]:
+        diagonal = {name: rows.digits[0][name] for part in after for name in statement_names(part)}
+        longer = replace(columns, digits=({**columns.digits[0], **diagonal},), child=sequence([columns.child, *after]))
+        tree = replaced(plan.state.tree, rows, replace(rows, child=sequence([*parts[:position], longer])))
+        plan.take("adopt", tree_text(plan.state.reordered(tree)), why="The end of a row is its column on the diagonal.")
