@@ -31,9 +31,10 @@ def distribute(state: State, loop: str, *, before: list[str] | None = None) -> S
     if before is not None:
         starts = {0}
         for name in arguments.names(before, "before"):
-            if (position := dict(way_to(state, name)).get(body)) is None:
+            ways = [dict(way_to(state, name)), *(dict(place.path) for place in state.places_of(name))]
+            if not (positions := [way[body] for way in ways if body in way]):
                 raise ArgumentError(f"{name} is not in the body of {loop}")
-            starts.add(position)
+            starts.add(positions[0])
     bounds = pairwise([*sorted(starts), len(body.children)])
     parts = [_with_only(top, set(leaves(Sequence(body.children[start:end])))) for start, end in bounds]
     return swapped(state, top, sequence(with_unique_names(parts, names_outside(state, top))))

@@ -91,6 +91,18 @@ def test_fuse_and_distribute_undo_each_other():
         run(schedule, smooth, sample(11), sample(11, seed=1))
 
 
+def test_distribute_finds_a_statement_that_also_stands_in_another_loop():
+    def both(a, b):
+        for i in range(len(a)):
+            a[i] += i
+            b[i] += a[i]
+
+    schedule = ps.trace(both, "i32[11]", "i32[11]").schedule().split_tail("i", width=4)
+    apart = schedule.distribute("i.tail", before=["S1"])
+    assert [loop.statements for loop in apart.loops().values()][-2:] == [("S0",), ("S1",)]
+    run(apart, both, sample(11, dtype="i4"), sample(11, dtype="i4", seed=1))
+
+
 def test_move_edits_a_sequence_unless_a_dependence_forbids_it():
     def three(a, b):
         for i in range(4):
