@@ -6,11 +6,12 @@ from polysched.auto.carried import MOST_STATEMENTS, only_accumulates
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import fork, is_flat, name_of
 from polysched.auto.cpu.sums import LEAST_TERMS, LONG_RUN, terms_in_chunk
+from polysched.auto.cpu.threads import shareable
 from polysched.auto.plan import Plan
-from polysched.model.dependences import is_parallel, still_loops
+from polysched.model.dependences import is_parallel
 from polysched.model.index import ZERO
 from polysched.model.spans import loop_spans
-from polysched.model.tree import Loop, chain
+from polysched.model.tree import Loop
 from polysched.passes.accumulation import accumulators, scatters
 from polysched.passes.edits import parts_of
 from polysched.passes.widths import motions
@@ -45,7 +46,7 @@ def fuse_rows_into_sums(plan: Plan) -> Plan:
 def cut_outer_sum(plan: Plan, name: str) -> bool:
     """Unless threads can share a loop of its perfect nest, they take chunks, each with sums of its own."""
     loop = plan.state.loop(name)
-    if not (size := _chunk(plan, loop)) or still_loops(plan.state, loop, chain(loop)):
+    if not (size := _chunk(plan, loop)) or shareable(plan, loop):
         return False
     with plan.trying(f"The sums of loop {name} stay serial") as trial:
         plan.take("split_reduction", name, size, why="Each chunk has sums of its own, which are then folded.")

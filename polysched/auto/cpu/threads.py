@@ -23,6 +23,15 @@ def share_out(plan: Plan) -> None:
         _share(plan, name, top=True)
 
 
+def shareable(plan: Plan, loop: Loop) -> list[Loop]:
+    """The loops of its perfect nest that could go outermost, and keep threads busy there. The best is first."""
+    state = plan.state
+    still = still_loops(state, loop, [x for x in chain(loop) if not x.unroll])
+    outer = [x for x in still if not is_flat(x) and costs.length(plan, x) >= MANY and not shares_panel(state, x)]
+    wide = [x for x in still if is_flat(x) and costs.length(plan, x) >= 2 * NARROWEST_STRIP]
+    return outer or ([] if is_flat(loop) or loop in still else wide)
+
+
 def _outermost(node: Node) -> list[str]:
     return [node.name] if isinstance(node, Loop) else [name for child in children(node) for name in _outermost(child)]
 
@@ -36,12 +45,9 @@ def _share(plan: Plan, name: str, top: bool) -> None:
         or (costs.work(plan, loop) < LEAST_WORK and not (top and unknown))
     ):
         return
-    nest, flat = [x for x in chain(loop) if not x.unroll], is_flat(loop)
-    still = [] if is_parallel(state, loop) and costs.length(plan, loop) >= MANY else still_loops(state, loop, nest)
-    outer = [x for x in still if not is_flat(x) and costs.length(plan, x) >= MANY and not shares_panel(state, x)]
-    wide = [x for x in still if is_flat(x) and costs.length(plan, x) >= 2 * NARROWEST_STRIP]
-    if outer or (wide and not flat and loop not in still):
-        chosen = (outer or wide)[0].name
+    flat = is_flat(loop)
+    if candidates := [] if is_parallel(state, loop) and costs.length(plan, loop) >= MANY else shareable(plan, loop):
+        chosen = candidates[0].name
     elif is_parallel(state, loop) and costs.length(plan, loop) > 1:
         chosen = name
     else:
