@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 
 from polysched.errors import ArgumentError, BroadcastError
-from polysched.model.index import ONE, ZERO, Index, any_of, equal, index, select
+from polysched.model.index import ONE, Index, any_of, equal, index, select
 from polysched.model.sizes import Broadcastable, Sizes
 
 Shape = tuple[Index, ...]
@@ -109,18 +109,6 @@ def _members(extent: Index, sizes: Sizes) -> list[Index]:
             return [extent]
         members.append(member)
     return [*members, value] if members else [extent]
-
-
-def operand_subscripts(operand: Shape, result: Shape, point: Sequence[Index]) -> tuple[Index, ...]:
-    """The element of an operand that the element `point` of the result reads.
-
-    Along an axis where the operand's extent may turn out to be 1, the subscript is 0 if it does: a stride of 0.
-    """
-    skipped = len(result) - len(operand)
-    return tuple(
-        ZERO if extent == ONE else at if extent == whole else select(equal(extent, 1), 0, at)
-        for extent, whole, at in zip(operand, result[skipped:], point[skipped:], strict=True)
-    )
 
 
 def plain(shape: Shape) -> tuple[int | str, ...]:
