@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The slow suites: the benchmarks at small sizes, the notebooks, and random schedules.
 THOROUGH := tests/benchmarks tests/views/test_notebooks.py tests/test_random_steps.py
 
-.PHONY: test thorough pytorch browser wheel lint demo benchmark soak
+.PHONY: test thorough pytorch browser wheel lint demo benchmark islpy soak
 
 $(BIN)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -54,9 +54,18 @@ lint: $(BIN)/.installed
 	$(BIN)/mypy --strict polysched
 	$(BIN)/lint-imports
 
-# 10,000 calls and 1,000 compilations for each target. Fails if memory grows.
-soak: $(BIN)/.gpu
-	$(BIN)/python -m tests.soak $(SOAK)
+# The published islpy leaks. This builds a wheel that does not, into build/islpy.
+build/islpy/.built: tools/repair_islpy.py | $(BIN)/.installed
+	rm -rf build/islpy
+	$(BIN)/python tools/repair_islpy.py build/islpy
+	$(BIN)/python -m pip install --quiet --no-deps --target build/islpy/site build/islpy/*.whl
+	touch $@
+
+islpy: build/islpy/.built
+
+# 10,000 calls and 1,000 compilations for each target, on that islpy. Fails if memory grows.
+soak: $(BIN)/.gpu islpy
+	PYTHONPATH=build/islpy/site $(BIN)/python -m tests.soak $(SOAK)
 
 demo: $(BIN)/.gpu
 	$(BIN)/python examples/demo.py

@@ -8,6 +8,7 @@ import gc
 import os
 import sys
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import islpy as isl
@@ -19,9 +20,7 @@ from tests.support.stand_in import driver as stand_in_driver
 from tests.support.stand_in.machine import stand_in
 
 # What may be lost to the allocators in all, and for each call or compilation.
-SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 1024
-# A bound on the objects that isl's functions consume in one compilation. islpy loses a wrapper for each.
-CONSUMED = 1100
+SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 256
 SLACK_OBJECTS = 500
 X = np.linspace(0, 1, 8 * 300, dtype=np.float32).reshape(8, 300)
 
@@ -79,7 +78,7 @@ def memory(target):
 
 
 def lost_by_islpy():
-    """Bytes for each consumed object, in a loop that has nothing of ours in it."""
+    """Bytes for each call of isl, in a loop that has nothing of ours in it."""
     points, count, before = isl.Set("{ [i] }"), 200_000, memory("cpu")[0]
     for _ in range(count):
         points.flatten()
@@ -91,6 +90,8 @@ def holds(work, target, count, allowance):
     step, warm = work(target), max(count // 4, 32)
     for number in range(warm):
         step(number)
+    for number in range(200_000):  # Python's table of names doubles once, after enough have come and gone.
+        sys.intern(f"name{number}")
     before = memory(target)
     for number in range(warm, warm + count):
         step(number)
@@ -111,13 +112,11 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         os.environ["POLYSCHED_CACHE_DIR"] = folder
-        print(
-            f"islpy {isl.__version__} alone loses {(lost := lost_by_islpy())} bytes for each object that it consumes."
-        )
-        works = (
-            (calls, options.calls, CALL_BYTES),
-            (compilations, options.compilations, COMPILATION_BYTES + CONSUMED * lost),
-        )
+        if lost := lost_by_islpy():
+            print(
+                f"islpy {version('islpy')} alone loses {lost} bytes in a call. `make islpy` builds one that does not."
+            )
+        works = (calls, options.calls, CALL_BYTES), (compilations, options.compilations, COMPILATION_BYTES)
         if isinstance(targets.probe(), str):
             print("There is no GPU, so target cuda runs on the stand-in driver.")
             stack.enter_context(stand_in())
