@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Mapping, Sequence
-from ctypes import c_uint64
+from ctypes import addressof, c_int32, c_uint64
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -57,11 +57,32 @@ class Traffic:
 
 
 def run(plan: Plan, values: Sequence[object], slots: list[Any], checked: bool) -> Any:
+    if plan.executable.for_gpu:
+        return _run_natively(plan, values, slots)
     call = _Call(plan, values, slots, checked, poison=checked)
     for step in plan.steps:
         call.launch(step)
         call.raise_fault()
     return plan.result(call.objects)
+
+
+def _run_natively(plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
+    _require_host(plan)
+    fresh, fault = [allocation.on_host() for allocation in plan.allocations], c_int32()
+    slots += [array.ctypes.data for array in fresh]
+    slots.append(addressof(fault))
+    plan.finish(slots)
+    for step in plan.steps:
+        native.call(plan.executable, plan.formats[step.kernel.name], [slots[n] for n in step.slots])
+    if fault.value:
+        raise DataError(plan.executable.faults[fault.value - 1])
+    return plan.result([*values, *fresh])
+
+
+def _require_host(plan: Plan) -> None:
+    for operand in plan.on_device:
+        name = plan.executable.signature.parameters[operand.position].name
+        raise ArgumentError(f"argument {name} is on a GPU, but this run is on the host", argument=name)
 
 
 def count(plan: Plan, values: Sequence[object], slots: list[Any], edge_blocks: int | None) -> Traffic:
@@ -96,9 +117,7 @@ class _Call:
     """Kernels work on the arguments where they lie."""
 
     def __init__(self, plan: Plan, values: Sequence[object], slots: list[Any], checked: bool, poison: bool) -> None:
-        for operand in plan.on_device:
-            name = plan.executable.signature.parameters[operand.position].name
-            raise ArgumentError(f"argument {name} is on a GPU, but this run is on the host", argument=name)
+        _require_host(plan)
         self._plan, self._slots, self._poison = plan, slots, poison
         self._tenants = {allocation.position: allocation.name for allocation in plan.allocations}
         self.tallies = {name: (c_uint64 * 2)() for name in plan.operands}
@@ -109,15 +128,12 @@ class _Call:
         self.objects = [*values, *fresh]
         slots += [array.ctypes.data for array in (*fresh, self._fault)]
         plan.finish(slots)
-        kernels = {} if plan.executable.for_gpu else {step.kernel.name: step.kernel for step in plan.steps}
+        kernels = {step.kernel.name: step.kernel for step in plan.steps}
         if kernels:
             library = _LIBRARIES[plan] = load_library(plan.executable.source, checked)
         self._kernels = {name: self._bind(library, kernel) for name, kernel in kernels.items()}
 
     def launch(self, step: Step, blocks: range | None = None, counts: Counts | None = None) -> None:
-        if self._plan.executable.for_gpu:
-            native.call(self._plan.executable, [self._slots[n] for n in step.slots])
-            return
         for argument in step.kernel.arguments if self._poison else ():
             if argument.kind == "array" and argument.source in self._plan.executable.lifetimes:
                 self._move_in(self._plan.operands[argument.source])

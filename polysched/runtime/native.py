@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from polysched.codegen.executable import Executable
-from polysched.runtime.plan import parameter_format
 from polysched.runtime.simulator.build import build_library, load, unloaded_when_dropped
 
 # None of these changes a value, other than by fusing a multiplication with an addition.
@@ -33,10 +32,10 @@ def build(source: str) -> bytes:
     return build_library(f"// For {_processor()}\n{source}", _OPTIONS)
 
 
-def call(executable: Executable, values: Sequence[Any]) -> None:
+def call(executable: Executable, layout: str, values: Sequence[Any]) -> None:
     """Other Python threads run meanwhile: ctypes releases the GIL."""
     (kernel,) = executable.kernels
-    _function(executable.source, kernel.name)(struct.pack(parameter_format(kernel), *values), os.getpid() == _PROCESS)
+    _function(executable.source, kernel.name)(struct.pack(layout, *values), os.getpid() == _PROCESS)
 
 
 @lru_cache(maxsize=256)

@@ -129,6 +129,10 @@ class Plan:
         return layout.pack(*[slots[n] for n in positions])
 
     @cached_property
+    def formats(self) -> dict[str, str]:
+        return {kernel.name: parameter_format(kernel) for kernel in self.executable.kernels}
+
+    @cached_property
     def _changing(self) -> tuple[struct.Struct, list[int]]:
         codes = {
             slot: code

@@ -128,6 +128,11 @@ def _reader(kind: type) -> _Reader:
     return _read_other
 
 
+def _read_ndarray(array: Any) -> tuple[Key, int]:
+    address, read_only = array.__array_interface__["data"]
+    return (np.ndarray, array.dtype, array.shape, array.strides, address % VECTOR_BYTES, read_only), address
+
+
 def _read_gpuarray(array: Any) -> tuple[Key, int]:
     address = 0 if array.gpudata is None else int(array.gpudata)
     return (array.dtype, array.shape, array.strides, address % VECTOR_BYTES), address
@@ -161,4 +166,5 @@ def _read_other(value: object) -> tuple[Key, object]:
     return (type(value), *layout, buffer.writeable, buffer.on_device), buffer.address
 
 
-_READERS: dict[type, _Reader] = dict.fromkeys([int, bool, str, type(None), tuple, np.ndarray], _read_other)
+_READERS: dict[type, _Reader] = dict.fromkeys([int, bool, str, type(None), tuple], _read_other)
+_READERS[np.ndarray] = _read_ndarray
