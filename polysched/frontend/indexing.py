@@ -62,7 +62,7 @@ def _is_index_array(item: Any) -> bool:
 def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool = False) -> Tensor:
     """The view that `items` pick. With index arrays it is none in NumPy, and must be used at once.
 
-    When `reading`, an index array with a formula gives an affine subscript. A write's may repeat, so it stays data.
+    An index array with a formula gives an affine subscript, unless a write could then repeat an element unseen.
     """
     facts = recorder.facts
     indices = [item for item in items if _is_index_array(item)]
@@ -74,9 +74,14 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
         first = sum(item is not ... for item in items[: places[0]])
     rank = len(picked) + sum(item is None or isinstance(item, slice) for item in items)
     free = [axis for axis in range(rank) if not first <= axis < first + len(picked)]
+    among = axes(rank)[first : first + len(picked)]
+    tensors = {n: item for n, item in enumerate(items) if isinstance(item, Tensor)}
+    formulas = {n: item.position(aligned(facts, item.extents, picked, among)) for n, item in tensors.items()}
+    if not reading:
+        formulas = _like_slices(facts, {n: formulas[n] for n in tensors if _is_index_array(items[n])}, among, picked)
     extents: list[Index] = []
     point: list[Subscript] = []
-    for item in items:
+    for n, item in enumerate(items):
         if item is None:
             extents.append(ONE)
         elif isinstance(item, slice):
@@ -84,11 +89,9 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
             point.append(start + axes(rank)[free[len(extents)]] * step)
             extents.append(extent)
         elif isinstance(item, Tensor):
-            among = axes(rank)[first : first + len(picked)]
-            known = item.position(aligned(facts, item.extents, picked, among)) if reading else None
             value = read(recorder, item, INT64, picked, among)
             with facts.inside(_over(facts.scope, among, picked)):
-                if known is None:
+                if (known := formulas.get(n)) is None:
                     point.append(_checked(recorder, value, array, len(point), signed=item.dtype.kind == "i"))
                 else:
                     point.append(_position(recorder, known, array, len(point)))
@@ -96,6 +99,24 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
             point.append(_position(recorder, as_index(item), array, len(point)))
     extents[first:first] = picked
     return array.view(extents, point)
+
+
+def _like_slices(
+    facts: Facts, formulas: dict[int, Index | None], among: Shape, picked: Shape
+) -> dict[int, Index | None]:
+    """The formulas that step evenly along one axis, and never count from the end.
+
+    A write with no index array left must show that its elements differ, so then every axis needs one of them.
+    """
+    kept: dict[int, Index | None] = {}
+    missing = {str(at) for at, extent in zip(among, picked, strict=True) if extent != ONE}
+    for n, at in formulas.items():
+        if at is not None and at.is_affine and not any(at.calls()) and len(at.variables & set(map(str, among))) <= 1:
+            with facts.inside(_over(facts.scope, among, picked)):
+                if facts.proves(at_least(at, 0)):
+                    kept[n] = at
+                    missing -= at.variables
+    return {} if missing and len(kept) == len(formulas) else kept
 
 
 def _over(scope: Scope, point: Shape, extents: Shape) -> Scope:

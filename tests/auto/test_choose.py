@@ -220,6 +220,15 @@ def test_tangled_dependences_at_a_fixed_size_do_not_stall_the_scheduler(n, most,
     run(schedule, tangled, *arguments)
 
 
+def test_a_write_to_one_chosen_element_of_each_row_is_parallel():
+    def lower(p, labels):
+        p[np.arange(len(labels)), labels] -= 1
+
+    schedule = ps.trace(lower, "f32[M,N]", "i64[M]").auto()
+    assert not any("One thread" in note for note in schedule.notes)
+    run(schedule, lower, sample(301, 7), np.arange(301) % 11 - 4)
+
+
 def test_updates_that_overlap_are_gathered_by_the_element_that_they_change():
     def convolve(x, w, y):
         for i in range(len(x)):

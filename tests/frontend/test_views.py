@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+from polysched import jit
 from polysched.errors import ArgumentError, DataError, Unsupported
 from polysched.model.expressions import Checked, postorder
 from polysched.testing.interpreter import interpret
@@ -197,6 +198,37 @@ def test_writes_through_index_arrays():
         i[i] = i[::-1]
 
     check(scatter, sample(4), np.array([2, 0, 2]), sample(3, seed=1))
+
+
+KEYS = [
+    lambda n, i: (np.arange(n), i),
+    lambda n, i: (i, np.arange(n)[::-1]),
+    lambda n, i: (np.arange(n), np.arange(n)),
+    lambda n, i: (np.arange(n)[:, None], i),
+    lambda n, i: np.ix_(np.arange(1, n), np.arange(0, n, 2)),
+    lambda n, i: (np.arange(n) // 2, 1),
+    lambda n, i: (2 * np.arange(n) - n, 0),
+    lambda n, i: (np.arange(n) * 0, np.arange(1)),
+    lambda n, i: (np.arange(2)[:, None] + np.arange(n - 1), i[0]),
+    lambda n, i: np.broadcast_to(np.arange(n), (2, n)),
+]
+
+
+@pytest.mark.parametrize("key", KEYS, ids=by_line)
+@pytest.mark.parametrize("target", ["sim", "cpu"])
+def test_writes_through_index_arrays_with_formulas_which_may_repeat(key, target):
+    def update(x, i):
+        at = key(len(x), i)
+        x[at] += 1
+        x[at] = x.T[at] * 2
+        np.add.at(x, at, x[::-1][at])
+
+    jitted = jit(update, target=target)
+    for n in 4, 6, 7:
+        found, expected, i = sample(n, n, dtype="i8"), sample(n, n, dtype="i8"), np.arange(n) ** 2 % 3 - 1
+        jitted(found, i)
+        update(expected, i)
+        np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("bad", [4, -5, 2**40])
