@@ -316,6 +316,10 @@ class Schedule:
         """Keep in a scalar the element that `loop` updates from others of its array, as in `x[i] -= a[j] * x[j]`."""
         return self._after(Step("accumulate", loop))
 
+    def write_out(self, loop: str) -> Schedule:
+        """Make one expression of a short reduction and the statement that starts it, so that it can be inlined."""
+        return self._after(Step("write_out", loop))
+
     def carry(self, loop: str) -> Schedule:
         """Keep in a scalar what the statement in `loop` wrote last, as in `y[j] = y[j - 1] + x[j]`."""
         return self._after(Step("carry", loop))

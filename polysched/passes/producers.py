@@ -1,6 +1,7 @@
 """Which temporaries are better computed where they are read."""
 
 from collections.abc import Collection
+from math import prod
 
 from polysched.errors import IllegalSchedule
 from polysched.model.accesses import touch
@@ -13,10 +14,11 @@ from polysched.model.tree import statement_names
 from polysched.passes.inline import Call, Inliner
 from polysched.passes.privatize import users
 from polysched.passes.witness import shared_loops
-from polysched.polyhedra.sets import IN, OUT, SET
+from polysched.polyhedra.sets import IN, OUT, SET, constant_bounds
 
 # A temporary in memory costs a store and a load, in whose time a GPU does about this many operations.
 SPARE_OPERATIONS = 96
+FEW_REPEATS = 4
 
 
 def producers(state: State, kept: Collection[str] = ()) -> list[str]:
@@ -101,9 +103,16 @@ def _extra_work(state: State, calls: set[tuple[str, Call]], cost: int) -> dict[s
         consumer = state.statements[name]
         extra[name] = extra[name] + cost + 1 if name in extra else 0
         used = {variable for value in call.point for variable in value.variables}
-        if cost and not used >= _moving(consumer) and _accumulates(state, consumer):
-            extra[name] += SPARE_OPERATIONS + 1
+        if cost and (unused := _moving(consumer) - used) and _accumulates(state, consumer):
+            extra[name] += cost * (_repeats(consumer, unused) - 1)
     return extra
+
+
+def _repeats(statement: Statement, iterators: set[str]) -> int:
+    """The values that they take together, if those are as few as the coordinates of a point. Else, too many."""
+    bounds = (constant_bounds(statement.domain, statement.iterators.index(name)) for name in iterators)
+    count = prod(SPARE_OPERATIONS if low is None or high is None else high - low + 1 for low, high in bounds)
+    return count if count <= FEW_REPEATS else SPARE_OPERATIONS + 2
 
 
 def _check_parallel(state: State, consumer: Statement, call: Call) -> None:

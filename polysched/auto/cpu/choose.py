@@ -19,6 +19,7 @@ from polysched.auto.cpu.vectors import (
     tile_turned,
 )
 from polysched.auto.plan import Plan
+from polysched.auto.short_sums import inline_short_sums
 from polysched.model.dependences import is_parallel
 from polysched.model.state import State
 from polysched.model.tree import Loop, statement_names
@@ -38,6 +39,7 @@ def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool
         plan.examples = {}
     if inlined := producers(state, _costly(state)):
         plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
+    inline_short_sums(plan, _costly(plan.state))
     _privatize(plan)
     _copy_pivots(plan)
     plan = ordered(plan)
