@@ -13,7 +13,7 @@ from polysched.auto.plan import Plan
 from polysched.auto.products import free_results, iterating_loops, map_contraction, prepare_contractions
 from polysched.auto.recurrences import expose_searches
 from polysched.auto.rows import gather_reductions, shared_with_reductions
-from polysched.auto.short_sums import inline_short_sums
+from polysched.auto.short_sums import write_out_short_sums
 from polysched.auto.siblings import align_siblings
 from polysched.auto.stencils import read_at_offsets, tile_stencils
 from polysched.auto.tiled import map_tiled
@@ -35,7 +35,9 @@ def choose(state: State, examples: Mapping[str, int], reassociate: bool, choices
     expose_searches(plan)
     waiting, neighbours = shared_with_reductions(plan.state), read_at_offsets(plan.state)
     _inline(plan, waiting | neighbours)
-    inline_short_sums(plan, waiting | neighbours)
+    if write_out_short_sums(plan, neighbours):
+        waiting = shared_with_reductions(plan.state)
+        _inline(plan, waiting | neighbours)
     preserve_old_values(plan)
     tile_stencils(plan, lambda host: _stays_in_one_block(plan.state, host))
     if neighbours:

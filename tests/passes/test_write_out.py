@@ -103,3 +103,20 @@ def test_auto_stores_nothing_for_each_pair_of_points(function, target):
         module = program.auto(target).compile(target)
         np.testing.assert_allclose(module(p, q), function(p.astype(float), q.astype(float)), 1e-4, 1e-4)
         assert module.traffic(p, q).temporary_bytes < len(p) * len(q)
+
+
+def closest(p, q):
+    return ((p[:, None] - q) ** 2).sum(-1).argmin(1)
+
+
+def edges(image):
+    grey = (image * np.array([3, 6, 1], np.float32)).sum(-1)
+    return np.abs(grey[1:-1, 2:] - grey[1:-1, :-2]) + np.abs(grey[2:, 1:-1] - grey[:-2, 1:-1])
+
+
+@pytest.mark.parametrize(("function", "shapes"), [(closest, [(263, 3), (521, 3)]), (edges, [(259, 516, 3)])])
+def test_a_short_sum_joins_the_kernel_that_reads_it(function, shapes):
+    arguments = [np.random.default_rng(shape).integers(1, 99, shape).astype(np.float32) for shape in shapes]
+    traffic = ps.trace(function, *arguments).auto().compile("sim").traffic(*arguments)
+    np.testing.assert_array_equal(traffic.result, function(*arguments))
+    assert (traffic.launches, traffic.temporary_bytes) == (1, 0)

@@ -19,7 +19,7 @@ from polysched.auto.cpu.vectors import (
     tile_turned,
 )
 from polysched.auto.plan import Plan
-from polysched.auto.short_sums import inline_short_sums
+from polysched.auto.short_sums import write_out_short_sums
 from polysched.model.dependences import is_parallel
 from polysched.model.state import State
 from polysched.model.tree import Loop, statement_names
@@ -37,9 +37,9 @@ def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool
     plan = Plan(state, examples, reassociate, choices=choices)
     if costs.work(plan, state.tree) < SMALL_CALL:
         plan.examples = {}
-    if inlined := producers(state, _costly(state)):
-        plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
-    inline_short_sums(plan, _costly(plan.state))
+    _inline(plan)
+    if write_out_short_sums(plan):
+        _inline(plan)
     _privatize(plan)
     _copy_pivots(plan)
     plan = ordered(plan)
@@ -67,6 +67,11 @@ def choose_for_host(state: State, examples: Mapping[str, int], reassociate: bool
 
 def _outermost(plan: Plan) -> list[str]:
     return [part.name for part in parts_of(plan.state.tree) if isinstance(part, Loop)]
+
+
+def _inline(plan: Plan) -> None:
+    if inlined := producers(plan.state, _costly(plan.state)):
+        plan.take("inline", *inlined, why="These temporaries cost less to compute where they are read than to store.")
 
 
 def _costly(state: State) -> list[str]:
