@@ -1,4 +1,4 @@
-"""isl's scheduler, given only problems that it finishes. It hardly counts its costliest work against a budget."""
+"""isl's scheduler, kept from the problems that stall it. It hardly counts its costliest work against a budget."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -44,9 +44,8 @@ def excess(state: State, nest: Loop) -> str | None:
     if most < MANY_PIECES:
         return None
     # Such extents cannot be told from offsets, so they would stay in the problem. Nor is there much to gain.
-    is_tiny = all(
-        (x := extent_of(state, [name])).is_constant and x.constant <= OFFSET + 2 for name in nest.contents.loops
-    )
+    extents = (extent_of(state, [name]) for name in nest.contents.loops)
+    is_tiny = all(extent.is_constant and extent.constant <= OFFSET + 2 for extent in extents)
     return f"a cycle of its dependences has {most} pieces" if is_tiny or most > MOST_PIECES else None
 
 
@@ -64,9 +63,8 @@ def scheduled(state: State, apart: bool = True) -> State:
 
 
 def _occurring(state: State, dependence: Dependence) -> list[isl.Map]:
-    return [
-        piece for piece in map(isl.Map.from_basic_map, dependence.relation.get_basic_maps()) if occurs(state, piece)
-    ]
+    pieces = map(isl.Map.from_basic_map, dependence.relation.get_basic_maps())
+    return [piece for piece in pieces if occurs(state, piece)]
 
 
 def _pieces(state: State, dependence: Dependence) -> Iterator[isl.Map]:

@@ -11,11 +11,10 @@ def write_out_short_sums(plan: Plan, neighbourhoods: Collection[str] = ()) -> bo
     """Those over all pairs, which take far more room than their operands, and those that a stencil reads."""
     state, count = plan.state, len(plan.steps)
     for statement in state.statements.values():
-        if (update := update_of(statement.body)) is None or state.arrays[
-            array := update.target.array
-        ].role != "temporary":
+        update = update_of(statement.body)
+        if update is None or state.arrays[update.target.array].role != "temporary":
             continue
-        axes = set(statement.iterators) & variables_of(update.target)
+        array, axes = update.target.array, set(statement.iterators) & variables_of(update.target)
         operands = [x.element for x in statement.accesses if x.element and x.array != array]
         if array in neighbourhoods or (len(axes) > 1 and not any(axes <= variables_of(x) for x in operands)):
             own = [loop for loop in state.places_of(statement.name)[0].loops if len(loop.contents.leaves) == 1]

@@ -24,6 +24,9 @@ from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import Expression, IndexValue, constant, where
 from polysched.model.index import ONE, ZERO, Index, all_of, at_least, equal, index, less, negation, select
 
+# By its position among the items, what each subscript is in terms of the axes, unless data decides it.
+_Formulas = dict[int, Index | None]
+
 
 def _items(recorder: Recorder, key: Any, rank: int) -> list[Any]:
     """One item for each axis, apart from `None` and masks. The `...` stays as a marker after the slices it means."""
@@ -101,14 +104,12 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
     return array.view(extents, point)
 
 
-def _like_slices(
-    facts: Facts, formulas: dict[int, Index | None], among: Shape, picked: Shape
-) -> dict[int, Index | None]:
+def _like_slices(facts: Facts, formulas: _Formulas, among: Shape, picked: Shape) -> _Formulas:
     """The formulas that step evenly along one axis, and never count from the end.
 
     A write with no index array left must show that its elements differ, so then every axis needs one of them.
     """
-    kept: dict[int, Index | None] = {}
+    kept: _Formulas = {}
     missing = {str(at) for at, extent in zip(among, picked, strict=True) if extent != ONE}
     for n, at in formulas.items():
         if at is not None and at.is_affine and not any(at.calls()) and len(at.variables & set(map(str, among))) <= 1:

@@ -39,23 +39,14 @@ def write_out(state: State, loop: str) -> State:
     start, update = (state.statements[place.leaf.statement] for place in (first, later))
     if any(len(state.places_of(one.name)) > 1 for one in (start, update)):
         raise IllegalSchedule(f"needs {start.name} and {update.name} each in one place")
-    if (
-        along.contents.bindings != {None}
-        or any(x.vector for x in nest)
-        or any(isinstance(x, Mark) for x, _ in later.path)
-    ):
+    if any(x.binding or x.vector for x in nest) or any(isinstance(node, Mark) for node, _ in later.path):
         raise IllegalSchedule(f"needs a serial loop under no mark, unlike {loop}")
     if not isinstance(start.body, Assign) or not isinstance(update.body, Assign):
         raise IllegalSchedule("needs two assignments, and not C")
 
     # From the update's iterators, by way of the loops, to those of the start.
-    outer = dict(
-        zip(
-            outer_names(first.loops),
-            (from_function(x, start.iterators) for x in first.values(first.loops)),
-            strict=True,
-        )
-    )
+    values = (from_function(value, start.iterators) for value in first.values(first.loops))
+    outer = dict(zip(outer_names(first.loops), values, strict=True))
     value, target = start.body.value, start.body.target
     for point in _iterations(first, later, nest):
         inner = dict(zip(outer_names(nest), map(index, point), strict=True))
@@ -63,24 +54,16 @@ def write_out(state: State, loop: str) -> State:
         if substitute(update.body.target, iterators) is not target or target.guard != TRUE or target.children:
             raise IllegalSchedule(f"needs a loop that updates the element that {start.name} writes, unlike {loop}")
         value = _after(state, substitute(update.body.value, iterators), target, value)
-    return state.rewritten(
-        statements={
-            n: replace(s, body=Assign(target, value)) if s is start else s
-            for n, s in state.statements.items()
-            if s is not update
-        },
-        tree=restricted(state.tree, lambda leaf: None if leaf is later.leaf else leaf.instances),
-    )
+    statements = {**state.statements, start.name: replace(start, body=Assign(target, value))}
+    del statements[update.name]
+    tree = restricted(state.tree, lambda leaf: None if leaf is later.leaf else leaf.instances)
+    return state.rewritten(statements=statements, tree=tree)
 
 
 def _iterations(first: Place, later: Place, nest: list[Loop]) -> list[tuple[int, ...]]:
     """The values of the nest's loops, in order, which must be the same wherever `first` runs."""
-    outer = graph(first.leaf.instances, first.values(first.loops)).range()
-    times, box = (
-        graph(later.leaf.instances, later.values(later.loops)).range(),
-        outer.add_dims(SET, len(outer_names(nest))),
-    )
-    ranges = []
+    outer, times = (graph(place.leaf.instances, place.values(place.loops)).range() for place in (first, later))
+    box, ranges = outer.add_dims(SET, times.dim(SET) - outer.dim(SET)), []
     for position in range(outer.dim(SET), times.dim(SET)):
         low, high = constant_bounds(times, position)
         if low is None or high is None:

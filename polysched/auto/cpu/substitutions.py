@@ -24,7 +24,9 @@ def overlap_sums(plan: Plan, statement: str) -> None:
     if len(loops := around(state, statement)) != 3:
         return
     rows, columns, core = loops
-    if len(rows.digits) > 1 or rows.contents.bindings != {None} or costs.work(plan, rows) < WORTH_TRYING:
+    if len(rows.digits) > 1 or rows.contents.bindings != {None} or columns not in parts_of(rows.child):
+        return
+    if costs.work(plan, rows) < WORTH_TRYING:
         return
     along = zip(*(costs.moves(state, core, loop) for loop in loops), strict=True)
     shares = any(down.slope == ZERO != across.slope and term.is_contiguous for down, across, term in along)
