@@ -88,13 +88,18 @@ def lost_by_islpy():
 def holds(work, target, count, allowance):
     """Some more come first, to fill the pools."""
     step, warm = work(target), max(count // 4, 32)
-    for number in range(warm):
-        step(number)
+
+    def run(numbers):
+        for number in numbers:
+            step(number)
+            if number % max(count // 8, 1) == 0:
+                memory(target)  # Caches that fill up leave megabytes of pages half empty, which would look like a loss.
+
+    run(range(warm))
     for number in range(200_000):  # Python's table of names doubles once, after enough have come and gone.
         sys.intern(f"name{number}")
     before = memory(target)
-    for number in range(warm, warm + count):
-        step(number)
+    run(range(warm, warm + count))
     allocated, resident, objects, libraries, device = grown = memory(target) - before
     allowed = SLACK_BYTES + allowance * count
     # A lost block keeps the rest of its page resident.
