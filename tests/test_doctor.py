@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from polysched.cli import main
+from polysched.runtime import nvrtc
 from tests.support.stand_in.machine import DriverLibrary, machine, stand_in
 
 
@@ -32,6 +33,21 @@ def test_a_gpu_without_pycuda(capsys):
         patch.setitem(sys.modules, "pycuda", None)
         status, lines, _ = report(capsys)
     assert status == 1 and "pip install 'polysched[cuda]'" in lines["PyCUDA"]
+
+
+@pytest.mark.parametrize(
+    ("release", "said"), [("13.0", "supports CUDA 12.8, and cannot load what NVRTC 13.0"), ("12.9", "image is invalid")]
+)
+def test_a_driver_is_blamed_for_a_refused_cubin_only_if_it_is_a_major_version_behind(capsys, release, said):
+    def refuse(cubin):
+        raise pycuda.driver.LogicError("cuModuleLoadDataEx failed: device kernel image is invalid")
+
+    with stand_in() as pycuda, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pycuda.driver, "module_from_buffer", refuse)
+        patch.setattr(nvrtc, "version", lambda: release)
+        status, lines, _ = report(capsys)
+    assert status == 1 and said in lines["PyCUDA"]
+    assert ("cuda-bindings[all]<13" in lines["PyCUDA"]) == (release == "13.0")
 
 
 def test_the_host_alone_is_enough(capsys):

@@ -23,7 +23,7 @@ def doctor(options: Namespace) -> int:
         "cache": _cache,
         "compiler": lambda: f"{compiler_version()}; {_ran('cpu')}",
         "NVRTC": _nvrtc,
-        "driver": targets.driver_version,
+        "driver": lambda: f"CUDA {targets.driver_version()}",
         "GPU": _device,
         **({"PyCUDA": _pycuda} if has_gpu else {}),
     }

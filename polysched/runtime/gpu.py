@@ -21,12 +21,12 @@ from polysched.errors import DataError, ToolError
 from polysched.runtime.graphs import Graphs
 from polysched.runtime.kinds import allocated_by, host_bytes, like
 from polysched.runtime.loaded import Loaded
-from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.nvrtc import check_driver, compile_source
 from polysched.runtime.plan import Allocation, Plan, parameter_format
 from polysched.runtime.pool import Lease, Pool
 from polysched.runtime.staging import Staging
 from polysched.runtime.streams import Fence, gpu_of, lie_in, needs_primary_context, streams_of
-from polysched.runtime.targets import require_gpu
+from polysched.runtime.targets import driver_version, require_gpu
 from polysched.runtime.tensor_maps import MapLauncher
 
 _LOCK = threading.RLock()
@@ -231,7 +231,11 @@ class _Session:
         cubin = self._cubin(executable)
 
         def functions() -> dict[str, Any]:
-            module = self._driver.module_from_buffer(cubin)
+            try:
+                module = self._driver.module_from_buffer(cubin)
+            except self._driver.Error:
+                check_driver(driver_version())
+                raise
             return {
                 one.name: module.get_function(one.name).prepare(parameter_format(one)) for one in executable.kernels
             }

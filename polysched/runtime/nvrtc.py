@@ -11,6 +11,8 @@ from typing import Any
 from polysched.errors import InternalError, ToolError
 from polysched.runtime.cache import cached
 
+_TAKE_12 = "pip uninstall nvidia-cuda-nvrtc && pip install 'cuda-bindings[all]<13'"  # With both there, 13 is loaded.
+
 _ACCESS = re.compile(r"\b(ld|st)\.(?:\w+\.)*?global\b[\w.:]*?(?:\.v(\d))?\.[a-z]+(\d+)\s")
 
 
@@ -38,10 +40,11 @@ def compile_source(source: str, architecture: int) -> Compiled:
     nvrtc, version = _load()
     supported = _checked(nvrtc.nvrtcGetSupportedArchs())
     if architecture not in supported:
+        dropped = architecture < min(supported) and _major(version) > 12
         raise ToolError(
             "NVRTC",
             f"NVRTC {version} cannot compile for sm_{architecture}; it knows {', '.join(map(str, supported))}. "
-            "Install a release of cuda-core that matches the GPU.",
+            + (f"For NVRTC 12, run: {_TAKE_12}" if dropped else "Install a release of NVRTC that matches the GPU."),
         )
     if (specific := "wgmma.mma_async" in source) and architecture != 90:
         raise ToolError("NVRTC", f"the program uses wgmma, which sm_{architecture} lacks: only sm_90 has it.")
@@ -74,6 +77,20 @@ def resources(compiled: Compiled, kernel: str) -> Resources:
 
 def version() -> str:
     return _load()[1]
+
+
+def check_driver(release: str) -> None:
+    """A driver for `release` of CUDA loads the cubins of that major version and of earlier ones."""
+    if _major(release) < _major(ours := version()):
+        raise ToolError(
+            "CUDA driver",
+            f"the driver supports CUDA {release}, and cannot load what NVRTC {ours} compiles. Update the driver"
+            + (f", or run: {_TAKE_12}" if _major(release) == 12 else "."),
+        )
+
+
+def _major(release: str) -> int:
+    return int(release.partition(".")[0])
 
 
 def _load() -> tuple[Any, str]:

@@ -57,7 +57,7 @@ def driver_version() -> str:
         load_driver().cuDriverGetVersion(ctypes.byref(number))
     except OSError as error:
         raise ToolError("CUDA driver", f"{_DRIVER} is missing. For a GPU, install NVIDIA's driver.") from error
-    return f"CUDA {number.value // 1000}.{number.value % 1000 // 10}"
+    return f"{number.value // 1000}.{number.value % 1000 // 10}"
 
 
 @cache

@@ -30,6 +30,8 @@ def call(library, name, *arguments):
 def with_nvrtc(body, kind="ptx", architecture=80):
     """PTX or a cubin, as bytes. cuda.core is no use here: it gives PTX only where there is a driver."""
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    if architecture == 70 and nvrtc.nvrtcVersion()[1] >= 13:
+        pytest.skip("CUDA 13 has dropped sm_70")
     _, program = nvrtc.nvrtcCreateProgram((prelude(body) + body).encode(), b"kernels.cu", 0, [], [])
 
     def fetched(part):
