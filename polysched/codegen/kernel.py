@@ -65,12 +65,12 @@ def generate_kernel(
     exchanges = any(isinstance(work.bodies[0], Barrier) for work, _ in works(kernel.body))
     parameters = [declaration_of(argument, state, argument.source in written, exchanges) for argument in arguments]
     grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
-    count = product(map(index, block))
+    # The bound caps the registers of a thread, so that the largest block that a call may ask for can be launched.
+    most_threads = min(ranges.interval(product(map(index, block)))[1], state.device.threads_per_block)
     held = sum(buffer.bytes for buffer in kernel.buffers if buffer.scope == "register")
     resident = kernel.resident or int(held > MANY_REGISTER_BYTES)
-    head = 'extern "C" __global__ void' + (
-        f" __launch_bounds__({count}{f', {resident}' * bool(resident)})" if count.is_constant else ""
-    )
+    bounds = f"{max(int(most_threads), 1)}{f', {resident}' * bool(resident)}"
+    head = f'extern "C" __global__ void __launch_bounds__({bounds})'
     one_line = f"{name}({', '.join(parameters)}) {{"
     opening = one_line if len(one_line) <= 120 else f"{name}(\n    " + ",\n    ".join(parameters) + ") {"
     shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register")
