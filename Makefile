@@ -5,27 +5,42 @@ BIN := .venv/bin
 # The slow suites: the benchmarks at small sizes, the notebooks, and random schedules.
 THOROUGH := tests/benchmarks tests/views/test_notebooks.py tests/test_random_steps.py
 
-.PHONY: test thorough pytorch browser wheel lint demo benchmark islpy soak
+HAS_GPU := $(BIN)/python -c 'from polysched.runtime.targets import probe; raise SystemExit(isinstance(probe(), str))'
+PYTEST := $(BIN)/python -m pytest -q -n auto
+
+# Runs the tests that the arguments select. Those that need a GPU get the mock driver, unless there is one.
+define run_tests
+	if $(HAS_GPU); then here='not mock' mocked='mock'; else here='not gpu' mocked='gpu'; fi; \
+	$(PYTEST) -m "$$here" $(1) && tests/driver/run $(PYTEST) -m "$$mocked" $(1)
+endef
+
+.PHONY: gpu mock-driver test thorough pytorch browser wheel lint demo benchmark gpu-report islpy soak
 
 $(BIN)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
-# PyCUDA builds against the driver, so it is installed only where there is a GPU.
-$(BIN)/.gpu: $(BIN)/.installed
-	if nvidia-smi -L >/dev/null 2>&1; then $(BIN)/python -m pip install --quiet --editable '.[cuda]'; fi
+$(BIN)/.pycuda: | $(BIN)/.installed
+	$(BIN)/polysched install-pycuda
 	touch $@
+
+# PyCUDA takes minutes to build, so what can do without a GPU gets it only where there is one.
+gpu: $(BIN)/.installed
+	@if $(HAS_GPU); then $(MAKE) --silent $(BIN)/.pycuda; fi
+
+mock-driver: $(BIN)/.installed $(BIN)/.pycuda
+	@$(MAKE) --silent -j $$(nproc) -C tests/driver
 
 $(BIN)/.browser: $(BIN)/.installed
 	$(BIN)/python -m pip install --quiet --editable '.[browser]'
 	touch $@
 
-test: $(BIN)/.gpu
-	$(BIN)/python -m pytest -q -n auto $(addprefix --ignore=,$(THOROUGH))
+test: mock-driver
+	$(call run_tests,$(addprefix --ignore=,$(THOROUGH)))
 
-thorough: $(BIN)/.gpu
-	$(BIN)/python -m pytest -q -n auto $(THOROUGH)
+thorough: mock-driver
+	$(call run_tests,$(THOROUGH))
 
 # Drives JupyterLab in the `chromium` on PATH, or in $CHROMIUM, and leaves screenshots in build/screenshots.
 browser: $(BIN)/.browser
@@ -40,13 +55,16 @@ build/pytorch/.installed: setup.cfg pyproject.toml
 pytorch: build/pytorch/.installed
 	build/pytorch/bin/python -m pytest -q tests/pytorch 'tests/test_docs.py::test_a_page_prints_what_it_shows[docs/pytorch.md]'
 
-# Builds dist/, and tries the wheel where nothing else is installed.
-wheel: $(BIN)/.installed
+# Builds dist/, and tries the wheel where nothing else is installed. Then it installs for a GPU as the README says.
+wheel: mock-driver
 	rm -rf dist
 	$(BIN)/python -m build --quiet
 	$(PYTHON) -m venv --clear build/fresh
 	build/fresh/bin/python -m pip install --quiet dist/*.whl
 	build/fresh/bin/python -I .ci/installed.py
+	build/fresh/bin/python -m pip install --quiet "$$(echo dist/*.whl)[nvrtc]"
+	cd build/fresh && bin/polysched install-pycuda
+	cd build/fresh && ../../tests/driver/run bin/polysched doctor | grep 'is "cuda", and works'
 
 lint: $(BIN)/.installed
 	$(BIN)/ruff check .
@@ -64,12 +82,16 @@ build/islpy/.built: tools/repair_islpy.py | $(BIN)/.installed
 islpy: build/islpy/.built
 
 # 10,000 calls and 1,000 compilations for each target, on that islpy. Fails if memory grows.
-soak: $(BIN)/.gpu islpy
-	PYTHONPATH=build/islpy/site $(BIN)/python -m tests.soak $(SOAK)
+soak: gpu islpy
+	$(HAS_GPU) || mock=tests/driver/run; PYTHONPATH=build/islpy/site $$mock $(BIN)/python -m tests.soak $(SOAK)
 
-demo: $(BIN)/.gpu
+demo: gpu
 	$(BIN)/python examples/demo.py
 
-benchmark: $(BIN)/.gpu
+benchmark: gpu
 	$(BIN)/python -m pip install --quiet --editable '.[benchmark]'
 	$(BIN)/python -m benchmarks.table
+
+# Checks and times every workload on the GPU, in ten minutes at most. Run again, it goes on where it stopped.
+gpu-report: gpu
+	$(BIN)/python -m benchmarks.gpu_report $(REPORT)

@@ -31,7 +31,7 @@ from polysched.runtime import dynamo
 from polysched.runtime.module import run
 from polysched.runtime.plan import Plan
 from polysched.runtime.recall import Recall
-from polysched.runtime.targets import check_target, default_device, resolve_target
+from polysched.runtime.targets import check_target, default_device, expect_call, resolve_target
 from polysched.schedule import Schedule
 
 _MOST_VARIANTS = 64
@@ -99,6 +99,7 @@ class Jitted:
         if route is None or not route.variant.traced.is_current():
             if any(map(_is_unaligned, values)):
                 return self._call_on_copies(args, kwargs)
+            expect_call(self._target)
             route = self._route(args, kwargs)
             if any(describe(default) for default in route.defaults):
                 # The routes know nothing of where such an array lies, or of what it overlaps.

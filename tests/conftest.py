@@ -1,13 +1,16 @@
-"""Fixtures for every test: a cache that is not the user's, and PyCUDA, which is the real one where there is a GPU."""
+"""Fixtures for every test: a cache that is not the user's, and a GPU, which may be the mock in tests/driver."""
 
-import importlib.util
+import gc
 import os
 import tempfile
 
 import pytest
 
+import polysched as ps
 from polysched.runtime import targets
-from tests.support.stand_in.machine import stand_in
+from polysched.runtime.cuda import driver
+from polysched.runtime.cuda.contexts import current_context
+from tests.driver import control
 
 
 def pytest_configure(config):
@@ -19,30 +22,66 @@ def pytest_configure(config):
     os.environ["POLYSCHED_TUNING_DIR"] = records.name
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The marks by which `make test` sends a test to the GPU or to the mock follow from its fixtures."""
+    for item in items:
+        if "mock" in item.fixturenames:
+            item.add_marker("mock")
+        if "pycuda" in item.fixturenames or item.get_closest_marker("mock"):
+            item.add_marker("gpu")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("mock") and not control.library():
+        pytest.skip("needs the mock driver: use `make test`, or tests/driver/run")
+    if item.get_closest_marker("gpu") and isinstance(targets.probe(), str):
+        pytest.skip("needs a GPU or the mock driver: use `make test`, or tests/driver/run")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A test fails if the mock lacked something, even if the test expected an error."""
+    try:
+        return (yield)
+    finally:
+        if lacking := control.take_lacking():
+            pytest.fail(lacking)
+
+
 @pytest.fixture
 def pycuda():
-    """The package, with `driver` and `gpuarray` loaded and no context current."""
-    if isinstance(targets.probe(), str) or importlib.util.find_spec("pycuda") is None:
-        with stand_in() as package:
-            yield package
-    else:
-        importlib.import_module("pycuda.gpuarray")
-        yield importlib.import_module("pycuda")
+    """The package, with `driver` and `gpuarray` loaded. No context is current, before the test or after it."""
+    driver.start()
+    import pycuda.gpuarray
+
+    while current_context():  # PyTorch and CuPy leave theirs.
+        driver.call("cuCtxPopCurrent")
+    yield pycuda
+    assert not current_context() and pycuda.driver.Context.get_current() is None
+    ps.synchronize()
 
 
 @pytest.fixture
 def gpuarray(pycuda):
-    """`pycuda.gpuarray`, with the primary context current."""
-    pycuda.driver.init()
+    """`pycuda.gpuarray`, with the first GPU's primary context current."""
     context = pycuda.driver.Device(0).retain_primary_context()
     context.push()
     yield pycuda.gpuarray
     context.pop()
 
 
-@pytest.fixture(params=["sim", "cpu", "cuda"])
+@pytest.fixture
+def mock(pycuda):
+    """The mock's counts and settings, in a process that holds nothing spare from earlier tests."""
+    gc.collect()
+    ps.synchronize()
+    ps.release_memory()
+    yield (controls := control.Mock())
+    controls.restore()
+
+
+@pytest.fixture(params=["sim", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def target(request):
     """The name of each target in turn."""
-    if request.param == "cuda":
-        request.getfixturevalue("pycuda")
     return request.param

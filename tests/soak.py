@@ -1,7 +1,6 @@
 """`make soak`: many calls and many compilations must not make the memory of the host or of the device grow."""
 
 import argparse
-import contextlib
 import ctypes
 import functools
 import gc
@@ -15,9 +14,9 @@ import islpy as isl
 import numpy as np
 
 import polysched as ps
-from polysched.runtime import cache, gpu, targets
-from tests.support.stand_in import driver as stand_in_driver
-from tests.support.stand_in.machine import stand_in
+from polysched.runtime import cache
+from polysched.runtime.cuda.driver import pycuda
+from polysched.runtime.cuda.sessions import entered
 
 # What may be lost to the allocators in all, and for each call or compilation.
 SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 256
@@ -45,7 +44,6 @@ def compilations(target):
             return x * number + 1
 
         np.testing.assert_allclose(ps.jit(scaled, target=target)(X), scaled(X), rtol=1e-5)
-        stand_in_driver.state.sources.clear()
 
     return compile_and_call
 
@@ -72,8 +70,8 @@ def memory(target):
     libraries = {line.split()[5] for line in Path("/proc/self/maps").read_text().splitlines() if "(deleted)" in line}
     free = total = 0
     if target == "cuda":
-        with gpu.driver() as driver:
-            free, total = driver.mem_get_info()
+        with entered():
+            free, total = pycuda().mem_get_info()
     return np.array([heap.uordblks + heap.hblkhd, resident, len(gc.get_objects()), len(libraries), total - free])
 
 
@@ -115,16 +113,13 @@ def main():
     parser.add_argument("--calls", type=int, default=10_000)
     parser.add_argument("--compilations", type=int, default=1000)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as folder:
         os.environ["POLYSCHED_CACHE_DIR"] = folder
         if lost := lost_by_islpy():
             print(
                 f"islpy {version('islpy')} alone loses {lost} bytes in a call. `make islpy` builds one that does not."
             )
         works = (calls, options.calls, CALL_BYTES), (compilations, options.compilations, COMPILATION_BYTES)
-        if isinstance(targets.probe(), str):
-            print("There is no GPU, so target cuda runs on the stand-in driver.")
-            stack.enter_context(stand_in())
         results = [holds(work, target, *amounts) for target in ("cpu", "cuda") for work, *amounts in works]
     return not all(results)
 

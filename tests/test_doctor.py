@@ -5,12 +5,8 @@ import sys
 import pytest
 
 from polysched.cli import main
-from polysched.runtime import nvrtc
-from tests.support.stand_in.machine import DriverLibrary, machine, stand_in
-
-
-def no_driver():
-    raise OSError("libcuda.so.1: cannot open shared object file")
+from polysched.runtime import default_device, nvrtc, targets
+from tests.support.machines import fresh_start, without_driver
 
 
 def report(capsys):
@@ -20,38 +16,51 @@ def report(capsys):
     return status, {line.split()[1]: line for line in lines}, last
 
 
+def failing(lines):
+    return [name for name, line in lines.items() if not line.startswith("ok")]
+
+
+@pytest.mark.gpu
 def test_a_machine_with_everything(capsys):
-    with stand_in():
-        status, lines, last = report(capsys)
-    assert (status, last) == (0, 'Target "auto" is "cuda", and works.')
-    assert [name for name, line in lines.items() if line.startswith("ok")] == [*lines]
-    assert "CUDA 12.8" in lines["driver"] and "sm_90, with 132" in lines["GPU"] and "a kernel ran" in lines["PyCUDA"]
+    status, lines, last = report(capsys)
+    assert (status, last, failing(lines)) == (0, 'Target "auto" is "cuda", and works.', [])
+    assert f"sm_{default_device('cuda').architecture}, with" in lines["GPU"] and "a kernel ran" in lines["launch"]
 
 
-def test_a_gpu_without_pycuda(capsys):
-    with machine(DriverLibrary) as patch:
-        patch.setitem(sys.modules, "pycuda", None)
-        status, lines, _ = report(capsys)
-    assert status == 1 and "pip install 'polysched[cuda]'" in lines["PyCUDA"]
-
-
+@pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("release", "said"), [("13.0", "supports CUDA 12.8, and cannot load what NVRTC 13.0"), ("12.9", "image is invalid")]
+    ("module", "piece", "cure"),
+    [("pycuda", "PyCUDA", "Run: polysched install-pycuda"), ("cuda.bindings", "NVRTC", "'polysched[nvrtc]'")],
 )
-def test_a_driver_is_blamed_for_a_refused_cubin_only_if_it_is_a_major_version_behind(capsys, release, said):
-    def refuse(cubin):
-        raise pycuda.driver.LogicError("cuModuleLoadDataEx failed: device kernel image is invalid")
-
-    with stand_in() as pycuda, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pycuda.driver, "module_from_buffer", refuse)
-        patch.setattr(nvrtc, "version", lambda: release)
+def test_the_one_missing_piece_is_named(capsys, module, piece, cure):
+    with fresh_start() as patch:
+        patch.setitem(sys.modules, module, None)
         status, lines, _ = report(capsys)
-    assert status == 1 and said in lines["PyCUDA"]
-    assert ("cuda-bindings[all]<13" in lines["PyCUDA"]) == (release == "13.0")
+    assert (status, failing(lines)) == (1, [piece]) and cure in lines[piece]
+
+
+@pytest.mark.gpu
+def test_a_pycuda_that_does_not_load_is_told_from_a_missing_one(capsys, tmp_path):
+    (tmp_path / "pycuda.py").write_text("raise ImportError('libcurand.so.10: cannot open shared object file')")
+    with fresh_start() as patch:
+        patch.delitem(sys.modules, "pycuda", raising=False)
+        patch.syspath_prepend(tmp_path)
+        status, lines, _ = report(capsys)
+    assert status == 1 and "libcurand" in lines["PyCUDA"] and "pip uninstall pycuda" in lines["PyCUDA"]
+
+
+@pytest.mark.parametrize(("release", "blamed"), [("13.0", ["driver"]), ("12.9", [])])
+@pytest.mark.gpu
+def test_a_driver_is_blamed_only_if_it_is_a_major_version_behind(capsys, monkeypatch, release, blamed):
+    monkeypatch.setattr(targets, "driver_version", lambda: "12.8")
+    monkeypatch.setattr(nvrtc, "version", lambda: release)
+    status, lines, _ = report(capsys)
+    assert (status, failing(lines)) == (len(blamed), blamed)
+    assert ("cuda-bindings[all]<13" in lines["driver"]) == bool(blamed)
 
 
 def test_the_host_alone_is_enough(capsys):
-    with machine(no_driver) as patch:
+    with without_driver() as patch:
         patch.setitem(sys.modules, "cuda.bindings", None)
         status, lines, last = report(capsys)
     assert (status, last) == (0, 'Target "auto" is "cpu", and works.')
@@ -60,7 +69,7 @@ def test_the_host_alone_is_enough(capsys):
 
 def test_no_compiler_and_no_cache(capsys, tmp_path):
     (tmp_path / "file").touch()
-    with machine(no_driver) as patch:
+    with without_driver() as patch:
         patch.setenv("CXX", "no-such-compiler")
         patch.setenv("POLYSCHED_CACHE_DIR", str(tmp_path / "file"))
         patch.setitem(sys.modules, "cuda.bindings", None)

@@ -25,7 +25,6 @@ def ufuncs_on(dtype):
 
 
 @pytest.mark.parametrize("dtype", BY_NAME.values(), ids=BY_NAME)
-@pytest.mark.parametrize("target", ["sim", "cpu", "cuda"], indirect=True)
 def test_every_ufunc_gives_numpys_values(dtype, target):
     ufuncs = tuple(ufuncs_on(dtype))
 
@@ -42,6 +41,6 @@ def test_every_ufunc_gives_numpys_values(dtype, target):
     for ufunc, ours, theirs in zip(ufuncs, run(a, b), expected, strict=True):
         name = ufunc.__name__
         wrong = mismatches(ours, theirs, exact=name not in INEXACT, signed_zeros=name not in EITHER_ZERO)
-        if name.startswith("logaddexp") and target == "cpu":  # Near 0 they cancel, which shows the last bit of log1p.
+        if name.startswith("logaddexp") and target != "sim":  # Near 0 they cancel, which shows the last bit of log1p.
             wrong[wrong] = ~(np.abs(ours[wrong] - theirs[wrong]) <= np.spacing(dtype.type(1)))
         assert not wrong.any(), f"{name}({a[wrong][0]}, {b[wrong][0]}) is {ours[wrong][0]}, not {theirs[wrong][0]}"

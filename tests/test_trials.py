@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from tests.support.stand_in import driver
-from tests.support.stand_in.machine import stand_in
+from polysched.runtime.cuda import sessions
+from tests.support.device import own_context
 from tests.support.tensor_cores import exact, integers, matmul, tensorized, tiled
 
 A, B = integers(np.float16, 16, 24), integers(np.float16, 24, 8)
@@ -23,31 +23,28 @@ def product(module):
     return c
 
 
-def test_an_instruction_is_tried_once(module):
-    with stand_in():
+def test_an_instruction_is_tried_once(module, pycuda, mock):
+    with own_context(pycuda):
         for launches in 5, 6:
             np.testing.assert_array_equal(product(module), exact(A) @ exact(B))
-            assert driver.state.launches == launches
+            assert mock["cuLaunchKernel"] == launches
         product(tensorized(matmul, A, B, "f32[16,8]", depth=16).compile("cuda"))
-        assert driver.state.launches == 7
+        assert mock["cuLaunchKernel"] == 7
 
 
 @pytest.mark.parametrize(
     ("right", "wrong"),
     [
-        (
-            "__sim::mma(__sim::F16, d, a, b);",
-            "unsigned s[] = {a[0], a[2], a[1], a[3]}; __sim::mma(__sim::F16, d, s, b);",
-        ),
-        ("__sim::load_matrices(r, row, N, Transposed);", "__sim::load_matrices(r, row, N, N == 2 && Transposed);"),
+        ("{%4, %5, %6, %7}, {%8, %9}", "{%4, %6, %5, %7}, {%8, %9}"),
+        ("m8n8.x4.trans.shared", "m8n8.x4.shared"),
     ],
     ids=["fragments in another order", "a transposition that the program itself does not use"],
 )
-def test_hardware_that_differs_is_caught_before_anything_is_written(module, right, wrong, monkeypatch):
-    load = driver.load_library
-    monkeypatch.setattr(driver, "load_library", lambda source, checked: load(source.replace(right, wrong), checked))
+def test_hardware_that_differs_is_caught_before_anything_is_written(module, right, wrong, pycuda, monkeypatch):
+    real = sessions.compile_source
+    monkeypatch.setattr(sessions, "compile_source", lambda source, *rest: real(source.replace(right, wrong), *rest))
     c = np.ones((16, 8), np.float32)
-    with stand_in():
+    with own_context(pycuda):
         for _ in range(2):
             with pytest.raises(ps.InternalError, match=r'mma on f16: in a trial, \d+ of .*tensor_cores="none"'):
                 module(A, B, c)

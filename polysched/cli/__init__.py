@@ -1,4 +1,4 @@
-"""The command line: `polysched show | emit | run | doctor`. docs/cli.md describes it."""
+"""The command line: `polysched show | emit | run | doctor | install-pycuda`. docs/cli.md describes it."""
 
 import io
 import os

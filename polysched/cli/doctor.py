@@ -10,7 +10,8 @@ import numpy as np
 
 from polysched.errors import Error, ToolError
 from polysched.jit import jit
-from polysched.runtime import cache, gpu, nvrtc, targets
+from polysched.runtime import cache, nvrtc, targets
+from polysched.runtime.cuda.driver import pycuda
 from polysched.runtime.simulator.build import compiler_version
 
 
@@ -18,17 +19,21 @@ def doctor(options: Namespace) -> int:
     """Each line is tried out. The status is 0 if target "auto" works."""
     print(f"polysched {version('polysched')}, Python {platform.python_version()}", end=", ")
     print(", ".join(f"{name} {version(name)}" for name in ("numpy", "islpy")))
+    targets.expect_call("auto")
     has_gpu = not isinstance(targets.probe(), str)
     checks: dict[str, Callable[[], str]] = {
         "cache": _cache,
         "compiler": lambda: f"{compiler_version()}; {_ran('cpu')}",
         "NVRTC": _nvrtc,
-        "driver": lambda: f"CUDA {targets.driver_version()}",
+        "driver": _driver,
         "GPU": _device,
         **({"PyCUDA": _pycuda} if has_gpu else {}),
     }
     works = {name: _report(name, check) for name, check in checks.items()}
-    usable = works["PyCUDA" if has_gpu else "compiler"]
+    if has_gpu:
+        usable = works["NVRTC"] and works["driver"] and works["PyCUDA"] and _report("launch", lambda: _ran("cuda"))
+    else:
+        usable = works["compiler"]
     print(f'Target "auto" is "{"cuda" if has_gpu else "cpu"}", and {"works" if usable else "does not work"}.')
     return 0 if usable else 1
 
@@ -57,6 +62,16 @@ def _nvrtc() -> str:
     return f"{nvrtc.version()}; compiles for sm_{module.executable.device.architecture}"
 
 
+def _driver() -> str:
+    release = targets.driver_version()
+    try:
+        nvrtc.check_driver(release)
+    except ToolError as error:
+        if error.tool != "NVRTC":  # That has its own line.
+            raise
+    return f"CUDA {release}"
+
+
 def _device() -> str:
     targets.require_gpu()
     device = targets.default_device("cuda")
@@ -64,8 +79,8 @@ def _device() -> str:
 
 
 def _pycuda() -> str:
-    with gpu.driver():
-        return _ran("cuda")
+    built_for = ".".join(map(str, pycuda().get_version()[:2]))
+    return f"{version('pycuda')}, built for CUDA {built_for}"
 
 
 def _ran(target: str) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from polysched.cli.doctor import doctor
+from polysched.cli.install import install_pycuda
 from polysched.cli.printing import FORMATS, VIEWS, emit, show
 from polysched.cli.running import USUAL_SIZE, run
 from polysched.runtime.targets import TARGETS
@@ -48,8 +49,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     running.add_argument("-o", "--output", metavar="FILE.npz", help="save the results and the written arguments")
     running.set_defaults(command=run, parser=running)
 
-    checking = commands.add_parser("doctor", help="check the compiler, NVRTC, the driver and the GPU")
+    checking = commands.add_parser("doctor", help="check the compiler, NVRTC, the driver, the GPU and PyCUDA")
     checking.set_defaults(command=doctor, parser=checking)
+
+    installing = commands.add_parser("install-pycuda", help="build and install PyCUDA, without a CUDA toolkit")
+    installing.set_defaults(command=install_pycuda, parser=installing)
 
     # argparse takes -1e-3 and -inf for options, unless there is a space in them.
     words = [f"{word} " if _NEGATIVE.fullmatch(word) else word for word in (sys.argv[1:] if argv is None else argv)]

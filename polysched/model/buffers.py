@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -52,6 +52,11 @@ class Buffer:
         """Whether every element lies at a multiple of its own size, as a GPU requires. A packed field may not."""
         steps = [stride for extent, stride in zip(self.shape, self.strides, strict=True) if extent > 1]
         return not self.size or all(n % self.dtype.itemsize == 0 for n in (self.address, *steps))
+
+    @property
+    def is_contiguous(self) -> bool:
+        """Whether its elements follow one another with no gap, in C's order or in Fortran's."""
+        return bool(replace(self, address=VECTOR_BYTES).view().flags.forc)
 
     @property
     def bounds(self) -> tuple[int, int]:

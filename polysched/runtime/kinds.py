@@ -1,6 +1,8 @@
 """Making arrays of the kind that a call was given: NumPy's, PyCUDA's, PyTorch's, CuPy's, or by DLPack any other."""
 
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,10 +11,7 @@ from numpy.typing import NDArray
 
 from polysched.model import dlpack
 from polysched.model.buffers import Buffer, describe, library_of
-from polysched.model.dtypes import BFLOAT16, NAMES
-
-# NumPy works a dtype's name out each time that it is asked.
-_NAMES = {dtype: dtype.name for dtype in NAMES}
+from polysched.model.dtypes import BFLOAT16
 
 
 def host_bytes(address: int, count: int) -> NDArray[np.uint8]:
@@ -25,21 +24,10 @@ def is_foreign(array: object) -> bool:
     return not isinstance(array, np.ndarray) and library_of(array, "pycuda") is None
 
 
-def allocated_by(example: Any, layout: Buffer) -> tuple[Any, int] | None:
-    """A new array beside the device array `example` and its address, if its library takes any strides.
-
-    The library's own allocator knows which of its streams use a block, and counts it in its statistics.
-    """
-    if torch := library_of(example, "torch"):
-        strides = [stride // layout.dtype.itemsize for stride in layout.strides]
-        dtype = getattr(torch, _NAMES[layout.dtype])
-        tensor = torch.empty_strided(layout.shape, strides, dtype=dtype, device=example.device)
-        return tensor, tensor.data_ptr()
-    if cupy := library_of(example, "cupy"):
-        # CuPy takes the current context's GPU. Selecting one would put its primary context in that one's place.
-        memory = cupy.cuda.alloc(layout.bounds[1])
-        return cupy.ndarray(layout.shape, layout.dtype, memory, layout.strides), memory.ptr
-    return None
+@cache
+def gpuarrays() -> Any:
+    """The module that makes PyCUDA's arrays, which cannot be imported where PyCUDA is missing."""
+    return import_module("polysched.runtime.cuda.gpuarrays")
 
 
 def like(example: Any, array: Any) -> Any:
@@ -65,12 +53,7 @@ def view_of(array: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset
         return _tensor_view(array, part, whole.address)
     if cupy := library_of(array, "cupy"):
         return cupy.ndarray(shape, part.dtype, array.data + offset, strides)
-    if whole.on_device:
-        from pycuda.gpuarray import GPUArray
-
-        view = GPUArray(shape, part.dtype, base=array, gpudata=part.address, strides=strides)
-    else:
-        view = _held(part, array)
+    view = gpuarrays().gpuarray_at(part.address, part, array) if whole.on_device else _held(part, array)
     return like(array, view) if is_foreign(array) else view
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from polysched.codegen.executable import Executable, Kernel
 from polysched.errors import ArgumentError
-from polysched.runtime import dynamo, gpu, host, native, nvrtc
+from polysched.runtime import cuda, dynamo, host, native, nvrtc
 from polysched.runtime.arguments import in_order
 from polysched.runtime.export import export
 from polysched.runtime.plan import Plan
@@ -107,5 +107,5 @@ class Module:
 def run(target: str, plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
     """Carry out the plan of a call that is like this one."""
     if target == "cuda":
-        return gpu.run(plan, values, slots)
+        return cuda.run(plan, values, slots)
     return host.run(plan, values, slots, checked=target == "sim")

@@ -49,8 +49,9 @@ def compile_source(source: str, architecture: int) -> Compiled:
     if (specific := "wgmma.mma_async" in source) and architecture != 90:
         raise ToolError("NVRTC", f"the program uses wgmma, which sm_{architecture} lacks: only sm_90 has it.")
     target = f"sm_{architecture}{'a' * specific}"
-    options = [f"--gpu-architecture={target}", "--std=c++17", "--ptxas-options=--verbose"]
-    # Where there is a driver, NVRTC has a cache of its own since 12.9. What it finds there comes without the log.
+    # With line information, profilers and compute-sanitizer name the line of the source. The code is the same.
+    options = [f"--gpu-architecture={target}", "--std=c++17", "--generate-line-info", "--ptxas-options=--verbose"]
+    # Since 12.9 NVRTC has a cache of its own. It starts the driver for it, and what it finds comes without the log.
     options += ["--no-cache"] * (tuple(map(int, version.split("."))) >= (12, 9))
     entry = cached(("nvrtc", version, options, source), lambda: _compile(nvrtc, source, options))
     log, ptx, cubin = entry.split(b"\0", 2)
@@ -94,7 +95,6 @@ def _major(release: str) -> int:
 
 
 def _load() -> tuple[Any, str]:
-    # cuda-core's own Program takes a second to import, and gives PTX only where there is a driver.
     try:
         from cuda.bindings import nvrtc
 

@@ -1,16 +1,24 @@
-"""Where a module runs, and what GPU the machine has. The driver is asked directly, so neither needs PyCUDA."""
+"""Where a module runs, and what GPU the machine has. The driver is asked directly, so neither needs PyCUDA.
+
+Once a process has started the driver, no process that it forks can use a GPU. So only a call starts it, and until then
+a short-lived process does the asking.
+"""
 
 import ctypes
+import json
 import logging
+import subprocess
 import sys
+from contextlib import suppress
 from functools import cache
+from typing import Any
 
 from polysched.errors import ArgumentError, ToolError
 from polysched.model.device import Device
+from polysched.runtime import first_gpu
+from polysched.runtime.first_gpu import DRIVER_LIBRARY
 
 TARGETS = ("auto", "cuda", "sim", "cpu")
-
-_DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 
 
 def check_target(name: str) -> str:
@@ -30,6 +38,13 @@ def default_device(target: str) -> Device:
     return found if isinstance(found, Device) else Device()
 
 
+def expect_call(target: str) -> None:
+    """A call that goes to a GPU starts the driver anyway. Doing so first spares `probe` its process."""
+    if target in ("auto", "cuda"):
+        with suppress(OSError):
+            load_driver().cuInit(0)
+
+
 def require_gpu() -> None:
     if isinstance(reason := probe(), str):
         raise ToolError(
@@ -47,7 +62,7 @@ def _choose() -> str:
 
 
 def load_driver() -> ctypes.CDLL:
-    return ctypes.CDLL(_DRIVER)
+    return ctypes.CDLL(DRIVER_LIBRARY)
 
 
 def driver_version() -> str:
@@ -56,7 +71,7 @@ def driver_version() -> str:
     try:
         load_driver().cuDriverGetVersion(ctypes.byref(number))
     except OSError as error:
-        raise ToolError("CUDA driver", f"{_DRIVER} is missing. For a GPU, install NVIDIA's driver.") from error
+        raise ToolError("CUDA driver", f"{DRIVER_LIBRARY} is missing. For a GPU, install NVIDIA's driver.") from error
     return f"{number.value // 1000}.{number.value % 1000 // 10}"
 
 
@@ -66,24 +81,18 @@ def probe() -> Device | str:
     try:
         driver = load_driver()
     except OSError:
-        return f"there is no CUDA driver ({_DRIVER})"
-    handle = ctypes.c_int()
-    if status := driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(handle), 0):
-        name = ctypes.c_char_p()
-        driver.cuGetErrorName(status, ctypes.byref(name))
-        return f"the CUDA driver reports {name.value.decode() if name.value else f'error {status}'}"
+        return f"there is no CUDA driver ({DRIVER_LIBRARY})"
+    is_started = driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
+    found = first_gpu.describe(driver) if is_started else _described_by_another_process()
+    if isinstance(found, str):
+        return found
+    fields: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in found.items()}
+    return Device(**fields)
 
-    def attribute(number: int) -> int:  # A CUdevice_attribute of cuda.h
-        value = ctypes.c_int()
-        driver.cuDeviceGetAttribute(ctypes.byref(value), number, handle)
-        return value.value
 
-    return Device(
-        architecture=10 * attribute(75) + attribute(76),
-        multiprocessors=attribute(16),
-        threads_per_block=attribute(1),
-        block_limits=(attribute(2), attribute(3), attribute(4)),
-        grid_limits=(attribute(5), attribute(6), attribute(7)),
-        shared_bytes=attribute(8),
-        warp_size=attribute(10),
-    )
+def _described_by_another_process() -> Any:
+    command = [sys.executable, "-I", "-S", first_gpu.__file__]
+    try:
+        return json.loads(subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout)
+    except (OSError, subprocess.CalledProcessError, ValueError) as error:
+        raise ToolError("CUDA driver", f"the process that asks the driver for the GPU failed: {error}") from error

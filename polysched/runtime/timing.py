@@ -7,8 +7,12 @@ from typing import Any
 
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.buffers import Buffer, describe, spans
-from polysched.runtime import gpu
-from polysched.runtime.kinds import host_bytes
+from polysched.runtime.cuda import staging, synchronize
+from polysched.runtime.cuda.contexts import made_current, pointer_attribute
+from polysched.runtime.cuda.driver import DEFAULT_STREAM, bindings, call
+from polysched.runtime.cuda.pool import Pool
+from polysched.runtime.cuda.sessions import entered
+from polysched.runtime.kinds import gpuarrays
 from polysched.runtime.module import Module
 
 BATCHES = 5
@@ -34,10 +38,26 @@ def seconds(module: Module, fresh: Callable[[], Sequence[Any]], patience: float)
 def download(source: Buffer, copy: Buffer) -> None:
     """Fill an array on the host from one on the GPU that is laid out like it."""
     if source.size:
-        with gpu.driver() as driver:
-            driver.Context.synchronize()  # Its owner may be writing it on another stream.
+        with entered() as session, made_current(pointer_attribute("CONTEXT", source.address) or session.context):
+            call("cuCtxSynchronize")  # Its owner may be writing it on another stream.
             low, high = copy.bounds
-            driver.memcpy_dtoh(host_bytes(low, high - low), source.bounds[0])
+            staging.download(low, source.bounds[0], high - low, DEFAULT_STREAM)
+
+
+def seconds_on_gpu(queue: Callable[[], object]) -> float:
+    """Between two events around what `queue` puts on the current context's default stream."""
+    events = []
+    try:
+        for _ in range(2):
+            events.append(call("cuEventCreate", 0))
+        call("cuEventRecord", events[0], DEFAULT_STREAM)
+        queue()
+        call("cuEventRecord", events[1], DEFAULT_STREAM)
+        call("cuEventSynchronize", events[1])
+        return float(call("cuEventElapsedTime", *events)) / 1e3
+    finally:
+        for event in events:
+            bindings().cuEventDestroy(event)
 
 
 def _writes_arguments(module: Module) -> bool:
@@ -60,48 +80,40 @@ def _on_host(module: Module, fresh: Callable[[], Sequence[Any]]) -> Iterator[Cal
 
 @contextmanager
 def _on_gpu(module: Module, fresh: Callable[[], Sequence[Any]]) -> Iterator[Callable[[int], float]]:
-    with gpu.driver() as driver:
+    with entered() as session:
         originals = fresh()
-        values, upload = _mirrored(driver, originals)
+        values, upload = _mirrored(session.pool, originals)
+
+        def repeat(calls: int) -> None:
+            for _ in range(calls):
+                module(*values)
 
         def batch(calls: int) -> float:
             if _writes_arguments(module):
                 upload()
-            start, end = driver.Event(), driver.Event()
-            start.record()
-            for _ in range(calls):
-                module(*values)
-            end.record()
-            end.synchronize()
-            return float(end.time_since(start)) / 1e3
+            return seconds_on_gpu(lambda: repeat(calls))
 
-        try:
-            upload()
-            batch(1)  # Works out the launches.
-            batch(1)  # Builds their graph, if they get one.
-            yield batch
-            gpu.synchronize()
-        finally:
-            values.clear()  # Device memory goes while its context is current.
+        upload()
+        batch(1)  # Works out the launches.
+        batch(1)  # Builds their graph, if they get one.
+        yield batch
+        synchronize()
 
 
-def _mirrored(driver: Any, originals: Sequence[Any]) -> tuple[list[Any], Callable[[], None]]:
+def _mirrored(pool: Pool, originals: Sequence[Any]) -> tuple[list[Any], Callable[[], None]]:
     """`GPUArray`s that lie as the NumPy arrays among `originals` do, and what fills them."""
-    from pycuda.gpuarray import GPUArray
-
     buffers = {n: buffer for n, value in enumerate(originals) if (buffer := describe(value))}
     values, copies = list(originals), []
     for low, high in spans([buffer for buffer in buffers.values() if buffer.size]):
-        memory = driver.mem_alloc(low % VECTOR_BYTES + high - low)
-        shift = int(memory) + low % VECTOR_BYTES - low
-        copies.append((low + shift, host_bytes(low, high - low)))
+        memory = pool.lease(low % VECTOR_BYTES + high - low, "a copy of the examples")
+        shift = memory + low % VECTOR_BYTES - low
+        copies.append((low + shift, low, high - low))
         for n, found in buffers.items():
             if found.size and low <= found.address < high:
-                address = found.address + shift
-                values[n] = GPUArray(found.shape, found.dtype, base=memory, gpudata=address, strides=found.strides)
+                values[n] = gpuarrays().gpuarray_at(found.address + shift, found, memory)
 
     def upload() -> None:
-        for address, data in copies:
-            driver.memcpy_htod(address, data)
+        for device, host, nbytes in copies:
+            staging.upload(device, host, nbytes, DEFAULT_STREAM)
 
     return values, upload

@@ -1,4 +1,4 @@
-"""`wgmma` and tensor copies: on the simulator, with planted faults, and through the stand-in driver."""
+"""`wgmma` and tensor copies: on the simulator, with planted faults, and through the driver."""
 
 from dataclasses import replace
 
@@ -9,8 +9,7 @@ from ml_dtypes import bfloat16
 import polysched as ps
 from polysched.runtime import Module
 from polysched.runtime.nvrtc import compile_source
-from tests.support.stand_in import driver
-from tests.support.stand_in.machine import stand_in
+from tests.support.device import own_context
 from tests.support.tensor_cores import check_product, exact, integers, matmul, tensorized
 
 HOPPER = ps.Device(architecture=90)
@@ -74,12 +73,12 @@ def test_a_planted_fault_is_caught(module, right, wrong, fault):
         faulty(A, B, np.zeros((20, 24), np.float32))
 
 
-def test_the_driver_makes_the_maps_after_a_trial(module):
-    with stand_in():
+def test_the_driver_makes_the_maps_after_a_trial(module, pycuda, mock):
+    with own_context(pycuda):
         for launches in 5, 6:
             Module(module.executable, "cuda")(A, B, c := np.zeros((20, 24), np.float32))
             np.testing.assert_array_equal(c, exact(A) @ exact(B))
-            assert driver.state.launches == launches
+            assert mock["cuLaunchKernel"] == launches
 
 
 def test_what_tensor_copies_cannot_fetch_is_refused():

@@ -12,7 +12,7 @@ import pytest
 
 import polysched as ps
 from tests.support.handwritten import numbers
-from tests.support.stand_in.machine import DriverLibrary, machine
+from tests.support.machines import without_driver
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def scale(x, factor=2.0, *, shift=0.0):
 
 
 def test_jit_is_a_call_or_a_decorator(caplog):
-    with machine(lambda: DriverLibrary(100)):
+    with without_driver():
         bare = ps.jit(scale)
         assert (bare.__name__, bare.__doc__, caplog.messages) == ("scale", scale.__doc__, [])
         for jitted in bare, ps.jit()(scale), ps.jit(target="sim")(scale):

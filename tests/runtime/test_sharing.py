@@ -10,8 +10,6 @@ import polysched as ps
 from polysched.runtime.module import Module
 from polysched.runtime.sharing import homes
 from tests.support.handwritten import array, executable
-from tests.support.stand_in import driver
-from tests.support.stand_in.machine import stand_in
 from tests.support.tracing import sample
 
 
@@ -81,11 +79,10 @@ def test_every_target_gives_the_result(target):
     np.testing.assert_array_equal(x, expected)
 
 
-def test_the_driver_is_asked_for_two_buffers_and_the_arguments():
+def test_the_driver_is_asked_for_two_buffers_and_the_arguments(mock):
     x, y = sample(1000, dtype="i4"), np.empty(1000, "i4")
-    with stand_in():
-        kernel_by_kernel(relay, x, y, target="cuda")(x, y)
-        assert driver.state.allocations == 4
+    kernel_by_kernel(relay, x, y, target="cuda")(x, y)
+    assert mock["cuMemAlloc"] == 4
 
 
 def test_the_largest_of_those_that_take_turns_gives_the_size():

@@ -13,11 +13,7 @@ from polysched.model.device import Device
 from polysched.runtime import Module, default_device, resolve_target, synchronize
 from polysched.runtime.cache import cached
 from tests.support.handwritten import axpy, numbers
-from tests.support.stand_in.machine import DriverLibrary, machine, stand_in
-
-
-def no_driver():
-    raise OSError("cannot open shared object file")
+from tests.support.machines import fresh_start, python, without_driver
 
 
 def unseen(program):
@@ -33,12 +29,9 @@ def refusal(module):
     return f"{caught.value.tool}: {caught.value}"
 
 
-@pytest.mark.parametrize(
-    ("driver", "reason"),
-    [(no_driver, "no CUDA driver"), (lambda: DriverLibrary(100), "NO_DEVICE"), (lambda: DriverLibrary(803), "803")],
-)
-def test_with_no_gpu_auto_says_so_once_and_cuda_is_refused_at_the_call(driver, reason, caplog):
-    with machine(driver):
+def test_with_no_gpu_auto_says_so_once_and_cuda_is_refused_at_the_call(caplog):
+    reason = "no CUDA driver"
+    with without_driver():
         assert default_device("auto") == default_device("cuda") == Device()
         assert [resolve_target(name) for name in ("sim", "cpu", "cuda")] == ["sim", "cpu", "cuda"]
         assert not caplog.messages
@@ -49,8 +42,15 @@ def test_with_no_gpu_auto_says_so_once_and_cuda_is_refused_at_the_call(driver, r
         synchronize()
 
 
+@pytest.mark.gpu
+def test_a_driver_with_no_visible_gpu_is_quoted():
+    done = python("-c", "import polysched.runtime as r; print(r.resolve_target('auto'))", CUDA_VISIBLE_DEVICES="")
+    assert done.stdout == "cpu\n" and "CUDA_ERROR_NO_DEVICE" in done.stderr
+
+
+@pytest.mark.mock
 def test_with_a_gpu_auto_takes_it(caplog):
-    with machine(DriverLibrary):
+    with fresh_start():
         assert resolve_target("auto") == "cuda" and not caplog.messages
         assert default_device("auto") == Device(architecture=90, multiprocessors=132)
         assert default_device("sim") == Device()
@@ -62,14 +62,16 @@ def test_an_unknown_target_is_refused(name):
         Module(axpy(), name)
 
 
+@pytest.mark.gpu
 def test_a_gpu_without_pycuda_does_not_fall_back():
-    with machine(DriverLibrary) as patch:
+    with fresh_start() as patch:
         patch.setitem(sys.modules, "pycuda", None)
-        assert "pip install 'polysched[cuda]'" in refusal(Module(axpy(), "auto"))
+        assert "Run: polysched install-pycuda" in refusal(Module(axpy(), "auto"))
 
 
-def test_a_gpu_without_nvrtc_does_not_fall_back(monkeypatch):
-    with stand_in(), monkeypatch.context() as patch:  # The stand-in itself needs the bindings.
+@pytest.mark.gpu
+def test_a_gpu_without_nvrtc_does_not_fall_back():
+    with fresh_start() as patch:
         patch.setitem(sys.modules, "cuda.bindings", None)
         assert "pip install 'polysched[nvrtc]'" in refusal(Module(axpy(), "auto"))
 

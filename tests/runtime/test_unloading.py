@@ -10,7 +10,6 @@ import polysched as ps
 from polysched.runtime import Module
 from polysched.runtime.simulator import load_library
 from tests.support.handwritten import axpy, numbers
-from tests.support.stand_in.machine import stand_in
 
 
 def called(number, target):
@@ -23,19 +22,17 @@ def called(number, target):
     return module
 
 
-def test_the_gpu_keeps_the_code_of_live_modules_only():
-    with stand_in() as pycuda:
-        state, kept = pycuda.driver.state, called(0, "cuda")
-        assert len(state.modules) == 2, "PyCUDA's, and the graph's"
-        for number in 1, 2, 3:
-            called(number, "cuda")
-            gc.collect()
-        assert len(state.modules) == 4, "the last waits for the next to be loaded"
-        ps.release_memory()
+def test_the_gpu_keeps_the_code_of_live_modules_only(mock):
+    kept = called(0, "cuda")
+    assert mock["modules"] == 2, "PyCUDA's, and the graph's"
+    for number in 1, 2, 3:
+        called(number, "cuda")
         gc.collect()
-        loads = state.loads
-        kept(1.0, numbers(8), numbers(8))
-        assert (len(state.modules), state.loads) == (2, loads)
+    assert mock["modules"] == 4, "the last waits for the next to be loaded"
+    ps.release_memory()
+    loads = mock["loads"]
+    kept(1.0, numbers(8), numbers(8))
+    assert (mock["modules"], mock["loads"]) == (2, loads)
 
 
 def test_the_host_keeps_the_code_of_live_modules_only():

@@ -1,4 +1,4 @@
-"""`tune`, mostly on the stand-in driver, whose events count launched threads: there the fastest is known."""
+"""`tune`, mostly on the mock driver, whose events count launched threads: there the fastest is known."""
 
 import dataclasses
 import logging
@@ -12,9 +12,8 @@ import pytest
 import polysched as ps
 from polysched import records
 from polysched.runtime import timing
+from polysched.runtime.cuda.sessions import entered
 from polysched.tuning import candidates
-from tests.support.stand_in import gpuarray
-from tests.support.stand_in.machine import stand_in
 
 EVERYTHING = {"budget": math.inf, "progress": False}
 
@@ -45,13 +44,7 @@ class Inline(Executor):
         return future
 
 
-@pytest.fixture
-def gpu():
-    with stand_in() as package:
-        yield package
-
-
-def test_the_fastest_candidate_wins_and_jit_uses_it(gpu, shelf, capsys):
+def test_the_fastest_candidate_wins_and_jit_uses_it(mock, shelf, capsys):
     x, y = operands()
     jitted = ps.jit(grow)
     jitted(*operands())
@@ -62,9 +55,9 @@ def test_the_fastest_candidate_wins_and_jit_uses_it(gpu, shelf, capsys):
     assert "tuning grow" in (bar := capsys.readouterr().err) and "best 1.1 us" in bar
     np.testing.assert_array_equal([x, y], operands())
 
-    before = gpu.driver.state.clock
-    jitted(x, y)
-    assert gpu.driver.state.clock - before == 1128, "a call that was already known takes the new schedule too"
+    with entered():
+        seconds = timing.seconds_on_gpu(lambda: jitted(x, y))
+    assert seconds == pytest.approx(1128e-9), "a call that was already known takes the new schedule too"
     np.testing.assert_array_equal(y, 1 + 2 * x)
     fresh = ps.jit(grow)
     assert fresh.schedule(x, y).steps == best.steps
@@ -75,7 +68,7 @@ def test_the_fastest_candidate_wins_and_jit_uses_it(gpu, shelf, capsys):
     assert program.replay(path.read_text()) == best
 
 
-def test_a_repeated_call_reads_no_record(gpu, monkeypatch):
+def test_a_repeated_call_reads_no_record(pycuda, monkeypatch):
     ps.tune(grow, *operands(), **EVERYTHING)
     jitted = ps.jit(grow)
     jitted(*operands())
@@ -85,7 +78,7 @@ def test_a_repeated_call_reads_no_record(gpu, monkeypatch):
     np.testing.assert_array_equal(y, 1 + 2 * x)
 
 
-def test_a_record_serves_only_its_program_call_device_and_target(gpu):
+def test_a_record_serves_only_its_program_call_device_and_target(mock):
     def tuned(jitted, *arguments):
         return any("Tuned" in note for note in jitted.schedule(*arguments).notes)
 
@@ -102,7 +95,7 @@ def test_a_record_serves_only_its_program_call_device_and_target(gpu):
     assert not tuned(ps.jit(grow, reassociate=False), *operands())
 
 
-def test_a_symbolic_program_stays_symbolic_and_jit_finds_it(gpu):
+def test_a_symbolic_program_stays_symbolic_and_jit_finds_it(mock):
     def stop(candidate):
         if len(executor.built) > 4:
             raise KeyboardInterrupt
@@ -116,19 +109,15 @@ def test_a_symbolic_program_stays_symbolic_and_jit_finds_it(gpu):
     np.testing.assert_array_equal(y, 1 + 2 * x)
 
 
-def test_device_arrays_are_copied_with_their_layout_and_overlap(gpu):
-    gpu.driver.init()
-    gpu.driver.Device(0).retain_primary_context().push()
+def test_device_arrays_are_copied_with_their_layout_and_overlap(gpuarray):
     memory = gpuarray.to_gpu(np.arange(80, dtype=np.float32))
     views = memory[1:65:2], memory[2:66:2]
     best = ps.tune(grow, *views, **EVERYTHING)
     np.testing.assert_array_equal(memory.get(), np.arange(80))
     assert ps.jit(grow).schedule(*views).notes == best.notes
-    del memory, views
-    gpu.driver.Context.pop()
 
 
-def test_a_wrong_candidate_is_dropped_and_reported(gpu, caplog):
+def test_a_wrong_candidate_is_dropped_and_reported(mock, caplog):
     def plant(candidate):
         executable = candidate.module.executable
         assert "2.0f" in executable.source
@@ -140,10 +129,10 @@ def test_a_wrong_candidate_is_dropped_and_reported(gpu, caplog):
     assert "fault in polysched: y[" in caplog.text
 
 
-def test_a_candidate_that_spills_is_never_run(gpu):
+def test_a_candidate_that_spills_is_never_run(mock):
     executor = Inline(lambda candidate: dataclasses.replace(candidate, spill_bytes=8))
     assert threads(ps.tune(grow, *operands(), executor=executor, **EVERYTHING)) == 256
-    assert executor.built and gpu.driver.state.loads == 1
+    assert executor.built and mock["loads"] == 1
 
 
 def test_spills_come_from_nvrtc(monkeypatch):
@@ -152,7 +141,7 @@ def test_spills_come_from_nvrtc(monkeypatch):
     assert candidates.build(ps.trace(grow, *operands()), "cuda", ps.Device(), True, {}).spill_bytes == 24
 
 
-def test_ctrl_c_keeps_the_best_so_far(gpu):
+def test_ctrl_c_keeps_the_best_so_far(mock):
     def interrupt(candidate):
         if len(candidate.choices) == 2:  # The first of the second round.
             raise KeyboardInterrupt
@@ -163,7 +152,7 @@ def test_ctrl_c_keeps_the_best_so_far(gpu):
     assert ps.jit(grow).schedule(*operands(2048)).steps == best.steps
 
 
-def test_a_spent_budget_builds_nothing_more_and_keeps_an_older_record(gpu):
+def test_a_spent_budget_builds_nothing_more_and_keeps_an_older_record(mock):
     executor = Inline()
     assert threads(ps.tune(grow, *operands(), budget=1e-9, executor=executor, progress=False)) == 256
     ps.tune(grow, *operands(), **EVERYTHING)
@@ -172,7 +161,7 @@ def test_a_spent_budget_builds_nothing_more_and_keeps_an_older_record(gpu):
     assert not executor.built
 
 
-def test_a_folder_that_cannot_be_written_loses_no_schedule(gpu, shelf, caplog):
+def test_a_folder_that_cannot_be_written_loses_no_schedule(mock, shelf, caplog):
     shelf.write_text("a file is in the way")
     assert threads(ps.tune(grow, *operands(), **EVERYTHING)) == 128
     assert "is not recorded" in caplog.text
@@ -204,7 +193,7 @@ def test_a_constant_that_does_not_pickle_stays_behind():
     assert ps.jit(mapped, target="sim").schedule(x, triple).notes == best.notes
 
 
-def test_a_slow_first_timing_lets_no_slower_candidate_win(gpu, monkeypatch):
+def test_a_slow_first_timing_lets_no_slower_candidate_win(mock, monkeypatch):
     times = iter([9.0, 2.0, 1.0])
     monkeypatch.setattr(timing, "seconds", lambda *_: next(times, 2.0))
     best = ps.tune(grow, *operands(), **EVERYTHING)

@@ -65,7 +65,9 @@ def unloaded_when_dropped(library: ctypes.CDLL) -> ctypes.CDLL:
 
 
 def compiler_version() -> str:
-    done = subprocess.run([*_compiler()[0], "--version"], capture_output=True, encoding="utf-8", errors="replace")
+    done = subprocess.run(
+        [*compiler_command()[0], "--version"], capture_output=True, encoding="utf-8", errors="replace"
+    )
     return done.stdout.partition("\n")[0]
 
 
@@ -95,18 +97,16 @@ def _temporary_files() -> Iterator[None]:
         raise ToolError(_TOOL, f"building in the temporary folder failed ({error}). Set TMPDIR.") from error
 
 
-def _compiler() -> tuple[list[str], str]:
+def compiler_command() -> tuple[list[str], str]:
     """The command, and the path of its program."""
     compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     if (path := shutil.which(compiler[0])) is None:
-        raise ToolError(
-            _TOOL, f"running on the host needs a C++ compiler, and {compiler[0]} is missing. Install g++, or set CXX."
-        )
+        raise ToolError(_TOOL, f"a C++ compiler is needed, and {compiler[0]} is missing. Install g++, or set CXX.")
     return compiler, path
 
 
 def build_library(text: str, options: list[str]) -> bytes:
-    compiler, path = _compiler()
+    compiler, path = compiler_command()
     binary = os.stat(path)  # Tells one release from another, without the cost of running it.
     inputs = (compiler, binary.st_size, binary.st_mtime_ns, platform.machine(), _COMMON, options, _headers(), text)
     return cached(inputs, lambda: _compile(compiler, text, options))

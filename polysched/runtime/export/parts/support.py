@@ -14,7 +14,6 @@ from cuda.bindings import nvrtc
 from pycuda import driver, gpuarray
 
 _Shape = tuple[int, ...]
-_modules: dict[object, Any] = {}
 
 
 def _div(a: int, b: int) -> int:
@@ -52,7 +51,7 @@ def _size(name: str, value: Any, field: str, axis: int) -> int:
 
 @functools.cache
 def _cubin(source: Path, architecture: str) -> bytes:
-    options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--std=c++17"]
+    options = [f"--gpu-architecture=sm_{architecture}".encode(), b"--std=c++17", b"--generate-line-info"]
     _, program = nvrtc.nvrtcCreateProgram(source.read_bytes(), b"kernels.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
     part = "ProgramLog" if status else "CUBIN"
@@ -78,6 +77,19 @@ def _at(address: int, dtype: Any, shape: _Shape, strides: _Shape, owner: object 
     return np.asarray(SimpleNamespace(__array_interface__={"version": 3, **layout}, owner=owner)).view(dtype)
 
 
+class _Memory(driver.PointerHolderBase):  # type: ignore[misc]
+    """An address as PyCUDA takes one, which keeps its owner alive."""
+
+    def __init__(self, address: int, owner: object) -> None:
+        super().__init__()
+        self.gpudata, self.owner = address, owner
+
+    def get_pointer(self) -> int:
+        return self.gpudata
+
+    __int__ = __index__ = get_pointer
+
+
 class _Array:
     """Memory on the device, and the argument that it is or mirrors. Strides are in bytes."""
 
@@ -92,12 +104,15 @@ class _Array:
             self.address = int(self.owner) + (misalignment + self.low) % 16 - self.low
 
     def view(self, on_host: bool, shape: _Shape, strides: _Shape, offset: int = 0) -> Any:
-        if not on_host:
-            return gpuarray.GPUArray(shape, self.dtype, base=self.owner, gpudata=self.address + offset, strides=strides)
+        if not on_host and _at(16, self.dtype, shape, strides).flags.forc:
+            memory = _Memory(self.address + offset, self.owner)
+            return gpuarray.GPUArray(shape, self.dtype, gpudata=memory, strides=strides)
         data = np.empty(self.high - self.low, np.uint8)
         if data.size:
             driver.memcpy_dtoh(data, self.address + self.low)
-        return _at(data.ctypes.data - self.low + offset, self.dtype, shape, strides, data)
+        found = _at(data.ctypes.data - self.low + offset, self.dtype, shape, strides, data)
+        # PyCUDA works only with contiguous arrays.
+        return found if on_host else gpuarray.to_gpu(np.ascontiguousarray(found))
 
 
 class _Call:
@@ -105,6 +120,7 @@ class _Call:
 
     def __init__(self, source: str) -> None:
         self.source, self.on_host = Path(__file__).with_name(source), True
+        self.module: Any = None  # Not kept between calls, since it would keep its context alive.
         self.arguments: list[tuple[str, _Array, bool, str | None]] = []
 
     def argument(self, name: str, value: Any, layout: tuple[Any, ...], written: bool, overlap: str | None) -> _Array:
@@ -145,11 +161,10 @@ class _Call:
         """`shape` is the grid and then the block. An empty launch is left out."""
         if min(shape) <= 0:
             return
-        key = driver.Context.get_current().handle
-        if key not in _modules:
+        if self.module is None:
             architecture = "{}{}".format(*driver.Context.get_device().compute_capability())
-            _modules[key] = driver.module_from_buffer(_cubin(self.source, architecture))
-        function = _modules[key].get_function(kernel).prepare(codes)
+            self.module = driver.module_from_buffer(_cubin(self.source, architecture))
+        function = self.module.get_function(kernel).prepare(codes)
         addresses = (value.address if isinstance(value, _Array) else value for value in values)
         function.prepared_call(tuple(map(int, shape[:3])), tuple(map(int, shape[3:])), *addresses)
 
@@ -200,5 +215,4 @@ def _main(function: Callable[..., Any], written: Sequence[str]) -> None:
     except (EOFError, IndexError, OSError, ValueError) as error:
         parser.exit(1, f"{parser.prog}: {error}\n")
     finally:
-        _modules.clear()
         driver.Context.pop()

@@ -1,0 +1,151 @@
+"""One call on a GPU: choose its context and its stream, allocate, launch, and hand back the results."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from polysched.errors import ArgumentError, ToolError
+from polysched.model.buffers import library_of
+from polysched.runtime.cuda import faults
+from polysched.runtime.cuda.compaction import compacted
+from polysched.runtime.cuda.contexts import current_context, made_current, place
+from polysched.runtime.cuda.driver import call, start
+from polysched.runtime.cuda.memory import LibraryMemory, Memory, PoolMemory
+from polysched.runtime.cuda.sessions import Session, session_of
+from polysched.runtime.cuda.staging import Staging, download
+from polysched.runtime.cuda.streams import Streams, streams_of
+from polysched.runtime.kinds import gpuarrays, like
+from polysched.runtime.plan import Allocation, Plan
+
+_ON_THE_DEFAULT_STREAM = Streams()
+
+
+def run(plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
+    """Returns once the launches are queued, unless a NumPy array has to come back. Leaves the context as it was."""
+    start()
+    current = current_context()
+    context, strangers = place(current, plan, values, slots)
+    if context == current:
+        return _Call(session_of(context), strangers, plan, values, slots).run()
+    with made_current(context):
+        return _Call(session_of(context), strangers, plan, values, slots).run()
+
+
+class _Call:
+    """It runs with the session's context current. `strangers` are the other contexts that own some of its arrays."""
+
+    def __init__(
+        self, session: Session, strangers: Collection[int], plan: Plan, values: Sequence[object], slots: list[Any]
+    ) -> None:
+        self._session, self._strangers = session, strangers
+        self._plan, self._values, self._slots = plan, values, slots
+        # Results are of the kind of the first device array.
+        self._example = values[plan.on_device[0].position] if plan.on_device else None
+        self._streams = streams_of(plan, values) if plan.visitors else _ON_THE_DEFAULT_STREAM
+        self._is_librarys = bool(plan.visitors) and any(library_of(self._example, name) for name in ("torch", "cupy"))
+        self._waits = plan.returns_to_host or self._streams.hidden or bool(strangers)
+
+    def run(self) -> Any:
+        self._prepare()
+        pool, streams = self._session.pool, self._streams
+        memory = LibraryMemory(pool, streams, self._example) if self._is_librarys else PoolMemory(pool, streams)
+        try:
+            made = self._execute(memory)
+        finally:
+            memory.close()
+
+        objects = list(self._values)
+        for allocation, array in zip(self._plan.allocations, made, strict=True):
+            objects.append(self._array(allocation) if allocation.is_result and array is None else array)
+        result = self._plan.result(objects)
+        if self._plan.scatters and self._plan.on_device and not self._is_librarys:
+            return compacted(result, self._values, run)
+        return result
+
+    def _prepare(self) -> None:
+        """All that has to wait for the GPU before the launches, which a capture does not allow."""
+        session, executable = self._session, self._plan.executable
+        untried = [trial for trial in executable.trials if trial not in session.passed_trials]
+        if self._streams.captured:
+            if self._plan.on_host or self._streams.others or self._waits:
+                raise ArgumentError("a call that is captured into a graph takes only arrays of the capturing stream")
+            if untried or (executable.faults and not session.faults.has_word(executable.faults)):
+                message = f"the first call of {executable.signature.name} waits for the GPU, which a capture forbids."
+                raise ToolError("CUDA driver", f"{message} Call it once before the capture.")
+        if self._plan.steps:
+            for trial in untried:
+                trial()
+                session.passed_trials.add(trial)
+        for stranger in self._strangers:  # Its streams are in no order with ours.
+            with made_current(stranger):
+                call("cuCtxSynchronize")
+
+    def _execute(self, memory: Memory) -> list[Any]:
+        """For each of the plan's allocations, its array if `memory` has made one."""
+        session, plan, slots = self._session, self._plan, self._slots
+        stream, others, messages = self._streams.own, self._streams.others, plan.executable.faults
+        made = []
+        for allocation in plan.allocations:
+            if allocation.is_result:
+                array, address = memory.result(allocation)
+            else:
+                array, address = None, memory.scratch(allocation.nbytes, allocation.name)
+            made.append(array)
+            slots.append(address)
+        staging = Staging(memory, stream, plan.on_host, slots) if plan.on_host else None
+        slots.append(fault_word := self._fault_word(memory) if messages else 0)
+        plan.finish(slots)
+
+        if others:
+            session.fence.order(others, [stream])
+        if plan.steps:
+            self._launch()
+        if others:
+            session.fence.order([stream], others)
+
+        if self._waits:
+            self._wait(fault_word)
+        elif messages:
+            session.faults.expect(messages, self._streams.captured)
+        if staging:
+            staging.copy_back()
+        return made
+
+    def _fault_word(self, memory: Memory) -> int:
+        """A call that waits has a word of its own, so that no other thread's call can take its fault."""
+        if not self._waits:
+            return self._session.faults.word(self._plan.executable.faults)
+        word = memory.scratch(faults.WORD_BYTES, "the fault word")
+        faults.clear(word, self._streams.own)
+        return word
+
+    def _launch(self) -> None:
+        session, plan, slots, streams = self._session, self._plan, self._slots, self._streams
+        if not streams.captured and session.graphs.launch(plan, slots, streams.own):
+            return
+        if session.by_pycuda and not self._is_librarys and not plan.geometries:
+            session.by_pycuda.launch(plan, slots)
+        else:
+            session.by_driver.launch(plan, slots, streams.own, streams.captured)
+
+    def _wait(self, fault_word: int) -> None:
+        """Raises `DataError` for a fault of an earlier call that did not wait, or else of this one."""
+        if self._session.faults.are_unread:
+            self._session.faults.synchronize()
+        if fault_word:
+            faults.check(fault_word, self._plan.executable.faults, self._streams.own)
+        else:
+            call("cuStreamSynchronize", self._streams.own)
+
+    def _array(self, allocation: Allocation) -> Any:
+        """The result that lies in a block of the pool."""
+        lease = self._slots[allocation.position]
+        if self._example is None:
+            array = allocation.on_host()
+            if allocation.buffer.size:
+                download(array.ctypes.data, lease, allocation.nbytes, self._streams.own)
+            return array
+        owner = lease if self._session.is_primary else (lease, gpuarrays().holder_of(self._session.context))
+        array = gpuarrays().gpuarray_at(lease, allocation.buffer, owner)
+        return like(self._example, array) if self._streams.hidden else array

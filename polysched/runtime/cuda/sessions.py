@@ -1,0 +1,133 @@
+"""What is kept in each context between calls: loaded code, spare memory, graphs and fault words.
+
+A session holds the driver's own handles, which keep no context alive. When a user destroys a context, the driver takes
+back all that is in it, and its session is forgotten.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from polysched.codegen.executable import Executable
+from polysched.runtime.cuda.contexts import (
+    current_context,
+    is_primary,
+    made_current,
+    number_of,
+    pointer_attribute,
+    primary_context,
+)
+from polysched.runtime.cuda.driver import INVALID_VALUE, DriverError, bindings, call, start
+from polysched.runtime.cuda.faults import FaultWords
+from polysched.runtime.cuda.graphs import Graphs
+from polysched.runtime.cuda.launchers import DriverLauncher, PyCudaLauncher
+from polysched.runtime.cuda.pool import Pool
+from polysched.runtime.cuda.streams import Fence
+from polysched.runtime.nvrtc import compile_source
+
+_LOCK = threading.RLock()
+
+
+class Session:
+    """It is made, and all of its methods but `is_alive` run, with its context current."""
+
+    def __init__(self, context: int) -> None:
+        self.context, self.gpu = context, int(call("cuCtxGetDevice"))
+        self.is_primary = is_primary(context, self.gpu)
+        self.pool, self.fence = Pool(), Fence()
+        self.faults = FaultWords(self.pool)
+        self.by_driver = DriverLauncher(self._cubin)
+        self.graphs = Graphs(self.by_driver)
+        # A module of PyCUDA's holds its context alive, which does no harm only in a primary one.
+        self.by_pycuda = PyCudaLauncher(self.gpu, self._cubin) if self.is_primary else None
+        self.passed_trials: set[Callable[[], None]] = set()
+        if self.is_primary:
+            primary_context(self.gpu)  # From now on it outlives those who made it.
+            # Never destroyed: at exit PyCUDA warns of each module whose context another thread made.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        else:
+            # The handle of a dead context is not safe to pass to the driver, but any address is.
+            self._witness = self.pool.lease(1, "a context's witness")
+            self._witness_id = pointer_attribute("BUFFER_ID", self._witness)
+
+    def is_alive(self) -> bool:
+        try:
+            return self.is_primary or pointer_attribute("BUFFER_ID", self._witness) == self._witness_id
+        except DriverError as error:
+            if error.status != INVALID_VALUE:
+                raise
+            return False
+
+    def release(self) -> None:
+        self.graphs.release()
+        self.by_driver.loaded.sweep()
+        if self.by_pycuda:
+            self.by_pycuda.loaded.sweep()
+        self.pool.release()
+
+    def _cubin(self, executable: Executable) -> bytes:
+        attributes = bindings().CUdevice_attribute
+        major = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self.gpu)
+        minor = call("cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self.gpu)
+        return compile_source(executable.source, 10 * major + minor).cubin
+
+
+def session_of(context: int) -> Session:
+    """The context must be current."""
+    sessions, key = _sessions(), number_of(context)
+    if key not in sessions:
+        with _LOCK:
+            if key not in sessions:
+                _forget_dead()
+                # A primary context that was reset has its old handle, and nothing of what was in it.
+                for old in [old for old, session in sessions.items() if session.context == context]:
+                    del sessions[old]
+                sessions[key] = Session(context)
+    return sessions[key]
+
+
+@contextmanager
+def entered() -> Iterator[Session]:
+    """Makes current the context that a call on NumPy arrays would run in."""
+    start()
+    context = current_context() or primary_context(0)
+    with made_current(context):
+        yield session_of(context)
+
+
+def synchronize() -> None:
+    """Wait for every call, on every GPU. Raises `DataError` if a kernel has met a bad value since the last wait."""
+    _everywhere(lambda session: session.faults.synchronize())
+
+
+def release_memory() -> None:
+    """Give the driver the device memory and the graphs that are kept for later calls, for other libraries to use."""
+    _everywhere(Session.release)
+
+
+def _everywhere(action: Callable[[Session], None]) -> None:
+    if _sessions():
+        _forget_dead()
+    for context in [session.context for session in list(_sessions().values())]:
+        with made_current(context):
+            action(session_of(context))
+
+
+def _forget_dead() -> None:
+    with _LOCK:
+        for key, session in list(_sessions().items()):
+            if not session.is_alive():
+                del _sessions()[key]
+
+
+@cache
+def _sessions() -> dict[int, Session]:
+    """By the number of the context. A forked process has none."""
+    sessions: dict[int, Session] = {}
+    os.register_at_fork(after_in_child=sessions.clear)
+    return sessions

@@ -1,0 +1,54 @@
+"""Moving NumPy arguments to a GPU and back. A copy keeps its strides, its alignment and its overlap with the others."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from polysched.model.arrays import VECTOR_BYTES
+from polysched.model.buffers import Buffer, spans
+from polysched.runtime.cuda.driver import call
+from polysched.runtime.cuda.memory import Memory
+from polysched.runtime.plan import Operand
+
+
+def upload(device: int, host: int, nbytes: int, stream: int) -> None:
+    """When it returns, the host's bytes may be changed."""
+    call("cuMemcpyHtoDAsync", device, host, nbytes, stream)
+    call("cuStreamSynchronize", stream)
+
+
+def download(host: int, device: int, nbytes: int, stream: int) -> None:
+    """When it returns, the bytes have arrived."""
+    call("cuMemcpyDtoHAsync", host, device, nbytes, stream)
+    call("cuStreamSynchronize", stream)
+
+
+class Staging:
+    """Making one uploads the operands, and puts their addresses on the device into their slots."""
+
+    def __init__(self, memory: Memory, stream: int, operands: Sequence[Operand], slots: list[Any]) -> None:
+        self._stream = stream
+        self._blocks = []
+        self._written: list[tuple[Buffer, int]] = []
+        placed = [(operand, operand.at(slots[operand.position])) for operand in operands if operand.buffer.size]
+        for low, high in spans(buffer for _, buffer in placed):
+            members = [(operand, buffer) for operand, buffer in placed if low <= buffer.address < high]
+            self._blocks.append(memory.scratch(low % VECTOR_BYTES + high - low, f"argument {members[0][0].name}"))
+            shift = self._blocks[-1] + low % VECTOR_BYTES - low
+            upload(low + shift, low, high - low, stream)
+            for operand, buffer in members:
+                slots[operand.position] += shift
+                if operand.written:
+                    self._written.append((buffer, shift))
+
+    def copy_back(self) -> None:
+        """Fetch the written arguments. Bytes between their elements belong to someone else, and are left alone."""
+        for buffer, shift in self._written:
+            low, high = buffer.bounds
+            if high - low == buffer.size * buffer.dtype.itemsize:
+                download(low, low + shift, high - low, self._stream)
+            else:
+                span = np.empty(high - low, np.uint8)
+                download(span.ctypes.data, low + shift, high - low, self._stream)
+                buffer.view()[...] = np.ndarray(buffer.shape, buffer.dtype, span, buffer.address - low, buffer.strides)
