@@ -16,22 +16,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given, small = parse("benchmarks", "Print the detailed tables of each suite.", known, arguments)
     names = given or SUITES
 
-    with find_gpu() as gpu:
-        print(machine(gpu))
-        if workloads := [w for name, w in elementwise.WORKLOADS.items() if "elementwise" in names or name in names]:
-            elementwise.run(workloads, gpu, small)
-        if programs := [w for name, w in memory_bound.WORKLOADS.items() if "memory" in names or name in names]:
-            memory_bound.run(programs, gpu, small)
-        if loops := [w for name, w in time_loops.WORKLOADS.items() if "time" in names or name in names]:
-            time_loops.run(loops, gpu, small)
-        if products := [w for name, w in contractions.WORKLOADS.items() if "contractions" in names or name in names]:
-            contractions.run(products, gpu, small)
-        if "latency" in names:
+    print(machine())
+    if workloads := [w for name, w in elementwise.WORKLOADS.items() if "elementwise" in names or name in names]:
+        elementwise.run(workloads, small)
+    if programs := [w for name, w in memory_bound.WORKLOADS.items() if "memory" in names or name in names]:
+        memory_bound.run(programs, small)
+    if loops := [w for name, w in time_loops.WORKLOADS.items() if "time" in names or name in names]:
+        time_loops.run(loops, small)
+    if products := [w for name, w in contractions.WORKLOADS.items() if "contractions" in names or name in names]:
+        contractions.run(products, small)
+    if "latency" in names:
+        with find_gpu() as gpu:
             latency.run(gpu, small)
-        if problems := [problem for name, problem in PROBLEMS.items() if "polybench" in names or name in names]:
-            loop_nests.run(problems, gpu, small)
-        if "scaling" in names:
-            scaling.run(small)
+    if problems := [problem for name, problem in PROBLEMS.items() if "polybench" in names or name in names]:
+        loop_nests.run(problems, small)
+    if "scaling" in names:
+        scaling.run(small)
 
 
 if __name__ == "__main__":

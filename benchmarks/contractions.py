@@ -9,12 +9,13 @@ import ml_dtypes
 import numpy as np
 
 import polysched as ps
+from benchmarks import peers
 from benchmarks import product_programs as programs
+from benchmarks.contest import OURS, Check, Contest, WrongResult, returning
 from benchmarks.counts import registers
 from benchmarks.floors import HALF_PRODUCTS_PER_SECOND, OPERATIONS_PER_SECOND, Floor
 from benchmarks.gpu import Gpu
 from benchmarks.machine_code import KINDS, disassembled, inner_loop
-from benchmarks.racing import Check, race
 from benchmarks.reporting import Row, print_table, timed
 from polysched.runtime.nvrtc import compile_source
 
@@ -39,6 +40,7 @@ class Workload:
     small: Mapping[str, int]
     dtype: Any = np.float32
     instructions: int = 1
+    tensor_cores: str | None = None
 
     def extents(self, names: str, small: bool) -> list[int]:
         sizes = {**self.sizes, **(self.small if small else {})}
@@ -58,7 +60,7 @@ class Workload:
         return Floor(moved, self.instructions * prod(self.extents(self.terms, small)), rate)
 
     def checker(self, inputs: Sequence[np.ndarray]) -> tuple[Check, np.ndarray]:
-        """What stops the run at a wrong result, and NumPy's result, which is computed in double precision.
+        """The check of a result, and NumPy's result, which is computed in double precision.
 
         A sum may cancel, so errors are measured against the largest element. TF32 does not pass for float32.
         """
@@ -70,7 +72,7 @@ class Workload:
         def check(who: str, found: np.ndarray) -> None:
             alike = (found.dtype, found.shape) == (np.dtype(self.dtype), expected.shape)
             if not alike or not np.allclose(found.astype(np.float64), expected, 0, tolerance * np.abs(expected).max()):
-                raise SystemExit(f"{who} gives a wrong result for {self.name}")
+                raise WrongResult(who, self.name)
 
         return check, expected.astype(self.dtype)
 
@@ -99,10 +101,8 @@ WORKLOADS = {
 }
 
 
-def run(workloads: Sequence[Workload], gpu: Gpu | None, small: bool) -> None:
+def run(workloads: Sequence[Workload], small: bool) -> None:
     print_table("Contractions, counted on the simulator", (counted(workload, small) for workload in workloads))
-    if gpu:
-        print_table("Contractions, timed on the GPU", (raced(workload, gpu, small) for workload in workloads))
 
 
 def counted(workload: Workload, small: bool) -> Row:
@@ -127,7 +127,9 @@ def counted(workload: Workload, small: bool) -> Row:
     }
 
 
-def raced(workload: Workload, gpu: Gpu, small: bool) -> Row:
-    inputs = workload.inputs(small)
+def contest(workload: Workload, gpu: Gpu, small: bool) -> Contest:
+    inputs, function = workload.inputs(small), workload.function
     check, expected = workload.checker(inputs)
-    return race(workload.name, workload.function, inputs, check, workload.floor(small, expected), gpu)
+    jitted = ps.jit(function, target="cuda", tensor_cores=workload.tensor_cores)
+    entrants = {OURS: lambda: returning(gpu, jitted, inputs), **peers.entrants(function.__name__, inputs)}
+    return Contest(workload.floor(small, expected), check, entrants)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 import polysched as ps
+from benchmarks import peers
+from benchmarks.contest import OURS, Check, Contest, WrongResult, returning
 from benchmarks.counts import over_floor, registers
 from benchmarks.floors import Floor
 from benchmarks.gpu import Gpu
-from benchmarks.racing import race
 from benchmarks.reporting import Row, print_table, timed
 
 
@@ -60,8 +61,8 @@ class Workload:
         operands = self.blanks(small)
         return Floor(sum(x.nbytes for x in operands) + operands[0].size * operands[-1].itemsize)
 
-    def checker(self, inputs: Sequence[np.ndarray]) -> Callable[[str, np.ndarray], None]:
-        """Stops the run at a wrong result. The reference is NumPy's, one precision up."""
+    def checker(self, inputs: Sequence[np.ndarray]) -> Check:
+        """The reference is NumPy's, one precision up."""
         dtype = inputs[-1].dtype
         expected = self.function(*(x.astype(f"f{2 * dtype.itemsize}") for x in inputs))
         tolerance = 16 * float(np.finfo(dtype).eps)
@@ -70,7 +71,7 @@ class Workload:
             if (found.dtype, found.shape) != (dtype, expected.shape) or not np.allclose(
                 found, expected, *[tolerance] * 2
             ):
-                raise SystemExit(f"{who} gives a wrong result for {self.name}")
+                raise WrongResult(who, self.name)
 
         return check
 
@@ -89,10 +90,8 @@ WORKLOADS = {
 EDGE_BLOCKS = 16
 
 
-def run(workloads: Sequence[Workload], gpu: Gpu | None, small: bool) -> None:
+def run(workloads: Sequence[Workload], small: bool) -> None:
     print_table("Elementwise kernels, counted on the simulator", (counted(w, small) for w in workloads))
-    if gpu:
-        print_table("Elementwise kernels, timed on the GPU", (raced(w, gpu, small) for w in workloads))
 
 
 def counted(workload: Workload, small: bool) -> Row:
@@ -114,9 +113,10 @@ def counted(workload: Workload, small: bool) -> Row:
     }
 
 
-def raced(workload: Workload, gpu: Gpu, small: bool) -> Row:
-    inputs = workload.inputs(small)
-    return race(workload.name, workload.function, inputs, workload.checker(inputs), workload.floor(small), gpu)
+def contest(workload: Workload, gpu: Gpu, small: bool) -> Contest:
+    inputs, function = workload.inputs(small), workload.function
+    ours = {OURS: lambda: returning(gpu, ps.jit(function, target="cuda"), inputs)}
+    return Contest(workload.floor(small), workload.checker(inputs), ours | peers.entrants(function.__name__, inputs))
 
 
 def _by_width(accesses: Mapping[int, int]) -> str:

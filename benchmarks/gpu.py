@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from polysched.runtime.targets import probe
+from polysched.runtime.cuda.driver import pycuda
+from polysched.runtime.targets import expect_call, probe
 
 BATCHES = 5
 BATCH_SECONDS = 0.02
@@ -19,6 +20,7 @@ class Gpu:
     def __init__(self, driver: Any, gpuarray: Any) -> None:
         self._driver, self._gpuarray = driver, gpuarray
         self.name: str = driver.Context.get_device().name()
+        self.is_mock = self.name == "Mock GPU"  # That of tests/driver, which is slow and has no real clock.
 
     def upload(self, arguments: Sequence[Any]) -> list[Any]:
         return [self._gpuarray.to_gpu(x) if isinstance(x, np.ndarray) else x for x in arguments]
@@ -41,6 +43,9 @@ class Gpu:
             return float(1e3 * end.time_since(start) / calls)
 
         batch(2)  # Compiles, and fills the memory pools: two results are alive at a time.
+        if self.is_mock:
+            return batch(1)
+        batch(2)  # A long call becomes a graph once its addresses repeat.
         calls = max(1, min(MOST_CALLS, round(1e6 * BATCH_SECONDS / batch(1))))
         return min(batch(calls) for _ in range(BATCHES))
 
@@ -48,12 +53,13 @@ class Gpu:
 @contextmanager
 def find_gpu() -> Iterator[Gpu | None]:
     """The first GPU, if there is one, in the primary context that PyTorch and JAX use too."""
+    expect_call("cuda")
     if isinstance(probe(), str):  # The reason that there is none.
         yield None
         return
-    from pycuda import driver, gpuarray
+    driver = pycuda()
+    from pycuda import gpuarray
 
-    driver.init()
     context = driver.Device(0).retain_primary_context()
     context.push()
     try:
@@ -62,7 +68,6 @@ def find_gpu() -> Iterator[Gpu | None]:
         context.pop()
 
 
-def machine(gpu: Gpu | None) -> str:
-    card = gpu.name if gpu else "no GPU, so no kernel is timed"
+def machine() -> str:
     cores = f"{len(os.sched_getaffinity(0))} {platform.machine()} cores"
-    return f"Python {platform.python_version()}, NumPy {np.__version__}, {cores}, {card}"
+    return f"Python {platform.python_version()}, NumPy {np.__version__}, {cores}"

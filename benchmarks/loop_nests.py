@@ -8,31 +8,34 @@ from typing import Any
 import numpy as np
 
 import polysched as ps
+from benchmarks.contest import OURS, Contest, WrongResult, updating
 from benchmarks.counts import registers
 from benchmarks.gpu import Gpu
 from benchmarks.polybench.problem import Problem, Sizes
 from benchmarks.reporting import Row, print_table, timed
 from polysched.runtime.arguments import bind
 
-# Timing a schedule with more would take minutes.
+# No more are counted.
 MOST_LAUNCHES = 100_000
+# Of float32 at full size, as a part of an array's largest element.
+TOLERANCE = 1e-3
 
 
-def run(problems: Sequence[Problem], gpu: Gpu | None, small: bool) -> None:
-    rows = print_table("PolyBench", (measured(problem, gpu, small) for problem in problems))
+def run(problems: Sequence[Problem], small: bool) -> None:
+    rows = print_table("PolyBench", (measured(problem, small) for problem in problems))
     seconds = {row["Workload"]: row["To source, s"] for row in rows}
     worst = max(seconds, key=seconds.__getitem__)
     print(f"\nTo source: median {median(seconds.values()):.2f} s (target 1), ", end="")
     print(f"worst {seconds[worst]:.2f} s (target 10), for {worst}.")
 
 
-def measured(problem: Problem, gpu: Gpu | None, small: bool) -> Row:
+def measured(problem: Problem, small: bool) -> Row:
     sizes = problem.small if small else problem.large
     arguments, floor = problem.inputs(sizes), problem.floor(sizes).microseconds
     seconds, module = timed(_module, problem, arguments)
     every_launch = module.executable.launches(bind(module.executable, arguments).sizes)
     launches = sum(1 for _ in islice(every_launch, MOST_LAUNCHES + 1))
-    figures = {
+    return {
         "Workload": problem.name,
         "To source, s": seconds,
         "Kernels": len(module.kernels),
@@ -40,14 +43,22 @@ def measured(problem: Problem, gpu: Gpu | None, small: bool) -> Row:
         **registers(module),
         "H100 floor, µs": floor,
     }
-    if gpu and launches > MOST_LAUNCHES:
-        figures |= {"polysched, µs": "untimed", "Over floor": ""}
-    elif gpu:
-        check(problem, ps.jit(problem.function, target="cuda"))
-        arrays = gpu.upload(arguments)
-        microseconds = gpu.microseconds(lambda: module(*arrays))
-        figures |= {"polysched, µs": microseconds, "Over floor": microseconds / floor}
-    return figures
+
+
+def contest(problem: Problem, gpu: Gpu, small: bool) -> Contest:
+    """Python would take hours at full size, so there the reference is target "cpu", in float64."""
+    check(problem, ps.jit(problem.function, target="cuda"))
+    sizes = problem.small if small else problem.large
+    expected = problem.inputs(sizes, "f64")
+    (problem.function if small else ps.jit(problem.function, target="cpu"))(*expected)
+
+    def check_arrays(who: str, found: Sequence[np.ndarray]) -> None:
+        for ours, theirs in zip(found, (x for x in expected if isinstance(x, np.ndarray)), strict=True):
+            if not np.allclose(ours, theirs, 0, 0 if problem.integral else TOLERANCE * np.abs(theirs).max()):
+                raise WrongResult(who, problem.name)
+
+    inputs = problem.inputs(sizes)
+    return Contest(problem.floor(sizes), check_arrays, {OURS: lambda: updating(gpu, _module(problem, inputs), inputs)})
 
 
 def check(problem: Problem, compiled: Any, precision: str = "f32", sizes: Sizes | None = None) -> None:

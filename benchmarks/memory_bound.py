@@ -8,10 +8,11 @@ import numpy as np
 
 import polysched as ps
 from benchmarks import array_programs as programs
+from benchmarks import peers
+from benchmarks.contest import OURS, Check, Contest, WrongResult, returning
 from benchmarks.counts import over_floor, registers
 from benchmarks.floors import Floor
 from benchmarks.gpu import Gpu
-from benchmarks.racing import Check, race
 from benchmarks.reporting import Row, print_table, timed
 
 # Blocks simulated at each end of a grid. Those between are counted as the first ones are.
@@ -49,7 +50,7 @@ class Workload:
         ]
 
     def checker(self, inputs: Sequence[np.ndarray]) -> tuple[Check, Floor]:
-        """What stops the run at a wrong result, and the floor. The reference is NumPy's, in double precision.
+        """The check of a result, and the floor. The reference is NumPy's, in double precision.
 
         A sum may cancel, so errors are measured against the largest element.
         """
@@ -59,7 +60,7 @@ class Workload:
 
         def check(who: str, found: np.ndarray) -> None:
             if (found.dtype, found.shape) != (dtype, expected.shape) or not np.allclose(found, expected, 0, tolerance):
-                raise SystemExit(f"{who} gives a wrong result for {self.name}")
+                raise WrongResult(who, self.name)
 
         return check, Floor(sum(x.nbytes for x in inputs) + expected.size * dtype.itemsize)
 
@@ -94,12 +95,10 @@ WORKLOADS = {
 }
 
 
-def run(workloads: Sequence[Workload], gpu: Gpu | None, small: bool) -> None:
+def run(workloads: Sequence[Workload], small: bool) -> None:
     for symbolic, sizes in (False, "fixed"), (True, "symbolic"):
         rows = (counted(workload, small, symbolic) for workload in workloads)
         print_table(f"Reductions, layouts and pipelines at {sizes} sizes, counted on the simulator", rows)
-    if gpu:
-        print_table("Reductions, layouts and pipelines, timed on the GPU", (raced(w, gpu, small) for w in workloads))
 
 
 def counted(workload: Workload, small: bool, symbolic: bool = False) -> Row:
@@ -120,13 +119,15 @@ def counted(workload: Workload, small: bool, symbolic: bool = False) -> Row:
     }
 
 
-def raced(workload: Workload, gpu: Gpu, small: bool) -> Row:
+def contest(workload: Workload, gpu: Gpu, small: bool) -> Contest:
     inputs = workload.inputs(small)
     check, floor = workload.checker(inputs)
-    row = race(workload.name, workload.function, inputs, check, floor, gpu, alone=not workload.has_peers)
-    arrays, symbolic = gpu.upload(inputs), _jitted(workload, small, True, "cuda")
-    check("polysched at symbolic sizes", symbolic(*arrays).get())
-    return {**row, "Symbolic, µs": gpu.microseconds(lambda: symbolic(*arrays))}
+    ours = {
+        OURS: lambda: returning(gpu, _jitted(workload, small, False, "cuda"), inputs),
+        "symbolic": lambda: returning(gpu, _jitted(workload, small, True, "cuda"), inputs),
+    }
+    others = peers.entrants(workload.function.__name__, inputs) if workload.has_peers else {}
+    return Contest(floor, check, ours | others)
 
 
 def _jitted(workload: Workload, small: bool, symbolic: bool, target: str) -> Any:

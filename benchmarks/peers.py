@@ -1,8 +1,9 @@
 """The workloads as a user of PyTorch or JAX would write them, with each library's own GELU, softmax and layer norm."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,6 +11,8 @@ import ml_dtypes
 import numpy as np
 
 from benchmarks import array_programs
+from benchmarks.contest import Contender, Entrant
+from benchmarks.turns import turn_on_gpu
 
 NAMES = ("torch", "torch.compile", "JAX")
 # These use only operators, slices and methods that all three libraries spell alike.
@@ -19,31 +22,45 @@ _PORTABLE = {
 }
 
 
-@dataclass(frozen=True)
-class Contender:
-    """A workload that is ready to run on arrays already on the GPU. `fetch` turns its result into NumPy's."""
-
-    name: str
-    call: Callable[[], Any]
-    fetch: Callable[[Any], Any]
-    wait: Callable[[Any], object] = lambda _: None
+def entrants(function: str, inputs: Sequence[np.ndarray]) -> dict[str, Entrant]:
+    return {
+        "torch": partial(_in_torch, function, inputs, compiled=False),
+        "torch.compile": partial(_in_torch, function, inputs, compiled=True),
+        "JAX": partial(_in_jax, function, inputs),
+    }
 
 
-def contenders(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender]:
-    """One for each peer that is installed and sees the GPU."""
-    if find_spec("torch"):
-        yield from _in_torch(function, inputs)
-    if find_spec("jax"):
-        yield from _in_jax(function, inputs)
-
-
-def _in_torch(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender]:
-    import torch
-
-    if not torch.cuda.is_available():
-        return
+@cache
+def torch_on_gpu() -> Any:
+    """The package, or None unless it is installed and sees the GPU."""
+    if not find_spec("torch") or not (torch := import_module("torch")).cuda.is_available():
+        return None
     torch.backends.cudnn.allow_tf32 = False  # Or float32 convolutions run in TF32.
     torch.backends.cudnn.benchmark = True
+    # Inductor picks its kernels by timing them, and must not be disturbed any more than we are.
+    benchmarker = import_module("torch._inductor.runtime.benchmarking").benchmarker
+    benchmarker.benchmark_gpu = turn_on_gpu()(benchmarker.benchmark_gpu)
+    return torch
+
+
+def inductor(function: Callable[..., Any]) -> Any:
+    """With CUDA graphs each call would first copy its inputs, which costs as much as these kernels do."""
+    return torch_on_gpu().compile(function, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
+
+
+@cache
+def jax_on_gpu() -> Any:
+    """The package, or None unless it is installed and sees the GPU."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes most of the GPU's memory.
+    if not find_spec("jax") or (jax := import_module("jax")).default_backend() != "gpu":
+        return None
+    jax.config.update("jax_default_matmul_precision", "highest")  # Or float32 products run in TF32.
+    return jax
+
+
+def _in_torch(function: str, inputs: Sequence[np.ndarray], compiled: bool) -> Contender | None:
+    if not (torch := torch_on_gpu()):
+        return None
     eager = {
         "product": torch.matmul,
         "min_plus": lambda a, b: (a[:, :, None] + b[None]).amin(1),
@@ -67,21 +84,13 @@ def _in_torch(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender
         halved = y.dtype == torch.bfloat16
         return y.cpu().view(torch.int16).numpy().view(ml_dtypes.bfloat16) if halved else y.cpu().numpy()
 
-    tensors = list(map(upload, inputs))
-    yield Contender("torch", lambda: eager(*tensors), fetch)
-    torch.compiler.reset()
-    # With CUDA graphs each call would first copy its inputs, which costs as much as these kernels do.
-    compiled = torch.compile(eager, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
-    yield Contender("torch.compile", lambda: compiled(*tensors), fetch)
+    tensors, run = list(map(upload, inputs)), inductor(eager) if compiled else eager
+    return Contender(lambda: run(*tensors), fetch, tunes_itself=not compiled)
 
 
-def _in_jax(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender]:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes most of the GPU's memory.
-    import jax
-
-    if jax.default_backend() != "gpu":
-        return
-    jax.config.update("jax_default_matmul_precision", "highest")  # Or float32 products run in TF32.
+def _in_jax(function: str, inputs: Sequence[np.ndarray]) -> Contender | None:
+    if not (jax := jax_on_gpu()):
+        return None
     compiled = jax.jit(
         {
             "product": jax.numpy.matmul,
@@ -98,4 +107,4 @@ def _in_jax(function: str, inputs: Sequence[np.ndarray]) -> Iterator[Contender]:
         }[function]
     )
     arrays = [jax.device_put(x) for x in inputs]
-    yield Contender("JAX", lambda: compiled(*arrays), np.asarray, jax.block_until_ready)
+    return Contender(lambda: compiled(*arrays), np.asarray, jax.block_until_ready, tunes_itself=True)

@@ -20,7 +20,7 @@ def print_table(title: str, rows: Iterable[Row], first_width: int = 16) -> list[
     """Print the rows as they come, and return them. The keys of the first are the headings."""
 
     def line(cells: Iterable[str]) -> None:
-        print("|", " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)), "|", flush=True)
+        print("|", " | ".join(text.ljust(width) for text, width in zip(cells, widths, strict=True)), "|", flush=True)
 
     print(f"\n## {title}\n")
     widths: list[int] = []
@@ -30,12 +30,12 @@ def print_table(title: str, rows: Iterable[Row], first_width: int = 16) -> list[
             widths = [max(len(heading), 6 if n else first_width) for n, heading in enumerate(row)]
             line(row)
             line("-" * width for width in widths)
-        line(map(_cell, row.values()))
+        line(map(cell, row.values()))
         printed.append(row)
     return printed
 
 
-def _cell(value: object) -> str:
+def cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.0f}" if value >= 999.5 else f"{value:#.3g}".rstrip(".")
     return str(value)

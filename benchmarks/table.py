@@ -1,4 +1,4 @@
-"""The table in docs/benchmarks.md, with a row for every workload: `python -m benchmarks.table [workload...]`."""
+"""The counts and the host's times in docs/benchmarks.md: `python -m benchmarks.table [workload...]`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import contractions, elementwise, loop_nests, memory_bound, time_loops
 from benchmarks.cpu import racing
 from benchmarks.cpu.cases import CASES
-from benchmarks.gpu import Gpu, find_gpu, machine
+from benchmarks.gpu import machine
 from benchmarks.options import parse
 from benchmarks.polybench import PROBLEMS
 from benchmarks.reporting import Row, print_table
@@ -19,9 +19,6 @@ from polysched.model.dtypes import NAMES
 
 # Each heading, and the figure of a suite that stands under it.
 COLUMNS = {
-    "Floor, µs": "H100 floor, µs",
-    "GPU, µs": "polysched, µs",
-    "Over best peer": "Over best peer",
     "Launches": "Launches",
     "Bytes over floor": "Bytes over floor",
     "Bytes over untiled": "Bytes over untiled",
@@ -40,7 +37,7 @@ class Entry:
     name: str
     function: Callable[..., Any]
     operands: str
-    figures: Callable[[Gpu | None], Row]
+    figures: Callable[[], Row]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -48,30 +45,26 @@ def main(arguments: Sequence[str] | None = None) -> None:
     names, small = parse("benchmarks.table", "Print one table of every workload.", known, arguments)
     on_host: list[Row] = []
 
-    def row(entry: Entry, gpu: Gpu | None) -> Row:
-        figures = {"polysched, µs": "untimed", **entry.figures(gpu)}
+    def row(entry: Entry) -> Row:
+        figures = dict(entry.figures())
         if (case := CASES.get(entry.name)) and case.function is entry.function:
             on_host.append(racing.raced(case, small))
             figures |= on_host[-1]
-        cells = {heading: figures.get(key, "") for heading, key in COLUMNS.items() if gpu or key != "Over best peer"}
+        cells = {heading: figures.get(key, "") for heading, key in COLUMNS.items()}
         return {"Workload": entry.name + " (BLAS)" * bool(figures.get("BLAS")), "Operands": entry.operands, **cells}
 
-    with find_gpu() as gpu:
-        print(machine(gpu))
-        chosen = (entry for entry in _entries(small) if entry.name in names or not names)
-        print_table("Every workload", (row(entry, gpu) for entry in chosen), first_width=18)
+    print(machine())
+    chosen = (entry for entry in _entries(small) if entry.name in names or not names)
+    print_table("Every workload", map(row, chosen), first_width=18)
     if on_host:
         print(f"\n{racing.verdict(on_host)}")
 
 
 def _entries(small: bool) -> Iterator[Entry]:
-    def figures(suite: Any, workload: Any, gpu: Gpu | None) -> Row:
-        return {**suite.counted(workload, small), **(suite.raced(workload, gpu, small) if gpu else {})}
-
     for suite in elementwise, memory_bound, time_loops, contractions:
         for name, workload in suite.WORKLOADS.items():
             operands = workload.blanks(workload.extent(small) if suite is time_loops else small)
-            yield Entry(name, workload.function, _spelled(operands), partial(figures, suite, workload))
+            yield Entry(name, workload.function, _spelled(operands), partial(suite.counted, workload, small))
     for name, problem in PROBLEMS.items():
         sizes = ", ".join(f"{size}={n}" for size, n in (problem.small if small else problem.large).items())
         yield Entry(name, problem.function, sizes, partial(loop_nests.measured, problem, small=small))

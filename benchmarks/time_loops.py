@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 import polysched as ps
-from benchmarks import peers, time_peers
+from benchmarks import time_peers
 from benchmarks import time_programs as programs
+from benchmarks.contest import OURS, Contest, WrongResult, updating
 from benchmarks.counts import registers
 from benchmarks.gpu import Gpu
 from benchmarks.reporting import Row, print_table, timed
@@ -47,7 +48,6 @@ class Workload:
     size: int
     small: int
     untiled: Callable[[ps.Schedule], ps.Schedule]
-    target: float
     steps: int = 0
     words: int = 0
     counted: int = 0
@@ -77,11 +77,11 @@ class Workload:
         return program.auto() if tiled else self.untiled(program.schedule())
 
     def check(self, who: str, found: Sequence[np.ndarray], expected: Sequence[np.ndarray]) -> None:
-        """Stop the run at a wrong result. Errors are measured against the largest element."""
+        """Errors are measured against the largest element."""
         for ours, theirs in zip(found, expected, strict=True):
             tolerance = 0 if ours.dtype.kind == "i" else 1e-4 * np.abs(theirs).max()
             if ours.shape != theirs.shape or not np.allclose(ours, theirs, 0, tolerance):
-                raise SystemExit(f"{who} gives a wrong result for {self.name}")
+                raise WrongResult(who, self.name)
 
     def check_small(self, target: str) -> None:
         """Compare both schedules with the function as Python runs it."""
@@ -102,23 +102,21 @@ def _table(size: int) -> list[tuple[int, ...]]:
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload(programs.jacobi2d, "f4", _grids(2), 8192, 140, _by_sweeps, 5, steps=64, words=2),
-        Workload(programs.heat3d, "f4", _grids(2, 3), 512, 40, _by_sweeps, 2, steps=16, words=2),
-        Workload(programs.fdtd2d, "f4", _grids(3), 8192, 140, _by_sweeps, 3, steps=64, words=10),
-        Workload(programs.acoustic2d, "f4", _grids(3), 8192, 140, _by_sweeps, 2, steps=64, words=4),
-        Workload(programs.edit_distance, "i4", _table, 8192, 140, _by_diagonals, 10, counted=1024),
-        Workload(programs.floyd_by_loops, "f4", _grids(1), 2048, 24, _by_pivots, 1, counted=128),
-        Workload(programs.floyd_by_slices, "f4", _grids(1), 2048, 24, _by_pivots, 1, counted=128),
+        Workload(programs.jacobi2d, "f4", _grids(2), 8192, 140, _by_sweeps, steps=64, words=2),
+        Workload(programs.heat3d, "f4", _grids(2, 3), 512, 40, _by_sweeps, steps=16, words=2),
+        Workload(programs.fdtd2d, "f4", _grids(3), 8192, 140, _by_sweeps, steps=64, words=10),
+        Workload(programs.acoustic2d, "f4", _grids(3), 8192, 140, _by_sweeps, steps=64, words=4),
+        Workload(programs.edit_distance, "i4", _table, 8192, 140, _by_diagonals, counted=1024),
+        Workload(programs.floyd_by_loops, "f4", _grids(1), 2048, 24, _by_pivots, counted=128),
+        Workload(programs.floyd_by_slices, "f4", _grids(1), 2048, 24, _by_pivots, counted=128),
     )
 }
 
 
-def run(workloads: Sequence[Workload], gpu: Gpu | None, small: bool) -> None:
+def run(workloads: Sequence[Workload], small: bool) -> None:
     for steps, title in (True, "Stencils in time"), (False, "Wavefronts and pivots"):
         if chosen := [workload for workload in workloads if bool(workload.steps) == steps]:
             print_table(f"{title}, counted on the simulator", (counted(workload, small) for workload in chosen))
-    if gpu:
-        print_table("Stencils in time and wavefronts, timed on the GPU", (raced(w, gpu, small) for w in workloads))
 
 
 def counted(workload: Workload, small: bool) -> Row:
@@ -152,35 +150,20 @@ def counted(workload: Workload, small: bool) -> Row:
     }
 
 
-def raced(workload: Workload, gpu: Gpu, small: bool) -> Row:
+def contest(workload: Workload, gpu: Gpu, small: bool) -> Contest:
     """Python would take minutes at full size, so there the untiled schedule is the reference."""
     workload.check_small("cuda")
     size = workload.extent(small)
     inputs = workload.inputs(size)
-
-    def contender(name: str, compiled: Callable[..., None]) -> peers.Contender:
-        arrays = gpu.upload(inputs)
-        return peers.Contender(name, lambda: compiled(*arrays), lambda _: [x.get() for x in _arrays(arrays)])
-
-    def microseconds(one: peers.Contender) -> float:
-        workload.check(one.name, one.fetch(one.call()), expected)
-        return gpu.microseconds(one.call, one.wait)
-
-    untiled = contender("untiled", workload.schedule(size, tiled=False).compile(target="cuda"))
-    expected = untiled.fetch(untiled.call())
-    baseline = gpu.microseconds(untiled.call)
-    own = microseconds(contender("polysched", ps.jit(workload.function, target="cuda")))
-    rivals = time_peers.contenders(workload.name, _arrays(inputs), workload.steps) if workload.steps else ()
-    others = {peer.name: microseconds(peer) for peer in rivals}
-    return {
-        "Workload": workload.name,
-        "polysched, µs": own,
-        "Untiled, µs": baseline,
-        **{f"{peer}, µs": others.get(peer, "absent" if workload.steps else "") for peer in peers.NAMES},
-        "Gain on untiled": baseline / own,
-        "Over best peer": own / min(others.values()) if others else "",
-        "Target": f"{workload.target:g} times the speed of {'the best peer' if workload.steps else 'untiled'}",
+    untiled = workload.schedule(size, tiled=False).compile(target="cuda")
+    reference = updating(gpu, untiled, inputs)
+    expected = reference.fetch(reference.call())
+    ours = {
+        OURS: lambda: updating(gpu, ps.jit(workload.function, target="cuda"), inputs),
+        "untiled": lambda: updating(gpu, untiled, inputs),
     }
+    others = time_peers.entrants(workload.name, _arrays(inputs), workload.steps) if workload.steps else {}
+    return Contest(None, lambda who, found: workload.check(who, found, expected), ours | others)
 
 
 def _arrays(arguments: Sequence[Any]) -> list[Any]:

@@ -1,14 +1,13 @@
 """The stencils in PyTorch, replayed from a CUDA graph, and in JAX, as one `fori_loop`."""
 
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
-from benchmarks.peers import Contender
+from benchmarks.contest import Contender, Entrant
+from benchmarks.peers import inductor, jax_on_gpu, torch_on_gpu
 from benchmarks.time_programs import five_points, next_pressure, seven_points
 
 # Gives an array with a part of it replaced, which PyTorch does in place and JAX does not.
@@ -47,38 +46,35 @@ def put_in_place(array: Any, part: Any, value: Any) -> Any:
     return array
 
 
-def contenders(name: str, inputs: Sequence[np.ndarray], steps: int) -> Iterator[Contender]:
-    """One for each peer that is installed and sees the GPU. Its first call starts from `inputs`, and gives them all."""
+def entrants(name: str, inputs: Sequence[np.ndarray], steps: int) -> dict[str, Entrant]:
+    """The first call of each starts from `inputs`, and gives them all."""
     body, each = BODIES[name]
-    if find_spec("torch"):
-        yield from _in_torch(lambda *arrays: body(put_in_place, *arrays), inputs, steps // each)
-    if find_spec("jax"):
-        yield from _in_jax(partial(body, lambda array, part, value: array.at[part].set(value)), inputs, steps // each)
+    in_place = partial(_in_torch, lambda *arrays: body(put_in_place, *arrays), inputs, steps // each)
+    anew = partial(body, lambda array, part, value: array.at[part].set(value))
+    return {
+        "torch": partial(in_place, compiled=False),
+        "torch.compile": partial(in_place, compiled=True),
+        "JAX": partial(_in_jax, anew, inputs, steps // each),
+    }
 
 
-def _in_torch(body: Callable[..., Any], inputs: Sequence[np.ndarray], turns: int) -> Iterator[Contender]:
-    import torch
-
-    if not torch.cuda.is_available():
-        return
-    torch.compiler.reset()
-    compiled = torch.compile(body, mode="max-autotune-no-cudagraphs", dynamic=False, fullgraph=True)
-    for name, turn in ("torch", body), ("torch.compile", compiled):
-        tensors = [torch.from_numpy(x).cuda() for x in inputs]
-        turn(*(tensor.clone() for tensor in tensors))  # Compiles, which a capture does not allow.
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            for _ in range(turns):
-                turn(*tensors)
-        yield Contender(name, graph.replay, lambda _, tensors=tensors: [tensor.cpu().numpy() for tensor in tensors])
+def _in_torch(body: Callable[..., Any], inputs: Sequence[np.ndarray], turns: int, compiled: bool) -> Contender | None:
+    if not (torch := torch_on_gpu()):
+        return None
+    tensors, turn = [torch.from_numpy(x).cuda() for x in inputs], inductor(body) if compiled else body
+    turn(*(tensor.clone() for tensor in tensors))  # Compiles, which a capture does not allow.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(turns):
+            turn(*tensors)
+    return Contender(graph.replay, lambda _: [tensor.cpu().numpy() for tensor in tensors])
 
 
-def _in_jax(body: Callable[..., Any], inputs: Sequence[np.ndarray], turns: int) -> Iterator[Contender]:
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Or JAX takes most of the GPU's memory.
-    import jax
-
-    if jax.default_backend() != "gpu":
-        return
+def _in_jax(body: Callable[..., Any], inputs: Sequence[np.ndarray], turns: int) -> Contender | None:
+    if not (jax := jax_on_gpu()):
+        return None
     loop = jax.jit(lambda *arrays: jax.lax.fori_loop(0, turns, lambda _, state: body(*state), arrays))
     arrays = [jax.device_put(x) for x in inputs]
-    yield Contender("JAX", lambda: loop(*arrays), lambda state: list(map(np.asarray, state)), jax.block_until_ready)
+    return Contender(
+        lambda: loop(*arrays), lambda state: list(map(np.asarray, state)), jax.block_until_ready, tunes_itself=True
+    )

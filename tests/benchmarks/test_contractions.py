@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.contest import WrongResult
 from benchmarks.contractions import WORKLOADS, counted
 from benchmarks.machine_code import inner_loop
 
@@ -36,11 +37,11 @@ def test_the_inner_loop_is_the_innermost_with_a_barrier():
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_a_result_that_is_a_little_off_stops_the_run(name):
+def test_a_result_that_is_a_little_off_is_refused(name):
     workload = WORKLOADS[name]
     inputs = workload.inputs(small=True)
     check, _ = workload.checker(inputs)
     result = workload.function(*inputs)
     check("NumPy", result)
-    with pytest.raises(SystemExit, match=f"NumPy gives a wrong result for {name}"):
+    with pytest.raises(WrongResult, match=f"NumPy gives a wrong result for {name}"):
         check("NumPy", (result * (1.001 if result.dtype == np.float32 else 1.05)).astype(result.dtype))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks import array_programs
+from benchmarks.contest import WrongResult
 from benchmarks.memory_bound import WORKLOADS, Workload, counted
 
 pytest.importorskip("cuda.bindings.nvrtc")
@@ -29,14 +30,14 @@ def test_the_ratios_show_strides_and_count_a_cached_operand_once():
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_a_result_that_is_a_little_off_stops_the_run(name):
+def test_a_result_that_is_a_little_off_is_refused(name):
     workload = WORKLOADS[name]
     inputs = workload.inputs(small=True)
     check, floor = workload.checker(inputs)
     result = np.asarray(workload.function(*inputs))
     assert floor.bytes == sum(x.nbytes for x in inputs) + result.nbytes
     check("NumPy", result)
-    with pytest.raises(SystemExit, match=f"NumPy gives a wrong result for {name}"):
+    with pytest.raises(WrongResult, match=f"NumPy gives a wrong result for {name}"):
         check("NumPy", result * 1.01)
 
 

@@ -1,14 +1,11 @@
 """The suite of time loops and wavefronts compares like with like. No test here looks at a time."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from benchmarks import peers, time_peers
-from benchmarks.__main__ import main
+from benchmarks import time_peers
+from benchmarks.contest import WrongResult
 from benchmarks.time_loops import WORKLOADS, counted
-from tests.benchmarks.test_command import events, rows  # noqa: F401
 
 pytest.importorskip("cuda.bindings.nvrtc")
 
@@ -35,10 +32,10 @@ def test_edit_distance_is_levenshtein():
     assert table[-1, -1] == 3
 
 
-def test_a_result_that_is_a_little_off_stops_the_run():
+def test_a_result_that_is_a_little_off_is_refused():
     workload = WORKLOADS["jacobi2d"]
     a, b, _ = workload.inputs(9)
-    with pytest.raises(SystemExit, match="JAX gives a wrong result for jacobi2d"):
+    with pytest.raises(WrongResult, match="JAX gives a wrong result for jacobi2d"):
         workload.check("JAX", [a, b * 1.01], [a, b])
 
 
@@ -52,20 +49,3 @@ def test_edit_distance_saves_launches_and_sectors():
     row = counted(WORKLOADS["edit_distance"], small=False)
     assert (row["Launches"], row["Untiled launches"], row["Spills, B"], row["Extra memory, MB"]) == (255, 16383, 0, 0)
     assert row["Sectors over untiled"] < 0.1
-
-
-def test_on_a_gpu_it_times_us_the_untiled_schedule_and_the_peers(events, monkeypatch, capsys):  # noqa: F811
-    def contenders(name, inputs, steps):
-        arrays = [x.copy() for x in inputs]
-        yield peers.Contender("JAX", lambda: WORKLOADS[name].function(*arrays, steps), lambda _: arrays)
-
-    monkeypatch.setattr(time_peers, "contenders", contenders)
-    monkeypatch.setitem(WORKLOADS, "jacobi2d", replace(WORKLOADS["jacobi2d"], small=20, steps=2))
-    monkeypatch.setitem(WORKLOADS, "floyd_by_slices", replace(WORKLOADS["floyd_by_slices"], small=5))
-    main(["--small", "jacobi2d", "floyd_by_slices"])
-    found = rows(capsys.readouterr().out)
-    jacobi, floyd = (dict(zip(found["Workload"], found[name], strict=True)) for name in ("jacobi2d", "floyd_by_slices"))
-    own = float(jacobi["polysched, µs"])
-    assert float(jacobi["Over best peer"]) == pytest.approx(own / float(jacobi["JAX, µs"]), rel=0.02)
-    assert float(jacobi["Gain on untiled"]) == pytest.approx(float(jacobi["Untiled, µs"]) / own, rel=0.02)
-    assert (jacobi["torch, µs"], floyd["torch, µs"], floyd["Over best peer"]) == ("absent", "", "")

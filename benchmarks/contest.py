@@ -1,0 +1,61 @@
+"""A workload as the GPU report sees it: the ways to run it, and the check that each must pass."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from benchmarks.floors import Floor
+from benchmarks.gpu import Gpu
+
+OURS = "polysched"
+
+
+class WrongResult(Exception):
+    def __init__(self, who: str, workload: str) -> None:
+        super().__init__(f"{who} gives a wrong result for {workload}")
+
+
+# Takes a contender's name and its result, and raises `WrongResult`.
+Check = Callable[[str, Any], None]
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A workload that is ready to run on arrays already on the GPU. `fetch` turns its result into NumPy's.
+
+    A library with a stream of its own has to `wait` for its last result. One that `tunes_itself` times kernels in its
+    first call, and needs the GPU to itself for all of that call.
+    """
+
+    call: Callable[[], Any]
+    fetch: Callable[[Any], Any]
+    wait: Callable[[Any], object] = lambda _: None
+    tunes_itself: bool = False
+
+
+# Makes a contender, or gives None if its library is not installed or does not see the GPU.
+Entrant = Callable[[], Contender | None]
+
+
+@dataclass(frozen=True)
+class Contest:
+    """The first of the `entrants` is `OURS`. Those that are not peers are other schedules of ours."""
+
+    floor: Floor | None
+    check: Check
+    entrants: Mapping[str, Entrant]
+
+
+def returning(gpu: Gpu, compiled: Callable[..., Any], inputs: Sequence[Any]) -> Contender:
+    """For a function of ours that returns its result."""
+    arrays = gpu.upload(inputs)
+    return Contender(lambda: compiled(*arrays), lambda result: result.get())
+
+
+def updating(gpu: Gpu, compiled: Callable[..., Any], inputs: Sequence[Any]) -> Contender:
+    """For one that updates its arguments. Its result is the list of its arrays."""
+    arguments = gpu.upload(inputs)
+    arrays = [x for x, given in zip(arguments, inputs, strict=True) if isinstance(given, np.ndarray)]
+    return Contender(lambda: compiled(*arguments), lambda _: [x.get() for x in arrays])

@@ -1,0 +1,1 @@
+"""`make gpu-report`: check and time every workload on the GPU, beside the peers that are installed."""

@@ -1,0 +1,61 @@
+"""One row of the report, in a process of its own: `python -m benchmarks.gpu_report.worker JOB`.
+
+The job is JSON. Each finding goes to its file at once, as a line of JSON, so a crash loses only what comes after it.
+"""
+
+import json
+import sys
+import traceback
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import polysched as ps
+from benchmarks import peers, turns
+from benchmarks.contest import Check, Contender, Contest, WrongResult
+from benchmarks.gpu import Gpu, find_gpu
+from benchmarks.gpu_report.workloads import WORKLOADS
+
+
+def findings(contest: Contest, gpu: Gpu, known: Collection[str]) -> Iterator[dict[str, Any]]:
+    """The floor, and then each entrant's time that is not `known`. Only a failure of ours ends the row."""
+    yield {"floor": contest.floor and contest.floor.microseconds}
+    for name, enter in contest.entrants.items():
+        if name in known:
+            continue
+        turns.start_stage()
+        try:
+            contender = enter()
+            time = _microseconds(name, contender, contest.check, gpu) if contender else "absent"
+        except Exception as error:
+            if name not in peers.NAMES:
+                raise
+            traceback.print_exc()
+            time = "wrong" if isinstance(error, WrongResult) else "failed"
+        yield {"times": {name: time}}
+
+
+def _microseconds(name: str, contender: Contender, check: Check, gpu: Gpu) -> float:
+    first_call: Callable[[], Any] = turns.turn_on_gpu()(contender.call) if contender.tunes_itself else contender.call
+    check(name, contender.fetch(first_call()))
+    ps.synchronize()
+    with turns.turn_on_gpu():
+        return gpu.microseconds(contender.call, contender.wait)
+
+
+def main(job: dict[str, Any]) -> None:
+    turns.join(Path(job["lock"]), job["patience"])
+    with find_gpu() as gpu, open(job["findings"], "w", encoding="utf-8") as file:
+        assert gpu is not None
+        try:
+            for finding in findings(WORKLOADS[job["name"]](gpu, job["small"]), gpu, job["known"]):
+                print(json.dumps(finding), file=file, flush=True)
+            outcome = "done"
+        except Exception as error:
+            traceback.print_exc()
+            outcome = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+        print(json.dumps({"outcome": outcome}), file=file, flush=True)
+
+
+if __name__ == "__main__":
+    main(json.loads(sys.argv[1]))
