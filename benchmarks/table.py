@@ -19,6 +19,7 @@ from polysched.model.dtypes import NAMES
 
 # Each heading, and the figure of a suite that stands under it.
 COLUMNS = {
+    "Floor, µs": "H100 floor, µs",
     "Launches": "Launches",
     "Bytes over floor": "Bytes over floor",
     "Bytes over untiled": "Bytes over untiled",

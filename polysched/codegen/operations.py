@@ -205,16 +205,16 @@ _INTEGER_HELPERS = {
 }  # fmt: skip
 _FLOAT_HELPERS = {
     **{name: name for name in (
-        "floor_divide", "frexp_exponent", "frexp_mantissa", "heaviside", "logaddexp", "logaddexp2", "maximum",
-        "minimum", "modf_fraction", "remainder", "sign", "spacing",
+        "floor_divide", "frexp_exponent", "frexp_mantissa", "heaviside", "hypot", "logaddexp", "logaddexp2",
+        "maximum", "minimum", "modf_fraction", "remainder", "sign", "spacing",
     )},
     "isfinite": "is_finite", "isinf": "is_inf", "isnan": "is_nan", "signbit": "sign_bit",
 }  # fmt: skip
 _C_FUNCTIONS = {
     **{name: name for name in (
         "cbrt", "ceil", "copysign", "cos", "cosh", "erf", "erfc", "exp", "exp2", "expm1", "fabs", "floor", "fmax",
-        "fmin", "fmod", "hypot", "ldexp", "log", "log10", "log1p", "log2", "nextafter", "rint", "sin", "sinh", "sqrt",
-        "tan", "tanh", "trunc",
+        "fmin", "fmod", "ldexp", "log", "log10", "log1p", "log2", "nextafter", "rint", "sin", "sinh", "sqrt", "tan",
+        "tanh", "trunc",
     )},
     **{f"arc{name}": f"a{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")},
     "absolute": "fabs", "power": "pow", "float_power": "pow",

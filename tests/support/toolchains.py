@@ -28,7 +28,7 @@ def call(library, name, *arguments):
 
 
 def with_nvrtc(body, kind="ptx", architecture=80):
-    """PTX or a cubin, as bytes. cuda.core is no use here: it gives PTX only where there is a driver."""
+    """PTX or a cubin, as bytes."""
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
     if architecture == 70 and nvrtc.nvrtcVersion()[1] >= 13:
         pytest.skip("CUDA 13 has dropped sm_70")

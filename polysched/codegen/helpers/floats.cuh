@@ -72,6 +72,16 @@ template <class T> __device__ __forceinline__ T heaviside(T x, T at_zero) {
   return x > 0 ? 1 : x < 0 ? 0 : x == 0 ? at_zero : x;
 }
 
+// CUDA's may be a unit too large, which for the largest double is infinite, even beside an operand that adds nothing.
+__device__ __forceinline__ float hypot(float a, float b) { return ::hypotf(a, b); }
+__device__ __forceinline__ double hypot(double a, double b) {
+#ifdef __CUDA_ARCH__
+  const double larger = ::fmax(::fabs(a), ::fabs(b)), smaller = ::fmin(::fabs(a), ::fabs(b));
+  if (smaller < larger * 0x1p-27) return larger;
+#endif
+  return ::hypot(a, b);
+}
+
 // Equal operands are apart from the rest, since two infinities have no difference.
 template <class T> __device__ __forceinline__ T logaddexp(T a, T b) {
   return a == b ? a + T(0.6931471805599453) : (a > b ? a : b) + ps::log1p(ps::exp(-ps::fabs(a - b)));
