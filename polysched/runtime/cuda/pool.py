@@ -7,7 +7,7 @@ current, which is the usual state between two of our calls. Here a block comes b
 import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from polysched.errors import DeviceLimit
 from polysched.runtime.cuda.driver import OUT_OF_MEMORY, DriverError, bindings, call
@@ -49,10 +49,7 @@ class Pool:
             returned = list(_taken(self._returned[size]))  # Only those that came back before the wait.
             call("cuCtxSynchronize")
             home.extend(returned)
-        try:
-            lease = Lease(home.pop())
-        except IndexError:
-            lease = Lease(self.with_room(lambda: _allocate(size), size, subject))
+        lease = Lease(next(_taken(home), 0) or self.with_room(lambda: _allocate(size), size, subject))
         lease.home = self._returned[size] if lent else home
         return lease
 
@@ -87,7 +84,7 @@ def _allocate(nbytes: int) -> int:
         raise
 
 
-def _taken(blocks: list[Any]) -> Iterator[int]:
+def _taken(blocks: list[int]) -> Iterator[int]:
     """Empties a list that other threads may add to or take from meanwhile."""
     while True:
         try:

@@ -95,8 +95,9 @@ void set_position(Thread& thread, Slot position, Slot extents, u64 number, const
 }  // namespace
 
 void run(const Program& program, const Function& kernel, const Launch& launch, const GlobalMemory& memory) {
-  const u64 static_end = FIRST_SHARED + kernel.shared_bytes, dynamic_start = (static_end + 15) / 16 * 16;
-  const u64 shared_end = launch.dynamic_shared_bytes ? dynamic_start + launch.dynamic_shared_bytes : static_end;
+  // Rounded up, since NVRTC may read the last three words of an aligned array as four.
+  const u64 dynamic_start = (FIRST_SHARED + kernel.shared_bytes + 15) / 16 * 16;
+  const u64 shared_end = dynamic_start + launch.dynamic_shared_bytes;
   std::vector<Thread> threads(launch.block[0] * launch.block[1] * launch.block[2]);
   for (u64 number = u64(launch.grid[0]) * launch.grid[1] * launch.grid[2]; number--;) {
     Block block{memory, launch.parameters, std::vector<u8>(shared_end, POISON), {}};
