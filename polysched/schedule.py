@@ -13,6 +13,7 @@ from polysched.codegen.cpu.generate import generate_for_host
 from polysched.codegen.cpu.loops import is_native
 from polysched.codegen.executable import Executable
 from polysched.codegen.generate import generate
+from polysched.copier import copier
 from polysched.errors import ArgumentError, DeviceLimit, IllegalSchedule
 from polysched.faces import Module, drawn
 from polysched.model.arrays import Scope
@@ -425,7 +426,7 @@ class Schedule:
 @locked
 def _for_gpu(state: State) -> Executable:
     lowered = lower(state)
-    return replace(generate(lowered), trials=trials(lowered))
+    return replace(generate(lowered), trials=trials(lowered), copier=copier)
 
 
 @locked

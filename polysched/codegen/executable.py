@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from polysched.codegen.ir import Call, For, If, Node
 from polysched.model.arrays import Array
@@ -86,6 +86,8 @@ class Executable:
     device: Device
     lifetimes: Mapping[str, range] = field(default_factory=dict)
     trials: tuple[Callable[[], None], ...] = ()
+    # Makes the program that copies one of the results into C's order, which a GPUArray has to be in.
+    copier: Callable[[Any], Executable] | None = None
     # Set if the source is C++ for the host, and not CUDA: generates the same schedule as CUDA.
     for_gpu: Callable[[], Executable] | None = None
 

@@ -54,9 +54,9 @@ class Buffer:
         return not self.size or all(n % self.dtype.itemsize == 0 for n in (self.address, *steps))
 
     @property
-    def is_contiguous(self) -> bool:
-        """Whether its elements follow one another with no gap, in C's order or in Fortran's."""
-        return bool(replace(self, address=VECTOR_BYTES).view().flags.forc)
+    def is_in_c_order(self) -> bool:
+        """Whether its elements follow one another with no gap, the last axis fastest."""
+        return identical(self, replace(self, strides=_dense(self.shape, self.dtype))) or not self.size
 
     @property
     def bounds(self) -> tuple[int, int]:

@@ -113,7 +113,7 @@ class Plan:
         self._halves: list[tuple[int, DType]] = list(dict.fromkeys(halves))
         self._integers: dict[int, int] = {}
         self.steps = list(self._steps(executable.launches(binding.sizes)))
-        # Whether some result may be contiguous neither in C's order nor in Fortran's. `_array` finds out.
+        # Whether some result does not lie in C's order. `_array` finds out.
         self.scatters = False
         # Takes the call's values, followed by the array made for each allocation.
         result = self._result(executable.signature.result, binding.sizes)
@@ -212,12 +212,12 @@ class Plan:
     def _array(self, result: ArrayResult, sizes: Mapping[str, int]) -> Callable[[Sequence[Any]], Any]:
         operand = self.operands[result.array]
         if result.shape is None:
-            self.scatters |= not operand.buffer.is_contiguous
+            self.scatters |= not operand.buffer.is_in_c_order
             return itemgetter(operand.position)
         itemsize = operand.buffer.dtype.itemsize
         shape, strides = _evaluate(result.shape, sizes), _evaluate(result.strides, sizes, itemsize)
         offset = 0 if result.offset is None else result.offset.evaluate(sizes) * itemsize
-        self.scatters |= not Buffer(0, operand.buffer.dtype, shape, strides).is_contiguous
+        self.scatters |= not Buffer(0, operand.buffer.dtype, shape, strides).is_in_c_order
         return lambda objects: view_of(objects[operand.position], shape, strides, offset)
 
 

@@ -188,13 +188,13 @@ def test_the_command_may_leave_out_defaults_and_names_a_bad_argument(gpuarray, t
 
 def test_the_script_gives_gpuarrays_that_pycuda_can_use(gpuarray, pycuda, tmp_path):
     def views(x):
-        return x + 1, (x + 1)[1], (x + 1)[::-1, ::2], x[:, ::-1]
+        return x + 1, (x + 1)[1], (x + 1)[::-1, ::2], x[:, ::-1], x.T * 2
 
     x = numbers(3, 5)
     run = script(ps.trace(views, x).auto().compile(), tmp_path)["run"]
     for found, expected in zip(run(gpuarray.to_gpu(x)), views(x), strict=True):
         assert isinstance(found.gpudata, pycuda.driver.PointerHolderBase | pycuda.driver.DeviceAllocation)
-        np.testing.assert_array_equal(found.copy().get(), expected)
+        np.testing.assert_array_equal(found.ravel().get(), expected.ravel())
 
 
 def test_the_script_keeps_no_context_alive(pycuda, mock, tmp_path):

@@ -8,9 +8,9 @@ from typing import Any
 from polysched.errors import ArgumentError, ToolError
 from polysched.model.buffers import library_of
 from polysched.runtime.cuda import faults
-from polysched.runtime.cuda.compaction import compacted
 from polysched.runtime.cuda.contexts import current_context, made_current, place
-from polysched.runtime.cuda.driver import call, start
+from polysched.runtime.cuda.contiguous import in_c_order, plan_of_copy
+from polysched.runtime.cuda.driver import DEFAULT_STREAM, call, start
 from polysched.runtime.cuda.memory import LibraryMemory, Memory, PoolMemory
 from polysched.runtime.cuda.sessions import Session, session_of
 from polysched.runtime.cuda.staging import Staging, download
@@ -21,30 +21,43 @@ from polysched.runtime.plan import Allocation, Plan
 _ON_THE_DEFAULT_STREAM = Streams()
 
 
-def run(plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
-    """Returns once the launches are queued, unless a NumPy array has to come back. Leaves the context as it was."""
+def run(plan: Plan, values: Sequence[object], slots: list[Any], within: _Call | None = None) -> Any:
+    """Returns once the launches are queued, unless a NumPy array has to come back. Leaves the context as it was.
+
+    A call that is made `within` another one is in the same order with the caller's streams as that one.
+    """
     start()
     current = current_context()
     context, strangers = place(current, plan, values, slots)
     if context == current:
-        return _Call(session_of(context), strangers, plan, values, slots).run()
+        return _Call(session_of(context), strangers, plan, values, slots, within).run()
     with made_current(context):
-        return _Call(session_of(context), strangers, plan, values, slots).run()
+        return _Call(session_of(context), strangers, plan, values, slots, within).run()
 
 
 class _Call:
     """It runs with the session's context current. `strangers` are the other contexts that own some of its arrays."""
 
     def __init__(
-        self, session: Session, strangers: Collection[int], plan: Plan, values: Sequence[object], slots: list[Any]
+        self,
+        session: Session,
+        strangers: Collection[int],
+        plan: Plan,
+        values: Sequence[object],
+        slots: list[Any],
+        within: _Call | None,
     ) -> None:
         self._session, self._strangers = session, strangers
         self._plan, self._values, self._slots = plan, values, slots
         # Results are of the kind of the first device array.
         self._example = values[plan.on_device[0].position] if plan.on_device else None
-        self._streams = streams_of(plan, values) if plan.visitors else _ON_THE_DEFAULT_STREAM
         self._is_librarys = bool(plan.visitors) and any(library_of(self._example, name) for name in ("torch", "cupy"))
-        self._waits = plan.returns_to_host or self._streams.hidden or bool(strangers)
+        streams = streams_of(plan, values) if plan.visitors else _ON_THE_DEFAULT_STREAM
+        if within and within._session is session:
+            streams = Streams(others={within._streams.own, *within._streams.others} - {DEFAULT_STREAM})
+        # No event orders a stream of another context, so the host waits for those, before the call and after it.
+        self._streams: Streams = streams._replace(others=(), hidden=True) if strangers else streams
+        self._waits: bool = plan.returns_to_host or self._streams.hidden or bool(within and within._waits)
 
     def run(self) -> Any:
         self._prepare()
@@ -59,27 +72,31 @@ class _Call:
         for allocation, array in zip(self._plan.allocations, made, strict=True):
             objects.append(self._array(allocation) if allocation.is_result and array is None else array)
         result = self._plan.result(objects)
-        if self._plan.scatters and self._plan.on_device and not self._is_librarys:
-            return compacted(result, self._values, run)
-        return result
+        return in_c_order(result, self._values, self._copy) if self._plan.scatters and self._plan.on_device else result
+
+    def _copy(self, view: Any) -> Any:
+        assert self._plan.executable.copier is not None
+        plan, slots = plan_of_copy(view, self._plan.executable.copier)
+        return run(plan, [view], slots, within=self)
 
     def _prepare(self) -> None:
         """All that has to wait for the GPU before the launches, which a capture does not allow."""
         session, executable = self._session, self._plan.executable
-        untried = [trial for trial in executable.trials if trial not in session.passed_trials]
         if self._streams.captured:
             if self._plan.on_host or self._streams.others or self._waits:
                 raise ArgumentError("a call that is captured into a graph takes only arrays of the capturing stream")
-            if untried or (executable.faults and not session.faults.has_word(executable.faults)):
+            lacks_word = executable.faults and not session.faults.has_word(executable.faults)
+            if lacks_word or (self._plan.steps and not session.by_driver.loaded.pin(executable)):
                 message = f"the first call of {executable.signature.name} waits for the GPU, which a capture forbids."
-                raise ToolError("CUDA driver", f"{message} Call it once before the capture.")
-        if self._plan.steps:
-            for trial in untried:
+                raise ToolError("CUDA driver", f"{message} Call it once before the capture, with arrays like these.")
+        for trial in executable.trials if self._plan.steps else ():
+            if trial not in session.passed_trials:
                 trial()
                 session.passed_trials.add(trial)
-        for stranger in self._strangers:  # Its streams are in no order with ours.
-            with made_current(stranger):
-                call("cuCtxSynchronize")
+        if self._strangers:
+            for context in session.context, *self._strangers:
+                with made_current(context):
+                    call("cuCtxSynchronize")
 
     def _execute(self, memory: Memory) -> list[Any]:
         """For each of the plan's allocations, its array if `memory` has made one."""
@@ -127,7 +144,7 @@ class _Call:
         if session.by_pycuda and not self._is_librarys and not plan.geometries:
             session.by_pycuda.launch(plan, slots)
         else:
-            session.by_driver.launch(plan, slots, streams.own, streams.captured)
+            session.by_driver.launch(plan, slots, streams.own)
 
     def _wait(self, fault_word: int) -> None:
         """Raises `DataError` for a fault of an earlier call that did not wait, or else of this one."""

@@ -64,7 +64,7 @@ def place(current: int, plan: Plan, values: Sequence[Any], slots: Sequence[Any])
     """
     filled = [operand for operand in plan.on_device if operand.buffer.size]
     owners = [_ask("CONTEXT", operand, slots) for operand in filled]
-    if owners and owners[0] and owners.count(owners[0]) == len(owners):
+    if owners and owners[0] and owners.count(owners[0]) == len(plan.on_device):
         return owners[0], ()
 
     gpu = _one_gpu(plan, values, slots)

@@ -78,13 +78,13 @@ def call(function: str, *arguments: Any) -> Any:
     return returned[-1]
 
 
-def translated(error: Exception) -> ToolError:
+def translated(message: str) -> ToolError:
     """For an error of PyCUDA's, which holds only the text "<function> failed: <meaning>"."""
-    function, _, meaning = str(error).partition(" failed: ")
+    function, _, meaning = message.partition(" failed: ")
     for status in _CURES:
         if meaning.startswith(_meaning(status)):
             return DriverError(function, status)
-    return ToolError("CUDA driver", f"the CUDA driver failed: {error}")
+    return ToolError("CUDA driver", f"the CUDA driver failed: {message}")
 
 
 def _meaning(status: int) -> str:

@@ -39,12 +39,15 @@ class PyCudaLauncher:
             for step in plan.steps:
                 functions[step.kernel.name].prepared_call(step.grid, step.block, *[slots[n] for n in step.slots])
         except pycuda().Error as error:
-            raise translated(error) from error
+            raise translated(str(error)) from error
 
     def _load(self, executable: Executable) -> dict[str, Any]:
         cubin = self._cubin(executable)
         with self._on_pycudas_stack():
-            module = pycuda().module_from_buffer(cubin)
+            try:
+                module = pycuda().module_from_buffer(cubin)
+            except UnicodeDecodeError as error:  # PyCUDA's message ends in a log that the driver may not have written.
+                raise translated(error.object[: error.start].decode()) from None
             return {
                 one.name: module.get_function(one.name).prepare(parameter_format(one)) for one in executable.kernels
             }
@@ -72,9 +75,8 @@ class DriverLauncher:
         self._cubin = cubin
         self.loaded: Loaded[_Code] = Loaded(self._load, self._unload)
 
-    def launch(self, plan: Plan, slots: Sequence[Any], stream: int, captured: bool) -> None:
-        """Launches that are `captured` into the caller's graph may run at any time, so their code stays loaded."""
-        code = self.loaded.pinned(plan.executable) if captured else self.loaded.of(plan.executable)
+    def launch(self, plan: Plan, slots: Sequence[Any], stream: int) -> None:
+        code = self.loaded.of(plan.executable)
         with code.lock:
             for step in plan.steps:
                 function = code.functions[step.kernel.name]

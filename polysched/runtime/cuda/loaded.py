@@ -32,13 +32,12 @@ class Loaded(Generic[_Code]):
             self._users[id(executable)] = weakref.ref(executable), code
             return code
 
-    def pinned(self, executable: Executable) -> _Code:
-        """Code that is never unloaded. Nothing else is unloaded for it, since that waits for the GPU."""
+    def pin(self, executable: Executable) -> bool:
+        """Never unload its code, which a graph of the caller's may launch at any time. False if it is not loaded."""
         with self._lock:
-            if executable.source not in self._by_source:
-                self._by_source[executable.source] = self._load(executable)
-            self._pinned.add(executable.source)
-            return self._by_source[executable.source]
+            if is_loaded := executable.source in self._by_source:
+                self._pinned.add(executable.source)
+            return is_loaded
 
     def sweep(self) -> None:
         with self._lock:

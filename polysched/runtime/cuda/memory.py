@@ -27,14 +27,14 @@ class PoolMemory:
     """For a call on the default stream. An address holds its block."""
 
     def __init__(self, pool: Pool, streams: Streams) -> None:
-        self._pool, self._lent = pool, streams.hidden or bool(streams.others)
+        self._pool, self._readers = pool, None if streams.hidden else frozenset(streams.others)
 
     def scratch(self, nbytes: int, subject: str) -> int:
         return self._pool.lease(nbytes, subject)
 
     def result(self, allocation: Allocation) -> tuple[Any, int]:
         """No array yet: that is made once the launches are queued."""
-        return None, self._pool.lease(allocation.nbytes, allocation.name, self._lent)
+        return None, self._pool.lease(allocation.nbytes, allocation.name, self._readers)
 
     def close(self) -> None:
         """Nothing is held here."""

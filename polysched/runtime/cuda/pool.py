@@ -12,7 +12,13 @@ from typing import TypeVar
 from polysched.errors import DeviceLimit
 from polysched.runtime.cuda.driver import OUT_OF_MEMORY, DriverError, bindings, call
 
+# The streams, besides the default one, that may still read a block after its array is dropped. None if not known.
+Readers = frozenset[int] | None
+
 _SMALLEST = 512
+_NO_READERS: Readers = frozenset()
+# So many sets of streams may each keep spare blocks of one size.
+_MOST_READERS = 4
 
 _T = TypeVar("_T")
 
@@ -33,25 +39,30 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self._free: defaultdict[int, list[int]] = defaultdict(list)
-        self._returned: defaultdict[int, list[int]] = defaultdict(list)
+        # The spare blocks, by their size and by their last readers.
+        self._spare: defaultdict[int, dict[Readers, list[int]]] = defaultdict(dict)
 
-    def lease(self, nbytes: int, subject: str, lent: bool = False) -> Lease:
-        """At least `nbytes`, aligned to 256.
-
-        A block that is `lent` may be used on other streams, so it is used again only after a wait for them all.
-        """
+    def lease(self, nbytes: int, subject: str, readers: Readers = _NO_READERS) -> Lease:
+        """At least `nbytes`, aligned to 256. Before a use, the default stream has to wait for the `readers`."""
         # Sizes go up in steps of at most a sixteenth, so that similar requests share blocks.
         step = max(1 << nbytes.bit_length() >> 5, _SMALLEST)
         size = -(-nbytes // step) * step or step
-        home = self._free[size]
-        if not home and self._returned[size]:
-            returned = list(_taken(self._returned[size]))  # Only those that came back before the wait.
-            call("cuCtxSynchronize")
-            home.extend(returned)
-        lease = Lease(next(_taken(home), 0) or self.with_room(lambda: _allocate(size), size, subject))
-        lease.home = self._returned[size] if lent else home
+        spare = self._spare[size]
+        home = spare.setdefault(readers, [])
+        block = _take(home) if readers is not None else 0
+        lease = Lease(block or self._any_spare(spare) or self.with_room(lambda: _allocate(size), size, subject))
+        lease.home = home
         return lease
+
+    def _any_spare(self, spare: dict[Readers, list[int]]) -> int:
+        """A block that no stream may still read, or 0. It waits for the GPU only to keep the pool from growing."""
+        free = spare.setdefault(_NO_READERS, [])
+        held_up = [blocks for readers, blocks in list(spare.items()) if blocks and readers != _NO_READERS]
+        if not free and (spare.get(None) or len(held_up) > _MOST_READERS):
+            returned = [block for blocks in held_up for block in _taken(blocks)]  # Only those from before the wait.
+            call("cuCtxSynchronize")
+            free.extend(returned)
+        return _take(free)
 
     def with_room(self, allocate: Callable[[], _T], nbytes: int, subject: str) -> _T:
         """What `allocate` gives. If it raises `MemoryError`, the spare blocks make way and it is tried again."""
@@ -68,7 +79,8 @@ class Pool:
 
     def release(self) -> None:
         """Give the driver every block that is not in use."""
-        spare = [block for blocks in [*self._free.values(), *self._returned.values()] for block in _taken(blocks)]
+        lists = [blocks for by_readers in list(self._spare.values()) for blocks in list(by_readers.values())]
+        spare = [block for blocks in lists for block in _taken(blocks)]
         if spare:
             call("cuCtxSynchronize")  # Their last uses may still be queued.
         for block in spare:
@@ -84,10 +96,13 @@ def _allocate(nbytes: int) -> int:
         raise
 
 
+def _take(blocks: list[int]) -> int:
+    """The last one, or 0. Other threads may add or take some meanwhile."""
+    try:
+        return blocks.pop()
+    except IndexError:
+        return 0
+
+
 def _taken(blocks: list[int]) -> Iterator[int]:
-    """Empties a list that other threads may add to or take from meanwhile."""
-    while True:
-        try:
-            yield blocks.pop()
-        except IndexError:
-            return
+    return iter(lambda: _take(blocks), 0)

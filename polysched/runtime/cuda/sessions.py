@@ -38,6 +38,7 @@ class Session:
 
     def __init__(self, context: int) -> None:
         self.context, self.gpu = context, int(call("cuCtxGetDevice"))
+        self.thread = threading.current_thread()
         self.is_primary = is_primary(context, self.gpu)
         self.pool, self.fence = Pool(), Fence()
         self.faults = FaultWords(self.pool)
@@ -111,11 +112,15 @@ def release_memory() -> None:
 
 
 def _everywhere(action: Callable[[Session], None]) -> None:
-    if _sessions():
-        _forget_dead()
-    for context in [session.context for session in list(_sessions().values())]:
-        with made_current(context):
-            action(session_of(context))
+    """In each context that a call has used, but for another thread's own, which that thread may destroy at any time."""
+    if not _sessions():
+        return
+    _forget_dead()
+    current = current_context()
+    for session in list(_sessions().values()):
+        if session.is_primary or session.context == current or session.thread is threading.current_thread():
+            with made_current(session.context):
+                action(session_of(session.context))
 
 
 def _forget_dead() -> None:

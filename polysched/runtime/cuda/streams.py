@@ -15,8 +15,8 @@ from polysched.runtime.plan import Plan
 class Streams(NamedTuple):
     """A call runs on its `own` stream, after the work on the `others` and before what they are given next.
 
-    An array that speaks only DLPack has a `hidden` stream, which nothing can be made to wait on. A stream that is
-    `captured` runs nothing: its work goes into a graph of the caller's.
+    A stream that cannot be made to wait for ours is `hidden`, as that of an array which speaks only DLPack is. A stream
+    that is being `captured` runs nothing: its work goes into a graph of the caller's.
     """
 
     own: int = DEFAULT_STREAM
@@ -38,7 +38,7 @@ def streams_of(plan: Plan, values: Sequence[Any]) -> Streams:
                 found.add(DEFAULT_STREAM)
                 hidden = True
         found.add(stream or DEFAULT_STREAM)
-    captured = own != DEFAULT_STREAM and bool(call("cuStreamIsCapturing", own))
+    captured = any(call("cuStreamIsCapturing", stream) for stream in found - {DEFAULT_STREAM})
     return Streams(own, found - {own}, hidden, captured)
 
 

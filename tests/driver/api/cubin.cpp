@@ -39,7 +39,8 @@ class Elf {
 
   std::string symbol(u32 number) const {
     const Elf64_Shdr table = *section(".symtab");
-    return text(section(table.sh_link).sh_offset + read<Elf64_Sym>(table.sh_offset + number * sizeof(Elf64_Sym)).st_name);
+    const auto entry = read<Elf64_Sym>(table.sh_offset + number * sizeof(Elf64_Sym));
+    return text(section(table.sh_link).sh_offset + entry.st_name);
   }
 
  private:

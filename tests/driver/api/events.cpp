@@ -30,7 +30,8 @@ void destroy_events_of(CUcontext context) { events.remove_all_in(context); }
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
   return serve(__func__, [&] {
-    *event = events.add(std::make_shared<CUevent_st>(CUevent_st{current_context(), !(flags & CU_EVENT_DISABLE_TIMING)}));
+    const bool is_timed = !(flags & CU_EVENT_DISABLE_TIMING);
+    *event = events.add(std::make_shared<CUevent_st>(CUevent_st{current_context(), is_timed}));
   });
 }
 

@@ -28,6 +28,7 @@ void require_fit(const ptx::Program& program) {
 CUmodule load(const void* image) {
   const auto module = std::make_shared<CUmod_st>();
   module->context = current_context();
+  forbid_in_capture();
   const Cubin cubin = read_cubin(static_cast<const u8*>(image));
   ptx::parse(cubin.ptx, global_memory(module->context, &module->variables), module->program);
   require_fit(module->program);
@@ -98,7 +99,8 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule handle, const char* 
     require(found != module->program.functions.end() && found->second.is_kernel, CUDA_ERROR_NOT_FOUND);
     if (!module->functions.count(name)) {
       const u64 spare = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK) - found->second.shared_bytes;
-      const CUfunc_st made{module->context, module, &module->program, &found->second, module->registers.at(name), spare};
+      const int registers = module->registers.at(name);
+      const CUfunc_st made{module->context, module, &module->program, &found->second, registers, spare};
       module->functions[name] = functions.add(std::make_shared<CUfunc_st>(made));
     }
     *function = module->functions[name];

@@ -136,7 +136,8 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
   return serve(__func__, [&] {
-    const Stream stream = stream_of(handle);
+    const bool is_default = !handle || handle == CU_STREAM_LEGACY;
+    const Stream stream = is_default ? stream_of(handle) : streams.at(handle);  // It may be of any context.
     if (!stream->capture) *status = CU_STREAM_CAPTURE_STATUS_NONE;
     else *status = stream->capture_is_spoilt ? CU_STREAM_CAPTURE_STATUS_INVALIDATED : CU_STREAM_CAPTURE_STATUS_ACTIVE;
   });

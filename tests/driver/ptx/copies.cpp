@@ -85,7 +85,8 @@ Action copy_box(Statement& statement) {
     }
     Mbarrier* mbarrier = &mbarrier_at(thread, signal);
     mbarrier->copies.push_back([=] {
-      for (const auto& [target, source] : moves) source ? std::copy_n(source, item, target) : std::fill_n(target, item, 0);
+      for (const auto& [target, source] : moves)
+        source ? std::copy_n(source, item, target) : std::fill_n(target, item, 0);
       mbarrier->pending_bytes -= count * item;
       end_phase_if_complete(*mbarrier);
     });

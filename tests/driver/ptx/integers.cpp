@@ -126,6 +126,19 @@ Action permute_bytes(Statement& statement) {
   };
 }
 
+// `dp4a` adds the products of four bytes by four bytes, and `dp2a` those of two halves by two of the bytes.
+Action dot_product(Statement& statement) {
+  const int count = statement.opcode == "dp4a" ? 4 : 2, first_byte = statement.take_one_of({"lo", "hi"}) == 1 ? 2 : 0;
+  const Type left{take_integer_type(statement).kind, 32 / count}, right{take_integer_type(statement).kind, 8};
+  const auto s = statement.slots<4>();
+  return [=](Thread& thread) {
+    u32 sum = thread[s[3]];
+    for (int n = 0; n < count; ++n)
+      sum += left.extended(thread[s[1]] >> n * left.bits) * right.extended(thread[s[2]] >> 8 * (first_byte + n));
+    thread[s[0]] = sum;
+  };
+}
+
 Wide leading_zeros(Type type, Wide a) { return a ? __builtin_clzll(a) - (64 - type.bits) : type.bits; }
 
 Wide reversed_bits(Type type, Wide a) {
@@ -137,7 +150,7 @@ Wide reversed_bits(Type type, Wide a) {
 // PTX leaves the result of a division by zero open, and does not trap.
 const Decoders entered({
     {"add", add}, {"addc", add}, {"sub", add}, {"subc", add},
-    {"mul", multiply}, {"mad", multiply}, {"madc", multiply},
+    {"mul", multiply}, {"mad", multiply}, {"madc", multiply}, {"dp2a", dot_product}, {"dp4a", dot_product},
     {"div", [](Statement& s) { return binary(s, [](Wide a, Wide b) { return b ? a / b : -1; }); }},
     {"rem", [](Statement& s) { return binary(s, [](Wide a, Wide b) { return b ? a % b : -1; }); }},
     {"min", [](Statement& s) { return binary(s, [](Wide a, Wide b) { return std::min(a, b); }); }},

@@ -43,8 +43,10 @@ Action load_matrices(Statement& statement) {
   const bool transposes = statement.take("trans");
   return with_whole_warp([=, to = statement.operands.at(0).slots(), row = statement.operands.at(1)](Warp& warp) {
     uint16_t matrices[4][8][8];
-    for (u32 lane = 0; lane < 8 * to.size(); ++lane)
-      std::memcpy(matrices[lane / 8][lane % 8], warp[lane].at(Space::SHARED, warp[lane][row.slot] + row.offset, 16), 16);
+    for (u32 lane = 0; lane < 8 * to.size(); ++lane) {
+      const u8* named = warp[lane].at(Space::SHARED, warp[lane][row.slot] + row.offset, 16);
+      std::memcpy(matrices[lane / 8][lane % 8], named, 16);
+    }
     for (u32 lane = 0; lane < 32; ++lane) {
       for (size_t m = 0; m < to.size(); ++m) {
         const auto element = [&](u32 n) -> u32 {
@@ -73,19 +75,22 @@ Action multiply_in_warp(Statement& statement) {
   if (statement.take_type().kind != type.kind) statement.lacking();
   statement.require({type.kind == Type::TF32 ? "m16n8k8" : "m16n8k16"});
   const auto& operands = statement.operands;
-  const auto d = operands.at(0).slots(), a = operands.at(1).slots(), b = operands.at(2).slots(), c = operands.at(3).slots();
+  const auto d = operands.at(0).slots(), c = operands.at(3).slots();
+  const auto a = operands.at(1).slots(), b = operands.at(2).slots();
   return with_whole_warp([=](Warp& warp) {
     Factors factors{std::vector<Factors::Terms>(16), std::vector<Factors::Terms>(8)};
     for (u32 lane = 0; lane < 32; ++lane) {
-      for (u32 n = 0; n < 4; ++n) unpack(type, warp[lane][a.at(n)], lane, n / 2, factors.left[group_of(lane) + n % 2 * 8]);
+      for (u32 n = 0; n < 4; ++n)
+        unpack(type, warp[lane][a.at(n)], lane, n / 2, factors.left[group_of(lane) + n % 2 * 8]);
       for (u32 n = 0; n < 2; ++n) unpack(type, warp[lane][b.at(n)], lane, n, factors.right[group_of(lane)]);
     }
     accumulate(warp, factors, d, c);
   });
 }
 
-// So many rows of a matrix in shared memory, by its descriptor. If it is `transposed`, a line holds one term of 64 rows.
-std::vector<Factors::Terms> described(Thread& thread, Type type, u64 descriptor, bool transposed, u32 first, u32 count) {
+// So many rows of a matrix in shared memory, by its descriptor. If `transposed`, a line holds one term of 64 rows.
+std::vector<Factors::Terms> described(Thread& thread, Type type, u64 descriptor, bool transposed, u32 first,
+                                      u32 count) {
   if (descriptor >> 62 != 1 || (descriptor >> 49 & 7)) throw Lacking{"wgmma without the plain 128-byte swizzle"};
   const auto field = [=](int position) { return (descriptor >> position & 0x3fff) << 4; };
   const u64 start = field(0), leading = field(16), stride = field(32);

@@ -13,7 +13,8 @@ Space take_space(Statement& statement) {
 u8* Thread::at(Space space, u64 address, u64 bytes) {
   if (space == Space::SHARED) address = SHARED_WINDOW + u32(address);
   if (space == Space::LOCAL) address += LOCAL_WINDOW;
-  if (address & (bytes - 1)) throw Fault{Fault::MISALIGNED, "a misaligned access of " + std::to_string(bytes) + " bytes"};
+  if (address & (bytes - 1))
+    throw Fault{Fault::MISALIGNED, "a misaligned access of " + std::to_string(bytes) + " bytes"};
 
   const u64 window = address / WINDOW * WINDOW, offset = address % WINDOW;
   const auto within = [&](std::vector<u8>& memory, u64 first, const char* name) {

@@ -9,7 +9,9 @@
 namespace ptx {
 
 // `.ftz` flushes only floats of 32 bits, and for some instructions those of 64.
-template <class Real> Real flushed(Real x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(Real(0), x) : x; }
+template <class Real> Real flushed(Real x) {
+  return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(Real(0), x) : x;
+}
 
 // A float of 16 bits, by the length of its stored mantissa.
 struct SmallFloat {
@@ -54,7 +56,9 @@ inline int rounding_mode(int position) {
   return modes[std::max(position, 0)];
 }
 
-inline int take_rounding(Statement& statement) { return rounding_mode(statement.take_one_of({"rn", "rz", "rm", "rp"})); }
+inline int take_rounding(Statement& statement) {
+  return rounding_mode(statement.take_one_of({"rn", "rz", "rm", "rp"}));
+}
 
 // `action`, with the host's arithmetic in that mode.
 inline Action rounding(int mode, Action action) {

@@ -47,16 +47,33 @@ def test_threads_need_no_context_of_their_own(pycuda):
         np.testing.assert_array_equal(z, -(a + 1) * numbers(40))
 
 
-def test_arrays_of_two_contexts_are_waited_for_in_both(pycuda, library_named):
+@pytest.mark.parametrize("tensor_first", [True, False])
+def test_arrays_of_two_contexts_are_waited_for_in_both(tensor_first, pycuda, library_named):
     torch, module = library_named("torch"), Module(axpy(), "cuda")
     with on_gpu(0):
-        x = torch.array(numbers(2))
-    with own_context(pycuda):
-        y, default = pycuda.gpuarray.to_gpu(numbers(2)), Stream.default()
+        tensor, stream = torch.array(numbers(2)), Stream()
+    with torch.using(stream), own_context(pycuda):
+        array, default = pycuda.gpuarray.to_gpu(numbers(2)), Stream.default()
+        x, y = (tensor, array) if tensor_first else (array, tensor)
         module(0.0, x, y)
-        default.fill_late(y, 5)
+        default.fill_late(array, 5)
+        stream.fill_late(tensor, 10)
         module(1.0, x, y)
-        assert y.get().tolist() == [6, 7]
+        (default if tensor_first else stream).copy(y)
+        assert (default if tensor_first else stream).copies() == [[15, 15]]
+
+
+def test_a_wait_leaves_the_context_of_another_thread_alone(pycuda, mock):
+    """That thread could destroy it meanwhile."""
+    with ThreadPoolExecutor(1) as other:
+        context = other.submit(pycuda.driver.Device(0).make_context).result()
+        x, y = other.map(pycuda.gpuarray.to_gpu, [numbers(2), numbers(2)])
+        queued = other.submit(Module(axpy(), "cuda"), 1.0, x, y).result()
+        ps.synchronize()
+        assert mock["queued"] > 0
+        other.submit(ps.synchronize).result()
+        assert mock["queued"] == 0 and values_of(queued).tolist() == [-2, -4]
+        other.submit(lambda: (context.pop(), context.detach())).result()
 
 
 def test_an_array_of_a_destroyed_context_is_refused(pycuda):
@@ -184,6 +201,14 @@ def test_arrays_on_two_gpus_are_refused(library, gpuarray, mock):
     with pytest.raises(ps.ArgumentError, match="y is on GPU 1, but x is on GPU 0"):
         Module(axpy(), "cuda")(1.0, gpuarray.to_gpu(numbers(2)), y)
     assert mock["cuLaunchKernel"] == 0
+
+
+def test_an_empty_array_on_another_gpu_is_refused(first_gpu, library_named, mock):
+    torch = library_named("torch")
+    with on_gpu(1):
+        empty = torch.array(numbers(0))
+    with pytest.raises(ps.ArgumentError, match="y is on GPU 0, but x is on GPU 1"):
+        ps.jit(lambda x, y: y + 1)(empty, torch.array(numbers(2)))
 
 
 @pytest.mark.parametrize("name", ["torch", "cupy"])

@@ -90,6 +90,9 @@ VIEWS = {
     "broadcast": lambda x: np.broadcast_to(x.sum(0), (2, *x.shape[1:])),
     "permuted": lambda x: x.transpose(1, 0, 2) + 1,
     "of the argument": lambda x: x[:, ::-1, 1:],
+    "transposed": lambda x: x[0].T * 2,
+    "transposed view": lambda x: x.T,
+    "new axes": lambda x: (x + 1)[:1, None, ::-2],
     "diagonal": lambda x: np.diagonal(x[0] + 1),
 }
 
@@ -104,6 +107,7 @@ def test_a_result_works_in_pycudas_own_operations(name, gpuarray, own_operations
     beside = gpuarray.to_gpu(np.ascontiguousarray(expected))
     for ours in found.copy(), copy.copy(found), pickle.loads(pickle.dumps(found)), 2 * found - beside:
         np.testing.assert_array_equal(ours.get(), expected)
+    np.testing.assert_array_equal(found.astype(np.float64).get(), expected)
     np.testing.assert_array_equal(found.ravel()[1:].get(), expected.ravel()[1:])
     assert gpuarray.sum(found).get() == expected.sum()
     found.set(2 * beside.get())

@@ -48,12 +48,14 @@ def test_a_call_comes_between_the_work_before_it_and_after_it_on_the_callers_str
 
 
 def test_nothing_is_copied_and_the_host_does_not_wait(library, mock):
-    module, x, stream = Module(axpy(), "cuda"), library.array(numbers(3)), Stream()
+    module, x, streams = Module(axpy(), "cuda"), library.array(numbers(3)), [Stream(), Stream()]
     module(0.0, x, y := library.array(numbers(3)))
     ps.synchronize()
-    with library.using(stream):
-        module(1.0, x, y)
-    assert mock["bytes copied to the host"] == 0
+    waits = mock["cuCtxSynchronize"]
+    for turn in range(9):
+        with library.using(streams[turn % 2]):
+            module(1.0, x, y)
+    assert mock["bytes copied to the host"] == 0 and (library.kind is Packed or mock["cuCtxSynchronize"] == waits)
     assert (mock["queued"] == 0) == (library.kind is Packed), "only DLPack has no way to order its stream after ours"
 
 
@@ -118,11 +120,41 @@ def test_a_dropped_result_is_not_overwritten_while_a_stream_still_reads_it(first
         z = module(1.0, x, y)
     stream.pause()
     stream.copy(z)
-    address = z.ptr
     del z
     later = [module(1.0, x, y) for _ in range(50)]
-    assert values_of(later[0]).tolist() == [-3, -6] and stream.copies() == [[-2, -4]]
-    assert address in [result.ptr for result in later]
+    later[-1].get()
+    assert later[0].get().tolist() == [-3, -6] and stream.copies() == [[-2, -4]]
+
+
+def test_streams_that_come_and_go_do_not_make_the_pool_grow(first_gpu, library_named, mock):
+    plain, module, streams = library_named("interface"), Module(axpy(), "cuda"), [Stream() for _ in range(20)]
+    x, y = plain.array(numbers(2)), plain.array(numbers(2))
+    before = mock["cuMemAlloc"]
+    for stream in streams:
+        with plain.using(stream):
+            stream.copy(module(1.0, x, y))
+    assert mock["cuMemAlloc"] - before == 5
+    assert [stream.copies() for stream in streams] == [[[-n, -2 * n]] for n in range(2, 22)]
+
+
+def test_the_copy_of_a_reversed_result_is_in_order_with_the_stream_too(first_gpu, library_named):
+    plain, jitted, stream = library_named("interface"), ps.jit(lambda x: ((x + 1)[::-1], x[::-1])), Stream()
+    x = plain.array(numbers(4))
+    with plain.using(stream):
+        jitted(x)
+        Stream.default().pause()
+        results = jitted(x)
+        stream.fill_late(x, 99)
+    for result in results:
+        stream.copy(result)
+    assert stream.copies() == [[5, 4, 3, 2], [4, 3, 2, 1]]
+
+
+@with_own_streams
+def test_a_view_of_a_gpuarray_is_copied_in_a_librarys_call_too(library, gpuarray):
+    with library.using(Stream()):
+        view = ps.jit(lambda x, y: y[::-1])(library.array(numbers(2)), gpuarray.to_gpu(numbers(3)))
+    assert view.get().tolist() == [3, 2, 1]
 
 
 def test_autograd_hears_of_a_write(first_gpu, library_named):
@@ -165,21 +197,6 @@ def test_a_call_is_captured_into_the_callers_graph_which_outlives_the_module(lib
 
 
 @with_own_streams
-def test_a_first_call_can_be_captured(library):
-    def unseen(x):
-        return x * 1237
-
-    stream, x = Stream(), library.array(numbers(3))
-    with library.using(stream):
-        Module(axpy(), "cuda")(0.0, x, library.array(numbers(3)))
-        gc.collect()  # Its code waits to be unloaded, which a capture does not allow.
-        with library.captured(stream) as launch:
-            result = ps.jit(unseen)(x)
-        launch()
-    np.testing.assert_array_equal(values_of(result), unseen(numbers(3)))
-
-
-@with_own_streams
 def test_each_launch_of_a_captured_call_reports_its_bad_data(library):
     def looked_up(table_of_this_test, at):
         return table_of_this_test[at]
@@ -204,17 +221,19 @@ def test_each_launch_of_a_captured_call_reports_its_bad_data(library):
 def test_what_a_capture_cannot_hold_is_refused_and_leaves_it_whole(library):
     module, x, y, stream = Module(axpy(), "cuda"), library.array(numbers(2)), library.array(numbers(2)), Stream()
     with_a_word = Module(replace(axpy(), faults=("a fault that no call has had a word for",)), "cuda")
+    not_loaded = Module(replace(axpy(), source=f"{axpy().source} // It is never called outside a capture."), "cuda")
     on_default_stream = SimpleNamespace(
         __cuda_array_interface__={"shape": (2,), "typestr": "<f4", "data": (describe(y).address, False), "version": 3}
     )
     with library.using(stream):
         module(0.0, x, y)
         with library.captured(stream) as launch:
-            for other in numbers(2), on_default_stream:
+            for arrays in (x, numbers(2)), (x, on_default_stream), (on_default_stream, x):
                 with pytest.raises(ps.ArgumentError, match="only arrays of the capturing stream"):
-                    module(1.0, x, other)
-            with pytest.raises(ps.ToolError, match="Call it once before the capture"):
-                with_a_word(1.0, x, y)
+                    module(1.0, *arrays)
+            for cold in with_a_word, not_loaded:
+                with pytest.raises(ps.ToolError, match="Call it once before the capture"):
+                    cold(1.0, x, y)
             module(1.0, x, y)
         launch()
     assert values_of(y).tolist() == [2, 4]

@@ -104,14 +104,14 @@ class _Array:
             self.address = int(self.owner) + (misalignment + self.low) % 16 - self.low
 
     def view(self, on_host: bool, shape: _Shape, strides: _Shape, offset: int = 0) -> Any:
-        if not on_host and _at(16, self.dtype, shape, strides).flags.forc:
+        if not on_host and _at(16, self.dtype, shape, strides).flags.c_contiguous:
             memory = _Memory(self.address + offset, self.owner)
             return gpuarray.GPUArray(shape, self.dtype, gpudata=memory, strides=strides)
         data = np.empty(self.high - self.low, np.uint8)
         if data.size:
             driver.memcpy_dtoh(data, self.address + self.low)
         found = _at(data.ctypes.data - self.low + offset, self.dtype, shape, strides, data)
-        # PyCUDA works only with contiguous arrays.
+        # PyCUDA handles only arrays in C's order rightly.
         return found if on_host else gpuarray.to_gpu(np.ascontiguousarray(found))
 
 
