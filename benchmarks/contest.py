@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import polysched as ps
 from benchmarks.floors import Floor
 from benchmarks.gpu import Gpu
 
@@ -25,14 +26,14 @@ Check = Callable[[str, Any], None]
 class Contender:
     """A workload that is ready to run on arrays already on the GPU. `fetch` turns its result into NumPy's.
 
-    A library with a stream of its own has to `wait` for its last result. One that `tunes_itself` times kernels in its
-    first call, and needs the GPU to itself for all of that call.
+    A library with a stream of its own has to `wait` for its last result. Its first call has the GPU to itself, unless
+    it compiles for long and `takes_own_turns` for the kernels that it tries.
     """
 
     call: Callable[[], Any]
     fetch: Callable[[Any], Any]
     wait: Callable[[Any], object] = lambda _: None
-    tunes_itself: bool = False
+    takes_own_turns: bool = False
 
 
 # Makes a contender, or gives None if its library is not installed or does not see the GPU.
@@ -50,12 +51,19 @@ class Contest:
 
 def returning(gpu: Gpu, compiled: Callable[..., Any], inputs: Sequence[Any]) -> Contender:
     """For a function of ours that returns its result."""
-    arrays = gpu.upload(inputs)
+    arrays = _ready(gpu, compiled, inputs)
     return Contender(lambda: compiled(*arrays), lambda result: result.get())
 
 
 def updating(gpu: Gpu, compiled: Callable[..., Any], inputs: Sequence[Any]) -> Contender:
     """For one that updates its arguments. Its result is the list of its arrays."""
-    arguments = gpu.upload(inputs)
+    arguments = _ready(gpu, compiled, inputs)
     arrays = [x for x, given in zip(arguments, inputs, strict=True) if isinstance(given, np.ndarray)]
     return Contender(lambda: compiled(*arguments), lambda _: [x.get() for x in arrays])
+
+
+def _ready(gpu: Gpu, compiled: Any, inputs: Sequence[Any]) -> list[Any]:
+    """The arguments on the GPU. The kernels are compiled now, so that the first call's turn is short."""
+    arguments = gpu.upload(inputs)
+    (compiled if isinstance(compiled, ps.Module) else compiled.module(*arguments)).resources()
+    return arguments

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+import polysched as ps
 from polysched.runtime.cuda.driver import pycuda
 from polysched.runtime.targets import expect_call, probe
 
@@ -24,6 +25,10 @@ class Gpu:
 
     def upload(self, arguments: Sequence[Any]) -> list[Any]:
         return [self._gpuarray.to_gpu(x) if isinstance(x, np.ndarray) else x for x in arguments]
+
+    def synchronize(self) -> None:
+        ps.synchronize()  # It names the cause of a fault.
+        self._driver.Context.synchronize()
 
     def microseconds(self, call: Callable[[], Any], wait: Callable[[Any], object] = lambda _: None) -> float:
         """The time of one call, in the best of some batches of calls back to back, between two events.

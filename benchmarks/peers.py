@@ -85,7 +85,7 @@ def _in_torch(function: str, inputs: Sequence[np.ndarray], compiled: bool) -> Co
         return y.cpu().view(torch.int16).numpy().view(ml_dtypes.bfloat16) if halved else y.cpu().numpy()
 
     tensors, run = list(map(upload, inputs)), inductor(eager) if compiled else eager
-    return Contender(lambda: run(*tensors), fetch, tunes_itself=not compiled)
+    return Contender(lambda: run(*tensors), fetch, takes_own_turns=compiled)
 
 
 def _in_jax(function: str, inputs: Sequence[np.ndarray]) -> Contender | None:
@@ -107,4 +107,4 @@ def _in_jax(function: str, inputs: Sequence[np.ndarray]) -> Contender | None:
         }[function]
     )
     arrays = [jax.device_put(x) for x in inputs]
-    return Contender(lambda: compiled(*arrays), np.asarray, jax.block_until_ready, tunes_itself=True)
+    return Contender(lambda: compiled(*arrays), np.asarray, jax.block_until_ready)

@@ -14,6 +14,7 @@ from benchmarks.contest import OURS, Contest, WrongResult, updating
 from benchmarks.counts import registers
 from benchmarks.gpu import Gpu
 from benchmarks.reporting import Row, print_table, timed
+from benchmarks.turns import turn_on_gpu
 from polysched.model.spans import loop_spans
 from polysched.passes.producers import operations
 from polysched.runtime.plan import Plan
@@ -157,7 +158,8 @@ def contest(workload: Workload, gpu: Gpu, small: bool) -> Contest:
     inputs = workload.inputs(size)
     untiled = workload.schedule(size, tiled=False).compile(target="cuda")
     reference = updating(gpu, untiled, inputs)
-    expected = reference.fetch(reference.call())
+    with turn_on_gpu():
+        expected = reference.fetch(reference.call())
     ours = {
         OURS: lambda: updating(gpu, ps.jit(workload.function, target="cuda"), inputs),
         "untiled": lambda: updating(gpu, untiled, inputs),

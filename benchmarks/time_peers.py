@@ -12,6 +12,8 @@ from benchmarks.time_programs import five_points, next_pressure, seven_points
 
 # Gives an array with a part of it replaced, which PyTorch does in place and JAX does not.
 Put = Callable[[Any, Any, Any], Any]
+# torch.compile cannot trace `np.s_`.
+EARLIER, LATER, INNER = slice(None, -1), slice(1, None), slice(2, -2)
 
 
 def _two_sweeps(sweep, put, a, b):
@@ -21,15 +23,15 @@ def _two_sweeps(sweep, put, a, b):
 
 
 def _fdtd2d(put, ex, ey, hz):
-    ey = put(ey, np.s_[1:], ey[1:] - 0.5 * (hz[1:] - hz[:-1]))
-    ex = put(ex, np.s_[:, 1:], ex[:, 1:] - 0.5 * (hz[:, 1:] - hz[:, :-1]))
+    ey = put(ey, LATER, ey[1:] - 0.5 * (hz[1:] - hz[:-1]))
+    ex = put(ex, (slice(None), LATER), ex[:, 1:] - 0.5 * (hz[:, 1:] - hz[:, :-1]))
     curl = ex[:-1, 1:] - ex[:-1, :-1] + ey[1:, :-1] - ey[:-1, :-1]
-    return ex, ey, put(hz, np.s_[:-1, :-1], hz[:-1, :-1] - 0.7 * curl)
+    return ex, ey, put(hz, (EARLIER, EARLIER), hz[:-1, :-1] - 0.7 * curl)
 
 
 def _acoustic2d(put, earlier, now, velocity):
-    earlier = put(earlier, np.s_[2:-2, 2:-2], next_pressure(earlier, now, velocity))
-    return earlier, put(now, np.s_[2:-2, 2:-2], next_pressure(now, earlier, velocity)), velocity
+    earlier = put(earlier, (INNER, INNER), next_pressure(earlier, now, velocity))
+    return earlier, put(now, (INNER, INNER), next_pressure(now, earlier, velocity)), velocity
 
 
 # The body of each loop, and how many of the workload's steps it takes.
@@ -75,6 +77,4 @@ def _in_jax(body: Callable[..., Any], inputs: Sequence[np.ndarray], turns: int) 
         return None
     loop = jax.jit(lambda *arrays: jax.lax.fori_loop(0, turns, lambda _, state: body(*state), arrays))
     arrays = [jax.device_put(x) for x in inputs]
-    return Contender(
-        lambda: loop(*arrays), lambda state: list(map(np.asarray, state)), jax.block_until_ready, tunes_itself=True
-    )
+    return Contender(lambda: loop(*arrays), lambda state: list(map(np.asarray, state)), jax.block_until_ready)

@@ -44,7 +44,7 @@ def turn_on_gpu() -> Iterator[None]:
     left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
     fcntl.flock(_queue.lock, fcntl.LOCK_EX)
     _queue.has_turn = True
-    start_stage(1 / 4)
+    start_stage(1 / 2)
     try:
         yield
     finally:

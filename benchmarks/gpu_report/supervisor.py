@@ -14,6 +14,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchmarks import peers
 from benchmarks.gpu_report.report import ROOT, Report, Row
 from benchmarks.reporting import cell
 
@@ -23,7 +24,7 @@ POLL_SECONDS = 0.05
 
 @dataclass
 class Supervisor:
-    """A row that the `deadline` or Ctrl-C cuts short keeps the times that it has, and gets no outcome."""
+    """A row that the `deadline` or Ctrl-C cuts short gets no outcome. It never replaces a finished one."""
 
     report: Report
     jobs: int
@@ -31,45 +32,54 @@ class Supervisor:
     deadline: float
     _interrupted: threading.Event = field(default_factory=threading.Event)
 
-    def run(self, names: Sequence[str]) -> None:
-        with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(self.jobs) as pool:
-            rows = [pool.submit(self._run_row, name, Path(folder)) for name in names]
+    def run(self, names: Sequence[str]) -> list[str]:
+        """Goes on with each row, or starts it again if it has an outcome. Returns those that it has not finished."""
+        with ThreadPoolExecutor(self.jobs) as pool:
+            rows = [pool.submit(self._run_row, name) for name in names]
             try:
                 while wait(rows, POLL_SECONDS).not_done:  # A wait without an end could sleep through Ctrl-C.
                     continue
             finally:
                 self._interrupted.set()
-        for row in rows:
-            row.result()
+        return [name for name, finished in zip(names, rows, strict=True) if not finished.result()]
 
     def _is_over(self) -> bool:
         return self._interrupted.is_set() or time.monotonic() > self.deadline
 
-    def _run_row(self, name: str, folder: Path) -> None:
-        if self._is_over():
-            return
-        row: Row = self.report.rows.get(name, {"times": {}})
-        findings, log = folder / f"{name}.jsonl", self.report.path.parent / "logs" / f"{name}.txt"
-        findings.touch()
-        job = {
-            "name": name,
-            "small": self.report.setting["meaningless"],
-            "known": list(row["times"]),
-            "findings": str(findings),
-            "lock": str(folder / "gpu"),
-            "patience": self.patience,
-        }
-        status = self._status_of([*WORKER, json.dumps(job)], log)
+    def _run_row(self, name: str) -> bool:
+        earlier = self.report.rows.get(name)
+        row: Row = earlier if earlier and "outcome" not in earlier else {"times": {}}
+        while "outcome" not in row and not self._is_over():
+            row = self._after_worker(name, row)
+        if "outcome" in row or (row["times"] and "outcome" not in (earlier or {})):
+            self.report.put(name, row)
+            times = ", ".join(f"{who} {cell(value)}" for who, value in row["times"].items())
+            print(f"{name}: {row.get('outcome', 'unfinished')}. {times}", flush=True)
+        return "outcome" in row
 
-        for finding in map(json.loads, findings.read_text(encoding="utf-8").splitlines()):
-            row = {**row, **finding, "times": row["times"] | finding.get("times", {})}
-        if "outcome" not in row and status is not None:
-            row = {**row, "outcome": "hung" if status == -signal.SIGALRM else f"crashed with status {status}"}
-        elif status and row["outcome"] == "done":
-            row = {**row, "outcome": f"ended with status {status}"}
-        self.report.put(name, row)
-        times = ", ".join(f"{who} {cell(value)}" for who, value in row["times"].items())
-        print(f"{name}: {row.get('outcome', 'unfinished')}. {times}", flush=True)
+    def _after_worker(self, name: str, row: Row) -> Row:
+        """The row with one process's findings. If a peer has killed that, the row is left for another to go on with."""
+        folder = self.report.path.parent
+        with tempfile.NamedTemporaryFile("r", encoding="utf-8") as findings:
+            job = {
+                "name": name,
+                "small": self.report.setting["meaningless"],
+                "known": list(row["times"]),
+                "findings": findings.name,
+                "lock": str(folder / "gpu.lock"),
+                "patience": self.patience,
+            }
+            status = self._status_of([*WORKER, json.dumps(job)], folder / "logs" / f"{name}.txt")
+            row = dict(row)
+            for finding in map(json.loads, findings):
+                row |= {**finding, "times": row["times"] | finding.get("times", {})}
+        trying = row.pop("trying", None)
+        if "outcome" in row or status is None:
+            return {**row, "outcome": f"ended with status {status}"} if status and row["outcome"] == "done" else row
+        end = "hung" if status == -signal.SIGALRM else f"crashed with status {status}"
+        if trying in peers.NAMES and trying not in row["times"]:
+            return {**row, "times": row["times"] | {trying: end}}
+        return {**row, "outcome": end}
 
     def _status_of(self, command: list[str], log: Path) -> int | None:
         """None if the run was over first."""
@@ -77,7 +87,7 @@ class Supervisor:
         threads = str(max(len(os.sched_getaffinity(0)) // self.jobs, 1))
         limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TORCHINDUCTOR_COMPILE_THREADS"], threads)
         log.parent.mkdir(exist_ok=True)
-        with log.open("w") as output:
+        with log.open("a") as output:
             worker = subprocess.Popen(
                 command, stdout=output, stderr=output, cwd=ROOT, env=os.environ | limits, start_new_session=True
             )

@@ -6,11 +6,11 @@ The job is JSON. Each finding goes to its file at once, as a line of JSON, so a 
 import json
 import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import polysched as ps
 from benchmarks import peers, turns
 from benchmarks.contest import Check, Contender, Contest, WrongResult
 from benchmarks.gpu import Gpu, find_gpu
@@ -24,6 +24,7 @@ def findings(contest: Contest, gpu: Gpu, known: Collection[str]) -> Iterator[dic
         if name in known:
             continue
         turns.start_stage()
+        yield {"trying": name}
         try:
             contender = enter()
             time = _microseconds(name, contender, contest.check, gpu) if contender else "absent"
@@ -36,9 +37,12 @@ def findings(contest: Contest, gpu: Gpu, known: Collection[str]) -> Iterator[dic
 
 
 def _microseconds(name: str, contender: Contender, check: Check, gpu: Gpu) -> float:
-    first_call: Callable[[], Any] = turns.turn_on_gpu()(contender.call) if contender.tunes_itself else contender.call
-    check(name, contender.fetch(first_call()))
-    ps.synchronize()
+    with nullcontext() if contender.takes_own_turns else turns.turn_on_gpu():
+        result = contender.call()
+        contender.wait(result)
+        gpu.synchronize()
+    check(name, contender.fetch(result))
+    del result
     with turns.turn_on_gpu():
         return gpu.microseconds(contender.call, contender.wait)
 

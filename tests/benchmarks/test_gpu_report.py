@@ -46,7 +46,8 @@ def contest(gpu, small):
     entrants = {name: enter for name, enter in found.entrants.items() if name not in peers.NAMES}
     ours = entrants["polysched"]
     entrants |= {
-        "crash": {"JAX": lambda: os.kill(os.getpid(), signal.SIGSEGV)},
+        "crash": {"untiled": lambda: os.kill(os.getpid(), signal.SIGSEGV)},
+        "peer": {"torch": lambda: os.kill(os.getpid(), signal.SIGSEGV), "JAX": ours},
         "hang": {"polysched": hang},
         "poison": {"polysched": poison},
         "wrong": {"polysched": lambda: replace(ours(), fetch=lambda y: y.get() + 1)},
@@ -92,8 +93,8 @@ def test_every_workload_is_right_on_the_real_libraries_and_its_time_is_marked_as
 
 
 def test_a_workload_that_goes_wrong_costs_one_row_and_is_not_tried_again(sabotage, tmp_path):
-    started = sabotage(copy="crash", small_call="hang", dequantize="poison", bias_gelu="wrong", to_planes=None)
-    options = ["--small", "--output", str(tmp_path), "--patience", "24"]
+    started = sabotage(copy="crash", small_call="hang", dequantize="poison", bias_gelu="wrong", to_planes="peer")
+    options = ["--small", "--output", str(tmp_path), "--patience", "16"]
     assert main(options) == 1
     record, table = saved(tmp_path)
     outcomes = {name: row["outcome"] for name, row in record["rows"].items()}
@@ -106,17 +107,20 @@ def test_a_workload_that_goes_wrong_costs_one_row_and_is_not_tried_again(sabotag
     }
     assert [name for name, row in record["rows"].items() if OURS in row["times"]] == ["copy", "to_planes"]
     assert "**hung**" in table
+    *_, crashed, later = record["rows"]["to_planes"]["times"].values()
+    assert crashed == "crashed with status -11" and later > 0, "a peer costs only its own cell"
 
-    assert main(options) == 1 and len(started()) == 5
+    assert main(options) == 1 and len(started()) == 6
     sabotage(copy=None)
-    assert main([*options, "copy"]) == 0 and started()[5:] == ["copy"]
+    assert main([*options, "copy", "--minutes", "0.01"]) == 1 and saved(tmp_path)[0] == record
+    assert main([*options, "copy"]) == 0 and started()[6:] == ["copy"]
     assert saved(tmp_path)[0]["rows"]["to_planes"] == record["rows"]["to_planes"]
 
 
 def test_a_second_run_goes_on_where_the_first_stopped(sabotage, tmp_path, capsys):
     started = sabotage(copy=None, small_call="interrupt", dequantize=None)
     options = ["--small", "--output", str(tmp_path), "--jobs", "1"]
-    assert main([*options, "--minutes", "0.01"]) == 0 and "with 3 rows left" in capsys.readouterr().out
+    assert main([*options, "--minutes", "0.01"]) == 0 and "3 rows left: copy" in capsys.readouterr().out
     with pytest.raises(KeyboardInterrupt):
         main(options)
     first, table = saved(tmp_path)
