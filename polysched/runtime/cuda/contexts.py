@@ -62,8 +62,7 @@ def place(current: int, plan: Plan, values: Sequence[Any], slots: Sequence[Any])
 
     It is that of the first device array that has elements. With none, it is the `current` one.
     """
-    filled = [operand for operand in plan.on_device if operand.buffer.size]
-    owners = [_ask("CONTEXT", operand, slots) for operand in filled]
+    owners = [_owner(current, one, values[one.position], slots) for one in plan.on_device if one.buffer.size]
     if owners and owners[0] and owners.count(owners[0]) == len(plan.on_device):
         return owners[0], ()
 
@@ -85,6 +84,17 @@ def pointer_attribute(name: str, address: int) -> int:
 @cache
 def _attribute(name: str) -> Any:
     return getattr(bindings().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
+
+
+def _owner(current: int, operand: Operand, array: Any, slots: Sequence[Any]) -> int:
+    """Asking takes a fair part of a short call's time, so a GPUArray's allocation keeps the answer.
+
+    That is believed only if it is the current context, since any other may have been destroyed.
+    """
+    notes = getattr(getattr(array, "gpudata", None), "__dict__", {})
+    if not current or notes.get("polysched_context") != current:
+        notes["polysched_context"] = _ask("CONTEXT", operand, slots)
+    return int(notes["polysched_context"])
 
 
 def _ask(attribute: str, operand: Operand, slots: Sequence[Any]) -> int:
