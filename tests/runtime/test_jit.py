@@ -195,7 +195,9 @@ OVERLAPS = {
 }
 
 
-@pytest.mark.parametrize(("side", "target"), [(24, "sim"), (24, "cuda"), (2048, "cpu")], indirect=["target"])
+@pytest.mark.parametrize(
+    ("side", "target"), [(24, "sim"), pytest.param(24, "cuda", marks=pytest.mark.gpu), (2048, "cpu")]
+)
 def test_overlap_between_arguments_is_as_in_numpy(side, target):
     jitted = ps.jit(accumulate, target=target)
     for overlap in [*OVERLAPS.values()] * 2:
