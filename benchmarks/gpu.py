@@ -11,6 +11,7 @@ import numpy as np
 import polysched as ps
 from polysched.runtime.cuda.driver import pycuda
 from polysched.runtime.targets import expect_call, probe
+from polysched.runtime.timing import seconds_on_gpu
 
 BATCHES = 5
 BATCH_SECONDS = 0.02
@@ -36,16 +37,14 @@ class Gpu:
         A library with a stream of its own must `wait` for its last result, since events do not see that stream.
         """
 
-        def batch(calls: int) -> float:
-            start, end = self._driver.Event(), self._driver.Event()
-            self._driver.Context.synchronize()
-            start.record()
+        def repeat(calls: int) -> None:
             for _ in range(calls):
                 result = call()
             wait(result)
-            end.record()
-            end.synchronize()
-            return float(1e3 * end.time_since(start) / calls)
+
+        def batch(calls: int) -> float:
+            self._driver.Context.synchronize()
+            return 1e6 * seconds_on_gpu(lambda: repeat(calls)) / calls
 
         batch(2)  # Compiles, and fills the memory pools: two results are alive at a time.
         if self.is_mock:

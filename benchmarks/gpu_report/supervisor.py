@@ -58,7 +58,7 @@ class Supervisor:
         return "outcome" in row
 
     def _after_worker(self, name: str, row: Row) -> Row:
-        """The row with one process's findings. If a peer has killed that, the row is left for another to go on with."""
+        """The row with one more process's findings."""
         folder = self.report.path.parent
         with tempfile.NamedTemporaryFile("r", encoding="utf-8") as findings:
             job = {
@@ -73,13 +73,7 @@ class Supervisor:
             row = dict(row)
             for finding in map(json.loads, findings):
                 row |= {**finding, "times": row["times"] | finding.get("times", {})}
-        trying = row.pop("trying", None)
-        if "outcome" in row or status is None:
-            return {**row, "outcome": f"ended with status {status}"} if status and row["outcome"] == "done" else row
-        end = "hung" if status == -signal.SIGALRM else f"crashed with status {status}"
-        if trying in peers.NAMES and trying not in row["times"]:
-            return {**row, "times": row["times"] | {trying: end}}
-        return {**row, "outcome": end}
+        return _concluded(row, status)
 
     def _status_of(self, command: list[str], log: Path) -> int | None:
         """None if the run was over first."""
@@ -97,3 +91,22 @@ class Supervisor:
             os.killpg(worker.pid, signal.SIGKILL)  # With the compilers that it has started.
         worker.wait()
         return status
+
+
+def _concluded(row: Row, status: int | None) -> Row:
+    """The row, with what its worker's exit `status` adds. That is None if the run was over first."""
+    row = dict(row)
+    trying = row.pop("trying", None)
+    if status is None:
+        return row
+    if "outcome" in row:
+        if status and row["outcome"] == "done":
+            row["outcome"] = f"ended with status {status}"
+        return row
+
+    death = "hung" if status == -signal.SIGALRM else f"crashed with status {status}"
+    if trying in peers.NAMES and trying not in row["times"]:
+        row["times"] = row["times"] | {trying: death}  # Another worker goes on with the other peers.
+    else:
+        row["outcome"] = death
+    return row

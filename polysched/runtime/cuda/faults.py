@@ -6,6 +6,7 @@ import threading
 from polysched.errors import DataError
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, call
 from polysched.runtime.cuda.pool import Lease, Pool
+from polysched.runtime.cuda.staging import download
 
 # What a program may report. A kernel leaves n in the word for message n - 1.
 Messages = tuple[str, ...]
@@ -19,8 +20,7 @@ def clear(word: int, stream: int) -> None:
 def check(word: int, messages: Messages, stream: int) -> None:
     """Waits for the stream. If the word holds a fault, clears it and raises `DataError`."""
     number = ctypes.c_int32()
-    call("cuMemcpyDtoHAsync", ctypes.addressof(number), word, WORD_BYTES, stream)
-    call("cuStreamSynchronize", stream)
+    download(ctypes.addressof(number), word, WORD_BYTES, stream)
     if number.value:
         clear(word, stream)
         call("cuStreamSynchronize", stream)
