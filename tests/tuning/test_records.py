@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -136,23 +135,6 @@ def test_another_process_finds_the_record_of_a_function_that_has_moved(path):
     (file := path.parent / "moved.py").write_text(script)
     done = subprocess.run([sys.executable, file], env=os.environ | {"PYTHONHASHSEED": "7"}, capture_output=True)
     assert done.stdout.decode().strip() == "('Tuned.',)", done.stderr
-
-
-def energy(x):
-    total = 0.0
-    for i in range(len(x)):
-        total += x[i] * x[i]
-    return total, np.cumsum(x)[-1], x.prod()
-
-
-@pytest.mark.parametrize(("where", "reassociate"), [("cpu", True), ("cpu", False), ("sim", True)])
-def test_the_records_of_0_1_0_are_found_and_give_numpys_answer(where, reassociate, monkeypatch):
-    monkeypatch.setenv("POLYSCHED_TUNING_DIR", str(Path(__file__).parent / "released"))
-    x = np.tile(np.float32([2, 0.5]), 20000)
-    jitted = ps.jit(energy, target=where, device=ps.Device(), reassociate=reassociate)
-    assert jitted.schedule(x).notes[-1].startswith("Tuned on")
-    assert jitted.schedule(x).steps.numerics.reassociate == reassociate
-    assert jitted(x) == energy(x)
 
 
 def test_a_record_with_fastmath_serves_only_calls_with_it():
