@@ -14,7 +14,7 @@ define run_tests
 	$(PYTEST) -m "$$here" $(1) && tests/driver/run $(PYTEST) -m "$$mocked" $(1)
 endef
 
-.PHONY: gpu mock-driver test thorough pytorch browser wheel lint demo benchmark gpu-report islpy soak
+.PHONY: gpu mock-driver test thorough pytorch browser wheel lint demo benchmark gpu-report islpy soak compare
 
 $(BIN)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -71,6 +71,11 @@ lint: $(BIN)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict polysched
 	$(BIN)/lint-imports
+
+# Shows which generated sources differ from those of the commit BASE. COMPARE takes the tool's other arguments.
+BASE ?= HEAD
+compare: $(BIN)/.installed
+	$(BIN)/python tools/compare_sources.py $(BASE) $(COMPARE)
 
 # The published islpy leaks. This builds a wheel that does not, into build/islpy.
 build/islpy/.built: tools/repair_islpy.py | $(BIN)/.installed
