@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # The slow suites: the benchmarks at small sizes, the notebooks, and random schedules.
-THOROUGH := tests/benchmarks tests/views/test_notebooks.py tests/test_random_steps.py
+THOROUGH := tests/benchmarks tests/views/test_notebooks.py tests/whole_programs/test_random_steps.py
 
 HAS_GPU := $(BIN)/python -c 'from polysched.runtime.targets import probe; raise SystemExit(isinstance(probe(), str))'
 PYTEST := $(BIN)/python -m pytest -q -n auto
@@ -44,7 +44,7 @@ thorough: mock-driver
 
 # Drives JupyterLab in the `chromium` on PATH, or in $CHROMIUM, and leaves screenshots in build/screenshots.
 browser: $(BIN)/.browser
-	$(BIN)/python -m pytest -q tests/views/browser
+	$(BIN)/python -m pytest -q tests/explorer/browser
 
 # PyTorch is large, and nothing else may need it, so it has an environment of its own.
 build/pytorch/.installed: setup.cfg pyproject.toml
@@ -53,7 +53,7 @@ build/pytorch/.installed: setup.cfg pyproject.toml
 	touch $@
 
 pytorch: build/pytorch/.installed
-	build/pytorch/bin/python -m pytest -q tests/pytorch 'tests/test_docs.py::test_a_page_prints_what_it_shows[docs/pytorch.md]'
+	build/pytorch/bin/python -m pytest -q tests/interop/pytorch 'tests/test_docs.py::test_a_page_prints_what_it_shows[docs/pytorch.md]'
 
 # Builds dist/, and tries the wheel where nothing else is installed. Then it installs for a GPU as the README says.
 wheel: mock-driver

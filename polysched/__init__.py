@@ -1,5 +1,6 @@
 """polysched: a polyhedral scheduling toolkit that turns NumPy functions and loop nests into CUDA kernels."""
 
+from polysched.analysis.broadcasting import broadcast_shapes
 from polysched.errors import (
     ArgumentError,
     BroadcastError,
@@ -14,12 +15,11 @@ from polysched.errors import (
     Unsupported,
 )
 from polysched.explorer import explore
-from polysched.faces import Module
-from polysched.jit import jit
-from polysched.model.broadcasting import broadcast_shapes
+from polysched.isl_tree.cursor import Cursor
+from polysched.jitted.function import jit
 from polysched.model.device import Device
+from polysched.module import Module
 from polysched.passes.step import Step
-from polysched.polyhedra.cursor import Cursor
 from polysched.program import Program, trace
 from polysched.runtime import release_memory, synchronize
 from polysched.schedule import Schedule

@@ -7,25 +7,27 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from polysched.auto.choose import choose
+from polysched.analysis.halo import Depth, cut_arguments, halo
+from polysched.analysis.liveness import worth_privatizing
 from polysched.auto.cpu.choose import choose_for_host
+from polysched.auto.gpu.choose import choose
 from polysched.auto.plain import map_plainly, share_plainly
 from polysched.auto.plan import Plan, cause
+from polysched.compiling.executables import executable_of
 from polysched.frontend import trace as tracing
-from polysched.frontend.from_isl import from_isl
+from polysched.frontend.isl.from_isl import from_isl
 from polysched.frontend.origin import Origin
+from polysched.isl_tree.identity import identity, settled
 from polysched.model.device import Device
-from polysched.model.halo import Depth, cut_arguments, halo
-from polysched.model.identity import identity, settled
 from polysched.model.numerics import DEFAULT, Numerics
 from polysched.model.state import State
 from polysched.passes.arguments import flag
-from polysched.passes.privatize import privatize, worth_privatizing
-from polysched.passes.saved import Steps
+from polysched.passes.rewrites.privatize import privatize
 from polysched.polyhedra.context import DEFAULT_BUDGET, budget, if_possible, locked
-from polysched.records import Record
 from polysched.runtime import default_device
-from polysched.schedule import Schedule, Tree, checked_device, executable_of, replayed
+from polysched.saved.records import Record
+from polysched.saved.steps import Steps
+from polysched.schedule import Schedule, Tree, checked_device, replayed
 from polysched.views.html import ROOM, folded, heading, page
 from polysched.views.statements import Statements, statement_table
 from polysched.views.tables import Loops

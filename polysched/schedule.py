@@ -4,40 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import islpy as isl
 
-from polysched.codegen.cpu.generate import generate_for_host
-from polysched.codegen.cpu.loops import is_native
-from polysched.codegen.executable import Executable
-from polysched.codegen.generate import generate
-from polysched.copier import copier
+from polysched.compiling.executables import executable_of
 from polysched.errors import ArgumentError, DeviceLimit, IllegalSchedule
-from polysched.faces import Module, drawn
+from polysched.isl_tree.cursor import Cursor
+from polysched.isl_tree.export import export_tree, tree_text
+from polysched.isl_tree.identity import identity
+from polysched.isl_tree.import_tree import import_order
 from polysched.model.arrays import Scope
 from polysched.model.device import Device
-from polysched.model.identity import identity
-from polysched.model.isl_export import export_tree, tree_text
-from polysched.model.isl_import import import_order
 from polysched.model.numerics import Numerics
 from polysched.model.state import State
+from polysched.module import Module
 from polysched.passes.arguments import flag
 from polysched.passes.fixes import find_fix
 from polysched.passes.free_products import apply_freeing_products
-from polysched.passes.lower.long_products import widen_free_products
-from polysched.passes.lower.long_sums import widen_long_sums
-from polysched.passes.lower.program import lower
-from polysched.passes.lower.sums import mark_sums
+from polysched.passes.mapping.stage import spanned_loops
 from polysched.passes.moves import moves
-from polysched.passes.saved import Steps
-from polysched.passes.stage import spanned_loops
 from polysched.passes.step import Step
 from polysched.polyhedra.context import locked
-from polysched.polyhedra.cursor import Cursor
 from polysched.runtime.targets import resolve_target
-from polysched.trials import trials
+from polysched.saved.steps import Steps
 from polysched.views.changes import Diff
 from polysched.views.footprint import Footprint
 from polysched.views.groups import Color
@@ -45,6 +36,7 @@ from polysched.views.html import ROOM, beside, page
 from polysched.views.outline import Outline
 from polysched.views.plot import Plot
 from polysched.views.reasons import Explanation
+from polysched.views.refusals import drawn
 from polysched.views.tables import Dependences, Loops, dependence_table
 from polysched.views.text import loop_text
 
@@ -439,23 +431,6 @@ class Schedule:
 
     def __repr__(self) -> str:
         return loop_text(self._state)
-
-
-@locked
-def executable_of(state: State, on_host: bool) -> Executable:
-    """The host runs loops of its own, unless the tree asks for what only a GPU has."""
-    key = "executable", on_host and is_native(state)
-    if key not in state.memo:
-        marked = mark_sums(widen_long_sums(widen_free_products(state), has_lanes=key[1]))
-        state.memo[key] = generate_for_host(marked, partial(_for_gpu, marked)) if key[1] else _for_gpu(marked)
-    executable: Executable = state.memo[key]
-    return executable
-
-
-@locked
-def _for_gpu(state: State) -> Executable:
-    lowered = lower(state)
-    return replace(generate(lowered), trials=trials(lowered), copier=copier)
 
 
 @locked

@@ -14,7 +14,7 @@ import islpy as isl
 import numpy as np
 
 import polysched as ps
-from polysched.runtime import cache
+from polysched.runtime.caching import cache
 from polysched.runtime.cuda.driver import pycuda
 from polysched.runtime.cuda.sessions import entered
 

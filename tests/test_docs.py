@@ -35,7 +35,7 @@ def test_a_page_prints_what_it_shows(page, tmp_path, monkeypatch):
         pytest.importorskip("torch", reason="`make pytorch` runs this page")
     monkeypatch.chdir(tmp_path)
     # The pages show the default device, which on a machine with a GPU is that GPU.
-    for module in "polysched.program", "polysched.jit":
+    for module in "polysched.program", "polysched.jitted.function":
         monkeypatch.setattr(importlib.import_module(module), "default_device", lambda target: ps.Device())
     # A closing fence is not part of the output before it.
     text = re.sub(r"(?m)^```$", "", page.read_text("utf-8"))

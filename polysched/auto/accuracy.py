@@ -1,7 +1,7 @@
 """NumPy's own sums where no sum may be reordered: they keep their order, and make up for it in precision."""
 
 from polysched.auto.plan import Plan
-from polysched.passes.widen import long_sum
+from polysched.passes.rewrites.widen import long_sum
 
 
 def widen_sums(plan: Plan) -> None:

@@ -6,20 +6,20 @@ from math import prod
 
 import networkx as nx
 
-from polysched.auto.geometry import ceiling_power
+from polysched.analysis.accumulation import accumulation, accumulators, scatters
+from polysched.analysis.dependences import edges, is_parallel, occurs
+from polysched.analysis.folds import Update
+from polysched.auto.gpu.geometry import ceiling_power
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import UNKNOWN_EXTENT, Plan
 from polysched.auto.units import carried_by, unit_at
 from polysched.errors import IllegalSchedule
-from polysched.model.dependences import edges, is_parallel, occurs
 from polysched.model.index import Index
-from polysched.model.reductions import Update
 from polysched.model.state import State
 from polysched.model.tree import Loop, Place, chain, loops, statement_names
-from polysched.passes.accumulation import accumulation, accumulators, scatters
-from polysched.passes.assume import extent_in_sizes
-from polysched.passes.flatten import flatten
-from polysched.passes.move import parent
+from polysched.passes.loops.assume import extent_in_sizes
+from polysched.passes.loops.flatten import flatten
+from polysched.passes.loops.move import parent
 
 # The dependences of more statements than this take long to follow, and are seldom all of one kind.
 MOST_STATEMENTS = 24
@@ -73,7 +73,7 @@ def _plain_loops(plan: Plan) -> Iterator[Loop]:
     """Outermost first, each as it is when its turn comes."""
     for name in list(plan.state.loops):
         loop = plan.state.loops.get(name)
-        if loop and len(loop.digits) == 1 and len(loop.contents.leaves) <= MOST_STATEMENTS:
+        if loop and len(loop.dims) == 1 and len(loop.contents.leaves) <= MOST_STATEMENTS:
             around = plan.state.places_under(loop)[0].loops_above(loop)
             if loop.contents.bindings == {None} and not any(outer.binding for outer in around):
                 yield loop

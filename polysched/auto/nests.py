@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from polysched.analysis.access_patterns import AccessPattern, access_patterns
+from polysched.analysis.spans import loop_spans
 from polysched.auto.plan import Plan
 from polysched.model.arrays import magnitude
 from polysched.model.index import ONE, ZERO, Index, product
-from polysched.model.spans import loop_spans
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, chain, children, loops
-from polysched.passes.map_elementwise import spatial_loops
-from polysched.passes.widths import Motion, motions
+from polysched.passes.mapping.map_elementwise import spatial_loops
 
 # A warp that reads a word from each of 32 sectors moves this many times the bytes that it uses.
 SCATTERED = 8
@@ -65,10 +65,10 @@ def order_for_memory(plan: Plan, nest: Nest) -> None:
     """Spatial loops go outside serial ones, in the order of the widest store, and the best coalesced goes innermost."""
     state, order = plan.state, list(nest.spatial)
     if len(order) > 1:
-        moves = {name: list(motions(state, state.loop(name))) for name in order}
+        moves = {name: list(access_patterns(state, state.loop(name))) for name in order}
         order.sort(key=lambda name: _store_step(moves[name]), reverse=True)
         if candidates := [name for name in reversed(order) if extent_of(state, [name]) != ONE]:
-            innermost = min(candidates, key=lambda name: sum(_cost(state, motion) for motion in moves[name]))
+            innermost = min(candidates, key=lambda name: sum(_cost(state, pattern) for pattern in moves[name]))
             if not nest.is_innermost or _store_step(moves[candidates[0]]) != magnitude(ONE):
                 order = [*(name for name in order if name != innermost), innermost]
     if [*order, *nest.serial] != [loop.name for loop in chain(state.loop(nest.top))]:
@@ -76,12 +76,12 @@ def order_for_memory(plan: Plan, nest: Nest) -> None:
         plan.take("reorder", *order, *nest.serial, why=why)
 
 
-def _store_step(moves: list[Motion]) -> tuple[int, int]:
-    stores = [motion for motion in moves if motion.access.writes and motion.slope is not None]
+def _store_step(moves: list[AccessPattern]) -> tuple[int, int]:
+    stores = [pattern for pattern in moves if pattern.access.writes and pattern.slope is not None]
     widest = max(stores, key=lambda m: (m.array.role != "temporary", m.array.dtype.itemsize), default=None)
     return magnitude(ZERO if widest is None or widest.slope is None else widest.slope)
 
 
-def _cost(state: State, motion: Motion) -> int:
-    each = 0 if motion.slope == ZERO else 1 if motion.is_contiguous else SCATTERED
-    return int(each * (1 + motion.access.writes) * DEEPER ** len(state.places_of(motion.statement)[0].loops))
+def _cost(state: State, pattern: AccessPattern) -> int:
+    each = 0 if pattern.slope == ZERO else 1 if pattern.is_contiguous else SCATTERED
+    return int(each * (1 + pattern.access.writes) * DEEPER ** len(state.places_of(pattern.statement)[0].loops))

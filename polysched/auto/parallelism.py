@@ -6,23 +6,23 @@ from math import prod
 
 import networkx as nx
 
+from polysched.analysis.access_patterns import access_patterns
+from polysched.analysis.accumulation import accumulators, target_variables
+from polysched.analysis.dependences import FEW, Edge, dependences, edges, is_parallel, occurs
+from polysched.analysis.folds import update_of
+from polysched.analysis.liveness import users, written_under
+from polysched.analysis.spans import outer_names
 from polysched.auto import scheduler
 from polysched.auto.nests import Nest, extent_of, nests, nests_under
 from polysched.auto.pivots import cut_at_pivots
 from polysched.auto.plan import UNKNOWN_EXTENT, Plan
 from polysched.auto.units import carried_by
 from polysched.errors import BudgetExceeded, InternalError
-from polysched.model.dependences import FEW, Edge, dependences, edges, is_parallel, occurs
+from polysched.isl_tree.export import tree_text
 from polysched.model.index import ZERO
-from polysched.model.isl_export import tree_text
-from polysched.model.reductions import update_of
-from polysched.model.spans import outer_names
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, Sequence, chain, loops, sequence, statement_names
-from polysched.passes.accumulation import accumulators, target_variables
-from polysched.passes.edits import parts_of, with_unique_names, written_under
-from polysched.passes.privatize import users
-from polysched.passes.widths import motions
+from polysched.model.tree import Loop, Node, Sequence, chain, loops, parts_of, sequence, statement_names
+from polysched.passes.edits import with_unique_names
 from polysched.polyhedra.context import budget
 from polysched.polyhedra.sets import differing
 
@@ -162,7 +162,7 @@ def _longest_wait(plan: Plan, state: State) -> int:
 def _stores_each_iteration(state: State) -> bool:
     """Whether a nest keeps an array's worth of a temporary for each iteration of a serial loop, to be read after it."""
     for nest in nests(state):
-        moves = motions(state, state.loop(nest.spatial[0]))
+        moves = access_patterns(state, state.loop(nest.spatial[0]))
         for store in (m for m in moves if m.access.writes and m.array.role == "temporary" and m.slope != ZERO):
             for loop in map(state.loop, (*nest.around, *nest.serial)):
                 along = store.address and not store.address.variables.isdisjoint(outer_names([loop]))

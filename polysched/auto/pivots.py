@@ -2,13 +2,13 @@
 
 import islpy as isl
 
-from polysched.auto.elementwise import THREADS, row_width
+from polysched.analysis.dependences import edges, is_parallel, occurs
+from polysched.analysis.spans import at_place, constant_span, loop_spans, values_at
+from polysched.auto.gpu.elementwise import THREADS, row_width
 from polysched.auto.nests import Nest, extent_of, nests_under, order_for_memory
 from polysched.auto.plan import Plan
 from polysched.errors import IllegalSchedule
-from polysched.model.dependences import edges, is_parallel, occurs
 from polysched.model.index import ONE, Index
-from polysched.model.spans import at_place, constant_span, loop_spans, values_at
 from polysched.model.state import State
 from polysched.model.tree import (
     Leaf,
@@ -17,13 +17,14 @@ from polysched.model.tree import (
     Place,
     is_empty,
     loops,
+    parts_of,
     restricted,
     sequence,
     statement_names,
 )
-from polysched.passes.edits import names_outside, parts_of, swapped, with_unique_names
-from polysched.passes.producers import producers
-from polysched.passes.snapshot import overwrites_pivots
+from polysched.passes.edits import names_outside, swapped, with_unique_names
+from polysched.passes.rewrites.producers import producers
+from polysched.passes.rewrites.snapshot import overwrites_pivots
 from polysched.polyhedra.sets import differing
 
 # Any iteration of a shorter loop may pass for a pivot.
@@ -86,7 +87,7 @@ def cut_at_pivots(state: State) -> State:
 def _pivot(state: State, loop: Loop) -> Index | None:
     """A value, in terms of the loops around, at which each dependence that `loop` carries starts or ends."""
     extent = loop_spans(state, loop)[0].extent
-    if len(loop.digits) > 1 or (extent.is_constant and extent.constant < SHORTEST):
+    if len(loop.dims) > 1 or (extent.is_constant and extent.constant < SHORTEST):
         return None
     places = state.places_under(loop)
     outer = places[0].loops_above(loop)

@@ -3,11 +3,10 @@
 from collections.abc import Iterable
 from math import prod
 
+from polysched.analysis.dependences import is_parallel
 from polysched.auto.nests import Nest, extent_of, nests
 from polysched.auto.plan import UNKNOWN_EXTENT, Plan
-from polysched.model.dependences import is_parallel
-from polysched.model.tree import Loop
-from polysched.passes.edits import parts_of
+from polysched.model.tree import Loop, parts_of
 
 THREADS = 256
 # Each kernel takes some fifty milliseconds to map, generate and compile. If not all nests fit, only a few are mapped.

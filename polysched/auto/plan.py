@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, TypeVar
 
 from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule
+from polysched.lower.gpu.kernel import EXCESS
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.passes.apply import apply
-from polysched.passes.lower.kernel import EXCESS
 from polysched.passes.step import Step
 from polysched.polyhedra.context import budget, is_starved
 from polysched.polyhedra.names import fresh

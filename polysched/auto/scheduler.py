@@ -7,9 +7,9 @@ from dataclasses import replace
 import islpy as isl
 import networkx as nx
 
+from polysched.analysis.dependences import Dependence, dependences, occurs
 from polysched.auto.nests import extent_of
-from polysched.model.dependences import Dependence, dependences, occurs
-from polysched.model.isl_import import import_tree
+from polysched.isl_tree.import_tree import import_tree
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, sequence, statement_names, transform
 from polysched.polyhedra.constants import OFFSET, generalized, specialized

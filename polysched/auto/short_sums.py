@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
+from polysched.analysis.folds import update_of
 from polysched.auto.plan import Plan
 from polysched.model.expressions import variables_of
-from polysched.model.reductions import update_of
 
 
 def write_out_short_sums(plan: Plan, neighbourhoods: Collection[str] = ()) -> bool:

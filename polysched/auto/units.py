@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from polysched.model.dependences import Edge, edges, occurs
+from polysched.analysis.accumulation import Accumulation, accumulation, accumulators
+from polysched.analysis.dependences import Edge, edges, occurs
+from polysched.analysis.spans import Span, in_loops, loop_spans, outer_names
 from polysched.model.index import ONE, Index
-from polysched.model.spans import Span, in_loops, loop_spans, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, Node, Place, loops, walk
-from polysched.passes.accumulation import Accumulation, accumulation, accumulators
-from polysched.passes.map_elementwise import spatial_loops
+from polysched.passes.mapping.map_elementwise import spatial_loops
 from polysched.polyhedra.sets import differing
 
 
@@ -69,8 +69,7 @@ def unit_at(state: State, node: Node, reassociate: bool) -> Unit | None:
     """The nest as a unit, if it is one."""
     places = state.places_under(node)
     if any(
-        isinstance(x, Mark) or (isinstance(x, Loop) and (x.binding or x.vector or len(x.digits) > 1))
-        for x in walk(node)
+        isinstance(x, Mark) or (isinstance(x, Loop) and (x.binding or x.vector or len(x.dims) > 1)) for x in walk(node)
     ):
         return None
     if not all(

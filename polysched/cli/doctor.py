@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Error, ToolError
-from polysched.jit import jit
-from polysched.runtime import cache, nvrtc, targets
+from polysched.jitted.function import jit
+from polysched.runtime import nvrtc, targets
+from polysched.runtime.caching import cache
 from polysched.runtime.cuda.driver import pycuda
 from polysched.runtime.simulator.build import compiler_version
 

@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polysched.errors import ArgumentError, Error
-from polysched.jit import Jitted
-from polysched.passes.saved import Steps
+from polysched.jitted.function import Jitted
 from polysched.program import Program
+from polysched.saved.steps import Steps
 from polysched.schedule import Schedule
 
 PICKLES = (".pkl", ".pickle")

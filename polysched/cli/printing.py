@@ -11,9 +11,9 @@ import islpy as isl
 from polysched.cli.files import PICKLES, load_source, write_output
 from polysched.cli.subject import Subject, subject_of
 from polysched.errors import ArgumentError
-from polysched.passes.saved import Steps
 from polysched.polyhedra.context import budget
 from polysched.polyhedra.parsing import read_tree
+from polysched.saved.steps import Steps
 from polysched.schedule import Schedule
 
 VIEWS: dict[str, Callable[[Subject], str]] = {

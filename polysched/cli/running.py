@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from polysched.checking.comparison import leaves
+from polysched.checking.samples import sample_arguments, twins
 from polysched.cli.files import load_source, write_output
 from polysched.cli.printing import print_notes
 from polysched.cli.subject import Subject, subject_of
@@ -19,8 +21,6 @@ from polysched.model.dtypes import BFLOAT16, NAMES
 from polysched.model.index import Index
 from polysched.model.signature import ArrayParameter, ScalarParameter, SizeParameter
 from polysched.testing import assert_agrees
-from polysched.testing.comparison import leaves
-from polysched.testing.samples import sample_arguments, twins
 from polysched.testing.sweep import Case, settle, spell
 from polysched.views.html import counted
 

@@ -14,13 +14,13 @@ from typing import Any
 from polysched.cli.files import load_array, load_order
 from polysched.errors import ArgumentError, Error
 from polysched.frontend.arguments import bind
-from polysched.jit import Jitted
+from polysched.jitted.function import Jitted
 from polysched.model.dtypes import BY_NAME
 from polysched.model.numerics import DEFAULT
 from polysched.passes.apply import PASSES
-from polysched.passes.saved import Steps
 from polysched.program import Program, trace
 from polysched.runtime import default_device
+from polysched.saved.steps import Steps
 from polysched.schedule import Schedule
 from polysched.testing.script import program_of
 

@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError
-from polysched.frontend.facts import ROOT
-from polysched.frontend.record import Recorder, Shape, Storage
-from polysched.frontend.values import size, whole
+from polysched.frontend.limits import check_limit
+from polysched.frontend.tracing.facts import ROOT
+from polysched.frontend.tracing.record import Recorder, Shape, Storage
+from polysched.frontend.tracing.values import size, whole
+from polysched.model.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.model.dtypes import BY_NAME, FLOAT64, NAMES, DType
 from polysched.model.expressions import Scalar
 from polysched.model.index import ONE, Index, at_least, equal, index, product, total
-from polysched.model.limits import check_limit
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, ScalarParameter, SizeParameter
 from polysched.model.sizes import Requirement, Sizes
 from polysched.polyhedra.names import fresh

@@ -10,15 +10,15 @@ from itertools import groupby
 
 import islpy as isl
 
-from polysched.frontend.facts import ROOT, Scope, SourceLoop
-from polysched.frontend.fusion import check_aliases, expand, folded, live_operations
-from polysched.frontend.record import Operation, Recorder, Shape, Storage, axes, axis_names
+from polysched.frontend.limits import check_limit
+from polysched.frontend.tracing.facts import ROOT, Scope, SourceLoop
+from polysched.frontend.tracing.folding import check_aliases, expand, folded, live_operations
+from polysched.frontend.tracing.record import Operation, Recorder, Shape, Storage, axes, axis_names
 from polysched.model import tree
 from polysched.model.affine import from_function, to_function, to_set
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Element, Expression, postorder, substitute, where
 from polysched.model.index import ZERO, Atom, Call, Index, all_of, at_least, equal, index, less, negation
-from polysched.model.limits import check_limit
 from polysched.model.statements import Assign, Statement
 from polysched.polyhedra.names import escape, fresh
 

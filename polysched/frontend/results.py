@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.choices import cases_of
-from polysched.frontend.operands import converted, copied, dtype_of, from_constant
-from polysched.frontend.record import Recorder
-from polysched.frontend.shapes import placement
-from polysched.frontend.values import Case, Masked, Size, Symbolic, Tensor, is_python_number, is_traced
+from polysched.frontend.tracing.choices import cases_of
+from polysched.frontend.tracing.operands import converted, copied, dtype_of, from_constant
+from polysched.frontend.tracing.record import Recorder
+from polysched.frontend.tracing.shapes import placement
+from polysched.frontend.tracing.values import Case, Masked, Size, Symbolic, Tensor, is_python_number, is_traced
 from polysched.model.dtypes import BOOL
 from polysched.model.index import ZERO, all_of, at_least
 from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult

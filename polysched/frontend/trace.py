@@ -13,17 +13,17 @@ import numpy as np
 from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.arguments import Arguments, Call, bind
 from polysched.frontend.assemble import Assembly
-from polysched.frontend.evaluate import FAULTS, located
-from polysched.frontend.execute import Interpreter
-from polysched.frontend.facts import Facts, Specialise
-from polysched.frontend.layouts import straighten_temporaries
-from polysched.frontend.record import Recorder
+from polysched.frontend.limits import OverLimit
+from polysched.frontend.python.control.evaluate import FAULTS, located
+from polysched.frontend.python.control.execute import Interpreter
+from polysched.frontend.python.outside.watch import Watch
 from polysched.frontend.results import describe_result, renamed
-from polysched.frontend.unrolling import Unrolling
-from polysched.frontend.watch import Watch
-from polysched.model.limits import OverLimit
+from polysched.frontend.tracing.constant_loops import Unrolling
+from polysched.frontend.tracing.facts import Facts, Specialise
+from polysched.frontend.tracing.layouts import straighten_temporaries
+from polysched.frontend.tracing.record import Recorder
+from polysched.model.arguments.snapshots import detached
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, Signature
-from polysched.model.snapshots import detached
 from polysched.model.state import State
 from polysched.polyhedra.context import budget
 

@@ -1,1 +1,1 @@
-"""Frozen values: arrays, expressions, statements, the schedule tree, dependences and the device record."""
+"""Frozen values: arrays, expressions, statements, the schedule tree and the device record."""

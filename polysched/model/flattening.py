@@ -13,10 +13,10 @@ from polysched.polyhedra.sets import IN, OUT, agreeing, differing, union_maps
 
 @dataclass(frozen=True, eq=False)
 class Flattening:
-    """The statements under `loop` have got a last iterator, its count, in place of those that its digits ran through.
+    """The statements under `loop` have got a last iterator, its count, in place of those of its dimensions.
 
     `images` holds `{ old instance -> new instance }`. Where the count is not affine, they leave it open.
-    `renewed` pairs the old digits of each loop around with the same ones over the new instances.
+    `renewed` pairs the old dimensions of each loop around with the same ones over the new instances.
     """
 
     outer: Sequence[Loop]
@@ -33,8 +33,8 @@ class Flattening:
 
         if source not in self.images or sink not in self.images:
             return image(pairs)
-        around = [(digit[source], digit[sink]) for loop in self.outer for digit in loop.digits]
-        own = [(digit[source], digit[sink]) for digit in self.loop.digits]
+        around = [(dim[source], dim[sink]) for loop in self.outer for dim in loop.dims]
+        own = [(dim[source], dim[sink]) for dim in self.loop.dims]
         inside = agreeing(pairs, around)
         counts = IN, self.images[source].dim(OUT) - 1, OUT, self.images[sink].dim(OUT) - 1
         parts = [image(part) for part in differing(pairs, around)]

@@ -25,7 +25,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Pack:
-    """The subtree reads the operands that its threads share from panels in shared memory. See `passes/pack.py`."""
+    """The subtree reads the operands that its threads share from panels in shared memory. See the step `pack`."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class Reduce:
-    """The subtree only folds terms into `array`, so threads may share them out. See `passes/reduce.py`."""
+    """The subtree only folds terms into `array`, so threads may share them out. See `passes/mapping/reduce.py`."""
 
     array: str
 
 
 @dataclass(frozen=True)
 class Tensorize:
-    """The subtree is a sum of products, which a block computes by `instruction`. See `passes/tensorize.py`.
+    """The subtree is a sum of products, which a block computes by `instruction`. See `passes/mapping/tensorize.py`.
 
     The block's tile of `rows` by `columns` is cut among its warps. Each of `stages` buffers holds `depth` terms.
     """

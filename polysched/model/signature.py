@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
+from polysched.model.arguments.snapshots import Reads
 from polysched.model.dtypes import DType
 from polysched.model.index import Index
-from polysched.model.snapshots import Reads
 
 
 @dataclass(frozen=True)

@@ -66,13 +66,13 @@ class _Subtree:
 
 @dataclass(frozen=True, eq=False)
 class Loop(_Subtree):
-    """Runs `child` in order of `digits`: one for a plain loop, and several, slowest first, for merged loops.
+    """Runs `child` in order of `dims`: one for a plain loop, and several, slowest first, for merged loops.
 
     `coincident` is set only as an adopted tree states it. Nothing relies on it.
     """
 
     name: str
-    digits: tuple[Values, ...]
+    dims: tuple[Values, ...]
     child: Node
     binding: str | None = None
     vector: bool = False
@@ -118,8 +118,8 @@ class Place:
         return tuple(node for node, _ in self.path if isinstance(node, Loop))
 
     def values(self, loops: Iterable[Loop]) -> list[isl.PwAff]:
-        """The digits of `loops`, as functions that need only be right on this leaf."""
-        return [self._own(digit[self.leaf.statement]) for loop in loops for digit in loop.digits]
+        """The dimensions of `loops`, as functions that need only be right on this leaf."""
+        return [self._own(dim[self.leaf.statement]) for loop in loops for dim in loop.dims]
 
     def _own(self, value: isl.PwAff) -> isl.PwAff:
         """Without the cases that serve the statement's other leaves, which multiply in each comparison."""
@@ -134,7 +134,7 @@ class Place:
         return {}
 
     def times(self, loops: Iterable[Loop]) -> isl.Map:
-        """`{ instance -> [the digits of loops] }`"""
+        """`{ instance -> [the dimensions of loops] }`"""
         return graph(self.leaf.instances, self.values(loops))
 
     def loops_above(self, node: Node) -> tuple[Loop, ...]:
@@ -256,3 +256,17 @@ def nest(outer_first: Iterable[Loop], body: Node) -> Node:
     for loop in reversed(list(outer_first)):
         body = replace(loop, child=body)
     return body
+
+
+def parts_of(node: Node) -> tuple[Node, ...]:
+    """The children of a sequence, or any other node by itself."""
+    return node.children if isinstance(node, Sequence) else (node,)
+
+
+def marks_under(loop: Loop) -> list[Label]:
+    """What the marks say that stand between a loop and its body."""
+    labels, body = [], loop.child
+    while isinstance(body, Mark):
+        labels.append(body.label)
+        body = body.child
+    return labels

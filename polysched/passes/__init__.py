@@ -1,1 +1,1 @@
-"""Transformations, one to a file, with `apply`, the verifier and `lower`."""
+"""The steps, one to a file, and the verifier that each passes."""

@@ -6,17 +6,15 @@ from dataclasses import replace
 import islpy as isl
 
 from polysched.errors import IllegalSchedule
-from polysched.model.marks import Label
 from polysched.model.state import State
 from polysched.model.tree import (
     Leaf,
     Loop,
-    Mark,
     Node,
-    Sequence,
     Values,
     leaves,
     loops,
+    parts_of,
     replaced,
     restricted,
     statement_names,
@@ -29,31 +27,9 @@ def swapped(state: State, old: Node, new: Node) -> State:
     return state.reordered(replaced(state.tree, old, new))
 
 
-def parts_of(node: Node) -> tuple[Node, ...]:
-    """The children of a sequence, or any other node by itself."""
-    return node.children if isinstance(node, Sequence) else (node,)
-
-
-def written_under(state: State, nodes: Iterable[Node]) -> set[str]:
-    """The storage that the statements under `nodes` write."""
-    accesses = (
-        access for node in nodes for leaf in leaves(node) for access in state.statements[leaf.statement].accesses
-    )
-    return {state.arrays[access.array].storage for access in accesses if access.writes}
-
-
-def marks_under(loop: Loop) -> list[Label]:
-    """What the marks say that stand between a loop and its body."""
-    labels, body = [], loop.child
-    while isinstance(body, Mark):
-        labels.append(body.label)
-        body = body.child
-    return labels
-
-
 def mapped(loop: Loop, change: Callable[[str, isl.PwAff], isl.PwAff]) -> Values:
-    """The values of a loop of one digit, changed statement by statement."""
-    return {name: change(name, loop.digits[0][name]) for name in statement_names(loop)}
+    """The values of a loop of one dimension, changed statement by statement."""
+    return {name: change(name, loop.dims[0][name]) for name in statement_names(loop)}
 
 
 def with_unique_names(nodes: Iterable[Node], taken: Iterable[str]) -> list[Node]:

@@ -3,12 +3,12 @@
 from collections import deque
 from collections.abc import Iterator
 
+from polysched.analysis.witness import place_of, shared_loops
 from polysched.errors import Error, IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import Loop, Sequence, chain, walk
 from polysched.passes.apply import apply
 from polysched.passes.step import Step
-from polysched.passes.witness import place_of, shared_loops
 
 MOST_ATTEMPTS = 24
 _MENDABLE = ("bind", "fuse", "reorder", "tile", "vectorize", "reverse", "skew")
@@ -54,7 +54,7 @@ def _candidates(state: State, step: Step, error: IllegalSchedule) -> Iterator[St
         if later and len(error.distance) > len(common) and error.distance[len(common)] < 0:
             yield Step("shift", later[0].name, -error.distance[len(common)])
         return
-    if any(len(loop.digits) > 1 for loop in common):
+    if any(len(loop.dims) > 1 for loop in common):
         return
     moves = list(zip(common, error.distance, strict=False))
     carrier, ahead = next(((loop, n) for loop, n in moves if n), (None, 0))

@@ -12,11 +12,11 @@ cannot tell whether the source's order overflows.
 
 from dataclasses import replace
 
+from polysched.analysis.accumulation import folds_under
+from polysched.analysis.folds import update_of
 from polysched.errors import IllegalSchedule
-from polysched.model.reductions import update_of
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.passes.accumulation import folds_under
 from polysched.passes.apply import apply
 from polysched.passes.step import Step
 

@@ -6,8 +6,8 @@ from polysched.errors import ArgumentError, DeviceLimit, IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import Loop, Sequence, statement_names
 from polysched.passes.apply import apply
-from polysched.passes.bind import AXES
-from polysched.passes.move import parent
+from polysched.passes.loops.move import parent
+from polysched.passes.mapping.bind import AXES
 from polysched.passes.step import Step
 
 

@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 
 import islpy as isl
 
+from polysched.analysis.dependences import first_reads, last_writers
 from polysched.errors import IllegalSchedule, Instance, InternalError
-from polysched.model.dependences import first_reads, last_writers
 from polysched.model.state import State
 from polysched.model.statements import Access, Statement
 from polysched.polyhedra.names import unescape

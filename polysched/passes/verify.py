@@ -4,17 +4,16 @@ from collections.abc import Iterable
 
 import islpy as isl
 
+from polysched.analysis.accumulation import accumulation
+from polysched.analysis.dependences import Edge, edges, occurs
+from polysched.analysis.witness import refusal
 from polysched.errors import IllegalSchedule, InternalError
-from polysched.model.dependences import Edge, edges, occurs
-from polysched.model.isl_export import tree_text
+from polysched.isl_tree.export import tree_text
+from polysched.lower.gpu.kernel import check_kernels
 from polysched.model.marks import Reduce
 from polysched.model.state import State
-from polysched.model.tree import Loop, Mark, Node, Sequence, children
-from polysched.passes.accumulation import accumulation
+from polysched.model.tree import Loop, Mark, Node, Sequence, children, parts_of
 from polysched.passes.arguments import role
-from polysched.passes.edits import parts_of
-from polysched.passes.lower.kernel import check_kernels
-from polysched.passes.witness import refusal
 from polysched.polyhedra.sets import constant_bounds, differing, plus, union
 
 
@@ -60,7 +59,7 @@ def _rewritten(before: State, after: State) -> list[Node]:
 def _alike(old: Node, new: Node, renewed: set[tuple[int, int]]) -> bool:
     match old, new:
         case Loop(), Loop():
-            same = old.digits is new.digits or (id(old.digits), id(new.digits)) in renewed
+            same = old.dims is new.dims or (id(old.dims), id(new.dims)) in renewed
             return same and (old.binding, old.vector) == (new.binding, new.vector)
         case Sequence(), Sequence():
             return old.ordered == new.ordered

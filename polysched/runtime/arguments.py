@@ -11,8 +11,9 @@ import numpy as np
 
 from polysched.codegen.executable import Executable
 from polysched.errors import ArgumentError
+from polysched.model.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
+from polysched.model.arguments.snapshots import frozen
 from polysched.model.arrays import VECTOR_BYTES, Array
-from polysched.model.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.model.dtypes import BOOL, is_float
 from polysched.model.index import Index
 from polysched.model.signature import (
@@ -22,7 +23,6 @@ from polysched.model.signature import (
     Signature,
     SizeParameter,
 )
-from polysched.model.snapshots import frozen
 
 
 @dataclass(frozen=True)

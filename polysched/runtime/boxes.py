@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 
 from polysched.errors import ArgumentError, DeviceLimit
-from polysched.model.buffers import Buffer
+from polysched.model.arguments.buffers import Buffer
 from polysched.model.dtypes import DType
 from polysched.model.statements import TensorMap
 

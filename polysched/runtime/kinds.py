@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polysched.errors import ArgumentError
-from polysched.model import dlpack
-from polysched.model.buffers import Buffer, describe, library_of
+from polysched.model.arguments import dlpack
+from polysched.model.arguments.buffers import Buffer, describe, library_of
 from polysched.model.dtypes import BFLOAT16
 
 

@@ -11,9 +11,10 @@ from typing import Any
 from polysched.codegen.executable import Executable, Kernel
 from polysched.errors import ArgumentError
 from polysched.model.signature import ConstantParameter
-from polysched.runtime import cuda, dynamo, host, native, nvrtc
+from polysched.runtime import cuda, dynamo, nvrtc
 from polysched.runtime.arguments import in_order
 from polysched.runtime.export import export
+from polysched.runtime.host import launch, native
 from polysched.runtime.plan import Plan
 from polysched.runtime.recall import Recall
 from polysched.runtime.simulator.build import build_program
@@ -50,7 +51,7 @@ class Module:
         plan, slots = self._plan(values)
         return run(self.target, plan, values, slots)
 
-    def traffic(self, /, *args: object, edge_blocks: int | None = None, **kwargs: object) -> host.Traffic:
+    def traffic(self, /, *args: object, edge_blocks: int | None = None, **kwargs: object) -> launch.Traffic:
         """Call the program on the simulator, whatever the target, and count its accesses.
 
         With `edge_blocks=n` only the first and last n blocks of each launch run, and only they write anything.
@@ -59,7 +60,7 @@ class Module:
             raise ArgumentError(f"edge_blocks must be a positive integer, not {edge_blocks!r}", argument="edge_blocks")
         values = in_order(self.executable.signature, args, kwargs)
         plan, slots = self._as_cuda()._plan(values)
-        return host.count(plan, values, slots, edge_blocks)
+        return launch.count(plan, values, slots, edge_blocks)
 
     def resources(self) -> tuple[nvrtc.Resources, ...]:
         """What NVRTC makes of each kernel, for the device that the program was scheduled for. Needs no GPU."""
@@ -114,4 +115,4 @@ def run(target: str, plan: Plan, values: Sequence[object], slots: list[Any]) -> 
     """Carry out the plan of a call that is like this one."""
     if target == "cuda":
         return cuda.run(plan, values, slots)
-    return host.run(plan, values, slots, checked=target == "sim")
+    return launch.run(plan, values, slots, checked=target == "sim")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polysched.errors import InternalError, ToolError
-from polysched.runtime.cache import cached
+from polysched.runtime.caching.cache import cached
 
 _TAKE_12 = "pip uninstall nvidia-cuda-nvrtc && pip install 'cuda-bindings[all]<13'"  # With both there, 13 is loaded.
 

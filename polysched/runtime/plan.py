@@ -20,11 +20,12 @@ from numpy.typing import NDArray
 
 from polysched.codegen.executable import Argument, Executable, Kernel, Launch
 from polysched.errors import DeviceLimit
+from polysched.model.arguments.buffers import Buffer
+from polysched.model.arithmetic.evaluation import run_checks
+from polysched.model.arithmetic.wide import from_words
 from polysched.model.arrays import Array
-from polysched.model.buffers import Buffer
 from polysched.model.device import Device
 from polysched.model.dtypes import HALVES, DType
-from polysched.model.evaluation import run_checks
 from polysched.model.index import Index
 from polysched.model.signature import (
     ArrayParameter,
@@ -36,7 +37,6 @@ from polysched.model.signature import (
     ScalarParameter,
     SizeResult,
 )
-from polysched.model.wide import from_words
 from polysched.runtime.arguments import bind
 from polysched.runtime.boxes import Geometry
 from polysched.runtime.kinds import handed_over, is_foreign, like, mark_written, view_of

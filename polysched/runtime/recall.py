@@ -14,10 +14,10 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from polysched.model.arguments.buffers import describe
+from polysched.model.arguments.snapshots import frozen
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.buffers import describe
 from polysched.model.dtypes import is_float
-from polysched.model.snapshots import frozen
 
 # Any hashable value.
 Key = object

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from polysched.model.arguments.buffers import Buffer, describe, spans
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.buffers import Buffer, describe, spans
 from polysched.runtime.cuda import staging, synchronize
 from polysched.runtime.cuda.contexts import made_current, pointer_attribute
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, bindings, call

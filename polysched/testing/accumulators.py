@@ -1,11 +1,11 @@
-"""The operations of `model/accumulators.py` in plain Python, for the interpreter."""
+"""The operations of `model/arithmetic/accumulators.py` in plain Python, for the interpreter."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from polysched.model.accumulators import NEVER
+from polysched.model.arithmetic.accumulators import NEVER
 from polysched.model.dtypes import PAIR, SCALED, DType
 
 _ROOM = 2.0**32

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from polysched.checking.comparison import Outcome, Tolerance, difference, outcome
+from polysched.checking.rounding import tolerances
+from polysched.checking.samples import sample_arguments, twins
 from polysched.errors import ArgumentError, DataError, Error
-from polysched.jit import Jitted
+from polysched.jitted.function import Jitted
 from polysched.model.dtypes import FLOAT32, HALVES
 from polysched.model.state import State
 from polysched.runtime.arguments import bind, in_order
 from polysched.schedule import Schedule
-from polysched.testing.comparison import Outcome, Tolerance, difference, leaves
 from polysched.testing.interpreter import interpret, interpret_wide
-from polysched.testing.rounding import tolerances
-from polysched.testing.samples import sample_arguments, twins
 from polysched.testing.sweep import Case, Wanted, spell, sweep
 
 # The work past which the sweep leaves a case out, against a function and against the interpreter.
@@ -144,17 +144,6 @@ def _positional(function: Function, source: State) -> Function:
     except TypeError as error:
         raise ArgumentError(f"the function cannot take ({', '.join(names)}): {error}", argument="function") from None
     return call
-
-
-def outcome(callee: Function, source: State, values: Sequence[Any]) -> Outcome:
-    """What a call on copies of the values returns, and its array arguments afterwards."""
-    copies = twins(values)
-    # NumPy warns of an empty mean whatever the error state, and the sweep is what made the array empty.
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        result = callee(*copies)
-    named = zip(source.signature.parameters, copies, strict=True)
-    arrays = {f"argument {p.name}" if p.name == "result" else p.name: a for p, a in named if isinstance(a, np.ndarray)}
-    return arrays | dict(leaves("result", result))
 
 
 def _widened(function: Function, *values: Any) -> Any:

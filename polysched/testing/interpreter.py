@@ -13,10 +13,11 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from polysched.errors import ArgumentError, InternalError, Unsupported
-from polysched.frontend.ufuncs import wide as widened
+from polysched.frontend.numpy.ufuncs import wide as widened
+from polysched.model.arguments.snapshots import frozen
+from polysched.model.arithmetic.evaluation import applied, as_dtype, run_checks, value_of
 from polysched.model.arrays import Array
 from polysched.model.dtypes import ACCUMULATORS, BOOL, HALVES, is_float
-from polysched.model.evaluation import applied, as_dtype, run_checks, value_of
 from polysched.model.expressions import Apply, Element, Expression, Shuffle, postorder
 from polysched.model.index import Index
 from polysched.model.signature import (
@@ -30,7 +31,6 @@ from polysched.model.signature import (
     SizeParameter,
     SizeResult,
 )
-from polysched.model.snapshots import frozen
 from polysched.model.state import State
 from polysched.model.statements import Assign, Barrier, Statement
 from polysched.model.tree import Loop
@@ -104,9 +104,9 @@ def instance_order(state: State, sizes: Sizes) -> list[tuple[str, tuple[int, ...
     for place in state.places:
         rank = len(state.statements[place.leaf.statement].iterators)
         for row in enumerated(at_sizes(place.times(place.loops).wrap(), sizes)):
-            digits, time = iter(row[rank:]), []
+            dims, time = iter(row[rank:]), []
             for node, position in place.path:
-                time += [next(digits) for _ in node.digits] if isinstance(node, Loop) else [position]
+                time += [next(dims) for _ in node.dims] if isinstance(node, Loop) else [position]
             timed.append((time, row[:rank], place.leaf.statement))
     return [(name, point) for _, point, name in sorted(timed)]
 

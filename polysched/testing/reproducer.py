@@ -11,7 +11,7 @@ from types import CodeType
 from typing import Any
 
 from polysched.errors import ArgumentError
-from polysched.jit import Jitted
+from polysched.jitted.function import Jitted
 from polysched.program import Program, trace
 from polysched.runtime import Module
 from polysched.schedule import Schedule

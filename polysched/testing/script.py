@@ -19,19 +19,19 @@ from typing import Any
 import islpy as isl
 import numpy as np
 
+from polysched.checking.samples import laid_out
 from polysched.errors import ArgumentError
-from polysched.frontend.routines import routine
-from polysched.frontend.source import definition
-from polysched.jit import Jitted
-from polysched.model.buffers import Buffer, describe
+from polysched.frontend.python.syntax.routines import routine
+from polysched.frontend.python.syntax.source import definition
+from polysched.isl_tree.cursor import Cursor
+from polysched.jitted.function import Jitted
+from polysched.model.arguments.buffers import Buffer, describe
 from polysched.model.device import Device
 from polysched.model.dtypes import NAMES
 from polysched.passes.step import Step
-from polysched.polyhedra.cursor import Cursor
 from polysched.polyhedra.names import fresh
 from polysched.program import Program
 from polysched.schedule import Schedule
-from polysched.testing.samples import laid_out
 
 MOST_BYTES = 2**26
 

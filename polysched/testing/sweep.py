@@ -141,8 +141,8 @@ def _breaks(state: State) -> dict[tuple[str, ...], set[int]]:
     found: dict[tuple[str, ...], set[int]] = {}
     for place in state.places:
         statement = state.statements[place.leaf.statement]
-        digits = (digit[statement.name] for loop in place.loops for digit in loop.digits)
-        for tile, shift, position in {part for digit in digits for part in _tiles(digit)}:
+        dims = (dim[statement.name] for loop in place.loops for dim in loop.dims)
+        for tile, shift, position in {part for dim in dims for part in _tiles(dim)}:
             # isl may simplify a set in place, which would change the code that is made of it. So this is a copy.
             for _, last in isl.Set(str(statement.domain)).dim_max(position).get_pieces():
                 for n, name in enumerate(size_names(last.get_domain_space())):
@@ -161,9 +161,9 @@ def _reaching(size: Index, factors: tuple[str, ...], end: int) -> int:
     return max(bisect_left(range(end), end, key=lambda n: size.evaluate(ones | {factors[-1]: n})), 1)
 
 
-def _tiles(digit: isl.PwAff) -> Iterator[tuple[int, int, int]]:
+def _tiles(dim: isl.PwAff) -> Iterator[tuple[int, int, int]]:
     """t, c and the position of i, for each `floor((i + c)/t)` in a loop's value."""
-    for _, piece in digit.get_pieces():
+    for _, piece in dim.get_pieces():
         for n in range(piece.dim(isl.dim_type.div)):
             fraction = piece.get_div(n)
             tile = integer(fraction.get_denominator_val())

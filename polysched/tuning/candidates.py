@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from polysched.faces import Module
 from polysched.model.device import Device
 from polysched.model.numerics import Numerics
 from polysched.model.signature import ConstantParameter
-from polysched.passes.saved import Steps
+from polysched.module import Module
 from polysched.program import Program
+from polysched.saved.steps import Steps
 
 Choices = dict[str, int]
 

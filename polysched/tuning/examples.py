@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from polysched.checking.comparison import Outcome, difference, outcome
+from polysched.checking.rounding import tolerances
+from polysched.checking.samples import laid_out, twins
 from polysched.errors import DataError
-from polysched.faces import Module
-from polysched.model.buffers import describe
+from polysched.model.arguments.buffers import describe
 from polysched.model.state import State
+from polysched.module import Module
 from polysched.runtime.kinds import is_foreign
 from polysched.runtime.timing import download
-from polysched.testing.agreement import outcome
-from polysched.testing.comparison import Outcome, difference
-from polysched.testing.rounding import tolerances
-from polysched.testing.samples import laid_out, twins
 
 
 def on_host(values: Sequence[Any]) -> list[Any]:

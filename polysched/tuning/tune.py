@@ -15,17 +15,17 @@ from typing import Any
 
 from tqdm import tqdm
 
-from polysched import records
 from polysched.errors import ArgumentError
 from polysched.frontend.arguments import bind
 from polysched.frontend.trace import trace
-from polysched.jit import Jitted, look_again
+from polysched.jitted.function import Jitted, look_again
 from polysched.model.device import Device
 from polysched.model.numerics import DEFAULT
 from polysched.passes.arguments import flag
 from polysched.program import Program
 from polysched.runtime.arguments import in_order
 from polysched.runtime.targets import resolve_target
+from polysched.saved import records
 from polysched.schedule import Schedule
 from polysched.tuning.candidates import build, without_constants
 from polysched.tuning.examples import on_host

@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from polysched.analysis.accesses import touch
 from polysched.errors import ArgumentError
-from polysched.model.accesses import touch
 from polysched.model.affine import to_set
 from polysched.model.arrays import Array
 from polysched.model.index import all_of, at_least, index, less

@@ -36,12 +36,12 @@ def key(state: State, place: Place, color: Color) -> list[Index]:
     """What the instances of one group have in common, slowest first. It is empty if the leaf has no such loop."""
     iterators = state.statements[place.leaf.statement].iterators
 
-    def digits(loop: Loop) -> list[Index]:
+    def dims(loop: Loop) -> list[Index]:
         return [from_function(value, iterators) for value in place.values([loop])]
 
     if color in ("block", "thread"):
         axes = reversed(BLOCKS if color == "block" else THREADS)
-        along = [[value for loop in place.loops if loop.binding == axis for value in digits(loop)] for axis in axes]
+        along = [[value for loop in place.loops if loop.binding == axis for value in dims(loop)] for axis in axes]
         # A statement beside a bound loop runs at index 0 of that axis.
         return [value for own in along for value in [index(0)] * (_DIGITS - len(own)) + own] if any(along) else []
     parts, length = [], 0
@@ -49,9 +49,9 @@ def key(state: State, place: Place, color: Color) -> list[Index]:
         if isinstance(node, Sequence) and (node.ordered or color == "tile"):
             parts.append(index(position))
         elif isinstance(node, Loop) and color == "time" and not node.binding and not node.vector:
-            parts += digits(node)
+            parts += dims(node)
         elif isinstance(node, Loop) and color == "tile":
-            parts += (tiles := [value for value in digits(node) if _counts_tiles(value)])
+            parts += (tiles := [value for value in dims(node) if _counts_tiles(value)])
             length = len(parts) if tiles else length
     return parts if color == "time" else parts[:length]
 

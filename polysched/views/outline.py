@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from polysched.analysis.dependences import is_parallel, is_permutable
+from polysched.analysis.spans import loop_spans
 from polysched.errors import BudgetExceeded, InternalError
 from polysched.model.affine import from_function, from_set
-from polysched.model.dependences import is_parallel, is_permutable
 from polysched.model.index import product
 from polysched.model.marks import EmptyBand
-from polysched.model.spans import loop_spans
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Mark, Node, Sequence, chain, children, leaves
 from polysched.polyhedra.context import budget, locked

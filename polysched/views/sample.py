@@ -10,9 +10,9 @@ from typing import NamedTuple, TypeVar
 
 import islpy as isl
 
+from polysched.analysis.dependences import edges
 from polysched.errors import ArgumentError, Instance
 from polysched.model.affine import size_names, to_sizes
-from polysched.model.dependences import edges
 from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.model.tree import Place

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polysched.model.isl_names import named_set
+from polysched.isl_tree.renaming import named_set
 from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.model.tree import statement_names

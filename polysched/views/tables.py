@@ -8,9 +8,9 @@ from math import inf, prod
 
 import islpy as isl
 
-from polysched.model.dependences import Kind, edges, is_parallel, occurs
+from polysched.analysis.dependences import Kind, edges, is_parallel, occurs
+from polysched.analysis.spans import loop_spans
 from polysched.model.index import Index, product
-from polysched.model.spans import loop_spans
 from polysched.model.state import State
 from polysched.model.tree import Loop, statement_names
 from polysched.polyhedra.context import locked
@@ -153,7 +153,7 @@ def dependence_table(state: State) -> Dependences:
             bounds = [constant_bounds(deltas, n) for n in range(deltas.dim(SET))]
             distance = tuple(_direction(*pair) for pair in bounds)
             link = edge.dependence
-            names = tuple(loop.name for loop in loops for _ in loop.digits)
+            names = tuple(loop.name for loop in loops for _ in loop.dims)
             facts = link.kind, link.storage, link.source, link.sink, names, distance
             rows.append(DependenceInfo(*facts, edge.relation, _exact(deltas, bounds)))
     found = Dependences(rows)

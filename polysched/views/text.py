@@ -86,34 +86,34 @@ class _Writer:
     ) -> tuple[str, tuple[str, ...], isl.Set | None]:
         ranges = []
         times = [] if known is None else [self.timetable(place).range() for place in self.state.places_under(loop)]
-        for name, digit in zip(_variables(loop), loop.digits, strict=True):
+        for name, dim in zip(_variables(loop), loop.dims, strict=True):
             names += (fresh(name, {*names, *self.state.sizes.names}, "_"),)
             bounds = None if known is None else loop_bounds(times, names, known)
             known = bounds.known if bounds else None if known is None else known.add_dims(SET, 1)
-            ranges.append("..." if not bounds else f"reversed({bounds})" if self.descends(digit) else str(bounds))
+            ranges.append("..." if not bounds else f"reversed({bounds})" if self.descends(dim) else str(bounds))
         notes = [loop.name] * (names[-1] != loop.name) + requests(loop)
         values = f"product({', '.join(ranges)})" if len(ranges) > 1 else ranges[0]
         head = f"for {', '.join(names[-len(ranges) :])} in {values}:"
         return head + (f"  # {', '.join(notes)}" if notes else ""), names, known
 
-    def descends(self, digit: Values) -> bool:
+    def descends(self, dim: Values) -> bool:
         """Whether the loop falls as iterators rise, and so reads better as its negation, running backwards."""
-        if id(digit) not in self.descending:
+        if id(dim) not in self.descending:
             slopes = [
                 value.as_aff().get_coefficient_val(IN, n).sgn() if _is_linear(value) else 1
-                for value in digit.values()
+                for value in dim.values()
                 for n in range(value.dim(IN))
             ]
-            self.descending[id(digit)] = -1 in slopes and 1 not in slopes
-        return self.descending[id(digit)]
+            self.descending[id(dim)] = -1 in slopes and 1 not in slopes
+        return self.descending[id(dim)]
 
     def timetable(self, place: Place) -> isl.Map:
         """`{ instance -> [the loop variables as shown] }`"""
         if place.leaf not in self.timetables:
-            digits = [digit for loop in place.loops for digit in loop.digits]
+            dims = [dim for loop in place.loops for dim in loop.dims]
             values = [
-                value.neg() if self.descends(digit) else value
-                for digit, value in zip(digits, place.values(place.loops), strict=True)
+                value.neg() if self.descends(dim) else value
+                for dim, value in zip(dims, place.values(place.loops), strict=True)
             ]
             self.timetables[place.leaf] = graph(place.leaf.instances, values)
         return self.timetables[place.leaf]
@@ -148,11 +148,11 @@ def requests(loop: Loop) -> list[str]:
 
 
 def _variables(loop: Loop) -> list[str]:
-    """A name for each digit that does not read as a product: `i` and `j` for the merged loop `i*j`."""
-    if len(parts := loop.name.split("*")) == len(loop.digits):
+    """A name for each dimension that does not read as a product: `i` and `j` for the merged loop `i*j`."""
+    if len(parts := loop.name.split("*")) == len(loop.dims):
         return parts
     stem = "_".join(parts)
-    return [stem] if len(loop.digits) == 1 else [f"{stem}.{n}" for n in range(len(loop.digits))]
+    return [stem] if len(loop.dims) == 1 else [f"{stem}.{n}" for n in range(len(loop.dims))]
 
 
 def _is_linear(value: isl.PwAff) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cached_property
 
+from polysched.analysis.dependences import dependences
 from polysched.errors import DeviceLimit, IllegalSchedule, Instance
-from polysched.model.dependences import dependences
 from polysched.model.state import State
 from polysched.model.tree import statement_names
 from polysched.polyhedra.context import budget, locked

@@ -8,10 +8,11 @@ import pytest
 
 import polysched as ps
 from polysched import schedule as schedules
-from polysched.auto import choose, plain
+from polysched.analysis import dataflow
+from polysched.auto import plain
 from polysched.auto.cpu import choose as choose_for_host
+from polysched.auto.gpu import choose
 from polysched.errors import BudgetExceeded
-from polysched.model import dataflow
 from polysched.polyhedra.context import budget, if_possible
 from polysched.testing.interpreter import interpret
 from polysched.testing.random_programs import function_of

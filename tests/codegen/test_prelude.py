@@ -6,8 +6,8 @@ import re
 import numpy as np
 import pytest
 
+from polysched.codegen.c.constants import memory_type
 from polysched.codegen.prelude import prelude
-from polysched.codegen.values import memory_type
 from polysched.model.dtypes import BY_NAME
 from tests.support.toolchains import call, on_host, with_nvrtc
 

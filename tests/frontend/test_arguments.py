@@ -233,7 +233,7 @@ def test_a_trace_is_the_same_under_any_hash_seed():
     script = """
 from polysched.frontend.trace import trace
 from polysched.model.expressions import postorder
-from tests.frontend.test_loops import CASES
+from tests.frontend.python.test_loops import CASES
 for case in CASES:
     state = trace(case, ("f32[N]", "f32[N]"), {}).state
     print(state.sizes, list(state.loops), *state.arrays.values())

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from tests.frontend import test_loops as loops
+from tests.frontend.python import test_loops as loops
 from tests.support.tracing import assert_same, sample, twins
 
 

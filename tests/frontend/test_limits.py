@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.frontend import record
-from polysched.model.limits import LIMITS
+from polysched.frontend.limits import LIMITS
+from polysched.frontend.tracing import record
 from tests.support.stencils import defined
 from tests.support.tracing import agrees, sample, state_of
 

@@ -115,7 +115,7 @@ def test_children_neither_hold_up_nor_spoil_the_parents_compiler(tmp_path):
 
 
 def fork_beside_the_cache(folder):
-    from polysched.runtime.cache import cached
+    from polysched.runtime.caching.cache import cached
 
     def use(numbers):
         for number in numbers:

@@ -11,7 +11,7 @@ import pytest
 from polysched.errors import ArgumentError, ToolError
 from polysched.model.device import Device
 from polysched.runtime import Module, default_device, resolve_target, synchronize
-from polysched.runtime.cache import cached
+from polysched.runtime.caching.cache import cached
 from tests.support.handwritten import axpy, numbers
 from tests.support.machines import fresh_start, python, without_driver
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 import polysched as ps
-from polysched.testing.samples import twins
+from polysched.checking.samples import twins
 
 # With one multiprocessor, small inputs get the schedules of large ones.
 SMALL_DEVICE = ps.Device(multiprocessors=1)

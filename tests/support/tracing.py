@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from polysched.checking.samples import twins
 from polysched.frontend.trace import trace
 from polysched.model.dtypes import HALVES, is_float
 from polysched.testing import interpret
-from polysched.testing.samples import twins
 
 
 def sample(*shape, dtype=np.float32, seed=0):

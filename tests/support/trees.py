@@ -2,12 +2,12 @@
 
 import islpy as isl
 
+from polysched.isl_tree.import_tree import import_tree
 from polysched.model.affine import iterator_names, size_names
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import FLOAT32
 from polysched.model.expressions import Element, constant
 from polysched.model.index import index
-from polysched.model.isl_import import import_tree
 from polysched.model.signature import ConstantResult, Signature
 from polysched.model.sizes import Sizes
 from polysched.model.state import State

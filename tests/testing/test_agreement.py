@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.checking.samples import twins
 from polysched.testing import assert_agrees, interpret
-from polysched.testing.samples import twins
 from tests.support.programs import add_rows, increment, matmul
 from tests.support.tracing import sample
 

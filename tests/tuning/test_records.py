@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched import records
 from polysched.model.numerics import Numerics
-from polysched.passes.saved import Steps
+from polysched.saved import records
+from polysched.saved.steps import Steps
 
 X = np.arange(512, dtype=np.float32)
 

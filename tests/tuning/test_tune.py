@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched import records
 from polysched.model.numerics import Numerics
 from polysched.runtime import timing
 from polysched.runtime.cuda.sessions import entered
+from polysched.saved import records
 from polysched.tuning import candidates
 
 EVERYTHING = {"budget": math.inf, "progress": False}

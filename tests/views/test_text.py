@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.isl_tree.import_tree import import_map
 from polysched.model.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT64
 from polysched.model.expressions import Apply, Checked, Element, IndexValue, Scalar, constant
 from polysched.model.index import all_of, any_of, at_least, equal, index, less
-from polysched.model.isl_import import import_map
 from polysched.model.marks import Foreign, Kernel, Stage
 from polysched.model.statements import Assign, Barrier, Opaque, Reference
 from polysched.model.tree import Mark, nest
@@ -53,7 +53,7 @@ def test_merged_descending_and_strided_loops():
         "{ S[i, j] -> [-i, j] }", state_of("[M] -> { S[i, j] : 0 <= i < M and 1 <= j < 9 and j % 3 = 1 }")
     )
     first, second = state.loops.values()
-    merged = replace(first, name="f", digits=first.digits + second.digits, child=second.child)
+    merged = replace(first, name="f", dims=first.dims + second.dims, child=second.child)
     assert loop_text(state.reordered(merged)).splitlines() == [
         "for f.0, f.1 in product(reversed(range(M)), range(1, 9, 3)):  # f",
         "    S[f.0, f.1] = 1.0  # S",

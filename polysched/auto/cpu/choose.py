@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from polysched.analysis.dependences import is_parallel
+from polysched.analysis.liveness import webs, worth_privatizing
 from polysched.auto.accuracy import widen_sums
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.fusion import fuse_rows_and_elements
@@ -21,13 +23,10 @@ from polysched.auto.cpu.vectors import (
 )
 from polysched.auto.plan import PREPARING_BUDGET, TOTAL_BUDGET, Plan
 from polysched.auto.short_sums import write_out_short_sums
-from polysched.model.dependences import is_parallel
 from polysched.model.state import State
-from polysched.model.tree import Loop, statement_names
-from polysched.passes.edits import parts_of
-from polysched.passes.privatize import webs, worth_privatizing
-from polysched.passes.producers import producers
-from polysched.passes.snapshot import overwrites_pivots
+from polysched.model.tree import Loop, parts_of, statement_names
+from polysched.passes.rewrites.producers import producers
+from polysched.passes.rewrites.snapshot import overwrites_pivots
 
 # A call of fewer accesses is quick under any schedule, so its sizes say nothing of the calls whose time matters.
 SMALL_CALL = 1 << 18

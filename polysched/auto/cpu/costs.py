@@ -4,19 +4,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 
+from polysched.analysis.access_patterns import AccessPattern, access_patterns
+from polysched.analysis.accumulation import accumulation, accumulators
+from polysched.analysis.dependences import edges, occurs
+from polysched.analysis.liveness import users
+from polysched.analysis.spans import in_loops, outer_names
 from polysched.auto.cpu.nesting import deepest, is_flat
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
-from polysched.model.dependences import edges, occurs
 from polysched.model.expressions import Apply, Constant, Element, postorder, substitute, variables_of
 from polysched.model.index import ZERO, Index
-from polysched.model.spans import in_loops, outer_names
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Loop, Node
-from polysched.passes.accumulation import accumulation, accumulators
-from polysched.passes.privatize import users
-from polysched.passes.widths import Motion, motions
 from polysched.polyhedra.sets import differing
 
 # Stands for an extent with no example.
@@ -66,30 +66,32 @@ def innermost(node: Node) -> list[Loop]:
     return [loop for loop in node.contents.loops.values() if is_flat(loop)]
 
 
-def moves(state: State, core: Loop, loop: Loop) -> list[Motion]:
+def moves(state: State, core: Loop, loop: Loop) -> list[AccessPattern]:
     """How the accesses in `core` move with `loop`, but for temporaries that it has to itself."""
 
-    def is_own(motion: Motion) -> bool:
-        return motion.array.role == "temporary" and all(p.is_under(core) for p in users(state, motion.array.name))
+    def is_own(pattern: AccessPattern) -> bool:
+        return pattern.array.role == "temporary" and all(p.is_under(core) for p in users(state, pattern.array.name))
 
-    found = (motion for motion in motions(state, loop) if motion.place.is_under(core) and not is_own(motion))
-    return [motion if motion.address else _gathered(state, loop, motion) for motion in found]
+    found = (
+        pattern for pattern in access_patterns(state, loop) if pattern.place.is_under(core) and not is_own(pattern)
+    )
+    return [pattern if pattern.address else _gathered(state, loop, pattern) for pattern in found]
 
 
-def _gathered(state: State, loop: Loop, motion: Motion) -> Motion:
+def _gathered(state: State, loop: Loop, pattern: AccessPattern) -> AccessPattern:
     """A subscript that comes from data, and stays the same along `loop`, does not change how the access moves."""
-    if motion.access.element is None:
-        return motion
-    element = substitute(motion.access.element, in_loops(motion.place, state))
+    if pattern.access.element is None:
+        return pattern
+    element = substitute(pattern.access.element, in_loops(pattern.place, state))
     assert isinstance(element, Element)
     variable = outer_names([loop])[-1]
     if any(variable in variables_of(subscript) for subscript in element.children):
-        return motion
-    address = motion.array.address([s if isinstance(s, Index) else ZERO for s in element.subscripts])
-    return replace(motion, address=address, slope=address.slope(variable))
+        return pattern
+    address = pattern.array.address([s if isinstance(s, Index) else ZERO for s in element.subscripts])
+    return replace(pattern, address=address, slope=address.slope(variable))
 
 
-def strided(found: Iterable[Motion]) -> set[str]:
+def strided(found: Iterable[AccessPattern]) -> set[str]:
     """The arrays that move too far to be loaded in vectors and shuffled."""
     return {m.array.name for m in found if not (m.slope and m.slope.is_constant and abs(m.slope.constant) <= NEAR)}
 
@@ -124,9 +126,9 @@ def iteration_cost(plan: Plan, core: Loop, loop: Loop) -> float:
     else:
         base = (IN_LANES if waits else IN_VECTORS) * max(1, (4 if waits else 2) * SHORT / length(plan, loop))
     streams = {
-        (motion.array.name, motion.address and motion.address.terms): STRIDED if strided([motion]) else SHUFFLED
-        for motion in moves(state, core, loop)
-        if motion.slope != ZERO and not motion.is_contiguous
+        (pattern.array.name, pattern.address and pattern.address.terms): STRIDED if strided([pattern]) else SHUFFLED
+        for pattern in moves(state, core, loop)
+        if pattern.slope != ZERO and not pattern.is_contiguous
     }
     return base + min(sum(streams.values()), MOST_STRIDED * STRIDED)
 

@@ -1,14 +1,13 @@
 """Run neighbouring loops as one, so that the second finds in the cache what the first has used."""
 
+from polysched.analysis.dependences import is_parallel
+from polysched.analysis.spans import loop_spans
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import is_flat
 from polysched.auto.plan import REFUSALS, Plan
-from polysched.model.dependences import is_parallel
-from polysched.model.spans import loop_spans
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, statement_names
+from polysched.model.tree import Loop, Node, parts_of, statement_names
 from polysched.passes.apply import apply
-from polysched.passes.edits import parts_of
 from polysched.passes.step import Step
 
 # Each fusion checks all the statements so far again.

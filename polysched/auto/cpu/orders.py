@@ -4,6 +4,9 @@ from collections.abc import Collection
 
 import networkx as nx
 
+from polysched.analysis.accumulation import accumulators
+from polysched.analysis.dependences import dependences, occurs
+from polysched.analysis.folds import update_of
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, fork
 from polysched.auto.cpu.products import tile_product
@@ -11,14 +14,11 @@ from polysched.auto.cpu.vectors import first_statements, order_for_vectors, unro
 from polysched.auto.parallelism import expose_parallelism
 from polysched.auto.plan import Plan
 from polysched.auto.scheduler import MOST_STATEMENTS
-from polysched.model.dependences import dependences, occurs
-from polysched.model.isl_export import tree_text
-from polysched.model.reductions import update_of
+from polysched.isl_tree.export import tree_text
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, replaced, restricted, sequence, statement_names
-from polysched.passes.accumulate import obstacle
-from polysched.passes.accumulation import accumulators
-from polysched.passes.edits import names_outside, parts_of, with_unique_names
+from polysched.model.tree import Loop, Node, parts_of, replaced, restricted, sequence, statement_names
+from polysched.passes.edits import names_outside, with_unique_names
+from polysched.passes.rewrites.accumulate import obstacle
 
 # Other orders than the source's are tried only for nests of this much work, and taken only for this much gain.
 WORTH_TRYING, GAIN = 1 << 20, 1.3

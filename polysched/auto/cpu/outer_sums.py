@@ -2,19 +2,18 @@
 
 from itertools import pairwise
 
+from polysched.analysis.access_patterns import access_patterns
+from polysched.analysis.accumulation import accumulators, scatters
+from polysched.analysis.dependences import is_parallel
+from polysched.analysis.spans import loop_spans
 from polysched.auto.carried import MOST_STATEMENTS, only_accumulates
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import fork, is_flat, name_of
 from polysched.auto.cpu.sums import LEAST_TERMS, LONG_RUN, multiplies_rows, terms_in_chunk
 from polysched.auto.cpu.threads import shareable
 from polysched.auto.plan import Plan
-from polysched.model.dependences import is_parallel
 from polysched.model.index import ZERO
-from polysched.model.spans import loop_spans
-from polysched.model.tree import Loop
-from polysched.passes.accumulation import accumulators, scatters
-from polysched.passes.edits import parts_of
-from polysched.passes.widths import motions
+from polysched.model.tree import Loop, parts_of
 
 # With more sums than this, each iteration has enough work for threads to share.
 MOST_SUMS = 1 << 16
@@ -76,5 +75,5 @@ def _matrices(plan: Plan, loop: Loop) -> set[str]:
     """The arrays of which each iteration goes through a long row of its own."""
     state = plan.state
     cores = [core for core in costs.innermost(loop) if costs.length(plan, core) >= LEAST_TERMS]
-    along = {(x.place, x.access) for core in cores for x in motions(state, core) if x.is_contiguous}
-    return {x.array.name for x in motions(state, loop) if x.slope != ZERO and (x.place, x.access) in along}
+    along = {(x.place, x.access) for core in cores for x in access_patterns(state, core) if x.is_contiguous}
+    return {x.array.name for x in access_patterns(state, loop) if x.slope != ZERO and (x.place, x.access) in along}

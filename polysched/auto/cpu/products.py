@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from itertools import takewhile
 from math import prod
 
+from polysched.analysis.access_patterns import AccessPattern, access_patterns
+from polysched.analysis.folds import update_of
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
 from polysched.model.index import ZERO
-from polysched.model.reductions import update_of
 from polysched.model.state import State
 from polysched.model.tree import Loop, chain, statement_names
-from polysched.passes.widths import Motion, motions
 
 # Twelve vectors of 64 bytes, and a panel of the other operand that fits the first cache.
 ROWS, ROW_BYTES, TERMS = 6, 128, 192
@@ -50,7 +50,7 @@ def tile_product(plan: Plan, statement: str) -> bool:
 
 def shares_panel(state: State, loop: Loop) -> bool:
     """Whether `loop` runs through tiles of sums that use one panel. Moved outwards, it would have none."""
-    stays = [all(m.slope == ZERO for m in motions(state, x) if m.access.writes) for x in chain(loop)]
+    stays = [all(m.slope == ZERO for m in access_patterns(state, x) if m.access.writes) for x in chain(loop)]
     return len(stays) > 3 and stays == [False, *[True] * (len(stays) - 3), False, False]
 
 
@@ -60,7 +60,7 @@ def _product(plan: Plan, statement: str) -> _Product | None:
     if update is None or len(loops) < 3 or len(statement_names(loops[-1])) > 1:
         return None
     moves = [costs.moves(state, loops[-1], loop) for loop in loops]
-    if not any(motion.access.writes for motion in moves[0]):
+    if not any(pattern.access.writes for pattern in moves[0]):
         return None
     lengths, stores = [costs.length(plan, loop) for loop in loops], [found[-1] for found in moves]
     summing = [depth for depth, store in enumerate(stores) if store.slope == ZERO]
@@ -68,7 +68,7 @@ def _product(plan: Plan, statement: str) -> _Product | None:
     if (count := prod(lengths[depth] for depth in terms)) < costs.SHORT:
         return None
 
-    def shared(along: int, across: int) -> list[Motion]:
+    def shared(along: int, across: int) -> list[AccessPattern]:
         pairs = zip(moves[along], moves[across], strict=True)
         return [one for one, other in pairs if one.slope != ZERO and other.slope == ZERO and not one.access.writes]
 
@@ -76,9 +76,9 @@ def _product(plan: Plan, statement: str) -> _Product | None:
     long = [depth for depth in reversed(range(len(loops))) if depth not in summing and lengths[depth] >= least]
     for columns in sorted(long, key=lambda depth: (not stores[depth].is_contiguous, len(costs.strided(moves[depth])))):
         for rows in (depth for depth in long if shared(columns, depth) and shared(depth, columns)):
-            across = [motion for motion in shared(columns, rows) if costs.strided([motion])]
-            in_place = any(motion.array.storage == stores[0].array.storage for motion in across)
-            is_padded = len(shared(columns, rows)) + 1 == sum(motion.slope != ZERO for motion in moves[columns][:-1])
+            across = [pattern for pattern in shared(columns, rows) if costs.strided([pattern])]
+            in_place = any(pattern.array.storage == stores[0].array.storage for pattern in across)
+            is_padded = len(shared(columns, rows)) + 1 == sum(pattern.slope != ZERO for pattern in moves[columns][:-1])
             if lengths[columns] < costs.SHORT and not is_padded:
                 continue
             if not in_place and (not across or lengths[rows] >= 2 * ROWS):

@@ -2,17 +2,16 @@
 
 from dataclasses import replace
 
+from polysched.analysis.dependences import is_parallel
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.cpu.orders import WORTH_TRYING
 from polysched.auto.cpu.sums import only_sums
 from polysched.auto.cpu.sweeps import in_diagonals
 from polysched.auto.plan import Plan
-from polysched.model.dependences import is_parallel
+from polysched.isl_tree.export import tree_text
 from polysched.model.index import ZERO
-from polysched.model.isl_export import tree_text
-from polysched.model.tree import Loop, replaced, sequence, statement_names
-from polysched.passes.edits import parts_of
+from polysched.model.tree import Loop, parts_of, replaced, sequence, statement_names
 
 # The first cache holds so many rows, while each of the others passes them.
 ROWS, COLUMNS = 16, 16
@@ -24,7 +23,7 @@ def overlap_sums(plan: Plan, statement: str) -> None:
     if len(loops := around(state, statement)) != 3:
         return
     rows, columns, core = loops
-    if len(rows.digits) > 1 or rows.contents.bindings != {None} or columns not in parts_of(rows.child):
+    if len(rows.dims) > 1 or rows.contents.bindings != {None} or columns not in parts_of(rows.child):
         return
     if costs.work(plan, rows) < WORTH_TRYING:
         return
@@ -53,7 +52,7 @@ def _end_on_diagonal(plan: Plan, rows: Loop, columns: Loop) -> None:
     parts = parts_of(rows.child)
     position = parts.index(columns)
     if after := parts[position + 1 :]:
-        diagonal = {name: rows.digits[0][name] for part in after for name in statement_names(part)}
-        longer = replace(columns, digits=({**columns.digits[0], **diagonal},), child=sequence([columns.child, *after]))
+        diagonal = {name: rows.dims[0][name] for part in after for name in statement_names(part)}
+        longer = replace(columns, dims=({**columns.dims[0], **diagonal},), child=sequence([columns.child, *after]))
         tree = replaced(plan.state.tree, rows, replace(rows, child=sequence([*parts[:position], longer])))
         plan.take("adopt", tree_text(plan.state.reordered(tree)), why="The end of a row is its column on the diagonal.")

@@ -2,15 +2,15 @@
 
 from math import prod
 
+from polysched.analysis.access_patterns import AccessPattern, access_patterns
+from polysched.analysis.accumulation import accumulators
+from polysched.analysis.spans import outer_names
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, is_flat
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
 from polysched.model.index import ONE, ZERO
-from polysched.model.spans import outer_names
 from polysched.model.tree import Leaf, Loop, chain
-from polysched.passes.accumulation import accumulators
-from polysched.passes.widths import Motion, motions
 
 # A lane adds its terms one by one, so past these a sum loses more bits than NumPy's.
 CHUNK = 2048
@@ -34,7 +34,7 @@ def multiplies_rows(plan: Plan, loop: Loop) -> bool:
     """Whether it multiplies floats into a row. That goes in vectors, and would cost many times as much in chunks."""
     products = costs.divisible(plan, loop) - costs.reducible(plan, loop)
     inner = (x for x in loop.child.contents.loops.values() if products)
-    return any(m.array.name in products and m.slope != ZERO for x in inner for m in motions(plan.state, x))
+    return any(m.array.name in products and m.slope != ZERO for x in inner for m in access_patterns(plan.state, x))
 
 
 def terms_in_chunk(plan: Plan, loop: Loop) -> int:
@@ -43,16 +43,17 @@ def terms_in_chunk(plan: Plan, loop: Loop) -> int:
         return CHUNK
     state, terms, sums = plan.state, costs.length(plan, loop), accumulators(plan.state, loop)
 
-    def elements(motion: Motion) -> int:
-        moving = motion.address.variables if motion.address else set()
-        inner = (x for x in motion.place.loops if x in loop.child.contents.nodes)
+    def elements(pattern: AccessPattern) -> int:
+        moving = pattern.address.variables if pattern.address else set()
+        inner = (x for x in pattern.place.loops if x in loop.child.contents.nodes)
         return prod(costs.length(plan, x) for x in inner if not moving.isdisjoint(outer_names([x])))
 
     least = 16 * CHUNK // max(costs.work(plan, loop) // terms, 1)
-    if (held := max((elements(x) for x in motions(state, loop) if x.array.name in sums), default=1)) == 1:
+    if (held := max((elements(x) for x in access_patterns(state, loop) if x.array.name in sums), default=1)) == 1:
         return max(least, 2)
     read = max(
-        (elements(x) for x in motions(state, loop) if x.slope != ZERO and x.array.role != "temporary"), default=1
+        (elements(x) for x in access_patterns(state, loop) if x.slope != ZERO and x.array.role != "temporary"),
+        default=1,
     )
     wanted = max(LEAST_TERMS * held // read, terms // CHUNKS // LEAST_TERMS * LEAST_TERMS)
     return max(least, LEAST_TERMS, min(wanted, CHUNK))
@@ -93,7 +94,7 @@ def jam_terms(plan: Plan, statement: str) -> None:
         return
     if costs.count(plan, statement) < LONG_RUN or min(costs.length(plan, x) for x in (terms, core)) < LEAST_TERMS:
         return
-    stays = [motion.slope == ZERO for motion in costs.moves(state, core, terms) if motion.access.writes]
+    stays = [pattern.slope == ZERO for pattern in costs.moves(state, core, terms) if pattern.access.writes]
     if stays != [True] or costs.strided(costs.moves(state, core, core)) or costs.carried(state, core, core):
         return
     if costs.is_slow(state.statements[statement]) or len(state.places_of(statement)) > 1:

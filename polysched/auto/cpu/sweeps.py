@@ -2,17 +2,16 @@
 
 from dataclasses import replace
 
+from polysched.analysis.access_patterns import access_patterns
+from polysched.analysis.dependences import edges, is_parallel
+from polysched.analysis.spans import keeping
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, fork, is_flat
 from polysched.auto.plan import Plan
-from polysched.model.dependences import edges, is_parallel
+from polysched.isl_tree.export import tree_text
 from polysched.model.index import ZERO, Index
-from polysched.model.isl_export import tree_text
-from polysched.model.spans import keeping
 from polysched.model.state import State
-from polysched.model.tree import Leaf, Loop, Node, replaced, sequence, statement_names
-from polysched.passes.edits import parts_of
-from polysched.passes.widths import motions
+from polysched.model.tree import Leaf, Loop, Node, parts_of, replaced, sequence, statement_names
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import constant_bounds
 
@@ -74,7 +73,9 @@ def _tile_updates(plan: Plan, name: str) -> bool:
     sweeps = [part for part in parts if isinstance(part, Loop)]
     if not 1 < len(sweeps) == len(parts) <= MOST_SWEEPS or all(map(is_flat, sweeps)):
         return False
-    updated = {motion.array for motion in motions(state, time) if motion.access.writes and motion.slope == ZERO}
+    updated = {
+        pattern.array for pattern in access_patterns(state, time) if pattern.access.writes and pattern.slope == ZERO
+    }
     size = sum(plan.estimate(array.size) * array.dtype.itemsize for array in updated)
     if size < 2 * TILE_BYTES or is_parallel(state, time) or not all(is_parallel(state, sweep) for sweep in sweeps):
         return False
@@ -103,7 +104,7 @@ def _in_row(state: State, sweep: Node) -> Node:
     if not isinstance(sweep, Loop) or not isinstance(sweep.child, Leaf):
         return sweep
     statement = state.statements[sweep.child.statement]
-    store = motions(state, sweep)[-1]
+    store = access_patterns(state, sweep)[-1]
     if not store.is_contiguous or not store.access.element or len(store.array.shape) != 2:
         return sweep
     row = store.access.element.subscripts[store.array.memory_order[0]]

@@ -1,11 +1,11 @@
 """Give the outermost parallel loops to threads."""
 
+from polysched.analysis.dependences import is_parallel, still_loops
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import is_flat
 from polysched.auto.cpu.products import shares_panel
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
-from polysched.model.dependences import is_parallel, still_loops
 from polysched.model.tree import Loop, Node, chain, children, statement_names
 
 # Fewer accesses than this take no longer than waking the threads.

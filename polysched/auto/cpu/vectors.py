@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from math import prod
 
+from polysched.analysis.dependences import is_parallel
+from polysched.analysis.distances import distances
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.cpu.sums import only_sums
-from polysched.auto.distances import distances
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
 from polysched.codegen.cpu.unrolling import MOST_COPIES
-from polysched.model.dependences import is_parallel
 from polysched.model.index import ZERO
 from polysched.model.tree import Loop, chain, statement_names
 
@@ -68,7 +68,7 @@ def tile_turned(plan: Plan, statement: str) -> None:
     if not scattered or costs.length(plan, core) <= 2 * CROWDED_ROWS or costs.carried(plan.state, core, core):
         return
     for loop in reversed(outer):
-        along = {motion.array.name for motion in costs.moves(plan.state, core, loop) if motion.is_contiguous}
+        along = {pattern.array.name for pattern in costs.moves(plan.state, core, loop) if pattern.is_contiguous}
         if core in chain(loop) and along & scattered:
             steps = [
                 (m.slope, m.array.dtype.itemsize) for m in costs.moves(plan.state, core, core) if costs.strided([m])
@@ -90,7 +90,7 @@ def interleave_diagonals(plan: Plan, statement: str) -> None:
     rows = outer[-1]
     if min(costs.length(plan, rows), costs.length(plan, core)) < 4 * INTERLEAVED:
         return
-    stays = any(motion.access.writes and motion.slope == ZERO for motion in costs.moves(state, core, core))
+    stays = any(pattern.access.writes and pattern.slope == ZERO for pattern in costs.moves(state, core, core))
     if stays or not (found := distances(state, state.places_under(core), [rows, core])):
         return
     lag = max([1, *(-across // down + 1 for down, across in found if down)])

@@ -10,7 +10,7 @@ inline long long milliseconds() {
   return now.seconds * 1000LL + now.nanoseconds / 1000000;
 }
 
-// The calling thread. Mirrored in runtime/caller.py.
+// The calling thread. Mirrored in runtime/host/caller.py.
 struct Caller {
   void* (*release)();      // Lets go of Python's lock,
   void (*acquire)(void*);  // and takes it back.

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from polysched.analysis.folds import converted
 from polysched.codegen.cpu.nodes import changed
 from polysched.codegen.ir import Node
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, DType
@@ -17,7 +18,6 @@ from polysched.model.expressions import (
     rewrite,
     where,
 )
-from polysched.model.reductions import converted
 from polysched.model.statements import Assign, Body
 
 BYTE = BY_NAME["u8"]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 
+from polysched.codegen.c.floats import Dialect
 from polysched.codegen.cpu.forms import plainly, stored_as
 from polysched.codegen.cpu.library import one_form_each
 from polysched.codegen.cpu.locals import Torn, declared, localize, torn
@@ -16,17 +17,16 @@ from polysched.codegen.cpu.shapes import Shaper
 from polysched.codegen.cpu.stores import stored_once
 from polysched.codegen.cpu.unrolling import written_out
 from polysched.codegen.executable import Argument, Executable, Kernel
-from polysched.codegen.floats import Dialect
-from polysched.codegen.generate import assembled
+from polysched.codegen.gpu.generate import assembled
+from polysched.codegen.gpu.kernel import arguments_of, declaration_of
 from polysched.codegen.ir import Call, Node, Run
-from polysched.codegen.kernel import arguments_of, declaration_of
 from polysched.codegen.memory import Memory
 from polysched.codegen.names import identifier
 from polysched.codegen.prelude import prelude
 from polysched.codegen.walk import walk
+from polysched.lower.lowered import Launchable, Work, works
 from polysched.model.affine import size_names, to_sizes
 from polysched.model.index import TRUE, Index
-from polysched.model.lowered import Launchable, Work, works
 from polysched.model.ranges import Ranges
 from polysched.model.state import State
 from polysched.polyhedra.context import budget

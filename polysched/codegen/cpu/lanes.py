@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from polysched.analysis.folds import update_of
 from polysched.codegen.cpu.nodes import Vectors
 from polysched.codegen.ir import Declare, For, If, Let, Node, Run
 from polysched.codegen.memory import Memory
@@ -10,7 +11,6 @@ from polysched.codegen.walk import branch
 from polysched.model.expressions import Element, variables_of
 from polysched.model.index import ZERO, Index, at_least, index, minimum
 from polysched.model.ranges import Ranges
-from polysched.model.reductions import update_of
 from polysched.model.statements import Assign, Body
 
 # Two of the widest vectors, so that one addition need not wait for the other. The same on every host, as the bits are.

@@ -4,15 +4,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from polysched.analysis.dependences import edges, occurs
 from polysched.codegen.cpu.loops import Loops
 from polysched.codegen.cpu.nodes import arrays_in
 from polysched.codegen.ir import Declare, For, If, Node
+from polysched.lower.lowered import Work
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.dependences import edges, occurs
 from polysched.model.expressions import Element, Expression, rewrite
 from polysched.model.index import Index, equal
-from polysched.model.lowered import Work
 from polysched.model.statements import accesses_of, mapped
 from polysched.model.tree import Loop, Place
 from polysched.polyhedra.context import if_possible

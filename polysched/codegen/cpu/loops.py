@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from polysched.model.dependences import comparable, edges, occurs, still_loops
+from polysched.analysis.dependences import comparable, edges, occurs, still_loops
+from polysched.analysis.folds import update_of
+from polysched.analysis.spans import in_variables
+from polysched.lower.lowered import Item, Repeat, Work
 from polysched.model.index import TRUE, Index
-from polysched.model.lowered import Item, Repeat, Work
 from polysched.model.marks import EmptyBand, Foreign, Kernel, Reduce
-from polysched.model.reductions import update_of
-from polysched.model.spans import in_variables
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import BLOCKS, Leaf, Loop, Mark, Node, Place, chain, children
@@ -35,14 +35,14 @@ def is_native(state: State) -> bool:
 
 
 class Loops:
-    """Gives each digit of each loop a variable, and each leaf its statement in terms of those."""
+    """Gives each dimension of each loop a variable, and each leaf its statement in terms of those."""
 
     def __init__(self, state: State) -> None:
         self.state = state
         self.variables: dict[Loop, list[str]] = {}
         self.by_variable: dict[str, Loop] = {}
         for loop in loops_of(state.tree):
-            for _ in loop.digits:
+            for _ in loop.dims:
                 variable = fresh(loop.name, {*self.by_variable, *state.sizes.names})
                 self.by_variable[variable] = loop
                 self.variables.setdefault(loop, []).append(variable)

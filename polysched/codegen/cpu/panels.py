@@ -3,14 +3,14 @@
 from dataclasses import replace
 from math import inf
 
+from polysched.analysis.spans import without
 from polysched.codegen.cpu.locals import Local
 from polysched.codegen.cpu.loops import Loops
+from polysched.lower.lowered import Item, Repeat, Work, box
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Checked, Element, Expression, constant, postorder, variables_of
 from polysched.model.index import ONE, Index, index
-from polysched.model.lowered import Item, Repeat, Work, box
 from polysched.model.ranges import Ranges
-from polysched.model.spans import without
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Place, chain
 from polysched.polyhedra.names import fresh
@@ -45,7 +45,7 @@ def _rows(loops: Loops, place: Place) -> Loop | None:
     if not outer or any(isinstance(node, Checked) for node in postorder([body.target, body.value])):
         return None
     nest = chain(outer[-1])
-    is_plain = all(len(loop.digits) == 1 for loop in nest) and not any(loop.binding for loop in nest[1:])
+    is_plain = all(len(loop.dims) == 1 for loop in nest) and not any(loop.binding for loop in nest[1:])
     is_tile = len(nest) > 3 and isinstance(nest[-1].child, Leaf) and moving >= set(loops.of(nest[-2:]))
     return nest[0] if is_plain and is_tile else None
 

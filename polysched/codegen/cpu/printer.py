@@ -3,14 +3,14 @@
 from dataclasses import replace
 from math import inf
 
+from polysched.codegen.c.constants import memory_type
+from polysched.codegen.c.printer import Printer
+from polysched.codegen.c.statements import is_variable
 from polysched.codegen.cpu.forms import stored_as
 from polysched.codegen.cpu.masks import EagerStatements, needs_fence
 from polysched.codegen.cpu.nodes import Strips, Threads, Vectors
 from polysched.codegen.cpu.polls import QUANTUM, has_polls
 from polysched.codegen.ir import Declare, For, Node, Poll, Run
-from polysched.codegen.printer import Printer
-from polysched.codegen.statements import is_variable
-from polysched.codegen.values import memory_type
 from polysched.model.ranges import Ranges
 
 # The function's last parameter. No name of a user's starts with an underscore.

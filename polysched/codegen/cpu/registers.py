@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import product, takewhile
 from math import prod
 
+from polysched.analysis.folds import Operator
 from polysched.codegen.cpu.interiors import where_none_is_negative
 from polysched.codegen.cpu.nodes import in_vectors, may_fault
 from polysched.codegen.ir import Declare, For, Node, Run
@@ -18,7 +19,6 @@ from polysched.codegen.memory import Memory
 from polysched.codegen.walk import branch, operands_of
 from polysched.model.expressions import Element, constant, rewrite, variables_of
 from polysched.model.index import ZERO, Index, all_of, at_least, index
-from polysched.model.reductions import Operator
 from polysched.model.statements import Assign, Body, elements, mapped
 
 MOST_HELD_BYTES = 1024

@@ -81,7 +81,7 @@ class Shaper:
             return self._innermost(node)
         general = replace(node, body=inside.shaped(node.body))
         serial = self.threaded or loop.contents.bindings == {None}
-        plain = serial and all(len(x.digits) == 1 for x in loop.contents.loops.values())
+        plain = serial and all(len(x.dims) == 1 for x in loop.contents.loops.values())
         if not plain:
             return [general]
         state = self.loops.state

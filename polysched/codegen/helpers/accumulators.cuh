@@ -1,4 +1,4 @@
-// The accumulators of model/accumulators.py, which explains them. Threads exchange one field by field.
+// The accumulators of model/arithmetic/accumulators.py, which explains them. Threads exchange one field by field.
 
 // A sum of doubles to twice their precision, and with room above the largest: high * 2^32 + low.
 struct Pair {

@@ -1,4 +1,4 @@
-// Python's integers in 128 bits, as two words. See model/wide.py. A GPU has no such type without a compiler option.
+// Python's integers in 128 bits, as two words. See model/arithmetic/wide.py. A GPU has no such type without a compiler option.
 
 struct Wide { long long high, low; bool fits; };
 

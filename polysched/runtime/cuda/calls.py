@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from polysched.errors import ArgumentError, ToolError
-from polysched.model.buffers import library_of
+from polysched.model.arguments.buffers import library_of
 from polysched.runtime.cuda import faults
 from polysched.runtime.cuda.contexts import current_context, made_current, place
 from polysched.runtime.cuda.contiguous import in_c_order, plan_of_copy

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from polysched.errors import ArgumentError
-from polysched.model.buffers import library_of
+from polysched.model.arguments.buffers import library_of
 from polysched.runtime.cuda.driver import INVALID_VALUE, DriverError, bindings, call
 from polysched.runtime.plan import Operand, Plan
 

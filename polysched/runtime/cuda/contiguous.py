@@ -10,7 +10,7 @@ from typing import Any
 
 from polysched.codegen.executable import Executable
 from polysched.errors import ArgumentError, DeviceLimit
-from polysched.model.buffers import library_of
+from polysched.model.arguments.buffers import library_of
 from polysched.runtime.plan import Plan
 from polysched.runtime.recall import Recall
 

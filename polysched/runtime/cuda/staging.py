@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from polysched.model.arguments.buffers import Buffer, spans
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.buffers import Buffer, spans
 from polysched.runtime.cuda.driver import call
 from polysched.runtime.cuda.memory import Memory
 from polysched.runtime.plan import Operand

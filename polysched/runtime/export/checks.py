@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from polysched.model.arithmetic.wide import WIDE_OPERATIONS
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, DType, is_float
 from polysched.model.expressions import Apply, Checked, Constant, Expression, IndexValue, Scalar, postorder
-from polysched.model.wide import WIDE_OPERATIONS
 
 # Spells a `Scalar` or an `IndexValue`.
 Leaf = Callable[[Scalar | IndexValue], str]

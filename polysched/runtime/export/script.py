@@ -76,7 +76,7 @@ class _Script(Launcher):
         if any(repr(BFLOAT16.name) in line for line in lines):
             yield f"\nimport ml_dtypes  # It gives NumPy the dtype {BFLOAT16}.\n"
         if any("evaluate_wide(" in line for line in lines):
-            yield (files("polysched.model") / "wide.py").read_text(encoding="utf-8")
+            yield (files("polysched.model.arithmetic") / "wide.py").read_text(encoding="utf-8")
         yield from ("", *lines)
 
     def define(self, variable: str, value: str) -> str:

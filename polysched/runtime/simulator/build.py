@@ -17,9 +17,9 @@ from pathlib import Path
 
 import numpy as np
 
-from polysched.codegen.floats import INEXACT_FUNCTIONS
+from polysched.codegen.c.floats import INEXACT_FUNCTIONS
 from polysched.errors import ToolError
-from polysched.runtime.cache import cached, private_folder, tolerating_failure
+from polysched.runtime.caching.cache import cached, private_folder, tolerating_failure
 from polysched.runtime.forks import POSTPONED, run_program
 
 _HERE = Path(__file__).parent
@@ -66,7 +66,7 @@ def build_program(source: str, kernels: Sequence[str], checked: bool) -> bytes:
 
 
 def load(image: bytes) -> ctypes.CDLL:
-    """Its functions are called with the GIL held: see runtime/caller.py.
+    """Its functions are called with the GIL held: see runtime/host/caller.py.
 
     It comes from the cache's folder if that can be used, since the temporary one may be mounted to hold no programs.
     """

@@ -15,8 +15,8 @@ from functools import cache, lru_cache
 from typing import Any, Literal
 
 from polysched.errors import SimulationError, ToolError
-from polysched.model.buffers import Buffer
-from polysched.runtime.caller import caller
+from polysched.model.arguments.buffers import Buffer
+from polysched.runtime.host.caller import caller
 from polysched.runtime.simulator.build import build_engine, build_program, load, symbols, unloaded_when_dropped
 
 Space = Literal["read-only", "writable", "shared", "report"]

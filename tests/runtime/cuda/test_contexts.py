@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.model.buffers import describe
+from polysched.model.arguments.buffers import describe
 from polysched.runtime import Module
 from polysched.runtime.cuda import sessions
 from polysched.runtime.cuda.contexts import current_context, pointer_attribute, primary_context

@@ -1,0 +1,97 @@
+"""How the accesses under a loop move with it, and the vector width that follows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from polysched.analysis.spans import in_loops, loop_spans, outer_names
+from polysched.model.arrays import VECTOR_BYTES, Array
+from polysched.model.index import ONE, ZERO, Index
+from polysched.model.state import State
+from polysched.model.statements import Access
+from polysched.model.tree import Loop, Place
+
+# A narrower access than this is no gain over single elements.
+LEAST_BYTES = 4
+
+
+@dataclass(frozen=True)
+class AccessPattern:
+    """From one iteration to the next, the access's `address` rises by `slope`. None stands for "it depends"."""
+
+    place: Place
+    access: Access
+    array: Array
+    address: Index | None
+    slope: Index | None
+
+    @property
+    def statement(self) -> str:
+        return self.place.leaf.statement
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.slope in (ONE, -ONE)
+
+
+def access_patterns(state: State, loop: Loop) -> list[AccessPattern]:
+    """Each access under `loop`, with its address in terms of the loops' `outer_names`."""
+    if ("patterns", loop) not in state.memo:
+        state.memo["patterns", loop] = list(_access_patterns(state, loop))
+    return list(state.memo["patterns", loop])
+
+
+def _access_patterns(state: State, loop: Loop) -> Iterator[AccessPattern]:
+    variable = outer_names([loop])[-1]
+    span = loop_spans(state, loop)[-1]
+    ranges = state.sizes.ranges
+    if span.extent.is_constant and span.first.is_constant and span.extent.constant > 1:
+        ranges = ranges.between(variable, span.first, span.first + (span.extent - 1) * span.stride)
+    for place in state.places_under(loop):
+        statement, iterators = state.statements[place.leaf.statement], in_loops(place, state)
+        for access in statement.accesses:
+            array, address, slope = state.arrays[access.array], None, None
+            subscripts = [s for s in access.element.subscripts if isinstance(s, Index)] if access.element else []
+            if access.element and len(subscripts) == len(array.shape):
+                address = ranges.simplify(array.address(subscripts).substitute(iterators))
+                slope = address.slope(variable)
+            yield AccessPattern(place, access, array, address, None if slope is None else slope * span.stride)
+
+
+def full_width(state: State, loop: Loop) -> tuple[int, int]:
+    """The lanes that fill a vector of the widest operand that is contiguous along `loop`, and that operand's size."""
+    found = [pattern for pattern in access_patterns(state, loop) if pattern.slope != ZERO]
+    moving = [pattern for pattern in found if pattern.is_contiguous and pattern.array.role != "temporary"] or found
+    itemsize = max((pattern.array.dtype.itemsize for pattern in moving), default=LEAST_BYTES)
+    return max(VECTOR_BYTES // itemsize, 1), itemsize
+
+
+def fitting_width(state: State, loop: Loop) -> tuple[Loop, int]:
+    """The widest vector that `loop` fills. If it is too short for any, the loop around it, with the full width."""
+    width, itemsize = full_width(state, loop)
+    extent = loop_spans(state, loop)[-1].extent
+    if not extent.is_constant or extent.constant >= width:
+        return loop, width
+    narrower = 1 << max(extent.constant.bit_length() - 1, 0)
+    above = state.places_under(loop)[0].loops_above(loop)
+    if (narrower > 1 and narrower * itemsize >= LEAST_BYTES) or not above:
+        return loop, narrower
+    if extent == ONE:
+        width = full_width(state, above[-1])[0]
+    return above[-1], width
+
+
+def store_offset(state: State, loop: Loop, width: int) -> int | None:
+    """What to add to the loop's count so that its widest store is aligned at each multiple of `width`, if anything."""
+    stores = [
+        m for m in access_patterns(state, loop) if m.access.writes and m.is_contiguous and m.array.role != "temporary"
+    ]
+    if not stores or loop_spans(state, loop)[-1].stride != 1:
+        return None
+    store = max(stores, key=lambda pattern: pattern.array.dtype.itemsize)
+    assert store.address is not None and store.slope is not None
+    rest = (
+        store.address.substitute({outer_names([loop])[-1]: 0}) + store.array.misalignment // store.array.dtype.itemsize
+    )
+    if state.sizes.ranges.divisor(rest - rest.constant) % width:
+        return None
+    return (rest.constant if store.slope == ONE else -rest.constant - 1) % width

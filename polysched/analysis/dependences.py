@@ -1,0 +1,254 @@
+"""Exact dependences between statement instances, and which node of a tree orders each of them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations, product
+from typing import Literal
+
+import islpy as isl
+
+from polysched.analysis.accesses import Touch, sharpest_touch, storage_touch, touch
+from polysched.analysis.dataflow import check_pairs, last_writes, reaching, unwritten
+from polysched.analysis.timetable import Order, order_map, order_tree
+from polysched.errors import BudgetExceeded
+from polysched.model.arrays import Array
+from polysched.model.index import TRUE, Index
+from polysched.model.state import State
+from polysched.model.statements import Access, Statement
+from polysched.model.tree import Loop, Node, Place
+from polysched.polyhedra.context import budget, if_possible, is_starved
+from polysched.polyhedra.names import unescape
+from polysched.polyhedra.sets import IN, OUT, agreeing, differing, maps_of
+
+Kind = Literal["flow", "anti", "output"]
+
+FEW = 6
+
+# The search for an element's last write is exponential in the number of loops that write it again.
+REWRITING_LOOPS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """`relation` is `{ source instance -> sink instance }`: both touch an element of `storage`, the source first."""
+
+    kind: Kind
+    storage: str
+    source: str
+    sink: str
+    relation: isl.Map
+
+
+@dataclass(frozen=True, eq=False)
+class Edge:
+    """The part of a dependence that goes from one leaf to another."""
+
+    dependence: Dependence
+    source: Place
+    sink: Place
+    relation: isl.Map
+
+    def common_path(self) -> Iterator[tuple[Node, int, int]]:
+        """The shared ancestors from the root down, each with the child that the source and the sink lie under."""
+        for (node, first), (_, second) in zip(self.source.path, self.sink.path, strict=False):
+            yield node, first, second
+            if first != second:
+                return
+
+    def values(self, loop: Loop) -> list[tuple[isl.PwAff, isl.PwAff]]:
+        return list(zip(self.source.values([loop]), self.sink.values([loop]), strict=True))
+
+    def within(self, loops: Iterable[Loop]) -> isl.Map:
+        """The pairs that lie in one iteration of `loops`."""
+        return agreeing(self.relation, (pair for loop in loops for pair in self.values(loop)))
+
+
+def dependences(state: State, statements: Iterable[str] | None = None, storage: str | None = None) -> list[Dependence]:
+    """The dependences among `statements`, as if no other existed: mostly the direct ones. All conflicts follow."""
+    base = state.source
+    users: dict[str, list[str]] = {}
+    written = set()
+    for name in sorted(state.statements if statements is None else set(statements)):
+        accesses = state.statements[name].accesses
+        written |= {state.arrays[access.array].storage for access in accesses if access.writes}
+        for used in dict.fromkeys(state.arrays[access.array].storage for access in accesses):
+            users.setdefault(used, []).append(name)
+    found: list[Dependence] = []
+    for used, names in users.items():
+        if used in written and storage in (None, used):
+            found += _remembered(base, used, names)
+    return [_after_flattening(state, dependence) for dependence in found] if state.flattenings else found
+
+
+def _remembered(state: State, storage: str, names: Sequence[str]) -> list[Dependence]:
+    """An analysis that was too much is remembered too, since many callers would try it again."""
+    key = ("dependences", storage, *names)
+    if key not in state.memo:
+        try:
+            with budget(f"finding the dependences on {storage}"):
+                state.memo[key] = list(_analyse(state, storage, names))
+        except BudgetExceeded as error:
+            if is_starved():
+                raise
+            state.memo[key] = error.work, error.operations
+    if isinstance(found := state.memo[key], tuple):
+        raise BudgetExceeded(*found)
+    return list(found)
+
+
+def _after_flattening(state: State, dependence: Dependence) -> Dependence:
+    memo = state.source.memo
+    for flattening in state.flattenings:
+        if dependence.source in flattening.images or dependence.sink in flattening.images:
+            if (dependence, flattening) not in memo:
+                relation = flattening.translated(dependence.source, dependence.sink, dependence.relation)
+                memo[dependence, flattening] = replace(dependence, relation=relation)
+            dependence = memo[dependence, flattening]
+    return dependence
+
+
+def edges(state: State, places: Sequence[Place], storage: str | None = None) -> Iterator[Edge]:
+    """The dependences among `places`, leaf by leaf."""
+    by_name: dict[str, list[Place]] = {}
+    for place in places:
+        by_name.setdefault(place.leaf.statement, []).append(place)
+    for dependence in dependences(state, by_name, storage):
+        for source, sink in product(by_name[dependence.source], by_name[dependence.sink]):
+            relation = dependence.relation
+            if len(state.places_of(dependence.source)) > 1 or len(state.places_of(dependence.sink)) > 1:
+                relation = relation.intersect_domain(source.leaf.instances).intersect_range(sink.leaf.instances)
+            yield Edge(dependence, source, sink, relation)
+
+
+def occurs(state: State, pairs: isl.Map) -> bool:
+    """Whether there is a pair for some sizes that the program accepts."""
+    return not pairs.is_empty() and not state.sizes.given(pairs).is_empty()
+
+
+def is_parallel(state: State, loop: Loop) -> bool:
+    """Whether `loop` carries no dependence, so that its iterations may run at once."""
+    return bool(still_loops(state, loop, [loop]))
+
+
+def still_loops(state: State, top: Loop, candidates: Iterable[Loop]) -> list[Loop]:
+    """Those of the perfectly nested `candidates` along which no dependence moves, in one run of the loop `top`.
+
+    A few statements are usually enough to show that a loop is not, and the analysis of all takes quadratic time.
+    """
+    places, still = state.places_under(top), list(candidates)
+    with if_possible():
+        for some in (places[:FEW], places) if len(places) > 2 * FEW else (places,):
+            for edge in edges(state, some) if still else ():
+                inside = edge.within(places[0].loops_above(top))
+                still = [x for x in still if not _moves(state, inside, edge.values(x))]
+                if not still:
+                    break
+        return still
+    return []
+
+
+def _moves(state: State, pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> bool:
+    return any(occurs(state, apart) for apart in differing(pairs, values))
+
+
+def is_permutable(state: State, loops: Sequence[Loop]) -> bool:
+    """Whether no dependence inside a perfect nest goes backwards along any of its loops, so that it may be tiled."""
+    with if_possible():
+        for edge in edges(state, state.places_under(loops[0])):
+            inside = edge.within(edge.source.loops_above(loops[0]))
+            if any(occurs(state, inside.intersect(a.gt_map(b))) for loop in loops for a, b in edge.values(loop)):
+                return False
+        return True
+    return False
+
+
+def last_writers(state: State, reader: Statement, access: Access) -> tuple[isl.UnionMap, bool]:
+    """`{ instance of reader -> the instances whose value the access may see }`, and whether that is exact."""
+    read, writes, order = _read_and_writes(state, reader, access)
+    return last_writes(read, writes, order).reverse(), all(found.exact for found in [read, *writes])
+
+
+def first_reads(state: State, reader: Statement, access: Access) -> isl.Map:
+    """`{ instance of reader -> element }`, where the access may see what the array held before the program ran."""
+    return state.sizes.given(unwritten(*_read_and_writes(state, reader, access)))
+
+
+def _read_and_writes(state: State, reader: Statement, access: Access) -> tuple[Touch, list[Touch], Order]:
+    base, array = state if state.flattenings else state.source, state.arrays[access.array]
+    writes = [
+        storage_touch(statement, write, base.arrays[write.array])
+        for statement, write in base.writes.get(array.storage, ())
+    ]
+    order = order_tree(base, {reader.name, *(write.statement.name for write in writes)})
+    return storage_touch(reader, access, array), writes, order
+
+
+def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Dependence]:
+    spaces: dict[Hashable, list[Touch]] = {}
+    for statement in map(state.statements.__getitem__, names):
+        for access in statement.accesses:
+            if (array := state.arrays[access.array]).storage == storage:
+                found = sharpest_touch(statement, access, array)
+                spaces.setdefault(found.space, []).append(found)
+    (first, *others), *other_spaces = spaces.values()
+    if not others and not other_spaces and first.relation.is_injective():
+        return
+    relations: list[tuple[Kind, isl.UnionMap]] = []
+    for touches in (part for whole in spaces.values() for part in _by_constant_subscripts(whole)):
+        # A write that counts as uncertain hides no earlier one. The extra pairs follow from the direct ones anyway.
+        touches = [replace(t, exact=False) if _last_is_costly(t) else t for t in touches]
+        reads, writes = ([t for t in touches if t.access.writes == wanted] for wanted in (False, True))
+        if not writes:
+            continue
+        check_pairs(len(touches), len(writes))
+        schedule = order_tree(state, {t.statement.name for t in touches})
+        relations.append(("output", reaching(writes, writes, [], schedule)))
+        if reads:
+            relations.append(("flow", reaching(reads, writes, [], schedule)))
+            relations.append(("anti", reaching(writes, reads, writes, schedule)))
+    for early, late in permutations(spaces.values(), 2):
+        check_pairs(len(early), len(late))
+        times = order_map(state, {t.statement.name for t in early + late})
+        for source, sink in product(early, late):
+            if source.access.writes or sink.access.writes:
+                kind: Kind = "anti" if not source.access.writes else "output" if sink.access.writes else "flow"
+                relations.append((kind, _conflicts(source, sink, state, times)))
+    for kind, union in relations:
+        for relation in maps_of(union):
+            if not relation.is_empty():
+                ends = [unescape(relation.get_tuple_name(side) or "") for side in (IN, OUT)]
+                yield Dependence(kind, storage, ends[0], ends[1], relation.coalesce())
+
+
+def _by_constant_subscripts(touches: list[Touch]) -> Iterable[list[Touch]]:
+    """Touches that cannot meet those of another list. isl would compare every row of unrolled code with every other."""
+    rows = [t.access.element.subscripts if t.access.element else () for t in touches]
+    axes = [axis for axis in zip(*rows, strict=False) if all(isinstance(s, Index) and s.is_constant for s in axis)]
+    parts: dict[Hashable, list[Touch]] = {}
+    for n, found in enumerate(touches):
+        parts.setdefault(tuple(axis[n] for axis in axes), []).append(found)
+    return parts.values()
+
+
+def _last_is_costly(found: Touch) -> bool:
+    """Whether it is a write whose last instance takes isl seconds to find, or hours. Knowing it would free no loop."""
+    element, relation = found.access.element, found.relation
+    guarded = element is not None and element.guard != TRUE
+    return found.access.writes and (guarded or relation.dim(IN) - relation.dim(OUT) > REWRITING_LOOPS)
+
+
+def _conflicts(source: Touch, sink: Touch, state: State, times: isl.UnionMap) -> isl.UnionMap:
+    """Every ordered pair that may meet, for touches whose coordinates cannot be compared."""
+    first, second = comparable(source.statement, source.access, sink.statement, sink.access, state)
+    pairs = isl.UnionMap.from_map(first.apply_range(second.reverse()))
+    early, late = times.intersect_domain(pairs.domain()), times.intersect_domain(pairs.range())
+    return pairs.intersect(early.lex_lt_union_map(late))
+
+
+def comparable(a: Statement, first: Access, b: Statement, second: Access, state: State) -> tuple[isl.Map, isl.Map]:
+    """Two accesses to one storage, in the same coordinates."""
+    arrays: tuple[Array, Array] = state.arrays[first.array], state.arrays[second.array]
+    relate = touch if first.array == second.array else storage_touch
+    return relate(a, first, arrays[0]).relation, relate(b, second, arrays[1]).relation

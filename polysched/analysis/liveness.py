@@ -1,0 +1,112 @@
+"""Where the values of a temporary live: who uses it, and which loops none of its values outlives."""
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+
+import networkx as nx
+
+from polysched.analysis.dependences import Edge, edges, occurs
+from polysched.errors import IllegalSchedule
+from polysched.model.affine import from_function
+from polysched.model.arrays import Array
+from polysched.model.index import Index
+from polysched.model.state import State
+from polysched.model.statements import Access, Assign, Statement
+from polysched.model.tree import (
+    Loop,
+    Node,
+    Place,
+    Values,
+    leaves,
+)
+from polysched.polyhedra.sets import differing
+
+# A statement's reads of an array, or its write.
+Use = tuple[str, bool]
+
+
+def worth_privatizing(state: State, array: Array) -> bool:
+    """Whether iterations or separate uses of a temporary would otherwise wait for one another to be done with it."""
+    places = users(state, array.name)
+    if array.role != "temporary" or not all(
+        isinstance(state.statements[p.leaf.statement].body, Assign) for p in places
+    ):
+        return False
+    if not places or all(edge.dependence.kind == "flow" for edge in edges(state, places, array.name)):
+        return False
+    found = webs(state, array.name)
+    reused = [edge for edge in edges(state, places, array.name) if edge.dependence.kind != "flow"]
+    return len(found) > 1 or len(uncrossed(state, found[0][1], reused)) < len(found[0][1])
+
+
+def users(state: State, array: str) -> list[Place]:
+    """The leaves that touch `array`."""
+    if "users" not in state.memo:
+        found: dict[str, list[Place]] = {}
+        for place in state.places:
+            for name in {access.array for access in state.statements[place.leaf.statement].accesses}:
+                found.setdefault(name, []).append(place)
+        state.memo["users"] = found
+    return list(state.memo["users"].get(array, ()))
+
+
+def private_loops(state: State, array: str) -> list[Loop]:
+    """The outermost loops around all uses of a temporary, as far as no value of it outlives their iterations."""
+    places = users(state, array)
+    return uncrossed(state, _common_loops(places), _flows(state, array))
+
+
+def webs(state: State, array: str) -> list[tuple[list[Use], list[Loop]]]:
+    """The uses of an array, grouped by the values that pass between them, each group with its private loops."""
+    graph: nx.Graph[Use] = nx.Graph()
+    for place in users(state, array):
+        statement = state.statements[place.leaf.statement]
+        if not isinstance(statement.body, Assign):
+            raise IllegalSchedule(f"cannot change {array}, which opaque C uses", array=array)
+        graph.add_nodes_from((statement.name, a.writes) for a in statement.accesses if a.array == array)
+    flows = _flows(state, array)
+    graph.add_edges_from(((e.dependence.source, True), (e.dependence.sink, False)) for e in flows)
+    found = []
+    for members in nx.connected_components(graph):
+        web = [use for use in graph if use in members]
+        places = [place for name, _ in web for place in state.places_of(name)]
+        inside = [edge for edge in flows if (edge.dependence.source, True) in members]
+        found.append((web, uncrossed(state, _common_loops(places), inside)))
+    return found
+
+
+def counts(dim: Values, axis: int, accesses: Iterable[tuple[Statement, Access]]) -> bool:
+    """Whether every subscript along `axis` is a loop's value plus one offset, so that an iteration uses only one."""
+    offsets = set()
+    for statement, access in accesses:
+        if not isinstance(subscript := access.element.subscripts[axis] if access.element else None, Index):
+            return False
+        offsets.add(offset := subscript - from_function(dim[statement.name], statement.iterators))
+        if not offset.variables.isdisjoint(statement.iterators):
+            return False
+    return len(offsets) == 1
+
+
+def _flows(state: State, array: str) -> list[Edge]:
+    return [edge for edge in edges(state, users(state, array), array) if edge.dependence.kind == "flow"]
+
+
+def _common_loops(places: Iterable[Place]) -> list[Loop]:
+    nests = (list(place.loops) for place in places)
+    return reduce(lambda first, second: [a for a, b in zip(first, second, strict=False) if a is b], nests)
+
+
+def uncrossed(state: State, loops: Sequence[Loop], links: Sequence[Edge]) -> list[Loop]:
+    """The longest start of `loops` along which no pair of `links` differs."""
+    for depth, loop in enumerate(loops):
+        if any(occurs(state, pairs) for edge in links for pairs in differing(edge.relation, edge.values(loop))):
+            return list(loops[:depth])
+    return list(loops)
+
+
+def written_under(state: State, nodes: Iterable[Node]) -> set[str]:
+    """The storage that the statements under `nodes` write."""
+    accesses = (
+        access for node in nodes for leaf in leaves(node) for access in state.statements[leaf.statement].accesses
+    )
+    return {state.arrays[access.array].storage for access in accesses if access.writes}

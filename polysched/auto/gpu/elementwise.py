@@ -1,0 +1,131 @@
+"""The strategy for a rectangle of independent elements: one flat loop, in 16-byte vectors."""
+
+from math import gcd
+
+from polysched.analysis.access_patterns import LEAST_BYTES, access_patterns, full_width, store_offset
+from polysched.analysis.spans import loop_spans, outer_names
+from polysched.auto.gpu.streams import is_guarded, moves_whole, unwrapped
+from polysched.auto.nests import Nest, extent_of
+from polysched.auto.plan import Plan
+from polysched.model.expressions import postorder
+from polysched.model.index import ONE, ZERO
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, statement_names
+from polysched.passes.mapping.vectorize import without_vector_form
+from polysched.polyhedra.names import fresh
+
+THREADS = 256
+# With all of its threads resident, a multiprocessor needs about this much in flight for each to keep memory busy.
+BYTES_IN_FLIGHT = 32
+MOST_VIRTUAL = 4
+# Longer statements than this keep the arithmetic units busy without any virtual threads.
+MOST_OPERATIONS = 64
+# An array that is this many times smaller than the nest stays in the cache.
+SMALL_SHARE = 16
+
+
+def map_flat(plan: Plan, nest: Nest) -> bool:
+    """Flatten, peel a head so that the store is aligned, and map. False if the nest is no rectangle."""
+    in_a_row = row_width(plan.state, plan.state.loop(nest.spatial[-1]))
+    streams = _streams(plan.state, nest)
+    name = nest.spatial[0] if len(nest.spatial) == 1 else fresh("f", plan.state.loops)
+    why = "Over the merged axes, vectors and blocks are full however long a row is."
+    if len(nest.spatial) > 1 and plan.attempt("flatten", *nest.spatial, name=name, why=why):
+        return False
+    state, loop = plan.state, plan.state.loop(name)
+    width = full_width(state, loop)[0]
+    if reason := without_vector_form(state, loop):
+        width = in_a_row if len(nest.spatial) > 1 else 1
+        if width == 1:
+            plan.notes.append(f"Loop {name} is not vectorised: {reason}.")
+    count = extent_of(state, [name])
+    while count.is_constant and width > max(count.constant, 1):
+        width //= 2
+
+    most = MOST_VIRTUAL
+    if (narrow := _coalescing_width(state, loop, streams, width)) < width:
+        width, most = narrow, 2 * MOST_VIRTUAL
+
+    threads, virtual = min(THREADS, state.device.threads_per_block), min(_virtual_threads(state, loop, width), most)
+    if count.is_constant:
+        vectors, warp = -(-count.constant // width), state.device.warp_size
+        threads = min(threads, max(-(-vectors // warp), 1) * warp)
+        while virtual > 1 and vectors < 4 * state.device.multiprocessors * threads * virtual:
+            virtual //= 2
+    threads, virtual = _chosen(plan, statement_names(loop)[-1], -(-plan.estimate(count) // width), threads, virtual)
+    if head := store_offset(state, loop, width):
+        plan.take("shift", name, head, why=f"The store starts {head} past an aligned vector, so a head is peeled.")
+    why = f"Every element is independent. Each thread has {virtual} x {width} of them in flight, to keep memory busy."
+    plan.take("map_elementwise", block=threads * virtual * width, thread=threads, step=width, loop=name, why=why)
+    return True
+
+
+def _chosen(plan: Plan, statement: str, vectors: int, threads: int, virtual: int) -> tuple[int, int]:
+    """The threads and virtual threads, or tuning's choice among others that the `vectors` fill."""
+    most = min(vectors, plan.state.device.threads_per_block)
+    threads = plan.choose(f"{statement}.threads", threads, *(n for n in (128, 512, 256, 1024) if n <= most))
+    return threads, plan.choose(f"{statement}.virtual", virtual, *(n for n in (2, 4, 1, 8) if n * threads <= vectors))
+
+
+def row_width(state: State, row: Loop) -> int:
+    """The widest vector that stays inside a row of the nest, and is aligned for every store."""
+    (span,) = loop_spans(state, row)
+    if without_vector_form(state, row):
+        return 1
+    ranges = state.sizes.ranges
+    width = gcd(full_width(state, row)[0], ranges.divisor(span.extent))
+    for pattern in access_patterns(state, row):
+        if (
+            pattern.access.writes
+            and pattern.is_contiguous
+            and pattern.address is not None
+            and pattern.slope is not None
+        ):
+            start = pattern.address.substitute({outer_names([row])[0]: span.first}) + (pattern.slope.constant < 0)
+            width = gcd(width, ranges.divisor(start + pattern.array.misalignment // pattern.array.dtype.itemsize))
+    return width
+
+
+def _streams(state: State, nest: Nest) -> set[str]:
+    """The arrays that the nest reads from end to end along its rows, as opposed to those that it broadcasts."""
+    count, (*outer, row) = extent_of(state, nest.spatial), nest.spatial
+    moving = [name for name in outer if extent_of(state, [name]) != ONE]
+    still = (
+        pattern for name in moving for pattern in access_patterns(state, state.loop(name)) if pattern.slope == ZERO
+    )
+    broadcast = {pattern.array.name for pattern in still if not is_guarded(pattern)}
+    found = set()
+    for pattern in access_patterns(state, state.loop(row)):
+        size = pattern.array.size
+        small = size.is_constant and (not count.is_constant or SMALL_SHARE * size.constant < count.constant)
+        if not pattern.access.writes and not small and unwrapped(pattern, state.loop(row)).is_contiguous:
+            found.add(pattern.array.name)
+    return found - broadcast
+
+
+def _coalescing_width(state: State, loop: Loop, streams: set[str], width: int) -> int:
+    """A narrower vector, if no input can be loaded in whole ones, as where rows of odd lengths are joined or padded.
+
+    A warp would otherwise go over each sector once for every lane. Lanes of a stencil share loads, and stay.
+    """
+    reads = [m for m in access_patterns(state, loop) if m.array.name in streams and not m.access.writes]
+    if not reads or len(reads) > len(streams) or any(pattern.slope is not None for pattern in reads):
+        return width
+    least = max(LEAST_BYTES // full_width(state, loop)[1], 1)
+    while width > least:
+        head = store_offset(state, loop, width) or 0
+        if any(moves_whole(state, loop, pattern, width, -head) for pattern in reads):
+            break
+        width //= 2
+    return width
+
+
+def _virtual_threads(state: State, loop: Loop, width: int) -> int:
+    bodies = [state.statements[name].body for name in statement_names(loop)]
+    if len(postorder(body.value for body in bodies if isinstance(body, Assign))) > MOST_OPERATIONS:
+        return 1
+    loads = [pattern for pattern in access_patterns(state, loop) if not pattern.access.writes and pattern.slope != ZERO]
+    streams = {m.array.name: m.array.dtype.itemsize for m in [m for m in loads if m.is_contiguous] or loads}
+    wanted = BYTES_IN_FLIGHT // max(width * sum(streams.values()), 1)
+    return 1 << max(wanted.bit_length() - 1, 0)

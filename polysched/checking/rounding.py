@@ -1,0 +1,82 @@
+"""How far rounding alone can move each element of a result.
+
+A sum that cancels has a large relative error in any order, and no fixed bound suits both that and a small quotient. So
+the reference is asked: it runs again on inputs whose last bits have changed.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polysched.checking.comparison import TOLERANCES, Outcome, Tolerance
+from polysched.checking.samples import twins
+from polysched.model.dtypes import FLOAT16, FLOAT32, FLOAT64, HALVES, DType, is_float
+from polysched.model.expressions import postorder
+from polysched.model.marks import Tensorize
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Mark, walk
+
+# A float may differ by this many times as much as the reference moves in so many runs.
+SLACK, RUNS = 8, 8
+
+# Runs the reference on these values, and with True computes halves in float32. None if it raises.
+Rerun = Callable[[Sequence[Any], bool], Outcome | None]
+
+
+def tolerances(
+    source: State, scheduled: State, values: Sequence[Any], expected: Outcome, rerun: Rerun
+) -> Iterator[Tolerance]:
+    """Ever wider tolerances. The first costs nothing, and each of the others one run of the reference."""
+    bodies = (statement.body for statement in source.statements.values())
+    nodes = postorder(body.value for body in bodies if isinstance(body, Assign))
+    dtypes = {node.dtype for node in nodes if is_float(node.dtype)}
+    labels = (node.label for node in walk(scheduled.tree) if isinstance(node, Mark))
+    # TF32 keeps as many bits of each factor as float16 has.
+    coarse = {FLOAT16 for label in labels if isinstance(label, Tensorize) and label.instruction == "tf32"}
+    rtol = max((TOLERANCES[dtype] for dtype in dtypes | coarse), default=0)
+    floats = {name: value for name, value in expected.items() if _is_floats(value)}
+    # In `1 + tanh(x)` a constant cancels, and no change to x shows what the last bit of `tanh` is worth.
+    magnitudes = [np.median(np.abs(_wide(value))) for value in values if _is_floats(value) and value.size]
+    scale = max((min(float(each), 1) for each in magnitudes if np.isfinite(each)), default=1)
+    least = 4 * scale * _step(1, FLOAT64 if dtypes == {FLOAT64} else FLOAT32)
+    allowances = {name: np.full(value.shape, max(least, _step(0, value.dtype))) for name, value in floats.items()}
+    yield Tolerance(rtol, 0, allowances, by_dtype=True)
+    for run in range(-any(dtype in HALVES for dtype in dtypes), RUNS if floats else -1):
+        if moved := rerun(values, True) if run < 0 else rerun(_jiggled(values, run, coarse), False):
+            for name, value in floats.items():
+                change = _distance(np.asarray(moved[name]).astype(value.dtype), value) * (2 if run < 0 else SLACK)
+                allowances = allowances | {name: np.maximum(allowances[name], change)}
+            yield Tolerance(rtol, 0, allowances, by_dtype=True)
+
+
+def _distance(first: Any, second: Any) -> NDArray[np.float64]:
+    """Infinite where one is NaN or infinite and the other is not the same."""
+    a, b = _wide(first), _wide(second)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(a - b), np.inf, np.abs(a - b)))
+
+
+def _is_floats(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and is_float(value.dtype)
+
+
+def _wide(value: Any) -> NDArray[np.float64]:
+    return np.asarray(value).astype(np.float64)
+
+
+def _step(number: int, dtype: DType) -> float:
+    """The distance from `number` to the next float above it."""
+    return float(np.nextafter(dtype.type(number), dtype.type(np.inf))) - number
+
+
+def _jiggled(values: Sequence[Any], seed: int, coarse: set[DType]) -> list[Any]:
+    """Copies in which each float has moved by a unit or so in its last place, or in that of a `coarse` dtype."""
+    random, copies = np.random.default_rng(seed), twins(values)
+    for copy in copies:
+        if isinstance(copy, np.ndarray) and is_float(copy.dtype):
+            copy.flags.writeable = True
+            unit = max(_step(1, dtype) for dtype in (copy.dtype, *coarse))
+            copy[...] = _wide(copy) * (1 + unit * random.uniform(-1, 1, copy.shape))
+    return copies

@@ -1,0 +1,122 @@
+"""Arguments to try a program on: random ones that fit it, and copies that lie in memory as the originals do."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polysched.errors import ArgumentError
+from polysched.model.arguments.buffers import Buffer, describe, spans
+from polysched.model.arrays import VECTOR_BYTES
+from polysched.model.dtypes import BOOL, DType, is_float
+from polysched.model.expressions import Element, Expression, Scalar, postorder
+from polysched.model.signature import ArrayParameter, ScalarParameter, SizeParameter
+from polysched.model.state import State
+from polysched.model.statements import Assign, elements
+
+MOST_BYTES = 2**31
+
+
+def sample_arguments(state: State, sizes: Mapping[str, int], scalars: Mapping[str, Any], seed: int) -> list[Any]:
+    """A value for each parameter. `sizes` holds the derived sizes too. A scalar not in `scalars` takes its default."""
+    names = [p.name for p in state.signature.parameters if isinstance(p, ScalarParameter)]
+    if not isinstance(scalars, Mapping) or not scalars.keys() <= set(names):
+        known = ", ".join(names) or "of which this program has none"
+        raise ArgumentError(f"scalars must be a dict of run-time scalars, {known}; not {scalars!r}", argument="scalars")
+    defaults = {name: value for name, value in state.signature.defaults if isinstance(value, float | np.generic)}
+    random, limits = np.random.default_rng(seed), _position_limits(state, sizes)
+    arrays: dict[str, NDArray[Any]] = {}
+    values: list[Any] = []
+    for parameter in state.signature.parameters:
+        match parameter:
+            case ArrayParameter(_, name):
+                if name not in arrays:
+                    array = state.arrays[name]
+                    shape = tuple(extent.evaluate(sizes) for extent in array.shape)
+                    strides = tuple(stride.evaluate(sizes) * array.dtype.itemsize for stride in array.strides)
+                    arrays[name] = _allocate(name, Buffer(array.misalignment, array.dtype, shape, strides))
+                    arrays[name][...] = _random(random, array.dtype, shape, limits.get(name))
+                values.append(arrays[name])
+            case SizeParameter():
+                values.append(parameter.value.evaluate(sizes))
+            case ScalarParameter(name, dtype, weak):
+                number = defaults.get(name, abs(_random(random, dtype, (), limits.get(name))[()]))
+                values.append(scalars.get(name, float(number) if weak else dtype.type(number)))
+            case _:
+                values.append(parameter.value)
+    return values
+
+
+def _random(random: np.random.Generator, dtype: DType, shape: tuple[int, ...], limit: int | None) -> NDArray[Any]:
+    """Values of both signs and with no zeros, which would hide a term. With a `limit`, positions below it."""
+    if dtype == BOOL:
+        return np.asarray(random.random(shape) < 0.5)
+    if limit is not None and not is_float(dtype):
+        return np.asarray(random.integers(0, max(min(limit, np.iinfo(dtype).max), 1), shape)).astype(dtype)
+    magnitudes = random.uniform(0.5, 2, shape) if is_float(dtype) else random.integers(1, 100, shape)
+    return np.asarray(magnitudes * (1 if dtype.kind == "u" else random.choice([-1, 1], shape))).astype(dtype)
+
+
+def _position_limits(state: State, sizes: Mapping[str, int]) -> dict[str, int]:
+    """For each array or scalar whose values reach a subscript, the shortest axis that they index."""
+    accessed = elements(statement.body for statement in state.statements.values())
+    pending = [
+        (subscript, extent.evaluate(sizes))
+        for element in accessed
+        for subscript, extent in zip(element.subscripts, state.arrays[element.array].shape, strict=True)
+        if isinstance(subscript, Expression)
+    ]
+    limits: dict[str, int] = {}
+    while pending:
+        root, length = pending.pop()
+        for node in postorder([root], known=lambda node: node.dtype == BOOL):
+            name = node.array if isinstance(node, Element) else node.name if isinstance(node, Scalar) else None
+            if name is not None and length < limits.get(name, length + 1):
+                limits[name] = length
+                writers = (statement.body for statement, _ in state.writes.get(name, ()))
+                pending += [(body.value, length) for body in writers if isinstance(body, Assign)]
+    # The function may still index with an array that only dead code reads.
+    used = {access.array for statement in state.statements.values() for access in statement.accesses}
+    shortest = min((n.evaluate(sizes) for array in state.arrays.values() for n in array.shape), default=1)
+    return dict.fromkeys(state.arrays.keys() - used, shortest) | limits
+
+
+def _allocate(name: str, layout: Buffer) -> NDArray[Any]:
+    low, high = layout.bounds
+    if high - low > MOST_BYTES:
+        raise ArgumentError(f"{name} would take {high - low} bytes; the limit is {MOST_BYTES}", argument=name)
+    return _placed(layout, _memory(low, high), low)
+
+
+def _memory(low: int, high: int) -> NDArray[np.uint8]:
+    """Zeroed bytes that are aligned as those at the addresses from `low` to `high` are."""
+    raw = np.zeros(high - low + VECTOR_BYTES, np.uint8)
+    return raw[(low - raw.ctypes.data) % VECTOR_BYTES :][: high - low]
+
+
+def _placed(layout: Buffer, memory: NDArray[np.uint8], low: int) -> NDArray[Any]:
+    if not layout.size:
+        return np.empty(layout.shape, layout.dtype)
+    return np.ndarray(layout.shape, layout.dtype, memory, layout.address - low, layout.strides)
+
+
+def twins(values: Sequence[Any]) -> list[Any]:
+    """The values, with a copy of each NumPy array that has its strides, its alignment and its overlap with the rest."""
+    buffers = {
+        n: found for n, value in enumerate(values) if isinstance(value, np.ndarray) and (found := describe(value))
+    }
+    copies = dict(zip(buffers, laid_out(list(buffers.values())), strict=True))
+    for n, copy in copies.items():
+        copy[...] = values[n]
+        copy.flags.writeable = values[n].flags.writeable
+    return [copies.get(n, value) for n, value in enumerate(values)]
+
+
+def laid_out(layouts: Sequence[Buffer]) -> list[NDArray[Any]]:
+    """Zeroed arrays that are aligned, and overlap, as arrays at these addresses would."""
+    blocks = [(low, high, _memory(low, high)) for low, high in spans(layouts)]
+    return [
+        next(_placed(layout, memory, low) for low, high, memory in blocks if low <= layout.address <= high)
+        for layout in layouts
+    ]

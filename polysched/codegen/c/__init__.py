@@ -1,0 +1,1 @@
+"""Expressions, statements and loops as C, for both targets."""

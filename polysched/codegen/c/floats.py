@@ -1,0 +1,118 @@
+"""The C form of each operation on floats. Each rounds to its dtype, as in NumPy.
+
+A half is computed in float32 and then rounded. For `+ - * /` and `sqrt` that is the correctly rounded result, so a
+GPU's own instructions on halves give the same bits.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from polysched.codegen.c.code import Code, call, infix, prefixed
+from polysched.codegen.c.constants import HALF_NAMES, literal, loaded, rounded, stored
+from polysched.errors import InternalError
+from polysched.model.dtypes import FLOAT32, HALVES, INT32
+from polysched.model.expressions import Apply, Constant, constant
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """CUDA or the host's C++. With `fastmath`, halves stay in float32, and some functions of them are approximate."""
+
+    is_cuda: bool = True
+    fastmath: bool = False
+
+    @property
+    def is_exact_cuda(self) -> bool:
+        return self.is_cuda and not self.fastmath
+
+
+_ARITHMETIC = {"add": "+", "subtract": "-", "divide": "/"}
+_FLOAT_HELPERS = {
+    **{name: name for name in (
+        "floor_divide", "frexp_exponent", "frexp_mantissa", "heaviside", "hypot", "logaddexp", "logaddexp2",
+        "maximum", "minimum", "modf_fraction", "remainder", "sign", "spacing",
+    )},
+    "isfinite": "is_finite", "isinf": "is_inf", "isnan": "is_nan", "signbit": "sign_bit",
+    "cbrt": "whole_cbrt", "log10": "whole_log10",
+}  # fmt: skip
+_C_FUNCTIONS = {
+    **{name: name for name in (
+        "ceil", "copysign", "cos", "cosh", "erf", "erfc", "exp", "exp2", "expm1", "fabs", "floor", "fmax",
+        "fmin", "fmod", "ldexp", "log", "log1p", "log2", "nextafter", "rint", "sin", "sinh", "sqrt", "tan",
+        "tanh", "trunc",
+    )},
+    **{f"arc{name}": f"a{name}" for name in ("cos", "cosh", "sin", "sinh", "tan", "tan2", "tanh")},
+    "absolute": "fabs", "power": "pow", "float_power": "pow",
+}  # fmt: skip
+
+# The C functions whose last bit depends on who computes them.
+INEXACT_FUNCTIONS = (
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "erf", "erfc", "exp", "exp2",
+    "expm1", "hypot", "log", "log10", "log1p", "log2", "pow", "sin", "sinh", "tan", "tanh",
+)  # fmt: skip
+
+# Repeated products for these exponents are within the error of CUDA's `powf`, 4 units in the last place.
+_SMALL_POWERS = range(-4, 9)
+
+# Given halves, these give a half with no rounding.
+_EXACT = frozenset({
+    "absolute", "ceil", "copysign", "fabs", "floor", "fmax", "fmin", "fmod", "frexp_mantissa", "heaviside", "maximum",
+    "minimum", "modf_fraction", "negative", "nextafter", "rint", "sign", "trunc",
+})  # fmt: skip
+
+
+def on_floats(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
+    name, dtype = node.operation, node.dtype
+    if dtype not in HALVES or dialect.fastmath or name in _EXACT:
+        return _unrounded(node, operands, dialect)
+    if dialect.is_cuda and name in ("add", "subtract", "multiply"):
+        return loaded(dtype, call(f"ps::half_{name}", *(stored(dtype, operand) for operand in operands)))
+    return rounded(dtype, _unrounded(node, operands, dialect))
+
+
+def _unrounded(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
+    """The operation in its operands' `value_type`."""
+    name, dtype = node.operation, node.operands[0].dtype
+    computed = FLOAT32 if dtype in HALVES else dtype
+    suffix = "f" if computed == FLOAT32 else ""
+    match name, node.operands[-1]:
+        case "multiply", _:
+            return _product(operands[0], operands[1], dialect)
+        case "add" | "subtract" | "divide", _:
+            return infix(_ARITHMETIC[name], *operands)
+        case "fma", _:
+            return call("ps::fma", *operands)
+        case "negative", _:
+            return prefixed("-", *operands)
+        case "reciprocal", _:
+            return infix("/", literal(constant(1, computed)), *operands)
+        case "deg2rad" | "radians" | "rad2deg" | "degrees", _:
+            return _product(operands[0], literal(constant(getattr(np, name)(computed.type(1)), computed)), dialect)
+        case "square", _:
+            return call("ps::power<2>", *operands)
+        case "power" | "float_power", Constant(value=exponent) if float(exponent) in _SMALL_POWERS:
+            return call(f"ps::power<{int(exponent)}>", operands[0])
+        case "power" | "float_power", Constant(value=exponent) if float(exponent) == -0.5:
+            return call("ps::inverse_root", operands[0])
+        case "power", Constant(value=exponent) if float(exponent) == 0.5:  # As in NumPy: (-inf) ** 0.5 is NaN.
+            return call(f"::sqrt{suffix}", operands[0])
+        case "exp" | "exp2" | "tanh", _ if dtype in HALVES and dialect.fastmath:
+            return call(f"ps::quick_{name}", *operands)
+        case "nextafter" | "spacing", _ if dtype in HALVES:
+            return call(f"ps::{name}_{HALF_NAMES[dtype]}", *operands)
+        case "ldexp", exponents if exponents.dtype != INT32:
+            operands = [operands[0], call("ps::clamp_exponent", operands[1])]
+    if name in _FLOAT_HELPERS:
+        return call(f"ps::{_FLOAT_HELPERS[name]}", *operands)
+    if name not in _C_FUNCTIONS:
+        raise InternalError(f"NumPy has no {name} on {dtype}, so it has no C form")
+    return call(f"::{_C_FUNCTIONS[name]}{suffix}", *operands)
+
+
+def _product(left: Code, right: Code, dialect: Dialect) -> Code:
+    """Users compile exported CUDA with options of their own, and by default it fuses a plain `*` with an addition."""
+    if dialect.is_exact_cuda:
+        return call("ps::times", left, right)
+    return infix("*", left, right)

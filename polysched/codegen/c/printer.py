@@ -1,0 +1,126 @@
+"""The body of a kernel as CUDA C++."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+
+from polysched.codegen.c.code import Code, Precedence
+from polysched.codegen.c.constants import memory_type
+from polysched.codegen.c.floats import Dialect
+from polysched.codegen.c.indices import Indices, Number, fits
+from polysched.codegen.c.statements import Statements, comment, is_variable
+from polysched.codegen.ir import Comment, Declare, For, GridLoop, If, Let, Move, Node, Run
+from polysched.codegen.memory import Memory
+from polysched.codegen.names import Names
+from polysched.model.arrays import VECTOR_BYTES, Array
+from polysched.model.index import Index, index, negation
+from polysched.model.ranges import Ranges
+
+HARDWARE = ("blockIdx.", "threadIdx.")
+
+
+class Printer:
+    """Names and types each variable where it is declared. One that is never declared is a parameter of the kernel."""
+
+    def __init__(
+        self, memory: Memory, sizes: Collection[str], ranges: Ranges, fault: Callable[[str], int], dialect: Dialect
+    ) -> None:
+        self.memory, self.sizes, self.fault, self.dialect = memory, sizes, fault, dialect
+        self.names = Names()
+        self.parameters = ranges
+        self.wide: dict[str, bool] = {}
+        self.used: set[str] = set()
+        self.sums: dict[str, Index] = {}
+
+    def is_wide(self, variable: str) -> bool:
+        if variable in self.wide:
+            return self.wide[variable]
+        return not fits(self.parameters.interval(index(variable)))
+
+    def lines(self, nodes: Iterable[Node], ranges: Ranges) -> list[str]:
+        """A `Let` that nothing uses is left out."""
+        lines: list[str] = []
+        nodes = list(nodes)
+        for position, node in enumerate(nodes):
+            if isinstance(node, Let):
+                inside = ranges.defining(node.variable, node.value)
+                declaration = self._declared(node.variable, inside.interval(index(node.variable)))
+                if len(node.value.terms) > 1 and not any(node.value.calls()):
+                    self.sums[node.variable] = node.value
+                rest = self.lines(nodes[position + 1 :], inside)
+                self.sums.pop(node.variable, None)
+                if node.variable in self.used:
+                    lines.append(f"const {declaration} = {self._index(node.value, ranges)};")
+                return lines + rest
+            lines += self._node(node, ranges)
+        return lines
+
+    def _node(self, node: Node, ranges: Ranges) -> list[str]:
+        statements = Statements(self._indices(ranges), self.names, self.memory, self.fault, self.dialect)
+        match node:
+            case For():
+                return self._for(node, ranges)
+            case GridLoop():
+                declaration, name = (
+                    self._declared(node.variable, (0, float("inf"))),
+                    self.names.of("index", node.variable),
+                )
+                test = f"{name} < {self._index(node.extent, ranges).within(Precedence.SUM)}"
+                head = f"for ({declaration} = blockIdx.{node.axis}; {test}; {name} += gridDim.{node.axis})"
+                return _block(head, self.lines(node.body, ranges.between(node.variable, 0, node.extent - 1)))
+            case If():
+                head = f"if ({self._index(node.condition, ranges)})"
+                lines = _block(head, self.lines(node.then, ranges.assuming(node.condition)))
+                if node.otherwise:
+                    lines[-1:] = _block("} else", self.lines(node.otherwise, ranges.assuming(negation(node.condition))))
+                return lines
+            case Run():
+                return statements.spell(node.bodies)
+            case Declare(array, dynamic=True):
+                kind, name = memory_type(array.dtype), self.names.of("array", array.name)
+                return [f"{kind}* const {name} = ({kind}*)ps::dynamic_shared<{array.bytes}>();"]
+            case Declare():
+                return [self._declaration(node.array)]
+            case Move():
+                ends = [f"&{statements.place(end)}" for end in (node.registers, node.memory)]
+                helper = ("store" if node.stores else "load") + ("" if node.aligned else "_if_aligned")
+                return [f"ps::{helper}<{node.width}>({', '.join(reversed(ends) if node.stores else ends)});"]
+        assert isinstance(node, Comment)
+        return comment(node.text)
+
+    def _for(self, loop: For, ranges: Ranges) -> list[str]:
+        ends = [*ranges.interval(loop.first), ranges.interval(loop.last + loop.step)[1]]
+        declaration, name = self._declared(loop.variable, (min(ends), max(ends))), self.names.of("index", loop.variable)
+        relation, end = ("<", loop.last + 1) if loop.last.is_constant or loop.last.constant < 0 else ("<=", loop.last)
+        test = f"{name} {relation} {self._index(end, ranges).within(Precedence.SUM)}"
+        advance = f"++{name}" if loop.step == 1 else f"{name} += {loop.step}"
+        head = f"for ({declaration} = {self._index(loop.first, ranges)}; {test}; {advance})"
+        pragma = [] if loop.unroll is None else ["#pragma unroll" if loop.unroll else "#pragma unroll 1"]
+        return pragma + _block(head, self.lines(loop.body, ranges.between(loop.variable, loop.first, loop.last)))
+
+    def _declaration(self, array: Array) -> str:
+        text = f"{memory_type(array.dtype)} {self.names.of('array', array.name)}"
+        if not is_variable(array):
+            text += f"[{array.bytes // array.dtype.itemsize}]"
+        return f"{text};" if array.scope == "register" else f"__shared__ __align__({VECTOR_BYTES}) {text};"
+
+    def _declared(self, variable: str, interval: tuple[float, float]) -> str:
+        self.wide[variable] = not fits(interval)
+        self.used.discard(variable)
+        return f"{'long long' if self.wide[variable] else 'int'} {self.names.of('index', variable)}"
+
+    def _index(self, value: Index, ranges: Ranges) -> Code:
+        return self._indices(ranges).spell(value).code
+
+    def _indices(self, ranges: Ranges) -> Indices:
+        return Indices(ranges, self._variable, self.sizes, self.sums)
+
+    def _variable(self, name: str) -> Number:
+        if name.startswith("@") and name[1:].startswith(HARDWARE):
+            return Number(Code.atom(name[1:]), False)
+        self.used.add(name)
+        return Number(Code.atom(self.names.of("index", name)), self.is_wide(name))
+
+
+def _block(head: str, body: list[str]) -> list[str]:
+    return [f"{head} {{", *(f"  {line}" for line in body), "}"]

@@ -1,0 +1,1 @@
+"""Lowered kernels as CUDA."""

@@ -1,0 +1,66 @@
+"""From a lowered schedule to CUDA source, and the host's loops around its launches."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from polysched.codegen.executable import Executable, Kernel
+from polysched.codegen.gpu.kernel import generate_kernel
+from polysched.codegen.ir import Call, Node
+from polysched.codegen.names import identifier
+from polysched.codegen.prelude import prelude
+from polysched.codegen.walk import walk
+from polysched.lower.lowered import Item, Launchable, Lowered, Repeat, Work
+from polysched.model.affine import size_names
+from polysched.model.index import Index
+from polysched.model.ranges import Ranges
+from polysched.model.state import State
+from polysched.polyhedra.context import budget
+
+
+def generate(lowered: Lowered) -> Executable:
+    state = lowered.state
+    sizes = state.sizes.ranges
+    numbers = {kernel: number for number, kernel in enumerate(_kernels(lowered.host))}
+    faults: dict[str, int] = {}
+    generated = []
+    for kernel, number in numbers.items():
+        name = f"{identifier(state.signature.name).rstrip('_')}_kernel{number}"
+        with budget(f"generating {name}"):
+            generated.append(
+                generate_kernel(state, kernel, name, sizes, lambda m: faults.setdefault(m, len(faults) + 1))
+            )
+
+    def launch(kernel: Work | Launchable, values: Mapping[str, Index], _: Ranges) -> Sequence[Node]:
+        assert isinstance(kernel, Launchable)
+        return [Call(numbers[kernel], tuple(values.items()))]
+
+    with budget("generating the host's loops"):
+        host = tuple(node for item in lowered.host for node in walk([item], _context(item, state), sizes, launch, {}))
+    kernels = tuple(kernel for kernel, _ in generated)
+    body = "\n".join(text for _, text in generated)
+    executable = assembled(state, prelude(body) + body, kernels, host, faults)
+    return replace(executable, lifetimes={x: life for x, life in lowered.lifetimes.items() if x in executable.arrays})
+
+
+def assembled(
+    state: State, source: str, kernels: tuple[Kernel, ...], host: tuple[Node, ...], faults: Iterable[str]
+) -> Executable:
+    """Of the temporaries, it keeps those that a kernel takes."""
+    used = {argument.source for kernel in kernels for argument in kernel.arguments if argument.kind == "array"}
+    arrays = {name: array for name, array in state.arrays.items() if array.role != "temporary" or name in used}
+    written = state.written.intersection(arrays)
+    return Executable(source, kernels, host, state.signature, state.sizes, arrays, written, tuple(faults), state.device)
+
+
+def _context(item: Item, state: State) -> isl.Set:
+    return state.sizes.about(name for kernel in _kernels([item]) for name in size_names(kernel.where.get_space()))
+
+
+def _kernels(items: Iterable[Item]) -> Iterator[Launchable]:
+    for item in items:
+        if isinstance(item, Repeat):
+            yield from _kernels(item.body)
+        elif isinstance(item, Launchable):
+            yield item

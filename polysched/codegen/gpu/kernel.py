@@ -1,0 +1,141 @@
+"""One kernel: its IR, its text, and the record of how to launch it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from polysched.codegen.c.constants import memory_type
+from polysched.codegen.c.floats import Dialect
+from polysched.codegen.c.printer import Printer
+from polysched.codegen.executable import Argument, Kernel
+from polysched.codegen.gpu.threads import ThreadCode
+from polysched.codegen.ir import Comment, Declare, GridLoop, Let, Node
+from polysched.codegen.memory import Memory
+from polysched.codegen.walk import branch
+from polysched.errors import DeviceLimit
+from polysched.lower.lowered import Axis, Launchable, kernel_context, works
+from polysched.model.affine import to_sizes
+from polysched.model.arrays import room
+from polysched.model.dtypes import INT32, INT64
+from polysched.model.index import Index, index, minimum, product
+from polysched.model.ranges import Ranges
+from polysched.model.signature import ScalarParameter
+from polysched.model.state import State
+from polysched.model.statements import Barrier, accesses_of
+
+# CUDA passes this many bytes of parameters on every architecture. Only a tensor map takes more than 8.
+PARAMETER_BYTES = 4096
+# The assembler spills a little to fit one more block, unless it is told that one is enough. Past this, it is told.
+MANY_REGISTER_BYTES = 192
+# `ps::dynamic_shared` may skip this much to reach the start of a swizzle's pattern.
+SWIZZLE_BYTES = 1024
+
+
+def generate_kernel(
+    state: State, kernel: Launchable, name: str, sizes: Ranges, fault: Callable[[str], int]
+) -> tuple[Kernel, str]:
+    """`sizes` holds what is known of all sizes, and `fault` numbers the messages that the kernel may report."""
+    context = kernel_context(state, kernel)
+    ranges = sizes.meeting(Ranges.of_sizes(context))
+    memory = Memory(state.arrays, kernel.buffers)
+
+    threads = [variable for axis in kernel.axes if not axis.is_block for variable in axis.variables]
+    body: Sequence[Node] = ThreadCode(memory, threads).of(kernel.body, context, ranges, {})
+    if kernel.interior:
+        condition, items = kernel.interior
+        inside = ThreadCode(memory, threads).of(
+            items, context.intersect(to_sizes(condition)), ranges.assuming(condition), {}
+        )
+        body = branch(ranges.simplify(condition), inside, [Comment("A block at the edge of the grid."), *body])
+    body = [*(Let(name, ranges.simplify(start)) for name, start in kernel.starts), *body]
+    for axis in reversed(kernel.axes):
+        body, ranges = _decoded(axis, axis.name in kernel.strided, body, ranges, state)
+
+    printer = Printer(memory, state.sizes.names, ranges, fault, Dialect(fastmath=state.fastmath))
+    accesses = [access for work, _ in works(kernel.body) for one in work.bodies for access in accesses_of(one)]
+    touched = {access.array for access in accesses}
+    for array in (array for array in state.arrays if array in touched):
+        printer.names.of("array", array)
+    declarations = [Declare(buffer, buffer.name == kernel.dynamic) for buffer in kernel.buffers]
+    lines = printer.lines([*declarations, *body], ranges)
+
+    arguments = arguments_of(state, kernel, printer)
+    if (need := 8 * len(arguments) + 128 * len(printer.names.maps)) > PARAMETER_BYTES:
+        raise DeviceLimit(f"kernel {name}", "bytes of parameters", need, PARAMETER_BYTES)
+    written = {access.array for access in accesses if access.writes}
+    exchanges = any(isinstance(work.bodies[0], Barrier) for work, _ in works(kernel.body))
+    parameters = [declaration_of(argument, state, argument.source in written, exchanges) for argument in arguments]
+    grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
+    # The bound caps the registers of a thread, so that the largest block that a call may ask for can be launched.
+    most_threads = min(ranges.interval(product(map(index, block)))[1], state.device.threads_per_block)
+    held = sum(buffer.bytes for buffer in kernel.buffers if buffer.scope == "register")
+    resident = kernel.resident or int(held > MANY_REGISTER_BYTES)
+    bounds = f"{max(int(most_threads), 1)}{f', {resident}' * bool(resident)}"
+    head = f'extern "C" __global__ void __launch_bounds__({bounds})'
+    one_line = f"{name}({', '.join(parameters)}) {{"
+    opening = one_line if len(one_line) <= 120 else f"{name}(\n    " + ",\n    ".join(parameters) + ") {"
+    shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register")
+    text = "\n".join([head, opening, *(f"  {line}" for line in lines), "}"])
+    dynamic = sum(one.array.bytes + SWIZZLE_BYTES for one in declarations if one.dynamic)
+    shared += SWIZZLE_BYTES * bool(dynamic)
+    return Kernel(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps)), text + "\n"
+
+
+def _decoded(
+    axis: Axis, strided: bool, body: Sequence[Node], ranges: Ranges, state: State
+) -> tuple[Sequence[Node], Ranges]:
+    """`body` after the definitions of the axis's dimensions, and `ranges` with the hardware's index."""
+    letter, extent = axis.name[-1], ranges.simplify(axis.extent)
+    if strided and len(axis.dims) == 1:
+        return [GridLoop(axis.variables[0], letter, extent, tuple(body))], ranges
+    source = f"@{axis.name}" if strided else f"@{'block' if axis.is_block else 'thread'}Idx.{letter}"
+    limit = (state.device.grid_limits if axis.is_block else state.device.block_limits)[axis.dimension]
+    ranges = ranges.between(source, 0, extent - 1 if strided else minimum(extent, limit) - 1)
+    definitions, rest = [], index(source)
+    for position, (variable, length) in reversed(list(enumerate(axis.dims))):
+        definitions.append(Let(variable, ranges.simplify(rest % length if position else rest)))
+        rest //= length
+    body = [*reversed(definitions), *body]
+    return [GridLoop(source, letter, extent, tuple(body))] if strided else body, ranges
+
+
+def _shape(kernel: Launchable, state: State, ranges: Ranges, blocks: bool) -> tuple[int | Index, ...]:
+    shape: list[int | Index] = [1, 1, 1]
+    for axis in kernel.axes:
+        if axis.is_block == blocks:
+            limit = state.device.grid_limits[axis.dimension]
+            extent = ranges.simplify(minimum(axis.extent, limit) if axis.name in kernel.strided else axis.extent)
+            shape[axis.dimension] = extent.constant if extent.is_constant else extent
+    return tuple(shape)
+
+
+def arguments_of(state: State, kernel: Launchable, printer: Printer) -> list[Argument]:
+    """What the printed body has named, and has not declared."""
+    names = printer.names
+    found = [Argument(name, "map", one.array, state.arrays[one.array].dtype) for one, name in names.maps.items()]
+    found += [
+        Argument(names.of("array", a.name), "array", a.name, a.dtype)
+        for a in state.arrays.values()
+        if names.has("array", a.name)
+    ]
+    for scalar in state.signature.parameters:
+        if isinstance(scalar, ScalarParameter) and names.has("scalar", scalar.name):
+            found.append(Argument(names.of("scalar", scalar.name), "scalar", scalar.name, scalar.dtype))
+    for variable in (*state.sizes.names, *kernel.host_variables):
+        if variable in printer.used:
+            dtype = INT64 if printer.is_wide(variable) else INT32
+            found.append(Argument(names.of("index", variable), "index", variable, dtype))
+    if names.has("fault", "fault"):
+        found.append(Argument(names.of("fault", "fault"), "fault", "fault", INT32))
+    return found
+
+
+def declaration_of(argument: Argument, state: State, written: bool, exchanges: bool) -> str:
+    """`__restrict__` lets a compiler keep a value across a barrier, so what threads may exchange goes without it."""
+    kind = memory_type(argument.dtype)
+    if argument.kind == "map":
+        return f"const __grid_constant__ ps::TensorMap {argument.name}"
+    if argument.kind != "array":
+        return f"{kind}{'*' if argument.kind == 'fault' else ''} {argument.name}"
+    alone = state.arrays[argument.source].overlap is None and not (written and exchanges)
+    return f"{'' if written else 'const '}{kind}* {'__restrict__ ' if alone else ''}{argument.name}"

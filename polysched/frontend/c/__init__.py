@@ -1,0 +1,1 @@
+"""Statements given in C."""

@@ -1,0 +1,1 @@
+"""Programs given as isl's sets and maps."""

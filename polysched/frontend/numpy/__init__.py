@@ -1,0 +1,1 @@
+"""NumPy's library, in terms of recorded operations."""

@@ -1,0 +1,183 @@
+"""NumPy functions that are short to write in terms of others."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import Unsupported
+from polysched.frontend.numpy.reductions import narrowed
+from polysched.frontend.numpy.shaping import at_least_1d, at_least_2d
+from polysched.frontend.numpy.ufuncs import wide
+from polysched.frontend.tracing.layouts import laid_out, may_overlap, restricted
+from polysched.frontend.tracing.operands import common_type, converted, operand, read, shape_of, store, tensor, writable
+from polysched.frontend.tracing.record import Recorder, axes
+from polysched.frontend.tracing.shapes import fit, named_order
+from polysched.frontend.tracing.values import HANDLERS, SUBSCRIPTS, handles, normal_axes, unrolled
+from polysched.model.dtypes import is_float
+from polysched.model.index import at_least
+
+
+@handles(np.append)
+def _append(recorder: Recorder, arr: Any, values: Any, axis: Any = None) -> Any:
+    return HANDLERS[np.concatenate](recorder, (tensor(recorder, arr), tensor(recorder, values)), axis)
+
+
+@handles(np.column_stack)
+def _column_stack(recorder: Recorder, tup: Any) -> Any:
+    parts = (at_least_1d(recorder, part) for part in tup)
+    return HANDLERS[np.concatenate](recorder, [part[:, None] if part.ndim == 1 else part for part in parts], 1)
+
+
+@handles(np.dstack)
+def _depth_stack(recorder: Recorder, tup: Any) -> Any:
+    parts = (at_least_2d(recorder, part) for part in tup)
+    return HANDLERS[np.concatenate](recorder, [part[..., None] if part.ndim == 2 else part for part in parts], 2)
+
+
+def _side_by_side(columns: bool, recorder: Recorder, key: Any) -> Any:
+    """`np.r_[...]` and `np.c_[...]`, of arrays and numbers."""
+    parts = [operand(recorder, part) for part in (key if isinstance(key, tuple) else (key,))]
+    dtype = common_type(*parts)
+    typed = (part.astype(dtype) if shape_of(part) else converted(recorder, part, dtype) for part in parts)
+    arrays = [at_least_1d(recorder, part) for part in typed]
+    arrays = [part[:, None] if columns and part.ndim == 1 else part for part in arrays]
+    return HANDLERS[np.concatenate](recorder, arrays, -1 if columns else 0)
+
+
+SUBSCRIPTS.update({type(np.r_): partial(_side_by_side, False), type(np.c_): partial(_side_by_side, True)})
+
+
+@handles(np.hsplit)
+def _split_columns(recorder: Recorder, ary: Any, indices_or_sections: Any) -> Any:
+    return np.split(ary, indices_or_sections, int(ary.ndim > 1))
+
+
+@handles(np.vsplit)
+def _split_rows(recorder: Recorder, ary: Any, indices_or_sections: Any) -> Any:
+    return np.split(ary, indices_or_sections)
+
+
+@handles(np.array_split)
+def _split_unevenly(recorder: Recorder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
+    if not isinstance(cuts := indices_or_sections, tuple | list):
+        each, extra = ary.shape[axis] // cuts, ary.shape[axis] % cuts
+        cuts = [n * each + HANDLERS[min](recorder, n, extra) for n in unrolled(operator.index(cuts))[1:]]
+    return np.split(ary, cuts, axis)
+
+
+@handles(np.rot90)
+def _rotate(recorder: Recorder, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
+    for _ in range(operator.index(k) % 4):
+        m = np.swapaxes(np.flip(m, axes[1]), *axes)
+    return m
+
+
+@handles(np.putmask)
+def _put_mask(recorder: Recorder, a: Any, mask: Any, values: Any) -> None:
+    mask, values = tensor(recorder, mask), operand(recorder, values)
+    if mask.extents != writable(a).extents or shape_of(values) not in ((), a.extents):
+        raise Unsupported("putmask with shapes that differ")
+    store(recorder, a, values, mask.astype(bool))
+
+
+@handles(np.allclose)
+def _all_close(recorder: Recorder, *args: Any, **options: Any) -> Any:
+    return HANDLERS[np.isclose](recorder, *args, **options).all().item()
+
+
+@handles(np.array_equal)
+def _array_equal(recorder: Recorder, a1: Any, a2: Any) -> Any:
+    a1, a2 = tensor(recorder, a1), tensor(recorder, a2)
+    return a1.shape == a2.shape and (a1 == a2).all().item()
+
+
+handles(np.isposinf)(lambda recorder, x: operator.eq(tensor(recorder, x), np.inf))
+handles(np.isneginf)(lambda recorder, x: operator.eq(tensor(recorder, x), -np.inf))
+
+
+@handles(".tolist")
+def _to_list(recorder: Recorder, a: Any) -> Any:
+    return [_to_list(recorder, row) for row in a] if a.ndim else a.item()
+
+
+@handles(np.fill_diagonal)
+def _fill_diagonal(recorder: Recorder, a: Any, val: Any) -> None:
+    if writable(a).ndim != 2:
+        raise Unsupported("fill_diagonal on an array that is not a matrix")
+    line = a.view([recorder.facts.least(*a.extents)], axes(1) * 2)
+    if may_overlap(a, val) and val.ndim == 1:  # NumPy reads each value after it has written those before.
+        fit(recorder.facts, val.extents, line.extents)
+        recorder.write("update", line.extents, line.at(), read(recorder, val, a.dtype, line.extents))
+    else:
+        store(recorder, line, val)
+
+
+def _skipping_nan(
+    name: str, fill: float, recorder: Recorder, a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Any:
+    a = tensor(recorder, a)
+    if not is_float(a.dtype):
+        return getattr(a, name)(axis, keepdims=keepdims)
+    missing = np.isnan(a)
+    filled: Any = np.where(missing, fill, a)
+    if not math.isinf(fill):  # NumPy fills a copy.
+        laid_out(filled, named_order("K", a.ndim, a))
+    if name == "mean":
+        total = filled.sum(axis, np.promote_types(a.dtype, np.float32), keepdims=keepdims)
+        mean = narrowed(total / narrowed((~missing).sum(axis, keepdims=keepdims), total.dtype), a.dtype)
+        return laid_out(mean, total.storage.order)
+    result = getattr(filled, name)(axis, keepdims=keepdims)
+    return np.where(missing.all(axis, keepdims=keepdims), np.nan, result)[()] if math.isinf(fill) else result
+
+
+for _name, _fill in ("sum", 0), ("prod", 1), ("mean", 0), ("max", -math.inf), ("min", math.inf):
+    HANDLERS[getattr(np, f"nan{_name}")] = partial(_skipping_nan, _name, _fill)
+
+
+def _spread_skipping_nan(
+    name: str, recorder: Recorder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    a = tensor(recorder, a)
+    if not is_float(a.dtype):
+        return getattr(a, name)(axis, ddof=ddof, keepdims=keepdims)
+    present = a == a
+    found = getattr(a, name)(axis, ddof=ddof, keepdims=keepdims, where=present)
+    result: Any = np.where(present.sum(axis, keepdims=keepdims) > ddof, found, np.nan)
+    kept = [n for n in range(a.ndim) if keepdims or n not in normal_axes(axis, a.ndim)]
+    return laid_out(result, restricted(named_order("K", a.ndim, a), kept))[()]
+
+
+HANDLERS.update({np.nanvar: partial(_spread_skipping_nan, "var"), np.nanstd: partial(_spread_skipping_nan, "std")})
+
+
+@handles(np.sinc)
+def _sinc(recorder: Recorder, x: Any) -> Any:
+    angle: Any = tensor(recorder, x)
+    angle = angle * np.pi
+    return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
+
+
+def _sliding(flip: bool, recorder: Recorder, a: Any, v: Any, mode: str | None = None) -> Any:
+    facts, a, v = recorder.facts, at_least_1d(recorder, a), at_least_1d(recorder, v)
+    (length,), (width,) = a.extents, v.extents
+    if not facts.require("a convolution", at_least(width, 1)) or not facts.require("a window", at_least(length, width)):
+        raise Unsupported("a convolution whose second operand is empty, or longer than its first,")
+    n, mode = v.shape[0], mode or ("full" if flip else "valid")
+    padding = {"valid": 0, "same": (n // 2, n - 1 - n // 2), "full": n - 1}[mode]
+    if mode != "valid":
+        # Padding with zeros would make NaN of an infinite weight, where NumPy leaves the term out.
+        inside = np.lib.stride_tricks.sliding_window_view(np.pad(np.ones_like(a, bool), padding), n)
+        a = np.pad(a, padding)
+    dtype = common_type(a, v)
+    terms = np.multiply(np.lib.stride_tricks.sliding_window_view(a, n), v[::-1] if flip else v, dtype=wide(dtype))
+    if mode != "valid":
+        terms = np.where(inside, terms, False)
+    return narrowed(terms.sum(1, wide(dtype)), dtype)
+
+
+HANDLERS.update({np.convolve: partial(_sliding, True), np.correlate: partial(_sliding, False)})

@@ -1,0 +1,254 @@
+"""New arrays: filled, counted out, copied or converted."""
+
+from __future__ import annotations
+
+import math
+import operator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.numpy.shaping import as_array, at_least_1d, copy_unless_view, given_extents
+from polysched.frontend.numpy.ufuncs import wide
+from polysched.frontend.tracing.layouts import is_dense, laid_out, resized_order
+from polysched.frontend.tracing.narrowing import fitting
+from polysched.frontend.tracing.operands import (
+    as_row,
+    common_type,
+    converted,
+    copied,
+    dtype_of,
+    element_type,
+    from_constant,
+    has_parts,
+    operand,
+    read,
+    shape_of,
+    tensor,
+)
+from polysched.frontend.tracing.record import Recorder, axes
+from polysched.frontend.tracing.shapes import fit, named_order
+from polysched.frontend.tracing.values import HANDLERS, Size, Tensor, as_index, handles, is_traced, whole
+from polysched.frontend.tracing.words import apply, cast, test
+from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType, is_float
+from polysched.model.expressions import Constant, Expression, IndexValue, constant, where
+from polysched.model.index import ZERO, Index, all_of, at_least, equal, index
+
+
+def _filled(recorder: Recorder, extents: Any, fill: Any, dtype: Any, order: tuple[int, ...]) -> Tensor:
+    if fill is None:
+        return whole(recorder, recorder.allocate(element_type(dtype), extents, order))
+    fit(recorder.facts, shape_of(fill := operand(recorder, fill)), extents)
+    if dtype is None and has_parts(fill):
+        fill = tensor(recorder, fill)
+    value = read(recorder, fill, dtype_of(fill) if dtype is None else element_type(dtype), extents)
+    return whole(recorder, recorder.define(value, extents, order))
+
+
+@handles(np.full, always=True)
+def _full(recorder: Recorder, shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Tensor:
+    extents = given_extents(recorder, shape)
+    return _filled(recorder, extents, fill_value, dtype, named_order(order, len(extents)))
+
+
+@handles(np.full_like, always=True)
+def _full_like(
+    recorder: Recorder, a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
+) -> Tensor:
+    a = tensor(recorder, a)
+    extents = a.extents if shape is None else given_extents(recorder, shape)
+    resized = order == "K" and extents != a.extents and len(extents) == a.ndim > 1
+    layout = resized_order(a) if resized else named_order(order, len(extents), a)
+    return _filled(recorder, extents, fill_value, a.dtype if dtype is None else dtype, layout)
+
+
+def _uniform(fill: Any, recorder: Recorder, shape: Any, dtype: Any = None, order: str = "C") -> Tensor:
+    return _full(recorder, shape, fill, np.dtype(dtype), order)
+
+
+def _uniform_like(fill: Any, recorder: Recorder, a: Any, *args: Any, **options: Any) -> Tensor:
+    return _full_like(recorder, a, fill, *args, **options)
+
+
+for _fill, _plain, _like in (None, np.empty, np.empty_like), (0, np.zeros, np.zeros_like), (1, np.ones, np.ones_like):
+    handles(_plain, always=True)(partial(_uniform, _fill))
+    handles(_like, always=True)(partial(_uniform_like, _fill))
+
+
+@handles(np.arange, always=True)
+def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    facts, (at,) = recorder.facts, axes(1)
+    given = (dtype_of(operand(recorder, limit)) for limit in (start, stop, step))
+    dtype = element_type(np.result_type(INT64, *given) if dtype is None else dtype)
+    if all(isinstance(value, Size | int | np.integer) for value in (start, stop, step)):
+        first, step = as_index(start), operator.index(step)
+        if step == 0:
+            raise ArgumentError(f"arange has a step of zero, at {facts.place}")
+        count = facts.bound(
+            ((as_index(stop) - first) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step), "a count"
+        )
+        value = cast(IndexValue(INT64, first + at * step), dtype)
+        if is_float(dtype) and not _counts_exactly(recorder, first, as_index(stop), step, dtype):
+            value = _progression(*(cast(IndexValue(INT64, each), dtype) for each in (first, first + step)))
+    else:
+        for limit in start, stop, step:
+            if isinstance(limit, Size):
+                facts.specialise(limit.value, "arange over floats")
+        if is_traced((start, stop, step)):
+            raise Unsupported("arange over floats that are given at the call", hint="Scale an arange over integers.")
+        has_first = start < stop if step > 0 else start > stop  # Even if the quotient rounds to zero.
+        count = index(max(math.ceil((stop - start) / step), int(has_first)))
+        if not is_float(dtype):
+            raise Unsupported("arange over floats with an integer dtype")
+        value = _progression(*(constant(each, dtype) for each in np.array([start, start + step], dtype)))
+    return whole(recorder, recorder.define(value, (facts.length(count) if count.is_constant else count,)))
+
+
+def _counts_exactly(recorder: Recorder, first: Index, stop: Index, step: int, dtype: DType) -> bool:
+    """Whether `_progression` gives the floats that are nearest to the integers of a range."""
+    if first == ZERO and abs(step).bit_count() == 1:
+        return True
+    if dtype == FLOAT64 and (first.variables or stop.variables):  # No array is long enough to tell.
+        return True
+    most = 2 ** (7 if dtype == BFLOAT16 else np.finfo(dtype).nmant)
+    return recorder.facts.proves(all_of(*(at_least(most, end * sign) for end in (first, stop) for sign in (1, -1))))
+
+
+def _progression(first: Expression, second: Expression) -> Expression:
+    """An element of `arange` over floats. NumPy takes the step from the first two elements, after rounding them."""
+    dtype, (at,) = first.dtype, axes(1)
+    base, following = cast(first, wide(dtype)), cast(second, wide(dtype))
+    step, gives_both = apply("subtract", following, base), False
+    if isinstance(base, Constant) and isinstance(following, Constant):
+        step = constant(difference := following.value - base.value, base.dtype)
+        gives_both = np.isfinite(difference) and base.value + difference == following.value
+    value = cast(apply("add", base, apply("multiply", cast(IndexValue(INT64, at), base.dtype), step)), dtype)
+    return value if gives_both else where(at_least(at, 2), value, where(at_least(at, 1), second, first))
+
+
+@handles(np.linspace, always=True)
+def _linspace(
+    recorder: Recorder, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
+) -> Tensor:
+    (count,), (at,) = given_extents(recorder, (num,)), axes(1)
+    ends = [operand(recorder, end) for end in (start, stop)]
+    if any(map(shape_of, ends)) or not is_float(element_type(dtype)):
+        raise Unsupported("linspace between arrays, or with an integer dtype,")
+    computed = common_type(*ends, 1.0)
+    low, high = (read(recorder, end, computed) for end in ends)
+    parts = cast(IndexValue(INT64, recorder.facts.greatest(count - int(endpoint), index(1))), computed)
+    span, position = apply("subtract", high, low), cast(IndexValue(INT64, at), computed)
+    step = apply("divide", span, parts)
+    offset = apply("multiply", position, step)
+    if _step_may_vanish(low, high, count):
+        vanishes = test("equal", step, constant(0, computed))
+        offset = where(vanishes, apply("multiply", apply("divide", position, parts), span), offset)
+    value = apply("add", offset, low)
+    if endpoint:
+        value = where(equal(at, recorder.facts.greatest(count - 1, index(1))), high, value)
+    return whole(recorder, recorder.define(cast(value, computed if dtype is None else element_type(dtype)), (count,)))
+
+
+def _step_may_vanish(low: Expression, high: Expression, count: Index) -> bool:
+    """Whether the step of a `linspace` may round to zero though its ends differ. NumPy then divides first."""
+    if not (isinstance(low, Constant) and isinstance(high, Constant)):
+        return True
+    parts = count.constant if count.is_constant else 2**62
+    return bool(0 < abs(float(high.value) - float(low.value)) <= parts * float(np.finfo(low.dtype).smallest_subnormal))
+
+
+def _band(relation: Any, recorder: Recorder, N: Any, M: Any = None, k: Any = 0, dtype: Any = FLOAT64) -> Tensor:
+    row, column = axes(2)
+    value = cast(IndexValue(BOOL, relation(row + as_index(k), column)), element_type(dtype))
+    return whole(recorder, recorder.define(value, given_extents(recorder, (N, N if M is None else M))))
+
+
+handles(np.eye, always=True)(partial(_band, equal))
+handles(np.tri, always=True)(partial(_band, at_least))
+handles(np.identity, always=True)(lambda recorder, n, dtype=None: _band(equal, recorder, n, dtype=dtype))
+
+
+@handles(np.meshgrid)
+def _meshgrid(recorder: Recorder, *xi: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
+    lines = [tensor(recorder, line).reshape(-1) for line in xi]
+    places = list(range(len(lines)))
+    if {"xy": True, "ij": False}[indexing]:
+        places[:2] = places[:2][::-1]
+    extents = [lines[place].extents[0] for place in places]
+    return tuple(
+        copied(line.view(extents, [axes(len(lines))[place]])) for line, place in zip(lines, places, strict=True)
+    )
+
+
+@handles(np.array, always=True)
+def _array(recorder: Recorder, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Any:
+    if not is_traced(object):
+        if isinstance(object, np.ndarray) and not copy:
+            return np.asarray(object, dtype, order)
+        return from_constant(recorder, np.array(object, element_type(np.array(object, dtype).dtype), order=order))
+    if dtype is not None and (isinstance(object, tuple | list) or (isinstance(object, Tensor) and object.listed)):
+        object = fitting(recorder, object, element_type(dtype))
+    if dtype is not None and has_parts(object):
+        listed = isinstance(object, tuple | list)
+        object = (
+            [_array(recorder, x, dtype) for x in object] if listed else converted(recorder, object, element_type(dtype))
+        )
+    elif isinstance(object, tuple | list) and all(map(has_parts, object)):
+        object = [as_row(recorder, item) for item in object]
+    if isinstance(object, tuple | list):
+        stacked = HANDLERS[np.stack](recorder, object)
+        if dtype is not None and is_float(stacked.dtype) and not is_float(element_type(dtype)):
+            # An integer among floats keeps all of its digits.
+            stacked = HANDLERS[np.stack](recorder, [_array(recorder, item, dtype) for item in object])
+        object = laid_out(stacked)
+    a = as_array(tensor(recorder, object))
+    dtype = a.dtype if dtype is None else element_type(dtype)
+    layout = named_order(order, a.ndim, a)
+    if copy or dtype != a.dtype:
+        return copied(a, layout, dtype)
+    return a if order in (None, "K", "k") or is_dense(a, layout) else copy_unless_view(a, a, layout)
+
+
+@handles(np.asarray, np.asanyarray, always=True)
+def _as_array(recorder: Recorder, a: Any, dtype: Any = None, order: Any = None) -> Any:
+    return _array(recorder, a, dtype, copy=None, order=order)
+
+
+@handles(np.ascontiguousarray)
+def _contiguous(recorder: Recorder, a: Any, dtype: Any = None) -> Any:
+    return _as_array(recorder, at_least_1d(recorder, a), dtype, "C")
+
+
+@handles(np.asfortranarray)
+def _fortran(recorder: Recorder, a: Any, dtype: Any = None) -> Any:
+    return _as_array(recorder, at_least_1d(recorder, a), dtype, "F")
+
+
+@handles(np.copy, always=True)
+def _copy(recorder: Recorder, a: Any, order: Any = "K") -> Any:
+    return _array(recorder, a, order=order)
+
+
+@handles(".copy")
+def _copy_method(recorder: Recorder, a: Tensor, order: Any = "C") -> Tensor:
+    return copied(a, named_order(order, a.ndim, a))
+
+
+@handles(".astype", np.astype)
+def _astype(
+    recorder: Recorder, a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Any:
+    a = tensor(recorder, a)
+    if not np.can_cast(a.dtype, element_type(dtype), casting):
+        place = recorder.facts.place
+        raise ArgumentError(f"cannot cast {a.dtype} to {np.dtype(dtype)} under the rule {casting!r}, at {place}")
+    return replace(_array(recorder, a, element_type(dtype), copy=copy, order=order), scalar=a.scalar)
+
+
+@handles(".conj", ".conjugate", np.real)
+def _itself(recorder: Recorder, a: Tensor) -> Tensor:
+    return a

@@ -1,0 +1,368 @@
+"""Subscripts: integers, slices, `None`, `...`, index arrays and masks."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import ArgumentError, DataError, Unsupported
+from polysched.frontend.numpy.masks import lined_up, spread
+from polysched.frontend.numpy.shaping import expand_dims, move_axis
+from polysched.frontend.numpy.ufuncs import operation_name, resolve
+from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
+from polysched.frontend.tracing.iteration import Walk
+from polysched.frontend.tracing.layouts import gathered_order
+from polysched.frontend.tracing.narrowing import fitting, is_reduction
+from polysched.frontend.tracing.operands import copied, operand, read, shape_of, store, tensor, writable
+from polysched.frontend.tracing.record import Recorder, Shape, axes
+from polysched.frontend.tracing.shapes import aligned, broadcast, fit, iterator_order, named_order, signed_steps
+from polysched.frontend.tracing.subscripts import Subscript
+from polysched.frontend.tracing.values import (
+    HANDLERS,
+    Masked,
+    Size,
+    Tensor,
+    as_index,
+    handles,
+    is_traced,
+    normal_axis,
+    size,
+)
+from polysched.frontend.tracing.words import apply, cast, test
+from polysched.model.dtypes import BOOL, INT64
+from polysched.model.expressions import Expression, IndexValue, constant, where
+from polysched.model.index import ONE, ZERO, Index, all_of, any_of, at_least, equal, index, less, negation, select
+
+# By its position among the items, what each subscript is in terms of the axes, unless data decides it.
+_Formulas = dict[int, Index | None]
+
+
+def _items(recorder: Recorder, key: Any, rank: int) -> list[Any]:
+    """One item for each axis, apart from `None` and masks. The `...` stays as a marker after the slices it means."""
+    items = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, range) or (isinstance(item, Walk) and item.item is None):
+            limits = (size(recorder, index(limit)) for limit in (item.start, item.stop))
+            item = HANDLERS[np.arange](recorder, *limits, item.step)
+        if isinstance(item, list | tuple | np.ndarray):
+            item = operand(recorder, item if isinstance(item, np.ndarray) or len(item) else np.zeros(0, int))
+        if isinstance(item, bool | np.bool_) or (isinstance(item, Size) and item.boolean):
+            raise Unsupported("True or False as a subscript")
+        if isinstance(item, Tensor) and item.dtype.kind not in "iub":
+            raise DataError(f"an index must be an integer, not {item.dtype}, at {recorder.facts.place}")
+        if isinstance(item, Tensor) and item.scalar and (known := item.position()) is not None:
+            item = size(recorder, known)
+        elif isinstance(item, Tensor) and not item.ndim and not item.scalar:
+            item = copied(item)  # A 0-d array may change while the view lives.
+        items.append(item)
+    used = sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    gaps = [n for n, item in enumerate(items) if item is ...]
+    if used > rank or len(gaps) > 1:
+        raise DataError(f"too many indices for an array of {rank} dimensions, at {recorder.facts.place}")
+    gap = gaps[0] if gaps else len(items)
+    return items[:gap] + [slice(None)] * (rank - used) + items[gap:]
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.dtype == BOOL
+
+
+def _is_index_array(item: Any) -> bool:
+    return isinstance(item, Tensor) and not item.scalar
+
+
+def _picked_axes(items: list[Any]) -> range:
+    """The axes that the index arrays give. They take their place if they are neighbours, and otherwise come first."""
+    places = [n for n, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
+    ranks = [item.ndim for item in items if _is_index_array(item)]
+    first = 0
+    if ranks and places[-1] - places[0] == len(places) - 1:
+        first = sum(item is not ... for item in items[: places[0]])
+    return range(first, first + max(ranks, default=0))
+
+
+def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool = False) -> Tensor:
+    """The view that `items` pick. With index arrays it is none in NumPy, and must be used at once.
+
+    An index array with a formula gives an affine subscript, unless a write could then repeat an element unseen.
+    """
+    facts = recorder.facts
+    picked = broadcast(facts, *(item.extents for item in items if _is_index_array(item)))
+    first = _picked_axes(items).start
+    rank = len(picked) + sum(item is None or isinstance(item, slice) for item in items)
+    free = [axis for axis in range(rank) if not first <= axis < first + len(picked)]
+    among = axes(rank)[first : first + len(picked)]
+    tensors = {n: item for n, item in enumerate(items) if isinstance(item, Tensor)}
+    formulas = {n: item.position(aligned(facts, item.extents, picked, among)) for n, item in tensors.items()}
+    if not reading:
+        formulas = _like_slices(facts, {n: formulas[n] for n in tensors if _is_index_array(items[n])}, among, picked)
+    extents: list[Index] = []
+    point: list[Subscript] = []
+    for n, item in enumerate(items):
+        if item is None:
+            extents.append(ONE)
+        elif isinstance(item, slice):
+            start, step, extent = _slice(facts, item, array.extents[len(point)])
+            point.append(start + axes(rank)[free[len(extents)]] * step)
+            extents.append(extent)
+        elif isinstance(item, Tensor):
+            value = read(recorder, item, INT64, picked, among)
+            with facts.inside(_over(facts.scope, among, picked)):
+                if (known := formulas.get(n)) is None:
+                    point.append(_checked(recorder, value, array, len(point), signed=item.dtype.kind == "i"))
+                else:
+                    point.append(_position(recorder, known, array, len(point)))
+        elif item is not ...:
+            point.append(_position(recorder, as_index(item), array, len(point)))
+    extents[first:first] = picked
+    return array.view(extents, point)
+
+
+def _like_slices(facts: Facts, formulas: _Formulas, among: Shape, picked: Shape) -> _Formulas:
+    """The formulas that step evenly along one axis, and never count from the end.
+
+    A write with no index array left must show that its elements differ, so then every axis needs one of them.
+    """
+    kept: _Formulas = {}
+    missing = {str(at) for at, extent in zip(among, picked, strict=True) if extent != ONE}
+    for n, at in formulas.items():
+        if at is not None and at.is_affine and not any(at.calls()) and len(at.variables & set(map(str, among))) <= 1:
+            with facts.inside(_over(facts.scope, among, picked)):
+                if facts.proves(at_least(at, 0)):
+                    kept[n] = at
+                    missing -= at.variables
+    return {} if missing and len(kept) == len(formulas) else kept
+
+
+def _over(scope: Scope, point: Shape, extents: Shape) -> Scope:
+    """The scope of each point of an array, as if loops ran over it."""
+    loops = tuple(SourceLoop(str(at), str(at), 1, (ZERO, n - 1)) for at, n in zip(point, extents, strict=True))
+    limits = (all_of(at_least(at, 0), less(at, n)) for at, n in zip(point, extents, strict=True))
+    return Scope(scope.loops + loops, (*scope.conditions, *limits), scope.predicate) if loops else scope
+
+
+def _position(recorder: Recorder, at: Index, array: Tensor, axis: int) -> Subscript:
+    facts, extent = recorder.facts, array.extents[axis]
+    at = facts.linear(at, "a subscript")
+    if facts.scope.is_plainly_natural(at) and facts.scope.is_plainly_natural(extent - at - 1):
+        return at
+    inside, behind = all_of(at_least(at, 0), less(at, extent)), all_of(less(at, 0), at_least(at, -extent))
+    either = all_of(less(at, extent), at_least(at, -extent))
+    if facts.proves(inside):
+        return at
+    # A branch on data may never be taken where the index is bad, so only what typically holds is required there.
+    if at.is_affine and (facts.scope.predicate is None or _typical(facts, either)):
+        picks_a_row = extent.is_constant and not facts.varies(at)
+        case = facts.choose("a subscript", inside, behind, either, smallest=0 if picks_a_row else 2)
+        if case is not None:
+            return (at, at + extent, select(less(at, 0), at + extent, at))[case]
+        if facts.scope.predicate is None:
+            shown = facts.shown(array.extents)
+            raise DataError(f"index {at} is out of bounds for axis {axis} of shape {shown}, at {facts.place}")
+    return _checked(recorder, IndexValue(INT64, at), array, axis, signed=True)
+
+
+def _typical(facts: Facts, condition: Index) -> bool:
+    needed = facts.needs(condition)
+    return needed is not None and bool(facts.typical(needed))
+
+
+def _checked(recorder: Recorder, at: Expression, array: Tensor, axis: int, signed: bool) -> Expression:
+    facts, extent = recorder.facts, array.extents[axis]
+    # A bad index reads element zero in place of its own, so there must be one.
+    if facts.reaches(facts.scope) and not facts.require("indexing by data", at_least(extent, 1)):
+        raise DataError(f"an axis that may be empty is indexed by data, at {facts.place}")
+    zero, limit = constant(0, INT64), IndexValue(INT64, extent)
+    if signed:
+        at = where(test("less", at, zero), apply("add", at, limit), at)
+    valid = test("logical_and", test("greater_equal", at, zero), test("less", at, limit))
+    of = f" of {array.storage.name}" if array.storage.name else ""
+    return recorder.checked(at, valid, f"an index is out of bounds for axis {axis}{of}")
+
+
+def _slice(facts: Facts, part: slice, extent: Index) -> tuple[Index, int, Index]:
+    """Start, step and extent. A bound that can only make the slice empty is left as it is, and the extent negative."""
+    step = 1 if part.step is None else operator.index(part.step)
+    if step == 0:
+        raise ArgumentError(f"a slice has a step of zero, at {facts.place}")
+    # Going up, positions run from 0 to the extent; going down, from one less to -1.
+    low, high = (ZERO, extent) if step > 0 else (index(-1), extent - 1)
+
+    def bound(value: Any, lower: bool) -> Index:
+        if value is None:
+            return low if lower else high
+        at = facts.bound(as_index(value), "a slice bound")
+
+        def from_start() -> Index:
+            return at if lower else _pick(facts, at_least(high, at), at, high, facts.least)
+
+        def from_end() -> Index:
+            return _pick(facts, at_least(at + extent, low), at + extent, low, facts.greatest) if lower else at + extent
+
+        if (case := facts.choose("a slice", at_least(at, 0), less(at, 0))) is not None:
+            return from_end() if case else from_start()
+        return facts.greatest(low, facts.least(high, select(less(at, 0), at + extent, at)))
+
+    start, stop = bound(part.start, lower=step > 0), bound(part.stop, lower=step < 0)
+    count = ((stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
+    return (ZERO, step, ZERO) if count.is_constant and count.constant <= 0 else (start, step, count)
+
+
+def _pick(facts: Facts, within: Index, at: Index, limit: Index, clamp: Callable[[Index, Index], Index]) -> Index:
+    """`at` if it can be required to lie `within` its limit, else the clamped value."""
+    if facts.proves(within):
+        return at
+    if not facts.varies(within):
+        case = facts.choose("a slice", within, negation(within))
+        return clamp(at, limit) if case is None else (at, limit)[case]
+    # The last tile of `x[i:i + 4]` is whole only for some sizes. That is no case to require without an example.
+    needed = facts.needs(within)
+    if needed is None or facts.is_chancy(needed):
+        return clamp(at, limit)
+    return at if facts.require("a slice", within) else clamp(at, limit)
+
+
+@handles(operator.getitem)
+def get_item(recorder: Recorder, array: Any, key: Any) -> Any:
+    array = tensor(recorder, array)
+    items = _items(recorder, key, array.ndim)
+    if any(map(_is_mask, items)):
+        masked = _masked(recorder, array, items)
+        return replace(masked, values=copied(masked.values, named_order("K", masked.values.ndim, masked.values)))
+    view = _locate(recorder, array, items, reading=True)
+    if not view.ndim and not any(item is ... for item in items):
+        return copied(replace(view, scalar=True))
+    if indices := list(filter(_is_index_array, items)):
+        return copied(view, gathered_order(view, _picked_axes(items), indices))
+    return copied(view) if array.scalar else view
+
+
+def _masked(recorder: Recorder, array: Tensor, items: list[Any]) -> Masked:
+    """What `items` pick, as a view of `array` and a copy of the mask."""
+    at, mask = next((n, item) for n, item in enumerate(items) if _is_mask(item))
+    if sum(isinstance(item, Tensor) and (item.ndim > 0 or _is_mask(item)) for item in items) > 1:
+        raise Unsupported("a mask with other index arrays", hint="Use np.where.")
+    view = _locate(recorder, array, items[:at] + [slice(None)] * mask.ndim + items[at + 1 :])
+    after = sum(item is None or isinstance(item, slice) for item in items[at + 1 :])
+    covered = view.extents[view.ndim - after - mask.ndim : view.ndim - after]
+    if not all(recorder.facts.require("a mask", equal(a, b)) for a, b in zip(covered, mask.extents, strict=True)):
+        shapes = map(recorder.facts.shown, (mask.extents, covered))
+        raise DataError("a mask of shape {} is used on axes of shape {}, at {}".format(*shapes, recorder.facts.place))
+    places = [n for n, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
+    if places[-1] - places[0] >= len(places):  # Apart from an integer index, the mask's axis comes first.
+        start = view.ndim - after - mask.ndim
+        view = move_axis(recorder, view, range(start, start + mask.ndim), range(mask.ndim))
+        after = view.ndim - mask.ndim
+    return Masked(recorder, view, copied(mask.view(covered, axes(mask.ndim))), after)
+
+
+@handles(operator.setitem)
+def set_item(recorder: Recorder, array: Any, key: Any, value: Any) -> None:
+    items = _items(recorder, key, writable(array).ndim)
+    if isinstance(value, tuple | list) and array.dtype.kind in "iu":
+        as_given = HANDLERS[np.array] if is_traced(value) else fitting
+        value = as_given(recorder, value, array.dtype)
+    if any(map(_is_mask, items)):
+        masked = _masked(recorder, array, items)
+        store(recorder, masked.values, spread(value, masked), lined_up(masked))
+    elif any(map(_is_index_array, items)):
+        if len(items) == array.ndim and not any(isinstance(item, slice) or shape_of(item) for item in items):
+            value = fitting(recorder, value, array.dtype)  # A 0-d array counts as an integer here.
+        _scatter(recorder, array, items, operand(recorder, value))
+    else:
+        view = _locate(recorder, array, items)
+        if isinstance(value, Tensor) and _overwrites_source(view, value):
+            hint = "NumPy then reads what it has just written. Add .copy()."
+            raise Unsupported("assigning a vector to one that overlaps it with another stride", hint=hint)
+        if view.ndim or view.dtype.kind != "i" or not is_reduction(recorder, view.at(), value):
+            value = fitting(recorder, value, view.dtype)
+        store(recorder, view, value)
+
+
+def _scatter(recorder: Recorder, array: Tensor, items: list[Any], value: Any) -> None:
+    """Of the values for an index that repeats, the last stays, so they are taken in NumPy's order.
+
+    That is C's, unless each index picks one element. Then NumPy follows the memory of the indices and the values.
+    """
+    view, picked = _locate(recorder, array, items), _picked_axes(items)
+    indices = list(filter(_is_index_array, items))
+    single = all(extent == ONE for axis, extent in enumerate(view.extents) if axis not in picked)
+    if single and sum(each.ndim for each in indices) > 1 and 0 < len(shape_of(value)) <= view.ndim:
+        value = _with_rank(value, view.ndim)
+        along = value[tuple(slice(None) if axis in picked else 0 for axis in range(view.ndim))]
+        walked = [_with_rank(each, len(picked)) for each in (*indices, along)]
+        order, steps = iterator_order(len(picked), walked), list(map(signed_steps, walked))
+        down = [n for n, each in enumerate(zip(*steps, strict=True)) if min(each) < 0 and max(each) <= 0]
+
+        def in_order(a: Any, own: range) -> Tensor:
+            return move_axis(recorder, np.flip(a, tuple(own[n] for n in down)), [own[n] for n in order], own)
+
+        if down or order != tuple(range(len(picked))):
+            rank = len(picked)
+            items = [in_order(_with_rank(x, rank), range(rank)) if _is_index_array(x) else x for x in items]
+            view, value = _locate(recorder, array, items), in_order(value, picked)
+    store(recorder, view, value)
+
+
+def _with_rank(a: Tensor, rank: int) -> Tensor:
+    return expand_dims(a.recorder, a, tuple(range(rank - a.ndim)))
+
+
+def _overwrites_source(target: Tensor, source: Tensor) -> bool:
+    """Whether NumPy may write an element before it has read it, as in `x[::2] = x[:5]`.
+
+    Between vectors whose strides have one sign it makes no temporary. It goes up through memory, or down if the source
+    starts below the target, which is safe only where the strides are equal.
+    """
+    if target.storage is not source.storage or not target.ndim == source.ndim == 1:
+        return False
+    facts, (ours,), (theirs,) = target.recorder.facts, signed_steps(target), signed_steps(source)
+    if ours * theirs <= 0 or ours == theirs:
+        return False
+    written, fetched = axes(2)
+    pairs = zip(target.view((), [written]).subscripts, source.view((), [fetched]).subscripts, strict=True)
+    meet = [equal(a, b) for a, b in pairs if isinstance(a, Index) and isinstance(b, Index) and (a - b).is_affine]
+    # The positions, counted from the lowest address.
+    p, q = (at if ours > 0 else target.extents[0] - 1 - at for at in (written, fetched))
+    down = less(p * abs(ours), q * abs(theirs))
+    too_early = any_of(all_of(down, less(q, p)), all_of(negation(down), less(p, q)))
+    with facts.inside(_over(facts.scope, axes(2), target.extents * 2)):
+        return not facts.proves(negation(all_of(*meet, too_early)))
+
+
+@handles(np.ufunc.at)
+def _at(recorder: Recorder, ufunc: np.ufunc, array: Any, key: Any, value: Any) -> None:
+    """Unlike `array[key] += value`, this sees each of its own earlier writes."""
+    items = _items(recorder, key, writable(array).ndim)
+    if any(map(_is_mask, items)) or operation_name(ufunc) not in ("add", "subtract", "multiply", "maximum", "minimum"):
+        raise Unsupported(f"{ufunc.__name__}.at with these arguments")
+    items = [copied(item) if isinstance(item, Tensor) else item for item in items]
+    view, value = _locate(recorder, array, items), copied(tensor(recorder, value))
+    fit(recorder.facts, value.extents, view.extents)
+    dtype = resolve(recorder, ufunc, [view, value])[-1]
+    new = apply(ufunc.__name__, cast(view.at(), dtype), read(recorder, value, dtype, view.extents))
+    recorder.write("update", view.extents, view.at(), cast(new, array.dtype))
+
+
+@handles(np.take, ".take")
+def _take(recorder: Recorder, a: Any, indices: Any, axis: Any = None) -> Any:
+    a = tensor(recorder, a)
+    a, axis = (a.reshape(-1), 0) if axis is None else (a, normal_axis(axis, a.ndim))
+    return copied(a[(*[slice(None)] * axis, indices)])
+
+
+@handles(np.take_along_axis)
+def _take_along_axis(recorder: Recorder, arr: Any, indices: Any, axis: Any = -1) -> Any:
+    arr, indices = tensor(recorder, arr), tensor(recorder, indices)
+    axis = normal_axis(axis, arr.ndim)
+    if indices.ndim != arr.ndim or indices.dtype.kind not in "iu":
+        raise ArgumentError(f"take_along_axis needs integer indices of the array's rank, at {recorder.facts.place}")
+    others = (*arr.extents[:axis], ONE, *arr.extents[axis + 1 :])
+    shape = broadcast(recorder.facts, others, indices.extents)
+    point: list[Subscript] = list(aligned(recorder.facts, others, shape))
+    point[axis] = _checked(recorder, read(recorder, indices, INT64, shape), arr, axis, signed=True)
+    return copied(arr.view(shape, point), iterator_order(arr.ndim, [indices]))

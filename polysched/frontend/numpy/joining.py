@@ -1,0 +1,264 @@
+"""New arrays made of pieces of others: concatenation, padding, rolling, repetition and triangles."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.numpy.shaping import (
+    at_least_1d,
+    at_least_2d,
+    diagonal,
+    expand_dims,
+    given_extents,
+    move_axis,
+    reshape,
+)
+from polysched.frontend.tracing.layouts import contiguous_order, joined_order, may_overlap
+from polysched.frontend.tracing.narrowing import fitting
+from polysched.frontend.tracing.operands import (
+    common_type,
+    converted,
+    copied,
+    deliver,
+    element_type,
+    operand,
+    read,
+    tensor,
+    writable,
+)
+from polysched.frontend.tracing.record import Recorder, axes, guarded
+from polysched.frontend.tracing.shapes import guessed_from, in_c_order, iterator_order, named_order
+from polysched.frontend.tracing.values import (
+    HANDLERS,
+    Tensor,
+    as_index,
+    handles,
+    is_python_number,
+    normal_axis,
+    size,
+    unrolled,
+    whole,
+)
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import Expression, constant, where
+from polysched.model.index import ONE, ZERO, Index, all_of, at_least, equal, less, select
+
+
+def _parts(recorder: Recorder, arrays: Any) -> list[Tensor]:
+    return [tensor(recorder, arrays[n]) for n in unrolled(len(arrays))]
+
+
+@handles(np.concatenate)
+def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    facts, parts = recorder.facts, _parts(recorder, arrays)
+    if axis is None:
+        if dtype is None and any(map(is_python_number, arrays)):  # Only here may one stand, and it is weak.
+            dtype = common_type(*(operand(recorder, each) for each in arrays))
+            parts = [converted(recorder, operand(recorder, each), dtype) for each in arrays]
+        parts, axis = [reshape(recorder, part, -1) for part in parts], 0
+    first = parts[0]
+    axis, point = normal_axis(axis, first.ndim), axes(first.ndim)
+    for part in parts:
+        pairs = [pair for n, pair in enumerate(zip(first.extents, part.extents, strict=False)) if n != axis]
+        if part.ndim != first.ndim or not all(facts.require("joining arrays", equal(*pair)) for pair in pairs):
+            shapes = f"{facts.shown(first.extents)} and {facts.shown(part.extents)}"
+            raise ArgumentError(f"shapes {shapes} cannot be joined along axis {axis}, at {facts.place}")
+    dtype = common_type(*parts) if dtype is None else element_type(dtype)
+    if not all(np.can_cast(part.dtype, dtype, "same_kind") for part in parts):
+        raise ArgumentError(f"the arrays joined at {facts.place} cannot be cast to {dtype}")
+    starts = list(accumulate((facts.length(part.extents[axis]) for part in parts), initial=ZERO))
+
+    def pieces(low: int, high: int) -> Expression:
+        if high - low > 1:
+            middle = (low + high) // 2
+            return where(less(point[axis], starts[middle]), pieces(low, middle), pieces(middle, high))
+        if starts[low] == starts[high]:
+            return constant(0, dtype)
+        limits = [at_least(point[axis], starts[low])] * (low > 0) + [less(point[axis], starts[high])] * (
+            high < len(parts)
+        )
+        at = [position - starts[low] if n == axis else position for n, position in enumerate(point)]
+        return guarded(read(recorder, parts[low], dtype, parts[low].extents, at), all_of(*limits))
+
+    extents = (*first.extents[:axis], starts[-1], *first.extents[axis + 1 :])
+    if out is not None and any(may_overlap(writable(out), part) for part in parts):
+        if out.shape != tuple(size(recorder, facts.length(extent)) for extent in extents):
+            raise ArgumentError(f"out= has not the shape {facts.shown(extents)}, at {facts.place}")
+        for part, start in zip(parts, starts, strict=False):  # NumPy reads each after it has written those before.
+            deliver(recorder, part, out.view(part.extents, _moved(out, axis, point[axis] + start)))
+        return out
+    joined = recorder.define(pieces(0, len(parts)), extents, joined_order(parts))
+    return deliver(recorder, whole(recorder, joined), out)
+
+
+@handles(np.stack)
+def _stack(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, Tensor) and dtype is None and (out is None or arrays.storage is not writable(out).storage):
+        part = move_axis(recorder, arrays.view((ONE, *arrays.extents[1:]), _moved(arrays, 0, ZERO)), 0, axis)
+        return deliver(recorder, copied(move_axis(recorder, arrays, 0, axis), joined_order([part])), out)
+    parts = _parts(recorder, arrays)
+    return _concatenate(recorder, [expand_dims(recorder, a, axis) for a in parts], axis, out, dtype=dtype)
+
+
+@handles(np.hstack)
+def _hstack(recorder: Recorder, tup: Any) -> Any:
+    parts = [at_least_1d(recorder, a) for a in tup]
+    return _concatenate(recorder, parts, int(parts[0].ndim > 1))
+
+
+@handles(np.vstack)
+def _vstack(recorder: Recorder, tup: Any) -> Any:
+    return _concatenate(recorder, [at_least_2d(recorder, a) for a in tup])
+
+
+@handles(np.split)
+def _split(recorder: Recorder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
+    ary = tensor(recorder, ary)
+    axis, cuts = normal_axis(axis, ary.ndim), indices_or_sections
+    if not isinstance(cuts, tuple | list):
+        count, extent = operator.index(cuts), recorder.facts.length(ary.extents[axis])
+        if count < 1 or not recorder.facts.require("split", equal(extent % count, 0)):
+            raise ArgumentError(f"an axis of extent {extent} has no {count} equal parts, at {recorder.facts.place}")
+        extents = [extent // count if n == axis else whole for n, whole in enumerate(ary.extents)]
+        return [ary.view(extents, _moved(ary, axis, axes(ary.ndim)[axis] + extents[axis] * n)) for n in unrolled(count)]
+    return [ary[(*[slice(None)] * axis, slice(a, b))] for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
+
+
+def _moved(a: Tensor, axis: int, position: Index) -> list[Index]:
+    return [position if n == axis else at for n, at in enumerate(axes(a.ndim))]
+
+
+@handles(np.roll)
+def _roll(recorder: Recorder, a: Any, shift: Any, axis: Any = None) -> Tensor:
+    facts, a = recorder.facts, tensor(recorder, a)
+    if axis is None and a.ndim != 1:
+        return reshape(recorder, _roll(recorder, reshape(recorder, a, -1), shift), a.shape)
+    shifts, along = (list(x) if isinstance(x, tuple | list) else [x] for x in (shift, axis or 0))
+    count = max(len(shifts), len(along))
+    order = named_order("K", a.ndim, a)
+    for by, each in zip(shifts * (count // len(shifts)), along * (count // len(along)), strict=True):
+        n = normal_axis(each, a.ndim)
+        extent, at = a.extents[n], axes(a.ndim)[n] - as_index(by)
+        small = all_of(at_least(extent, as_index(by)), at_least(extent, -as_index(by)))
+        # One turn at most is affine for any extent, and `%` only for a constant one.
+        if not extent.is_constant and as_index(by).is_constant and (abs(by) <= 1 or facts.settled("roll", small)):
+            at = select(less(at, 0), at + extent, at) if by > 0 else select(less(at, extent), at, at - extent)
+        else:
+            at %= extent
+        a = a.view(a.extents, _moved(a, n, at))
+    return copied(a, order)
+
+
+@handles(np.repeat, ".repeat")
+def _repeat(recorder: Recorder, a: Any, repeats: Any, axis: Any = None) -> Tensor:
+    a, axis = (reshape(recorder, a, -1), 0) if axis is None else (tensor(recorder, a), axis)
+    axis, (count,) = normal_axis(axis, a.ndim), given_extents(recorder, (repeats,))
+    extents = list(a.extents)
+    extents[axis] = recorder.facts.bound(recorder.facts.length(extents[axis]) * count, "an extent")
+    return copied(a.view(extents, _moved(a, axis, axes(a.ndim)[axis] // count)))
+
+
+@handles(np.tile)
+def _tile(recorder: Recorder, A: Any, reps: Any) -> Tensor:
+    facts, a, counts = recorder.facts, tensor(recorder, A), given_extents(recorder, reps)
+    if len(counts) > a.ndim:
+        a = expand_dims(recorder, a, tuple(range(len(counts) - a.ndim)))
+    order = guessed_from([a], tuple(range(a.ndim)))
+    # With nothing to repeat, NumPy makes a copy that keeps the layout.
+    if not in_c_order(a) and (once := facts.settled("np.tile", all_of(*(equal(n, 1) for n in counts)))) is not False:
+        order = guessed_from([a], named_order("K", a.ndim, a), doubt=once is None)
+    extents, point = list(a.extents), list(axes(a.ndim))
+    for axis, count in enumerate(counts, a.ndim - len(counts)):
+        if count != as_index(1):
+            point[axis] %= extents[axis]
+            extents[axis] = facts.bound(facts.length(extents[axis]) * count, "an extent")
+    return copied(a.view(extents, point), order)
+
+
+@handles(np.pad)
+def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Tensor:
+    facts, array = recorder.facts, tensor(recorder, array)
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
+        raise Unsupported(f"np.pad with mode={mode!r} or with several constants")
+    extents, point, inside = [], [], []
+    for extent, at, (before, after) in zip(
+        array.extents, axes(array.ndim), _widths(recorder, pad_width, array.ndim), strict=True
+    ):
+        extent, at = facts.length(extent), at - before
+        extents.append(before + extent + after)
+        if before != ZERO or after != ZERO:
+            least = {"constant": ZERO, "edge": as_index(1)}.get(
+                mode, facts.greatest(before, after) + (mode == "reflect")
+            )
+            if not facts.require("np.pad", at_least(extent, least)):
+                raise Unsupported(f"np.pad with mode={mode!r} and an axis shorter than its padding")
+            inside += [at_least(at, 0), less(at, extent)]
+            sides = {
+                "edge": (ZERO, extent - 1),
+                "wrap": (at + extent, at - extent),
+                "reflect": (-at, 2 * extent - 2 - at),
+                "symmetric": (-at - 1, 2 * extent - 1 - at),
+            }
+            if mode in sides:
+                at = select(less(at, 0), sides[mode][0], select(less(at, extent), at, sides[mode][1]))
+        point.append(at)
+    value: Expression = array.at(point)
+    if mode == "constant":
+        fill = read(recorder, fitting(recorder, operand(recorder, constant_values), array.dtype), array.dtype)
+        value = where(all_of(*inside), guarded(value, all_of(*inside)), fill)
+    return whole(recorder, recorder.define(value, tuple(extents), contiguous_order(array)))
+
+
+def _widths(recorder: Recorder, widths: Any, rank: int) -> Sequence[tuple[Index, ...]]:
+    """A pair for each axis, from a number, a pair, or pairs."""
+    nested = isinstance(widths, tuple | list) and isinstance(widths[0], tuple | list)
+    pairs = [
+        tuple(map(recorder.facts.length, given_extents(recorder, pair))) for pair in (widths if nested else [widths])
+    ]
+    return [pair * (2 // len(pair)) for pair in pairs] * (rank if len(pairs) == 1 else 1)
+
+
+def _triangle(lower: bool, recorder: Recorder, m: Any, k: Any = 0) -> Tensor:
+    m = tensor(recorder, m)
+    if m.ndim < 2:
+        raise Unsupported("a triangle of an array with fewer than two dimensions")
+    row, column = axes(m.ndim)[-2:]
+    kept = at_least(row + as_index(k), column) if lower else at_least(column, row + as_index(k))
+    mask = whole(recorder, recorder.allocate(BOOL, m.extents[-2:]))  # NumPy's has a say in the layout.
+    order = iterator_order(m.ndim, [mask, m])
+    return whole(recorder, recorder.define(where(kept, m.at(), constant(0, m.dtype)), m.extents, order))
+
+
+HANDLERS.update({np.tril: partial(_triangle, True), np.triu: partial(_triangle, False)})
+
+
+@handles(np.diag)
+def _diag(recorder: Recorder, v: Any, k: Any = 0) -> Tensor:
+    v, k = tensor(recorder, v), operator.index(k)
+    if v.ndim == 2:
+        return diagonal(recorder, v, k)
+    (extent,), (row, column) = v.extents, axes(2)
+    on = equal(row + k, column)
+    value = where(on, guarded(v.at([row if k >= 0 else column]), on), constant(0, v.dtype))
+    return whole(recorder, recorder.define(value, (recorder.facts.length(extent) + abs(k),) * 2))
+
+
+@handles(np.diff)
+def _diff(recorder: Recorder, a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+    a = tensor(recorder, a)
+    if n and (prepend is not None or append is not None):
+        edge = tuple(1 if k == normal_axis(axis, a.ndim) else extent for k, extent in enumerate(a.shape))
+        parts = (tensor(recorder, part) for part in (prepend, a, append) if part is not None)
+        a = _concatenate(recorder, [part if part.ndim else np.broadcast_to(part, edge) for part in parts], axis)
+    before = (slice(None),) * normal_axis(axis, a.ndim)
+    for _ in unrolled(n):
+        later, earlier = a[(*before, slice(1, None))], a[(*before, slice(-1))]
+        a = later != earlier if a.dtype == np.bool_ else later - earlier
+    return a

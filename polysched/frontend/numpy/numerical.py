@@ -1,0 +1,177 @@
+"""NumPy's numerical analysis and statistics, in terms of slices, products and sums."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import Unsupported
+from polysched.frontend.numpy.positions import count_before, provided, rises, vector
+from polysched.frontend.numpy.shaping import at_least_2d, move_axis
+from polysched.frontend.tracing.layouts import laid_out
+from polysched.frontend.tracing.operands import operand, shape_of, tensor
+from polysched.frontend.tracing.record import Recorder
+from polysched.frontend.tracing.shapes import named_order
+from polysched.frontend.tracing.values import HANDLERS, as_index, handles, normal_axes, normal_axis
+from polysched.model.dtypes import FLOAT64, is_float
+from polysched.model.index import all_of, at_least, equal
+
+
+def _along(a: Any, axis: int, start: int | None, stop: int | None) -> Any:
+    return a[(*[slice(None)] * axis, slice(start, stop))]
+
+
+def _floats(recorder: Recorder, value: Any) -> Any:
+    a = tensor(recorder, value)
+    return a if is_float(a.dtype) else a.astype(FLOAT64)
+
+
+@handles(np.gradient)
+def _gradient(recorder: Recorder, f: Any, *spacings: Any, axis: Any = None) -> Any:
+    f = _floats(recorder, f)
+    over = normal_axes(axis, f.ndim)
+    if any(shape_of(operand(recorder, step)) for step in spacings):
+        raise Unsupported("np.gradient with coordinates", hint="Give one spacing for each axis.")
+    slopes = []
+    for n, step in zip(over, spacings if spacings[1:] else (spacings or (1.0,)) * len(over), strict=True):
+        if not recorder.facts.require("a gradient", at_least(f.extents[n], 2)):
+            raise ValueError("A gradient needs two elements along each axis.")
+        first = (_along(f, n, 1, 2) - _along(f, n, 0, 1)) / step
+        inner = (_along(f, n, 2, None) - _along(f, n, None, -2)) / (2.0 * step)
+        last = (_along(f, n, -1, None) - _along(f, n, -2, -1)) / step
+        joined: Any = np.concatenate([first, inner, last], n, dtype=f.dtype)
+        slopes.append(laid_out(joined, named_order("K", f.ndim, f)))
+    return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+@handles(np.trapezoid)
+def _trapezoid(recorder: Recorder, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+    y = tensor(recorder, y)
+    n = normal_axis(axis, y.ndim)
+    if x is not None:
+        x = tensor(recorder, x)
+        dx = np.diff(x)[(..., *[None] * (y.ndim - n - 1))] if x.ndim == 1 else np.diff(x, axis=axis)
+    return (dx * (_along(y, n, 1, None) + _along(y, n, None, -1)) / 2.0).sum(axis)
+
+
+@handles(np.interp)
+def _interpolate(recorder: Recorder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    is_sorted = rises(vector(recorder, xp))
+    x, xp, fp = (tensor(recorder, each).astype(FLOAT64, "C") for each in (x, xp, fp))
+    if fp.ndim != 1 or not recorder.facts.require("interp", equal(xp.extents[0], fp.extents[0])):
+        raise ValueError("xp and fp must be vectors of one length.")
+    after = count_before(recorder, xp, x, "right", is_sorted, "interp")
+    low, high = np.maximum(after - 1, 0), np.minimum(after, xp.shape[0] - 1)
+    slope = (fp[high] - fp[low]) / (xp[high] - xp[low])
+    # As in NumPy, an infinity at one end of a piece does not spoil what the other end gives.
+    forward, backward = (slope * (x - xp[end]) + fp[end] for end in (low, high))
+    inside = np.select([x == xp[low], forward == forward, fp[low] == fp[high]], [fp[low], forward, fp[low]], backward)
+    ends = [fp[0] if left is None else left, fp[-1] if right is None else right]
+    return np.select([x < xp[0], x > xp[-1], (x != x) & (xp.shape[0] > 1)], [*ends, x], inside)[()]
+
+
+@handles(np.polyval)
+def _polynomial(recorder: Recorder, p: Any, x: Any) -> Any:
+    x = tensor(recorder, x)
+    value = np.zeros_like(x)
+    for coefficient in tensor(recorder, p):
+        value = value * x + coefficient
+    return value
+
+
+@handles(np.cross)
+def _cross(recorder: Recorder, a: Any, b: Any, *, axis: Any = -1) -> Any:
+    a, b = (move_axis(recorder, each, axis, -1) for each in (a, b))
+    if not all(recorder.facts.require("a cross product", equal(each.extents[-1], 3)) for each in (a, b)):
+        raise Unsupported("a cross product in other than three dimensions")
+    parts = [a[..., j] * b[..., k] - a[..., k] * b[..., j] for j, k in ((1, 2), (2, 0), (0, 1))]
+    return move_axis(recorder, laid_out(HANDLERS[np.stack](recorder, parts, -1)), -1, axis)
+
+
+@handles(np.kron)
+def _kronecker(recorder: Recorder, a: Any, b: Any) -> Any:
+    a, b = tensor(recorder, a), tensor(recorder, b)
+    rank = max(a.ndim, b.ndim)
+    a, b = (each[(*[None] * (rank - each.ndim), ...)] for each in (a, b))
+    blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
+    return blocks.reshape(tuple(map(operator.mul, a.shape, b.shape)))
+
+
+@handles(np.linalg.matrix_power)
+def _matrix_power(recorder: Recorder, a: Any, n: Any) -> Any:
+    if (n := operator.index(n)) < 1:
+        raise Unsupported("a matrix power below 1")
+    if a.ndim < 2 or not recorder.facts.require("a matrix power", equal(*a.extents[-2:])):
+        raise ValueError("A matrix power needs square matrices.")
+    if n == 3:
+        return a @ a @ a
+    squares = [a]
+    while len(squares) < n.bit_length():
+        squares.append(squares[-1] @ squares[-1])
+    return reduce(operator.matmul, (square for bit, square in enumerate(squares) if n >> bit & 1))
+
+
+@handles(np.average)
+def _average(recorder: Recorder, a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+    a = tensor(recorder, a)
+    if weights is None:
+        return a.mean(axis, keepdims=keepdims)
+    weights = tensor(recorder, weights)
+    over = normal_axes(axis, a.ndim)
+    if weights.ndim == len(over) == 1 < a.ndim:
+        weights = np.expand_dims(weights, [n for n in range(a.ndim) if n not in over])
+    elif weights.shape != a.shape:
+        raise ValueError("The weights must have the array's shape, or lie along its axis.")
+    dtype = np.result_type(a.dtype, weights.dtype, *([] if is_float(a.dtype) else [FLOAT64]))
+    if not recorder.facts.require("an average", all_of(*(equal(a.extents[n], weights.extents[n]) for n in over))):
+        raise ValueError("The weights must have the length of the axis.")
+    scale = weights.sum(axis, dtype, keepdims=keepdims)
+    scale = provided(scale, scale != 0, "the weights of an average sum to zero")
+    total = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims)
+    return total / scale
+
+
+@handles(np.cov)
+def _covariance(recorder: Recorder, m: Any, y: Any = None, rowvar: bool = True, *, ddof: Any = 1) -> Any:
+    parts = [at_least_2d(recorder, tensor(recorder, m) if rowvar else np.transpose(tensor(recorder, m)))]
+    if y is not None:
+        y = at_least_2d(recorder, y)
+        parts.append(y if rowvar or y.shape[0] == 1 else y.T)
+    if any(part.ndim > 2 for part in parts):
+        raise ValueError("A covariance takes vectors or matrices.")
+    rows: Any = np.concatenate([part.astype(FLOAT64) for part in parts])
+    centred = rows - rows.mean(1, keepdims=True)
+    freedom = HANDLERS[max](recorder, rows.shape[1] - ddof, 0)
+    return np.squeeze(centred @ centred.T * np.divide(1, freedom))
+
+
+@handles(np.corrcoef)
+def _correlation(recorder: Recorder, x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    found = _covariance(recorder, x, y, rowvar)
+    if not found.ndim:
+        return found / found
+    deviations = np.sqrt(np.diag(found))
+    return np.clip(found / deviations[:, None] / deviations, -1, 1)
+
+
+@handles(np.logspace)
+def _log_space(
+    recorder: Recorder, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0
+) -> Any:
+    return np.power(base, HANDLERS[np.linspace](recorder, start, stop, num, endpoint))
+
+
+def _window(weights: tuple[float, ...], recorder: Recorder, M: Any) -> Any:
+    """A sum of cosines."""
+    angles = np.pi * HANDLERS[np.arange](recorder, 1 - M, M, 2) / HANDLERS[max](recorder, M - 1, 1)
+    window = sum((weight * np.cos(k * angles) for k, weight in enumerate(weights[1:], 1)), weights[0])
+    # A window of one point is 1, which the weights may miss by a rounding.
+    is_exact = reduce(operator.add, weights) == 1 or recorder.facts.proves(at_least(as_index(M), 2))
+    return window if is_exact else np.where(M == 1, 1.0, window)
+
+
+for _function, _weights in (np.hanning, (0.5, 0.5)), (np.hamming, (0.54, 0.46)), (np.blackman, (0.42, 0.5, 0.08)):
+    handles(_function)(partial(_window, _weights))

@@ -1,0 +1,189 @@
+"""Arrays of positions: grids, and where values fall among others."""
+
+from __future__ import annotations
+
+import math
+import operator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import DataError, Unsupported
+from polysched.frontend.numpy.shaping import given_extents
+from polysched.frontend.tracing.layouts import laid_out, restricted
+from polysched.frontend.tracing.operands import tensor
+from polysched.frontend.tracing.record import Recorder, axes
+from polysched.frontend.tracing.shapes import Guessed, kept_order, named_order
+from polysched.frontend.tracing.values import (
+    HANDLERS,
+    SUBSCRIPTS,
+    Tensor,
+    handles,
+    is_traced,
+    normal_axes,
+    normal_axis,
+    whole,
+)
+from polysched.model.dtypes import INT64
+from polysched.model.expressions import IndexValue, constant
+
+MAX_RANKED = 128
+
+
+def coordinates(recorder: Recorder, shape: Any, dtype: Any) -> list[Tensor]:
+    """For each axis, an array of this shape that holds the position along it."""
+    extents = given_extents(recorder, shape)
+    counts = (whole(recorder, recorder.define(IndexValue(INT64, at), extents)) for at in axes(len(extents)))
+    return [count.astype(dtype, copy=False) for count in counts]
+
+
+@handles(np.indices, always=True)
+def _indices(recorder: Recorder, dimensions: Any, dtype: Any = int) -> Any:
+    return HANDLERS[np.stack](recorder, coordinates(recorder, dimensions, dtype))
+
+
+@handles(np.ix_)
+def _open_mesh(recorder: Recorder, *lines: Any) -> tuple[Any, ...]:
+    arrays = [tensor(recorder, line) for line in lines]
+    if any(line.ndim != 1 or line.dtype.kind not in "iu" for line in arrays):
+        raise Unsupported("np.ix_ of anything but vectors of integers")
+    return tuple(line[(*[None] * n, ..., *[None] * (len(lines) - n - 1))] for n, line in enumerate(arrays))
+
+
+def _grid(dense: bool, recorder: Recorder, key: Any) -> Any:
+    """`np.mgrid[...]` and `np.ogrid[...]`"""
+    parts = key if isinstance(key, tuple) else (key,)
+    lines = [
+        HANDLERS[np.arange](recorder, part.start, part.stop, 1 if part.step is None else part.step) for part in parts
+    ]
+    if any(line.dtype != INT64 for line in lines):
+        raise Unsupported("a grid over floats", hint="Use np.meshgrid of np.linspace.")
+    if not isinstance(key, tuple):
+        return lines[0]
+    return np.stack(np.meshgrid(*lines, indexing="ij")) if dense else _open_mesh(recorder, *lines)
+
+
+SUBSCRIPTS.update({type(np.mgrid): partial(_grid, True), type(np.ogrid): partial(_grid, False)})
+
+
+@handles(np.diag_indices, always=True)
+def _diagonal_indices(recorder: Recorder, n: Any, ndim: Any = 2) -> tuple[Any, ...]:
+    return (HANDLERS[np.arange](recorder, n),) * operator.index(ndim)
+
+
+handles(np.diag_indices_from)(lambda recorder, arr: _diagonal_indices(recorder, len(arr), arr.ndim))
+
+
+@handles(np.unravel_index)
+def _unravel(recorder: Recorder, indices: Any, shape: Any) -> tuple[Any, ...]:
+    rest: Any = tensor(recorder, indices).astype(INT64, casting="same_kind")
+    digits = []
+    for extent in shape[:0:-1]:
+        rest, digit = np.divmod(rest, extent)
+        digits.append(digit)
+    found = (_below(recorder, rest, shape[0], "an index is out of bounds for unravel_index"), *digits[::-1])
+    # NumPy interleaves several in one array, so that none is contiguous.
+    return tuple(laid_out(each, Guessed(each.storage.order)) if digits else each for each in found)
+
+
+def _below(recorder: Recorder, values: Any, limit: Any, fault: str) -> Tensor:
+    return provided(values, (values >= 0) & (values < limit), fault)
+
+
+def provided(values: Tensor, valid: Tensor, fault: str) -> Tensor:
+    """A copy of `values`, and a fault of the run unless `valid`, which has their shape, holds everywhere."""
+    recorder = values.recorder
+    checked = recorder.checked(values.at(), valid.at(), fault)
+    return whole(recorder, recorder.define(checked, values.extents, kept_order(values.ndim, [values])), values.scalar)
+
+
+@handles(np.put_along_axis)
+def _put_along_axis(recorder: Recorder, arr: Any, indices: Any, values: Any, axis: Any) -> None:
+    key = list(_open_mesh(recorder, *(HANDLERS[np.arange](recorder, extent) for extent in arr.shape)))
+    if (indices := tensor(recorder, indices)).ndim != arr.ndim:
+        raise ValueError("The indices must have the array's rank.")
+    key[normal_axis(axis, arr.ndim)] = indices
+    arr[tuple(key)] = values
+
+
+@handles(np.bincount)
+def _bin_count(recorder: Recorder, x: Any, weights: Any = None, minlength: Any = None) -> Any:
+    if minlength is None:
+        raise Unsupported("np.bincount without minlength", hint="The length of its result depends on data.")
+    if (x := tensor(recorder, x)).ndim != 1:
+        raise ValueError("np.bincount takes a vector.")
+    counts = HANDLERS[np.zeros](recorder, minlength, INT64 if weights is None else float)
+    bins = _below(recorder, x, minlength, "a value of bincount is negative or not below minlength")
+    np.add.at(counts, bins, 1 if weights is None else weights)
+    return counts
+
+
+def vector(recorder: Recorder, table: Any) -> Any:
+    """A table to search. A constant one stays NumPy's, so that its order is checked while tracing."""
+    table = tensor(recorder, table) if is_traced(table) else np.asarray(table)
+    if table.ndim != 1:
+        raise ValueError("The table to search must be a vector.")
+    return table
+
+
+def rises(table: Any) -> Any:
+    """Whether a table is sorted, with no NaN unless that is its one value."""
+    return (table[:-1] <= table[1:]).all()
+
+
+def count_before(recorder: Recorder, table: Any, keys: Any, side: str, is_sorted: Any, function: str) -> Any:
+    """Where `keys` go in `table`, by counting, which suits the short tables that are searched for many values.
+
+    NaN sorts last. In a table that is out of order, NumPy's answer turns on the path of its search, so that is a fault.
+    """
+    fault, start = f"the table of {function} is out of order", None
+    if is_traced(is_sorted):
+        # Each count starts from a zero that is checked once.
+        start = whole(recorder, recorder.define(recorder.checked(constant(0, INT64), is_sorted.at(), fault)), True)
+        start.storage.pinned = True
+    elif not is_sorted:
+        raise DataError(f"{fault} at {recorder.facts.place}")
+    table, keys = tensor(recorder, table), tensor(recorder, keys)[..., None]
+    if {"left": True, "right": False}[side]:
+        before = ~(table >= keys) & (table == table)
+    else:
+        before = (table <= keys) | (keys != keys)
+    return laid_out(before).sum(-1, initial=start)
+
+
+@handles(np.searchsorted, ".searchsorted")
+def _search_sorted(recorder: Recorder, a: Any, v: Any, side: str = "left") -> Any:
+    table = vector(recorder, a)
+    is_sorted = ((table[:-1] <= table[1:]) | (table[1:] != table[1:])).all()
+    return count_before(recorder, table, v, side, is_sorted, "searchsorted")
+
+
+@handles(np.digitize)
+def _digitize(recorder: Recorder, x: Any, bins: Any, right: bool = False) -> Any:
+    bins, side = vector(recorder, bins), "left" if right else "right"
+    is_sorted, bins = rises(bins) | rises(bins[::-1]), tensor(recorder, bins)
+    rising = count_before(recorder, bins, x, side, is_sorted, "digitize")
+    falling = count_before(recorder, bins[::-1], x, side, True, "digitize")
+    return np.where((bins[0] <= bins[-1]) | (bins.shape[0] == 1), rising, bins.shape[0] - falling)[()]
+
+
+@handles(np.median)
+def _median(recorder: Recorder, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    """An element's rank is counted, which suits a filter's window and takes too long for a long axis."""
+    a = tensor(recorder, a)
+    over = normal_axes(axis, a.ndim)
+    count = math.prod(operator.index(a.shape[n]) for n in over)
+    if not 1 <= count <= MAX_RANKED:
+        raise Unsupported(f"a median of {count} values", hint=f"It takes from 1 to {MAX_RANKED}.")
+    kept = [extent for n, extent in enumerate(a.shape) if n not in over]
+    lines = np.moveaxis(a, over, range(-len(over), 0)).reshape((*kept, count))
+    # The value of rank k is the least that more than k values do not exceed. A NaN makes it NaN.
+    reached = (lines[..., None, :] <= lines[..., None]).sum(-1, np.int32)
+    greatest = lines.max(-1, keepdims=True)
+    middle = [np.where(reached > k, lines, greatest).min(-1) for k in sorted({(count - 1) // 2, count // 2})]
+    # NumPy partitions a copy: of the array for one axis, and otherwise of the lines.
+    others = [n for n in range(a.ndim) if n not in over]
+    source, left = (a, others) if len(over) == 1 else (lines, list(range(len(others))))
+    found = laid_out(np.stack(middle).mean(0), restricted(named_order("K", source.ndim, source), left))
+    return found.reshape([1 if n in over else extent for n, extent in enumerate(a.shape)]) if keepdims else found

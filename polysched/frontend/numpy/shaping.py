@@ -1,0 +1,312 @@
+"""Views that rearrange axes, reshapes, and the functions that join arrays or move their elements."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.tracing.facts import Facts
+from polysched.frontend.tracing.layouts import has_fixed_layout, is_dense, merges
+from polysched.frontend.tracing.operands import copied, tensor
+from polysched.frontend.tracing.record import Recorder, Shape, axes
+from polysched.frontend.tracing.shapes import (
+    Guessed,
+    Order,
+    aligned,
+    broadcast,
+    fit,
+    guessed_from,
+    in_c_order,
+    may_be_unit,
+    named_order,
+)
+from polysched.frontend.tracing.values import (
+    ATTRIBUTES,
+    Size,
+    Tensor,
+    as_index,
+    handles,
+    normal_axes,
+    normal_axis,
+    size,
+)
+from polysched.model.arrays import dense_strides
+from polysched.model.index import ONE, ZERO, Index, at_least, equal, product, total
+
+
+def given_extents(recorder: Recorder, shape: Any) -> Shape:
+    """The extents of a shape that the user wrote."""
+    extents = []
+    for item in shape if isinstance(shape, tuple | list) else (shape,):
+        extent = recorder.facts.bound(as_index(item), "an extent")
+        if not recorder.facts.require("an extent", at_least(extent, 0)):
+            raise ArgumentError(f"the extent {extent} is negative, at {recorder.facts.place}")
+        extents.append(_unclamped(extent))
+    return tuple(extents)
+
+
+def _unclamped(extent: Index) -> Index:
+    """The inverse of `Facts.length`."""
+    atom = extent.atom
+    if atom is None or isinstance(atom, str) or atom.operator != "max" or len(atom.operands) != 2:
+        return extent
+    return total(atom.operands) if ZERO in atom.operands else extent
+
+
+@handles(np.shape)
+def _shape(recorder: Recorder, a: Any) -> tuple[Size | int, ...]:
+    return tuple(size(recorder, recorder.facts.length(extent)) for extent in tensor(recorder, a).extents)
+
+
+@handles(np.size)
+def _size(recorder: Recorder, a: Any, axis: Any = None) -> Size | int:
+    shape = _shape(recorder, a)
+    counted = (recorder.facts.polynomial(as_index(shape[n])) for n in normal_axes(axis, len(shape)))
+    return size(recorder, product(counted))
+
+
+@handles(np.ndim)
+def _ndim(recorder: Recorder, a: Any) -> int:
+    return tensor(recorder, a).ndim
+
+
+@handles(np.transpose)
+def transpose(recorder: Recorder, a: Any, axes: Any = None) -> Tensor:
+    a = tensor(recorder, a)
+    order = range(a.ndim)[::-1] if axes is None else normal_axes(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ArgumentError(f"the axes {axes} do not fit an array of {a.ndim} dimensions, at {recorder.facts.place}")
+    return _arranged(a, order)
+
+
+def _arranged(a: Tensor, sources: Sequence[int | None]) -> Tensor:
+    """The view whose axes are these axes of `a`, or new ones of extent 1. Those left out are read at zero."""
+    if not sources and not a.ndim:
+        return a
+    point = [axes(len(sources))[sources.index(axis)] if axis in sources else ZERO for axis in range(a.ndim)]
+    return as_array(a).view([ONE if axis is None else a.extents[axis] for axis in sources], point)
+
+
+def as_array(a: Tensor) -> Tensor:
+    """`a`, or a 0-d array with its value: no view may write to a scalar."""
+    return replace(copied(a), scalar=False, weak=False) if a.scalar else a
+
+
+@handles(".transpose")
+def _transpose_method(recorder: Recorder, a: Tensor, *order: Any) -> Tensor:
+    packed = len(order) == 1 and not isinstance(order[0], int)
+    return transpose(recorder, a, order[0] if packed else order or None)
+
+
+@handles(np.swapaxes, ".swapaxes")
+def swap_axes(recorder: Recorder, a: Any, axis1: Any, axis2: Any) -> Tensor:
+    a = tensor(recorder, a)
+    first, second = normal_axis(axis1, a.ndim), normal_axis(axis2, a.ndim)
+    return _arranged(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+
+
+@handles(np.moveaxis)
+def move_axis(recorder: Recorder, a: Any, source: Any, destination: Any) -> Tensor:
+    a = tensor(recorder, a)
+    moved = dict(zip(normal_axes(destination, a.ndim), normal_axes(source, a.ndim), strict=True))
+    others = (axis for axis in range(a.ndim) if axis not in moved.values())
+    return _arranged(a, [moved[axis] if axis in moved else next(others) for axis in range(a.ndim)])
+
+
+@handles(np.expand_dims)
+def expand_dims(recorder: Recorder, a: Any, axis: Any) -> Tensor:
+    a = tensor(recorder, a)
+    rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    new, old = normal_axes(axis, rank), iter(range(a.ndim))
+    return _arranged(a, [None if n in new else next(old) for n in range(rank)])
+
+
+@handles(np.squeeze, ".squeeze")
+def _squeeze(recorder: Recorder, a: Any, axis: Any = None) -> Tensor:
+    a = tensor(recorder, a)
+    units = [n for n in normal_axes(axis, a.ndim) if _is_unit(recorder.facts, a.extents[n], axis is not None)]
+    return _arranged(a, [n for n in range(a.ndim) if n not in units])
+
+
+def _is_unit(facts: Facts, extent: Index, must: bool) -> bool:
+    if not must:
+        return facts.decide("squeeze", equal(extent, 1))
+    if not facts.require("squeeze", equal(extent, 1)):
+        raise ArgumentError(f"an axis of extent {extent} cannot be squeezed, at {facts.place}")
+    return True
+
+
+@handles(np.atleast_1d)
+def at_least_1d(recorder: Recorder, a: Any) -> Tensor:
+    view = tensor(recorder, a)
+    return view if view.ndim else expand_dims(recorder, view, 0)
+
+
+@handles(np.atleast_2d)
+def at_least_2d(recorder: Recorder, a: Any) -> Tensor:
+    view = at_least_1d(recorder, a)
+    return view if view.ndim > 1 else expand_dims(recorder, view, 0)
+
+
+@handles(np.flip)
+def _flip(recorder: Recorder, m: Any, axis: Any = None) -> Any:
+    m = tensor(recorder, m)
+    return m[tuple(slice(None, None, -1 if n in normal_axes(axis, m.ndim) else 1) for n in range(m.ndim))]
+
+
+handles(np.flipud)(lambda recorder, m: _flip(recorder, m, 0))
+handles(np.fliplr)(lambda recorder, m: _flip(recorder, m, 1))
+
+
+@handles(np.broadcast_to)
+def broadcast_to(recorder: Recorder, array: Any, shape: Any) -> Tensor:
+    a, extents = as_array(tensor(recorder, array)), given_extents(recorder, shape)
+    fit(recorder.facts, a.extents, extents)
+    return replace(a.view(extents, aligned(recorder.facts, a.extents, extents)), writeable=False)
+
+
+@handles(np.broadcast_arrays)
+def _broadcast_arrays(recorder: Recorder, *arrays: Any) -> tuple[Tensor, ...]:
+    views = [as_array(tensor(recorder, a)) for a in arrays]
+    shape = broadcast(recorder.facts, *(view.extents for view in views))
+    return tuple(
+        v if v.extents == shape else replace(v.view(shape, aligned(recorder.facts, v.extents, shape)), writeable=False)
+        for v in views
+    )
+
+
+@handles(np.diagonal, ".diagonal")
+def diagonal(recorder: Recorder, a: Tensor, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Tensor:
+    a, offset = tensor(recorder, a), operator.index(offset)
+    starts = dict(zip(normal_axes((axis1, axis2), a.ndim), (max(-offset, 0), max(offset, 0)), strict=True))
+    others = [axis for axis in range(a.ndim) if axis not in starts]
+    extent = recorder.facts.least(*(a.extents[axis] - start for axis, start in starts.items()))
+    new = axes(a.ndim - 1)
+    point = [new[-1] + starts[axis] if axis in starts else new[others.index(axis)] for axis in range(a.ndim)]
+    extents = [*(a.extents[axis] for axis in others), recorder.facts.length(extent) if extent.is_constant else extent]
+    return replace(a.view(extents, point), writeable=False)
+
+
+@handles(np.lib.stride_tricks.sliding_window_view)
+def _windows(recorder: Recorder, x: Tensor, window_shape: Any, axis: Any = None) -> Tensor:
+    x, widths = tensor(recorder, x), given_extents(recorder, window_shape)
+    extents, new = list(x.extents), axes(x.ndim + len(widths))
+    point = list(new[: x.ndim])
+    for along, width, within in zip(normal_axes(axis, x.ndim), widths, new[x.ndim :], strict=True):
+        if not recorder.facts.require("a window", at_least(extents[along], width)):
+            raise ArgumentError(f"a window is larger than the array, at {recorder.facts.place}")
+        extents[along] -= width - 1
+        point[along] += within
+    return replace(x.view([*extents, *widths], point), writeable=False)
+
+
+@handles(np.reshape)
+def reshape(recorder: Recorder, array: Any, shape: Any, order: Any = "C") -> Tensor:
+    facts, a = recorder.facts, tensor(recorder, array)
+    items = list(shape) if isinstance(shape, tuple | list) else [shape]
+    if order == "F":
+        return transpose(recorder, reshape(recorder, transpose(recorder, a), items[::-1]))
+    if order != "C":
+        raise Unsupported(f"reshaping in order {order!r}")
+    if not items and not a.ndim:
+        return a
+    a = as_array(a)
+    old = [facts.polynomial(facts.length(extent)) for extent in a.extents]
+    new = _new_extents(recorder, old, items)
+    groups = _groups(old, new)
+    point = [ZERO] * a.ndim
+    for sources, targets in groups if ZERO not in (*old, *new) else ():
+        steps = dense_strides([new[n] for n in targets])
+        flat = total(axes(len(new))[n] * step for n, step in zip(targets, steps, strict=True))
+        for axis in reversed(sources):
+            point[axis], flat = (flat, ZERO) if axis == sources[0] else (flat % old[axis], flat // old[axis])
+    extents = [_unclamped(facts.bound(extent, "an extent")) for extent in new]
+    view = a.view(extents, point)
+    merged = [sources for sources, _ in groups if len(sources) > 1]
+    if not merged or ZERO in old or merges(a, merged):
+        return view
+    return copy_unless_view(a, view)
+
+
+def _new_extents(recorder: Recorder, old: list[Index], items: list[Any]) -> list[Index]:
+    facts = recorder.facts
+    unknown = [n for n, item in enumerate(items) if isinstance(item, int | np.integer) and item < 0]
+    known = given_extents(recorder, [item for n, item in enumerate(items) if n not in unknown])
+    new = [facts.polynomial(facts.length(extent)) for extent in known]
+    count, given = product(old), product(new)
+    if len(unknown) == 1:
+        fits = facts.require("reshape", at_least(given, 1)) and facts.require("reshape", equal(count % given, 0))
+        new.insert(unknown[0], count // given)
+    else:
+        fits = not unknown and facts.require("reshape", equal(count, given))
+    if not fits:
+        wanted = facts.shown(tuple(map(as_index, items)), clamp=False)
+        raise ArgumentError(f"shape {facts.shown(tuple(old))} cannot be reshaped to {wanted}, at {facts.place}")
+    return new
+
+
+def _groups(old: list[Index], new: list[Index]) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of old and of new axes that hold the same elements. Axes of extent 1 are in none."""
+    sources, targets = ([n for n, extent in enumerate(shape) if extent != ONE] for shape in (old, new))
+
+    def split(from_end: bool) -> list[tuple[list[int], list[int]]]:
+        found: list[tuple[list[int], list[int]]] = []
+        step = -1 if from_end else 1
+        while True:
+            ours, theirs = sources[::step], targets[::step]
+            counts = list(accumulate((new[n] for n in theirs), operator.mul))
+            products = enumerate(accumulate((old[n] for n in ours), operator.mul), 1)
+            if (cut := next(((k, counts.index(p) + 1) for k, p in products if p in counts), None)) is None:
+                return found
+            found.append((sorted(ours[: cut[0]]), sorted(theirs[: cut[1]])))
+            sources[:], targets[:] = sorted(ours[cut[0] :]), sorted(theirs[cut[1] :])
+
+    return [*split(from_end=False), *split(from_end=True), (sources, targets)]
+
+
+def copy_unless_view(a: Tensor, view: Tensor, order: Order | None = None) -> Tensor:
+    """The copy of `view` that NumPy makes since `a` is not contiguous. Unless that is certain, it may make none."""
+    is_certain = has_fixed_layout(a)
+    if order is None:
+        # If NumPy makes a view after all, that has the steps of `a`, unless its last axis drops out.
+        steady = is_certain or view.ndim < 2 or (in_c_order(view) and not may_be_unit(a, a.extents[-1:]))
+        order = guessed_from([a], tuple(range(view.ndim)), doubt=not steady)
+    copy = copied(view, order)
+    copy.storage.merged = isinstance(a.storage.order, Guessed)  # A mere doubt should cost no statement.
+    if not is_certain:
+        hint = "Whether NumPy makes a view or a copy here depends on the sizes, or on NumPy. Add .copy()."
+        a.recorder.alias(a.storage, copy.storage, "writing to an array that was reshaped, or to its reshape,", hint)
+    return copy
+
+
+@handles(".reshape")
+def _reshape_method(recorder: Recorder, a: Tensor, *shape: Any, order: Any = "C") -> Tensor:
+    return reshape(recorder, a, shape[0] if len(shape) == 1 else shape, order)
+
+
+@handles(np.ravel, ".ravel")
+def ravel(recorder: Recorder, a: Any, order: Any = "C") -> Tensor:
+    flat = reshape(recorder, a, -1, order)
+    return flat if is_dense(flat, (0,)) else copy_unless_view(flat, flat)
+
+
+@handles(".flatten")
+def _flatten(recorder: Recorder, a: Tensor, order: Any = "C") -> Tensor:
+    return reshape(recorder, copied(a, named_order(order, a.ndim)), -1, order)
+
+
+ATTRIBUTES.update(
+    shape=_shape,
+    size=_size,
+    T=transpose,
+    mT=lambda recorder, a: swap_axes(recorder, a, -1, -2),
+    real=lambda recorder, a: a,
+    nbytes=lambda recorder, a: _size(recorder, a) * a.dtype.itemsize,
+    itemsize=lambda recorder, a: a.dtype.itemsize,
+)

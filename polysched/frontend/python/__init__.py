@@ -1,0 +1,1 @@
+"""The Python language: its syntax, its numbers, its control flow, and what a function reads from outside."""

@@ -1,0 +1,1 @@
+"""The interpreter that traces a function: expressions, calls, conditions and loops."""

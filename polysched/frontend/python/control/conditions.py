@@ -1,0 +1,289 @@
+"""Conditions that Python cannot decide while tracing: the scope of each side, and the value that the sides merge to."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import Unsupported
+from polysched.frontend.python.control.cells import Cell
+from polysched.frontend.python.control.variables import Deferred, Unreadable, storages_of
+from polysched.frontend.python.numbers.integers import stays_index
+from polysched.frontend.python.numbers.scalars import number, to_bool
+from polysched.frontend.tracing.choices import (
+    PYTHON_INT,
+    any_true,
+    both_true,
+    carrier_type,
+    cases_of,
+    either,
+    is_constant,
+    kind_of,
+    narrowed,
+    one_of,
+    selected,
+    untrue,
+    variant_in,
+    variants_of,
+    with_variants,
+)
+from polysched.frontend.tracing.facts import Scope
+from polysched.frontend.tracing.layouts import doubt_unless_alike
+from polysched.frontend.tracing.magnitudes import EXACT_IN_FLOAT, is_safe, wider
+from polysched.frontend.tracing.operands import converted, dtype_of, holds, read
+from polysched.frontend.tracing.record import Recorder, both, guarded
+from polysched.frontend.tracing.shapes import kept_order
+from polysched.frontend.tracing.values import (
+    HANDLERS,
+    Case,
+    Size,
+    Tensor,
+    either_of,
+    exact_index,
+    is_array,
+    is_number,
+    is_python_number,
+    scalar,
+    size,
+    whole,
+)
+from polysched.frontend.tracing.words import lowered, reach, test
+from polysched.model.dtypes import BOOL, DType, is_float
+from polysched.model.expressions import Apply, Checked, Expression, constant, postorder, where
+from polysched.model.index import FALSE, TRUE, Index, all_of, any_of, negation, select
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`holds` is true wherever the condition is, and `fails` wherever it is not. Without `data` they are exact."""
+
+    holds: Index
+    fails: Index
+    data: Tensor | None = None
+
+    @property
+    def decided(self) -> bool | None:
+        return False if self.holds == FALSE else True if self.fails == FALSE else None
+
+    @property
+    def is_affine_in_part(self) -> bool:
+        """Whether one side is not traced at every point of the loops."""
+        return self.data is None or (self.holds, self.fails) != (TRUE, TRUE)
+
+    def negated(self) -> Condition:
+        data = self.data
+        if data is not None:
+            data = whole(data.recorder, data.recorder.define(test("logical_not", data.at())), scalar=True, weak=True)
+        return Condition(self.fails, self.holds, data)
+
+    def side(self, scope: Scope, taken: bool) -> Scope:
+        predicate: Expression | None = None
+        if self.data is not None:
+            predicate = self.data.at() if taken else test("logical_not", self.data.at())
+        return replace(scope.where(self.holds if taken else self.fails), predicate=both(scope.predicate, predicate))
+
+    def value(self, recorder: Recorder) -> Any:
+        return size(recorder, self.holds, boolean=True) if self.data is None else self.data
+
+
+def condition_of(recorder: Recorder, value: Any) -> Condition:
+    facts, value = recorder.facts, to_bool(recorder, value)
+    if isinstance(value, Size):
+        if (settled := facts.settled("a condition", value.value)) is not None:
+            value = settled
+        elif (form := facts.affine(value.value)).is_affine and is_safe(facts, value.value):
+            return Condition(form, negation(form))
+        else:
+            value = converted(recorder, value, BOOL, weak=True)
+    if isinstance(value, Tensor):
+        return Condition(TRUE, TRUE, value)
+    return Condition(TRUE, FALSE) if value else Condition(FALSE, TRUE)
+
+
+def joined(recorder: Recorder, first: Condition, second: Condition, conjunction: bool) -> Condition:
+    """`first and second`, or `first or second`, where `second` was found on the side that needs it."""
+    for_holds, for_fails = (all_of, any_of) if conjunction else (any_of, all_of)
+    holds, fails = for_holds(first.holds, second.holds), for_fails(first.fails, second.fails)
+    if first.data is None and second.data is None:
+        return condition_of(recorder, size(recorder, holds, boolean=True))
+    sides = (second.value(recorder), False) if conjunction else (True, second.value(recorder))
+    data = merge(recorder, first, *sides)
+    return Condition(holds, fails, data) if isinstance(data, Tensor) else condition_of(recorder, data)
+
+
+def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
+    """`a if condition else b`, each made on its own side. Raises `Unsupported` if no one value can stand for both."""
+    if a is b or (isinstance(a, Tensor) and a.is_same_view(b)):
+        return a
+    if isinstance(a, Cell) and isinstance(b, Cell):
+        return a.joined(b)
+    if isinstance(a, int | float | str) and type(a) is type(b) and repr(a) == repr(b):
+        return a
+    if type(a) is tuple and type(b) is tuple and len(a) == len(b):
+        return tuple(merge(recorder, condition, *pair) for pair in zip(a, b, strict=True))
+    if condition.data is None and isinstance(a, Size | int) and isinstance(b, Size | int):
+        x, y = exact_index(a), exact_index(b)
+        bools = [dtype_of(side) == BOOL for side in (a, b)]
+        if all(bools):
+            return size(recorder, any_of(all_of(condition.holds, x), all_of(condition.fails, y)), boolean=True)
+        if not any(bools) and stays_index(recorder, chosen := select(condition.holds, x, y)):
+            return size(recorder, chosen)
+    if is_number(a) and is_number(b):
+        return _merged_numbers(recorder, condition, a, b)
+    if is_array(a) and is_array(b) and (a.variants or b.variants):
+        return _merged_variants(recorder, condition, a, b)
+    scalars = [is_number(side) or (isinstance(side, Tensor) and not side.ndim) for side in (a, b)]
+    if not all(scalars) and not (is_array(a) and is_array(b) and _alike(recorder, a, b)):
+        raise Unsupported("a value whose kind, shape or dtype depends on a condition")
+    if all(scalars) and any(kind_of(side) != kind_of(a) or either_of(side) for side in (a, b)):
+        return _merged_numbers(recorder, condition, *(side[()] if is_array(side) else side for side in (a, b)))
+    extents = () if all(scalars) else a.extents
+    value = _chosen(recorder, condition, a, b, lambda side: read(recorder, side, dtype_of(a), extents))
+    storage = recorder.define(value, extents, kept_order(len(extents), (a, b)))
+    for value in filter(is_array, (a, b)):
+        doubt_unless_alike(whole(recorder, storage), value)
+        hint = "Write to the array inside each branch."
+        recorder.alias(value.storage, storage, "writing to an array after a condition has chosen it", hint)
+    return whole(recorder, storage)
+
+
+def _chosen(recorder: Recorder, condition: Condition, a: Any, b: Any, get: Callable[[Any], Expression]) -> Expression:
+    """`get(a)` or `get(b)`. A side that is made under an affine condition is not touched outside it."""
+    sides = []
+    for value, taken in (a, True), (b, False):
+        with recorder.facts.inside(condition.side(outer := recorder.facts.scope, taken)):
+            element = get(value)
+        earlier = isinstance(value, Tensor) and value.scalar and not value.weak
+        earlier = earlier and len(value.storage.scope.conditions) <= len(outer.conditions)
+        earlier = earlier and not any(isinstance(node, Checked) for node in postorder([element]))
+        sides.append(element if earlier else guarded(element, condition.holds if taken else condition.fails))
+    return where(condition.holds if condition.data is None else condition.data.at(), *sides)
+
+
+def _merged_numbers(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
+    a, b = narrowed(recorder, a), narrowed(recorder, b)
+    if not (either_of(a) or either_of(b)) and kind_of(a) == kind_of(b):
+        return selected(recorder, [a, b], partial(_chosen, recorder, condition, a, b))
+    dtype = carrier_type(recorder, [a, b])
+    carrier = scalar(recorder, _chosen(recorder, condition, a, b, partial(_lazily, recorder, dtype)))
+    return _merged_cases(recorder, condition, cases_of(recorder, a), cases_of(recorder, b), carrier)
+
+
+def _merged_cases(recorder: Recorder, condition: Condition, a: list[Case], b: list[Case], carrier: Tensor) -> Any:
+    ours, theirs = ({kind_of(case.value): case for case in side} for side in (a, b))
+    cases = []
+    for kind in ours | theirs:
+        given = (ours.get(kind) or theirs[kind]).value
+        # On the side that has no such case, any value will do that is safe to compute there.
+        filler = Case(False, one_of(kind) if isinstance(given, Tensor) and condition.is_affine_in_part else given)
+        first, second = ours.get(kind, filler), theirs.get(kind, filler)
+        when = _merged_bools(recorder, condition, first.when, second.when)
+        cases.append(Case(when, merge(recorder, condition, first.value, second.value)))
+    return either(recorder, carrier, cases)
+
+
+def _merged_variants(recorder: Recorder, condition: Condition, a: Tensor, b: Tensor) -> Tensor:
+    cases = []
+    for dtype in variants_of(a) | variants_of(b):
+        first, second = variant_in(a, dtype), variant_in(b, dtype)
+        when = _merged_bools(recorder, condition, first.when, second.when)
+        cases.append(Case(when, merge(recorder, condition, first.value, second.value)))
+    return with_variants(recorder, cases)
+
+
+def _lazily(recorder: Recorder, dtype: DType, value: Any) -> Expression:
+    """A carrier's value. If it does not fit, that is no fault until the carrier is read."""
+    with recorder.supposing(None if is_float(dtype) or holds(recorder, dtype, value) else constant(True, BOOL)):
+        return read(recorder, value, dtype)
+
+
+def _merged_bools(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
+    """With `and` and `or` where that is safe, since a loop can fold those."""
+    if condition.is_affine_in_part:
+        return merge(recorder, condition, a, b)
+    return any_true([both_true(condition.data, a), b is not False and both_true(untrue(condition.data), b)])
+
+
+def _alike(recorder: Recorder, a: Tensor, b: Tensor) -> bool:
+    return (a.dtype, a.ndim) == (b.dtype, b.ndim) and all(map(recorder.facts.same, a.extents, b.extents))
+
+
+def merge_variable(recorder: Recorder, condition: Condition, name: str, a: Any, b: Any) -> Any:
+    if a is not b and any(isinstance(side, Unreadable | Deferred) for side in (a, b)):
+        signal = next((side.signal for side in (a, b) if isinstance(side, Unreadable) and side.signal), None)
+        return Unreadable(
+            f"reading `{name}`, which only one branch assigns,", "Give it a value before the `if`.", signal
+        )
+    try:
+        value = merge(recorder, condition, a, b)
+    except Unsupported:
+        return Unreadable(f"reading `{name}`, whose kind, shape or dtype depends on a condition,")
+    for storage in storages_of(value) if value is not a else ():
+        storage.name = name
+    return value
+
+
+def _as_number(recorder: Recorder, value: Any) -> Any:
+    value = number(recorder, value)
+    return value[()] if is_array(value) else lowered(recorder, narrowed(recorder, value))
+
+
+def _better_number(recorder: Recorder, greatest: bool, a: Any, b: Any) -> Any:
+    values = [case.value for side in (a, b) for case in cases_of(recorder, side)]
+    kinds, dtype = set(map(kind_of, values)), carrier_type(recorder, [a, b])
+    # Rounding keeps numbers in order, so the carriers can be compared, unless a comparison rounds more coarsely.
+    carrier = None
+    if is_float(dtype):
+        if all(kind[0] == dtype for kind in kinds if is_float(kind[0]) and not kind[1]) or len(values) == 2:
+            x, y = read(recorder, a, dtype), read(recorder, b, dtype)
+            carrier = scalar(recorder, where(test("greater" if greatest else "less", y, x), y, x))
+    elif all(holds(recorder, dtype, value) for value in values):
+        operands = read(recorder, a, dtype), read(recorder, b, dtype)
+        carrier = scalar(recorder, Apply(dtype, "maximum" if greatest else "minimum", operands))
+    if carrier is not None and len(kinds) == 1:
+        bound = _extreme_reach(recorder, a, b, carrier) if kinds == {PYTHON_INT} else None
+        return replace(carrier, weak=is_python_number(a), reach=bound)
+    beats = condition_of(recorder, b > a if greatest else b < a)
+    if beats.decided is not None:
+        return b if beats.decided else a
+    if carrier is None:
+        return _merged_numbers(recorder, beats, b, a)
+    # A constant that another certainly beats is no case of the result.
+    order = operator.gt if greatest else operator.lt
+    winners = [c for c in cases_of(recorder, b) if not (is_constant(a) and is_constant(c.value)) or order(c.value, a)]
+    keepers = [c for c in cases_of(recorder, a) if not (is_constant(b) and is_constant(c.value) and order(b, c.value))]
+    return _merged_cases(recorder, beats, winners, keepers, carrier)
+
+
+def _extreme_reach(recorder: Recorder, a: Any, b: Any, result: Tensor) -> Index:
+    """Clamping an int between two constants bounds it, however large it was."""
+    bound, clamped = wider(recorder.facts, reach(recorder, a), reach(recorder, b)), reach(recorder, result)
+    return clamped if clamped.constant <= EXACT_IN_FLOAT else bound
+
+
+def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
+    """Python's `max` and `min` keep the first of two values unless the second beats it, which a NaN never does."""
+
+    def better(a: Any, b: Any) -> Any:
+        if all(isinstance(value, Size | int) and dtype_of(value) != BOOL for value in (a, b)):
+            found = (recorder.facts.greatest if greatest else recorder.facts.least)(*map(exact_index, (a, b)))
+            if stays_index(recorder, found):
+                return size(recorder, found)
+        if not (is_number(a) or is_array(a)):
+            raise Unsupported(f"min or max of values of type {type(a).__name__}")
+        return _better_number(recorder, greatest, *(_as_number(recorder, value) for value in (a, b)))
+
+    if len(values) == 1 and isinstance(items := values[0], Tensor) and items.ndim == 1:
+        name = "max" if greatest else "min"
+        if not is_float(items.dtype):
+            return getattr(items, name)()
+        return better(items[0], HANDLERS[getattr(np, f"nan{name}")](recorder, items))
+    return reduce(better, values[0] if len(values) == 1 else values)
+
+
+HANDLERS.update({max: partial(_extreme, True), min: partial(_extreme, False)})

@@ -1,0 +1,1 @@
+"""What a function reaches beyond its arguments, and code that Python runs by itself."""

@@ -1,0 +1,202 @@
+"""Values on their way to code that Python runs by itself, where the tracer cannot see what is read.
+
+A value passes as it is if its snapshot holds all that such code could learn from it. Any other object goes as a
+stand-in, and a container that holds one as a copy with the stand-in inside:
+
+    [1.5, TABLE, config]    ->    [1.5, TABLE, <stand-in for config>]
+
+`shield` does this for a function that is known to be pure. `lend` does it for code that may do anything, which also
+gets copies and read-only views of all that it could change.
+"""
+
+from __future__ import annotations
+
+import array
+import copy
+from collections.abc import Callable, Mapping
+from enum import Enum
+from functools import partial
+from types import GenericAlias, NotImplementedType, UnionType
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from polysched.frontend.python.control.lists import Rows
+from polysched.frontend.python.outside.purity import is_pure, is_users
+from polysched.frontend.python.outside.stand_ins import Handler, StandIn, has_hooks, stand_in
+from polysched.frontend.python.outside.watch import Watch
+from polysched.frontend.tracing.values import SUBSCRIPTS, Method, Symbolic
+from polysched.model.arguments.snapshots import Identity, frozen, is_bound, is_settled, known_kind, parts
+
+_ATOMS = frozenset([int, float, bool, str, bytes, type(None)])
+_TRACERS = (Symbolic, Method, Rows, StandIn)
+_STATELESS = (type(np.s_), np.finfo, np.iinfo, np.dtype, np.errstate, UnionType, GenericAlias, NotImplementedType)
+_COPIED = (tuple, list, dict, set, frozenset, slice)
+
+
+class Boundary:
+    """`aliases` has, by `id`, the traced values of the arguments that the function also reaches from outside."""
+
+    def __init__(
+        self, watch: Watch, handler: Handler, aliases: Mapping[int, object], is_own: Callable[[object], bool]
+    ) -> None:
+        self._watch, self._handler, self._aliases, self._is_own = watch, handler, aliases, is_own
+        self._stand_ins: dict[int, StandIn] = {}
+        # By the `id` of a copy: the copy, and what it was made from.
+        self._copies: dict[int, tuple[object, object]] = {}
+        # By the `id` of an original: the copy that is out on loan, and its snapshot.
+        self._loans: dict[int, tuple[object, object]] = {}
+
+    def original(self, value: Any) -> Any:
+        """What a stand-in or a copy stands for."""
+        if id(value) in self._copies:
+            value = self._copies[id(value)][1]
+        return self._aliases.get(id(value), value)
+
+    def restored(self, value: Any) -> Any:
+        """`original`, for all that a new container holds too."""
+        if (found := self.original(value)) is not value or not _is_copied(value):
+            return found
+        items = _items(value)
+        originals = [self.restored(item) for item in items]
+        return value if _are_same(originals, items) else _rebuilt(value, originals)
+
+    def shield(self, value: Any) -> Any:
+        if type(value) in _ATOMS or isinstance(value, Symbolic):
+            return value
+        value = self.original(value)
+        if _is_copied(value):
+            items = _items(value)
+            shielded = [self.shield(item) for item in items]
+            if isinstance(value, list) and self._is_own(value):
+                value[:] = items = shielded  # An iterator over a copy would miss what is appended later.
+            return value if _are_same(shielded, items) else self._copy(_rebuilt(value, shielded), value)
+        if _is_harmless(value) or self._is_own(value):
+            return value
+        if self._is_transparent(value):
+            self._watch.use(value)
+            return value
+        return self.stand_in(value)
+
+    def _is_transparent(self, value: object) -> bool:
+        if isinstance(value, partial) or is_bound(value) or (type(value) is not np.ndarray and has_hooks(type(value))):
+            return False
+        found = [] if isinstance(value, Enum) else parts(value)
+        return found is not None and _are_same([self.shield(part) for part in found], found)
+
+    def lend(self, value: Any) -> Any:
+        if type(value) in _ATOMS or isinstance(value, _TRACERS):
+            return value
+        value = self.original(value)
+        if id(value) in self._loans:
+            return self._loans[id(value)][0]
+        if _is_harmless(value):
+            return value
+        if not _is_plain(value):
+            return self.stand_in(value)
+        if type(value) in (list, dict, set):
+            # It is entered while still empty, since it may hold itself.
+            self._loans[id(value)] = (lent := type(value)()), None
+            fill(lent, _rebuilt(value, [self.lend(item) for item in _items(value)]))
+            return self._loan(lent, value)
+        if _is_copied(value):
+            items = _items(value)
+            given = [self.lend(item) for item in items]
+            return value if _are_same(given, items) else self._copy(_rebuilt(value, given), value)
+        if isinstance(value, bytearray | array.array):
+            self._watch.use(value)
+            return self._loan(copy.copy(value), value)
+        # `ufunc.at` writes even to a read-only view, so that is a loan too.
+        if isinstance(value, np.ndarray | np.void | memoryview) and self.shield(value) is value:
+            # The `base` of a plain view would lead to elements that are not watched.
+            is_view = type(value) is np.ndarray and value.base is not None and not value.dtype.hasobject
+            return self._loan(as_strided(value, writeable=False) if is_view else read_only(value), value)
+        return value if is_settled(value) and self._is_transparent(value) else self.stand_in(value)
+
+    def stand_in(self, value: object) -> StandIn:
+        if id(value) not in self._stand_ins:
+            self._stand_ins[id(value)] = self._copy(stand_in(value, self._handler), value)
+        return self._stand_ins[id(value)]
+
+    def end_loans(self) -> list[tuple[object, object]]:
+        """Each original whose copy has been changed, with that copy."""
+        loans, self._loans = self._loans.values(), {}
+        return [(self.original(lent), lent) for lent, before in loans if before and before != _outline(lent)]
+
+    def _copy(self, made: Any, original: object) -> Any:
+        self._copies[id(made)] = made, original
+        return made
+
+    def _loan(self, lent: object, original: object) -> Any:
+        self._loans[id(original)] = lent, _outline(lent)
+        return self._copy(lent, original)
+
+
+def read_only(value: Any) -> Any:
+    """For a function that might write to its arguments."""
+    if type(value) is tuple:
+        return tuple(map(read_only, value))
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    elif isinstance(value, np.void):
+        return read_only(np.asarray(value))[()]
+    return value.toreadonly() if isinstance(value, memoryview) else value
+
+
+def fill(container: Any, contents: Any) -> None:
+    """Give a list, a dict or a set these contents."""
+    container.clear()
+    (container.extend if isinstance(container, list) else container.update)(contents)
+
+
+def _is_harmless(value: object) -> bool:
+    """Whether it has no state that could change, and does nothing that needs watching."""
+    if isinstance(value, type) and issubclass(value, BaseException):
+        return True
+    return isinstance(value, (*_TRACERS, *_STATELESS)) or type(value) in SUBSCRIPTS or is_pure(value)
+
+
+def _is_plain(value: object) -> bool:
+    """Whether it is of a known kind, to which its class adds nothing of the user's but names of fields or members."""
+    kind, known = type(value), known_kind(value)
+    if known is None:
+        return False
+    if kind is known or kind.__module__.startswith(("numpy", "ml_dtypes")):
+        return True
+    generated = ("__new__", "__annotate_func__")
+    members = [member for base in kind.__mro__ for name, member in vars(base).items() if name not in generated]
+    functions = [getattr(member, "fget", getattr(member, "__func__", member)) for member in members]
+    return (issubclass(kind, Enum) or is_named_tuple(kind)) and not any(map(is_users, functions))
+
+
+def is_named_tuple(kind: type) -> bool:
+    """Whether making one runs no code of the user's."""
+    return kind.__bases__ == (tuple,) and "_fields" in vars(kind)
+
+
+def _is_copied(value: object) -> bool:
+    kind = type(value)
+    return kind in _COPIED or (isinstance(value, tuple) and is_named_tuple(kind) and not has_hooks(kind))
+
+
+def _items(container: Any) -> list[Any]:
+    return parts(container) or []
+
+
+def _rebuilt(container: Any, items: list[Any]) -> Any:
+    if isinstance(container, dict):
+        return dict(zip(items[::2], items[1::2], strict=True))
+    if isinstance(container, tuple):
+        return tuple.__new__(type(container), items)
+    return slice(*items) if isinstance(container, slice) else type(container)(items)
+
+
+def _are_same(first: list[Any], second: list[Any]) -> bool:
+    return all(a is b for a, b in zip(first, second, strict=True))
+
+
+def _outline(lent: Any) -> object:
+    """Changes when the object itself does, whatever becomes of what it holds."""
+    return (len(lent), *map(Identity, _items(lent))) if type(lent) in _COPIED else frozen(lent)

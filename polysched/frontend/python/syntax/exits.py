@@ -1,0 +1,224 @@
+"""Loops that stop early, rewritten as loops that run to their end. A traced loop has no other way out.
+
+    for i in range(n):                 stopped = False
+        if x[i] < 0:                   for item in range(n):
+            break              ->          if not stopped:
+        y[i] = x[i]                            i = item
+                                               if x[i] < 0:
+                                                   stopped = True
+                                                   continue
+                                               y[i] = x[i]
+
+A `return` first becomes a `break`. Nothing runs after it, so its value is the same behind the loop.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from polysched.frontend.python.syntax.nodes import Block, assigned, names_in, own_nodes, spliced
+from polysched.polyhedra.names import fresh
+
+Loop = ast.For | ast.While
+_Statement = TypeVar("_Statement", bound=ast.stmt)
+
+# For `counter < bound` and the like: which way the counter must go, and what makes the bound a range's stop.
+_SIDES = {ast.Lt: (1, 0), ast.LtE: (1, 1), ast.Gt: (-1, 0), ast.GtE: (-1, -1)}
+
+
+@dataclass(frozen=True)
+class Counting:
+    """`while name < bound`, where each iteration adds `step` to `name` once, and changes neither `step` nor `bound`."""
+
+    name: str
+    bound: ast.expr
+    step: ast.expr
+    direction: int
+    past: int
+
+
+class Exits:
+    """`body` has no `break`, no `return` in a loop and no `else` on one. `flags` has each loop's `stopped`, if any."""
+
+    def __init__(self, body: Block) -> None:
+        self.flags: dict[ast.stmt, str] = {}
+        self.countings: dict[ast.stmt, Counting] = {}
+        # What the user calls the variable of a loop that has been rewritten.
+        self.targets: dict[ast.stmt, ast.expr] = {}
+        self._taken = names_in(body) if any(isinstance(node, Loop) for node in own_nodes(body)) else set()
+        self.body = _replaced(_replaced(body, self._without_returns), self._without_breaks)
+
+    def _fresh(self, name: str) -> str:
+        self._taken.add(found := fresh(name, self._taken, "_"))
+        return found
+
+    def _without_returns(self, node: ast.stmt) -> Block | None:
+        if not isinstance(node, Loop) or not _returns(node):
+            return None
+        which, before, after = self._fresh("returned"), list[ast.stmt](), list[ast.stmt]()
+
+        def leave(loop: Loop, counters: set[str]) -> Loop:
+            def change(inner: ast.stmt) -> Block | None:
+                if isinstance(inner, Loop) and _returns(inner):
+                    # Its `else` may return too, and then leaves this loop at once.
+                    left = _with(leave(inner, counters | _counters(inner)), orelse=_replaced(inner.orelse, change))
+                    return [left, *spliced(f"if {which}: break", inner)]
+                if not isinstance(inner, ast.Return):
+                    return None
+                # An inner loop may not run at all, and still its counter needs a value to be carried out.
+                kept = {name: self._fresh(f"found_{name}") for name in sorted(counters & names_in([inner]))}
+                before.extend(spliced("\n".join(f"{held} = 0" for held in kept.values()), node))
+                restore = spliced("\n".join(f"{name} = {held}" for name, held in kept.items()), inner)
+                after.extend(spliced(f"if {which} == {len(after) + 1}: BODY", inner, BODY=[*restore, inner]))
+                saves = [f"{held} = {name}" for name, held in kept.items()]
+                return spliced("\n".join([*saves, f"{which} = {len(after)}", "break"]), inner)
+
+            return _with(loop, body=_replaced(loop.body, change))
+
+        loop = _with(leave(node, _counters(node)), orelse=_replaced(node.orelse, self._without_returns))
+        return [*spliced(f"{which} = 0", node), *before, loop, *after]
+
+    def _without_breaks(self, node: ast.stmt) -> Block | None:
+        if not isinstance(node, Loop):
+            return None
+        counted = _counted(node) if isinstance(node, ast.While) else None
+        body, orelse = (_replaced(block, self._without_breaks) for block in (node.body, node.orelse))
+        tests = [] if counted is None else counted[1]
+        if not tests and not any(isinstance(inner, ast.Break) for inner in _own_level(body)):
+            loop = _with(node, body=body, orelse=[])
+            if counted is not None:
+                self.countings[loop] = counted[0]
+            return [loop, *orelse]
+        flag, item = self._fresh("stopped"), self._fresh("item")
+        # Where the test of a `while` stops it, its `else` still runs.
+        broke = self._fresh("broke") if tests and orelse else flag
+        marks = " = ".join(dict.fromkeys([flag, broke]))
+        body = _replaced(
+            body, lambda inner: spliced(f"{marks} = True\ncontinue", inner) if isinstance(inner, ast.Break) else None
+        )
+        before = spliced(f"{marks} = False", node)
+        after = spliced(f"if not {broke}: BODY", node, BODY=orelse) if orelse else []
+        if isinstance(node, ast.For):
+            body = [ast.copy_location(ast.Assign([node.target], ast.Name(item, ast.Load())), node), *body]
+            (made,) = spliced(f"for {item} in ITEMS:\n if not {flag}: BODY", node, ITEMS=node.iter, BODY=body)
+            self.targets[made] = node.target
+        elif counted is None:
+            (made,) = spliced(f"while not {flag} and TEST: BODY", node, TEST=node.test, BODY=body)
+        else:
+            made = self._counted_while(node, *counted, flag, item, body, before, after)
+        self.flags[made] = flag
+        return [*before, made, *after]
+
+    def _counted_while(
+        self, node: ast.While, counting: Counting, tests: list[ast.expr], flag: str, item: str, *blocks: Block
+    ) -> ast.stmt:
+        """A loop with a counter of its own, which goes on where the user's stops."""
+        body, before, after = blocks
+        name, count = counting.name, self._fresh("count")
+        sign = {(1, 0): "<", (1, 1): "<=", (-1, 0): ">", (-1, -1): ">="}[counting.direction, counting.past]
+        if tests:
+            body = spliced(f"if TEST: BODY\nelse: {flag} = True", node, TEST=node.test, BODY=body)
+            if any(isinstance(part, ast.Call) for part in ast.walk(node.test)):  # The last test may have an effect.
+                after[:0] = spliced(f"if not {flag} and TEST: pass", node, TEST=node.test)
+        before += spliced(f"{count} = {name}", node)
+        text = f"while {count} {sign} BOUND:\n {item} = {count}\n {count} = {count} + STEP\n"
+        text += f" if not {flag}:\n  {name} = {item}\n  BODY"
+        (made,) = spliced(text, node, BOUND=counting.bound, STEP=counting.step, BODY=body)
+        self.targets[made] = ast.Name(name)
+        self.countings[made] = replace(counting, name=count)
+        return made
+
+
+def _with(node: _Statement, **blocks: Block) -> _Statement:
+    vars(twin := copy.copy(node)).update(blocks)
+    return twin
+
+
+def _branches(node: ast.stmt) -> dict[str, Block]:
+    """The blocks of a statement that are in no loop of its own. A loop's `else` is one."""
+    fields = ["orelse"] if isinstance(node, Loop) else ["body", "orelse"] if isinstance(node, ast.If | ast.With) else []
+    return {field: block for field in fields if (block := getattr(node, field, None))}
+
+
+def _replaced(block: Block, change: Callable[[ast.stmt], Block | None]) -> Block:
+    """`block` with what `change` gives for each statement, also in its branches. The source's tree is not altered."""
+    result: Block = []
+    for node in block:
+        if (changed := change(node)) is not None:
+            result += changed
+            continue
+        blocks = {field: _replaced(inner, change) for field, inner in _branches(node).items()}
+        result.append(_with(node, **blocks) if blocks else node)
+    return result
+
+
+def _own_level(block: Block) -> Iterator[ast.stmt]:
+    """The statements whose `break` or `continue` would belong to a loop around `block`."""
+    stack = list(block)
+    while stack:
+        yield (node := stack.pop())
+        stack += [inner for branch in _branches(node).values() for inner in branch]
+
+
+def _returns(loop: Loop) -> bool:
+    return any(isinstance(node, ast.Return) for node in own_nodes(loop.body))
+
+
+def _counters(loop: Loop) -> set[str]:
+    """The variables that plainly hold the loop's position."""
+    match loop:
+        case ast.For(ast.Name(name), ast.Call(ast.Name("range"))):
+            return {name} - assigned(loop.body)
+        case ast.For(ast.Tuple([ast.Name(name), _]), ast.Call(ast.Name("enumerate"))):
+            return {name} - assigned(loop.body)
+        case ast.While() if counted := _counted(loop):
+            return {counted[0].name}
+    return set()
+
+
+def _counted(loop: ast.While) -> tuple[Counting, list[ast.expr]] | None:
+    """How one part of the loop's test counts its iterations, and the other parts."""
+    test = loop.test
+    parts = test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
+    changing = assigned([test, *loop.body])
+    for part in parts:
+        if not (isinstance(part, ast.Compare) and len(part.ops) == 1 and type(part.ops[0]) in _SIDES):
+            continue
+        direction, past = _SIDES[type(part.ops[0])]
+        for counter, bound, sign in (part.left, part.comparators[0], 1), (part.comparators[0], part.left, -1):
+            step = _step(loop, counter.id) if isinstance(counter, ast.Name) else None
+            if isinstance(counter, ast.Name) and step and _is_fixed(bound, changing) and _is_fixed(step, changing):
+                counting = Counting(counter.id, bound, step, direction * sign, past * sign)
+                return counting, [other for other in parts if other is not part]
+    return None
+
+
+def _step(loop: ast.While, name: str) -> ast.expr | None:
+    """What every iteration that reaches its end adds to `name`."""
+    changes = [n for n, node in enumerate(loop.body) if name in assigned([node])]
+    if len(changes) != 1 or name in assigned([loop.test]):
+        return None
+    if any(isinstance(node, ast.Continue) for node in _own_level(loop.body[: changes[0]])):
+        return None
+    match loop.body[changes[0]]:
+        case ast.AugAssign(ast.Name(), ast.Add() | ast.Sub() as operator, step):
+            pass
+        case ast.Assign([ast.Name()], ast.BinOp(ast.Name(old), ast.Add() | ast.Sub() as operator, step)) if old == name:
+            pass
+        case _:
+            return None
+    return step if isinstance(operator, ast.Add) else ast.copy_location(ast.UnaryOp(ast.USub(), step), step)
+
+
+def _is_fixed(value: ast.expr, changing: frozenset[str]) -> bool:
+    """Whether `value` is made of variables that stay as they are, their shapes and lengths, and constants."""
+    for node in ast.walk(value):
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) not in ("len", "min", "max"):
+            return False
+        if isinstance(node, ast.Subscript) and getattr(node.value, "attr", None) != "shape":
+            return False
+    return changing.isdisjoint(names_in([value]))

@@ -1,0 +1,53 @@
+"""`sum(term for ...)` and its kin as functions with loops, so that their bounds may be large or symbolic."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from polysched.frontend.python.syntax.nodes import names_in, spliced
+from polysched.polyhedra.names import fresh
+
+
+@dataclass(frozen=True)
+class Fold:
+    """`step` gives the next total from `total` and `term`. A `start` of None is no total yet."""
+
+    start: Any
+    step: str
+    function: Callable[..., Any] | None = None
+
+
+FOLDS: dict[object, Fold] = {
+    sum: Fold(0, "{total} + TERM"),
+    math.prod: Fold(1, "{total} * TERM"),
+    any: Fold(False, "{total} | {function}(TERM)", bool),
+    all: Fold(True, "{total} & {function}(TERM)", bool),
+    max: Fold(None, "TERM if {total} is None else {function}({total}, TERM)", max),
+    min: Fold(None, "TERM if {total} is None else {function}({total}, TERM)", min),
+}
+# These skip the terms that Python skips, and so run in order.
+STOPPING: dict[object, Fold] = {
+    any: Fold(False, "{total} or {function}(TERM)", bool),
+    all: Fold(True, "{total} and {function}(TERM)", bool),
+}
+
+
+@lru_cache(maxsize=256)
+def as_loops(terms: ast.GeneratorExp | ast.ListComp, fold: Fold) -> ast.FunctionDef:
+    """A function of the outermost iterable, which Python evaluates outside, the start, and `fold.function`."""
+    taken = names_in([terms])
+    items, total, function = (fresh(name, taken, "_") for name in ("items", "total", "function"))
+    body = spliced(f"{total} = {fold.step.format(total=total, function=function)}", terms, TERM=terms.elt)
+    for part in reversed(terms.generators):
+        for test in reversed(part.ifs):
+            body = spliced("if TEST: BODY", test, TEST=test, BODY=body)
+        text = f"for TARGET in {items if part is terms.generators[0] else 'ITEMS'}: BODY"
+        body = spliced(text, part.iter, TARGET=part.target, ITEMS=part.iter, BODY=body)
+    (found,) = spliced(f"def fold({items}, {total}, {function}):\n BODY\n return {total}", terms, BODY=body)
+    assert isinstance(found, ast.FunctionDef)
+    return found

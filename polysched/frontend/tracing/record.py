@@ -1,0 +1,328 @@
+"""The record of a trace: one operation on whole arrays after another, each with storage of its own.
+
+Nothing is decided here. Once the function has run, `fusion` folds the operations of a line into one statement.
+"""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Literal
+
+from polysched.errors import Unsupported
+from polysched.frontend.limits import OverLimit, check_limit
+from polysched.frontend.tracing.constant_loops import Unrolling
+from polysched.frontend.tracing.facts import Facts, Scope
+from polysched.frontend.tracing.formulas import Formula, formula
+from polysched.model.affine import from_set
+from polysched.model.dtypes import BOOL, DType
+from polysched.model.expressions import (
+    Apply,
+    Checked,
+    Element,
+    Expression,
+    IndexValue,
+    Reported,
+    constant,
+    postorder,
+    rewrite,
+    variables_of,
+    where,
+)
+from polysched.model.index import TRUE, Index, all_of, index
+from polysched.model.sizes import Sizes
+
+MAX_OPERATIONS = 50_000
+# Work is counted in evaluations of an expression, and what is rolled back stays counted.
+_OPERATION_WORK, _RETRY_WORK = 20, 100
+# So many levels of an expression are looked into, to prove something of it.
+_DEEPEST = 48
+
+Shape = tuple[Index, ...]
+
+
+@cache
+def axis_names(rank: int) -> tuple[str, ...]:
+    """The variables that stand for a point of an array. No user's name looks like them."""
+    return tuple(f"${axis}" for axis in range(rank))
+
+
+@cache
+def axes(rank: int) -> Shape:
+    return tuple(map(index, axis_names(rank)))
+
+
+@dataclass(eq=False)
+class Storage:
+    """The memory of an argument, which has `strides`, or of a new array, whose axes lie in `order`, slowest first.
+
+    A new array with a `name` keeps its statement, unless it is `merged` into the next value of that name. One that is
+    `pinned` always does, and so does one that is `reused` by a contraction, if it takes any arithmetic.
+    """
+
+    key: str
+    dtype: DType
+    extents: Shape
+    scope: Scope
+    order: tuple[int, ...] = ()
+    strides: Shape | None = None
+    name: str | None = None
+    merged: bool = False
+    pinned: bool = False
+    reused: bool = False
+    value: Expression | None = None  # Its elements, until something writes to them.
+    formula: Formula | None = None  # The same, if they follow from sizes and positions.
+    unchanging: bool = False  # Whether nothing is expected to: it is a scalar, or what a loop runs over.
+    relied_on: bool = False  # Whether a loop that it was not made in has used that formula.
+    asserts: bool = False  # Whether it is computed for its fault, even if nothing reads it.
+
+    @property
+    def is_argument(self) -> bool:
+        return self.strides is not None
+
+    @property
+    def whole(self) -> Element:
+        return Element(self.dtype, self.key, axes(len(self.extents)))
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """`target = value` at each point of `extents` where `predicate` holds. The kinds are:
+
+    - "define": the first value of a new array;
+    - "store": a write in place, which reads all that it needs first;
+    - "rebind": the same, to storage that stands for a variable;
+    - "update": a write whose points run in order. Its first `shared` loops are those of the operation before.
+      Its statement gets its `run`.
+    """
+
+    kind: Literal["define", "store", "rebind", "update"]
+    scope: Scope
+    extents: Shape
+    target: Element
+    value: Expression
+    predicate: Expression | None = None
+    shared: int | None = None
+    run: int | None = None
+
+    @cached_property
+    def nodes(self) -> list[Expression]:
+        return postorder([*self.target.children, self.value, *([] if self.predicate is None else [self.predicate])])
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(node.array for node in self.nodes if isinstance(node, Element)))
+
+
+@dataclass(frozen=True, eq=False)
+class Alias:
+    """`copy` stands for an array that in Python may be `source` itself. The operations from `position` on see both."""
+
+    source: Storage
+    copy: Storage
+    position: int
+    scope: Scope
+    refusal: Unsupported
+
+
+Checkpoint = tuple[int, int, int, Sizes]
+
+
+class NotConstant(Exception):
+    """A loop that was tried in plain Python has work for the program, or is long."""
+
+
+class Recorder:
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.storage: dict[str, Storage] = {}
+        self.operations: list[Operation] = []
+        self.aliases: list[Alias] = []
+        self.notes: list[str] = []
+        self.file: str | None = None
+        self.line: int | None = None
+        self.work = 0
+        self.has_variants = False  # Until some array has, no call looks for them.
+        self.presumed: list[object] = []  # See `values.presume`.
+        # While a loop is tried in plain Python: the work at which that is given up.
+        self.rehearsal: int | None = None
+        self.unrolling = Unrolling()
+
+    def allocate(self, dtype: DType, extents: Shape, order: tuple[int, ...] | None = None) -> Storage:
+        check_limit("axes in an array", len(extents), self.file, self.line)
+        key = f"%{len(self.storage)}"
+        order = tuple(range(len(extents))) if order is None else order
+        self.storage[key] = Storage(key, dtype, extents, self.facts.scope, order)
+        return self.storage[key]
+
+    def spend(self, work: int = 1) -> None:
+        self.work += work
+        if self.work > MAX_OPERATIONS * _OPERATION_WORK:
+            construct = f"a function that takes more than {MAX_OPERATIONS} operations to trace"
+            raise OverLimit(construct, file=self.file, line=self.line, hint="Use loops over ranges.")
+        if self.rehearsal is not None and self.work > self.rehearsal:
+            raise NotConstant
+
+    def emit(self, operation: Operation) -> None:
+        if self.rehearsal is not None:
+            raise NotConstant
+        self.spend(_OPERATION_WORK)
+        self.operations.append(operation)
+        self.storage[operation.target.array].value = None
+
+    def define(self, value: Expression, extents: Shape = (), order: tuple[int, ...] | None = None) -> Storage:
+        """A new array. It is computed whether or not the predicate holds: no one can see it otherwise."""
+        storage = self.allocate(value.dtype, extents, order)
+        self.emit(Operation("define", self.facts.scope, extents, storage.whole, value))
+        storage.value, storage.formula = value, formula(value, self.formula_at)
+        return storage
+
+    def formula_at(self, load: Element) -> Formula | None:
+        storage = self.storage[load.array]
+        point = [subscript for subscript in load.subscripts if isinstance(subscript, Index)]
+        if storage.formula is None or len(point) < len(load.subscripts) or load.guard != TRUE:
+            return None
+        if storage.scope.loops != self.facts.scope.loops:
+            # A write further down this loop's body would come before this read, in the next iteration.
+            if not storage.unchanging or storage.scope.loops != self.facts.scope.loops[: len(storage.scope.loops)]:
+                return None
+            storage.relied_on = True
+        values = dict(zip(axis_names(len(point)), point, strict=True))
+        return Formula(storage.formula.numerator.substitute(values), storage.formula.denominator)
+
+    def write(
+        self,
+        kind: Literal["store", "rebind", "update"],
+        extents: Shape,
+        target: Element,
+        value: Expression,
+        mask: Expression | None = None,
+    ) -> None:
+        """Write where `mask` holds, the branch is taken and the target's subscripts are in bounds."""
+        scope, storage = self.facts.scope, self.storage[target.array]
+        if storage.relied_on:
+            raise Unsupported(
+                "writing to an array of positions that a loop has read", hint="Assign it to a name first."
+            )
+        storage.formula = None
+        taken = None if storage.scope.predicate is scope.predicate else scope.predicate
+        valid = [node.valid for node in postorder(target.children) if isinstance(node, Checked)]
+        self.emit(Operation(kind, scope, extents, target, value, both(taken, mask, *valid)))
+
+    def alias(self, source: Storage, copy: Storage, construct: str, hint: str) -> None:
+        refusal = Unsupported(construct, file=self.file, line=self.line, hint=hint)
+        self.aliases.append(Alias(source, copy, len(self.operations), self.facts.scope, refusal))
+
+    def checked(self, value: Expression, valid: Expression, fault: str, mask: Expression | None = None) -> Expression:
+        """`value` where it is `valid`, else zero, and a fault unless the branch is not taken or `mask` is false."""
+        return excused(Checked(value.dtype, value, valid, f"{fault} at {self.facts.place}"), self.taken(mask))
+
+    def reported(self, value: Expression, valid: Expression, fault: str) -> Expression:
+        """The same for a value that can do no harm where it is not valid."""
+        return excused(Reported(value.dtype, value, valid, f"{fault} at {self.facts.place}"), self.taken())
+
+    def raising(self, value: Expression, valid: Expression, fault: str) -> Expression:
+        """`value`, for which Python raises an exception unless it is `valid`.
+
+        If sizes and scalar arguments decide that, the host checks it at the call, and no kernel pays for it.
+        """
+        message, scope = f"{fault} at {self.facts.place}", self.facts.scope
+        check = self.at_the_call(excused(Checked(BOOL, valid, valid, message), scope.predicate).valid)
+        if check is None:
+            return self.reported(value, valid, fault)
+        reached = TRUE if not scope.conditions else from_set(scope.domain.params(), known=self.facts.sizes.context)
+        made = Checked(BOOL, check, where(reached, check, constant(True, BOOL)), message)
+        if made not in self.facts.sizes.checks:
+            self.facts.sizes = replace(self.facts.sizes, checks=(*self.facts.sizes.checks, made))
+        return value
+
+    def insist(self, valid: Expression, fault: str) -> None:
+        """Report a fault unless `valid` holds, whatever is read later."""
+        self.define(self.raising(valid, valid, fault)).asserts = True
+
+    def inlined(self, value: Expression, levels: int = _DEEPEST) -> Expression:
+        """`value` with the scalars that it loads written out, as far as they keep their first values."""
+        done: dict[Expression, Expression] = {}
+
+        def written_out(node: Expression, depth: int) -> Expression:
+            if node not in done:
+                storage = self.storage[node.array] if isinstance(node, Element) and node.guard == TRUE else None
+                if depth > levels:
+                    return node
+                if storage is not None and storage.unchanging and not storage.extents and storage.value is not None:
+                    done[node] = written_out(storage.value, depth + 1)
+                else:
+                    done[node] = node.rebuilt(lambda child: written_out(child, depth + 1), lambda same: same)
+            return done[node]
+
+        return written_out(value, 0)
+
+    def at_the_call(self, value: Expression) -> Expression | None:
+        """`value` in terms of sizes and scalar arguments, if nothing else goes into it."""
+        value = self.inlined(value)
+        if any(isinstance(node, Element | Checked) for node in postorder([value])):
+            return None
+        return value if variables_of(value).issubset(self.facts.sizes.names) else None
+
+    def sources(self, key: str, since: int = 0) -> set[str]:
+        """The storage that the operations from position `since` on compute `key` from, directly or not."""
+        reads: dict[str, set[str]] = {}
+        for operation in self.operations[since:]:
+            reads.setdefault(operation.target.array, set()).update(operation.reads)
+        found: set[str] = set()
+        pending = [key]
+        while pending:
+            new = reads.get(pending.pop(), set()) - found
+            found |= new
+            pending += new
+        return found
+
+    def supposing(self, condition: Expression | None) -> AbstractContextManager[None]:
+        """What is traced inside reports a fault only where `condition` holds, and only if its result is read."""
+        scope = self.facts.scope
+        return self.facts.inside(scope if condition is None else replace(scope, predicate=self.taken(condition)))
+
+    def taken(self, mask: Expression | None = None) -> Expression | None:
+        return both(self.facts.scope.predicate, mask)
+
+    def checkpoint(self) -> Checkpoint:
+        return len(self.operations), len(self.aliases), len(self.notes), self.facts.sizes
+
+    def roll_back(self, checkpoint: Checkpoint) -> None:
+        operations, aliases, notes, sizes = checkpoint
+        del self.operations[operations:], self.aliases[aliases:], self.notes[notes:]
+        self.facts.restore(sizes)
+
+    def retry(self, checkpoint: Checkpoint) -> None:
+        """Roll back, to trace the same code another way. In a nest, the ways multiply."""
+        self.roll_back(checkpoint)
+        self.spend(_RETRY_WORK * (1 + len(self.facts.scope.loops)))
+
+
+def both(*conditions: Expression | None) -> Expression | None:
+    result = None
+    for condition in conditions:
+        if condition is not None:
+            result = condition if result is None else Apply(BOOL, "logical_and", (result, condition))
+    return result
+
+
+def excused(check: Checked, active: Expression | None) -> Checked:
+    """`check`, reporting no fault where `active` is false. Its value there is still safe."""
+    if active is None:
+        return check
+    safe = check.value if isinstance(check, Reported) else where(check.valid, check.value, constant(0, check.dtype))
+    valid = Apply(BOOL, "logical_or", (check.valid, Apply(BOOL, "logical_not", (active,))))
+    return type(check)(check.dtype, safe, valid, check.message)
+
+
+def guarded(value: Expression, guard: Index) -> Expression:
+    """`value`, touching no memory and reporting no fault where `guard` is false. What it is worth there is open."""
+
+    def change(node: Expression) -> Expression:
+        if isinstance(node, Element):
+            return Element(node.dtype, node.array, node.subscripts, all_of(node.guard, guard))
+        return excused(node, IndexValue(BOOL, guard)) if isinstance(node, Checked) else node
+
+    return value if guard == TRUE else rewrite(value, change)

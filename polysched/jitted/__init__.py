@@ -1,0 +1,1 @@
+"""`jit`: a function that compiles itself for its arguments."""

@@ -1,0 +1,347 @@
+"""`jit`: trace, schedule and compile a function for the arguments that it is called with, as seldom as possible."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import combinations
+from types import FunctionType, MethodType
+from typing import Any, overload
+from weakref import WeakSet
+
+import numpy as np
+
+from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, Error
+from polysched.frontend.arguments import Call, bind
+from polysched.frontend.python.outside.aliases import with_views
+from polysched.frontend.trace import Traced, name_of, trace
+from polysched.jitted import pickling
+from polysched.model.arguments.buffers import describe, identical, overlaps
+from polysched.model.device import Device
+from polysched.model.numerics import Numerics
+from polysched.model.signature import ArrayParameter, ConstantParameter
+from polysched.model.state import State
+from polysched.module import Module
+from polysched.polyhedra.context import locked
+from polysched.program import Program, checked_numerics
+from polysched.runtime import dynamo
+from polysched.runtime.module import run
+from polysched.runtime.plan import Plan
+from polysched.runtime.recall import Recall
+from polysched.runtime.targets import check_target, default_device, expect_call, resolve_target
+from polysched.saved.records import Record, Shelf, fingerprint
+from polysched.schedule import Schedule
+
+_MOST_VARIANTS = 64
+_CALLED: WeakSet[Jitted] = WeakSet()
+
+# An extent, as (parameter, axis), or an integer, as (parameter, None).
+_Size = tuple[str, int | None]
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """One compiled program. It serves a call of the same `family` while its trace is current and its checks pass."""
+
+    family: object
+    traced: Traced
+    schedule: Schedule
+    module: Module
+    record: Record | None = None
+
+
+@dataclass(frozen=True)
+class _Route:
+    """Unless `order` is None, it picks each parameter's value from the call's values followed by `defaults`."""
+
+    variant: _Variant
+    plan: Plan
+    defaults: tuple[object, ...]
+    order: tuple[int, ...] | None
+
+
+class Jitted:
+    """A function that compiles itself when it is called. See `jit`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        target: str,
+        device: Device | None,
+        numerics: Numerics,
+        tensor_cores: str | None = None,
+    ) -> None:
+        if not callable(function):
+            raise ArgumentError(f"jit takes a function, not {function!r}; name its options, as in jit(target='sim')")
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._target, self._numerics = function, target, numerics
+        self._given_device, self._tensor_cores = device, tensor_cores
+        self._variants: deque[_Variant] = deque(maxlen=_MOST_VARIANTS)
+        self._routes: Recall[_Route] = Recall()
+        self._first_sizes: dict[_Size, int] = {}
+        self._symbolic: frozenset[_Size] = frozenset()
+        self._is_copy = False
+
+    @property
+    def _device(self) -> Device | None:
+        """The GPU is not looked for until it is needed, so that a decorated function costs nothing at import."""
+        if self._tensor_cores is None:
+            return self._given_device
+        return replace(self._given_device or default_device(self._target), tensor_cores=self._tensor_cores)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if dynamo.is_tracing():
+            return dynamo.untraced(self.__call__, args, kwargs)
+        values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
+        route, slots = self._routes.get(values, names)
+        given = values if route is None or route.order is None else _arranged(route, values)
+        if route is None or not route.variant.traced.watch.is_current(given):
+            if any(map(_is_unaligned, values)):
+                return self._call_on_copies(args, kwargs)
+            expect_call(self._target)
+            route = self._route(args, kwargs)
+            given = values if route.order is None else _arranged(route, values)
+            if any(describe(default) for default in route.defaults):
+                # The routes know nothing of where such an array lies, or of what it overlaps.
+                return with_views(route.variant.module(*given), route.variant.traced.views)
+            self._routes.put(values, route, names)
+        if route.order is not None:
+            slots = _arranged(route, slots)
+        variant = route.variant
+        result = run(variant.module.target, route.plan, given, slots)
+        return result if variant.traced.views is None else with_views(result, variant.traced.views)
+
+    def schedule(self, /, *args: Any, **kwargs: Any) -> Schedule:
+        """The schedule that a call with these arguments uses. Nothing runs."""
+        return self._route(args, kwargs).variant.schedule
+
+    def module(self, /, *args: Any, **kwargs: Any) -> Module:
+        """The module that a call with these arguments uses. Nothing runs."""
+        return self._route(args, kwargs).variant.module
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        """As a function pickles: by name if it is known by one. What it has compiled is left behind."""
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        function = self._function
+        if found is self:
+            # A cluster's workers have another `__main__`, and cloudpickle sends only plain functions from it by value.
+            if self.__module__ != "__main__" or not isinstance(function, FunctionType):
+                return name
+            function = self._plain
+        options = self._target, self._given_device, self._numerics, self._tensor_cores
+        return _unpickled, (pickling.sources(function), function, *options)
+
+    @functools.cached_property
+    def _plain(self) -> Callable[..., Any]:
+        """The function, which has lost its own name to this object, under one that leads to it."""
+        assert isinstance(self._function, FunctionType)
+        return pickling.renamed(self._function, f"{self._function.__qualname__}._plain")
+
+    def __repr__(self) -> str:
+        return f"jit({getattr(self, '__qualname__', self._function)}, target={self._target!r})"
+
+    def _call_on_copies(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """No kernel can read elements that are not aligned, as those of an array that came over a network may be."""
+        given = bind(self._function, args, kwargs).values
+        args = tuple(x.copy("K") if _is_unaligned(x) else x for x in args)
+        kwargs = {name: x.copy("K") if _is_unaligned(x) else x for name, x in kwargs.items()}
+        executable = self.module(*args, **kwargs).executable
+        arrays = (p for p in executable.signature.parameters if isinstance(p, ArrayParameter))
+        written = [given[p.name] for p in arrays if p.array in executable.written]
+        written = [x for x in written if isinstance(x, np.ndarray)]
+        for name, value in given.items():
+            if _is_unaligned(value) and any(np.may_share_memory(value, x) for x in written):
+                message = f"{name} is written, but its elements do not lie at multiples of their size; pass a copy"
+                raise ArgumentError(message, argument=name)
+        return self(*args, **kwargs)
+
+    # Tracing needs isl's lock anyway, and a second one could be taken in either order.
+    @locked
+    def _route(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Route:
+        call = bind(self._function, args, kwargs)
+        _CALLED.add(self)
+        variant, plan = self._tuned(call, args, kwargs) or self._known(call) or self._compile(call, args, kwargs)
+        # Binding the positions of the values shows where each one goes.
+        count = len(args) + len(kwargs)
+        places = bind(self._function, tuple(range(len(args))), {name: n for n, name in enumerate(kwargs, len(args))})
+        omitted = [name for name in call.values if name in call.omitted]
+        order = tuple(count + omitted.index(name) if name in omitted else n for name, n in places.values.items())
+        defaults = tuple(call.values[name] for name in omitted)
+        return _Route(variant, plan, defaults, None if order == tuple(range(count)) else order)
+
+    def _tuned(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, Plan] | None:
+        """A variant with the steps that tuning has recorded for this function and a call like this one."""
+        device, target = self._device or default_device(self._target), resolve_target(self._target)
+        shelf = Shelf(name_of(self._function), call.values.values(), target, device, self._numerics)
+        for record in shelf.records():
+            if known := self._known(call, record):
+                return known
+            # With the symbols of the program that was tuned, which may be another function of the same name.
+            symbols = record.findings.symbols
+            given = tuple(symbols.get(name, value) for name, value in zip(call.values, args, strict=False))
+            named = {name: symbols.get(name, value) for name, value in kwargs.items()}
+            try:
+                traced = trace(self._function, given, named, specs=bool(symbols))
+            except Error:
+                continue
+            program = Program(traced.state, traced.notes)
+            fits = not traced.watch.clashes(tuple(call.values.values()))
+            if fits and fingerprint(program._state) == record.findings.program:
+                try:
+                    build = functools.partial(_compiled, program, record, self._target)
+                    schedule, module = self._build(traced.state, (self._target, record.to_json()), build)
+                    plan = Plan(module.executable, tuple(call.values.values()))
+                except Error as error:
+                    shelf.reject(record, error)
+                else:
+                    self._variants.append(variant := _Variant(_family(call), traced, schedule, module, record))
+                    return variant, plan
+        return None
+
+    def _known(self, call: Call, record: Record | None = None) -> tuple[_Variant, Plan] | None:
+        """The oldest variant that serves. A newer one exists because the older ones were too special."""
+        family, values = _family(call), tuple(call.values.values())
+        for variant in self._variants:
+            if variant.record == record and variant.family == family and variant.traced.watch.is_current(values):
+                try:
+                    return variant, Plan(variant.module.executable, values)
+                except (ArgumentError, DeviceLimit):
+                    continue
+        return None
+
+    def _build(
+        self, state: State, options: object, build: Callable[[], tuple[Schedule, Module]]
+    ) -> tuple[Schedule, Module]:
+        # A module insists on the very object of a constant that is not a plain value, and each copy has its own.
+        constants = (p.value for p in state.signature.parameters if isinstance(p, ConstantParameter))
+        plain = all(value is None or isinstance(value, bool | str) for value in constants)
+        return pickling.shared(state, options, build) if self._is_copy and plain else build()
+
+    def _compile(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, Plan]:
+        def attempt(symbolic: frozenset[_Size]) -> tuple[_Variant, Plan]:
+            traced = trace(self._function, args, kwargs, symbolic=symbolic, specs=False)
+
+            def build() -> tuple[Schedule, Module]:
+                program = Program(traced.state, traced.notes)
+                schedule = program._auto(resolve_target(self._target), self._device, self._numerics, traced.examples)
+                return schedule, schedule.compile(target=self._target)
+
+            options = self._target, self._device, self._numerics, *traced.examples.items()
+            schedule, module = self._build(traced.state, options, build)
+            return _Variant(_family(call), traced, schedule, module), Plan(
+                module.executable, tuple(call.values.values())
+            )
+
+        sizes = dict(_sizes(call))
+        symbolic = self._symbolic | {size for size, n in sizes.items() if self._first_sizes.get(size, n) != n}
+        try:
+            variant, plan = attempt(symbolic)
+        except (BudgetExceeded, DeviceLimit):
+            if symbolic.isdisjoint(sizes):
+                raise
+            variant, plan = attempt(frozenset())  # What is too much for all sizes may be fine for these.
+        self._symbolic, self._first_sizes = symbolic, sizes | self._first_sizes
+        self._variants.append(variant)
+        return variant, plan
+
+
+@overload
+def jit(
+    function: Callable[..., Any],
+    *,
+    target: str = "auto",
+    device: Device | None = None,
+    reassociate: bool = True,
+    fastmath: bool = False,
+    tensor_cores: str | None = None,
+) -> Jitted: ...
+@overload
+def jit(
+    *,
+    target: str = "auto",
+    device: Device | None = None,
+    reassociate: bool = True,
+    fastmath: bool = False,
+    tensor_cores: str | None = None,
+) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    target: str = "auto",
+    device: Device | None = None,
+    reassociate: bool = True,
+    fastmath: bool = False,
+    tensor_cores: str | None = None,
+) -> Any:
+    """Compile a function of arrays when it is called. Use it as `@jit`, as `@jit(target="sim")`, or as `jit(f)`.
+
+    The first call is compiled for its exact shapes. An extent or an integer that then changes becomes a symbol.
+    Another dtype, layout or constant, or a new value in a global that the function reads, compiles it again.
+    `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80. Without
+    `reassociate`, floating-point sums and products keep the source's order. `fastmath` gives up NumPy's bits for
+    speed: see docs/numerics.md. `tensor_cores` replaces that field of the device: "tf32" lets products of float32 use
+    them too, "wgmma" allows Hopper's own instructions, and "none" keeps all products off them.
+    """
+    check_target(target)
+    numerics = checked_numerics(reassociate, fastmath)
+    if device is not None and not isinstance(device, Device):
+        raise ArgumentError(f"device must be a Device, not {device!r}", argument="device")
+    if tensor_cores is not None:
+        Device(tensor_cores=tensor_cores)  # Refuses a bad one now.
+    if function is None:
+        return lambda function: Jitted(function, target, device, numerics, tensor_cores)
+    return Jitted(function, target, device, numerics, tensor_cores)
+
+
+@locked
+def look_again(name: str) -> None:
+    """Make the functions of this name look for tuning records, which a repeated call does not."""
+    for jitted in _CALLED:
+        if name_of(jitted._function) == name:
+            jitted._routes = Recall()
+
+
+def _unpickled(sources: pickling.Sources, *arguments: Any) -> Jitted:
+    jitted = Jitted(*arguments)
+    pickling.restore_sources(jitted._function, sources)
+    jitted._is_copy = True
+    return jitted
+
+
+def _compiled(program: Program, record: Record, target: str) -> tuple[Schedule, Module]:
+    schedule = program._recorded(record)
+    return schedule, schedule.compile(target=target)
+
+
+def _is_unaligned(value: object) -> bool:
+    return isinstance(value, np.ndarray) and not value.flags.aligned
+
+
+def _arranged(route: _Route, values: Any) -> Any:
+    every = (*values, *route.defaults)
+    return [every[position] for position in route.order or ()]
+
+
+def _family(call: Call) -> object:
+    """What a trace depends on and a module does not insist on: the types of scalars, and which arrays overlap."""
+    buffers = {name: buffer for name, value in call.values.items() if (buffer := describe(value))}
+    types = [(name, None if name in buffers else type(value)) for name, value in call.values.items()]
+    pairs = combinations(buffers.items(), 2)
+    return types, call.positional, [(m, n, identical(a, b)) for (m, a), (n, b) in pairs if overlaps(a, b)]
+
+
+def _sizes(call: Call) -> Iterator[tuple[_Size, int]]:
+    for name, value in call.values.items():
+        if type(value) is int:
+            yield (name, None), value
+        elif buffer := describe(value):
+            yield from (((name, axis), extent) for axis, extent in enumerate(buffer.shape))

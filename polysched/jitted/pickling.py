@@ -1,0 +1,112 @@
+"""What a jitted function needs in another process: its source, and the work that its copies there have done."""
+
+from __future__ import annotations
+
+import gc
+import linecache
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType, ModuleType
+
+from polysched.isl_tree.export import tree_text
+from polysched.model.state import State
+from polysched.module import Module
+from polysched.schedule import Schedule
+
+_MOST_SHARED = 256
+_shared: OrderedDict[object, tuple[Schedule, Module]] = OrderedDict()
+
+_Key = tuple[str, int, bytes, str]
+Sources = dict[_Key, tuple[str, list[str]]]
+
+
+def renamed(function: FunctionType, qualified_name: str) -> FunctionType:
+    """A copy that `pickle` looks for under another name."""
+    copy = FunctionType(
+        function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    copy.__qualname__, copy.__kwdefaults__ = qualified_name, function.__kwdefaults__
+    vars(copy).update(vars(function))
+    return copy
+
+
+def sources(function: object) -> Sources:
+    """The file and the lines of the function and of its helpers, but for those that a worker can import."""
+    codes = (helper.__code__ for helper in _by_value(function))
+    return {_key(code): (code.co_filename, linecache.getlines(code.co_filename)) for code in codes}
+
+
+def restore_sources(function: object, found: Sources) -> None:
+    """cloudpickle drops the names of files. The front end checks the lines against the code before it uses them."""
+    for helper in _by_value(function):
+        file, lines = found.get(_key(helper.__code__), ("", []))
+        if lines:
+            # An entry with no time is never checked against the disk.
+            linecache.cache[file] = sum(map(len, lines)), None, lines, file
+            if helper.__code__.co_filename != file:
+                helper.__code__ = _in_file(helper.__code__, file)
+
+
+def shared(state: State, options: object, build: Callable[[], tuple[Schedule, Module]]) -> tuple[Schedule, Module]:
+    """What `build` gave for an equal program, now or before. Dask unpickles a function again for each of its tasks."""
+    statements = tuple((statement.iterators, statement.body) for statement in state.statements.values())
+    key = tree_text(state), repr(state.signature), state.sizes, tuple(state.arrays.values()), statements, options
+    _shared[key] = _shared.pop(key) if key in _shared else build()
+    if len(_shared) > _MOST_SHARED:
+        _shared.popitem(last=False)
+    return _shared[key]
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _by_value(function: object) -> list[FunctionType]:
+    """The functions that a pickle of `function` holds whole, through any containers, objects and classes."""
+    seen: dict[int, object] = {}
+    pending = [function]
+    while pending:
+        if id(value := pending.pop()) not in seen and not _travels_alone(value):
+            seen[id(value)] = value
+            pending += _parts(value)
+    return [value for value in seen.values() if isinstance(value, FunctionType)]
+
+
+def _travels_alone(value: object) -> bool:
+    """Whether a worker imports it, or it sees to its own sources, as another jitted function does."""
+    if isinstance(value, ModuleType):
+        return sys.modules.get(value.__name__) is value and _is_installed(value.__name__)
+    if not isinstance(value, FunctionType | type):
+        return isinstance(value, FrameType) or str(type(value).__module__).startswith("polysched.")
+    found: object = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value and _is_installed(value.__module__)
+
+
+def _is_installed(module: str) -> bool:
+    cloudpickle = sys.modules.get("cloudpickle")
+    sent = {"__main__", *(cloudpickle.list_registry_pickle_by_value() if cloudpickle else ())}
+    return not any(f"{module}.".startswith(f"{name}.") for name in sent)
+
+
+def _parts(value: object) -> list[object]:
+    if not isinstance(value, FunctionType):
+        return gc.get_referents(value)
+    named = [value.__globals__.get(name) for name in _names(value.__code__)]
+    return [*named, value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
+
+
+def _key(code: CodeType) -> _Key:
+    """Two cells of a notebook may each start with a lambda."""
+    constants = [x for x in code.co_consts if isinstance(x, int | float | str)]
+    return code.co_qualname, code.co_firstlineno, code.co_code, repr((code.co_names, code.co_varnames, constants))
+
+
+def _in_file(code: CodeType, file: str) -> CodeType:
+    constants = tuple(_in_file(x, file) if isinstance(x, CodeType) else x for x in code.co_consts)
+    return code.replace(co_filename=file, co_consts=constants)

@@ -1,0 +1,1 @@
+"""Marks and bindings, expanded into the work of a thread."""

@@ -1,0 +1,164 @@
+"""Place the fewest barriers that keep the threads of a block in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+import islpy as isl
+
+from polysched.analysis.accesses import storage_touch, touch
+from polysched.analysis.spans import keeping
+from polysched.lower.gpu.layout import Layout
+from polysched.lower.gpu.regions import runs_fronts
+from polysched.lower.lowered import Item, Repeat, Work, over, works
+from polysched.model.affine import to_sizes
+from polysched.model.arrays import Array
+from polysched.model.index import TRUE
+from polysched.model.statements import Access, Barrier, Statement
+from polysched.polyhedra.sets import IN, OUT, one_piece, union
+
+# Where something stands in a kernel: its position in each body, from the outermost. A gap's last one is a half.
+Path = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class _Conflict:
+    """A thread at `source` touches what another then touches at `sink`, in the body at `scope`, or in a later turn."""
+
+    source: Path
+    sink: Path
+    scope: Path
+    later_turn: bool
+    array: str
+    after_write: bool
+
+    def is_met_by(self, gap: Path) -> bool:
+        """A barrier in a deeper loop is certain to run only in an iteration that also holds one of the two ends."""
+        body = gap[:-1]
+        follows = self.source[: len(body)] == body and gap > self.source
+        precedes = self.sink[: len(body)] == body and gap < self.sink
+        inside = body[: len(self.scope)] == self.scope and (self.later_turn or self.source < gap < self.sink)
+        return inside and (follows or precedes)
+
+
+@dataclass(frozen=True, eq=False)
+class _Touch:
+    """`relation` is `{ [threads, serial loops, lanes] -> [element] }`, with the block's variables as parameters."""
+
+    path: Path
+    access: Access
+    relation: isl.Map
+
+
+def with_barriers(items: tuple[Item, ...], layout: Layout, arrays: Iterable[Array], repeats: bool) -> tuple[Item, ...]:
+    """`items` with barriers for the conflicts on `arrays`. If the kernel `repeats`, a block goes on to do another's."""
+    conflicts = list(_conflicts(items, layout, {array.name: array for array in arrays}, repeats))
+    reasons: dict[Path, str] = {}
+    for scope in sorted({conflict.scope for conflict in conflicts}, key=lambda path: (-len(path), path)):
+        left = [c for c in conflicts if c.scope == scope and not any(map(c.is_met_by, reasons))]
+        for gap in _fewest(left, [(*scope, n + 0.5) for n in range(len(_body(items, scope)))]):
+            reasons[gap] = _reason([conflict for conflict in left if conflict.is_met_by(gap)])
+    items = _inserted(items, (), reasons, [*layout.state.sizes.names, *layout.host, *layout.block_variables])
+    return tuple(map(_convex, items)) if any(map(runs_fronts, layout.loops)) else items
+
+
+def _convex(item: Item) -> Item:
+    """An idle front at the edge of the grid costs less than telling the cases apart in every front."""
+    if not isinstance(item, Repeat) or item.together is None:
+        return item
+    return replace(item, together=one_piece(item.together.remove_divs()))
+
+
+def _fewest(conflicts: Sequence[_Conflict], gaps: list[Path]) -> list[Path]:
+    """Each conflict is met by an arc of the circle of gaps. With one gap chosen, the rest is a line, and greedy."""
+    arcs = {frozenset(n for n, gap in enumerate(gaps) if conflict.is_met_by(gap)) for conflict in conflicts}
+    best: list[int] = []
+    for start in sorted(min(arcs, key=lambda arc: (len(arc), min(arc)), default=()), reverse=True):
+        chosen = [start]
+        ends = [(max((n - start) % len(gaps) for n in arc), sorted(arc)) for arc in arcs]
+        for end, arc in sorted(ends):
+            if not set(arc).intersection(chosen):
+                chosen.append((end + start) % len(gaps))
+        best = chosen if not best or len(chosen) < len(best) else best
+    return [gaps[n] for n in best]
+
+
+def _conflicts(
+    items: tuple[Item, ...], layout: Layout, arrays: Mapping[str, Array], repeats: bool
+) -> Iterator[_Conflict]:
+    threads, fronts = len(layout.thread_variables), any(map(runs_fronts, layout.loops))
+    by_storage: dict[str, list[_Touch]] = {}
+    for path, (work, loops) in zip(_paths(items), works(items), strict=True):
+        variables = (*layout.thread_variables, *(loop.variable for loop in loops), *(x.variable for x in work.lanes))
+        statement = Statement("W", variables, over(work.where, "W", variables), work.bodies[0])
+        for access in statement.accesses:
+            if fronts and access.element:
+                # The outline of a slanted tile has too many cases for isl, and spares no barrier.
+                access = replace(access, element=replace(access.element, guard=TRUE))
+            if array := arrays.get(access.array):
+                relation = (storage_touch if array.overlap else touch)(statement, access, array).relation
+                by_storage.setdefault(array.storage, []).append(_Touch(path, access, relation))
+    for first, second in (pair for touches in by_storage.values() for pair in product(touches, touches)):
+        if not first.access.writes and not second.access.writes:
+            continue
+        array = arrays[first.access.array]
+        cause = array.name, first.access.writes
+        if repeats and array.scope != "global":
+            early, late = (keeping(t.relation.wrap(), ()).unwrap() for t in (first, second))
+            if _between_threads(early.apply_range(late.reverse()), threads):
+                yield _Conflict(first.path, second.path, (), True, *cause)
+        pairs = layout.state.sizes.given(first.relation.apply_range(second.relation.reverse()))
+        depth = 0
+        while depth < min(len(first.path), len(second.path)) - 1 and first.path[depth] == second.path[depth]:
+            if _between_threads(pairs.order_lt(IN, threads + depth, OUT, threads + depth), threads):
+                yield _Conflict(first.path, second.path, first.path[: depth + 1], True, *cause)
+            pairs = pairs.equate(IN, threads + depth, OUT, threads + depth)
+            depth += 1
+        if first.path < second.path and _between_threads(pairs, threads):
+            yield _Conflict(first.path, second.path, first.path[:depth], False, *cause)
+
+
+def _between_threads(pairs: isl.Map, threads: int) -> bool:
+    orders = (pairs.order_lt, pairs.order_gt)
+    return not pairs.is_empty() and any(not order(IN, n, OUT, n).is_empty() for n in range(threads) for order in orders)
+
+
+def _reason(conflicts: Sequence[_Conflict]) -> str:
+    """A thread that has read an array has also waited for it to be written, so only the reading is named."""
+    read = sorted({conflict.array for conflict in conflicts if not conflict.after_write})
+    written = sorted({conflict.array for conflict in conflicts}.difference(read))
+    parts = [
+        f"{verb} {', '.join(names)}" for verb, names in (("written", written), ("finished reading", read)) if names
+    ]
+    return f"Wait until every thread has {' and '.join(parts)}."
+
+
+def _paths(items: Iterable[Item], path: Path = ()) -> Iterator[Path]:
+    for position, item in enumerate(items):
+        yield from [(*path, position)] if isinstance(item, Work) else _paths(item.body, (*path, position))
+
+
+def _body(items: tuple[Item, ...], path: Path) -> tuple[Item, ...]:
+    for position in path:
+        loop = items[int(position)]
+        assert isinstance(loop, Repeat)
+        items = loop.body
+    return items
+
+
+def _inserted(items: tuple[Item, ...], path: Path, reasons: Mapping[Path, str], uniform: list[str]) -> tuple[Item, ...]:
+    """A loop around a barrier or a shuffle runs wherever any thread has work in it, which `uniform` alone decides."""
+    new: list[Item] = []
+    for position, item in enumerate(items):
+        inside = (*path, position)
+        waits = any(gap[: len(inside)] == inside for gap in reasons)
+        if isinstance(item, Repeat) and (waits or any(work.is_collective for work, _ in works(item.body))):
+            known = [*uniform, item.variable]
+            together = union(keeping(work.where, known) for work, _ in works(item.body))
+            item = replace(item, body=_inserted(item.body, inside, reasons, known), together=together)
+        new.append(item)
+        if reason := reasons.get((*path, position + 0.5)):
+            new.append(Work((Barrier(reason),), to_sizes(TRUE)))
+    return tuple(new)

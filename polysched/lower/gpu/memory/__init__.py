@@ -1,0 +1,1 @@
+"""Arrays in shared memory and registers, and the copies that fill them."""

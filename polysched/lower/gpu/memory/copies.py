@@ -1,0 +1,95 @@
+"""The work that fills an on-chip buffer, or drains it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import gcd, prod
+
+import islpy as isl
+
+from polysched.analysis.progressions import Lane
+from polysched.lower.gpu.memory.buffer_scope import Reach
+from polysched.lower.gpu.memory.footprints import Buffer
+from polysched.lower.lowered import Item, Repeat, Work, box, numbered
+from polysched.model.affine import from_set, to_set, to_sizes
+from polysched.model.arrays import VECTOR_BYTES, Array
+from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less
+from polysched.model.ranges import Ranges
+from polysched.model.sizes import Sizes
+from polysched.model.statements import Assign
+
+# A copy of more rounds than this stays a loop.
+UNROLLED_ROUNDS = 16
+# Up to this many vectors in a thread are all loaded before the first is stored.
+VECTORS_IN_FLIGHT = 8
+
+
+def copy(reach: Reach, array: Array, buffer: Buffer, elements: isl.Set, *, stores: bool, whole_box: bool) -> Item:
+    """Work that moves `elements`, or all of the box that lies in the array, between the array and the buffer.
+
+    Consecutive threads take consecutive vectors, in as many rounds as the box needs. A vector is as wide as alignment
+    allows, unless that would leave most threads with none.
+    """
+    sizes, own = reach.layout.state.sizes, tuple(reach.lanes[variable] for variable in reach.own_lanes)
+    dims = [dim for axis in reach.sharing for dim in axis.dims]
+    threads = [(variable, extent.constant if extent.is_constant else 1) for variable, extent in dims]
+    size = prod(span.extent.constant for span in buffer.spans)
+    share = max(-(-size // prod(extent for _, extent in threads)), 1)
+    widest = 1 if any(lane.vector for lane in own) else _width(buffer, sizes.ranges)
+    width = min(widest, 1 << (share - 1).bit_length())
+    rounds = -(-share // width)
+    turn = Lane(reach.layout.variable("round"), rounds, False, "")
+    vector = [Lane(reach.layout.variable("lane"), width, True, "")] if width > 1 else []
+    counters = [(turn.variable, rounds), *threads, *((lane.variable, lane.extent) for lane in vector)]
+    number, ranges = numbered(counters)
+
+    subscripts = _subscripts(buffer, number, ranges)
+    guard = _wanted(buffer, subscripts, elements, sizes, whole_box)
+    where, in_box = elements.params().intersect(box(counters)), ranges.simplify(less(number, size))
+    # Rounds that are lanes run in every thread, so that those with a round less still move whole vectors.
+    at_once = width > 1 and rounds <= VECTORS_IN_FLIGHT
+    outside = buffer.view.original_element(subscripts, all_of(guard, in_box if at_once else TRUE))
+    body = Assign(outside, buffer.element(outside)) if stores else Assign(buffer.element(outside), outside)
+    if at_once:
+        return Work((body,), where, (*own, turn, *vector))
+    work = Work((body,), where.intersect(to_sizes(in_box)), (*own, *vector))
+    return Repeat(turn.variable, (work,), unroll=rounds <= UNROLLED_ROUNDS)
+
+
+def _width(buffer: Buffer, ranges: Ranges) -> int:
+    """The most elements to a vector for which the box falls into aligned vectors."""
+    array, run, gaps = buffer.view.array, 1, list[int]()
+    for position in reversed(array.memory_order):
+        span = buffer.spans[position]
+        step = array.strides[position] * span.stride
+        if not gaps and step == ONE * run:
+            run *= span.extent.constant
+        elif span.extent != ONE:
+            gaps.append(ranges.divisor(step))
+    corner = array.address([span.first for span in buffer.spans]) + array.misalignment // array.dtype.itemsize
+    return gcd(VECTOR_BYTES // array.dtype.itemsize, run, ranges.divisor(corner), *gaps)
+
+
+def _subscripts(buffer: Buffer, number: Index, ranges: Ranges) -> list[Index]:
+    """The element of the box that has this number, in the order of memory."""
+    subscripts = [span.first for span in buffer.spans]
+    order = [position for position in buffer.view.array.memory_order if buffer.spans[position].extent != ONE]
+    for position in reversed(order):
+        span = buffer.spans[position]
+        dim = ranges.simplify(number if position == order[0] else number % span.extent)
+        subscripts[position] = span.first + dim * span.stride
+        number = ranges.simplify(number // span.extent)
+    return subscripts
+
+
+def _wanted(buffer: Buffer, subscripts: Sequence[Index], elements: isl.Set, sizes: Sizes, whole_box: bool) -> Index:
+    """The condition that an element of the box is to be moved."""
+    names = [f"@{position}" for position in range(len(subscripts))]
+    points = list(zip(map(index, names), buffer.spans, buffer.view.array.shape, strict=True))
+    in_box = all_of(
+        *(at_least(e, s.first) for e, s, _ in points), *(less(s.position(e), s.extent) for e, s, _ in points)
+    )
+    in_array = all_of(*(at_least(e, 0) for e, _, _ in points), *(less(e, n) for e, _, n in points))
+    wanted = to_set(in_array, None, names) if whole_box and in_array.is_affine else elements
+    known = to_set(in_box, None, names).intersect_params(sizes.given(elements).params())
+    return from_set(wanted, names, known).substitute(dict(zip(names, subscripts, strict=True)))

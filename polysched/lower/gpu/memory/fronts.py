@@ -1,0 +1,157 @@
+"""The copies of a tile that a block's threads cross together, one front after another, as in a wavefront.
+
+Such a block has few threads for its tile and nothing to do while it waits. So it loads only what no earlier front
+writes, with many loads in flight, and a copy follows the outline of what it moves rather than the box around that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from math import gcd, prod
+
+import islpy as isl
+
+from polysched.analysis.progressions import Lane
+from polysched.analysis.spans import Span, axis, constant_span
+from polysched.lower.gpu.memory.buffer_scope import Reach
+from polysched.lower.gpu.memory.footprints import Buffer, Group, Use, grouped, uses_of
+from polysched.lower.gpu.regions import runs_fronts
+from polysched.lower.lowered import Item, Repeat, Work, box, numbered, works
+from polysched.model.affine import from_set, to_set
+from polysched.model.arrays import Array
+from polysched.model.index import ONE, Index, all_of, at_least, index, less
+from polysched.model.sizes import Sizes
+from polysched.model.statements import Assign
+from polysched.polyhedra.names import escape
+from polysched.polyhedra.sets import IN, OUT, PARAM, SET, one_piece, to_parameters, union
+
+# Of each thread, in a copy.
+IN_FLIGHT = 16
+
+
+def is_crossed_in_fronts(reach: Reach) -> bool:
+    """Whether the copy is made for a block that `runs_fronts`, with a known number of threads."""
+    fixed = all(along.extent.is_constant for along in reach.sharing)
+    return fixed and any(map(runs_fronts, reach.outer[-1:]))
+
+
+def groups(uses: Sequence[Use], sizes: Sizes) -> list[Group]:
+    """The uses that share a buffer. A box around a slanted tile is found far sooner without the lattices at its rim."""
+    subscripts = (
+        s for use in uses if use.access.element for s in use.access.element.subscripts if isinstance(s, Index)
+    )
+    if any(gcd(*(factor for _, factor in subscript.terms)) > 1 for subscript in subscripts):
+        return grouped(uses, sizes)  # The lattice is a stride, which makes the box smaller.
+    rough = {replace(use, footprint=use.footprint.remove_divs().coalesce()): use for use in uses}
+    return [replace(group, uses=tuple(rough[use] for use in group.uses)) for group in grouped(list(rough), sizes)]
+
+
+def loads(reach: Reach, items: Sequence[Item], array: Array, group: Group, buffer: Buffer) -> list[Item]:
+    """The work that fills `buffer` before `items`, which hold the fronts."""
+    writes = [use for use in group.uses if use.access.writes]
+    reads = [use for use in group.uses if not use.access.writes or not use.exact]
+    if not reads:
+        return []
+    parts = [union(use.footprint for use in reads)]
+    in_place = {use.access.element for use in reads} & {use.access.element for use in writes}
+    used = {use.work for use in group.uses}
+    users = [item for item in items if any(work in used for work, _ in works([item]))]
+    if writes and not in_place and len(users) == 1 and isinstance(users[0], Repeat):
+        written = union(use.footprint for use in writes)
+        parts = list(_around(_never_written_before(reach, users[0], array, group), written))
+    sizes = reach.layout.state.sizes
+    return [_copy(reach, buffer, part, stores=False) for part in parts if not sizes.given(part).is_empty()]
+
+
+def stores(reach: Reach, group: Group, buffer: Buffer) -> list[Item]:
+    written = [use.footprint for use in group.uses if use.access.writes]
+    return [_copy(reach, buffer, union(written), stores=True)] if written else []
+
+
+def _never_written_before(reach: Reach, fronts: Repeat, array: Array, group: Group) -> isl.Set:
+    """The elements that some front reads, and that no earlier one has written."""
+    members = {(use.work, use.access) for use in group.uses}
+    uses = uses_of([fronts], array, [variable for variable in reach.spanned if variable != fronts.variable])
+
+    def by_front(writes: bool) -> isl.Map:
+        """`{ [front] -> [element] }`"""
+        points = union(u.footprint for u in uses if (u.work, u.access) in members and u.access.writes == writes)
+        position = points.find_dim_by_name(PARAM, escape(fronts.variable))
+        return isl.Map.from_range(points).move_dims(IN, 0, PARAM, position, 1)
+
+    written = by_front(True)
+    earlier = isl.Map.lex_gt(written.domain().get_space()).apply_range(written)
+    return by_front(False).subtract(earlier).range().coalesce()
+
+
+def _around(elements: isl.Set, written: isl.Set) -> Iterator[isl.Set]:
+    """`elements` as the slabs on each side of the box of what is written, and what is left inside it."""
+    names = _coordinates(elements)
+    for position in range(len(names)):
+        if span := constant_span(axis(written, position)):
+            at = index(names[position])
+            for side in less(at, span.first), at_least(at, span.first + span.extent * span.stride):
+                yield elements.intersect(slab := to_set(side, None, names)).coalesce()
+                elements = elements.subtract(slab)
+    yield elements.coalesce()
+
+
+def _coordinates(elements: isl.Set) -> list[str]:
+    return [f"@{position}" for position in range(elements.dim(SET))]
+
+
+def _outline(elements: isl.Set, buffer: Buffer) -> dict[int, Span]:
+    """A span along each axis, slowest first. A slanted tile's starts at a function of the slower `_coordinates`."""
+    # isl can take minutes over the exact set, whose pieces have lattices of their own.
+    elements = one_piece(elements.remove_divs())
+    names, spans = _coordinates(elements), dict[int, Span]()
+    for position in buffer.view.array.memory_order:
+        relation = isl.Map.from_domain(elements)
+        for kept in (*spans, position):
+            relation = relation.flat_range_product(_picked(elements, kept))
+        moving = isl.Map.from_range(relation.range()).move_dims(IN, 0, OUT, 0, len(spans))
+        slanted = to_parameters(moving, [escape(names[slower]) for slower in spans])
+        found = (buffer.spans[position], constant_span(axis(elements, position)), constant_span(slanted))
+        plain = [span for span in found if span and not any(span.first.calls())]
+        spans[position] = min(plain or found[:1], key=lambda span: span.extent.constant)
+    return spans
+
+
+def _picked(elements: isl.Set, position: int) -> isl.Map:
+    whole = elements.identity()
+    return whole.project_out(OUT, position + 1, elements.dim(SET) - position - 1).project_out(OUT, 0, position)
+
+
+def _copy(reach: Reach, buffer: Buffer, elements: isl.Set, *, stores: bool) -> Item:
+    """Consecutive threads take consecutive elements. A warp stays within one row, and so meets no bank twice."""
+    layout, names, spans = reach.layout, _coordinates(elements), _outline(elements, buffer)
+    warp = layout.state.device.warp_size
+    threads = [(name, max(extent.constant, 1)) for along in reach.sharing for name, extent in along.dims]
+    extents = {position: span.extent.constant for position, span in spans.items()}
+    if len(rows := [position for position, span in spans.items() if span.extent != ONE]) > 1:
+        length = extents[rows[-1]]
+        extents[rows[-1]] = -(-length // warp) * warp if 2 * length > warp else length
+    rounds = -(-prod(extents.values()) // prod(extent for _, extent in threads))
+    trips = -(-rounds // IN_FLIGHT)
+    trip, turn = layout.variable("trip"), Lane(layout.variable("round"), -(-rounds // trips), False, "")
+    counters = [(trip, trips), (turn.variable, turn.extent), *threads]
+    number, ranges = numbered(counters)
+
+    at: dict[str, Index] = {}
+    inside, known = [], []
+    below = prod(extents.values())
+    for position, span in spans.items():
+        below //= extents[position]
+        slowest = position == (rows or list(spans))[0]
+        dim = ranges.simplify(number // below if slowest else number // below % extents[position])
+        inside.append(ranges.simplify(less(dim, span.extent)))
+        offset = index(names[position]) - span.first
+        known += [at_least(offset, 0), less(offset, span.extent * span.stride)]
+        at[names[position]] = span.first.substitute(at) + dim * span.stride
+    somewhere = elements.params().remove_divs().coalesce()
+    context = to_set(all_of(*known), None, names).intersect_params(layout.state.sizes.given(somewhere))
+    guard = all_of(*inside, from_set(elements, names, context).substitute(at))
+    outside = buffer.view.original_element([at[name] for name in names], guard)
+    body = Assign(outside, buffer.element(outside)) if stores else Assign(buffer.element(outside), outside)
+    return Repeat(trip, (Work((body,), somewhere.intersect(box(counters)), (turn,)),))

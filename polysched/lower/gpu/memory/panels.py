@@ -1,0 +1,273 @@
+"""Expand a `Pack` mark: operands go to panels in shared memory, and from there to each thread's registers.
+
+A panel is indexed by the statement's iterators and not by an array's subscripts. So it needs no footprint, and holds
+a transposed operand, the windows of a convolution or the values of a producer all alike.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
+from math import gcd, isinf, prod
+
+import islpy as isl
+
+from polysched.analysis.progressions import Lane
+from polysched.analysis.spans import Span, without
+from polysched.errors import IllegalSchedule
+from polysched.lower.gpu.layout import WARP, Layout
+from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.lowered import Item, Work, box, numbered, with_works, works
+from polysched.model.affine import from_set, to_sizes
+from polysched.model.arrays import VECTOR_BYTES, Array
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import (
+    Apply,
+    Checked,
+    Constant,
+    Element,
+    Expression,
+    IndexValue,
+    postorder,
+    rewrite,
+    substitute,
+    variables_of,
+)
+from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, index, less, negation
+from polysched.model.ranges import Ranges
+from polysched.model.statements import Assign, Statement
+from polysched.model.tree import Mark
+from polysched.polyhedra.sets import SET
+
+# An operand that is stored transposed is fetched in runs of so many elements: a sector, and few enough to miss banks.
+TURNED = 8
+# Stands for a size, to tell along which iterator an operand's elements lie closest.
+_LARGE = 1 << 10
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """The values of an iterator under the mark. A piece of work reads the one at `position`."""
+
+    iterator: str
+    span: Span
+    position: Index
+    is_serial: bool
+
+    @property
+    def extent(self) -> int:
+        return self.span.extent.constant
+
+
+def packed(items: Sequence[Item], mark: Mark, layout: Layout, storage: Storage) -> tuple[Item, ...]:
+    """`items` on panels, after the work that fills those."""
+    state, packer = layout.state, _Packer(items, layout, storage)
+    for place in state.places_under(mark):
+        statement = state.statements[place.leaf.statement]
+        if isinstance(statement.body, Assign) and not state.sizes.given(place.leaf.instances).is_empty():
+            packer.add(statement, place.leaf.instances, *layout.in_variables(place), layout.lanes[place])
+    if not packer.fills:
+        raise IllegalSchedule(
+            "finds no operand that threads or lanes have in common, and that the kernel only reads",
+            detail="Bind the loops around it first, as map_warps does.",
+        )
+    return (*packer.fills, *packer.items)
+
+
+class _Packer:
+    def __init__(self, items: Sequence[Item], layout: Layout, storage: Storage) -> None:
+        self.items, self.layout, self.storage = tuple(items), layout, storage
+        self.state, self.fills = layout.state, list[Work]()
+        self.threads = layout.thread_extents("fill a panel")
+        self.serial = {loop.variable for _, loops in works(items) for loop in loops}
+
+    def add(
+        self, statement: Statement, instances: isl.Set, where: isl.Set, at: Mapping[str, Index], lanes: Sequence[Lane]
+    ) -> None:
+        """Pack the operands of one leaf, which runs `where` its iterators are `at`."""
+        assert isinstance(statement.body, Assign)
+        spread = {**self.threads, **{lane.variable: lane.extent for lane in lanes}}
+        spanned = self.serial | spread.keys()
+        ranges = Ranges.of_sizes(without(where, spread))
+        for name, extent in spread.items():
+            ranges = ranges.between(name, 0, extent - 1)
+        moving = {name for name, value in at.items() if value.variables & spanned}
+        shared_out = {name for name in moving if at[name].variables & spread.keys()}
+        uniform = without(where, sorted(spanned)).remove_divs().coalesce()
+        for operand in self._operands(statement.body.value, moving, shared_out):
+            own = substitute(operand, at)
+            users = [w for w, _ in works(self.items) if w.where.is_equal(where) and own in _values(w)]
+            if not users:
+                continue
+            used = [name for name in statement.iterators if name in variables_of(operand)]
+            axes = [self._axis(name, at[name], spanned, ranges) for name in used if name in moving]
+            axes.sort(key=lambda axis: not axis.is_serial)
+            name = f"{_loads(operand)[0].array}.panel"
+            panel = self.storage.dense(name, operand.dtype, [axis.extent for axis in axes], "shared")
+            self.storage.panels.add(panel.name)
+            needed = _projected(instances, statement.iterators, used)
+            self.fills.append(self._fill(panel, operand, axes, {x: at[x] for x in used}, needed, uniform))
+            element = Element(panel.dtype, panel.name, tuple(axis.position for axis in axes))
+            self.items = with_works(self.items, {work: self._reading(work, own, element) for work in users})
+
+    def _operands(self, value: Expression, moving: Set[str], shared_out: Set[str]) -> Iterator[Expression]:
+        """The largest parts that change in the loop, and are the same along an iterator that threads share out."""
+        seen, stack = set[Expression](), [value]
+        while stack:
+            if (node := stack.pop()) in seen or not (loads := _loads(node)):
+                continue
+            seen.add(node)
+            used = variables_of(node)
+            steady = all(self.state.arrays[load.array].storage not in self.layout.written for load in loads)
+            if steady and used & moving and shared_out - used:
+                yield node
+            elif not isinstance(node, Element):
+                stack += reversed(node.children)
+
+    def _axis(self, iterator: str, value: Index, spanned: Set[str], ranges: Ranges) -> _Axis:
+        part = Index(tuple(term for term in value.terms if index(term[0]).variables & spanned))
+        low, high = ranges.interval(part)
+        if isinf(high - low):
+            raise IllegalSchedule(
+                f"needs a panel of constant size, but {iterator} grows with the sizes there",
+                detail="Tile the loops, and pack at a tile loop.",
+            )
+        stride = gcd(*(factor for _, factor in part.terms))
+        span = Span(value - part + int(low), stride, index(int(high - low) // stride + 1))
+        return _Axis(iterator, span, (part - int(low)) // stride, not part.variables.isdisjoint(self.serial))
+
+    def _fill(
+        self,
+        panel: Array,
+        operand: Expression,
+        axes: Sequence[_Axis],
+        at: Mapping[str, Index],
+        needed: Index,
+        uniform: isl.Set,
+    ) -> Work:
+        """All of the panel is written. Where no instance needs the operand, nothing is loaded for it."""
+        names = {axis.iterator: f"@panel{n}" for n, axis in enumerate(axes)}
+        at = {**at, **{a.iterator: a.span.first + index(names[a.iterator]) * a.span.stride for a in axes}}
+        known = self.state.sizes.given(uniform.intersect(box((names[a.iterator], a.extent) for a in axes)))
+        guard = from_set(to_sizes(needed.substitute(at)), known=known)
+        value = _guarded(substitute(rewrite(operand, _without_zero_padding), at), guard)
+
+        main = max(_loads(value), key=lambda load: len(variables_of(load) & {*names.values()}))
+        array = self.state.arrays[main.array]
+        address = array.address([s if isinstance(s, Index) else ZERO for s in main.subscripts])
+        order = sorted(axes, key=lambda axis: (_distance(address, names[axis.iterator]), axis.is_serial))
+        share = -(-panel.size.constant // prod(self.threads.values()))
+        widest = gcd(VECTOR_BYTES // max(array.dtype.itemsize, panel.dtype.itemsize), order[0].extent)
+        width = self._width(array, address, names[order[0].iterator], min(widest, 1 << (share - 1).bit_length()))
+        positions, lanes, busy = self._shares(order, width, WARP if order[0] is axes[-1] else max(TURNED // width, 1))
+
+        target = Element(panel.dtype, panel.name, tuple(positions[axis.iterator] for axis in axes))
+        value = substitute(value, {names[iterator]: position for iterator, position in positions.items()})
+        counted = box([*self.threads.items(), *((lane.variable, lane.extent) for lane in lanes)])
+        return Work((Assign(target, value),), uniform.intersect(counted).intersect(to_sizes(busy)), lanes)
+
+    def _width(self, array: Array, address: Index, along: str, width: int) -> int:
+        """The widest vector, up to `width`, that is contiguous and aligned wherever it starts."""
+        while width > 1:
+            ranges = self.state.sizes.ranges.between("@lane", 0, width - 1)
+            lanes = ranges.simplify(address.substitute({along: index("@vector") * width + index("@lane")}))
+            start = lanes.substitute({"@lane": 0}) + array.misalignment // array.dtype.itemsize
+            if lanes.slope("@lane") == ONE and ranges.divisor(start) % width == 0:
+                break
+            width //= 2
+        return width
+
+    def _shares(self, order: Sequence[_Axis], width: int, run: int) -> tuple[dict[str, Index], tuple[Lane, ...], Index]:
+        """Each thread's positions, the lanes that run through them, and the condition that a thread has any.
+
+        Neighbouring threads take a `run` of vectors along the first axis, and then go on along the others.
+        """
+        number, ranges = numbered(self.threads.items())
+        slots = [axis.extent // (width if axis is order[0] else 1) for axis in order]
+        threads = prod(self.threads.values())
+        counts = max((_counts(slots, most, run) for most in (threads, 1 << (threads.bit_length() - 1))), key=prod)
+
+        positions, lanes, below = {}, [], 1
+        for axis, slot, count in zip(order, slots, counts, strict=True):
+            position, below = ranges.simplify(ranges.simplify(number // below) % count), below * count
+            if slot > count:
+                lanes.append(Lane(self.layout.variable("round"), slot // count, False, ""))
+                position += index(lanes[-1].variable) * count
+            positions[axis.iterator] = position
+        lanes.reverse()
+        if width > 1:
+            lanes.append(Lane(self.layout.variable("lane"), width, True, ""))
+            positions[order[0].iterator] = positions[order[0].iterator] * width + index(lanes[-1].variable)
+        return positions, tuple(lanes), ranges.simplify(less(number, below))
+
+    def _reading(self, work: Work, operand: Expression, element: Element) -> list[Work]:
+        """`work` on a panel. What is contiguous along a lane other than the vector's is first loaded in vectors too."""
+        last, body, ahead = element.subscripts[-1], work.bodies[0], []
+        assert isinstance(last, Index) and isinstance(body, Assign)
+        own = [lane for lane in work.lanes if lane.variable in variables_of(element)]
+        along = next((lane for lane in own if lane.extent > 1 and last.slope(lane.variable) == ONE), None)
+        if along and not any(lane.vector for lane in own):
+            lanes = (*(lane for lane in own if lane is not along), replace(along, vector=True))
+            held = self.storage.by_lanes(f"{self.storage.origins[element.array]}.fragment", element.dtype, lanes)
+            self.storage.panels.add(held.array)
+            anyone = without(work.where, [*self.threads, *(lane.variable for lane in work.lanes)])
+            everyone = anyone.intersect(box([*self.threads.items(), *((x.variable, x.extent) for x in lanes)]))
+            ahead, element = [Work((Assign(held, element),), everyone.coalesce(), lanes)], held
+        return [*ahead, replace(work, bodies=(Assign(body.target, _replaced(body.value, operand, element)),))]
+
+
+def _counts(slots: Sequence[int], threads: int, run: int) -> list[int]:
+    """Threads along each axis. They divide its `slots`, so that no round is partial."""
+    counts = []
+    for n, slot in enumerate(slots):
+        counts.append(gcd(slot, threads, 0 if n else run))
+        threads //= counts[-1]
+    counts[0] *= gcd(slots[0] // counts[0], threads)
+    return counts
+
+
+def _values(work: Work) -> list[Expression]:
+    return postorder(body.value for body in work.bodies if isinstance(body, Assign))
+
+
+def _loads(value: Expression) -> list[Element]:
+    """Outermost first."""
+    return [node for node in reversed(postorder([value])) if isinstance(node, Element)]
+
+
+def _replaced(root: Expression, old: Expression, new: Expression) -> Expression:
+    return rewrite(root, lambda node: new if node is old else node)
+
+
+def _projected(instances: isl.Set, iterators: Sequence[str], kept: Sequence[str]) -> Index:
+    """The condition on the `kept` iterators that there is an instance with those values."""
+    for position, name in enumerate(iterators):
+        instances = instances if name in kept else instances.eliminate(SET, position, 1)
+    return from_set(instances, iterators)
+
+
+def _without_zero_padding(node: Expression) -> Expression:
+    """A load gives zero where its guard fails, and needs no choice around it for that."""
+    match node:
+        case Apply(_, "where", (IndexValue(_, condition), Element() as load, Constant(_, bits))):
+            return load if load.guard == condition and not any(bits) else node
+    return node
+
+
+def _guarded(value: Expression, guard: Index) -> Expression:
+    """`value` where `guard` holds. Elsewhere it loads nothing, reports no fault, and is worth anything."""
+
+    def change(node: Expression) -> Expression:
+        if isinstance(node, Checked):
+            return replace(node, valid=Apply(BOOL, "logical_or", (node.valid, IndexValue(BOOL, negation(guard)))))
+        return replace(node, guard=all_of(node.guard, guard)) if isinstance(node, Element) else node
+
+    return value if guard == TRUE else rewrite(value, change)
+
+
+def _distance(address: Index, along: str) -> float:
+    """How far eight neighbours along a variable reach in memory."""
+    values = defaultdict(lambda: _LARGE, {name: 0 for name in address.variables if name.startswith("@panel")})
+    start = address.evaluate(values)
+    return max(abs(address.evaluate(values | {along: n}) - start) for n in range(8)) or float("inf")

@@ -1,0 +1,162 @@
+"""Move arrays on chip: the copies that a `Stage` mark asks for, and temporaries that a thread keeps to itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from polysched.analysis.dependences import edges
+from polysched.analysis.liveness import private_loops, users
+from polysched.analysis.progressions import Lane
+from polysched.analysis.witness import refusal
+from polysched.errors import IllegalSchedule
+from polysched.lower.gpu.layout import Layout
+from polysched.lower.gpu.memory import fronts
+from polysched.lower.gpu.memory.buffer_scope import Reach
+from polysched.lower.gpu.memory.copies import copy
+from polysched.lower.gpu.memory.footprints import Buffer, Group, Use, boxed, buffer_for, grouped, redirected, uses_of
+from polysched.lower.gpu.memory.registers import Holder
+from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.gpu.memory.windows import windowed
+from polysched.lower.lowered import Item, Items, box, with_works, works
+from polysched.model.arrays import Array
+from polysched.model.marks import Stage
+from polysched.model.statements import accesses_of
+from polysched.model.tree import SPANNED, VIRTUAL, Loop, Mark, walk
+from polysched.polyhedra.sets import union
+
+# A temporary moves to registers unasked only if it is small enough to stay there.
+SMALL = 64
+
+
+class Promoter:
+    """Fills the `storage` of one kernel. Registers are tried lane by lane first, and else as a box like any buffer."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout, self.state = layout, layout.state
+        self.storage = Storage(self.state)
+        self.holder = Holder(layout, self.storage)
+        self.staged: set[str] = set()
+
+    def stage(self, items: Items, mark: Mark, label: Stage) -> Items:
+        """The items under `mark` on copies of an array, between the work that fills them and the work that drains."""
+        state, array = self.state, self.state.arrays[label.array]
+        places = state.places_under(mark)
+        _check_nesting(mark, label)
+        inside = array.role == "temporary" and all(place.is_under(mark) for place in users(state, array.name))
+        stays = inside and len(private_loops(state, array.name)) >= len(places[0].loops_above(mark))
+        again = array.name in self.staged
+        self.staged.add(array.name)
+        if label.scope == "register":
+            most = state.device.registers_per_thread
+            if (
+                held := self.holder.contracted(items, array, most)
+                if stays and not again
+                else self.holder.staged(items, mark, array)
+            ):
+                return held
+        if VIRTUAL not in SPANNED[label.scope]:
+            items = self._with_virtual_lanes(items, array, places[0].loops_above(mark))
+        scope = Reach(self.layout, items, places[0].loops_above(mark), label.scope)
+        uses = uses_of(items, array, scope.spanned)
+        if not uses:
+            return items
+        if any(use.access.element is None for use in uses):
+            raise IllegalSchedule(f"cannot stage {array.name}, which opaque C reaches by a pointer", array=array.name)
+        if array.overlap is not None and array.storage in state.writes:
+            raise IllegalSchedule(f"cannot stage {array.name}, which overlaps another argument", array=array.name)
+        if found := self.layout.crossing(edges(state, places, array.storage), scope.outer, scope.private):
+            why = f"has another copy of {array.name}, since {label.scope} storage is not shared between the two"
+            raise refusal([state], found[0].dependence, found[1], "breaks", why)
+        buffers = {}
+        in_fronts = label.scope == "shared" and fronts.is_crossed_in_fronts(scope)
+        for group in (fronts.groups if in_fronts else grouped)(uses, state.sizes):
+            if group.spans is None:
+                raise IllegalSchedule(
+                    f"needs a part of {array.name} of constant size for {label.scope} storage",
+                    detail="What is touched there grows with the sizes. Tile the loops, and stage at a tile loop.",
+                    array=array.name,
+                )
+            buffers[group] = self._buffer(group, array, scope)
+        if stays:
+            return redirected(items, buffers)
+        before, after = list[Item](), list[Item]()
+        for group, buffer in buffers.items():
+            if in_fronts:
+                before += fronts.loads(scope, items, array, group, buffer)
+                after += fronts.stores(scope, group, buffer)
+                continue
+            if not (needed := _read_first(items, group.uses)).is_empty():
+                whole = array.name not in state.written
+                before.append(copy(scope, array, buffer, needed, stores=False, whole_box=whole))
+            if group.writes:
+                written = union(use.footprint for use in group.uses if use.access.writes)
+                after.append(copy(scope, array, buffer, written, stores=True, whole_box=False))
+        return (*before, *redirected(items, buffers), *after)
+
+    def contract(self, items: Items, array: Array) -> Items:
+        """`items` with a temporary in registers, if each thread reads only what it wrote, and needs few at a time."""
+        places = users(self.state, array.name)
+        if array.name in self.staged or any(place not in self.layout.values for place in places):
+            return items
+        if held := self.holder.contracted(items, array, SMALL):
+            return held
+        outer = private_loops(self.state, array.name)
+        if len(outer) < len(self.layout.region.host):
+            return items
+        if self.layout.thread_variables and (held := windowed(items, array, self.layout, self.storage)):
+            return held
+        scope = Reach(self.layout, items, outer, "register")
+        flows = [edge for edge in edges(self.state, places, array.name) if edge.dependence.kind == "flow"]
+        if self.layout.crossing(flows, outer, scope.private):
+            return items
+        items = self._with_virtual_lanes(items, array, outer)
+        uses = uses_of(items, array, scope.spanned)
+        if not uses or any(use.access.element is None for use in uses):
+            return items
+        group = boxed(uses, self.state.sizes)
+        if group.size > SMALL:
+            return items
+        return redirected(items, {group: self._buffer(group, array, scope, name=f"{array.name}.")})
+
+    def _buffer(self, group: Group, array: Array, scope: Reach, name: str = "") -> Buffer:
+        name = self.storage.name(name or f"{array.name}.{scope.name}")
+        buffer = buffer_for(group, array, name, scope.name, scope.copies(group.uses))
+        self.storage.add(buffer.array, array.name)
+        return buffer
+
+    def _with_virtual_lanes(self, items: Items, array: Array, outer: Sequence[Loop]) -> Items:
+        """Registers and warps have a box for each virtual thread and `outer` lane. Work with none uses the first."""
+        vectors = {loop.name for loop in outer if loop.vector}
+        around = (lane.variable for work, _ in works(items) for lane in work.lanes if lane.loop in vectors)
+        new, names = {}, dict.fromkeys([*self.layout.virtual, *around])
+        for work, _ in works(items):
+            missing = [name for name in names if name not in (lane.variable for lane in work.lanes)]
+            if missing and any(access.array == array.name for access in accesses_of(work.bodies[0])):
+                lanes = (*(Lane(name, 1, False, "") for name in missing), *work.lanes)
+                new[work] = [replace(work, where=work.where.intersect(box((name, 1) for name in missing)), lanes=lanes)]
+        return with_works(items, new)
+
+
+def _check_nesting(mark: Mark, label: Stage) -> None:
+    """Threads that fill a buffer together cannot do so from copies that each keeps to itself."""
+    stages = (node.label for node in walk(mark.child) if isinstance(node, Mark) and isinstance(node.label, Stage))
+    for inner in stages:
+        if inner.array == label.array and len(SPANNED[inner.scope]) > len(SPANNED[label.scope]):
+            reason = f"cannot fill {inner.scope} storage for {label.array} from {label.scope} storage around it"
+            raise IllegalSchedule(reason, detail="Stage in the wider scope further out.", array=label.array)
+
+
+def _read_first(items: Items, uses: Sequence[Use]) -> isl.Set:
+    """The elements whose old value may be needed: all that are read, or may be written, before a certain write."""
+    needed = written = isl.Set.empty(uses[0].footprint.get_space())
+    for item in items:
+        inside = {work for work, _ in works([item])}
+        here = [use for use in uses if use.work in inside]
+        for use in here:
+            if not use.access.writes or not use.exact:
+                needed = needed.union(use.footprint.subtract(written))
+        written = union([written, *(use.footprint for use in here if use.access.writes and use.exact)])
+    return needed.coalesce()

@@ -1,0 +1,89 @@
+"""The threads and lanes under a `Reduce` mark, which work on one accumulator together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from math import prod
+
+import islpy as isl
+
+from polysched.analysis.folds import Update, update_of
+from polysched.analysis.progressions import Lane
+from polysched.analysis.spans import without
+from polysched.errors import IllegalSchedule
+from polysched.lower.gpu.layout import WARP, Layout
+from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.lowered import Item, Work, box, works
+from polysched.model.affine import to_sizes
+from polysched.model.arrays import Array
+from polysched.model.dtypes import DType
+from polysched.model.expressions import Element
+from polysched.model.index import Index, all_of, equal, index
+from polysched.model.tree import Mark
+from polysched.polyhedra.sets import union
+
+
+class Team:
+    """`threads` are the thread variables that tell members apart, and `inner` all the variables under the mark.
+
+    `extents` and `strides` say how each thread variable of the kernel counts in a thread's number.
+    """
+
+    def __init__(self, layout: Layout, storage: Storage, mark: Mark) -> None:
+        self.layout, self.storage, self.mark = layout, storage, mark
+        self.inner = layout.variables_under(mark)
+        self.threads = [name for name in layout.thread_variables if name in self.inner]
+        self.extents = layout.thread_extents("combine a reduction")
+        counts = list(self.extents.values())
+        self.strides = {name: prod(counts[n + 1 :]) for n, name in enumerate(self.extents)}
+        self.has_whole_warps = prod(counts) % WARP == 0
+
+    def updates(self, items: Iterable[Item], arrays: Sequence[str]) -> Iterator[tuple[Work, Update]]:
+        for work, _ in works(items):
+            if (update := update_of(work.bodies[0])) and update.target.array in arrays:
+                subscripts = [s for s in update.target.subscripts if isinstance(s, Index)]
+                if any(not s.variables.isdisjoint(self.inner) for s in subscripts):
+                    raise IllegalSchedule(
+                        f"needs one element of {update.target.array} for all the loops under its reduction",
+                        detail="Move the loops that choose the element outside.",
+                        array=update.target.array,
+                    )
+                yield work, update
+
+    def outer_lanes(self, work: Work) -> tuple[Lane, ...]:
+        """The lanes that each have an accumulator of their own."""
+        return tuple(lane for lane in work.lanes if lane.variable not in self.inner and lane.loop)
+
+    def uniform(self, pieces: Sequence[Work], kept: Sequence[str] = ()) -> isl.Set:
+        """Where any thread of the block has one of the `pieces` to do, for any value of the loops but those `kept`."""
+        gone = [*self.inner, *self.extents, *(lane.variable for work in pieces for lane in work.lanes)]
+        return union(without(work.where, [x for x in gone if x not in kept]).remove_divs() for work in pieces)
+
+    def everyone(self, pieces: Sequence[Work]) -> isl.Set:
+        """The same, for each thread and each of the outer lanes."""
+        lanes = {lane.variable: lane.extent for lane in self.outer_lanes(pieces[0])}
+        return self.counting(self.uniform(pieces), {**self.extents, **lanes})
+
+    def leader(self, pieces: Sequence[Work]) -> isl.Set:
+        """The first thread of each team that has one of the `pieces` to do."""
+        own = self.outer_lanes(pieces[0])
+        lanes = [lane.variable for work in pieces for lane in work.lanes if lane not in own]
+        some = union(without(work.where, [*self.inner, *lanes]) for work in pieces)
+        return self.where(some, all_of(*(equal(index(name), 0) for name in self.threads)))
+
+    @staticmethod
+    def where(points: isl.Set, condition: Index) -> isl.Set:
+        return points.intersect(to_sizes(condition))
+
+    @staticmethod
+    def counting(points: isl.Set, extents: Mapping[str, int]) -> isl.Set:
+        return points.intersect(box(extents.items()))
+
+    def register(self, name: str, dtype: DType, lanes: Sequence[Lane]) -> Element:
+        """A new register for each value of `lanes`, which every thread of the team is to hold alike in the end."""
+        element = self.storage.by_lanes(name, dtype, lanes)
+        self.storage.replicated[element.array] = frozenset(self.threads)
+        return element
+
+    def shared(self, name: str, dtype: DType, extents: Sequence[int]) -> Array:
+        return self.storage.dense(name, dtype, extents, "shared")

@@ -1,0 +1,133 @@
+"""An operand's ring of tiles in shared memory, and the work that fills one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from math import gcd, prod
+
+import islpy as isl
+
+from polysched.analysis.progressions import Lane
+from polysched.analysis.spans import keeping, without
+from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.gpu.tensor.product import K, Operand, Product
+from polysched.lower.lowered import Work, box, numbered
+from polysched.model.affine import from_set, to_sizes
+from polysched.model.arrays import VECTOR_BYTES
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import Element, IndexValue, constant, postorder, substitute
+from polysched.model.index import FALSE, ONE, TRUE, ZERO, Index, all_of, equal, factors, index, less
+from polysched.model.ranges import Ranges
+from polysched.model.statements import Assign, Instruction
+
+# Shared memory serves this many bytes at once, if no two of them lie a multiple of it apart.
+LINE_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Filling:
+    """What `starts` a tile on its way, and what `lands` it. Other work in between hides the wait for memory."""
+
+    starts: list[Work]
+    lands: list[Work]
+
+
+class Tile:
+    """It lies as the operand does in global memory: in lines along `K`, or if it is `transposed`, along its side.
+
+    Lines are not padded. Their chunks of 16 bytes are rotated, so that the lines which a warp reads together meet
+    different banks.
+    """
+
+    def __init__(self, product: Product, operand: Operand, storage: Storage) -> None:
+        self.product, self.operand, self.storage = product, operand, storage
+        self.dtype, depth = product.instruction.dtype, product.label.depth
+        self.chunk = VECTOR_BYTES // self.dtype.itemsize
+        elements = [node for node in postorder([operand.value]) if isinstance(node, Element)]
+        runs = (along for one in elements for along in (K, operand.side) if self._chunk_start(one, along) is not None)
+        self.transposed = next(runs, K) != K
+        self.along = operand.side if self.transposed else K
+        self.lines, self.length = (depth, operand.extent) if self.transposed else (operand.extent, depth)
+        self.name = elements[0].array if elements else "factor"
+        self.buffer = storage.managed(
+            f"{self.name}.tiles", self.dtype, [product.label.stages, self.lines * self.length]
+        )
+        self.direct = self._sizes_for_direct_copies()
+
+    def element(self, stage: Index, side: Index, k: Index) -> Element:
+        line, position = (k, side) if self.transposed else (side, k)
+        # Single words are read from four lines, two chunks of each. Otherwise a chunk of each of eight lines is.
+        unit = self.chunk * (2 if self.transposed and self.dtype.itemsize == 4 else 1)
+        units = LINE_BYTES // (unit * self.dtype.itemsize)
+        cycle = gcd(self.length // unit, units)
+        rotated = (position // unit + line // (units // cycle)) % cycle
+        offset = (position // (unit * cycle) * cycle + rotated) * unit + position % unit
+        return Element(self.dtype, self.buffer.name, (stage, line * self.length + offset))
+
+    def filling(self, turn: Index, stage: Index, where: isl.Set) -> Filling:
+        """Each thread moves chunks: by `cp.async` if they lie ready in memory, and else through its registers."""
+        product, layout = self.product, self.product.layout
+        threads = [(variable, extent.constant) for axis in product.axes for variable, extent in axis.dims]
+        chunks = self.lines * self.length // self.chunk
+        rounds = Lane(layout.variable("round"), -(-chunks // prod(n for _, n in threads)), False, "")
+        number, _ = numbered([(rounds.variable, rounds.extent), *threads])
+        where = where.intersect(box([*threads, (rounds.variable, rounds.extent)]))
+        where = where.intersect(to_sizes(less(number, chunks)))
+        line, first = number // (self.length // self.chunk), number % (self.length // self.chunk) * self.chunk
+        side, k = (first, line) if self.transposed else (line, first)
+        start, outer = product.at_turn(turn)
+        at = {self.operand.side: side, K: start + k, **outer}
+        target, value = self.element(stage, side, k), self.operand.value
+        valid = from_set(self.operand.valid, known=product.whole(self.operand))
+
+        starts, lands = [], []
+        if isinstance(value, Element) and not (direct := where.intersect(self.direct)).is_empty():
+            source = substitute(replace(value, guard=TRUE), at)
+            assert isinstance(source, Element)
+            holds = all_of(valid, value.guard).substitute(at)
+            there = constant(True, BOOL) if holds == TRUE else IndexValue(BOOL, holds)
+            starts.append(Work((Instruction("copy_async", (target,), (source,), (there,), False),), direct, (rounds,)))
+        if not (where := where.subtract(self.direct).coalesce()).is_empty():
+            lane = Lane(layout.variable("lane"), self.chunk, False, "")
+            where = where.intersect(box([(lane.variable, lane.extent)]))
+            at[self.along] += index(lane.variable)
+            held = self.storage.by_lanes(f"{self.name}.ahead", self.dtype, [rounds, lane])
+            load = Assign(replace(held, guard=valid.substitute(at)), substitute(value, at))
+            starts += [Work((body,), where, (rounds, lane)) for body in (Assign(held, constant(0, self.dtype)), load)]
+            position = target.subscripts[1]
+            assert isinstance(position, Index)
+            store = Assign(replace(target, subscripts=(stage, position + index(lane.variable))), held)
+            lands.append(Work((store,), where, (rounds, replace(lane, vector=True))))
+        return Filling(starts, lands)
+
+    def _chunk_start(self, element: Element, along: str) -> Index | None:
+        """The address of the first element of any chunk, if each is contiguous. A window's rows may be too."""
+        state = self.product.state
+        subscripts = [subscript if isinstance(subscript, Index) else ZERO for subscript in element.subscripts]
+        address = state.arrays[element.array].address(subscripts)
+        address = address.substitute({along: index("@chunk") * self.chunk + index("@lane")})
+        address = state.sizes.ranges.between("@lane", 0, self.chunk - 1).simplify(address)
+        return address.substitute({"@lane": 0}) if address.slope("@lane") == ONE else None
+
+    def _sizes_for_direct_copies(self) -> isl.Set:
+        """The sizes at which each chunk is 16 aligned bytes of an array, all valid or all not."""
+        value, sizes = self.operand.value, self.product.state.sizes
+        if not isinstance(value, Element) or value.children or not value.guard.is_affine:
+            return to_sizes(FALSE)
+        array = self.product.state.arrays[value.array]
+        if (start := self._chunk_start(value, self.along)) is None:
+            return to_sizes(FALSE)
+        start += array.misalignment // self.dtype.itemsize
+        multiples: list[str] = []
+        for atom, factor in sorted(start.terms, key=lambda term: len(factors(term[0]))):
+            known = sizes.ranges.meeting(Ranges({}, dict.fromkeys(multiples, self.chunk)))
+            if known.divisor(index(atom) * factor) % self.chunk:
+                multiples += [part for part in factors(atom) if isinstance(part, str) and part in sizes.names][-1:]
+        if sizes.ranges.meeting(Ranges({}, dict.fromkeys(multiples, self.chunk))).divisor(start) % self.chunk:
+            return to_sizes(FALSE)
+        aligned = to_sizes(all_of(*(equal(index(size) % self.chunk, 0) for size in multiples)))
+
+        valid = self.operand.valid.intersect(to_sizes(value.guard))
+        numbered = to_sizes(equal(index(self.along) // self.chunk, index("@chunk")))
+        some, short = (without(part.intersect(numbered), [self.along]) for part in (valid, valid.complement()))
+        return aligned.subtract(keeping(some.intersect(short).intersect(aligned), sizes.names)).coalesce()

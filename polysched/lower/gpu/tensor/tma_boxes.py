@@ -1,0 +1,73 @@
+"""An operand as boxes that the tensor memory accelerator copies."""
+
+from __future__ import annotations
+
+from polysched.analysis.spans import without
+from polysched.errors import IllegalSchedule
+from polysched.lower.gpu.tensor.product import K, Operand, Product
+from polysched.model.affine import to_sizes
+from polysched.model.arrays import VECTOR_BYTES
+from polysched.model.expressions import Element
+from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, at_least, less
+from polysched.model.instructions import PANEL
+from polysched.model.statements import TensorMap
+
+MOST_AXES = 5
+
+
+class Boxes:
+    """Their lines are `PANEL` elements along `K`, or if the operand is `transposed`, along its side.
+
+    Making one raises unless the operand is a plain part of an array, whose rows are aligned.
+    """
+
+    def __init__(self, product: Product, operand: Operand) -> None:
+        value, ranges = operand.value, product.state.sizes.ranges
+        if not isinstance(value, Element) or value.children or value.guard != TRUE:
+            raise IllegalSchedule("needs factors that are plain elements of arrays, for tensor copies")
+        self.operand, self.array = operand, product.state.arrays[value.array]
+        self.subscripts = [subscript for subscript in value.subscripts if isinstance(subscript, Index)]
+        side, depth = self._axis_of(operand.side), self._axis_of(K)
+        self.transposed = self.array.strides[depth] != ONE
+        fast, slow = (side, depth) if self.transposed else (depth, side)
+        others = [n for n in reversed(self.array.memory_order) if n not in (side, depth) and self.array.shape[n] != ONE]
+        if side == depth or self.array.strides[fast] != ONE or len(others) + 2 > MOST_AXES:
+            raise self._refusal(f"contiguous along the terms or across them, with at most {MOST_AXES} axes")
+        axes = (fast, *(n for n in reversed(self.array.memory_order) if n in (slow, *others)))
+        lines = PANEL if self.transposed else operand.extent
+        self.map = TensorMap(
+            self.array.name, axes, tuple(PANEL if n == fast else lines if n == slow else 1 for n in axes)
+        )
+
+        corner = self.subscripts[fast].substitute({operand.side: 0, K: 0})
+        steps = [step * self.array.dtype.itemsize for step in (corner, *(self.array.strides[n] for n in axes[1:]))]
+        if any(number % VECTOR_BYTES for number in (self.array.misalignment, *map(ranges.divisor, steps))):
+            raise self._refusal(f"in rows that start at multiples of {VECTOR_BYTES} bytes")
+        # A copy fills with zeros only what lies outside the array.
+        term = self.subscripts[depth]
+        inside = to_sizes(all_of(at_least(term, 0), less(term, self.array.shape[depth])))
+        if not product.whole(operand).intersect(inside).is_subset(without(operand.valid, [operand.side])):
+            raise self._refusal(f"to end where the terms do, or a multiple of {PANEL} terms")
+
+    def corners(self, k: Index, outer: dict[str, Index]) -> list[tuple[int, list[Index]]]:
+        """For each box of a stage, the elements that come before it there, and its coordinates."""
+        firsts = range(0, self.operand.extent, PANEL) if self.transposed else [0]
+        at = [{self.operand.side: ZERO + first, K: k, **outer} for first in firsts]
+        return [
+            (first * PANEL, [self.subscripts[n].substitute(values) for n in self.map.axes])
+            for first, values in zip(firsts, at, strict=True)
+        ]
+
+    def offset(self, side: Index, k: Index) -> Index:
+        """Where the matrix from `side` and `k` on starts in a stage, before the swizzle. `PANEL` divides `side`."""
+        return side * PANEL + (k * PANEL if self.transposed else k)
+
+    def _axis_of(self, variable: str) -> int:
+        axes = [n for n, subscript in enumerate(self.subscripts) if variable in subscript.variables]
+        if len(axes) != 1 or self.subscripts[axes[0]].slope(variable) != ONE or not self.subscripts[axes[0]].is_affine:
+            raise self._refusal("with one axis that counts the terms, and one that counts rows or columns")
+        return axes[0]
+
+    def _refusal(self, how: str) -> IllegalSchedule:
+        detail = 'Tensor copies do. With instruction="mma", a factor may have any layout.'
+        return IllegalSchedule(f"needs {self.array.name} {how}", detail=detail, array=self.array.name)

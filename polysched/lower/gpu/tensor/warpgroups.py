@@ -1,0 +1,144 @@
+"""Expand a `Tensorize` mark into Hopper's instructions: one warp starts tensor copies, and the others run `wgmma`."""
+
+from __future__ import annotations
+
+import islpy as isl
+
+from polysched.analysis.progressions import Lane
+from polysched.errors import DeviceLimit, IllegalSchedule
+from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.gpu.tensor.product import Product, work
+from polysched.lower.gpu.tensor.tma_boxes import Boxes
+from polysched.lower.lowered import Item, Repeat, box
+from polysched.model.affine import to_sizes
+from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, INT32
+from polysched.model.expressions import Element, Expression, IndexValue, constant
+from polysched.model.index import ZERO, Index, all_of, at_least, equal, index, less
+from polysched.model.instructions import PANEL, ROWS, WARPS_IN_A_GROUP
+from polysched.model.marks import Tensorize
+from polysched.model.statements import Assign, Barrier, Instruction
+
+# Of one instruction, and of one box.
+MOST_LINES = 256
+# What a thread needs beside its sums, and what the warps of a quarter of a multiprocessor have together.
+SPARE_REGISTERS, REGISTERS = 32, 512
+
+
+def multiplied_in_groups(product: Product, storage: Storage) -> tuple[Item, ...]:
+    """Two mbarriers guard each stage: a phase of one ends when it is full, and of the other when it has been read.
+
+    open the mbarriers; barrier
+    producer, for turn: wait until the stage is empty; start its copies
+    consumers, for turn: wait until it is full; start the products; wait for the last turn's; say that stage is empty
+    barrier; close the mbarriers; accumulator += sums
+    """
+    _check(product.label, storage)
+    ring, layout, label = _Ring(product, storage), product.layout, product.label
+    warp, _, group, member = map(index, layout.thread_variables)
+    is_first_lane = equal(group + member, 0)
+    active = product.active.intersect(box(dim for axis in product.axes for dim in axis.dims))
+    producer = active.intersect(to_sizes(all_of(equal(warp, label.row_warps), is_first_lane)))
+    consumers = active.intersect(to_sizes(less(warp, label.row_warps)))
+
+    stage = Lane(layout.variable("stage"), label.stages, False, "")
+    full, empty = ring.full(index(stage.variable)), ring.empty(index(stage.variable))
+    lanes = layout.lanes[product.place]
+    total = storage.by_lanes("product.sums", FLOAT32, lanes)
+    sums = Element(FLOAT32, total.array, (ZERO,) * len(lanes))
+    pin = _call(f"pin<{label.columns // 2}>", sums)
+    return (
+        work(_call("open_mbarrier", full, _number(1)), producer, stage),
+        work(_call("open_mbarrier", empty, _number(label.row_warps)), producer, stage),
+        work(Barrier("Wait until the mbarriers are open."), product.active),
+        ring.produced(producer),
+        work(Assign(total, constant(0, FLOAT32)), consumers, *lanes),
+        work(pin, consumers),
+        ring.consumed(consumers, sums, warp // WARPS_IN_A_GROUP, is_first_lane),
+        work(_call("await_products<0>"), consumers),
+        work(pin, consumers),
+        work(Barrier("Wait until every thread has done with the mbarriers."), product.active),
+        *(work(_call("close_mbarrier", mbarrier), producer, stage) for mbarrier in (full, empty)),
+        product.added(total),
+    )
+
+
+class _Ring:
+    """The stages, each of which holds the boxes of the left operand and then those of the right."""
+
+    def __init__(self, product: Product, storage: Storage) -> None:
+        self.product, self.label = product, product.label
+        self.boxes = [Boxes(product, operand) for operand in (product.left, product.right)]
+        self.starts, self.size = (0, self.label.rows * PANEL), (self.label.rows + self.label.columns) * PANEL
+        self.tiles = storage.managed("product.tiles", product.instruction.dtype, [self.label.stages, self.size])
+        self.mbarriers = storage.managed("product.mbarriers", BY_NAME["u64"], [2, self.label.stages])
+        storage.dynamic = self.tiles.name
+
+    def full(self, stage: Index) -> Element:
+        return Element(self.mbarriers.dtype, self.mbarriers.name, (ZERO, stage))
+
+    def empty(self, stage: Index) -> Element:
+        return Element(self.mbarriers.dtype, self.mbarriers.name, (index(1), stage))
+
+    def produced(self, where: isl.Set) -> Repeat:
+        turn, where = self._turns(where)
+        stage, lap = turn % self.label.stages, turn // self.label.stages
+        bodies = [
+            _call("await_phase", self.empty(stage), _number((lap + 1) % 2)),
+            _call("arrive_expecting", self.full(stage), _number(self.size * self.tiles.dtype.itemsize)),
+        ]
+        for boxes, start in zip(self.boxes, self.starts, strict=True):
+            for offset, corner in boxes.corners(*self.product.at_turn(turn)):
+                ends = self._at(stage, index(start + offset)), self.full(stage)
+                bodies.append(Instruction("copy_box", ends, (), tuple(map(_number, corner)), False, boxes.map))
+        return Repeat(str(turn), tuple(work(body, where) for body in bodies))
+
+    def consumed(self, where: isl.Set, sums: Element, group: Index, is_first_lane: Index) -> Repeat:
+        """A stage is given back a turn late, so that the tensor cores always have work."""
+        instruction, (turn, where) = self.product.instruction, self._turns(where)
+        stage, lap = turn % self.label.stages, turn // self.label.stages
+        step = Lane(self.product.layout.variable("step"), PANEL // instruction.depth, False, "")
+        sides = group * WARPS_IN_A_GROUP * ROWS, ZERO
+        matrices = tuple(
+            self._at(stage, start + boxes.offset(side, index(step.variable) * instruction.depth))
+            for boxes, start, side in zip(self.boxes, self.starts, sides, strict=True)
+        )
+        flags = ", ".join(str(boxes.transposed).lower() for boxes in self.boxes)
+        helper = f"{instruction.helper}<{self.label.columns}, {flags}>"
+        gives_back = IndexValue(BOOL, all_of(is_first_lane, at_least(turn, 1)))
+        body = (
+            work(_call("await_phase", self.full(stage), _number(lap % 2)), where),
+            work(_call("fence_products"), where),
+            work(Instruction(helper, (sums,), matrices, collective=False), where, step),
+            work(_call("commit_products"), where),
+            work(_call("await_products<1>"), where),
+            work(_call("arrive_if", self.empty((turn - 1) % self.label.stages), gives_back), where),
+        )
+        return Repeat(str(turn), body)
+
+    def _turns(self, where: isl.Set) -> tuple[Index, isl.Set]:
+        turn = index(self.product.layout.variable("turn"))
+        return turn, where.intersect(to_sizes(all_of(at_least(turn, 0), less(turn, self.product.turns))))
+
+    def _at(self, stage: Index, offset: Index) -> Element:
+        return Element(self.tiles.dtype, self.tiles.name, (stage, offset))
+
+
+def _check(label: Tensorize, storage: Storage) -> None:
+    if label.rows != ROWS * label.row_warps or label.row_warps % WARPS_IN_A_GROUP or label.column_warps != 1:
+        raise IllegalSchedule(f"needs a warp for each {ROWS} rows for wgmma, in groups of {WARPS_IN_A_GROUP}")
+    if label.depth != PANEL or label.columns % PANEL or max(label.rows, label.columns) > MOST_LINES:
+        raise IllegalSchedule(f"needs a depth of {PANEL} for wgmma, and at most {MOST_LINES} rows and columns")
+    need, limit = label.columns // 2 + SPARE_REGISTERS, REGISTERS // (label.row_warps // WARPS_IN_A_GROUP + 1)
+    if need > limit:
+        raise DeviceLimit(f"a tile of {label.rows} by {label.columns}", "registers in a thread", need, limit)
+    if storage.dynamic:
+        raise IllegalSchedule("needs a kernel with no other use of wgmma")
+
+
+def _call(helper: str, operand: Element | None = None, *values: Expression) -> Instruction:
+    """Whole warps take each branch here, but not the whole block."""
+    return Instruction(helper, (operand,) if operand else (), (), values, collective=False)
+
+
+def _number(value: Index | int) -> Expression:
+    return IndexValue(INT32, index(value))

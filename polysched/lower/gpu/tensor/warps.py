@@ -1,0 +1,113 @@
+"""Expand a `Tensorize` mark into the instructions of single warps: `cp.async`, `ldmatrix` and `mma.sync`."""
+
+from __future__ import annotations
+
+import islpy as isl
+
+from polysched.analysis.progressions import Lane
+from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.gpu.tensor.operand_tiles import Tile
+from polysched.lower.gpu.tensor.product import Product, work
+from polysched.lower.lowered import Item, Repeat, Work, box
+from polysched.model.affine import to_sizes
+from polysched.model.dtypes import BY_NAME, FLOAT32
+from polysched.model.expressions import Element, constant
+from polysched.model.index import ZERO, Index, index, less
+from polysched.model.instructions import COLUMNS, MEMBERS, ROWS, Fragment
+from polysched.model.statements import Assign, Barrier, Instruction
+
+# `ldmatrix` loads up to four matrices, each of eight lines of one chunk.
+MATRICES, LINES = 4, 8
+
+
+def multiplied(product: Product, storage: Storage) -> tuple[Item, ...]:
+    """The summation as a loop over turns, each of which multiplies one stage while a later one is filled.
+
+    sums = 0; fill all stages but one
+    for turn
+      wait for this turn's copies; barrier
+      start to fill the stage that the last turn read
+      for step: load fragments; multiply
+    barrier; accumulator += sums
+    """
+    layout, stages, active = product.layout, product.label.stages, product.active
+    tiles = [Tile(product, operand, storage) for operand in (product.left, product.right)]
+    lanes = tuple(layout.lanes[product.place])
+    total = storage.by_lanes("product.sums", FLOAT32, lanes)
+
+    def filled(turn: Index, where: isl.Set, meanwhile: list[Item]) -> list[Item]:
+        wanted = where.intersect(to_sizes(less(turn, product.turns)))
+        parts = [tile.filling(turn, turn % stages, wanted) for tile in tiles]
+        starts, lands = [x for part in parts for x in part.starts], [x for part in parts for x in part.lands]
+        return [*starts, work(Instruction("commit_copies"), where), *meanwhile, *lands]
+
+    first, turn = layout.variable("stage"), layout.variable("turn")
+    turning = active.intersect(box([(turn, product.turns)])).intersect(to_sizes(less(index(turn), product.turns)))
+    steps = _steps(product, tiles, storage, total, index(turn) % stages, turning)
+    body = (
+        work(Instruction(f"await_copies<{stages - 2}>"), turning),
+        work(Barrier("Wait until this turn's stage is full, and every thread has read the one before."), turning),
+        *filled(index(turn) + stages - 1, turning, [steps]),
+    )
+    return (
+        work(Assign(total, constant(0, FLOAT32)), active, *lanes),
+        Repeat(first, tuple(filled(index(first), active.intersect(box([(first, stages - 1)])), [])), unroll=True),
+        Repeat(turn, body),
+        work(Barrier("Wait until every thread has read the last stage."), active),
+        product.added(total),
+    )
+
+
+def _steps(product: Product, tiles: list[Tile], storage: Storage, total: Element, stage: Index, where: isl.Set) -> Item:
+    """One instruction's depth at a time: each warp loads its fragments of both operands, and multiplies all pairs."""
+    layout, instruction = product.layout, product.instruction
+    step = layout.variable("step")
+    where = where.intersect(box([(step, product.label.depth // instruction.depth)]))
+    row_warp, column_warp, group, member = map(index, layout.thread_variables)
+    down, across = layout.lanes[product.place][:2]
+    loads, fragments = [], []
+    for tile, fragment, warp, lane, size in (
+        (tiles[0], instruction.fragments[0], row_warp, down, ROWS),
+        (tiles[1], instruction.fragments[1], column_warp, across, COLUMNS),
+    ):
+        corner = stage, warp * lane.extent * size, index(step) * instruction.depth
+        load, registers = _load(tile, fragment, corner, (group, member), lane.extent, size, where)
+        loads.append(load)
+        fragments.append(Element(registers.dtype, registers.array, (index(lane.variable) * fragment.registers,)))
+    sums = Element(FLOAT32, total.array, (*total.subscripts[:2], ZERO, ZERO))
+    multiply = work(Instruction(instruction.helper, (sums,), tuple(fragments)), where, down, across)
+    return Repeat(step, (*loads, multiply), unroll=True)
+
+
+def _load(
+    tile: Tile,
+    fragment: Fragment,
+    corner: tuple[Index, Index, Index],
+    lane: tuple[Index, Index],
+    count: int,
+    size: int,
+    where: isl.Set,
+) -> tuple[Work, Element]:
+    """The work that loads `count` fragments, which lie `size` apart from `corner` on, and its registers."""
+    layout, registers = tile.product.layout, count * fragment.registers
+    stage, side, k = corner
+    # `ldmatrix` transposes only halves, so words are then loaded one by one.
+    by_word = tile.transposed and tile.dtype == FLOAT32
+    width = 1 if by_word else MATRICES if registers % MATRICES == 0 else MATRICES // 2
+    each = Lane(layout.variable("load"), registers // width, False, "")
+    dtype = FLOAT32 if by_word else BY_NAME["u32"]
+    buffer = tile.storage.dense(f"{tile.name}.fragments", dtype, [registers], "register")
+    target = Element(dtype, buffer.name, (index(each.variable) * width,))
+    if by_word:
+        register = index(each.variable)
+        at = fragment.at(*lane, register % fragment.registers)
+        source = tile.element(stage, side + register // fragment.registers * size + at[0], k + at[1])
+        return work(Assign(target, source), where, each), target
+    # Each register is one matrix, which starts where the first lane's element lies. Eight lanes name its lines.
+    number = lane[0] * MEMBERS + lane[1]
+    register, line = index(each.variable) * width + number // LINES % width, number % LINES
+    at = fragment.at(0, 0, register % fragment.registers)
+    side, k = side + register // fragment.registers * size + at[0], k + at[1]
+    source = tile.element(stage, side, k + line) if tile.transposed else tile.element(stage, side + line, k)
+    helper = f"load_matrices<{width}, {str(tile.transposed).lower()}>"
+    return work(Instruction(helper, (target,), (source,)), where, each), target

@@ -1,0 +1,68 @@
+"""Narrow the sizes that a schedule serves."""
+
+from dataclasses import replace
+
+import islpy as isl
+
+from polysched.analysis.spans import fixed_span, loop_values
+from polysched.errors import ArgumentError, IllegalSchedule
+from polysched.model.affine import to_sizes
+from polysched.model.index import FALSE, Index, at_least, equal
+from polysched.model.sizes import Assumption
+from polysched.model.state import State
+from polysched.model.tree import Leaf, Node, Place, transform
+from polysched.passes import arguments
+
+
+def assume(
+    state: State, loop: str, *, least: int | None = None, most: int | None = None, multiple: int | None = None
+) -> State:
+    """Require at each call that the extent of `loop` lies from `least` to `most`, and is a `multiple` of a number.
+
+    A loop with a bound fits on chip, and one that is a multiple of a vector needs no tail. A call with other sizes
+    raises `ArgumentError`, at which `jit` compiles again. Always legal: no instance moves.
+    """
+    extent = extent_in_sizes(state, loop)
+    bounds = [
+        *([] if least is None else [at_least(extent, arguments.whole(least, "least", 0))]),
+        *([] if most is None else [at_least(arguments.whole(most, "most", 0), extent)]),
+    ]
+    conditions = [*bounds, *([] if multiple is None else [equal(extent % arguments.whole(multiple, "multiple", 1), 0)])]
+    if not conditions:
+        raise ArgumentError("assume takes least=, most= or multiple=")
+    sizes = state.sizes
+    for condition in conditions:
+        sizes = sizes.require(Assumption(condition, f"the schedule of loop {loop}"))
+    if FALSE in conditions or sizes.context.is_empty():
+        raise IllegalSchedule(f"leaves no sizes at all: the extent of {loop} is {extent}")
+    if most is None:
+        return replace(state.reordered(state.tree), sizes=sizes)
+
+    # Extents are read off the statements' domains, so the bound goes there too.
+    bound: isl.Set = to_sizes(bounds[-1])
+    inside = {place.leaf.statement for place in state.places if _shares_nest(state, place, loop)}
+    statements = {
+        name: replace(s, domain=s.domain.intersect_params(bound)) if name in inside else s
+        for name, s in state.statements.items()
+    }
+
+    def narrowed(node: Node) -> Node:
+        if not isinstance(node, Leaf) or node.statement not in inside:
+            return node
+        whole = node.instances is state.statements[node.statement].domain
+        return Leaf(
+            node.statement, statements[node.statement].domain if whole else node.instances.intersect_params(bound)
+        )
+
+    return replace(state.reordered(transform(state.tree, narrowed)), sizes=sizes, statements=statements)
+
+
+def extent_in_sizes(state: State, loop: str) -> Index:
+    found = state.loop(loop)
+    if len(found.dims) > 1:
+        raise IllegalSchedule(f"needs a plain loop, but {loop} is merged", detail="Flatten it instead.")
+    return fixed_span(loop_values(state, found), state.sizes.names).extent
+
+
+def _shares_nest(state: State, place: Place, loop: str) -> bool:
+    return place.loops[:1] == state.places_under(state.loop(loop))[0].loops[:1]

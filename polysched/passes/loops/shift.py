@@ -1,0 +1,30 @@
+"""Add a constant to a loop's value."""
+
+from dataclasses import replace
+
+from polysched.errors import ArgumentError
+from polysched.model.state import State
+from polysched.model.tree import statement_names
+from polysched.passes import arguments
+from polysched.passes.edits import mapped, swapped
+from polysched.passes.loops.merge import one_dimensional
+from polysched.polyhedra.sets import plus
+
+
+def shift(state: State, loop: str, by: int, *, statements: list[str] | None = None) -> State:
+    """Run the loop's statements, or only the named ones, `by` iterations later.
+
+        for i in range(N)       ->      for i in range(2, N + 2)
+          S(i)                            S(i - 2)
+
+    Shifting them all is always legal, and lines a loop up for `fuse` or `tile`. Shifting some is legal if no
+    dependence is reversed.
+    """
+    arguments.whole(by, "by")
+    state, shifted = one_dimensional(state, loop)
+    under = statement_names(shifted)
+    moved = under if statements is None else arguments.names(statements, "statements")
+    if strangers := [name for name in moved if name not in under]:
+        raise ArgumentError(f"{strangers[0]!r} is not in the loop {loop}, whose statements are {', '.join(under)}")
+    values = mapped(shifted, lambda name, value: plus(value, by) if name in moved else value)
+    return swapped(state, shifted, replace(shifted, dims=(values,)))

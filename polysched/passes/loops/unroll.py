@@ -1,0 +1,37 @@
+"""Unroll a loop."""
+
+from dataclasses import replace
+
+from polysched.analysis.spans import loop_spans
+from polysched.errors import IllegalSchedule
+from polysched.model.index import product
+from polysched.model.state import State
+from polysched.passes import arguments
+from polysched.passes.edits import swapped
+from polysched.passes.loops.split import split
+
+# Past this, NVRTC takes minutes and the code no longer fits the instruction cache.
+MOST_COPIES = 1024
+
+
+def unroll(state: State, loop: str, factor: int | None = None) -> State:
+    """Have the loop's body repeated in the kernel: for each iteration, or `factor` times in a shorter loop.
+
+        for k in range(N)       ->      for k in range((N + 3) // 4)
+          S(k)                            for k.unrolled in range(4), unrolled
+                                            S(4*k + k.unrolled)
+
+    Always legal: no instance moves. Without a factor the loop needs a constant extent.
+    """
+    if factor is not None:
+        inner = arguments.new_name(state, None, f"{loop}.unrolled")
+        state, loop = split(state, loop, factor, names=[loop, inner]), inner
+    old = state.loop(loop)
+    if old.binding:
+        raise IllegalSchedule(f"needs a serial loop, but {loop} is {arguments.role(old)}")
+    extent = product(span.extent for span in loop_spans(state, old))
+    if not extent.is_constant or extent.constant > MOST_COPIES:
+        raise IllegalSchedule(
+            f"needs a constant extent of at most {MOST_COPIES}, but {loop} has {extent}", detail="Give a factor."
+        )
+    return swapped(state, old, replace(old, unroll=True))

@@ -1,1 +1,0 @@
-"""From a tree with bindings and marks to what each thread of each kernel does."""

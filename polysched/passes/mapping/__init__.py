@@ -1,0 +1,1 @@
+"""Steps that put loops and arrays onto the hardware."""

@@ -1,0 +1,108 @@
+"""Map the spatial loops of each nest onto blocks, threads and vectors."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from polysched.analysis.dependences import is_parallel, still_loops
+from polysched.errors import ArgumentError, IllegalSchedule
+from polysched.model.index import ZERO
+from polysched.model.state import State
+from polysched.model.tree import VIRTUAL, Loop, Node, chain, children, loops, statement_names
+from polysched.passes import arguments
+from polysched.passes.edits import swapped
+from polysched.passes.loops.merge import merge
+from polysched.passes.loops.reorder import reorder
+from polysched.passes.loops.split import cut
+from polysched.passes.mapping.bind import bind
+from polysched.passes.rewrites.inline import inline
+from polysched.passes.rewrites.producers import producers
+
+# For one axis: consecutive elements a thread, threads, and virtual threads.
+Factors = tuple[int, int, int]
+
+
+def map_elementwise(
+    state: State, *, block: int | list[int], thread: int | list[int], step: int | list[int], loop: str | None = None
+) -> State:
+    """Inline producers, then cut each spatial axis into blocks, virtual threads, threads and steps.
+
+        for i                   for i.block*j.block, on block.x
+          for j         ->        for j.vthread, then i.vthread, on vthread
+            for k                   for i.thread*j.thread, on thread.x
+              S                       for i.step, then j.step, a vector
+                                        for k: S
+
+    Along each axis `block` is elements a block, `thread` is threads and `step` is consecutive elements a thread. The
+    factors belong to the innermost axes; further ones go to blocks. A nest with a bound loop is skipped, one with no
+    spatial loop gets a unit loop, and a serial loop around spatial ones stays on the host. With `loop`, only the nest
+    that starts there is mapped, and nothing is inlined. Always legal: no dependence moves along a spatial axis.
+    """
+    factors = factors_of(block, thread, step)
+    if loop is None:
+        state = inline(state, *names) if (names := producers(state)) else state
+    elif any(inner.binding or inner.vector for inner in loops(state.loop(loop))):
+        raise IllegalSchedule(f"needs a nest with no bound loop, unlike {loop}")
+    for top, spatial in list(_nests(state, state.tree if loop is None else state.loop(loop))):
+        state = _mapped(state, top, spatial, factors) if spatial else _in_unit_loop(state, top)
+    return state
+
+
+def spatial_loops(state: State, top: Loop) -> list[Loop]:
+    """The loops of the perfect nest at `top` along which no dependence inside the nest moves, in any order of them."""
+    return still_loops(state, top, chain(top))
+
+
+def factors_of(block: object, thread: object, step: object) -> list[Factors]:
+    columns = [
+        [arguments.whole(n, what, 1) for n in (given if isinstance(given, list | tuple) else [given])]
+        for what, given in (("block", block), ("thread", thread), ("step", step))
+    ]
+    if not columns[0] or len({len(column) for column in columns}) > 1:
+        raise ArgumentError(f"block, thread and step need one factor for each axis, not {block}, {thread} and {step}")
+    for elements, threads, steps in zip(*columns, strict=True):
+        if elements % (threads * steps):
+            raise ArgumentError(f"a block of {elements} is no multiple of {threads} threads times a step of {steps}")
+    return [(steps, threads, elements // (threads * steps)) for elements, threads, steps in zip(*columns, strict=True)]
+
+
+def _nests(state: State, node: Node) -> Iterator[tuple[str, list[str]]]:
+    """The first loop of each nest to map, with the nest's spatial loops."""
+    if isinstance(node, Loop):
+        if node.binding or node.vector:
+            return
+        free = not any(loop.binding or loop.vector for loop in loops(node))
+        spatial = spatial_loops(state, node) if free else []
+        if spatial or (free and not any(is_parallel(state, loop) for loop in loops(node))):
+            yield node.name, [loop.name for loop in spatial]
+            return
+    for child in children(node):
+        yield from _nests(state, child)
+
+
+def _in_unit_loop(state: State, top: str) -> State:
+    nest = state.loop(top)
+    zeros = {name: state.statements[name].function(ZERO) for name in statement_names(nest)}
+    return swapped(state, nest, Loop(arguments.new_name(state, None, "unit"), (zeros,), nest, binding="block.x"))
+
+
+def _mapped(state: State, top: str, spatial: list[str], factors: list[Factors]) -> State:
+    others = [loop.name for loop in chain(state.loop(top)) if loop.name not in spatial]
+    blocks = spatial[: -len(factors)]
+    virtual, threads, steps = list[str](), list[str](), list[str]()
+    for axis, sizes in zip(spatial[-len(factors) :], factors[-len(spatial) :], strict=True):
+        blocks.append(arguments.new_name(state, None, f"{axis}.block"))
+        rest = axis
+        for part, found, size in zip(("step", "thread", "vthread"), (steps, threads, virtual), sizes, strict=True):
+            found.append(arguments.new_name(state, None, f"{axis}.{part}"))
+            state, rest = cut(state, rest, size, blocks[-1], found[-1]), blocks[-1]
+    state = reorder(state, *blocks, *reversed(virtual), *threads, *steps, *others)
+
+    axes = dict.fromkeys(virtual, VIRTUAL)
+    for names, hardware in (blocks, "block.x"), (threads, "thread.x"):
+        name = arguments.new_name(state, None, "*".join(names), names)
+        state = merge(state, *names, name=name) if len(names) > 1 else state
+        axes[name] = hardware
+    for name in steps:
+        loop = state.loop(name)
+        state = swapped(state, loop, replace(loop, vector=name == steps[-1], unroll=name != steps[-1]))
+    return bind(state, axes)

@@ -1,0 +1,114 @@
+"""Map a nest that works row by row onto blocks, threads and vectors."""
+
+from dataclasses import replace
+
+from polysched.analysis.access_patterns import access_patterns
+from polysched.analysis.spans import at_place, loop_spans, outer_names
+from polysched.errors import ArgumentError, IllegalSchedule
+from polysched.model.index import ONE, Index
+from polysched.model.state import State
+from polysched.model.tree import VIRTUAL, Loop, Node, Values, loops, nest, transform
+from polysched.passes import arguments
+from polysched.passes.edits import swapped
+from polysched.passes.loops.merge import merge, one_dimensional
+from polysched.passes.loops.reorder import reorder
+from polysched.passes.loops.split import counted, subindex
+from polysched.passes.mapping.map_elementwise import Factors, factors_of
+from polysched.polyhedra.names import fresh
+
+
+def map_rows(
+    state: State,
+    *rows: str,
+    block: list[int],
+    thread: list[int],
+    step: list[int],
+    fast: str = "columns",
+    align: str | None = None,
+) -> State:
+    """Give each row to a team of threads, which share out every innermost loop under it: the row's columns.
+
+        for i                       for i.block, on block.x
+          s[i] = 0                    for i.vthread, then i.thread on thread.y, then i.step
+          mark Reduce(s)    ->          s[i] = 0
+            for j: S                    mark Reduce(s)
+                                          for j.pass, then j.vthread, then j.thread on thread.x, then j.step: S
+
+    The factors are pairs, for rows and for columns, as in `map_elementwise`. Columns beyond a block's take further
+    passes, and loops of one iteration are left out. The `fast` axis, "columns" or "rows", gets `thread.x` and the
+    vector. Of several nested `rows`, all but the last go to blocks. With the name of an array to `align`, each row's
+    columns are counted from the start of the vector that holds its first element. Legal if the loops carry only marked
+    reductions.
+    """
+    factors = factors_of(block, thread, step)
+    if len(factors) != 2 or fast not in ("columns", "rows"):
+        raise ArgumentError('map_rows takes factors for rows and for columns, and fast="columns" or fast="rows"')
+    *outer, row = arguments.names(rows, "the rows")
+    state = one_dimensional(reorder(state, *rows), row)[0]
+    top = arguments.perfect_nest(state, rows, 1)[-1]
+    if any(loop.binding or loop.vector or len(loop.dims) > 1 for loop in loops(top)):
+        raise IllegalSchedule(f"needs a nest with no bound or merged loop, unlike {row}")
+    taken = set(state.loops)
+
+    def cut(loop: Loop, body: Node, sizes: Factors, is_row: bool) -> Node:
+        steps, threads, virtual = sizes
+        is_fast = is_row == (fast == "rows")
+        counts, extent = counted(state, loop, from_first=True), loop_spans(state, loop)[0].extent
+        if align is not None and not is_row:
+            counts, extent = _aligned(state, loop, counts, align, steps), extent + steps - 1
+        fits = extent.is_constant and extent.constant <= steps * threads * virtual
+        parts = [
+            Loop("step", (), body, vector=is_fast, unroll=not is_fast),
+            Loop("thread", (), body, binding="thread.x" if is_fast else "thread.y"),
+            Loop("vthread", (), body, binding=VIRTUAL),
+        ]
+        used = [(part, size) for part, size in zip(parts, sizes, strict=True) if size > 1]
+        last = [] if fits and used and not is_row else [(Loop("block" if is_row else "pass", (), body), 0)]
+        made, below = [], 1
+        for n, (part, size) in enumerate(every := [*used, *last]):
+            taken.add(name := fresh(f"{loop.name}.{part.name}", taken))
+            made.append(replace(part, name=name, dims=(subindex(counts, below, size if n + 1 < len(every) else 0),)))
+            below *= size
+        return nest(reversed(made), body)
+
+    innermost = {loop.name for loop in loops(top.child) if len(loop.contents.loops) == 1}
+    body = transform(
+        top.child,
+        lambda node: (
+            cut(node, node.child, factors[1], False) if isinstance(node, Loop) and node.name in innermost else node
+        ),
+    )
+    mapped = cut(top, body, factors[0], True)
+    assert isinstance(mapped, Loop)
+    state, name = swapped(state, top, mapped), mapped.name
+    if outer:
+        name = arguments.new_name(state, None, "*".join([*outer, name]))
+        state = merge(state, *outer, mapped.name, name=name)
+    return swapped(state, state.loop(name), replace(state.loop(name), binding="block.x"))
+
+
+def row_start(state: State, loop: Loop, array: str) -> Index | None:
+    """How many elements past an aligned address the first column of `array` lies, if its columns are contiguous."""
+    (span,), (variable,) = loop_spans(state, loop), outer_names([loop])
+    for pattern in access_patterns(state, loop):
+        if pattern.array.name == array and pattern.slope == ONE and pattern.address and pattern.address.is_affine:
+            return (
+                pattern.address.substitute({variable: span.first})
+                + pattern.array.misalignment // pattern.array.dtype.itemsize
+            )
+    return None
+
+
+def _aligned(state: State, loop: Loop, counts: Values, array: str, width: int) -> Values:
+    """All the loops over columns count alike, so that a thread keeps its elements from one to the next."""
+    row = state.places_under(loop)[0].loops_above(loop)[-1]
+    starts = (
+        row_start(state, other, state.array(array).name) for other in loops(row) if len(other.contents.loops) == 1
+    )
+    if (start := next((start for start in starts if start is not None), None)) is None:
+        raise IllegalSchedule(f"needs rows of {array} that are contiguous, and a constant distance apart", array=array)
+    offset = Index(tuple((atom, n % width) for atom, n in start.terms if n % width), start.constant) % width
+    return {
+        place.leaf.statement: counts[place.leaf.statement].add(at_place(offset, place, state))
+        for place in state.places_under(loop)
+    }

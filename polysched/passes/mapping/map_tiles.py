@@ -1,0 +1,63 @@
+"""Map overlapped tiles onto blocks, and the positions in a tile onto threads that hold them."""
+
+from dataclasses import replace
+
+from polysched.errors import ArgumentError, IllegalSchedule
+from polysched.model.state import State
+from polysched.model.tree import VIRTUAL, Loop, Node, Sequence, chain, loops, nest, sequence
+from polysched.passes import arguments
+from polysched.passes.edits import swapped
+from polysched.passes.loops.split import subindex
+from polysched.polyhedra.names import fresh
+
+
+def map_tiles(state: State, *tiles: str, step: list[int], unroll: int = 1) -> State:
+    """Bind the nested loops `tiles` to blocks, and give each thread `step` neighbouring positions of every part.
+
+        for a.tile0: for a.tile1                for a.tile0*a.tile1, on block.x
+          for a.point0                    ->      for a.point0.trip: for a.point0.turn, unrolled
+            for S0.1: S0                            for S0.1.thread, on thread.x: for S0.1.step, a vector: S0
+            for S1.1: S1                            for S1.1.thread, on thread.x: for S1.1.step, a vector: S1
+
+    `step` has a number for each of a part's one or two loops. A serial loop around the parts unrolls by `unroll`. If
+    that is more than the rows between a write and its last read, `lower` keeps a rolling window of rows in registers,
+    and fetches neighbours by shuffles or through shared memory. Legal if the tiles and each part's loops are parallel.
+    """
+    blocks = arguments.perfect_nest(state, tiles, 1)
+    if not isinstance(step, list) or len(step) not in (1, 2):
+        raise ArgumentError(f"step must list one or two integers, not {step!r}", argument="step")
+    sizes = [arguments.whole(size, "step", 1) for size in step]
+    stream = chain(blocks[-1].child)
+    body = stream[-1].child if stream else blocks[-1].child
+    parts = [chain(part) for part in body.children] if isinstance(body, Sequence) else [[]]
+    plain = not any(loop.binding or loop.vector or len(loop.dims) > 1 for loop in loops(blocks[0]))
+    if not plain or len(stream) > 1 or any(len(part) != len(sizes) or part[-1].child.contents.loops for part in parts):
+        raise IllegalSchedule(f"needs plain loops around a sequence of parts, each with {len(sizes)} of its own")
+    taken = set(state.loops)
+
+    def cut(loop: Loop, size: int, outer: Loop, inner: Loop) -> list[Loop]:
+        made = []
+        for model, below, extent in (outer, size, 0), (inner, 1, size):
+            taken.add(name := fresh(f"{loop.name}.{model.name}", taken))
+            made.append(replace(model, name=name, dims=(subindex(loop.dims[0], below, extent),)))
+        return made[: 1 + (size > 1)]
+
+    def mapped(part: list[Loop]) -> Node:
+        fast = cut(part[-1], sizes[-1], Loop("thread", (), body, "thread.x"), Loop("step", (), body, vector=True))
+        slow = (
+            []
+            if len(part) == 1
+            else cut(part[0], sizes[0], Loop("thread", (), body, "thread.y"), Loop("step", (), body, VIRTUAL))
+        )
+        return nest([*slow[:1], fast[0], *slow[1:], *fast[1:]], part[-1].child)
+
+    turns = [
+        x
+        for loop in stream
+        for x in cut(
+            loop, arguments.whole(unroll, "unroll", 1), Loop("trip", (), body), Loop("turn", (), body, unroll=True)
+        )
+    ]
+    dims = tuple(dim for loop in blocks for dim in loop.dims)
+    name = arguments.new_name(state, None, "*".join(tiles), tiles)
+    return swapped(state, blocks[0], Loop(name, dims, nest(turns, sequence(map(mapped, parts))), "block.x"))

@@ -1,0 +1,1 @@
+"""Steps that make new statements or arrays."""

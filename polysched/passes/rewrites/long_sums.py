@@ -1,0 +1,40 @@
+"""Keep NumPy's accuracy where a schedule leaves one of its sums serial.
+
+NumPy adds in pairs, and BLAS in blocks. One accumulator of the terms' own type loses far more: after 3,000,000 terms of
+0.1 in float32 it is 3% off. A sum that the source spells as a loop has no `run`, and stays as it is written.
+"""
+
+from polysched.model.expressions import Checked, postorder
+from polysched.model.marks import Reduce
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, Mark, statement_names
+from polysched.passes.rewrites.widen import long_sum, widened
+from polysched.polyhedra.context import budget
+
+# So many terms in turn lose a few bits at worst, and mostly none that matter.
+LONGEST_RUN = 256
+
+
+def widen_long_sums(state: State, has_lanes: bool) -> State:
+    """The state with each such sum widened. A target that `has_lanes` shares out a declared reduction by itself."""
+    if state.fastmath:
+        return state
+    for name, statement in state.statements.items():
+        if statement.run is None:
+            continue
+        with budget(f"widening the sum in {name}"):
+            loop = long_sum(state, name, LONGEST_RUN if state.reassociate else statement.run)
+            if loop and not (has_lanes and _goes_to_lanes(state, loop, name)):
+                state = widened(state, loop.name, name)
+    return state
+
+
+def _goes_to_lanes(state: State, loop: Loop, statement: str) -> bool:
+    """Lanes take an innermost loop that cannot fault."""
+    declared = Reduce(state.statements[statement].accesses[-1].array)
+    (place,) = state.places_of(statement)
+    bodies = (state.statements[name].body for name in statement_names(loop))
+    nodes = postorder(body.value for body in bodies if isinstance(body, Assign))
+    is_marked = any(isinstance(node, Mark) and node.label == declared for node, _ in place.path)
+    return is_marked and len(loop.contents.loops) == 1 and not any(isinstance(node, Checked) for node in nodes)

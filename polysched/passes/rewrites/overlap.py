@@ -1,0 +1,60 @@
+"""Compute a pipeline of stencils tile by tile."""
+
+from polysched.errors import ArgumentError, IllegalSchedule
+from polysched.model.state import State
+from polysched.model.tree import Place, sequence
+from polysched.passes import arguments
+from polysched.passes.edits import around_gathered
+from polysched.passes.rewrites.stencils.chain import Chain
+from polysched.passes.rewrites.stencils.proof import check_halo
+from polysched.passes.rewrites.stencils.sweeps import check_in_turn, sweep_at
+from polysched.passes.rewrites.stencils.tiles import Tiles
+
+
+def overlap(
+    state: State, *statements: str, tile: list[int], halo: list[int | list[int]] | None = None, ahead: int = 0
+) -> State:
+    """Let each tile compute `statements` over its own cells and a halo, in buffers of its own.
+
+        for i: t[i] = x[i] + x[i + 1]           for y.tile0
+        for i: y[i] = t[i]*t[i + 1]       ->      for p in range(tile + halo): x_in[p] = x[...]
+                                                  for p in range(tile + halo): t_0[p] = x_in[p] + x_in[p + 1]
+                                                  for p in range(tile + halo): y_0[p] = t_0[p]*t_0[p + 1]
+                                                  for p in range(tile): y[...] = y_0[p]
+
+    `tile` is the cells along each axis of the arrays. The `halo` is derived, unless it is given as a number or a pair
+    for each axis. With offsets along several axes, a tile streams row by row along the slowest, and loads its rows
+    `ahead` iterations early. Legal if no statement changes what one of them has read, and the halo is wide enough.
+    """
+    places = []
+    for name in arguments.names(statements, "the statements"):
+        if name not in state.leaves:
+            raise ArgumentError(f"there is no statement {name!r}")
+        places += state.places_of(name)
+    chain = pipeline(state, [place for place in state.places if place in places])
+    chain.delay(arguments.whole(ahead, "ahead", 0))
+    before, after = around_gathered(state, state.tree, {place.leaf for place in places}, strictly=True)
+    tiles = Tiles(state, chain, next(reversed(chain.stored)), tile, halo, None)
+    gone = [
+        name
+        for name in chain.written
+        if name not in chain.stored and not any(v.array == name and not v.sweep for v in chain.versions)
+    ]
+    check_halo(tiles)
+    return state.rewritten(
+        arrays={name: array for name, array in tiles.arrays.items() if name not in gone},
+        statements={name: statement for name, statement in tiles.statements.items() if name not in statements},
+        tree=sequence([*before, tiles.tree(), *after]),
+    )
+
+
+def pipeline(state: State, places: list[Place]) -> Chain:
+    """The chain of the statements at `places`, each of which has a nest of its own or runs as if it had."""
+    sweeps = [sweep_at(state, place) for place in places]
+    check_in_turn(state, places, ())
+    chain = Chain(state, sweeps, 1, repeats=False)
+    if clash := [name for name in chain.carried if name in chain.stored]:
+        raise IllegalSchedule(
+            f"would let a tile overwrite cells of {clash[0]} that its neighbours read", array=clash[0]
+        )
+    return chain

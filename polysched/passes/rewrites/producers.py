@@ -1,0 +1,161 @@
+"""Which temporaries are better computed where they are read."""
+
+from collections.abc import Collection
+from math import prod
+
+from polysched.analysis.accesses import touch
+from polysched.analysis.liveness import users
+from polysched.analysis.witness import shared_loops
+from polysched.errors import IllegalSchedule
+from polysched.model.dtypes import is_float
+from polysched.model.expressions import Apply, Element, postorder, substitute
+from polysched.model.index import Index, index
+from polysched.model.state import State
+from polysched.model.statements import Access, Assign, Body, Statement
+from polysched.model.tree import statement_names
+from polysched.passes.rewrites.inline import Call, Inliner
+from polysched.polyhedra.sets import IN, OUT, SET, constant_bounds
+
+# A temporary in memory costs a store and a load, in whose time a GPU does about this many operations.
+SPARE_OPERATIONS = 96
+FEW_REPEATS = 4
+# Each reshape that is inlined into another multiplies the divisions in a subscript, and the time to simplify them.
+MOST_DIVISIONS = 64
+
+
+def producers(state: State, kept: Collection[str] = ()) -> list[str]:
+    """The temporaries that `inline` accepts together, and that take little arithmetic to compute again, but for `kept`.
+
+    They are chosen from the last to the first, so that all that reads one has been decided.
+    """
+    chosen: set[str] = set()
+    # After `inline`, reads see what the present order gives them, which need not be the source's.
+    inliner, after = Inliner(state, chosen), state.rewritten() if state.before else state
+    # For each statement, the evaluations of it that each statement that stays will make.
+    evaluations: dict[str, set[tuple[str, Call]]] = {}
+    repeated: dict[str, int] = {}
+    for name in reversed(statement_names(state.tree)):
+        statement = state.statements[name]
+        evaluations[name] = {(name, Call(name, tuple(map(index, statement.iterators))))}
+        if not _is_candidate(state, statement):
+            continue
+        assert isinstance(statement.body, Assign)
+        array, cost = statement.body.target.array, operations(statement.body)
+        if array in kept or is_compared(state, array):
+            continue
+        readers = [state.statements[p.leaf.statement] for p in users(state, array) if p.leaf.statement != name]
+        chosen.add(array)
+        try:
+            calls = {
+                (consumer, outer.then(inliner.producer(reader, element), reader.iterators))
+                for reader in readers
+                for element in inliner.reads(reader)
+                if element.array == array
+                for consumer, outer in evaluations.get(reader.name, ())
+            }
+            if any(_divisions(call) > MOST_DIVISIONS for _, call in calls):
+                raise IllegalSchedule(f"would make the subscripts of {array} too long")
+            extra = _extra_work(state, calls, cost)
+            if calls and all(repeated.get(consumer, 0) + work <= SPARE_OPERATIONS for consumer, work in extra.items()):
+                for consumer, call in sorted(calls, key=str):
+                    _check_parallel(state, state.statements[consumer], call)
+                    inliner.check(state.statements[consumer], call, after, state.statements[consumer])
+                evaluations[name] = calls
+                repeated |= {consumer: repeated.get(consumer, 0) + work for consumer, work in extra.items()}
+                continue
+        except IllegalSchedule:
+            pass
+        chosen.remove(array)
+    return [name for name in state.arrays if name in chosen]
+
+
+def is_compared(state: State, array: str) -> bool:
+    """Whether a computed float is tested for equality, as argmax does.
+
+    With `fastmath`, which `compile` may turn on later, two computations of it might round two ways.
+    """
+    writer, *readers = (state.statements[place.leaf.statement] for place in users(state, array))
+    computed = operations(writer.body) > 1 or any(
+        state.arrays[a.array].role == "temporary" for a in writer.accesses[:-1]
+    )
+    if len(readers) < 2 or not computed or not is_float(state.arrays[array].dtype):
+        return False
+    nodes = postorder(reader.body.value for reader in readers if isinstance(reader.body, Assign))
+    tested = postorder(node for node in nodes if isinstance(node, Apply) and node.operation == "equal")
+    return any(isinstance(node, Element) and node.array == array for node in tested)
+
+
+def _is_candidate(state: State, statement: Statement) -> bool:
+    """The only statement that writes a temporary, in no bound loop, and ahead of all that reads it."""
+    if not isinstance(statement.body, Assign):
+        return False
+    array = state.arrays[statement.body.target.array]
+    if array.role != "temporary" or len(state.writes[array.name]) > 1:
+        return False
+    if any(access.array == array.name and not access.writes for access in statement.accesses):
+        return False
+    first = users(state, array.name)[0]
+    return first.leaf.statement == statement.name and not any(loop.binding for loop in first.loops)
+
+
+def operations(body: Body) -> int:
+    nodes = postorder([body.value] if isinstance(body, Assign) else [])
+    return sum(isinstance(node, Apply) and node.operation != "cast" for node in nodes)
+
+
+def _divisions(call: Call) -> int:
+    return sum(part.operator in ("div", "mod") for value in call.point for part in value.calls())
+
+
+def _extra_work(state: State, calls: set[tuple[str, Call]], cost: int) -> dict[str, int]:
+    """The operations that each consumer would repeat. Inside a reduction, reuse multiplies them by its length."""
+    extra: dict[str, int] = {}
+    for name, call in calls:
+        consumer = state.statements[name]
+        extra[name] = extra[name] + cost + 1 if name in extra else 0
+        used = {variable for value in call.point for variable in value.variables}
+        if cost and (unused := _moving(consumer) - used) and _accumulates(state, consumer):
+            extra[name] += cost * (_repeats(consumer, unused) - 1)
+    return extra
+
+
+def _repeats(statement: Statement, iterators: set[str]) -> int:
+    """The values that they take together, if those are as few as the coordinates of a point. Else, too many."""
+    bounds = (constant_bounds(statement.domain, statement.iterators.index(name)) for name in iterators)
+    count = prod(SPARE_OPERATIONS if low is None or high is None else high - low + 1 for low, high in bounds)
+    return count if count <= FEW_REPEATS else SPARE_OPERATIONS + 2
+
+
+def _check_parallel(state: State, consumer: Statement, call: Call) -> None:
+    """In `a[:-1] = a[1:]` only the copy lets the elements move at once, though in order they would not need it."""
+    producer, write = state.statements[call.statement], consumer.accesses[-1]
+    point, array = dict(zip(producer.iterators, call.point, strict=True)), state.arrays[write.array]
+    for access in producer.accesses:
+        if (
+            access.array == write.array
+            and access.element
+            and (moved := substitute(access.element, point)) is not write.element
+        ):
+            assert isinstance(moved, Element)
+            read = touch(consumer, Access(array.name, moved, False), array).relation
+            pairs = read.apply_range(touch(consumer, write, array).relation.reverse())
+            around = shared_loops(*(state.places_of(one.name)[0] for one in (producer, consumer)))
+            for n, loop in enumerate(consumer.iterators[: len(around)]):
+                if not any(
+                    isinstance(s, Index) and loop in s.variables
+                    for s in (write.element.subscripts if write.element else ())
+                ):
+                    pairs = pairs.equate(IN, n, OUT, n)
+            if not state.sizes.given(pairs).is_empty():
+                raise IllegalSchedule(f"would make the loops of {consumer.name} serial")
+
+
+def _moving(statement: Statement) -> set[str]:
+    """The iterators that take more than one value."""
+    fixed = (statement.domain.plain_get_val_if_fixed(SET, n).is_int() for n in range(len(statement.iterators)))
+    return {name for name, is_fixed in zip(statement.iterators, fixed, strict=True) if not is_fixed}
+
+
+def _accumulates(state: State, statement: Statement) -> bool:
+    write = statement.accesses[-1]
+    return not touch(statement, write, state.arrays[write.array]).relation.is_injective()

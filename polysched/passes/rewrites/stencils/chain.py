@@ -1,0 +1,186 @@
+"""A run of sweeps as versions of their arrays: which version each read sees, and how far a tile must reach for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import islpy as isl
+
+from polysched.analysis.liveness import users
+from polysched.errors import IllegalSchedule
+from polysched.model.affine import to_set
+from polysched.model.expressions import Element
+from polysched.model.state import State
+from polysched.passes.rewrites.stencils.sweeps import Offset, Sweep, bounds, coordinates, shifted
+from polysched.polyhedra.sets import union
+
+MOST_VERSIONS = 96
+
+
+@dataclass(eq=False)
+class Version:
+    """An array after a `sweep` in one `turn` of the chain, or with no sweep as it lies in memory.
+
+    A tile holds the cell `c` of it at the position `c + shift`. `sources` gives what each read at an offset sees.
+    Cells that the sweep leaves alone, if any are needed, are `kept` from the `earlier` version.
+    `reach` is how far the positions that are needed lie before and after the tile's own, along each axis.
+    """
+
+    array: str
+    sweep: Sweep | None = None
+    turn: int = 0
+    earlier: Version | None = None
+    sources: dict[Element, Version] = field(default_factory=dict)
+    kept: Version | None = None
+    needed: list[isl.Set] = field(default_factory=list)
+    shift: Offset = ()
+    reach: list[tuple[int, int]] = field(default_factory=list)
+    lag: int = 0
+
+    def links(self) -> Iterator[tuple[Version, Offset]]:
+        """Each version that this one reads, and where, from position to position."""
+        offsets = [(source, self.sweep.offsets[read]) for read, source in self.sources.items() if self.sweep]
+        for source, offset in [*offsets, *([(self.kept, (0,) * len(self.shift))] if self.kept else [])]:
+            yield source, tuple(d + a - b for d, a, b in zip(offset, source.shift, self.shift, strict=True))
+
+
+class Chain:
+    """`sweeps`, `depth` times over.
+
+    `stored` has the last version of each array that is used elsewhere. The `carried` ones are also read from there, so
+    neighbouring tiles need the old values that a tile replaces. If the chain `repeats`, those move whole, and so all
+    their cells count as `written`: tests of bounds are cheaper than tests of a sweep's cells.
+    """
+
+    def __init__(self, state: State, sweeps: Sequence[Sweep], depth: int, repeats: bool) -> None:
+        self.state, self.sweeps, self.depth = state, sweeps, depth
+        arrays = dict.fromkeys(sweep.array for sweep in sweeps)
+        if len({len(state.arrays[name].shape) for name in arrays}) > 1:
+            raise IllegalSchedule("needs arrays with the same number of axes")
+        if clash := sorted(arrays.keys() & {name for sweep in sweeps for name in sweep.others}):
+            raise IllegalSchedule(f"needs every read of {clash[0]} at a fixed offset from the cell", array=clash[0])
+        if depth * len(sweeps) > MOST_VERSIONS:
+            raise IllegalSchedule(f"would chain more than {MOST_VERSIONS} sweeps")
+        self.rank = len(state.arrays[sweeps[0].array].shape)
+        self.written = {name: union(s.cells for s in sweeps if s.array == name) for name in arrays}
+        self._moved: dict[tuple[Sweep, Offset], isl.Set] = {}
+        own = {sweep.statement for sweep in sweeps}
+        stored = [
+            name
+            for name in arrays
+            if state.arrays[name].role != "temporary"
+            or any(place.leaf.statement not in own for place in users(state, name))
+        ]
+        while True:
+            self.versions, last = self._versions()
+            self.stored = {name: last[name] for name in stored}
+            self._find_needs()
+            loads = (v for v in self.versions if v.sweep is None and v.array in arrays)
+            self.carried = [v.array for v in loads if not union(v.needed).is_disjoint(self.written[v.array])]
+            if not repeats or set(self.carried) <= set(stored):
+                break
+            stored = [name for name in arrays if name in (*stored, *self.carried)]
+        if repeats and self.carried:
+            self.written |= {name: self._whole(name) for name in self.carried}
+            self.versions, last = self._versions()
+            self.stored = {name: last[name] for name in stored}
+            self._find_needs()
+        if not self.stored:
+            raise IllegalSchedule("has nothing to do: nothing uses what the sweeps write")
+        self._find_reach()
+
+    @cached_property
+    def axes(self) -> tuple[int | None, int | None, int]:
+        """The axis that a tile streams along, the one that it holds beside the fastest, and the fastest in memory."""
+        *slower, fastest = self.state.arrays[next(iter(self.stored))].memory_order
+        moving = [axis for axis in slower if any(d[axis] for version in self.versions for _, d in version.links())]
+        if len(moving) > 2:
+            raise IllegalSchedule("needs offsets along at most three axes")
+        stream, middle = [*moving, None, None][:2]
+        return stream, middle, fastest
+
+    @property
+    def halo(self) -> list[tuple[int, int]]:
+        """Along each axis, how many positions a tile needs before its own and after them."""
+        reaches = zip(*(version.reach for version in self.versions), strict=True)
+        return [(max(0, *(a for a, _ in axis)), max(0, *(b for _, b in axis))) for axis in reaches]
+
+    def delay(self, ahead: int) -> None:
+        """Set the rows by which each version trails, so that all it reads is there. Loads come `ahead` rows early.
+
+        A neighbour along the middle axis comes from another warp, so it is read a row later, behind a barrier.
+        """
+        stream, middle, _ = self.axes
+        if stream is None:
+            return
+        waits = {
+            version: [
+                (s, d[stream] + bool(middle is not None and d[middle]) + ahead * (s.sweep is None))
+                for s, d in version.links()
+            ]
+            for version in self.versions
+        }
+        for version in self.versions:
+            version.lag = max((source.lag + wait for source, wait in waits[version]), default=0)
+        for load in (version for version in self.versions if version.sweep is None):
+            load.lag = min(v.lag - wait for v, own in waits.items() for source, wait in own if source is load)
+
+    def _whole(self, array: str) -> isl.Set:
+        return to_set(bounds(self.state.arrays[array]), None, coordinates(self.rank))
+
+    def _versions(self) -> tuple[list[Version], dict[str, Version]]:
+        versions: list[Version] = []
+        latest: dict[str, Version] = {}
+
+        def current(array: str) -> Version:
+            if array not in latest:
+                versions.append(latest.setdefault(array, Version(array)))
+            return latest[array]
+
+        for turn in range(self.depth):
+            for sweep in self.sweeps:
+                sources = {read: current(read.array) for read in sweep.offsets}
+                versions.append(Version(sweep.array, sweep, turn, current(sweep.array), sources))
+                latest[sweep.array] = versions[-1]
+        return versions, latest
+
+    def _find_needs(self) -> None:
+        """Work out from the last version back which cells each must hold, and drop those that need none."""
+        for name, version in self.stored.items():
+            version.needed.append(self.written[name])
+        for version in reversed(self.versions):
+            if version.sweep is None or not version.needed:
+                continue
+            sweep, needed = version.sweep, union(version.needed)
+            for read, source in version.sources.items():
+                if (key := (sweep, sweep.offsets[read])) not in self._moved:
+                    self._moved[key] = shifted(sweep.cells, key[1])
+                source.needed.append(self._moved[key])
+            if not (rest := needed.subtract(sweep.cells)).is_empty():
+                version.kept = version.earlier
+                assert version.kept is not None
+                version.kept.needed.append(rest)
+        self.versions = [version for version in self.versions if version.needed]
+
+    def _find_reach(self) -> None:
+        """A temporary sits where its first reader has it at no offset, which spares that reader its neighbours."""
+        zero = (0,) * self.rank
+        for version in self.versions:
+            is_free = version.sweep and not version.kept and version.array not in self.stored
+            version.shift = () if is_free else zero
+            version.reach = [(0, 0)] * self.rank if version in self.stored.values() else []
+        for version in reversed(self.versions):
+            for read, source in version.sources.items() if version.sweep else ():
+                assert version.sweep is not None
+                offsets = {version.sweep.offsets[other] for other, seen in version.sources.items() if seen is source}
+                own = tuple(b - d for b, d in zip(version.shift, version.sweep.offsets[read], strict=True))
+                source.shift = source.shift or (own if len(offsets) == 1 else zero)
+            if version.kept:
+                version.kept.shift = version.kept.shift or zero
+            for source, offset in version.links():
+                wanted = [(before - d, after + d) for (before, after), d in zip(version.reach, offset, strict=True)]
+                source.reach = [
+                    (max(a, c), max(b, d)) for (a, b), (c, d) in zip(source.reach or wanted, wanted, strict=True)
+                ]

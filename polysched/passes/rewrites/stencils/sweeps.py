@@ -1,0 +1,126 @@
+"""A statement as a sweep: each cell of a grid gets a value from cells at fixed offsets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import islpy as isl
+
+from polysched.analysis.dependences import edges, occurs
+from polysched.analysis.spans import in_loops, outer_names
+from polysched.errors import IllegalSchedule
+from polysched.model.affine import to_function
+from polysched.model.arrays import Array
+from polysched.model.expressions import Checked, Element, Expression, postorder, substitute
+from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, Node, Place
+from polysched.polyhedra.sets import SET, graph
+
+Offset = tuple[int, ...]
+
+TIME = "@time"
+
+
+def coordinates(rank: int) -> list[str]:
+    """The variables that stand for a cell."""
+    return [f"@cell{axis}" for axis in range(rank)]
+
+
+def bounds(array: Array) -> Index:
+    """The condition that the cell lies in `array`."""
+    ends = zip(map(index, coordinates(len(array.shape))), array.shape, strict=True)
+    return all_of(*(test for at, extent in ends for test in (at_least(at, 0), less(at, extent))))
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """`array[cell] = value` for each of `cells`. `value` is in terms of the `coordinates`, and of `TIME`.
+
+    `instances` is `{ [time, cell] }`. `offsets` has each element that `value` reads at a fixed distance from the cell.
+    """
+
+    statement: str
+    array: str
+    cells: isl.Set
+    instances: isl.Set
+    value: Expression
+    offsets: Mapping[Element, Offset]
+    others: frozenset[str]
+
+
+def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
+    """Raises unless the leaf's loops, other than `time`, are each one subscript of its target."""
+    statement = state.statements[place.leaf.statement]
+    body, own = statement.body, [loop for loop in place.loops if loop is not time]
+
+    def refuse(why: str) -> IllegalSchedule:
+        return IllegalSchedule(f"needs sweeps over a grid, but {statement.name} {why}")
+
+    if not isinstance(body, Assign) or body.target.children or body.target.guard != TRUE or not body.target.subscripts:
+        raise refuse("does not assign to the cells of an array")
+    if len(state.places_of(statement.name)) > 1 or any(x.binding or x.vector or len(x.dims) > 1 for x in place.loops):
+        raise refuse("is not under plain loops")
+    if any(state.arrays[access.array].overlap for access in statement.accesses):
+        raise refuse("uses arguments that overlap")
+    if any(isinstance(node, Checked) for node in postorder([body.value])):
+        raise refuse("checks its data, which a halo could fail")
+    iterators, names = in_loops(place, state), coordinates(len(body.target.subscripts))
+    subscripts = [s.substitute(iterators) for s in body.target.subscripts if isinstance(s, Index)]
+    values = {variable: index(TIME) for variable in outer_names([time] if time else [])}
+    left = set(outer_names(own)) & {name for value in iterators.values() for name in value.variables}
+    for name, subscript in zip(names, subscripts, strict=True):
+        if moving := sorted(subscript.variables.difference(state.sizes.names)):
+            if len(moving) > 1 or moving[0] not in left or (slope := subscript.slope(moving[0])) not in (ONE, -ONE):
+                raise refuse("has a subscript that is not a loop of its own")
+            left.remove(moving[0])
+            values[moving[0]] = (index(name) - subscript.substitute({moving[0]: 0})) * (slope or ONE)
+    if left or not all(subscript.is_affine for subscript in subscripts):
+        raise refuse("writes a cell more than once")
+
+    value = substitute(body.value, {name: at.substitute(values) for name, at in iterators.items()})
+    cell = [
+        index(name) if s.variables.difference(state.sizes.names) else s
+        for name, s in zip(names, subscripts, strict=True)
+    ]
+    reads = [node for node in postorder([value]) if isinstance(node, Element)]
+    offsets = {read: found for read in reads if (found := _offset(read, cell)) is not None}
+    functions = [statement.function(s) for s in body.target.subscripts if isinstance(s, Index)]
+    clock = place.values([time]) if time else [statement.function(index(0))]
+    instances = state.sizes.given(graph(place.leaf.instances, [*clock, *functions]).range()).coalesce()
+    cells = instances.project_out(SET, 0, 1).coalesce()
+    for read, offset in offsets.items():
+        if read.array == body.target.array and any(offset) and not shifted(cells, offset).is_disjoint(cells):
+            raise refuse("reads cells that it also writes")
+    others = frozenset(read.array for read in reads if read not in offsets)
+    return Sweep(statement.name, body.target.array, cells, instances, value, offsets, others)
+
+
+def _offset(read: Element, cell: Sequence[Index]) -> Offset | None:
+    if len(read.subscripts) != len(cell) or read.children:
+        return None
+    distances = [s - at for s, at in zip(read.subscripts, cell, strict=True) if isinstance(s, Index)]
+    return tuple(d.constant for d in distances) if all(d.is_constant for d in distances) else None
+
+
+def shifted(cells: isl.Set, offset: Offset) -> isl.Set:
+    if not any(offset):
+        return cells
+    names = coordinates(len(offset))
+    moves = (to_function(index(name) + by, None, names) for name, by in zip(names, offset, strict=True))
+    return graph(cells, moves).range()
+
+
+def check_in_turn(state: State, places: Sequence[Place], time: Sequence[Loop]) -> None:
+    """Raise unless each sweep may finish before the next starts, as it does anyway if they share no loop."""
+    nests: dict[Node, list[Place]] = {}
+    for place in places:
+        nests.setdefault(next(iter(place.loops[len(time) :]), place.leaf), []).append(place)
+    for together in (group for group in nests.values() if len(group) > 1):
+        for edge in edges(state, together):
+            if together.index(edge.source) > together.index(edge.sink) and occurs(state, edge.within(time)):
+                raise IllegalSchedule(
+                    f"needs sweeps one after another, but {edge.dependence.sink} waits for {edge.dependence.source}"
+                )

@@ -1,0 +1,266 @@
+"""The statements of an overlapped tile: each version of a chain, over the tile and its halo, in a private buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import islpy as isl
+
+from polysched.analysis.spans import axis as along
+from polysched.analysis.spans import fixed_span
+from polysched.errors import ArgumentError
+from polysched.model.affine import from_set, to_set
+from polysched.model.arrays import VECTOR_BYTES, Array, dense_strides
+from polysched.model.expressions import Element, Expression, constant, rewrite, where
+from polysched.model.index import FALSE, TRUE, Index, all_of, at_least, equal, index, less, maximum, negation
+from polysched.model.state import State
+from polysched.model.statements import Assign, Statement
+from polysched.model.tree import Loop, Node, sequence, statement_names
+from polysched.passes import arguments
+from polysched.passes.rewrites.derived import leaf_of
+from polysched.passes.rewrites.stencils.chain import Chain, Version
+from polysched.passes.rewrites.stencils.sweeps import TIME, bounds, coordinates
+from polysched.polyhedra.names import fresh
+from polysched.polyhedra.sets import union
+
+
+@dataclass(frozen=True)
+class Passes:
+    """The chain runs `count` times, from the time `first`. Each carried array alternates with one of `spares`."""
+
+    count: Index
+    first: Index
+    spares: Mapping[str, Array]
+
+
+def aligned_halo(chain: Chain) -> list[tuple[int, int]]:
+    """The chain's halo, in whole vectors along the fastest axis, so that a tile's loads and stores stay aligned."""
+    width, halo = vector_width(chain), chain.halo
+    before, after = halo[fastest := chain.axes[2]]
+    halo[fastest] = -(-before // width) * width, -(-after // width) * width
+    return halo
+
+
+def vector_width(chain: Chain) -> int:
+    return VECTOR_BYTES // max(chain.state.arrays[version.array].dtype.itemsize for version in chain.versions)
+
+
+def warm_up(chain: Chain) -> tuple[int, int]:
+    """Along the streamed axis, the iterations that a tile runs before its first row's, and after its last row's."""
+    stream = chain.axes[0]
+    assert stream is not None
+    ends = [
+        (version.reach[stream][0] - version.lag, version.reach[stream][1] + version.lag) for version in chain.versions
+    ]
+    return max(before for before, _ in ends), max(after for _, after in ends)
+
+
+class Tiles:
+    """Every version is computed over the same box of positions, with no guard: the rim of the box holds rubbish.
+
+    A statement's iterators are the pass, the tile along each axis, and the position in the box along each axis. Along
+    the streamed axis that is the iteration, which a version's own row trails by its lag.
+
+    `new` has the statements that fill the buffers, which are `held`, and `stores` the cells of each store.
+    """
+
+    def __init__(
+        self, state: State, chain: Chain, name: str, tile: object, halo: object, passes: Passes | None
+    ) -> None:
+        self.state, self.chain, self.passes = state, chain, passes
+        self.arrays, self.statements = dict(state.arrays), dict(state.statements)
+        self.tile = _per_axis(tile, "tile", chain.rank)
+        self.stream = chain.axes[0]
+        derived, margins = chain.halo, aligned_halo(chain) if halo is None else _halo(halo, chain.rank)
+        if self.stream is not None:
+            change = (given - least for given, least in zip(margins[self.stream], derived[self.stream], strict=True))
+            before, after = (a + b for a, b in zip(warm_up(chain), change, strict=True))
+            margins[self.stream] = before, after
+        self.before = [before for before, _ in margins]
+        self.extents = [max(size + before + after, 1) for size, (before, after) in zip(self.tile, margins, strict=True)]
+
+        self.taken = {*state.loops, *state.sizes.names}
+        self.counter = [self.name_for(f"{name}.pass")] if passes else []
+        self.blocks = [self.name_for(f"{name}.tile{axis}") for axis in range(chain.rank)]
+        self.points = [self.name_for(f"{name}.point{axis}") for axis in range(chain.rank)]
+        self.iterators = (*self.counter, *self.blocks, *self.points)
+        cells = union(chain.written[array] for array in chain.stored)
+        spans = [fixed_span(along(cells, axis), state.sizes.names) for axis in range(chain.rank)]
+        self.lasts = [(s.first + (s.extent - 1) * s.stride) // size for s, size in zip(spans, self.tile, strict=True)]
+        self.known = state.sizes.given(cells).params()
+        # A bound on the sizes in a domain would be read as the constant extent of the grid.
+        self.runs = self.known.gist(state.sizes.context)
+
+        reads = [self._distance(v, source, d) for v in chain.versions for source, d in v.links()]
+        self.pads = [max([0, *(abs(d[axis]) for d in reads)]) for axis in range(chain.rank)]
+        self.buffers = {version: self._buffer(version) for version in chain.versions}
+        self.held = {buffer.name for buffer in self.buffers.values()}
+        self.new = [new for v in chain.versions for new in ([self._computed(v)] if v.sweep else self._loaded(v))]
+        self.stores = {
+            store: chain.written[name] for name, version in chain.stored.items() for store in self._stored(version)
+        }
+
+    def tree(self) -> Node:
+        """The passes, the tiles, the streamed axis, and then each statement with loops of its own over the rest."""
+        order = self.state.arrays[next(iter(self.chain.stored))].memory_order
+        wide = [axis for axis in order if axis != self.stream and self.extents[axis] > 1]
+        parts = []
+        for statement in [*self.new, *self.stores]:
+            node: Node = leaf_of(statement)
+            for axis in reversed(wide):
+                node = self._loop(self.name_for(f"{statement.name}.{axis}"), self.points[axis], node)
+            parts.append(node)
+        node = sequence(parts)
+        streamed = [] if self.stream is None else [self.points[self.stream]]
+        for name in reversed([*self.counter, *(self.blocks[axis] for axis in order), *streamed]):
+            node = self._loop(name, name, node)
+        return node
+
+    def name_for(self, wanted: str) -> str:
+        self.taken.add(name := fresh(wanted, self.taken))
+        return name
+
+    def _loop(self, name: str, iterator: str, body: Node) -> Loop:
+        return Loop(name, ({x: self.statements[x].function(index(iterator)) for x in statement_names(body)},), body)
+
+    def _distance(self, reader: Version, source: Version, offset: Sequence[int]) -> list[int]:
+        """From the reader's position in the box to the source's."""
+        return [d + (source.lag - reader.lag) * (axis == self.stream) for axis, d in enumerate(offset)]
+
+    def _own(self, version: Version) -> list[Index]:
+        """The position that an instance computes, counted from the tile's first."""
+        lags = (version.lag * (axis == self.stream) for axis in range(self.chain.rank))
+        return [index(point) - before - lag for point, before, lag in zip(self.points, self.before, lags, strict=True)]
+
+    def _cell(self, version: Version) -> dict[str, Index]:
+        parts = zip(
+            coordinates(self.chain.rank), self.blocks, self.tile, self._own(version), version.shift, strict=True
+        )
+        return {name: index(block) * size + own - shift for name, block, size, own, shift in parts}
+
+    def _buffer(self, version: Version) -> Array:
+        counts = [*([self.passes.count] if self.passes else []), *(maximum(last + 1, 0) for last in self.lasts)]
+        shape = (*counts, *(index(extent + 2 * pad) for extent, pad in zip(self.extents, self.pads, strict=True)))
+        name = fresh(f"{version.array}_{'in' if version.sweep is None else version.turn}", self.arrays, "_")
+        self.arrays[name] = Array(name, self.arrays[version.array].dtype, shape, dense_strides(shape), "temporary")
+        return self.arrays[name]
+
+    def _held(self, version: Version, distance: Sequence[int] | None = None) -> Element:
+        offsets = zip(self.points, self.pads, distance or [0] * self.chain.rank, strict=True)
+        subscripts = (
+            *map(index, [*self.counter, *self.blocks]),
+            *(index(point) + pad + d for point, pad, d in offsets),
+        )
+        return Element(self.buffers[version].dtype, self.buffers[version].name, subscripts)
+
+    def _in_memory(self, array: Array, guard: Index = TRUE) -> Element:
+        return Element(array.dtype, array.name, tuple(map(index, coordinates(self.chain.rank))), guard)
+
+    def _inside(self, cells: isl.Set) -> Index:
+        names = coordinates(self.chain.rank)
+        return from_set(cells, names, to_set(TRUE, None, names).intersect_params(self.known))
+
+    def _is_odd(self) -> Index:
+        """Whether an odd number of passes is left, with this one. It then goes from the spare to the array."""
+        return equal((self.passes.count - index(self.counter[0])) % 2, 1) if self.passes else FALSE
+
+    def _statement(self, name: str, version: Version, body: Assign, condition: Index = TRUE) -> Statement:
+        """`body` and `condition` may speak of the version's cell, and of the time."""
+        values = self._cell(version)
+        if self.passes:
+            values[TIME] = self.passes.first + index(self.counter[0]) * self.chain.depth + version.turn
+        limits = [
+            *([self.passes.count] if self.passes else []),
+            *(last + 1 for last in self.lasts),
+            *map(index, self.extents),
+        ]
+        box = (
+            test
+            for x, n in zip(self.iterators, limits, strict=True)
+            for test in (at_least(index(x), 0), less(index(x), n))
+        )
+        name = fresh(name, self.statements, "_")
+        domain = to_set(all_of(*box, condition.substitute(values)), name, self.iterators).intersect_params(self.runs)
+        statement = Statement(name, self.iterators, domain.coalesce(), body).substituted(values)
+        self.statements[name] = statement
+        return statement
+
+    def _computed(self, version: Version) -> Statement:
+        sweep = version.sweep
+        assert sweep is not None
+        inside = self._inside(sweep.cells)
+        sources = dict(zip([*version.sources, None], version.links(), strict=False))
+        held = {read: self._held(source, self._distance(version, source, d)) for read, (source, d) in sources.items()}
+        value = _with_reads(sweep.value, held, inside)
+        if version.kept:
+            value = where(inside, value, held[None])
+        name = sweep.statement + (f"_{version.turn}" if self.passes else "_tile")
+        return self._statement(name, version, Assign(self._held(version), value))
+
+    def _loaded(self, version: Version) -> list[Statement]:
+        """Of an array that is written and not carried, only the cells that no sweep writes are needed."""
+        array, guard = self.arrays[version.array], bounds(self.arrays[version.array])
+        if self.stream is not None:
+            own, (before, after) = self._own(version)[self.stream], version.reach[self.stream]
+            guard = all_of(guard, at_least(own, -before), less(own, self.tile[self.stream] + after))
+        homes = [(array, TRUE)]
+        if self.passes and (spare := self.passes.spares.get(array.name)):
+            homes = [(array, negation(self._is_odd())), (spare, self._is_odd())]
+        elif array.name in self.chain.stored:
+            guard = all_of(guard, negation(self._inside(self.chain.written[array.name])))
+        return [
+            self._statement(
+                f"load_{home.name}", version, Assign(self._held(version), self._in_memory(home, guard)), when
+            )
+            for home, when in homes
+        ]
+
+    def _stored(self, version: Version) -> list[Statement]:
+        """An array that is not carried is dead until the last pass."""
+        array = self.arrays[version.array]
+        own = [all_of(at_least(at, 0), less(at, size)) for at, size in zip(self._own(version), self.tile, strict=True)]
+        rows = TRUE if self.stream is None else own.pop(self.stream)
+        guard = all_of(*own, self._inside(self.chain.written[array.name]))
+        homes = [(array, equal(index(self.counter[0]), self.passes.count - 1) if self.passes else TRUE)]
+        if self.passes and (spare := self.passes.spares.get(array.name)):
+            homes = [(array, self._is_odd()), (spare, negation(self._is_odd()))]
+        return [
+            self._statement(
+                f"store_{home.name}",
+                version,
+                Assign(self._in_memory(home, guard), self._held(version)),
+                all_of(rows, when),
+            )
+            for home, when in homes
+        ]
+
+
+def _with_reads(value: Expression, held: Mapping[Element | None, Element], inside: Index) -> Expression:
+    """`value` on the tile's buffers. Any other read is in bounds only `inside` the sweep's cells."""
+    new: dict[Expression, Expression] = {}
+    for read, element in held.items():
+        if read is not None:
+            new[read] = where(read.guard, element, constant(0, read.dtype))
+
+    def change(node: Expression) -> Expression:
+        if node in new or not isinstance(node, Element):
+            return new.get(node, node)
+        return replace(node, guard=all_of(node.guard, inside))
+
+    return rewrite(value, change)
+
+
+def _per_axis(given: object, what: str, rank: int, least: int = 1) -> list[int]:
+    if not isinstance(given, list) or len(given) != rank:
+        raise ArgumentError(f"{what} must list {rank} integers, not {given!r}", argument=what)
+    return [arguments.whole(number, what, least) for number in given]
+
+
+def _halo(given: object, rank: int) -> list[tuple[int, int]]:
+    if not isinstance(given, list) or len(given) != rank:
+        raise ArgumentError(
+            f"halo must have a number or a pair for each of {rank} axes, not {given!r}", argument="halo"
+        )
+    pairs = (_per_axis(one if isinstance(one, list) else [one, one], "halo", 2, 0) for one in given)
+    return [(before, after) for before, after in pairs]

@@ -1,0 +1,91 @@
+"""Take a sum in twice the precision of its terms."""
+
+from dataclasses import replace
+
+from polysched.analysis.accumulation import accumulation, accumulators, marked, target_variables, unmarked
+from polysched.analysis.folds import converted
+from polysched.analysis.spans import is_longer, outer_names
+from polysched.errors import IllegalSchedule
+from polysched.model.expressions import Element
+from polysched.model.marks import Pack, Pipeline, Reduce, Tensorize
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, Mark, Place, replaced, sequence, walk
+from polysched.passes.rewrites.derived import Frame, leaf_of, with_values
+from polysched.polyhedra.names import fresh
+
+
+def widen(state: State, loop: str) -> State:
+    """Keep each sum of floats that `loop` takes in an accumulator of twice the precision, and round it once.
+
+        for j                           s_wide = float64(s)
+          s += x[j]             ->      for j
+                                          s_wide += float64(x[j])
+                                        s = float32(s_wide)
+
+    The terms keep their order, and the error no longer grows with their number. Legal if the loops are serial, and one
+    statement adds to one element throughout, which nothing else reads.
+    """
+    places = [place for place in state.places_under(state.loop(loop)) if may_widen(state, state.loop(loop), place)]
+    if not places:
+        raise IllegalSchedule(f"needs serial loops that add floats to one element, unlike {loop}")
+    for place in places:
+        state = widened(state, loop, place.leaf.statement)
+    return state
+
+
+def may_widen(state: State, loop: Loop, place: Place) -> bool:
+    body = state.statements[place.leaf.statement].body
+    if not isinstance(body, Assign) or len(state.places_of(place.leaf.statement)) > 1:
+        return False
+    if any(isinstance(node, Loop) and (node.binding or node.vector) for node in walk(loop)):
+        return False
+    if any(isinstance(node, Mark) and isinstance(node.label, Pack | Pipeline | Tensorize) for node, _ in place.path):
+        return False
+    # Only a mark just around the loop can pass to the new accumulator.
+    above = [node for node, _ in place.path if isinstance(node, Mark) and node.label == Reduce(body.target.array)]
+    below = [node for node, _ in place.path if isinstance(node, Mark) and node in loop.contents.nodes]
+    if below or any(unmarked(mark)[1] is not loop for mark in above):
+        return False
+    if body.target.array not in accumulators(state, loop):
+        return False
+    found = accumulation(state, loop, body.target.array)
+    if found.readers or len(found.updates) > 1 or not found.operator.sums:
+        return False
+    inside = outer_names(place.loops[place.loops.index(loop) :])
+    return target_variables(state, place, found.updates[place]).isdisjoint(inside)
+
+
+def widened(state: State, loop: str, statement: str) -> State:
+    """The same for one statement that `may_widen`."""
+    along, (place,) = state.loop(loop), state.places_of(statement)
+    old = state.statements[statement]
+    update = accumulation(state, along, old.accesses[-1].array).updates[place].widened()
+    frame, target = Frame(state, place, place.loops_above(along)), update.target
+    wide = frame.array(fresh(f"{target.array}_wide", state.arrays, "_"), update.operator.dtype)
+    home, held = frame.moved(target), frame.element(wide)
+    assert isinstance(home, Element)
+    load = frame.statement(fresh(f"{statement}_load", state.statements, "_"), Assign(held, converted(home, wide.dtype)))
+    store = frame.statement(
+        fresh(f"{statement}_store", state.statements, "_"), Assign(home, converted(held, home.dtype))
+    )
+    summing = replace(old, body=update.operator.into(frame.element(wide, place), update.term), run=None)
+
+    top = next(node for node, _ in place.path if unmarked(node)[1] is along)
+    others = [mark.label.array for mark in unmarked(top)[0] if isinstance(mark.label, Reduce)]
+    inner = marked([wide.name if name == target.array else name for name in others], along)
+    tree = replaced(state.tree, top, sequence([leaf_of(load), inner, leaf_of(store)]))
+    return state.rewritten(
+        arrays={**state.arrays, wide.name: wide},
+        statements={**state.statements, load.name: load, statement: summing, store.name: store},
+        tree=with_values(tree, {new.name: frame.values(new) for new in (load, store)}),
+    )
+
+
+def long_sum(state: State, statement: str, most: int) -> Loop | None:
+    """The outermost loop at which `statement` may be widened, if it may have over `most` terms there."""
+    for place in state.places_of(statement):
+        for depth, loop in enumerate(place.loops):
+            if is_longer(state, place.loops[depth:], most) and may_widen(state, loop, place):
+                return loop
+    return None

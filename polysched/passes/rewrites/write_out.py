@@ -1,0 +1,85 @@
+"""Make one expression of a short reduction."""
+
+from dataclasses import replace
+from itertools import product
+from math import prod
+
+from polysched.analysis.spans import in_loops, outer_names
+from polysched.errors import IllegalSchedule
+from polysched.model.affine import from_function
+from polysched.model.expressions import Element, Expression, postorder, substitute
+from polysched.model.index import TRUE, index
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Leaf, Loop, Mark, Place, Sequence, chain, restricted
+from polysched.passes.loops.move import parent
+from polysched.polyhedra.sets import SET, constant_bounds, graph, val
+
+MOST_TERMS = 8
+
+
+def write_out(state: State, loop: str) -> State:
+    """Replace `loop`, and the statement before it that starts its element, by one statement.
+
+        r[i] = 0
+        for k in range(3)       ->      r[i] = 0 + x[i, 0] + x[i, 1] + x[i, 2]
+          r[i] += x[i, k]
+
+    `inline` then accepts the array. The terms keep their order. Legal if the loop, with any that are perfectly nested
+    in it, always has the same iterations, at most 8, and updates that element without reading another of its array.
+    """
+    along = state.loop(loop)
+    nest, home = chain(along), parent(state, along)
+    position = home.children.index(along) if isinstance(home, Sequence) and home.ordered else 0
+    if not position or not isinstance(home, Sequence) or not isinstance(before := home.children[position - 1], Leaf):
+        raise IllegalSchedule(f"needs a statement just before {loop}")
+    if not isinstance(nest[-1].child, Leaf):
+        raise IllegalSchedule(f"needs a nest around one statement, unlike {loop}")
+    (first,), (later,) = state.places_under(before), state.places_under(along)
+    start, update = (state.statements[place.leaf.statement] for place in (first, later))
+    if any(len(state.places_of(one.name)) > 1 for one in (start, update)):
+        raise IllegalSchedule(f"needs {start.name} and {update.name} each in one place")
+    if any(x.binding or x.vector for x in nest) or any(isinstance(node, Mark) for node, _ in later.path):
+        raise IllegalSchedule(f"needs a serial loop under no mark, unlike {loop}")
+    if not isinstance(start.body, Assign) or not isinstance(update.body, Assign):
+        raise IllegalSchedule("needs two assignments, and not C")
+
+    # From the update's iterators, by way of the loops, to those of the start.
+    values = (from_function(value, start.iterators) for value in first.values(first.loops))
+    outer = dict(zip(outer_names(first.loops), values, strict=True))
+    value, target = start.body.value, start.body.target
+    for point in _iterations(first, later, nest):
+        inner = dict(zip(outer_names(nest), map(index, point), strict=True))
+        iterators = {name: at.substitute(outer | inner) for name, at in in_loops(later, state).items()}
+        if substitute(update.body.target, iterators) is not target or target.guard != TRUE or target.children:
+            raise IllegalSchedule(f"needs a loop that updates the element that {start.name} writes, unlike {loop}")
+        value = _after(state, substitute(update.body.value, iterators), target, value)
+    statements = {**state.statements, start.name: replace(start, body=Assign(target, value))}
+    del statements[update.name]
+    tree = restricted(state.tree, lambda leaf: None if leaf is later.leaf else leaf.instances)
+    return state.rewritten(statements=statements, tree=tree)
+
+
+def _iterations(first: Place, later: Place, nest: list[Loop]) -> list[tuple[int, ...]]:
+    """The values of the nest's loops, in order, which must be the same wherever `first` runs."""
+    outer, times = (graph(place.leaf.instances, place.values(place.loops)).range() for place in (first, later))
+    box, ranges = outer.add_dims(SET, times.dim(SET) - outer.dim(SET)), []
+    for position in range(outer.dim(SET), times.dim(SET)):
+        low, high = constant_bounds(times, position)
+        if low is None or high is None:
+            raise IllegalSchedule(f"needs constant bounds, unlike those of {nest[0].name}")
+        box = box.lower_bound_val(SET, position, val(low)).upper_bound_val(SET, position, val(high))
+        ranges.append(range(low, high + 1))
+    if prod(map(len, ranges)) > MOST_TERMS or not box.is_equal(times):
+        raise IllegalSchedule(f"needs the same iterations each time, and at most {MOST_TERMS}, unlike {nest[0].name}")
+    return list(product(*ranges))
+
+
+def _after(state: State, update: Expression, target: Element, value: Expression) -> Expression:
+    """`update`, where `target` holds `value`."""
+    new: dict[Expression, Expression] = {target: value}
+    for node in postorder([update], new.__contains__):
+        if isinstance(node, Element) and state.arrays[node.array].storage == state.arrays[target.array].storage:
+            raise IllegalSchedule(f"needs terms that do not read {target.array}", array=target.array)
+        new[node] = node.rebuilt(new.__getitem__, lambda same: same)
+    return new[update]

@@ -1,0 +1,1 @@
+"""Running a plan on the host, natively or on the simulator."""

@@ -1,0 +1,52 @@
+"""Building and calling the C++ function of a program for target "cpu"."""
+
+import ctypes
+import os
+import platform
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+from polysched.codegen.executable import Executable
+from polysched.runtime.host.caller import caller
+from polysched.runtime.simulator.build import ARITHMETIC, build_library, load, unloaded_when_dropped
+
+_OPTIONS = [
+    *ARITHMETIC, "-O3", "-fopenmp", "-march=native", "-fvisibility=default", "-fno-exceptions", "-fno-trapping-math",
+    "--param=vect-max-peeling-for-alignment=0",  # Else an address would decide which elements go in vectors.
+    "-fno-tree-pre", "-fno-thread-jumps",  # They tangle a chain of choices into branches that fit no vector.
+    "-fno-tree-sink",  # A load stays out of branches. See codegen/cpu/masks.py.
+    *(["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []),
+    "-nostdlib", "-lgomp", "-lm", "-lc", "-lgcc",
+]  # fmt: skip
+# The compiler takes five to fifteen milliseconds to optimise a loop. With more, it does only what is quick.
+_MOST_LOOPS = 700
+
+
+def build(source: str) -> bytes:
+    options = [*_OPTIONS, "-Og"] if source.count("for (") > _MOST_LOOPS else _OPTIONS
+    return build_library(f"// For {_processor()}\n{source}", options)
+
+
+def call(executable: Executable, layout: str, values: Sequence[Any]) -> None:
+    """Other Python threads run meanwhile, and so do handlers of signals. What one of those raises ends the call."""
+    (kernel,) = executable.kernels
+    _function(executable.source, kernel.name)(struct.pack(layout, *values), caller())
+
+
+@lru_cache(maxsize=256)
+def _function(source: str, name: str) -> Callable[[bytes, bytes], None]:
+    library = load(build(source))
+    ctypes.CDLL("libgomp.so.1", os.RTLD_NODELETE)  # Its threads outlive the library that started them.
+    function = unloaded_when_dropped(library)[name]
+    function.argtypes, function.restype = (ctypes.c_char_p, ctypes.c_char_p), None
+    return function
+
+
+@cache
+def _processor() -> str:
+    """What `-march=native` depends on. It keeps apart the libraries of machines that share a cache."""
+    lines = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines()
+    return next((line for line in lines if line.startswith(("flags", "Features"))), platform.node())

@@ -1,0 +1,1 @@
+"""What users store: saved steps and tuning records. Every later release reads what an earlier one wrote."""

@@ -1,0 +1,199 @@
+"""What tuning has found, on disk: saved steps with one more field, in a file for each program, call and device."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import json
+import logging
+import math
+import os
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import get_origin, get_type_hints
+
+from polysched.errors import ArgumentError
+from polysched.isl_tree.export import tree_text
+from polysched.model.arguments.buffers import describe
+from polysched.model.device import Device
+from polysched.model.dtypes import NAMES
+from polysched.model.expressions import Expression, Reported, postorder, rewrite
+from polysched.model.numerics import Numerics
+from polysched.model.signature import ArrayParameter, SizeParameter
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.polyhedra.context import locked
+from polysched.runtime.caching import cache
+from polysched.runtime.caching.privacy import make_folder
+from polysched.runtime.caching.store import attempts
+from polysched.saved.steps import Steps, check_fields
+
+_MOST_BYTES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`program` is a `fingerprint`, and `symbols` the specifications of its arguments that have symbolic sizes.
+
+    `choices` led `auto` to the steps, for which it gave `reasons`.
+    """
+
+    program: str
+    target: str
+    symbols: dict[str, str]
+    seconds: float
+    choices: dict[str, int]
+    reasons: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Record:
+    steps: Steps
+    findings: Findings
+
+    def to_json(self) -> str:
+        return json.dumps(json.loads(self.steps.to_json()) | {"tuning": asdict(self.findings)}, indent=1) + "\n"
+
+    @staticmethod
+    def from_json(data: bytes) -> Record:
+        """Raises `ArgumentError` if it is damaged, or is from a later release."""
+        steps, found, hints = Steps.from_json(data), json.loads(data).get("tuning"), get_type_hints(Findings)
+        check_fields(found, {f.name: get_origin(hints[f.name]) or hints[f.name] for f in fields(Findings)}, "tuning")
+        texts = [*found["symbols"].values(), *found["reasons"], *found["notes"]]
+        positions = all(type(n) is int and n >= 0 for n in found["choices"].values())
+        if not (positions and all(isinstance(text, str) for text in texts) and 0 <= found["seconds"] < math.inf):
+            raise ArgumentError("tuning: a choice, a text or the time is not valid")
+        return Record(steps, Findings(**found))
+
+
+class Shelf:
+    """The records for calls like one, to programs of one name. They are found without tracing."""
+
+    def __init__(self, name: str, values: Iterable[object], target: str, device: Device, numerics: Numerics) -> None:
+        options = [numerics.reassociate, *(["fastmath"] if numerics.fastmath else [])]
+        key = _digest([name, [_layout(value) for value in values], target, asdict(device), *options])
+        self._stem = f"{re.sub(r'[^A-Za-z0-9_]', '', name)[:40] or 'program'}-{target}-{key}"
+        self._folder, self._device, self._numerics = folder(), device, numerics
+
+    def records(self) -> list[Record]:
+        """The fastest first."""
+        found = filter(None, map(self._read, sorted(self._folder.glob(f"{self._stem}-*.json"))))
+        return sorted(found, key=lambda record: record.findings.seconds)
+
+    def get(self, program: str) -> Record | None:
+        return self._read(self._path(program))
+
+    def put(self, record: Record, replacing: Record | None) -> None:
+        """Store `record`, unless a faster one has come since `replacing` was read. A reader sees all of it or none."""
+        path = self._path(record.findings.program)
+        make_folder(self._folder)
+        with _turn(self._folder / ".lock"):
+            rival = self._read(path, quietly=True)
+            if rival is None or rival == replacing or record.findings.seconds < rival.findings.seconds:
+                _write_whole(path, record.to_json())
+
+    def _path(self, program: str) -> Path:
+        return self._folder / f"{self._stem}-{program}.json"
+
+    def _read(self, path: Path, quietly: bool = False) -> Record | None:
+        try:
+            if path.stat().st_size > _MOST_BYTES:
+                raise ArgumentError(f"it has more than {_MOST_BYTES} bytes")
+            record = Record.from_json(path.read_bytes())
+            if record.steps.device != self._device:
+                raise ArgumentError("its steps are for another device than its name says")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except (OSError, ArgumentError) as error:
+            if not quietly:
+                self._complain(path, error)
+            return None
+        # The file's name stands for the numerics, which its text need not repeat.
+        return Record(Steps(record.steps, self._device, self._numerics), record.findings)
+
+    def reject(self, record: Record, error: Exception) -> None:
+        self._complain(self._path(record.findings.program), error)
+
+    def _complain(self, path: Path, error: Exception) -> None:
+        message = "polysched: the tuning record %s is not used (%s). Tune again, or delete it."
+        logging.getLogger("polysched").warning(message, path, error)
+
+
+def folder() -> Path:
+    return Path(os.environ.get("POLYSCHED_TUNING_DIR") or cache.folder() / "tuning").absolute()
+
+
+@locked
+def fingerprint(state: State) -> str:
+    """The same in any process, wherever the function's text has moved. No result rests on it: steps are verified."""
+    bodies = [statement.body for statement in state.statements.values()]
+    roots = [root for body in bodies if isinstance(body, Assign) for root in (body.target, body.value)]
+    # A check that only reports has no bearing on the schedule, and its message has a line number.
+    nodes = postorder(rewrite(root, lambda node: node.value if isinstance(node, Reported) else node) for root in roots)
+    numbers = {node: n for n, node in enumerate(nodes)}
+
+    def spelled(value: object) -> object:
+        if isinstance(value, tuple):
+            return [*map(spelled, value)]
+        return numbers[value] if isinstance(value, Expression) else str(value)
+
+    graph = [spelled(tuple(vars(node).values())) for node in nodes]
+    code = [getattr(body, "code", None) for body in bodies]
+    return _digest([tree_text(state), [*map(repr, state.arrays.values())], graph, code])
+
+
+def symbols(state: State) -> dict[str, str]:
+    """What `trace` takes in place of examples, to give this program's sizes their names."""
+    found = {}
+    for parameter in state.signature.parameters:
+        match parameter:
+            case ArrayParameter(name, array) if state.arrays[array].size.variables:
+                shape = ", ".join(map(str, state.arrays[array].shape))
+                found[name] = f"{NAMES[state.arrays[array].dtype]}[{shape}]"
+            case SizeParameter(name, value) if value.variables:
+                found[name] = "size" if str(value) == name else str(value)
+    return found
+
+
+@contextmanager
+def _turn(path: Path) -> Iterator[None]:
+    """Holds the lock if it is soon to be had. Without it, the worst that happens is that a slower record stays."""
+    with open(path, "a", opener=_open_unshared) as lock:
+        for _ in attempts():
+            with suppress(BlockingIOError):
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would leave it held by any child that was forked meanwhile.
+
+
+def _write_whole(path: Path, text: str) -> None:
+    draft = path.with_name(f".draft-{secrets.token_hex(8)}")
+    try:
+        with open(draft, "x", encoding="utf-8", opener=_open_unshared) as file:
+            file.write(text)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _open_unshared(path: str, flags: int) -> int:
+    """A new file is open to no more writers than its folder is."""
+    return os.open(path, flags | os.O_NOFOLLOW, os.stat(os.path.dirname(path)).st_mode & 0o666 | 0o644)
+
+
+def _layout(value: object) -> object:
+    if buffer := describe(value):
+        return buffer.dtype.name, buffer.shape, buffer.strides, buffer.misalignment
+    return value if type(value) in (int, bool) else None
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

@@ -1,0 +1,68 @@
+"""Random programs under the host's strategies, with thresholds so low that small arrays get tiles and threads."""
+
+import random
+
+import numpy as np
+import pytest
+
+import polysched as ps
+from polysched.auto.cpu import orders, outer_sums, substitutions, sums, sweeps, threads
+from polysched.codegen.cpu import interiors, shapes
+from polysched.testing import assert_agrees
+from polysched.testing.random_programs import function_of, random_program
+from tests.auto.gpu.test_random_chains import chain
+from tests.whole_programs.test_random_jit import random_reduction
+
+SEEDS = range(4)
+
+
+@pytest.fixture(autouse=True)
+def low_thresholds(monkeypatch):
+    monkeypatch.setattr(orders, "WORTH_TRYING", 1)
+    monkeypatch.setattr(sweeps, "TILE_BYTES", 16)
+    monkeypatch.setattr(sums, "CHUNK", 20)
+    for module in sums, outer_sums:
+        monkeypatch.setattr(module, "LONG_RUN", 1)
+        monkeypatch.setattr(module, "LEAST_TERMS", 2)
+    monkeypatch.setattr(substitutions, "COLUMNS", 3)
+    monkeypatch.setattr(interiors, "SHORTEST", 3)
+    monkeypatch.setattr(shapes, "LEAST_SHARED", 1)
+    for name, value in {"LEAST_WORK": 1, "STRIP": 24, "NARROWEST_STRIP": 8}.items():
+        monkeypatch.setattr(threads, name, value)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_loops(seed):
+    print(case := random_program(random.Random(seed)))
+    sizes = {"M": [0, 1, 5, 33], "N": [0, 1, 8, 67]} if "M" in case.specifications[0] else None
+    assert_agrees(case.program.auto(target="cpu"), case.function, sizes=sizes, target="cpu")
+
+
+@pytest.mark.filterwarnings("ignore:f is not compared")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_reductions_and_scans(seed):
+    source, *specifications = random_reduction(random.Random(seed))
+    print(source, specifications)
+    function = function_of(source)
+    assert_agrees(ps.trace(function, *specifications).auto(target="cpu"), function, target="cpu")
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_chains(seed):
+    function, x = chain(random.Random(seed))
+    np.testing.assert_array_equal(ps.jit(function, target="cpu")(x), function(x))
+
+
+def halved(A, B, x):
+    n = len(x)
+    for i in range(0, n, 2):
+        A[i, i] = x[i] if i + i < n else i
+        s = A[i, 0]
+        for k in range(3):
+            s += B[n - 1 - i, k] * x[k]
+        B[max(i - 1, 0), i] = s + 1
+
+
+def test_a_statement_that_stands_in_several_nests():
+    schedule = ps.trace(halved, "i64[35,35]", "i64[35,35]", "i64[35]").auto(target="cpu")
+    assert_agrees(schedule, halved, target="cpu")
