@@ -16,7 +16,7 @@ from benchmarks.gpu import Gpu
 from benchmarks.reporting import Row, print_table, timed
 from benchmarks.turns import turn_on_gpu
 from polysched.analysis.spans import loop_spans
-from polysched.passes.rewrites.producers import operations
+from polysched.passes.rewrites.shared.producers import operations
 from polysched.runtime.plan import Plan
 
 # Blocks simulated at each end of a stencil's grid. Those between are counted as the first ones are.

@@ -20,9 +20,9 @@ from polysched.model.device import Device
 from polysched.model.numerics import Numerics
 from polysched.model.state import State
 from polysched.module import Module
+from polysched.passes.accuracy.free_products import apply_freeing_products
 from polysched.passes.arguments import flag
 from polysched.passes.fixes import find_fix
-from polysched.passes.free_products import apply_freeing_products
 from polysched.passes.mapping.stage import spanned_loops
 from polysched.passes.moves import moves
 from polysched.passes.step import Step

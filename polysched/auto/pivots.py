@@ -23,7 +23,7 @@ from polysched.model.tree import (
     statement_names,
 )
 from polysched.passes.edits import names_outside, swapped, with_unique_names
-from polysched.passes.rewrites.producers import producers
+from polysched.passes.rewrites.shared.producers import producers
 from polysched.passes.rewrites.snapshot import overwrites_pivots
 from polysched.polyhedra.sets import differing
 

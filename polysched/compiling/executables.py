@@ -14,8 +14,8 @@ from polysched.compiling.instruction_check import trials
 from polysched.lower.gpu.program import lower
 from polysched.lower.multiply_adds import mark_sums
 from polysched.model.state import State
-from polysched.passes.rewrites.long_products import widen_free_products
-from polysched.passes.rewrites.long_sums import widen_long_sums
+from polysched.passes.accuracy.long_products import widen_free_products
+from polysched.passes.accuracy.long_sums import widen_long_sums
 from polysched.polyhedra.context import locked
 
 

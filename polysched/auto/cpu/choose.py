@@ -25,7 +25,7 @@ from polysched.auto.plan import PREPARING_BUDGET, TOTAL_BUDGET, Plan
 from polysched.auto.short_sums import write_out_short_sums
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of, statement_names
-from polysched.passes.rewrites.producers import producers
+from polysched.passes.rewrites.shared.producers import producers
 from polysched.passes.rewrites.snapshot import overwrites_pivots
 
 # A call of fewer accesses is quick under any schedule, so its sizes say nothing of the calls whose time matters.

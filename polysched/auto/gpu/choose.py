@@ -25,7 +25,7 @@ from polysched.lower.gpu.regions import regions
 from polysched.model.state import State
 from polysched.model.tree import Loop, leaves, loops, statement_names
 from polysched.passes.mapping.mark_scalars import mark_scalars
-from polysched.passes.rewrites.producers import producers
+from polysched.passes.rewrites.shared.producers import producers
 
 # The barriers of a single block come from comparing its statements in pairs.
 MOST_STATEMENTS_IN_A_BLOCK = 24

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import ceil, prod
 
 from polysched.auto.plan import Plan
-from polysched.passes.rewrites.producers import operations
+from polysched.passes.rewrites.shared.producers import operations
 from polysched.passes.rewrites.stencils.chain import Chain, Version
 from polysched.passes.rewrites.stencils.tiles import aligned_halo, vector_width, warm_up
 

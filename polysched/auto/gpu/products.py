@@ -18,7 +18,7 @@ from polysched.model.index import ONE, TRUE, Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Sequence, chain, statement_names
-from polysched.passes.rewrites.producers import SPARE_OPERATIONS, operations
+from polysched.passes.rewrites.shared.producers import SPARE_OPERATIONS, operations
 
 # Stands for a depth with no example.
 UNKNOWN_DEPTH = 4096

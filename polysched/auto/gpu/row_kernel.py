@@ -14,7 +14,7 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, Sequence, children, leaves, statement_names
 from polysched.passes.loops.assume import extent_in_sizes
 from polysched.passes.loops.move import parent
-from polysched.passes.rewrites.producers import is_compared
+from polysched.passes.rewrites.shared.producers import is_compared
 
 # With no example to go by, rows up to each of these lengths get a kernel that holds them, and longer ones stream.
 VERSIONS = (1024, 8192)

@@ -14,7 +14,7 @@ from polysched.auto.units import unit_at
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, parts_of, statement_names
 from polysched.passes.mapping.map_elementwise import spatial_loops
-from polysched.passes.rewrites.producers import operations
+from polysched.passes.rewrites.shared.producers import operations
 
 
 def gather_reductions(plan: Plan, stays_whole: Callable[[Loop], bool], taken: Iterable[str]) -> list[RowKernel]:

@@ -15,7 +15,7 @@ from polysched.passes.loops.reorder import reorder
 from polysched.passes.loops.split import cut
 from polysched.passes.mapping.bind import bind
 from polysched.passes.rewrites.inline import inline
-from polysched.passes.rewrites.producers import producers
+from polysched.passes.rewrites.shared.producers import producers
 
 # For one axis: consecutive elements a thread, threads, and virtual threads.
 Factors = tuple[int, int, int]

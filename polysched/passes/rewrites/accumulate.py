@@ -11,7 +11,7 @@ from polysched.model.index import TRUE, Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Mark, replaced, sequence
-from polysched.passes.rewrites.derived import Frame, leaf_of, with_values
+from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_values
 from polysched.polyhedra.names import fresh
 
 

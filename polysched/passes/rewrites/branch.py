@@ -12,7 +12,7 @@ from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Mark, Node, replaced, sequence, transform
 from polysched.passes import arguments
 from polysched.passes.loops.assume import extent_in_sizes
-from polysched.passes.rewrites.derived import copied_values, copy_of, leaf_of, with_values
+from polysched.passes.rewrites.shared.derived import copied_values, copy_of, leaf_of, with_values
 from polysched.polyhedra.names import fresh
 
 

@@ -13,7 +13,7 @@ from polysched.model.index import FALSE, TRUE, at_least, index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, replaced, sequence
-from polysched.passes.rewrites.derived import Frame, copied_values, copy_of, leaf_of, with_values
+from polysched.passes.rewrites.shared.derived import Frame, copied_values, copy_of, leaf_of, with_values
 from polysched.polyhedra.names import fresh
 
 

@@ -8,7 +8,7 @@ from polysched.model.index import index
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import Loop, Mark, Place, nest, replaced, sequence
-from polysched.passes.rewrites.derived import Frame, leaf_of, loops_along, with_leading, with_values
+from polysched.passes.rewrites.shared.derived import Frame, leaf_of, loops_along, with_leading, with_values
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, agreeing, maps_of, union
 

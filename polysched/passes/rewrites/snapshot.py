@@ -18,7 +18,7 @@ from polysched.model.index import ONE, TRUE, Index, all_of, equal, index, maximu
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import Leaf, Loop, Mark, Node, replaced, sequence, statement_names, transform
-from polysched.passes.rewrites.derived import in_bounds, leaf_of
+from polysched.passes.rewrites.shared.derived import in_bounds, leaf_of
 from polysched.polyhedra.names import escape, fresh, unescape
 from polysched.polyhedra.sets import IN, OUT, graph, maps_of
 

@@ -44,7 +44,7 @@ from polysched.model.tree import (
 )
 from polysched.passes import arguments
 from polysched.passes.loops.split import cut
-from polysched.passes.rewrites.derived import (
+from polysched.passes.rewrites.shared.derived import (
     Frame,
     copied_values,
     copy_of,

@@ -14,7 +14,7 @@ from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Leaf, Loop, Node, replaced, restricted, sequence, statement_names, transform
 from polysched.passes import arguments
-from polysched.passes.rewrites.derived import leaf_of
+from polysched.passes.rewrites.shared.derived import leaf_of
 from polysched.passes.rewrites.stencils.chain import Chain
 from polysched.passes.rewrites.stencils.proof import check_halo
 from polysched.passes.rewrites.stencils.sweeps import TIME, check_in_turn, coordinates, sweep_at

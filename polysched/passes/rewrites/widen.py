@@ -11,7 +11,7 @@ from polysched.model.marks import Pack, Pipeline, Reduce, Tensorize
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, Place, replaced, sequence, walk
-from polysched.passes.rewrites.derived import Frame, leaf_of, with_values
+from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_values
 from polysched.polyhedra.names import fresh
 
 

@@ -18,7 +18,7 @@ from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Loop, Node, sequence, statement_names
 from polysched.passes import arguments
-from polysched.passes.rewrites.derived import leaf_of
+from polysched.passes.rewrites.shared.derived import leaf_of
 from polysched.passes.rewrites.stencils.chain import Chain, Version
 from polysched.passes.rewrites.stencils.sweeps import TIME, bounds, coordinates
 from polysched.polyhedra.names import fresh

@@ -5,7 +5,7 @@
         for j: p[j] *= x[i, j]                for j: p_wide[j] *= x[i, j]
                                             for j: p[j] = float32(p_wide[j])
 
-See `passes/free_products.py`. Threads that share a whole product keep it wide by themselves, in `combine.py`.
+See `passes/accuracy/free_products.py`. Threads that share a whole product keep it wide by themselves, in `combine.py`.
 """
 
 from dataclasses import replace
@@ -23,7 +23,7 @@ from polysched.model.marks import Reduce, Stage
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, Node, Place, children, nest, replaced, sequence, statement_names, transform
-from polysched.passes.rewrites.derived import Frame, leaf_of, with_leading, with_values
+from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_leading, with_values
 from polysched.polyhedra.context import budget
 from polysched.polyhedra.names import fresh
 
