@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from polysched.errors import ArgumentError
 from polysched.model.arrays import Array
@@ -16,6 +16,9 @@ from polysched.model.signature import Signature
 from polysched.model.sizes import Sizes
 from polysched.model.statements import Access, Statement
 from polysched.model.tree import Leaf, Loop, Node, Place, path_to, places
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,6 +123,20 @@ class State:
 
     def __getstate__(self) -> dict[str, object]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
+
+
+def memoized(analysis: Callable[Concatenate[State, _P], _T]) -> Callable[Concatenate[State, _P], _T]:
+    """Run a pure function of a state once for each set of other arguments. Callers must not change its result."""
+
+    @wraps(analysis)
+    def cached(state: State, /, *args: _P.args, **options: _P.kwargs) -> _T:
+        key = analysis, args, *options.items()
+        if key not in state.memo:
+            state.memo[key] = analysis(state, *args, **options)
+        result: _T = state.memo[key]
+        return result
+
+    return cached
 
 
 def _listed(names: Mapping[str, object]) -> str:
