@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from polysched.codegen.ir import Call, For, If, Node
+from polysched.lower.ir import Call, For, If, Node
 from polysched.model.arrays import Array
 from polysched.model.device import Device
 from polysched.model.dtypes import DType

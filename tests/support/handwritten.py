@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from polysched.codegen.executable import Argument, Executable, Kernel
-from polysched.codegen.ir import Call
+from polysched.lower.ir import Call
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.device import Device
 from polysched.model.dtypes import BY_NAME, FLOAT64, INT32

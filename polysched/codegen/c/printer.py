@@ -9,9 +9,9 @@ from polysched.codegen.c.constants import memory_type
 from polysched.codegen.c.floats import Dialect
 from polysched.codegen.c.indices import Indices, Number, fits
 from polysched.codegen.c.statements import Statements, comment, is_variable
-from polysched.codegen.ir import Comment, Declare, For, GridLoop, If, Let, Move, Node, Run
-from polysched.codegen.memory import Memory
 from polysched.codegen.names import Names
+from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, Move, Node, Run
+from polysched.lower.memory import Memory
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.index import Index, index, negation
 from polysched.model.ranges import Ranges

@@ -12,8 +12,8 @@ from polysched.codegen.c.floats import Dialect
 from polysched.codegen.c.fused import fused
 from polysched.codegen.c.indices import Indices
 from polysched.codegen.c.operations import choice, spell
-from polysched.codegen.memory import Memory
 from polysched.codegen.names import Names
+from polysched.lower.memory import Memory
 from polysched.model.arrays import Array
 from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64
 from polysched.model.expressions import (

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from polysched.analysis.folds import converted
 from polysched.codegen.cpu.nodes import changed
-from polysched.codegen.ir import Node
+from polysched.lower.ir import Node
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, DType
 from polysched.model.expressions import (
     Apply,

@@ -19,12 +19,12 @@ from polysched.codegen.cpu.unrolling import written_out
 from polysched.codegen.executable import Argument, Executable, Kernel
 from polysched.codegen.gpu.generate import assembled
 from polysched.codegen.gpu.kernel import arguments_of, declaration_of
-from polysched.codegen.ir import Call, Node, Run
-from polysched.codegen.memory import Memory
 from polysched.codegen.names import identifier
 from polysched.codegen.prelude import prelude
-from polysched.codegen.walk import walk
+from polysched.lower.ir import Call, Node, Run
 from polysched.lower.lowered import Launchable, Work, works
+from polysched.lower.memory import Memory
+from polysched.lower.walk import walk
 from polysched.model.affine import size_names, to_sizes
 from polysched.model.index import TRUE, Index
 from polysched.model.ranges import Ranges

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from polysched.analysis.folds import update_of
 from polysched.codegen.cpu.nodes import Vectors
-from polysched.codegen.ir import Declare, For, If, Let, Node, Run
-from polysched.codegen.memory import Memory
-from polysched.codegen.walk import branch
+from polysched.lower.ir import Declare, For, If, Let, Node, Run
+from polysched.lower.memory import Memory
+from polysched.lower.walk import branch
 from polysched.model.expressions import Element, variables_of
 from polysched.model.index import ZERO, Index, at_least, index, minimum
 from polysched.model.ranges import Ranges

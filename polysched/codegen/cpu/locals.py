@@ -7,7 +7,7 @@ from itertools import takewhile
 from polysched.analysis.dependences import edges, occurs
 from polysched.codegen.cpu.loops import Loops
 from polysched.codegen.cpu.nodes import arrays_in
-from polysched.codegen.ir import Declare, For, If, Node
+from polysched.lower.ir import Declare, For, If, Node
 from polysched.lower.lowered import Work
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import Array, dense_strides

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from polysched.codegen.c.code import Code
 from polysched.codegen.c.statements import Statements
 from polysched.codegen.cpu.nodes import Vectors, bodies_in, descendants
-from polysched.codegen.ir import For, If, Let, Node
+from polysched.lower.ir import For, If, Let, Node
 from polysched.model.expressions import Apply, Element, Expression, postorder
 from polysched.model.index import TRUE, Index
 from polysched.model.statements import Assign, elements

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from polysched.codegen.ir import For, If, Node, Run
-from polysched.codegen.walk import branch
+from polysched.lower.ir import For, If, Node, Run
+from polysched.lower.walk import branch
 from polysched.model.expressions import Checked, Expression, postorder, rewrite
 from polysched.model.index import Index
 from polysched.model.statements import Assign, Body, accesses_of, mapped

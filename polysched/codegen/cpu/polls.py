@@ -19,8 +19,8 @@ from dataclasses import replace
 from math import inf
 
 from polysched.codegen.cpu.nodes import Strips, Threads, bodies_in, descendants, expressions_in
-from polysched.codegen.ir import For, If, Let, Node, Poll
-from polysched.codegen.walk import operands_of
+from polysched.lower.ir import For, If, Let, Node, Poll
+from polysched.lower.walk import operands_of
 from polysched.model.expressions import Apply, Expression
 from polysched.model.index import Index, index, maximum
 from polysched.model.ranges import Ranges

@@ -10,7 +10,7 @@ from polysched.codegen.cpu.forms import stored_as
 from polysched.codegen.cpu.masks import EagerStatements, needs_fence
 from polysched.codegen.cpu.nodes import Strips, Threads, Vectors
 from polysched.codegen.cpu.polls import QUANTUM, has_polls
-from polysched.codegen.ir import Declare, For, Node, Poll, Run
+from polysched.lower.ir import Declare, For, Node, Poll, Run
 from polysched.model.ranges import Ranges
 
 # The function's last parameter. No name of a user's starts with an underscore.

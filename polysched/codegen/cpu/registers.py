@@ -14,9 +14,9 @@ from math import prod
 from polysched.analysis.folds import Operator
 from polysched.codegen.cpu.interiors import where_none_is_negative
 from polysched.codegen.cpu.nodes import in_vectors, may_fault
-from polysched.codegen.ir import Declare, For, Node, Run
-from polysched.codegen.memory import Memory
-from polysched.codegen.walk import branch, operands_of
+from polysched.lower.ir import Declare, For, Node, Run
+from polysched.lower.memory import Memory
+from polysched.lower.walk import branch, operands_of
 from polysched.model.expressions import Element, constant, rewrite, variables_of
 from polysched.model.index import ZERO, Index, all_of, at_least, index
 from polysched.model.statements import Assign, Body, elements, mapped

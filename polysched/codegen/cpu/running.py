@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from polysched.codegen.ir import Declare, For, Node, Run
-from polysched.codegen.memory import Memory
-from polysched.codegen.walk import branch
+from polysched.lower.ir import Declare, For, Node, Run
+from polysched.lower.memory import Memory
+from polysched.lower.walk import branch
 from polysched.model.dtypes import ACCUMULATORS, RUNNING, SCALED
 from polysched.model.expressions import Apply, Element, Expression, rewrite, variables_of
 from polysched.model.index import ZERO, at_least

@@ -20,9 +20,9 @@ from polysched.codegen.cpu.nodes import (
 )
 from polysched.codegen.cpu.registers import held
 from polysched.codegen.cpu.running import with_running_results
-from polysched.codegen.ir import Declare, For, If, Node
-from polysched.codegen.memory import Memory
-from polysched.codegen.walk import branch, operands_of
+from polysched.lower.ir import Declare, For, If, Node
+from polysched.lower.memory import Memory
+from polysched.lower.walk import branch, operands_of
 from polysched.model.index import Index, at_least, index, minimum, total
 from polysched.model.ranges import ANY, Ranges
 from polysched.model.statements import accesses_of, elements

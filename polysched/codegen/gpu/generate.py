@@ -7,11 +7,11 @@ import islpy as isl
 
 from polysched.codegen.executable import Executable, Kernel
 from polysched.codegen.gpu.kernel import generate_kernel
-from polysched.codegen.ir import Call, Node
 from polysched.codegen.names import identifier
 from polysched.codegen.prelude import prelude
-from polysched.codegen.walk import walk
+from polysched.lower.ir import Call, Node
 from polysched.lower.lowered import Item, Launchable, Lowered, Repeat, Work
+from polysched.lower.walk import walk
 from polysched.model.affine import size_names
 from polysched.model.index import Index
 from polysched.model.ranges import Ranges

@@ -9,11 +9,11 @@ from polysched.codegen.c.floats import Dialect
 from polysched.codegen.c.printer import Printer
 from polysched.codegen.executable import Argument, Kernel
 from polysched.codegen.gpu.threads import ThreadCode
-from polysched.codegen.ir import Comment, Declare, GridLoop, Let, Node
-from polysched.codegen.memory import Memory
-from polysched.codegen.walk import branch
 from polysched.errors import DeviceLimit
+from polysched.lower.ir import Comment, Declare, GridLoop, Let, Node
 from polysched.lower.lowered import Axis, Launchable, kernel_context, works
+from polysched.lower.memory import Memory
+from polysched.lower.walk import branch
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import room
 from polysched.model.dtypes import INT32, INT64

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from polysched.analysis.progressions import steadied
 from polysched.codegen.gpu.vectors import lane_loops, vectorized
-from polysched.codegen.ir import Comment, Node, Run
-from polysched.codegen.memory import Memory
-from polysched.codegen.walk import branch
+from polysched.lower.ir import Comment, Node, Run
 from polysched.lower.lowered import Work
+from polysched.lower.memory import Memory
+from polysched.lower.walk import branch
 from polysched.model.index import FALSE, TRUE, Index, negation
 from polysched.model.ranges import Ranges
 from polysched.model.statements import elements

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from polysched.analysis.progressions import Lane
-from polysched.codegen.ir import Declare, Let, Node, Run
-from polysched.codegen.memory import Memory
-from polysched.codegen.walk import branch
+from polysched.lower.ir import Declare, Let, Node, Run
+from polysched.lower.memory import Memory
+from polysched.lower.walk import branch
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element, Expression, rewrite, where
 from polysched.model.index import ONE, TRUE, Call, Index, at_least, index, select

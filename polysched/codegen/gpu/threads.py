@@ -8,10 +8,10 @@ import islpy as isl
 
 from polysched.analysis.spans import without
 from polysched.codegen.gpu.lanes import expand_work
-from polysched.codegen.ir import Node, Run
-from polysched.codegen.memory import Memory
-from polysched.codegen.walk import walk
+from polysched.lower.ir import Node, Run
 from polysched.lower.lowered import Item, Launchable, Repeat, Work
+from polysched.lower.memory import Memory
+from polysched.lower.walk import walk
 from polysched.model.index import Index
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Barrier

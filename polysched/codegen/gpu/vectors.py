@@ -10,9 +10,9 @@ from math import gcd
 
 from polysched.analysis.progressions import Lane, in_every_lane, progression, steadied
 from polysched.codegen.gpu.row_ends import row_by_row
-from polysched.codegen.ir import Declare, For, Move, Node, Run
-from polysched.codegen.memory import Memory
-from polysched.codegen.walk import branch
+from polysched.lower.ir import Declare, For, Move, Node, Run
+from polysched.lower.memory import Memory
+from polysched.lower.walk import branch
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.expressions import Element, Expression, constant, rewrite
 from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, index

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from polysched.codegen.executable import Argument, Executable, Kernel
-from polysched.codegen.ir import For
+from polysched.lower.ir import For
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import HALVES, INT32, NAMES
 from polysched.model.expressions import IndexValue, Scalar

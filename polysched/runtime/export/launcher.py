@@ -9,8 +9,8 @@ from importlib.resources import files
 from typing import ClassVar
 
 from polysched.codegen.executable import Argument, Executable, Kernel
-from polysched.codegen.ir import Call, For, If, Node
 from polysched.codegen.names import Names
+from polysched.lower.ir import Call, For, If, Node
 from polysched.model.index import Atom, Index, index, spell_sum
 from polysched.model.sizes import Requirement
 

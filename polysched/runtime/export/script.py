@@ -12,8 +12,8 @@ from typing import ClassVar
 import numpy as np
 
 from polysched.codegen.executable import Executable, Kernel
-from polysched.codegen.ir import For
 from polysched.errors import Unsupported
+from polysched.lower.ir import For
 from polysched.model.dtypes import BFLOAT16
 from polysched.model.expressions import IndexValue, Scalar
 from polysched.model.index import Index, index

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polysched.codegen.ir import For, If, Node
+from polysched.lower.ir import For, If, Node
 from polysched.lower.lowered import Item, Launchable, Repeat, Work, over
 from polysched.model.affine import from_ast, from_set
 from polysched.model.index import FALSE, TRUE, Call, Index, all_of, at_least, index, negation
