@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from polysched.codegen.cpu.generate import generate_for_host
-from polysched.codegen.cpu.loops import is_native
 from polysched.codegen.executable import Executable
 from polysched.codegen.gpu.generate import generate
 from polysched.compiling.contiguous_copy import copier
 from polysched.compiling.instruction_check import trials
+from polysched.lower.cpu.nest import is_native
 from polysched.lower.gpu.program import lower
 from polysched.lower.multiply_adds import mark_sums
 from polysched.model.state import State

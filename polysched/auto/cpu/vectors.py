@@ -10,7 +10,7 @@ from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.cpu.sums import only_sums
 from polysched.auto.nests import extent_of
 from polysched.auto.plan import Plan
-from polysched.codegen.cpu.unrolling import MOST_COPIES
+from polysched.lower.cpu.unrolling import MOST_COPIES
 from polysched.model.index import ZERO
 from polysched.model.tree import Loop, chain, statement_names
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from polysched.analysis.folds import converted
-from polysched.codegen.cpu.nodes import changed
+from polysched.lower.cpu.nodes import changed
 from polysched.lower.ir import Node
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, DType
 from polysched.model.expressions import (

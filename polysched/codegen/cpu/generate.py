@@ -7,20 +7,20 @@ from importlib.resources import files
 from polysched.codegen.c.floats import Dialect
 from polysched.codegen.cpu.forms import plainly, stored_as
 from polysched.codegen.cpu.library import one_form_each
-from polysched.codegen.cpu.locals import Torn, declared, localize, torn
-from polysched.codegen.cpu.loops import Loops
-from polysched.codegen.cpu.nodes import arrays_in
-from polysched.codegen.cpu.panels import pack
 from polysched.codegen.cpu.polls import has_polls, with_polls
 from polysched.codegen.cpu.printer import CALL, METER, HostPrinter
-from polysched.codegen.cpu.shapes import Shaper
-from polysched.codegen.cpu.stores import stored_once
-from polysched.codegen.cpu.unrolling import written_out
 from polysched.codegen.executable import Argument, Executable, Kernel
 from polysched.codegen.gpu.generate import assembled
 from polysched.codegen.gpu.kernel import arguments_of, declaration_of
 from polysched.codegen.names import identifier
 from polysched.codegen.prelude import prelude
+from polysched.lower.cpu.local_buffers import Torn, declared, localize, torn
+from polysched.lower.cpu.nest import Loops
+from polysched.lower.cpu.nodes import arrays_in
+from polysched.lower.cpu.panels import pack
+from polysched.lower.cpu.stores import stored_once
+from polysched.lower.cpu.unrolling import written_out
+from polysched.lower.cpu.vectors import Shaper
 from polysched.lower.ir import Call, Node, Run
 from polysched.lower.lowered import Launchable, Work, works
 from polysched.lower.memory import Memory

@@ -3,15 +3,11 @@
 So no load waits for a choice between values, and a loop that could still have one is fenced off from vectors.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from polysched.codegen.c.code import Code
 from polysched.codegen.c.statements import Statements
-from polysched.codegen.cpu.nodes import Vectors, bodies_in, descendants
-from polysched.lower.ir import For, If, Let, Node
 from polysched.model.expressions import Apply, Element, Expression, postorder
-from polysched.model.index import TRUE, Index
-from polysched.model.statements import Assign, elements
 
 
 class EagerStatements(Statements):
@@ -27,22 +23,3 @@ class EagerStatements(Statements):
         if not isinstance(node, Element) or node not in self._chosen or code.text.isidentifier():
             return code
         return self._named(node, code)
-
-
-def needs_fence(loop: For) -> bool:
-    """GCC may unroll an inner loop whole, with its tests, and then put the loop around it in vectors."""
-    if any(isinstance(node, For) for node in descendants(loop.body)):
-        return True
-    addresses = [element.subscripts[0] for element in _under_conditions(loop.body)]
-    if not isinstance(loop, Vectors):
-        return bool(addresses)
-    moving = [loop.variable, *(node.variable for node in descendants(loop.body) if isinstance(node, Let))]
-    slopes = (x.slope(name) if isinstance(x, Index) else None for x in addresses for name in moving)
-    return any(slope is None or (slope.is_constant and abs(slope.constant * loop.step) > 1) for slope in slopes)
-
-
-def _under_conditions(nodes: Iterable[Node]) -> Iterator[Element]:
-    for node in nodes:
-        for body in bodies_in([node]):
-            always = not isinstance(node, If) and isinstance(body, Assign) and body.target.guard == TRUE
-            yield from (element for element in elements([body]) if not always or element.guard != TRUE)

@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
 
-from polysched.codegen.cpu.nodes import Strips, Threads, bodies_in, descendants, expressions_in
+from polysched.lower.cpu.nodes import Strips, Threads, bodies_in, descendants, expressions_in
 from polysched.lower.ir import For, If, Let, Node, Poll
 from polysched.lower.walk import operands_of
 from polysched.model.expressions import Apply, Expression

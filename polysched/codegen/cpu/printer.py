@@ -7,9 +7,10 @@ from polysched.codegen.c.constants import memory_type
 from polysched.codegen.c.printer import Printer
 from polysched.codegen.c.statements import is_variable
 from polysched.codegen.cpu.forms import stored_as
-from polysched.codegen.cpu.masks import EagerStatements, needs_fence
-from polysched.codegen.cpu.nodes import Strips, Threads, Vectors
+from polysched.codegen.cpu.masks import EagerStatements
 from polysched.codegen.cpu.polls import QUANTUM, has_polls
+from polysched.lower.cpu.nodes import Strips, Threads, Vectors
+from polysched.lower.cpu.vectors import needs_fence
 from polysched.lower.ir import Declare, For, Node, Poll, Run
 from polysched.model.ranges import Ranges
 

@@ -7,7 +7,8 @@ import pytest
 
 import polysched as ps
 from polysched.auto.cpu import orders, outer_sums, substitutions, sums, sweeps, threads
-from polysched.codegen.cpu import interiors, shapes
+from polysched.lower.cpu import interiors
+from polysched.lower.cpu import vectors as shapes
 from polysched.testing import assert_agrees
 from polysched.testing.random_programs import function_of, random_program
 from tests.auto.gpu.test_random_chains import chain

@@ -6,7 +6,7 @@ is the first to fail, and the fault is reported after it.
 
 from dataclasses import replace
 
-from polysched.codegen.cpu.nodes import bodies_in, expressions_in, with_expressions
+from polysched.lower.cpu.nodes import bodies_in, expressions_in, with_expressions
 from polysched.lower.ir import Declare, For, Node, Run
 from polysched.lower.memory import Memory
 from polysched.model.dtypes import BOOL, INT32

@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from polysched.codegen.cpu.checks import checked_after, checked_once
-from polysched.codegen.cpu.interiors import pieces
-from polysched.codegen.cpu.lanes import in_lanes
-from polysched.codegen.cpu.loops import Loops
-from polysched.codegen.cpu.masks import needs_fence
-from polysched.codegen.cpu.nodes import (
-    Threads,
-    bodies_in,
-    descendants,
-    in_vectors,
-    may_fault,
-)
-from polysched.codegen.cpu.registers import held
-from polysched.codegen.cpu.running import with_running_results
-from polysched.lower.ir import Declare, For, If, Node
+from polysched.lower.cpu.accumulators import in_lanes
+from polysched.lower.cpu.checks import checked_after, checked_once
+from polysched.lower.cpu.interiors import pieces
+from polysched.lower.cpu.nest import Loops
+from polysched.lower.cpu.nodes import Threads, Vectors, bodies_in, descendants, in_vectors, may_fault
+from polysched.lower.cpu.register_tiles import held
+from polysched.lower.cpu.scalar_promotion import with_running_results
+from polysched.lower.ir import Declare, For, If, Let, Node
 from polysched.lower.memory import Memory
 from polysched.lower.walk import branch, operands_of
-from polysched.model.index import Index, at_least, index, minimum, total
+from polysched.model.expressions import Element
+from polysched.model.index import TRUE, Index, at_least, index, minimum, total
 from polysched.model.ranges import ANY, Ranges
-from polysched.model.statements import accesses_of, elements
+from polysched.model.statements import Assign, accesses_of, elements
 from polysched.model.tree import statement_names
 
 # Stands for a size, where the usual case of a condition is looked for.
@@ -139,3 +133,22 @@ def _most_accesses(nodes: Iterable[Node], inside: set[str]) -> Index | None:
 
 def _is_tile(loop: For) -> bool:
     return loop.first.is_constant and any(end.is_constant for end in operands_of(loop.last, "min"))
+
+
+def needs_fence(loop: For) -> bool:
+    """GCC may unroll an inner loop whole, with its tests, and then put the loop around it in vectors."""
+    if any(isinstance(node, For) for node in descendants(loop.body)):
+        return True
+    addresses = [element.subscripts[0] for element in _under_conditions(loop.body)]
+    if not isinstance(loop, Vectors):
+        return bool(addresses)
+    moving = [loop.variable, *(node.variable for node in descendants(loop.body) if isinstance(node, Let))]
+    slopes = (x.slope(name) if isinstance(x, Index) else None for x in addresses for name in moving)
+    return any(slope is None or (slope.is_constant and abs(slope.constant * loop.step) > 1) for slope in slopes)
+
+
+def _under_conditions(nodes: Iterable[Node]) -> Iterator[Element]:
+    for node in nodes:
+        for body in bodies_in([node]):
+            always = not isinstance(node, If) and isinstance(body, Assign) and body.target.guard == TRUE
+            yield from (element for element in elements([body]) if not always or element.guard != TRUE)

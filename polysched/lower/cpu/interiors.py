@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from polysched.codegen.cpu.nodes import with_indices
+from polysched.lower.cpu.nodes import with_indices
 from polysched.lower.ir import For
 from polysched.lower.walk import operands_of
 from polysched.model.index import FALSE, TRUE, Atom, Call, Index, index, maximum, minimum

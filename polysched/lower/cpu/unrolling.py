@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from polysched.codegen.cpu.nodes import bodies_in, with_indices
+from polysched.lower.cpu.nodes import bodies_in, with_indices
 from polysched.lower.ir import For, If, Node
 from polysched.lower.walk import branch, operands_of
 from polysched.model.index import Index, all_of, at_least, index

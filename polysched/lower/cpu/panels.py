@@ -4,8 +4,8 @@ from dataclasses import replace
 from math import inf
 
 from polysched.analysis.spans import without
-from polysched.codegen.cpu.locals import Local
-from polysched.codegen.cpu.loops import Loops
+from polysched.lower.cpu.local_buffers import Local
+from polysched.lower.cpu.nest import Loops
 from polysched.lower.lowered import Item, Repeat, Work, box
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Checked, Element, Expression, constant, postorder, variables_of

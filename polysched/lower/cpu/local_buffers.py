@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from polysched.analysis.dependences import edges, occurs
-from polysched.codegen.cpu.loops import Loops
-from polysched.codegen.cpu.nodes import arrays_in
+from polysched.lower.cpu.nest import Loops
+from polysched.lower.cpu.nodes import arrays_in
 from polysched.lower.ir import Declare, For, If, Node
 from polysched.lower.lowered import Work
 from polysched.model.affine import to_sizes

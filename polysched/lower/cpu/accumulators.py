@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from polysched.analysis.folds import update_of
-from polysched.codegen.cpu.nodes import Vectors
+from polysched.lower.cpu.nodes import Vectors
 from polysched.lower.ir import Declare, For, If, Let, Node, Run
 from polysched.lower.memory import Memory
 from polysched.lower.walk import branch

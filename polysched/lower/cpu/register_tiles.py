@@ -12,8 +12,8 @@ from itertools import product, takewhile
 from math import prod
 
 from polysched.analysis.folds import Operator
-from polysched.codegen.cpu.interiors import where_none_is_negative
-from polysched.codegen.cpu.nodes import in_vectors, may_fault
+from polysched.lower.cpu.interiors import where_none_is_negative
+from polysched.lower.cpu.nodes import in_vectors, may_fault
 from polysched.lower.ir import Declare, For, Node, Run
 from polysched.lower.memory import Memory
 from polysched.lower.walk import branch, operands_of

@@ -1,0 +1,1 @@
+"""A tree as the host's loops: threads, panels, register tiles, interiors and vectors."""
