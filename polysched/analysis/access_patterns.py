@@ -78,20 +78,3 @@ def fitting_width(state: State, loop: Loop) -> tuple[Loop, int]:
     if extent == ONE:
         width = full_width(state, above[-1])[0]
     return above[-1], width
-
-
-def store_offset(state: State, loop: Loop, width: int) -> int | None:
-    """What to add to the loop's count so that its widest store is aligned at each multiple of `width`, if anything."""
-    stores = [
-        m for m in access_patterns(state, loop) if m.access.writes and m.is_contiguous and m.array.role != "temporary"
-    ]
-    if not stores or loop_spans(state, loop)[-1].stride != 1:
-        return None
-    store = max(stores, key=lambda pattern: pattern.array.dtype.itemsize)
-    assert store.address is not None and store.slope is not None
-    rest = (
-        store.address.substitute({outer_names([loop])[-1]: 0}) + store.array.misalignment // store.array.dtype.itemsize
-    )
-    if state.sizes.ranges.divisor(rest - rest.constant) % width:
-        return None
-    return (rest.constant if store.slope == ONE else -rest.constant - 1) % width

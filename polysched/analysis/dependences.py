@@ -1,4 +1,13 @@
-"""Exact dependences between statement instances, and which node of a tree orders each of them."""
+"""Exact dependences between statement instances, and which loops of a tree carry them.
+
+    for t:                          flow:  S[t, i] -> S[t + 1, i - 1]
+      for i:                        anti:  S[t, i] -> S[t, i + 1]
+        S: a[i] = f(a[i + 1])
+
+A `Dependence` belongs to the program, and an `Edge` is its part between two leaves of a tree. A loop carries the pairs
+that lie in one iteration of the loops around it, and in different iterations of its own: here `t` carries the flow,
+and `i` the anti-dependence. `carried` is how to ask. A loop that carries nothing is parallel.
+"""
 
 from __future__ import annotations
 
@@ -14,8 +23,9 @@ from polysched.analysis.dataflow import check_pairs, last_writes, reaching, unwr
 from polysched.analysis.timetable import Order, order_map, order_tree
 from polysched.errors import BudgetExceeded
 from polysched.model.arrays import Array
+from polysched.model.flattening import Flattening
 from polysched.model.index import TRUE, Index
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.statements import Access, Statement
 from polysched.model.tree import Loop, Node, Place
 from polysched.polyhedra.context import budget, if_possible, is_starved
@@ -24,6 +34,7 @@ from polysched.polyhedra.sets import IN, OUT, agreeing, differing, maps_of
 
 Kind = Literal["flow", "anti", "output"]
 
+# A few statements are usually enough to show that a loop is not parallel, and all of them take quadratic time.
 FEW = 6
 
 # The search for an element's last write is exponential in the number of loops that write it again.
@@ -78,35 +89,39 @@ def dependences(state: State, statements: Iterable[str] | None = None, storage: 
     found: list[Dependence] = []
     for used, names in users.items():
         if used in written and storage in (None, used):
-            found += _remembered(base, used, names)
-    return [_after_flattening(state, dependence) for dependence in found] if state.flattenings else found
-
-
-def _remembered(state: State, storage: str, names: Sequence[str]) -> list[Dependence]:
-    """An analysis that was too much is remembered too, since many callers would try it again."""
-    key = ("dependences", storage, *names)
-    if key not in state.memo:
-        try:
-            with budget(f"finding the dependences on {storage}"):
-                state.memo[key] = list(_analyse(state, storage, names))
-        except BudgetExceeded as error:
-            if is_starved():
-                raise
-            state.memo[key] = error.work, error.operations
-    if isinstance(found := state.memo[key], tuple):
-        raise BudgetExceeded(*found)
-    return list(found)
-
-
-def _after_flattening(state: State, dependence: Dependence) -> Dependence:
-    memo = state.source.memo
+            outcome = _on_storage(base, used, tuple(names))
+            if isinstance(outcome, _TooCostly):
+                raise BudgetExceeded(outcome.work, outcome.operations)
+            found += outcome
     for flattening in state.flattenings:
-        if dependence.source in flattening.images or dependence.sink in flattening.images:
-            if (dependence, flattening) not in memo:
-                relation = flattening.translated(dependence.source, dependence.sink, dependence.relation)
-                memo[dependence, flattening] = replace(dependence, relation=relation)
-            dependence = memo[dependence, flattening]
-    return dependence
+        found = [_after_flattening(base, dependence, flattening) for dependence in found]
+    return found
+
+
+@dataclass(frozen=True)
+class _TooCostly:
+    """The outcome of an analysis that used up a budget of its own. It would do so again for each caller."""
+
+    work: str
+    operations: int
+
+
+@memoized
+def _on_storage(state: State, storage: str, names: tuple[str, ...]) -> list[Dependence] | _TooCostly:
+    try:
+        with budget(f"finding the dependences on {storage}"):
+            return list(_analyse(state, storage, names))
+    except BudgetExceeded as error:
+        if is_starved():  # The caller's budget ran out, which says nothing about this analysis.
+            raise
+        return _TooCostly(error.work, error.operations)
+
+
+@memoized
+def _after_flattening(_: State, dependence: Dependence, flattening: Flattening) -> Dependence:
+    if dependence.source not in flattening.images and dependence.sink not in flattening.images:
+        return dependence
+    return replace(dependence, relation=flattening.translated(dependence.source, dependence.sink, dependence.relation))
 
 
 def edges(state: State, places: Sequence[Place], storage: str | None = None) -> Iterator[Edge]:
@@ -127,30 +142,52 @@ def occurs(state: State, pairs: isl.Map) -> bool:
     return not pairs.is_empty() and not state.sizes.given(pairs).is_empty()
 
 
+def apart(state: State, pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> Iterator[isl.Map]:
+    """Parts of `pairs`, each of which occurs, that together hold those whose ends differ in one of `values`."""
+    return (part for part in differing(pairs, values) if occurs(state, part))
+
+
+def carried(
+    state: State, loops: Sequence[Loop], among: Iterable[Edge] | None = None, within: Sequence[Loop] | None = None
+) -> Iterator[Edge]:
+    """What the nested `loops` carry: edges cut down to the pairs that differ along one of them. None is empty.
+
+    An edge may come in several parts. Only those `among` are looked at, by default all under the first loop. The
+    pairs lie in one iteration of the loops `within`, by default those around the first. Others there ask what the
+    loops would carry after an interchange.
+    """
+    for edge in edges(state, state.places_under(loops[0])) if among is None else among:
+        pairs = edge.within(edge.source.loops_above(loops[0]) if within is None else within)
+        values = (pair for loop in loops for pair in edge.values(loop))
+        for part in apart(state, pairs, values):
+            yield replace(edge, relation=part)
+
+
+def carried_if_fused(
+    state: State, edge: Edge, first: Iterable[Loop], second: Iterable[Loop], within: Iterable[Loop] = ()
+) -> bool:
+    """Whether the loops `first` around the source and `second` around the sink would carry `edge`, if they were one."""
+    values = zip(edge.source.values(first), edge.sink.values(second), strict=True)
+    return next(apart(state, edge.within(within), values), None) is not None
+
+
 def is_parallel(state: State, loop: Loop) -> bool:
     """Whether `loop` carries no dependence, so that its iterations may run at once."""
-    return bool(still_loops(state, loop, [loop]))
+    return bool(parallel_loops(state, loop, [loop]))
 
 
-def still_loops(state: State, top: Loop, candidates: Iterable[Loop]) -> list[Loop]:
-    """Those of the perfectly nested `candidates` along which no dependence moves, in one run of the loop `top`.
-
-    A few statements are usually enough to show that a loop is not, and the analysis of all takes quadratic time.
-    """
-    places, still = state.places_under(top), list(candidates)
+def parallel_loops(state: State, top: Loop, candidates: Iterable[Loop]) -> list[Loop]:
+    """Those of the perfectly nested `candidates` that would carry nothing even in the place of `top`, the outermost."""
+    places, parallel = state.places_under(top), list(candidates)
     with if_possible():
         for some in (places[:FEW], places) if len(places) > 2 * FEW else (places,):
-            for edge in edges(state, some) if still else ():
-                inside = edge.within(places[0].loops_above(top))
-                still = [x for x in still if not _moves(state, inside, edge.values(x))]
-                if not still:
+            for edge in edges(state, some) if parallel else ():
+                inside = replace(edge, relation=edge.within(places[0].loops_above(top)))
+                parallel = [loop for loop in parallel if not any(carried(state, [loop], [inside], within=()))]
+                if not parallel:
                     break
-        return still
+        return parallel
     return []
-
-
-def _moves(state: State, pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> bool:
-    return any(occurs(state, apart) for apart in differing(pairs, values))
 
 
 def is_permutable(state: State, loops: Sequence[Loop]) -> bool:

@@ -5,21 +5,14 @@ from functools import reduce
 
 import networkx as nx
 
-from polysched.analysis.dependences import Edge, edges, occurs
+from polysched.analysis.dependences import Edge, carried, edges
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
 from polysched.model.arrays import Array
 from polysched.model.index import Index
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.statements import Access, Assign, Statement
-from polysched.model.tree import (
-    Loop,
-    Node,
-    Place,
-    Values,
-    leaves,
-)
-from polysched.polyhedra.sets import differing
+from polysched.model.tree import Loop, Node, Place, Values, leaves
 
 # A statement's reads of an array, or its write.
 Use = tuple[str, bool]
@@ -41,13 +34,16 @@ def worth_privatizing(state: State, array: Array) -> bool:
 
 def users(state: State, array: str) -> list[Place]:
     """The leaves that touch `array`."""
-    if "users" not in state.memo:
-        found: dict[str, list[Place]] = {}
-        for place in state.places:
-            for name in {access.array for access in state.statements[place.leaf.statement].accesses}:
-                found.setdefault(name, []).append(place)
-        state.memo["users"] = found
-    return list(state.memo["users"].get(array, ()))
+    return list(_users(state).get(array, ()))
+
+
+@memoized
+def _users(state: State) -> dict[str, list[Place]]:
+    found: dict[str, list[Place]] = {}
+    for place in state.places:
+        for name in {access.array for access in state.statements[place.leaf.statement].accesses}:
+            found.setdefault(name, []).append(place)
+    return found
 
 
 def private_loops(state: State, array: str) -> list[Loop]:
@@ -97,9 +93,9 @@ def _common_loops(places: Iterable[Place]) -> list[Loop]:
 
 
 def uncrossed(state: State, loops: Sequence[Loop], links: Sequence[Edge]) -> list[Loop]:
-    """The longest start of `loops` along which no pair of `links` differs."""
+    """The outermost of `loops`, up to the first that carries one of `links`."""
     for depth, loop in enumerate(loops):
-        if any(occurs(state, pairs) for edge in links for pairs in differing(edge.relation, edge.values(loop))):
+        if any(carried(state, [loop], links, within=())):
             return list(loops[:depth])
     return list(loops)
 

@@ -1,6 +1,6 @@
 """Give the outermost parallel loops to threads."""
 
-from polysched.analysis.dependences import is_parallel, still_loops
+from polysched.analysis.dependences import is_parallel, parallel_loops
 from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import is_flat
 from polysched.auto.cpu.products import shares_panel
@@ -26,7 +26,7 @@ def share_out(plan: Plan) -> None:
 def shareable(plan: Plan, loop: Loop) -> list[Loop]:
     """The loops of its perfect nest that could go outermost, and keep threads busy there. The best is first."""
     state = plan.state
-    still = still_loops(state, loop, [x for x in chain(loop) if not x.unroll])
+    still = parallel_loops(state, loop, [x for x in chain(loop) if not x.unroll])
     outer = [x for x in still if not is_flat(x) and costs.length(plan, x) >= MANY and not shares_panel(state, x)]
     wide = [x for x in still if is_flat(x) and costs.length(plan, x) >= 2 * NARROWEST_STRIP]
     return outer or ([] if is_flat(loop) or loop in still else wide)

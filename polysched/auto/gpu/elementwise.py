@@ -2,7 +2,8 @@
 
 from math import gcd
 
-from polysched.analysis.access_patterns import LEAST_BYTES, access_patterns, full_width, store_offset
+from polysched.analysis.access_patterns import LEAST_BYTES, access_patterns, full_width
+from polysched.analysis.alignment import store_offset
 from polysched.analysis.spans import loop_spans, outer_names
 from polysched.auto.gpu.streams import is_guarded, moves_whole, unwrapped
 from polysched.auto.nests import Nest, extent_of

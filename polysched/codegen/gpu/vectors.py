@@ -8,6 +8,7 @@ from functools import partial
 from itertools import groupby
 from math import gcd
 
+from polysched.analysis.alignment import alignment, may_be_aligned
 from polysched.analysis.progressions import Lane, in_every_lane, progression, steadied
 from polysched.codegen.gpu.row_ends import row_by_row
 from polysched.lower.ir import Declare, For, Move, Node, Run
@@ -141,12 +142,12 @@ class _Vector:
         if (run := progression(address, lane)) is None or abs(run.step) != 1:
             return None
         start = run.first if run.step == 1 else run.first - (lane.extent - 1)
-        offset = start * array.dtype.itemsize + array.misalignment
-        wanted = gcd(VECTOR_BYTES, lane.extent * array.dtype.itemsize)
-        certain = gcd(wanted, ranges.divisor(offset))
-        possible = offset.constant % gcd(wanted, ranges.divisor(offset - offset.constant)) == 0
-        size = wanted if possible and certain < VECTOR_BYTES // 2 and array.scope == "global" else certain
-        if size < 2 * array.dtype.itemsize:
+        wanted = gcd(max(VECTOR_BYTES // array.dtype.itemsize, 1), lane.extent)
+        width = certain = alignment(array, start, ranges, wanted)
+        is_narrow = certain * array.dtype.itemsize < VECTOR_BYTES // 2
+        if is_narrow and array.scope == "global" and may_be_aligned(array, start, ranges, wanted):
+            width = wanted  # With a test at run time.
+        if width < 2:
             return None
         virtual = tuple(other for other in lanes[:-1] if other.variable in address.variables | element.guard.variables)
         if held and isinstance(at := held.subscripts[0], Index):
@@ -155,8 +156,7 @@ class _Vector:
             registers = memory.registers(f"{array.name}.v", array.dtype, [other.extent for other in (*virtual, lane)])
             first = registers.address([*(index(other.variable) for other in virtual), ZERO])
         whole = ranges.simplify(all_of(run.holds, in_every_lane(element.guard, lane)))
-        width = size // array.dtype.itemsize
-        return _Vector(element, registers, virtual, lane, start, run.step < 0, width, size == certain, whole, first)
+        return _Vector(element, registers, virtual, lane, start, run.step < 0, width, width == certain, whole, first)
 
     def lane_element(self, guard: Index) -> Element:
         position = index(self.lane.variable)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from polysched.analysis.dependences import comparable, edges, occurs, still_loops
+from polysched.analysis.dependences import comparable, edges, occurs, parallel_loops
 from polysched.analysis.folds import update_of
 from polysched.analysis.spans import in_variables
 from polysched.lower.lowered import Item, Repeat, Work
@@ -107,4 +107,4 @@ class Loops:
                 first, second = map(runs.apply_range, comparable(statement, read, statement, write, state))
                 if occurs(state, first.intersect(second)):
                     return False
-        return still_loops(state, loop, inner) == inner
+        return parallel_loops(state, loop, inner) == inner

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import islpy as isl
 
-from polysched.analysis.dependences import Edge, edges, occurs
+from polysched.analysis.dependences import Edge, apart, edges
 from polysched.analysis.liveness import written_under
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import (
@@ -31,7 +31,6 @@ from polysched.model.marks import Reduce
 from polysched.model.state import State
 from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place
 from polysched.polyhedra.names import fresh
-from polysched.polyhedra.sets import differing
 
 # The instances that one thread interleaves are all spelled out, and their values are all in registers at once.
 MOST_LANES = 4096
@@ -119,9 +118,8 @@ class Layout:
         for edge in edges if variables else ():
             ends = ([self._at(end, edge.dependence.storage, x) for x in variables] for end in (edge.source, edge.sink))
             values = zip(*ends, strict=True)
-            for pairs in differing(edge.within(within), values):
-                if occurs(self.state, pairs):
-                    return edge, pairs
+            for pairs in apart(self.state, edge.within(within), values):
+                return edge, pairs
         return None
 
     def check(self) -> None:

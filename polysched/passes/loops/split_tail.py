@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import islpy as isl
 
-from polysched.analysis.access_patterns import fitting_width, store_offset
+from polysched.analysis.access_patterns import fitting_width
+from polysched.analysis.alignment import store_offset
 from polysched.analysis.spans import outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.state import State

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from polysched.analysis.dependences import is_parallel, still_loops
+from polysched.analysis.dependences import is_parallel, parallel_loops
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.index import ZERO
 from polysched.model.state import State
@@ -49,7 +49,7 @@ def map_elementwise(
 
 def spatial_loops(state: State, top: Loop) -> list[Loop]:
     """The loops of the perfect nest at `top` along which no dependence inside the nest moves, in any order of them."""
-    return still_loops(state, top, chain(top))
+    return parallel_loops(state, top, chain(top))
 
 
 def factors_of(block: object, thread: object, step: object) -> list[Factors]:

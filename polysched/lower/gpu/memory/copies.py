@@ -7,6 +7,7 @@ from math import gcd, prod
 
 import islpy as isl
 
+from polysched.analysis.alignment import alignment
 from polysched.analysis.progressions import Lane
 from polysched.lower.gpu.memory.buffer_scope import Reach
 from polysched.lower.gpu.memory.footprints import Buffer
@@ -58,16 +59,16 @@ def copy(reach: Reach, array: Array, buffer: Buffer, elements: isl.Set, *, store
 
 def _width(buffer: Buffer, ranges: Ranges) -> int:
     """The most elements to a vector for which the box falls into aligned vectors."""
-    array, run, gaps = buffer.view.array, 1, list[int]()
+    array, run, gaps = buffer.view.array, 1, list[Index]()
     for position in reversed(array.memory_order):
         span = buffer.spans[position]
         step = array.strides[position] * span.stride
         if not gaps and step == ONE * run:
             run *= span.extent.constant
         elif span.extent != ONE:
-            gaps.append(ranges.divisor(step))
-    corner = array.address([span.first for span in buffer.spans]) + array.misalignment // array.dtype.itemsize
-    return gcd(VECTOR_BYTES // array.dtype.itemsize, run, ranges.divisor(corner), *gaps)
+            gaps.append(step)
+    corner = array.address([span.first for span in buffer.spans])
+    return alignment(array, corner, ranges, gcd(VECTOR_BYTES // array.dtype.itemsize, run), gaps)
 
 
 def _subscripts(buffer: Buffer, number: Index, ranges: Ranges) -> list[Index]:

@@ -7,12 +7,14 @@ a transposed operand, the windows of a convolution or the values of a producer a
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from math import gcd, isinf, prod
 
 import islpy as isl
 
+from polysched.analysis.alignment import is_aligned, vector_start
+from polysched.analysis.contractions import shared_parts
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import Span, without
 from polysched.errors import IllegalSchedule
@@ -95,7 +97,12 @@ class _Packer:
         moving = {name for name, value in at.items() if value.variables & spanned}
         shared_out = {name for name in moving if at[name].variables & spread.keys()}
         uniform = without(where, sorted(spanned)).remove_divs().coalesce()
-        for operand in self._operands(statement.body.value, moving, shared_out):
+
+        def is_shared(used: Set[str]) -> bool:
+            """It changes in the loop, and is the same along an iterator that threads share out."""
+            return bool(used & moving and shared_out - used)
+
+        for operand in shared_parts(self.state, statement.body.value, self.layout.written, is_shared):
             own = substitute(operand, at)
             users = [w for w, _ in works(self.items) if w.where.is_equal(where) and own in _values(w)]
             if not users:
@@ -110,20 +117,6 @@ class _Packer:
             self.fills.append(self._fill(panel, operand, axes, {x: at[x] for x in used}, needed, uniform))
             element = Element(panel.dtype, panel.name, tuple(axis.position for axis in axes))
             self.items = with_works(self.items, {work: self._reading(work, own, element) for work in users})
-
-    def _operands(self, value: Expression, moving: Set[str], shared_out: Set[str]) -> Iterator[Expression]:
-        """The largest parts that change in the loop, and are the same along an iterator that threads share out."""
-        seen, stack = set[Expression](), [value]
-        while stack:
-            if (node := stack.pop()) in seen or not (loads := _loads(node)):
-                continue
-            seen.add(node)
-            used = variables_of(node)
-            steady = all(self.state.arrays[load.array].storage not in self.layout.written for load in loads)
-            if steady and used & moving and shared_out - used:
-                yield node
-            elif not isinstance(node, Element):
-                stack += reversed(node.children)
 
     def _axis(self, iterator: str, value: Index, spanned: Set[str], ranges: Ranges) -> _Axis:
         part = Index(tuple(term for term in value.terms if index(term[0]).variables & spanned))
@@ -169,11 +162,10 @@ class _Packer:
 
     def _width(self, array: Array, address: Index, along: str, width: int) -> int:
         """The widest vector, up to `width`, that is contiguous and aligned wherever it starts."""
+        ranges = self.state.sizes.ranges
         while width > 1:
-            ranges = self.state.sizes.ranges.between("@lane", 0, width - 1)
-            lanes = ranges.simplify(address.substitute({along: index("@vector") * width + index("@lane")}))
-            start = lanes.substitute({"@lane": 0}) + array.misalignment // array.dtype.itemsize
-            if lanes.slope("@lane") == ONE and ranges.divisor(start) % width == 0:
+            start = vector_start(address, along, width, ranges)
+            if start is not None and is_aligned(array, start, ranges, width):
                 break
             width //= 2
         return width

@@ -3,10 +3,11 @@
 from collections.abc import Set
 from dataclasses import dataclass
 
+from polysched.analysis.contractions import as_product
 from polysched.analysis.folds import Update, converted
 from polysched.errors import IllegalSchedule
-from polysched.model.dtypes import FLOAT32, HALVES, NAMES
-from polysched.model.expressions import Apply, Expression, constant, variables_of
+from polysched.model.dtypes import FLOAT32, NAMES
+from polysched.model.expressions import Expression
 from polysched.model.instructions import INSTRUCTIONS, MatrixInstruction
 
 
@@ -23,27 +24,13 @@ def factors(update: Update | None, summed: Set[str], kind: str) -> Factors:
     """`summed` are the variables that count the terms. Raises unless an instruction of this `kind` fits."""
     if update is None or update.operator.name != "add" or update.operator.dtype != FLOAT32:
         raise IllegalSchedule("needs a statement that adds terms to a sum of float32, float16 or bfloat16")
-    scales: list[Expression] = []
-
-    def core(node: Expression) -> Expression:
-        while isinstance(node, Apply):
-            moving = [operand for operand in node.operands if not summed.isdisjoint(variables_of(operand))]
-            widens = node.operation == "cast" and node.dtype == FLOAT32 and node.operands[0].dtype in HALVES
-            if len(moving) != 1 or not (widens or node.operation in ("negative", "multiply", "unrounded")):
-                break
-            scales.extend(converted(operand, FLOAT32) for operand in node.operands if operand not in moving)
-            scales.extend([constant(-1, FLOAT32)] * (node.operation == "negative"))
-            node = moving[0]
-        return node
-
-    product = core(update.term)
-    if not isinstance(product, Apply) or product.operation != "multiply":
+    if (product := as_product(update.term, summed)) is None:
         raise IllegalSchedule("needs terms that are products of two factors, both of which change from term to term")
-    first, second = map(core, product.operands)
+    first, second, scales = product
     for instruction in (one for one in INSTRUCTIONS if one.kind == kind):
         if instruction.dtype == FLOAT32 or instruction.dtype == first.dtype == second.dtype:
             pair = converted(first, instruction.dtype), converted(second, instruction.dtype)
-            return Factors(instruction, pair, tuple(scales))
+            return Factors(instruction, pair, tuple(converted(scale, FLOAT32) for scale in scales))
     raise IllegalSchedule(
         f"needs two factors of f16, or two of bf16, but they are {NAMES[first.dtype]} and {NAMES[second.dtype]}",
         detail='With instruction="tf32", factors are rounded to 10 bits of mantissa.',

@@ -7,6 +7,7 @@ from math import gcd, prod
 
 import islpy as isl
 
+from polysched.analysis.alignment import is_aligned, vector_start
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import keeping, without
 from polysched.lower.gpu.memory.storage import Storage
@@ -16,7 +17,7 @@ from polysched.model.affine import from_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import Element, IndexValue, constant, postorder, substitute
-from polysched.model.index import FALSE, ONE, TRUE, ZERO, Index, all_of, equal, factors, index, less
+from polysched.model.index import FALSE, TRUE, ZERO, Index, all_of, equal, factors, index, less
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign, Instruction
 
@@ -105,9 +106,7 @@ class Tile:
         state = self.product.state
         subscripts = [subscript if isinstance(subscript, Index) else ZERO for subscript in element.subscripts]
         address = state.arrays[element.array].address(subscripts)
-        address = address.substitute({along: index("@chunk") * self.chunk + index("@lane")})
-        address = state.sizes.ranges.between("@lane", 0, self.chunk - 1).simplify(address)
-        return address.substitute({"@lane": 0}) if address.slope("@lane") == ONE else None
+        return vector_start(address, along, self.chunk, state.sizes.ranges)
 
     def _sizes_for_direct_copies(self) -> isl.Set:
         """The sizes at which each chunk is 16 aligned bytes of an array, all valid or all not."""
@@ -117,13 +116,13 @@ class Tile:
         array = self.product.state.arrays[value.array]
         if (start := self._chunk_start(value, self.along)) is None:
             return to_sizes(FALSE)
-        start += array.misalignment // self.dtype.itemsize
         multiples: list[str] = []
         for atom, factor in sorted(start.terms, key=lambda term: len(factors(term[0]))):
             known = sizes.ranges.meeting(Ranges({}, dict.fromkeys(multiples, self.chunk)))
             if known.divisor(index(atom) * factor) % self.chunk:
                 multiples += [part for part in factors(atom) if isinstance(part, str) and part in sizes.names][-1:]
-        if sizes.ranges.meeting(Ranges({}, dict.fromkeys(multiples, self.chunk))).divisor(start) % self.chunk:
+        known = sizes.ranges.meeting(Ranges({}, dict.fromkeys(multiples, self.chunk)))
+        if not is_aligned(array, start, known, self.chunk):
             return to_sizes(FALSE)
         aligned = to_sizes(all_of(*(equal(index(size) % self.chunk, 0) for size in multiples)))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from polysched.analysis.alignment import is_aligned
 from polysched.analysis.spans import without
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.tensor.product import K, Operand, Product
@@ -40,8 +41,8 @@ class Boxes:
         )
 
         corner = self.subscripts[fast].substitute({operand.side: 0, K: 0})
-        steps = [step * self.array.dtype.itemsize for step in (corner, *(self.array.strides[n] for n in axes[1:]))]
-        if any(number % VECTOR_BYTES for number in (self.array.misalignment, *map(ranges.divisor, steps))):
+        steps = [corner, *(self.array.strides[n] for n in axes[1:])]
+        if not is_aligned(self.array, ZERO, ranges, VECTOR_BYTES // self.array.dtype.itemsize, steps):
             raise self._refusal(f"in rows that start at multiples of {VECTOR_BYTES} bytes")
         # A copy fills with zeros only what lies outside the array.
         term = self.subscripts[depth]
