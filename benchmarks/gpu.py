@@ -11,7 +11,7 @@ import numpy as np
 import polysched as ps
 from polysched.runtime.cuda.driver import pycuda
 from polysched.runtime.targets import expect_call, probe
-from polysched.runtime.timing import seconds_on_gpu
+from polysched.tuning.timing import seconds_on_gpu
 
 BATCHES = 5
 BATCH_SECONDS = 0.02

@@ -1,28 +1,133 @@
-"""A compiled program as users hold it: the runtime's module, able to show itself."""
+"""A compiled program, as users hold it."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from polysched import runtime
-from polysched.views.kernels import Summary
+from polysched.codegen.executable import Executable, Kernel
+from polysched.errors import ArgumentError
+from polysched.model.signature import ConstantParameter
+from polysched.process.imports import lazy_imports
+from polysched.runtime import dynamo
+from polysched.runtime.arguments import in_order
+from polysched.runtime.recall import Recall
+from polysched.runtime.targets import resolve_target
+
+with lazy_imports():
+    from polysched.runtime import nvrtc
+    from polysched.runtime.cuda.calls import run_on_gpu
+    from polysched.runtime.export import export
+    from polysched.runtime.host import native
+    from polysched.runtime.host.launch import Traffic, count, run_on_host
+    from polysched.runtime.plan import Plan
+    from polysched.runtime.simulator.build import build_program
+    from polysched.views.kernels import Summary
 
 
-class Module(runtime.Module):
+class Module:
     """CUDA source and the launches that go with it. Call it as you would the function that it came from.
 
     Nothing is compiled, and no GPU is needed, until the first call. A module pickles, and threads may share it.
     It shows as its kernels' launch shapes and resources; printed, or in a notebook, with the source too.
     """
 
+    def __init__(self, executable: Executable, target: str) -> None:
+        self.executable = executable
+        self.target = resolve_target(target)
+        self._plans: Recall[Plan] = Recall()
+        self._objects = [p for p in executable.signature.parameters if isinstance(p, ConstantParameter) and p.reads]
+
+    @property
+    def source(self) -> str:
+        """Self-contained CUDA C++, or for a schedule that target "cpu" runs natively, C++ with OpenMP."""
+        return self.executable.source
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """Each has a name, arguments, a grid, a block and shared_bytes."""
+        return self.executable.kernels
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        """Raises `ArgumentError` or `DeviceLimit`, before anything is written, if the arguments do not fit."""
+        if dynamo.is_tracing():
+            return dynamo.untraced(self.__call__, args, kwargs)
+        values = in_order(self.executable.signature, args, kwargs)
+        plan, slots = self._plan(values)
+        return self._run(plan, values, slots)
+
+    def traffic(self, /, *args: object, edge_blocks: int | None = None, **kwargs: object) -> Traffic:
+        """Call the program on the simulator, whatever the target, and count its accesses.
+
+        With `edge_blocks=n` only the first and last n blocks of each launch run, and only they write anything.
+        """
+        if edge_blocks is not None and (type(edge_blocks) is not int or edge_blocks < 1):
+            raise ArgumentError(f"edge_blocks must be a positive integer, not {edge_blocks!r}", argument="edge_blocks")
+        values = in_order(self.executable.signature, args, kwargs)
+        plan, slots = self._as_cuda()._plan(values)
+        return count(plan, values, slots, edge_blocks)
+
+    def resources(self) -> tuple[nvrtc.Resources, ...]:
+        """What NVRTC makes of each kernel, for the device that the program was scheduled for. Needs no GPU."""
+        if self.executable.for_gpu:
+            return self._as_cuda().resources()
+        if not self.kernels:
+            return ()
+        compiled = nvrtc.compile_source(self.source, self.executable.device.architecture)
+        return tuple(nvrtc.resources(compiled, kernel.name) for kernel in self.kernels)
+
+    def export(self, directory: str | os.PathLike[str]) -> tuple[Path, ...]:
+        """Write the source, a C header with a launcher and a PyCUDA script, which need no polysched. Returns them."""
+        return export(self._as_cuda().executable, directory)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Module, (self.executable, self.target)
 
     def __repr__(self) -> str:
-        return repr(Summary(self))
+        return repr(self._summary())
 
     def __str__(self) -> str:
         return f"{self!r}\n\n{self.source}"
 
     def _repr_html_(self) -> str:
-        return Summary(self)._repr_html_()
+        return self._summary()._repr_html_()
+
+    def _summary(self) -> Summary:
+        return Summary(self.executable, self.target, self.resources)
+
+    def _build(self) -> None:
+        """Put what the first call would compile into the cache. Nothing is loaded, and no GPU is needed."""
+        if self.kernels and self.target == "cuda":
+            nvrtc.compile_source(self.source, self.executable.device.architecture)
+        elif self.kernels and self.executable.for_gpu:
+            native.build(self.source)
+        elif self.kernels:
+            build_program(self.source, [kernel.name for kernel in self.kernels], checked=self.target == "sim")
+
+    def _as_cuda(self) -> Module:
+        return self._twin or self
+
+    @cached_property
+    def _twin(self) -> Module | None:
+        return Module(self.executable.for_gpu(), "sim") if self.executable.for_gpu else None
+
+    def _plan(self, values: Sequence[object]) -> tuple[Plan, list[Any]]:
+        for parameter in self._objects:
+            if not parameter.reads.hold():
+                message = f"argument {parameter.name} has changed since the program was specialised on it"
+                raise ArgumentError(message, argument=parameter.name)
+        plan, slots = self._plans.get(values)
+        if plan is None:
+            plan = Plan(self.executable, values)
+            if plan.reusable:
+                self._plans.put(values, plan)
+        return plan, slots
+
+    def _run(self, plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
+        """Carry out the plan of a call that is like this one."""
+        if self.target == "cuda":
+            return run_on_gpu(plan, values, slots)
+        return run_on_host(plan, values, slots, checked=self.target == "sim")

@@ -24,14 +24,17 @@ from polysched.model.state import State
 from polysched.passes.arguments import flag
 from polysched.passes.rewrites.privatize import privatize
 from polysched.polyhedra.context import DEFAULT_BUDGET, budget, if_possible, locked
-from polysched.runtime import default_device
-from polysched.saved.records import Record
+from polysched.process.imports import lazy_imports
+from polysched.runtime.targets import default_device
 from polysched.saved.steps import Steps
 from polysched.schedule import Schedule, Tree, checked_device, replayed
 from polysched.views.html import ROOM, folded, heading, page
 from polysched.views.statements import Statements, statement_table
 from polysched.views.tables import Loops
 from polysched.views.text import loop_text
+
+with lazy_imports():
+    from polysched.saved.records import Record
 
 GENERATING_BUDGET, GENERATING_SECONDS = 18_000_000, 9
 PRIVATIZING_BUDGET, PRIVATIZING_SECONDS = 18_000_000, 6

@@ -19,7 +19,7 @@ from polysched.model.dtypes import BY_NAME
 from polysched.model.numerics import DEFAULT
 from polysched.passes.apply import PASSES
 from polysched.program import Program, trace
-from polysched.runtime import default_device
+from polysched.runtime.targets import default_device
 from polysched.saved.steps import Steps
 from polysched.schedule import Schedule
 from polysched.testing.script import program_of

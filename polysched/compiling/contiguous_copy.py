@@ -8,7 +8,7 @@ from polysched.codegen.gpu.generate import generate
 from polysched.frontend.trace import trace
 from polysched.lower.gpu.program import lower
 from polysched.polyhedra.context import locked
-from polysched.runtime import default_device
+from polysched.runtime.targets import default_device
 
 
 @locked

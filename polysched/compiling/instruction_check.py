@@ -19,10 +19,10 @@ from polysched.model.device import Device
 from polysched.model.dtypes import NAMES
 from polysched.model.instructions import INSTRUCTIONS, MatrixInstruction
 from polysched.model.statements import Instruction
+from polysched.module import Module
 from polysched.passes.apply import apply
 from polysched.passes.step import Step
 from polysched.polyhedra.context import locked
-from polysched.runtime import Module
 
 # The tile is ragged on every side, and its terms come back to the first stage.
 ROWS, COLUMNS, TERMS = 72, 72, 136

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from polysched.errors import ArgumentError, ToolError
+from polysched.process.imports import lazy_imports
 from polysched.program import Program
 from polysched.schedule import Schedule
 
-if TYPE_CHECKING:
+with lazy_imports():
     from polysched.explorer.widget import Explorer
 
 
@@ -22,8 +21,7 @@ def explore(schedule: Schedule | Program) -> Explorer:
             f"explore takes a schedule or a program, not {type(schedule).__name__}", argument="schedule"
         )
     try:
-        from polysched.explorer.widget import Explorer
+        return Explorer(schedule if isinstance(schedule, Schedule) else schedule.schedule())
     except ModuleNotFoundError as error:
         message = f"explore needs anywidget ({error}). Run: pip install 'polysched[notebook]'"
         raise ToolError("anywidget", message) from error
-    return Explorer(schedule if isinstance(schedule, Schedule) else schedule.schedule())

@@ -7,7 +7,6 @@ from polysched.model.tree import statement_names
 from polysched.schedule import Schedule
 from polysched.views.groups import Color
 from polysched.views.html import Html, note
-from polysched.views.kernels import Summary
 from polysched.views.plot import MOST_STATEMENTS
 
 # In bytes. Together, and with the controls, they stay under 100 kB.
@@ -17,7 +16,7 @@ _TEXT, _PLOT, _CUDA = 11_000, 36_000, 18_000
 def text_panels(schedule: Schedule) -> dict[str, Html]:
     """A schedule that cannot be compiled yet has the reason in place of its CUDA."""
     try:
-        cuda = Summary(schedule.compile(target="cuda"))._html(_CUDA)
+        cuda = schedule.compile(target="cuda")._summary()._html(_CUDA)
     except Error as error:
         cuda = note(f"{type(error).__name__}: {error}")
     return {"tree": schedule.outline()._html(_TEXT), "loops": schedule.loops()._html(_TEXT), "cuda": cuda}

@@ -27,6 +27,10 @@ from polysched.model.index import ONE, Index, at_least, equal, index, product, t
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, ScalarParameter, SizeParameter
 from polysched.model.sizes import Requirement, Sizes
 from polysched.polyhedra.names import fresh
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from numpy import ma
 
 # Up to this, 32-bit indices leave room for a tile past the end.
 SMALL = 2**30
@@ -168,7 +172,7 @@ class Arguments:
             if _holds_array(value):
                 raise ArgumentError(f"{name} holds arrays; pass each as an argument of its own", argument=name)
             return ConstantParameter(name, value)
-        if isinstance(value, np.matrix | np.ma.MaskedArray):
+        if type(value) is not np.ndarray and isinstance(value, np.matrix | ma.MaskedArray):
             raise ArgumentError(
                 f"{name} is a {type(value).__name__}, whose operations differ from an array's", argument=name
             )

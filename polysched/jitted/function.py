@@ -28,7 +28,6 @@ from polysched.module import Module
 from polysched.polyhedra.context import locked
 from polysched.program import Program, checked_numerics
 from polysched.runtime import dynamo
-from polysched.runtime.module import run
 from polysched.runtime.plan import Plan
 from polysched.runtime.recall import Recall
 from polysched.runtime.targets import check_target, default_device, expect_call, resolve_target
@@ -111,7 +110,7 @@ class Jitted:
         if route.order is not None:
             slots = _arranged(route, slots)
         variant = route.variant
-        result = run(variant.module.target, route.plan, given, slots)
+        result = variant.module._run(route.plan, given, slots)
         return result if variant.traced.views is None else with_views(result, variant.traced.views)
 
     def schedule(self, /, *args: Any, **kwargs: Any) -> Schedule:

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +13,10 @@ from polysched.errors import ArgumentError
 from polysched.model.arguments import dlpack
 from polysched.model.arguments.buffers import Buffer, describe, library_of
 from polysched.model.dtypes import BFLOAT16
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.runtime.cuda.gpuarrays import gpuarray_at
 
 
 def host_bytes(address: int, count: int) -> NDArray[np.uint8]:
@@ -25,12 +27,6 @@ def host_bytes(address: int, count: int) -> NDArray[np.uint8]:
 def is_foreign(array: object) -> bool:
     """Whether it is neither NumPy's nor PyCUDA's, which are what a call makes by itself."""
     return not isinstance(array, np.ndarray) and library_of(array, "pycuda") is None
-
-
-@cache
-def gpuarrays() -> Any:
-    """The module that makes PyCUDA's arrays, which cannot be imported where PyCUDA is missing."""
-    return import_module("polysched.runtime.cuda.gpuarrays")
 
 
 @dataclass(eq=False)
@@ -104,7 +100,7 @@ def view_of(array: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset
         return _tensor_view(array, part, whole.address)
     if cupy := library_of(array, "cupy"):
         return cupy.ndarray(shape, part.dtype, array.data + offset, strides)
-    view = gpuarrays().gpuarray_at(part.address, part, array) if whole.on_device else _held(part, array)
+    view = gpuarray_at(part.address, part, array) if whole.on_device else _held(part, array)
     return like(array, view) if is_foreign(array) else view
 
 

@@ -17,7 +17,7 @@ from polysched.errors import ArgumentError, ToolError
 from polysched.model.device import Device
 from polysched.runtime import first_gpu
 from polysched.runtime.first_gpu import DRIVER_LIBRARY
-from polysched.runtime.forks import run_program
+from polysched.runtime.subprocesses import run_program
 
 TARGETS = ("auto", "cuda", "sim", "cpu")
 

@@ -10,8 +10,8 @@ from typing import Any
 import pytest
 
 from polysched.errors import ArgumentError
+from polysched.module import Module
 from polysched.program import Program
-from polysched.runtime import Module
 from polysched.schedule import Schedule
 from polysched.testing.reproducer import failed_call, reproducer
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from polysched.errors import ArgumentError
 from polysched.jitted.function import Jitted
+from polysched.module import Module
 from polysched.program import Program, trace
-from polysched.runtime import Module
 from polysched.schedule import Schedule
 from polysched.testing.agreement import assert_agrees
 from polysched.testing.interpreter import interpret

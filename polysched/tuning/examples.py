@@ -13,7 +13,7 @@ from polysched.model.arguments.buffers import describe
 from polysched.model.state import State
 from polysched.module import Module
 from polysched.runtime.kinds import is_foreign
-from polysched.runtime.timing import download
+from polysched.tuning.timing import download
 
 
 def on_host(values: Sequence[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule, InternalError, SimulationError
 from polysched.model.state import State
-from polysched.runtime import timing
+from polysched.tuning import timing
 from polysched.tuning.candidates import Candidate, Choices
 from polysched.tuning.examples import Reference
 from polysched.tuning.frontier import Frontier

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
+from polysched.codegen.executable import Executable
 from polysched.errors import ToolError
-from polysched.runtime import Module
+from polysched.runtime.nvrtc import Resources
 from polysched.views.code import CUDA, listing
 from polysched.views.html import Html, View, counted, folded, heading, markup, note, size, table
 
@@ -20,30 +21,30 @@ _WHOLE = "module.source has all"
 class Summary(View):
     """The kernels of a module. Registers come from NVRTC, if it is installed and the source is short."""
 
-    def __init__(self, module: Module) -> None:
-        self._module = module
-        self._on_host = module.target == "cpu"
+    def __init__(self, executable: Executable, target: str, resources: Callable[[], tuple[Resources, ...]]) -> None:
+        self._executable, self._target, self._resources = executable, target, resources
+        self._on_host = target == "cpu"
 
     @cached_property
     def _registers(self) -> dict[str, str] | str:
         """By kernel, or else why they are not known."""
-        if len(self._module.source) > _LONGEST_COMPILED:
+        if len(self._executable.source) > _LONGEST_COMPILED:
             return "Registers are not counted for a source this long; module.resources() counts them."
         try:
-            found = self._module.resources()
+            found = self._resources()
         except ToolError as error:
             return f"Registers are not counted: {error}"
         return {r.kernel: f"{r.registers}{f', {r.spill_bytes} bytes spilled' if r.spill_bytes else ''}" for r in found}
 
     def _title(self) -> str:
-        executable = self._module.executable
+        executable = self._executable
         if self._on_host:
             return f"{executable.signature.name}: one C++ function for the host, target cpu"
-        where = f"sm_{executable.device.architecture}, target {self._module.target}"
+        where = f"sm_{executable.device.architecture}, target {self._target}"
         return f"{executable.signature.name}: {counted(len(executable.kernels), 'kernel')} for {where}"
 
     def _rows(self) -> Iterator[tuple[str, ...]]:
-        for kernel in self._module.kernels:
+        for kernel in self._executable.kernels:
             grid, block = (f"({', '.join(map(str, shape))})" for shape in (kernel.grid, kernel.block))
             registers = "?" if isinstance(self._registers, str) else self._registers[kernel.name]
             yield kernel.name, grid, block, counted(kernel.shared_bytes, "byte"), registers
@@ -59,9 +60,9 @@ class Summary(View):
     def _html(self, room: int) -> Html:
         parts = [heading(self._title())]
         if not self._on_host:
-            parts.append(table(_COLUMNS, self._rows(), len(self._module.kernels), "kernel", room // 4))
+            parts.append(table(_COLUMNS, self._rows(), len(self._executable.kernels), "kernel", room // 4))
             parts += [note(self._registers)] if isinstance(self._registers, str) else []
-        helpers, end, kernels = self._module.source.rpartition("}  // namespace ps\n")
+        helpers, end, kernels = self._executable.source.rpartition("}  // namespace ps\n")
         if helpers:
             parts.append(
                 folded(

@@ -25,7 +25,7 @@ import json, os, signal, sys, time
 from dataclasses import replace
 from benchmarks import peers, turns
 from benchmarks.gpu_report import worker, workloads
-from polysched.runtime import Module
+from polysched import Module
 from tests.support.handwritten import axpy, numbers
 
 job = json.loads(sys.argv[1])

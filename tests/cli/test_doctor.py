@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from polysched.cli import main
-from polysched.runtime import default_device, nvrtc, targets
+from polysched.runtime import nvrtc, targets
+from polysched.runtime.targets import default_device
 from tests.support.machines import fresh_start, without_driver
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.runtime import Module
+from polysched.module import Module
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, bindings, call
 from tests.driver import control
 from tests.support.device import Stream, on_gpu

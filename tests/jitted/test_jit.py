@@ -269,4 +269,4 @@ def test_indices_pass_2_to_the_31():
 
 def test_importing_and_decorating_load_no_tool():
     code = "import sys, polysched as ps; ps.jit(abs); print([m for m in sys.modules if 'nvrtc' in m or 'pycuda' in m])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['polysched.runtime.nvrtc']\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -11,7 +11,7 @@ import polysched as ps
 from polysched.model.arguments import dlpack
 from polysched.model.arguments.buffers import describe
 from polysched.model.dtypes import BFLOAT16, NAMES
-from polysched.runtime import Module
+from polysched.module import Module
 from polysched.runtime.cuda.driver import call
 from tests.support import libraries
 from tests.support.device import on_gpu

@@ -25,7 +25,7 @@ from polysched.model.signature import (
     SizeResult,
 )
 from polysched.model.sizes import Requirement, Sizes
-from polysched.runtime import Module
+from polysched.module import Module
 from tests.support.handwritten import array, axpy, executable, gather, numbers
 
 n = index("n")

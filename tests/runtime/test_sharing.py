@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.runtime.module import Module
+from polysched.module import Module
 from polysched.runtime.sharing import homes
 from tests.support.handwritten import array, executable
 from tests.support.tracing import sample

@@ -10,8 +10,10 @@ import pytest
 
 from polysched.errors import ArgumentError, ToolError
 from polysched.model.device import Device
-from polysched.runtime import Module, default_device, resolve_target, synchronize
+from polysched.module import Module
 from polysched.runtime.caching.cache import cached
+from polysched.runtime.cuda.sessions import synchronize
+from polysched.runtime.targets import default_device, resolve_target
 from tests.support.handwritten import axpy, numbers
 from tests.support.machines import fresh_start, python, without_driver
 
@@ -44,7 +46,9 @@ def test_with_no_gpu_auto_says_so_once_and_cuda_is_refused_at_the_call(caplog):
 
 @pytest.mark.gpu
 def test_a_driver_with_no_visible_gpu_is_quoted():
-    done = python("-c", "import polysched.runtime as r; print(r.resolve_target('auto'))", CUDA_VISIBLE_DEVICES="")
+    done = python(
+        "-c", "import polysched.runtime.targets as r; print(r.resolve_target('auto'))", CUDA_VISIBLE_DEVICES=""
+    )
     assert done.stdout == "cpu\n" and "CUDA_ERROR_NO_DEVICE" in done.stderr
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import polysched as ps
-from polysched.runtime import Module
-from polysched.runtime.simulator import load_library
+from polysched.module import Module
+from polysched.runtime.simulator.library import load_library
 from tests.support.handwritten import axpy, numbers
 
 

@@ -11,10 +11,9 @@ import pytest
 
 import polysched as ps
 from polysched.model.numerics import Numerics
-from polysched.runtime import timing
 from polysched.runtime.cuda.sessions import entered
 from polysched.saved import records
-from polysched.tuning import candidates
+from polysched.tuning import candidates, timing
 
 EVERYTHING = {"budget": math.inf, "progress": False}
 

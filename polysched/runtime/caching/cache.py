@@ -14,9 +14,9 @@ from pathlib import Path
 import platformdirs
 
 from polysched.errors import ToolError
+from polysched.process.forks import BEFORE_FORK, POSTPONED
 from polysched.runtime.caching.privacy import NotPrivate, make_folder, require_private_folder
 from polysched.runtime.caching.store import Locked, Store, require_private_index
-from polysched.runtime.forks import POSTPONED
 
 _USUAL_MEGABYTES = 1024
 _warned: set[tuple[Path, str]] = set()
@@ -109,10 +109,5 @@ def _seal(key: str, value: bytes) -> bytes:
     return hashlib.sha256(key.encode() + value).digest()
 
 
-def _close_for_fork() -> None:
-    """SQLite's locks stay with the parent, while a child that had the connection would believe that it held them."""
-    POSTPONED.acquire()
-    close()
-
-
-os.register_at_fork(before=_close_for_fork, after_in_parent=POSTPONED.release, after_in_child=POSTPONED.release)
+# SQLite's locks stay with the parent, while a child that had the connection would believe that it held them.
+BEFORE_FORK.append(close)

@@ -7,6 +7,7 @@ from typing import Any
 
 from polysched.errors import ArgumentError, ToolError
 from polysched.model.arguments.buffers import library_of
+from polysched.process.imports import lazy_imports
 from polysched.runtime.cuda import faults
 from polysched.runtime.cuda.contexts import current_context, made_current, place
 from polysched.runtime.cuda.contiguous import in_c_order, plan_of_copy
@@ -15,13 +16,16 @@ from polysched.runtime.cuda.memory import LibraryMemory, Memory, PoolMemory
 from polysched.runtime.cuda.sessions import Session, session_of
 from polysched.runtime.cuda.staging import Staging, download
 from polysched.runtime.cuda.streams import Streams, streams_of
-from polysched.runtime.kinds import gpuarrays, handed_over, like
+from polysched.runtime.kinds import handed_over, like
 from polysched.runtime.plan import Allocation, Plan
+
+with lazy_imports():
+    from polysched.runtime.cuda.gpuarrays import gpuarray_at, holder_of
 
 _ON_THE_DEFAULT_STREAM = Streams()
 
 
-def run(plan: Plan, values: Sequence[object], slots: list[Any], within: _Call | None = None) -> Any:
+def run_on_gpu(plan: Plan, values: Sequence[object], slots: list[Any], within: _Call | None = None) -> Any:
     """Returns once the launches are queued, unless a NumPy array has to come back. Leaves the context as it was.
 
     A call that is made `within` another one is in the same order with the caller's streams as that one.
@@ -79,7 +83,7 @@ class _Call:
     def _copy(self, view: Any) -> Any:
         assert self._plan.executable.copier is not None
         plan, slots = plan_of_copy(view, self._plan.executable.copier)
-        return run(plan, [view], slots, within=self)
+        return run_on_gpu(plan, [view], slots, within=self)
 
     def _prepare(self) -> None:
         """All that has to wait for the GPU before the launches, which a capture does not allow."""
@@ -165,6 +169,6 @@ class _Call:
             if allocation.buffer.size:
                 download(array.ctypes.data, lease, allocation.nbytes, self._streams.own)
             return array
-        owner = lease if self._session.is_primary else (lease, gpuarrays().holder_of(self._session.context))
-        array = gpuarrays().gpuarray_at(lease, allocation.buffer, owner)
+        owner = lease if self._session.is_primary else (lease, holder_of(self._session.context))
+        array = gpuarray_at(lease, allocation.buffer, owner)
         return like(self._example, array) if self._streams.hidden else array

@@ -6,12 +6,16 @@ on. No handler is installed or replaced, and any signal counts, as it would in a
 """
 
 import ctypes
+import multiprocessing
 import os
 import struct
 import threading
 from functools import lru_cache
+from pathlib import Path
 
-from polysched.runtime.forks import is_forked
+from polysched.process.forks import IMPORTED_IN
+
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC, among the flags that Linux keeps for a task.
 
 
 def caller() -> bytes:
@@ -25,8 +29,18 @@ def _caller(process: int, thread: int) -> bytes:
     handles_signals = is_first or thread == threading.main_thread().ident
     check = _address("PyErr_CheckSignals") if handles_signals else 0
     # The thread that forked is its child's first.
-    has_forked = is_first and is_forked()
+    has_forked = is_first and _is_forked()
     return struct.pack("PPP?0P", _address("PyEval_SaveThread"), _address("PyEval_RestoreThread"), check, has_forked)
+
+
+def _is_forked() -> bool:
+    """Whether this process is a copy of another, even one that had not imported polysched."""
+    if os.getpid() != IMPORTED_IN:
+        return True
+    after_name = Path("/proc/self/stat").read_bytes().rpartition(b")")[2]
+    if flags := int(after_name.split()[6]):
+        return bool(flags & _FORKED_WITHOUT_EXEC)
+    return multiprocessing.parent_process() is not None  # Some sandboxes report no flags.
 
 
 def _address(function: str) -> int | None:

@@ -20,7 +20,7 @@ from polysched.runtime.boxes import MAP_BYTES
 from polysched.runtime.host import native
 from polysched.runtime.kinds import host_bytes
 from polysched.runtime.plan import Operand, Plan, Step, parameter_format
-from polysched.runtime.simulator import BoundKernel, Counts, Library, Region, load_library
+from polysched.runtime.simulator.library import BoundKernel, Counts, Library, Region, load_library
 
 # NaN in every floating-point type.
 _POISON = 0xFF
@@ -56,7 +56,7 @@ class Traffic:
         return self.loaded_bytes + self.stored_bytes
 
 
-def run(plan: Plan, values: Sequence[object], slots: list[Any], checked: bool) -> Any:
+def run_on_host(plan: Plan, values: Sequence[object], slots: list[Any], checked: bool) -> Any:
     if plan.executable.for_gpu:
         return _run_natively(plan, values, slots)
     call = _Call(plan, values, slots, checked, poison=checked)

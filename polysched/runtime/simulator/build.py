@@ -19,8 +19,9 @@ import numpy as np
 
 from polysched.codegen.c.floats import INEXACT_FUNCTIONS
 from polysched.errors import ToolError
+from polysched.process.forks import POSTPONED
 from polysched.runtime.caching.cache import cached, private_folder, tolerating_failure
-from polysched.runtime.forks import POSTPONED, run_program
+from polysched.runtime.subprocesses import run_program
 
 _HERE = Path(__file__).parent
 _TOOL = "C++ compiler"

@@ -10,7 +10,7 @@ import pytest
 
 import polysched as ps
 from polysched.model.arguments.buffers import describe
-from polysched.runtime import Module
+from polysched.module import Module
 from polysched.runtime.cuda import sessions
 from polysched.runtime.cuda.contexts import current_context, pointer_attribute, primary_context
 from polysched.runtime.cuda.driver import call
@@ -94,7 +94,7 @@ def test_contexts_that_come_and_go_leave_no_sessions(pycuda):
 
 FIRST_CALL_IN_A_THREAD = """
 import sys, threading
-from polysched.runtime import Module
+from polysched import Module
 from tests.support.handwritten import axpy, numbers
 
 assert not {"pycuda", "cuda.bindings"} & set(sys.modules)
@@ -108,7 +108,7 @@ print(module(2.0, numbers(2), numbers(2)), module.target)
 AUTOINIT = """
 import pycuda.autoinit
 from pycuda import gpuarray
-from polysched.runtime import Module
+from polysched import Module
 from tests.support.handwritten import axpy, numbers
 
 kept = Module(axpy(), "auto")(1.0, gpuarray.to_gpu(numbers(2)), numbers(2))
@@ -116,7 +116,7 @@ print(kept, Module(axpy(), "auto")(2.0, numbers(2), numbers(2)), sep="\\n", end=
 """
 
 RESET = """
-from polysched.runtime import Module
+from polysched import Module
 from polysched.runtime.cuda.driver import call
 from tests.support.handwritten import axpy, numbers
 
@@ -139,7 +139,7 @@ def test_pytorch_shares_the_context_and_gets_tensors_back(torch_first, tmp_path)
     if control.library() or not find_spec("torch") or not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("needs PyTorch with a real GPU")
     start = "import torch; t = torch.arange(1., 4, device='cuda')"
-    ours = "from polysched.runtime import Module; from tests.support.handwritten import axpy, numbers\n"
+    ours = "from polysched import Module; from tests.support.handwritten import axpy, numbers\n"
     ours += "f = Module(axpy(), 'cuda'); f(1.0, numbers(3), numbers(3))"
     lines = [*([start, ours] if torch_first else [ours, start]), "print(f(1.0, t, f(1.0, t, t * 2) * 2).tolist())"]
     assert printed_by("\n".join(lines), tmp_path) == ["[5.0, 10.0, 15.0]"]

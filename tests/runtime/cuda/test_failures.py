@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.runtime import Module, nvrtc
+from polysched.module import Module
+from polysched.runtime import nvrtc
 from tests.support.device import on_gpu, values_of
 from tests.support.handwritten import axpy, gather, numbers
 from tests.support.machines import fresh_start, printed_by
@@ -91,7 +92,7 @@ def test_a_driver_that_is_older_than_nvrtc_is_named(mock):
 KERNEL_FAULT = """
 from dataclasses import replace
 import polysched as ps
-from polysched.runtime import Module
+from polysched import Module
 from polysched.runtime.cuda.contexts import current_context
 from tests.support.handwritten import axpy, numbers
 

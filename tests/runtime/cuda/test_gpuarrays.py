@@ -13,8 +13,9 @@ import polysched as ps
 from polysched.errors import ArgumentError
 from polysched.model.index import ONE, index
 from polysched.model.signature import ArrayResult, Results
-from polysched.runtime import Module, default_device
+from polysched.module import Module
 from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.targets import default_device
 from tests.support.handwritten import axpy, numbers
 
 

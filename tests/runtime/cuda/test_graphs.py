@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.runtime import module, plan
+from polysched import module
+from polysched.runtime import plan
 from polysched.runtime.cuda import graphs
 
 STEPS = 20

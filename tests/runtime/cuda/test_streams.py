@@ -11,7 +11,7 @@ import polysched as ps
 from polysched.model.arguments.buffers import describe
 from polysched.model.index import ONE, index
 from polysched.model.signature import ArrayResult
-from polysched.runtime import Module
+from polysched.module import Module
 from tests.support.device import Stream, values_of
 from tests.support.handwritten import axpy, numbers
 from tests.support.libraries import Packed, Plain

@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.runtime import default_device
 from polysched.runtime.cuda.driver import call
 from polysched.runtime.first_gpu import DRIVER_LIBRARY
 from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.targets import default_device
 from tests.support.device import Stream, values_of
 from tests.support.machines import python
 

@@ -5,7 +5,7 @@ import pytest
 
 from polysched.codegen.prelude import prelude
 from polysched.errors import SimulationError
-from polysched.runtime import Module
+from polysched.module import Module
 from tests.support.handwritten import array, executable
 
 HEAD = """extern "C" __global__ void k(const ps::Half* x, float* y) {

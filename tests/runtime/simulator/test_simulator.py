@@ -13,7 +13,7 @@ from polysched.errors import InternalError, SimulationError
 from polysched.model.arguments.buffers import describe
 from polysched.model.dtypes import INT64
 from polysched.model.signature import ArrayResult
-from polysched.runtime import Module
+from polysched.module import Module
 from tests.support.handwritten import array, executable, numbers
 
 HEAD = """

@@ -7,13 +7,16 @@ from typing import Any
 
 from polysched.model.arguments.buffers import Buffer, describe, spans
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.runtime.cuda import staging, synchronize
+from polysched.module import Module
+from polysched.process.imports import lazy_imports
+from polysched.runtime.cuda import staging
 from polysched.runtime.cuda.contexts import made_current, pointer_attribute
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, bindings, call
 from polysched.runtime.cuda.pool import Pool
-from polysched.runtime.cuda.sessions import entered
-from polysched.runtime.kinds import gpuarrays
-from polysched.runtime.module import Module
+from polysched.runtime.cuda.sessions import entered, synchronize
+
+with lazy_imports():
+    from polysched.runtime.cuda.gpuarrays import gpuarray_at
 
 BATCHES = 5
 BATCH_SECONDS = 0.005
@@ -110,7 +113,7 @@ def _mirrored(pool: Pool, originals: Sequence[Any]) -> tuple[list[Any], Callable
         copies.append((low + shift, low, high - low))
         for n, found in buffers.items():
             if found.size and low <= found.address < high:
-                values[n] = gpuarrays().gpuarray_at(found.address + shift, found, memory)
+                values[n] = gpuarray_at(found.address + shift, found, memory)
 
     def upload() -> None:
         for device, host, nbytes in copies:

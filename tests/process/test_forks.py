@@ -11,6 +11,7 @@ import time
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from numpy.testing import assert_array_equal
@@ -48,11 +49,22 @@ def in_the_background(function, *arguments):
 
 
 @contextmanager
-def importing_nothing():
-    """A fork in the middle of an import would leave that module locked."""
-    before = set(sys.modules)
+def finding(find_spec):
+    """Call a function at the start of each import."""
+    sys.meta_path.insert(0, finder := SimpleNamespace(find_spec=find_spec))
     yield
-    assert not (new := set(sys.modules) - before), new
+    sys.meta_path.remove(finder)
+
+
+@contextmanager
+def importing_only_where_forks_wait():
+    """A fork in the middle of any other import would leave that module locked."""
+    from polysched.process import forks
+
+    unguarded = []
+    with finding(lambda name, *_: None if forks._importers else unguarded.append(name)):
+        yield
+    assert not unguarded, unguarded
 
 
 def fork_under_every_lock():
@@ -71,11 +83,11 @@ def fork_under_every_lock():
 
     def child():
         assert context.CONTEXT.get_ast_build_atomic_upper_bound() == usual
-        with importing_nothing():
+        with importing_only_where_forks_wait():
             call_both()
 
     usual, is_holding = context.CONTEXT.get_ast_build_atomic_upper_bound(), threading.Event()
-    with importing_nothing():
+    with importing_only_where_forks_wait():
         simulated = ps.trace(endless, "f64[1]", "size").auto(target="sim").compile(target="sim")
         simulated(x := np.zeros(1), 0)
     in_the_background(simulated, x, 10**13)
@@ -88,6 +100,23 @@ def fork_under_every_lock():
 
 def test_a_child_runs_though_other_threads_were_compiling_and_simulating():
     run_alone(fork_under_every_lock)
+
+
+def fork_beside_a_first_call():
+    def dawdle(name, *_):
+        if name == "polysched.runtime.plan" and os.getpid() == parent:
+            is_importing.set()
+            time.sleep(1)
+
+    parent, is_importing = os.getpid(), threading.Event()
+    with finding(dawdle):
+        in_the_background(call_both)
+        is_importing.wait()
+        in_a_child(call_both)
+
+
+def test_a_child_runs_though_another_thread_was_loading_what_a_first_call_needs():
+    run_alone(fork_beside_a_first_call)
 
 
 def fork_beside_a_compiler(folder):
