@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from polysched.codegen.executable import Executable, Kernel
+from polysched.codegen.executable import Executable, KernelFunction
 from polysched.errors import ArgumentError
 from polysched.model.signature import ConstantParameter
 from polysched.process.imports import lazy_imports
@@ -47,7 +47,7 @@ class Module:
         return self.executable.source
 
     @property
-    def kernels(self) -> tuple[Kernel, ...]:
+    def kernels(self) -> tuple[KernelFunction, ...]:
         """Each has a name, arguments, a grid, a block and shared_bytes."""
         return self.executable.kernels
 

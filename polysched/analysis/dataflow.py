@@ -17,7 +17,7 @@ from dataclasses import replace
 import islpy as isl
 
 from polysched.analysis.accesses import Touch
-from polysched.analysis.timetable import Order
+from polysched.analysis.execution_order import Order
 from polysched.errors import BudgetExceeded, InternalError
 from polysched.model.index import Call, Index
 from polysched.polyhedra.context import DEFAULT_BUDGET, if_possible, is_starved, within

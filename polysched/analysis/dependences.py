@@ -20,7 +20,7 @@ import islpy as isl
 
 from polysched.analysis.accesses import Touch, sharpest_touch, storage_touch, touch
 from polysched.analysis.dataflow import check_pairs, last_writes, reaching, unwritten
-from polysched.analysis.timetable import Order, order_map, order_tree
+from polysched.analysis.execution_order import Order, order_map, order_tree
 from polysched.errors import BudgetExceeded
 from polysched.model.arrays import Array
 from polysched.model.flattening import Flattening

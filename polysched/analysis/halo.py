@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 import islpy as isl
 import networkx as nx
 
-from polysched.analysis.cuts import DEEPEST, Cut, effect
+from polysched.analysis.chunk_edges import DEEPEST, ChunkAxis, effect
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.spans import loop_spans
 from polysched.errors import ArgumentError
@@ -47,7 +47,7 @@ def cut_arguments(state: State, arguments: Sequence[str]) -> list[str]:
     return alike
 
 
-def _cut(state: State, arguments: Collection[str], axis: int) -> Cut:
+def _cut(state: State, arguments: Collection[str], axis: int) -> ChunkAxis:
     """An axis of a temporary or a result stands for the cut one if some statement runs along both with one iterator."""
     graph: nx.Graph[object] = nx.Graph([("cut", (name, axis)) for name in arguments])
     for statement in state.statements.values():
@@ -61,13 +61,13 @@ def _cut(state: State, arguments: Collection[str], axis: int) -> Cut:
     found = sorted(node for node in nx.node_connected_component(graph, "cut") if isinstance(node, tuple))
     long = {name for argument in arguments for extent in state.arrays[argument].shape for name in extent.variables}
     sizes = state.sizes.complete({name: _LONG if name in long else _SHORTER for name in state.sizes.symbols})
-    cut = Cut(state, axis, dict(found), sizes)
+    cut = ChunkAxis(state, axis, dict(found), sizes)
     if len(cut.reaches) < len(found):
         raise cut.refusal("the program mixes it with another axis")
     return cut
 
 
-def _depth(cut: Cut, argument: str) -> Depth:
+def _depth(cut: ChunkAxis, argument: str) -> Depth:
     state, margins = cut.state, _Spread(cut).margins
     written = [name for name, array in state.arrays.items() if array.role == "argument" and name in state.written]
     depths: list[Depth] = []
@@ -86,7 +86,7 @@ def _depth(cut: Cut, argument: str) -> Depth:
     return max(depths, default=0)
 
 
-def _returned(cut: Cut, result: Result) -> Iterator[str]:
+def _returned(cut: ChunkAxis, result: Result) -> Iterator[str]:
     if isinstance(result, Results):
         for item in result.items:
             yield from _returned(cut, item)
@@ -99,7 +99,7 @@ def _returned(cut: Cut, result: Result) -> Iterator[str]:
 class _Spread:
     """Follows the source's order. A serial loop repeats until its last iteration, or until no margin grows."""
 
-    def __init__(self, cut: Cut) -> None:
+    def __init__(self, cut: ChunkAxis) -> None:
         self._cut, state = cut, cut.state
         self._effects = {name: effect(cut, statement) for name, statement in state.statements.items()}
         self._trips = {loop.name: self._trip_count(loop) for loop in state.loops.values()}

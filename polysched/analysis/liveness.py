@@ -29,7 +29,7 @@ def worth_privatizing(state: State, array: Array) -> bool:
         return False
     found = webs(state, array.name)
     reused = [edge for edge in edges(state, places, array.name) if edge.dependence.kind != "flow"]
-    return len(found) > 1 or len(uncrossed(state, found[0][1], reused)) < len(found[0][1])
+    return len(found) > 1 or len(outside_carriers(state, found[0][1], reused)) < len(found[0][1])
 
 
 def users(state: State, array: str) -> list[Place]:
@@ -49,7 +49,7 @@ def _users(state: State) -> dict[str, list[Place]]:
 def private_loops(state: State, array: str) -> list[Loop]:
     """The outermost loops around all uses of a temporary, as far as no value of it outlives their iterations."""
     places = users(state, array)
-    return uncrossed(state, _common_loops(places), _flows(state, array))
+    return outside_carriers(state, _common_loops(places), _flows(state, array))
 
 
 def webs(state: State, array: str) -> list[tuple[list[Use], list[Loop]]]:
@@ -67,7 +67,7 @@ def webs(state: State, array: str) -> list[tuple[list[Use], list[Loop]]]:
         web = [use for use in graph if use in members]
         places = [place for name, _ in web for place in state.places_of(name)]
         inside = [edge for edge in flows if (edge.dependence.source, True) in members]
-        found.append((web, uncrossed(state, _common_loops(places), inside)))
+        found.append((web, outside_carriers(state, _common_loops(places), inside)))
     return found
 
 
@@ -92,7 +92,7 @@ def _common_loops(places: Iterable[Place]) -> list[Loop]:
     return reduce(lambda first, second: [a for a, b in zip(first, second, strict=False) if a is b], nests)
 
 
-def uncrossed(state: State, loops: Sequence[Loop], links: Sequence[Edge]) -> list[Loop]:
+def outside_carriers(state: State, loops: Sequence[Loop], links: Sequence[Edge]) -> list[Loop]:
     """The outermost of `loops`, up to the first that carries one of `links`."""
     for depth, loop in enumerate(loops):
         if any(carried(state, [loop], links, within=())):

@@ -28,7 +28,7 @@ class Progression:
     holds: Index = TRUE
 
 
-def steadied(value: Index, lane: Lane, ranges: Ranges) -> Index:
+def lane_invariant(value: Index, lane: Lane, ranges: Ranges) -> Index:
     """`value` without the lane in the comparisons that all lanes agree on: `4*t + lane < 1000` is `4*t < 1000`."""
 
     def change(atom: Atom) -> Index | None:

@@ -12,8 +12,8 @@ from polysched.auto.nests import extent_of
 from polysched.isl_tree.import_tree import import_tree
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, sequence, statement_names, transform
-from polysched.polyhedra.constants import OFFSET, generalized, specialized
 from polysched.polyhedra.context import options
+from polysched.polyhedra.generalization import OFFSET, generalized, specialized
 from polysched.polyhedra.sets import unite, unite_maps
 
 # Its time grows with the cube of the statements, so past this it would only use its budget up.

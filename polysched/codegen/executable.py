@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from polysched.lower.ir import Call, For, If, Node
+from polysched.lower.ir import For, If, KernelCall, Node
 from polysched.model.arrays import Array
 from polysched.model.device import Device
 from polysched.model.dtypes import DType
@@ -38,7 +38,7 @@ class Argument:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelFunction:
     """An `extern "C" __global__` function. An extent of its grid or block is an expression if sizes decide it.
 
     Of its `shared_bytes`, the launch has to ask for the `dynamic_bytes`.
@@ -61,7 +61,7 @@ class Kernel:
 class Launch(NamedTuple):
     """`values` holds every size and the value of each host loop around the launch."""
 
-    kernel: Kernel
+    kernel: KernelFunction
     grid: tuple[int, ...]
     block: tuple[int, ...]
     values: Mapping[str, int]
@@ -76,7 +76,7 @@ class Executable:
     """
 
     source: str
-    kernels: tuple[Kernel, ...]
+    kernels: tuple[KernelFunction, ...]
     host: tuple[Node, ...]
     signature: Signature
     sizes: Sizes
@@ -104,7 +104,7 @@ class Executable:
                 case If():
                     taken = node.then if node.condition.evaluate(values) else node.otherwise
                     yield from self._run(taken, values, shapes)
-                case Call():
+                case KernelCall():
                     kernel = self.kernels[node.kernel]
                     inner = dict(values)
                     for name, expression in node.values:

@@ -6,7 +6,7 @@ from polysched.auto.gpu.choose import choose
 from polysched.codegen.executable import Executable
 from polysched.codegen.gpu.generate import generate
 from polysched.frontend.trace import trace
-from polysched.lower.gpu.program import lower
+from polysched.lower.gpu.lower import lower
 from polysched.polyhedra.context import locked
 from polysched.runtime.targets import default_device
 

@@ -11,7 +11,7 @@ from polysched.codegen.gpu.generate import generate
 from polysched.compiling.contiguous_copy import copier
 from polysched.compiling.instruction_check import trials
 from polysched.lower.cpu.nest import is_native
-from polysched.lower.gpu.program import lower
+from polysched.lower.gpu.lower import lower
 from polysched.lower.multiply_adds import mark_sums
 from polysched.model.state import State
 from polysched.passes.accuracy.long_products import widen_free_products

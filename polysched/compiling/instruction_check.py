@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from polysched.codegen.gpu.generate import generate
 from polysched.errors import InternalError
 from polysched.frontend.trace import trace
-from polysched.lower.gpu.program import lower
+from polysched.lower.gpu.lower import lower
 from polysched.lower.lowered import Lowered, works
 from polysched.model.device import Device
 from polysched.model.dtypes import NAMES

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import islpy as isl
 
 from polysched.errors import ArgumentError
-from polysched.polyhedra.printing import Text, joined, set_text
+from polysched.polyhedra.canonical_text import Text, joined, set_text
 from polysched.polyhedra.sets import IN, OUT, SET, sets_of, val
 
 LOOP_TYPES = ("atomic", "separate", "unroll")

@@ -15,8 +15,8 @@ from polysched.model.marks import EmptyBand
 from polysched.model.sizes import Assumption
 from polysched.model.state import State
 from polysched.model.tree import Band, Leaf, Loop, Mark, Node, Sequence, chain, children, leaves
+from polysched.polyhedra.canonical_text import Text, function_text, joined, parameter_list, printed, set_text, settled
 from polysched.polyhedra.context import locked
-from polysched.polyhedra.printing import Text, function_text, joined, parameter_list, printed, set_text, settled
 
 
 @locked
@@ -31,10 +31,10 @@ def tree_text(state: State) -> str:
 
     A perfect chain of loops is one band, under a mark that names them. What has no instances is left out.
     """
-    return _Writer(state).text()
+    return _YamlWriter(state).text()
 
 
-class _Writer:
+class _YamlWriter:
     """Each method returns the lines of a subtree, not indented. `outer` counts the band members above it."""
 
     def __init__(self, state: State) -> None:

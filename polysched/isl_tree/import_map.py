@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import islpy as isl
 
 from polysched.errors import ArgumentError
-from polysched.isl_tree.tree_builder import MAX_DEPTH, Part, Parts, TreeBuilder, functions_of
+from polysched.isl_tree.tree_builder import MAX_DEPTH, Parts, StatementPart, TreeBuilder, functions_of
 from polysched.model.tree import Node, sequence
 from polysched.polyhedra.sets import IN, OUT, integer, maps_of, val
 
@@ -30,7 +30,9 @@ class MapReader(TreeBuilder):
             # Restricting the map first would let isl rewrite its functions with the domain's equalities.
             if not relation.is_single_valued():
                 relation = self.single_valued(name, relation.intersect_domain(domain), "The map gives it two times.")
-            parts[name] = Part(domain if domain.is_subset(relation.domain()) else domain.intersect(relation.domain()))
+            parts[name] = StatementPart(
+                domain if domain.is_subset(relation.domain()) else domain.intersect(relation.domain())
+            )
             times[name] = functions_of(relation)
         present = {name: part for name, part in parts.items() if not part.instances.is_empty()}
         return self.finish(self._below(present, times, 0, length), "The map gives it no time.")
@@ -53,9 +55,9 @@ def _padded(relation: isl.Map, length: int) -> isl.Map:
     return relation
 
 
-def _by_constant(parts: Parts, functions: Mapping[str, isl.PwAff]) -> dict[int, dict[str, Part]] | None:
+def _by_constant(parts: Parts, functions: Mapping[str, isl.PwAff]) -> dict[int, dict[str, StatementPart]] | None:
     """The instances that have each value, or None unless every piece of every function is a constant."""
-    groups: dict[int, dict[str, Part]] = {}
+    groups: dict[int, dict[str, StatementPart]] = {}
     for name, part in parts.items():
         pieces = functions[name].get_pieces()
         for where, value in pieces:
@@ -67,5 +69,5 @@ def _by_constant(parts: Parts, functions: Mapping[str, isl.PwAff]) -> dict[int, 
             group = groups.setdefault(integer(value.get_constant_val()), {})
             if name in group:
                 instances = instances.union(group[name].instances).coalesce()
-            group[name] = Part(instances, part.values)
+            group[name] = StatementPart(instances, part.values)
     return groups

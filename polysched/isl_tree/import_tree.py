@@ -16,7 +16,7 @@ from polysched.isl_tree.loop_marks import read_loop_mark
 from polysched.isl_tree.loop_names import Marked, with_loop_names
 from polysched.isl_tree.mark_names import read_label
 from polysched.isl_tree.renaming import with_escaped_sizes
-from polysched.isl_tree.tree_builder import MAX_DEPTH, Part, Parts, TreeBuilder, functions_of
+from polysched.isl_tree.tree_builder import MAX_DEPTH, Parts, StatementPart, TreeBuilder, functions_of
 from polysched.model.affine import from_set, size_names, to_sizes
 from polysched.model.marks import EmptyBand, Reduce, Stage
 from polysched.model.sizes import Assumption
@@ -137,7 +137,7 @@ class _TreeReader(TreeBuilder):
                 self.groups.add(name)
             elif points.plain_is_universe() or points.is_equal(statement.domain):
                 points = statement.domain
-            parts[name] = Part(points)
+            parts[name] = StatementPart(points)
         return parts
 
     def filter(self, kept: isl.UnionSet, parts: Parts) -> Parts:
@@ -256,7 +256,7 @@ class _TreeReader(TreeBuilder):
 
     def expansion(self, expansion: isl.UnionMap, parts: Parts) -> Parts:
         """Each instance takes the loop values of the group that expands to it."""
-        expanded: dict[str, Part] = {}
+        expanded: dict[str, StatementPart] = {}
         for relation in maps_of(expansion):
             group = parts.get(self.name_of(relation.get_space().domain(), "an expansion node"))
             if group is None or group.instances.dim(SET) != relation.dim(IN):
@@ -265,7 +265,7 @@ class _TreeReader(TreeBuilder):
             relation = relation.set_tuple_id(IN, group.instances.get_tuple_id()).intersect_domain(group.instances)
             contraction = isl.PwMultiAff.from_map(self.single_valued(name, relation.reverse(), "Two groups hold it."))
             values = tuple(value.pullback_pw_multi_aff(contraction) for value in group.values)
-            self.add(expanded, name, Part(contraction.domain(), values))
+            self.add(expanded, name, StatementPart(contraction.domain(), values))
         for name, statement in self.state.statements.items():
             if name in expanded or name in parts:
                 self.note_cut(name, statement.domain, "No expansion node brings it in.")
@@ -289,7 +289,7 @@ class _TreeReader(TreeBuilder):
                     union(graph(p.instances, p.values).range() for p in parts.values())
                 )
             times = self.single_valued(name, relation.reverse(), "An extension node brings it in at two iterations.")
-            self.add(extended, name, Part(times.domain(), functions_of(times)))
+            self.add(extended, name, StatementPart(times.domain(), functions_of(times)))
         return extended
 
     def bringing(self, relation: isl.Map, where: str) -> tuple[str, isl.Map]:
@@ -299,7 +299,7 @@ class _TreeReader(TreeBuilder):
             self.groups.add(name)
         return name, self.sized(relation, where).set_tuple_name(OUT, escape(name))
 
-    def add(self, parts: dict[str, Part], name: str, part: Part) -> None:
+    def add(self, parts: dict[str, StatementPart], name: str, part: StatementPart) -> None:
         if part.instances.is_empty():
             return
         if name in parts:
@@ -320,7 +320,7 @@ def _over_loops(points: isl.Set, depth: int, kind: str) -> isl.Set:
     return points.flatten().reset_tuple_id()
 
 
-def _outside(part: Part, times: isl.Set) -> isl.Set:
+def _outside(part: StatementPart, times: isl.Set) -> isl.Set:
     return graph(part.instances, part.values).subtract_range(times).domain()
 
 

@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 import islpy as isl
 
 from polysched.errors import ArgumentError
-from polysched.polyhedra.printing import function_text
+from polysched.polyhedra.canonical_text import function_text
 
 PREFIX = "ps."
 _LOOPS = PREFIX + "loops("

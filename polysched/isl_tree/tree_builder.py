@@ -16,8 +16,8 @@ from polysched.model.sizes import Assumption
 from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.model.tree import Band, Leaf, Loop, Node, is_empty, sequence
+from polysched.polyhedra.canonical_text import unrestricted
 from polysched.polyhedra.names import escape, unescape
-from polysched.polyhedra.printing import unrestricted
 from polysched.polyhedra.sets import SET, coordinate, graph, smallest_point
 
 # Our tree has a node for each band member, and passes walk it by recursion.
@@ -27,20 +27,20 @@ _Object = TypeVar("_Object", isl.Set, isl.Map, isl.PwAff)
 
 
 @dataclass(frozen=True)
-class Part:
+class StatementPart:
     """The instances of one statement, or of a group, that reach a node, and their value in each loop above it."""
 
     instances: isl.Set
     values: tuple[isl.PwAff, ...] = ()
 
-    def merged(self, other: Part) -> Part:
+    def merged(self, other: StatementPart) -> StatementPart:
         """Both parts, which have no instance in common."""
         pairs = zip(self.values, other.values, strict=True)
         values = (piecewise([(self.instances, mine), (other.instances, theirs)]) for mine, theirs in pairs)
-        return Part(self.instances.union(other.instances).coalesce(), tuple(values))
+        return StatementPart(self.instances.union(other.instances).coalesce(), tuple(values))
 
 
-Parts = Mapping[str, Part]
+Parts = Mapping[str, StatementPart]
 
 
 def piecewise(pieces: list[tuple[isl.Set, isl.PwAff]]) -> isl.PwAff:
@@ -66,7 +66,7 @@ class TreeBuilder:
         self._size_names = set(state.sizes.names)
         self._position = {name: n for n, name in enumerate(state.statements)}
         self._placed: dict[str, isl.Set] = {}
-        self._built: list[tuple[str, Part]] = []
+        self._built: list[tuple[str, StatementPart]] = []
         self._cuts: dict[str, list[tuple[isl.Set, str]]] = {}
         self._assumed: list[isl.Set] = []
 
@@ -142,7 +142,7 @@ class TreeBuilder:
                 undefined = part.instances if function is None else part.instances.subtract(function.domain())
                 self.forbid(name, undefined, f"gives {{}} no value in {where}")
             if function is not None:
-                inside[name] = Part(part.instances, (*part.values, unrestricted(function)))
+                inside[name] = StatementPart(part.instances, (*part.values, unrestricted(function)))
         return inside
 
     def checkpoint(self) -> int:
@@ -167,7 +167,7 @@ class TreeBuilder:
         ordered = sorted(parts, key=lambda name: self._position.get(name, -1))
         return sequence(self._leaf(name, parts[name]) for name in ordered)
 
-    def _leaf(self, name: str, part: Part) -> Node:
+    def _leaf(self, name: str, part: StatementPart) -> Node:
         statement = self.statement(name, part.instances.dim(SET), "the tree")
         instances = part.instances
         if instances is not statement.domain:
@@ -202,7 +202,7 @@ class TreeBuilder:
 
     def finish(self, tree: Node, cause: str) -> Node:
         """`tree`, once it is known to run every instance. `cause` says why one that no node has seen is missing."""
-        outside: dict[str, Part] = {}
+        outside: dict[str, StatementPart] = {}
         for name, statement in self.state.statements.items():
             if (placed := self._placed.get(name)) is statement.domain:
                 continue
@@ -211,6 +211,6 @@ class TreeBuilder:
                 if seen.dim(SET) == missing.dim(SET):
                     self.forbid(name, missing.intersect(seen), "never runs {}", why)
             if not missing.intersect_params(self.sizes.context).is_empty():
-                outside[name] = Part(missing)
+                outside[name] = StatementPart(missing)
         # `Sizes.context` keeps only convex requirements. Instances that the others rule out still need their leaf.
         return sequence([tree, self.leaves(outside)])

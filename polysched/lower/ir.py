@@ -47,7 +47,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
     """On the host: launch a kernel, with the values of the host loops that it knows by these names."""
 
     kernel: int
@@ -94,4 +94,4 @@ class Poll:
     work: Index
 
 
-Node = For | GridLoop | If | Run | Call | Let | Declare | Move | Comment | Poll
+Node = For | GridLoop | If | Run | KernelCall | Let | Declare | Move | Comment | Poll

@@ -48,7 +48,7 @@ class Work:
 
 
 @dataclass(frozen=True, eq=False)
-class Repeat:
+class SerialLoop:
     """A serial loop. It runs over the values of `variable` for which its body has something to do.
 
     With collective work anywhere inside, all of a block runs it `together`: over a set that depends on no thread.
@@ -61,7 +61,7 @@ class Repeat:
 
 
 @dataclass(frozen=True)
-class Axis:
+class HardwareAxis:
     """One axis of the grid or of the block, such as "block.x". Its index is made of `dims`, slowest first."""
 
     name: str
@@ -86,7 +86,7 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
-class Launchable:
+class LoweredKernel:
     """A kernel. The host launches it wherever `where` holds. A `strided` axis may have more blocks than a grid.
 
     `starts` gives, by the name of a statement's iterator, the part of it that the hardware indices decide.
@@ -97,7 +97,7 @@ class Launchable:
     body: tuple[Item, ...]
     where: isl.Set
     host_variables: tuple[str, ...]
-    axes: tuple[Axis, ...]
+    axes: tuple[HardwareAxis, ...]
     buffers: tuple[Array, ...] = ()
     strided: frozenset[str] = frozenset()
     starts: tuple[tuple[str, Index], ...] = ()
@@ -106,7 +106,7 @@ class Launchable:
     dynamic: str | None = None
 
 
-Item: TypeAlias = Work | Repeat | Launchable
+Item: TypeAlias = Work | SerialLoop | LoweredKernel
 Items: TypeAlias = tuple[Item, ...]
 
 
@@ -119,13 +119,13 @@ class Lowered:
     lifetimes: Mapping[str, range]
 
 
-def works(items: Iterable[Item], loops: tuple[Repeat, ...] = ()) -> Iterator[tuple[Work, tuple[Repeat, ...]]]:
+def works(items: Iterable[Item], loops: tuple[SerialLoop, ...] = ()) -> Iterator[tuple[Work, tuple[SerialLoop, ...]]]:
     """Each piece of work in order, with the serial loops around it."""
     for item in items:
         if isinstance(item, Work):
             yield item, loops
         else:
-            yield from works(item.body, (*loops, item) if isinstance(item, Repeat) else loops)
+            yield from works(item.body, (*loops, item) if isinstance(item, SerialLoop) else loops)
 
 
 def with_works(items: Iterable[Item], new: Mapping[Work, Iterable[Item]]) -> tuple[Item, ...]:
@@ -165,7 +165,7 @@ def numbered(extents: Iterable[tuple[str, int]]) -> tuple[Index, Ranges]:
     return number, ranges
 
 
-def kernel_context(state: State, kernel: Launchable) -> isl.Set:
+def kernel_context(state: State, kernel: LoweredKernel) -> isl.Set:
     """What holds of the sizes, the host's loops and the hardware indices whenever the kernel runs."""
     known = one_piece(kernel.where).intersect(box(dim for axis in kernel.axes for dim in axis.dims))
     return state.sizes.given(known)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import islpy as isl
 
 from polysched.lower.ir import For, If, Node
-from polysched.lower.lowered import Item, Launchable, Repeat, Work, over
+from polysched.lower.lowered import Item, LoweredKernel, SerialLoop, Work, over
 from polysched.model.affine import from_ast, from_set
 from polysched.model.index import FALSE, TRUE, Call, Index, all_of, at_least, index, negation
 from polysched.model.ranges import Ranges
@@ -17,7 +17,7 @@ from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import balanced, coordinate, unite_functions
 
 # Makes the IR of a leaf, from the values of its loops' variables and what is known at that point.
-Expand = Callable[[Work | Launchable, Mapping[str, Index], Ranges], Sequence[Node]]
+Expand = Callable[[Work | LoweredKernel, Mapping[str, Index], Ranges], Sequence[Node]]
 
 
 def walk(
@@ -42,8 +42,8 @@ def _iterator(depth: int) -> str:
 
 @dataclass(frozen=True)
 class _Leaf:
-    item: Work | Launchable
-    loops: tuple[Repeat, ...]
+    item: Work | LoweredKernel
+    loops: tuple[SerialLoop, ...]
 
 
 class _Walker:
@@ -53,7 +53,7 @@ class _Walker:
         # Inside a strided loop whose start has cases, isl may drop the condition that the start is on the stride.
         self.doubts = 0
 
-    def schedule(self, items: Sequence[Item], loops: tuple[Repeat, ...]) -> tuple[isl.Schedule, list[isl.Space]]:
+    def schedule(self, items: Sequence[Item], loops: tuple[SerialLoop, ...]) -> tuple[isl.Schedule, list[isl.Space]]:
         """A statement for each leaf, over the variables of its loops, and the space of each.
 
         Loops are atomic: isl then writes each statement once, and the code does not grow with its cases. It may still
@@ -61,7 +61,7 @@ class _Walker:
         """
         parts, spaces = [], []
         for item in items:
-            if isinstance(item, Repeat):
+            if isinstance(item, SerialLoop):
                 inner, below = self.schedule(item.body, (*loops, item))
                 values = unite_functions(coordinate(space, len(loops)) for space in below)
                 band = inner.insert_partial_schedule(isl.MultiUnionPwAff.from_union_pw_aff(values)).get_root().child(0)
@@ -137,7 +137,7 @@ def branch(condition: Index, then: Sequence[Node], otherwise: Sequence[Node] = (
     return (If(condition, tuple(then), tuple(otherwise)),)
 
 
-def _loop(loop: Repeat, first: Index, last: Index, step: int, body: tuple[Node, ...], ranges: Ranges) -> For:
+def _loop(loop: SerialLoop, first: Index, last: Index, step: int, body: tuple[Node, ...], ranges: Ranges) -> For:
     """A loop can only unroll if its length is constant, so in a partial tile it runs whole, and tests each turn."""
     if not loop.unroll:
         return For(loop.variable, first, last, step, body)

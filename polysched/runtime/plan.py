@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polysched.codegen.executable import Argument, Executable, Kernel, Launch
+from polysched.codegen.executable import Argument, Executable, KernelFunction, Launch
 from polysched.errors import DeviceLimit
 from polysched.model.arguments.buffers import Buffer
 from polysched.model.arithmetic.evaluation import run_checks
@@ -74,7 +74,7 @@ class Allocation(Operand):
 class Step(NamedTuple):
     """A launch. `slots` holds the position of each of the kernel's arguments."""
 
-    kernel: Kernel
+    kernel: KernelFunction
     grid: Triple
     block: Triple
     slots: tuple[int, ...]
@@ -255,7 +255,7 @@ def assembled(kind: str, pieces: Sequence[Any]) -> Any:
     return pieces[1] if integer(pieces[0]) else pieces[2]
 
 
-def parameter_format(kernel: Kernel) -> str:
+def parameter_format(kernel: KernelFunction) -> str:
     """How the `struct` module, and PyCUDA's copy of it, pack the kernel's slots. A map's is its array's address."""
     return "".join(
         "P" if a.kind in ("array", "fault", "map") else "H" if a.dtype in HALVES else a.dtype.char

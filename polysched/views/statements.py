@@ -11,9 +11,9 @@ from polysched.isl_tree.renaming import named_set
 from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.model.tree import statement_names
+from polysched.polyhedra.canonical_text import set_text
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.names import unescape
-from polysched.polyhedra.printing import set_text
 from polysched.views.code import LOOPS, highlighted
 from polysched.views.expressions import expression_text, statement_text
 from polysched.views.html import Html, View, table, tag

@@ -8,10 +8,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from polysched.codegen.c.code import Code
 from polysched.codegen.c.constants import literal, loaded, memory_type, stored, value_type
-from polysched.codegen.c.floats import Dialect
+from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.operations import spell
+from polysched.codegen.c.precedence import Code
 from polysched.errors import InternalError
 from polysched.model.dtypes import (
     BFLOAT16,

@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from polysched.analysis.broadcasting import broadcast
 from polysched.errors import ArgumentError, BroadcastError, DataError, DeviceLimit
-from polysched.lower.ir import Call, For
+from polysched.lower.ir import For, KernelCall
 from polysched.model.arguments.buffers import describe
 from polysched.model.dtypes import BY_NAME
 from polysched.model.index import ONE, at_least, index
@@ -209,7 +209,7 @@ def test_results_keep_their_structure_and_views_their_memory(target):
 def test_a_host_loop_launches_in_order(target):
     source = """extern "C" __global__ void fill(float* t) { t[threadIdx.x] = threadIdx.x; }
       extern "C" __global__ void step(const float* t, float* y, int i) { y[i] = y[i - 1] + t[i % 32]; }"""
-    host = (Call(0, ()), For("c", ONE, index("last"), 1, (Call(1, (("i", index("c")),)),)))
+    host = (KernelCall(0, ()), For("c", ONE, index("last"), 1, (KernelCall(1, (("i", index("c")),)),)))
     parameters = ArrayParameter("y", "y"), SizeParameter("last", index("last"))
     arrays = [array("y", 50), array("t", 32, role="temporary")]
     program = executable(source, arrays, "y", host=host, parameters=parameters, sizes=Sizes(("last",)))

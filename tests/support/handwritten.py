@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from polysched.codegen.executable import Argument, Executable, Kernel
-from polysched.lower.ir import Call
+from polysched.codegen.executable import Argument, Executable, KernelFunction
+from polysched.lower.ir import KernelCall
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.device import Device
 from polysched.model.dtypes import BY_NAME, FLOAT64, INT32
@@ -39,10 +39,10 @@ def executable(source, arrays, written="", grid=(1,), block=(32,), **fields):
         return Argument(name, kind, name, np.dtype(scalars.get(name, INT32)))
 
     kernels = tuple(
-        Kernel(name, tuple(map(argument, re.findall(r"(\w+)(?:,|$)", parameters))), grid, block, 0)
+        KernelFunction(name, tuple(map(argument, re.findall(r"(\w+)(?:,|$)", parameters))), grid, block, 0)
         for name, parameters in re.findall(r"__global__ void (?:__launch_bounds__\(\d+\) )?(\w+)\((.*?)\)", source)
     )
-    host = fields.get("host", tuple(Call(n, ()) for n in range(len(kernels))))
+    host = fields.get("host", tuple(KernelCall(n, ()) for n in range(len(kernels))))
     fresh = {name for name, array in arrays.items() if array.role != "argument"}
     sizes, faults = fields.get("sizes", Sizes()), fields.get("faults", ())
     return Executable(

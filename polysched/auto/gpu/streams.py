@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from polysched.analysis.access_patterns import AccessPattern
-from polysched.analysis.progressions import Lane, progression, steadied
+from polysched.analysis.progressions import Lane, lane_invariant, progression
 from polysched.analysis.spans import outer_names
 from polysched.model.index import ONE, TRUE, Atom, Index, index
 from polysched.model.state import State
@@ -38,7 +38,7 @@ def moves_whole(state: State, loop: Loop, pattern: AccessPattern, width: int, fi
     ranges = state.sizes.ranges.between(lane.variable, 0, width - 1)
     position = index("@vector") * width + index(lane.variable) + first
     address = ranges.simplify(pattern.address.substitute({outer_names([loop])[-1]: position}))
-    if (run := progression(steadied(address, lane, ranges), lane)) is None or abs(run.step) != 1:
+    if (run := progression(lane_invariant(address, lane, ranges), lane)) is None or abs(run.step) != 1:
         return False
     start = run.first + (run.step < 0) + pattern.array.misalignment // pattern.array.dtype.itemsize
     return ranges.divisor(start) % width == 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polysched.codegen.c.code import Code, Precedence, call, infix, number, prefixed
+from polysched.codegen.c.precedence import Code, Precedence, call, infix, number, prefixed
 from polysched.model.dtypes import ALL_NAMES, BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, NAMES, DType, is_float
 from polysched.model.expressions import Constant
 

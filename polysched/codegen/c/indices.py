@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from polysched.codegen.c.code import Code, Precedence
+from polysched.codegen.c.precedence import Code, Precedence
 from polysched.model.index import Atom, Call, Index, factors, index, total
 from polysched.model.ranges import Interval, Ranges
 

@@ -6,9 +6,9 @@ Every call is qualified, since a user's array may have any name. Those in namesp
 from collections.abc import Sequence
 from dataclasses import replace
 
-from polysched.codegen.c.code import Code, call, conditional, infix, prefixed
 from polysched.codegen.c.constants import cast, converted, literal, memory_type, rounded, stored, truth
-from polysched.codegen.c.floats import Dialect, on_floats
+from polysched.codegen.c.float_operations import Dialect, on_floats
+from polysched.codegen.c.precedence import Code, call, conditional, infix, prefixed
 from polysched.errors import InternalError
 from polysched.model.arithmetic.wide import PARTS, WIDE_OPERATIONS
 from polysched.model.dtypes import ACCUMULATORS, BOOL, FLOAT32, HALVES, INT64, DType, is_float

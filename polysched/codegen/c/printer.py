@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 
-from polysched.codegen.c.code import Code, Precedence
 from polysched.codegen.c.constants import memory_type
-from polysched.codegen.c.floats import Dialect
+from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.indices import Indices, Number, fits
-from polysched.codegen.c.statements import Statements, comment, is_variable
-from polysched.codegen.names import Names
+from polysched.codegen.c.precedence import Code, Precedence
+from polysched.codegen.c.statement_printer import StatementPrinter, comment, is_variable
+from polysched.codegen.identifiers import Names
+from polysched.lower.addresses import Memory
 from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, Move, Node, Run
-from polysched.lower.memory import Memory
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.index import Index, index, negation
 from polysched.model.ranges import Ranges
@@ -56,7 +56,7 @@ class Printer:
         return lines
 
     def _node(self, node: Node, ranges: Ranges) -> list[str]:
-        statements = Statements(self._indices(ranges), self.names, self.memory, self.fault, self.dialect)
+        statements = StatementPrinter(self._indices(ranges), self.names, self.memory, self.fault, self.dialect)
         match node:
             case For():
                 return self._for(node, ranges)

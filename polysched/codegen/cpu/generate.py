@@ -4,16 +4,17 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from importlib.resources import files
 
-from polysched.codegen.c.floats import Dialect
+from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.cpu.forms import plainly, stored_as
 from polysched.codegen.cpu.library import one_form_each
 from polysched.codegen.cpu.polls import has_polls, with_polls
 from polysched.codegen.cpu.printer import CALL, METER, HostPrinter
-from polysched.codegen.executable import Argument, Executable, Kernel
+from polysched.codegen.executable import Argument, Executable, KernelFunction
 from polysched.codegen.gpu.generate import assembled
-from polysched.codegen.gpu.kernel import arguments_of, declaration_of
-from polysched.codegen.names import identifier
+from polysched.codegen.gpu.kernel_source import arguments_of, declaration_of
+from polysched.codegen.identifiers import identifier
 from polysched.codegen.prelude import prelude
+from polysched.lower.addresses import Memory
 from polysched.lower.cpu.local_buffers import Torn, declared, localize, torn
 from polysched.lower.cpu.nest import Loops
 from polysched.lower.cpu.nodes import arrays_in
@@ -21,9 +22,8 @@ from polysched.lower.cpu.panels import pack
 from polysched.lower.cpu.stores import stored_once
 from polysched.lower.cpu.unrolling import written_out
 from polysched.lower.cpu.vectors import Shaper
-from polysched.lower.ir import Call, Node, Run
-from polysched.lower.lowered import Launchable, Work, works
-from polysched.lower.memory import Memory
+from polysched.lower.ir import KernelCall, Node, Run
+from polysched.lower.lowered import LoweredKernel, Work, works
 from polysched.lower.walk import walk
 from polysched.model.affine import size_names, to_sizes
 from polysched.model.index import TRUE, Index
@@ -46,15 +46,15 @@ def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Execut
         printer.names.of("array", array)
     polled = with_polls(body, ranges)
     lines = [METER] * has_polls(polled) + printer.lines(polled, ranges)
-    named = arguments_of(state, Launchable((), to_sizes(TRUE), (), ()), printer)
+    named = arguments_of(state, LoweredKernel((), to_sizes(TRUE), (), ()), printer)
     arguments = tuple(x for x in named if x.kind != "array" or memory.arrays[x.source].scope == "global")
     text = _function(name, state, arguments, lines)
     text = prelude(text) + text
     library = "" if state.fastmath else one_form_each(text)
     headers = ["host.h", "caller.h", *["polls.h"] * has_polls(polled)]
     source = "".join((files(__package__) / one).read_text(encoding="utf-8") for one in headers) + library + text
-    kernels = (Kernel(name, arguments, (1, 1, 1), (1, 1, 1), 0),) if body else ()
-    return replace(assembled(state, source, kernels, (Call(0, ()),) if body else (), faults), for_gpu=for_gpu)
+    kernels = (KernelFunction(name, arguments, (1, 1, 1), (1, 1, 1), 0),) if body else ()
+    return replace(assembled(state, source, kernels, (KernelCall(0, ()),) if body else (), faults), for_gpu=for_gpu)
 
 
 def _body(state: State, name: str, avoided: Collection[Torn] = ()) -> tuple[list[Node], Memory]:
@@ -65,7 +65,7 @@ def _body(state: State, name: str, avoided: Collection[Torn] = ()) -> tuple[list
     private |= {array: panel.avoiding(avoided) for array, panel in panels.items()}
     memory = Memory(state.arrays, [local.array for local in private.values()])
 
-    def expand(work: Work | Launchable, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
+    def expand(work: Work | LoweredKernel, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
         assert isinstance(work, Work)
         return [Run(memory.addressed(work.bodies, values, known))]
 

@@ -3,7 +3,7 @@
 import re
 from importlib.resources import files
 
-from polysched.codegen.c.floats import INEXACT_FUNCTIONS
+from polysched.codegen.c.float_operations import INEXACT_FUNCTIONS
 
 _CALL = re.compile(rf"(?<!\w)::({'|'.join(INEXACT_FUNCTIONS)})(f?)\(")
 _BINARY = ("atan2", "hypot", "pow")

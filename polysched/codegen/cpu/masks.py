@@ -5,12 +5,12 @@ So no load waits for a choice between values, and a loop that could still have o
 
 from collections.abc import Sequence
 
-from polysched.codegen.c.code import Code
-from polysched.codegen.c.statements import Statements
+from polysched.codegen.c.precedence import Code
+from polysched.codegen.c.statement_printer import StatementPrinter
 from polysched.model.expressions import Apply, Element, Expression, postorder
 
 
-class EagerStatements(Statements):
+class EagerStatements(StatementPrinter):
     """Both sides of a choice are loaded ahead of it."""
 
     def _begin(self, roots: Sequence[Expression]) -> None:

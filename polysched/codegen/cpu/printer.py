@@ -5,7 +5,7 @@ from math import inf
 
 from polysched.codegen.c.constants import memory_type
 from polysched.codegen.c.printer import Printer
-from polysched.codegen.c.statements import is_variable
+from polysched.codegen.c.statement_printer import is_variable
 from polysched.codegen.cpu.forms import stored_as
 from polysched.codegen.cpu.masks import EagerStatements
 from polysched.codegen.cpu.polls import QUANTUM, has_polls

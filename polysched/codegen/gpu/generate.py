@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import islpy as isl
 
-from polysched.codegen.executable import Executable, Kernel
-from polysched.codegen.gpu.kernel import generate_kernel
-from polysched.codegen.names import identifier
+from polysched.codegen.executable import Executable, KernelFunction
+from polysched.codegen.gpu.kernel_source import generate_kernel
+from polysched.codegen.identifiers import identifier
 from polysched.codegen.prelude import prelude
-from polysched.lower.ir import Call, Node
-from polysched.lower.lowered import Item, Launchable, Lowered, Repeat, Work
+from polysched.lower.ir import KernelCall, Node
+from polysched.lower.lowered import Item, Lowered, LoweredKernel, SerialLoop, Work
 from polysched.lower.walk import walk
 from polysched.model.affine import size_names
 from polysched.model.index import Index
@@ -32,9 +32,9 @@ def generate(lowered: Lowered) -> Executable:
                 generate_kernel(state, kernel, name, sizes, lambda m: faults.setdefault(m, len(faults) + 1))
             )
 
-    def launch(kernel: Work | Launchable, values: Mapping[str, Index], _: Ranges) -> Sequence[Node]:
-        assert isinstance(kernel, Launchable)
-        return [Call(numbers[kernel], tuple(values.items()))]
+    def launch(kernel: Work | LoweredKernel, values: Mapping[str, Index], _: Ranges) -> Sequence[Node]:
+        assert isinstance(kernel, LoweredKernel)
+        return [KernelCall(numbers[kernel], tuple(values.items()))]
 
     with budget("generating the host's loops"):
         host = tuple(node for item in lowered.host for node in walk([item], _context(item, state), sizes, launch, {}))
@@ -45,7 +45,7 @@ def generate(lowered: Lowered) -> Executable:
 
 
 def assembled(
-    state: State, source: str, kernels: tuple[Kernel, ...], host: tuple[Node, ...], faults: Iterable[str]
+    state: State, source: str, kernels: tuple[KernelFunction, ...], host: tuple[Node, ...], faults: Iterable[str]
 ) -> Executable:
     """Of the temporaries, it keeps those that a kernel takes."""
     used = {argument.source for kernel in kernels for argument in kernel.arguments if argument.kind == "array"}
@@ -58,9 +58,9 @@ def _context(item: Item, state: State) -> isl.Set:
     return state.sizes.about(name for kernel in _kernels([item]) for name in size_names(kernel.where.get_space()))
 
 
-def _kernels(items: Iterable[Item]) -> Iterator[Launchable]:
+def _kernels(items: Iterable[Item]) -> Iterator[LoweredKernel]:
     for item in items:
-        if isinstance(item, Repeat):
+        if isinstance(item, SerialLoop):
             yield from _kernels(item.body)
-        elif isinstance(item, Launchable):
+        elif isinstance(item, LoweredKernel):
             yield item

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from polysched.analysis.progressions import steadied
+from polysched.analysis.progressions import lane_invariant
 from polysched.codegen.gpu.vectors import lane_loops, vectorized
+from polysched.lower.addresses import Memory
 from polysched.lower.ir import Comment, Node, Run
 from polysched.lower.lowered import Work
-from polysched.lower.memory import Memory
 from polysched.lower.walk import branch
 from polysched.model.index import FALSE, TRUE, Index, negation
 from polysched.model.ranges import Ranges
@@ -29,7 +29,7 @@ def expand_work(work: Work, values: Mapping[str, Index], ranges: Ranges, memory:
         )
     if full == TRUE:
         return whole
-    guard = steadied(guard, lanes[-1], ranges) if lanes else guard
+    guard = lane_invariant(guard, lanes[-1], ranges) if lanes else guard
     bodies = memory.addressed(work.bodies, values, ranges.assuming(negation(full)))
     in_registers = any(memory.arrays[element.array].scope == "register" for element in elements(bodies))
     in_memory = any(memory.arrays[element.array].scope != "register" for element in elements(bodies))

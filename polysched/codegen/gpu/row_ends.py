@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from polysched.analysis.progressions import Lane
+from polysched.lower.addresses import Memory
 from polysched.lower.ir import Declare, Let, Node, Run
-from polysched.lower.memory import Memory
 from polysched.lower.walk import branch
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element, Expression, rewrite, where

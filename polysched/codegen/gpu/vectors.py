@@ -9,10 +9,10 @@ from itertools import groupby
 from math import gcd
 
 from polysched.analysis.alignment import alignment, may_be_aligned
-from polysched.analysis.progressions import Lane, in_every_lane, progression, steadied
+from polysched.analysis.progressions import Lane, in_every_lane, lane_invariant, progression
 from polysched.codegen.gpu.row_ends import row_by_row
+from polysched.lower.addresses import Memory
 from polysched.lower.ir import Declare, For, Move, Node, Run
-from polysched.lower.memory import Memory
 from polysched.lower.walk import branch
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.expressions import Element, Expression, constant, rewrite
@@ -30,7 +30,7 @@ def lane_loops(lanes: Sequence[Lane], body: Sequence[Node], unroll: bool = True)
 def vectorized(bodies: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> list[Node]:
     """All of `lanes`, the last of which is the vector. Every virtual thread's loads are issued before any is used."""
     *virtual, lane = lanes
-    steady = partial(rewrite, change_index=lambda value: steadied(value, lane, ranges))
+    steady = partial(rewrite, change_index=lambda value: lane_invariant(value, lane, ranges))
     nodes: list[Node] = []
     for batch in _batches([mapped(body, steady) if isinstance(body, Assign) else body for body in bodies], memory):
         if moves := _register_moves(batch, lanes, ranges, memory):

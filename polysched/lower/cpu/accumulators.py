@@ -4,9 +4,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from polysched.analysis.folds import update_of
+from polysched.lower.addresses import Memory
 from polysched.lower.cpu.nodes import Vectors
 from polysched.lower.ir import Declare, For, If, Let, Node, Run
-from polysched.lower.memory import Memory
 from polysched.lower.walk import branch
 from polysched.model.expressions import Element, variables_of
 from polysched.model.index import ZERO, Index, at_least, index, minimum

@@ -6,9 +6,9 @@ is the first to fail, and the fault is reported after it.
 
 from dataclasses import replace
 
+from polysched.lower.addresses import Memory
 from polysched.lower.cpu.nodes import bodies_in, expressions_in, with_expressions
 from polysched.lower.ir import Declare, For, Node, Run
-from polysched.lower.memory import Memory
 from polysched.model.dtypes import BOOL, INT32
 from polysched.model.expressions import (
     Apply,

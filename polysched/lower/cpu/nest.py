@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from polysched.analysis.dependences import comparable, edges, occurs, parallel_loops
 from polysched.analysis.folds import update_of
 from polysched.analysis.spans import in_variables
-from polysched.lower.lowered import Item, Repeat, Work
+from polysched.lower.lowered import Item, SerialLoop, Work
 from polysched.model.index import TRUE, Index
 from polysched.model.marks import EmptyBand, Foreign, Kernel, Reduce
 from polysched.model.state import State
@@ -63,7 +63,7 @@ class Loops:
         body = tuple(item for child in children(node) for item in self.items(child))
         if isinstance(node, Loop) and body:
             for variable in reversed(self.variables[node]):
-                body = (Repeat(variable, body),)
+                body = (SerialLoop(variable, body),)
             return (*self.preludes.get(node, ()), *body)
         return body
 

@@ -6,7 +6,7 @@ from math import inf
 from polysched.analysis.spans import without
 from polysched.lower.cpu.local_buffers import Local
 from polysched.lower.cpu.nest import Loops
-from polysched.lower.lowered import Item, Repeat, Work, box
+from polysched.lower.lowered import Item, SerialLoop, Work, box
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Checked, Element, Expression, constant, postorder, variables_of
 from polysched.model.index import ONE, Index, index
@@ -107,5 +107,5 @@ def _lies_along(loops: Loops, element: Element, variable: str) -> bool:
 
 def _nest(variables: list[str], item: Item) -> Item:
     for variable in reversed(variables):
-        item = Repeat(variable, (item,))
+        item = SerialLoop(variable, (item,))
     return item

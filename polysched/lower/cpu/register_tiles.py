@@ -12,10 +12,10 @@ from itertools import product, takewhile
 from math import prod
 
 from polysched.analysis.folds import Operator
+from polysched.lower.addresses import Memory
 from polysched.lower.cpu.interiors import where_none_is_negative
 from polysched.lower.cpu.nodes import in_vectors, may_fault
 from polysched.lower.ir import Declare, For, Node, Run
-from polysched.lower.memory import Memory
 from polysched.lower.walk import branch, operands_of
 from polysched.model.expressions import Element, constant, rewrite, variables_of
 from polysched.model.index import ZERO, Index, all_of, at_least, index

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from polysched.lower.addresses import Memory
 from polysched.lower.ir import Declare, For, Node, Run
-from polysched.lower.memory import Memory
 from polysched.lower.walk import branch
 from polysched.model.dtypes import ACCUMULATORS, RUNNING, SCALED
 from polysched.model.expressions import Apply, Element, Expression, rewrite, variables_of

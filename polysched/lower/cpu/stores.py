@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from polysched.lower.addresses import Memory
 from polysched.lower.ir import For, If, Node, Run
-from polysched.lower.memory import Memory
 from polysched.model.dtypes import HALVES
 from polysched.model.expressions import Apply, Checked, Element, Expression, postorder
 from polysched.model.index import TRUE, Index

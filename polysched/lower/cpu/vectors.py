@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from polysched.lower.addresses import Memory
 from polysched.lower.cpu.accumulators import in_lanes
 from polysched.lower.cpu.checks import checked_after, checked_once
 from polysched.lower.cpu.interiors import pieces
@@ -14,7 +15,6 @@ from polysched.lower.cpu.nodes import Threads, Vectors, bodies_in, descendants, 
 from polysched.lower.cpu.register_tiles import held
 from polysched.lower.cpu.scalar_promotion import with_running_results
 from polysched.lower.ir import Declare, For, If, Let, Node
-from polysched.lower.memory import Memory
 from polysched.lower.walk import branch, operands_of
 from polysched.model.expressions import Element
 from polysched.model.index import TRUE, Index, at_least, index, minimum, total

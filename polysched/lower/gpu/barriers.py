@@ -10,9 +10,9 @@ import islpy as isl
 
 from polysched.analysis.accesses import storage_touch, touch
 from polysched.analysis.spans import keeping
-from polysched.lower.gpu.layout import Layout
 from polysched.lower.gpu.regions import runs_fronts
-from polysched.lower.lowered import Item, Repeat, Work, over, works
+from polysched.lower.gpu.thread_mapping import ThreadMapping
+from polysched.lower.lowered import Item, SerialLoop, Work, over, works
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import Array
 from polysched.model.index import TRUE
@@ -52,21 +52,23 @@ class _Touch:
     relation: isl.Map
 
 
-def with_barriers(items: tuple[Item, ...], layout: Layout, arrays: Iterable[Array], repeats: bool) -> tuple[Item, ...]:
+def with_barriers(
+    items: tuple[Item, ...], mapping: ThreadMapping, arrays: Iterable[Array], repeats: bool
+) -> tuple[Item, ...]:
     """`items` with barriers for the conflicts on `arrays`. If the kernel `repeats`, a block goes on to do another's."""
-    conflicts = list(_conflicts(items, layout, {array.name: array for array in arrays}, repeats))
+    conflicts = list(_conflicts(items, mapping, {array.name: array for array in arrays}, repeats))
     reasons: dict[Path, str] = {}
     for scope in sorted({conflict.scope for conflict in conflicts}, key=lambda path: (-len(path), path)):
         left = [c for c in conflicts if c.scope == scope and not any(map(c.is_met_by, reasons))]
         for gap in _fewest(left, [(*scope, n + 0.5) for n in range(len(_body(items, scope)))]):
             reasons[gap] = _reason([conflict for conflict in left if conflict.is_met_by(gap)])
-    items = _inserted(items, (), reasons, [*layout.state.sizes.names, *layout.host, *layout.block_variables])
-    return tuple(map(_convex, items)) if any(map(runs_fronts, layout.loops)) else items
+    items = _inserted(items, (), reasons, [*mapping.state.sizes.names, *mapping.host, *mapping.block_variables])
+    return tuple(map(_convex, items)) if any(map(runs_fronts, mapping.loops)) else items
 
 
 def _convex(item: Item) -> Item:
     """An idle front at the edge of the grid costs less than telling the cases apart in every front."""
-    if not isinstance(item, Repeat) or item.together is None:
+    if not isinstance(item, SerialLoop) or item.together is None:
         return item
     return replace(item, together=one_piece(item.together.remove_divs()))
 
@@ -86,12 +88,12 @@ def _fewest(conflicts: Sequence[_Conflict], gaps: list[Path]) -> list[Path]:
 
 
 def _conflicts(
-    items: tuple[Item, ...], layout: Layout, arrays: Mapping[str, Array], repeats: bool
+    items: tuple[Item, ...], mapping: ThreadMapping, arrays: Mapping[str, Array], repeats: bool
 ) -> Iterator[_Conflict]:
-    threads, fronts = len(layout.thread_variables), any(map(runs_fronts, layout.loops))
+    threads, fronts = len(mapping.thread_variables), any(map(runs_fronts, mapping.loops))
     by_storage: dict[str, list[_Touch]] = {}
     for path, (work, loops) in zip(_paths(items), works(items), strict=True):
-        variables = (*layout.thread_variables, *(loop.variable for loop in loops), *(x.variable for x in work.lanes))
+        variables = (*mapping.thread_variables, *(loop.variable for loop in loops), *(x.variable for x in work.lanes))
         statement = Statement("W", variables, over(work.where, "W", variables), work.bodies[0])
         for access in statement.accesses:
             if fronts and access.element:
@@ -109,7 +111,7 @@ def _conflicts(
             early, late = (keeping(t.relation.wrap(), ()).unwrap() for t in (first, second))
             if _between_threads(early.apply_range(late.reverse()), threads):
                 yield _Conflict(first.path, second.path, (), True, *cause)
-        pairs = layout.state.sizes.given(first.relation.apply_range(second.relation.reverse()))
+        pairs = mapping.state.sizes.given(first.relation.apply_range(second.relation.reverse()))
         depth = 0
         while depth < min(len(first.path), len(second.path)) - 1 and first.path[depth] == second.path[depth]:
             if _between_threads(pairs.order_lt(IN, threads + depth, OUT, threads + depth), threads):
@@ -143,7 +145,7 @@ def _paths(items: Iterable[Item], path: Path = ()) -> Iterator[Path]:
 def _body(items: tuple[Item, ...], path: Path) -> tuple[Item, ...]:
     for position in path:
         loop = items[int(position)]
-        assert isinstance(loop, Repeat)
+        assert isinstance(loop, SerialLoop)
         items = loop.body
     return items
 
@@ -154,7 +156,7 @@ def _inserted(items: tuple[Item, ...], path: Path, reasons: Mapping[Path, str], 
     for position, item in enumerate(items):
         inside = (*path, position)
         waits = any(gap[: len(inside)] == inside for gap in reasons)
-        if isinstance(item, Repeat) and (waits or any(work.is_collective for work, _ in works(item.body))):
+        if isinstance(item, SerialLoop) and (waits or any(work.is_collective for work, _ in works(item.body))):
             known = [*uniform, item.variable]
             together = union(keeping(work.where, known) for work, _ in works(item.body))
             item = replace(item, body=_inserted(item.body, inside, reasons, known), together=together)

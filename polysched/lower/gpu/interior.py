@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from polysched.lower.lowered import Item, Launchable, Work, with_works, works
+from polysched.lower.lowered import Item, LoweredKernel, Work, with_works, works
 from polysched.model.expressions import Apply, Element, Expression, IndexValue, constant, postorder, rewrite
 from polysched.model.index import FALSE, TRUE, Atom, Call, Index, all_of, at_least, index
 from polysched.model.ranges import Ranges
@@ -16,7 +16,7 @@ from polysched.model.statements import Assign, Body, mapped
 _LARGE = 1 << 20
 
 
-def interior(state: State, kernel: Launchable, items: tuple[Item, ...]) -> tuple[Index, tuple[Item, ...]] | None:
+def interior(state: State, kernel: LoweredKernel, items: tuple[Item, ...]) -> tuple[Index, tuple[Item, ...]] | None:
     """A condition on the block, and `items` as they are where it holds. None if no block or every block meets it."""
     blocks = {name: extent for axis in kernel.axes if axis.is_block for name, extent in axis.dims}
     steady = {*blocks, *state.sizes.names, *kernel.host_variables}

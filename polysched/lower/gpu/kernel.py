@@ -12,8 +12,7 @@ from polysched.errors import DeviceLimit, IllegalSchedule
 from polysched.lower.gpu.barriers import with_barriers
 from polysched.lower.gpu.early_loads import loads_first
 from polysched.lower.gpu.interior import interior
-from polysched.lower.gpu.lanes import Isolation
-from polysched.lower.gpu.layout import Layout, is_spread
+from polysched.lower.gpu.isolation import Isolation
 from polysched.lower.gpu.memory.banks import padded
 from polysched.lower.gpu.memory.padding import without_guards
 from polysched.lower.gpu.memory.panels import packed
@@ -21,12 +20,13 @@ from polysched.lower.gpu.memory.pipelines import pipelined, resident_blocks
 from polysched.lower.gpu.memory.promote import Promoter
 from polysched.lower.gpu.reductions.combine import combined
 from polysched.lower.gpu.reductions.scan import scanned
-from polysched.lower.gpu.reductions.team import Team
-from polysched.lower.gpu.regions import MOST_SERIAL_STATEMENTS, Region, regions, runs_fronts
+from polysched.lower.gpu.reductions.thread_group import ThreadGroup
+from polysched.lower.gpu.regions import MOST_SERIAL_STATEMENTS, KernelRegion, regions, runs_fronts
 from polysched.lower.gpu.tensor.product import Product
 from polysched.lower.gpu.tensor.warpgroups import multiplied_in_groups
 from polysched.lower.gpu.tensor.warps import multiplied
-from polysched.lower.lowered import Item, Items, Launchable, Repeat, Work, kernel_context, works
+from polysched.lower.gpu.thread_mapping import ThreadMapping, is_spread
+from polysched.lower.lowered import Item, Items, LoweredKernel, SerialLoop, Work, kernel_context, works
 from polysched.model.arrays import Array, room
 from polysched.model.dtypes import ACCUMULATORS
 from polysched.model.expressions import Element
@@ -59,11 +59,11 @@ def check_kernels(state: State, places: Iterable[Place]) -> None:
         nodes = [node for top in region.nodes for node in walk(top)]
         staged = any(isinstance(node, Mark) and isinstance(node.label, _EXPANDED) for node in nodes)
         if staged or any(isinstance(node, Loop) and (node.binding or node.vector) for node in nodes):
-            layout = Layout(state, region)
-            layout.check()
+            mapping = ThreadMapping(state, region)
+            mapping.check()
             if staged:
-                resident_blocks(layout)
-                promoter = Promoter(layout)
+                resident_blocks(mapping)
+                promoter = Promoter(mapping)
                 _shared_buffers(_items(region.nodes, promoter), promoter)
                 try:
                     _register_buffers(promoter)
@@ -71,68 +71,68 @@ def check_kernels(state: State, places: Iterable[Place]) -> None:
                     state.memo[EXCESS] = excess
 
 
-def lower_kernel(state: State, region: Region) -> Launchable | None:
+def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     """Bind, promote, place barriers, isolate full tiles. None if the kernel has nothing to do."""
-    layout = Layout(state, region)
-    layout.check()
-    promoter = Promoter(layout)
+    mapping = ThreadMapping(state, region)
+    mapping.check()
+    promoter = Promoter(mapping)
     items = _items(region.nodes, promoter)
     if not items:
         return None
     bodies = [work.bodies[0] for work, _ in works(items)]
     written = dict.fromkeys(access.array for body in bodies for access in accesses_of(body) if access.writes)
     temporaries = [state.arrays[x] for x in written if x in state.arrays and state.arrays[x].role == "temporary"]
-    is_leftover = not layout.axes and len(state.arrays) > MOST_ARRAYS and len(bodies) <= 2 * MOST_SERIAL_STATEMENTS
+    is_leftover = not mapping.axes and len(state.arrays) > MOST_ARRAYS and len(bodies) <= 2 * MOST_SERIAL_STATEMENTS
     for array in () if is_leftover or len(temporaries) * len(bodies) > MOST_SEARCHED else temporaries:
         items = promoter.contract(items, array)
-    items = without_guards(loads_first(items, promoter.storage.buffers), layout, promoter.storage)
+    items = without_guards(loads_first(items, promoter.allocator.buffers), mapping, promoter.allocator)
     shared = _shared_buffers(items, promoter)
     registers = _register_buffers(promoter)
 
-    where = union(keeping(work.where, [*state.sizes.names, *layout.host]) for work, _ in works(items))
-    kernel = Launchable(items, where.remove_divs().coalesce(), layout.host, layout.axes, (*shared, *registers))
+    where = union(keeping(work.where, [*state.sizes.names, *mapping.host]) for work, _ in works(items))
+    kernel = LoweredKernel(items, where.remove_divs().coalesce(), mapping.host, mapping.axes, (*shared, *registers))
     kernel = replace(
-        kernel, strided=_beyond_grid(state, kernel), starts=tuple((name, at) for at, name in layout.starts.items())
+        kernel, strided=_beyond_grid(state, kernel), starts=tuple((name, at) for at, name in mapping.starts.items())
     )
-    kernel = replace(kernel, resident=resident_blocks(layout), dynamic=promoter.storage.dynamic)
-    if layout.thread_variables:
-        unsettled = [buffer for buffer in shared if buffer.name not in promoter.storage.settled]
-        items = with_barriers(items, layout, [*unsettled, *_exchanged(promoter, items)], repeats=bool(kernel.strided))
+    kernel = replace(kernel, resident=resident_blocks(mapping), dynamic=promoter.allocator.dynamic)
+    if mapping.thread_variables:
+        unsettled = [buffer for buffer in shared if buffer.name not in promoter.allocator.settled]
+        items = with_barriers(items, mapping, [*unsettled, *_exchanged(promoter, items)], repeats=bool(kernel.strided))
     held = {buffer.name for buffer in registers}
-    lanes = Isolation(kernel_context(state, kernel), held, {*layout.thread_variables, *state.sizes.names})
+    lanes = Isolation(kernel_context(state, kernel), held, {*mapping.thread_variables, *state.sizes.names})
     items = _unrolled(items, held)
-    if promoter.storage.rolling and (found := interior(state, kernel, items)):
+    if promoter.allocator.rolling and (found := interior(state, kernel, items)):
         kernel = replace(kernel, interior=(found[0], lanes.isolated(found[1])))
     return replace(kernel, body=lanes.isolated(items))
 
 
 def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
     """Bound loops vanish here: their variables are the thread's own."""
-    layout, state = promoter.layout, promoter.state
+    mapping, state = promoter.mapping, promoter.state
     items: list[Item] = []
     for node in nodes:
         marks, below = unmarked(node)
-        earlier = set(promoter.storage.buffers)
+        earlier = set(promoter.allocator.buffers)
         body = _items([below] if marks else children(node), promoter)
         if isinstance(node, Leaf) and not state.sizes.given(node.instances).is_empty():
             (place,) = state.places_under(node)
-            where, iterators = layout.in_variables(place)
+            where, iterators = mapping.in_variables(place)
             body = (
-                Work((state.statements[node.statement].substituted(iterators).body,), where, (*layout.lanes[place],)),
+                Work((state.statements[node.statement].substituted(iterators).body,), where, (*mapping.lanes[place],)),
             )
         elif isinstance(node, Loop) and body and any(isinstance(label, Pipeline) for label in marks_under(node)):
-            fresh = promoter.storage.buffers.keys() - earlier
-            body = pipelined(body, node, layout, promoter.storage, fresh)
+            fresh = promoter.allocator.buffers.keys() - earlier
+            body = pipelined(body, node, mapping, promoter.allocator, fresh)
         elif isinstance(node, Loop) and body:
-            for variable in reversed(layout.serial.get(node, ())):
-                body = (Repeat(variable, body, node.unroll),)
+            for variable in reversed(mapping.serial.get(node, ())):
+                body = (SerialLoop(variable, body, node.unroll),)
         elif isinstance(node, Mark) and isinstance(node.label, Stage) and body:
             body = promoter.stage(body, node, node.label)
         elif isinstance(node, Mark) and isinstance(node.label, Tensorize) and body:
             expand = multiplied_in_groups if node.label.instruction == "wgmma" else multiplied
-            body = expand(Product(layout, node, node.label), promoter.storage)
+            body = expand(Product(mapping, node, node.label), promoter.allocator)
         elif isinstance(node, Mark) and isinstance(node.label, Pack) and body:
-            body = packed(body, node, layout, promoter.storage)
+            body = packed(body, node, mapping, promoter.allocator)
         elif marks and body and is_spread(below):
             body = _reduced(body, marks, promoter)
         items += body
@@ -141,17 +141,17 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
 
 def _reduced(items: Items, marks: list[Mark], promoter: Promoter) -> Items:
     """Reductions that are marked together combine together, behind one barrier."""
-    team, plain = Team(promoter.layout, promoter.storage, marks[0]), []
+    group, plain = ThreadGroup(promoter.mapping, promoter.allocator, marks[0]), []
     below = (node.label for node in walk(marks[-1].child) if isinstance(node, Mark))
     inner = {label.array for label in below if isinstance(label, Stage | Reduce)}
     for array in dict.fromkeys(mark.label.array for mark in marks if isinstance(mark.label, Reduce)):
         if array in inner:
             raise IllegalSchedule(f"cannot stage or reduce {array} inside its own reduction", array=array)
         if accumulation(promoter.state, marks[0], array).readers:
-            items = scanned(items, team, array)
+            items = scanned(items, group, array)
         else:
             plain.append(array)
-    return combined(items, team, plain)
+    return combined(items, group, plain)
 
 
 def _elements(items: Iterable[Item]) -> list[Element]:
@@ -161,26 +161,28 @@ def _elements(items: Iterable[Item]) -> list[Element]:
 def _shared_buffers(items: Items, promoter: Promoter) -> list[Array]:
     """The buffers in shared memory, padded as far as there is room."""
     limit = promoter.state.device.shared_bytes
-    plain = [buffer for buffer in promoter.storage.buffers.values() if buffer.scope != "register"]
-    if dynamic := [buffer for buffer in plain if buffer.name == promoter.storage.dynamic]:
+    plain = [buffer for buffer in promoter.allocator.buffers.values() if buffer.scope != "register"]
+    if dynamic := [buffer for buffer in plain if buffer.name == promoter.allocator.dynamic]:
         limit = min(limit + room(dynamic), DYNAMIC_SHARED_BYTES)
     if (need := room(plain)) > limit:
-        subject = "array " + " with ".join(dict.fromkeys(promoter.storage.origins[buffer.name] for buffer in plain))
+        subject = "array " + " with ".join(dict.fromkeys(promoter.allocator.origins[buffer.name] for buffer in plain))
         raise DeviceLimit(subject, "bytes of shared memory", need, limit)
-    threads = [(name, max(extent.constant, 1)) for axis in promoter.layout.thread_axes for name, extent in axis.dims]
-    fronts = any(map(runs_fronts, promoter.layout.loops))
-    settled = promoter.storage.settled
+    threads = [(name, max(extent.constant, 1)) for axis in promoter.mapping.thread_axes for name, extent in axis.dims]
+    fronts = any(map(runs_fronts, promoter.mapping.loops))
+    settled = promoter.allocator.settled
     roomy = [buffer if buffer.name in settled else padded(buffer, items, threads, fronts) for buffer in plain]
     return roomy if room(roomy) <= limit else plain
 
 
 def _register_buffers(promoter: Promoter) -> list[Array]:
     limit = promoter.state.device.registers_per_thread
-    registers = [buffer for buffer in promoter.storage.buffers.values() if buffer.scope == "register"]
+    registers = [buffer for buffer in promoter.allocator.buffers.values() if buffer.scope == "register"]
     for buffer in registers:
-        may_spill = buffer.name in promoter.storage.rolling or buffer.dtype in ACCUMULATORS  # No step chose its width.
+        may_spill = (
+            buffer.name in promoter.allocator.rolling or buffer.dtype in ACCUMULATORS
+        )  # No step chose its width.
         if (need := -(-buffer.bytes // 4)) > limit and not may_spill:
-            raise DeviceLimit(f"array {promoter.storage.origins[buffer.name]}", "registers in a thread", need, limit)
+            raise DeviceLimit(f"array {promoter.allocator.origins[buffer.name]}", "registers in a thread", need, limit)
     return registers
 
 
@@ -189,21 +191,21 @@ def _exchanged(promoter: Promoter, items: Items) -> list[Array]:
 
     Any thread may copy an element of a staged array, whichever thread the dependences name.
     """
-    layout, state, host = promoter.layout, promoter.state, promoter.layout.region.host
+    mapping, state, host = promoter.mapping, promoter.state, promoter.mapping.region.host
     left = dict.fromkeys(a.array for work, _ in works(items) for a in accesses_of(work.bodies[0]))
     used = [name for name in left if name in state.arrays]
     found = [
         e
         for storage in dict.fromkeys(state.arrays[n].storage for n in used)
-        for e in edges(state, layout.places, storage)
+        for e in edges(state, mapping.places, storage)
     ]
-    storages = {edge.dependence.storage for edge in found if layout.crossing([edge], host, layout.thread_variables)}
-    storages |= {state.arrays[name].storage for name in promoter.staged} & layout.written
-    folded = [] if layout.block_variables else [name for name in used if state.arrays[name].role == "temporary"]
+    storages = {edge.dependence.storage for edge in found if mapping.crossing([edge], host, mapping.thread_variables)}
+    storages |= {state.arrays[name].storage for name in promoter.staged} & mapping.written
+    folded = [] if mapping.block_variables else [name for name in used if state.arrays[name].role == "temporary"]
     return [state.arrays[name] for name in used if name in folded or state.arrays[name].storage in storages]
 
 
-def _beyond_grid(state: State, kernel: Launchable) -> frozenset[str]:
+def _beyond_grid(state: State, kernel: LoweredKernel) -> frozenset[str]:
     ranges = Ranges.of_sizes(kernel_context(state, replace(kernel, axes=())))
     limits = state.device.grid_limits
     return frozenset(a.name for a in kernel.axes if a.is_block and ranges.interval(a.extent)[1] > limits[a.dimension])
@@ -215,7 +217,7 @@ def _unrolled(items: Items, registers: set[str]) -> Items:
     indexing = {variable for s in subscripts if isinstance(s, Index) for variable in s.variables}
 
     def change(item: Item) -> Item:
-        if not isinstance(item, Repeat):
+        if not isinstance(item, SerialLoop):
             return item
         return replace(item, body=tuple(map(change, item.body)), unroll=item.unroll or item.variable in indexing)
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from polysched.analysis.liveness import private_loops
-from polysched.lower.gpu.regions import Region
-from polysched.lower.lowered import Launchable, works
+from polysched.lower.gpu.regions import KernelRegion
+from polysched.lower.lowered import LoweredKernel, works
 from polysched.model.state import State
 from polysched.model.statements import accesses_of
 from polysched.model.tree import Loop
 
 
-def lifetimes(state: State, kernels: Sequence[tuple[Region, Launchable]]) -> dict[str, range]:
+def lifetimes(state: State, kernels: Sequence[tuple[KernelRegion, LoweredKernel]]) -> dict[str, range]:
     """For each temporary, the kernels from its first use to its last, by their numbers in the source.
 
     A life takes in the whole of a host loop, unless each value is written and last read in one iteration of it. So two

@@ -15,7 +15,7 @@ MOST_SERIAL_STATEMENTS = 100
 
 
 @dataclass(frozen=True)
-class Region:
+class KernelRegion:
     """One kernel: `nodes` in order, launched once for each iteration of the `host` loops."""
 
     nodes: tuple[Node, ...]
@@ -25,7 +25,7 @@ class Region:
         return [place for node in self.nodes for place in state.places_under(node)]
 
 
-def regions(node: Node, host: tuple[Loop, ...] = ()) -> Iterator[Region]:
+def regions(node: Node, host: tuple[Loop, ...] = ()) -> Iterator[KernelRegion]:
     """The kernels under `node`, in order.
 
     A serial loop around blocks is on the host, since blocks cannot wait for one another. Any other loop is inside a
@@ -34,7 +34,7 @@ def regions(node: Node, host: tuple[Loop, ...] = ()) -> Iterator[Region]:
     if isinstance(node, Sequence):
         for serial, run in groupby(node.children, _is_serial):
             if serial:
-                yield from (Region(piece, host) for piece in _pieces(run))
+                yield from (KernelRegion(piece, host) for piece in _pieces(run))
             else:
                 yield from (region for child in run for region in regions(child, host))
     elif isinstance(node, Loop) and not node.binding and not node.vector and node.contents.bindings & set(BLOCKS):
@@ -42,7 +42,7 @@ def regions(node: Node, host: tuple[Loop, ...] = ()) -> Iterator[Region]:
     elif isinstance(node, Mark) and not isinstance(node.label, Kernel | Pack | Pipeline | Stage | Reduce):
         yield from regions(node.child, host)
     else:
-        yield Region((node,), host)
+        yield KernelRegion((node,), host)
 
 
 def _pieces(run: Iterable[Node]) -> Iterator[tuple[Node, ...]]:

@@ -56,7 +56,7 @@ class _Versioned(ctypes.Structure):
     )
 
 
-class Contents(NamedTuple):
+class ExportedTensor(NamedTuple):
     """Strides are in bytes, and None stands for C's order."""
 
     address: int
@@ -67,7 +67,7 @@ class Contents(NamedTuple):
     on_device: bool
 
 
-def read(array: Any) -> Contents:
+def read(array: Any) -> ExportedTensor:
     """What the array's capsule says. One from before DLPack 1.0 cannot say that it may be written, so it may not.
 
     By the protocol, asking also makes the default stream wait for the work that is queued on the array.
@@ -89,7 +89,7 @@ def read(array: Any) -> Contents:
     shape = tuple(tensor.shape[axis] for axis in range(tensor.rank))
     strides = tuple(tensor.strides[axis] * dtype.itemsize for axis in range(tensor.rank)) if tensor.strides else None
     writeable = header is not None and not header.flags & _READ_ONLY
-    return Contents((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, writeable, _ON_DEVICE[place])
+    return ExportedTensor((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, writeable, _ON_DEVICE[place])
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ import islpy as isl
 from polysched.analysis.accumulation import folds_under, target_variables
 from polysched.analysis.folds import Update, converted, update_of
 from polysched.analysis.spans import outer_names
-from polysched.lower.gpu.layout import is_spread
+from polysched.lower.gpu.thread_mapping import is_spread
 from polysched.model.arrays import Array
 from polysched.model.dtypes import SCALED
 from polysched.model.expressions import Element

@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from polysched.codegen.executable import Executable, Kernel
+from polysched.codegen.executable import Executable, KernelFunction
 from polysched.runtime.boxes import MAP_BYTES
 from polysched.runtime.cuda.contexts import made_current
 from polysched.runtime.cuda.driver import bindings, call, pycuda, translated
@@ -121,7 +121,7 @@ class _Code:
 class _Function:
     """A kernel's handle, and room for its arguments. The driver copies those at each launch, so the room is reused."""
 
-    def __init__(self, module: Any, kernel: Kernel) -> None:
+    def __init__(self, module: Any, kernel: KernelFunction) -> None:
         self.handle = call("cuModuleGetFunction", module, kernel.name.encode())
         if kernel.dynamic_bytes:
             attribute = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from polysched.codegen.executable import Executable
-from polysched.codegen.names import identifier
+from polysched.codegen.identifiers import identifier
 from polysched.errors import ArgumentError
 from polysched.runtime.export.header import header
 from polysched.runtime.export.launcher import MARK

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from polysched.codegen.executable import Argument, Executable, Kernel
+from polysched.codegen.executable import Argument, Executable, KernelFunction
 from polysched.lower.ir import For
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import HALVES, INT32, NAMES
@@ -103,7 +103,7 @@ class _Header(Launcher):
         rest = ["} else {", *indented(otherwise, 2)] if otherwise else []
         return [f"if ({condition}) {{", *indented(then, 2), *rest, "}"]
 
-    def launch(self, kernel: Kernel, shape: list[str], values: list[str]) -> list[str]:
+    def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
         pairs = list(zip(kernel.arguments, values, strict=True))
         fields = " ".join(f"{_argument_type(a)} p{n};" for n, (a, _) in enumerate(pairs))
         narrow = [value for a, value in pairs if a.kind == "index" and a.dtype == INT32]

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from typing import ClassVar
 
-from polysched.codegen.executable import Argument, Executable, Kernel
-from polysched.codegen.names import Names
-from polysched.lower.ir import Call, For, If, Node
+from polysched.codegen.executable import Argument, Executable, KernelFunction
+from polysched.codegen.identifiers import Names
+from polysched.lower.ir import For, If, KernelCall, Node
 from polysched.model.index import Atom, Index, index, spell_sum
 from polysched.model.sizes import Requirement
 
@@ -44,7 +44,7 @@ class Launcher(ABC):
     def branch(self, condition: str, then: list[str], otherwise: list[str]) -> list[str]: ...
 
     @abstractmethod
-    def launch(self, kernel: Kernel, shape: list[str], values: list[str]) -> list[str]:
+    def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
         """`shape` has three extents for the grid and three for the block. If one is not positive, nothing runs."""
 
     def derived_sizes(self) -> list[str]:
@@ -81,7 +81,7 @@ class Launcher(ABC):
                 yield from self.loop(node, self.names.of("index", node.variable), self.lines(node.body))
             case If():
                 yield from self.branch(self.spell(node.condition), self.lines(node.then), self.lines(node.otherwise))
-            case Call():
+            case KernelCall():
                 kernel, values = self.executable.kernels[node.kernel], dict(node.values)
                 extents = (n for triple in (kernel.grid, kernel.block) for n in (*triple, 1, 1, 1)[:3])
                 shape = [self.spell(index(extent).substitute(values)) for extent in extents]

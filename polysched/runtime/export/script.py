@@ -11,7 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from polysched.codegen.executable import Executable, Kernel
+from polysched.codegen.executable import Executable, KernelFunction
 from polysched.errors import Unsupported
 from polysched.lower.ir import For
 from polysched.model.dtypes import BFLOAT16
@@ -94,7 +94,7 @@ class _Script(Launcher):
     def branch(self, condition: str, then: list[str], otherwise: list[str]) -> list[str]:
         return [f"if {condition}:", *_suite(then), *(["else:", *_suite(otherwise)] if otherwise else [])]
 
-    def launch(self, kernel: Kernel, shape: list[str], values: list[str]) -> list[str]:
+    def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
         head = [repr(kernel.name), repr(parameter_format(kernel)), f"({', '.join(shape)})"]
         return [f"_call.launch({', '.join([*head, *values])})"]
 

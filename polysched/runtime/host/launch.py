@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from polysched.codegen.executable import Kernel
+from polysched.codegen.executable import KernelFunction
 from polysched.errors import ArgumentError, DataError, InternalError
 from polysched.model.arguments.buffers import Buffer
 from polysched.model.dtypes import INT32
@@ -153,7 +153,7 @@ class _Call:
             self._tenants[temporary.position] = temporary.name
             host_bytes(self._slots[temporary.position], temporary.buffer.bounds[1]).fill(_POISON)
 
-    def _bind(self, library: Library, kernel: Kernel) -> tuple[BoundKernel, struct.Struct]:
+    def _bind(self, library: Library, kernel: KernelFunction) -> tuple[BoundKernel, struct.Struct]:
         layout = [f"{MAP_BYTES}s"] * len(kernel.maps) + list(parameter_format(kernel)[len(kernel.maps) :])
         if library.parameter_sizes(kernel.name) != [struct.calcsize(code) for code in layout]:
             raise InternalError(f"the parameters of {kernel.name} are not those that its source declares")

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from polysched.codegen.c.floats import INEXACT_FUNCTIONS
+from polysched.codegen.c.float_operations import INEXACT_FUNCTIONS
 from polysched.errors import ToolError
 from polysched.process.forks import POSTPONED
 from polysched.runtime.caching.cache import cached, private_folder, tolerating_failure

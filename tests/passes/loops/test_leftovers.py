@@ -8,7 +8,7 @@ import pytest
 
 import polysched as ps
 from polysched.analysis.progressions import Lane
-from polysched.lower.gpu.lanes import _for_all
+from polysched.lower.gpu.isolation import _for_all
 from polysched.testing import assert_agrees
 from tests.support.programs import diagonal, increment
 

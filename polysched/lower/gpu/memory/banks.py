@@ -10,7 +10,7 @@ from itertools import islice, product
 from math import gcd, prod
 
 from polysched.analysis.progressions import Lane
-from polysched.lower.gpu.layout import WARP
+from polysched.lower.gpu.thread_mapping import WARP
 from polysched.lower.lowered import Item, works
 from polysched.model.arrays import VECTOR_BYTES, Array, dense_strides
 from polysched.model.index import ONE, ZERO, Index

@@ -15,7 +15,7 @@ Run = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class View:
+class CollapsedView:
     """`original` with one axis for each of `runs`, which lists some of its axes, slowest first.
 
     A tile of `x[c, f // W, f % W]` is no box. In the view it is one, of `x[c, f]`.
@@ -43,14 +43,14 @@ class View:
         return Element(self.original.dtype, self.original.name, tuple(dims[n] for n in sorted(dims)), guard)
 
 
-def view_for(array: Array, elements: Sequence[Element | None]) -> View:
+def view_for(array: Array, elements: Sequence[Element | None]) -> CollapsedView:
     """The view in which the subscripts of `elements` need no division, as far as merging axes can give that."""
     order, runs = array.memory_order, []
     while order:
         candidates = (tuple(order[-length:]) for length in range(2, len(order) + 1))
         runs.append(next((run for run in candidates if _simplifies(array, run, elements)), (order[-1],)))
         order = order[: -len(runs[-1])]
-    return View(array, tuple(sorted(runs)))
+    return CollapsedView(array, tuple(sorted(runs)))
 
 
 def _simplifies(array: Array, run: Run, elements: Sequence[Element | None]) -> bool:

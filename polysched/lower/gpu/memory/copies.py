@@ -9,9 +9,9 @@ import islpy as isl
 
 from polysched.analysis.alignment import alignment
 from polysched.analysis.progressions import Lane
-from polysched.lower.gpu.memory.buffer_scope import Reach
-from polysched.lower.gpu.memory.footprints import Buffer
-from polysched.lower.lowered import Item, Repeat, Work, box, numbered
+from polysched.lower.gpu.memory.buffer_scope import BufferScope
+from polysched.lower.gpu.memory.footprints import PromotedBuffer
+from polysched.lower.lowered import Item, SerialLoop, Work, box, numbered
 from polysched.model.affine import from_set, to_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less
@@ -25,22 +25,24 @@ UNROLLED_ROUNDS = 16
 VECTORS_IN_FLIGHT = 8
 
 
-def copy(reach: Reach, array: Array, buffer: Buffer, elements: isl.Set, *, stores: bool, whole_box: bool) -> Item:
+def copy(
+    scope: BufferScope, array: Array, buffer: PromotedBuffer, elements: isl.Set, *, stores: bool, whole_box: bool
+) -> Item:
     """Work that moves `elements`, or all of the box that lies in the array, between the array and the buffer.
 
     Consecutive threads take consecutive vectors, in as many rounds as the box needs. A vector is as wide as alignment
     allows, unless that would leave most threads with none.
     """
-    sizes, own = reach.layout.state.sizes, tuple(reach.lanes[variable] for variable in reach.own_lanes)
-    dims = [dim for axis in reach.sharing for dim in axis.dims]
+    sizes, own = scope.mapping.state.sizes, tuple(scope.lanes[variable] for variable in scope.own_lanes)
+    dims = [dim for axis in scope.sharing for dim in axis.dims]
     threads = [(variable, extent.constant if extent.is_constant else 1) for variable, extent in dims]
     size = prod(span.extent.constant for span in buffer.spans)
     share = max(-(-size // prod(extent for _, extent in threads)), 1)
     widest = 1 if any(lane.vector for lane in own) else _width(buffer, sizes.ranges)
     width = min(widest, 1 << (share - 1).bit_length())
     rounds = -(-share // width)
-    turn = Lane(reach.layout.variable("round"), rounds, False, "")
-    vector = [Lane(reach.layout.variable("lane"), width, True, "")] if width > 1 else []
+    turn = Lane(scope.mapping.variable("round"), rounds, False, "")
+    vector = [Lane(scope.mapping.variable("lane"), width, True, "")] if width > 1 else []
     counters = [(turn.variable, rounds), *threads, *((lane.variable, lane.extent) for lane in vector)]
     number, ranges = numbered(counters)
 
@@ -54,10 +56,10 @@ def copy(reach: Reach, array: Array, buffer: Buffer, elements: isl.Set, *, store
     if at_once:
         return Work((body,), where, (*own, turn, *vector))
     work = Work((body,), where.intersect(to_sizes(in_box)), (*own, *vector))
-    return Repeat(turn.variable, (work,), unroll=rounds <= UNROLLED_ROUNDS)
+    return SerialLoop(turn.variable, (work,), unroll=rounds <= UNROLLED_ROUNDS)
 
 
-def _width(buffer: Buffer, ranges: Ranges) -> int:
+def _width(buffer: PromotedBuffer, ranges: Ranges) -> int:
     """The most elements to a vector for which the box falls into aligned vectors."""
     array, run, gaps = buffer.view.array, 1, list[Index]()
     for position in reversed(array.memory_order):
@@ -71,7 +73,7 @@ def _width(buffer: Buffer, ranges: Ranges) -> int:
     return alignment(array, corner, ranges, gcd(VECTOR_BYTES // array.dtype.itemsize, run), gaps)
 
 
-def _subscripts(buffer: Buffer, number: Index, ranges: Ranges) -> list[Index]:
+def _subscripts(buffer: PromotedBuffer, number: Index, ranges: Ranges) -> list[Index]:
     """The element of the box that has this number, in the order of memory."""
     subscripts = [span.first for span in buffer.spans]
     order = [position for position in buffer.view.array.memory_order if buffer.spans[position].extent != ONE]
@@ -83,7 +85,9 @@ def _subscripts(buffer: Buffer, number: Index, ranges: Ranges) -> list[Index]:
     return subscripts
 
 
-def _wanted(buffer: Buffer, subscripts: Sequence[Index], elements: isl.Set, sizes: Sizes, whole_box: bool) -> Index:
+def _wanted(
+    buffer: PromotedBuffer, subscripts: Sequence[Index], elements: isl.Set, sizes: Sizes, whole_box: bool
+) -> Index:
     """The condition that an element of the box is to be moved."""
     names = [f"@{position}" for position in range(len(subscripts))]
     points = list(zip(map(index, names), buffer.spans, buffer.view.array.shape, strict=True))

@@ -11,7 +11,7 @@ import islpy as isl
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.spans import Span, axis, constant_span, without
-from polysched.lower.gpu.memory.collapsed_axes import View, view_for
+from polysched.lower.gpu.memory.collapsed_axes import CollapsedView, view_for
 from polysched.lower.lowered import Item, Work, over, with_works, works
 from polysched.model.affine import to_function
 from polysched.model.arrays import Array, Scope, dense_strides
@@ -23,21 +23,21 @@ from polysched.polyhedra.sets import SET, constant_bounds, union
 
 
 @dataclass(frozen=True, eq=False)
-class Use:
+class ArrayReference:
     """An access by a piece of work. `footprint` holds what one copy of the buffer must have for it, in `view`."""
 
     work: Work
     access: Access
     footprint: isl.Set
     exact: bool
-    view: View
+    view: CollapsedView
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class ReferenceGroup:
     """Uses of one array that share a buffer. `spans` box their footprints, or are None if no constant box does."""
 
-    uses: tuple[Use, ...]
+    uses: tuple[ArrayReference, ...]
     footprint: isl.Set
     spans: tuple[Span, ...] | None
 
@@ -51,13 +51,13 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Buffer:
+class PromotedBuffer:
     """`array` holds a box of `view`: its axes are `copies`, one for each value of a variable, then the box's."""
 
     array: Array
     copies: tuple[str, ...]
     spans: tuple[Span, ...]
-    view: View
+    view: CollapsedView
 
     def element(self, original: Element) -> Element:
         subscripts = (
@@ -72,18 +72,20 @@ def as_statement(body: Body, where: isl.Set) -> Statement:
     return Statement("W", (), over(where, "W", ()), body)
 
 
-def uses_of(items: Iterable[Item], array: Array, spanned: Sequence[str]) -> list[Use]:
+def uses_of(items: Iterable[Item], array: Array, spanned: Sequence[str]) -> list[ArrayReference]:
     """Every access to `array`, with what it touches for all values of the `spanned` variables."""
     statements = [(work, as_statement(work.bodies[0], work.where)) for work, _ in works(items)]
     made = [(work, s, access) for work, s in statements for access in s.accesses if access.array == array.name]
     view, found = view_for(array, [access.element for *_, access in made]), []
     for work, statement, access in made:
         touched = touch(statement, replace(access, element=access.element and view.element(access.element)), view.array)
-        found.append(Use(work, access, without(touched.relation.range(), spanned).coalesce(), touched.exact, view))
+        found.append(
+            ArrayReference(work, access, without(touched.relation.range(), spanned).coalesce(), touched.exact, view)
+        )
     return found
 
 
-def boxed(uses: Sequence[Use], sizes: Sizes) -> Group:
+def boxed(uses: Sequence[ArrayReference], sizes: Sizes) -> ReferenceGroup:
     footprint = union(use.footprint for use in uses)
     seen = [use.view.element(use.access.element) for use in uses if use.access.element]
     spans = []
@@ -92,9 +94,9 @@ def boxed(uses: Sequence[Use], sizes: Sizes) -> Group:
         span = constant_span(values) or constant_span(sizes.given(values))
         by_data = any(isinstance(element.subscripts[position], Expression) for element in seen)
         if span is None or (by_data and (span.first, span.stride) != (ZERO, 1)):
-            return Group(tuple(uses), footprint, None)
+            return ReferenceGroup(tuple(uses), footprint, None)
         spans.append(span if by_data else _tightened(span, values))
-    return Group(tuple(uses), footprint, tuple(spans))
+    return ReferenceGroup(tuple(uses), footprint, tuple(spans))
 
 
 def _tightened(span: Span, values: isl.Set) -> Span:
@@ -106,9 +108,9 @@ def _tightened(span: Span, values: isl.Set) -> Span:
     return Span(span.first + slack * span.stride, span.stride, span.extent - slack)
 
 
-def grouped(uses: Sequence[Use], sizes: Sizes) -> list[Group]:
+def grouped(uses: Sequence[ArrayReference], sizes: Sizes) -> list[ReferenceGroup]:
     """Uses share a buffer if they must, since one writes what the other touches, or if that takes no more room."""
-    alike: dict[str, list[Use]] = {}
+    alike: dict[str, list[ArrayReference]] = {}
     for use in uses:
         alike.setdefault(str(use.footprint), []).append(use)
     groups = [boxed(same, sizes) for same in alike.values()]
@@ -124,19 +126,21 @@ def grouped(uses: Sequence[Use], sizes: Sizes) -> list[Group]:
             return groups
 
 
-def buffer_for(group: Group, array: Array, name: str, scope: Scope, copies: Mapping[str, int]) -> Buffer:
+def buffer_for(
+    group: ReferenceGroup, array: Array, name: str, scope: Scope, copies: Mapping[str, int]
+) -> PromotedBuffer:
     """A dense buffer, laid out in the array's own order."""
     assert group.spans is not None
     shape = (*map(index, copies.values()), *(span.extent for span in group.spans))
     view = group.uses[0].view
     order = [*range(len(copies)), *(len(copies) + position for position in view.array.memory_order)]
     held = Array(name, array.dtype, shape, dense_strides(shape, order), "temporary", scope=scope)
-    return Buffer(held, tuple(copies), group.spans, view)
+    return PromotedBuffer(held, tuple(copies), group.spans, view)
 
 
-def redirected(items: Iterable[Item], buffers: Mapping[Group, Buffer]) -> tuple[Item, ...]:
+def redirected(items: Iterable[Item], buffers: Mapping[ReferenceGroup, PromotedBuffer]) -> tuple[Item, ...]:
     """`items` with each use of each group going to its buffer."""
-    homes: dict[Work, dict[tuple[str, object, Index], Buffer]] = {}
+    homes: dict[Work, dict[tuple[str, object, Index], PromotedBuffer]] = {}
     for group, buffer in buffers.items():
         for use in group.uses:
             assert use.access.element is not None

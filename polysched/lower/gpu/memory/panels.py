@@ -18,8 +18,8 @@ from polysched.analysis.contractions import shared_parts
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import Span, without
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.layout import WARP, Layout
-from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
 from polysched.lower.lowered import Item, Work, box, numbered, with_works, works
 from polysched.model.affine import from_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES, Array
@@ -62,13 +62,13 @@ class _Axis:
         return self.span.extent.constant
 
 
-def packed(items: Sequence[Item], mark: Mark, layout: Layout, storage: Storage) -> tuple[Item, ...]:
+def packed(items: Sequence[Item], mark: Mark, mapping: ThreadMapping, allocator: Allocator) -> tuple[Item, ...]:
     """`items` on panels, after the work that fills those."""
-    state, packer = layout.state, _Packer(items, layout, storage)
+    state, packer = mapping.state, _Packer(items, mapping, allocator)
     for place in state.places_under(mark):
         statement = state.statements[place.leaf.statement]
         if isinstance(statement.body, Assign) and not state.sizes.given(place.leaf.instances).is_empty():
-            packer.add(statement, place.leaf.instances, *layout.in_variables(place), layout.lanes[place])
+            packer.add(statement, place.leaf.instances, *mapping.in_variables(place), mapping.lanes[place])
     if not packer.fills:
         raise IllegalSchedule(
             "finds no operand that threads or lanes have in common, and that the kernel only reads",
@@ -78,10 +78,10 @@ def packed(items: Sequence[Item], mark: Mark, layout: Layout, storage: Storage) 
 
 
 class _Packer:
-    def __init__(self, items: Sequence[Item], layout: Layout, storage: Storage) -> None:
-        self.items, self.layout, self.storage = tuple(items), layout, storage
-        self.state, self.fills = layout.state, list[Work]()
-        self.threads = layout.thread_extents("fill a panel")
+    def __init__(self, items: Sequence[Item], mapping: ThreadMapping, allocator: Allocator) -> None:
+        self.items, self.mapping, self.allocator = tuple(items), mapping, allocator
+        self.state, self.fills = mapping.state, list[Work]()
+        self.threads = mapping.thread_extents("fill a panel")
         self.serial = {loop.variable for _, loops in works(items) for loop in loops}
 
     def add(
@@ -102,7 +102,7 @@ class _Packer:
             """It changes in the loop, and is the same along an iterator that threads share out."""
             return bool(used & moving and shared_out - used)
 
-        for operand in shared_parts(self.state, statement.body.value, self.layout.written, is_shared):
+        for operand in shared_parts(self.state, statement.body.value, self.mapping.written, is_shared):
             own = substitute(operand, at)
             users = [w for w, _ in works(self.items) if w.where.is_equal(where) and own in _values(w)]
             if not users:
@@ -111,8 +111,8 @@ class _Packer:
             axes = [self._axis(name, at[name], spanned, ranges) for name in used if name in moving]
             axes.sort(key=lambda axis: not axis.is_serial)
             name = f"{_loads(operand)[0].array}.panel"
-            panel = self.storage.dense(name, operand.dtype, [axis.extent for axis in axes], "shared")
-            self.storage.panels.add(panel.name)
+            panel = self.allocator.dense(name, operand.dtype, [axis.extent for axis in axes], "shared")
+            self.allocator.panels.add(panel.name)
             needed = _projected(instances, statement.iterators, used)
             self.fills.append(self._fill(panel, operand, axes, {x: at[x] for x in used}, needed, uniform))
             element = Element(panel.dtype, panel.name, tuple(axis.position for axis in axes))
@@ -184,12 +184,12 @@ class _Packer:
         for axis, slot, count in zip(order, slots, counts, strict=True):
             position, below = ranges.simplify(ranges.simplify(number // below) % count), below * count
             if slot > count:
-                lanes.append(Lane(self.layout.variable("round"), slot // count, False, ""))
+                lanes.append(Lane(self.mapping.variable("round"), slot // count, False, ""))
                 position += index(lanes[-1].variable) * count
             positions[axis.iterator] = position
         lanes.reverse()
         if width > 1:
-            lanes.append(Lane(self.layout.variable("lane"), width, True, ""))
+            lanes.append(Lane(self.mapping.variable("lane"), width, True, ""))
             positions[order[0].iterator] = positions[order[0].iterator] * width + index(lanes[-1].variable)
         return positions, tuple(lanes), ranges.simplify(less(number, below))
 
@@ -201,8 +201,8 @@ class _Packer:
         along = next((lane for lane in own if lane.extent > 1 and last.slope(lane.variable) == ONE), None)
         if along and not any(lane.vector for lane in own):
             lanes = (*(lane for lane in own if lane is not along), replace(along, vector=True))
-            held = self.storage.by_lanes(f"{self.storage.origins[element.array]}.fragment", element.dtype, lanes)
-            self.storage.panels.add(held.array)
+            held = self.allocator.by_lanes(f"{self.allocator.origins[element.array]}.fragment", element.dtype, lanes)
+            self.allocator.panels.add(held.array)
             anyone = without(work.where, [*self.threads, *(lane.variable for lane in work.lanes)])
             everyone = anyone.intersect(box([*self.threads.items(), *((x.variable, x.extent) for x in lanes)]))
             ahead, element = [Work((Assign(held, element),), everyone.coalesce(), lanes)], held

@@ -12,14 +12,23 @@ from polysched.analysis.liveness import private_loops, users
 from polysched.analysis.progressions import Lane
 from polysched.analysis.witness import refusal
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.layout import Layout
-from polysched.lower.gpu.memory import fronts
-from polysched.lower.gpu.memory.buffer_scope import Reach
+from polysched.lower.gpu.memory import wavefront_copies as fronts
+from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.memory.buffer_scope import BufferScope
 from polysched.lower.gpu.memory.copies import copy
-from polysched.lower.gpu.memory.footprints import Buffer, Group, Use, boxed, buffer_for, grouped, redirected, uses_of
-from polysched.lower.gpu.memory.registers import Holder
-from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.gpu.memory.footprints import (
+    ArrayReference,
+    PromotedBuffer,
+    ReferenceGroup,
+    boxed,
+    buffer_for,
+    grouped,
+    redirected,
+    uses_of,
+)
+from polysched.lower.gpu.memory.registers import RegisterPromoter
 from polysched.lower.gpu.memory.windows import windowed
+from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, Items, box, with_works, works
 from polysched.model.arrays import Array
 from polysched.model.marks import Stage
@@ -32,12 +41,12 @@ SMALL = 64
 
 
 class Promoter:
-    """Fills the `storage` of one kernel. Registers are tried lane by lane first, and else as a box like any buffer."""
+    """Makes the buffers of one kernel. Registers are tried lane by lane first, and else as a box like any buffer."""
 
-    def __init__(self, layout: Layout) -> None:
-        self.layout, self.state = layout, layout.state
-        self.storage = Storage(self.state)
-        self.holder = Holder(layout, self.storage)
+    def __init__(self, mapping: ThreadMapping) -> None:
+        self.mapping, self.state = mapping, mapping.state
+        self.allocator = Allocator(self.state)
+        self.registers = RegisterPromoter(mapping, self.allocator)
         self.staged: set[str] = set()
 
     def stage(self, items: Items, mark: Mark, label: Stage) -> Items:
@@ -52,14 +61,14 @@ class Promoter:
         if label.scope == "register":
             most = state.device.registers_per_thread
             if (
-                held := self.holder.contracted(items, array, most)
+                held := self.registers.contracted(items, array, most)
                 if stays and not again
-                else self.holder.staged(items, mark, array)
+                else self.registers.staged(items, mark, array)
             ):
                 return held
         if VIRTUAL not in SPANNED[label.scope]:
             items = self._with_virtual_lanes(items, array, places[0].loops_above(mark))
-        scope = Reach(self.layout, items, places[0].loops_above(mark), label.scope)
+        scope = BufferScope(self.mapping, items, places[0].loops_above(mark), label.scope)
         uses = uses_of(items, array, scope.spanned)
         if not uses:
             return items
@@ -67,7 +76,7 @@ class Promoter:
             raise IllegalSchedule(f"cannot stage {array.name}, which opaque C reaches by a pointer", array=array.name)
         if array.overlap is not None and array.storage in state.writes:
             raise IllegalSchedule(f"cannot stage {array.name}, which overlaps another argument", array=array.name)
-        if found := self.layout.crossing(edges(state, places, array.storage), scope.outer, scope.private):
+        if found := self.mapping.crossing(edges(state, places, array.storage), scope.outer, scope.private):
             why = f"has another copy of {array.name}, since {label.scope} storage is not shared between the two"
             raise refusal([state], found[0].dependence, found[1], "breaks", why)
         buffers = {}
@@ -99,18 +108,18 @@ class Promoter:
     def contract(self, items: Items, array: Array) -> Items:
         """`items` with a temporary in registers, if each thread reads only what it wrote, and needs few at a time."""
         places = users(self.state, array.name)
-        if array.name in self.staged or any(place not in self.layout.values for place in places):
+        if array.name in self.staged or any(place not in self.mapping.values for place in places):
             return items
-        if held := self.holder.contracted(items, array, SMALL):
+        if held := self.registers.contracted(items, array, SMALL):
             return held
         outer = private_loops(self.state, array.name)
-        if len(outer) < len(self.layout.region.host):
+        if len(outer) < len(self.mapping.region.host):
             return items
-        if self.layout.thread_variables and (held := windowed(items, array, self.layout, self.storage)):
+        if self.mapping.thread_variables and (held := windowed(items, array, self.mapping, self.allocator)):
             return held
-        scope = Reach(self.layout, items, outer, "register")
+        scope = BufferScope(self.mapping, items, outer, "register")
         flows = [edge for edge in edges(self.state, places, array.name) if edge.dependence.kind == "flow"]
-        if self.layout.crossing(flows, outer, scope.private):
+        if self.mapping.crossing(flows, outer, scope.private):
             return items
         items = self._with_virtual_lanes(items, array, outer)
         uses = uses_of(items, array, scope.spanned)
@@ -121,17 +130,17 @@ class Promoter:
             return items
         return redirected(items, {group: self._buffer(group, array, scope, name=f"{array.name}.")})
 
-    def _buffer(self, group: Group, array: Array, scope: Reach, name: str = "") -> Buffer:
-        name = self.storage.name(name or f"{array.name}.{scope.name}")
+    def _buffer(self, group: ReferenceGroup, array: Array, scope: BufferScope, name: str = "") -> PromotedBuffer:
+        name = self.allocator.name(name or f"{array.name}.{scope.name}")
         buffer = buffer_for(group, array, name, scope.name, scope.copies(group.uses))
-        self.storage.add(buffer.array, array.name)
+        self.allocator.add(buffer.array, array.name)
         return buffer
 
     def _with_virtual_lanes(self, items: Items, array: Array, outer: Sequence[Loop]) -> Items:
         """Registers and warps have a box for each virtual thread and `outer` lane. Work with none uses the first."""
         vectors = {loop.name for loop in outer if loop.vector}
         around = (lane.variable for work, _ in works(items) for lane in work.lanes if lane.loop in vectors)
-        new, names = {}, dict.fromkeys([*self.layout.virtual, *around])
+        new, names = {}, dict.fromkeys([*self.mapping.virtual, *around])
         for work, _ in works(items):
             missing = [name for name in names if name not in (lane.variable for lane in work.lanes)]
             if missing and any(access.array == array.name for access in accesses_of(work.bodies[0])):
@@ -149,7 +158,7 @@ def _check_nesting(mark: Mark, label: Stage) -> None:
             raise IllegalSchedule(reason, detail="Stage in the wider scope further out.", array=label.array)
 
 
-def _read_first(items: Items, uses: Sequence[Use]) -> isl.Set:
+def _read_first(items: Items, uses: Sequence[ArrayReference]) -> isl.Set:
     """The elements whose old value may be needed: all that are read, or may be written, before a certain write."""
     needed = written = isl.Set.empty(uses[0].footprint.get_space())
     for item in items:

@@ -16,8 +16,8 @@ from polysched.analysis.dependences import edges
 from polysched.analysis.liveness import users
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import without
-from polysched.lower.gpu.layout import Layout
-from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Items, Work, box, with_works, works
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element, Expression, rewrite, substitute
@@ -42,9 +42,9 @@ class _Slot:
         return prod(lane.extent for lane in self.lanes)
 
 
-class Holder:
-    def __init__(self, layout: Layout, storage: Storage) -> None:
-        self.layout, self.storage, self.state = layout, storage, layout.state
+class RegisterPromoter:
+    def __init__(self, mapping: ThreadMapping, allocator: Allocator) -> None:
+        self.mapping, self.allocator, self.state = mapping, allocator, mapping.state
 
     def contracted(self, items: Items, array: Array, most: int) -> Items | None:
         """`items` with a temporary in at most `most` registers, if no value passes between threads or launches."""
@@ -57,9 +57,9 @@ class Holder:
         if any(loops[:depth] != around[:depth] for work, loops in works(items) if work in slot.users):
             return None
         copies = self._replicas(slot)
-        apart = [*self.layout.host, *(loop.variable for loop in around[:depth]), *self._private(slot, copies)]
+        apart = [*self.mapping.host, *(loop.variable for loop in around[:depth]), *self._private(slot, copies)]
         flows = (e for e in edges(self.state, users(self.state, array.name), array.name) if e.dependence.kind == "flow")
-        if self.layout.crossing(flows, (), apart):
+        if self.mapping.crossing(flows, (), apart):
             return None
         return self._redirected(items, {slot.element: self._register(slot, "", copies)}, slot.writers, copies)
 
@@ -95,7 +95,7 @@ class Holder:
         )
         copies, places = copies if replaced else frozenset(), self.state.places_under(mark)
         links = edges(self.state, places, array)
-        if self.layout.crossing(links, places[0].loops_above(mark), self._private(slot, copies)):
+        if self.mapping.crossing(links, places[0].loops_above(mark), self._private(slot, copies)):
             return None
         register = self._register(slot, "register", copies)
         load = [] if replaced else [_copy(register, slot.element, slot, slot.users, inner)]
@@ -103,18 +103,18 @@ class Holder:
         return (*load, *self._redirected(items, {slot.element: register}, slot.writers, copies), store)
 
     def _register(self, slot: _Slot, purpose: str, copies: frozenset[str] = frozenset()) -> Element:
-        register = self.storage.by_lanes(f"{slot.element.array}.{purpose}", slot.element.dtype, slot.lanes)
-        self.storage.replicated[register.array] = copies
+        register = self.allocator.by_lanes(f"{slot.element.array}.{purpose}", slot.element.dtype, slot.lanes)
+        self.allocator.replicated[register.array] = copies
         return register
 
     def _private(self, slot: _Slot, copies: frozenset[str]) -> list[str]:
         """The variables of which each value has a register of its own, with a value of its own."""
-        threads = (name for name in self.layout.thread_variables if name not in copies)
-        return [*self.layout.block_variables, *threads, *(lane.variable for lane in slot.lanes)]
+        threads = (name for name in self.mapping.thread_variables if name not in copies)
+        return [*self.mapping.block_variables, *threads, *(lane.variable for lane in slot.lanes)]
 
     def _idle(self, pieces: Iterable[Work]) -> list[str]:
         """The thread variables at whose first value alone all of `pieces` run."""
-        names = self.layout.thread_variables
+        names = self.mapping.thread_variables
         for work in pieces:
             names = [name for name in names if work.where.is_subset(box([(name, 1)]))]
         return names
@@ -124,8 +124,8 @@ class Holder:
         copies = frozenset(self._idle(slot.writers) if slot.writers else ()) - slot.variables
         for work in slot.writers:
             for name in {access.array for access in accesses_of(work.bodies[0])} - {slot.element.array}:
-                if name not in self.state.arrays or self.state.arrays[name].storage in self.layout.written:
-                    copies &= self.storage.replicated.get(name, frozenset())
+                if name not in self.state.arrays or self.state.arrays[name].storage in self.mapping.written:
+                    copies &= self.allocator.replicated.get(name, frozenset())
         return copies
 
     def _redirected(
@@ -137,7 +137,7 @@ class Holder:
     ) -> Items:
         """`items` on `registers`, with `writers` running for every value of the thread variables in `copies`."""
         homes = {(element.array, element.subscripts): register for element, register in registers.items()}
-        dims = [dim for axis in self.layout.thread_axes for dim in axis.dims if dim[0] in copies]
+        dims = [dim for axis in self.mapping.thread_axes for dim in axis.dims if dim[0] in copies]
         arrays = {element.array for element in registers}
 
         def change(node: Expression) -> Expression:

@@ -13,9 +13,9 @@ from math import prod
 
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import without
-from polysched.lower.gpu.layout import WARP, Layout
-from polysched.lower.gpu.memory.storage import Storage
-from polysched.lower.lowered import Item, Repeat, Work, box, with_works, works
+from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
+from polysched.lower.lowered import Item, SerialLoop, Work, box, with_works, works
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element, Expression, Shuffle, rewrite
 from polysched.model.index import TRUE, ZERO, Index, at_least, index, less
@@ -55,7 +55,7 @@ class _Read:
     near: int
 
 
-def windowed(items: Items, array: Array, layout: Layout, storage: Storage) -> Items | None:
+def windowed(items: Items, array: Array, mapping: ThreadMapping, allocator: Allocator) -> Items | None:
     """None unless every write is to one element for a thread and a lane, and the reads follow, at fixed offsets."""
     uses = [
         (work, loops, a) for work, loops in works(items) for a in accesses_of(work.bodies[0]) if a.array == array.name
@@ -76,13 +76,13 @@ def windowed(items: Items, array: Array, layout: Layout, storage: Storage) -> It
             return None
         offsets[element] = [distance.constant for distance in distances]
     using = list(dict.fromkeys(work for work, _, _ in uses))
-    axes = _Axes.of(_indices(next(iter(offsets))), writer, using, loops, layout)
+    axes = _Axes.of(_indices(next(iter(offsets))), writer, using, loops, mapping)
     if axes is None or any(d for row in offsets.values() for axis, d in enumerate(row) if axis not in axes.moving):
         return None
     reads = {element: axes.read(row) for element, row in offsets.items()}
     if any(not -axes.rows < read.row <= 0 for read in reads.values()):
         return None
-    return _Window(axes, array, reads, using, layout, storage).applied(items)
+    return _Window(axes, array, reads, using, mapping, allocator).applied(items)
 
 
 def _indices(element: Element) -> list[Index]:
@@ -94,16 +94,16 @@ class _Axes:
     """The array's `streamed` axis moves with the unrolled loop `turn`, which goes through as many `rows`."""
 
     streamed: int | None
-    turn: Repeat | None
+    turn: SerialLoop | None
     rows: int
     far: _Side | None
     near: _Side | None
 
     @staticmethod
     def of(
-        target: Sequence[Index], writer: Work, using: list[Work], loops: Sequence[Repeat], layout: Layout
+        target: Sequence[Index], writer: Work, using: list[Work], loops: Sequence[SerialLoop], mapping: ThreadMapping
     ) -> _Axes | None:
-        dims = [dim for axis in layout.thread_axes for dim in axis.dims]
+        dims = [dim for axis in mapping.thread_axes for dim in axis.dims]
         if not all(extent.is_constant for _, extent in dims) or len(loops) > 2:
             return None
         threads, lanes = (
@@ -172,21 +172,21 @@ class _Window:
         array: Array,
         offsets: dict[Element, _Read],
         using: list[Work],
-        layout: Layout,
-        storage: Storage,
+        mapping: ThreadMapping,
+        allocator: Allocator,
     ) -> None:
-        self.axes, self.array, self.offsets, self.using, self.storage = axes, array, offsets, using, storage
+        self.axes, self.array, self.offsets, self.using, self.allocator = axes, array, offsets, using, allocator
         self.reads = list(dict.fromkeys(offsets.values()))
         self.far, self.near = (side or _Side(0, "", 1, None) for side in (axes.far, axes.near))
         self.cells = [
             range(min(0, *distances), side.size + max(0, *distances))
             for side, distances in ((self.far, [r.far for r in self.reads]), (self.near, [r.near for r in self.reads]))
         ]
-        self.registers = storage.dense(f"{array.name}.", array.dtype, [axes.rows, *map(len, self.cells)], "register")
-        storage.rolling.add(self.registers.name)
-        own = [*layout.thread_variables, *(lane.variable for work in using for lane in work.lanes)]
+        self.registers = allocator.dense(f"{array.name}.", array.dtype, [axes.rows, *map(len, self.cells)], "register")
+        allocator.rolling.add(self.registers.name)
+        own = [*mapping.thread_variables, *(lane.variable for work in using for lane in work.lanes)]
         self.uniform = one_piece(union(without(work.where, own) for work in using))
-        self.everyone = self.uniform.intersect(box(dim for axis in layout.thread_axes for dim in axis.dims))
+        self.everyone = self.uniform.intersect(box(dim for axis in mapping.thread_axes for dim in axis.dims))
 
     def applied(self, items: Items) -> Items:
         def change(node: Expression) -> Expression:
@@ -224,23 +224,23 @@ class _Window:
         posted = sorted({cell % far.size for cell in halo})
         if not halo:
             return [], []
-        board = self.storage.dense(
+        scratch = self.allocator.dense(
             f"{self.array.name}.edges", self.array.dtype, [far.threads, len(posted), near.threads * near.size], "shared"
         )
         column = (index(near.thread) * near.size if near.thread else ZERO) + near.position
         lanes = (near.lane,) if near.lane else ()
         where = self.everyone.intersect(box((lane.variable, lane.extent) for lane in lanes))
 
-        def on_board(cell: int) -> Element:
+        def in_scratch(cell: int) -> Element:
             thread = index(far.thread) + cell // far.size
             guard = at_least(thread, 0) if cell < 0 else less(thread, far.threads) if cell >= far.size else TRUE
-            return Element(board.dtype, board.name, (thread, index(posted.index(cell % far.size)), column), guard)
+            return Element(scratch.dtype, scratch.name, (thread, index(posted.index(cell % far.size)), column), guard)
 
         posts = [
-            Work((Assign(on_board(cell), self._register(row, cell, near.position)),), where, lanes) for cell in posted
+            Work((Assign(in_scratch(cell), self._register(row, cell, near.position)),), where, lanes) for cell in posted
         ]
         return posts, [
-            Work((Assign(self._register(row, cell, near.position), on_board(cell)),), where, lanes) for cell in halo
+            Work((Assign(self._register(row, cell, near.position), in_scratch(cell)),), where, lanes) for cell in halo
         ]
 
     def _shuffles(self) -> Iterator[Work]:

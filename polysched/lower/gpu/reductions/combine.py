@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from polysched.analysis.accumulation import Accumulation, accumulation
 from polysched.analysis.folds import Operator
 from polysched.analysis.spans import is_longer
-from polysched.lower.gpu.layout import WARP
 from polysched.lower.gpu.reductions.scan import may_scan, scanned
-from polysched.lower.gpu.reductions.team import Team
-from polysched.lower.lowered import Item, Repeat, Work, with_works
+from polysched.lower.gpu.reductions.thread_group import ThreadGroup
+from polysched.lower.gpu.thread_mapping import WARP
+from polysched.lower.lowered import Item, SerialLoop, Work, with_works
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element, Shuffle
 from polysched.model.index import ZERO, all_of, equal, index
@@ -32,54 +32,54 @@ class Share:
     works: list[Work]
 
 
-def combined(items: Sequence[Item], team: Team, arrays: Sequence[str]) -> tuple[Item, ...]:
+def combined(items: Sequence[Item], group: ThreadGroup, arrays: Sequence[str]) -> tuple[Item, ...]:
     """`items` with their updates of `arrays` going to registers, and the work that folds those into the arrays.
 
     Lanes of a warp combine by butterfly shuffles, and warps through shared memory, always in the same order. Every
     thread of the team ends up with the total. A product of floats is taken in order, as a scan is, if the loops allow.
     """
-    found = {array: accumulation(team.layout.state, team.mark, array) for array in arrays}
+    found = {array: accumulation(group.mapping.state, group.mark, array) for array in arrays}
     for array, one in found.items():
-        if one.keeps_order and len(list(team.updates(items, [array]))) == 1 and may_scan(team):
-            items, arrays = scanned(items, team, array), [other for other in arrays if other != array]
+        if one.keeps_order and len(list(group.updates(items, [array]))) == 1 and may_scan(group):
+            items, arrays = scanned(items, group, array), [other for other in arrays if other != array]
 
     shares: dict[Element, Share] = {}
     new: dict[Work, list[Work]] = {}
-    for work, update in team.updates(items, arrays):
-        if _needs_width(team, found[update.target.array]):
+    for work, update in group.updates(items, arrays):
+        if _needs_width(group, found[update.target.array]):
             update = update.widened().out_of_order()
         if update.target not in shares:
-            partial = team.register(f"{update.target.array}.share", update.operator.dtype, team.outer_lanes(work))
+            partial = group.register(f"{update.target.array}.share", update.operator.dtype, group.outer_lanes(work))
             shares[update.target] = Share(update.target, update.operator, partial, [])
         share = shares[update.target]
         share.works.append(work)
         new[work] = [replace(work, bodies=(update.operator.into(share.partial, update.term),))]
 
-    shuffled = _shuffled(team)
-    masks = [team.strides[name] << bit for name, count in shuffled.items() for bit in range(count.bit_length() - 1)]
+    shuffled = _shuffled(group)
+    masks = [group.strides[name] << bit for name, count in shuffled.items() for bit in range(count.bit_length() - 1)]
     before, exchanges, posts, after = list[Item](), list[Item](), list[Item](), list[Item]()
     for share in shares.values():
-        partial, operator, lanes = share.partial, share.operator, team.outer_lanes(share.works[0])
-        everyone = team.everyone(share.works)
+        partial, operator, lanes = share.partial, share.operator, group.outer_lanes(share.works[0])
+        everyone = group.everyone(share.works)
         start = Work((Assign(partial, operator.neutral),), everyone, lanes)
         before.append(start)
         for mask in reversed(masks):
             other = Shuffle(partial.dtype, "xor", partial, mask, WARP)
-            exchanges.append(Work((operator.into(partial, other),), team.uniform(share.works), lanes))
-        if any(count < team.extents[name] for name, count in shuffled.items()):
-            post, gather = _through_shared(team, share, shuffled)
+            exchanges.append(Work((operator.into(partial, other),), group.uniform(share.works), lanes))
+        if any(count < group.extents[name] for name, count in shuffled.items()):
+            post, gather = _through_shared(group, share, shuffled)
             posts.append(post)
             after += [start, gather]
-        after.append(Work((operator.into(share.target, partial),), team.leader(share.works), lanes))
+        after.append(Work((operator.into(share.target, partial),), group.leader(share.works), lanes))
     return (*before, *with_works(items, new), *exchanges, *posts, *after)
 
 
-def _needs_width(team: Team, found: Accumulation) -> bool:
+def _needs_width(group: ThreadGroup, found: Accumulation) -> bool:
     """Whether a thread's share could overflow, or lose many more bits than NumPy's sum does."""
-    state = team.layout.state
+    state = group.mapping.state
     if found.keeps_order:
         return True
-    own = loops(team.mark)
+    own = loops(group.mark)
     return not state.fastmath and any(
         state.statements[place.leaf.statement].run
         and is_longer(state, [x for x in place.loops if x in own and x.binding in (None, VIRTUAL)], LONGEST_SHARE)
@@ -87,31 +87,31 @@ def _needs_width(team: Team, found: Accumulation) -> bool:
     )
 
 
-def _shuffled(team: Team) -> dict[str, int]:
+def _shuffled(group: ThreadGroup) -> dict[str, int]:
     """For each thread variable of the team, how many neighbouring values of it lie in one warp's butterfly."""
     counts = {}
-    for name in team.threads:
-        stride, extent = team.strides[name], team.extents[name]
-        counts[name] = min(extent & -extent, WARP // stride) if team.has_whole_warps and WARP % stride == 0 else 1
+    for name in group.threads:
+        stride, extent = group.strides[name], group.extents[name]
+        counts[name] = min(extent & -extent, WARP // stride) if group.has_whole_warps and WARP % stride == 0 else 1
     return counts
 
 
-def _through_shared(team: Team, share: Share, shuffled: dict[str, int]) -> tuple[Work, Item]:
+def _through_shared(group: ThreadGroup, share: Share, shuffled: dict[str, int]) -> tuple[Work, Item]:
     """The work in which each butterfly posts its result, and the loops in which every thread folds all of those."""
-    lanes, everyone = team.outer_lanes(share.works[0]), team.everyone(share.works)
-    slots = {name: extent // shuffled.get(name, 1) for name, extent in team.extents.items()}
+    lanes, everyone = group.outer_lanes(share.works[0]), group.everyone(share.works)
+    slots = {name: extent // shuffled.get(name, 1) for name, extent in group.extents.items()}
     extents = [*(lane.extent for lane in lanes), *slots.values()]
-    board: Array = team.shared(f"{share.target.array}.warps", share.partial.dtype, extents)
+    scratch: Array = group.shared(f"{share.target.array}.warps", share.partial.dtype, extents)
     own = [index(lane.variable) for lane in lanes]
 
     mine = [index(name) // shuffled.get(name, 1) if count > 1 else ZERO for name, count in slots.items()]
     first = all_of(*(equal(index(name) % count, 0) for name, count in shuffled.items()))
-    post = Assign(Element(board.dtype, board.name, (*own, *mine)), share.partial)
+    post = Assign(Element(scratch.dtype, scratch.name, (*own, *mine)), share.partial)
 
-    counters = {name: team.layout.variable("warp") for name in team.threads if slots[name] > 1}
+    counters = {name: group.mapping.variable("warp") for name in group.threads if slots[name] > 1}
     theirs = [index(counters[name]) if name in counters else slot for name, slot in zip(slots, mine, strict=True)]
-    fold = share.operator.into(share.partial, Element(board.dtype, board.name, (*own, *theirs)))
-    gather: Item = Work((fold,), team.counting(everyone, {counters[name]: slots[name] for name in counters}), lanes)
+    fold = share.operator.into(share.partial, Element(scratch.dtype, scratch.name, (*own, *theirs)))
+    gather: Item = Work((fold,), group.counting(everyone, {counters[name]: slots[name] for name in counters}), lanes)
     for counter in reversed(counters.values()):
-        gather = Repeat(counter, (gather,), unroll=True)
-    return Work((post,), team.where(everyone, first), lanes), gather
+        gather = SerialLoop(counter, (gather,), unroll=True)
+    return Work((post,), group.where(everyone, first), lanes), gather

@@ -18,9 +18,9 @@ from polysched.analysis.accumulation import unmarked
 from polysched.analysis.folds import Update, converted
 from polysched.analysis.progressions import Lane
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.layout import WARP
-from polysched.lower.gpu.reductions.team import Team
-from polysched.lower.lowered import Item, Repeat, Work, with_works, works
+from polysched.lower.gpu.reductions.thread_group import ThreadGroup
+from polysched.lower.gpu.thread_mapping import WARP
+from polysched.lower.lowered import Item, SerialLoop, Work, with_works, works
 from polysched.model.dtypes import FLOAT16, FLOAT32, FLOAT64
 from polysched.model.expressions import Apply, Element, Expression, Shuffle, rewrite, where
 from polysched.model.index import ZERO, Index, at_least, equal, index
@@ -30,18 +30,18 @@ from polysched.model.tree import VIRTUAL, Loop, chain, loops
 _ORDER = [None, VIRTUAL, "thread.x", "vector"]
 
 
-def scanned(items: Sequence[Item], team: Team, array: str) -> tuple[Item, ...]:
+def scanned(items: Sequence[Item], group: ThreadGroup, array: str) -> tuple[Item, ...]:
     """`items` with the update of `array` made for all threads and lanes at once, and each reader seeing its prefix."""
-    if not may_scan(team):
+    if not may_scan(group):
         raise IllegalSchedule(
             f"cannot scan {array} with these loops",
             detail="A scan needs a perfect nest of serial loops, then a virtual thread, thread.x and a vector.",
             array=array,
         )
-    ((work, update),) = team.updates(items, [array])
-    if not team.layout.state.fastmath and not _has_room(update):
+    ((work, update),) = group.updates(items, [array])
+    if not group.mapping.state.fastmath and not _has_room(update):
         update = update.widened()
-    scan = _Scan(team, work, update)
+    scan = _Scan(group, work, update)
     running = converted(update.operator.joined(scan.before, scan.run), update.target.dtype)
 
     def change(node: Expression) -> Expression:
@@ -64,18 +64,18 @@ def _has_room(update: Update) -> bool:
     return False
 
 
-def may_scan(team: Team) -> bool:
+def may_scan(group: ThreadGroup) -> bool:
     """Whether the hardware's order, passes to lanes, is the order of the loops."""
 
     def rank(loop: Loop) -> int:
         role = "vector" if loop.vector else loop.binding
         return _ORDER.index(role) if role in _ORDER else -1
 
-    nest = chain(unmarked(team.mark)[1])
+    nest = chain(unmarked(group.mark)[1])
     ranks = [rank(loop) for loop in nest]
-    in_order = ranks == sorted(ranks) and -1 not in ranks and ranks.count(1) < 2 and len(nest) == len(loops(team.mark))
-    count = team.extents[team.threads[0]] if len(team.threads) == 1 else 0
-    return in_order and count > 0 and team.has_whole_warps and not (count % WARP and WARP % count)
+    in_order = ranks == sorted(ranks) and -1 not in ranks and ranks.count(1) < 2 and len(nest) == len(loops(group.mark))
+    count = group.extents[group.threads[0]] if len(group.threads) == 1 else 0
+    return in_order and count > 0 and group.has_whole_warps and not (count % WARP and WARP % count)
 
 
 class _Scan:
@@ -84,37 +84,38 @@ class _Scan:
     If the operator rounds, `run` takes in the earlier threads of its warp, join by join, and `before` only the rest.
     """
 
-    def __init__(self, team: Team, work: Work, update: Update) -> None:
-        self.team, self.work, self.update, self.operator = team, work, update, update.operator
-        self.outer = team.outer_lanes(work)
-        own = [lane for lane in work.lanes if lane.variable in team.inner]
+    def __init__(self, group: ThreadGroup, work: Work, update: Update) -> None:
+        self.group, self.work, self.update, self.operator = group, work, update, update.operator
+        self.outer = group.outer_lanes(work)
+        own = [lane for lane in work.lanes if lane.variable in group.inner]
         self.virtual = tuple(lane for lane in own if not lane.vector)
         self.vector = tuple(lane for lane in own if lane.vector)
         self.runs = (*self.outer, *self.virtual)
         name, dtype = update.target.array, self.operator.dtype
-        self.run = team.storage.by_lanes(f"{name}.run", dtype, (*self.runs, *self.vector))
+        self.run = group.allocator.by_lanes(f"{name}.run", dtype, (*self.runs, *self.vector))
         self.total, self.before, self.earlier = (
-            team.storage.by_lanes(f"{name}.{purpose}", dtype, self.runs) for purpose in ("total", "before", "earlier")
+            group.allocator.by_lanes(f"{name}.{purpose}", dtype, self.runs)
+            for purpose in ("total", "before", "earlier")
         )
-        self.start = team.storage.by_lanes(f"{name}.start", dtype, self.outer)
-        self.carry = team.register(f"{name}.carry", dtype, self.outer)
-        (self.thread,) = team.threads
-        self.width = min(team.extents[self.thread], WARP)
-        self.passes = [variable for variables in team.layout.serial.values() for variable in variables]
+        self.start = group.allocator.by_lanes(f"{name}.start", dtype, self.outer)
+        self.carry = group.register(f"{name}.carry", dtype, self.outer)
+        (self.thread,) = group.threads
+        self.width = min(group.extents[self.thread], WARP)
+        self.passes = [variable for variables in group.mapping.serial.values() for variable in variables]
 
     def opening(self) -> list[Work]:
         """The first thread takes the accumulator's old value, to put it ahead of its first term."""
-        everyone, neutral = self.team.everyone([self.work]), self.operator.neutral
+        everyone, neutral = self.group.everyone([self.work]), self.operator.neutral
         old = Assign(self.start, converted(self.update.target, self.operator.dtype))
         return [
             Work((Assign(self.carry, neutral),), everyone, self.outer),
             Work((Assign(self.start, neutral),), everyone, self.outer),
-            Work((old,), self.team.leader([self.work]), self.outer),
+            Work((old,), self.group.leader([self.work]), self.outer),
         ]
 
     def closing(self) -> Work:
         last = Assign(self.update.target, converted(self.carry, self.update.target.dtype))
-        return Work((last,), self.team.leader([self.work]), self.outer)
+        return Work((last,), self.group.leader([self.work]), self.outer)
 
     def within_threads(self) -> list[Work]:
         first = _at(self.run, {lane.variable: ZERO for lane in (*self.virtual, *self.vector)})
@@ -131,8 +132,8 @@ class _Scan:
     def within_warps(self) -> list[Work]:
         """Each step doubles the number of runs that a thread's `total` covers."""
         total, earlier, joined = self.total, self.earlier, self.operator.joined
-        uniform = self.team.uniform([self.work], self.passes)
-        if self.operator.rounds and not self.team.layout.state.fastmath:
+        uniform = self.group.uniform([self.work], self.passes)
+        if self.operator.rounds and not self.group.mapping.state.fastmath:
             prefix, lanes = self.run, (*self.runs, *self.vector)
         else:
             prefix, lanes = self.before, self.runs
@@ -144,41 +145,41 @@ class _Scan:
                 self._by_all(Assign(prefix, where(is_later, joined(earlier, prefix), prefix)), lanes),
                 self._by_all(Assign(total, where(is_later, joined(earlier, total), total)), self.runs),
             ]
-        if self.width == self.team.extents[self.thread]:
+        if self.width == self.group.extents[self.thread]:
             last = Shuffle(total.dtype, "from", total, self.width - 1, self.width)
             steps.append(Work((Assign(total, last),), uniform, self.runs))
         return steps
 
     def across_warps(self) -> list[Item]:
         """Every thread folds the totals of all warps and virtual threads in order, and notes those before its own."""
-        team, warps = self.team, self.team.extents[self.thread] // self.width
-        counters = {team.layout.variable("run"): lane.extent for lane in self.virtual}
+        group, warps = self.group, self.group.extents[self.thread] // self.width
+        counters = {group.mapping.variable("run"): lane.extent for lane in self.virtual}
         turn = {lane.variable: index(counter) for lane, counter in zip(self.virtual, counters, strict=True)}
         before, total = _at(self.before, turn), _at(self.total, turn)
         ahead = self.operator.joined(self.carry, before)
         posts = []
         if warps > 1:
-            rows = [name for name in team.extents if name != self.thread]
-            extents = [*(lane.extent for lane in self.runs), *map(team.extents.__getitem__, rows), warps]
-            board = team.shared(f"{self.update.target.array}.warps", total.dtype, extents)
+            rows = [name for name in group.extents if name != self.thread]
+            extents = [*(lane.extent for lane in self.runs), *map(group.extents.__getitem__, rows), warps]
+            scratch = group.shared(f"{self.update.target.array}.warps", total.dtype, extents)
             mine = Element(
-                board.dtype, board.name, (*self.total.subscripts, *map(index, rows), index(self.thread) // WARP)
+                scratch.dtype, scratch.name, (*self.total.subscripts, *map(index, rows), index(self.thread) // WARP)
             )
             post = self._by_all(Assign(mine, self.total), self.runs)
-            posts.append(replace(post, where=team.where(post.where, equal(index(self.thread) % WARP, WARP - 1))))
-            counters[warp := team.layout.variable("warp")] = warps
+            posts.append(replace(post, where=group.where(post.where, equal(index(self.thread) % WARP, WARP - 1))))
+            counters[warp := group.mapping.variable("warp")] = warps
             total = _at(replace(mine, subscripts=(*mine.subscripts[:-1], index(warp))), turn)
             ahead = where(equal(index(warp), index(self.thread) // WARP), ahead, before)
         onward = Assign(self.carry, self.operator.joined(self.carry, total))
         folds = (self._by_all(body, self.outer) for body in (Assign(before, ahead), onward))
-        body: tuple[Item, ...] = tuple(replace(fold, where=team.counting(fold.where, counters)) for fold in folds)
+        body: tuple[Item, ...] = tuple(replace(fold, where=group.counting(fold.where, counters)) for fold in folds)
         for counter in reversed(counters):
-            body = (Repeat(counter, body, unroll=True),)
+            body = (SerialLoop(counter, body, unroll=True),)
         return [*posts, *body]
 
     def _by_all(self, body: Assign, lanes: tuple[Lane, ...]) -> Work:
-        extents = {**self.team.extents, **{lane.variable: lane.extent for lane in lanes}}
-        return Work((body,), self.team.counting(self.team.uniform([self.work], self.passes), extents), lanes)
+        extents = {**self.group.extents, **{lane.variable: lane.extent for lane in lanes}}
+        return Work((body,), self.group.counting(self.group.uniform([self.work], self.passes), extents), lanes)
 
 
 def _at(element: Element, values: dict[str, Index]) -> Element:

@@ -10,8 +10,8 @@ import islpy as isl
 from polysched.analysis.alignment import is_aligned, vector_start
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import keeping, without
-from polysched.lower.gpu.memory.storage import Storage
-from polysched.lower.gpu.tensor.product import K, Operand, Product
+from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.tensor.product import K, MatrixOperand, Product
 from polysched.lower.lowered import Work, box, numbered
 from polysched.model.affine import from_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES
@@ -33,15 +33,15 @@ class Filling:
     lands: list[Work]
 
 
-class Tile:
+class OperandTiles:
     """It lies as the operand does in global memory: in lines along `K`, or if it is `transposed`, along its side.
 
     Lines are not padded. Their chunks of 16 bytes are rotated, so that the lines which a warp reads together meet
     different banks.
     """
 
-    def __init__(self, product: Product, operand: Operand, storage: Storage) -> None:
-        self.product, self.operand, self.storage = product, operand, storage
+    def __init__(self, product: Product, operand: MatrixOperand, allocator: Allocator) -> None:
+        self.product, self.operand, self.allocator = product, operand, allocator
         self.dtype, depth = product.instruction.dtype, product.label.depth
         self.chunk = VECTOR_BYTES // self.dtype.itemsize
         elements = [node for node in postorder([operand.value]) if isinstance(node, Element)]
@@ -50,7 +50,7 @@ class Tile:
         self.along = operand.side if self.transposed else K
         self.lines, self.length = (depth, operand.extent) if self.transposed else (operand.extent, depth)
         self.name = elements[0].array if elements else "factor"
-        self.buffer = storage.managed(
+        self.buffer = allocator.managed(
             f"{self.name}.tiles", self.dtype, [product.label.stages, self.lines * self.length]
         )
         self.direct = self._sizes_for_direct_copies()
@@ -67,10 +67,10 @@ class Tile:
 
     def filling(self, turn: Index, stage: Index, where: isl.Set) -> Filling:
         """Each thread moves chunks: by `cp.async` if they lie ready in memory, and else through its registers."""
-        product, layout = self.product, self.product.layout
+        product, mapping = self.product, self.product.mapping
         threads = [(variable, extent.constant) for axis in product.axes for variable, extent in axis.dims]
         chunks = self.lines * self.length // self.chunk
-        rounds = Lane(layout.variable("round"), -(-chunks // prod(n for _, n in threads)), False, "")
+        rounds = Lane(mapping.variable("round"), -(-chunks // prod(n for _, n in threads)), False, "")
         number, _ = numbered([(rounds.variable, rounds.extent), *threads])
         where = where.intersect(box([*threads, (rounds.variable, rounds.extent)]))
         where = where.intersect(to_sizes(less(number, chunks)))
@@ -89,10 +89,10 @@ class Tile:
             there = constant(True, BOOL) if holds == TRUE else IndexValue(BOOL, holds)
             starts.append(Work((Instruction("copy_async", (target,), (source,), (there,), False),), direct, (rounds,)))
         if not (where := where.subtract(self.direct).coalesce()).is_empty():
-            lane = Lane(layout.variable("lane"), self.chunk, False, "")
+            lane = Lane(mapping.variable("lane"), self.chunk, False, "")
             where = where.intersect(box([(lane.variable, lane.extent)]))
             at[self.along] += index(lane.variable)
-            held = self.storage.by_lanes(f"{self.name}.ahead", self.dtype, [rounds, lane])
+            held = self.allocator.by_lanes(f"{self.name}.ahead", self.dtype, [rounds, lane])
             load = Assign(replace(held, guard=valid.substitute(at)), substitute(value, at))
             starts += [Work((body,), where, (rounds, lane)) for body in (Assign(held, constant(0, self.dtype)), load)]
             position = target.subscripts[1]

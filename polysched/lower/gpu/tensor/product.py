@@ -13,10 +13,10 @@ from polysched.analysis.folds import Update, update_of
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import Span, fixed_span, in_variables, keeping, without
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.layout import Layout
 from polysched.lower.gpu.tensor.factors import Factors, factors
 from polysched.lower.gpu.tensor.owners import owners
-from polysched.lower.lowered import Axis, Work, box, over
+from polysched.lower.gpu.thread_mapping import ThreadMapping
+from polysched.lower.lowered import HardwareAxis, Work, box, over
 from polysched.model.affine import to_sizes
 from polysched.model.dtypes import FLOAT32
 from polysched.model.expressions import Apply, Element, Expression, postorder, substitute, variables_of
@@ -33,7 +33,7 @@ ROW, COLUMN, K = "@row", "@column", "@k"
 
 
 @dataclass(frozen=True, eq=False)
-class Operand:
+class MatrixOperand:
     """A factor, as a function of `side` (`ROW` or `COLUMN`), `K` and the outer terms. It is zero unless `valid`."""
 
     value: Expression
@@ -49,18 +49,18 @@ class Product:
     innermost loop of the summation, and the variables of `outer` count the others.
     """
 
-    def __init__(self, layout: Layout, mark: Mark, label: Tensorize) -> None:
-        self.layout, self.state, self.label = layout, layout.state, label
+    def __init__(self, mapping: ThreadMapping, mark: Mark, label: Tensorize) -> None:
+        self.mapping, self.state, self.label = mapping, mapping.state, label
         self.place, terms = self._summation(mark)
         statement = self.state.statements[self.place.leaf.statement]
-        self.summed = [variable for loop in terms for variable in layout.serial[loop]]
-        serial = [variable for loop in self.place.loops_above(mark) for variable in layout.serial.get(loop, ())]
-        uniform = [*self.state.sizes.names, *serial, *layout.block_variables]
+        self.summed = [variable for loop in terms for variable in mapping.serial[loop]]
+        serial = [variable for loop in self.place.loops_above(mark) for variable in mapping.serial.get(loop, ())]
+        uniform = [*self.state.sizes.names, *serial, *mapping.block_variables]
         self.axes = self._thread_axes()
 
-        values = {name: value for name, value in layout.values[self.place].items() if name in uniform + self.summed}
+        values = {name: value for name, value in mapping.values[self.place].items() if name in uniform + self.summed}
         where, iterators = in_variables(self.place, values | self._coordinates(), self.state)
-        blocks = box(dim for axis in layout.axes if axis.is_block for dim in axis.dims)
+        blocks = box(dim for axis in mapping.axes if axis.is_block for dim in axis.dims)
         where = self.state.sizes.given(where).intersect(blocks)
         self.active = keeping(where, uniform).coalesce()
         spans = [fixed_span(over(where, "K", [variable]).reset_tuple_id(), uniform) for variable in self.summed]
@@ -95,7 +95,7 @@ class Product:
             values[variable], turn = turn % extent, turn // extent
         return turn * self.label.depth, values
 
-    def whole(self, operand: Operand) -> isl.Set:
+    def whole(self, operand: MatrixOperand) -> isl.Set:
         """All that an active block's tiles of an operand have room for."""
         slices = self.turns // prod(extent for _, extent in self.outer)
         sides = box([(operand.side, operand.extent), *self.outer])
@@ -103,7 +103,7 @@ class Product:
 
     def added(self, total: Element) -> Work:
         """The work that adds each finished sum, which is `total` in its owner, to the accumulator."""
-        where, iterators = self.layout.in_variables(self.place)
+        where, iterators = self.mapping.in_variables(self.place)
         where = without(where, self.summed)
         at = dict(zip((ROW, COLUMN), self._owned(), strict=True))
         value: Expression = total
@@ -112,7 +112,7 @@ class Product:
         # Spelled as the tile's other statements spell it, so that they may all keep it in one register.
         update = update_of(self.state.statements[self.place.leaf.statement].substituted(iterators).body)
         assert isinstance(update, Update)
-        return Work((update.operator.into(update.target, value),), where, (*self.layout.lanes[self.place],))
+        return Work((update.operator.into(update.target, value),), where, (*self.mapping.lanes[self.place],))
 
     def _summation(self, mark: Mark) -> tuple[Place, list[Loop]]:
         terms = chain(unmarked(mark.child)[1])
@@ -121,12 +121,12 @@ class Product:
         (place,) = self.state.places_under(mark)
         return place, terms
 
-    def _thread_axes(self) -> list[Axis]:
+    def _thread_axes(self) -> list[HardwareAxis]:
         """Slowest first. Their dimensions, and the lanes, must be those of the instruction, and hold every instance."""
-        layout, expected = self.layout, [n for counts in owners(self.place).values() for n in counts]
-        dims = [(variable, extent) for axis in layout.thread_axes for variable, extent in axis.dims]
-        dims += [(lane.variable, index(lane.extent)) for lane in layout.lanes[self.place]]
-        where, _ = layout.in_variables(self.place)
+        mapping, expected = self.mapping, [n for counts in owners(self.place).values() for n in counts]
+        dims = [(variable, extent) for axis in mapping.thread_axes for variable, extent in axis.dims]
+        dims += [(lane.variable, index(lane.extent)) for lane in mapping.lanes[self.place]]
+        where, _ = mapping.in_variables(self.place)
         inside = where.is_subset(box(dims).intersect(box([(dims[0][0], self.label.row_warps)])))
         tile = ROWS * self.label.row_warps * expected[4], COLUMNS * expected[1] * expected[5]
         fits = [extent for _, extent in dims] == list(map(index, expected))
@@ -135,12 +135,12 @@ class Product:
                 f"needs {self.place.leaf.statement} on the threads and lanes that tensorize gives it, and no others",
                 detail="A matrix instruction fixes which thread holds which sum.",
             )
-        return layout.thread_axes
+        return mapping.thread_axes
 
     def _owned(self) -> tuple[Index, Index]:
         """The row and the column whose sum a lane of a thread holds."""
-        row_warp, column_warp, group, member = map(index, self.layout.thread_variables)
-        lanes = self.layout.lanes[self.place]
+        row_warp, column_warp, group, member = map(index, self.mapping.thread_variables)
+        lanes = self.mapping.lanes[self.place]
         down, across, half, pair = (index(lane.variable) for lane in lanes)
         row, column = map(Ranges().between(lanes[3].variable, 0, 1).simplify, SUMS.at(group, member, half * 2 + pair))
         return (
@@ -150,7 +150,7 @@ class Product:
 
     def _coordinates(self) -> dict[str, isl.PwAff]:
         """`{ instance -> [row] }` and `{ instance -> [column] }`, from where the tree runs each instance."""
-        values, found = self.layout.values[self.place], {}
+        values, found = self.mapping.values[self.place], {}
         for name, position in zip((ROW, COLUMN), self._owned(), strict=True):
             found[name] = self.state.statements[self.place.leaf.statement].function(ZERO)
             for variable, factor in position.terms:
@@ -170,7 +170,7 @@ class Product:
         tied = where.intersect(to_sizes(all_of(*(equal(index(name), value) for name, value in values.items()))))
         return without(tied, self.summed).coalesce(), values
 
-    def _operands(self, found: Factors, where: isl.Set) -> tuple[Operand, Operand]:
+    def _operands(self, found: Factors, where: isl.Set) -> tuple[MatrixOperand, MatrixOperand]:
         fitting = (
             (a, b)
             for a, b in (found.pair, found.pair[::-1])
@@ -181,13 +181,13 @@ class Product:
         labels = (node.label for node, _ in self.place.path if isinstance(node, Mark))
         staged = {label.array for label in labels if isinstance(label, Stage)}
         for array in (node.array for node in postorder([*pair, *found.scales]) if isinstance(node, Element)):
-            if self.state.arrays[array].storage in self.layout.written:
+            if self.state.arrays[array].storage in self.mapping.written:
                 raise IllegalSchedule(f"needs factors that the kernel does not write, unlike {array}", array=array)
             if array in staged:
                 raise IllegalSchedule(f"cannot stage {array}, which tensorize copies itself", array=array)
         return (
-            Operand(pair[0], ROW, self.label.rows, without(where, [COLUMN]).coalesce()),
-            Operand(pair[1], COLUMN, self.label.columns, without(where, [ROW]).coalesce()),
+            MatrixOperand(pair[0], ROW, self.label.rows, without(where, [COLUMN]).coalesce()),
+            MatrixOperand(pair[1], COLUMN, self.label.columns, without(where, [ROW]).coalesce()),
         )
 
 

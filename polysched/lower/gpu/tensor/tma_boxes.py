@@ -5,7 +5,7 @@ from __future__ import annotations
 from polysched.analysis.alignment import is_aligned
 from polysched.analysis.spans import without
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.tensor.product import K, Operand, Product
+from polysched.lower.gpu.tensor.product import K, MatrixOperand, Product
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.expressions import Element
@@ -22,7 +22,7 @@ class Boxes:
     Making one raises unless the operand is a plain part of an array, whose rows are aligned.
     """
 
-    def __init__(self, product: Product, operand: Operand) -> None:
+    def __init__(self, product: Product, operand: MatrixOperand) -> None:
         value, ranges = operand.value, product.state.sizes.ranges
         if not isinstance(value, Element) or value.children or value.guard != TRUE:
             raise IllegalSchedule("needs factors that are plain elements of arrays, for tensor copies")

@@ -6,10 +6,10 @@ import islpy as isl
 
 from polysched.analysis.progressions import Lane
 from polysched.errors import DeviceLimit, IllegalSchedule
-from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.tensor.product import Product, work
 from polysched.lower.gpu.tensor.tma_boxes import Boxes
-from polysched.lower.lowered import Item, Repeat, box
+from polysched.lower.lowered import Item, SerialLoop, box
 from polysched.model.affine import to_sizes
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, INT32
 from polysched.model.expressions import Element, Expression, IndexValue, constant
@@ -24,7 +24,7 @@ MOST_LINES = 256
 SPARE_REGISTERS, REGISTERS = 32, 512
 
 
-def multiplied_in_groups(product: Product, storage: Storage) -> tuple[Item, ...]:
+def multiplied_in_groups(product: Product, allocator: Allocator) -> tuple[Item, ...]:
     """Two mbarriers guard each stage: a phase of one ends when it is full, and of the other when it has been read.
 
     open the mbarriers; barrier
@@ -32,18 +32,18 @@ def multiplied_in_groups(product: Product, storage: Storage) -> tuple[Item, ...]
     consumers, for turn: wait until it is full; start the products; wait for the last turn's; say that stage is empty
     barrier; close the mbarriers; accumulator += sums
     """
-    _check(product.label, storage)
-    ring, layout, label = _Ring(product, storage), product.layout, product.label
-    warp, _, group, member = map(index, layout.thread_variables)
+    _check(product.label, allocator)
+    ring, mapping, label = _Ring(product, allocator), product.mapping, product.label
+    warp, _, group, member = map(index, mapping.thread_variables)
     is_first_lane = equal(group + member, 0)
     active = product.active.intersect(box(dim for axis in product.axes for dim in axis.dims))
     producer = active.intersect(to_sizes(all_of(equal(warp, label.row_warps), is_first_lane)))
     consumers = active.intersect(to_sizes(less(warp, label.row_warps)))
 
-    stage = Lane(layout.variable("stage"), label.stages, False, "")
+    stage = Lane(mapping.variable("stage"), label.stages, False, "")
     full, empty = ring.full(index(stage.variable)), ring.empty(index(stage.variable))
-    lanes = layout.lanes[product.place]
-    total = storage.by_lanes("product.sums", FLOAT32, lanes)
+    lanes = mapping.lanes[product.place]
+    total = allocator.by_lanes("product.sums", FLOAT32, lanes)
     sums = Element(FLOAT32, total.array, (ZERO,) * len(lanes))
     pin = _call(f"pin<{label.columns // 2}>", sums)
     return (
@@ -65,13 +65,13 @@ def multiplied_in_groups(product: Product, storage: Storage) -> tuple[Item, ...]
 class _Ring:
     """The stages, each of which holds the boxes of the left operand and then those of the right."""
 
-    def __init__(self, product: Product, storage: Storage) -> None:
+    def __init__(self, product: Product, allocator: Allocator) -> None:
         self.product, self.label = product, product.label
         self.boxes = [Boxes(product, operand) for operand in (product.left, product.right)]
         self.starts, self.size = (0, self.label.rows * PANEL), (self.label.rows + self.label.columns) * PANEL
-        self.tiles = storage.managed("product.tiles", product.instruction.dtype, [self.label.stages, self.size])
-        self.mbarriers = storage.managed("product.mbarriers", BY_NAME["u64"], [2, self.label.stages])
-        storage.dynamic = self.tiles.name
+        self.tiles = allocator.managed("product.tiles", product.instruction.dtype, [self.label.stages, self.size])
+        self.mbarriers = allocator.managed("product.mbarriers", BY_NAME["u64"], [2, self.label.stages])
+        allocator.dynamic = self.tiles.name
 
     def full(self, stage: Index) -> Element:
         return Element(self.mbarriers.dtype, self.mbarriers.name, (ZERO, stage))
@@ -79,7 +79,7 @@ class _Ring:
     def empty(self, stage: Index) -> Element:
         return Element(self.mbarriers.dtype, self.mbarriers.name, (index(1), stage))
 
-    def produced(self, where: isl.Set) -> Repeat:
+    def produced(self, where: isl.Set) -> SerialLoop:
         turn, where = self._turns(where)
         stage, lap = turn % self.label.stages, turn // self.label.stages
         bodies = [
@@ -90,13 +90,13 @@ class _Ring:
             for offset, corner in boxes.corners(*self.product.at_turn(turn)):
                 ends = self._at(stage, index(start + offset)), self.full(stage)
                 bodies.append(Instruction("copy_box", ends, (), tuple(map(_number, corner)), False, boxes.map))
-        return Repeat(str(turn), tuple(work(body, where) for body in bodies))
+        return SerialLoop(str(turn), tuple(work(body, where) for body in bodies))
 
-    def consumed(self, where: isl.Set, sums: Element, group: Index, is_first_lane: Index) -> Repeat:
+    def consumed(self, where: isl.Set, sums: Element, group: Index, is_first_lane: Index) -> SerialLoop:
         """A stage is given back a turn late, so that the tensor cores always have work."""
         instruction, (turn, where) = self.product.instruction, self._turns(where)
         stage, lap = turn % self.label.stages, turn // self.label.stages
-        step = Lane(self.product.layout.variable("step"), PANEL // instruction.depth, False, "")
+        step = Lane(self.product.mapping.variable("step"), PANEL // instruction.depth, False, "")
         sides = group * WARPS_IN_A_GROUP * ROWS, ZERO
         matrices = tuple(
             self._at(stage, start + boxes.offset(side, index(step.variable) * instruction.depth))
@@ -113,17 +113,17 @@ class _Ring:
             work(_call("await_products<1>"), where),
             work(_call("arrive_if", self.empty((turn - 1) % self.label.stages), gives_back), where),
         )
-        return Repeat(str(turn), body)
+        return SerialLoop(str(turn), body)
 
     def _turns(self, where: isl.Set) -> tuple[Index, isl.Set]:
-        turn = index(self.product.layout.variable("turn"))
+        turn = index(self.product.mapping.variable("turn"))
         return turn, where.intersect(to_sizes(all_of(at_least(turn, 0), less(turn, self.product.turns))))
 
     def _at(self, stage: Index, offset: Index) -> Element:
         return Element(self.tiles.dtype, self.tiles.name, (stage, offset))
 
 
-def _check(label: Tensorize, storage: Storage) -> None:
+def _check(label: Tensorize, allocator: Allocator) -> None:
     if label.rows != ROWS * label.row_warps or label.row_warps % WARPS_IN_A_GROUP or label.column_warps != 1:
         raise IllegalSchedule(f"needs a warp for each {ROWS} rows for wgmma, in groups of {WARPS_IN_A_GROUP}")
     if label.depth != PANEL or label.columns % PANEL or max(label.rows, label.columns) > MOST_LINES:
@@ -131,7 +131,7 @@ def _check(label: Tensorize, storage: Storage) -> None:
     need, limit = label.columns // 2 + SPARE_REGISTERS, REGISTERS // (label.row_warps // WARPS_IN_A_GROUP + 1)
     if need > limit:
         raise DeviceLimit(f"a tile of {label.rows} by {label.columns}", "registers in a thread", need, limit)
-    if storage.dynamic:
+    if allocator.dynamic:
         raise IllegalSchedule("needs a kernel with no other use of wgmma")
 
 

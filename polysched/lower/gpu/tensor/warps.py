@@ -5,10 +5,10 @@ from __future__ import annotations
 import islpy as isl
 
 from polysched.analysis.progressions import Lane
-from polysched.lower.gpu.memory.storage import Storage
-from polysched.lower.gpu.tensor.operand_tiles import Tile
+from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.tensor.operand_tiles import OperandTiles
 from polysched.lower.gpu.tensor.product import Product, work
-from polysched.lower.lowered import Item, Repeat, Work, box
+from polysched.lower.lowered import Item, SerialLoop, Work, box
 from polysched.model.affine import to_sizes
 from polysched.model.dtypes import BY_NAME, FLOAT32
 from polysched.model.expressions import Element, constant
@@ -20,7 +20,7 @@ from polysched.model.statements import Assign, Barrier, Instruction
 MATRICES, LINES = 4, 8
 
 
-def multiplied(product: Product, storage: Storage) -> tuple[Item, ...]:
+def multiplied(product: Product, allocator: Allocator) -> tuple[Item, ...]:
     """The summation as a loop over turns, each of which multiplies one stage while a later one is filled.
 
     sums = 0; fill all stages but one
@@ -30,10 +30,10 @@ def multiplied(product: Product, storage: Storage) -> tuple[Item, ...]:
       for step: load fragments; multiply
     barrier; accumulator += sums
     """
-    layout, stages, active = product.layout, product.label.stages, product.active
-    tiles = [Tile(product, operand, storage) for operand in (product.left, product.right)]
-    lanes = tuple(layout.lanes[product.place])
-    total = storage.by_lanes("product.sums", FLOAT32, lanes)
+    mapping, stages, active = product.mapping, product.label.stages, product.active
+    tiles = [OperandTiles(product, operand, allocator) for operand in (product.left, product.right)]
+    lanes = tuple(mapping.lanes[product.place])
+    total = allocator.by_lanes("product.sums", FLOAT32, lanes)
 
     def filled(turn: Index, where: isl.Set, meanwhile: list[Item]) -> list[Item]:
         wanted = where.intersect(to_sizes(less(turn, product.turns)))
@@ -41,9 +41,9 @@ def multiplied(product: Product, storage: Storage) -> tuple[Item, ...]:
         starts, lands = [x for part in parts for x in part.starts], [x for part in parts for x in part.lands]
         return [*starts, work(Instruction("commit_copies"), where), *meanwhile, *lands]
 
-    first, turn = layout.variable("stage"), layout.variable("turn")
+    first, turn = mapping.variable("stage"), mapping.variable("turn")
     turning = active.intersect(box([(turn, product.turns)])).intersect(to_sizes(less(index(turn), product.turns)))
-    steps = _steps(product, tiles, storage, total, index(turn) % stages, turning)
+    steps = _steps(product, tiles, allocator, total, index(turn) % stages, turning)
     body = (
         work(Instruction(f"await_copies<{stages - 2}>"), turning),
         work(Barrier("Wait until this turn's stage is full, and every thread has read the one before."), turning),
@@ -51,20 +51,22 @@ def multiplied(product: Product, storage: Storage) -> tuple[Item, ...]:
     )
     return (
         work(Assign(total, constant(0, FLOAT32)), active, *lanes),
-        Repeat(first, tuple(filled(index(first), active.intersect(box([(first, stages - 1)])), [])), unroll=True),
-        Repeat(turn, body),
+        SerialLoop(first, tuple(filled(index(first), active.intersect(box([(first, stages - 1)])), [])), unroll=True),
+        SerialLoop(turn, body),
         work(Barrier("Wait until every thread has read the last stage."), active),
         product.added(total),
     )
 
 
-def _steps(product: Product, tiles: list[Tile], storage: Storage, total: Element, stage: Index, where: isl.Set) -> Item:
+def _steps(
+    product: Product, tiles: list[OperandTiles], allocator: Allocator, total: Element, stage: Index, where: isl.Set
+) -> Item:
     """One instruction's depth at a time: each warp loads its fragments of both operands, and multiplies all pairs."""
-    layout, instruction = product.layout, product.instruction
-    step = layout.variable("step")
+    mapping, instruction = product.mapping, product.instruction
+    step = mapping.variable("step")
     where = where.intersect(box([(step, product.label.depth // instruction.depth)]))
-    row_warp, column_warp, group, member = map(index, layout.thread_variables)
-    down, across = layout.lanes[product.place][:2]
+    row_warp, column_warp, group, member = map(index, mapping.thread_variables)
+    down, across = mapping.lanes[product.place][:2]
     loads, fragments = [], []
     for tile, fragment, warp, lane, size in (
         (tiles[0], instruction.fragments[0], row_warp, down, ROWS),
@@ -76,11 +78,11 @@ def _steps(product: Product, tiles: list[Tile], storage: Storage, total: Element
         fragments.append(Element(registers.dtype, registers.array, (index(lane.variable) * fragment.registers,)))
     sums = Element(FLOAT32, total.array, (*total.subscripts[:2], ZERO, ZERO))
     multiply = work(Instruction(instruction.helper, (sums,), tuple(fragments)), where, down, across)
-    return Repeat(step, (*loads, multiply), unroll=True)
+    return SerialLoop(step, (*loads, multiply), unroll=True)
 
 
 def _load(
-    tile: Tile,
+    tile: OperandTiles,
     fragment: Fragment,
     corner: tuple[Index, Index, Index],
     lane: tuple[Index, Index],
@@ -89,14 +91,14 @@ def _load(
     where: isl.Set,
 ) -> tuple[Work, Element]:
     """The work that loads `count` fragments, which lie `size` apart from `corner` on, and its registers."""
-    layout, registers = tile.product.layout, count * fragment.registers
+    mapping, registers = tile.product.mapping, count * fragment.registers
     stage, side, k = corner
     # `ldmatrix` transposes only halves, so words are then loaded one by one.
     by_word = tile.transposed and tile.dtype == FLOAT32
     width = 1 if by_word else MATRICES if registers % MATRICES == 0 else MATRICES // 2
-    each = Lane(layout.variable("load"), registers // width, False, "")
+    each = Lane(mapping.variable("load"), registers // width, False, "")
     dtype = FLOAT32 if by_word else BY_NAME["u32"]
-    buffer = tile.storage.dense(f"{tile.name}.fragments", dtype, [registers], "register")
+    buffer = tile.allocator.dense(f"{tile.name}.fragments", dtype, [registers], "register")
     target = Element(dtype, buffer.name, (index(each.variable) * width,))
     if by_word:
         register = index(each.variable)

@@ -14,10 +14,10 @@ import islpy as isl
 
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import Span, axis, constant_span
-from polysched.lower.gpu.memory.buffer_scope import Reach
-from polysched.lower.gpu.memory.footprints import Buffer, Group, Use, grouped, uses_of
+from polysched.lower.gpu.memory.buffer_scope import BufferScope
+from polysched.lower.gpu.memory.footprints import ArrayReference, PromotedBuffer, ReferenceGroup, grouped, uses_of
 from polysched.lower.gpu.regions import runs_fronts
-from polysched.lower.lowered import Item, Repeat, Work, box, numbered, works
+from polysched.lower.lowered import Item, SerialLoop, Work, box, numbered, works
 from polysched.model.affine import from_set, to_set
 from polysched.model.arrays import Array
 from polysched.model.index import ONE, Index, all_of, at_least, index, less
@@ -30,13 +30,13 @@ from polysched.polyhedra.sets import IN, OUT, PARAM, SET, one_piece, to_paramete
 IN_FLIGHT = 16
 
 
-def is_crossed_in_fronts(reach: Reach) -> bool:
+def is_crossed_in_fronts(scope: BufferScope) -> bool:
     """Whether the copy is made for a block that `runs_fronts`, with a known number of threads."""
-    fixed = all(along.extent.is_constant for along in reach.sharing)
-    return fixed and any(map(runs_fronts, reach.outer[-1:]))
+    fixed = all(along.extent.is_constant for along in scope.sharing)
+    return fixed and any(map(runs_fronts, scope.outer[-1:]))
 
 
-def groups(uses: Sequence[Use], sizes: Sizes) -> list[Group]:
+def groups(uses: Sequence[ArrayReference], sizes: Sizes) -> list[ReferenceGroup]:
     """The uses that share a buffer. A box around a slanted tile is found far sooner without the lattices at its rim."""
     subscripts = (
         s for use in uses if use.access.element for s in use.access.element.subscripts if isinstance(s, Index)
@@ -47,7 +47,9 @@ def groups(uses: Sequence[Use], sizes: Sizes) -> list[Group]:
     return [replace(group, uses=tuple(rough[use] for use in group.uses)) for group in grouped(list(rough), sizes)]
 
 
-def loads(reach: Reach, items: Sequence[Item], array: Array, group: Group, buffer: Buffer) -> list[Item]:
+def loads(
+    scope: BufferScope, items: Sequence[Item], array: Array, group: ReferenceGroup, buffer: PromotedBuffer
+) -> list[Item]:
     """The work that fills `buffer` before `items`, which hold the fronts."""
     writes = [use for use in group.uses if use.access.writes]
     reads = [use for use in group.uses if not use.access.writes or not use.exact]
@@ -57,22 +59,22 @@ def loads(reach: Reach, items: Sequence[Item], array: Array, group: Group, buffe
     in_place = {use.access.element for use in reads} & {use.access.element for use in writes}
     used = {use.work for use in group.uses}
     users = [item for item in items if any(work in used for work, _ in works([item]))]
-    if writes and not in_place and len(users) == 1 and isinstance(users[0], Repeat):
+    if writes and not in_place and len(users) == 1 and isinstance(users[0], SerialLoop):
         written = union(use.footprint for use in writes)
-        parts = list(_around(_never_written_before(reach, users[0], array, group), written))
-    sizes = reach.layout.state.sizes
-    return [_copy(reach, buffer, part, stores=False) for part in parts if not sizes.given(part).is_empty()]
+        parts = list(_around(_never_written_before(scope, users[0], array, group), written))
+    sizes = scope.mapping.state.sizes
+    return [_copy(scope, buffer, part, stores=False) for part in parts if not sizes.given(part).is_empty()]
 
 
-def stores(reach: Reach, group: Group, buffer: Buffer) -> list[Item]:
+def stores(scope: BufferScope, group: ReferenceGroup, buffer: PromotedBuffer) -> list[Item]:
     written = [use.footprint for use in group.uses if use.access.writes]
-    return [_copy(reach, buffer, union(written), stores=True)] if written else []
+    return [_copy(scope, buffer, union(written), stores=True)] if written else []
 
 
-def _never_written_before(reach: Reach, fronts: Repeat, array: Array, group: Group) -> isl.Set:
+def _never_written_before(scope: BufferScope, fronts: SerialLoop, array: Array, group: ReferenceGroup) -> isl.Set:
     """The elements that some front reads, and that no earlier one has written."""
     members = {(use.work, use.access) for use in group.uses}
-    uses = uses_of([fronts], array, [variable for variable in reach.spanned if variable != fronts.variable])
+    uses = uses_of([fronts], array, [variable for variable in scope.spanned if variable != fronts.variable])
 
     def by_front(writes: bool) -> isl.Map:
         """`{ [front] -> [element] }`"""
@@ -101,7 +103,7 @@ def _coordinates(elements: isl.Set) -> list[str]:
     return [f"@{position}" for position in range(elements.dim(SET))]
 
 
-def _outline(elements: isl.Set, buffer: Buffer) -> dict[int, Span]:
+def _outline(elements: isl.Set, buffer: PromotedBuffer) -> dict[int, Span]:
     """A span along each axis, slowest first. A slanted tile's starts at a function of the slower `_coordinates`."""
     # isl can take minutes over the exact set, whose pieces have lattices of their own.
     elements = one_piece(elements.remove_divs())
@@ -123,18 +125,18 @@ def _picked(elements: isl.Set, position: int) -> isl.Map:
     return whole.project_out(OUT, position + 1, elements.dim(SET) - position - 1).project_out(OUT, 0, position)
 
 
-def _copy(reach: Reach, buffer: Buffer, elements: isl.Set, *, stores: bool) -> Item:
+def _copy(scope: BufferScope, buffer: PromotedBuffer, elements: isl.Set, *, stores: bool) -> Item:
     """Consecutive threads take consecutive elements. A warp stays within one row, and so meets no bank twice."""
-    layout, names, spans = reach.layout, _coordinates(elements), _outline(elements, buffer)
-    warp = layout.state.device.warp_size
-    threads = [(name, max(extent.constant, 1)) for along in reach.sharing for name, extent in along.dims]
+    mapping, names, spans = scope.mapping, _coordinates(elements), _outline(elements, buffer)
+    warp = mapping.state.device.warp_size
+    threads = [(name, max(extent.constant, 1)) for along in scope.sharing for name, extent in along.dims]
     extents = {position: span.extent.constant for position, span in spans.items()}
     if len(rows := [position for position, span in spans.items() if span.extent != ONE]) > 1:
         length = extents[rows[-1]]
         extents[rows[-1]] = -(-length // warp) * warp if 2 * length > warp else length
     rounds = -(-prod(extents.values()) // prod(extent for _, extent in threads))
     trips = -(-rounds // IN_FLIGHT)
-    trip, turn = layout.variable("trip"), Lane(layout.variable("round"), -(-rounds // trips), False, "")
+    trip, turn = mapping.variable("trip"), Lane(mapping.variable("round"), -(-rounds // trips), False, "")
     counters = [(trip, trips), (turn.variable, turn.extent), *threads]
     number, ranges = numbered(counters)
 
@@ -150,8 +152,8 @@ def _copy(reach: Reach, buffer: Buffer, elements: isl.Set, *, stores: bool) -> I
         known += [at_least(offset, 0), less(offset, span.extent * span.stride)]
         at[names[position]] = span.first.substitute(at) + dim * span.stride
     somewhere = elements.params().remove_divs().coalesce()
-    context = to_set(all_of(*known), None, names).intersect_params(layout.state.sizes.given(somewhere))
+    context = to_set(all_of(*known), None, names).intersect_params(mapping.state.sizes.given(somewhere))
     guard = all_of(*inside, from_set(elements, names, context).substitute(at))
     outside = buffer.view.original_element([at[name] for name in names], guard)
     body = Assign(outside, buffer.element(outside)) if stores else Assign(buffer.element(outside), outside)
-    return Repeat(trip, (Work((body,), somewhere.intersect(box(counters)), (turn,)),))
+    return SerialLoop(trip, (Work((body,), somewhere.intersect(box(counters)), (turn,)),))

@@ -1,6 +1,6 @@
 import islpy as isl
 
-from polysched.polyhedra.constants import generalized, specialized
+from polysched.polyhedra.generalization import generalized, specialized
 
 RELATIONS = [
     isl.Map("{ S[i] -> T[j] : 0 <= i <= 35 and j = 36 - i }"),

@@ -23,9 +23,9 @@ from polysched.analysis.spans import (
 )
 from polysched.analysis.witness import refusal
 from polysched.errors import DeviceLimit, IllegalSchedule
-from polysched.lower.gpu.regions import Region, runs_fronts
+from polysched.lower.gpu.regions import KernelRegion, runs_fronts
 from polysched.lower.gpu.tensor.owners import owners
-from polysched.lower.lowered import Axis
+from polysched.lower.lowered import HardwareAxis
 from polysched.model.index import ONE, ZERO, Index, index, maximum, product
 from polysched.model.marks import Reduce
 from polysched.model.state import State
@@ -37,14 +37,14 @@ MOST_LANES = 4096
 WARP = 32
 
 
-class Layout:
+class ThreadMapping:
     """Names a variable for each serial loop and each hardware index, and gives its value on each leaf.
 
     Loops on one axis share its variables, and so do vectors, and virtual threads at one depth. A leaf outside an
     axis's loops runs at index 0 of it.
     """
 
-    def __init__(self, state: State, region: Region) -> None:
+    def __init__(self, state: State, region: KernelRegion) -> None:
         self.state, self.region = state, region
         self.places = region.places(state)
         self.written = written_under(state, region.nodes)
@@ -74,7 +74,7 @@ class Layout:
         return [variable for axis in self.axes if axis.is_block for variable in axis.variables]
 
     @property
-    def thread_axes(self) -> list[Axis]:
+    def thread_axes(self) -> list[HardwareAxis]:
         """Slowest first."""
         return [axis for axis in reversed(self.axes) if not axis.is_block]
 
@@ -191,7 +191,7 @@ class Layout:
         found = [span(loop_values(self.state, loop, dim), free) for dim in range(len(loop.dims))]
         return [replace(one, extent=one.extent.substitute(host)) for one in found]
 
-    def _add_axis(self, name: str, loops: list[Loop]) -> Axis:
+    def _add_axis(self, name: str, loops: list[Loop]) -> HardwareAxis:
         spans = {loop: self._spans(loop) for loop in loops}
         shapes = {tuple(one.extent for one in found[1:]) for found in spans.values()}
         apart = len(shapes) == 1
@@ -218,7 +218,7 @@ class Layout:
                 values = [position(self.state, place, on[0], spans[on[0]])]
             self.values[place].update(zip(variables, values, strict=True))
         extents = [_largest(column) for column in zip(*rows, strict=True)]
-        return Axis(name, tuple(zip(variables, extents, strict=True)), tuple(loop.name for loop in loops))
+        return HardwareAxis(name, tuple(zip(variables, extents, strict=True)), tuple(loop.name for loop in loops))
 
     def _add_virtual_threads(self) -> list[str]:
         variables: list[str] = []

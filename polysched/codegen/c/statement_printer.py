@@ -6,14 +6,14 @@ import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from polysched.codegen.c.code import Code, Precedence, call
 from polysched.codegen.c.constants import cast, literal, loaded, memory_type, stored, value_type
-from polysched.codegen.c.floats import Dialect
+from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.fused import fused
 from polysched.codegen.c.indices import Indices
 from polysched.codegen.c.operations import choice, spell
-from polysched.codegen.names import Names
-from polysched.lower.memory import Memory
+from polysched.codegen.c.precedence import Code, Precedence, call
+from polysched.codegen.identifiers import Names
+from polysched.lower.addresses import Memory
 from polysched.model.arrays import Array
 from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64
 from polysched.model.expressions import (
@@ -41,7 +41,7 @@ def comment(text: str) -> list[str]:
     return [f"// {line}" for line in textwrap.wrap(plain, 100)]
 
 
-class Statements:
+class StatementPrinter:
     """Spells the statements at one point of a kernel. `fault` gives the number that reports a message."""
 
     def __init__(

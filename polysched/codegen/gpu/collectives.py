@@ -8,9 +8,9 @@ import islpy as isl
 
 from polysched.analysis.spans import without
 from polysched.codegen.gpu.lanes import expand_work
+from polysched.lower.addresses import Memory
 from polysched.lower.ir import Node, Run
-from polysched.lower.lowered import Item, Launchable, Repeat, Work
-from polysched.lower.memory import Memory
+from polysched.lower.lowered import Item, LoweredKernel, SerialLoop, Work
 from polysched.lower.walk import walk
 from polysched.model.index import Index
 from polysched.model.ranges import Ranges
@@ -42,16 +42,16 @@ class ThreadCode:
 
     def _loop(self, loop: Item, context: isl.Set, ranges: Ranges, outer: Mapping[str, Index]) -> Sequence[Node]:
         """The loop's bounds first, with no thread in sight, and then its body for one iteration."""
-        assert isinstance(loop, Repeat) and loop.together is not None
+        assert isinstance(loop, SerialLoop) and loop.together is not None
         inside = context.intersect(one_piece(loop.together))
 
-        def body(_: Work | Launchable, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
+        def body(_: Work | LoweredKernel, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
             return self.of(loop.body, inside, known, values)
 
         alone = replace(loop, body=(Work((), loop.together),))
         return walk([alone], without(context, self.threads), ranges, body, outer)
 
-    def _expand(self, work: Work | Launchable, values: Mapping[str, Index], ranges: Ranges) -> Sequence[Node]:
+    def _expand(self, work: Work | LoweredKernel, values: Mapping[str, Index], ranges: Ranges) -> Sequence[Node]:
         assert isinstance(work, Work)
         return expand_work(work, values, ranges, self.memory)
 
@@ -59,4 +59,4 @@ class ThreadCode:
 def _is_together(item: Item) -> bool:
     if isinstance(item, Work):
         return item.is_collective
-    return isinstance(item, Repeat) and item.together is not None
+    return isinstance(item, SerialLoop) and item.together is not None

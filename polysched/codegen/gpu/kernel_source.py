@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from polysched.codegen.c.constants import memory_type
-from polysched.codegen.c.floats import Dialect
+from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.printer import Printer
-from polysched.codegen.executable import Argument, Kernel
-from polysched.codegen.gpu.threads import ThreadCode
+from polysched.codegen.executable import Argument, KernelFunction
+from polysched.codegen.gpu.collectives import ThreadCode
 from polysched.errors import DeviceLimit
+from polysched.lower.addresses import Memory
 from polysched.lower.ir import Comment, Declare, GridLoop, Let, Node
-from polysched.lower.lowered import Axis, Launchable, kernel_context, works
-from polysched.lower.memory import Memory
+from polysched.lower.lowered import HardwareAxis, LoweredKernel, kernel_context, works
 from polysched.lower.walk import branch
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import room
@@ -32,8 +32,8 @@ SWIZZLE_BYTES = 1024
 
 
 def generate_kernel(
-    state: State, kernel: Launchable, name: str, sizes: Ranges, fault: Callable[[str], int]
-) -> tuple[Kernel, str]:
+    state: State, kernel: LoweredKernel, name: str, sizes: Ranges, fault: Callable[[str], int]
+) -> tuple[KernelFunction, str]:
     """`sizes` holds what is known of all sizes, and `fault` numbers the messages that the kernel may report."""
     context = kernel_context(state, kernel)
     ranges = sizes.meeting(Ranges.of_sizes(context))
@@ -78,11 +78,11 @@ def generate_kernel(
     text = "\n".join([head, opening, *(f"  {line}" for line in lines), "}"])
     dynamic = sum(one.array.bytes + SWIZZLE_BYTES for one in declarations if one.dynamic)
     shared += SWIZZLE_BYTES * bool(dynamic)
-    return Kernel(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps)), text + "\n"
+    return KernelFunction(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps)), text + "\n"
 
 
 def _decoded(
-    axis: Axis, strided: bool, body: Sequence[Node], ranges: Ranges, state: State
+    axis: HardwareAxis, strided: bool, body: Sequence[Node], ranges: Ranges, state: State
 ) -> tuple[Sequence[Node], Ranges]:
     """`body` after the definitions of the axis's dimensions, and `ranges` with the hardware's index."""
     letter, extent = axis.name[-1], ranges.simplify(axis.extent)
@@ -99,7 +99,7 @@ def _decoded(
     return [GridLoop(source, letter, extent, tuple(body))] if strided else body, ranges
 
 
-def _shape(kernel: Launchable, state: State, ranges: Ranges, blocks: bool) -> tuple[int | Index, ...]:
+def _shape(kernel: LoweredKernel, state: State, ranges: Ranges, blocks: bool) -> tuple[int | Index, ...]:
     shape: list[int | Index] = [1, 1, 1]
     for axis in kernel.axes:
         if axis.is_block == blocks:
@@ -109,7 +109,7 @@ def _shape(kernel: Launchable, state: State, ranges: Ranges, blocks: bool) -> tu
     return tuple(shape)
 
 
-def arguments_of(state: State, kernel: Launchable, printer: Printer) -> list[Argument]:
+def arguments_of(state: State, kernel: LoweredKernel, printer: Printer) -> list[Argument]:
     """What the printed body has named, and has not declared."""
     names = printer.names
     found = [Argument(name, "map", one.array, state.arrays[one.array].dtype) for one, name in names.maps.items()]

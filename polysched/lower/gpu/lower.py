@@ -6,8 +6,8 @@ from itertools import groupby
 from polysched.lower.gpu.array_contraction import fold
 from polysched.lower.gpu.kernel import lower_kernel
 from polysched.lower.gpu.lifetimes import lifetimes
-from polysched.lower.gpu.regions import Region, regions
-from polysched.lower.lowered import Item, Launchable, Lowered, Repeat
+from polysched.lower.gpu.regions import KernelRegion, regions
+from polysched.lower.lowered import Item, Lowered, LoweredKernel, SerialLoop
 from polysched.model.state import State
 from polysched.polyhedra.context import budget
 
@@ -23,7 +23,7 @@ def lower(state: State) -> Lowered:
     return Lowered(state, _host(kernels, 0, 0), lifetimes(state, kernels))
 
 
-def _host(kernels: Sequence[tuple[Region, Launchable]], depth: int, dims: int) -> tuple[Item, ...]:
+def _host(kernels: Sequence[tuple[KernelRegion, LoweredKernel]], depth: int, dims: int) -> tuple[Item, ...]:
     """The kernels, which share `depth` host loops of `dims` variables in all, under their further host loops."""
     items: list[Item] = []
     for loops, group in groupby(kernels, lambda pair: pair[0].host[depth : depth + 1]):
@@ -34,6 +34,6 @@ def _host(kernels: Sequence[tuple[Region, Launchable]], depth: int, dims: int) -
         end = dims + len(loops[0].dims)
         body = _host(members, depth + 1, end)
         for variable in reversed(members[0][1].host_variables[dims:end]):
-            body = (Repeat(variable, body),)
+            body = (SerialLoop(variable, body),)
         items += body
     return tuple(items)

@@ -24,7 +24,7 @@ DEEPEST = 4096
 
 
 @dataclass(frozen=True)
-class Cut:
+class ChunkAxis:
     """The `axis` of the arguments, and the axis that stands for it in each array that it `reaches`."""
 
     state: State
@@ -52,7 +52,7 @@ class Effect:
     reads: tuple[tuple[str, int, int], ...]
 
 
-def effect(cut: Cut, statement: Statement) -> Effect | None:
+def effect(cut: ChunkAxis, statement: Statement) -> Effect | None:
     """None if the statement touches no array that is cut. Raises `Unsupported` if no halo is deep enough."""
     body = statement.body
     if not (touched := [access.array for access in statement.accesses if access.array in cut.reaches]):
@@ -83,7 +83,7 @@ def effect(cut: Cut, statement: Statement) -> Effect | None:
 class _Study:
     """A *pattern* is a set of `[position written, other iterators, ...]`, at the cut's sizes."""
 
-    def __init__(self, cut: Cut, statement: Statement, target: Element) -> None:
+    def __init__(self, cut: ChunkAxis, statement: Statement, target: Element) -> None:
         self._cut, self._statement, self.extent = cut, statement, cut.extent(target.array)
         position = target.subscripts[cut.reaches[target.array]]
         moving = position.variables.intersection(statement.iterators) if isinstance(position, Index) else ()

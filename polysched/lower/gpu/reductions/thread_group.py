@@ -11,8 +11,8 @@ from polysched.analysis.folds import Update, update_of
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import without
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.layout import WARP, Layout
-from polysched.lower.gpu.memory.storage import Storage
+from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
 from polysched.lower.lowered import Item, Work, box, works
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import Array
@@ -23,17 +23,17 @@ from polysched.model.tree import Mark
 from polysched.polyhedra.sets import union
 
 
-class Team:
+class ThreadGroup:
     """`threads` are the thread variables that tell members apart, and `inner` all the variables under the mark.
 
     `extents` and `strides` say how each thread variable of the kernel counts in a thread's number.
     """
 
-    def __init__(self, layout: Layout, storage: Storage, mark: Mark) -> None:
-        self.layout, self.storage, self.mark = layout, storage, mark
-        self.inner = layout.variables_under(mark)
-        self.threads = [name for name in layout.thread_variables if name in self.inner]
-        self.extents = layout.thread_extents("combine a reduction")
+    def __init__(self, mapping: ThreadMapping, allocator: Allocator, mark: Mark) -> None:
+        self.mapping, self.allocator, self.mark = mapping, allocator, mark
+        self.inner = mapping.variables_under(mark)
+        self.threads = [name for name in mapping.thread_variables if name in self.inner]
+        self.extents = mapping.thread_extents("combine a reduction")
         counts = list(self.extents.values())
         self.strides = {name: prod(counts[n + 1 :]) for n, name in enumerate(self.extents)}
         self.has_whole_warps = prod(counts) % WARP == 0
@@ -81,9 +81,9 @@ class Team:
 
     def register(self, name: str, dtype: DType, lanes: Sequence[Lane]) -> Element:
         """A new register for each value of `lanes`, which every thread of the team is to hold alike in the end."""
-        element = self.storage.by_lanes(name, dtype, lanes)
-        self.storage.replicated[element.array] = frozenset(self.threads)
+        element = self.allocator.by_lanes(name, dtype, lanes)
+        self.allocator.replicated[element.array] = frozenset(self.threads)
         return element
 
     def shared(self, name: str, dtype: DType, extents: Sequence[int]) -> Array:
-        return self.storage.dense(name, dtype, extents, "shared")
+        return self.allocator.dense(name, dtype, extents, "shared")

@@ -11,7 +11,7 @@ from polysched.model.state import State
 from polysched.polyhedra.names import fresh
 
 
-class Storage:
+class Allocator:
     """`origins` names the array that each buffer serves. Along the thread variables in `replicated`, every thread
     holds the same values in that buffer. Of a `rolling` one, only a few rows are alive at a time. Every
     element of the `panels` has a value whenever they are read.

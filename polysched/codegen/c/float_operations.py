@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polysched.codegen.c.code import Code, call, infix, prefixed
 from polysched.codegen.c.constants import HALF_NAMES, literal, loaded, rounded, stored
+from polysched.codegen.c.precedence import Code, call, infix, prefixed
 from polysched.errors import InternalError
 from polysched.model.dtypes import FLOAT32, HALVES, INT32
 from polysched.model.expressions import Apply, Constant, constant
