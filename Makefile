@@ -14,7 +14,7 @@ define run_tests
 	$(PYTEST) -m "$$here" $(1) && tests/driver/run $(PYTEST) -m "$$mocked" $(1)
 endef
 
-.PHONY: gpu mock-driver test thorough pytorch browser wheel lint demo benchmark gpu-report islpy soak compare
+.PHONY: gpu mock-driver test thorough pytorch browser wheel lint demo benchmark gpu-report islpy soak compare steps
 
 $(BIN)/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -71,6 +71,10 @@ lint: $(BIN)/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict polysched
 	$(BIN)/lint-imports
+
+# Writes the type stub of the steps' methods, and the manual's tables of steps.
+steps: $(BIN)/.installed
+	$(BIN)/python tools/write_steps.py
 
 # Shows which generated sources differ from those of the commit BASE. COMPARE takes the tool's other arguments.
 BASE ?= HEAD

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 import polysched as ps
-from polysched.passes.apply import PASSES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -59,8 +58,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
-def test_every_step_and_every_error_has_its_entry():
-    steps, errors = ((ROOT / "docs" / name).read_text("utf-8") for name in ("steps.md", "errors.md"))
-    assert [name for name in PASSES if f"| `{name}(" not in steps] == []
+def test_every_error_has_its_entry():
+    errors = (ROOT / "docs" / "errors.md").read_text("utf-8")
     kinds = [name for name, kind in vars(ps).items() if isinstance(kind, type) and issubclass(kind, ps.Error)]
     assert [name for name in kinds if f"| `{name}` |" not in errors] == ["Error"], "only the base has no row"

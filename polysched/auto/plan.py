@@ -11,6 +11,7 @@ from polysched.lower.gpu.kernel import EXCESS
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.passes.apply import apply
+from polysched.passes.declaration import Made
 from polysched.passes.step import Step
 from polysched.polyhedra.context import budget, is_starved
 from polysched.polyhedra.names import fresh
@@ -58,14 +59,16 @@ class Plan:
     def reassociate(self) -> bool:
         return self.state.reassociate
 
-    def take(self, name: str, /, *args: object, why: str, **options: object) -> None:
+    def take(self, name: str, /, *args: object, why: str, **options: object) -> Made:
+        """Take a step, and return the loops that it made."""
         step = Step(name, *args, **options)
-        state = apply(self.state, step)
+        state, made = apply(self.state, step)
         if name == "stage" and EXCESS in state.memo:
             raise state.memo[EXCESS]
         self.state = state
         self.steps.append(step)
         self.reasons.append(why)
+        return made
 
     def attempt(self, name: str, /, *args: object, why: str, **options: object) -> str | None:
         """Take the step if it is accepted. Else return the refusal's first line."""

@@ -17,7 +17,7 @@ from polysched.frontend.arguments import bind
 from polysched.jitted.function import Jitted
 from polysched.model.dtypes import BY_NAME
 from polysched.model.numerics import DEFAULT
-from polysched.passes.apply import PASSES
+from polysched.passes.declaration import declaration
 from polysched.program import Program, trace
 from polysched.runtime.targets import default_device
 from polysched.saved.steps import Steps
@@ -131,10 +131,8 @@ def _after(schedule: Schedule, text: str) -> Schedule:
     if not isinstance(node, ast.Name):
         raise wrong
     for name, args, keywords in reversed(calls):
-        if name not in PASSES:
-            raise ArgumentError(f"there is no step {name!r}; the steps are {', '.join(PASSES)}")
         try:
-            inspect.signature(method := getattr(schedule, name)).bind(*args, **keywords)
+            inspect.signature(method := getattr(schedule, declaration(name).name)).bind(*args, **keywords)
         except TypeError as error:
             raise ArgumentError(f"{name}: {error}") from None
         schedule = method(*args, **keywords)

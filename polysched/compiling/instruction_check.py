@@ -4,7 +4,6 @@ The simulator and the generator come from one manual, and could share a misreadi
 """
 
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -59,7 +58,9 @@ class Trial:
     @locked
     def _module(self, steps: list[Step], arguments: tuple[NDArray[Any], ...]) -> Module:
         state = trace(_products, arguments, {}).state.on(Device(architecture=self.instruction.architecture))
-        return Module(generate(lower(reduce(apply, steps, state))), "cuda")
+        for step in steps:
+            state = apply(state, step).state
+        return Module(generate(lower(state)), "cuda")
 
 
 def trials(lowered: Lowered) -> tuple[Trial, ...]:

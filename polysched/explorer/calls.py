@@ -8,7 +8,7 @@ from dataclasses import fields
 
 from polysched.errors import ArgumentError
 from polysched.model.device import Device
-from polysched.passes.apply import PASSES
+from polysched.passes.declaration import declaration
 from polysched.passes.step import Step
 from polysched.schedule import Schedule
 
@@ -46,8 +46,7 @@ def called(schedule: Schedule, text: str) -> Schedule:
         raise ArgumentError(f"cannot read {text!r}: {error.msg}") from None
     if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
         raise ArgumentError(f"expected one step, such as tile(i=16), not {text!r}")
-    if (name := call.func.id) not in PASSES:
-        raise ArgumentError(f"there is no step {name!r}; the steps are {', '.join(PASSES)}")
+    name = declaration(call.func.id).name
     if any(option.arg is None for option in call.keywords):
         raise ArgumentError(f"give {name} the dict itself, without **")
     try:

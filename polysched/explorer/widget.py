@@ -101,7 +101,7 @@ class Explorer(anywidget.AnyWidget):
             heirs = [name for name in loops if self._loop and name.startswith(f"{self._loop}.")]
             self._loop = next((name for name in heirs + loops if self._is_small(name)), None)
         try:
-            moves, problem = [] if self._loop is None else schedule.moves(self._loop), Html()
+            moves, problem = schedule.moves(self._loop), Html()
         except Error as error:
             moves, problem = [], _problem(error)
         self._answer(

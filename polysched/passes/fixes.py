@@ -8,10 +8,10 @@ from polysched.errors import Error, IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import Loop, Sequence, chain, walk
 from polysched.passes.apply import apply
+from polysched.passes.declaration import declaration
 from polysched.passes.step import Step
 
 MOST_ATTEMPTS = 24
-_MENDABLE = ("bind", "fuse", "reorder", "tile", "vectorize", "reverse", "skew")
 
 
 def find_fix(state: State, step: Step, refusal: IllegalSchedule) -> tuple[Step, ...]:
@@ -19,7 +19,7 @@ def find_fix(state: State, step: Step, refusal: IllegalSchedule) -> tuple[Step, 
 
     Each candidate mends the pair of instances that the last refusal named, and is then tried for real.
     """
-    if step.name not in _MENDABLE:
+    if not declaration(step.name).mendable:
         return ()
     queue = deque[tuple[tuple[Step, ...], State, IllegalSchedule]]([((), state, refusal)])
     attempts = 0
@@ -30,7 +30,7 @@ def find_fix(state: State, step: Step, refusal: IllegalSchedule) -> tuple[Step, 
                 return ()
             mended = None
             try:
-                mended = apply(current, candidate)
+                mended = apply(current, candidate).state
                 apply(mended, step)
             except Error as again:
                 if mended is not None and isinstance(again, IllegalSchedule):

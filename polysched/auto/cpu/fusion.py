@@ -50,7 +50,7 @@ def _gains(plan: Plan, first: Loop, second: Loop) -> bool:
     if not (is_parallel(state, first) and is_parallel(state, second)):
         return False
     try:
-        fused = apply(state, Step("fuse", first.name, second.name))
+        fused = apply(state, Step("fuse", first.name, second.name)).state
     except REFUSALS:
         return False
     return is_parallel(fused, fused.loop(first.name))

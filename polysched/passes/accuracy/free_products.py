@@ -6,7 +6,7 @@ without limits, and then any order will do:
 
     p *= x[i]       ->      p = float32(scaled(p) * unbounded(x[i]))
 
-`lower/long_products.py` keeps `p` in that type between the factors. `auto` never does this, since such a product
+`long_products.py` keeps `p` in that type between the factors. `auto` never does this, since such a product
 cannot tell whether the source's order overflows.
 """
 
@@ -18,10 +18,11 @@ from polysched.errors import IllegalSchedule
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.passes.apply import apply
+from polysched.passes.declaration import Outcome
 from polysched.passes.step import Step
 
 
-def apply_freeing_products(state: State, step: Step) -> State:
+def apply_freeing_products(state: State, step: Step) -> Outcome:
     """As `apply`, whose refusal stands unless the step is legal once the products that it names are free."""
     try:
         return apply(state, step)

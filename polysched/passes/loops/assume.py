@@ -1,10 +1,11 @@
 """Narrow the sizes that a schedule serves."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import islpy as isl
 
-from polysched.analysis.spans import fixed_span, loop_values
+from polysched.analysis.spans import fixed_span, loop_spans, loop_values
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.affine import to_sizes
 from polysched.model.index import FALSE, Index, at_least, equal
@@ -12,15 +13,24 @@ from polysched.model.sizes import Assumption
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Node, Place, transform
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    if not all(span.extent.is_constant for span in loop_spans(at.state, at.loop)):
+        yield Step("assume", at.name, **{at.pick("multiple", "least", "most"): at.pick(4, 2, 16)})
+
+
+@declare(_offers)
 def assume(
     state: State, loop: str, *, least: int | None = None, most: int | None = None, multiple: int | None = None
 ) -> State:
     """Require at each call that the extent of `loop` lies from `least` to `most`, and is a `multiple` of a number.
 
     A loop with a bound fits on chip, and one that is a multiple of a vector needs no tail. A call with other sizes
-    raises `ArgumentError`, at which `jit` compiles again. Always legal: no instance moves.
+    raises `ArgumentError`, at which `jit` compiles again. Legal if some size is left.
     """
     extent = extent_in_sizes(state, loop)
     bounds = [

@@ -1,16 +1,27 @@
 """Give the parts of a loop's body loops of their own."""
 
+from collections import abc
+from collections.abc import Iterator
 from itertools import pairwise
 
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Node, Sequence, leaves, restricted, sequence
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import names_outside, swapped, with_unique_names
 from polysched.passes.loops.move import way_to
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 
-def distribute(state: State, loop: str, *, before: list[str] | None = None) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    if len(at.loop.contents.leaves) > 1:
+        yield Step("distribute", at.name)
+
+
+@declare(_offers, makes={"parts": "i, i#2"})
+def distribute(state: State, loop: str, *, before: abc.Sequence[str] | None = None) -> Outcome:
     """Repeat `loop`, and the loops perfectly nested in it, around each part of its body.
 
         for i                   for i
@@ -37,7 +48,8 @@ def distribute(state: State, loop: str, *, before: list[str] | None = None) -> S
             starts.add(positions[0])
     bounds = pairwise([*sorted(starts), len(body.children)])
     parts = [_with_only(top, set(leaves(Sequence(body.children[start:end])))) for start, end in bounds]
-    return swapped(state, top, sequence(with_unique_names(parts, names_outside(state, top))))
+    parts = with_unique_names(parts, names_outside(state, top))
+    return Outcome(swapped(state, top, sequence(parts)), {"parts": [next(iter(part.contents.loops)) for part in parts]})
 
 
 def _with_only(node: Node, kept: set[Leaf]) -> Node:

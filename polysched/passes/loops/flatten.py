@@ -1,5 +1,6 @@
 """Rewrite a rectangular nest over a single iterator."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import islpy as isl
@@ -13,18 +14,27 @@ from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.model.tree import Leaf, Loop, Node, Place, children, path_to, replaced, transform, with_children
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, SET, graph
 
 
-def flatten(state: State, *loops: str, name: str | None = None) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    if len(at.nest) > 1:
+        yield Step("flatten", *at.nest[: at.pick(2, 2, 3)])
+
+
+@declare(_offers, makes={"merged": "i*j"})
+def flatten(state: State, *loops: str, name: str | None = None) -> Outcome:
     """Replace a rectangular perfect nest by one loop, and its statements by ones over that loop's count.
 
         for i in range(M)                       for i*j in range(P), where the host computes P = M*N
           for j in range(N)             ->        y[f // N, f % N] = x[f // N, f % N] + b[f % N]
             y[i, j] = x[i, j] + b[j]
 
-    A contiguous array's address comes out as `f`. Always legal: no instance moves.
+    A contiguous array's address comes out as `f`. Legal if the loops are unbound, and span a rectangle.
     """
     nest = arguments.perfect_nest(state, loops)
     dims = tuple(dim for loop in nest for dim in loop.dims)
@@ -32,7 +42,7 @@ def flatten(state: State, *loops: str, name: str | None = None) -> State:
     flat = flattened(state.reordered(replaced(state.tree, nest[0], merged)), merged)
     if flat is None:
         raise IllegalSchedule("needs loops that each run through one iterator of every statement, over a rectangle")
-    return flat
+    return Outcome(flat, {"merged": [merged.name]})
 
 
 def flattened(state: State, loop: Loop) -> State | None:

@@ -1,6 +1,8 @@
 """Run neighbouring loops as one."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import pairwise
 
 import islpy as isl
 
@@ -8,11 +10,21 @@ from polysched.errors import IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import Sequence, sequence, statement_names
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.move import parent
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.sets import union
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    for first, second in pairwise(at.siblings):
+        if at.loop in (first, second):
+            yield Step("fuse", *at.pick([first.name, second.name], [second.name, first.name]))
+
+
+@declare(_offers, mendable=True)
 def fuse(state: State, *loops: str) -> State:
     """Replace loops of one sequence by a single one, which has the name and the place of the first one named.
 

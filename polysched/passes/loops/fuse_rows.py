@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -23,15 +23,29 @@ from polysched.model.tree import (
     statement_names,
 )
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import around_gathered, names_outside, swapped
 from polysched.passes.loops.flatten import flattened
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import differing
 
 Loops: TypeAlias = Mapping[Place, list[Loop]]
 
 
-def fuse_rows(state: State, statements: dict[str, list[str]], *, rows: int) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    """The loop and the next one are the rows, and all that they hold are columns."""
+    if at.around:
+        return
+    position = at.siblings.index(at.loop)
+    places = [place for nest in at.siblings[position : position + 2] for place in at.state.places_under(nest)]
+    if len(places) > 1:
+        yield Step("fuse_rows", {place.leaf.statement: [loop.name for loop in place.loops] for place in places}, rows=1)
+
+
+@declare(_offers, makes={"row": "i or row", "columns": "j or column"})
+def fuse_rows(state: State, statements: Mapping[str, Sequence[str]], *, rows: int) -> Outcome:
     """Put `statements` under one loop over rows. Each comes with its loops, of which the first `rows` count rows.
 
         for i: s[i] = 0                         for i
@@ -77,7 +91,8 @@ def fuse_rows(state: State, statements: dict[str, list[str]], *, rows: int) -> S
         nodes.append(inside if column is None else Loop(column, _only(state.loop(every).dims, inside), inside))
     state = swapped(state, state.loop(row).child, sequence(nodes))
     nodes = [marked(accumulators(state, node), node) if isinstance(node, Loop) else node for node in nodes]
-    return swapped(state, state.loop(row).child, sequence(nodes))
+    made = {"row": [row], "columns": [name for name in names if name is not None]}
+    return Outcome(swapped(state, state.loop(row).child, sequence(nodes)), made)
 
 
 def _named(state: State, statements: object, rows: int) -> dict[Place, list[Loop]]:

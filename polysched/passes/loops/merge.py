@@ -1,5 +1,6 @@
 """Make one loop of a perfect nest."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.spans import loop_spans, position
@@ -7,23 +8,40 @@ from polysched.errors import IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import THREADS, Loop
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.flatten import flattened
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 
-def merge(state: State, *loops: str, name: str | None = None) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    if len(at.nest) > 1:
+        yield Step("merge", *at.nest[: at.pick(2, 2, 3)])
+
+
+@declare(_offers, makes={"merged": "i*j"})
+def merge(state: State, *loops: str, name: str | None = None) -> Outcome:
     """Replace perfectly nested loops by one that runs through all of their iterations.
 
         for i in range(M)               for i*j in range(M*N)
           for j in range(N)     ->        S(i*j // N, i*j % N)
             S(i, j)
 
-    The new loop keeps a dimension for each, since `i*N + j` is not affine. Always legal: no instance moves.
+    The new loop keeps a dimension for each, since `i*N + j` is not affine. Legal if the loops are unbound.
     """
     nest = arguments.perfect_nest(state, loops)
     dims = tuple(dim for loop in nest for dim in loop.dims)
     merged = Loop(arguments.new_name(state, name, "*".join(loops), loops), dims, nest[-1].child, band=nest[0].band)
-    return swapped(state, nest[0], merged)
+    return Outcome(swapped(state, nest[0], merged), {"merged": [merged.name]})
+
+
+def as_one_loop(state: State, loops: list[str]) -> tuple[State, str]:
+    """Merge the loops if there are several, and give the name of the one that is left."""
+    if len(loops) > 1:
+        state, made = merge(state, *loops)
+        return state, made["merged"][0]
+    return state, loops[0]
 
 
 def one_dimensional(state: State, name: str) -> tuple[State, Loop]:

@@ -1,11 +1,27 @@
 """Move a loop or a statement within its sequence."""
 
+from collections.abc import Iterator
+
 from polysched.errors import ArgumentError
 from polysched.model.state import State
 from polysched.model.tree import Node, Sequence, path_to
+from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    position = at.siblings.index(at.loop)
+    if position:
+        yield Step("move", at.name, before=at.siblings[position - 1].name)
+    if position + 1 < len(at.siblings):
+        yield Step("move", at.name, after=at.siblings[position + 1].name)
+    if len(at.statements) > 1:
+        yield Step("move", at.pick(*at.statements[1:]), before=at.statements[0])
+
+
+@declare(_offers)
 def move(state: State, item: str, *, before: str | None = None, after: str | None = None) -> State:
     """Run `item` just before or just after another. Each is named by a loop or a statement in it.
 

@@ -1,5 +1,6 @@
 """Change the order of nested loops."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -10,10 +11,21 @@ from polysched.model.marks import Reduce
 from polysched.model.state import State
 from polysched.model.tree import Loop, Mark, Node, Sequence, children, leaves, statement_names, with_children
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.sets import union
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    if at.around:
+        yield Step("reorder", at.name, at.pick(*reversed(at.around)))
+    if len(at.nest) > 1:
+        yield Step("reorder", *at.pick(at.nest[1::-1], at.nest[::-1], [*at.nest[1:], at.name]))
+
+
+@declare(_offers, mendable=True)
 def reorder(state: State, *loops: str) -> State:
     """Put the named loops in this order, outermost first, in the places that they hold. Other loops stay.
 

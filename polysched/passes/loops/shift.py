@@ -1,24 +1,32 @@
 """Add a constant to a loop's value."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polysched.errors import ArgumentError
 from polysched.model.state import State
 from polysched.model.tree import statement_names
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
 from polysched.passes.edits import mapped, swapped
 from polysched.passes.loops.merge import one_dimensional
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.sets import plus
 
 
-def shift(state: State, loop: str, by: int, *, statements: list[str] | None = None) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("shift", at.name, at.pick(1, -1, -2, 3), statements=at.pick(None, [at.pick(*at.statements)]))
+
+
+@declare(_offers, per_loop="by")
+def shift(state: State, loop: str, by: int, *, statements: Sequence[str] | None = None) -> State:
     """Run the loop's statements, or only the named ones, `by` iterations later.
 
         for i in range(N)       ->      for i in range(2, N + 2)
           S(i)                            S(i - 2)
 
-    Shifting them all is always legal, and lines a loop up for `fuse` or `tile`. Shifting some is legal if no
-    dependence is reversed.
+    That lines a loop up for `fuse` or `tile`. Legal if all statements move, or no dependence is reversed.
     """
     arguments.whole(by, "by")
     state, shifted = one_dimensional(state, loop)

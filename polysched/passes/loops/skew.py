@@ -1,25 +1,35 @@
 """Add a multiple of one loop's value to another's."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import statement_names
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
 from polysched.passes.edits import mapped, swapped
 from polysched.passes.loops.merge import one_dimensional
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.sets import val
 
 
-def skew(state: State, loop: str, *, by: str, factor: int = 1) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    for outer in at.around[-1:]:
+        loop, by = at.pick((at.name, outer), (at.name, outer), (outer, at.name))
+        yield Step("skew", loop, by=by, factor=at.pick(None, None, 2, -1))
+
+
+@declare(_offers, named=("by",), mendable=True)
+def skew(state: State, loop: str, by: str, factor: int = 1) -> State:
     """Let `loop` count `loop + factor*by`.
 
         for i in range(M)                 for i in range(M)
           for j in range(N)       ->        for j in range(i, i + N)
             S(i, j)                           S(i, j - i)
 
-    By an outer loop this is always legal: no instance moves. By an inner one it makes a wavefront, and is legal if
-    no dependence is reversed.
+    By an inner loop it makes a wavefront. Legal if `by` is an outer loop, or no dependence is reversed.
     """
     if loop == by:
         raise ArgumentError(f"{loop!r} cannot be skewed by itself")

@@ -1,5 +1,6 @@
 """Cut a loop in two."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polysched.analysis.spans import at_place, loop_spans
@@ -7,12 +8,20 @@ from polysched.errors import ArgumentError
 from polysched.model.state import State
 from polysched.model.tree import BLOCKS, Loop, Values
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import mapped, swapped
 from polysched.passes.loops.merge import one_dimensional
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.sets import quotient, val
 
 
-def split(state: State, loop: str, factor: int, *, names: list[str] | None = None) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("split", at.name, at.factor(4))
+
+
+@declare(_offers, per_loop="factor", makes={"outer": "i.outer", "inner": "i.inner"})
+def split(state: State, loop: str, factor: int, *, names: Sequence[str] | None = None) -> Outcome:
     """Run `loop` as an outer loop over an inner one of `factor` iterations, counted from its first.
 
         for i in range(3, 50)      ->      for i.outer in range(4)
@@ -27,7 +36,8 @@ def split(state: State, loop: str, factor: int, *, names: list[str] | None = Non
         arguments.new_name(state, given, f"{loop}.{part}", [loop])
         for given, part in zip(names or (None, None), ("outer", "inner"), strict=True)
     )
-    return cut(state, loop, arguments.whole(factor, "a factor", 1), outer, inner, from_first=True)
+    state = cut(state, loop, arguments.whole(factor, "a factor", 1), outer, inner, from_first=True)
+    return Outcome(state, {"outer": [outer], "inner": [inner]})
 
 
 def cut(state: State, name: str, size: int, outer: str, inner: str, *, from_first: bool = False) -> State:

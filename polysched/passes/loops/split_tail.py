@@ -1,5 +1,6 @@
 """Cut a loop into whole vectors and what is left over."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import islpy as isl
@@ -11,13 +12,21 @@ from polysched.errors import IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Node, Place, is_empty, restricted, sequence
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import names_outside, swapped, with_unique_names
 from polysched.passes.loops.merge import one_dimensional
 from polysched.passes.loops.split import counted, subindex
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.sets import IN, OUT, SET, graph, plus, quotient, union, val
 
 
-def split_tail(state: State, loop: str, width: int | None = None) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("split_tail", at.name, width=at.pick(None, 2, 3, 4))
+
+
+@declare(_offers, per_loop="width", makes={"head": "j.head", "groups": "j", "lane": "j.lane", "tail": "j.tail"})
+def split_tail(state: State, loop: str, width: int | None = None) -> Outcome:
     """Run `loop` as groups of exactly `width` iterations, with a loop of their own for those before and after.
 
                                         for j.head in range(1):  S(3)
@@ -27,17 +36,17 @@ def split_tail(state: State, loop: str, width: int | None = None) -> State:
 
     The head ends where the loop's store is aligned. Without a `width` it is what fills 16 bytes of the widest operand,
     or less for a short loop. If even 4 bytes are too much, the loop around it is split instead.
-    Always legal: no instance moves.
+    Legal if the loop is unbound.
     """
     state, cut = one_dimensional(state, loop)
     if width is None:
         cut, width = fitting_width(state, cut)
         state, cut = one_dimensional(state, cut.name)
-    return with_tail(state, cut, arguments.whole(width, "width", 1))[0]
+    return with_tail(state, cut, arguments.whole(width, "width", 1))
 
 
-def with_tail(state: State, loop: Loop, width: int) -> tuple[State, str]:
-    """The state after the split, and the name of the loop over the lanes, which is absent if no group is whole."""
+def with_tail(state: State, loop: Loop, width: int) -> Outcome:
+    """The split itself. A loop that would have no iteration is not made."""
     if loop.binding or loop.vector:
         raise IllegalSchedule(f"needs a serial loop, but {loop.name} is {arguments.role(loop)}")
     offset = store_offset(state, loop, width)
@@ -75,7 +84,9 @@ def with_tail(state: State, loop: Loop, width: int) -> tuple[State, str]:
     bodies = with_unique_names([part(whole), part(head), part(short.subtract(head))], taken)
     main = Loop(loop.name, (groups,), Loop(lane, (lanes,), bodies[0], unroll=loop.unroll), band=loop.band)
     before, after = (replace(loop, name=name, child=body) for name, body in zip(ends, bodies[1:], strict=True))
-    pieces = [
-        piece for piece, body in ((before, bodies[1]), (main, bodies[0]), (after, bodies[2])) if not is_empty(body)
-    ]
-    return swapped(state, loop, sequence(pieces)), lane
+    parts = {"head": (before, bodies[1]), "groups": (main, bodies[0]), "tail": (after, bodies[2])}
+    pieces = {role: piece for role, (piece, body) in parts.items() if not is_empty(body)}
+    made = {role: [piece.name] for role, piece in pieces.items()}
+    if "groups" in pieces:
+        made["lane"] = [lane]
+    return Outcome(swapped(state, loop, sequence(pieces.values())), made)

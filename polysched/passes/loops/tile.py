@@ -1,17 +1,27 @@
 """Tile a band of loops."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from polysched.model.state import State
 from polysched.model.tree import Band
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.reorder import reorder
 from polysched.passes.loops.split import cut
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 
-def tile(state: State, sizes: dict[str, int]) -> State:
-    """Run the loops named in `sizes` tile by tile. A tile starts at a multiple of its size.
+def _offers(at: Site) -> Iterator[Step]:
+    for depth in range(1, at.pick(2, 3) + 1):
+        yield Step("tile", {name: at.factor(16) for name in at.nest[:depth]})
+
+
+@declare(_offers, per_loop="size", makes={"tile": "i.tile", "point": "i.point"}, mendable=True)
+def tile(state: State, sizes: Mapping[str, int]) -> Outcome:
+    """Run nested loops tile by tile. A tile starts at a multiple of its size.
 
         for i                   for i.tile
           for j         ->        for j.tile
@@ -26,6 +36,7 @@ def tile(state: State, sizes: dict[str, int]) -> State:
     for name in [name for name in state.loops if name in arguments.by_loop(state, sizes, "tile sizes")]:
         above = state.places_under(state.loop(name))[0].loops
         nests.setdefault(next(loop.name for loop in above if loop.name in sizes), []).append(name)
+    made: dict[str, list[str]] = {"tile": [], "point": []}
     for nest in nests.values():
         tiles, points = [], []
         for name in nest:
@@ -35,4 +46,6 @@ def tile(state: State, sizes: dict[str, int]) -> State:
         state = reorder(state, *tiles, *points)
         first = state.loop(points[0])
         state = swapped(state, first, replace(first, band=Band()))
-    return state
+        made["tile"] += tiles
+        made["point"] += points
+    return Outcome(state, made)

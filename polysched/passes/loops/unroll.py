@@ -1,5 +1,6 @@
 """Unroll a loop."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.spans import loop_spans
@@ -7,25 +8,36 @@ from polysched.errors import IllegalSchedule
 from polysched.model.index import product
 from polysched.model.state import State
 from polysched.passes import arguments
+from polysched.passes.declaration import Made, Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.split import split
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 # Past this, NVRTC takes minutes and the code no longer fits the instruction cache.
 MOST_COPIES = 1024
 
 
-def unroll(state: State, loop: str, factor: int | None = None) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("unroll", at.name, at.factor(4))
+    yield Step("unroll", at.name)
+
+
+@declare(_offers, per_loop="factor", makes={"outer": "k", "inner": "k.unrolled"})
+def unroll(state: State, loop: str, factor: int | None = None, /) -> Outcome:
     """Have the loop's body repeated in the kernel: for each iteration, or `factor` times in a shorter loop.
 
         for k in range(N)       ->      for k in range((N + 3) // 4)
           S(k)                            for k.unrolled in range(4), unrolled
                                             S(4*k + k.unrolled)
 
-    Always legal: no instance moves. Without a factor the loop needs a constant extent.
+    Legal if there is a factor, or the loop has a constant extent.
     """
+    made: Made = {}
     if factor is not None:
         inner = arguments.new_name(state, None, f"{loop}.unrolled")
-        state, loop = split(state, loop, factor, names=[loop, inner]), inner
+        state, made = split(state, loop, factor, names=[loop, inner])
+        loop = inner
     old = state.loop(loop)
     if old.binding:
         raise IllegalSchedule(f"needs a serial loop, but {loop} is {arguments.role(old)}")
@@ -34,4 +46,4 @@ def unroll(state: State, loop: str, factor: int | None = None) -> State:
         raise IllegalSchedule(
             f"needs a constant extent of at most {MOST_COPIES}, but {loop} has {extent}", detail="Give a factor."
         )
-    return swapped(state, old, replace(old, unroll=True))
+    return Outcome(swapped(state, old, replace(old, unroll=True)), made)

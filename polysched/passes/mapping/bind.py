@@ -1,17 +1,29 @@
 """Spread loops over blocks, threads and virtual threads."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import BLOCKS, THREADS, VIRTUAL
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 AXES = (*BLOCKS, *THREADS, VIRTUAL)
 
 
-def bind(state: State, axes: dict[str, str]) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    taken = {at.state.loop(name).binding for name in (*at.around, *at.inside)}
+    for axis in AXES:
+        if axis not in taken or (axis == VIRTUAL and not at.loop.binding):
+            yield Step("bind", {at.name: axis})
+
+
+@declare(_offers, per_loop="axis", mendable=True)
+def bind(state: State, axes: Mapping[str, str]) -> State:
     """Give each iteration of a loop to a block or a thread along an axis, such as "block.x" or "thread.y".
 
         for i                   for i, on block.x

@@ -1,6 +1,6 @@
 """Map the spatial loops of each nest onto blocks, threads and vectors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polysched.analysis.dependences import is_parallel, parallel_loops
@@ -9,21 +9,38 @@ from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.tree import VIRTUAL, Loop, Node, chain, children, loops, statement_names
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
-from polysched.passes.loops.merge import merge
+from polysched.passes.loops.merge import as_one_loop
 from polysched.passes.loops.reorder import reorder
 from polysched.passes.loops.split import cut
 from polysched.passes.mapping.bind import bind
 from polysched.passes.rewrites.inline import inline
 from polysched.passes.rewrites.shared.producers import producers
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 # For one axis: consecutive elements a thread, threads, and virtual threads.
 Factors = tuple[int, int, int]
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    rank = min(len(at.nest), at.pick(1, 2, 2))
+    thread = [at.pick(32, 1, 2, 3, 4) for _ in range(rank)]
+    step = [at.pick(4, 1, 1, 2) for _ in range(rank)]
+    block = [threads * steps * at.pick(1, 1, 2) for threads, steps in zip(thread, step, strict=True)]
+    yield Step("map_elementwise", block=block, thread=thread, step=step, loop=at.pick(at.name, None))
+
+
+@declare(_offers, makes={"block": "i.block", "vthread": "i.vthread", "thread": "i.thread", "step": "i.step"})
 def map_elementwise(
-    state: State, *, block: int | list[int], thread: int | list[int], step: int | list[int], loop: str | None = None
-) -> State:
+    state: State,
+    *,
+    block: int | Sequence[int],
+    thread: int | Sequence[int],
+    step: int | Sequence[int],
+    loop: str | None = None,
+) -> Outcome:
     """Inline producers, then cut each spatial axis into blocks, virtual threads, threads and steps.
 
         for i                   for i.block*j.block, on block.x
@@ -35,16 +52,19 @@ def map_elementwise(
     Along each axis `block` is elements a block, `thread` is threads and `step` is consecutive elements a thread. The
     factors belong to the innermost axes; further ones go to blocks. A nest with a bound loop is skipped, one with no
     spatial loop gets a unit loop, and a serial loop around spatial ones stays on the host. With `loop`, only the nest
-    that starts there is mapped, and nothing is inlined. Always legal: no dependence moves along a spatial axis.
+    that starts there is mapped, and nothing is inlined. Legal if the factors fit the device.
     """
     factors = factors_of(block, thread, step)
     if loop is None:
         state = inline(state, *names) if (names := producers(state)) else state
     elif any(inner.binding or inner.vector for inner in loops(state.loop(loop))):
         raise IllegalSchedule(f"needs a nest with no bound loop, unlike {loop}")
+    made: dict[str, list[str]] = {}
     for top, spatial in list(_nests(state, state.tree if loop is None else state.loop(loop))):
-        state = _mapped(state, top, spatial, factors) if spatial else _in_unit_loop(state, top)
-    return state
+        state, of_nest = _mapped(state, top, spatial, factors) if spatial else _in_unit_loop(state, top)
+        for role, new in of_nest.items():
+            made.setdefault(role, []).extend(new)
+    return Outcome(state, made)
 
 
 def spatial_loops(state: State, top: Loop) -> list[Loop]:
@@ -79,13 +99,14 @@ def _nests(state: State, node: Node) -> Iterator[tuple[str, list[str]]]:
         yield from _nests(state, child)
 
 
-def _in_unit_loop(state: State, top: str) -> State:
+def _in_unit_loop(state: State, top: str) -> Outcome:
     nest = state.loop(top)
     zeros = {name: state.statements[name].function(ZERO) for name in statement_names(nest)}
-    return swapped(state, nest, Loop(arguments.new_name(state, None, "unit"), (zeros,), nest, binding="block.x"))
+    unit = Loop(arguments.new_name(state, None, "unit"), (zeros,), nest, binding="block.x")
+    return Outcome(swapped(state, nest, unit), {"block": [unit.name]})
 
 
-def _mapped(state: State, top: str, spatial: list[str], factors: list[Factors]) -> State:
+def _mapped(state: State, top: str, spatial: list[str], factors: list[Factors]) -> Outcome:
     others = [loop.name for loop in chain(state.loop(top)) if loop.name not in spatial]
     blocks = spatial[: -len(factors)]
     virtual, threads, steps = list[str](), list[str](), list[str]()
@@ -97,12 +118,10 @@ def _mapped(state: State, top: str, spatial: list[str], factors: list[Factors]) 
             state, rest = cut(state, rest, size, blocks[-1], found[-1]), blocks[-1]
     state = reorder(state, *blocks, *reversed(virtual), *threads, *steps, *others)
 
-    axes = dict.fromkeys(virtual, VIRTUAL)
-    for names, hardware in (blocks, "block.x"), (threads, "thread.x"):
-        name = arguments.new_name(state, None, "*".join(names), names)
-        state = merge(state, *names, name=name) if len(names) > 1 else state
-        axes[name] = hardware
+    state, block = as_one_loop(state, blocks)
+    state, thread = as_one_loop(state, threads)
+    axes = dict.fromkeys(virtual, VIRTUAL) | {block: "block.x", thread: "thread.x"}
     for name in steps:
         loop = state.loop(name)
         state = swapped(state, loop, replace(loop, vector=name == steps[-1], unroll=name != steps[-1]))
-    return bind(state, axes)
+    return Outcome(bind(state, axes), {"block": [block], "vthread": virtual[::-1], "thread": [thread], "step": steps})

@@ -1,5 +1,6 @@
 """Map a nest that works row by row onto blocks, threads and vectors."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polysched.analysis.access_patterns import access_patterns
@@ -9,23 +10,38 @@ from polysched.model.index import ONE, Index
 from polysched.model.state import State
 from polysched.model.tree import VIRTUAL, Loop, Node, Values, loops, nest, transform
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
-from polysched.passes.loops.merge import merge, one_dimensional
+from polysched.passes.loops.merge import as_one_loop, one_dimensional
 from polysched.passes.loops.reorder import reorder
 from polysched.passes.loops.split import counted, subindex
 from polysched.passes.mapping.map_elementwise import Factors, factors_of
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    if len(at.inside) > 1:
+        thread = [at.pick(4, 1, 2), at.pick(32, 1, 2, 4)]
+        step = [1, at.pick(1, 2, 4)]
+        block = [thread[0], thread[1] * step[1] * at.pick(1, 2)]
+        yield Step("map_rows", at.name, block=block, thread=thread, step=step)
+
+
+@declare(
+    _offers,
+    makes={"block": "i.block", "rows": "i.vthread, i.thread, i.step", "columns": "j.pass, j.vthread, j.thread, j.step"},
+)
 def map_rows(
     state: State,
     *rows: str,
-    block: list[int],
-    thread: list[int],
-    step: list[int],
+    block: Sequence[int],
+    thread: Sequence[int],
+    step: Sequence[int],
     fast: str = "columns",
     align: str | None = None,
-) -> State:
+) -> Outcome:
     """Give each row to a team of threads, which share out every innermost loop under it: the row's columns.
 
         for i                       for i.block, on block.x
@@ -49,6 +65,7 @@ def map_rows(
     if any(loop.binding or loop.vector or len(loop.dims) > 1 for loop in loops(top)):
         raise IllegalSchedule(f"needs a nest with no bound or merged loop, unlike {row}")
     taken = set(state.loops)
+    roles: dict[str, list[str]] = {"rows": [], "columns": []}
 
     def cut(loop: Loop, body: Node, sizes: Factors, is_row: bool) -> Node:
         steps, threads, virtual = sizes
@@ -69,6 +86,7 @@ def map_rows(
             taken.add(name := fresh(f"{loop.name}.{part.name}", taken))
             made.append(replace(part, name=name, dims=(subindex(counts, below, size if n + 1 < len(every) else 0),)))
             below *= size
+        roles["rows" if is_row else "columns"] += [loop.name for loop in reversed(made)]
         return nest(reversed(made), body)
 
     innermost = {loop.name for loop in loops(top.child) if len(loop.contents.loops) == 1}
@@ -80,11 +98,9 @@ def map_rows(
     )
     mapped = cut(top, body, factors[0], True)
     assert isinstance(mapped, Loop)
-    state, name = swapped(state, top, mapped), mapped.name
-    if outer:
-        name = arguments.new_name(state, None, "*".join([*outer, name]))
-        state = merge(state, *outer, mapped.name, name=name)
-    return swapped(state, state.loop(name), replace(state.loop(name), binding="block.x"))
+    state, name = as_one_loop(swapped(state, top, mapped), [*outer, mapped.name])
+    state = swapped(state, state.loop(name), replace(state.loop(name), binding="block.x"))
+    return Outcome(state, {"block": [name], "rows": roles["rows"][1:], "columns": roles["columns"]})
 
 
 def row_start(state: State, loop: Loop, array: str) -> Index | None:

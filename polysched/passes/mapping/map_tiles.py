@@ -1,17 +1,36 @@
 """Map overlapped tiles onto blocks, and the positions in a tile onto threads that hold them."""
 
+from collections import abc
+from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import VIRTUAL, Loop, Node, Sequence, chain, loops, nest, sequence
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.split import subindex
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
 
 
-def map_tiles(state: State, *tiles: str, step: list[int], unroll: int = 1) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    """All of the perfect nest are tiles, or all but a last loop that streams."""
+    depth = len(at.state.places_under(at.loop)[-1].loops) - len(at.around) - len(at.nest)
+    if depth in (1, 2):
+        step = [1] * (depth - 1) + [at.pick(1, 2, 4)]
+        yield Step("map_tiles", *at.nest, step=step)
+        if len(at.nest) > 1:
+            yield Step("map_tiles", *at.nest[:-1], step=step, unroll=at.pick(4, None, 2))
+
+
+@declare(
+    _offers,
+    makes={"block": "a.tile0*a.tile1", "stream": "a.point0.trip, a.point0.turn", "point": "S0.1.thread, S0.1.step"},
+)
+def map_tiles(state: State, *tiles: str, step: abc.Sequence[int], unroll: int = 1) -> Outcome:
     """Bind the nested loops `tiles` to blocks, and give each thread `step` neighbouring positions of every part.
 
         for a.tile0: for a.tile1                for a.tile0*a.tile1, on block.x
@@ -51,13 +70,12 @@ def map_tiles(state: State, *tiles: str, step: list[int], unroll: int = 1) -> St
         )
         return nest([*slow[:1], fast[0], *slow[1:], *fast[1:]], part[-1].child)
 
-    turns = [
-        x
-        for loop in stream
-        for x in cut(
-            loop, arguments.whole(unroll, "unroll", 1), Loop("trip", (), body), Loop("turn", (), body, unroll=True)
-        )
-    ]
+    streamed: list[Loop] = []
+    for loop in stream:
+        factor = arguments.whole(unroll, "unroll", 1)
+        streamed += cut(loop, factor, Loop("trip", (), body), Loop("turn", (), body, unroll=True))
     dims = tuple(dim for loop in blocks for dim in loop.dims)
     name = arguments.new_name(state, None, "*".join(tiles), tiles)
-    return swapped(state, blocks[0], Loop(name, dims, nest(turns, sequence(map(mapped, parts))), "block.x"))
+    positions = sequence(map(mapped, parts))
+    made = {"block": [name], "stream": [loop.name for loop in streamed], "point": list(positions.contents.loops)}
+    return Outcome(swapped(state, blocks[0], Loop(name, dims, nest(streamed, positions), "block.x")), made)

@@ -1,21 +1,44 @@
 """Cut two parallel loops into tiles for blocks, for warps and for each thread's registers."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import VIRTUAL
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
-from polysched.passes.loops.merge import merge
+from polysched.passes.loops.merge import as_one_loop
 from polysched.passes.loops.reorder import reorder
 from polysched.passes.loops.split import cut
 from polysched.passes.mapping.bind import bind
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 _PARTS = "step", "lane", "vthread", "warp"
 
 
-def map_warps(state: State, *loops: str, block: list[int], warp: list[int], lane: list[int], step: list[int]) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    if len(at.nest) > 1:
+        step = [at.pick(4, 1, 2), at.pick(4, 1, 2)]
+        warp = [4 * step[0], 8 * step[1]]
+        block = [warp[0] * at.pick(2, 1), warp[1] * at.pick(2, 1)]
+        yield Step("map_warps", *at.nest[:2], block=block, warp=warp, lane=[4, 8], step=step)
+
+
+@declare(
+    _offers,
+    makes={
+        "block": "i.block*j.block",
+        "thread": "i.warp*j.warp*i.lane*j.lane",
+        "vthread": "i.vthread, j.vthread, i.step",
+        "step": "j.step",
+    },
+)
+def map_warps(
+    state: State, *loops: str, block: Sequence[int], warp: Sequence[int], lane: Sequence[int], step: Sequence[int]
+) -> Outcome:
     """Give a block a tile of the last two `loops`, each warp a part of that, and each thread a part of the warp's.
 
         for i                   for i.block*j.block, on block.x
@@ -24,7 +47,8 @@ def map_warps(state: State, *loops: str, block: list[int], warp: list[int], lane
                                       for j.step, a vector: S
 
     For rows and for columns, `block` is elements a block and `warp` elements a warp. A warp's threads are laid out as
-    `lane`, and each takes runs of `step` elements. Earlier `loops` go to blocks. Legal if none carries a dependence.
+    `lane`, and each takes runs of `step` elements. Earlier `loops` go to blocks.
+    Legal if the loops are parallel, and the factors fit the device.
     """
     nest = arguments.perfect_nest(state, loops)
     if any(inner.binding or inner.vector for inner in nest[0].contents.loops.values()):
@@ -39,11 +63,11 @@ def map_warps(state: State, *loops: str, block: list[int], warp: list[int], lane
     threads, (*virtual, vector) = parts["warp"] + parts["lane"], parts["vthread"] + parts["step"]
     state = reorder(state, *blocks, *threads, *virtual, vector)
 
-    axes = dict.fromkeys(virtual, VIRTUAL)
-    for names, hardware in (blocks, "block.x"), (threads, "thread.x"):
-        name = arguments.new_name(state, None, "*".join(names), names)
-        state, axes[name] = merge(state, *names, name=name), hardware
-    return bind(swapped(state, state.loop(vector), replace(state.loop(vector), vector=True, unroll=False)), axes)
+    state, grid = as_one_loop(state, blocks)
+    state, thread = as_one_loop(state, threads)
+    state = swapped(state, state.loop(vector), replace(state.loop(vector), vector=True, unroll=False))
+    state = bind(state, dict.fromkeys(virtual, VIRTUAL) | {grid: "block.x", thread: "thread.x"})
+    return Outcome(state, {"block": [grid], "thread": [thread], "vthread": virtual, "step": [vector]})
 
 
 def _factors(state: State, *given: object) -> list[tuple[int, int, int, int]]:

@@ -1,14 +1,24 @@
 """Give statements that sit in no loop a band, so that later passes find one."""
 
+from collections.abc import Iterator
+
 from polysched.analysis.dependences import is_parallel
 from polysched.model.marks import EmptyBand, Kernel
 from polysched.model.state import State
 from polysched.model.tree import Loop, Mark, Node, is_empty, walk
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.move import parent
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("mark_scalars")
+
+
+@declare(_offers)
 def mark_scalars(state: State, *, coincident: bool = False) -> State:
     """Put an empty permutable band and a `Kernel` mark over loop-free statements.
 

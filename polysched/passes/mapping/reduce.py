@@ -1,13 +1,23 @@
 """Declare that a loop is a reduction or a scan."""
 
+from collections.abc import Iterator
+
 from polysched.analysis.accumulation import accumulation, accumulators, marked
 from polysched.errors import IllegalSchedule
 from polysched.model.marks import Reduce
 from polysched.model.state import State
 from polysched.model.tree import Mark, statement_names
+from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("reduce", at.name)
+
+
+@declare(_offers)
 def reduce(state: State, loop: str) -> State:
     """Let the terms that `loop` folds into its accumulators be combined in any order.
 

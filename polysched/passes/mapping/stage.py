@@ -1,5 +1,7 @@
 """Keep the part of an array that a loop body uses on chip."""
 
+from collections.abc import Iterator
+
 from polysched.analysis.liveness import users
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.arrays import Scope
@@ -7,11 +9,21 @@ from polysched.model.marks import Stage
 from polysched.model.state import State
 from polysched.model.tree import SPANNED, Mark, Node
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 ON_CHIP: tuple[Scope, ...] = ("shared", "warp", "register")
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    for array in at.arrays:
+        yield Step("stage", array, scope=at.pick("shared", "shared", "warp"), at=at.name)
+        yield Step("stage", array, scope="register", at=at.name)
+
+
+@declare(_offers)
 def stage(state: State, *arrays: str, scope: Scope, at: str | None = None) -> State:
     """Let each iteration of `at`, or the whole program, work on copies of what it touches of `arrays`.
 

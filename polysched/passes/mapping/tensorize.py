@@ -1,6 +1,6 @@
 """Hand a tile of a matrix product to the tensor cores."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from polysched.analysis.spans import loop_spans
 from polysched.errors import ArgumentError, IllegalSchedule
@@ -8,15 +8,29 @@ from polysched.lower.gpu.tensor.owners import ROLES, extents
 from polysched.model.instructions import COLUMNS, GROUPS, KINDS, MEMBERS, PANEL, ROWS, WARPS_IN_A_GROUP
 from polysched.model.marks import Tensorize
 from polysched.model.state import State
-from polysched.model.tree import Loop, Mark, nest, replaced
+from polysched.model.tree import THREADS, Loop, Mark, nest, replaced
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.merge import one_dimensional
 from polysched.passes.loops.split import counted, subindex
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 DEPTHS = {"mma": 32, "tf32": 16, "wgmma": PANEL}
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    if len(at.nest) > 1:
+        for terms in at.inside[2:]:
+            yield Step("tensorize", *at.nest[:2], terms, instruction=at.state.device.tensor_cores)
+
+
+@declare(
+    _offers,
+    named=("instruction",),
+    makes={"thread": "i.warp, j.warp, i.group*j.member", "fragment": "i.fragment, j.fragment, i.half, j.pair"},
+)
 def tensorize(
     state: State,
     rows: str,
@@ -25,9 +39,9 @@ def tensorize(
     *,
     warps: Sequence[int] | None = None,
     depth: int | None = None,
-    stages: int = 2,
+    stages: int | None = None,
     instruction: str = "mma",
-) -> State:
+) -> Outcome:
     """Give each sum of a tile to the thread whose register holds it in a matrix instruction, and mark the summation.
 
         for i                           for i.warp, j.warp, i.group*j.member, on threads
@@ -39,7 +53,7 @@ def tensorize(
                                             S2
 
     `lower` expands the mark into instructions, and the copies that feed them. Legal if the two loops are parallel, and
-    the accesses under the mark match the instruction's: `tensor/product.py` checks that after this and any later step.
+    the accesses under the mark match the instruction's, after this and any later step.
     """
     if instruction not in KINDS:
         message = f"instruction must be one of {', '.join(KINDS)}, not {instruction!r}"
@@ -58,7 +72,7 @@ def tensorize(
     row_warps, column_warps = (arguments.whole(count, "warps", 1) for count in warps or usual)
     height = _padded(state, rows, ROWS * row_warps)
     width = _padded(state, columns, (PANEL if in_groups else COLUMNS) * column_warps)
-    stages = arguments.whole(stages, "stages", 2)
+    stages = 2 if stages is None else arguments.whole(stages, "stages", 2)
     label = Tensorize(instruction, height, width, row_warps, column_warps, depth, stages)
     row, column = (counted(state, state.loop(name), from_first=True) for name in (rows, columns))
     i, j = (name.removesuffix(".point") for name in (rows, columns))
@@ -75,7 +89,9 @@ def tensorize(
     for (name, parts), role, counts in zip(dims.items(), ROLES, [(row_warps,), *extents(label)[1:]], strict=True):
         values = tuple(subindex(*part, count) for part, count in zip(parts, counts, strict=True))
         loops.append(Loop(arguments.new_name(state, None, name), values, inner, binding=role, vector=role is None))
-    return swapped(state, outer, nest(loops, replaced(inner.child, summation, Mark(label, summation))))
+    state = swapped(state, outer, nest(loops, replaced(inner.child, summation, Mark(label, summation))))
+    threads = [loop.name for loop in loops if loop.binding in THREADS]
+    return Outcome(state, {"thread": threads, "fragment": [loop.name for loop in loops if loop.name not in threads]})
 
 
 def _padded(state: State, loop: str, grain: int) -> int:

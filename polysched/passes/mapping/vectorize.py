@@ -1,5 +1,6 @@
 """Make a loop's accesses wide."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.access_patterns import access_patterns, fitting_width
@@ -10,15 +11,28 @@ from polysched.model.state import State
 from polysched.model.statements import Opaque
 from polysched.model.tree import Loop
 from polysched.passes import arguments
+from polysched.passes.declaration import Made, Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.flatten import flatten
 from polysched.passes.loops.merge import one_dimensional
 from polysched.passes.loops.split_tail import with_tail
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 WIDTHS = (1, 2, 4, 8, 16)
 
 
-def vectorize(state: State, loop: str, width: int | None = None) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("vectorize", at.name, width=at.pick(None, None, 2, 4, 4, 8))
+
+
+@declare(
+    _offers,
+    per_loop="width",
+    makes={"head": "j.head", "groups": "j", "lane": "j.lane", "tail": "j.tail"},
+    mendable=True,
+)
+def vectorize(state: State, loop: str, width: int | None = None) -> Outcome:
     """Run `loop` a vector at a time: all the loads, the arithmetic lane by lane, then the stores.
 
         for j in range(N)       ->      for j in range(N // 4)
@@ -31,26 +45,27 @@ def vectorize(state: State, loop: str, width: int | None = None) -> State:
     """
     state, cut = one_dimensional(state, loop)
     if cut.vector:
-        return state
+        return Outcome(state, {})
     if width is None:
         outer, width = fitting_width(state, cut)
         if outer is not cut and loop_spans(state, cut)[0].extent == ONE:
             state, cut = one_dimensional(state, outer.name)
         elif outer is not cut:
-            state = flatten(state, outer.name, loop, name=loop)
+            state = flatten(state, outer.name, loop, name=loop).state
             cut, width = fitting_width(state, state.loop(loop))
     elif arguments.whole(width, "width", 1) not in WIDTHS:
         raise ArgumentError(f"width must be one of {WIDTHS}, not {width}", argument="width")
     if cut.binding:
         raise IllegalSchedule(f"needs a serial loop, but {cut.name} is {arguments.role(cut)}")
-    lane = cut.name
+    made: Made = {"lane": [cut.name]}
     if loop_spans(state, cut)[0].extent - width != ZERO:
-        state, lane = with_tail(state, cut, width)
-    if lane not in state.loops:
-        return state
+        state, made = with_tail(state, cut, width)
+    if "lane" not in made:
+        return Outcome(state, made)
+    (lane,) = made["lane"]
     if reason := without_vector_form(state, state.loop(lane)):
         raise IllegalSchedule(f"finds no vector form: {reason}")
-    return swapped(state, state.loop(lane), replace(state.loop(lane), vector=True, unroll=False))
+    return Outcome(swapped(state, state.loop(lane), replace(state.loop(lane), vector=True, unroll=False)), made)
 
 
 def without_vector_form(state: State, loop: Loop) -> str | None:

@@ -1,5 +1,6 @@
 """Give a loop that updates one element of an array, and reads others, an accumulator of its own."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.accesses import touch
@@ -11,10 +12,18 @@ from polysched.model.index import TRUE, Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Mark, replaced, sequence
+from polysched.passes.declaration import declare
 from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_values
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("accumulate", at.name)
+
+
+@declare(_offers)
 def accumulate(state: State, loop: str) -> State:
     """Keep the element that the one statement in `loop` updates in a scalar, until the loop ends.
 

@@ -1,5 +1,6 @@
 """Keep two versions of a nest, for short loops and for long ones."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.liveness import users
@@ -11,12 +12,21 @@ from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Mark, Node, replaced, sequence, transform
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.loops.assume import extent_in_sizes
 from polysched.passes.rewrites.shared.derived import copied_values, copy_of, leaf_of, with_values
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
 
 
-def branch(state: State, loop: str, *, by: str, most: int) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    for by in at.inside:
+        yield Step("branch", at.name, by=by, most=at.factor(1024))
+
+
+@declare(_offers, makes={"long": "i#2, j#2"})
+def branch(state: State, loop: str, *, by: str, most: int) -> Outcome:
     """Run the nest at `loop` only if the extent of the loop `by` is at `most` a number, and else a copy of it.
 
         for i                   if N <= most
@@ -25,7 +35,7 @@ def branch(state: State, loop: str, *, by: str, most: int) -> State:
                                   for i#2: for j#2: S_long
 
     Each version can then have a schedule of its own, and has its own copy of the temporaries that only the nest uses.
-    The host launches one of them. Always legal: no instance moves.
+    The host launches one of them. Legal if the extent is symbolic.
     """
     top, short = state.loop(loop), at_least(arguments.whole(most, "most", 0), extent_in_sizes(state, by))
     places = state.places_under(top)
@@ -64,4 +74,5 @@ def branch(state: State, loop: str, *, by: str, most: int) -> State:
         return leaf_of(copies[node.statement]) if isinstance(node, Leaf) else node
 
     tree = replaced(state.tree, top, sequence([transform(top, first), transform(top, second)]))
-    return state.rewritten(arrays=arrays, statements=statements, tree=with_values(tree, values))
+    after = state.rewritten(arrays=arrays, statements=statements, tree=with_values(tree, values))
+    return Outcome(after, {"long": [loops[name] for name in top.contents.loops]})

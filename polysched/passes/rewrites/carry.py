@@ -1,5 +1,6 @@
 """Keep the last value of a recurrence in a scalar."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import islpy as isl
@@ -13,10 +14,18 @@ from polysched.model.index import FALSE, TRUE, at_least, index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, replaced, sequence
+from polysched.passes.declaration import declare
 from polysched.passes.rewrites.shared.derived import Frame, copied_values, copy_of, leaf_of, with_values
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("carry", at.name)
+
+
+@declare(_offers)
 def carry(state: State, loop: str) -> State:
     """Let the one statement in `loop` take what it wrote last from a scalar, and not from its array.
 
@@ -25,7 +34,7 @@ def carry(state: State, loop: str) -> State:
                                                   y_last += x[j]
                                                   y[j] = y_last
 
-    That saves a load, and shows `reduce` a scan. Legal if that is the only read of the array.
+    That saves a load, and shows `reduce` a scan. Legal if the statement reads nothing else of its array.
     """
     along = state.loop(loop)
     if (

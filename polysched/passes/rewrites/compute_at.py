@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import islpy as isl
@@ -18,14 +18,23 @@ from polysched.model.index import ZERO, Index, index, maximum
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Leaf, Loop, Mark, Node, Place, loops, restricted, sequence, transform
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import with_unique_names
 from polysched.passes.rewrites.inline import array_named
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.passes.values import check_read
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, coordinate, to_parameters, union, union_maps
 
 
-def compute_at(state: State, producer: str, at: str) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    for array in at.produced:
+        yield Step("compute_at", array, at.name)
+
+
+@declare(_offers, makes={"producer": "i, i#2"})
+def compute_at(state: State, producer: str, at: str) -> Outcome:
     """Move the statements that write an array, named by itself or by one of them, into the loop `at`.
 
         for i: t[i] = x[i] + 1                  for i.tile
@@ -55,7 +64,10 @@ def compute_at(state: State, producer: str, at: str) -> State:
     if any(not place.is_under(loop) for one in consumers for place in state.places_of(one.leaf.statement)):
         raise IllegalSchedule(f"needs consumers that lie wholly in {at}", detail="Split off tails afterwards.")
     moves = len(consumers) + len(writers) == len(places) and array.role == "temporary"
-    return _Recomputation(state, array, loop, consumers, moves).applied(writers)
+    after = _Recomputation(state, array, loop, consumers, moves).applied(writers)
+    return Outcome(
+        after, {"producer": [name for name in after.loop(at).contents.loops if name not in loop.contents.loops]}
+    )
 
 
 def _writes(state: State, place: Place, array: Array) -> bool:

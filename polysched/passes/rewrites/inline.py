@@ -26,6 +26,9 @@ from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import parts_of, restricted, statement_names
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.passes.values import check_read
 from polysched.polyhedra.names import escape, unescape
 from polysched.polyhedra.sets import OUT, graph, maps_of
@@ -46,7 +49,13 @@ class Call:
         return Call(inner.statement, point, all_of(self.guard, inner.guard.substitute(values)))
 
 
-def inline(state: State, *names: str) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    for array in at.produced:
+        yield Step("inline", array)
+
+
+@declare(_offers)
+def inline(state: State, *producers: str) -> State:
     """Replace the reads of the named arrays, or of what the named statements write, by the expression written.
 
         for i: t[i] = x[i] + 1
@@ -55,7 +64,7 @@ def inline(state: State, *names: str) -> State:
     A temporary goes, with its statements; an array that the caller sees is still written. Legal if each read gets its
     value from one statement, and nothing that this statement reads has been overwritten by then.
     """
-    arrays = {array_named(state, name) for name in arguments.names(names, "the arrays")}
+    arrays = {array_named(state, name) for name in arguments.names(producers, "the arrays")}
     inliner = Inliner(state, arrays)
     gone = {name for name in arrays if state.arrays[name].role == "temporary"}
     kept = {

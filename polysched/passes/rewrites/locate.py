@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import islpy as isl
@@ -27,7 +28,10 @@ from polysched.model.index import TRUE, index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Node, replaced, sequence
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_values
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
 
 _RESTARTING = {"less": "fmax", "greater": "fmin"}
@@ -47,7 +51,12 @@ class Search:
     scratch: set[str]
 
 
-def locate(state: State, loop: str) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("locate", at.name)
+
+
+@declare(_offers, makes={"second": "j#2"})
+def locate(state: State, loop: str) -> Outcome:
     """Let `loop` find only its extreme, and a second loop the iteration that has it.
 
         for j                                   for j: term[j] = x[j]; best = max(best, term[j])
@@ -62,9 +71,11 @@ def locate(state: State, loop: str) -> State:
     """
     top = state.loop(loop)
     if search := search_in(state, top):
-        return _located(_TwoLoops(state, top, search.best, search.scratch), search)
+        loops = _TwoLoops(state, top, search.best, search.scratch)
+        return Outcome(_located(loops, search), {"second": [loops.second]})
     if restart := restart_in(state, top):
-        return _after_last_nan(_TwoLoops(state, top, restart.target, set()), restart)
+        loops = _TwoLoops(state, top, restart.target, set())
+        return Outcome(_after_last_nan(loops, restart), {"second": [loops.second]})
     raise IllegalSchedule(f"needs a loop that only keeps an extreme and notes its position, unlike {loop}")
 
 

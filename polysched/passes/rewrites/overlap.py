@@ -1,19 +1,38 @@
 """Compute a pipeline of stencils tile by tile."""
 
+from collections.abc import Iterator, Sequence
+
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.state import State
-from polysched.model.tree import Place, sequence
+from polysched.model.tree import Place, sequence, statement_names
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import around_gathered
 from polysched.passes.rewrites.stencils.chain import Chain
 from polysched.passes.rewrites.stencils.proof import check_halo
 from polysched.passes.rewrites.stencils.sweeps import check_in_turn, sweep_at
 from polysched.passes.rewrites.stencils.tiles import Tiles
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    """The statements of this nest and the one before it."""
+    position = at.siblings.index(at.loop)
+    if not at.around:
+        nests = at.siblings[max(position - 1, 0) : position + 1]
+        statements = dict.fromkeys(name for nest in nests for name in statement_names(nest))
+        yield Step("overlap", *statements, tile=[at.factor(32) for _ in at.nest], ahead=at.pick(None, 1))
+
+
+@declare(_offers, makes={"tile": "y.tile0", "stream": "y.point0", "point": "S0.1"})
 def overlap(
-    state: State, *statements: str, tile: list[int], halo: list[int | list[int]] | None = None, ahead: int = 0
-) -> State:
+    state: State,
+    *statements: str,
+    tile: Sequence[int],
+    halo: Sequence[int | Sequence[int]] | None = None,
+    ahead: int = 0,
+) -> Outcome:
     """Let each tile compute `statements` over its own cells and a halo, in buffers of its own.
 
         for i: t[i] = x[i] + x[i + 1]           for y.tile0
@@ -33,7 +52,7 @@ def overlap(
         places += state.places_of(name)
     chain = pipeline(state, [place for place in state.places if place in places])
     chain.delay(arguments.whole(ahead, "ahead", 0))
-    before, after = around_gathered(state, state.tree, {place.leaf for place in places}, strictly=True)
+    before, later = around_gathered(state, state.tree, {place.leaf for place in places}, strictly=True)
     tiles = Tiles(state, chain, next(reversed(chain.stored)), tile, halo, None)
     gone = [
         name
@@ -41,11 +60,12 @@ def overlap(
         if name not in chain.stored and not any(v.array == name and not v.sweep for v in chain.versions)
     ]
     check_halo(tiles)
-    return state.rewritten(
+    after = state.rewritten(
         arrays={name: array for name, array in tiles.arrays.items() if name not in gone},
         statements={name: statement for name, statement in tiles.statements.items() if name not in statements},
-        tree=sequence([*before, tiles.tree(), *after]),
+        tree=sequence([*before, tiles.tree(), *later]),
     )
+    return Outcome(after, tiles.made)
 
 
 def pipeline(state: State, places: list[Place]) -> Chain:

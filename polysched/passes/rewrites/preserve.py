@@ -1,5 +1,7 @@
 """Read from a copy what a loop reads before it overwrites it."""
 
+from collections.abc import Iterator
+
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import last_writers, occurs
 from polysched.errors import IllegalSchedule
@@ -8,12 +10,21 @@ from polysched.model.index import index
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import Loop, Mark, Place, nest, replaced, sequence
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.derived import Frame, leaf_of, loops_along, with_leading, with_values
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, agreeing, maps_of, union
 
 
-def preserve(state: State, array: str, loop: str) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    for array in at.produced:
+        yield Step("preserve", array, at.name)
+
+
+@declare(_offers, makes={"copy": "a_old.0"})
+def preserve(state: State, array: str, loop: str) -> Outcome:
     """Copy, ahead of `loop`, the elements of `array` that it reads as they were before it, and read those there.
 
         for i                                   for a.0: a_old[a.0] = a[a.0]
@@ -21,7 +32,7 @@ def preserve(state: State, array: str, loop: str) -> State:
                                                   a[i] = a[i] + a_old[i + 1]
 
     An iteration then need not wait for the reads of those before it. A read that may see a write of the same run of
-    the loop stays as it is. Always legal: every read sees the value that it saw.
+    the loop stays as it is. Legal if some read of the array sees no such write.
     """
     along, old = state.loop(loop), state.array(array)
     places = state.places_under(along)
@@ -46,12 +57,14 @@ def preserve(state: State, array: str, loop: str) -> State:
     axes = frame.axes(copy)
     ends = (Element(old.dtype, name, tuple(map(index, axes))) for name in (copy.name, array))
     keep = frame.statement(fresh(f"keep_{array}", statements, "_"), Assign(*ends), union(footprints), axes)
-    tree = replaced(state.tree, along, sequence([nest(loops_along(copy, axes), leaf_of(keep)), along]))
-    return state.rewritten(
+    copying = loops_along(copy, axes)
+    tree = replaced(state.tree, along, sequence([nest(copying, leaf_of(keep)), along]))
+    after = state.rewritten(
         arrays={**state.arrays, copy.name: copy},
         statements={**statements, keep.name: keep},
         tree=with_values(tree, {keep.name: frame.values(keep)}),
     )
+    return Outcome(after, {"copy": [loop.name for loop in copying]})
 
 
 def _early_reads(state: State, loop: Loop, place: Place, array: str) -> list[Access]:

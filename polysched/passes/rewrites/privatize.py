@@ -1,8 +1,9 @@
 """Give each iteration of a loop its own copy of a temporary."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-from polysched.analysis.liveness import Use, counts, users, webs
+from polysched.analysis.liveness import Use, counts, users, webs, worth_privatizing
 from polysched.analysis.spans import fixed_span, values_at
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
@@ -13,11 +14,21 @@ from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Loop
 from polysched.passes import arguments
+from polysched.passes.declaration import declare
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.passes.values import check_reads
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import union
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    for array in at.arrays:
+        if worth_privatizing(at.state, at.state.arrays[array]):
+            yield Step("privatize", array)
+
+
+@declare(_offers)
 def privatize(state: State, *arrays: str) -> State:
     """Expand temporaries along the loops across which none of their values lives, which frees those loops.
 
@@ -26,7 +37,7 @@ def privatize(state: State, *arrays: str) -> State:
           y[i] = t*t                      y[i] = t[i]*t[i]
 
     Uses that exchange no value get separate arrays. `lower` keeps the copies in registers, or folds them again, where
-    the final schedule allows. Always legal for a temporary: every read still sees the write that it saw.
+    the final schedule allows. Legal if the arrays are temporaries.
     """
     for name in arguments.names(arrays, "the arrays"):
         if state.array(name).role != "temporary":

@@ -18,7 +18,10 @@ from polysched.model.index import ONE, TRUE, Index, all_of, equal, index, maximu
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import Leaf, Loop, Mark, Node, replaced, sequence, statement_names, transform
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.derived import in_bounds, leaf_of
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import escape, fresh, unescape
 from polysched.polyhedra.sets import IN, OUT, graph, maps_of
 
@@ -26,7 +29,13 @@ from polysched.polyhedra.sets import IN, OUT, graph, maps_of
 MOST_CALLS = 32
 
 
-def snapshot(state: State, loop: str) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    if not at.around:
+        yield Step("snapshot", at.name)
+
+
+@declare(_offers, makes={"copy": "d_pivot0.0"})
+def snapshot(state: State, loop: str) -> Outcome:
     """Let each iteration of `loop` read the slices that the loop's value picks, its pivots, from before the iteration.
 
         for k                                   column[0, :] = d[:, 0]
@@ -39,7 +48,8 @@ def snapshot(state: State, loop: str) -> State:
     Where a read saw a write of its own iteration, it computes that value again from the copies. Legal if the loop is
     outermost, one assignment in it writes each such array, and it has written every pivot in the iteration before.
     """
-    return _Snapshots(state, state.loop(loop)).applied()
+    after = _Snapshots(state, state.loop(loop)).applied()
+    return Outcome(after, {"copy": [name for name in after.loops if name not in state.loops]})
 
 
 def overwrites_pivots(state: State, loop: Loop) -> bool:

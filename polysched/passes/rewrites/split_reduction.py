@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -43,6 +43,7 @@ from polysched.model.tree import (
     transform,
 )
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.loops.split import cut
 from polysched.passes.rewrites.shared.derived import (
     Frame,
@@ -55,11 +56,18 @@ from polysched.passes.rewrites.shared.derived import (
     with_leading,
     with_values,
 )
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import IN, OUT, SET, coordinate, graph, plus
 
 
-def split_reduction(state: State, loop: str, size: int) -> State:
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("split_reduction", at.name, at.factor(256))
+
+
+@declare(_offers, per_loop="size", makes={"chunk": "j.chunk", "terms": "j", "fold": "j.chunk#2"})
+def split_reduction(state: State, loop: str, size: int) -> Outcome:
     """Give each `size` iterations of `loop` an accumulator of their own, and fold those afterwards.
 
         for j                   for j.chunk
@@ -101,7 +109,9 @@ def split_reduction(state: State, loop: str, size: int) -> State:
                 splitter.add_scan(place, update, found.readers)
             else:
                 splitter.add_reduction(place, update)
-    return splitter.result()
+    after = splitter.result()
+    added = [name for name in after.loops if name not in state.loops]
+    return Outcome(after, {"chunk": [chunk], "terms": [loop], "fold": added})
 
 
 class _Splitter:

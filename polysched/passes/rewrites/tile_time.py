@@ -1,5 +1,6 @@
 """Take several steps of a time loop while a tile is on chip."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -14,18 +15,34 @@ from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Leaf, Loop, Node, replaced, restricted, sequence, statement_names, transform
 from polysched.passes import arguments
+from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.derived import leaf_of
 from polysched.passes.rewrites.stencils.chain import Chain
 from polysched.passes.rewrites.stencils.proof import check_halo
 from polysched.passes.rewrites.stencils.sweeps import TIME, check_in_turn, coordinates, sweep_at
 from polysched.passes.rewrites.stencils.tiles import Passes, Tiles
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import SET
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    inner = [len(place.loops) - len(at.around) - 1 for place in at.state.places_under(at.loop)]
+    if rank := max(inner):
+        yield Step("tile_time", at.name, at.pick(2, 1, 3), tile=[at.factor(32) for _ in range(rank)])
+
+
+@declare(_offers, makes={"pass": "t.pass", "tile": "t.tile0", "stream": "t.point0", "point": "S0.1"})
 def tile_time(
-    state: State, loop: str, depth: int, *, tile: list[int], halo: list[int | list[int]] | None = None, ahead: int = 0
-) -> State:
+    state: State,
+    loop: str,
+    depth: int,
+    *,
+    tile: Sequence[int],
+    halo: Sequence[int | Sequence[int]] | None = None,
+    ahead: int = 0,
+) -> Outcome:
     """Run `depth` iterations of the time loop `loop` in each pass over memory, in tiles as `overlap` makes them.
 
         for t in range(T)                       for t.pass in range(T // depth)
@@ -77,12 +94,13 @@ def tile_time(
     tree = replaced(state.tree, time, body)
     kept = set(statement_names(tree))
     check_halo(tiles)
-    return state.rewritten(
+    after = state.rewritten(
         sizes=sizes,
         arrays=tiles.arrays,
         statements={name: s for name, s in statements.items() if name in kept},
         tree=tree,
     )
+    return Outcome(after, tiles.made)
 
 
 def time_chain(state: State, time: Loop, depth: int) -> Chain:

@@ -1,5 +1,6 @@
 """Take a sum in twice the precision of its terms."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.accumulation import accumulation, accumulators, marked, target_variables, unmarked
@@ -11,10 +12,18 @@ from polysched.model.marks import Pack, Pipeline, Reduce, Tensorize
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, Place, replaced, sequence, walk
+from polysched.passes.declaration import declare
 from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_values
+from polysched.passes.site import Site
+from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
 
 
+def _offers(at: Site) -> Iterator[Step]:
+    yield Step("widen", at.name)
+
+
+@declare(_offers)
 def widen(state: State, loop: str) -> State:
     """Keep each sum of floats that `loop` takes in an accumulator of twice the precision, and round it once.
 

@@ -73,7 +73,7 @@ def test_each_rewrite_is_refused_or_right(seed):
             schedule = schedule.apply(*filter(None, [random_step(rng, schedule, kind)]))
     for step in rewrites(schedule._state):
         try:
-            state = apply(schedule._state, step)
+            state = apply(schedule._state, step).state
         except REFUSALS:
             continue
         interpret(state, *(found := arguments()))

@@ -112,8 +112,10 @@ class Tiles:
                 node = self._loop(self.name_for(f"{statement.name}.{axis}"), self.points[axis], node)
             parts.append(node)
         node = sequence(parts)
+        tiles = [self.blocks[axis] for axis in order]
         streamed = [] if self.stream is None else [self.points[self.stream]]
-        for name in reversed([*self.counter, *(self.blocks[axis] for axis in order), *streamed]):
+        self.made = {"pass": self.counter, "tile": tiles, "stream": streamed, "point": list(node.contents.loops)}
+        for name in reversed([*self.counter, *tiles, *streamed]):
             node = self._loop(name, name, node)
         return node
 

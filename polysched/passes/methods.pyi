@@ -1,0 +1,206 @@
+# `make steps` writes this file from the steps' declarations. Edit those.
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Self
+
+class StepMethods:
+    # Steps that change the loops around the statements.
+    def adopt(self, /, tree: str) -> Self:
+        """Run the statements under `tree`, the text of an isl schedule tree."""
+
+    def assume(
+        self, /, loop: str, *, least: int | None = None, most: int | None = None, multiple: int | None = None
+    ) -> Self:
+        """Require at each call that the extent of `loop` lies from `least` to `most`, and is a `multiple` of a number."""
+
+    def distribute(self, /, loop: str, *, before: Sequence[str] | None = None) -> Self:
+        """Repeat `loop`, and the loops perfectly nested in it, around each part of its body."""
+
+    def flatten(self, /, *loops: str, name: str | None = None) -> Self:
+        """Replace a rectangular perfect nest by one loop, and its statements by ones over that loop's count."""
+
+    def fuse(self, /, *loops: str) -> Self:
+        """Replace loops of one sequence by a single one, which has the name and the place of the first one named."""
+
+    def fuse_rows(self, /, statements: Mapping[str, Sequence[str]], *, rows: int) -> Self:
+        """Put `statements` under one loop over rows. Each comes with its loops, of which the first `rows` count rows."""
+
+    def merge(self, /, *loops: str, name: str | None = None) -> Self:
+        """Replace perfectly nested loops by one that runs through all of their iterations."""
+
+    def move(self, /, item: str, *, before: str | None = None, after: str | None = None) -> Self:
+        """Run `item` just before or just after another. Each is named by a loop or a statement in it."""
+
+    def reorder(self, /, *loops: str) -> Self:
+        """Put the named loops in this order, outermost first, in the places that they hold. Other loops stay."""
+
+    def reverse(self, /, loop: str) -> Self:
+        """Run the iterations from the last to the first."""
+
+    def shift(
+        self,
+        /,
+        loop: str | Mapping[str, int] | None = None,
+        by: int | None = None,
+        *,
+        statements: Sequence[str] | None = None,
+        **by_loop: int,
+    ) -> Self:
+        """Run the loop's statements, or only the named ones, `by` iterations later."""
+
+    def skew(self, /, loop: str, by: str, factor: int = 1) -> Self:
+        """Let `loop` count `loop + factor*by`."""
+
+    def split(
+        self,
+        /,
+        loop: str | Mapping[str, int] | None = None,
+        factor: int | None = None,
+        *,
+        names: Sequence[str] | None = None,
+        **by_loop: int,
+    ) -> Self:
+        """Run `loop` as an outer loop over an inner one of `factor` iterations, counted from its first."""
+
+    def split_tail(
+        self, /, loop: str | Mapping[str, int] | None = None, width: int | None = None, **by_loop: int
+    ) -> Self:
+        """Run `loop` as groups of exactly `width` iterations, with a loop of their own for those before and after."""
+
+    def tile(self, /, loop: str | Mapping[str, int] | None = None, size: int | None = None, **by_loop: int) -> Self:
+        """Run nested loops tile by tile. A tile starts at a multiple of its size."""
+
+    def unroll(self, /, loop: str | Mapping[str, int] | None = None, factor: int | None = None, **by_loop: int) -> Self:
+        """Have the loop's body repeated in the kernel: for each iteration, or `factor` times in a shorter loop."""
+
+    # Steps that make new statements or arrays.
+    def accumulate(self, /, loop: str) -> Self:
+        """Keep the element that the one statement in `loop` updates in a scalar, until the loop ends."""
+
+    def branch(self, /, loop: str, *, by: str, most: int) -> Self:
+        """Run the nest at `loop` only if the extent of the loop `by` is at `most` a number, and else a copy of it."""
+
+    def carry(self, /, loop: str) -> Self:
+        """Let the one statement in `loop` take what it wrote last from a scalar, and not from its array."""
+
+    def compute_at(self, /, producer: str, at: str) -> Self:
+        """Move the statements that write an array, named by itself or by one of them, into the loop `at`."""
+
+    def inline(self, /, *producers: str) -> Self:
+        """Replace the reads of the named arrays, or of what the named statements write, by the expression written."""
+
+    def locate(self, /, loop: str) -> Self:
+        """Let `loop` find only its extreme, and a second loop the iteration that has it."""
+
+    def overlap(
+        self,
+        /,
+        *statements: str,
+        tile: Sequence[int],
+        halo: Sequence[int | Sequence[int]] | None = None,
+        ahead: int = 0,
+    ) -> Self:
+        """Let each tile compute `statements` over its own cells and a halo, in buffers of its own."""
+
+    def preserve(self, /, array: str, loop: str) -> Self:
+        """Copy, ahead of `loop`, the elements of `array` that it reads as they were before it, and read those there."""
+
+    def privatize(self, /, *arrays: str) -> Self:
+        """Expand temporaries along the loops across which none of their values lives, which frees those loops."""
+
+    def snapshot(self, /, loop: str) -> Self:
+        """Let each iteration of `loop` read the slices that the loop's value picks, its pivots, from before the iteration."""
+
+    def split_reduction(
+        self, /, loop: str | Mapping[str, int] | None = None, size: int | None = None, **by_loop: int
+    ) -> Self:
+        """Give each `size` iterations of `loop` an accumulator of their own, and fold those afterwards."""
+
+    def tile_time(
+        self,
+        /,
+        loop: str,
+        depth: int,
+        *,
+        tile: Sequence[int],
+        halo: Sequence[int | Sequence[int]] | None = None,
+        ahead: int = 0,
+    ) -> Self:
+        """Run `depth` iterations of the time loop `loop` in each pass over memory, in tiles as `overlap` makes them."""
+
+    def widen(self, /, loop: str) -> Self:
+        """Keep each sum of floats that `loop` takes in an accumulator of twice the precision, and round it once."""
+
+    def write_out(self, /, loop: str) -> Self:
+        """Replace `loop`, and the statement before it that starts its element, by one statement."""
+
+    # Steps that put loops and arrays onto the hardware.
+    def bind(self, /, loop: str | Mapping[str, str] | None = None, axis: str | None = None, **by_loop: str) -> Self:
+        """Give each iteration of a loop to a block or a thread along an axis, such as "block.x" or "thread.y"."""
+
+    def map_elementwise(
+        self,
+        /,
+        *,
+        block: int | Sequence[int],
+        thread: int | Sequence[int],
+        step: int | Sequence[int],
+        loop: str | None = None,
+    ) -> Self:
+        """Inline producers, then cut each spatial axis into blocks, virtual threads, threads and steps."""
+
+    def map_rows(
+        self,
+        /,
+        *rows: str,
+        block: Sequence[int],
+        thread: Sequence[int],
+        step: Sequence[int],
+        fast: str = "columns",
+        align: str | None = None,
+    ) -> Self:
+        """Give each row to a team of threads, which share out every innermost loop under it: the row's columns."""
+
+    def map_tiles(self, /, *tiles: str, step: Sequence[int], unroll: int = 1) -> Self:
+        """Bind the nested loops `tiles` to blocks, and give each thread `step` neighbouring positions of every part."""
+
+    def map_warps(
+        self, /, *loops: str, block: Sequence[int], warp: Sequence[int], lane: Sequence[int], step: Sequence[int]
+    ) -> Self:
+        """Give a block a tile of the last two `loops`, each warp a part of that, and each thread a part of the warp's."""
+
+    def mark_scalars(self, /, *, coincident: bool = False) -> Self:
+        """Put an empty permutable band and a `Kernel` mark over loop-free statements."""
+
+    def pack(self, /, loop: str) -> Self:
+        """Let each iteration of `loop` first lay out its operands in panels, in the order in which threads will read them."""
+
+    def pipeline(self, /, loop: str, *, blocks: int = 1) -> Self:
+        """Give what `loop` fills in shared memory two buffers, and fill one while the other is read."""
+
+    def reduce(self, /, loop: str) -> Self:
+        """Let the terms that `loop` folds into its accumulators be combined in any order."""
+
+    def stage(
+        self, /, *arrays: str, scope: Literal["global", "shared", "warp", "register"], at: str | None = None
+    ) -> Self:
+        """Let each iteration of `at`, or the whole program, work on copies of what it touches of `arrays`."""
+
+    def tensorize(
+        self,
+        /,
+        rows: str,
+        columns: str,
+        terms: str,
+        *,
+        warps: Sequence[int] | None = None,
+        depth: int | None = None,
+        stages: int | None = None,
+        instruction: str = "mma",
+    ) -> Self:
+        """Give each sum of a tile to the thread whose register holds it in a matrix instruction, and mark the summation."""
+
+    def vectorize(
+        self, /, loop: str | Mapping[str, int] | None = None, width: int | None = None, **by_loop: int
+    ) -> Self:
+        """Run `loop` a vector at a time: all the loads, the arithmetic lane by lane, then the stores."""

@@ -1,0 +1,68 @@
+"""A loop and its surroundings, from which each step makes up its candidates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import TypeVar
+
+from polysched.model.state import State
+from polysched.model.tree import Loop, chain, parts_of, path_to, statement_names
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Site:
+    """The explorer takes the first of every choice. Random tests give an `rng`, and so get any."""
+
+    state: State
+    loop: Loop
+    rng: Random | None = None
+
+    def pick(self, *choices: _T) -> _T:
+        return self.rng.choice(choices) if self.rng else choices[0]
+
+    def factor(self, usual: int) -> int:
+        """Random factors are small, so that small sizes have whole tiles and partial ones."""
+        return self.pick(usual, 1, 2, 2, 3, 4, 4, 4, 5, 8)
+
+    @property
+    def name(self) -> str:
+        return self.loop.name
+
+    @property
+    def around(self) -> list[str]:
+        """The loops around this one, outermost first."""
+        return [node.name for node, _ in path_to(self.state.tree, self.loop) if isinstance(node, Loop)]
+
+    @property
+    def nest(self) -> list[str]:
+        """This loop and those that are perfectly nested in it."""
+        return [loop.name for loop in chain(self.loop)]
+
+    @property
+    def inside(self) -> list[str]:
+        """This loop and all that it holds."""
+        return list(self.loop.contents.loops)
+
+    @property
+    def siblings(self) -> Sequence[Loop]:
+        """The loops of the sequence in which this one stands, itself included."""
+        path = path_to(self.state.tree, self.loop)
+        beside = parts_of(path[-1][0]) if path else ()
+        return [node for node in beside if isinstance(node, Loop)] if self.loop in beside else [self.loop]
+
+    @property
+    def statements(self) -> list[str]:
+        return list(statement_names(self.loop))
+
+    @property
+    def arrays(self) -> list[str]:
+        """The arrays that the loop reads or writes."""
+        accesses = (access for name in self.statements for access in self.state.statements[name].accesses)
+        return list(dict.fromkeys(access.array for access in accesses))
+
+    @property
+    def produced(self) -> list[str]:
+        """Those of `arrays` that some statement of the program writes."""
+        return [name for name in self.arrays if name in self.state.written]
