@@ -17,7 +17,7 @@ from benchmarks.floors import HALF_PRODUCTS_PER_SECOND, OPERATIONS_PER_SECOND, F
 from benchmarks.gpu import Gpu
 from benchmarks.machine_code import KINDS, disassembled, inner_loop
 from benchmarks.reporting import Row, print_table, timed
-from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.cuda.nvrtc import compile_source
 
 # Blocks simulated at each end of a grid. Those between are counted as the first ones are.
 EDGE_BLOCKS = 1

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 import polysched as ps
+from polysched.runtime.cuda.devices import expect_call, probe
 from polysched.runtime.cuda.driver import pycuda
-from polysched.runtime.targets import expect_call, probe
 from polysched.tuning.timing import seconds_on_gpu
 
 BATCHES = 5

@@ -13,7 +13,7 @@ from benchmarks.counts import registers
 from benchmarks.gpu import Gpu
 from benchmarks.polybench.problem import Problem, Sizes
 from benchmarks.reporting import Row, print_table, timed
-from polysched.runtime.arguments import bind
+from polysched.runtime.binding import bind
 
 # No more are counted.
 MOST_LAUNCHES = 100_000

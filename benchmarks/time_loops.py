@@ -17,7 +17,7 @@ from benchmarks.reporting import Row, print_table, timed
 from benchmarks.turns import turn_on_gpu
 from polysched.analysis.spans import loop_spans
 from polysched.passes.rewrites.shared.producers import operations
-from polysched.runtime.plan import Plan
+from polysched.runtime.call_plan import CallPlan
 
 # Blocks simulated at each end of a stencil's grid. Those between are counted as the first ones are.
 EDGE_BLOCKS = 8
@@ -130,7 +130,7 @@ def counted(workload: Workload, small: bool) -> Row:
 
     seconds, (tiled, module) = timed(to_source)
     untiled, arguments = workload.schedule(size, tiled=False), workload.blanks(size)
-    plan = Plan(module.executable, arguments)
+    plan = CallPlan(module.executable, arguments)
     if workload.steps:
         moved = module.traffic(*arguments, edge_blocks=EDGE_BLOCKS).global_bytes
         figures = {
@@ -142,8 +142,8 @@ def counted(workload: Workload, small: bool) -> Row:
         figures = _in_full(workload, workload.small if small else workload.counted)
     return {
         "Workload": workload.name,
-        "Launches": len(plan.steps),
-        "Untiled launches": len(Plan(untiled.compile(target="cuda").executable, arguments).steps),
+        "Launches": len(plan.launches),
+        "Untiled launches": len(CallPlan(untiled.compile(target="cuda").executable, arguments).launches),
         **figures,
         **registers(module),
         "Extra memory, MB": sum(allocation.nbytes for allocation in plan.allocations) / 1e6,

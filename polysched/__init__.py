@@ -24,7 +24,7 @@ with lazy_imports():
     from polysched.module import Module
     from polysched.passes.step import Step
     from polysched.program import Program, trace
-    from polysched.runtime.cuda.sessions import release_memory, synchronize
+    from polysched.runtime.cuda.context_state import release_memory, synchronize
     from polysched.schedule import Schedule
     from polysched.tuning.tune import tune
 

@@ -13,18 +13,20 @@ from polysched.errors import ArgumentError
 from polysched.model.signature import ConstantParameter
 from polysched.process.imports import lazy_imports
 from polysched.runtime import dynamo
-from polysched.runtime.arguments import in_order
-from polysched.runtime.recall import Recall
+from polysched.runtime.binding import in_order
+from polysched.runtime.call_cache import CallCache
 from polysched.runtime.targets import resolve_target
 
 with lazy_imports():
-    from polysched.runtime import nvrtc
-    from polysched.runtime.cuda.calls import run_on_gpu
+    from polysched.runtime.call_plan import CallPlan
+    from polysched.runtime.cuda import nvrtc
+    from polysched.runtime.cuda.gpu_call import run_on_gpu
     from polysched.runtime.export import export
     from polysched.runtime.host import native
-    from polysched.runtime.host.launch import Traffic, count, run_on_host
-    from polysched.runtime.plan import Plan
+    from polysched.runtime.host.native import run_natively
     from polysched.runtime.simulator.build import build_program
+    from polysched.runtime.simulator.simulation import simulate
+    from polysched.runtime.simulator.traffic import Traffic, count
     from polysched.views.kernels import Summary
 
 
@@ -38,7 +40,7 @@ class Module:
     def __init__(self, executable: Executable, target: str) -> None:
         self.executable = executable
         self.target = resolve_target(target)
-        self._plans: Recall[Plan] = Recall()
+        self._plans: CallCache[CallPlan] = CallCache()
         self._objects = [p for p in executable.signature.parameters if isinstance(p, ConstantParameter) and p.reads]
 
     @property
@@ -114,20 +116,22 @@ class Module:
     def _twin(self) -> Module | None:
         return Module(self.executable.for_gpu(), "sim") if self.executable.for_gpu else None
 
-    def _plan(self, values: Sequence[object]) -> tuple[Plan, list[Any]]:
+    def _plan(self, values: Sequence[object]) -> tuple[CallPlan, list[Any]]:
         for parameter in self._objects:
             if not parameter.reads.hold():
                 message = f"argument {parameter.name} has changed since the program was specialised on it"
                 raise ArgumentError(message, argument=parameter.name)
         plan, slots = self._plans.get(values)
         if plan is None:
-            plan = Plan(self.executable, values)
+            plan = CallPlan(self.executable, values)
             if plan.reusable:
                 self._plans.put(values, plan)
         return plan, slots
 
-    def _run(self, plan: Plan, values: Sequence[object], slots: list[Any]) -> Any:
+    def _run(self, plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:
         """Carry out the plan of a call that is like this one."""
         if self.target == "cuda":
             return run_on_gpu(plan, values, slots)
-        return run_on_host(plan, values, slots, checked=self.target == "sim")
+        if self.executable.for_gpu:
+            return run_natively(plan, values, slots)
+        return simulate(plan, values, slots, checked=self.target == "sim")

@@ -7,8 +7,7 @@ import tempfile
 import pytest
 
 import polysched as ps
-from polysched.runtime import targets
-from polysched.runtime.cuda import driver
+from polysched.runtime.cuda import devices, driver
 from polysched.runtime.cuda.contexts import current_context
 from tests.driver import control
 
@@ -35,7 +34,7 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("mock") and not control.library():
         pytest.skip("needs the mock driver: use `make test`, or tests/driver/run")
-    if item.get_closest_marker("gpu") and isinstance(targets.probe(), str):
+    if item.get_closest_marker("gpu") and isinstance(devices.probe(), str):
         pytest.skip("needs a GPU or the mock driver: use `make test`, or tests/driver/run")
 
 

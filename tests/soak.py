@@ -15,8 +15,8 @@ import numpy as np
 
 import polysched as ps
 from polysched.runtime.caching import cache
+from polysched.runtime.cuda.context_state import default_context
 from polysched.runtime.cuda.driver import pycuda
-from polysched.runtime.cuda.sessions import entered
 
 # What may be lost to the allocators in all, and for each call or compilation.
 SLACK_BYTES, CALL_BYTES, COMPILATION_BYTES = 1 << 19, 16, 256
@@ -70,7 +70,7 @@ def memory(target):
     libraries = {line.split()[5] for line in Path("/proc/self/maps").read_text().splitlines() if "(deleted)" in line}
     free = total = 0
     if target == "cuda":
-        with entered():
+        with default_context():
             free, total = pycuda().mem_get_info()
     return np.array([heap.uordblks + heap.hblkhd, resident, len(gc.get_objects()), len(libraries), total - free])
 

@@ -18,7 +18,7 @@ from benchmarks.contest import OURS
 from benchmarks.gpu import Gpu
 from benchmarks.gpu_report.workloads import WORKLOADS
 from benchmarks.reporting import cell
-from polysched.runtime import nvrtc, targets
+from polysched.runtime.cuda import devices, nvrtc
 
 ROOT = Path(__file__).parents[2]
 MEANINGLESS = "**These times are meaningless:** they are from a rehearsal, at small sizes or on the mock driver."
@@ -77,7 +77,7 @@ def _cells(name: str, row: Row) -> list[str]:
 
 
 def _driver(gpu: Gpu) -> str:
-    release = f"CUDA {targets.driver_version()}"
+    release = f"CUDA {devices.driver_version()}"
     if gpu.is_mock or not shutil.which("nvidia-smi"):
         return f"for {release}"
     query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]

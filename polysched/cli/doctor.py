@@ -10,18 +10,19 @@ import numpy as np
 
 from polysched.errors import Error, ToolError
 from polysched.jitted.function import jit
-from polysched.runtime import nvrtc, targets
+from polysched.runtime import targets
 from polysched.runtime.caching import cache
+from polysched.runtime.cuda import devices, nvrtc
 from polysched.runtime.cuda.driver import pycuda
-from polysched.runtime.simulator.build import compiler_version
+from polysched.runtime.host.compiler import compiler_version
 
 
 def doctor(options: Namespace) -> int:
     """Each line is tried out. The status is 0 if target "auto" works."""
     print(f"polysched {version('polysched')}, Python {platform.python_version()}", end=", ")
     print(", ".join(f"{name} {version(name)}" for name in ("numpy", "islpy")))
-    targets.expect_call("auto")
-    has_gpu = not isinstance(targets.probe(), str)
+    devices.expect_call("auto")
+    has_gpu = not isinstance(devices.probe(), str)
     checks: dict[str, Callable[[], str]] = {
         "cache": _cache,
         "compiler": lambda: f"{compiler_version()}; {_ran('cpu')}",
@@ -64,7 +65,7 @@ def _nvrtc() -> str:
 
 
 def _driver() -> str:
-    release = targets.driver_version()
+    release = devices.driver_version()
     try:
         nvrtc.check_driver(release)
     except ToolError as error:
@@ -74,7 +75,7 @@ def _driver() -> str:
 
 
 def _device() -> str:
-    targets.require_gpu()
+    devices.require_gpu()
     device = targets.default_device("cuda")
     return f"sm_{device.architecture}, with {device.multiprocessors} multiprocessors"
 

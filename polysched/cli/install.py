@@ -14,8 +14,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from polysched.errors import ToolError
-from polysched.runtime.first_gpu import DRIVER_LIBRARY
-from polysched.runtime.simulator.build import compiler_command
+from polysched.runtime.cuda.first_gpu import DRIVER_LIBRARY
+from polysched.runtime.host.compiler import compiler_command
 
 _PYCUDA = "pycuda>=2025.1"
 # What is built with the headers of CUDA 12 also runs on later drivers. The reverse is not so.

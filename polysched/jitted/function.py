@@ -28,9 +28,10 @@ from polysched.module import Module
 from polysched.polyhedra.context import locked
 from polysched.program import Program, checked_numerics
 from polysched.runtime import dynamo
-from polysched.runtime.plan import Plan
-from polysched.runtime.recall import Recall
-from polysched.runtime.targets import check_target, default_device, expect_call, resolve_target
+from polysched.runtime.call_cache import CallCache
+from polysched.runtime.call_plan import CallPlan
+from polysched.runtime.cuda.devices import expect_call
+from polysched.runtime.targets import check_target, default_device, resolve_target
 from polysched.saved.records import Record, Shelf, fingerprint
 from polysched.schedule import Schedule
 
@@ -57,7 +58,7 @@ class _Route:
     """Unless `order` is None, it picks each parameter's value from the call's values followed by `defaults`."""
 
     variant: _Variant
-    plan: Plan
+    plan: CallPlan
     defaults: tuple[object, ...]
     order: tuple[int, ...] | None
 
@@ -79,7 +80,7 @@ class Jitted:
         self._function, self._target, self._numerics = function, target, numerics
         self._given_device, self._tensor_cores = device, tensor_cores
         self._variants: deque[_Variant] = deque(maxlen=_MOST_VARIANTS)
-        self._routes: Recall[_Route] = Recall()
+        self._routes: CallCache[_Route] = CallCache()
         self._first_sizes: dict[_Size, int] = {}
         self._symbolic: frozenset[_Size] = frozenset()
         self._is_copy = False
@@ -177,7 +178,7 @@ class Jitted:
         defaults = tuple(call.values[name] for name in omitted)
         return _Route(variant, plan, defaults, None if order == tuple(range(count)) else order)
 
-    def _tuned(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, Plan] | None:
+    def _tuned(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, CallPlan] | None:
         """A variant with the steps that tuning has recorded for this function and a call like this one."""
         device, target = self._device or default_device(self._target), resolve_target(self._target)
         shelf = Shelf(name_of(self._function), call.values.values(), target, device, self._numerics)
@@ -198,7 +199,7 @@ class Jitted:
                 try:
                     build = functools.partial(_compiled, program, record, self._target)
                     schedule, module = self._build(traced.state, (self._target, record.to_json()), build)
-                    plan = Plan(module.executable, tuple(call.values.values()))
+                    plan = CallPlan(module.executable, tuple(call.values.values()))
                 except Error as error:
                     shelf.reject(record, error)
                 else:
@@ -206,13 +207,13 @@ class Jitted:
                     return variant, plan
         return None
 
-    def _known(self, call: Call, record: Record | None = None) -> tuple[_Variant, Plan] | None:
+    def _known(self, call: Call, record: Record | None = None) -> tuple[_Variant, CallPlan] | None:
         """The oldest variant that serves. A newer one exists because the older ones were too special."""
         family, values = _family(call), tuple(call.values.values())
         for variant in self._variants:
             if variant.record == record and variant.family == family and variant.traced.watch.is_current(values):
                 try:
-                    return variant, Plan(variant.module.executable, values)
+                    return variant, CallPlan(variant.module.executable, values)
                 except (ArgumentError, DeviceLimit):
                     continue
         return None
@@ -225,8 +226,8 @@ class Jitted:
         plain = all(value is None or isinstance(value, bool | str) for value in constants)
         return pickling.shared(state, options, build) if self._is_copy and plain else build()
 
-    def _compile(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, Plan]:
-        def attempt(symbolic: frozenset[_Size]) -> tuple[_Variant, Plan]:
+    def _compile(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, CallPlan]:
+        def attempt(symbolic: frozenset[_Size]) -> tuple[_Variant, CallPlan]:
             traced = trace(self._function, args, kwargs, symbolic=symbolic, specs=False)
 
             def build() -> tuple[Schedule, Module]:
@@ -236,7 +237,7 @@ class Jitted:
 
             options = self._target, self._device, self._numerics, *traced.examples.items()
             schedule, module = self._build(traced.state, options, build)
-            return _Variant(_family(call), traced, schedule, module), Plan(
+            return _Variant(_family(call), traced, schedule, module), CallPlan(
                 module.executable, tuple(call.values.values())
             )
 
@@ -306,7 +307,7 @@ def look_again(name: str) -> None:
     """Make the functions of this name look for tuning records, which a repeated call does not."""
     for jitted in _CALLED:
         if name_of(jitted._function) == name:
-            jitted._routes = Recall()
+            jitted._routes = CallCache()
 
 
 def _unpickled(sources: pickling.Sources, *arguments: Any) -> Jitted:

@@ -15,7 +15,7 @@ from polysched.errors import ArgumentError, DataError, Error
 from polysched.jitted.function import Jitted
 from polysched.model.dtypes import FLOAT32, HALVES
 from polysched.model.state import State
-from polysched.runtime.arguments import bind, in_order
+from polysched.runtime.binding import bind, in_order
 from polysched.schedule import Schedule
 from polysched.testing.interpreter import interpret, interpret_wide
 from polysched.testing.sweep import Case, Wanted, spell, sweep

@@ -37,8 +37,8 @@ from polysched.model.tree import Loop
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.sets import SET, constant_bounds
 from polysched.program import Program
-from polysched.runtime.arguments import in_order
-from polysched.runtime.plan import assembled
+from polysched.runtime.binding import in_order
+from polysched.runtime.call_plan import assembled
 from polysched.schedule import Schedule
 from polysched.testing.accumulators import operate
 from polysched.views.sample import at_sizes, enumerated

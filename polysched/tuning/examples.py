@@ -12,7 +12,7 @@ from polysched.errors import DataError
 from polysched.model.arguments.buffers import describe
 from polysched.model.state import State
 from polysched.module import Module
-from polysched.runtime.kinds import is_foreign
+from polysched.runtime.array_libraries import is_foreign
 from polysched.tuning.timing import download
 
 

@@ -5,15 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from polysched.model.arguments.buffers import Buffer, describe, spans
-from polysched.model.arrays import VECTOR_BYTES
+from polysched.model.arguments.buffers import Buffer, describe
 from polysched.module import Module
 from polysched.process.imports import lazy_imports
+from polysched.runtime.call_plan import ArraySlot
 from polysched.runtime.cuda import staging
+from polysched.runtime.cuda.allocators import PoolMemory
+from polysched.runtime.cuda.context_state import default_context, synchronize
 from polysched.runtime.cuda.contexts import made_current, pointer_attribute
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, bindings, call
-from polysched.runtime.cuda.pool import Pool
-from polysched.runtime.cuda.sessions import entered, synchronize
+from polysched.runtime.cuda.streams import Streams
 
 with lazy_imports():
     from polysched.runtime.cuda.gpuarrays import gpuarray_at
@@ -41,7 +42,7 @@ def seconds(module: Module, fresh: Callable[[], Sequence[Any]], patience: float)
 def download(source: Buffer, copy: Buffer) -> None:
     """Fill an array on the host from one on the GPU that is laid out like it."""
     if source.size:
-        with entered() as session, made_current(pointer_attribute("CONTEXT", source.address) or session.context):
+        with default_context() as state, made_current(pointer_attribute("CONTEXT", source.address) or state.context):
             call("cuCtxSynchronize")  # Its owner may be writing it on another stream.
             low, high = copy.bounds
             staging.download(low, source.bounds[0], high - low, DEFAULT_STREAM)
@@ -83,9 +84,17 @@ def _on_host(module: Module, fresh: Callable[[], Sequence[Any]]) -> Iterator[Cal
 
 @contextmanager
 def _on_gpu(module: Module, fresh: Callable[[], Sequence[Any]]) -> Iterator[Callable[[int], float]]:
-    with entered() as session:
+    with default_context() as state:
         originals = fresh()
-        values, upload = _mirrored(session.pool, originals)
+        values = list(originals)
+        arrays = []
+        for position, value in enumerate(originals):
+            if (buffer := describe(value)) and buffer.size:
+                arrays.append(ArraySlot(module.executable.signature.parameters[position].name, position, buffer, False))
+                values[position] = buffer.address
+        copies = staging.Staging(PoolMemory(state.pool, Streams()), DEFAULT_STREAM, arrays, values)
+        for array in arrays:
+            values[array.position] = gpuarray_at(values[array.position], array.buffer, copies)
 
         def repeat(calls: int) -> None:
             for _ in range(calls):
@@ -93,30 +102,10 @@ def _on_gpu(module: Module, fresh: Callable[[], Sequence[Any]]) -> Iterator[Call
 
         def batch(calls: int) -> float:
             if _writes_arguments(module):
-                upload()
+                copies.upload()
             return seconds_on_gpu(lambda: repeat(calls))
 
-        upload()
         batch(1)  # Works out the launches.
         batch(1)  # Builds their graph, if they get one.
         yield batch
         synchronize()
-
-
-def _mirrored(pool: Pool, originals: Sequence[Any]) -> tuple[list[Any], Callable[[], None]]:
-    """`GPUArray`s that lie as the NumPy arrays among `originals` do, and what fills them."""
-    buffers = {n: buffer for n, value in enumerate(originals) if (buffer := describe(value))}
-    values, copies = list(originals), []
-    for low, high in spans([buffer for buffer in buffers.values() if buffer.size]):
-        memory = pool.lease(low % VECTOR_BYTES + high - low, "a copy of the examples")
-        shift = memory + low % VECTOR_BYTES - low
-        copies.append((low + shift, low, high - low))
-        for n, found in buffers.items():
-            if found.size and low <= found.address < high:
-                values[n] = gpuarray_at(found.address + shift, found, memory)
-
-    def upload() -> None:
-        for device, host, nbytes in copies:
-            staging.upload(device, host, nbytes, DEFAULT_STREAM)
-
-    return values, upload

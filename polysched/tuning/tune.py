@@ -23,7 +23,7 @@ from polysched.model.device import Device
 from polysched.model.numerics import DEFAULT
 from polysched.passes.arguments import flag
 from polysched.program import Program
-from polysched.runtime.arguments import in_order
+from polysched.runtime.binding import in_order
 from polysched.runtime.targets import resolve_target
 from polysched.saved import records
 from polysched.schedule import Schedule

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from polysched.codegen.executable import Executable
 from polysched.errors import ToolError
-from polysched.runtime.nvrtc import Resources
+from polysched.runtime.cuda.nvrtc import Resources
 from polysched.views.code import CUDA, listing
 from polysched.views.html import Html, View, counted, folded, heading, markup, note, size, table
 

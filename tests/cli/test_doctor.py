@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from polysched.cli import main
-from polysched.runtime import nvrtc, targets
+from polysched.runtime.cuda import devices, nvrtc
 from polysched.runtime.targets import default_device
 from tests.support.machines import fresh_start, without_driver
 
@@ -53,7 +53,7 @@ def test_a_pycuda_that_does_not_load_is_told_from_a_missing_one(capsys, tmp_path
 @pytest.mark.parametrize(("release", "blamed"), [("13.0", ["driver"]), ("12.9", [])])
 @pytest.mark.gpu
 def test_a_driver_is_blamed_only_if_it_is_a_major_version_behind(capsys, monkeypatch, release, blamed):
-    monkeypatch.setattr(targets, "driver_version", lambda: "12.8")
+    monkeypatch.setattr(devices, "driver_version", lambda: "12.8")
     monkeypatch.setattr(nvrtc, "version", lambda: release)
     status, lines, _ = report(capsys)
     assert (status, failing(lines)) == (len(blamed), blamed)

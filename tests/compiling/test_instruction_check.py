@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.runtime.cuda import sessions
+from polysched.runtime.cuda import context_state
 from tests.support.device import own_context
 from tests.support.tensor_cores import exact, integers, matmul, tensorized, tiled
 
@@ -41,8 +41,10 @@ def test_an_instruction_is_tried_once(module, pycuda, mock):
     ids=["fragments in another order", "a transposition that the program itself does not use"],
 )
 def test_hardware_that_differs_is_caught_before_anything_is_written(module, right, wrong, pycuda, monkeypatch):
-    real = sessions.compile_source
-    monkeypatch.setattr(sessions, "compile_source", lambda source, *rest: real(source.replace(right, wrong), *rest))
+    real = context_state.compile_source
+    monkeypatch.setattr(
+        context_state, "compile_source", lambda source, *rest: real(source.replace(right, wrong), *rest)
+    )
     c = np.ones((16, 8), np.float32)
     with own_context(pycuda):
         for _ in range(2):

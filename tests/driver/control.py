@@ -3,7 +3,7 @@
 import ctypes
 from functools import cache
 
-from polysched.runtime.first_gpu import DRIVER_LIBRARY
+from polysched.runtime.cuda.first_gpu import DRIVER_LIBRARY
 
 
 @cache

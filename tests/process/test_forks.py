@@ -104,7 +104,7 @@ def test_a_child_runs_though_other_threads_were_compiling_and_simulating():
 
 def fork_beside_a_first_call():
     def dawdle(name, *_):
-        if name == "polysched.runtime.plan" and os.getpid() == parent:
+        if name == "polysched.runtime.call_plan" and os.getpid() == parent:
             is_importing.set()
             time.sleep(1)
 
@@ -120,7 +120,7 @@ def test_a_child_runs_though_another_thread_was_loading_what_a_first_call_needs(
 
 
 def fork_beside_a_compiler(folder):
-    from polysched.runtime.simulator.build import build_library
+    from polysched.runtime.host.compiler import build_library
 
     # The compiler starts to read only after the fork, and the text is more than a pipe holds.
     started, go = Path(folder, "started"), Path(folder, "go")

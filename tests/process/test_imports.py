@@ -130,7 +130,8 @@ print(*sys.modules, sep="\\n")
 """
 LIBRARIES = ["anywidget", "cuda.bindings", "diskcache", "numpy.ma", "platformdirs", "pycuda", "sqlite3", "tqdm"]
 FOLDERS = [
-    "checking", "cli", "explorer", "interop", "jitted", "runtime.cuda", "runtime.export", "runtime.host",
+    "checking", "cli", "explorer", "interop", "jitted", "runtime.call_plan", "runtime.cuda.driver",
+    "runtime.cuda.nvrtc", "runtime.export", "runtime.host",
     "runtime.simulator", "testing", "tuning",
 ]  # fmt: skip
 

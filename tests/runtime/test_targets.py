@@ -12,7 +12,7 @@ from polysched.errors import ArgumentError, ToolError
 from polysched.model.device import Device
 from polysched.module import Module
 from polysched.runtime.caching.cache import cached
-from polysched.runtime.cuda.sessions import synchronize
+from polysched.runtime.cuda.context_state import synchronize
 from polysched.runtime.targets import default_device, resolve_target
 from tests.support.handwritten import axpy, numbers
 from tests.support.machines import fresh_start, python, without_driver

@@ -8,7 +8,7 @@ import numpy as np
 
 import polysched as ps
 from polysched.module import Module
-from polysched.runtime.simulator.library import load_library
+from polysched.runtime.simulator.engine import load_program
 from tests.support.handwritten import axpy, numbers
 
 
@@ -37,7 +37,7 @@ def test_the_gpu_keeps_the_code_of_live_modules_only(mock):
 
 def test_the_host_keeps_the_code_of_live_modules_only():
     def mapped():
-        load_library.cache_clear()
+        load_program.cache_clear()
         gc.collect()
         return {line.split()[5] for line in Path("/proc/self/maps").read_text().splitlines() if ".so (deleted)" in line}
 

@@ -8,7 +8,7 @@ import numpy as np
 from polysched.model.arguments.buffers import Buffer, describe
 from polysched.runtime.cuda.contexts import current_context, made_current, pointer_attribute, primary_context
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, bindings, call
-from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.cuda.nvrtc import compile_source
 from polysched.runtime.targets import default_device
 
 PAUSE = 'extern "C" __global__ void pause() { for (int n = 0; n < 200; ++n) __nanosleep(100000); }'

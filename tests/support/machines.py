@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from polysched.runtime import targets
-from polysched.runtime.cuda import driver
+from polysched.runtime.cuda import devices, driver
 
 ROOT = Path(__file__).parents[2]
 
@@ -19,7 +19,7 @@ def fresh_start():
     """A process that has not looked for a GPU or for PyCUDA yet. Yields a `MonkeyPatch`, to take things away with."""
 
     def forget():
-        for cached in targets.probe, targets._choose, driver.start, driver.pycuda:
+        for cached in devices.probe, targets._choose, driver.start, driver.pycuda:
             cached.cache_clear()
 
     forget()
@@ -36,7 +36,7 @@ def without_driver():
         raise OSError("libcuda.so.1: cannot open shared object file")
 
     with fresh_start() as patch:
-        patch.setattr(targets, "load_driver", load_driver)
+        patch.setattr(devices, "load_driver", load_driver)
         yield patch
 
 

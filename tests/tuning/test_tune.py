@@ -11,7 +11,7 @@ import pytest
 
 import polysched as ps
 from polysched.model.numerics import Numerics
-from polysched.runtime.cuda.sessions import entered
+from polysched.runtime.cuda.context_state import default_context
 from polysched.saved import records
 from polysched.tuning import candidates, timing
 
@@ -55,7 +55,7 @@ def test_the_fastest_candidate_wins_and_jit_uses_it(mock, shelf, capsys):
     assert "tuning grow" in (bar := capsys.readouterr().err) and "best 1.1 us" in bar
     np.testing.assert_array_equal([x, y], operands())
 
-    with entered():
+    with default_context():
         seconds = timing.seconds_on_gpu(lambda: jitted(x, y))
     assert seconds == pytest.approx(1128e-9), "a call that was already known takes the new schedule too"
     np.testing.assert_array_equal(y, 1 + 2 * x)

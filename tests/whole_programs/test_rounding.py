@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.cuda.nvrtc import compile_source
 from tests.support.machines import python
 from tests.support.toolchains import with_nvrtc
 from tests.support.values import mismatches

@@ -37,7 +37,7 @@ _FLOAT_HELPERS = {
     "isfinite": "is_finite", "isinf": "is_inf", "isnan": "is_nan", "signbit": "sign_bit",
     "cbrt": "whole_cbrt", "log10": "whole_log10",
 }  # fmt: skip
-_C_FUNCTIONS = {
+C_FUNCTIONS = {
     **{name: name for name in (
         "ceil", "copysign", "cos", "cosh", "erf", "erfc", "exp", "exp2", "expm1", "fabs", "floor", "fmax",
         "fmin", "fmod", "ldexp", "log", "log1p", "log2", "nextafter", "rint", "sin", "sinh", "sqrt", "tan",
@@ -106,9 +106,9 @@ def _unrounded(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
             operands = [operands[0], call("ps::clamp_exponent", operands[1])]
     if name in _FLOAT_HELPERS:
         return call(f"ps::{_FLOAT_HELPERS[name]}", *operands)
-    if name not in _C_FUNCTIONS:
+    if name not in C_FUNCTIONS:
         raise InternalError(f"NumPy has no {name} on {dtype}, so it has no C form")
-    return call(f"::{_C_FUNCTIONS[name]}{suffix}", *operands)
+    return call(f"::{C_FUNCTIONS[name]}{suffix}", *operands)
 
 
 def _product(left: Code, right: Code, dialect: Dialect) -> Code:

@@ -41,7 +41,7 @@ def require_private_index(folder: Path) -> None:
 
 
 class Store(diskcache.Cache):  # type: ignore[misc]
-    """Bytes by key, of which the oldest go first. Threads must take turns: they share one connection to the index."""
+    """Bytes by key, of which the oldest go first. Threads need a lock: they share one connection to the index."""
 
     def __init__(self, folder: Path, most_bytes: int) -> None:
         self.folder, self.most_bytes, self._index = folder, most_bytes, folder / DBNAME

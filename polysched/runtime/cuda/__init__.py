@@ -1,1 +1,1 @@
-"""Running a plan on a GPU. Start reading at `calls.py`."""
+"""Running a plan on a GPU. Start reading at `gpu_call.py`."""

@@ -11,8 +11,8 @@ from typing import Any
 
 from polysched.errors import ArgumentError
 from polysched.model.arguments.buffers import library_of
+from polysched.runtime.call_plan import ArraySlot, CallPlan
 from polysched.runtime.cuda.driver import INVALID_VALUE, DriverError, bindings, call
-from polysched.runtime.plan import Operand, Plan
 
 _primaries: dict[int, int] = {}
 
@@ -57,7 +57,7 @@ def is_primary(context: int, gpu: int) -> bool:
     return found == context
 
 
-def place(current: int, plan: Plan, values: Sequence[Any], slots: Sequence[Any]) -> tuple[int, Collection[int]]:
+def place(current: int, plan: CallPlan, values: Sequence[Any], slots: Sequence[Any]) -> tuple[int, Collection[int]]:
     """The context for a call, and the other contexts that some of its arrays belong to.
 
     It is that of the first device array that has elements. With none, it is the `current` one.
@@ -86,7 +86,7 @@ def _attribute(name: str) -> Any:
     return getattr(bindings().CUpointer_attribute, f"CU_POINTER_ATTRIBUTE_{name}")
 
 
-def _owner(current: int, operand: Operand, array: Any, slots: Sequence[Any]) -> int:
+def _owner(current: int, operand: ArraySlot, array: Any, slots: Sequence[Any]) -> int:
     """Asking takes a fair part of a short call's time, so a GPUArray's allocation keeps the answer.
 
     That is believed only if it is the current context, since any other may have been destroyed.
@@ -97,7 +97,7 @@ def _owner(current: int, operand: Operand, array: Any, slots: Sequence[Any]) -> 
     return int(notes["polysched_context"])
 
 
-def _ask(attribute: str, operand: Operand, slots: Sequence[Any]) -> int:
+def _ask(attribute: str, operand: ArraySlot, slots: Sequence[Any]) -> int:
     try:
         return pointer_attribute(attribute, slots[operand.position])
     except DriverError as error:
@@ -107,7 +107,7 @@ def _ask(attribute: str, operand: Operand, slots: Sequence[Any]) -> int:
     raise ArgumentError(message, argument=operand.name)
 
 
-def _one_gpu(plan: Plan, values: Sequence[Any], slots: Sequence[Any]) -> int | None:
+def _one_gpu(plan: CallPlan, values: Sequence[Any], slots: Sequence[Any]) -> int | None:
     """The number of the GPU that holds the call's device arrays. None if all are empty and none says."""
     first_name, first_gpu = "", None
     for operand in plan.on_device:

@@ -11,25 +11,21 @@ from typing import Any
 from polysched.codegen.executable import Executable
 from polysched.errors import ArgumentError, DeviceLimit
 from polysched.model.arguments.buffers import library_of
-from polysched.runtime.plan import Plan
-from polysched.runtime.recall import Recall
+from polysched.runtime.call_cache import CallCache
+from polysched.runtime.call_plan import CallPlan
 
 _copiers: deque[Executable] = deque(maxlen=64)
-_plans: Recall[Plan] = Recall()
+_plans: CallCache[CallPlan] = CallCache()
 
 
-def in_c_order(result: Any, arguments: Sequence[object], copy: Callable[[Any], Any]) -> Any:
-    """A call's result, with a `copy` in place of each such array. An argument that comes back whole stays itself."""
-    if type(result) in (tuple, list):
-        return type(result)(in_c_order(item, arguments, copy) for item in result)
-    if type(result) is dict:
-        return {key: in_c_order(item, arguments, copy) for key, item in result.items()}
+def needs_copy(result: Any, arguments: Sequence[object]) -> bool:
+    """An argument that comes back whole stays itself."""
     if not library_of(result, "pycuda") or result.flags.c_contiguous:
-        return result
-    return result if any(result is argument for argument in arguments) else copy(result)
+        return False
+    return not any(result is argument for argument in arguments)
 
 
-def plan_of_copy(view: Any, copier: Callable[[Any], Executable]) -> tuple[Plan, list[Any]]:
+def plan_of_copy(view: Any, copier: Callable[[Any], Executable]) -> tuple[CallPlan, list[Any]]:
     """The plan and its slots. `copier` makes a program, if none of the earlier ones serves."""
     plan, slots = _plans.get([view])
     if plan is None:
@@ -37,11 +33,11 @@ def plan_of_copy(view: Any, copier: Callable[[Any], Executable]) -> tuple[Plan, 
     return plan, slots
 
 
-def _new_plan(view: Any, copier: Callable[[Any], Executable]) -> Plan:
+def _new_plan(view: Any, copier: Callable[[Any], Executable]) -> CallPlan:
     for program in list(_copiers):
         try:
-            return Plan(program, [view])
+            return CallPlan(program, [view])
         except (ArgumentError, DeviceLimit):
             continue
     _copiers.append(program := copier(view))
-    return Plan(program, [view])
+    return CallPlan(program, [view])

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from polysched.errors import ToolError
-from polysched.runtime import nvrtc, targets
+from polysched.runtime.cuda import devices, nvrtc
 
 # The default stream: CU_STREAM_LEGACY.
 DEFAULT_STREAM = 1
@@ -42,9 +42,9 @@ class DriverError(ToolError):
 @cache
 def start() -> None:
     """Raises `ToolError`, which names the piece that is missing, unless this process can launch kernels."""
-    targets.expect_call("cuda")
-    targets.require_gpu()
-    nvrtc.check_driver(targets.driver_version())
+    devices.expect_call("cuda")
+    devices.require_gpu()
+    nvrtc.check_driver(devices.driver_version())
     pycuda()
     call("cuInit", 0)
     os.register_at_fork(after_in_child=start.cache_clear)

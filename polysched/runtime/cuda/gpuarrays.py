@@ -37,7 +37,7 @@ def gpuarray_at(address: int, layout: Buffer, owner: object) -> Any:
     return array
 
 
-def holder_of(context: int) -> object:
+def context_owner(context: int) -> object:
     """What keeps the context alive, if PyCUDA has it current. PyCUDA's own arrays hold the same."""
     current = Context.get_current()
     return current if current is not None and current.handle == context else None

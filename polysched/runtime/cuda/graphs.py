@@ -12,9 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.cuda.driver import call
 from polysched.runtime.cuda.launchers import DriverLauncher
-from polysched.runtime.plan import Plan
 
 # Fewer launches than this take the host less time than a graph saves.
 FEWEST_LAUNCHES = 16
@@ -23,7 +23,7 @@ MOST_NODES = 1 << 18
 MOST_CALLS = 64
 
 # A plan, and the bytes of the addresses and scalars that its kernels take.
-_Key = tuple["weakref.ref[Plan]", bytes]
+_Key = tuple["weakref.ref[CallPlan]", bytes]
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,9 @@ class Graphs:
         self._calls: OrderedDict[_Key, _Graph | None] = OrderedDict()
         self._launcher = launcher
 
-    def launch(self, plan: Plan, slots: Sequence[Any], stream: int) -> bool:
+    def launch(self, plan: CallPlan, slots: Sequence[Any], stream: int) -> bool:
         """Queue the plan's launches on the stream, as a graph. False if the caller has to make them."""
-        if not FEWEST_LAUNCHES <= len(plan.steps) <= MOST_NODES:
+        if not FEWEST_LAUNCHES <= len(plan.launches) <= MOST_NODES:
             return False
         key = weakref.ref(plan), plan.fingerprint(slots)
         with self._lock:
@@ -56,8 +56,8 @@ class Graphs:
                 return False
             self._calls.move_to_end(key)
             if (graph := self._calls[key]) is None:
-                self._make_room(len(plan.steps))
-                graph = self._calls[key] = _Graph(self._build(plan, slots), len(plan.steps))
+                self._make_room(len(plan.launches))
+                graph = self._calls[key] = _Graph(self._build(plan, slots), len(plan.launches))
             call("cuGraphLaunch", graph.handle, stream)
         return True
 
@@ -78,7 +78,7 @@ class Graphs:
         if graph := self._calls.pop(key):
             call("cuGraphExecDestroy", graph.handle)
 
-    def _build(self, plan: Plan, slots: Sequence[Any]) -> Any:
+    def _build(self, plan: CallPlan, slots: Sequence[Any]) -> Any:
         graph = call("cuGraphCreate", 0)
         try:
             self._launcher.add_nodes(graph, plan, slots)

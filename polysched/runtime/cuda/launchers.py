@@ -12,15 +12,17 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from polysched.codegen.executable import Executable, KernelFunction
-from polysched.runtime.boxes import MAP_BYTES
+from polysched.model.dtypes import BFLOAT16
+from polysched.runtime.call_plan import CallPlan, PlannedLaunch, parameter_codes, parameter_format
+from polysched.runtime.cuda import devices
 from polysched.runtime.cuda.contexts import made_current
-from polysched.runtime.cuda.driver import bindings, call, pycuda, translated
+from polysched.runtime.cuda.driver import DriverError, bindings, call, pycuda, translated
 from polysched.runtime.cuda.loaded import Loaded
-from polysched.runtime.cuda.tensor_maps import encoded
-from polysched.runtime.plan import Plan, Step, parameter_format
+from polysched.runtime.tensor_maps import MAP_BYTES, TensorMapLayout
 
 # Compiles a program for the context's GPU.
 Compiler = Callable[[Executable], bytes]
@@ -33,11 +35,13 @@ class PyCudaLauncher:
         self._context, self._cubin = pycuda().Device(gpu).retain_primary_context(), cubin
         self.loaded: Loaded[dict[str, Any]] = Loaded(self._load, self._unload)
 
-    def launch(self, plan: Plan, slots: Sequence[Any]) -> None:
+    def launch(self, plan: CallPlan, slots: Sequence[Any]) -> None:
         try:
             functions = self.loaded.of(plan.executable)
-            for step in plan.steps:
-                functions[step.kernel.name].prepared_call(step.grid, step.block, *[slots[n] for n in step.slots])
+            for launch in plan.launches:
+                functions[launch.kernel.name].prepared_call(
+                    launch.grid, launch.block, *[slots[n] for n in launch.slots]
+                )
         except pycuda().Error as error:
             raise translated(str(error)) from error
 
@@ -75,30 +79,32 @@ class DriverLauncher:
         self._cubin = cubin
         self.loaded: Loaded[_Code] = Loaded(self._load, self._unload)
 
-    def launch(self, plan: Plan, slots: Sequence[Any], stream: int) -> None:
+    def launch(self, plan: CallPlan, slots: Sequence[Any], stream: int) -> None:
         code = self.loaded.of(plan.executable)
         with code.lock:
-            for step in plan.steps:
-                function = code.functions[step.kernel.name]
-                shape = *step.grid, *step.block, step.kernel.dynamic_bytes
-                call("cuLaunchKernel", function.handle, *shape, stream, function.holding(plan, step, slots), 0)
+            for launch in plan.launches:
+                function = code.functions[launch.kernel.name]
+                shape = *launch.grid, *launch.block, launch.kernel.dynamic_bytes
+                call(
+                    "cuLaunchKernel", function.handle, *shape, stream, function.packed_arguments(plan, launch, slots), 0
+                )
 
-    def add_nodes(self, graph: Any, plan: Plan, slots: Sequence[Any]) -> None:
+    def add_nodes(self, graph: Any, plan: CallPlan, slots: Sequence[Any]) -> None:
         """A chain of nodes, each of which waits for the one before."""
         code, node, last = self.loaded.of(plan.executable), bindings().CUDA_KERNEL_NODE_PARAMS(), list[Any]()
         with code.lock:
-            for step in plan.steps:
-                function = code.functions[step.kernel.name]
-                node.func, node.kernelParams = function.handle, function.holding(plan, step, slots)
-                node.gridDimX, node.gridDimY, node.gridDimZ = step.grid
-                node.blockDimX, node.blockDimY, node.blockDimZ = step.block
-                node.sharedMemBytes = step.kernel.dynamic_bytes
+            for launch in plan.launches:
+                function = code.functions[launch.kernel.name]
+                node.func, node.kernelParams = function.handle, function.packed_arguments(plan, launch, slots)
+                node.gridDimX, node.gridDimY, node.gridDimZ = launch.grid
+                node.blockDimX, node.blockDimY, node.blockDimZ = launch.block
+                node.sharedMemBytes = launch.kernel.dynamic_bytes
                 last = [call("cuGraphAddKernelNode", graph, last, len(last), node)]
 
     def _load(self, executable: Executable) -> _Code:
         module = call("cuModuleLoadData", self._cubin(executable))
         try:
-            functions = {kernel.name: _Function(module, kernel) for kernel in executable.kernels}
+            functions = {kernel.name: _LoadedKernel(module, kernel) for kernel in executable.kernels}
         except BaseException:
             bindings().cuModuleUnload(module)
             raise
@@ -114,11 +120,11 @@ class _Code:
     """The `lock` guards the functions' arguments."""
 
     module: Any
-    functions: dict[str, _Function]
+    functions: dict[str, _LoadedKernel]
     lock: threading.Lock
 
 
-class _Function:
+class _LoadedKernel:
     """A kernel's handle, and room for its arguments. The driver copies those at each launch, so the room is reused."""
 
     def __init__(self, module: Any, kernel: KernelFunction) -> None:
@@ -126,7 +132,7 @@ class _Function:
         if kernel.dynamic_bytes:
             attribute = bindings().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             call("cuFuncSetAttribute", self.handle, attribute, kernel.dynamic_bytes)
-        codes = [f"{MAP_BYTES}s"] * len(kernel.maps) + list(parameter_format(kernel)[len(kernel.maps) :])
+        codes = parameter_codes(kernel)
         self._layout = struct.Struct("".join(codes))
         self._arguments = ctypes.create_string_buffer(self._layout.size)
         self._pointers = (ctypes.c_void_p * len(codes))()
@@ -134,10 +140,40 @@ class _Function:
             offset = struct.calcsize("".join(codes[: n + 1])) - struct.calcsize(code)
             self._pointers[n] = ctypes.addressof(self._arguments) + offset
 
-    def holding(self, plan: Plan, step: Step, slots: Sequence[Any]) -> int:
-        """The address of the pointers to the step's arguments."""
-        values = [slots[n] for n in step.slots]
-        for n, tensor_map in enumerate(step.kernel.maps):
-            values[n] = encoded(plan.geometries[tensor_map], int(values[n]))
+    def packed_arguments(self, plan: CallPlan, launch: PlannedLaunch, slots: Sequence[Any]) -> int:
+        """The address of the pointers to the launch's arguments."""
+        values = [slots[n] for n in launch.slots]
+        for n, tensor_map in enumerate(launch.kernel.maps):
+            values[n] = _encoded(plan.tensor_maps[tensor_map], int(values[n]))
         self._layout.pack_into(self._arguments, 0, *values)
         return ctypes.addressof(self._pointers)
+
+
+@lru_cache(1024)
+def _encoded(layout: TensorMapLayout, address: int) -> bytes:
+    """The bytes of a tensor map, which only the driver can make. No kernel copies from an empty array.
+
+    The driver is called directly: it asks for an aligned map, and `cuda.bindings` gives it one that lies anywhere.
+    """
+    if not all(layout.extents):
+        return bytes(MAP_BYTES)
+    cuda, kind = bindings(), "BFLOAT16" if layout.dtype == BFLOAT16 else "FLOAT16"
+    room, rank = ctypes.create_string_buffer(2 * MAP_BYTES), len(layout.extents)
+    made = ctypes.addressof(room) + -ctypes.addressof(room) % MAP_BYTES
+    status = devices.load_driver().cuTensorMapEncodeTiled(
+        ctypes.c_void_p(made),
+        getattr(cuda.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
+        rank,
+        ctypes.c_void_p(address),
+        (ctypes.c_uint64 * rank)(*layout.extents),
+        (ctypes.c_uint64 * (rank - 1))(*layout.strides),
+        (ctypes.c_uint32 * rank)(*layout.box),
+        (ctypes.c_uint32 * rank)(*[1] * rank),
+        cuda.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        cuda.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
+        cuda.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        cuda.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+    if status:
+        raise DriverError("cuTensorMapEncodeTiled", status)
+    return ctypes.string_at(made, MAP_BYTES)

@@ -26,10 +26,10 @@ _T = TypeVar("_T")
 class Lease(int):
     """The address of a block, which goes back to its pool when this is dropped."""
 
-    home: list[int]
+    free_list: list[int]
 
     def __del__(self) -> None:
-        self.home.append(int(self))
+        self.free_list.append(int(self))
 
 
 class Pool:
@@ -48,10 +48,10 @@ class Pool:
         step = max(1 << nbytes.bit_length() >> 5, _SMALLEST)
         size = -(-nbytes // step) * step or step
         spare = self._spare[size]
-        home = spare.setdefault(readers, [])
-        block = _take(home) if readers is not None else 0
+        free_list = spare.setdefault(readers, [])
+        block = _take(free_list) if readers is not None else 0
         lease = Lease(block or self._any_spare(spare) or self.with_room(lambda: _allocate(size), size, subject))
-        lease.home = home
+        lease.free_list = free_list
         return lease
 
     def _any_spare(self, spare: dict[Readers, list[int]]) -> int:

@@ -7,15 +7,9 @@ import numpy as np
 
 from polysched.model.arguments.buffers import Buffer, spans
 from polysched.model.arrays import VECTOR_BYTES
+from polysched.runtime.call_plan import ArraySlot
+from polysched.runtime.cuda.allocators import Memory
 from polysched.runtime.cuda.driver import call
-from polysched.runtime.cuda.memory import Memory
-from polysched.runtime.plan import Operand
-
-
-def upload(device: int, host: int, nbytes: int, stream: int) -> None:
-    """When it returns, the host's bytes may be changed."""
-    call("cuMemcpyHtoDAsync", device, host, nbytes, stream)
-    call("cuStreamSynchronize", stream)
 
 
 def download(host: int, device: int, nbytes: int, stream: int) -> None:
@@ -27,20 +21,27 @@ def download(host: int, device: int, nbytes: int, stream: int) -> None:
 class Staging:
     """Making one uploads the operands, and puts their addresses on the device into their slots."""
 
-    def __init__(self, memory: Memory, stream: int, operands: Sequence[Operand], slots: list[Any]) -> None:
+    def __init__(self, memory: Memory, stream: int, operands: Sequence[ArraySlot], slots: list[Any]) -> None:
         self._stream = stream
-        self._blocks = []
+        self._blocks: list[tuple[int, int, int, int]] = []  # The block, the host's bounds, and the shift between them.
         self._written: list[tuple[Buffer, int]] = []
         placed = [(operand, operand.at(slots[operand.position])) for operand in operands if operand.buffer.size]
         for low, high in spans(buffer for _, buffer in placed):
             members = [(operand, buffer) for operand, buffer in placed if low <= buffer.address < high]
-            self._blocks.append(memory.scratch(low % VECTOR_BYTES + high - low, f"argument {members[0][0].name}"))
-            shift = self._blocks[-1] + low % VECTOR_BYTES - low
-            upload(low + shift, low, high - low, stream)
+            block = memory.scratch(low % VECTOR_BYTES + high - low, f"argument {members[0][0].name}")
+            shift = block + low % VECTOR_BYTES - low
+            self._blocks.append((block, low, high, shift))
             for operand, buffer in members:
                 slots[operand.position] += shift
                 if operand.written:
                     self._written.append((buffer, shift))
+        self.upload()
+
+    def upload(self) -> None:
+        """When it returns, the host's bytes may be changed."""
+        for _, low, high, shift in self._blocks:
+            call("cuMemcpyHtoDAsync", low + shift, low, high - low, self._stream)
+            call("cuStreamSynchronize", self._stream)
 
     def copy_back(self) -> None:
         """Fetch the written arguments. Bytes between their elements belong to someone else, and are left alone."""

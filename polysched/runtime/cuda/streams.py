@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from polysched.model.arguments import dlpack
 from polysched.model.arguments.buffers import library_of
+from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, bindings, call
-from polysched.runtime.plan import Plan
 
 
 class Streams(NamedTuple):
@@ -25,7 +25,7 @@ class Streams(NamedTuple):
     captured: bool = False
 
 
-def streams_of(plan: Plan, values: Sequence[Any]) -> Streams:
+def streams_of(plan: CallPlan, values: Sequence[Any]) -> Streams:
     """If the first device array is PyTorch's or CuPy's, that library's current stream. Else the default one."""
     arrays = [values[operand.position] for operand in plan.on_device]
     current = [_current_stream(array) for array in arrays]

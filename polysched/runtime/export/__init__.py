@@ -8,7 +8,7 @@ from polysched.codegen.identifiers import identifier
 from polysched.errors import ArgumentError
 from polysched.runtime.export.header import header
 from polysched.runtime.export.launcher import MARK
-from polysched.runtime.export.script import script
+from polysched.runtime.export.pycuda_script import script
 
 __all__ = ["export"]
 

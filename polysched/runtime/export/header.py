@@ -15,9 +15,9 @@ from polysched.model.expressions import IndexValue, Scalar
 from polysched.model.index import ZERO, Index, factors, index, maximum
 from polysched.model.signature import ConstantParameter, ScalarParameter, SizeParameter
 from polysched.model.sizes import Headroom, Requirement
-from polysched.runtime.export.checks import C_NAMES, c_type, in_c, is_spelled_in_c
+from polysched.runtime.buffer_reuse import assign_buffers
 from polysched.runtime.export.launcher import MARK, Launcher, indented, support
-from polysched.runtime.sharing import homes
+from polysched.runtime.export.scalar_checks import C_NAMES, c_type, in_c, is_spelled_in_c
 
 _ALIGNMENT = 256
 # Which temporaries share a buffer is decided for this value of every symbol. It holds them at any other too.
@@ -169,11 +169,12 @@ class _Header(Launcher):
         nbytes = {name: _bytes(array) for name, array in executable.arrays.items() if array.role == "temporary"}
         usual = dict.fromkeys(executable.sizes.symbols, _USUAL_SIZE)
         estimates = {name: executable.sizes.expand(size).evaluate(usual) for name, size in nbytes.items()}
-        found, tenants = homes(estimates, executable.lifetimes), defaultdict[str, list[str]](list)
+        owners = assign_buffers(estimates, executable.lifetimes)
+        sharing = defaultdict[str, list[str]](list)
         for name in nbytes:
-            tenants[found.get(name, name)].append(name)
+            sharing[owners.get(name, name)].append(name)
         offsets, end = dict[str, Index](), ZERO
-        for names in tenants.values():
+        for names in sharing.values():
             offsets |= dict.fromkeys(names, end)
             end += (maximum(0, *map(nbytes.__getitem__, names)) + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
         return offsets, end

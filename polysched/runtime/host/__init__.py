@@ -1,1 +1,1 @@
-"""Running a plan on the host, natively or on the simulator."""
+"""Running a plan natively on the host, with what the simulator shares of that: the C++ compiler, and a call."""

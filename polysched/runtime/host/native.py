@@ -9,9 +9,10 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from polysched.codegen.executable import Executable
+from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.host.caller import caller
-from polysched.runtime.simulator.build import ARITHMETIC, build_library, load, unloaded_when_dropped
+from polysched.runtime.host.compiler import ARITHMETIC, build_library, load, unloaded_when_dropped
+from polysched.runtime.host.host_call import HostCall
 
 _OPTIONS = [
     *ARITHMETIC, "-O3", "-fopenmp", "-march=native", "-fvisibility=default", "-fno-exceptions", "-fno-trapping-math",
@@ -30,10 +31,15 @@ def build(source: str) -> bytes:
     return build_library(f"// For {_processor()}\n{source}", options)
 
 
-def call(executable: Executable, layout: str, values: Sequence[Any]) -> None:
+def run_natively(plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:
     """Other Python threads run meanwhile, and so do handlers of signals. What one of those raises ends the call."""
-    (kernel,) = executable.kernels
-    _function(executable.source, kernel.name)(struct.pack(layout, *values), caller())
+    call = HostCall(plan, values, slots)
+    for launch in plan.launches:
+        name = launch.kernel.name
+        arguments = struct.pack(plan.formats[name], *[slots[n] for n in launch.slots])
+        _function(plan.executable.source, name)(arguments, caller())
+    call.raise_fault()
+    return call.result()
 
 
 @lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from ml_dtypes import bfloat16
 
 import polysched as ps
 from polysched.module import Module
-from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.cuda.nvrtc import compile_source
 from tests.support.device import own_context
 from tests.support.tensor_cores import check_product, exact, integers, matmul, tensorized
 

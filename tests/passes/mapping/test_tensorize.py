@@ -5,7 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import polysched as ps
-from polysched.runtime.nvrtc import compile_source, resources
+from polysched.runtime.cuda.nvrtc import compile_source, resources
 from tests.support.tensor_cores import check_product, exact, integers, matmul, tensorized, tiled
 
 HALVES = "f16[M,K]", "f16[K,N]", "f32[M,N]"

@@ -11,7 +11,7 @@ import pytest
 import polysched as ps
 from polysched.model.arguments.buffers import describe
 from polysched.module import Module
-from polysched.runtime.cuda import sessions
+from polysched.runtime.cuda import context_state
 from polysched.runtime.cuda.contexts import current_context, pointer_attribute, primary_context
 from polysched.runtime.cuda.driver import call
 from tests.driver import control
@@ -83,13 +83,13 @@ def test_an_array_of_a_destroyed_context_is_refused(pycuda):
         Module(axpy(), "cuda")(1.0, x, numbers(2))
 
 
-def test_contexts_that_come_and_go_leave_no_sessions(pycuda):
+def test_contexts_that_come_and_go_leave_no_state(pycuda):
     module = Module(axpy(), "cuda")
     for number in range(4):
         with own_context(pycuda):
             assert module(float(number), numbers(1), numbers(1)) == -1 - number
     ps.synchronize()
-    assert all(session.is_primary for session in sessions._sessions().values())
+    assert all(state.is_primary for state in context_state._states().values())
 
 
 FIRST_CALL_IN_A_THREAD = """

@@ -9,7 +9,7 @@ import pytest
 
 import polysched as ps
 from polysched.module import Module
-from polysched.runtime import nvrtc
+from polysched.runtime.cuda import nvrtc
 from tests.support.device import on_gpu, values_of
 from tests.support.handwritten import axpy, gather, numbers
 from tests.support.machines import fresh_start, printed_by

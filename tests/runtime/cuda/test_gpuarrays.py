@@ -14,7 +14,7 @@ from polysched.errors import ArgumentError
 from polysched.model.index import ONE, index
 from polysched.model.signature import ArrayResult, Results
 from polysched.module import Module
-from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.cuda.nvrtc import compile_source
 from polysched.runtime.targets import default_device
 from tests.support.handwritten import axpy, numbers
 

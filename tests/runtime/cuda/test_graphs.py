@@ -8,7 +8,7 @@ import pytest
 
 import polysched as ps
 from polysched import module
-from polysched.runtime import plan
+from polysched.runtime import call_plan
 from polysched.runtime.cuda import graphs
 
 STEPS = 20
@@ -82,11 +82,11 @@ def test_a_few_launches_need_no_graph(gpuarray, replayed):
 
 def test_a_call_is_planned_once(gpuarray, monkeypatch):
     made = []
-    monkeypatch.setattr(module, "Plan", lambda *call: made.append(plan.Plan(*call)) or made[-1])
+    monkeypatch.setattr(module, "CallPlan", lambda *call: made.append(call_plan.CallPlan(*call)) or made[-1])
     stirred = compiled()
     for scale in 1.0, 2.0, 0.5:
         stirred(gpuarray.to_gpu(numbers()), scale, STEPS)
-    assert len(made) == 1 and len(made[0].steps) > STEPS
+    assert len(made) == 1 and len(made[0].launches) > STEPS
 
 
 def alive(mock):

@@ -8,7 +8,7 @@ import pytest
 
 import polysched as ps
 from benchmarks import array_programs, product_programs, time_programs
-from polysched.runtime.nvrtc import compile_source, resources
+from polysched.runtime.cuda.nvrtc import compile_source, resources
 from polysched.runtime.targets import default_device
 from tests.support.tensor_cores import exact, integers, matmul, tensorized
 

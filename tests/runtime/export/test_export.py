@@ -13,8 +13,8 @@ import pytest
 
 import polysched as ps
 from polysched.runtime.cuda.driver import call
-from polysched.runtime.first_gpu import DRIVER_LIBRARY
-from polysched.runtime.nvrtc import compile_source
+from polysched.runtime.cuda.first_gpu import DRIVER_LIBRARY
+from polysched.runtime.cuda.nvrtc import compile_source
 from polysched.runtime.targets import default_device
 from tests.support.device import Stream, values_of
 from tests.support.machines import python

@@ -8,65 +8,67 @@ from typing import Any
 from polysched.errors import ArgumentError, ToolError
 from polysched.model.arguments.buffers import library_of
 from polysched.process.imports import lazy_imports
+from polysched.runtime.array_libraries import exported, like, map_results
+from polysched.runtime.call_plan import Allocation, CallPlan
 from polysched.runtime.cuda import faults
+from polysched.runtime.cuda.allocators import LibraryMemory, Memory, PoolMemory
+from polysched.runtime.cuda.context_state import ContextState, state_of
 from polysched.runtime.cuda.contexts import current_context, made_current, place
-from polysched.runtime.cuda.contiguous import in_c_order, plan_of_copy
+from polysched.runtime.cuda.contiguous import needs_copy, plan_of_copy
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, call, start
-from polysched.runtime.cuda.memory import LibraryMemory, Memory, PoolMemory
-from polysched.runtime.cuda.sessions import Session, session_of
 from polysched.runtime.cuda.staging import Staging, download
 from polysched.runtime.cuda.streams import Streams, streams_of
-from polysched.runtime.kinds import handed_over, like
-from polysched.runtime.plan import Allocation, Plan
 
 with lazy_imports():
-    from polysched.runtime.cuda.gpuarrays import gpuarray_at, holder_of
+    from polysched.runtime.cuda.gpuarrays import context_owner, gpuarray_at
 
 _ON_THE_DEFAULT_STREAM = Streams()
 
 
-def run_on_gpu(plan: Plan, values: Sequence[object], slots: list[Any], within: _Call | None = None) -> Any:
+def run_on_gpu(plan: CallPlan, values: Sequence[object], slots: list[Any], within: _GpuCall | None = None) -> Any:
     """Returns once the launches are queued, unless a NumPy array has to come back. Leaves the context as it was.
 
     A call that is made `within` another one is in the same order with the caller's streams as that one.
     """
     start()
     current = current_context()
-    context, strangers = place(current, plan, values, slots)
+    context, other_contexts = place(current, plan, values, slots)
     if context == current:
-        return _Call(session_of(context), strangers, plan, values, slots, within).run()
+        return _GpuCall(state_of(context), other_contexts, plan, values, slots, within).run()
     with made_current(context):
-        return _Call(session_of(context), strangers, plan, values, slots, within).run()
+        return _GpuCall(state_of(context), other_contexts, plan, values, slots, within).run()
 
 
-class _Call:
-    """It runs with the session's context current. `strangers` are the other contexts that own some of its arrays."""
+class _GpuCall:
+    """It runs with the context of `state` current. The `other_contexts` own some of its arrays."""
 
     def __init__(
         self,
-        session: Session,
-        strangers: Collection[int],
-        plan: Plan,
+        state: ContextState,
+        other_contexts: Collection[int],
+        plan: CallPlan,
         values: Sequence[object],
         slots: list[Any],
-        within: _Call | None,
+        within: _GpuCall | None,
     ) -> None:
-        self._session, self._strangers = session, strangers
+        self._state, self._other_contexts = state, other_contexts
         self._plan, self._values, self._slots = plan, values, slots
-        # Results are of the kind of the first device array.
+        # Results go to the library of the first device array.
         self._example = values[plan.on_device[0].position] if plan.on_device else None
-        self._is_librarys = bool(plan.visitors) and any(library_of(self._example, name) for name in ("torch", "cupy"))
-        streams = streams_of(plan, values) if plan.visitors else _ON_THE_DEFAULT_STREAM
-        if within and within._session is session:
+        self._uses_library = bool(plan.foreign_on_device) and any(
+            library_of(self._example, name) for name in ("torch", "cupy")
+        )
+        streams = streams_of(plan, values) if plan.foreign_on_device else _ON_THE_DEFAULT_STREAM
+        if within and within._state is state:
             streams = Streams(others={within._streams.own, *within._streams.others} - {DEFAULT_STREAM})
         # No event orders a stream of another context, so the host waits for those, before the call and after it.
-        self._streams: Streams = streams._replace(others=(), hidden=True) if strangers else streams
+        self._streams: Streams = streams._replace(others=(), hidden=True) if other_contexts else streams
         self._waits: bool = plan.returns_to_host or self._streams.hidden or bool(within and within._waits)
 
     def run(self) -> Any:
         self._prepare()
-        pool, streams = self._session.pool, self._streams
-        memory = LibraryMemory(pool, streams, self._example) if self._is_librarys else PoolMemory(pool, streams)
+        pool, streams = self._state.pool, self._streams
+        memory = LibraryMemory(pool, streams, self._example) if self._uses_library else PoolMemory(pool, streams)
         try:
             made = self._execute(memory)
         finally:
@@ -76,9 +78,13 @@ class _Call:
         for allocation, array in zip(self._plan.allocations, made, strict=True):
             objects.append(self._array(allocation) if allocation.is_result and array is None else array)
         result = self._plan.result(objects)
-        if self._plan.foreign and self._plan.on_device:
-            result = handed_over(result, self._copy)
-        return in_c_order(result, self._values, self._copy) if self._plan.scatters and self._plan.on_device else result
+        if self._plan.on_device and (self._plan.foreign or self._plan.has_strided_result):
+            return map_results(self._finished, result)
+        return result
+
+    def _finished(self, result: Any) -> Any:
+        result = exported(result, self._copy)
+        return self._copy(result) if self._plan.has_strided_result and needs_copy(result, self._values) else result
 
     def _copy(self, view: Any) -> Any:
         assert self._plan.executable.copier is not None
@@ -87,26 +93,26 @@ class _Call:
 
     def _prepare(self) -> None:
         """All that has to wait for the GPU before the launches, which a capture does not allow."""
-        session, executable = self._session, self._plan.executable
+        state, executable = self._state, self._plan.executable
         if self._streams.captured:
             if self._plan.on_host or self._streams.others or self._waits:
                 raise ArgumentError("a call that is captured into a graph takes only arrays of the capturing stream")
-            lacks_word = executable.faults and not session.faults.has_word(executable.faults)
-            if lacks_word or (self._plan.steps and not session.by_driver.loaded.pin(executable)):
+            lacks_word = executable.faults and not state.faults.has_word(executable.faults)
+            if lacks_word or (self._plan.launches and not state.by_driver.loaded.pin(executable)):
                 message = f"the first call of {executable.signature.name} waits for the GPU, which a capture forbids."
                 raise ToolError("CUDA driver", f"{message} Call it once before the capture, with arrays like these.")
-        for trial in executable.trials if self._plan.steps else ():
-            if trial not in session.passed_trials:
-                trial()
-                session.passed_trials.add(trial)
-        if self._strangers:
-            for context in session.context, *self._strangers:
+        for check in executable.trials if self._plan.launches else ():
+            if check not in state.passed_checks:
+                check()
+                state.passed_checks.add(check)
+        if self._other_contexts:
+            for context in state.context, *self._other_contexts:
                 with made_current(context):
                     call("cuCtxSynchronize")
 
     def _execute(self, memory: Memory) -> list[Any]:
         """For each of the plan's allocations, its array if `memory` has made one."""
-        session, plan, slots = self._session, self._plan, self._slots
+        state, plan, slots = self._state, self._plan, self._slots
         stream, others, messages = self._streams.own, self._streams.others, plan.executable.faults
         made = []
         for allocation in plan.allocations:
@@ -121,16 +127,16 @@ class _Call:
         plan.finish(slots)
 
         if others:
-            session.fence.order(others, [stream])
-        if plan.steps:
+            state.fence.order(others, [stream])
+        if plan.launches:
             self._launch()
         if others:
-            session.fence.order([stream], others)
+            state.fence.order([stream], others)
 
         if self._waits:
             self._wait(fault_word)
         elif messages:
-            session.faults.expect(messages, self._streams.captured)
+            state.faults.expect(messages, self._streams.captured)
         if staging:
             staging.copy_back()
         return made
@@ -138,24 +144,24 @@ class _Call:
     def _fault_word(self, memory: Memory) -> int:
         """A call that waits has a word of its own, so that no other thread's call can take its fault."""
         if not self._waits:
-            return self._session.faults.word(self._plan.executable.faults)
+            return self._state.faults.word(self._plan.executable.faults)
         word = memory.scratch(faults.WORD_BYTES, "the fault word")
         faults.clear(word, self._streams.own)
         return word
 
     def _launch(self) -> None:
-        session, plan, slots, streams = self._session, self._plan, self._slots, self._streams
-        if not streams.captured and session.graphs.launch(plan, slots, streams.own):
+        state, plan, slots, streams = self._state, self._plan, self._slots, self._streams
+        if not streams.captured and state.graphs.launch(plan, slots, streams.own):
             return
-        if session.by_pycuda and not self._is_librarys and not plan.geometries:
-            session.by_pycuda.launch(plan, slots)
+        if state.by_pycuda and not self._uses_library and not plan.tensor_maps:
+            state.by_pycuda.launch(plan, slots)
         else:
-            session.by_driver.launch(plan, slots, streams.own)
+            state.by_driver.launch(plan, slots, streams.own)
 
     def _wait(self, fault_word: int) -> None:
         """Raises `DataError` for a fault of an earlier call that did not wait, or else of this one."""
-        if self._session.faults.are_unread:
-            self._session.faults.synchronize()
+        if self._state.faults.are_unread:
+            self._state.faults.synchronize()
         if fault_word:
             faults.check(fault_word, self._plan.executable.faults, self._streams.own)
         else:
@@ -169,6 +175,6 @@ class _Call:
             if allocation.buffer.size:
                 download(array.ctypes.data, lease, allocation.nbytes, self._streams.own)
             return array
-        owner = lease if self._session.is_primary else (lease, holder_of(self._session.context))
+        owner = lease if self._state.is_primary else (lease, context_owner(self._state.context))
         array = gpuarray_at(lease, allocation.buffer, owner)
         return like(self._example, array) if self._streams.hidden else array

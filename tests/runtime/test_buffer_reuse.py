@@ -8,7 +8,7 @@ import pytest
 
 import polysched as ps
 from polysched.module import Module
-from polysched.runtime.sharing import homes
+from polysched.runtime.buffer_reuse import assign_buffers
 from tests.support.handwritten import array, executable
 from tests.support.tracing import sample
 
@@ -87,10 +87,10 @@ def test_the_driver_is_asked_for_two_buffers_and_the_arguments(mock):
 
 def test_the_largest_of_those_that_take_turns_gives_the_size():
     lives = {"a": range(2), "b": range(1, 3), "c": range(2, 4), "d": range(3, 5)}
-    assert homes({"a": 10, "b": 30, "c": 80, "d": 20}, lives) == {"a": "c", "b": "b", "c": "c", "d": "b"}
+    assert assign_buffers({"a": 10, "b": 30, "c": 80, "d": 20}, lives) == {"a": "c", "b": "b", "c": "c", "d": "b"}
 
 
-def two_tenants(second):
+def two_in_one_buffer(second):
     source = f"""extern "C" __global__ void k0(float* large) {{ large[threadIdx.x] = 1; }}
     extern "C" __global__ void k1(float* small, float* y) {{ {second} }}"""
     arrays = [array("y", 32), array("large", 32, role="temporary"), array("small", 8, role="temporary")]
@@ -99,12 +99,12 @@ def two_tenants(second):
 
 def test_an_overrun_is_caught_though_the_buffer_goes_on():
     with pytest.raises(ps.SimulationError, match="small"):
-        two_tenants("small[threadIdx.x] = 1;")(np.ones(32, "f4"))
+        two_in_one_buffer("small[threadIdx.x] = 1;")(np.ones(32, "f4"))
 
 
 def test_a_new_tenant_does_not_see_what_the_last_one_left():
     y = np.ones(32, "f4")
-    assert two_tenants("y[threadIdx.x] = small[threadIdx.x % 8];").traffic(y).temporary_bytes == 128
+    assert two_in_one_buffer("y[threadIdx.x] = small[threadIdx.x % 8];").traffic(y).temporary_bytes == 128
     assert np.isnan(y).all()
 
 

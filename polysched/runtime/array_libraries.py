@@ -1,4 +1,4 @@
-"""Making arrays of the kind that a call was given: NumPy's, PyCUDA's, PyTorch's, CuPy's, or by DLPack any other."""
+"""Making arrays in the library that a call was given: NumPy's, PyCUDA's, PyTorch's, CuPy's, or by DLPack any other."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,18 +19,13 @@ with lazy_imports():
     from polysched.runtime.cuda.gpuarrays import gpuarray_at
 
 
-def host_bytes(address: int, count: int) -> NDArray[np.uint8]:
-    """Memory that someone else owns, as an array."""
-    return Buffer(address, np.dtype(np.uint8), (count,), (1,)).view()
-
-
 def is_foreign(array: object) -> bool:
     """Whether it is neither NumPy's nor PyCUDA's, which are what a call makes by itself."""
     return not isinstance(array, np.ndarray) and library_of(array, "pycuda") is None
 
 
 @dataclass(eq=False)
-class _Outgoing:
+class _PendingExport:
     """A NumPy array or a GPUArray that is to go by DLPack to the library of `example`, once its views are taken.
 
     That library may give it another layout or dtype, so no view can be taken of what it makes.
@@ -44,29 +39,33 @@ class _Outgoing:
 def like(example: Any, array: Any) -> Any:
     """A NumPy array or a GPUArray, in the library of `example`. If that has no way in, as it is.
 
-    A result that holds one is finished by `handed_over`.
+    What goes by DLPack is finished by `exported`.
     """
     if torch := library_of(example, "torch"):
         is_bfloat16 = array.dtype == BFLOAT16
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
     if not (hasattr(example, "__array_namespace__") and hasattr(example, "__dlpack_device__")):
         return array
-    return _Outgoing(example, array)
+    return _PendingExport(example, array)
 
 
-def handed_over(result: Any, copy_on_device: Callable[[Any], Any] | None = None) -> Any:
-    """A call's result, with the arrays that go by DLPack in their libraries. `copy_on_device` gives C's order."""
+def map_results(function: Callable[[Any], Any], result: Any) -> Any:
+    """A call's result, with `function` applied to each value in its tuples, lists and dicts."""
     if type(result) in (tuple, list):
-        return type(result)([handed_over(item, copy_on_device) for item in result])
+        return type(result)([map_results(function, item) for item in result])
     if type(result) is dict:
-        return {key: handed_over(item, copy_on_device) for key, item in result.items()}
-    if type(result) is not _Outgoing:
-        return result
-    if result.converted is None:
-        copy = np.ndarray.copy if isinstance(result.array, np.ndarray) else copy_on_device
-        assert copy is not None
-        result.converted = _imported(result.example, result.array, copy)
-    return result.converted
+        return {key: map_results(function, item) for key, item in result.items()}
+    return function(result)
+
+
+def exported(value: Any, copy: Callable[[Any], Any] = np.ndarray.copy) -> Any:
+    """An array that goes by DLPack, in its library; any other value as it is. `copy` gives C's order on a GPU."""
+    if type(value) is not _PendingExport:
+        return value
+    if value.converted is None:
+        is_on_host = isinstance(value.array, np.ndarray)
+        value.converted = _imported(value.example, value.array, np.ndarray.copy if is_on_host else copy)
+    return value.converted
 
 
 def _imported(example: Any, array: Any, copy: Callable[[Any], Any]) -> Any:
@@ -90,9 +89,9 @@ def _from_dlpack(example: Any, array: Any) -> Any:
 
 
 def view_of(array: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
-    """An array of the same kind over the memory of `array`, which it keeps alive. Strides and offset are in bytes."""
-    if type(array) is _Outgoing:
-        return _Outgoing(array.example, view_of(array.array, shape, strides, offset))
+    """A view of `array` in its own library, which keeps it alive. Strides and offset are in bytes."""
+    if type(array) is _PendingExport:
+        return _PendingExport(array.example, view_of(array.array, shape, strides, offset))
     whole = describe(array)
     assert whole is not None
     part = Buffer(whole.address + offset, whole.dtype, shape, strides, whole.writeable)

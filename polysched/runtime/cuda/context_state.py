@@ -1,7 +1,7 @@
 """What is kept in each context between calls: loaded code, spare memory, graphs and fault words.
 
-A session holds the driver's own handles, which keep no context alive. When a user destroys a context, the driver takes
-back all that is in it, and its session is forgotten.
+The state holds the driver's own handles, which keep no context alive. When a user destroys a context, the driver takes
+back all that is in it, and its state is forgotten.
 """
 
 from __future__ import annotations
@@ -26,14 +26,14 @@ from polysched.runtime.cuda.driver import INVALID_VALUE, DriverError, bindings, 
 from polysched.runtime.cuda.faults import FaultWords
 from polysched.runtime.cuda.graphs import Graphs
 from polysched.runtime.cuda.launchers import DriverLauncher, PyCudaLauncher
+from polysched.runtime.cuda.nvrtc import compile_source
 from polysched.runtime.cuda.pool import Pool
 from polysched.runtime.cuda.streams import Fence
-from polysched.runtime.nvrtc import compile_source
 
 _LOCK = threading.RLock()
 
 
-class Session:
+class ContextState:
     """It is made, and all of its methods but `is_alive` run, with its context current."""
 
     def __init__(self, context: int) -> None:
@@ -46,19 +46,19 @@ class Session:
         self.graphs = Graphs(self.by_driver)
         # A module of PyCUDA's holds its context alive, which does no harm only in a primary one.
         self.by_pycuda = PyCudaLauncher(self.gpu, self._cubin) if self.is_primary else None
-        self.passed_trials: set[Callable[[], None]] = set()
+        self.passed_checks: set[Callable[[], None]] = set()
         if self.is_primary:
             primary_context(self.gpu)  # From now on it outlives those who made it.
             # Never destroyed: at exit PyCUDA warns of each module whose context another thread made.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         else:
             # The handle of a dead context is not safe to pass to the driver, but any address is.
-            self._witness = self.pool.lease(1, "a context's witness")
-            self._witness_id = pointer_attribute("BUFFER_ID", self._witness)
+            self._sentinel = self.pool.lease(1, "a context's sentinel")
+            self._sentinel_id = pointer_attribute("BUFFER_ID", self._sentinel)
 
     def is_alive(self) -> bool:
         try:
-            return self.is_primary or pointer_attribute("BUFFER_ID", self._witness) == self._witness_id
+            return self.is_primary or pointer_attribute("BUFFER_ID", self._sentinel) == self._sentinel_id
         except DriverError as error:
             if error.status != INVALID_VALUE:
                 raise
@@ -78,61 +78,61 @@ class Session:
         return compile_source(executable.source, 10 * major + minor).cubin
 
 
-def session_of(context: int) -> Session:
+def state_of(context: int) -> ContextState:
     """The context must be current."""
-    sessions, key = _sessions(), number_of(context)
-    if key not in sessions:
+    states, key = _states(), number_of(context)
+    if key not in states:
         with _LOCK:
-            if key not in sessions:
+            if key not in states:
                 _forget_dead()
                 # A primary context that was reset has its old handle, and nothing of what was in it.
-                for old in [old for old, session in sessions.items() if session.context == context]:
-                    del sessions[old]
-                sessions[key] = Session(context)
-    return sessions[key]
+                for old in [old for old, state in states.items() if state.context == context]:
+                    del states[old]
+                states[key] = ContextState(context)
+    return states[key]
 
 
 @contextmanager
-def entered() -> Iterator[Session]:
+def default_context() -> Iterator[ContextState]:
     """Makes current the context that a call on NumPy arrays would run in."""
     start()
     context = current_context() or primary_context(0)
     with made_current(context):
-        yield session_of(context)
+        yield state_of(context)
 
 
 def synchronize() -> None:
     """Wait for every call, on every GPU. Raises `DataError` if a kernel has met a bad value since the last wait."""
-    _everywhere(lambda session: session.faults.synchronize())
+    _everywhere(lambda state: state.faults.synchronize())
 
 
 def release_memory() -> None:
     """Give the driver the device memory and the graphs that are kept for later calls, for other libraries to use."""
-    _everywhere(Session.release)
+    _everywhere(ContextState.release)
 
 
-def _everywhere(action: Callable[[Session], None]) -> None:
+def _everywhere(action: Callable[[ContextState], None]) -> None:
     """In each context that a call has used, but for another thread's own, which that thread may destroy at any time."""
-    if not _sessions():
+    if not _states():
         return
     _forget_dead()
     current = current_context()
-    for session in list(_sessions().values()):
-        if session.is_primary or session.context == current or session.thread is threading.current_thread():
-            with made_current(session.context):
-                action(session_of(session.context))
+    for state in list(_states().values()):
+        if state.is_primary or state.context == current or state.thread is threading.current_thread():
+            with made_current(state.context):
+                action(state_of(state.context))
 
 
 def _forget_dead() -> None:
     with _LOCK:
-        for key, session in list(_sessions().items()):
-            if not session.is_alive():
-                del _sessions()[key]
+        for key, state in list(_states().items()):
+            if not state.is_alive():
+                del _states()[key]
 
 
 @cache
-def _sessions() -> dict[int, Session]:
+def _states() -> dict[int, ContextState]:
     """By the number of the context. A forked process has none."""
-    sessions: dict[int, Session] = {}
-    os.register_at_fork(after_in_child=sessions.clear)
-    return sessions
+    states: dict[int, ContextState] = {}
+    os.register_at_fork(after_in_child=states.clear)
+    return states

@@ -1,4 +1,4 @@
-"""Recognising a call that is like an earlier one, in a microsecond or two.
+"""The dispatch cache: recognising a call that is like an earlier one, in a microsecond or two.
 
 Two calls are alike if every check comes out the same for both, and they need the same launches: their arrays have the
 same dtype, shape, strides and alignment, those whose bounds meet lie the same distance apart, and their other
@@ -30,7 +30,7 @@ _Reader = Callable[[Any], tuple[Key, Any]]
 _CAPACITY = 1024
 
 
-class Recall(Generic[_Entry]):
+class CallCache(Generic[_Entry]):
     """A mapping from calls to entries. It keeps no argument array alive, and starts afresh when it is full."""
 
     def __init__(self) -> None:
@@ -42,7 +42,7 @@ class Recall(Generic[_Entry]):
         key, slots = _read(values, names)
         if (layout := self._layouts.get(key)) is None:
             return None, slots
-        return layout[1].get(_contacts(layout[0], slots)), slots
+        return layout[1].get(_overlaps(layout[0], slots)), slots
 
     def put(self, values: Sequence[object], entry: _Entry, names: Key = ()) -> None:
         self._count += 1
@@ -50,7 +50,7 @@ class Recall(Generic[_Entry]):
             self._layouts, self._count = {}, 1
         key, slots = _read(values, names)
         pairs, entries = self._layouts.setdefault(key, (_pairs(values), {}))
-        entries[_contacts(pairs, slots)] = entry
+        entries[_overlaps(pairs, slots)] = entry
 
 
 def is_keyed_by_value(value: object) -> bool:
@@ -68,22 +68,22 @@ def _read(values: Sequence[object], names: Key) -> tuple[Key, list[Any]]:
 
 
 def _pairs(values: Sequence[object]) -> list[_Pair]:
-    reaches = [
+    extents = [
         (position, buffer.bounds[0] - buffer.address, buffer.bounds[1] - buffer.address)
         for position, value in enumerate(values)
         if (buffer := describe(value)) is not None and buffer.size
     ]
     return [
-        (a, b, b_low - a_high, b_high - a_low) for (a, a_low, a_high), (b, b_low, b_high) in combinations(reaches, 2)
+        (a, b, b_low - a_high, b_high - a_low) for (a, a_low, a_high), (b, b_low, b_high) in combinations(extents, 2)
     ]
 
 
-def _contacts(pairs: list[_Pair], slots: list[Any]) -> Key:
-    contacts: tuple[int, ...] = ()
+def _overlaps(pairs: list[_Pair], slots: list[Any]) -> Key:
+    overlaps: tuple[int, ...] = ()
     for a, b, low, high in pairs:
         if low < slots[a] - slots[b] < high:
-            contacts += (a, b, slots[a] - slots[b])
-    return contacts
+            overlaps += (a, b, slots[a] - slots[b])
+    return overlaps
 
 
 def _reader(kind: type) -> _Reader:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
+from polysched.codegen.c.float_operations import C_FUNCTIONS
 from polysched.model.arithmetic.wide import WIDE_OPERATIONS
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, DType, is_float
 from polysched.model.expressions import Apply, Checked, Constant, Expression, IndexValue, Scalar, postorder
@@ -44,16 +45,9 @@ _ON_FLOATS = {
     "minimum": "isnan({0}) || {0} < {1} ? {0} : {1}", "degrees": f"{{0}} * {math.degrees(1)}",
     "radians": f"{{0}} * {math.radians(1)}",
 }  # fmt: skip
-_SAME_NAME = (
-    "cbrt", "ceil", "copysign", "cos", "cosh", "erf", "erfc", "exp", "exp2", "expm1", "fabs", "floor", "fmax", "fmin",
-    "fmod", "hypot", "log", "log10", "log1p", "log2", "rint", "sin", "sinh", "sqrt", "tan", "tanh", "trunc",
-)  # fmt: skip
-_LIBRARY = {
-    **{name: name for name in _SAME_NAME},
-    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
-    "absolute": "fabs",
-    "power": "pow",
-}
+# A check is computed in double, where `nextafter` would take too small a step. `ldexp` takes an integer.
+_LIBRARY = {name: function for name, function in C_FUNCTIONS.items() if name not in ("ldexp", "nextafter")}
+_LIBRARY |= {name: name for name in ("cbrt", "hypot", "log10")}  # Kernels have helpers for these.
 # The names from <math.h> that a check may use.
 C_NAMES = (*_LIBRARY.values(), "isnan", "isinf", "isfinite", "NAN", "INFINITY")
 

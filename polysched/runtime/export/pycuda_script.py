@@ -29,9 +29,9 @@ from polysched.model.signature import (
     SizeResult,
 )
 from polysched.polyhedra.names import fresh
-from polysched.runtime.export.checks import in_python
+from polysched.runtime.call_plan import parameter_format
 from polysched.runtime.export.launcher import MARK, Launcher, indented, support
-from polysched.runtime.plan import parameter_format
+from polysched.runtime.export.scalar_checks import in_python
 
 
 def script(executable: Executable, stem: str) -> str:

@@ -1,4 +1,4 @@
-"""Holding a call's arguments against what a program was compiled for."""
+"""Checking a call's arguments against what a program was compiled for."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def bind(executable: Executable, values: Sequence[object]) -> Binding:
                     raise _wrong(name, f"must be the same view as {names[array]}, as it was when it was traced")
             case SizeParameter(name):
                 if not isinstance(value, Integral) or isinstance(value, bool):
-                    raise _wrong(name, f"must be an integer, not {_kind(value)}")
+                    raise _wrong(name, f"must be an integer, not {_type_of(value)}")
                 integers.append((parameter, int(value)))
             case ScalarParameter():
                 _check_scalar(parameter, value)
@@ -99,9 +99,11 @@ _Argument = tuple[str, Array, Buffer]
 def _buffer(name: str, value: object, array: Array, written: bool) -> Buffer:
     buffer = describe(value)
     if buffer is None:
-        raise _wrong(name, f"must be an array, not {_kind(value)}")
+        raise _wrong(name, f"must be an array, not {_type_of(value)}")
     if isinstance(value, np.ndarray) and type(value) not in (np.ndarray, np.memmap):
-        raise _wrong(name, f"is {_kind(value)}, whose operations may differ from an array's; pass np.asarray({name})")
+        raise _wrong(
+            name, f"is {_type_of(value)}, whose operations may differ from an array's; pass np.asarray({name})"
+        )
     if buffer.dtype != array.dtype:
         raise _wrong(name, f"has dtype {buffer.dtype}, but the program is compiled for {array.dtype}")
     if len(buffer.shape) != len(array.shape):
@@ -167,14 +169,14 @@ def _check_scalar(parameter: ScalarParameter, value: object) -> None:
         fits = type(value) is int and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
     if not fits:
         expected = "float" if parameter.weak else dtype
-        raise _wrong(parameter.name, f"must be a number of type {expected}, not {_kind(value)}")
+        raise _wrong(parameter.name, f"must be a number of type {expected}, not {_type_of(value)}")
 
 
 def _spell(expression: Index, sizes: Mapping[str, int]) -> str:
     return str(expression) if expression.is_constant else f"{expression} = {expression.evaluate(sizes)}"
 
 
-def _kind(value: object) -> str:
+def _type_of(value: object) -> str:
     return f"a value of type {type(value).__name__}"
 
 

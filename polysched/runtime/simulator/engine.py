@@ -17,7 +17,8 @@ from typing import Any, Literal
 from polysched.errors import SimulationError, ToolError
 from polysched.model.arguments.buffers import Buffer
 from polysched.runtime.host.caller import caller
-from polysched.runtime.simulator.build import build_engine, build_program, load, symbols, unloaded_when_dropped
+from polysched.runtime.host.compiler import load, unloaded_when_dropped
+from polysched.runtime.simulator.build import build_engine, build_program, symbols
 
 Space = Literal["read-only", "writable", "shared", "report"]
 
@@ -26,20 +27,20 @@ _MAX_THREADS = 1024
 _KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\s*\(\s*(\d+)[^)]*\)\s*)?(\w+)\s*\(")
 
 # The engine's state, and each program's shared memory, are global.
-_TURN = threading.RLock()
+_LOCK = threading.RLock()
 _is_running = False
-_LOADED: weakref.WeakValueDictionary[tuple[str, bool], Library] = weakref.WeakValueDictionary()
+_LOADED: weakref.WeakValueDictionary[tuple[str, bool], SimulatedProgram] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
-class Region:
+class AllowedBuffer:
     """Memory that a kernel may touch. Any thread may write a "report", with no order among them."""
 
     name: str
     buffer: Buffer
     space: Space
-    # Counted runs add to these two words the bytes asked of the region, and their sectors.
-    tally: ctypes.Array[c_uint64] | None = None
+    # Counted runs add to these two words the bytes asked of the buffer, and their sectors.
+    counters: ctypes.Array[c_uint64] | None = None
 
 
 class Counts(Structure):
@@ -58,12 +59,12 @@ class Counts(Structure):
         mine[:] = [a + round(b * times) for a, b in zip(mine, words.from_buffer(other), strict=True)]
 
 
-class _View(Structure):
+class _EngineView(Structure):
     _fields_ = (
         ("name", c_char_p),
         *((field, c_uint64) for field in ("low", "high", "itemsize", "space", "origin", "rank")),
         ("axes", POINTER(c_uint64)),
-        ("tally", POINTER(c_uint64)),
+        ("counters", POINTER(c_uint64)),
     )
 
 
@@ -76,7 +77,7 @@ class _Launch(Structure):
         ("block", c_uint * 3),
         ("first_block", c_uint64),
         ("block_count", c_uint64),
-        ("views", POINTER(_View)),
+        ("views", POINTER(_EngineView)),
         ("view_count", c_uint64),
         ("constants_low", c_uint64),
         ("constants_high", c_uint64),
@@ -86,7 +87,7 @@ class _Launch(Structure):
     )
 
 
-class Library:
+class SimulatedProgram:
     """The kernels of one source. Unless it is `checked`, only divergent barriers and bad launches are caught."""
 
     def __init__(self, source: str, checked: bool) -> None:
@@ -104,23 +105,25 @@ class Library:
     def parameter_sizes(self, kernel: str) -> list[int]:
         return list(c_char_p.in_dll(self._library, f"__sim_sizes_{kernel}").value or b"")
 
-    def bind(self, kernel: str, regions: Sequence[Region]) -> BoundKernel:
-        """The kernel, allowed to touch these regions and its own shared arrays."""
+    def bind(self, kernel: str, buffers: Sequence[AllowedBuffer]) -> BoundKernel:
+        """The kernel, allowed to touch these buffers and its own shared arrays."""
         views = []
         if self._checked:
-            views = [_view(region) for region in regions if region.buffer.size] + self._shared(kernel)
+            views = [_view(allowed) for allowed in buffers if allowed.buffer.size] + self._shared(kernel)
         launch = _Launch(port=self._port, entry=self._address(f"__sim_run_{kernel}"), view_count=len(views))
-        launch.views = (_View * len(views))(*views)
+        launch.views = (_EngineView * len(views))(*views)
         launch.constants_low, launch.constants_high = self._constants
         return BoundKernel(kernel, min(self.launch_bounds[kernel], _MAX_THREADS), launch, self)
 
-    def _shared(self, kernel: str) -> list[_View]:
+    def _shared(self, kernel: str) -> list[_EngineView]:
         """The static variables of the kernel, and those of helpers. A kernel's are mangled as _ZZ<n>kernelE<n>name."""
         views = []
         for symbol, address, size in self._variables:
             owner, _, name = re.sub(r"^_ZZ\d+(\w+)E\d+", r"\1 ", symbol).rpartition(" ")
             if "__sim_gap" not in symbol and (owner == kernel or owner not in self.launch_bounds):
-                views.append(_View(f"shared {name}".encode(), address, address + size, 1, _SPACES.index("shared")))
+                views.append(
+                    _EngineView(f"shared {name}".encode(), address, address + size, 1, _SPACES.index("shared"))
+                )
         return views
 
     def _address(self, symbol: str) -> int:
@@ -132,7 +135,7 @@ class BoundKernel:
     name: str
     max_threads: int
     launch: _Launch
-    library: Library  # Its code is unloaded when nothing holds it.
+    library: SimulatedProgram  # Its code is unloaded when nothing holds it.
 
     def run(
         self,
@@ -147,7 +150,7 @@ class BoundKernel:
             detail = f"a block of {math.prod(block)} threads, where the kernel allows {self.max_threads}"
             raise SimulationError("bad launch", self.name, detail)
         blocks = range(math.prod(grid)) if blocks is None else blocks
-        with _TURN:
+        with _LOCK:
             if _is_running:
                 raise ToolError("simulator", "a handler of a signal cannot use the simulator in the middle of a kernel")
             launch = self.launch
@@ -161,11 +164,11 @@ class BoundKernel:
 
 
 @lru_cache(16)
-def load_library(source: str, checked: bool) -> Library:
+def load_program(source: str, checked: bool) -> SimulatedProgram:
     """It stays loaded while it is among the latest, or a caller holds it."""
-    with _TURN:
+    with _LOCK:
         _engine()
-    return _LOADED.get((source, checked)) or _LOADED.setdefault((source, checked), Library(source, checked))
+    return _LOADED.get((source, checked)) or _LOADED.setdefault((source, checked), SimulatedProgram(source, checked))
 
 
 @cache
@@ -186,31 +189,33 @@ def _simulate(launch: _Launch) -> bool:
 
 def _take_over() -> None:
     """A forked child leaves alone an engine that was running. Its next launch loads a new one."""
-    global _TURN, _is_running
+    global _LOCK, _is_running
     if _is_running:
         _engine.cache_clear()
-    _TURN, _is_running = threading.RLock(), False
+    _LOCK, _is_running = threading.RLock(), False
 
 
 os.register_at_fork(after_in_child=_take_over)
 
 
-def _view(region: Region) -> _View:
-    buffer, axes = region.buffer, _axes(region.buffer)
+def _view(allowed: AllowedBuffer) -> _EngineView:
+    buffer, axes = allowed.buffer, _axes(allowed.buffer)
     low, high = buffer.bounds
-    view = _View(region.name.encode(), low, high, buffer.dtype.itemsize, _SPACES.index(region.space), low - low % 16)
+    view = _EngineView(
+        allowed.name.encode(), low, high, buffer.dtype.itemsize, _SPACES.index(allowed.space), low - low % 16
+    )
     view.rank, view.axes = len(axes) // 2, (c_uint64 * len(axes))(*axes)
-    view.tally = region.tally
+    view.counters = allowed.counters
     return view
 
 
 def _axes(buffer: Buffer) -> list[int]:
     """Stride and extent of each axis, widest first. None if there are no gaps, or if the axes interleave."""
     axes: list[int] = []
-    reach = buffer.dtype.itemsize
+    span = buffer.dtype.itemsize
     for stride, extent in sorted((abs(s), n) for n, s in zip(buffer.shape, buffer.strides, strict=True) if s and n > 1):
-        if stride < reach:
+        if stride < span:
             return []
         axes = [stride, extent, *axes]
-        reach += stride * (extent - 1)
-    return axes if reach > math.prod(axes[1::2]) * buffer.dtype.itemsize else []
+        span += stride * (extent - 1)
+    return axes if span > math.prod(axes[1::2]) * buffer.dtype.itemsize else []

@@ -1,7 +1,7 @@
 """All of a call that does not depend on addresses or floats, worked out once: what to allocate, launch and return.
 
 A call's *slots* are the values that kernels take. First comes one for each parameter (an array's is its address), then
-the address of each allocation, then that of the fault word, and last whatever `Plan.finish` adds.
+the address of each allocation, then that of the fault word, and last whatever `CallPlan.finish` adds.
 """
 
 from __future__ import annotations
@@ -37,17 +37,17 @@ from polysched.model.signature import (
     ScalarParameter,
     SizeResult,
 )
-from polysched.runtime.arguments import bind
-from polysched.runtime.boxes import Geometry
-from polysched.runtime.kinds import handed_over, is_foreign, like, mark_written, view_of
-from polysched.runtime.recall import is_keyed_by_value
-from polysched.runtime.sharing import homes
+from polysched.runtime.array_libraries import exported, is_foreign, like, map_results, mark_written, view_of
+from polysched.runtime.binding import bind
+from polysched.runtime.buffer_reuse import assign_buffers
+from polysched.runtime.call_cache import is_keyed_by_value
+from polysched.runtime.tensor_maps import MAP_BYTES, TensorMapLayout
 
 Triple = tuple[int, int, int]
 
 
 @dataclass(frozen=True)
-class Operand:
+class ArraySlot:
     """An array, and the position of its slot. The buffer's address is not this call's."""
 
     name: str
@@ -61,7 +61,7 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Allocation(Operand):
+class Allocation(ArraySlot):
     nbytes: int
     is_result: bool
 
@@ -71,8 +71,8 @@ class Allocation(Operand):
         return np.ndarray(buffer.shape, buffer.dtype, strides=buffer.strides if buffer.size else None)
 
 
-class Step(NamedTuple):
-    """A launch. `slots` holds the position of each of the kernel's arguments."""
+class PlannedLaunch(NamedTuple):
+    """`slots` holds the position of each of the kernel's arguments."""
 
     kernel: KernelFunction
     grid: Triple
@@ -80,7 +80,7 @@ class Step(NamedTuple):
     slots: tuple[int, ...]
 
 
-class Plan:
+class CallPlan:
     """Making one checks everything that can be checked, so that no error comes after a write."""
 
     def __init__(self, executable: Executable, values: Sequence[object]) -> None:
@@ -93,19 +93,19 @@ class Plan:
         )
         positions = {p.array: n for n, p in enumerate(parameters) if isinstance(p, ArrayParameter)}
         self.arguments = [
-            Operand(name, positions[name], buffer, name in executable.written)
+            ArraySlot(name, positions[name], buffer, name in executable.written)
             for name, buffer in binding.buffers.items()
         ]
         self.on_host = [operand for operand in self.arguments if not operand.buffer.on_device]
         self.on_device = [operand for operand in self.arguments if operand.buffer.on_device]
         self.foreign = [operand for operand in self.arguments if is_foreign(values[operand.position])]
-        self.visitors = [operand for operand in self.foreign if operand.buffer.on_device]
+        self.foreign_on_device = [operand for operand in self.foreign if operand.buffer.on_device]
         self.returns_to_host = not self.on_device or any(operand.written for operand in self.on_host)
-        self.allocations, guests = _allocations(executable, len(values), binding.sizes)
-        self.operands = {operand.name: operand for operand in (*self.arguments, *self.allocations, *guests)}
+        self.allocations, reusing = _allocations(executable, len(values), binding.sizes)
+        self.operands = {operand.name: operand for operand in (*self.arguments, *self.allocations, *reusing)}
 
-        self.geometries = {
-            one: Geometry.of(one, _buffer(executable.arrays[one.array], binding.sizes))
+        self.tensor_maps = {
+            one: TensorMapLayout.of(one, _buffer(executable.arrays[one.array], binding.sizes))
             for kernel in executable.kernels
             for one in kernel.maps
         }
@@ -119,9 +119,9 @@ class Plan:
         self._sizes = binding.sizes
         self._numbers = {p.name: n for n, p in enumerate(parameters) if isinstance(p, ScalarParameter)}
         self._passed: bytes | None = None  # The scalars of the last call that passed the program's checks.
-        self.steps = list(self._steps(executable.launches(binding.sizes)))
+        self.launches = list(self._launches(executable.launches(binding.sizes)))
         # Whether some result does not lie in C's order. `_array` finds out.
-        self.scatters = False
+        self.has_strided_result = False
         # Takes the call's values, followed by the array made for each allocation.
         result = self._result(executable.signature.result, binding.sizes)
         self.result = self._for_other_libraries(result) if self.foreign else result
@@ -146,7 +146,7 @@ class Plan:
 
     def fingerprint(self, slots: Sequence[Any]) -> bytes:
         """The addresses and scalars that the kernels take. Calls of this plan that agree in them launch the same."""
-        layout, positions = self._changing
+        layout, positions = self._addresses_and_scalars
         return layout.pack(*[slots[n] for n in positions])
 
     @cached_property
@@ -154,7 +154,7 @@ class Plan:
         return {kernel.name: parameter_format(kernel) for kernel in self.executable.kernels}
 
     @cached_property
-    def _changing(self) -> tuple[struct.Struct, list[int]]:
+    def _addresses_and_scalars(self) -> tuple[struct.Struct, list[int]]:
         codes = {
             slot: code
             for kernel in self.executable.kernels
@@ -163,7 +163,7 @@ class Plan:
         }
         return struct.Struct("".join(codes.values())), list(codes)
 
-    def _steps(self, launches: Iterable[Launch]) -> Iterator[Step]:
+    def _launches(self, launches: Iterable[Launch]) -> Iterator[PlannedLaunch]:
         """A host loop may make very many launches, so what they have in common is worked out once."""
         kernels = {
             kernel.name: [(self._slot(a), a.source, 8 * a.dtype.itemsize) for a in kernel.arguments]
@@ -177,7 +177,7 @@ class Plan:
             slots = [
                 self._integer(name, values[name], bits) if n is None else n for n, name, bits in kernels[kernel.name]
             ]
-            yield Step(kernel, *shape, tuple(slots))
+            yield PlannedLaunch(kernel, *shape, tuple(slots))
 
     def _slot(self, argument: Argument) -> int | None:
         """None for a size or the value of a host loop, whose slot depends on the launch."""
@@ -199,7 +199,7 @@ class Plan:
         return self._integers.setdefault(value, self._fault + 1 + len(self._halves) + len(self._integers))
 
     def _for_other_libraries(self, result: Callable[[Sequence[Any]], Any]) -> Callable[[Sequence[Any]], Any]:
-        """Results on the host take the kind of the first foreign argument. Those on a GPU are made in their kind."""
+        """Results on the host go to the library of the first foreign argument. Those on a GPU are made in theirs."""
         written = [operand.position for operand in self.foreign if operand.written]
         made = [] if self.on_device else [one.position for one in self.allocations if one.is_result]
         example = self.foreign[0].position
@@ -208,7 +208,7 @@ class Plan:
             for position in written:
                 mark_written(objects[position])
             found = result([like(objects[example], one) if n in made else one for n, one in enumerate(objects)])
-            return found if self.on_device else handed_over(found)
+            return found if self.on_device else map_results(exported, found)
 
         return converted
 
@@ -235,12 +235,12 @@ class Plan:
     def _array(self, result: ArrayResult, sizes: Mapping[str, int]) -> Callable[[Sequence[Any]], Any]:
         operand = self.operands[result.array]
         if result.shape is None:
-            self.scatters |= not operand.buffer.is_in_c_order
+            self.has_strided_result |= not operand.buffer.is_in_c_order
             return itemgetter(operand.position)
         itemsize = operand.buffer.dtype.itemsize
         shape, strides = _evaluate(result.shape, sizes), _evaluate(result.strides, sizes, itemsize)
         offset = 0 if result.offset is None else result.offset.evaluate(sizes) * itemsize
-        self.scatters |= not Buffer(0, operand.buffer.dtype, shape, strides).is_in_c_order
+        self.has_strided_result |= not Buffer(0, operand.buffer.dtype, shape, strides).is_in_c_order
         return lambda objects: view_of(objects[operand.position], shape, strides, offset)
 
 
@@ -263,19 +263,23 @@ def parameter_format(kernel: KernelFunction) -> str:
     )
 
 
+def parameter_codes(kernel: KernelFunction) -> list[str]:
+    """The same for each parameter as the kernel declares it, with a whole tensor map in place of that address."""
+    return [f"{MAP_BYTES}s"] * len(kernel.maps) + list(parameter_format(kernel)[len(kernel.maps) :])
+
+
 def _allocations(
     executable: Executable, first: int, sizes: Mapping[str, int]
-) -> tuple[list[Allocation], list[Operand]]:
-    """What a call allocates, in the slots from `first` on, and the temporaries that take turns in one of those."""
+) -> tuple[list[Allocation], list[ArraySlot]]:
+    """What a call allocates, in the slots from `first` on, and the temporaries that reuse one of those buffers."""
     buffers = {name: _buffer(array, sizes) for name, array in executable.arrays.items() if array.role != "argument"}
     nbytes = {name: buffer.bounds[1] for name, buffer in buffers.items()}
-    guests = {name: home for name, home in homes(nbytes, executable.lifetimes).items() if home != name}
-    positions = {name: n for n, name in enumerate((name for name in buffers if name not in guests), first)}
-    allocations = [
-        Allocation(name, position, buffers[name], True, nbytes[name], executable.arrays[name].role == "result")
-        for name, position in positions.items()
-    ]
-    return allocations, [Operand(name, positions[home], buffers[name], True) for name, home in guests.items()]
+    reusing = {name: owner for name, owner in assign_buffers(nbytes, executable.lifetimes).items() if owner != name}
+    positions, allocations = {}, []
+    for position, name in enumerate((name for name in buffers if name not in reusing), first):
+        positions[name], is_result = position, executable.arrays[name].role == "result"
+        allocations.append(Allocation(name, position, buffers[name], True, nbytes[name], is_result))
+    return allocations, [ArraySlot(name, positions[owner], buffers[name], True) for name, owner in reusing.items()]
 
 
 def _buffer(array: Array, sizes: Mapping[str, int]) -> Buffer:

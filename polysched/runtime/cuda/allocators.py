@@ -13,10 +13,10 @@ import numpy as np
 
 from polysched.model.arguments.buffers import Buffer, library_of
 from polysched.model.dtypes import NAMES
+from polysched.runtime.call_plan import Allocation
 from polysched.runtime.cuda.driver import call
 from polysched.runtime.cuda.pool import Pool
 from polysched.runtime.cuda.streams import Streams
-from polysched.runtime.plan import Allocation
 
 # NumPy works a dtype's name out each time that it is asked.
 _NAMES = {dtype: dtype.name for dtype in NAMES}
@@ -53,10 +53,10 @@ class LibraryMemory:
     def scratch(self, nbytes: int, subject: str) -> int:
         nbytes = max(nbytes, 1)
         if self._graph_owns_scratch:
-            holder = address = int(call("cuMemAllocAsync", nbytes, self._stream))
+            owner = address = int(call("cuMemAllocAsync", nbytes, self._stream))
         else:
-            holder, address = self._allocate(Buffer(0, _BYTE, (nbytes,), (1,)), nbytes, subject)
-        self._held.append(holder)
+            owner, address = self._allocate(Buffer(0, _BYTE, (nbytes,), (1,)), nbytes, subject)
+        self._held.append(owner)
         return address
 
     def result(self, allocation: Allocation) -> tuple[Any, int]:
@@ -64,9 +64,9 @@ class LibraryMemory:
 
     def close(self) -> None:
         while self._held:
-            holder = self._held.pop()
+            owner = self._held.pop()
             if self._graph_owns_scratch:
-                call("cuMemFreeAsync", holder, self._stream)
+                call("cuMemFreeAsync", owner, self._stream)
 
     def _allocate(self, layout: Buffer, nbytes: int, subject: str) -> tuple[Any, int]:
         make: Callable[[Buffer, int], tuple[Any, int]] = self._tensor if self._torch else self._cupy_array

@@ -1,0 +1,82 @@
+"""One call on the simulator."""
+
+import struct
+from collections.abc import Sequence
+from ctypes import addressof, c_uint64, memset
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from polysched.codegen.executable import KernelFunction
+from polysched.errors import InternalError
+from polysched.model.arguments.buffers import Buffer
+from polysched.model.dtypes import INT32
+from polysched.runtime.call_plan import ArraySlot, CallPlan, PlannedLaunch, parameter_codes
+from polysched.runtime.host.host_call import HostCall
+from polysched.runtime.simulator.engine import AllowedBuffer, BoundKernel, Counts, SimulatedProgram, Space, load_program
+from polysched.runtime.tensor_maps import TensorMapLayout
+
+# NaN in every floating-point type.
+_POISON = 0xFF
+# A plan keeps its code loaded.
+_PROGRAMS: WeakKeyDictionary[CallPlan, SimulatedProgram] = WeakKeyDictionary()
+
+
+def simulate(plan: CallPlan, values: Sequence[object], slots: list[Any], checked: bool) -> Any:
+    call = Simulation(plan, values, slots, checked, poison=checked)
+    for launch in plan.launches:
+        call.run(launch)
+        call.raise_fault()
+    return call.result()
+
+
+class Simulation(HostCall):
+    """Counted runs add to an array's `counters` the bytes that are asked of it, and their sectors."""
+
+    def __init__(self, plan: CallPlan, values: Sequence[object], slots: list[Any], checked: bool, poison: bool) -> None:
+        super().__init__(plan, values, slots)
+        self.counters = {name: (c_uint64 * 2)() for name in plan.operands}
+        self._poisons = poison
+        self._last_users: dict[int, str] = {}  # By the slot of the buffer.
+        for allocation in plan.allocations if poison else ():
+            self._poison(allocation)
+        kernels = {launch.kernel.name: launch.kernel for launch in plan.launches}
+        if kernels:
+            program = _PROGRAMS[plan] = load_program(plan.executable.source, checked)
+        self._kernels = {name: self._bind(program, kernel) for name, kernel in kernels.items()}
+
+    def run(self, launch: PlannedLaunch, blocks: range | None = None, counts: Counts | None = None) -> None:
+        for argument in launch.kernel.arguments if self._poisons else ():
+            if argument.kind == "array" and argument.source in self.plan.executable.lifetimes:
+                self._poison(self.plan.operands[argument.source])
+        kernel, layout = self._kernels[launch.kernel.name]
+        values = [self.slots[n] for n in launch.slots]
+        for n, tensor_map in enumerate(launch.kernel.maps):
+            values[n] = _encoded(self.plan.tensor_maps[tensor_map], values[n])
+        kernel.run(launch.grid, launch.block, layout.pack(*values), blocks, counts)
+
+    def _poison(self, array: ArraySlot) -> None:
+        """An array finds its buffer poisoned when it is new, and when it takes it over from another."""
+        if self._last_users.get(array.position) != array.name:
+            self._last_users[array.position] = array.name
+            memset(self.slots[array.position], _POISON, array.buffer.bounds[1])
+
+    def _bind(self, program: SimulatedProgram, kernel: KernelFunction) -> tuple[BoundKernel, struct.Struct]:
+        codes = parameter_codes(kernel)
+        if program.parameter_sizes(kernel.name) != [struct.calcsize(code) for code in codes]:
+            raise InternalError(f"the parameters of {kernel.name} are not those that its source declares")
+        allowed = []
+        for argument in kernel.arguments:
+            if argument.kind == "array":
+                array = self.plan.operands[argument.source]
+                buffer = array.at(self.slots[array.position])
+                space: Space = "writable" if array.written else "read-only"
+                allowed.append(AllowedBuffer(array.name, buffer, space, self.counters[array.name]))
+            elif argument.kind == "fault":
+                allowed.append(AllowedBuffer("the fault word", Buffer(addressof(self.fault), INT32, (), ()), "report"))
+        return program.bind(kernel.name, allowed), struct.Struct("".join(codes))
+
+
+def _encoded(layout: TensorMapLayout, address: int) -> bytes:
+    """The `TensorMap` of port.h, which has room for five axes."""
+    extents, strides, box = ((*part, 1, 1, 1, 1)[:5] for part in (layout.extents, (0, *layout.strides), layout.box))
+    return struct.pack("11Q7I", address, *extents, *strides, *box, len(layout.extents), layout.dtype.itemsize)
