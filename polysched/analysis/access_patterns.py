@@ -1,12 +1,11 @@
 """How the accesses under a loop move with it, and the vector width that follows."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from polysched.analysis.spans import in_loops, loop_spans, outer_names
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.index import ONE, ZERO, Index
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.statements import Access
 from polysched.model.tree import Loop, Place
 
@@ -33,19 +32,15 @@ class AccessPattern:
         return self.slope in (ONE, -ONE)
 
 
+@memoized
 def access_patterns(state: State, loop: Loop) -> list[AccessPattern]:
     """Each access under `loop`, with its address in terms of the loops' `outer_names`."""
-    if ("patterns", loop) not in state.memo:
-        state.memo["patterns", loop] = list(_access_patterns(state, loop))
-    return list(state.memo["patterns", loop])
-
-
-def _access_patterns(state: State, loop: Loop) -> Iterator[AccessPattern]:
     variable = outer_names([loop])[-1]
     span = loop_spans(state, loop)[-1]
     ranges = state.sizes.ranges
     if span.extent.is_constant and span.first.is_constant and span.extent.constant > 1:
         ranges = ranges.between(variable, span.first, span.first + (span.extent - 1) * span.stride)
+    patterns = []
     for place in state.places_under(loop):
         statement, iterators = state.statements[place.leaf.statement], in_loops(place, state)
         for access in statement.accesses:
@@ -53,8 +48,10 @@ def _access_patterns(state: State, loop: Loop) -> Iterator[AccessPattern]:
             subscripts = [s for s in access.element.subscripts if isinstance(s, Index)] if access.element else []
             if access.element and len(subscripts) == len(array.shape):
                 address = ranges.simplify(array.address(subscripts).substitute(iterators))
-                slope = address.slope(variable)
-            yield AccessPattern(place, access, array, address, None if slope is None else slope * span.stride)
+                if (slope := address.slope(variable)) is not None:
+                    slope *= span.stride
+            patterns.append(AccessPattern(place, access, array, address, slope))
+    return patterns
 
 
 def full_width(state: State, loop: Loop) -> tuple[int, int]:

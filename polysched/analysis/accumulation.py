@@ -8,7 +8,7 @@ from polysched.analysis.witness import shared_loops
 from polysched.errors import IllegalSchedule
 from polysched.model.index import TRUE, Index
 from polysched.model.marks import Reduce
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.statements import Assign, accesses_of
 from polysched.model.tree import Loop, Mark, Node, Place
 
@@ -27,11 +27,9 @@ class Accumulation:
     keeps_order: bool
 
 
+@memoized
 def accumulation(state: State, node: Node, array: str) -> Accumulation:
     """Raises unless each write to `array` under `node` is an update, and any other read follows a lone update."""
-    if ("accumulation", node, array) in state.memo:
-        found: Accumulation = state.memo["accumulation", node, array]
-        return found
 
     def refuse(why: str) -> IllegalSchedule:
         return IllegalSchedule(f"needs a reduction into {array}, but {why}", array=array)
@@ -50,12 +48,9 @@ def accumulation(state: State, node: Node, array: str) -> Accumulation:
         elif accesses:
             if not updates or not isinstance(statement.body, Assign):
                 raise refuse(f"{statement.name} reads it ahead of any update, or from C")
-            own = (subscripts_in_loops(state, place, a.element.subscripts) for a in accesses if a.element)
-            if any(
-                found != subscripts_in_loops(state, at, u.target.subscripts)
-                for found in own
-                for at, u in updates.items()
-            ):
+            read = [subscripts_in_loops(state, place, a.element.subscripts) for a in accesses if a.element]
+            updated = [subscripts_in_loops(state, at, update.target.subscripts) for at, update in updates.items()]
+            if any(subscripts != read[0] for subscripts in (*read, *updated)):
                 raise refuse(f"{statement.name} reads another element of it")
             readers.append(place)
     operators = {update.operator for update in updates.values()}
@@ -69,10 +64,8 @@ def accumulation(state: State, node: Node, array: str) -> Accumulation:
         shared = shared_loops(reader, writer)
         if not state.sizes.given(reader.times(shared).range()).is_subset(writer.times(shared).range()):
             raise refuse(f"{reader.leaf.statement} also reads it in iterations that do not update it")
-    is_free = state.fastmath or all(update.is_out_of_order for update in updates.values())
-    keeps_order = bool(readers) or (operator.overflows and not is_free)
-    state.memo["accumulation", node, array] = found = Accumulation(operator, updates, readers, keeps_order)
-    return found
+    keeps_order = bool(readers) or any(update.keeps_order(state.fastmath) for update in updates.values())
+    return Accumulation(operator, updates, readers, keeps_order)
 
 
 def folds_under(state: State, node: Node, array: str) -> dict[Place, Update]:

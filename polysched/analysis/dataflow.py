@@ -20,7 +20,7 @@ from polysched.analysis.accesses import Touch
 from polysched.analysis.execution_order import Order
 from polysched.errors import BudgetExceeded, InternalError
 from polysched.model.index import Call, Index
-from polysched.polyhedra.context import DEFAULT_BUDGET, if_possible, is_starved, within
+from polysched.polyhedra.context import DEFAULT_BUDGET, if_possible, is_starved, with_rising_budget
 from polysched.polyhedra.sets import OUT, are_tangled, is_unit, maps_of, unite_maps
 
 _WORK = "finding the dependences"
@@ -64,7 +64,7 @@ def last_writes(read: Touch, writes: Sequence[Touch], order: Order) -> isl.Union
         overwritten = _computed(certain, uncertain, (), order).get_may_dependence()
         return earlier.subtract(overwritten.apply_range(hiding)).range_factor_domain()
 
-    return within(_WORK, _BUDGET // (_TANGLED_SHARE if order.is_tangled else 1), subtracted)
+    return with_rising_budget(_WORK, _BUDGET // (_TANGLED_SHARE if order.is_tangled else 1), subtracted)
 
 
 def unwritten(read: Touch, writes: Sequence[Touch], order: Order) -> isl.Map:
@@ -90,7 +90,7 @@ def _flow(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touc
     certain = [found for found in (*sources, *kills) if _is_certain(found)]
     if certain and not _can_search(sinks, certain, order, min(operations, _CHECKING_BUDGET)):
         raise InternalError("isl's search for the last write of an element cannot be confirmed")
-    return within(_WORK, operations, lambda: _computed(sinks, sources, kills, order).get_may_dependence())
+    return with_rising_budget(_WORK, operations, lambda: _computed(sinks, sources, kills, order).get_may_dependence())
 
 
 def _computed(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touch], order: Order) -> isl.UnionFlow:
@@ -108,7 +108,7 @@ def _can_search(sinks: Sequence[Touch], writes: Sequence[Touch], order: Order, o
         is_right = order.is_unit and all(is_unit(found.relation) for found in (*sinks, *writes))
         if not is_right and not order.is_tangled:
             with if_possible():
-                is_right = within(_WORK, operations, lambda: _finds_the_last(sinks, writes, order))
+                is_right = with_rising_budget(_WORK, operations, lambda: _finds_the_last(sinks, writes, order))
         order.trusted[key] = is_right
     return order.trusted[key]
 

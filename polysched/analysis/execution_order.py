@@ -11,7 +11,7 @@ from itertools import groupby
 import islpy as isl
 
 from polysched.model import tree
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.tree import Loop, Place
 from polysched.polyhedra.sets import constant_on, graph, is_tangled, is_unit, unite, unite_functions, unite_maps
 
@@ -60,10 +60,9 @@ def _places(state: State, names: Iterable[str]) -> list[Place]:
     return [place for name in sorted(names) for place in state.places_of(name)]
 
 
+@memoized
 def _is_unit(state: State, place: Place) -> bool:
-    if (key := ("is unit", place.leaf)) not in state.memo:
-        state.memo[key] = is_unit(place.times(place.loops))
-    return bool(state.memo[key])
+    return is_unit(place.times(place.loops))
 
 
 def _instances(places: Sequence[Place]) -> isl.UnionSet:

@@ -65,6 +65,10 @@ class Operator:
         """Whether it multiplies floats, where another order of ordinary factors may lead to infinity or to 0."""
         return self.rounds and self.name == "multiply"
 
+    def keeps_order(self, fastmath: bool) -> bool:
+        """Whether its terms must stay in the source's order, even where sums may be reordered."""
+        return self.overflows and not fastmath
+
     @property
     def compares(self) -> bool:
         return self.name in _OPPOSITE
@@ -100,6 +104,10 @@ class Update:
     @property
     def is_out_of_order(self) -> bool:
         return is_unbounded(self.term)
+
+    def keeps_order(self, fastmath: bool) -> bool:
+        """As its operator does, unless the product has been made one that may be taken `out_of_order`."""
+        return self.operator.keeps_order(fastmath) and not self.is_out_of_order
 
     def widened(self) -> Update:
         """A sum of floats in twice its precision, or a product with no limit to its range. Any other as it is."""

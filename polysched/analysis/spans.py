@@ -10,7 +10,7 @@ import islpy as isl
 
 from polysched.model.affine import from_function, from_points, size_names, to_function, to_sizes
 from polysched.model.index import ONE, ZERO, Index, at_least, index
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.tree import Loop, Place
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import (
@@ -137,12 +137,10 @@ def loop_values(state: State, loop: Loop, dim: int = 0) -> isl.Set:
     return union(values_at(place, outer, loop.dims[dim][place.leaf.statement]) for place in places)
 
 
+@memoized
 def loop_spans(state: State, loop: Loop) -> list[Span]:
     """A span for each dimension of `loop`, with an extent that depends on the sizes alone."""
-    if ("spans", loop) not in state.memo:
-        dims = range(len(loop.dims))
-        state.memo["spans", loop] = [_shortest(loop_values(state, loop, n), state.sizes.names) for n in dims]
-    return list(state.memo["spans", loop])
+    return [_shortest(loop_values(state, loop, dim), state.sizes.names) for dim in range(len(loop.dims))]
 
 
 def _shortest(values: isl.Set, sizes: Collection[str]) -> Span:
@@ -186,10 +184,13 @@ def in_variables(place: Place, variables: Mapping[str, isl.PwAff], state: State)
 
 def in_loops(place: Place, state: State) -> dict[str, Index]:
     """Each iterator of a leaf as an expression of the `outer_names` of its loops."""
-    if place not in state.memo:
-        values = dict(zip(outer_names(place.loops), place.values(place.loops), strict=True))
-        state.memo[place] = in_variables(place, values, state)[1]
-    return dict(state.memo[place])
+    return _in_loops(state, place)
+
+
+@memoized
+def _in_loops(state: State, place: Place) -> dict[str, Index]:
+    values = dict(zip(outer_names(place.loops), place.values(place.loops), strict=True))
+    return in_variables(place, values, state)[1]
 
 
 def positions(state: State, place: Place, loop: Loop, spans: list[Span]) -> list[isl.PwAff]:

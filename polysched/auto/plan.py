@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Concatenate, ParamSpec, TypeVar
 
 from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule
-from polysched.lower.gpu.kernel import EXCESS
+from polysched.lower.gpu.kernel import check_registers
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.passes.apply import apply
@@ -63,8 +63,8 @@ class Plan:
         """Take a step, and return the loops that it made."""
         step = Step(name, *args, **options)
         state, made = apply(self.state, step)
-        if name == "stage" and EXCESS in state.memo:
-            raise state.memo[EXCESS]
+        if name == "stage":
+            check_registers(self.state, state)
         self.state = state
         self.steps.append(step)
         self.reasons.append(why)

@@ -19,13 +19,15 @@ CONTEXT = isl.DEFAULT_CONTEXT
 # About ten seconds of isl's time.
 DEFAULT_BUDGET = 30_000_000
 
-# Options and the operation count belong to the context, so threads take turns. isl holds the GIL anyway.
+# Options and the operation count belong to the context, so one thread uses it at a time. isl holds the GIL anyway.
 LOCK = threading.RLock()
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 _GRAIN = 1 << 12
+# So many operations take a few seconds even at their slowest.
+_FIRST_PART = 200_000
 # In seconds: four times what an operation usually takes, and some slack for a short trial.
 _SLOW_OPERATION, _SLOW_SECONDS = 1.2e-6, 0.2
 
@@ -129,12 +131,14 @@ def budget(work: str, operations: int = DEFAULT_BUDGET, seconds: float = math.in
             _enforce()
 
 
-def within(work: str, operations: int, compute: Callable[[], _R]) -> _R:
-    """`compute()` under a budget, for work that is one long call of isl, which no clock can stop.
+def with_rising_budget(work: str, operations: int, compute: Callable[[], _R]) -> _R:
+    """`compute()` under a budget, for work that is one long call of isl, which no clock can stop and nothing resume.
 
-    It is tried with small parts of the budget first, and gets no more once its operations have turned slow.
+    Nearly all such work ends within the first part of its budget. The rest starts over with three times as much, and
+    gets no more once its operations have turned slow.
     """
-    for part in operations // 81, operations // 27, operations // 9, operations // 3:
+    part = min(operations // 9, _FIRST_PART)
+    while 0 < 2 * part < operations:
         start = time.thread_time()
         try:
             with budget(work, part):
@@ -142,6 +146,7 @@ def within(work: str, operations: int, compute: Callable[[], _R]) -> _R:
         except BudgetExceeded:
             if is_starved() or time.thread_time() - start > _SLOW_SECONDS + part * _SLOW_OPERATION:
                 raise
+        part *= 3
     with budget(work, operations):
         return compute()
 

@@ -204,7 +204,7 @@ def _split_depth(plan: Plan, nest: Nest, found: Contraction) -> None:
         shape.depth // LEAST_CHUNK,
     )
     operator = one.update.operator
-    in_order = (operator.rounds and not plan.reassociate) or (operator.overflows and not plan.state.fastmath)
+    in_order = (operator.rounds and not plan.reassociate) or operator.keeps_order(plan.state.fastmath)
     is_blocked = plan.state.statements[one.statement].run is not None and not plan.state.fastmath
     if is_blocked and shape.depth > 2 * LONGEST_CHUNK and plan.knows(extent_of(plan.state, one.depth)):
         chunks = max(chunks, shape.depth // LONGEST_CHUNK, 4)

@@ -75,7 +75,7 @@ class Loops:
         declared = {mark.label.array for mark in above if isinstance(mark.label, Reduce)}
         for statement in statements:  # A scan reads the running value, and lanes would reorder a product.
             update = update_of(statement.body)
-            free = update.target.array if update and (state.fastmath or not update.operator.overflows) else None
+            free = update.target.array if update and not update.operator.keeps_order(state.fastmath) else None
             declared -= {access.array for access in statement.accesses} - {free}
         carried = set()
         with if_possible():

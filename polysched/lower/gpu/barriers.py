@@ -10,7 +10,6 @@ import islpy as isl
 
 from polysched.analysis.accesses import storage_touch, touch
 from polysched.analysis.spans import keeping
-from polysched.lower.gpu.regions import runs_fronts
 from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, SerialLoop, Work, over, works
 from polysched.model.affine import to_sizes
@@ -63,11 +62,11 @@ def with_barriers(
         for gap in _fewest(left, [(*scope, n + 0.5) for n in range(len(_body(items, scope)))]):
             reasons[gap] = _reason([conflict for conflict in left if conflict.is_met_by(gap)])
     items = _inserted(items, (), reasons, [*mapping.state.sizes.names, *mapping.host, *mapping.block_variables])
-    return tuple(map(_convex, items)) if any(map(runs_fronts, mapping.loops)) else items
+    return tuple(map(_convex, items)) if mapping.wavefronts else items
 
 
 def _convex(item: Item) -> Item:
-    """An idle front at the edge of the grid costs less than telling the cases apart in every front."""
+    """An idle wavefront at the edge of the grid costs less than telling the cases apart in every one."""
     if not isinstance(item, SerialLoop) or item.together is None:
         return item
     return replace(item, together=one_piece(item.together.remove_divs()))
@@ -90,13 +89,13 @@ def _fewest(conflicts: Sequence[_Conflict], gaps: list[Path]) -> list[Path]:
 def _conflicts(
     items: tuple[Item, ...], mapping: ThreadMapping, arrays: Mapping[str, Array], repeats: bool
 ) -> Iterator[_Conflict]:
-    threads, fronts = len(mapping.thread_variables), any(map(runs_fronts, mapping.loops))
+    threads = len(mapping.thread_variables)
     by_storage: dict[str, list[_Touch]] = {}
     for path, (work, loops) in zip(_paths(items), works(items), strict=True):
         variables = (*mapping.thread_variables, *(loop.variable for loop in loops), *(x.variable for x in work.lanes))
         statement = Statement("W", variables, over(work.where, "W", variables), work.bodies[0])
         for access in statement.accesses:
-            if fronts and access.element:
+            if mapping.wavefronts and access.element:
                 # The outline of a slanted tile has too many cases for isl, and spares no barrier.
                 access = replace(access, element=replace(access.element, guard=TRUE))
             if array := arrays.get(access.array):

@@ -8,11 +8,12 @@ from dataclasses import replace
 from polysched.analysis.accumulation import accumulation, unmarked
 from polysched.analysis.dependences import edges
 from polysched.analysis.spans import keeping
-from polysched.errors import DeviceLimit, IllegalSchedule
+from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.barriers import with_barriers
 from polysched.lower.gpu.early_loads import loads_first
 from polysched.lower.gpu.interior import interior
 from polysched.lower.gpu.isolation import Isolation
+from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.banks import padded
 from polysched.lower.gpu.memory.padding import without_guards
 from polysched.lower.gpu.memory.panels import packed
@@ -21,26 +22,23 @@ from polysched.lower.gpu.memory.promote import Promoter
 from polysched.lower.gpu.reductions.combine import combined
 from polysched.lower.gpu.reductions.scan import scanned
 from polysched.lower.gpu.reductions.thread_group import ThreadGroup
-from polysched.lower.gpu.regions import MOST_SERIAL_STATEMENTS, KernelRegion, regions, runs_fronts
+from polysched.lower.gpu.regions import MOST_SERIAL_STATEMENTS, KernelRegion, regions
 from polysched.lower.gpu.tensor.product import Product
 from polysched.lower.gpu.tensor.warpgroups import multiplied_in_groups
 from polysched.lower.gpu.tensor.warps import multiplied
 from polysched.lower.gpu.thread_mapping import ThreadMapping, is_spread
 from polysched.lower.lowered import Item, Items, LoweredKernel, SerialLoop, Work, kernel_context, works
 from polysched.model.arrays import Array, room
-from polysched.model.dtypes import ACCUMULATORS
 from polysched.model.expressions import Element
 from polysched.model.index import Index
-from polysched.model.instructions import DYNAMIC_SHARED_BYTES
 from polysched.model.marks import Pack, Pipeline, Reduce, Stage, Tensorize
 from polysched.model.ranges import Ranges
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.statements import accesses_of, elements
 from polysched.model.tree import Leaf, Loop, Mark, Node, Place, children, marks_under, walk
 from polysched.polyhedra.sets import union
 
 _EXPANDED = Stage, Reduce, Pack, Pipeline, Tensorize
-EXCESS = "too many registers"
 # Each temporary is looked for in each statement. Past so many such pairs, they all stay in global memory.
 MOST_SEARCHED = 1_000_000
 # In a program of more arrays than this, so do those of the short kernels that have one thread.
@@ -48,27 +46,39 @@ MOST_ARRAYS = 400
 
 
 def check_kernels(state: State, places: Iterable[Place]) -> None:
-    """Raise what lowering would, for the bindings and stagings of the kernels that hold `places`.
+    """Raise what lowering would, for the bindings and marks of the kernels that hold `places`.
 
-    A later binding may yet share out a copy that is too large for registers, so that is only noted, as `EXCESS`.
+    A later binding may yet share out a copy that is too large for registers, so that is left to `check_registers`.
     """
     changed = {place.leaf for place in places}
     for region in regions(state.tree):
-        if all(changed.isdisjoint(node.contents.leaves) for node in region.nodes):
-            continue
-        nodes = [node for top in region.nodes for node in walk(top)]
-        staged = any(isinstance(node, Mark) and isinstance(node.label, _EXPANDED) for node in nodes)
-        if staged or any(isinstance(node, Loop) and (node.binding or node.vector) for node in nodes):
-            mapping = ThreadMapping(state, region)
-            mapping.check()
-            if staged:
-                resident_blocks(mapping)
-                promoter = Promoter(mapping)
-                _shared_buffers(_items(region.nodes, promoter), promoter)
-                try:
-                    _register_buffers(promoter)
-                except DeviceLimit as excess:
-                    state.memo[EXCESS] = excess
+        if any(not changed.isdisjoint(node.contents.leaves) for node in region.nodes):
+            _checked_allocator(state, region)
+
+
+def check_registers(before: State, after: State) -> None:
+    """Raise `DeviceLimit` if a kernel that `before` lacks has a copy which, as it is bound now, fits no thread."""
+    for region in regions(after.tree):
+        if not before.tree.contents.nodes.issuperset(region.nodes) and (allocator := _checked_allocator(after, region)):
+            allocator.registers()
+
+
+@memoized
+def _checked_allocator(state: State, region: KernelRegion) -> Allocator | None:
+    """The buffers that a kernel's marks ask for, if it has such marks. Raises unless it can be lowered."""
+    nodes = [node for top in region.nodes for node in walk(top)]
+    has_marks = any(isinstance(node, Mark) and isinstance(node.label, _EXPANDED) for node in nodes)
+    if not has_marks and not any(map(is_spread, region.nodes)):
+        return None
+    mapping = ThreadMapping(state, region)
+    mapping.check()
+    if not has_marks:
+        return None
+    resident_blocks(mapping)
+    promoter = Promoter(mapping)
+    _items(region.nodes, promoter)
+    promoter.allocator.shared()
+    return promoter.allocator
 
 
 def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
@@ -86,8 +96,7 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     for array in () if is_leftover or len(temporaries) * len(bodies) > MOST_SEARCHED else temporaries:
         items = promoter.contract(items, array)
     items = without_guards(loads_first(items, promoter.allocator.buffers), mapping, promoter.allocator)
-    shared = _shared_buffers(items, promoter)
-    registers = _register_buffers(promoter)
+    shared, registers = _padded_shared(items, mapping, promoter.allocator), promoter.allocator.registers()
 
     where = union(keeping(work.where, [*state.sizes.names, *mapping.host]) for work, _ in works(items))
     kernel = LoweredKernel(items, where.remove_divs().coalesce(), mapping.host, mapping.axes, (*shared, *registers))
@@ -96,12 +105,12 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     )
     kernel = replace(kernel, resident=resident_blocks(mapping), dynamic=promoter.allocator.dynamic)
     if mapping.thread_variables:
-        unsettled = [buffer for buffer in shared if buffer.name not in promoter.allocator.settled]
+        unsettled = [buffer for buffer in shared if buffer.name not in promoter.allocator.self_managed]
         items = with_barriers(items, mapping, [*unsettled, *_exchanged(promoter, items)], repeats=bool(kernel.strided))
     held = {buffer.name for buffer in registers}
     lanes = Isolation(kernel_context(state, kernel), held, {*mapping.thread_variables, *state.sizes.names})
     items = _unrolled(items, held)
-    if promoter.allocator.rolling and (found := interior(state, kernel, items)):
+    if promoter.allocator.windows and (found := interior(state, kernel, items)):
         kernel = replace(kernel, interior=(found[0], lanes.isolated(found[1])))
     return replace(kernel, body=lanes.isolated(items))
 
@@ -158,32 +167,11 @@ def _elements(items: Iterable[Item]) -> list[Element]:
     return elements(body for work, _ in works(items) for body in work.bodies)
 
 
-def _shared_buffers(items: Items, promoter: Promoter) -> list[Array]:
-    """The buffers in shared memory, padded as far as there is room."""
-    limit = promoter.state.device.shared_bytes
-    plain = [buffer for buffer in promoter.allocator.buffers.values() if buffer.scope != "register"]
-    if dynamic := [buffer for buffer in plain if buffer.name == promoter.allocator.dynamic]:
-        limit = min(limit + room(dynamic), DYNAMIC_SHARED_BYTES)
-    if (need := room(plain)) > limit:
-        subject = "array " + " with ".join(dict.fromkeys(promoter.allocator.origins[buffer.name] for buffer in plain))
-        raise DeviceLimit(subject, "bytes of shared memory", need, limit)
-    threads = [(name, max(extent.constant, 1)) for axis in promoter.mapping.thread_axes for name, extent in axis.dims]
-    fronts = any(map(runs_fronts, promoter.mapping.loops))
-    settled = promoter.allocator.settled
-    roomy = [buffer if buffer.name in settled else padded(buffer, items, threads, fronts) for buffer in plain]
-    return roomy if room(roomy) <= limit else plain
-
-
-def _register_buffers(promoter: Promoter) -> list[Array]:
-    limit = promoter.state.device.registers_per_thread
-    registers = [buffer for buffer in promoter.allocator.buffers.values() if buffer.scope == "register"]
-    for buffer in registers:
-        may_spill = (
-            buffer.name in promoter.allocator.rolling or buffer.dtype in ACCUMULATORS
-        )  # No step chose its width.
-        if (need := -(-buffer.bytes // 4)) > limit and not may_spill:
-            raise DeviceLimit(f"array {promoter.allocator.origins[buffer.name]}", "registers in a thread", need, limit)
-    return registers
+def _padded_shared(items: Items, mapping: ThreadMapping, allocator: Allocator) -> list[Array]:
+    """The buffers in shared memory, padded against bank conflicts if there is room."""
+    plain = allocator.shared()
+    roomy = [buffer if buffer.name in allocator.self_managed else padded(buffer, items, mapping) for buffer in plain]
+    return roomy if room(roomy) <= allocator.shared_limit else plain
 
 
 def _exchanged(promoter: Promoter, items: Items) -> list[Array]:

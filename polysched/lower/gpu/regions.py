@@ -57,16 +57,6 @@ def _pieces(run: Iterable[Node]) -> Iterator[tuple[Node, ...]]:
     yield tuple(piece)
 
 
-def runs_fronts(loop: Loop) -> bool:
-    """Whether `loop` is bound to blocks, and its body is a serial loop directly around a loop of threads."""
-    body = loop.child
-    while isinstance(body, Mark):
-        body = body.child
-    serial = isinstance(body, Loop) and not body.binding and not body.vector and len(body.dims) == 1
-    inner = body.child if isinstance(body, Loop) else None
-    return loop.binding in BLOCKS and serial and isinstance(inner, Loop) and inner.binding in THREADS
-
-
 def _is_serial(node: Node) -> bool:
     if isinstance(node, Mark) and node.label == Kernel():
         return False

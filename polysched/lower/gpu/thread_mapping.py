@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import takewhile
 
 import islpy as isl
 
-from polysched.analysis.dependences import Edge, apart, edges
+from polysched.analysis.dependences import Edge, apart, carried, edges
 from polysched.analysis.liveness import written_under
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import (
@@ -23,13 +24,13 @@ from polysched.analysis.spans import (
 )
 from polysched.analysis.witness import refusal
 from polysched.errors import DeviceLimit, IllegalSchedule
-from polysched.lower.gpu.regions import KernelRegion, runs_fronts
+from polysched.lower.gpu.regions import KernelRegion
 from polysched.lower.gpu.tensor.owners import owners
 from polysched.lower.lowered import HardwareAxis
 from polysched.model.index import ONE, ZERO, Index, index, maximum, product
 from polysched.model.marks import Reduce
 from polysched.model.state import State
-from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place
+from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place, chain
 from polysched.polyhedra.names import fresh
 
 # The instances that one thread interleaves are all spelled out, and their values are all in registers at once.
@@ -41,7 +42,7 @@ class ThreadMapping:
     """Names a variable for each serial loop and each hardware index, and gives its value on each leaf.
 
     Loops on one axis share its variables, and so do vectors, and virtual threads at one depth. A leaf outside an
-    axis's loops runs at index 0 of it.
+    axis's loops runs at index 0 of it. `wavefronts` are the loops of blocks whose threads cross a tile by diagonals.
     """
 
     def __init__(self, state: State, region: KernelRegion) -> None:
@@ -54,6 +55,7 @@ class ThreadMapping:
         self.values: dict[Place, dict[str, isl.PwAff]] = {place: {} for place in self.places}
         self.starts: dict[Index, str] = {}
         self.loops = list(dict.fromkeys(loop for place in self.places for loop in place.loops))
+        self.wavefronts = [loop for loop in self.loops if _runs_wavefronts(state, loop)]
         self.fixed = {loop: counts for place in self.places for loop, counts in owners(place).items()}
         for loop in self.loops:
             if not loop.binding and not loop.vector:
@@ -79,15 +81,24 @@ class ThreadMapping:
         return [axis for axis in reversed(self.axes) if not axis.is_block]
 
     @property
+    def thread_dims(self) -> list[tuple[str, Index]]:
+        """The variables that make up a thread's number, slowest first, with their extents."""
+        return [dim for axis in self.thread_axes for dim in axis.dims]
+
+    @property
+    def uniform_variables(self) -> list[str]:
+        """Those that are the same throughout one run of a block."""
+        return [*self.state.sizes.names, *self.host, *self.block_variables]
+
+    @property
     def thread_variables(self) -> list[str]:
         return [variable for axis in self.thread_axes for variable in axis.variables]
 
     def thread_extents(self, purpose: str) -> dict[str, int]:
         """Of each thread variable, slowest first. Raises unless all are constant, which some `purpose` needs."""
-        dims = [dim for axis in self.thread_axes for dim in axis.dims]
-        if not all(extent.is_constant for _, extent in dims):
+        if not all(extent.is_constant for _, extent in self.thread_dims):
             raise IllegalSchedule(f"needs a constant number of threads to {purpose}", detail="Split first.")
-        return {name: max(extent.constant, 1) for name, extent in dims}
+        return {name: max(extent.constant, 1) for name, extent in self.thread_dims}
 
     def variable(self, name: str) -> str:
         self.taken.add(name := fresh(name, self.taken))
@@ -179,12 +190,12 @@ class ThreadMapping:
         """A span for each dimension. Its extent is in terms of the sizes and the variables of the host loops."""
         if loop in self.fixed:
             return [Span(ZERO, 1, index(count)) for count in self.fixed[loop]]
-        if loop.binding in (*BLOCKS, *THREADS) and any(map(runs_fronts, self.loops)):
+        if loop.binding in (*BLOCKS, *THREADS) and self.wavefronts:
             # Blocks and threads off the diagonal idle. Following it would put its cases into each subscript.
             values = (loop_values(self.state, loop, dim) for dim in range(len(loop.dims)))
             fixed = [fixed_span(along, self.state.sizes.names) for along in values]
             count = product(one.extent for one in fixed)
-            if runs_fronts(loop) or (count.is_constant and count.constant <= 2 * WARP):
+            if loop in self.wavefronts or (count.is_constant and count.constant <= 2 * WARP):
                 return fixed
         host = dict(zip(outer_names(self.region.host), map(index, self.host), strict=True))
         free = [*self.state.sizes.names, *host]
@@ -194,12 +205,14 @@ class ThreadMapping:
     def _add_axis(self, name: str, loops: list[Loop]) -> HardwareAxis:
         spans = {loop: self._spans(loop) for loop in loops}
         shapes = {tuple(one.extent for one in found[1:]) for found in spans.values()}
-        apart = len(shapes) == 1
-        if not apart and not all(extent.is_constant for shape in shapes for extent in shape):
+        by_dimension = len(shapes) == 1
+        if not by_dimension and not all(extent.is_constant for shape in shapes for extent in shape):
             raise IllegalSchedule(
                 f"binds {name} to loops of one kernel that are merged from different symbolic extents"
             )
-        rows = [[s.extent for s in found] if apart else [product(s.extent for s in found)] for found in spans.values()]
+        rows = [[one.extent for one in found] for found in spans.values()]
+        if not by_dimension:
+            rows = [[product(row)] for row in rows]
         if len(loops) > 1 or len(self.state.places_under(loops[0])) < len(self.places):
             rows.append([ONE] * len(rows[0]))
         variables = self._variables(loops[0], len(rows[0]))
@@ -212,7 +225,7 @@ class ThreadMapping:
                 )
             if not on:
                 values = [self._zero(place)] * len(variables)
-            elif apart:
+            elif by_dimension:
                 values = positions(self.state, place, on[0], spans[on[0]])
             else:
                 values = [position(self.state, place, on[0], spans[on[0]])]
@@ -262,6 +275,24 @@ class ThreadMapping:
 def is_spread(node: Node) -> bool:
     """Whether a loop under `node` is bound or is a vector."""
     return any(loop.binding or loop.vector for loop in node.contents.loops.values())
+
+
+def _runs_wavefronts(state: State, block: Loop) -> bool:
+    """Whether the body of a loop of blocks is a serial loop around threads, each of whose iterations needs what other
+    threads did in earlier ones. The terms of a reduction do not count, since they wait for nothing.
+    """
+    serial = block.child
+    while isinstance(serial, Mark):
+        serial = serial.child
+    if block.binding not in BLOCKS or not isinstance(serial, Loop):
+        return False
+    threads = list(takewhile(lambda loop: loop.binding in THREADS, chain(serial.child)))
+    if serial.binding or serial.vector or len(serial.dims) > 1 or not threads:
+        return False
+    places = state.places_under(serial)
+    labels = [node.label for node, _ in places[0].path if isinstance(node, Mark)]
+    waits = (edge for edge in edges(state, places) if Reduce(edge.dependence.storage) not in labels)
+    return any(carried(state, threads, among=carried(state, [serial], waits), within=()))
 
 
 def _largest(extents: Sequence[Index]) -> Index:

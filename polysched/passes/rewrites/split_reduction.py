@@ -219,10 +219,10 @@ class _Splitter:
         return self.state.rewritten(arrays=self.arrays, statements=self.statements, tree=with_values(tree, self.values))
 
     def _for_chunks(self, update: Update) -> Update:
-        return update.widened() if update.operator.overflows and not self.state.fastmath else update
+        return update.widened() if update.operator.keeps_order(self.state.fastmath) else update
 
     def _keeps_order(self, update: Update) -> bool:
-        return update.operator.overflows and not update.is_out_of_order and not self.state.fastmath
+        return update.keeps_order(self.state.fastmath)
 
     def _frame(self, place: Place, update: Update, kept: list[Loop]) -> Frame:
         """The iterations that have a partial result. A product has one wherever any of its statements has a factor."""

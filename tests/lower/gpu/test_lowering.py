@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.lower.gpu.kernel import check_registers
+from polysched.lower.gpu.regions import regions
+from polysched.lower.gpu.thread_mapping import ThreadMapping
 from tests.support.programs import add_rows, increment, kernels_text, matmul, mirror, run
 from tests.support.tracing import sample
 
@@ -170,3 +173,33 @@ def test_a_block_of_symbolic_size_is_checked_at_the_call():
     with pytest.raises(ps.DeviceLimit, match="1025"):
         module(a)
     assert (a == 1).all()
+
+
+def test_a_copy_that_is_too_large_for_registers_waits_for_a_binding():
+    rows = ps.trace(transposed, "f32[512,4]", "f32[4,512]").schedule().bind({"i": "block.x"})
+    alone = rows.stage("x", scope="register", at="i")
+    with pytest.raises(ps.DeviceLimit, match="registers in a thread"):
+        check_registers(rows._state, alone._state)
+    check_registers(rows._state, alone.bind({"j": "thread.x"})._state)
+
+
+def from_the_row_above(a):
+    for b in range(2):
+        for t in range(1, 6):
+            for i in range(1, 8):
+                a[b, t, i] = a[b, t - 1, i - 1] + 1
+
+
+def from_the_cell_above(a):
+    for b in range(2):
+        for t in range(1, 6):
+            for i in range(1, 8):
+                a[b, t, i] = a[b, t - 1, i] + 1
+
+
+@pytest.mark.parametrize(("function", "expected"), [(from_the_row_above, ["b"]), (from_the_cell_above, [])])
+def test_a_block_runs_wavefronts_only_if_its_threads_wait_for_one_another(function, expected):
+    schedule = ps.trace(function, "f32[2,6,8]").schedule().bind({"b": "block.x", "i": "thread.x"})
+    (region,) = regions(schedule._state.tree)
+    assert [loop.name for loop in ThreadMapping(schedule._state, region).wavefronts] == expected
+    run(schedule.stage("a", scope="shared", at="b"), function, sample(2, 6, 8))

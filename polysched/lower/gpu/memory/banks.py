@@ -10,7 +10,7 @@ from itertools import islice, product
 from math import gcd, prod
 
 from polysched.analysis.progressions import Lane
-from polysched.lower.gpu.thread_mapping import WARP
+from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
 from polysched.lower.lowered import Item, works
 from polysched.model.arrays import VECTOR_BYTES, Array, dense_strides
 from polysched.model.index import ONE, ZERO, Index
@@ -56,29 +56,30 @@ class _Request:
         return passes * (self.width // width), self.width // width
 
 
-def padded(buffer: Array, items: Iterable[Item], threads: Sequence[tuple[str, int]], fronts: bool = False) -> Array:
+def padded(buffer: Array, items: Iterable[Item], mapping: ThreadMapping) -> Array:
     """`buffer` with the gaps that cost the first warp the fewest passes, then instructions, then bytes.
 
-    `threads` holds the variables that make up a thread's number, slowest first, with their extents. Where threads
-    cross a tile in `fronts`, a whole warp has work only some turns in, and gaps go after rows to keep addresses cheap.
+    In wavefronts, a whole warp has work only some iterations in, and gaps go after rows to keep addresses cheap.
     """
-    numbers = islice(product(*(range(extent) for _, extent in threads)), WARP)
-    warp = [dict(zip((name for name, _ in threads), number, strict=True)) for number in numbers]
+    threads = {name: max(extent.constant, 1) for name, extent in mapping.thread_dims}
+    numbers = islice(product(*map(range, threads.values())), WARP)
+    warp = [dict(zip(threads, number, strict=True)) for number in numbers]
+    ranges = Ranges({name: (0, extent - 1) for name, extent in threads.items()})
     requests: Counter[_Request] = Counter()
-    by_data = fronts
+    only_after_rows = bool(mapping.wavefronts)
     for work, loops in works(items):
         for element in (element for element in elements(work.bodies) if element.array == buffer.name):
-            by_data |= bool(element.children)
+            only_after_rows |= bool(element.children)
             address = buffer.address([s if isinstance(s, Index) else ZERO for s in element.subscripts])
-            address = address.substitute({loop.variable: WARP - 1 for loop in loops}) if fronts else address
-            ranges = Ranges({name: (0, extent - 1) for name, extent in threads})
+            if mapping.wavefronts:
+                address = address.substitute({loop.variable: WARP - 1 for loop in loops})
             for request, times in _requests(address, work.lanes, warp, ranges, buffer.dtype.itemsize):
                 requests[request] += times * DEEPER ** len(loops)
     if not buffer.shape or not requests:
         return buffer
     row = max(buffer.shape[buffer.memory_order[-1]].constant, 1)
 
-    choices = tuple(choice for choice in _choices(buffer, row) if choice[0] == row or not by_data)
+    choices = tuple(choice for choice in _choices(buffer, row) if choice[0] == row or not only_after_rows)
     period, gap = _cheapest(tuple(requests.items()), choices, buffer.dtype.itemsize)
     if period != row:
         return Skewed(**vars(buffer), period=period, gap=gap)
@@ -107,12 +108,12 @@ def _together(nbytes: int) -> int:
 
 
 def _choices(buffer: Array, row: int) -> Iterator[tuple[int, int]]:
-    """Periods and gaps: after each row, after some rows, or after some turns of the banks. None adds over a quarter."""
+    """Periods and gaps: after each row, some rows, or some sweeps of the banks. None adds over a quarter."""
     itemsize, size = buffer.dtype.itemsize, buffer.size.constant
-    turn = BANKS * BANK_BYTES // itemsize
+    sweep = BANKS * BANK_BYTES // itemsize
     gaps = sorted({1, 2, *(max(n // itemsize, 1) for n in (4, 8, 12, 16, 32, 48, 64))})
     yield row, 0
-    for period in dict.fromkeys(unit << n for unit in (row, turn) for n in range(5)):
+    for period in dict.fromkeys(unit << n for unit in (row, sweep) for n in range(5)):
         yield from ((period, gap) for gap in gaps if period < size and (4 * gap <= period or (period, gap) == (row, 1)))
 
 

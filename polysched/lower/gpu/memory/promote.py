@@ -12,7 +12,7 @@ from polysched.analysis.liveness import private_loops, users
 from polysched.analysis.progressions import Lane
 from polysched.analysis.witness import refusal
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.memory import wavefront_copies as fronts
+from polysched.lower.gpu.memory import wavefront_copies
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.buffer_scope import BufferScope
 from polysched.lower.gpu.memory.copies import copy
@@ -80,8 +80,8 @@ class Promoter:
             why = f"has another copy of {array.name}, since {label.scope} storage is not shared between the two"
             raise refusal([state], found[0].dependence, found[1], "breaks", why)
         buffers = {}
-        in_fronts = label.scope == "shared" and fronts.is_crossed_in_fronts(scope)
-        for group in (fronts.groups if in_fronts else grouped)(uses, state.sizes):
+        in_wavefronts = wavefront_copies.serves_wavefronts(scope)
+        for group in (wavefront_copies.groups if in_wavefronts else grouped)(uses, state.sizes):
             if group.spans is None:
                 raise IllegalSchedule(
                     f"needs a part of {array.name} of constant size for {label.scope} storage",
@@ -93,9 +93,9 @@ class Promoter:
             return redirected(items, buffers)
         before, after = list[Item](), list[Item]()
         for group, buffer in buffers.items():
-            if in_fronts:
-                before += fronts.loads(scope, items, array, group, buffer)
-                after += fronts.stores(scope, group, buffer)
+            if in_wavefronts:
+                before += wavefront_copies.loads(scope, items, array, group, buffer)
+                after += wavefront_copies.stores(scope, group, buffer)
                 continue
             if not (needed := _read_first(items, group.uses)).is_empty():
                 whole = array.name not in state.written

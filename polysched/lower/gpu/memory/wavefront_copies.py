@@ -16,7 +16,6 @@ from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import Span, axis, constant_span
 from polysched.lower.gpu.memory.buffer_scope import BufferScope
 from polysched.lower.gpu.memory.footprints import ArrayReference, PromotedBuffer, ReferenceGroup, grouped, uses_of
-from polysched.lower.gpu.regions import runs_fronts
 from polysched.lower.lowered import Item, SerialLoop, Work, box, numbered, works
 from polysched.model.affine import from_set, to_set
 from polysched.model.arrays import Array
@@ -30,10 +29,10 @@ from polysched.polyhedra.sets import IN, OUT, PARAM, SET, one_piece, to_paramete
 IN_FLIGHT = 16
 
 
-def is_crossed_in_fronts(scope: BufferScope) -> bool:
-    """Whether the copy is made for a block that `runs_fronts`, with a known number of threads."""
-    fixed = all(along.extent.is_constant for along in scope.sharing)
-    return fixed and any(map(runs_fronts, scope.outer[-1:]))
+def serves_wavefronts(scope: BufferScope) -> bool:
+    """Whether the buffer is shared by a block that runs wavefronts, with a known number of threads."""
+    is_fixed = all(along.extent.is_constant for along in scope.sharing)
+    return scope.name == "shared" and is_fixed and any(loop in scope.mapping.wavefronts for loop in scope.outer[-1:])
 
 
 def groups(uses: Sequence[ArrayReference], sizes: Sizes) -> list[ReferenceGroup]:

@@ -183,7 +183,7 @@ class _Window:
             for side, distances in ((self.far, [r.far for r in self.reads]), (self.near, [r.near for r in self.reads]))
         ]
         self.registers = allocator.dense(f"{array.name}.", array.dtype, [axes.rows, *map(len, self.cells)], "register")
-        allocator.rolling.add(self.registers.name)
+        allocator.windows.add(self.registers.name)
         own = [*mapping.thread_variables, *(lane.variable for work in using for lane in work.lanes)]
         self.uniform = one_piece(union(without(work.where, own) for work in using))
         self.everyone = self.uniform.intersect(box(dim for axis in mapping.thread_axes for dim in axis.dims))
