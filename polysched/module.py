@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from polysched.arguments.snapshots import unchanged
 from polysched.codegen.executable import Executable, KernelFunction
 from polysched.errors import ArgumentError
 from polysched.model.signature import ConstantParameter
@@ -118,7 +119,7 @@ class Module:
 
     def _plan(self, values: Sequence[object]) -> tuple[CallPlan, list[Any]]:
         for parameter in self._objects:
-            if not parameter.reads.hold():
+            if not unchanged(parameter.reads):
                 message = f"argument {parameter.name} has changed since the program was specialised on it"
                 raise ArgumentError(message, argument=parameter.name)
         plan, slots = self._plans.get(values)

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polysched.arguments.buffers import Buffer, describe, spans
 from polysched.errors import ArgumentError
-from polysched.model.arguments.buffers import Buffer, describe, spans
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.dtypes import BOOL, DType, is_float
 from polysched.model.expressions import Element, Expression, Scalar, postorder

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.errors import ArgumentError
 from polysched.frontend.limits import check_limit
 from polysched.frontend.tracing.facts import ROOT
 from polysched.frontend.tracing.record import Recorder, Shape, Storage
 from polysched.frontend.tracing.values import size, whole
-from polysched.model.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import BY_NAME, FLOAT64, NAMES, DType
 from polysched.model.expressions import Scalar

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from polysched.arguments.snapshots import detached
 from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.arguments import Arguments, Call, bind
 from polysched.frontend.assemble import Assembly
@@ -22,7 +23,6 @@ from polysched.frontend.tracing.constant_loops import Unrolling
 from polysched.frontend.tracing.facts import Facts, Specialise
 from polysched.frontend.tracing.layouts import straighten_temporaries
 from polysched.frontend.tracing.record import Recorder
-from polysched.model.arguments.snapshots import detached
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, Signature
 from polysched.model.state import State
 from polysched.polyhedra.context import budget

@@ -14,12 +14,12 @@ from weakref import WeakSet
 
 import numpy as np
 
+from polysched.arguments.buffers import describe, identical, overlaps
 from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, Error
 from polysched.frontend.arguments import Call, bind
 from polysched.frontend.python.outside.aliases import with_views
 from polysched.frontend.trace import Traced, name_of, trace
 from polysched.jitted import pickling
-from polysched.model.arguments.buffers import describe, identical, overlaps
 from polysched.model.device import Device
 from polysched.model.numerics import Numerics
 from polysched.model.signature import ArrayParameter, ConstantParameter

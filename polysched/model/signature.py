@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from polysched.model.arguments.snapshots import Reads
 from polysched.model.dtypes import DType
 from polysched.model.index import Index
 
@@ -33,6 +33,13 @@ class ScalarParameter:
     name: str
     dtype: DType
     weak: bool
+
+
+class Reads(tuple[tuple[Callable[[], object], object], ...]):
+    """Ways to read from opaque objects, each with a snapshot of what it gave. They are not pickled."""
+
+    def __reduce__(self) -> tuple[type[Reads], tuple[()]]:
+        return Reads, ()
 
 
 @dataclass(frozen=True)

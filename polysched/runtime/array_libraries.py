@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polysched.arguments import dlpack
+from polysched.arguments.buffers import Buffer, describe, library_of
 from polysched.errors import ArgumentError
-from polysched.model.arguments import dlpack
-from polysched.model.arguments.buffers import Buffer, describe, library_of
 from polysched.model.dtypes import BFLOAT16
 from polysched.process.imports import lazy_imports
 

@@ -9,10 +9,10 @@ from numbers import Integral
 
 import numpy as np
 
+from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
+from polysched.arguments.snapshots import frozen
 from polysched.codegen.executable import Executable
 from polysched.errors import ArgumentError
-from polysched.model.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
-from polysched.model.arguments.snapshots import frozen
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import BOOL, is_float
 from polysched.model.index import Index

@@ -14,8 +14,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from polysched.model.arguments.buffers import describe
-from polysched.model.arguments.snapshots import frozen
+from polysched.arguments.buffers import describe
+from polysched.arguments.snapshots import frozen
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.dtypes import is_float
 

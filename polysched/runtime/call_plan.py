@@ -18,10 +18,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from polysched.analysis.evaluation import run_checks
+from polysched.arguments.buffers import Buffer
 from polysched.codegen.executable import Argument, Executable, KernelFunction, Launch
 from polysched.errors import DeviceLimit
-from polysched.model.arguments.buffers import Buffer
-from polysched.model.arithmetic.evaluation import run_checks
 from polysched.model.arithmetic.wide import from_words
 from polysched.model.arrays import Array
 from polysched.model.device import Device

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from polysched.arguments.buffers import Buffer
 from polysched.errors import ArgumentError, DeviceLimit
-from polysched.model.arguments.buffers import Buffer
 from polysched.model.dtypes import DType
 from polysched.model.statements import TensorMap
 

@@ -16,9 +16,9 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import get_origin, get_type_hints
 
+from polysched.arguments.buffers import describe
 from polysched.errors import ArgumentError
 from polysched.isl_tree.export import tree_text
-from polysched.model.arguments.buffers import describe
 from polysched.model.device import Device
 from polysched.model.dtypes import NAMES
 from polysched.model.expressions import Expression, Reported, postorder, rewrite

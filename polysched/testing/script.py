@@ -19,13 +19,13 @@ from typing import Any
 import islpy as isl
 import numpy as np
 
+from polysched.arguments.buffers import Buffer, describe
 from polysched.checking.samples import laid_out
 from polysched.errors import ArgumentError
 from polysched.frontend.python.syntax.routines import routine
 from polysched.frontend.python.syntax.source import definition
 from polysched.isl_tree.cursor import Cursor
 from polysched.jitted.function import Jitted
-from polysched.model.arguments.buffers import Buffer, describe
 from polysched.model.device import Device
 from polysched.model.dtypes import NAMES
 from polysched.passes.step import Step

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from polysched.arguments.buffers import describe
 from polysched.checking.comparison import Outcome, difference, outcome
 from polysched.checking.rounding import tolerances
 from polysched.checking.samples import laid_out, twins
 from polysched.errors import DataError
-from polysched.model.arguments.buffers import describe
 from polysched.model.state import State
 from polysched.module import Module
 from polysched.runtime.array_libraries import is_foreign

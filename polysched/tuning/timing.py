@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from polysched.model.arguments.buffers import Buffer, describe
+from polysched.arguments.buffers import Buffer, describe
 from polysched.module import Module
 from polysched.process.imports import lazy_imports
 from polysched.runtime.call_plan import ArraySlot

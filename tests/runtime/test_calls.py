@@ -9,9 +9,9 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 from polysched.analysis.broadcasting import broadcast
+from polysched.arguments.buffers import describe
 from polysched.errors import ArgumentError, BroadcastError, DataError, DeviceLimit
 from polysched.lower.ir import For, KernelCall
-from polysched.model.arguments.buffers import describe
 from polysched.model.dtypes import BY_NAME
 from polysched.model.index import ONE, at_least, index
 from polysched.model.signature import (

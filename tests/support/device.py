@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from polysched.model.arguments.buffers import Buffer, describe
+from polysched.arguments.buffers import Buffer, describe
 from polysched.runtime.cuda.contexts import current_context, made_current, pointer_attribute, primary_context
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, bindings, call
 from polysched.runtime.cuda.nvrtc import compile_source

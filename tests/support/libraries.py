@@ -15,7 +15,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from polysched.model.arguments.buffers import Buffer
+from polysched.arguments.buffers import Buffer
 from polysched.runtime.cuda.contexts import current_context, primary_context
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, DriverError, call
 from tests.driver import control

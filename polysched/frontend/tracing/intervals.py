@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
+from polysched.analysis.evaluation import applied
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.record import Operation, Recorder
-from polysched.model.arithmetic.evaluation import applied
 from polysched.model.dtypes import BOOL, INT64, DType, is_float
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, postorder
 from polysched.model.index import TRUE, Index

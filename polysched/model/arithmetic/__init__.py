@@ -1,1 +1,1 @@
-"""The operations that NumPy's dtypes do not cover, and the value of any operation on scalars."""
+"""The operations that NumPy's dtypes do not cover."""

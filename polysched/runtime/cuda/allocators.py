@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from polysched.model.arguments.buffers import Buffer, library_of
+from polysched.arguments.buffers import Buffer, library_of
 from polysched.model.dtypes import NAMES
 from polysched.runtime.call_plan import Allocation
 from polysched.runtime.cuda.driver import call

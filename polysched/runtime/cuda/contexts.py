@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from polysched.arguments.buffers import library_of
 from polysched.errors import ArgumentError
-from polysched.model.arguments.buffers import library_of
 from polysched.runtime.call_plan import ArraySlot, CallPlan
 from polysched.runtime.cuda.driver import INVALID_VALUE, DriverError, bindings, call
 

@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from polysched.arguments.buffers import library_of
 from polysched.codegen.executable import Executable
 from polysched.errors import ArgumentError, DeviceLimit
-from polysched.model.arguments.buffers import library_of
 from polysched.runtime.call_cache import CallCache
 from polysched.runtime.call_plan import CallPlan
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from polysched.arguments.buffers import library_of
 from polysched.errors import ArgumentError, ToolError
-from polysched.model.arguments.buffers import library_of
 from polysched.process.imports import lazy_imports
 from polysched.runtime.array_libraries import exported, like, map_results
 from polysched.runtime.call_plan import Allocation, CallPlan

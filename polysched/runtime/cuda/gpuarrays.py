@@ -6,7 +6,7 @@ from typing import Any
 from pycuda.driver import Context, PointerHolderBase
 from pycuda.gpuarray import GPUArray
 
-from polysched.model.arguments.buffers import Buffer
+from polysched.arguments.buffers import Buffer
 from polysched.model.dtypes import DType
 
 

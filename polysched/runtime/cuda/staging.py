@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from polysched.model.arguments.buffers import Buffer, spans
+from polysched.arguments.buffers import Buffer, spans
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.runtime.call_plan import ArraySlot
 from polysched.runtime.cuda.allocators import Memory

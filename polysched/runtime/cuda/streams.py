@@ -6,8 +6,8 @@ import threading
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from polysched.model.arguments import dlpack
-from polysched.model.arguments.buffers import library_of
+from polysched.arguments import dlpack
+from polysched.arguments.buffers import library_of
 from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, bindings, call
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any, Literal
 
+from polysched.arguments.buffers import Buffer
 from polysched.errors import SimulationError, ToolError
-from polysched.model.arguments.buffers import Buffer
 from polysched.runtime.host.caller import caller
 from polysched.runtime.host.compiler import load, unloaded_when_dropped
 from polysched.runtime.simulator.build import build_engine, build_program, symbols

@@ -6,9 +6,9 @@ from ctypes import addressof, c_uint64, memset
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from polysched.arguments.buffers import Buffer
 from polysched.codegen.executable import KernelFunction
 from polysched.errors import InternalError
-from polysched.model.arguments.buffers import Buffer
 from polysched.model.dtypes import INT32
 from polysched.runtime.call_plan import ArraySlot, CallPlan, PlannedLaunch, parameter_codes
 from polysched.runtime.host.host_call import HostCall

@@ -7,8 +7,8 @@ from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import polysched as ps
-from polysched.model.arguments import dlpack
-from polysched.model.arguments.buffers import describe
+from polysched.arguments import dlpack
+from polysched.arguments.buffers import describe
 
 
 @ps.jit(target="sim")

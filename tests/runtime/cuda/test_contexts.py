@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.model.arguments.buffers import describe
+from polysched.arguments.buffers import describe
 from polysched.module import Module
 from polysched.runtime.cuda import context_state
 from polysched.runtime.cuda.contexts import current_context, pointer_attribute, primary_context

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.model.arguments.buffers import describe
+from polysched.arguments.buffers import describe
 from polysched.model.index import ONE, index
 from polysched.model.signature import ArrayResult
 from polysched.module import Module

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from polysched.arguments.buffers import describe
 from polysched.errors import InternalError, SimulationError
-from polysched.model.arguments.buffers import describe
 from polysched.model.dtypes import INT64
 from polysched.model.signature import ArrayResult
 from polysched.module import Module

@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from polysched.arguments.snapshots import DICT_VIEWS, known_kind
 from polysched.errors import Unsupported
 
 # Importing these fills the table of handlers.
@@ -55,7 +56,6 @@ from polysched.frontend.tracing.values import (
     is_number,
     is_traced,
 )
-from polysched.model.arguments.snapshots import DICT_VIEWS, known_kind
 
 # These work on traced values as they are, through the values' own operators.
 _GENERIC = (

@@ -10,11 +10,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from polysched.analysis.evaluation import value_of
 from polysched.frontend.tracing.constant_loops import Overflow
 from polysched.frontend.tracing.facts import SourceLoop
 from polysched.frontend.tracing.record import Operation, Recorder
 from polysched.frontend.tracing.words import TOO_WIDE
-from polysched.model.arithmetic.evaluation import value_of
 from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, Scalar, postorder
 from polysched.model.index import Index, at_least, index
 from polysched.model.sizes import Requirement

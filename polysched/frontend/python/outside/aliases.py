@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from polysched.arguments.buffers import Buffer, describe, overlaps
+from polysched.arguments.snapshots import BUFFERS
 from polysched.errors import ArgumentError
-from polysched.model.arguments.buffers import Buffer, describe, overlaps
-from polysched.model.arguments.snapshots import BUFFERS
 
 
 def _memory(value: Any) -> Buffer | None:

@@ -22,12 +22,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from polysched.arguments.snapshots import Identity, frozen, is_bound, is_settled, known_kind, parts
 from polysched.frontend.python.control.lists import Rows
 from polysched.frontend.python.outside.purity import is_pure, is_users
 from polysched.frontend.python.outside.stand_ins import Handler, StandIn, has_hooks, stand_in
 from polysched.frontend.python.outside.watch import Watch
 from polysched.frontend.tracing.values import SUBSCRIPTS, Method, Symbolic
-from polysched.model.arguments.snapshots import Identity, frozen, is_bound, is_settled, known_kind, parts
 
 _ATOMS = frozenset([int, float, bool, str, bytes, type(None)])
 _TRACERS = (Symbolic, Method, Rows, StandIn)

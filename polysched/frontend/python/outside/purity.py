@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from polysched.model.arguments.snapshots import known_kind
+from polysched.arguments.snapshots import known_kind
 
 _LIBRARIES = ("builtins", "math", "operator", "_operator", "functools", "_functools", "itertools", "numpy", "ml_dtypes")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")

@@ -29,6 +29,7 @@ from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
+from polysched.arguments.snapshots import frozen, is_bound, known_kind
 from polysched.errors import Unsupported
 from polysched.frontend.python.outside.boundary import Boundary, fill, is_named_tuple
 from polysched.frontend.python.outside.purity import is_pure, is_users, only_reads, public_name
@@ -37,7 +38,6 @@ from polysched.frontend.python.outside.watch import MISSING, Watch
 from polysched.frontend.python.syntax.bytecode import compares_identities, global_names, unseen_construct
 from polysched.frontend.python.syntax.routines import Closure
 from polysched.frontend.tracing.values import Size, Symbolic, is_traced
-from polysched.model.arguments.snapshots import frozen, is_bound, known_kind
 
 _MOST_ITEMS = 100_000
 # The tracer answers these, since Python would tell of the traced value or the stand-in itself.

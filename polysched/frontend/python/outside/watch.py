@@ -13,8 +13,9 @@ from functools import partial
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
+from polysched.arguments.snapshots import BUFFERS, Identity, Met, frozen, is_bound, is_settled, opaque_in
 from polysched.frontend.python.outside.aliases import has_memory, share_memory, views_in
-from polysched.model.arguments.snapshots import BUFFERS, Identity, Met, Reads, frozen, is_bound, is_settled, opaque_in
+from polysched.model.signature import Reads
 
 MISSING = object()
 

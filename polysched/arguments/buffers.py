@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polysched.arguments import dlpack
 from polysched.errors import ArgumentError
-from polysched.model.arguments import dlpack
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.dtypes import BFLOAT16, NAMES, DType
 

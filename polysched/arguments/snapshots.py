@@ -91,20 +91,9 @@ class Identity:
         return isinstance(other, Identity) and self.value is other.value
 
 
-class Reads:
-    """Ways to read from opaque objects, each with a snapshot of what it gave. They are not pickled."""
-
-    def __init__(self, reads: Iterable[tuple[Callable[[], object], object]] = ()) -> None:
-        self._reads = tuple(reads)
-
-    def __bool__(self) -> bool:
-        return bool(self._reads)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Reads, ()
-
-    def hold(self) -> bool:
-        return all(frozen(get()) == snapshot for get, snapshot in self._reads)
+def unchanged(reads: Iterable[tuple[Callable[[], object], object]]) -> bool:
+    """Whether each way to read from an opaque object still gives the snapshot beside it."""
+    return all(frozen(get()) == snapshot for get, snapshot in reads)
 
 
 def known_kind(value: object) -> type | None:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
+from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.errors import ArgumentError
-from polysched.model.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 
 
 def exported(**interface):

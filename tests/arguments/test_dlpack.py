@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.model.arguments import dlpack
-from polysched.model.arguments.buffers import describe
+from polysched.arguments import dlpack
+from polysched.arguments.buffers import describe
 from polysched.model.dtypes import BFLOAT16, NAMES
 from polysched.module import Module
 from polysched.runtime.cuda.driver import call
