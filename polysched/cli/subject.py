@@ -13,7 +13,7 @@ from typing import Any
 
 from polysched.cli.files import load_array, load_order
 from polysched.errors import ArgumentError, Error
-from polysched.frontend.arguments import bind
+from polysched.frontend.parameters import bind
 from polysched.jitted.function import Jitted
 from polysched.model.dtypes import BY_NAME
 from polysched.model.numerics import DEFAULT

@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import groupby
+from typing import NamedTuple
 
 import islpy as isl
 
+from polysched.frontend.inlining import check_aliases, expand, inlined_definitions, live_operations
 from polysched.frontend.limits import check_limit
 from polysched.frontend.tracing.facts import ROOT, Scope, SourceLoop
-from polysched.frontend.tracing.folding import check_aliases, expand, folded, live_operations
-from polysched.frontend.tracing.record import Operation, Recorder, Shape, Storage, axes, axis_names
+from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, TensorStorage, axes, axis_names
 from polysched.model import tree
 from polysched.model.affine import from_function, to_function, to_set
 from polysched.model.arrays import Array, dense_strides
@@ -31,8 +32,7 @@ class _Level:
     step: int = 1
 
 
-@dataclass(frozen=True)
-class _Placed:
+class _Placed(NamedTuple):
     statement: Statement
     levels: tuple[_Level, ...]
 
@@ -64,7 +64,7 @@ class Assembly:
         results = [key for key in dict.fromkeys(returned) if key not in arguments]
         operations, live = live_operations(recorder, results, self.memory)
         check_aliases(recorder, live, results, self.memory)
-        self.definitions = folded(operations, recorder.storage, results, self.memory)
+        self.definitions = inlined_definitions(operations, recorder.storage, results, self.memory)
         check_limit("statements", sum(operation.target.array not in self.definitions for operation in operations))
         for number, key in enumerate(results):
             self._declare(recorder.storage[key], "out" if len(results) == 1 else f"out{number}", result=True)
@@ -74,15 +74,15 @@ class Assembly:
                 previous = self._add(operation, previous)
         self.tree = self._subtree(self._placed, 0, _Names())
 
-    def _declare(self, storage: Storage, default: str = "tmp", result: bool = False) -> str:
+    def _declare(self, storage: TensorStorage, default: str = "tmp", result: bool = False) -> str:
         if storage.key not in self.names:
             name = self.names[storage.key] = self._array_name(storage.name or default)
-            shape = tuple(self._room(storage.scope, extent) for extent in storage.extents)
+            shape = tuple(self._largest_extent(storage.scope, extent) for extent in storage.extents)
             strides = dense_strides([self.facts.polynomial(extent) for extent in shape], storage.order)
             self.arrays[name] = Array(name, storage.dtype, shape, strides, "result" if result else "temporary")
         return self.names[storage.key]
 
-    def _room(self, scope: Scope, extent: Index) -> Index:
+    def _largest_extent(self, scope: Scope, extent: Index) -> Index:
         """The most that an extent can be, in any iteration of the loops that it is made in."""
         if self.facts.varies(extent):
             values = isl.Map.from_pw_aff(to_function(extent, None, scope.iterators)).intersect_domain(scope.domain)
@@ -101,13 +101,15 @@ class Assembly:
         roots = [operation.target, operation.value, *([] if operation.predicate is None else [operation.predicate])]
         change = cache(
             partial(
-                _settled, dict(zip(axis_names(len(extents)), map(index, iterators), strict=True)), self._limits(extents)
+                _in_iterators,
+                dict(zip(axis_names(len(extents)), map(index, iterators), strict=True)),
+                self._limits(extents),
             )
         )
         target, *parts = expand(roots, self.definitions, self._named, change)
         assert isinstance(target, Element)
         if extents and operation.kind in ("store", "rebind"):
-            detach = partial(self._detached, operation, domain, iterators, target)
+            detach = partial(self._through_temporary, operation, domain, iterators, target)
             parts = [detach(part) for part in parts]
             subscripts = tuple(s if isinstance(s, Index) else detach(s) for s in target.subscripts)
             target = Element(target.dtype, target.array, subscripts)
@@ -135,7 +137,7 @@ class Assembly:
             self._domains[key] = None if domain.params().is_disjoint(self.facts.sizes.context) else domain
         return self._domains[key]
 
-    def _detached(
+    def _through_temporary(
         self, operation: Operation, domain: isl.Set, iterators: tuple[str, ...], target: Element, part: Expression
     ) -> Expression:
         """`part`, or a temporary that holds it if one point of the statement writes what another reads for it."""
@@ -145,7 +147,7 @@ class Assembly:
             for node in postorder([part])
             if isinstance(node, Element) and self.arrays[node.array].storage == memory
         ]
-        if not any(self._meets(operation, iterators, target, load) for load in loads):
+        if not any(self._conflicts(operation, iterators, target, load) for load in loads):
             return part
         storage = self.recorder.allocate(part.dtype, operation.extents)
         storage.scope = operation.scope
@@ -154,7 +156,7 @@ class Assembly:
         self._place(operation.scope, iterators, domain, Assign(held, part), levels)
         return held
 
-    def _meets(self, operation: Operation, iterators: tuple[str, ...], target: Element, load: Element) -> bool:
+    def _conflicts(self, operation: Operation, iterators: tuple[str, ...], target: Element, load: Element) -> bool:
         if load.array != target.array:
             return True
         pairs = [
@@ -217,7 +219,7 @@ def _moves(subscript: Expression, iterators: tuple[str, ...]) -> bool:
     return substitute(subscript, dict.fromkeys(iterators, ZERO)) is not subscript
 
 
-def _settled(iterators: Mapping[str, Index], limits: Mapping[Index, Index], value: Index) -> Index:
+def _in_iterators(iterators: Mapping[str, Index], limits: Mapping[Index, Index], value: Index) -> Index:
     """`value` in the statement's own iterators. Reshaping there and back leaves `j // n` and `j % n`, where j < n."""
 
     def simpler(atom: Atom) -> Index | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polysched.errors import Unsupported
-from polysched.frontend.arguments import bind
+from polysched.frontend.parameters import bind
 from polysched.frontend.trace import trace
 from polysched.model.dtypes import NAMES
 from polysched.model.signature import ArrayParameter

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.tracing.choices import cases_of
-from polysched.frontend.tracing.operands import converted, copied, dtype_of, from_constant
-from polysched.frontend.tracing.record import Recorder
-from polysched.frontend.tracing.shapes import placement
-from polysched.frontend.tracing.values import Case, Masked, Size, Symbolic, Tensor, is_python_number, is_traced
+from polysched.frontend.tracing.conversions import converted, copied, from_constant
+from polysched.frontend.tracing.memory_order import placement
+from polysched.frontend.tracing.queries import dtype_of, is_python_number, is_traced, is_union_array
+from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, Tracer
+from polysched.frontend.tracing.unions import cases_of
 from polysched.model.dtypes import BOOL
 from polysched.model.index import ZERO, all_of, at_least
 from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
@@ -34,10 +35,14 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
         return SizeResult(value.value)
     if isinstance(value, _CONSTANTS):
         return ConstantResult(value)
-    if isinstance(value, Tensor) and value.scalar and (number := _in_pieces(recorder, value, returned)) is not None:
+    if (
+        isinstance(value, Tensor)
+        and value.scalar
+        and (number := _composite_number(recorder, value, returned)) is not None
+    ):
         return number
-    if isinstance(value, Tensor) and value.variants:
-        return _choice(recorder, value.variants, returned)
+    if is_union_array(value):
+        return _choice(recorder, value.cases, returned)
     if isinstance(value, Size):
         value = converted(recorder, value, BOOL)
     elif type(value) is np.ndarray:
@@ -45,9 +50,7 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
     if isinstance(value, Masked):
         raise value.refusal()
     if not isinstance(value, Tensor):
-        raise Unsupported(
-            f"returning a value of type {'range' if isinstance(value, Symbolic) else type(value).__name__}"
-        )
+        raise Unsupported(f"returning a value of type {'range' if isinstance(value, Tracer) else type(value).__name__}")
     placed = None if value.is_whole else placement(value)
     if placed is None and not value.is_whole:
         value = copied(value)
@@ -61,16 +64,16 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
     return ArrayResult(value.storage.key, shape, strides, offset, value.scalar)
 
 
-def _in_pieces(recorder: Recorder, value: Tensor, returned: list[str]) -> Result | None:
+def _composite_number(recorder: Recorder, value: Tensor, returned: list[str]) -> Result | None:
     """A number that no one dtype holds, or whose dtype depends on the path. The host puts it together."""
     if value.wide is not None:
         return Results("wide", tuple(describe_result(recorder, x, returned) for x in (value.wide.high, value.wide.low)))
-    if value.either is None:
+    if value.unified is None:
         return None
     cases = cases_of(recorder, value)
     # A Python number that is equal to a value of the one NumPy type may as well be returned as that.
     dtypes = {dtype_of(case.value) for case in cases if not is_python_number(case.value)}
-    if value.either.exact and dtypes <= {value.dtype}:
+    if value.exact and dtypes <= {value.dtype}:
         return None
     return _choice(recorder, cases, returned)
 

@@ -12,17 +12,17 @@ import numpy as np
 
 from polysched.arguments.snapshots import detached
 from polysched.errors import ArgumentError, Error, Unsupported
-from polysched.frontend.arguments import Arguments, Call, bind
 from polysched.frontend.assemble import Assembly
 from polysched.frontend.limits import OverLimit
-from polysched.frontend.python.control.evaluate import FAULTS, located
-from polysched.frontend.python.control.execute import Interpreter
-from polysched.frontend.python.outside.watch import Watch
+from polysched.frontend.numpy.result_orders import normalise_temporaries
+from polysched.frontend.parameters import Arguments, BoundArguments, bind
+from polysched.frontend.python.interpreter.evaluate import FAULTS, located
+from polysched.frontend.python.interpreter.execute import Interpreter
+from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.results import describe_result, renamed
-from polysched.frontend.tracing.constant_loops import Unrolling
 from polysched.frontend.tracing.facts import Facts, Specialise
-from polysched.frontend.tracing.layouts import straighten_temporaries
-from polysched.frontend.tracing.record import Recorder
+from polysched.frontend.tracing.overflows import Unrolling
+from polysched.frontend.tracing.recorder import Recorder
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, Signature
 from polysched.model.state import State
 from polysched.polyhedra.context import budget
@@ -33,14 +33,14 @@ class Traced:
     """`notes` says what the trace gave up: a size that stays specialised, or a loop that is unrolled.
 
     `examples` holds the value in this call of each size that is a symbol. `views` has the results that in Python are
-    views of arrays from outside, for `sharing.with_views`. `watch` knows what was read from outside.
+    views of arrays from outside, for `sharing.with_views`. `guards` knows what was read from outside.
     """
 
     state: State
     notes: tuple[str, ...]
     examples: Mapping[str, int]
     views: Any = field(repr=False, compare=False)
-    watch: Watch = field(repr=False, compare=False)
+    guards: Guards = field(repr=False, compare=False)
 
 
 def trace(
@@ -73,7 +73,7 @@ def trace(
 
 def _fixing_sizes(
     function: Callable[..., Any],
-    call: Call,
+    call: BoundArguments,
     symbolic: frozenset[tuple[str, int | None]],
     specs: bool,
     unrolling: Unrolling,
@@ -104,37 +104,37 @@ def name_of(function: object) -> str:
 
 def _trace(
     function: Callable[..., Any],
-    call: Call,
+    call: BoundArguments,
     arguments: Arguments,
     notes: list[str],
     unrolling: Unrolling,
     may_alias: bool,
     aliases: Sequence[int] = (),
-    insists: bool = False,
+    force_int64: bool = False,
 ) -> Traced:
     """`aliases` are the positions of the arguments that the function also reaches from outside.
 
-    For `insists`, see `Facts`.
+    For `force_int64`, see `Facts`.
     """
     given, names = list(call.values.values()), list(call.values)
     recorder = Recorder(Facts(arguments.sizes, arguments.examples))
-    recorder.facts.insists, recorder.unrolling = insists, unrolling
-    unrolling.foreseen.clear()
-    watch = Watch({position: given[position] for position in aliases})
+    recorder.facts.force_int64, recorder.unrolling = force_int64, unrolling
+    unrolling.predicted.clear()
+    guards = Guards({position: given[position] for position in aliases})
     values = arguments.values(recorder)
-    interpreter = Interpreter(recorder, watch, {id(given[position]): values[position] for position in aliases})
+    interpreter = Interpreter(recorder, guards, {id(given[position]): values[position] for position in aliases})
     keywords = dict(zip(names[call.positional :], values[call.positional :], strict=True))
     returned: list[str] = []
     try:
-        watch.root(function, names)
-        parameters = tuple(_watched(parameter, watch) for parameter in arguments.parameters)
+        guards.root(function, names)
+        parameters = tuple(_guarded(parameter, guards) for parameter in arguments.parameters)
         value = interpreter.call(function, tuple(values[: call.positional]), keywords)
-        value = interpreter.sandbox.boundary.restored(value)
+        value = interpreter.sandbox.boundary.unwrap_all(value)
         result = describe_result(recorder, value, returned)
     except (Unsupported, RecursionError, *FAULTS) as error:
-        if recorder.facts.could_insist and isinstance(error, Unsupported) and not isinstance(error, OverLimit):
+        if recorder.facts.could_force_int64 and isinstance(error, Unsupported) and not isinstance(error, OverLimit):
             # An int of 128 bits is data, and so can bound no loop or slice.
-            return _trace(function, call, arguments, notes, unrolling, may_alias, aliases, insists=True)
+            return _trace(function, call, arguments, notes, unrolling, may_alias, aliases, force_int64=True)
         code = getattr(inspect.unwrap(function), "__code__", None)
         file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
         deep = isinstance(error, RecursionError)
@@ -142,31 +142,31 @@ def _trace(
     written = {operation.target.array for operation in recorder.operations}
     sensitive = set(recorder.storage) if interpreter.sandbox.compares_identities else written | interpreter.compared
     positions = [n for n, each in enumerate(parameters) if isinstance(each, ArrayParameter) and each.array in sensitive]
-    views = watch.finish(given, positions, value)
-    if arguments.examples and any(watch.holds_memory_of(interpreter.subscripted.get(key)) for key in returned):
+    views = guards.finish(given, positions, value)
+    if arguments.examples and any(guards.holds_memory_of(interpreter.subscripted.get(key)) for key in returned):
         raise Unsupported("a result that is a view of an array from outside")
-    if clashes := watch.clashes(given):
-        if may_alias and (more := sorted({position for position in clashes if watch.has_met(given[position])})):
-            return _trace(function, call, arguments, notes, unrolling, may_alias, [*aliases, *more], insists)
+    if clashes := guards.clashes(given):
+        if may_alias and (more := sorted({position for position in clashes if guards.has_met(given[position])})):
+            return _trace(function, call, arguments, notes, unrolling, may_alias, [*aliases, *more], force_int64)
         name = names[clashes[0]]
         problem = "shares memory with an array that the function reads from outside; pass that as an argument too"
         raise ArgumentError(f"{name} is written, but {problem}", argument=name)
     has_loops = any(operation.scope.loops for operation in recorder.operations)
-    straighten_temporaries(recorder, returned)
+    normalise_temporaries(recorder, returned)
     assembly = Assembly(recorder, arguments.checked_arrays(written, has_loops), returned, names)
     name = name_of(function)
     parameters = tuple(
-        replace(each, reads=watch.reads_from(each.value)) if isinstance(each, ConstantParameter) else each
+        replace(each, reads=guards.reads_from(each.value)) if isinstance(each, ConstantParameter) else each
         for each in parameters
     )
     signature = Signature(name, parameters, renamed(result, assembly.names), tuple(call.defaults.items()))
     state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
-    return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), views, watch)
+    return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), views, guards)
 
 
-def _watched(parameter: Parameter, watch: Watch) -> Parameter:
+def _guarded(parameter: Parameter, guards: Guards) -> Parameter:
     """The program keeps a copy of a constant, so that a module can tell when the original has changed."""
     if not isinstance(parameter, ConstantParameter):
         return parameter
-    watch.contents(parameter.value)
+    guards.contents(parameter.value)
     return replace(parameter, value=detached(parameter.value))

@@ -16,7 +16,7 @@ import numpy as np
 
 from polysched.arguments.buffers import describe, identical, overlaps
 from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, Error
-from polysched.frontend.arguments import Call, bind
+from polysched.frontend.parameters import BoundArguments, bind
 from polysched.frontend.python.outside.aliases import with_views
 from polysched.frontend.trace import Traced, name_of, trace
 from polysched.jitted import pickling
@@ -98,7 +98,7 @@ class Jitted:
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
         route, slots = self._routes.get(values, names)
         given = values if route is None or route.order is None else _arranged(route, values)
-        if route is None or not route.variant.traced.watch.is_current(given):
+        if route is None or not route.variant.traced.guards.is_current(given):
             if any(map(_is_unaligned, values)):
                 return self._call_on_copies(args, kwargs)
             expect_call(self._target)
@@ -178,7 +178,9 @@ class Jitted:
         defaults = tuple(call.values[name] for name in omitted)
         return _Route(variant, plan, defaults, None if order == tuple(range(count)) else order)
 
-    def _tuned(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, CallPlan] | None:
+    def _tuned(
+        self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[_Variant, CallPlan] | None:
         """A variant with the steps that tuning has recorded for this function and a call like this one."""
         device, target = self._device or default_device(self._target), resolve_target(self._target)
         shelf = Shelf(name_of(self._function), call.values.values(), target, device, self._numerics)
@@ -194,7 +196,7 @@ class Jitted:
             except Error:
                 continue
             program = Program(traced.state, traced.notes)
-            fits = not traced.watch.clashes(tuple(call.values.values()))
+            fits = not traced.guards.clashes(tuple(call.values.values()))
             if fits and fingerprint(program._state) == record.findings.program:
                 try:
                     build = functools.partial(_compiled, program, record, self._target)
@@ -207,11 +209,11 @@ class Jitted:
                     return variant, plan
         return None
 
-    def _known(self, call: Call, record: Record | None = None) -> tuple[_Variant, CallPlan] | None:
+    def _known(self, call: BoundArguments, record: Record | None = None) -> tuple[_Variant, CallPlan] | None:
         """The oldest variant that serves. A newer one exists because the older ones were too special."""
         family, values = _family(call), tuple(call.values.values())
         for variant in self._variants:
-            if variant.record == record and variant.family == family and variant.traced.watch.is_current(values):
+            if variant.record == record and variant.family == family and variant.traced.guards.is_current(values):
                 try:
                     return variant, CallPlan(variant.module.executable, values)
                 except (ArgumentError, DeviceLimit):
@@ -226,7 +228,9 @@ class Jitted:
         plain = all(value is None or isinstance(value, bool | str) for value in constants)
         return pickling.shared(state, options, build) if self._is_copy and plain else build()
 
-    def _compile(self, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[_Variant, CallPlan]:
+    def _compile(
+        self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> tuple[_Variant, CallPlan]:
         def attempt(symbolic: frozenset[_Size]) -> tuple[_Variant, CallPlan]:
             traced = trace(self._function, args, kwargs, symbolic=symbolic, specs=False)
 
@@ -331,7 +335,7 @@ def _arranged(route: _Route, values: Any) -> Any:
     return [every[position] for position in route.order or ()]
 
 
-def _family(call: Call) -> object:
+def _family(call: BoundArguments) -> object:
     """What a trace depends on and a module does not insist on: the types of scalars, and which arrays overlap."""
     buffers = {name: buffer for name, value in call.values.items() if (buffer := describe(value))}
     types = [(name, None if name in buffers else type(value)) for name, value in call.values.items()]
@@ -339,7 +343,7 @@ def _family(call: Call) -> object:
     return types, call.positional, [(m, n, identical(a, b)) for (m, a), (n, b) in pairs if overlaps(a, b)]
 
 
-def _sizes(call: Call) -> Iterator[tuple[_Size, int]]:
+def _sizes(call: BoundArguments) -> Iterator[tuple[_Size, int]]:
     for name, value in call.values.items():
         if type(value) is int:
             yield (name, None), value

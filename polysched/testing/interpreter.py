@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from polysched.analysis.evaluation import applied, as_dtype, run_checks, value_of
 from polysched.arguments.snapshots import frozen
 from polysched.errors import ArgumentError, InternalError, Unsupported
-from polysched.frontend.numpy.ufuncs import wide as widened
+from polysched.frontend.numpy.ufuncs import compute_dtype as widened
 from polysched.model.arrays import Array
 from polysched.model.dtypes import ACCUMULATORS, BOOL, HALVES, is_float
 from polysched.model.expressions import Apply, Element, Expression, Shuffle, postorder

@@ -22,7 +22,7 @@ import numpy as np
 from polysched.arguments.buffers import Buffer, describe
 from polysched.checking.samples import laid_out
 from polysched.errors import ArgumentError
-from polysched.frontend.python.syntax.routines import routine
+from polysched.frontend.python.syntax.function_info import function_info
 from polysched.frontend.python.syntax.source import definition
 from polysched.isl_tree.cursor import Cursor
 from polysched.jitted.function import Jitted
@@ -185,8 +185,8 @@ class Script:
         if (found := definition(function)) is None:
             raise ArgumentError(f"a reproducer needs the source of {function.__qualname__}, which has none")
         outer = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
-        self._taken |= routine(found).locals
-        renamed = {old: self._variable(old, outer[old]) for old in sorted(routine(found).free) if old in outer}
+        self._taken |= function_info(found).locals
+        renamed = {old: self._variable(old, outer[old]) for old in sorted(function_info(found).free) if old in outer}
         node = copy.deepcopy(found)
         for part in ast.walk(node):
             if isinstance(part, ast.Name):

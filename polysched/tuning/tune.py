@@ -16,7 +16,7 @@ from typing import Any
 from tqdm import tqdm
 
 from polysched.errors import ArgumentError
-from polysched.frontend.arguments import bind
+from polysched.frontend.parameters import bind
 from polysched.frontend.trace import trace
 from polysched.jitted.function import Jitted, look_again
 from polysched.model.device import Device

@@ -7,7 +7,7 @@ import pytest
 
 import polysched as ps
 from polysched.frontend.limits import LIMITS
-from polysched.frontend.tracing import record
+from polysched.frontend.tracing import recorder as record
 from tests.support.stencils import defined
 from tests.support.tracing import agrees, sample, state_of
 

@@ -1,1 +1,1 @@
-"""Statements given in C."""
+"""Statements given in C, which stay opaque. `scanner` finds their names and subscripts."""

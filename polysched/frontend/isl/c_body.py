@@ -7,7 +7,7 @@ import islpy as isl
 
 from polysched.errors import ArgumentError
 from polysched.frontend.c.scanner import identifiers, is_identifier, with_flat_subscripts
-from polysched.frontend.isl.forms import Declaration
+from polysched.frontend.isl.declarations import DeclaredStatement
 from polysched.frontend.isl.in_bounds import require_inside, with_variables
 from polysched.frontend.tracing.facts import Facts
 from polysched.isl_tree.renaming import with_escaped_sizes
@@ -24,7 +24,7 @@ from polysched.polyhedra.sets import IN, OUT, maps_of
 
 
 def opaque(
-    declared: Declaration,
+    declared: DeclaredStatement,
     facts: Facts,
     arrays: Mapping[str, Array],
     scalars: Mapping[str, Expression],
@@ -70,7 +70,7 @@ def opaque(
 
 
 def _accesses(
-    declared: Declaration,
+    declared: DeclaredStatement,
     given: object,
     written: bool,
     facts: Facts,
@@ -100,7 +100,7 @@ def _accesses(
             yield name, array, relation.set_tuple_id(IN, declared.domain.get_tuple_id()).reset_tuple_id(OUT)
 
 
-def _owner(relation: isl.Map, declared: Declaration, statements: Collection[str], what: str) -> str:
+def _owner(relation: isl.Map, declared: DeclaredStatement, statements: Collection[str], what: str) -> str:
     """One union map may hold the accesses of all statements, and be given to each."""
     name = unescape(relation.get_tuple_name(IN) or "") or declared.name
     if name not in statements or relation.domain_is_wrapping():
@@ -108,7 +108,7 @@ def _owner(relation: isl.Map, declared: Declaration, statements: Collection[str]
     return name
 
 
-def _element(declared: Declaration, facts: Facts, name: str, array: Array, relation: isl.Map) -> Element:
+def _element(declared: DeclaredStatement, facts: Facts, name: str, array: Array, relation: isl.Map) -> Element:
     if not relation.is_single_valued():
         relation = relation.intersect_domain(declared.domain)
     if not relation.is_single_valued():
@@ -120,7 +120,7 @@ def _element(declared: Declaration, facts: Facts, name: str, array: Array, relat
     return Element(array.dtype, array.name, subscripts, guard)
 
 
-def _region(declared: Declaration, facts: Facts, array: Array, relation: isl.Map) -> Index:
+def _region(declared: DeclaredStatement, facts: Facts, array: Array, relation: isl.Map) -> Index:
     """The relation as a condition. Along an axis that it leaves free, as in `A[i, *]`, it means the whole extent."""
     coordinates = element_coordinates(len(array.shape))
     region = from_set(relation.wrap().flatten().reset_tuple_id(), [*declared.iterators, *coordinates])

@@ -11,14 +11,14 @@ import numpy as np
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import edges, last_writers, occurs
 from polysched.errors import ArgumentError, Instance
-from polysched.frontend.arguments import Arguments, Call
 from polysched.frontend.isl.c_body import opaque
-from polysched.frontend.isl.forms import Declaration, declarations
+from polysched.frontend.isl.declarations import DeclaredStatement, declarations
 from polysched.frontend.isl.in_bounds import scope_of
 from polysched.frontend.isl.python_body import assignment
+from polysched.frontend.parameters import Arguments, BoundArguments
 from polysched.frontend.tracing.facts import Facts
-from polysched.frontend.tracing.record import Recorder
-from polysched.frontend.tracing.values import size
+from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.tracers import size
 from polysched.isl_tree.import_tree import import_order
 from polysched.isl_tree.renaming import renamed_set
 from polysched.model import tree
@@ -95,12 +95,12 @@ def _groups(**groups: Specifications | None) -> dict[str, dict[str, str]]:
 class _Program:
     """The arrays, scalars and sizes, and what the bodies have required of the sizes so far."""
 
-    def __init__(self, groups: dict[str, dict[str, str]], declared: list[Declaration]) -> None:
+    def __init__(self, groups: dict[str, dict[str, str]], declared: list[DeclaredStatement]) -> None:
         given = {name: text for group in groups.values() for name, text in group.items()}
         # Each symbol of a specification is first taken as an argument of its own, so that `f32[N+1]` is allowed.
         words = (word for text in given.values() for word in re.findall(r"[^\W\d]\w*", text.partition("[")[2]))
         values = given | {f"${word}": word for word in words}
-        arguments = Arguments(Call(values, len(values), {}, frozenset()), frozenset(), True, frozenset())
+        arguments = Arguments(BoundArguments(values, len(values), {}, frozenset()), frozenset(), True, frozenset())
         symbols = dict.fromkeys([*arguments.sizes.symbols, *(name for each in declared for name in each.sizes)])
         self.statement_names = {each.name for each in declared}
         self.facts = Facts(replace(arguments.sizes, symbols=tuple(symbols)), {})
@@ -138,7 +138,7 @@ class _Program:
             wholes |= {name} if is_size else {e.atom for e in self.arrays[name].shape} if name in self.arrays else set()
         return (*kept, *(SizeParameter(name, index(name)) for name in self.facts.sizes.symbols if name not in wholes))
 
-    def _apart(self, declared: Declaration) -> Declaration:
+    def _apart(self, declared: DeclaredStatement) -> DeclaredStatement:
         """The statement, where an iterator with the name of an array, a scalar or a size has another."""
         taken = {*self.names, *self.facts.sizes.names}
         if not (clashes := [name for name in declared.iterators if name in taken]):
@@ -150,7 +150,7 @@ class _Program:
         self.facts.iterators.update(iterators)
         return replace(declared, iterators=iterators, domain=renamed_set(declared.domain, declared.name, iterators))
 
-    def statement(self, declared: Declaration) -> Statement:
+    def statement(self, declared: DeclaredStatement) -> Statement:
         declared = self._apart(declared)
         if not declared.domain.intersect_params(self.facts.sizes.context).is_bounded():
             raise ArgumentError(f"the domain of {declared.name} is not bounded: {declared.domain}")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from polysched.errors import ArgumentError, Instance
-from polysched.frontend.isl.forms import Declaration
+from polysched.frontend.isl.declarations import DeclaredStatement
 from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
 from polysched.model.affine import from_set, to_set
 from polysched.model.arrays import Array
@@ -12,7 +12,7 @@ from polysched.polyhedra.names import unescape
 from polysched.polyhedra.sets import smallest_point
 
 
-def scope_of(declared: Declaration) -> Scope:
+def scope_of(declared: DeclaredStatement) -> Scope:
     """The statement's instances, as the front end holds a loop nest."""
     return with_variables(Scope(), declared.iterators).where(from_set(declared.domain, declared.iterators))
 
@@ -21,13 +21,13 @@ def with_variables(scope: Scope, names: Sequence[str]) -> Scope:
     return Scope((*scope.loops, *(SourceLoop(name, name, 1) for name in names)), scope.conditions)
 
 
-def require_inside(facts: Facts, declared: Declaration, array: Array, subscripts: Sequence[Index | None]) -> None:
+def require_inside(facts: Facts, declared: DeclaredStatement, array: Array, subscripts: Sequence[Index | None]) -> None:
     """Prove the affine `subscripts` in bounds throughout the scope, or require it of the sizes, or refuse."""
     for axis, (at, extent) in enumerate(zip(subscripts, array.shape, strict=True)):
         if at is None:
             continue
         inside = all_of(at_least(at, 0), less(at, extent))
-        if facts.require(f"axis {axis} of {array.name}", inside) or not facts.reaches(facts.scope):
+        if facts.require(f"axis {axis} of {array.name}", inside) or not facts.is_reachable(facts.scope):
             continue
         outside = facts.scope.domain.intersect(to_set(negation(inside), None, facts.scope.iterators))
         outside = outside.intersect_params(facts.sizes.context)

@@ -1,4 +1,4 @@
-"""A statement's body in Python, such as `C[i, j] += A[i, k] * B[k, j]`. The tracer gives it NumPy's meaning."""
+"""A statement's body in Python, such as `C[i, j] += A[i, k] * B[k, j]`. The interpreter gives it NumPy's meaning."""
 
 import ast
 import math
@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.isl.forms import Declaration
+from polysched.frontend.inlining import expand
+from polysched.frontend.isl.declarations import DeclaredStatement
 from polysched.frontend.isl.in_bounds import require_inside
-from polysched.frontend.python.control.evaluate import FAULTS, located, quoted
-from polysched.frontend.python.control.execute import Interpreter
-from polysched.frontend.python.control.variables import Frame
-from polysched.frontend.python.outside.watch import Watch
-from polysched.frontend.python.syntax.routines import routine
-from polysched.frontend.tracing.folding import expand
-from polysched.frontend.tracing.record import Operation, Recorder
-from polysched.frontend.tracing.values import Size, Tensor, as_index, is_array, size
+from polysched.frontend.python.control.variables import CallFrame
+from polysched.frontend.python.interpreter.evaluate import FAULTS, located, quoted
+from polysched.frontend.python.interpreter.execute import Interpreter
+from polysched.frontend.python.outside.guards import Guards
+from polysched.frontend.python.syntax.function_info import function_info
+from polysched.frontend.tracing.queries import is_array
+from polysched.frontend.tracing.recorder import Operation, Recorder
+from polysched.frontend.tracing.tracers import Size, Tensor, as_index, size
 from polysched.model.arrays import Array
 from polysched.model.dtypes import NAMES
 from polysched.model.expressions import UFUNCS, Element, where
@@ -41,7 +42,7 @@ _NODES = (
 
 
 def assignment(
-    declared: Declaration,
+    declared: DeclaredStatement,
     recorder: Recorder,
     names: Mapping[str, Any],
     arrays: Mapping[str, Array],
@@ -62,7 +63,7 @@ def assignment(
     return Assign(element, where(valid[0], result, element) if valid else result)
 
 
-def _parsed(declared: Declaration) -> tuple[ast.expr, ast.expr]:
+def _parsed(declared: DeclaredStatement) -> tuple[ast.expr, ast.expr]:
     """The target and the value."""
     what = f"the body of {declared.name}"
     try:
@@ -92,14 +93,14 @@ def _no_function() -> None:
 
 class _Body(Interpreter):
     def __init__(
-        self, recorder: Recorder, declared: Declaration, names: Mapping[str, Any], arrays: Mapping[str, Array]
+        self, recorder: Recorder, declared: DeclaredStatement, names: Mapping[str, Any], arrays: Mapping[str, Array]
     ) -> None:
-        super().__init__(recorder, Watch())
+        super().__init__(recorder, Guards())
         self.declared, self.names, self.arrays = declared, names, arrays
         empty = ast.parse("lambda: None", mode="eval").body
         assert isinstance(empty, ast.Lambda)
         function: Callable[[], None] = _no_function
-        self.frame = Frame(function, routine(empty), frozenset())  # type: ignore[arg-type]
+        self.frame = CallFrame(function, function_info(empty), frozenset())  # type: ignore[arg-type]
 
     def run(self, target: ast.expr, value: ast.expr) -> None:
         result = self.evaluate(value)

@@ -10,14 +10,19 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.numpy.reductions import narrowed
-from polysched.frontend.numpy.shaping import at_least_1d, at_least_2d
-from polysched.frontend.numpy.ufuncs import wide
-from polysched.frontend.tracing.layouts import laid_out, may_overlap, restricted
-from polysched.frontend.tracing.operands import common_type, converted, operand, read, shape_of, store, tensor, writable
-from polysched.frontend.tracing.record import Recorder, axes
-from polysched.frontend.tracing.shapes import fit, named_order
-from polysched.frontend.tracing.values import HANDLERS, SUBSCRIPTS, handles, normal_axes, unrolled
+from polysched.frontend.limits import unrolled
+from polysched.frontend.numpy.reducing import as_dtype
+from polysched.frontend.numpy.result_orders import laid_out, may_overlap, restricted
+from polysched.frontend.numpy.shaping import at_least_1d, at_least_2d, normal_axes
+from polysched.frontend.numpy.stores import store, writable
+from polysched.frontend.numpy.ufuncs import compute_dtype
+from polysched.frontend.tracing.conversions import converted, operand, read, tensor
+from polysched.frontend.tracing.dtype_rules import common_type
+from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.memory_order import named_order
+from polysched.frontend.tracing.queries import shape_of
+from polysched.frontend.tracing.recorder import Recorder, axes
+from polysched.frontend.tracing.shape_rules import fit
 from polysched.model.dtypes import is_float
 from polysched.model.index import at_least
 
@@ -49,7 +54,7 @@ def _side_by_side(columns: bool, recorder: Recorder, key: Any) -> Any:
     return HANDLERS[np.concatenate](recorder, arrays, -1 if columns else 0)
 
 
-SUBSCRIPTS.update({type(np.r_): partial(_side_by_side, False), type(np.c_): partial(_side_by_side, True)})
+HANDLERS.update({type(np.r_): partial(_side_by_side, False), type(np.c_): partial(_side_by_side, True)})
 
 
 @handles(np.hsplit)
@@ -129,7 +134,7 @@ def _skipping_nan(
         laid_out(filled, named_order("K", a.ndim, a))
     if name == "mean":
         total = filled.sum(axis, np.promote_types(a.dtype, np.float32), keepdims=keepdims)
-        mean = narrowed(total / narrowed((~missing).sum(axis, keepdims=keepdims), total.dtype), a.dtype)
+        mean = as_dtype(total / as_dtype((~missing).sum(axis, keepdims=keepdims), total.dtype), a.dtype)
         return laid_out(mean, total.storage.order)
     result = getattr(filled, name)(axis, keepdims=keepdims)
     return np.where(missing.all(axis, keepdims=keepdims), np.nan, result)[()] if math.isinf(fill) else result
@@ -174,10 +179,12 @@ def _sliding(flip: bool, recorder: Recorder, a: Any, v: Any, mode: str | None = 
         inside = np.lib.stride_tricks.sliding_window_view(np.pad(np.ones_like(a, bool), padding), n)
         a = np.pad(a, padding)
     dtype = common_type(a, v)
-    terms = np.multiply(np.lib.stride_tricks.sliding_window_view(a, n), v[::-1] if flip else v, dtype=wide(dtype))
+    terms = np.multiply(
+        np.lib.stride_tricks.sliding_window_view(a, n), v[::-1] if flip else v, dtype=compute_dtype(dtype)
+    )
     if mode != "valid":
         terms = np.where(inside, terms, False)
-    return narrowed(terms.sum(1, wide(dtype)), dtype)
+    return as_dtype(terms.sum(1, compute_dtype(dtype)), dtype)
 
 
 HANDLERS.update({np.convolve: partial(_sliding, True), np.correlate: partial(_sliding, False)})

@@ -11,28 +11,29 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.numpy.range_checks import range_checked
+from polysched.frontend.numpy.result_orders import is_dense, laid_out, resized_order
 from polysched.frontend.numpy.shaping import as_array, at_least_1d, copy_unless_view, given_extents
-from polysched.frontend.numpy.ufuncs import wide
-from polysched.frontend.tracing.layouts import is_dense, laid_out, resized_order
-from polysched.frontend.tracing.narrowing import fitting
-from polysched.frontend.tracing.operands import (
+from polysched.frontend.numpy.ufuncs import compute_dtype
+from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.conversions import (
     as_row,
-    common_type,
     converted,
     copied,
-    dtype_of,
-    element_type,
     from_constant,
     has_parts,
     operand,
     read,
-    shape_of,
     tensor,
 )
-from polysched.frontend.tracing.record import Recorder, axes
-from polysched.frontend.tracing.shapes import fit, named_order
-from polysched.frontend.tracing.values import HANDLERS, Size, Tensor, as_index, handles, is_traced, whole
-from polysched.frontend.tracing.words import apply, cast, test
+from polysched.frontend.tracing.dtype_rules import check_cast, common_type, element_type
+from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.iteration_spaces import range_length
+from polysched.frontend.tracing.memory_order import named_order
+from polysched.frontend.tracing.queries import dtype_of, is_traced, shape_of
+from polysched.frontend.tracing.recorder import Recorder, axes
+from polysched.frontend.tracing.shape_rules import fit
+from polysched.frontend.tracing.tracers import Size, Tensor, as_index, new_array, whole
 from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType, is_float
 from polysched.model.expressions import Constant, Expression, IndexValue, constant, where
 from polysched.model.index import ZERO, Index, all_of, at_least, equal, index
@@ -45,7 +46,7 @@ def _filled(recorder: Recorder, extents: Any, fill: Any, dtype: Any, order: tupl
     if dtype is None and has_parts(fill):
         fill = tensor(recorder, fill)
     value = read(recorder, fill, dtype_of(fill) if dtype is None else element_type(dtype), extents)
-    return whole(recorder, recorder.define(value, extents, order))
+    return new_array(recorder, value, extents, order)
 
 
 @handles(np.full, always=True)
@@ -88,9 +89,7 @@ def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any =
         first, step = as_index(start), operator.index(step)
         if step == 0:
             raise ArgumentError(f"arange has a step of zero, at {facts.place}")
-        count = facts.bound(
-            ((as_index(stop) - first) * (1 if step > 0 else -1) + abs(step) - 1) // abs(step), "a count"
-        )
+        count = facts.bound(range_length(first, as_index(stop), step), "a count")
         value = cast(IndexValue(INT64, first + at * step), dtype)
         if is_float(dtype) and not _counts_exactly(recorder, first, as_index(stop), step, dtype):
             value = _progression(*(cast(IndexValue(INT64, each), dtype) for each in (first, first + step)))
@@ -105,7 +104,7 @@ def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any =
         if not is_float(dtype):
             raise Unsupported("arange over floats with an integer dtype")
         value = _progression(*(constant(each, dtype) for each in np.array([start, start + step], dtype)))
-    return whole(recorder, recorder.define(value, (facts.length(count) if count.is_constant else count,)))
+    return new_array(recorder, value, (facts.length(count) if count.is_constant else count,))
 
 
 def _counts_exactly(recorder: Recorder, first: Index, stop: Index, step: int, dtype: DType) -> bool:
@@ -121,7 +120,7 @@ def _counts_exactly(recorder: Recorder, first: Index, stop: Index, step: int, dt
 def _progression(first: Expression, second: Expression) -> Expression:
     """An element of `arange` over floats. NumPy takes the step from the first two elements, after rounding them."""
     dtype, (at,) = first.dtype, axes(1)
-    base, following = cast(first, wide(dtype)), cast(second, wide(dtype))
+    base, following = cast(first, compute_dtype(dtype)), cast(second, compute_dtype(dtype))
     step, gives_both = apply("subtract", following, base), False
     if isinstance(base, Constant) and isinstance(following, Constant):
         step = constant(difference := following.value - base.value, base.dtype)
@@ -150,7 +149,7 @@ def _linspace(
     value = apply("add", offset, low)
     if endpoint:
         value = where(equal(at, recorder.facts.greatest(count - 1, index(1))), high, value)
-    return whole(recorder, recorder.define(cast(value, computed if dtype is None else element_type(dtype)), (count,)))
+    return new_array(recorder, cast(value, computed if dtype is None else element_type(dtype)), (count,))
 
 
 def _step_may_vanish(low: Expression, high: Expression, count: Index) -> bool:
@@ -164,7 +163,7 @@ def _step_may_vanish(low: Expression, high: Expression, count: Index) -> bool:
 def _band(relation: Any, recorder: Recorder, N: Any, M: Any = None, k: Any = 0, dtype: Any = FLOAT64) -> Tensor:
     row, column = axes(2)
     value = cast(IndexValue(BOOL, relation(row + as_index(k), column)), element_type(dtype))
-    return whole(recorder, recorder.define(value, given_extents(recorder, (N, N if M is None else M))))
+    return new_array(recorder, value, given_extents(recorder, (N, N if M is None else M)))
 
 
 handles(np.eye, always=True)(partial(_band, equal))
@@ -190,8 +189,8 @@ def _array(recorder: Recorder, object: Any, dtype: Any = None, *, copy: Any = Tr
         if isinstance(object, np.ndarray) and not copy:
             return np.asarray(object, dtype, order)
         return from_constant(recorder, np.array(object, element_type(np.array(object, dtype).dtype), order=order))
-    if dtype is not None and (isinstance(object, tuple | list) or (isinstance(object, Tensor) and object.listed)):
-        object = fitting(recorder, object, element_type(dtype))
+    if dtype is not None and (isinstance(object, tuple | list) or (isinstance(object, Tensor) and object.item_kinds)):
+        object = range_checked(recorder, object, element_type(dtype))
     if dtype is not None and has_parts(object):
         listed = isinstance(object, tuple | list)
         object = (
@@ -243,9 +242,7 @@ def _astype(
     recorder: Recorder, a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
 ) -> Any:
     a = tensor(recorder, a)
-    if not np.can_cast(a.dtype, element_type(dtype), casting):
-        place = recorder.facts.place
-        raise ArgumentError(f"cannot cast {a.dtype} to {np.dtype(dtype)} under the rule {casting!r}, at {place}")
+    check_cast(recorder, a.dtype, element_type(dtype), casting)
     return replace(_array(recorder, a, element_type(dtype), copy=copy, order=order), scalar=a.scalar)
 
 

@@ -10,23 +10,19 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.numpy.reductions import BLOCKED_RUN, PAIRWISE_RUN, fold, narrowed
-from polysched.frontend.numpy.shaping import as_array, reshape
-from polysched.frontend.numpy.ufuncs import call_ufunc, resolve, wide
-from polysched.frontend.tracing.layouts import imposed, laid_out, restricted
-from polysched.frontend.tracing.operands import common_type, deliver, element_type, tensor
-from polysched.frontend.tracing.record import Recorder, axes
-from polysched.frontend.tracing.shapes import (
-    Guessed,
-    Order,
-    aligned,
-    broadcast,
-    guessed_from,
-    iterator_order,
-    named_order,
-)
-from polysched.frontend.tracing.values import Tensor, handles, normal_axes, whole
-from polysched.frontend.tracing.words import apply, cast
+from polysched.frontend.numpy.reducing import BLOCKED_RUN, PAIRWISE_RUN, as_dtype, fold
+from polysched.frontend.numpy.result_orders import incidental, laid_out, restricted
+from polysched.frontend.numpy.shaping import as_array, normal_axes, reshape
+from polysched.frontend.numpy.stores import write_out
+from polysched.frontend.numpy.ufuncs import call_ufunc, compute_dtype, resolve
+from polysched.frontend.tracing.builders import apply, cast
+from polysched.frontend.tracing.conversions import tensor
+from polysched.frontend.tracing.dtype_rules import common_type, element_type
+from polysched.frontend.tracing.handlers import handles
+from polysched.frontend.tracing.memory_order import Order, UncertainOrder, derived_order, iterator_order, named_order
+from polysched.frontend.tracing.recorder import Recorder, axes
+from polysched.frontend.tracing.shape_rules import aligned, broadcast
+from polysched.frontend.tracing.tracers import Tensor, whole
 from polysched.model.dtypes import FLOAT32, FLOAT64, DType
 from polysched.model.index import ONE, ZERO, Index, equal
 
@@ -62,14 +58,14 @@ def _contract(
     terms = []
     for a, labels in factors:
         point = aligned(facts, a.extents, tuple(extents[label] for label in labels), [at[label] for label in labels])
-        terms.append(cast(cast(a.at(point), dtype), wide(dtype)))
+        terms.append(cast(cast(a.at(point), dtype), compute_dtype(dtype)))
         if len(loops) > len(result) and any(extents[label] != ONE for label in loops if label not in labels):
             a.storage.reused = True
     term, shape = reduce(partial(apply, "multiply"), terms), tuple(extents[label] for label in loops)
     if len(loops) == len(result):
         return whole(recorder, recorder.define(cast(term, dtype), shape), scalar=not shape)
     run = BLOCKED_RUN if len(result) > 1 else PAIRWISE_RUN
-    return narrowed(fold(recorder, "add", term, shape[: len(result)], shape[len(result) :], run=run), dtype)
+    return as_dtype(fold(recorder, "add", term, shape[: len(result)], shape[len(result) :], run=run), dtype)
 
 
 def _layout(factors: Sequence[Factor], result: Labels, walked: Labels) -> Order:
@@ -80,7 +76,9 @@ def _layout(factors: Sequence[Factor], result: Labels, walked: Labels) -> Order:
         point = [axes(len(walked))[walked.index(label)] if label in walked else ZERO for label in labels]
         views.append(a.view([own.get(label, ONE) for label in walked], point))
     order = restricted(iterator_order(len(walked), views), range(min(len(walked), len(result))))
-    return imposed(guessed_from(views, (*order, *range(len(order), len(result))), isinstance(order, Guessed)))
+    return incidental(
+        derived_order(views, (*order, *range(len(order), len(result))), isinstance(order, UncertainOrder))
+    )
 
 
 def _in_pairs(recorder: Recorder, factors: Sequence[Factor], result: Labels, dtype: DType | None, path: Any) -> Tensor:
@@ -88,17 +86,17 @@ def _in_pairs(recorder: Recorder, factors: Sequence[Factor], result: Labels, dty
 
     What lies between has `dtype`, but is not rounded to a half. With none, it has that of its own factors.
     """
-    left = [(a if dtype is None else narrowed(a, dtype), labels) for a, labels in factors]
+    left = [(a if dtype is None else as_dtype(a, dtype), labels) for a, labels in factors]
     for n, positions in enumerate(path, 1):
         taken = [left[position] for position in sorted(positions)]
         left = [factor for position, factor in enumerate(left) if position not in positions]
-        kind = common_type(*(a for a, _ in taken)) if dtype is None else wide(dtype)
+        kind = common_type(*(a for a, _ in taken)) if dtype is None else compute_dtype(dtype)
         needed = {*result, *(label for _, labels in left for label in labels)}
         letters = (label for _, labels in taken for label in labels if label in needed and not isinstance(label, int))
         batch = _batch(max(len(_broadcast_part(*factor)) for factor in taken))
         kept = result if n == len(path) else [*batch, *dict.fromkeys(letters)]
         left.append((_contract(recorder, taken, kept, kind, True), kept))
-    return left[0][0] if dtype is None else narrowed(left[0][0], dtype)
+    return left[0][0] if dtype is None else as_dtype(left[0][0], dtype)
 
 
 def _path(recorder: Recorder, factors: Sequence[Factor], result: Labels, optimize: Any) -> Any:
@@ -168,7 +166,7 @@ def _summed_over(recorder: Recorder, a: Any, b: Any, axes: Any) -> Tensor:
 def _dot(recorder: Recorder, a: Any, b: Any, out: Any = None) -> Any:
     a, b = tensor(recorder, a), tensor(recorder, b)
     product = _summed_over(recorder, a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else _scaled(recorder, a, b)
-    return deliver(recorder, product, out, "no")
+    return write_out(recorder, product, out, "no")
 
 
 @handles(np.inner)
@@ -229,7 +227,7 @@ def _einsum(
     result = labels(output, len(letters) + max(len(_broadcast_part(*factor)) for factor in factors))
     if len(arrays) == 1 and set(result) == set(factors[0][1]) and out is None:
         return _rearranged(recorder, factors[0], result)
-    return deliver(recorder, _evaluated(recorder, factors, result, dtype, optimize), out, "safe")
+    return write_out(recorder, _evaluated(recorder, factors, result, dtype, optimize), out, "safe")
 
 
 def _rearranged(recorder: Recorder, factor: Factor, result: Labels) -> Any:
@@ -259,6 +257,6 @@ def _evaluated(recorder: Recorder, factors: Sequence[Factor], result: Labels, dt
     else:
         value = _contract(recorder, factors, result, kind, True)
     if asked and len(factors) > 1:  # NumPy's way from the path to matrix products differs between its versions.
-        return laid_out(value, guessed_from([], tuple(range(value.ndim)), doubt=True))
+        return laid_out(value, derived_order([], tuple(range(value.ndim)), uncertain=True))
     summed = {label for _, labels in factors for label in labels} - set(result)
     return laid_out(value, _layout(factors, result, [*result, *sorted(summed, key=str)]))

@@ -10,42 +10,36 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, DataError, Unsupported
-from polysched.frontend.numpy.masks import lined_up, spread
-from polysched.frontend.numpy.shaping import expand_dims, move_axis
+from polysched.frontend.numpy.boolean_indexing import lined_up, spread
+from polysched.frontend.numpy.range_checks import is_reduction, range_checked
+from polysched.frontend.numpy.result_orders import gathered_order
+from polysched.frontend.numpy.shaping import expand_dims, move_axis, normal_axis
+from polysched.frontend.numpy.stores import store, writable
 from polysched.frontend.numpy.ufuncs import operation_name, resolve
+from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.conversions import copied, operand, read, tensor
 from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
-from polysched.frontend.tracing.iteration import Walk
-from polysched.frontend.tracing.layouts import gathered_order
-from polysched.frontend.tracing.narrowing import fitting, is_reduction
-from polysched.frontend.tracing.operands import copied, operand, read, shape_of, store, tensor, writable
-from polysched.frontend.tracing.record import Recorder, Shape, axes
-from polysched.frontend.tracing.shapes import aligned, broadcast, fit, iterator_order, named_order, signed_steps
+from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.iteration_spaces import IterationSpace, range_length
+from polysched.frontend.tracing.memory_order import iterator_order, named_order, signed_steps
+from polysched.frontend.tracing.queries import is_traced, shape_of
+from polysched.frontend.tracing.recorder import Recorder, Shape, axes
+from polysched.frontend.tracing.shape_rules import aligned, broadcast, fit
 from polysched.frontend.tracing.subscripts import Subscript
-from polysched.frontend.tracing.values import (
-    HANDLERS,
-    Masked,
-    Size,
-    Tensor,
-    as_index,
-    handles,
-    is_traced,
-    normal_axis,
-    size,
-)
-from polysched.frontend.tracing.words import apply, cast, test
+from polysched.frontend.tracing.tracers import Masked, Size, Tensor, as_index, size
 from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import Expression, IndexValue, constant, where
 from polysched.model.index import ONE, ZERO, Index, all_of, any_of, at_least, equal, index, less, negation, select
 
 # By its position among the items, what each subscript is in terms of the axes, unless data decides it.
-_Formulas = dict[int, Index | None]
+_ClosedForms = dict[int, Index | None]
 
 
 def _items(recorder: Recorder, key: Any, rank: int) -> list[Any]:
     """One item for each axis, apart from `None` and masks. The `...` stays as a marker after the slices it means."""
     items = []
     for item in key if isinstance(key, tuple) else (key,):
-        if isinstance(item, range) or (isinstance(item, Walk) and item.item is None):
+        if isinstance(item, range) or (isinstance(item, IterationSpace) and item.item is None):
             limits = (size(recorder, index(limit)) for limit in (item.start, item.stop))
             item = HANDLERS[np.arange](recorder, *limits, item.step)
         if isinstance(item, list | tuple | np.ndarray):
@@ -88,7 +82,7 @@ def _picked_axes(items: list[Any]) -> range:
 def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool = False) -> Tensor:
     """The view that `items` pick. With index arrays it is none in NumPy, and must be used at once.
 
-    An index array with a formula gives an affine subscript, unless a write could then repeat an element unseen.
+    An index array with a closed form gives an affine subscript, unless a write could then repeat an element unseen.
     """
     facts = recorder.facts
     picked = broadcast(facts, *(item.extents for item in items if _is_index_array(item)))
@@ -97,9 +91,11 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
     free = [axis for axis in range(rank) if not first <= axis < first + len(picked)]
     among = axes(rank)[first : first + len(picked)]
     tensors = {n: item for n, item in enumerate(items) if isinstance(item, Tensor)}
-    formulas = {n: item.position(aligned(facts, item.extents, picked, among)) for n, item in tensors.items()}
+    closed_forms = {n: item.position(aligned(facts, item.extents, picked, among)) for n, item in tensors.items()}
     if not reading:
-        formulas = _like_slices(facts, {n: formulas[n] for n in tensors if _is_index_array(items[n])}, among, picked)
+        closed_forms = _like_slices(
+            facts, {n: closed_forms[n] for n in tensors if _is_index_array(items[n])}, among, picked
+        )
     extents: list[Index] = []
     point: list[Subscript] = []
     for n, item in enumerate(items):
@@ -112,7 +108,7 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
         elif isinstance(item, Tensor):
             value = read(recorder, item, INT64, picked, among)
             with facts.inside(_over(facts.scope, among, picked)):
-                if (known := formulas.get(n)) is None:
+                if (known := closed_forms.get(n)) is None:
                     point.append(_checked(recorder, value, array, len(point), signed=item.dtype.kind == "i"))
                 else:
                     point.append(_position(recorder, known, array, len(point)))
@@ -122,20 +118,20 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
     return array.view(extents, point)
 
 
-def _like_slices(facts: Facts, formulas: _Formulas, among: Shape, picked: Shape) -> _Formulas:
-    """The formulas that step evenly along one axis, and never count from the end.
+def _like_slices(facts: Facts, closed_forms: _ClosedForms, among: Shape, picked: Shape) -> _ClosedForms:
+    """The closed forms that step evenly along one axis, and never count from the end.
 
     A write with no index array left must show that its elements differ, so then every axis needs one of them.
     """
-    kept: _Formulas = {}
+    kept: _ClosedForms = {}
     missing = {str(at) for at, extent in zip(among, picked, strict=True) if extent != ONE}
-    for n, at in formulas.items():
+    for n, at in closed_forms.items():
         if at is not None and at.is_affine and not any(at.calls()) and len(at.variables & set(map(str, among))) <= 1:
             with facts.inside(_over(facts.scope, among, picked)):
                 if facts.proves(at_least(at, 0)):
                     kept[n] = at
                     missing -= at.variables
-    return {} if missing and len(kept) == len(formulas) else kept
+    return {} if missing and len(kept) == len(closed_forms) else kept
 
 
 def _over(scope: Scope, point: Shape, extents: Shape) -> Scope:
@@ -150,14 +146,14 @@ def _position(recorder: Recorder, at: Index, array: Tensor, axis: int) -> Subscr
     at = facts.linear(at, "a subscript")
     if facts.scope.is_plainly_natural(at) and facts.scope.is_plainly_natural(extent - at - 1):
         return at
-    inside, behind = all_of(at_least(at, 0), less(at, extent)), all_of(less(at, 0), at_least(at, -extent))
-    either = all_of(less(at, extent), at_least(at, -extent))
+    inside, from_end = all_of(at_least(at, 0), less(at, extent)), all_of(less(at, 0), at_least(at, -extent))
+    in_range = all_of(less(at, extent), at_least(at, -extent))
     if facts.proves(inside):
         return at
     # A branch on data may never be taken where the index is bad, so only what typically holds is required there.
-    if at.is_affine and (facts.scope.predicate is None or _typical(facts, either)):
+    if at.is_affine and (facts.scope.predicate is None or _typical(facts, in_range)):
         picks_a_row = extent.is_constant and not facts.varies(at)
-        case = facts.choose("a subscript", inside, behind, either, smallest=0 if picks_a_row else 2)
+        case = facts.choose("a subscript", inside, from_end, in_range, smallest=0 if picks_a_row else 2)
         if case is not None:
             return (at, at + extent, select(less(at, 0), at + extent, at))[case]
         if facts.scope.predicate is None:
@@ -174,7 +170,7 @@ def _typical(facts: Facts, condition: Index) -> bool:
 def _checked(recorder: Recorder, at: Expression, array: Tensor, axis: int, signed: bool) -> Expression:
     facts, extent = recorder.facts, array.extents[axis]
     # A bad index reads element zero in place of its own, so there must be one.
-    if facts.reaches(facts.scope) and not facts.require("indexing by data", at_least(extent, 1)):
+    if facts.is_reachable(facts.scope) and not facts.require("indexing by data", at_least(extent, 1)):
         raise DataError(f"an axis that may be empty is indexed by data, at {facts.place}")
     zero, limit = constant(0, INT64), IndexValue(INT64, extent)
     if signed:
@@ -208,7 +204,7 @@ def _slice(facts: Facts, part: slice, extent: Index) -> tuple[Index, int, Index]
         return facts.greatest(low, facts.least(high, select(less(at, 0), at + extent, at)))
 
     start, stop = bound(part.start, lower=step > 0), bound(part.stop, lower=step < 0)
-    count = ((stop - start if step > 0 else start - stop) + abs(step) - 1) // abs(step)
+    count = range_length(start, stop, step)
     return (ZERO, step, ZERO) if count.is_constant and count.constant <= 0 else (start, step, count)
 
 
@@ -221,7 +217,7 @@ def _pick(facts: Facts, within: Index, at: Index, limit: Index, clamp: Callable[
         return clamp(at, limit) if case is None else (at, limit)[case]
     # The last tile of `x[i:i + 4]` is whole only for some sizes. That is no case to require without an example.
     needed = facts.needs(within)
-    if needed is None or facts.is_chancy(needed):
+    if needed is None or facts.needs_divisibility(needed):
         return clamp(at, limit)
     return at if facts.require("a slice", within) else clamp(at, limit)
 
@@ -264,14 +260,14 @@ def _masked(recorder: Recorder, array: Tensor, items: list[Any]) -> Masked:
 def set_item(recorder: Recorder, array: Any, key: Any, value: Any) -> None:
     items = _items(recorder, key, writable(array).ndim)
     if isinstance(value, tuple | list) and array.dtype.kind in "iu":
-        as_given = HANDLERS[np.array] if is_traced(value) else fitting
+        as_given = HANDLERS[np.array] if is_traced(value) else range_checked
         value = as_given(recorder, value, array.dtype)
     if any(map(_is_mask, items)):
         masked = _masked(recorder, array, items)
         store(recorder, masked.values, spread(value, masked), lined_up(masked))
     elif any(map(_is_index_array, items)):
         if len(items) == array.ndim and not any(isinstance(item, slice) or shape_of(item) for item in items):
-            value = fitting(recorder, value, array.dtype)  # A 0-d array counts as an integer here.
+            value = range_checked(recorder, value, array.dtype)  # A 0-d array counts as an integer here.
         _scatter(recorder, array, items, operand(recorder, value))
     else:
         view = _locate(recorder, array, items)
@@ -279,7 +275,7 @@ def set_item(recorder: Recorder, array: Any, key: Any, value: Any) -> None:
             hint = "NumPy then reads what it has just written. Add .copy()."
             raise Unsupported("assigning a vector to one that overlaps it with another stride", hint=hint)
         if view.ndim or view.dtype.kind != "i" or not is_reduction(recorder, view.at(), value):
-            value = fitting(recorder, value, view.dtype)
+            value = range_checked(recorder, value, view.dtype)
         store(recorder, view, value)
 
 

@@ -11,6 +11,9 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.limits import unrolled
+from polysched.frontend.numpy.range_checks import range_checked
+from polysched.frontend.numpy.result_orders import contiguous_order, joined_order, may_overlap
 from polysched.frontend.numpy.shaping import (
     at_least_1d,
     at_least_2d,
@@ -18,34 +21,18 @@ from polysched.frontend.numpy.shaping import (
     expand_dims,
     given_extents,
     move_axis,
+    normal_axis,
     reshape,
 )
-from polysched.frontend.tracing.layouts import contiguous_order, joined_order, may_overlap
-from polysched.frontend.tracing.narrowing import fitting
-from polysched.frontend.tracing.operands import (
-    common_type,
-    converted,
-    copied,
-    deliver,
-    element_type,
-    operand,
-    read,
-    tensor,
-    writable,
-)
-from polysched.frontend.tracing.record import Recorder, axes, guarded
-from polysched.frontend.tracing.shapes import guessed_from, in_c_order, iterator_order, named_order
-from polysched.frontend.tracing.values import (
-    HANDLERS,
-    Tensor,
-    as_index,
-    handles,
-    is_python_number,
-    normal_axis,
-    size,
-    unrolled,
-    whole,
-)
+from polysched.frontend.numpy.stores import writable, write_out
+from polysched.frontend.tracing.builders import guarded
+from polysched.frontend.tracing.conversions import converted, copied, operand, read, tensor
+from polysched.frontend.tracing.dtype_rules import common_type, element_type
+from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.memory_order import derived_order, in_c_order, iterator_order, named_order
+from polysched.frontend.tracing.queries import is_python_number
+from polysched.frontend.tracing.recorder import Recorder, axes
+from polysched.frontend.tracing.tracers import Tensor, as_index, new_array, size, whole
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import Expression, constant, where
 from polysched.model.index import ONE, ZERO, Index, all_of, at_least, equal, less, select
@@ -92,17 +79,17 @@ def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None
         if out.shape != tuple(size(recorder, facts.length(extent)) for extent in extents):
             raise ArgumentError(f"out= has not the shape {facts.shown(extents)}, at {facts.place}")
         for part, start in zip(parts, starts, strict=False):  # NumPy reads each after it has written those before.
-            deliver(recorder, part, out.view(part.extents, _moved(out, axis, point[axis] + start)))
+            write_out(recorder, part, out.view(part.extents, _moved(out, axis, point[axis] + start)))
         return out
     joined = recorder.define(pieces(0, len(parts)), extents, joined_order(parts))
-    return deliver(recorder, whole(recorder, joined), out)
+    return write_out(recorder, whole(recorder, joined), out)
 
 
 @handles(np.stack)
 def _stack(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     if isinstance(arrays, Tensor) and dtype is None and (out is None or arrays.storage is not writable(out).storage):
         part = move_axis(recorder, arrays.view((ONE, *arrays.extents[1:]), _moved(arrays, 0, ZERO)), 0, axis)
-        return deliver(recorder, copied(move_axis(recorder, arrays, 0, axis), joined_order([part])), out)
+        return write_out(recorder, copied(move_axis(recorder, arrays, 0, axis), joined_order([part])), out)
     parts = _parts(recorder, arrays)
     return _concatenate(recorder, [expand_dims(recorder, a, axis) for a in parts], axis, out, dtype=dtype)
 
@@ -170,10 +157,10 @@ def _tile(recorder: Recorder, A: Any, reps: Any) -> Tensor:
     facts, a, counts = recorder.facts, tensor(recorder, A), given_extents(recorder, reps)
     if len(counts) > a.ndim:
         a = expand_dims(recorder, a, tuple(range(len(counts) - a.ndim)))
-    order = guessed_from([a], tuple(range(a.ndim)))
+    order = derived_order([a], tuple(range(a.ndim)))
     # With nothing to repeat, NumPy makes a copy that keeps the layout.
     if not in_c_order(a) and (once := facts.settled("np.tile", all_of(*(equal(n, 1) for n in counts)))) is not False:
-        order = guessed_from([a], named_order("K", a.ndim, a), doubt=once is None)
+        order = derived_order([a], named_order("K", a.ndim, a), uncertain=once is None)
     extents, point = list(a.extents), list(axes(a.ndim))
     for axis, count in enumerate(counts, a.ndim - len(counts)):
         if count != as_index(1):
@@ -211,9 +198,9 @@ def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant",
         point.append(at)
     value: Expression = array.at(point)
     if mode == "constant":
-        fill = read(recorder, fitting(recorder, operand(recorder, constant_values), array.dtype), array.dtype)
+        fill = read(recorder, range_checked(recorder, operand(recorder, constant_values), array.dtype), array.dtype)
         value = where(all_of(*inside), guarded(value, all_of(*inside)), fill)
-    return whole(recorder, recorder.define(value, tuple(extents), contiguous_order(array)))
+    return new_array(recorder, value, tuple(extents), contiguous_order(array))
 
 
 def _widths(recorder: Recorder, widths: Any, rank: int) -> Sequence[tuple[Index, ...]]:
@@ -231,9 +218,9 @@ def _triangle(lower: bool, recorder: Recorder, m: Any, k: Any = 0) -> Tensor:
         raise Unsupported("a triangle of an array with fewer than two dimensions")
     row, column = axes(m.ndim)[-2:]
     kept = at_least(row + as_index(k), column) if lower else at_least(column, row + as_index(k))
-    mask = whole(recorder, recorder.allocate(BOOL, m.extents[-2:]))  # NumPy's has a say in the layout.
+    mask = whole(recorder, recorder.allocate(BOOL, m.extents[-2:]))  # NumPy's own mask affects the layout.
     order = iterator_order(m.ndim, [mask, m])
-    return whole(recorder, recorder.define(where(kept, m.at(), constant(0, m.dtype)), m.extents, order))
+    return new_array(recorder, where(kept, m.at(), constant(0, m.dtype)), m.extents, order)
 
 
 HANDLERS.update({np.tril: partial(_triangle, True), np.triu: partial(_triangle, False)})
@@ -247,7 +234,7 @@ def _diag(recorder: Recorder, v: Any, k: Any = 0) -> Tensor:
     (extent,), (row, column) = v.extents, axes(2)
     on = equal(row + k, column)
     value = where(on, guarded(v.at([row if k >= 0 else column]), on), constant(0, v.dtype))
-    return whole(recorder, recorder.define(value, (recorder.facts.length(extent) + abs(k),) * 2))
+    return new_array(recorder, value, (recorder.facts.length(extent) + abs(k),) * 2)
 
 
 @handles(np.diff)

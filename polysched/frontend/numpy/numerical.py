@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.numpy.positions import count_before, provided, rises, vector
-from polysched.frontend.numpy.shaping import at_least_2d, move_axis
-from polysched.frontend.tracing.layouts import laid_out
-from polysched.frontend.tracing.operands import operand, shape_of, tensor
-from polysched.frontend.tracing.record import Recorder
-from polysched.frontend.tracing.shapes import named_order
-from polysched.frontend.tracing.values import HANDLERS, as_index, handles, normal_axes, normal_axis
+from polysched.frontend.numpy.positions import checked_array, count_before, rises, vector
+from polysched.frontend.numpy.result_orders import laid_out
+from polysched.frontend.numpy.shaping import at_least_2d, move_axis, normal_axes, normal_axis
+from polysched.frontend.tracing.conversions import operand, tensor
+from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.memory_order import named_order
+from polysched.frontend.tracing.queries import shape_of
+from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.tracers import as_index
 from polysched.model.dtypes import FLOAT64, is_float
 from polysched.model.index import all_of, at_least, equal
 
@@ -129,7 +131,7 @@ def _average(recorder: Recorder, a: Any, axis: Any = None, weights: Any = None, 
     if not recorder.facts.require("an average", all_of(*(equal(a.extents[n], weights.extents[n]) for n in over))):
         raise ValueError("The weights must have the length of the axis.")
     scale = weights.sum(axis, dtype, keepdims=keepdims)
-    scale = provided(scale, scale != 0, "the weights of an average sum to zero")
+    scale = checked_array(scale, scale != 0, "the weights of an average sum to zero")
     total = np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims)
     return total / scale
 

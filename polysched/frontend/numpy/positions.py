@@ -10,21 +10,14 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import DataError, Unsupported
-from polysched.frontend.numpy.shaping import given_extents
-from polysched.frontend.tracing.layouts import laid_out, restricted
-from polysched.frontend.tracing.operands import tensor
-from polysched.frontend.tracing.record import Recorder, axes
-from polysched.frontend.tracing.shapes import Guessed, kept_order, named_order
-from polysched.frontend.tracing.values import (
-    HANDLERS,
-    SUBSCRIPTS,
-    Tensor,
-    handles,
-    is_traced,
-    normal_axes,
-    normal_axis,
-    whole,
-)
+from polysched.frontend.numpy.result_orders import laid_out, restricted
+from polysched.frontend.numpy.shaping import given_extents, normal_axes, normal_axis
+from polysched.frontend.tracing.conversions import tensor
+from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.memory_order import UncertainOrder, kept_order, named_order
+from polysched.frontend.tracing.queries import is_traced
+from polysched.frontend.tracing.recorder import Recorder, axes
+from polysched.frontend.tracing.tracers import Tensor, new_array, scalar, whole
 from polysched.model.dtypes import INT64
 from polysched.model.expressions import IndexValue, constant
 
@@ -34,7 +27,7 @@ MAX_RANKED = 128
 def coordinates(recorder: Recorder, shape: Any, dtype: Any) -> list[Tensor]:
     """For each axis, an array of this shape that holds the position along it."""
     extents = given_extents(recorder, shape)
-    counts = (whole(recorder, recorder.define(IndexValue(INT64, at), extents)) for at in axes(len(extents)))
+    counts = (new_array(recorder, IndexValue(INT64, at), extents) for at in axes(len(extents)))
     return [count.astype(dtype, copy=False) for count in counts]
 
 
@@ -64,7 +57,7 @@ def _grid(dense: bool, recorder: Recorder, key: Any) -> Any:
     return np.stack(np.meshgrid(*lines, indexing="ij")) if dense else _open_mesh(recorder, *lines)
 
 
-SUBSCRIPTS.update({type(np.mgrid): partial(_grid, True), type(np.ogrid): partial(_grid, False)})
+HANDLERS.update({type(np.mgrid): partial(_grid, True), type(np.ogrid): partial(_grid, False)})
 
 
 @handles(np.diag_indices, always=True)
@@ -84,14 +77,14 @@ def _unravel(recorder: Recorder, indices: Any, shape: Any) -> tuple[Any, ...]:
         digits.append(digit)
     found = (_below(recorder, rest, shape[0], "an index is out of bounds for unravel_index"), *digits[::-1])
     # NumPy interleaves several in one array, so that none is contiguous.
-    return tuple(laid_out(each, Guessed(each.storage.order)) if digits else each for each in found)
+    return tuple(laid_out(each, UncertainOrder(each.storage.order)) if digits else each for each in found)
 
 
 def _below(recorder: Recorder, values: Any, limit: Any, fault: str) -> Tensor:
-    return provided(values, (values >= 0) & (values < limit), fault)
+    return checked_array(values, (values >= 0) & (values < limit), fault)
 
 
-def provided(values: Tensor, valid: Tensor, fault: str) -> Tensor:
+def checked_array(values: Tensor, valid: Tensor, fault: str) -> Tensor:
     """A copy of `values`, and a fault of the run unless `valid`, which has their shape, holds everywhere."""
     recorder = values.recorder
     checked = recorder.checked(values.at(), valid.at(), fault)
@@ -140,7 +133,7 @@ def count_before(recorder: Recorder, table: Any, keys: Any, side: str, is_sorted
     fault, start = f"the table of {function} is out of order", None
     if is_traced(is_sorted):
         # Each count starts from a zero that is checked once.
-        start = whole(recorder, recorder.define(recorder.checked(constant(0, INT64), is_sorted.at(), fault)), True)
+        start = scalar(recorder, recorder.checked(constant(0, INT64), is_sorted.at(), fault))
         start.storage.pinned = True
     elif not is_sorted:
         raise DataError(f"{fault} at {recorder.facts.place}")

@@ -1,4 +1,4 @@
-"""Views that rearrange axes, reshapes, and the functions that join arrays or move their elements."""
+"""Shapes and axes: the views that rearrange them, and reshapes."""
 
 from __future__ import annotations
 
@@ -11,31 +11,21 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.numpy.result_orders import has_fixed_layout, is_dense, merges
+from polysched.frontend.tracing.conversions import copied, tensor
 from polysched.frontend.tracing.facts import Facts
-from polysched.frontend.tracing.layouts import has_fixed_layout, is_dense, merges
-from polysched.frontend.tracing.operands import copied, tensor
-from polysched.frontend.tracing.record import Recorder, Shape, axes
-from polysched.frontend.tracing.shapes import (
-    Guessed,
+from polysched.frontend.tracing.handlers import handles
+from polysched.frontend.tracing.memory_order import (
     Order,
-    aligned,
-    broadcast,
-    fit,
-    guessed_from,
+    UncertainOrder,
+    derived_order,
     in_c_order,
     may_be_unit,
     named_order,
 )
-from polysched.frontend.tracing.values import (
-    ATTRIBUTES,
-    Size,
-    Tensor,
-    as_index,
-    handles,
-    normal_axes,
-    normal_axis,
-    size,
-)
+from polysched.frontend.tracing.recorder import Recorder, Shape, axes
+from polysched.frontend.tracing.shape_rules import aligned, broadcast, fit
+from polysched.frontend.tracing.tracers import Size, Tensor, as_index, size
 from polysched.model.arrays import dense_strides
 from polysched.model.index import ONE, ZERO, Index, at_least, equal, product, total
 
@@ -276,9 +266,9 @@ def copy_unless_view(a: Tensor, view: Tensor, order: Order | None = None) -> Ten
     if order is None:
         # If NumPy makes a view after all, that has the steps of `a`, unless its last axis drops out.
         steady = is_certain or view.ndim < 2 or (in_c_order(view) and not may_be_unit(a, a.extents[-1:]))
-        order = guessed_from([a], tuple(range(view.ndim)), doubt=not steady)
+        order = derived_order([a], tuple(range(view.ndim)), uncertain=not steady)
     copy = copied(view, order)
-    copy.storage.merged = isinstance(a.storage.order, Guessed)  # A mere doubt should cost no statement.
+    copy.storage.superseded = isinstance(a.storage.order, UncertainOrder)  # An uncertain order costs no statement.
     if not is_certain:
         hint = "Whether NumPy makes a view or a copy here depends on the sizes, or on NumPy. Add .copy()."
         a.recorder.alias(a.storage, copy.storage, "writing to an array that was reshaped, or to its reshape,", hint)
@@ -301,12 +291,25 @@ def _flatten(recorder: Recorder, a: Tensor, order: Any = "C") -> Tensor:
     return reshape(recorder, copied(a, named_order(order, a.ndim)), -1, order)
 
 
-ATTRIBUTES.update(
-    shape=_shape,
-    size=_size,
-    T=transpose,
-    mT=lambda recorder, a: swap_axes(recorder, a, -1, -2),
-    real=lambda recorder, a: a,
-    nbytes=lambda recorder, a: _size(recorder, a) * a.dtype.itemsize,
-    itemsize=lambda recorder, a: a.dtype.itemsize,
-)
+handles(".shape", attribute=True)(_shape)
+handles(".size", attribute=True)(_size)
+handles(".T", attribute=True)(transpose)
+handles(".mT", attribute=True)(lambda recorder, a: swap_axes(recorder, a, -1, -2))
+handles(".real", attribute=True)(lambda recorder, a: a)
+handles(".nbytes", attribute=True)(lambda recorder, a: _size(recorder, a) * a.dtype.itemsize)
+handles(".itemsize", attribute=True)(lambda recorder, a: a.dtype.itemsize)
+
+
+def normal_axis(axis: Any, rank: int) -> int:
+    if not -rank <= (axis := operator.index(axis)) < rank:
+        raise ArgumentError(f"axis {axis} is out of bounds for an array of {rank} dimensions")
+    return int(axis % rank)
+
+
+def normal_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    """An axis, several, or None for all, as positions from 0 up."""
+    item_kinds = range(rank) if axis is None else axis if isinstance(axis, tuple | list | range) else [axis]
+    found = tuple(normal_axis(each, rank) for each in item_kinds)
+    if len(set(found)) < len(found):
+        raise ArgumentError(f"the axes {axis} repeat one")
+    return found

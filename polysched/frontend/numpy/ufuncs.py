@@ -11,27 +11,19 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.tracing.layouts import contiguous_order, laid_out
-from polysched.frontend.tracing.narrowing import fitting
-from polysched.frontend.tracing.operands import (
-    common_type,
-    converted,
-    deliver,
-    dtype_of,
-    elementwise,
-    loop_types,
-    operand,
-    promoted,
-    shape_of,
-    store,
-    tensor,
-    writable,
-)
-from polysched.frontend.tracing.paths import on_each_path
-from polysched.frontend.tracing.record import Recorder
-from polysched.frontend.tracing.shapes import named_order
-from polysched.frontend.tracing.values import HANDLERS, Size, Tensor, either_of, handles, is_python_number, is_traced
-from polysched.frontend.tracing.words import apply, cast, compared, is_wide, lowered, split, test, words_of
+from polysched.frontend.numpy.range_checks import range_checked
+from polysched.frontend.numpy.result_orders import contiguous_order, laid_out
+from polysched.frontend.numpy.stores import store, writable, write_out
+from polysched.frontend.numpy.union_splitting import on_each_path
+from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.conversions import converted, elementwise, operand, tensor
+from polysched.frontend.tracing.dtype_rules import check_cast, common_type, loop_types, promoted
+from polysched.frontend.tracing.handlers import handler_of, handles
+from polysched.frontend.tracing.memory_order import named_order
+from polysched.frontend.tracing.python_ints import compared, is_wide, limbs_of, lowered, split
+from polysched.frontend.tracing.queries import dtype_of, is_python_number, is_traced, is_union_number, shape_of
+from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.tracers import Size, Tensor
 from polysched.model.arithmetic.wide import WIDE_MAX
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType, is_float
 from polysched.model.expressions import COMPARISONS, UFUNCS, Apply, Constant, Expression, constant, where
@@ -77,18 +69,18 @@ def call_ufunc(
     outs += (None,) * (ufunc.nout - len(outs))
     if len(args) < ufunc.nin or len(outs) > ufunc.nout or (args[ufunc.nin :] and out is not None):
         raise TypeError(f"{ufunc.__name__} takes {ufunc.nin} inputs and {ufunc.nout} outputs.")
-    if ufunc in HANDLERS:
-        return deliver(recorder, HANDLERS[ufunc](recorder, *args[: ufunc.nin], dtype=dtype), outs[0], casting)
+    if (handler := handler_of(ufunc)) is not None:
+        return write_out(recorder, handler(recorder, *args[: ufunc.nin], dtype=dtype), outs[0], casting)
     name = operation_name(ufunc)
     inputs = [operand(recorder, value) for value in args[: ufunc.nin]]
     if where is not True and any(each is None for each in outs):
         raise Unsupported("where= without out=", hint="NumPy leaves the other elements uninitialised.")
-    if dtype is None and any(map(either_of, inputs)):
+    if dtype is None and any(map(is_union_number, inputs)):
         by_paths = [
             on_each_path(recorder, ufunc, inputs, partial(_output, recorder, ufunc, n), is_operator=False)
             for n in range(ufunc.nout)
         ]
-        by_paths = [deliver(recorder, result, to, casting, where) for result, to in zip(by_paths, outs, strict=True)]
+        by_paths = [write_out(recorder, result, to, casting, where) for result, to in zip(by_paths, outs, strict=True)]
         return by_paths[0] if ufunc.nout == 1 else tuple(by_paths)
     types = resolve(recorder, ufunc, inputs, dtype, casting)
     results = []
@@ -99,7 +91,7 @@ def call_ufunc(
             results.append(_integer_power(recorder, inputs, result_type, where))
         else:
             results.append(elementwise(recorder, partial(_build, operation, result_type), inputs, types[: ufunc.nin]))
-    delivered = [deliver(recorder, result, to, casting, where) for result, to in zip(results, outs, strict=True)]
+    delivered = [write_out(recorder, result, to, casting, where) for result, to in zip(results, outs, strict=True)]
     return delivered[0] if ufunc.nout == 1 else tuple(delivered)
 
 
@@ -122,7 +114,7 @@ def _build(operation: str, dtype: DType, *operands: Expression) -> Expression:
     return Apply(dtype, operation, operands)
 
 
-def wide(dtype: DType) -> DType:
+def compute_dtype(dtype: DType) -> DType:
     """The type that several steps in `dtype` are computed in."""
     return FLOAT32 if dtype in HALVES else dtype
 
@@ -180,14 +172,14 @@ def _compare_integers(recorder: Recorder, operation: str, inputs: list[Any], typ
 
 def _compare_wide(recorder: Recorder, operation: str, wide: Tensor, other: Any, order: int) -> Tensor:
     """`wide` is the first operand if `order` is 1, and the second if it is -1."""
-    own = words_of(recorder, wide)
+    own = limbs_of(recorder, wide)
     if is_python_number(other):
         if isinstance(other, int) and not -WIDE_MAX - 1 <= other <= WIDE_MAX:
-            # The high word is read all the same, since it reports an overflow.
+            # The high limb is read all the same, since it reports an overflow.
             outcome = getattr(np, operation)(*(0, 1 if other > 0 else -1)[::order])
             value = test("equal" if outcome else "not_equal", own[0], own[0])
         else:
-            value = compared(operation, *(own, words_of(recorder, other))[::order])
+            value = compared(operation, *(own, limbs_of(recorder, other))[::order])
         return elementwise(recorder, lambda: value, [], [])
     return elementwise(recorder, lambda x: compared(operation, *(own, split(x))[::order]), [other], [dtype_of(other)])
 
@@ -253,7 +245,7 @@ def _clip(
             x = apply(name, x, bound)
         return x
 
-    return deliver(recorder, elementwise(recorder, build, [a, *limits.values()], [dtype] * (1 + len(limits))), out)
+    return write_out(recorder, elementwise(recorder, build, [a, *limits.values()], [dtype] * (1 + len(limits))), out)
 
 
 @handles(np.round, np.around, ".round")
@@ -278,7 +270,7 @@ def round_elements(recorder: Recorder, a: Any, decimals: Any = 0, out: Any = Non
         laid_out(rounded, named_order("K", a.ndim, a))
     elif decimals:
         laid_out(rounded, contiguous_order(a))
-    return deliver(recorder, rounded, out)
+    return write_out(recorder, rounded, out)
 
 
 @handles(np.nan_to_num)
@@ -311,10 +303,7 @@ def _is_close(recorder: Recorder, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 
 def _copy_to(recorder: Recorder, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = operand(recorder, src)
     source = common_type(writable(dst), src) if is_python_number(src) else dtype_of(src)
-    if not np.can_cast(source, writable(dst).dtype, casting):
-        raise ArgumentError(
-            f"cannot cast {source} to {dst.dtype} under the rule {casting!r}, at {recorder.facts.place}"
-        )
+    check_cast(recorder, source, writable(dst).dtype, casting)
     store(recorder, dst, src, where)
 
 
@@ -322,7 +311,7 @@ def _copy_to(recorder: Recorder, dst: Any, src: Any, casting: Any = "same_kind",
 def _fill(recorder: Recorder, a: Any, value: Any) -> None:
     if shape_of(value := operand(recorder, value)):
         raise TypeError("An array can be filled only with a scalar.")
-    store(recorder, a, fitting(recorder, value, writable(a).dtype))
+    store(recorder, a, range_checked(recorder, value, writable(a).dtype))
 
 
 @handles(np.result_type)

@@ -1,1 +1,5 @@
-"""The Python language: its syntax, its numbers, its control flow, and what a function reads from outside."""
+"""The Python language. Start at `interpreter/`, which runs a function's syntax tree on tracers.
+
+It uses `control/` for branches and loops, `numbers/` for operators and built-in functions, `outside/` for all that is
+not an argument, and `syntax/` for the tree itself.
+"""

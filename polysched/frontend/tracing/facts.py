@@ -88,7 +88,7 @@ ROOT = Scope()
 
 
 class Facts:
-    """The sizes of one trace, and the scope and the line that it has reached."""
+    """What is known of the sizes in one trace, and its present scope and line."""
 
     def __init__(self, sizes: Sizes, examples: Mapping[str, int]) -> None:
         self.sizes = sizes
@@ -98,13 +98,13 @@ class Facts:
         self.iterators: set[str] = set()
         # The symbols that are extents of arrays, and so are bounded by memory.
         self.extents: frozenset[str] = frozenset()
-        # For `magnitudes`: each symbol for how large a carried int gets, with its value once its loop has been traced,
-        # and the magnitudes that are taken to be within a limit until then.
-        self.growths: dict[str, Index | None] = {}
-        self.presumed: list[tuple[Index, int]] = []
-        # Whether a size with no example is required to be small enough for an int64, even where that is not large. If
-        # not: whether that would have made a difference.
-        self.insists = self.could_insist = False
+        # For `int_bounds`: the symbol for the bound of each loop-carried int, with its value once its loop has been
+        # traced, and the bounds that are assumed to be within a limit until then.
+        self.phi_bounds: dict[str, Index | None] = {}
+        self.assumed_bounds: list[tuple[Index, int]] = []
+        # Whether to keep ints in int64 even if that needs a low limit on a size with no example, and whether doing so
+        # would have changed this trace.
+        self.force_int64 = self.could_force_int64 = False
         self._true: set[tuple[Scope, Index]] = set()
 
     @contextmanager
@@ -134,6 +134,7 @@ class Facts:
         return int(value.evaluate(self.examples)) if value.variables.issubset(self.examples) else None
 
     def typical(self, value: Index) -> int:
+        """`value` at the example's sizes, and at large ones where there is no example."""
         if value.is_constant:
             return value.constant
         value = self.sizes.expand(value)
@@ -199,7 +200,7 @@ class Facts:
             return True
         return False
 
-    def reaches(self, scope: Scope) -> bool:
+    def is_reachable(self, scope: Scope) -> bool:
         return not scope.domain.params().is_disjoint(self.sizes.context)
 
     def needs(self, condition: Index) -> Index | None:
@@ -219,8 +220,8 @@ class Facts:
         sizes = (at_least(index(name), least) for name in sorted(needed.variables) if name not in self.examples)
         return not to_sizes(all_of(needed, *sizes)).is_disjoint(self.sizes.context)
 
-    def is_chancy(self, needed: Index) -> bool:
-        """Whether a condition on sizes turns on what divides them, with no example to go by."""
+    def needs_divisibility(self, needed: Index) -> bool:
+        """Whether a condition on sizes has a quotient or a remainder, and no example to decide it."""
         return self.example(needed) is None and any(call.operator in ("div", "mod") for call in needed.calls())
 
     def choose(self, use: str, *cases: Index, smallest: int = 2) -> int | None:
@@ -234,10 +235,10 @@ class Facts:
                 return number
             if not case.is_constant and (needed := self.needs(case)) is not None:
                 candidates.append((number, needed))
-                if not self.is_chancy(needed) and self._possible(needed, LARGE):
+                if not self.needs_divisibility(needed) and self._possible(needed, LARGE):
                     break
         for least in LARGE, smallest:
-            for number, needed in sorted(candidates, key=lambda candidate: self.is_chancy(candidate[1])):
+            for number, needed in sorted(candidates, key=lambda candidate: self.needs_divisibility(candidate[1])):
                 if self._possible(needed, least):
                     self.demand(Requirement(needed, f"{use} at {self.place}"))
                     self._true.add((self.scope, cases[number]))
@@ -245,6 +246,7 @@ class Facts:
         return None
 
     def require(self, use: str, condition: Index) -> bool:
+        """Whether `condition` is proved, or can be required of the sizes, which it then is."""
         return self.choose(use, condition) is not None
 
     def demand(self, requirement: Requirement) -> None:

@@ -1,4 +1,4 @@
-"""The least and the greatest value of an expression, by interval arithmetic. They spare the checks that cannot fail.
+"""Value ranges of expressions, by interval arithmetic. They spare the checks that cannot fail.
 
 In `math.sqrt(x * x + 1.0)` the square is at least 0, so the operand is at least 1, and there is nothing to check.
 """
@@ -8,15 +8,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polysched.analysis.evaluation import applied
 from polysched.frontend.tracing.facts import Scope
-from polysched.frontend.tracing.record import Operation, Recorder
+from polysched.frontend.tracing.recorder import Operation, Recorder
 from polysched.model.dtypes import BOOL, INT64, DType, is_float
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, postorder
 from polysched.model.index import TRUE, Index
@@ -27,8 +26,7 @@ _GUESSES = ((0, 2**31), (-(2**31), 2**31), (0, 2**48), (-(2**48), 2**48))
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "negative", "absolute", "cast")
 
 
-@dataclass(frozen=True)
-class Interval:
+class Interval(NamedTuple):
     """The value lies between these ends, which may be infinities, unless it is a NaN. `nan` says if it may be."""
 
     low: float
@@ -50,11 +48,20 @@ class Interval:
     def is_within(self, low: float, high: float) -> bool:
         return low <= self.low and self.high <= high
 
+    def fits(self, dtype: DType) -> bool:
+        """Whether an integer `dtype` has room for every value."""
+        whole = of_dtype(dtype)
+        return self.is_within(whole.low, whole.high) and not self.nan
+
+
+def integer_limits(dtype: DType) -> tuple[int, int]:
+    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+
 
 def of_dtype(dtype: DType) -> Interval:
     if is_float(dtype):
         return Interval(-math.inf, math.inf, nan=True)
-    return Interval(0, 1) if dtype == BOOL else Interval(int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+    return Interval(0, 1) if dtype == BOOL else Interval(*integer_limits(dtype))
 
 
 def interval(recorder: Recorder, value: Expression) -> Interval:
@@ -97,7 +104,7 @@ class _Analysis:
     def of(self, node: Expression, scope: Scope, depth: int) -> Interval:
         if (node, scope) not in self.known:
             found = self._node(node, scope, depth + 1) if depth < _DEEPEST else None
-            self.known[node, scope] = of_dtype(node.dtype) if found is None else _held(found, node.dtype)
+            self.known[node, scope] = of_dtype(node.dtype) if found is None else _in_dtype(found, node.dtype)
         return self.known[node, scope]
 
     def _node(self, node: Expression, scope: Scope, depth: int) -> Interval | None:
@@ -114,7 +121,7 @@ class _Analysis:
             case Element():
                 storage = self.recorder.storage[node.array]
                 # An array of an outer loop may be written further down this one's body.
-                steady = (storage.unchanging and not storage.extents) or storage.scope.loops == scope.loops
+                steady = (storage.immutable and not storage.extents) or storage.scope.loops == scope.loops
                 if storage.value is None or not steady:
                     return None
                 found = self.of(storage.value, storage.scope, depth)
@@ -133,23 +140,22 @@ class _Analysis:
         return Interval(max(low, -(2**63)), min(high, 2**63 - 1))
 
 
-def _held(found: Interval, dtype: DType) -> Interval:
-    """What is left of exact ends in `dtype`. Rounding keeps values in order, and wrapping does not."""
+def _in_dtype(found: Interval, dtype: DType) -> Interval:
+    """The interval once its values are stored in `dtype`. Rounding keeps values in order, and wrapping does not."""
     whole = of_dtype(dtype)
     if math.isnan(found.low) or math.isnan(found.high):
         return whole
     if is_float(dtype):
         low, high = (float(np.asarray(end).astype(dtype)) for end in (found.low, found.high))
         return Interval(low, high, found.nan)
-    is_held = found.is_within(whole.low, whole.high) and not found.nan
-    return Interval(math.trunc(found.low), math.trunc(found.high)) if is_held else whole
+    return Interval(math.trunc(found.low), math.trunc(found.high)) if found.fits(dtype) else whole
 
 
 def _hull(a: Interval, b: Interval) -> Interval:
     return Interval(min(a.low, b.low), max(a.high, b.high), a.nan or b.nan)
 
 
-_RISING: dict[str, Callable[[float], float]] = {
+_MONOTONE: dict[str, Callable[[float], float]] = {
     "cast": lambda x: x, "positive": lambda x: x, "floor": np.floor, "ceil": np.ceil, "trunc": np.trunc,
     "rint": np.rint, "sqrt": lambda x: math.sqrt(max(x, 0)),
 }  # fmt: skip
@@ -163,11 +169,11 @@ _RANGES = {
 def _applied(node: Apply, operands: list[Interval]) -> Interval | None:
     name, a, b = node.operation, operands[0], operands[-1]
     if name == "where":
-        return _chosen(node, *operands[1:])
+        return _selected(node, *operands[1:])
     floating = is_float(node.dtype)
     nan = floating and not all(operand.is_finite for operand in operands)
-    if name in _RISING and (is_float(node.operands[0].dtype) or name == "cast"):
-        return Interval(_RISING[name](a.low), _RISING[name](a.high), a.nan or (name == "sqrt" and a.low < 0))
+    if name in _MONOTONE and (is_float(node.operands[0].dtype) or name == "cast"):
+        return Interval(_MONOTONE[name](a.low), _MONOTONE[name](a.high), a.nan or (name == "sqrt" and a.low < 0))
     if name in _RANGES:
         return Interval(*_RANGES[name], nan)
     least = 0 if a.low <= 0 <= a.high else min(abs(a.low), abs(a.high))
@@ -205,7 +211,7 @@ def _applied(node: Apply, operands: list[Interval]) -> Interval | None:
     return None
 
 
-def _chosen(node: Apply, then: Interval, otherwise: Interval) -> Interval:
+def _selected(node: Apply, then: Interval, otherwise: Interval) -> Interval:
     """`a if a > b else b`, which is Python's `max(b, a)`, is never below `b`, nor below `a` unless that is NaN."""
     test, both = node.operands[0], _hull(then, otherwise)
     if not isinstance(test, Apply) or test.operands != node.operands[1:]:

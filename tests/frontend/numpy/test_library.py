@@ -18,7 +18,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import polysched as ps
 from polysched.frontend.trace import trace
-from polysched.frontend.tracing import values
+from polysched.frontend.tracing.handlers import HANDLERS, handler_of
+from polysched.frontend.tracing.tracers import SPLIT_ARRAYS, SPLIT_NUMBERS
 from polysched.model.dtypes import is_float
 from polysched.testing import interpret
 from tests.support.tracing import agrees, all_symbolic, check, sample, state_of
@@ -386,13 +387,13 @@ def test_a_function_is_numpys_or_pythons(row):
 
 def test_every_handler_has_a_row(monkeypatch):
     """Only what a row calls itself counts, and not what one handler calls of another."""
-    tables = values.HANDLERS, values.ATTRIBUTES, values.SUBSCRIPTS
-    missing, open_calls = {(n, key) for n, table in enumerate(tables) for key in table}, []
-    missing -= {(0, values.Case), (0, values.Either)}  # They only call the others: see test_variants.py.
+    assert handler_of(print) is None  # A miss loads them all.
+    missing, open_calls = set(HANDLERS), []
+    missing -= {SPLIT_ARRAYS, SPLIT_NUMBERS}  # They only call the others: see test_union_arrays.py.
 
     def watched(name, handler):
         def call(*args, **kwargs):
-            if not open_calls or isinstance(name[1], np.ufunc):  # A ufunc's is called by that of all ufuncs.
+            if not open_calls or isinstance(name, np.ufunc):  # A ufunc's is called by that of all ufuncs.
                 missing.discard(name)
             open_calls.append(name)
             try:
@@ -402,8 +403,8 @@ def test_every_handler_has_a_row(monkeypatch):
 
         return call
 
-    for n, key in list(missing):
-        monkeypatch.setitem(tables[n], key, watched((n, key), tables[n][key]))
+    for key in list(missing):
+        monkeypatch.setitem(HANDLERS, key, watched(key, HANDLERS[key]))
     for row in EXACT + CLOSE:
         arguments = inputs(row, np.float64, ["C"], False, 0)
         trace(row, tuple(arguments), {}, symbolic=all_symbolic(row, arguments), specs=False)

@@ -282,6 +282,6 @@ def test_a_trace_knows_when_it_is_stale(tmp_path, change, has_source):
     traced = trace(names["f"], ("f32[3]",), {})
     agrees(traced.state, names["f"], sample(3))
     exec("unrelated = 1; settings.other = 2; weights = [2]", names)
-    assert traced.watch.is_current()
+    assert traced.guards.is_current()
     exec(change, names)
-    assert not traced.watch.is_current()
+    assert not traced.guards.is_current()

@@ -46,9 +46,9 @@ def test_a_trace_holds_until_what_it_read_changes(function_of, read):
     before = traced_rightly(names["f"])
     settled = traced_rightly(names["f"])  # The first may have filled a cache.
     exec("unrelated = 1; os.environ['BIAS_'] = ''; del os.environ['BIAS_']", names)
-    assert settled.watch.is_current()
+    assert settled.guards.is_current()
     exec(read.change, names)
-    assert not before.watch.is_current() and not settled.watch.is_current()
+    assert not before.guards.is_current() and not settled.guards.is_current()
     traced_rightly(names["f"])
 
 
@@ -66,7 +66,7 @@ def test_a_trace_that_claims_to_hold_is_right_after_any_changes(seed):
     for _ in range(10):
         for names, change in generator.sample(modules, generator.randrange(3)):
             exec(change, names)
-        current = [traced for traced in traces if traced.watch.is_current()]
+        current = [traced for traced in traces if traced.guards.is_current()]
         for traced in current:
             agrees(traced.state, function, X)
         traces += [] if current else [traced_rightly(function)]

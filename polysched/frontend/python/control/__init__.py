@@ -1,1 +1,6 @@
-"""The interpreter that traces a function: expressions, calls, conditions and loops."""
+"""Branches and loops that the program takes at run time. Start at `conditions`, then `loop_tracing`.
+
+Both sides of a branch are traced, and their `variables` merged. A loop's body is traced once, and each loop-carried
+variable gets a *phi*: storage that one iteration writes and the next reads (`scalar_phis`, `array_phis`,
+`phi_analysis`).
+"""

@@ -1,65 +1,62 @@
-"""Conditions that Python cannot decide while tracing: the scope of each side, and the value that the sides merge to."""
+"""Branches that cannot be decided while tracing: the scope of each side, and the value that the sides merge to.
+
+An affine condition narrows the scope of each side. One on data becomes a predicate, and the merge a selection.
+"""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.python.control.cells import Cell
+from polysched.frontend.numpy.result_orders import mark_if_uncertain
+from polysched.frontend.python.control.scalar_phis import PhiValue
 from polysched.frontend.python.control.variables import Deferred, Unreadable, storages_of
-from polysched.frontend.python.numbers.integers import stays_index
-from polysched.frontend.python.numbers.scalars import number, to_bool
-from polysched.frontend.tracing.choices import (
-    PYTHON_INT,
-    any_true,
-    both_true,
-    carrier_type,
-    cases_of,
-    either,
-    is_constant,
-    kind_of,
-    narrowed,
-    one_of,
-    selected,
-    untrue,
-    variant_in,
-    variants_of,
-    with_variants,
-)
+from polysched.frontend.python.numbers.int_arithmetic import stays_index
+from polysched.frontend.python.numbers.scalar_functions import number, to_bool
+from polysched.frontend.tracing.booleans import any_true, both_true, negated
+from polysched.frontend.tracing.builders import both, guarded, negate, test
+from polysched.frontend.tracing.conversions import can_hold, converted, read
+from polysched.frontend.tracing.dtype_rules import PYTHON_INT, kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
-from polysched.frontend.tracing.layouts import doubt_unless_alike
-from polysched.frontend.tracing.magnitudes import EXACT_IN_FLOAT, is_safe, wider
-from polysched.frontend.tracing.operands import converted, dtype_of, holds, read
-from polysched.frontend.tracing.record import Recorder, both, guarded
-from polysched.frontend.tracing.shapes import kept_order
-from polysched.frontend.tracing.values import (
-    HANDLERS,
-    Case,
-    Size,
-    Tensor,
-    either_of,
-    exact_index,
+from polysched.frontend.tracing.handlers import HANDLERS
+from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, index_fits, max_bound
+from polysched.frontend.tracing.memory_order import kept_order
+from polysched.frontend.tracing.python_ints import abs_bound, lowered
+from polysched.frontend.tracing.queries import (
+    dtype_of,
     is_array,
+    is_constant,
     is_number,
     is_python_number,
-    scalar,
-    size,
-    whole,
+    is_same_constant,
+    is_same_value,
+    is_union_array,
+    is_union_number,
 )
-from polysched.frontend.tracing.words import lowered, reach, test
+from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, scalar, size, whole
+from polysched.frontend.tracing.unions import (
+    case_in,
+    cases_by_dtype,
+    cases_of,
+    narrowed,
+    select_number,
+    unified_type,
+    union_array,
+    union_number,
+)
 from polysched.model.dtypes import BOOL, DType, is_float
 from polysched.model.expressions import Apply, Checked, Expression, constant, postorder, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, any_of, negation, select
 
 
-@dataclass(frozen=True)
-class Condition:
+class Condition(NamedTuple):
     """`holds` is true wherever the condition is, and `fails` wherever it is not. Without `data` they are exact."""
 
     holds: Index
@@ -76,15 +73,12 @@ class Condition:
         return self.data is None or (self.holds, self.fails) != (TRUE, TRUE)
 
     def negated(self) -> Condition:
-        data = self.data
-        if data is not None:
-            data = whole(data.recorder, data.recorder.define(test("logical_not", data.at())), scalar=True, weak=True)
-        return Condition(self.fails, self.holds, data)
+        return Condition(self.fails, self.holds, None if self.data is None else negated(self.data))
 
     def side(self, scope: Scope, taken: bool) -> Scope:
         predicate: Expression | None = None
         if self.data is not None:
-            predicate = self.data.at() if taken else test("logical_not", self.data.at())
+            predicate = self.data.at() if taken else negate(self.data.at())
         return replace(scope.where(self.holds if taken else self.fails), predicate=both(scope.predicate, predicate))
 
     def value(self, recorder: Recorder) -> Any:
@@ -96,7 +90,7 @@ def condition_of(recorder: Recorder, value: Any) -> Condition:
     if isinstance(value, Size):
         if (settled := facts.settled("a condition", value.value)) is not None:
             value = settled
-        elif (form := facts.affine(value.value)).is_affine and is_safe(facts, value.value):
+        elif (form := facts.affine(value.value)).is_affine and index_fits(facts, value.value):
             return Condition(form, negation(form))
         else:
             value = converted(recorder, value, BOOL, weak=True)
@@ -118,11 +112,11 @@ def joined(recorder: Recorder, first: Condition, second: Condition, conjunction:
 
 def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     """`a if condition else b`, each made on its own side. Raises `Unsupported` if no one value can stand for both."""
-    if a is b or (isinstance(a, Tensor) and a.is_same_view(b)):
+    if is_same_value(a, b):
         return a
-    if isinstance(a, Cell) and isinstance(b, Cell):
+    if isinstance(a, PhiValue) and isinstance(b, PhiValue):
         return a.joined(b)
-    if isinstance(a, int | float | str) and type(a) is type(b) and repr(a) == repr(b):
+    if isinstance(a, int | float | str) and is_same_constant(a, b):
         return a
     if type(a) is tuple and type(b) is tuple and len(a) == len(b):
         return tuple(merge(recorder, condition, *pair) for pair in zip(a, b, strict=True))
@@ -135,24 +129,26 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
             return size(recorder, chosen)
     if is_number(a) and is_number(b):
         return _merged_numbers(recorder, condition, a, b)
-    if is_array(a) and is_array(b) and (a.variants or b.variants):
-        return _merged_variants(recorder, condition, a, b)
+    if is_array(a) and is_array(b) and (is_union_array(a) or is_union_array(b)):
+        return _merged_arrays(recorder, condition, a, b)
     scalars = [is_number(side) or (isinstance(side, Tensor) and not side.ndim) for side in (a, b)]
     if not all(scalars) and not (is_array(a) and is_array(b) and _alike(recorder, a, b)):
         raise Unsupported("a value whose kind, shape or dtype depends on a condition")
-    if all(scalars) and any(kind_of(side) != kind_of(a) or either_of(side) for side in (a, b)):
+    if all(scalars) and any(kind_of(side) != kind_of(a) or is_union_number(side) for side in (a, b)):
         return _merged_numbers(recorder, condition, *(side[()] if is_array(side) else side for side in (a, b)))
     extents = () if all(scalars) else a.extents
-    value = _chosen(recorder, condition, a, b, lambda side: read(recorder, side, dtype_of(a), extents))
+    value = _selection(recorder, condition, a, b, lambda side: read(recorder, side, dtype_of(a), extents))
     storage = recorder.define(value, extents, kept_order(len(extents), (a, b)))
     for value in filter(is_array, (a, b)):
-        doubt_unless_alike(whole(recorder, storage), value)
+        mark_if_uncertain(whole(recorder, storage), value)
         hint = "Write to the array inside each branch."
         recorder.alias(value.storage, storage, "writing to an array after a condition has chosen it", hint)
     return whole(recorder, storage)
 
 
-def _chosen(recorder: Recorder, condition: Condition, a: Any, b: Any, get: Callable[[Any], Expression]) -> Expression:
+def _selection(
+    recorder: Recorder, condition: Condition, a: Any, b: Any, get: Callable[[Any], Expression]
+) -> Expression:
     """`get(a)` or `get(b)`. A side that is made under an affine condition is not touched outside it."""
     sides = []
     for value, taken in (a, True), (b, False):
@@ -167,38 +163,38 @@ def _chosen(recorder: Recorder, condition: Condition, a: Any, b: Any, get: Calla
 
 def _merged_numbers(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     a, b = narrowed(recorder, a), narrowed(recorder, b)
-    if not (either_of(a) or either_of(b)) and kind_of(a) == kind_of(b):
-        return selected(recorder, [a, b], partial(_chosen, recorder, condition, a, b))
-    dtype = carrier_type(recorder, [a, b])
-    carrier = scalar(recorder, _chosen(recorder, condition, a, b, partial(_lazily, recorder, dtype)))
-    return _merged_cases(recorder, condition, cases_of(recorder, a), cases_of(recorder, b), carrier)
+    if not (is_union_number(a) or is_union_number(b)) and kind_of(a) == kind_of(b):
+        return select_number(recorder, [a, b], partial(_selection, recorder, condition, a, b))
+    dtype = unified_type(recorder, [a, b])
+    unified = scalar(recorder, _selection(recorder, condition, a, b, partial(_unified_side, recorder, dtype)))
+    return _merged_cases(recorder, condition, cases_of(recorder, a), cases_of(recorder, b), unified)
 
 
-def _merged_cases(recorder: Recorder, condition: Condition, a: list[Case], b: list[Case], carrier: Tensor) -> Any:
+def _merged_cases(recorder: Recorder, condition: Condition, a: list[Case], b: list[Case], unified: Tensor) -> Any:
     ours, theirs = ({kind_of(case.value): case for case in side} for side in (a, b))
     cases = []
     for kind in ours | theirs:
         given = (ours.get(kind) or theirs[kind]).value
         # On the side that has no such case, any value will do that is safe to compute there.
-        filler = Case(False, one_of(kind) if isinstance(given, Tensor) and condition.is_affine_in_part else given)
+        filler = Case(False, unit_of(kind) if isinstance(given, Tensor) and condition.is_affine_in_part else given)
         first, second = ours.get(kind, filler), theirs.get(kind, filler)
         when = _merged_bools(recorder, condition, first.when, second.when)
         cases.append(Case(when, merge(recorder, condition, first.value, second.value)))
-    return either(recorder, carrier, cases)
+    return union_number(recorder, unified, cases)
 
 
-def _merged_variants(recorder: Recorder, condition: Condition, a: Tensor, b: Tensor) -> Tensor:
+def _merged_arrays(recorder: Recorder, condition: Condition, a: Tensor, b: Tensor) -> Tensor:
     cases = []
-    for dtype in variants_of(a) | variants_of(b):
-        first, second = variant_in(a, dtype), variant_in(b, dtype)
+    for dtype in cases_by_dtype(a) | cases_by_dtype(b):
+        first, second = case_in(a, dtype), case_in(b, dtype)
         when = _merged_bools(recorder, condition, first.when, second.when)
         cases.append(Case(when, merge(recorder, condition, first.value, second.value)))
-    return with_variants(recorder, cases)
+    return union_array(recorder, cases)
 
 
-def _lazily(recorder: Recorder, dtype: DType, value: Any) -> Expression:
-    """A carrier's value. If it does not fit, that is no fault until the carrier is read."""
-    with recorder.supposing(None if is_float(dtype) or holds(recorder, dtype, value) else constant(True, BOOL)):
+def _unified_side(recorder: Recorder, dtype: DType, value: Any) -> Expression:
+    """One side of a unified value. If it does not fit `dtype`, that is no fault until the value is read."""
+    with recorder.predicated(None if is_float(dtype) or can_hold(recorder, dtype, value) else constant(True, BOOL)):
         return read(recorder, value, dtype)
 
 
@@ -206,7 +202,7 @@ def _merged_bools(recorder: Recorder, condition: Condition, a: Any, b: Any) -> A
     """With `and` and `or` where that is safe, since a loop can fold those."""
     if condition.is_affine_in_part:
         return merge(recorder, condition, a, b)
-    return any_true([both_true(condition.data, a), b is not False and both_true(untrue(condition.data), b)])
+    return any_true([both_true(condition.data, a), b is not False and both_true(negated(condition.data), b)])
 
 
 def _alike(recorder: Recorder, a: Tensor, b: Tensor) -> bool:
@@ -215,10 +211,8 @@ def _alike(recorder: Recorder, a: Tensor, b: Tensor) -> bool:
 
 def merge_variable(recorder: Recorder, condition: Condition, name: str, a: Any, b: Any) -> Any:
     if a is not b and any(isinstance(side, Unreadable | Deferred) for side in (a, b)):
-        signal = next((side.signal for side in (a, b) if isinstance(side, Unreadable) and side.signal), None)
-        return Unreadable(
-            f"reading `{name}`, which only one branch assigns,", "Give it a value before the `if`.", signal
-        )
+        peel = next((side.peel for side in (a, b) if isinstance(side, Unreadable) and side.peel), None)
+        return Unreadable(f"reading `{name}`, which only one branch assigns,", "Give it a value before the `if`.", peel)
     try:
         value = merge(recorder, condition, a, b)
     except Unsupported:
@@ -235,34 +229,37 @@ def _as_number(recorder: Recorder, value: Any) -> Any:
 
 def _better_number(recorder: Recorder, greatest: bool, a: Any, b: Any) -> Any:
     values = [case.value for side in (a, b) for case in cases_of(recorder, side)]
-    kinds, dtype = set(map(kind_of, values)), carrier_type(recorder, [a, b])
-    # Rounding keeps numbers in order, so the carriers can be compared, unless a comparison rounds more coarsely.
-    carrier = None
+    kinds, dtype = set(map(kind_of, values)), unified_type(recorder, [a, b])
+    # Rounding keeps numbers in order, so the unified values can be compared, unless a comparison rounds more coarsely.
+    unified = None
     if is_float(dtype):
         if all(kind[0] == dtype for kind in kinds if is_float(kind[0]) and not kind[1]) or len(values) == 2:
             x, y = read(recorder, a, dtype), read(recorder, b, dtype)
-            carrier = scalar(recorder, where(test("greater" if greatest else "less", y, x), y, x))
-    elif all(holds(recorder, dtype, value) for value in values):
+            unified = scalar(recorder, where(test("greater" if greatest else "less", y, x), y, x))
+    elif all(can_hold(recorder, dtype, value) for value in values):
         operands = read(recorder, a, dtype), read(recorder, b, dtype)
-        carrier = scalar(recorder, Apply(dtype, "maximum" if greatest else "minimum", operands))
-    if carrier is not None and len(kinds) == 1:
-        bound = _extreme_reach(recorder, a, b, carrier) if kinds == {PYTHON_INT} else None
-        return replace(carrier, weak=is_python_number(a), reach=bound)
+        unified = scalar(recorder, Apply(dtype, "maximum" if greatest else "minimum", operands))
+    if unified is not None and len(kinds) == 1:
+        bound = _extreme_bound(recorder, a, b, unified) if kinds == {PYTHON_INT} else None
+        return replace(unified, weak=is_python_number(a), abs_bound=bound)
     beats = condition_of(recorder, b > a if greatest else b < a)
     if beats.decided is not None:
         return b if beats.decided else a
-    if carrier is None:
+    if unified is None:
         return _merged_numbers(recorder, beats, b, a)
     # A constant that another certainly beats is no case of the result.
     order = operator.gt if greatest else operator.lt
     winners = [c for c in cases_of(recorder, b) if not (is_constant(a) and is_constant(c.value)) or order(c.value, a)]
     keepers = [c for c in cases_of(recorder, a) if not (is_constant(b) and is_constant(c.value) and order(b, c.value))]
-    return _merged_cases(recorder, beats, winners, keepers, carrier)
+    return _merged_cases(recorder, beats, winners, keepers, unified)
 
 
-def _extreme_reach(recorder: Recorder, a: Any, b: Any, result: Tensor) -> Index:
+def _extreme_bound(recorder: Recorder, a: Any, b: Any, result: Tensor) -> Index:
     """Clamping an int between two constants bounds it, however large it was."""
-    bound, clamped = wider(recorder.facts, reach(recorder, a), reach(recorder, b)), reach(recorder, result)
+    bound, clamped = (
+        max_bound(recorder.facts, abs_bound(recorder, a), abs_bound(recorder, b)),
+        abs_bound(recorder, result),
+    )
     return clamped if clamped.constant <= EXACT_IN_FLOAT else bound
 
 

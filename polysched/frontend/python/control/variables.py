@@ -1,4 +1,4 @@
-"""The variables of a running function, and what one may hold besides a value."""
+"""The variables of a running function, and the placeholders that one may hold instead of a value."""
 
 from __future__ import annotations
 
@@ -8,11 +8,23 @@ from types import FunctionType
 from typing import Any
 
 from polysched.errors import Unsupported
-from polysched.frontend.python.control.cells import Cell
-from polysched.frontend.python.syntax.routines import Routine
+from polysched.frontend.python.control.scalar_phis import PhiValue
+from polysched.frontend.python.syntax.function_info import FunctionInfo
 from polysched.frontend.tracing.facts import Scope
-from polysched.frontend.tracing.record import Storage
-from polysched.frontend.tracing.values import Tensor
+from polysched.frontend.tracing.recorder import TensorStorage
+from polysched.frontend.tracing.tracers import Tensor
+
+
+class Peel(Exception):
+    """`name` is another kind of value after the first iteration of `loop`, so that iteration must be peeled.
+
+    If it is `optional`, that only makes the loop faster, and is no reason to require that it has an iteration.
+    """
+
+    def __init__(self, loop: object, name: str, optional: bool = False) -> None:
+        self.loop = loop
+        self.name = name
+        self.optional = optional
 
 
 @dataclass(frozen=True)
@@ -21,7 +33,7 @@ class Unreadable:
 
     construct: str
     hint: str = ""
-    signal: Exception | None = None  # Raised in place of the refusal, for a loop that knows a way round it.
+    peel: Peel | None = None  # Raised in place of the refusal, if peeling a loop would give the variable a value.
 
 
 @dataclass(frozen=True)
@@ -33,30 +45,30 @@ class Deferred:
 
 def resolved(value: Any) -> Any:
     match value:
-        case Cell():
+        case PhiValue():
             return value.load()
         case Deferred():
             return value.get()
         case Unreadable():
-            raise value.signal or Unsupported(value.construct, hint=value.hint)
+            raise value.peel or Unsupported(value.construct, hint=value.hint)
     return value
 
 
 @dataclass(eq=False)
-class Frame:
+class CallFrame:
     """The `locals` of a function or a comprehension. Other names come from `parent`, and in the end from `function`."""
 
     function: FunctionType
-    routine: Routine
+    info: FunctionInfo
     locals: frozenset[str]
-    parent: Frame | None = None
+    parent: CallFrame | None = None
     variables: dict[str, Any] = field(default_factory=dict)
     scope: Scope | None = None  # That of the statement which is running.
 
     def assign(self, name: str, value: Any) -> None:
-        cell = self.variables.get(name)
-        if isinstance(cell, Cell):
-            value = cell.given(value)
+        old = self.variables.get(name)
+        if isinstance(old, PhiValue):
+            value = old.given(value)
         else:
             for storage in storages_of(value):
                 storage.name = storage.name or name
@@ -64,15 +76,15 @@ class Frame:
 
 
 def supersede(name: str, *values: Any) -> None:
-    """Let the statements that made `values` fold into the one that gives `name` its next value."""
+    """Let the statements that made `values` be inlined into the one that gives `name` its next value."""
     for value in values:
         for storage in storages_of(value):
-            storage.merged |= storage.name == name
+            storage.superseded |= storage.name == name
 
 
-def storages_of(value: Any) -> list[Storage]:
-    """What takes the name of the variable that has `value`."""
+def storages_of(value: Any) -> list[TensorStorage]:
+    """The storage that takes the name of the variable that has `value`."""
     if not isinstance(value, Tensor):
         return []
-    part = value.either.carrier if value.either else value.wide.low if value.wide else value
+    part = value.unified if value.unified is not None else value.wide.low if value.wide else value
     return [value.storage, part.storage]

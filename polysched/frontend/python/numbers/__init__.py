@@ -1,1 +1,1 @@
-"""Arithmetic on Python's own ints and floats, and its built-in functions."""
+"""Python's operators, built-in functions and `math` on tracers. Start at `operator_dispatch`."""

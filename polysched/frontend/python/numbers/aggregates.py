@@ -9,15 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from polysched.frontend.numpy.reductions import fold
+from polysched.frontend.numpy.reducing import fold
 from polysched.frontend.numpy.ufuncs import resolve
-from polysched.frontend.python.numbers.scalars import to_bool
-from polysched.frontend.tracing.choices import both_true, carrier_of, cases_of, either, grouped, kind_of, untrue
-from polysched.frontend.tracing.operands import operand, read, shape_of
-from polysched.frontend.tracing.record import Recorder, axes
-from polysched.frontend.tracing.shapes import aligned, broadcast, iterator_order
-from polysched.frontend.tracing.values import HANDLERS, Case, Tensor, handles, is_array, is_number, is_traced, size
-from polysched.frontend.tracing.words import cast
+from polysched.frontend.python.numbers.scalar_functions import to_bool
+from polysched.frontend.tracing.booleans import both_true, negated
+from polysched.frontend.tracing.builders import cast
+from polysched.frontend.tracing.conversions import operand, read
+from polysched.frontend.tracing.dtype_rules import kind_of
+from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.memory_order import iterator_order
+from polysched.frontend.tracing.queries import is_array, is_number, is_traced, shape_of
+from polysched.frontend.tracing.recorder import Recorder, axes
+from polysched.frontend.tracing.shape_rules import aligned, broadcast
+from polysched.frontend.tracing.tracers import Case, Tensor, size
+from polysched.frontend.tracing.unions import cases_of, grouped_by_kind, unified_of, union_number
 from polysched.model.dtypes import is_float
 from polysched.model.index import ZERO, Index, at_least
 
@@ -48,10 +53,10 @@ def _unless_empty(recorder: Recorder, has_terms: Index, total: Tensor, start: An
     """With no terms the sum is `start` itself. A number can have either type, but an array has one shape and dtype."""
     if is_number(total) and is_number(start):
         when = size(recorder, has_terms, boolean=True)
-        sides = (untrue(when), start), (when, total)
+        sides = (negated(when), start), (when, total)
         cases = [Case(both_true(side, own), x) for side, value in sides for own, x in cases_of(recorder, value)]
         is_alike = len({kind_of(case.value) for case in cases}) == 1
-        return total if is_alike else either(recorder, carrier_of(total), grouped(recorder, cases))
+        return total if is_alike else union_number(recorder, unified_of(total), grouped_by_kind(recorder, cases))
     is_alike = is_array(start) and (start.dtype, start.extents) == (total.dtype, total.extents)
     if not is_alike and not recorder.facts.varies(has_terms):
         recorder.facts.require("a sum of rows", has_terms)

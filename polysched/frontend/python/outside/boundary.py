@@ -1,11 +1,11 @@
-"""Values on their way to code that Python runs by itself, where the tracer cannot see what is read.
+"""Values on their way to code that Python runs by itself, where the interpreter cannot see what is read.
 
 A value passes as it is if its snapshot holds all that such code could learn from it. Any other object goes as a
-stand-in, and a container that holds one as a copy with the stand-in inside:
+proxy, and a container that holds one as a copy with the proxy inside:
 
-    [1.5, TABLE, config]    ->    [1.5, TABLE, <stand-in for config>]
+    [1.5, TABLE, config]    ->    [1.5, TABLE, <proxy for config>]
 
-`shield` does this for a function that is known to be pure. `lend` does it for code that may do anything, which also
+`wrap` does this for a function that is known to be pure. `lend` does it for code that may do anything, which also
 gets copies and read-only views of all that it could change.
 """
 
@@ -23,14 +23,14 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from polysched.arguments.snapshots import Identity, frozen, is_bound, is_settled, known_kind, parts
-from polysched.frontend.python.control.lists import Rows
-from polysched.frontend.python.outside.purity import is_pure, is_users
-from polysched.frontend.python.outside.stand_ins import Handler, StandIn, has_hooks, stand_in
-from polysched.frontend.python.outside.watch import Watch
-from polysched.frontend.tracing.values import SUBSCRIPTS, Method, Symbolic
+from polysched.frontend.python.outside.guards import Guards
+from polysched.frontend.python.outside.proxies import Proxy, ProxyHandler, has_hooks, proxy
+from polysched.frontend.python.outside.purity import is_pure, is_user_function
+from polysched.frontend.tracing.handlers import INDEX_TRICKS
+from polysched.frontend.tracing.tracers import Method, Tracer
 
 _ATOMS = frozenset([int, float, bool, str, bytes, type(None)])
-_TRACERS = (Symbolic, Method, Rows, StandIn)
+_TRACERS = (Tracer, Method, Proxy)
 _STATELESS = (type(np.s_), np.finfo, np.iinfo, np.dtype, np.errstate, UnionType, GenericAlias, NotImplementedType)
 _COPIED = (tuple, list, dict, set, frozenset, slice)
 
@@ -39,62 +39,62 @@ class Boundary:
     """`aliases` has, by `id`, the traced values of the arguments that the function also reaches from outside."""
 
     def __init__(
-        self, watch: Watch, handler: Handler, aliases: Mapping[int, object], is_own: Callable[[object], bool]
+        self, guards: Guards, handler: ProxyHandler, aliases: Mapping[int, object], is_own: Callable[[object], bool]
     ) -> None:
-        self._watch, self._handler, self._aliases, self._is_own = watch, handler, aliases, is_own
-        self._stand_ins: dict[int, StandIn] = {}
+        self._guards, self._handler, self._aliases, self._is_own = guards, handler, aliases, is_own
+        self._proxies: dict[int, Proxy] = {}
         # By the `id` of a copy: the copy, and what it was made from.
         self._copies: dict[int, tuple[object, object]] = {}
         # By the `id` of an original: the copy that is out on loan, and its snapshot.
         self._loans: dict[int, tuple[object, object]] = {}
 
-    def original(self, value: Any) -> Any:
-        """What a stand-in or a copy stands for."""
+    def unwrap(self, value: Any) -> Any:
+        """The original of a proxy or a copy."""
         if id(value) in self._copies:
             value = self._copies[id(value)][1]
         return self._aliases.get(id(value), value)
 
-    def restored(self, value: Any) -> Any:
-        """`original`, for all that a new container holds too."""
-        if (found := self.original(value)) is not value or not _is_copied(value):
+    def unwrap_all(self, value: Any) -> Any:
+        """`unwrap`, for all that a new container holds too."""
+        if (found := self.unwrap(value)) is not value or not _is_copied(value):
             return found
         items = _items(value)
-        originals = [self.restored(item) for item in items]
+        originals = [self.unwrap_all(item) for item in items]
         return value if _are_same(originals, items) else _rebuilt(value, originals)
 
-    def shield(self, value: Any) -> Any:
-        if type(value) in _ATOMS or isinstance(value, Symbolic):
+    def wrap(self, value: Any) -> Any:
+        if type(value) in _ATOMS or isinstance(value, Tracer):
             return value
-        value = self.original(value)
+        value = self.unwrap(value)
         if _is_copied(value):
             items = _items(value)
-            shielded = [self.shield(item) for item in items]
+            wrapped = [self.wrap(item) for item in items]
             if isinstance(value, list) and self._is_own(value):
-                value[:] = items = shielded  # An iterator over a copy would miss what is appended later.
-            return value if _are_same(shielded, items) else self._copy(_rebuilt(value, shielded), value)
-        if _is_harmless(value) or self._is_own(value):
+                value[:] = items = wrapped  # An iterator over a copy would miss what is appended later.
+            return value if _are_same(wrapped, items) else self._copy(_rebuilt(value, wrapped), value)
+        if _is_stateless(value) or self._is_own(value):
             return value
         if self._is_transparent(value):
-            self._watch.use(value)
+            self._guards.use(value)
             return value
-        return self.stand_in(value)
+        return self.proxy(value)
 
     def _is_transparent(self, value: object) -> bool:
         if isinstance(value, partial) or is_bound(value) or (type(value) is not np.ndarray and has_hooks(type(value))):
             return False
         found = [] if isinstance(value, Enum) else parts(value)
-        return found is not None and _are_same([self.shield(part) for part in found], found)
+        return found is not None and _are_same([self.wrap(part) for part in found], found)
 
     def lend(self, value: Any) -> Any:
         if type(value) in _ATOMS or isinstance(value, _TRACERS):
             return value
-        value = self.original(value)
+        value = self.unwrap(value)
         if id(value) in self._loans:
             return self._loans[id(value)][0]
-        if _is_harmless(value):
+        if _is_stateless(value):
             return value
         if not _is_plain(value):
-            return self.stand_in(value)
+            return self.proxy(value)
         if type(value) in (list, dict, set):
             # It is entered while still empty, since it may hold itself.
             self._loans[id(value)] = (lent := type(value)()), None
@@ -105,31 +105,31 @@ class Boundary:
             given = [self.lend(item) for item in items]
             return value if _are_same(given, items) else self._copy(_rebuilt(value, given), value)
         if isinstance(value, bytearray | array.array):
-            self._watch.use(value)
+            self._guards.use(value)
             return self._loan(copy.copy(value), value)
         # `ufunc.at` writes even to a read-only view, so that is a loan too.
-        if isinstance(value, np.ndarray | np.void | memoryview) and self.shield(value) is value:
-            # The `base` of a plain view would lead to elements that are not watched.
+        if isinstance(value, np.ndarray | np.void | memoryview) and self.wrap(value) is value:
+            # The `base` of a plain view would lead to elements that are not guarded.
             is_view = type(value) is np.ndarray and value.base is not None and not value.dtype.hasobject
             return self._loan(as_strided(value, writeable=False) if is_view else read_only(value), value)
-        return value if is_settled(value) and self._is_transparent(value) else self.stand_in(value)
+        return value if is_settled(value) and self._is_transparent(value) else self.proxy(value)
 
-    def stand_in(self, value: object) -> StandIn:
-        if id(value) not in self._stand_ins:
-            self._stand_ins[id(value)] = self._copy(stand_in(value, self._handler), value)
-        return self._stand_ins[id(value)]
+    def proxy(self, value: object) -> Proxy:
+        if id(value) not in self._proxies:
+            self._proxies[id(value)] = self._copy(proxy(value, self._handler), value)
+        return self._proxies[id(value)]
 
     def end_loans(self) -> list[tuple[object, object]]:
         """Each original whose copy has been changed, with that copy."""
         loans, self._loans = self._loans.values(), {}
-        return [(self.original(lent), lent) for lent, before in loans if before and before != _outline(lent)]
+        return [(self.unwrap(lent), lent) for lent, before in loans if before and before != _shallow_snapshot(lent)]
 
     def _copy(self, made: Any, original: object) -> Any:
         self._copies[id(made)] = made, original
         return made
 
     def _loan(self, lent: object, original: object) -> Any:
-        self._loans[id(original)] = lent, _outline(lent)
+        self._loans[id(original)] = lent, _shallow_snapshot(lent)
         return self._copy(lent, original)
 
 
@@ -151,11 +151,11 @@ def fill(container: Any, contents: Any) -> None:
     (container.extend if isinstance(container, list) else container.update)(contents)
 
 
-def _is_harmless(value: object) -> bool:
-    """Whether it has no state that could change, and does nothing that needs watching."""
+def _is_stateless(value: object) -> bool:
+    """Whether it has no state that could change, and so needs no guard."""
     if isinstance(value, type) and issubclass(value, BaseException):
         return True
-    return isinstance(value, (*_TRACERS, *_STATELESS)) or type(value) in SUBSCRIPTS or is_pure(value)
+    return isinstance(value, (*_TRACERS, *_STATELESS)) or type(value) in INDEX_TRICKS or is_pure(value)
 
 
 def _is_plain(value: object) -> bool:
@@ -168,7 +168,7 @@ def _is_plain(value: object) -> bool:
     generated = ("__new__", "__annotate_func__")
     members = [member for base in kind.__mro__ for name, member in vars(base).items() if name not in generated]
     functions = [getattr(member, "fget", getattr(member, "__func__", member)) for member in members]
-    return (issubclass(kind, Enum) or is_named_tuple(kind)) and not any(map(is_users, functions))
+    return (issubclass(kind, Enum) or is_named_tuple(kind)) and not any(map(is_user_function, functions))
 
 
 def is_named_tuple(kind: type) -> bool:
@@ -197,6 +197,6 @@ def _are_same(first: list[Any], second: list[Any]) -> bool:
     return all(a is b for a, b in zip(first, second, strict=True))
 
 
-def _outline(lent: Any) -> object:
+def _shallow_snapshot(lent: Any) -> object:
     """Changes when the object itself does, whatever becomes of what it holds."""
     return (len(lent), *map(Identity, _items(lent))) if type(lent) in _COPIED else frozen(lent)

@@ -48,12 +48,12 @@ def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
-def is_librarys(function: FunctionType) -> bool:
+def is_library_function(function: FunctionType) -> bool:
     """`functools.wraps` gives a function the `__module__` of another, so its globals have to agree."""
     return is_library(function.__module__) and is_library(function.__globals__.get("__name__"))
 
 
-def is_users(function: object) -> bool:
+def is_user_function(function: object) -> bool:
     """Whether it is written in Python, and is neither Python's own nor of an installed package."""
     if not isinstance(function, FunctionType):
         return False
@@ -71,7 +71,9 @@ def is_pure(function: Any) -> bool:
     if not isinstance(function, _NUMPY_FUNCTIONS):
         return False
     # One that a library has made, as `singledispatch` does, has state in its cells.
-    if isinstance(function, FunctionType) and (not is_librarys(function) or "<locals>" in function.__qualname__):
+    if isinstance(function, FunctionType) and (
+        not is_library_function(function) or "<locals>" in function.__qualname__
+    ):
         return False
     owner = function.__self__ if isinstance(function, BuiltinFunctionType) else None
     if not isinstance(owner, ModuleType | NoneType):
@@ -82,7 +84,7 @@ def is_pure(function: Any) -> bool:
     if module.startswith("numpy"):
         is_mathematics = module == "numpy" or f"{module}.".startswith(_NUMPY_MATHEMATICS)
         has_effect = function.__name__.lstrip("_").startswith(_NUMPY_EFFECTS)
-        return is_mathematics and not has_effect and function is not np.isscalar  # That one would tell of a stand-in.
+        return is_mathematics and not has_effect and function is not np.isscalar  # That one would see the proxy.
     return is_library(module) or function in _PURE_CLASSES
 
 

@@ -1,14 +1,14 @@
 """Code that Python runs by itself while tracing: a function without source, a property, a special method.
 
-The function runs as a twin that has the same instructions, and whose globals, cells and arguments are all lent by the
-`Boundary`. So it holds only plain values, pure functions and stand-ins. What it does to a stand-in arrives here, and is
-watched, or run in the same way, or refused:
+The function runs as a clone that has the same instructions, and whose globals, cells and arguments are all lent by the
+`Boundary`. So it holds only plain values, pure functions and proxies. What it does to a proxy arrives here, and is
+guarded, or run in the same way, or refused:
 
-    def f(x):                     np             a stand-in, from which `exp` is read, watched and handed over
-        y = np.exp(x) * cfg.gain  cfg            a stand-in, from which `gain` is read and watched
-        return y + time.time()    time.time      a stand-in, whose call is refused
+    def f(x):                     np             a proxy, from which `exp` is read, guarded and handed over
+        y = np.exp(x) * cfg.gain  cfg            a proxy, from which `gain` is read and guarded
+        return y + time.time()    time.time      a proxy, whose call is refused
 
-The properties and special methods of installed packages are not run so. They are taken to only read, and are watched by
+The properties and special methods of installed packages are not run so. They are taken to only read, and are guarded by
 calling them again.
 """
 
@@ -32,16 +32,16 @@ import numpy as np
 from polysched.arguments.snapshots import frozen, is_bound, known_kind
 from polysched.errors import Unsupported
 from polysched.frontend.python.outside.boundary import Boundary, fill, is_named_tuple
-from polysched.frontend.python.outside.purity import is_pure, is_users, only_reads, public_name
-from polysched.frontend.python.outside.stand_ins import READING_SPECIALS, StandIn, class_attribute
-from polysched.frontend.python.outside.watch import MISSING, Watch
+from polysched.frontend.python.outside.guards import MISSING, Guards
+from polysched.frontend.python.outside.proxies import READING_SPECIALS, Proxy, class_attribute
+from polysched.frontend.python.outside.purity import is_pure, is_user_function, only_reads, public_name
 from polysched.frontend.python.syntax.bytecode import compares_identities, global_names, unseen_construct
-from polysched.frontend.python.syntax.routines import Closure
-from polysched.frontend.tracing.values import Size, Symbolic, is_traced
+from polysched.frontend.tracing.queries import is_traced
+from polysched.frontend.tracing.tracers import Closure, Size, Tracer
 
 _MOST_ITEMS = 100_000
-# The tracer answers these, since Python would tell of the traced value or the stand-in itself.
-QUESTIONS = (isinstance, issubclass, type, np.isscalar)
+# The interpreter answers these, since Python would see the tracer or the proxy itself.
+TYPE_QUERIES = (isinstance, issubclass, type, np.isscalar)
 # These only fetch from a container, whose snapshot then says all.
 _FETCHING = ("__len__", "__iter__", "__reversed__", "__getitem__", "get", "keys", "values", "items", "copy")
 
@@ -49,37 +49,37 @@ _Arguments = tuple[Any, ...]
 _Keywords = dict[str, Any]
 
 
-class Tracer(Protocol):
+class Host(Protocol):
     def call(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any: ...
-    def change(self, value: object) -> None: ...
+    def check_mutable(self, value: object) -> None: ...
     def consume(self, value: Any) -> Any: ...
     def owns(self, value: object) -> bool: ...
 
 
 class Sandbox:
-    """`run` and `attribute` take and give the tracer's values. The private methods work on lent ones."""
+    """`run` and `attribute` take and give the interpreter's values. The private methods work on lent ones."""
 
-    def __init__(self, watch: Watch, tracer: Tracer, aliases: Mapping[int, object]) -> None:
-        self._watch, self._tracer = watch, tracer
-        self.boundary = Boundary(watch, self, aliases, tracer.owns)
+    def __init__(self, guards: Guards, host: Host, aliases: Mapping[int, object]) -> None:
+        self._guards, self._host = guards, host
+        self.boundary = Boundary(guards, self, aliases, host.owns)
         self.builtins: dict[str, Any] = {"__import__": self._import, "__build_class__": builtins.__build_class__}
         self.compares_identities = False  # Whether any code may have asked if an argument `is` an array from outside.
-        # The rest lasts for one outermost run. Each twin comes with the variables that it had at first.
+        # The rest lasts for one outermost run. Each clone comes with the variables that it had at first.
         self._depth = 0
-        self._twins: dict[FunctionType, tuple[FunctionType, list[object]]] = {}
+        self._clones: dict[FunctionType, tuple[FunctionType, list[object]]] = {}
         self._made: dict[int, set[str]] = {}
         self._refusal: Unsupported | None = None
 
     def run(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any:
         with self._running():
             result = self._call(function, tuple(map(self._lend, args)), self._lend_each(kwargs))
-        return self.boundary.restored(result)
+        return self.boundary.unwrap_all(result)
 
     def attribute(self, owner: object, name: str) -> Any:
         """`MISSING` if there is none."""
-        if (getter := self._users_getter(owner, name)) is None:
-            return self._watch.attribute(owner, name)
-        return self.boundary.restored(self._computed(owner, name, *getter))
+        if (getter := self._user_getter(owner, name)) is None:
+            return self._guards.attribute(owner, name)
+        return self.boundary.unwrap_all(self._run_getter(owner, name, *getter))
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -95,45 +95,45 @@ class Sandbox:
                 self._finish()
 
     def _finish(self) -> None:
-        twins, refusal, changed = self._twins, self._refusal, self.boundary.end_loans()
-        self._twins, self._made, self._refusal = {}, {}, None
+        clones, refusal, changed = self._clones, self._refusal, self.boundary.end_loans()
+        self._clones, self._made, self._refusal = {}, {}, None
         if refusal is not None:
             raise refusal  # Even if the code has caught it.
-        for twin, before in twins.values():
-            if len(after := _variables(twin)) != len(before) or any(map(operator.is_not, after, before)):
-                raise _Change(f"assigning to a global or nonlocal variable, in {twin.__name__},")
+        for clone, before in clones.values():
+            if len(after := _variables(clone)) != len(before) or any(map(operator.is_not, after, before)):
+                raise _Change(f"assigning to a global or nonlocal variable, in {clone.__name__},")
         for original, lent in changed:
             try:
-                self._tracer.change(original)
+                self._host.check_mutable(original)
             except Unsupported as error:
                 raise _Change(error.construct) from None
-            fill(original, self.boundary.restored(copy.copy(lent)))
+            fill(original, self.boundary.unwrap_all(copy.copy(lent)))
 
     def _lend(self, value: Any) -> Any:
-        if isinstance(value, Iterator) and self._tracer.owns(value):
-            return map(self._lend, self._tracer.consume(value))
+        if isinstance(value, Iterator) and self._host.owns(value):
+            return map(self._lend, self._host.consume(value))
         return self.boundary.lend(value)
 
     def _lend_each(self, values: Mapping[str, Any]) -> _Keywords:
         return {name: self._lend(value) for name, value in values.items()}
 
-    def _twin(self, function: FunctionType) -> FunctionType:
-        if function in self._twins:
-            return self._twins[function][0]
-        watch, code = self._watch, function.__code__
-        watch.function(function)
+    def _clone(self, function: FunctionType) -> FunctionType:
+        if function in self._clones:
+            return self._clones[function][0]
+        guards, code = self._guards, function.__code__
+        guards.function(function)
         self.compares_identities |= compares_identities(code)
-        found = {name: watch.global_name(function, name) for name in global_names(code)}
+        found = {name: guards.global_name(function, name) for name in global_names(code)}
         names = self._lend_each({name: value for name, value in found.items() if value is not MISSING})
         names |= {"__builtins__": self.builtins, "__name__": function.__globals__.get("__name__")}
         if found.get("super") is super:
             names["super"] = self._super
-        values = [watch.cell(cell) for cell in function.__closure__ or ()]
+        values = [guards.cell(cell) for cell in function.__closure__ or ()]
         cells = tuple(CellType() if value is MISSING else CellType(self._lend(value)) for value in values)
-        twin = FunctionType(code, names, function.__name__, self._lend(function.__defaults__), cells)
-        twin.__kwdefaults__ = self._lend(function.__kwdefaults__)
-        self._twins[function] = twin, _variables(twin)
-        return twin
+        clone = FunctionType(code, names, function.__name__, self._lend(function.__defaults__), cells)
+        clone.__kwdefaults__ = self._lend(function.__kwdefaults__)
+        self._clones[function] = clone, _variables(clone)
+        return clone
 
     def _import(self, name: str, scope: object = None, local: object = None, names: Any = (), level: int = 0) -> Any:
         if level:
@@ -143,13 +143,13 @@ class Sandbox:
     def _super(self, *args: Any) -> Any:
         frame = sys._getframe(1)
         args = args or (frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]])
-        return self._lend(super(*map(self.boundary.original, args)))
+        return self._lend(super(*map(self.boundary.unwrap, args)))
 
     def _call(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any:
         """`function` is the original."""
         if type(function) is partial:
             given = (*map(self._lend, function.args), *args)
-            return self._call(self.boundary.original(function.func), given, self._lend_each(function.keywords) | kwargs)
+            return self._call(self.boundary.unwrap(function.func), given, self._lend_each(function.keywords) | kwargs)
         if is_pure(function):
             return function(*args, **kwargs)
         if is_bound(function):
@@ -157,25 +157,25 @@ class Sandbox:
         if isinstance(function, FunctionType):
             if construct := unseen_construct(function.__code__, is_traced((args, kwargs))):
                 raise Unsupported(f"{construct}, in a function whose source cannot be read,")
-            return self._twin(function)(*args, **kwargs)
+            return self._clone(function)(*args, **kwargs)
         if function is getattr or function is hasattr or function is vars or function is repr:
             if not is_traced(args[0]):
                 return args[0].__dict__ if function is vars else function(*args)
-            return self._tracer.call(function, args, kwargs)
-        if any(function is question for question in QUESTIONS):
-            asked = (self.boundary.original(args[0]), *self.boundary.restored(args[1:]))
-            return self._lend(self._tracer.call(function, asked, kwargs))
+            return self._host.call(function, args, kwargs)
+        if any(function is query for query in TYPE_QUERIES):
+            asked = (self.boundary.unwrap(args[0]), *self.boundary.unwrap_all(args[1:]))
+            return self._lend(self._host.call(function, asked, kwargs))
         return self._call_object(function, args, kwargs)
 
     def _call_method(self, method: Any, args: _Arguments, kwargs: _Keywords) -> Any:
-        owner, name = self.boundary.original(method.__self__), getattr(method, "__name__", "")
+        owner, name = self.boundary.unwrap(method.__self__), getattr(method, "__name__", "")
         if name in READING_SPECIALS and method == getattr(owner, name, None):
             return self.on_special(owner, name, args, kwargs)
         if isinstance(method, MethodType):
             return self._call(method.__func__, (self._lend(owner), *args), kwargs)
-        if isinstance(owner, np.ndarray) and self.boundary.shield(owner) is owner:
-            return self._lend(self._tracer.call(method, self.boundary.restored(args), self.boundary.restored(kwargs)))
-        if not isinstance(lent := self._lend(owner), StandIn):
+        if isinstance(owner, np.ndarray) and self.boundary.wrap(owner) is owner:
+            return self._lend(self._host.call(method, self.boundary.unwrap_all(args), self.boundary.unwrap_all(kwargs)))
+        if not isinstance(lent := self._lend(owner), Proxy):
             return getattr(lent, name)(*args, **kwargs)
         if name == "__init__" and method.__objclass__ is object:
             return None
@@ -188,25 +188,27 @@ class Sandbox:
     def _call_object(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any:
         kind = type(function)
         if isinstance(function, Closure):
-            return self._lend(function(*self.boundary.restored(args), **self.boundary.restored(kwargs)))
+            return self._lend(function(*self.boundary.unwrap_all(args), **self.boundary.unwrap_all(kwargs)))
         if isinstance(function, _lru_cache_wrapper) and function.cache_info().maxsize != 0:
             args = tuple(operator.index(arg) if isinstance(arg, Size) else arg for arg in args)
-            return self._repeated(function, args, kwargs)
+            return self._guarded_call(function, args, kwargs)
         if isinstance(function, _lru_cache_wrapper) or kind.__module__ == "polysched.jitted.function":
-            return self._call(self._watch.attribute(function, "__wrapped__"), args, kwargs)
+            return self._call(self._guards.attribute(function, "__wrapped__"), args, kwargs)
         if kind is np.vectorize:
-            settings = [self._watch.attribute(function, name) for name in ("pyfunc", "otypes", "excluded", "signature")]
+            settings = [
+                self._guards.attribute(function, name) for name in ("pyfunc", "otypes", "excluded", "signature")
+            ]
             pyfunc, otypes, excluded, signature = map(self._lend, settings)
             return np.vectorize(pyfunc, otypes, "", excluded, signature=signature)(*args, **kwargs)
         if kind is EnumType:
-            return self._repeated(function, args, kwargs)
+            return self._guarded_call(function, args, kwargs)
         if isinstance(class_attribute(kind, "__call__"), FunctionType):
-            return self._call(self._watch.attribute(kind, "__call__"), (self._lend(function), *args), kwargs)
+            return self._call(self._guards.attribute(kind, "__call__"), (self._lend(function), *args), kwargs)
         if isinstance(function, type) and is_named_tuple(function):
             return self._lend(function(*args, **kwargs))
         if isinstance(function, type) and class_attribute(function, "__new__") is object.__new__:
             made: object = object.__new__(function)
-            if _only_stores(function):  # A frozen dataclass fills itself in by a way that a stand-in cannot report.
+            if _only_stores(function):  # A frozen dataclass fills itself in by a way that a proxy cannot report.
                 made = function(*args, **kwargs)
                 self._made[id(made)] = {field.name for field in dataclasses.fields(made)}
             else:
@@ -215,41 +217,43 @@ class Sandbox:
             return self._lend(made)
         raise Unsupported(f"a call of {public_name(function)}")
 
-    def _repeated(self, function: Callable[..., Any], args: _Arguments, kwargs: _Keywords) -> Any:
+    def _guarded_call(self, function: Callable[..., Any], args: _Arguments, kwargs: _Keywords) -> Any:
         """Call what only reads, and have each later call of the program call it again."""
         if is_traced((args, kwargs)):
             raise Unsupported(f"a call of {public_name(function)} on a traced value")
-        return self._lend(self._watch.result(function, *self.boundary.restored(args), **self.boundary.restored(kwargs)))
+        return self._lend(
+            self._guards.result(function, *self.boundary.unwrap_all(args), **self.boundary.unwrap_all(kwargs))
+        )
 
     def _read(self, owner: Any, name: str, args: _Arguments, kwargs: _Keywords) -> Any:
         """A method that is not the user's, and that changes nothing."""
-        self._watch.use(owner)
+        self._guards.use(owner)
         is_iteration = name in ("__iter__", "__reversed__")
         if known_kind(owner) and name in _FETCHING:
             found = getattr(owner, name)(*args, **kwargs)
             return map(self._lend, found) if is_iteration else self._lend(found)
         if is_iteration:
-            return iter(self._repeated(_listed, (self._lend(owner), name), {}))
-        return self._repeated(getattr(type(owner), name), (self._lend(owner), *args), kwargs)
+            return iter(self._guarded_call(_listed, (self._lend(owner), name), {}))
+        return self._guarded_call(getattr(type(owner), name), (self._lend(owner), *args), kwargs)
 
-    def _users_getter(self, owner: object, name: str) -> tuple[Any, _Arguments] | None:
+    def _user_getter(self, owner: object, name: str) -> tuple[Any, _Arguments] | None:
         """The function of the user's that gives this attribute, if there is one, and what it is called with."""
         kind = type(owner)
         member = class_attribute(kind, name)
         if member is MISSING:
             fallback = class_attribute(kind, "__getattr__")
-            if not is_users(fallback) or self._watch.result(_is_stored, owner, name):
+            if not is_user_function(fallback) or self._guards.result(_is_stored, owner, name):
                 return None
-            return self._watch.attribute(kind, "__getattr__"), (owner, name)
-        if type(member) is property and is_users(member.fget):
-            return self._watch.result(class_attribute, kind, name).fget, (owner,)
-        if not is_users(getter := class_attribute(type(member), "__get__")):
+            return self._guards.attribute(kind, "__getattr__"), (owner, name)
+        if type(member) is property and is_user_function(member.fget):
+            return self._guards.result(class_attribute, kind, name).fget, (owner,)
+        if not is_user_function(getter := class_attribute(type(member), "__get__")):
             return None
-        if class_attribute(type(member), "__set__") is MISSING and self._watch.result(_is_stored, owner, name):
+        if class_attribute(type(member), "__set__") is MISSING and self._guards.result(_is_stored, owner, name):
             return None
-        return getter, (self._watch.result(class_attribute, kind, name), owner, kind)
+        return getter, (self._guards.result(class_attribute, kind, name), owner, kind)
 
-    def _computed(self, owner: object, name: str, getter: Any, args: _Arguments) -> Any:
+    def _run_getter(self, owner: object, name: str, getter: Any, args: _Arguments) -> Any:
         def get() -> Any:
             with self._running(), suppress(AttributeError):
                 return self._call(getter, tuple(map(self._lend, args)), {})
@@ -261,7 +265,7 @@ class Sandbox:
         except _Change:
             # It may work out its value when it is first read, and keep it. Then it only reads from now on.
             self._refusal, first = refusal, getattr(owner, name, MISSING)
-            if frozen(first) != frozen(self.boundary.restored(again := get())):
+            if frozen(first) != frozen(self.boundary.unwrap_all(again := get())):
                 raise
             return again
 
@@ -272,13 +276,13 @@ class Sandbox:
             if name in ("__array_interface__", "__array_struct__"):
                 if _shows_only_memory(target):
                     raise Unsupported(f"an array made from a {type(target).__name__}")
-                value = MISSING  # NumPy would read the memory behind it, unwatched.
-            elif getter := self._users_getter(target, name):
-                value = self._computed(target, name, *getter)
+                value = MISSING  # NumPy would read the memory behind it, with no guard.
+            elif getter := self._user_getter(target, name):
+                value = self._run_getter(target, name, *getter)
                 if value is not MISSING:
                     return value
             else:
-                value = self._watch.attribute(target, name)
+                value = self._guards.attribute(target, name)
             if value is MISSING:
                 raise AttributeError(f"A {type(target).__name__} has no attribute {name!r}.")
             return self._lend(value)
@@ -301,19 +305,23 @@ class Sandbox:
             if isinstance(target, Iterator) and name in ("__iter__", "__next__", "__getitem__"):
                 raise Unsupported("changing or reusing an iterator from outside this loop, branch or function")
             is_lookup = name == "__getitem__" and method is dict.__getitem__
-            if is_lookup and is_users(class_attribute(kind, "__missing__")) and not dict.__contains__(target, *args):
+            if (
+                is_lookup
+                and is_user_function(class_attribute(kind, "__missing__"))
+                and not dict.__contains__(target, *args)
+            ):
                 name, method = "__missing__", class_attribute(kind, "__missing__")
-            if is_users(method) or (isinstance(method, FunctionType) and id(target) in self._made):
-                # A dict compares a stand-in with the keys that it holds, which are not lent.
+            if is_user_function(method) or (isinstance(method, FunctionType) and id(target) in self._made):
+                # A dict compares a proxy with the keys that it holds, which are not lent.
                 given = tuple(map(self._lend, args)) if name in READING_SPECIALS else args
-                result = self._call(self._watch.attribute(kind, name), (self._lend(target), *given), kwargs)
+                result = self._call(self._guards.attribute(kind, name), (self._lend(target), *given), kwargs)
                 # A generator must not run later, when nothing looks at what it changes.
                 return iter(_listed(result)) if name in ("__iter__", "__reversed__") else result
             if method is object.__hash__ or method is object.__eq__:
-                return method(target, *map(self.boundary.original, args))
+                return method(target, *map(self.boundary.unwrap, args))
             if name not in READING_SPECIALS:
                 _refuse(target, name)
-            if any(isinstance(arg, Symbolic) for arg in args) and name not in ("__getitem__", "__contains__"):
+            if any(isinstance(arg, Tracer) for arg in args) and name not in ("__getitem__", "__contains__"):
                 return NotImplemented
             return self._read(target, name, args, kwargs)
 
@@ -346,7 +354,7 @@ def _listed(values: Any, method: str = "__iter__") -> tuple[Any, ...]:
 
 
 def _shows_only_memory(value: Any) -> bool:
-    """Whether NumPy would make an array of it by its address, which a stand-in does not have."""
+    """Whether NumPy would make an array of it by its address, which a proxy does not have."""
     if hasattr(type(value), "__array__"):
         return False
     with suppress(TypeError), memoryview(value):

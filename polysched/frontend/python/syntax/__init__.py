@@ -1,1 +1,1 @@
-"""A function's syntax tree, and the rewrites of it that come before tracing."""
+"""A function's syntax tree, its liveness, and the rewrites that come before tracing. Start at `function_info`."""

@@ -32,14 +32,14 @@ def compares_identities(code: CodeType) -> bool:
 
 @lru_cache(1024)
 def unseen_construct(code: CodeType, on_traced_values: bool) -> str | None:
-    """Something in the code that would go wrong without a stand-in or a traced value noticing."""
+    """Something in the code that would go wrong without a proxy or a traced value noticing."""
     for step, following in pairwise(_instructions(code)):
         attribute = step.argval if step.opname in ("LOAD_ATTR", "LOAD_METHOD") else None
         if step.opname == "MATCH_CLASS":
             return "`match` on a class"
         if attribute == "tofile" or (attribute == "__class__" and on_traced_values):
             return f"the attribute .{attribute}"
-        # A handler would take the tracer's refusals for the function's own errors.
+        # A handler would take the interpreter's refusals for the function's own errors.
         if on_traced_values and step.opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START":
             return "`try`"
     return None

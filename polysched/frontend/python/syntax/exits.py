@@ -17,10 +17,9 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from polysched.frontend.python.syntax.nodes import Block, assigned, names_in, own_nodes, spliced
+from polysched.frontend.python.syntax.ast_helpers import Block, assigned, increment, names_in, own_nodes, spliced
 from polysched.polyhedra.names import fresh
 
 Loop = ast.For | ast.While
@@ -30,8 +29,7 @@ _Statement = TypeVar("_Statement", bound=ast.stmt)
 _SIDES = {ast.Lt: (1, 0), ast.LtE: (1, 1), ast.Gt: (-1, 0), ast.GtE: (-1, -1)}
 
 
-@dataclass(frozen=True)
-class Counting:
+class Induction(NamedTuple):
     """`while name < bound`, where each iteration adds `step` to `name` once, and changes neither `step` nor `bound`."""
 
     name: str
@@ -46,7 +44,7 @@ class Exits:
 
     def __init__(self, body: Block) -> None:
         self.flags: dict[ast.stmt, str] = {}
-        self.countings: dict[ast.stmt, Counting] = {}
+        self.inductions: dict[ast.stmt, Induction] = {}
         # What the user calls the variable of a loop that has been rewritten.
         self.targets: dict[ast.stmt, ast.expr] = {}
         self._taken = names_in(body) if any(isinstance(node, Loop) for node in own_nodes(body)) else set()
@@ -91,7 +89,7 @@ class Exits:
         if not tests and not any(isinstance(inner, ast.Break) for inner in _own_level(body)):
             loop = _with(node, body=body, orelse=[])
             if counted is not None:
-                self.countings[loop] = counted[0]
+                self.inductions[loop] = counted[0]
             return [loop, *orelse]
         flag, item = self._fresh("stopped"), self._fresh("item")
         # Where the test of a `while` stops it, its `else` still runs.
@@ -114,12 +112,12 @@ class Exits:
         return [*before, made, *after]
 
     def _counted_while(
-        self, node: ast.While, counting: Counting, tests: list[ast.expr], flag: str, item: str, *blocks: Block
+        self, node: ast.While, induction: Induction, tests: list[ast.expr], flag: str, item: str, *blocks: Block
     ) -> ast.stmt:
         """A loop with a counter of its own, which goes on where the user's stops."""
         body, before, after = blocks
-        name, count = counting.name, self._fresh("count")
-        sign = {(1, 0): "<", (1, 1): "<=", (-1, 0): ">", (-1, -1): ">="}[counting.direction, counting.past]
+        name, count = induction.name, self._fresh("count")
+        sign = {(1, 0): "<", (1, 1): "<=", (-1, 0): ">", (-1, -1): ">="}[induction.direction, induction.past]
         if tests:
             body = spliced(f"if TEST: BODY\nelse: {flag} = True", node, TEST=node.test, BODY=body)
             if any(isinstance(part, ast.Call) for part in ast.walk(node.test)):  # The last test may have an effect.
@@ -127,15 +125,15 @@ class Exits:
         before += spliced(f"{count} = {name}", node)
         text = f"while {count} {sign} BOUND:\n {item} = {count}\n {count} = {count} + STEP\n"
         text += f" if not {flag}:\n  {name} = {item}\n  BODY"
-        (made,) = spliced(text, node, BOUND=counting.bound, STEP=counting.step, BODY=body)
+        (made,) = spliced(text, node, BOUND=induction.bound, STEP=induction.step, BODY=body)
         self.targets[made] = ast.Name(name)
-        self.countings[made] = replace(counting, name=count)
+        self.inductions[made] = induction._replace(name=count)
         return made
 
 
 def _with(node: _Statement, **blocks: Block) -> _Statement:
-    vars(twin := copy.copy(node)).update(blocks)
-    return twin
+    vars(clone := copy.copy(node)).update(blocks)
+    return clone
 
 
 def _branches(node: ast.stmt) -> dict[str, Block]:
@@ -180,7 +178,7 @@ def _counters(loop: Loop) -> set[str]:
     return set()
 
 
-def _counted(loop: ast.While) -> tuple[Counting, list[ast.expr]] | None:
+def _counted(loop: ast.While) -> tuple[Induction, list[ast.expr]] | None:
     """How one part of the loop's test counts its iterations, and the other parts."""
     test = loop.test
     parts = test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
@@ -192,8 +190,8 @@ def _counted(loop: ast.While) -> tuple[Counting, list[ast.expr]] | None:
         for counter, bound, sign in (part.left, part.comparators[0], 1), (part.comparators[0], part.left, -1):
             step = _step(loop, counter.id) if isinstance(counter, ast.Name) else None
             if isinstance(counter, ast.Name) and step and _is_fixed(bound, changing) and _is_fixed(step, changing):
-                counting = Counting(counter.id, bound, step, direction * sign, past * sign)
-                return counting, [other for other in parts if other is not part]
+                induction = Induction(counter.id, bound, step, direction * sign, past * sign)
+                return induction, [other for other in parts if other is not part]
     return None
 
 
@@ -204,14 +202,8 @@ def _step(loop: ast.While, name: str) -> ast.expr | None:
         return None
     if any(isinstance(node, ast.Continue) for node in _own_level(loop.body[: changes[0]])):
         return None
-    match loop.body[changes[0]]:
-        case ast.AugAssign(ast.Name(), ast.Add() | ast.Sub() as operator, step):
-            pass
-        case ast.Assign([ast.Name()], ast.BinOp(ast.Name(old), ast.Add() | ast.Sub() as operator, step)) if old == name:
-            pass
-        case _:
-            return None
-    return step if isinstance(operator, ast.Add) else ast.copy_location(ast.UnaryOp(ast.USub(), step), step)
+    found = increment(loop.body[changes[0]])
+    return found[1] if found else None
 
 
 def _is_fixed(value: ast.expr, changing: frozenset[str]) -> bool:

@@ -5,16 +5,14 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from polysched.frontend.python.syntax.nodes import names_in, spliced
+from polysched.frontend.python.syntax.ast_helpers import names_in, spliced
 from polysched.polyhedra.names import fresh
 
 
-@dataclass(frozen=True)
-class Fold:
+class Reducer(NamedTuple):
     """`step` gives the next total from `total` and `term`. A `start` of None is no total yet."""
 
     start: Any
@@ -22,27 +20,27 @@ class Fold:
     function: Callable[..., Any] | None = None
 
 
-FOLDS: dict[object, Fold] = {
-    sum: Fold(0, "{total} + TERM"),
-    math.prod: Fold(1, "{total} * TERM"),
-    any: Fold(False, "{total} | {function}(TERM)", bool),
-    all: Fold(True, "{total} & {function}(TERM)", bool),
-    max: Fold(None, "TERM if {total} is None else {function}({total}, TERM)", max),
-    min: Fold(None, "TERM if {total} is None else {function}({total}, TERM)", min),
+REDUCERS: dict[object, Reducer] = {
+    sum: Reducer(0, "{total} + TERM"),
+    math.prod: Reducer(1, "{total} * TERM"),
+    any: Reducer(False, "{total} | {function}(TERM)", bool),
+    all: Reducer(True, "{total} & {function}(TERM)", bool),
+    max: Reducer(None, "TERM if {total} is None else {function}({total}, TERM)", max),
+    min: Reducer(None, "TERM if {total} is None else {function}({total}, TERM)", min),
 }
 # These skip the terms that Python skips, and so run in order.
-STOPPING: dict[object, Fold] = {
-    any: Fold(False, "{total} or {function}(TERM)", bool),
-    all: Fold(True, "{total} and {function}(TERM)", bool),
+STOPPING: dict[object, Reducer] = {
+    any: Reducer(False, "{total} or {function}(TERM)", bool),
+    all: Reducer(True, "{total} and {function}(TERM)", bool),
 }
 
 
 @lru_cache(maxsize=256)
-def as_loops(terms: ast.GeneratorExp | ast.ListComp, fold: Fold) -> ast.FunctionDef:
-    """A function of the outermost iterable, which Python evaluates outside, the start, and `fold.function`."""
+def as_loops(terms: ast.GeneratorExp | ast.ListComp, reducer: Reducer) -> ast.FunctionDef:
+    """A function of the outermost iterable, which Python evaluates outside, the start, and `reducer.function`."""
     taken = names_in([terms])
     items, total, function = (fresh(name, taken, "_") for name in ("items", "total", "function"))
-    body = spliced(f"{total} = {fold.step.format(total=total, function=function)}", terms, TERM=terms.elt)
+    body = spliced(f"{total} = {reducer.step.format(total=total, function=function)}", terms, TERM=terms.elt)
     for part in reversed(terms.generators):
         for test in reversed(part.ifs):
             body = spliced("if TEST: BODY", test, TEST=test, BODY=body)

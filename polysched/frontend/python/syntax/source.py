@@ -31,13 +31,13 @@ def _reread(code: CodeType) -> Definition | None:
 def _find(code: CodeType, file: str, text: str) -> Definition | None:
     nodes, codes = _parse(file, text)
     key = code.co_name, code.co_firstlineno
-    twin = next((other for other in codes.get(key, ()) if other == code), None)
-    twin = twin or next((other for other in codes.get(key, ()) if _behaves_alike(code, other)), None)
+    compiled = next((other for other in codes.get(key, ()) if other == code), None)
+    compiled = compiled or next((other for other in codes.get(key, ()) if _behaves_alike(code, other)), None)
     candidates = nodes.get(key, [])
-    if twin is None or len(candidates) < 2:
-        return candidates[0] if twin and candidates else None
+    if compiled is None or len(candidates) < 2:
+        return candidates[0] if compiled and candidates else None
     # Several lambdas share the line. Ours is the innermost one whose body holds all of its instructions.
-    spans = [((a, c), (b, d)) for a, b, c, d in twin.co_positions() if a and b and c is not None and d]
+    spans = [((a, c), (b, d)) for a, b, c, d in compiled.co_positions() if a and b and c is not None and d]
     for node in sorted(candidates, key=lambda node: -node.col_offset):
         body = node.body
         if isinstance(body, ast.expr) and spans:
@@ -78,20 +78,20 @@ def _parse(file: str, text: str) -> tuple[dict[_Key, list[Definition]], dict[_Ke
     return nodes, codes
 
 
-def _behaves_alike(code: CodeType, twin: CodeType) -> bool:
+def _behaves_alike(code: CodeType, compiled: CodeType) -> bool:
     # pytest compiles a test module from its source with the assertions rewritten.
-    return "@pytest_ar" in code.co_names or _essence(code) == _essence(twin)
+    return "@pytest_ar" in code.co_names or _normalised(code) == _normalised(compiled)
 
 
-def _essence(code: CodeType) -> list[object]:
+def _normalised(code: CodeType) -> list[object]:
     """The instructions, less the form of a method call, which depends on what else was compiled with them."""
-    essence: list[object] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+    steps: list[object] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
     instructions = [step for step in dis.get_instructions(code) if step.opname not in ("PUSH_NULL", "EXTENDED_ARG")]
     for step in instructions:
         if isinstance(step.argval, CodeType):
-            essence.append(_essence(step.argval))
+            steps.append(_normalised(step.argval))
         elif step.opcode in dis.hasjrel:
-            essence.append((step.opname, sum(other.offset < step.argval for other in instructions)))
+            steps.append((step.opname, sum(other.offset < step.argval for other in instructions)))
         else:
-            essence.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), repr(step.argval)))
-    return essence
+            steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), repr(step.argval)))
+    return steps

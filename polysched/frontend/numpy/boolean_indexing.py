@@ -1,0 +1,129 @@
+"""What `x[mask]` can do without knowing its length: elementwise arithmetic, reductions, and a way back through it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polysched.frontend.numpy.shaping import normal_axes
+from polysched.frontend.tracing.conversions import operand, tensor
+from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.intervals import of_dtype
+from polysched.frontend.tracing.queries import shape_of
+from polysched.frontend.tracing.recorder import Recorder, axes
+from polysched.frontend.tracing.tracers import Masked, Tensor, dispatch, whole
+from polysched.model.expressions import Element, Expression, rewrite
+from polysched.model.index import ONE
+
+_ELEMENTWISE = ("where", "clip", "round", "astype", "copy", "nan_to_num")
+_REDUCTIONS = ("sum", "prod", "any", "all", "mean", "var", "std", "max", "min")
+# Two masks are compared through so many operations.
+_DEEPEST = 8
+
+
+def lined_up(masked: Masked) -> Tensor:
+    """The mask, in a shape that broadcasts to that of the values."""
+    return masked.mask.view(masked.mask.extents + (ONE,) * masked.after, axes(masked.mask.ndim))
+
+
+def spread(value: Any, like: Masked) -> Any:
+    """An operand of `like`, as one of `like.values`."""
+    if isinstance(value, Masked):
+        if value.after != like.after or not _is_same_mask(value.mask, like.mask):
+            raise like.refusal()
+        return value.values
+    if (
+        isinstance(value, Tensor | np.ndarray | list | tuple)
+        and len(shape_of(operand(like.recorder, value))) > like.after
+    ):
+        raise like.refusal()
+    return value
+
+
+def _call(recorder: Recorder, function: Any, *args: Any, **options: Any) -> Any:
+    """`function` is NumPy's or Python's own, or the name of a method."""
+    first = next(value for value in (*args, *options.values()) if isinstance(value, Masked))
+    name = function if isinstance(function, str) else getattr(function, "__name__", "")
+    is_numpy = isinstance(function, str) or getattr(np, name, None) is function
+    if function in (len, np.size, np.shape) and len(args) == 1 and not options:
+        every = first.values.shape
+        shape = (*every[: _before(first)], first.mask.sum().item(), *every[len(every) - first.after :])
+        return shape[0] if function is len else math.prod(shape) if function is np.size else shape
+    if is_numpy and name in _REDUCTIONS and args[0] is first:
+        return _reduced(recorder, name, *args, **options)
+    out = options.get("out")
+    if (
+        isinstance(function, np.ufunc)
+        and function.signature is None
+        and function.nout == 1
+        and len(args) == function.nin
+    ):
+        handler = HANDLERS[np.ufunc.__call__]
+        if function is np.power and isinstance(exponent := args[1], Masked) and exponent.values.dtype.kind == "i":
+            # A negative exponent that the mask leaves out is no fault.
+            kept: Any = np.multiply(exponent.values, lined_up(exponent))
+            args = args[0], replace(exponent, values=kept)
+        args = (function, *args)
+    elif function is abs or (is_numpy and name in _ELEMENTWISE and len(args) <= 3 - (name == "round")):
+        handler = HANDLERS[np.ufunc.__call__ if function is abs else f".{name}" if name == function else function]
+        args = (np.absolute, *args) if function is abs else args
+    else:
+        raise first.refusal()
+    if out is not None and not isinstance(out, Masked):
+        raise first.refusal()
+    values = handler(recorder, *(spread(a, first) for a in args), **{k: spread(v, first) for k, v in options.items()})
+    return replace(first, values=values) if out is None else out
+
+
+handles(Masked)(partial(dispatch, _call))
+
+
+def _before(masked: Masked) -> int:
+    return masked.values.ndim - masked.mask.ndim - masked.after
+
+
+def _reduced(recorder: Recorder, name: str, masked: Masked, axis: Any = None, **options: Any) -> Any:
+    before, rank = _before(masked), masked.mask.ndim
+    over = normal_axes(axis, before + 1 + masked.after)
+    if before not in over or not options.keys() <= {"dtype", "ddof", "initial"}:
+        raise masked.refusal()
+    along = (*range(before, before + rank), *(n if n < before else n + rank - 1 for n in over if n != before))
+    if name not in ("max", "min") or "initial" in options:
+        return getattr(masked.values, name)(along, where=lined_up(masked), **options)
+    limits = of_dtype(masked.values.dtype)
+    found = getattr(masked.values, name)(
+        along, where=lined_up(masked), initial=limits.high if name == "min" else limits.low
+    )
+    value = recorder.checked(found.at(), tensor(recorder, masked.mask.any()).at(), f"a {name} is of no elements")
+    return whole(recorder, recorder.define(value, found.extents), found.scalar)
+
+
+def _is_same_mask(a: Tensor, b: Tensor) -> bool:
+    """Whether two masks were made by the same operations from the same values, as when `x > 0` is written twice."""
+    recorder = a.recorder
+    operations, numbers = recorder.operations, dict[object, str]()
+
+    def memory(key: str) -> str:
+        return "" if recorder.storage[key].is_argument else key  # Arguments may overlap.
+
+    def numbered(value: Expression, end: int, depth: int) -> Expression:
+        """`value`, where each load names what its array held after the first `end` operations."""
+
+        def load(node: Expression) -> Expression:
+            if not isinstance(node, Element):
+                return node
+            writes = (n for n in reversed(range(end)) if memory(operations[n].target.array) == memory(node.array))
+            contents: object = node.array, (last := next(writes, None))
+            # What was made outside this loop may come from values that an earlier iteration has changed since.
+            made = None if last is None or not depth else operations[last]
+            if last is not None and made and made.kind == "define" and made.scope.loops == recorder.facts.scope.loops:
+                contents = made.extents, numbered(made.value, last, depth - 1)
+            return Element(node.dtype, numbers.setdefault(contents, str(len(numbers))), node.subscripts, node.guard)
+
+        return rewrite(value, load)
+
+    return a is b or numbered(a.at(), len(operations), _DEEPEST) is numbered(b.at(), len(operations), _DEEPEST)

@@ -1,0 +1,99 @@
+"""The range checks of stores: where NumPy raises for a number that an integer dtype cannot hold, and does not wrap.
+
+It takes a NumPy scalar into a signed dtype by way of a Python int: in `a[i] = x[j]`, `a[:] = x[j]`, `fill`, `np.pad`
+and the items of a list. It casts an array, a scalar that goes through index arrays or a mask, and any NumPy scalar that
+goes into an unsigned dtype. A Python number must always fit, which `read` checks, except in a list.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from polysched.analysis.folds import update_anywhere
+from polysched.frontend.tracing.conversions import by_case, converted, has_parts, range_test, read
+from polysched.frontend.tracing.intervals import interval
+from polysched.frontend.tracing.queries import (
+    dtype_of,
+    is_number,
+    is_python_number,
+    is_traced,
+    is_union_number,
+    shape_of,
+)
+from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.tracers import Tensor, scalar, whole
+from polysched.model.dtypes import BOOL, DType
+from polysched.model.expressions import Element, Expression
+from polysched.model.index import Index
+from polysched.model.statements import Assign
+
+
+def range_checked(recorder: Recorder, value: Any, dtype: DType) -> Any:
+    """`value`, which is about to go into `dtype`, with the checks that NumPy makes if it is a scalar or a list."""
+    if dtype.kind not in "iu":
+        return value
+    if isinstance(value, tuple | list):
+        return [_range_checked_item(recorder, item, dtype) for item in value]
+    if isinstance(value, Tensor) and value.item_kinds:
+        are_python = all(weak for _, weak in value.item_kinds)
+        return _checked(recorder, value, dtype) if are_python or dtype.kind == "i" else value
+    if dtype.kind == "u" or not is_number(value) or is_python_number(value):
+        return value
+    if not is_union_number(value):
+        return _checked(recorder, value, dtype)
+    if all(is_python_number(case) or _test(recorder, case, dtype) is None for _, case in value.cases):
+        return value
+    if not value.exact:
+        each = by_case(recorder, value.cases, lambda case: read(recorder, range_checked(recorder, case, dtype), dtype))
+        return scalar(recorder, each)
+    if (valid := _test(recorder, value.unified, dtype)) is None:
+        return value
+    return scalar(recorder, recorder.raising(read(recorder, value, dtype), valid, _fault(value, dtype)))
+
+
+def _range_checked_item(recorder: Recorder, item: Any, dtype: DType) -> Any:
+    if not is_python_number(item) or has_parts(item):
+        return range_checked(recorder, item, dtype)
+    if is_traced(item):
+        return _checked(recorder, item, dtype)
+    return item if np.iinfo(dtype).min <= item <= np.iinfo(dtype).max else converted(recorder, item, dtype)
+
+
+def _checked(recorder: Recorder, value: Any, dtype: DType) -> Any:
+    """`value` in its own dtype, with a fault wherever `dtype` cannot hold it."""
+    if (valid := _test(recorder, value, dtype)) is None:
+        return value
+    shape = shape_of(value)
+    number = recorder.raising(read(recorder, value, dtype_of(value), shape), valid, _fault(value, dtype))
+    return whole(recorder, recorder.define(number, shape), scalar=not shape)
+
+
+def _test(recorder: Recorder, value: Any, dtype: DType) -> Expression | None:
+    """Where `dtype` can hold `value`. None if that is everywhere."""
+    if (own := dtype_of(value)) == BOOL or np.can_cast(own, dtype):
+        return None
+    number = read(recorder, value, own, shape_of(value))
+    return None if interval(recorder, number).fits(dtype) else range_test(number, dtype)
+
+
+def _fault(value: Any, dtype: DType) -> str:
+    return f"a value of type {dtype_of(value)} does not fit {dtype}"
+
+
+def is_reduction(recorder: Recorder, target: Element, value: Any) -> bool:
+    """Whether `target = value` folds many iterations into one element, as `total[i] += x[i, j]` does.
+
+    Checking each partial result would put the iterations in order, so these wrap, as NumPy's own reductions do.
+    """
+    if not isinstance(value, Tensor) or not value.scalar or np.can_cast(value.dtype, target.dtype):
+        return False
+    iterators = set(recorder.facts.scope.iterators)
+    plain = [at for at in target.subscripts if isinstance(at, Index) and not any(at.calls())]
+    uses = [at.variables & iterators for at in plain]
+    if all({iterator} in uses for iterator in iterators):
+        return False
+    stored, accumulator = recorder.inlined(read(recorder, value, target.dtype)), recorder.inlined(target)
+    assert isinstance(accumulator, Element)
+    return update_anywhere(Assign(accumulator, stored)) is not None

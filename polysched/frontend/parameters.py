@@ -1,0 +1,310 @@
+"""From specifications and examples to the program's parameters, argument arrays and symbols."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
+from polysched.errors import ArgumentError
+from polysched.frontend.limits import check_limit
+from polysched.frontend.tracing.facts import ROOT
+from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage
+from polysched.frontend.tracing.tracers import size, whole
+from polysched.model.arrays import Array, dense_strides
+from polysched.model.dtypes import BY_NAME, FLOAT64, NAMES, DType
+from polysched.model.expressions import Scalar
+from polysched.model.index import ONE, Index, at_least, equal, index, product, total
+from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, ScalarParameter, SizeParameter
+from polysched.model.sizes import Requirement, Sizes
+from polysched.polyhedra.names import fresh
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from numpy import ma
+
+# Up to this, 32-bit indices leave room for a tile past the end.
+SMALL = 2**30
+
+_SPECIFICATION = re.compile(r"\s*(\w+)\s*\[(.*)\]\s*", re.DOTALL)
+_SIZE_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
+
+
+class BoundArguments(NamedTuple):
+    """The arguments by name, in the function's order. Those in `*args` are called args0, args1 and so on."""
+
+    values: dict[str, Any]
+    positional: int
+    defaults: dict[str, Any]
+    omitted: frozenset[str]
+
+
+def _is_numpy_function(function: Callable[..., Any]) -> bool:
+    """Such a function's signature is of no use: it is missing in older NumPy, and has markers for its defaults."""
+    inner = function.func if isinstance(function, partial) else function
+    return isinstance(inner, np.ufunc) or getattr(inner, "__module__", None) == "numpy"
+
+
+def bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> BoundArguments:
+    try:
+        signature = inspect.signature((lambda *args, **kwargs: None) if _is_numpy_function(function) else function)
+        given = signature.bind(*args, **kwargs).arguments
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{getattr(function, '__name__', 'the function')}: {error}") from error
+    values: dict[str, Any] = {}
+    positional = 0
+    for name, parameter in signature.parameters.items():
+        if parameter.kind == parameter.VAR_POSITIONAL:
+            for n, value in enumerate(given.get(name, ())):
+                values[fresh(f"{name}{n}", {*signature.parameters, *kwargs}, "_")] = value
+        elif parameter.kind == parameter.VAR_KEYWORD:
+            values |= given.get(name, {})
+        else:
+            values[name] = given.get(name, parameter.default)
+        if parameter.kind < parameter.KEYWORD_ONLY:
+            positional = len(values)
+    defaults = {name: p.default for name, p in signature.parameters.items() if p.default is not p.empty}
+    return BoundArguments(values, positional, defaults, frozenset(defaults) - given.keys())
+
+
+class Arguments:
+    """`fixed` names the symbols that are to keep their example values after all."""
+
+    def __init__(
+        self, call: BoundArguments, symbolic: frozenset[tuple[str, int | None]], specs: bool, fixed: frozenset[str]
+    ) -> None:
+        self.call, self.symbolic, self.fixed = call, symbolic, fixed
+        self.sizes = Sizes()
+        self.examples: dict[str, int] = {}
+        self.arrays: dict[str, Array] = {}
+        self.buffers: dict[str, Buffer] = {}
+        self._shared: dict[int, Index] = {}
+        texts = {
+            name: v for name, v in call.values.items() if specs and isinstance(v, str) and name not in call.omitted
+        }
+        self._named = {
+            word for text in texts.values() if "[" in text for word in re.findall(r"[^\W\d]\w*", text.partition("[")[2])
+        }
+        self._named |= {text for text in texts.values() if _SIZE_NAME.fullmatch(text)}
+        self.parameters = tuple(
+            self._specified(name, value) if name in texts else self._example(name, value)
+            for name, value in call.values.items()
+        )
+        wholes = {n.atom for array in self.arrays.values() for n in array.shape + array.strides}
+        wholes |= {p.value.atom for p in self.parameters if isinstance(p, SizeParameter)}
+        if loose := [symbol for symbol in self.sizes.symbols if symbol not in wholes]:
+            raise ArgumentError(f"the size {loose[0]} must be the whole of some extent, or an argument of its own")
+
+    def _specified(self, name: str, text: str) -> Parameter:
+        if text in BY_NAME:
+            return ScalarParameter(name, BY_NAME[text], weak=False)
+        if text in self._named or text == "size":
+            return SizeParameter(name, self._symbol(name if text == "size" else text))
+        if "[" not in text and "]" not in text:
+            return ConstantParameter(name, text)
+        parts = _SPECIFICATION.fullmatch(text)
+        if parts is None or parts[1] not in BY_NAME:
+            raise ArgumentError(
+                f"{name}={text!r} is not like 'f32[M,1024]'; the dtypes are {', '.join(BY_NAME)}", argument=name
+            )
+        shape = tuple(
+            self._extent(name, part.strip()) for part in parts[2].removesuffix(",").split(",") if parts[2].strip()
+        )
+        check_limit("axes in an array", len(shape))
+        self.arrays[name] = Array(name, BY_NAME[parts[1]], shape, dense_strides(shape))
+        return ArrayParameter(name, name)
+
+    def _extent(self, name: str, text: str) -> Index:
+        wrong = ArgumentError(
+            f"{name} has the extent {text!r}: expected a number, a name, or a sum like 2*N+1", argument=name
+        )
+
+        def value(node: ast.expr) -> Index:
+            match node:
+                case ast.Name():
+                    return self._symbol(node.id)
+                case ast.Constant(value=int() as number) if number < 2**63:
+                    return index(number)
+                case ast.BinOp(op=ast.Add() | ast.Sub()):
+                    return value(node.left) + value(node.right) * (1 if isinstance(node.op, ast.Add) else -1)
+                case ast.BinOp(op=ast.Mult()):
+                    return value(node.left) * value(node.right)
+            raise wrong
+
+        try:
+            extent = self._symbol(text) if text.isidentifier() else value(ast.parse(text, mode="eval").body)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            raise wrong from None
+        if not extent.is_affine or (extent.is_constant and extent.constant < 0):
+            raise wrong
+        self._require(at_least(extent, 0), f"an extent of {name}")
+        return extent
+
+    def _symbol(self, name: str) -> Index:
+        if name not in self.sizes.symbols:
+            self.sizes = replace(self.sizes, symbols=(*self.sizes.symbols, name))
+            if name not in self.examples:
+                self._require(at_least(index(name), 0), "a size")
+        return index(name)
+
+    def _require(self, condition: Index, reason: str) -> None:
+        self.sizes = self.sizes.require(Requirement(condition, reason))
+
+    def _example(self, name: str, value: Any) -> Parameter:
+        if isinstance(value, np.generic) and not isinstance(value, np.str_):
+            return ScalarParameter(name, _element_type(name, value.dtype), weak=False)
+        if isinstance(value, float):
+            return ScalarParameter(name, FLOAT64, weak=True)
+        if type(value) is int:
+            varies = (name, None) in self.symbolic and abs(value) < 2**62
+            return SizeParameter(name, self._varying(name, value, share=value > 0) if varies else index(value))
+        if (buffer := describe(value)) is None:
+            if _holds_array(value):
+                raise ArgumentError(f"{name} holds arrays; pass each as an argument of its own", argument=name)
+            return ConstantParameter(name, value)
+        if type(value) is not np.ndarray and isinstance(value, np.matrix | ma.MaskedArray):
+            raise ArgumentError(
+                f"{name} is a {type(value).__name__}, whose operations differ from an array's", argument=name
+            )
+        _element_type(name, buffer.dtype)
+        check_limit("axes in an array", len(buffer.shape))
+        if not buffer.is_aligned:
+            raise ArgumentError(f"the elements of {name} do not lie at multiples of their size", argument=name)
+        for other, seen in self.buffers.items():
+            if buffer.size and identical(buffer, seen) and buffer.writeable == seen.writeable:
+                return ArrayParameter(name, other)
+        varying = [(name, axis) in self.symbolic for axis in range(len(buffer.shape))]
+        shape = tuple(
+            self._varying(f"{name}_{axis}", n) if varying[axis] else index(n) for axis, n in enumerate(buffer.shape)
+        )
+        self.buffers[name] = buffer
+        self.arrays[name] = Array(
+            name, buffer.dtype, shape, self._strides(name, buffer, shape), misalignment=buffer.misalignment
+        )
+        return ArrayParameter(name, name)
+
+    def _varying(self, name: str, value: int, share: bool = True) -> Index:
+        """A symbol for an example value, with what the code may assume of it. 0 and 1 stay constants."""
+        if value in (0, 1):
+            return index(value)
+        if share and value in self._shared:
+            return self._shared[value]
+        if name not in self.call.values or type(self.call.values[name]) is not int:
+            name = fresh(name, {*self.call.values, *self._named, *self.examples}, "_")
+        else:
+            name = fresh(name, {*self._named, *self.examples}, "_")
+        if name in self.fixed:
+            found = index(value)
+        else:
+            self.examples[name] = value
+            found, reason = self._symbol(name), "this variant"
+            self._require(at_least(found, 2) if value > 0 else at_least(-1, found), reason)
+            self._require(equal(found % math.gcd(value, 16), 0), reason)
+            if abs(value) <= SMALL:
+                self._require(at_least(SMALL, found if value > 0 else -found), reason)
+        if share:
+            self._shared[value] = found
+        return found
+
+    def _strides(self, name: str, buffer: Buffer, shape: Shape) -> Shape:
+        steps = [stride // buffer.dtype.itemsize for stride in buffer.strides]
+        if not buffer.size:
+            return dense_strides(shape)
+        strides: dict[int, Index] = {}
+        spans: list[Index] = []
+        dense = ONE
+        for axis in sorted(
+            (n for n, extent in enumerate(buffer.shape) if extent > 1), key=lambda n: (abs(steps[n]), -n)
+        ):
+            step, sign = abs(steps[axis]), 1 if steps[axis] >= 0 else -1
+            if step == dense.evaluate(self.examples):
+                strides[axis] = dense * sign
+            elif dense.is_constant or not step:
+                strides[axis] = index(steps[axis])
+            else:
+                strides[axis] = self._varying(f"{name}_stride{axis}", steps[axis], share=False)
+            if step:
+                dense = strides[axis] * sign * shape[axis]
+            # While each axis steps over all of the faster ones, no two elements meet.
+            apart = at_least(strides[axis] * sign, total(spans) + 1)
+            if apart.evaluate(self.examples) and not strides[axis].variables.isdisjoint(
+                self.examples.keys() - product(shape).variables
+            ):
+                self._require(apart, f"the layout of {name}")
+            spans.append(strides[axis] * sign * (shape[axis] - 1))
+        for count in product(shape), total(spans) + 1:
+            if count.evaluate(self.examples) <= SMALL:
+                self._require(at_least(SMALL, count), f"the size of {name}")
+        for axis in reversed(range(len(shape))):  # Any stride will do for one element: take that of C's order.
+            strides.setdefault(axis, strides[axis + 1] * shape[axis + 1] if axis + 1 < len(shape) else ONE)
+        return tuple(strides[axis] for axis in range(len(shape)))
+
+    def values(self, recorder: Recorder) -> list[Any]:
+        """What the function is called with, in the order of the parameters."""
+        for name, array in self.arrays.items():
+            storage = TensorStorage(name, array.dtype, array.shape, ROOT, strides=array.strides, name=name)
+            if array.strides == dense_strides(array.shape):
+                storage.order = tuple(range(len(array.shape)))
+            recorder.storage[name] = storage
+        extents = (extent.atom for array in self.arrays.values() for extent in array.shape)
+        recorder.facts.extents = frozenset(name for name in extents if isinstance(name, str))
+        arrays = {name: whole(recorder, recorder.storage[name]) for name in self.arrays}
+
+        def value(parameter: Parameter) -> Any:
+            match parameter:
+                case ArrayParameter():
+                    return arrays[parameter.array]
+                case SizeParameter():
+                    return size(recorder, parameter.value)
+                case ScalarParameter():
+                    return whole(
+                        recorder, recorder.define(Scalar(parameter.dtype, parameter.name)), True, parameter.weak
+                    )
+            return parameter.value
+
+        return [value(parameter) for parameter in self.parameters]
+
+    def checked_arrays(self, written: set[str], has_loops: bool) -> dict[str, Array]:
+        """The argument arrays, where those that share memory with a written one have a label in common."""
+        for name, buffer in self.buffers.items():
+            if name in written and not buffer.writeable:
+                raise ArgumentError(f"{name} is written, but is read-only", argument=name)
+            if name in written and overlaps_itself(buffer):
+                raise ArgumentError(f"{name} is written, but some of its elements share memory", argument=name)
+        labels: dict[str, str] = {}
+        for (a, first), (b, second) in combinations(self.buffers.items(), 2):
+            if (a in written or b in written) and overlaps(first, second):
+                if has_loops:
+                    raise ArgumentError(
+                        f"{a} and {b} overlap, and a function with loops writes to one of them", argument=b
+                    )
+                kept, gone = labels.setdefault(a, a), labels.setdefault(b, b)
+                labels = {name: kept if label == gone else label for name, label in labels.items()}
+        return {name: replace(array, overlap=labels.get(name)) for name, array in self.arrays.items()}
+
+
+def _element_type(name: str, dtype: DType) -> DType:
+    if dtype not in NAMES:
+        raise ArgumentError(f"{name} has dtype {dtype}; the dtypes are {', '.join(BY_NAME)}", argument=name)
+    return dtype
+
+
+def _holds_array(value: Any) -> bool:
+    """Whether `value` is or contains an array. A container may contain itself."""
+    pending, seen = [value], set[int]()
+    while pending:
+        if describe(item := pending.pop()) is not None:
+            return True
+        if isinstance(item, dict | tuple | list) and id(item) not in seen:
+            seen.add(id(item))
+            pending += item.values() if isinstance(item, dict) else item
+    return False

@@ -1,0 +1,433 @@
+"""A Python loop as a loop of the program: its body is traced once, and loop-carried variables get storage.
+
+How each variable is carried is found by trial. The body is traced under a plan, and if it contradicts that, the trace
+is rolled back and the plan revised:
+
+    k += 2               an induction variable: an affine function of the iterator
+    s += x[i]            a `ScalarPhi`, which widens until it holds every type and size that the body assigns
+    a = a * 2            an `ArrayPhi`: a copy that each iteration overwrites
+    a, b = b, a          a swap: the loop is unrolled by its period, and nothing is copied
+    p = None at first    the first iteration is peeled
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from polysched.errors import Error, Unsupported
+from polysched.frontend.limits import OverLimit, check_limit
+from polysched.frontend.numpy.result_orders import mark_if_uncertain
+from polysched.frontend.python.control.array_phis import ArrayPhi, note_copy
+from polysched.frontend.python.control.conditions import Condition, condition_of, merge, merge_variable
+from polysched.frontend.python.control.lists import is_worth_a_loop
+from polysched.frontend.python.control.mixed_sums import (
+    MixedSum,
+    TermTooLarge,
+    is_mixed_sum,
+    kinds_by_data,
+    only_summed,
+)
+from polysched.frontend.python.control.phi_analysis import LoopPhis
+from polysched.frontend.python.control.scalar_phis import PhiValue, WidenPhi
+from polysched.frontend.python.control.variables import CallFrame, Deferred, Peel, Unreadable, resolved, supersede
+from polysched.frontend.python.syntax.ast_helpers import assigned, own_nodes
+from polysched.frontend.python.syntax.exits import Loop
+from polysched.frontend.tracing.conversions import copied
+from polysched.frontend.tracing.dtype_rules import Kind
+from polysched.frontend.tracing.facts import SourceLoop
+from polysched.frontend.tracing.iteration_spaces import IterationSpace
+from polysched.frontend.tracing.queries import is_array, is_integer, is_number, is_same_value, is_traced
+from polysched.frontend.tracing.tracers import Size, Tensor, exact_index, size
+from polysched.frontend.tracing.unions import cases_by_dtype, with_parts
+from polysched.model.dtypes import DType
+from polysched.model.index import ZERO, Index, equal, index, negation
+
+_MAX_PEELED = 2
+_MAX_PERIOD = 4
+
+
+class _Retrace(Exception):
+    """The body has contradicted the plan, and the plan has been revised."""
+
+
+@dataclass
+class _Plan:
+    """How variables are carried, apart from those in `LoopPhis`: `arrays` by copying, and `swaps` by changing places.
+
+    `counters` are the induction variables, with their steps. A step is None until the body has shown it.
+    """
+
+    counters: dict[str, Index | None] = field(default_factory=dict)
+    arrays: set[str] = field(default_factory=set)
+    swaps: dict[str, str] = field(default_factory=dict)
+    unstable_order: set[str] = field(default_factory=set)  # The `arrays` whose layout may differ between iterations.
+    dtypes: dict[str, list[DType]] = field(default_factory=dict)  # Of the `arrays` that have union types.
+    mixed_sums: dict[str, list[Kind]] = field(default_factory=dict)  # The types that each may have in the end.
+
+
+def trace_loop(frame: CallFrame, node: Loop, name: str, space: IterationSpace, body: Callable[[Any], object]) -> None:
+    """Record the loop `name`. `body(item)` assigns the item to the loop's target and runs its statements."""
+    facts = space.recorder.facts
+    check_limit("nested loops", len(facts.scope.loops) + 1, space.recorder.file, node.lineno)
+    for peeled in range(_MAX_PEELED + 1):
+        if facts.proves(negation(space.includes(space.start))):
+            return
+        loop = _LoopTracer(frame, node, name, space, body)
+        try:
+            if (
+                not peeled
+                and loop.unassigned
+                and facts.require("a loop's first iteration", space.includes(space.start))
+            ):
+                raise Peel(loop, loop.unassigned[0])
+            loop.trace(may_peel=not peeled)
+            return
+        except Peel as change:
+            if change.loop is not loop:
+                raise
+            if change.optional and not loop.phis.runs():
+                return _unless_empty(frame, space, partial(trace_loop, frame, node, name, space, body))
+            if peeled == _MAX_PEELED or not facts.require("a loop's first iteration", space.includes(space.start)):
+                hint = "Give it a value of its final shape and dtype before the loop."
+                raise Unsupported(
+                    f"changing the kind, shape or dtype of `{change.name}` in a loop", hint=hint
+                ) from None
+        with facts.inside(replace(facts.scope)):
+            body(space.at(space.start))
+        space = replace(space, start=space.start + space.step)
+
+
+def _unless_empty(frame: CallFrame, space: IterationSpace, trace: Callable[[], None]) -> None:
+    """Trace a loop under the condition that it has an iteration."""
+    recorder, before = space.recorder, dict(frame.variables)
+    runs = Condition(space.includes(space.start), negation(space.includes(space.start)))
+    with recorder.facts.inside(runs.side(recorder.facts.scope, True)):
+        trace()
+    unset = Unreadable("")
+    for name, value in list(frame.variables.items()):
+        frame.variables[name] = merge_variable(recorder, runs, name, value, before.get(name, unset))
+
+
+class _LoopTracer:
+    def __init__(
+        self, frame: CallFrame, node: Loop, name: str, space: IterationSpace, body: Callable[[Any], object]
+    ) -> None:
+        self.frame, self.space, self.body = frame, space, body
+        self.recorder, self.facts = space.recorder, space.recorder.facts
+        self.assigned = frame.info.assigned_in(node)
+        self.before = dict(frame.variables)
+        self.name, self.iterator = name, self.facts.new_iterator(name)
+        info = frame.info
+        own = assigned([node.target] if isinstance(node, ast.For) else [])
+        first = info.read_first[node] | (info.captured - own)
+        later = info.read_after[node] | info.captured
+        self.initial: dict[str, Any] = {}
+        for name in self.assigned:
+            value = self.before.get(name, Unreadable(""))
+            if isinstance(value, PhiValue | MixedSum | Unreadable) or (
+                isinstance(value, Deferred) and name not in first
+            ):
+                continue
+            if name in first or (
+                name in later and (name in info.may_keep[node] or not self.facts.proves(space.includes(space.start)))
+            ):
+                with suppress(Unsupported):  # What an earlier loop left may never be read.
+                    self.initial[name] = resolved(value)
+        # Which iteration of a loop that may stop assigns these last is not known, so they need a value to be carried.
+        self.unassigned = [
+            name
+            for name in self.assigned
+            if node in info.exits.flags
+            and name in info.read_after[node]
+            and isinstance(self.before.get(name, Unreadable("")), Unreadable | Deferred)
+            and name not in self.initial
+        ]
+        # Whether all that it leaves behind is numbers, which have a value without it too.
+        kept = (self.initial.get(name, self.before.get(name)) for name in self.assigned if name in later)
+        self.may_be_skipped = all(is_number(value) or isinstance(value, PhiValue | MixedSum) for value in kept)
+        self.outer = {name: old for name in self.assigned if isinstance(old := self.before.get(name), PhiValue)}
+        self.plan, self.phis = _Plan(), LoopPhis(space, self.initial, self.outer)
+        for name, value in self.initial.items():
+            if name in info.counters and is_integer(value):
+                self.plan.counters[name] = None
+            elif is_number(value):
+                self._carry_in_phi(name)
+        if node in info.exits.inductions:
+            self.plan.counters[info.exits.inductions[node].name] = index(space.step)
+        self.array_phis: dict[str, ArrayPhi] = {}
+        self.mixed_sums: dict[str, MixedSum] = {}
+        # A short loop has nothing to gain from another order, and so keeps Python's bits.
+        has_loops = any(isinstance(part, ast.For | ast.While) for part in own_nodes(node.body))
+        self.only_summed = set(only_summed(node) - info.captured) if is_worth_a_loop(space) or has_loops else set()
+
+    def _carry_in_phi(self, name: str) -> None:
+        self.plan.counters.pop(name, None)
+        self.phis.give_layout(name, None)
+
+    def trace(self, may_peel: bool) -> None:
+        checkpoint = self.recorder.checkpoint()
+        while True:
+            try:
+                self._attempt(may_peel)
+                return
+            except WidenPhi as widen:
+                if (name := self.phis.name_of(widen.phi)) is None:
+                    raise
+                self._undo(checkpoint)
+                if widen.layout is None:
+                    raise Peel(self, name) from None
+                self.phis.give_layout(name, widen.layout)
+            except TermTooLarge as large:
+                if large.name not in self.plan.mixed_sums:
+                    raise
+                self._undo(checkpoint)
+                del self.plan.mixed_sums[large.name]
+                self._carry_in_phi(large.name)
+            except _Retrace:
+                self._undo(checkpoint)
+            except Peel:
+                self._undo(checkpoint)
+                raise
+            except Error as error:
+                if not self.plan.counters or isinstance(error, OverLimit):
+                    raise
+                self._undo(checkpoint)  # The fault may be that of a wrong guess at a counter.
+                for name in list(self.plan.counters):
+                    self._carry_in_phi(name)
+
+    def _undo(self, checkpoint: Any) -> None:
+        self.recorder.retry(checkpoint)
+        self.frame.variables = dict(self.before)
+
+    def _attempt(self, may_peel: bool) -> None:
+        space, at, phis = self.space, index(self.iterator), self.phis
+        self.array_phis = {}
+        self.mixed_sums = {
+            name: total for name in self.assigned if isinstance(total := self.before.get(name), MixedSum)
+        }
+        for name, kinds in self.plan.mixed_sums.items():
+            self.mixed_sums[name] = MixedSum(self.recorder, name, self.initial[name], kinds)
+        for name in sorted({*phis.layouts, *self.plan.arrays}):
+            supersede(name, self.initial[name])
+            if name in phis.layouts:
+                phis.make_phi(name)
+            else:
+                dtypes = self.plan.dtypes.get(name, list(cases_by_dtype(self.initial[name])))
+                self.array_phis[name] = ArrayPhi(name, self.initial[name], dtypes, name in self.plan.unstable_order)
+        phis.begin()
+        since = len(self.recorder.operations)
+        phases = self._phases()
+        scope = space.scope(self.name, self.iterator, len(phases))
+        for phase, places in enumerate(phases):
+            inner = scope.where(space.includes(at + phase * space.step)) if phase else scope
+            if phase and not self.facts.is_reachable(inner):
+                continue
+            done = (at - space.start) // space.step + phase
+            with self.facts.inside(inner):
+                starts = {name: self._at_start(name) for name in self.assigned}
+            self.frame.variables = self.before | starts | places | self._counted(done)
+            with self.facts.inside(inner):
+                self.body(space.at(at + phase * space.step))
+                for name in self.initial:
+                    if isinstance(value := self.frame.variables.get(name), Deferred):
+                        self.frame.variables[name] = value.get()
+                self._check_counters(done)
+                self._check_unchanged(phases[(phase + 1) % len(phases)])
+                self._copy_to_phis()
+            phis.end(self.frame.variables)
+        if not phis.settle():
+            raise _Retrace
+        if may_peel and (phis.runs() or self.may_be_skipped) and (unsettled := phis.worth_peeling()):
+            raise Peel(self, unsettled, optional=True)
+        self._find_mixed_sums(since)
+        for name in self.assigned:
+            self.frame.variables[name] = phis.after(name) if name in phis.heads else self._at_exit(name, phases)
+        if self.plan.counters:
+            self.frame.variables |= self._counted(self.facts.length(space.count))
+
+    def _find_mixed_sums(self, since: int) -> None:
+        """Revise the plan if only a sum's union type keeps its iterations in order."""
+        phis, found = self.phis, {}
+        for name in sorted(self.only_summed.intersection(phis.layouts)):
+            if is_mixed_sum(phis.heads[name].phi, since):
+                found[name] = kinds_by_data(self.recorder, phis.after(name))
+        for name in filter(found.get, found):
+            self.only_summed.remove(name)
+            self.plan.mixed_sums[name] = found[name]
+        if any(found.values()):
+            kept = {name: layout for name, layout in phis.layouts.items() if name not in self.plan.mixed_sums}
+            self.phis = LoopPhis(self.space, self.initial, self.outer)
+            for name, layout in kept.items():
+                self.phis.give_layout(name, layout)
+            raise _Retrace
+
+    def _counted(self, iterations: Index) -> dict[str, Any]:
+        return {
+            name: size(
+                self.recorder, exact_index(self.initial[name]) + (step or ZERO) * self.facts.polynomial(iterations)
+            )
+            for name, step in self.plan.counters.items()
+        }
+
+    def _check_counters(self, done: Index) -> None:
+        changed = False
+        for name, start in self._counted(done).items():
+            end, guess = self.frame.variables.get(name), self.plan.counters[name]
+            step = exact_index(end) - exact_index(start) if is_integer(end) else None
+            if guess is None and step is not None and self.iterator not in step.variables:
+                self.plan.counters[name], changed = step, True
+            elif step is None or step != guess:
+                self._carry_in_phi(name)
+                changed = True
+        if changed:
+            raise _Retrace
+
+    def _phases(self) -> list[dict[str, Any]]:
+        """The arrays that change places, as each iteration of one period finds them."""
+        phases = [{name: self.initial[name] for name in self.plan.swaps}]
+        while True:
+            following = {name: phases[-1][source] for name, source in self.plan.swaps.items()}
+            if all(following[name] is phases[0][name] for name in following):
+                return phases
+            if len(phases) == _MAX_PERIOD:
+                raise Unsupported(f"arrays that take more than {_MAX_PERIOD} iterations to get back to their places")
+            phases.append(following)
+
+    def _at_start(self, name: str) -> Any:
+        if name in self.array_phis:
+            return self.array_phis[name].load()
+        if name in self.mixed_sums:
+            return self.mixed_sums[name]
+        if name in self.phis.heads:
+            return self.phis.heads[name]
+        return self.initial.get(name, Unreadable(f"reading `{name}` before it is assigned", peel=Peel(self, name)))
+
+    def _check_unchanged(self, expected: dict[str, Any]) -> None:
+        """Revise the plan if a variable that has no phi has changed."""
+        now = self.frame.variables
+        wanted = {
+            name: value
+            for name, value in (self.initial | expected).items()
+            if name not in (*self.array_phis, *self.mixed_sums, *self.phis.heads, *self.plan.counters)
+        }
+        changed = [name for name, value in wanted.items() if not is_same_value(value, now.get(name))]
+        if not changed:
+            return
+        if self.plan.swaps:
+            raise Unsupported(f"rebinding `{changed[0]}` in a loop whose arrays change places")
+        for name in changed:
+            if not (is_array(wanted[name]) and is_array(now.get(name))):
+                raise Peel(self, name)
+        swaps = {name: other for name in changed for other in changed if wanted[other].is_same_view(now[name])}
+        if sorted(swaps.values()) == changed and not self.plan.arrays:
+            self.plan.swaps = swaps
+        else:
+            self.plan.arrays.update(changed)
+        raise _Retrace
+
+    def _copy_to_phis(self) -> None:
+        """Give each carried array its next value. All are read before any is written."""
+        variables, moves = self.frame.variables, []
+        for name in self.assigned:
+            if name not in self.array_phis and self._is_held(view := variables.get(name)):
+                assert isinstance(view, Tensor)
+                variables[name] = copied(view)  # For whoever reads it after the loop: its phi is about to change.
+                note_copy(name, view, variables[name])
+        writes: list[tuple[Tensor, Tensor]] = []
+        for name in sorted(self.plan.arrays):
+            phi, array = self.array_phis[name], variables.get(name)
+            if not isinstance(array, Tensor) or array.scalar:
+                raise Peel(self, name)
+            if phi.lacks_a_case_of(array):
+                self.plan.dtypes[name] = list(dict.fromkeys([*cases_by_dtype(array), *phi.copies]))
+                raise _Retrace
+            for copy, value in phi.next_copies(array):
+                if not self._fits(name, value, copy):
+                    raise Peel(self, name)
+                if mark_if_uncertain(copy, value):
+                    self.plan.unstable_order.add(name)
+                    raise _Retrace
+                supersede(name, value)
+                moves.append((name, value, copy))
+                writes.append((copy, copied(value)))
+            writes += phi.next_flags(array)
+        for target, snapshot in writes:
+            self.recorder.write("rebind", target.extents, target.at(), snapshot.at())
+        for move in moves:
+            note_copy(*move)
+
+    def _is_held(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and any(phi.holds(value) for phi in self.array_phis.values())
+
+    def _fits(self, name: str, value: Tensor, phi: Tensor) -> bool:
+        if (value.dtype, value.ndim) != (phi.dtype, phi.ndim):
+            return False
+        pairs = zip(value.extents, phi.extents, strict=True)
+        return all(self.facts.require(f"carrying {name}", equal(*pair)) for pair in pairs)
+
+    def _at_exit(self, name: str, phases: list[dict[str, Any]]) -> Any:
+        if name in self.array_phis:
+            return self.array_phis[name].load()
+        if name in self.mixed_sums:
+            return self.mixed_sums[name].result() if name in self.plan.mixed_sums else self.mixed_sums[name]
+        if name in self.plan.swaps:
+            return Deferred(partial(self._after_swaps, [places[name] for places in phases]))
+        if name in self.initial:
+            return self._at_start(name)
+        if self.plan.swaps or name not in self.frame.variables:
+            return Unreadable(f"reading `{name}` after this loop")
+        return Deferred(partial(self._last_value, name, self.frame.variables[name]))
+
+    def _after_swaps(self, arrays: list[Tensor]) -> Any:
+        remainder = self.facts.length(self.space.count) % len(arrays)
+        conditions = (
+            condition_of(self.recorder, size(self.recorder, equal(remainder, n), True)) for n in range(len(arrays))
+        )
+        possible = [(c, array) for c, array in zip(conditions, arrays, strict=True) if c.decided is not False]
+        value = possible[-1][1]
+        for condition, array in reversed(possible[:-1]):
+            value = merge(self.recorder, condition, array, value)
+        return value
+
+    def _last_value(self, name: str, value: Any) -> Any:
+        """What the last iteration left in a variable. There must be one."""
+        refusal = Unsupported(
+            f"reading `{name}` after the loop that assigns it", hint="Give it a value before the loop."
+        )
+        if not self.facts.require(f"reading {name} after its loop", self.space.includes(self.space.start)):
+            raise refusal
+        last = {self.iterator: self.space.last}
+        if isinstance(value, Deferred):
+            # An inner loop's last value: it must have run in the last iteration of this one.
+            scope = self.facts.scope
+            if self.iterator in scope.iterators:
+                raise refusal
+            loops = (*scope.loops, SourceLoop(self.name, self.iterator, 1))
+            checkpoint = len(self.recorder.operations)
+            with self.facts.inside(replace(scope, loops=loops).where(equal(index(self.iterator), self.space.last))):
+                value = value.get()
+            if len(self.recorder.operations) > checkpoint:
+                raise refusal
+        if isinstance(value, Unreadable) or self._is_held(value):
+            raise refusal
+
+        def in_the_last(part: Size | Tensor) -> Any:
+            if isinstance(part, Size):
+                return size(self.recorder, part.value.substitute(last), part.boolean)
+            indices = [subscript for subscript in part.subscripts if isinstance(subscript, Index)]
+            if len(indices) < len(part.subscripts) or any(self.iterator in n.variables for n in part.storage.extents):
+                raise refusal
+            part.storage.pinned = True
+            extents, subscripts = (tuple(n.substitute(last) for n in each) for each in (part.extents, indices))
+            return replace(part, extents=extents, subscripts=subscripts)
+
+        if isinstance(value, Size | Tensor):
+            return with_parts(value, in_the_last)
+        if is_traced(value) or callable(value):
+            raise refusal
+        return value

@@ -1,0 +1,344 @@
+"""Calls, attributes and containers: what is recorded, what Python may run while tracing, and what is refused.
+
+Python runs a function only if it is pure, for it runs once, here. Its arguments go through `wrap`, so that every read
+from an object becomes a guard.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from enum import EnumType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, UnionType
+from typing import Any
+
+import numpy as np
+
+from polysched.arguments.snapshots import DICT_VIEWS, known_kind
+from polysched.errors import Unsupported
+from polysched.frontend.python.control.lists import ListBuilder, along_axis, listed_arguments
+from polysched.frontend.python.numbers.scalar_functions import type_of, vectorized
+from polysched.frontend.python.outside.boundary import is_named_tuple, read_only
+from polysched.frontend.python.outside.guards import MISSING, Guards
+from polysched.frontend.python.outside.proxies import class_attribute, has_hooks
+from polysched.frontend.python.outside.purity import (
+    READING_METHODS,
+    is_library,
+    is_library_function,
+    is_pure,
+    only_reads,
+    public_name,
+)
+from polysched.frontend.python.outside.sandbox import TYPE_QUERIES, Sandbox
+from polysched.frontend.tracing.conversions import from_constant, tensor
+from polysched.frontend.tracing.facts import Scope
+from polysched.frontend.tracing.handlers import ALWAYS, HANDLERS, INDEX_TRICKS, handler_of
+from polysched.frontend.tracing.iteration_spaces import IterationSpace, ProductSpace
+from polysched.frontend.tracing.queries import is_number, is_traced
+from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.tracers import Closure, Masked, Method, Size, Tensor, Tracer, dispatch
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.frontend.numpy.positions import coordinates
+
+# These work on traced values as they are, through the values' own operators.
+_GENERIC = (
+    abs, pow, tuple, list, dict, slice, callable, itertools.chain,
+    itertools.pairwise, itertools.permutations,
+)  # fmt: skip
+# These do something between the items of an iterator, so it is not read ahead.
+_LAZY = (zip, enumerate, itertools.pairwise, sum, math.prod)
+_LIST_MAKERS = (list, dict, sorted, np.split, np.array_split, np.hsplit, np.vsplit)
+_SHORT_LOOP = 16
+_PLAIN = (tuple, list, dict, str, int, float, range, slice, np.ndarray, np.generic, np.dtype, np.ufunc)
+# These tell of more than an array's snapshot holds.
+_OF_MEMORY = ("base", "ctypes", "flags")
+
+
+class CallDispatcher(ABC):
+    def __init__(self, recorder: Recorder, guards: Guards, aliases: Mapping[int, object] | None = None) -> None:
+        self.recorder = recorder
+        self.facts = recorder.facts
+        self.guards = guards
+        self.sandbox = Sandbox(guards, self, aliases or {})
+        self.wrap, self.unwrap = self.sandbox.boundary.wrap, self.sandbox.boundary.unwrap
+        # The lists, dicts and iterators that the function has made, each with the scope in which it may change.
+        self._owned: dict[int, tuple[object, Scope]] = {}
+        # The storage of each array of which `is` has asked whether it is one from outside.
+        self.compared: set[str] = set()
+        # By storage, the constant arrays that a traced subscript has taken from.
+        self.subscripted: dict[str, object] = {}
+
+    @abstractmethod
+    def run_function(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def own(self, value: Any) -> Any:
+        self._owned[id(value)] = value, self.facts.scope
+        return value
+
+    def owns(self, value: object) -> bool:
+        return id(value) in self._owned
+
+    def check_mutable(self, value: object) -> None:
+        """Refuse unless `value` may change here: a traced loop or branch is run once, whatever it does later."""
+        if self._owned.get(id(value), (None, None))[1] is not self.facts.scope:
+            kind = "an iterator" if _is_iterator(value) else f"a {type(value).__name__}"
+            hint = "Fill an array from np.empty instead." if isinstance(value, list) else ""
+            raise Unsupported(f"changing or reusing {kind} from outside this loop, branch or function", hint=hint)
+
+    def _writes_from_here(self) -> Callable[[], bool]:
+        """A test of whether an array that exists now has been written since."""
+        position, count = len(self.recorder.operations), len(self.recorder.storage)
+
+        def written() -> bool:
+            older = set(itertools.islice(self.recorder.storage, count))
+            return any(operation.target.array in older for operation in self.recorder.operations[position:])
+
+        return written
+
+    def consume(self, value: Any) -> Any:
+        if _is_iterator(value):
+            self.check_mutable(value)
+            del self._owned[id(value)]
+        elif isinstance(value, set | frozenset):
+            raise Unsupported("going through a set", hint="Its order differs from run to run.")
+        return value
+
+    def identical(self, a: Any, b: Any) -> bool:
+        """Python's `is`."""
+        if a is not b and isinstance(a, Tracer) and isinstance(b, Tracer | bool | int):
+            raise Unsupported("`is` between traced values")
+        for one, other in (a, b), (b, a):
+            if isinstance(one, Tensor) and isinstance(other, np.ndarray):
+                self.guards.use(other)
+                self.compared.add(one.storage.key)
+        return a is b
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, Masked | ListBuilder):
+            return getattr(owner, name)
+        if isinstance(owner, Tensor) and name == "dtype":
+            return dispatch(lambda _, array: array.dtype, self.recorder, owner)
+        if isinstance(owner, Tensor) and name != "ndim":
+            return Tensor.__getattr__(owner, name)
+        if isinstance(owner, Tracer | Closure) and not isinstance(owner, Tensor):
+            raise Unsupported(f"the attribute .{name} of a traced value")
+        is_fixed = isinstance(owner, _PLAIN) and is_library(type(owner).__module__) and not hasattr(owner, "__dict__")
+        if isinstance(owner, Tensor) or (is_fixed and name not in _OF_MEMORY) or _is_field(owner, name):
+            value = getattr(owner, name, MISSING)
+        else:
+            value = self.sandbox.attribute(owner, name)
+        if value is MISSING:
+            raise AttributeError(f"A {type(owner).__name__} has no attribute {name!r}.")
+        return value
+
+    def subscript(self, owner: Any, key: Any) -> Any:
+        key = self.wrap(key)
+        if type(owner) is np.ndarray and not is_traced(key) and _is_basic(key) and not owner.dtype.hasobject:
+            value = owner[key]
+            if not isinstance(value, np.ndarray):  # The elements of a view are used later, if at all.
+                self.guards.use(owner[*key, None] if isinstance(key, tuple) else owner[key, None])
+            return value
+        # To pick an item of these looks at none of the others.
+        if not isinstance(owner, tuple | list | dict) or has_hooks(type(owner)):
+            owner = self.wrap(owner)
+        if isinstance(owner, np.ndarray) and is_traced(key):
+            constant = tensor(self.recorder, owner)
+            self.subscripted[constant.storage.key] = owner
+            return constant[key]
+        if isinstance(owner, tuple | list) and self._is_table_lookup(owner, key):
+            item = from_constant(self.recorder, np.array(owner, _table_type(owner)))[key]
+            return HANDLERS[int](self.recorder, item) if item.dtype == np.uint64 else replace(item, weak=True)
+        if isinstance(owner, Masked):
+            raise owner.refusal()
+        if type(owner) in INDEX_TRICKS:
+            return HANDLERS[type(owner)](self.recorder, key)
+        if not hasattr(type(owner), "__getitem__") and not isinstance(owner, type):
+            raise Unsupported(f"a subscript on a value of type {type(owner).__name__}")
+        value = owner[key]
+        return self.own(value) if isinstance(owner, list) and isinstance(key, slice) else value
+
+    def _is_table_lookup(self, items: Sequence[Any], key: Any) -> bool:
+        """Whether the program is to pick one of these Python numbers. A short loop that does is better unrolled."""
+        if set(map(type, items)) not in ({int}, {float}) or not (is_number(key) and is_traced(key)):
+            return False
+        if not isinstance(key, Size):
+            return True
+        spans = [loop.span for loop in self.facts.scope.loops if loop.iterator in key.value.variables]
+        lengths = (span[1] - span[0] if span else None for span in spans)
+        return any(length is None or not length.is_constant or length.constant >= _SHORT_LOOP for length in lengths)
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function = self.unwrap(function)
+        if isinstance(function, MethodType) and isinstance(function.__self__, ListBuilder):
+            self._owned.pop(id(args[0]), None)  # The row is a copy, so a list that it came from may not change.
+            return function(*self.wrap(args), **kwargs)
+        if isinstance(function, Closure):
+            return function(*args, **kwargs)
+        if isinstance(function, Method):
+            return function(*self.wrap(args), **self.wrap(kwargs))
+        if class_attribute(type(function), "__call__") is functools.partial.__call__:
+            return self.call(function.func, (*function.args, *args), function.keywords | kwargs)
+        if isinstance(function, MethodType) and not is_pure(function.__func__):
+            return self.call(function.__func__, (function.__self__, *args), kwargs)
+        if isinstance(function, FunctionType) and not is_library_function(function):
+            return self.run_function(function, args, kwargs)
+        if type(function).__module__.startswith("polysched.") and hasattr(function, "__wrapped__"):
+            return self.call(function.__wrapped__, args, kwargs)
+        if isinstance(function, functools._lru_cache_wrapper | EnumType | np.poly1d):
+            return self.sandbox.run(function, args, kwargs)
+        method = class_attribute(type(function), "__call__")
+        if isinstance(method, FunctionType) and not is_library_function(method) and not isinstance(function, type):
+            return self.call(self.guards.attribute(type(function), "__call__"), (function, *args), kwargs)
+        result = self._call_library(function, args, kwargs)
+        fresh = _is_iterator(result) or any(function is maker for maker in _LIST_MAKERS)
+        return self.own(result) if fresh else result
+
+    def _call_library(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A library function that only stores its arguments, calls them or asks for their types."""
+        if any(isinstance(value, Masked) for value in args):
+            return HANDLERS[Masked](self.recorder, function, *self.wrap(args), **self.wrap(kwargs))
+        if function is np.apply_along_axis and len(args) >= 3:
+            row = functools.partial(self.call, args[0])
+            return along_axis(self.recorder, lambda line: row((line, *args[3:]), dict(kwargs)), *self.wrap(args[1:3]))
+        if function is functools.partial or (isinstance(function, type) and is_named_tuple(function)):
+            return function(*args, **kwargs)
+        if function is map or function is functools.reduce:
+            given = [self.wrap(arg) for arg in args[1:]]
+            self._consume_iterators(args[1:])
+            return function(lambda *items: self.call(args[0], tuple(map(self.unwrap, items)), {}), *given)
+        if function is np.fromfunction and len(args) == 2:
+            grids = coordinates(self.recorder, self.wrap(args[1]), kwargs.pop("dtype", float))
+            return self.call(args[0], tuple(grids), kwargs)
+        if isinstance(function, np.vectorize):
+            if not is_traced(args) or kwargs:
+                return self.sandbox.run(function, args, kwargs)
+            for name in "pyfunc", "otypes":
+                self.guards.attribute(function, name)
+            return vectorized(self.recorder, function, *args)
+        if function is hasattr and len(args) == 2:
+            return self._has_attribute(*args)
+        if function is getattr and len(args) in (2, 3):
+            return self.attribute(*args[:2]) if len(args) == 2 or self._has_attribute(*args[:2]) else args[2]
+        if args and any(function is query for query in TYPE_QUERIES):
+            return self._type_query(function, *args, **kwargs)
+        if function is len and len(args) == 1 and type(args[0]) in (tuple, list, dict, np.ndarray):
+            return len(args[0])
+        # A dict's view is read by the function that takes it, and a handler needs to see what it holds.
+        wrapped = self.wrap(tuple(list(arg) if _takes_items(function, arg) else arg for arg in args))
+        self._consume_iterators(args)
+        return self._call_on_values(function, wrapped, self.wrap(kwargs))
+
+    def _consume_iterators(self, values: Sequence[Any]) -> None:
+        for value in filter(_is_iterator, values):
+            self.consume(value)
+
+    def _has_attribute(self, owner: Any, name: str) -> bool:
+        if isinstance(owner, Tracer):
+            return hasattr(type_of(self.recorder, owner), name)
+        return self.sandbox.attribute(owner, name) is not MISSING
+
+    def _type_query(self, query: Any, subject: Any, *others: Any) -> Any:
+        """`isinstance` and its kin. What an opaque object is may change, as its class may."""
+        if is_traced(subject) and (handler := handler_of(query)) is not None:
+            return handler(self.recorder, subject, *others)
+        if query is type and others:
+            raise Unsupported("making a class")
+        is_opaque = known_kind(subject) is None
+        return self.guards.result(query, subject, *others) if is_opaque else query(subject, *others)
+
+    def _call_on_values(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name, module = getattr(function, "__name__", ""), getattr(function, "__module__", None)
+        handler = handler_of(function)
+        if handler is not None and function not in _LAZY:
+            written = self._writes_from_here()
+            args = tuple(list(arg) if isinstance(arg, Iterator) else arg for arg in args)
+            if function in (any, all) and written():
+                raise Unsupported(f"{name} of an iterator that writes to an array", hint="Use a generator expression.")
+        traced = is_traced(args) or is_traced(kwargs)
+        owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
+        if traced and (isinstance(function, np.ufunc) or isinstance(owner, np.ufunc)):
+            method = np.ufunc.__call__ if isinstance(function, np.ufunc) else getattr(np.ufunc, name)
+            ufunc = function if isinstance(function, np.ufunc) else owner
+            return dispatch(HANDLERS[method], self.recorder, ufunc, *args, **kwargs)
+        by_operator = module == "_operator" and name not in ("truth", "not_")  # Those two must give a real bool.
+        if handler is not None and (traced or function in ALWAYS) and not by_operator:
+            return dispatch(handler, self.recorder, *listed_arguments(self.recorder, function, args, kwargs), **kwargs)
+        if isinstance(owner, list | dict):
+            return self._container_method(owner, name, args, kwargs)
+        if any(function is known for known in _GENERIC) or (module == "_operator" and _is_pure_operator(name)):
+            return function(*args, **kwargs)
+        if isinstance(owner, ModuleType | type | np.ufunc | None):
+            if traced or not is_pure(function) or not _changes_no_argument(function):
+                raise Unsupported(f"a call of {public_name(function)}")
+            return function(*read_only(args), **{key: read_only(value) for key, value in kwargs.items()})
+        if not only_reads(owner, name):
+            raise Unsupported(f"a call of {name}")
+        owner = self.wrap(owner)
+        is_constant_array = isinstance(owner, np.ndarray)
+        if isinstance(owner, Tensor) or (is_constant_array and (traced or name in ("copy", "astype"))):
+            return self.attribute(tensor(self.recorder, owner), name)(*args, **kwargs)
+        if traced:
+            raise Unsupported(f"a call of {name}")
+        method = getattr(read_only(owner), name)
+        return method(*read_only(args), **{key: read_only(value) for key, value in kwargs.items()})
+
+    def _container_method(self, owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if name not in (*READING_METHODS, "__getitem__", "__contains__"):
+            self.check_mutable(owner)
+        # These compare the items.
+        if name in ("sort", "remove"):
+            owner[:] = self.wrap(owner)
+        elif name in ("count", "index"):
+            owner = self.wrap(owner)
+        elif name == "__getitem__":
+            return self.subscript(owner, *args)
+        result = getattr(owner, name)(*args, **kwargs)
+        return self.own(result) if name == "copy" else result
+
+
+def _is_iterator(value: object) -> bool:
+    return isinstance(value, Iterator | ProductSpace) or (isinstance(value, IterationSpace) and value.once)
+
+
+def _is_field(owner: object, name: str) -> bool:
+    return isinstance(owner, tuple) and is_named_tuple(type(owner)) and name in vars(type(owner))["_fields"]
+
+
+def _is_basic(key: object) -> bool:
+    """Whether the subscript gives a view, or one element."""
+    items = key if isinstance(key, tuple) else (key,)
+    return all(item is None or item is ... or type(item) in (int, slice) for item in items)
+
+
+def _takes_items(function: Any, value: object) -> bool:
+    return isinstance(value, DICT_VIEWS) and handler_of(function) is not None
+
+
+def _is_pure_operator(name: str) -> bool:
+    return name in ("index", "invert") or not name.startswith(("i", "set", "del", "call", "attr", "method"))
+
+
+def _changes_no_argument(function: Any) -> bool:
+    """For a pure function. Its result must not change either, since only lists and dicts have owners."""
+    if function in (next, iter, set, bytearray, memoryview, np.nditer):
+        return False
+    module = str(getattr(function, "__module__", None) or "numpy")
+    return module != "_operator" and (is_library(module) or not isinstance(function, type))
+
+
+def _table_type(items: Sequence[Any]) -> type:
+    """NumPy would make floats of a mix of large ints and small ones. With this it raises for one that does not fit."""
+    return np.float64 if type(items[0]) is float else np.uint64 if max(items) >= 2**63 else np.int64
+
+
+def check_operands(*values: object) -> None:
+    """Refuse arithmetic on an object of the user's own class, which would run code with no guards."""
+    for value in values:
+        if not isinstance(value, Tracer | UnionType) and not is_library(type(value).__module__):
+            raise Unsupported(f"arithmetic on a value of type {type(value).__name__}")

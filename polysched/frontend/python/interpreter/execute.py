@@ -1,0 +1,241 @@
+"""The statements of a traced function, and calls from one Python function to another."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import inspect
+import os
+import traceback
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polysched import frontend
+from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.python.control.conditions import Condition, merge, merge_variable
+from polysched.frontend.python.control.variables import CallFrame, Unreadable, supersede
+from polysched.frontend.python.interpreter.evaluate import FAULTS, located, quoted
+from polysched.frontend.python.interpreter.loop_statements import LoopRunner
+from polysched.frontend.python.outside.purity import is_library
+from polysched.frontend.python.syntax.function_info import function_info, jumps
+from polysched.frontend.python.syntax.source import Definition, definition
+from polysched.frontend.tracing.tracers import Closure, Tensor
+
+# A branch takes this much more for each one around it.
+_BRANCH_WORK = 10
+
+_PACKAGE = os.path.dirname(frontend.__file__)
+_KINDS = inspect.Parameter
+_UNSET = Unreadable("reading a variable that is not assigned")
+
+
+class _Returned(NamedTuple):
+    value: Any
+
+
+# Reaching the end of a block, and `continue`, have none.
+_Outcome = _Returned | None
+
+
+class _Raised(ArgumentError):
+    """The function reaches a `raise`, or fails an `assert`."""
+
+
+@dataclass(frozen=True, eq=False)
+class _InterpretedFunction(Closure):
+    interpreter: Interpreter
+    node: Definition
+    signature: inspect.Signature
+    function: FunctionType
+    parent: CallFrame | None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        code = function_info(self.node)
+        return self.interpreter.enter(CallFrame(self.function, code, code.locals, self.parent, dict(bound.arguments)))
+
+
+def _signature_of(function: FunctionType) -> inspect.Signature:
+    """That of its own code, whatever a decorator has put in `__wrapped__` or `__signature__`."""
+    bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
+    bare.__kwdefaults__ = function.__kwdefaults__
+    return inspect.signature(bare)
+
+
+class Interpreter(LoopRunner):
+    _open_branches = 0
+
+    def run_function(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        code = function.__code__
+        if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise Unsupported("a generator or a coroutine", file=code.co_filename, line=code.co_firstlineno)
+        if (node := definition(function)) is None:
+            return self._run_natively(function, args, kwargs)
+        self.guards.function(function)
+        return _InterpretedFunction(self, node, _signature_of(function), function, None)(*args, **kwargs)
+
+    def _run_natively(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.set_location(function.__code__.co_filename, function.__code__.co_firstlineno)
+        try:
+            return self.sandbox.run(function, args, kwargs)
+        except (Unsupported, *FAULTS) as error:
+            places = [(frame.f_code.co_filename, line, frame) for frame, line in traceback.walk_tb(error.__traceback__)]
+            file, line = function.__code__.co_filename, function.__code__.co_firstlineno
+            for name, number, frame in places:
+                if not name.startswith(_PACKAGE) and not is_library(frame.f_globals.get("__name__")):
+                    file, line = name, number
+            # NumPy turns whatever stops a conversion into an error of its own.
+            cause = error.__cause__ if isinstance(error.__cause__, Unsupported) else error
+            raise located(cause, file, line, lambda: "this line, in a function whose source cannot be read,") from error
+
+    def enter(self, frame: CallFrame) -> Any:
+        outer, file, line = getattr(self, "frame", frame), self.recorder.file, self.recorder.line
+        self.frame = frame
+        try:
+            outcome = self.run_block(frame.info.body)
+        finally:
+            self.frame = outer
+            if file is not None and line is not None:
+                self.set_location(file, line)
+        assert isinstance(outcome, _Returned)
+        return outcome.value
+
+    def close(self, node: Definition) -> Closure:
+        given = node.args
+        positional = [(a, _KINDS.POSITIONAL_ONLY) for a in given.posonlyargs]
+        positional += [(a, _KINDS.POSITIONAL_OR_KEYWORD) for a in given.args]  # type: ignore[misc]
+        defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults
+        rows: list[tuple[ast.arg | None, Any, ast.expr | None]] = [
+            *((a, kind, default) for (a, kind), default in zip(positional, defaults, strict=True)),
+            (given.vararg, _KINDS.VAR_POSITIONAL, None),
+            *(
+                (a, _KINDS.KEYWORD_ONLY, default)
+                for a, default in zip(given.kwonlyargs, given.kw_defaults, strict=True)
+            ),
+            (given.kwarg, _KINDS.VAR_KEYWORD, None),
+        ]
+        parameters = [
+            inspect.Parameter(a.arg, kind, default=_KINDS.empty if default is None else self.evaluate(default))
+            for a, kind, default in rows
+            if a is not None
+        ]
+        return _InterpretedFunction(self, node, inspect.Signature(parameters), self.frame.function, self.frame)
+
+    def run_block(self, block: Sequence[ast.stmt]) -> _Outcome:
+        """Run statements. One that may jump takes the rest of the block with it, into each of its branches."""
+        for position, node in enumerate(block):
+            self.set_location(self.frame.function.__code__.co_filename, node.lineno)
+            self.frame.scope = self.facts.scope
+            try:
+                if isinstance(node, ast.Return | ast.Continue | ast.If | ast.With):
+                    if jumps(node):
+                        return self._control(node, block[position + 1 :])
+                    self._control(node, ())
+                else:
+                    self._simple(node)
+            except (Unsupported, *FAULTS) as error:
+                raise self.locate(error, node) from error.__cause__
+        return None
+
+    def _simple(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Assign():
+                given, (first, *others) = node.value, node.targets
+                if isinstance(given, ast.GeneratorExp) and isinstance(first, ast.Tuple) and not others:
+                    given = ast.copy_location(ast.ListComp(given.elt, given.generators), given)
+                value = self.evaluate(given)
+                for target in node.targets:
+                    self.assign(target, value)
+            case ast.For():
+                self.run_for(node)
+            case ast.While():
+                self.run_while(node)
+            case ast.AugAssign():
+                self.update(node)
+            case ast.AnnAssign() if node.value is not None:
+                self.assign(node.target, self.evaluate(node.value))
+            case ast.Expr():
+                self.evaluate(node.value)
+            case ast.FunctionDef(decorator_list=[]):
+                self.frame.assign(node.name, self.close(node))
+            case ast.Assert():
+                failure = ast.copy_location(ast.Raise(node.test), node)
+                self._branch(self.condition(node.test), (), [failure])
+            case ast.Raise():
+                raise _Raised(f"the function stops at {self.facts.place}, with {quoted(node.exc or node)}")
+            case ast.Import() if all(is_library(alias.name) and "." not in alias.name for alias in node.names):
+                for alias in node.names:
+                    self.frame.assign(alias.asname or alias.name, importlib.import_module(alias.name))
+            case ast.ImportFrom(module=str(module), level=0) if is_library(module):
+                for alias in node.names:
+                    value = self.attribute(importlib.import_module(module), alias.name)
+                    self.frame.assign(alias.asname or alias.name, value)
+            case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
+                for target in node.targets:
+                    self.assign(target, _UNSET)
+            case ast.Pass() | ast.AnnAssign():
+                pass
+            case _:
+                raise Unsupported(quoted(node))
+
+    def _control(self, node: ast.stmt, rest: Sequence[ast.stmt]) -> _Outcome:
+        match node:
+            case ast.Return():
+                return _Returned(node.value and self.evaluate(node.value))
+            case ast.If():
+                return self._branch(self.condition(node.test), [*node.body, *rest], [*node.orelse, *rest])
+            case ast.With():
+                for item in node.items:
+                    if item.optional_vars or not isinstance(self.evaluate(item.context_expr), np.errstate):
+                        raise Unsupported(quoted(node))
+                return self.run_block([*node.body, *rest])
+        return None
+
+    def _branch(self, condition: Condition, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> _Outcome:
+        blocks = {True: then, False: otherwise}
+
+        def both() -> _Outcome:
+            checkpoint, before = self.recorder.checkpoint(), self.frame.variables
+            file, line = self.recorder.file, self.recorder.line
+            ends = []
+            self.recorder.spend(_BRANCH_WORK * self._open_branches)
+            for taken, block in blocks.items():
+                self.frame.variables = dict(before)
+                self._open_branches += 1
+                try:
+                    with self.facts.inside(condition.side(self.facts.scope, taken)):
+                        ends.append((self.run_block(block), self.frame.variables))
+                except _Raised:
+                    if condition.data is not None:
+                        raise Unsupported("an assertion or a `raise` that depends on data") from None
+                    self.recorder.roll_back(checkpoint)
+                    self.frame.variables = before
+                    if not self.facts.require("a check", condition.fails if taken else condition.holds):
+                        raise
+                    return self.run_block(blocks[not taken])
+                finally:
+                    self._open_branches -= 1
+            self.set_location(file or "", line or 0)
+            return self._join(condition, *ends)
+
+        outcome: _Outcome = self.fork(condition, both, lambda: self.run_block(then), lambda: self.run_block(otherwise))
+        return outcome
+
+    def _join(self, condition: Condition, *ends: tuple[_Outcome, dict[str, Any]]) -> _Outcome:
+        (first, ours), (second, theirs) = ends
+        merged = {}
+        for name in {**ours, **theirs}:
+            sides = ours.get(name, _UNSET), theirs.get(name, _UNSET)
+            merged[name] = value = merge_variable(self.recorder, condition, name, *sides)
+            if isinstance(value, Tensor) and value is not sides[0]:
+                value.storage.name = name
+                supersede(name, *sides)
+        self.frame.variables = merged
+        if isinstance(first, _Returned) and isinstance(second, _Returned):
+            return _Returned(merge(self.recorder, condition, first.value, second.value))
+        return None

@@ -1,0 +1,116 @@
+"""A function's body as it is traced, and which of its variables are live where."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from functools import lru_cache
+
+from polysched.frontend.python.syntax.ast_helpers import COMPREHENSIONS, Names, assigned, increment, own_nodes
+from polysched.frontend.python.syntax.exits import Exits, Loop
+from polysched.frontend.python.syntax.source import Definition
+
+_NONE: Names = frozenset()
+
+
+def _used(root: ast.AST) -> Names:
+    """The names that `root` reads from the scope that it stands in."""
+    names: set[str] = set()
+    for node in own_nodes([root]):
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            names.add(node.id)
+        elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+            names.add(node.target.id)
+        elif isinstance(node, ast.FunctionDef | ast.Lambda):
+            names |= _used(node.args) | function_info(node).free
+        elif isinstance(node, COMPREHENSIONS):
+            inner = _NONE.union(*map(_used, ast.iter_child_nodes(node)))
+            names |= (inner - assigned(part.target for part in node.generators)) | _used(node.generators[0].iter)
+    return frozenset(names)
+
+
+@lru_cache(maxsize=4096)
+def jumps(node: ast.stmt) -> bool:
+    """Whether control may leave a statement other than at its end, or by raising."""
+    if isinstance(node, ast.If | ast.With):
+        return any(map(jumps, node.body + getattr(node, "orelse", [])))
+    return isinstance(node, ast.Return | ast.Continue)
+
+
+def _counter(node: ast.AST) -> str | None:
+    """The name in `k += step` or `k = k + step`, unless the step is plainly an element of an array."""
+    if (found := increment(node)) is None:
+        return None
+    name, step = found
+    loads = (part for part in ast.walk(step) if isinstance(part, ast.Subscript) and isinstance(part.value, ast.Name))
+    return None if any(loads) else name
+
+
+class FunctionInfo:
+    """A function's `body`, which ends in a return, and its names. Nested functions read the `captured` ones."""
+
+    def __init__(self, node: Definition) -> None:
+        end = ast.Return(node.body if isinstance(node, ast.Lambda) else None, lineno=node.lineno)
+        self.exits = Exits([] if isinstance(node, ast.Lambda) else node.body)
+        self.body = [*self.exits.body, end]
+        parameters = {part.arg for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg)}
+        self.locals = assigned(self.body) | parameters
+        self._uses: dict[ast.AST, Names] = {}
+        self._assigned: dict[Loop, list[str]] = {}
+        inner = [part for part in own_nodes(self.body) if isinstance(part, ast.FunctionDef | ast.Lambda)]
+        self.captured = _NONE.union(*map(_used, inner))
+        # By loop: the names that an iteration may read before it assigns them, and those that may be read after it.
+        self.read_first: dict[ast.stmt, Names] = {}
+        self.read_after: dict[ast.stmt, Names] = {}
+        # By loop: the names that an iteration may leave as they are.
+        self.may_keep: dict[ast.stmt, Names] = {}
+        self.counters = frozenset(filter(None, map(_counter, own_nodes(self.body))))
+        self.free = (self._live(self.body, _NONE, _NONE) | self.captured) - self.locals
+
+    def assigned_in(self, loop: Loop) -> list[str]:
+        if loop not in self._assigned:
+            self._assigned[loop] = sorted(assigned([loop]))
+        return self._assigned[loop]
+
+    def stores_in(self, loop: Loop) -> bool:
+        """Whether a loop assigns to a subscript."""
+        return any(isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) for node in own_nodes(loop.body))
+
+    def _use(self, node: ast.AST) -> Names:
+        if node not in self._uses:
+            self._uses[node] = _used(node)
+        return self._uses[node]
+
+    def _live(self, block: Sequence[ast.stmt], live: Names, on_continue: Names) -> Names:
+        """The names that are live before `block`, from those that are live wherever it leads."""
+        for node in reversed(block):
+            match node:
+                case ast.If():
+                    sides = (self._live(side, live, on_continue) for side in (node.body, node.orelse))
+                    live = self._use(node.test).union(*sides)
+                case ast.For() | ast.While():
+                    targets, head = ([node.target], node.iter) if isinstance(node, ast.For) else ([], node.test)
+                    if node not in self.read_first:
+                        own = assigned(node.body)
+                        self.may_keep[node] = self._live(node.body, own, own) - assigned(targets)
+                        first = self._live(node.body, _NONE, _NONE) - assigned(targets)
+                        self.read_first[node] = first.union(*map(self._use, targets or [head]))
+                    self.read_after[node], again = live, live | self.read_first[node]
+                    self._live(node.body, again, again)
+                    live = again | self._use(head)
+                case ast.With():
+                    live = self._live(node.body, live, on_continue).union(*map(self._use, node.items))
+                case ast.Continue():
+                    live = on_continue
+                case ast.Return() | ast.Raise():
+                    live = self._use(node)
+                case ast.AnnAssign(value=None):
+                    pass
+                case _:
+                    live = (live - assigned([node])) | self._use(node)
+        return live
+
+
+@lru_cache(maxsize=1024)
+def function_info(node: Definition) -> FunctionInfo:
+    return FunctionInfo(node)
