@@ -29,8 +29,7 @@ from polysched.runtime.targets import default_device
 from polysched.saved.steps import Steps
 from polysched.schedule import Schedule, Tree, checked_device, replayed
 from polysched.views.html import ROOM, folded, heading, page
-from polysched.views.statements import Statements, statement_table
-from polysched.views.tables import Loops
+from polysched.views.tables import LoopTable, StatementTable, statement_table
 from polysched.views.text import loop_text
 
 with lazy_imports():
@@ -63,7 +62,7 @@ class Program:
     def name(self) -> str:
         return self._state.signature.name
 
-    def statements(self) -> Statements:
+    def statements(self) -> StatementTable:
         """Each statement's body, domain, reads and writes."""
         return statement_table(self._state)
 
@@ -123,7 +122,7 @@ class Program:
         return Schedule(self._state, plan.state, plan.steps, (*self._notes, *plan.notes), plan.reasons)
 
     def _recorded(self, record: Record) -> Schedule:
-        return replayed(self._state, record.steps, (*self._notes, *record.findings.notes), record.findings.reasons)
+        return replayed(self._state, record.steps, (*self._notes, *record.notes), record.reasons)
 
     def replay(self, steps: str | bytes | Steps) -> Schedule:
         """The schedule that `steps`, or the text of `steps.to_json()`, lead to. Each is verified again."""
@@ -170,7 +169,7 @@ class Program:
         return f"{self._title()}\n{loop_text(self._state)}"
 
     def _repr_html_(self) -> str:
-        loops = folded("loops", Loops(self._state)._html(ROOM // 3), is_open=True)
+        loops = folded("loops", LoopTable(self._state)._html(ROOM // 3), is_open=True)
         return page(heading(self._title()), self.statements()._html(ROOM * 2 // 3), loops)
 
 

@@ -32,14 +32,14 @@ from polysched.polyhedra.context import locked
 from polysched.runtime.targets import resolve_target
 from polysched.saved.steps import Steps
 from polysched.views.changes import Diff
+from polysched.views.colorings import Color
 from polysched.views.footprint import Footprint
-from polysched.views.groups import Color
 from polysched.views.html import ROOM, beside, page
 from polysched.views.outline import Outline
 from polysched.views.plot import Plot
 from polysched.views.reasons import Explanation
 from polysched.views.refusals import drawn
-from polysched.views.tables import Dependences, Loops, dependence_table
+from polysched.views.tables import DependenceTable, LoopTable, dependence_table
 from polysched.views.text import loop_text
 
 Tree = isl.Schedule | isl.ScheduleNode | isl.UnionMap | Cursor | str
@@ -102,10 +102,10 @@ class Schedule(StepMethods):
         """A typed cursor at the root of `tree`."""
         return Cursor(self.tree)
 
-    def loops(self) -> Loops:
-        return Loops(self._state)
+    def loops(self) -> LoopTable:
+        return LoopTable(self._state)
 
-    def dependences(self) -> Dependences:
+    def dependences(self) -> DependenceTable:
         return dependence_table(self._state)
 
     def spanned_loops(self, array: str, scope: Scope) -> tuple[str, ...]:

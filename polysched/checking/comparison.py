@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polysched.checking.samples import twins
+from polysched.checking.samples import copied_arguments
 from polysched.model.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, is_float
 from polysched.model.state import State
 
@@ -83,7 +83,7 @@ def _described(value: Any) -> str:
 
 def outcome(callee: Callable[..., Any], source: State, values: Sequence[Any]) -> Outcome:
     """What a call on copies of the values returns, and its array arguments afterwards."""
-    copies = twins(values)
+    copies = copied_arguments(values)
     # NumPy warns of an empty mean whatever the error state, and the sweep is what made the array empty.
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         result = callee(*copies)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polysched.checking.comparison import TOLERANCES, Outcome, Tolerance
-from polysched.checking.samples import twins
+from polysched.checking.samples import copied_arguments
 from polysched.model.dtypes import FLOAT16, FLOAT32, FLOAT64, HALVES, DType, is_float
 from polysched.model.expressions import postorder
 from polysched.model.marks import Tensorize
@@ -44,12 +44,22 @@ def tolerances(
     least = 4 * scale * _step(1, FLOAT64 if dtypes == {FLOAT64} else FLOAT32)
     allowances = {name: np.full(value.shape, max(least, _step(0, value.dtype))) for name, value in floats.items()}
     yield Tolerance(rtol, 0, allowances, by_dtype=True)
-    for run in range(-any(dtype in HALVES for dtype in dtypes), RUNS if floats else -1):
-        if moved := rerun(values, True) if run < 0 else rerun(_jiggled(values, run, coarse), False):
+    if not floats:
+        return
+    for moved, slack in _reruns(values, rerun, not dtypes.isdisjoint(HALVES), coarse):
+        if moved:
             for name, value in floats.items():
-                change = _distance(np.asarray(moved[name]).astype(value.dtype), value) * (2 if run < 0 else SLACK)
+                change = slack * _distance(np.asarray(moved[name]).astype(value.dtype), value)
                 allowances = allowances | {name: np.maximum(allowances[name], change)}
             yield Tolerance(rtol, 0, allowances, by_dtype=True)
+
+
+def _reruns(values: Sequence[Any], rerun: Rerun, halves: bool, coarse: set[DType]) -> Iterator[tuple[Any, int]]:
+    """Other outcomes that are as right as the reference's, each with how many times its distance is allowed."""
+    if halves:
+        yield rerun(values, True), 2
+    for seed in range(RUNS):
+        yield rerun(_perturbed(values, seed, coarse), False), SLACK
 
 
 def _distance(first: Any, second: Any) -> NDArray[np.float64]:
@@ -71,9 +81,9 @@ def _step(number: int, dtype: DType) -> float:
     return float(np.nextafter(dtype.type(number), dtype.type(np.inf))) - number
 
 
-def _jiggled(values: Sequence[Any], seed: int, coarse: set[DType]) -> list[Any]:
+def _perturbed(values: Sequence[Any], seed: int, coarse: set[DType]) -> list[Any]:
     """Copies in which each float has moved by a unit or so in its last place, or in that of a `coarse` dtype."""
-    random, copies = np.random.default_rng(seed), twins(values)
+    random, copies = np.random.default_rng(seed), copied_arguments(values)
     for copy in copies:
         if isinstance(copy, np.ndarray) and is_float(copy.dtype):
             copy.flags.writeable = True

@@ -101,7 +101,7 @@ def _placed(layout: Buffer, memory: NDArray[np.uint8], low: int) -> NDArray[Any]
     return np.ndarray(layout.shape, layout.dtype, memory, layout.address - low, layout.strides)
 
 
-def twins(values: Sequence[Any]) -> list[Any]:
+def copied_arguments(values: Sequence[Any]) -> list[Any]:
     """The values, with a copy of each NumPy array that has its strides, its alignment and its overlap with the rest."""
     buffers = {
         n: found for n, value in enumerate(values) if isinstance(value, np.ndarray) and (found := describe(value))

@@ -8,8 +8,8 @@ from importlib.metadata import version
 
 from polysched.cli.doctor import doctor
 from polysched.cli.install import install_pycuda
-from polysched.cli.printing import FORMATS, VIEWS, emit, show
-from polysched.cli.running import USUAL_SIZE, run
+from polysched.cli.run import USUAL_SIZE, run
+from polysched.cli.show import FORMATS, VIEWS, emit, show
 from polysched.runtime.targets import TARGETS
 
 _NEGATIVE = re.compile(r"-(inf|\.?\d[\d._eE+-]*)")

@@ -28,7 +28,7 @@ ROWS, COLUMNS, TERMS = 72, 72, 136
 
 
 @dataclass(frozen=True)
-class Trial:
+class InstructionCheck:
     """Calling it multiplies one tile in both layouts, by the instruction and without. Raises if they differ."""
 
     instruction: MatrixInstruction
@@ -63,11 +63,11 @@ class Trial:
         return Module(generate(lower(state)), "cuda")
 
 
-def trials(lowered: Lowered) -> tuple[Trial, ...]:
+def trials(lowered: Lowered) -> tuple[InstructionCheck, ...]:
     """One for each matrix instruction that the program uses."""
     bodies = (body for work, _ in works(lowered.host) for body in work.bodies)
     used = {body.helper.partition("<")[0] for body in bodies if isinstance(body, Instruction)}
-    return tuple(Trial(instruction) for instruction in INSTRUCTIONS if instruction.helper in used)
+    return tuple(InstructionCheck(instruction) for instruction in INSTRUCTIONS if instruction.helper in used)
 
 
 def _products(a: Any, b: Any, a_by_columns: Any, b_by_columns: Any, sums: Any) -> None:

@@ -9,18 +9,19 @@ import anywidget
 import traitlets
 
 from polysched.errors import ArgumentError, DeviceLimit, Error, IllegalSchedule
-from polysched.explorer.calls import call_text, called, code
 from polysched.explorer.history import History
-from polysched.explorer.panels import plot_panel, text_panels
+from polysched.explorer.panes import plot_pane, text_panes
+from polysched.explorer.step_text import call_text, called, code, read_calls
 from polysched.model.tree import leaves
 from polysched.passes.step import Step
 from polysched.schedule import Pass, Schedule
-from polysched.views.groups import Color
+from polysched.views.colorings import Color
 from polysched.views.html import Html, shortened, style_sheet, tag
-from polysched.views.witness import Witness
+from polysched.views.refusals import Witness
 
 _HERE = files("polysched.explorer")
 _REFUSAL_ROOM = 16_000
+_LONGEST_CALL = 2_000
 
 # Each move is verified in full, so a loop with more statements than this waits until it is picked.
 _MOST_UNASKED = 40
@@ -56,11 +57,11 @@ class Explorer(anywidget.AnyWidget):
     def select(self, loop: str) -> None:
         """Offer the steps that are legal at `loop`."""
         self._loop = self.schedule._state.loop(loop).name
-        self._show(panels=False)
+        self._show(panes=False)
 
     def apply(self, step: Step | Pass | str) -> None:
         """Take a step, a pass, or a call such as "tile(i=16)". A refusal is raised, and changes nothing."""
-        self._history.extend(called(self.schedule, step) if isinstance(step, str) else self.schedule.apply(step))
+        self._history.extend(self._typed(step) if isinstance(step, str) else self.schedule.apply(step))
         self._show()
 
     def go(self, position: int) -> None:
@@ -77,9 +78,16 @@ class Explorer(anywidget.AnyWidget):
     def redo(self) -> None:
         self.go(min(self._history.position + 1, len(self._history.steps)))
 
+    def _typed(self, text: str) -> Schedule:
+        if len(text) > _LONGEST_CALL:
+            raise ArgumentError(f"a typed step may have {_LONGEST_CALL} characters, not {len(text)}")
+        if len(calls := read_calls(text)) > 1:
+            raise ArgumentError(f"expected one step, such as tile(i=16), not {text!r}")
+        return called(self.schedule, calls[0])
+
     def _paint(self, color: Color) -> None:
         self._color = color
-        self._show(panels=False)
+        self._show(panes=False)
 
     def _receive(self, widget: object, message: dict[str, Any], buffers: object) -> None:
         """The page waits for an answer, so it gets one even if the action fails."""
@@ -93,20 +101,20 @@ class Explorer(anywidget.AnyWidget):
             if not isinstance(error, Error):
                 raise
 
-    def _show(self, panels: bool = True) -> None:
+    def _show(self, panes: bool = True) -> None:
         history, schedule = self._history, self.schedule
         loops = list(schedule.loops())
         if self._loop not in loops:
             # After `tile` or `split`, the selection passes to the first loop that came of it.
-            heirs = [name for name in loops if self._loop and name.startswith(f"{self._loop}.")]
-            self._loop = next((name for name in heirs + loops if self._is_small(name)), None)
+            successors = [name for name in loops if self._loop and name.startswith(f"{self._loop}.")]
+            self._loop = next((name for name in successors + loops if self._is_small(name)), None)
         try:
             moves, problem = schedule.moves(self._loop), Html()
         except Error as error:
             moves, problem = [], _problem(error)
         self._answer(
-            **(text_panels(schedule) if panels else {}),
-            **plot_panel(schedule, self._color, self._loop),
+            **(text_panes(schedule) if panes else {}),
+            **plot_pane(schedule, self._color, self._loop),
             names=loops,
             loop=self._loop,
             moves=[call_text(step) for step in moves],

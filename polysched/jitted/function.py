@@ -32,7 +32,7 @@ from polysched.runtime.call_cache import CallCache
 from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.cuda.devices import expect_call
 from polysched.runtime.targets import check_target, default_device, resolve_target
-from polysched.saved.records import Record, Shelf, fingerprint
+from polysched.saved.records import Record, RecordStore, fingerprint
 from polysched.schedule import Schedule
 
 _MOST_VARIANTS = 64
@@ -44,9 +44,9 @@ _Size = tuple[str, int | None]
 
 @dataclass(frozen=True)
 class _Variant:
-    """One compiled program. It serves a call of the same `family` while its trace is current and its checks pass."""
+    """One compiled program. It serves a call of the same `kind` while its trace is current and its checks pass."""
 
-    family: object
+    kind: object
     traced: Traced
     schedule: Schedule
     module: Module
@@ -54,7 +54,7 @@ class _Variant:
 
 
 @dataclass(frozen=True)
-class _Route:
+class _Dispatch:
     """Unless `order` is None, it picks each parameter's value from the call's values followed by `defaults`."""
 
     variant: _Variant
@@ -72,7 +72,7 @@ class Jitted:
         target: str,
         device: Device | None,
         numerics: Numerics,
-        tensor_cores: str | None = None,
+        tensor_cores: str | None,
     ) -> None:
         if not callable(function):
             raise ArgumentError(f"jit takes a function, not {function!r}; name its options, as in jit(target='sim')")
@@ -80,7 +80,7 @@ class Jitted:
         self._function, self._target, self._numerics = function, target, numerics
         self._given_device, self._tensor_cores = device, tensor_cores
         self._variants: deque[_Variant] = deque(maxlen=_MOST_VARIANTS)
-        self._routes: CallCache[_Route] = CallCache()
+        self._dispatches: CallCache[_Dispatch] = CallCache()
         self._first_sizes: dict[_Size, int] = {}
         self._symbolic: frozenset[_Size] = frozenset()
         self._is_copy = False
@@ -96,31 +96,31 @@ class Jitted:
         if dynamo.is_tracing():
             return dynamo.untraced(self.__call__, args, kwargs)
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
-        route, slots = self._routes.get(values, names)
-        given = values if route is None or route.order is None else _arranged(route, values)
-        if route is None or not route.variant.traced.guards.is_current(given):
+        dispatch, slots = self._dispatches.get(values, names)
+        given = values if dispatch is None or dispatch.order is None else _arranged(dispatch, values)
+        if dispatch is None or not dispatch.variant.traced.guards.is_current(given):
             if any(map(_is_unaligned, values)):
                 return self._call_on_copies(args, kwargs)
             expect_call(self._target)
-            route = self._route(args, kwargs)
-            given = values if route.order is None else _arranged(route, values)
-            if any(describe(default) for default in route.defaults):
-                # The routes know nothing of where such an array lies, or of what it overlaps.
-                return with_views(route.variant.module(*given), route.variant.traced.views)
-            self._routes.put(values, route, names)
-        if route.order is not None:
-            slots = _arranged(route, slots)
-        variant = route.variant
-        result = variant.module._run(route.plan, given, slots)
+            dispatch = self._dispatch(args, kwargs)
+            given = values if dispatch.order is None else _arranged(dispatch, values)
+            if any(describe(default) for default in dispatch.defaults):
+                # The dispatches know nothing of where such an array lies, or of what it overlaps.
+                return with_views(dispatch.variant.module(*given), dispatch.variant.traced.views)
+            self._dispatches.put(values, dispatch, names)
+        if dispatch.order is not None:
+            slots = _arranged(dispatch, slots)
+        variant = dispatch.variant
+        result = variant.module._run(dispatch.plan, given, slots)
         return result if variant.traced.views is None else with_views(result, variant.traced.views)
 
     def schedule(self, /, *args: Any, **kwargs: Any) -> Schedule:
         """The schedule that a call with these arguments uses. Nothing runs."""
-        return self._route(args, kwargs).variant.schedule
+        return self._dispatch(args, kwargs).variant.schedule
 
     def module(self, /, *args: Any, **kwargs: Any) -> Module:
         """The module that a call with these arguments uses. Nothing runs."""
-        return self._route(args, kwargs).variant.module
+        return self._dispatch(args, kwargs).variant.module
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -166,7 +166,7 @@ class Jitted:
 
     # Tracing needs isl's lock anyway, and a second one could be taken in either order.
     @locked
-    def _route(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Route:
+    def _dispatch(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Dispatch:
         call = bind(self._function, args, kwargs)
         _CALLED.add(self)
         variant, plan = self._tuned(call, args, kwargs) or self._known(call) or self._compile(call, args, kwargs)
@@ -176,19 +176,19 @@ class Jitted:
         omitted = [name for name in call.values if name in call.omitted]
         order = tuple(count + omitted.index(name) if name in omitted else n for name, n in places.values.items())
         defaults = tuple(call.values[name] for name in omitted)
-        return _Route(variant, plan, defaults, None if order == tuple(range(count)) else order)
+        return _Dispatch(variant, plan, defaults, None if order == tuple(range(count)) else order)
 
     def _tuned(
         self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> tuple[_Variant, CallPlan] | None:
         """A variant with the steps that tuning has recorded for this function and a call like this one."""
         device, target = self._device or default_device(self._target), resolve_target(self._target)
-        shelf = Shelf(name_of(self._function), call.values.values(), target, device, self._numerics)
-        for record in shelf.records():
+        store = RecordStore(name_of(self._function), call.values.values(), target, device, self._numerics)
+        for record in store.records():
             if known := self._known(call, record):
                 return known
             # With the symbols of the program that was tuned, which may be another function of the same name.
-            symbols = record.findings.symbols
+            symbols = record.symbols
             given = tuple(symbols.get(name, value) for name, value in zip(call.values, args, strict=False))
             named = {name: symbols.get(name, value) for name, value in kwargs.items()}
             try:
@@ -197,23 +197,23 @@ class Jitted:
                 continue
             program = Program(traced.state, traced.notes)
             fits = not traced.guards.clashes(tuple(call.values.values()))
-            if fits and fingerprint(program._state) == record.findings.program:
+            if fits and fingerprint(program._state) == record.program:
                 try:
                     build = functools.partial(_compiled, program, record, self._target)
                     schedule, module = self._build(traced.state, (self._target, record.to_json()), build)
                     plan = CallPlan(module.executable, tuple(call.values.values()))
                 except Error as error:
-                    shelf.reject(record, error)
+                    store.reject(record, error)
                 else:
-                    self._variants.append(variant := _Variant(_family(call), traced, schedule, module, record))
+                    self._variants.append(variant := _Variant(_call_kind(call), traced, schedule, module, record))
                     return variant, plan
         return None
 
     def _known(self, call: BoundArguments, record: Record | None = None) -> tuple[_Variant, CallPlan] | None:
         """The oldest variant that serves. A newer one exists because the older ones were too special."""
-        family, values = _family(call), tuple(call.values.values())
+        kind, values = _call_kind(call), tuple(call.values.values())
         for variant in self._variants:
-            if variant.record == record and variant.family == family and variant.traced.guards.is_current(values):
+            if variant.record == record and variant.kind == kind and variant.traced.guards.is_current(values):
                 try:
                     return variant, CallPlan(variant.module.executable, values)
                 except (ArgumentError, DeviceLimit):
@@ -241,9 +241,8 @@ class Jitted:
 
             options = self._target, self._device, self._numerics, *traced.examples.items()
             schedule, module = self._build(traced.state, options, build)
-            return _Variant(_family(call), traced, schedule, module), CallPlan(
-                module.executable, tuple(call.values.values())
-            )
+            plan = CallPlan(module.executable, tuple(call.values.values()))
+            return _Variant(_call_kind(call), traced, schedule, module), plan
 
         sizes = dict(_sizes(call))
         symbolic = self._symbolic | {size for size, n in sizes.items() if self._first_sizes.get(size, n) != n}
@@ -307,11 +306,11 @@ def jit(
 
 
 @locked
-def look_again(name: str) -> None:
+def recheck_records(name: str) -> None:
     """Make the functions of this name look for tuning records, which a repeated call does not."""
     for jitted in _CALLED:
         if name_of(jitted._function) == name:
-            jitted._routes = CallCache()
+            jitted._dispatches = CallCache()
 
 
 def _unpickled(sources: pickling.Sources, *arguments: Any) -> Jitted:
@@ -330,12 +329,12 @@ def _is_unaligned(value: object) -> bool:
     return isinstance(value, np.ndarray) and not value.flags.aligned
 
 
-def _arranged(route: _Route, values: Any) -> Any:
-    every = (*values, *route.defaults)
-    return [every[position] for position in route.order or ()]
+def _arranged(dispatch: _Dispatch, values: Any) -> Any:
+    every = (*values, *dispatch.defaults)
+    return [every[position] for position in dispatch.order or ()]
 
 
-def _family(call: BoundArguments) -> object:
+def _call_kind(call: BoundArguments) -> object:
     """What a trace depends on and a module does not insist on: the types of scalars, and which arrays overlap."""
     buffers = {name: buffer for name, value in call.values.items() if (buffer := describe(value))}
     types = [(name, None if name in buffers else type(value)) for name, value in call.values.items()]

@@ -70,13 +70,13 @@ def _by_value(function: object) -> list[FunctionType]:
     seen: dict[int, object] = {}
     pending = [function]
     while pending:
-        if id(value := pending.pop()) not in seen and not _travels_alone(value):
+        if id(value := pending.pop()) not in seen and not _needs_no_sources(value):
             seen[id(value)] = value
             pending += _parts(value)
     return [value for value in seen.values() if isinstance(value, FunctionType)]
 
 
-def _travels_alone(value: object) -> bool:
+def _needs_no_sources(value: object) -> bool:
     """Whether a worker imports it, or it sees to its own sources, as another jitted function does."""
     if isinstance(value, ModuleType):
         return sys.modules.get(value.__name__) is value and _is_installed(value.__name__)

@@ -12,9 +12,8 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import get_origin, get_type_hints
 
 from polysched.arguments.buffers import describe
 from polysched.errors import ArgumentError
@@ -33,15 +32,20 @@ from polysched.runtime.caching.store import attempts
 from polysched.saved.steps import Steps, check_fields
 
 _MOST_BYTES = 1 << 24
+# What a record holds under "tuning".
+_FIELDS = {
+    "program": str, "target": str, "symbols": dict, "seconds": float, "choices": dict, "reasons": list, "notes": list,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
-class Findings:
+class Record:
     """`program` is a `fingerprint`, and `symbols` the specifications of its arguments that have symbolic sizes.
 
-    `choices` led `auto` to the steps, for which it gave `reasons`.
+    `choices` led `auto` to the `steps`, for which it gave `reasons`.
     """
 
+    steps: Steps
     program: str
     target: str
     symbols: dict[str, str]
@@ -50,28 +54,23 @@ class Findings:
     reasons: list[str]
     notes: list[str]
 
-
-@dataclass(frozen=True)
-class Record:
-    steps: Steps
-    findings: Findings
-
     def to_json(self) -> str:
-        return json.dumps(json.loads(self.steps.to_json()) | {"tuning": asdict(self.findings)}, indent=1) + "\n"
+        tuning = {name: getattr(self, name) for name in _FIELDS}
+        return json.dumps(json.loads(self.steps.to_json()) | {"tuning": tuning}, indent=1) + "\n"
 
     @staticmethod
     def from_json(data: bytes) -> Record:
         """Raises `ArgumentError` if it is damaged, or is from a later release."""
-        steps, found, hints = Steps.from_json(data), json.loads(data).get("tuning"), get_type_hints(Findings)
-        check_fields(found, {f.name: get_origin(hints[f.name]) or hints[f.name] for f in fields(Findings)}, "tuning")
+        steps, found = Steps.from_json(data), json.loads(data).get("tuning")
+        check_fields(found, _FIELDS, "tuning")
         texts = [*found["symbols"].values(), *found["reasons"], *found["notes"]]
         positions = all(type(n) is int and n >= 0 for n in found["choices"].values())
         if not (positions and all(isinstance(text, str) for text in texts) and 0 <= found["seconds"] < math.inf):
             raise ArgumentError("tuning: a choice, a text or the time is not valid")
-        return Record(steps, Findings(**found))
+        return Record(steps, **found)
 
 
-class Shelf:
+class RecordStore:
     """The records for calls like one, to programs of one name. They are found without tracing."""
 
     def __init__(self, name: str, values: Iterable[object], target: str, device: Device, numerics: Numerics) -> None:
@@ -83,18 +82,18 @@ class Shelf:
     def records(self) -> list[Record]:
         """The fastest first."""
         found = filter(None, map(self._read, sorted(self._folder.glob(f"{self._stem}-*.json"))))
-        return sorted(found, key=lambda record: record.findings.seconds)
+        return sorted(found, key=lambda record: record.seconds)
 
     def get(self, program: str) -> Record | None:
         return self._read(self._path(program))
 
     def put(self, record: Record, replacing: Record | None) -> None:
         """Store `record`, unless a faster one has come since `replacing` was read. A reader sees all of it or none."""
-        path = self._path(record.findings.program)
+        path = self._path(record.program)
         make_folder(self._folder)
-        with _turn(self._folder / ".lock"):
-            rival = self._read(path, quietly=True)
-            if rival is None or rival == replacing or record.findings.seconds < rival.findings.seconds:
+        with _locked_if_possible(self._folder / ".lock"):
+            stored = self._read(path, quietly=True)
+            if stored is None or stored == replacing or record.seconds < stored.seconds:
                 _write_whole(path, record.to_json())
 
     def _path(self, program: str) -> Path:
@@ -113,11 +112,11 @@ class Shelf:
             if not quietly:
                 self._complain(path, error)
             return None
-        # The file's name stands for the numerics, which its text need not repeat.
-        return Record(Steps(record.steps, self._device, self._numerics), record.findings)
+        # The file's name stands for the numerics, which the first release did not repeat in its text.
+        return replace(record, steps=Steps(record.steps, self._device, self._numerics))
 
     def reject(self, record: Record, error: Exception) -> None:
-        self._complain(self._path(record.findings.program), error)
+        self._complain(self._path(record.program), error)
 
     def _complain(self, path: Path, error: Exception) -> None:
         message = "polysched: the tuning record %s is not used (%s). Tune again, or delete it."
@@ -161,7 +160,7 @@ def symbols(state: State) -> dict[str, str]:
 
 
 @contextmanager
-def _turn(path: Path) -> Iterator[None]:
+def _locked_if_possible(path: Path) -> Iterator[None]:
     """Holds the lock if it is soon to be had. Without it, the worst that happens is that a slower record stays."""
     with open(path, "a", opener=_open_unshared) as lock:
         for _ in attempts():

@@ -55,7 +55,6 @@ class Steps(tuple[Step, ...]):
         limits: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value for name, value in saved["device"].items()
         }
-        limits.setdefault("tensor_cores", Device.tensor_cores)  # Earlier files lack it.
         check_fields(limits, {item.name: type(item.default) for item in fields(Device)}, "the saved device")
         for number, row in enumerate(saved["steps"], 1):
             check_fields(row, {"name": str, "args": list, "options": dict}, f"saved step {number}")

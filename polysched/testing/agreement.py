@@ -10,7 +10,7 @@ import numpy as np
 
 from polysched.checking.comparison import Outcome, Tolerance, difference, outcome
 from polysched.checking.rounding import tolerances
-from polysched.checking.samples import sample_arguments, twins
+from polysched.checking.samples import copied_arguments, sample_arguments
 from polysched.errors import ArgumentError, DataError, Error
 from polysched.jitted.function import Jitted
 from polysched.model.dtypes import FLOAT32, HALVES
@@ -89,7 +89,11 @@ def assert_agrees(
     for case in cases:
         at = f" at {spell(case)}" if case else ""
         complete = schedule._state.sizes.complete(case)
-        values = sample_arguments(source, complete, scalars or {}, seed) if arguments is None else twins(arguments)
+        values = (
+            sample_arguments(source, complete, scalars or {}, seed)
+            if arguments is None
+            else copied_arguments(arguments)
+        )
         if prepare is not None:
             prepare(*values)
         try:

@@ -40,7 +40,7 @@ from polysched.program import Program
 from polysched.runtime.binding import in_order
 from polysched.runtime.call_plan import assembled
 from polysched.schedule import Schedule
-from polysched.testing.accumulators import operate
+from polysched.testing.accumulator_operations import operate
 from polysched.views.sample import at_sizes, enumerated
 
 MOST_INSTANCES = 2**22

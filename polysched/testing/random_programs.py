@@ -61,7 +61,7 @@ class RandomProgram:
 def random_program(rng: Random) -> RandomProgram:
     """Up to three nests over arrays of m by n, with strides, triangles, conditions, temporaries and gathers."""
     wide, narrow = list(rng.choice(["ii", "ii", "ih", "ib", "ll", "li", "hh", "hb", "bb", "BB", "IH"]))
-    while len(body := _Writer(rng, np.dtype(wide).name).program()) > MOST_LINES:
+    while len(body := _ProgramGenerator(rng, np.dtype(wide).name).program()) > MOST_LINES:
         continue
     words = {"A", *re.findall(r"\w+", " ".join(body))}
     kinds = dict.fromkeys(WRITTEN, wide) | dict.fromkeys(READ_ONLY, narrow) | dict.fromkeys(POSITIONS, "i")
@@ -78,7 +78,7 @@ def random_program(rng: Random) -> RandomProgram:
 
 
 @dataclass(frozen=True)
-class _Loop:
+class _LoopVariable:
     """The variable stays `before` above the start of its axis, and `after` below the last position."""
 
     name: str
@@ -87,7 +87,7 @@ class _Loop:
     after: int
 
 
-class _Writer:
+class _ProgramGenerator:
     """A `tame` program mostly indexes by its loops' own variables, which leaves many loops parallel."""
 
     def __init__(self, rng: Random, dtype: str) -> None:
@@ -107,7 +107,7 @@ class _Writer:
 
     def temporary(self, name: str) -> Lines:
         """A new array, every element of which gets a value."""
-        loops = [_Loop(variable, axis, 0, 0) for variable, axis in zip("ij", AXES[name], strict=False)]
+        loops = [_LoopVariable(variable, axis, 0, 0) for variable, axis in zip("ij", AXES[name], strict=False)]
         shape = f"({', '.join(AXES[name])},), np.{self.dtype}"
         lines = [f"{name}[{', '.join(loop.name for loop in loops)}] = {self.value(loops, [])}"]
         for loop in reversed(loops):
@@ -115,7 +115,7 @@ class _Writer:
         self.arrays.append(name)
         return [f"{name} = np.zeros({shape})"] if self.rng.random() < 0.2 else [f"{name} = np.empty({shape})", *lines]
 
-    def loop(self, loops: list[_Loop], scalars: list[str], depth: int) -> Lines:
+    def loop(self, loops: list[_LoopVariable], scalars: list[str], depth: int) -> Lines:
         rng, name = self.rng, "ijk"[len(loops)]
         axis = rng.choice(["mmn", "nnnm" if loops and loops[0].axis == "m" else "mn", "mnn"][len(loops)])
         before, after = rng.choice([(0, 0), (0, 0), (0, 0), (1, 1), (1, 1), (1, 0), (0, 1), (2, 1)])
@@ -128,7 +128,7 @@ class _Writer:
                 start, before = rng.choice([(outer.name, outer.before), (f"{outer.name} + 1", outer.before + 1)])
         step = rng.choice([1] * 9 + [2, 3, -1, -1, -2])
         limits = f"{stop} - 1, {start} - 1, {step}" if step < 0 else f"{start}, {stop}" + f", {step}" * (step > 1)
-        loops, scalars = [*loops, _Loop(name, axis, before, after)], list(scalars)
+        loops, scalars = [*loops, _LoopVariable(name, axis, before, after)], list(scalars)
         lines = []
         if depth > 1:
             lines += self.statement(loops, scalars) if rng.random() < 0.3 else []
@@ -140,7 +140,7 @@ class _Writer:
             lines.append(f"{self.element(loops, self.arrays, True) or scalars[-1]} += {scalars[-1]}")
         return [f"for {name} in range({limits}):", *_indented(lines)]
 
-    def statement(self, loops: list[_Loop], scalars: list[str]) -> Lines:
+    def statement(self, loops: list[_LoopVariable], scalars: list[str]) -> Lines:
         """Adds to `scalars` the one that it defines, if any."""
         rng, value, own = self.rng, self.value(loops, scalars), f"s{loops[-1].name}"
         target = self.element(loops, self.arrays, True)
@@ -157,7 +157,7 @@ class _Writer:
             lines += ["else:", f"    {other} = {self.value(loops, scalars)}"]
         return lines
 
-    def condition(self, loops: list[_Loop]) -> str:
+    def condition(self, loops: list[_LoopVariable]) -> str:
         a, b = (self.rng.choice(loops).name for _ in range(2))
         on_data = f"{self.element(loops, self.arrays) or a} % 3 > 0"
         inner = loops[-1]
@@ -167,7 +167,7 @@ class _Writer:
             [f"{a} > 1", f"{a} % 2 == 0", f"{a} + {b} < n", f"{a} != 2", f"{loops[0].name} <= {b}", on_data, *once]
         )
 
-    def value(self, loops: list[_Loop], scalars: list[str]) -> str:
+    def value(self, loops: list[_LoopVariable], scalars: list[str]) -> str:
         rng = self.rng
         sources = [*READ_ONLY, *self.arrays, *(name for name in TEMPORARIES if name in self.arrays)]
         leaves = [self.element(loops, sources) or f"np.{self.dtype}(2)" for _ in range(3)]
@@ -181,7 +181,7 @@ class _Writer:
         ]
         return rng.choice(forms).replace("{}", "{0}", 1).replace("{}", "{1}", 1).replace("{}", "{2}").format(*leaves)
 
-    def element(self, loops: list[_Loop], names: list[str], written: bool = False) -> str | None:
+    def element(self, loops: list[_LoopVariable], names: list[str], written: bool = False) -> str | None:
         """An element that exists whatever the sizes, or None if the loops reach none of the arrays."""
         rng, reached = self.rng, {loop.axis for loop in loops}
         names = [name for name in names if reached >= set(AXES[name])]
@@ -190,7 +190,7 @@ class _Writer:
         if not names:
             return None
         name, subscripts = rng.choice(names), []
-        used: set[_Loop] = set()
+        used: set[_LoopVariable] = set()
         for axis in AXES[name]:
             along = [loop for loop in loops if loop.axis == axis]
             used.add(loop := rng.choice([loop for loop in along if loop not in used] or along))
@@ -198,7 +198,7 @@ class _Writer:
             subscripts.append(loop.name if rng.random() < plain + 0.15 * written else self.subscript(loop))
         return f"{name}[{', '.join(subscripts)}]"
 
-    def subscript(self, loop: _Loop) -> str:
+    def subscript(self, loop: _LoopVariable) -> str:
         at = loop.name
         near = [f"{at} - {n + 1}" for n in range(loop.before)] + [f"{at} + {n + 1}" for n in range(loop.after)]
         far = [f"{loop.axis} - 1 - {at}", f"{at} // 2", "0", f"{'p' if loop.axis == 'm' else 'q'}[{at}]"]

@@ -8,7 +8,7 @@ import numpy as np
 from polysched.arguments.buffers import describe
 from polysched.checking.comparison import Outcome, difference, outcome
 from polysched.checking.rounding import tolerances
-from polysched.checking.samples import laid_out, twins
+from polysched.checking.samples import copied_arguments, laid_out
 from polysched.errors import DataError
 from polysched.model.state import State
 from polysched.module import Module
@@ -26,7 +26,7 @@ def on_host(values: Sequence[Any]) -> list[Any]:
     return [copies.get(n, views.get(n, value)) for n, value in enumerate(values)]
 
 
-class Reference:
+class ExpectedResults:
     """What `module` returns and writes. Floats may differ by what rounding alone does to it, as in `assert_agrees`."""
 
     def __init__(self, module: Module, source: State, values: Sequence[Any]) -> None:
@@ -38,7 +38,7 @@ class Reference:
             self._tolerance = next(self._wider)
 
     def arguments(self) -> list[Any]:
-        return twins(self._values)
+        return copied_arguments(self._values)
 
     def difference(self, module: Module) -> str | None:
         try:
@@ -48,9 +48,9 @@ class Reference:
         if all(np.array_equal(found[name], value) for name, value in self._expected.items()):
             return None
         with np.errstate(all="ignore"):
-            while (problem := difference(found, self._expected, self._tolerance)) and (
-                wider := next(self._wider, None)
-            ):
+            while problem := difference(found, self._expected, self._tolerance):
+                if (wider := next(self._wider, None)) is None:
+                    break
                 self._tolerance = wider
         return problem
 

@@ -15,7 +15,7 @@ from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule, Inter
 from polysched.model.state import State
 from polysched.tuning import timing
 from polysched.tuning.candidates import Candidate, Choices
-from polysched.tuning.examples import Reference
+from polysched.tuning.examples import ExpectedResults
 from polysched.tuning.frontier import Frontier
 
 # A smaller gain than this may be noise.
@@ -28,18 +28,18 @@ ROUND = min(max(os.cpu_count() or 1, 4), 16)
 _LOG = logging.getLogger("polysched")
 
 
-class Search:
+class TimedSearch:
     """Making one times the `untuned` schedule. From then on `best` is a checked candidate with its time."""
 
     def __init__(self, untuned: Candidate, source: State, values: Sequence[Any]) -> None:
-        self._reference, self._spill_bytes = Reference(untuned.module, source, values), untuned.spill_bytes
+        self._expected, self._spill_bytes = ExpectedResults(untuned.module, source, values), untuned.spill_bytes
         start = time.monotonic()
-        self.untuned_seconds = timing.seconds(untuned.module, self._reference.arguments, math.inf)
+        self.untuned_seconds = timing.seconds(untuned.module, self._expected.arguments, math.inf)
         self._judging_seconds = 2 * (time.monotonic() - start)
         self.best = untuned, self.untuned_seconds
         self.verdicts = Counter({"timed": 1})
         self._tried: list[Choices] = [{}]
-        self.frontier, self._sources = Frontier(), {_launched(untuned)}
+        self.frontier, self._sources = Frontier(), {_kernels_of(untuned)}
         self.frontier.add_neighbours({}, untuned.offered, self.untuned_seconds)
 
     def run(
@@ -82,14 +82,14 @@ class Search:
         return verdict
 
     def _judge(self, candidate: Candidate) -> tuple[str, str]:
-        if _launched(candidate) in self._sources:
+        if _kernels_of(candidate) in self._sources:
             return "repeated", "the same kernels as before"
-        self._sources.add(_launched(candidate))
+        self._sources.add(_kernels_of(candidate))
         if candidate.spill_bytes > self._spill_bytes:
             return "spilling", f"{candidate.spill_bytes} bytes"
-        if problem := self._reference.difference(candidate.module):
+        if problem := self._expected.difference(candidate.module):
             return "wrong", problem
-        seconds = timing.seconds(candidate.module, self._reference.arguments, PATIENCE * self.best[1])
+        seconds = timing.seconds(candidate.module, self._expected.arguments, PATIENCE * self.best[1])
         if seconds * LEAST_GAIN < self.best[1]:
             self._time_the_best_again()
         if seconds * LEAST_GAIN < self.best[1]:
@@ -99,9 +99,9 @@ class Search:
 
     def _time_the_best_again(self) -> None:
         """It may have been timed before the clocks had risen, or while the machine was busy."""
-        holder, seconds = self.best
-        self.best = holder, min(seconds, timing.seconds(holder.module, self._reference.arguments, math.inf))
-        if not holder.choices:
+        candidate, seconds = self.best
+        self.best = candidate, min(seconds, timing.seconds(candidate.module, self._expected.arguments, math.inf))
+        if not candidate.choices:
             self.untuned_seconds = self.best[1]
 
 
@@ -109,5 +109,5 @@ def microseconds(seconds: float) -> str:
     return f"{seconds * 1e6:,.1f} us"
 
 
-def _launched(candidate: Candidate) -> object:
+def _kernels_of(candidate: Candidate) -> object:
     return candidate.module.source, candidate.module.kernels

@@ -18,7 +18,7 @@ from tqdm import tqdm
 from polysched.errors import ArgumentError
 from polysched.frontend.parameters import bind
 from polysched.frontend.trace import trace
-from polysched.jitted.function import Jitted, look_again
+from polysched.jitted.function import Jitted, recheck_records
 from polysched.model.device import Device
 from polysched.model.numerics import DEFAULT
 from polysched.passes.arguments import flag
@@ -29,9 +29,7 @@ from polysched.saved import records
 from polysched.schedule import Schedule
 from polysched.tuning.candidates import build, without_constants
 from polysched.tuning.examples import on_host
-from polysched.tuning.search import Search, microseconds
-
-_DEFAULTS = "auto", None, DEFAULT
+from polysched.tuning.search import TimedSearch, microseconds
 
 
 def tune(
@@ -60,23 +58,26 @@ def tune(
         message = f"executor must be a concurrent.futures.Executor, such as Dask's client.get_executor(): {executor!r}"
         raise ArgumentError(message, argument="executor")
     flag(progress, "progress")
-    usual = (program._target, program._device, program._numerics) if isinstance(program, Jitted) else _DEFAULTS
-    target = usual[0] if target is None else target
+    numerics = DEFAULT
+    if isinstance(program, Jitted):
+        target = program._target if target is None else target
+        device, numerics = program._device if device is None else device, program._numerics
     given = {"reassociate": reassociate, "fastmath": fastmath}
-    numerics = replace(usual[2], **{name: flag(value, name) for name, value in given.items() if value is not None})
-    program, values = _subject(program, examples, named)
-    device, target = program._for(target, usual[1] if device is None else device).device, resolve_target(target)
+    numerics = replace(numerics, **{name: flag(value, name) for name, value in given.items() if value is not None})
+    program, values = _program_and_values(program, examples, named)
+    target = "auto" if target is None else target
+    device, target = program._for(target, device).device, resolve_target(target)
     device = device if tensor_cores is None else replace(device, tensor_cores=tensor_cores)
-    shelf = records.Shelf(program.name, values, target, device, numerics)
-    old = shelf.get(records.fingerprint(program._state))
+    store = records.RecordStore(program.name, values, target, device, numerics)
+    old = store.get(records.fingerprint(program._state))
 
     bare, values = without_constants(program, values)
     builder = partial(build, bare, target, device, numerics)
     with ExitStack() as stack:
         report = _progress(stack, program.name, start, budget, progress)
-        search = Search(builder({}), bare._state, on_host(values))
+        search = TimedSearch(builder({}), bare._state, on_host(values))
         if old:
-            search.frontier.add(old.findings.choices, 0)
+            search.frontier.add(old.choices, 0)
         if executor is None:
             executor = ThreadPoolExecutor(thread_name_prefix="polysched-tune")
             stack.callback(executor.shutdown, wait=False)
@@ -86,14 +87,16 @@ def tune(
                 search.run(builder, executor, start + budget, partial(report, search))
         finally:
             record = _record(program, target, search)
-            if old is None or search.has_tried(old.findings.choices) or record.findings.seconds < old.findings.seconds:
-                _keep(shelf, record, old, program.name)
+            if old is None or search.has_tried(old.choices) or record.seconds < old.seconds:
+                _keep(store, record, old, program.name)
             else:  # The search ended before it came to the old record.
                 record = old
     return program._recorded(record)
 
 
-def _subject(program: Any, examples: tuple[Any, ...], named: dict[str, Any]) -> tuple[Program, tuple[Any, ...]]:
+def _program_and_values(
+    program: Any, examples: tuple[Any, ...], named: dict[str, Any]
+) -> tuple[Program, tuple[Any, ...]]:
     """The program, and a value for each of its parameters."""
     if isinstance(program, Program):
         return program, in_order(program._state.signature, examples, named)
@@ -104,34 +107,32 @@ def _subject(program: Any, examples: tuple[Any, ...], named: dict[str, Any]) -> 
     return Program(traced.state, traced.notes), tuple(bind(function, examples, named).values.values())
 
 
-def _progress(stack: ExitStack, name: str, start: float, budget: float, shown: bool) -> Callable[[Search], None]:
+def _progress(stack: ExitStack, name: str, start: float, budget: float, shown: bool) -> Callable[[TimedSearch], None]:
     finite = math.isfinite(budget)
     layout = "{desc} |{bar}| {n:.0f}/{total:.0f} s{postfix}" if finite else "{desc} {n:.0f} s{postfix}"
     bar = tqdm(desc=f"tuning {name}", total=budget if finite else None, bar_format=layout, disable=not shown)
     stack.enter_context(bar)
 
-    def report(search: Search) -> None:
+    def report(search: TimedSearch) -> None:
         bar.n = min(time.monotonic() - start, budget)
         bar.set_postfix_str(f"{search.verdicts.total()} tried, best {microseconds(search.best[1])}")
 
     return report
 
 
-def _record(program: Program, target: str, search: Search) -> records.Record:
+def _record(program: Program, target: str, search: TimedSearch) -> records.Record:
     best, seconds = search.best
     counts = ", ".join(f"{count} {verdict}" for verdict, count in search.verdicts.items())
     times = f"{microseconds(seconds)} against {microseconds(search.untuned_seconds)} untuned"
     notes = [*best.notes, f"Tuned on {target}: {times}. Candidates: {counts}."]
     key, symbols = records.fingerprint(program._state), records.symbols(program._state)
-    return records.Record(
-        best.steps, records.Findings(key, target, symbols, seconds, best.choices, best.reasons, notes)
-    )
+    return records.Record(best.steps, key, target, symbols, seconds, best.choices, best.reasons, notes)
 
 
-def _keep(shelf: records.Shelf, record: records.Record, old: records.Record | None, name: str) -> None:
+def _keep(store: records.RecordStore, record: records.Record, old: records.Record | None, name: str) -> None:
     try:
-        shelf.put(record, replacing=old)
+        store.put(record, replacing=old)
     except OSError as error:  # The caller still gets the schedule.
         message = "polysched: the tuned schedule is not recorded, so jit will not find it (%s). Set %s."
         logging.getLogger("polysched").warning(message, error, "POLYSCHED_TUNING_DIR")
-    look_again(name)
+    recheck_records(name)

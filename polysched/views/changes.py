@@ -8,7 +8,7 @@ from functools import cached_property
 
 from polysched.model.state import State
 from polysched.passes.step import Step
-from polysched.views.code import LOOPS, highlighted
+from polysched.views.highlighting import LOOPS, highlighted
 from polysched.views.html import Html, View, fitting, heading, left_out, markup, note, tag
 from polysched.views.outline import Outline
 from polysched.views.text import loop_text

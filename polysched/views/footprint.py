@@ -50,7 +50,7 @@ class Footprint(View):
     def svg(self) -> str:
         if not self._sample.dots:
             raise ArgumentError(f"there is nothing to draw. {self._caption()}")
-        return str(Lattice(self._sample).draw(self._owners, {}, ROOM, digits=self._counts).svg)
+        return str(Lattice(self._sample).draw(self._owners, {}, ROOM, labels=self._counts).svg)
 
     def __repr__(self) -> str:
         grid = Lattice(self._sample).text(self._counts) if self._sample.dots else []
@@ -59,7 +59,7 @@ class Footprint(View):
     def _html(self, room: int) -> Html:
         if not self._sample.dots:
             return note(self._caption())
-        drawing = Lattice(self._sample).draw(self._owners, {}, room - 1500, digits=self._counts)
+        drawing = Lattice(self._sample).draw(self._owners, {}, room - 1500, labels=self._counts)
         return markup(drawing.svg, note(f"{self._caption()} Cells of one colour are written by one tile."))
 
     def _caption(self) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property
 from polysched.codegen.executable import Executable
 from polysched.errors import ToolError
 from polysched.runtime.cuda.nvrtc import Resources
-from polysched.views.code import CUDA, listing
+from polysched.views.highlighting import CUDA, listing
 from polysched.views.html import Html, View, counted, folded, heading, markup, note, size, table
 
 # NVRTC's time grows with the source, and looking at a module should not take long.

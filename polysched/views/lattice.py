@@ -46,11 +46,10 @@ class Lattice:
             after = bool(having) and names.index(name) > names.index(having[0])
             return (0, value) if value is not None else (1 if after else -1, 0)
 
-        keys = {
-            dot: ((*place(row, dot.statement, down), names.index(dot.statement)), place(column, dot.statement, across))
-            for dot in sample.dots
-            for row, column in [sample.cell(dot)]
-        }
+        keys = {}
+        for dot in sample.dots:
+            name, (at_row, at_column) = dot.statement, sample.cell(dot)
+            keys[dot] = (*place(at_row, name, down), names.index(name)), place(at_column, name, across)
         rows, columns = sorted({row for row, _ in keys.values()}), sorted({column for _, column in keys.values()})
         self._cells = {dot: (rows.index(row), columns.index(column)) for dot, (row, column) in keys.items()}
         self._columns = ["" if apart else str(value) for apart, value in columns]
@@ -87,16 +86,16 @@ class Lattice:
         room: int,
         *,
         ordered: bool = False,
-        culprits: tuple[Dot, ...] = (),
-        digits: Mapping[Dot, int] | None = None,
+        marked: tuple[Dot, ...] = (),
+        labels: Mapping[Dot, int] | None = None,
     ) -> Drawing:
-        """`numbers` decide the colours, which form a scale if they are `ordered`. `culprits` stand out in red.
+        """`numbers` decide the colours, which form a scale if they are `ordered`. The `marked` dots stand out in red.
 
-        The dots show their numbers, unless other `digits` are given.
+        The dots show their numbers, unless other `labels` are given.
         """
         parts = [*self._axes(), *self._dots(self._shades(numbers) if ordered else self._colours(numbers))]
-        parts += self._culprits(culprits)
-        written = self._digits(numbers if digits is None else digits)
+        parts += self._marks(marked)
+        written = self._labels(numbers if labels is None else labels)
         parts += [written] * (size(written) < room // 2)
         pairs = sorted(arrows, key=lambda pair: max(self._cells[dot] for dot in pair))
         drawn = fitting(map(self._arrow, pairs), room - sum(map(size, parts)) - 800)
@@ -107,7 +106,7 @@ class Lattice:
                 line = {"fill": "none", "stroke": "currentColor", "stroke_dasharray": None if solid else "3 2"}
                 strokes += [tag("path", d="".join(shaft for _, _, shaft in own), **line)]
                 strokes += [tag("path", d="".join(f"{head}z" for head, _, _ in own))]
-        faded = tag("g", *strokes, opacity=0.3 if culprits else 0.7)
+        faded = tag("g", *strokes, opacity=0.3 if marked else 0.7)
         width = self._left + max(self._pitch * (len(self._columns) + 0.3), LETTER * (len(self._across) + 4))
         height = 34 + self._pitch * (len(self._rows) + 0.3)
         return Drawing(canvas(width, height, "iteration space", [faded, *parts]), len(drawn))
@@ -131,7 +130,7 @@ class Lattice:
         for colour, way in ways.items():
             yield tag("path", d="".join(way), stroke=colour, stroke_width=2 * self._radius, stroke_linecap="round")
 
-    def _digits(self, numbers: Mapping[Dot, int]) -> Html:
+    def _labels(self, numbers: Mapping[Dot, int]) -> Html:
         longest = len(str(max(numbers.values(), default=0)))
         font = min(self._radius + 1, round(3.2 * self._radius / longest))
         spots = ((number, *self._at(*self._cells[dot])) for dot, number in numbers.items())
@@ -170,8 +169,8 @@ class Lattice:
         shaft = f"Q{spelled(middle, neck)}" if bow else f" {spelled(neck)}"
         return Html(f"{arrowhead(middle if bow else start, tip, head)}M{spelled(tail)}{shaft}")
 
-    def _culprits(self, culprits: Iterable[Dot]) -> Iterator[Html]:
-        dots = list(culprits)
+    def _marks(self, marked: Iterable[Dot]) -> Iterator[Html]:
+        dots = list(marked)
         for number, dot in enumerate(dots, 1):
             x, y = self._at(*self._cells[dot])
             yield tag("circle", cx=x, cy=y, r=self._radius, fill=RED)

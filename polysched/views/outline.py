@@ -15,8 +15,8 @@ from polysched.model.marks import EmptyBand
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Mark, Node, Sequence, chain, children, leaves
 from polysched.polyhedra.context import budget, locked
-from polysched.views.expressions import condition_text, statement_text
 from polysched.views.html import Html, View, left_out, markup, shortened, size, tag
+from polysched.views.notation import condition_text, statement_text
 from polysched.views.text import label_text, requests
 
 # About a second of isl's time for one fact about one loop.
@@ -102,8 +102,8 @@ def _rows(state: State, node: Node, depth: int) -> Iterator[_Row]:
 
 
 def _member(state: State, loop: Loop) -> _Line:
-    value = _afforded(lambda: _value(state, loop))
-    extent = _afforded(lambda: product(span.extent for span in loop_spans(state, loop)))
+    value = _within_budget(lambda: _value(state, loop))
+    extent = _within_budget(lambda: product(span.extent for span in loop_spans(state, loop)))
     return [
         ("var", loop.name),
         *([("", f"= {value}")] if value and value != loop.name else []),
@@ -130,17 +130,17 @@ def _leaf(state: State, leaf: Leaf) -> _Line:
         ("", shortened(statement_text(statement), _LONGEST_BODY)),
     ]
     if len(state.leaves[statement.name]) > 1:
-        part = _afforded(lambda: from_set(leaf.instances.gist(statement.domain), statement.iterators))
+        part = _within_budget(lambda: from_set(leaf.instances.gist(statement.domain), statement.iterators))
         line.append(("i", f"where {'?' if part is None else condition_text(part, statement.iterators)}"))
     return line
 
 
 def _flag(holds: Callable[[], bool], word: str) -> _Line:
-    answer = _afforded(holds)
+    answer = _within_budget(holds)
     return [("i", f"{word}?")] if answer is None else [("u", word)] * answer
 
 
-def _afforded(work: Callable[[], _T]) -> _T | None:
+def _within_budget(work: Callable[[], _T]) -> _T | None:
     """None where isl would take too long. The view shows a question mark there."""
     try:
         with budget("drawing the tree", _BUDGET):

@@ -12,7 +12,7 @@ from polysched.model.index import Call
 from polysched.model.state import State
 from polysched.model.tree import Place, statement_names
 from polysched.polyhedra.context import budget, locked
-from polysched.views.groups import COLORS, Color, key, numbered, offered
+from polysched.views.colorings import COLORS, Color, key, numbered, offered
 from polysched.views.html import ROOM, Html, View, counted, markup, note, shortened
 from polysched.views.lattice import Lattice
 from polysched.views.sample import Dot, Sample, check_size, lay_out, moving_iterators, sample, small_sizes
@@ -95,12 +95,10 @@ def conditions(found: Sample, hidden: str = "at its first value") -> list[str]:
     """Sentences on what part of the space is in view."""
     state = found.state
     sizes = ", ".join(f"{name} = {found.sizes[name]}" for name in state.sizes.symbols)
-    others = {
-        iterator: None
-        for name, axes in found.axes.items()
-        for position, iterator in enumerate(state.statements[name].iterators)
-        if position not in axes and iterator in moving_iterators(state.statements[name])
-    }
+    others: dict[str, None] = {}  # The iterators that are on neither axis.
+    for name, axes in found.axes.items():
+        statement = state.statements[name]
+        others |= {x: None for x in moving_iterators(statement) if statement.iterators.index(x) not in axes}
     return [
         *[f"{shortened(sizes, 120)}."] * bool(sizes),
         *[f"{shortened(', '.join(others), 80)}: {hidden}."] * bool(others),

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 
 from polysched.passes.step import Step
-from polysched.views.code import LOOPS, highlighted
+from polysched.views.highlighting import LOOPS, highlighted
 from polysched.views.html import Html, View, fitting, heading, left_out, markup, note, tag
 
 _NO_STEPS = "No steps: this is the source's order."

@@ -1,7 +1,8 @@
-"""A schedule's loops and dependences as plain records."""
+"""A schedule's loops and dependences, and a program's statements, as plain records."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import inf, prod
@@ -10,15 +11,19 @@ import islpy as isl
 
 from polysched.analysis.dependences import Kind, edges, is_parallel, occurs
 from polysched.analysis.spans import loop_spans
+from polysched.isl_tree.renaming import named_set
 from polysched.model.index import Index, product
 from polysched.model.state import State
+from polysched.model.statements import Statement
 from polysched.model.tree import Loop, statement_names
+from polysched.polyhedra.canonical_text import set_text
 from polysched.polyhedra.context import locked
+from polysched.polyhedra.names import unescape
 from polysched.polyhedra.sets import PARAM, SET, constant_bounds
-from polysched.views.code import LOOPS, listing
-from polysched.views.expressions import statement_text
 from polysched.views.graph import Link, graph
-from polysched.views.html import Html, View, markup, note, size, table
+from polysched.views.highlighting import LOOPS, highlighted, listing
+from polysched.views.html import Html, View, markup, note, size, table, tag
+from polysched.views.notation import expression_text, statement_text
 from polysched.views.sample import enumerated
 from polysched.views.text import loop_text
 
@@ -40,7 +45,7 @@ class LoopInfo:
     statements: tuple[str, ...]
 
 
-class Loops(Mapping[str, LoopInfo], View):
+class LoopTable(Mapping[str, LoopInfo], View):
     """The loops by name, outermost first. It prints as the loop nest."""
 
     def __init__(self, state: State) -> None:
@@ -99,7 +104,7 @@ class DependenceInfo:
         return f"{self.source} -> {self.sink}: {self.kind} on {self.array}{along}"
 
 
-class Dependences(tuple[DependenceInfo, ...], View):
+class DependenceTable(tuple[DependenceInfo, ...], View):
     """A row for each dependence. In a notebook they are drawn as a graph too."""
 
     _state: State
@@ -143,7 +148,7 @@ def _label(row: DependenceInfo) -> str:
 
 
 @locked
-def dependence_table(state: State) -> Dependences:
+def dependence_table(state: State) -> DependenceTable:
     rows = []
     for edge in edges(state, state.places):
         if occurs(state, edge.relation):
@@ -156,7 +161,7 @@ def dependence_table(state: State) -> Dependences:
             names = tuple(loop.name for loop in loops for _ in loop.dims)
             facts = link.kind, link.storage, link.source, link.sink, names, distance
             rows.append(DependenceInfo(*facts, edge.relation, _exact(deltas, bounds)))
-    found = Dependences(rows)
+    found = DependenceTable(rows)
     found._state = state
     return found
 
@@ -174,3 +179,65 @@ def _direction(low: int | None, high: int | None) -> int | str:
     if high is not None and high <= 0:
         return high if low == high else "-" if high else "0-"
     return "*"
+
+
+@dataclass(frozen=True, eq=False)
+class StatementInfo:
+    """`body`, `reads` and `writes` are text. An access through a pointer is `A[...]`."""
+
+    name: str
+    iterators: tuple[str, ...]
+    domain: isl.Set
+    body: str
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        facts = {"domain": _constraints(self.domain), "reads": ", ".join(self.reads), "writes": ", ".join(self.writes)}
+        return "\n".join([f"{_instance(self)}: {self.body}", *(f"  {k:6}  {v}" for k, v in facts.items() if v)])
+
+
+class StatementTable(tuple[StatementInfo, ...], View):
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self)) or "no statements"
+
+    def _html(self, room: int) -> Html:
+        rows = (
+            (
+                tag("em", _instance(row)),
+                highlighted(row.body, LOOPS),
+                _constraints(row.domain),
+                ", ".join(row.reads),
+                ", ".join(row.writes),
+            )
+            for row in self
+        )
+        return table(["statement", "does", "domain", "reads", "writes"], rows, len(self), "statement", room)
+
+
+@locked
+def statement_table(state: State) -> StatementTable:
+    return StatementTable(_info(state.statements[name]) for name in statement_names(state.tree))
+
+
+def _info(statement: Statement) -> StatementInfo:
+    reads, writes = dict[str, None](), dict[str, None]()
+    for access in statement.accesses:
+        text = expression_text(access.element) if access.element else f"{access.array}[...]"
+        (writes if access.writes else reads)[text] = None
+    domain = named_set(statement.domain, statement)
+    return StatementInfo(statement.name, statement.iterators, domain, statement_text(statement), (*reads,), (*writes,))
+
+
+def _instance(row: StatementInfo) -> str:
+    return f"{row.name}({', '.join(row.iterators)})"
+
+
+@locked
+def _constraints(domain: isl.Set) -> str:
+    """isl's text, less the tuple where that only lists the iterators."""
+    text = set_text(domain).body
+    head, _, constraints = text.partition(" : ")
+    if "=" in head or ";" in text:
+        return re.sub(r"x__\w+", lambda name: unescape(name[0]), text)
+    return re.sub(r"x__\w+", lambda name: unescape(name[0]), constraints) or "once"

@@ -16,7 +16,7 @@ from polysched.polyhedra.context import budget, locked
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import IN, SET, graph
 from polysched.views.bounds import loop_bounds
-from polysched.views.expressions import condition_text, statement_text
+from polysched.views.notation import condition_text, statement_text
 
 # A few tenths of a second of isl's time for a nest, and a little more for each of its leaves.
 _NEST_BUDGET, _LEAF_BUDGET = 400_000, 20_000
@@ -44,17 +44,17 @@ def loop_text(state: State) -> str:
 def _nest(state: State, nest: Node) -> list[str]:
     allowance = _NEST_BUDGET + _LEAF_BUDGET * len(leaves(nest))
     with suppress(InternalError, BudgetExceeded), budget("showing loop bounds", allowance):
-        lines = list(_Writer(state).lines(nest, (), isl.Set.from_params(state.sizes.context)))
+        lines = list(_LoopPrinter(state).lines(nest, (), isl.Set.from_params(state.sizes.context)))
         return lines
-    return list(_Writer(state).lines(nest, (), None))
+    return list(_LoopPrinter(state).lines(nest, (), None))
 
 
-class _Writer:
+class _LoopPrinter:
     """`names` are the loop variables above a node, and `known` is where they lie: None if bounds are not sought."""
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.timetables: dict[Leaf, isl.Map] = {}
+        self.schedule_maps: dict[Leaf, isl.Map] = {}
         self.descending: dict[int, bool] = {}
 
     def lines(self, node: Node, names: tuple[str, ...], known: isl.Set | None) -> Iterator[str]:
@@ -85,7 +85,7 @@ class _Writer:
         self, loop: Loop, names: tuple[str, ...], known: isl.Set | None
     ) -> tuple[str, tuple[str, ...], isl.Set | None]:
         ranges = []
-        times = [] if known is None else [self.timetable(place).range() for place in self.state.places_under(loop)]
+        times = [] if known is None else [self.schedule_map(place).range() for place in self.state.places_under(loop)]
         for name, dim in zip(_variables(loop), loop.dims, strict=True):
             names += (fresh(name, {*names, *self.state.sizes.names}, "_"),)
             bounds = None if known is None else loop_bounds(times, names, known)
@@ -107,23 +107,23 @@ class _Writer:
             self.descending[id(dim)] = -1 in slopes and 1 not in slopes
         return self.descending[id(dim)]
 
-    def timetable(self, place: Place) -> isl.Map:
+    def schedule_map(self, place: Place) -> isl.Map:
         """`{ instance -> [the loop variables as shown] }`"""
-        if place.leaf not in self.timetables:
+        if place.leaf not in self.schedule_maps:
             dims = [dim for loop in place.loops for dim in loop.dims]
             values = [
                 value.neg() if self.descends(dim) else value
                 for dim, value in zip(dims, place.values(place.loops), strict=True)
             ]
-            self.timetables[place.leaf] = graph(place.leaf.instances, values)
-        return self.timetables[place.leaf]
+            self.schedule_maps[place.leaf] = graph(place.leaf.instances, values)
+        return self.schedule_maps[place.leaf]
 
     def leaf(self, leaf: Leaf, names: tuple[str, ...], known: isl.Set | None) -> Iterator[str]:
         statement, condition = self.state.statements[leaf.statement], TRUE
         note = f"{statement.name}({', '.join(statement.iterators)})"
         named: dict[str, Index] = {}
         if known is not None:
-            instance = self.timetable(self.state.places_under(leaf)[0]).reverse().intersect_domain(known)
+            instance = self.schedule_map(self.state.places_under(leaf)[0]).reverse().intersect_domain(known)
             if not known.is_subset(instance.domain()):
                 condition = from_set(instance.domain().gist(known), names, known)
             if instance.is_single_valued():

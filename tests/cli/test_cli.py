@@ -15,7 +15,7 @@ import pytest
 
 import polysched as ps
 from polysched.cli import main
-from polysched.cli.printing import VIEWS
+from polysched.cli.show import VIEWS
 from tests.support.programs import matmul
 from tests.support.tracing import sample
 

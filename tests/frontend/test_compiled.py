@@ -5,7 +5,7 @@ import pytest
 
 import polysched as ps
 from tests.frontend.python import test_loops as loops
-from tests.support.tracing import assert_same, sample, twins
+from tests.support.tracing import assert_same, copied_arguments, sample
 
 
 @pytest.mark.parametrize("function", [loops.data_conditions, loops.short_circuits, loops.swapping, loops.counters])
@@ -13,7 +13,7 @@ def test_loops_as_their_sizes_change(function):
     jitted = ps.jit(function, target="sim")
     for n in 6, 9, 37:
         ours = sample(n), sample(n, seed=1)
-        theirs = twins(ours)
+        theirs = copied_arguments(ours)
         assert_same([jitted(*ours), *ours], [function(*theirs), *theirs])
 
 

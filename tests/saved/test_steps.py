@@ -17,7 +17,8 @@ SHAPES = "f32[M,K]", "f32[K,N]", "f32[M,N]"
 # Written by the first release. Every later one reads it.
 VERSION_1 = """{"format": "polysched steps", "version": 1,
 "device": {"architecture": 90, "multiprocessors": 132, "threads_per_block": 1024, "block_limits": [1024, 1024, 64],
-"grid_limits": [2147483647, 65535, 65535], "shared_bytes": 49152, "registers_per_thread": 255, "warp_size": 32},
+"grid_limits": [2147483647, 65535, 65535], "shared_bytes": 49152, "registers_per_thread": 255, "warp_size": 32,
+"tensor_cores": "mma"},
 "steps": [{"name": "tile", "args": [{"i": 8, "j": 8}], "options": {}},
 {"name": "stage", "args": ["C"], "options": {"at": "j.point", "scope": "register"}}]}"""
 

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 import polysched as ps
-from polysched.checking.samples import twins
+from polysched.checking.samples import copied_arguments
 
 # With one multiprocessor, small inputs get the schedules of large ones.
 SMALL_DEVICE = ps.Device(multiprocessors=1)
@@ -26,8 +26,8 @@ def values(*shape, dtype="f4", seed=0):
 def agree(function, *args, specs=None, device=None, schedule=None):
     """The schedule, by default the automatic one, and a counted run that has given what NumPy gives in float64."""
     schedule = schedule or ps.trace(function, *(specs or args)).auto(target="sim", device=device)
-    ours, plain = twins(args), twins(args)
-    wide = [a.astype("f8") if np.asarray(a).dtype.kind == "f" else a for a in twins(args)]
+    ours, plain = copied_arguments(args), copied_arguments(args)
+    wide = [a.astype("f8") if np.asarray(a).dtype.kind == "f" else a for a in copied_arguments(args)]
     counted = _module(schedule).traffic(*ours)
     with np.errstate(all="ignore"):
         runs = (counted.result, ours), (function(*plain), plain), (function(*wide), wide)

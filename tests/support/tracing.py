@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polysched.checking.samples import twins
+from polysched.checking.samples import copied_arguments
 from polysched.frontend.trace import trace
 from polysched.model.dtypes import HALVES, is_float
 from polysched.testing import interpret
@@ -41,7 +41,7 @@ def assert_same(found, expected):
 
 def agrees(state, function, *args):
     """The state returns what the function does, and leaves the same in its arguments."""
-    ours, theirs = twins(args), twins(args)
+    ours, theirs = copied_arguments(args), copied_arguments(args)
     with np.errstate(all="ignore"):
         expected = function(*theirs)
     found = interpret(state, *ours)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.checking.samples import twins
+from polysched.checking.samples import copied_arguments
 from polysched.testing import assert_agrees, interpret
 from tests.support.programs import add_rows, increment, matmul
 from tests.support.tracing import sample
@@ -214,7 +214,7 @@ def test_given_arguments_keep_their_layout_and_are_not_written():
     arguments, before = (base[1:33:2], base[18:2:-1]), base.copy()
     assert assert_agrees(source_order(shifted, *arguments), shifted, arguments=arguments) == [{}]
     assert (base == before).all()
-    a, b = twins(arguments)
+    a, b = copied_arguments(arguments)
     a[1] = 77
     assert b[15] == 77 and a.ctypes.data % 16 == arguments[0].ctypes.data % 16
 

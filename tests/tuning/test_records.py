@@ -24,18 +24,18 @@ def double(x):
 
 
 def recorded(seconds=1.0):
-    """A shelf, and a record for it of steps that `auto` does not take."""
+    """A store, and a record for it of steps that `auto` does not take."""
     program = ps.trace(double, X)
     steps = program.schedule(device=ps.Device()).map_elementwise(block=64, thread=32, step=2).steps
-    findings = records.Findings(records.fingerprint(program._state), "sim", {}, seconds, {}, ["Größe"], ["Tuned."])
-    return records.Shelf("double", [X], "sim", ps.Device(), Numerics()), records.Record(steps, findings)
+    record = records.Record(steps, records.fingerprint(program._state), "sim", {}, seconds, {}, ["Größe"], ["Tuned."])
+    return records.RecordStore("double", [X], "sim", ps.Device(), Numerics()), record
 
 
 @pytest.fixture
-def path(shelf):
+def path(store):
     place, record = recorded()
     place.put(record, None)
-    (found,) = shelf.glob("*.json")
+    (found,) = store.glob("*.json")
     return found
 
 
@@ -93,7 +93,7 @@ def test_of_eight_writers_the_fastest_stays_and_readers_see_whole_records(caplog
 
     def write(number):
         for turn in range(20, 0, -1):
-            place.put(replace(record, findings=replace(record.findings, seconds=turn + number / 8)), None)
+            place.put(replace(record, seconds=turn + number / 8), None)
             assert len(place.records()) == 1
 
     writers = [multiprocessing.get_context("fork").Process(target=write, args=[n]) for n in range(8)]
@@ -103,7 +103,7 @@ def test_of_eight_writers_the_fastest_stays_and_readers_see_whole_records(caplog
         writer.join()
     assert [writer.exitcode for writer in writers] == [0] * 8
     (kept,) = place.records()
-    assert (kept.findings.seconds, kept.steps, type(kept.steps)) == (1.0, record.steps, Steps)
+    assert (kept.seconds, kept.steps, type(kept.steps)) == (1.0, record.steps, Steps)
 
 
 def test_a_lock_that_is_never_released_does_not_keep_a_record_out(path):

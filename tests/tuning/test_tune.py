@@ -44,7 +44,7 @@ class Inline(Executor):
         return future
 
 
-def test_the_fastest_candidate_wins_and_jit_uses_it(mock, shelf, capsys):
+def test_the_fastest_candidate_wins_and_jit_uses_it(mock, store, capsys):
     x, y = operands()
     jitted = ps.jit(grow)
     jitted(*operands())
@@ -64,7 +64,7 @@ def test_the_fastest_candidate_wins_and_jit_uses_it(mock, shelf, capsys):
     assert fresh.schedule(x, y).notes == best.notes
     program = ps.trace(grow, x, y)
     assert program.auto() == untuned
-    (path,) = shelf.glob("*.json")
+    (path,) = store.glob("*.json")
     assert program.replay(path.read_text()) == best
 
 
@@ -161,8 +161,8 @@ def test_a_spent_budget_builds_nothing_more_and_keeps_an_older_record(mock):
     assert not executor.built
 
 
-def test_a_folder_that_cannot_be_written_loses_no_schedule(mock, shelf, caplog):
-    shelf.write_text("a file is in the way")
+def test_a_folder_that_cannot_be_written_loses_no_schedule(mock, store, caplog):
+    store.write_text("a file is in the way")
     assert threads(ps.tune(grow, *operands(), **EVERYTHING)) == 128
     assert "is not recorded" in caplog.text
 
@@ -216,7 +216,7 @@ def test_bad_options_are_refused(options, message):
         ps.tune(grow, *operands(), **options)
 
 
-def test_examples_must_fit_the_program(shelf):
+def test_examples_must_fit_the_program(store):
     program = ps.trace(grow, *operands())
     with pytest.raises(ps.ArgumentError, match="no value for x"):
         ps.tune(program, target="sim")
@@ -224,4 +224,4 @@ def test_examples_must_fit_the_program(shelf):
         ps.tune(program, *operands(5), target="sim", progress=False)
     with pytest.raises(ps.ArgumentError, match="a program or a function, not Schedule"):
         ps.tune(program.auto(), *operands())
-    assert not shelf.exists()
+    assert not store.exists()

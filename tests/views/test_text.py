@@ -17,7 +17,7 @@ from polysched.model.statements import Assign, Barrier, Opaque, Reference
 from polysched.model.tree import Mark, nest
 from polysched.testing.interpreter import instance_order
 from polysched.views import text
-from polysched.views.expressions import body_text, condition_text, expression_text
+from polysched.views.notation import body_text, condition_text, expression_text
 from polysched.views.text import loop_text
 from tests.support.trees import state_of
 

@@ -15,8 +15,8 @@ import polysched as ps
 from polysched.interop.pytorch.decompositions import decompositions
 from polysched.interop.pytorch.epilogues import sink_reshapes
 from polysched.interop.pytorch.lowering import is_view, obstacle, value_of
-from polysched.interop.pytorch.partition import Part, partition
-from polysched.interop.pytorch.region import Region
+from polysched.interop.pytorch.partition import Subgraph, partition
+from polysched.interop.pytorch.region import CompiledRegion
 from polysched.interop.pytorch.reports import Graph
 from polysched.interop.pytorch.saving import split_joint_graph
 
@@ -59,9 +59,9 @@ class Backend:
         copies: dict[Any, Any] = {}
         sink_reshapes(module.graph)
         for part in partition(module.graph):
-            if isinstance(part, Part):
+            if isinstance(part, Subgraph):
                 operators = [str(node.target) for node in part.nodes if not is_view(node)]
-                region = Region(part, options, _on_refusal(report, operators))
+                region = CompiledRegion(part, options, _on_refusal(report, operators))
                 report.taken += operators
                 report.sources.append(region.source)
                 results = graph.call_function(region.run, tuple(copies[node] for node in part.inputs))

@@ -12,7 +12,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from polysched.interop.pytorch import aten
-from polysched.interop.pytorch.operators import SPELLINGS, Rule
+from polysched.interop.pytorch.spellings import SPELLINGS, Rule
 
 _aten = torch.ops.aten
 _NUMPY = "bool uint8 int8 int16 int32 int64 float16 float32 float64"
@@ -70,7 +70,7 @@ def is_view(node: Node) -> bool:
 def _difference(node: Node) -> str | None:
     """Where the spelling would not mean what the operator does."""
     packet, floats = node.target.overloadpacket, value_of(node).is_floating_point()
-    fractions = any(isinstance(_stand_in(one), float) for one in (*node.args, *node.kwargs.values()))
+    fractions = any(isinstance(_promoted_as(one), float) for one in (*node.args, *node.kwargs.values()))
     if packet is _aten.arange and (floats or fractions):
         return "NumPy steps through floats in another way"
     if rule_of(node) is Rule.PRODUCT and fractions and not floats:
@@ -115,7 +115,7 @@ def _call(node: Node, names: Mapping[Node, str]) -> str:
     if rule is Rule.ARITHMETIC:
         working = torch.float32 if result in _HALVES else result
     elif rule is Rule.COMPARISON:
-        working = torch.result_type(*[_stand_in(one) for one in args])
+        working = torch.result_type(*[_promoted_as(one) for one in args])
         if working is torch.bfloat16 and isinstance(args[1], int | float):
             args[1] = float(ml_dtypes.bfloat16(args[1]))
     # A condition stays one.
@@ -138,7 +138,7 @@ def _call(node: Node, names: Mapping[Node, str]) -> str:
 
 def _operand(node: Node, operand: Any, names: Mapping[Node, str], working: Any) -> str:
     """The text of an operand, cast to `working`. Eager may first round it to the result's dtype, if that is a half."""
-    result, value = value_of(node), _stand_in(operand)
+    result, value = value_of(node), _promoted_as(operand)
     if result.dtype not in _HALVES or working is None or getattr(value, "dtype", None) == result.dtype:
         return _text(operand, names, working)
     packet = node.target.overloadpacket
@@ -148,7 +148,7 @@ def _operand(node: Node, operand: Any, names: Mapping[Node, str], working: Any) 
     return _text(operand, names, working)
 
 
-def _stand_in(operand: Any) -> Any:
+def _promoted_as(operand: Any) -> Any:
     """What promotes as the operand does."""
     value = value_of(operand) if isinstance(operand, Node) else operand
     return 0 if isinstance(value, torch.SymInt) else 0.0 if isinstance(value, torch.SymFloat) else value

@@ -6,19 +6,19 @@ from typing import NamedTuple
 from torch.fx import Graph, Node
 
 from polysched.interop.pytorch.lowering import is_view, obstacle, rule_of, value_of
-from polysched.interop.pytorch.operators import Rule
+from polysched.interop.pytorch.spellings import Rule
 
 # Scheduling takes more than linear time, and a kernel gains little from fusing more.
 MOST_OPERATORS = 32
 
 
-class Part(NamedTuple):
+class Subgraph(NamedTuple):
     nodes: list[Node]
     inputs: list[Node]
     outputs: list[Node]
 
 
-def partition(graph: Graph) -> Iterator[Node | Part]:
+def partition(graph: Graph) -> Iterator[Node | Subgraph]:
     """In an order that they can run in. PyTorch's nodes keep their order, and no region moves past a write in place.
 
     A region stays open until one of PyTorch's nodes needs it. A product starts a new one, so that its operands lie in
@@ -47,7 +47,7 @@ def _starts_afresh(node: Node, members: Sequence[Node]) -> bool:
     return not is_view(node) and (full or elsewhere or rule_of(node) is Rule.PRODUCT)
 
 
-def _closed(members: list[Node]) -> Iterator[Node | Part]:
+def _closed(members: list[Node]) -> Iterator[Node | Subgraph]:
     """The region, and then the views of its results that others need. PyTorch makes those, so they are true aliases."""
     outside: set[Node] = set()
     inside: set[Node] = set()
@@ -58,5 +58,5 @@ def _closed(members: list[Node]) -> Iterator[Node | Part]:
             inside.add(node)
     if nodes := [node for node in members if node in inside]:
         inputs = dict.fromkeys(one for node in nodes for one in node.all_input_nodes if one not in inside)
-        yield Part(nodes, [*inputs], [node for node in nodes if node in outside and not is_view(node)])
+        yield Subgraph(nodes, [*inputs], [node for node in nodes if node in outside and not is_view(node)])
     yield from (node for node in members if node in outside and is_view(node))

@@ -11,7 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 
 import polysched as ps
 from polysched.interop.pytorch.lowering import NAMESPACE, source, value_of
-from polysched.interop.pytorch.partition import Part
+from polysched.interop.pytorch.partition import Subgraph
 
 # What says that a program is not for polysched. A missing tool or a fault of our own is raised.
 _REFUSALS = ps.Unsupported, ps.ArgumentError, ps.BudgetExceeded, ps.DeviceLimit
@@ -21,10 +21,10 @@ _MOST_LAYOUTS = 1024
 _Layout = tuple[Any, Any, Any]
 
 
-class Region:
+class CompiledRegion:
     """`refused` is told the error if polysched turns out not to compile it. PyTorch then runs it for those shapes."""
 
-    def __init__(self, part: Part, options: Mapping[str, Any], refused: Callable[[ps.Error], None]) -> None:
+    def __init__(self, part: Subgraph, options: Mapping[str, Any], refused: Callable[[ps.Error], None]) -> None:
         self.source, self._device, self._refused = source(*part), value_of(part.outputs[0]).device, refused
         target = "cuda" if self._device.type == "cuda" else options.get("target", "cpu")
         shapes = str([getattr(value_of(node), "shape", None) for node in (*part.inputs, *part.outputs)])
@@ -77,7 +77,7 @@ def _jitted(text: str, shapes: str, **options: Any) -> Any:
     return ps.jit(namespace["region"], **options)
 
 
-def _subgraph(part: Part) -> Any:
+def _subgraph(part: Subgraph) -> Any:
     graph = torch.fx.Graph()
     copies = {node: graph.placeholder(node.name) for node in part.inputs}
     for node in part.nodes:

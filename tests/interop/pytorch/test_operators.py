@@ -6,7 +6,7 @@ from torch.nn import functional
 from torch.testing import assert_close
 
 from polysched.interop.pytorch import backend
-from polysched.interop.pytorch.operators import SPELLINGS
+from polysched.interop.pytorch.spellings import SPELLINGS
 
 
 def unary(x):

@@ -14,20 +14,18 @@ from polysched.views.sample import Dot, Sample
 Color = Literal["tile", "block", "thread", "time"]
 COLORS: tuple[Color, ...] = ("tile", "block", "thread", "time")
 
-# An axis is padded to this many digits, so that statements under different loops compare.
-_DIGITS = 4
+# An axis is padded to this many dimensions, so that statements under different loops compare.
+_MOST_DIMS = 4
 
 
 def numbered(sample: Sample, color: Color) -> dict[Dot, int]:
     """Each instance's group, counting the groups in view from 0. One outside all loops of that kind has none."""
-    places = dict.fromkeys(sample.dots.values())
-    keys = {place: key(sample.state, place, color) for place in places}
-    values = {
-        dot: tuple(part.evaluate(known) for part in keys[place])
-        for dot, place in sample.dots.items()
-        if keys[place] or color == "time"
-        for known in [sample.values(dot)]
-    }
+    keys = {place: key(sample.state, place, color) for place in dict.fromkeys(sample.dots.values())}
+    values = {}
+    for dot, place in sample.dots.items():
+        if keys[place] or color == "time":
+            known = sample.values(dot)
+            values[dot] = tuple(part.evaluate(known) for part in keys[place])
     numbers = {value: n for n, value in enumerate(sorted(set(values.values())))}
     return {dot: numbers[value] for dot, value in values.items()}
 
@@ -43,7 +41,7 @@ def key(state: State, place: Place, color: Color) -> list[Index]:
         axes = reversed(BLOCKS if color == "block" else THREADS)
         along = [[value for loop in place.loops if loop.binding == axis for value in dims(loop)] for axis in axes]
         # A statement beside a bound loop runs at index 0 of that axis.
-        return [value for own in along for value in [index(0)] * (_DIGITS - len(own)) + own] if any(along) else []
+        return [value for own in along for value in [index(0)] * (_MOST_DIMS - len(own)) + own] if any(along) else []
     parts, length = [], 0
     for node, position in place.path:
         if isinstance(node, Sequence) and (node.ordered or color == "tile"):

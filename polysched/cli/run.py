@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from polysched.checking.comparison import leaves
-from polysched.checking.samples import sample_arguments, twins
+from polysched.checking.samples import copied_arguments, sample_arguments
 from polysched.cli.files import load_source, write_output
-from polysched.cli.printing import print_notes
-from polysched.cli.subject import Subject, subject_of
+from polysched.cli.inputs import Inputs, read_inputs
+from polysched.cli.show import print_notes
 from polysched.errors import ArgumentError
 from polysched.model.dtypes import BFLOAT16, NAMES
 from polysched.model.index import Index
@@ -28,17 +28,17 @@ USUAL_SIZE = 64
 
 
 def run(options: Namespace) -> int:
-    subject = subject_of(load_source(options.source), options)
-    schedule, state = subject.schedule, subject.schedule._state
+    inputs = read_inputs(load_source(options.source), options)
+    schedule, state = inputs.schedule, inputs.schedule._state
     print_notes(schedule)
-    data = {name: value for name, value in subject.given.items() if not isinstance(value, str)}
-    fixed = _fixed_sizes(subject, data, dict(options.size))
+    data = {name: value for name, value in inputs.given.items() if not isinstance(value, str)}
+    fixed = _fixed_sizes(inputs, data, dict(options.size))
     sizes = settle(state, fixed, USUAL_SIZE)
     names = [parameter.name for parameter in state.signature.parameters]
     made = sample_arguments(schedule._source, state.sizes.complete(sizes), {}, options.seed)
     values = [data.get(name, value) for name, value in zip(names, made, strict=True)]
 
-    module, used = schedule.compile(target=options.target), twins(values)
+    module, used = schedule.compile(target=options.target), copied_arguments(values)
     result = module(*used)
     outputs = {
         parameter.name: value
@@ -47,25 +47,25 @@ def run(options: Namespace) -> int:
     }
     parts = leaves("returned" if "result" in outputs else "result", result)
     outputs |= {name: part for name, part in parts if isinstance(part, np.ndarray | np.generic | int | float)}
-    print(f"{subject.program.name} ran on {module.target}{f' at {spell(sizes)}' if sizes else ''}")
+    print(f"{inputs.program.name} ran on {module.target}{f' at {spell(sizes)}' if sizes else ''}")
     for name, value in outputs.items():
         array = np.asarray(value)
         print(f"{name}: {NAMES.get(array.dtype, array.dtype)}[{', '.join(map(str, array.shape))}]")
         print(np.array2string(array, max_line_width=100, precision=4, threshold=36))
     if options.traffic:
-        traffic = module.traffic(*twins(values))
+        traffic = module.traffic(*copied_arguments(values))
         print("traffic:", *(f"  {f.name}: {getattr(traffic, f.name)}" for f in fields(traffic) if f.repr), sep="\n")
     if options.output is not None:
         write_output(options.output, _archive(outputs), [options.source, *options.values])
     if not options.check:
         return 0
     has_files = any(isinstance(value, np.ndarray) for value in data.values())
-    return _check(subject, options, values, None if has_files else fixed)
+    return _check(inputs, options, values, None if has_files else fixed)
 
 
-def _fixed_sizes(subject: Subject, data: dict[str, Any], named: Case) -> Case:
+def _fixed_sizes(inputs: Inputs, data: dict[str, Any], named: Case) -> Case:
     """The sizes that were named, and those that the values imply."""
-    state, sizes = subject.schedule._source, dict(named)
+    state, sizes = inputs.schedule._source, dict(named)
     for parameter in state.signature.parameters:
         value = data.get(parameter.name)
         found: list[tuple[Index, int]] = []
@@ -79,10 +79,10 @@ def _fixed_sizes(subject: Subject, data: dict[str, Any], named: Case) -> Case:
     return sizes
 
 
-def _check(subject: Subject, options: Namespace, values: list[Any], fixed: Case | None) -> int:
+def _check(inputs: Inputs, options: Namespace, values: list[Any], fixed: Case | None) -> int:
     """Compare on the values that ran, and unless `fixed` is None, also at the sizes that it leaves open."""
-    compare = partial(assert_agrees, subject.schedule, subject.function, target=options.target)
-    named = zip(subject.schedule._source.signature.parameters, values, strict=True)
+    compare = partial(assert_agrees, inputs.schedule, inputs.function, target=options.target)
+    named = zip(inputs.schedule._source.signature.parameters, values, strict=True)
     scalars = {parameter.name: value for parameter, value in named if isinstance(parameter, ScalarParameter)}
     try:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
@@ -98,7 +98,7 @@ def _check(subject: Subject, options: Namespace, values: list[Any], fixed: Case 
         return 1
     for warning in caught or ():
         print(f"note: {warning.message}", file=sys.stderr)
-    against = "the interpreter" if subject.function is None else "the function"
+    against = "the interpreter" if inputs.function is None else "the function"
     print(f"agrees with {against} in {counted(len(cases), 'run')}")
     return 0
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from polysched.errors import Error
 from polysched.model.tree import statement_names
 from polysched.schedule import Schedule
-from polysched.views.groups import Color
+from polysched.views.colorings import Color
 from polysched.views.html import Html, note
 from polysched.views.plot import MOST_STATEMENTS
 
@@ -13,7 +13,7 @@ from polysched.views.plot import MOST_STATEMENTS
 _TEXT, _PLOT, _CUDA = 11_000, 36_000, 18_000
 
 
-def text_panels(schedule: Schedule) -> dict[str, Html]:
+def text_panes(schedule: Schedule) -> dict[str, Html]:
     """A schedule that cannot be compiled yet has the reason in place of its CUDA."""
     try:
         cuda = schedule.compile(target="cuda")._summary()._html(_CUDA)
@@ -22,7 +22,7 @@ def text_panels(schedule: Schedule) -> dict[str, Html]:
     return {"tree": schedule.outline()._html(_TEXT), "loops": schedule.loops()._html(_TEXT), "cuda": cuda}
 
 
-def plot_panel(schedule: Schedule, color: Color | None, loop: str | None) -> Mapping[str, object]:
+def plot_pane(schedule: Schedule, color: Color | None, loop: str | None) -> Mapping[str, object]:
     """The plot, and its colourings. If there are too many statements to draw, it has those under `loop`."""
     statements = None
     if loop is not None and len(schedule._state.leaves) > MOST_STATEMENTS:

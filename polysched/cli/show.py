@@ -9,22 +9,22 @@ from pathlib import Path
 import islpy as isl
 
 from polysched.cli.files import PICKLES, load_source, write_output
-from polysched.cli.subject import Subject, subject_of
+from polysched.cli.inputs import Inputs, read_inputs
 from polysched.errors import ArgumentError
 from polysched.polyhedra.context import budget
 from polysched.polyhedra.parsing import read_tree
 from polysched.saved.steps import Steps
 from polysched.schedule import Schedule
 
-VIEWS: dict[str, Callable[[Subject], str]] = {
-    "loops": lambda subject: repr(subject.schedule),
-    "tree": lambda subject: repr(subject.schedule.outline()),
-    "statements": lambda subject: repr(subject.program.statements()),
-    "dependences": lambda subject: repr(subject.schedule.dependences()),
-    "steps": lambda subject: repr(subject.schedule.explain()),
-    "diff": lambda subject: repr(subject.program.schedule(device=subject.schedule.device).diff(subject.schedule)),
-    "plot": lambda subject: repr(subject.schedule.plot()),
-    "kernels": lambda subject: repr(subject.schedule.compile(target="cpu" if subject.for_host else "cuda")),
+VIEWS: dict[str, Callable[[Inputs], str]] = {
+    "loops": lambda inputs: repr(inputs.schedule),
+    "tree": lambda inputs: repr(inputs.schedule.outline()),
+    "statements": lambda inputs: repr(inputs.program.statements()),
+    "dependences": lambda inputs: repr(inputs.schedule.dependences()),
+    "steps": lambda inputs: repr(inputs.schedule.explain()),
+    "diff": lambda inputs: repr(inputs.program.schedule(device=inputs.schedule.device).diff(inputs.schedule)),
+    "plot": lambda inputs: repr(inputs.schedule.plot()),
+    "kernels": lambda inputs: repr(inputs.schedule.compile(target="cpu" if inputs.for_host else "cuda")),
 }
 
 FORMATS: dict[str, Callable[[Schedule], bytes]] = {
@@ -43,11 +43,11 @@ def show(options: Namespace) -> int:
     if isinstance(source, Steps | str) and not (options.view or options.values or options.step or options.schedule):
         print("\n".join(map(str, source)) if isinstance(source, Steps) else _bare_loops(source, options.source))
         return 0
-    subject = subject_of(source, options)
-    texts = {view: VIEWS[view](subject) for view in options.view or ["loops"]}
+    inputs = read_inputs(source, options)
+    texts = {view: VIEWS[view](inputs) for view in options.view or ["loops"]}
     print("\n\n".join(f"== {view} ==\n{text}" if len(texts) > 1 else text for view, text in texts.items()))
     if "steps" not in texts:
-        print_notes(subject.schedule)
+        print_notes(inputs.schedule)
     return 0
 
 
@@ -56,7 +56,7 @@ def emit(options: Namespace) -> int:
     kind = options.format or _SUFFIXES.get(Path(options.output or "").suffix, usual)
     if kind == "pickle" and not (options.output or "").endswith(PICKLES):
         options.parser.error("a pickle needs -o FILE.pkl")
-    schedule = subject_of(load_source(options.source), options).schedule
+    schedule = read_inputs(load_source(options.source), options).schedule
     data = FORMATS[kind](schedule)
     if options.output is None:
         sys.stdout.buffer.write(data)

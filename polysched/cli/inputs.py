@@ -1,7 +1,6 @@
 """From a command's words to the schedule that it is about."""
 
 import ast
-import inspect
 import re
 import sys
 from argparse import Namespace
@@ -13,11 +12,11 @@ from typing import Any
 
 from polysched.cli.files import load_array, load_order
 from polysched.errors import ArgumentError, Error
+from polysched.explorer.step_text import called, read_calls
 from polysched.frontend.parameters import bind
 from polysched.jitted.function import Jitted
 from polysched.model.dtypes import BY_NAME
 from polysched.model.numerics import DEFAULT
-from polysched.passes.declaration import declaration
 from polysched.program import Program, trace
 from polysched.runtime.targets import default_device
 from polysched.saved.steps import Steps
@@ -26,7 +25,7 @@ from polysched.testing.script import program_of
 
 
 @dataclass(frozen=True)
-class Subject:
+class Inputs:
     """`given` holds the values on the command line, by parameter. A specification is a string."""
 
     program: Program
@@ -36,7 +35,7 @@ class Subject:
     for_host: bool
 
 
-def subject_of(source: object, options: Namespace) -> Subject:
+def read_inputs(source: object, options: Namespace) -> Inputs:
     args, keywords = _values(options.values)
     function, device = None, None
     if isinstance(source, Program | Schedule):
@@ -79,8 +78,9 @@ def subject_of(source: object, options: Namespace) -> Subject:
     if fastmath and not schedule.steps.numerics.fastmath:
         schedule = schedule._replayed(replace(schedule.steps.numerics, fastmath=True))
     for text in options.step:
-        schedule = _after(schedule, text)
-    return Subject(program, schedule, function, given, options.target == "cpu")
+        for typed in read_calls(text):
+            schedule = called(schedule, typed)
+    return Inputs(program, schedule, function, given, options.target == "cpu")
 
 
 def _values(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
@@ -114,26 +114,3 @@ def _by_parameter(program: Program, args: list[Any], keywords: dict[str, Any]) -
     if specified := [name for name, value in given.items() if isinstance(value, str)]:
         raise ArgumentError(f"{program.name} is traced already, so {specified[0]} takes only a .npy file or a number")
     return given
-
-
-def _after(schedule: Schedule, text: str) -> Schedule:
-    """The schedule after calls such as `tile(i=4).reverse("i.tile")`, whose arguments are literals."""
-    wrong = ArgumentError(f"""--step takes calls with literal arguments, such as 'reorder("j", "i")', not {text!r}""")
-    calls: list[tuple[str, list[Any], dict[str, Any]]] = []
-    try:
-        node = ast.parse(f"_.{text.strip().removeprefix('.')}", mode="eval").body
-        while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            keywords = {each.arg or "**": ast.literal_eval(each.value) for each in node.keywords}
-            calls.append((node.func.attr, [ast.literal_eval(each) for each in node.args], keywords))
-            node = node.func.value
-    except (SyntaxError, TypeError, ValueError, RecursionError):
-        raise wrong from None
-    if not isinstance(node, ast.Name):
-        raise wrong
-    for name, args, keywords in reversed(calls):
-        try:
-            inspect.signature(method := getattr(schedule, declaration(name).name)).bind(*args, **keywords)
-        except TypeError as error:
-            raise ArgumentError(f"{name}: {error}") from None
-        schedule = method(*args, **keywords)
-    return schedule
