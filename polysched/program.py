@@ -7,15 +7,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from polysched.analysis.halo import Depth, cut_arguments, halo
 from polysched.analysis.liveness import worth_privatizing
-from polysched.auto.cpu.choose import choose_for_host
-from polysched.auto.gpu.choose import choose
-from polysched.auto.plain import map_plainly, share_plainly
 from polysched.auto.plan import Plan, cause
 from polysched.compiling.executables import executable_of
 from polysched.frontend import trace as tracing
-from polysched.frontend.isl.from_isl import from_isl
 from polysched.frontend.origin import Origin
 from polysched.isl_tree.identity import identity, settled
 from polysched.model.device import Device
@@ -28,12 +23,17 @@ from polysched.process.imports import lazy_imports
 from polysched.runtime.targets import default_device
 from polysched.saved.steps import Steps
 from polysched.schedule import Schedule, Tree, checked_device, replayed
-from polysched.views.html import ROOM, folded, heading, page
-from polysched.views.tables import LoopTable, StatementTable, statement_table
-from polysched.views.text import loop_text
 
 with lazy_imports():
+    from polysched.analysis import halo as halos
+    from polysched.auto.cpu.choose import choose_for_host
+    from polysched.auto.gpu.choose import choose
+    from polysched.auto.plain import map_plainly, share_plainly
+    from polysched.frontend.isl.from_isl import from_isl
     from polysched.saved.records import Record
+    from polysched.views import html
+    from polysched.views.tables import LoopTable, StatementTable, statement_table
+    from polysched.views.text import loop_text
 
 GENERATING_BUDGET, GENERATING_SECONDS = 18_000_000, 9
 PRIVATIZING_BUDGET, PRIVATIZING_SECONDS = 18_000_000, 6
@@ -129,7 +129,7 @@ class Program:
         return replayed(self._state, steps, self._notes)
 
     @locked
-    def halo(self, *arguments: str, axes: Sequence[int] | None = None) -> dict[int, Depth]:
+    def halo(self, *arguments: str, axes: Sequence[int] | None = None) -> dict[int, halos.Depth]:
         """By axis, how far blocks of `arguments` must overlap: the `depth` for Dask's `map_overlap`.
 
         They default to the first array and all of its shape. Raises `Unsupported` for an axis that cannot be cut.
@@ -138,7 +138,7 @@ class Program:
         if self._origin is None:
             return depths
         # In a trace at a fixed length, a number that came from it, as in `x / len(x)`, looks like any other.
-        arrays = cut_arguments(self._state, arguments)
+        arrays = halos.cut_arguments(self._state, arguments)
         for axis in depths:
             if general := self._origin.at_any_length(self._state, arrays, axis):
                 _halo(general, arguments, [axis])
@@ -169,8 +169,8 @@ class Program:
         return f"{self._title()}\n{loop_text(self._state)}"
 
     def _repr_html_(self) -> str:
-        loops = folded("loops", LoopTable(self._state)._html(ROOM // 3), is_open=True)
-        return page(heading(self._title()), self.statements()._html(ROOM * 2 // 3), loops)
+        loops = html.folded("loops", LoopTable(self._state)._html(html.ROOM // 3), is_open=True)
+        return html.page(html.heading(self._title()), self.statements()._html(html.ROOM * 2 // 3), loops)
 
 
 def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
@@ -203,9 +203,9 @@ def checked_numerics(reassociate: bool, fastmath: bool) -> Numerics:
     return Numerics(flag(reassociate, "reassociate"), flag(fastmath, "fastmath"))
 
 
-def _halo(state: State, arguments: Sequence[str], axes: Sequence[int] | None) -> dict[int, Depth]:
+def _halo(state: State, arguments: Sequence[str], axes: Sequence[int] | None) -> dict[int, halos.Depth]:
     with budget("deriving the halo"):
-        return halo(_privatized(state, state.arrays), arguments, axes)
+        return halos.halo(_privatized(state, state.arrays), arguments, axes)
 
 
 def _privatized(state: State, arrays: Iterable[str]) -> State:

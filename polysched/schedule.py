@@ -14,7 +14,6 @@ from polysched.errors import ArgumentError, DeviceLimit, IllegalSchedule
 from polysched.isl_tree.cursor import Cursor
 from polysched.isl_tree.export import export_tree, tree_text
 from polysched.isl_tree.identity import identity
-from polysched.isl_tree.import_tree import import_order
 from polysched.model.arrays import Scope
 from polysched.model.device import Device
 from polysched.model.numerics import Numerics
@@ -23,24 +22,28 @@ from polysched.module import Module
 from polysched.passes.accuracy.free_products import apply_freeing_products
 from polysched.passes.arguments import flag
 from polysched.passes.declaration import Made, declaration
-from polysched.passes.fixes import find_fix
-from polysched.passes.mapping.stage import spanned_loops
 from polysched.passes.methods import StepMethods
-from polysched.passes.moves import moves
 from polysched.passes.step import Step
 from polysched.polyhedra.context import locked
+from polysched.process.imports import lazy_imports
 from polysched.runtime.targets import resolve_target
 from polysched.saved.steps import Steps
-from polysched.views.changes import Diff
-from polysched.views.colorings import Color
-from polysched.views.footprint import Footprint
-from polysched.views.html import ROOM, beside, page
-from polysched.views.outline import Outline
-from polysched.views.plot import Plot
-from polysched.views.reasons import Explanation
-from polysched.views.refusals import drawn
-from polysched.views.tables import DependenceTable, LoopTable, dependence_table
-from polysched.views.text import loop_text
+
+with lazy_imports():
+    from polysched.isl_tree.import_tree import import_order
+    from polysched.passes.fixes import find_fix
+    from polysched.passes.mapping.stage import spanned_loops
+    from polysched.passes.moves import moves
+    from polysched.views import html
+    from polysched.views.changes import Diff
+    from polysched.views.colorings import Color
+    from polysched.views.footprint import Footprint
+    from polysched.views.outline import Outline
+    from polysched.views.plot import Plot
+    from polysched.views.reasons import Explanation
+    from polysched.views.refusals import drawn
+    from polysched.views.tables import DependenceTable, LoopTable, dependence_table
+    from polysched.views.text import loop_text
 
 Tree = isl.Schedule | isl.ScheduleNode | isl.UnionMap | Cursor | str
 Pass = Callable[[isl.Schedule], Tree]
@@ -170,7 +173,7 @@ class Schedule(StepMethods):
         return Footprint(self._state, array, tiles, {**(sizes or {}), **by_name})
 
     def _repr_html_(self) -> str:
-        return page(beside({"tree": self.outline(), "loops": self.loops()}, ROOM))
+        return html.page(html.beside({"tree": self.outline(), "loops": self.loops()}, html.ROOM))
 
     # Asking.
 

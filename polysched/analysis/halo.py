@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 import islpy as isl
-import networkx as nx
 
 from polysched.analysis.chunk_edges import DEEPEST, ChunkAxis, effect
 from polysched.analysis.dependences import is_parallel
@@ -15,6 +14,7 @@ from polysched.model.index import Index
 from polysched.model.signature import ArrayParameter, ArrayResult, Result, Results
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Node, children
+from polysched.process.libraries import nx
 
 Depth = int | tuple[int, int]
 # For each array, the elements at its left and at its right that may be wrong in a block.

@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
-import networkx as nx
-
 from polysched.analysis.dependences import Edge, carried, edges
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
@@ -13,6 +11,7 @@ from polysched.model.index import Index
 from polysched.model.state import State, memoized
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import Loop, Node, Place, Values, leaves
+from polysched.process.libraries import nx
 
 # A statement's reads of an array, or its write.
 Use = tuple[str, bool]

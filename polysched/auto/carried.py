@@ -4,8 +4,6 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from math import prod
 
-import networkx as nx
-
 from polysched.analysis.accumulation import accumulation, accumulators, scatters
 from polysched.analysis.dependences import edges, is_parallel, occurs
 from polysched.analysis.folds import Update
@@ -20,6 +18,7 @@ from polysched.model.tree import Loop, Place, chain, loops, statement_names
 from polysched.passes.loops.assume import extent_in_sizes
 from polysched.passes.loops.flatten import flatten
 from polysched.passes.loops.move import parent
+from polysched.process.libraries import nx
 
 # The dependences of more statements than this take long to follow, and are seldom all of one kind.
 MOST_STATEMENTS = 24

@@ -4,8 +4,6 @@ from collections.abc import Container
 from dataclasses import replace
 from math import prod
 
-import networkx as nx
-
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.accumulation import accumulators, target_variables
 from polysched.analysis.dependences import FEW, Edge, dependences, edges, is_parallel, occurs
@@ -25,6 +23,7 @@ from polysched.model.tree import Loop, Node, Sequence, chain, loops, parts_of, s
 from polysched.passes.edits import with_unique_names
 from polysched.polyhedra.context import budget
 from polysched.polyhedra.sets import differing
+from polysched.process.libraries import nx
 
 # About two seconds of isl's time for each nest.
 SCHEDULER_BUDGET = 4_000_000

@@ -5,16 +5,19 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import islpy as isl
-import networkx as nx
 
 from polysched.analysis.dependences import Dependence, dependences, occurs
 from polysched.auto.nests import extent_of
-from polysched.isl_tree.import_tree import import_tree
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, sequence, statement_names, transform
 from polysched.polyhedra.context import options
 from polysched.polyhedra.generalization import OFFSET, generalized, specialized
 from polysched.polyhedra.sets import unite, unite_maps
+from polysched.process.imports import lazy_imports
+from polysched.process.libraries import nx
+
+with lazy_imports():
+    from polysched.isl_tree.import_tree import import_tree
 
 # Its time grows with the cube of the statements, so past this it would only use its budget up.
 MOST_STATEMENTS = 40

@@ -2,13 +2,16 @@
 
 from typing import Any
 
-from polysched.auto.gpu.choose import choose
 from polysched.codegen.executable import Executable
-from polysched.codegen.gpu.generate import generate
 from polysched.frontend.trace import trace
-from polysched.lower.gpu.lower import lower
 from polysched.polyhedra.context import locked
+from polysched.process.imports import lazy_imports
 from polysched.runtime.targets import default_device
+
+with lazy_imports():
+    from polysched.auto.gpu.choose import choose
+    from polysched.codegen.gpu.generate import generate
+    from polysched.lower.gpu.lower import lower
 
 
 @locked

@@ -5,18 +5,21 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from polysched.codegen.cpu.generate import generate_for_host
 from polysched.codegen.executable import Executable
-from polysched.codegen.gpu.generate import generate
 from polysched.compiling.contiguous_copy import copier
-from polysched.compiling.instruction_check import trials
-from polysched.lower.cpu.nest import is_native
-from polysched.lower.gpu.lower import lower
 from polysched.lower.multiply_adds import mark_sums
 from polysched.model.state import State
 from polysched.passes.accuracy.long_products import widen_free_products
 from polysched.passes.accuracy.long_sums import widen_long_sums
 from polysched.polyhedra.context import locked
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.codegen.cpu.generate import generate_for_host
+    from polysched.codegen.gpu.generate import generate
+    from polysched.compiling.instruction_check import trials
+    from polysched.lower.cpu.nest import is_native
+    from polysched.lower.gpu.lower import lower
 
 
 @locked

@@ -13,7 +13,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 import islpy as isl
-import networkx as nx
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import dependences, occurs
@@ -24,6 +23,7 @@ from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import statement_names
 from polysched.polyhedra.context import budget
+from polysched.process.libraries import nx
 
 
 def mark_sums(state: State) -> State:

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched import schedule as schedules
 from polysched.analysis import dataflow
 from polysched.auto import plain
 from polysched.auto.cpu import choose as choose_for_host
 from polysched.auto.gpu import choose
+from polysched.compiling import executables
 from polysched.errors import BudgetExceeded
 from polysched.polyhedra.context import budget, if_possible
 from polysched.testing.interpreter import interpret
@@ -149,14 +149,14 @@ def test_a_strategy_that_fails_is_undone(target, module, name, fault, monkeypatc
 @pytest.mark.parametrize("failures", [1, 2])
 @pytest.mark.parametrize(("target", "name"), [("sim", "lower"), ("cpu", "generate_for_host")])
 def test_a_schedule_that_yields_no_code_gives_way(target, name, failures, monkeypatch):
-    real, left = getattr(schedules, name), [ps.DeviceLimit("a planted kernel", "threads", 2, 1)] * failures
+    real, left = getattr(executables, name), [ps.DeviceLimit("a planted kernel", "threads", 2, 1)] * failures
 
     def failing(*given):
         if left:
             raise left.pop()
         return real(*given)
 
-    monkeypatch.setattr(schedules, name, failing)
+    monkeypatch.setattr(executables, name, failing)
     schedule = check(two_nests, [1 << 17] * 2, target)
     assert notes_of(schedule).count("planted") == failures
     assert bool(schedule.steps) == (failures == 1)

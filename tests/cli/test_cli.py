@@ -254,7 +254,7 @@ def test_wrong_usage_exits_with_2(cli, line):
 
 def test_a_fault_of_our_own_leaves_a_reproducer(cli, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr("polysched.schedule.lower", lambda state: {}["planted"])
+    monkeypatch.setattr("polysched.compiling.executables.lower", lambda state: {}["planted"])
     script = re.search(r"KeyError: 'planted'\n.*report it with (\S+),", cli("emit kernels.py:tiled", 70).err)[1]
     with pytest.raises(KeyError, match="planted"):
         runpy.run_path(script)

@@ -172,7 +172,7 @@ def test_the_text_does_not_depend_on_how_the_tree_was_written():
 def test_the_text_is_the_same_in_other_processes():
     domain = "[N, M] -> { " + "; ".join(f"{name}[i] : 0 <= i < N + M" for name in "QWERTYUIOP") + " }"
     script = (
-        "from polysched.model.isl_export import tree_text; from tests.support.trees import state_of; "
+        "from polysched.isl_tree.export import tree_text; from tests.support.trees import state_of; "
         f"print(tree_text(state_of({domain!r})), end='')"
     )
     for seed in "1", "2":

@@ -90,7 +90,7 @@ def import_everything_while_isl_is_locked():
     assert modules[-1].__name__.startswith("polysched.views.")
     for module in modules:
         for name, value in vars(module).items():
-            if type(value) is _StandIn and name not in ("gpuarray_at", "holder_of"):  # They need PyCUDA.
+            if type(value) is _StandIn and name not in ("gpuarray_at", "context_owner"):  # They need PyCUDA.
                 real = value.__imported__()
                 assert callable(real) or isinstance(real, ModuleType), f"{module.__name__}.{name} is a constant"
 
@@ -130,15 +130,19 @@ print(*sys.modules, sep="\\n")
 """
 LIBRARIES = ["anywidget", "cuda.bindings", "diskcache", "numpy.ma", "platformdirs", "pycuda", "sqlite3", "tqdm"]
 FOLDERS = [
-    "checking", "cli", "explorer", "interop", "jitted", "runtime.call_plan", "runtime.cuda.driver",
-    "runtime.cuda.nvrtc", "runtime.export", "runtime.host",
-    "runtime.simulator", "testing", "tuning",
+    "analysis.halo", "checking", "cli", "explorer", "frontend.isl", "interop", "isl_tree.import_tree", "jitted",
+    "lower.gpu.tensor.product", "passes.fixes", "runtime.call_plan", "runtime.cuda.driver", "runtime.cuda.nvrtc",
+    "runtime.export", "runtime.host", "runtime.simulator", "testing", "tuning", "views",
 ]  # fmt: skip
+NEEDLESS_FOR = {
+    "cuda": ["polysched.auto.cpu", "polysched.codegen.cpu", "polysched.lower.cpu"],
+    "cpu": ["networkx", "polysched.auto.gpu.choose"],
+}
 
 
 @pytest.mark.parametrize("name", ["cuda", "cpu"])
 def test_a_first_source_loads_nothing_that_it_has_no_use_for(name, tmp_path):
     loaded = printed_by(FIRST_SOURCE.format(target=name), tmp_path)
-    needless = [*LIBRARIES, *(f"polysched.{folder}" for folder in FOLDERS)]
+    needless = [*LIBRARIES, *NEEDLESS_FOR[name], *(f"polysched.{folder}" for folder in FOLDERS)]
     assert "polysched.program" in loaded
     assert [module for module in loaded if any(f"{module}.".startswith(f"{one}.") for one in needless)] == []

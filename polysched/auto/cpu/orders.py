@@ -2,8 +2,6 @@
 
 from collections.abc import Collection
 
-import networkx as nx
-
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import dependences, occurs
 from polysched.analysis.folds import update_of
@@ -19,6 +17,7 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, Node, parts_of, replaced, restricted, sequence, statement_names
 from polysched.passes.edits import names_outside, with_unique_names
 from polysched.passes.rewrites.accumulate import obstacle
+from polysched.process.libraries import nx
 
 # Other orders than the source's are tried only for nests of this much work, and taken only for this much gain.
 WORTH_TRYING, GAIN = 1 << 20, 1.3

@@ -13,7 +13,6 @@ from polysched.auto.gpu.recurrences import expose_searches
 from polysched.auto.gpu.rows import gather_reductions, shared_with_reductions
 from polysched.auto.gpu.siblings import align_siblings
 from polysched.auto.gpu.stencils import read_at_offsets, tile_stencils
-from polysched.auto.gpu.tiled import map_tiled
 from polysched.auto.gpu.wavefronts import map_wavefronts
 from polysched.auto.nests import Nest, extent_of, merged, nests, nests_under, order_for_memory
 from polysched.auto.parallelism import deepen_nests, expose_parallelism
@@ -26,6 +25,10 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, leaves, loops, statement_names
 from polysched.passes.mapping.mark_scalars import mark_scalars
 from polysched.passes.rewrites.shared.producers import producers
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.auto.gpu.tiled import map_tiled
 
 # The barriers of a single block come from comparing its statements in pairs.
 MOST_STATEMENTS_IN_A_BLOCK = 24

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from itertools import groupby, pairwise
 
-import networkx as nx
-
 from polysched.analysis.dependences import edges, occurs
 from polysched.analysis.spans import Span, loop_spans
 from polysched.auto.nests import Nest, nests
@@ -13,6 +11,7 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, parts_of, statement_names
 from polysched.passes.loops.move import parent
 from polysched.polyhedra.sets import differing
+from polysched.process.libraries import nx
 
 # Each array takes registers for its address and its values, and each statement adds to the time to compile.
 MOST_ARRAYS = 24

@@ -8,8 +8,6 @@ from functools import cached_property
 from itertools import islice
 from math import prod
 
-import networkx as nx
-
 from polysched.analysis.spans import Span
 from polysched.auto.gpu.fusion import MOST_ARRAYS
 from polysched.auto.gpu.geometry import Work, chunk, geometry
@@ -18,6 +16,7 @@ from polysched.auto.units import Unit, Use, span_of, stride, variable
 from polysched.model.arrays import VECTOR_BYTES, magnitude
 from polysched.model.index import ONE, ZERO, Index, index
 from polysched.model.tree import Loop, Node, Place, statement_names
+from polysched.process.libraries import nx
 
 MOST_STATEMENTS = 48
 MOST_ORDERS = 24

@@ -9,7 +9,6 @@ from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.liveness import users
 from polysched.auto.gpu.contractions import Contraction, as_matrices, recognise
 from polysched.auto.gpu.register_tiles import LEAST, Needs, Tile, tiles
-from polysched.auto.gpu.tensor_cores import map_tensor_cores
 from polysched.auto.nests import Nest, extent_of, nests
 from polysched.auto.plan import Plan
 from polysched.model.dtypes import HALVES
@@ -19,6 +18,10 @@ from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Sequence, chain, statement_names
 from polysched.passes.rewrites.shared.producers import SPARE_OPERATIONS, operations
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.auto.gpu.tensor_cores import map_tensor_cores
 
 # Stands for a depth with no example.
 UNKNOWN_DEPTH = 4096

@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users
-from polysched.auto.gpu.groups import Group, Grouper
 from polysched.auto.gpu.recurrences import expose_scans
-from polysched.auto.gpu.row_kernel import RowKernel
 from polysched.auto.plan import Plan
 from polysched.auto.units import unit_at
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, parts_of, statement_names
 from polysched.passes.mapping.map_elementwise import spatial_loops
 from polysched.passes.rewrites.shared.producers import operations
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.auto.gpu.groups import Group, Grouper
+    from polysched.auto.gpu.row_kernel import RowKernel
 
 
 def gather_reductions(plan: Plan, stays_whole: Callable[[Loop], bool], taken: Iterable[str]) -> list[RowKernel]:

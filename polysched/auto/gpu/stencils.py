@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from math import prod
 
-import networkx as nx
-
 from polysched.analysis.spans import axis, fixed_span
 from polysched.auto.gpu.halos import WORTH_TRYING, Tiling, best_tiling, untiled_cost
 from polysched.auto.plan import REFUSALS, Plan
@@ -20,6 +18,7 @@ from polysched.passes.rewrites.stencils.chain import Chain
 from polysched.passes.rewrites.stencils.sweeps import sweep_at
 from polysched.passes.rewrites.tile_time import time_chain, whole_steps
 from polysched.polyhedra.sets import union
+from polysched.process.libraries import nx
 
 DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 # Each sweep of a chain is spelled out, in each unrolled turn, twice.

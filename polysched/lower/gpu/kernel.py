@@ -11,21 +11,12 @@ from polysched.analysis.spans import keeping
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.barriers import with_barriers
 from polysched.lower.gpu.early_loads import loads_first
-from polysched.lower.gpu.interior import interior
 from polysched.lower.gpu.isolation import Isolation
 from polysched.lower.gpu.memory.allocator import Allocator
-from polysched.lower.gpu.memory.banks import padded
 from polysched.lower.gpu.memory.padding import without_guards
-from polysched.lower.gpu.memory.panels import packed
 from polysched.lower.gpu.memory.pipelines import pipelined, resident_blocks
 from polysched.lower.gpu.memory.promote import Promoter
-from polysched.lower.gpu.reductions.combine import combined
-from polysched.lower.gpu.reductions.scan import scanned
-from polysched.lower.gpu.reductions.thread_group import ThreadGroup
 from polysched.lower.gpu.regions import MOST_SERIAL_STATEMENTS, KernelRegion, regions
-from polysched.lower.gpu.tensor.product import Product
-from polysched.lower.gpu.tensor.warpgroups import multiplied_in_groups
-from polysched.lower.gpu.tensor.warps import multiplied
 from polysched.lower.gpu.thread_mapping import ThreadMapping, is_spread
 from polysched.lower.lowered import Item, Items, LoweredKernel, SerialLoop, Work, kernel_context, works
 from polysched.model.arrays import Array, room
@@ -37,6 +28,18 @@ from polysched.model.state import State, memoized
 from polysched.model.statements import accesses_of, elements
 from polysched.model.tree import Leaf, Loop, Mark, Node, Place, children, marks_under, walk
 from polysched.polyhedra.sets import union
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.lower.gpu.interior import interior
+    from polysched.lower.gpu.memory.banks import padded
+    from polysched.lower.gpu.memory.panels import packed
+    from polysched.lower.gpu.reductions.combine import combined
+    from polysched.lower.gpu.reductions.scan import scanned
+    from polysched.lower.gpu.reductions.thread_group import ThreadGroup
+    from polysched.lower.gpu.tensor.product import Product
+    from polysched.lower.gpu.tensor.warpgroups import multiplied_in_groups
+    from polysched.lower.gpu.tensor.warps import multiplied
 
 _EXPANDED = Stage, Reduce, Pack, Pipeline, Tensorize
 # Each temporary is looked for in each statement. Past so many such pairs, they all stay in global memory.
