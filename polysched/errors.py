@@ -11,13 +11,7 @@ class Error(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Subclasses take fields, not `args`, so they are rebuilt without their constructor.
-        return _rebuild, (type(self), self.args), self.__dict__
-
-
-def _rebuild(kind: type[Error], args: tuple[Any, ...]) -> Error:
-    error = kind.__new__(kind)
-    error.args = args
-    return error
+        return Exception.__new__, (type(self), *self.args), self.__dict__
 
 
 class ArgumentError(Error, ValueError):

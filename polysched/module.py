@@ -111,10 +111,10 @@ class Module:
             build_program(self.source, [kernel.name for kernel in self.kernels], checked=self.target == "sim")
 
     def _as_cuda(self) -> Module:
-        return self._twin or self
+        return self._cuda_module or self
 
     @cached_property
-    def _twin(self) -> Module | None:
+    def _cuda_module(self) -> Module | None:
         return Module(self.executable.for_gpu(), "sim") if self.executable.for_gpu else None
 
     def _plan(self, values: Sequence[object]) -> tuple[CallPlan, list[Any]]:

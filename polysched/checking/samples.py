@@ -14,6 +14,7 @@ from polysched.model.expressions import Element, Expression, Scalar, postorder
 from polysched.model.signature import ArrayParameter, ScalarParameter, SizeParameter
 from polysched.model.state import State
 from polysched.model.statements import Assign, elements
+from polysched.runtime.binding import layout_of
 
 MOST_BYTES = 2**31
 
@@ -33,10 +34,8 @@ def sample_arguments(state: State, sizes: Mapping[str, int], scalars: Mapping[st
             case ArrayParameter(_, name):
                 if name not in arrays:
                     array = state.arrays[name]
-                    shape = tuple(extent.evaluate(sizes) for extent in array.shape)
-                    strides = tuple(stride.evaluate(sizes) * array.dtype.itemsize for stride in array.strides)
-                    arrays[name] = _allocate(name, Buffer(array.misalignment, array.dtype, shape, strides))
-                    arrays[name][...] = _random(random, array.dtype, shape, limits.get(name))
+                    arrays[name] = _allocate(name, layout_of(array, sizes, array.misalignment))
+                    arrays[name][...] = _random(random, array.dtype, arrays[name].shape, limits.get(name))
                 values.append(arrays[name])
             case SizeParameter():
                 values.append(parameter.value.evaluate(sizes))
@@ -103,14 +102,19 @@ def _placed(layout: Buffer, memory: NDArray[np.uint8], low: int) -> NDArray[Any]
 
 def copied_arguments(values: Sequence[Any]) -> list[Any]:
     """The values, with a copy of each NumPy array that has its strides, its alignment and its overlap with the rest."""
-    buffers = {
-        n: found for n, value in enumerate(values) if isinstance(value, np.ndarray) and (found := describe(value))
-    }
-    copies = dict(zip(buffers, laid_out(list(buffers.values())), strict=True))
-    for n, copy in copies.items():
-        copy[...] = values[n]
-        copy.flags.writeable = values[n].flags.writeable
+    arrays = {n: value for n, value in enumerate(values) if isinstance(value, np.ndarray)}
+    layouts = list(filter(None, map(describe, arrays.values())))
+    copies = dict(zip(arrays, filled(layouts, list(arrays.values())), strict=True))
     return [copies.get(n, value) for n, value in enumerate(values)]
+
+
+def filled(layouts: Sequence[Buffer], contents: Sequence[Any]) -> list[NDArray[Any]]:
+    """Arrays that are `laid_out` so, hold the `contents`, and are read-only where their layout is."""
+    arrays = laid_out(layouts)
+    for array, layout, content in zip(arrays, layouts, contents, strict=True):
+        array[...] = content
+        array.flags.writeable = layout.writeable
+    return arrays
 
 
 def laid_out(layouts: Sequence[Buffer]) -> list[NDArray[Any]]:

@@ -49,15 +49,6 @@ def like(example: Any, array: Any) -> Any:
     return _PendingExport(example, array)
 
 
-def map_results(function: Callable[[Any], Any], result: Any) -> Any:
-    """A call's result, with `function` applied to each value in its tuples, lists and dicts."""
-    if type(result) in (tuple, list):
-        return type(result)([map_results(function, item) for item in result])
-    if type(result) is dict:
-        return {key: map_results(function, item) for key, item in result.items()}
-    return function(result)
-
-
 def exported(value: Any, copy: Callable[[Any], Any] = np.ndarray.copy) -> Any:
     """An array that goes by DLPack, in its library; any other value as it is. `copy` gives C's order on a GPU."""
     if type(value) is not _PendingExport:
@@ -88,17 +79,17 @@ def _from_dlpack(example: Any, array: Any) -> Any:
     return example.__array_namespace__().from_dlpack(offer)
 
 
-def view_of(array: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:
-    """A view of `array` in its own library, which keeps it alive. Strides and offset are in bytes."""
+def view_of(array: Any, layout: Buffer) -> Any:
+    """A view of `array` in its own library, which keeps it alive. The layout's address counts from element zero."""
     if type(array) is _PendingExport:
-        return _PendingExport(array.example, view_of(array.array, shape, strides, offset))
+        return _PendingExport(array.example, view_of(array.array, layout))
     whole = describe(array)
     assert whole is not None
-    part = Buffer(whole.address + offset, whole.dtype, shape, strides, whole.writeable)
+    part = Buffer(whole.address + layout.address, whole.dtype, layout.shape, layout.strides, whole.writeable)
     if library_of(array, "torch"):
         return _tensor_view(array, part, whole.address)
     if cupy := library_of(array, "cupy"):
-        return cupy.ndarray(shape, part.dtype, array.data + offset, strides)
+        return cupy.ndarray(part.shape, part.dtype, array.data + layout.address, part.strides)
     view = gpuarray_at(part.address, part, array) if whole.on_device else _held(part, array)
     return like(array, view) if is_foreign(array) else view
 

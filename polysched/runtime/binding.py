@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from numbers import Integral
 
@@ -18,11 +18,17 @@ from polysched.model.dtypes import BOOL, is_float
 from polysched.model.index import Index
 from polysched.model.signature import (
     ArrayParameter,
+    ArrayResult,
     ConstantParameter,
     ScalarParameter,
     Signature,
     SizeParameter,
 )
+from polysched.model.sizes import Sizes
+
+# A parameter's name, the program's array for it, and what a call gives it.
+GivenArray = tuple[str, Array, Buffer]
+GivenInteger = tuple[SizeParameter, int]
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ def bind(executable: Executable, values: Sequence[object]) -> Binding:
     """Read the sizes off the values. Raises `ArgumentError` unless the program is right for them."""
     buffers: dict[str, Buffer] = {}
     names: dict[str, str] = {}
-    integers: list[tuple[SizeParameter, int]] = []
+    integers: list[GivenInteger] = []
     for parameter, value in zip(executable.signature.parameters, values, strict=True):
         match parameter:
             case ArrayParameter(name, array):
@@ -75,25 +81,52 @@ def bind(executable: Executable, values: Sequence[object]) -> Binding:
                 raise _wrong(name, f"is {value!r}, but the program is specialised on {expected!r}")
 
     arrays = [(names[array], executable.arrays[array], buffer) for array, buffer in buffers.items()]
+    sizes = read_sizes(executable.sizes, arrays, integers)
+    for name, layout, buffer in arrays:
+        if buffer.size and buffer.misalignment != layout.misalignment:
+            start = f"starts {buffer.misalignment} bytes past a multiple of {VECTOR_BYTES}"
+            raise _wrong(name, f"{start}, but the program is compiled for {layout.misalignment}")
+    _check_overlap(arrays, executable.written)
+    return Binding(sizes, buffers)
+
+
+def read_sizes(program: Sizes, arrays: list[GivenArray], integers: list[GivenInteger]) -> dict[str, int]:
+    """The value of every size. Raises `ArgumentError` unless all extents, strides and integers agree with those."""
     symbols: dict[str, int] = {}
     for expression, found in _observations(arrays, integers):
-        if isinstance(expression.atom, str) and expression.atom in executable.sizes.symbols:
+        if isinstance(expression.atom, str) and expression.atom in program.symbols:
             symbols.setdefault(expression.atom, found)
     # Shapes come before the requirements, whose messages would be about a consequence.
     sizes = dict(symbols)
-    for name, definition in executable.sizes.derived:
+    for name, definition in program.derived:
         sizes[name] = definition.evaluate(sizes)
     for name, layout, buffer in arrays:
         _check_layout(name, layout, buffer, sizes)
     for parameter, found in integers:
         if found != parameter.value.evaluate(sizes):
             raise _wrong(parameter.name, f"is {found}, but must be {_spell(parameter.value, sizes)}")
-    sizes = executable.sizes.complete(symbols)
-    _check_overlap(arrays, executable.written)
-    return Binding(sizes, buffers)
+    return program.complete(symbols)
 
 
-_Argument = tuple[str, Array, Buffer]
+def layout_of(array: Array, sizes: Mapping[str, int], address: int = 0) -> Buffer:
+    """Where the array's elements lie at these sizes, if element zero is at `address`."""
+    shape = tuple(extent.evaluate(sizes) for extent in array.shape)
+    strides = tuple(stride.evaluate(sizes) * array.dtype.itemsize for stride in array.strides)
+    return Buffer(address, array.dtype, shape, strides)
+
+
+def result_layout(result: ArrayResult, array: Array, sizes: Mapping[str, int]) -> Buffer:
+    """The same for a result that is `array` or a view of it. Its address counts from the array's element zero."""
+    view = array if result.shape is None else replace(array, shape=result.shape, strides=result.strides)
+    offset = 0 if result.offset is None else result.offset.evaluate(sizes)
+    return layout_of(view, sizes, offset * array.dtype.itemsize)
+
+
+def check_type(name: str, array: Array, buffer: Buffer) -> None:
+    if buffer.dtype != array.dtype:
+        raise _wrong(name, f"has dtype {buffer.dtype}, but the program is compiled for {array.dtype}")
+    if len(buffer.shape) != len(array.shape):
+        raise _wrong(name, f"has shape {buffer.shape}, but the program is compiled for {array}")
 
 
 def _buffer(name: str, value: object, array: Array, written: bool) -> Buffer:
@@ -104,10 +137,7 @@ def _buffer(name: str, value: object, array: Array, written: bool) -> Buffer:
         raise _wrong(
             name, f"is {_type_of(value)}, whose operations may differ from an array's; pass np.asarray({name})"
         )
-    if buffer.dtype != array.dtype:
-        raise _wrong(name, f"has dtype {buffer.dtype}, but the program is compiled for {array.dtype}")
-    if len(buffer.shape) != len(array.shape):
-        raise _wrong(name, f"has shape {buffer.shape}, but the program is compiled for {array}")
+    check_type(name, array, buffer)
     if not buffer.is_aligned:
         raise _wrong(name, f"has elements at addresses that are no multiple of {array.dtype.itemsize}; pass a copy")
     if written and not buffer.writeable:
@@ -121,7 +151,7 @@ def _same(a: Buffer, b: Buffer) -> bool:
     return identical(a, b) or (a.shape == b.shape and not a.size)
 
 
-def _observations(arrays: list[_Argument], integers: list[tuple[SizeParameter, int]]) -> Iterator[tuple[Index, int]]:
+def _observations(arrays: list[GivenArray], integers: list[GivenInteger]) -> Iterator[tuple[Index, int]]:
     """Expressions with the values found for them. Strides that mean nothing come last."""
     for _, array, buffer in arrays:
         yield from zip(array.shape, buffer.shape, strict=True)
@@ -139,18 +169,12 @@ def _check_layout(name: str, array: Array, buffer: Buffer, sizes: Mapping[str, i
             raise _wrong(name, f"has shape {buffer.shape}, but axis {axis} must have extent {_spell(extent, sizes)}")
     if not buffer.size:
         return
-    strides = tuple(stride.evaluate(sizes) * array.dtype.itemsize for stride in array.strides)
+    strides = layout_of(array, sizes).strides
     if any(n > 1 and a != b for n, a, b in zip(buffer.shape, buffer.strides, strides, strict=True)):
         raise _wrong(name, f"has strides {buffer.strides}, but the program is compiled for {strides}")
-    if buffer.misalignment != array.misalignment:
-        raise _wrong(
-            name,
-            f"starts {buffer.misalignment} bytes past a multiple of {VECTOR_BYTES}, "
-            f"but the program is compiled for {array.misalignment}",
-        )
 
 
-def _check_overlap(arrays: list[_Argument], written: frozenset[str]) -> None:
+def _check_overlap(arrays: list[GivenArray], written: frozenset[str]) -> None:
     for (first, a, a_buffer), (second, b, b_buffer) in combinations(arrays, 2):
         if a.storage != b.storage and not written.isdisjoint((a.name, b.name)) and overlaps(a_buffer, b_buffer):
             raise _wrong(second, f"shares memory with {first}, and one of them is written; pass a copy")

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import pickle
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
@@ -22,25 +22,14 @@ from polysched.analysis.evaluation import run_checks
 from polysched.arguments.buffers import Buffer
 from polysched.codegen.executable import Argument, Executable, KernelFunction, Launch
 from polysched.errors import DeviceLimit
-from polysched.model.arithmetic.wide import from_words
-from polysched.model.arrays import Array
 from polysched.model.device import Device
 from polysched.model.dtypes import HALVES, DType
-from polysched.model.index import Index
-from polysched.model.signature import (
-    ArrayParameter,
-    ArrayResult,
-    ConstantParameter,
-    ConstantResult,
-    Result,
-    Results,
-    ScalarParameter,
-    SizeResult,
-)
-from polysched.runtime.array_libraries import exported, is_foreign, like, map_results, mark_written, view_of
-from polysched.runtime.binding import bind
+from polysched.model.signature import ArrayParameter, ArrayResult, ConstantParameter, ScalarParameter
+from polysched.runtime.array_libraries import exported, is_foreign, like, mark_written, view_of
+from polysched.runtime.binding import bind, layout_of, result_layout
 from polysched.runtime.buffer_reuse import assign_buffers
 from polysched.runtime.call_cache import is_keyed_by_value
+from polysched.runtime.results import Getter, map_results, result_getter
 from polysched.runtime.tensor_maps import MAP_BYTES, TensorMapLayout
 
 Triple = tuple[int, int, int]
@@ -105,7 +94,7 @@ class CallPlan:
         self.operands = {operand.name: operand for operand in (*self.arguments, *self.allocations, *reusing)}
 
         self.tensor_maps = {
-            one: TensorMapLayout.of(one, _buffer(executable.arrays[one.array], binding.sizes))
+            one: TensorMapLayout.of(one, layout_of(executable.arrays[one.array], binding.sizes))
             for kernel in executable.kernels
             for one in kernel.maps
         }
@@ -120,10 +109,10 @@ class CallPlan:
         self._numbers = {p.name: n for n, p in enumerate(parameters) if isinstance(p, ScalarParameter)}
         self._passed: bytes | None = None  # The scalars of the last call that passed the program's checks.
         self.launches = list(self._launches(executable.launches(binding.sizes)))
-        # Whether some result does not lie in C's order. `_array` finds out.
+        # Whether some result does not lie in C's order. `_array_getter` finds out.
         self.has_strided_result = False
         # Takes the call's values, followed by the array made for each allocation.
-        result = self._result(executable.signature.result, binding.sizes)
+        result = result_getter(executable.signature.result, binding.sizes, self._array_getter)
         self.result = self._for_other_libraries(result) if self.foreign else result
 
     def finish(self, slots: list[Any]) -> None:
@@ -198,7 +187,7 @@ class CallPlan:
             raise DeviceLimit(f"{name} = {value}", "bits", need, bits)
         return self._integers.setdefault(value, self._fault + 1 + len(self._halves) + len(self._integers))
 
-    def _for_other_libraries(self, result: Callable[[Sequence[Any]], Any]) -> Callable[[Sequence[Any]], Any]:
+    def _for_other_libraries(self, result: Getter) -> Getter:
         """Results on the host go to the library of the first foreign argument. Those on a GPU are made in theirs."""
         written = [operand.position for operand in self.foreign if operand.written]
         made = [] if self.on_device else [one.position for one in self.allocations if one.is_result]
@@ -212,47 +201,11 @@ class CallPlan:
 
         return converted
 
-    def _result(self, result: Result, sizes: Mapping[str, int]) -> Callable[[Sequence[Any]], Any]:
-        match result:
-            case ConstantResult(value):
-                return lambda _: value
-            case SizeResult(size):
-                return self._result(ConstantResult(size.evaluate(sizes)), sizes)
-            case Results("dict", items, keys):
-                entries = [(key, self._result(item, sizes)) for key, item in zip(keys, items, strict=True)]
-                return lambda objects: {key: entry(objects) for key, entry in entries}
-            case Results("wide" | "choice" as kind, items):
-                pieces = [self._result(item, sizes) for item in items]
-                return lambda objects: assembled(kind, [piece(objects) for piece in pieces])
-            case Results(kind, items):
-                parts, container = [self._result(item, sizes) for item in items], tuple if kind == "tuple" else list
-                return lambda objects: container([part(objects) for part in parts])
-        array = self._array(result, sizes)
-        if not result.scalar:
-            return array
-        return lambda objects: found[()] if isinstance(found := array(objects), np.ndarray) else found
-
-    def _array(self, result: ArrayResult, sizes: Mapping[str, int]) -> Callable[[Sequence[Any]], Any]:
-        operand = self.operands[result.array]
-        if result.shape is None:
-            self.has_strided_result |= not operand.buffer.is_in_c_order
-            return itemgetter(operand.position)
-        itemsize = operand.buffer.dtype.itemsize
-        shape, strides = _evaluate(result.shape, sizes), _evaluate(result.strides, sizes, itemsize)
-        offset = 0 if result.offset is None else result.offset.evaluate(sizes) * itemsize
-        self.has_strided_result |= not Buffer(0, operand.buffer.dtype, shape, strides).is_in_c_order
-        return lambda objects: view_of(objects[operand.position], shape, strides, offset)
-
-
-def assembled(kind: str, pieces: Sequence[Any]) -> Any:
-    """The number that "wide" or "choice" `Results` stand for. This waits for pieces that are on a GPU."""
-
-    def integer(piece: Any) -> int:
-        return int(piece.get() if hasattr(piece, "get") else piece)
-
-    if kind == "wide":
-        return from_words(*map(integer, pieces))
-    return pieces[1] if integer(pieces[0]) else pieces[2]
+    def _array_getter(self, result: ArrayResult) -> Getter:
+        position = self.operands[result.array].position
+        layout = result_layout(result, self.executable.arrays[result.array], self._sizes)
+        self.has_strided_result |= not layout.is_in_c_order
+        return itemgetter(position) if result.shape is None else lambda objects: view_of(objects[position], layout)
 
 
 def parameter_format(kernel: KernelFunction) -> str:
@@ -272,7 +225,7 @@ def _allocations(
     executable: Executable, first: int, sizes: Mapping[str, int]
 ) -> tuple[list[Allocation], list[ArraySlot]]:
     """What a call allocates, in the slots from `first` on, and the temporaries that reuse one of those buffers."""
-    buffers = {name: _buffer(array, sizes) for name, array in executable.arrays.items() if array.role != "argument"}
+    buffers = {name: layout_of(array, sizes) for name, array in executable.arrays.items() if array.role != "argument"}
     nbytes = {name: buffer.bounds[1] for name, buffer in buffers.items()}
     reusing = {name: owner for name, owner in assign_buffers(nbytes, executable.lifetimes).items() if owner != name}
     positions, allocations = {}, []
@@ -280,14 +233,6 @@ def _allocations(
         positions[name], is_result = position, executable.arrays[name].role == "result"
         allocations.append(Allocation(name, position, buffers[name], True, nbytes[name], is_result))
     return allocations, [ArraySlot(name, positions[owner], buffers[name], True) for name, owner in reusing.items()]
-
-
-def _buffer(array: Array, sizes: Mapping[str, int]) -> Buffer:
-    return Buffer(0, array.dtype, _evaluate(array.shape, sizes), _evaluate(array.strides, sizes, array.dtype.itemsize))
-
-
-def _evaluate(expressions: Sequence[Index], sizes: Mapping[str, int], scale: int = 1) -> tuple[int, ...]:
-    return tuple(expression.evaluate(sizes) * scale for expression in expressions)
 
 
 def _triple(extents: tuple[int, ...]) -> Triple:

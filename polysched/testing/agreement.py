@@ -88,12 +88,10 @@ def assert_agrees(
     compared = []
     for case in cases:
         at = f" at {spell(case)}" if case else ""
-        complete = schedule._state.sizes.complete(case)
-        values = (
-            sample_arguments(source, complete, scalars or {}, seed)
-            if arguments is None
-            else copied_arguments(arguments)
-        )
+        if arguments is None:
+            values = sample_arguments(source, schedule._state.sizes.complete(case), scalars or {}, seed)
+        else:
+            values = copied_arguments(arguments)
         if prepare is not None:
             prepare(*values)
         try:

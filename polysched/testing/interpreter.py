@@ -6,39 +6,31 @@ in NumPy.
 
 import math
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from polysched.analysis.evaluation import applied, as_dtype, run_checks, value_of
+from polysched.arguments.buffers import Buffer
 from polysched.arguments.snapshots import frozen
+from polysched.checking.samples import laid_out
 from polysched.errors import ArgumentError, InternalError, Unsupported
 from polysched.frontend.numpy.ufuncs import compute_dtype as widened
-from polysched.model.arrays import Array
 from polysched.model.dtypes import ACCUMULATORS, BOOL, HALVES, is_float
 from polysched.model.expressions import Apply, Element, Expression, Shuffle, postorder
 from polysched.model.index import Index
-from polysched.model.signature import (
-    ArrayParameter,
-    ArrayResult,
-    ConstantParameter,
-    ConstantResult,
-    Result,
-    Results,
-    ScalarParameter,
-    SizeParameter,
-    SizeResult,
-)
+from polysched.model.signature import ArrayParameter, ArrayResult, ConstantParameter, ScalarParameter, SizeParameter
 from polysched.model.state import State
 from polysched.model.statements import Assign, Barrier, Statement
 from polysched.model.tree import Loop
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.sets import SET, constant_bounds
 from polysched.program import Program
-from polysched.runtime.binding import in_order
-from polysched.runtime.call_plan import assembled
+from polysched.runtime.array_libraries import view_of
+from polysched.runtime.binding import check_type, in_order, layout_of, read_sizes, result_layout
+from polysched.runtime.results import Getter, result_getter
 from polysched.schedule import Schedule
 from polysched.testing.accumulator_operations import operate
 from polysched.views.sample import at_sizes, enumerated
@@ -76,13 +68,20 @@ def _run(state: State, values: Sequence[Any], wide: bool) -> Any:
         )
     for name, array in state.arrays.items():
         if name not in arrays:
-            arrays[name] = _poisoned(array, sizes)
-    machine = _Machine(arrays, scalars, wide)
+            (arrays[name],) = laid_out([layout_of(array, sizes)])
+            arrays[name][...] = np.array(_poison(array.dtype), array.dtype)
+    runner = _StatementRunner(arrays, scalars, wide)
     with np.errstate(all="ignore"):
         for name, point in instance_order(state, sizes):
             statement = state.statements[name]
-            machine.run(statement, sizes | dict(zip(statement.iterators, point, strict=True)))
-    return _result(state.signature.result, arrays, sizes)
+            runner.run(statement, sizes | dict(zip(statement.iterators, point, strict=True)))
+
+    def array_getter(result: ArrayResult) -> Getter:
+        if result.shape is None:
+            return itemgetter(result.array)
+        return lambda _: view_of(arrays[result.array], result_layout(result, state.arrays[result.array], sizes))
+
+    return result_getter(state.signature.result, sizes, array_getter)(arrays)
 
 
 @locked
@@ -112,40 +111,22 @@ def instance_order(state: State, sizes: Sizes) -> list[tuple[str, tuple[int, ...
 
 
 def _bind(state: State, values: Sequence[Any]) -> tuple[Arrays, dict[str, Any], dict[str, int]]:
+    """Unlike a kernel, the interpreter minds neither alignment nor overlap."""
     arrays: Arrays = {}
-    scalars = {}
-    # A parameter, an expression of the sizes, the value found for it, and whether that value means anything.
-    claims: list[tuple[str, Index, int, bool]] = []
+    scalars, layouts, integers = {}, [], []
     for parameter, value in zip(state.signature.parameters, values, strict=True):
-        name = parameter.name
         match parameter:
-            case ArrayParameter():
-                array = state.arrays[parameter.array]
-                value = arrays[array.name] = np.asarray(value)
-                if (value.dtype, value.ndim) != (array.dtype, len(array.shape)):
-                    raise ArgumentError(f"{array} was given {value.dtype} of shape {value.shape}", argument=name)
-                claims += [(name, *pair, True) for pair in zip(array.shape, value.shape, strict=True)]
-                for stride, step, extent in zip(array.strides, value.strides, value.shape, strict=True):
-                    claims.append((name, stride, step // value.itemsize, extent > 1 and value.size > 0))
+            case ArrayParameter(name, array):
+                value = arrays[array] = np.asarray(value)
+                layouts.append((name, state.arrays[array], Buffer(0, value.dtype, value.shape, value.strides)))
+                check_type(*layouts[-1])
             case SizeParameter():
-                claims.append((name, parameter.value, int(value), True))
-            case ScalarParameter():
-                scalars[name] = np.asarray(value).astype(parameter.dtype)[()]
-            case ConstantParameter() if frozen(value) != frozen(parameter.value):
-                raise ArgumentError(f"{name} is {value!r}, but was traced as {parameter.value!r}", argument=name)
-    # The stride of an axis with one element means nothing, so it gives way to any other claim on its symbol.
-    found = {size.atom: n for _, size, n, _ in sorted(claims, key=lambda claim: claim[3])}
-    sizes = state.sizes.complete({symbol: found[symbol] for symbol in state.sizes.symbols})
-    for name, size, n, matters in claims:
-        if matters and size.evaluate(sizes) != n:
-            raise ArgumentError(f"{name} has {n} where the program has {size}, with sizes {sizes}", argument=name)
-    return arrays, scalars, sizes
-
-
-def _poisoned(array: Array, sizes: Sizes) -> NDArray[Any]:
-    shape, strides = ([n.evaluate(sizes) for n in part] for part in (array.shape, array.strides))
-    length = 1 + sum(max(extent - 1, 0) * stride for extent, stride in zip(shape, strides, strict=True))
-    return _view(np.full(length, np.array(_poison(array.dtype), array.dtype)), 0, shape, strides)
+                integers.append((parameter, int(value)))
+            case ScalarParameter(name, dtype):
+                scalars[name] = as_dtype(value, dtype)
+            case ConstantParameter(name, traced) if frozen(value) != frozen(traced):
+                raise ArgumentError(f"{name} is {value!r}, but was traced as {traced!r}", argument=name)
+    return arrays, scalars, read_sizes(state.sizes, layouts, integers)
 
 
 def _poison(dtype: np.dtype[Any]) -> Any:
@@ -154,12 +135,7 @@ def _poison(dtype: np.dtype[Any]) -> Any:
     return np.nan if is_float(dtype) else True if dtype == BOOL else np.iinfo(dtype).max // 3
 
 
-def _view(base: NDArray[Any], offset: int, shape: list[int], strides: list[int]) -> NDArray[Any]:
-    start = as_strided(base, (2,), (offset * base.itemsize,))[1:]
-    return as_strided(start, shape, [stride * base.itemsize for stride in strides])
-
-
-class _Machine:
+class _StatementRunner:
     def __init__(self, arrays: Arrays, scalars: Mapping[str, Any], wide: bool) -> None:
         self.arrays = arrays
         self.scalars = scalars
@@ -207,22 +183,3 @@ class _Machine:
         if not all(0 <= n < extent for n, extent in zip(at, array.shape, strict=True)):
             raise InternalError(f"{element.array}{list(at)} is outside {array.shape}, at {variables}")
         return at
-
-
-def _result(result: Result, arrays: Arrays, sizes: Sizes) -> Any:
-    match result:
-        case ArrayResult():
-            array = arrays[result.array]
-            if result.shape is not None:
-                shape, strides = ([n.evaluate(sizes) for n in part] for part in (result.shape, result.strides))
-                array = _view(array, 0 if result.offset is None else result.offset.evaluate(sizes), shape, strides)
-            return array[()] if result.scalar else array
-        case SizeResult(value):
-            return value.evaluate(sizes)
-        case ConstantResult(constant):
-            return constant
-        case Results(kind, items, keys):
-            parts = [_result(item, arrays, sizes) for item in items]
-            if kind in ("wide", "choice"):
-                return assembled(kind, parts)
-            return dict(zip(keys, parts, strict=True)) if kind == "dict" else parts if kind == "list" else tuple(parts)

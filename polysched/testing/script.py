@@ -20,7 +20,7 @@ import islpy as isl
 import numpy as np
 
 from polysched.arguments.buffers import Buffer, describe
-from polysched.checking.samples import laid_out
+from polysched.checking.samples import filled
 from polysched.errors import ArgumentError
 from polysched.frontend.python.syntax.function_info import function_info
 from polysched.frontend.python.syntax.source import definition
@@ -69,12 +69,7 @@ def unpack(text: str) -> Any:
 
 def unpack_arrays(text: str) -> list[Any]:
     """Scripts call this. The arrays have the strides, the alignment and the overlap of those that were packed."""
-    layouts, contents = unpack(text)
-    arrays = laid_out(layouts)
-    for array, layout, content in zip(arrays, layouts, contents, strict=True):
-        array[...] = content
-        array.flags.writeable = layout.writeable
-    return arrays
+    return filled(*unpack(text))
 
 
 def _packed(value: object) -> str:

@@ -58,7 +58,13 @@ def settle(state: State, fixed: Case, usual: int) -> Case:
     _choices(state, fixed)
     wish = {symbol: usual for symbol in symbols if symbol not in fixed}
     case = closest_case(state, wish, fixed) or wish | fixed
-    _check_accepted(state, case, list(wish))
+    try:
+        state.sizes.complete(case)
+    except ArgumentError as error:
+        if not wish:
+            raise
+        message = f"found no values of {', '.join(wish)} that the program accepts, so give them: {error}"
+        raise ArgumentError(message, argument="sizes") from None
     return {symbol: case[symbol] for symbol in symbols}
 
 
@@ -74,17 +80,6 @@ def _choices(state: State, wanted: Wanted) -> dict[str, list[int]]:
         values: list[object] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         choices[name] = [check_size(state, name, value) for value in values or [given]]
     return choices
-
-
-def _check_accepted(state: State, case: Case, free: list[str]) -> None:
-    try:
-        state.sizes.complete(case)
-    except ArgumentError as error:
-        if not free:
-            raise
-        raise ArgumentError(
-            f"found no values of {', '.join(free)} that the program accepts, so give them: {error}", argument="sizes"
-        ) from None
 
 
 def _work(source: State, scheduled: State, case: Case) -> int:
@@ -151,11 +146,11 @@ def _breaks(state: State) -> dict[tuple[str, ...], set[int]]:
                         end = (-offset - tile // 2 - 1) % tile + tile // 2 + 1
                         size = state.sizes.expand(index(name))
                         if factors := tuple(symbol for symbol in state.sizes.symbols if symbol in size.variables):
-                            found.setdefault(factors, set()).add(_reaching(size, factors, end))
+                            found.setdefault(factors, set()).add(_least_value(size, factors, end))
     return dict(sorted(found.items()))
 
 
-def _reaching(size: Index, factors: tuple[str, ...], end: int) -> int:
+def _least_value(size: Index, factors: tuple[str, ...], end: int) -> int:
     """The least value of the last factor at which `size`, such as `M*N*N`, is `end` or more, where the rest are 1."""
     ones = dict.fromkeys(factors, 1)
     return max(bisect_left(range(end), end, key=lambda n: size.evaluate(ones | {factors[-1]: n})), 1)

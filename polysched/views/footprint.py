@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -13,21 +12,21 @@ from polysched.model.arrays import Array
 from polysched.model.index import all_of, at_least, index, less
 from polysched.model.state import State
 from polysched.model.statements import Barrier, Statement
-from polysched.model.tree import Leaf, Loop
+from polysched.model.tree import Leaf, Loop, Place
 from polysched.polyhedra.context import budget, locked
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, integer
-from polysched.views.html import ROOM, Html, View, markup, note
+from polysched.views.html import Html
 from polysched.views.lattice import Lattice
-from polysched.views.plot import MOST_COLUMNS, MOST_ROWS, chosen_sizes, conditions
+from polysched.views.plot import MOST_COLUMNS, MOST_ROWS, Picture, chosen_sizes, conditions
 from polysched.views.sample import Dot, Sample, at_sizes, enumerated, lay_out, sample
 
 # Pairs of a tile and a cell in view, for one access.
 MOST_PAIRS = 50_000
 
 
-class Footprint(View):
-    """What `Schedule.footprint` returns. `svg` is the picture as the text of a file."""
+class Footprint(Picture):
+    """What `Schedule.footprint` returns."""
 
     @locked
     def __init__(self, state: State, array: str, tiles: Sequence[str], sizes: Mapping[str, int]) -> None:
@@ -41,26 +40,14 @@ class Footprint(View):
             raise ArgumentError(f"expected the nested loops that count the tiles, not {list(tiles)}", argument="tiles")
         with budget("drawing a footprint"):
             self._sample = _cells(state, shown, chosen_sizes(state, sizes, places))
-            readers, writers = (_tiles(state, shown, loops, self._sample, writes) for writes in (False, True))
+            readers, writers = (_tiles(self._sample, state, shown, places, loops, writes) for writes in (False, True))
         order = sorted({min(found) for found in writers.values()})
-        self._owners = {dot: order.index(min(found)) for dot, found in writers.items()}
-        self._counts = {dot: len(found) for dot, found in readers.items()}
+        self._writers = {dot: order.index(min(found)) for dot, found in writers.items()}
+        self._numbers = {dot: len(found) for dot, found in readers.items()}
 
-    @property
-    def svg(self) -> str:
-        if not self._sample.dots:
-            raise ArgumentError(f"there is nothing to draw. {self._caption()}")
-        return str(Lattice(self._sample).draw(self._owners, {}, ROOM, labels=self._counts).svg)
-
-    def __repr__(self) -> str:
-        grid = Lattice(self._sample).text(self._counts) if self._sample.dots else []
-        return "\n".join([*grid, *textwrap.wrap(self._caption(), 100)])
-
-    def _html(self, room: int) -> Html:
-        if not self._sample.dots:
-            return note(self._caption())
-        drawing = Lattice(self._sample).draw(self._owners, {}, room - 1500, labels=self._counts)
-        return markup(drawing.svg, note(f"{self._caption()} Cells of one colour are written by one tile."))
+    def _drawn(self, room: int) -> tuple[Html, list[str]]:
+        svg, _ = Lattice(self._sample).draw(self._writers, {}, room, labels=self._numbers)
+        return svg, ["Cells of one colour are written by one tile."]
 
     def _caption(self) -> str:
         meaning = "A number says how many tiles read the cell." if self._sample.dots else "The array is empty."
@@ -79,12 +66,12 @@ def _cells(state: State, array: Array, sizes: Mapping[str, int]) -> Sample:
 
 
 def _tiles(
-    state: State, array: Array, loops: list[Loop], cells: Sample, writes: bool
+    cells: Sample, state: State, array: Array, places: list[Place], loops: list[Loop], writes: bool
 ) -> dict[Dot, set[tuple[int, ...]]]:
     """For each cell in view, the tiles that read it, or those that write it."""
     found: dict[Dot, set[tuple[int, ...]]] = {}
     rank = len(array.shape)
-    for place in (place for place in state.places if all(loop in place.loops for loop in loops)):
+    for place in places:
         statement = state.statements[place.leaf.statement]
         for access in (a for a in statement.accesses if (a.array, a.writes) == (array.name, writes)):
             # [tile] -> array[cell]

@@ -64,11 +64,8 @@ class Summary(View):
             parts += [note(self._registers)] if isinstance(self._registers, str) else []
         helpers, end, kernels = self._executable.source.rpartition("}  // namespace ps\n")
         if helpers:
-            parts.append(
-                folded(
-                    "helpers" if self._on_host else "device helpers", listing(helpers + end, CUDA, room // 4, _WHOLE)
-                )
-            )
+            title = "helpers" if self._on_host else "device helpers"
+            parts.append(folded(title, listing(helpers + end, CUDA, room // 4, _WHOLE)))
         if kernels.strip():
             parts.append(listing(kernels.lstrip("\n"), CUDA, room - size(markup(*parts)), _WHOLE))
         return markup(*parts)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from math import dist
 
 from polysched.views.html import Html, fitting, shortened, size, tag
@@ -19,14 +18,6 @@ _PALETTE = ("#8ec1fb", "#ffb866", "#8fd99b", "#f79ac0", "#c5adf7", "#f0dd6e", "#
 _LONGEST_NAME = 16
 
 Pair = tuple[Dot, Dot]
-
-
-@dataclass(frozen=True)
-class Drawing:
-    """`arrows` says how many of those that were asked for have found room."""
-
-    svg: Html
-    arrows: int
 
 
 class Lattice:
@@ -88,9 +79,10 @@ class Lattice:
         ordered: bool = False,
         marked: tuple[Dot, ...] = (),
         labels: Mapping[Dot, int] | None = None,
-    ) -> Drawing:
-        """`numbers` decide the colours, which form a scale if they are `ordered`. The `marked` dots stand out in red.
+    ) -> tuple[Html, int]:
+        """The SVG, and how many of the `arrows` have found room in it.
 
+        `numbers` decide the colours, which form a scale if they are `ordered`. The `marked` dots stand out in red.
         The dots show their numbers, unless other `labels` are given.
         """
         parts = [*self._axes(), *self._dots(self._shades(numbers) if ordered else self._colours(numbers))]
@@ -109,7 +101,7 @@ class Lattice:
         faded = tag("g", *strokes, opacity=0.3 if marked else 0.7)
         width = self._left + max(self._pitch * (len(self._columns) + 0.3), LETTER * (len(self._across) + 4))
         height = 34 + self._pitch * (len(self._rows) + 0.3)
-        return Drawing(canvas(width, height, "iteration space", [faded, *parts]), len(drawn))
+        return canvas(width, height, "iteration space", [faded, *parts]), len(drawn)
 
     def _at(self, row: int, column: int) -> Point:
         return self._left + self._pitch * (column + 0.5), 34 + self._pitch * (row + 0.5)
@@ -146,9 +138,9 @@ class Lattice:
                 earlier[max(number, other)].add(min(number, other))
         chosen: dict[int, str] = {}
         for number, neighbours in earlier.items():
-            turn = [_PALETTE[(number + n) % len(_PALETTE)] for n in range(len(_PALETTE))]
+            rotated = [_PALETTE[(number + n) % len(_PALETTE)] for n in range(len(_PALETTE))]
             taken = {chosen.get(other) for other in neighbours}
-            chosen[number] = next((colour for colour in turn if colour not in taken), turn[0])
+            chosen[number] = next((colour for colour in rotated if colour not in taken), rotated[0])
         return {dot: chosen[number] for dot, number in numbers.items()}
 
     def _shades(self, numbers: Mapping[Dot, int]) -> dict[Dot, str]:

@@ -52,11 +52,12 @@ def condition_text(condition: Index, variables: Sequence[str] = ()) -> str:
     """A condition with few brackets. Each comparison has the last of `variables` that it uses on its left."""
     match condition.atom:
         case Call("and" | "or" as operator, operands):
-            texts = (condition_text(operand, variables) for operand in operands)
-            inner = (isinstance(o.atom, Call) and o.atom.operator == "or" != operator for o in operands)
-            return f" {operator} ".join(
-                f"({text})" if loose else text for text, loose in zip(texts, inner, strict=True)
-            )
+            texts = []
+            for operand in operands:
+                text = condition_text(operand, variables)
+                is_or = isinstance(operand.atom, Call) and operand.atom.operator == "or"
+                texts.append(f"({text})" if is_or and operator == "and" else text)
+            return f" {operator} ".join(texts)
         case Call("ge" | "eq" as operator, (value,)):
             factors = dict(value.terms)
             leading = next((factors[name] for name in reversed(variables) if name in factors), max(factors.values()))
@@ -94,7 +95,7 @@ def _assignment(body: Assign) -> list[_Piece]:
 def _line(pieces: list[_Piece]) -> str:
     roots = [piece[0] for piece in pieces if isinstance(piece, tuple)]
     forms = {node: _form(node) for node in postorder(roots)}
-    uses = Counter(node for node in _reached(roots, forms))
+    uses = Counter(_reached(roots, forms))
     taken = {name for node in forms for name in _names(node)}
     names: dict[Expression, str] = {}
     text, stack = [], pieces[::-1]
@@ -143,12 +144,10 @@ def _simple(node: Expression) -> str:
 def _form(node: Expression) -> tuple[list[_Piece], int]:
     """The node's text around its operands, and how tightly it binds."""
     match node:
+        case Element(guard=guard) if guard == TRUE:
+            return _element(node), _ATOM
         case Element(guard=guard):
-            return (
-                (_element(node), _ATOM)
-                if guard == TRUE
-                else (["(", *_element(node), f" if {condition_text(guard)} else 0)"], _ATOM)
-            )
+            return ["(", *_element(node), f" if {condition_text(guard)} else 0)"], _ATOM
         case Checked(value=value):
             return ["checked(", (value, _LOOSE), ")"], _ATOM
         case Apply(operation=operation, operands=(left, right)) if operation in _INFIX:

@@ -76,9 +76,8 @@ class Outline(View):
             parts += ["</details>" * (depth - row.depth), opening]
             depth, shown = row.depth + (not row.is_leaf), shown + row.is_leaf
         tree = tag("div", Html("".join([*parts, "</details>" * depth])), class_="tree")
-        return markup(
-            tree, left_out(len(leaves(self._state.tree)) - shown, "statement", "print(schedule.outline()) shows all")
-        )
+        hidden = len(leaves(self._state.tree)) - shown
+        return markup(tree, left_out(hidden, "statement", "print(schedule.outline()) shows all"))
 
 
 def _rows(state: State, node: Node, depth: int) -> Iterator[_Row]:

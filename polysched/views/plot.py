@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,8 +29,37 @@ _MEANINGS = {
 _LACKING = {"tile": "is tiled or split", "block": "is bound to a block axis", "thread": "is bound to a thread axis"}
 
 
-class Plot(View):
-    """What `Schedule.plot` returns. `svg` is the picture as the text of a file."""
+class Picture(View):
+    """A sample of a space under a caption, as a grid of numbers or of coloured dots."""
+
+    _sample: Sample
+    _numbers: dict[Dot, int]
+
+    @abstractmethod
+    def _caption(self) -> str: ...
+
+    @abstractmethod
+    def _drawn(self, room: int) -> tuple[Html, list[str]]:
+        """The SVG, and the sentences that the caption needs beside it."""
+
+    @property
+    def svg(self) -> str:
+        """The picture as the text of a file."""
+        if not self._sample.dots:
+            raise ArgumentError(f"there is nothing to draw. {self._caption()}")
+        return str(self._drawn(ROOM)[0])
+
+    def __repr__(self) -> str:
+        grid = Lattice(self._sample).text(self._numbers) if self._sample.dots else []
+        return "\n".join([*grid, *textwrap.wrap(self._caption(), 100)])
+
+    def _html(self, room: int) -> Html:
+        svg, legend = self._drawn(room - 1500) if self._sample.dots else (Html(), [])
+        return markup(svg, note(" ".join([self._caption(), *legend])))
+
+
+class Plot(Picture):
+    """What `Schedule.plot` returns."""
 
     @locked
     def __init__(
@@ -56,32 +86,24 @@ class Plot(View):
             self.color, self._numbers = _colouring(self._sample, (color,) if color else self.colors)
             self._arrows, self._is_all = self._sample.arrows() if arrows else ({}, True)
 
-    @property
-    def svg(self) -> str:
-        if not self._sample.dots:
-            raise ArgumentError(f"there is nothing to draw. {self._caption()}")
-        return str(Lattice(self._sample).draw(self._numbers, self._arrows, ROOM, ordered=self.color == "time").svg)
-
     def __repr__(self) -> str:
-        grid = Lattice(self._sample).text(self._numbers) if self._sample.dots else []
         kinds = Counter(self._kind(*pair) for pair in self._arrows)
         arrows = [f"{kind}: {counted(count, 'pair')}" for kind, count in kinds.most_common(8)]
-        more = [f"... and {counted(len(kinds) - len(arrows), 'more kind')} of pair"] * (len(kinds) > len(arrows))
-        return "\n".join([*grid, *textwrap.wrap(self._caption(), 100), *arrows, *more])
+        if len(kinds) > len(arrows):
+            arrows.append(f"... and {counted(len(kinds) - len(arrows), 'more kind')} of pair")
+        return "\n".join([super().__repr__(), *arrows])
 
     def _kind(self, source: Dot, sink: Dot) -> str:
         cells = zip(self._sample.cell(source), self._sample.cell(sink), strict=True)
         steps = [str(b - a) for a, b in cells if a is not None and b is not None]
         return f"{source.statement} -> {sink.statement}" + (f" by ({', '.join(steps)})" if steps else "")
 
-    def _html(self, room: int) -> Html:
-        if not self._sample.dots:
-            return note(self._caption())
-        drawing = Lattice(self._sample).draw(self._numbers, self._arrows, room - 1500, ordered=self.color == "time")
-        legend = ["A dashed arrow carries no value."] * (not all(self._arrows.values()))
-        if drawing.arrows < len(self._arrows):
-            legend.append(f"Only the first {drawing.arrows} of {len(self._arrows)} arrows are drawn.")
-        return markup(drawing.svg, note(" ".join([self._caption(), *legend])))
+    def _drawn(self, room: int) -> tuple[Html, list[str]]:
+        svg, shown = Lattice(self._sample).draw(self._numbers, self._arrows, room, ordered=self.color == "time")
+        legend = [] if all(self._arrows.values()) else ["A dashed arrow carries no value."]
+        if shown < len(self._arrows):
+            legend.append(f"Only the first {shown} of {len(self._arrows)} arrows are drawn.")
+        return svg, legend
 
     def _caption(self) -> str:
         meaning = _MEANINGS[self.color] if self._sample.dots else "No instance runs."

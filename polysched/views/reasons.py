@@ -25,19 +25,22 @@ class Explanation(View):
         lines = [] if self.reasons else [_NO_STEPS]
         for number, (step, reason) in enumerate(self.reasons, 1):
             lines += [f"{number}. {step}", _wrapped(reason or _NO_REASON, " " * len(f"{number}. "))]
-        return "\n".join([*lines, *([_NOTES] if self.notes else []), *(_wrapped(text, "- ") for text in self.notes)])
+        if self.notes:
+            lines += [_NOTES, *(_wrapped(text, "- ") for text in self.notes)]
+        return "\n".join(lines)
 
     def _html(self, room: int) -> Html:
-        items = (
-            tag("li", tag("code", highlighted(str(step), LOOPS)), tag("div", reason) if reason else note(_NO_REASON))
-            for step, reason in self.reasons
-        )
-        steps, notes = fitting(items, room * 3 // 4), fitting((tag("li", text) for text in self.notes), room // 4)
-        return markup(
-            tag("ol", *steps) if self.reasons else note(_NO_STEPS),
-            left_out(len(self.reasons) - len(steps), "step"),
-            *([heading(_NOTES), tag("ul", *notes), left_out(len(self.notes) - len(notes), "note")] * bool(self.notes)),
-        )
+        steps = fitting((_item(step, reason) for step, reason in self.reasons), room * 3 // 4)
+        parts = [tag("ol", *steps) if self.reasons else note(_NO_STEPS)]
+        parts.append(left_out(len(self.reasons) - len(steps), "step"))
+        if self.notes:
+            notes = fitting((tag("li", text) for text in self.notes), room // 4)
+            parts += [heading(_NOTES), tag("ul", *notes), left_out(len(self.notes) - len(notes), "note")]
+        return markup(*parts)
+
+
+def _item(step: Step, reason: str) -> Html:
+    return tag("li", tag("code", highlighted(str(step), LOOPS)), tag("div", reason) if reason else note(_NO_REASON))
 
 
 def _wrapped(text: str, start: str) -> str:

@@ -82,8 +82,8 @@ class Witness(View):
         if self._space is None:
             return markup(message, note(_REWRITTEN) if self._ends else "")
         found, arrows = self._space
-        drawing = Lattice(found).draw({}, arrows, room // 2, marked=self._dots)
-        return markup(message, drawing.svg, note(self._caption(found)))
+        svg, _ = Lattice(found).draw({}, arrows, room // 2, marked=self._dots)
+        return markup(message, svg, note(self._caption(found)))
 
 
 class _DrawnError(Exception):
@@ -109,7 +109,6 @@ class StepOverLimit(_DrawnError, DeviceLimit):
 def drawn(state: State, error: IllegalSchedule | DeviceLimit) -> IllegalSchedule | DeviceLimit:
     """`error`, with all its fields, as a value that draws itself on the iteration space of `state`."""
     kind = IllegalStep if isinstance(error, IllegalSchedule) else StepOverLimit
-    shown = Exception.__new__(kind)
-    shown.args = error.args
+    shown = Exception.__new__(kind, *error.args)
     vars(shown).update(vars(error), _view=Witness(state, error.with_traceback(None)))
     return cast(IllegalSchedule | DeviceLimit, shown)

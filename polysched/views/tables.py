@@ -202,16 +202,11 @@ class StatementTable(tuple[StatementInfo, ...], View):
         return "\n".join(map(repr, self)) or "no statements"
 
     def _html(self, room: int) -> Html:
-        rows = (
-            (
-                tag("em", _instance(row)),
-                highlighted(row.body, LOOPS),
-                _constraints(row.domain),
-                ", ".join(row.reads),
-                ", ".join(row.writes),
-            )
-            for row in self
-        )
+        def cells(row: StatementInfo) -> list[str]:
+            name, body = tag("em", _instance(row)), highlighted(row.body, LOOPS)
+            return [name, body, _constraints(row.domain), ", ".join(row.reads), ", ".join(row.writes)]
+
+        rows = map(cells, self)
         return table(["statement", "does", "domain", "reads", "writes"], rows, len(self), "statement", room)
 
 
@@ -238,6 +233,6 @@ def _constraints(domain: isl.Set) -> str:
     """isl's text, less the tuple where that only lists the iterators."""
     text = set_text(domain).body
     head, _, constraints = text.partition(" : ")
-    if "=" in head or ";" in text:
-        return re.sub(r"x__\w+", lambda name: unescape(name[0]), text)
-    return re.sub(r"x__\w+", lambda name: unescape(name[0]), constraints) or "once"
+    if "=" not in head and ";" not in text:
+        text = constraints or "once"
+    return re.sub(r"x__\w+", lambda name: unescape(name[0]), text)

@@ -275,9 +275,9 @@ def test_the_interpreter_follows_a_schedule_and_checks_its_arguments():
     A, B, C = sample(3, 5, dtype="i4"), sample(5, 2, dtype="i4"), np.zeros((3, 2), "i4")
     interpret(program.schedule().tile(i=2, j=2, k=2), A, B, C=C)
     assert (C == A @ B).all()
-    with pytest.raises(ps.ArgumentError, match="where the program has"):
+    with pytest.raises(ps.ArgumentError, match="must have extent"):
         interpret(program, A, A, C)
-    with pytest.raises(ps.ArgumentError, match="was given float32"):
+    with pytest.raises(ps.ArgumentError, match="has dtype float32"):
         interpret(program, A, B, C.astype("f4"))
     with pytest.raises(ps.ArgumentError, match=r"such as program\.auto"):
         assert_agrees(program)

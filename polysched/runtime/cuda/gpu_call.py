@@ -8,7 +8,7 @@ from typing import Any
 from polysched.arguments.buffers import library_of
 from polysched.errors import ArgumentError, ToolError
 from polysched.process.imports import lazy_imports
-from polysched.runtime.array_libraries import exported, like, map_results
+from polysched.runtime.array_libraries import exported, like
 from polysched.runtime.call_plan import Allocation, CallPlan
 from polysched.runtime.cuda import faults
 from polysched.runtime.cuda.allocators import LibraryMemory, Memory, PoolMemory
@@ -18,6 +18,7 @@ from polysched.runtime.cuda.contiguous import needs_copy, plan_of_copy
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, call, start
 from polysched.runtime.cuda.staging import Staging, download
 from polysched.runtime.cuda.streams import Streams, streams_of
+from polysched.runtime.results import map_results
 
 with lazy_imports():
     from polysched.runtime.cuda.gpuarrays import context_owner, gpuarray_at

@@ -27,7 +27,7 @@ _Key = tuple["weakref.ref[CallPlan]", bytes]
 
 
 @dataclass(frozen=True)
-class _Graph:
+class _ExecutableGraph:
     handle: Any
     nodes: int
 
@@ -41,7 +41,7 @@ class Graphs:
 
     def __init__(self, launcher: DriverLauncher) -> None:
         self._lock = threading.Lock()
-        self._calls: OrderedDict[_Key, _Graph | None] = OrderedDict()
+        self._calls: OrderedDict[_Key, _ExecutableGraph | None] = OrderedDict()
         self._launcher = launcher
 
     def launch(self, plan: CallPlan, slots: Sequence[Any], stream: int) -> bool:
@@ -57,7 +57,7 @@ class Graphs:
             self._calls.move_to_end(key)
             if (graph := self._calls[key]) is None:
                 self._make_room(len(plan.launches))
-                graph = self._calls[key] = _Graph(self._build(plan, slots), len(plan.launches))
+                graph = self._calls[key] = _ExecutableGraph(self._build(plan, slots), len(plan.launches))
             call("cuGraphLaunch", graph.handle, stream)
         return True
 

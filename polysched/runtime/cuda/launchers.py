@@ -39,9 +39,8 @@ class PyCudaLauncher:
         try:
             functions = self.loaded.of(plan.executable)
             for launch in plan.launches:
-                functions[launch.kernel.name].prepared_call(
-                    launch.grid, launch.block, *[slots[n] for n in launch.slots]
-                )
+                arguments = [slots[n] for n in launch.slots]
+                functions[launch.kernel.name].prepared_call(launch.grid, launch.block, *arguments)
         except pycuda().Error as error:
             raise translated(str(error)) from error
 
@@ -77,7 +76,7 @@ class DriverLauncher:
 
     def __init__(self, cubin: Compiler) -> None:
         self._cubin = cubin
-        self.loaded: Loaded[_Code] = Loaded(self._load, self._unload)
+        self.loaded: Loaded[_LoadedModule] = Loaded(self._load, self._unload)
 
     def launch(self, plan: CallPlan, slots: Sequence[Any], stream: int) -> None:
         code = self.loaded.of(plan.executable)
@@ -85,9 +84,8 @@ class DriverLauncher:
             for launch in plan.launches:
                 function = code.functions[launch.kernel.name]
                 shape = *launch.grid, *launch.block, launch.kernel.dynamic_bytes
-                call(
-                    "cuLaunchKernel", function.handle, *shape, stream, function.packed_arguments(plan, launch, slots), 0
-                )
+                arguments = function.packed_arguments(plan, launch, slots)
+                call("cuLaunchKernel", function.handle, *shape, stream, arguments, 0)
 
     def add_nodes(self, graph: Any, plan: CallPlan, slots: Sequence[Any]) -> None:
         """A chain of nodes, each of which waits for the one before."""
@@ -101,22 +99,22 @@ class DriverLauncher:
                 node.sharedMemBytes = launch.kernel.dynamic_bytes
                 last = [call("cuGraphAddKernelNode", graph, last, len(last), node)]
 
-    def _load(self, executable: Executable) -> _Code:
+    def _load(self, executable: Executable) -> _LoadedModule:
         module = call("cuModuleLoadData", self._cubin(executable))
         try:
             functions = {kernel.name: _LoadedKernel(module, kernel) for kernel in executable.kernels}
         except BaseException:
             bindings().cuModuleUnload(module)
             raise
-        return _Code(module, functions, threading.Lock())
+        return _LoadedModule(module, functions, threading.Lock())
 
-    def _unload(self, code: _Code) -> None:
+    def _unload(self, code: _LoadedModule) -> None:
         call("cuCtxSynchronize")  # Its last launches may still be queued.
         call("cuModuleUnload", code.module)
 
 
 @dataclass(frozen=True)
-class _Code:
+class _LoadedModule:
     """The `lock` guards the functions' arguments."""
 
     module: Any

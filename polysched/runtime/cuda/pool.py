@@ -57,9 +57,9 @@ class Pool:
     def _any_spare(self, spare: dict[Readers, list[int]]) -> int:
         """A block that no stream may still read, or 0. It waits for the GPU only to keep the pool from growing."""
         free = spare.setdefault(_NO_READERS, [])
-        held_up = [blocks for readers, blocks in list(spare.items()) if blocks and readers != _NO_READERS]
-        if not free and (spare.get(None) or len(held_up) > _MOST_READERS):
-            returned = [block for blocks in held_up for block in _taken(blocks)]  # Only those from before the wait.
+        being_read = [blocks for readers, blocks in list(spare.items()) if blocks and readers != _NO_READERS]
+        if not free and (spare.get(None) or len(being_read) > _MOST_READERS):
+            returned = [block for blocks in being_read for block in _taken(blocks)]  # Only those from before the wait.
             call("cuCtxSynchronize")
             free.extend(returned)
         return _take(free)

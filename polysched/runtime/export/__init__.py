@@ -24,17 +24,13 @@ def export(executable: Executable, directory: str | os.PathLike[str]) -> tuple[P
         raise ArgumentError('a program with tensor maps cannot be exported; use "mma" in place of "wgmma"')
     stem, folder = identifier(executable.signature.name).rstrip("_"), Path(directory)
     stem += "_kernels" * (stem in _TAKEN)
-    texts = {
-        folder / f"{stem}.cu": executable.source,
-        folder / f"{stem}.h": header(executable, stem),
-        folder / f"{stem}_pycuda.py": script(executable, stem),
-    }
-    source, beside, runner = texts
-    for path, witness in (source, beside), (beside, beside), (runner, runner):
-        if path.exists() and not (witness.is_file() and MARK.encode() in witness.read_bytes()[:200]):
-            raise ArgumentError(
-                f"{path} exists, and is not from an export; give another directory", argument="directory"
-            )
+    source, beside, runner = (folder / f"{stem}{ending}" for ending in (".cu", ".h", "_pycuda.py"))
+    texts = {source: executable.source, beside: header(executable, stem), runner: script(executable, stem)}
+    for path in texts:
+        marked = beside if path == source else path  # The source is the module's own, so its header has the mark.
+        if path.exists() and not (marked.is_file() and MARK.encode() in marked.read_bytes()[:200]):
+            message = f"{path} exists, and is not from an export; give another directory"
+            raise ArgumentError(message, argument="directory")
     folder.mkdir(parents=True, exist_ok=True)
     for path, text in texts.items():
         path.write_text(text, encoding="utf-8")

@@ -16,7 +16,7 @@ from polysched.model.index import ZERO, Index, factors, index, maximum
 from polysched.model.signature import ConstantParameter, ScalarParameter, SizeParameter
 from polysched.model.sizes import Headroom, Requirement
 from polysched.runtime.buffer_reuse import assign_buffers
-from polysched.runtime.export.launcher import MARK, Launcher, indented, support
+from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
 from polysched.runtime.export.scalar_checks import C_NAMES, c_type, in_c, is_spelled_in_c
 
 _ALIGNMENT = 256
@@ -25,10 +25,10 @@ _USUAL_SIZE = 1024
 
 
 def header(executable: Executable, stem: str) -> str:
-    return "\n".join(_Header(executable).text(stem)) + "\n"
+    return "\n".join(_HeaderPrinter(executable).text(stem)) + "\n"
 
 
-class _Header(Launcher):
+class _HeaderPrinter(LauncherPrinter):
     FORMS: ClassVar[Mapping[str, str]] = {
         **{name: f"polysched_{name}({{}}, {{}})" for name in ("div", "mod", "min", "max")},
         "select": "({} ? {} : {})",

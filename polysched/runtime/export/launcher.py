@@ -20,7 +20,7 @@ MARK = "Exported by polysched."
 _COMMON_FORMS = {"mul": "{} * {}", "ge": "({} >= {})", "eq": "({} == {})"}
 
 
-class Launcher(ABC):
+class LauncherPrinter(ABC):
     """`FORMS` spells an `Index`'s other operators, and `RESERVED` holds the names that the function uses for itself."""
 
     FORMS: ClassVar[Mapping[str, str]]

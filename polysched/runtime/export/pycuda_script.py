@@ -30,15 +30,15 @@ from polysched.model.signature import (
 )
 from polysched.polyhedra.names import fresh
 from polysched.runtime.call_plan import parameter_format
-from polysched.runtime.export.launcher import MARK, Launcher, indented, support
+from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
 from polysched.runtime.export.scalar_checks import in_python
 
 
 def script(executable: Executable, stem: str) -> str:
-    return "\n".join(_Script(executable).text(stem)) + "\n"
+    return "\n".join(_ScriptPrinter(executable).text(stem)) + "\n"
 
 
-class _Script(Launcher):
+class _ScriptPrinter(LauncherPrinter):
     FORMS: ClassVar[Mapping[str, str]] = {
         "div": "_div({}, {})",
         "mod": "_mod({}, {})",
@@ -65,11 +65,9 @@ class _Script(Launcher):
             parameters.insert(late[0], "*")
         arrays = (p for p in signature.parameters if isinstance(p, ArrayParameter))
         written = [shown[p.name] for p in arrays if p.array in executable.written]
-        lines = [
-            *(f"def {inner}({', '.join(given.values())}):", *_suite([*self._body(stem, given)]), "", ""),
-            *(f"def run({', '.join(parameters)}):", f"    return {inner}({', '.join(shown.values())})", "", ""),
-            *('if __name__ == "__main__":', f"    _main(run, {written})"),
-        ]
+        lines = [f"def {inner}({', '.join(given.values())}):", *_suite([*self._body(stem, given)]), "", ""]
+        lines += [f"def run({', '.join(parameters)}):", f"    return {inner}({', '.join(shown.values())})", "", ""]
+        lines += ['if __name__ == "__main__":', f"    _main(run, {written})"]
 
         yield f'"""{MARK} `run` launches the kernels of {stem}.cu, and needs NumPy, PyCUDA and NVRTC."""\n'
         yield support("support.py")
@@ -101,7 +99,7 @@ class _Script(Launcher):
     def _body(self, stem: str, given: Mapping[str, str]) -> Iterator[str]:
         executable = self.executable
         yield from self._sizes(given)
-        yield f"_call = _Call({f'{stem}.cu'!r})"
+        yield f"_call = _Invocation({f'{stem}.cu'!r})"
         yield from self._arguments(given)
         yield "_call.check_overlap()"
         yield from self._checks(given)
@@ -109,7 +107,7 @@ class _Script(Launcher):
             if array.role != "argument":
                 kind = array.dtype.str if array.dtype.names else array.dtype.name  # Only kernels know the fields.
                 layout = f"{kind!r}, {self._tuple(array.shape)}, {self._tuple(array.strides)}"
-                yield f"{self.names.of('array', name)} = _Array({layout})"
+                yield f"{self.names.of('array', name)} = _Operand({layout})"
         if executable.faults:
             yield "fault = _call.fault_word()"
         yield from self.lines(executable.host)
@@ -182,9 +180,8 @@ class _Script(Launcher):
         assert isinstance(result, ArrayResult)
         view = None
         if result.shape is not None:
-            view = (
-                f"({self._tuple(result.shape)}, {self._tuple(result.strides)}, {self.spell(result.offset or index(0))})"
-            )
+            offset = self.spell(result.offset or index(0))
+            view = f"({self._tuple(result.shape)}, {self._tuple(result.strides)}, {offset})"
         return f"_call.result({self.names.of('array', result.array)}, {view}, {result.scalar})"
 
     def _tuple(self, values: Iterable[Index]) -> str:

@@ -20,10 +20,7 @@ from polysched.runtime.caching.cache import cached, private_folder, tolerating_f
 from polysched.runtime.subprocesses import run_program
 
 _TOOL = "C++ compiler"
-
-
 _COMMON = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fvisibility=hidden", "-fno-strict-aliasing"]
-
 
 # The options that bear on values, for the simulator and the host alike. The compiler is to fuse nothing, and to leave
 # math functions to the library: it would work out those of constants in another way.

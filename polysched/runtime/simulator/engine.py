@@ -68,7 +68,7 @@ class _EngineView(Structure):
     )
 
 
-class _Launch(Structure):
+class _EngineLaunch(Structure):
     _fields_ = (
         ("port", c_void_p),
         ("entry", c_void_p),
@@ -110,7 +110,7 @@ class SimulatedProgram:
         views = []
         if self._checked:
             views = [_view(allowed) for allowed in buffers if allowed.buffer.size] + self._shared(kernel)
-        launch = _Launch(port=self._port, entry=self._address(f"__sim_run_{kernel}"), view_count=len(views))
+        launch = _EngineLaunch(port=self._port, entry=self._address(f"__sim_run_{kernel}"), view_count=len(views))
         launch.views = (_EngineView * len(views))(*views)
         launch.constants_low, launch.constants_high = self._constants
         return BoundKernel(kernel, min(self.launch_bounds[kernel], _MAX_THREADS), launch, self)
@@ -134,7 +134,7 @@ class SimulatedProgram:
 class BoundKernel:
     name: str
     max_threads: int
-    launch: _Launch
+    launch: _EngineLaunch
     library: SimulatedProgram  # Its code is unloaded when nothing holds it.
 
     def run(
@@ -178,7 +178,7 @@ def _engine() -> Any:
     return simulate
 
 
-def _simulate(launch: _Launch) -> bool:
+def _simulate(launch: _EngineLaunch) -> bool:
     global _is_running
     try:
         _is_running = True

@@ -76,7 +76,7 @@ def _cubin(source: Path, architecture: str) -> bytes:
     return bytes(data)
 
 
-def _reach(shape: _Shape, strides: _Shape, itemsize: int) -> tuple[int, int]:
+def _bounds(shape: _Shape, strides: _Shape, itemsize: int) -> tuple[int, int]:
     """From element zero to the first byte, and to the one past the last."""
     steps = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
     return (sum(min(n, 0) for n in steps), sum(max(n, 0) for n in steps) + itemsize) if all(shape) else (0, 0)
@@ -90,7 +90,7 @@ def _at(address: int, dtype: Any, shape: _Shape, strides: _Shape, owner: object 
     return np.asarray(SimpleNamespace(__array_interface__={"version": 3, **layout}, owner=owner)).view(dtype)
 
 
-class _Memory(driver.PointerHolderBase):  # type: ignore[misc]
+class _DevicePointer(driver.PointerHolderBase):  # type: ignore[misc]
     """An address as PyCUDA takes one, which keeps its owner alive."""
 
     def __init__(self, address: int, owner: object) -> None:
@@ -103,13 +103,13 @@ class _Memory(driver.PointerHolderBase):  # type: ignore[misc]
     __int__ = __index__ = get_pointer
 
 
-class _Array:
+class _Operand:
     """Memory on the device, and the argument that it is or mirrors. Strides are in bytes."""
 
     def __init__(self, dtype: str, shape: _Shape, strides: _Shape, misalignment: int = 0, given: Any = None) -> None:
         self.dtype, self.shape, self.given = np.dtype(dtype), shape, given
         self.strides = tuple(stride * self.dtype.itemsize for stride in strides)
-        self.low, self.high = _reach(shape, self.strides, self.dtype.itemsize)
+        self.low, self.high = _bounds(shape, self.strides, self.dtype.itemsize)
         if isinstance(given, gpuarray.GPUArray):
             self.owner, self.address = given, int(given.gpudata or 0)
         else:
@@ -118,7 +118,7 @@ class _Array:
 
     def view(self, on_host: bool, shape: _Shape, strides: _Shape, offset: int = 0) -> Any:
         if not on_host and _at(16, self.dtype, shape, strides).flags.c_contiguous:
-            memory = _Memory(self.address + offset, self.owner)
+            memory = _DevicePointer(self.address + offset, self.owner)
             return gpuarray.GPUArray(shape, self.dtype, gpudata=memory, strides=strides)
         data = np.empty(self.high - self.low, np.uint8)
         if data.size:
@@ -128,21 +128,21 @@ class _Array:
         return found if on_host else gpuarray.to_gpu(np.ascontiguousarray(found))
 
 
-class _Call:
+class _Invocation:
     """One call, in PyCUDA's current context. Results are NumPy arrays, unless an argument is a GPUArray."""
 
     def __init__(self, source: str) -> None:
         self.source, self.on_host = Path(__file__).with_name(source), True
         self.module: Any = None  # Not kept between calls, since it would keep its context alive.
-        self.arguments: list[tuple[str, _Array, bool, str | None]] = []
+        self.arguments: list[tuple[str, _Operand, bool, str | None]] = []
 
-    def argument(self, name: str, value: Any, layout: tuple[Any, ...], written: bool, overlap: str | None) -> _Array:
+    def argument(self, name: str, value: Any, layout: tuple[Any, ...], written: bool, overlap: str | None) -> _Operand:
         """`layout` is the dtype, the shape, the strides in elements, and the address modulo 16."""
         dtype, shape, strides, misalignment = layout
         _require(isinstance(value, np.ndarray | gpuarray.GPUArray), f"{name} must be a NumPy array or a GPUArray")
         _require(value.dtype == dtype, f"{name} has dtype {value.dtype}, but the kernels take {dtype}")
         _require(value.shape == shape, f"{name} has shape {value.shape}, but the kernels take {shape}")
-        array = _Array(dtype, shape, strides, misalignment, value)
+        array = _Operand(dtype, shape, strides, misalignment, value)
         if math.prod(shape):
             fits = all(n == 1 or a == b for n, a, b in zip(shape, value.strides, array.strides, strict=True))
             _require(fits, f"{name} has strides {value.strides}, but the kernels take {array.strides}")
@@ -165,8 +165,8 @@ class _Call:
                 views = [x.given if on_host[0] else _at(x.address, x.dtype, x.shape, x.strides) for x in (a, b)]
                 _require(not np.shares_memory(*views), f"{first} and {second} share memory, and one is written")
 
-    def fault_word(self) -> _Array:
-        word = _Array("int32", (), ())
+    def fault_word(self) -> _Operand:
+        word = _Operand("int32", (), ())
         driver.memset_d32(word.address, 0, 1)
         return word
 
@@ -178,10 +178,10 @@ class _Call:
             architecture = "{}{}".format(*driver.Context.get_device().compute_capability())
             self.module = driver.module_from_buffer(_cubin(self.source, architecture))
         function = self.module.get_function(kernel).prepare(codes)
-        addresses = (value.address if isinstance(value, _Array) else value for value in values)
+        addresses = (value.address if isinstance(value, _Operand) else value for value in values)
         function.prepared_call(tuple(map(int, shape[:3])), tuple(map(int, shape[3:])), *addresses)
 
-    def finish(self, fault: _Array | None = None, messages: Sequence[str] = ()) -> None:
+    def finish(self, fault: _Operand | None = None, messages: Sequence[str] = ()) -> None:
         driver.Context.synchronize()
         if fault and (number := int(fault.view(True, (), ()))):
             raise IndexError(messages[number - 1])
@@ -189,7 +189,7 @@ class _Call:
             if written and isinstance(array.given, np.ndarray):
                 array.given[...] = array.view(True, array.shape, array.strides)
 
-    def result(self, array: _Array, view: tuple[_Shape, _Shape, int] | None = None, scalar: bool = False) -> Any:
+    def result(self, array: _Operand, view: tuple[_Shape, _Shape, int] | None = None, scalar: bool = False) -> Any:
         """`view` is a shape, strides and an offset, in elements."""
         size, given = array.dtype.itemsize, array.given
         if view is None:
