@@ -4,10 +4,8 @@ import inspect
 import platform
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
-from itertools import chain
-from types import CodeType
 from typing import Any
 
 from polysched.errors import ArgumentError
@@ -36,7 +34,36 @@ def reproducer(error: BaseException) -> str:
         raise ArgumentError(f"reproducer takes an exception, not a value of type {type(error).__name__}")
     if (failed := failed_call(error)) is None:
         raise ArgumentError(f"this {type(error).__name__} did not come out of a call into polysched")
-    name, function, local = failed
+    name, args, keywords = failed
+    script = Script()
+    if name not in _FUNCTIONS:
+        method = name.partition(".")[2]
+        name = script.spell(args.pop(0)) + ("" if method == "__call__" else f".{method}")
+    call = script.call(name, args, keywords)
+    versions = ", ".join(f"{package} {version(package)}" for package in ("polysched", "islpy", "numpy"))
+    header = [*traceback.format_exception_only(error), f"With {versions}, Python {platform.python_version()}"]
+    return script.text(comment("".join(header) + f" on {sys.platform}."), call)
+
+
+def failed_call(error: BaseException) -> tuple[str, list[Any], dict[str, Any]] | None:
+    """The name of the outermost public function or method in the traceback, its arguments and its keywords."""
+    entries = dict(_FUNCTIONS)
+    for kind in Jitted, Module, Program, Schedule:
+        for name, member in vars(kind).items():
+            if inspect.isfunction(member) and (not name.startswith("_") or name == "__call__"):
+                entries[f"{kind.__name__}.{name}"] = member
+    by_code = {inspect.unwrap(function).__code__: name for name, function in entries.items()}
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        local = frame.f_locals
+        if frame.f_code is Schedule.split.__code__:  # The methods of all steps share one body.
+            return f"Schedule.{local['declared'].name}", [local["self"], *local["args"]], local["options"]
+        if frame.f_code in by_code:
+            return by_code[frame.f_code], *_arguments(entries[by_code[frame.f_code]], local)
+    return None
+
+
+def _arguments(function: Callable[..., Any], local: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    """What the function was called with, from the variables of its frame."""
     args: list[Any] = []
     keywords: dict[str, Any] = {}
     for each in inspect.signature(function).parameters.values():
@@ -49,30 +76,4 @@ def reproducer(error: BaseException) -> str:
             args.append(value)
         elif value is not each.default:
             keywords[each.name] = value
-    script = Script()
-    if name not in _FUNCTIONS:
-        name = script.spell(args.pop(0)) + ("" if name == "__call__" else f".{name}")
-    call = script.call(name, args, keywords)
-    versions = ", ".join(f"{package} {version(package)}" for package in ("polysched", "islpy", "numpy"))
-    header = [*traceback.format_exception_only(error), f"With {versions}, Python {platform.python_version()}"]
-    return script.text(comment("".join(header) + f" on {sys.platform}."), call)
-
-
-def failed_call(error: BaseException) -> tuple[str, Callable[..., Any], dict[str, Any]] | None:
-    """The name of the outermost public function or method in the traceback, itself, and its variables."""
-    entries = dict(_entries())
-    for frame, _ in traceback.walk_tb(error.__traceback__):
-        if frame.f_code in entries:
-            return *entries[frame.f_code], dict(frame.f_locals)
-    return None
-
-
-def _entries() -> Iterator[tuple[CodeType, tuple[str, Callable[..., Any]]]]:
-    methods: Iterator[tuple[str, Callable[..., Any]]] = (
-        (name, member)
-        for kind in (Jitted, Module, Program, Schedule)
-        for name, member in vars(kind).items()
-        if inspect.isfunction(member) and (not name.startswith("_") or name == "__call__")
-    )
-    for name, function in chain(_FUNCTIONS.items(), methods):
-        yield inspect.unwrap(function).__code__, (name, function)
+    return args, keywords
