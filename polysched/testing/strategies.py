@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from random import Random
+from typing import TypeVar
 
 from polysched.errors import ArgumentError, ToolError
 from polysched.model.device import Device
@@ -18,6 +19,8 @@ except ModuleNotFoundError as error:
     raise ToolError("hypothesis", "strategies need Hypothesis: pip install 'polysched[testing]'") from error
 
 __all__ = ["RandomProgram", "programs", "schedules", "steps"]
+
+_T = TypeVar("_T")
 
 
 def programs() -> st.SearchStrategy[RandomProgram]:
@@ -68,6 +71,11 @@ class _Drawn(Random):
 
     def random(self) -> float:
         return 1 - (self._randbelow(100) + 0.5) / 100
+
+    def sample(self, population: Sequence[_T], k: int) -> list[_T]:  # type: ignore[override]
+        """From a long list, `Random` draws until it has different members, and the simplest draws are all the same."""
+        left = list(population)
+        return [left.pop(self._randbelow(len(left))) for _ in range(k)]
 
 
 @st.composite

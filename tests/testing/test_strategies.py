@@ -30,7 +30,7 @@ def test_a_program_shrinks_to_a_few_lines_that_are_shown():
 def test_steps_are_of_the_kinds_asked_for_and_are_both_accepted_and_refused():
     start, refusals = MATMUL.schedule(), []
 
-    @settings(STEADY, max_examples=60)
+    @settings(STEADY, max_examples=300)
     @given(steps(start, ["reverse", "merge"]))
     def collect(step):
         assert step.name in ("reverse", "merge")
@@ -49,7 +49,7 @@ def test_schedules_reach_the_gpu_mapping():
 
 
 def test_bad_arguments_are_named():
-    with pytest.raises(ps.ArgumentError, match="kinds must be a list of some of tile"):
+    with pytest.raises(ps.ArgumentError, match=r"kinds must be a list of some of .* tile, "):
         steps(MATMUL, "tile")
     with pytest.raises(ps.ArgumentError, match="a Program or a Schedule"):
         schedules(matmul)
