@@ -1,81 +1,79 @@
-"""Find parallel loops with isl's scheduler, wherever the source's own are not all parallel."""
+"""Find parallel loops with isl's scheduler where the source's order hides them, and keep them through fusion."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from math import prod
 
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.accumulation import accumulators, target_variables
-from polysched.analysis.dependences import FEW, Edge, dependences, edges, is_parallel, occurs
+from polysched.analysis.dependences import FEW, Edge, carried_if_fused, dependences, edges, is_parallel, occurs
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users, written_under
 from polysched.analysis.spans import outer_names
 from polysched.auto import scheduler
-from polysched.auto.nests import Nest, extent_of, nests, nests_under
 from polysched.auto.pivots import cut_at_pivots
-from polysched.auto.plan import UNKNOWN_EXTENT, Plan
-from polysched.auto.units import carried_by
-from polysched.errors import BudgetExceeded, InternalError
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.auto.regions import Nest, each_loop, nests, nests_under
+from polysched.cost.loop_orders import critical_path
+from polysched.errors import InternalError
 from polysched.isl_tree.export import tree_text
 from polysched.model.index import ZERO
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, Sequence, chain, loops, parts_of, sequence, statement_names
+from polysched.model.tree import Loop, Node, chain, loops, parts_of, sequence, statement_names
 from polysched.passes.edits import with_unique_names
 from polysched.polyhedra.context import budget
-from polysched.polyhedra.sets import differing
 from polysched.process.libraries import nx
 
 # About two seconds of isl's time for each nest.
 SCHEDULER_BUDGET = 4_000_000
 
 
-def expose_parallelism(plan: Plan, kept: Container[str] = ()) -> None:
+def expose_parallelism(plan: Plan, tree: Node, kept: Container[str] = ()) -> Candidates:
     """Adopt isl's tree for each outermost nest that gains, and is not `kept`. One too much for isl is distributed."""
-    state = plan.state
-    old = list(parts_of(state.tree))
-    new, too_much = list(old), []
-    for position, nest in enumerate(old):
-        if not isinstance(nest, Loop) or nest.contents.bindings != {None} or _is_settled(state, nest):
+    state, trees, too_much = plan.state, dict[Node, Node](), []
+    for nest in each_loop(plan, parts_of(tree)):
+        if nest.contents.bindings != {None} or _is_settled(state, nest) or nest.name in kept or _only_sums(state, nest):
             continue
-        if nest.name in kept or _only_sums(state, nest):
-            continue
-        try:
-            if why := scheduler.excess(state, nest):
-                too_much.append((nest.name, why))
-            else:
-                new[position] = _best(plan, nest)
-        except BudgetExceeded as error:
-            too_much.append((nest.name, str(error)))
-        except InternalError:
-            too_much.append((nest.name, "it finds no affine schedule"))
-    if new != old:
-        taken = {loop.name for before, after in zip(old, new, strict=True) if before is after for loop in loops(before)}
-        renamed = iter(with_unique_names([after for after in new if after not in old], taken))
-        tree = sequence(node if node in old else next(renamed) for node in new)
+        with plan.trying(f"Loop {nest.name} keeps the source's order, in place of one from isl's scheduler"):
+            scheduler.check_size(state, nest)
+            trees[nest] = _best(plan, nest)
+        if nest not in trees:
+            too_much.append(nest)
+    better = {nest: new for nest, new in trees.items() if new is not nest}
+    if better or too_much:
+        yield Candidate("The nests keep the source's order", _reschedule, better, too_much)
+
+
+def _reschedule(plan: Plan, better: dict[Node, Node], too_much: list[Loop]) -> None:
+    if better:
+        parts = parts_of(plan.state.tree)
+        taken = {name for part in parts if part not in better for name in part.contents.loops}
+        renamed = dict(zip(better, with_unique_names(better.values(), taken), strict=True))
+        tree = tree_text(plan.state.reordered(sequence(renamed.get(part, part) for part in parts)))
         why = "In the source's order, parallel loops lie inside serial ones. This tree brings them out."
-        if refused := plan.attempt("adopt", tree_text(state.reordered(tree)), why=why):
-            plan.notes.append(f"isl's schedule is not used: {refused}")
-    for name, why in too_much:
-        plan.notes.append(f"Loop {name} keeps the source's order, in place of one from isl's scheduler: {why}.")
-        if name in plan.state.loops and _may_gain_from_distribution(plan.state, plan.state.loop(name)):
-            plan.attempt("distribute", name, why="Its parts may be parallel, though the whole is not.")
+        plan.attempt("isl's schedule is not used", "adopt", tree, why=why)
+    for loop in each_loop(plan, too_much):
+        if _may_gain_from_distribution(plan.state, loop):
+            why = "Its parts may be parallel, though the whole is not."
+            plan.attempt(f"The parts of loop {loop.name} stay together", "distribute", loop.name, why=why)
 
 
-def deepen_nests(plan: Plan) -> None:
-    """Distribute parallel loops around further parallel loops, so that those can go to threads too."""
-    while tops := [nest.top for nest in nests(plan.state) if _hides_parallel_loop(plan.state, nest)]:
-        for top in tops:
-            plan.take("distribute", top, why="A part of its body has another parallel loop.")
-
-
-def _hides_parallel_loop(state: State, nest: Nest) -> bool:
-    body = chain(state.loop(nest.top))[-1].child
-    parts = body.children if isinstance(body, Sequence) and not nest.serial else ()
-    return any(isinstance(part, Loop) and is_parallel(state, part) for part in parts)
+def fusion_conflicts(state: State, bands: Sequence[Sequence[Loop]], around: Sequence[Loop]) -> set[frozenset[int]]:
+    """The pairs of positions in `bands` whose parallel loops would carry a dependence if they were fused."""
+    position = {place: n for n, band in enumerate(bands) for place in state.places_under(band[0])}
+    found = set[frozenset[int]]()
+    for edge in edges(state, list(position)):
+        first, second = position[edge.source], position[edge.sink]
+        pair = frozenset((first, second))
+        if first != second and pair not in found and carried_if_fused(state, edge, bands[first], bands[second], around):
+            found.add(pair)
+    return found
 
 
 def _may_gain_from_distribution(state: State, loop: Loop) -> bool:
-    """Not if it is parallel already, or if a dependence among its first few statements runs backwards."""
+    """Not if it has one statement, is parallel already, or has a backward dependence among its first statements."""
+    if len(loop.contents.leaves) == 1:
+        return False
     first = statement_names(loop)[:FEW]
     backwards = (d for d in dependences(state, first) if first.index(d.source) > first.index(d.sink))
     return not any(occurs(state, d.relation) for d in backwards) and not is_parallel(state, loop)
@@ -94,24 +92,26 @@ def _is_settled(state: State, top: Loop) -> bool:
     neither be distributed nor have any of their loops moved outside it.
     """
     found = list(nests_under(state, top, ()))
-    home = {place: nest for nest in found for place in state.places_under(state.loop(nest.top))}
-    if len(home) < len(state.places_under(top)) or any(len(nest.around) > 1 for nest in found):
+    nest_of = {place: nest for nest in found for place in state.places_under(state.loop(nest.top))}
+    if len(nest_of) < len(state.places_under(top)) or any(len(nest.around) > 1 for nest in found):
         return False
     inner = (loop for nest in found for loop in loops(state.loop(nest.top)) if loop.name not in nest.spatial)
     if any(is_parallel(state, loop) for loop in inner) or any(_hides_a_product(state, nest) for nest in found):
         return False
-    if not found[0].around or len(home) > scheduler.MOST_STATEMENTS:
+    if not found[0].around or len(nest_of) > scheduler.MOST_STATEMENTS:
         return not found[0].around
-    if len(home) == 1 and update_of(state.statements[statement_names(top)[0]].body):
+    if len(nest_of) == 1 and update_of(state.statements[statement_names(top)[0]].body):
         return False  # Whatever elements it updates, those can be the parallel loops.
-    links = [edge for edge in edges(state, list(home)) if occurs(state, edge.relation)]
-    cycle = nx.DiGraph([(home[edge.source], home[edge.sink]) for edge in links] + [(nest, nest) for nest in found])
+    links = [edge for edge in edges(state, list(nest_of)) if occurs(state, edge.relation)]
+    cycle = nx.DiGraph(
+        [(nest_of[edge.source], nest_of[edge.sink]) for edge in links] + [(nest, nest) for nest in found]
+    )
     if not nx.is_strongly_connected(cycle):
         return False
 
     def moves_along(edge: Edge, axis: int) -> bool:
-        ends = (place.values([state.loop(home[place].spatial[axis])]) for place in (edge.source, edge.sink))
-        return any(occurs(state, pairs) for pairs in differing(edge.relation, zip(*ends, strict=True)))
+        first, second = (state.loop(nest_of[place].spatial[axis]) for place in (edge.source, edge.sink))
+        return carried_if_fused(state, edge, [first], [second])
 
     axes = range(min(len(nest.spatial) for nest in found))
     return all(any(moves_along(edge, axis) for edge in links) for axis in axes)
@@ -134,7 +134,7 @@ def _best(plan: Plan, nest: Loop) -> Node:
     """isl's schedule for a nest, unless the source's, cut at its pivots or as it is, leaves fewer loops serial."""
     state = plan.state
     alone = replace(state.reordered(nest), statements={name: state.statements[name] for name in statement_names(nest)})
-    with budget("isl's scheduler", SCHEDULER_BUDGET):
+    with _scheduler_budget():
         scheduled, cut = scheduler.scheduled(alone), cut_at_pivots(alone)
         if _stores_each_iteration(scheduled):
             together = scheduler.scheduled(alone, apart=False)
@@ -143,26 +143,27 @@ def _best(plan: Plan, nest: Loop) -> Node:
             return cut.tree
         if not any(is_parallel(scheduled, loop) for loop in loops(scheduled.tree)):
             return nest
-    with budget("weighing isl's schedule"):
-        return nest if _longest_wait(plan, scheduled) > 2 * _longest_wait(plan, alone) else scheduled.tree
+    with budget("weighing isl's schedule"):  # isl skews a nest for any one parallel loop, however short.
+        is_slower = critical_path(scheduled, plan.examples) > 2 * critical_path(alone, plan.examples)
+    return nest if is_slower else scheduled.tree
 
 
-def _longest_wait(plan: Plan, state: State) -> int:
-    """The most iterations of a statement that must follow one another. isl skews a nest for any one parallel loop."""
-    sizes = dict.fromkeys(state.sizes.symbols, UNKNOWN_EXTENT) | dict(plan.examples)
-    turns = {
-        loop: max(state.sizes.expand(extent_of(state, [loop.name])).evaluate(sizes), 1)
-        for loop in loops(state.tree)
-        if any(carried_by(state, [loop], accumulators(state, loop)))
-    }
-    return max(prod(turns.get(loop, 1) for loop in place.loops) for place in state.places)
+@contextmanager
+def _scheduler_budget() -> Iterator[None]:
+    """isl's scheduler gives up with an error like any other of isl's, but that is no fault."""
+    try:
+        with budget("isl's scheduler", SCHEDULER_BUDGET):
+            yield
+    except InternalError as error:
+        raise Declined("it finds no affine schedule") from error
 
 
 def _stores_each_iteration(state: State) -> bool:
     """Whether a nest keeps an array's worth of a temporary for each iteration of a serial loop, to be read after it."""
     for nest in nests(state):
-        moves = access_patterns(state, state.loop(nest.spatial[0]))
-        for store in (m for m in moves if m.access.writes and m.array.role == "temporary" and m.slope != ZERO):
+        for store in access_patterns(state, state.loop(nest.spatial[0])):
+            if not store.access.writes or store.array.role != "temporary" or store.slope == ZERO:
+                continue
             for loop in map(state.loop, (*nest.around, *nest.serial)):
                 along = store.address and not store.address.variables.isdisjoint(outer_names([loop]))
                 if along and any(not place.is_under(loop) for place in users(state, store.array.name)):

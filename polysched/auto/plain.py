@@ -1,12 +1,12 @@
 """The schedules that `auto` falls back on: threads for the loops that are parallel as they stand, and nothing else."""
 
-from collections.abc import Iterable
 from math import prod
 
 from polysched.analysis.dependences import is_parallel
-from polysched.auto.nests import Nest, extent_of, nests
-from polysched.auto.plan import UNKNOWN_EXTENT, Plan
-from polysched.model.tree import Loop, parts_of
+from polysched.auto.driver import phase, run, run_each
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.auto.regions import Nest, nests
+from polysched.model.tree import Loop, Node, parts_of
 
 THREADS = 256
 # Each kernel takes some fifty milliseconds to map, generate and compile. If not all nests fit, only a few are mapped.
@@ -19,42 +19,44 @@ LEAST_ITERATIONS = 1 << 15
 
 def map_plainly(plan: Plan) -> None:
     """Give a GPU's thread to each parallel iteration of the nests that have no threads yet."""
-    with plan.phase("The remaining nests get one thread", BUDGET):
-        for nest in largest(plan, nests(plan.state)):
-            with plan.trying(f"One thread runs loop {nest.top}"):
-                threads = [min(THREADS, plan.state.device.threads_per_block)]
-                why = "Each thread takes one iteration of the parallel loops."
-                plan.take("map_elementwise", block=threads, thread=threads, step=[1], loop=nest.spatial[0], why=why)
+    with phase(plan, "The remaining nests get one thread", BUDGET):
+        run_each(plan, _thread_for_each_iteration, largest_nests(plan))
 
 
 def share_plainly(plan: Plan) -> None:
     """Give the host's threads the outermost loops that are long and parallel, and have no threads yet."""
-    state = plan.state
-    with plan.phase("The remaining loops get one thread", BUDGET):
-        free = [part for part in parts_of(state.tree) if isinstance(part, Loop) and part.contents.bindings == {None}]
-        long = [loop for loop in free if not loop.unroll and _iterations(plan, loop) >= LEAST_ITERATIONS]
-        if names := [loop.name for loop in long[:MOST_KERNELS] if is_parallel(state, loop)]:
-            plan.take("bind", dict.fromkeys(names, "block.x"), why="The host's threads share out these parallel loops.")
+    with phase(plan, "The remaining loops get one thread", BUDGET):
+        run(plan, _share_outermost_loops, [plan.state.tree])
 
 
-def largest(plan: Plan, candidates: Iterable[Nest]) -> list[Nest]:
+def largest_nests(plan: Plan) -> list[Nest]:
     """All of the nests if there is room for their kernels, or else those with the most iterations, in their order."""
-    candidates = list(candidates)
+    found = nests(plan.state)
     mapped = sum(loop.binding == "block.x" for loop in plan.state.loops.values())
-    if mapped + len(candidates) <= MOST_KERNELS:
-        return candidates
-    note = f"Only the largest nests get threads, since more than {MOST_KERNELS} kernels take too long to compile."
-    plan.notes += [] if note in plan.notes else [note]
-    room = max(FEW_KERNELS - mapped, 0)
-    if not room:
+    if mapped + len(found) <= MOST_KERNELS:
+        return found
+    plan.note(f"Only the largest nests get threads, since more than {MOST_KERNELS} kernels take too long to compile.")
+    if (room := FEW_KERNELS - mapped) <= 0:
         return []
-    kept = set(sorted(candidates, key=lambda nest: -_iterations(plan, plan.state.loop(nest.top)))[:room])
-    return [nest for nest in candidates if nest in kept]
+    kept = set(sorted(found, key=lambda nest: -_iterations(plan, plan.state.loop(nest.top)))[:room])
+    return [nest for nest in found if nest in kept]
+
+
+def _thread_for_each_iteration(plan: Plan, nest: Nest) -> Candidates:
+    threads = [min(THREADS, plan.state.device.threads_per_block)]
+    options = {"block": threads, "thread": threads, "step": [1], "loop": nest.spatial[0]}
+    why = "Each thread takes one iteration of the parallel loops."
+    yield Candidate(f"One thread runs loop {nest.top}", Plan.take, "map_elementwise", why=why, **options)
+
+
+def _share_outermost_loops(plan: Plan, tree: Node) -> Candidates:
+    free = [part for part in parts_of(tree) if isinstance(part, Loop) and part.contents.bindings == {None}]
+    long = [loop for loop in free if not loop.unroll and _iterations(plan, loop) >= LEAST_ITERATIONS]
+    if axes := {loop.name: "block.x" for loop in long[:MOST_KERNELS] if is_parallel(plan.state, loop)}:
+        why = "The host's threads share out these parallel loops."
+        yield Candidate("The remaining loops get one thread", Plan.take, "bind", axes, why=why)
 
 
 def _iterations(plan: Plan, top: Loop) -> int:
     """Those of the statement that has the most."""
-    state = plan.state
-    around = {loop.name for place in state.places_under(top) for loop in place.loops}
-    lengths = {name: plan.estimate(extent_of(state, [name]), UNKNOWN_EXTENT) for name in around}
-    return max(prod(lengths[loop.name] for loop in place.loops) for place in state.places_under(top))
+    return max(prod(map(plan.length, place.loops)) for place in plan.state.places_under(top))

@@ -7,7 +7,8 @@ from dataclasses import replace
 import islpy as isl
 
 from polysched.analysis.dependences import Dependence, dependences, occurs
-from polysched.auto.nests import extent_of
+from polysched.auto.plan import Declined
+from polysched.cost.workload import extent_of
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, sequence, statement_names, transform
 from polysched.polyhedra.context import options
@@ -22,7 +23,7 @@ with lazy_imports():
 # Its time grows with the cube of the statements, so past this it would only use its budget up.
 MOST_STATEMENTS = 40
 # It enumerates the vertices of each dependence, which double with each loop.
-DEEPEST, MANY_FACES = 8, 4
+DEEPEST, MANY_INEQUALITIES = 8, 4
 # The convex pieces of dependences: so many that fixed extents can stall it, and so many in one cycle that anything can.
 MANY_PIECES, MOST_PIECES = 10, 80
 
@@ -35,21 +36,22 @@ _OPTIONS = {
 _GENERAL = {"schedule_treat_coalescing": 0, "schedule_max_coefficient": 8}
 
 
-def excess(state: State, nest: Loop) -> str | None:
-    """Why the scheduler must not be given `nest`."""
+def check_size(state: State, nest: Loop) -> None:
+    """Raises if the scheduler must not be given `nest`."""
     if len(names := statement_names(nest)) > MOST_STATEMENTS:
-        return f"it has {len(names)} statements"
+        raise Declined(f"it has {len(names)} statements")
     if (depth := max(len(place.loops) for place in state.places_under(nest))) > DEEPEST:
-        return f"it is {depth} loops deep"
+        raise Declined(f"it is {depth} loops deep")
     links = [(x.source, x.sink) for x in dependences(state, names) for _ in _occurring(state, x)]
     cycle = nx.condensation(nx.DiGraph(links)).graph["mapping"]
     most = max(Counter(cycle[source] for source, sink in links if cycle[source] == cycle[sink]).values(), default=0)
     if most < MANY_PIECES:
-        return None
+        return
     # Such extents cannot be told from offsets, so they would stay in the problem. Nor is there much to gain.
     extents = (extent_of(state, [name]) for name in nest.contents.loops)
     is_tiny = all(extent.is_constant and extent.constant <= OFFSET + 2 for extent in extents)
-    return f"a cycle of its dependences has {most} pieces" if is_tiny or most > MOST_PIECES else None
+    if is_tiny or most > MOST_PIECES:
+        raise Declined(f"a cycle of its dependences has {most} pieces")
 
 
 def scheduled(state: State, apart: bool = True) -> State:
@@ -76,8 +78,8 @@ def _pieces(state: State, dependence: Dependence) -> Iterator[isl.Map]:
     for piece in _occurring(state, dependence):
         shape = piece.gist_domain(source).gist_range(sink)
         parts = shape.remove_divs().get_basic_maps()
-        faces = sum(not face.is_equality() for part in parts for face in part.get_constraints())
-        yield shape if faces >= MANY_FACES else piece
+        inequalities = sum(not constraint.is_equality() for part in parts for constraint in part.get_constraints())
+        yield shape if inequalities >= MANY_INEQUALITIES else piece
 
 
 def _in_order(node: Node) -> Node:

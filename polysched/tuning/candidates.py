@@ -17,7 +17,7 @@ Choices = dict[str, int]
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CompiledCandidate:
     """`offered` has the number of options for each parameter that the strategies came to."""
 
     choices: Choices
@@ -41,11 +41,11 @@ def without_constants(program: Program, values: Sequence[Any]) -> tuple[Program,
     return Program(state, program._notes), tuple(None if isinstance(p, ConstantParameter) else x for p, x in given)
 
 
-def build(program: Program, target: str, device: Device, numerics: Numerics, choices: Choices) -> Candidate:
+def build(program: Program, target: str, device: Device, numerics: Numerics, choices: Choices) -> CompiledCandidate:
     """Schedule, generate and compile. The compiler's output stays in the cache, where the first call finds it."""
     plan = program._plan(target, device, numerics, {}, choices)
     schedule = program._planned(plan)
     module = schedule.compile(target=target)
     module._build()
     spills = sum(kernel.spill_bytes for kernel in module.resources()) if target == "cuda" else 0
-    return Candidate(choices, plan.offered, schedule.steps, plan.reasons, plan.notes, module, spills)
+    return CompiledCandidate(choices, plan.offered, schedule.steps, plan.reasons, plan.notes, module, spills)

@@ -8,9 +8,10 @@ import pytest
 
 import polysched as ps
 from polysched.analysis import dataflow
-from polysched.auto import plain
+from polysched.auto import driver, plain
 from polysched.auto.cpu import choose as choose_for_host
 from polysched.auto.gpu import choose
+from polysched.auto.plan import Candidate
 from polysched.compiling import executables
 from polysched.errors import BudgetExceeded
 from polysched.polyhedra.context import budget, if_possible
@@ -131,12 +132,16 @@ def two_nests(x, y):
 @pytest.mark.parametrize("fault", [KeyError("planted"), isl.Error("planted"), ps.ArgumentError("planted")])
 @pytest.mark.parametrize(
     ("target", "module", "name"),
-    [("sim", choose, "fuse_neighbours"), ("sim", choose, "map_flat"), ("cpu", choose_for_host, "ordered")],
+    [("sim", choose, "fuse_nests"), ("sim", choose, "_map_elements"), ("cpu", choose_for_host, "order_nests")],
 )
-def test_a_strategy_that_fails_is_undone(target, module, name, fault, monkeypatch, caplog):
-    def strategy(plan, *_):
-        plan.take("reverse", next(iter(plan.state.loops)), why="")
+@pytest.mark.parametrize("in_candidate", [True, False])
+def test_a_strategy_that_fails_is_undone(target, module, name, fault, in_candidate, monkeypatch, caplog):
+    def steps(plan):
+        plan.take("reverse", next(name for name, loop in plan.state.loops.items() if not loop.binding), why="")
         raise fault
+
+    def strategy(plan, _):
+        yield Candidate("It is not reversed", steps) if in_candidate else steps(plan)
 
     monkeypatch.setattr(module, name, strategy)
     schedule = check(two_nests, [1 << 17] * 2, target)
@@ -163,7 +168,7 @@ def test_a_schedule_that_yields_no_code_gives_way(target, name, failures, monkey
 
 
 def test_nests_get_threads_after_the_budget_has_ended(monkeypatch):
-    monkeypatch.setattr(choose, "TOTAL_BUDGET", 100)
+    monkeypatch.setattr(driver, "TOTAL_BUDGET", 100)
     schedule = check(two_nests, [999] * 2, "sim")
     assert "plainest mapping" in notes_of(schedule) and "One thread" not in notes_of(schedule)
 

@@ -1,14 +1,15 @@
 """Run neighbouring loops as one, so that the second finds in the cache what the first has used."""
 
+from collections.abc import Iterator
+
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.spans import loop_spans
-from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import is_flat
-from polysched.auto.plan import REFUSALS, Plan
-from polysched.model.state import State
+from polysched.auto.cpu.nesting import is_innermost
+from polysched.auto.parallelism import fusion_conflicts
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.auto.regions import arrays_under
+from polysched.cost import host
 from polysched.model.tree import Loop, Node, parts_of, statement_names
-from polysched.passes.apply import apply
-from polysched.passes.step import Step
 
 # Each fusion checks all the statements so far again.
 MOST_STATEMENTS = 24
@@ -16,45 +17,40 @@ MOST_STATEMENTS = 24
 SLOW_SHARE = 128
 
 
-def fuse_rows_and_elements(plan: Plan, home: str | None = None) -> None:
-    """From the outermost loops inwards. Loops fuse if they share an array, match, and are still parallel together."""
+def neighbours(plan: Plan, parent: str | None = None) -> Iterator[tuple[Loop, Loop]]:
+    """Pairs of loops side by side, from the outermost inwards. A pair that was fused then meets the loop after it."""
 
     def parts() -> tuple[Node, ...]:
-        return parts_of(plan.state.tree if home is None else plan.state.loop(home).child)
+        return parts_of(plan.state.tree if parent is None else plan.state.loop(parent).child)
 
     position = 0
-    while position + 1 < len(parts()):
+    while position + 1 < (count := len(parts())):
         first, second = parts()[position : position + 2]
-        if isinstance(first, Loop) and isinstance(second, Loop) and _gains(plan, first, second):
-            plan.take("fuse", first.name, second.name, why="The second loop finds the first one's arrays in the cache.")
-        else:
+        if isinstance(first, Loop) and isinstance(second, Loop):
+            yield first, second
+        if len(parts()) == count:
             position += 1
-    for name in [part.name for part in parts() if isinstance(part, Loop) and not is_flat(part)]:
-        fuse_rows_and_elements(plan, name)
+    for name in [part.name for part in parts() if isinstance(part, Loop) and not is_innermost(part)]:
+        yield from neighbours(plan, name)
 
 
-def _gains(plan: Plan, first: Loop, second: Loop) -> bool:
-    state = plan.state
+def fuse_neighbours(plan: Plan, pair: tuple[Loop, Loop]) -> Candidates:
+    """Loops fuse if they share an array, match, and are still parallel together."""
+    state, (first, second) = plan.state, pair
     if len(first.contents.leaves) + len(second.contents.leaves) > MOST_STATEMENTS:
-        return False
-    if loop_spans(state, first) != loop_spans(state, second) or _arrays(state, first).isdisjoint(
-        _arrays(state, second)
-    ):
-        return False
+        return
+    shares_array = not arrays_under(state, first).isdisjoint(arrays_under(state, second))
+    if not shares_array or loop_spans(state, first) != loop_spans(state, second):
+        return
     # A vector loop would be lost inside the other nest's rows, unless it is a small part of the work.
-    if is_flat(first) != is_flat(second):
-        flat, rows = (first, second) if is_flat(first) else (second, first)
-        is_slow = any(costs.is_slow(state.statements[name]) for name in statement_names(flat))
-        if costs.work(plan, rows) < (SLOW_SHARE if is_slow else costs.SHORT) * costs.work(plan, flat):
-            return False
+    if is_innermost(first) != is_innermost(second):
+        vector, rows = (first, second) if is_innermost(first) else (second, first)
+        is_slow = any(host.is_slow(state.statements[name]) for name in statement_names(vector))
+        if host.work(plan, rows) < (SLOW_SHARE if is_slow else host.SHORT) * host.work(plan, vector):
+            return
     if not (is_parallel(state, first) and is_parallel(state, second)):
-        return False
-    try:
-        fused = apply(state, Step("fuse", first.name, second.name)).state
-    except REFUSALS:
-        return False
-    return is_parallel(fused, fused.loop(first.name))
-
-
-def _arrays(state: State, loop: Loop) -> set[str]:
-    return {access.array for name in statement_names(loop) for access in state.statements[name].accesses}
+        return
+    if not fusion_conflicts(state, [[first], [second]], state.places_under(first)[0].loops_above(first)):
+        otherwise = f"Loops {first.name} and {second.name} are not fused"
+        why = "The second loop finds the first one's arrays in the cache."
+        yield Candidate(otherwise, Plan.take, "fuse", first.name, second.name, why=why)

@@ -1,30 +1,39 @@
 """Find one's way in a tree that steps keep changing, and make perfect nests in it."""
 
-from dataclasses import replace
+from math import prod
 
 from polysched.auto.plan import Plan
+from polysched.auto.regions import name_of
 from polysched.model.state import State
-from polysched.model.tree import Leaf, Loop, Mark, Node, Place, Sequence, chain
-
-
-def fork(plan: Plan) -> Plan:
-    """A plan in which steps can be tried without changing this one."""
-    return replace(plan, steps=list(plan.steps), reasons=list(plan.reasons), notes=list(plan.notes))
-
-
-def deepest(state: State, statement: str) -> Place:
-    """isl's scheduler may put some of a statement's instances elsewhere, in fewer loops."""
-    return max(state.places_of(statement), key=lambda place: len(place.loops))
+from polysched.model.tree import Loop, Node, Place, Sequence, chain, statement_names
 
 
 def around(state: State, statement: str) -> tuple[Loop, ...]:
     """The loops around a statement. Distribution renames them, but their depths stay. Unrolled ones do not count."""
-    return tuple(loop for loop in deepest(state, statement).loops if not loop.unroll)
+    return tuple(loop for loop in _deepest(state, statement).loops if not loop.unroll)
 
 
-def is_flat(node: Node) -> bool:
+def instances(plan: Plan, statement: str) -> int:
+    return prod(map(plan.length, _deepest(plan.state, statement).loops))
+
+
+def _deepest(state: State, statement: str) -> Place:
+    """isl's scheduler may put some of a statement's instances elsewhere, in fewer loops."""
+    return max(state.places_of(statement), key=lambda place: len(place.loops))
+
+
+def is_innermost(node: Node) -> bool:
     """Whether it is a loop with no other inside it, once those that are unrolled have been written out."""
     return [loop for loop in node.contents.loops.values() if not loop.unroll] == [node]
+
+
+def innermost_loops(node: Node) -> list[Loop]:
+    return [loop for loop in node.contents.loops.values() if is_innermost(loop)]
+
+
+def first_statements(plan: Plan) -> list[str]:
+    """One for each innermost loop, by which it is found again after steps."""
+    return [statement_names(loop)[0] for loop in innermost_loops(plan.state.tree)]
 
 
 def isolate(plan: Plan, statement: str, depth: int, end: int | None = None) -> list[str]:
@@ -36,11 +45,3 @@ def isolate(plan: Plan, statement: str, depth: int, end: int | None = None) -> l
             starts = [name_of(child) for child in body.children[max(position, 1) : position + 2]]
             plan.take("distribute", loop.name, before=starts, why=f"Loop {inner.name} gets a nest of its own.")
     return [loop.name for loop in around(plan.state, statement)[depth:end]]
-
-
-def name_of(node: Node) -> str:
-    """What a step calls a part of a sequence."""
-    while isinstance(node, Mark):
-        node = node.child
-    assert isinstance(node, Loop | Leaf)
-    return node.name if isinstance(node, Loop) else node.statement

@@ -1,17 +1,19 @@
 """The order of each outermost nest: the source's, the same with accumulators, or that of isl's scheduler."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import dependences, occurs
 from polysched.analysis.folds import update_of
-from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around, fork
+from polysched.auto.cpu.inner_loops import order_for_vectors, unroll_short_loops
+from polysched.auto.cpu.nesting import around, first_statements, innermost_loops, instances
 from polysched.auto.cpu.products import tile_product
-from polysched.auto.cpu.vectors import first_statements, order_for_vectors, unroll_short_loops
 from polysched.auto.parallelism import expose_parallelism
-from polysched.auto.plan import Plan
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.auto.regions import each_loop
 from polysched.auto.scheduler import MOST_STATEMENTS
+from polysched.cost import host
 from polysched.isl_tree.export import tree_text
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, parts_of, replaced, restricted, sequence, statement_names
@@ -23,61 +25,67 @@ from polysched.process.libraries import nx
 WORTH_TRYING, GAIN = 1 << 20, 1.3
 
 
-def ordered(start: Plan) -> Plan:
-    """`start` with the best loop of each nest innermost, and its products in tiles."""
-    start = _with_products_apart(start)
-    plain = fork(start)
+def order_nests(plan: Plan, tree: Node) -> Candidates:
+    """Put the best loop of each nest innermost, and its products in tiles. Each alternative is priced in a fork."""
+    plain = plan.fork()
     prices = _order(plain)
-    nests = {nest: statement_names(nest) for nest in parts_of(start.state.tree)}
+    nests = {nest: statement_names(nest) for nest in parts_of(tree)}
 
     def cost(nest: Node, among: dict[str, float]) -> float:
         return sum(among.get(statement, 0) for statement in nests[nest])
 
     def is_costly(nest: Node) -> bool:
-        iterations = sum(costs.count(start, statement) for statement in nests[nest] if statement in prices)
-        return costs.work(start, nest) >= WORTH_TRYING and cost(nest, prices) > GAIN * costs.IN_LANES * iterations
+        iterations = sum(instances(plan, statement) for statement in nests[nest] if statement in prices)
+        return host.work(plan, nest) >= WORTH_TRYING and cost(nest, prices) > GAIN * host.IN_LANES * iterations
 
-    if not (costly := list(filter(is_costly, nests))):
-        return plain
-    summing, scheduling = fork(start), fork(start)
-    _accumulate(summing, [statement for nest in costly for statement in nests[nest]])
-    expose_parallelism(scheduling)
-    theirs = parts_of(scheduling.state.tree)
-    summed, scheduled = (prices if x.state is start.state else _order(x) for x in (summing, scheduling))
-    kept = [nest for nest in costly if GAIN * cost(nest, summed) < cost(nest, prices)]
-    adopted = [nest for nest in costly if GAIN * cost(nest, scheduled) < cost(nest, summed if nest in kept else prices)]
-    if not kept and not adopted:
-        return plain
+    if costly := list(filter(is_costly, nests)):
+        summing, scheduling = plan.fork(), plan.fork()
+        _accumulate(summing, [statement for nest in costly for statement in nests[nest]])
+        scheduling.take_first(expose_parallelism(scheduling, tree))
+        plan.note(*summing.notes, *scheduling.notes)
+        theirs = parts_of(scheduling.state.tree)
+        summed, scheduled = (prices if fork.state is plan.state else _order(fork) for fork in (summing, scheduling))
 
-    plan = fork(start)
+        # The trees that take the place of nests, and the statements that get accumulators.
+        adopted, accumulating = dict[Node, list[Node]](), list[str]()
+        for nest in costly:
+            sums_gain = GAIN * cost(nest, summed) < cost(nest, prices)
+            if GAIN * cost(nest, scheduled) < cost(nest, summed if sums_gain else prices):
+                adopted[nest] = [part for part in theirs if statement_names(part)[0] in nests[nest]]
+            elif sums_gain:
+                accumulating += nests[nest]
+        if adopted or accumulating:
+            yield Candidate("The costliest nests keep the source's order", _reorder, adopted, accumulating)
+    yield Candidate("The nests keep the source's order", Plan.follow, plain)
+
+
+def _reorder(plan: Plan, adopted: dict[Node, list[Node]], accumulating: Collection[str]) -> None:
     if adopted:
-        parts: list[Node] = []
-        for nest, names in nests.items():
-            parts += [x for x in theirs if statement_names(x)[0] in names] if nest in adopted else [nest]
-        tree = tree_text(start.state.reordered(sequence(with_unique_names(parts, ()))))
-        with plan.trying("isl's schedule is not used"):
-            plan.take("adopt", tree, why="In this order the innermost loops are parallel, or run along memory.")
-    _accumulate(plan, [statement for nest in kept if nest not in adopted for statement in nests[nest]])
+        parts = [part for nest in parts_of(plan.state.tree) for part in adopted.get(nest, [nest])]
+        tree = tree_text(plan.state.reordered(sequence(with_unique_names(parts, ()))))
+        why = "In this order the innermost loops are parallel, or run along memory."
+        plan.attempt("isl's schedule is not used", "adopt", tree, why=why)
+    _accumulate(plan, accumulating)
     _order(plan)
-    return plan
 
 
-def _with_products_apart(plan: Plan) -> Plan:
+def separate_products(plan: Plan, nest: Loop) -> Candidates:
     """Where a product shares its innermost loop, give each cycle of dependences in that nest a copy of its loops."""
-    for name in [nest.name for nest in parts_of(plan.state.tree) if isinstance(nest, Loop)]:
-        state, nest = plan.state, plan.state.loop(name)
-        crowds = [names for core in costs.innermost(nest) if len(names := statement_names(core)) > 1]
-        sums = [
-            x for names in crowds for x in names if update_of(state.statements[x].body) and len(around(state, x)) > 2
-        ]
-        if not sums or len(nest.contents.leaves) > MOST_STATEMENTS or costs.work(plan, nest) < WORTH_TRYING:
-            continue
-        trial = fork(plan)
-        tree = tree_text(state.reordered(replaced(state.tree, nest, _cycles_apart(state, nest))))
-        refused = trial.attempt("adopt", tree, why="Each product gets a nest of its own.")
-        if not refused and all(tile_product(fork(trial), statement) for statement in sums):
-            plan = trial
-    return plan
+    state = plan.state
+    sharing = [name for loop in innermost_loops(nest) if len(names := statement_names(loop)) > 1 for name in names]
+    sums = [name for name in sharing if update_of(state.statements[name].body) and len(around(state, name)) > 2]
+    if sums and len(nest.contents.leaves) <= MOST_STATEMENTS and host.work(plan, nest) >= WORTH_TRYING:
+        apart = replace(plan, state=state.reordered(replaced(state.tree, nest, _cycles_apart(state, nest))))
+        if all(tilings := [next(tile_product(apart, name), None) for name in sums]):
+            otherwise = f"The products in loop {nest.name} are not tiled"
+            yield Candidate(otherwise, _adopt_for_tiles, apart.state, filter(None, tilings))
+
+
+def _adopt_for_tiles(plan: Plan, apart: State, tilings: Iterable[Candidate]) -> None:
+    """The new nests are only worth having if their tiles are accepted later."""
+    plan.take("adopt", tree_text(apart), why="Each product gets a nest of its own.")
+    for tiling in tilings:
+        tiling.take(plan.fork())
 
 
 def _cycles_apart(state: State, nest: Loop) -> Node:
@@ -95,24 +103,26 @@ def _cycles_apart(state: State, nest: Loop) -> Node:
 
 
 def _accumulate(plan: Plan, statements: Collection[str]) -> None:
-    for statement in (statement for statement in first_statements(plan) if statement in statements):
-        core = around(plan.state, statement)[-1]
-        if not accumulators(plan.state, core) and not obstacle(plan.state, core):
-            plan.attempt("accumulate", core.name, why="With an accumulator of its own, the loop is a reduction.")
+    for name in (name for name in first_statements(plan) if name in statements):
+        loop = around(plan.state, name)[-1]
+        if not accumulators(plan.state, loop) and not obstacle(plan.state, loop):
+            why = "With an accumulator of its own, the loop is a reduction."
+            plan.attempt(f"The sum in {name} gets no accumulator", "accumulate", loop.name, why=why)
 
 
 def _order(plan: Plan) -> dict[str, float]:
     """Returns what each innermost loop then costs, by its first statement."""
     prices = {}
     for statement in first_statements(plan):
-        count = costs.count(plan, statement)
-        if tile_product(plan, statement):
-            prices[statement] = count * costs.IN_VECTORS
-    unroll_short_loops(plan, prices)
+        count = instances(plan, statement)
+        if plan.take_first(tile_product(plan, statement)):
+            prices[statement] = count * host.IN_VECTORS
+    for loop in each_loop(plan, plan.state.loops.values()):
+        plan.take_first(unroll_short_loops(plan, loop, prices))
     for statement in first_statements(plan):
         if statement not in prices:
-            count = costs.count(plan, statement)
-            order_for_vectors(plan, statement)
-            core = around(plan.state, statement)[-1]
-            prices[statement] = count * costs.iteration_cost(plan, core, core)
+            count = instances(plan, statement)
+            plan.take_first(order_for_vectors(plan, statement))
+            inner = around(plan.state, statement)[-1]
+            prices[statement] = count * host.iteration_cost(plan, inner, inner)
     return prices

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from polysched.analysis.dependences import is_parallel
-from polysched.auto.cpu import costs
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.cpu.orders import WORTH_TRYING
 from polysched.auto.cpu.sums import only_sums
-from polysched.auto.cpu.sweeps import in_diagonals
-from polysched.auto.plan import Plan
+from polysched.auto.cpu.time_tiles import in_diagonals
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost import host
 from polysched.isl_tree.export import tree_text
 from polysched.model.index import ZERO
 from polysched.model.tree import Loop, parts_of, replaced, sequence, statement_names
@@ -17,34 +17,37 @@ from polysched.model.tree import Loop, parts_of, replaced, sequence, statement_n
 ROWS, COLUMNS = 16, 16
 
 
-def overlap_sums(plan: Plan, statement: str) -> None:
+def overlap_sums(plan: Plan, statement: str) -> Candidates:
     """Take the sums of a few rows in turn: those need not wait for one another, and have an operand in common."""
     state = plan.state
     if len(loops := around(state, statement)) != 3:
         return
-    rows, columns, core = loops
+    rows, columns, inner = loops
     if len(rows.dims) > 1 or rows.contents.bindings != {None} or columns not in parts_of(rows.child):
         return
-    if costs.work(plan, rows) < WORTH_TRYING:
+    if host.work(plan, rows) < WORTH_TRYING:
         return
-    along = zip(*(costs.moves(state, core, loop) for loop in loops), strict=True)
+    along = zip(*(host.patterns(state, inner, loop) for loop in loops), strict=True)
     shares = any(down.slope == ZERO != across.slope and term.is_contiguous for down, across, term in along)
-    if not shares or min(costs.length(plan, loop) for loop in loops) < 4 * COLUMNS:
+    if not shares or min(plan.length(loop) for loop in loops) < 4 * COLUMNS:
         return
-    if is_parallel(state, columns) or not only_sums(plan, core, core):
-        return
-    with plan.trying(f"The sums of {statement} wait for one another"):
-        _end_on_diagonal(plan, rows, columns)
-        down, across = isolate(plan, statement, 0, 2)
-        height, why = plan.choose(f"{statement}.rows", ROWS, 4, 8), "A few rows stay in the cache."
-        if is_free := is_parallel(plan.state, plan.state.loop(down)):
-            plan.take("split", down, height, why=why)
-        else:
-            plan.take("tile", {down: height, across: COLUMNS}, why=why)
-        *tiles, down, across, _ = (loop.name for loop in around(plan.state, statement))
-        plan.take("reorder", across, down, why="The sums of a column do not wait for one another.")
-        if not is_free:
-            in_diagonals(plan, *tiles)
+    if not is_parallel(state, columns) and only_sums(plan, inner, inner):
+        yield Candidate(f"The sums of {statement} wait for one another", _interleave, statement, rows, columns)
+
+
+def _interleave(plan: Plan, statement: str, rows: Loop, columns: Loop) -> None:
+    _end_on_diagonal(plan, rows, columns)
+    down, across = isolate(plan, statement, 0, 2)
+    height, why = plan.choose(f"{statement}.rows", ROWS, 4, 8), "A few rows stay in the cache."
+    if is_parallel(plan.state, plan.state.loop(down)):
+        made = plan.take("split", down, height, why=why)
+        (down,) = made["inner"]
+    else:
+        made = plan.take("tile", {down: height, across: COLUMNS}, why=why)
+        down, across = made["point"]
+    plan.take("reorder", across, down, why="The sums of a column do not wait for one another.")
+    if "tile" in made:
+        in_diagonals(plan, *made["tile"])
 
 
 def _end_on_diagonal(plan: Plan, rows: Loop, columns: Loop) -> None:

@@ -1,16 +1,26 @@
-"""Long reductions: in chunks for threads and for accuracy, and in the lanes of a vector."""
+"""Long reductions: in chunks for threads and for accuracy, and in the lanes of a vector.
 
+An outer sum is an outermost loop that carries nothing but sums, as in a gradient or a histogram, whatever it holds.
+"""
+
+from collections.abc import Iterable
+from itertools import pairwise
 from math import prod
 
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
-from polysched.analysis.accumulation import accumulators
-from polysched.analysis.spans import outer_names
-from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import around, is_flat
-from polysched.auto.nests import extent_of
-from polysched.auto.plan import Plan
+from polysched.analysis.accumulation import accumulators, scatters
+from polysched.analysis.dependences import is_parallel
+from polysched.analysis.spans import loop_spans, outer_names
+from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
+from polysched.auto.cpu.nesting import around, innermost_loops, instances, is_innermost
+from polysched.auto.cpu.threads import shareable
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.auto.regions import name_of
+from polysched.cost import host
+from polysched.cost.loop_orders import divisible
+from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.model.index import ONE, ZERO
-from polysched.model.tree import Leaf, Loop, chain
+from polysched.model.tree import Leaf, Loop, Node, chain, parts_of
 
 # A lane adds its terms one by one, so past these a sum loses more bits than NumPy's.
 CHUNK = 2048
@@ -22,96 +32,166 @@ CHUNKS = 32
 LONG_RUN = 1 << 20
 # Rows that are read side by side.
 JAMMED = 4
+# With more sums than this, each iteration has enough work for threads to share.
+MOST_SUMS = 1 << 16
 
 
-def only_sums(plan: Plan, core: Loop, loop: Loop) -> bool:
-    """Whether `loop` carries reductions that may be cut, and nothing else, around the statements of `core`."""
-    own = costs.divisible(plan, loop)
-    return bool(own) and own == set(accumulators(plan.state, loop)) and costs.carried(plan.state, core, loop) <= own
+def only_sums(plan: Plan, inner: Loop, loop: Loop) -> bool:
+    """Whether `loop` carries reductions that may be cut, and nothing else, around the statements of `inner`."""
+    own = divisible(plan.state, loop)
+    return (
+        bool(own)
+        and own == set(accumulators(plan.state, loop))
+        and host.carried_innermost(plan.state, inner, loop) <= own
+    )
 
 
-def multiplies_rows(plan: Plan, loop: Loop) -> bool:
+def _multiplies_rows(plan: Plan, loop: Loop) -> bool:
     """Whether it multiplies floats into a row. That goes in vectors, and would cost many times as much in chunks."""
-    products = costs.divisible(plan, loop) - costs.reducible(plan, loop)
-    inner = (x for x in loop.child.contents.loops.values() if products)
-    return any(m.array.name in products and m.slope != ZERO for x in inner for m in access_patterns(plan.state, x))
+    products = divisible(plan.state, loop) - host.reducible(plan.state, loop)
+    inside = loop.child.contents.loops.values() if products else ()
+    patterns = (pattern for inner in inside for pattern in access_patterns(plan.state, inner))
+    return any(pattern.array.name in products and pattern.slope != ZERO for pattern in patterns)
 
 
-def terms_in_chunk(plan: Plan, loop: Loop) -> int:
+def _terms_in_chunk(plan: Plan, loop: Loop) -> int:
     """Enough for the partial sums to be few beside the terms that they stand for."""
-    if is_flat(loop):
+    if is_innermost(loop):
         return CHUNK
-    state, terms, sums = plan.state, costs.length(plan, loop), accumulators(plan.state, loop)
+    state, terms, sums = plan.state, plan.length(loop), accumulators(plan.state, loop)
 
     def elements(pattern: AccessPattern) -> int:
         moving = pattern.address.variables if pattern.address else set()
-        inner = (x for x in pattern.place.loops if x in loop.child.contents.nodes)
-        return prod(costs.length(plan, x) for x in inner if not moving.isdisjoint(outer_names([x])))
+        inside = (inner for inner in pattern.place.loops if inner in loop.child.contents.nodes)
+        return prod(plan.length(inner) for inner in inside if not moving.isdisjoint(outer_names([inner])))
 
-    least = 16 * CHUNK // max(costs.work(plan, loop) // terms, 1)
-    if (held := max((elements(x) for x in access_patterns(state, loop) if x.array.name in sums), default=1)) == 1:
+    least, patterns = 16 * CHUNK // max(host.work(plan, loop) // terms, 1), access_patterns(state, loop)
+    held = max((elements(pattern) for pattern in patterns if pattern.array.name in sums), default=1)
+    if held == 1:
         return max(least, 2)
-    read = max(
-        (elements(x) for x in access_patterns(state, loop) if x.slope != ZERO and x.array.role != "temporary"),
-        default=1,
-    )
+    operands = (pattern for pattern in patterns if pattern.slope != ZERO and pattern.array.role != "temporary")
+    read = max(map(elements, operands), default=1)
     wanted = max(LEAST_TERMS * held // read, terms // CHUNKS // LEAST_TERMS * LEAST_TERMS)
     return max(least, LEAST_TERMS, min(wanted, CHUNK))
 
 
-def cut_long_reduction(plan: Plan, statement: str) -> None:
+def cut_long_reduction(plan: Plan, statement: str) -> Candidates:
     """Sum chunks apart: threads can then share a lone sum, and any long one loses fewer bits."""
     state = plan.state
-    core = (loops := around(state, statement))[-1]
-    loops = tuple(loop for loop in loops if extent_of(state, [loop.name]) != ONE)
+    inner = around(state, statement)[-1]
+    loops = [loop for loop in around(state, statement) if extent_of(state, [loop.name]) != ONE]
     for loop in loops:
-        if core not in chain(loop) or not only_sums(plan, core, loop):
+        if inner not in chain(loop) or not only_sums(plan, inner, loop) or _multiplies_rows(plan, loop):
             continue
-        extent, terms = extent_of(state, [loop.name]), costs.length(plan, loop)
-        inside = max(costs.work(plan, loop) // terms, 1)
-        has_row = any(m.access.writes and m.slope != ZERO for x in chain(loop) for m in costs.moves(state, core, x))
-        size = terms_in_chunk(plan, loop)
+        extent, terms, size = extent_of(state, [loop.name]), plan.length(loop), _terms_in_chunk(plan, loop)
         is_long = terms >= 4 * size
-        if multiplies_rows(plan, loop):
-            is_long = False
-        elif loop is loops[0]:
+        if loop is loops[0]:
+            patterns = (pattern for other in chain(loop) for pattern in host.patterns(state, inner, other))
+            has_row = any(pattern.access.writes and pattern.slope != ZERO for pattern in patterns)
             is_long |= not extent.is_constant and (not has_row or size > LEAST_TERMS)  # A later call may have more.
-        elif not costs.reducible(plan, loop):  # Threads have the rows, and a product gains no accuracy.
+        elif not host.reducible(plan.state, loop):  # Threads have the rows, and a product gains no accuracy.
             is_long = False
-        elif loop is not core:
-            is_long &= plan.knows(extent) and terms * inside >= LONG_RUN
+        elif loop is not inner:
+            is_long &= plan.knows(extent) and terms * max(host.work(plan, loop) // terms, 1) >= LONG_RUN
         if is_long:
-            with plan.trying(f"The reduction in {statement} stays serial"):
-                plan.take("split_reduction", loop.name, size, why="Chunks of the terms are summed apart.")
+            otherwise, why = f"The reduction in {statement} stays serial", "Chunks of the terms are summed apart."
+            yield Candidate(otherwise, Plan.take, "split_reduction", loop.name, size, why=why)
             return
 
 
-def jam_terms(plan: Plan, statement: str) -> None:
-    """Where row after row is added to the same one, add a few in each pass. The terms keep their order."""
+def jam_terms(plan: Plan, statement: str) -> Candidates:
+    """Unroll and jam: where row after row is added to the same one, add a few in each pass, in their order."""
     state = plan.state
-    *outer, core = around(state, statement)
-    if not outer or (terms := outer[-1]).child is not core or not isinstance(core.child, Leaf) or terms.binding:
+    *outer, inner = around(state, statement)
+    if not outer or (terms := outer[-1]).child is not inner or not isinstance(inner.child, Leaf) or terms.binding:
         return
-    if costs.count(plan, statement) < LONG_RUN or min(costs.length(plan, x) for x in (terms, core)) < LEAST_TERMS:
+    if instances(plan, statement) < LONG_RUN or min(plan.length(terms), plan.length(inner)) < LEAST_TERMS:
         return
-    stays = [pattern.slope == ZERO for pattern in costs.moves(state, core, terms) if pattern.access.writes]
-    if stays != [True] or costs.strided(costs.moves(state, core, core)) or costs.carried(state, core, core):
+    stays = [pattern.slope == ZERO for pattern in host.patterns(state, inner, terms) if pattern.access.writes]
+    if (
+        stays != [True]
+        or host.strided(host.patterns(state, inner, inner))
+        or host.carried_innermost(state, inner, inner)
+    ):
         return
-    if costs.is_slow(state.statements[statement]) or len(state.places_of(statement)) > 1:
-        return
-    with plan.trying(f"Each term of {statement} takes a pass of its own"):
+    if not host.is_slow(state.statements[statement]) and len(state.places_of(statement)) == 1:
         rows = plan.choose(f"{statement}.jammed", JAMMED, 8)
-        plan.take("split_tail", terms.name, rows, why=f"The terms go in groups of {rows}.")
-        *_, lane, core = around(plan.state, statement)
-        plan.take("reorder", core.name, lane.name, why="A sum is loaded and stored once for each group.")
-        plan.take("unroll", lane.name, why=f"With the group written out, {core.name} runs in vectors.")
+        yield Candidate(f"Each term of {statement} takes a pass of its own", _jam, terms.name, rows)
 
 
-def declare_reduction(plan: Plan, statement: str) -> None:
-    core = around(plan.state, statement)[-1]
-    waits = costs.carried(plan.state, core, core)
-    own = costs.reducible(plan, core) if waits else set()
-    exact = plan.reassociate or own == set(accumulators(plan.state, core))
-    is_long = costs.length(plan, core) >= 2 * costs.SHORT
-    if waits and waits <= own and exact and is_long:
-        plan.take("reduce", core.name, why="Each lane of a vector sums its share of the terms.")
+def _jam(plan: Plan, terms: str, rows: int) -> None:
+    (lane,) = plan.take("split_tail", terms, rows, why=f"The terms go in groups of {rows}.")["lane"]
+    inner = chain(plan.state.loop(lane))[1].name
+    plan.take("reorder", inner, lane, why="A sum is loaded and stored once for each group.")
+    plan.take("unroll", lane, why=f"With the group written out, {inner} runs in vectors.")
+
+
+def declare_reduction(plan: Plan, statement: str) -> Candidates:
+    state, inner = plan.state, around(plan.state, statement)[-1]
+    if plan.length(inner) < 2 * host.SHORT or not (waits := host.carried_innermost(state, inner, inner)):
+        return
+    own = host.reducible(state, inner)
+    if waits <= own and (state.reassociate or own == set(accumulators(state, inner))):
+        why = "Each lane of a vector sums its share of the terms."
+        yield Candidate(
+            f"The reduction in {statement} does not run in vectors", Plan.take, "reduce", inner.name, why=why
+        )
+
+
+def fuse_rows_into_sum(plan: Plan, tree: Node) -> Candidates:
+    """Where a sum down the rows of a matrix follows another pass over them, read each row once."""
+    parts = parts_of(tree)
+    for first, second in pairwise(part for part in parts if isinstance(part, Loop) and not is_innermost(part)):
+        if len(first.contents.leaves) + len(second.contents.leaves) > MOST_STATEMENTS:
+            continue
+        shared = _matrices(plan, first) & _matrices(plan, second)
+        if shared and _chunk(plan, second) and loop_spans(plan.state, first) == loop_spans(plan.state, second):
+            between = parts[parts.index(first) + 1 : parts.index(second)]
+            otherwise = f"Loops {first.name} and {second.name} each read {min(shared)}"
+            yield Candidate(otherwise, _fuse, first.name, between, second.name)
+
+
+def _fuse(plan: Plan, first: str, between: Iterable[Node], second: str) -> None:
+    for part in between:
+        plan.take("move", name_of(part), before=first, why="The two passes become neighbours.")
+    plan.take("fuse", first, second, why="Each row is summed while it is in the cache.")
+    if (cut := next(cut_outer_sum(plan, plan.state.loop(first)), None)) is None:
+        raise Declined("as one loop, they would not be cut into chunks for threads")
+    cut.take(plan.fork())  # The cut itself comes later, but the fusion is a loss if that is refused.
+
+
+def cut_outer_sum(plan: Plan, loop: Loop) -> Candidates:
+    """Unless threads can share a loop of its perfect nest, they take chunks, each with sums of its own."""
+    if (size := _chunk(plan, loop)) and not shareable(plan, loop):
+        otherwise = f"The sums of loop {loop.name} stay serial"
+        why = "Each chunk has sums of its own, which are then folded."
+        yield Candidate(otherwise, Plan.take, "split_reduction", loop.name, size, why=why)
+
+
+def _chunk(plan: Plan, loop: Loop) -> int | None:
+    """The iterations of a chunk, if `loop` carries only sums, and is long enough to be cut."""
+    state = plan.state
+    if loop.contents.bindings != {None} or len(loop.contents.leaves) > MOST_STATEMENTS:
+        return None
+    updates, sums = scatters(state, loop).values(), [state.arrays[name] for name in accumulators(state, loop)]
+    if host.work(plan, loop) < LONG_RUN or not (updates or sums) or _multiplies_rows(plan, loop):
+        return None
+    bins = [state.arrays[update.target.array].size for update in updates]
+    # Copies of any other could take any amount of memory, at a later call's sizes.
+    if not all(size.is_constant for size in (*bins, *(array.size for array in sums if len(array.shape) > 1))):
+        return None
+    if any(plan.estimate(array.size, UNKNOWN_EXTENT) > MOST_SUMS for array in sums):
+        return None
+    size = max([_terms_in_chunk(plan, loop), *(LEAST_TERMS * size.constant for size in bins)])
+    is_long = plan.length(loop) >= 4 * size
+    return size if is_long and not is_parallel(state, loop) and only_accumulates(state, loop, updates) else None
+
+
+def _matrices(plan: Plan, loop: Loop) -> set[str]:
+    """The arrays of which each iteration goes through a long row of its own."""
+    state = plan.state
+    rows = [inner for inner in innermost_loops(loop) if plan.length(inner) >= LEAST_TERMS]
+    patterns = (pattern for row in rows for pattern in access_patterns(state, row))
+    contiguous = {(pattern.place, pattern.access) for pattern in patterns if pattern.is_contiguous}
+    moving = (pattern for pattern in access_patterns(state, loop) if pattern.slope != ZERO)
+    return {pattern.array.name for pattern in moving if (pattern.place, pattern.access) in contiguous}

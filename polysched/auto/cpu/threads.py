@@ -1,16 +1,18 @@
 """Give the outermost parallel loops to threads."""
 
+from collections.abc import Iterator
+
 from polysched.analysis.dependences import is_parallel, parallel_loops
-from polysched.auto.cpu import costs
-from polysched.auto.cpu.nesting import is_flat
+from polysched.auto.cpu.nesting import is_innermost
 from polysched.auto.cpu.products import shares_panel
-from polysched.auto.nests import extent_of
-from polysched.auto.plan import Plan
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost import host
+from polysched.cost.workload import extent_of
 from polysched.model.tree import Loop, Node, chain, children, statement_names
 
 # Fewer accesses than this take no longer than waking the threads.
 LEAST_WORK = 1 << 16
-# The elements of a loop that has no other around or inside it, for each turn of a thread.
+# The elements of a loop that has no other around or inside it, that a thread takes at a time.
 STRIP = 4096
 # Of a row that is swept again and again.
 NARROW_STRIP, NARROWEST_STRIP = 512, 128
@@ -18,50 +20,48 @@ NARROW_STRIP, NARROWEST_STRIP = 512, 128
 MANY = 8
 
 
-def share_out(plan: Plan) -> None:
-    for name in _outermost(plan.state.tree):
-        plan.run(_share, name, top=True)
+def top_loops(node: Node) -> list[str]:
+    return [node.name] if isinstance(node, Loop) else [name for child in children(node) for name in top_loops(child)]
 
 
-def shareable(plan: Plan, loop: Loop) -> list[Loop]:
+def shared_loops(plan: Plan, name: str, is_top: bool = True) -> Iterator[tuple[Loop, Loop]]:
+    """The outermost nests at or under a loop that are worth threads, each with the loop that those are to share."""
+    state, loop = plan.state, plan.state.loop(name)
+    may_be_long = is_top and not plan.knows(extent_of(state, loop.contents.loops))
+    if loop.unroll or loop.contents.bindings != {None} or (host.work(plan, loop) < LEAST_WORK and not may_be_long):
+        return
+    iterations = plan.length(loop) if is_parallel(state, loop) else 1
+    if iterations < MANY and (others := shareable(plan, loop)):
+        yield loop, others[0]
+    elif iterations > 1:
+        yield loop, loop
+    else:
+        for inner in top_loops(loop.child):
+            yield from shared_loops(plan, inner, is_top=False)
+
+
+def shareable(plan: Plan, top: Loop) -> list[Loop]:
     """The loops of its perfect nest that could go outermost, and keep threads busy there. The best is first."""
     state = plan.state
-    still = parallel_loops(state, loop, [x for x in chain(loop) if not x.unroll])
-    outer = [x for x in still if not is_flat(x) and costs.length(plan, x) >= MANY and not shares_panel(state, x)]
-    wide = [x for x in still if is_flat(x) and costs.length(plan, x) >= 2 * NARROWEST_STRIP]
-    return outer or ([] if is_flat(loop) or loop in still else wide)
+    parallel = parallel_loops(state, top, [loop for loop in chain(top) if not loop.unroll])
+    long = [loop for loop in parallel if plan.length(loop) >= (2 * NARROWEST_STRIP if is_innermost(loop) else MANY)]
+    outer = [loop for loop in long if not is_innermost(loop) and not shares_panel(state, loop)]
+    if outer or is_innermost(top) or top in parallel:
+        return outer
+    return [loop for loop in long if is_innermost(loop)]
 
 
-def _outermost(node: Node) -> list[str]:
-    return [node.name] if isinstance(node, Loop) else [name for child in children(node) for name in _outermost(child)]
+def share_out(_: Plan, loops: tuple[Loop, Loop]) -> Candidates:
+    yield Candidate(f"One thread runs loop {loops[0].name}", _bind, *loops)
 
 
-def _share(plan: Plan, name: str, top: bool) -> None:
-    state, loop = plan.state, plan.state.loop(name)
-    unknown = not plan.knows(extent_of(state, list(loop.contents.loops)))
-    if (
-        loop.unroll
-        or loop.contents.bindings != {None}
-        or (costs.work(plan, loop) < LEAST_WORK and not (top and unknown))
-    ):
-        return
-    flat = is_flat(loop)
-    if candidates := [] if is_parallel(state, loop) and costs.length(plan, loop) >= MANY else shareable(plan, loop):
-        chosen = candidates[0].name
-    elif is_parallel(state, loop) and costs.length(plan, loop) > 1:
-        chosen = name
-    else:
-        for inner in _outermost(loop.child):
-            _share(plan, inner, top=False)
-        return
-    with plan.trying(f"One thread runs loop {name}"):
-        if is_flat(state.loop(chosen)):
-            statement = statement_names(loop)[0]
-            narrow = NARROW_STRIP if costs.length(plan, state.loop(chosen)) >= 2 * NARROW_STRIP else NARROWEST_STRIP
-            strip = plan.choose(f"{statement}.strip", STRIP if flat else narrow, 1024, 16384)
-            plan.take("split", chosen, strip, why="Threads take strips, and run each in vectors.")
-            chosen = next(x for x in plan.state.loops if x not in state.loops)
-        if not flat and chosen != name:
-            others = [x.name for x in chain(plan.state.loop(name))]
-            plan.take("reorder", chosen, *others[: others.index(chosen)], why="The parallel loop goes outermost.")
-        plan.take("bind", {chosen: "block.x"}, why="The host's threads share out what a GPU's blocks would.")
+def _bind(plan: Plan, top: Loop, shared: Loop) -> None:
+    name = shared.name
+    if is_innermost(shared):
+        narrow = NARROW_STRIP if plan.length(shared) >= 2 * NARROW_STRIP else NARROWEST_STRIP
+        strip = plan.choose(f"{statement_names(top)[0]}.strip", STRIP if is_innermost(top) else narrow, 1024, 16384)
+        (name,) = plan.take("split", name, strip, why="Threads take strips, and run each in vectors.")["outer"]
+    if shared is not top:
+        nest = [loop.name for loop in chain(plan.state.loop(top.name))]
+        plan.take("reorder", name, *nest[: nest.index(name)], why="The parallel loop goes outermost.")
+    plan.take("bind", {name: "block.x"}, why="The host's threads share out what a GPU's blocks would.")

@@ -3,16 +3,21 @@
 from math import gcd
 
 from polysched.analysis.access_patterns import LEAST_BYTES, access_patterns, full_width
-from polysched.analysis.alignment import store_offset
+from polysched.analysis.alignment import alignment, store_offset
+from polysched.analysis.dependences import is_parallel
 from polysched.analysis.spans import loop_spans, outer_names
-from polysched.auto.gpu.streams import is_guarded, moves_whole, unwrapped
-from polysched.auto.nests import Nest, extent_of
-from polysched.auto.plan import Plan
+from polysched.auto.gpu.layouts import is_guarded, moves_whole, unwrapped
+from polysched.auto.gpu.nest_orders import order_for_memory
+from polysched.auto.pivots import copy_pivots
+from polysched.auto.plan import Candidates, Declined, Plan
+from polysched.auto.regions import Nest, nests_under
+from polysched.cost.integers import ceil_div, floor_power, round_up
+from polysched.cost.workload import extent_of
 from polysched.model.expressions import postorder
 from polysched.model.index import ONE, ZERO
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, statement_names
+from polysched.model.tree import Loop, loops, statement_names
 from polysched.passes.mapping.vectorize import without_vector_form
 from polysched.polyhedra.names import fresh
 
@@ -24,22 +29,26 @@ MOST_VIRTUAL = 4
 MOST_OPERATIONS = 64
 # An array that is this many times smaller than the nest stays in the cache.
 SMALL_SHARE = 16
+# Each statement of a sweep may be computed again for every pivot that is read.
+MOST_PIVOT_STATEMENTS = 6
+# The elements that a thread has in flight, in a sweep of symbolic size.
+IN_FLIGHT = 8
 
 
-def map_flat(plan: Plan, nest: Nest) -> bool:
-    """Flatten, peel a head so that the store is aligned, and map. False if the nest is no rectangle."""
+def map_flat(plan: Plan, nest: Nest) -> None:
+    """Flatten, peel a head so that the store is aligned, and map."""
     in_a_row = row_width(plan.state, plan.state.loop(nest.spatial[-1]))
     streams = _streams(plan.state, nest)
-    name = nest.spatial[0] if len(nest.spatial) == 1 else fresh("f", plan.state.loops)
-    why = "Over the merged axes, vectors and blocks are full however long a row is."
-    if len(nest.spatial) > 1 and plan.attempt("flatten", *nest.spatial, name=name, why=why):
-        return False
+    name = nest.spatial[0]
+    if len(nest.spatial) > 1:
+        why = "Over the merged axes, vectors and blocks are full however long a row is."
+        (name,) = plan.take("flatten", *nest.spatial, name=fresh("f", plan.state.loops), why=why)["merged"]
     state, loop = plan.state, plan.state.loop(name)
     width = full_width(state, loop)[0]
     if reason := without_vector_form(state, loop):
         width = in_a_row if len(nest.spatial) > 1 else 1
         if width == 1:
-            plan.notes.append(f"Loop {name} is not vectorised: {reason}.")
+            plan.note(f"Loop {name} is not vectorised: {reason}.")
     count = extent_of(state, [name])
     while count.is_constant and width > max(count.constant, 1):
         width //= 2
@@ -50,16 +59,45 @@ def map_flat(plan: Plan, nest: Nest) -> bool:
 
     threads, virtual = min(THREADS, state.device.threads_per_block), min(_virtual_threads(state, loop, width), most)
     if count.is_constant:
-        vectors, warp = -(-count.constant // width), state.device.warp_size
-        threads = min(threads, max(-(-vectors // warp), 1) * warp)
+        vectors = ceil_div(count.constant, width)
+        threads = min(threads, round_up(max(vectors, 1), state.device.warp_size))
         while virtual > 1 and vectors < 4 * state.device.multiprocessors * threads * virtual:
             virtual //= 2
-    threads, virtual = _chosen(plan, statement_names(loop)[-1], -(-plan.estimate(count) // width), threads, virtual)
+    threads, virtual = _chosen(plan, statement_names(loop)[-1], ceil_div(plan.estimate(count), width), threads, virtual)
     if head := store_offset(state, loop, width):
         plan.take("shift", name, head, why=f"The store starts {head} past an aligned vector, so a head is peeled.")
     why = f"Every element is independent. Each thread has {virtual} x {width} of them in flight, to keep memory busy."
     plan.take("map_elementwise", block=threads * virtual * width, thread=threads, step=width, loop=name, why=why)
-    return True
+
+
+def sweep_with_pivots(plan: Plan, loop: Loop) -> Candidates:
+    """Each iteration becomes one elementwise kernel, so every temporary that the loop writes may be inlined."""
+
+    def written_elsewhere(state: State, name: str) -> set[str]:
+        written = {state.statements[statement].accesses[-1].array for statement in statement_names(state.loop(name))}
+        return state.arrays.keys() - written
+
+    if len(statement_names(loop)) <= MOST_PIVOT_STATEMENTS:
+        yield from copy_pivots(plan, loop, written_elsewhere, _map_sweeps)
+
+
+def _map_sweeps(plan: Plan, name: str) -> None:
+    """Only those of symbolic size, where a flat loop would divide by the length of a row to find each pivot."""
+    for loop in loops(plan.state.loop(name).child):
+        if not is_parallel(plan.state, loop):
+            raise Declined(f"loop {loop.name} would still carry a dependence")
+    for nest in list(nests_under(plan.state, plan.state.loop(name), ())):
+        if len(nest.spatial) < 2 or not nest.is_innermost or extent_of(plan.state, nest.spatial).is_constant:
+            continue
+        plan.take_first(order_for_memory(plan, nest))
+        statement = statement_names(plan.state.loop(nest.top))[0]
+        top, *_, row = plan.state.places_of(statement)[0].loops[-len(nest.spatial) :]
+        width, threads = row_width(plan.state, row), min(THREADS, plan.state.device.threads_per_block)
+        threads = plan.choose(f"{statement}.threads", threads, threads // 2 or 1, threads // 4 or 1)
+        in_flight = plan.choose(f"{statement}.in_flight", IN_FLIGHT, 2 * IN_FLIGHT, IN_FLIGHT // 2)
+        factors = {"block": [in_flight // width or 1, threads * width], "thread": [1, threads], "step": [1, width]}
+        why = "A thread takes the same columns of several rows, and reads the pivot row once for them all."
+        plan.take("map_elementwise", loop=top.name, why=why, **factors)
 
 
 def _chosen(plan: Plan, statement: str, vectors: int, threads: int, virtual: int) -> tuple[int, int]:
@@ -77,25 +115,18 @@ def row_width(state: State, row: Loop) -> int:
     ranges = state.sizes.ranges
     width = gcd(full_width(state, row)[0], ranges.divisor(span.extent))
     for pattern in access_patterns(state, row):
-        if (
-            pattern.access.writes
-            and pattern.is_contiguous
-            and pattern.address is not None
-            and pattern.slope is not None
-        ):
-            start = pattern.address.substitute({outer_names([row])[0]: span.first}) + (pattern.slope.constant < 0)
-            width = gcd(width, ranges.divisor(start + pattern.array.misalignment // pattern.array.dtype.itemsize))
+        if pattern.access.writes and pattern.is_contiguous and pattern.address is not None:
+            start = pattern.address.substitute({outer_names([row])[0]: span.first}) + (pattern.slope != ONE)
+            width = alignment(pattern.array, start, ranges, width)
     return width
 
 
 def _streams(state: State, nest: Nest) -> set[str]:
     """The arrays that the nest reads from end to end along its rows, as opposed to those that it broadcasts."""
     count, (*outer, row) = extent_of(state, nest.spatial), nest.spatial
-    moving = [name for name in outer if extent_of(state, [name]) != ONE]
-    still = (
-        pattern for name in moving for pattern in access_patterns(state, state.loop(name)) if pattern.slope == ZERO
-    )
-    broadcast = {pattern.array.name for pattern in still if not is_guarded(pattern)}
+    long = [state.loop(name) for name in outer if extent_of(state, [name]) != ONE]
+    patterns = (pattern for loop in long for pattern in access_patterns(state, loop))
+    broadcast = {pattern.array.name for pattern in patterns if pattern.slope == ZERO and not is_guarded(pattern)}
     found = set()
     for pattern in access_patterns(state, state.loop(row)):
         size = pattern.array.size
@@ -127,6 +158,6 @@ def _virtual_threads(state: State, loop: Loop, width: int) -> int:
     if len(postorder(body.value for body in bodies if isinstance(body, Assign))) > MOST_OPERATIONS:
         return 1
     loads = [pattern for pattern in access_patterns(state, loop) if not pattern.access.writes and pattern.slope != ZERO]
-    streams = {m.array.name: m.array.dtype.itemsize for m in [m for m in loads if m.is_contiguous] or loads}
-    wanted = BYTES_IN_FLIGHT // max(width * sum(streams.values()), 1)
-    return 1 << max(wanted.bit_length() - 1, 0)
+    contiguous = [load for load in loads if load.is_contiguous]
+    streams = {load.array.name: load.array.dtype.itemsize for load in contiguous or loads}
+    return floor_power(BYTES_IN_FLIGHT // max(width * sum(streams.values()), 1))

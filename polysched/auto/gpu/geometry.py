@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 
+from polysched.cost.integers import ceil_div, ceiling_power, floor_power
 from polysched.model.device import Device
 
 THREADS = 256
@@ -24,7 +25,7 @@ LEAST_CHUNK = 64
 
 
 @dataclass(frozen=True)
-class Work:
+class RowShape:
     """`rows` by `columns`, in vectors of `width` along the `fast` axis.
 
     A column keeps `words` registers from phase to phase. Unless it is `bounded`, `columns` is only an estimate.
@@ -46,7 +47,7 @@ class Work:
 class Geometry:
     """For rows and for columns: the consecutive elements of a thread, the threads, and the virtual threads."""
 
-    work: Work
+    work: RowShape
     step: tuple[int, int]
     thread: tuple[int, int]
     virtual: tuple[int, int]
@@ -58,11 +59,11 @@ class Geometry:
 
     @property
     def blocks(self) -> int:
-        return -(-self.work.rows // self.block[0])
+        return ceil_div(self.work.rows, self.block[0])
 
     @property
     def passes(self) -> int:
-        return -(-self.work.columns // self.block[1])
+        return ceil_div(self.work.columns, self.block[1])
 
     @property
     def room(self) -> int:
@@ -76,7 +77,7 @@ class Geometry:
         return self.work.bounded and self.passes <= 1 and self.room >= self.work.words
 
 
-def geometry(work: Work, device: Device) -> Geometry:
+def geometry(work: RowShape, device: Device) -> Geometry:
     """The row stays on chip if there is a need and a way. Otherwise the threads stream through it."""
     shape = _along_columns if work.fast == "columns" else _along_rows
     most = min(device.threads_per_block, device.block_limits[0], device.block_limits[1])
@@ -124,21 +125,21 @@ def chunk(shape: Geometry, device: Device) -> int | None:
     if work.columns <= 2 * LEAST_CHUNK or not (starved or shape.passes > longest):
         return None
     passes = floor_power(min(shape.passes * shape.blocks // (4 * wanted), longest))
-    return max(passes, -(-LEAST_CHUNK // shape.block[1])) * shape.block[1]
+    return max(passes, ceil_div(LEAST_CHUNK, shape.block[1])) * shape.block[1]
 
 
-def _along_columns(work: Work, device: Device, most: int) -> Geometry:
+def _along_columns(work: RowShape, device: Device, most: int) -> Geometry:
     """A team covers at least a cache line. Up to a warp it needs no barrier, so that is worth longer shares."""
-    vectors = max(-(-work.columns // work.width), 1)
+    vectors = max(ceil_div(work.columns, work.width), 1)
     team = max(
-        ceiling_power(-(-work.columns // ELEMENTS)),
+        ceiling_power(ceil_div(work.columns, ELEMENTS)),
         min(ceiling_power(vectors), LINE_BYTES // (work.width * work.itemsize), device.warp_size),
     )
     if team == 2 * device.warp_size and work.words <= 2:
         team = device.warp_size
     team = min(team, floor_power(most))
     longest = MOST_ELEMENTS if work.words or team <= device.warp_size else ELEMENTS
-    virtual = min(-(-vectors // team), max(longest // work.width, 1))
+    virtual = min(ceil_div(vectors, team), max(longest // work.width, 1))
     virtual = min(virtual, MOST_SCANNED) if work.scans and not work.words else virtual
     teams = max(min(THREADS, most) // team, 1) if team <= device.warp_size else 1
     while teams > 1 and teams * team > device.warp_size and work.rows < teams * device.multiprocessors:
@@ -149,9 +150,9 @@ def _along_columns(work: Work, device: Device, most: int) -> Geometry:
     return Geometry(work, (1, work.width), (teams, team), (floor_power(rows), virtual))
 
 
-def _along_rows(work: Work, device: Device, most: int) -> Geometry:
+def _along_rows(work: RowShape, device: Device, most: int) -> Geometry:
     """Neighbouring threads take neighbouring rows: a warp's worth, or a cache line to fit or make more blocks."""
-    vectors = ceiling_power(-(-work.rows // work.width))
+    vectors = ceiling_power(ceil_div(work.rows, work.width))
     each = max((MOST_ELEMENTS if work.words else ELEMENTS) // work.width, 1)
     line = max(LINE_BYTES // (work.width * work.itemsize), 1)
     across = min(vectors, device.warp_size, floor_power(most))
@@ -160,20 +161,12 @@ def _along_rows(work: Work, device: Device, most: int) -> Geometry:
         across = min(across, line)
     if work.run and work.run < line * work.width and work.run % work.width == 0 and work.columns >= device.warp_size:
         across = vectors = work.run // work.width
-    team = 1 if work.scans else min(ceiling_power(-(-work.columns // each)), floor_power(most // ceiling_power(across)))
-    while (
-        across < vectors
-        and across * team < min(THREADS, floor_power(most))
-        and vectors > across * device.multiprocessors
-    ):
+    team = (
+        1
+        if work.scans
+        else min(ceiling_power(ceil_div(work.columns, each)), floor_power(most // ceiling_power(across)))
+    )
+    while across * team < min(THREADS, floor_power(most)) and vectors > across * device.multiprocessors:
         across *= 2
-    virtual = 1 if work.scans else min(max(-(-work.columns // team), 1), each)
+    virtual = 1 if work.scans else min(max(ceil_div(work.columns, team), 1), each)
     return Geometry(work, (work.width, 4 if work.scans else 1), (across, team), (1, virtual))
-
-
-def ceiling_power(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
-
-
-def floor_power(number: int) -> int:
-    return 1 << max(number.bit_length() - 1, 0)

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
 from polysched.analysis.access_patterns import access_patterns
+from polysched.analysis.contractions import Contraction, Sum, contraction, sum_at
 from polysched.analysis.liveness import users
-from polysched.auto.gpu.contractions import Contraction, as_matrices, recognise
-from polysched.auto.gpu.register_tiles import LEAST, Needs, Tile, tiles
-from polysched.auto.nests import Nest, extent_of, nests
-from polysched.auto.plan import Plan
+from polysched.auto.driver import run
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.auto.regions import Nest, accesses_under, nests
+from polysched.cost.integers import ceil_div, round_up
+from polysched.cost.loop_orders import may_regroup
+from polysched.cost.product_tiles import LEAST, Needs, Tile, tiles
+from polysched.cost.workload import extent_of
+from polysched.model.arrays import magnitude
 from polysched.model.dtypes import HALVES
 from polysched.model.expressions import Element
-from polysched.model.index import ONE, TRUE, Index
+from polysched.model.index import ONE, TRUE, ZERO, Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, Sequence, chain, statement_names
+from polysched.model.tree import Loop, chain, parts_of, statement_names
 from polysched.passes.rewrites.shared.producers import SPARE_OPERATIONS, operations
 from polysched.process.imports import lazy_imports
 
@@ -28,7 +34,8 @@ UNKNOWN_DEPTH = 4096
 # Beside a side this long, even two rows or columns gain: the large operand is then read once, in vectors.
 LONG_SIDE = 2048
 # A chunk of a split depth has at least this many terms, so that its partial results cost little beside them.
-LEAST_CHUNK = 128
+# Fewer chunks than the second do not repay the kernel that folds them.
+LEAST_CHUNK, LEAST_CHUNKS = 128, 4
 # A thread adds its terms one by one, so past this many a sum of NumPy's is split for the sake of accuracy.
 LONGEST_CHUNK = 1 << 14
 # What a thread needs to find, and to guard, the elements of an operand that is no plain matrix.
@@ -46,16 +53,13 @@ class _Shape:
 
     @staticmethod
     def of(plan: Plan, found: Contraction) -> _Shape:
-        def count(loops: tuple[str, ...], unknown: int | None = None) -> int:
-            return plan.estimate(extent_of(plan.state, loops), unknown)
-
-        depth = max(count(one.depth, UNKNOWN_DEPTH) for one in found.sums)
-        return _Shape(count(found.batch), count(found.rows), count(found.columns), depth)
+        depth = max(plan.iterations(one.depth, UNKNOWN_DEPTH) for one in found.sums)
+        return _Shape(plan.iterations(found.batch), plan.iterations(found.rows), plan.iterations(found.columns), depth)
 
 
 def worthwhile(plan: Plan, nest: Nest) -> Contraction | None:
     """The nest as a contraction, if its operands are read often enough to repay their way through shared memory."""
-    if (found := recognise(plan.state, nest)) is None:
+    if nest.is_innermost or (found := contraction(plan.state, plan.state.loop(nest.top), nest.spatial)) is None:
         return None
     shape = _Shape.of(plan, found)
     thin, long = sorted([shape.rows, shape.columns])
@@ -68,83 +72,121 @@ def iterating_loops(plan: Plan) -> set[str]:
 
     They stay outermost. With a loop over columns brought outside of them, no tile could share its operands.
     """
-    state, hosts = plan.state, set()
-    for nest in nests(state):
-        if nest.around and (found := worthwhile(plan, nest)):
-            accesses = (
-                a for name in statement_names(state.loop(nest.around[0])) for a in state.statements[name].accesses
-            )
-            if {a.array for a in accesses if a.writes} & {x.array for one in found.sums for x in one.left + one.right}:
-                hosts.add(nest.around[0])
-    return hosts
+    iterating = set()
+    for nest, found in _contractions(plan, [nest for nest in nests(plan.state) if nest.around]):
+        written = {a.array for a in accesses_under(plan.state, plan.state.loop(nest.around[0])) if a.writes}
+        if any(operand.array in written for one in found.sums for operand in one.left + one.right):
+            iterating.add(nest.around[0])
+    return iterating
+
+
+def _contractions(plan: Plan, among: list[Nest]) -> list[tuple[Nest, Contraction]]:
+    return [(nest, found) for nest in among if (found := worthwhile(plan, nest))]
 
 
 def prepare_contractions(plan: Plan) -> set[str]:
     """Inline the producers of operands, and split long depths. Returns the statements that `map_contraction` wants."""
-    found = [one for nest in nests(plan.state) if (one := worthwhile(plan, nest))]
-    for contraction in found:
-        _inline_producers(plan, contraction)
-    wanted = set()
-    for nest in nests(plan.state) if found else ():
-        if one := worthwhile(plan, nest):
-            wanted |= {each.statement for each in one.sums}
-            if not nest.around:
-                _split_depth(plan, nest, one)
-    return wanted
+    found = _contractions(plan, nests(plan.state))
+    if run(plan, _inline_operand, (array for _, one in found for array in _cheap_operands(plan, one))):
+        found = _contractions(plan, nests(plan.state))
+    run(plan, _split_depth, [one for nest, one in found if not nest.around])
+    return {each.statement for _, one in found for each in one.sums}
 
 
-def free_results(plan: Plan) -> None:
-    """Take out of each contraction its last statements, if they touch results other than their own."""
-    for nest in nests(plan.state):
-        if (found := worthwhile(plan, nest)) and (strangers := _strangers(plan.state, nest, found)):
-            why = f"Without {strangers[0]}, each result of {found.sums[0].statement} can stay in a register."
-            plan.attempt("distribute", nest.top, before=strangers[:1], why=why)
+def free_results(plan: Plan, nest: Nest) -> Candidates:
+    """Take out of a contraction its last statements, if they touch results other than their own."""
+    if (found := worthwhile(plan, nest)) and (others := _touching_other_results(plan.state, nest, found)):
+        why = f"Without {others[0]}, each result of {found.sums[0].statement} can stay in a register."
+        yield Candidate(_without_tiles(found), Plan.take, "distribute", nest.top, before=others[:1], why=why)
 
 
-def _strangers(state: State, nest: Nest, found: Contraction) -> list[str]:
+def _without_tiles(found: Contraction) -> str:
+    return f"The contraction in {found.sums[0].statement} gets plain tiles"
+
+
+def _touching_other_results(state: State, nest: Nest, found: Contraction) -> list[str]:
     """The statements that touch an array of results at another element than its sum does."""
-    moves, sums = access_patterns(state, state.loop(nest.top)), {one.statement for one in found.sums}
-    own = {m.array.storage: m.address for m in moves if m.statement in sums and m.access.writes}
-    return [m.statement for m in moves if m.array.storage in own and m.address != own[m.array.storage]]
+    patterns, sums = access_patterns(state, state.loop(nest.top)), {one.statement for one in found.sums}
+    own = {m.array.storage: m.address for m in patterns if m.statement in sums and m.access.writes}
+    return [m.statement for m in patterns if m.array.storage in own and m.address != own[m.array.storage]]
 
 
-def map_contraction(plan: Plan, nest: Nest) -> bool:
-    """Whether the nest is a contraction, and has been mapped as one."""
-    if (found := worthwhile(plan, nest)) is None or _strangers(plan.state, nest, found):
-        return False
-    with plan.trying(f"The contraction in {found.sums[0].statement} gets plain tiles") as trial:
-        found = as_matrices(plan, found)
-        if not map_tensor_cores(plan, found):
-            _map_registers(plan, found)
-    return trial.succeeded
+def map_contraction(plan: Plan, nest: Nest) -> Candidates:
+    if (found := worthwhile(plan, nest)) and not _touching_other_results(plan.state, nest, found):
+        yield Candidate(_without_tiles(found), _map, found)
+
+
+def _map(plan: Plan, found: Contraction) -> None:
+    found = _as_matrices(plan, found)
+    if not plan.take_first(map_tensor_cores(plan, found)):
+        _map_registers(plan, found)
+
+
+def _as_matrices(plan: Plan, found: Contraction) -> Contraction:
+    """The contraction as a batch of matrix products: one loop of rows around one of columns, and one depth to a sum.
+
+    Loops that are no rectangle cannot be made one. All but the innermost then join the batch, or stay around the depth.
+    """
+    spatial = [*found.batch, *found.rows, *found.columns]
+    top = next(loop for name, loop in plan.state.loops.items() if name in spatial)
+    present = [loop.name for loop in chain(top)]
+    if (order := [*spatial, *(name for name in present if name not in spatial)]) != present:
+        plan.take("reorder", *order, why="A batch of matrices: rows and columns go inside the loops that both share.")
+    why = "The same operands move with these loops, so they are one axis of a matrix."
+    (*outer_rows, rows), (*outer_columns, columns) = (_flattened(plan, x, why) for x in (found.rows, found.columns))
+    batch = (*found.batch, *outer_rows, *outer_columns)
+    if outer_columns:
+        plan.take("reorder", *batch, rows, columns, why="A tile has one loop of rows and one of columns.")
+    depths = {one.depth: one for one in found.sums}
+    flat = {depth: _flattened(plan, _ordered(plan, one), "One depth covers these.") for depth, one in depths.items()}
+    sums = (sum_at(plan.state, plan.state.places_of(one.statement)[0], flat[one.depth]) for one in found.sums)
+    return Contraction(batch, (rows,), (columns,), tuple(one.with_sides(rows, columns) for one in sums if one))
+
+
+def _flattened(plan: Plan, loops: tuple[str, ...], why: str) -> tuple[str, ...]:
+    otherwise = f"Of loops {', '.join(loops)}, tiles cover only the last"
+    made = len(loops) > 1 and plan.attempt(otherwise, "flatten", *loops, why=why)
+    return tuple(made["merged"]) if made else loops
+
+
+def _ordered(plan: Plan, one: Sum) -> tuple[str, ...]:
+    """The depth loops in the order in which the operands lie in memory, if the terms may be folded in that order."""
+    state = plan.state
+
+    def strides(loop: str) -> list[tuple[int, int]]:
+        slopes = (pattern.slope for pattern in access_patterns(state, state.loop(loop)))
+        return sorted(magnitude(slope) for slope in slopes if slope and slope != ZERO)
+
+    if len(one.depth) > 1 and may_regroup(state, one.update.operator):
+        order = tuple(sorted(one.depth, key=strides, reverse=True))
+        if order != one.depth:
+            with plan.trying(f"The terms of {one.statement} stay in the source's order"):
+                plan.take("reduce", one.depth[0], why="The terms may be folded in any order.")
+                plan.take("reorder", *order, why=f"The operands are contiguous, or closest to it, along {order[-1]}.")
+                return order
+    return one.depth
 
 
 def _map_registers(plan: Plan, found: Contraction) -> None:
     name, choices = found.sums[0].statement, _tiles(plan, found)
     tile = plan.choose(f"{name}.tile", *choices[:6])
     depth = plan.choose(f"{name}.depth", *tile.depths)
-    slices = []
+    slices: list[str] = []
     for loop in dict.fromkeys(one.depth[-1] for one in found.sums):
-        plan.take("tile", {loop: depth}, why="A slice of each operand fits on chip.")
-        *_, outer, inner = (x.name for x in plan.state.places_of(_summing(found, loop))[0].loops)
-        plan.take("unroll", inner, why="The loads of one term can then go ahead of the arithmetic of another.")
-        slices.append(outer)
+        made = plan.take("tile", {loop: depth}, why="A slice of each operand fits on chip.")
+        plan.take("unroll", *made["point"], why="The loads of one term can then go ahead of the arithmetic of another.")
+        slices += made["tile"]
     rows, columns = tile.thread
     why = f"Each thread keeps {rows} by {columns} results, so that {rows + columns} loads feed {rows * columns} terms."
-    plan.take("map_warps", *found.batch, *found.rows, *found.columns, **tile.factors, why=why)
+    (innermost,) = plan.take("map_warps", *found.batch, *found.rows, *found.columns, **tile.factors, why=why)["step"]
 
-    innermost = next(loop.name for loop in plan.state.places_of(name)[0].loops if loop.vector)
     totals = dict.fromkeys(one.update.target.array for one in found.sums)
     plan.take("stage", *totals, scope="register", at=innermost, why="A result stays in a register until it is whole.")
     for loop in slices:
         plan.take("pack", loop, why="The block fetches each operand once, and lays it out to be read in vectors.")
     for loop in (loop for loop in slices if extent_of(plan.state, [loop]) != ONE):
-        blocks = plan.choose(f"{name}.blocks", *dict.fromkeys([tile.blocks, 1]))
+        blocks = plan.choose(f"{name}.blocks", tile.blocks, 1)
         plan.take("pipeline", loop, blocks=blocks, why="The next slice arrives while this one is used.")
-
-
-def _summing(found: Contraction, loop: str) -> str:
-    return next(one.statement for one in found.sums if one.depth[-1] == loop)
 
 
 def _tiles(plan: Plan, found: Contraction) -> list[Tile]:
@@ -153,7 +195,7 @@ def _tiles(plan: Plan, found: Contraction) -> list[Tile]:
     sides = {x for one in found.sums for x in one.left}, {x for one in found.sums for x in one.right}
     widest = max(4 if x.dtype in HALVES else x.dtype.itemsize for side in sides for x in side)
     plain = all(_is_plain(plan.state, element) for side in sides for element in side)
-    words = sum(-(-itemsize // 4) for itemsize in totals.values())
+    words = sum(ceil_div(itemsize, 4) for itemsize in totals.values())
     needs = Needs(words, max(map(len, sides)), max(widest, *totals.values()), 0 if plain else GATHER_REGISTERS)
     return tiles(shape.batch, shape.rows, shape.columns, needs, plan.state.device)
 
@@ -167,16 +209,21 @@ def _is_plain(state: State, element: Element) -> bool:
     return all(call.operator == "mul" and len(call.operands) == 2 for call in calls)
 
 
-def _inline_producers(plan: Plan, found: Contraction) -> None:
+def _inline_operand(_: Plan, array: str) -> Candidates:
+    why = "This operand is computed on its way to shared memory."
+    yield Candidate(f"The operand {array} takes a kernel of its own", Plan.take, "inline", array, why=why)
+
+
+def _cheap_operands(plan: Plan, found: Contraction) -> Iterator[str]:
     """A packed operand is computed once for each tile that needs it, and not once for each term."""
     shape, (tile, *_) = _Shape.of(plan, found), _tiles(plan, found)
     for one in found.sums:
-        repeats = -(-shape.columns // tile.block[1]), -(-shape.rows // tile.block[0])
+        repeats = ceil_div(shape.columns, tile.block[1]), ceil_div(shape.rows, tile.block[0])
         for side, times in zip((one.left, one.right), repeats, strict=True):
             for array in dict.fromkeys(element.array for element in side):
                 cost = _producer_cost(plan.state, array, one.statement)
                 if cost is not None and cost * times * _windows(side, array) <= SPARE_OPERATIONS:
-                    plan.attempt("inline", array, why="This operand is computed on its way to shared memory.")
+                    yield array
 
 
 def _windows(side: tuple[Element, ...], array: str) -> int:
@@ -198,50 +245,40 @@ def _producer_cost(state: State, array: str, reader: str) -> int | None:
     return operations(body) if body.target.array == array and len(reads) <= 2 else None
 
 
-def _split_depth(plan: Plan, nest: Nest, found: Contraction) -> None:
+def _split_depth(plan: Plan, found: Contraction) -> Candidates:
     """With too few tiles for the device, chunks of the depth go to blocks of their own, and are folded afterwards."""
-    shape, (one, *others) = _Shape.of(plan, found), found.sums
-    blocks = shape.batch * -(-shape.rows // 128) * -(-shape.columns // 128)
-    chunks = min(
-        4 * plan.state.device.multiprocessors // (blocks * (1 + (min(shape.rows, shape.columns) > 64))),
-        shape.depth // LEAST_CHUNK,
-    )
-    operator = one.update.operator
-    in_order = (operator.rounds and not plan.reassociate) or operator.keeps_order(plan.state.fastmath)
-    is_blocked = plan.state.statements[one.statement].run is not None and not plan.state.fastmath
-    if is_blocked and shape.depth > 2 * LONGEST_CHUNK and plan.knows(extent_of(plan.state, one.depth)):
-        chunks = max(chunks, shape.depth // LONGEST_CHUNK, 4)
-    if others or in_order:
+    state, shape, (one, *others) = plan.state, _Shape.of(plan, found), found.sums
+    if others or not may_regroup(state, one.update.operator) or one.update.operator.keeps_order(state.fastmath):
         return
-    if chunks < 4:
-        if is_blocked:
-            _bound_depth(plan, one.depth[0])
-        return
-    if (chunks := plan.choose(f"{one.statement}.chunks", chunks, chunks // 2, 2 * chunks, 1)) == 1:
-        return
-    why = f"{blocks} tiles would leave most of the device idle, so blocks share the terms of {one.statement}."
-    with plan.trying(f"One block takes all the terms of a tile of {one.statement}"):
-        found = as_matrices(plan, found)
-        depth = found.sums[0].depth[0]
-        extent = plan.estimate(extent_of(plan.state, [depth]), UNKNOWN_DEPTH)
-        size = -(-extent // chunks)
-        plan.take("split_reduction", depth, -(-size // 32) * 32 if len(found.sums[0].depth) == 1 else size, why=why)
-        _set_apart(plan, one.statement, (*found.batch, *found.rows)[0])
+    blocks = shape.batch * ceil_div(shape.rows, 128) * ceil_div(shape.columns, 128)
+    wanted = (2 if min(shape.rows, shape.columns) > 64 else 4) * state.device.multiprocessors
+    chunks = min(wanted // blocks, shape.depth // LEAST_CHUNK)
+    is_blocked = state.statements[one.statement].run is not None and not state.fastmath  # As NumPy's BLAS takes it.
+    if is_blocked and shape.depth > 2 * LONGEST_CHUNK and plan.knows(extent_of(state, one.depth)):
+        chunks = max(chunks, shape.depth // LONGEST_CHUNK, LEAST_CHUNKS)
+
+    if chunks >= LEAST_CHUNKS:
+        if (chunks := plan.choose(f"{one.statement}.chunks", chunks, chunks // 2, 2 * chunks, 1)) > 1:
+            why = f"{blocks} tiles would leave most of the device idle, so blocks share the terms of {one.statement}."
+            yield Candidate(f"One block takes all the terms of a tile of {one.statement}", _split, found, chunks, why)
+    elif is_blocked and not (extent := extent_of(state, one.depth[:1])).is_constant and plan.knows(extent):
+        # A later call with far more terms than the example's gets a schedule that splits them.
+        otherwise, why = (
+            f"A far longer sum in {one.statement} may lose bits",
+            "A thread would lose bits of a longer sum.",
+        )
+        yield Candidate(otherwise, Plan.take, "assume", one.depth[0], most=2 * LONGEST_CHUNK, why=why)
 
 
-def _bound_depth(plan: Plan, depth: str) -> None:
-    """A later call with far more terms than the example's gets a schedule that splits them."""
-    extent = extent_of(plan.state, [depth])
-    if not extent.is_constant and plan.knows(extent):
-        plan.attempt("assume", depth, most=2 * LONGEST_CHUNK, why="A thread would lose bits of a longer sum.")
-
-
-def _set_apart(plan: Plan, statement: str, top: str) -> None:
-    """Give the chunks a nest of their own, ahead of the one that starts the results and folds the chunks into them."""
-    body = chain(plan.state.loop(top))[-1].child
-    assert isinstance(body, Sequence)
-    parts = [x.name if isinstance(x, Loop) else statement_names(x)[0] for x in body.children]
-    position = next(n for n, child in enumerate(body.children) if statement in statement_names(child))
+def _split(plan: Plan, found: Contraction, chunks: int, why: str) -> None:
+    """The chunks get a nest of their own, ahead of the one that starts the results and folds the chunks into them."""
+    found = _as_matrices(plan, found)
+    depth, top = found.sums[0].depth, (*found.batch, *found.rows)[0]
+    size = ceil_div(plan.iterations(depth[:1], UNKNOWN_DEPTH), chunks)
+    made = plan.take("split_reduction", depth[0], round_up(size, 32) if len(depth) == 1 else size, why=why)
+    body = parts_of(chain(plan.state.loop(top))[-1].child)
+    parts = [part.name if isinstance(part, Loop) else statement_names(part)[0] for part in body]
+    position = next(n for n, part in enumerate(body) if made["chunk"][0] in part.contents.loops)
     why = "The chunks have blocks of their own, and another kernel folds them."
     if position:
         plan.take("move", parts[position], before=parts[0], why=why)

@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from math import gcd
 
-from polysched.auto.gpu.geometry import Geometry, Work, ceiling_power, chunk, enough_blocks, geometry, variations
-from polysched.auto.gpu.operands import Operands
+from polysched.auto.gpu.geometry import Geometry, RowShape, chunk, enough_blocks, geometry, variations
+from polysched.auto.gpu.row_nests import span_of
+from polysched.auto.gpu.row_operands import RowOperands, row_operands
 from polysched.auto.plan import Plan
-from polysched.auto.units import span_of
+from polysched.cost.integers import ceiling_power
+from polysched.cost.workload import LARGE
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.state import State
-from polysched.model.tree import Loop, Sequence, children, leaves, statement_names
+from polysched.model.tree import Loop, leaves, parts_of, statement_names
+from polysched.passes.declaration import Made
 from polysched.passes.loops.assume import extent_in_sizes
-from polysched.passes.loops.move import parent
 from polysched.passes.rewrites.shared.producers import is_compared
+from polysched.polyhedra.names import fresh
 
 # With no example to go by, rows up to each of these lengths get a kernel that holds them, and longer ones stream.
 VERSIONS = (1024, 8192)
 UNKNOWN_LENGTH = 16384
+# A kernel that streams through its rows serves any of at least this length.
+LONG_ROW = 256
 # A team goes through this many rows, if what they have in common can then stay in registers.
 SHARING_ROWS = 16
 # A team's partial row is stored and loaded again, which this many rows make up for.
@@ -48,31 +54,21 @@ class RowKernel:
         return statement_names(self.state.loop(self.row))
 
     @property
-    def operands(self) -> Operands:
-        top, row = self.state.loop(self.row), self.state.loop(self.serial or self.row)
-        if ("operands", top, row) not in self.state.memo:
-            self.state.memo["operands", top, row] = Operands(self.state, top, row)
-        found: Operands = self.state.memo["operands", top, row]
-        return found
+    def operands(self) -> RowOperands:
+        return row_operands(self.state, self.state.loop(self.row), self.state.loop(self.serial or self.row))
 
     def prepared(self) -> list[RowKernel]:
         """Take the steps that rewrite statements. Returns the kernels that are then ready to map."""
         operands = self.operands
-        extent = (
-            operands.length if operands.length.is_constant else extent_in_sizes(self.state, operands.columns[0].name)
-        )
-        if self.plan.knows(extent):
+        if operands.length.is_constant or self.plan.knows(extent_in_sizes(self.state, operands.columns[0].name)):
             self._specialise()
         elif operands.words and operands.has_rows and self.fast == "columns":
             kernels, rest = [], self
             for most in VERSIONS:
                 why = f"Rows of up to {most} elements get a kernel that holds them on chip."
-                self.plan.take("branch", rest.row, by=rest.operands.columns[0].name, most=most, why=why)
-                siblings = children(parent(self.state, self.state.loop(rest.row)) or self.state.tree)
-                longer = siblings[siblings.index(self.state.loop(rest.row)) + 1]
-                assert isinstance(longer, Loop)
+                made = self.plan.take("branch", rest.row, by=rest.operands.columns[0].name, most=most, why=why)
                 kernels += rest._cut()
-                rest = replace(self, row=longer.name)
+                rest = replace(self, row=made["long"][0])
             return kernels + rest._cut()
         return self._cut()
 
@@ -83,20 +79,18 @@ class RowKernel:
             others = (x for x in variations(shape, self.state.device, axis) if not self.serial or x.virtual[0] == 1)
             shape = self.plan.choose(f"{self.statements[-1]}.{name}", shape, *others)
         held, common = self._held(shape)
-        statement, old = leaves(operands.top)[0].statement, set(self.state.loops)
         why = (
             f"A block takes {shape.block[0]} of the rows, with a team of {shape.thread[1]} for each. "
             f"Neighbouring threads run along the {self.fast}, as memory does."
         )
         factors = {"block": shape.block, "thread": shape.thread, "step": shape.step, "align": self.align}
         rows = [self.row] if self.chunks is None else [self.chunks, self.row]
-        self.plan.take("map_rows", *rows, **factors, fast=None if self.fast == "columns" else self.fast, why=why)
+        made = self.plan.take("map_rows", *rows, **factors, fast=None if self.fast == "columns" else self.fast, why=why)
 
-        new = [loop for loop in self.state.places_of(statement)[0].loops if loop.name not in old]
-        team = [loop.name for loop in new if loop.name.startswith(f"{self.row}.") or loop.binding == "block.x"][-1]
+        *_, team = *made["block"], *made["rows"]
         across = [name for name in operands.results if name in operands.across]
         self.plan.stage([*common, *across], "register", team, "These serve every row of a team, so they move once.")
-        own = [*held, *operands.steady, *(name for name in operands.results if name not in across)]
+        own = [*held, *operands.uniform, *(name for name in operands.results if name not in across)]
         why = "Each thread keeps its part of the row, and its results, in registers."
         self.plan.stage(own, "register", self.serial or team, why)
 
@@ -108,18 +102,16 @@ class RowKernel:
         varies = not count.is_constant and plan.knows(count)
         if self.fast == "rows" and varies and (multiple := gcd(plan.estimate(count), width)) > 1:
             plan.take("assume", self.row, multiple=multiple, why=why)
-        if (
-            operands.length.is_constant
-            or self.state.places_under(self.state.loop(self.row))[0].loops[0].name != self.row
-        ):
+        outermost = self.state.places_under(self.state.loop(self.row))[0].loops[0]
+        if operands.length.is_constant or outermost.name != self.row:
             return
-        length = plan.estimate(operands.length)
-        multiple = gcd(length, width) if self.fast == "columns" and operands.has_rows else 1
+        length, along_rows = plan.estimate(operands.length), self.fast == "columns" and operands.has_rows
+        multiple = gcd(length, width) if along_rows else 1
         most = max(ceiling_power(length), self.state.device.warp_size)
-        fits = self._geometry(most, multiple if self.fast == "columns" and operands.has_rows else None).passes == 1
-        least = (
-            None if most == self.state.device.warp_size else most // 2 + 1 if fits else 256 if length > 256 else None
-        )
+        fits = self._geometry(most, multiple if along_rows else None).passes == 1
+        least = None
+        if most > self.state.device.warp_size and (fits or length > LONG_ROW):
+            least = most // 2 + 1 if fits else LONG_ROW
         if fits or least or multiple > 1:
             options = {"least": least, "most": most if fits else None, "multiple": multiple if multiple > 1 else None}
             plan.take("assume", operands.columns[0].name, **options, why=why)
@@ -128,31 +120,30 @@ class RowKernel:
         """Cut the rows or the columns into chunks, where blocks would otherwise wait for one another or be too few."""
         plan, shape, operands = self.plan, self._geometry(), self.operands
         if operands.words and not shape.holds:
-            for name in (
-                name
-                for name in operands.locals
-                if len(operands.phases.get(name, ())) > 1 and not is_compared(self.state, name)
-            ):
-                plan.attempt("inline", name, why="A row does not fit on chip, and this is better computed than stored.")
-            plan.notes.append(f"Rows of {self.statements[-1]} that do not fit on chip are read once for each phase.")
+            why = "A row does not fit on chip, and this is better computed than stored."
+            for name in operands.locals:
+                if len(operands.phases.get(name, ())) > 1 and not is_compared(self.state, name):
+                    plan.attempt(f"{name} is stored between the phases of a row", "inline", name, why=why)
+            plan.note(f"Rows of {self.statements[-1]} that do not fit on chip are read once for each phase.")
             operands = self.operands
         each = shape.work.rows // (shape.block[0] * enough_blocks(self.state.device))
         if operands.across:
             known = plan.knows(span_of(self.state, operands.row).extent)
             why = "Each team accumulates over its own rows, and another kernel folds the teams' results."
-            self._split(self.row, self._length("turns", max(each + 1, LEAST_ROWS) if known else 2 * LEAST_ROWS), why)
+            size = self._length("turns", max(each + 1, LEAST_ROWS) if known else 2 * LEAST_ROWS)
+            (teams,) = self._split(self.row, size, why)["chunk"]
             shape = replace(shape, virtual=(1, shape.virtual[1]))
-            return [replace(self, row=self._above(self.row), serial=self.row, shape=shape)]
+            return [replace(self, row=teams, serial=self.row, shape=shape)]
         # Partial results of unknown number are few, and those of theirs would be of unknown number again.
         last = not plan.knows(operands.length) and not plan.partials.isdisjoint(operands.phases)
-        if len(operands.columns) == 1 and not last and (size := chunk(shape, self.state.device)):
+        if len(operands.columns) == 1 and not last and (columns := chunk(shape, self.state.device)):
             with plan.trying(f"One block goes through each row of {self.statements[-1]}"):
-                size = self._length("chunk", size, shape.block[1])
+                size = self._length("chunk", columns, shape.block[1])
                 return self._in_chunks(replace(shape, work=replace(shape.work, columns=size)))
         roomy = shape.holds and shape.room >= operands.words + operands.words_of(operands.common)
         if operands.common and roomy and self.fast == "columns" and shape.virtual[0] == 1 and each > 1:
             size = self._length("turns", min(each, SHARING_ROWS))
-            names = [plan.new_name(f"{self.row}.{part}") for part in ("group", "turn")]
+            names = [fresh(f"{self.row}.{part}", self.state.loops) for part in ("group", "turn")]
             why = f"A team takes {size} rows, which have {', '.join(operands.common)} in common."
             plan.take("split", self.row, size, names=names, why=why)
             return [replace(self, row=names[0], serial=names[1], shape=shape)]
@@ -174,28 +165,22 @@ class RowKernel:
 
     def _in_chunks(self, shape: Geometry) -> list[RowKernel]:
         """A kernel for each loop over chunks. What is left of the nest has yet to be fused and mapped."""
-        old = set(self.state.loops)
         why = "The rows are too few or too long for a block each, so chunks of them go to blocks of their own."
-        self._split(self.operands.columns[0].name, shape.work.columns, why)
-        body = self.state.loop(self.row).child
-        assert isinstance(body, Sequence)
-        chunks = [x for x in body.children if isinstance(x, Loop) and x.name not in old and len(x.contents.loops) > 1]
-        apart = [n for n, child in enumerate(body.children) if child.contents.loops]
-        starts = [
-            leaves(x)[0].statement
-            for n, x in enumerate(body.children)
-            if n and (n in apart or body.children[n - 1] in chunks)
-        ]
+        made = self._split(self.operands.columns[0].name, shape.work.columns, why)
+        parts, new = parts_of(self.state.loop(self.row).child), {*made["chunk"], *made["fold"]}
+        chunks = [x for x in parts if isinstance(x, Loop) and x.name in new and len(x.contents.loops) > 1]
+        starts = [leaves(part)[0].statement for last, part in pairwise(parts) if part.contents.loops or last in chunks]
         why = "Blocks cannot wait for one another, so what needs every chunk is another kernel."
         self.plan.take("distribute", self.row, before=starts, why=why)
         return [replace(self, row=self._above(loop.name), chunks=loop.name, shape=shape) for loop in chunks]
 
-    def _split(self, loop: str, size: int, why: str) -> None:
+    def _split(self, loop: str, size: int, why: str) -> Made:
         old = set(self.state.arrays)
-        self.plan.take("split_reduction", loop, size, why=why)
+        made = self.plan.take("split_reduction", loop, size, why=why)
         self.plan.partials |= self.state.arrays.keys() - old
         for name in self.state.arrays.keys() - old:
             self.plan.boundaries[name] = "it holds the partial results of blocks, which cannot wait for one another"
+        return made
 
     def _above(self, name: str) -> str:
         loop = self.state.loop(name)
@@ -205,19 +190,12 @@ class RowKernel:
         """With no `bound` on the length of a row, and none in its domain, it is never held."""
         operands, plan = self.operands, self.plan
         rows = plan.estimate(span_of(self.state, operands.row).extent)
-        unknown = UNKNOWN_LENGTH if operands.has_rows and self.fast == "columns" else None
+        unknown = UNKNOWN_LENGTH if operands.has_rows and self.fast == "columns" else LARGE
         bounded = bound is not None or operands.length.is_constant
         columns = bound or plan.estimate(operands.length, unknown)
-        work = Work(
-            rows,
-            columns,
-            self.fast,
-            width or operands.width(self.fast),
-            operands.itemsize,
-            operands.words,
-            operands.scans,
-            bounded,
-            operands.run() if self.fast == "rows" else None,
+        width, run = width or operands.width(self.fast), operands.run() if self.fast == "rows" else None
+        work = RowShape(
+            rows, columns, self.fast, width, operands.itemsize, operands.words, operands.scans, bounded, run
         )
         return geometry(work, self.state.device)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users
-from polysched.auto.gpu.recurrences import expose_scans
-from polysched.auto.plan import Plan
-from polysched.auto.units import unit_at
+from polysched.auto.gpu.row_nests import row_nest_at
+from polysched.auto.gpu.serial_loops import stays_in_one_block
+from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, parts_of, statement_names
 from polysched.passes.mapping.map_elementwise import spatial_loops
@@ -16,46 +16,49 @@ from polysched.passes.rewrites.shared.producers import operations
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
-    from polysched.auto.gpu.groups import Group, Grouper
+    from polysched.auto.gpu.row_fusion import Group, Grouper
     from polysched.auto.gpu.row_kernel import RowKernel
 
 
-def gather_reductions(plan: Plan, stays_whole: Callable[[Loop], bool], taken: Iterable[str]) -> list[RowKernel]:
-    """Fuse and cut each reduction. They are mapped later, so that all rewriting works on plain loops.
+def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
+    """Fuse and cut the reductions, other than the statements that are `taken`. Returns the kernels to map.
 
-    A serial loop that `stays_whole` is left to another strategy, and so are the statements that are `taken`.
+    Cutting one leaves another that folds its chunks, so this goes on until none is left.
     """
-    expose_scans(plan)
     kernels: list[RowKernel] = []
     done = set(taken)
-    while groups := [group for home in _homes(plan, plan.state.tree, stays_whole, done) for group in home]:
+
+    def gather(plan: Plan, group: Group) -> None:
+        found = RowKernel(plan, _fuse(plan, group), group.fast).prepared()
+        kernels.extend(found)
+        done.difference_update(group.statements)
+        done.update(name for kernel in found for name in kernel.statements)
+
+    while groups := list(_groups(plan, plan.state.tree, done)):
         for group in groups:
-            done.update(place.leaf.statement for member in group.members for place in member.loops)
-            with plan.trying(f"The reduction in {group.name} stays serial") as trial:
-                found = RowKernel(plan, _fuse(plan, group), group.fast).prepared()
-            if trial.succeeded:
-                kernels += found
-                done.difference_update(place.leaf.statement for member in group.members for place in member.loops)
-                done.update(name for kernel in found for name in kernel.statements)
+            done.update(group.statements)  # One that is refused is not found again.
+            plan.take_first([Candidate(f"The reduction in {group.name} stays serial", gather, group)])
     return kernels
 
 
-def _homes(plan: Plan, node: Node, stays_whole: Callable[[Loop], bool], done: set[str]) -> Iterator[list[Group]]:
-    """The groups of each sequence of kernels."""
-    state = plan.state
-    nodes = parts_of(node)
-    reducing = [x for x in nodes if x.contents.loops and _has_update(state, set(statement_names(x)) - done)]
+def map_rows(_: Plan, kernel: RowKernel) -> Candidates:
+    yield Candidate(f"One thread takes each row of {kernel.statements[-1]}", lambda _: kernel.map())
+
+
+def _groups(plan: Plan, node: Node, done: set[str]) -> Iterator[Group]:
+    """Those of a sequence of kernels, and of the serial loops in it that launch kernels."""
+    state, parts = plan.state, parts_of(node)
+    reducing = [part for part in parts if part.contents.loops and _has_update(state, set(statement_names(part)) - done)]
     if not reducing:
         return
-    units = {
-        child: unit
-        for child in nodes
-        if done.isdisjoint(statement_names(child)) and (unit := unit_at(state, child, plan.reassociate))
-    }
-    yield list(Grouper(plan, nodes, units).groups())
-    for child in (x for x in reducing if x not in units):
-        if isinstance(child, Loop) and not spatial_loops(state, child) and not stays_whole(child):
-            yield from _homes(plan, child.child, stays_whole, done)
+    nests = {}
+    for part in parts:
+        if done.isdisjoint(statement_names(part)) and (nest := row_nest_at(state, part)):
+            nests[part] = nest
+    yield from Grouper(plan, parts, nests).groups()
+    for part in (part for part in reducing if part not in nests):
+        if isinstance(part, Loop) and not spatial_loops(state, part) and not stays_in_one_block(state, part):
+            yield from _groups(plan, part.child, done)
 
 
 def _has_update(state: State, names: Iterable[str]) -> bool:
@@ -64,16 +67,10 @@ def _has_update(state: State, names: Iterable[str]) -> bool:
 
 def _fuse(plan: Plan, group: Group) -> str:
     """The name of the new loop over rows."""
-    statements = {
-        place.leaf.statement: [loop.name for loop in own] for m in group.members for place, own in m.loops.items()
-    }
-    first = next(iter(statements))
     why = f"The terms of {group.name} may be combined in any order, so threads can share them."
     if len(group.members) > 1:
         why = "These use the same rows. In one kernel a row is read once, and what passes between them stays on chip."
-    plan.take("fuse_rows", statements, rows=len(group.rows), why=why)
-    loops = plan.state.places_of(first)[0].loops
-    return loops[-2 if len(statements[first]) > len(group.rows) else -1].name
+    return plan.take("fuse_rows", group.statements, rows=len(group.rows), why=why)["row"][0]
 
 
 def shared_with_reductions(state: State) -> set[str]:
@@ -82,6 +79,7 @@ def shared_with_reductions(state: State) -> set[str]:
     for name, array in state.arrays.items():
         if array.role == "temporary":
             using = [state.statements[place.leaf.statement].body for place in users(state, name)]
-            if len(using) > 2 and len(state.writes.get(name, ())) == 1 and operations(using[0]) > 1:
-                found |= {name} if any(map(update_of, using[1:])) else set()
+            is_shared = len(using) > 2 and len(state.writes.get(name, ())) == 1
+            if is_shared and operations(using[0]) > 1 and any(map(update_of, using[1:])):
+                found.add(name)
     return found

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from polysched.auto.gpu.contractions import Contraction, Sum
-from polysched.auto.nests import extent_of, merged
-from polysched.auto.plan import Plan
-from polysched.errors import IllegalSchedule
+from polysched.analysis.alignment import is_aligned
+from polysched.analysis.contractions import Contraction, Sum
+from polysched.auto.plan import Candidate, Candidates, Plan, recognised
+from polysched.auto.regions import accesses_under, merged
+from polysched.cost.integers import ceil_div, round_up
+from polysched.cost.workload import extent_of
 from polysched.lower.gpu.tensor.factors import Factors, factors
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.expressions import Element, variables_of
-from polysched.model.index import ONE
+from polysched.model.index import ONE, ZERO
 from polysched.model.instructions import COLUMNS, PANEL, ROWS
 from polysched.model.state import State
 from polysched.model.tree import statement_names
@@ -27,55 +29,47 @@ LEAST = 8
 LONG = 4096
 
 
-def map_tensor_cores(plan: Plan, found: Contraction) -> bool:
-    """Map a contraction that has one loop of rows and one of columns. False leaves it to the general path."""
+def map_tensor_cores(plan: Plan, found: Contraction) -> Candidates:
+    """For a contraction that has one loop of rows and one of columns: `wgmma` if the device has it, and then `mma`."""
     state, one = plan.state, found.sums[0]
     if (matched := _matched(state, one)) is None or not matched.instruction.runs_on(state.device.architecture):
-        return False
-    batch, rows, columns, terms = (
-        plan.estimate(extent_of(state, loops), LONG) if loops else 1
-        for loops in (found.batch, found.rows, found.columns, one.depth[-1:])
-    )
+        return
+    axes = found.batch, found.rows, found.columns, one.depth[-1:]
+    batch, rows, columns, terms = (plan.iterations(loops, LONG) for loops in axes)
     if min(rows, columns, terms) < LEAST:
-        return False
+        return
     otherwise = f"{one.statement} does not use the tensor cores"
-    if not plan.reassociate or len(found.sums) > 1:
-        why = "it shares its tiles with another sum" if plan.reassociate else "they would reorder its terms"
-        plan.notes.append(f"{otherwise}: {why}.")
-        return False
+    if not plan.state.reassociate or len(found.sums) > 1:
+        why = "it shares its tiles with another sum" if plan.state.reassociate else "they would reorder its terms"
+        plan.note(f"{otherwise}: {why}.")
+        return
 
-    if state.device.tensor_cores == "wgmma" and _map_groups(plan, found, matched, (batch, rows, columns)):
-        return True
+    is_lean = _needs_few_registers(state, found, matched)
+    if state.device.tensor_cores == "wgmma":  # It is refused unless tensor copies can fetch the factors.
+        tiles = GROUP_TILES if is_lean else GROUP_TILES[1:]
+        tile = _tile(plan, f"{one.statement}.group_tile", tiles, (batch, rows, columns), (PANEL, PANEL))
+        stages = plan.choose(f"{one.statement}.group_stages", 4, 3, 2)
+        yield Candidate(f"{one.statement} does not use wgmma", _map, found, tile, stages=stages, instruction="wgmma")
+
     # Symbolic sizes need both ways to copy, and addresses of 64 bits, which leave registers for fewer sums.
     symbolic = not extent_of(state, [*found.rows, *found.columns, *one.depth]).is_constant
     tile = _tile(plan, f"{one.statement}.tensor_tile", TILES[symbolic:], (batch, rows, columns), (ROWS, COLUMNS))
-    most = 32 if symbolic else 128 if _needs_few_registers(state, found, matched) else 64
+    most = 32 if symbolic else 128 if is_lean else 64
     warps = plan.choose(f"{one.statement}.tensor_warps", *(_warps(tile, sums) for sums in (most, 64, 32)))
     step = matched.instruction.depth
-    depth = plan.choose(f"{one.statement}.tensor_depth", *(step * min(n, -(-terms // step)) for n in (2, 4)))
+    depth = plan.choose(f"{one.statement}.tensor_depth", *(step * min(n, ceil_div(terms, step)) for n in (2, 4)))
     room = state.device.shared_bytes // (sum(tile) * depth * matched.instruction.dtype.itemsize)
     stages = plan.choose(f"{one.statement}.tensor_stages", *(max(min(count, room), 2) for count in (3, 2, 4)))
-    with plan.trying(otherwise) as trial:
-        _map(plan, found, tile, warps=warps, depth=depth, stages=stages, instruction=matched.instruction.kind)
-    return trial.succeeded
-
-
-def _map_groups(plan: Plan, found: Contraction, matched: Factors, shape: tuple[int, int, int]) -> bool:
-    """By `wgmma`, if tensor copies can fetch the factors."""
-    name, tiles = found.sums[0].statement, GROUP_TILES[not _needs_few_registers(plan.state, found, matched) :]
-    tile = _tile(plan, f"{name}.group_tile", tiles, shape, (PANEL, PANEL))
-    stages = plan.choose(f"{name}.group_stages", 4, 3, 2)
-    with plan.trying(f"{name} does not use wgmma") as trial:
-        _map(plan, found, tile, stages=stages, instruction="wgmma")
-    return trial.succeeded
+    kind = matched.instruction.kind
+    yield Candidate(otherwise, _map, found, tile, warps=warps, depth=depth, stages=stages, instruction=kind)
 
 
 def _tile(plan: Plan, name: str, tiles: Sequence[Pair], shape: tuple[int, int, int], grain: Pair) -> Pair:
     """The first that gives each multiprocessor a block, cut down to the product."""
     batch, rows, columns = shape
-    most = -(-rows // grain[0]) * grain[0], -(-columns // grain[1]) * grain[1]
+    most = round_up(rows, grain[0]), round_up(columns, grain[1])
     fitted = [(min(m, most[0]), min(n, most[1])) for m, n in tiles]
-    blocks = {(m, n): batch * -(-rows // m) * -(-columns // n) for m, n in fitted}
+    blocks = {(m, n): batch * ceil_div(rows, m) * ceil_div(columns, n) for m, n in fitted}
     enough = (tile for tile in fitted if blocks[tile] >= plan.state.device.multiprocessors)
     return plan.choose(name, next(enough, fitted[-1]), *fitted)
 
@@ -85,21 +79,19 @@ def _matched(state: State, one: Sum) -> Factors | None:
     summed = variables_of(one.update.term) - variables_of(one.update.target) - set(state.sizes.names)
     wanted = state.device.tensor_cores
     for kind in () if wanted == "none" else dict.fromkeys(("mma", wanted)):
-        try:
-            return factors(one.update, summed, kind)
-        except IllegalSchedule:
-            continue
+        if found := recognised(factors, one.update, summed, kind):
+            return found
     return None
 
 
-def _map(plan: Plan, found: Contraction, tile: Pair, **options: object) -> None:
+def _map(plan: Plan, /, found: Contraction, tile: Pair, **options: object) -> None:
     (rows,), (columns,), (one,) = found.rows, found.columns, found.sums
-    tiles, points = ([plan.new_name(f"{loop}.{part}") for loop in (rows, columns)] for part in ("tile", "point"))
-    plan.take("tile", {rows: tile[0], columns: tile[1]}, why="A block loads each factor once for a whole tile of sums.")
-    blocks = merged(plan, [*found.batch, *tiles], "One axis of blocks covers the tiles.")
+    why = "A block loads each factor once for a whole tile of sums."
+    made = plan.take("tile", {rows: tile[0], columns: tile[1]}, why=why)
+    blocks = merged(plan, [*found.batch, *made["tile"]], "One axis of blocks covers the tiles.")
     plan.take("bind", {blocks: "block.x"}, why="The tiles are independent.")
     why = f"The terms of {one.statement} are products that a matrix instruction computes."
-    plan.take("tensorize", *points, one.depth[0], why=why, **options)
+    plan.take("tensorize", *made["point"], one.depth[0], why=why, **options)
     target = plan.state.arrays[one.update.target.array]
     if len(statement_names(plan.state.loop(blocks))) > 1:
         why = f"The statements around the sum find {target.name} in registers."
@@ -114,23 +106,23 @@ def _warps(tile: Pair, most_sums: int) -> Pair:
         if not sides:
             break
         side = max(sides, key=parts.__getitem__)
-        warps[side], parts[side] = warps[side] * 2, -(-parts[side] // 2)
+        warps[side], parts[side] = warps[side] * 2, ceil_div(parts[side], 2)
     return warps[0], warps[1]
 
 
 def _needs_few_registers(state: State, found: Contraction, matched: Factors) -> bool:
     """Whether the factors go straight to shared memory, and nothing but the sums is alive while they are multiplied."""
 
-    def is_aligned(element: Element) -> bool:
+    def has_aligned_rows(element: Element) -> bool:
         array = state.arrays[element.array]
-        steps = [state.sizes.ranges.divisor(stride * array.dtype.itemsize) for stride in array.strides if stride != ONE]
-        return ONE in array.strides and not any(step % VECTOR_BYTES for step in (*steps, array.misalignment))
+        steps, width = [stride for stride in array.strides if stride != ONE], VECTOR_BYTES // array.dtype.itemsize
+        return ONE in array.strides and is_aligned(array, ZERO, state.sizes.ranges, width, steps)
 
     names = statement_names(state.loop(found.rows[0]))
     earlier = [state.statements[name] for name in names[: names.index(found.sums[0].statement)]]
-    written = {access.array for name in names for access in state.statements[name].accesses if access.writes}
+    written = {access.array for access in accesses_under(state, state.loop(found.rows[0])) if access.writes}
     return (
-        all(isinstance(factor, Element) and is_aligned(factor) for factor in matched.pair)
+        all(isinstance(factor, Element) and has_aligned_rows(factor) for factor in matched.pair)
         and all(access.writes for statement in earlier for access in statement.accesses)
         and len(written) <= 2
     )

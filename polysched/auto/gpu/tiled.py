@@ -8,29 +8,20 @@ from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import subscripts_in_loops
 from polysched.analysis.liveness import written_under
 from polysched.analysis.spans import outer_names
-from polysched.auto.gpu.crossings import crossing
 from polysched.auto.gpu.geometry import THREADS
-from polysched.auto.gpu.transposes import map_transposed
-from polysched.auto.nests import Nest, extent_of
 from polysched.auto.plan import Plan
-from polysched.model.index import ZERO
+from polysched.auto.regions import Nest
+from polysched.cost.workload import extent_of
+from polysched.model.index import ONE, ZERO
 from polysched.model.state import State
 from polysched.model.tree import Loop, leaves, loops, parts_of
 
 # A serial loop is staged this many iterations at a time, under tiles of two axes and of one.
 DEPTH = {2: 16, 1: 32}
 
-_WHY_STAGED = {
-    "shared": "The threads of a block read these more than once, or with a stride. One coalesced copy serves them all.",
-    "register": "Each thread updates the same element over and over.",
-}
-
 
 def map_tiled(plan: Plan, nest: Nest) -> None:
     """Tile the two innermost parallel loops, stage shared operands in shared memory and accumulators in registers."""
-    if nest.is_innermost and (found := crossing(plan.state, nest)):
-        map_transposed(plan, nest, found)
-        return
     spatial = list(nest.spatial)
     state, axes = plan.state, spatial[-2:]
     body = state.loop(axes[-1]).child
@@ -47,16 +38,16 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
     else:
         block = thread = plan.choose(f"{leaves(body)[0].statement}.threads", [8, 32], [4, 64], [4, 32], [16, 32])
     why = f"A block takes a tile of {' and '.join(axes)}, with consecutive threads along {axes[-1]}."
-    plan.take("map_elementwise", block=block, thread=thread, step=[1] * len(axes), loop=spatial[0], why=why)
+    made = plan.take("map_elementwise", block=block, thread=thread, step=[1] * len(axes), loop=spatial[0], why=why)
 
-    first = plan.state.places_under(leaves(body)[0])[0].loops
-    stagings = [(name, "register", next(loop.name for loop in first if loop.vector)) for name in accumulators]
+    slices = {}
+    for name in shared:
+        why = "A slice of the operands that this loop reads fits on chip."
+        (slices[name],) = plan.take("tile", {name: DEPTH[len(axes)]}, why=why)["tile"]
+    plan.stage(accumulators, "register", made["step"][-1], "Each thread updates the same element over and over.")
+    why = "The threads of a block read these more than once, or with a stride. One coalesced copy serves them all."
     for name, arrays in shared.items():
-        slices = plan.new_name(f"{name}.tile")
-        plan.take("tile", {name: DEPTH[len(axes)]}, why="A slice of the operands that this loop reads fits on chip.")
-        stagings += [(array, "shared", slices) for array in arrays]
-    for scope, at in dict.fromkeys(staging[1:] for staging in stagings):
-        plan.stage([array for array, *place in stagings if place == [scope, at]], scope, at, _WHY_STAGED[scope])
+        plan.stage(arrays, "shared", slices[name], why)
 
 
 def _filling_a_block(state: State, spatial: list[str]) -> list[int] | None:
@@ -80,9 +71,9 @@ def _worth_sharing(state: State, loop: Loop, axes: list[str]) -> list[str]:
     written, found = written_under(state, [loop]), []
     for pattern in access_patterns(state, loop):
         if pattern.slope not in (None, ZERO) and pattern.array.storage not in written:
-            others = [moves[pattern.statement, pattern.access] for moves in across]
+            others = [patterns[pattern.statement, pattern.access] for patterns in across]
             reused = len(axes) > 1 and any(other.slope == ZERO for other in others)
-            strided = pattern.is_contiguous and _is_scattered(others[-1])
+            strided = pattern.is_contiguous and others[-1].slope not in (None, ZERO, ONE, -ONE)
             if reused or (strided and not _has_gaps(state, pattern, loop, axes[-1])):
                 found.append(pattern.array.name)
     return list(dict.fromkeys(found))
@@ -94,14 +85,9 @@ def _accumulators(state: State, innermost: Loop) -> list[str]:
     addresses: dict[str, set[object]] = {}
     for pattern in access_patterns(state, innermost):
         addresses.setdefault(pattern.array.name, set()).add(pattern.address)
-    moving = {
-        pattern.array.name for pattern in inside if pattern.slope != ZERO or len(addresses[pattern.array.name]) > 1
-    }
+    moving = {pattern.array.name for pattern in inside if pattern.slope != ZERO}
+    moving |= {name for name, found in addresses.items() if len(found) > 1}
     return list(dict.fromkeys(m.array.name for m in inside if m.access.writes and m.array.name not in moving))
-
-
-def _is_scattered(pattern: AccessPattern) -> bool:
-    return pattern.slope not in (None, ZERO) and not pattern.is_contiguous
 
 
 def _has_gaps(state: State, read: AccessPattern, loop: Loop, threads: str) -> bool:

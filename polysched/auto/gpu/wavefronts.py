@@ -14,11 +14,14 @@ from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.distances import LONGEST, Distance, distances
 from polysched.analysis.liveness import users
 from polysched.analysis.spans import loop_spans
-from polysched.auto.nests import extent_of, merged
-from polysched.auto.plan import LARGE, Plan
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.auto.regions import merged
+from polysched.cost.integers import ceil_div
+from polysched.cost.workload import LARGE, extent_of
 from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.tree import THREADS, Leaf, Loop, Place, children, statement_names
+from polysched.polyhedra.names import fresh
 
 # The shapes of a tile, best first, by its number of axes. All but the last axis are threads. A launch costs as much as
 # some thirty barriers, so tiles are as large as shared memory allows.
@@ -37,8 +40,8 @@ Skews = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
-class Band:
-    """The innermost loops around `statements`: `batch` along which no dependence moves, and then one for each of
+class SkewedBand:
+    """The innermost loops around `statements`: `batch` along which no dependence patterns, and then one for each of
     `skews`, which holds the multiple of each earlier one that stops any dependence from going backwards along it.
     """
 
@@ -51,21 +54,17 @@ class Band:
         return state.places_of(self.statements[0])[0].loops[-self.batch - len(self.skews) :]
 
 
-def map_wavefronts(plan: Plan) -> None:
-    """Map each nest in which two or three loops carry dependences, all of them over short distances."""
-    bodies = [statement_names(x) for x in plan.state.loops.values() if not x.child.contents.loops]
-    for body in bodies:
-        notes = len(plan.notes)
-        for band in _bands(plan.state, body):
-            with plan.trying(f"{band.statements[0]} does not run in a wavefront of tiles") as trial:
-                _isolate(plan, band)
-                _map(plan, band)
-            if trial.succeeded:
-                del plan.notes[notes : notes + sum("in a wavefront of" in note for note in plan.notes[notes:])]
-                break
+def innermost_bodies(state: State) -> list[list[str]]:
+    return [statement_names(loop) for loop in state.loops.values() if not loop.child.contents.loops]
 
 
-def _bands(state: State, body: list[str]) -> Iterator[Band]:
+def map_wavefront(plan: Plan, body: list[str]) -> Candidates:
+    """For statements around which two or three loops carry dependences, all of them over short distances."""
+    for band in _bands(plan.state, body):
+        yield Candidate(f"{body[0]} does not run in a wavefront of tiles", _map, band)
+
+
+def _bands(state: State, body: list[str]) -> Iterator[SkewedBand]:
     """The deepest first. Statements at the end of the body may stay behind, as a running maximum has to."""
     places = [place for name in body for place in state.places_of(name)]
     around = places[0].loops
@@ -96,17 +95,16 @@ def _is_store(pattern: AccessPattern, names: Sequence[str]) -> bool:
     return pattern.access.writes and pattern.statement in names
 
 
-def _pays(state: State, band: Band) -> bool:
+def _pays(state: State, band: SkewedBand) -> bool:
     """Not if a diagonal would be a few points long, or if a thread for each member of the batch is coalesced."""
     loops = band.loops(state)
     extents = [extent_of(state, [loop.name]) for loop in loops[band.batch + 1 :]]
     stores = (m for x in loops[: band.batch] for m in access_patterns(state, x) if _is_store(m, band.statements))
-    return all(not e.is_constant or e.constant >= SHORTEST for e in extents) and not any(
-        m.is_contiguous for m in stores
-    )
+    is_short = any(extent.is_constant and extent.constant < SHORTEST for extent in extents)
+    return not is_short and not any(store.is_contiguous for store in stores)
 
 
-def _band(statements: tuple[str, ...], found: set[Distance]) -> Band | None:
+def _band(statements: tuple[str, ...], found: set[Distance]) -> SkewedBand | None:
     carriers = {next(axis for axis, step in enumerate(distance) if step) for distance in found}
     if len(carriers) < 2:
         return None
@@ -124,10 +122,10 @@ def _band(statements: tuple[str, ...], found: set[Distance]) -> Band | None:
                 break
         else:
             return None
-    return Band(statements, batch, tuple(skews), frozenset(distance[batch:] for distance in found))
+    return SkewedBand(statements, batch, tuple(skews), frozenset(distance[batch:] for distance in found))
 
 
-def _isolate(plan: Plan, band: Band) -> None:
+def _isolate(plan: Plan, band: SkewedBand) -> None:
     """Distribute the band's loops until they hold nothing but its statements."""
     for depth in reversed(range(band.batch + len(band.skews))):
         loop = band.loops(plan.state)[depth]
@@ -138,8 +136,9 @@ def _isolate(plan: Plan, band: Band) -> None:
             plan.take("distribute", loop.name, before=starts, why="The recurrence gets a perfect nest of its own.")
 
 
-def _map(plan: Plan, band: Band) -> None:
+def _map(plan: Plan, band: SkewedBand) -> None:
     """Take the largest tile that fits on chip."""
+    _isolate(plan, band)
     state = plan.state
     axes = [loop.name for loop in band.loops(state)[band.batch :]]
     extents, arrays = [extent_of(state, [axis]) for axis in axes], _worth_staging(state, band)
@@ -151,12 +150,12 @@ def _map(plan: Plan, band: Band) -> None:
     block = _diagonals(plan, band, plan.choose(f"{band.statements[0]}.tile", *(fitting or shapes[-1:])))
     why = "Threads walk the tile along diagonals, and pass values on chip. Copies go along its rows."
     if len(axes) > 2 and any(factor > STEEPEST for factors in band.skews for factor in factors):
-        plan.notes.append(f"An array stays in global memory: {band.statements[0]}'s tiles slant too steeply to copy.")
+        plan.note(f"An array stays in global memory: {band.statements[0]}'s tiles slant too steeply to copy.")
     else:
         plan.stage(arrays, "shared", block, why)
 
 
-def _bytes_on_chip(state: State, band: Band, shape: tuple[int, ...], arrays: list[str]) -> int:
+def _bytes_on_chip(state: State, band: SkewedBand, shape: tuple[int, ...], arrays: list[str]) -> int:
     """For each array, the box around a slanted tile and its halo, along the axes that it moves with."""
     # Row n holds how far the source's loop n goes for a step along each axis of the tile.
     slants = np.eye(len(shape), dtype=int)
@@ -164,15 +163,15 @@ def _bytes_on_chip(state: State, band: Band, shape: tuple[int, ...], arrays: lis
         slants[axis, :axis] = factors
     halo = np.abs(np.array(sorted(band.distances))).max(axis=0)
     lengths = slants @ (np.array(shape) - 1) + 1 + 2 * halo
-    loops = band.loops(state)[band.batch :]
-    moving = [
-        {pattern.array.name for pattern in access_patterns(state, loop) if pattern.slope != ZERO} for loop in loops
-    ]
-    boxes = ((name, prod(int(n) for n, names in zip(lengths, moving, strict=True) if name in names)) for name in arrays)
-    return sum(cells * state.arrays[name].dtype.itemsize for name, cells in boxes)
+    boxes = {name: state.arrays[name].dtype.itemsize for name in arrays}
+    for loop, length in zip(band.loops(state)[band.batch :], lengths, strict=True):
+        moving = {pattern.array.name for pattern in access_patterns(state, loop) if pattern.slope != ZERO}
+        for name in moving & boxes.keys():
+            boxes[name] *= int(length)
+    return sum(boxes.values())
 
 
-def _diagonals(plan: Plan, band: Band, shape: tuple[int, ...]) -> str:
+def _diagonals(plan: Plan, band: SkewedBand, shape: tuple[int, ...]) -> str:
     """Tile the axes, and run the tiles and their points by diagonals. Returns the loop that is bound to blocks.
 
         for i                   for j.tile, a diagonal of tiles: a launch
@@ -184,18 +183,22 @@ def _diagonals(plan: Plan, band: Band, shape: tuple[int, ...]) -> str:
     """
     names = [loop.name for loop in band.loops(plan.state)]
     batch, axes = names[: band.batch], names[band.batch :]
-    tiles, points = ([plan.new_name(f"{axis}.{part}") for axis in axes] for part in ("tile", "point"))
-    for axis, tile, point, size, factors in zip(axes, tiles, points, shape, band.skews, strict=True):
+    tiles, points = list[str](), list[str]()
+    for axis, size, factors in zip(axes, shape, band.skews, strict=True):
         (span,) = loop_spans(plan.state, plan.state.loop(axis))
-        for by, factor in zip(points, factors, strict=False):
+        for by, factor in zip(points, factors, strict=True):
             if factor:
                 why = f"Inside a tile, no dependence then goes backwards along {axis}."
                 plan.take("skew", axis, by=by, factor=factor * span.stride, why=why)
         why = "A block takes a tile."
         if any(factors) or not span.first.variables <= set(plan.state.sizes.names):
-            plan.take("tile", {axis: size}, why=why)
-        else:
+            made = plan.take("tile", {axis: size}, why=why)
+            tile, point = *made["tile"], *made["point"]
+        else:  # Unlike `tile`, this counts from the loop's first iteration.
+            tile, point = (fresh(f"{axis}.{part}", plan.state.loops) for part in ("tile", "point"))
             plan.take("split", axis, size, names=[tile, point], why=why)
+        tiles.append(tile)
+        points.append(point)
     plan.take("reorder", *tiles, *points, why="A tile needs only the tiles before it.")
     for (*others, last), weights in (tiles, _weights(band, shape)), (points, [1] * len(axes)):
         for other, weight in zip(others, weights, strict=False):
@@ -209,7 +212,7 @@ def _diagonals(plan: Plan, band: Band, shape: tuple[int, ...]) -> str:
     return block
 
 
-def _weights(band: Band, shape: tuple[int, ...]) -> list[int]:
+def _weights(band: SkewedBand, shape: tuple[int, ...]) -> list[int]:
     """The least multiple of each tile coordinate, for which their sum rises along every dependence between tiles."""
     hops = {hop for distance in band.distances for hop in _hops(distance, band.skews, shape, ()) if any(hop)}
     weights: list[int] = []
@@ -225,7 +228,7 @@ def _hops(distance: Distance, skews: Skews, shape: tuple[int, ...], moved: Dista
         yield ()
         return
     step, size = distance[axis] + _dot(skews[axis], moved), shape[axis]
-    for hop in {step // size, -(-step // size)}:
+    for hop in {step // size, ceil_div(step, size)}:
         yield from ((hop, *rest) for rest in _hops(distance, skews, shape, (*moved, step - hop * size)))
 
 
@@ -233,12 +236,12 @@ def _dot(first: Sequence[int], second: Sequence[int]) -> int:
     return sum(a * b for a, b in zip(first, second, strict=False))
 
 
-def _worth_staging(state: State, band: Band) -> list[str]:
+def _worth_staging(state: State, band: SkewedBand) -> list[str]:
     """What the band touches at affine subscripts, other than the temporaries that a thread can keep to itself."""
     loops = band.loops(state)[band.batch :]
-    moves = [pattern for loop in loops for pattern in access_patterns(state, loop)]
-    irregular = {pattern.array.name for pattern in moves if pattern.slope is None}
-    found = dict.fromkeys(pattern.array.name for pattern in moves if pattern.slope != ZERO)
+    patterns = [pattern for loop in loops for pattern in access_patterns(state, loop)]
+    irregular = {pattern.array.name for pattern in patterns if pattern.slope is None}
+    found = dict.fromkeys(pattern.array.name for pattern in patterns if pattern.slope != ZERO)
     places = state.places_under(loops[0])
     return [name for name in found if name not in irregular and not _is_private(state, name, places)]
 

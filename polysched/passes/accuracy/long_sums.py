@@ -18,16 +18,20 @@ LONGEST_RUN = 256
 
 def widen_long_sums(state: State, has_lanes: bool) -> State:
     """The state with each such sum widened. A target that `has_lanes` shares out a declared reduction by itself."""
-    if state.fastmath:
-        return state
-    for name, statement in state.statements.items():
-        if statement.run is None:
-            continue
+    for name in [name for name, statement in state.statements.items() if statement.run]:
         with budget(f"widening the sum in {name}"):
-            loop = long_sum(state, name, LONGEST_RUN if state.reassociate else statement.run)
+            loop = sum_to_widen(state, name)
             if loop and not (has_lanes and _goes_to_lanes(state, loop, name)):
                 state = widened(state, loop.name, name)
     return state
+
+
+def sum_to_widen(state: State, statement: str) -> Loop | None:
+    """The loop at which a sum of NumPy's is to be widened, if it may take too many terms in turn there."""
+    run = state.statements[statement].run
+    if run is None or state.fastmath:
+        return None
+    return long_sum(state, statement, LONGEST_RUN if state.reassociate else run)
 
 
 def _goes_to_lanes(state: State, loop: Loop, statement: str) -> bool:

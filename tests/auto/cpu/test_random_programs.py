@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.auto.cpu import orders, outer_sums, substitutions, sums, sweeps, threads
+from polysched.auto.cpu import orders, substitutions, sums, threads, time_tiles
 from polysched.lower.cpu import interiors
 from polysched.lower.cpu import vectors as shapes
 from polysched.testing import assert_agrees
@@ -20,11 +20,10 @@ SEEDS = range(4)
 @pytest.fixture(autouse=True)
 def low_thresholds(monkeypatch):
     monkeypatch.setattr(orders, "WORTH_TRYING", 1)
-    monkeypatch.setattr(sweeps, "TILE_BYTES", 16)
+    monkeypatch.setattr(time_tiles, "TILE_BYTES", 16)
     monkeypatch.setattr(sums, "CHUNK", 20)
-    for module in sums, outer_sums:
-        monkeypatch.setattr(module, "LONG_RUN", 1)
-        monkeypatch.setattr(module, "LEAST_TERMS", 2)
+    monkeypatch.setattr(sums, "LONG_RUN", 1)
+    monkeypatch.setattr(sums, "LEAST_TERMS", 2)
     monkeypatch.setattr(substitutions, "COLUMNS", 3)
     monkeypatch.setattr(interiors, "SHORTEST", 3)
     monkeypatch.setattr(shapes, "LEAST_SHARED", 1)

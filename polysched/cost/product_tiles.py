@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
+from polysched.cost.integers import ceil_div
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.device import Device
 
@@ -74,10 +75,11 @@ def tiles(batch: int, rows: int, columns: int, needs: Needs, device: Device) -> 
     for block in product(_THREAD, repeat=2):
         for thread in product(_THREAD[block[0]], _THREAD[block[1]]):
             if tile := _fitted(block, thread, needs, device):
-                turns = -(-batch * -(-rows // block[0]) * -(-columns // block[1]) // device.multiprocessors)
+                blocks = batch * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
+                waves = ceil_div(blocks, device.multiprocessors)
                 loads = sum(_SHARED_COST / own + _GLOBAL_COST / whole for own, whole in zip(thread, block, strict=True))
                 alone = _ALONE_COST if tile.blocks == 1 else 1
-                times[tile] = max(turns * tile.threads, _BUSY_THREADS) * prod(thread) * (1 + loads) * alone
+                times[tile] = max(waves * tile.threads, _BUSY_THREADS) * prod(thread) * (1 + loads) * alone
     return sorted(times, key=times.__getitem__)
 
 
@@ -86,8 +88,8 @@ def _fitted(block: tuple[int, ...], thread: tuple[int, ...], needs: Needs, devic
     whole_warps = not any(extent % (own * lanes) for extent, own, lanes in zip(block, thread, LANES, strict=True))
     if not whole_warps or threads > device.threads_per_block or results > _RESULT_WORDS:
         return None
-    words = needs.operands * -(-needs.itemsize // 4)
-    fetched = {depth: -(-sum(block) * depth * words // threads) for depth in (16, 8)}
+    words = needs.operands * ceil_div(needs.itemsize, 4)
+    fetched = {depth: ceil_div(sum(block) * depth * words, threads) for depth in (16, 8)}
     depths = [depth for depth in fetched if 2 * depth * (sum(block) + _GAPS) * words * 4 <= device.shared_bytes]
     depths = [depth for depth in depths if fetched[depth] <= 2 * _FETCHED_WORDS]
     if not depths:

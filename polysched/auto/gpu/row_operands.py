@@ -3,43 +3,48 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import product
 
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import accumulation, accumulators
+from polysched.analysis.alignment import is_aligned, row_start, vector_start
 from polysched.analysis.liveness import users
-from polysched.auto.units import span_of, variable
+from polysched.auto.gpu.row_nests import span_of, variable
+from polysched.auto.regions import accesses_under
+from polysched.cost.integers import ceil_div
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.index import ONE, Index, index
-from polysched.model.state import State
-from polysched.model.tree import Loop, loops, statement_names
-from polysched.passes.mapping.map_rows import row_start
+from polysched.model.index import ONE, Index
+from polysched.model.state import State, memoized
+from polysched.model.tree import Loop, loops
 
 
-class Operands:
+class RowOperands:
     """The nest starts at `top`, and `row` is the loop at or under it whose body is one row.
 
     `phases` lists, for each array that moves with both the rows and the columns, the loops over columns that use it.
-    `common` holds those that move with the columns alone, and `words` is what a column keeps from phase to phase.
-    `steady` holds those of which every column reads the same element, such as a mean that another kernel has found.
+    Those are `large` unless they are `locals`, temporaries that nothing else uses. `across` are the sums over rows.
+    `common` holds the arrays that move with the columns alone, and `words` is what a column keeps from phase to phase.
+    `uniform` holds those of which every column reads the same element, such as a mean that another kernel has found.
     """
 
     def __init__(self, state: State, top: Loop, row: Loop) -> None:
         self.state, self.top, self.row = state, top, row
         self.columns = [loop for loop in loops(row.child) if len(loop.contents.loops) == 1]
         self.has_rows = span_of(state, row).extent != ONE
-        used = dict.fromkeys(a.array for name in statement_names(top) for a in state.statements[name].accesses)
+        used = dict.fromkeys(access.array for access in accesses_under(state, top))
         temporaries = (name for name in used if state.arrays[name].role == "temporary")
         self.locals = [name for name in temporaries if all(place.is_under(top) for place in users(state, name))]
 
         self.phases: dict[str, list[int]] = {}
-        moving = [
-            (n, m) for n, loop in enumerate(self.columns) for m in access_patterns(state, loop) if _moves(m, loop)
-        ]
-        for n, pattern in moving:
-            if (_moves(pattern, row) or not self.has_rows) and n not in self.phases.setdefault(pattern.array.name, []):
-                self.phases[pattern.array.name].append(n)
-        self.common = list(dict.fromkeys(m.array.name for _, m in moving if m.array.name not in self.phases))
-        widest = max((m.array.dtype.itemsize for _, m in moving if m.array.name not in self.locals), default=4)
+        moving: dict[str, int] = {}  # The item size of each array that moves with the columns.
+        for phase, loop in enumerate(self.columns):
+            patterns = [pattern for pattern in access_patterns(state, loop) if _moves(pattern, loop)]
+            moving |= {pattern.array.name: pattern.array.dtype.itemsize for pattern in patterns}
+            for name in dict.fromkeys(one.array.name for one in patterns if _moves(one, row) or not self.has_rows):
+                self.phases.setdefault(name, []).append(phase)
+        self.common = [name for name in moving if name not in self.phases]
+        self.large = [name for name in self.phases if name not in self.locals]
+        widest = max((itemsize for name, itemsize in moving.items() if name not in self.locals), default=4)
         self.itemsize = min(widest, VECTOR_BYTES)
 
         self.across = accumulators(state, row) if self.has_rows else []
@@ -48,14 +53,14 @@ class Operands:
         found = {name: accumulation(state, loop, name) for loop in self.columns for name in accumulators(state, loop)}
         self.results = [name for name in found if name not in self.locals]
         self.scans = any(one.keeps_order for one in found.values())
-        self.steady = self._steady()
+        self.uniform = self._uniform()
 
     @property
     def length(self) -> Index:
         return span_of(self.state, self.columns[0]).extent
 
     def words_of(self, arrays: Iterable[str]) -> int:
-        return sum(-(-self.state.arrays[name].dtype.itemsize // 4) for name in arrays)
+        return sum(ceil_div(self.state.arrays[name].dtype.itemsize, 4) for name in arrays)
 
     def width(self, fast: str) -> int:
         """The widest vector that is aligned for each large operand that is contiguous along the `fast` axis."""
@@ -66,57 +71,45 @@ class Operands:
 
     def aligner(self) -> str | None:
         """An operand by which to align the vectors of ragged rows, if all the large ones are ragged alike."""
-        large, width = [name for name in self.phases if name not in self.locals], VECTOR_BYTES // self.itemsize
-        used = [(name, self.columns[n]) for name in large for n in self.phases[name]]
-        starts = [row_start(self.state, loop, name) for name, loop in used]
+        width, ranges = VECTOR_BYTES // self.itemsize, self.state.sizes.ranges
+        starts = [row_start(self.state, self.columns[n], name) for name in self.large for n in self.phases[name]]
         if self.common or not starts or (first := starts[0]) is None or not self.length.is_constant:
             return None
-        alike = all(
-            start is not None and self.state.sizes.ranges.divisor(start - first) % width == 0 for start in starts
-        )
-        return large[0] if alike and not any(first.calls()) else None
+        alike = all(start is not None and ranges.divisor(start - first) % width == 0 for start in starts)
+        return self.large[0] if alike and not any(first.calls()) else None
 
     def run(self) -> int | None:
         """How many rows lie side by side in memory, if the rows are flattened from axes that do not."""
-        addresses = (
-            m.address for m in access_patterns(self.state, self.row) if m.array.name in self.phases and m.address
-        )
+        patterns = access_patterns(self.state, self.row)
+        addresses = (pattern.address for pattern in patterns if pattern.array.name in self.phases and pattern.address)
         calls = (call for address in addresses for call in address.calls() if call.operator in ("div", "mod"))
         divisors = [call.operands[1] for call in calls if variable(self.row) in call.operands[0].variables]
         return min((divisor.constant for divisor in divisors if divisor.is_constant), default=None)
 
-    def _steady(self) -> list[str]:
-        uses: dict[str, list[AccessPattern]] = {}
+    def _uniform(self) -> list[str]:
+        addresses: dict[str, set[Index | None]] = {}  # None stands for a write too.
         for pattern in access_patterns(self.state, self.row):
-            uses.setdefault(pattern.array.name, []).append(pattern)
+            addresses.setdefault(pattern.array.name, set()).add(None if pattern.access.writes else pattern.address)
         read = {pattern.array.name for loop in self.columns for pattern in access_patterns(self.state, loop)}
-        return [
-            name
-            for name, own in uses.items()
-            if name in read - {*self.phases, *self.common}
-            and all(m.address and m.address == own[0].address and not m.access.writes for m in own)
-        ]
+        unmoved = read - {*self.phases, *self.common}
+        return [name for name, own in addresses.items() if name in unmoved and len(own) == 1 and None not in own]
 
     def _fits(self, loop: Loop, width: int) -> bool:
-        span, lane = span_of(self.state, loop), "@lane"
+        span, ranges = span_of(self.state, loop), self.state.sizes.ranges
         if span.stride != 1 or (span.extent.is_constant and span.extent.constant < width):
             return False
-        ranges = self.state.sizes.ranges.between(lane, 0, width - 1)
-        position = {variable(loop): span.first + index("@vector") * width + index(lane)}
-        large = [
-            m
-            for m in access_patterns(self.state, loop)
-            if m.array.name in self.phases and m.array.name not in self.locals
-        ]
+        large = [pattern for pattern in access_patterns(self.state, loop) if pattern.array.name in self.large]
         aligned = []
-        for pattern in large:
-            address = None if pattern.address is None else ranges.simplify(pattern.address.substitute(position))
-            if address is not None and (slope := address.slope(lane)) in (ONE, -ONE):
-                start = address.substitute({lane: 0 if slope == ONE else width - 1})
-                aligned.append(
-                    ranges.divisor(start + pattern.array.misalignment // pattern.array.dtype.itemsize) % width
-                )
-        return not any(aligned) and (bool(aligned) or not large)
+        for pattern, step in product(large, (1, -1)):
+            start = pattern.address and vector_start(pattern.address, variable(loop), width, ranges, span.first, step)
+            if start is not None:
+                aligned.append(is_aligned(pattern.array, start, ranges, width))
+        return all(aligned) and (bool(aligned) or not large)
+
+
+@memoized
+def row_operands(state: State, top: Loop, row: Loop) -> RowOperands:
+    return RowOperands(state, top, row)
 
 
 def _moves(pattern: AccessPattern, loop: Loop) -> bool:

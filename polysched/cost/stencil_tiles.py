@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, prod
 
-from polysched.auto.plan import Plan
+from polysched.cost.integers import ceil_div, round_up
+from polysched.cost.workload import Workload
 from polysched.passes.rewrites.shared.producers import operations
 from polysched.passes.rewrites.stencils.chain import Chain, Version
+from polysched.passes.rewrites.stencils.sweeps import Offset
 from polysched.passes.rewrites.stencils.tiles import aligned_halo, vector_width, warm_up
 
 # A device does about this many instructions while it moves a byte, and a shuffle takes the place of a few.
@@ -25,8 +27,6 @@ MOST_ROWS = 512
 MOST_UNROLLED = 16
 # A grid that wastes more of its tiles than this is so small that its launches cost more than its cells.
 MOST_OVERHANG = 1.25
-# Tuning tries whatever is estimated to cost at most this many times the least.
-WORTH_TRYING = 1.5
 
 
 @dataclass(frozen=True)
@@ -42,58 +42,55 @@ class Tiling:
     cost: float
 
 
-def best_tiling(plan: Plan, chain: Chain) -> Tiling | None:
-    """None if no shape of tile holds the chain."""
-    found = sorted(_tilings(plan, chain), key=lambda tiling: tiling.cost)
-    near = [tiling for tiling in found if tiling.cost <= WORTH_TRYING * found[0].cost]
-    return plan.choose(f"{chain.sweeps[0].statement}.shape", *near) if near else None
-
-
 def untiled_cost(chain: Chain) -> float:
     """Each sweep reads its arrays and writes one, and the cache serves the neighbours."""
     arrays = ([sweep.array, *{read.array for read in sweep.offsets}] for sweep in chain.sweeps)
     return chain.depth * sum(chain.state.arrays[name].dtype.itemsize for names in arrays for name in names)
 
 
-def _tilings(plan: Plan, chain: Chain) -> Iterator[Tiling]:
-    state, device, width = plan.state, plan.state.device, vector_width(chain)
-    stream, middle, fastest = chain.axes
-    halo, loads = (
-        aligned_halo(chain),
-        [v for v in chain.versions if not v.sweep and (v.array in chain.carried or v.array not in chain.written)],
-    )
-    grid = [
-        plan.estimate(extent, 1 << 13 if chain.rank < 3 else 512)
-        for extent in state.arrays[next(iter(chain.stored))].shape
-    ]
-    ahead = 0 if stream is None else 1 if middle is not None else max(4 // max(len(loads), 1), 2)
-    stretch, first = 1.0, chain.sweeps[0].statement
-    if stream is not None:
-        ahead = plan.choose(f"{first}.ahead", ahead, ahead + 1, max(ahead - 1, 1))
-        stretch = plan.choose(f"{first}.rows", stretch, 2.0, 0.5)
+def rows_ahead(chain: Chain) -> int:
+    """How many rows before their use to load those of a chain that streams. 0 for one that does not."""
+    stream, middle, _ = chain.axes
+    return 0 if stream is None else 1 if middle is not None else max(4 // max(len(_loads(chain)), 1), 2)
+
+
+def _loads(chain: Chain) -> list[Version]:
+    inputs = (version for version in chain.versions if not version.sweep)
+    return [version for version in inputs if version.array in chain.carried or version.array not in chain.written]
+
+
+def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Iterator[Tiling]:
+    """The shapes that fit the device. A tile has `stretch` times the usual number of rows along the streamed axis."""
+    state, device, width = workload.state, workload.state.device, vector_width(chain)
+    (stream, middle, fastest), halo, loads = chain.axes, aligned_halo(chain), _loads(chain)
+    shape = state.arrays[next(iter(chain.stored))].shape
+    grid = [workload.estimate(extent, 1 << 13 if chain.rank < 3 else 512) for extent in shape]
     chain.delay(ahead)
-    reads = {
-        version: [(reader, d) for reader in chain.versions for source, d in reader.links() if source is version]
-        for version in chain.versions
-    }
-    rows = {
-        v: max([0, *(reader.lag - v.lag - d[stream] for reader, d in own)]) if stream is not None else 1
-        for v, own in reads.items()
-    }
+
+    # The offsets at which each version is read, and how many of its rows a thread keeps for that.
+    reads: dict[Version, list[Offset]] = {version: [] for version in chain.versions}
+    rows = dict.fromkeys(chain.versions, 0)
+    for reader in chain.versions:
+        for source, offset in reader.links():
+            reads[source].append(offset)
+            if stream is not None:
+                rows[source] = max(rows[source], reader.lag - source.lag - offset[stream])
     unroll = 1 if stream is None else max(rows.values()) + 1
 
     def size(version: Version) -> int:
         return state.arrays[version.array].dtype.itemsize
 
     def spread(version: Version, axis: int | None) -> int:
-        offsets = [0, *(d[axis] for _, d in reads[version] if axis is not None)]
+        offsets = [0, *(offset[axis] for offset in reads[version] if axis is not None)]
         return max(offsets) - min(offsets)
 
+    words = max(ceil_div(size(version), 4) for version in chain.versions)
+    live = sum(rows.values()) if stream is not None else len(chain.written) + len(loads)
+    stored = sum(size(version) for name, version in chain.stored.items() if name in chain.carried or chain.depth == 1)
+    arithmetic = sum(operations(chain.state.statements[v.sweep.statement].body) for v in chain.versions if v.sweep)
     for across, down, each in SHAPES[middle is not None]:
         held = {fastest: across * width} | ({} if middle is None else {middle: down * each})
         tile = [held[axis] - sum(halo[axis]) if axis in held else 1 for axis in range(chain.rank)]
-        words = max(-(-size(version) // 4) for version in chain.versions)
-        live = sum(rows.values()) if stream is not None else len(chain.written) + len(loads)
         registers = SPARE_REGISTERS + (live + 2) * each * width * words + 2 * len(chain.versions)
         shared = sum(down * min(spread(v, middle), each) * across * width * size(v) for v in chain.versions)
         limit = min(MOST_REGISTERS[middle is not None], device.registers_per_thread)
@@ -104,19 +101,16 @@ def _tilings(plan: Plan, chain: Chain) -> Iterator[Tiling]:
         redundancy: float = prod(extent / tile[axis] for axis, extent in held.items())
         if stream is not None:
             extra = sum(warm_up(chain))
-            columns = prod(-(-extent // tile[axis]) for axis, extent in enumerate(grid) if axis != stream)
+            columns = prod(ceil_div(extent, tile[axis]) for axis, extent in enumerate(grid) if axis != stream)
             wanted = grid[stream] * columns * across * down // (THREADS_WANTED * device.multiprocessors)
-            pieces = -(-grid[stream] // ceil(stretch * min(max(wanted, 6 * extra), MOST_ROWS)))
-            tile[stream] = -(-(-(-grid[stream] // pieces) + extra) // unroll) * unroll - extra
+            pieces = ceil_div(grid[stream], ceil(stretch * min(max(wanted, 6 * extra), MOST_ROWS)))
+            tile[stream] = round_up(ceil_div(grid[stream], pieces) + extra, unroll) - extra
             redundancy *= 1 + extra / max(tile[stream], 6 * extra)
-        moved = redundancy * sum(map(size, loads)) + sum(
-            size(v) for name, v in chain.stored.items() if name in chain.carried or chain.depth == 1
-        )
-        work: float = sum(operations(chain.state.statements[v.sweep.statement].body) for v in chain.versions if v.sweep)
-        work += SHUFFLE * sum(spread(v, fastest) / width + spread(v, middle) / each for v in chain.versions)
-        busy = redundancy * work / OPERATIONS_PER_BYTE
+        moved = redundancy * sum(map(size, loads)) + stored
+        shuffles = sum(spread(version, fastest) / width + spread(version, middle) / each for version in chain.versions)
+        busy = redundancy * (arithmetic + SHUFFLE * shuffles) / OPERATIONS_PER_BYTE
         # Tiles that hang over the edge of the grid do their arithmetic, but move nothing.
-        overhang = prod(-(-grid[axis] // tile[axis]) * tile[axis] / grid[axis] for axis in held)
+        overhang = prod(round_up(grid[axis], tile[axis]) / grid[axis] for axis in held)
         busy *= min(overhang, MOST_OVERHANG)
         cost = max(moved, busy) + min(moved, busy) / 4
         yield Tiling(tile, [width] if middle is None else [each, width], ahead, unroll, registers, redundancy, cost)

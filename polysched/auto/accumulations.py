@@ -1,0 +1,26 @@
+"""Which sums may be taken in another order, and more precision for those of NumPy's that may not."""
+
+from collections.abc import Iterable
+
+from polysched.analysis.folds import Update
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost.loop_orders import divisible, is_serial, may_regroup
+from polysched.model.state import State
+from polysched.model.tree import Loop
+from polysched.passes.accuracy.long_sums import sum_to_widen
+
+# The dependences of more statements than this take long to follow, and are seldom all of one kind.
+MOST_STATEMENTS = 24
+
+
+def widen_sum(plan: Plan, statement: str) -> Candidates:
+    """Without `reassociate`, this cannot wait until the code is generated: tiles take the terms of a sum apart."""
+    if not plan.state.reassociate and (loop := sum_to_widen(plan.state, statement)):
+        why = "Taken in turn, the terms would lose more bits than NumPy's do."
+        yield Candidate(f"The sum in {statement} may lose bits", Plan.take, "widen", loop.name, why=why)
+
+
+def only_accumulates(state: State, loop: Loop, scattered: Iterable[Update] = ()) -> bool:
+    """Whether the loop carries nothing but `divisible` sums, and `scattered` updates that may be regrouped."""
+    bins = {update.target.array for update in scattered if may_regroup(state, update.operator)}
+    return not is_serial(state, [loop], divisible(state, loop) | bins)

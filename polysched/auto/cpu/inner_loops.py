@@ -1,0 +1,100 @@
+"""Choose the innermost loop of each nest, which runs in vectors."""
+
+from collections.abc import Collection
+from math import prod
+
+from polysched.analysis.dependences import is_parallel
+from polysched.analysis.distances import distances
+from polysched.auto.cpu.nesting import around, isolate
+from polysched.auto.cpu.sums import only_sums
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost import host
+from polysched.cost.workload import extent_of
+from polysched.lower.cpu.unrolling import MOST_COPIES
+from polysched.model.index import ZERO
+from polysched.model.tree import Loop, chain
+
+# Recurrences that run side by side, so that one goes on while another waits. More would fight for the cache's sets.
+INTERLEAVED = 8
+# A tile of a transposed operand: a cache line of each of many rows. Of fewer, if the lines share the cache's sets.
+LINE, ROWS, CROWDED_ROWS, CROWDING_BYTES = 16, 256, 32, 1024
+
+
+def unroll_short_loops(plan: Plan, loop: Loop, tiled: Collection[str]) -> Candidates:
+    """Where a loop that could run in vectors holds only loops too short for one, it becomes the innermost itself."""
+    state, places = plan.state, plan.state.places_under(loop)
+    extents = {name: extent_of(state, [name]) for name, inner in loop.child.contents.loops.items() if not inner.unroll}
+    if not extents or not all(extent.is_constant and extent.constant < host.SHORT for extent in extents.values()):
+        return
+    if plan.length(loop) < host.SHORT or any(place.leaf.statement in tiled for place in places):
+        return
+    copies = sum(prod(extents[x.name].constant for x in place.loops if x.name in extents) for place in places)
+    if copies <= MOST_COPIES and (is_parallel(state, loop) or only_sums(plan, loop, loop)):
+        yield Candidate(f"Loop {loop.name} keeps its short loops", _unroll, loop.name, extents)
+
+
+def _unroll(plan: Plan, name: str, short: Collection[str]) -> None:
+    for inner in short:
+        plan.take("unroll", inner, why=f"With its short loops written out, {name} runs in vectors.")
+
+
+def order_for_vectors(plan: Plan, statement: str) -> Candidates:
+    """Move inwards the loop that costs least there. One with strided accesses goes in short strips."""
+    *outer, inner = loops = around(plan.state, statement)
+    prices = [host.iteration_cost(plan, inner, loop) for loop in loops]
+    for depth in sorted(range(len(outer)), key=lambda depth: (prices[depth], -depth)):
+        if prices[depth] < prices[-1]:
+            loop = outer[depth]
+            in_strips = bool(host.strided(host.patterns(plan.state, inner, loop))) and plan.length(loop) > host.SHORT
+            otherwise = f"Loop {loop.name} does not become the innermost around {statement}"
+            yield Candidate(otherwise, _move_inwards, statement, depth, in_strips)
+
+
+def _move_inwards(plan: Plan, statement: str, depth: int, in_strips: bool) -> None:
+    moved, *others = isolate(plan, statement, depth)
+    if in_strips:
+        rows = plan.choose(f"{statement}.interleaved", INTERLEAVED, 4, 16)
+        (moved,) = plan.take("split", moved, rows, why=f"The cache holds a line for each of {rows} iterations.")[
+            "inner"
+        ]
+    plan.take("reorder", *others, moved, why=f"Along {moved}, iterations are independent and cost least.")
+
+
+def tile_transposed(plan: Plan, statement: str) -> Candidates:
+    """Where an operand lies along another loop than the innermost, use its cache lines whole while they are there."""
+    state = plan.state
+    *outer, inner = around(state, statement)
+    strided = list(filter(host.is_strided, host.patterns(state, inner, inner)))
+    if not strided or plan.length(inner) <= 2 * CROWDED_ROWS or host.carried_innermost(state, inner, inner):
+        return
+    for loop in reversed(outer):
+        along = {pattern.array.name for pattern in host.patterns(state, inner, loop) if pattern.is_contiguous}
+        if inner in chain(loop) and (transposed := along & host.strided(strided)):
+            strides = [plan.estimate(one.slope) * one.array.dtype.itemsize for one in strided if one.slope]
+            is_crowded = any(stride % CROWDING_BYTES == 0 for stride in strides)
+            rows = plan.choose(f"{statement}.tile", CROWDED_ROWS if is_crowded else ROWS, CROWDED_ROWS, ROWS)
+            array, sizes = min(transposed), {loop.name: LINE, inner.name: rows}
+            why = f"{array} lies along {loop.name}, and a tile of it stays in the cache."
+            yield Candidate(f"{array} is read across its cache lines", Plan.take, "tile", sizes, why=why)
+            return
+
+
+def interleave_diagonals(plan: Plan, statement: str) -> Candidates:
+    """Where both of the last two loops carry dependences, run a few rows at once, each behind the one above."""
+    state = plan.state
+    *outer, inner = around(state, statement)
+    if not outer or outer[-1].child is not inner or host.iteration_cost(plan, inner, inner) < host.WAITING:
+        return
+    rows = outer[-1]
+    if min(plan.length(rows), plan.length(inner)) < 4 * INTERLEAVED:
+        return
+    stays = any(pattern.access.writes and pattern.slope == ZERO for pattern in host.patterns(state, inner, inner))
+    if not stays and (found := distances(state, state.places_under(inner), [rows, inner])):
+        lag = max([1, *(-across // down + 1 for down, across in found if down)])
+        yield Candidate(f"The rows of {statement} run one after another", _skew_rows, rows.name, inner.name, lag)
+
+
+def _skew_rows(plan: Plan, rows: str, columns: str, lag: int) -> None:
+    (few,) = plan.take("split", rows, INTERLEAVED, why="A few rows run at once.")["inner"]
+    plan.take("skew", columns, by=few, factor=lag, why="Each row keeps behind the one above.")
+    plan.take("reorder", columns, few, why="The elements of a diagonal do not wait for one another.")

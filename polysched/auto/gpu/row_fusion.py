@@ -1,0 +1,288 @@
+"""Which nests share a kernel with a reduction, decided on the graph of their conflicts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice, product
+from math import prod
+
+from polysched.analysis.spans import Span
+from polysched.auto.gpu.fusion import MOST_ARRAYS
+from polysched.auto.gpu.geometry import RowShape, chunk, geometry
+from polysched.auto.gpu.row_nests import LoopAccess, RowNest, span_of, stride, variable
+from polysched.auto.plan import Plan
+from polysched.auto.regions import accesses_under
+from polysched.cost.integers import ceil_div
+from polysched.cost.workload import LARGE
+from polysched.model.arrays import VECTOR_BYTES, magnitude
+from polysched.model.index import ONE, ZERO, Index, index
+from polysched.model.tree import Loop, Node, Place
+from polysched.process.libraries import nx
+
+MOST_STATEMENTS = 48
+MOST_ORDERS = 24
+# Fewer results than this leave most of the device idle under a contraction's tiles.
+FEW_RESULTS = 4096
+SHORT_ROW = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """A nest in a group: for each statement its loops, rows first. `across` is what it accumulates over the rows."""
+
+    nest: RowNest
+    loops: Mapping[Place, tuple[Loop, ...]]
+    rows: int
+    across: frozenset[str] = frozenset()
+
+    @cached_property
+    def uses(self) -> dict[Place, list[LoopAccess]]:
+        """In terms of the group's variables: "row 0", "row 1" and so on, and "column 0"."""
+        found = {}
+        for place, loops in self.loops.items():
+            axes = [*_axes("row", loops[: self.rows]), *_axes("column", loops[self.rows :])]
+            names = dict(zip(map(variable, loops), map(index, axes), strict=True))
+            found[place] = [use.renamed(names) for use in self.nest.uses[place]]
+        return found
+
+
+@dataclass(frozen=True)
+class Group:
+    """Nests that become one kernel. Memory is contiguous along the `fast` axis, "rows" or "columns"."""
+
+    rows: tuple[Span, ...]
+    columns: tuple[Span, ...]
+    fast: str
+    members: tuple[Member, ...]
+
+    @property
+    def name(self) -> str:
+        return next(member.nest.name for member in self.members if member.nest.accumulations)
+
+    @property
+    def uses(self) -> list[LoopAccess]:
+        return [use for member in self.members for uses in member.uses.values() for use in uses]
+
+    @property
+    def statements(self) -> dict[str, list[str]]:
+        """Each with its loops, as `fuse_rows` takes them."""
+        places = (item for member in self.members for item in member.loops.items())
+        return {place.leaf.statement: [loop.name for loop in loops] for place, loops in places}
+
+    @property
+    def across(self) -> frozenset[str]:
+        return frozenset().union(*(member.across for member in self.members))
+
+
+class Grouper:
+    """Grows a group from each reduction in turn. `graph` has a node for each nest or group, and stays acyclic."""
+
+    def __init__(self, plan: Plan, nodes: Sequence[Node], nests: Mapping[Node, RowNest]) -> None:
+        self.plan, self.state, self.free = plan, plan.state, dict(nests)
+        self.order = {node: n for n, node in enumerate(nodes)}
+        self.graph: nx.DiGraph[Node] = nx.DiGraph()
+        self.graph.add_nodes_from(nodes)
+        writer: dict[str, Node] = {}
+        readers: dict[str, list[Node]] = {}
+        for node in nodes:
+            for access in accesses_under(self.state, node):
+                storage = self.state.arrays[access.array].storage
+                earlier = [writer[storage]] if storage in writer else []
+                if access.writes:
+                    earlier += readers.pop(storage, [])
+                    writer[storage] = node
+                else:
+                    readers.setdefault(storage, []).append(node)
+                self.graph.add_edges_from((other, node) for other in earlier if other is not node)
+
+    def groups(self) -> Iterator[Group]:
+        """Reductions along contiguous columns go first: one along the other axis can join them, but not the reverse."""
+        seeds = [seed for nest in self.free.values() if nest.accumulations and (seed := self._seed(nest))]
+        for group in sorted(seeds, key=lambda seed: seed.fast == "rows" or not seed.rows):
+            if self.free.pop(seed_node := group.members[0].nest.node, None):
+                while grown := self._grown(group, seed_node):
+                    group = grown
+                yield group
+
+    def _seed(self, nest: RowNest) -> Group | None:
+        """None for a contraction, which has no operand as large as its loops, and gains more from tiles."""
+        place = max(nest.inner, key=lambda place: len(nest.inner[place]))
+        every = [*nest.spatial, *nest.inner[place]]
+        variables = set(map(variable, every))
+        uses = [use for own in nest.uses.values() for use in own]
+        main = max(uses, key=lambda use: (len(use.variables & variables), not use.writes, self._itemsize(use)))
+        results = prod(self.plan.iterations([loop.name]) for loop in nest.spatial)
+        is_reused = None not in main.subscripts and not variables <= main.variables
+        if len(nest.spatial) > 1 and results > FEW_RESULTS and is_reused:
+            return None
+        place = next((p for p, own in nest.uses.items() if main in own and nest.inner[p]), place)
+
+        def distance(loop: Loop) -> tuple[int, int]:
+            step = stride(self.state, main, variable(loop))
+            return (9, 0) if step in (None, ZERO) else magnitude(step or ZERO)
+
+        rows = sorted(nest.spatial, key=distance, reverse=True)
+        order = sorted(range(len(nest.inner[place])), key=lambda n: distance(nest.inner[place][n]), reverse=True)
+        order = sorted(order) if nest.is_scan else order  # Its terms keep their order.
+        columns = [nest.inner[place][n] for n in order]
+        spans = [tuple(span_of(self.state, loop) for loop in loops) for loops in (rows, columns)]
+        short = self._count(spans[1]) < self.state.device.warp_size
+        by_rows = bool(rows) and (distance(rows[-1]), not short) < (distance(columns[-1]), True)
+        by_rows = by_rows and not (nest.is_scan and results < self.state.device.warp_size)
+        loops = {p: (*rows, *(inner[n] for n in order if inner)) for p, inner in nest.inner.items()}
+        return Group(spans[0], spans[1], "rows" if by_rows else "columns", (Member(nest, loops, len(rows)),))
+
+    def _grown(self, group: Group, seed_node: Node) -> Group | None:
+        """The group with one more nest that shares data with it."""
+        arrays = {use.array for use in group.uses}
+        for node, nest in self.free.items():
+            if arrays.isdisjoint(nest.arrays):
+                continue
+            objections = []
+            for member in islice(self._members(group, nest), MOST_ORDERS):
+                if self._is_linked(group, member):
+                    members = sorted([*group.members, member], key=lambda member: self.order[member.nest.node])
+                    larger = replace(group, members=tuple(members))
+                    if not (why := self._objection(larger, member, seed_node) or self._objection_on_chip(larger)):
+                        nx.contracted_nodes(self.graph, seed_node, node, self_loops=False, copy=False)
+                        del self.free[node]
+                        return larger
+                    objections.append(why)
+            why = objections[0] if objections else "it runs over another shape, or needs other rows than its own"
+            reason = f"{nest.name} cannot join the reduction in {group.name}, since {why}"
+            for array in arrays & nest.arrays:
+                self.plan.boundaries.setdefault(array, reason)
+        return None
+
+    def _members(self, group: Group, nest: RowNest) -> Iterator[Member]:
+        """Each way to lay the nest's loops on the group's."""
+        count, every = len(group.rows), group.rows + group.columns
+        longest = max(nest.inner.values(), key=len)
+        if not longest:
+            for loops in (*self._orders(nest.spatial, every), *self._orders(nest.spatial, group.rows)):
+                yield Member(nest, dict.fromkeys(nest.inner, loops), count)
+            return
+        for rows in self._orders(nest.spatial, group.rows):
+            for columns in self._orders(longest, group.columns):
+                order = [longest.index(loop) for loop in columns]
+                laid = {place: (*rows, *(own[n] for n in order if own)) for place, own in nest.inner.items()}
+                yield Member(nest, laid, count)
+        # A lone sum may also run across the group's rows, with a result for each column.
+        *starts, last = nest.inner
+        is_lone_sum = len(nest.accumulations) == 1 and not nest.is_scan and not any(map(nest.inner.get, starts))
+        if is_lone_sum and group.fast == "columns":
+            for loops in self._orders((*nest.spatial, *longest), every):
+                if count and [x for x in loops if x in longest] == list(longest) and set(loops[:count]) <= set(longest):
+                    yield Member(nest, {last: loops}, count, frozenset(nest.accumulations))
+
+    def _orders(self, loops: Sequence[Loop], spans: tuple[Span, ...]) -> Iterator[tuple[Loop, ...]]:
+        if len(loops) != len(spans):
+            return
+        if not loops:
+            yield ()
+        for loop in loops:
+            if span_of(self.state, loop) == spans[0]:
+                yield from ((loop, *rest) for rest in self._orders([x for x in loops if x is not loop], spans[1:]))
+
+    def _is_linked(self, group: Group, member: Member) -> bool:
+        """Whether values pass between the two only within a row, and there are some, or both read one large operand."""
+        rows, columns = set(_axes("row", group.rows)), set(_axes("column", group.columns))
+        across, linked = group.across | member.across, False
+        for mine, theirs in product(chain(*member.uses.values()), group.uses):
+            if self.state.arrays[mine.array].storage != self.state.arrays[theirs.array].storage:
+                continue
+            if not (mine.writes or theirs.writes):
+                linked |= mine == theirs and mine.variables >= rows | columns
+            elif mine.array == theirs.array and mine.array not in across and _in_one_row(mine, theirs, rows):
+                linked = True
+            else:
+                return False
+        return linked
+
+    def _objection(self, group: Group, member: Member, seed_node: Node) -> str:
+        """Why the new `member` should not be in the group, if there is a reason."""
+        node, arrays = member.nest.node, self.state.arrays
+        for first, second in (seed_node, node), (node, seed_node):
+            others = (other for other in self.graph.successors(first) if other is not second)
+            if any(nx.has_path(self.graph, other, second) for other in others):
+                return "another nest has to run between them"
+        in_memory = {use.array for use in group.uses if arrays[use.array].role != "temporary"}
+        if len(group.statements) > MOST_STATEMENTS or len(in_memory) > MOST_ARRAYS:
+            return "the kernel would have too many statements or arrays"
+        rows, columns = _axes("row", group.rows), _axes("column", group.columns)
+        fast = (rows if group.fast == "rows" else columns)[-1]
+        for use in chain(*member.uses.values()):
+            if use.array in in_memory and use.variables >= {*rows, *columns}:
+                contiguous = {axis for axis in (*rows, *columns) if stride(self.state, use, axis) in (ONE, -ONE)}
+                if contiguous and fast not in contiguous:
+                    return f"it would touch {use.array} with a stride"
+        return ""
+
+    def _objection_on_chip(self, group: Group) -> str:
+        """Why the group's rows could not be shared out well, if there is a reason."""
+        phases, columns = _phases(group), _axes("column", group.columns)
+        itemsize = max(
+            self._itemsize(use) for use in group.uses if not use.writes or use.variables.intersection(columns)
+        )
+        # Where unknown columns are contiguous, a version of the kernel will be made for short ones.
+        unknown = SHORT_ROW if group.rows and group.fast == "columns" else LARGE
+        width, scans = max(VECTOR_BYTES // itemsize, 1), any(member.nest.is_scan for member in group.members)
+        work = RowShape(
+            self._count(group.rows), self._count(group.columns, unknown), group.fast, width, itemsize, scans=scans
+        )
+        words = ceil_div(itemsize, 4) * ((phases > 1) + 2 * len(group.across))
+        shape = geometry(replace(work, words=words), self.state.device)
+        if group.across and not shape.holds:
+            return "a row of partial results does not fit on chip"
+        if not shape.holds and chunk(shape, self.state.device) and shape.blocks < self.state.device.multiprocessors:
+            if phases > 1:
+                return "the reduction takes many blocks, and they cannot wait for one another"
+            if work.scans and sum(bool(member.nest.accumulations) for member in group.members) > 1:
+                return "a scan over many blocks takes several kernels"
+        return ""
+
+    def _count(self, spans: Sequence[Span], unknown: int = LARGE) -> int:
+        return self.plan.estimate(prod((span.extent for span in spans), start=ONE), unknown)
+
+    def _itemsize(self, use: LoopAccess) -> int:
+        return self.state.arrays[use.array].dtype.itemsize
+
+
+def _axes(kind: str, loops: Sized) -> list[str]:
+    return [f"{kind} {n}" for n in range(len(loops))]
+
+
+def _in_one_row(first: LoopAccess, second: LoopAccess, rows: set[str]) -> bool:
+    """Whether the two can meet only in one row: their subscripts that follow the rows agree, and fix the row."""
+    mine, theirs = ([s if s is None or s.variables & rows else ZERO for s in use.subscripts] for use in (first, second))
+    alone = {subscript.terms[0][0] for subscript in mine if subscript and len(subscript.terms) == 1}
+    return mine == theirs and alone >= rows
+
+
+def _phases(group: Group) -> int:
+    """How often the columns must be gone through: again to use a whole row's result, or to overwrite other columns."""
+    # The last phase of each read. For each array, the phase from which it is ready, and the column that was written.
+    read: dict[LoopAccess, int] = {}
+    ready: dict[str, tuple[int, tuple[Index | None, ...] | None]] = {}
+    most = 0
+    for member in group.members:
+        for place, uses in member.uses.items():
+            has_columns, target, phase = len(member.loops[place]) > member.rows, uses[-1], 0
+            for use in uses:
+                if use.array in ready and not (use.array in member.nest.accumulations and has_columns):
+                    written, column = ready[use.array]
+                    needs_others = column is not None and (not has_columns or column != use.subscripts)
+                    phase = max(phase, written + needs_others)
+            if not has_columns:
+                ready[target.array] = phase, None
+                continue
+            for use, when in read.items():
+                if use.array == target.array:
+                    phase = max(phase, when + (use.subscripts != target.subscripts))
+            read |= {use: max(phase, read.get(use, 0)) for use in uses[:-1]}
+            reduces = target.array in member.nest.accumulations and not member.across
+            ready[target.array] = (phase + 1, None) if reduces else (phase, target.subscripts)
+            most = max(most, phase + 1)
+    return most

@@ -1,0 +1,230 @@
+"""Long loops that are serial as they stand, and what finds work for threads in them.
+
+Such a loop may only overwrite what others read, or only accumulate. It may spell a reduction as a search, or a scan as
+a recurrence. One that does pass values on may still run in a single block, around parallel loops.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from math import prod
+
+from polysched.analysis.accumulation import accumulators, scatters
+from polysched.analysis.dependences import carried, edges, is_parallel, occurs
+from polysched.analysis.folds import Update, update_of
+from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
+from polysched.auto.gpu.row_nests import row_nest_at
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.auto.regions import Nest, accesses_under, each_loop, merged, nests_under
+from polysched.cost.integers import ceiling_power
+from polysched.cost.loop_orders import may_regroup
+from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
+from polysched.model.expressions import rewrite
+from polysched.model.index import Index
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, Place, chain, loops, statement_names
+from polysched.passes.loops.assume import extent_in_sizes
+from polysched.passes.loops.flatten import flattened
+from polysched.passes.loops.merge import as_one_loop
+from polysched.passes.rewrites.carry import previous_value
+from polysched.passes.rewrites.locate import restart_in, search_in
+from polysched.process.libraries import nx
+
+# So few iterations are done before another kernel would be launched.
+SHORTEST = 64
+# With this many threads beside a serial loop, further ones do not repay a copy or an array of partial results.
+BUSY_THREADS = 1 << 15
+# A sum for each iteration is worth its memory only where fewer threads than this would be at work.
+FEW_THREADS = 256
+# The partial results of all chunks are to stay in the cache, unless that leaves too few chunks.
+CACHE_BYTES, FEW_CHUNKS = 16 << 20, 256
+# A chunk has at least so many terms, and at most so many bins for each. Fewer chunks than the last gain nothing.
+LEAST_CHUNK, MOST_BINS_A_TERM, LEAST_CHUNKS = 16, 8, 4
+# The barriers of a single block come from comparing its statements in pairs.
+MOST_STATEMENTS_IN_A_BLOCK = 24
+
+
+def plain_loops(plan: Plan) -> Iterator[Loop]:
+    """The loops of few statements with no threads in or around them, outermost first."""
+    for loop in each_loop(plan, plan.state.loops.values()):
+        if len(loop.dims) == 1 and len(loop.contents.leaves) <= MOST_STATEMENTS and loop.contents.bindings == {None}:
+            around = plan.state.places_under(loop)[0].loops_above(loop)
+            if not any(outer.binding for outer in around):
+                yield loop
+
+
+def _lacks_threads(plan: Plan, serial: list[Loop], busy: int = BUSY_THREADS) -> bool:
+    """Whether the `serial` loops are long, and the other loops of their deepest statement make too few threads."""
+    if prod(map(plan.length, serial)) < SHORTEST or is_parallel(plan.state, serial[0]):
+        return False
+    deepest = max((place.loops for place in plan.state.places_under(serial[-1])), key=len)
+    return prod(plan.length(loop) for loop in deepest if is_parallel(plan.state, loop)) < busy
+
+
+def preserve_old_values(plan: Plan, loop: Loop) -> Candidates:
+    """Copy what a loop overwrites, where only that makes its iterations wait, as in a product in place."""
+    state = plan.state
+    if _reads_elsewhere(state, loop) and _lacks_threads(plan, [loop]) and (arrays := _overwritten(state, loop)):
+        yield Candidate(f"Loop {loop.name} reads in place what it overwrites", _preserve, loop.name, arrays)
+
+
+def _preserve(plan: Plan, loop: str, arrays: list[str]) -> None:
+    for array in arrays:
+        why = f"With the old values of {array} in a copy, no iteration of {loop} waits for another."
+        plan.take("preserve", array, loop, why=why)
+    if not is_parallel(plan.state, plan.state.loop(loop)):
+        raise Declined("one of its reads sees both old values and new ones")
+
+
+def _reads_elsewhere(state: State, loop: Loop) -> bool:
+    """Whether the loop reads of an array that it writes another element than those. This spares isl most loops."""
+    accesses = accesses_under(state, loop)
+    stores = {(access.array, access.element) for access in accesses if access.writes}
+    written = {array for array, _ in stores}
+    return any(access.array in written and (access.array, access.element) not in stores for access in accesses)
+
+
+def _overwritten(state: State, loop: Loop) -> list[str]:
+    """The arrays to copy. There are none if the loop passes a value on, or if distributing it would be enough."""
+    found = []
+    for edge in carried(state, [loop]):
+        if edge.dependence.kind != "anti":
+            return []
+        found.append(edge)
+    outer = state.places_under(loop)[0].loops_above(loop)
+    links = (edge for edge in edges(state, state.places_under(loop)) if occurs(state, edge.within(outer)))
+    graph = nx.DiGraph([(edge.source, edge.sink) for edge in links])
+    cyclic = any(nx.has_path(graph, edge.sink, edge.source) for edge in found)
+    return list(dict.fromkeys(edge.dependence.storage for edge in found if cyclic))
+
+
+def split_outer_sum(plan: Plan, loop: Loop) -> Candidates:
+    """Give each iteration of a loop a sum of its own, where the loops that fold the terms are no one rectangle."""
+    state = plan.state
+    if len(loop.contents.loops) == 1 or not accumulators(state, loop) or not _lacks_threads(plan, [loop], FEW_THREADS):
+        return
+    if only_accumulates(state, loop) and not (row_nest_at(state, loop) and _is_rectangle(state, loop)):
+        why = f"Each iteration of {loop.name} folds its own terms, and another kernel folds their results."
+        yield Candidate(
+            f"The sums of loop {loop.name} stay serial", Plan.take, "split_reduction", loop.name, 1, why=why
+        )
+
+
+def _is_rectangle(state: State, top: Loop) -> bool:
+    state, name = as_one_loop(state, [loop.name for loop in chain(top)])
+    return name == top.name or flattened(state, state.loop(name)) is not None
+
+
+def split_scatter(plan: Plan, loop: Loop) -> Candidates:
+    """Give each chunk of a loop such as a histogram's an array of partial results. One thread then takes the chunk."""
+    if (updates := scatters(plan.state, loop)) and only_accumulates(plan.state, loop, updates.values()):
+        serial = [*takewhile(lambda inner: not is_parallel(plan.state, inner), chain(loop))]
+        if serial and _lacks_threads(plan, serial):
+            otherwise = f"The updates of {next(iter(updates.values())).target.array} stay serial"
+            yield Candidate(otherwise, _split_scatter, serial, updates)
+
+
+def _split_scatter(plan: Plan, serial: list[Loop], updates: dict[Place, Update]) -> None:
+    """A chunk has about as many terms as it has bins, so that the partial results take no more room than the terms."""
+    # For each update, the extents of the axes along which data chooses. And the bytes of one chunk's copies.
+    shapes, copy_bytes = [], 0
+    for update in updates.values():
+        array = plan.state.arrays[update.target.array]
+        axes = zip(array.shape, update.target.subscripts, strict=True)
+        shapes.append([extent for extent, subscript in axes if not isinstance(subscript, Index)])
+        copy_bytes += prod(plan.estimate(extent, UNKNOWN_EXTENT) for extent in array.shape) * array.dtype.itemsize
+    if not all(plan.knows(extent) for shape in shapes for extent in shape):
+        raise Declined("with no example of its extents, copies of it could take any amount of memory")
+
+    name, first = serial[0].name, statement_names(serial[0])[0]
+    if len(serial) > 1:
+        otherwise, why = f"The chunks of loop {name} are whole rows", "A chunk may then end anywhere in a row."
+        if made := plan.attempt(otherwise, "flatten", *(loop.name for loop in serial), why=why):
+            (name,) = made["merged"]
+    length, bins = plan.iterations([name]), max(prod(map(plan.estimate, shape)) for shape in shapes)
+    chunks = max(min(length // bins, CACHE_BYTES // copy_bytes), FEW_CHUNKS)
+    size = ceiling_power(max(length // chunks, bins // MOST_BINS_A_TERM, LEAST_CHUNK))
+    if length < LEAST_CHUNKS * size:
+        raise Declined("it has too many elements for its terms to repay copies of it")
+
+    why = "Each chunk updates a copy of its own, and the copies are then folded."
+    made = plan.take("split_reduction", name, size, why=why)
+    (chunk,), symbols = made["chunk"], {symbol for shape in shapes for extent in shape for symbol in extent.variables}
+    for loop in [name for name in plan.state.loop(chunk).contents.loops if name in made["fold"]]:
+        extent = extent_in_sizes(plan.state, loop)
+        if extent.variables & symbols:
+            why = "With more bins than this, the copies would take too much memory."
+            plan.take("assume", loop, most=2 * ceiling_power(plan.estimate(extent)), why=why)
+    plan.take("distribute", chunk, before=[first], why="All threads clear the copies, in a kernel of its own.")
+
+
+def expose_search(plan: Plan, loop: Loop) -> Candidates:
+    """A loop that keeps the position of an extreme becomes two reductions, and so does a long one that NaNs restart."""
+    if len(loop.contents.loops) > 1:
+        return
+    state, otherwise = plan.state, f"The search in loop {loop.name} stays serial"
+    bodies = [state.statements[statement].body for statement in statement_names(loop)]
+    choices = sum(isinstance(body, Assign) and body.target in body.value.children[2:] for body in bodies)
+    if choices > 1 and search_in(state, loop):
+        why = "The extreme and its position can each be found in parallel."
+        yield Candidate(otherwise, Plan.take, "locate", loop.name, why=why)
+    elif restart_in(state, loop) and _lacks_threads(plan, [loop]):
+        why = "The last NaN and the extreme after it can each be found in parallel."
+        yield Candidate(otherwise, Plan.take, "locate", loop.name, why=why)
+
+
+def expose_scan(plan: Plan, statement: str) -> Candidates:
+    """A recurrence that folds a term into the element before becomes an accumulator and a store."""
+    state = plan.state
+    *reads, write = state.statements[statement].accesses or [None]
+    if write is None or not any(a and a.array == write.array and a.element is not write.element for a in reads):
+        return
+    place = state.places_of(statement)[0]
+    own = [loop.name for loop in place.loops if chain(loop)[-1].child is place.leaf]
+    for depth, loop in enumerate(own):
+        if _is_scan(state, statement, state.loop(loop)):
+            yield Candidate(f"The recurrence in {statement} stays serial", _carry, loop, own[depth + 1 :])
+            return
+
+
+def _is_scan(state: State, statement: str, loop: Loop) -> bool:
+    body, previous = state.statements[statement].body, previous_value(state, loop)
+    if previous is None or not isinstance(body, Assign):
+        return False
+    update = update_of(Assign(body.target, rewrite(body.value, lambda x: body.target if x is previous else x)))
+    return update is not None and may_regroup(state, update.operator)
+
+
+def _carry(plan: Plan, loop: str, inside: list[str]) -> None:
+    if inside:
+        plan.take("reorder", *inside, loop, why=f"A scan runs along {loop}, so that goes innermost.")
+    plan.take("carry", loop, why="With its last value in a scalar, this recurrence is a scan.")
+
+
+def map_to_one_block(plan: Plan, group: list[Nest]) -> Candidates:
+    """Where one block holds every parallel loop inside a serial one, a barrier does the work of each launch."""
+    for serial in map(plan.state.loop, group[0].around[:1]):
+        if serial.contents.bindings == {None} and _fits_one_block(plan.state, serial, group):
+            yield Candidate(f"Each iteration of {serial.name} takes launches of its own", _bind, serial.name, group)
+
+
+def _bind(plan: Plan, loop: str, group: list[Nest]) -> None:
+    axes = [merged(plan, nest.spatial, "One axis of threads covers these parallel loops.") for nest in group]
+    why = f"The parallel loops inside {loop} fit one block, so barriers take the place of a launch for each iteration."
+    plan.take("bind", dict.fromkeys(axes, "thread.x"), why=why)
+
+
+def stays_in_one_block(state: State, serial: Loop) -> bool:
+    """Whether the loops in a serial one are too short to be worth a launch for each of its iterations."""
+    are_short = all(_fits_threads(state, [loop.name]) for loop in loops(serial.child))
+    return are_short and _fits_one_block(state, serial, list(nests_under(state, serial, ())))
+
+
+def _fits_one_block(state: State, serial: Loop, group: list[Nest]) -> bool:
+    is_small = len(statement_names(serial)) <= MOST_STATEMENTS_IN_A_BLOCK
+    return is_small and all(_fits_threads(state, nest.spatial) for nest in group)
+
+
+def _fits_threads(state: State, names: Sequence[str]) -> bool:
+    count = extent_of(state, names)
+    return count.is_constant and count.constant <= state.device.threads_per_block

@@ -1,0 +1,76 @@
+"""The regions that strategies take, and what they ask about any of them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from polysched.auto.plan import Plan
+from polysched.model.state import State
+from polysched.model.statements import Access
+from polysched.model.tree import Leaf, Loop, Mark, Node, chain, children, loops, parts_of, statement_names
+from polysched.passes.mapping.map_elementwise import spatial_loops
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A perfect nest of `spatial` loops, which are parallel, and `serial` ones, inside the serial loops `around`."""
+
+    around: tuple[str, ...]
+    top: str
+    spatial: tuple[str, ...]
+    serial: tuple[str, ...]
+    is_innermost: bool
+
+
+def nests(state: State) -> list[Nest]:
+    """Those that have no threads yet."""
+    return list(nests_under(state, state.tree, ()))
+
+
+def nests_under(state: State, node: Node, around: tuple[str, ...]) -> Iterator[Nest]:
+    if isinstance(node, Loop):
+        if node.binding:
+            return
+        if node.contents.bindings == {None} and (spatial := tuple(loop.name for loop in spatial_loops(state, node))):
+            serial = tuple(loop.name for loop in chain(node) if loop.name not in spatial)
+            yield Nest(around, node.name, spatial, serial, len(loops(node)) == len(spatial))
+            return
+        around = (*around, node.name)
+    for child in children(node):
+        yield from nests_under(state, child, around)
+
+
+def each_nest(plan: Plan) -> Iterator[Nest]:
+    """Finding them takes isl's time. As a generator, this spends the budget of the strategy that takes them."""
+    yield from nests(plan.state)
+
+
+def each_loop(plan: Plan, among: Iterable[Node]) -> Iterator[Loop]:
+    """The loops `among` some nodes, each as it is when its turn comes, unless a step has removed it by then."""
+    for node in among:
+        if isinstance(node, Loop) and node.name in plan.state.loops:
+            yield plan.state.loop(node.name)
+
+
+def outermost_loops(plan: Plan) -> Iterator[Loop]:
+    return each_loop(plan, parts_of(plan.state.tree))
+
+
+def accesses_under(state: State, node: Node) -> list[Access]:
+    return [access for name in statement_names(node) for access in state.statements[name].accesses]
+
+
+def arrays_under(state: State, node: Node) -> set[str]:
+    return {access.array for access in accesses_under(state, node)}
+
+
+def name_of(node: Node) -> str:
+    """What a step calls a part of a sequence."""
+    while isinstance(node, Mark):
+        node = node.child
+    assert isinstance(node, Loop | Leaf)
+    return node.name if isinstance(node, Loop) else node.statement
+
+
+def merged(plan: Plan, names: Sequence[str], why: str) -> str:
+    """Merge a perfect nest, unless it is one loop, and return the name that it then has."""
+    return names[0] if len(names) == 1 else plan.take("merge", *names, why=why)["merged"][0]

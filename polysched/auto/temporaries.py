@@ -1,0 +1,60 @@
+"""Temporaries that are better not stored, and those that hold a loop back."""
+
+from collections.abc import Collection
+
+from polysched.analysis.dependences import is_parallel
+from polysched.analysis.folds import update_of
+from polysched.analysis.liveness import webs, worth_privatizing
+from polysched.analysis.spans import is_longer
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.model.expressions import variables_of
+from polysched.model.tree import Node, chain
+from polysched.passes.rewrites.shared.producers import producers
+from polysched.passes.rewrites.write_out import MOST_TERMS
+
+
+def inline(plan: Plan, _: Node, kept: Collection[str]) -> Candidates:
+    if arrays := producers(plan.state, kept):
+        why = "These temporaries cost less to compute where they are read than to store."
+        yield Candidate("Cheap temporaries are stored", Plan.take, "inline", *arrays, why=why)
+
+
+def write_out_short_sum(plan: Plan, name: str, stencil_inputs: Collection[str] = ()) -> Candidates:
+    """A sum over coordinates or colours, if it is taken for all pairs of its operands, or if a stencil reads it."""
+    state, statement = plan.state, plan.state.statements[name]
+    update = update_of(statement.body)
+    if update is None or state.arrays[update.target.array].role != "temporary":
+        return
+    array, axes = update.target.array, set(statement.iterators) & variables_of(update.target)
+    operands = [access.element for access in statement.accesses if access.element and access.array != array]
+    is_all_pairs = len(axes) > 1 and not any(axes <= variables_of(operand) for operand in operands)
+    own = [loop for loop in state.places_of(name)[0].loops if len(loop.contents.leaves) == 1]
+    if own and (is_all_pairs or array in stencil_inputs) and not is_longer(state, chain(own[0]), MOST_TERMS):
+        why = f"As one expression, {array} can join what reads it."
+        yield Candidate(f"The short sums in {array} are stored", Plan.take, "write_out", own[0].name, why=why)
+
+
+def privatize(plan: Plan, _: Node, only_if_freeing: bool = False) -> Candidates:
+    """Copies cost a GPU registers, but the host memory. It wants them only where they make a loop parallel."""
+    state = plan.state
+    arrays = [name for name, array in state.arrays.items() if worth_privatizing(state, array)]
+    if arrays:
+        steps = _privatize_freeing if only_if_freeing else _privatize
+        yield Candidate("Iterations wait for one another to reuse temporaries", steps, arrays)
+
+
+def _privatize(plan: Plan, arrays: list[str]) -> None:
+    plan.take("privatize", *arrays, why="Iterations would otherwise wait for one another to reuse these temporaries.")
+
+
+def _privatize_freeing(plan: Plan, arrays: list[str]) -> None:
+    """Which loops come free shows only with all of the arrays private, since several may hold one loop back."""
+    state, trial = plan.state, plan.fork()
+    serial = {}
+    for name in arrays:
+        serial[name] = [loop.name for _, loops in webs(state, name) for loop in loops if not is_parallel(state, loop)]
+    if any(serial.values()):
+        _privatize(trial, arrays)
+        after = trial.state
+        if freeing := [name for name in arrays if any(is_parallel(after, after.loop(loop)) for loop in serial[name])]:
+            _privatize(plan, freeing)

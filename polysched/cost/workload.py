@@ -1,0 +1,41 @@
+"""The sizes at which costs are estimated."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from polysched.analysis.spans import loop_spans
+from polysched.model.index import Index, product
+from polysched.model.state import State
+from polysched.model.tree import Loop
+
+# Stands for an extent with no example.
+LARGE = 1 << 22
+# The same, where the extents of several loops are multiplied.
+UNKNOWN_EXTENT = 1024
+
+
+@dataclass
+class Workload:
+    """A state, and the `examples` of its symbolic sizes: those of the call that is being compiled, if there is one."""
+
+    state: State
+    examples: Mapping[str, int]
+
+    def knows(self, extent: Index) -> bool:
+        return self.state.sizes.expand(extent).variables <= self.examples.keys()
+
+    def estimate(self, extent: Index, unknown: int = LARGE) -> int:
+        """What an extent is worth in the example."""
+        return max(self.state.sizes.expand(extent).evaluate(self.examples), 1) if self.knows(extent) else unknown
+
+    def iterations(self, loops: Iterable[str], unknown: int = LARGE) -> int:
+        """Those of nested loops together."""
+        return self.estimate(extent_of(self.state, loops), unknown)
+
+    def length(self, loop: Loop) -> int:
+        """The iterations of one loop, to be multiplied by those of others."""
+        return self.iterations([loop.name], UNKNOWN_EXTENT)
+
+
+def extent_of(state: State, loops: Iterable[str]) -> Index:
+    return product(span.extent for name in loops for span in loop_spans(state, state.loop(name)))
