@@ -17,7 +17,6 @@ from polysched.model.device import Device
 from polysched.model.numerics import DEFAULT, Numerics
 from polysched.model.state import State
 from polysched.passes.arguments import flag
-from polysched.passes.rewrites.privatize import privatize
 from polysched.polyhedra.context import DEFAULT_BUDGET, budget, if_possible, locked
 from polysched.process.imports import lazy_imports
 from polysched.runtime.targets import default_device
@@ -30,6 +29,7 @@ with lazy_imports():
     from polysched.auto.gpu.choose import choose
     from polysched.auto.plain import map_plainly, share_plainly
     from polysched.frontend.isl.from_isl import from_isl
+    from polysched.passes.rewrites.privatize import privatize
     from polysched.saved.records import Record
     from polysched.views import html
     from polysched.views.tables import LoopTable, StatementTable, statement_table

@@ -5,10 +5,6 @@ from dataclasses import replace
 import islpy as isl
 
 from polysched.analysis.dependences import is_parallel, is_permutable
-from polysched.isl_tree.ast_options import AstOptions
-from polysched.isl_tree.loop_marks import LoopName, digest, loop_mark
-from polysched.isl_tree.mark_names import mark_name
-from polysched.isl_tree.renaming import named_function, named_set
 from polysched.model.affine import from_set, to_sizes
 from polysched.model.index import Index
 from polysched.model.marks import EmptyBand
@@ -17,6 +13,13 @@ from polysched.model.state import State
 from polysched.model.tree import Band, Leaf, Loop, Mark, Node, Sequence, chain, children, leaves
 from polysched.polyhedra.canonical_text import Text, function_text, joined, parameter_list, printed, set_text, settled
 from polysched.polyhedra.context import locked
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.isl_tree.ast_options import AstOptions
+    from polysched.isl_tree.loop_marks import LoopName, digest, loop_mark
+    from polysched.isl_tree.mark_names import mark_name
+    from polysched.isl_tree.renaming import named_function, named_set
 
 
 @locked
