@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -36,10 +35,8 @@ def spread(value: Any, like: Masked) -> Any:
         if value.after != like.after or not _is_same_mask(value.mask, like.mask):
             raise like.refusal()
         return value.values
-    if (
-        isinstance(value, Tensor | np.ndarray | list | tuple)
-        and len(shape_of(operand(like.recorder, value))) > like.after
-    ):
+    has_axes = isinstance(value, Tensor | np.ndarray | list | tuple)
+    if has_axes and len(shape_of(operand(like.recorder, value))) > like.after:
         raise like.refusal()
     return value
 
@@ -56,21 +53,17 @@ def _call(recorder: Recorder, function: Any, *args: Any, **options: Any) -> Any:
     if is_numpy and name in _REDUCTIONS and args[0] is first:
         return _reduced(recorder, name, *args, **options)
     out = options.get("out")
-    if (
-        isinstance(function, np.ufunc)
-        and function.signature is None
-        and function.nout == 1
-        and len(args) == function.nin
-    ):
+    function = np.absolute if function is abs else function
+    is_elementwise = isinstance(function, np.ufunc) and function.signature is None
+    if is_elementwise and function.nout == 1 and len(args) == function.nin:
         handler = HANDLERS[np.ufunc.__call__]
         if function is np.power and isinstance(exponent := args[1], Masked) and exponent.values.dtype.kind == "i":
             # A negative exponent that the mask leaves out is no fault.
             kept: Any = np.multiply(exponent.values, lined_up(exponent))
             args = args[0], replace(exponent, values=kept)
         args = (function, *args)
-    elif function is abs or (is_numpy and name in _ELEMENTWISE and len(args) <= 3 - (name == "round")):
-        handler = HANDLERS[np.ufunc.__call__ if function is abs else f".{name}" if name == function else function]
-        args = (np.absolute, *args) if function is abs else args
+    elif is_numpy and name in _ELEMENTWISE and len(args) <= 3 - (name == "round"):
+        handler = HANDLERS[f".{name}" if isinstance(function, str) else function]
     else:
         raise first.refusal()
     if out is not None and not isinstance(out, Masked):
@@ -79,7 +72,7 @@ def _call(recorder: Recorder, function: Any, *args: Any, **options: Any) -> Any:
     return replace(first, values=values) if out is None else out
 
 
-handles(Masked)(partial(dispatch, _call))
+handles(Masked, bind=_call)(dispatch)
 
 
 def _before(masked: Masked) -> int:
@@ -95,9 +88,8 @@ def _reduced(recorder: Recorder, name: str, masked: Masked, axis: Any = None, **
     if name not in ("max", "min") or "initial" in options:
         return getattr(masked.values, name)(along, where=lined_up(masked), **options)
     limits = of_dtype(masked.values.dtype)
-    found = getattr(masked.values, name)(
-        along, where=lined_up(masked), initial=limits.high if name == "min" else limits.low
-    )
+    initial = limits.high if name == "min" else limits.low
+    found = getattr(masked.values, name)(along, where=lined_up(masked), initial=initial)
     value = recorder.checked(found.at(), tensor(recorder, masked.mask.any()).at(), f"a {name} is of no elements")
     return whole(recorder, recorder.define(value, found.extents), found.scalar)
 

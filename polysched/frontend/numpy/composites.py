@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,13 @@ from polysched.errors import Unsupported
 from polysched.frontend.limits import unrolled
 from polysched.frontend.numpy.reducing import as_dtype
 from polysched.frontend.numpy.result_orders import laid_out, may_overlap, restricted
-from polysched.frontend.numpy.shaping import at_least_1d, at_least_2d, normal_axes
+from polysched.frontend.numpy.shaping import normal_axes, with_rank
 from polysched.frontend.numpy.stores import store, writable
 from polysched.frontend.numpy.ufuncs import compute_dtype
 from polysched.frontend.tracing.conversions import converted, operand, read, tensor
 from polysched.frontend.tracing.dtype_rules import common_type
 from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.memory_order import named_order
+from polysched.frontend.tracing.memory_order import order_like
 from polysched.frontend.tracing.queries import shape_of
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import fit
@@ -34,37 +33,32 @@ def _append(recorder: Recorder, arr: Any, values: Any, axis: Any = None) -> Any:
 
 @handles(np.column_stack)
 def _column_stack(recorder: Recorder, tup: Any) -> Any:
-    parts = (at_least_1d(recorder, part) for part in tup)
+    parts = (with_rank(tensor(recorder, part), 1) for part in tup)
     return HANDLERS[np.concatenate](recorder, [part[:, None] if part.ndim == 1 else part for part in parts], 1)
 
 
 @handles(np.dstack)
 def _depth_stack(recorder: Recorder, tup: Any) -> Any:
-    parts = (at_least_2d(recorder, part) for part in tup)
+    parts = (with_rank(tensor(recorder, part), 2) for part in tup)
     return HANDLERS[np.concatenate](recorder, [part[..., None] if part.ndim == 2 else part for part in parts], 2)
 
 
+@handles(type(np.r_), bind=False)
+@handles(type(np.c_), bind=True)
 def _side_by_side(columns: bool, recorder: Recorder, key: Any) -> Any:
     """`np.r_[...]` and `np.c_[...]`, of arrays and numbers."""
     parts = [operand(recorder, part) for part in (key if isinstance(key, tuple) else (key,))]
     dtype = common_type(*parts)
     typed = (part.astype(dtype) if shape_of(part) else converted(recorder, part, dtype) for part in parts)
-    arrays = [at_least_1d(recorder, part) for part in typed]
+    arrays = [with_rank(tensor(recorder, part), 1) for part in typed]
     arrays = [part[:, None] if columns and part.ndim == 1 else part for part in arrays]
     return HANDLERS[np.concatenate](recorder, arrays, -1 if columns else 0)
 
 
-HANDLERS.update({type(np.r_): partial(_side_by_side, False), type(np.c_): partial(_side_by_side, True)})
-
-
-@handles(np.hsplit)
-def _split_columns(recorder: Recorder, ary: Any, indices_or_sections: Any) -> Any:
-    return np.split(ary, indices_or_sections, int(ary.ndim > 1))
-
-
-@handles(np.vsplit)
-def _split_rows(recorder: Recorder, ary: Any, indices_or_sections: Any) -> Any:
-    return np.split(ary, indices_or_sections)
+@handles(np.vsplit, bind=0)
+@handles(np.hsplit, bind=1)
+def _split_along(axis: int, recorder: Recorder, ary: Any, indices_or_sections: Any) -> Any:
+    return np.split(ary, indices_or_sections, axis if ary.ndim > 1 else 0)
 
 
 @handles(np.array_split)
@@ -122,16 +116,19 @@ def _fill_diagonal(recorder: Recorder, a: Any, val: Any) -> None:
         store(recorder, line, val)
 
 
-def _skipping_nan(
-    name: str, fill: float, recorder: Recorder, a: Any, axis: Any = None, *, keepdims: bool = False
-) -> Any:
-    a = tensor(recorder, a)
+@handles(np.nansum, bind="sum")
+@handles(np.nanprod, bind="prod")
+@handles(np.nanmean, bind="mean")
+@handles(np.nanmax, bind="max")
+@handles(np.nanmin, bind="min")
+def _skipping_nan(name: str, recorder: Recorder, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a, fill = tensor(recorder, a), {"prod": 1, "max": -math.inf, "min": math.inf}.get(name, 0)
     if not is_float(a.dtype):
         return getattr(a, name)(axis, keepdims=keepdims)
     missing = np.isnan(a)
     filled: Any = np.where(missing, fill, a)
     if not math.isinf(fill):  # NumPy fills a copy.
-        laid_out(filled, named_order("K", a.ndim, a))
+        laid_out(filled, order_like(a))
     if name == "mean":
         total = filled.sum(axis, np.promote_types(a.dtype, np.float32), keepdims=keepdims)
         mean = as_dtype(total / as_dtype((~missing).sum(axis, keepdims=keepdims), total.dtype), a.dtype)
@@ -140,10 +137,8 @@ def _skipping_nan(
     return np.where(missing.all(axis, keepdims=keepdims), np.nan, result)[()] if math.isinf(fill) else result
 
 
-for _name, _fill in ("sum", 0), ("prod", 1), ("mean", 0), ("max", -math.inf), ("min", math.inf):
-    HANDLERS[getattr(np, f"nan{_name}")] = partial(_skipping_nan, _name, _fill)
-
-
+@handles(np.nanvar, bind="var")
+@handles(np.nanstd, bind="std")
 def _spread_skipping_nan(
     name: str, recorder: Recorder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
@@ -154,10 +149,7 @@ def _spread_skipping_nan(
     found = getattr(a, name)(axis, ddof=ddof, keepdims=keepdims, where=present)
     result: Any = np.where(present.sum(axis, keepdims=keepdims) > ddof, found, np.nan)
     kept = [n for n in range(a.ndim) if keepdims or n not in normal_axes(axis, a.ndim)]
-    return laid_out(result, restricted(named_order("K", a.ndim, a), kept))[()]
-
-
-HANDLERS.update({np.nanvar: partial(_spread_skipping_nan, "var"), np.nanstd: partial(_spread_skipping_nan, "std")})
+    return laid_out(result, restricted(order_like(a), kept))[()]
 
 
 @handles(np.sinc)
@@ -167,8 +159,10 @@ def _sinc(recorder: Recorder, x: Any) -> Any:
     return np.where(angle == 0, 1, np.sin(angle) / angle)[()]
 
 
+@handles(np.convolve, bind=True)
+@handles(np.correlate, bind=False)
 def _sliding(flip: bool, recorder: Recorder, a: Any, v: Any, mode: str | None = None) -> Any:
-    facts, a, v = recorder.facts, at_least_1d(recorder, a), at_least_1d(recorder, v)
+    facts, a, v = recorder.facts, with_rank(tensor(recorder, a), 1), with_rank(tensor(recorder, v), 1)
     (length,), (width,) = a.extents, v.extents
     if not facts.require("a convolution", at_least(width, 1)) or not facts.require("a window", at_least(length, width)):
         raise Unsupported("a convolution whose second operand is empty, or longer than its first,")
@@ -185,6 +179,3 @@ def _sliding(flip: bool, recorder: Recorder, a: Any, v: Any, mode: str | None = 
     if mode != "valid":
         terms = np.where(inside, terms, False)
     return as_dtype(terms.sum(1, compute_dtype(dtype)), dtype)
-
-
-HANDLERS.update({np.convolve: partial(_sliding, True), np.correlate: partial(_sliding, False)})

@@ -13,7 +13,7 @@ import numpy as np
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.numpy.range_checks import range_checked
 from polysched.frontend.numpy.result_orders import is_dense, laid_out, resized_order
-from polysched.frontend.numpy.shaping import as_array, at_least_1d, copy_unless_view, given_extents
+from polysched.frontend.numpy.shaping import as_array, copy_unless_view, given_extents, with_rank
 from polysched.frontend.numpy.ufuncs import compute_dtype
 from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.conversions import (
@@ -160,14 +160,14 @@ def _step_may_vanish(low: Expression, high: Expression, count: Index) -> bool:
     return bool(0 < abs(float(high.value) - float(low.value)) <= parts * float(np.finfo(low.dtype).smallest_subnormal))
 
 
+@handles(np.eye, bind=equal, always=True)
+@handles(np.tri, bind=at_least, always=True)
 def _band(relation: Any, recorder: Recorder, N: Any, M: Any = None, k: Any = 0, dtype: Any = FLOAT64) -> Tensor:
     row, column = axes(2)
     value = cast(IndexValue(BOOL, relation(row + as_index(k), column)), element_type(dtype))
     return new_array(recorder, value, given_extents(recorder, (N, N if M is None else M)))
 
 
-handles(np.eye, always=True)(partial(_band, equal))
-handles(np.tri, always=True)(partial(_band, at_least))
 handles(np.identity, always=True)(lambda recorder, n, dtype=None: _band(equal, recorder, n, dtype=dtype))
 
 
@@ -178,9 +178,8 @@ def _meshgrid(recorder: Recorder, *xi: Any, indexing: str = "xy") -> tuple[Tenso
     if {"xy": True, "ij": False}[indexing]:
         places[:2] = places[:2][::-1]
     extents = [lines[place].extents[0] for place in places]
-    return tuple(
-        copied(line.view(extents, [axes(len(lines))[place]])) for line, place in zip(lines, places, strict=True)
-    )
+    point = axes(len(lines))
+    return tuple(copied(line.view(extents, [point[place]])) for line, place in zip(lines, places, strict=True))
 
 
 @handles(np.array, always=True)
@@ -192,10 +191,10 @@ def _array(recorder: Recorder, object: Any, dtype: Any = None, *, copy: Any = Tr
     if dtype is not None and (isinstance(object, tuple | list) or (isinstance(object, Tensor) and object.item_kinds)):
         object = range_checked(recorder, object, element_type(dtype))
     if dtype is not None and has_parts(object):
-        listed = isinstance(object, tuple | list)
-        object = (
-            [_array(recorder, x, dtype) for x in object] if listed else converted(recorder, object, element_type(dtype))
-        )
+        if isinstance(object, tuple | list):
+            object = [_array(recorder, item, dtype) for item in object]
+        else:
+            object = converted(recorder, object, element_type(dtype))
     elif isinstance(object, tuple | list) and all(map(has_parts, object)):
         object = [as_row(recorder, item) for item in object]
     if isinstance(object, tuple | list):
@@ -217,14 +216,10 @@ def _as_array(recorder: Recorder, a: Any, dtype: Any = None, order: Any = None) 
     return _array(recorder, a, dtype, copy=None, order=order)
 
 
-@handles(np.ascontiguousarray)
-def _contiguous(recorder: Recorder, a: Any, dtype: Any = None) -> Any:
-    return _as_array(recorder, at_least_1d(recorder, a), dtype, "C")
-
-
-@handles(np.asfortranarray)
-def _fortran(recorder: Recorder, a: Any, dtype: Any = None) -> Any:
-    return _as_array(recorder, at_least_1d(recorder, a), dtype, "F")
+@handles(np.ascontiguousarray, bind="C")
+@handles(np.asfortranarray, bind="F")
+def _contiguous(order: str, recorder: Recorder, a: Any, dtype: Any = None) -> Any:
+    return _as_array(recorder, with_rank(tensor(recorder, a), 1), dtype, order)
 
 
 @handles(np.copy, always=True)
@@ -244,8 +239,3 @@ def _astype(
     a = tensor(recorder, a)
     check_cast(recorder, a.dtype, element_type(dtype), casting)
     return replace(_array(recorder, a, element_type(dtype), copy=copy, order=order), scalar=a.scalar)
-
-
-@handles(".conj", ".conjugate", np.real)
-def _itself(recorder: Recorder, a: Tensor) -> Tensor:
-    return a

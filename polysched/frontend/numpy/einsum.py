@@ -19,7 +19,13 @@ from polysched.frontend.tracing.builders import apply, cast
 from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.dtype_rules import common_type, element_type
 from polysched.frontend.tracing.handlers import handles
-from polysched.frontend.tracing.memory_order import Order, UncertainOrder, derived_order, iterator_order, named_order
+from polysched.frontend.tracing.memory_order import (
+    Order,
+    UncertainOrder,
+    derived_order,
+    iterator_order,
+    order_like,
+)
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast
 from polysched.frontend.tracing.tracers import Tensor, whole
@@ -44,13 +50,10 @@ def _contract(
     for a, labels in factors:
         for label, extent in zip(labels, a.extents, strict=True):
             known = extents.setdefault(label, extent)
+            broadcasts = isinstance(label, int) or (stretch and extent == ONE)
             if stretch and known == ONE:
                 extents[label] = extent
-            elif not (
-                isinstance(label, int)
-                or (stretch and extent == ONE)
-                or facts.require("a product", equal(known, extent))
-            ):
+            elif not broadcasts and not facts.require("a product", equal(known, extent)):
                 shapes = " and ".join(str(facts.shown(a.extents)) for a, _ in factors)
                 raise ArgumentError(f"the shapes {shapes} differ along an axis that they share, at {facts.place}")
     loops = [*result, *(label for label in extents if label not in result)]
@@ -70,15 +73,18 @@ def _contract(
 
 def _layout(factors: Sequence[Factor], result: Labels, walked: Labels) -> Order:
     """The order in which NumPy lays out `result`, from the steps that the factors take along the labels `walked`."""
-    views = []
-    for a, labels in factors:
-        own = dict(zip(labels, a.extents, strict=True))
-        point = [axes(len(walked))[walked.index(label)] if label in walked else ZERO for label in labels]
-        views.append(a.view([own.get(label, ONE) for label in walked], point))
+    views = [_by_labels(factor, walked) for factor in factors]
     order = restricted(iterator_order(len(walked), views), range(min(len(walked), len(result))))
-    return incidental(
-        derived_order(views, (*order, *range(len(order), len(result))), isinstance(order, UncertainOrder))
-    )
+    completed = (*order, *range(len(order), len(result)))
+    return incidental(derived_order(views, completed, isinstance(order, UncertainOrder)))
+
+
+def _by_labels(factor: Factor, wanted: Labels) -> Tensor:
+    """The view of a factor with an axis for each label in `wanted`. A label that it repeats gives a diagonal."""
+    a, labels = factor
+    own = dict(zip(labels, a.extents, strict=True))
+    point = [axes(len(wanted))[wanted.index(label)] if label in wanted else ZERO for label in labels]
+    return a.view([own.get(label, ONE) for label in wanted], point)
 
 
 def _in_pairs(recorder: Recorder, factors: Sequence[Factor], result: Labels, dtype: DType | None, path: Any) -> Tensor:
@@ -182,7 +188,7 @@ def _scaled(recorder: Recorder, a: Tensor, b: Tensor) -> Tensor:
         return product
     array = a if a.ndim else b
     is_cast = array.dtype != product.dtype  # Which copies it first.
-    return laid_out(product, named_order("K", array.ndim, array) if is_cast else iterator_order(array.ndim, [array]))
+    return laid_out(product, order_like(array) if is_cast else iterator_order(array.ndim, [array]))
 
 
 @handles(np.vdot)
@@ -238,9 +244,7 @@ def _rearranged(recorder: Recorder, factor: Factor, result: Labels) -> Any:
         if not recorder.facts.require("a diagonal", equal(extent, extents[label])):
             shape = recorder.facts.shown(a.extents)
             raise ArgumentError(f"the shape {shape} has no such diagonal, at {recorder.facts.place}")
-    if not result:
-        return a[()]
-    return a.view([extents[label] for label in result], [axes(len(result))[result.index(label)] for label in labels])
+    return _by_labels(factor, result) if result else a[()]
 
 
 def _evaluated(recorder: Recorder, factors: Sequence[Factor], result: Labels, dtype: Any, optimize: Any) -> Tensor:

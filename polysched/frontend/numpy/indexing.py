@@ -13,7 +13,7 @@ from polysched.errors import ArgumentError, DataError, Unsupported
 from polysched.frontend.numpy.boolean_indexing import lined_up, spread
 from polysched.frontend.numpy.range_checks import is_reduction, range_checked
 from polysched.frontend.numpy.result_orders import gathered_order
-from polysched.frontend.numpy.shaping import expand_dims, move_axis, normal_axis
+from polysched.frontend.numpy.shaping import along, move_axis, normal_axis, with_axis, with_rank
 from polysched.frontend.numpy.stores import store, writable
 from polysched.frontend.numpy.ufuncs import operation_name, resolve
 from polysched.frontend.tracing.builders import apply, cast, test
@@ -21,8 +21,8 @@ from polysched.frontend.tracing.conversions import copied, operand, read, tensor
 from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, range_length
-from polysched.frontend.tracing.memory_order import iterator_order, named_order, signed_steps
-from polysched.frontend.tracing.queries import is_traced, shape_of
+from polysched.frontend.tracing.memory_order import iterator_order, order_like, signed_steps
+from polysched.frontend.tracing.queries import is_array, is_traced, shape_of
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, fit
 from polysched.frontend.tracing.subscripts import Subscript
@@ -65,18 +65,18 @@ def _is_mask(item: Any) -> bool:
     return isinstance(item, Tensor) and item.dtype == BOOL
 
 
-def _is_index_array(item: Any) -> bool:
-    return isinstance(item, Tensor) and not item.scalar
-
-
 def _picked_axes(items: list[Any]) -> range:
     """The axes that the index arrays give. They take their place if they are neighbours, and otherwise come first."""
-    places = [n for n, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
-    ranks = [item.ndim for item in items if _is_index_array(item)]
-    first = 0
-    if ranks and places[-1] - places[0] == len(places) - 1:
-        first = sum(item is not ... for item in items[: places[0]])
+    ranks = [item.ndim for item in items if is_array(item)]
+    start = _adjacent_from(items) if ranks else None
+    first = sum(item is not ... for item in items[: start or 0])
     return range(first, first + max(ranks, default=0))
+
+
+def _adjacent_from(items: list[Any]) -> int | None:
+    """Where the integers, index arrays and masks start among `items`. None if something lies between them."""
+    places = [n for n, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
+    return places[0] if places[-1] - places[0] < len(places) else None
 
 
 def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool = False) -> Tensor:
@@ -85,7 +85,7 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
     An index array with a closed form gives an affine subscript, unless a write could then repeat an element unseen.
     """
     facts = recorder.facts
-    picked = broadcast(facts, *(item.extents for item in items if _is_index_array(item)))
+    picked = broadcast(facts, *(item.extents for item in items if is_array(item)))
     first = _picked_axes(items).start
     rank = len(picked) + sum(item is None or isinstance(item, slice) for item in items)
     free = [axis for axis in range(rank) if not first <= axis < first + len(picked)]
@@ -93,9 +93,8 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
     tensors = {n: item for n, item in enumerate(items) if isinstance(item, Tensor)}
     closed_forms = {n: item.position(aligned(facts, item.extents, picked, among)) for n, item in tensors.items()}
     if not reading:
-        closed_forms = _like_slices(
-            facts, {n: closed_forms[n] for n in tensors if _is_index_array(items[n])}, among, picked
-        )
+        of_arrays = {n: closed_forms[n] for n in tensors if is_array(items[n])}
+        closed_forms = _like_slices(facts, of_arrays, among, picked)
     extents: list[Index] = []
     point: list[Subscript] = []
     for n, item in enumerate(items):
@@ -228,11 +227,11 @@ def get_item(recorder: Recorder, array: Any, key: Any) -> Any:
     items = _items(recorder, key, array.ndim)
     if any(map(_is_mask, items)):
         masked = _masked(recorder, array, items)
-        return replace(masked, values=copied(masked.values, named_order("K", masked.values.ndim, masked.values)))
+        return replace(masked, values=copied(masked.values, order_like(masked.values)))
     view = _locate(recorder, array, items, reading=True)
     if not view.ndim and not any(item is ... for item in items):
         return copied(replace(view, scalar=True))
-    if indices := list(filter(_is_index_array, items)):
+    if indices := list(filter(is_array, items)):
         return copied(view, gathered_order(view, _picked_axes(items), indices))
     return copied(view) if array.scalar else view
 
@@ -246,10 +245,9 @@ def _masked(recorder: Recorder, array: Tensor, items: list[Any]) -> Masked:
     after = sum(item is None or isinstance(item, slice) for item in items[at + 1 :])
     covered = view.extents[view.ndim - after - mask.ndim : view.ndim - after]
     if not all(recorder.facts.require("a mask", equal(a, b)) for a, b in zip(covered, mask.extents, strict=True)):
-        shapes = map(recorder.facts.shown, (mask.extents, covered))
-        raise DataError("a mask of shape {} is used on axes of shape {}, at {}".format(*shapes, recorder.facts.place))
-    places = [n for n, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
-    if places[-1] - places[0] >= len(places):  # Apart from an integer index, the mask's axis comes first.
+        given, wanted = map(recorder.facts.shown, (mask.extents, covered))
+        raise DataError(f"a mask of shape {given} is used on axes of shape {wanted}, at {recorder.facts.place}")
+    if _adjacent_from(items) is None:  # Apart from an integer index, the mask's axis comes first.
         start = view.ndim - after - mask.ndim
         view = move_axis(recorder, view, range(start, start + mask.ndim), range(mask.ndim))
         after = view.ndim - mask.ndim
@@ -265,7 +263,7 @@ def set_item(recorder: Recorder, array: Any, key: Any, value: Any) -> None:
     if any(map(_is_mask, items)):
         masked = _masked(recorder, array, items)
         store(recorder, masked.values, spread(value, masked), lined_up(masked))
-    elif any(map(_is_index_array, items)):
+    elif any(map(is_array, items)):
         if len(items) == array.ndim and not any(isinstance(item, slice) or shape_of(item) for item in items):
             value = range_checked(recorder, value, array.dtype)  # A 0-d array counts as an integer here.
         _scatter(recorder, array, items, operand(recorder, value))
@@ -285,12 +283,12 @@ def _scatter(recorder: Recorder, array: Tensor, items: list[Any], value: Any) ->
     That is C's, unless each index picks one element. Then NumPy follows the memory of the indices and the values.
     """
     view, picked = _locate(recorder, array, items), _picked_axes(items)
-    indices = list(filter(_is_index_array, items))
+    indices = list(filter(is_array, items))
     single = all(extent == ONE for axis, extent in enumerate(view.extents) if axis not in picked)
     if single and sum(each.ndim for each in indices) > 1 and 0 < len(shape_of(value)) <= view.ndim:
-        value = _with_rank(value, view.ndim)
-        along = value[tuple(slice(None) if axis in picked else 0 for axis in range(view.ndim))]
-        walked = [_with_rank(each, len(picked)) for each in (*indices, along)]
+        value = with_rank(value, view.ndim)
+        line = value[tuple(slice(None) if axis in picked else 0 for axis in range(view.ndim))]
+        walked = [with_rank(each, len(picked)) for each in (*indices, line)]
         order, steps = iterator_order(len(picked), walked), list(map(signed_steps, walked))
         down = [n for n, each in enumerate(zip(*steps, strict=True)) if min(each) < 0 and max(each) <= 0]
 
@@ -299,13 +297,9 @@ def _scatter(recorder: Recorder, array: Tensor, items: list[Any], value: Any) ->
 
         if down or order != tuple(range(len(picked))):
             rank = len(picked)
-            items = [in_order(_with_rank(x, rank), range(rank)) if _is_index_array(x) else x for x in items]
+            items = [in_order(with_rank(x, rank), range(rank)) if is_array(x) else x for x in items]
             view, value = _locate(recorder, array, items), in_order(value, picked)
     store(recorder, view, value)
-
-
-def _with_rank(a: Tensor, rank: int) -> Tensor:
-    return expand_dims(a.recorder, a, tuple(range(rank - a.ndim)))
 
 
 def _overwrites_source(target: Tensor, source: Tensor) -> bool:
@@ -346,9 +340,7 @@ def _at(recorder: Recorder, ufunc: np.ufunc, array: Any, key: Any, value: Any) -
 
 @handles(np.take, ".take")
 def _take(recorder: Recorder, a: Any, indices: Any, axis: Any = None) -> Any:
-    a = tensor(recorder, a)
-    a, axis = (a.reshape(-1), 0) if axis is None else (a, normal_axis(axis, a.ndim))
-    return copied(a[(*[slice(None)] * axis, indices)])
+    return copied(along(*with_axis(recorder, a, axis), indices))
 
 
 @handles(np.take_along_axis)

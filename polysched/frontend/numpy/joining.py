@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -15,27 +14,29 @@ from polysched.frontend.limits import unrolled
 from polysched.frontend.numpy.range_checks import range_checked
 from polysched.frontend.numpy.result_orders import contiguous_order, joined_order, may_overlap
 from polysched.frontend.numpy.shaping import (
-    at_least_1d,
-    at_least_2d,
+    along,
     diagonal,
     expand_dims,
     given_extents,
+    listed,
     move_axis,
     normal_axis,
     reshape,
+    with_axis,
+    with_rank,
 )
 from polysched.frontend.numpy.stores import writable, write_out
 from polysched.frontend.tracing.builders import guarded
 from polysched.frontend.tracing.conversions import converted, copied, operand, read, tensor
 from polysched.frontend.tracing.dtype_rules import common_type, element_type
-from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.memory_order import derived_order, in_c_order, iterator_order, named_order
+from polysched.frontend.tracing.handlers import handles
+from polysched.frontend.tracing.memory_order import derived_order, in_c_order, iterator_order, order_like
 from polysched.frontend.tracing.queries import is_python_number
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.tracers import Tensor, as_index, new_array, size, whole
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import Expression, constant, where
-from polysched.model.index import ONE, ZERO, Index, all_of, at_least, equal, less, select
+from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, at_least, equal, less, select
 
 
 def _parts(recorder: Recorder, arrays: Any) -> list[Tensor]:
@@ -68,11 +69,10 @@ def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None
             return where(less(point[axis], starts[middle]), pieces(low, middle), pieces(middle, high))
         if starts[low] == starts[high]:
             return constant(0, dtype)
-        limits = [at_least(point[axis], starts[low])] * (low > 0) + [less(point[axis], starts[high])] * (
-            high < len(parts)
-        )
+        has_begun = at_least(point[axis], starts[low]) if low > 0 else TRUE
+        goes_on = less(point[axis], starts[high]) if high < len(parts) else TRUE
         at = [position - starts[low] if n == axis else position for n, position in enumerate(point)]
-        return guarded(read(recorder, parts[low], dtype, parts[low].extents, at), all_of(*limits))
+        return guarded(read(recorder, parts[low], dtype, parts[low].extents, at), all_of(has_begun, goes_on))
 
     extents = (*first.extents[:axis], starts[-1], *first.extents[axis + 1 :])
     if out is not None and any(may_overlap(writable(out), part) for part in parts):
@@ -81,8 +81,7 @@ def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None
         for part, start in zip(parts, starts, strict=False):  # NumPy reads each after it has written those before.
             write_out(recorder, part, out.view(part.extents, _moved(out, axis, point[axis] + start)))
         return out
-    joined = recorder.define(pieces(0, len(parts)), extents, joined_order(parts))
-    return write_out(recorder, whole(recorder, joined), out)
+    return write_out(recorder, new_array(recorder, pieces(0, len(parts)), extents, joined_order(parts)), out)
 
 
 @handles(np.stack)
@@ -96,13 +95,13 @@ def _stack(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, d
 
 @handles(np.hstack)
 def _hstack(recorder: Recorder, tup: Any) -> Any:
-    parts = [at_least_1d(recorder, a) for a in tup]
+    parts = [with_rank(tensor(recorder, a), 1) for a in tup]
     return _concatenate(recorder, parts, int(parts[0].ndim > 1))
 
 
 @handles(np.vstack)
 def _vstack(recorder: Recorder, tup: Any) -> Any:
-    return _concatenate(recorder, [at_least_2d(recorder, a) for a in tup])
+    return _concatenate(recorder, [with_rank(tensor(recorder, a), 2) for a in tup])
 
 
 @handles(np.split)
@@ -115,7 +114,7 @@ def _split(recorder: Recorder, ary: Any, indices_or_sections: Any, axis: Any = 0
             raise ArgumentError(f"an axis of extent {extent} has no {count} equal parts, at {recorder.facts.place}")
         extents = [extent // count if n == axis else whole for n, whole in enumerate(ary.extents)]
         return [ary.view(extents, _moved(ary, axis, axes(ary.ndim)[axis] + extents[axis] * n)) for n in unrolled(count)]
-    return [ary[(*[slice(None)] * axis, slice(a, b))] for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
+    return [along(ary, axis, slice(a, b)) for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
 
 
 def _moved(a: Tensor, axis: int, position: Index) -> list[Index]:
@@ -127,10 +126,10 @@ def _roll(recorder: Recorder, a: Any, shift: Any, axis: Any = None) -> Tensor:
     facts, a = recorder.facts, tensor(recorder, a)
     if axis is None and a.ndim != 1:
         return reshape(recorder, _roll(recorder, reshape(recorder, a, -1), shift), a.shape)
-    shifts, along = (list(x) if isinstance(x, tuple | list) else [x] for x in (shift, axis or 0))
-    count = max(len(shifts), len(along))
-    order = named_order("K", a.ndim, a)
-    for by, each in zip(shifts * (count // len(shifts)), along * (count // len(along)), strict=True):
+    shifts, over = listed(shift), listed(axis or 0)
+    count = max(len(shifts), len(over))
+    order = order_like(a)
+    for by, each in zip(shifts * (count // len(shifts)), over * (count // len(over)), strict=True):
         n = normal_axis(each, a.ndim)
         extent, at = a.extents[n], axes(a.ndim)[n] - as_index(by)
         small = all_of(at_least(extent, as_index(by)), at_least(extent, -as_index(by)))
@@ -145,8 +144,8 @@ def _roll(recorder: Recorder, a: Any, shift: Any, axis: Any = None) -> Tensor:
 
 @handles(np.repeat, ".repeat")
 def _repeat(recorder: Recorder, a: Any, repeats: Any, axis: Any = None) -> Tensor:
-    a, axis = (reshape(recorder, a, -1), 0) if axis is None else (tensor(recorder, a), axis)
-    axis, (count,) = normal_axis(axis, a.ndim), given_extents(recorder, (repeats,))
+    a, axis = with_axis(recorder, a, axis)
+    (count,) = given_extents(recorder, (repeats,))
     extents = list(a.extents)
     extents[axis] = recorder.facts.bound(recorder.facts.length(extents[axis]) * count, "an extent")
     return copied(a.view(extents, _moved(a, axis, axes(a.ndim)[axis] // count)))
@@ -154,16 +153,15 @@ def _repeat(recorder: Recorder, a: Any, repeats: Any, axis: Any = None) -> Tenso
 
 @handles(np.tile)
 def _tile(recorder: Recorder, A: Any, reps: Any) -> Tensor:
-    facts, a, counts = recorder.facts, tensor(recorder, A), given_extents(recorder, reps)
-    if len(counts) > a.ndim:
-        a = expand_dims(recorder, a, tuple(range(len(counts) - a.ndim)))
+    facts, counts = recorder.facts, given_extents(recorder, reps)
+    a = with_rank(tensor(recorder, A), len(counts))
     order = derived_order([a], tuple(range(a.ndim)))
     # With nothing to repeat, NumPy makes a copy that keeps the layout.
     if not in_c_order(a) and (once := facts.settled("np.tile", all_of(*(equal(n, 1) for n in counts)))) is not False:
-        order = derived_order([a], named_order("K", a.ndim, a), uncertain=once is None)
+        order = derived_order([a], order_like(a), uncertain=once is None)
     extents, point = list(a.extents), list(axes(a.ndim))
     for axis, count in enumerate(counts, a.ndim - len(counts)):
-        if count != as_index(1):
+        if count != ONE:
             point[axis] %= extents[axis]
             extents[axis] = facts.bound(facts.length(extents[axis]) * count, "an extent")
     return copied(a.view(extents, point), order)
@@ -174,16 +172,14 @@ def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant",
     facts, array = recorder.facts, tensor(recorder, array)
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
         raise Unsupported(f"np.pad with mode={mode!r} or with several constants")
+    widths = _widths(recorder, pad_width, array.ndim)
     extents, point, inside = [], [], []
-    for extent, at, (before, after) in zip(
-        array.extents, axes(array.ndim), _widths(recorder, pad_width, array.ndim), strict=True
-    ):
+    for extent, at, (before, after) in zip(array.extents, axes(array.ndim), widths, strict=True):
         extent, at = facts.length(extent), at - before
         extents.append(before + extent + after)
         if before != ZERO or after != ZERO:
-            least = {"constant": ZERO, "edge": as_index(1)}.get(
-                mode, facts.greatest(before, after) + (mode == "reflect")
-            )
+            copied_from = facts.greatest(before, after) + (mode == "reflect")
+            least = {"constant": ZERO, "edge": ONE}.get(mode, copied_from)
             if not facts.require("np.pad", at_least(extent, least)):
                 raise Unsupported(f"np.pad with mode={mode!r} and an axis shorter than its padding")
             inside += [at_least(at, 0), less(at, extent)]
@@ -205,13 +201,13 @@ def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant",
 
 def _widths(recorder: Recorder, widths: Any, rank: int) -> Sequence[tuple[Index, ...]]:
     """A pair for each axis, from a number, a pair, or pairs."""
-    nested = isinstance(widths, tuple | list) and isinstance(widths[0], tuple | list)
-    pairs = [
-        tuple(map(recorder.facts.length, given_extents(recorder, pair))) for pair in (widths if nested else [widths])
-    ]
+    given = widths if isinstance(listed(widths)[0], tuple | list) else [widths]
+    pairs = [tuple(map(recorder.facts.length, given_extents(recorder, pair))) for pair in given]
     return [pair * (2 // len(pair)) for pair in pairs] * (rank if len(pairs) == 1 else 1)
 
 
+@handles(np.tril, bind=True)
+@handles(np.triu, bind=False)
 def _triangle(lower: bool, recorder: Recorder, m: Any, k: Any = 0) -> Tensor:
     m = tensor(recorder, m)
     if m.ndim < 2:
@@ -221,9 +217,6 @@ def _triangle(lower: bool, recorder: Recorder, m: Any, k: Any = 0) -> Tensor:
     mask = whole(recorder, recorder.allocate(BOOL, m.extents[-2:]))  # NumPy's own mask affects the layout.
     order = iterator_order(m.ndim, [mask, m])
     return new_array(recorder, where(kept, m.at(), constant(0, m.dtype)), m.extents, order)
-
-
-HANDLERS.update({np.tril: partial(_triangle, True), np.triu: partial(_triangle, False)})
 
 
 @handles(np.diag)
@@ -240,12 +233,12 @@ def _diag(recorder: Recorder, v: Any, k: Any = 0) -> Tensor:
 @handles(np.diff)
 def _diff(recorder: Recorder, a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
     a = tensor(recorder, a)
+    axis = normal_axis(axis, a.ndim)
     if n and (prepend is not None or append is not None):
-        edge = tuple(1 if k == normal_axis(axis, a.ndim) else extent for k, extent in enumerate(a.shape))
+        edge = tuple(1 if k == axis else extent for k, extent in enumerate(a.shape))
         parts = (tensor(recorder, part) for part in (prepend, a, append) if part is not None)
         a = _concatenate(recorder, [part if part.ndim else np.broadcast_to(part, edge) for part in parts], axis)
-    before = (slice(None),) * normal_axis(axis, a.ndim)
     for _ in unrolled(n):
-        later, earlier = a[(*before, slice(1, None))], a[(*before, slice(-1))]
+        later, earlier = along(a, axis, slice(1, None)), along(a, axis, slice(-1))
         a = later != earlier if a.dtype == np.bool_ else later - earlier
     return a

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,15 @@ import numpy as np
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.positions import checked_array, count_before, rises, vector
 from polysched.frontend.numpy.result_orders import laid_out
-from polysched.frontend.numpy.shaping import at_least_2d, move_axis, normal_axes, normal_axis
+from polysched.frontend.numpy.shaping import along, move_axis, normal_axes, normal_axis, with_rank
 from polysched.frontend.tracing.conversions import operand, tensor
 from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.memory_order import named_order
+from polysched.frontend.tracing.memory_order import order_like
 from polysched.frontend.tracing.queries import shape_of
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import as_index
 from polysched.model.dtypes import FLOAT64, is_float
 from polysched.model.index import all_of, at_least, equal
-
-
-def _along(a: Any, axis: int, start: int | None, stop: int | None) -> Any:
-    return a[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def _floats(recorder: Recorder, value: Any) -> Any:
@@ -41,11 +37,11 @@ def _gradient(recorder: Recorder, f: Any, *spacings: Any, axis: Any = None) -> A
     for n, step in zip(over, spacings if spacings[1:] else (spacings or (1.0,)) * len(over), strict=True):
         if not recorder.facts.require("a gradient", at_least(f.extents[n], 2)):
             raise ValueError("A gradient needs two elements along each axis.")
-        first = (_along(f, n, 1, 2) - _along(f, n, 0, 1)) / step
-        inner = (_along(f, n, 2, None) - _along(f, n, None, -2)) / (2.0 * step)
-        last = (_along(f, n, -1, None) - _along(f, n, -2, -1)) / step
+        first = (along(f, n, slice(1, 2)) - along(f, n, slice(0, 1))) / step
+        inner = (along(f, n, slice(2, None)) - along(f, n, slice(None, -2))) / (2.0 * step)
+        last = (along(f, n, slice(-1, None)) - along(f, n, slice(-2, -1))) / step
         joined: Any = np.concatenate([first, inner, last], n, dtype=f.dtype)
-        slopes.append(laid_out(joined, named_order("K", f.ndim, f)))
+        slopes.append(laid_out(joined, order_like(f)))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
 
 
@@ -56,7 +52,7 @@ def _trapezoid(recorder: Recorder, y: Any, x: Any = None, dx: Any = 1.0, axis: A
     if x is not None:
         x = tensor(recorder, x)
         dx = np.diff(x)[(..., *[None] * (y.ndim - n - 1))] if x.ndim == 1 else np.diff(x, axis=axis)
-    return (dx * (_along(y, n, 1, None) + _along(y, n, None, -1)) / 2.0).sum(axis)
+    return (dx * (along(y, n, slice(1, None)) + along(y, n, slice(None, -1))) / 2.0).sum(axis)
 
 
 @handles(np.interp)
@@ -97,7 +93,7 @@ def _cross(recorder: Recorder, a: Any, b: Any, *, axis: Any = -1) -> Any:
 def _kronecker(recorder: Recorder, a: Any, b: Any) -> Any:
     a, b = tensor(recorder, a), tensor(recorder, b)
     rank = max(a.ndim, b.ndim)
-    a, b = (each[(*[None] * (rank - each.ndim), ...)] for each in (a, b))
+    a, b = with_rank(a, rank), with_rank(b, rank)
     blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
     return blocks.reshape(tuple(map(operator.mul, a.shape, b.shape)))
 
@@ -138,9 +134,10 @@ def _average(recorder: Recorder, a: Any, axis: Any = None, weights: Any = None, 
 
 @handles(np.cov)
 def _covariance(recorder: Recorder, m: Any, y: Any = None, rowvar: bool = True, *, ddof: Any = 1) -> Any:
-    parts = [at_least_2d(recorder, tensor(recorder, m) if rowvar else np.transpose(tensor(recorder, m)))]
+    m = tensor(recorder, m)
+    parts = [with_rank(m if rowvar else m.T, 2)]
     if y is not None:
-        y = at_least_2d(recorder, y)
+        y = with_rank(tensor(recorder, y), 2)
         parts.append(y if rowvar or y.shape[0] == 1 else y.T)
     if any(part.ndim > 2 for part in parts):
         raise ValueError("A covariance takes vectors or matrices.")
@@ -166,6 +163,9 @@ def _log_space(
     return np.power(base, HANDLERS[np.linspace](recorder, start, stop, num, endpoint))
 
 
+@handles(np.hanning, bind=(0.5, 0.5))
+@handles(np.hamming, bind=(0.54, 0.46))
+@handles(np.blackman, bind=(0.42, 0.5, 0.08))
 def _window(weights: tuple[float, ...], recorder: Recorder, M: Any) -> Any:
     """A sum of cosines."""
     angles = np.pi * HANDLERS[np.arange](recorder, 1 - M, M, 2) / HANDLERS[max](recorder, M - 1, 1)
@@ -173,7 +173,3 @@ def _window(weights: tuple[float, ...], recorder: Recorder, M: Any) -> Any:
     # A window of one point is 1, which the weights may miss by a rounding.
     is_exact = reduce(operator.add, weights) == 1 or recorder.facts.proves(at_least(as_index(M), 2))
     return window if is_exact else np.where(M == 1, 1.0, window)
-
-
-for _function, _weights in (np.hanning, (0.5, 0.5)), (np.hamming, (0.54, 0.46)), (np.blackman, (0.42, 0.5, 0.08)):
-    handles(_function)(partial(_window, _weights))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from polysched.frontend.numpy.result_orders import laid_out, restricted
 from polysched.frontend.numpy.shaping import given_extents, normal_axes, normal_axis
 from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.memory_order import UncertainOrder, kept_order, named_order
+from polysched.frontend.tracing.memory_order import UncertainOrder, kept_order, order_like
 from polysched.frontend.tracing.queries import is_traced
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.tracers import Tensor, new_array, scalar, whole
@@ -44,20 +43,18 @@ def _open_mesh(recorder: Recorder, *lines: Any) -> tuple[Any, ...]:
     return tuple(line[(*[None] * n, ..., *[None] * (len(lines) - n - 1))] for n, line in enumerate(arrays))
 
 
+@handles(type(np.mgrid), bind=True)
+@handles(type(np.ogrid), bind=False)
 def _grid(dense: bool, recorder: Recorder, key: Any) -> Any:
     """`np.mgrid[...]` and `np.ogrid[...]`"""
     parts = key if isinstance(key, tuple) else (key,)
-    lines = [
-        HANDLERS[np.arange](recorder, part.start, part.stop, 1 if part.step is None else part.step) for part in parts
-    ]
+    arange = HANDLERS[np.arange]
+    lines = [arange(recorder, part.start, part.stop, 1 if part.step is None else part.step) for part in parts]
     if any(line.dtype != INT64 for line in lines):
         raise Unsupported("a grid over floats", hint="Use np.meshgrid of np.linspace.")
     if not isinstance(key, tuple):
         return lines[0]
     return np.stack(np.meshgrid(*lines, indexing="ij")) if dense else _open_mesh(recorder, *lines)
-
-
-HANDLERS.update({type(np.mgrid): partial(_grid, True), type(np.ogrid): partial(_grid, False)})
 
 
 @handles(np.diag_indices, always=True)
@@ -71,13 +68,13 @@ handles(np.diag_indices_from)(lambda recorder, arr: _diagonal_indices(recorder, 
 @handles(np.unravel_index)
 def _unravel(recorder: Recorder, indices: Any, shape: Any) -> tuple[Any, ...]:
     rest: Any = tensor(recorder, indices).astype(INT64, casting="same_kind")
-    digits = []
+    inner = []
     for extent in shape[:0:-1]:
-        rest, digit = np.divmod(rest, extent)
-        digits.append(digit)
-    found = (_below(recorder, rest, shape[0], "an index is out of bounds for unravel_index"), *digits[::-1])
+        rest, position = np.divmod(rest, extent)
+        inner.append(position)
+    found = (_below(recorder, rest, shape[0], "an index is out of bounds for unravel_index"), *inner[::-1])
     # NumPy interleaves several in one array, so that none is contiguous.
-    return tuple(laid_out(each, UncertainOrder(each.storage.order)) if digits else each for each in found)
+    return tuple(laid_out(each, UncertainOrder(each.storage.order)) if inner else each for each in found)
 
 
 def _below(recorder: Recorder, values: Any, limit: Any, fault: str) -> Tensor:
@@ -178,5 +175,5 @@ def _median(recorder: Recorder, a: Any, axis: Any = None, *, keepdims: bool = Fa
     # NumPy partitions a copy: of the array for one axis, and otherwise of the lines.
     others = [n for n in range(a.ndim) if n not in over]
     source, left = (a, others) if len(over) == 1 else (lines, list(range(len(others))))
-    found = laid_out(np.stack(middle).mean(0), restricted(named_order("K", source.ndim, source), left))
+    found = laid_out(np.stack(middle).mean(0), restricted(order_like(source), left))
     return found.reshape([1 if n in over else extent for n, extent in enumerate(a.shape)]) if keepdims else found

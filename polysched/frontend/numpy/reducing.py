@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from polysched.analysis.folds import IDENTITIES, Operator, identity
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.numpy.result_orders import restricted
-from polysched.frontend.numpy.shaping import broadcast_to, diagonal, normal_axes, normal_axis, reshape
+from polysched.frontend.numpy.shaping import broadcast_to, diagonal, normal_axes, normal_axis, reshape, with_axis
 from polysched.frontend.numpy.stores import write_out
 from polysched.frontend.numpy.ufuncs import call_ufunc, compute_dtype, operation_name
 from polysched.frontend.tracing.builders import apply, cast, guarded, test
@@ -21,7 +20,7 @@ from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.queries import shape_of
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import fit
-from polysched.frontend.tracing.tracers import Tensor, size, whole
+from polysched.frontend.tracing.tracers import Tensor, new_array, size, whole
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, DType, is_float
 from polysched.model.expressions import Expression, IndexValue, where
 from polysched.model.index import ONE, at_least, product
@@ -62,11 +61,10 @@ def as_dtype(value: Tensor, dtype: DType) -> Tensor:
     return value if value.dtype == dtype else converted(value.recorder, value, dtype)
 
 
-def _result_type(ufunc: np.ufunc, a: Tensor, dtype: Any, out: Any) -> DType:
+def _result_type(ufunc: np.ufunc, a: Tensor, dtype: Any) -> DType:
     if operation_name(ufunc) not in (*IDENTITIES, "maximum", "minimum"):
         raise Unsupported(f"a reduction with {ufunc.__name__}")
-    target = None if out is None else np.ones((), out.dtype)
-    return element_type(ufunc.reduce(np.ones(1, a.dtype), dtype=dtype, out=target).dtype)
+    return element_type(ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype)
 
 
 @handles(np.ufunc.reduce)
@@ -83,9 +81,9 @@ def reduce_axes(
 ) -> Any:
     facts, a, name = recorder.facts, tensor(recorder, array), ufunc.__name__
     out = out[0] if isinstance(out, tuple) else out
-    if out is not None and dtype is None and out.dtype != _result_type(ufunc, a, None, None):
+    if out is not None and dtype is None and out.dtype != _result_type(ufunc, a, None):
         raise Unsupported("a reduction into an out= of another dtype", hint="Give dtype= too.")
-    dtype = _result_type(ufunc, a, dtype, None)
+    dtype = _result_type(ufunc, a, dtype)
     over = sorted(normal_axes(None if not a.ndim and axis in (0, -1) else axis, a.ndim))
     filled = (facts.require(f"a {name}", at_least(a.extents[n], 1)) for n in over)
     if initial is None and name not in IDENTITIES and (where is not True or not all(filled)):
@@ -109,22 +107,19 @@ def reduce_axes(
     return write_out(recorder, as_dtype(total, dtype), out, "unsafe")
 
 
+@handles(np.sum, ".sum", bind=np.add)
+@handles(np.prod, ".prod", bind=np.multiply)
 def _total(ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
     return reduce_axes(recorder, ufunc, a, axis, *args, **options)
 
 
+@handles(np.max, np.amax, ".max", bind=np.maximum)
+@handles(np.min, np.amin, ".min", bind=np.minimum)
+@handles(np.any, ".any", bind=np.logical_or)
+@handles(np.all, ".all", bind=np.logical_and)
 def _untyped(ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
-    return reduce_axes(
-        recorder, ufunc, a, axis, BOOL if ufunc.__name__.startswith("logical") else None, *args, **options
-    )
-
-
-handles(np.sum, ".sum")(partial(_total, np.add))
-handles(np.prod, ".prod")(partial(_total, np.multiply))
-handles(np.max, np.amax, ".max")(partial(_untyped, np.maximum))
-handles(np.min, np.amin, ".min")(partial(_untyped, np.minimum))
-handles(np.any, ".any")(partial(_untyped, np.logical_or))
-handles(np.all, ".all")(partial(_untyped, np.logical_and))
+    dtype = BOOL if ufunc in (np.logical_or, np.logical_and) else None
+    return reduce_axes(recorder, ufunc, a, axis, dtype, *args, **options)
 
 
 @handles(np.count_nonzero)
@@ -177,6 +172,8 @@ def _mean(
     return write_out(recorder, as_dtype(_average(recorder, a, axis, dtype, keepdims, where), dtype), out, "unsafe")
 
 
+@handles(np.var, ".var", bind=False)
+@handles(np.std, ".std", bind=True)
 def _spread(
     root: bool,
     recorder: Recorder,
@@ -193,13 +190,8 @@ def _spread(
     mean = _average(recorder, a, axis, dtype, True, where)
     deviation = as_dtype(a, np.promote_types(mean.dtype, compute_dtype(a.dtype))) - mean
     variance = _average(recorder, deviation * deviation, axis, dtype, keepdims, where, ddof)
-    return write_out(
-        recorder, as_dtype(call_ufunc(recorder, np.sqrt, variance) if root else variance, dtype), out, "unsafe"
-    )
-
-
-handles(np.var, ".var")(partial(_spread, False))
-handles(np.std, ".std")(partial(_spread, True))
+    result = call_ufunc(recorder, np.sqrt, variance) if root else variance
+    return write_out(recorder, as_dtype(result, dtype), out, "unsafe")
 
 
 @handles(np.linalg.norm)
@@ -218,6 +210,8 @@ def _norm(recorder: Recorder, x: Any, ord: Any = None, axis: Any = None, keepdim
     return as_dtype(reduce_axes(recorder, ufunc, abs(x), axis, keepdims=keepdims, initial=0), dtype)
 
 
+@handles(np.argmax, ".argmax", bind=np.maximum)
+@handles(np.argmin, ".argmin", bind=np.minimum)
 def _position(ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """Two reductions, so that both may run in parallel: the extreme, then the first place that has it or a NaN."""
     a = tensor(recorder, a)
@@ -230,18 +224,20 @@ def _position(ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, *, 
     hit = test("equal", value, read(recorder, extreme, extreme.dtype, a.extents))
     if is_float(a.dtype):
         hit = test("logical_or", hit, test("isnan", value))
-    places = recorder.define(where(hit, IndexValue(INT64, axes(a.ndim)[axis]), last), a.extents)
-    return reduce_axes(recorder, np.minimum, whole(recorder, places), axis, keepdims=keepdims)
-
-
-handles(np.argmax, ".argmax")(partial(_position, np.maximum))
-handles(np.argmin, ".argmin")(partial(_position, np.minimum))
+    places = new_array(recorder, where(hit, IndexValue(INT64, axes(a.ndim)[axis]), last), a.extents)
+    return reduce_axes(recorder, np.minimum, places, axis, keepdims=keepdims)
 
 
 @handles(np.ufunc.accumulate)
-def _scan(recorder: Recorder, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
-    a, axis = (reshape(recorder, array, -1), 0) if axis is None else (tensor(recorder, array), axis)
-    axis, dtype = normal_axis(axis, a.ndim), _result_type(ufunc, a, dtype, None)
+def _accumulate(recorder: Recorder, ufunc: np.ufunc, array: Any, axis: Any = 0, *args: Any, **options: Any) -> Any:
+    return _scan(ufunc, recorder, array, axis, *args, **options)
+
+
+@handles(np.cumsum, ".cumsum", bind=np.add)
+@handles(np.cumprod, ".cumprod", bind=np.multiply)
+def _scan(ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    a, axis = with_axis(recorder, a, axis)
+    dtype = _result_type(ufunc, a, dtype)
     totals = whole(recorder, recorder.allocate(compute_dtype(dtype), a.extents, kept_order(a.ndim, [a])))
     point, term = axes(a.ndim), cast(cast(a.at(), dtype), compute_dtype(dtype))
     later = at_least(point[axis], 1)
@@ -250,13 +246,3 @@ def _scan(recorder: Recorder, ufunc: np.ufunc, array: Any, axis: Any = 0, dtype:
     operator = Operator(name, term.dtype)
     recorder.write("update", a.extents, totals.at(), operator(where(later, previous, operator.neutral), term))
     return write_out(recorder, as_dtype(totals, dtype), out[0] if isinstance(out, tuple) else out, "unsafe")
-
-
-def _cumulative(
-    ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, dtype: Any = None, out: Any = None
-) -> Any:
-    return _scan(recorder, ufunc, a, axis, dtype, out)
-
-
-handles(np.cumsum, ".cumsum")(partial(_cumulative, np.add))
-handles(np.cumprod, ".cumprod")(partial(_cumulative, np.multiply))

@@ -18,10 +18,10 @@ from polysched.frontend.tracing.memory_order import (
     insertion_sorted,
     iterator_order,
     may_be_unit,
-    named_order,
+    order_like,
     placement,
 )
-from polysched.frontend.tracing.recorder import Recorder, axes
+from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Tensor
 from polysched.model.index import ONE, ZERO
 
@@ -94,15 +94,10 @@ def has_fixed_layout(a: Tensor) -> bool:
     return (placed := placement(a)) is not None and all(stride.is_constant for stride in placed[0])
 
 
-def mark_if_uncertain(copy: Tensor, source: object) -> bool:
+def mark_if_uncertain(copy: Tensor, source: Tensor) -> bool:
     """Mark the order of `copy` as uncertain if `source`, which it stands for, may differ. True if that is new."""
     order = copy.storage.order
-    if (
-        not isinstance(source, Tensor)
-        or isinstance(order, UncertainOrder)
-        or source.ndim != copy.ndim
-        or is_dense(source, order)
-    ):
+    if isinstance(order, UncertainOrder) or source.ndim != copy.ndim or is_dense(source, order):
         return False
     copy.storage.order = UncertainOrder(order)
     return True
@@ -144,10 +139,10 @@ def resized_order(a: Tensor) -> Order:
     """The order of `np.empty_like(a, shape=...)` with as many axes, where those of extent 1 may grow."""
     plain = tuple(range(a.ndim))
     if ONE not in a.extents and not may_be_unit(a):
-        return named_order("K", a.ndim, a)
+        return order_like(a)
     if is_dense(a, plain) or is_dense(a, plain[::-1]):
         return contiguous_order(a)
-    return UncertainOrder(named_order("K", a.ndim, a))  # It turns on the strides of those axes, which are not kept.
+    return UncertainOrder(order_like(a))  # It turns on the strides of those axes, which are not kept.
 
 
 def gathered_order(view: Tensor, picked: range, indices: Sequence[Tensor]) -> Order:
@@ -157,9 +152,7 @@ def gathered_order(view: Tensor, picked: range, indices: Sequence[Tensor]) -> Or
     if any(view.extents[axis] != ONE for axis in sliced):  # The indices matter only if each picks one element.
         plain = tuple(range(len(picked)))
         among = UncertainOrder(plain) if among != plain and may_be_unit(view) else plain
-    point = [axes(len(sliced))[sliced.index(axis)] if axis in sliced else ZERO for axis in range(view.ndim)]
-    within = named_order("K", len(sliced), view.view([view.extents[axis] for axis in sliced], point))
+    within = order_like(view.arranged(sliced))
     order = (*(picked[n] for n in among), *(sliced[n] for n in within))
-    return incidental(
-        UncertainOrder(order) if isinstance(among, UncertainOrder) or isinstance(within, UncertainOrder) else order
-    )
+    is_uncertain = isinstance(among, UncertainOrder) or isinstance(within, UncertainOrder)
+    return incidental(UncertainOrder(order) if is_uncertain else order)

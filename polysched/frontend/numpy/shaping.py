@@ -33,7 +33,7 @@ from polysched.model.index import ONE, ZERO, Index, at_least, equal, product, to
 def given_extents(recorder: Recorder, shape: Any) -> Shape:
     """The extents of a shape that the user wrote."""
     extents = []
-    for item in shape if isinstance(shape, tuple | list) else (shape,):
+    for item in listed(shape):
         extent = recorder.facts.bound(as_index(item), "an extent")
         if not recorder.facts.require("an extent", at_least(extent, 0)):
             raise ArgumentError(f"the extent {extent} is negative, at {recorder.facts.place}")
@@ -49,11 +49,13 @@ def _unclamped(extent: Index) -> Index:
     return total(atom.operands) if ZERO in atom.operands else extent
 
 
+@handles(".shape", attribute=True)
 @handles(np.shape)
 def _shape(recorder: Recorder, a: Any) -> tuple[Size | int, ...]:
     return tuple(size(recorder, recorder.facts.length(extent)) for extent in tensor(recorder, a).extents)
 
 
+@handles(".size", attribute=True)
 @handles(np.size)
 def _size(recorder: Recorder, a: Any, axis: Any = None) -> Size | int:
     shape = _shape(recorder, a)
@@ -66,6 +68,7 @@ def _ndim(recorder: Recorder, a: Any) -> int:
     return tensor(recorder, a).ndim
 
 
+@handles(".T", attribute=True)
 @handles(np.transpose)
 def transpose(recorder: Recorder, a: Any, axes: Any = None) -> Tensor:
     a = tensor(recorder, a)
@@ -76,11 +79,7 @@ def transpose(recorder: Recorder, a: Any, axes: Any = None) -> Tensor:
 
 
 def _arranged(a: Tensor, sources: Sequence[int | None]) -> Tensor:
-    """The view whose axes are these axes of `a`, or new ones of extent 1. Those left out are read at zero."""
-    if not sources and not a.ndim:
-        return a
-    point = [axes(len(sources))[sources.index(axis)] if axis in sources else ZERO for axis in range(a.ndim)]
-    return as_array(a).view([ONE if axis is None else a.extents[axis] for axis in sources], point)
+    return as_array(a).arranged(sources) if sources or a.ndim else a
 
 
 def as_array(a: Tensor) -> Tensor:
@@ -112,7 +111,7 @@ def move_axis(recorder: Recorder, a: Any, source: Any, destination: Any) -> Tens
 @handles(np.expand_dims)
 def expand_dims(recorder: Recorder, a: Any, axis: Any) -> Tensor:
     a = tensor(recorder, a)
-    rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
+    rank = a.ndim + len(listed(axis))
     new, old = normal_axes(axis, rank), iter(range(a.ndim))
     return _arranged(a, [None if n in new else next(old) for n in range(rank)])
 
@@ -132,16 +131,15 @@ def _is_unit(facts: Facts, extent: Index, must: bool) -> bool:
     return True
 
 
-@handles(np.atleast_1d)
-def at_least_1d(recorder: Recorder, a: Any) -> Tensor:
-    view = tensor(recorder, a)
-    return view if view.ndim else expand_dims(recorder, view, 0)
+@handles(np.atleast_1d, bind=1)
+@handles(np.atleast_2d, bind=2)
+def _at_least(rank: int, recorder: Recorder, a: Any) -> Tensor:
+    return with_rank(tensor(recorder, a), rank)
 
 
-@handles(np.atleast_2d)
-def at_least_2d(recorder: Recorder, a: Any) -> Tensor:
-    view = at_least_1d(recorder, a)
-    return view if view.ndim > 1 else expand_dims(recorder, view, 0)
+def with_rank(a: Tensor, rank: int) -> Tensor:
+    """`a` with new axes in front, if it has fewer than `rank`."""
+    return a if a.ndim >= rank else _arranged(a, [*[None] * (rank - a.ndim), *range(a.ndim)])
 
 
 @handles(np.flip)
@@ -158,17 +156,18 @@ handles(np.fliplr)(lambda recorder, m: _flip(recorder, m, 1))
 def broadcast_to(recorder: Recorder, array: Any, shape: Any) -> Tensor:
     a, extents = as_array(tensor(recorder, array)), given_extents(recorder, shape)
     fit(recorder.facts, a.extents, extents)
-    return replace(a.view(extents, aligned(recorder.facts, a.extents, extents)), writeable=False)
+    return _stretched(a, extents)
+
+
+def _stretched(a: Tensor, extents: Shape) -> Tensor:
+    return replace(a.view(extents, aligned(a.recorder.facts, a.extents, extents)), writeable=False)
 
 
 @handles(np.broadcast_arrays)
 def _broadcast_arrays(recorder: Recorder, *arrays: Any) -> tuple[Tensor, ...]:
     views = [as_array(tensor(recorder, a)) for a in arrays]
     shape = broadcast(recorder.facts, *(view.extents for view in views))
-    return tuple(
-        v if v.extents == shape else replace(v.view(shape, aligned(recorder.facts, v.extents, shape)), writeable=False)
-        for v in views
-    )
+    return tuple(view if view.extents == shape else _stretched(view, shape) for view in views)
 
 
 @handles(np.diagonal, ".diagonal")
@@ -188,18 +187,18 @@ def _windows(recorder: Recorder, x: Tensor, window_shape: Any, axis: Any = None)
     x, widths = tensor(recorder, x), given_extents(recorder, window_shape)
     extents, new = list(x.extents), axes(x.ndim + len(widths))
     point = list(new[: x.ndim])
-    for along, width, within in zip(normal_axes(axis, x.ndim), widths, new[x.ndim :], strict=True):
-        if not recorder.facts.require("a window", at_least(extents[along], width)):
+    for over, width, within in zip(normal_axes(axis, x.ndim), widths, new[x.ndim :], strict=True):
+        if not recorder.facts.require("a window", at_least(extents[over], width)):
             raise ArgumentError(f"a window is larger than the array, at {recorder.facts.place}")
-        extents[along] -= width - 1
-        point[along] += within
+        extents[over] -= width - 1
+        point[over] += within
     return replace(x.view([*extents, *widths], point), writeable=False)
 
 
 @handles(np.reshape)
 def reshape(recorder: Recorder, array: Any, shape: Any, order: Any = "C") -> Tensor:
     facts, a = recorder.facts, tensor(recorder, array)
-    items = list(shape) if isinstance(shape, tuple | list) else [shape]
+    items = listed(shape)
     if order == "F":
         return transpose(recorder, reshape(recorder, transpose(recorder, a), items[::-1]))
     if order != "C":
@@ -291,11 +290,9 @@ def _flatten(recorder: Recorder, a: Tensor, order: Any = "C") -> Tensor:
     return reshape(recorder, copied(a, named_order(order, a.ndim)), -1, order)
 
 
-handles(".shape", attribute=True)(_shape)
-handles(".size", attribute=True)(_size)
-handles(".T", attribute=True)(transpose)
 handles(".mT", attribute=True)(lambda recorder, a: swap_axes(recorder, a, -1, -2))
 handles(".real", attribute=True)(lambda recorder, a: a)
+handles(".conj", ".conjugate", np.real)(lambda recorder, a: a)
 handles(".nbytes", attribute=True)(lambda recorder, a: _size(recorder, a) * a.dtype.itemsize)
 handles(".itemsize", attribute=True)(lambda recorder, a: a.dtype.itemsize)
 
@@ -308,8 +305,25 @@ def normal_axis(axis: Any, rank: int) -> int:
 
 def normal_axes(axis: Any, rank: int) -> tuple[int, ...]:
     """An axis, several, or None for all, as positions from 0 up."""
-    item_kinds = range(rank) if axis is None else axis if isinstance(axis, tuple | list | range) else [axis]
-    found = tuple(normal_axis(each, rank) for each in item_kinds)
+    found = tuple(normal_axis(each, rank) for each in (range(rank) if axis is None else listed(axis)))
     if len(set(found)) < len(found):
         raise ArgumentError(f"the axes {axis} repeat one")
     return found
+
+
+def listed(given: Any) -> list[Any]:
+    """The items of an argument that may be one number or several."""
+    return list(given) if isinstance(given, tuple | list | range) else [given]
+
+
+def with_axis(recorder: Recorder, a: Any, axis: Any) -> tuple[Tensor, int]:
+    """The array and the axis that a function works along. With None, that is the one axis of the flattened array."""
+    if axis is None:
+        return reshape(recorder, a, -1), 0
+    array = tensor(recorder, a)
+    return array, normal_axis(axis, array.ndim)
+
+
+def along(a: Any, axis: int, key: Any) -> Any:
+    """`a[:, ..., :, key]`, where `key` applies to `axis`."""
+    return a[(*[slice(None)] * axis, key)]

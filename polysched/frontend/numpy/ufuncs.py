@@ -19,7 +19,7 @@ from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.conversions import converted, elementwise, operand, tensor
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, loop_types, promoted
 from polysched.frontend.tracing.handlers import handler_of, handles
-from polysched.frontend.tracing.memory_order import named_order
+from polysched.frontend.tracing.memory_order import named_order, order_like
 from polysched.frontend.tracing.python_ints import compared, is_wide, limbs_of, lowered, split
 from polysched.frontend.tracing.queries import dtype_of, is_python_number, is_traced, is_union_number, shape_of
 from polysched.frontend.tracing.recorder import Recorder
@@ -75,16 +75,14 @@ def call_ufunc(
     inputs = [operand(recorder, value) for value in args[: ufunc.nin]]
     if where is not True and any(each is None for each in outs):
         raise Unsupported("where= without out=", hint="NumPy leaves the other elements uninitialised.")
-    if dtype is None and any(map(is_union_number, inputs)):
-        by_paths = [
-            on_each_path(recorder, ufunc, inputs, partial(_output, recorder, ufunc, n), is_operator=False)
-            for n in range(ufunc.nout)
-        ]
-        by_paths = [write_out(recorder, result, to, casting, where) for result, to in zip(by_paths, outs, strict=True)]
-        return by_paths[0] if ufunc.nout == 1 else tuple(by_paths)
-    types = resolve(recorder, ufunc, inputs, dtype, casting)
     results = []
-    for operation, result_type in zip(_OUTPUTS.get(name, (name,)), types[ufunc.nin :], strict=True):
+    for position, operation in enumerate(_OUTPUTS.get(name, (name,))):
+        if dtype is None and any(map(is_union_number, inputs)):
+            compute = partial(_output, recorder, ufunc, position)
+            results.append(on_each_path(recorder, ufunc, inputs, compute, is_operator=False))
+            continue
+        types = resolve(recorder, ufunc, inputs, dtype, casting)
+        result_type = types[ufunc.nin + position]
         if operation in COMPARISONS and types[0].kind in "iu":
             results.append(_compare_integers(recorder, operation, inputs, types[:2]))
         elif operation == "power" and not is_float(result_type):
@@ -267,7 +265,7 @@ def round_elements(recorder: Recorder, a: Any, decimals: Any = 0, out: Any = Non
 
     rounded = elementwise(recorder, build, [a], [a.dtype])
     if not is_float(a.dtype):
-        laid_out(rounded, named_order("K", a.ndim, a))
+        laid_out(rounded, order_like(a))
     elif decimals:
         laid_out(rounded, contiguous_order(a))
     return write_out(recorder, rounded, out)
@@ -277,7 +275,7 @@ def round_elements(recorder: Recorder, a: Any, decimals: Any = 0, out: Any = Non
 def _nan_to_num(recorder: Recorder, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = tensor(recorder, x)
     if x.dtype.kind != "f":
-        return laid_out(converted(recorder, x, x.dtype), named_order("K", x.ndim, x))
+        return laid_out(converted(recorder, x, x.dtype), order_like(x))
     top = np.finfo(x.dtype).max
     fills = [nan, top if posinf is None else posinf, -top if neginf is None else neginf]
 

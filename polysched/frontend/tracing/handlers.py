@@ -11,6 +11,7 @@ The table starts empty. A key that is missing loads the modules of handlers, one
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -49,9 +50,11 @@ ATTRIBUTES: set[object] = set()
 INDEX_TRICKS = tuple(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
 
 
-def handles(*keys: object, always: bool = False, attribute: bool = False) -> Callable[[_H], _H]:
+def handles(*keys: object, bind: Any = None, always: bool = False, attribute: bool = False) -> Callable[[_H], _H]:
+    """Register a handler. One that serves several functions tells them apart by `bind`, its first argument."""
+
     def register(handler: _H) -> _H:
-        HANDLERS.update(dict.fromkeys(keys, handler))
+        HANDLERS.update(dict.fromkeys(keys, handler if bind is None else partial(handler, bind)))
         ALWAYS.update(keys if always else ())
         ATTRIBUTES.update(keys if attribute else ())
         return handler

@@ -114,7 +114,7 @@ def iterator_order(rank: int, operands: Sequence[object]) -> Order:
         return [step[other] > step[axis] for step in steps if step[other] and step[axis]]
 
     order = tuple(reversed(insertion_sorted(reversed(plain), faster)))
-    kinds = {(view.extents, named_order("K", view.ndim, view)) for view in views}
+    kinds = {(view.extents, order_like(view)) for view in views}
     return derived_order(views, order, len(kinds) > 1 and any(map(may_be_unit, views)))
 
 
@@ -133,15 +133,21 @@ def _may_be_elided(operand: object, order: Order) -> bool:
     return own != wanted and count * operand.dtype.itemsize >= _ELIDED_BYTES
 
 
-def named_order(order: str | None, rank: int, like: object = None) -> Order:
+def order_like(view: Tensor) -> Order:
+    """NumPy's order "K" for a copy of `view`: by its steps, where each axis of extent 1 keeps its place."""
+    if view.ndim < 2:
+        return tuple(range(view.ndim))
+    steps = axis_steps(view)
+    moving = [axis for axis in range(view.ndim) if view.extents[axis] != ONE]
+    ranked = iter(sorted(moving, key=lambda axis: -steps[axis]))
+    return derived_order([view], tuple(next(ranked) if axis in moving else axis for axis in range(view.ndim)))
+
+
+def named_order(order: str | None, rank: int, like: Tensor | None = None) -> Order:
     """The order of a copy of `like`, from one of NumPy's letters."""
-    plain = tuple(range(rank))
-    letter = (order or "K").upper()
+    letter, plain = (order or "K").upper(), tuple(range(rank))
     if letter not in ("C", "F", "K"):
         raise ValueError(f"order={order!r}: give 'C', 'F' or 'K'.")
-    if letter == "K" and isinstance(like, Tensor) and like.ndim == rank > 1:
-        steps = axis_steps(like)
-        moving = [axis for axis in plain if like.extents[axis] != ONE]
-        ranked = iter(sorted(moving, key=lambda axis: -steps[axis]))
-        return derived_order([like], tuple(next(ranked) if axis in moving else axis for axis in plain))
+    if letter == "K" and like is not None and like.ndim == rank:
+        return order_like(like)
     return plain[::-1] if letter == "F" else plain

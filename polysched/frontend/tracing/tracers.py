@@ -22,7 +22,7 @@ from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage, 
 from polysched.frontend.tracing.subscripts import Subscript, substituted
 from polysched.model.dtypes import INT64, NAMES, DType
 from polysched.model.expressions import Element, Expression
-from polysched.model.index import Index, equal, index, negation
+from polysched.model.index import ONE, ZERO, Index, equal, index, negation
 
 AS_INT = "An argument that is a NumPy integer counts as data: pass int(n)."
 # The keys of the handlers that call another once for each case of a union type.
@@ -219,6 +219,11 @@ class Tensor(Tracer):
     def view(self, extents: Sequence[Index], point: Sequence[Subscript]) -> Tensor:
         """The view whose element at `axes(len(extents))` is this one's at `point`."""
         return Tensor(self.recorder, self.storage, tuple(extents), self._subscripts(point), writeable=self.writeable)
+
+    def arranged(self, sources: Sequence[int | None]) -> Tensor:
+        """The view whose axes are these of its own, or for None a new one of extent 1. Any other is read at zero."""
+        point = [axes(len(sources))[sources.index(axis)] if axis in sources else ZERO for axis in range(self.ndim)]
+        return self.view([ONE if axis is None else self.extents[axis] for axis in sources], point)
 
     def at(self, point: Sequence[Subscript] | None = None) -> Element:
         subscripts = self.subscripts if point is None else self._subscripts(point)

@@ -24,7 +24,7 @@ from polysched.frontend.tracing.builders import both, guarded, negate, test
 from polysched.frontend.tracing.conversions import can_hold, converted, read
 from polysched.frontend.tracing.dtype_rules import PYTHON_INT, kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
-from polysched.frontend.tracing.handlers import HANDLERS
+from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, index_fits, max_bound
 from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.python_ints import abs_bound, lowered
@@ -263,6 +263,8 @@ def _extreme_bound(recorder: Recorder, a: Any, b: Any, result: Tensor) -> Index:
     return clamped if clamped.constant <= EXACT_IN_FLOAT else bound
 
 
+@handles(max, bind=True)
+@handles(min, bind=False)
 def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
     """Python's `max` and `min` keep the first of two values unless the second beats it, which a NaN never does."""
 
@@ -281,6 +283,3 @@ def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
             return getattr(items, name)()
         return better(items[0], HANDLERS[getattr(np, f"nan{name}")](recorder, items))
     return reduce(better, values[0] if len(values) == 1 else values)
-
-
-HANDLERS.update({max: partial(_extreme, True), min: partial(_extreme, False)})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from polysched.frontend.tracing.booleans import both_true, negated
 from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import operand, read
 from polysched.frontend.tracing.dtype_rules import kind_of
-from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.memory_order import iterator_order
 from polysched.frontend.tracing.queries import is_array, is_number, is_traced, shape_of
 from polysched.frontend.tracing.recorder import Recorder, axes
@@ -68,11 +68,10 @@ def _prod(recorder: Recorder, values: Any, *, start: Any = 1) -> Any:
     return reduce(operator.mul, values, start)
 
 
+@handles(all, bind="all")
+@handles(any, bind="any")
 def _quantify(name: str, recorder: Recorder, values: Any) -> Any:
     if isinstance(values, Tensor) and values.ndim == 1:
         return to_bool(recorder, getattr(values, name)())
     join = operator.and_ if name == "all" else operator.or_
     return reduce(join, (to_bool(recorder, value) for value in values), name == "all")
-
-
-HANDLERS.update({all: partial(_quantify, "all"), any: partial(_quantify, "any")})

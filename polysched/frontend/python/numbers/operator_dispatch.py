@@ -15,7 +15,7 @@ from polysched.frontend.numpy.union_splitting import on_each_path
 from polysched.frontend.python.numbers.float_arithmetic import on_floats
 from polysched.frontend.python.numbers.int_arithmetic import on_ints, span_of
 from polysched.frontend.tracing.conversions import converted
-from polysched.frontend.tracing.handlers import HANDLERS
+from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.queries import (
     dtype_of,
     is_array,
@@ -87,9 +87,10 @@ def _in_place(ufunc: np.ufunc, recorder: Recorder, target: Any, value: Any) -> A
     return operate(ufunc, recorder, target, value)
 
 
-HANDLERS.update({function: partial(operate, ufunc) for ufunc, function in _OPERATORS.items()})
+for _ufunc, _function in _OPERATORS.items():
+    handles(_function, bind=_ufunc)(operate)
 for _name, _ufunc in _BINARY.items():
-    HANDLERS[getattr(operator, f"__i{_name}__")] = partial(_in_place, _ufunc)
+    handles(getattr(operator, f"__i{_name}__"), bind=_ufunc)(_in_place)
 
 
 def _python(recorder: Recorder, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:

@@ -19,7 +19,7 @@ from polysched.frontend.tracing.booleans import any_true
 from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import by_case, converted, elementwise, operand, read
 from polysched.frontend.tracing.dtype_rules import element_type, kind_of, unit_of
-from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.python_ints import abs_bound, split, wide_int
 from polysched.frontend.tracing.queries import (
     dtype_of,
@@ -108,7 +108,8 @@ def _math(operation: str, recorder: Recorder, *values: Any) -> Tensor:
     return math_function(recorder, operation, [number(recorder, value) for value in values])
 
 
-HANDLERS.update({getattr(math, name): partial(_math, operation) for name, operation in _MATH.items()})
+for _name, _operation in _MATH.items():
+    handles(getattr(math, _name), bind=_operation)(_math)
 
 
 def vectorized(recorder: Recorder, function: Any, value: Any) -> Tensor:
@@ -135,6 +136,8 @@ def _pow(recorder: Recorder, base: Any, exponent: Any) -> Any:
     return to_float(recorder, base) ** to_float(recorder, exponent)
 
 
+@handles(math.floor, bind=np.floor)
+@handles(math.ceil, bind=np.ceil)
 def _rounded(ufunc: np.ufunc, recorder: Recorder, value: Any) -> Any:
     value = narrowed(recorder, value)
     if is_union_number(value):
@@ -151,9 +154,6 @@ def _is_floored_as_float(ufunc: np.ufunc, value: Any) -> bool:
     dtype = dtype_of(value)
     may_round = ufunc is not np.rint and dtype in (INT64, UINT64) and not is_python_number(value)
     return may_round and not hasattr(dtype.type, f"__{ufunc.__name__}__")
-
-
-HANDLERS.update({math.floor: partial(_rounded, np.floor), math.ceil: partial(_rounded, np.ceil)})
 
 
 @handles(round)
@@ -180,7 +180,8 @@ def _as_type(dtype: DType, recorder: Recorder, value: Any) -> Any:
     return value.astype(dtype, copy=False) if shape_of(value) else converted(recorder, value, dtype)
 
 
-HANDLERS.update({dtype.type: partial(_as_type, dtype) for dtype in NAMES})
+for _dtype in NAMES:
+    handles(_dtype.type, bind=_dtype)(_as_type)
 
 
 @handles(type)
