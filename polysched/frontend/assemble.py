@@ -98,15 +98,10 @@ class Assembly:
         iterators = tuple(fresh(f"i{n}" if n < kept else f"r{n - kept}", taken, "_") for n in range(len(extents)))
         if (domain := self._domain(scope, extents, iterators)) is None:
             return ()
-        roots = [operation.target, operation.value, *([] if operation.predicate is None else [operation.predicate])]
-        change = cache(
-            partial(
-                _in_iterators,
-                dict(zip(axis_names(len(extents)), map(index, iterators), strict=True)),
-                self._limits(extents),
-            )
-        )
-        target, *parts = expand(roots, self.definitions, self._named, change)
+        renaming = dict(zip(axis_names(len(extents)), map(index, iterators), strict=True))
+        limits = dict(zip(axes(len(extents)), map(self.facts.polynomial, extents), strict=True))
+        change = cache(partial(_in_iterators, renaming, limits))
+        target, *parts = expand(operation, self.definitions, self._named, change)
         assert isinstance(target, Element)
         if extents and operation.kind in ("store", "rebind"):
             detach = partial(self._through_temporary, operation, domain, iterators, target)
@@ -120,9 +115,6 @@ class Assembly:
             levels = previous[:kept] + levels[kept:]
         self._place(scope, iterators, domain, Assign(target, value), levels, operation.run)
         return levels
-
-    def _limits(self, extents: Shape) -> dict[Index, Index]:
-        return {at: self.facts.polynomial(extent) for at, extent in zip(axes(len(extents)), extents, strict=True)}
 
     def _named(self, node: Expression) -> Expression:
         if not isinstance(node, Element):
@@ -142,11 +134,8 @@ class Assembly:
     ) -> Expression:
         """`part`, or a temporary that holds it if one point of the statement writes what another reads for it."""
         memory = self.arrays[target.array].storage
-        loads = [
-            node
-            for node in postorder([part])
-            if isinstance(node, Element) and self.arrays[node.array].storage == memory
-        ]
+        elements = [node for node in postorder([part]) if isinstance(node, Element)]
+        loads = [load for load in elements if self.arrays[load.array].storage == memory]
         if not any(self._conflicts(operation, iterators, target, load) for load in loads):
             return part
         storage = self.recorder.allocate(part.dtype, operation.extents)
@@ -159,26 +148,21 @@ class Assembly:
     def _conflicts(self, operation: Operation, iterators: tuple[str, ...], target: Element, load: Element) -> bool:
         if load.array != target.array:
             return True
-        pairs = [
-            (a, b)
-            for a, b in zip(target.subscripts, load.subscripts, strict=True)
-            if isinstance(a, Index) and isinstance(b, Index)
-        ]
         scattered = any(not isinstance(s, Index) and _moves(s, iterators) for s in target.subscripts)
         if load.subscripts == target.subscripts and not scattered:
             return False
         others = tuple(f"{name}'" for name in iterators)
         moved = {name: index(other) for name, other in zip(iterators, others, strict=True)}
-        same = [equal(a.substitute(moved), b) for a, b in pairs if a.is_affine and b.is_affine]
+        same = []
+        for a, b in zip(target.subscripts, load.subscripts, strict=True):
+            if isinstance(a, Index) and isinstance(b, Index) and a.is_affine and b.is_affine:
+                same.append(equal(a.substitute(moved), b))
         apart = negation(all_of(*(equal(index(name), other) for name, other in moved.items())))
         inside = [*_within(iterators, operation.extents), *_within(others, operation.extents)]
         guards = [load.guard] if load.guard.is_affine else []
         clash = all_of(*operation.scope.conditions, *inside, *guards, *same, apart)
-        return (
-            not to_set(clash, None, operation.scope.iterators + iterators + others)
-            .params()
-            .is_disjoint(self.facts.sizes.context)
-        )
+        pairs = to_set(clash, None, operation.scope.iterators + iterators + others)
+        return not pairs.params().is_disjoint(self.facts.sizes.context)
 
     def _place(
         self,
@@ -223,12 +207,9 @@ def _in_iterators(iterators: Mapping[str, Index], limits: Mapping[Index, Index],
     """`value` in the statement's own iterators. Reshaping there and back leaves `j // n` and `j % n`, where j < n."""
 
     def simpler(atom: Atom) -> Index | None:
-        if (
-            isinstance(atom, Call)
-            and atom.operator in ("div", "mod")
-            and limits.get(atom.operands[0]) == atom.operands[1]
-        ):
-            return ZERO if atom.operator == "div" else atom.operands[0]
+        match atom:
+            case Call("div" | "mod", (dividend, divisor)) if limits.get(dividend) == divisor:
+                return ZERO if atom.operator == "div" else dividend
         return None
 
     return (value.rewrite(simpler) if any(value.calls()) else value).substitute(iterators)

@@ -1,16 +1,19 @@
 """Which recorded operations become statements. Dead ones go, and a nameless temporary is inlined into its one reader.
 
-%1 = a * b
-%2 = %1 + c        ->        y = a * b + c
-y[...] = %2
+    %1 = a * b
+    %2 = %1 + c        ->        y = a * b + c
+    y[...] = %2
+
+A value stays in a statement of its own if it has a name or several readers, or if a write comes between.
 """
 
 from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
+from polysched.frontend.graphs import reachable
 from polysched.frontend.tracing.builders import guarded
 from polysched.frontend.tracing.recorder import (
     Alias,
@@ -76,35 +79,35 @@ def check_aliases(recorder: Recorder, live: set[str], results: Collection[str], 
     def stored(storage: TensorStorage) -> list[tuple[int, Operation]]:
         return stores[memory.get(storage.key, storage.key)]
 
+    def has_other_users(alias: Alias) -> bool:
+        source = alias.source
+        return source.is_argument or source.key in results or later(alias, reads[source.key] + stored(source))
+
     # A copy that nothing touches matters only as a link to one that something does.
     origins = defaultdict(list)
     for alias in recorder.aliases:
         origins[alias.copy].append(alias)
-    aliases = [alias for copy in list(origins) if copy.key in live or stored(copy) for alias in origins.pop(copy)]
+    touched = [alias for copy in origins if copy.key in live or stored(copy) for alias in origins[copy]]
+    for group in _connected(reachable(touched, lambda alias: origins[alias.source])):
+        copies = {(alias.source, alias.copy) for alias in group}
+        is_copied_twice = len({source for source, _ in copies}) < len(copies)
+        if is_copied_twice or any(map(has_other_users, group)):
+            for alias in group:
+                if stored(alias.copy) or later(alias, stored(alias.source)):
+                    raise alias.refusal
+
+
+def _connected(aliases: list[Alias]) -> Iterator[list[Alias]]:
+    """The groups of aliases that are linked by the storage that they have in common."""
+    links = defaultdict(list)
     for alias in aliases:
-        aliases += origins.pop(alias.source, [])
-    graph = defaultdict(list)
-    for alias in aliases:
-        graph[alias.source].append(alias)
-        graph[alias.copy].append(alias)
+        links[alias.source].append(alias)
+        links[alias.copy].append(alias)
     seen: set[Alias] = set()
     for first in aliases:
-        group = [] if first in seen else [first]
-        seen.add(first)
-        for alias in group:
-            new = [other for other in graph[alias.source] + graph[alias.copy] if other not in seen]
-            seen.update(new)
-            group += new
-        copies = {(alias.source, alias.copy) for alias in group}
-        shared = len({source for source, _ in copies}) < len(copies) or any(
-            alias.source.is_argument
-            or alias.source.key in results
-            or later(alias, reads[alias.source.key] + stored(alias.source))
-            for alias in group
-        )
-        for alias in group:
-            if shared and (stored(alias.copy) or later(alias, stored(alias.source))):
-                raise alias.refusal
+        if first not in seen:
+            seen.update(group := reachable([first], lambda alias: links[alias.source] + links[alias.copy]))
+            yield group
 
 
 def _in_place(update: Operation) -> bool:
@@ -158,9 +161,8 @@ def inlined_definitions(
             chosen[key], statement = operation, min(readers[key])
         for load in (node for node in operation.nodes if isinstance(node, Element)):
             is_piecewise = any(isinstance(subscript, Index) and any(subscript.calls()) for subscript in load.subscripts)
-            piecewise_depth[load.array] = max(
-                piecewise_depth[load.array], piecewise_depth[key] * (key in chosen) + is_piecewise
-            )
+            inherited = piecewise_depth[key] if key in chosen else 0
+            piecewise_depth[load.array] = max(piecewise_depth[load.array], inherited + is_piecewise)
         for source in operation.reads:
             readers[source].add(statement)
             storage[source].reused |= key in chosen and storage[key].reused
@@ -168,12 +170,16 @@ def inlined_definitions(
 
 
 def expand(
-    roots: list[Expression],
+    operation: Operation,
     definitions: Mapping[str, Operation],
-    finish: Callable[[Expression], Expression],
-    change: Callable[[Index], Index],
+    finish: Callable[[Expression], Expression] = lambda node: node,
+    change: Callable[[Index], Index] = lambda value: value,
 ) -> list[Expression]:
-    """`roots` with `definitions` in place of their loads. Each index then gets `change`, and each node `finish`."""
+    """The target, the value and any predicate of `operation`, with `definitions` in place of their loads.
+
+    Each index then gets `change`, and each node `finish`.
+    """
+    roots = [operation.target, operation.value, *([] if operation.predicate is None else [operation.predicate])]
     done: dict[Expression, Expression] = {}
     bodies: dict[Expression, Expression] = {}
     stack = list(roots)

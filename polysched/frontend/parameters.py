@@ -6,7 +6,7 @@ import ast
 import inspect
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
@@ -16,10 +16,11 @@ import numpy as np
 
 from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.errors import ArgumentError
+from polysched.frontend.graphs import reachable
 from polysched.frontend.limits import check_limit
 from polysched.frontend.tracing.facts import ROOT
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage
-from polysched.frontend.tracing.tracers import size, whole
+from polysched.frontend.tracing.tracers import scalar, size, whole
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import BY_NAME, FLOAT64, NAMES, DType
 from polysched.model.expressions import Scalar
@@ -88,12 +89,9 @@ class Arguments:
         self.arrays: dict[str, Array] = {}
         self.buffers: dict[str, Buffer] = {}
         self._shared: dict[int, Index] = {}
-        texts = {
-            name: v for name, v in call.values.items() if specs and isinstance(v, str) and name not in call.omitted
-        }
-        self._named = {
-            word for text in texts.values() if "[" in text for word in re.findall(r"[^\W\d]\w*", text.partition("[")[2])
-        }
+        given = {name: value for name, value in call.values.items() if name not in call.omitted}
+        texts = {name: value for name, value in given.items() if specs and isinstance(value, str)}
+        self._named = set(size_names_in(texts.values()))
         self._named |= {text for text in texts.values() if _SIZE_NAME.fullmatch(text)}
         self.parameters = tuple(
             self._specified(name, value) if name in texts else self._example(name, value)
@@ -116,17 +114,14 @@ class Arguments:
             raise ArgumentError(
                 f"{name}={text!r} is not like 'f32[M,1024]'; the dtypes are {', '.join(BY_NAME)}", argument=name
             )
-        shape = tuple(
-            self._extent(name, part.strip()) for part in parts[2].removesuffix(",").split(",") if parts[2].strip()
-        )
+        extents = parts[2].removesuffix(",").split(",") if parts[2].strip() else []
+        shape = tuple(self._extent(name, extent.strip()) for extent in extents)
         check_limit("axes in an array", len(shape))
         self.arrays[name] = Array(name, BY_NAME[parts[1]], shape, dense_strides(shape))
         return ArrayParameter(name, name)
 
     def _extent(self, name: str, text: str) -> Index:
-        wrong = ArgumentError(
-            f"{name} has the extent {text!r}: expected a number, a name, or a sum like 2*N+1", argument=name
-        )
+        wrong = bad_argument(name, f"has the extent {text!r}: expected a number, a name, or a sum like 2*N+1")
 
         def value(node: ast.expr) -> Index:
             match node:
@@ -168,13 +163,11 @@ class Arguments:
             varies = (name, None) in self.symbolic and abs(value) < 2**62
             return SizeParameter(name, self._varying(name, value, share=value > 0) if varies else index(value))
         if (buffer := describe(value)) is None:
-            if _holds_array(value):
-                raise ArgumentError(f"{name} holds arrays; pass each as an argument of its own", argument=name)
+            if any(describe(item) is not None for item in reachable([value], _contents)):
+                raise bad_argument(name, "holds arrays; pass each as an argument of its own")
             return ConstantParameter(name, value)
         if type(value) is not np.ndarray and isinstance(value, np.matrix | ma.MaskedArray):
-            raise ArgumentError(
-                f"{name} is a {type(value).__name__}, whose operations differ from an array's", argument=name
-            )
+            raise bad_argument(name, f"is a {type(value).__name__}, whose operations differ from an array's")
         _element_type(name, buffer.dtype)
         check_limit("axes in an array", len(buffer.shape))
         if not buffer.is_aligned:
@@ -182,14 +175,12 @@ class Arguments:
         for other, seen in self.buffers.items():
             if buffer.size and identical(buffer, seen) and buffer.writeable == seen.writeable:
                 return ArrayParameter(name, other)
-        varying = [(name, axis) in self.symbolic for axis in range(len(buffer.shape))]
-        shape = tuple(
-            self._varying(f"{name}_{axis}", n) if varying[axis] else index(n) for axis, n in enumerate(buffer.shape)
-        )
+        shape: Shape = ()
+        for axis, extent in enumerate(buffer.shape):
+            shape += (self._varying(f"{name}_{axis}", extent) if (name, axis) in self.symbolic else index(extent),)
+        strides = self._strides(name, buffer, shape)
         self.buffers[name] = buffer
-        self.arrays[name] = Array(
-            name, buffer.dtype, shape, self._strides(name, buffer, shape), misalignment=buffer.misalignment
-        )
+        self.arrays[name] = Array(name, buffer.dtype, shape, strides, misalignment=buffer.misalignment)
         return ArrayParameter(name, name)
 
     def _varying(self, name: str, value: int, share: bool = True) -> Index:
@@ -222,9 +213,8 @@ class Arguments:
         strides: dict[int, Index] = {}
         spans: list[Index] = []
         dense = ONE
-        for axis in sorted(
-            (n for n, extent in enumerate(buffer.shape) if extent > 1), key=lambda n: (abs(steps[n]), -n)
-        ):
+        moving = [axis for axis, extent in enumerate(buffer.shape) if extent > 1]
+        for axis in sorted(moving, key=lambda n: (abs(steps[n]), -n)):
             step, sign = abs(steps[axis]), 1 if steps[axis] >= 0 else -1
             if step == dense.evaluate(self.examples):
                 strides[axis] = dense * sign
@@ -236,9 +226,8 @@ class Arguments:
                 dense = strides[axis] * sign * shape[axis]
             # While each axis steps over all of the faster ones, no two elements meet.
             apart = at_least(strides[axis] * sign, total(spans) + 1)
-            if apart.evaluate(self.examples) and not strides[axis].variables.isdisjoint(
-                self.examples.keys() - product(shape).variables
-            ):
+            has_own_symbol = not strides[axis].variables <= product(shape).variables
+            if has_own_symbol and apart.evaluate(self.examples):
                 self._require(apart, f"the layout of {name}")
             spans.append(strides[axis] * sign * (shape[axis] - 1))
         for count in product(shape), total(spans) + 1:
@@ -266,9 +255,7 @@ class Arguments:
                 case SizeParameter():
                     return size(recorder, parameter.value)
                 case ScalarParameter():
-                    return whole(
-                        recorder, recorder.define(Scalar(parameter.dtype, parameter.name)), True, parameter.weak
-                    )
+                    return scalar(recorder, Scalar(parameter.dtype, parameter.name), parameter.weak)
             return parameter.value
 
         return [value(parameter) for parameter in self.parameters]
@@ -277,9 +264,9 @@ class Arguments:
         """The argument arrays, where those that share memory with a written one have a label in common."""
         for name, buffer in self.buffers.items():
             if name in written and not buffer.writeable:
-                raise ArgumentError(f"{name} is written, but is read-only", argument=name)
+                raise bad_argument(name, "is written, but is read-only")
             if name in written and overlaps_itself(buffer):
-                raise ArgumentError(f"{name} is written, but some of its elements share memory", argument=name)
+                raise bad_argument(name, "is written, but some of its elements share memory")
         labels: dict[str, str] = {}
         for (a, first), (b, second) in combinations(self.buffers.items(), 2):
             if (a in written or b in written) and overlaps(first, second):
@@ -292,19 +279,19 @@ class Arguments:
         return {name: replace(array, overlap=labels.get(name)) for name, array in self.arrays.items()}
 
 
+def bad_argument(name: str, problem: str) -> ArgumentError:
+    return ArgumentError(f"{name} {problem}", argument=name)
+
+
+def size_names_in(specifications: Iterable[str]) -> list[str]:
+    return [name for text in specifications for name in re.findall(r"[^\W\d]\w*", text.partition("[")[2])]
+
+
 def _element_type(name: str, dtype: DType) -> DType:
     if dtype not in NAMES:
-        raise ArgumentError(f"{name} has dtype {dtype}; the dtypes are {', '.join(BY_NAME)}", argument=name)
+        raise bad_argument(name, f"has dtype {dtype}; the dtypes are {', '.join(BY_NAME)}")
     return dtype
 
 
-def _holds_array(value: Any) -> bool:
-    """Whether `value` is or contains an array. A container may contain itself."""
-    pending, seen = [value], set[int]()
-    while pending:
-        if describe(item := pending.pop()) is not None:
-            return True
-        if isinstance(item, dict | tuple | list) and id(item) not in seen:
-            seen.add(id(item))
-            pending += item.values() if isinstance(item, dict) else item
-    return False
+def _contents(value: object) -> Iterable[object]:
+    return value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()

@@ -28,18 +28,13 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
         items = tuple(describe_result(recorder, item, returned) for item in value)
         return Results("tuple" if isinstance(value, tuple) else "list", items)
     if type(value) is dict and not is_traced(list(value)):
-        return Results(
-            "dict", tuple(describe_result(recorder, item, returned) for item in value.values()), tuple(value)
-        )
+        items = tuple(describe_result(recorder, item, returned) for item in value.values())
+        return Results("dict", items, tuple(value))
     if isinstance(value, Size) and not value.boolean:
         return SizeResult(value.value)
     if isinstance(value, _CONSTANTS):
         return ConstantResult(value)
-    if (
-        isinstance(value, Tensor)
-        and value.scalar
-        and (number := _composite_number(recorder, value, returned)) is not None
-    ):
+    if isinstance(value, Tensor) and (number := _composite_number(recorder, value, returned)) is not None:
         return number
     if is_union_array(value):
         return _choice(recorder, value.cases, returned)

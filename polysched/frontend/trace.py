@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,10 +21,11 @@ from polysched.frontend.python.interpreter.execute import Interpreter
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.results import describe_result, renamed
 from polysched.frontend.tracing.facts import Facts, Specialise
-from polysched.frontend.tracing.overflows import Unrolling
-from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.recorder import Overflow, Recorder
+from polysched.model.expressions import Checked, postorder
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, Signature
 from polysched.model.state import State
+from polysched.model.statements import Assign, Statement
 from polysched.polyhedra.context import budget
 
 
@@ -33,7 +34,7 @@ class Traced:
     """`notes` says what the trace gave up: a size that stays specialised, or a loop that is unrolled.
 
     `examples` holds the value in this call of each size that is a symbol. `views` has the results that in Python are
-    views of arrays from outside, for `sharing.with_views`. `guards` knows what was read from outside.
+    views of arrays from outside, for `aliases.with_views`. `guards` knows what was read from outside.
     """
 
     state: State
@@ -58,110 +59,115 @@ def trace(
     """
     if not callable(function):
         raise ArgumentError(f"expected a function, not a value of type {type(function).__name__}")
-    call = bind(function, args, kwargs)
-    first = _fixing_sizes(function, call, symbolic, specs, unrolling := Unrolling())
-    traced = first
+    tracing = _Tracing(function, bind(function, args, kwargs), symbolic, specs)
+    first = traced = tracing.run()
     with suppress(Error):  # Unrolling is never the cause of a refusal.
-        while overflows := unrolling.remaining(traced.state.statements.values()):
-            if overflows <= unrolling.avoid:
+        while tracing.overflows:
+            if tracing.overflows <= tracing.avoided:
                 return first
-            unrolling = Unrolling(unrolling.avoid | overflows)
-            traced = _fixing_sizes(function, call, symbolic, specs, unrolling)
+            tracing.avoided |= tracing.overflows
+            traced = tracing.run()
         return traced
     return first
-
-
-def _fixing_sizes(
-    function: Callable[..., Any],
-    call: BoundArguments,
-    symbolic: frozenset[tuple[str, int | None]],
-    specs: bool,
-    unrolling: Unrolling,
-) -> Traced:
-    """Trace until the function needs no more of the symbols to have their example values."""
-    fixed = unrolling.symbols
-    notes = [f"{name} stays fixed, because of an integer that only Python can compute" for name in sorted(fixed)]
-    while True:
-        arguments = Arguments(call, symbolic, specs, fixed)
-        try:
-            with budget("tracing"), np.errstate(all="ignore"):
-                return _trace(function, call, arguments, notes, unrolling, may_alias=not specs)
-        except Specialise as need:
-            symbols, reason = need.symbols, need.reason
-        except Error as error:
-            if not arguments.examples or isinstance(error, OverLimit):
-                raise
-            # With every size fixed the function may yet trace, and if not, the message has the user's numbers.
-            symbols = frozenset(arguments.examples)
-            reason = error.construct.rstrip(",") if isinstance(error, Unsupported) else str(error)
-        fixed |= symbols
-        notes += [f"{name} stays fixed at {arguments.examples[name]}, because of {reason}" for name in sorted(symbols)]
 
 
 def name_of(function: object) -> str:
     return str(getattr(function, "__name__", None) or getattr(getattr(function, "func", None), "__name__", "function"))
 
 
-def _trace(
-    function: Callable[..., Any],
-    call: BoundArguments,
-    arguments: Arguments,
-    notes: list[str],
-    unrolling: Unrolling,
-    may_alias: bool,
-    aliases: Sequence[int] = (),
-    force_int64: bool = False,
-) -> Traced:
-    """`aliases` are the positions of the arguments that the function also reaches from outside.
+@dataclass
+class _Tracing:
+    """The attempts at one call. The last one is predicted to report `overflows`, and has unrolled those `avoided`."""
 
-    For `force_int64`, see `Facts`.
-    """
-    given, names = list(call.values.values()), list(call.values)
-    recorder = Recorder(Facts(arguments.sizes, arguments.examples))
-    recorder.facts.force_int64, recorder.unrolling = force_int64, unrolling
-    unrolling.predicted.clear()
-    guards = Guards({position: given[position] for position in aliases})
-    values = arguments.values(recorder)
-    interpreter = Interpreter(recorder, guards, {id(given[position]): values[position] for position in aliases})
-    keywords = dict(zip(names[call.positional :], values[call.positional :], strict=True))
-    returned: list[str] = []
-    try:
-        guards.root(function, names)
-        parameters = tuple(_guarded(parameter, guards) for parameter in arguments.parameters)
-        value = interpreter.call(function, tuple(values[: call.positional]), keywords)
-        value = interpreter.sandbox.boundary.unwrap_all(value)
-        result = describe_result(recorder, value, returned)
-    except (Unsupported, RecursionError, *FAULTS) as error:
-        if recorder.facts.could_force_int64 and isinstance(error, Unsupported) and not isinstance(error, OverLimit):
-            # An int of 128 bits is data, and so can bound no loop or slice.
-            return _trace(function, call, arguments, notes, unrolling, may_alias, aliases, force_int64=True)
-        code = getattr(inspect.unwrap(function), "__code__", None)
-        file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
-        deep = isinstance(error, RecursionError)
-        raise located(error, file, line, lambda: "nesting this deep" if deep else "this call") from error.__cause__
-    written = {operation.target.array for operation in recorder.operations}
-    sensitive = set(recorder.storage) if interpreter.sandbox.compares_identities else written | interpreter.compared
-    positions = [n for n, each in enumerate(parameters) if isinstance(each, ArrayParameter) and each.array in sensitive]
-    views = guards.finish(given, positions, value)
-    if arguments.examples and any(guards.holds_memory_of(interpreter.subscripted.get(key)) for key in returned):
-        raise Unsupported("a result that is a view of an array from outside")
-    if clashes := guards.clashes(given):
-        if may_alias and (more := sorted({position for position in clashes if guards.has_met(given[position])})):
-            return _trace(function, call, arguments, notes, unrolling, may_alias, [*aliases, *more], force_int64)
-        name = names[clashes[0]]
-        problem = "shares memory with an array that the function reads from outside; pass that as an argument too"
-        raise ArgumentError(f"{name} is written, but {problem}", argument=name)
-    has_loops = any(operation.scope.loops for operation in recorder.operations)
-    normalise_temporaries(recorder, returned)
-    assembly = Assembly(recorder, arguments.checked_arrays(written, has_loops), returned, names)
-    name = name_of(function)
-    parameters = tuple(
-        replace(each, reads=guards.reads_from(each.value)) if isinstance(each, ConstantParameter) else each
-        for each in parameters
-    )
-    signature = Signature(name, parameters, renamed(result, assembly.names), tuple(call.defaults.items()))
-    state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
-    return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), views, guards)
+    function: Callable[..., Any]
+    call: BoundArguments
+    symbolic: frozenset[tuple[str, int | None]]
+    specs: bool
+    overflows: frozenset[Overflow] = frozenset()
+    avoided: frozenset[Overflow] = frozenset()
+
+    def run(self) -> Traced:
+        """Trace until the function needs no more of the symbols to have their example values."""
+        fixed = frozenset(name for overflow in self.avoided for name in overflow.symbols)
+        notes = [f"{name} stays fixed, because of an integer that only Python can compute" for name in sorted(fixed)]
+        while True:
+            arguments = Arguments(self.call, self.symbolic, self.specs, fixed)
+            try:
+                with budget("tracing"), np.errstate(all="ignore"):
+                    return self._attempt(arguments, notes)
+            except Specialise as need:
+                symbols, reason = need.symbols, need.reason
+            except Error as error:
+                if not arguments.examples or isinstance(error, OverLimit):
+                    raise
+                # With every size fixed the function may yet trace, and if not, the message has the user's numbers.
+                symbols = frozenset(arguments.examples)
+                reason = error.construct.rstrip(",") if isinstance(error, Unsupported) else str(error)
+            fixed |= symbols
+            for name in sorted(symbols):
+                notes.append(f"{name} stays fixed at {arguments.examples[name]}, because of {reason}")
+
+    def _attempt(
+        self, arguments: Arguments, notes: list[str], aliases: Sequence[int] = (), force_int64: bool = False
+    ) -> Traced:
+        """`aliases` are the positions of the arguments that the function also reaches from outside."""
+        function, call = self.function, self.call
+        given, names = list(call.values.values()), list(call.values)
+        recorder = Recorder(Facts(arguments.sizes, arguments.examples))
+        recorder.facts.force_int64 = force_int64
+        recorder.unrolled_loops = frozenset(overflow.place for overflow in self.avoided)
+        guards = Guards({position: given[position] for position in aliases})
+        values = arguments.values(recorder)
+        interpreter = Interpreter(recorder, guards, {id(given[position]): values[position] for position in aliases})
+        keywords = dict(zip(names[call.positional :], values[call.positional :], strict=True))
+        returned: list[str] = []
+        try:
+            guards.root(function, names)
+            parameters = tuple(_guarded(parameter, guards) for parameter in arguments.parameters)
+            value = interpreter.call(function, tuple(values[: call.positional]), keywords)
+            value = interpreter.sandbox.boundary.unwrap_all(value)
+            result = describe_result(recorder, value, returned)
+        except (Unsupported, RecursionError, *FAULTS) as error:
+            if recorder.facts.could_force_int64 and isinstance(error, Unsupported) and not isinstance(error, OverLimit):
+                # An int of 128 bits is data, and so can bound no loop or slice.
+                return self._attempt(arguments, notes, aliases, force_int64=True)
+            code = getattr(inspect.unwrap(function), "__code__", None)
+            file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
+            deep = isinstance(error, RecursionError)
+            raise located(error, file, line, lambda: "nesting this deep" if deep else "this call") from error.__cause__
+
+        written = recorder.written_since(0)
+        sensitive = recorder.storage if interpreter.sandbox.compares_identities else written | interpreter.compared
+        positions = [n for n, p in enumerate(parameters) if isinstance(p, ArrayParameter) and p.array in sensitive]
+        views = guards.finish(given, positions, value)
+        if arguments.examples and any(guards.holds_memory_of(interpreter.subscripted.get(key)) for key in returned):
+            raise Unsupported("a result that is a view of an array from outside")
+        if clashes := guards.clashes(given):
+            if not self.specs and (more := sorted({n for n in clashes if guards.has_met(given[n])})):
+                return self._attempt(arguments, notes, [*aliases, *more], force_int64)
+            problem = "shares memory with an array that the function reads from outside; pass that as an argument too"
+            raise ArgumentError(f"{names[clashes[0]]} is written, but {problem}", argument=names[clashes[0]])
+
+        has_loops = any(operation.scope.loops for operation in recorder.operations)
+        normalise_temporaries(recorder, returned)
+        assembly = Assembly(recorder, arguments.checked_arrays(written, has_loops), returned, names)
+        self.overflows = _reported(recorder.overflows, assembly.statements.values())
+        parameters = tuple(
+            replace(each, reads=guards.reads_from(each.value)) if isinstance(each, ConstantParameter) else each
+            for each in parameters
+        )
+        result = renamed(result, assembly.names)
+        signature = Signature(name_of(function), parameters, result, tuple(call.defaults.items()))
+        state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
+        return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), views, guards)
+
+
+def _reported(predicted: set[Overflow], statements: Iterable[Statement]) -> frozenset[Overflow]:
+    """The overflows that the finished program would report. Where only low bits are used, the check is gone."""
+    bodies = [statement.body for statement in statements if predicted and isinstance(statement.body, Assign)]
+    nodes = postorder(root for body in bodies for root in (body.target, body.value))
+    faults = {node.message for node in nodes if isinstance(node, Checked)}
+    return frozenset(overflow for overflow in predicted if overflow.fault in faults)
 
 
 def _guarded(parameter: Parameter, guards: Guards) -> Parameter:

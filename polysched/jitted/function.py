@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -127,15 +126,11 @@ class Jitted:
 
     def __reduce__(self) -> Any:
         """As a function pickles: by name if it is known by one. What it has compiled is left behind."""
-        name = getattr(self, "__qualname__", "")
-        found: object = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
         function = self._function
-        if found is self:
+        if pickling.is_known_by_name(self):
             # A cluster's workers have another `__main__`, and cloudpickle sends only plain functions from it by value.
             if self.__module__ != "__main__" or not isinstance(function, FunctionType):
-                return name
+                return vars(self)["__qualname__"]
             function = self._plain
         options = self._target, self._given_device, self._numerics, self._tensor_cores
         return _unpickled, (pickling.sources(function), function, *options)

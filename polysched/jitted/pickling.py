@@ -6,9 +6,12 @@ import gc
 import linecache
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, ModuleType
+from typing import Any
 
+from polysched.frontend.graphs import reachable
+from polysched.frontend.python.syntax.bytecode import nested_codes
 from polysched.isl_tree.export import tree_text
 from polysched.model.state import State
 from polysched.module import Module
@@ -58,22 +61,18 @@ def shared(state: State, options: object, build: Callable[[], tuple[Schedule, Mo
     return _shared[key]
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
 def _by_value(function: object) -> list[FunctionType]:
     """The functions that a pickle of `function` holds whole, through any containers, objects and classes."""
-    seen: dict[int, object] = {}
-    pending = [function]
-    while pending:
-        if id(value := pending.pop()) not in seen and not _needs_no_sources(value):
-            seen[id(value)] = value
-            pending += _parts(value)
-    return [value for value in seen.values() if isinstance(value, FunctionType)]
+    held = reachable([function], lambda value: () if _needs_no_sources(value) else _parts(value))
+    return [value for value in held if isinstance(value, FunctionType) and not _needs_no_sources(value)]
+
+
+def is_known_by_name(value: Any) -> bool:
+    """Whether its module and its qualified name lead to `value`."""
+    found: object = sys.modules.get(value.__module__)
+    for name in getattr(value, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found is value
 
 
 def _needs_no_sources(value: object) -> bool:
@@ -82,10 +81,7 @@ def _needs_no_sources(value: object) -> bool:
         return sys.modules.get(value.__name__) is value and _is_installed(value.__name__)
     if not isinstance(value, FunctionType | type):
         return isinstance(value, FrameType) or str(type(value).__module__).startswith("polysched.")
-    found: object = sys.modules.get(value.__module__)
-    for name in value.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is value and _is_installed(value.__module__)
+    return is_known_by_name(value) and _is_installed(value.__module__)
 
 
 def _is_installed(module: str) -> bool:
@@ -97,7 +93,7 @@ def _is_installed(module: str) -> bool:
 def _parts(value: object) -> list[object]:
     if not isinstance(value, FunctionType):
         return gc.get_referents(value)
-    named = [value.__globals__.get(name) for name in _names(value.__code__)]
+    named = [value.__globals__.get(name) for code in nested_codes(value.__code__) for name in code.co_names]
     return [*named, value.__closure__, value.__defaults__, value.__kwdefaults__, vars(value)]
 
 

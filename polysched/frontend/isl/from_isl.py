@@ -15,7 +15,7 @@ from polysched.frontend.isl.c_body import opaque
 from polysched.frontend.isl.declarations import DeclaredStatement, declarations
 from polysched.frontend.isl.in_bounds import scope_of
 from polysched.frontend.isl.python_body import assignment
-from polysched.frontend.parameters import Arguments, BoundArguments
+from polysched.frontend.parameters import Arguments, BoundArguments, bad_argument, size_names_in
 from polysched.frontend.tracing.facts import Facts
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import size
@@ -85,9 +85,7 @@ def _groups(**groups: Specifications | None) -> dict[str, dict[str, str]]:
             if not isinstance(name, str) or not name or name[0] in "%$@" or name in seen:
                 raise ArgumentError(f"{name!r} in {group} is not a name, or is given twice", argument=group)
             if not isinstance(text, str):
-                raise ArgumentError(
-                    f"{name} needs a specification like 'f32[M,N]' or 'f32', not {type(text).__name__}", argument=name
-                )
+                raise bad_argument(name, f"needs a specification like 'f32[M,N]' or 'f32', not {type(text).__name__}")
             seen.add(name)
     return {group: dict(given or {}) for group, given in groups.items()}
 
@@ -98,8 +96,7 @@ class _Program:
     def __init__(self, groups: dict[str, dict[str, str]], declared: list[DeclaredStatement]) -> None:
         given = {name: text for group in groups.values() for name, text in group.items()}
         # Each symbol of a specification is first taken as an argument of its own, so that `f32[N+1]` is allowed.
-        words = (word for text in given.values() for word in re.findall(r"[^\W\d]\w*", text.partition("[")[2]))
-        values = given | {f"${word}": word for word in words}
+        values = given | {f"${name}": name for name in size_names_in(given.values())}
         arguments = Arguments(BoundArguments(values, len(values), {}, frozenset()), frozenset(), True, frozenset())
         symbols = dict.fromkeys([*arguments.sizes.symbols, *(name for each in declared for name in each.sizes)])
         self.statement_names = {each.name for each in declared}
@@ -127,7 +124,7 @@ class _Program:
             if not is_size and not isinstance(parameter, ArrayParameter | ScalarParameter):
                 raise ArgumentError(f"{name}={given[name]!r} is not like 'f32[M,N]', 'f32' or 'size'", argument=name)
             if not is_size and name in self.facts.sizes.symbols:
-                raise ArgumentError(f"{name} is the name of a size too", argument=name)
+                raise bad_argument(name, "is the name of a size too")
             if name in groups["temporaries"]:
                 if name not in self.arrays:
                     raise ArgumentError(
@@ -135,7 +132,10 @@ class _Program:
                     )
                 continue
             kept.append(parameter)
-            wholes |= {name} if is_size else {e.atom for e in self.arrays[name].shape} if name in self.arrays else set()
+            if is_size:
+                wholes.add(name)
+            elif name in self.arrays:
+                wholes.update(extent.atom for extent in self.arrays[name].shape)
         return (*kept, *(SizeParameter(name, index(name)) for name in self.facts.sizes.symbols if name not in wholes))
 
     def _apart(self, declared: DeclaredStatement) -> DeclaredStatement:
@@ -203,13 +203,9 @@ def _check_temporaries(state: State) -> None:
                 continue
             unset = found.relation.domain().intersect_params(state.sizes.context)
             if array.storage in state.writes:
-                unset = unset.subtract(
-                    last_writers(state, statement, access)[0].domain().extract_set(unset.get_space())
-                )
+                has_writer = last_writers(state, statement, access)[0].domain()
+                unset = unset.subtract(has_writer.extract_set(unset.get_space()))
             if not unset.is_empty():
-                instance = Instance(
-                    statement.name, dict(zip(statement.iterators, smallest_point(unset)[1], strict=True))
-                )
-                raise ArgumentError(
-                    f"{instance} reads the temporary {array.name} before it is written", argument=array.name
-                )
+                point = dict(zip(statement.iterators, smallest_point(unset)[1], strict=True))
+                problem = f"reads the temporary {array.name} before it is written"
+                raise ArgumentError(f"{Instance(statement.name, point)} {problem}", argument=array.name)

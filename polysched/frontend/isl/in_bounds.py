@@ -32,9 +32,8 @@ def require_inside(facts: Facts, declared: DeclaredStatement, array: Array, subs
         outside = facts.scope.domain.intersect(to_set(negation(inside), None, facts.scope.iterators))
         outside = outside.intersect_params(facts.sizes.context)
         # Sizes from 2 up show a fault that is not merely an empty array.
-        roomy = outside.intersect(
-            to_set(all_of(*(at_least(index(n), 2) for n in facts.sizes.symbols)), None, facts.scope.iterators)
-        )
+        are_large = all_of(*(at_least(index(name), 2) for name in facts.sizes.symbols))
+        roomy = outside.intersect(to_set(are_large, None, facts.scope.iterators))
         sizes, point = smallest_point(outside if roomy.is_empty() else roomy)
         values = {unescape(name): value for name, value in sizes.items()}
         values |= dict(zip(facts.scope.iterators, point, strict=True))

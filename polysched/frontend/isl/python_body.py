@@ -57,8 +57,7 @@ def assignment(
     if store.extents or any(step.kind != "define" or step.extents for step in steps):
         raise ArgumentError(f"the body of {declared.name} works on whole arrays; give each array its subscripts")
     definitions = {**scalars, **{step.target.array: step for step in steps}}
-    roots = [store.target, store.value, *([] if store.predicate is None else [store.predicate])]
-    element, result, *valid = expand(roots, definitions, lambda node: node, lambda value: value)
+    element, result, *valid = expand(store, definitions)
     assert isinstance(element, Element)
     return Assign(element, where(valid[0], result, element) if valid else result)
 
@@ -81,9 +80,8 @@ def _parsed(declared: DeclaredStatement) -> tuple[ast.expr, ast.expr]:
     for node in (*ast.walk(target), *ast.walk(value)):
         private = isinstance(node, ast.Attribute) and node.attr.startswith("_")
         if isinstance(node, ast.expr) and (private or not isinstance(node, _NODES)):
-            raise Unsupported(
-                quoted(node), file=f"<{declared.name}>", line=node.lineno, hint="A body has scalars only."
-            )
+            hint = "A body has scalars only."
+            raise Unsupported(quoted(node), file=f"<{declared.name}>", line=node.lineno, hint=hint)
     return target, value
 
 

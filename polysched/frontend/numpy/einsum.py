@@ -19,13 +19,7 @@ from polysched.frontend.tracing.builders import apply, cast
 from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.dtype_rules import common_type, element_type
 from polysched.frontend.tracing.handlers import handles
-from polysched.frontend.tracing.memory_order import (
-    Order,
-    UncertainOrder,
-    derived_order,
-    iterator_order,
-    order_like,
-)
+from polysched.frontend.tracing.memory_order import Order, UncertainOrder, derived_order, iterator_order, order_like
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast
 from polysched.frontend.tracing.tracers import Tensor, whole

@@ -20,7 +20,7 @@ from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.conversions import copied, operand, read, tensor
 from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
 from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.iteration_spaces import IterationSpace, range_length
+from polysched.frontend.tracing.iteration_spaces import is_range, range_length
 from polysched.frontend.tracing.memory_order import iterator_order, order_like, signed_steps
 from polysched.frontend.tracing.queries import is_array, is_traced, shape_of
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
@@ -39,7 +39,7 @@ def _items(recorder: Recorder, key: Any, rank: int) -> list[Any]:
     """One item for each axis, apart from `None` and masks. The `...` stays as a marker after the slices it means."""
     items = []
     for item in key if isinstance(key, tuple) else (key,):
-        if isinstance(item, range) or (isinstance(item, IterationSpace) and item.item is None):
+        if is_range(item):
             limits = (size(recorder, index(limit)) for limit in (item.start, item.stop))
             item = HANDLERS[np.arange](recorder, *limits, item.step)
         if isinstance(item, list | tuple | np.ndarray):

@@ -19,7 +19,7 @@ import numpy as np
 from polysched.errors import ArgumentError
 from polysched.frontend.tracing.booleans import any_true, both_true, is_possible
 from polysched.frontend.tracing.builders import cast, test
-from polysched.frontend.tracing.conversions import array_like, by_case, can_hold, constants_of, converted, read
+from polysched.frontend.tracing.conversions import by_case, can_hold, constants_of, converted, read
 from polysched.frontend.tracing.dtype_rules import kind_of, loop_types, unit_of
 from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.queries import (
@@ -90,7 +90,8 @@ def on_each_path(
         _trace_path(recorder, path, leading, compute)
     cases = [Case(path.when, path.result) for path in paths]
     if any(map(shape_of, operands)):
-        return _array(recorder, cases)
+        by_dtype = grouped_by_kind(recorder, cases)
+        return union_array(recorder, sorted(by_dtype, key=lambda case: case.value.dtype != leading.result.dtype))
     if shared is None or not all(_unified_agrees(recorder, ufunc, path, leading) for path in paths):
         dtype, weak = kind_of(leading.result)
         dtype = dtype if is_float(dtype) and not weak else unified_type(recorder, [case.value for case in cases])
@@ -169,18 +170,6 @@ def _trace_path(recorder: Recorder, path: _Path, leading: _Path, compute: Callab
             path.result = whole(recorder, recorder.define(never, shape), not shape, weak)
     nodes = (node for operation in recorder.operations[first:] for node in operation.nodes)
     path.raises = any(isinstance(node, Checked) for node in nodes)
-
-
-def _array(recorder: Recorder, cases: list[Case]) -> Tensor:
-    """A union array with one case for each dtype, and that of the leading path first."""
-    by_dtype = []
-    for dtype in dict.fromkeys(case.value.dtype for case in reversed(cases)):
-        alike = [case for case in cases if case.value.dtype == dtype]
-        array = alike[-1].value
-        if len(alike) > 1:
-            array = array_like(array, by_case(recorder, alike, Tensor.at))
-        by_dtype.append(Case(any_true(case.when for case in alike), array))
-    return union_array(recorder, by_dtype)
 
 
 def _unified_agrees(recorder: Recorder, ufunc: np.ufunc, path: _Path, leading: _Path) -> bool:

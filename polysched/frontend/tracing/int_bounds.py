@@ -21,6 +21,7 @@ import math
 from collections.abc import Mapping
 
 from polysched.errors import Unsupported
+from polysched.frontend.graphs import reachable
 from polysched.frontend.tracing.facts import LARGE, Facts
 from polysched.model.arithmetic.wide import INT64_MAX, WIDE_MAX
 from polysched.model.index import CONDITIONS, ONE, ZERO, Atom, Call, Index, at_least, index, maximum, product, total
@@ -199,7 +200,7 @@ def _expected(facts: Facts, bound: Index, small: bool) -> int:
 
 
 def new_phi_symbol(facts: Facts) -> str:
-    facts.phi_bounds[name := f"$growth{len(facts.phi_bounds)}"] = None
+    facts.phi_bounds[name := f"$phi{len(facts.phi_bounds)}"] = None
     return name
 
 
@@ -209,9 +210,13 @@ def solve_phis(
     """The value of each phi symbol, from its bound before the loop and at the end of the body. None if unbounded."""
     found: dict[str, Index | None] = {}
     left = {name: resolved_bound(facts, end) for name, end in ends.items()}
+
+    def inputs(name: str) -> list[str]:
+        return sorted(left[name].variables.intersection(left))
+
     while left:
         # Those that feed each other are solved as one.
-        group = min((_dependencies(name, left) for name in left), key=len)
+        group = min((reachable([name], inputs, key=str) for name in left), key=len)
         one = index(group[0])
         end = max_bound(facts, *(left.pop(name).substitute(dict.fromkeys(group, one)) for name in group))
         known = {name: bound for name, bound in found.items() if bound is not None}
@@ -220,13 +225,6 @@ def solve_phis(
         bound = None if is_unbounded else _closed_bound(facts, group[0], first, end.substitute(known), iterations)
         found |= dict.fromkeys(group, bound)
     return found
-
-
-def _dependencies(name: str, ends: Mapping[str, Index]) -> list[str]:
-    group = [name]
-    for member in group:
-        group += sorted(ends[member].variables.intersection(ends).difference(group))
-    return group
 
 
 def _closed_bound(facts: Facts, symbol: str, first: Index, end: Index, iterations: Index) -> Index | None:

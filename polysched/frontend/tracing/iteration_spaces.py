@@ -54,7 +54,7 @@ class Pairwise:
         return True
 
     def _is_written(self, since: int) -> bool:
-        written = (self._recorder.storage[each.target.array] for each in self._recorder.operations[since:])
+        written = (self._recorder.storage[key] for key in self._recorder.written_since(since))
         # Arguments may overlap, but not in a function with loops.
         unrolled = self._last is not None and self._last[0].is_constant and self._vector.storage.is_argument
         return any(storage is self._vector.storage or (unrolled and storage.is_argument) for storage in written)
@@ -80,6 +80,14 @@ class IterationSpace(Tracer):
     @property
     def last(self) -> Index:
         return self.start + (self.count - 1) * self.step
+
+    @property
+    def is_entered(self) -> Index:
+        """The condition that there is a first item."""
+        return self.includes(self.start)
+
+    def is_never_empty(self) -> bool:
+        return self.recorder.facts.proves(self.is_entered)
 
     def includes(self, at: Index) -> Index:
         """Whether `at`, a whole number of steps from the start, comes before the stop."""
@@ -134,6 +142,10 @@ class ProductSpace(Tracer):
         if self.rising:
             return itertools.combinations(self.spaces[0], len(self.spaces))
         return map(self.item, itertools.product(*self.spaces))
+
+
+def is_range(value: object) -> bool:
+    return isinstance(value, range) or (isinstance(value, IterationSpace) and value.item is None)
 
 
 def range_length(start: Index, stop: Index, step: int) -> Index:

@@ -23,6 +23,7 @@ from polysched.frontend.tracing.int_bounds import (
     assume_within,
     index_bound,
     is_small_affine,
+    max_bound,
     peak_bound,
     proved_within,
     require_wide,
@@ -61,6 +62,10 @@ def abs_bound(recorder: Recorder, value: Any) -> Index:
     if value.abs_bound is None:
         return index(int(interval(recorder, value.at()).magnitude))
     return resolved_bound(recorder.facts, value.abs_bound)
+
+
+def common_bound(recorder: Recorder, *values: Any) -> Index:
+    return max_bound(recorder.facts, *(abs_bound(recorder, value) for value in values))
 
 
 def is_computable(recorder: Recorder, value: Index) -> bool:

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from polysched.errors import Unsupported
+from polysched.frontend.graphs import reachable
 from polysched.frontend.limits import OverLimit, check_limit
 from polysched.frontend.tracing.builders import both, masked_check
 from polysched.frontend.tracing.closed_forms import ClosedForm, closed_form
 from polysched.frontend.tracing.facts import Facts, Scope
-from polysched.frontend.tracing.overflows import Unrolling
 from polysched.model.affine import from_set
 from polysched.model.dtypes import BOOL, DType
 from polysched.model.expressions import Checked, Element, Expression, Reported, constant, postorder, variables_of, where
@@ -119,6 +119,14 @@ class Alias:
 Checkpoint = tuple[int, int, int, Sizes]
 
 
+class Overflow(NamedTuple):
+    """The check with the message `fault` fails in the loop at `place`, where `symbols` have their example values."""
+
+    fault: str
+    place: str
+    symbols: frozenset[str]
+
+
 class NotConstant(Exception):
     """Constant evaluation of a loop gives up: the loop records an operation, or takes too long."""
 
@@ -137,7 +145,9 @@ class Recorder:
         self.assumed_types: list[object] = []  # See `tracers.assume_type`.
         # During constant evaluation of a loop: the work at which that is given up.
         self.constant_work_limit: int | None = None
-        self.unrolling = Unrolling()
+        # See `overflows`: the places of the loops that are to be unrolled, and what is predicted of the others.
+        self.unrolled_loops: frozenset[str] = frozenset()
+        self.overflows: set[Overflow] = set()
 
     def allocate(self, dtype: DType, extents: Shape, order: tuple[int, ...] | None = None) -> TensorStorage:
         check_limit("axes in an array", len(extents), self.file, self.line)
@@ -264,6 +274,13 @@ class Recorder:
         """The condition on data under which the present code runs, and `mask` holds. None if there is none."""
         return both(self.facts.scope.predicate, mask)
 
+    def written_since(self, position: int) -> set[str]:
+        """The storage that the operations from `position` on write to."""
+        return {operation.target.array for operation in self.operations[position:]}
+
+    def writes_to(self, element: Element, since: int) -> list[Operation]:
+        return [operation for operation in self.operations[since:] if operation.target is element]
+
     def checkpoint(self) -> Checkpoint:
         return len(self.operations), len(self.aliases), len(self.notes), self.facts.sizes
 
@@ -283,10 +300,4 @@ def backward_slice(keys: Iterable[str], operations: Iterable[Operation]) -> set[
     reads: dict[str, set[str]] = {}
     for operation in operations:
         reads.setdefault(operation.target.array, set()).update(operation.reads)
-    found = set(keys)
-    pending = list(found)
-    while pending:
-        new = reads.get(pending.pop(), set()) - found
-        found |= new
-        pending += new
-    return found
+    return set(reachable(keys, lambda key: reads.get(key, ()), key=str))

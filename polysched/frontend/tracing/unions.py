@@ -15,6 +15,7 @@ An array has a case for each dtype, and no unified value. Its own storage is a c
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -23,14 +24,22 @@ from typing import Any
 import numpy as np
 
 from polysched.frontend.tracing.booleans import any_true, is_possible, negated
-from polysched.frontend.tracing.builders import cast, negate, test
+from polysched.frontend.tracing.builders import any_holds, cast, negate, test
 from polysched.frontend.tracing.conversions import array_like, by_case, can_hold, constants_of, converted, read
 from polysched.frontend.tracing.dtype_rules import PYTHON_FLOAT, PYTHON_INT, Kind, common_type, kind_of, kind_order
-from polysched.frontend.tracing.int_bounds import max_bound
 from polysched.frontend.tracing.intervals import interval
-from polysched.frontend.tracing.python_ints import abs_bound, is_wide, limbs_of, lowered, narrow_int, wide_int
+from polysched.frontend.tracing.python_ints import (
+    abs_bound,
+    common_bound,
+    is_wide,
+    limbs_of,
+    lowered,
+    narrow_int,
+    wide_int,
+)
 from polysched.frontend.tracing.queries import (
     dtype_of,
+    is_array,
     is_constant,
     is_python_int,
     is_python_number,
@@ -101,19 +110,29 @@ def select_number(recorder: Recorder, values: Sequence[Any], choose: Chooser) ->
     dtype, weak = kind = kind_of(values[0])
     if kind != PYTHON_INT:
         return scalar(recorder, choose(lambda value: read(recorder, value, dtype)), weak)
-    bound = max_bound(recorder.facts, *(abs_bound(recorder, value) for value in values))
+    bound = common_bound(recorder, *values)
     if not any(is_wide(lowered(recorder, value)) for value in values):
         return narrow_int(recorder, choose(lambda value: read(recorder, value, INT64)), bound)
     high, low = choose(lambda value: limbs_of(recorder, value)[0]), choose(lambda value: limbs_of(recorder, value)[1])
     return wide_int(recorder, high, low, bound)
 
 
-def grouped_by_kind(recorder: Recorder, cases: Sequence[Case]) -> list[Case]:
-    """One case for each kind."""
+def _select_case(recorder: Recorder, cases: Sequence[Case]) -> Any:
+    """The value of the case that applies, where all are of one kind."""
+    values = [case.value for case in cases]
+    if not is_array(values[-1]):
+        return select_number(recorder, values, partial(by_case, recorder, cases))
+    return values[-1] if len(values) == 1 else array_like(values[-1], by_case(recorder, cases, Tensor.at))
+
+
+def grouped_by_kind(recorder: Recorder, cases: Sequence[Case], select: Callable[..., Any] = _select_case) -> list[Case]:
+    """One case for each kind of number, or dtype of array."""
+    groups = defaultdict(list)
+    for case in cases:
+        groups[kind_of(case.value)].append(case)
     found = []
-    for kind in dict.fromkeys(kind_of(case.value) for case in cases):
-        alike = [case for case in cases if kind_of(case.value) == kind]
-        value = select_number(recorder, [case.value for case in alike], partial(by_case, recorder, alike))
+    for alike in groups.values():
+        value = select(recorder, alike)
         found.append(Case(any_true(case.when for case in alike), value))
     return found
 
@@ -132,9 +151,7 @@ def union_number(recorder: Recorder, unified: Tensor, cases: Sequence[Case]) -> 
     held = [can_hold(recorder, unified.dtype, case.value) for case in cases]
     # An integer unified value reports a fault for a value that it cannot hold, so then no case may depend on it.
     if all(held) or is_float(unified.dtype):
-        cases = [
-            _via_unified(recorder, unified, case) if fits else case for case, fits in zip(cases, held, strict=True)
-        ]
+        cases = [_via_unified(recorder, unified, case) if held[n] else case for n, case in enumerate(cases)]
         if len(cases) == 2 and held[0] and _is_sentinel(*cases):
             cases = tagged_by_value(recorder, unified, cases)
     if len(cases) == 1:
@@ -179,9 +196,9 @@ def _checked_unified(recorder: Recorder, unified: Tensor, lossy: Sequence[Case])
             own = read(recorder, original, dtype)
             kept = test("equal", cast(unified.at(), dtype), own)
             kept = test("logical_or", kept, test("isnan", own)) if is_float(unified.dtype) else kept
-        masked_check = test("logical_or", kept, negate(read(recorder, when, BOOL)))
+        valid = any_holds(kept, negate(read(recorder, when, BOOL)))
         fault = f"a value whose type depends on the path taken is used as {unified.dtype}, which cannot hold it,"
-        value = recorder.checked(value, masked_check, fault)
+        value = recorder.checked(value, valid, fault)
     return scalar(recorder, value, unified.weak)
 
 

@@ -6,7 +6,7 @@ An affine condition narrows the scope of each side. One on data becomes a predic
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, NamedTuple
@@ -25,9 +25,9 @@ from polysched.frontend.tracing.conversions import can_hold, converted, read
 from polysched.frontend.tracing.dtype_rules import PYTHON_INT, kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, index_fits, max_bound
+from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, index_fits
 from polysched.frontend.tracing.memory_order import kept_order
-from polysched.frontend.tracing.python_ints import abs_bound, lowered
+from polysched.frontend.tracing.python_ints import abs_bound, common_bound, lowered
 from polysched.frontend.tracing.queries import (
     dtype_of,
     is_array,
@@ -146,6 +146,14 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     return whole(recorder, storage)
 
 
+def merge_cases(recorder: Recorder, cases: Sequence[Case]) -> Any:
+    """The value of the case that applies."""
+    found = cases[-1].value
+    for when, value in reversed(cases[:-1]):
+        found = merge(recorder, condition_of(recorder, when), value, found)
+    return found
+
+
 def _selection(
     recorder: Recorder, condition: Condition, a: Any, b: Any, get: Callable[[Any], Expression]
 ) -> Expression:
@@ -256,10 +264,7 @@ def _better_number(recorder: Recorder, greatest: bool, a: Any, b: Any) -> Any:
 
 def _extreme_bound(recorder: Recorder, a: Any, b: Any, result: Tensor) -> Index:
     """Clamping an int between two constants bounds it, however large it was."""
-    bound, clamped = (
-        max_bound(recorder.facts, abs_bound(recorder, a), abs_bound(recorder, b)),
-        abs_bound(recorder, result),
-    )
+    bound, clamped = common_bound(recorder, a, b), abs_bound(recorder, result)
     return clamped if clamped.constant <= EXACT_IN_FLOAT else bound
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.tracing.handlers import handles
-from polysched.frontend.tracing.iteration_spaces import IterationSpace, Pairwise, ProductSpace, space_of
+from polysched.frontend.tracing.iteration_spaces import IterationSpace, Pairwise, ProductSpace, is_range, space_of
 from polysched.frontend.tracing.queries import is_traced
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import AS_INT, Tensor, as_index, size
@@ -35,17 +35,10 @@ def _range(recorder: Recorder, *limits: Any) -> IterationSpace | range:
 
 @handles(itertools.product, always=True)
 def _product(recorder: Recorder, *iterables: Any, repeat: int = 1) -> Any:
-    ranges = [
-        each
-        for each in iterables
-        if isinstance(each, range) or (isinstance(each, IterationSpace) and each.item is None)
-    ]
-    spaces = tuple(space for each in ranges if (space := space_of(recorder, each)) is not None) * repeat
-    return (
-        ProductSpace(recorder, spaces)
-        if spaces and len(ranges) == len(iterables)
-        else itertools.product(*iterables, repeat=repeat)
-    )
+    spaces = tuple(space for each in filter(is_range, iterables) if (space := space_of(recorder, each)) is not None)
+    if repeat < 1 or not spaces or len(spaces) < len(iterables):
+        return itertools.product(*iterables, repeat=repeat)
+    return ProductSpace(recorder, spaces * repeat)
 
 
 @handles(itertools.combinations, always=True)
@@ -86,9 +79,8 @@ def _reversed(recorder: Recorder, values: Any) -> Any:
         return reversed(values)
     if space.once:
         raise TypeError("An iterator cannot be reversed.")
-    return replace(
-        space, start=space.last, stop=space.start - (1 if space.step > 0 else -1), step=-space.step, once=True
-    )
+    stop = space.start - (1 if space.step > 0 else -1)
+    return replace(space, start=space.last, stop=stop, step=-space.step, once=True)
 
 
 @handles(enumerate, always=True)

@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import ast
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.limits import check_limit
-from polysched.frontend.python.syntax.ast_helpers import own_nodes
-from polysched.frontend.python.syntax.function_info import FunctionInfo, jumps
 from polysched.frontend.tracing.builders import apply
 from polysched.frontend.tracing.conversions import as_row, in_dtype, read, tensor
 from polysched.frontend.tracing.dtype_rules import Kind
@@ -59,9 +54,9 @@ class ListBuilder:
     """An array with a row for each item of `space`. It is made outside the loop, and `append` is called inside."""
 
     def __init__(self, space: IterationSpace) -> None:
-        self._walk, self._recorder, self._scope = space, space.recorder, space.recorder.facts.scope
+        self._space, self._recorder, self._scope = space, space.recorder, space.recorder.facts.scope
         # An empty list has no dtype to give.
-        if not self._recorder.facts.require("an array from a list", space.includes(space.start)):
+        if not self._recorder.facts.require("an array from a list", space.is_entered):
             raise Unsupported("an array from a list that may be empty")
         self._start = len(self._recorder.operations)
         # A loop's body may be traced more than once, with other types.
@@ -74,7 +69,7 @@ class ListBuilder:
         self.at = space.start
 
     def append(self, item: Any) -> None:
-        recorder, space, given = self._recorder, self._walk, item
+        recorder, space, given = self._recorder, self._space, item
         if is_union_array(item):
             self._has_union_arrays, item = True, _with_item_kinds(item)
         row = as_row(recorder, item)
@@ -126,7 +121,7 @@ class ListBuilder:
         return replace(joined, item_kinds=kinds_in(self._recorder, [*first, replace(rows, item_kinds=self._listed())]))
 
     def array(self) -> Tensor:
-        written = {operation.target.array for operation in self._recorder.operations[self._start :]}
+        written = self._recorder.written_since(self._start)
         found = [rows for rows in self._arrays.values() if rows.storage.key in written]
         if len(found) > 1 or not self._arrays:
             raise Unsupported("an array from a list whose items differ in shape or dtype")
@@ -163,44 +158,6 @@ def filling(space: IterationSpace, lists: Iterable[ListBuilder]) -> IterationSpa
         return space.at(at)
 
     return replace(space, item=item)
-
-
-@lru_cache(maxsize=1024)
-def appended(info: FunctionInfo, loop: ast.For) -> dict[str, list[ast.expr]]:
-    """The lists that get one item in each iteration of `loop`, and the functions that they are passed to after it.
-
-    Such a list is made in the loop's own block, and the function has no other use for it.
-    """
-    calls = (node.value for node in loop.body if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
-    owners = [call.func.value for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr == "append"]
-    if not owners or any(map(jumps, loop.body)):
-        return {}
-    blocks = (getattr(node, field, []) for node in own_nodes(info.body) for field in ("body", "orelse"))
-    block = next((each for each in blocks if isinstance(each, list) and loop in each), info.body)
-    before, after = block[: block.index(loop)], block[block.index(loop) + 1 :]
-    mentions = Counter(node.id for root in info.body for node in ast.walk(root) if isinstance(node, ast.Name))
-    found = {}
-    for name in (owner.id for owner in owners if isinstance(owner, ast.Name)):
-        takers = [
-            node.func
-            for node in own_nodes(after)
-            if isinstance(node, ast.Call) and node.args and getattr(node.args[0], "id", None) == name
-        ]
-        if any(_makes(node, name) for node in before) and takers and mentions[name] == 2 + len(takers):
-            found[name] = takers
-    return found
-
-
-def _makes(node: ast.stmt, name: str) -> bool:
-    """Whether a statement gives `name` a new list."""
-    match node:
-        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
-            pairs = list(zip(targets, values, strict=True))
-        case ast.Assign([target], value):
-            pairs = [(target, value)]
-        case _:
-            return False
-    return any(getattr(target, "id", None) == name and isinstance(value, ast.List) for target, value in pairs)
 
 
 def along_axis(recorder: Recorder, function: Callable[[Tensor], Any], axis: Any, array: Any) -> Any:

@@ -23,26 +23,29 @@ from polysched.errors import Error, Unsupported
 from polysched.frontend.limits import OverLimit, check_limit
 from polysched.frontend.numpy.result_orders import mark_if_uncertain
 from polysched.frontend.python.control.array_phis import ArrayPhi, note_copy
-from polysched.frontend.python.control.conditions import Condition, condition_of, merge, merge_variable
+from polysched.frontend.python.control.conditions import Condition, condition_of, merge_cases, merge_variable
 from polysched.frontend.python.control.lists import is_worth_a_loop
-from polysched.frontend.python.control.mixed_sums import (
-    MixedSum,
-    TermTooLarge,
-    is_mixed_sum,
-    kinds_by_data,
-    only_summed,
-)
+from polysched.frontend.python.control.mixed_sums import MixedSum, TermTooLarge, is_mixed_sum, kinds_by_data
 from polysched.frontend.python.control.phi_analysis import LoopPhis
 from polysched.frontend.python.control.scalar_phis import PhiValue, WidenPhi
-from polysched.frontend.python.control.variables import CallFrame, Deferred, Peel, Unreadable, resolved, supersede
-from polysched.frontend.python.syntax.ast_helpers import assigned, own_nodes
+from polysched.frontend.python.control.variables import (
+    UNASSIGNED,
+    CallFrame,
+    Deferred,
+    Peel,
+    Unreadable,
+    resolved,
+    supersede,
+)
+from polysched.frontend.python.syntax.ast_helpers import assigned, contains
 from polysched.frontend.python.syntax.exits import Loop
+from polysched.frontend.python.syntax.function_info import only_summed
 from polysched.frontend.tracing.conversions import copied
 from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.facts import SourceLoop
 from polysched.frontend.tracing.iteration_spaces import IterationSpace
 from polysched.frontend.tracing.queries import is_array, is_integer, is_number, is_same_value, is_traced
-from polysched.frontend.tracing.tracers import Size, Tensor, exact_index, size
+from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, size
 from polysched.frontend.tracing.unions import cases_by_dtype, with_parts
 from polysched.model.dtypes import DType
 from polysched.model.index import ZERO, Index, equal, index, negation
@@ -75,28 +78,23 @@ def trace_loop(frame: CallFrame, node: Loop, name: str, space: IterationSpace, b
     facts = space.recorder.facts
     check_limit("nested loops", len(facts.scope.loops) + 1, space.recorder.file, node.lineno)
     for peeled in range(_MAX_PEELED + 1):
-        if facts.proves(negation(space.includes(space.start))):
+        if facts.proves(negation(space.is_entered)):
             return
         loop = _LoopTracer(frame, node, name, space, body)
         try:
-            if (
-                not peeled
-                and loop.unassigned
-                and facts.require("a loop's first iteration", space.includes(space.start))
-            ):
+            if not peeled and loop.unassigned and facts.require("a loop's first iteration", space.is_entered):
                 raise Peel(loop, loop.unassigned[0])
             loop.trace(may_peel=not peeled)
             return
         except Peel as change:
             if change.loop is not loop:
                 raise
-            if change.optional and not loop.phis.runs():
+            if change.optional and not space.is_never_empty():
                 return _unless_empty(frame, space, partial(trace_loop, frame, node, name, space, body))
-            if peeled == _MAX_PEELED or not facts.require("a loop's first iteration", space.includes(space.start)):
+            if peeled == _MAX_PEELED or not facts.require("a loop's first iteration", space.is_entered):
+                construct = f"changing the kind, shape or dtype of `{change.name}` in a loop"
                 hint = "Give it a value of its final shape and dtype before the loop."
-                raise Unsupported(
-                    f"changing the kind, shape or dtype of `{change.name}` in a loop", hint=hint
-                ) from None
+                raise Unsupported(construct, hint=hint) from None
         with facts.inside(replace(facts.scope)):
             body(space.at(space.start))
         space = replace(space, start=space.start + space.step)
@@ -105,12 +103,11 @@ def trace_loop(frame: CallFrame, node: Loop, name: str, space: IterationSpace, b
 def _unless_empty(frame: CallFrame, space: IterationSpace, trace: Callable[[], None]) -> None:
     """Trace a loop under the condition that it has an iteration."""
     recorder, before = space.recorder, dict(frame.variables)
-    runs = Condition(space.includes(space.start), negation(space.includes(space.start)))
+    runs = Condition(space.is_entered, negation(space.is_entered))
     with recorder.facts.inside(runs.side(recorder.facts.scope, True)):
         trace()
-    unset = Unreadable("")
     for name, value in list(frame.variables.items()):
-        frame.variables[name] = merge_variable(recorder, runs, name, value, before.get(name, unset))
+        frame.variables[name] = merge_variable(recorder, runs, name, value, before.get(name, UNASSIGNED))
 
 
 class _LoopTracer:
@@ -128,25 +125,17 @@ class _LoopTracer:
         later = info.read_after[node] | info.captured
         self.initial: dict[str, Any] = {}
         for name in self.assigned:
-            value = self.before.get(name, Unreadable(""))
-            if isinstance(value, PhiValue | MixedSum | Unreadable) or (
-                isinstance(value, Deferred) and name not in first
-            ):
+            value = self.before.get(name, UNASSIGNED)
+            if isinstance(value, PhiValue | MixedSum | Unreadable):
                 continue
-            if name in first or (
-                name in later and (name in info.may_keep[node] or not self.facts.proves(space.includes(space.start)))
-            ):
+            is_read_later = name in later and not isinstance(value, Deferred)
+            if name in first or (is_read_later and (name in info.may_keep[node] or not space.is_never_empty())):
                 with suppress(Unsupported):  # What an earlier loop left may never be read.
                     self.initial[name] = resolved(value)
         # Which iteration of a loop that may stop assigns these last is not known, so they need a value to be carried.
-        self.unassigned = [
-            name
-            for name in self.assigned
-            if node in info.exits.flags
-            and name in info.read_after[node]
-            and isinstance(self.before.get(name, Unreadable("")), Unreadable | Deferred)
-            and name not in self.initial
-        ]
+        needed = info.read_after[node].difference(self.initial) if node in info.exits.flags else frozenset()
+        lacking = (n for n in self.assigned if isinstance(self.before.get(n, UNASSIGNED), Unreadable | Deferred))
+        self.unassigned = [name for name in lacking if name in needed]
         # Whether all that it leaves behind is numbers, which have a value without it too.
         kept = (self.initial.get(name, self.before.get(name)) for name in self.assigned if name in later)
         self.may_be_skipped = all(is_number(value) or isinstance(value, PhiValue | MixedSum) for value in kept)
@@ -162,7 +151,7 @@ class _LoopTracer:
         self.array_phis: dict[str, ArrayPhi] = {}
         self.mixed_sums: dict[str, MixedSum] = {}
         # A short loop has nothing to gain from another order, and so keeps Python's bits.
-        has_loops = any(isinstance(part, ast.For | ast.While) for part in own_nodes(node.body))
+        has_loops = contains(node.body, Loop)
         self.only_summed = set(only_summed(node) - info.captured) if is_worth_a_loop(space) or has_loops else set()
 
     def _carry_in_phi(self, name: str) -> None:
@@ -207,9 +196,7 @@ class _LoopTracer:
     def _attempt(self, may_peel: bool) -> None:
         space, at, phis = self.space, index(self.iterator), self.phis
         self.array_phis = {}
-        self.mixed_sums = {
-            name: total for name in self.assigned if isinstance(total := self.before.get(name), MixedSum)
-        }
+        self.mixed_sums = {name: old for name in self.assigned if isinstance(old := self.before.get(name), MixedSum)}
         for name, kinds in self.plan.mixed_sums.items():
             self.mixed_sums[name] = MixedSum(self.recorder, name, self.initial[name], kinds)
         for name in sorted({*phis.layouts, *self.plan.arrays}):
@@ -242,7 +229,7 @@ class _LoopTracer:
             phis.end(self.frame.variables)
         if not phis.settle():
             raise _Retrace
-        if may_peel and (phis.runs() or self.may_be_skipped) and (unsettled := phis.worth_peeling()):
+        if may_peel and (space.is_never_empty() or self.may_be_skipped) and (unsettled := phis.worth_peeling()):
             raise Peel(self, unsettled, optional=True)
         self._find_mixed_sums(since)
         for name in self.assigned:
@@ -267,12 +254,12 @@ class _LoopTracer:
             raise _Retrace
 
     def _counted(self, iterations: Index) -> dict[str, Any]:
-        return {
-            name: size(
-                self.recorder, exact_index(self.initial[name]) + (step or ZERO) * self.facts.polynomial(iterations)
-            )
-            for name, step in self.plan.counters.items()
-        }
+        """The induction variables after this many iterations."""
+        values = {}
+        for name, step in self.plan.counters.items():
+            advance = (step or ZERO) * self.facts.polynomial(iterations)
+            values[name] = size(self.recorder, exact_index(self.initial[name]) + advance)
+        return values
 
     def _check_counters(self, done: Index) -> None:
         changed = False
@@ -310,11 +297,8 @@ class _LoopTracer:
     def _check_unchanged(self, expected: dict[str, Any]) -> None:
         """Revise the plan if a variable that has no phi has changed."""
         now = self.frame.variables
-        wanted = {
-            name: value
-            for name, value in (self.initial | expected).items()
-            if name not in (*self.array_phis, *self.mixed_sums, *self.phis.heads, *self.plan.counters)
-        }
+        carried = {*self.array_phis, *self.mixed_sums, *self.phis.heads, *self.plan.counters}
+        wanted = {name: value for name, value in (self.initial | expected).items() if name not in carried}
         changed = [name for name, value in wanted.items() if not is_same_value(value, now.get(name))]
         if not changed:
             return
@@ -385,21 +369,15 @@ class _LoopTracer:
 
     def _after_swaps(self, arrays: list[Tensor]) -> Any:
         remainder = self.facts.length(self.space.count) % len(arrays)
-        conditions = (
-            condition_of(self.recorder, size(self.recorder, equal(remainder, n), True)) for n in range(len(arrays))
-        )
-        possible = [(c, array) for c, array in zip(conditions, arrays, strict=True) if c.decided is not False]
-        value = possible[-1][1]
-        for condition, array in reversed(possible[:-1]):
-            value = merge(self.recorder, condition, array, value)
-        return value
+        cases = [Case(size(self.recorder, equal(remainder, n), True), array) for n, array in enumerate(arrays)]
+        possible = [case for case in cases if condition_of(self.recorder, case.when).decided is not False]
+        return merge_cases(self.recorder, possible)
 
     def _last_value(self, name: str, value: Any) -> Any:
         """What the last iteration left in a variable. There must be one."""
-        refusal = Unsupported(
-            f"reading `{name}` after the loop that assigns it", hint="Give it a value before the loop."
-        )
-        if not self.facts.require(f"reading {name} after its loop", self.space.includes(self.space.start)):
+        hint = "Give it a value before the loop."
+        refusal = Unsupported(f"reading `{name}` after the loop that assigns it", hint=hint)
+        if not self.facts.require(f"reading {name} after its loop", self.space.is_entered):
             raise refusal
         last = {self.iterator: self.space.last}
         if isinstance(value, Deferred):

@@ -7,15 +7,11 @@ they all go into one float64, and two folds of `and` say which type the result h
 
 from __future__ import annotations
 
-import ast
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from polysched.frontend.python.control.scalar_phis import ScalarPhi, carried_scalar
-from polysched.frontend.python.syntax.exits import Loop
 from polysched.frontend.tracing.booleans import any_true, both_true, negated
 from polysched.frontend.tracing.builders import apply, test
 from polysched.frontend.tracing.conversions import converted, copied, read
@@ -38,22 +34,6 @@ class TermTooLarge(Exception):
 
     def __init__(self, name: str) -> None:
         self.name = name
-
-
-@lru_cache(maxsize=1024)
-def only_summed(loop: Loop) -> frozenset[str]:
-    """The names that a loop has no use for but to add to them, or subtract from them."""
-    mentions = Counter(node.id for node in ast.walk(loop) if isinstance(node, ast.Name))
-    in_sums = Counter[str]()
-    for node in ast.walk(loop):
-        match node:
-            case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub()):
-                in_sums[name] += 1
-            case ast.Assign([ast.Name(name)], first):
-                while isinstance(first, ast.BinOp) and isinstance(first.op, ast.Add | ast.Sub):
-                    first = first.left
-                in_sums[name] += 2 * (isinstance(first, ast.Name) and first.id == name)
-    return frozenset(name for name, count in in_sums.items() if count == mentions[name])
 
 
 def is_mixed_sum(phi: ScalarPhi, since: int) -> bool:

@@ -42,10 +42,6 @@ class LoopPhis:
         self._bounds: dict[str, Index] = {}
         self._since = 0
 
-    def runs(self) -> bool:
-        """Whether the loop certainly has an iteration."""
-        return self.facts.proves(self.space.includes(self.space.start))
-
     def give_layout(self, name: str, layout: PhiLayout | None) -> None:
         self.layouts[name], self._solved = layout, None
 
@@ -101,8 +97,7 @@ class LoopPhis:
         phi = self.heads[name].phi
         if name not in self.layouts or len(phi.elements) > 1:
             return None
-        operations = self.recorder.operations[self._since :]
-        writes = [operation for operation in operations if operation.target is phi.unified.at()]
+        writes = self.recorder.writes_to(phi.unified.at(), self._since)
         span = invariant(self.recorder, span_of(self.recorder, self.initial[name]), writes)
         return None if span is None else index(int(span.magnitude))
 
@@ -121,11 +116,13 @@ class LoopPhis:
         """The value of a variable after the loop."""
         end, bound = self._ends[name], self._bounds.get(name, ZERO)
         if name not in self.layouts:
-            return PhiValue(end.phi, end.kinds if self.runs() else end.kinds | self._firsts[name].kinds, bound)
+            return PhiValue(
+                end.phi, end.kinds if self.space.is_never_empty() else end.kinds | self._firsts[name].kinds, bound
+            )
         mixed = len(end.phi.layout.members) > 1
         if mixed:
             end = replace(end, kinds=end.kinds - _overwritten_kinds(end.phi, self._since) or end.kinds)
-        is_empty = mixed and size(self.recorder, negation(self.space.includes(self.space.start)), boolean=True)
+        is_empty = mixed and size(self.recorder, negation(self.space.is_entered), boolean=True)
         return _final_value(self.initial[name], end, bound, is_empty, self._since)
 
 
@@ -144,7 +141,7 @@ def _overwritten_kinds(phi: ScalarPhi, since: int) -> set[Kind]:
     facts, found = phi.recorder.facts, set()
     depth = len(facts.scope.loops)
     for (kind, role), flag in phi.elements.items():
-        writes = [operation for operation in phi.recorder.operations[since:] if operation.target is flag.at()]
+        writes = phi.recorder.writes_to(flag.at(), since)
         cleared = Apply(BOOL, "logical_and", (flag.at(), constant(False, BOOL)))
         if kind is None or role != "type" or any(write.value is not cleared for write in writes):
             continue
@@ -183,8 +180,7 @@ def _final_value(first: Any, end: PhiValue, bound: Index, is_empty: Any, since: 
 def _is_running_extreme(phi: ScalarPhi, since: int) -> bool:
     """Whether the variable takes a new value only if that beats the old one, as a running maximum does."""
     recorder, old = phi.recorder, phi.unified.at()
-    writes = [operation for operation in recorder.operations[since:] if operation.target is old]
-    writes = [operation for operation in writes if operation.kind == "rebind"]
+    writes = [operation for operation in recorder.writes_to(old, since) if operation.kind == "rebind"]
     first = phi.layout.members[0].constant
     if len(writes) != 1 or first != first:
         return False

@@ -22,7 +22,7 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.limits import OverLimit
-from polysched.frontend.python.control.conditions import condition_of, merge
+from polysched.frontend.python.control.conditions import merge_cases
 from polysched.frontend.tracing.booleans import any_true, both_true, is_possible, negated
 from polysched.frontend.tracing.conversions import in_dtype, read
 from polysched.frontend.tracing.dtype_rules import Kind, kind_of, unit_of
@@ -41,7 +41,15 @@ from polysched.frontend.tracing.tracers import (
     union_arrays_in,
     union_numbers_in,
 )
-from polysched.frontend.tracing.unions import as_traced, cases_by_dtype, cases_of, map_cases, other_dtype, union_array
+from polysched.frontend.tracing.unions import (
+    as_traced,
+    cases_by_dtype,
+    cases_of,
+    grouped_by_kind,
+    map_cases,
+    other_dtype,
+    union_array,
+)
 from polysched.model.dtypes import BOOL, DType
 
 # A call is traced for no more combinations of its numbers' types than this.
@@ -226,21 +234,12 @@ def _joined(recorder: Recorder, cases: Sequence[Case]) -> Any:
             raise _NoCommonValue
         return first
     if is_number(first):
-        return _selected(recorder, cases)
+        return merge_cases(recorder, cases)
     if isinstance(first, Masked):
         return replace(first, values=_joined(recorder, [Case(when, masked.values) for when, masked in cases]))
     if not is_array(first):
         raise _NoCommonValue
-    by_dtype: dict[DType, list[Case]] = {}
+    flat = []
     for outer, array in cases:
-        for when, value in cases_by_dtype(array).values():
-            by_dtype.setdefault(value.dtype, []).append(Case(both_true(outer, when), value))
-    found = [Case(any_true(case.when for case in group), _selected(recorder, group)) for group in by_dtype.values()]
-    return union_array(recorder, found)
-
-
-def _selected(recorder: Recorder, cases: Sequence[Case]) -> Any:
-    found = cases[-1].value
-    for when, value in reversed(cases[:-1]):
-        found = merge(recorder, condition_of(recorder, when), value, found)
-    return found
+        flat += [Case(both_true(outer, when), value) for when, value in cases_by_dtype(array).values()]
+    return union_array(recorder, grouped_by_kind(recorder, flat, merge_cases))

@@ -36,6 +36,9 @@ class Unreadable:
     peel: Peel | None = None  # Raised in place of the refusal, if peeling a loop would give the variable a value.
 
 
+UNASSIGNED = Unreadable("reading a variable that is not assigned")
+
+
 @dataclass(frozen=True)
 class Deferred:
     """A variable whose value needs a requirement or an operation, which is made only if it is read."""

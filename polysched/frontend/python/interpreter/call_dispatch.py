@@ -47,10 +47,7 @@ with lazy_imports():
     from polysched.frontend.numpy.positions import coordinates
 
 # These work on traced values as they are, through the values' own operators.
-_GENERIC = (
-    abs, pow, tuple, list, dict, slice, callable, itertools.chain,
-    itertools.pairwise, itertools.permutations,
-)  # fmt: skip
+_GENERIC = (abs, pow, tuple, list, dict, slice, callable, itertools.chain, itertools.pairwise, itertools.permutations)
 # These do something between the items of an iterator, so it is not read ahead.
 _LAZY = (zip, enumerate, itertools.pairwise, sum, math.prod)
 _LIST_MAKERS = (list, dict, sorted, np.split, np.array_split, np.hsplit, np.vsplit)
@@ -94,12 +91,7 @@ class CallDispatcher(ABC):
     def _writes_from_here(self) -> Callable[[], bool]:
         """A test of whether an array that exists now has been written since."""
         position, count = len(self.recorder.operations), len(self.recorder.storage)
-
-        def written() -> bool:
-            older = set(itertools.islice(self.recorder.storage, count))
-            return any(operation.target.array in older for operation in self.recorder.operations[position:])
-
-        return written
+        return lambda: not self.recorder.written_since(position).isdisjoint(list(self.recorder.storage)[:count])
 
     def consume(self, value: Any) -> Any:
         if _is_iterator(value):
@@ -262,10 +254,10 @@ class CallDispatcher(ABC):
                 raise Unsupported(f"{name} of an iterator that writes to an array", hint="Use a generator expression.")
         traced = is_traced(args) or is_traced(kwargs)
         owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
-        if traced and (isinstance(function, np.ufunc) or isinstance(owner, np.ufunc)):
-            method = np.ufunc.__call__ if isinstance(function, np.ufunc) else getattr(np.ufunc, name)
-            ufunc = function if isinstance(function, np.ufunc) else owner
-            return dispatch(HANDLERS[method], self.recorder, ufunc, *args, **kwargs)
+        if traced and isinstance(function, np.ufunc):
+            return dispatch(HANDLERS[np.ufunc.__call__], self.recorder, function, *args, **kwargs)
+        if traced and isinstance(owner, np.ufunc):
+            return dispatch(HANDLERS[getattr(np.ufunc, name)], self.recorder, owner, *args, **kwargs)
         by_operator = module == "_operator" and name not in ("truth", "not_")  # Those two must give a real bool.
         if handler is not None and (traced or function in ALWAYS) and not by_operator:
             return dispatch(handler, self.recorder, *listed_arguments(self.recorder, function, args, kwargs), **kwargs)

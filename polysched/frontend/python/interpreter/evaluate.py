@@ -7,6 +7,7 @@ import math
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from polysched.model.index import equal
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
-    from polysched.frontend.python.control.constant_evaluation import predict_overflows
+    from polysched.frontend.python.control.overflows import predict_overflows
 
 _ARITHMETIC = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -65,14 +66,14 @@ def quoted(node: ast.AST) -> str:
     return f"`{text if len(text) <= 60 else text[:57] + '...'}`"
 
 
-def _is_plain(comprehension: ast.expr) -> bool:
-    """Whether it binds no name outside itself."""
-    return not any(isinstance(node, ast.NamedExpr) for node in ast.walk(comprehension))
-
-
-def _has_only_a_start(call: ast.Call) -> bool:
-    """Whether it is `f((term for ...), start=value)`."""
-    return list(map(type, call.args)) == [ast.GeneratorExp] and [part.arg for part in call.keywords] == ["start"]
+def _is_fold(function: Any, call: ast.Call) -> bool:
+    """Whether it is `sum(term for ...)` or the like, with at most a start, and binds no name outside itself."""
+    if function not in REDUCERS or any(isinstance(node, ast.NamedExpr) for node in ast.walk(call.args[0])):
+        return False
+    if not call.keywords:
+        return len(call.args) <= (2 if function is sum else 1)
+    only_a_start = list(map(type, call.args)) == [ast.GeneratorExp] and [k.arg for k in call.keywords] == ["start"]
+    return only_a_start and function in (sum, math.prod)
 
 
 class Evaluator(CallDispatcher):
@@ -278,12 +279,8 @@ class Evaluator(CallDispatcher):
         first = node.args[0] if node.args else None
         if not isinstance(first, ast.GeneratorExp | ast.ListComp) or not isinstance(function, Hashable):
             args = self._items(node.args)
-        elif (
-            function in REDUCERS and len(node.args) <= 1 + (function is sum) and not node.keywords and _is_plain(first)
-        ):
-            return self._fold(function, first, *node.args[1:])
-        elif function in (sum, math.prod) and _has_only_a_start(node) and _is_plain(first):
-            return self._fold(function, first, node.keywords[0].value)
+        elif _is_fold(function, node):
+            return self._fold(function, first, *node.args[1:], *(part.value for part in node.keywords))
         elif isinstance(first, ast.ListComp):
             rows = self._rows(first) if function in ON_ARRAYS else self.evaluate(first)
             args = [rows, *self._items(node.args[1:])]
@@ -314,22 +311,19 @@ class Evaluator(CallDispatcher):
         """A list that is about to become an array. A long or symbolic comprehension becomes it at once, in a loop."""
         if not isinstance(node, ast.ListComp) or len(node.generators) > 1 or node.generators[0].ifs:
             return self.evaluate(node)
-        (part,), outer = node.generators, self.frame
+        (part,) = node.generators
         space = space_of(self.recorder, values := self.evaluate(part.iter))
 
         def row(item: Any) -> Any:
-            self.frame = CallFrame(outer.function, outer.info, assigned([part.target]), outer)
-            try:
+            with self._comprehension_frame(node.generators):
                 self.assign(part.target, item)
                 return self._rows(node.elt)
-            finally:
-                self.frame = outer
 
         if space is None:
             return [row(item) for item in self.iterate(values)]
         self.consume(values)
         place = f"{self.facts.place}:{node.col_offset}"
-        if is_worth_a_loop(space) and not (space.count.is_constant and self.recorder.unrolling.includes(place)):
+        if is_worth_a_loop(space) and not (space.count.is_constant and place in self.recorder.unrolled_loops):
             checkpoint = self.recorder.checkpoint()
             try:
                 rows = tabulate(space, getattr(part.target, "id", "i"), row)
@@ -353,13 +347,19 @@ class Evaluator(CallDispatcher):
                 else:
                     items.append(self.evaluate(parts[0]) if len(parts) == 1 else tuple(map(self.evaluate, parts)))
 
-        outer, values = self.frame, self.evaluate(generators[0].iter)
+        values = self.evaluate(generators[0].iter)
+        with self._comprehension_frame(generators):
+            level(0, values)
+        return items
+
+    @contextmanager
+    def _comprehension_frame(self, generators: list[ast.comprehension]) -> Iterator[None]:
+        outer = self.frame
         self.frame = CallFrame(outer.function, outer.info, assigned(part.target for part in generators), outer)
         try:
-            level(0, values)
+            yield
         finally:
             self.frame = outer
-        return items
 
     def assign(self, target: ast.expr, value: Any) -> None:
         match target:
@@ -381,12 +381,8 @@ class Evaluator(CallDispatcher):
 
     def _unpack(self, targets: list[ast.expr], value: Any) -> None:
         stars = [n for n, target in enumerate(targets) if isinstance(target, ast.Starred)]
-        if (
-            is_array(value)
-            and value.ndim
-            and not stars
-            and self.facts.require("unpacking", equal(value.extents[0], len(targets)))
-        ):
+        is_one_row_each = is_array(value) and value.ndim and not stars
+        if is_one_row_each and self.facts.require("unpacking", equal(value.extents[0], len(targets))):
             items = [value[n] for n in range(len(targets))]
         else:
             items = list(self.iterate(value))

@@ -17,7 +17,7 @@ import numpy as np
 from polysched import frontend
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.python.control.conditions import Condition, merge, merge_variable
-from polysched.frontend.python.control.variables import CallFrame, Unreadable, supersede
+from polysched.frontend.python.control.variables import UNASSIGNED, CallFrame, supersede
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located, quoted
 from polysched.frontend.python.interpreter.loop_statements import LoopRunner
 from polysched.frontend.python.outside.purity import is_library
@@ -29,8 +29,6 @@ from polysched.frontend.tracing.tracers import Closure, Tensor
 _BRANCH_WORK = 10
 
 _PACKAGE = os.path.dirname(frontend.__file__)
-_KINDS = inspect.Parameter
-_UNSET = Unreadable("reading a variable that is not assigned")
 
 
 class _Returned(NamedTuple):
@@ -60,11 +58,22 @@ class _InterpretedFunction(Closure):
         return self.interpreter.enter(CallFrame(self.function, code, code.locals, self.parent, dict(bound.arguments)))
 
 
-def _signature_of(function: FunctionType) -> inspect.Signature:
-    """That of its own code, whatever a decorator has put in `__wrapped__` or `__signature__`."""
-    bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
-    bare.__kwdefaults__ = function.__kwdefaults__
-    return inspect.signature(bare)
+def _signature(node: Definition, defaults: Sequence[Any], keyword_defaults: dict[str, Any]) -> inspect.Signature:
+    """That of the definition itself, whatever a decorator has put in `__wrapped__` or `__signature__`."""
+    given, parameter = node.args, inspect.Parameter
+    groups: dict[Any, Sequence[ast.arg | None]] = {
+        parameter.POSITIONAL_ONLY: given.posonlyargs,
+        parameter.POSITIONAL_OR_KEYWORD: given.args,
+        parameter.VAR_POSITIONAL: [given.vararg],
+        parameter.KEYWORD_ONLY: given.kwonlyargs,
+        parameter.VAR_KEYWORD: [given.kwarg],
+    }
+    kinds = {each.arg: kind for kind, group in groups.items() for each in group if each}
+    positional = [each.arg for each in given.posonlyargs + given.args]
+    values = dict(zip(reversed(positional), reversed(defaults), strict=False)) | keyword_defaults
+    return inspect.Signature(
+        [parameter(name, kinds[name], default=values.get(name, parameter.empty)) for name in kinds]
+    )
 
 
 class Interpreter(LoopRunner):
@@ -77,7 +86,8 @@ class Interpreter(LoopRunner):
         if (node := definition(function)) is None:
             return self._run_natively(function, args, kwargs)
         self.guards.function(function)
-        return _InterpretedFunction(self, node, _signature_of(function), function, None)(*args, **kwargs)
+        signature = _signature(node, function.__defaults__ or (), function.__kwdefaults__ or {})
+        return _InterpretedFunction(self, node, signature, function, None)(*args, **kwargs)
 
     def _run_natively(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.set_location(function.__code__.co_filename, function.__code__.co_firstlineno)
@@ -106,25 +116,10 @@ class Interpreter(LoopRunner):
         return outcome.value
 
     def close(self, node: Definition) -> Closure:
-        given = node.args
-        positional = [(a, _KINDS.POSITIONAL_ONLY) for a in given.posonlyargs]
-        positional += [(a, _KINDS.POSITIONAL_OR_KEYWORD) for a in given.args]  # type: ignore[misc]
-        defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults
-        rows: list[tuple[ast.arg | None, Any, ast.expr | None]] = [
-            *((a, kind, default) for (a, kind), default in zip(positional, defaults, strict=True)),
-            (given.vararg, _KINDS.VAR_POSITIONAL, None),
-            *(
-                (a, _KINDS.KEYWORD_ONLY, default)
-                for a, default in zip(given.kwonlyargs, given.kw_defaults, strict=True)
-            ),
-            (given.kwarg, _KINDS.VAR_KEYWORD, None),
-        ]
-        parameters = [
-            inspect.Parameter(a.arg, kind, default=_KINDS.empty if default is None else self.evaluate(default))
-            for a, kind, default in rows
-            if a is not None
-        ]
-        return _InterpretedFunction(self, node, inspect.Signature(parameters), self.frame.function, self.frame)
+        defaults = [self.evaluate(default) for default in node.args.defaults]
+        pairs = zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True)
+        signature = _signature(node, defaults, {each.arg: self.evaluate(value) for each, value in pairs if value})
+        return _InterpretedFunction(self, node, signature, self.frame.function, self.frame)
 
     def run_block(self, block: Sequence[ast.stmt]) -> _Outcome:
         """Run statements. One that may jump takes the rest of the block with it, into each of its branches."""
@@ -177,7 +172,7 @@ class Interpreter(LoopRunner):
                     self.frame.assign(alias.asname or alias.name, value)
             case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
                 for target in node.targets:
-                    self.assign(target, _UNSET)
+                    self.assign(target, UNASSIGNED)
             case ast.Pass() | ast.AnnAssign():
                 pass
             case _:
@@ -230,10 +225,9 @@ class Interpreter(LoopRunner):
         (first, ours), (second, theirs) = ends
         merged = {}
         for name in {**ours, **theirs}:
-            sides = ours.get(name, _UNSET), theirs.get(name, _UNSET)
+            sides = ours.get(name, UNASSIGNED), theirs.get(name, UNASSIGNED)
             merged[name] = value = merge_variable(self.recorder, condition, name, *sides)
             if isinstance(value, Tensor) and value is not sides[0]:
-                value.storage.name = name
                 supersede(name, *sides)
         self.frame.variables = merged
         if isinstance(first, _Returned) and isinstance(second, _Returned):

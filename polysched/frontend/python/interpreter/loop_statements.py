@@ -15,11 +15,12 @@ from typing import Any
 
 from polysched.errors import Error, Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS, MAX_UNROLLED, OverLimit
-from polysched.frontend.python.control.lists import ON_ARRAYS, ListBuilder, appended, filling, is_worth_a_loop
+from polysched.frontend.python.control.lists import ON_ARRAYS, ListBuilder, filling, is_worth_a_loop
 from polysched.frontend.python.control.scalar_phis import WidenPhi
 from polysched.frontend.python.control.variables import Peel
 from polysched.frontend.python.interpreter.evaluate import Evaluator
 from polysched.frontend.python.syntax.exits import Induction, Loop
+from polysched.frontend.python.syntax.function_info import appended
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, ProductSpace, space_of
 from polysched.frontend.tracing.queries import is_integer, is_traced
 from polysched.frontend.tracing.recorder import NotConstant
@@ -27,8 +28,8 @@ from polysched.model.index import Index, product
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
-    from polysched.frontend.python.control.constant_evaluation import predict_overflows
     from polysched.frontend.python.control.loop_tracing import trace_loop
+    from polysched.frontend.python.control.overflows import predict_overflows
 
 # A loop on constants alone is evaluated while tracing if it takes no more work than this.
 _CONSTANT_WORK = 5_000
@@ -94,12 +95,9 @@ class LoopRunner(Evaluator):
         """The lists that may as well be arrays once the loop has appended to them."""
 
         def is_numpy(function: ast.expr) -> bool:
-            with suppress(Unsupported):
-                return (
-                    isinstance(function, ast.Attribute)
-                    and isinstance(function.value, ast.Name)
-                    and self.evaluate(function) in ON_ARRAYS
-                )
+            if isinstance(function, ast.Attribute) and isinstance(function.value, ast.Name):
+                with suppress(Unsupported):
+                    return self.evaluate(function) in ON_ARRAYS
             return False
 
         found = appended(self.frame.info, node)
@@ -140,9 +138,8 @@ class LoopRunner(Evaluator):
         self.run_block(node.body)
         self.set_location(self.frame.function.__code__.co_filename, node.lineno)
         variables, info = self.frame.variables, self.frame.info
-        if self.recorder.constant_work_limit is not None and is_traced(
-            [variables.get(n) for n in info.assigned_in(node)]
-        ):
+        must_be_constant = self.recorder.constant_work_limit is not None
+        if must_be_constant and any(is_traced(variables.get(name)) for name in info.assigned_in(node)):
             raise NotConstant
         return variables.get(info.exits.flags.get(node, "")) is not True
 
@@ -164,11 +161,10 @@ class LoopRunner(Evaluator):
             recorder.roll_back(checkpoint)
             self.frame.variables = dict(variables)
         place = f"{os.path.basename(self.frame.function.__code__.co_filename)}:{node.lineno}"
+        unrolled_because = f"the loop at {place} is unrolled, because of"
         is_short = count.is_constant and count.constant <= MAX_ITERATIONS
-        if is_short and recorder.unrolling.includes(place):
-            recorder.notes.append(
-                f"the loop at {place} is unrolled, because of an integer that only Python can compute"
-            )
+        if is_short and place in recorder.unrolled_loops:
+            recorder.notes.append(f"{unrolled_because} an integer that only Python can compute")
             return unroll()
         try:
             trace()
@@ -183,6 +179,6 @@ class LoopRunner(Evaluator):
             with suppress(OverLimit):  # Then the refusal says more.
                 recorder.retry(checkpoint)
                 self.frame.variables = variables
-                recorder.notes.append(f"the loop at {place} is unrolled, because of {refusal.construct.rstrip(',')}")
+                recorder.notes.append(f"{unrolled_because} {refusal.construct.rstrip(',')}")
                 return unroll()
             raise

@@ -36,6 +36,7 @@ from polysched.frontend.tracing.python_ints import (
     coarse_int,
     coarse_limit,
     coarse_of,
+    common_bound,
     is_computable,
     is_wide,
     limbs_of,
@@ -176,7 +177,7 @@ def _true_quotient(recorder: Recorder, a: Any, b: Any) -> Tensor:
     if is_exact_in_float(recorder, a) and is_exact_in_float(recorder, b):
         quotient = apply("divide", read(recorder, a, FLOAT64), read(recorder, b, FLOAT64))
     else:
-        _specialise_if_huge(recorder, [a, b], max_bound(recorder.facts, abs_bound(recorder, a), abs_bound(recorder, b)))
+        _specialise_if_huge(recorder, [a, b], common_bound(recorder, a, b))
         quotient = Apply(FLOAT64, "wide_divide", (*limbs_of(recorder, a), *limbs_of(recorder, b)))
     return scalar(recorder, dividing(recorder, quotient, b), weak=True)
 
@@ -237,7 +238,7 @@ def _binary(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any) -> Tensor:
             return _binary(recorder, np.bitwise_and, a, b - 1)
         low = _on_low_limbs(recorder, ufunc, low_bits(recorder, lowered(recorder, a), (b - 1).bit_length()), b)
         return narrow_int(recorder, low, index(b - 1))
-    _specialise_if_huge(recorder, [a, b], max_bound(recorder.facts, abs_bound(recorder, a), abs_bound(recorder, b)))
+    _specialise_if_huge(recorder, [a, b], common_bound(recorder, a, b))
     x, y = abs_bound(recorder, a), abs_bound(recorder, b)
     if name in _LOGIC:
         return _bitwise(recorder, ufunc, lowered(recorder, a), lowered(recorder, b))
@@ -267,7 +268,7 @@ def _coarse_sum(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any) -> Tensor |
 
 def _bitwise(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any) -> Tensor:
     name = ufunc.__name__
-    bound = max_bound(recorder.facts, abs_bound(recorder, a), abs_bound(recorder, b))
+    bound = common_bound(recorder, a, b)
     bound = index(1 << bound.constant.bit_length()) if bound.is_constant else bound * 2
     masks = [side for side in (b, a) if name == "bitwise_and" and is_natural(recorder, side)]
     bits = min((int(min(span_of(recorder, mask).high, WORD)).bit_length() for mask in masks), default=_WIDE_BITS)

@@ -49,7 +49,7 @@ _Arguments = tuple[Any, ...]
 _Keywords = dict[str, Any]
 
 
-class Host(Protocol):
+class Caller(Protocol):
     def call(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any: ...
     def check_mutable(self, value: object) -> None: ...
     def consume(self, value: Any) -> Any: ...
@@ -59,9 +59,9 @@ class Host(Protocol):
 class Sandbox:
     """`run` and `attribute` take and give the interpreter's values. The private methods work on lent ones."""
 
-    def __init__(self, guards: Guards, host: Host, aliases: Mapping[int, object]) -> None:
-        self._guards, self._host = guards, host
-        self.boundary = Boundary(guards, self, aliases, host.owns)
+    def __init__(self, guards: Guards, caller: Caller, aliases: Mapping[int, object]) -> None:
+        self._guards, self._caller = guards, caller
+        self.boundary = Boundary(guards, self, aliases, caller.owns)
         self.builtins: dict[str, Any] = {"__import__": self._import, "__build_class__": builtins.__build_class__}
         self.compares_identities = False  # Whether any code may have asked if an argument `is` an array from outside.
         # The rest lasts for one outermost run. Each clone comes with the variables that it had at first.
@@ -104,14 +104,14 @@ class Sandbox:
                 raise _Change(f"assigning to a global or nonlocal variable, in {clone.__name__},")
         for original, lent in changed:
             try:
-                self._host.check_mutable(original)
+                self._caller.check_mutable(original)
             except Unsupported as error:
                 raise _Change(error.construct) from None
             fill(original, self.boundary.unwrap_all(copy.copy(lent)))
 
     def _lend(self, value: Any) -> Any:
-        if isinstance(value, Iterator) and self._host.owns(value):
-            return map(self._lend, self._host.consume(value))
+        if isinstance(value, Iterator) and self._caller.owns(value):
+            return map(self._lend, self._caller.consume(value))
         return self.boundary.lend(value)
 
     def _lend_each(self, values: Mapping[str, Any]) -> _Keywords:
@@ -161,10 +161,10 @@ class Sandbox:
         if function is getattr or function is hasattr or function is vars or function is repr:
             if not is_traced(args[0]):
                 return args[0].__dict__ if function is vars else function(*args)
-            return self._host.call(function, args, kwargs)
+            return self._caller.call(function, args, kwargs)
         if any(function is query for query in TYPE_QUERIES):
             asked = (self.boundary.unwrap(args[0]), *self.boundary.unwrap_all(args[1:]))
-            return self._lend(self._host.call(function, asked, kwargs))
+            return self._lend(self._caller.call(function, asked, kwargs))
         return self._call_object(function, args, kwargs)
 
     def _call_method(self, method: Any, args: _Arguments, kwargs: _Keywords) -> Any:
@@ -174,7 +174,9 @@ class Sandbox:
         if isinstance(method, MethodType):
             return self._call(method.__func__, (self._lend(owner), *args), kwargs)
         if isinstance(owner, np.ndarray) and self.boundary.wrap(owner) is owner:
-            return self._lend(self._host.call(method, self.boundary.unwrap_all(args), self.boundary.unwrap_all(kwargs)))
+            return self._lend(
+                self._caller.call(method, self.boundary.unwrap_all(args), self.boundary.unwrap_all(kwargs))
+            )
         if not isinstance(lent := self._lend(owner), Proxy):
             return getattr(lent, name)(*args, **kwargs)
         if name == "__init__" and method.__objclass__ is object:
@@ -195,9 +197,7 @@ class Sandbox:
         if isinstance(function, _lru_cache_wrapper) or kind.__module__ == "polysched.jitted.function":
             return self._call(self._guards.attribute(function, "__wrapped__"), args, kwargs)
         if kind is np.vectorize:
-            settings = [
-                self._guards.attribute(function, name) for name in ("pyfunc", "otypes", "excluded", "signature")
-            ]
+            settings = (self._guards.attribute(function, key) for key in ("pyfunc", "otypes", "excluded", "signature"))
             pyfunc, otypes, excluded, signature = map(self._lend, settings)
             return np.vectorize(pyfunc, otypes, "", excluded, signature=signature)(*args, **kwargs)
         if kind is EnumType:
@@ -221,9 +221,8 @@ class Sandbox:
         """Call what only reads, and have each later call of the program call it again."""
         if is_traced((args, kwargs)):
             raise Unsupported(f"a call of {public_name(function)} on a traced value")
-        return self._lend(
-            self._guards.result(function, *self.boundary.unwrap_all(args), **self.boundary.unwrap_all(kwargs))
-        )
+        args, kwargs = self.boundary.unwrap_all((args, kwargs))
+        return self._lend(self._guards.result(function, *args, **kwargs))
 
     def _read(self, owner: Any, name: str, args: _Arguments, kwargs: _Keywords) -> Any:
         """A method that is not the user's, and that changes nothing."""
@@ -305,12 +304,9 @@ class Sandbox:
             if isinstance(target, Iterator) and name in ("__iter__", "__next__", "__getitem__"):
                 raise Unsupported("changing or reusing an iterator from outside this loop, branch or function")
             is_lookup = name == "__getitem__" and method is dict.__getitem__
-            if (
-                is_lookup
-                and is_user_function(class_attribute(kind, "__missing__"))
-                and not dict.__contains__(target, *args)
-            ):
-                name, method = "__missing__", class_attribute(kind, "__missing__")
+            on_missing = class_attribute(kind, "__missing__")
+            if is_lookup and is_user_function(on_missing) and not dict.__contains__(target, *args):
+                name, method = "__missing__", on_missing
             if is_user_function(method) or (isinstance(method, FunctionType) and id(target) in self._made):
                 # A dict compares a proxy with the keys that it holds, which are not lent.
                 given = tuple(map(self._lend, args)) if name in READING_SPECIALS else args

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from types import UnionType
 
 Block = list[ast.stmt]
 Names = frozenset[str]
@@ -33,9 +35,13 @@ def assigned(roots: Iterable[ast.AST]) -> Names:
     return frozenset(names)
 
 
-def names_in(roots: Iterable[ast.AST]) -> set[str]:
-    """Every variable that is mentioned, in nested functions too."""
-    return {node.id for root in roots for node in ast.walk(root) if isinstance(node, ast.Name)}
+def mentions(roots: Iterable[ast.AST]) -> Counter[str]:
+    """How often each variable is mentioned, in nested functions too."""
+    return Counter(node.id for root in roots for node in ast.walk(root) if isinstance(node, ast.Name))
+
+
+def contains(roots: Iterable[ast.AST], kind: type | UnionType) -> bool:
+    return any(isinstance(node, kind) for node in own_nodes(roots))
 
 
 def spliced(text: str, place: ast.AST, **parts: ast.expr | Block) -> Block:

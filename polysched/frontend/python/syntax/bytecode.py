@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
 
+from polysched.frontend.graphs import reachable
 
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """With those of the functions and comprehensions inside it."""
-    yield from dis.get_instructions(code)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
+
+def nested_codes(code: CodeType) -> list[CodeType]:
+    """`code`, and that of the functions and comprehensions inside it."""
+    return reachable([code], lambda outer: [inner for inner in outer.co_consts if isinstance(inner, CodeType)])
+
+
+def _instructions(code: CodeType) -> list[dis.Instruction]:
+    return [step for each in nested_codes(code) for step in dis.get_instructions(each)]
 
 
 @lru_cache(1024)

@@ -19,7 +19,7 @@ import copy
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from polysched.frontend.python.syntax.ast_helpers import Block, assigned, increment, names_in, own_nodes, spliced
+from polysched.frontend.python.syntax.ast_helpers import Block, assigned, contains, increment, mentions, spliced
 from polysched.polyhedra.names import fresh
 
 Loop = ast.For | ast.While
@@ -47,7 +47,7 @@ class Exits:
         self.inductions: dict[ast.stmt, Induction] = {}
         # What the user calls the variable of a loop that has been rewritten.
         self.targets: dict[ast.stmt, ast.expr] = {}
-        self._taken = names_in(body) if any(isinstance(node, Loop) for node in own_nodes(body)) else set()
+        self._taken = set(mentions(body)) if contains(body, Loop) else set()
         self.body = _replaced(_replaced(body, self._without_returns), self._without_breaks)
 
     def _fresh(self, name: str) -> str:
@@ -55,20 +55,20 @@ class Exits:
         return found
 
     def _without_returns(self, node: ast.stmt) -> Block | None:
-        if not isinstance(node, Loop) or not _returns(node):
+        if not isinstance(node, Loop) or not contains(node.body, ast.Return):
             return None
         which, before, after = self._fresh("returned"), list[ast.stmt](), list[ast.stmt]()
 
         def leave(loop: Loop, counters: set[str]) -> Loop:
             def change(inner: ast.stmt) -> Block | None:
-                if isinstance(inner, Loop) and _returns(inner):
+                if isinstance(inner, Loop) and contains(inner.body, ast.Return):
                     # Its `else` may return too, and then leaves this loop at once.
                     left = _with(leave(inner, counters | _counters(inner)), orelse=_replaced(inner.orelse, change))
                     return [left, *spliced(f"if {which}: break", inner)]
                 if not isinstance(inner, ast.Return):
                     return None
                 # An inner loop may not run at all, and still its counter needs a value to be carried out.
-                kept = {name: self._fresh(f"found_{name}") for name in sorted(counters & names_in([inner]))}
+                kept = {name: self._fresh(f"found_{name}") for name in sorted(counters.intersection(mentions([inner])))}
                 before.extend(spliced("\n".join(f"{held} = 0" for held in kept.values()), node))
                 restore = spliced("\n".join(f"{name} = {held}" for name, held in kept.items()), inner)
                 after.extend(spliced(f"if {which} == {len(after) + 1}: BODY", inner, BODY=[*restore, inner]))
@@ -95,9 +95,8 @@ class Exits:
         # Where the test of a `while` stops it, its `else` still runs.
         broke = self._fresh("broke") if tests and orelse else flag
         marks = " = ".join(dict.fromkeys([flag, broke]))
-        body = _replaced(
-            body, lambda inner: spliced(f"{marks} = True\ncontinue", inner) if isinstance(inner, ast.Break) else None
-        )
+        stop = f"{marks} = True\ncontinue"
+        body = _replaced(body, lambda inner: spliced(stop, inner) if isinstance(inner, ast.Break) else None)
         before = spliced(f"{marks} = False", node)
         after = spliced(f"if not {broke}: BODY", node, BODY=orelse) if orelse else []
         if isinstance(node, ast.For):
@@ -162,10 +161,6 @@ def _own_level(block: Block) -> Iterator[ast.stmt]:
         stack += [inner for branch in _branches(node).values() for inner in branch]
 
 
-def _returns(loop: Loop) -> bool:
-    return any(isinstance(node, ast.Return) for node in own_nodes(loop.body))
-
-
 def _counters(loop: Loop) -> set[str]:
     """The variables that plainly hold the loop's position."""
     match loop:
@@ -213,4 +208,4 @@ def _is_fixed(value: ast.expr, changing: frozenset[str]) -> bool:
             return False
         if isinstance(node, ast.Subscript) and getattr(node.value, "attr", None) != "shape":
             return False
-    return changing.isdisjoint(names_in([value]))
+    return changing.isdisjoint(mentions([value]))

@@ -1,12 +1,13 @@
-"""A function's body as it is traced, and which of its variables are live where."""
+"""A function's body as it is traced, which of its variables are live where, and what its loops do to them."""
 
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
-from polysched.frontend.python.syntax.ast_helpers import COMPREHENSIONS, Names, assigned, increment, own_nodes
+from polysched.frontend.python.syntax.ast_helpers import COMPREHENSIONS, Names, assigned, increment, mentions, own_nodes
 from polysched.frontend.python.syntax.exits import Exits, Loop
 from polysched.frontend.python.syntax.source import Definition
 
@@ -55,7 +56,7 @@ class FunctionInfo:
         self.body = [*self.exits.body, end]
         parameters = {part.arg for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg)}
         self.locals = assigned(self.body) | parameters
-        self._uses: dict[ast.AST, Names] = {}
+        self._use = cache(_used)
         self._assigned: dict[Loop, list[str]] = {}
         inner = [part for part in own_nodes(self.body) if isinstance(part, ast.FunctionDef | ast.Lambda)]
         self.captured = _NONE.union(*map(_used, inner))
@@ -75,11 +76,6 @@ class FunctionInfo:
     def stores_in(self, loop: Loop) -> bool:
         """Whether a loop assigns to a subscript."""
         return any(isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store) for node in own_nodes(loop.body))
-
-    def _use(self, node: ast.AST) -> Names:
-        if node not in self._uses:
-            self._uses[node] = _used(node)
-        return self._uses[node]
 
     def _live(self, block: Sequence[ast.stmt], live: Names, on_continue: Names) -> Names:
         """The names that are live before `block`, from those that are live wherever it leads."""
@@ -114,3 +110,53 @@ class FunctionInfo:
 @lru_cache(maxsize=1024)
 def function_info(node: Definition) -> FunctionInfo:
     return FunctionInfo(node)
+
+
+@lru_cache(maxsize=1024)
+def appended(info: FunctionInfo, loop: ast.For) -> dict[str, list[ast.expr]]:
+    """The lists that get one item in each iteration of `loop`, and the functions that they are passed to after it.
+
+    Such a list is made in the loop's own block, and the function has no other use for it.
+    """
+    calls = (node.value for node in loop.body if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
+    owners = [call.func.value for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr == "append"]
+    if not owners or any(map(jumps, loop.body)):
+        return {}
+    blocks = (getattr(node, field, []) for node in own_nodes(info.body) for field in ("body", "orelse"))
+    block = next((each for each in blocks if isinstance(each, list) and loop in each), info.body)
+    before, after = block[: block.index(loop)], block[block.index(loop) + 1 :]
+    counts = mentions(info.body)
+    later_calls = [node for node in own_nodes(after) if isinstance(node, ast.Call) and node.args]
+    found = {}
+    for name in (owner.id for owner in owners if isinstance(owner, ast.Name)):
+        takers = [call.func for call in later_calls if getattr(call.args[0], "id", None) == name]
+        if any(_makes(node, name) for node in before) and takers and counts[name] == 2 + len(takers):
+            found[name] = takers
+    return found
+
+
+def _makes(node: ast.stmt, name: str) -> bool:
+    """Whether a statement gives `name` a new list."""
+    match node:
+        case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
+            pairs = list(zip(targets, values, strict=True))
+        case ast.Assign([target], value):
+            pairs = [(target, value)]
+        case _:
+            return False
+    return any(getattr(target, "id", None) == name and isinstance(value, ast.List) for target, value in pairs)
+
+
+@lru_cache(maxsize=1024)
+def only_summed(loop: Loop) -> frozenset[str]:
+    """The names that a loop has no use for but to add to them, or subtract from them."""
+    counts, in_sums = mentions([loop]), Counter[str]()
+    for node in ast.walk(loop):
+        match node:
+            case ast.AugAssign(ast.Name(name), ast.Add() | ast.Sub()):
+                in_sums[name] += 1
+            case ast.Assign([ast.Name(name)], first):
+                while isinstance(first, ast.BinOp) and isinstance(first.op, ast.Add | ast.Sub):
+                    first = first.left
+                in_sums[name] += 2 * (isinstance(first, ast.Name) and first.id == name)
+    return frozenset(name for name, count in in_sums.items() if count == counts[name])

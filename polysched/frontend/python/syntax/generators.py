@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from polysched.frontend.python.syntax.ast_helpers import names_in, spliced
+from polysched.frontend.python.syntax.ast_helpers import mentions, spliced
 from polysched.polyhedra.names import fresh
 
 
@@ -38,7 +38,7 @@ STOPPING: dict[object, Reducer] = {
 @lru_cache(maxsize=256)
 def as_loops(terms: ast.GeneratorExp | ast.ListComp, reducer: Reducer) -> ast.FunctionDef:
     """A function of the outermost iterable, which Python evaluates outside, the start, and `reducer.function`."""
-    taken = names_in([terms])
+    taken = mentions([terms])
     items, total, function = (fresh(name, taken, "_") for name in ("items", "total", "function"))
     body = spliced(f"{total} = {reducer.step.format(total=total, function=function)}", terms, TERM=terms.elt)
     for part in reversed(terms.generators):

@@ -9,6 +9,8 @@ import warnings
 from functools import lru_cache
 from types import CodeType, FunctionType
 
+from polysched.frontend.python.syntax.bytecode import nested_codes
+
 Definition = ast.FunctionDef | ast.Lambda
 
 
@@ -17,14 +19,11 @@ def definition(function: FunctionType) -> Definition | None:
     code = function.__code__
     if code.co_filename.startswith("<frozen "):  # Only some versions of Python would find the text.
         return None
-    return _find(
-        code, code.co_filename, "".join(linecache.getlines(code.co_filename, function.__globals__))
-    ) or _reread(code)
-
-
-def _reread(code: CodeType) -> Definition | None:
-    linecache.checkcache(code.co_filename)
-    return _find(code, code.co_filename, "".join(linecache.getlines(code.co_filename)))
+    file = code.co_filename
+    if (found := _find(code, file, "".join(linecache.getlines(file, function.__globals__)))) is not None:
+        return found
+    linecache.checkcache(file)
+    return _find(code, file, "".join(linecache.getlines(file)))
 
 
 @lru_cache(maxsize=1024)
@@ -62,7 +61,7 @@ def _parse(file: str, text: str) -> tuple[dict[_Key, list[Definition]], dict[_Ke
     try:
         with warnings.catch_warnings(action="ignore"):  # Python gave them when it loaded the file.
             tree = ast.parse(text)
-            stack = [compile(text, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)]
+            module = compile(text, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError, RecursionError):
         return nodes, codes
     for node in ast.walk(tree):
@@ -71,10 +70,8 @@ def _parse(file: str, text: str) -> tuple[dict[_Key, list[Definition]], dict[_Ke
         elif isinstance(node, ast.FunctionDef):
             first = min([node.lineno, *(part.lineno for part in node.decorator_list)])
             nodes.setdefault((node.name, first), []).append(node)
-    while stack:
-        code = stack.pop()
+    for code in nested_codes(module):
         codes.setdefault((code.co_name, code.co_firstlineno), []).append(code)
-        stack += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
     return nodes, codes
 
 

@@ -1,7 +1,15 @@
-"""Constant evaluation of a traced loop, to predict whether a Python int in it overflows.
+"""Unrolling for the sake of ints that only Python can compute.
 
-The recorded operations are evaluated on the example's sizes, one iteration after another. Whatever data goes into is
-unknown, and so is what an inner loop changes. See `overflows` for what is made of the answer.
+    factorial = 1
+    for k in range(1, 50):
+        factorial *= k
+        out += x**k / factorial
+
+As a loop of the program this raises, since 34! has more than 128 bits. Unrolled, each factorial is a constant. But that
+is slow to compile, and holds for one trip count only. So a function is first traced with its loops, and each loop's
+operations are evaluated on the example's sizes, to predict which checks fail. Whatever data goes into is unknown, and
+so is what an inner loop changes. Only if such a check is still in the finished program does `trace` start again, with
+that loop unrolled. If that does not work, the first trace stands.
 """
 
 from __future__ import annotations
@@ -12,9 +20,8 @@ from typing import Any
 
 from polysched.analysis.evaluation import value_of
 from polysched.frontend.tracing.facts import SourceLoop
-from polysched.frontend.tracing.overflows import Overflow
 from polysched.frontend.tracing.python_ints import TOO_WIDE
-from polysched.frontend.tracing.recorder import Operation, Recorder, backward_slice
+from polysched.frontend.tracing.recorder import Operation, Overflow, Recorder, backward_slice
 from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, Scalar, postorder
 from polysched.model.index import Index, at_least, index
 from polysched.model.sizes import Requirement
@@ -38,7 +45,7 @@ def predict_overflows(recorder: Recorder, since: int, place: str, count: Index, 
     symbols = facts.sizes.expand(count).variables | run.symbols
     for fault, safe in run.faults.items():
         if safe < iterations:
-            recorder.unrolling.predicted.add(Overflow(fault, place, symbols))
+            recorder.overflows.add(Overflow(fault, place, symbols))
     if later := [safe for safe in run.faults.values() if safe >= iterations and not count.is_constant]:
         facts.demand(Requirement(at_least(min(later), count), f"a Python int in the loop at {place}"))
 
