@@ -13,8 +13,8 @@ from polysched.frontend.limits import unrolled
 from polysched.frontend.numpy.reducing import as_dtype
 from polysched.frontend.numpy.result_orders import laid_out, may_overlap, restricted
 from polysched.frontend.numpy.shaping import normal_axes, with_rank
-from polysched.frontend.numpy.stores import store, writable
 from polysched.frontend.numpy.ufuncs import compute_dtype
+from polysched.frontend.numpy.writes import store, writable
 from polysched.frontend.tracing.conversions import converted, operand, read, tensor
 from polysched.frontend.tracing.dtype_rules import common_type
 from polysched.frontend.tracing.handlers import HANDLERS, handles

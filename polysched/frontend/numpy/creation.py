@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.numpy.range_checks import range_checked
 from polysched.frontend.numpy.result_orders import is_dense, laid_out, resized_order
 from polysched.frontend.numpy.shaping import as_array, copy_unless_view, given_extents, with_rank
 from polysched.frontend.numpy.ufuncs import compute_dtype
+from polysched.frontend.numpy.writes import range_checked
 from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.conversions import (
     as_row,

@@ -13,8 +13,8 @@ from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.numpy.reducing import BLOCKED_RUN, PAIRWISE_RUN, as_dtype, fold
 from polysched.frontend.numpy.result_orders import incidental, laid_out, restricted
 from polysched.frontend.numpy.shaping import as_array, normal_axes, reshape
-from polysched.frontend.numpy.stores import write_out
 from polysched.frontend.numpy.ufuncs import call_ufunc, compute_dtype, resolve
+from polysched.frontend.numpy.writes import write_out
 from polysched.frontend.tracing.builders import apply, cast
 from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.dtype_rules import common_type, element_type

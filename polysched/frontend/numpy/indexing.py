@@ -11,12 +11,11 @@ import numpy as np
 
 from polysched.errors import ArgumentError, DataError, Unsupported
 from polysched.frontend.numpy.boolean_indexing import lined_up, spread
-from polysched.frontend.numpy.range_checks import is_reduction, range_checked
 from polysched.frontend.numpy.result_orders import gathered_order
 from polysched.frontend.numpy.shaping import along, move_axis, normal_axis, with_axis, with_rank
-from polysched.frontend.numpy.stores import store, writable
 from polysched.frontend.numpy.ufuncs import operation_name, resolve
-from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.numpy.writes import is_reduction, range_checked, store, writable
+from polysched.frontend.tracing.builders import Subscript, apply, cast, test
 from polysched.frontend.tracing.conversions import copied, operand, read, tensor
 from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
 from polysched.frontend.tracing.handlers import HANDLERS, handles
@@ -25,7 +24,6 @@ from polysched.frontend.tracing.memory_order import iterator_order, order_like, 
 from polysched.frontend.tracing.queries import is_array, is_traced, shape_of
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, fit
-from polysched.frontend.tracing.subscripts import Subscript
 from polysched.frontend.tracing.tracers import Masked, Size, Tensor, as_index, size
 from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import Expression, IndexValue, constant, where

@@ -11,7 +11,6 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.limits import unrolled
-from polysched.frontend.numpy.range_checks import range_checked
 from polysched.frontend.numpy.result_orders import contiguous_order, joined_order, may_overlap
 from polysched.frontend.numpy.shaping import (
     along,
@@ -25,7 +24,7 @@ from polysched.frontend.numpy.shaping import (
     with_axis,
     with_rank,
 )
-from polysched.frontend.numpy.stores import writable, write_out
+from polysched.frontend.numpy.writes import range_checked, writable, write_out
 from polysched.frontend.tracing.builders import guarded
 from polysched.frontend.tracing.conversions import converted, copied, operand, read, tensor
 from polysched.frontend.tracing.dtype_rules import common_type, element_type

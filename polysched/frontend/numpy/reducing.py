@@ -10,8 +10,8 @@ from polysched.analysis.folds import IDENTITIES, Operator, identity
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.numpy.result_orders import restricted
 from polysched.frontend.numpy.shaping import broadcast_to, diagonal, normal_axes, normal_axis, reshape, with_axis
-from polysched.frontend.numpy.stores import write_out
 from polysched.frontend.numpy.ufuncs import call_ufunc, compute_dtype, operation_name
+from polysched.frontend.numpy.writes import write_out
 from polysched.frontend.tracing.builders import apply, cast, guarded, test
 from polysched.frontend.tracing.conversions import converted, operand, read, tensor
 from polysched.frontend.tracing.dtype_rules import element_type

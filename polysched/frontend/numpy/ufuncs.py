@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.numpy.range_checks import range_checked
 from polysched.frontend.numpy.result_orders import contiguous_order, laid_out
-from polysched.frontend.numpy.stores import store, writable, write_out
-from polysched.frontend.numpy.union_splitting import on_each_path
+from polysched.frontend.numpy.writes import range_checked, store, writable, write_out
 from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.conversions import converted, elementwise, operand, tensor
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, loop_types, promoted
@@ -28,6 +26,10 @@ from polysched.model.arithmetic.wide import WIDE_MAX
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType, is_float
 from polysched.model.expressions import COMPARISONS, UFUNCS, Apply, Constant, Expression, constant, where
 from polysched.model.index import at_least
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.frontend.numpy.union_splitting import on_each_path
 
 _OUTPUTS = {
     "divmod": ("floor_divide", "remainder"),

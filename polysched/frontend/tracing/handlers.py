@@ -11,7 +11,7 @@ The table starts empty. A key that is missing loads the modules of handlers, one
 
 from collections.abc import Callable, Hashable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -22,23 +22,29 @@ from polysched.process.forks import importing
 Handler = Callable[..., Any]
 _H = TypeVar("_H", bound=Handler)
 
-# The modules of handlers that no lookup has needed yet, the most used first.
-_UNLOADED = [
+# The modules of handlers that a lookup may need, the most used first.
+_MODULES = [
     "python.numbers.operator_dispatch", "numpy.shaping", "numpy.reducing", "numpy.indexing", "numpy.creation",
-    "python.control.iterables", "numpy.einsum", "python.numbers.aggregates", "python.control.union_calls",
-    "numpy.joining", "numpy.composites", "numpy.positions", "numpy.numerical",
+    "numpy.einsum", "python.control.iterables", "python.numbers.scalar_functions", "python.control.aggregates",
+    "python.control.union_calls", "numpy.joining", "numpy.composites", "numpy.positions", "numpy.numerical",
 ]  # fmt: skip
 
 
 class _Table(dict[object, Handler]):
     def __missing__(self, key: object) -> Handler:
-        while _UNLOADED:
-            with importing():
-                import_module(f"polysched.frontend.{_UNLOADED[0]}")
-                del _UNLOADED[0]
-            if key in self:
-                return self[key]
+        is_pythons = getattr(key, "__module__", None) in ("builtins", "itertools", "math")
+        for module in _MODULES:
+            if module.startswith("python.") or not is_pythons:
+                _load(module)
+                if key in self:
+                    return self[key]
         raise KeyError(key)
+
+
+@cache
+def _load(module: str) -> None:
+    with importing():
+        import_module(f"polysched.frontend.{module}")
 
 
 HANDLERS = _Table()

@@ -16,10 +16,10 @@ import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.limits import unrolled
+from polysched.frontend.tracing.builders import Subscript, substituted
 from polysched.frontend.tracing.handlers import ATTRIBUTES, HANDLERS, Handler, handler_of
 from polysched.frontend.tracing.int_bounds import require_index_fits
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage, axes, axis_names
-from polysched.frontend.tracing.subscripts import Subscript, substituted
 from polysched.model.dtypes import INT64, NAMES, DType
 from polysched.model.expressions import Element, Expression
 from polysched.model.index import ONE, ZERO, Index, equal, index, negation

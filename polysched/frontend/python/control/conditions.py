@@ -5,35 +5,28 @@ An affine condition narrows the scope of each side. One on data becomes a predic
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.result_orders import mark_if_uncertain
 from polysched.frontend.python.control.scalar_phis import PhiValue
 from polysched.frontend.python.control.variables import Deferred, Unreadable, storages_of
 from polysched.frontend.python.numbers.int_arithmetic import stays_index
-from polysched.frontend.python.numbers.scalar_functions import number, to_bool
+from polysched.frontend.python.numbers.scalar_functions import to_bool
 from polysched.frontend.tracing.booleans import any_true, both_true, negated
-from polysched.frontend.tracing.builders import both, guarded, negate, test
+from polysched.frontend.tracing.builders import both, guarded, negate
 from polysched.frontend.tracing.conversions import can_hold, converted, read
-from polysched.frontend.tracing.dtype_rules import PYTHON_INT, kind_of, unit_of
+from polysched.frontend.tracing.dtype_rules import kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
-from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, index_fits
+from polysched.frontend.tracing.int_bounds import index_fits
 from polysched.frontend.tracing.memory_order import kept_order
-from polysched.frontend.tracing.python_ints import abs_bound, common_bound, lowered
 from polysched.frontend.tracing.queries import (
     dtype_of,
     is_array,
-    is_constant,
     is_number,
-    is_python_number,
     is_same_constant,
     is_same_value,
     is_union_array,
@@ -52,7 +45,7 @@ from polysched.frontend.tracing.unions import (
     union_number,
 )
 from polysched.model.dtypes import BOOL, DType, is_float
-from polysched.model.expressions import Apply, Checked, Expression, constant, postorder, where
+from polysched.model.expressions import Checked, Expression, constant, postorder, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, any_of, negation, select
 
 
@@ -128,14 +121,14 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
         if not any(bools) and stays_index(recorder, chosen := select(condition.holds, x, y)):
             return size(recorder, chosen)
     if is_number(a) and is_number(b):
-        return _merged_numbers(recorder, condition, a, b)
+        return merge_numbers(recorder, condition, a, b)
     if is_array(a) and is_array(b) and (is_union_array(a) or is_union_array(b)):
         return _merged_arrays(recorder, condition, a, b)
     scalars = [is_number(side) or (isinstance(side, Tensor) and not side.ndim) for side in (a, b)]
     if not all(scalars) and not (is_array(a) and is_array(b) and _alike(recorder, a, b)):
         raise Unsupported("a value whose kind, shape or dtype depends on a condition")
     if all(scalars) and any(kind_of(side) != kind_of(a) or is_union_number(side) for side in (a, b)):
-        return _merged_numbers(recorder, condition, *(side[()] if is_array(side) else side for side in (a, b)))
+        return merge_numbers(recorder, condition, *(side[()] if is_array(side) else side for side in (a, b)))
     extents = () if all(scalars) else a.extents
     value = _selection(recorder, condition, a, b, lambda side: read(recorder, side, dtype_of(a), extents))
     storage = recorder.define(value, extents, kept_order(len(extents), (a, b)))
@@ -169,16 +162,16 @@ def _selection(
     return where(condition.holds if condition.data is None else condition.data.at(), *sides)
 
 
-def _merged_numbers(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
+def merge_numbers(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     a, b = narrowed(recorder, a), narrowed(recorder, b)
     if not (is_union_number(a) or is_union_number(b)) and kind_of(a) == kind_of(b):
         return select_number(recorder, [a, b], partial(_selection, recorder, condition, a, b))
     dtype = unified_type(recorder, [a, b])
     unified = scalar(recorder, _selection(recorder, condition, a, b, partial(_unified_side, recorder, dtype)))
-    return _merged_cases(recorder, condition, cases_of(recorder, a), cases_of(recorder, b), unified)
+    return merge_union(recorder, condition, cases_of(recorder, a), cases_of(recorder, b), unified)
 
 
-def _merged_cases(recorder: Recorder, condition: Condition, a: list[Case], b: list[Case], unified: Tensor) -> Any:
+def merge_union(recorder: Recorder, condition: Condition, a: list[Case], b: list[Case], unified: Tensor) -> Any:
     ours, theirs = ({kind_of(case.value): case for case in side} for side in (a, b))
     cases = []
     for kind in ours | theirs:
@@ -228,63 +221,3 @@ def merge_variable(recorder: Recorder, condition: Condition, name: str, a: Any, 
     for storage in storages_of(value) if value is not a else ():
         storage.name = name
     return value
-
-
-def _as_number(recorder: Recorder, value: Any) -> Any:
-    value = number(recorder, value)
-    return value[()] if is_array(value) else lowered(recorder, narrowed(recorder, value))
-
-
-def _better_number(recorder: Recorder, greatest: bool, a: Any, b: Any) -> Any:
-    values = [case.value for side in (a, b) for case in cases_of(recorder, side)]
-    kinds, dtype = set(map(kind_of, values)), unified_type(recorder, [a, b])
-    # Rounding keeps numbers in order, so the unified values can be compared, unless a comparison rounds more coarsely.
-    unified = None
-    if is_float(dtype):
-        if all(kind[0] == dtype for kind in kinds if is_float(kind[0]) and not kind[1]) or len(values) == 2:
-            x, y = read(recorder, a, dtype), read(recorder, b, dtype)
-            unified = scalar(recorder, where(test("greater" if greatest else "less", y, x), y, x))
-    elif all(can_hold(recorder, dtype, value) for value in values):
-        operands = read(recorder, a, dtype), read(recorder, b, dtype)
-        unified = scalar(recorder, Apply(dtype, "maximum" if greatest else "minimum", operands))
-    if unified is not None and len(kinds) == 1:
-        bound = _extreme_bound(recorder, a, b, unified) if kinds == {PYTHON_INT} else None
-        return replace(unified, weak=is_python_number(a), abs_bound=bound)
-    beats = condition_of(recorder, b > a if greatest else b < a)
-    if beats.decided is not None:
-        return b if beats.decided else a
-    if unified is None:
-        return _merged_numbers(recorder, beats, b, a)
-    # A constant that another certainly beats is no case of the result.
-    order = operator.gt if greatest else operator.lt
-    winners = [c for c in cases_of(recorder, b) if not (is_constant(a) and is_constant(c.value)) or order(c.value, a)]
-    keepers = [c for c in cases_of(recorder, a) if not (is_constant(b) and is_constant(c.value) and order(b, c.value))]
-    return _merged_cases(recorder, beats, winners, keepers, unified)
-
-
-def _extreme_bound(recorder: Recorder, a: Any, b: Any, result: Tensor) -> Index:
-    """Clamping an int between two constants bounds it, however large it was."""
-    bound, clamped = common_bound(recorder, a, b), abs_bound(recorder, result)
-    return clamped if clamped.constant <= EXACT_IN_FLOAT else bound
-
-
-@handles(max, bind=True)
-@handles(min, bind=False)
-def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
-    """Python's `max` and `min` keep the first of two values unless the second beats it, which a NaN never does."""
-
-    def better(a: Any, b: Any) -> Any:
-        if all(isinstance(value, Size | int) and dtype_of(value) != BOOL for value in (a, b)):
-            found = (recorder.facts.greatest if greatest else recorder.facts.least)(*map(exact_index, (a, b)))
-            if stays_index(recorder, found):
-                return size(recorder, found)
-        if not (is_number(a) or is_array(a)):
-            raise Unsupported(f"min or max of values of type {type(a).__name__}")
-        return _better_number(recorder, greatest, *(_as_number(recorder, value) for value in (a, b)))
-
-    if len(values) == 1 and isinstance(items := values[0], Tensor) and items.ndim == 1:
-        name = "max" if greatest else "min"
-        if not is_float(items.dtype):
-            return getattr(items, name)()
-        return better(items[0], HANDLERS[getattr(np, f"nan{name}")](recorder, items))
-    return reduce(better, values[0] if len(values) == 1 else values)

@@ -33,6 +33,7 @@ from polysched.frontend.python.control.variables import (
     CallFrame,
     Deferred,
     Peel,
+    Retrace,
     Unreadable,
     resolved,
     supersede,
@@ -52,10 +53,6 @@ from polysched.model.index import ZERO, Index, equal, index, negation
 
 _MAX_PEELED = 2
 _MAX_PERIOD = 4
-
-
-class _Retrace(Exception):
-    """The body has contradicted the plan, and the plan has been revised."""
 
 
 @dataclass
@@ -177,11 +174,11 @@ class _LoopTracer:
                 self._undo(checkpoint)
                 del self.plan.mixed_sums[large.name]
                 self._carry_in_phi(large.name)
-            except _Retrace:
-                self._undo(checkpoint)
             except Peel:
                 self._undo(checkpoint)
                 raise
+            except Retrace:
+                self._undo(checkpoint)
             except Error as error:
                 if not self.plan.counters or isinstance(error, OverLimit):
                     raise
@@ -222,13 +219,13 @@ class _LoopTracer:
                 self.body(space.at(at + phase * space.step))
                 for name in self.initial:
                     if isinstance(value := self.frame.variables.get(name), Deferred):
-                        self.frame.variables[name] = value.get()
+                        self.frame.variables[name] = value.load()
                 self._check_counters(done)
                 self._check_unchanged(phases[(phase + 1) % len(phases)])
                 self._copy_to_phis()
             phis.end(self.frame.variables)
         if not phis.settle():
-            raise _Retrace
+            raise Retrace
         if may_peel and (space.is_never_empty() or self.may_be_skipped) and (unsettled := phis.worth_peeling()):
             raise Peel(self, unsettled, optional=True)
         self._find_mixed_sums(since)
@@ -251,7 +248,7 @@ class _LoopTracer:
             self.phis = LoopPhis(self.space, self.initial, self.outer)
             for name, layout in kept.items():
                 self.phis.give_layout(name, layout)
-            raise _Retrace
+            raise Retrace
 
     def _counted(self, iterations: Index) -> dict[str, Any]:
         """The induction variables after this many iterations."""
@@ -272,7 +269,7 @@ class _LoopTracer:
                 self._carry_in_phi(name)
                 changed = True
         if changed:
-            raise _Retrace
+            raise Retrace
 
     def _phases(self) -> list[dict[str, Any]]:
         """The arrays that change places, as each iteration of one period finds them."""
@@ -312,7 +309,7 @@ class _LoopTracer:
             self.plan.swaps = swaps
         else:
             self.plan.arrays.update(changed)
-        raise _Retrace
+        raise Retrace
 
     def _copy_to_phis(self) -> None:
         """Give each carried array its next value. All are read before any is written."""
@@ -329,13 +326,13 @@ class _LoopTracer:
                 raise Peel(self, name)
             if phi.lacks_a_case_of(array):
                 self.plan.dtypes[name] = list(dict.fromkeys([*cases_by_dtype(array), *phi.copies]))
-                raise _Retrace
+                raise Retrace
             for copy, value in phi.next_copies(array):
                 if not self._fits(name, value, copy):
                     raise Peel(self, name)
                 if mark_if_uncertain(copy, value):
                     self.plan.unstable_order.add(name)
-                    raise _Retrace
+                    raise Retrace
                 supersede(name, value)
                 moves.append((name, value, copy))
                 writes.append((copy, copied(value)))
@@ -388,7 +385,7 @@ class _LoopTracer:
             loops = (*scope.loops, SourceLoop(self.name, self.iterator, 1))
             checkpoint = len(self.recorder.operations)
             with self.facts.inside(replace(scope, loops=loops).where(equal(index(self.iterator), self.space.last))):
-                value = value.get()
+                value = value.load()
             if len(self.recorder.operations) > checkpoint:
                 raise refusal
         if isinstance(value, Unreadable) or self._is_held(value):

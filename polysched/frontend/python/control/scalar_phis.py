@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from polysched.frontend.python.control.variables import Placeholder, Retrace
 from polysched.frontend.tracing.booleans import any_true, negated
 from polysched.frontend.tracing.builders import test
 from polysched.frontend.tracing.conversions import can_hold, copied, read
@@ -108,7 +109,7 @@ def layout_for(recorder: Recorder, value: Any, layout: PhiLayout | None = None) 
     return replace(layout, members=tuple(members.values())) if changed else layout
 
 
-class WidenPhi(Exception):
+class WidenPhi(Retrace):
     """The loop of `phi` must be traced again with this `layout`. With none, the variable was given no number."""
 
     def __init__(self, phi: ScalarPhi, layout: PhiLayout | None) -> None:
@@ -205,7 +206,7 @@ class ScalarPhi:
 
 
 @dataclass(frozen=True, eq=False)
-class PhiValue:
+class PhiValue(Placeholder):
     """What is known of a variable in a `phi` at one point of a loop: its `kinds`, and as a Python int its bound.
 
     `known` is its value where that needs no load.

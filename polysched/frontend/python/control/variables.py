@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 from polysched.errors import Unsupported
-from polysched.frontend.python.control.scalar_phis import PhiValue
 from polysched.frontend.python.syntax.function_info import FunctionInfo
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.recorder import TensorStorage
 from polysched.frontend.tracing.tracers import Tensor
 
 
-class Peel(Exception):
+class Retrace(Exception):
+    """A loop's body has contradicted what was assumed of its variables, and must be traced again."""
+
+
+class Peel(Retrace):
     """`name` is another kind of value after the first iteration of `loop`, so that iteration must be peeled.
 
     If it is `optional`, that only makes the loop faster, and is no reason to require that it has an iteration.
@@ -27,34 +31,44 @@ class Peel(Exception):
         self.optional = optional
 
 
+class Placeholder(ABC):
+    """What a variable holds instead of a value, which it gives only when the variable is read."""
+
+    @abstractmethod
+    def load(self) -> Any: ...
+
+    def given(self, value: Any) -> Any:
+        """What the variable holds after `value` is assigned to it."""
+        return value
+
+
 @dataclass(frozen=True)
-class Unreadable:
+class Unreadable(Placeholder):
     """A variable with no one value. That matters only if it is read."""
 
     construct: str
     hint: str = ""
     peel: Peel | None = None  # Raised in place of the refusal, if peeling a loop would give the variable a value.
 
+    def load(self) -> NoReturn:
+        raise self.peel or Unsupported(self.construct, hint=self.hint)
+
 
 UNASSIGNED = Unreadable("reading a variable that is not assigned")
 
 
 @dataclass(frozen=True)
-class Deferred:
+class Deferred(Placeholder):
     """A variable whose value needs a requirement or an operation, which is made only if it is read."""
 
-    get: Callable[[], Any]
+    make: Callable[[], Any]
+
+    def load(self) -> Any:
+        return self.make()
 
 
 def resolved(value: Any) -> Any:
-    match value:
-        case PhiValue():
-            return value.load()
-        case Deferred():
-            return value.get()
-        case Unreadable():
-            raise value.peel or Unsupported(value.construct, hint=value.hint)
-    return value
+    return value.load() if isinstance(value, Placeholder) else value
 
 
 @dataclass(eq=False)
@@ -70,12 +84,9 @@ class CallFrame:
 
     def assign(self, name: str, value: Any) -> None:
         old = self.variables.get(name)
-        if isinstance(old, PhiValue):
-            value = old.given(value)
-        else:
-            for storage in storages_of(value):
-                storage.name = storage.name or name
-        self.variables[name] = value
+        self.variables[name] = old.given(value) if isinstance(old, Placeholder) else value
+        for storage in storages_of(self.variables[name]):
+            storage.name = storage.name or name
 
 
 def supersede(name: str, *values: Any) -> None:

@@ -21,7 +21,6 @@ import numpy as np
 from polysched.arguments.snapshots import DICT_VIEWS, known_kind
 from polysched.errors import Unsupported
 from polysched.frontend.python.control.lists import ListBuilder, along_axis, listed_arguments
-from polysched.frontend.python.numbers.scalar_functions import type_of, vectorized
 from polysched.frontend.python.outside.boundary import is_named_tuple, read_only
 from polysched.frontend.python.outside.guards import MISSING, Guards
 from polysched.frontend.python.outside.proxies import class_attribute, has_hooks
@@ -45,6 +44,7 @@ from polysched.process.imports import lazy_imports
 
 with lazy_imports():
     from polysched.frontend.numpy.positions import coordinates
+    from polysched.frontend.python.numbers.scalar_functions import type_of, vectorized
 
 # These work on traced values as they are, through the values' own operators.
 _GENERIC = (abs, pow, tuple, list, dict, slice, callable, itertools.chain, itertools.pairwise, itertools.permutations)

@@ -14,11 +14,9 @@ import numpy as np
 
 from polysched.errors import Error, Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS, unrolled
-from polysched.frontend.python.control.conditions import Condition, condition_of, joined, merge
 from polysched.frontend.python.control.lists import ON_ARRAYS, is_worth_a_loop, tabulate
 from polysched.frontend.python.control.variables import CallFrame, resolved
 from polysched.frontend.python.interpreter.call_dispatch import CallDispatcher, check_operands
-from polysched.frontend.python.numbers.scalar_functions import logical_not, to_bool
 from polysched.frontend.python.outside.guards import MISSING
 from polysched.frontend.python.syntax.ast_helpers import assigned
 from polysched.frontend.python.syntax.generators import REDUCERS, STOPPING, Reducer, as_loops
@@ -30,7 +28,9 @@ from polysched.model.index import equal
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
+    from polysched.frontend.python.control.conditions import Condition, condition_of, joined, merge
     from polysched.frontend.python.control.overflows import predict_overflows
+    from polysched.frontend.python.numbers.scalar_functions import logical_not, to_bool
 
 _ARITHMETIC = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",

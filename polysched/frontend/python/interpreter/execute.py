@@ -16,7 +16,6 @@ import numpy as np
 
 from polysched import frontend
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.python.control.conditions import Condition, merge, merge_variable
 from polysched.frontend.python.control.variables import UNASSIGNED, CallFrame, supersede
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located, quoted
 from polysched.frontend.python.interpreter.loop_statements import LoopRunner
@@ -24,6 +23,10 @@ from polysched.frontend.python.outside.purity import is_library
 from polysched.frontend.python.syntax.function_info import function_info, jumps
 from polysched.frontend.python.syntax.source import Definition, definition
 from polysched.frontend.tracing.tracers import Closure, Tensor
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.frontend.python.control.conditions import Condition, merge, merge_variable
 
 # A branch takes this much more for each one around it.
 _BRANCH_WORK = 10

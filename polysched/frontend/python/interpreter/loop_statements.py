@@ -16,8 +16,7 @@ from typing import Any
 from polysched.errors import Error, Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS, MAX_UNROLLED, OverLimit
 from polysched.frontend.python.control.lists import ON_ARRAYS, ListBuilder, filling, is_worth_a_loop
-from polysched.frontend.python.control.scalar_phis import WidenPhi
-from polysched.frontend.python.control.variables import Peel
+from polysched.frontend.python.control.variables import Retrace
 from polysched.frontend.python.interpreter.evaluate import Evaluator
 from polysched.frontend.python.syntax.exits import Induction, Loop
 from polysched.frontend.python.syntax.function_info import appended
@@ -154,7 +153,7 @@ class LoopRunner(Evaluator):
             # So what it computes from constants stays one, and can be a size. A new scope keeps lists from changing.
             recorder.constant_work_limit = recorder.work + _CONSTANT_WORK
             try:
-                with suppress(NotConstant, Error, WidenPhi, Peel), self.facts.inside(replace(self.facts.scope)):
+                with suppress(NotConstant, Error, Retrace), self.facts.inside(replace(self.facts.scope)):
                     return unroll()
             finally:
                 recorder.constant_work_limit = None

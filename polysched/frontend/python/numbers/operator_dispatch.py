@@ -11,9 +11,6 @@ import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.ufuncs import call_ufunc
-from polysched.frontend.numpy.union_splitting import on_each_path
-from polysched.frontend.python.numbers.float_arithmetic import on_floats
-from polysched.frontend.python.numbers.int_arithmetic import on_ints, span_of
 from polysched.frontend.tracing.conversions import converted
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.queries import (
@@ -30,6 +27,12 @@ from polysched.frontend.tracing.tracers import Case, Masked, Tensor
 from polysched.frontend.tracing.unions import union_number
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, is_float
 from polysched.model.expressions import COMPARISONS
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.frontend.numpy.union_splitting import on_each_path
+    from polysched.frontend.python.numbers.float_arithmetic import on_floats
+    from polysched.frontend.python.numbers.int_arithmetic import on_ints, span_of
 
 _BINARY: dict[str, np.ufunc] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "floordiv": np.floor_divide,
