@@ -1,7 +1,5 @@
 """From the record of a trace to named arrays and statements under a tree in source order."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass

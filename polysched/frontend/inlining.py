@@ -7,8 +7,6 @@
 A value stays in a statement of its own if it has a name or several readers, or if a write comes between.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping

@@ -1,7 +1,5 @@
 """From specifications and examples to the program's parameters, argument arrays and symbols."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import math

@@ -1,7 +1,5 @@
 """What the function returned, as the signature describes it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,8 +8,9 @@ import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.tracing.conversions import converted, copied, from_constant
+from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.memory_order import placement
-from polysched.frontend.tracing.queries import dtype_of, is_python_number, is_traced, is_union_array
+from polysched.frontend.tracing.queries import is_python_number, is_traced, is_union_array
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, Tracer
 from polysched.frontend.tracing.unions import cases_of

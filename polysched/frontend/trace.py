@@ -1,7 +1,5 @@
 """From a Python function and its arguments to statements, arrays and a tree in source order."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress

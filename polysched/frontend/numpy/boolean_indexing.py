@@ -1,7 +1,5 @@
 """What `x[mask]` can do without knowing its length: elementwise arithmetic, reductions, and a way back through it."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any
@@ -12,8 +10,8 @@ from polysched.frontend.numpy.shaping import normal_axes
 from polysched.frontend.tracing.conversions import operand, tensor
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.intervals import of_dtype
-from polysched.frontend.tracing.queries import shape_of
 from polysched.frontend.tracing.recorder import Recorder, axes
+from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Masked, Tensor, dispatch, whole
 from polysched.model.expressions import Element, Expression, rewrite
 from polysched.model.index import ONE

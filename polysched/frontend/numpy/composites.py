@@ -1,7 +1,5 @@
 """NumPy functions that are short to write in terms of others."""
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import Any
@@ -19,9 +17,8 @@ from polysched.frontend.tracing.conversions import converted, operand, read, ten
 from polysched.frontend.tracing.dtype_rules import common_type
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.memory_order import order_like
-from polysched.frontend.tracing.queries import shape_of
 from polysched.frontend.tracing.recorder import Recorder, axes
-from polysched.frontend.tracing.shape_rules import fit
+from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.model.dtypes import is_float
 from polysched.model.index import at_least
 

@@ -1,7 +1,5 @@
 """New arrays: filled, counted out, copied or converted."""
 
-from __future__ import annotations
-
 import math
 import operator
 from dataclasses import replace
@@ -26,13 +24,13 @@ from polysched.frontend.tracing.conversions import (
     read,
     tensor,
 )
-from polysched.frontend.tracing.dtype_rules import check_cast, common_type, element_type
+from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, element_type
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.iteration_spaces import range_length
 from polysched.frontend.tracing.memory_order import named_order
-from polysched.frontend.tracing.queries import dtype_of, is_traced, shape_of
+from polysched.frontend.tracing.queries import is_traced
 from polysched.frontend.tracing.recorder import Recorder, axes
-from polysched.frontend.tracing.shape_rules import fit
+from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.frontend.tracing.tracers import Size, Tensor, as_index, new_array, whole
 from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType, is_float
 from polysched.model.expressions import Constant, Expression, IndexValue, constant, where

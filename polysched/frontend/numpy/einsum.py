@@ -1,7 +1,5 @@
 """Sums of products: `@`, `dot`, `einsum` and their kin, all as one labelled contraction."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Sequence
 from functools import partial, reduce
@@ -11,7 +9,7 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.numpy.reducing import BLOCKED_RUN, PAIRWISE_RUN, as_dtype, fold
-from polysched.frontend.numpy.result_orders import incidental, laid_out, restricted
+from polysched.frontend.numpy.result_orders import laid_out, restricted
 from polysched.frontend.numpy.shaping import as_array, normal_axes, reshape
 from polysched.frontend.numpy.ufuncs import call_ufunc, compute_dtype, resolve
 from polysched.frontend.numpy.writes import write_out
@@ -70,7 +68,7 @@ def _layout(factors: Sequence[Factor], result: Labels, walked: Labels) -> Order:
     views = [_by_labels(factor, walked) for factor in factors]
     order = restricted(iterator_order(len(walked), views), range(min(len(walked), len(result))))
     completed = (*order, *range(len(order), len(result)))
-    return incidental(derived_order(views, completed, isinstance(order, UncertainOrder)))
+    return derived_order(views, completed, isinstance(order, UncertainOrder))
 
 
 def _by_labels(factor: Factor, wanted: Labels) -> Tensor:
@@ -135,7 +133,7 @@ def _matmul(recorder: Recorder, a: Any, b: Any, dtype: Any = None) -> Tensor:
     factors = [(a, [*_batch(a.ndim - 2), *rows, "k"]), (b, [*_batch(b.ndim - 2), "k", *columns])]
     result = [*_batch(max(a.ndim, b.ndim) - 2), *rows, *columns]
     product = _contract(recorder, factors, result, resolve(recorder, np.matmul, [a, b], dtype)[-1])
-    return laid_out(product, _layout(factors, result, _batch(max(a.ndim, b.ndim) - 2)))
+    return laid_out(product, _layout(factors, result, _batch(max(a.ndim, b.ndim) - 2)), incidental=True)
 
 
 @handles(np.vecdot)
@@ -144,7 +142,7 @@ def _vecdot(recorder: Recorder, a: Any, b: Any, dtype: Any = None) -> Tensor:
     factors = [(x, [*_batch(x.ndim - 1), "k"]) for x in (a, b)]
     batch = _batch(max(a.ndim, b.ndim) - 1)
     product = _contract(recorder, factors, batch, resolve(recorder, np.vecdot, [a, b], dtype)[-1])
-    return laid_out(product, _layout(factors, batch, batch))
+    return laid_out(product, _layout(factors, batch, batch), incidental=True)
 
 
 @handles(np.tensordot)
@@ -257,4 +255,4 @@ def _evaluated(recorder: Recorder, factors: Sequence[Factor], result: Labels, dt
     if asked and len(factors) > 1:  # NumPy's way from the path to matrix products differs between its versions.
         return laid_out(value, derived_order([], tuple(range(value.ndim)), uncertain=True))
     summed = {label for _, labels in factors for label in labels} - set(result)
-    return laid_out(value, _layout(factors, result, [*result, *sorted(summed, key=str)]))
+    return laid_out(value, _layout(factors, result, [*result, *sorted(summed, key=str)]), incidental=True)

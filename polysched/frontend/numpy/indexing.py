@@ -1,7 +1,5 @@
 """Subscripts: integers, slices, `None`, `...`, index arrays and masks."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +9,7 @@ import numpy as np
 
 from polysched.errors import ArgumentError, DataError, Unsupported
 from polysched.frontend.numpy.boolean_indexing import lined_up, spread
-from polysched.frontend.numpy.result_orders import gathered_order
+from polysched.frontend.numpy.result_orders import gathered_order, laid_out
 from polysched.frontend.numpy.shaping import along, move_axis, normal_axis, with_axis, with_rank
 from polysched.frontend.numpy.ufuncs import operation_name, resolve
 from polysched.frontend.numpy.writes import is_reduction, range_checked, store, writable
@@ -21,9 +19,9 @@ from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.iteration_spaces import is_range, range_length
 from polysched.frontend.tracing.memory_order import iterator_order, order_like, signed_steps
-from polysched.frontend.tracing.queries import is_array, is_traced, shape_of
+from polysched.frontend.tracing.queries import is_array, is_traced
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
-from polysched.frontend.tracing.shape_rules import aligned, broadcast, fit
+from polysched.frontend.tracing.shape_rules import aligned, broadcast, fit, shape_of
 from polysched.frontend.tracing.tracers import Masked, Size, Tensor, as_index, size
 from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import Expression, IndexValue, constant, where
@@ -230,7 +228,7 @@ def get_item(recorder: Recorder, array: Any, key: Any) -> Any:
     if not view.ndim and not any(item is ... for item in items):
         return copied(replace(view, scalar=True))
     if indices := list(filter(is_array, items)):
-        return copied(view, gathered_order(view, _picked_axes(items), indices))
+        return laid_out(copied(view), gathered_order(view, _picked_axes(items), indices), incidental=True)
     return copied(view) if array.scalar else view
 
 

@@ -1,7 +1,5 @@
 """New arrays made of pieces of others: concatenation, padding, rolling, repetition and triangles."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """NumPy's numerical analysis and statistics, in terms of slices, products and sums."""
 
-from __future__ import annotations
-
 import operator
 from functools import reduce
 from typing import Any
@@ -15,8 +13,8 @@ from polysched.frontend.numpy.shaping import along, move_axis, normal_axes, norm
 from polysched.frontend.tracing.conversions import operand, tensor
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.memory_order import order_like
-from polysched.frontend.tracing.queries import shape_of
 from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import as_index
 from polysched.model.dtypes import FLOAT64, is_float
 from polysched.model.index import all_of, at_least, equal

@@ -1,7 +1,5 @@
 """Arrays of positions: grids, and where values fall among others."""
 
-from __future__ import annotations
-
 import math
 import operator
 from typing import Any

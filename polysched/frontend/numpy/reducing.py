@@ -1,7 +1,5 @@
 """Reductions and scans in plain serial form: one operation that initialises, and one that updates."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -17,9 +15,8 @@ from polysched.frontend.tracing.conversions import converted, operand, read, ten
 from polysched.frontend.tracing.dtype_rules import element_type
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.memory_order import kept_order
-from polysched.frontend.tracing.queries import shape_of
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, axes
-from polysched.frontend.tracing.shape_rules import fit
+from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.frontend.tracing.tracers import Tensor, new_array, size, whole
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, DType, is_float
 from polysched.model.expressions import Expression, IndexValue, where

@@ -4,8 +4,6 @@ A layout shows in results, and decides whether a later `reshape` or `ravel` is a
 columns one after another, so its `ravel` is a copy, and a write to the one does not reach the other.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
@@ -26,21 +24,6 @@ from polysched.frontend.tracing.tracers import Tensor
 from polysched.model.index import ONE, ZERO
 
 
-class _IncidentalOrder(Order):
-    """An order that only follows from how NumPy happens to compute an array, and that suits none of its readers."""
-
-    __slots__ = ()
-
-
-class _UncertainIncidentalOrder(_IncidentalOrder, UncertainOrder):
-    __slots__ = ()
-
-
-def incidental(order: Order) -> Order:
-    """`order`, which the array keeps in memory only if it is returned. See `normalise_temporaries`."""
-    return _UncertainIncidentalOrder(order) if isinstance(order, UncertainOrder) else _IncidentalOrder(order)
-
-
 def normalise_temporaries(recorder: Recorder, returned: Collection[str]) -> None:
     """Put in C's order the temporaries whose own is incidental, or inherited from one that is.
 
@@ -50,17 +33,21 @@ def normalise_temporaries(recorder: Recorder, returned: Collection[str]) -> None
     turned: set[str] = set()
     for operation in recorder.operations:
         storage = recorder.storage[operation.target.array]
-        in_question = isinstance(storage.order, _IncidentalOrder) or not turned.isdisjoint(operation.reads)
+        in_question = storage.has_incidental_order or not turned.isdisjoint(operation.reads)
         if in_question and list(storage.order) != sorted(storage.order):
             turned.add(storage.key)
     for key in turned.difference(returned):
         recorder.storage[key].order = tuple(sorted(recorder.storage[key].order))
 
 
-def laid_out(new: Tensor, order: Order | None = None) -> Tensor:
-    """An array that has just been made, and that nothing else refers to, with its axes in `order`, or in C's."""
+def laid_out(new: Tensor, order: Order | None = None, incidental: bool = False) -> Tensor:
+    """An array that has just been made, and that nothing else refers to, with its axes in `order`, or in C's.
+
+    An `incidental` order only follows from how NumPy happens to compute the array, and suits none of its readers.
+    """
     assert new.is_whole and not new.storage.is_argument
     new.storage.order = tuple(range(new.ndim)) if order is None else order
+    new.storage.has_incidental_order = incidental
     return new
 
 
@@ -155,4 +142,4 @@ def gathered_order(view: Tensor, picked: range, indices: Sequence[Tensor]) -> Or
     within = order_like(view.arranged(sliced))
     order = (*(picked[n] for n in among), *(sliced[n] for n in within))
     is_uncertain = isinstance(among, UncertainOrder) or isinstance(within, UncertainOrder)
-    return incidental(UncertainOrder(order) if is_uncertain else order)
+    return UncertainOrder(order) if is_uncertain else order

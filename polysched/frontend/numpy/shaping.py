@@ -1,7 +1,5 @@
 """Shapes and axes: the views that rearrange them, and reshapes."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from dataclasses import replace

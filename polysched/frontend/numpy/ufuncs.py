@@ -1,7 +1,5 @@
 """NumPy's ufuncs and the other elementwise functions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,12 +13,13 @@ from polysched.frontend.numpy.result_orders import contiguous_order, laid_out
 from polysched.frontend.numpy.writes import range_checked, store, writable, write_out
 from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.conversions import converted, elementwise, operand, tensor
-from polysched.frontend.tracing.dtype_rules import check_cast, common_type, loop_types, promoted
+from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, loop_types, promoted
 from polysched.frontend.tracing.handlers import handler_of, handles
 from polysched.frontend.tracing.memory_order import named_order, order_like
-from polysched.frontend.tracing.python_ints import compared, is_wide, limbs_of, lowered, split
-from polysched.frontend.tracing.queries import dtype_of, is_python_number, is_traced, is_union_number, shape_of
+from polysched.frontend.tracing.python_ints import compared, is_wide, legalised, limbs_of, split
+from polysched.frontend.tracing.queries import is_python_number, is_traced, is_union_number
 from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Size, Tensor
 from polysched.model.arithmetic.wide import WIDE_MAX
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType, is_float
@@ -147,7 +146,7 @@ def _integer_power(recorder: Recorder, inputs: list[Any], dtype: DType, mask: An
 def _compare_integers(recorder: Recorder, operation: str, inputs: list[Any], types: tuple[DType, ...]) -> Tensor:
     """Integers compare exactly: a Python int need not fit the other's type, nor a signed one uint64."""
     compare = getattr(np, operation)
-    exact, inputs = list(types), [lowered(recorder, value) for value in inputs]
+    exact, inputs = list(types), [legalised(recorder, value) for value in inputs]
     for side, value in enumerate(inputs):
         if isinstance(value, Tensor) and is_wide(value):
             return _compare_wide(recorder, operation, value, inputs[1 - side], -1 if side else 1)
@@ -155,7 +154,8 @@ def _compare_integers(recorder: Recorder, operation: str, inputs: list[Any], typ
         if is_python_number(value) and is_traced(value):
             exact[side] = INT64
         elif is_python_number(value) and not np.iinfo(types[side]).min <= value <= np.iinfo(types[side]).max:
-            always = constant(compare(*((1 if value > 0 else -1, 0)[:: -1 if side else 1])), BOOL)
+            sign = 1 if value > 0 else -1  # It lies past every value of the other side, as its sign lies past 0.
+            always = constant(compare(0, sign) if side else compare(sign, 0), BOOL)
             return elementwise(recorder, lambda _, always=always: always, [inputs[1 - side]], [types[1 - side]])
     if exact[0] != exact[1]:
         exact = [dtype if dtype == np.uint64 else INT64 for dtype in exact]

@@ -5,8 +5,6 @@ values, in the dtypes of the *leading* path. If that is known to give what each 
 value, and the paths are dead code. That is what keeps `s = 0.0` and `s += x[i]` a plain sum.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -20,17 +18,11 @@ from polysched.errors import ArgumentError
 from polysched.frontend.tracing.booleans import any_true, both_true, is_possible
 from polysched.frontend.tracing.builders import cast, test
 from polysched.frontend.tracing.conversions import by_case, can_hold, constants_of, converted, read
-from polysched.frontend.tracing.dtype_rules import kind_of, loop_types, unit_of
+from polysched.frontend.tracing.dtype_rules import dtype_of, kind_of, loop_types, unit_of
 from polysched.frontend.tracing.intervals import interval
-from polysched.frontend.tracing.queries import (
-    dtype_of,
-    is_constant,
-    is_python_int,
-    is_python_number,
-    is_union_number,
-    shape_of,
-)
+from polysched.frontend.tracing.queries import is_constant, is_python_int, is_python_number, is_union_number
 from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, scalar, size, whole
 from polysched.frontend.tracing.unions import (
     cases_of,
@@ -221,7 +213,7 @@ def _is_trivial(recorder: Recorder, name: str, dtype: DType, *operands: Any) -> 
     known, other = operands if is_constant(operands[0]) else operands[::-1]
     if not is_constant(known):
         return False
-    if known == 0 if name in ("add", "subtract") else abs(known) == 1 and name == "multiply":
+    if (name in ("add", "subtract") and known == 0) or (name == "multiply" and abs(known) == 1):
         return True
     if not (known == 0 or abs(known) == math.inf) or (name == "divide" and known is not operands[0]):
         return False

@@ -6,8 +6,6 @@ mask, and any NumPy scalar that goes into an unsigned dtype. A Python number mus
 except in a list.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -16,19 +14,11 @@ from polysched.analysis.folds import update_anywhere
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.tracing.builders import negate
 from polysched.frontend.tracing.conversions import by_case, converted, has_parts, in_dtype, operand, range_test, read
-from polysched.frontend.tracing.dtype_rules import check_cast
+from polysched.frontend.tracing.dtype_rules import check_cast, dtype_of
 from polysched.frontend.tracing.intervals import interval
-from polysched.frontend.tracing.queries import (
-    dtype_of,
-    is_number,
-    is_python_number,
-    is_traced,
-    is_union_array,
-    is_union_number,
-    shape_of,
-)
+from polysched.frontend.tracing.queries import is_number, is_python_number, is_traced, is_union_array, is_union_number
 from polysched.frontend.tracing.recorder import Recorder, axes
-from polysched.frontend.tracing.shape_rules import fit
+from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.frontend.tracing.tracers import Tensor, scalar, whole
 from polysched.model.dtypes import BOOL, DType
 from polysched.model.expressions import Element, Expression

@@ -4,5 +4,5 @@
 - Values: `tracers` and `iteration_spaces`; `queries` tells them apart, and `handlers` has what can be done to them.
 - NumPy's rules: `dtype_rules`, `shape_rules`, `memory_order`, and `conversions` from a value to an expression.
 - Python's numbers: `unions` for a type that depends on the path, and `python_ints` for ints of up to 128 bits.
-- Value ranges: `intervals` in numbers, and `int_bounds` in terms of the sizes.
+- Value ranges: `intervals` of an expression in numbers, and `int_bounds` of a Python int in terms of the sizes.
 """

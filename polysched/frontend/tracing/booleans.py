@@ -1,7 +1,5 @@
 """Logic on Python bools that may be constants, `Size`s or `Tensor`s. Constants are folded."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import reduce

@@ -1,7 +1,5 @@
 """Short ways to build the expressions that operations are made of."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial, reduce
 

@@ -1,7 +1,5 @@
 """Any value as an operand, and its elements as expressions in a given dtype. `read` is the centre."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,24 +8,22 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.tracing.builders import apply, cast, test
-from polysched.frontend.tracing.dtype_rules import element_type, promotion_type
+from polysched.frontend.tracing.dtype_rules import dtype_of, element_type, promotion_type
 from polysched.frontend.tracing.handlers import HANDLERS
 from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, assume_within, proved_within
 from polysched.frontend.tracing.intervals import integer_limits, interval, possible_values
 from polysched.frontend.tracing.memory_order import kept_order
-from polysched.frontend.tracing.python_ints import abs_bound, is_wide, lowered, wide_as
+from polysched.frontend.tracing.python_ints import abs_bound, is_wide, legalised, wide_as
 from polysched.frontend.tracing.queries import (
-    dtype_of,
     is_number,
     is_python_int,
     is_python_number,
     is_traced,
     is_union_array,
     is_union_number,
-    shape_of,
 )
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
-from polysched.frontend.tracing.shape_rules import aligned, broadcast
+from polysched.frontend.tracing.shape_rules import aligned, broadcast, shape_of
 from polysched.frontend.tracing.tracers import (
     Case,
     Masked,
@@ -132,7 +128,7 @@ def read(
         if not _unified_serves(recorder, value, value.unified.dtype, dtype):
             return by_case(recorder, value.cases, lambda case: read(recorder, case, dtype, shape, point))
         value = replace(value.unified, weak=False)
-    value = lowered(recorder, value)
+    value = legalised(recorder, value)
     if isinstance(value, np.generic):
         return cast(constant(value, value.dtype), dtype)
     if not isinstance(value, Size | Tensor):
@@ -231,7 +227,7 @@ def can_hold(recorder: Recorder, dtype: DType, value: Any) -> bool:
         if dtype == FLOAT64:
             return assume_within(facts, abs_bound(recorder, value), EXACT_IN_FLOAT)
         return proved_within(facts, abs_bound(recorder, value), 2 ** _DIGITS[dtype])
-    if dtype == BOOL or is_wide(value := lowered(recorder, value)):
+    if dtype == BOOL or is_wide(value := legalised(recorder, value)):
         return False
     low, high = integer_limits(dtype)
     high = min(high, INT64_MAX)

@@ -1,16 +1,14 @@
 """The dtype of a result, under NumPy 2's promotion. NumPy itself works it out, from constants of the same types."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.tracing.queries import dtype_of, is_python_int, is_python_number, is_union_number
+from polysched.frontend.tracing.queries import is_python_int, is_python_number, is_union_number
 from polysched.frontend.tracing.recorder import Recorder
-from polysched.frontend.tracing.tracers import assume_type
+from polysched.frontend.tracing.tracers import Size, Tensor, assume_type
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, NAMES, DType, is_float
 from polysched.model.expressions import COMPARISONS
 
@@ -18,6 +16,17 @@ from polysched.model.expressions import COMPARISONS
 Kind = tuple[DType, bool]
 PYTHON_INT: Kind = INT64, True
 PYTHON_FLOAT: Kind = FLOAT64, True
+
+
+def dtype_of(value: Any) -> DType:
+    """The dtype of an operand on its own."""
+    if isinstance(value, Tensor | np.generic):
+        return value.dtype
+    if isinstance(value, Size):
+        return BOOL if value.boolean else INT64
+    if isinstance(value, float):
+        return FLOAT64
+    return BOOL if isinstance(value, bool) else np.dtype(np.uint64) if value >= 2**63 else INT64
 
 
 def element_type(dtype: Any) -> DType:

@@ -15,8 +15,6 @@ gives a recurrence, which is solved for `g`:
 Until then every bound with such a symbol is assumed to be within its limit. If one is not, the body is traced again.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

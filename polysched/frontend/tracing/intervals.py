@@ -3,8 +3,6 @@
 In `math.sqrt(x * x + 1.0)` the square is at least 0, so the operand is at least 1, and there is nothing to check.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Sequence

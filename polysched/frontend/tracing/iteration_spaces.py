@@ -1,7 +1,5 @@
 """What a traced loop runs over: an affine range, with a function from its positions to the loop's items."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from collections.abc import Callable, Iterator

@@ -9,8 +9,6 @@ true sum, and the low limb supplies the rest. Both are plain sums of int64. Wher
 limbs are added up in the same way, which takes two more sums.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
@@ -47,7 +45,7 @@ _MOST_TERMS = 2**31
 
 
 def is_wide(value: Any) -> bool:
-    """Whether an integer that is `lowered` needs two limbs."""
+    """Whether an integer that is `legalised` needs two limbs."""
     if isinstance(value, Tensor):
         return value.wide is not None
     return isinstance(value, int) and not -INT64_MAX - 1 <= value <= INT64_MAX
@@ -81,7 +79,7 @@ def is_computable(recorder: Recorder, value: Index) -> bool:
     return proved_within(facts, peak, INT64_MAX) if is_open else assume_within(facts, peak, INT64_MAX)
 
 
-def lowered(recorder: Recorder, value: Any) -> Any:
+def legalised(recorder: Recorder, value: Any) -> Any:
     """`value`, unless it is a `Size` that is too large for a kernel's indices. The host then computes its limbs."""
     if not isinstance(value, Size) or is_computable(recorder, value.value):
         return value
@@ -176,7 +174,7 @@ def sign_limb(low: Expression) -> Expression:
 
 def limbs_of(recorder: Recorder, value: Any) -> tuple[Expression, Expression]:
     """The high and the low limb of an integer or a bool, Python's or a NumPy scalar."""
-    value = lowered(recorder, value)
+    value = legalised(recorder, value)
     if isinstance(value, Size):
         return split(IndexValue(BOOL if value.boolean else INT64, value.value))
     if isinstance(value, Tensor):

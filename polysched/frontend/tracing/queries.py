@@ -1,14 +1,11 @@
 """What sort of value something is. Each question takes constants and tracers alike."""
 
-from __future__ import annotations
-
 from typing import Any, TypeGuard
 
 import numpy as np
 
-from polysched.frontend.tracing.recorder import Shape
 from polysched.frontend.tracing.tracers import Size, Tensor, Tracer
-from polysched.model.dtypes import BOOL, FLOAT64, INT64, NAMES, DType
+from polysched.model.dtypes import INT64, NAMES
 
 
 def is_union_number(value: object) -> TypeGuard[Tensor]:
@@ -68,18 +65,3 @@ def is_constant(value: Any) -> bool:
 def is_same_constant(a: Any, b: Any) -> bool:
     """Equality that tells 0.0 from -0.0 and from 0, and under which a NaN equals itself."""
     return is_constant(a) and type(a) is type(b) and repr(a) == repr(b)
-
-
-def dtype_of(value: Any) -> DType:
-    """The dtype of an operand on its own."""
-    if isinstance(value, Tensor | np.generic):
-        return value.dtype
-    if isinstance(value, Size):
-        return BOOL if value.boolean else INT64
-    if isinstance(value, float):
-        return FLOAT64
-    return BOOL if isinstance(value, bool) else np.dtype(np.uint64) if value >= 2**63 else INT64
-
-
-def shape_of(value: Any) -> Shape:
-    return value.extents if isinstance(value, Tensor) else ()

@@ -3,8 +3,6 @@
 Nothing is decided here. Once the function has run, `inlining` joins the operations of a line into one statement.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -65,6 +63,7 @@ class TensorStorage:
     closed_form: ClosedForm | None = None  # The same, if they follow from sizes and positions.
     immutable: bool = False  # Whether no write is expected: it is a scalar, or what a loop runs over.
     closed_form_used: bool = False  # Whether a loop that it was not made in has used that closed form.
+    has_incidental_order: bool = False  # Whether `order` is kept only if the array is returned.
     has_effect: bool = False  # Whether it is computed for its fault, even if nothing reads it.
 
     @property

@@ -1,13 +1,19 @@
 """Broadcasting between traced arrays, whose extents may be symbolic."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from polysched.analysis import broadcasting
 from polysched.errors import BroadcastError
 from polysched.frontend.tracing.facts import Facts
 from polysched.frontend.tracing.recorder import Shape, axes
+from polysched.frontend.tracing.tracers import Tensor
 from polysched.model.index import ONE, ZERO, Index, any_of, equal, select
 from polysched.model.sizes import Broadcastable
+
+
+def shape_of(value: Any) -> Shape:
+    return value.extents if isinstance(value, Tensor) else ()
 
 
 def broadcast(facts: Facts, *shapes: Shape) -> Shape:

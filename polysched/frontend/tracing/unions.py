@@ -13,8 +13,6 @@ case. A reader takes it wherever it gives Python's answer, and the unread cases 
 An array has a case for each dtype, and no unified value. Its own storage is a copy of its first case.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,19 +24,26 @@ import numpy as np
 from polysched.frontend.tracing.booleans import any_true, is_possible, negated
 from polysched.frontend.tracing.builders import any_holds, cast, negate, test
 from polysched.frontend.tracing.conversions import array_like, by_case, can_hold, constants_of, converted, read
-from polysched.frontend.tracing.dtype_rules import PYTHON_FLOAT, PYTHON_INT, Kind, common_type, kind_of, kind_order
+from polysched.frontend.tracing.dtype_rules import (
+    PYTHON_FLOAT,
+    PYTHON_INT,
+    Kind,
+    common_type,
+    dtype_of,
+    kind_of,
+    kind_order,
+)
 from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.python_ints import (
     abs_bound,
     common_bound,
     is_wide,
+    legalised,
     limbs_of,
-    lowered,
     narrow_int,
     wide_int,
 )
 from polysched.frontend.tracing.queries import (
-    dtype_of,
     is_array,
     is_constant,
     is_python_int,
@@ -111,7 +116,7 @@ def select_number(recorder: Recorder, values: Sequence[Any], choose: Chooser) ->
     if kind != PYTHON_INT:
         return scalar(recorder, choose(lambda value: read(recorder, value, dtype)), weak)
     bound = common_bound(recorder, *values)
-    if not any(is_wide(lowered(recorder, value)) for value in values):
+    if not any(is_wide(legalised(recorder, value)) for value in values):
         return narrow_int(recorder, choose(lambda value: read(recorder, value, INT64)), bound)
     high, low = choose(lambda value: limbs_of(recorder, value)[0]), choose(lambda value: limbs_of(recorder, value)[1])
     return wide_int(recorder, high, low, bound)

@@ -1,7 +1,5 @@
 """Python's `sum`, `math.prod`, `all`, `any`, `min` and `max` of traced values."""
 
-from __future__ import annotations
-
 import math
 import operator
 from dataclasses import replace
@@ -19,22 +17,14 @@ from polysched.frontend.python.numbers.scalar_functions import number, to_bool
 from polysched.frontend.tracing.booleans import both_true, negated
 from polysched.frontend.tracing.builders import cast, test
 from polysched.frontend.tracing.conversions import can_hold, operand, read
-from polysched.frontend.tracing.dtype_rules import PYTHON_INT, kind_of
+from polysched.frontend.tracing.dtype_rules import PYTHON_INT, dtype_of, kind_of
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT
 from polysched.frontend.tracing.memory_order import iterator_order
-from polysched.frontend.tracing.python_ints import abs_bound, common_bound, lowered
-from polysched.frontend.tracing.queries import (
-    dtype_of,
-    is_array,
-    is_constant,
-    is_number,
-    is_python_number,
-    is_traced,
-    shape_of,
-)
+from polysched.frontend.tracing.python_ints import abs_bound, common_bound, legalised
+from polysched.frontend.tracing.queries import is_array, is_constant, is_number, is_python_number, is_traced
 from polysched.frontend.tracing.recorder import Recorder, axes
-from polysched.frontend.tracing.shape_rules import aligned, broadcast
+from polysched.frontend.tracing.shape_rules import aligned, broadcast, shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, scalar, size
 from polysched.frontend.tracing.unions import (
     cases_of,
@@ -101,7 +91,7 @@ def _quantify(name: str, recorder: Recorder, values: Any) -> Any:
 
 def _as_number(recorder: Recorder, value: Any) -> Any:
     value = number(recorder, value)
-    return value[()] if is_array(value) else lowered(recorder, narrowed(recorder, value))
+    return value[()] if is_array(value) else legalised(recorder, narrowed(recorder, value))
 
 
 def _better_number(recorder: Recorder, greatest: bool, a: Any, b: Any) -> Any:

@@ -1,7 +1,5 @@
 """Phis for arrays that a loop rebinds: a copy for each dtype that the array may have, and tags for the real one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -19,12 +19,11 @@ from polysched.frontend.python.numbers.scalar_functions import to_bool
 from polysched.frontend.tracing.booleans import any_true, both_true, negated
 from polysched.frontend.tracing.builders import both, guarded, negate
 from polysched.frontend.tracing.conversions import can_hold, converted, read
-from polysched.frontend.tracing.dtype_rules import kind_of, unit_of
+from polysched.frontend.tracing.dtype_rules import dtype_of, kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.int_bounds import index_fits
 from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.queries import (
-    dtype_of,
     is_array,
     is_number,
     is_same_constant,
@@ -155,10 +154,10 @@ def _selection(
     for value, taken in (a, True), (b, False):
         with recorder.facts.inside(condition.side(outer := recorder.facts.scope, taken)):
             element = get(value)
-        earlier = isinstance(value, Tensor) and value.scalar and not value.weak
-        earlier = earlier and len(value.storage.scope.conditions) <= len(outer.conditions)
-        earlier = earlier and not any(isinstance(node, Checked) for node in postorder([element]))
-        sides.append(element if earlier else guarded(element, condition.holds if taken else condition.fails))
+        is_numpy_scalar = isinstance(value, Tensor) and value.scalar and not value.weak
+        is_made_outside = is_numpy_scalar and len(value.storage.scope.conditions) <= len(outer.conditions)
+        is_safe = is_made_outside and not any(isinstance(node, Checked) for node in postorder([element]))
+        sides.append(element if is_safe else guarded(element, condition.holds if taken else condition.fails))
     return where(condition.holds if condition.data is None else condition.data.at(), *sides)
 
 

@@ -1,7 +1,5 @@
 """Handlers of `range`, `zip`, `enumerate`, `itertools` and the like, which give the iteration space of a loop."""
 
-from __future__ import annotations
-
 import itertools
 import operator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Lists that only become arrays, made as arrays by a traced loop: comprehensions, and one `append` an iteration."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any

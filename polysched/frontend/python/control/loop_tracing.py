@@ -10,8 +10,6 @@ is rolled back and the plan revised:
     p = None at first    the first iteration is peeled
 """
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,7 +36,7 @@ from polysched.frontend.python.control.variables import (
     resolved,
     supersede,
 )
-from polysched.frontend.python.syntax.ast_helpers import assigned, contains
+from polysched.frontend.python.syntax.ast_helpers import Names, assigned, contains
 from polysched.frontend.python.syntax.exits import Loop
 from polysched.frontend.python.syntax.function_info import only_summed
 from polysched.frontend.tracing.conversions import copied
@@ -118,17 +116,8 @@ class _LoopTracer:
         self.name, self.iterator = name, self.facts.new_iterator(name)
         info = frame.info
         own = assigned([node.target] if isinstance(node, ast.For) else [])
-        first = info.read_first[node] | (info.captured - own)
         later = info.read_after[node] | info.captured
-        self.initial: dict[str, Any] = {}
-        for name in self.assigned:
-            value = self.before.get(name, UNASSIGNED)
-            if isinstance(value, PhiValue | MixedSum | Unreadable):
-                continue
-            is_read_later = name in later and not isinstance(value, Deferred)
-            if name in first or (is_read_later and (name in info.may_keep[node] or not space.is_never_empty())):
-                with suppress(Unsupported):  # What an earlier loop left may never be read.
-                    self.initial[name] = resolved(value)
+        self.initial = self._incoming(info.read_first[node] | (info.captured - own), later, info.may_keep[node])
         # Which iteration of a loop that may stop assigns these last is not known, so they need a value to be carried.
         needed = info.read_after[node].difference(self.initial) if node in info.exits.flags else frozenset()
         lacking = (n for n in self.assigned if isinstance(self.before.get(n, UNASSIGNED), Unreadable | Deferred))
@@ -150,6 +139,19 @@ class _LoopTracer:
         # A short loop has nothing to gain from another order, and so keeps Python's bits.
         has_loops = contains(node.body, Loop)
         self.only_summed = set(only_summed(node) - info.captured) if is_worth_a_loop(space) or has_loops else set()
+
+    def _incoming(self, read_first: Names, read_later: Names, may_keep: Names) -> dict[str, Any]:
+        """The values before the loop that can still be read, in its body or after it, of the names that it assigns."""
+        values = {}
+        for name in self.assigned:
+            value = self.before.get(name, UNASSIGNED)
+            if isinstance(value, PhiValue | MixedSum | Unreadable):
+                continue
+            is_read_later = name in read_later and not isinstance(value, Deferred)
+            if name in read_first or (is_read_later and (name in may_keep or not self.space.is_never_empty())):
+                with suppress(Unsupported):  # What an earlier loop left may never be read.
+                    values[name] = resolved(value)
+        return values
 
     def _carry_in_phi(self, name: str) -> None:
         self.plan.counters.pop(name, None)

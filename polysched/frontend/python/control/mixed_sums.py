@@ -15,10 +15,10 @@ from polysched.frontend.python.control.scalar_phis import ScalarPhi, carried_sca
 from polysched.frontend.tracing.booleans import any_true, both_true, negated
 from polysched.frontend.tracing.builders import apply, test
 from polysched.frontend.tracing.conversions import converted, copied, read
-from polysched.frontend.tracing.dtype_rules import PYTHON_FLOAT, PYTHON_INT, Kind, kind_of, kind_order
+from polysched.frontend.tracing.dtype_rules import PYTHON_FLOAT, PYTHON_INT, Kind, dtype_of, kind_of, kind_order
 from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, proved_within
 from polysched.frontend.tracing.python_ints import abs_bound, narrow_int
-from polysched.frontend.tracing.queries import dtype_of, is_python_int, is_python_number
+from polysched.frontend.tracing.queries import is_python_int, is_python_number
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Tensor, Tracer
 from polysched.frontend.tracing.unions import cases_of, union_number

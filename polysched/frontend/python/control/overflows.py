@@ -12,8 +12,6 @@ so is what an inner loop changes. Only if such a check is still in the finished 
 that loop unrolled. If that does not work, the first trace stands.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The scalar phis of a loop: how large their ints get, and which types they have after it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

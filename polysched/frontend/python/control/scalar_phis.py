@@ -24,8 +24,8 @@ from polysched.frontend.tracing.python_ints import (
     coarse_int,
     coarse_of,
     is_wide,
+    legalised,
     limbs_of,
-    lowered,
     with_limbs,
 )
 from polysched.frontend.tracing.queries import is_constant, is_number, is_same_constant
@@ -85,7 +85,7 @@ def layout_for(recorder: Recorder, value: Any, layout: PhiLayout | None = None) 
 
     With a new kind, every case is again assumed to be held, since the body may now be traced differently.
     """
-    values = [lowered(recorder, case.value) for case in cases_of(recorder, value)]
+    values = [legalised(recorder, case.value) for case in cases_of(recorder, value)]
     members = {} if layout is None else {member.kind: member for member in layout.members}
     if layout is None or any(kind_of(each) not in members for each in values):
         for each in values:

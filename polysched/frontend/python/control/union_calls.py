@@ -8,8 +8,6 @@ A call is split on a union number only if its handler has called `assume_type`. 
 a dtype that the other arguments decide.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import operator
@@ -25,9 +23,9 @@ from polysched.frontend.limits import OverLimit
 from polysched.frontend.python.control.conditions import merge_cases
 from polysched.frontend.tracing.booleans import any_true, both_true, is_possible, negated
 from polysched.frontend.tracing.conversions import in_dtype, read
-from polysched.frontend.tracing.dtype_rules import Kind, kind_of, unit_of
+from polysched.frontend.tracing.dtype_rules import Kind, dtype_of, kind_of, unit_of
 from polysched.frontend.tracing.handlers import HANDLERS, Handler, handles
-from polysched.frontend.tracing.queries import dtype_of, is_array, is_number
+from polysched.frontend.tracing.queries import is_array, is_number
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import (
     SPLIT_ARRAYS,

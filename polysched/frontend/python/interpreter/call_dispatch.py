@@ -4,8 +4,6 @@ Python runs a function only if it is pure, for it runs once, here. Its arguments
 from an object becomes a guard.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -1,7 +1,5 @@
 """`for` and `while`: whether a loop is evaluated as a constant, traced as a loop, or unrolled."""
 
-from __future__ import annotations
-
 import ast
 import operator
 import os

@@ -4,8 +4,6 @@ In `(acc >> 4) & 63` the shift has the high limb of `acc` as an operand, but bit
 the shift is made again, on the low limb alone, and `acc` may have any size.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from polysched.frontend.tracing.builders import apply

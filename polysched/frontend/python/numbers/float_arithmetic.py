@@ -1,7 +1,5 @@
 """Arithmetic on Python's floats, and `math`. Where NumPy would give an infinity or a NaN, these often raise."""
 
-from __future__ import annotations
-
 import math
 import sys
 from dataclasses import replace

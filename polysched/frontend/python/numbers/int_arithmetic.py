@@ -4,8 +4,6 @@ A result is an index if it follows from sizes and iterators, one int64 if its bo
 two limbs, with a check that 128 bits are enough.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -16,6 +14,7 @@ from polysched.frontend.numpy.ufuncs import call_ufunc
 from polysched.frontend.python.numbers.demanded_bits import low_bits
 from polysched.frontend.tracing.builders import apply, test
 from polysched.frontend.tracing.conversions import converted, read
+from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.int_bounds import (
     EXACT_IN_FLOAT,
     assume_within,
@@ -39,12 +38,11 @@ from polysched.frontend.tracing.python_ints import (
     common_bound,
     is_computable,
     is_wide,
+    legalised,
     limbs_of,
-    lowered,
     narrow_int,
     wide_int,
 )
-from polysched.frontend.tracing.queries import dtype_of
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size, Tensor, exact_index, scalar, size
 from polysched.model.arithmetic.wide import INT64_MAX, WIDE_MAX, WORD, words
@@ -90,7 +88,7 @@ def on_ints(recorder: Recorder, ufunc: np.ufunc, operands: tuple[Any, ...]) -> A
     if name == "divide":
         return _true_quotient(recorder, *operands)
     if len(operands) == 1:
-        return _unary(recorder, ufunc, lowered(recorder, operands[0]))
+        return _unary(recorder, ufunc, legalised(recorder, operands[0]))
     return _binary(recorder, ufunc, *operands)
 
 
@@ -143,7 +141,7 @@ def span_of(recorder: Recorder, value: Any) -> Interval:
     """The least and the greatest value of a Python number."""
     if isinstance(value, int):
         return Interval(value, value)
-    value = lowered(recorder, value)
+    value = legalised(recorder, value)
     if is_wide(value):
         return Interval(-np.inf, np.inf)
     return interval(recorder, read(recorder, value, dtype_of(value)))
@@ -236,14 +234,14 @@ def _binary(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any) -> Tensor:
         # Only the low limb matters, so no overflow does.
         if b > INT64_MAX:
             return _binary(recorder, np.bitwise_and, a, b - 1)
-        low = _on_low_limbs(recorder, ufunc, low_bits(recorder, lowered(recorder, a), (b - 1).bit_length()), b)
+        low = _on_low_limbs(recorder, ufunc, low_bits(recorder, legalised(recorder, a), (b - 1).bit_length()), b)
         return narrow_int(recorder, low, index(b - 1))
     _specialise_if_huge(recorder, [a, b], common_bound(recorder, a, b))
     x, y = abs_bound(recorder, a), abs_bound(recorder, b)
     if name in _LOGIC:
-        return _bitwise(recorder, ufunc, lowered(recorder, a), lowered(recorder, b))
+        return _bitwise(recorder, ufunc, legalised(recorder, a), legalised(recorder, b))
     if name in ("add", "subtract", "multiply"):
-        a, b = lowered(recorder, a), lowered(recorder, b)
+        a, b = legalised(recorder, a), legalised(recorder, b)
         if name != "multiply" and (total := _coarse_sum(recorder, ufunc, a, b)) is not None:
             return total
         bound = _BEYOND if is_too_complex(x) or is_too_complex(y) else x * y if name == "multiply" else x + y
@@ -294,7 +292,7 @@ def _shifting(recorder: Recorder, result: Expression, count: Any) -> Expression:
 
 def _quotient_or_shift(recorder: Recorder, ufunc: np.ufunc, dividend: Any, divisor: Any) -> Tensor:
     """`//`, `%` and `>>`, whose results depend on every bit of the operands."""
-    name, a, b = ufunc.__name__, lowered(recorder, dividend), lowered(recorder, divisor)
+    name, a, b = ufunc.__name__, legalised(recorder, dividend), legalised(recorder, divisor)
     bound = abs_bound(recorder, b if name == "remainder" else a)
     if isinstance(b, int) and name != "remainder":
         bound = divided(bound, b if name == "floor_divide" else 1 << min(max(b, 0), _WIDE_BITS))
@@ -305,9 +303,11 @@ def _quotient_or_shift(recorder: Recorder, ufunc: np.ufunc, dividend: Any, divis
         low = Apply(INT64, f"wide_{name}_low", (*limbs_of(recorder, a), *limbs_of(recorder, b)))
     low = _shifting(recorder, low, divisor) if name == "right_shift" else dividing(recorder, low, divisor)
     # Only the least int64 over -1 has a result that is larger than its operands.
-    if not is_wide(b) if name == "remainder" else narrow and (name == "right_shift" or is_natural(recorder, divisor)):
-        return narrow_int(recorder, low, bound)
-    return _finished(recorder, name, a, b, low, bound)
+    if name == "remainder":
+        fits = not is_wide(b)
+    else:
+        fits = narrow and (name == "right_shift" or is_natural(recorder, divisor))
+    return narrow_int(recorder, low, bound) if fits else _finished(recorder, name, a, b, low, bound)
 
 
 def _power_or_shift(recorder: Recorder, ufunc: np.ufunc, base: Any, count: Any) -> Tensor:
@@ -318,7 +318,7 @@ def _power_or_shift(recorder: Recorder, ufunc: np.ufunc, base: Any, count: Any) 
     if is_size and not assume_within(facts, bound, WIDE_MAX if is_natural(recorder, count) else -1):
         facts.specialise(count.value, "an exponent")
     _specialise_if_huge(recorder, [base, count], bound)
-    a, b = lowered(recorder, base), lowered(recorder, count)
+    a, b = legalised(recorder, base), legalised(recorder, count)
     if is_wide(b):  # So large a count is no use.
         b = converted(recorder, b, INT64, weak=True)
     low = _on_low_limbs(recorder, ufunc, a, b)

@@ -1,7 +1,5 @@
 """Python's operators. Between Python numbers they follow Python, and otherwise NumPy."""
 
-from __future__ import annotations
-
 import math
 import operator
 from functools import partial
@@ -12,9 +10,9 @@ import numpy as np
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.ufuncs import call_ufunc
 from polysched.frontend.tracing.conversions import converted
+from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.queries import (
-    dtype_of,
     is_array,
     is_number,
     is_python_int,

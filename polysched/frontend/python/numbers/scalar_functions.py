@@ -1,7 +1,5 @@
 """Python's built-in functions and `math` on traced values, and NumPy's scalar types."""
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable
@@ -18,20 +16,19 @@ from polysched.frontend.python.numbers.int_arithmetic import truncated
 from polysched.frontend.tracing.booleans import any_true
 from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import by_case, converted, elementwise, operand, read
-from polysched.frontend.tracing.dtype_rules import element_type, kind_of, unit_of
+from polysched.frontend.tracing.dtype_rules import dtype_of, element_type, kind_of, unit_of
 from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.python_ints import abs_bound, split, wide_int
 from polysched.frontend.tracing.queries import (
-    dtype_of,
     is_array,
     is_number,
     is_python_int,
     is_python_number,
     is_traced,
     is_union_number,
-    shape_of,
 )
 from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, scalar, size, without_cases
 from polysched.frontend.tracing.unions import as_traced, cases_of, grouped_by_kind, map_cases, narrowed, union_number
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, UINT64, DType, is_float

@@ -4,8 +4,6 @@ An array from outside is a constant of the program. That is wrong if the program
 a result that Python gives as a view of it must not be a copy.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any

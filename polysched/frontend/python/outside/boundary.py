@@ -9,8 +9,6 @@ proxy, and a container that holds one as a copy with the proxy inside:
 gets copies and read-only views of all that it could change.
 """
 
-from __future__ import annotations
-
 import array
 import copy
 from collections.abc import Callable, Mapping

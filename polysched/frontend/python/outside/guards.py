@@ -4,8 +4,6 @@ A guard is a way to make the read again, and a snapshot of what it gave. The sna
 which object it is: `boundary` ensures that whatever is read from such an object becomes a guard too.
 """
 
-from __future__ import annotations
-
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence

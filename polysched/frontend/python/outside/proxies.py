@@ -1,7 +1,5 @@
 """A proxy: an object that takes the place of another, and reports to a handler all that is done to it."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Whose code a function is, and which functions have no effect and a result that follows from their arguments."""
 
-from __future__ import annotations
-
 import array
 import collections
 import operator

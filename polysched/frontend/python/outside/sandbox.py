@@ -12,8 +12,6 @@ The properties and special methods of installed packages are not run so. They ar
 calling them again.
 """
 
-from __future__ import annotations
-
 import builtins
 import copy
 import dataclasses

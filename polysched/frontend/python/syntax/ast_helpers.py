@@ -1,7 +1,5 @@
 """Walking Python's syntax trees, and building small ones."""
 
-from __future__ import annotations
-
 import ast
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """What a function's instructions show of it, where there is no source to read."""
 
-from __future__ import annotations
-
 import dis
 from functools import lru_cache
 from itertools import pairwise

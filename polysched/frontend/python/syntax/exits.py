@@ -12,8 +12,6 @@
 A `return` first becomes a `break`. Nothing runs after it, so its value is the same behind the loop.
 """
 
-from __future__ import annotations
-
 import ast
 import copy
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """A function's body as it is traced, which of its variables are live where, and what its loops do to them."""
 
-from __future__ import annotations
-
 import ast
 from collections import Counter
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """`sum(term for ...)` and its kin as functions with loops, so that their bounds may be large or symbolic."""
 
-from __future__ import annotations
-
 import ast
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The syntax tree of a function, checked against its bytecode."""
 
-from __future__ import annotations
-
 import ast
 import dis
 import linecache
