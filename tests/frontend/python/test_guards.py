@@ -124,7 +124,7 @@ class Noisy:
         ("", "try: return x * float(x[0])\n    except Exception: return x"),
     ],
 )
-def test_what_cannot_be_watched_is_refused(function_of, setup, body, capsys):
+def test_what_cannot_be_guarded_is_refused(function_of, setup, body, capsys):
     with pytest.raises(Unsupported):
         trace(function_of(body, setup)["f"], (X,), {})
     assert not capsys.readouterr().out
