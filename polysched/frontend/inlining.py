@@ -11,7 +11,6 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 
-from polysched.frontend.graphs import reachable
 from polysched.frontend.tracing.builders import guarded
 from polysched.frontend.tracing.recorder import (
     Alias,
@@ -22,6 +21,7 @@ from polysched.frontend.tracing.recorder import (
     axis_names,
     backward_slice,
 )
+from polysched.frontend.worklist import reachable
 from polysched.model.expressions import Apply, Checked, Element, Expression, substitute
 from polysched.model.index import Index
 

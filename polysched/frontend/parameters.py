@@ -14,11 +14,11 @@ import numpy as np
 
 from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.errors import ArgumentError
-from polysched.frontend.graphs import reachable
 from polysched.frontend.limits import check_limit
 from polysched.frontend.tracing.facts import ROOT
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage
 from polysched.frontend.tracing.tracers import scalar, size, whole
+from polysched.frontend.worklist import reachable
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import BY_NAME, FLOAT64, NAMES, DType
 from polysched.model.expressions import Scalar

@@ -17,7 +17,7 @@ from polysched.frontend.parameters import Arguments, BoundArguments, bind
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located
 from polysched.frontend.python.interpreter.execute import Interpreter
 from polysched.frontend.python.outside.guards import Guards
-from polysched.frontend.results import describe_result, renamed
+from polysched.frontend.return_values import describe_result, renamed
 from polysched.frontend.tracing.facts import Facts, Specialise
 from polysched.frontend.tracing.recorder import Overflow, Recorder
 from polysched.model.expressions import Checked, postorder

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
-from polysched.frontend.graphs import reachable
 from polysched.frontend.python.syntax.bytecode import nested_codes
+from polysched.frontend.worklist import reachable
 from polysched.isl_tree.export import tree_text
 from polysched.model.state import State
 from polysched.module import Module

@@ -19,8 +19,8 @@ import math
 from collections.abc import Mapping
 
 from polysched.errors import Unsupported
-from polysched.frontend.graphs import reachable
 from polysched.frontend.tracing.facts import LARGE, Facts
+from polysched.frontend.worklist import reachable
 from polysched.model.arithmetic.wide import INT64_MAX, WIDE_MAX
 from polysched.model.index import CONDITIONS, ONE, ZERO, Atom, Call, Index, at_least, index, maximum, product, total
 from polysched.model.ranges import ANY

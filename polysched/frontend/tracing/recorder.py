@@ -10,11 +10,11 @@ from functools import cache, cached_property
 from typing import Literal, NamedTuple
 
 from polysched.errors import Unsupported
-from polysched.frontend.graphs import reachable
 from polysched.frontend.limits import OverLimit, check_limit
 from polysched.frontend.tracing.builders import both, masked_check
 from polysched.frontend.tracing.closed_forms import ClosedForm, closed_form
 from polysched.frontend.tracing.facts import Facts, Scope
+from polysched.frontend.worklist import reachable
 from polysched.model.affine import from_set
 from polysched.model.dtypes import BOOL, DType
 from polysched.model.expressions import Checked, Element, Expression, Reported, constant, postorder, variables_of, where

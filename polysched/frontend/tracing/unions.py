@@ -130,14 +130,14 @@ def _select_case(recorder: Recorder, cases: Sequence[Case]) -> Any:
     return values[-1] if len(values) == 1 else array_like(values[-1], by_case(recorder, cases, Tensor.at))
 
 
-def grouped_by_kind(recorder: Recorder, cases: Sequence[Case], select: Callable[..., Any] = _select_case) -> list[Case]:
+def grouped_by_kind(recorder: Recorder, cases: Sequence[Case]) -> list[Case]:
     """One case for each kind of number, or dtype of array."""
     groups = defaultdict(list)
     for case in cases:
         groups[kind_of(case.value)].append(case)
     found = []
     for alike in groups.values():
-        value = select(recorder, alike)
+        value = _select_case(recorder, alike)
         found.append(Case(any_true(case.when for case in alike), value))
     return found
 

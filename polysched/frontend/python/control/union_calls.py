@@ -43,7 +43,6 @@ from polysched.frontend.tracing.unions import (
     as_traced,
     cases_by_dtype,
     cases_of,
-    grouped_by_kind,
     map_cases,
     other_dtype,
     union_array,
@@ -237,7 +236,9 @@ def _joined(recorder: Recorder, cases: Sequence[Case]) -> Any:
         return replace(first, values=_joined(recorder, [Case(when, masked.values) for when, masked in cases]))
     if not is_array(first):
         raise _NoCommonValue
-    flat = []
+    by_dtype: dict[DType, list[Case]] = {}
     for outer, array in cases:
-        flat += [Case(both_true(outer, when), value) for when, value in cases_by_dtype(array).values()]
-    return union_array(recorder, grouped_by_kind(recorder, flat, merge_cases))
+        for when, value in cases_by_dtype(array).values():
+            by_dtype.setdefault(value.dtype, []).append(Case(both_true(outer, when), value))
+    found = [Case(any_true(case.when for case in group), merge_cases(recorder, group)) for group in by_dtype.values()]
+    return union_array(recorder, found)

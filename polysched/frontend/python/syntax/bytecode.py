@@ -5,7 +5,7 @@ from functools import lru_cache
 from itertools import pairwise
 from types import CodeType
 
-from polysched.frontend.graphs import reachable
+from polysched.frontend.worklist import reachable
 
 
 def nested_codes(code: CodeType) -> list[CodeType]:

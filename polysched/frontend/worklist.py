@@ -1,4 +1,4 @@
-"""The one search of a graph in the front end."""
+"""The worklist algorithm: everything that some starting points lead to."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
