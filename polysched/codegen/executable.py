@@ -90,6 +90,8 @@ class Executable:
     copier: Callable[[Any], Executable] | None = None
     # Set if the source is C++ for the host, and not CUDA: generates the same schedule as CUDA.
     for_gpu: Callable[[], Executable] | None = None
+    # What lowering made of the host's loops, a sentence each.
+    remarks: tuple[str, ...] = ()
 
     def launches(self, sizes: Mapping[str, int]) -> Iterator[Launch]:
         """The launches in order, none of them empty. A block whose shape depends on sizes may exceed the device."""

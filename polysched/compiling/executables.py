@@ -8,7 +8,7 @@ from functools import partial
 from polysched.codegen.executable import Executable
 from polysched.compiling.contiguous_copy import copier
 from polysched.lower.multiply_adds import mark_sums
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.passes.accuracy.long_products import widen_free_products
 from polysched.passes.accuracy.long_sums import widen_long_sums
 from polysched.polyhedra.context import locked
@@ -18,19 +18,21 @@ with lazy_imports():
     from polysched.codegen.cpu.generate import generate_for_host
     from polysched.codegen.gpu.generate import generate
     from polysched.compiling.instruction_check import trials
-    from polysched.lower.cpu.nest import is_native
+    from polysched.lower.cpu.lower import is_native
+    from polysched.lower.cpu.lower import lower as lower_for_host
     from polysched.lower.gpu.lower import lower
 
 
 @locked
 def executable_of(state: State, on_host: bool) -> Executable:
     """The host runs loops of its own, unless the tree asks for what only a GPU has."""
-    key = "executable", on_host and is_native(state)
-    if key not in state.memo:
-        marked = mark_sums(widen_long_sums(widen_free_products(state), has_lanes=key[1]))
-        state.memo[key] = generate_for_host(marked, partial(_for_gpu, marked)) if key[1] else _for_gpu(marked)
-    executable: Executable = state.memo[key]
-    return executable
+    return _executable(state, on_host and is_native(state))
+
+
+@memoized
+def _executable(state: State, on_host: bool) -> Executable:
+    marked = mark_sums(widen_long_sums(widen_free_products(state), has_lanes=on_host))
+    return generate_for_host(lower_for_host(marked), partial(_for_gpu, marked)) if on_host else _for_gpu(marked)
 
 
 @locked

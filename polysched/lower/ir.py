@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element
-from polysched.model.index import Index
+from polysched.model.index import Call, Index, at_least
 from polysched.model.statements import Body
 
 
@@ -20,6 +20,32 @@ class For:
     step: int
     body: tuple[Node, ...]
     unroll: bool | None = None
+
+    @property
+    def starts(self) -> list[Index]:
+        """The lower bounds. A strided loop has only one, from which it counts."""
+        return _operands(self.first, "max") if self.step == 1 else [self.first]
+
+    @property
+    def ends(self) -> list[Index]:
+        return _operands(self.last, "min")
+
+    @property
+    def spans(self) -> list[Index]:
+        """The distance from each lower bound to each upper bound."""
+        return [end - start for start in self.starts for end in self.ends]
+
+    @property
+    def has_iterations(self) -> Index:
+        return at_least(self.last, self.first)
+
+
+def _operands(bound: Index, operator: str) -> list[Index]:
+    """What `bound` is the least, or the greatest, of."""
+    match bound:
+        case Index(((Call() as call, 1),), constant) if call.operator == operator:
+            return [operand + constant for operand in call.operands]
+    return [bound]
 
 
 @dataclass(frozen=True)

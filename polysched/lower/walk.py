@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import islpy as isl
 
 from polysched.lower.ir import For, If, Node
 from polysched.lower.lowered import Item, LoweredKernel, SerialLoop, Work, over
 from polysched.model.affine import from_ast, from_set
-from polysched.model.index import FALSE, TRUE, Call, Index, all_of, at_least, index, negation
+from polysched.model.index import FALSE, TRUE, Index, all_of, at_least, index, negation
 from polysched.model.ranges import Ranges
 from polysched.polyhedra.context import CONTEXT
 from polysched.polyhedra.names import escape
@@ -105,7 +106,8 @@ class _Walker:
                 self.doubts += is_doubtful
                 body = self.nodes(node.for_get_body(), names, inside)
                 self.doubts -= is_doubtful
-                return (_loop(loop, first, last, step, body, ranges),)
+                plain = For(loop.variable, first, last, step, body)
+                return (replace(covering(plain, ranges) or plain, unroll=True) if loop.unroll else plain,)
         call = node.user_get_expr()
         leaf = self._first_leaf(node)
         values = {loop.variable: value(call.get_op_arg(n)) for n, loop in enumerate(leaf.loops, 1)}
@@ -137,24 +139,16 @@ def branch(condition: Index, then: Sequence[Node], otherwise: Sequence[Node] = (
     return (If(condition, tuple(then), tuple(otherwise)),)
 
 
-def _loop(loop: SerialLoop, first: Index, last: Index, step: int, body: tuple[Node, ...], ranges: Ranges) -> For:
-    """A loop can only unroll if its length is constant, so in a partial tile it runs whole, and tests each turn."""
-    if not loop.unroll:
-        return For(loop.variable, first, last, step, body)
-    starts = operands_of(first, "max") if step == 1 else [first]
-    spans = [(start, end) for start in starts for end in operands_of(last, "min") if (end - start).is_constant]
-    if not spans:
-        return For(loop.variable, first, last, step, body, unroll=True)
-    (start, end), variable = min(spans, key=lambda span: (span[1] - span[0]).constant), index(loop.variable)
-    tests = [at_least(variable, other) for other in starts if other != start]
-    tests += [at_least(other, variable) for other in operands_of(last, "min") if other != end]
+def covering(loop: For, ranges: Ranges) -> For | None:
+    """`loop` with a constant length, as unrolling needs: between its closest bounds that lie a constant apart, if any.
+
+    Each iteration tests the other bounds.
+    """
+    pairs = [(start, end) for start, end in product(loop.starts, loop.ends) if (end - start).is_constant]
+    if not pairs:
+        return None
+    (start, end), variable = min(pairs, key=lambda pair: (pair[1] - pair[0]).constant), index(loop.variable)
+    tests = [at_least(variable, other) for other in loop.starts if other != start]
+    tests += [at_least(other, variable) for other in loop.ends if other != end]
     inside = ranges.between(loop.variable, start, end).simplify(all_of(*tests))
-    return For(loop.variable, start, end, step, branch(inside, body), unroll=True)
-
-
-def operands_of(bound: Index, operator: str) -> list[Index]:
-    """What `bound` is the least, or the greatest, of."""
-    match bound:
-        case Index(((Call() as call, 1),), constant) if call.operator == operator:
-            return [operand + constant for operand in call.operands]
-    return [bound]
+    return replace(loop, first=start, last=end, body=branch(inside, loop.body))

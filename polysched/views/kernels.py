@@ -51,7 +51,7 @@ class Summary(View):
 
     def __repr__(self) -> str:
         if self._on_host:
-            return self._title()
+            return "\n  ".join([self._title(), *self._executable.remarks])
         lines = [self._title()]
         for name, *facts in self._rows():
             lines += [name, *(f"  {column:13}  {fact}" for column, fact in zip(_COLUMNS[1:], facts, strict=True))]
@@ -59,6 +59,8 @@ class Summary(View):
 
     def _html(self, room: int) -> Html:
         parts = [heading(self._title())]
+        if remarks := self._executable.remarks:
+            parts.append(table(["lowering"], zip(remarks), len(remarks), "remark", room // 4))
         if not self._on_host:
             parts.append(table(_COLUMNS, self._rows(), len(self._executable.kernels), "kernel", room // 4))
             parts += [note(self._registers)] if isinstance(self._registers, str) else []

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.codegen.cpu import polls, printer
+from polysched.codegen.cpu import printer
+from polysched.lower.cpu import polls
 from tests.support.processes import run_alone
 
 ENDLESS = 10**13

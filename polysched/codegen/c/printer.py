@@ -1,8 +1,9 @@
-"""The body of a kernel as CUDA C++."""
+"""The IR as CUDA C++. The host's printer extends this one."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
+from math import inf
 
 from polysched.codegen.c.constants import memory_type
 from polysched.codegen.c.float_operations import Dialect
@@ -21,6 +22,8 @@ HARDWARE = ("blockIdx.", "threadIdx.")
 
 class Printer:
     """Names and types each variable where it is declared. One that is never declared is a parameter of the kernel."""
+
+    statement_printer = StatementPrinter
 
     def __init__(
         self, memory: Memory, sizes: Collection[str], ranges: Ranges, fault: Callable[[str], int], dialect: Dialect
@@ -56,15 +59,12 @@ class Printer:
         return lines
 
     def _node(self, node: Node, ranges: Ranges) -> list[str]:
-        statements = StatementPrinter(self._indices(ranges), self.names, self.memory, self.fault, self.dialect)
+        statements = self.statement_printer(self._indices(ranges), self.names, self.memory, self.fault, self.dialect)
         match node:
             case For():
                 return self._for(node, ranges)
             case GridLoop():
-                declaration, name = (
-                    self._declared(node.variable, (0, float("inf"))),
-                    self.names.of("index", node.variable),
-                )
+                declaration, name = self._declared(node.variable, (0, inf)), self.names.of("index", node.variable)
                 test = f"{name} < {self._index(node.extent, ranges).within(Precedence.SUM)}"
                 head = f"for ({declaration} = blockIdx.{node.axis}; {test}; {name} += gridDim.{node.axis})"
                 return _block(head, self.lines(node.body, ranges.between(node.variable, 0, node.extent - 1)))

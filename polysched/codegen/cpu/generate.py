@@ -1,41 +1,34 @@
-"""From a tree to the C++ function that runs all of it."""
+"""Print the host's loops as the one C++ function that runs all of them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib.resources import files
 
-from polysched.codegen.c.float_operations import Dialect
-from polysched.codegen.cpu.forms import plainly, stored_as
-from polysched.codegen.cpu.library import one_form_each
-from polysched.codegen.cpu.polls import has_polls, with_polls
+from polysched.codegen.c.float_operations import INEXACT_FUNCTIONS, Dialect
 from polysched.codegen.cpu.printer import CALL, METER, HostPrinter
 from polysched.codegen.executable import Argument, Executable, KernelFunction
 from polysched.codegen.gpu.generate import assembled
 from polysched.codegen.gpu.kernel_source import arguments_of, declaration_of
 from polysched.codegen.identifiers import identifier
 from polysched.codegen.prelude import prelude
-from polysched.lower.addresses import Memory
-from polysched.lower.cpu.local_buffers import Torn, declared, localize, torn
-from polysched.lower.cpu.nest import Loops
+from polysched.lower.cpu.forms import stored_as
+from polysched.lower.cpu.lower import HostProgram
 from polysched.lower.cpu.nodes import arrays_in
-from polysched.lower.cpu.panels import pack
-from polysched.lower.cpu.stores import stored_once
-from polysched.lower.cpu.unrolling import written_out
-from polysched.lower.cpu.vectors import Shaper
-from polysched.lower.ir import KernelCall, Node, Run
-from polysched.lower.lowered import LoweredKernel, Work, works
-from polysched.lower.walk import walk
-from polysched.model.affine import size_names, to_sizes
-from polysched.model.index import TRUE, Index
-from polysched.model.ranges import Ranges
+from polysched.lower.cpu.polls import has_polls
+from polysched.lower.ir import KernelCall
+from polysched.lower.lowered import LoweredKernel
+from polysched.model.affine import to_sizes
+from polysched.model.index import TRUE
 from polysched.model.state import State
-from polysched.polyhedra.context import budget
+
+_MATH_CALL = re.compile(rf"(?<!\w)::({'|'.join(INEXACT_FUNCTIONS)})(f?)\(")
 
 
-def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Executable:
-    """For a state that `is_native`. Its one kernel takes a struct of its arguments, and a `ps::Caller`."""
+def generate_for_host(program: HostProgram, for_gpu: Callable[[], Executable]) -> Executable:
+    """Its one kernel takes a struct of its arguments, and a `ps::Caller`."""
+    state, memory, body = program.state, program.memory, program.body
     name, ranges = f"{identifier(state.signature.name).rstrip('_')}_host", state.sizes.ranges
-    body, memory = _body(state, name)
     faults: dict[str, int] = {}
     dialect = Dialect(is_cuda=False, fastmath=state.fastmath)
     printer = HostPrinter(
@@ -44,45 +37,30 @@ def generate_for_host(state: State, for_gpu: Callable[[], Executable]) -> Execut
     used = arrays_in(body)
     for array in (array for array in state.arrays if array in used):
         printer.names.of("array", array)
-    polled = with_polls(body, ranges)
-    lines = [METER] * has_polls(polled) + printer.lines(polled, ranges)
+    lines = [METER] * has_polls(body) + printer.lines(body, ranges)
     named = arguments_of(state, LoweredKernel((), to_sizes(TRUE), (), ()), printer)
     arguments = tuple(x for x in named if x.kind != "array" or memory.arrays[x.source].scope == "global")
     text = _function(name, state, arguments, lines)
     text = prelude(text) + text
-    library = "" if state.fastmath else one_form_each(text)
-    headers = ["host.h", "caller.h", *["polls.h"] * has_polls(polled)]
-    source = "".join((files(__package__) / one).read_text(encoding="utf-8") for one in headers) + library + text
+    library = "" if state.fastmath else _math_functions(text)
+    source = "".join(map(_header, ["host.h", "caller.h", *["polls.h"] * has_polls(body)])) + library + text
     kernels = (KernelFunction(name, arguments, (1, 1, 1), (1, 1, 1), 0),) if body else ()
-    return replace(assembled(state, source, kernels, (KernelCall(0, ()),) if body else (), faults), for_gpu=for_gpu)
+    executable = assembled(state, source, kernels, (KernelCall(0, ()),) if body else (), faults)
+    return replace(executable, for_gpu=for_gpu, remarks=program.remarks)
 
 
-def _body(state: State, name: str, avoided: Collection[Torn] = ()) -> tuple[list[Node], Memory]:
-    ranges = state.sizes.ranges
-    with budget(f"lowering {name}"):
-        loops = Loops(state)
-        private, panels = localize(loops, avoided), pack(loops)
-    private |= {array: panel.avoiding(avoided) for array, panel in panels.items()}
-    memory = Memory(state.arrays, [local.array for local in private.values()])
+def _header(name: str) -> str:
+    return (files(__package__) / name).read_text(encoding="utf-8")
 
-    def expand(work: Work | LoweredKernel, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
-        assert isinstance(work, Work)
-        return [Run(memory.addressed(work.bodies, values, known))]
 
-    plain: list[Node] = []
-    for item in loops.items(state.tree):
-        with budget(f"generating {name}"):
-            named = (size for work, _ in works([item]) for size in size_names(work.where.get_space()))
-            context = state.sizes.about(size for size in named if size not in loops.by_variable)
-            plain += walk([item], context, ranges, expand, {})
-    if not avoided and (found := torn(plain, private)):
-        return _body(state, name, found)
-    body: list[Node] = []
-    shaper = Shaper.outermost(loops, memory, panels)
-    for node in declared(written_out(plain, lambda variable: loops.by_variable[variable].unroll, ranges), private):
-        with budget(f"generating {name}"):
-            body += plainly(stored_once(shaper.shaped([node]), memory, ranges))
-    return body, memory
+def _math_functions(source: str) -> str:
+    """Definitions that give each math function that `source` calls the same bits in a vector as outside one."""
+    lines = []
+    for name, suffix in sorted(set(_MATH_CALL.findall(source))):
+        kind, lanes = ("float", "4, 8, 16") if suffix else ("double", "2, 4, 8")
+        operands = "vv" if name in ("atan2", "hypot", "pow") else "v"
+        lines.append(f"__PS_ONE_VALUE({kind}, {name}{suffix}, {operands}, {lanes})\n")
+    return "".join([_header("library.h"), *lines, "\n"]) if lines else ""
 
 
 def _function(name: str, state: State, arguments: Sequence[Argument], lines: Sequence[str]) -> str:

@@ -1,17 +1,19 @@
 """The host's IR as C++ with OpenMP."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 
 from polysched.codegen.c.constants import memory_type
+from polysched.codegen.c.precedence import Code
 from polysched.codegen.c.printer import Printer
-from polysched.codegen.c.statement_printer import is_variable
-from polysched.codegen.cpu.forms import stored_as
-from polysched.codegen.cpu.masks import EagerStatements
-from polysched.codegen.cpu.polls import QUANTUM, has_polls
-from polysched.lower.cpu.nodes import Strips, Threads, Vectors
+from polysched.codegen.c.statement_printer import StatementPrinter, is_variable
+from polysched.lower.cpu.forms import stored_as
+from polysched.lower.cpu.nodes import Threads, Vectors
+from polysched.lower.cpu.polls import QUANTUM, Strips, has_polls
 from polysched.lower.cpu.vectors import needs_fence
-from polysched.lower.ir import Declare, For, Node, Poll, Run
+from polysched.lower.ir import Declare, For, Node, Poll
+from polysched.model.expressions import Apply, Element, Expression, postorder
 from polysched.model.ranges import Ranges
 
 # The function's last parameter. No name of a user's starts with an underscore.
@@ -23,7 +25,23 @@ MOST_STACK_BYTES = 4096
 MOST_UNROLLED = 16
 
 
+class EagerStatements(StatementPrinter):
+    """Both sides of a choice are loaded ahead of it, so that GCC needs no masked load. See `needs_fence`."""
+
+    def _begin(self, roots: Sequence[Expression]) -> None:
+        super()._begin(roots)
+        choices = (node for node in postorder(roots) if isinstance(node, Apply) and node.operation == "where")
+        self._chosen = set(postorder(side for choice in choices for side in choice.operands[1:]))
+
+    def _node(self, node: Expression) -> Code:
+        code = super()._node(node)
+        if not isinstance(node, Element) or node not in self._chosen or code.text.isidentifier():
+            return code
+        return self._named(node, code)
+
+
 class HostPrinter(Printer):
+    statement_printer = EagerStatements
     depth = 0
     regions = 0
     leave = "return"  # What ends the work of the thread that runs this point.
@@ -33,9 +51,6 @@ class HostPrinter(Printer):
         return super()._declared(variable, (-inf, inf))
 
     def _node(self, node: Node, ranges: Ranges) -> list[str]:
-        if isinstance(node, Run):
-            statements = EagerStatements(self._indices(ranges), self.names, self.memory, self.fault, self.dialect)
-            return statements.spell(node.bodies)
         if isinstance(node, Poll):
             return [self._poll(str(self._index(node.work, ranges)))]
         if not isinstance(node, Declare):

@@ -1,13 +1,17 @@
-"""The loops that only the host's IR has, and walks through that IR."""
+"""The nodes that only the host's IR has, and walks through that IR."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from polysched.lower.ir import For, If, Node, Run
 from polysched.lower.walk import branch
-from polysched.model.expressions import Checked, Expression, postorder, rewrite
+from polysched.model.expressions import Checked, Element, Expression, postorder, rewrite
 from polysched.model.index import Index
+from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign, Body, accesses_of, mapped
+
+_Kind = TypeVar("_Kind", bound=For)
 
 
 @dataclass(frozen=True)
@@ -22,22 +26,16 @@ class Threads(For):
     least: int = 0
 
 
-@dataclass(frozen=True)
 class Vectors(For):
     """The iterations are independent, and run a vector at a time."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Strips(For):
-    """The loop `whole`, run `length` iterations at a time, with a poll before each strip. An iteration does `work`."""
-
-    whole: For
-    length: int
-    work: int
+class Peeled(For):
+    """A few iterations from an end of a loop. They are not worth a vector."""
 
 
-def in_vectors(loop: For) -> Vectors:
-    return Vectors(loop.variable, loop.first, loop.last, loop.step, loop.body)
+def recast(loop: For, kind: type[_Kind]) -> _Kind:
+    return kind(loop.variable, loop.first, loop.last, loop.step, loop.body, loop.unroll)
 
 
 def descendants(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -49,6 +47,10 @@ def descendants(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from descendants((*node.then, *node.otherwise))
 
 
+def loops_in(nodes: Iterable[Node]) -> list[For]:
+    return [node for node in descendants(nodes) if isinstance(node, For)]
+
+
 def bodies_in(nodes: Iterable[Node]) -> list[Body]:
     return [body for node in descendants(nodes) if isinstance(node, Run) for body in node.bodies]
 
@@ -58,34 +60,67 @@ def arrays_in(nodes: Iterable[Node]) -> set[str]:
 
 
 def expressions_in(nodes: Iterable[Node]) -> list[Expression]:
-    return postorder(
-        root for body in bodies_in(nodes) if isinstance(body, Assign) for root in (body.target, body.value)
-    )
+    assignments = [body for body in bodies_in(nodes) if isinstance(body, Assign)]
+    return postorder(root for body in assignments for root in (body.target, body.value))
+
+
+def loads_of(*roots: Expression) -> list[Element]:
+    return [node for node in postorder(roots) if isinstance(node, Element)]
 
 
 def may_fault(nodes: Iterable[Node]) -> bool:
     return any(isinstance(value, Checked) for value in expressions_in(nodes))
 
 
-def changed(
+def map_bodies(node: Node, change: Callable[[Sequence[Node]], tuple[Node, ...]]) -> Node:
+    """`node` with `change` applied to its body, or to each of its branches."""
+    if isinstance(node, If):
+        return If(node.condition, change(node.then), change(node.otherwise))
+    return replace(node, body=change(node.body)) if isinstance(node, For) else node
+
+
+def map_loops(nodes: Iterable[Node], change: Callable[[For], Sequence[Node]]) -> tuple[Node, ...]:
+    """`nodes` with each outermost loop replaced by what `change` makes of it."""
+    found: list[Node] = []
+    for node in nodes:
+        found += change(node) if isinstance(node, For) else [map_bodies(node, lambda side: map_loops(side, change))]
+    return tuple(found)
+
+
+def map_innermost(
+    nodes: Iterable[Node], ranges: Ranges, change: Callable[[For, Ranges], Sequence[Node]]
+) -> tuple[Node, ...]:
+    """The same for each innermost loop that is still a plain `For`. `change` also gets the ranges around it."""
+
+    def visit(loop: For) -> Sequence[Node]:
+        if not loops_in(loop.body):
+            return change(loop, ranges) if type(loop) is For else [loop]
+        inside = ranges.between(loop.variable, loop.first, loop.last)
+        return [replace(loop, body=map_innermost(loop.body, inside, change))]
+
+    return map_loops(nodes, visit)
+
+
+def map_statements(
     nodes: Iterable[Node], body: Callable[[Body], Body], value: Callable[[Index], Index] = lambda same: same
 ) -> tuple[Node, ...]:
     """`nodes` with `body` applied to each statement, and `value` to each bound and condition."""
     found: list[Node] = []
     for node in nodes:
         if isinstance(node, If):
-            found += branch(value(node.condition), *(changed(x, body, value) for x in (node.then, node.otherwise)))
+            sides = (map_statements(side, body, value) for side in (node.then, node.otherwise))
+            found += branch(value(node.condition), *sides)
         elif isinstance(node, For):
-            inside = changed(node.body, body, value)
+            inside = map_statements(node.body, body, value)
             found.append(replace(node, first=value(node.first), last=value(node.last), body=inside))
         else:
             found.append(Run(tuple(map(body, node.bodies))) if isinstance(node, Run) else node)
     return tuple(found)
 
 
-def with_indices(nodes: Iterable[Node], change: Callable[[Index], Index]) -> tuple[Node, ...]:
-    return changed(nodes, lambda body: mapped(body, lambda root: rewrite(root, change_index=change)), change)
+def map_indices(nodes: Iterable[Node], change: Callable[[Index], Index]) -> tuple[Node, ...]:
+    return map_statements(nodes, lambda body: mapped(body, lambda root: rewrite(root, change_index=change)), change)
 
 
-def with_expressions(nodes: Iterable[Node], change: Callable[[Expression], Expression]) -> tuple[Node, ...]:
-    return changed(nodes, lambda body: mapped(body, lambda root: rewrite(root, change)))
+def map_expressions(nodes: Iterable[Node], change: Callable[[Expression], Expression]) -> tuple[Node, ...]:
+    return map_statements(nodes, lambda body: mapped(body, lambda root: rewrite(root, change)))

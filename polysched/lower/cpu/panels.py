@@ -1,111 +1,128 @@
-"""Copy what many tiles of sums read into a dense panel, which stays in the first cache."""
+"""Copy what many register tiles read into a dense panel, which stays in the first cache.
 
+    for rows                                for k, for j
+      for k, and any more terms               panel[k, j] = f(B[j, k])
+        for i                       ->      for rows, for k, for i, for j
+          for j                               C[rows + i, j] += A[rows + i, k] * panel[k, j]
+            C[rows + i, j] += A[rows + i, k] * f(B[j, k])
+
+A panel holds any part of the value that loads along a tile's last loop, and is the same for its other points and for
+the loop that goes from tile to tile. A tile of one row gets none, since it would use each value once. A panel's rows
+are whole vectors, with zeros past the end of `j`. `_verify` checks what all this relies on.
+"""
+
+from collections.abc import Mapping
 from dataclasses import replace
 from math import inf
 
+from polysched.analysis.contractions import shared_parts
+from polysched.analysis.liveness import written_under
 from polysched.analysis.spans import without
-from polysched.lower.cpu.local_buffers import Local
-from polysched.lower.cpu.nest import Loops
-from polysched.lower.lowered import Item, SerialLoop, Work, box
+from polysched.lower.cpu.loop_nest import LocalBuffer, LoopNest, repeated
+from polysched.lower.cpu.nodes import loads_of, may_fault
+from polysched.lower.cpu.proofs import require
+from polysched.lower.cpu.register_tiles import terms_and_points
+from polysched.lower.ir import Comment, Run
+from polysched.lower.lowered import Item, Work, box, works
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.expressions import Checked, Element, Expression, constant, postorder, variables_of
+from polysched.model.expressions import Element, Expression, constant, postorder, variables_of
 from polysched.model.index import ONE, Index, index
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign
-from polysched.model.tree import Leaf, Loop, Place, chain
+from polysched.model.tree import Loop, Place, chain
 from polysched.polyhedra.names import fresh
+from polysched.polyhedra.sets import union
 
 MOST_PANEL_BYTES, VECTOR_BYTES = 1 << 15, 64
 
 
-def pack(loops: Loops) -> dict[str, Local]:
-    """Give panels to each nest of this form, in `loops.works` and `loops.preludes`:
-
-        for rows                                for k, for j
-          for k, and any more terms               panel[k, j] = f(B[j, k])
-            for i                       ->      for rows, for k, for i, for j
-              for j                               C[rows + i, j] += A[rows + i, k] * panel[k, j]
-                C[rows + i, j] += A[rows + i, k] * f(B[j, k])
-
-    A panel holds any part of the value that moves with `j`, and with neither `rows` nor `i`. Its rows are whole
-    vectors, with zeros past the end of `j`.
-    """
-    found: dict[str, Local] = {}
-    for place in loops.works:
-        if rows := _rows(loops, place):
-            _pack(loops, place, rows, found)
-    return found
+def pack_panels(nest: LoopNest) -> LoopNest:
+    for place in nest.works:
+        nest = _packed(nest, place)
+    return nest
 
 
-def _rows(loops: Loops, place: Place) -> Loop | None:
-    body = loops.works[place].bodies[0]
+def _packed(nest: LoopNest, place: Place) -> LoopNest:
+    state, work, variables = nest.state, nest.works[place], nest.variables_of(place.loops)
+    (body,) = work.bodies
     assert isinstance(body, Assign)
-    moving = variables_of(body.target)
-    outer = [loop for loop in place.loops[:-2] if not moving.isdisjoint(loops.of([loop]))]
-    if not outer or any(isinstance(node, Checked) for node in postorder([body.target, body.value])):
-        return None
-    nest = chain(outer[-1])
-    is_plain = all(len(loop.dims) == 1 for loop in nest) and not any(loop.binding for loop in nest[1:])
-    is_tile = len(nest) > 3 and isinstance(nest[-1].child, Leaf) and moving >= set(loops.of(nest[-2:]))
-    return nest[0] if is_plain and is_tile else None
+    terms, points = terms_and_points(variables, body.target)
+    if len(points) < 2 or len(terms + points) == len(variables) or may_fault([Run(work.bodies)]):
+        return nest
+    (*above, rows), columns = variables[: -len(terms + points)], points[-1]
+    top, inside = nest.loops[rows], chain(nest.loops[rows])
+    if inside[-1].child is not place.leaf or any(len(x.dims) > 1 or (x.binding and x is not top) for x in inside):
+        return nest
 
-
-def _pack(loops: Loops, place: Place, top: Loop, found: dict[str, Local]) -> None:
-    state, work = loops.state, loops.works[place]
-    body, (rows, *terms, i, j) = work.bodies[0], loops.of(chain(top))
-    assert isinstance(body, Assign)
-    used = without(work.where, [rows, i]).coalesce()
+    axes, reusing = [*terms, columns], {rows, *points[:-1]}
+    used = without(work.where, [rows, *points[:-1]]).coalesce()
     ranges = Ranges.of_sizes(state.sizes.given(used))
-    bounds = ranges.bounds
-    if ranges.divisors[j] != 1 or any(bounds[name][0] != 0 or bounds[name][1] == inf for name in (*terms, j)):
-        return
-    *depths, columns = (int(bounds[name][1]) + 1 for name in (*terms, j))
+    if ranges.divisors[columns] != 1 or any(ranges.bounds[x][0] != 0 or ranges.bounds[x][1] == inf for x in axes):
+        return nest
+    *depths, length = (int(ranges.bounds[name][1]) + 1 for name in axes)
     lanes = VECTOR_BYTES // body.target.dtype.itemsize
-    width = -(-columns // lanes) * lanes
-    shape, above = tuple(map(index, (*depths, width))), tuple(loops.of(place.loops_above(top)))
-    padded = without(used, [j]).intersect(box([(j, width)]))
-    panels: dict[Expression, Expression] = {}
-    for part in _shared_parts(loops, body, j, {rows, i}):
-        name, dtype = fresh(f"{_elements(part)[0].array}.panel", {*state.arrays, *found}), part.dtype
-        array = Array(name, dtype, shape, dense_strides(shape), "temporary", scope="register")
-        if array.bytes > MOST_PANEL_BYTES:
+    shape = tuple(map(index, (*depths, -(-length // lanes) * lanes)))
+    padded = without(used, [columns]).intersect(box([(columns, shape[-1])]))
+
+    buffers, preludes, panels = dict(nest.buffers), list[Item](), dict[Expression, Expression]()
+    threaded = {name for name in above if nest.loops[name].binding}
+    for part in shared_parts(state, body.value, written_under(state, [top]), reusing.isdisjoint):
+        loads = loads_of(part)
+        name = fresh(f"{loads[0].array}.panel", {*state.arrays, *buffers})
+        array = Array(name, part.dtype, shape, dense_strides(shape), "temporary", scope="register")
+        scope = nest.scope(name, place.loops_above(top))
+        is_shared_by_threads = bool(threaded) and threaded.isdisjoint(scope)
+        if array.bytes > MOST_PANEL_BYTES or is_shared_by_threads or not any(columns in variables_of(x) for x in loads):
             continue
-        found[name] = Local(array, above)
-        own = panels[part] = Element(dtype, name, tuple(map(index, (*terms, j))))
-        order = [*terms, j] if all(_lies_along(loops, x, j) for x in _elements(part)) else [j, *terms]
-        fill = _nest(order, Work((Assign(own, part),), used))
-        clear = _nest([*terms, j], Work((Assign(own, constant(0, dtype)),), padded))
-        loops.preludes.setdefault(top, []).extend([fill] if padded.is_subset(used) else [clear, fill])
-    new = dict(panels)
-    for node in postorder([body.value], new.__contains__):
+        comment = Comment(f"A panel of {' x '.join(map(str, shape))} from {loads[0].array} serves all of {rows}.")
+        buffers[name] = LocalBuffer(array, scope, (comment,), columns)
+        own = panels[part] = Element(part.dtype, name, tuple(map(index, axes)))
+        if not padded.is_subset(used):
+            preludes += repeated(axes, (Work((Assign(own, constant(0, part.dtype)),), padded),))
+        order = axes if all(_is_contiguous(state.arrays[x.array], x, columns) for x in loads) else [columns, *terms]
+        preludes += repeated(order, (Work((Assign(own, part),), used),))
+
+    reader = replace(work, bodies=(Assign(body.target, _replaced(body.value, panels)),))
+    new = replace(nest, works={**nest.works, place: reader}, preludes={**nest.preludes, top: preludes}, buffers=buffers)
+    _verify(new, place, top, body)
+    return new
+
+
+def _verify(nest: LoopNest, place: Place, top: Loop, original: Assign) -> None:
+    """A panel's source stays as it is while `top` runs, and each read of it sees the value that it stands for."""
+    state, reader, inner = nest.state, nest.works[place], set(nest.variables_of(top.contents.loops.values()))
+    written = written_under(state, [top])
+    fills: dict[Element, list[tuple[Expression, Work]]] = {}
+    for work, _ in works(nest.preludes[top]):
+        (body,) = work.bodies
+        assert isinstance(body, Assign)
+        fills.setdefault(body.target, []).append((body.value, work))
+
+    for own, found in fills.items():
+        (value, fill), panel = found[-1], nest.buffers[own.array]
+        axes, name = list(map(str, own.subscripts)), own.array
+        others = inner.difference(axes)
+        require(all(state.arrays[x.array].storage not in written for x in loads_of(value)), f"{name} goes stale")
+        require(others.isdisjoint(variables_of(value)), f"{name} holds a value that changes between its reads")
+        require(fill.where.is_equal(without(reader.where, others)), f"{name} is not filled just where it is read")
+        room = box(zip(axes, panel.array.shape, strict=True))
+        require(state.sizes.given(fill.where).is_subset(room), f"{name} is too small")
+        whole_rows = without(fill.where, axes[-1:]).intersect(room)
+        require(whole_rows.is_subset(union(work.where for _, work in found)), f"the padding of {name} is not cleared")
+    (body,) = reader.bodies
+    assert isinstance(body, Assign)
+    restored = _replaced(body.value, {own: found[-1][0] for own, found in fills.items()})
+    require(restored is original.value, f"panels change the value of {place.leaf.statement}")
+
+
+def _replaced(root: Expression, parts: Mapping[Expression, Expression]) -> Expression:
+    """`root` with each of the `parts` replaced as a whole, even if it holds another."""
+    new = dict(parts)
+    for node in postorder([root], new.__contains__):
         new[node] = node.rebuilt(new.__getitem__, lambda same: same)
-    loops.works[place] = replace(work, bodies=(Assign(body.target, new[body.value]),))
+    return new[root]
 
 
-def _shared_parts(loops: Loops, body: Assign, j: str, others: set[str]) -> list[Expression]:
-    """The largest expressions that load along `j`, the same for all of `others`, from arrays that do not change."""
-    arrays = loops.state.arrays
-
-    def is_shared(node: Expression) -> bool:
-        steady = all(arrays[x.array].storage != arrays[body.target.array].storage for x in _elements(node))
-        return steady and others.isdisjoint(variables_of(node))
-
-    users = postorder([body.value], is_shared)
-    parts = dict.fromkeys(child for user in users for child in user.children if child not in users)
-    return [part for part in parts if any(j in variables_of(x) for x in _elements(part))]
-
-
-def _elements(root: Expression) -> list[Element]:
-    return [node for node in postorder([root]) if isinstance(node, Element)]
-
-
-def _lies_along(loops: Loops, element: Element, variable: str) -> bool:
-    strides = loops.state.arrays[element.array].strides
-    pairs = zip(element.subscripts, strides, strict=True)
+def _is_contiguous(array: Array, element: Element, variable: str) -> bool:
+    pairs = zip(element.subscripts, array.strides, strict=True)
     return all(stride in (ONE, -ONE) for s, stride in pairs if isinstance(s, Index) and variable in s.variables)
-
-
-def _nest(variables: list[str], item: Item) -> Item:
-    for variable in reversed(variables):
-        item = SerialLoop(variable, (item,))
-    return item

@@ -1,148 +1,226 @@
-"""A small tile that loops update again and again, held in registers while they run.
+"""Keep the elements that loops update again and again in registers while those loops run.
 
-For a product of NumPy's the tile starts from zero, and is added to the results at the end. The terms are then summed in
+    for k                                   if the tile is full:
+      for i in range(min(6, M))               tile[:6, :32] = C[:6, :32]
+        for j in range(min(32, N))    ->      for k, unrolled i, vector j: tile[i, j] += A[i, k] * B[k, j]
+          C[i, j] += A[i, k] * B[k, j]        C[:6, :32] = tile[:6, :32]
+                                            else: the loops as they were
+
+The target stays the same along the `terms` (k) and moves with the `points` (i, j). Any statement will do, if constant
+spans bound its points and the tile is small. Dependences show that the points write distinct elements, which nothing
+else touches meanwhile. isl proves that the new loops run the same instances.
+
+A sum of NumPy's starts from zero instead, and the tile is added to the results at the end. The terms are then summed in
 blocks, as BLAS sums them, and a long depth loses few bits.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product, takewhile
+from itertools import product
 from math import prod
 
+from polysched.analysis.contractions import sum_at
+from polysched.analysis.dependences import comparable, occurs, parallel_loops
 from polysched.analysis.folds import Operator
 from polysched.lower.addresses import Memory
-from polysched.lower.cpu.interiors import where_none_is_negative
-from polysched.lower.cpu.nodes import in_vectors, may_fault
-from polysched.lower.ir import Declare, For, Node, Run
-from polysched.lower.walk import branch, operands_of
+from polysched.lower.cpu.interiors import narrowed
+from polysched.lower.cpu.loop_nest import LoopNest
+from polysched.lower.cpu.nodes import Vectors, map_loops, may_fault, recast
+from polysched.lower.cpu.proofs import prove, prove_same_iterations, within
+from polysched.lower.ir import Comment, Declare, For, Node, Run
+from polysched.lower.walk import branch, covering
 from polysched.model.expressions import Element, constant, rewrite, variables_of
-from polysched.model.index import ZERO, Index, all_of, at_least, index
+from polysched.model.index import TRUE, ZERO, Index, all_of, at_least, index
+from polysched.model.ranges import Ranges
+from polysched.model.state import State
 from polysched.model.statements import Assign, Body, elements, mapped
+from polysched.model.tree import Loop, chain
+from polysched.polyhedra.context import budget
 
-MOST_HELD_BYTES = 1024
+MOST_TILE_BYTES = 1024
 
 
 @dataclass(frozen=True)
-class _Tile:
-    """The `terms` loops run `statement` on the same elements, which the `points` inside them run through.
+class _RegisterTile:
+    """`box` has the points' loops of a full tile. The tile is full where none of `slacks` is negative.
 
-    The tile is full where none of `slacks` is negative. If it `is_padded`, its rows need only have an element.
+    If it `is_padded`, its rows read only panels, whose rows are whole vectors. They then need only have an element.
     """
 
     terms: list[For]
     points: list[For]
     statement: Assign
-    extents: dict[str, int]
+    box: list[For]
     slacks: list[Index]
     is_padded: bool
 
-
-def held(
-    loop: For,
-    general: For,
-    memory: Memory,
-    panels: Collection[str],
-    is_legal: Callable[[Collection[str]], bool],
-    in_blocks: bool,
-) -> Sequence[Node]:
-    """`loop` with its tile in registers for the iterations in which that is full, and `general` for the others."""
-    tile = _tile(loop, memory, panels)
-    if tile is None or prod(tile.extents.values()) * tile.statement.target.dtype.itemsize > MOST_HELD_BYTES:
-        return [general]
-    span = where_none_is_negative(loop, [x for x in tile.slacks if loop.variable in x.variables])
-    if span is None or not is_legal([term.variable for term in tile.terms]):
-        return [general]
-    start, end = span
-    head = [] if start == loop.first else [replace(general, last=start - 1)]
-    tail = [] if end == loop.last else [replace(general, first=end + 1)]
-    if (head or tail) and loop.step != 1:
-        return [general]
-    tile = replace(tile, terms=[replace(loop, first=start, last=end), *tile.terms[1:]])
-    tests = [at_least(x, 0) for x in (end - start, *tile.slacks) if loop.variable not in x.variables]
-    if in_blocks and not any(loop.variable in x.first.variables | x.last.variables for x in tile.points):
-        return branch(all_of(*tests), _in_registers(tile, memory, True), _in_block(tile, memory))
-    return branch(all_of(*tests), [*head, *_in_registers(tile, memory, False), *tail], [general])
+    @property
+    def shape(self) -> list[int]:
+        return [(side.last - side.first).constant + 1 for side in self.box]
 
 
-def _tile(loop: For, memory: Memory, panels: Collection[str]) -> _Tile | None:
-    nest = [loop]
-    while len(nest[-1].body) == 1 and isinstance(nest[-1].body[0], For):
-        nest.append(nest[-1].body[0])
-    match nest[-1].body:
-        case (Run((Assign() as statement,)),) if not may_fault(nest[-1].body):
-            target = statement.target
+def keep_tiles_in_registers(nodes: Iterable[Node], nest: LoopNest, memory: Memory) -> tuple[Node, ...]:
+    def visit(loop: For) -> Sequence[Node]:
+        general = replace(loop, body=map_loops(loop.body, visit))
+        tile, state, top = _tile_at(loop, nest), nest.state, nest.loops[loop.variable]
+        if tile is None or prod(tile.shape) * tile.statement.target.dtype.itemsize > MOST_TILE_BYTES:
+            return [general]
+        with budget(f"making a register tile of {top.name}"):
+            if not _is_private(state, top, [nest.loops[term.variable] for term in tile.terms]):
+                return [general]
+            (place,) = state.places_under(top)
+            one = sum_at(state, place, top.contents.loops) if state.statements[place.leaf.statement].run else None
+        in_blocks = state.reassociate and one is not None and one.update.operator.name == "add"
+        return _versions(tile, general, memory, in_blocks)
+
+    return map_loops(nodes, visit)
+
+
+def terms_and_points(variables: Sequence[str], target: Element) -> tuple[list[str], list[str]]:
+    """Of nested loops, the innermost that all move `target`, and first those around them that all leave it."""
+    outer, moving = list(variables), variables_of(target)
+    terms, points = list[str](), list[str]()
+    while outer and outer[-1] in moving:
+        points.insert(0, outer.pop())
+    while outer and outer[-1] not in moving:
+        terms.insert(0, outer.pop())
+    return terms, points
+
+
+def _tile_at(loop: For, nest: LoopNest) -> _RegisterTile | None:
+    """The tile of a perfect nest of serial loops, if `loop` is one of its terms."""
+    loops = [loop]
+    while len(loops[-1].body) == 1 and isinstance(loops[-1].body[0], For):
+        loops.append(loops[-1].body[0])
+    match loops[-1].body:
+        case (Run((Assign() as statement,)),) if all(type(x) is For for x in loops) and not may_fault([loop]):
+            variables = [x.variable for x in loops]
         case _:
             return None
-    terms = list(takewhile(lambda x: x.variable not in variables_of(target), nest))
-    if not terms or not (points := nest[len(terms) :]):
+    depth, rank = map(len, terms_and_points(variables, statement.target))
+    if not depth or not rank or depth + rank < len(loops):
         return None
-    row, inner_terms = points[-1], {x.variable for x in terms[1:]}
-    along = [x.array for x in elements([statement]) if x is not target and row.variable in variables_of(x)]
-    is_padded = bool(along) and all(array in panels for array in along)
-    is_padded &= loop.variable not in row.first.variables | row.last.variables
-    extents, slacks = {}, [x.last - x.first for x in terms[1:]]
+    terms, points, row = loops[:depth], loops[depth:], loops[-1]
+    if any(not _bounded_by(x).isdisjoint(variables[1:depth]) for x in loops):
+        return None
+
+    width = None if loop.variable in _bounded_by(row) else _padded_width(statement, row.variable, nest)
+    box, slacks = [], [term.last - term.first for term in terms[1:]]
     for point in points:
-        starts, ends = operands_of(point.first, "max"), operands_of(point.last, "min")
-        if point is row and is_padded:
-            extents[row.variable] = min(memory.arrays[array].shape[-1].constant for array in along)
-            slacks += [end - start for start in starts for end in ends]
-        elif point.step == 1 and ZERO in starts and any(end.is_constant and end.constant > 0 for end in ends):
-            last = min(end.constant for end in ends if end.is_constant)
-            extents[point.variable] = last + 1
-            slacks += [-start for start in starts] + [end - last for end in ends]
+        if point is row and width:
+            side: For | None = replace(row, first=ZERO, last=width - 1, step=1)
+            slacks += row.spans
+        elif point.step == 1 and (side := covering(point, Ranges())) and (side.last - side.first).constant > 0:
+            slacks += [side.first - start for start in point.starts]
+            slacks += [end - side.last for end in point.ends]
         else:
             return None
-    if any(inner_terms & (x.first.variables | x.last.variables) for x in nest):
+        if side is None or not _bounded_by(side).isdisjoint(variables):
+            return None
+        box.append(side)
+
+    # A slack that is linear in the points is least at a corner of the box.
+    if any(not index(call).variables.isdisjoint(variables[depth:]) for slack in slacks for call in slack.calls()):
         return None
-    if any(index(call).variables & extents.keys() for slack in slacks for call in slack.calls()):
-        return None
-    corners = [dict(x) for x in product(*([(name, 0), (name, extent - 1)] for name, extent in extents.items()))]
+    corners = [dict(x) for x in product(*([(side.variable, side.first), (side.variable, side.last)] for side in box))]
     at_corners = dict.fromkeys(slack.substitute(corner) for slack in slacks for corner in corners)
-    return _Tile(terms, points, statement, extents, list(at_corners), is_padded)
+    return _RegisterTile(terms, points, statement, box, list(at_corners), width is not None)
 
 
-def _buffer(tile: _Tile, memory: Memory) -> tuple[Declare, Element, Body]:
-    """Room for the tile, the element of it that stands for the target, and the statement that updates that."""
+def _bounded_by(loop: For) -> frozenset[str]:
+    return loop.first.variables | loop.last.variables
+
+
+def _padded_width(statement: Assign, columns: str, nest: LoopNest) -> Index | None:
+    """How far the variable `columns` may run, if each load that moves with it runs along a row of a panel."""
+    loads = [x for x in elements([statement]) if x is not statement.target and columns in variables_of(x)]
+    panels = [nest.buffers[load.array] for load in loads if load.array in nest.buffers]
+    if not loads or len(panels) < len(loads) or any(panel.columns != columns for panel in panels):
+        return None
+    return index(min(panel.array.shape[-1].constant for panel in panels))
+
+
+def _is_private(state: State, top: Loop, terms: Sequence[Loop]) -> bool:
+    """Whether the loops in `top`, but for `terms`, write distinct elements, which no other access touches."""
+    place, *others = state.places_under(top)
+    if others or len(chain(top)) < len(top.contents.loops) or any(len(loop.dims) > 1 for loop in chain(top)):
+        return False
+    statement = state.statements[place.leaf.statement]
+    *reads, write = statement.accesses
+    if write.element is None or write.element.guard != TRUE or write.element.children:
+        return False
+    runs = place.times(place.loops_above(top)).reverse()  # [the loops around] -> instance
+    for read in reads:
+        if state.arrays[read.array].storage == state.arrays[write.array].storage and read.element is not write.element:
+            loaded, stored = map(runs.apply_range, comparable(statement, read, statement, write, state))
+            if occurs(state, loaded.intersect(stored)):
+                return False
+    points = [loop for loop in chain(top) if loop not in terms]
+    return parallel_loops(state, top, points) == points
+
+
+def _versions(tile: _RegisterTile, general: For, memory: Memory, in_blocks: bool) -> Sequence[Node]:
+    """The tile in registers for the terms at which it is full, and the `general` loop for the others."""
+    loop, *inner = tile.terms
+    middle = narrowed(loop, [x for x in tile.slacks if loop.variable in x.variables])
+    if middle is None or (middle != loop and loop.step != 1):
+        return [general]
+    is_full = all_of(middle.has_iterations, *(at_least(x, 0) for x in tile.slacks if loop.variable not in x.variables))
+    in_blocks &= not any(loop.variable in _bounded_by(point) for point in tile.points)
+    tile = replace(tile, terms=[middle, *inner])
+    full = _full_tile(tile, memory, in_blocks)
+    partial = _partial_tile(tile, memory) if in_blocks else None
+
+    def around(rest: For) -> Sequence[Node]:
+        head = [] if middle.first == loop.first else [replace(rest, last=middle.first - 1)]
+        tail = [] if middle.last == loop.last else [replace(rest, first=middle.last + 1)]
+        return branch(is_full, [*head, *full, *tail], [rest] if partial is None else partial)
+
+    # A panel answers for a padded row. Tiles within `general` have had proofs of their own.
+    rank = len(tile.box) - tile.is_padded
+    prove(within(*tile.points[:rank]), within(*tile.box[:rank]), f"the tile of loop {loop.variable} is too small")
+    prove_same_iterations([loop, *inner, *tile.points[:rank]], around(loop))
+    return around(general)
+
+
+def _registers(tile: _RegisterTile, memory: Memory) -> tuple[Declare, Element, Body]:
+    """The tile's declaration, the element of it that stands for the target, and the statement that updates that."""
     target = tile.statement.target
-    array = memory.registers(f"{target.array}.tile", target.dtype, list(tile.extents.values()))
-    own = Element(array.dtype, array.name, (array.address(list(map(index, tile.extents))),))
-    return Declare(array), own, mapped(tile.statement, lambda root: rewrite(root, lambda x: own if x is target else x))
+    array = memory.registers(f"{target.array}.tile", target.dtype, tile.shape)
+    own = Element(array.dtype, array.name, (array.address([index(x.variable) - x.first for x in tile.box]),))
+    update = mapped(tile.statement, lambda root: rewrite(root, lambda x: own if x is target else x))
+    return Declare(array), own, update
 
 
-def _in_block(tile: _Tile, memory: Memory) -> list[Node]:
-    """A tile that is not full, with the same sums as one that is."""
-    (declared, own, update), add = _buffer(tile, memory), Operator("add", tile.statement.target.dtype)
-
-    def each(body: Body, *outer: For) -> Node:
-        node: Node = in_vectors(replace(tile.points[-1], body=(Run((body,)),)))
-        for loop in reversed([*outer, *tile.points[:-1]]):
-            node = replace(loop, body=(node,))
-        return node
-
-    total = add.into(tile.statement.target, own)
-    has_terms = all_of(*(at_least(term.last, term.first) for term in tile.terms))
-    return [*branch(has_terms, [declared, each(Assign(own, add.neutral)), each(update, *tile.terms), each(total)])]
+def _nested(loops: Sequence[For], body: Body) -> Node:
+    """`body` in `loops`, the last of which runs in vectors."""
+    node: For = recast(replace(loops[-1], body=(Run((body,)),), unroll=None), Vectors)
+    for loop in reversed(loops[:-1]):
+        node = replace(loop, body=(node,))
+    return node
 
 
-def _in_registers(tile: _Tile, memory: Memory, in_blocks: bool) -> list[Node]:
-    target, (*rows, row) = tile.statement.target, tile.points
-    declared, own, statement = _buffer(tile, memory)
-    whole = For(row.variable, ZERO, index(tile.extents[row.variable] - 1), 1, ())
+def _partial_tile(tile: _RegisterTile, memory: Memory) -> Sequence[Node]:
+    """A sum in blocks on a tile that is not full, with the same bits as on one that is."""
+    declaration, own, update = _registers(tile, memory)
+    add = Operator("add", own.dtype)
+    clear = _nested(tile.points, Assign(own, add.neutral))
+    store = _nested(tile.points, add.into(tile.statement.target, own))
+    has_terms = all_of(*(term.has_iterations for term in tile.terms))
+    return branch(has_terms, [declaration, clear, _nested(tile.terms + tile.points, update), store])
 
-    def each(body: Body, columns: For) -> Node:
-        node: Node = in_vectors(replace(columns, body=(Run((body,)),)))
-        for point in reversed(rows):
-            node = For(point.variable, ZERO, index(tile.extents[point.variable] - 1), 1, (node,), unroll=True)
-        return node
 
-    update = each(statement, whole)
-    for term in reversed(tile.terms):
-        update = replace(term, body=(update,))
-    kept = row if tile.is_padded else whole
+def _full_tile(tile: _RegisterTile, memory: Memory, in_blocks: bool) -> list[Node]:
+    declaration, own, update = _registers(tile, memory)
+    target, box = tile.statement.target, [replace(side, unroll=True) for side in tile.box]
+    kept = [*box[:-1], tile.points[-1]] if tile.is_padded else box  # The padding is never loaded or stored.
     if in_blocks:
         add = Operator("add", own.dtype)
-        return [declared, each(Assign(own, add.neutral), whole), update, each(add.into(target, own), kept)]
-    clear = [] if (kept.first, kept.last) == (ZERO, whole.last) else [each(Assign(own, constant(0, own.dtype)), whole)]
-    return [declared, *clear, each(Assign(own, target), kept), update, each(Assign(target, own), kept)]
+        start, store = [_nested(box, Assign(own, add.neutral))], add.into(target, own)
+    else:
+        start, store = [_nested(kept, Assign(own, target))], Assign(target, own)
+        if (kept[-1].first, kept[-1].last) != (box[-1].first, box[-1].last):
+            start.insert(0, _nested(box, Assign(own, constant(0, own.dtype))))
+    shape = " x ".join(map(str, tile.shape))
+    comment = Comment(f"A tile of {shape} from {target.array} stays in registers along {tile.terms[0].variable}.")
+    return [comment, declaration, *start, _nested(tile.terms + box, update), _nested(kept, store)]

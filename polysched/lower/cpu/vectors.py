@@ -1,143 +1,88 @@
-"""Decide how each plain loop runs: in threads, in vectors, or in registers."""
+"""Run each innermost loop in vectors, if it carries no dependence, or only reductions that the tree declares.
 
-from __future__ import annotations
+    for j: y[j] = 2 * x[j]        ->      vector for j: y[j] = 2 * x[j]
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+A reduction gets an accumulator for each lane, and checks are deferred until the loop has ended. A loop that has to stay
+serial keeps its running results in variables.
+"""
 
+from collections.abc import Iterable, Iterator, Sequence
+
+from polysched.analysis.dependences import carried
+from polysched.analysis.folds import update_of
 from polysched.lower.addresses import Memory
-from polysched.lower.cpu.accumulators import in_lanes
-from polysched.lower.cpu.checks import checked_after, checked_once
-from polysched.lower.cpu.interiors import pieces
-from polysched.lower.cpu.nest import Loops
-from polysched.lower.cpu.nodes import Threads, Vectors, bodies_in, descendants, in_vectors, may_fault
-from polysched.lower.cpu.register_tiles import held
-from polysched.lower.cpu.scalar_promotion import with_running_results
+from polysched.lower.cpu.accumulators import with_accumulators
+from polysched.lower.cpu.checks import defer_checks
+from polysched.lower.cpu.loop_nest import LoopNest
+from polysched.lower.cpu.nodes import Vectors, bodies_in, descendants, loops_in, map_innermost, may_fault, recast
+from polysched.lower.cpu.scalar_promotion import promote_scalars
 from polysched.lower.ir import Declare, For, If, Let, Node
-from polysched.lower.walk import branch, operands_of
 from polysched.model.expressions import Element
-from polysched.model.index import TRUE, Index, at_least, index, minimum, total
-from polysched.model.ranges import ANY, Ranges
-from polysched.model.statements import Assign, accesses_of, elements
-from polysched.model.tree import statement_names
-
-# Stands for a size, where the usual case of a condition is looked for.
-LARGE = 1 << 16
-# Where sizes leave a loop fewer accesses than this, its threads are not woken.
-LEAST_SHARED = 1 << 15
+from polysched.model.index import TRUE, Index
+from polysched.model.marks import Reduce
+from polysched.model.ranges import Ranges
+from polysched.model.state import State
+from polysched.model.statements import Assign, elements
+from polysched.model.tree import Loop, Mark
+from polysched.polyhedra.context import if_possible
 
 
-@dataclass(frozen=True)
-class Shaper:
-    """What is known at one point of the loops. `typical` has a value for each variable there."""
+def vectorize_loops(nodes: Iterable[Node], nest: LoopNest, memory: Memory) -> tuple[Node, ...]:
+    def vectorized(loop: For, ranges: Ranges) -> Sequence[Node]:
+        if loop.unroll or _indexes_a_buffer(loop, memory):
+            return [loop]
+        if (reductions := _reductions(nest.state, nest.loops[loop.variable])) is None:
+            return promote_scalars(loop, memory)
+        if not may_fault(loop.body):
+            if reductions:
+                return with_accumulators(loop, reductions, memory, ranges) or [loop]
+            return [recast(loop, Vectors)]
+        if (deferred := defer_checks(loop, memory)) is None:
+            return [loop]
+        flags, before, unchecked, after = deferred
+        if not reductions and not needs_fence(unchecked):
+            # GCC puts a fold of integers in vectors by itself, and spares a short loop the cost of accumulators.
+            return [*before, unchecked, *after]
+        folded = with_accumulators(unchecked, {*reductions, *flags}, memory, ranges)
+        return [loop] if folded is None else [*before, *folded, *after]
 
-    loops: Loops
-    memory: Memory
-    panels: Collection[str]
-    ranges: Ranges
-    typical: Mapping[str, int]
-    threaded: bool = False
-
-    @staticmethod
-    def outermost(loops: Loops, memory: Memory, panels: Collection[str]) -> Shaper:
-        sizes = loops.state.sizes
-        bounds = {name: sizes.ranges.bounds.get(name, ANY) for name in sizes.names}
-        typical = {name: int(max(low, min(LARGE, high))) for name, (low, high) in bounds.items()}
-        return Shaper(loops, memory, panels, sizes.ranges, typical)
-
-    def shaped(self, nodes: Iterable[Node]) -> tuple[Node, ...]:
-        """The outermost loop that is bound to blocks goes to threads, and an innermost one to vectors if it may."""
-        found: list[Node] = []
-        for node in nodes:
-            if isinstance(node, If):
-                found.append(If(node.condition, self.shaped(node.then), self.shaped(node.otherwise)))
-            else:
-                found += self._loop(node) if isinstance(node, For) else [node]
-        return tuple(found)
-
-    def _loop(self, node: For) -> Sequence[Node]:
-        loop = self.loops.by_variable[node.variable]
-        inner = [below for below in descendants(node.body) if isinstance(below, For)]
-        inside = replace(
-            self,
-            ranges=self.ranges.between(node.variable, node.first, node.last),
-            typical={**self.typical, node.variable: (node.first + node.last).evaluate(self.typical) // 2},
-        )
-        if loop.binding and not self.threaded:
-            uneven = any(node.variable in (x.last - x.first).variables and not _is_tile(x) for x in inner)
-            body = replace(inside, threaded=True).shaped(node.body)
-            most = _most_accesses([node], set())
-            least = 0 if most is None or most.is_constant else LEAST_SHARED
-            bounds = node.variable, node.first, node.last, node.step
-            return [Threads(*bounds, body, uneven=uneven, accesses=most, least=least)]
-        if not inner:
-            return self._innermost(node)
-        general = replace(node, body=inside.shaped(node.body))
-        serial = self.threaded or loop.contents.bindings == {None}
-        plain = serial and all(len(x.dims) == 1 for x in loop.contents.loops.values())
-        if not plain:
-            return [general]
-        state = self.loops.state
-        in_blocks = state.reassociate and all(state.statements[name].run for name in statement_names(loop))
-        return held(node, general, self.memory, self.panels, partial(self.loops.may_hold, loop), in_blocks)
-
-    def _innermost(self, node: For) -> Sequence[Node]:
-        checks, node = checked_once(node, self.memory)
-        found = list(checks)
-        for piece, is_long in pieces(node, self.ranges, self.typical):
-            found += self._side_by_side(piece) if is_long else [piece]
-        return branch(at_least(node.last, node.first), found) if checks else found
-
-    def _side_by_side(self, node: For) -> Sequence[Node]:
-        buffers = {x.array.name for x in descendants(node.body) if isinstance(x, Declare)}
-        # GCC keeps a buffer of one iteration in vectors only if its subscripts are constants.
-        addresses = [x.subscripts[0] for x in elements(bodies_in(node.body)) if x.array in buffers]
-        sizes = [self.memory.arrays[name].size for name in buffers]
-        if not all(isinstance(x, Index) and x.is_constant for x in (*addresses, *sizes)):
-            return [node]
-        if node.unroll:
-            return [node]
-        if (carried := self.loops.accumulators(self.loops.by_variable[node.variable])) is None:
-            return with_running_results(node, self.memory)
-        if may_fault(node.body):
-            if (deferred := checked_after(node, self.memory)) is None:
-                return [node]
-            notes, before, unchecked, after = deferred
-            if not carried and not needs_fence(unchecked):
-                # GCC puts a fold of integers in vectors by itself, and spares a short loop the cost of lanes.
-                return [*before, unchecked, *after]
-            lanes = in_lanes(unchecked, {*carried, *notes}, self.memory, self.ranges)
-            return [node] if lanes is None else [*before, *lanes, *after]
-        return (in_lanes(node, carried, self.memory, self.ranges) or [node]) if carried else [in_vectors(node)]
+    return map_innermost(nodes, nest.state.sizes.ranges, vectorized)
 
 
-def _most_accesses(nodes: Iterable[Node], inside: set[str]) -> Index | None:
-    """A bound that depends on no variable `inside` the threads' loop, if there is a simple one."""
-    parts = []
-    for node in nodes:
-        if isinstance(node, For):
-            spans = (end - start for start in operands_of(node.first, "max") for end in operands_of(node.last, "min"))
-            trips = [span + 1 for span in spans if inside.isdisjoint(span.variables)]
-            if not trips or (each := _most_accesses(node.body, inside | {node.variable})) is None:
+def _indexes_a_buffer(loop: For, memory: Memory) -> bool:
+    """GCC keeps a buffer of one iteration in vectors only if its size and its subscripts are constants."""
+    buffers = {node.array.name for node in descendants(loop.body) if isinstance(node, Declare)}
+    addresses = [x.subscripts[0] for x in elements(bodies_in(loop.body)) if x.array in buffers]
+    sizes = [memory.arrays[name].size for name in buffers]
+    return not all(isinstance(x, Index) and x.is_constant for x in (*addresses, *sizes))
+
+
+def _reductions(state: State, loop: Loop) -> set[str] | None:
+    """The declared reductions that `loop` carries. None if it carries anything else."""
+    places = state.places_under(loop)
+    above = (node for node, _ in places[0].path if isinstance(node, Mark) and loop in node.contents.nodes)
+    declared = {mark.label.array for mark in above if isinstance(mark.label, Reduce)}
+    for place in places:  # A scan reads the running value, and lanes would reorder a product.
+        statement = state.statements[place.leaf.statement]
+        update = update_of(statement.body)
+        free = update.target.array if update and not update.operator.keeps_order(state.fastmath) else None
+        declared -= {access.array for access in statement.accesses} - {free}
+    found = set()
+    with if_possible():
+        for edge in carried(state, [loop]):
+            if edge.dependence.storage not in declared:
                 return None
-            parts.append(minimum(*trips) * each)
-        elif isinstance(node, If):
-            if (both := _most_accesses((*node.then, *node.otherwise), inside)) is None:
-                return None
-            parts.append(both)
-        else:
-            parts += (index(len(accesses_of(body))) for body in bodies_in([node]))
-    return total(parts)
-
-
-def _is_tile(loop: For) -> bool:
-    return loop.first.is_constant and any(end.is_constant for end in operands_of(loop.last, "min"))
+            found.add(edge.dependence.storage)
+        return found
+    return None
 
 
 def needs_fence(loop: For) -> bool:
-    """GCC may unroll an inner loop whole, with its tests, and then put the loop around it in vectors."""
-    if any(isinstance(node, For) for node in descendants(loop.body)):
+    """Whether to keep GCC from vectors. Release 12.2 puts masked loads in the wrong lanes, unless they are contiguous.
+
+    It may also unroll an inner loop whole, with its tests, and then put the loop around it in vectors.
+    """
+    if loops_in(loop.body):
         return True
     addresses = [element.subscripts[0] for element in _under_conditions(loop.body)]
     if not isinstance(loop, Vectors):

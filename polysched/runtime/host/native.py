@@ -18,7 +18,7 @@ _OPTIONS = [
     *ARITHMETIC, "-O3", "-fopenmp", "-march=native", "-fvisibility=default", "-fno-exceptions", "-fno-trapping-math",
     "--param=vect-max-peeling-for-alignment=0",  # Else an address would decide which elements go in vectors.
     "-fno-tree-pre", "-fno-thread-jumps",  # They tangle a chain of choices into branches that fit no vector.
-    "-fno-tree-sink",  # A load stays out of branches. See codegen/cpu/masks.py.
+    "-fno-tree-sink",  # A load stays out of branches. See lower/cpu/vectors.py.
     *(["-mprefer-vector-width=512"] if platform.machine() == "x86_64" else []),
     "-nostdlib", "-lgomp", "-lm", "-lc", "-lgcc",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ import pytest
 import polysched as ps
 from polysched.auto.cpu import orders, substitutions, sums, threads, time_tiles
 from polysched.lower.cpu import interiors
-from polysched.lower.cpu import vectors as shapes
+from polysched.lower.cpu import threads as host_threads
 from polysched.testing import assert_agrees
 from polysched.testing.random_programs import function_of, random_program
 from tests.auto.gpu.test_random_chains import chain
@@ -26,7 +26,7 @@ def low_thresholds(monkeypatch):
     monkeypatch.setattr(sums, "LEAST_TERMS", 2)
     monkeypatch.setattr(substitutions, "COLUMNS", 3)
     monkeypatch.setattr(interiors, "SHORTEST", 3)
-    monkeypatch.setattr(shapes, "LEAST_SHARED", 1)
+    monkeypatch.setattr(host_threads, "LEAST_SHARED", 1)
     for name, value in {"LEAST_WORK": 1, "STRIP": 24, "NARROWEST_STRIP": 8}.items():
         monkeypatch.setattr(threads, name, value)
 

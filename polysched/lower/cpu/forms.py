@@ -1,10 +1,10 @@
-"""Spell operations in the forms that GCC can put in vectors."""
+"""Rewrite operations into forms that have the same values, and that GCC can put in vectors."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from polysched.analysis.folds import converted
-from polysched.lower.cpu.nodes import changed
+from polysched.lower.cpu.nodes import loads_of, map_statements
 from polysched.lower.ir import Node
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, DType
 from polysched.model.expressions import (
@@ -35,8 +35,8 @@ def stored_as(dtype: DType) -> DType:
     return BYTE if dtype == BOOL else dtype
 
 
-def plainly(nodes: Iterable[Node]) -> tuple[Node, ...]:
-    return changed(nodes, _statement)
+def use_vector_forms(nodes: Iterable[Node]) -> tuple[Node, ...]:
+    return map_statements(nodes, _statement)
 
 
 def _statement(body: Body) -> Body:
@@ -53,9 +53,7 @@ def _form(node: Expression) -> Expression:
             return _is_set(replace(node, dtype=BYTE))
         case Apply(_, "where", (IndexValue(_, condition), then, otherwise)) if condition.is_constant:
             return where(condition, then, otherwise)
-        case Apply(dtype, "where", (test, then, otherwise)) if dtype.kind in "iu" and _loads_after(
-            test, then, otherwise
-        ):
+        case Apply(dtype, "where", (test, then, otherwise)) if dtype.kind in "iu" and _loads_after(*node.operands):
             # GCC would branch around the load, and data that decides a branch is seldom predictable.
             mask = Apply(dtype, "negative", (converted(converted(test, BOOL), dtype),))
             flipped = Apply(dtype, "bitwise_and", (Apply(dtype, "bitwise_xor", (then, otherwise)), mask))
@@ -73,8 +71,8 @@ def _loads_after(test: Expression, *sides: Expression) -> bool:
     """Whether data decides `test`, and a side loads something else. Checks have branches anyway."""
     if any(isinstance(node, Checked) for node in postorder(sides)):
         return False
-    before = {node for node in postorder([test]) if isinstance(node, Element)}
-    return bool(before) and any(isinstance(node, Element) and node not in before for node in postorder(sides))
+    before = set(loads_of(test))
+    return bool(before) and not before.issuperset(loads_of(*sides))
 
 
 def _is_set(byte: Expression) -> Expression:

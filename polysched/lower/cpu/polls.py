@@ -15,12 +15,11 @@ A poll that says to stop leaves all loops, so that no statement reads what a ski
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import inf
 
-from polysched.lower.cpu.nodes import Strips, Threads, bodies_in, descendants, expressions_in
-from polysched.lower.ir import For, If, Let, Node, Poll
-from polysched.lower.walk import operands_of
+from polysched.lower.cpu.nodes import Threads, bodies_in, descendants, expressions_in
+from polysched.lower.ir import Comment, For, If, Let, Node, Poll
 from polysched.model.expressions import Apply, Expression
 from polysched.model.index import Index, index, maximum
 from polysched.model.ranges import Ranges
@@ -39,7 +38,16 @@ _QUICK = frozenset({
 })  # fmt: skip
 
 
-def with_polls(nodes: Iterable[Node], ranges: Ranges) -> tuple[Node, ...]:
+@dataclass(frozen=True, kw_only=True)
+class Strips(For):
+    """The loop `whole`, run `length` iterations at a time, with a poll before each strip. An iteration does `work`."""
+
+    whole: For
+    length: int
+    work: int
+
+
+def insert_polls(nodes: Iterable[Node], ranges: Ranges) -> tuple[Node, ...]:
     return _sequence(nodes, ranges, is_nested=False)[0]
 
 
@@ -94,8 +102,9 @@ def _loop(loop: For, ranges: Ranges, is_nested: bool) -> tuple[list[Node], int]:
 
 
 def _counting(work: int, body: tuple[Node, ...]) -> tuple[Node, ...]:
-    if body and isinstance(first := body[0], Poll):
-        return Poll(first.work + work), *body[1:]
+    first = next((node for node in body if not isinstance(node, Comment)), None)
+    if isinstance(first, Poll):
+        return Poll(first.work + work), *(node for node in body if node is not first)
     return Poll(index(work)), *body
 
 
@@ -104,8 +113,7 @@ def _cost(node: Expression) -> int:
 
 
 def _most_trips(loop: For, ranges: Ranges) -> float:
-    spans = [end - start for start in operands_of(loop.first, "max") for end in operands_of(loop.last, "min")]
-    longest = min(ranges.interval(span)[1] for span in spans)
+    longest = min(ranges.interval(span)[1] for span in loop.spans)
     return inf if longest == inf else max(longest // loop.step + 1, 0)
 
 
