@@ -45,9 +45,8 @@ def access_patterns(state: State, loop: Loop) -> list[AccessPattern]:
         statement, iterators = state.statements[place.leaf.statement], in_loops(place, state)
         for access in statement.accesses:
             array, address, slope = state.arrays[access.array], None, None
-            subscripts = [s for s in access.element.subscripts if isinstance(s, Index)] if access.element else []
-            if access.element and len(subscripts) == len(array.shape):
-                address = ranges.simplify(array.address(subscripts).substitute(iterators))
+            if access.element and not access.element.children:
+                address = ranges.simplify(array.address(access.element.indices).substitute(iterators))
                 if (slope := address.slope(variable)) is not None:
                     slope *= span.stride
             patterns.append(AccessPattern(place, access, array, address, slope))

@@ -1,9 +1,7 @@
 """Which elements an access touches, as an isl relation."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import islpy as isl
 
@@ -11,7 +9,7 @@ from polysched.model.affine import to_set
 from polysched.model.arrays import Array
 from polysched.model.index import TRUE, Call, Index, all_of, at_least, index, less
 from polysched.model.statements import Access, Statement, element_coordinates
-from polysched.polyhedra.sets import IN, OUT, graph
+from polysched.polyhedra.sets import IN, as_relation, graph
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +41,7 @@ def touch(statement: Statement, access: Access, array: Array) -> Touch:
         relation = relation.flat_range_product(along)
     if access.region != TRUE and access.region.is_affine:
         region = to_set(access.region, None, [*statement.iterators, *element_coordinates(len(array.shape))])
-        allowed = isl.Map.from_range(region).move_dims(IN, 0, OUT, 0, len(statement.iterators))
+        allowed = as_relation(region, len(statement.iterators))
         relation = relation.intersect(allowed.set_tuple_id(IN, instances.get_tuple_id()))
     return Touch(statement, access, relation, exact and element is not None)
 
@@ -60,9 +58,9 @@ def sharpest_touch(statement: Statement, access: Access, array: Array) -> Touch:
 
     After flattening, `A[f // N, f % N]` is not affine, but two such accesses meet only where their `f` are equal.
     """
-    subscripts = [s for s in access.element.subscripts if isinstance(s, Index)] if access.element else []
+    subscripts = access.element.indices if access.element else []
     if access.element is None or len(subscripts) != len(array.shape):
-        return _in_space(touch(statement, access, array), array.name)
+        return replace(touch(statement, access, array), space=array.name)
     iterators = frozenset(statement.iterators)
     coordinates: list[Index | None] = list(subscripts)
     pattern: list[Index | None] = [None] * len(subscripts)
@@ -74,13 +72,9 @@ def sharpest_touch(statement: Statement, access: Access, array: Array) -> Touch:
                 pattern[n] = subscripts[n].substitute({flat: index(f"@{axes[0]}")})
     kept = [value for value in coordinates if value is not None]
     if not any(pattern) or not all(value.is_affine for value in kept):
-        return _in_space(touch(statement, access, array), array.name)
+        return replace(touch(statement, access, array), space=array.name)
     instances, exact = _active(statement, access)
     return Touch(statement, access, graph(instances, map(statement.function, kept)), exact, (array.name, *pattern))
-
-
-def _in_space(plain: Touch, space: Hashable) -> Touch:
-    return Touch(plain.statement, plain.access, plain.relation, plain.exact, space)
 
 
 def _active(statement: Statement, access: Access) -> tuple[isl.Set, bool]:
@@ -92,7 +86,7 @@ def _active(statement: Statement, access: Access) -> tuple[isl.Set, bool]:
 
 
 def _determine(subscripts: Sequence[Index], number: Index) -> bool:
-    """Whether `subscripts` hold every dimension of `number`, an expression of one iterator, and so determine it."""
+    """Whether `subscripts` are all the quotients and remainders of `number`, as `f // N, f % N` are of `f`."""
     moving = next((call.operands[0] for call in number.calls()), number).variables
     parts = [[atom for atom, _ in s.terms if index(atom).variables & moving] for s in subscripts]
     known = {atoms[0] for atoms in parts if len(atoms) == 1}

@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 from polysched.analysis.folds import Operator, Update, update_anywhere, update_of
 from polysched.analysis.spans import in_loops, outer_names
-from polysched.analysis.witness import shared_loops
 from polysched.errors import IllegalSchedule
 from polysched.model.index import TRUE, Index
 from polysched.model.marks import Reduce
 from polysched.model.state import State, memoized
 from polysched.model.statements import Assign, accesses_of
-from polysched.model.tree import Loop, Mark, Node, Place
+from polysched.model.tree import Loop, Mark, Node, Place, shared_loops
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class Accumulation:
     """The statements that update an array with one operator. It is a scan if it has `readers` of the running value.
 
     The loops of a scan, and those of a product of floats, may go to threads, but each `keeps_order`.
-    See `free_products.py` for a product that does not.
+    See `passes/accuracy/long_products.py` for a product that does not.
     """
 
     operator: Operator
@@ -97,12 +96,11 @@ def scatters(state: State, loop: Loop) -> dict[Place, Update]:
     found: dict[Place, Update] = {}
     for array in dict.fromkeys(b.target.array for b in bodies.values() if isinstance(b, Assign) and b.target.children):
         using = {place: body for place, body in bodies.items() if any(a.array == array for a in accesses_of(body))}
-        updates = {
-            place: update
-            for place, body in using.items()
-            if isinstance(body, Assign) and body.target.array == array and body.target.guard == TRUE
-            if (update := update_anywhere(body))
-        }
+        updates = {}
+        for place, body in using.items():
+            update = update_anywhere(body)
+            if update and update.target.array == array and update.target.guard == TRUE:
+                updates[place] = update
         alike = len(updates) == len(using) and len({update.operator for update in updates.values()}) == 1
         found |= updates if alike and state.arrays[array].overlap is None else {}
     return found

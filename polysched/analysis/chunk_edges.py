@@ -1,10 +1,8 @@
-"""What a statement notices when its arrays are cut into blocks along one axis.
+"""Which elements one statement gets wrong when its arrays are cut into blocks along an axis.
 
-A statement that does the same at every position, with the elements at fixed offsets from it, notices a cut only
-through those offsets. Wherever it does something else, it must be near an edge, which in a block is a false one.
+A stencil that reads at fixed offsets is wrong as far from each end of a block as its offsets go. A boundary condition
+is applied at the ends of every block, and so is wrong there too. Anything else that depends on the position is refused.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -17,7 +15,7 @@ from polysched.model.expressions import Element, IndexValue, postorder
 from polysched.model.index import CONDITIONS, TRUE, Call, Index, index
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
-from polysched.polyhedra.sets import SET, constant_bounds, coordinate, graph, plus, val
+from polysched.polyhedra.sets import SET, constant_bounds, graph, val
 
 # Symbols are studied at values so far above this that nothing which grows with them passes for a halo.
 DEEPEST = 4096
@@ -25,15 +23,15 @@ DEEPEST = 4096
 
 @dataclass(frozen=True)
 class ChunkAxis:
-    """The `axis` of the arguments, and the axis that stands for it in each array that it `reaches`."""
+    """The `axis` of the arguments, and the axis that stands for it in each array that is cut."""
 
     state: State
     axis: int
-    reaches: Mapping[str, int]
+    array_axes: Mapping[str, int]
     sizes: Mapping[str, int]
 
     def extent(self, array: str) -> int:
-        return self.state.arrays[array].shape[self.reaches[array]].evaluate(self.sizes)
+        return self.state.arrays[array].shape[self.array_axes[array]].evaluate(self.sizes)
 
     def refusal(self, reason: str) -> Unsupported:
         hint = "Keep that axis in one block, and leave it out with axes=."
@@ -41,9 +39,11 @@ class ChunkAxis:
 
 
 @dataclass(frozen=True)
-class Effect:
-    """So many elements at the left and the right of `target` are wrong: the `edges`, and for each array that is read,
-    its own wrong ones and so many more. `iterator` runs along the axis, if the statement reaches the middle.
+class EdgeEffect:
+    """How many elements at the left and the right of `target` a statement gets wrong in a block.
+
+    Those are at least the `edges`. Each of `reads` names an array, and adds so many to that array's own wrong ones.
+    `iterator` runs along the axis, unless the statement touches only the edges.
     """
 
     target: str
@@ -52,51 +52,51 @@ class Effect:
     reads: tuple[tuple[str, int, int], ...]
 
 
-def effect(cut: ChunkAxis, statement: Statement) -> Effect | None:
+def edge_effect(cut: ChunkAxis, statement: Statement) -> EdgeEffect | None:
     """None if the statement touches no array that is cut. Raises `Unsupported` if no halo is deep enough."""
     body = statement.body
-    if not (touched := [access.array for access in statement.accesses if access.array in cut.reaches]):
+    if not (touched := [access.array for access in statement.accesses if access.array in cut.array_axes]):
         return None
     if not isinstance(body, Assign):
         raise cut.refusal(f"{statement.name} is opaque")
-    if body.target.array not in cut.reaches:
+    if body.target.array not in cut.array_axes:
         raise cut.refusal(f"{statement.name} reduces {touched[0]} along it, or spreads one element over it")
-    study, edges, reads = _Study(cut, statement, body.target), [], []
+    finder, edges, reads = _PatternFinder(cut, statement, body.target), [], []
     for node in postorder([body.target, body.value]):
         if isinstance(node, IndexValue):
-            edges.append(study.edges(study.where(node.value)))
+            edges.append(finder.edges(finder.where(node.value)))
         elif isinstance(node, Element):
-            pattern = study.pattern(node)
-            edges.append(study.edges(pattern))
-            if node.array in cut.reaches and not pattern.is_empty():
-                low, high = study.offsets(pattern)
-                if study.is_edge(pattern):  # A block at a true edge must hold what is read there.
+            pattern = finder.pattern(node)
+            edges.append(finder.edges(pattern))
+            if node.array in cut.array_axes and not pattern.is_empty():
+                low, high = finder.offsets(pattern)
+                if finder.is_edge(pattern):  # A block at a true edge must hold what is read there.
                     edges.append((max(-low, high),) * 2)
                 else:
-                    low, high = study.offsets(study.middle(pattern))
-                    reads.append((node.array, -low, high + study.extent - cut.extent(node.array)))
-    iterator = None if study.is_edge(study.pattern(body.target)) else study.iterator
+                    low, high = finder.offsets(finder.middle(pattern))
+                    reads.append((node.array, -low, high + finder.extent - cut.extent(node.array)))
+    iterator = None if finder.is_edge(finder.pattern(body.target)) else finder.iterator
     left, right = (max((edge[side] for edge in edges), default=0) for side in (0, 1))
-    return Effect(body.target.array, iterator, (left, right), tuple(reads))
+    return EdgeEffect(body.target.array, iterator, (left, right), tuple(reads))
 
 
-class _Study:
+class _PatternFinder:
     """A *pattern* is a set of `[position written, other iterators, ...]`, at the cut's sizes."""
 
     def __init__(self, cut: ChunkAxis, statement: Statement, target: Element) -> None:
         self._cut, self._statement, self.extent = cut, statement, cut.extent(target.array)
-        position = target.subscripts[cut.reaches[target.array]]
+        position = target.subscripts[cut.array_axes[target.array]]
         moving = position.variables.intersection(statement.iterators) if isinstance(position, Index) else ()
         if not isinstance(position, Index) or not position.is_affine or len(moving) > 1:
             raise self._refusal(f"scatters into {target.array}")
         self._position, self.iterator = position, min(moving, default=None)
         self._deepest = min(DEEPEST, self.extent // 3)
-        extents = (cut.state.arrays[name].shape[axis] for name, axis in cut.reaches.items())
+        extents = (cut.state.arrays[name].shape[axis] for name, axis in cut.array_axes.items())
         self._varying = {*moving, *(name for extent in extents for name in extent.variables)}
 
     def pattern(self, element: Element) -> isl.Set:
         """With the element's subscripts, and last its offset from the position if its array is cut."""
-        axis, values = self._cut.reaches.get(element.array), []
+        axis, values = self._cut.array_axes.get(element.array), []
         for n, subscript in enumerate(element.subscripts):
             if isinstance(subscript, Index) and subscript.is_affine:
                 values += [] if n == axis else [subscript]
@@ -109,7 +109,7 @@ class _Study:
         return self._points(element.guard, values)
 
     def where(self, value: Index) -> isl.Set:
-        """Where a number that the statement computes with is true, which is all that it may tell of the position."""
+        """The pattern in which `value` is true. Only a condition may depend on the position."""
         if self._varies(value) and not (isinstance(value.atom, Call) and value.atom.operator in CONDITIONS):
             raise self._refusal("computes with its position, or with the axis's length")
         return self._points(value if self._varies(value) else TRUE, [])
@@ -163,5 +163,4 @@ def _step_back(space: isl.Space) -> isl.MultiAff:
 
 
 def _between(points: isl.Set, first: int, last: int) -> isl.Set:
-    position = coordinate(points.get_space(), 0)
-    return points.intersect(plus(position, -first).nonneg_set()).intersect(plus(position.neg(), last).nonneg_set())
+    return points.lower_bound_val(SET, 0, val(first)).upper_bound_val(SET, 0, val(last))

@@ -24,7 +24,7 @@ from polysched.analysis.folds import Update, update_of
 from polysched.analysis.spans import in_loops, loop_spans, outer_names
 from polysched.model.arrays import magnitude
 from polysched.model.dtypes import FLOAT32, HALVES
-from polysched.model.expressions import Apply, Element, Expression, constant, postorder, variables_of
+from polysched.model.expressions import Apply, Element, Expression, constant, loads_of, variables_of
 from polysched.model.index import ONE, TRUE, ZERO, Index, product
 from polysched.model.state import State
 from polysched.model.tree import Loop, Place
@@ -79,7 +79,7 @@ def sum_at(state: State, place: Place, loops: Iterable[str]) -> Sum | None:
         return None
     moving = _loops_of(state, place, update.target)
     depth = tuple(loop for loop in loops if loop not in moving)
-    loads = {load: _loops_of(state, place, load) for load in _loads(update.term)}
+    loads = {load: _loops_of(state, place, load) for load in loads_of(update.term)}
     return Sum(name, depth, update, loads) if depth else None
 
 
@@ -155,10 +155,6 @@ def _store_step(state: State, loop: str) -> tuple[int, int]:
     return _FAR if slope is None or slope == ZERO else magnitude(slope)
 
 
-def _loads(value: Expression) -> list[Element]:
-    return [node for node in postorder([value]) if isinstance(node, Element)]
-
-
 def shared_parts(
     state: State, value: Expression, written: Collection[str], is_shared: Callable[[Set[str]], bool]
 ) -> list[Expression]:
@@ -169,7 +165,7 @@ def shared_parts(
     parts, seen, stack = [], set[Expression](), [value]
     while stack:
         node = stack.pop()
-        if node in seen or not (loads := _loads(node)):
+        if node in seen or not (loads := loads_of(node)):
             continue
         seen.add(node)
         is_constant = all(state.arrays[load.array].storage not in written for load in loads)

@@ -20,7 +20,7 @@ import islpy as isl
 
 from polysched.analysis.accesses import Touch, sharpest_touch, storage_touch, touch
 from polysched.analysis.dataflow import check_pairs, last_writes, reaching, unwritten
-from polysched.analysis.execution_order import Order, order_map, order_tree
+from polysched.analysis.execution_order import Order, order_tree
 from polysched.errors import BudgetExceeded
 from polysched.model.arrays import Array
 from polysched.model.flattening import Flattening
@@ -247,7 +247,7 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
             relations.append(("anti", reaching(writes, reads, writes, schedule)))
     for early, late in permutations(spaces.values(), 2):
         check_pairs(len(early), len(late))
-        times = order_map(state, {t.statement.name for t in early + late})
+        times = order_tree(state, {t.statement.name for t in early + late}).tree.get_map()
         for source, sink in product(early, late):
             if source.access.writes or sink.access.writes:
                 kind: Kind = "anti" if not source.access.writes else "output" if sink.access.writes else "flow"

@@ -1,4 +1,4 @@
-"""How far the dependences of a nest reach along its loops."""
+"""The distance vectors of the dependences in a nest."""
 
 from collections.abc import Sequence
 
@@ -28,8 +28,8 @@ def distances(
         deltas = keeping(pairs.apply_domain(edge.source.times(loops)).apply_range(edge.sink.times(loops)).deltas(), ())
         if deltas.is_empty():
             continue
-        reach = [ends for n in range(len(loops)) if (ends := constant_bounds(deltas, n)) != (0, 0)]
-        if len(reach) > MOST_AXES or any(end is None or abs(end) > LONGEST for ends in reach for end in ends):
+        bounds = [ends for n in range(len(loops)) if (ends := constant_bounds(deltas, n)) != (0, 0)]
+        if len(bounds) > MOST_AXES or any(end is None or abs(end) > LONGEST for ends in bounds for end in ends):
             return None
         while not deltas.is_empty():
             found.add(distance := tuple(smallest_point(deltas)[1]))

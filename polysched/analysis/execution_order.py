@@ -1,4 +1,4 @@
-"""The order in which some statements run, in the two forms that isl's analyses take.
+"""The order in which some statements run, as a tree for isl's analyses.
 
 isl's dataflow analysis must be given the tree. From a map it works out which statement comes first by looking for
 constant coordinates, and so misses a later write once a statement lies in two places.
@@ -6,14 +6,14 @@ constant coordinates, and so misses a later write once a statement lies in two p
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import groupby
 
 import islpy as isl
 
-from polysched.model import tree
 from polysched.model.state import State, memoized
 from polysched.model.tree import Loop, Place
-from polysched.polyhedra.sets import constant_on, graph, is_tangled, is_unit, unite, unite_functions, unite_maps
+from polysched.polyhedra.sets import is_tangled, is_unit, unite, unite_functions
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,33 +31,12 @@ class Order:
 
 def order_tree(state: State, names: Iterable[str]) -> Order:
     """The order of the named statements alone."""
-    places = sorted(_places(state, names), key=lambda place: [position for _, position in place.path])
+    places = [place for name in names for place in state.places_of(name)]
+    places.sort(key=lambda place: [position for _, position in place.path])
     root = isl.Schedule.from_domain(_instances(places)).get_root()
     is_plain = all(_is_unit(state, place) for place in places)
     is_hard = not is_plain and any(is_tangled(place.leaf.instances) for place in places)
     return Order(_grown(root.child(0), places, 0).get_schedule(), is_plain, is_hard)
-
-
-def order_map(state: State, names: Iterable[str]) -> isl.UnionMap:
-    """`{ instance -> [time] }`, which orders the named statements as the tree does."""
-    rows = []
-    for place in _places(state, names):
-        space = place.leaf.instances.get_space()
-        row: list[isl.PwAff] = []
-        for node, position in place.path:
-            if isinstance(node, Loop):
-                row += place.values([node])
-            elif isinstance(node, tree.Sequence):
-                row.append(constant_on(space, position))
-        rows.append((place.leaf.instances, row))
-    length = max(len(row) for _, row in rows)
-    return unite_maps(
-        graph(instances, row + [constant_on(instances.get_space(), 0)] * (length - len(row))) for instances, row in rows
-    )
-
-
-def _places(state: State, names: Iterable[str]) -> list[Place]:
-    return [place for name in sorted(names) for place in state.places_of(name)]
 
 
 @memoized
@@ -95,8 +74,5 @@ def _members(loop: Loop, places: Sequence[Place]) -> isl.MultiUnionPwAff:
     for place in places:
         name = place.leaf.statement
         values[name] = [dim[name] for dim in loop.dims] if name in values else place.values([loop])
-    first, *others = map(unite_functions, zip(*values.values(), strict=True))
-    members = isl.MultiUnionPwAff.from_union_pw_aff(first)
-    for other in others:
-        members = members.flat_range_product(isl.MultiUnionPwAff.from_union_pw_aff(other))
-    return members
+    members = map(unite_functions, zip(*values.values(), strict=True))
+    return reduce(isl.MultiUnionPwAff.flat_range_product, map(isl.MultiUnionPwAff.from_union_pw_aff, members))

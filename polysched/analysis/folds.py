@@ -8,7 +8,7 @@ import numpy as np
 
 from polysched.model.arithmetic.accumulators import NEUTRALS, bounded, is_unbounded, unbounded
 from polysched.model.dtypes import ACCUMULATORS, BOOL, FLOAT32, FLOAT64, HALVES, PAIR, SCALED, DType, is_float
-from polysched.model.expressions import Apply, Element, Expression, constant, depending_on, postorder, where
+from polysched.model.expressions import Apply, Element, Expression, constant, depending_on, loads_of, where
 from polysched.model.statements import Assign, Body
 
 IDENTITIES = {
@@ -123,7 +123,7 @@ class Update:
         """Each term is converted by itself, since in `p * a * b` the product `a * b` may be out of range."""
         if dtype == self.operator.dtype:
             return self
-        found = _Reader.of(self.target, self.value, dtype).read(self.value, _DEEPEST)
+        found = _FoldMatcher(self.target, self.value, dtype).read(self.value, _DEEPEST)
         assert found is not None and found[1] is not None
         return replace(self, operator=replace(self.operator, dtype=dtype), term=found[1])
 
@@ -142,15 +142,17 @@ def _is_real(dtype: DType) -> bool:
 
 def update_of(body: Body) -> Update | None:
     """The update that a statement amounts to, such as `s += where(c, -x, 0)` for `if c: s -= x`. Halves widen."""
-    return None if not isinstance(body, Assign) or body.target.children else update_anywhere(body)
+    return None if isinstance(body, Assign) and body.target.children else update_anywhere(body)
 
 
-def update_anywhere(body: Assign) -> Update | None:
+def update_anywhere(body: Body) -> Update | None:
     """The same, where data may choose the element."""
-    target, value = body.target, body.value
-    if any(isinstance(x, Element) and x.array == target.array and x is not target for x in postorder([value])):
+    if not isinstance(body, Assign):
         return None
-    found = _Reader.of(target, value).read(value, _DEEPEST)
+    target, value = body.target, body.value
+    if any(load.array == target.array and load is not target for load in loads_of(value)):
+        return None
+    found = _FoldMatcher(target, value).read(value, _DEEPEST)
     if found is None or found[0] is None or found[1] is None:
         return None
     update = Update(target, found[0], found[1], value)
@@ -161,26 +163,21 @@ def update_anywhere(body: Assign) -> Update | None:
 _Folded = tuple[Operator | None, Expression | None]
 
 
-@dataclass(frozen=True)
-class _Reader:
-    """`holding` is the nodes whose value depends on `target`. Terms come in the dtype `wide`, if there is one."""
+class _FoldMatcher:
+    """Splits `value` into an operator and a term that it folds into `target`. Terms come in `wide`, if it is given."""
 
-    target: Element
-    holding: set[Expression]
-    wide: DType | None
-
-    @staticmethod
-    def of(target: Element, value: Expression, wide: DType | None = None) -> _Reader:
-        return _Reader(target, depending_on(target, value), wide)
+    def __init__(self, target: Element, value: Expression, wide: DType | None = None) -> None:
+        self.target, self.wide = target, wide
+        self.dependent = depending_on(target, value)
 
     def read(self, node: Expression, depth: int) -> _Folded | None:
         if node is self.target:
             return None, None
-        if not isinstance(node, Apply) or not depth or node not in self.holding:
+        if not isinstance(node, Apply) or not depth or node not in self.dependent:
             return None
         if node.operation == "where":
-            return self._extreme(node) if node.operands[0] in self.holding else self._branch(node, depth)
-        inner = [operand for operand in node.operands if operand in self.holding]
+            return self._extreme(node) if node.operands[0] in self.dependent else self._branch(node, depth)
+        inner = [operand for operand in node.operands if operand in self.dependent]
         if len(inner) > 1 or (found := self.read(inner[0], depth - 1)) is None:
             return None
         if node.operation == "cast":
@@ -226,7 +223,7 @@ class _Reader:
         test, then, otherwise = node.operands
         name = test.operation.removesuffix("_equal") if isinstance(test, Apply) else ""
         term = then if otherwise is self.target else otherwise
-        if name not in _OPPOSITE or term in self.holding or {then, otherwise} != {term, self.target}:
+        if name not in _OPPOSITE or term in self.dependent or {then, otherwise} != {term, self.target}:
             return None
         if set(test.children) != {then, otherwise} or (is_float(node.dtype) and term is otherwise):
             return None

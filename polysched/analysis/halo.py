@@ -1,12 +1,10 @@
 """How far a block of the arguments must overlap its neighbours, for a program to give its part of the whole result."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 
 import islpy as isl
 
-from polysched.analysis.chunk_edges import DEEPEST, ChunkAxis, effect
+from polysched.analysis.chunk_edges import DEEPEST, ChunkAxis, edge_effect
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.spans import loop_spans
 from polysched.errors import ArgumentError
@@ -62,25 +60,26 @@ def _cut(state: State, arguments: Collection[str], axis: int) -> ChunkAxis:
     long = {name for argument in arguments for extent in state.arrays[argument].shape for name in extent.variables}
     sizes = state.sizes.complete({name: _LONG if name in long else _SHORTER for name in state.sizes.symbols})
     cut = ChunkAxis(state, axis, dict(found), sizes)
-    if len(cut.reaches) < len(found):
+    if len(cut.array_axes) < len(found):
         raise cut.refusal("the program mixes it with another axis")
     return cut
 
 
 def _depth(cut: ChunkAxis, argument: str) -> Depth:
-    state, margins = cut.state, _Spread(cut).margins
+    state, margins = cut.state, _MarginPropagation(cut).margins
     written = [name for name, array in state.arrays.items() if array.role == "argument" and name in state.written]
     depths: list[Depth] = []
     shortfalls = set()
     for name in list(_returned(cut, state.signature.result)) or written:
-        if cut.reaches.get(name) != cut.axis:
+        if cut.array_axes.get(name) != cut.axis:
             raise cut.refusal(f"{name} does not have that axis in the same place")
         shortfalls.add(short := cut.extent(argument) - cut.extent(name))
         if short and (any(margins[name]) or not 0 < short <= DEEPEST):
             raise cut.refusal(f"{name} is neither as long as {argument} nor what is left of it without its edges")
-        depths.append(
-            max(margins[name]) if not short else (short // 2, short - short // 2) if short % 2 else short // 2
-        )
+        if short % 2:
+            depths.append((short // 2, short - short // 2))
+        else:
+            depths.append(short // 2 if short else max(margins[name]))
     if len(shortfalls) > 1:
         raise cut.refusal("the results differ in length")
     return max(depths, default=0)
@@ -96,14 +95,14 @@ def _returned(cut: ChunkAxis, result: Result) -> Iterator[str]:
         yield result.array
 
 
-class _Spread:
+class _MarginPropagation:
     """Follows the source's order. A serial loop repeats until its last iteration, or until no margin grows."""
 
     def __init__(self, cut: ChunkAxis) -> None:
         self._cut, state = cut, cut.state
-        self._effects = {name: effect(cut, statement) for name, statement in state.statements.items()}
+        self._effects = {name: edge_effect(cut, statement) for name, statement in state.statements.items()}
         self._trips = {loop.name: self._trip_count(loop) for loop in state.loops.values()}
-        self.margins: _Margins = dict.fromkeys(cut.reaches, (0, 0))
+        self.margins: _Margins = dict.fromkeys(cut.array_axes, (0, 0))
         self._run(state.tree)
 
     def _trip_count(self, loop: Loop) -> int | None:
@@ -122,10 +121,8 @@ class _Spread:
 
     def _run(self, node: Node) -> None:
         if isinstance(node, Leaf) and (found := self._effects[node.statement]):
-            reached = [
-                (self.margins[name][0] + left, self.margins[name][1] + right) for name, left, right in found.reads
-            ]
-            lefts, rights = zip(self.margins[found.target], found.edges, *reached, strict=True)
+            read = [(self.margins[name][0] + left, self.margins[name][1] + right) for name, left, right in found.reads]
+            lefts, rights = zip(self.margins[found.target], found.edges, *read, strict=True)
             self.margins[found.target] = max(lefts), max(rights)
             if max(self.margins[found.target]) > DEEPEST:
                 raise self._cut.refusal(f"the depth for {found.target} passes {DEEPEST}, or grows with a size")

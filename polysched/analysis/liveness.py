@@ -1,7 +1,6 @@
-"""Where the values of a temporary live: who uses it, and which loops none of its values outlives."""
+"""Where the values of a temporary are live: its uses, and the loops in whose iterations it is private."""
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
 
 from polysched.analysis.dependences import Edge, carried, edges
 from polysched.errors import IllegalSchedule
@@ -10,7 +9,7 @@ from polysched.model.arrays import Array
 from polysched.model.index import Index
 from polysched.model.state import State, memoized
 from polysched.model.statements import Access, Assign, Statement
-from polysched.model.tree import Loop, Node, Place, Values, leaves
+from polysched.model.tree import Loop, Node, Place, Values, leaves, shared_loops
 from polysched.process.libraries import nx
 
 # A statement's reads of an array, or its write.
@@ -20,15 +19,13 @@ Use = tuple[str, bool]
 def worth_privatizing(state: State, array: Array) -> bool:
     """Whether iterations or separate uses of a temporary would otherwise wait for one another to be done with it."""
     places = users(state, array.name)
-    if array.role != "temporary" or not all(
-        isinstance(state.statements[p.leaf.statement].body, Assign) for p in places
-    ):
+    is_opaque = any(not isinstance(state.statements[place.leaf.statement].body, Assign) for place in places)
+    if array.role != "temporary" or is_opaque:
         return False
-    if not places or all(edge.dependence.kind == "flow" for edge in edges(state, places, array.name)):
+    if not (reused := [edge for edge in edges(state, places, array.name) if edge.dependence.kind != "flow"]):
         return False
-    found = webs(state, array.name)
-    reused = [edge for edge in edges(state, places, array.name) if edge.dependence.kind != "flow"]
-    return len(found) > 1 or len(outside_carriers(state, found[0][1], reused)) < len(found[0][1])
+    (_, private), *other_webs = webs(state, array.name)
+    return bool(other_webs) or len(outside_carriers(state, private, reused)) < len(private)
 
 
 def users(state: State, array: str) -> list[Place]:
@@ -47,8 +44,7 @@ def _users(state: State) -> dict[str, list[Place]]:
 
 def private_loops(state: State, array: str) -> list[Loop]:
     """The outermost loops around all uses of a temporary, as far as no value of it outlives their iterations."""
-    places = users(state, array)
-    return outside_carriers(state, _common_loops(places), _flows(state, array))
+    return outside_carriers(state, shared_loops(*users(state, array)), flows_of(state, array))
 
 
 def webs(state: State, array: str) -> list[tuple[list[Use], list[Loop]]]:
@@ -59,14 +55,14 @@ def webs(state: State, array: str) -> list[tuple[list[Use], list[Loop]]]:
         if not isinstance(statement.body, Assign):
             raise IllegalSchedule(f"cannot change {array}, which opaque C uses", array=array)
         graph.add_nodes_from((statement.name, a.writes) for a in statement.accesses if a.array == array)
-    flows = _flows(state, array)
+    flows = flows_of(state, array)
     graph.add_edges_from(((e.dependence.source, True), (e.dependence.sink, False)) for e in flows)
     found = []
     for members in nx.connected_components(graph):
         web = [use for use in graph if use in members]
         places = [place for name, _ in web for place in state.places_of(name)]
         inside = [edge for edge in flows if (edge.dependence.source, True) in members]
-        found.append((web, outside_carriers(state, _common_loops(places), inside)))
+        found.append((web, outside_carriers(state, shared_loops(*places), inside)))
     return found
 
 
@@ -82,13 +78,9 @@ def counts(dim: Values, axis: int, accesses: Iterable[tuple[Statement, Access]])
     return len(offsets) == 1
 
 
-def _flows(state: State, array: str) -> list[Edge]:
+def flows_of(state: State, array: str) -> list[Edge]:
+    """The flow dependences on an array, leaf by leaf."""
     return [edge for edge in edges(state, users(state, array), array) if edge.dependence.kind == "flow"]
-
-
-def _common_loops(places: Iterable[Place]) -> list[Loop]:
-    nests = (list(place.loops) for place in places)
-    return reduce(lambda first, second: [a for a, b in zip(first, second, strict=False) if a is b], nests)
 
 
 def outside_carriers(state: State, loops: Sequence[Loop], links: Sequence[Edge]) -> list[Loop]:
@@ -101,7 +93,5 @@ def outside_carriers(state: State, loops: Sequence[Loop], links: Sequence[Edge])
 
 def written_under(state: State, nodes: Iterable[Node]) -> set[str]:
     """The storage that the statements under `nodes` write."""
-    accesses = (
-        access for node in nodes for leaf in leaves(node) for access in state.statements[leaf.statement].accesses
-    )
-    return {state.arrays[access.array].storage for access in accesses if access.writes}
+    statements = (state.statements[leaf.statement] for node in nodes for leaf in leaves(node))
+    return {state.arrays[a.array].storage for statement in statements for a in statement.accesses if a.writes}

@@ -1,22 +1,22 @@
 """How an address or a guard changes from each lane of a vector to the next."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from polysched.model.index import (
-    TRUE,
-    Atom,
-    Call,
-    Index,
-    all_of,
-    any_of,
-    at_least,
-    index,
-    negation,
-    select,
-)
+from polysched.model.index import TRUE, Atom, Call, Index, all_of, any_of, at_least, index, negation, select
 from polysched.model.ranges import Ranges
+
+
+@dataclass(frozen=True)
+class Lane:
+    """A virtual thread or a vector lane: `variable` counts independent instances from 0, in the same thread.
+
+    `loop` names the loop of the tree that it stands for. One that lowering adds has none.
+    """
+
+    variable: str
+    extent: int
+    vector: bool = False
+    loop: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,13 +98,3 @@ def _ends(value: Index, lane: Lane) -> tuple[Index, Index] | None:
             rest = value - index(atom) * sign
             return _ends(rest * bottom + top if sign > 0 else (rest + 1) * bottom - 1 - top, lane)
     return None
-
-
-@dataclass(frozen=True)
-class Lane:
-    """A virtual thread or a vector lane: `variable` counts independent instances from 0, in the same thread."""
-
-    variable: str
-    extent: int
-    vector: bool
-    loop: str

@@ -1,9 +1,8 @@
 """The evenly spaced run of integers that covers a loop's values, or one axis of a footprint."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from math import prod
 
 import islpy as isl
@@ -14,10 +13,9 @@ from polysched.model.state import State, memoized
 from polysched.model.tree import Loop, Place
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import (
-    IN,
-    OUT,
     PARAM,
     SET,
+    as_relation,
     constant_bounds,
     finite,
     graph,
@@ -50,9 +48,9 @@ def constant_span(values: isl.Set) -> Span | None:
     best: tuple[int, isl.Aff | int] | None = None if low is None or high is None else (high - low + 1, low)
     if steps.dim(PARAM):
         for start in _lower_bounds(steps):
-            reach = finite(steps.max_val(isl.Aff.var_on_domain(start.get_domain_local_space(), SET, 0).sub(start)))
-            if reach is not None and (best is None or reach + 1 < best[0]):
-                best = reach + 1, start
+            widest = finite(steps.max_val(isl.Aff.var_on_domain(start.get_domain_local_space(), SET, 0).sub(start)))
+            if widest is not None and (best is None or widest + 1 < best[0]):
+                best = widest + 1, start
     if best is None:
         return None
     extent, lowest = best
@@ -71,9 +69,7 @@ def _lower_bounds(values: isl.Set) -> list[isl.Aff]:
 
 def span(values: isl.Set, sizes: Collection[str]) -> Span:
     """A span of constant extent if there is one, else the tightest whose extent depends on `sizes` alone."""
-    if (found := constant_span(values)) is not None:
-        return found
-    return fixed_span(values, sizes)
+    return constant_span(values) or fixed_span(values, sizes)
 
 
 def fixed_span(values: isl.Set, sizes: Collection[str]) -> Span:
@@ -95,12 +91,12 @@ def _without_stride(values: isl.Set) -> tuple[Index, int, isl.Set]:
     if stride == 1:
         return ZERO, 1, values
     offset = from_function(isl.PwAff.from_aff(info.get_offset()))
-    return offset, stride, values.apply(isl.Map.from_pw_aff(to_function((index("@") - offset) // stride, None, ["@"])))
+    return offset, stride, steps_from(values, offset, stride)
 
 
-def axis(points: isl.Set, position: int) -> isl.Set:
-    """The values of one coordinate."""
-    return points.project_out(SET, position + 1, points.dim(SET) - position - 1).project_out(SET, 0, position)
+def steps_from(values: isl.Set, first: Index, stride: int = 1) -> isl.Set:
+    """`(value - first) // stride` for each of `values`."""
+    return values.apply(isl.Map.from_pw_aff(to_function((index("@") - first) // stride, None, ["@"])))
 
 
 def keeping(points: isl.Set, names: Collection[str]) -> isl.Set:
@@ -123,11 +119,9 @@ def outer_names(loops: Iterable[Loop]) -> list[str]:
 
 def values_at(place: Place, outer: Sequence[Loop], value: isl.PwAff) -> isl.Set:
     """The values that a function takes on a leaf, with the `outer_names` of the `outer` loops as parameters."""
-    relation = graph(place.leaf.instances, [*place.values(outer), value]).range()
-    depth = relation.dim(SET) - 1
-    return to_parameters(
-        isl.Map.from_range(relation).move_dims(IN, 0, OUT, 0, depth), [escape(name) for name in outer_names(outer)]
-    )
+    names = [escape(name) for name in outer_names(outer)]
+    points = graph(place.leaf.instances, [*place.values(outer), value]).range()
+    return to_parameters(as_relation(points, len(names)), names)
 
 
 def loop_values(state: State, loop: Loop, dim: int = 0) -> isl.Set:
@@ -151,7 +145,7 @@ def _shortest(values: isl.Set, sizes: Collection[str]) -> Span:
     for start in _lower_bounds(values):
         first = from_function(isl.PwAff.from_aff(start), ["@"])
         if not first.variables.issubset(sizes):
-            moved = fixed_span(values.apply(isl.Map.from_pw_aff(to_function(index("@") - first, None, ["@"]))), sizes)
+            moved = fixed_span(steps_from(values, first), sizes)
             if _is_shorter(moved, best, values.params()):
                 best = Span(first + moved.first, moved.stride, moved.extent)
     return best
@@ -159,8 +153,8 @@ def _shortest(values: isl.Set, sizes: Collection[str]) -> Span:
 
 def _is_shorter(a: Span, b: Span, where: isl.Set) -> bool:
     """Whether `a` is never longer than `b`, and at some sizes shorter."""
-    saved = b.extent - a.extent
-    return where.is_subset(to_sizes(at_least(saved, 0))) and not where.is_subset(to_sizes(at_least(0, saved)))
+    difference = b.extent - a.extent
+    return where.is_subset(to_sizes(at_least(difference, 0))) and not where.is_subset(to_sizes(at_least(0, difference)))
 
 
 def at_place(value: Index, place: Place, state: State) -> isl.PwAff:
@@ -169,9 +163,7 @@ def at_place(value: Index, place: Place, state: State) -> isl.PwAff:
     used = sorted(value.variables & known.keys())
     if not used:
         return state.statements[place.leaf.statement].function(value)
-    inner = isl.MultiPwAff.from_pw_aff(known[used[0]])
-    for name in used[1:]:
-        inner = inner.flat_range_product(isl.MultiPwAff.from_pw_aff(known[name]))
+    inner = reduce(isl.MultiPwAff.flat_range_product, (isl.MultiPwAff.from_pw_aff(known[name]) for name in used))
     return to_function(value, None, used).pullback_multi_pw_aff(inner)
 
 

@@ -1,20 +1,19 @@
 """Turn a set of offending pairs into a refusal that names two concrete instances."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import islpy as isl
 
 from polysched.analysis.dependences import Dependence
 from polysched.errors import IllegalSchedule, Instance
 from polysched.model.affine import to_set
-from polysched.model.index import Index, all_of, equal, index
+from polysched.model.index import all_of, equal, index
 from polysched.model.state import State
-from polysched.model.statements import Access, Statement
-from polysched.model.tree import Loop, Place
+from polysched.model.statements import Access
+from polysched.model.tree import Place, shared_loops
 from polysched.polyhedra.names import unescape
 from polysched.polyhedra.sets import graph, smallest_point
-
-_WRITES = {"flow": (True, False), "anti": (False, True), "output": (True, True)}
 
 
 def refusal(
@@ -58,10 +57,6 @@ def place_of(state: State, instance: Instance, sizes: Mapping[str, int]) -> tupl
     return next(p for p in state.places_of(instance.statement) if not point.is_disjoint(p.leaf.instances)), point
 
 
-def shared_loops(first: Place, second: Place) -> list[Loop]:
-    return [a for a, b in zip(first.loops, second.loops, strict=False) if a is b]
-
-
 def _distance(state: State, source: Instance, sink: Instance, sizes: Mapping[str, int]) -> tuple[int, ...]:
     ends = [place_of(state, instance, sizes) for instance in (source, sink)]
     loops = shared_loops(ends[0][0], ends[1][0])
@@ -73,26 +68,22 @@ def _meeting(
     state: State, dependence: Dependence, source: Instance, sink: Instance, sizes: Mapping[str, int]
 ) -> tuple[Access, Access, tuple[int, ...] | None]:
     """The two accesses that make the dependence, and their element unless data or an overlap decides it."""
-    early, late = (
-        [
-            (access, _element(access, {**sizes, **instance.iterators}))
-            for access in _accesses(state, state.statements[instance.statement], dependence.storage)
-            if access.writes == writes
-        ]
-        for instance, writes in zip((source, sink), _WRITES[dependence.kind], strict=True)
-    )
-    met = ((a, b, x) for a, x in early for b, y in late if x is not None and (a.array, x) == (b.array, y))
-    return next(met, (early[0][0], late[0][0], None))
 
+    def candidates(instance: Instance, writes: bool) -> list[Access]:
+        accesses = state.statements[instance.statement].accesses
+        return [a for a in accesses if a.writes == writes and state.arrays[a.array].storage == dependence.storage]
 
-def _accesses(state: State, statement: Statement, storage: str) -> list[Access]:
-    return [access for access in statement.accesses if state.arrays[access.array].storage == storage]
+    early, late = candidates(source, dependence.kind != "anti"), candidates(sink, dependence.kind != "flow")
+    for first, second in product(early, late):
+        element = _element(first, {**sizes, **source.iterators})
+        is_same = first.array == second.array and element == _element(second, {**sizes, **sink.iterators})
+        if element is not None and is_same:
+            return first, second, element
+    return early[0], late[0], None
 
 
 def _element(access: Access, values: Mapping[str, int]) -> tuple[int, ...] | None:
-    if access.element is None:
+    element = access.element
+    if element is None or element.children or not all(s.variables <= values.keys() for s in element.indices):
         return None
-    subscripts = [s for s in access.element.subscripts if isinstance(s, Index) and s.variables <= values.keys()]
-    if len(subscripts) < len(access.element.subscripts):
-        return None
-    return tuple(subscript.evaluate(values) for subscript in subscripts)
+    return tuple(subscript.evaluate(values) for subscript in element.indices)

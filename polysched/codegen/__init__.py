@@ -1,1 +1,1 @@
-"""The walk through isl's AST into a small kernel IR, and its printer."""
+"""The printers of the kernel IR, and the `Executable` that holds their text."""

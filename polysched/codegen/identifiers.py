@@ -59,8 +59,7 @@ class Names:
         return self._new(f"t{self._temporaries}")
 
     def _new(self, wanted: str) -> str:
-        name = (
-            wanted if wanted not in self._taken else fresh(wanted.rstrip("_"), {*self._taken, wanted.rstrip("_")}, "_")
-        )
+        stem = wanted.rstrip("_")
+        name = fresh(stem, {*self._taken, stem}, "_") if wanted in self._taken else wanted
         self._taken.add(name)
         return name

@@ -2,8 +2,8 @@
 
 import islpy as isl
 
-from polysched.isl_tree.loop_marks import digest, read_loop_mark
-from polysched.polyhedra.sets import IN, OUT, SET, constant_bounds, integer, maps_of, plus, quotient, sets_of, union
+from polysched.isl_tree.mark_names import digest, read_loop_mark
+from polysched.polyhedra.sets import SET, as_relation, constant_bounds, integer, maps_of, plus, quotient, sets_of, union
 
 
 def member_names(band: isl.ScheduleNode) -> tuple[str | None, ...]:
@@ -38,7 +38,7 @@ def member_extent(band: isl.ScheduleNode, member: int) -> int | isl.PwAff:
         return 0
     depth = band.get_schedule_depth() + member
     times = times.project_out(SET, depth + 1, times.dim(SET) - depth - 1)
-    values = isl.Map.from_range(times).move_dims(IN, 0, OUT, 0, depth)  # [outer members] -> [member]
+    values = as_relation(times, depth)  # [outer members] -> [member]
     distances = values.reverse().apply_range(values).deltas().detect_equalities()
     if (widest := constant_bounds(distances)[1]) == 0:
         return 1

@@ -302,9 +302,8 @@ class BandCursor(Cursor):
         for position, member in enumerate(order):
             loop_type = isl.ast_loop_type(self._node.band_member_get_ast_loop_type(member))
             node = node.band_member_set_ast_loop_type(position, loop_type)
-        return (
-            _at(node).as_band().with_flags(permutable=self.permutable, coincident=[self.coincident[n] for n in order])
-        )
+        coincident = [self.coincident[member] for member in order]
+        return _at(node).as_band().with_flags(permutable=self.permutable, coincident=coincident)
 
     @_guarded
     def remove(self) -> Cursor:

@@ -17,8 +17,7 @@ from polysched.process.imports import lazy_imports
 
 with lazy_imports():
     from polysched.isl_tree.ast_options import AstOptions
-    from polysched.isl_tree.loop_marks import LoopName, digest, loop_mark
-    from polysched.isl_tree.mark_names import mark_name
+    from polysched.isl_tree.mark_names import LoopName, digest, loop_mark, mark_name
     from polysched.isl_tree.renaming import named_function, named_set
 
 

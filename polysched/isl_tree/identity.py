@@ -15,14 +15,8 @@ _Isl = TypeVar("_Isl", isl.Set, isl.PwAff)
 def identity(state: State) -> tuple[str, tuple[object, ...]]:
     """Equal for states that compute the same in the same way. The text alone can be hashed."""
     statements = {name: (statement.iterators, statement.body) for name, statement in state.statements.items()}
-    return tree_text(state), (
-        state.signature,
-        state.sizes,
-        dict(state.arrays),
-        statements,
-        state.device,
-        state.numerics,
-    )
+    program = state.signature, state.sizes, dict(state.arrays), statements
+    return tree_text(state), (*program, state.device, state.numerics)
 
 
 def settled(state: State) -> State:

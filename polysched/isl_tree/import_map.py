@@ -30,9 +30,8 @@ class MapReader(TreeBuilder):
             # Restricting the map first would let isl rewrite its functions with the domain's equalities.
             if not relation.is_single_valued():
                 relation = self.single_valued(name, relation.intersect_domain(domain), "The map gives it two times.")
-            parts[name] = StatementPart(
-                domain if domain.is_subset(relation.domain()) else domain.intersect(relation.domain())
-            )
+            timed = domain if domain.is_subset(relation.domain()) else domain.intersect(relation.domain())
+            parts[name] = StatementPart(timed)
             times[name] = functions_of(relation)
         present = {name: part for name, part in parts.items() if not part.instances.is_empty()}
         return self.finish(self._below(present, times, 0, length), "The map gives it no time.")

@@ -3,21 +3,19 @@
 Only the structure is checked here, that each instance runs exactly once. Dependences are the adopting step's job.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import islpy as isl
 
+from polysched.analysis.spans import keeping
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.isl_tree.ast_options import AstOptions
 from polysched.isl_tree.import_map import MapReader
-from polysched.isl_tree.loop_marks import read_loop_mark
-from polysched.isl_tree.loop_names import Marked, with_loop_names
-from polysched.isl_tree.mark_names import read_label
+from polysched.isl_tree.loop_names import LoopMark, with_loop_names
+from polysched.isl_tree.mark_names import read_label, read_loop_mark
 from polysched.isl_tree.renaming import with_escaped_sizes
 from polysched.isl_tree.tree_builder import MAX_DEPTH, Parts, StatementPart, TreeBuilder, functions_of
-from polysched.model.affine import from_set, size_names, to_sizes
+from polysched.model.affine import from_set, to_sizes
 from polysched.model.marks import EmptyBand, Reduce, Stage
 from polysched.model.sizes import Assumption
 from polysched.model.state import State
@@ -25,7 +23,7 @@ from polysched.model.tree import NOTHING, Band, Loop, Mark, Node, is_empty, sequ
 from polysched.polyhedra.context import budget, locked
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.parsing import is_tree, read_maps, read_tree
-from polysched.polyhedra.sets import IN, OUT, PARAM, SET, graph, maps_of, sets_of, union
+from polysched.polyhedra.sets import IN, OUT, SET, graph, maps_of, sets_of, union
 
 _Kind = isl.schedule_node_type
 
@@ -43,8 +41,8 @@ def import_tree(tree: isl.Schedule | isl.ScheduleNode | str, state: State) -> St
             root = reader.read(read_tree(tree).get_root(), {}, 0)
             root = reader.finish(root, "The tree's domain does not hold it.")
         except IllegalSchedule:
-            if reader.strays:  # A misspelt statement explains the lost instance better.
-                raise reader.strays[0] from None
+            if reader.unmatched:  # A misspelt statement explains the lost instance better.
+                raise reader.unmatched[0] from None
             raise
         return replace(state.reordered(with_loop_names(root, reader.marks, state)), sizes=reader.sizes)
 
@@ -71,15 +69,15 @@ class _TreeReader(TreeBuilder):
 
     def __init__(self, state: State) -> None:
         super().__init__(state)
-        self.marks: list[Marked] = []
+        self.marks: list[LoopMark] = []
         self.groups: set[str] = set()
         # What is wrong with the members of filters and bands that speak of no statement. isl ignores them.
-        self.strays: list[ArgumentError] = []
+        self.unmatched: list[ArgumentError] = []
 
     def read(self, node: isl.ScheduleNode, parts: Parts, depth: int) -> Node:
         if node.get_tree_depth() + depth > 2 * MAX_DEPTH or depth > MAX_DEPTH:
             raise ArgumentError(f"the tree is nested more than {MAX_DEPTH} deep")
-        while (changed := self.passing(node, parts, depth)) is not None:
+        while (changed := self.pass_through(node, parts, depth)) is not None:
             node, parts = node.child(0), changed
         match _Kind(node.get_type()):
             case _Kind.band:
@@ -93,7 +91,7 @@ class _TreeReader(TreeBuilder):
                 return sequence(branches, ordered=kind == _Kind.sequence)
         return self.leaves(parts)
 
-    def passing(self, node: isl.ScheduleNode, parts: Parts, depth: int) -> Parts | None:
+    def pass_through(self, node: isl.ScheduleNode, parts: Parts, depth: int) -> Parts | None:
         """What reaches the child of a node that has no counterpart in our tree. None for the other nodes."""
         match _Kind(node.get_type()):
             case _Kind.domain:
@@ -132,11 +130,10 @@ class _TreeReader(TreeBuilder):
         """A name that is no statement's is taken for a group, until it reaches a leaf."""
         parts = {}
         for name, points in self.members(domain, "the tree's domain").items():
-            statement = self.state.statements.get(name)
-            if statement is None or len(statement.iterators) != points.dim(SET):
+            if not self.is_statement(name, points.dim(SET)):
                 self.groups.add(name)
-            elif points.plain_is_universe() or points.is_equal(statement.domain):
-                points = statement.domain
+            elif points.plain_is_universe() or points.is_equal(self.state.statements[name].domain):
+                points = self.state.statements[name].domain
             parts[name] = StatementPart(points)
         return parts
 
@@ -147,7 +144,7 @@ class _TreeReader(TreeBuilder):
             sizes = self.sized(members[0], "a filter")
             return {name: replace(x, instances=x.instances.intersect_params(sizes)) for name, x in parts.items()}
         for points in members:
-            if (name := self.reaching(points.get_space(), parts, "a filter")) is None:
+            if (name := self.part_named(points.get_space(), parts, "a filter")) is None:
                 continue
             part, points = parts[name], self.respelled(self.sized(points, "a filter"), name)
             if points.plain_is_universe():
@@ -156,7 +153,7 @@ class _TreeReader(TreeBuilder):
                 passed[name] = replace(part, instances=self.simplest(name, instances, points))
         return passed
 
-    def reaching(self, space: isl.Space, parts: Parts, where: str) -> str | None:
+    def part_named(self, space: isl.Space, parts: Parts, where: str) -> str | None:
         """The name of the part that lies in `space`. A node may also speak of instances that do not reach it."""
         try:
             name = self.name_of(space, where)
@@ -164,8 +161,8 @@ class _TreeReader(TreeBuilder):
                 return name
             if name not in self.groups:
                 self.statement(name, space.dim(SET), where)
-        except ArgumentError as stray:
-            self.strays.append(stray)
+        except ArgumentError as error:
+            self.unmatched.append(error)
         return None
 
     def simplest(self, name: str, instances: isl.Set, last_filter: isl.Set) -> isl.Set:
@@ -212,7 +209,7 @@ class _TreeReader(TreeBuilder):
             if space.is_params():
                 everywhere = self.sized(function, "a band")
                 return {name: everywhere.insert_domain(part.instances.get_space()) for name, part in parts.items()}
-            if (name := self.reaching(space, parts, "a band")) is None:
+            if (name := self.part_named(space, parts, "a band")) is None:
                 continue
             if function.involves_nan():
                 raise ArgumentError(f"a band gives {name} a value that is not a number")
@@ -226,7 +223,7 @@ class _TreeReader(TreeBuilder):
         if is_empty(child):
             return NOTHING
         if (names := read_loop_mark(name)) is not None:
-            self.marks.append(Marked(names, child))
+            self.marks.append(LoopMark(names, child))
             return child
         if isinstance(label := read_label(name), Stage | Reduce):
             self.state.array(label.array)
@@ -234,11 +231,7 @@ class _TreeReader(TreeBuilder):
 
     def over_sizes(self, points: isl.Set) -> isl.Set:
         """`points`, for any value of the parameters that are no sizes of the program."""
-        points = with_escaped_sizes(points)
-        for position, name in reversed(list(enumerate(size_names(points.get_space())))):
-            if name not in self.sizes.names:
-                points = points.project_out(PARAM, position, 1)
-        return points
+        return keeping(with_escaped_sizes(points), self.sizes.names)
 
     def context(self, context: isl.Set, parts: Parts, depth: int, outermost: bool) -> None:
         """Require of the sizes what the node assumes. A parameter that it brings in may have any value that fits."""
@@ -261,7 +254,7 @@ class _TreeReader(TreeBuilder):
             group = parts.get(self.name_of(relation.get_space().domain(), "an expansion node"))
             if group is None or group.instances.dim(SET) != relation.dim(IN):
                 continue
-            name, relation = self.bringing(relation, "an expansion node")
+            name, relation = self.introduced(relation, "an expansion node")
             relation = relation.set_tuple_id(IN, group.instances.get_tuple_id()).intersect_domain(group.instances)
             contraction = isl.PwMultiAff.from_map(self.single_valued(name, relation.reverse(), "Two groups hold it."))
             values = tuple(value.pullback_pw_multi_aff(contraction) for value in group.values)
@@ -275,7 +268,7 @@ class _TreeReader(TreeBuilder):
         """Each new instance takes the loop values at which it is brought in."""
         extended = dict(parts)
         for relation in maps_of(extension):
-            name, relation = self.bringing(relation, "an extension node")
+            name, relation = self.introduced(relation, "an extension node")
             if relation.dim(IN) != depth:
                 raise ArgumentError(
                     f"the extension node for {name} has {relation.dim(IN)} input dimensions, "
@@ -285,17 +278,16 @@ class _TreeReader(TreeBuilder):
             exact = name not in self.groups and relation.range().is_subset(self.state.statements[name].domain)
             if parts and not (exact and relation.is_injective()):
                 # It is stated for any values of the loops, and counts only at those that they take.
-                relation = relation.intersect_domain(
-                    union(graph(p.instances, p.values).range() for p in parts.values())
-                )
+                taken = union(graph(part.instances, part.values).range() for part in parts.values())
+                relation = relation.intersect_domain(taken)
             times = self.single_valued(name, relation.reverse(), "An extension node brings it in at two iterations.")
             self.add(extended, name, StatementPart(times.domain(), functions_of(times)))
         return extended
 
-    def bringing(self, relation: isl.Map, where: str) -> tuple[str, isl.Map]:
+    def introduced(self, relation: isl.Map, where: str) -> tuple[str, isl.Map]:
+        """The name of the instances that an expansion or an extension adds, and its relation in our spelling."""
         name = self.name_of(relation.get_space().range(), where)
-        statement = self.state.statements.get(name)
-        if statement is None or len(statement.iterators) != relation.dim(OUT):
+        if not self.is_statement(name, relation.dim(OUT)):
             self.groups.add(name)
         return name, self.sized(relation, where).set_tuple_name(OUT, escape(name))
 

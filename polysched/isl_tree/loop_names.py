@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import islpy as isl
 
 from polysched.errors import ArgumentError
-from polysched.isl_tree.loop_marks import LoopName, digest, loop_mark
+from polysched.isl_tree.mark_names import LoopName, digest, loop_mark
 from polysched.isl_tree.renaming import named_function
 from polysched.model.state import State
 from polysched.model.tree import (
@@ -31,14 +31,14 @@ _BINDINGS = (*BLOCKS, *THREADS, VIRTUAL)
 
 
 @dataclass(frozen=True, eq=False)
-class Marked:
+class LoopMark:
     """The names in one mark, and the subtree under it."""
 
     names: tuple[LoopName, ...]
     subtree: Node
 
 
-def with_loop_names(tree: Node, marks: list[Marked], state: State) -> Node:
+def with_loop_names(tree: Node, marks: list[LoopMark], state: State) -> Node:
     """`tree`, whose loops have one dimension each, with unique names, and merged and bound as `marks` say.
 
     A loop takes the first of these: the name whose digest it has, the name of the loop of `state` with the same
@@ -84,7 +84,7 @@ class _Naming:
                 return True
         return False
 
-    def follow(self, marks: list[Marked]) -> None:
+    def follow(self, marks: list[LoopMark]) -> None:
         """Give each name to its loop: where it was, else wherever an edit has moved it, else to each part of it."""
         stale = []
         for mark in marks:

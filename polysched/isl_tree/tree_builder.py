@@ -84,6 +84,9 @@ class TreeBuilder:
             raise ArgumentError(f"{where} holds {space}, which is not of the form Statement[iterators]")
         return unescape(name)
 
+    def is_statement(self, name: str, dimensions: int) -> bool:
+        return name in self.state.statements and len(self.state.statements[name].iterators) == dimensions
+
     def statement(self, name: str, dimensions: int, where: str) -> Statement:
         if name not in self.state.statements:
             known = ", ".join(list(self.state.statements)[:40]) or "none"
@@ -112,7 +115,7 @@ class TreeBuilder:
             return
         sizes, coordinates = smallest_point(possible)
         names = [found or f"i{n}" for n, found in enumerate(iterator_names(points))]
-        if name in self.state.statements and len(self.state.statements[name].iterators) == len(names):
+        if self.is_statement(name, len(names)):
             names = list(self.state.statements[name].iterators)
         instance = Instance(name, dict(zip(names, coordinates, strict=True)))
         sizes = {unescape(size): value for size, value in sorted(sizes.items())}

@@ -1,7 +1,5 @@
 """Arrays: their shape, their layout in memory, and who can see them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache

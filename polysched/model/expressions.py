@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 import numpy as np
 
 from polysched.model.dtypes import BOOL, DType
-from polysched.model.index import TRUE, Index
+from polysched.model.index import TRUE, ZERO, Index
 
 # An operation has the name and meaning of a NumPy ufunc, on operands that are already cast to one of its loops.
 UFUNCS = frozenset({
@@ -69,7 +69,7 @@ class Expression(metaclass=_Interned):
 
     def __reduce__(self) -> tuple[Any, ...]:
         nodes = postorder([self])
-        number = {node: _Reference(n) for n, node in enumerate(nodes)}
+        number = {node: _Row(n) for n, node in enumerate(nodes)}
         rows = [
             (type(node), [_mapped(value, number.__getitem__, lambda i: i) for value in vars(node).values()])
             for node in nodes
@@ -117,6 +117,16 @@ class Element(Expression):
     @property
     def children(self) -> tuple[Expression, ...]:
         return tuple(subscript for subscript in self.subscripts if isinstance(subscript, Expression))
+
+    @property
+    def indices(self) -> list[Index]:
+        """The subscripts that do not depend on data."""
+        return [subscript for subscript in self.subscripts if isinstance(subscript, Index)]
+
+    @property
+    def static_subscripts(self) -> list[Index]:
+        """All subscripts, with 0 for each that depends on data."""
+        return [subscript if isinstance(subscript, Index) else ZERO for subscript in self.subscripts]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -207,6 +217,11 @@ def postorder(roots: Iterable[Expression], known: Callable[[Expression], bool] =
     return order
 
 
+def loads_of(root: Expression) -> list[Element]:
+    """The elements under `root`, each after those that its subscripts read."""
+    return [node for node in postorder([root]) if isinstance(node, Element)]
+
+
 def depending_on(part: Expression, root: Expression) -> set[Expression]:
     """`part`, and each node under `root` whose value depends on it."""
     found = {part}
@@ -233,26 +248,31 @@ def substitute(root: Expression, values: Mapping[str, Index]) -> Expression:
     return rewrite(root, change_index=lambda value: value.substitute(values))
 
 
+def replacing(new: Mapping[Any, Expression]) -> Callable[[Expression], Expression]:
+    """The `change` for `rewrite` that swaps the keys of `new` for their values."""
+    return lambda node: new.get(node, node)
+
+
 def variables_of(root: Expression) -> frozenset[str]:
     """The variables of every index under `root`."""
     found: set[str] = set()
     for node in postorder([root]):
         if isinstance(node, Element):
-            found.update(node.guard.variables, *(s.variables for s in node.subscripts if isinstance(s, Index)))
+            found.update(node.guard.variables, *(s.variables for s in node.indices))
         elif isinstance(node, IndexValue):
             found |= node.value.variables
     return frozenset(found)
 
 
 @dataclass(frozen=True)
-class _Reference:
+class _Row:
     row: int
 
 
 def _mapped(value: Any, child: Callable[[Any], Any], change: Callable[[Index], Index]) -> Any:
     if isinstance(value, tuple):
         return tuple(_mapped(item, child, change) for item in value)
-    if isinstance(value, Expression | _Reference):
+    if isinstance(value, Expression | _Row):
         return child(value)
     return change(value) if isinstance(value, Index) else value
 

@@ -1,14 +1,12 @@
 """Carry dependences over a flattening, where computing them again would be inexact, or would take isl hours."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import islpy as isl
 
 from polysched.model.tree import Loop, Values
-from polysched.polyhedra.sets import IN, OUT, agreeing, differing, union_maps
+from polysched.polyhedra.sets import IN, OUT, agreeing, differing, union
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,4 +38,4 @@ class Flattening:
         parts = [image(part) for part in differing(pairs, around)]
         for n, part in enumerate(map(image, differing(inside, own))):
             parts.append(part.order_gt(*counts) if n % 2 else part.order_lt(*counts))
-        return union_maps([*parts, image(agreeing(inside, own)).equate(*counts)])
+        return union([*parts, image(agreeing(inside, own)).equate(*counts)])

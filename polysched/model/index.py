@@ -77,11 +77,9 @@ class Index:
         other = index(other)
         if not other.terms:
             n = other.constant
-            return (
-                self
-                if n == 1
-                else Index(tuple((atom, m * n) for atom, m in self.terms) if n else (), self.constant * n)
-            )
+            if n in (0, 1):
+                return self if n else ZERO
+            return Index(tuple((atom, m * n) for atom, m in self.terms), self.constant * n)
         terms = [(atom, factor * other.constant) for atom, factor in self.terms]
         terms += [(atom, factor * self.constant) for atom, factor in other.terms]
         terms += [(_product([*factors(a), *factors(b)]), m * n) for a, m in self.terms for b, n in other.terms]
@@ -132,6 +130,11 @@ class Index:
         """How much the value rises when `name` rises by one, or None where that depends on `name`."""
         difference = self.substitute({name: index(name) + 1}) - self
         return None if name in difference.variables else difference
+
+    def terms_in(self, names: Iterable[str]) -> Index:
+        """The sum of the terms that depend on one of `names`."""
+        wanted = frozenset(names)
+        return Index(tuple(term for term in self.terms if index(term[0]).variables & wanted))
 
     def sides(self) -> tuple[Index, Index]:
         """Two expressions with no negative coefficient whose difference is this one."""
@@ -215,6 +218,15 @@ def total(parts: Iterable[Index]) -> Index:
 
 def product(parts: Iterable[Index]) -> Index:
     return reduce(Index.__mul__, parts, ONE)
+
+
+def delinearize(number: Index, extents: Iterable[Index | int]) -> list[Index]:
+    """The coordinates of `number` in a box, slowest first. The slowest has no extent: it takes what is left."""
+    coordinates: list[Index] = []
+    for extent in reversed(list(extents)):
+        coordinates.insert(0, number % extent)
+        number //= extent
+    return [number, *coordinates]
 
 
 def factors(atom: Atom) -> list[Atom]:

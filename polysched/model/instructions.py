@@ -1,6 +1,6 @@
 """The matrix instructions, as access relations: which element of which matrix each register of each lane holds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from polysched.model.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from polysched.model.index import Index, index
@@ -51,31 +51,18 @@ class MatrixInstruction:
 
 SUMS = Fragment(4, _GROUP + _REGISTER // 2 * 8, _MEMBER * 2 + _REGISTER % 2)
 
-_HALF = MatrixInstruction(
-    "mma",
-    "mma_f16",
-    FLOAT16,
-    16,
-    (
-        Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER * 2 + _REGISTER // 2 * 8),
-        Fragment(2, _GROUP, _MEMBER * 2 + _REGISTER * 8),
-    ),
+_HALF_FRAGMENTS = (
+    Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER * 2 + _REGISTER // 2 * 8),
+    Fragment(2, _GROUP, _MEMBER * 2 + _REGISTER * 8),
 )
-_TF32 = MatrixInstruction(
-    "tf32",
-    "mma_tf32",
-    FLOAT32,
-    8,
-    (
-        Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER + _REGISTER // 2 * 4),
-        Fragment(2, _GROUP, _MEMBER + _REGISTER * 4),
-    ),
+_TF32_FRAGMENTS = (
+    Fragment(4, _GROUP + _REGISTER % 2 * 8, _MEMBER + _REGISTER // 2 * 4),
+    Fragment(2, _GROUP, _MEMBER + _REGISTER * 4),
 )
-
 INSTRUCTIONS = (
-    _HALF,
-    replace(_HALF, helper="mma_bf16", dtype=BFLOAT16),
-    _TF32,
+    MatrixInstruction("mma", "mma_f16", FLOAT16, 16, _HALF_FRAGMENTS),
+    MatrixInstruction("mma", "mma_bf16", BFLOAT16, 16, _HALF_FRAGMENTS),
+    MatrixInstruction("tf32", "mma_tf32", FLOAT32, 8, _TF32_FRAGMENTS),
     MatrixInstruction("wgmma", "wgmma_f16", FLOAT16, 16, architecture=90),
     MatrixInstruction("wgmma", "wgmma_bf16", BFLOAT16, 16, architecture=90),
 )

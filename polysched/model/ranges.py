@@ -10,7 +10,7 @@ import islpy as isl
 
 from polysched.model.affine import size_names
 from polysched.model.index import CONDITIONS, FALSE, TRUE, ZERO, Atom, Call, Index, call, index
-from polysched.polyhedra.sets import PARAM, SET, constant_bounds, integer
+from polysched.polyhedra.sets import PARAM, SET, axis, constant_bounds, integer
 
 # Whole numbers, or an infinity.
 Interval = tuple[float, float]
@@ -33,8 +33,7 @@ class Ranges:
         for position, name in enumerate(names):
             low, high = constant_bounds(points, position)
             bounds[name] = (-math.inf if low is None else low, math.inf if high is None else high)
-            alone = points.project_out(SET, position + 1, len(names) - position - 1).project_out(SET, 0, position)
-            divisors[name] = 1 if low is None else math.gcd(low, integer(alone.get_stride(0))) or 1
+            divisors[name] = 1 if low is None else math.gcd(low, integer(axis(points, position).get_stride(0))) or 1
         return Ranges(bounds, divisors)
 
     def between(self, variable: str, first: Index | int, last: Index | int) -> Ranges:
@@ -87,8 +86,8 @@ class Ranges:
                 return _hull(others)
         (low, high), (least, most) = parts
         if least < 0:
-            reach = max(abs(low), abs(high)) if atom.operator == "div" else max(-least, most)
-            return -reach, reach
+            largest = max(abs(low), abs(high)) if atom.operator == "div" else max(-least, most)
+            return -largest, largest
         if atom.operator == "mod":
             return 0, max(0, min(high, most - 1) if low >= 0 else most - 1)
         ends = [_floor(low, max(least, 1)), _floor(high, max(least, 1))]

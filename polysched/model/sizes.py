@@ -109,8 +109,7 @@ class Sizes:
 
     def about(self, names: Iterable[str]) -> isl.Set:
         """The part of `context` that bears on `names`. isl's work grows with every size that it has to carry."""
-        parts = {id(part): part for name in names if (part := self._facts.get(name)) is not None}
-        return balanced([to_sizes(TRUE), *parts.values()], isl.Set.intersect)
+        return balanced([to_sizes(TRUE), *_distinct(self._facts, names)], isl.Set.intersect)
 
     def given(self, relation: _Relation) -> _Relation:
         """A set or a map at the sizes that the program accepts."""
@@ -118,8 +117,7 @@ class Sizes:
 
     @cached_property
     def ranges(self) -> Ranges:
-        parts = {id(part): part for part in self._facts.values()}
-        return reduce(Ranges.meeting, map(Ranges.of_sizes, parts.values()), Ranges())
+        return reduce(Ranges.meeting, map(Ranges.of_sizes, _distinct(self._facts, self._facts)), Ranges())
 
     @cached_property
     def _facts(self) -> dict[str, isl.Set]:
@@ -128,9 +126,7 @@ class Sizes:
 
         def add(fact: Index) -> None:
             if fact.is_affine and fact.variables and (holds := to_sizes(fact)).n_basic_set() == 1:
-                for known in {
-                    id(facts[name]): facts[name] for name in sorted(fact.variables) if name in facts
-                }.values():
+                for known in _distinct(facts, sorted(fact.variables)):
                     holds = known.intersect(holds)
                 facts.update(dict.fromkeys(size_names(holds.get_space()), holds))
 
@@ -156,6 +152,11 @@ class Sizes:
 
     def __getstate__(self) -> dict[str, object]:
         return {item.name: getattr(self, item.name) for item in fields(self)}
+
+
+def _distinct(facts: Mapping[str, isl.Set], names: Iterable[str]) -> Iterable[isl.Set]:
+    """The facts about `names`, each once. Sizes that are tied together share one set."""
+    return {id(facts[name]): facts[name] for name in names if name in facts}.values()
 
 
 def _divisibility(name: str, definition: Index, facts: Mapping[str, isl.Set]) -> Index:

@@ -61,7 +61,7 @@ class Barrier:
 
 @dataclass(frozen=True)
 class TensorMap:
-    """Tells a tensor copy of `array`: its `axes` from the contiguous one on, and the extents of a `box` along them."""
+    """For a tensor copy of `array`: its `axes` from the contiguous one on, and the extents of a `box` along them."""
 
     array: str
     axes: tuple[int, ...]
@@ -127,21 +127,11 @@ class Statement:
 
     def with_elements(self, change: Callable[[Element], Expression]) -> Statement:
         """This statement with `change` applied to every element that it reads or writes."""
-        new = self.mapped(lambda root: rewrite(root, lambda node: change(node) if isinstance(node, Element) else node))
-        return self._regions_in(new, {})
+        return replace(self, body=with_elements(self.body, change))
 
     def substituted(self, values: Mapping[str, Index]) -> Statement:
         """This statement with variables replaced in its body."""
-        new = self.mapped(lambda root: rewrite(root, change_index=lambda value: value.substitute(values)))
-        return self._regions_in(new, values)
-
-    def _regions_in(self, new: Statement, values: Mapping[str, Index]) -> Statement:
-        """`new`, which `mapped` has made of this statement, with its regions again, and variables replaced in them."""
-        if not (isinstance(self.body, Opaque) and isinstance(new.body, Opaque)):
-            return new
-        pairs = zip(new.body.references, self.body.references, strict=True)
-        references = tuple(replace(reference, region=old.region.substitute(values)) for reference, old in pairs)
-        return replace(new, body=Opaque(new.body.code, references))
+        return replace(self, body=substituted(self.body, values))
 
 
 @lru_cache(maxsize=1024)
@@ -166,8 +156,10 @@ def accesses_of(body: Body) -> tuple[Access, ...]:
     return (*reads, *whole, *(Access(element.array, element, True) for element in written))
 
 
-def mapped(body: Body, change: Callable[[Expression], Expression]) -> Body:
-    """`body` with `change` applied to the root of each expression. A pointer's region widens to its whole array."""
+def mapped(
+    body: Body, change: Callable[[Expression], Expression], region: Callable[[Index], Index] = lambda _: TRUE
+) -> Body:
+    """`body` with `change` applied to the root of each expression. By default each pointer loses its `region`."""
     match body:
         case Assign(target, value):
             new_target = change(target)
@@ -175,7 +167,7 @@ def mapped(body: Body, change: Callable[[Expression], Expression]) -> Body:
             return Assign(new_target, change(value))
         case Opaque(code, references):
             changed = (
-                replace(r, region=TRUE) if isinstance(r.value, str) else replace(r, value=change(r.value))
+                replace(r, region=region(r.region)) if isinstance(r.value, str) else replace(r, value=change(r.value))
                 for r in references
             )
             return Opaque(code, tuple(changed))
@@ -183,6 +175,23 @@ def mapped(body: Body, change: Callable[[Expression], Expression]) -> Body:
             written, read = (tuple(cast(Element, change(one)) for one in some) for some in (results, sources))
             return replace(body, results=written, sources=read, values=tuple(map(change, values)))
     return body
+
+
+def rewritten(
+    body: Body,
+    change: Callable[[Expression], Expression] = lambda node: node,
+    change_index: Callable[[Index], Index] = lambda value: value,
+) -> Body:
+    """`body` with `rewrite` applied to each of its expressions, and `change_index` to each region too."""
+    return mapped(body, lambda root: rewrite(root, change, change_index), change_index)
+
+
+def with_elements(body: Body, change: Callable[[Element], Expression]) -> Body:
+    return rewritten(body, lambda node: change(node) if isinstance(node, Element) else node)
+
+
+def substituted(body: Body, values: Mapping[str, Index]) -> Body:
+    return rewritten(body, change_index=lambda value: value.substitute(values))
 
 
 def elements(bodies: Iterable[Body]) -> list[Element]:

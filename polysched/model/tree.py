@@ -1,7 +1,7 @@
 """The schedule tree as typed, immutable nodes that hold isl's sets and functions.
 
 It is isl's schedule tree with a node for each band member, so that a loop has a name, and with the filters kept at
-the leaves, so that an edit cannot leave them stale. `isl_export` and `isl_import` convert between the two.
+the leaves, so that an edit cannot leave them stale. `isl_tree/` converts between the two.
 """
 
 from __future__ import annotations
@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import cast
+from operator import is_
+from typing import TypeVar, cast
 
 import islpy as isl
 
@@ -25,6 +26,7 @@ SPANNED = {"global": (*BLOCKS, *THREADS, VIRTUAL), "shared": (*THREADS, VIRTUAL)
 
 # A loop's value at each instance of each statement under it: { statement[iterators] -> [value] }, by statement.
 Values = Mapping[str, isl.PwAff]
+_Label = TypeVar("_Label")
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Contents:
 
 
 class _Subtree:
-    """A step rebuilds only the way to what it changes, so what a subtree knows of itself keeps most steps local."""
+    """A step rebuilds only the path to what it changes, so the other subtrees keep their cached `contents`."""
 
     @cached_property
     def contents(self) -> Contents:
@@ -108,7 +110,7 @@ Node = Loop | Sequence | Mark | Leaf
 
 @dataclass(frozen=True, eq=False)
 class Place:
-    """A leaf and the way to it: each ancestor from the root down, with the position of the child taken."""
+    """A leaf and the path to it: each ancestor from the root down, with the position of the child taken."""
 
     leaf: Leaf
     path: tuple[tuple[Node, int], ...]
@@ -141,6 +143,10 @@ class Place:
         depth = next((n for n, (ancestor, _) in enumerate(self.path) if ancestor is node), len(self.path))
         return tuple(ancestor for ancestor, _ in self.path[:depth] if isinstance(ancestor, Loop))
 
+    def labels(self, kind: type[_Label]) -> list[_Label]:
+        """Those of one kind on the marks above the leaf, outermost first."""
+        return _labels((node for node, _ in self.path), kind)
+
     def is_under(self, node: Node) -> bool:
         return node is self.leaf or any(ancestor is node for ancestor, _ in self.path)
 
@@ -152,15 +158,11 @@ def children(node: Node) -> tuple[Node, ...]:
 def with_children(node: Node, new: Iterable[Node]) -> Node:
     """`node` over other children. Over nothing at all, it is nothing too: an empty sequence."""
     new = tuple(new)
-    if isinstance(node, Leaf) or (len(new) == len(old := children(node)) and all(map(_same, new, old))):
+    if isinstance(node, Leaf) or (len(new) == len(old := children(node)) and all(map(is_, new, old))):
         return node
     if isinstance(node, Sequence):
         return sequence(new, node.ordered)
     return new[0] if is_empty(new[0]) else replace(node, child=new[0])
-
-
-def _same(a: Node, b: Node) -> bool:
-    return a is b
 
 
 def is_empty(node: Node) -> bool:
@@ -192,6 +194,20 @@ def leaves(node: Node) -> list[Leaf]:
 
 def loops(node: Node) -> list[Loop]:
     return [found for found in walk(node) if isinstance(found, Loop)]
+
+
+def labels_under(nodes: Iterable[Node], kind: type[_Label]) -> list[_Label]:
+    """Those of one kind on the marks anywhere in some subtrees."""
+    return _labels((node for top in nodes for node in walk(top)), kind)
+
+
+def _labels(nodes: Iterable[Node], kind: type[_Label]) -> list[_Label]:
+    return [node.label for node in nodes if isinstance(node, Mark) and isinstance(node.label, kind)]
+
+
+def shared_loops(*leaves: Place) -> list[Loop]:
+    """The loops around all of `leaves`, outermost first."""
+    return [level[0] for level in zip(*(place.loops for place in leaves), strict=False) if len(set(level)) == 1]
 
 
 def statement_names(node: Node) -> list[str]:

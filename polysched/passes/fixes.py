@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Iterator
 
-from polysched.analysis.witness import place_of, shared_loops
+from polysched.analysis.witness import place_of
 from polysched.errors import Error, IllegalSchedule
 from polysched.model.state import State
-from polysched.model.tree import Loop, Sequence, chain, walk
+from polysched.model.tree import Loop, Sequence, chain, shared_loops, walk
 from polysched.passes.apply import apply
 from polysched.passes.declaration import declaration
 from polysched.passes.step import Step

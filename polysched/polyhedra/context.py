@@ -58,7 +58,7 @@ _DISPLACED: list[dict[str, int]] = []
 
 
 def locked(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Run `function` with the context to itself. Every public entry that reaches isl wears this."""
+    """Run `function` with the context to itself. Every public entry that reaches isl has this decorator."""
 
     @functools.wraps(function)
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:

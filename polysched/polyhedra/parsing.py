@@ -54,7 +54,7 @@ def read_tree(given: object, what: str = "the tree") -> isl.Schedule:
 
 def read_sets(given: object, what: str) -> isl.UnionSet:
     if isinstance(given, isl.BasicSet | isl.Set | isl.UnionSet) and _is_ours(given):
-        return _union_set(given).reset_user()
+        return isl.UnionSet("{ }").union(given).reset_user()
     if not isinstance(given, str | isl.BasicSet | isl.Set | isl.UnionSet):
         raise ArgumentError(f"{what} must be an isl set or its text, not {type(given).__name__}")
     return _read(isl.UnionSet, str(given), what, "set")
@@ -62,7 +62,7 @@ def read_sets(given: object, what: str) -> isl.UnionSet:
 
 def read_maps(given: object, what: str) -> isl.UnionMap:
     if isinstance(given, isl.BasicMap | isl.Map | isl.UnionMap) and _is_ours(given):
-        return _union_map(given).reset_user()
+        return isl.UnionMap("{ }").union(given).reset_user()
     if not isinstance(given, str | isl.BasicMap | isl.Map | isl.UnionMap | isl.MultiAff | isl.PwMultiAff):
         raise ArgumentError(f"{what} must be an isl map or its text, not {type(given).__name__}")
     return _read(isl.UnionMap, str(given), what, "map")
@@ -71,18 +71,6 @@ def read_maps(given: object, what: str) -> isl.UnionMap:
 def _is_ours(given: Any) -> bool:
     """Objects of two contexts never match, so those of another come in as text."""
     return bool(given.get_ctx() == CONTEXT)
-
-
-def _union_set(given: isl.BasicSet | isl.Set | isl.UnionSet) -> isl.UnionSet:
-    if isinstance(given, isl.BasicSet):
-        return isl.UnionSet.from_basic_set(given)
-    return isl.UnionSet.from_set(given) if isinstance(given, isl.Set) else given
-
-
-def _union_map(given: isl.BasicMap | isl.Map | isl.UnionMap) -> isl.UnionMap:
-    if isinstance(given, isl.BasicMap):
-        return isl.UnionMap.from_basic_map(given)
-    return isl.UnionMap.from_map(given) if isinstance(given, isl.Map) else given
 
 
 def _read(kind: Callable[[str], _T], text: str, what: str, noun: str) -> _T:

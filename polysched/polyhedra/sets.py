@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import islpy as isl
 
@@ -42,6 +42,16 @@ def to_parameters(relation: isl.Map, names: Sequence[str]) -> isl.Set:
     for position, name in enumerate(names):
         relation = relation.set_dim_name(IN, position, name)
     return relation.move_dims(PARAM, relation.dim(PARAM), IN, 0, len(names)).range()
+
+
+def as_relation(points: isl.Set, inputs: int) -> isl.Map:
+    """`{ [the first so many coordinates] -> [the others] }`"""
+    return isl.Map.from_range(points).move_dims(IN, 0, OUT, 0, inputs)
+
+
+def axis(points: isl.Set, position: int) -> isl.Set:
+    """The values of one coordinate."""
+    return points.project_out(SET, position + 1, points.dim(SET) - position - 1).project_out(SET, 0, position)
 
 
 def graph(points: isl.Set, functions: Iterable[isl.PwAff]) -> isl.Map:
@@ -89,8 +99,9 @@ def without_empty_pieces(points: isl.Set) -> isl.Set:
     return points if len(full) == len(pieces) else reduce(isl.Set.union, full, isl.Set.empty(points.get_space()))
 
 
-def union(sets: Iterable[isl.Set]) -> isl.Set:
-    return reduce(isl.Set.union, sets).coalesce()
+def union(parts: Iterable[_Member]) -> _Member:
+    """Sets, or maps, of one space as one."""
+    return reduce(lambda a, b: a.union(b), parts).coalesce()
 
 
 def simplified(points: isl.Set) -> isl.Set:
@@ -101,10 +112,6 @@ def simplified(points: isl.Set) -> isl.Set:
 def one_piece(points: isl.Set) -> isl.Set:
     """A convex set around `points`. As a context, it spares isl from working through cases."""
     return points if points.n_basic_set() == 1 else isl.Set.from_basic_set(points.simple_hull())
-
-
-def union_maps(maps: Iterable[isl.Map]) -> isl.Map:
-    return reduce(isl.Map.union, maps).coalesce()
 
 
 def is_unit(relation: isl.Map) -> bool:
@@ -145,7 +152,7 @@ def agreeing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> i
 
 
 def differing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> Iterator[isl.Map]:
-    """Subsets of `pairs` that together hold all those that are not `agreeing`: rising ones and falling ones in turn."""
+    """Subsets of `pairs` that together hold all those that are not `agreeing`: rising and falling ones alternate."""
     for first, second in values:
         if pairs.plain_is_empty():
             return
@@ -155,18 +162,16 @@ def differing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> 
 
 
 def maps_of(relations: isl.UnionMap) -> list[isl.Map]:
-    """The members in order of name; isl's own order follows its hash table."""
-    members = relations.get_map_list()
-    return _by_name([members.get_at(n) for n in range(len(members))])
+    return _by_name(relations.get_map_list())
 
 
 def sets_of(sets: isl.UnionSet) -> list[isl.Set]:
-    """The members in order of name; isl's own order follows its hash table."""
-    members = sets.get_set_list()
-    return _by_name([members.get_at(n) for n in range(len(members))])
+    return _by_name(sets.get_set_list())
 
 
-def _by_name(members: list[_Member]) -> list[_Member]:
+def _by_name(listed: Any) -> list[Any]:
+    """The members of a union in order of name; isl's own order follows its hash table."""
+    members = [listed.get_at(n) for n in range(len(listed))]
     return sorted(members, key=lambda member: str(member.get_space())) if len(members) > 1 else members
 
 

@@ -131,7 +131,7 @@ print(*sys.modules, sep="\\n")
 LIBRARIES = ["anywidget", "cuda.bindings", "diskcache", "numpy.ma", "platformdirs", "pycuda", "sqlite3", "tqdm"]
 FOLDERS = [
     "analysis.halo", "checking", "cli", "explorer", "frontend.isl", "interop", "isl_tree.import_tree",
-    "isl_tree.loop_marks", "jitted", "lower.gpu.tensor.product", "passes.fixes", "runtime.call_plan",
+    "isl_tree.mark_names", "jitted", "lower.gpu.tensor.product", "passes.fixes", "runtime.call_plan",
     "runtime.cuda.driver", "runtime.cuda.nvrtc", "runtime.export", "runtime.host", "runtime.simulator", "testing",
     "tuning", "views",
 ]  # fmt: skip

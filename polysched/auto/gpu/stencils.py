@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from math import prod
 
-from polysched.analysis.spans import axis, fixed_span
+from polysched.analysis.spans import fixed_span
 from polysched.auto.gpu.serial_loops import stays_in_one_block
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.cost.stencil_tiles import Tiling, rows_ahead, tilings, untiled_cost
@@ -18,7 +18,7 @@ from polysched.passes.rewrites.overlap import pipeline
 from polysched.passes.rewrites.stencils.chain import Chain
 from polysched.passes.rewrites.stencils.sweeps import sweep_at
 from polysched.passes.rewrites.tile_time import time_chain, whole_steps
-from polysched.polyhedra.sets import union
+from polysched.polyhedra.sets import axis, union
 from polysched.process.libraries import nx
 
 DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16)

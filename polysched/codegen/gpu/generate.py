@@ -25,12 +25,14 @@ def generate(lowered: Lowered) -> Executable:
     numbers = {kernel: number for number, kernel in enumerate(_kernels(lowered.host))}
     faults: dict[str, int] = {}
     generated = []
+
+    def fault(message: str) -> int:
+        return faults.setdefault(message, len(faults) + 1)
+
     for kernel, number in numbers.items():
         name = f"{identifier(state.signature.name).rstrip('_')}_kernel{number}"
         with budget(f"generating {name}"):
-            generated.append(
-                generate_kernel(state, kernel, name, sizes, lambda m: faults.setdefault(m, len(faults) + 1))
-            )
+            generated.append(generate_kernel(state, kernel, name, sizes, fault))
 
     def launch(kernel: Work | LoweredKernel, values: Mapping[str, Index], _: Ranges) -> Sequence[Node]:
         assert isinstance(kernel, LoweredKernel)

@@ -8,20 +8,21 @@ from polysched.codegen.c.constants import memory_type
 from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.printer import Printer
 from polysched.codegen.executable import Argument, KernelFunction
-from polysched.codegen.gpu.collectives import ThreadCode
+from polysched.codegen.gpu.thread_code import ThreadCode
 from polysched.errors import DeviceLimit
 from polysched.lower.addresses import Memory
+from polysched.lower.gpu.items import accesses
 from polysched.lower.ir import Comment, Declare, GridLoop, Let, Node
 from polysched.lower.lowered import HardwareAxis, LoweredKernel, kernel_context, works
 from polysched.lower.walk import branch
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import room
 from polysched.model.dtypes import INT32, INT64
-from polysched.model.index import Index, index, minimum, product
+from polysched.model.index import Index, delinearize, index, minimum, product
 from polysched.model.ranges import Ranges
 from polysched.model.signature import ScalarParameter
 from polysched.model.state import State
-from polysched.model.statements import Barrier, accesses_of
+from polysched.model.statements import Barrier
 
 # CUDA passes this many bytes of parameters on every architecture. Only a tensor map takes more than 8.
 PARAMETER_BYTES = 4096
@@ -35,50 +36,57 @@ def generate_kernel(
     state: State, kernel: LoweredKernel, name: str, sizes: Ranges, fault: Callable[[str], int]
 ) -> tuple[KernelFunction, str]:
     """`sizes` holds what is known of all sizes, and `fault` numbers the messages that the kernel may report."""
-    context = kernel_context(state, kernel)
-    ranges = sizes.meeting(Ranges.of_sizes(context))
     memory = Memory(state.arrays, kernel.buffers)
-
-    threads = [variable for axis in kernel.axes if not axis.is_block for variable in axis.variables]
-    body: Sequence[Node] = ThreadCode(memory, threads).of(kernel.body, context, ranges, {})
-    if kernel.interior:
-        condition, items = kernel.interior
-        inside = ThreadCode(memory, threads).of(
-            items, context.intersect(to_sizes(condition)), ranges.assuming(condition), {}
-        )
-        body = branch(ranges.simplify(condition), inside, [Comment("A block at the edge of the grid."), *body])
-    body = [*(Let(name, ranges.simplify(start)) for name, start in kernel.starts), *body]
-    for axis in reversed(kernel.axes):
-        body, ranges = _decoded(axis, axis.name in kernel.strided, body, ranges, state)
-
+    body, ranges = _body(state, kernel, sizes, memory)
     printer = Printer(memory, state.sizes.names, ranges, fault, Dialect(fastmath=state.fastmath))
-    accesses = [access for work, _ in works(kernel.body) for one in work.bodies for access in accesses_of(one)]
-    touched = {access.array for access in accesses}
+    touched = {access.array for access in accesses(kernel)}
     for array in (array for array in state.arrays if array in touched):
-        printer.names.of("array", array)
+        printer.names.of("array", array)  # The user's arrays have the first choice of identifiers.
     declarations = [Declare(buffer, buffer.name == kernel.dynamic) for buffer in kernel.buffers]
     lines = printer.lines([*declarations, *body], ranges)
 
     arguments = arguments_of(state, kernel, printer)
     if (need := 8 * len(arguments) + 128 * len(printer.names.maps)) > PARAMETER_BYTES:
         raise DeviceLimit(f"kernel {name}", "bytes of parameters", need, PARAMETER_BYTES)
-    written = {access.array for access in accesses if access.writes}
-    exchanges = any(isinstance(work.bodies[0], Barrier) for work, _ in works(kernel.body))
-    parameters = [declaration_of(argument, state, argument.source in written, exchanges) for argument in arguments]
     grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
-    # The bound caps the registers of a thread, so that the largest block that a call may ask for can be launched.
-    most_threads = min(ranges.interval(product(map(index, block)))[1], state.device.threads_per_block)
+    head = f'extern "C" __global__ void __launch_bounds__({_launch_bounds(state, kernel, block, ranges)})'
+    text = "\n".join([head, _opening(state, kernel, name, arguments), *(f"  {line}" for line in lines), "}\n"])
+
+    dynamic = sum(one.array.bytes + SWIZZLE_BYTES for one in declarations if one.dynamic)
+    shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register") + SWIZZLE_BYTES * bool(dynamic)
+    return KernelFunction(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps)), text
+
+
+def _body(state: State, kernel: LoweredKernel, sizes: Ranges, memory: Memory) -> tuple[Sequence[Node], Ranges]:
+    """The kernel's IR, and what is known of the sizes and the hardware indices in it."""
+    context = kernel_context(state, kernel)
+    ranges = sizes.meeting(Ranges.of_sizes(context))
+    code = ThreadCode(memory, [variable for axis in kernel.axes if not axis.is_block for variable in axis.variables])
+    body: Sequence[Node] = code.of(kernel.body, context, ranges, {})
+    if kernel.interior:
+        condition, items = kernel.interior
+        inside = code.of(items, context.intersect(to_sizes(condition)), ranges.assuming(condition), {})
+        body = branch(ranges.simplify(condition), inside, [Comment("A block at the edge of the grid."), *body])
+    body = [*(Let(name, ranges.simplify(start)) for name, start in kernel.starts), *body]
+    for axis in reversed(kernel.axes):
+        body, ranges = _decoded(axis, axis.name in kernel.strided, body, ranges, state)
+    return body, ranges
+
+
+def _launch_bounds(state: State, kernel: LoweredKernel, block: Sequence[int | Index], ranges: Ranges) -> str:
+    """They cap the registers of a thread, so that the largest block that a call may ask for can be launched."""
+    threads = max(int(min(ranges.interval(product(map(index, block)))[1], state.device.threads_per_block)), 1)
     held = sum(buffer.bytes for buffer in kernel.buffers if buffer.scope == "register")
     resident = kernel.resident or int(held > MANY_REGISTER_BYTES)
-    bounds = f"{max(int(most_threads), 1)}{f', {resident}' * bool(resident)}"
-    head = f'extern "C" __global__ void __launch_bounds__({bounds})'
+    return f"{threads}, {resident}" if resident else str(threads)
+
+
+def _opening(state: State, kernel: LoweredKernel, name: str, arguments: Sequence[Argument]) -> str:
+    written = {access.array for access in accesses(kernel) if access.writes}
+    exchanges = any(isinstance(work.bodies[0], Barrier) for work, _ in works(kernel.body))
+    parameters = [declaration_of(argument, state, argument.source in written, exchanges) for argument in arguments]
     one_line = f"{name}({', '.join(parameters)}) {{"
-    opening = one_line if len(one_line) <= 120 else f"{name}(\n    " + ",\n    ".join(parameters) + ") {"
-    shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register")
-    text = "\n".join([head, opening, *(f"  {line}" for line in lines), "}"])
-    dynamic = sum(one.array.bytes + SWIZZLE_BYTES for one in declarations if one.dynamic)
-    shared += SWIZZLE_BYTES * bool(dynamic)
-    return KernelFunction(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps)), text + "\n"
+    return one_line if len(one_line) <= 120 else f"{name}(\n    " + ",\n    ".join(parameters) + ") {"
 
 
 def _decoded(
@@ -91,11 +99,8 @@ def _decoded(
     source = f"@{axis.name}" if strided else f"@{'block' if axis.is_block else 'thread'}Idx.{letter}"
     limit = (state.device.grid_limits if axis.is_block else state.device.block_limits)[axis.dimension]
     ranges = ranges.between(source, 0, extent - 1 if strided else minimum(extent, limit) - 1)
-    definitions, rest = [], index(source)
-    for position, (variable, length) in reversed(list(enumerate(axis.dims))):
-        definitions.append(Let(variable, ranges.simplify(rest % length if position else rest)))
-        rest //= length
-    body = [*reversed(definitions), *body]
+    values = delinearize(index(source), (length for _, length in axis.dims[1:]))
+    body = [*map(Let, axis.variables, map(ranges.simplify, values)), *body]
     return [GridLoop(source, letter, extent, tuple(body))] if strided else body, ranges
 
 
@@ -113,11 +118,9 @@ def arguments_of(state: State, kernel: LoweredKernel, printer: Printer) -> list[
     """What the printed body has named, and has not declared."""
     names = printer.names
     found = [Argument(name, "map", one.array, state.arrays[one.array].dtype) for one, name in names.maps.items()]
-    found += [
-        Argument(names.of("array", a.name), "array", a.name, a.dtype)
-        for a in state.arrays.values()
-        if names.has("array", a.name)
-    ]
+    for array in state.arrays.values():
+        if names.has("array", array.name):
+            found.append(Argument(names.of("array", array.name), "array", array.name, array.dtype))
     for scalar in state.signature.parameters:
         if isinstance(scalar, ScalarParameter) and names.has("scalar", scalar.name):
             found.append(Argument(names.of("scalar", scalar.name), "scalar", scalar.name, scalar.dtype))

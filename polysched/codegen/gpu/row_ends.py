@@ -1,16 +1,17 @@
 """One division for a whole vector that may run over the end of a row."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from polysched.analysis.progressions import Lane
 from polysched.lower.addresses import Memory
 from polysched.lower.ir import Declare, Let, Node, Run
 from polysched.lower.walk import branch
 from polysched.model.arrays import Array
-from polysched.model.expressions import Element, Expression, rewrite, where
+from polysched.model.expressions import Element, Expression, where
 from polysched.model.index import ONE, TRUE, Call, Index, at_least, index, select
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Assign, Body, accesses_of, elements, mapped
+from polysched.model.statements import Assign, Body, accesses_of, elements, rewritten
 
 
 def row_by_row(
@@ -21,14 +22,10 @@ def row_by_row(
     A vector no longer than a row ends in the row where it starts or in the next, so each lane only has to compare.
     What is constant along a row is loaded twice, for the first lane and for the last.
     """
-    addresses = [a for element in elements(bodies) for a in element.subscripts if isinstance(a, Index)]
-    divisions = (
-        call.operands
-        for address in addresses
-        for call in address.calls()
-        if call.operator in ("div", "mod") and call.operands[0].slope(lane.variable) == ONE
-    )
-    number, length = next((pair for pair in divisions if lane.variable not in pair[1].variables), (None, ONE))
+    addresses = [address for element in elements(bodies) for address in element.indices]
+    divisions = (call.operands for address in addresses for call in address.calls() if call.operator in ("div", "mod"))
+    by_rows = ((a, b) for a, b in divisions if a.slope(lane.variable) == ONE and lane.variable not in b.variables)
+    number, length = next(by_rows, (None, ONE))
     if number is None:
         return loop(bodies)
     start, position = number - index(lane.variable), index(lane.variable)
@@ -51,20 +48,17 @@ def row_by_row(
             return node
         wraps = at_least(column + position, length)
         here, beyond = moved(address, 0), moved(address, 1)
-        steady = lane.variable not in here.variables and here != beyond and node.guard == TRUE
-        if not steady or memory.arrays[node.array].storage in written:
+        is_row_constant = lane.variable not in here.variables and here != beyond and node.guard == TRUE
+        if not is_row_constant or memory.arrays[node.array].storage in written:
             return Element(node.dtype, node.array, (select(wraps, beyond, here),), node.guard)
         last = select(wraps.substitute({lane.variable: lane.extent - 1}), beyond, here)
         if node not in ends:
             ends[node] = memory.registers(f"{node.array}.ends", node.dtype, [2])
-            loads = (
-                Assign(_at(ends[node], n), Element(node.dtype, node.array, (end,)))
-                for n, end in enumerate((here, last))
-            )
+            loads = (Assign(_at(ends[node], n), replace(node, subscripts=(end,))) for n, end in enumerate((here, last)))
             ahead.extend([Declare(ends[node]), Run(tuple(loads))])
         return where(wraps, _at(ends[node], 1), _at(ends[node], 0))
 
-    shared = loop([mapped(body, lambda root: rewrite(root, change)) for body in bodies])
+    shared = loop([rewritten(body, change) for body in bodies])
     definitions = [Let(str(row), start // length), Let(str(column), start % length)]
     return branch(ranges.simplify(at_least(length, lane.extent - 1)), [*definitions, *ahead, *shared], loop(bodies))
 

@@ -15,10 +15,10 @@ from polysched.lower.addresses import Memory
 from polysched.lower.ir import Declare, For, Move, Node, Run
 from polysched.lower.walk import branch
 from polysched.model.arrays import VECTOR_BYTES, Array
-from polysched.model.expressions import Element, Expression, constant, rewrite
+from polysched.model.expressions import Element, Expression, constant, replacing
 from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, index
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Assign, Body, accesses_of, elements, mapped
+from polysched.model.statements import Assign, Body, accesses_of, elements, rewritten
 
 
 def lane_loops(lanes: Sequence[Lane], body: Sequence[Node], unroll: bool = True) -> tuple[Node, ...]:
@@ -30,9 +30,9 @@ def lane_loops(lanes: Sequence[Lane], body: Sequence[Node], unroll: bool = True)
 def vectorized(bodies: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> list[Node]:
     """All of `lanes`, the last of which is the vector. Every virtual thread's loads are issued before any is used."""
     *virtual, lane = lanes
-    steady = partial(rewrite, change_index=lambda value: lane_invariant(value, lane, ranges))
+    invariant = partial(rewritten, change_index=lambda value: lane_invariant(value, lane, ranges))
     nodes: list[Node] = []
-    for batch in _batches([mapped(body, steady) if isinstance(body, Assign) else body for body in bodies], memory):
+    for batch in _batches([invariant(body) if isinstance(body, Assign) else body for body in bodies], memory):
         if moves := _register_moves(batch, lanes, ranges, memory):
             nodes += moves
             continue
@@ -55,7 +55,7 @@ def vectorized(bodies: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, me
             element: vector.lane_element(element.guard if vector in stores else TRUE)
             for element, vector in vectors.items()
         }
-        arithmetic = _replaced(batch, held)
+        arithmetic = [rewritten(body, replacing(held)) for body in batch]
         computed = row_by_row(arithmetic, lane, ranges, memory, lambda new: lane_loops([lane], [Run(tuple(new))]))
         nodes += lane_loops(virtual, [*computed, *(move for vector in stores for move in vector.moves(stores=True))])
     return nodes
@@ -86,10 +86,6 @@ def _copied(batch: Sequence[Body], vectors: Mapping[Element, _Vector]) -> tuple[
             forms = {(end.guard, vectors[end].virtual, vectors[end].backwards) for end in (source, target)}
             return (vectors[source], vectors[target]) if len(forms) == 1 else None
     return None
-
-
-def _replaced(bodies: Sequence[Body], new: Mapping[Expression, Expression]) -> list[Body]:
-    return [mapped(body, lambda root: rewrite(root, lambda node: new.get(node, node))) for body in bodies]
 
 
 def _batches(bodies: Sequence[Body], memory: Memory) -> Iterator[list[Body]]:

@@ -1,1 +1,1 @@
-"""From a tree with bindings and marks to what each thread of each kernel does. Start reading at `program.py`."""
+"""From a tree with bindings and marks to what each thread of each kernel does. Start reading at `lower.py`."""

@@ -1,6 +1,7 @@
 """Let the iterations of a serial loop reuse one temporary, where each had its own."""
 
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from polysched.analysis.liveness import counts, private_loops, users
@@ -10,14 +11,14 @@ from polysched.model.state import State
 from polysched.model.tree import Loop, Mark, Node
 
 
-def fold(state: State) -> State:
+def contract_arrays(state: State) -> State:
     """Drop the axes of temporaries that only count the outermost serial loops, across which no value lives.
 
     for t                           for t
       for i: s[t, i] = ...    ->      for i: s[i] = ...
       for i: ... = s[t, i]            for i: ... = s[i]
 
-    The result keeps the old dependences. Those that folding adds are met by the order of launches, or else by the
+    The result keeps the old dependences. Those that contraction adds are met by the order of launches, or else by the
     barriers of a single block, which are placed from the accesses themselves.
     """
     arrays, statements = dict(state.arrays), dict(state.statements)
@@ -36,14 +37,15 @@ def fold(state: State) -> State:
         order = [kept.index(axis) for axis in array.memory_order if axis in kept]
         arrays[array.name] = replace(array, shape=shape, strides=dense_strides(shape, order))
 
-        def change(element: Element, name: str = array.name, kept: list[int] = kept) -> Element:
-            if element.array != name:
-                return element
-            return Element(element.dtype, name, tuple(element.subscripts[axis] for axis in kept), element.guard)
-
         for name in {place.leaf.statement for place in places}:
-            statements[name] = statements[name].with_elements(change)
+            statements[name] = statements[name].with_elements(partial(_with_axes, array.name, kept))
     return replace(state.reordered(state.tree), arrays=arrays, statements=statements)
+
+
+def _with_axes(array: str, kept: list[int], element: Element) -> Element:
+    if element.array != array:
+        return element
+    return replace(element, subscripts=tuple(element.subscripts[axis] for axis in kept))
 
 
 def _is_serial(node: Node) -> bool:

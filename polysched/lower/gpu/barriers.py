@@ -1,14 +1,12 @@
 """Place the fewest barriers that keep the threads of a block in order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
 import islpy as isl
 
-from polysched.analysis.accesses import storage_touch, touch
+from polysched.analysis.accesses import storage_touch
 from polysched.analysis.spans import keeping
 from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, SerialLoop, Work, over, works
@@ -24,12 +22,15 @@ Path = tuple[float, ...]
 
 @dataclass(frozen=True)
 class _Conflict:
-    """A thread at `source` touches what another then touches at `sink`, in the body at `scope`, or in a later turn."""
+    """A thread at `source` touches what another then touches at `sink`, in the loop body at `scope`.
+
+    If it `is_carried`, the second comes in a later iteration of that loop.
+    """
 
     source: Path
     sink: Path
     scope: Path
-    later_turn: bool
+    is_carried: bool
     array: str
     after_write: bool
 
@@ -38,12 +39,12 @@ class _Conflict:
         body = gap[:-1]
         follows = self.source[: len(body)] == body and gap > self.source
         precedes = self.sink[: len(body)] == body and gap < self.sink
-        inside = body[: len(self.scope)] == self.scope and (self.later_turn or self.source < gap < self.sink)
+        inside = body[: len(self.scope)] == self.scope and (self.is_carried or self.source < gap < self.sink)
         return inside and (follows or precedes)
 
 
 @dataclass(frozen=True, eq=False)
-class _Touch:
+class _ThreadAccess:
     """`relation` is `{ [threads, serial loops, lanes] -> [element] }`, with the block's variables as parameters."""
 
     path: Path
@@ -61,7 +62,7 @@ def with_barriers(
         left = [c for c in conflicts if c.scope == scope and not any(map(c.is_met_by, reasons))]
         for gap in _fewest(left, [(*scope, n + 0.5) for n in range(len(_body(items, scope)))]):
             reasons[gap] = _reason([conflict for conflict in left if conflict.is_met_by(gap)])
-    items = _inserted(items, (), reasons, [*mapping.state.sizes.names, *mapping.host, *mapping.block_variables])
+    items = _inserted(items, (), reasons, mapping.uniform_variables)
     return tuple(map(_convex, items)) if mapping.wavefronts else items
 
 
@@ -90,7 +91,7 @@ def _conflicts(
     items: tuple[Item, ...], mapping: ThreadMapping, arrays: Mapping[str, Array], repeats: bool
 ) -> Iterator[_Conflict]:
     threads = len(mapping.thread_variables)
-    by_storage: dict[str, list[_Touch]] = {}
+    by_storage: dict[str, list[_ThreadAccess]] = {}
     for path, (work, loops) in zip(_paths(items), works(items), strict=True):
         variables = (*mapping.thread_variables, *(loop.variable for loop in loops), *(x.variable for x in work.lanes))
         statement = Statement("W", variables, over(work.where, "W", variables), work.bodies[0])
@@ -99,8 +100,8 @@ def _conflicts(
                 # The outline of a slanted tile has too many cases for isl, and spares no barrier.
                 access = replace(access, element=replace(access.element, guard=TRUE))
             if array := arrays.get(access.array):
-                relation = (storage_touch if array.overlap else touch)(statement, access, array).relation
-                by_storage.setdefault(array.storage, []).append(_Touch(path, access, relation))
+                relation = storage_touch(statement, access, array).relation
+                by_storage.setdefault(array.storage, []).append(_ThreadAccess(path, access, relation))
     for first, second in (pair for touches in by_storage.values() for pair in product(touches, touches)):
         if not first.access.writes and not second.access.writes:
             continue
@@ -130,9 +131,8 @@ def _reason(conflicts: Sequence[_Conflict]) -> str:
     """A thread that has read an array has also waited for it to be written, so only the reading is named."""
     read = sorted({conflict.array for conflict in conflicts if not conflict.after_write})
     written = sorted({conflict.array for conflict in conflicts}.difference(read))
-    parts = [
-        f"{verb} {', '.join(names)}" for verb, names in (("written", written), ("finished reading", read)) if names
-    ]
+    done = {"written": written, "finished reading": read}
+    parts = [f"{verb} {', '.join(names)}" for verb, names in done.items() if names]
     return f"Wait until every thread has {' and '.join(parts)}."
 
 

@@ -1,7 +1,5 @@
 """Which parts of a tree are kernels, and which loops stay on the host."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Which block, thread and lane runs each instance of a kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -68,12 +66,16 @@ class ThreadMapping:
         for loop in vectors:
             self._add_lane(loop, lane)
         self._check_lanes()
-        self.gathered: dict[tuple[Place, str], set[str]] = {}
+        self.reduced_over: dict[tuple[Place, str], set[str]] = {}
         self._add_reductions()
 
     @property
+    def block_dims(self) -> list[tuple[str, Index]]:
+        return [dim for axis in self.axes if axis.is_block for dim in axis.dims]
+
+    @property
     def block_variables(self) -> list[str]:
-        return [variable for axis in self.axes if axis.is_block for variable in axis.variables]
+        return [variable for variable, _ in self.block_dims]
 
     @property
     def thread_axes(self) -> list[HardwareAxis]:
@@ -104,10 +106,17 @@ class ThreadMapping:
         self.taken.add(name := fresh(name, self.taken))
         return name
 
+    def lane(self, name: str, extent: int, vector: bool = False) -> Lane:
+        """A lane of a new variable, which stands for no loop of the tree."""
+        return Lane(self.variable(name), extent, vector)
+
+    def serial_variables(self, loops: Iterable[Loop]) -> list[str]:
+        return [variable for loop in loops for variable in self.serial.get(loop, ())]
+
     def variables_under(self, node: Node) -> list[str]:
         """The variables of the loops under `node`, other than those of blocks."""
         inside = node.contents.loops
-        found = [variable for loop in inside.values() for variable in self.serial.get(loop, ())]
+        found = self.serial_variables(inside.values())
         found += [name for axis in self.thread_axes if inside.keys() & set(axis.loops) for name in axis.variables]
         lanes = (lane for place in self.state.places_under(node) for lane in self.lanes[place])
         return list(dict.fromkeys([*found, *(lane.variable for lane in lanes if lane.loop in inside)]))
@@ -149,19 +158,19 @@ class ThreadMapping:
 
     def _at(self, place: Place, storage: str, variable: str) -> isl.PwAff:
         """The variable where a leaf touches a storage. The first thread of a reduction does so for all of them."""
-        if variable in self.values[place] and variable not in self.gathered.get((place, storage), ()):
+        if variable in self.values[place] and variable not in self.reduced_over.get((place, storage), ()):
             return self.values[place][variable]
         return self._zero(place)
 
     def _add_reductions(self) -> None:
-        """Note what each reduction gathers. Shuffles need whole warps, so the block gets idle threads to fill them."""
+        """Note the variables that each reduction runs over, and pad the block to the whole warps that shuffles need."""
         shared_out = False
         for node in dict.fromkeys(node for place in self.places for node, _ in place.path):
             if isinstance(node, Mark) and isinstance(node.label, Reduce) and is_spread(node):
                 variables = set(self.variables_under(node))
                 shared_out |= not variables.isdisjoint(self.thread_variables)
                 for place in self.state.places_under(node):
-                    self.gathered.setdefault((place, node.label.array), set()).update(variables)
+                    self.reduced_over.setdefault((place, node.label.array), set()).update(variables)
         threads = [axis for axis in self.axes if not axis.is_block]
         if shared_out and all(len(axis.dims) == 1 and axis.extent.is_constant for axis in threads):
             filled, below = {}, 1
@@ -207,9 +216,8 @@ class ThreadMapping:
         shapes = {tuple(one.extent for one in found[1:]) for found in spans.values()}
         by_dimension = len(shapes) == 1
         if not by_dimension and not all(extent.is_constant for shape in shapes for extent in shape):
-            raise IllegalSchedule(
-                f"binds {name} to loops of one kernel that are merged from different symbolic extents"
-            )
+            reason = f"binds {name} to loops of one kernel that are merged from different symbolic extents"
+            raise IllegalSchedule(reason)
         rows = [[one.extent for one in found] for found in spans.values()]
         if not by_dimension:
             rows = [[product(row)] for row in rows]
@@ -230,7 +238,7 @@ class ThreadMapping:
             else:
                 values = [position(self.state, place, on[0], spans[on[0]])]
             self.values[place].update(zip(variables, values, strict=True))
-        extents = [_largest(column) for column in zip(*rows, strict=True)]
+        extents = [maximum(*column) for column in zip(*rows, strict=True)]
         return HardwareAxis(name, tuple(zip(variables, extents, strict=True)), tuple(loop.name for loop in loops))
 
     def _add_virtual_threads(self) -> list[str]:
@@ -242,7 +250,7 @@ class ThreadMapping:
             self._add_lane(loop, variables[depth])
         for place in self.places:
             for variable in variables[len(self.lanes[place]) :]:
-                self.lanes[place].append(Lane(variable, 1, False, ""))
+                self.lanes[place].append(Lane(variable, 1))
                 self.values[place][variable] = self._zero(place)
         return variables
 
@@ -253,9 +261,8 @@ class ThreadMapping:
                 spans[dim] = constant_span(self.state.sizes.given(loop_values(self.state, loop, dim))) or one
         extent = product(one.extent for one in spans)
         if not extent.is_constant:
-            raise IllegalSchedule(
-                f"needs a constant extent for {loop.name}, which has {extent}", detail="Split it first."
-            )
+            reason = f"needs a constant extent for {loop.name}, which has {extent}"
+            raise IllegalSchedule(reason, detail="Split it first.")
         for place in self.state.places_under(loop):
             self.lanes[place].append(Lane(variable, extent.constant, loop.vector, loop.name))
             self.values[place][variable] = position(self.state, place, loop, spans)
@@ -266,7 +273,8 @@ class ThreadMapping:
             if len(vectors) > 1:
                 raise IllegalSchedule(f"makes vectors of both {vectors[0]} and {vectors[1]}, which is inside it")
             if (count := product(index(lane.extent) for lane in lanes).constant) > MOST_LANES:
-                raise DeviceLimit(f"loop {lanes[0].loop}", "interleaved instances in a thread", count, MOST_LANES)
+                outermost = next(lane.loop for lane in lanes if lane.loop)
+                raise DeviceLimit(f"loop {outermost}", "interleaved instances in a thread", count, MOST_LANES)
 
     def _zero(self, place: Place) -> isl.PwAff:
         return self.state.statements[place.leaf.statement].function(ZERO)
@@ -278,8 +286,9 @@ def is_spread(node: Node) -> bool:
 
 
 def _runs_wavefronts(state: State, block: Loop) -> bool:
-    """Whether the body of a loop of blocks is a serial loop around threads, each of whose iterations needs what other
-    threads did in earlier ones. The terms of a reduction do not count, since they wait for nothing.
+    """Whether a loop of blocks holds a serial loop around threads that carries a dependence between them.
+
+    The terms of a reduction do not count, since they wait for nothing.
     """
     serial = block.child
     while isinstance(serial, Mark):
@@ -290,10 +299,6 @@ def _runs_wavefronts(state: State, block: Loop) -> bool:
     if serial.binding or serial.vector or len(serial.dims) > 1 or not threads:
         return False
     places = state.places_under(serial)
-    labels = [node.label for node, _ in places[0].path if isinstance(node, Mark)]
-    waits = (edge for edge in edges(state, places) if Reduce(edge.dependence.storage) not in labels)
+    reduced = {label.array for label in places[0].labels(Reduce)}
+    waits = (edge for edge in edges(state, places) if edge.dependence.storage not in reduced)
     return any(carried(state, threads, among=carried(state, [serial], waits), within=()))
-
-
-def _largest(extents: Sequence[Index]) -> Index:
-    return extents[0] if len(extents) == 1 else maximum(*extents)

@@ -17,8 +17,6 @@ Their operations are "cast" from and to float64, "where", "add" or "multiply", "
 make them.
 """
 
-from __future__ import annotations
-
 import ml_dtypes
 
 from polysched.model.dtypes import INT32, PAIR, SCALED, DType

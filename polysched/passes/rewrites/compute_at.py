@@ -9,7 +9,7 @@ import islpy as isl
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.liveness import users
-from polysched.analysis.spans import Span, axis, constant_span, fixed_span, outer_names, values_at
+from polysched.analysis.spans import Span, constant_span, fixed_span, outer_names, values_at
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function, set_space
 from polysched.model.arrays import Array, dense_strides
@@ -25,7 +25,7 @@ from polysched.passes.site import Site
 from polysched.passes.step import Step
 from polysched.passes.values import check_read
 from polysched.polyhedra.names import escape, fresh
-from polysched.polyhedra.sets import OUT, coordinate, to_parameters, union, union_maps
+from polysched.polyhedra.sets import OUT, axis, coordinate, to_parameters, union
 
 
 def _offers(at: Site) -> Iterator[Step]:
@@ -81,7 +81,7 @@ class _Recomputation:
         self.state, self.array, self.loop, self.consumers, self.moves = state, array, loop, consumers, moves
         self.outer = [*consumers[0].loops_above(loop), loop]
         self.tile = outer_names(self.outer)
-        self.needed = union_maps(
+        self.needed = union(
             place.times(self.outer).reverse().apply_range(touch(statement, access, array).relation)
             for place in consumers
             for statement in [state.statements[place.leaf.statement]]

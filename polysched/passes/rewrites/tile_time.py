@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import islpy as isl
 
-from polysched.analysis.spans import axis, fixed_span
+from polysched.analysis.spans import fixed_span
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import set_space, to_set, to_sizes
 from polysched.model.arrays import Array, dense_strides
@@ -24,7 +24,7 @@ from polysched.passes.rewrites.stencils.tiles import Passes, Tiles
 from polysched.passes.site import Site
 from polysched.passes.step import Step
 from polysched.polyhedra.names import escape, fresh
-from polysched.polyhedra.sets import SET
+from polysched.polyhedra.sets import SET, axis
 
 
 def _offers(at: Site) -> Iterator[Step]:

@@ -22,32 +22,28 @@ class Allocator:
         self.origins: dict[str, str] = {}  # The array that each buffer serves.
         self.panels: set[str] = set()  # Every element of these has a value whenever they are read.
         self.windows: set[str] = set()  # Of these, only a few rows are alive at a time.
-        self.self_managed: set[str] = set()
+        self.self_managed: set[str] = set()  # These get neither padding nor barriers.
         self.dynamic: str | None = None  # The buffer that the launch asks for, if there is one.
         self.replicated: dict[str, frozenset[str]] = {}  # The thread variables along which all threads hold the same.
 
-    def name(self, wanted: str) -> str:
-        return fresh(wanted, {*self.state.arrays, *self.buffers})
+    def dense(
+        self, origin: str, purpose: str, dtype: DType, extents: Sequence[int], scope: Scope, order: Sequence[int] = ()
+    ) -> Array:
+        """A new buffer that serves the array `origin`. `order` lists its axes slowest first, if that is not C's."""
+        shape, name = tuple(map(index, extents)), fresh(f"{origin}.{purpose}", {*self.state.arrays, *self.buffers})
+        self.buffers[name] = Array(name, dtype, shape, dense_strides(shape, order or None), "temporary", scope=scope)
+        self.origins[name] = origin
+        return self.buffers[name]
 
-    def add(self, buffer: Array, origin: str) -> Array:
-        self.buffers[buffer.name], self.origins[buffer.name] = buffer, origin
-        return buffer
-
-    def dense(self, name: str, dtype: DType, extents: Sequence[int], scope: Scope) -> Array:
-        """A new buffer. `name` is that of the array that it serves, a dot, and its purpose."""
-        shape = tuple(map(index, extents))
-        buffer = Array(self.name(name), dtype, shape, dense_strides(shape), "temporary", scope=scope)
-        return self.add(buffer, name.rpartition(".")[0])
-
-    def managed(self, name: str, dtype: DType, extents: Sequence[int]) -> Array:
+    def managed(self, origin: str, purpose: str, dtype: DType, extents: Sequence[int]) -> Array:
         """A new buffer in shared memory whose maker lays it out, and places its barriers."""
-        buffer = self.dense(name, dtype, extents, "shared")
+        buffer = self.dense(origin, purpose, dtype, extents, "shared")
         self.self_managed.add(buffer.name)
         return buffer
 
-    def by_lanes(self, name: str, dtype: DType, lanes: Sequence[Lane]) -> Element:
+    def by_lanes(self, origin: str, purpose: str, dtype: DType, lanes: Sequence[Lane]) -> Element:
         """A new register for each value of `lanes`."""
-        buffer = self.dense(name, dtype, [lane.extent for lane in lanes], "register")
+        buffer = self.dense(origin, purpose, dtype, [lane.extent for lane in lanes], "register")
         return Element(dtype, buffer.name, tuple(index(lane.variable) for lane in lanes))
 
     @property

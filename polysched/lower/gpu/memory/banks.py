@@ -9,10 +9,12 @@ from functools import lru_cache
 from itertools import islice, product
 from math import gcd, prod
 
+from polysched.analysis.alignment import alignment
 from polysched.analysis.progressions import Lane
+from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
-from polysched.lower.lowered import Item, works
-from polysched.model.arrays import VECTOR_BYTES, Array, dense_strides
+from polysched.lower.lowered import Item, Items, works
+from polysched.model.arrays import VECTOR_BYTES, Array, dense_strides, room
 from polysched.model.index import ONE, ZERO, Index
 from polysched.model.ranges import Ranges
 from polysched.model.statements import elements
@@ -20,11 +22,11 @@ from polysched.model.statements import elements
 BANKS = 32
 BANK_BYTES = 4
 # How much more an access counts for each serial loop around it.
-DEEPER = 8
+LOOP_WEIGHT = 8
 
 
 @dataclass(frozen=True)
-class Skewed(Array):
+class PaddedArray(Array):
     """A dense array, but for `gap` unused elements after every `period` of them."""
 
     period: int = 1
@@ -49,14 +51,21 @@ class _Request:
     def cost(self, period: int, gap: int, itemsize: int) -> tuple[int, int]:
         """The passes over shared memory, and the instructions. A gap out of step with the vectors narrows them."""
         width = gcd(self.width, period, gap) if gap else self.width
-        together = _together(width * itemsize)
+        together = _threads_per_pass(width * itemsize)
         words = [(offset + offset // period * gap) * itemsize // BANK_BYTES for offset in self.offsets]
         groups = (set(words[first : first + together]) for first in range(0, len(words), together))
         passes = sum(max(Counter(word % BANKS for word in group).values()) for group in groups)
         return passes * (self.width // width), self.width // width
 
 
-def padded(buffer: Array, items: Iterable[Item], mapping: ThreadMapping) -> Array:
+def padded_shared(items: Items, mapping: ThreadMapping, allocator: Allocator) -> list[Array]:
+    """The buffers in shared memory, padded against bank conflicts if there is room."""
+    plain = allocator.shared()
+    roomy = [buffer if buffer.name in allocator.self_managed else _padded(buffer, items, mapping) for buffer in plain]
+    return roomy if room(roomy) <= allocator.shared_limit else plain
+
+
+def _padded(buffer: Array, items: Iterable[Item], mapping: ThreadMapping) -> Array:
     """`buffer` with the gaps that cost the first warp the fewest passes, then instructions, then bytes.
 
     In wavefronts, a whole warp has work only some iterations in, and gaps go after rows to keep addresses cheap.
@@ -70,11 +79,11 @@ def padded(buffer: Array, items: Iterable[Item], mapping: ThreadMapping) -> Arra
     for work, loops in works(items):
         for element in (element for element in elements(work.bodies) if element.array == buffer.name):
             only_after_rows |= bool(element.children)
-            address = buffer.address([s if isinstance(s, Index) else ZERO for s in element.subscripts])
+            address = buffer.address(element.static_subscripts)
             if mapping.wavefronts:
                 address = address.substitute({loop.variable: WARP - 1 for loop in loops})
-            for request, times in _requests(address, work.lanes, warp, ranges, buffer.dtype.itemsize):
-                requests[request] += times * DEEPER ** len(loops)
+            for request, times in _requests(address, work.lanes, warp, ranges, buffer):
+                requests[request] += times * LOOP_WEIGHT ** len(loops)
     if not buffer.shape or not requests:
         return buffer
     row = max(buffer.shape[buffer.memory_order[-1]].constant, 1)
@@ -82,7 +91,7 @@ def padded(buffer: Array, items: Iterable[Item], mapping: ThreadMapping) -> Arra
     choices = tuple(choice for choice in _choices(buffer, row) if choice[0] == row or not only_after_rows)
     period, gap = _cheapest(tuple(requests.items()), choices, buffer.dtype.itemsize)
     if period != row:
-        return Skewed(**vars(buffer), period=period, gap=gap)
+        return PaddedArray(**vars(buffer), period=period, gap=gap)
     shape = [extent + gap * (axis == buffer.memory_order[-1]) for axis, extent in enumerate(buffer.shape)]
     return replace(buffer, strides=dense_strides(shape, buffer.memory_order)) if gap else buffer
 
@@ -92,7 +101,7 @@ def _cheapest(
     requests: tuple[tuple[_Request, int], ...], choices: tuple[tuple[int, int], ...], itemsize: int
 ) -> tuple[int, int]:
     """The search goes from the least room up, and ends at a choice that has whole vectors and no conflict."""
-    ideal = sum(-(-len(request.offsets) // _together(request.width * itemsize)) * n for request, n in requests)
+    ideal = sum(-(-len(request.offsets) // _threads_per_pass(request.width * itemsize)) * n for request, n in requests)
     costs = {}
     for choice in sorted(choices, key=lambda choice: choice[1] / choice[0]):
         parts = [(request.cost(*choice, itemsize), times) for request, times in requests]
@@ -102,7 +111,7 @@ def _cheapest(
     return min(costs, key=costs.__getitem__)
 
 
-def _together(nbytes: int) -> int:
+def _threads_per_pass(nbytes: int) -> int:
     """How many threads one pass can serve, if each asks for so many bytes."""
     return BANKS * BANK_BYTES // max(nbytes, BANK_BYTES)
 
@@ -118,7 +127,7 @@ def _choices(buffer: Array, row: int) -> Iterator[tuple[int, int]]:
 
 
 def _requests(
-    address: Index, lanes: Sequence[Lane], warp: Sequence[dict[str, int]], ranges: Ranges, itemsize: int
+    address: Index, lanes: Sequence[Lane], warp: Sequence[dict[str, int]], ranges: Ranges, buffer: Array
 ) -> Iterator[tuple[_Request, int]]:
     """What the first and the last instruction of an access ask for, and how often the like of each is asked for."""
     times = prod(lane.extent for lane in lanes if lane.variable in address.variables)
@@ -127,7 +136,7 @@ def _requests(
         address = ranges.between(lane.variable, 0, lane.extent - 1).simplify(address)
         if (slope := address.slope(lane.variable)) in (ONE, -ONE):
             address = address.substitute({lane.variable: 0 if slope == ONE else lane.extent - 1})
-            width = gcd(VECTOR_BYTES // itemsize, lane.extent, ranges.divisor(address))
+            width = alignment(buffer, address, ranges, gcd(VECTOR_BYTES // buffer.dtype.itemsize, lane.extent))
         ends.append({lane.variable: lane.extent - 1})
     for end in ends:
         offsets = tuple(address.evaluate(defaultdict(int, thread | end)) for thread in warp)

@@ -8,10 +8,10 @@ from functools import cached_property
 from itertools import pairwise
 
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.expressions import Element, Expression
-from polysched.model.index import Index, product
+from polysched.model.expressions import Element
+from polysched.model.index import Index, delinearize, product
 
-Run = tuple[int, ...]
+Axes = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class CollapsedView:
     """
 
     original: Array
-    runs: tuple[Run, ...]
+    runs: tuple[Axes, ...]
 
     @cached_property
     def array(self) -> Array:
@@ -31,15 +31,13 @@ class CollapsedView:
 
     def element(self, element: Element) -> Element:
         """An element of `original`, in the view."""
-        subscripts = tuple(_joined(self.original, run, element) for run in self.runs)
-        return Element(element.dtype, element.array, subscripts, element.guard)
+        joined = (_joined(self.original, run, element) if run[1:] else element.subscripts[run[0]] for run in self.runs)
+        return replace(element, subscripts=tuple(joined))
 
     def original_element(self, subscripts: Sequence[Index], guard: Index) -> Element:
         dims: dict[int, Index] = {}
-        for (slowest, *others), number in zip(self.runs, subscripts, strict=True):
-            for axis in reversed(others):
-                dims[axis], number = number % self.original.shape[axis], number // self.original.shape[axis]
-            dims[slowest] = number
+        for run, number in zip(self.runs, subscripts, strict=True):
+            dims.update(zip(run, delinearize(number, (self.original.shape[axis] for axis in run[1:])), strict=True))
         return Element(self.original.dtype, self.original.name, tuple(dims[n] for n in sorted(dims)), guard)
 
 
@@ -53,7 +51,7 @@ def view_for(array: Array, elements: Sequence[Element | None]) -> CollapsedView:
     return CollapsedView(array, tuple(sorted(runs)))
 
 
-def _simplifies(array: Array, run: Run, elements: Sequence[Element | None]) -> bool:
+def _simplifies(array: Array, run: Axes, elements: Sequence[Element | None]) -> bool:
     if any(array.strides[outer] != array.strides[inner] * array.shape[inner] for outer, inner in pairwise(run)):
         return False
     divided = False
@@ -61,17 +59,13 @@ def _simplifies(array: Array, run: Run, elements: Sequence[Element | None]) -> b
         if element is None or not element.guard.is_affine:
             return False
         dims = [s for axis in run if isinstance(s := element.subscripts[axis], Index)]
-        if len(dims) < len(run) or not isinstance(joined := _joined(array, run, element), Index):
-            return False
-        if any(joined.calls()):
+        if len(dims) < len(run) or any(_joined(array, run, element).calls()):
             return False
         divided |= any(dims[0].calls()) and any(dims[-1].calls())
     return divided
 
 
-def _joined(array: Array, run: Run, element: Element) -> Index | Expression:
-    if len(run) == 1:
-        return element.subscripts[run[0]]
+def _joined(array: Array, run: Axes, element: Element) -> Index:
     shape = tuple(array.shape[axis] for axis in run)
-    dims = [s for axis in run if isinstance(s := element.subscripts[axis], Index)]
-    return replace(array, shape=shape, strides=dense_strides(shape)).address(dims)
+    merged = replace(array, shape=shape, strides=dense_strides(shape))
+    return merged.address([element.static_subscripts[axis] for axis in run])

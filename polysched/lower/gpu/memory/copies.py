@@ -1,6 +1,7 @@
-"""The work that fills an on-chip buffer, or drains it."""
+"""The work that fills an on-chip buffer, or drains it.
 
-from __future__ import annotations
+The threads that share the buffer copy its box together. A *round* is one vector, or element, for each of them.
+"""
 
 from collections.abc import Sequence
 from math import gcd, prod
@@ -8,16 +9,14 @@ from math import gcd, prod
 import islpy as isl
 
 from polysched.analysis.alignment import alignment
-from polysched.analysis.progressions import Lane
-from polysched.lower.gpu.memory.buffer_scope import BufferScope
-from polysched.lower.gpu.memory.footprints import PromotedBuffer
+from polysched.lower.gpu.memory.footprints import BufferScope, PromotedBuffer
 from polysched.lower.lowered import Item, SerialLoop, Work, box, numbered
 from polysched.model.affine import from_set, to_set, to_sizes
-from polysched.model.arrays import VECTOR_BYTES, Array
+from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less
 from polysched.model.ranges import Ranges
 from polysched.model.sizes import Sizes
-from polysched.model.statements import Assign
+from polysched.model.statements import element_coordinates
 
 # A copy of more rounds than this stays a loop.
 UNROLLED_ROUNDS = 16
@@ -25,25 +24,22 @@ UNROLLED_ROUNDS = 16
 VECTORS_IN_FLIGHT = 8
 
 
-def copy(
-    scope: BufferScope, array: Array, buffer: PromotedBuffer, elements: isl.Set, *, stores: bool, whole_box: bool
-) -> Item:
+def copy(scope: BufferScope, buffer: PromotedBuffer, elements: isl.Set, *, stores: bool, whole_box: bool) -> Item:
     """Work that moves `elements`, or all of the box that lies in the array, between the array and the buffer.
 
     Consecutive threads take consecutive vectors, in as many rounds as the box needs. A vector is as wide as alignment
     allows, unless that would leave most threads with none.
     """
     sizes, own = scope.mapping.state.sizes, tuple(scope.lanes[variable] for variable in scope.own_lanes)
-    dims = [dim for axis in scope.sharing for dim in axis.dims]
-    threads = [(variable, extent.constant if extent.is_constant else 1) for variable, extent in dims]
+    threads = [(variable, extent.constant if extent.is_constant else 1) for variable, extent in scope.sharing]
     size = prod(span.extent.constant for span in buffer.spans)
     share = max(-(-size // prod(extent for _, extent in threads)), 1)
     widest = 1 if any(lane.vector for lane in own) else _width(buffer, sizes.ranges)
     width = min(widest, 1 << (share - 1).bit_length())
     rounds = -(-share // width)
-    turn = Lane(scope.mapping.variable("round"), rounds, False, "")
-    vector = [Lane(scope.mapping.variable("lane"), width, True, "")] if width > 1 else []
-    counters = [(turn.variable, rounds), *threads, *((lane.variable, lane.extent) for lane in vector)]
+    each_round = scope.mapping.lane("round", rounds)
+    vector = [scope.mapping.lane("lane", width, vector=True)] if width > 1 else []
+    counters = [(each_round.variable, rounds), *threads, *((lane.variable, lane.extent) for lane in vector)]
     number, ranges = numbered(counters)
 
     subscripts = _subscripts(buffer, number, ranges)
@@ -51,12 +47,11 @@ def copy(
     where, in_box = elements.params().intersect(box(counters)), ranges.simplify(less(number, size))
     # Rounds that are lanes run in every thread, so that those with a round less still move whole vectors.
     at_once = width > 1 and rounds <= VECTORS_IN_FLIGHT
-    outside = buffer.view.original_element(subscripts, all_of(guard, in_box if at_once else TRUE))
-    body = Assign(outside, buffer.element(outside)) if stores else Assign(buffer.element(outside), outside)
+    body = buffer.transfer(subscripts, all_of(guard, in_box if at_once else TRUE), stores)
     if at_once:
-        return Work((body,), where, (*own, turn, *vector))
+        return Work((body,), where, (*own, each_round, *vector))
     work = Work((body,), where.intersect(to_sizes(in_box)), (*own, *vector))
-    return SerialLoop(turn.variable, (work,), unroll=rounds <= UNROLLED_ROUNDS)
+    return SerialLoop(each_round.variable, (work,), unroll=rounds <= UNROLLED_ROUNDS)
 
 
 def _width(buffer: PromotedBuffer, ranges: Ranges) -> int:
@@ -89,11 +84,10 @@ def _wanted(
     buffer: PromotedBuffer, subscripts: Sequence[Index], elements: isl.Set, sizes: Sizes, whole_box: bool
 ) -> Index:
     """The condition that an element of the box is to be moved."""
-    names = [f"@{position}" for position in range(len(subscripts))]
+    names = element_coordinates(len(subscripts))
     points = list(zip(map(index, names), buffer.spans, buffer.view.array.shape, strict=True))
-    in_box = all_of(
-        *(at_least(e, s.first) for e, s, _ in points), *(less(s.position(e), s.extent) for e, s, _ in points)
-    )
+    from_first = (at_least(e, span.first) for e, span, _ in points)
+    in_box = all_of(*from_first, *(less(span.position(e), span.extent) for e, span, _ in points))
     in_array = all_of(*(at_least(e, 0) for e, _, _ in points), *(less(e, n) for e, _, n in points))
     wanted = to_set(in_array, None, names) if whole_box and in_array.is_affine else elements
     known = to_set(in_box, None, names).intersect_params(sizes.given(elements).params())

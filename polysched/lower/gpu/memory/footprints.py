@@ -1,7 +1,5 @@
 """Footprints, and the on-chip buffers that hold them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -10,16 +8,20 @@ from math import prod
 import islpy as isl
 
 from polysched.analysis.accesses import touch
-from polysched.analysis.spans import Span, axis, constant_span, without
+from polysched.analysis.progressions import Lane
+from polysched.analysis.spans import Span, constant_span, steps_from, without
+from polysched.errors import IllegalSchedule
+from polysched.lower.gpu.items import accesses
 from polysched.lower.gpu.memory.collapsed_axes import CollapsedView, view_for
+from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, Work, over, with_works, works
-from polysched.model.affine import to_function
-from polysched.model.arrays import Array, Scope, dense_strides
+from polysched.model.arrays import Array, Scope
 from polysched.model.expressions import Element, Expression
 from polysched.model.index import ZERO, Index, index
 from polysched.model.sizes import Sizes
-from polysched.model.statements import Access, Body, Statement
-from polysched.polyhedra.sets import SET, constant_bounds, union
+from polysched.model.statements import Access, Assign, Statement, with_elements
+from polysched.model.tree import SPANNED, VIRTUAL, Loop
+from polysched.polyhedra.sets import SET, axis, constant_bounds, union
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,22 +68,22 @@ class PromotedBuffer:
         )
         return Element(original.dtype, self.array.name, (*map(index, self.copies), *subscripts), original.guard)
 
-
-def as_statement(body: Body, where: isl.Set) -> Statement:
-    """A statement of no dimension, whose variables are parameters."""
-    return Statement("W", (), over(where, "W", ()), body)
+    def transfer(self, subscripts: Sequence[Index], guard: Index, stores: bool) -> Assign:
+        """The copy of one element of the view into the buffer, or if it `stores`, back out."""
+        outside = self.view.original_element(subscripts, guard)
+        return Assign(outside, self.element(outside)) if stores else Assign(self.element(outside), outside)
 
 
 def uses_of(items: Iterable[Item], array: Array, spanned: Sequence[str]) -> list[ArrayReference]:
     """Every access to `array`, with what it touches for all values of the `spanned` variables."""
-    statements = [(work, as_statement(work.bodies[0], work.where)) for work, _ in works(items)]
-    made = [(work, s, access) for work, s in statements for access in s.accesses if access.array == array.name]
-    view, found = view_for(array, [access.element for *_, access in made]), []
-    for work, statement, access in made:
+    made = [(work, access) for work, _ in works(items) for access in accesses(work) if access.array == array.name]
+    view, found = view_for(array, [access.element for _, access in made]), []
+    for work, access in made:
+        # A statement of no dimension, whose variables are parameters.
+        statement = Statement("W", (), over(work.where, "W", ()), work.bodies[0])
         touched = touch(statement, replace(access, element=access.element and view.element(access.element)), view.array)
-        found.append(
-            ArrayReference(work, access, without(touched.relation.range(), spanned).coalesce(), touched.exact, view)
-        )
+        footprint = without(touched.relation.range(), spanned).coalesce()
+        found.append(ArrayReference(work, access, footprint, touched.exact, view))
     return found
 
 
@@ -103,8 +105,7 @@ def _tightened(span: Span, values: isl.Set) -> Span:
     """Where the values come in whole vectors, isl's bound on them may lie most of a vector too low."""
     if span.first.is_constant or not any(piece.dim(isl.dim_type.div) for piece in values.get_basic_sets()):
         return span
-    offsets = values.apply(isl.Map.from_pw_aff(to_function(index("@") - span.first, None, ["@"])))
-    slack = max(constant_bounds(offsets)[0] or 0, 0) // span.stride
+    slack = max(constant_bounds(steps_from(values, span.first))[0] or 0, 0) // span.stride
     return Span(span.first + slack * span.stride, span.stride, span.extent - slack)
 
 
@@ -126,19 +127,7 @@ def grouped(uses: Sequence[ArrayReference], sizes: Sizes) -> list[ReferenceGroup
             return groups
 
 
-def buffer_for(
-    group: ReferenceGroup, array: Array, name: str, scope: Scope, copies: Mapping[str, int]
-) -> PromotedBuffer:
-    """A dense buffer, laid out in the array's own order."""
-    assert group.spans is not None
-    shape = (*map(index, copies.values()), *(span.extent for span in group.spans))
-    view = group.uses[0].view
-    order = [*range(len(copies)), *(len(copies) + position for position in view.array.memory_order)]
-    held = Array(name, array.dtype, shape, dense_strides(shape, order), "temporary", scope=scope)
-    return PromotedBuffer(held, tuple(copies), group.spans, view)
-
-
-def redirected(items: Iterable[Item], buffers: Mapping[ReferenceGroup, PromotedBuffer]) -> tuple[Item, ...]:
+def on_buffers(items: Iterable[Item], buffers: Mapping[ReferenceGroup, PromotedBuffer]) -> tuple[Item, ...]:
     """`items` with each use of each group going to its buffer."""
     homes: dict[Work, dict[tuple[str, object, Index], PromotedBuffer]] = {}
     for group, buffer in buffers.items():
@@ -151,7 +140,7 @@ def redirected(items: Iterable[Item], buffers: Mapping[ReferenceGroup, PromotedB
             buffer = homes[work].get(_identity(element))
             return buffer.element(element) if buffer else element
 
-        return replace(work, bodies=(as_statement(work.bodies[0], work.where).with_elements(change).body,))
+        return replace(work, bodies=(with_elements(work.bodies[0], change),))
 
     return with_works(items, {work: [moved(work)] for work in homes})
 
@@ -159,3 +148,40 @@ def redirected(items: Iterable[Item], buffers: Mapping[ReferenceGroup, PromotedB
 def _identity(element: Element) -> tuple[str, object, Index]:
     """What decides an element's footprint. A subscript that is data may itself have been redirected meanwhile."""
     return element.array, tuple(s if isinstance(s, Index) else None for s in element.subscripts), element.guard
+
+
+class BufferScope:
+    """One iteration of the `outer` loops, as one copy of a buffer sees it.
+
+    The copy's footprint covers every value of the `spanned` variables. Each value of the `private` ones has its own.
+    `sharing` has the thread variables that one copy serves, with their extents.
+    """
+
+    def __init__(self, mapping: ThreadMapping, items: Sequence[Item], outer: Sequence[Loop], name: Scope) -> None:
+        self.mapping, self.outer, self.name = mapping, outer, name
+        pieces = list(works(items))
+        fixed = mapping.serial_variables(outer)
+        inner = [loop.variable for _, loops in pieces for loop in loops if loop.variable not in fixed]
+        self.lanes: dict[str, Lane] = {}
+        for lane in sorted((lane for work, _ in pieces for lane in work.lanes), key=lambda lane: lane.extent):
+            self.lanes[lane.variable] = lane
+        vectors = [lane.variable for lane in self.lanes.values() if lane.loop in {a.name for a in outer if a.vector}]
+        separate = [] if VIRTUAL in SPANNED[name] else [*mapping.virtual, *vectors]
+        self.own_lanes = [variable for variable in separate if variable in self.lanes]
+        self.sharing = [dim for axis in mapping.thread_axes if axis.name in SPANNED[name] for dim in axis.dims]
+        shared_by = [variable for variable, _ in self.sharing]
+        own_threads = [variable for variable in mapping.thread_variables if variable not in shared_by]
+        self.private = [*mapping.block_variables, *own_threads, *self.own_lanes]
+        self.spanned = list(dict.fromkeys([*inner, *shared_by, *(v for v in self.lanes if v not in self.own_lanes)]))
+
+    def copies(self, uses: Sequence[ArrayReference]) -> dict[str, int]:
+        """The private variables that the hardware does not tell apart by itself, with their extents."""
+        found: dict[str, int] = {}
+        between_warps = [along for along in self.mapping.thread_axes if along.name not in SPANNED["warp"]]
+        for along in between_warps if self.name == "warp" else ():
+            if not along.extent.is_constant:
+                raise IllegalSchedule(f"needs a constant extent along {along.name} for warp storage")
+            found |= {variable: extent.constant for variable, extent in along.dims}
+        for variable in self.own_lanes:
+            found[variable] = max(lane.extent for use in uses for lane in use.work.lanes if lane.variable == variable)
+        return found

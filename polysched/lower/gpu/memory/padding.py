@@ -1,20 +1,18 @@
 """Let the threads of a partial tile compute all of their accumulators, so that the inner loop has no guards."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import islpy as isl
 
 from polysched.analysis.spans import keeping, without
+from polysched.lower.gpu.items import reads, restricted_to, rolled, works_using
 from polysched.lower.gpu.memory.allocator import Allocator
-from polysched.lower.gpu.peeling import restricted_to, rolled
 from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, SerialLoop, Work, box, with_works, works
-from polysched.model.expressions import Checked, Element, constant, postorder, variables_of
+from polysched.model.expressions import Checked, Element, constant, loads_of, postorder, variables_of
 from polysched.model.index import index
-from polysched.model.statements import Assign, accesses_of, elements
+from polysched.model.statements import Assign, elements
 from polysched.polyhedra.sets import union
 
 
@@ -22,14 +20,10 @@ def without_guards(items: tuple[Item, ...], mapping: ThreadMapping, allocator: A
     """`items` where the work that goes from panels to registers runs in every thread and lane.
 
     That is done only where it is proved harmless: no other work reads a register that an added instance writes. Where
-    a triangle's edge crosses the tile, the turns that it crosses keep their guards, in a loop of their own.
+    a triangle's edge crosses the tile, the iterations that it crosses keep their guards, in a loop of their own.
     """
-    targets = (
-        body.target
-        for work, _ in works(items)
-        if isinstance(body := work.bodies[0], Assign) and any(a.array in allocator.panels for a in accesses_of(body))
-    )
-    for target in dict.fromkeys(targets) if allocator.panels else ():
+    bodies = [work.bodies[0] for work in works_using(items, *allocator.panels)]
+    for target in dict.fromkeys(body.target for body in bodies if isinstance(body, Assign)):
         buffer = allocator.buffers.get(target.array)
         if buffer and buffer.scope == "register" and buffer.name not in allocator.panels:
             items = _padded(items, target, mapping, allocator)
@@ -37,19 +31,18 @@ def without_guards(items: tuple[Item, ...], mapping: ThreadMapping, allocator: A
 
 
 def _padded(items: Sequence[Item], register: Element, mapping: ThreadMapping, allocator: Allocator) -> tuple[Item, ...]:
-    name, threads = register.array, [dim for axis in mapping.thread_axes for dim in axis.dims]
-    using = [work for work, _ in works(items) if any(a.array == name for a in accesses_of(work.bodies[0]))]
+    name, threads = register.array, mapping.thread_dims
+    using = works_using(items, name)
     named = {element for work in using for element in elements(work.bodies) if element.array == name}
     lanes = tuple(dict.fromkeys(x for work in using for x in work.lanes if x.variable in variables_of(register)))
     if named != {register} or len(lanes) != len(variables_of(register)):
         return tuple(items)
-    own = [*mapping.state.sizes.names, *mapping.host, *mapping.block_variables, *mapping.thread_variables]
-    own += [lane.variable for lane in lanes]
-    closed = [work for work in using if _stays_on_chip(work, register, allocator)]
-    live = [keeping(work.where, own) for work in using if work not in closed and _reads(work, name)]
+    own = [*mapping.uniform_variables, *mapping.thread_variables, *(lane.variable for lane in lanes)]
+    on_chip = [work for work in using if _stays_on_chip(work, register, allocator)]
+    live = [keeping(work.where, own) for work in using if work not in on_chip and reads(work, name)]
 
-    starts, widened = False, []
-    for work in closed:
+    is_initialised, widened = False, []
+    for work in on_chip:
         counters = [*threads, *((lane.variable, index(lane.extent)) for lane in work.lanes)]
         spread = [variable for variable, _ in counters]
         everyone = replace(work, where=without(work.where, spread).intersect(box(counters)).coalesce())
@@ -61,39 +54,35 @@ def _padded(items: Sequence[Item], register: Element, mapping: ThreadMapping, al
         if loops is None:  # It shared a loop that has been cut in two.
             continue
         if not harmful:
-            items, starts = with_works(items, {work: [everyone]}), starts or work is using[0]
+            items, is_initialised = with_works(items, {work: [everyone]}), is_initialised or work is using[0]
         elif loops and loops[-1].unroll:
             short = without(union(harmful), [*spread, loops[-1].variable]).remove_divs().coalesce()
-            items = _in_two(items, loops[-1], {work: [everyone]}, short)
+            items = _split_loop(items, loops[-1], {work: [everyone]}, short)
         else:
             continue
         widened.append(work)
-    if not widened or (starts and not _reads(using[0], name)):
+    if not widened or (is_initialised and not reads(using[0], name)):
         return tuple(items)
     # What is loaded only where it exists would leave the other registers without a value.
     counted = box([*threads, *((lane.variable, lane.extent) for lane in lanes)])
-    where = (
-        keeping(union(work.where for work in widened), [*mapping.state.sizes.names, *mapping.host])
-        .remove_divs()
-        .intersect(counted)
-    )
-    where = where.intersect(box(dim for axis in mapping.axes if axis.is_block for dim in axis.dims))
+    launched = keeping(union(work.where for work in widened), [*mapping.state.sizes.names, *mapping.host])
+    where = launched.remove_divs().intersect(counted).intersect(box(mapping.block_dims))
     return (Work((Assign(register, constant(0, register.dtype)),), where, lanes), *items)
 
 
-def _in_two(
+def _split_loop(
     items: Sequence[Item], loop: SerialLoop, new: Mapping[Work, list[Work]], short: isl.Set
 ) -> tuple[Item, ...]:
-    """`items` with `loop` as it is, but rolled, in the turns that are `short`, and with `new` work in all others."""
+    """`items` with `loop` twice: rolled where it is `short`, and with the `new` work everywhere else."""
     found: list[Item] = []
     for item in items:
         if item is loop:
-            found += [
-                *restricted_to(with_works([loop], new), short.complement()),
-                *rolled(restricted_to([loop], short)),
-            ]
+            found += restricted_to(with_works([loop], new), short.complement())
+            found += rolled(restricted_to([loop], short))
         else:
-            found.append(item if isinstance(item, Work) else replace(item, body=_in_two(item.body, loop, new, short)))
+            found.append(
+                item if isinstance(item, Work) else replace(item, body=_split_loop(item.body, loop, new, short))
+            )
     return tuple(found)
 
 
@@ -102,12 +91,5 @@ def _stays_on_chip(work: Work, register: Element, allocator: Allocator) -> bool:
     body = work.bodies[0]
     if not isinstance(body, Assign) or body.target is not register or work.is_collective:
         return False
-    return not any(
-        isinstance(node, Checked)
-        or (isinstance(node, Element) and node is not register and node.array not in allocator.panels)
-        for node in postorder([body.value])
-    )
-
-
-def _reads(work: Work, array: str) -> bool:
-    return any(access.array == array and not access.writes for access in accesses_of(work.bodies[0]))
+    may_fault = any(isinstance(node, Checked) for node in postorder([body.value]))
+    return not may_fault and all(load is register or load.array in allocator.panels for load in loads_of(body.value))

@@ -4,10 +4,8 @@ A panel is indexed by the statement's iterators and not by an array's subscripts
 a transposed operand, the windows of a convolution or the values of a producer all alike.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from math import gcd, isinf, prod
 
@@ -31,25 +29,27 @@ from polysched.model.expressions import (
     Element,
     Expression,
     IndexValue,
+    loads_of,
     postorder,
+    replacing,
     rewrite,
     substitute,
     variables_of,
 )
-from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, index, less, negation
+from polysched.model.index import ONE, TRUE, Index, all_of, index, less, negation
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Mark
 from polysched.polyhedra.sets import SET
 
 # An operand that is stored transposed is fetched in runs of so many elements: a sector, and few enough to miss banks.
-TURNED = 8
+TRANSPOSED_RUN = 8
 # Stands for a size, to tell along which iterator an operand's elements lie closest.
 _LARGE = 1 << 10
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _PanelAxis:
     """The values of an iterator under the mark. A piece of work reads the one at `position`."""
 
     iterator: str
@@ -104,22 +104,22 @@ class _Packer:
 
         for operand in shared_parts(self.state, statement.body.value, self.mapping.written, is_shared):
             own = substitute(operand, at)
-            users = [w for w, _ in works(self.items) if w.where.is_equal(where) and own in _values(w)]
+            users = [work for work, _ in works(self.items) if work.where.is_equal(where) and _computes(work, own)]
             if not users:
                 continue
             used = [name for name in statement.iterators if name in variables_of(operand)]
             axes = [self._axis(name, at[name], spanned, ranges) for name in used if name in moving]
             axes.sort(key=lambda axis: not axis.is_serial)
-            name = f"{_loads(operand)[0].array}.panel"
-            panel = self.allocator.dense(name, operand.dtype, [axis.extent for axis in axes], "shared")
+            origin = loads_of(operand)[-1].array
+            panel = self.allocator.dense(origin, "panel", operand.dtype, [axis.extent for axis in axes], "shared")
             self.allocator.panels.add(panel.name)
             needed = _projected(instances, statement.iterators, used)
             self.fills.append(self._fill(panel, operand, axes, {x: at[x] for x in used}, needed, uniform))
             element = Element(panel.dtype, panel.name, tuple(axis.position for axis in axes))
             self.items = with_works(self.items, {work: self._reading(work, own, element) for work in users})
 
-    def _axis(self, iterator: str, value: Index, spanned: Set[str], ranges: Ranges) -> _Axis:
-        part = Index(tuple(term for term in value.terms if index(term[0]).variables & spanned))
+    def _axis(self, iterator: str, value: Index, spanned: Set[str], ranges: Ranges) -> _PanelAxis:
+        part = value.terms_in(spanned)
         low, high = ranges.interval(part)
         if isinf(high - low):
             raise IllegalSchedule(
@@ -128,13 +128,13 @@ class _Packer:
             )
         stride = gcd(*(factor for _, factor in part.terms))
         span = Span(value - part + int(low), stride, index(int(high - low) // stride + 1))
-        return _Axis(iterator, span, (part - int(low)) // stride, not part.variables.isdisjoint(self.serial))
+        return _PanelAxis(iterator, span, (part - int(low)) // stride, not part.variables.isdisjoint(self.serial))
 
     def _fill(
         self,
         panel: Array,
         operand: Expression,
-        axes: Sequence[_Axis],
+        axes: Sequence[_PanelAxis],
         at: Mapping[str, Index],
         needed: Index,
         uniform: isl.Set,
@@ -146,14 +146,18 @@ class _Packer:
         guard = from_set(to_sizes(needed.substitute(at)), known=known)
         value = _guarded(substitute(rewrite(operand, _without_zero_padding), at), guard)
 
-        main = max(_loads(value), key=lambda load: len(variables_of(load) & {*names.values()}))
+        main = max(reversed(loads_of(value)), key=lambda load: len(variables_of(load) & {*names.values()}))
         array = self.state.arrays[main.array]
-        address = array.address([s if isinstance(s, Index) else ZERO for s in main.subscripts])
-        order = sorted(axes, key=lambda axis: (_distance(address, names[axis.iterator]), axis.is_serial))
+        address = array.address(main.static_subscripts)
+        order = sorted(
+            axes, key=lambda axis: (_distance(address, names[axis.iterator], names.values()), axis.is_serial)
+        )
         share = -(-panel.size.constant // prod(self.threads.values()))
         widest = gcd(VECTOR_BYTES // max(array.dtype.itemsize, panel.dtype.itemsize), order[0].extent)
         width = self._width(array, address, names[order[0].iterator], min(widest, 1 << (share - 1).bit_length()))
-        positions, lanes, busy = self._shares(order, width, WARP if order[0] is axes[-1] else max(TURNED // width, 1))
+        positions, lanes, busy = self._distribute(
+            order, width, WARP if order[0] is axes[-1] else max(TRANSPOSED_RUN // width, 1)
+        )
 
         target = Element(panel.dtype, panel.name, tuple(positions[axis.iterator] for axis in axes))
         value = substitute(value, {names[iterator]: position for iterator, position in positions.items()})
@@ -170,7 +174,9 @@ class _Packer:
             width //= 2
         return width
 
-    def _shares(self, order: Sequence[_Axis], width: int, run: int) -> tuple[dict[str, Index], tuple[Lane, ...], Index]:
+    def _distribute(
+        self, order: Sequence[_PanelAxis], width: int, run: int
+    ) -> tuple[dict[str, Index], tuple[Lane, ...], Index]:
         """Each thread's positions, the lanes that run through them, and the condition that a thread has any.
 
         Neighbouring threads take a `run` of vectors along the first axis, and then go on along the others.
@@ -184,12 +190,12 @@ class _Packer:
         for axis, slot, count in zip(order, slots, counts, strict=True):
             position, below = ranges.simplify(ranges.simplify(number // below) % count), below * count
             if slot > count:
-                lanes.append(Lane(self.mapping.variable("round"), slot // count, False, ""))
+                lanes.append(self.mapping.lane("round", slot // count))
                 position += index(lanes[-1].variable) * count
             positions[axis.iterator] = position
         lanes.reverse()
         if width > 1:
-            lanes.append(Lane(self.mapping.variable("lane"), width, True, ""))
+            lanes.append(self.mapping.lane("lane", width, vector=True))
             positions[order[0].iterator] = positions[order[0].iterator] * width + index(lanes[-1].variable)
         return positions, tuple(lanes), ranges.simplify(less(number, below))
 
@@ -201,12 +207,15 @@ class _Packer:
         along = next((lane for lane in own if lane.extent > 1 and last.slope(lane.variable) == ONE), None)
         if along and not any(lane.vector for lane in own):
             lanes = (*(lane for lane in own if lane is not along), replace(along, vector=True))
-            held = self.allocator.by_lanes(f"{self.allocator.origins[element.array]}.fragment", element.dtype, lanes)
+            held = self.allocator.by_lanes(self.allocator.origins[element.array], "fragment", element.dtype, lanes)
             self.allocator.panels.add(held.array)
             anyone = without(work.where, [*self.threads, *(lane.variable for lane in work.lanes)])
             everyone = anyone.intersect(box([*self.threads.items(), *((x.variable, x.extent) for x in lanes)]))
             ahead, element = [Work((Assign(held, element),), everyone.coalesce(), lanes)], held
-        return [*ahead, replace(work, bodies=(Assign(body.target, _replaced(body.value, operand, element)),))]
+        return [
+            *ahead,
+            replace(work, bodies=(Assign(body.target, rewrite(body.value, replacing({operand: element}))),)),
+        ]
 
 
 def _counts(slots: Sequence[int], threads: int, run: int) -> list[int]:
@@ -219,17 +228,8 @@ def _counts(slots: Sequence[int], threads: int, run: int) -> list[int]:
     return counts
 
 
-def _values(work: Work) -> list[Expression]:
-    return postorder(body.value for body in work.bodies if isinstance(body, Assign))
-
-
-def _loads(value: Expression) -> list[Element]:
-    """Outermost first."""
-    return [node for node in reversed(postorder([value])) if isinstance(node, Element)]
-
-
-def _replaced(root: Expression, old: Expression, new: Expression) -> Expression:
-    return rewrite(root, lambda node: new if node is old else node)
+def _computes(work: Work, value: Expression) -> bool:
+    return value in postorder(body.value for body in work.bodies if isinstance(body, Assign))
 
 
 def _projected(instances: isl.Set, iterators: Sequence[str], kept: Sequence[str]) -> Index:
@@ -258,8 +258,8 @@ def _guarded(value: Expression, guard: Index) -> Expression:
     return value if guard == TRUE else rewrite(value, change)
 
 
-def _distance(address: Index, along: str) -> float:
-    """How far eight neighbours along a variable reach in memory."""
-    values = defaultdict(lambda: _LARGE, {name: 0 for name in address.variables if name.startswith("@panel")})
+def _distance(address: Index, along: str, positions: Iterable[str]) -> float:
+    """How far apart in memory eight neighbours lie `along` one of a panel's `positions`."""
+    values = defaultdict(lambda: _LARGE, dict.fromkeys(positions, 0))
     start = address.evaluate(values)
     return max(abs(address.evaluate(values | {along: n}) - start) for n in range(8)) or float("inf")

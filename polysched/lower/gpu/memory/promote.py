@@ -1,29 +1,27 @@
 """Move arrays on chip: the copies that a `Stage` mark asks for, and temporaries that a thread keeps to itself."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
 import islpy as isl
 
 from polysched.analysis.dependences import edges
-from polysched.analysis.liveness import private_loops, users
+from polysched.analysis.liveness import flows_of, private_loops, users
 from polysched.analysis.progressions import Lane
 from polysched.analysis.witness import refusal
 from polysched.errors import IllegalSchedule
+from polysched.lower.gpu.items import works_using
 from polysched.lower.gpu.memory import wavefront_copies
 from polysched.lower.gpu.memory.allocator import Allocator
-from polysched.lower.gpu.memory.buffer_scope import BufferScope
 from polysched.lower.gpu.memory.copies import copy
 from polysched.lower.gpu.memory.footprints import (
     ArrayReference,
+    BufferScope,
     PromotedBuffer,
     ReferenceGroup,
     boxed,
-    buffer_for,
     grouped,
-    redirected,
+    on_buffers,
     uses_of,
 )
 from polysched.lower.gpu.memory.registers import RegisterPromoter
@@ -32,12 +30,11 @@ from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, Items, box, with_works, works
 from polysched.model.arrays import Array
 from polysched.model.marks import Stage
-from polysched.model.statements import accesses_of
-from polysched.model.tree import SPANNED, VIRTUAL, Loop, Mark, walk
+from polysched.model.tree import SPANNED, VIRTUAL, Loop, Mark, labels_under
 from polysched.polyhedra.sets import union
 
 # A temporary moves to registers unasked only if it is small enough to stay there.
-SMALL = 64
+MOST_CONTRACTED = 64
 
 
 class Promoter:
@@ -53,22 +50,23 @@ class Promoter:
         """The items under `mark` on copies of an array, between the work that fills them and the work that drains."""
         state, array = self.state, self.state.arrays[label.array]
         places = state.places_under(mark)
+        outer = places[0].loops_above(mark)
         _check_nesting(mark, label)
         inside = array.role == "temporary" and all(place.is_under(mark) for place in users(state, array.name))
-        stays = inside and len(private_loops(state, array.name)) >= len(places[0].loops_above(mark))
-        again = array.name in self.staged
+        is_local = inside and len(private_loops(state, array.name)) >= len(outer)
+        is_restaged = array.name in self.staged
         self.staged.add(array.name)
         if label.scope == "register":
-            most = state.device.registers_per_thread
-            if (
-                held := self.registers.contracted(items, array, most)
-                if stays and not again
-                else self.registers.staged(items, mark, array)
-            ):
+            if is_local and not is_restaged:
+                held = self.registers.contracted(items, array, state.device.registers_per_thread)
+            else:
+                held = self.registers.staged(items, mark, array)
+            if held:
                 return held
+
         if VIRTUAL not in SPANNED[label.scope]:
-            items = self._with_virtual_lanes(items, array, places[0].loops_above(mark))
-        scope = BufferScope(self.mapping, items, places[0].loops_above(mark), label.scope)
+            items = self._with_virtual_lanes(items, array, outer)
+        scope = BufferScope(self.mapping, items, outer, label.scope)
         uses = uses_of(items, array, scope.spanned)
         if not uses:
             return items
@@ -79,6 +77,7 @@ class Promoter:
         if found := self.mapping.crossing(edges(state, places, array.storage), scope.outer, scope.private):
             why = f"has another copy of {array.name}, since {label.scope} storage is not shared between the two"
             raise refusal([state], found[0].dependence, found[1], "breaks", why)
+
         buffers = {}
         in_wavefronts = wavefront_copies.serves_wavefronts(scope)
         for group in (wavefront_copies.groups if in_wavefronts else grouped)(uses, state.sizes):
@@ -88,9 +87,10 @@ class Promoter:
                     detail="What is touched there grows with the sizes. Tile the loops, and stage at a tile loop.",
                     array=array.name,
                 )
-            buffers[group] = self._buffer(group, array, scope)
-        if stays:
-            return redirected(items, buffers)
+            buffers[group] = self._buffer(group, array, scope, label.scope)
+        if is_local:
+            return on_buffers(items, buffers)
+
         before, after = list[Item](), list[Item]()
         for group, buffer in buffers.items():
             if in_wavefronts:
@@ -99,18 +99,18 @@ class Promoter:
                 continue
             if not (needed := _read_first(items, group.uses)).is_empty():
                 whole = array.name not in state.written
-                before.append(copy(scope, array, buffer, needed, stores=False, whole_box=whole))
+                before.append(copy(scope, buffer, needed, stores=False, whole_box=whole))
             if group.writes:
                 written = union(use.footprint for use in group.uses if use.access.writes)
-                after.append(copy(scope, array, buffer, written, stores=True, whole_box=False))
-        return (*before, *redirected(items, buffers), *after)
+                after.append(copy(scope, buffer, written, stores=True, whole_box=False))
+        return (*before, *on_buffers(items, buffers), *after)
 
     def contract(self, items: Items, array: Array) -> Items:
         """`items` with a temporary in registers, if each thread reads only what it wrote, and needs few at a time."""
         places = users(self.state, array.name)
         if array.name in self.staged or any(place not in self.mapping.values for place in places):
             return items
-        if held := self.registers.contracted(items, array, SMALL):
+        if held := self.registers.contracted(items, array, MOST_CONTRACTED):
             return held
         outer = private_loops(self.state, array.name)
         if len(outer) < len(self.mapping.region.host):
@@ -118,41 +118,42 @@ class Promoter:
         if self.mapping.thread_variables and (held := windowed(items, array, self.mapping, self.allocator)):
             return held
         scope = BufferScope(self.mapping, items, outer, "register")
-        flows = [edge for edge in edges(self.state, places, array.name) if edge.dependence.kind == "flow"]
-        if self.mapping.crossing(flows, outer, scope.private):
+        if self.mapping.crossing(flows_of(self.state, array.name), outer, scope.private):
             return items
         items = self._with_virtual_lanes(items, array, outer)
         uses = uses_of(items, array, scope.spanned)
         if not uses or any(use.access.element is None for use in uses):
             return items
         group = boxed(uses, self.state.sizes)
-        if group.size > SMALL:
+        if group.size > MOST_CONTRACTED:
             return items
-        return redirected(items, {group: self._buffer(group, array, scope, name=f"{array.name}.")})
+        return on_buffers(items, {group: self._buffer(group, array, scope, "")})
 
-    def _buffer(self, group: ReferenceGroup, array: Array, scope: BufferScope, name: str = "") -> PromotedBuffer:
-        name = self.allocator.name(name or f"{array.name}.{scope.name}")
-        buffer = buffer_for(group, array, name, scope.name, scope.copies(group.uses))
-        self.allocator.add(buffer.array, array.name)
-        return buffer
+    def _buffer(self, group: ReferenceGroup, array: Array, scope: BufferScope, purpose: str) -> PromotedBuffer:
+        """A dense buffer, laid out in the array's own order."""
+        assert group.spans is not None
+        copies, view = scope.copies(group.uses), group.uses[0].view
+        extents = [*copies.values(), *(span.extent.constant for span in group.spans)]
+        order = [*range(len(copies)), *(len(copies) + position for position in view.array.memory_order)]
+        buffer = self.allocator.dense(array.name, purpose, array.dtype, extents, scope.name, order)
+        return PromotedBuffer(buffer, tuple(copies), group.spans, view)
 
     def _with_virtual_lanes(self, items: Items, array: Array, outer: Sequence[Loop]) -> Items:
         """Registers and warps have a box for each virtual thread and `outer` lane. Work with none uses the first."""
         vectors = {loop.name for loop in outer if loop.vector}
         around = (lane.variable for work, _ in works(items) for lane in work.lanes if lane.loop in vectors)
         new, names = {}, dict.fromkeys([*self.mapping.virtual, *around])
-        for work, _ in works(items):
+        for work in works_using(items, array.name):
             missing = [name for name in names if name not in (lane.variable for lane in work.lanes)]
-            if missing and any(access.array == array.name for access in accesses_of(work.bodies[0])):
-                lanes = (*(Lane(name, 1, False, "") for name in missing), *work.lanes)
+            if missing:
+                lanes = (*(Lane(name, 1) for name in missing), *work.lanes)
                 new[work] = [replace(work, where=work.where.intersect(box((name, 1) for name in missing)), lanes=lanes)]
         return with_works(items, new)
 
 
 def _check_nesting(mark: Mark, label: Stage) -> None:
     """Threads that fill a buffer together cannot do so from copies that each keeps to itself."""
-    stages = (node.label for node in walk(mark.child) if isinstance(node, Mark) and isinstance(node.label, Stage))
-    for inner in stages:
+    for inner in labels_under([mark.child], Stage):
         if inner.array == label.array and len(SPANNED[inner.scope]) > len(SPANNED[label.scope]):
             reason = f"cannot fill {inner.scope} storage for {label.array} from {label.scope} storage around it"
             raise IllegalSchedule(reason, detail="Stage in the wider scope further out.", array=label.array)

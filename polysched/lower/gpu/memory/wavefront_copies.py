@@ -1,10 +1,8 @@
-"""The copies of a tile that a block's threads cross together, one front after another, as in a wavefront.
+"""The copies of a tile that a block's threads cross together, one wavefront after another.
 
 Such a block has few threads for its tile and nothing to do while it waits. So it loads only what no earlier front
 writes, with many loads in flight, and a copy follows the outline of what it moves rather than the box around that.
 """
-
-from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,18 +10,34 @@ from math import gcd, prod
 
 import islpy as isl
 
-from polysched.analysis.progressions import Lane
-from polysched.analysis.spans import Span, axis, constant_span
-from polysched.lower.gpu.memory.buffer_scope import BufferScope
-from polysched.lower.gpu.memory.footprints import ArrayReference, PromotedBuffer, ReferenceGroup, grouped, uses_of
+from polysched.analysis.spans import Span, constant_span
+from polysched.lower.gpu.memory.footprints import (
+    ArrayReference,
+    BufferScope,
+    PromotedBuffer,
+    ReferenceGroup,
+    grouped,
+    uses_of,
+)
 from polysched.lower.lowered import Item, SerialLoop, Work, box, numbered, works
 from polysched.model.affine import from_set, to_set
 from polysched.model.arrays import Array
 from polysched.model.index import ONE, Index, all_of, at_least, index, less
 from polysched.model.sizes import Sizes
-from polysched.model.statements import Assign
+from polysched.model.statements import element_coordinates
 from polysched.polyhedra.names import escape
-from polysched.polyhedra.sets import IN, OUT, PARAM, SET, one_piece, to_parameters, union
+from polysched.polyhedra.sets import (
+    IN,
+    PARAM,
+    SET,
+    as_relation,
+    axis,
+    coordinate,
+    graph,
+    one_piece,
+    to_parameters,
+    union,
+)
 
 # Of each thread, in a copy.
 IN_FLIGHT = 16
@@ -31,15 +45,13 @@ IN_FLIGHT = 16
 
 def serves_wavefronts(scope: BufferScope) -> bool:
     """Whether the buffer is shared by a block that runs wavefronts, with a known number of threads."""
-    is_fixed = all(along.extent.is_constant for along in scope.sharing)
+    is_fixed = all(extent.is_constant for _, extent in scope.sharing)
     return scope.name == "shared" and is_fixed and any(loop in scope.mapping.wavefronts for loop in scope.outer[-1:])
 
 
 def groups(uses: Sequence[ArrayReference], sizes: Sizes) -> list[ReferenceGroup]:
     """The uses that share a buffer. A box around a slanted tile is found far sooner without the lattices at its rim."""
-    subscripts = (
-        s for use in uses if use.access.element for s in use.access.element.subscripts if isinstance(s, Index)
-    )
+    subscripts = (subscript for use in uses if use.access.element for subscript in use.access.element.indices)
     if any(gcd(*(factor for _, factor in subscript.terms)) > 1 for subscript in subscripts):
         return grouped(uses, sizes)  # The lattice is a stride, which makes the box smaller.
     rough = {replace(use, footprint=use.footprint.remove_divs().coalesce()): use for use in uses}
@@ -88,7 +100,7 @@ def _never_written_before(scope: BufferScope, fronts: SerialLoop, array: Array, 
 
 def _around(elements: isl.Set, written: isl.Set) -> Iterator[isl.Set]:
     """`elements` as the slabs on each side of the box of what is written, and what is left inside it."""
-    names = _coordinates(elements)
+    names = element_coordinates(elements.dim(SET))
     for position in range(len(names)):
         if span := constant_span(axis(written, position)):
             at = index(names[position])
@@ -98,45 +110,33 @@ def _around(elements: isl.Set, written: isl.Set) -> Iterator[isl.Set]:
     yield elements.coalesce()
 
 
-def _coordinates(elements: isl.Set) -> list[str]:
-    return [f"@{position}" for position in range(elements.dim(SET))]
-
-
 def _outline(elements: isl.Set, buffer: PromotedBuffer) -> dict[int, Span]:
-    """A span along each axis, slowest first. A slanted tile's starts at a function of the slower `_coordinates`."""
+    """A span along each axis, slowest first. A slanted tile's starts at a function of the slower coordinates."""
     # isl can take minutes over the exact set, whose pieces have lattices of their own.
     elements = one_piece(elements.remove_divs())
-    names, spans = _coordinates(elements), dict[int, Span]()
+    names, spans = element_coordinates(elements.dim(SET)), dict[int, Span]()
     for position in buffer.view.array.memory_order:
-        relation = isl.Map.from_domain(elements)
-        for kept in (*spans, position):
-            relation = relation.flat_range_product(_picked(elements, kept))
-        moving = isl.Map.from_range(relation.range()).move_dims(IN, 0, OUT, 0, len(spans))
-        slanted = to_parameters(moving, [escape(names[slower]) for slower in spans])
+        outer = graph(elements, (coordinate(elements.get_space(), kept) for kept in (*spans, position))).range()
+        slanted = to_parameters(as_relation(outer, len(spans)), [escape(names[slower]) for slower in spans])
         found = (buffer.spans[position], constant_span(axis(elements, position)), constant_span(slanted))
         plain = [span for span in found if span and not any(span.first.calls())]
         spans[position] = min(plain or found[:1], key=lambda span: span.extent.constant)
     return spans
 
 
-def _picked(elements: isl.Set, position: int) -> isl.Map:
-    whole = elements.identity()
-    return whole.project_out(OUT, position + 1, elements.dim(SET) - position - 1).project_out(OUT, 0, position)
-
-
 def _copy(scope: BufferScope, buffer: PromotedBuffer, elements: isl.Set, *, stores: bool) -> Item:
     """Consecutive threads take consecutive elements. A warp stays within one row, and so meets no bank twice."""
-    mapping, names, spans = scope.mapping, _coordinates(elements), _outline(elements, buffer)
+    mapping, names, spans = scope.mapping, element_coordinates(elements.dim(SET)), _outline(elements, buffer)
     warp = mapping.state.device.warp_size
-    threads = [(name, max(extent.constant, 1)) for along in scope.sharing for name, extent in along.dims]
+    threads = [(name, max(extent.constant, 1)) for name, extent in scope.sharing]
     extents = {position: span.extent.constant for position, span in spans.items()}
     if len(rows := [position for position, span in spans.items() if span.extent != ONE]) > 1:
         length = extents[rows[-1]]
         extents[rows[-1]] = -(-length // warp) * warp if 2 * length > warp else length
     rounds = -(-prod(extents.values()) // prod(extent for _, extent in threads))
     trips = -(-rounds // IN_FLIGHT)
-    trip, turn = mapping.variable("trip"), Lane(mapping.variable("round"), -(-rounds // trips), False, "")
-    counters = [(trip, trips), (turn.variable, turn.extent), *threads]
+    trip, each_round = mapping.variable("trip"), mapping.lane("round", -(-rounds // trips))
+    counters = [(trip, trips), (each_round.variable, each_round.extent), *threads]
     number, ranges = numbered(counters)
 
     at: dict[str, Index] = {}
@@ -153,6 +153,5 @@ def _copy(scope: BufferScope, buffer: PromotedBuffer, elements: isl.Set, *, stor
     somewhere = elements.params().remove_divs().coalesce()
     context = to_set(all_of(*known), None, names).intersect_params(mapping.state.sizes.given(somewhere))
     guard = all_of(*inside, from_set(elements, names, context).substitute(at))
-    outside = buffer.view.original_element([at[name] for name in names], guard)
-    body = Assign(outside, buffer.element(outside)) if stores else Assign(buffer.element(outside), outside)
-    return SerialLoop(trip, (Work((body,), somewhere.intersect(box(counters)), (turn,)),))
+    body = buffer.transfer([at[name] for name in names], guard, stores)
+    return SerialLoop(trip, (Work((body,), somewhere.intersect(box(counters)), (each_round,)),))

@@ -1,29 +1,28 @@
 """Expand a `Reduce` mark: each thread folds its own terms, and then the threads combine their shares."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from polysched.analysis.accumulation import Accumulation, accumulation
 from polysched.analysis.folds import Operator
 from polysched.analysis.spans import is_longer
+from polysched.lower.gpu.items import serial_nest
 from polysched.lower.gpu.reductions.scan import may_scan, scanned
 from polysched.lower.gpu.reductions.thread_group import ThreadGroup
 from polysched.lower.gpu.thread_mapping import WARP
-from polysched.lower.lowered import Item, SerialLoop, Work, with_works
-from polysched.model.arrays import Array
+from polysched.lower.lowered import Item, Items, Work, box, with_works
+from polysched.model.affine import to_sizes
 from polysched.model.expressions import Element, Shuffle
 from polysched.model.index import ZERO, all_of, equal, index
 from polysched.model.statements import Assign
 from polysched.model.tree import VIRTUAL, loops
 
-# `auto` gives no thread more terms of a row than this.
+# A thread that adds more terms than this, one after another, does so in a wider type.
 LONGEST_SHARE = 1024
 
 
 @dataclass(frozen=True)
-class Share:
+class _Share:
     """A thread's `partial` result for one element, and the work that updates that element."""
 
     target: Element
@@ -36,28 +35,28 @@ def combined(items: Sequence[Item], group: ThreadGroup, arrays: Sequence[str]) -
     """`items` with their updates of `arrays` going to registers, and the work that folds those into the arrays.
 
     Lanes of a warp combine by butterfly shuffles, and warps through shared memory, always in the same order. Every
-    thread of the team ends up with the total. A product of floats is taken in order, as a scan is, if the loops allow.
+    thread of the group ends up with the total. A product of floats is taken in order, as a scan is, if the loops allow.
     """
     found = {array: accumulation(group.mapping.state, group.mark, array) for array in arrays}
     for array, one in found.items():
         if one.keeps_order and len(list(group.updates(items, [array]))) == 1 and may_scan(group):
             items, arrays = scanned(items, group, array), [other for other in arrays if other != array]
 
-    shares: dict[Element, Share] = {}
+    shares: dict[Element, _Share] = {}
     new: dict[Work, list[Work]] = {}
     for work, update in group.updates(items, arrays):
         if _needs_width(group, found[update.target.array]):
             update = update.widened().out_of_order()
         if update.target not in shares:
-            partial = group.register(f"{update.target.array}.share", update.operator.dtype, group.outer_lanes(work))
-            shares[update.target] = Share(update.target, update.operator, partial, [])
+            partial = group.register(update.target.array, "share", update.operator.dtype, group.outer_lanes(work))
+            shares[update.target] = _Share(update.target, update.operator, partial, [])
         share = shares[update.target]
         share.works.append(work)
         new[work] = [replace(work, bodies=(update.operator.into(share.partial, update.term),))]
 
     shuffled = _shuffled(group)
     masks = [group.strides[name] << bit for name, count in shuffled.items() for bit in range(count.bit_length() - 1)]
-    before, exchanges, posts, after = list[Item](), list[Item](), list[Item](), list[Item]()
+    before, exchanges, stores, after = list[Item](), list[Item](), list[Item](), list[Item]()
     for share in shares.values():
         partial, operator, lanes = share.partial, share.operator, group.outer_lanes(share.works[0])
         everyone = group.everyone(share.works)
@@ -67,11 +66,11 @@ def combined(items: Sequence[Item], group: ThreadGroup, arrays: Sequence[str]) -
             other = Shuffle(partial.dtype, "xor", partial, mask, WARP)
             exchanges.append(Work((operator.into(partial, other),), group.uniform(share.works), lanes))
         if any(count < group.extents[name] for name, count in shuffled.items()):
-            post, gather = _through_shared(group, share, shuffled)
-            posts.append(post)
-            after += [start, gather]
+            store, gather = _through_shared(group, share, shuffled)
+            stores.append(store)
+            after += [start, *gather]
         after.append(Work((operator.into(share.target, partial),), group.leader(share.works), lanes))
-    return (*before, *with_works(items, new), *exchanges, *posts, *after)
+    return (*before, *with_works(items, new), *exchanges, *stores, *after)
 
 
 def _needs_width(group: ThreadGroup, found: Accumulation) -> bool:
@@ -88,7 +87,7 @@ def _needs_width(group: ThreadGroup, found: Accumulation) -> bool:
 
 
 def _shuffled(group: ThreadGroup) -> dict[str, int]:
-    """For each thread variable of the team, how many neighbouring values of it lie in one warp's butterfly."""
+    """For each thread variable of the group, how many neighbouring values of it lie in one warp's butterfly."""
     counts = {}
     for name in group.threads:
         stride, extent = group.strides[name], group.extents[name]
@@ -96,22 +95,21 @@ def _shuffled(group: ThreadGroup) -> dict[str, int]:
     return counts
 
 
-def _through_shared(group: ThreadGroup, share: Share, shuffled: dict[str, int]) -> tuple[Work, Item]:
-    """The work in which each butterfly posts its result, and the loops in which every thread folds all of those."""
+def _through_shared(group: ThreadGroup, share: _Share, shuffled: dict[str, int]) -> tuple[Work, Items]:
+    """The work in which each butterfly stores its result, and the loops in which every thread folds all of those."""
     lanes, everyone = group.outer_lanes(share.works[0]), group.everyone(share.works)
     slots = {name: extent // shuffled.get(name, 1) for name, extent in group.extents.items()}
     extents = [*(lane.extent for lane in lanes), *slots.values()]
-    scratch: Array = group.shared(f"{share.target.array}.warps", share.partial.dtype, extents)
+    scratch = group.allocator.dense(share.target.array, "warps", share.partial.dtype, extents, "shared")
     own = [index(lane.variable) for lane in lanes]
 
     mine = [index(name) // shuffled.get(name, 1) if count > 1 else ZERO for name, count in slots.items()]
     first = all_of(*(equal(index(name) % count, 0) for name, count in shuffled.items()))
-    post = Assign(Element(scratch.dtype, scratch.name, (*own, *mine)), share.partial)
+    store = Assign(Element(scratch.dtype, scratch.name, (*own, *mine)), share.partial)
 
     counters = {name: group.mapping.variable("warp") for name in group.threads if slots[name] > 1}
     theirs = [index(counters[name]) if name in counters else slot for name, slot in zip(slots, mine, strict=True)]
     fold = share.operator.into(share.partial, Element(scratch.dtype, scratch.name, (*own, *theirs)))
-    gather: Item = Work((fold,), group.counting(everyone, {counters[name]: slots[name] for name in counters}), lanes)
-    for counter in reversed(counters.values()):
-        gather = SerialLoop(counter, (gather,), unroll=True)
-    return Work((post,), group.where(everyone, first), lanes), gather
+    gather = Work((fold,), everyone.intersect(box((counters[name], slots[name]) for name in counters)), lanes)
+    gathers = serial_nest(list(counters.values()), (gather,), unroll=True)
+    return Work((store,), everyone.intersect(to_sizes(first)), lanes), gathers

@@ -8,8 +8,6 @@ one has the last prefix of the earlier one added to it, as in Sklansky's network
 Rounding is monotone, so neighbours stay in order at every join, and a term of 0 changes nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -18,13 +16,15 @@ from polysched.analysis.accumulation import unmarked
 from polysched.analysis.folds import Update, converted
 from polysched.analysis.progressions import Lane
 from polysched.errors import IllegalSchedule
+from polysched.lower.gpu.items import redirected, serial_nest
 from polysched.lower.gpu.reductions.thread_group import ThreadGroup
 from polysched.lower.gpu.thread_mapping import WARP
-from polysched.lower.lowered import Item, SerialLoop, Work, with_works, works
+from polysched.lower.lowered import Item, Work, box, with_works
+from polysched.model.affine import to_sizes
 from polysched.model.dtypes import FLOAT16, FLOAT32, FLOAT64
-from polysched.model.expressions import Apply, Element, Expression, Shuffle, rewrite, where
+from polysched.model.expressions import Apply, Element, Shuffle, where
 from polysched.model.index import ZERO, Index, at_least, equal, index
-from polysched.model.statements import Assign, elements, mapped
+from polysched.model.statements import Assign
 from polysched.model.tree import VIRTUAL, Loop, chain, loops
 
 _ORDER = [None, VIRTUAL, "thread.x", "vector"]
@@ -44,16 +44,8 @@ def scanned(items: Sequence[Item], group: ThreadGroup, array: str) -> tuple[Item
     scan = _Scan(group, work, update)
     running = converted(update.operator.joined(scan.before, scan.run), update.target.dtype)
 
-    def change(node: Expression) -> Expression:
-        return running if isinstance(node, Element) and node.array == array else node
-
-    new: dict[Work, Sequence[Item]] = {
-        reader: [replace(reader, bodies=(mapped(reader.bodies[0], lambda root: rewrite(root, change)),))]
-        for reader, _ in works(items)
-        if reader is not work and any(element.array == array for element in elements(reader.bodies))
-    }
-    new[work] = [*scan.within_threads(), *scan.within_warps(), *scan.across_warps()]
-    return (*scan.opening(), *with_works(items, new), scan.closing())
+    items = with_works(items, {work: [*scan.within_threads(), *scan.within_warps(), *scan.across_warps()]})
+    return (*scan.opening(), *redirected(items, [array], lambda _: running), scan.closing())
 
 
 def _has_room(update: Update) -> bool:
@@ -92,16 +84,15 @@ class _Scan:
         self.vector = tuple(lane for lane in own if lane.vector)
         self.runs = (*self.outer, *self.virtual)
         name, dtype = update.target.array, self.operator.dtype
-        self.run = group.allocator.by_lanes(f"{name}.run", dtype, (*self.runs, *self.vector))
+        self.run = group.allocator.by_lanes(name, "run", dtype, (*self.runs, *self.vector))
         self.total, self.before, self.earlier = (
-            group.allocator.by_lanes(f"{name}.{purpose}", dtype, self.runs)
-            for purpose in ("total", "before", "earlier")
+            group.allocator.by_lanes(name, purpose, dtype, self.runs) for purpose in ("total", "before", "earlier")
         )
-        self.start = group.allocator.by_lanes(f"{name}.start", dtype, self.outer)
-        self.carry = group.register(f"{name}.carry", dtype, self.outer)
+        self.start = group.allocator.by_lanes(name, "start", dtype, self.outer)
+        self.carry = group.register(name, "carry", dtype, self.outer)
         (self.thread,) = group.threads
         self.width = min(group.extents[self.thread], WARP)
-        self.passes = [variable for variables in group.mapping.serial.values() for variable in variables]
+        self.passes = group.mapping.serial_variables(group.mapping.loops)
 
     def opening(self) -> list[Work]:
         """The first thread takes the accumulator's old value, to put it ahead of its first term."""
@@ -154,34 +145,30 @@ class _Scan:
         """Every thread folds the totals of all warps and virtual threads in order, and notes those before its own."""
         group, warps = self.group, self.group.extents[self.thread] // self.width
         counters = {group.mapping.variable("run"): lane.extent for lane in self.virtual}
-        turn = {lane.variable: index(counter) for lane, counter in zip(self.virtual, counters, strict=True)}
-        before, total = _at(self.before, turn), _at(self.total, turn)
+        at_run = {lane.variable: index(counter) for lane, counter in zip(self.virtual, counters, strict=True)}
+        before, total = _at(self.before, at_run), _at(self.total, at_run)
         ahead = self.operator.joined(self.carry, before)
-        posts = []
+        stores = []
         if warps > 1:
             rows = [name for name in group.extents if name != self.thread]
             extents = [*(lane.extent for lane in self.runs), *map(group.extents.__getitem__, rows), warps]
-            scratch = group.shared(f"{self.update.target.array}.warps", total.dtype, extents)
-            mine = Element(
-                scratch.dtype, scratch.name, (*self.total.subscripts, *map(index, rows), index(self.thread) // WARP)
-            )
-            post = self._by_all(Assign(mine, self.total), self.runs)
-            posts.append(replace(post, where=group.where(post.where, equal(index(self.thread) % WARP, WARP - 1))))
+            scratch = group.allocator.dense(self.update.target.array, "warps", total.dtype, extents, "shared")
+            own_warp, is_last_lane = index(self.thread) // WARP, equal(index(self.thread) % WARP, WARP - 1)
+            mine = Element(scratch.dtype, scratch.name, (*self.total.subscripts, *map(index, rows), own_warp))
+            store = self._by_all(Assign(mine, self.total), self.runs)
+            stores.append(replace(store, where=store.where.intersect(to_sizes(is_last_lane))))
             counters[warp := group.mapping.variable("warp")] = warps
-            total = _at(replace(mine, subscripts=(*mine.subscripts[:-1], index(warp))), turn)
-            ahead = where(equal(index(warp), index(self.thread) // WARP), ahead, before)
+            total = _at(replace(mine, subscripts=(*mine.subscripts[:-1], index(warp))), at_run)
+            ahead = where(equal(index(warp), own_warp), ahead, before)
         onward = Assign(self.carry, self.operator.joined(self.carry, total))
         folds = (self._by_all(body, self.outer) for body in (Assign(before, ahead), onward))
-        body: tuple[Item, ...] = tuple(replace(fold, where=group.counting(fold.where, counters)) for fold in folds)
-        for counter in reversed(counters):
-            body = (SerialLoop(counter, body, unroll=True),)
-        return [*posts, *body]
+        body = tuple(replace(fold, where=fold.where.intersect(box(counters.items()))) for fold in folds)
+        return [*stores, *serial_nest(list(counters), body, unroll=True)]
 
     def _by_all(self, body: Assign, lanes: tuple[Lane, ...]) -> Work:
         extents = {**self.group.extents, **{lane.variable: lane.extent for lane in lanes}}
-        return Work((body,), self.group.counting(self.group.uniform([self.work], self.passes), extents), lanes)
+        return Work((body,), self.group.uniform([self.work], self.passes).intersect(box(extents.items())), lanes)
 
 
 def _at(element: Element, values: dict[str, Index]) -> Element:
-    subscripts = tuple(s.substitute(values) if isinstance(s, Index) else s for s in element.subscripts)
-    return Element(element.dtype, element.array, subscripts)
+    return replace(element, subscripts=tuple(subscript.substitute(values) for subscript in element.indices))

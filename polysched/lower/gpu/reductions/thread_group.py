@@ -1,8 +1,6 @@
 """The threads and lanes under a `Reduce` mark, which work on one accumulator together."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 
 import islpy as isl
@@ -15,10 +13,9 @@ from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
 from polysched.lower.lowered import Item, Work, box, works
 from polysched.model.affine import to_sizes
-from polysched.model.arrays import Array
 from polysched.model.dtypes import DType
 from polysched.model.expressions import Element
-from polysched.model.index import Index, all_of, equal, index
+from polysched.model.index import all_of, equal, index
 from polysched.model.tree import Mark
 from polysched.polyhedra.sets import union
 
@@ -41,8 +38,7 @@ class ThreadGroup:
     def updates(self, items: Iterable[Item], arrays: Sequence[str]) -> Iterator[tuple[Work, Update]]:
         for work, _ in works(items):
             if (update := update_of(work.bodies[0])) and update.target.array in arrays:
-                subscripts = [s for s in update.target.subscripts if isinstance(s, Index)]
-                if any(not s.variables.isdisjoint(self.inner) for s in subscripts):
+                if any(not subscript.variables.isdisjoint(self.inner) for subscript in update.target.indices):
                     raise IllegalSchedule(
                         f"needs one element of {update.target.array} for all the loops under its reduction",
                         detail="Move the loops that choose the element outside.",
@@ -62,28 +58,17 @@ class ThreadGroup:
     def everyone(self, pieces: Sequence[Work]) -> isl.Set:
         """The same, for each thread and each of the outer lanes."""
         lanes = {lane.variable: lane.extent for lane in self.outer_lanes(pieces[0])}
-        return self.counting(self.uniform(pieces), {**self.extents, **lanes})
+        return self.uniform(pieces).intersect(box((self.extents | lanes).items()))
 
     def leader(self, pieces: Sequence[Work]) -> isl.Set:
-        """The first thread of each team that has one of the `pieces` to do."""
+        """The first thread of each group that has one of the `pieces` to do."""
         own = self.outer_lanes(pieces[0])
         lanes = [lane.variable for work in pieces for lane in work.lanes if lane not in own]
         some = union(without(work.where, [*self.inner, *lanes]) for work in pieces)
-        return self.where(some, all_of(*(equal(index(name), 0) for name in self.threads)))
+        return some.intersect(to_sizes(all_of(*(equal(index(name), 0) for name in self.threads))))
 
-    @staticmethod
-    def where(points: isl.Set, condition: Index) -> isl.Set:
-        return points.intersect(to_sizes(condition))
-
-    @staticmethod
-    def counting(points: isl.Set, extents: Mapping[str, int]) -> isl.Set:
-        return points.intersect(box(extents.items()))
-
-    def register(self, name: str, dtype: DType, lanes: Sequence[Lane]) -> Element:
-        """A new register for each value of `lanes`, which every thread of the team is to hold alike in the end."""
-        element = self.allocator.by_lanes(name, dtype, lanes)
+    def register(self, origin: str, purpose: str, dtype: DType, lanes: Sequence[Lane]) -> Element:
+        """A new register for each value of `lanes`, which every thread of the group is to hold alike in the end."""
+        element = self.allocator.by_lanes(origin, purpose, dtype, lanes)
         self.allocator.replicated[element.array] = frozenset(self.threads)
         return element
-
-    def shared(self, name: str, dtype: DType, extents: Sequence[int]) -> Array:
-        return self.allocator.dense(name, dtype, extents, "shared")

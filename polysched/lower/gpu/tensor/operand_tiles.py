@@ -1,23 +1,20 @@
 """An operand's ring of tiles in shared memory, and the work that fills one."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import gcd, prod
 
 import islpy as isl
 
 from polysched.analysis.alignment import is_aligned, vector_start
-from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import keeping, without
 from polysched.lower.gpu.memory.allocator import Allocator
-from polysched.lower.gpu.tensor.product import K, MatrixOperand, Product
+from polysched.lower.gpu.tensor.product import K, MatrixOperand, TileProduct
 from polysched.lower.lowered import Work, box, numbered
 from polysched.model.affine import from_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Element, IndexValue, constant, postorder, substitute
-from polysched.model.index import FALSE, TRUE, ZERO, Index, all_of, equal, factors, index, less
+from polysched.model.expressions import Element, IndexValue, constant, loads_of, substitute
+from polysched.model.index import FALSE, TRUE, Index, all_of, equal, factors, index, less
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign, Instruction
 
@@ -25,33 +22,25 @@ from polysched.model.statements import Assign, Instruction
 LINE_BYTES = 128
 
 
-@dataclass(frozen=True)
-class Filling:
-    """What `starts` a tile on its way, and what `lands` it. Other work in between hides the wait for memory."""
-
-    starts: list[Work]
-    lands: list[Work]
-
-
 class OperandTiles:
-    """It lies as the operand does in global memory: in lines along `K`, or if it is `transposed`, along its side.
+    """Each tile lies as the operand does in memory: in lines along `K`, or if `transposed`, along its side.
 
     Lines are not padded. Their chunks of 16 bytes are rotated, so that the lines which a warp reads together meet
     different banks.
     """
 
-    def __init__(self, product: Product, operand: MatrixOperand, allocator: Allocator) -> None:
+    def __init__(self, product: TileProduct, operand: MatrixOperand, allocator: Allocator) -> None:
         self.product, self.operand, self.allocator = product, operand, allocator
         self.dtype, depth = product.instruction.dtype, product.label.depth
         self.chunk = VECTOR_BYTES // self.dtype.itemsize
-        elements = [node for node in postorder([operand.value]) if isinstance(node, Element)]
+        elements = loads_of(operand.value)
         runs = (along for one in elements for along in (K, operand.side) if self._chunk_start(one, along) is not None)
         self.transposed = next(runs, K) != K
         self.along = operand.side if self.transposed else K
         self.lines, self.length = (depth, operand.extent) if self.transposed else (operand.extent, depth)
         self.name = elements[0].array if elements else "factor"
         self.buffer = allocator.managed(
-            f"{self.name}.tiles", self.dtype, [product.label.stages, self.lines * self.length]
+            self.name, "tiles", self.dtype, [product.label.stages, self.lines * self.length]
         )
         self.direct = self._sizes_for_direct_copies()
 
@@ -65,47 +54,49 @@ class OperandTiles:
         offset = (position // (unit * cycle) * cycle + rotated) * unit + position % unit
         return Element(self.dtype, self.buffer.name, (stage, line * self.length + offset))
 
-    def filling(self, turn: Index, stage: Index, where: isl.Set) -> Filling:
-        """Each thread moves chunks: by `cp.async` if they lie ready in memory, and else through its registers."""
+    def filling(self, k_tile: Index, stage: Index, where: isl.Set) -> tuple[list[Work], list[Work]]:
+        """The work that issues the copy of a tile, and the work that completes it. Other work may go in between.
+
+        Each thread moves chunks: by `cp.async` if they lie ready in memory, and else through its registers.
+        """
         product, mapping = self.product, self.product.mapping
-        threads = [(variable, extent.constant) for axis in product.axes for variable, extent in axis.dims]
+        threads = [(variable, extent.constant) for variable, extent in mapping.thread_dims]
         chunks = self.lines * self.length // self.chunk
-        rounds = Lane(mapping.variable("round"), -(-chunks // prod(n for _, n in threads)), False, "")
+        rounds = mapping.lane("round", -(-chunks // prod(n for _, n in threads)))
         number, _ = numbered([(rounds.variable, rounds.extent), *threads])
         where = where.intersect(box([*threads, (rounds.variable, rounds.extent)]))
         where = where.intersect(to_sizes(less(number, chunks)))
         line, first = number // (self.length // self.chunk), number % (self.length // self.chunk) * self.chunk
         side, k = (first, line) if self.transposed else (line, first)
-        start, outer = product.at_turn(turn)
+        start, outer = product.k_tile_start(k_tile)
         at = {self.operand.side: side, K: start + k, **outer}
         target, value = self.element(stage, side, k), self.operand.value
         valid = from_set(self.operand.valid, known=product.whole(self.operand))
 
-        starts, lands = [], []
+        issue, complete = [], []
         if isinstance(value, Element) and not (direct := where.intersect(self.direct)).is_empty():
             source = substitute(replace(value, guard=TRUE), at)
             assert isinstance(source, Element)
             holds = all_of(valid, value.guard).substitute(at)
             there = constant(True, BOOL) if holds == TRUE else IndexValue(BOOL, holds)
-            starts.append(Work((Instruction("copy_async", (target,), (source,), (there,), False),), direct, (rounds,)))
+            issue.append(Work((Instruction("copy_async", (target,), (source,), (there,), False),), direct, (rounds,)))
         if not (where := where.subtract(self.direct).coalesce()).is_empty():
-            lane = Lane(mapping.variable("lane"), self.chunk, False, "")
+            lane = mapping.lane("lane", self.chunk)
             where = where.intersect(box([(lane.variable, lane.extent)]))
             at[self.along] += index(lane.variable)
-            held = self.allocator.by_lanes(f"{self.name}.ahead", self.dtype, [rounds, lane])
+            held = self.allocator.by_lanes(self.name, "ahead", self.dtype, [rounds, lane])
             load = Assign(replace(held, guard=valid.substitute(at)), substitute(value, at))
-            starts += [Work((body,), where, (rounds, lane)) for body in (Assign(held, constant(0, self.dtype)), load)]
+            issue += [Work((body,), where, (rounds, lane)) for body in (Assign(held, constant(0, self.dtype)), load)]
             position = target.subscripts[1]
             assert isinstance(position, Index)
             store = Assign(replace(target, subscripts=(stage, position + index(lane.variable))), held)
-            lands.append(Work((store,), where, (rounds, replace(lane, vector=True))))
-        return Filling(starts, lands)
+            complete.append(Work((store,), where, (rounds, replace(lane, vector=True))))
+        return issue, complete
 
     def _chunk_start(self, element: Element, along: str) -> Index | None:
         """The address of the first element of any chunk, if each is contiguous. A window's rows may be too."""
         state = self.product.state
-        subscripts = [subscript if isinstance(subscript, Index) else ZERO for subscript in element.subscripts]
-        address = state.arrays[element.array].address(subscripts)
+        address = state.arrays[element.array].address(element.static_subscripts)
         return vector_start(address, along, self.chunk, state.sizes.ranges)
 
     def _sizes_for_direct_copies(self) -> isl.Set:
@@ -127,6 +118,6 @@ class OperandTiles:
         aligned = to_sizes(all_of(*(equal(index(size) % self.chunk, 0) for size in multiples)))
 
         valid = self.operand.valid.intersect(to_sizes(value.guard))
-        numbered = to_sizes(equal(index(self.along) // self.chunk, index("@chunk")))
-        some, short = (without(part.intersect(numbered), [self.along]) for part in (valid, valid.complement()))
+        in_chunk = to_sizes(equal(index(self.along) // self.chunk, index("@chunk")))
+        some, short = (without(part.intersect(in_chunk), [self.along]) for part in (valid, valid.complement()))
         return aligned.subtract(keeping(some.intersect(short).intersect(aligned), sizes.names)).coalesce()

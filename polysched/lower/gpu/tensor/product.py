@@ -10,21 +10,19 @@ import islpy as isl
 
 from polysched.analysis.accumulation import unmarked
 from polysched.analysis.folds import Update, update_of
-from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import Span, fixed_span, in_variables, keeping, without
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.tensor.factors import Factors, factors
 from polysched.lower.gpu.tensor.owners import owners
 from polysched.lower.gpu.thread_mapping import ThreadMapping
-from polysched.lower.lowered import HardwareAxis, Work, box, over
+from polysched.lower.lowered import Work, box, over
 from polysched.model.affine import to_sizes
 from polysched.model.dtypes import FLOAT32
 from polysched.model.expressions import Apply, Element, Expression, postorder, substitute, variables_of
-from polysched.model.index import TRUE, ZERO, Index, all_of, equal, index
+from polysched.model.index import TRUE, ZERO, Index, all_of, delinearize, equal, index
 from polysched.model.instructions import COLUMNS, ROWS, SUMS, MatrixInstruction
 from polysched.model.marks import Stage, Tensorize
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Body
 from polysched.model.tree import Leaf, Loop, Mark, Place, chain
 from polysched.polyhedra.sets import val
 
@@ -42,30 +40,29 @@ class MatrixOperand:
     valid: isl.Set
 
 
-class Product:
+class TileProduct:
     """One block's tile of sums, in the coordinates of the instruction. Making one raises if they do not match.
 
-    The block has something to do where it is `active`, and then takes `turns` slices of `depth` terms. `K` counts the
-    innermost loop of the summation, and the variables of `outer` count the others.
+    The block has something to do where it is `active`, and then takes `k_tiles` slices of `depth` terms. `K` counts
+    the innermost loop of the summation, and the variables of `outer` count the others.
     """
 
     def __init__(self, mapping: ThreadMapping, mark: Mark, label: Tensorize) -> None:
         self.mapping, self.state, self.label = mapping, mapping.state, label
         self.place, terms = self._summation(mark)
         statement = self.state.statements[self.place.leaf.statement]
-        self.summed = [variable for loop in terms for variable in mapping.serial[loop]]
-        serial = [variable for loop in self.place.loops_above(mark) for variable in mapping.serial.get(loop, ())]
+        self.summed = mapping.serial_variables(terms)
+        serial = mapping.serial_variables(self.place.loops_above(mark))
         uniform = [*self.state.sizes.names, *serial, *mapping.block_variables]
-        self.axes = self._thread_axes()
+        self._check_threads()
 
         values = {name: value for name, value in mapping.values[self.place].items() if name in uniform + self.summed}
         where, iterators = in_variables(self.place, values | self._coordinates(), self.state)
-        blocks = box(dim for axis in mapping.axes if axis.is_block for dim in axis.dims)
-        where = self.state.sizes.given(where).intersect(blocks)
+        where = self.state.sizes.given(where).intersect(box(mapping.block_dims))
         self.active = keeping(where, uniform).coalesce()
         spans = [fixed_span(over(where, "K", [variable]).reset_tuple_id(), uniform) for variable in self.summed]
         where, counted = self._from_zero(where, spans)
-        self.turns = (spans[-1].extent + label.depth - 1) // label.depth * prod(n for _, n in self.outer)
+        self.k_tiles = (spans[-1].extent + label.depth - 1) // label.depth * prod(n for _, n in self.outer)
 
         update = update_of(statement.substituted(iterators).substituted(counted).body)
         counters = [K, *(variable for variable, _ in self.outer)]
@@ -79,25 +76,22 @@ class Product:
                 detail="Padding one factor with zeros would let an infinity in the other spoil the sum.",
             )
         self.instruction: MatrixInstruction = found.instruction
-        if not found.instruction.runs_on(architecture := self.state.device.architecture):
-            raise IllegalSchedule(
-                f"needs sm_{found.instruction.architecture} for {label.instruction}, not sm_{architecture}"
-            )
+        if not self.instruction.runs_on(architecture := self.state.device.architecture):
+            needed = self.instruction.architecture
+            raise IllegalSchedule(f"needs sm_{needed} for {label.instruction}, not sm_{architecture}")
         self.left, self.right = self._operands(found, where)
         self._scales = found.scales
         if label.depth % self.instruction.depth:
             raise IllegalSchedule(f"needs a depth that is a multiple of {self.instruction.depth}, not {label.depth}")
 
-    def at_turn(self, turn: Index) -> tuple[Index, dict[str, Index]]:
-        """The first `K` of a turn, and its outer terms. Those change fastest, since neighbours often share data."""
-        values = {}
-        for variable, extent in reversed(self.outer):
-            values[variable], turn = turn % extent, turn // extent
-        return turn * self.label.depth, values
+    def k_tile_start(self, k_tile: Index) -> tuple[Index, dict[str, Index]]:
+        """The first `K` of a K tile, and its outer terms. Those change fastest, since neighbours often share data."""
+        along_k, *others = delinearize(k_tile, (extent for _, extent in self.outer))
+        return along_k * self.label.depth, dict(zip(dict(self.outer), others, strict=True))
 
     def whole(self, operand: MatrixOperand) -> isl.Set:
         """All that an active block's tiles of an operand have room for."""
-        slices = self.turns // prod(extent for _, extent in self.outer)
+        slices = self.k_tiles // prod(extent for _, extent in self.outer)
         sides = box([(operand.side, operand.extent), *self.outer])
         return self.active.intersect(sides).intersect(box([(K, slices * self.label.depth)]))
 
@@ -121,11 +115,10 @@ class Product:
         (place,) = self.state.places_under(mark)
         return place, terms
 
-    def _thread_axes(self) -> list[HardwareAxis]:
-        """Slowest first. Their dimensions, and the lanes, must be those of the instruction, and hold every instance."""
+    def _check_threads(self) -> None:
+        """The threads and the lanes must be those of the instruction, and hold every instance."""
         mapping, expected = self.mapping, [n for counts in owners(self.place).values() for n in counts]
-        dims = [(variable, extent) for axis in mapping.thread_axes for variable, extent in axis.dims]
-        dims += [(lane.variable, index(lane.extent)) for lane in mapping.lanes[self.place]]
+        dims = [*mapping.thread_dims, *((lane.variable, index(lane.extent)) for lane in mapping.lanes[self.place])]
         where, _ = mapping.in_variables(self.place)
         inside = where.is_subset(box(dims).intersect(box([(dims[0][0], self.label.row_warps)])))
         tile = ROWS * self.label.row_warps * expected[4], COLUMNS * expected[1] * expected[5]
@@ -135,7 +128,6 @@ class Product:
                 f"needs {self.place.leaf.statement} on the threads and lanes that tensorize gives it, and no others",
                 detail="A matrix instruction fixes which thread holds which sum.",
             )
-        return mapping.thread_axes
 
     def _owned(self) -> tuple[Index, Index]:
         """The row and the column whose sum a lane of a thread holds."""
@@ -171,15 +163,11 @@ class Product:
         return without(tied, self.summed).coalesce(), values
 
     def _operands(self, found: Factors, where: isl.Set) -> tuple[MatrixOperand, MatrixOperand]:
-        fitting = (
-            (a, b)
-            for a, b in (found.pair, found.pair[::-1])
-            if COLUMN not in variables_of(a) and ROW not in variables_of(b)
-        )
+        orders = found.pair, found.pair[::-1]
+        fitting = ((a, b) for a, b in orders if COLUMN not in variables_of(a) and ROW not in variables_of(b))
         if (pair := next(fitting, None)) is None:
             raise IllegalSchedule("needs one factor that is the same along each row, and one along each column")
-        labels = (node.label for node, _ in self.place.path if isinstance(node, Mark))
-        staged = {label.array for label in labels if isinstance(label, Stage)}
+        staged = {label.array for label in self.place.labels(Stage)}
         for array in (node.array for node in postorder([*pair, *found.scales]) if isinstance(node, Element)):
             if self.state.arrays[array].storage in self.mapping.written:
                 raise IllegalSchedule(f"needs factors that the kernel does not write, unlike {array}", array=array)
@@ -189,8 +177,3 @@ class Product:
             MatrixOperand(pair[0], ROW, self.label.rows, without(where, [COLUMN]).coalesce()),
             MatrixOperand(pair[1], COLUMN, self.label.columns, without(where, [ROW]).coalesce()),
         )
-
-
-def work(body: Body, where: isl.Set, *lanes: Lane) -> Work:
-    """`body` for all values of `lanes`."""
-    return Work((body,), where.intersect(box((lane.variable, lane.extent) for lane in lanes)), lanes)

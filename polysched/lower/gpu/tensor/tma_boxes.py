@@ -1,11 +1,9 @@
 """An operand as boxes that the tensor memory accelerator copies."""
 
-from __future__ import annotations
-
 from polysched.analysis.alignment import is_aligned
 from polysched.analysis.spans import without
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.tensor.product import K, MatrixOperand, Product
+from polysched.lower.gpu.tensor.product import K, MatrixOperand, TileProduct
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.expressions import Element
@@ -16,18 +14,18 @@ from polysched.model.statements import TensorMap
 MOST_AXES = 5
 
 
-class Boxes:
+class TensorCopyBoxes:
     """Their lines are `PANEL` elements along `K`, or if the operand is `transposed`, along its side.
 
     Making one raises unless the operand is a plain part of an array, whose rows are aligned.
     """
 
-    def __init__(self, product: Product, operand: MatrixOperand) -> None:
+    def __init__(self, product: TileProduct, operand: MatrixOperand) -> None:
         value, ranges = operand.value, product.state.sizes.ranges
         if not isinstance(value, Element) or value.children or value.guard != TRUE:
             raise IllegalSchedule("needs factors that are plain elements of arrays, for tensor copies")
         self.operand, self.array = operand, product.state.arrays[value.array]
-        self.subscripts = [subscript for subscript in value.subscripts if isinstance(subscript, Index)]
+        self.subscripts = value.indices
         side, depth = self._axis_of(operand.side), self._axis_of(K)
         self.transposed = self.array.strides[depth] != ONE
         fast, slow = (side, depth) if self.transposed else (depth, side)
@@ -36,9 +34,8 @@ class Boxes:
             raise self._refusal(f"contiguous along the terms or across them, with at most {MOST_AXES} axes")
         axes = (fast, *(n for n in reversed(self.array.memory_order) if n in (slow, *others)))
         lines = PANEL if self.transposed else operand.extent
-        self.map = TensorMap(
-            self.array.name, axes, tuple(PANEL if n == fast else lines if n == slow else 1 for n in axes)
-        )
+        extents = {slow: lines, fast: PANEL}
+        self.map = TensorMap(self.array.name, axes, tuple(extents.get(axis, 1) for axis in axes))
 
         corner = self.subscripts[fast].substitute({operand.side: 0, K: 0})
         steps = [corner, *(self.array.strides[n] for n in axes[1:])]

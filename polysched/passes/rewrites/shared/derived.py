@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import islpy as isl
 
-from polysched.analysis.spans import axis, fixed_span, in_loops, outer_names
+from polysched.analysis.spans import fixed_span, in_loops, outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function, set_space
 from polysched.model.arrays import Array, dense_strides
@@ -18,7 +18,7 @@ from polysched.model.state import State
 from polysched.model.statements import Body, Statement
 from polysched.model.tree import NOTHING, Leaf, Loop, Node, Place, Values, replaced, statement_names, transform
 from polysched.polyhedra.names import escape, fresh
-from polysched.polyhedra.sets import IN, coordinate, union
+from polysched.polyhedra.sets import IN, axis, coordinate, union
 
 
 class Frame:

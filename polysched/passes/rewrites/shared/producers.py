@@ -5,14 +5,13 @@ from math import prod
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.liveness import users
-from polysched.analysis.witness import shared_loops
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_float
 from polysched.model.expressions import Apply, Element, postorder, substitute
 from polysched.model.index import Index, index
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Body, Statement
-from polysched.model.tree import statement_names
+from polysched.model.tree import shared_loops, statement_names
 from polysched.passes.rewrites.inline import Call, Inliner
 from polysched.polyhedra.sets import IN, OUT, SET, constant_bounds
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from polysched.analysis.spans import axis as along
 from polysched.analysis.spans import fixed_span
 from polysched.errors import ArgumentError
 from polysched.model.affine import from_set, to_set
@@ -22,6 +21,7 @@ from polysched.passes.rewrites.shared.derived import leaf_of
 from polysched.passes.rewrites.stencils.chain import Chain, Version
 from polysched.passes.rewrites.stencils.sweeps import TIME, bounds, coordinates
 from polysched.polyhedra.names import fresh
+from polysched.polyhedra.sets import axis as along
 from polysched.polyhedra.sets import union
 
 

@@ -6,15 +6,16 @@ from itertools import groupby
 
 import islpy as isl
 
+from polysched.analysis.progressions import lane_invariant
 from polysched.analysis.spans import without
-from polysched.codegen.gpu.lanes import expand_work
+from polysched.codegen.gpu.vectors import lane_loops, vectorized
 from polysched.lower.addresses import Memory
-from polysched.lower.ir import Node, Run
+from polysched.lower.ir import Comment, Node, Run
 from polysched.lower.lowered import Item, LoweredKernel, SerialLoop, Work
-from polysched.lower.walk import walk
-from polysched.model.index import Index
+from polysched.lower.walk import branch, walk
+from polysched.model.index import FALSE, TRUE, Index, negation
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Barrier
+from polysched.model.statements import Barrier, elements
 from polysched.polyhedra.sets import one_piece
 
 
@@ -53,10 +54,44 @@ class ThreadCode:
 
     def _expand(self, work: Work | LoweredKernel, values: Mapping[str, Index], ranges: Ranges) -> Sequence[Node]:
         assert isinstance(work, Work)
-        return expand_work(work, values, ranges, self.memory)
+        return _expand_work(work, values, ranges, self.memory)
 
 
 def _is_together(item: Item) -> bool:
     if isinstance(item, Work):
         return item.is_collective
     return isinstance(item, SerialLoop) and item.together is not None
+
+
+def _expand_work(work: Work, values: Mapping[str, Index], ranges: Ranges, memory: Memory) -> Sequence[Node]:
+    """The statements of `work` in terms of addresses, inside the loops over its lanes.
+
+    A full tile has no guards, and uses vectors. A partial one tests each vector, or failing that each lane.
+    """
+    for lane in work.lanes:
+        ranges = ranges.between(lane.variable, 0, lane.extent - 1)
+    lanes = [lane for lane in work.lanes if lane.extent > 1]
+    is_vector = bool(lanes) and lanes[-1].vector
+    full, guard = (ranges.simplify(condition.substitute(values)) for condition in (work.full, work.guard))
+
+    whole: Sequence[Node] = ()
+    if full != FALSE:
+        known = ranges.assuming(full)
+        bodies = memory.addressed(work.bodies, values, known)
+        whole = vectorized(bodies, lanes, known, memory) if is_vector else lane_loops(lanes, [Run(bodies)])
+    if full == TRUE:
+        return whole
+    guard = lane_invariant(guard, lanes[-1], ranges) if lanes else guard
+    bodies = memory.addressed(work.bodies, values, ranges.assuming(negation(full)))
+    in_registers = any(memory.arrays[element.array].scope == "register" for element in elements(bodies))
+    in_memory = any(memory.arrays[element.array].scope != "register" for element in elements(bodies))
+
+    if is_vector and lanes[-1].variable not in guard.variables:
+        partial = lane_loops(lanes[:-1], branch(guard, vectorized(bodies, lanes[-1:], ranges, memory)), in_registers)
+    elif is_vector and in_memory and work.whole is not None:
+        filled = ranges.simplify(work.whole.substitute(values))
+        ragged = lane_loops(lanes[-1:], branch(guard, [Run(bodies)]))
+        partial = lane_loops(lanes[:-1], branch(filled, vectorized(bodies, lanes[-1:], ranges, memory), ragged))
+    else:
+        partial = lane_loops(lanes, branch(guard, [Run(bodies)]), unroll=in_registers)
+    return partial if full == FALSE else branch(full, whole, [Comment("A partial tile."), *partial])
