@@ -10,12 +10,15 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import islpy as isl
 
 from polysched.errors import ArgumentError
-from polysched.isl_tree.band_members import member_extent, member_names
 from polysched.isl_tree.branches import Branch, branches_of, mapped, node_at, path_of, with_branches
 from polysched.polyhedra.context import LOCK, options
 from polysched.polyhedra.names import unescape
-from polysched.polyhedra.parsing import read_sets, read_tree
 from polysched.polyhedra.sets import SET, sets_of, val
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.isl_tree.band_members import member_extent, member_names
+    from polysched.polyhedra.parsing import read_sets, read_tree
 
 KINDS = ("band", "context", "domain", "expansion", "extension", "filter", "guard", "leaf", "mark", "sequence", "set")
 
