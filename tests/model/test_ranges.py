@@ -1,7 +1,9 @@
 import itertools
 import random
 
-from polysched.model.index import at_least, index, maximum, minimum, select
+import numpy as np
+
+from polysched.model.index import at_least, delinearize, index, maximum, minimum, select
 from polysched.model.ranges import Ranges
 
 VALUES = {"g": range(6), "s": range(4), "d": range(-3, 3), "N": range(4, 13, 4)}
@@ -39,3 +41,10 @@ def test_a_lane_moves_out_of_a_division_by_a_multiple_of_the_width():
 def test_a_condition_narrows_a_variable():
     assert KNOWN.assuming(at_least(2 * g, 3)).interval(g) == (2, 5)
     assert KNOWN.assuming(at_least(7, 2 * g)).interval(g) == (0, 3)
+
+
+def test_delinearize_agrees_with_numpy_and_leaves_the_slowest_coordinate_unbounded():
+    coordinates = delinearize(g, [N, 3])
+    for number in range(100):
+        expected = np.unravel_index(number, (100, 4, 3))
+        assert tuple(value.evaluate({"g": number, "N": 4}) for value in coordinates) == expected
