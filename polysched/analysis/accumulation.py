@@ -77,7 +77,7 @@ def folds_under(state: State, node: Node, array: str) -> dict[Place, Update]:
 
 
 def accumulators(state: State, loop: Loop) -> list[str]:
-    """The arrays of which `loop` only updates elements that do not move with it."""
+    """The arrays that `loop` reduces into: it only updates them, at elements that do not depend on it."""
     own, found = set(outer_names([loop])), []
     bodies = (state.statements[place.leaf.statement].body for place in state.places_under(loop))
     for array in dict.fromkeys(update.target.array for update in map(update_of, bodies) if update):

@@ -120,7 +120,7 @@ class Update:
         return replace(self, term=unbounded(self.term)) if self.operator.dtype == SCALED else self
 
     def _in(self, dtype: DType) -> Update:
-        """Each term is converted by itself, since in `p * a * b` the product `a * b` may be out of range."""
+        """The update in `dtype`. Each term is converted by itself: in `p * a * b`, `a * b` may be out of range."""
         if dtype == self.operator.dtype:
             return self
         found = _FoldMatcher(self.target, self.value, dtype).read(self.value, _DEEPEST)

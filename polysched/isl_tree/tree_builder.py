@@ -133,7 +133,7 @@ class TreeBuilder:
         return times.subtract_domain(different)
 
     def note_cut(self, name: str, instances: isl.Set, cause: str) -> None:
-        """If one of `instances` reaches no leaf, and no node further down has seen it, then `cause` is why."""
+        """Record the `cause` to report if one of `instances` gets to no leaf. The deepest node's cause wins."""
         self._cuts.setdefault(name, []).append((instances, cause))
 
     def under_loop(self, parts: Parts, functions: Mapping[str, isl.PwAff], where: str) -> Parts:

@@ -69,7 +69,7 @@ class Expression(metaclass=_Interned):
 
     def __reduce__(self) -> tuple[Any, ...]:
         nodes = postorder([self])
-        number = {node: _Row(n) for n, node in enumerate(nodes)}
+        number = {node: _NodeNumber(n) for n, node in enumerate(nodes)}
         rows = [
             (type(node), [_mapped(value, number.__getitem__, lambda i: i) for value in vars(node).values()])
             for node in nodes
@@ -265,14 +265,14 @@ def variables_of(root: Expression) -> frozenset[str]:
 
 
 @dataclass(frozen=True)
-class _Row:
-    row: int
+class _NodeNumber:
+    number: int
 
 
 def _mapped(value: Any, child: Callable[[Any], Any], change: Callable[[Index], Index]) -> Any:
     if isinstance(value, tuple):
         return tuple(_mapped(item, child, change) for item in value)
-    if isinstance(value, Expression | _Row):
+    if isinstance(value, Expression | _NodeNumber):
         return child(value)
     return change(value) if isinstance(value, Index) else value
 
@@ -280,5 +280,7 @@ def _mapped(value: Any, child: Callable[[Any], Any], change: Callable[[Index], I
 def _from_rows(rows: list[tuple[type[Expression], list[Any]]]) -> Expression:
     nodes: list[Expression] = []
     for kind, values in rows:
-        nodes.append(kind(*(_mapped(value, lambda reference: nodes[reference.row], lambda i: i) for value in values)))
+        nodes.append(
+            kind(*(_mapped(value, lambda reference: nodes[reference.number], lambda i: i) for value in values))
+        )
     return nodes[-1]

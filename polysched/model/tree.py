@@ -124,7 +124,7 @@ class Place:
         return [self._own(dim[self.leaf.statement]) for loop in loops for dim in loop.dims]
 
     def _own(self, value: isl.PwAff) -> isl.PwAff:
-        """Without the cases that serve the statement's other leaves, which multiply in each comparison."""
+        """`value` without the pieces for the statement's other leaves, which would multiply in each comparison."""
         if value.n_piece() < 2 and value.domain().plain_is_universe():
             return value
         if id(value) not in self._simplified:

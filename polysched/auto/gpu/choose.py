@@ -16,7 +16,7 @@ from polysched.auto.plain import largest_nests, map_plainly
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.regions import Nest, each_loop, each_nest, nests, outermost_loops
 from polysched.auto.temporaries import inline, privatize, write_out_short_sum
-from polysched.lower.gpu.regions import regions
+from polysched.lower.gpu.kernel_regions import regions
 from polysched.model.state import State
 from polysched.model.tree import Node, leaves, statement_names
 from polysched.passes.mapping.mark_scalars import mark_scalars

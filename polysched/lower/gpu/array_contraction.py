@@ -49,5 +49,5 @@ def _with_axes(array: str, kept: list[int], element: Element) -> Element:
 
 
 def _is_serial(node: Node) -> bool:
-    """Under a mark, a serial loop may be inside a kernel of many blocks."""
+    """Whether it is a sequence or a serial loop. A mark ends the search: a kernel of many blocks may start there."""
     return not (node.binding or node.vector) if isinstance(node, Loop) else not isinstance(node, Mark)

@@ -35,7 +35,7 @@ class _Conflict:
     after_write: bool
 
     def is_met_by(self, gap: Path) -> bool:
-        """A barrier in a deeper loop is certain to run only in an iteration that also holds one of the two ends."""
+        """Whether a barrier at `gap` orders it. In a deeper loop, it is sure to run only beside one of the two ends."""
         body = gap[:-1]
         follows = self.source[: len(body)] == body and gap > self.source
         precedes = self.sink[: len(body)] == body and gap < self.sink
@@ -67,14 +67,18 @@ def with_barriers(
 
 
 def _convex(item: Item) -> Item:
-    """An idle wavefront at the edge of the grid costs less than telling the cases apart in every one."""
+    """A loop over the convex hull of its wavefronts. Idle ones at the grid's edge cost less than a test in each."""
     if not isinstance(item, SerialLoop) or item.together is None:
         return item
     return replace(item, together=one_piece(item.together.remove_divs()))
 
 
 def _fewest(conflicts: Sequence[_Conflict], gaps: list[Path]) -> list[Path]:
-    """Each conflict is met by an arc of the circle of gaps. With one gap chosen, the rest is a line, and greedy."""
+    """The fewest of a loop body's `gaps` whose barriers meet all of `conflicts`.
+
+    The gaps form a circle, and any gap of some arc meets a conflict. So each gap of the shortest arc is tried as the
+    first barrier, which cuts the circle into a line, where the greedy choice is the best.
+    """
     arcs = {frozenset(n for n, gap in enumerate(gaps) if conflict.is_met_by(gap)) for conflict in conflicts}
     best: list[int] = []
     for start in sorted(min(arcs, key=lambda arc: (len(arc), min(arc)), default=()), reverse=True):
@@ -128,7 +132,7 @@ def _between_threads(pairs: isl.Map, threads: int) -> bool:
 
 
 def _reason(conflicts: Sequence[_Conflict]) -> str:
-    """A thread that has read an array has also waited for it to be written, so only the reading is named."""
+    """The comment on a barrier. Waiting for the reads of an array implies its writes, which are then not named."""
     read = sorted({conflict.array for conflict in conflicts if not conflict.after_write})
     written = sorted({conflict.array for conflict in conflicts}.difference(read))
     done = {"written": written, "finished reading": read}
@@ -150,7 +154,7 @@ def _body(items: tuple[Item, ...], path: Path) -> tuple[Item, ...]:
 
 
 def _inserted(items: tuple[Item, ...], path: Path, reasons: Mapping[Path, str], uniform: list[str]) -> tuple[Item, ...]:
-    """A loop around a barrier or a shuffle runs wherever any thread has work in it, which `uniform` alone decides."""
+    """`items` with the barriers. A loop around one, or around a shuffle, gets bounds in the `uniform` variables."""
     new: list[Item] = []
     for position, item in enumerate(items):
         inside = (*path, position)

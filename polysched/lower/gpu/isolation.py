@@ -1,4 +1,4 @@
-"""Take virtual threads and vector lanes out of isl's hands, and tell full tiles from partial ones."""
+"""Move virtual threads and vector lanes from isl's sets into guards, and isolate full tiles from partial ones."""
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, replace

@@ -22,7 +22,7 @@ from polysched.analysis.spans import (
 )
 from polysched.analysis.witness import refusal
 from polysched.errors import DeviceLimit, IllegalSchedule
-from polysched.lower.gpu.regions import KernelRegion
+from polysched.lower.gpu.kernel_regions import KernelRegion
 from polysched.lower.gpu.tensor.owners import owners
 from polysched.lower.lowered import HardwareAxis
 from polysched.model.index import ONE, ZERO, Index, index, maximum, product

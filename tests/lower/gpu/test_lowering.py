@@ -7,7 +7,7 @@ import pytest
 
 import polysched as ps
 from polysched.lower.gpu.kernel import check_registers
-from polysched.lower.gpu.regions import regions
+from polysched.lower.gpu.kernel_regions import regions
 from polysched.lower.gpu.thread_mapping import ThreadMapping
 from tests.support.programs import add_rows, increment, kernels_text, matmul, mirror, run
 from tests.support.tracing import sample

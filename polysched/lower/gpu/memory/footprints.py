@@ -102,7 +102,7 @@ def boxed(uses: Sequence[ArrayReference], sizes: Sizes) -> ReferenceGroup:
 
 
 def _tightened(span: Span, values: isl.Set) -> Span:
-    """Where the values come in whole vectors, isl's bound on them may lie most of a vector too low."""
+    """`span` from the least of `values`. If they come in whole vectors, isl's bound may be most of one too low."""
     if span.first.is_constant or not any(piece.dim(isl.dim_type.div) for piece in values.get_basic_sets()):
         return span
     slack = max(constant_bounds(steps_from(values, span.first))[0] or 0, 0) // span.stride

@@ -99,7 +99,7 @@ class _Packer:
         uniform = without(where, sorted(spanned)).remove_divs().coalesce()
 
         def is_shared(used: Set[str]) -> bool:
-            """It changes in the loop, and is the same along an iterator that threads share out."""
+            """Whether a value of these variables changes in the loop, and several threads or lanes use it."""
             return bool(used & moving and shared_out - used)
 
         for operand in shared_parts(self.state, statement.body.value, self.mapping.written, is_shared):
@@ -139,7 +139,7 @@ class _Packer:
         needed: Index,
         uniform: isl.Set,
     ) -> Work:
-        """All of the panel is written. Where no instance needs the operand, nothing is loaded for it."""
+        """The work that writes all of the panel. It loads only where some instance needs the operand."""
         names = {axis.iterator: f"@panel{n}" for n, axis in enumerate(axes)}
         at = {**at, **{a.iterator: a.span.first + index(names[a.iterator]) * a.span.stride for a in axes}}
         known = self.state.sizes.given(uniform.intersect(box((names[a.iterator], a.extent) for a in axes)))
@@ -240,7 +240,7 @@ def _projected(instances: isl.Set, iterators: Sequence[str], kept: Sequence[str]
 
 
 def _without_zero_padding(node: Expression) -> Expression:
-    """A load gives zero where its guard fails, and needs no choice around it for that."""
+    """`load` for `where(load.guard, load, 0)`, since a load gives zero where its guard fails."""
     match node:
         case Apply(_, "where", (IndexValue(_, condition), Element() as load, Constant(_, bits))):
             return load if load.guard == condition and not any(bits) else node

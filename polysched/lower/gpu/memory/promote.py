@@ -139,7 +139,7 @@ class Promoter:
         return PromotedBuffer(buffer, tuple(copies), group.spans, view)
 
     def _with_virtual_lanes(self, items: Items, array: Array, outer: Sequence[Loop]) -> Items:
-        """Registers and warps have a box for each virtual thread and `outer` lane. Work with none uses the first."""
+        """`items` where each use of `array` has all virtual and `outer` lanes. One that it lacked stays at 0."""
         vectors = {loop.name for loop in outer if loop.vector}
         around = (lane.variable for work, _ in works(items) for lane in work.lanes if lane.loop in vectors)
         new, names = {}, dict.fromkeys([*self.mapping.virtual, *around])
@@ -152,7 +152,7 @@ class Promoter:
 
 
 def _check_nesting(mark: Mark, label: Stage) -> None:
-    """Threads that fill a buffer together cannot do so from copies that each keeps to itself."""
+    """Raise if the array is staged in a wider scope inside, since threads cannot read one another's copies."""
     for inner in labels_under([mark.child], Stage):
         if inner.array == label.array and len(SPANNED[inner.scope]) > len(SPANNED[label.scope]):
             reason = f"cannot fill {inner.scope} storage for {label.array} from {label.scope} storage around it"

@@ -83,7 +83,7 @@ class RegisterPromoter:
         return (*loads, *_on_registers(items, registers))
 
     def _updated(self, items: Items, mark: Mark, slot: _Slot, inner: Sequence[str]) -> Items | None:
-        """The old value is not loaded if the first work replaces it for all."""
+        """`staged`, for an element that is written. It is not loaded if the first work overwrites it everywhere."""
         first, copies, array = slot.users[0], self._replicas(slot), slot.element.array
         replaced = (first in items or len(slot.users) == 1) and not reads(first, array)
         if replaced:
@@ -104,12 +104,12 @@ class RegisterPromoter:
         return register
 
     def _private(self, slot: _Slot, copies: frozenset[str]) -> list[str]:
-        """The variables of which each value has a register of its own, with a value of its own."""
+        """The variables along which the register holds different values."""
         threads = (name for name in self.mapping.thread_variables if name not in copies)
         return [*self.mapping.block_variables, *threads, *(lane.variable for lane in slot.lanes)]
 
     def _single_threads(self, pieces: Iterable[Work]) -> list[str]:
-        """The thread variables at whose first value alone all of `pieces` run."""
+        """The thread variables that are 0 wherever one of `pieces` runs."""
         names = self.mapping.thread_variables
         for work in pieces:
             names = [name for name in names if work.where.is_subset(box([(name, 1)]))]

@@ -87,7 +87,7 @@ def _needs_width(group: ThreadGroup, found: Accumulation) -> bool:
 
 
 def _shuffled(group: ThreadGroup) -> dict[str, int]:
-    """For each thread variable of the group, how many neighbouring values of it lie in one warp's butterfly."""
+    """For each thread variable of the group, how many neighbouring values of it the shuffles of a warp combine."""
     counts = {}
     for name in group.threads:
         stride, extent = group.strides[name], group.extents[name]
