@@ -11,9 +11,9 @@ from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users, written_under
 from polysched.analysis.spans import outer_names
 from polysched.auto import scheduler
+from polysched.auto.nests import Nest, each_loop, nests, nests_under
 from polysched.auto.pivots import cut_at_pivots
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.auto.regions import Nest, each_loop, nests, nests_under
 from polysched.cost.loop_orders import critical_path
 from polysched.errors import InternalError
 from polysched.isl_tree.export import tree_text

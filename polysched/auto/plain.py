@@ -3,9 +3,9 @@
 from math import prod
 
 from polysched.analysis.dependences import is_parallel
-from polysched.auto.driver import phase, run, run_each
+from polysched.auto.nests import Nest, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.regions import Nest, nests
+from polysched.auto.strategy import phase, run, run_each
 from polysched.model.tree import Loop, Node, parts_of
 
 THREADS = 256

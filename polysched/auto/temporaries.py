@@ -35,7 +35,7 @@ def write_out_short_sum(plan: Plan, name: str, stencil_inputs: Collection[str] =
 
 
 def privatize(plan: Plan, _: Node, only_if_freeing: bool = False) -> Candidates:
-    """Copies cost a GPU registers, but the host memory. It wants them only where they make a loop parallel."""
+    """On the host the copies cost memory, so it asks for them only where they make a loop parallel."""
     state = plan.state
     arrays = [name for name, array in state.arrays.items() if worth_privatizing(state, array)]
     if arrays:

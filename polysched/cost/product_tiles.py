@@ -94,7 +94,9 @@ def _fitted(block: tuple[int, ...], thread: tuple[int, ...], needs: Needs, devic
     depths = [depth for depth in depths if fetched[depth] <= 2 * _FETCHED_WORDS]
     if not depths:
         return None
-    depths.sort(key=lambda depth: fetched[depth] > _FETCHED_WORDS * (1 if results < _RESULT_WORDS else 0.5) and depth)
+    # The deepest slice that leaves registers to spare is best, and of those that do not, the shallowest.
+    spare = _FETCHED_WORDS if results < _RESULT_WORDS else _FETCHED_WORDS // 2
+    depths.sort(key=lambda depth: depth if fetched[depth] > spare else 0)
     registers = results + 2 * sum(thread) * words + fetched[depths[0]] + _PLAIN_REGISTERS + needs.extra
     blocks = max(min(_REGISTER_FILE // (threads * max(registers, 128)), 4), 1)
     width = VECTOR_BYTES // max(needs.itemsize, 4)

@@ -8,7 +8,7 @@ import pytest
 
 import polysched as ps
 from polysched.analysis import dataflow
-from polysched.auto import driver, plain
+from polysched.auto import plain, strategy
 from polysched.auto.cpu import choose as choose_for_host
 from polysched.auto.gpu import choose
 from polysched.auto.plan import Candidate
@@ -140,10 +140,10 @@ def test_a_strategy_that_fails_is_undone(target, module, name, fault, in_candida
         plan.take("reverse", next(name for name, loop in plan.state.loops.items() if not loop.binding), why="")
         raise fault
 
-    def strategy(plan, _):
+    def failing(plan, _):
         yield Candidate("It is not reversed", steps) if in_candidate else steps(plan)
 
-    monkeypatch.setattr(module, name, strategy)
+    monkeypatch.setattr(module, name, failing)
     schedule = check(two_nests, [1 << 17] * 2, target)
     assert "planted" in notes_of(schedule) and "planted" in caplog.text
     assert "reverse" not in [step.name for step in schedule.steps]
@@ -168,7 +168,7 @@ def test_a_schedule_that_yields_no_code_gives_way(target, name, failures, monkey
 
 
 def test_nests_get_threads_after_the_budget_has_ended(monkeypatch):
-    monkeypatch.setattr(driver, "TOTAL_BUDGET", 100)
+    monkeypatch.setattr(strategy, "TOTAL_BUDGET", 100)
     schedule = check(two_nests, [999] * 2, "sim")
     assert "plainest mapping" in notes_of(schedule) and "One thread" not in notes_of(schedule)
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.auto import driver
 from polysched.auto import plan as plans
 from polysched.auto.plan import Candidate, Declined, Plan
+from polysched.auto.strategy import run
 from polysched.testing.random_programs import function_of
 
 
@@ -105,7 +105,7 @@ def test_the_first_accepted_candidate_stays_and_each_refusal_is_noted_once(plan)
         yield Candidate("Loop j runs forwards", Plan.take, "reverse", "j", why="")
         yield Candidate("Loop j is whole", Plan.take, "split", "j", 4, why="")
 
-    assert driver.run(plan, strategy, [None, None])
+    assert run(plan, strategy, [None, None])
     assert list(map(str, plan.steps)) == ['reverse("j")'] * 2
     (note,) = plan.notes
     assert note.startswith('Loop i runs forwards: reverse("i")')

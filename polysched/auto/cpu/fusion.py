@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.spans import loop_spans
 from polysched.auto.cpu.nesting import is_innermost
+from polysched.auto.nests import arrays_under
 from polysched.auto.parallelism import fusion_conflicts
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.regions import arrays_under
 from polysched.cost import host
 from polysched.model.tree import Loop, Node, parts_of, statement_names
 

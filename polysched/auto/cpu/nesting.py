@@ -2,8 +2,8 @@
 
 from math import prod
 
+from polysched.auto.nests import name_of
 from polysched.auto.plan import Plan
-from polysched.auto.regions import name_of
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Place, Sequence, chain, statement_names
 

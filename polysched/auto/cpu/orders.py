@@ -9,9 +9,9 @@ from polysched.analysis.folds import update_of
 from polysched.auto.cpu.inner_loops import order_for_vectors, unroll_short_loops
 from polysched.auto.cpu.nesting import around, first_statements, innermost_loops, instances
 from polysched.auto.cpu.products import tile_product
+from polysched.auto.nests import each_loop
 from polysched.auto.parallelism import expose_parallelism
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.regions import each_loop
 from polysched.auto.scheduler import MOST_STATEMENTS
 from polysched.cost import host
 from polysched.isl_tree.export import tree_text

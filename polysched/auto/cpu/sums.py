@@ -14,8 +14,8 @@ from polysched.analysis.spans import loop_spans, outer_names
 from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
 from polysched.auto.cpu.nesting import around, innermost_loops, instances, is_innermost
 from polysched.auto.cpu.threads import shareable
+from polysched.auto.nests import name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.auto.regions import name_of
 from polysched.cost import host
 from polysched.cost.loop_orders import divisible
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
@@ -120,7 +120,8 @@ def jam_terms(plan: Plan, statement: str) -> Candidates:
 
 
 def _jam(plan: Plan, terms: str, rows: int) -> None:
-    (lane,) = plan.take("split_tail", terms, rows, why=f"The terms go in groups of {rows}.")["lane"]
+    made = plan.take("split_tail", terms, rows, why=f"The terms go in groups of {rows}.")
+    lane, *_ = made["lane"] or made["head"] or made["tail"]  # With no whole group, an end holds the terms.
     inner = chain(plan.state.loop(lane))[1].name
     plan.take("reorder", inner, lane, why="A sum is loaded and stored once for each group.")
     plan.take("unroll", lane, why=f"With the group written out, {inner} runs in vectors.")

@@ -7,8 +7,8 @@ from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.dependences import edges, is_parallel
 from polysched.analysis.spans import keeping
 from polysched.auto.cpu.nesting import is_innermost
+from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.regions import arrays_under, name_of
 from polysched.cost import host
 from polysched.cost.workload import Workload
 from polysched.isl_tree.export import tree_text

@@ -4,17 +4,17 @@ from collections.abc import Collection, Mapping
 
 from polysched.analysis.liveness import users
 from polysched.auto.accumulations import widen_sum
-from polysched.auto.driver import as_one, run, run_phases
 from polysched.auto.gpu import products, rows, serial_loops, stencils
 from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
 from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible_nests, move_fill, siblings
 from polysched.auto.gpu.layouts import transposition
 from polysched.auto.gpu.nest_orders import deepen_nest, order_for_memory
 from polysched.auto.gpu.wavefronts import innermost_bodies, map_wavefront
+from polysched.auto.nests import Nest, each_loop, each_nest, nests, outermost_loops
 from polysched.auto.parallelism import expose_parallelism
 from polysched.auto.plain import largest_nests, map_plainly
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.regions import Nest, each_loop, each_nest, nests, outermost_loops
+from polysched.auto.strategy import as_one, run, run_phases
 from polysched.auto.temporaries import inline, privatize, write_out_short_sum
 from polysched.lower.gpu.kernel_regions import regions
 from polysched.model.state import State

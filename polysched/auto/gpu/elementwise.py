@@ -8,9 +8,9 @@ from polysched.analysis.dependences import is_parallel
 from polysched.analysis.spans import loop_spans, outer_names
 from polysched.auto.gpu.layouts import is_guarded, moves_whole, unwrapped
 from polysched.auto.gpu.nest_orders import order_for_memory
+from polysched.auto.nests import Nest, nests_under
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Declined, Plan
-from polysched.auto.regions import Nest, nests_under
 from polysched.cost.integers import ceil_div, floor_power, round_up
 from polysched.cost.workload import extent_of
 from polysched.model.expressions import postorder

@@ -5,9 +5,9 @@ from itertools import groupby, pairwise, product
 
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.spans import Span, loop_spans
+from polysched.auto.nests import Nest, accesses_under, arrays_under, nests
 from polysched.auto.parallelism import fusion_conflicts
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.regions import Nest, accesses_under, arrays_under, nests
 from polysched.model.index import ONE, ZERO, Index
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Sequence, parts_of

@@ -25,7 +25,7 @@ LEAST_CHUNK = 64
 
 
 @dataclass(frozen=True)
-class RowShape:
+class RowWork:
     """`rows` by `columns`, in vectors of `width` along the `fast` axis.
 
     A column keeps `words` registers from phase to phase. Unless it is `bounded`, `columns` is only an estimate.
@@ -47,7 +47,7 @@ class RowShape:
 class Geometry:
     """For rows and for columns: the consecutive elements of a thread, the threads, and the virtual threads."""
 
-    work: RowShape
+    work: RowWork
     step: tuple[int, int]
     thread: tuple[int, int]
     virtual: tuple[int, int]
@@ -77,7 +77,7 @@ class Geometry:
         return self.work.bounded and self.passes <= 1 and self.room >= self.work.words
 
 
-def geometry(work: RowShape, device: Device) -> Geometry:
+def geometry(work: RowWork, device: Device) -> Geometry:
     """The row stays on chip if there is a need and a way. Otherwise the threads stream through it."""
     shape = _along_columns if work.fast == "columns" else _along_rows
     most = min(device.threads_per_block, device.block_limits[0], device.block_limits[1])
@@ -128,7 +128,7 @@ def chunk(shape: Geometry, device: Device) -> int | None:
     return max(passes, ceil_div(LEAST_CHUNK, shape.block[1])) * shape.block[1]
 
 
-def _along_columns(work: RowShape, device: Device, most: int) -> Geometry:
+def _along_columns(work: RowWork, device: Device, most: int) -> Geometry:
     """A team covers at least a cache line. Up to a warp it needs no barrier, so that is worth longer shares."""
     vectors = max(ceil_div(work.columns, work.width), 1)
     team = max(
@@ -150,7 +150,7 @@ def _along_columns(work: RowShape, device: Device, most: int) -> Geometry:
     return Geometry(work, (1, work.width), (teams, team), (floor_power(rows), virtual))
 
 
-def _along_rows(work: RowShape, device: Device, most: int) -> Geometry:
+def _along_rows(work: RowWork, device: Device, most: int) -> Geometry:
     """Neighbouring threads take neighbouring rows: a warp's worth, or a cache line to fit or make more blocks."""
     vectors = ceiling_power(ceil_div(work.rows, work.width))
     each = max((MOST_ELEMENTS if work.words else ELEMENTS) // work.width, 1)

@@ -9,7 +9,7 @@ from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.alignment import is_aligned
 from polysched.analysis.progressions import Lane, lane_invariant, progression
 from polysched.analysis.spans import in_loops, outer_names
-from polysched.auto.regions import Nest
+from polysched.auto.nests import Nest
 from polysched.cost.workload import extent_of
 from polysched.model.index import ONE, TRUE, ZERO, Atom, Index, index
 from polysched.model.state import State
@@ -23,13 +23,13 @@ SHORT = 8
 class Axis:
     """Loops that every access runs through as it would through one. `patterns` lists the accesses in a fixed order.
 
-    The arrays with `seams` jump somewhere along the axis, so that a tile of them is no box.
+    The `discontinuous` arrays jump somewhere along the axis, so that a tile of them is no box.
     """
 
     loops: tuple[str, ...]
     extent: Index
     patterns: tuple[AccessPattern, ...]
-    seams: frozenset[str]
+    discontinuous: frozenset[str]
 
     def is_within(self, length: int) -> bool:
         return self.extent.is_constant and self.extent.constant <= length
@@ -76,9 +76,9 @@ def _axes(state: State, nest: Nest) -> tuple[Axis, ...]:
     axes: list[Axis] = []
     for name in nest.spatial:
         loop = state.loop(name)
-        patterns = tuple(unwrapped(pattern, loop) for pattern in access_patterns(state, loop))
-        seams = frozenset(pattern.array.name for pattern in access_patterns(state, loop) if pattern.slope is None)
-        axis = Axis((name,), extent_of(state, [name]), patterns, seams)
+        patterns = access_patterns(state, loop)
+        jumping = frozenset(pattern.array.name for pattern in patterns if pattern.slope is None)
+        axis = Axis((name,), extent_of(state, [name]), tuple(unwrapped(pattern, loop) for pattern in patterns), jumping)
         if axis.extent == ZERO:
             return ()
         if axis.extent == ONE:
@@ -91,7 +91,7 @@ def _axes(state: State, nest: Nest) -> tuple[Axis, ...]:
 
 
 def _continues(outer: Axis, inner: Axis) -> bool:
-    return not (outer.seams or inner.seams) and all(
+    return not (outer.discontinuous or inner.discontinuous) and all(
         b.slope is not None and a.slope == b.slope * inner.extent and not is_guarded(b)
         for a, b in zip(outer.patterns, inner.patterns, strict=True)
     )
@@ -123,7 +123,7 @@ def is_guarded(pattern: AccessPattern) -> bool:
 
 
 def unwrapped(pattern: AccessPattern, loop: Loop) -> AccessPattern:
-    """`pattern` with the slope that it has between the seams of a roll, or away from the edges of a padding."""
+    """`pattern` with the slope that it has between the ends of a roll, or away from the edges of a padding."""
     if pattern.slope is not None or pattern.address is None:
         return pattern
     variable = outer_names([loop])[-1]

@@ -2,8 +2,8 @@
 
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.dependences import is_parallel
+from polysched.auto.nests import Nest
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.regions import Nest
 from polysched.cost.loop_orders import warp_traffic
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import magnitude

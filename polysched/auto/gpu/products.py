@@ -9,9 +9,9 @@ from math import prod
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.contractions import Contraction, Sum, contraction, sum_at
 from polysched.analysis.liveness import users
-from polysched.auto.driver import run
+from polysched.auto.nests import Nest, accesses_under, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.regions import Nest, accesses_under, nests
+from polysched.auto.strategy import run
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.loop_orders import may_regroup
 from polysched.cost.product_tiles import LEAST, Needs, Tile, tiles

@@ -1,4 +1,11 @@
-"""Which nests share a kernel with a reduction, decided on the graph of their conflicts."""
+"""Which nests share a kernel with a reduction.
+
+    for i: for j: s[i] += x[i, j]               rows: i, columns: j
+    for k: for l: y[k, l] = x[k, l] / s[k]      joins it, with k as its rows and l as its columns
+
+A group starts from one reduction, its seed. A nest joins if its loops can be laid on the group's rows and columns so
+that values pass only within a row, and if no other nest has to run between them.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +17,10 @@ from math import prod
 
 from polysched.analysis.spans import Span
 from polysched.auto.gpu.fusion import MOST_ARRAYS
-from polysched.auto.gpu.geometry import RowShape, chunk, geometry
+from polysched.auto.gpu.geometry import RowWork, chunk, geometry
 from polysched.auto.gpu.row_nests import LoopAccess, RowNest, span_of, stride, variable
+from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Plan
-from polysched.auto.regions import accesses_under
 from polysched.cost.integers import ceil_div
 from polysched.cost.workload import LARGE
 from polysched.model.arrays import VECTOR_BYTES, magnitude
@@ -22,9 +29,11 @@ from polysched.model.tree import Loop, Node, Place
 from polysched.process.libraries import nx
 
 MOST_STATEMENTS = 48
+# So many ways to lay the loops of a nest on a group are tried.
 MOST_ORDERS = 24
 # Fewer results than this leave most of the device idle under a contraction's tiles.
 FEW_RESULTS = 4096
+# Stands for contiguous columns of unknown number, for which a version of the kernel will be made.
 SHORT_ROW = 1024
 
 
@@ -109,8 +118,7 @@ class Grouper:
     def _seed(self, nest: RowNest) -> Group | None:
         """None for a contraction, which has no operand as large as its loops, and gains more from tiles."""
         place = max(nest.inner, key=lambda place: len(nest.inner[place]))
-        every = [*nest.spatial, *nest.inner[place]]
-        variables = set(map(variable, every))
+        variables = set(map(variable, (*nest.spatial, *nest.inner[place])))
         uses = [use for own in nest.uses.values() for use in own]
         main = max(uses, key=lambda use: (len(use.variables & variables), not use.writes, self._itemsize(use)))
         results = prod(self.plan.iterations([loop.name]) for loop in nest.spatial)
@@ -120,6 +128,7 @@ class Grouper:
         place = next((p for p, own in nest.uses.items() if main in own and nest.inner[p]), place)
 
         def distance(loop: Loop) -> tuple[int, int]:
+            """The magnitude of the main operand's stride. Where it has none, more than any other."""
             step = stride(self.state, main, variable(loop))
             return (9, 0) if step in (None, ZERO) else magnitude(step or ZERO)
 
@@ -127,12 +136,16 @@ class Grouper:
         order = sorted(range(len(nest.inner[place])), key=lambda n: distance(nest.inner[place][n]), reverse=True)
         order = sorted(order) if nest.is_scan else order  # Its terms keep their order.
         columns = [nest.inner[place][n] for n in order]
-        spans = [tuple(span_of(self.state, loop) for loop in loops) for loops in (rows, columns)]
-        short = self._count(spans[1]) < self.state.device.warp_size
-        by_rows = bool(rows) and (distance(rows[-1]), not short) < (distance(columns[-1]), True)
-        by_rows = by_rows and not (nest.is_scan and results < self.state.device.warp_size)
+        row_spans, column_spans = (tuple(span_of(self.state, loop) for loop in loops) for loops in (rows, columns))
+
+        # Threads run along the axis with the shorter stride. In a tie, along the columns unless those fill no warp.
+        warp, fast = self.state.device.warp_size, "columns"
+        if rows and not (nest.is_scan and results < warp):
+            down, along = distance(rows[-1]), distance(columns[-1])
+            if down < along or (down == along and self._count(column_spans) < warp):
+                fast = "rows"
         loops = {p: (*rows, *(inner[n] for n in order if inner)) for p, inner in nest.inner.items()}
-        return Group(spans[0], spans[1], "rows" if by_rows else "columns", (Member(nest, loops, len(rows)),))
+        return Group(row_spans, column_spans, fast, (Member(nest, loops, len(rows)),))
 
     def _grown(self, group: Group, seed_node: Node) -> Group | None:
         """The group with one more nest that shares data with it."""
@@ -226,10 +239,9 @@ class Grouper:
         itemsize = max(
             self._itemsize(use) for use in group.uses if not use.writes or use.variables.intersection(columns)
         )
-        # Where unknown columns are contiguous, a version of the kernel will be made for short ones.
         unknown = SHORT_ROW if group.rows and group.fast == "columns" else LARGE
         width, scans = max(VECTOR_BYTES // itemsize, 1), any(member.nest.is_scan for member in group.members)
-        work = RowShape(
+        work = RowWork(
             self._count(group.rows), self._count(group.columns, unknown), group.fast, width, itemsize, scans=scans
         )
         words = ceil_div(itemsize, 4) * ((phases > 1) + 2 * len(group.across))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import gcd
 
-from polysched.auto.gpu.geometry import Geometry, RowShape, chunk, enough_blocks, geometry, variations
+from polysched.auto.gpu.geometry import Geometry, RowWork, chunk, enough_blocks, geometry, variations
 from polysched.auto.gpu.row_nests import span_of
 from polysched.auto.gpu.row_operands import RowOperands, row_operands
 from polysched.auto.plan import Plan
@@ -194,9 +194,7 @@ class RowKernel:
         bounded = bound is not None or operands.length.is_constant
         columns = bound or plan.estimate(operands.length, unknown)
         width, run = width or operands.width(self.fast), operands.run() if self.fast == "rows" else None
-        work = RowShape(
-            rows, columns, self.fast, width, operands.itemsize, operands.words, operands.scans, bounded, run
-        )
+        work = RowWork(rows, columns, self.fast, width, operands.itemsize, operands.words, operands.scans, bounded, run)
         return geometry(work, self.state.device)
 
     def _held(self, shape: Geometry) -> tuple[list[str], list[str]]:

@@ -10,7 +10,7 @@ from polysched.analysis.accumulation import accumulation, accumulators
 from polysched.analysis.alignment import is_aligned, row_start, vector_start
 from polysched.analysis.liveness import users
 from polysched.auto.gpu.row_nests import span_of, variable
-from polysched.auto.regions import accesses_under
+from polysched.auto.nests import accesses_under
 from polysched.cost.integers import ceil_div
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.index import ONE, Index

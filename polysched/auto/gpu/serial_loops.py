@@ -13,8 +13,8 @@ from polysched.analysis.dependences import carried, edges, is_parallel, occurs
 from polysched.analysis.folds import Update, update_of
 from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
 from polysched.auto.gpu.row_nests import row_nest_at
+from polysched.auto.nests import Nest, accesses_under, each_loop, merged, nests_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.auto.regions import Nest, accesses_under, each_loop, merged, nests_under
 from polysched.cost.integers import ceiling_power
 from polysched.cost.loop_orders import may_regroup
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of

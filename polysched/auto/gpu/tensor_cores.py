@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from polysched.analysis.alignment import is_aligned
 from polysched.analysis.contractions import Contraction, Sum
+from polysched.auto.nests import accesses_under, merged
 from polysched.auto.plan import Candidate, Candidates, Plan, recognised
-from polysched.auto.regions import accesses_under, merged
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.workload import extent_of
 from polysched.lower.gpu.tensor.factors import Factors, factors

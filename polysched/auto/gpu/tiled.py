@@ -9,8 +9,8 @@ from polysched.analysis.accumulation import subscripts_in_loops
 from polysched.analysis.liveness import written_under
 from polysched.analysis.spans import outer_names
 from polysched.auto.gpu.geometry import THREADS
+from polysched.auto.nests import Nest
 from polysched.auto.plan import Plan
-from polysched.auto.regions import Nest
 from polysched.cost.workload import extent_of
 from polysched.model.index import ONE, ZERO
 from polysched.model.state import State

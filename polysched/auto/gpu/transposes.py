@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.spans import loop_spans
 from polysched.auto.gpu.layouts import SHORT, Axis, Transposition, is_guarded, moves_whole, unwrapped
+from polysched.auto.nests import Nest
 from polysched.auto.plan import Plan
-from polysched.auto.regions import Nest
 from polysched.cost.integers import ceil_div, floor_power, round_up
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import VECTOR_BYTES
@@ -65,9 +65,9 @@ def map_transposed(plan: Plan, nest: Nest, found: Transposition) -> None:
         windows = {a.access for a, b in zip(long.patterns, short.patterns, strict=True) if b.is_contiguous}
         arrays = _names(m for m in patterns if not m.is_contiguous or m.access in windows)
         _map_interleaved(plan, statement, *_arranged(plan, nest, [short, long]), arrays)
-    elif (fast.seams | across.seams).isdisjoint(found.arrays):
+    elif (fast.discontinuous | across.discontinuous).isdisjoint(found.arrays):
         _map_tiles(plan, statement, *_arranged(plan, nest, [across, fast]), found.arrays)
-    else:  # What has seams cannot be staged, so the threads follow it, and the others go through the tile.
+    else:  # A discontinuous array cannot be staged, so threads follow it, and the others go through the tile.
         transposed = (
             a for a, b in zip(fast.patterns, across.patterns, strict=True) if b.slope != ZERO and not b.is_contiguous
         )
@@ -125,8 +125,9 @@ def _map_tiles(plan: Plan, statement: str, top: str, loops: Sequence[str], array
     block, _ = _map(plan, top, sides, f"A block takes a tile of {' and '.join(loops)}, with vectors along {loops[1]}.")
     plan.stage(arrays, "shared", block, _WHY_SHARED)
 
-    still = _names(pattern for pattern in (*down, *along) if pattern.slope in (None, ZERO) or pattern.access.writes)
-    reads = [m for m in direct if m.array.name not in still and m.array.overlap is None and not is_guarded(m)]
+    excluded = _names(pattern for pattern in (*down, *along) if pattern.slope in (None, ZERO) or pattern.access.writes)
+    plain = (pattern for pattern in direct if pattern.array.overlap is None and not is_guarded(pattern))
+    reads = [pattern for pattern in plain if pattern.array.name not in excluded]
     each = sides[0].virtual * sides[1].virtual * width
     if reads and each * sum(pattern.array.dtype.itemsize for pattern in reads) <= EARLY_BYTES:
         otherwise = f"{statement} loads its other operands after the barrier"

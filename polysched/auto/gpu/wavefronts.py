@@ -14,8 +14,8 @@ from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.distances import LONGEST, Distance, distances
 from polysched.analysis.liveness import users
 from polysched.analysis.spans import loop_spans
+from polysched.auto.nests import merged
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.regions import merged
 from polysched.cost.integers import ceil_div
 from polysched.cost.workload import LARGE, extent_of
 from polysched.model.index import ZERO

@@ -1,4 +1,4 @@
-"""The regions that strategies take, and what they ask about any of them."""
+"""The regions that strategies take, which are mostly nests and loops, and what they ask about any of them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass

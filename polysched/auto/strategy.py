@@ -1,4 +1,4 @@
-"""The one shape of a strategy, and what runs the strategies of both targets.
+"""The one shape of a strategy, and the driver that runs the strategies of both targets.
 
 A strategy takes a region: a loop, a nest, a statement or the whole tree. It yields candidates, the best first:
 
