@@ -31,7 +31,7 @@ def write_out_short_sum(plan: Plan, name: str, stencil_inputs: Collection[str] =
     own = [loop for loop in state.places_of(name)[0].loops if len(loop.contents.leaves) == 1]
     if own and (is_all_pairs or array in stencil_inputs) and not is_longer(state, chain(own[0]), MOST_TERMS):
         why = f"As one expression, {array} can join what reads it."
-        yield Candidate(f"The short sums in {array} are stored", Plan.take, "write_out", own[0].name, why=why)
+        yield Candidate(f"The short sum in {array} stays a loop", Plan.take, "write_out", own[0].name, why=why)
 
 
 def privatize(plan: Plan, _: Node, only_if_freeing: bool = False) -> Candidates:

@@ -35,7 +35,7 @@ SQUARE, VECTOR = "f32[900,900]", "f32[900]"
 
 # A program, a step that `auto` takes for it, and words of the note if that step is refused.
 REFUSED = [
-    ("sim", "return np.sqrt(((x[:, None] - x) ** 2).sum(2))", ["f32[900,3]"], "write_out", "short sums"),
+    ("sim", "return np.sqrt(((x[:, None] - x) ** 2).sum(2))", ["f32[900,3]"], "write_out", "stays a loop"),
     ("sim", SEARCH, ["f32[9000]"], "locate", "The search in loop i stays serial"),
     ("sim", TRIANGLE, [SQUARE, "f32[1]"], "split_reduction", "The sums of loop i stay serial"),
     ("sim", HISTOGRAM, ["u8[900,900]", "i32[256]"], "flatten", "are whole rows"),

@@ -14,7 +14,7 @@ from polysched.auto.nests import Nest, each_loop, each_nest, nests, outermost_lo
 from polysched.auto.parallelism import expose_parallelism
 from polysched.auto.plain import largest_nests, map_plainly
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.strategy import as_one, run, run_phases
+from polysched.auto.strategy import as_one, run, run_each, run_phases
 from polysched.auto.temporaries import inline, privatize, write_out_short_sum
 from polysched.lower.gpu.kernel_regions import regions
 from polysched.model.state import State
@@ -52,7 +52,7 @@ def _prepare(plan: Plan) -> None:
         run(plan, inline, [plan.state.tree], row_inputs | stencil_inputs)
     run(plan, serial_loops.preserve_old_values, serial_loops.plain_loops(plan))
     run(plan, stencils.tile_time_loop, outermost_loops(plan))
-    run(plan, stencils.tile_pipeline, stencils.pipelines(plan))
+    run_each(plan, stencils.tile_pipeline, stencils.pipelines(plan))
     if stencil_inputs:
         run(plan, inline, [plan.state.tree], row_inputs)
 

@@ -44,8 +44,16 @@ def tile_time_loop(plan: Plan, loop: Loop) -> Candidates:
         yield Candidate(f"Loop {loop.name} sweeps memory once for each statement and iteration", _tile_time, loop)
 
 
-def tile_pipeline(_: Plan, names: list[str]) -> Candidates:
-    yield Candidate(f"{', '.join(names)} do not share tiles", _overlap, names)
+def tile_pipeline(plan: Plan, names: list[str]) -> Candidates:
+    """One or two sweeps that would still store a temporary are better left to inlining."""
+    state = plan.state
+    if chain := recognised(pipeline, state, [state.places_of(name)[0] for name in names]):
+        stores_temporary = any(state.arrays[name].role == "temporary" for name in chain.stored)
+        if len(names) > 2 or not stores_temporary:
+            otherwise = (
+                f"{', '.join(names)} do not share tiles" if names[1:] else f"{names[0]} gets no tiles with a halo"
+            )
+            yield Candidate(otherwise, _overlap, names, chain)
 
 
 def _neighbourhoods(statement: Statement) -> dict[str, int]:
@@ -122,12 +130,8 @@ def _is_sweep(statement: Statement) -> bool:
     return all(sum(name in subscript.variables for subscript in subscripts) == 1 for name in statement.iterators)
 
 
-def _overlap(plan: Plan, names: list[str]) -> None:
-    state = plan.state
-    chain = pipeline(state, [state.places_of(name)[0] for name in names])
+def _overlap(plan: Plan, names: list[str], chain: Chain) -> None:
     _check_grid(plan, chain)
-    if len(names) <= 2 and any(state.arrays[name].role == "temporary" for name in chain.stored):
-        raise Declined("they are so few that tiles would keep nothing on chip")
     if (tiling := _best_tiling(plan, chain)) is None:
         raise Declined("their halo, or the registers for it, would cost more than tiles save")
     why = f"In overlapped tiles each input is read once, and what passes between them stays on chip. {_summary(tiling)}"
