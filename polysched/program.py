@@ -16,7 +16,9 @@ from polysched.isl_tree.identity import identity, settled
 from polysched.model.device import Device
 from polysched.model.numerics import DEFAULT, Numerics
 from polysched.model.state import State
+from polysched.passes.apply import apply
 from polysched.passes.arguments import flag
+from polysched.passes.step import Step
 from polysched.polyhedra.context import DEFAULT_BUDGET, budget, if_possible, locked
 from polysched.process.imports import lazy_imports
 from polysched.runtime.targets import default_device
@@ -29,7 +31,6 @@ with lazy_imports():
     from polysched.auto.gpu.choose import choose
     from polysched.auto.plain import map_plainly, share_plainly
     from polysched.frontend.isl.from_isl import from_isl
-    from polysched.passes.rewrites.privatize import privatize
     from polysched.saved.records import Record
     from polysched.views import html
     from polysched.views.tables import LoopTable, StatementTable, statement_table
@@ -211,5 +212,5 @@ def _halo(state: State, arguments: Sequence[str], axes: Sequence[int] | None) ->
 def _privatized(state: State, arrays: Iterable[str]) -> State:
     with if_possible(), budget("privatising the temporaries", PRIVATIZING_BUDGET, PRIVATIZING_SECONDS):
         reused = [name for name in arrays if worth_privatizing(state, state.arrays[name])]
-        return privatize(state, *reused) if reused else state
+        return apply(state, Step("privatize", *reused)).state if reused else state
     return state

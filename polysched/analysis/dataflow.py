@@ -21,7 +21,7 @@ from polysched.analysis.execution_order import Order
 from polysched.errors import BudgetExceeded, InternalError
 from polysched.model.index import Call, Index
 from polysched.polyhedra.context import DEFAULT_BUDGET, if_possible, is_starved, with_rising_budget
-from polysched.polyhedra.sets import OUT, are_tangled, is_unit, maps_of, unite_maps
+from polysched.polyhedra.sets import OUT, are_tangled, is_unit, unite_maps
 
 _WORK = "finding the dependences"
 # The benchmarks need a fifth of this at most.
@@ -38,42 +38,33 @@ _FEW_PAIRS = 1_000
 def reaching(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touch], order: Order) -> isl.UnionMap:
     """`{ source -> sink }`, for at least each source that no certain write, a source or a kill, parts from the sink."""
     try:
-        return _flow(sinks, sources, kills, order)
+        return _flow(sinks, sources, kills, order).get_may_dependence()
     except (BudgetExceeded, InternalError):
         if is_starved() or len(sinks) * len(sources) > _FEW_PAIRS:
             raise
-    rank = sinks[0].relation.dim(OUT)
+    axes = set(range(sinks[0].relation.dim(OUT)))
     with if_possible():
         tangled = {axis for found in (*sinks, *sources) for axis in _tangled_axes(found)}
-        return _flow(_blurred(sinks, tangled), _blurred(sources, tangled), (), order)
-    return _flow(_blurred(sinks, set(range(rank))), _blurred(sources, set(range(rank))), (), order)
+        return _flow(_blurred(sinks, tangled), _blurred(sources, tangled), (), order).get_may_dependence()
+    return _flow(_blurred(sinks, axes), _blurred(sources, axes), (), order).get_may_dependence()
 
 
 def last_writes(read: Touch, writes: Sequence[Touch], order: Order) -> isl.UnionMap:
-    """`{ write -> read }`, for just those writes that no certain write parts from the read."""
+    """`{ write -> [read -> element] }`, for just those writes that no certain write parts from the read."""
     try:
-        return _flow([read], writes, (), order)
+        return _flow([read], writes, (), order).get_full_may_dependence()
     except InternalError:
         pass
-    # The same by subtraction, which needs no search. The full relations lead to `[read -> element]`.
+    # The same by subtraction, which needs no search.
     uncertain, certain = _blurred(writes, set()), list(filter(_is_certain, writes))
 
     def subtracted() -> isl.UnionMap:
         earlier = _computed([read], uncertain, (), order).get_full_may_dependence()
         hiding = _computed([read], _blurred(certain, set()), (), order).get_full_may_dependence()
         overwritten = _computed(certain, uncertain, (), order).get_may_dependence()
-        return earlier.subtract(overwritten.apply_range(hiding)).range_factor_domain()
+        return earlier.subtract(overwritten.apply_range(hiding))
 
     return with_rising_budget(_WORK, _BUDGET // (_TANGLED_SHARE if order.is_tangled else 1), subtracted)
-
-
-def unwritten(read: Touch, writes: Sequence[Touch], order: Order) -> isl.Map:
-    """`{ instance -> element }`, for what the read may touch before any certain write has."""
-    missing = read.relation
-    for write in filter(_is_certain, writes):
-        for earlier in maps_of(_flow([read], _blurred([write], set()), (), order)):
-            missing = missing.subtract(earlier.reverse().apply_range(write.relation))
-    return missing
 
 
 def check_pairs(accesses: int, writes: int) -> None:
@@ -82,7 +73,7 @@ def check_pairs(accesses: int, writes: int) -> None:
         raise BudgetExceeded(f"{_WORK} among {accesses} accesses to one array", DEFAULT_BUDGET)
 
 
-def _flow(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touch], order: Order) -> isl.UnionMap:
+def _flow(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touch], order: Order) -> isl.UnionFlow:
     operations = _BUDGET + _BUDGET_A_PAIR * len(sinks) * (len(sources) + len(kills))
     if order.is_tangled or any(_tangled_axes(found) for found in (*sinks, *sources)):
         operations //= _TANGLED_SHARE
@@ -90,7 +81,7 @@ def _flow(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touc
     certain = [found for found in (*sources, *kills) if _is_certain(found)]
     if certain and not _can_search(sinks, certain, order, min(operations, _CHECKING_BUDGET)):
         raise InternalError("isl's search for the last write of an element cannot be confirmed")
-    return with_rising_budget(_WORK, operations, lambda: _computed(sinks, sources, kills, order).get_may_dependence())
+    return with_rising_budget(_WORK, operations, lambda: _computed(sinks, sources, kills, order))
 
 
 def _computed(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touch], order: Order) -> isl.UnionFlow:

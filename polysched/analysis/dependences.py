@@ -19,8 +19,8 @@ from typing import Literal
 import islpy as isl
 
 from polysched.analysis.accesses import Touch, sharpest_touch, storage_touch, touch
-from polysched.analysis.dataflow import check_pairs, last_writes, reaching, unwritten
-from polysched.analysis.execution_order import Order, order_tree
+from polysched.analysis.dataflow import check_pairs, last_writes, reaching
+from polysched.analysis.execution_order import order_tree
 from polysched.errors import BudgetExceeded
 from polysched.model.arrays import Array
 from polysched.model.flattening import Flattening
@@ -203,23 +203,15 @@ def is_permutable(state: State, loops: Sequence[Loop]) -> bool:
 
 def last_writers(state: State, reader: Statement, access: Access) -> tuple[isl.UnionMap, bool]:
     """`{ instance of reader -> the instances whose value the access may see }`, and whether that is exact."""
-    read, writes, order = _read_and_writes(state, reader, access)
-    return last_writes(read, writes, order).reverse(), all(found.exact for found in [read, *writes])
-
-
-def first_reads(state: State, reader: Statement, access: Access) -> isl.Map:
-    """`{ instance of reader -> element }`, where the access may see what the array held before the program ran."""
-    return state.sizes.given(unwritten(*_read_and_writes(state, reader, access)))
-
-
-def _read_and_writes(state: State, reader: Statement, access: Access) -> tuple[Touch, list[Touch], Order]:
     base, array = state if state.flattenings else state.source, state.arrays[access.array]
+    read = storage_touch(reader, access, array)
     writes = [
         storage_touch(statement, write, base.arrays[write.array])
         for statement, write in base.writes.get(array.storage, ())
     ]
     order = order_tree(base, {reader.name, *(write.statement.name for write in writes)})
-    return storage_touch(reader, access, array), writes, order
+    pairs = last_writes(read, writes, order).range_factor_domain().reverse()
+    return pairs, all(found.exact for found in [read, *writes])
 
 
 def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Dependence]:

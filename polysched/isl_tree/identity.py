@@ -34,7 +34,7 @@ def settled(state: State) -> State:
             return node
         return replace(node, dims=tuple({n: _reread(dim[n]) for n in statement_names(node)} for dim in node.dims))
 
-    return state.rewritten(statements=statements, tree=transform(state.tree, change))
+    return state.as_source(statements=statements, tree=transform(state.tree, change))
 
 
 def _reread(value: _Isl) -> _Isl:

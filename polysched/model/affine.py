@@ -20,7 +20,7 @@ from polysched.model.index import (
 )
 from polysched.polyhedra.context import CONTEXT
 from polysched.polyhedra.names import escape, unescape
-from polysched.polyhedra.sets import IN, PARAM, SET, dimension_names, integer, to_parameters, val
+from polysched.polyhedra.sets import IN, OUT, PARAM, SET, dimension_names, integer, to_parameters, val
 
 
 def set_space(name: str | None, iterators: Sequence[str], sizes: Iterable[str] = ()) -> isl.Space:
@@ -47,12 +47,21 @@ def with_sizes(space: isl.Space, sizes: Iterable[str]) -> isl.Space:
 
 def to_function(value: Index, name: str | None, iterators: Sequence[str]) -> isl.PwAff:
     """`{ name[iterators] -> [value] }`, for an affine `value`. Its other variables become parameters."""
-    return _Builder(value, name, iterators).function(value)
+    return _Builder(value.variables, name, iterators).function(value)
 
 
 def to_set(condition: Index, name: str | None, iterators: Sequence[str]) -> isl.Set:
     """`{ name[iterators] : condition }`, for an affine `condition`. Its other variables become parameters."""
-    return _Builder(condition, name, iterators).set(condition)
+    return _Builder(condition.variables, name, iterators).set(condition)
+
+
+def to_map(values: Sequence[Index], name: str | None, iterators: Sequence[str]) -> isl.Map:
+    """`{ name[iterators] -> [values] }`, for affine `values`. Their other variables become parameters."""
+    builder = _Builder(frozenset().union(*(value.variables for value in values)), name, iterators)
+    functions = isl.MultiPwAff.zero(builder.space.from_domain().add_dims(OUT, len(values)))
+    for position, value in enumerate(values):
+        functions = functions.set_pw_aff(position, builder.function(value))
+    return isl.Map.from_pw_multi_aff(isl.PwMultiAff.from_multi_pw_aff(functions))
 
 
 def to_sizes(condition: Index) -> isl.Set:
@@ -61,8 +70,8 @@ def to_sizes(condition: Index) -> isl.Set:
 
 
 class _Builder:
-    def __init__(self, root: Index, name: str | None, iterators: Sequence[str]) -> None:
-        sizes = sorted(root.variables.difference(iterators))
+    def __init__(self, variables: frozenset[str], name: str | None, iterators: Sequence[str]) -> None:
+        sizes = sorted(variables.difference(iterators))
         self.space = set_space(name, iterators, sizes)
         self.zero = isl.Aff.zero_on_domain(isl.LocalSpace.from_space(self.space))
         self.place = {size: (PARAM, n) for n, size in enumerate(sizes)}

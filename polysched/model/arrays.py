@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal
 
 from polysched.model.dtypes import ALL_NAMES, DType
-from polysched.model.index import ONE, Call, Index, factors, index, product, total
+from polysched.model.index import ONE, Call, Index, all_of, at_least, factors, index, less, product, total
 
 # The widest access that a thread can make, in bytes. Alignment is tracked up to this.
 VECTOR_BYTES = 16
@@ -51,6 +51,11 @@ class Array:
     def storage(self) -> str:
         """Accesses can touch the same bytes only if this is the same."""
         return self.name if self.overlap is None else self.overlap
+
+    def contains(self, subscripts: Sequence[Index]) -> Index:
+        """The condition that the element lies in the array."""
+        ends = zip(subscripts, self.shape, strict=True)
+        return all_of(*(test for at, extent in ends for test in (at_least(at, 0), less(at, extent))))
 
     def address(self, subscripts: Sequence[Index]) -> Index:
         """The distance in elements from element zero. `n*(f // n) + f % n` comes out as `f`."""

@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -187,6 +187,22 @@ def where(condition: Expression | Index, then: Expression, otherwise: Expression
             return then if condition.constant else otherwise
         condition = IndexValue(BOOL, condition)
     return then if then is otherwise else Apply(then.dtype, "where", (condition, then, otherwise))
+
+
+class Choice(NamedTuple):
+    condition: Index
+    then: Expression
+    otherwise: Expression
+
+
+def choice_by_index(node: Expression) -> Choice | None:
+    """A `where` on indices alone, or a guarded load."""
+    match node:
+        case Apply(_, "where", (IndexValue(_, condition), then, otherwise)):
+            return Choice(condition, then, otherwise)
+        case Element(dtype, array, subscripts, guard) if guard != TRUE:
+            return Choice(guard, Element(dtype, array, subscripts), constant(0, dtype))
+    return None
 
 
 def factors_of(node: Expression) -> tuple[Expression, Expression] | None:

@@ -12,10 +12,11 @@ from polysched.model.arrays import Array
 from polysched.model.device import Device
 from polysched.model.flattening import Flattening
 from polysched.model.numerics import DEFAULT, Numerics
+from polysched.model.rewrite import Rewrite
 from polysched.model.signature import Signature
 from polysched.model.sizes import Sizes
 from polysched.model.statements import Access, Statement
-from polysched.model.tree import Leaf, Loop, Node, Place, path_to, places
+from polysched.model.tree import Leaf, Loop, Node, Place, parts_of, path_to, places, statement_names
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -26,7 +27,8 @@ class State:
     """Statements and arrays under a schedule tree. Each instance of each statement is in exactly one leaf.
 
     After a reordering, `before` is the state whose order the dependences come from. They are carried over the
-    `flattenings` that have been made since.
+    `flattenings` that have been made since. After a rewrite, and until the verifier has seen it, `unproved` holds the
+    state that it was made from and what the step says of it.
     """
 
     signature: Signature
@@ -38,6 +40,7 @@ class State:
     before: State | None = None
     flattenings: tuple[Flattening, ...] = ()
     numerics: Numerics = DEFAULT
+    unproved: tuple[State, Rewrite] | None = None
 
     @property
     def source(self) -> State:
@@ -45,7 +48,7 @@ class State:
 
     def reordered(self, tree: Node) -> State:
         """The same statements, with the same dependences, under a tree that has yet to be verified."""
-        return replace(self, tree=tree, before=self.source)
+        return replace(self, tree=tree, before=self.source, unproved=None)
 
     @property
     def fastmath(self) -> bool:
@@ -56,11 +59,15 @@ class State:
         return self.numerics.reassociate
 
     def on(self, device: Device, numerics: Numerics | None = None) -> State:
-        return replace(self, device=device, numerics=numerics or self.numerics, before=self.source)
+        return replace(self, device=device, numerics=numerics or self.numerics, before=self.source, unproved=None)
 
-    def rewritten(self, **changes: Any) -> State:
-        """Other statements or arrays, whose dependences come from their own tree."""
-        return replace(self, before=None, flattenings=(), **changes)
+    def rewritten(self, rewrite: Rewrite, **changes: Any) -> State:
+        """Other statements or arrays, which have yet to be proved to compute the same."""
+        return replace(self.as_source(**changes), unproved=(self, rewrite))
+
+    def as_source(self, **changes: Any) -> State:
+        """A program in its own right, whose dependences come from its own tree. No step may return one."""
+        return replace(self, before=None, flattenings=(), unproved=None, **changes)
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:
@@ -115,6 +122,15 @@ class State:
         found: dict[str, list[Leaf]] = {}
         for leaf in self.tree.contents.leaves:
             found.setdefault(leaf.statement, []).append(leaf)
+        return found
+
+    @cached_property
+    def nests(self) -> Mapping[str, list[int]]:
+        """The positions of the outermost nests that hold each statement."""
+        found: dict[str, list[int]] = {}
+        for position, nest in enumerate(parts_of(self.tree)):
+            for name in statement_names(nest):
+                found.setdefault(name, []).append(position)
         return found
 
     @cached_property

@@ -97,6 +97,10 @@ class Access:
     region: Index = TRUE
 
 
+def read_of(element: Element) -> Access:
+    return Access(element.array, element, False)
+
+
 @dataclass(frozen=True, eq=False)
 class Statement:
     """`domain` is `[sizes] -> { name[iterators] }`, bounded for any sizes. No iterator has the name of a size.

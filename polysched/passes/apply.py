@@ -23,8 +23,7 @@ def apply(state: State, step: Step) -> Outcome:
         with budget(str(step)):
             result = declared.run(state, *call.args, **call.kwargs)
             after, made = result if isinstance(result, Outcome) else (result, {})
-            after = _without_idle_marks(after)
-            verify(state, after)
+            after = verify(state, _without_idle_marks(after))
     except IllegalSchedule as error:
         error.step = step
         raise

@@ -1,6 +1,12 @@
-"""The verifier, which every step passes: each instance runs once, in an order that keeps every dependence."""
+"""The verifier, which every step passes.
+
+Each instance runs once. A step that reorders leaves the statements as they are, and keeps every dependence of their
+order. A step that rewrites statements is proved to compute the same values, in `proof/`. The new statements then have
+dependences of their own, which their bound loops and vectors must keep.
+"""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import islpy as isl
 
@@ -12,22 +18,83 @@ from polysched.isl_tree.export import tree_text
 from polysched.lower.gpu.kernel import check_kernels
 from polysched.model.marks import Reduce
 from polysched.model.state import State
-from polysched.model.tree import Loop, Mark, Node, Sequence, children, parts_of
+from polysched.model.statements import Statement
+from polysched.model.tree import Loop, Mark, Node, Place, Sequence, children, parts_of
 from polysched.passes.arguments import role
 from polysched.polyhedra.sets import constant_bounds, differing, plus, union
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.passes.proof.prove import prove
 
 
-def verify(before: State, after: State) -> None:
-    """Raise unless `after` is as good as `before`, which has been verified. Only the part that differs is looked at."""
+def verify(before: State, after: State) -> State:
+    """`after`, if it is as good as `before`, which has been verified. Only the part that differs is looked at."""
+    if after.source.unproved is None or after.source is before.source:
+        _check_statements(before, after)
+    else:
+        # One step may reorder and rewrite several times.
+        if (earlier := after.source.unproved[0]) is not before:
+            verify(before, earlier)
+        rewritten = proved(after.source)
+        after = replace(after, before=rewritten) if after.before else rewritten
+        _check_statements(rewritten, after)
+
     changed = (*_changed(before, after), *_rewritten(before, after))
     places = list(dict.fromkeys(place for node in changed for place in after.places_under(node)))
     names = {place.leaf.statement for place in places}
-    _check_once(after, names | (after.statements.keys() - after.leaves.keys()))
+    _check_once(after, names | {name for name, new in after.statements.items() if _is_new(before, after, new)})
     states = [before, after] if after.statements is before.statements else [after]
-    for edge in edges(after, [place for name in sorted(names) for place in after.places_of(name)]):
+    ordered = [place for name in sorted(names) for place in after.places_of(name)]
+    # A serial tree keeps the dependences that come from its own order.
+    for edge in () if after.before is None and all(map(_is_serial, ordered)) else edges(after, ordered):
         if error := _violation(states, edge):
             raise error
     check_kernels(after, places)
+    return after
+
+
+def proved(state: State) -> State:
+    """A rewritten state, if it computes what the one that it was made from does."""
+    assert state.unproved is not None
+    (earlier, rewrite), state = state.unproved, replace(state, unproved=None)
+    _check_once(state, [name for name, new in state.statements.items() if _is_new(earlier, state, new)])
+    prove(earlier, rewrite, state)
+    return state
+
+
+def _is_serial(place: Place) -> bool:
+    for node, _ in place.path:
+        if isinstance(node, Mark) or (isinstance(node, Sequence) and not node.ordered):
+            return False
+    return not any(loop.binding or loop.vector for loop in place.loops)
+
+
+def _is_new(before: State, after: State, statement: Statement) -> bool:
+    name = statement.name
+    return statement is not before.statements.get(name) or after.leaves.get(name) != before.leaves.get(name)
+
+
+def _check_statements(before: State, after: State) -> None:
+    """Without a rewrite, statements change only as `flatten` renumbers them, or lose sizes that are now refused."""
+    if after.source is not before.source or after.arrays != before.arrays:
+        raise InternalError("a step has made another program, and does not say how it stands for the old one")
+    if after.statements is before.statements:
+        return
+    bodies = dict(before.statements)
+    domains = {name: old.domain for name, old in before.statements.items()}
+    for flattening in after.flattenings[len(before.flattenings) :]:
+        for name, image in flattening.images.items():
+            bodies[name], domains[name] = bodies[name].substituted(flattening.points[name]), image.range()
+    for name in before.statements.keys() | after.statements.keys():
+        new = after.statements.get(name)
+        if new is None or name not in bodies or new.body != bodies[name].body:
+            raise InternalError(f"a step that only reorders has changed what {name} does")
+        old = domains[name]
+        if new.domain is not old and not after.sizes.given(old.subtract(new.domain)).is_empty():
+            raise InternalError(f"a step that only reorders has lost instances of {name}")
+        if not after.flattenings and new.domain is not old and not new.domain.is_subset(old):
+            raise InternalError(f"a step that only reorders has added instances of {name}")
 
 
 def _changed(before: State, after: State) -> tuple[Node, ...]:

@@ -78,7 +78,7 @@ def check_after_steps(rng, program):
             with suppress(*REFUSALS):
                 schedule = schedule.apply(step)
     print(*schedule.steps)
-    check(schedule._state.rewritten())  # The dependences now come from the new tree.
+    check(schedule._state.as_source())  # The dependences now come from the new tree.
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -107,7 +107,7 @@ def test_any_statement_iterator_and_size_names_survive_text():
         source.statements["S"].substituted({"i": index("y.0")}), name="α", iterators=("y.0",), domain=domain
     )
     loop = Loop("y.0", ({"α": statement.function(index("min") - index("y.0"))},), Leaf("α", domain))
-    state = source.rewritten(sizes=Sizes(("min",)), statements={"α": statement}, tree=loop)
+    state = source.as_source(sizes=Sizes(("min",)), statements={"α": statement}, tree=loop)
     again = import_tree(tree_text(state), state)
     assert instance_order(again, {"min": 2}) == [("α", (1,)), ("α", (0,))]
     assert tree_text(again) == tree_text(state)

@@ -36,7 +36,7 @@ def state_of(domain, reads=None):
         statements[name] = Statement(name, iterators, points, Assign(target, value))
     sizes = Sizes(tuple(size_names(domain.get_space())))
     bare = State(Signature("f", (), ConstantResult(None)), sizes, arrays, statements, NOTHING)
-    return import_tree(isl.Schedule.from_domain(domain), bare).rewritten()
+    return import_tree(isl.Schedule.from_domain(domain), bare).as_source()
 
 
 def ast_order(tree, sizes):

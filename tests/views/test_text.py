@@ -167,7 +167,7 @@ def test_long_and_shared_expressions_stay_linear():
     assert len(shown := expression_text(doubling)) < 2000 and eval(shown, {"t0": 1.0}) == 2.0**60
     state = state_of("{ S[] }")
     long = replace(state.statements["S"], body=Assign(Element(FLOAT64, "S", ()), chain))
-    assert len(loop_text(state.rewritten(statements={"S": long}))) < 500
+    assert len(loop_text(state.as_source(statements={"S": long}))) < 500
 
 
 def test_neighbours_share_the_definition_of_an_iterator():

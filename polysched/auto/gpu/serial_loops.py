@@ -11,6 +11,7 @@ from math import prod
 from polysched.analysis.accumulation import accumulators, scatters
 from polysched.analysis.dependences import carried, edges, is_parallel, occurs
 from polysched.analysis.folds import Update, update_of
+from polysched.analysis.searches import restart_in, search_in
 from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
 from polysched.auto.gpu.row_nests import row_nest_at
 from polysched.auto.nests import Nest, accesses_under, each_loop, merged, nests_under
@@ -27,7 +28,6 @@ from polysched.passes.loops.assume import extent_in_sizes
 from polysched.passes.loops.flatten import flattened
 from polysched.passes.loops.merge import as_one_loop
 from polysched.passes.rewrites.carry import previous_value
-from polysched.passes.rewrites.locate import restart_in, search_in
 from polysched.process.libraries import nx
 
 # So few iterations are done before another kernel would be launched.

@@ -71,7 +71,7 @@ def from_isl(
             order = isl.Schedule.from_domain(unite(statement.domain for statement in built.values()))
         state = import_order(order, state)
         present = set(tree.statement_names(state.tree))
-        state = _as_source(state.rewritten(statements={key: built[key] for key in built if key in present}))
+        state = _as_source(state.as_source(statements={key: built[key] for key in built if key in present}))
         _check_temporaries(state)
         return state
 
@@ -191,7 +191,7 @@ def _as_source(state: State) -> State:
             return tree.sequence(inside)
         return tree.with_children(node, inside)
 
-    return state.rewritten(tree=rebuilt(state.tree))
+    return state.as_source(tree=rebuilt(state.tree))
 
 
 def _check_temporaries(state: State) -> None:

@@ -20,10 +20,12 @@ from polysched.model.arrays import Array
 from polysched.model.dtypes import SCALED
 from polysched.model.expressions import Element
 from polysched.model.marks import Reduce, Stage
+from polysched.model.rewrite import AnySizes, Rewrite, Wider
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, Node, Place, children, nest, replaced, sequence, statement_names, transform
 from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_leading, with_values
+from polysched.passes.verify import proved
 from polysched.polyhedra.context import budget
 from polysched.polyhedra.names import fresh
 
@@ -36,7 +38,7 @@ def widen_free_products(state: State) -> State:
         with budget(f"widening the product in {array}"):
             runs = _runs(state, array)
             if not all(len(run) == 1 and isinstance(run[0], Mark) and is_spread(run[0]) for run in runs):
-                state = _Widener(state, array).widened(runs)
+                state = proved(_Widener(state, array).widened(runs))
     return state
 
 
@@ -94,7 +96,10 @@ class _Widener:
                 before, after = (loads if top is run[0] else ()), (stores if top is run[-1] else ())
                 tree = replaced(tree, top, sequence([*before, transform(top, self._renamed), *after]))
         arrays = {**self.state.arrays, self.wide.name: self.wide}
-        return self.state.rewritten(arrays=arrays, statements=self.statements, tree=with_values(tree, self.values))
+        rewrite = Rewrite(assumes=[Wider(self.state.arrays[self.array].dtype, [self.wide.name]), AnySizes()])
+        return self.state.rewritten(
+            rewrite, arrays=arrays, statements=self.statements, tree=with_values(tree, self.values)
+        )
 
     def _redirect(self, top: Node, place: Place) -> tuple[Node, Node] | None:
         """Send a factor to the copy. Returns the nests that load its elements and store them."""

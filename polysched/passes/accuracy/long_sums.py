@@ -10,6 +10,7 @@ from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, statement_names
 from polysched.passes.rewrites.widen import long_sum, widened
+from polysched.passes.verify import proved
 from polysched.polyhedra.context import budget
 
 # So many terms in turn lose a few bits at worst, and mostly none that matter.
@@ -22,7 +23,7 @@ def widen_long_sums(state: State, has_lanes: bool) -> State:
         with budget(f"widening the sum in {name}"):
             loop = sum_to_widen(state, name)
             if loop and not (has_lanes and _goes_to_lanes(state, loop, name)):
-                state = widened(state, loop.name, name)
+                state = proved(widened(state, loop.name, name))
     return state
 
 

@@ -57,6 +57,7 @@ def flattened(state: State, loop: Loop) -> State | None:
 
     statements: dict[str, Statement] = {}
     images: dict[str, isl.Map] = {}
+    points: dict[str, dict[str, Index]] = {}
     values: dict[str, dict[str, list[Index]]] = {}
     places = state.places_under(loop)
     for place in places:
@@ -64,7 +65,7 @@ def flattened(state: State, loop: Loop) -> State | None:
         if found is None:
             return None
         old = state.statements[place.leaf.statement]
-        statements[old.name], images[old.name] = found
+        statements[old.name], images[old.name], points[old.name] = found
         *kept, counter = statements[old.name].iterators
         for other in place.loops:
             dims = [from_function(value, old.iterators) for value in place.values([other])]
@@ -89,14 +90,14 @@ def flattened(state: State, loop: Loop) -> State | None:
     for node, position in reversed(path_to(state.tree, loop)):
         tree = change(with_children(node, [tree if n == position else child for n, child in enumerate(children(node))]))
     after = state.reordered(tree)
-    flattenings = (*state.flattenings, Flattening(places[0].loops_above(loop), loop, images, renewed))
+    flattenings = (*state.flattenings, Flattening(places[0].loops_above(loop), loop, images, points, renewed))
     return replace(after, sizes=sizes, statements={**state.statements, **statements}, flattenings=flattenings)
 
 
 def _over_count(
     state: State, place: Place, loop: Loop, spans: list[Span], flat: str, count: Index
-) -> tuple[Statement, isl.Map] | None:
-    """The leaf's statement with a last iterator in place of those that `loop` runs through, and the way there."""
+) -> tuple[Statement, isl.Map, dict[str, Index]] | None:
+    """The leaf's statement with a last iterator in place of those of `loop`, and the ways there and back."""
     old = state.statements[place.leaf.statement]
     flat = fresh(flat, {*old.iterators, *state.sizes.names}, "_")
     replacements: dict[str, Index] = {}
@@ -133,4 +134,4 @@ def _over_count(
         else image.add_dims(OUT, 1)
     )
     image = image.set_tuple_name(OUT, escape(old.name)).intersect_range(domain)
-    return Statement(old.name, iterators, domain, old.substituted(replacements).body, old.run), image
+    return Statement(old.name, iterators, domain, old.substituted(replacements).body, old.run), image, replacements

@@ -9,6 +9,7 @@ from polysched.analysis.spans import in_loops, outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.expressions import Element, rewrite, substitute
 from polysched.model.index import TRUE, Index
+from polysched.model.rewrite import AnySizes, Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Mark, replaced, sequence
@@ -49,6 +50,7 @@ def accumulate(state: State, loop: str) -> State:
     update = replace(old, body=Assign(held, rewrite(old.body.value, lambda node: held if node is target else node)))
     tree = replaced(state.tree, along, sequence([leaf_of(load), along, leaf_of(store)]))
     return state.rewritten(
+        Rewrite(assumes=[AnySizes()]),
         arrays={**state.arrays, running.name: running},
         statements={**state.statements, load.name: load, old.name: update, store.name: store},
         tree=with_values(tree, {new.name: frame.values(new) for new in (load, store)}),

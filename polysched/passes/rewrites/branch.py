@@ -8,13 +8,14 @@ from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_sizes
 from polysched.model.index import at_least, negation
 from polysched.model.marks import Reduce, Stage
+from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Mark, Node, replaced, sequence, transform
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.loops.assume import extent_in_sizes
-from polysched.passes.rewrites.shared.derived import copied_values, copy_of, leaf_of, with_values
+from polysched.passes.rewrites.shared.derived import copied_values, copy_of, leaf_of, origin_of, with_values
 from polysched.passes.site import Site
 from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
@@ -74,5 +75,6 @@ def branch(state: State, loop: str, *, by: str, most: int) -> Outcome:
         return leaf_of(copies[node.statement]) if isinstance(node, Leaf) else node
 
     tree = replaced(state.tree, top, sequence([transform(top, first), transform(top, second)]))
-    after = state.rewritten(arrays=arrays, statements=statements, tree=with_values(tree, values))
+    rewrite = Rewrite({copy.name: [origin_of(state.statements[name])] for name, copy in copies.items()})
+    after = state.rewritten(rewrite, arrays=arrays, statements=statements, tree=with_values(tree, values))
     return Outcome(after, {"long": [loops[name] for name in top.contents.loops]})

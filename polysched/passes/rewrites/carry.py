@@ -11,11 +11,12 @@ from polysched.model.affine import from_function, to_function, to_set
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import Apply, Constant, Element, Expression, IndexValue, postorder, rewrite, substitute
 from polysched.model.index import FALSE, TRUE, at_least, index
+from polysched.model.rewrite import AnySizes, Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, replaced, sequence
 from polysched.passes.declaration import declare
-from polysched.passes.rewrites.shared.derived import Frame, copied_values, copy_of, leaf_of, with_values
+from polysched.passes.rewrites.shared.derived import Frame, copied_values, copy_of, leaf_of, origin_of, with_values
 from polysched.passes.site import Site
 from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
@@ -82,6 +83,7 @@ def carry(state: State, loop: str) -> State:
     new = sequence([leaf_of(opening), replace(along, child=sequence([leaf_of(update), along.child]))])
     dims = {opening.name: frame.values(opening), update.name: copied_values(place, update.name)}
     return state.rewritten(
+        Rewrite({update.name: [origin_of(old)], old.name: []}, assumes=[AnySizes()]),
         arrays={**state.arrays, last.name: last},
         statements={
             **state.statements,

@@ -15,15 +15,16 @@ from polysched.model.affine import from_function, set_space
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Element
 from polysched.model.index import ZERO, Index, index, maximum
+from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Leaf, Loop, Mark, Node, Place, loops, restricted, sequence, transform
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import with_unique_names
 from polysched.passes.rewrites.inline import array_named
+from polysched.passes.rewrites.shared.derived import origin_of
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.passes.values import check_read
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, axis, coordinate, to_parameters, union
 
@@ -111,14 +112,9 @@ class _Recomputation:
         for name in copies if self.moves else ():
             del statements[name]
         tree = self._tree(copies, origins)
-        after = state.rewritten(arrays={**state.arrays, self.local.name: self.local}, statements=statements, tree=tree)
-        readers = {place.leaf.statement: place.leaf.statement for place in self.consumers}
-        for old_name, name in (readers | {old: copy.name for old, copy in copies.items()}).items():
-            old, new = state.statements[old_name], statements[name]
-            for old_access, access in zip(old.accesses, new.accesses, strict=True):
-                if not access.writes and (name in origins or old_access.array == self.array.name):
-                    check_read((state, old, old_access), (after, new, access), origins)
-        return after
+        stands_for = {copy.name: [origin_of(state.statements[old])] for old, copy in copies.items()}
+        arrays = {**state.arrays, self.local.name: self.local}
+        return state.rewritten(Rewrite(stands_for), arrays=arrays, statements=statements, tree=tree)
 
     def _tile_span(self, dim: Mapping[str, isl.PwAff]) -> Span:
         values = union(values_at(place, (), dim[place.leaf.statement]) for place in self.consumers)

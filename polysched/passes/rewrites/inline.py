@@ -10,43 +10,42 @@ import islpy as isl
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import last_writers
+from polysched.analysis.value_flow import solved_point, writer_point
 from polysched.errors import ArgumentError, IllegalSchedule
-from polysched.model.affine import from_function, to_set
 from polysched.model.expressions import (
     Checked,
     Element,
     Expression,
     constant,
     postorder,
-    rewrite,
     where,
 )
 from polysched.model.index import TRUE, Index, all_of, index
+from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
-from polysched.model.tree import parts_of, restricted, statement_names
+from polysched.model.tree import restricted
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.passes.values import check_read
-from polysched.polyhedra.names import escape, unescape
-from polysched.polyhedra.sets import OUT, graph, maps_of
+from polysched.polyhedra.names import unescape
+from polysched.polyhedra.sets import OUT, maps_of
 
 
 @dataclass(frozen=True)
-class Call:
+class Recomputation:
     """A statement's value at `point`, an expression for each of its iterators, needed wherever `guard` holds."""
 
     statement: str
     point: tuple[Index, ...]
     guard: Index = TRUE
 
-    def then(self, inner: Call, iterators: tuple[str, ...]) -> Call:
+    def then(self, inner: Recomputation, iterators: tuple[str, ...]) -> Recomputation:
         """`inner`, which is in terms of this statement's `iterators`, in the terms that this call is in."""
         values = dict(zip(iterators, self.point, strict=True))
         point = tuple(value.substitute(values) for value in inner.point)
-        return Call(inner.statement, point, all_of(self.guard, inner.guard.substitute(values)))
+        return Recomputation(inner.statement, point, all_of(self.guard, inner.guard.substitute(values)))
 
 
 def _offers(at: Site) -> Iterator[Step]:
@@ -73,15 +72,12 @@ def inline(state: State, *producers: str) -> State:
         if not (isinstance(s.body, Assign) and s.body.target.array in gone)
     }
     statements = {name: inliner.inlined(statement) for name, statement in kept.items()}
-    after = state.rewritten(
+    return state.rewritten(
+        Rewrite(recomputed={producer.statement for producer in inliner.producers.values()}),
         arrays={name: array for name, array in state.arrays.items() if name not in gone},
         statements=statements,
         tree=restricted(state.tree, lambda leaf: leaf.instances if leaf.statement in kept else None),
     )
-    for name, statement in kept.items():
-        for call in inliner.calls(statement):
-            inliner.check(statement, call, after, statements[name])
-    return after
 
 
 def array_named(state: State, name: object) -> str:
@@ -102,14 +98,9 @@ class Inliner:
 
     def __init__(self, state: State, arrays: Collection[str]) -> None:
         self.state, self.arrays = state, arrays
-        self.producers: dict[tuple[str, Element], Call] = {}
-        self.order = {name: n for n, name in enumerate(statement_names(state.tree))}
-        self.nests: dict[str, list[int]] = {}
-        for n, nest in enumerate(parts_of(state.tree)):
-            for name in statement_names(nest):
-                self.nests.setdefault(name, []).append(n)
+        self.producers: dict[tuple[str, Element], Recomputation] = {}
 
-    def producer(self, reader: Statement, element: Element) -> Call:
+    def producer(self, reader: Statement, element: Element) -> Recomputation:
         """The instance that wrote what `element` reads, in terms of the reader's iterators."""
         key = reader.name, element
         if key not in self.producers:
@@ -124,11 +115,11 @@ class Inliner:
                     raise IllegalSchedule(f"cannot inline {access.array} into opaque C", array=access.array)
                 yield access.element
 
-    def calls(self, statement: Statement) -> list[Call]:
+    def calls(self, statement: Statement) -> list[Recomputation]:
         """Every evaluation of a producer that `statement` comes to make, each after those that it needs."""
-        root = Call(statement.name, tuple(map(index, statement.iterators)))
-        order: list[Call] = []
-        seen: set[Call] = set()
+        root = Recomputation(statement.name, tuple(map(index, statement.iterators)))
+        order: list[Recomputation] = []
+        seen: set[Recomputation] = set()
         open_statements = Counter[str]()
         stack = [(root, False)]
         while stack:
@@ -147,7 +138,7 @@ class Inliner:
         return order[:-1]
 
     def inlined(self, statement: Statement) -> Statement:
-        values: dict[Call, Expression] = {}
+        values: dict[Recomputation, Expression] = {}
         for call in self.calls(statement):
             body = self.state.statements[call.statement].body
             assert isinstance(body, Assign)
@@ -155,37 +146,16 @@ class Inliner:
         if not values:
             return statement
         assert isinstance(statement.body, Assign)
-        root = Call(statement.name, tuple(map(index, statement.iterators)))
+        root = Recomputation(statement.name, tuple(map(index, statement.iterators)))
         target = statement.body.target.rebuilt(lambda child: self._evaluated(child, root, values), lambda i: i)
         assert isinstance(target, Element)
         return replace(statement, body=Assign(target, self._evaluated(statement.body.value, root, values)))
 
-    def check(self, consumer: Statement, call: Call, after: State, reader: Statement) -> None:
-        """Raise if the producer's other reads would see other values at the time of `consumer`."""
-        producer = self.state.statements[call.statement]
-        for access in producer.accesses:
-            if access.writes or access.array in self.arrays or not self._may_change(access, producer, consumer):
-                continue
-            if not all(value.is_affine for value in (*call.point, call.guard)) or access.element is None:
-                raise IllegalSchedule(f"cannot prove that {access.array} keeps its values", array=access.array)
-            active = consumer.domain.intersect(to_set(call.guard, consumer.name, consumer.iterators))
-            origin = graph(active, map(consumer.function, call.point)).set_tuple_name(OUT, escape(producer.name))
-            moved = self._moved(access.element, call)
-            assert isinstance(moved, Element)
-            new = after, reader, Access(access.array, moved, False)
-            check_read((self.state, producer, access), new, {consumer.name: origin})
-
-    def _may_change(self, access: Access, producer: Statement, consumer: Statement) -> bool:
-        """Whether the array is written by any loop nest from the producer's to the consumer's."""
-        first, last = min(self.nests[producer.name]), max(self.nests[consumer.name])
-        writes = self.state.writes.get(self.state.arrays[access.array].storage, ())
-        return any(first <= n <= last for writer, _ in writes for n in self.nests.get(writer.name, ()))
-
-    def _inner(self, call: Call) -> dict[Element, Call]:
+    def _inner(self, call: Recomputation) -> dict[Element, Recomputation]:
         statement = self.state.statements[call.statement]
         return {e: call.then(self.producer(statement, e), statement.iterators) for e in self.reads(statement)}
 
-    def _evaluated(self, root: Expression, call: Call, values: dict[Call, Expression]) -> Expression:
+    def _evaluated(self, root: Expression, call: Recomputation, values: dict[Recomputation, Expression]) -> Expression:
         """An expression of the called statement at the call's point, with the values of the calls that it makes."""
         point = dict(zip(self.state.statements[call.statement].iterators, call.point, strict=True))
         new: dict[Expression, Expression] = {}
@@ -198,33 +168,24 @@ class Inliner:
             new[node] = _guarded(node.rebuilt(new.__getitem__, lambda value: value.substitute(point)), call.guard)
         return new[root]
 
-    def _moved(self, element: Element, call: Call) -> Expression:
-        point = dict(zip(self.state.statements[call.statement].iterators, call.point, strict=True))
-        return rewrite(element, lambda node: _guarded(node, call.guard), lambda value: value.substitute(point))
-
-    def _producer(self, reader: Statement, element: Element) -> Call:
+    def _producer(self, reader: Statement, element: Element) -> Recomputation:
         state, access = self.state, Access(element.array, element, False)
-        subscripts = [subscript for subscript in element.subscripts if isinstance(subscript, Index)]
         sources = [m for m in maps_of(last_writers(state, reader, access)[0]) if not _never(state, m.domain())]
         writer = state.statements[unescape(sources[0].get_tuple_name(OUT) or "")] if len(sources) == 1 else None
         if writer is None or not isinstance(writer.body, Assign) or writer.body.target.array != element.array:
             reason = f"needs one assignment that gives {reader.name} all that it reads of {element.array}"
             raise IllegalSchedule(reason, array=element.array)
-        array, target = state.arrays[element.array], writer.body.target
+        array = state.arrays[element.array]
         read, write = touch(reader, access, array), touch(writer, writer.accesses[-1], array)
-        if len(subscripts) == len(element.subscripts) and write.exact and array.overlap is None:
+        if not element.children and write.exact and array.overlap is None:
             if read.exact and _never(state, read.relation.domain().subtract(sources[0].domain())):
-                if (point := _solved(writer, target, subscripts)) is None:
-                    instance = isl.PwMultiAff.from_map(sources[0])
-                    parts = (instance.get_pw_aff(n) for n in range(len(writer.iterators)))
-                    point = tuple(from_function(part, reader.iterators) for part in parts)
-                return Call(writer.name, point, element.guard)
+                return Recomputation(writer.name, writer_point(reader, element, writer, sources[0]), element.guard)
             # A subscript that isl cannot hold may lead anywhere, so the whole array must have been written before.
             whole = read.relation.apply_range(write.relation.reverse())
             covered = _never(state, read.relation.range().subtract(write.relation.range()))
-            point = _solved(writer, target, subscripts)
+            point = solved_point(writer, element)
             if point is not None and covered and _never(state, whole.subtract(sources[0]).domain()):
-                return Call(writer.name, point, element.guard)
+                return Recomputation(writer.name, point, element.guard)
         raise IllegalSchedule(
             f"cannot tell which instance of {writer.name} gives {reader.name} what it reads of {element.array}",
             array=element.array,
@@ -237,14 +198,6 @@ MOST_CALLS = 20_000
 
 def _never(state: State, points: isl.Set) -> bool:
     return state.sizes.given(points).is_empty()
-
-
-def _solved(writer: Statement, target: Element, subscripts: list[Index]) -> tuple[Index, ...] | None:
-    """The writer's iterators at an element, if each is one of the target's subscripts."""
-    known = {
-        mine.atom: theirs for mine, theirs in zip(target.subscripts, subscripts, strict=True) if isinstance(mine, Index)
-    }
-    return tuple(known[name] for name in writer.iterators) if known.keys() >= set(writer.iterators) else None
 
 
 def _guarded(node: Expression, guard: Index) -> Expression:

@@ -9,7 +9,6 @@ from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import around_gathered
 from polysched.passes.rewrites.stencils.chain import Chain
-from polysched.passes.rewrites.stencils.proof import check_halo
 from polysched.passes.rewrites.stencils.sweeps import check_in_turn, sweep_at
 from polysched.passes.rewrites.stencils.tiles import Tiles
 from polysched.passes.site import Site
@@ -59,8 +58,8 @@ def overlap(
         for name in chain.written
         if name not in chain.stored and not any(v.array == name and not v.sweep for v in chain.versions)
     ]
-    check_halo(tiles)
     after = state.rewritten(
+        tiles.rewrite,
         arrays={name: array for name, array in tiles.arrays.items() if name not in gone},
         statements={name: statement for name, statement in tiles.statements.items() if name not in statements},
         tree=sequence([*before, tiles.tree(), *later]),

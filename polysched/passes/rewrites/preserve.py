@@ -7,6 +7,7 @@ from polysched.analysis.dependences import last_writers, occurs
 from polysched.errors import IllegalSchedule
 from polysched.model.expressions import Element, Expression, postorder
 from polysched.model.index import index
+from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import Loop, Mark, Place, nest, replaced, sequence
@@ -60,6 +61,7 @@ def preserve(state: State, array: str, loop: str) -> Outcome:
     copying = loops_along(copy, axes)
     tree = replaced(state.tree, along, sequence([nest(copying, leaf_of(keep)), along]))
     after = state.rewritten(
+        Rewrite(),
         arrays={**state.arrays, copy.name: copy},
         statements={**statements, keep.name: keep},
         tree=with_values(tree, {keep.name: frame.values(keep)}),

@@ -10,6 +10,7 @@ from polysched.model.affine import from_function
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Element, Expression, rewrite
 from polysched.model.index import Index, maximum
+from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Loop
@@ -17,7 +18,6 @@ from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.passes.values import check_reads
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import union
 
@@ -52,10 +52,7 @@ def privatize(state: State, *arrays: str) -> State:
                 statements[user] = _redirected(statements[user], writes, name, f"@{array.name}", leading[user])
         for user in {place.leaf.statement for place in users(state, name)}:
             statements[user] = statements[user].with_elements(_unmarked)
-    after = state.rewritten(arrays=new_arrays, statements=statements)
-    for user in sorted({place.leaf.statement for name in arrays for place in users(state, name)}):
-        check_reads(state, after, user, arrays)
-    return after
+    return state.rewritten(Rewrite(), arrays=new_arrays, statements=statements)
 
 
 def _expanded(

@@ -15,6 +15,7 @@ from polysched.model.affine import from_function, from_set, to_set
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Checked, Element, Expression, postorder, where
 from polysched.model.index import ONE, TRUE, Index, all_of, equal, index, maximum
+from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import Leaf, Loop, Mark, Node, replaced, sequence, statement_names, transform
@@ -140,7 +141,8 @@ class _Snapshots:
                 node = Loop(name, ({start.name: start.function(index(iterator))},), node)
             before.append(node)
         tree = replaced(self.state.tree, self.loop, sequence([*before, _with_fills(self.loop, fills)]))
-        return self.state.rewritten(arrays=self.arrays, statements=statements, tree=tree)
+        rewrite = Rewrite(recomputed=set(self.statements))
+        return self.state.rewritten(rewrite, arrays=self.arrays, statements=statements, tree=tree)
 
     def _is_pivot(self, statement: Statement, element: Element) -> bool:
         return bool(self.slices(statement, element)) and not self.slices(statement, statement.accesses[-1].element)

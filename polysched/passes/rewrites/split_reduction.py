@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import islpy as isl
@@ -28,6 +29,7 @@ from polysched.model.dtypes import DType
 from polysched.model.expressions import Element, Expression, rewrite
 from polysched.model.index import Index, index
 from polysched.model.marks import Reduce
+from polysched.model.rewrite import Algebra, AnySizes, Associative, Origin, Rewrite, Wider
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import (
@@ -52,6 +54,7 @@ from polysched.passes.rewrites.shared.derived import (
     in_bounds,
     leaf_of,
     loops_along,
+    origin_of,
     with_iterator,
     with_leading,
     with_values,
@@ -99,16 +102,18 @@ def split_reduction(state: State, loop: str, size: int) -> Outcome:
     state = with_iterator(state, state.loop(chunk))
     splitter = _Splitter(state, state.loop(chunk))
     for place, update in scatters(state, splitter.chunk).items():
-        splitter.add_scatter(place, update)
+        with splitter.regrouping(place, update):
+            splitter.add_scatter(place, update)
     # Scans come last, since they redirect their readers, and the update of another accumulator may be one.
     for found in sorted(
         (accumulation(state, splitter.chunk, array) for array in arrays), key=lambda a: bool(a.readers)
     ):
         for place, update in found.updates.items():
-            if found.readers:
-                splitter.add_scan(place, update, found.readers)
-            else:
-                splitter.add_reduction(place, update)
+            with splitter.regrouping(place, update):
+                if found.readers:
+                    splitter.add_scan(place, update, found.readers)
+                else:
+                    splitter.add_reduction(place, update)
     after = splitter.result()
     added = [name for name in after.loops if name not in state.loops]
     return Outcome(after, {"chunk": [chunk], "terms": [loop], "fold": added})
@@ -126,6 +131,17 @@ class _Splitter:
         self.ahead, self.start, self.behind = list[Node](), list[Node](), list[Node]()
         self.successors: dict[str, dict[str, str]] = {}
         self.products: dict[str, list[tuple[Sequence[Loop], list[Index | None], Array]]] = {}
+        self.origins: dict[str, list[Origin]] = {}
+        self.assumes: list[Algebra] = [AnySizes()]
+
+    @contextmanager
+    def regrouping(self, place: Place, update: Update) -> Iterator[None]:
+        """Tell the verifier that the statements and the arrays made in the block take part in the update's fold."""
+        statements, arrays = set(self.statements), dict(self.arrays)
+        yield
+        folding = {place.leaf.statement, *(self.statements.keys() - statements)}
+        holding = {name for name, array in self.arrays.items() if array != arrays.get(name)}
+        self.assumes += [Associative(update.operator.name, folding), Wider(update.target.dtype, holding)]
 
     def add_reduction(self, place: Place, update: Update) -> None:
         update = self._for_chunks(update)
@@ -187,6 +203,7 @@ class _Splitter:
         total = copy_of(state.statements[name], fresh(f"{name}_total", self.statements, "_"))
         total = replace(total, body=operator.into(frame.element(partial, place), update.term))
         self.statements[total.name], self.values[total.name] = total, copied_values(place, total.name)
+        self.origins[total.name] = [origin_of(state.statements[name])]
         start = self._new(frame, "start", Assign(frame.element(partial), operator.neutral))
         terms = marked([partial.name], self._nest(inside[1:], leaf_of(total)))
         self.ahead.append(self._nest([self.chunk], sequence([start, terms])))
@@ -216,7 +233,8 @@ class _Splitter:
             body = Mark(mark.label, body)
         chunks = replace(self.chunk, child=sequence([*self.start, transform(body, renamed)]))
         tree = replaced(self.state.tree, above[0], sequence([*self.ahead, chunks, *self.behind]))
-        return self.state.rewritten(arrays=self.arrays, statements=self.statements, tree=with_values(tree, self.values))
+        tree, rewrite = with_values(tree, self.values), Rewrite(self.origins, assumes=self.assumes)
+        return self.state.rewritten(rewrite, arrays=self.arrays, statements=self.statements, tree=tree)
 
     def _for_chunks(self, update: Update) -> Update:
         return update.widened() if update.operator.keeps_order(self.state.fastmath) else update

@@ -11,15 +11,14 @@ from polysched.model.affine import set_space, to_set, to_sizes
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Element
 from polysched.model.index import Index, all_of, at_least, equal, index, less, maximum, minimum
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Leaf, Loop, Node, replaced, restricted, sequence, statement_names, transform
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.derived import leaf_of
 from polysched.passes.rewrites.stencils.chain import Chain
-from polysched.passes.rewrites.stencils.proof import check_halo
-from polysched.passes.rewrites.stencils.sweeps import TIME, check_in_turn, coordinates, sweep_at
+from polysched.passes.rewrites.stencils.sweeps import TIME, Sweep, check_in_turn, coordinates, sweep_at
 from polysched.passes.rewrites.stencils.tiles import Passes, Tiles
 from polysched.passes.site import Site
 from polysched.passes.step import Step
@@ -93,8 +92,8 @@ def tile_time(
     )
     tree = replaced(state.tree, time, body)
     kept = set(statement_names(tree))
-    check_halo(tiles)
     after = state.rewritten(
+        tiles.rewrite,
         sizes=sizes,
         arrays=tiles.arrays,
         statements={name: s for name, s in statements.items() if name in kept},
@@ -105,15 +104,17 @@ def tile_time(
 
 def time_chain(state: State, time: Loop, depth: int) -> Chain:
     """The sweeps of the loop's body, `depth` times over."""
+    return Chain(state, _sweeps(state, time), depth, repeats=True)
+
+
+@memoized
+def _sweeps(state: State, time: Loop) -> list[Sweep]:
     places = state.places_under(time)
     if places[0].loops[0] is not time:
         raise IllegalSchedule(f"needs an outermost loop, unlike {time.name}")
-    if ("sweeps", time) not in state.memo:
-        sweeps = [sweep_at(state, place, time) for place in places]
-        check_in_turn(state, places, [time])
-        state.memo["sweeps", time] = sweeps
-    sweeps = state.memo["sweeps", time]
-    return Chain(state, sweeps, depth, repeats=True)
+    sweeps = [sweep_at(state, place, time) for place in places]
+    check_in_turn(state, places, [time])
+    return sweeps
 
 
 def whole_steps(state: State, chain: Chain) -> tuple[Index, Index]:

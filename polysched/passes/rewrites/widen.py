@@ -9,6 +9,7 @@ from polysched.analysis.spans import is_longer, outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.expressions import Element
 from polysched.model.marks import Pack, Pipeline, Reduce, Tensorize
+from polysched.model.rewrite import AnySizes, Rewrite, Wider
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, Place, replaced, sequence, walk
@@ -85,6 +86,7 @@ def widened(state: State, loop: str, statement: str) -> State:
     inner = marked([wide.name if name == target.array else name for name in others], along)
     tree = replaced(state.tree, top, sequence([leaf_of(load), inner, leaf_of(store)]))
     return state.rewritten(
+        Rewrite(assumes=[Wider(target.dtype, [wide.name]), AnySizes()]),
         arrays={**state.arrays, wide.name: wide},
         statements={**state.statements, load.name: load, statement: summing, store.name: store},
         tree=with_values(tree, {new.name: frame.values(new) for new in (load, store)}),

@@ -10,6 +10,7 @@ from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
 from polysched.model.expressions import Element, Expression, postorder, substitute
 from polysched.model.index import TRUE, index
+from polysched.model.rewrite import AnySizes, Origin, Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Mark, Place, Sequence, chain, restricted
@@ -66,7 +67,9 @@ def write_out(state: State, loop: str) -> State:
     statements = {**state.statements, start.name: replace(start, body=Assign(target, value))}
     del statements[update.name]
     tree = restricted(state.tree, lambda leaf: None if leaf is later.leaf else leaf.instances)
-    return state.rewritten(statements=statements, tree=tree)
+    last = Origin(update.name, tuple(iterators[name] for name in update.iterators))
+    rewrite = Rewrite({start.name: [last]}, recomputed={start.name, update.name}, assumes=[AnySizes()])
+    return state.rewritten(rewrite, statements=statements, tree=tree)
 
 
 def _iterations(first: Place, later: Place, nest: list[Loop]) -> list[tuple[int, ...]]:

@@ -14,6 +14,7 @@ from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import DType
 from polysched.model.expressions import Element, Expression, substitute
 from polysched.model.index import Index, all_of, at_least, index, less, maximum
+from polysched.model.rewrite import Origin, Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Body, Statement
 from polysched.model.tree import NOTHING, Leaf, Loop, Node, Place, Values, replaced, statement_names, transform
@@ -97,6 +98,11 @@ def copy_of(statement: Statement, name: str, body: Body | None = None) -> Statem
     return Statement(name, statement.iterators, statement.domain.set_tuple_name(escape(name)), body or statement.body)
 
 
+def origin_of(statement: Statement) -> Origin:
+    """The origin of a new statement that has the iterators of `statement` among its own."""
+    return Origin(statement.name, tuple(map(index, statement.iterators)))
+
+
 def copied_values(place: Place, name: str) -> dict[str, list[isl.PwAff]]:
     """The dimensions of each loop around a leaf, by its name, at a `copy_of` the leaf's statement."""
     own = isl.Id.read_from_str(place.leaf.instances.get_ctx(), escape(name))
@@ -119,7 +125,8 @@ def with_iterator(state: State, loop: Loop) -> State:
         dims[loop.name] = [index(iterators[-1])]
         values[old.name] = {name: list(map(new.function, own)) for name, own in dims.items()}
     new_leaves = transform(loop, lambda node: leaf_of(statements[node.statement]) if isinstance(node, Leaf) else node)
-    return state.rewritten(statements=statements, tree=with_values(replaced(state.tree, loop, new_leaves), values))
+    tree = with_values(replaced(state.tree, loop, new_leaves), values)
+    return state.rewritten(Rewrite(), statements=statements, tree=tree)
 
 
 def leaf_of(statement: Statement) -> Leaf:

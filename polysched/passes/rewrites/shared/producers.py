@@ -5,6 +5,7 @@ from math import prod
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.liveness import users
+from polysched.analysis.value_flow import sees_the_same
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_float
 from polysched.model.expressions import Apply, Element, postorder, substitute
@@ -12,7 +13,7 @@ from polysched.model.index import Index, index
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Body, Statement
 from polysched.model.tree import shared_loops, statement_names
-from polysched.passes.rewrites.inline import Call, Inliner
+from polysched.passes.rewrites.inline import Inliner, Recomputation
 from polysched.polyhedra.sets import IN, OUT, SET, constant_bounds
 
 # A temporary in memory costs a store and a load, in whose time a GPU does about this many operations.
@@ -28,14 +29,13 @@ def producers(state: State, kept: Collection[str] = ()) -> list[str]:
     They are chosen from the last to the first, so that all that reads one has been decided.
     """
     chosen: set[str] = set()
-    # After `inline`, reads see what the present order gives them, which need not be the source's.
-    inliner, after = Inliner(state, chosen), state.rewritten() if state.before else state
+    inliner = Inliner(state, chosen)
     # For each statement, the evaluations of it that each statement that stays will make.
-    evaluations: dict[str, set[tuple[str, Call]]] = {}
+    evaluations: dict[str, set[tuple[str, Recomputation]]] = {}
     repeated: dict[str, int] = {}
     for name in reversed(statement_names(state.tree)):
         statement = state.statements[name]
-        evaluations[name] = {(name, Call(name, tuple(map(index, statement.iterators))))}
+        evaluations[name] = {(name, Recomputation(name, tuple(map(index, statement.iterators))))}
         if not _is_candidate(state, statement):
             continue
         assert isinstance(statement.body, Assign)
@@ -58,7 +58,7 @@ def producers(state: State, kept: Collection[str] = ()) -> list[str]:
             if calls and all(repeated.get(consumer, 0) + work <= SPARE_OPERATIONS for consumer, work in extra.items()):
                 for consumer, call in sorted(calls, key=str):
                     _check_parallel(state, state.statements[consumer], call)
-                    inliner.check(state.statements[consumer], call, after, state.statements[consumer])
+                    _check_unchanged(state, state.statements[consumer], call, chosen)
                 evaluations[name] = calls
                 repeated |= {consumer: repeated.get(consumer, 0) + work for consumer, work in extra.items()}
                 continue
@@ -102,11 +102,11 @@ def operations(body: Body) -> int:
     return sum(isinstance(node, Apply) and node.operation != "cast" for node in nodes)
 
 
-def _divisions(call: Call) -> int:
+def _divisions(call: Recomputation) -> int:
     return sum(part.operator in ("div", "mod") for value in call.point for part in value.calls())
 
 
-def _extra_work(state: State, calls: set[tuple[str, Call]], cost: int) -> dict[str, int]:
+def _extra_work(state: State, calls: set[tuple[str, Recomputation]], cost: int) -> dict[str, int]:
     """The operations that each consumer would repeat. Inside a reduction, reuse multiplies them by its length."""
     extra: dict[str, int] = {}
     for name, call in calls:
@@ -125,7 +125,7 @@ def _repeats(statement: Statement, iterators: set[str]) -> int:
     return count if count <= FEW_REPEATS else SPARE_OPERATIONS + 2
 
 
-def _check_parallel(state: State, consumer: Statement, call: Call) -> None:
+def _check_parallel(state: State, consumer: Statement, call: Recomputation) -> None:
     """In `a[:-1] = a[1:]` only the copy lets the elements move at once, though in order they would not need it."""
     producer, write = state.statements[call.statement], consumer.accesses[-1]
     point, array = dict(zip(producer.iterators, call.point, strict=True)), state.arrays[write.array]
@@ -147,6 +147,19 @@ def _check_parallel(state: State, consumer: Statement, call: Call) -> None:
                     pairs = pairs.equate(IN, n, OUT, n)
             if not state.sizes.given(pairs).is_empty():
                 raise IllegalSchedule(f"would make the loops of {consumer.name} serial")
+
+
+def _check_unchanged(state: State, consumer: Statement, call: Recomputation, inlined: Collection[str]) -> None:
+    """Raise if the verifier would, since something overwrites what the producer reads before `consumer` runs."""
+    producer, nests = state.statements[call.statement], state.nests
+    first, last = nests[producer.name][0], nests[consumer.name][-1]
+    for read in (access for access in producer.accesses if not access.writes and access.array not in inlined):
+        writes = state.writes.get(state.arrays[read.array].storage, ())
+        if not any(first <= n <= last for writer, _ in writes for n in nests[writer.name]):
+            continue
+        is_affine = read.element is not None and all(value.is_affine for value in (*call.point, call.guard))
+        if not is_affine or not sees_the_same(state, consumer, producer, call.point, call.guard, read):
+            raise IllegalSchedule(f"changes the value that is read from {read.array}", array=read.array)
 
 
 def _moving(statement: Statement) -> set[str]:

@@ -13,7 +13,7 @@ from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_function
 from polysched.model.arrays import Array
 from polysched.model.expressions import Checked, Element, Expression, postorder, substitute
-from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less
+from polysched.model.index import ONE, TRUE, Index, index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Node, Place
@@ -31,14 +31,14 @@ def coordinates(rank: int) -> list[str]:
 
 def bounds(array: Array) -> Index:
     """The condition that the cell lies in `array`."""
-    ends = zip(map(index, coordinates(len(array.shape))), array.shape, strict=True)
-    return all_of(*(test for at, extent in ends for test in (at_least(at, 0), less(at, extent))))
+    return array.contains(list(map(index, coordinates(len(array.shape)))))
 
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
     """`array[cell] = value` for each of `cells`. `value` is in terms of the `coordinates`, and of `TIME`.
 
+    So is `point`, the statement's instance there.
     `instances` is `{ [time, cell] }`. `offsets` has each element that `value` reads at a fixed distance from the cell.
     """
 
@@ -46,6 +46,7 @@ class Sweep:
     array: str
     cells: isl.Set
     instances: isl.Set
+    point: tuple[Index, ...]
     value: Expression
     offsets: Mapping[Element, Offset]
     others: frozenset[str]
@@ -80,7 +81,8 @@ def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
     if left or not all(subscript.is_affine for subscript in subscripts):
         raise refuse("writes a cell more than once")
 
-    value = substitute(body.value, {name: at.substitute(values) for name, at in iterators.items()})
+    point = {name: at.substitute(values) for name, at in iterators.items()}
+    value = substitute(body.value, point)
     cell = [
         index(name) if s.variables.difference(state.sizes.names) else s
         for name, s in zip(names, subscripts, strict=True)
@@ -95,7 +97,7 @@ def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
         if read.array == body.target.array and any(offset) and not shifted(cells, offset).is_disjoint(cells):
             raise refuse("reads cells that it also writes")
     others = frozenset(read.array for read in reads if read not in offsets)
-    return Sweep(statement.name, body.target.array, cells, instances, value, offsets, others)
+    return Sweep(statement.name, body.target.array, cells, instances, tuple(point.values()), value, offsets, others)
 
 
 def _offset(read: Element, cell: Sequence[Index]) -> Offset | None:

@@ -13,6 +13,7 @@ from polysched.model.affine import from_set, to_set
 from polysched.model.arrays import VECTOR_BYTES, Array, dense_strides
 from polysched.model.expressions import Element, Expression, constant, rewrite, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, at_least, equal, index, less, maximum, negation
+from polysched.model.rewrite import Origin, Rewrite, Untouched
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Loop, Node, sequence, statement_names
@@ -62,7 +63,7 @@ class Tiles:
     A statement's iterators are the pass, the tile along each axis, and the position in the box along each axis. Along
     the streamed axis that is the iteration, which a version's own row trails by its lag.
 
-    `new` has the statements that fill the buffers, which are `held`, and `stores` the cells of each store.
+    `new` has the statements in their order, and `rewrite` what the verifier needs to know of them.
     """
 
     def __init__(
@@ -73,6 +74,11 @@ class Tiles:
         self.tile = _per_axis(tile, "tile", chain.rank)
         self.stream = chain.axes[0]
         derived, margins = chain.halo, aligned_halo(chain) if halo is None else _halo(halo, chain.rank)
+        # By how much a halo that was given falls short. Positions so near the rim stand for nothing.
+        self.shortfall = [
+            (max(least[0] - given[0], 0), max(least[1] - given[1], 0))
+            for least, given in zip(derived, margins, strict=True)
+        ]
         if self.stream is not None:
             change = (given - least for given, least in zip(margins[self.stream], derived[self.stream], strict=True))
             before, after = (a + b for a, b in zip(warm_up(chain), change, strict=True))
@@ -95,18 +101,19 @@ class Tiles:
         reads = [self._distance(v, source, d) for v in chain.versions for source, d in v.links()]
         self.pads = [max([0, *(abs(d[axis]) for d in reads)]) for axis in range(chain.rank)]
         self.buffers = {version: self._buffer(version) for version in chain.versions}
-        self.held = {buffer.name for buffer in self.buffers.values()}
+        self.origins: dict[str, list[Origin | Untouched]] = {}
         self.new = [new for v in chain.versions for new in ([self._computed(v)] if v.sweep else self._loaded(v))]
-        self.stores = {
-            store: chain.written[name] for name, version in chain.stored.items() for store in self._stored(version)
-        }
+        self.new += [store for version in chain.stored.values() for store in self._stored(version)]
+        self.rewrite = Rewrite(self.origins)
+        if any(map(any, self.shortfall)):
+            self.rewrite = replace(self.rewrite, refusal="has too small a halo for")
 
     def tree(self) -> Node:
         """The passes, the tiles, the streamed axis, and then each statement with loops of its own over the rest."""
         order = self.state.arrays[next(iter(self.chain.stored))].memory_order
         wide = [axis for axis in order if axis != self.stream and self.extents[axis] > 1]
         parts = []
-        for statement in [*self.new, *self.stores]:
+        for statement in self.new:
             node: Node = leaf_of(statement)
             for axis in reversed(wide):
                 node = self._loop(self.name_for(f"{statement.name}.{axis}"), self.points[axis], node)
@@ -136,10 +143,14 @@ class Tiles:
         return [index(point) - before - lag for point, before, lag in zip(self.points, self.before, lags, strict=True)]
 
     def _cell(self, version: Version) -> dict[str, Index]:
+        """The coordinates of the cell that an instance computes, and its time."""
         parts = zip(
             coordinates(self.chain.rank), self.blocks, self.tile, self._own(version), version.shift, strict=True
         )
-        return {name: index(block) * size + own - shift for name, block, size, own, shift in parts}
+        values = {name: index(block) * size + own - shift for name, block, size, own, shift in parts}
+        if self.passes:
+            values[TIME] = self.passes.first + index(self.counter[0]) * self.chain.depth + version.turn
+        return values
 
     def _buffer(self, version: Version) -> Array:
         counts = [*([self.passes.count] if self.passes else []), *(maximum(last + 1, 0) for last in self.lasts)]
@@ -170,8 +181,6 @@ class Tiles:
     def _statement(self, name: str, version: Version, body: Assign, condition: Index = TRUE) -> Statement:
         """`body` and `condition` may speak of the version's cell, and of the time."""
         values = self._cell(version)
-        if self.passes:
-            values[TIME] = self.passes.first + index(self.counter[0]) * self.chain.depth + version.turn
         limits = [
             *([self.passes.count] if self.passes else []),
             *(last + 1 for last in self.lasts),
@@ -198,7 +207,21 @@ class Tiles:
         if version.kept:
             value = where(inside, value, held[None])
         name = sweep.statement + (f"_{version.turn}" if self.passes else "_tile")
-        return self._statement(name, version, Assign(self._held(version), value))
+        statement = self._statement(name, version, Assign(self._held(version), value))
+
+        # The version is right as far from the tile's own positions as later ones need it.
+        needed, values = [], self._cell(version)
+        for at, size, reach, short in zip(self._own(version), self.tile, version.reach, self.shortfall, strict=True):
+            needed += [at_least(at, short[0] - reach[0]), less(at, size + reach[1] - short[1])]
+        point = tuple(value.substitute(values) for value in sweep.point)
+        self.origins[statement.name] = [Origin(sweep.statement, point, all_of(*needed, inside.substitute(values)))]
+        if version.kept and self.passes and version.array in self.passes.spares:
+            array = self.arrays[version.array]
+            swept = self._inside(union(one.cells for one in self.chain.sweeps if one.array == array.name))
+            untouched = all_of(*needed, bounds(array), negation(swept)).substitute(values)
+            element = Element(array.dtype, array.name, tuple(values[name] for name in coordinates(self.chain.rank)))
+            self.origins[statement.name].append(Untouched(element, untouched))
+        return statement
 
     def _loaded(self, version: Version) -> list[Statement]:
         """Of an array that is written and not carried, only the cells that no sweep writes are needed."""

@@ -1,0 +1,85 @@
+"""What a rewriting step says about the statements that it made. The verifier proves it: see `passes/proof/`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from polysched.model.dtypes import DType
+from polysched.model.expressions import Element
+from polysched.model.index import TRUE, Index
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where `condition` holds, a new instance computes what the old `statement` did at `point`.
+
+    `point` has a value for each of the old iterators. It and `condition` are in terms of the new ones.
+    """
+
+    statement: str
+    point: tuple[Index, ...]
+    condition: Index = TRUE
+
+
+@dataclass(frozen=True)
+class Untouched:
+    """Where `condition` holds, a new instance hands on an `element` that no old statement has written yet."""
+
+    element: Element
+    condition: Index
+
+
+@dataclass(frozen=True)
+class Associative:
+    """Assumes that the terms of a fold by the ufunc `operator` may be grouped and ordered in any way.
+
+    `statements` names those that fold, in the old state or in the new one.
+    """
+
+    operator: str
+    statements: Collection[str]
+
+
+@dataclass(frozen=True)
+class Wider:
+    """Assumes that a value of `dtype` may be kept in the new `arrays`, with at least its precision and range."""
+
+    dtype: DType
+    arrays: Collection[str]
+
+
+@dataclass(frozen=True)
+class AnySizes:
+    """Assumes that the step only copies subscripts, and so is right for all sizes if it is right for some.
+
+    isl cannot tell which element `y[i*N + j]` is. Where such a write was rewritten, the proof fixes `N`.
+    """
+
+
+@dataclass(frozen=True)
+class TwoReductions:
+    """Assumes that the search in `loop` equals the reductions that `analysis/searches.py` spells out.
+
+    `temporaries` has an element for each of their purposes, in terms of the old loops.
+    """
+
+    loop: str
+    temporaries: Mapping[str, Element]
+
+
+Algebra = Associative | Wider | AnySizes | TwoReductions
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A statement that keeps its name stands for its old self, unless `origins` says otherwise. Instances with no
+    origin must only copy values. `recomputed` names the old statements whose values new ones compute again in place.
+
+    `refusal` and the name of an array make the error's first line, if that array's values are not the old ones.
+    """
+
+    origins: Mapping[str, Sequence[Origin | Untouched]] = field(default_factory=dict)
+    recomputed: Collection[str] = ()
+    assumes: Sequence[Algebra] = ()
+    refusal: str = "changes the value that is read from"

@@ -1,0 +1,1 @@
+"""The verifier's proof of a rewriting step. `prove.py` has the idea."""

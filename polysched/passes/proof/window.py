@@ -1,0 +1,132 @@
+"""The part of a program that a rewrite touches, as two small programs to compare.
+
+It is a run of outermost nests. A last statement, the same in both, reads each array that outlives them, so that
+"every result gets its last value" is one more case of "every read sees what it saw".
+"""
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+
+from polysched.errors import InternalError
+from polysched.model.affine import to_set
+from polysched.model.arrays import Array
+from polysched.model.expressions import Element
+from polysched.model.index import index
+from polysched.model.rewrite import Origin, Rewrite
+from polysched.model.state import State, memoized
+from polysched.model.statements import Opaque, Reference, Statement
+from polysched.model.tree import Leaf, Node, parts_of, sequence, statement_names
+
+RESULT = "@result"
+
+
+class Window:
+    """`old` and `new` are the two programs. The `defined` arrays hold values when they start."""
+
+    def __init__(self, before: State, after: State, rewrite: Rewrite) -> None:
+        origins = (origin for some in rewrite.origins.values() for origin in some if isinstance(origin, Origin))
+        named = {*rewrite.recomputed, *(origin.statement for origin in origins)}
+        was, now = parts_of(before.tree), parts_of(after.tree)
+        head = _untouched(before, after, was, now, named)
+        tail = _untouched(before, after, was[head:][::-1], now[head:][::-1], named)
+        old_nests, new_nests = was[head : len(was) - tail], now[head : len(now) - tail]
+
+        visible = {name for name, array in before.arrays.items() if array.role != "temporary"}
+        if changed := [name for name in visible if after.arrays.get(name) != before.arrays[name]]:
+            raise InternalError(f"a step has changed the array {changed[0]}, which the caller sees")
+        arguments = {name for name in visible if before.arrays[name].role == "argument"}
+        self.defined = arguments | _arrays(before, was[:head], writes=True)
+
+        live = visible | _arrays(before, was[len(was) - tail :], writes=False)
+        written = _arrays(before, old_nests, writes=True) | _arrays(after, new_nests, writes=True)
+        results = [_result_reader(before.arrays[name]) for name in sorted(live & written)]
+        self.old, self.new = _program(before, old_nests, results), _program(after, new_nests, results)
+        self._with_origins = rewrite.origins.keys()
+
+    @cached_property
+    def unmoved(self) -> set[str]:
+        """The statements that stand for themselves, with their old instances and in their old order."""
+        names = self.old.statements.keys() & (self.new.statements.keys() - self._with_origins)
+        same = {name for name in names if _position(self.old, name) == _position(self.new, name)}
+        was, now = ([x for x in _leaf_names(state) if x in same] for state in (self.old, self.new))
+        return same if was == now else set()
+
+    @cached_property
+    def steady(self) -> set[str]:
+        """The storage that the same instances write as before, at the same elements and in the same order."""
+        storages = {array.storage for array in self.old.arrays.values() if self.new.arrays.get(array.name) == array}
+        for storage in self.old.writes.keys() | self.new.writes.keys():
+            was, now = ({(s.name, a) for s, a in state.writes.get(storage, ())} for state in (self.old, self.new))
+            if was != now or any(name not in self.unmoved for name, _ in was):
+                storages.discard(storage)
+        return storages
+
+    def is_same_memory(self, array: str, old_reader: str, new_reader: str) -> bool:
+        """Whether it takes no analysis to see that `array` holds the same at the times of two statements."""
+        if array not in self.old.arrays or (storage := self.old.arrays[array].storage) not in self.steady:
+            return False
+        earlier = _writers_before(self.old, old_reader, storage)
+        return earlier is not None and earlier == _writers_before(self.new, new_reader, storage)
+
+
+def _untouched(before: State, after: State, was: Sequence[Node], now: Sequence[Node], named: set[str]) -> int:
+    """How many of the leading nests are as they were, hold no `named` statement, and share none with the others."""
+    count, leaves_to_come = 0, dict[str, int]()
+    for position, (old, new) in enumerate(zip(was, now, strict=False)):
+        if old is not new:
+            break
+        for leaf in old.contents.leaves:
+            statement = before.statements[leaf.statement]
+            arrays = {access.array for access in statement.accesses}
+            if statement is not after.statements[leaf.statement] or statement.name in named:
+                return count
+            if any(before.arrays[name] != after.arrays.get(name) for name in arrays):
+                return count
+            leaves_to_come[leaf.statement] = leaves_to_come.get(leaf.statement, len(before.leaves[leaf.statement])) - 1
+        if not any(leaves_to_come.values()):
+            count, leaves_to_come = position + 1, {}
+    return count
+
+
+def _arrays(state: State, nests: Sequence[Node], writes: bool) -> set[str]:
+    statements = (state.statements[name] for nest in nests for name in statement_names(nest))
+    return {access.array for statement in statements for access in statement.accesses if access.writes == writes}
+
+
+def _result_reader(array: Array) -> Statement:
+    name, axes = f"{RESULT} {array.name}", tuple(f"@{axis}" for axis in range(len(array.shape)))
+    element = Element(array.dtype, array.name, tuple(map(index, axes)))
+    domain = to_set(array.contains(list(map(index, axes))), name, axes)
+    return Statement(name, axes, domain, Opaque("", (Reference("result", element),)))
+
+
+def _program(state: State, nests: Sequence[Node], results: list[Statement]) -> State:
+    statements = {result.name: result for result in results}
+    statements |= {name: state.statements[name] for nest in nests for name in statement_names(nest)}
+    tree = sequence([*nests, *(Leaf(result.name, result.domain) for result in results)])
+    return state.as_source(statements=statements, tree=tree)
+
+
+def _leaf_names(state: State) -> list[str]:
+    return [leaf.statement for leaf in state.tree.contents.leaves]
+
+
+def _position(state: State, name: str) -> Hashable:
+    """Equal in two states only if the statement has the same isl objects for its instances and for its loops."""
+    places = []
+    for place in state.places_of(name):
+        loops = [(loop.name, *(id(dim[name]) for dim in loop.dims)) for loop in place.loops]
+        places.append((id(place.leaf.instances), *loops))
+    return state.statements[name].iterators, *places
+
+
+@memoized
+def _writers_before(state: State, reader: str, storage: str) -> set[str] | None:
+    """The writers that are done before the reader's first nest, or None if one runs before its last nest is over."""
+    nests, earlier = state.nests, set()
+    for writer, _ in state.writes.get(storage, ()):
+        if nests[writer.name][-1] < nests[reader][0]:
+            earlier.add(writer.name)
+        elif nests[writer.name][0] <= nests[reader][-1]:
+            return None
+    return earlier
