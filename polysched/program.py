@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from polysched.analysis.liveness import worth_privatizing
@@ -97,10 +97,14 @@ class Program:
 
         Without `reassociate`, floating-point sums and products keep the source's order, and so one thread for each.
         `fastmath` gives up NumPy's bits for speed. `tensor_cores` replaces that field of the device.
+        With no `target` it is the GPU's schedule, but `compile` takes the host's own if it compiles for the host.
         """
         if tensor_cores is not None:
             device = replace(self._for(target, device).device, tensor_cores=tensor_cores)
-        return self._auto(target, device, checked_numerics(reassociate, fastmath), {})
+        schedule = self._auto(target, device, checked_numerics(reassociate, fastmath), {})
+        if target == "auto":
+            schedule._for_host = partial(self.auto, "cpu", reassociate=reassociate, fastmath=fastmath)
+        return schedule
 
     def _auto(self, target: str, device: Device | None, numerics: Numerics, examples: Mapping[str, int]) -> Schedule:
         return self._planned(self._plan(target, device, numerics, examples, {}))

@@ -56,6 +56,9 @@ class Schedule(StepMethods):
     Each step is a method, which follows from its file in `passes/`.
     """
 
+    # Where `auto` was given no target, this chooses the host's schedule. It does not outlast a further step.
+    _for_host: Callable[[], Schedule] | None = None
+
     def __init__(
         self,
         source: State,
@@ -120,14 +123,23 @@ class Schedule(StepMethods):
         """Generate the kernels. The module needs a compiler, and for "cuda" a GPU, only when it is called.
 
         `fastmath` lets products fuse anywhere and keeps halves in float32. By default it is what `auto` was given.
+        For the host, the schedule of an `auto` that had no target gives way to that of `auto(target="cpu")`.
         """
+        on_host = resolve_target(target) == "cpu"
+        if on_host and self._for_host is not None:
+            return self._host_schedule.compile(target, device, fastmath=fastmath)
         state = self._state
         if fastmath is not None and flag(fastmath, "fastmath") != state.fastmath:
             # What is right without it is right with it. The other way, the steps have to make other statements.
             numerics = replace(state.numerics, fastmath=fastmath)
             state = state.on(state.device, numerics) if fastmath else self._replayed(numerics)._state
         state = state if device is None else state.on(checked_device(device))
-        return Module(executable_of(state, resolve_target(target) == "cpu"), target)
+        return Module(executable_of(state, on_host), target)
+
+    @cached_property
+    def _host_schedule(self) -> Schedule:
+        assert self._for_host is not None
+        return self._for_host()
 
     # Looking. Each view is text in a terminal and HTML in a notebook.
 
@@ -248,7 +260,11 @@ class Schedule(StepMethods):
         return hash(self.text)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return replayed, (self._source, self._steps.to_json(), self._notes, self._reasons)
+        return (
+            replayed,
+            (self._source, self._steps.to_json(), self._notes, self._reasons),
+            {"_for_host": self._for_host},
+        )
 
     def __repr__(self) -> str:
         return loop_text(self._state)
