@@ -136,7 +136,7 @@ FOLDERS = [
     "tuning", "views",
 ]  # fmt: skip
 NEEDLESS_FOR = {
-    "cuda": ["polysched.auto.cpu", "polysched.codegen.cpu", "polysched.lower.cpu"],
+    "cuda": ["networkx", "polysched.auto.cpu", "polysched.codegen.cpu", "polysched.lower.cpu"],
     "cpu": ["networkx", "polysched.auto.gpu.choose"],
 }
 

@@ -107,6 +107,8 @@ def _tile_time(plan: Plan, time: Loop) -> None:
 def pipelines(plan: Plan) -> Iterator[list[str]]:
     """The sweeps outside any other loop, grouped by the arrays that they pass on or both read."""
     state = plan.state
+    if not any(map(_neighbourhoods, state.statements.values())):
+        return
     graph: nx.Graph[str] = nx.Graph()
     for node in parts_of(state.tree):
         names = statement_names(node)
