@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import INT64, DType
-from polysched.model.expressions import Apply, Element, Expression, IndexValue, rewrite
+from polysched.model.expressions import Apply, Element, Expression, IndexValue
 from polysched.model.index import ONE, ZERO, Index, index
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Body, mapped
+from polysched.model.statements import Body, rewritten
 from polysched.polyhedra.names import fresh
 
 
@@ -40,13 +41,11 @@ class Memory:
                 return node
             return Element(node.dtype, node.array, (self._address(node, ranges),), ranges.simplify(node.guard))
 
-        return tuple(
-            mapped(body, lambda root: rewrite(root, change, lambda i: i.substitute(values))) for body in bodies
-        )
+        return tuple(rewritten(body, change, lambda value: value.substitute(values)) for body in bodies)
 
     def _address(self, element: Element, ranges: Ranges) -> Index | Expression:
         array = self.arrays[element.array]
-        fixed = ranges.simplify(array.address([s if isinstance(s, Index) else ZERO for s in element.subscripts]))
+        fixed = ranges.simplify(array.address(element.static_subscripts))
         terms = [
             subscript if stride == ONE else Apply(INT64, "multiply", (subscript, IndexValue(INT64, stride)))
             for subscript, stride in zip(element.subscripts, array.strides, strict=True)
@@ -58,3 +57,16 @@ class Memory:
         for term in others:
             address = Apply(INT64, "add", (address, term))
         return address
+
+
+def contracted(array: Array, axes: Sequence[int]) -> tuple[Array, Callable[[Element], Element]]:
+    """A dense `array` with only these `axes`, and the change that gives its elements only those subscripts."""
+    shape = tuple(array.shape[axis] for axis in axes)
+    order = [axes.index(axis) for axis in array.memory_order if axis in axes]
+
+    def change(element: Element) -> Element:
+        if element.array != array.name:
+            return element
+        return replace(element, subscripts=tuple(element.subscripts[axis] for axis in axes))
+
+    return replace(array, shape=shape, strides=dense_strides(shape, order)), change

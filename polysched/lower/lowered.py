@@ -119,6 +119,13 @@ class Lowered:
     lifetimes: Mapping[str, range]
 
 
+def serial_nest(variables: Sequence[str], body: Items, unroll: bool = False) -> Items:
+    """`body` in a serial loop for each of `variables`, outermost first."""
+    for variable in reversed(variables):
+        body = (SerialLoop(variable, body, unroll),)
+    return body
+
+
 def works(items: Iterable[Item], loops: tuple[SerialLoop, ...] = ()) -> Iterator[tuple[Work, tuple[SerialLoop, ...]]]:
     """Each piece of work in order, with the serial loops around it."""
     for item in items:
@@ -130,13 +137,10 @@ def works(items: Iterable[Item], loops: tuple[SerialLoop, ...] = ()) -> Iterator
 
 def with_works(items: Iterable[Item], new: Mapping[Work, Iterable[Item]]) -> tuple[Item, ...]:
     """`items` with some pieces of work replaced."""
-    return tuple(
-        part
-        for item in items
-        for part in (
-            new.get(item, [item]) if isinstance(item, Work) else [replace(item, body=with_works(item.body, new))]
-        )
-    )
+    found: list[Item] = []
+    for item in items:
+        found += new.get(item, [item]) if isinstance(item, Work) else [replace(item, body=with_works(item.body, new))]
+    return tuple(found)
 
 
 def over(where: isl.Set, name: str, variables: Sequence[str]) -> isl.Set:

@@ -52,7 +52,7 @@ class _Walker:
         self.expand, self.outer = expand, outer
         self.leaves: dict[str, _Leaf] = {}
         # Inside a strided loop whose start has cases, isl may drop the condition that the start is on the stride.
-        self.doubts = 0
+        self.unsure_loops = 0
 
     def schedule(self, items: Sequence[Item], loops: tuple[SerialLoop, ...]) -> tuple[isl.Schedule, list[isl.Space]]:
         """A statement for each leaf, over the variables of its loops, and the space of each.
@@ -102,17 +102,17 @@ class _Walker:
                 names = {**names, str(iterator): index(loop.variable)}
                 inside = ranges.between(loop.variable, first, last)
                 step, start = from_ast(node.for_get_inc()).constant, from_ast(node.for_get_init())
-                is_doubtful = step > 1 and any(call.operator == "select" for call in start.calls())
-                self.doubts += is_doubtful
+                is_unsure = step > 1 and any(call.operator == "select" for call in start.calls())
+                self.unsure_loops += is_unsure
                 body = self.nodes(node.for_get_body(), names, inside)
-                self.doubts -= is_doubtful
+                self.unsure_loops -= is_unsure
                 plain = For(loop.variable, first, last, step, body)
                 return (replace(covering(plain, ranges) or plain, unroll=True) if loop.unroll else plain,)
         call = node.user_get_expr()
         leaf = self._first_leaf(node)
         values = {loop.variable: value(call.get_op_arg(n)) for n, loop in enumerate(leaf.loops, 1)}
         values = {**self.outer, **values}
-        holds = from_set(leaf.item.where).substitute(values) if self.doubts else TRUE
+        holds = from_set(leaf.item.where).substitute(values) if self.unsure_loops else TRUE
         return branch(holds, self.expand(leaf.item, values, ranges))
 
     def _first_leaf(self, node: isl.AstNode) -> _Leaf:

@@ -8,16 +8,16 @@ from functools import partial
 
 from polysched.analysis.folds import converted
 from polysched.model.dtypes import FLOAT32, HALVES, is_float
-from polysched.model.expressions import Apply, Expression, factors_of, postorder, rewrite
-from polysched.model.statements import Assign, Body, mapped
+from polysched.model.expressions import Apply, Expression, factors_of, postorder
+from polysched.model.statements import Assign, Body, rewritten
 
 
 def fused(body: Body, fastmath: bool) -> Body:
     """With `fastmath`, any product fuses."""
     if not isinstance(body, Assign) or not (fastmath or any(map(_is_marked, postorder([body.value])))):
         return body
-    body = mapped(body, partial(rewrite, change=partial(_fused, fastmath=fastmath)))
-    return mapped(body, partial(rewrite, change=lambda node: node.children[0] if _is_marked(node) else node))
+    body = rewritten(body, partial(_fused, fastmath=fastmath))
+    return rewritten(body, lambda node: node.children[0] if _is_marked(node) else node)
 
 
 def _is_marked(node: Expression) -> bool:

@@ -54,19 +54,18 @@ class Indices:
             terms.append(([], value.constant))
         if terms[0][1] < 0:
             terms = sorted(terms, key=lambda term: term[1] < 0)
-        text, wide, reach, precedence = "", False, 0.0, int(Precedence.SUM)
+        text, wide, magnitude, precedence = "", False, 0.0, int(Precedence.SUM)
         for n, (parts, factor) in enumerate(terms):
-            term, interval = self._product(parts, abs(factor))
-            reach += max(map(abs, interval))
-            if reach > INT_MAX and not wide:
+            term, largest = self._product(parts, abs(factor))
+            magnitude += largest
+            if magnitude > INT_MAX and not wide:
                 term = term.widened()
             wide |= term.wide
             if n:
                 text += f" {'-' if factor < 0 else '+'} {term.code.within(Precedence.PRODUCT)}"
             elif factor < 0:
-                text = (
-                    f"-{term.code.within(Precedence.ATOM if len(parts) + (factor != -1) < 2 else Precedence.PRODUCT)}"
-                )
+                is_product = len(parts) + (factor != -1) > 1
+                text = f"-{term.code.within(Precedence.PRODUCT if is_product else Precedence.ATOM)}"
             else:
                 text = term.code.within(Precedence.PRODUCT)
                 precedence = term.code.precedence if len(terms) == 1 else precedence
@@ -93,19 +92,20 @@ class Indices:
         multiples = total(index(atom) * factor for atom, factor in value.terms if size in factors(atom))
         return [([multiples // index(size), index(size)], 1), *self._gathered(value - multiples)]
 
-    def _product(self, parts: list[Index], factor: int) -> tuple[Number, Interval]:
+    def _product(self, parts: list[Index], factor: int) -> tuple[Number, float]:
+        """A term, and a bound on its magnitude."""
         numbers = [self.spell(part) for part in parts]
-        reach = float(factor)
+        magnitude = float(factor)
         for part in parts:
-            reach *= max(1, *map(abs, self.ranges.interval(part)))
+            magnitude *= max(1, *map(abs, self.ranges.interval(part)))
         if factor != 1 or not parts:
             numbers.insert(0, Number(Code.atom(str(factor)), factor > INT_MAX))
         if len(numbers) == 1:
-            return numbers[0], (0, reach)
-        if reach > INT_MAX and not (numbers[0].wide or numbers[1].wide):
+            return numbers[0], magnitude
+        if magnitude > INT_MAX and not (numbers[0].wide or numbers[1].wide):
             numbers[0] = numbers[0].widened()
         text = " * ".join(number.code.within(Precedence.UNARY) for number in numbers)
-        return Number(Code(text, Precedence.PRODUCT), any(number.wide for number in numbers)), (0, reach)
+        return Number(Code(text, Precedence.PRODUCT), any(number.wide for number in numbers)), magnitude
 
     def _atom(self, atom: Atom) -> Number:
         if isinstance(atom, str):
@@ -121,9 +121,8 @@ class Indices:
                 return Number(Code(f"!{codes[0].within(Precedence.UNARY)}", Precedence.UNARY), False)
             case "and" | "or":
                 parts = (code.within(Precedence.COMPARISON) for code in codes)
-                return Number(
-                    Code((" && " if atom.operator == "and" else " || ").join(parts), Precedence.LOGICAL), False
-                )
+                symbol = " && " if atom.operator == "and" else " || "
+                return Number(Code(symbol.join(parts), Precedence.LOGICAL), False)
             case "select":
                 condition, then, otherwise = (code.within(Precedence.LOGICAL) for code in codes)
                 code = Code(f"{condition} ? {then} : {otherwise}", Precedence.CONDITIONAL)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from math import inf
 
 from polysched.codegen.c.constants import memory_type
@@ -26,14 +26,23 @@ class Printer:
     statement_printer = StatementPrinter
 
     def __init__(
-        self, memory: Memory, sizes: Collection[str], ranges: Ranges, fault: Callable[[str], int], dialect: Dialect
+        self, memory: Memory, sizes: Collection[str], ranges: Ranges, faults: dict[str, int], dialect: Dialect
     ) -> None:
-        self.memory, self.sizes, self.fault, self.dialect = memory, sizes, fault, dialect
+        self.memory, self.sizes, self.faults, self.dialect = memory, sizes, faults, dialect
         self.names = Names()
         self.parameters = ranges
         self.wide: dict[str, bool] = {}
         self.used: set[str] = set()
         self.sums: dict[str, Index] = {}
+
+    def name_arrays(self, arrays: Iterable[str]) -> None:
+        """Give these the first choice of identifiers."""
+        for array in arrays:
+            self.names.of("array", array)
+
+    def fault(self, message: str) -> int:
+        """The number that reports `message`, in all of a program's kernels."""
+        return self.faults.setdefault(message, len(self.faults) + 1)
 
     def is_wide(self, variable: str) -> bool:
         if variable in self.wide:

@@ -8,18 +8,13 @@ from importlib.resources import files
 from polysched.codegen.c.float_operations import INEXACT_FUNCTIONS, Dialect
 from polysched.codegen.cpu.printer import CALL, METER, HostPrinter
 from polysched.codegen.executable import Argument, Executable, KernelFunction
-from polysched.codegen.gpu.generate import assembled
-from polysched.codegen.gpu.kernel_source import arguments_of, declaration_of
-from polysched.codegen.identifiers import identifier
+from polysched.codegen.interface import arguments_of, assembled, declaration_of, function_name
 from polysched.codegen.prelude import prelude
 from polysched.lower.cpu.forms import stored_as
 from polysched.lower.cpu.lower import HostProgram
 from polysched.lower.cpu.nodes import arrays_in
 from polysched.lower.cpu.polls import has_polls
 from polysched.lower.ir import KernelCall
-from polysched.lower.lowered import LoweredKernel
-from polysched.model.affine import to_sizes
-from polysched.model.index import TRUE
 from polysched.model.state import State
 
 _MATH_CALL = re.compile(rf"(?<!\w)::({'|'.join(INEXACT_FUNCTIONS)})(f?)\(")
@@ -28,24 +23,21 @@ _MATH_CALL = re.compile(rf"(?<!\w)::({'|'.join(INEXACT_FUNCTIONS)})(f?)\(")
 def generate_for_host(program: HostProgram, for_gpu: Callable[[], Executable]) -> Executable:
     """Its one kernel takes a struct of its arguments, and a `ps::Caller`."""
     state, memory, body = program.state, program.memory, program.body
-    name, ranges = f"{identifier(state.signature.name).rstrip('_')}_host", state.sizes.ranges
-    faults: dict[str, int] = {}
-    dialect = Dialect(is_cuda=False, fastmath=state.fastmath)
-    printer = HostPrinter(
-        memory, state.sizes.names, ranges, lambda text: faults.setdefault(text, len(faults) + 1), dialect
-    )
+    name, ranges = function_name(state, "host"), state.sizes.ranges
+    printer = HostPrinter(memory, state.sizes.names, ranges, {}, Dialect(is_cuda=False, fastmath=state.fastmath))
     used = arrays_in(body)
-    for array in (array for array in state.arrays if array in used):
-        printer.names.of("array", array)
+    printer.name_arrays(array for array in state.arrays if array in used)
     lines = [METER] * has_polls(body) + printer.lines(body, ranges)
-    named = arguments_of(state, LoweredKernel((), to_sizes(TRUE), (), ()), printer)
+
+    named = arguments_of(state, printer)
     arguments = tuple(x for x in named if x.kind != "array" or memory.arrays[x.source].scope == "global")
     text = _function(name, state, arguments, lines)
     text = prelude(text) + text
     library = "" if state.fastmath else _math_functions(text)
     source = "".join(map(_header, ["host.h", "caller.h", *["polls.h"] * has_polls(body)])) + library + text
+
     kernels = (KernelFunction(name, arguments, (1, 1, 1), (1, 1, 1), 0),) if body else ()
-    executable = assembled(state, source, kernels, (KernelCall(0, ()),) if body else (), faults)
+    executable = assembled(state, source, kernels, (KernelCall(0, ()),) if body else (), printer.faults)
     return replace(executable, for_gpu=for_gpu, remarks=program.remarks)
 
 

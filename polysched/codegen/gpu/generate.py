@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import islpy as isl
 
-from polysched.codegen.executable import Executable, KernelFunction
+from polysched.codegen.executable import Executable
 from polysched.codegen.gpu.kernel_source import generate_kernel
-from polysched.codegen.identifiers import identifier
+from polysched.codegen.interface import assembled, function_name
 from polysched.codegen.prelude import prelude
 from polysched.lower.ir import KernelCall, Node
 from polysched.lower.lowered import Item, Lowered, LoweredKernel, SerialLoop, Work
@@ -25,14 +25,10 @@ def generate(lowered: Lowered) -> Executable:
     numbers = {kernel: number for number, kernel in enumerate(_kernels(lowered.host))}
     faults: dict[str, int] = {}
     generated = []
-
-    def fault(message: str) -> int:
-        return faults.setdefault(message, len(faults) + 1)
-
     for kernel, number in numbers.items():
-        name = f"{identifier(state.signature.name).rstrip('_')}_kernel{number}"
+        name = function_name(state, f"kernel{number}")
         with budget(f"generating {name}"):
-            generated.append(generate_kernel(state, kernel, name, sizes, fault))
+            generated.append(generate_kernel(state, kernel, name, sizes, faults))
 
     def launch(kernel: Work | LoweredKernel, values: Mapping[str, Index], _: Ranges) -> Sequence[Node]:
         assert isinstance(kernel, LoweredKernel)
@@ -44,16 +40,6 @@ def generate(lowered: Lowered) -> Executable:
     body = "\n".join(text for _, text in generated)
     executable = assembled(state, prelude(body) + body, kernels, host, faults)
     return replace(executable, lifetimes={x: life for x, life in lowered.lifetimes.items() if x in executable.arrays})
-
-
-def assembled(
-    state: State, source: str, kernels: tuple[KernelFunction, ...], host: tuple[Node, ...], faults: Iterable[str]
-) -> Executable:
-    """Of the temporaries, it keeps those that a kernel takes."""
-    used = {argument.source for kernel in kernels for argument in kernel.arguments if argument.kind == "array"}
-    arrays = {name: array for name, array in state.arrays.items() if array.role != "temporary" or name in used}
-    written = state.written.intersection(arrays)
-    return Executable(source, kernels, host, state.signature, state.sizes, arrays, written, tuple(faults), state.device)
 
 
 def _context(item: Item, state: State) -> isl.Set:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-from polysched.codegen.c.constants import memory_type
 from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.printer import Printer
 from polysched.codegen.executable import Argument, KernelFunction
 from polysched.codegen.gpu.thread_code import ThreadCode
+from polysched.codegen.interface import arguments_of, declaration_of
 from polysched.errors import DeviceLimit
 from polysched.lower.addresses import Memory
 from polysched.lower.gpu.items import accesses
@@ -17,10 +17,8 @@ from polysched.lower.lowered import HardwareAxis, LoweredKernel, kernel_context,
 from polysched.lower.walk import branch
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import room
-from polysched.model.dtypes import INT32, INT64
 from polysched.model.index import Index, delinearize, index, minimum, product
 from polysched.model.ranges import Ranges
-from polysched.model.signature import ScalarParameter
 from polysched.model.state import State
 from polysched.model.statements import Barrier
 
@@ -33,19 +31,18 @@ SWIZZLE_BYTES = 1024
 
 
 def generate_kernel(
-    state: State, kernel: LoweredKernel, name: str, sizes: Ranges, fault: Callable[[str], int]
+    state: State, kernel: LoweredKernel, name: str, sizes: Ranges, faults: dict[str, int]
 ) -> tuple[KernelFunction, str]:
-    """`sizes` holds what is known of all sizes, and `fault` numbers the messages that the kernel may report."""
+    """`sizes` holds what is known of all sizes, and `faults` numbers the messages that the kernel may report."""
     memory = Memory(state.arrays, kernel.buffers)
     body, ranges = _body(state, kernel, sizes, memory)
-    printer = Printer(memory, state.sizes.names, ranges, fault, Dialect(fastmath=state.fastmath))
+    printer = Printer(memory, state.sizes.names, ranges, faults, Dialect(fastmath=state.fastmath))
     touched = {access.array for access in accesses(kernel)}
-    for array in (array for array in state.arrays if array in touched):
-        printer.names.of("array", array)  # The user's arrays have the first choice of identifiers.
+    printer.name_arrays(array for array in state.arrays if array in touched)
     declarations = [Declare(buffer, buffer.name == kernel.dynamic) for buffer in kernel.buffers]
     lines = printer.lines([*declarations, *body], ranges)
 
-    arguments = arguments_of(state, kernel, printer)
+    arguments = arguments_of(state, printer, kernel.host_variables)
     if (need := 8 * len(arguments) + 128 * len(printer.names.maps)) > PARAMETER_BYTES:
         raise DeviceLimit(f"kernel {name}", "bytes of parameters", need, PARAMETER_BYTES)
     grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
@@ -112,33 +109,3 @@ def _shape(kernel: LoweredKernel, state: State, ranges: Ranges, blocks: bool) ->
             extent = ranges.simplify(minimum(axis.extent, limit) if axis.name in kernel.strided else axis.extent)
             shape[axis.dimension] = extent.constant if extent.is_constant else extent
     return tuple(shape)
-
-
-def arguments_of(state: State, kernel: LoweredKernel, printer: Printer) -> list[Argument]:
-    """What the printed body has named, and has not declared."""
-    names = printer.names
-    found = [Argument(name, "map", one.array, state.arrays[one.array].dtype) for one, name in names.maps.items()]
-    for array in state.arrays.values():
-        if names.has("array", array.name):
-            found.append(Argument(names.of("array", array.name), "array", array.name, array.dtype))
-    for scalar in state.signature.parameters:
-        if isinstance(scalar, ScalarParameter) and names.has("scalar", scalar.name):
-            found.append(Argument(names.of("scalar", scalar.name), "scalar", scalar.name, scalar.dtype))
-    for variable in (*state.sizes.names, *kernel.host_variables):
-        if variable in printer.used:
-            dtype = INT64 if printer.is_wide(variable) else INT32
-            found.append(Argument(names.of("index", variable), "index", variable, dtype))
-    if names.has("fault", "fault"):
-        found.append(Argument(names.of("fault", "fault"), "fault", "fault", INT32))
-    return found
-
-
-def declaration_of(argument: Argument, state: State, written: bool, exchanges: bool) -> str:
-    """`__restrict__` lets a compiler keep a value across a barrier, so what threads may exchange goes without it."""
-    kind = memory_type(argument.dtype)
-    if argument.kind == "map":
-        return f"const __grid_constant__ ps::TensorMap {argument.name}"
-    if argument.kind != "array":
-        return f"{kind}{'*' if argument.kind == 'fault' else ''} {argument.name}"
-    alone = state.arrays[argument.source].overlap is None and not (written and exchanges)
-    return f"{'' if written else 'const '}{kind}* {'__restrict__ ' if alone else ''}{argument.name}"

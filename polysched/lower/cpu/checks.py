@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from polysched.lower.addresses import Memory
-from polysched.lower.cpu.nodes import bodies_in, expressions_in, loads_of, map_expressions, map_innermost
+from polysched.lower.cpu.nodes import bodies_in, expressions_in, map_expressions, map_innermost
 from polysched.lower.ir import Comment, Declare, For, If, Node, Run
 from polysched.lower.walk import branch
 from polysched.model.dtypes import BOOL, INT32
@@ -22,7 +22,9 @@ from polysched.model.expressions import (
     Element,
     Expression,
     constant,
+    loads_of,
     postorder,
+    replacing,
     rewrite,
     variables_of,
     where,
@@ -46,7 +48,7 @@ def _hoisted(loop: For, memory: Memory) -> tuple[list[Node], For]:
         return [], loop
     array = memory.registers("checked", check.dtype, [1])
     value = Element(array.dtype, array.name, (ZERO,))
-    body = map_expressions(loop.body, lambda node: value if node is check else node)
+    body = map_expressions(loop.body, replacing({check: value}))
     others, loop = _hoisted(replace(loop, body=body), memory)
     comment = Comment(f"One check serves all of {loop.variable}.")
     return [comment, Declare(array), Run((Assign(value, check),)), *others], loop

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from polysched.analysis.folds import converted
-from polysched.lower.cpu.nodes import loads_of, map_statements
+from polysched.lower.cpu.nodes import map_statements
 from polysched.lower.ir import Node
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, DType
 from polysched.model.expressions import (
@@ -14,6 +14,7 @@ from polysched.model.expressions import (
     Expression,
     IndexValue,
     constant,
+    loads_of,
     postorder,
     rewrite,
     where,
@@ -72,7 +73,7 @@ def _loads_after(test: Expression, *sides: Expression) -> bool:
     if any(isinstance(node, Checked) for node in postorder(sides)):
         return False
     before = set(loads_of(test))
-    return bool(before) and not before.issuperset(loads_of(*sides))
+    return bool(before) and not all(before.issuperset(loads_of(side)) for side in sides)
 
 
 def _is_set(byte: Expression) -> Expression:

@@ -13,15 +13,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from polysched.analysis.liveness import private_loops, users
+from polysched.lower.addresses import contracted
 from polysched.lower.cpu.loop_nest import LocalBuffer, LoopNest
 from polysched.lower.cpu.nodes import arrays_in
 from polysched.lower.ir import Comment, Declare, For, If, Node
 from polysched.lower.lowered import Work
 from polysched.model.affine import to_sizes
-from polysched.model.arrays import dense_strides
-from polysched.model.expressions import Element, Expression, rewrite
+from polysched.model.expressions import Expression
 from polysched.model.index import Index, equal
-from polysched.model.statements import accesses_of, mapped
+from polysched.model.statements import accesses_of, with_elements
 from polysched.polyhedra.context import if_possible
 
 
@@ -39,21 +39,12 @@ def contract_temporaries(nest: LoopNest) -> LoopNest:
         kept = [axis for axis in range(len(array.shape)) if not _has_one_position(uses, name, axis, fixed)]
         if kept and (len(kept) == len(array.shape) or not scope):
             continue
-        shape = tuple(array.shape[axis] for axis in kept)
-        strides = dense_strides(shape, [kept.index(axis) for axis in array.memory_order if axis in kept])
+        buffer, change = contracted(array, kept)
         comments = (Comment(f"Each iteration of {scope[-1]} has its own {name}."),) if kept else ()
-        buffers[name] = LocalBuffer(replace(array, shape=shape, strides=strides, scope="register"), scope, comments)
-        works |= {place: _with_axes(works[place], name, kept) for place in places}
+        buffers[name] = LocalBuffer(replace(buffer, scope="register"), scope, comments)
+        for place, work in zip(places, uses, strict=True):
+            works[place] = replace(work, bodies=(with_elements(work.bodies[0], change),))
     return replace(nest, works=works, buffers=buffers)
-
-
-def _with_axes(work: Work, array: str, axes: Sequence[int]) -> Work:
-    def change(node: Expression) -> Expression:
-        if not isinstance(node, Element) or node.array != array:
-            return node
-        return replace(node, subscripts=tuple(node.subscripts[axis] for axis in axes))
-
-    return replace(work, bodies=(mapped(work.bodies[0], lambda root: rewrite(root, change)),))
 
 
 def split_scopes(nodes: Sequence[Node], buffers: Mapping[str, LocalBuffer]) -> set[tuple[str, str]]:

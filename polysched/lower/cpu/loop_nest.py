@@ -9,7 +9,7 @@ from itertools import takewhile
 from polysched.analysis.spans import in_variables
 from polysched.lower.addresses import Memory
 from polysched.lower.ir import Comment, Node, Run
-from polysched.lower.lowered import Item, LoweredKernel, SerialLoop, Work, works
+from polysched.lower.lowered import Item, LoweredKernel, Work, serial_nest, works
 from polysched.lower.walk import walk
 from polysched.model import tree
 from polysched.model.affine import size_names
@@ -17,6 +17,7 @@ from polysched.model.arrays import Array
 from polysched.model.index import Index
 from polysched.model.ranges import Ranges
 from polysched.model.state import State
+from polysched.model.statements import substituted
 from polysched.polyhedra.context import budget
 from polysched.polyhedra.names import fresh
 
@@ -63,7 +64,7 @@ class LoopNest:
             if not state.sizes.given(place.leaf.instances).is_empty():
                 names = (variable for loop in place.loops for variable in variables[loop])
                 where, iterators = in_variables(place, dict(zip(names, place.values(place.loops), strict=True)), state)
-                leaves[place] = Work((state.statements[place.leaf.statement].substituted(iterators).body,), where)
+                leaves[place] = Work((substituted(state.statements[place.leaf.statement].body, iterators),), where)
         return LoopNest(state, variables, loops, leaves, {}, {}, split)
 
     def variables_of(self, loops: Iterable[tree.Loop]) -> list[str]:
@@ -93,11 +94,5 @@ class LoopNest:
             return tuple(self.works[place] for place in self.state.places_under(node) if place in self.works)
         body = tuple(item for child in tree.children(node) for item in self._items(child))
         if isinstance(node, tree.Loop) and body:
-            return *self.preludes.get(node, ()), *repeated(self.variables[node], body)
+            return *self.preludes.get(node, ()), *serial_nest(self.variables[node], body)
         return body
-
-
-def repeated(variables: Sequence[str], body: tuple[Item, ...]) -> tuple[Item, ...]:
-    for variable in reversed(variables):
-        body = (SerialLoop(variable, body),)
-    return body

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from polysched.lower.ir import For, If, Node, Run
 from polysched.lower.walk import branch
-from polysched.model.expressions import Checked, Element, Expression, postorder, rewrite
+from polysched.model.expressions import Checked, Expression, postorder
 from polysched.model.index import Index
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Assign, Body, accesses_of, mapped
+from polysched.model.statements import Assign, Body, accesses_of, rewritten
 
 _Kind = TypeVar("_Kind", bound=For)
 
@@ -64,10 +64,6 @@ def expressions_in(nodes: Iterable[Node]) -> list[Expression]:
     return postorder(root for body in assignments for root in (body.target, body.value))
 
 
-def loads_of(*roots: Expression) -> list[Element]:
-    return [node for node in postorder(roots) if isinstance(node, Element)]
-
-
 def may_fault(nodes: Iterable[Node]) -> bool:
     return any(isinstance(value, Checked) for value in expressions_in(nodes))
 
@@ -119,8 +115,8 @@ def map_statements(
 
 
 def map_indices(nodes: Iterable[Node], change: Callable[[Index], Index]) -> tuple[Node, ...]:
-    return map_statements(nodes, lambda body: mapped(body, lambda root: rewrite(root, change_index=change)), change)
+    return map_statements(nodes, lambda body: rewritten(body, change_index=change), change)
 
 
 def map_expressions(nodes: Iterable[Node], change: Callable[[Expression], Expression]) -> tuple[Node, ...]:
-    return map_statements(nodes, lambda body: mapped(body, lambda root: rewrite(root, change)))
+    return map_statements(nodes, lambda body: rewritten(body, change))

@@ -18,14 +18,14 @@ from math import inf
 from polysched.analysis.contractions import shared_parts
 from polysched.analysis.liveness import written_under
 from polysched.analysis.spans import without
-from polysched.lower.cpu.loop_nest import LocalBuffer, LoopNest, repeated
-from polysched.lower.cpu.nodes import loads_of, may_fault
+from polysched.lower.cpu.loop_nest import LocalBuffer, LoopNest
+from polysched.lower.cpu.nodes import may_fault
 from polysched.lower.cpu.proofs import require
 from polysched.lower.cpu.register_tiles import terms_and_points
 from polysched.lower.ir import Comment, Run
-from polysched.lower.lowered import Item, Work, box, works
+from polysched.lower.lowered import Item, Work, box, serial_nest, works
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.expressions import Element, Expression, constant, postorder, variables_of
+from polysched.model.expressions import Element, Expression, constant, loads_of, postorder, variables_of
 from polysched.model.index import ONE, Index, index
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign
@@ -78,9 +78,9 @@ def _packed(nest: LoopNest, place: Place) -> LoopNest:
         buffers[name] = LocalBuffer(array, scope, (comment,), columns)
         own = panels[part] = Element(part.dtype, name, tuple(map(index, axes)))
         if not padded.is_subset(used):
-            preludes += repeated(axes, (Work((Assign(own, constant(0, part.dtype)),), padded),))
+            preludes += serial_nest(axes, (Work((Assign(own, constant(0, part.dtype)),), padded),))
         order = axes if all(_is_contiguous(state.arrays[x.array], x, columns) for x in loads) else [columns, *terms]
-        preludes += repeated(order, (Work((Assign(own, part),), used),))
+        preludes += serial_nest(order, (Work((Assign(own, part),), used),))
 
     reader = replace(work, bodies=(Assign(body.target, _replaced(body.value, panels)),))
     new = replace(nest, works={**nest.works, place: reader}, preludes={**nest.preludes, top: preludes}, buffers=buffers)

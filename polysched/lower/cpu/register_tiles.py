@@ -29,11 +29,11 @@ from polysched.lower.cpu.nodes import Vectors, map_loops, may_fault, recast
 from polysched.lower.cpu.proofs import prove, prove_same_iterations, within
 from polysched.lower.ir import Comment, Declare, For, Node, Run
 from polysched.lower.walk import branch, covering
-from polysched.model.expressions import Element, constant, rewrite, variables_of
+from polysched.model.expressions import Element, constant, replacing, variables_of
 from polysched.model.index import TRUE, ZERO, Index, all_of, at_least, index
 from polysched.model.ranges import Ranges
 from polysched.model.state import State
-from polysched.model.statements import Assign, Body, elements, mapped
+from polysched.model.statements import Assign, Body, elements, rewritten
 from polysched.model.tree import Loop, chain
 from polysched.polyhedra.context import budget
 
@@ -188,7 +188,7 @@ def _registers(tile: _RegisterTile, memory: Memory) -> tuple[Declare, Element, B
     target = tile.statement.target
     array = memory.registers(f"{target.array}.tile", target.dtype, tile.shape)
     own = Element(array.dtype, array.name, (array.address([index(x.variable) - x.first for x in tile.box]),))
-    update = mapped(tile.statement, lambda root: rewrite(root, lambda x: own if x is target else x))
+    update = rewritten(tile.statement, replacing({target: own}))
     return Declare(array), own, update
 
 

@@ -9,10 +9,10 @@ Ranges show that no other read of the second statement meets the element.
 from collections.abc import Iterable
 
 from polysched.lower.addresses import Memory
-from polysched.lower.cpu.nodes import loads_of, map_bodies, may_fault
+from polysched.lower.cpu.nodes import map_bodies, may_fault
 from polysched.lower.ir import Node, Run
 from polysched.model.dtypes import HALVES
-from polysched.model.expressions import Apply, Element, rewrite
+from polysched.model.expressions import Apply, Element, loads_of, replacing, rewrite
 from polysched.model.index import TRUE, Index
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign
@@ -51,7 +51,7 @@ def _may_join(first: Assign, second: Assign, memory: Memory, ranges: Ranges) -> 
 
 
 def _joined(first: Assign, second: Assign) -> Assign:
-    match value := rewrite(second.value, lambda node: first.value if node is first.target else node):
+    match value := rewrite(second.value, replacing({first.target: first.value})):
         case Apply(dtype, "where", (Apply(_, "logical_not", (test,)), other, Apply(_, "where", (same, then, _)))):
             if same is test:
                 return Assign(first.target, Apply(dtype, "where", (test, then, other)))

@@ -1,12 +1,10 @@
 """Let the iterations of a serial loop reuse one temporary, where each had its own."""
 
 from dataclasses import replace
-from functools import partial
 from itertools import takewhile
 
 from polysched.analysis.liveness import counts, private_loops, users
-from polysched.model.arrays import dense_strides
-from polysched.model.expressions import Element
+from polysched.lower.addresses import contracted
 from polysched.model.state import State
 from polysched.model.tree import Loop, Mark, Node
 
@@ -33,19 +31,10 @@ def contract_arrays(state: State) -> State:
         kept = [axis for axis in range(len(array.shape)) if not any(counts(x.dims[0], axis, accesses) for x in serial)]
         if len(kept) == len(array.shape):
             continue
-        shape = tuple(array.shape[axis] for axis in kept)
-        order = [kept.index(axis) for axis in array.memory_order if axis in kept]
-        arrays[array.name] = replace(array, shape=shape, strides=dense_strides(shape, order))
-
+        arrays[array.name], change = contracted(array, kept)
         for name in {place.leaf.statement for place in places}:
-            statements[name] = statements[name].with_elements(partial(_with_axes, array.name, kept))
+            statements[name] = statements[name].with_elements(change)
     return replace(state.reordered(state.tree), arrays=arrays, statements=statements)
-
-
-def _with_axes(array: str, kept: list[int], element: Element) -> Element:
-    if element.array != array:
-        return element
-    return replace(element, subscripts=tuple(element.subscripts[axis] for axis in kept))
 
 
 def _is_serial(node: Node) -> bool:

@@ -20,13 +20,6 @@ def work_over(body: Body, where: isl.Set, *lanes: Lane) -> Work:
     return Work((body,), where.intersect(lane_box(lanes)), lanes)
 
 
-def serial_nest(variables: Sequence[str], body: Items, unroll: bool = False) -> Items:
-    """`body` in a serial loop for each of `variables`, outermost first."""
-    for variable in reversed(variables):
-        body = (SerialLoop(variable, body, unroll),)
-    return body
-
-
 def accesses(*items: Item) -> list[Access]:
     return [access for work, _ in works(items) for body in work.bodies for access in accesses_of(body)]
 

@@ -10,14 +10,14 @@ from polysched.analysis.spans import keeping
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.barriers import with_barriers
 from polysched.lower.gpu.isolation import Isolation
-from polysched.lower.gpu.items import accesses, serial_nest, with_loops
+from polysched.lower.gpu.items import accesses, with_loops
 from polysched.lower.gpu.kernel_regions import MOST_SERIAL_STATEMENTS, KernelRegion, regions
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.padding import without_guards
 from polysched.lower.gpu.memory.pipelines import pipelined, resident_blocks
 from polysched.lower.gpu.memory.promote import Promoter
 from polysched.lower.gpu.thread_mapping import ThreadMapping, is_spread
-from polysched.lower.lowered import Item, Items, LoweredKernel, Work, kernel_context, works
+from polysched.lower.lowered import Item, Items, LoweredKernel, Work, kernel_context, serial_nest, works
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element
 from polysched.model.marks import Pack, Pipeline, Reduce, Stage, Tensorize

@@ -5,10 +5,10 @@ from itertools import groupby
 
 from polysched.analysis.liveness import private_loops
 from polysched.lower.gpu.array_contraction import contract_arrays
-from polysched.lower.gpu.items import accesses, serial_nest
+from polysched.lower.gpu.items import accesses
 from polysched.lower.gpu.kernel import lower_kernel
 from polysched.lower.gpu.kernel_regions import KernelRegion, regions
-from polysched.lower.lowered import Item, Lowered, LoweredKernel
+from polysched.lower.lowered import Item, Lowered, LoweredKernel, serial_nest
 from polysched.model.state import State
 from polysched.model.tree import Loop
 from polysched.polyhedra.context import budget

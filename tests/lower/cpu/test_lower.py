@@ -11,8 +11,8 @@ import polysched as ps
 from polysched.errors import InternalError
 from polysched.lower.cpu import accumulators, interiors, panels, register_tiles, unrolling
 from polysched.lower.cpu.lower import lower
-from polysched.lower.cpu.nodes import loads_of
 from polysched.lower.lowered import works
+from polysched.model.expressions import loads_of
 from tests.lower.cpu.test_panels import add_rows, whole_numbers
 from tests.lower.cpu.test_vectors import clamped, rolled, within_the_edges
 
@@ -192,10 +192,10 @@ FAULTS = [
     ("sum", accumulators, "branch", lambda nodes: nodes + nodes, "repeats"),
     ("sum", accumulators, "minimum", lambda end: end - 1, "loses or gains"),
     ("window", unrolling, "covering", shorter, "lose iterations"),
-    ("product", panels, "repeated", lambda items: (), "change the value"),
+    ("product", panels, "serial_nest", lambda items: (), "change the value"),
     ("product", panels, "LocalBuffer", halved, "too small"),
-    ("product", panels, "repeated", lambda items: () if is_clearing(items) else items, "not cleared"),
-    ("product", panels, "repeated", lambda items: items if is_clearing(items) else (), "not filled"),
+    ("product", panels, "serial_nest", lambda items: () if is_clearing(items) else items, "not cleared"),
+    ("product", panels, "serial_nest", lambda items: items if is_clearing(items) else (), "not filled"),
 ]
 
 

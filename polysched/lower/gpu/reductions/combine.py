@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 from polysched.analysis.accumulation import Accumulation, accumulation
 from polysched.analysis.folds import Operator
 from polysched.analysis.spans import is_longer
-from polysched.lower.gpu.items import serial_nest
 from polysched.lower.gpu.reductions.scan import may_scan, scanned
 from polysched.lower.gpu.reductions.thread_group import ThreadGroup
 from polysched.lower.gpu.thread_mapping import WARP
-from polysched.lower.lowered import Item, Items, Work, box, with_works
+from polysched.lower.lowered import Item, Items, Work, box, serial_nest, with_works
 from polysched.model.affine import to_sizes
 from polysched.model.expressions import Element, Shuffle
 from polysched.model.index import ZERO, all_of, equal, index

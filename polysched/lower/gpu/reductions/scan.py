@@ -16,10 +16,10 @@ from polysched.analysis.accumulation import unmarked
 from polysched.analysis.folds import Update, converted
 from polysched.analysis.progressions import Lane
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.items import redirected, serial_nest
+from polysched.lower.gpu.items import redirected
 from polysched.lower.gpu.reductions.thread_group import ThreadGroup
 from polysched.lower.gpu.thread_mapping import WARP
-from polysched.lower.lowered import Item, Work, box, with_works
+from polysched.lower.lowered import Item, Work, box, serial_nest, with_works
 from polysched.model.affine import to_sizes
 from polysched.model.dtypes import FLOAT16, FLOAT32, FLOAT64
 from polysched.model.expressions import Apply, Element, Shuffle, where
