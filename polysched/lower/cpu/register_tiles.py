@@ -168,8 +168,13 @@ def _versions(tile: _RegisterTile, general: For, memory: Memory, in_blocks: bool
     is_full = all_of(middle.has_iterations, *(at_least(x, 0) for x in tile.slacks if loop.variable not in x.variables))
     in_blocks &= not any(loop.variable in _bounded_by(point) for point in tile.points)
     tile = replace(tile, terms=[middle, *inner])
-    full = _full_tile(tile, memory, in_blocks)
-    partial = _partial_tile(tile, memory) if in_blocks else None
+
+    shape = " x ".join(map(str, tile.shape))
+    comment = Comment(f"A tile of {shape} from {tile.statement.target.array} stays in registers along {loop.variable}.")
+    full = [comment, *_in_registers(tile, [replace(side, unroll=True) for side in tile.box], memory, in_blocks)]
+    # A sum in blocks has the same bits on a tile that is not full.
+    has_terms = all_of(*(term.has_iterations for term in tile.terms))
+    partial = branch(has_terms, _in_registers(tile, tile.points, memory, in_blocks)) if in_blocks else None
 
     def around(rest: For) -> Sequence[Node]:
         head = [] if middle.first == loop.first else [replace(rest, last=middle.first - 1)]
@@ -183,13 +188,20 @@ def _versions(tile: _RegisterTile, general: For, memory: Memory, in_blocks: bool
     return around(general)
 
 
-def _registers(tile: _RegisterTile, memory: Memory) -> tuple[Declare, Element, Body]:
-    """The tile's declaration, the element of it that stands for the target, and the statement that updates that."""
-    target = tile.statement.target
+def _in_registers(tile: _RegisterTile, points: list[For], memory: Memory, in_blocks: bool) -> list[Node]:
+    """Start the tile, run the terms on its `points`, and store it. Padding is never loaded or stored."""
+    target, kept = tile.statement.target, [*points[:-1], tile.points[-1]] if tile.is_padded else points
     array = memory.registers(f"{target.array}.tile", target.dtype, tile.shape)
     own = Element(array.dtype, array.name, (array.address([index(x.variable) - x.first for x in tile.box]),))
-    update = rewritten(tile.statement, replacing({target: own}))
-    return Declare(array), own, update
+    update = _nested(tile.terms + points, rewritten(tile.statement, replacing({target: own})))
+    if in_blocks:
+        add = Operator("add", own.dtype)
+        start, store = [_nested(points, Assign(own, add.neutral))], add.into(target, own)
+    else:
+        start, store = [_nested(kept, Assign(own, target))], Assign(target, own)
+        if (kept[-1].first, kept[-1].last) != (points[-1].first, points[-1].last):
+            start.insert(0, _nested(points, Assign(own, constant(0, own.dtype))))
+    return [Declare(array), *start, update, _nested(kept, store)]
 
 
 def _nested(loops: Sequence[For], body: Body) -> Node:
@@ -198,29 +210,3 @@ def _nested(loops: Sequence[For], body: Body) -> Node:
     for loop in reversed(loops[:-1]):
         node = replace(loop, body=(node,))
     return node
-
-
-def _partial_tile(tile: _RegisterTile, memory: Memory) -> Sequence[Node]:
-    """A sum in blocks on a tile that is not full, with the same bits as on one that is."""
-    declaration, own, update = _registers(tile, memory)
-    add = Operator("add", own.dtype)
-    clear = _nested(tile.points, Assign(own, add.neutral))
-    store = _nested(tile.points, add.into(tile.statement.target, own))
-    has_terms = all_of(*(term.has_iterations for term in tile.terms))
-    return branch(has_terms, [declaration, clear, _nested(tile.terms + tile.points, update), store])
-
-
-def _full_tile(tile: _RegisterTile, memory: Memory, in_blocks: bool) -> list[Node]:
-    declaration, own, update = _registers(tile, memory)
-    target, box = tile.statement.target, [replace(side, unroll=True) for side in tile.box]
-    kept = [*box[:-1], tile.points[-1]] if tile.is_padded else box  # The padding is never loaded or stored.
-    if in_blocks:
-        add = Operator("add", own.dtype)
-        start, store = [_nested(box, Assign(own, add.neutral))], add.into(target, own)
-    else:
-        start, store = [_nested(kept, Assign(own, target))], Assign(target, own)
-        if (kept[-1].first, kept[-1].last) != (box[-1].first, box[-1].last):
-            start.insert(0, _nested(box, Assign(own, constant(0, own.dtype))))
-    shape = " x ".join(map(str, tile.shape))
-    comment = Comment(f"A tile of {shape} from {target.array} stays in registers along {tile.terms[0].variable}.")
-    return [comment, declaration, *start, _nested(tile.terms + box, update), _nested(kept, store)]
