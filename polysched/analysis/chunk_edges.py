@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import islpy as isl
 
 from polysched.errors import Unsupported
-from polysched.model.affine import size_names, to_set
+from polysched.model.affine import to_set
 from polysched.model.expressions import Element, IndexValue, postorder
 from polysched.model.index import CONDITIONS, TRUE, Call, Index, index
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
-from polysched.polyhedra.sets import SET, constant_bounds, graph, val
+from polysched.polyhedra.sets import SET, at_sizes, between, constant_bounds, graph, val
 
 # Symbols are studied at values so far above this that nothing which grows with them passes for a halo.
 DEEPEST = 4096
@@ -118,8 +118,8 @@ class _PatternFinder:
         """How far from either end the last position lies whose pattern is not that of the one before."""
         moved = pattern.preimage_multi_aff(_step_back(pattern.get_space()))
         changes = pattern.subtract(moved).union(moved.subtract(pattern))
-        left = constant_bounds(_between(changes, 0, self.extent // 2))[1] or 0
-        first = constant_bounds(_between(changes, self.extent // 2 + 1, self.extent))[0]
+        left = constant_bounds(between(changes, 0, 0, self.extent // 2))[1] or 0
+        first = constant_bounds(between(changes, 0, self.extent // 2 + 1, self.extent))[0]
         right = 0 if first is None else self.extent - first
         if max(left, right) > self._deepest:
             raise self._refusal("does different things at positions that are far from the edges")
@@ -132,7 +132,7 @@ class _PatternFinder:
         return low, high
 
     def middle(self, pattern: isl.Set) -> isl.Set:
-        return _between(pattern, self.extent // 2, self.extent // 2)
+        return between(pattern, 0, self.extent // 2, self.extent // 2)
 
     def is_edge(self, pattern: isl.Set) -> bool:
         return self.middle(pattern).is_empty()
@@ -149,9 +149,7 @@ class _PatternFinder:
             instances = instances.intersect(to_set(condition, statement.name, statement.iterators))
         others = [index(name) for name in statement.iterators if name != self.iterator]
         points = graph(instances, map(statement.function, [self._position, *others, *values])).range()
-        for n, name in enumerate(names := size_names(points.get_space())):
-            points = points.fix_val(isl.dim_type.param, n, val(self._cut.sizes[name]))
-        return points.project_out(isl.dim_type.param, 0, len(names))
+        return at_sizes(points, self._cut.sizes)
 
     def _refusal(self, reason: str) -> Unsupported:
         return self._cut.refusal(f"{self._statement.name} {reason}")
@@ -160,7 +158,3 @@ class _PatternFinder:
 def _step_back(space: isl.Space) -> isl.MultiAff:
     same = isl.MultiAff.identity(space.map_from_set())
     return same.set_aff(0, same.get_aff(0).add_constant_val(val(-1)))
-
-
-def _between(points: isl.Set, first: int, last: int) -> isl.Set:
-    return points.lower_bound_val(SET, 0, val(first)).upper_bound_val(SET, 0, val(last))

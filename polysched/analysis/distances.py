@@ -8,7 +8,7 @@ from polysched.analysis.dependences import edges
 from polysched.analysis.spans import keeping
 from polysched.model.state import State
 from polysched.model.tree import Loop, Place
-from polysched.polyhedra.sets import SET, constant_bounds, smallest_point, val
+from polysched.polyhedra.sets import constant_bounds, only, smallest_point
 
 # A tile's halo and its skew grow with the distances.
 LONGEST = 8
@@ -33,12 +33,5 @@ def distances(
             return None
         while not deltas.is_empty():
             found.add(distance := tuple(smallest_point(deltas)[1]))
-            deltas = deltas.subtract(_only(deltas.get_space(), distance))
+            deltas = deltas.subtract(only(isl.Set.universe(deltas.get_space()), distance))
     return set(filter(any, found))
-
-
-def _only(space: isl.Space, point: Distance) -> isl.Set:
-    points = isl.Set.universe(space)
-    for position, value in enumerate(point):
-        points = points.fix_val(SET, position, val(value))
-    return points

@@ -1,6 +1,7 @@
 """Small operations on isl's sets and maps that islpy lacks or makes easy to get wrong."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, TypeVar
 import islpy as isl
 
 from polysched.polyhedra.context import CONTEXT
+from polysched.polyhedra.names import unescape
 
 PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set
 
@@ -52,6 +54,34 @@ def as_relation(points: isl.Set, inputs: int) -> isl.Map:
 def axis(points: isl.Set, position: int) -> isl.Set:
     """The values of one coordinate."""
     return points.project_out(SET, position + 1, points.dim(SET) - position - 1).project_out(SET, 0, position)
+
+
+def between(points: isl.Set, position: int, first: int, last: int) -> isl.Set:
+    """The points at which one coordinate is from `first` to `last`."""
+    return points.lower_bound_val(SET, position, val(first)).upper_bound_val(SET, position, val(last))
+
+
+def only(points: isl.Set, values: Sequence[int]) -> isl.Set:
+    """The points whose first coordinates are `values`."""
+    for position, value in enumerate(values):
+        points = points.fix_val(SET, position, val(value))
+    return points
+
+
+def at_sizes(relation: _Member, sizes: Mapping[str, int]) -> _Member:
+    """The set or map without parameters that `relation` is at these sizes."""
+    names = dimension_names(relation.get_space(), PARAM)
+    for position, name in enumerate(names):
+        relation = relation.fix_val(PARAM, position, val(sizes[unescape(name or "")]))
+    return relation.project_out(PARAM, 0, len(names))
+
+
+def enumerated(points: isl.Set) -> list[tuple[int, ...]]:
+    """The points of a finite set that has no parameters, in order."""
+    texts: list[str] = []
+    # A point's text is quicker to read than its coordinates, and `str` cannot raise inside isl's callback.
+    points.flatten().reset_tuple_id().foreach_point(lambda point: texts.append(str(point)))
+    return sorted(tuple(map(int, re.findall(r"(?<![\w'])-?\d+", text))) for text in texts)
 
 
 def graph(points: isl.Set, functions: Iterable[isl.PwAff]) -> isl.Map:

@@ -26,14 +26,13 @@ from polysched.model.state import State
 from polysched.model.statements import Assign, Barrier, Statement
 from polysched.model.tree import Loop
 from polysched.polyhedra.context import locked
-from polysched.polyhedra.sets import SET, constant_bounds
+from polysched.polyhedra.sets import SET, at_sizes, constant_bounds, enumerated
 from polysched.program import Program
 from polysched.runtime.array_libraries import view_of
 from polysched.runtime.binding import check_type, in_order, layout_of, read_sizes, result_layout
 from polysched.runtime.results import Getter, result_getter
 from polysched.schedule import Schedule
 from polysched.testing.accumulator_operations import operate
-from polysched.views.sample import at_sizes, enumerated
 
 MOST_INSTANCES = 2**22
 

@@ -15,11 +15,11 @@ from polysched.model.statements import Barrier, Statement
 from polysched.model.tree import Leaf, Loop, Place
 from polysched.polyhedra.context import budget, locked
 from polysched.polyhedra.names import escape, fresh
-from polysched.polyhedra.sets import OUT, integer
+from polysched.polyhedra.sets import OUT, at_sizes, enumerated, integer
 from polysched.views.html import Html
 from polysched.views.lattice import Lattice
 from polysched.views.plot import MOST_COLUMNS, MOST_ROWS, Picture, chosen_sizes, conditions
-from polysched.views.sample import Dot, Sample, at_sizes, enumerated, lay_out, sample
+from polysched.views.sample import Dot, Sample, lay_out, sample
 
 # Pairs of a tile and a cell in view, for one access.
 MOST_PAIRS = 50_000

@@ -10,10 +10,11 @@ from polysched.errors import DeviceLimit, IllegalSchedule, Instance
 from polysched.model.state import State
 from polysched.model.tree import statement_names
 from polysched.polyhedra.context import budget, locked
+from polysched.polyhedra.sets import at_sizes, only
 from polysched.views.html import Html, View, markup, note, tag
 from polysched.views.lattice import Lattice, Pair
 from polysched.views.plot import conditions
-from polysched.views.sample import Dot, Sample, at_sizes, lay_out, only, sample, small_sizes
+from polysched.views.sample import Dot, Sample, lay_out, sample, small_sizes
 
 _SIZE, _WINDOW = 6, (6, 10)
 _REWRITTEN = "The step would make these instances, so there is no space to draw them on."

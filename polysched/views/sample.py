@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import islpy as isl
 
@@ -16,13 +15,12 @@ from polysched.model.affine import size_names, to_sizes
 from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.model.tree import Place
-from polysched.polyhedra.sets import PARAM, SET, constant_bounds, coordinate, graph, integer, nearest, union, val
+from polysched.polyhedra import sets
+from polysched.polyhedra.sets import PARAM, SET, at_sizes, between, constant_bounds, enumerated, integer, union
 from polysched.views.html import shortened
 
 # Of a dependence with more pairs in view than this, only each source's first is kept.
 _MOST_PAIRS = 8_000
-
-_Relation = TypeVar("_Relation", isl.Set, isl.Map)
 
 
 class Dot(NamedTuple):
@@ -93,10 +91,11 @@ def small_sizes(state: State, given: Mapping[str, int], wishes: Mapping[str, int
             names = size_names(allowed.get_space())
             allowed = isl.Set.from_params(allowed).move_dims(SET, 0, PARAM, 0, len(names))
             for position, other in enumerate(names):
-                allowed = allowed.fix_val(SET, position, val(values[other])) if other in values else allowed
+                if other in values:
+                    allowed = allowed.fix_val(SET, position, sets.val(values[other]))
             values[name] = wanted
             if name in names and not allowed.is_empty():
-                values[name] = nearest(allowed, names.index(name), wanted)
+                values[name] = sets.nearest(allowed, names.index(name), wanted)
     for name, definition in state.sizes.derived:
         values.setdefault(name, definition.evaluate(values))
     return values
@@ -110,14 +109,6 @@ def check_size(state: State, name: str, value: object) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise ArgumentError(f"the size {name} must be an integer, not {value!r}", argument="sizes")
     return int(value)
-
-
-def at_sizes(relation: _Relation, sizes: Mapping[str, int]) -> _Relation:
-    """The set or map without parameters that `relation` is at these sizes."""
-    names = size_names(relation.get_space())
-    for position, name in enumerate(names):
-        relation = relation.fix_val(PARAM, position, val(sizes[name]))
-    return relation.project_out(PARAM, 0, len(names))
 
 
 def lay_out(statements: Sequence[Statement], names: Sequence[str] = ()) -> dict[str, Axes]:
@@ -165,14 +156,14 @@ def sample(
         kept = whole
         for position, ranges in zip(axes[name], spans, strict=True):
             if position is not None and ranges:
-                kept = union(_between(kept, position, low, high) for low, high in ranges)
+                kept = union(between(kept, position, low, high) for low, high in ranges)
         is_cut = is_cut or not whole.is_subset(kept)
         own = [dot for dot in needed if dot.statement == name]
         used = [position for position in axes[name] if position is not None]
         for position in set(range(kept.dim(SET))).difference(used) if own else ():
-            kept = _between(kept, position, own[0].values[position], own[0].values[position])
-        kept = graph(kept, (coordinate(kept.get_space(), n) for n in used)).reverse().lexmin().range()
-        shown[name] = kept = union([kept, *(only(whole, dot.values) for dot in own)])
+            kept = between(kept, position, own[0].values[position], own[0].values[position])
+        kept = sets.graph(kept, (sets.coordinate(kept.get_space(), n) for n in used)).reverse().lexmin().range()
+        shown[name] = kept = union([kept, *(sets.only(whole, dot.values) for dot in own)])
         taken = {_cell(dot, axes[name]) for dot in own}
         for place in state.places_of(name):
             for values in enumerated(kept.intersect(at_sizes(place.leaf.instances, sizes))):
@@ -194,21 +185,3 @@ def _spans(
 def _cell(dot: Dot, axes: Axes) -> tuple[int | None, int | None]:
     row, column = (None if position is None else dot.values[position] for position in axes)
     return row, column
-
-
-def _between(points: isl.Set, position: int, low: int, high: int) -> isl.Set:
-    return points.lower_bound_val(SET, position, val(low)).upper_bound_val(SET, position, val(high))
-
-
-def only(points: isl.Set, values: Sequence[int]) -> isl.Set:
-    for position, value in enumerate(values):
-        points = points.fix_val(SET, position, val(value))
-    return points
-
-
-def enumerated(points: isl.Set) -> list[tuple[int, ...]]:
-    """The points of a finite set that has no parameters, in order."""
-    texts: list[str] = []
-    # A point's text is quicker to read than its coordinates, and `str` cannot raise inside isl's callback.
-    points.flatten().reset_tuple_id().foreach_point(lambda point: texts.append(str(point)))
-    return sorted(tuple(map(int, re.findall(r"(?<![\w'])-?\d+", text))) for text in texts)

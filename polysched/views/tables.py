@@ -19,12 +19,11 @@ from polysched.model.tree import Loop, statement_names
 from polysched.polyhedra.canonical_text import set_text
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.names import unescape
-from polysched.polyhedra.sets import PARAM, SET, constant_bounds
+from polysched.polyhedra.sets import PARAM, SET, constant_bounds, enumerated
 from polysched.views.graph import Link, graph
 from polysched.views.highlighting import LOOPS, highlighted, listing
 from polysched.views.html import Html, View, markup, note, size, table, tag
 from polysched.views.notation import expression_text, statement_text
-from polysched.views.sample import enumerated
 from polysched.views.text import loop_text
 
 # More than this make a picture that no one can follow.

@@ -6,7 +6,7 @@ import pytest
 
 import polysched as ps
 from polysched.analysis.dependences import carried, carried_if_fused, edges, is_parallel, parallel_loops
-from polysched.views.sample import enumerated
+from polysched.polyhedra.sets import enumerated
 from tests.support.stencils import defined
 
 

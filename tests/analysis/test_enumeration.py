@@ -12,11 +12,10 @@ import polysched as ps
 from polysched.analysis.dependences import dependences, last_writers
 from polysched.model.index import Index
 from polysched.polyhedra.names import unescape
-from polysched.polyhedra.sets import IN, OUT, maps_of
+from polysched.polyhedra.sets import IN, OUT, at_sizes, enumerated, maps_of
 from polysched.testing.interpreter import instance_order
 from polysched.testing.random_programs import AXES, function_of, random_program
 from polysched.testing.random_steps import REFUSALS, random_step
-from polysched.views.sample import at_sizes, enumerated
 from tests.support.orders import random_ordered
 from tests.support.updates import SPECIFICATIONS, random_updates
 
