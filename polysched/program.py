@@ -16,10 +16,8 @@ from polysched.isl_tree.identity import identity, settled
 from polysched.model.device import Device
 from polysched.model.numerics import DEFAULT, Numerics
 from polysched.model.state import State
-from polysched.passes.apply import apply
 from polysched.passes.arguments import flag
-from polysched.passes.step import Step
-from polysched.polyhedra.context import DEFAULT_BUDGET, budget, if_possible, locked
+from polysched.polyhedra.context import DEFAULT_BUDGET, budget, locked
 from polysched.process.imports import lazy_imports
 from polysched.runtime.targets import default_device
 from polysched.saved.steps import Steps
@@ -52,7 +50,8 @@ class Program:
     def __init__(self, state: State, notes: Iterable[str] = (), origin: Origin | None = None) -> None:
         self._origin = origin
         scalars = [name for name, array in state.arrays.items() if array.role == "temporary" and not array.shape]
-        self._state, self._notes = settled(_privatized(state, scalars)), tuple(notes)
+        plan = _privatized(state, scalars)
+        self._state, self._notes = settled(plan.state), (*notes, *plan.notes)
 
     @staticmethod
     def from_isl(statements: Any, arrays: Any, order: Any = None, **options: Any) -> Program:
@@ -210,11 +209,15 @@ def checked_numerics(reassociate: bool, fastmath: bool) -> Numerics:
 
 def _halo(state: State, arguments: Sequence[str], axes: Sequence[int] | None) -> dict[int, halos.Depth]:
     with budget("deriving the halo"):
-        return halos.halo(_privatized(state, state.arrays), arguments, axes)
+        return halos.halo(_privatized(state, state.arrays).state, arguments, axes)
 
 
-def _privatized(state: State, arrays: Iterable[str]) -> State:
-    with if_possible(), budget("privatising the temporaries", PRIVATIZING_BUDGET, PRIVATIZING_SECONDS):
-        reused = [name for name in arrays if worth_privatizing(state, state.arrays[name])]
-        return apply(state, Step("privatize", *reused)).state if reused else state
-    return state
+def _privatized(state: State, arrays: Iterable[str]) -> Plan:
+    plan = Plan(state, {})
+    with (
+        plan.trying("Iterations share their temporaries"),
+        budget("privatising the temporaries", PRIVATIZING_BUDGET, PRIVATIZING_SECONDS),
+    ):
+        if reused := [name for name in arrays if worth_privatizing(state, state.arrays[name])]:
+            plan.take("privatize", *reused, why="")
+    return plan

@@ -123,3 +123,16 @@ def test_a_declined_candidate_is_undone_with_its_own_words(plan, caplog):
 def test_a_later_candidate_with_the_same_aim_takes_the_note_back(plan):
     assert plan.take_first(Candidate("No loop is reversed", Plan.take, "reverse", loop, why="") for loop in "ij")
     assert plan.notes == []
+
+
+def test_scalars_that_could_not_be_privatised_get_a_note(monkeypatch):
+    def squares(x, y):
+        for i in range(len(x)):
+            t = x[i] + 1
+            y[i] = t * t
+            x[i] = t
+
+    assert ps.trace(squares, "f32[N]", "f32[N]").schedule().notes == ()
+    monkeypatch.setattr("polysched.program.PRIVATIZING_BUDGET", 1)
+    (note,) = ps.trace(squares, "f32[N]", "f32[N]").schedule().notes
+    assert note.startswith("Iterations share their temporaries: privatising the temporaries")
