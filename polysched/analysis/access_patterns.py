@@ -42,7 +42,7 @@ def access_patterns(state: State, loop: Loop) -> list[AccessPattern]:
         ranges = ranges.between(variable, span.first, span.first + (span.extent - 1) * span.stride)
     patterns = []
     for place in state.places_under(loop):
-        statement, iterators = state.statements[place.leaf.statement], in_loops(place, state)
+        statement, iterators = state.statements[place.leaf.statement], in_loops(state, place)
         for access in statement.accesses:
             array, address, slope = state.arrays[access.array], None, None
             if access.element and not access.element.children:

@@ -128,5 +128,5 @@ def marked(arrays: list[str], node: Node) -> Node:
 
 def subscripts_in_loops(state: State, place: Place, subscripts: tuple[object, ...]) -> list[Index | None]:
     """In terms of the `outer_names` of the loops. One that data decides is None."""
-    iterators = in_loops(place, state) if subscripts else {}
+    iterators = in_loops(state, place) if subscripts else {}
     return [s.substitute(iterators) if isinstance(s, Index) else None for s in subscripts]

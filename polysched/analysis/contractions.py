@@ -133,7 +133,7 @@ def _sums(state: State, top: Loop, spatial: Collection[str]) -> list[Sum]:
 
 def _loops_of(state: State, place: Place, value: Expression) -> frozenset[str]:
     """The loops around a leaf that `value` moves with."""
-    iterators = in_loops(place, state)
+    iterators = in_loops(state, place)
     used: set[str] = set()
     for iterator in variables_of(value) & iterators.keys():
         used |= iterators[iterator].variables

@@ -9,8 +9,6 @@ that lie in one iteration of the loops around it, and in different iterations of
 and `i` the anti-dependence. `carried` is how to ask. A loop that carries nothing is parallel.
 """
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations, product
@@ -22,7 +20,6 @@ from polysched.analysis.accesses import Touch, sharpest_touch, storage_touch, to
 from polysched.analysis.dataflow import check_pairs, last_writes, reaching
 from polysched.analysis.execution_order import order_tree
 from polysched.errors import BudgetExceeded
-from polysched.model.arrays import Array
 from polysched.model.flattening import Flattening
 from polysched.model.index import TRUE, Index
 from polysched.model.state import State, memoized
@@ -90,7 +87,7 @@ def dependences(state: State, statements: Iterable[str] | None = None, storage: 
     for used, names in users.items():
         if used in written and storage in (None, used):
             outcome = _on_storage(base, used, tuple(names))
-            if isinstance(outcome, _TooCostly):
+            if isinstance(outcome, BudgetExceeded):
                 raise BudgetExceeded(outcome.work, outcome.operations)
             found += outcome
     for flattening in state.flattenings:
@@ -98,23 +95,16 @@ def dependences(state: State, statements: Iterable[str] | None = None, storage: 
     return found
 
 
-@dataclass(frozen=True)
-class _TooCostly:
-    """The outcome of an analysis that used up a budget of its own. It would do so again for each caller."""
-
-    work: str
-    operations: int
-
-
 @memoized
-def _on_storage(state: State, storage: str, names: tuple[str, ...]) -> list[Dependence] | _TooCostly:
+def _on_storage(state: State, storage: str, names: tuple[str, ...]) -> list[Dependence] | BudgetExceeded:
+    """An analysis that has used up a budget of its own would do so again for each caller, so that is kept too."""
     try:
         with budget(f"finding the dependences on {storage}"):
             return list(_analyse(state, storage, names))
     except BudgetExceeded as error:
         if is_starved():  # The caller's budget ran out, which says nothing about this analysis.
             raise
-        return _TooCostly(error.work, error.operations)
+        return BudgetExceeded(error.work, error.operations)  # Without the traceback, and all that its frames hold.
 
 
 @memoized
@@ -278,6 +268,5 @@ def _conflicts(source: Touch, sink: Touch, state: State, times: isl.UnionMap) ->
 
 def comparable(a: Statement, first: Access, b: Statement, second: Access, state: State) -> tuple[isl.Map, isl.Map]:
     """Two accesses to one storage, in the same coordinates."""
-    arrays: tuple[Array, Array] = state.arrays[first.array], state.arrays[second.array]
     relate = touch if first.array == second.array else storage_touch
-    return relate(a, first, arrays[0]).relation, relate(b, second, arrays[1]).relation
+    return relate(a, first, state.arrays[first.array]).relation, relate(b, second, state.arrays[second.array]).relation

@@ -11,20 +11,9 @@ from polysched.model.affine import from_function, from_points, size_names, to_fu
 from polysched.model.index import ONE, ZERO, Index, at_least, index
 from polysched.model.state import State, memoized
 from polysched.model.tree import Loop, Place
+from polysched.polyhedra import sets
 from polysched.polyhedra.names import escape
-from polysched.polyhedra.sets import (
-    PARAM,
-    SET,
-    as_relation,
-    constant_bounds,
-    finite,
-    graph,
-    integer,
-    quotient,
-    to_parameters,
-    union,
-    val,
-)
+from polysched.polyhedra.sets import PARAM, SET
 
 
 @dataclass(frozen=True)
@@ -44,11 +33,12 @@ def constant_span(values: isl.Set) -> Span | None:
     if values.is_empty():
         return Span(ZERO, 1, ZERO)
     offset, stride, steps = _without_stride(values)
-    low, high = constant_bounds(steps)
+    low, high = sets.constant_bounds(steps)
     best: tuple[int, isl.Aff | int] | None = None if low is None or high is None else (high - low + 1, low)
     if steps.dim(PARAM):
         for start in _lower_bounds(steps):
-            widest = finite(steps.max_val(isl.Aff.var_on_domain(start.get_domain_local_space(), SET, 0).sub(start)))
+            distance = isl.Aff.var_on_domain(start.get_domain_local_space(), SET, 0).sub(start)
+            widest = sets.finite(steps.max_val(distance))
             if widest is not None and (best is None or widest + 1 < best[0]):
                 best = widest + 1, start
     if best is None:
@@ -87,7 +77,7 @@ def fixed_span(values: isl.Set, sizes: Collection[str]) -> Span:
 def _without_stride(values: isl.Set) -> tuple[Index, int, isl.Set]:
     """`offset`, `stride`, and the set of `n` for which `offset + stride*n` is a value."""
     info = isl.Map.from_range(values).get_range_stride_info(0)
-    stride = integer(info.get_stride())
+    stride = sets.integer(info.get_stride())
     if stride == 1:
         return ZERO, 1, values
     offset = from_function(isl.PwAff.from_aff(info.get_offset()))
@@ -120,15 +110,15 @@ def outer_names(loops: Iterable[Loop]) -> list[str]:
 def values_at(place: Place, outer: Sequence[Loop], value: isl.PwAff) -> isl.Set:
     """The values that a function takes on a leaf, with the `outer_names` of the `outer` loops as parameters."""
     names = [escape(name) for name in outer_names(outer)]
-    points = graph(place.leaf.instances, [*place.values(outer), value]).range()
-    return to_parameters(as_relation(points, len(names)), names)
+    points = sets.graph(place.leaf.instances, [*place.values(outer), value]).range()
+    return sets.to_parameters(sets.as_relation(points, len(names)), names)
 
 
 def loop_values(state: State, loop: Loop, dim: int = 0) -> isl.Set:
     """The values of one dimension of a loop, with the `outer_names` of the loops around it as parameters."""
     places = state.places_under(loop)
     outer = places[0].loops_above(loop)
-    return union(values_at(place, outer, loop.dims[dim][place.leaf.statement]) for place in places)
+    return sets.union(values_at(place, outer, loop.dims[dim][place.leaf.statement]) for place in places)
 
 
 @memoized
@@ -169,18 +159,15 @@ def at_place(value: Index, place: Place, state: State) -> isl.PwAff:
 
 def in_variables(place: Place, variables: Mapping[str, isl.PwAff], state: State) -> tuple[isl.Set, dict[str, Index]]:
     """A leaf in other coordinates: the values that `variables` take, and each iterator as an expression of them."""
-    points = to_parameters(graph(place.leaf.instances, variables.values()).reverse(), list(map(escape, variables)))
+    instance_at = sets.graph(place.leaf.instances, variables.values()).reverse()
+    points = sets.to_parameters(instance_at, list(map(escape, variables)))
     iterators = state.statements[place.leaf.statement].iterators
     return points.params().coalesce(), dict(zip(iterators, from_points(points), strict=True))
 
 
-def in_loops(place: Place, state: State) -> dict[str, Index]:
-    """Each iterator of a leaf as an expression of the `outer_names` of its loops."""
-    return _in_loops(state, place)
-
-
 @memoized
-def _in_loops(state: State, place: Place) -> dict[str, Index]:
+def in_loops(state: State, place: Place) -> dict[str, Index]:
+    """Each iterator of a leaf as an expression of the `outer_names` of its loops."""
     values = dict(zip(outer_names(place.loops), place.values(place.loops), strict=True))
     return in_variables(place, values, state)[1]
 
@@ -188,7 +175,7 @@ def _in_loops(state: State, place: Place) -> dict[str, Index]:
 def positions(state: State, place: Place, loop: Loop, spans: list[Span]) -> list[isl.PwAff]:
     """Each dimension of `loop` at a leaf, counted from 0 along its span."""
     return [
-        quotient(value.sub(at_place(span.first, place, state)), span.stride)
+        sets.quotient(value.sub(at_place(span.first, place, state)), span.stride)
         for value, span in zip(place.values([loop]), spans, strict=True)
     ]
 
@@ -197,7 +184,7 @@ def position(state: State, place: Place, loop: Loop, spans: list[Span]) -> isl.P
     """The dimensions as one number. All spans but the first have a constant extent."""
     number, *dims = positions(state, place, loop, spans)
     for dim, span in zip(dims, spans[1:], strict=True):
-        number = number.scale_val(val(span.extent.constant)).add(dim)
+        number = number.scale_val(sets.val(span.extent.constant)).add(dim)
     return number
 
 

@@ -68,7 +68,7 @@ def _gathered(state: State, loop: Loop, pattern: AccessPattern) -> AccessPattern
     """A subscript that comes from data, and stays the same along `loop`, does not change how the access moves."""
     if pattern.access.element is None:
         return pattern
-    element = substitute(pattern.access.element, in_loops(pattern.place, state))
+    element = substitute(pattern.access.element, in_loops(state, pattern.place))
     assert isinstance(element, Element)
     variable = outer_names([loop])[-1]
     if any(variable in variables_of(subscript) for subscript in element.children):

@@ -31,9 +31,8 @@ def member_names(band: isl.ScheduleNode) -> tuple[str | None, ...]:
 
 def member_extent(band: isl.ScheduleNode, member: int) -> int | isl.PwAff:
     """The most iterations that one run of the member makes: a number if all sizes bound it, else a function of them."""
-    images = [
-        times.range().flatten().reset_tuple_id() for times in maps_of(band.child(0).get_prefix_schedule_relation())
-    ]
+    prefixes = maps_of(band.child(0).get_prefix_schedule_relation())
+    images = [prefix.range().flatten().reset_tuple_id() for prefix in prefixes]
     if not images or (times := union(images)).is_empty():
         return 0
     depth = band.get_schedule_depth() + member

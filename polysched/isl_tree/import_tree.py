@@ -115,22 +115,15 @@ class _TreeReader(TreeBuilder):
                 return self.extension(node.extension_get_extension(), parts, depth)
         return None
 
-    def members(self, sets: isl.UnionSet, where: str) -> dict[str, isl.Set]:
-        found: dict[str, isl.Set] = {}
-        for points in sets_of(sets):
-            name = self.name_of(points.get_space(), where)
-            if name in found:
-                raise ArgumentError(
-                    f"{where} gives {name} both {found[name].dim(SET)} and {points.dim(SET)} dimensions"
-                )
-            found[name] = self.respelled(self.sized(points, where), name)
-        return found
-
     def domain(self, domain: isl.UnionSet) -> Parts:
         """A name that is no statement's is taken for a group, until it reaches a leaf."""
-        parts = {}
-        for name, points in self.members(domain, "the tree's domain").items():
-            if not self.is_statement(name, points.dim(SET)):
+        parts, where = dict[str, StatementPart](), "the tree's domain"
+        for points in sets_of(domain):
+            name, rank = self.name_of(points.get_space(), where), points.dim(SET)
+            if name in parts:
+                raise ArgumentError(f"{where} gives {name} both {parts[name].instances.dim(SET)} and {rank} dimensions")
+            points = self.respelled(self.sized(points, where), name)
+            if not self.is_statement(name, rank):
                 self.groups.add(name)
             elif points.plain_is_universe() or points.is_equal(self.state.statements[name].domain):
                 points = self.state.statements[name].domain

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 import islpy as isl
 
@@ -11,23 +12,9 @@ from polysched.errors import ArgumentError
 from polysched.isl_tree.mark_names import LoopName, digest, loop_mark
 from polysched.isl_tree.renaming import named_function
 from polysched.model.state import State
-from polysched.model.tree import (
-    BLOCKS,
-    THREADS,
-    VIRTUAL,
-    Loop,
-    Node,
-    Values,
-    chain,
-    children,
-    leaves,
-    loops,
-    with_children,
-)
+from polysched.model.tree import Loop, Node, Values, chain, children, leaves, loops, places, with_children
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import coordinate
-
-_BINDINGS = (*BLOCKS, *THREADS, VIRTUAL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +42,10 @@ class _Naming:
         self.tree = tree
         self.state = state
         self.loops = loops(tree)
-        self.digests: dict[Loop, str] = {}
+        self.digest = cache(lambda loop: digest(loop.dims[0]))
         self.wanted: dict[Loop, LoopName] = {}  # In order of their claim to the name.
         self.later_dims: set[Loop] = set()
         self.names: dict[Loop, str] = {}
-
-    def digest(self, loop: Loop) -> str:
-        if loop not in self.digests:
-            self.digests[loop] = digest(loop.dims[0])
-        return self.digests[loop]
 
     def is_free(self, loop: Loop) -> bool:
         return loop not in self.wanted and loop not in self.later_dims
@@ -90,7 +72,7 @@ class _Naming:
         for mark in marks:
             below = chain(mark.subtree)
             for position, name in enumerate(mark.names):
-                _check_words(name)
+                name.check_words()
                 if not name.digests:
                     if position >= len(below) or not self.is_free(below[position]):
                         raise ArgumentError(f"the mark {loop_mark(mark.names)!r} stands over no loop for {name.name}")
@@ -127,9 +109,10 @@ class _Naming:
             same = [old.name for old in candidates if _has_values(loop, old.dims[0])]
             if same:
                 self.claim([loop], LoopName(next((name for name in same if name not in marked), same[0])))
-        for loop, depth in _with_depths(self.tree):
-            if self.is_free(loop):
-                self.claim([loop], LoopName(self.iterator(loop) or f"c{depth}"))
+        for place in places(self.tree):
+            for depth, loop in enumerate(place.loops):
+                if self.is_free(loop):
+                    self.claim([loop], LoopName(self.iterator(loop) or f"c{depth}"))
         first: Mapping[str, Loop] = {name.name: loop for loop, name in reversed(self.wanted.items())}
         taken, repeats = set(first), Counter[str]()
         for loop in filter(self.wanted.__contains__, self.loops):
@@ -164,18 +147,11 @@ class _Naming:
             name=self.names[node],
             dims=tuple(loop.dims[0] for loop in run),
             child=self.rebuilt(run[-1].child),
-            binding=next((word for word in name.words if word in _BINDINGS), None),
+            binding=name.binding,
             vector="vector" in name.words,
             unroll=any(loop.unroll for loop in run),
             coincident=node.coincident and all(loop.coincident for loop in run),
         )
-
-
-def _check_words(name: LoopName) -> None:
-    rest = [word for word in name.words if word != "vector"]
-    if len(rest) > 1 or (rest and rest[0] not in _BINDINGS):
-        expected = f"vector and one of {', '.join(_BINDINGS)}"
-        raise ArgumentError(f"a mark says {' '.join(name.words)!r} of the loop {name.name}; it can say {expected}")
 
 
 def _has_values(loop: Loop, values: Values) -> bool:
@@ -185,12 +161,3 @@ def _has_values(loop: Loop, values: Values) -> bool:
         if theirs is None or not (mine.plain_is_equal(theirs) or leaf.instances.is_subset(mine.eq_set(theirs))):
             return False
     return True
-
-
-def _with_depths(tree: Node) -> Iterator[tuple[Loop, int]]:
-    stack = [(tree, 0)]
-    while stack:
-        node, depth = stack.pop()
-        if isinstance(node, Loop):
-            yield node, depth
-        stack += [(child, depth + isinstance(node, Loop)) for child in reversed(children(node))]

@@ -18,8 +18,10 @@ import islpy as isl
 
 from polysched.errors import ArgumentError
 from polysched.model.marks import Foreign, Label
+from polysched.model.tree import BLOCKS, THREADS, VIRTUAL
 from polysched.polyhedra.canonical_text import function_text
 
+_BINDINGS = (*BLOCKS, *THREADS, VIRTUAL)
 _PREFIX = "ps."
 _LOOPS = _PREFIX + "loops("
 _KINDS = {kind.__name__: kind for kind in get_args(Label)}
@@ -36,6 +38,15 @@ class LoopName:
     name: str
     digests: tuple[str, ...] = ()
     words: tuple[str, ...] = ()
+
+    @property
+    def binding(self) -> str | None:
+        return next((word for word in self.words if word != "vector"), None)
+
+    def check_words(self) -> None:
+        if len(self.words) - self.words.count("vector") > 1 or self.binding not in (None, *_BINDINGS):
+            expected = f"vector and one of {', '.join(_BINDINGS)}"
+            raise ArgumentError(f"a mark says {' '.join(self.words)!r} of the loop {self.name}; it can say {expected}")
 
     def __str__(self) -> str:
         return " ".join([_quoted(self.name) + ("@" + "+".join(self.digests) if self.digests else ""), *self.words])
@@ -71,9 +82,8 @@ def read_loop_mark(mark: str) -> tuple[LoopName, ...] | None:
     for entry in mark.removeprefix(_LOOPS).removesuffix(")").split(","):
         if not (match := _ENTRY.fullmatch(entry.strip())):
             raise ArgumentError(f"the mark {mark!r} is damaged at {entry.strip()!r}")
-        names.append(
-            LoopName(_unquoted(match[1]), tuple(match[2].split("+") if match[2] else ()), (*match[3].split(),))
-        )
+        digests = match[2].split("+") if match[2] else ()
+        names.append(LoopName(_unquoted(match[1]), tuple(digests), tuple(match[3].split())))
     return tuple(names)
 
 

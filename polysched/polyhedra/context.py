@@ -1,6 +1,5 @@
 """The one isl context: its lock, its options, its work budget, and where its errors become ours."""
 
-import functools
 import math
 import os
 import threading
@@ -59,13 +58,7 @@ _DISPLACED: list[dict[str, int]] = []
 
 def locked(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Run `function` with the context to itself. Every public entry that reaches isl has this decorator."""
-
-    @functools.wraps(function)
-    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        with _inside():
-            return function(*args, **kwargs)
-
-    return wrapper
+    return _inside()(function)
 
 
 @contextmanager

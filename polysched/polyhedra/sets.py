@@ -94,12 +94,9 @@ def coordinate(space: isl.Space, position: int) -> isl.PwAff:
     return isl.PwAff.var_on_domain(isl.LocalSpace.from_space(space), SET, position)
 
 
-def constant_on(space: isl.Space, number: int) -> isl.PwAff:
-    return isl.PwAff.from_aff(isl.Aff.val_on_domain(isl.LocalSpace.from_space(space), val(number)))
-
-
 def plus(function: isl.PwAff, number: int) -> isl.PwAff:
-    return function.add(constant_on(function.get_domain_space(), number))
+    constant = isl.Aff.val_on_domain(isl.LocalSpace.from_space(function.get_domain_space()), val(number))
+    return function.add(isl.PwAff.from_aff(constant))
 
 
 def quotient(function: isl.PwAff, divisor: int) -> isl.PwAff:

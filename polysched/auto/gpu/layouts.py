@@ -101,7 +101,7 @@ def _is_transposed(state: State, fast: Axis, number: int) -> bool:
     """A short axis is no fast axis for one of several stacked arrays either, nor for a sliding window."""
     pattern = fast.patterns[number]
     if pattern.slope == ZERO and fast.is_within(SHORT) and pattern.access.element:
-        guard = pattern.access.element.guard.substitute(in_loops(state.places_of(pattern.statement)[0], state))
+        guard = pattern.access.element.guard.substitute(in_loops(state, state.places_of(pattern.statement)[0]))
         return outer_names([state.loop(fast.loops[-1])])[-1] in guard.variables
     return pattern.slope not in (None, ZERO) and (not pattern.is_contiguous or fast.is_within(SHORT))
 

@@ -28,7 +28,7 @@ def generate(lowered: Lowered) -> Executable:
     for kernel, number in numbers.items():
         name = function_name(state, f"kernel{number}")
         with budget(f"generating {name}"):
-            generated.append(generate_kernel(state, kernel, name, sizes, faults))
+            generated.append(generate_kernel(state, kernel, name, faults))
 
     def launch(kernel: Work | LoweredKernel, values: Mapping[str, Index], _: Ranges) -> Sequence[Node]:
         assert isinstance(kernel, LoweredKernel)

@@ -1,7 +1,5 @@
 """One kernel: its IR, its text, and the record of how to launch it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from polysched.codegen.c.float_operations import Dialect
@@ -31,11 +29,11 @@ SWIZZLE_BYTES = 1024
 
 
 def generate_kernel(
-    state: State, kernel: LoweredKernel, name: str, sizes: Ranges, faults: dict[str, int]
+    state: State, kernel: LoweredKernel, name: str, faults: dict[str, int]
 ) -> tuple[KernelFunction, str]:
-    """`sizes` holds what is known of all sizes, and `faults` numbers the messages that the kernel may report."""
+    """`faults` numbers the messages that the kernel may report."""
     memory = Memory(state.arrays, kernel.buffers)
-    body, ranges = _body(state, kernel, sizes, memory)
+    body, ranges = _body(state, kernel, memory)
     printer = Printer(memory, state.sizes.names, ranges, faults, Dialect(fastmath=state.fastmath))
     touched = {access.array for access in accesses(kernel)}
     printer.name_arrays(array for array in state.arrays if array in touched)
@@ -54,10 +52,10 @@ def generate_kernel(
     return KernelFunction(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps)), text
 
 
-def _body(state: State, kernel: LoweredKernel, sizes: Ranges, memory: Memory) -> tuple[Sequence[Node], Ranges]:
+def _body(state: State, kernel: LoweredKernel, memory: Memory) -> tuple[Sequence[Node], Ranges]:
     """The kernel's IR, and what is known of the sizes and the hardware indices in it."""
     context = kernel_context(state, kernel)
-    ranges = sizes.meeting(Ranges.of_sizes(context))
+    ranges = state.sizes.ranges.meeting(Ranges.of_sizes(context))
     code = ThreadCode(memory, [variable for axis in kernel.axes if not axis.is_block for variable in axis.variables])
     body: Sequence[Node] = code.of(kernel.body, context, ranges, {})
     if kernel.interior:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import groupby
 
 import islpy as isl
@@ -28,9 +29,10 @@ class ThreadCode:
 
     def of(self, items: Sequence[Item], context: isl.Set, ranges: Ranges, outer: Mapping[str, Index]) -> list[Node]:
         nodes: list[Node] = []
+        expand = partial(_expand, self.memory)
         for together, run in groupby(items, _is_together):
             if not together:
-                nodes += walk(list(run), context, ranges, self._expand, outer)
+                nodes += walk(list(run), context, ranges, expand, outer)
                 continue
             for item in run:
                 if not isinstance(item, Work):
@@ -38,7 +40,7 @@ class ThreadCode:
                 elif isinstance(item.bodies[0], Barrier):
                     nodes.append(Run(item.bodies))
                 else:
-                    nodes += walk([item], without(context, self.threads), ranges, self._expand, outer)
+                    nodes += walk([item], without(context, self.threads), ranges, expand, outer)
         return nodes
 
     def _loop(self, loop: Item, context: isl.Set, ranges: Ranges, outer: Mapping[str, Index]) -> Sequence[Node]:
@@ -52,10 +54,6 @@ class ThreadCode:
         alone = replace(loop, body=(Work((), loop.together),))
         return walk([alone], without(context, self.threads), ranges, body, outer)
 
-    def _expand(self, work: Work | LoweredKernel, values: Mapping[str, Index], ranges: Ranges) -> Sequence[Node]:
-        assert isinstance(work, Work)
-        return _expand_work(work, values, ranges, self.memory)
-
 
 def _is_together(item: Item) -> bool:
     if isinstance(item, Work):
@@ -63,11 +61,12 @@ def _is_together(item: Item) -> bool:
     return isinstance(item, SerialLoop) and item.together is not None
 
 
-def _expand_work(work: Work, values: Mapping[str, Index], ranges: Ranges, memory: Memory) -> Sequence[Node]:
+def _expand(memory: Memory, work: Item, values: Mapping[str, Index], ranges: Ranges) -> Sequence[Node]:
     """The statements of `work` in terms of addresses, inside the loops over its lanes.
 
     A full tile has no guards, and uses vectors. A partial one tests each vector, or failing that each lane.
     """
+    assert isinstance(work, Work)
     for lane in work.lanes:
         ranges = ranges.between(lane.variable, 0, lane.extent - 1)
     lanes = [lane for lane in work.lanes if lane.extent > 1]
@@ -87,11 +86,11 @@ def _expand_work(work: Work, values: Mapping[str, Index], ranges: Ranges, memory
     in_memory = any(memory.arrays[element.array].scope != "register" for element in elements(bodies))
 
     if is_vector and lanes[-1].variable not in guard.variables:
-        partial = lane_loops(lanes[:-1], branch(guard, vectorized(bodies, lanes[-1:], ranges, memory)), in_registers)
+        guarded = lane_loops(lanes[:-1], branch(guard, vectorized(bodies, lanes[-1:], ranges, memory)), in_registers)
     elif is_vector and in_memory and work.whole is not None:
         filled = ranges.simplify(work.whole.substitute(values))
         ragged = lane_loops(lanes[-1:], branch(guard, [Run(bodies)]))
-        partial = lane_loops(lanes[:-1], branch(filled, vectorized(bodies, lanes[-1:], ranges, memory), ragged))
+        guarded = lane_loops(lanes[:-1], branch(filled, vectorized(bodies, lanes[-1:], ranges, memory), ragged))
     else:
-        partial = lane_loops(lanes, branch(guard, [Run(bodies)]), unroll=in_registers)
-    return partial if full == FALSE else branch(full, whole, [Comment("A partial tile."), *partial])
+        guarded = lane_loops(lanes, branch(guard, [Run(bodies)]), unroll=in_registers)
+    return guarded if full == FALSE else branch(full, whole, [Comment("A partial tile."), *guarded])

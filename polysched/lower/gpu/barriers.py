@@ -9,7 +9,7 @@ import islpy as isl
 from polysched.analysis.accesses import storage_touch
 from polysched.analysis.spans import keeping
 from polysched.lower.gpu.thread_mapping import ThreadMapping
-from polysched.lower.lowered import Item, SerialLoop, Work, over, works
+from polysched.lower.lowered import Item, Items, SerialLoop, Work, over, works
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import Array
 from polysched.model.index import TRUE
@@ -52,9 +52,7 @@ class _ThreadAccess:
     relation: isl.Map
 
 
-def with_barriers(
-    items: tuple[Item, ...], mapping: ThreadMapping, arrays: Iterable[Array], repeats: bool
-) -> tuple[Item, ...]:
+def with_barriers(items: Items, mapping: ThreadMapping, arrays: Iterable[Array], repeats: bool) -> Items:
     """`items` with barriers for the conflicts on `arrays`. If the kernel `repeats`, a block goes on to do another's."""
     conflicts = list(_conflicts(items, mapping, {array.name: array for array in arrays}, repeats))
     reasons: dict[Path, str] = {}
@@ -91,9 +89,7 @@ def _fewest(conflicts: Sequence[_Conflict], gaps: list[Path]) -> list[Path]:
     return [gaps[n] for n in best]
 
 
-def _conflicts(
-    items: tuple[Item, ...], mapping: ThreadMapping, arrays: Mapping[str, Array], repeats: bool
-) -> Iterator[_Conflict]:
+def _conflicts(items: Items, mapping: ThreadMapping, arrays: Mapping[str, Array], repeats: bool) -> Iterator[_Conflict]:
     threads = len(mapping.thread_variables)
     by_storage: dict[str, list[_ThreadAccess]] = {}
     for path, (work, loops) in zip(_paths(items), works(items), strict=True):
@@ -145,7 +141,7 @@ def _paths(items: Iterable[Item], path: Path = ()) -> Iterator[Path]:
         yield from [(*path, position)] if isinstance(item, Work) else _paths(item.body, (*path, position))
 
 
-def _body(items: tuple[Item, ...], path: Path) -> tuple[Item, ...]:
+def _body(items: Items, path: Path) -> Items:
     for position in path:
         loop = items[int(position)]
         assert isinstance(loop, SerialLoop)
@@ -153,7 +149,7 @@ def _body(items: tuple[Item, ...], path: Path) -> tuple[Item, ...]:
     return items
 
 
-def _inserted(items: tuple[Item, ...], path: Path, reasons: Mapping[Path, str], uniform: list[str]) -> tuple[Item, ...]:
+def _inserted(items: Items, path: Path, reasons: Mapping[Path, str], uniform: list[str]) -> Items:
     """`items` with the barriers. A loop around one, or around a shuffle, gets bounds in the `uniform` variables."""
     new: list[Item] = []
     for position, item in enumerate(items):

@@ -198,7 +198,7 @@ def _unrolled(items: Items, registers: set[str]) -> Items:
     return with_loops(items, lambda loop: replace(loop, unroll=loop.unroll or loop.variable in indexing))
 
 
-def _loads_first(items: tuple[Item, ...], buffers: Mapping[str, Array]) -> tuple[Item, ...]:
+def _loads_first(items: Items, buffers: Mapping[str, Array]) -> Items:
     """`items` with the opening copies into registers ahead of those into shared memory, which wait for their loads.
 
     The opening copies read only global memory and write only buffers, and those of one buffer keep their order.

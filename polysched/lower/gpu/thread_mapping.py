@@ -6,20 +6,11 @@ from itertools import takewhile
 
 import islpy as isl
 
+from polysched.analysis import spans
 from polysched.analysis.dependences import Edge, apart, carried, edges
 from polysched.analysis.liveness import written_under
 from polysched.analysis.progressions import Lane
-from polysched.analysis.spans import (
-    Span,
-    constant_span,
-    fixed_span,
-    in_variables,
-    loop_values,
-    outer_names,
-    position,
-    positions,
-    span,
-)
+from polysched.analysis.spans import Span
 from polysched.analysis.witness import refusal
 from polysched.errors import DeviceLimit, IllegalSchedule
 from polysched.lower.gpu.kernel_regions import KernelRegion
@@ -123,7 +114,7 @@ class ThreadMapping:
 
     def in_variables(self, place: Place) -> tuple[isl.Set, dict[str, Index]]:
         """Where a leaf runs, and its iterators. What the hardware indices add up to in each is noted in `starts`."""
-        where, iterators = in_variables(place, self.values[place], self.state)
+        where, iterators = spans.in_variables(place, self.values[place], self.state)
         hardware = {variable for axis in self.axes for variable in axis.variables}
         for name, value in iterators.items():
             start = Index(tuple(term for term in value.terms if term[0] in hardware))
@@ -201,31 +192,31 @@ class ThreadMapping:
             return [Span(ZERO, 1, index(count)) for count in self.fixed[loop]]
         if loop.binding in (*BLOCKS, *THREADS) and self.wavefronts:
             # Blocks and threads off the diagonal idle. Following it would put its cases into each subscript.
-            values = (loop_values(self.state, loop, dim) for dim in range(len(loop.dims)))
-            fixed = [fixed_span(along, self.state.sizes.names) for along in values]
+            values = (spans.loop_values(self.state, loop, dim) for dim in range(len(loop.dims)))
+            fixed = [spans.fixed_span(along, self.state.sizes.names) for along in values]
             count = product(one.extent for one in fixed)
             if loop in self.wavefronts or (count.is_constant and count.constant <= 2 * WARP):
                 return fixed
-        host = dict(zip(outer_names(self.region.host), map(index, self.host), strict=True))
+        host = dict(zip(spans.outer_names(self.region.host), map(index, self.host), strict=True))
         free = [*self.state.sizes.names, *host]
-        found = [span(loop_values(self.state, loop, dim), free) for dim in range(len(loop.dims))]
+        found = [spans.span(spans.loop_values(self.state, loop, dim), free) for dim in range(len(loop.dims))]
         return [replace(one, extent=one.extent.substitute(host)) for one in found]
 
     def _add_axis(self, name: str, loops: list[Loop]) -> HardwareAxis:
-        spans = {loop: self._spans(loop) for loop in loops}
-        shapes = {tuple(one.extent for one in found[1:]) for found in spans.values()}
+        by_loop = {loop: self._spans(loop) for loop in loops}
+        shapes = {tuple(one.extent for one in found[1:]) for found in by_loop.values()}
         by_dimension = len(shapes) == 1
         if not by_dimension and not all(extent.is_constant for shape in shapes for extent in shape):
             reason = f"binds {name} to loops of one kernel that are merged from different symbolic extents"
             raise IllegalSchedule(reason)
-        rows = [[one.extent for one in found] for found in spans.values()]
+        rows = [[one.extent for one in found] for found in by_loop.values()]
         if not by_dimension:
             rows = [[product(row)] for row in rows]
         if len(loops) > 1 or len(self.state.places_under(loops[0])) < len(self.places):
             rows.append([ONE] * len(rows[0]))
         variables = self._variables(loops[0], len(rows[0]))
         for place in self.places:
-            on = [loop for loop in place.loops if loop in spans]
+            on = [loop for loop in place.loops if loop in by_loop]
             if len(on) > 1:
                 raise IllegalSchedule(
                     f"binds both {on[0].name} and {on[1].name}, which is inside it, to {name}",
@@ -234,9 +225,9 @@ class ThreadMapping:
             if not on:
                 values = [self._zero(place)] * len(variables)
             elif by_dimension:
-                values = positions(self.state, place, on[0], spans[on[0]])
+                values = spans.positions(self.state, place, on[0], by_loop[on[0]])
             else:
-                values = [position(self.state, place, on[0], spans[on[0]])]
+                values = [spans.position(self.state, place, on[0], by_loop[on[0]])]
             self.values[place].update(zip(variables, values, strict=True))
         extents = [maximum(*column) for column in zip(*rows, strict=True)]
         return HardwareAxis(name, tuple(zip(variables, extents, strict=True)), tuple(loop.name for loop in loops))
@@ -255,17 +246,17 @@ class ThreadMapping:
         return variables
 
     def _add_lane(self, loop: Loop, variable: str) -> None:
-        spans = self._spans(loop)
-        for dim, one in enumerate(spans):
+        dims = self._spans(loop)
+        for dim, one in enumerate(dims):
             if not one.extent.is_constant:  # An adopted tree's context may bound it.
-                spans[dim] = constant_span(self.state.sizes.given(loop_values(self.state, loop, dim))) or one
-        extent = product(one.extent for one in spans)
+                dims[dim] = spans.constant_span(self.state.sizes.given(spans.loop_values(self.state, loop, dim))) or one
+        extent = product(one.extent for one in dims)
         if not extent.is_constant:
             reason = f"needs a constant extent for {loop.name}, which has {extent}"
             raise IllegalSchedule(reason, detail="Split it first.")
         for place in self.state.places_under(loop):
             self.lanes[place].append(Lane(variable, extent.constant, loop.vector, loop.name))
-            self.values[place][variable] = position(self.state, place, loop, spans)
+            self.values[place][variable] = spans.position(self.state, place, loop, dims)
 
     def _check_lanes(self) -> None:
         for lanes in self.lanes.values():

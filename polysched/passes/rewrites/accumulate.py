@@ -68,7 +68,7 @@ def obstacle(state: State, loop: Loop) -> str | None:
     if not isinstance(statement.body, Assign) or statement.body.target.guard != TRUE or statement.body.target.children:
         return f"{statement.name} is C, or writes under a condition or at a computed subscript"
     target, (*reads, write) = statement.body.target, statement.accesses
-    array, in_place = state.arrays[target.array], substitute(target, in_loops(place, state))
+    array, in_place = state.arrays[target.array], substitute(target, in_loops(state, place))
     assert isinstance(in_place, Element)
     if any(isinstance(s, Index) and not s.variables.isdisjoint(outer_names([loop])) for s in in_place.subscripts):
         return f"{statement.name} writes another element in each iteration"

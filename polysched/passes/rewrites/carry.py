@@ -61,7 +61,7 @@ def carry(state: State, loop: str) -> State:
         node.guard for node in postorder([previous]) if isinstance(node, Element) and node.array == target.array
     ]
     conditions += [node.value for node in previous.children[:1] if isinstance(node, IndexValue)]
-    conditions = [condition.substitute(in_loops(place, state)) for condition in conditions]
+    conditions = [condition.substitute(in_loops(state, place)) for condition in conditions]
     stepped = later.preimage_pw_multi_aff(
         isl.PwMultiAff.from_pw_aff(to_function(index(variable) + 1, None, [variable]))
     )
@@ -98,7 +98,7 @@ def carry(state: State, loop: str) -> State:
 def previous_value(state: State, loop: Loop) -> Expression | None:
     """The part of the one statement under `loop` that reads the target of the iteration before, with its default."""
     place = state.places_under(loop)[0]
-    body, iterators = state.statements[place.leaf.statement].body, in_loops(place, state)
+    body, iterators = state.statements[place.leaf.statement].body, in_loops(state, place)
     if not isinstance(body, Assign) or len(loop.dims) > 1 or state.arrays[body.target.array].overlap is not None:
         return None
     nodes, (variable,) = postorder([body.value]), outer_names([loop])

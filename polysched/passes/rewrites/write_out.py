@@ -60,7 +60,7 @@ def write_out(state: State, loop: str) -> State:
     value, target = start.body.value, start.body.target
     for point in _iterations(first, later, nest):
         inner = dict(zip(outer_names(nest), map(index, point), strict=True))
-        iterators = {name: at.substitute(outer | inner) for name, at in in_loops(later, state).items()}
+        iterators = {name: at.substitute(outer | inner) for name, at in in_loops(state, later).items()}
         if substitute(update.body.target, iterators) is not target or target.guard != TRUE or target.children:
             raise IllegalSchedule(f"needs a loop that updates the element that {start.name} writes, unlike {loop}")
         value = _after(state, substitute(update.body.value, iterators), target, value)

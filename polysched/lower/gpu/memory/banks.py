@@ -1,7 +1,5 @@
 """Leave gaps in a shared buffer, so that the threads of a warp fall on different banks."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

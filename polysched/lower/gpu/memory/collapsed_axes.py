@@ -1,7 +1,5 @@
 """See the contiguous axes of an array as one, where a flattened loop runs through them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

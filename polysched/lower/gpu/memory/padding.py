@@ -1,6 +1,6 @@
 """Let the threads of a partial tile compute all of their accumulators, so that the inner loop has no guards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import islpy as isl
@@ -9,14 +9,14 @@ from polysched.analysis.spans import keeping, without
 from polysched.lower.gpu.items import reads, restricted_to, rolled, works_using
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.thread_mapping import ThreadMapping
-from polysched.lower.lowered import Item, SerialLoop, Work, box, with_works, works
+from polysched.lower.lowered import Item, Items, SerialLoop, Work, box, with_works, works
 from polysched.model.expressions import Checked, Element, constant, loads_of, postorder, variables_of
 from polysched.model.index import index
 from polysched.model.statements import Assign, elements
 from polysched.polyhedra.sets import union
 
 
-def without_guards(items: tuple[Item, ...], mapping: ThreadMapping, allocator: Allocator) -> tuple[Item, ...]:
+def without_guards(items: Items, mapping: ThreadMapping, allocator: Allocator) -> Items:
     """`items` where the work that goes from panels to registers runs in every thread and lane.
 
     That is done only where it is proved harmless: no other work reads a register that an added instance writes. Where
@@ -30,13 +30,13 @@ def without_guards(items: tuple[Item, ...], mapping: ThreadMapping, allocator: A
     return items
 
 
-def _padded(items: Sequence[Item], register: Element, mapping: ThreadMapping, allocator: Allocator) -> tuple[Item, ...]:
+def _padded(items: Items, register: Element, mapping: ThreadMapping, allocator: Allocator) -> Items:
     name, threads = register.array, mapping.thread_dims
     using = works_using(items, name)
     named = {element for work in using for element in elements(work.bodies) if element.array == name}
     lanes = tuple(dict.fromkeys(x for work in using for x in work.lanes if x.variable in variables_of(register)))
     if named != {register} or len(lanes) != len(variables_of(register)):
-        return tuple(items)
+        return items
     own = [*mapping.uniform_variables, *mapping.thread_variables, *(lane.variable for lane in lanes)]
     on_chip = [work for work in using if _stays_on_chip(work, register, allocator)]
     live = [keeping(work.where, own) for work in using if work not in on_chip and reads(work, name)]
@@ -62,7 +62,7 @@ def _padded(items: Sequence[Item], register: Element, mapping: ThreadMapping, al
             continue
         widened.append(work)
     if not widened or (is_initialised and not reads(using[0], name)):
-        return tuple(items)
+        return items
     # What is loaded only where it exists would leave the other registers without a value.
     counted = box([*threads, *((lane.variable, lane.extent) for lane in lanes)])
     launched = keeping(union(work.where for work in widened), [*mapping.state.sizes.names, *mapping.host])
@@ -70,19 +70,17 @@ def _padded(items: Sequence[Item], register: Element, mapping: ThreadMapping, al
     return (Work((Assign(register, constant(0, register.dtype)),), where, lanes), *items)
 
 
-def _split_loop(
-    items: Sequence[Item], loop: SerialLoop, new: Mapping[Work, list[Work]], short: isl.Set
-) -> tuple[Item, ...]:
+def _split_loop(items: Items, loop: SerialLoop, new: Mapping[Work, list[Work]], short: isl.Set) -> Items:
     """`items` with `loop` twice: rolled where it is `short`, and with the `new` work everywhere else."""
     found: list[Item] = []
     for item in items:
         if item is loop:
             found += restricted_to(with_works([loop], new), short.complement())
             found += rolled(restricted_to([loop], short))
+        elif isinstance(item, Work):
+            found.append(item)
         else:
-            found.append(
-                item if isinstance(item, Work) else replace(item, body=_split_loop(item.body, loop, new, short))
-            )
+            found.append(replace(item, body=_split_loop(item.body, loop, new, short)))
     return tuple(found)
 
 

@@ -19,33 +19,24 @@ from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
 from polysched.lower.lowered import Item, Work, box, numbered, with_works, works
+from polysched.model import expressions
 from polysched.model.affine import from_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import BOOL
-from polysched.model.expressions import (
-    Apply,
-    Checked,
-    Constant,
-    Element,
-    Expression,
-    IndexValue,
-    loads_of,
-    postorder,
-    replacing,
-    rewrite,
-    substitute,
-    variables_of,
-)
+from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue
 from polysched.model.index import ONE, TRUE, Index, all_of, index, less, negation
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Assign, Statement
-from polysched.model.tree import Mark
+from polysched.model.statements import Assign
+from polysched.model.tree import Mark, Place
 from polysched.polyhedra.sets import SET
 
 # An operand that is stored transposed is fetched in runs of so many elements: a sector, and few enough to miss banks.
 TRANSPOSED_RUN = 8
 # Stands for a size, to tell along which iterator an operand's elements lie closest.
 _LARGE = 1 << 10
+
+# Each iterator of a statement, in terms of the kernel's variables.
+_Iterators = Mapping[str, Index]
 
 
 @dataclass(frozen=True)
@@ -64,11 +55,9 @@ class _PanelAxis:
 
 def packed(items: Sequence[Item], mark: Mark, mapping: ThreadMapping, allocator: Allocator) -> tuple[Item, ...]:
     """`items` on panels, after the work that fills those."""
-    state, packer = mapping.state, _Packer(items, mapping, allocator)
-    for place in state.places_under(mark):
-        statement = state.statements[place.leaf.statement]
-        if isinstance(statement.body, Assign) and not state.sizes.given(place.leaf.instances).is_empty():
-            packer.add(statement, place.leaf.instances, *mapping.in_variables(place), mapping.lanes[place])
+    packer = _Packer(items, mapping, allocator)
+    for place in mapping.state.places_under(mark):
+        packer.add(place)
     if not packer.fills:
         raise IllegalSchedule(
             "finds no operand that threads or lanes have in common, and that the kernel only reads",
@@ -84,12 +73,13 @@ class _Packer:
         self.threads = mapping.thread_extents("fill a panel")
         self.serial = {loop.variable for _, loops in works(items) for loop in loops}
 
-    def add(
-        self, statement: Statement, instances: isl.Set, where: isl.Set, at: Mapping[str, Index], lanes: Sequence[Lane]
-    ) -> None:
-        """Pack the operands of one leaf, which runs `where` its iterators are `at`."""
-        assert isinstance(statement.body, Assign)
-        spread = {**self.threads, **{lane.variable: lane.extent for lane in lanes}}
+    def add(self, place: Place) -> None:
+        """Pack the operands of one leaf."""
+        statement, instances = self.state.statements[place.leaf.statement], place.leaf.instances
+        if not isinstance(statement.body, Assign) or self.state.sizes.given(instances).is_empty():
+            return
+        where, at = self.mapping.in_variables(place)
+        spread = {**self.threads, **{lane.variable: lane.extent for lane in self.mapping.lanes[place]}}
         spanned = self.serial | spread.keys()
         ranges = Ranges.of_sizes(without(where, spread))
         for name, extent in spread.items():
@@ -103,14 +93,14 @@ class _Packer:
             return bool(used & moving and shared_out - used)
 
         for operand in shared_parts(self.state, statement.body.value, self.mapping.written, is_shared):
-            own = substitute(operand, at)
+            own = expressions.substitute(operand, at)
             users = [work for work, _ in works(self.items) if work.where.is_equal(where) and _computes(work, own)]
             if not users:
                 continue
-            used = [name for name in statement.iterators if name in variables_of(operand)]
+            used = [name for name in statement.iterators if name in expressions.variables_of(operand)]
             axes = [self._axis(name, at[name], spanned, ranges) for name in used if name in moving]
             axes.sort(key=lambda axis: not axis.is_serial)
-            origin = loads_of(operand)[-1].array
+            origin = expressions.loads_of(operand)[-1].array
             panel = self.allocator.dense(origin, "panel", operand.dtype, [axis.extent for axis in axes], "shared")
             self.allocator.panels.add(panel.name)
             needed = _projected(instances, statement.iterators, used)
@@ -131,36 +121,29 @@ class _Packer:
         return _PanelAxis(iterator, span, (part - int(low)) // stride, not part.variables.isdisjoint(self.serial))
 
     def _fill(
-        self,
-        panel: Array,
-        operand: Expression,
-        axes: Sequence[_PanelAxis],
-        at: Mapping[str, Index],
-        needed: Index,
-        uniform: isl.Set,
+        self, panel: Array, operand: Expression, axes: list[_PanelAxis], at: _Iterators, needed: Index, uniform: isl.Set
     ) -> Work:
         """The work that writes all of the panel. It loads only where some instance needs the operand."""
         names = {axis.iterator: f"@panel{n}" for n, axis in enumerate(axes)}
         at = {**at, **{a.iterator: a.span.first + index(names[a.iterator]) * a.span.stride for a in axes}}
         known = self.state.sizes.given(uniform.intersect(box((names[a.iterator], a.extent) for a in axes)))
         guard = from_set(to_sizes(needed.substitute(at)), known=known)
-        value = _guarded(substitute(rewrite(operand, _without_zero_padding), at), guard)
+        value = _guarded(expressions.substitute(expressions.rewrite(operand, _without_zero_padding), at), guard)
 
-        main = max(reversed(loads_of(value)), key=lambda load: len(variables_of(load) & {*names.values()}))
+        loads = reversed(expressions.loads_of(value))
+        main = max(loads, key=lambda load: len(expressions.variables_of(load) & {*names.values()}))
         array = self.state.arrays[main.array]
         address = array.address(main.static_subscripts)
-        order = sorted(
-            axes, key=lambda axis: (_distance(address, names[axis.iterator], names.values()), axis.is_serial)
-        )
+        distances = {iterator: _distance(address, name, names.values()) for iterator, name in names.items()}
+        order = sorted(axes, key=lambda axis: (distances[axis.iterator], axis.is_serial))
         share = -(-panel.size.constant // prod(self.threads.values()))
         widest = gcd(VECTOR_BYTES // max(array.dtype.itemsize, panel.dtype.itemsize), order[0].extent)
         width = self._width(array, address, names[order[0].iterator], min(widest, 1 << (share - 1).bit_length()))
-        positions, lanes, busy = self._distribute(
-            order, width, WARP if order[0] is axes[-1] else max(TRANSPOSED_RUN // width, 1)
-        )
+        run = WARP if order[0] is axes[-1] else max(TRANSPOSED_RUN // width, 1)
+        positions, lanes, busy = self._distribute(order, width, run)
 
         target = Element(panel.dtype, panel.name, tuple(positions[axis.iterator] for axis in axes))
-        value = substitute(value, {names[iterator]: position for iterator, position in positions.items()})
+        value = expressions.substitute(value, {names[iterator]: position for iterator, position in positions.items()})
         counted = box([*self.threads.items(), *((lane.variable, lane.extent) for lane in lanes)])
         return Work((Assign(target, value),), uniform.intersect(counted).intersect(to_sizes(busy)), lanes)
 
@@ -203,7 +186,7 @@ class _Packer:
         """`work` on a panel. What is contiguous along a lane other than the vector's is first loaded in vectors too."""
         last, body, ahead = element.subscripts[-1], work.bodies[0], []
         assert isinstance(last, Index) and isinstance(body, Assign)
-        own = [lane for lane in work.lanes if lane.variable in variables_of(element)]
+        own = [lane for lane in work.lanes if lane.variable in expressions.variables_of(element)]
         along = next((lane for lane in own if lane.extent > 1 and last.slope(lane.variable) == ONE), None)
         if along and not any(lane.vector for lane in own):
             lanes = (*(lane for lane in own if lane is not along), replace(along, vector=True))
@@ -212,10 +195,8 @@ class _Packer:
             anyone = without(work.where, [*self.threads, *(lane.variable for lane in work.lanes)])
             everyone = anyone.intersect(box([*self.threads.items(), *((x.variable, x.extent) for x in lanes)]))
             ahead, element = [Work((Assign(held, element),), everyone.coalesce(), lanes)], held
-        return [
-            *ahead,
-            replace(work, bodies=(Assign(body.target, rewrite(body.value, replacing({operand: element}))),)),
-        ]
+        value = expressions.rewrite(body.value, expressions.replacing({operand: element}))
+        return [*ahead, replace(work, bodies=(Assign(body.target, value),))]
 
 
 def _counts(slots: Sequence[int], threads: int, run: int) -> list[int]:
@@ -229,7 +210,7 @@ def _counts(slots: Sequence[int], threads: int, run: int) -> list[int]:
 
 
 def _computes(work: Work, value: Expression) -> bool:
-    return value in postorder(body.value for body in work.bodies if isinstance(body, Assign))
+    return value in expressions.postorder(body.value for body in work.bodies if isinstance(body, Assign))
 
 
 def _projected(instances: isl.Set, iterators: Sequence[str], kept: Sequence[str]) -> Index:
@@ -255,7 +236,7 @@ def _guarded(value: Expression, guard: Index) -> Expression:
             return replace(node, valid=Apply(BOOL, "logical_or", (node.valid, IndexValue(BOOL, negation(guard)))))
         return replace(node, guard=all_of(node.guard, guard)) if isinstance(node, Element) else node
 
-    return value if guard == TRUE else rewrite(value, change)
+    return value if guard == TRUE else expressions.rewrite(value, change)
 
 
 def _distance(address: Index, along: str, positions: Iterable[str]) -> float:

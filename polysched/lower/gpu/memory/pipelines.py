@@ -3,7 +3,7 @@
 No barrier is placed here. `barriers.py` finds from the buffers' subscripts that one to an iteration is enough.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 from dataclasses import replace
 
 import islpy as isl
@@ -14,7 +14,7 @@ from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.items import accesses, redirected, restricted_to, rolled, writes
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.thread_mapping import ThreadMapping
-from polysched.lower.lowered import Item, SerialLoop, Work, works
+from polysched.lower.lowered import Item, Items, SerialLoop, Work, works
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import dense_strides
 from polysched.model.expressions import Element, Expression, loads_of, replacing, rewrite, variables_of
@@ -27,9 +27,7 @@ from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import PARAM, one_piece, union
 
 
-def pipelined(
-    body: Sequence[Item], loop: Loop, mapping: ThreadMapping, allocator: Allocator, fresh: Set[str]
-) -> tuple[Item, ...]:
+def pipelined(body: Items, loop: Loop, mapping: ThreadMapping, allocator: Allocator, fresh: Set[str]) -> Items:
     """The loop around `body`, whose own buffers are the `fresh` ones."""
     if len(mapping.serial.get(loop, ())) != 1:
         raise IllegalSchedule(f"needs a plain serial loop for a pipeline, unlike {loop.name}")
@@ -79,9 +77,7 @@ def resident_blocks(mapping: ThreadMapping) -> int | None:
     return min(wanted, default=None)
 
 
-def _as_fill(
-    item: Item, body: Sequence[Item], mapping: ThreadMapping, allocator: Allocator, fresh: Set[str]
-) -> Work | None:
+def _as_fill(item: Item, body: Items, mapping: ThreadMapping, allocator: Allocator, fresh: Set[str]) -> Work | None:
     """The item as one piece of work, if it alone fills a shared buffer of the loop, from what the kernel only reads."""
     (work, rounds), *others = works([item])
     if others or not isinstance(work.bodies[0], Assign) or work.is_collective:

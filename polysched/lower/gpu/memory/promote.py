@@ -11,19 +11,10 @@ from polysched.analysis.progressions import Lane
 from polysched.analysis.witness import refusal
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.items import works_using
-from polysched.lower.gpu.memory import wavefront_copies
+from polysched.lower.gpu.memory import footprints, wavefront_copies
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.copies import copy
-from polysched.lower.gpu.memory.footprints import (
-    ArrayReference,
-    BufferScope,
-    PromotedBuffer,
-    ReferenceGroup,
-    boxed,
-    grouped,
-    on_buffers,
-    uses_of,
-)
+from polysched.lower.gpu.memory.footprints import ArrayReference, BufferScope, PromotedBuffer, ReferenceGroup
 from polysched.lower.gpu.memory.registers import RegisterPromoter
 from polysched.lower.gpu.memory.windows import windowed
 from polysched.lower.gpu.thread_mapping import ThreadMapping
@@ -67,7 +58,7 @@ class Promoter:
         if VIRTUAL not in SPANNED[label.scope]:
             items = self._with_virtual_lanes(items, array, outer)
         scope = BufferScope(self.mapping, items, outer, label.scope)
-        uses = uses_of(items, array, scope.spanned)
+        uses = footprints.uses_of(items, array, scope.spanned)
         if not uses:
             return items
         if any(use.access.element is None for use in uses):
@@ -80,7 +71,7 @@ class Promoter:
 
         buffers = {}
         in_wavefronts = wavefront_copies.serves_wavefronts(scope)
-        for group in (wavefront_copies.groups if in_wavefronts else grouped)(uses, state.sizes):
+        for group in (wavefront_copies.groups if in_wavefronts else footprints.grouped)(uses, state.sizes):
             if group.spans is None:
                 raise IllegalSchedule(
                     f"needs a part of {array.name} of constant size for {label.scope} storage",
@@ -89,7 +80,7 @@ class Promoter:
                 )
             buffers[group] = self._buffer(group, array, scope, label.scope)
         if is_local:
-            return on_buffers(items, buffers)
+            return footprints.on_buffers(items, buffers)
 
         before, after = list[Item](), list[Item]()
         for group, buffer in buffers.items():
@@ -103,7 +94,7 @@ class Promoter:
             if group.writes:
                 written = union(use.footprint for use in group.uses if use.access.writes)
                 after.append(copy(scope, buffer, written, stores=True, whole_box=False))
-        return (*before, *on_buffers(items, buffers), *after)
+        return (*before, *footprints.on_buffers(items, buffers), *after)
 
     def contract(self, items: Items, array: Array) -> Items:
         """`items` with a temporary in registers, if each thread reads only what it wrote, and needs few at a time."""
@@ -121,13 +112,13 @@ class Promoter:
         if self.mapping.crossing(flows_of(self.state, array.name), outer, scope.private):
             return items
         items = self._with_virtual_lanes(items, array, outer)
-        uses = uses_of(items, array, scope.spanned)
+        uses = footprints.uses_of(items, array, scope.spanned)
         if not uses or any(use.access.element is None for use in uses):
             return items
-        group = boxed(uses, self.state.sizes)
+        group = footprints.boxed(uses, self.state.sizes)
         if group.size > MOST_CONTRACTED:
             return items
-        return on_buffers(items, {group: self._buffer(group, array, scope, "")})
+        return footprints.on_buffers(items, {group: self._buffer(group, array, scope, "")})
 
     def _buffer(self, group: ReferenceGroup, array: Array, scope: BufferScope, purpose: str) -> PromotedBuffer:
         """A dense buffer, laid out in the array's own order."""

@@ -11,33 +11,17 @@ from math import gcd, prod
 import islpy as isl
 
 from polysched.analysis.spans import Span, constant_span
-from polysched.lower.gpu.memory.footprints import (
-    ArrayReference,
-    BufferScope,
-    PromotedBuffer,
-    ReferenceGroup,
-    grouped,
-    uses_of,
-)
+from polysched.lower.gpu.memory import footprints
+from polysched.lower.gpu.memory.footprints import ArrayReference, BufferScope, PromotedBuffer, ReferenceGroup
 from polysched.lower.lowered import Item, SerialLoop, Work, box, numbered, works
 from polysched.model.affine import from_set, to_set
 from polysched.model.arrays import Array
 from polysched.model.index import ONE, Index, all_of, at_least, index, less
 from polysched.model.sizes import Sizes
 from polysched.model.statements import element_coordinates
+from polysched.polyhedra import sets
 from polysched.polyhedra.names import escape
-from polysched.polyhedra.sets import (
-    IN,
-    PARAM,
-    SET,
-    as_relation,
-    axis,
-    coordinate,
-    graph,
-    one_piece,
-    to_parameters,
-    union,
-)
+from polysched.polyhedra.sets import IN, PARAM, SET
 
 # Of each thread, in a copy.
 IN_FLIGHT = 16
@@ -53,9 +37,10 @@ def groups(uses: Sequence[ArrayReference], sizes: Sizes) -> list[ReferenceGroup]
     """The uses that share a buffer. A box around a slanted tile is found far sooner without the lattices at its rim."""
     subscripts = (subscript for use in uses if use.access.element for subscript in use.access.element.indices)
     if any(gcd(*(factor for _, factor in subscript.terms)) > 1 for subscript in subscripts):
-        return grouped(uses, sizes)  # The lattice is a stride, which makes the box smaller.
+        return footprints.grouped(uses, sizes)  # The lattice is a stride, which makes the box smaller.
     rough = {replace(use, footprint=use.footprint.remove_divs().coalesce()): use for use in uses}
-    return [replace(group, uses=tuple(rough[use] for use in group.uses)) for group in grouped(list(rough), sizes)]
+    found = footprints.grouped(list(rough), sizes)
+    return [replace(group, uses=tuple(rough[use] for use in group.uses)) for group in found]
 
 
 def loads(
@@ -66,12 +51,12 @@ def loads(
     reads = [use for use in group.uses if not use.access.writes or not use.exact]
     if not reads:
         return []
-    parts = [union(use.footprint for use in reads)]
+    parts = [sets.union(use.footprint for use in reads)]
     in_place = {use.access.element for use in reads} & {use.access.element for use in writes}
     used = {use.work for use in group.uses}
     users = [item for item in items if any(work in used for work, _ in works([item]))]
     if writes and not in_place and len(users) == 1 and isinstance(users[0], SerialLoop):
-        written = union(use.footprint for use in writes)
+        written = sets.union(use.footprint for use in writes)
         parts = list(_around(_never_written_before(scope, users[0], array, group), written))
     sizes = scope.mapping.state.sizes
     return [_copy(scope, buffer, part, stores=False) for part in parts if not sizes.given(part).is_empty()]
@@ -79,17 +64,17 @@ def loads(
 
 def stores(scope: BufferScope, group: ReferenceGroup, buffer: PromotedBuffer) -> list[Item]:
     written = [use.footprint for use in group.uses if use.access.writes]
-    return [_copy(scope, buffer, union(written), stores=True)] if written else []
+    return [_copy(scope, buffer, sets.union(written), stores=True)] if written else []
 
 
 def _never_written_before(scope: BufferScope, fronts: SerialLoop, array: Array, group: ReferenceGroup) -> isl.Set:
     """The elements that some front reads, and that no earlier one has written."""
     members = {(use.work, use.access) for use in group.uses}
-    uses = uses_of([fronts], array, [variable for variable in scope.spanned if variable != fronts.variable])
+    uses = footprints.uses_of([fronts], array, [variable for variable in scope.spanned if variable != fronts.variable])
 
     def by_front(writes: bool) -> isl.Map:
         """`{ [front] -> [element] }`"""
-        points = union(u.footprint for u in uses if (u.work, u.access) in members and u.access.writes == writes)
+        points = sets.union(u.footprint for u in uses if (u.work, u.access) in members and u.access.writes == writes)
         position = points.find_dim_by_name(PARAM, escape(fronts.variable))
         return isl.Map.from_range(points).move_dims(IN, 0, PARAM, position, 1)
 
@@ -102,7 +87,7 @@ def _around(elements: isl.Set, written: isl.Set) -> Iterator[isl.Set]:
     """`elements` as the slabs on each side of the box of what is written, and what is left inside it."""
     names = element_coordinates(elements.dim(SET))
     for position in range(len(names)):
-        if span := constant_span(axis(written, position)):
+        if span := constant_span(sets.axis(written, position)):
             at = index(names[position])
             for side in less(at, span.first), at_least(at, span.first + span.extent * span.stride):
                 yield elements.intersect(slab := to_set(side, None, names)).coalesce()
@@ -113,12 +98,13 @@ def _around(elements: isl.Set, written: isl.Set) -> Iterator[isl.Set]:
 def _outline(elements: isl.Set, buffer: PromotedBuffer) -> dict[int, Span]:
     """A span along each axis, slowest first. A slanted tile's starts at a function of the slower coordinates."""
     # isl can take minutes over the exact set, whose pieces have lattices of their own.
-    elements = one_piece(elements.remove_divs())
+    elements = sets.one_piece(elements.remove_divs())
     names, spans = element_coordinates(elements.dim(SET)), dict[int, Span]()
     for position in buffer.view.array.memory_order:
-        outer = graph(elements, (coordinate(elements.get_space(), kept) for kept in (*spans, position))).range()
-        slanted = to_parameters(as_relation(outer, len(spans)), [escape(names[slower]) for slower in spans])
-        found = (buffer.spans[position], constant_span(axis(elements, position)), constant_span(slanted))
+        coordinates = (sets.coordinate(elements.get_space(), kept) for kept in (*spans, position))
+        outer = sets.graph(elements, coordinates).range()
+        slanted = sets.to_parameters(sets.as_relation(outer, len(spans)), [escape(names[slower]) for slower in spans])
+        found = (buffer.spans[position], constant_span(sets.axis(elements, position)), constant_span(slanted))
         plain = [span for span in found if span and not any(span.first.calls())]
         spans[position] = min(plain or found[:1], key=lambda span: span.extent.constant)
     return spans

@@ -30,7 +30,7 @@ class _Share:
     works: list[Work]
 
 
-def combined(items: Sequence[Item], group: ThreadGroup, arrays: Sequence[str]) -> tuple[Item, ...]:
+def combined(items: Sequence[Item], group: ThreadGroup, arrays: Sequence[str]) -> Items:
     """`items` with their updates of `arrays` going to registers, and the work that folds those into the arrays.
 
     Lanes of a warp combine by butterfly shuffles, and warps through shared memory, always in the same order. Every

@@ -39,9 +39,7 @@ class OperandTiles:
         self.along = operand.side if self.transposed else K
         self.lines, self.length = (depth, operand.extent) if self.transposed else (operand.extent, depth)
         self.name = elements[0].array if elements else "factor"
-        self.buffer = allocator.managed(
-            self.name, "tiles", self.dtype, [product.label.stages, self.lines * self.length]
-        )
+        self.buffer = allocator.managed(self.name, "tiles", self.dtype, [product.label.stages, depth * operand.extent])
         self.direct = self._sizes_for_direct_copies()
 
     def element(self, stage: Index, side: Index, k: Index) -> Element:

@@ -1,7 +1,5 @@
 """Match what lies under a `Tensorize` mark against the access relations of its instruction."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod

@@ -1,5 +1,7 @@
 """An operand as boxes that the tensor memory accelerator copies."""
 
+from collections.abc import Iterator
+
 from polysched.analysis.alignment import is_aligned
 from polysched.analysis.spans import without
 from polysched.errors import IllegalSchedule
@@ -47,14 +49,11 @@ class TensorCopyBoxes:
         if not product.whole(operand).intersect(inside).is_subset(without(operand.valid, [operand.side])):
             raise self._refusal(f"to end where the terms do, or a multiple of {PANEL} terms")
 
-    def corners(self, k: Index, outer: dict[str, Index]) -> list[tuple[int, list[Index]]]:
+    def corners(self, k: Index, outer: dict[str, Index]) -> Iterator[tuple[int, list[Index]]]:
         """For each box of a stage, the elements that come before it there, and its coordinates."""
-        firsts = range(0, self.operand.extent, PANEL) if self.transposed else [0]
-        at = [{self.operand.side: ZERO + first, K: k, **outer} for first in firsts]
-        return [
-            (first * PANEL, [self.subscripts[n].substitute(values) for n in self.map.axes])
-            for first, values in zip(firsts, at, strict=True)
-        ]
+        for first in range(0, self.operand.extent, PANEL) if self.transposed else [0]:
+            at = {self.operand.side: ZERO + first, K: k, **outer}
+            yield first * PANEL, [self.subscripts[n].substitute(at) for n in self.map.axes]
 
     def offset(self, side: Index, k: Index) -> Index:
         """Where the matrix from `side` and `k` on starts in a stage, before the swizzle. `PANEL` divides `side`."""

@@ -65,7 +65,7 @@ def _steps(
     mapping, instruction = product.mapping, product.instruction
     step = mapping.variable("step")
     where = where.intersect(box([(step, product.label.depth // instruction.depth)]))
-    row_warp, column_warp, group, member = map(index, mapping.thread_variables)
+    row_warp, column_warp = map(index, mapping.thread_variables[:2])
     down, across = mapping.lanes[product.place][:2]
     loads, fragments = [], []
     for tile, fragment, warp, lane, size in (
@@ -73,7 +73,7 @@ def _steps(
         (tiles[1], instruction.fragments[1], column_warp, across, COLUMNS),
     ):
         corner = stage, warp * lane.extent * size, index(step) * instruction.depth
-        load, registers = _load(tile, fragment, corner, (group, member), lane.extent, size, where)
+        load, registers = _load(tile, fragment, corner, lane.extent, size, where)
         loads.append(load)
         fragments.append(Element(registers.dtype, registers.array, (index(lane.variable) * fragment.registers,)))
     sums = Element(FLOAT32, total.array, (*total.subscripts[:2], ZERO, ZERO))
@@ -82,17 +82,12 @@ def _steps(
 
 
 def _load(
-    tile: OperandTiles,
-    fragment: Fragment,
-    corner: tuple[Index, Index, Index],
-    lane: tuple[Index, Index],
-    count: int,
-    size: int,
-    where: isl.Set,
+    tile: OperandTiles, fragment: Fragment, corner: tuple[Index, Index, Index], count: int, size: int, where: isl.Set
 ) -> tuple[Work, Element]:
     """The work that loads `count` fragments, which lie `size` apart from `corner` on, and its registers."""
     mapping, registers = tile.product.mapping, count * fragment.registers
     stage, side, k = corner
+    group, member = map(index, mapping.thread_variables[2:])
     # `ldmatrix` transposes only halves, so words are then loaded one by one.
     by_word = tile.transposed and tile.dtype == FLOAT32
     width = 1 if by_word else MATRICES if registers % MATRICES == 0 else MATRICES // 2
@@ -102,11 +97,11 @@ def _load(
     target = Element(dtype, buffer.name, (index(each.variable) * width,))
     if by_word:
         register = index(each.variable)
-        at = fragment.at(*lane, register % fragment.registers)
+        at = fragment.at(group, member, register % fragment.registers)
         source = tile.element(stage, side + register // fragment.registers * size + at[0], k + at[1])
         return work_over(Assign(target, source), where, each), target
     # Each register is one matrix, which starts where the first lane's element lies. Eight lanes name its lines.
-    number = lane[0] * MEMBERS + lane[1]
+    number = group * MEMBERS + member
     register, line = index(each.variable) * width + number // LINES % width, number % LINES
     at = fragment.at(0, 0, register % fragment.registers)
     side, k = side + register // fragment.registers * size + at[0], k + at[1]

@@ -54,7 +54,7 @@ class Frame:
     def moved(self, value: Expression, others: Mapping[str, Index] | None = None) -> Expression:
         """An expression of the leaf's statement for a statement of the frame. `others` fixes further loops."""
         own = dict(zip(outer_names(self.loops), map(index, self.iterators), strict=True))
-        iterators = in_loops(self.place, self.state)
+        iterators = in_loops(self.state, self.place)
         return substitute(value, {name: at.substitute(others or {}).substitute(own) for name, at in iterators.items()})
 
     def axes(self, array: Array) -> list[str]:

@@ -68,7 +68,7 @@ def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
         raise refuse("uses arguments that overlap")
     if any(isinstance(node, Checked) for node in postorder([body.value])):
         raise refuse("checks its data, which a halo could fail")
-    iterators, names = in_loops(place, state), coordinates(len(body.target.subscripts))
+    iterators, names = in_loops(state, place), coordinates(len(body.target.subscripts))
     subscripts = [s.substitute(iterators) for s in body.target.subscripts if isinstance(s, Index)]
     values = {variable: index(TIME) for variable in outer_names([time] if time else [])}
     left = set(outer_names(own)) & {name for value in iterators.values() for name in value.variables}
