@@ -1,7 +1,5 @@
 """Where the elements of a user's array lie in memory, on the host or on a GPU, and whether two arrays share any."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterable, Mapping

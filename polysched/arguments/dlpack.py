@@ -3,11 +3,9 @@
 No capsule is consumed. Its producer's array outlives the call, so the addresses in it stay good after it is dropped.
 """
 
-from __future__ import annotations
-
 import ctypes
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -56,20 +54,10 @@ class _Versioned(ctypes.Structure):
     )
 
 
-class ExportedTensor(NamedTuple):
-    """Strides are in bytes, and None stands for C's order."""
+def read(array: Any) -> tuple[int, DType, tuple[int, ...], tuple[int, ...] | None, bool, bool]:
+    """The fields of a `Buffer`, as the array's capsule gives them. Strides of None stand for C's order.
 
-    address: int
-    dtype: DType
-    shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
-    writeable: bool
-    on_device: bool
-
-
-def read(array: Any) -> ExportedTensor:
-    """What the array's capsule says. One from before DLPack 1.0 cannot say that it may be written, so it may not.
-
+    A capsule from before DLPack 1.0 cannot say that it may be written, so it may not.
     By the protocol, asking also makes the default stream wait for the work that is queued on the array.
     """
     subject = f"a value of type {type(array).__name__}"
@@ -89,7 +77,7 @@ def read(array: Any) -> ExportedTensor:
     shape = tuple(tensor.shape[axis] for axis in range(tensor.rank))
     strides = tuple(tensor.strides[axis] * dtype.itemsize for axis in range(tensor.rank)) if tensor.strides else None
     writeable = header is not None and not header.flags & _READ_ONLY
-    return ExportedTensor((tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, writeable, _ON_DEVICE[place])
+    return (tensor.data or 0) + tensor.byte_offset, dtype, shape, strides, writeable, _ON_DEVICE[place]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ taken apart. Anything else is opaque: its snapshot says which object it is and n
 on that state has to watch each thing that they read from it.
 """
 
-from __future__ import annotations
-
 import array
 import copy
 import struct

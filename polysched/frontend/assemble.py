@@ -12,11 +12,11 @@ import islpy as isl
 from polysched.frontend.inlining import check_aliases, expand, inlined_definitions, live_operations
 from polysched.frontend.limits import check_limit
 from polysched.frontend.tracing.facts import ROOT, Scope, SourceLoop
-from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, TensorStorage, axes, axis_names
+from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, TensorStorage, axes, by_axis
 from polysched.model import tree
 from polysched.model.affine import from_function, to_function, to_set
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.expressions import Element, Expression, postorder, substitute, where
+from polysched.model.expressions import Element, Expression, loads_of, substitute, where
 from polysched.model.index import ZERO, Atom, Call, Index, all_of, at_least, equal, index, less, negation
 from polysched.model.statements import Assign, Statement
 from polysched.polyhedra.names import escape, fresh
@@ -96,7 +96,7 @@ class Assembly:
         iterators = tuple(fresh(f"i{n}" if n < kept else f"r{n - kept}", taken, "_") for n in range(len(extents)))
         if (domain := self._domain(scope, extents, iterators)) is None:
             return ()
-        renaming = dict(zip(axis_names(len(extents)), map(index, iterators), strict=True))
+        renaming = by_axis(list(map(index, iterators)))
         limits = dict(zip(axes(len(extents)), map(self.facts.polynomial, extents), strict=True))
         change = cache(partial(_in_iterators, renaming, limits))
         target, *parts = expand(operation, self.definitions, self._named, change)
@@ -111,7 +111,7 @@ class Assembly:
         levels = tuple(map(_Level, names))
         if operation.shared is not None:
             levels = previous[:kept] + levels[kept:]
-        self._place(scope, iterators, domain, Assign(target, value), levels, operation.run)
+        self._place(operation, iterators, domain, Assign(target, value), levels)
         return levels
 
     def _named(self, node: Expression) -> Expression:
@@ -132,15 +132,14 @@ class Assembly:
     ) -> Expression:
         """`part`, or a temporary that holds it if one point of the statement writes what another reads for it."""
         memory = self.arrays[target.array].storage
-        elements = [node for node in postorder([part]) if isinstance(node, Element)]
-        loads = [load for load in elements if self.arrays[load.array].storage == memory]
+        loads = [load for load in loads_of(part) if self.arrays[load.array].storage == memory]
         if not any(self._conflicts(operation, iterators, target, load) for load in loads):
             return part
         storage = self.recorder.allocate(part.dtype, operation.extents)
         storage.scope = operation.scope
         held = Element(part.dtype, self._declare(storage), tuple(map(index, iterators)))
         levels = tuple(_Level(f"{held.array}.{n}") for n in range(len(iterators)))
-        self._place(operation.scope, iterators, domain, Assign(held, part), levels)
+        self._place(operation, iterators, domain, Assign(held, part), levels)
         return held
 
     def _conflicts(self, operation: Operation, iterators: tuple[str, ...], target: Element, load: Element) -> bool:
@@ -163,14 +162,9 @@ class Assembly:
         return not pairs.params().is_disjoint(self.facts.sizes.context)
 
     def _place(
-        self,
-        scope: Scope,
-        iterators: tuple[str, ...],
-        domain: isl.Set,
-        body: Assign,
-        levels: tuple[_Level, ...],
-        run: int | None = None,
+        self, source: Operation, iterators: tuple[str, ...], domain: isl.Set, body: Assign, levels: tuple[_Level, ...]
     ) -> None:
+        scope, run = source.scope, source.run
         name = f"S{len(self.statements)}"
         statement = Statement(name, scope.iterators + iterators, domain.set_tuple_name(escape(name)), body, run)
         outer = tuple(self._levels.setdefault(loop, _Level(loop.name, loop.step)) for loop in scope.loops)

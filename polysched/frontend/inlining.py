@@ -12,15 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 
 from polysched.frontend.tracing.builders import guarded
-from polysched.frontend.tracing.recorder import (
-    Alias,
-    Operation,
-    Recorder,
-    TensorStorage,
-    axes,
-    axis_names,
-    backward_slice,
-)
+from polysched.frontend.tracing.recorder import Alias, Operation, Recorder, TensorStorage, axes, backward_slice, by_axis
 from polysched.frontend.worklist import reachable
 from polysched.model.expressions import Apply, Checked, Element, Expression, substitute
 from polysched.model.index import Index
@@ -202,5 +194,5 @@ def _instance(definition: Operation, load: Element) -> Expression:
     value, rank = definition.value, len(load.subscripts)
     if load.subscripts != axes(rank):
         point = [subscript for subscript in load.subscripts if isinstance(subscript, Index)]
-        value = substitute(value, dict(zip(axis_names(rank), point, strict=True)))
+        value = substitute(value, by_axis(point))
     return guarded(value, load.guard)

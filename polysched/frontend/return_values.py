@@ -15,7 +15,7 @@ from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, Tracer
 from polysched.frontend.tracing.unions import cases_of
 from polysched.model.dtypes import BOOL
-from polysched.model.index import ZERO, all_of, at_least
+from polysched.model.index import ZERO, all_of, at_least, select
 from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
 
 _CONSTANTS = (type(None), bool, int, float, str, np.generic, np.dtype, type)
@@ -54,7 +54,9 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
     facts = recorder.facts
     shape, (strides, offset) = tuple(map(facts.length, value.extents)), placed
     if offset != ZERO:  # An empty slice may start past the end.
-        offset = facts.select(all_of(*(at_least(extent, 1) for extent in shape)), offset, ZERO)
+        is_filled = all_of(*(at_least(extent, 1) for extent in shape))
+        known = facts.settled("a choice between sizes", is_filled)
+        offset = select(is_filled, offset, ZERO) if known is None else offset if known else ZERO
     return ArrayResult(value.storage.key, shape, strides, offset, value.scalar)
 
 

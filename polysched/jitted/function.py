@@ -22,7 +22,6 @@ from polysched.jitted import pickling
 from polysched.model.device import Device
 from polysched.model.numerics import Numerics
 from polysched.model.signature import ArrayParameter, ConstantParameter
-from polysched.model.state import State
 from polysched.module import Module
 from polysched.polyhedra.context import locked
 from polysched.program import Program, checked_numerics
@@ -49,7 +48,11 @@ class _Variant:
     traced: Traced
     schedule: Schedule
     module: Module
-    record: Record | None = None
+    record: Record | None
+
+
+# A variant that serves a call, and its plan for that call.
+_Match = tuple[_Variant, CallPlan]
 
 
 @dataclass(frozen=True)
@@ -173,9 +176,7 @@ class Jitted:
         defaults = tuple(call.values[name] for name in omitted)
         return _Dispatch(variant, plan, defaults, None if order == tuple(range(count)) else order)
 
-    def _tuned(
-        self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> tuple[_Variant, CallPlan] | None:
+    def _tuned(self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Match | None:
         """A variant with the steps that tuning has recorded for this function and a call like this one."""
         device, target = self._device or default_device(self._target), resolve_target(self._target)
         store = RecordStore(name_of(self._function), call.values.values(), target, device, self._numerics)
@@ -194,17 +195,12 @@ class Jitted:
             fits = not traced.guards.clashes(tuple(call.values.values()))
             if fits and fingerprint(program._state) == record.program:
                 try:
-                    build = functools.partial(_compiled, program, record, self._target)
-                    schedule, module = self._build(traced.state, (self._target, record.to_json()), build)
-                    plan = CallPlan(module.executable, tuple(call.values.values()))
+                    return self._build(call, traced, functools.partial(program._recorded, record), record)
                 except Error as error:
                     store.reject(record, error)
-                else:
-                    self._variants.append(variant := _Variant(_call_kind(call), traced, schedule, module, record))
-                    return variant, plan
         return None
 
-    def _known(self, call: BoundArguments, record: Record | None = None) -> tuple[_Variant, CallPlan] | None:
+    def _known(self, call: BoundArguments, record: Record | None = None) -> _Match | None:
         """The oldest variant that serves. A newer one exists because the older ones were too special."""
         kind, values = _call_kind(call), tuple(call.values.values())
         for variant in self._variants:
@@ -215,40 +211,44 @@ class Jitted:
                     continue
         return None
 
-    def _build(
-        self, state: State, options: object, build: Callable[[], tuple[Schedule, Module]]
-    ) -> tuple[Schedule, Module]:
-        # A module insists on the very object of a constant that is not a plain value, and each copy has its own.
-        constants = (p.value for p in state.signature.parameters if isinstance(p, ConstantParameter))
-        plain = all(value is None or isinstance(value, bool | str) for value in constants)
-        return pickling.shared(state, options, build) if self._is_copy and plain else build()
-
-    def _compile(
-        self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]
-    ) -> tuple[_Variant, CallPlan]:
-        def attempt(symbolic: frozenset[_Size]) -> tuple[_Variant, CallPlan]:
+    def _compile(self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Match:
+        def attempt(symbolic: frozenset[_Size]) -> _Match:
             traced = trace(self._function, args, kwargs, symbolic=symbolic, specs=False)
-
-            def build() -> tuple[Schedule, Module]:
-                program = Program(traced.state, traced.notes)
-                schedule = program._auto(resolve_target(self._target), self._device, self._numerics, traced.examples)
-                return schedule, schedule.compile(target=self._target)
-
-            options = self._target, self._device, self._numerics, *traced.examples.items()
-            schedule, module = self._build(traced.state, options, build)
-            plan = CallPlan(module.executable, tuple(call.values.values()))
-            return _Variant(_call_kind(call), traced, schedule, module), plan
+            return self._build(call, traced, functools.partial(self._auto, traced), None)
 
         sizes = dict(_sizes(call))
         symbolic = self._symbolic | {size for size, n in sizes.items() if self._first_sizes.get(size, n) != n}
         try:
-            variant, plan = attempt(symbolic)
+            built = attempt(symbolic)
         except (BudgetExceeded, DeviceLimit):
             if symbolic.isdisjoint(sizes):
                 raise
-            variant, plan = attempt(frozenset())  # What is too much for all sizes may be fine for these.
+            built = attempt(frozenset())  # What is too much for all sizes may be fine for these.
         self._symbolic, self._first_sizes = symbolic, sizes | self._first_sizes
-        self._variants.append(variant)
+        return built
+
+    def _auto(self, traced: Traced) -> Schedule:
+        program = Program(traced.state, traced.notes)
+        return program._auto(resolve_target(self._target), self._device, self._numerics, traced.examples)
+
+    def _build(
+        self, call: BoundArguments, traced: Traced, make: Callable[[], Schedule], record: Record | None
+    ) -> _Match:
+        """Add a variant with the schedule from `make`, which replays `record` if there is one."""
+
+        def build() -> tuple[Schedule, Module]:
+            schedule = make()
+            return schedule, schedule.compile(target=self._target)
+
+        # A module insists on the very object of a constant that is not a plain value, and each copy has its own.
+        constants = (p.value for p in traced.state.signature.parameters if isinstance(p, ConstantParameter))
+        if self._is_copy and all(value is None or isinstance(value, bool | str) for value in constants):
+            options = (self._device, self._numerics, *traced.examples.items()) if record is None else record.to_json()
+            schedule, module = pickling.shared(traced.state, (self._target, options), build)
+        else:
+            schedule, module = build()
+        plan = CallPlan(module.executable, tuple(call.values.values()))
+        self._variants.append(variant := _Variant(_call_kind(call), traced, schedule, module, record))
         return variant, plan
 
 
@@ -313,11 +313,6 @@ def _unpickled(sources: pickling.Sources, *arguments: Any) -> Jitted:
     pickling.restore_sources(jitted._function, sources)
     jitted._is_copy = True
     return jitted
-
-
-def _compiled(program: Program, record: Record, target: str) -> tuple[Schedule, Module]:
-    schedule = program._recorded(record)
-    return schedule, schedule.compile(target=target)
 
 
 def _is_unaligned(value: object) -> bool:

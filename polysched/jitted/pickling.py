@@ -1,7 +1,5 @@
 """What a jitted function needs in another process: its source, and the work that its copies there have done."""
 
-from __future__ import annotations
-
 import gc
 import linecache
 import sys

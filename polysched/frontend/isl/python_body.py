@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -85,10 +85,6 @@ def _parsed(declared: DeclaredStatement) -> tuple[ast.expr, ast.expr]:
     return target, value
 
 
-def _no_function() -> None:
-    """A frame belongs to a function. A body's names are all its own, so it never looks into this one."""
-
-
 class _Body(Interpreter):
     def __init__(
         self, recorder: Recorder, declared: DeclaredStatement, names: Mapping[str, Any], arrays: Mapping[str, Array]
@@ -97,8 +93,8 @@ class _Body(Interpreter):
         self.declared, self.names, self.arrays = declared, names, arrays
         empty = ast.parse("lambda: None", mode="eval").body
         assert isinstance(empty, ast.Lambda)
-        function: Callable[[], None] = _no_function
-        self.frame = CallFrame(function, function_info(empty), frozenset())  # type: ignore[arg-type]
+        # A frame belongs to a function. A body's names are all its own, so it never looks into this one.
+        self.frame = CallFrame(lambda: None, function_info(empty), frozenset())  # type: ignore[arg-type]
 
     def run(self, target: ast.expr, value: ast.expr) -> None:
         result = self.evaluate(value)

@@ -28,16 +28,11 @@ def _append(recorder: Recorder, arr: Any, values: Any, axis: Any = None) -> Any:
     return HANDLERS[np.concatenate](recorder, (tensor(recorder, arr), tensor(recorder, values)), axis)
 
 
-@handles(np.column_stack)
-def _column_stack(recorder: Recorder, tup: Any) -> Any:
-    parts = (with_rank(tensor(recorder, part), 1) for part in tup)
-    return HANDLERS[np.concatenate](recorder, [part[:, None] if part.ndim == 1 else part for part in parts], 1)
-
-
-@handles(np.dstack)
-def _depth_stack(recorder: Recorder, tup: Any) -> Any:
-    parts = (with_rank(tensor(recorder, part), 2) for part in tup)
-    return HANDLERS[np.concatenate](recorder, [part[..., None] if part.ndim == 2 else part for part in parts], 2)
+@handles(np.column_stack, bind=1)
+@handles(np.dstack, bind=2)
+def _stack_along(axis: int, recorder: Recorder, tup: Any) -> Any:
+    parts = (with_rank(tensor(recorder, part), axis) for part in tup)
+    return HANDLERS[np.concatenate](recorder, [part[..., None] if part.ndim == axis else part for part in parts], axis)
 
 
 @handles(type(np.r_), bind=False)

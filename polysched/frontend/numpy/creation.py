@@ -13,17 +13,8 @@ from polysched.frontend.numpy.result_orders import is_dense, laid_out, resized_o
 from polysched.frontend.numpy.shaping import as_array, copy_unless_view, given_extents, with_rank
 from polysched.frontend.numpy.ufuncs import compute_dtype
 from polysched.frontend.numpy.writes import range_checked
+from polysched.frontend.tracing import conversions
 from polysched.frontend.tracing.builders import apply, cast, test
-from polysched.frontend.tracing.conversions import (
-    as_row,
-    converted,
-    copied,
-    from_constant,
-    has_parts,
-    operand,
-    read,
-    tensor,
-)
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, element_type
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.iteration_spaces import range_length
@@ -40,10 +31,10 @@ from polysched.model.index import ZERO, Index, all_of, at_least, equal, index
 def _filled(recorder: Recorder, extents: Any, fill: Any, dtype: Any, order: tuple[int, ...]) -> Tensor:
     if fill is None:
         return whole(recorder, recorder.allocate(element_type(dtype), extents, order))
-    fit(recorder.facts, shape_of(fill := operand(recorder, fill)), extents)
-    if dtype is None and has_parts(fill):
-        fill = tensor(recorder, fill)
-    value = read(recorder, fill, dtype_of(fill) if dtype is None else element_type(dtype), extents)
+    fit(recorder.facts, shape_of(fill := conversions.operand(recorder, fill)), extents)
+    if dtype is None and conversions.has_parts(fill):
+        fill = conversions.tensor(recorder, fill)
+    value = conversions.read(recorder, fill, dtype_of(fill) if dtype is None else element_type(dtype), extents)
     return new_array(recorder, value, extents, order)
 
 
@@ -57,7 +48,7 @@ def _full(recorder: Recorder, shape: Any, fill_value: Any, dtype: Any = None, or
 def _full_like(
     recorder: Recorder, a: Any, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
 ) -> Tensor:
-    a = tensor(recorder, a)
+    a = conversions.tensor(recorder, a)
     extents = a.extents if shape is None else given_extents(recorder, shape)
     resized = order == "K" and extents != a.extents and len(extents) == a.ndim > 1
     layout = resized_order(a) if resized else named_order(order, len(extents), a)
@@ -81,7 +72,7 @@ for _fill, _plain, _like in (None, np.empty, np.empty_like), (0, np.zeros, np.ze
 def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     facts, (at,) = recorder.facts, axes(1)
-    given = (dtype_of(operand(recorder, limit)) for limit in (start, stop, step))
+    given = (dtype_of(conversions.operand(recorder, limit)) for limit in (start, stop, step))
     dtype = element_type(np.result_type(INT64, *given) if dtype is None else dtype)
     if all(isinstance(value, Size | int | np.integer) for value in (start, stop, step)):
         first, step = as_index(start), operator.index(step)
@@ -132,11 +123,11 @@ def _linspace(
     recorder: Recorder, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
 ) -> Tensor:
     (count,), (at,) = given_extents(recorder, (num,)), axes(1)
-    ends = [operand(recorder, end) for end in (start, stop)]
+    ends = [conversions.operand(recorder, end) for end in (start, stop)]
     if any(map(shape_of, ends)) or not is_float(element_type(dtype)):
         raise Unsupported("linspace between arrays, or with an integer dtype,")
     computed = common_type(*ends, 1.0)
-    low, high = (read(recorder, end, computed) for end in ends)
+    low, high = (conversions.read(recorder, end, computed) for end in ends)
     parts = cast(IndexValue(INT64, recorder.facts.greatest(count - int(endpoint), index(1))), computed)
     span, position = apply("subtract", high, low), cast(IndexValue(INT64, at), computed)
     step = apply("divide", span, parts)
@@ -171,13 +162,14 @@ handles(np.identity, always=True)(lambda recorder, n, dtype=None: _band(equal, r
 
 @handles(np.meshgrid)
 def _meshgrid(recorder: Recorder, *xi: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
-    lines = [tensor(recorder, line).reshape(-1) for line in xi]
+    lines = [conversions.tensor(recorder, line).reshape(-1) for line in xi]
     places = list(range(len(lines)))
     if {"xy": True, "ij": False}[indexing]:
         places[:2] = places[:2][::-1]
     extents = [lines[place].extents[0] for place in places]
     point = axes(len(lines))
-    return tuple(copied(line.view(extents, [point[place]])) for line, place in zip(lines, places, strict=True))
+    views = (line.view(extents, [point[place]]) for line, place in zip(lines, places, strict=True))
+    return tuple(map(conversions.copied, views))
 
 
 @handles(np.array, always=True)
@@ -185,27 +177,28 @@ def _array(recorder: Recorder, object: Any, dtype: Any = None, *, copy: Any = Tr
     if not is_traced(object):
         if isinstance(object, np.ndarray) and not copy:
             return np.asarray(object, dtype, order)
-        return from_constant(recorder, np.array(object, element_type(np.array(object, dtype).dtype), order=order))
+        dtype = element_type(np.array(object, dtype).dtype)
+        return conversions.from_constant(recorder, np.array(object, dtype, order=order))
     if dtype is not None and (isinstance(object, tuple | list) or (isinstance(object, Tensor) and object.item_kinds)):
         object = range_checked(recorder, object, element_type(dtype))
-    if dtype is not None and has_parts(object):
+    if dtype is not None and conversions.has_parts(object):
         if isinstance(object, tuple | list):
             object = [_array(recorder, item, dtype) for item in object]
         else:
-            object = converted(recorder, object, element_type(dtype))
-    elif isinstance(object, tuple | list) and all(map(has_parts, object)):
-        object = [as_row(recorder, item) for item in object]
+            object = conversions.converted(recorder, object, element_type(dtype))
+    elif isinstance(object, tuple | list) and all(map(conversions.has_parts, object)):
+        object = [conversions.as_row(recorder, item) for item in object]
     if isinstance(object, tuple | list):
         stacked = HANDLERS[np.stack](recorder, object)
         if dtype is not None and is_float(stacked.dtype) and not is_float(element_type(dtype)):
             # An integer among floats keeps all of its digits.
             stacked = HANDLERS[np.stack](recorder, [_array(recorder, item, dtype) for item in object])
         object = laid_out(stacked)
-    a = as_array(tensor(recorder, object))
+    a = as_array(conversions.tensor(recorder, object))
     dtype = a.dtype if dtype is None else element_type(dtype)
     layout = named_order(order, a.ndim, a)
     if copy or dtype != a.dtype:
-        return copied(a, layout, dtype)
+        return conversions.copied(a, layout, dtype)
     return a if order in (None, "K", "k") or is_dense(a, layout) else copy_unless_view(a, a, layout)
 
 
@@ -217,7 +210,7 @@ def _as_array(recorder: Recorder, a: Any, dtype: Any = None, order: Any = None) 
 @handles(np.ascontiguousarray, bind="C")
 @handles(np.asfortranarray, bind="F")
 def _contiguous(order: str, recorder: Recorder, a: Any, dtype: Any = None) -> Any:
-    return _as_array(recorder, with_rank(tensor(recorder, a), 1), dtype, order)
+    return _as_array(recorder, with_rank(conversions.tensor(recorder, a), 1), dtype, order)
 
 
 @handles(np.copy, always=True)
@@ -227,13 +220,13 @@ def _copy(recorder: Recorder, a: Any, order: Any = "K") -> Any:
 
 @handles(".copy")
 def _copy_method(recorder: Recorder, a: Tensor, order: Any = "C") -> Tensor:
-    return copied(a, named_order(order, a.ndim, a))
+    return conversions.copied(a, named_order(order, a.ndim, a))
 
 
 @handles(".astype", np.astype)
 def _astype(
     recorder: Recorder, a: Any, dtype: Any, order: Any = "K", casting: Any = "unsafe", *, copy: bool = True
 ) -> Any:
-    a = tensor(recorder, a)
+    a = conversions.tensor(recorder, a)
     check_cast(recorder, a.dtype, element_type(dtype), casting)
     return replace(_array(recorder, a, element_type(dtype), copy=copy, order=order), scalar=a.scalar)

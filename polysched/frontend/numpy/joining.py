@@ -9,19 +9,8 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.limits import unrolled
+from polysched.frontend.numpy import shaping
 from polysched.frontend.numpy.result_orders import contiguous_order, joined_order, may_overlap
-from polysched.frontend.numpy.shaping import (
-    along,
-    diagonal,
-    expand_dims,
-    given_extents,
-    listed,
-    move_axis,
-    normal_axis,
-    reshape,
-    with_axis,
-    with_rank,
-)
 from polysched.frontend.numpy.writes import range_checked, writable, write_out
 from polysched.frontend.tracing.builders import guarded
 from polysched.frontend.tracing.conversions import converted, copied, operand, read, tensor
@@ -47,9 +36,9 @@ def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None
         if dtype is None and any(map(is_python_number, arrays)):  # Only here may one stand, and it is weak.
             dtype = common_type(*(operand(recorder, each) for each in arrays))
             parts = [converted(recorder, operand(recorder, each), dtype) for each in arrays]
-        parts, axis = [reshape(recorder, part, -1) for part in parts], 0
+        parts, axis = [shaping.reshape(recorder, part, -1) for part in parts], 0
     first = parts[0]
-    axis, point = normal_axis(axis, first.ndim), axes(first.ndim)
+    axis, point = shaping.normal_axis(axis, first.ndim), axes(first.ndim)
     for part in parts:
         pairs = [pair for n, pair in enumerate(zip(first.extents, part.extents, strict=False)) if n != axis]
         if part.ndim != first.ndim or not all(facts.require("joining arrays", equal(*pair)) for pair in pairs):
@@ -84,34 +73,34 @@ def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None
 @handles(np.stack)
 def _stack(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     if isinstance(arrays, Tensor) and dtype is None and (out is None or arrays.storage is not writable(out).storage):
-        part = move_axis(recorder, arrays.view((ONE, *arrays.extents[1:]), _moved(arrays, 0, ZERO)), 0, axis)
-        return write_out(recorder, copied(move_axis(recorder, arrays, 0, axis), joined_order([part])), out)
+        part = shaping.move_axis(recorder, arrays.view((ONE, *arrays.extents[1:]), _moved(arrays, 0, ZERO)), 0, axis)
+        return write_out(recorder, copied(shaping.move_axis(recorder, arrays, 0, axis), joined_order([part])), out)
     parts = _parts(recorder, arrays)
-    return _concatenate(recorder, [expand_dims(recorder, a, axis) for a in parts], axis, out, dtype=dtype)
+    return _concatenate(recorder, [shaping.expand_dims(recorder, a, axis) for a in parts], axis, out, dtype=dtype)
 
 
 @handles(np.hstack)
 def _hstack(recorder: Recorder, tup: Any) -> Any:
-    parts = [with_rank(tensor(recorder, a), 1) for a in tup]
+    parts = [shaping.with_rank(tensor(recorder, a), 1) for a in tup]
     return _concatenate(recorder, parts, int(parts[0].ndim > 1))
 
 
 @handles(np.vstack)
 def _vstack(recorder: Recorder, tup: Any) -> Any:
-    return _concatenate(recorder, [with_rank(tensor(recorder, a), 2) for a in tup])
+    return _concatenate(recorder, [shaping.with_rank(tensor(recorder, a), 2) for a in tup])
 
 
 @handles(np.split)
 def _split(recorder: Recorder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     ary = tensor(recorder, ary)
-    axis, cuts = normal_axis(axis, ary.ndim), indices_or_sections
+    axis, cuts = shaping.normal_axis(axis, ary.ndim), indices_or_sections
     if not isinstance(cuts, tuple | list):
         count, extent = operator.index(cuts), recorder.facts.length(ary.extents[axis])
         if count < 1 or not recorder.facts.require("split", equal(extent % count, 0)):
             raise ArgumentError(f"an axis of extent {extent} has no {count} equal parts, at {recorder.facts.place}")
         extents = [extent // count if n == axis else whole for n, whole in enumerate(ary.extents)]
         return [ary.view(extents, _moved(ary, axis, axes(ary.ndim)[axis] + extents[axis] * n)) for n in unrolled(count)]
-    return [along(ary, axis, slice(a, b)) for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
+    return [shaping.along(ary, axis, slice(a, b)) for a, b in zip([None, *cuts], [*cuts, None], strict=True)]
 
 
 def _moved(a: Tensor, axis: int, position: Index) -> list[Index]:
@@ -122,12 +111,12 @@ def _moved(a: Tensor, axis: int, position: Index) -> list[Index]:
 def _roll(recorder: Recorder, a: Any, shift: Any, axis: Any = None) -> Tensor:
     facts, a = recorder.facts, tensor(recorder, a)
     if axis is None and a.ndim != 1:
-        return reshape(recorder, _roll(recorder, reshape(recorder, a, -1), shift), a.shape)
-    shifts, over = listed(shift), listed(axis or 0)
+        return shaping.reshape(recorder, _roll(recorder, shaping.reshape(recorder, a, -1), shift), a.shape)
+    shifts, over = shaping.listed(shift), shaping.listed(axis or 0)
     count = max(len(shifts), len(over))
     order = order_like(a)
     for by, each in zip(shifts * (count // len(shifts)), over * (count // len(over)), strict=True):
-        n = normal_axis(each, a.ndim)
+        n = shaping.normal_axis(each, a.ndim)
         extent, at = a.extents[n], axes(a.ndim)[n] - as_index(by)
         small = all_of(at_least(extent, as_index(by)), at_least(extent, -as_index(by)))
         # One turn at most is affine for any extent, and `%` only for a constant one.
@@ -141,8 +130,8 @@ def _roll(recorder: Recorder, a: Any, shift: Any, axis: Any = None) -> Tensor:
 
 @handles(np.repeat, ".repeat")
 def _repeat(recorder: Recorder, a: Any, repeats: Any, axis: Any = None) -> Tensor:
-    a, axis = with_axis(recorder, a, axis)
-    (count,) = given_extents(recorder, (repeats,))
+    a, axis = shaping.with_axis(recorder, a, axis)
+    (count,) = shaping.given_extents(recorder, (repeats,))
     extents = list(a.extents)
     extents[axis] = recorder.facts.bound(recorder.facts.length(extents[axis]) * count, "an extent")
     return copied(a.view(extents, _moved(a, axis, axes(a.ndim)[axis] // count)))
@@ -150,8 +139,8 @@ def _repeat(recorder: Recorder, a: Any, repeats: Any, axis: Any = None) -> Tenso
 
 @handles(np.tile)
 def _tile(recorder: Recorder, A: Any, reps: Any) -> Tensor:
-    facts, counts = recorder.facts, given_extents(recorder, reps)
-    a = with_rank(tensor(recorder, A), len(counts))
+    facts, counts = recorder.facts, shaping.given_extents(recorder, reps)
+    a = shaping.with_rank(tensor(recorder, A), len(counts))
     order = derived_order([a], tuple(range(a.ndim)))
     # With nothing to repeat, NumPy makes a copy that keeps the layout.
     if not in_c_order(a) and (once := facts.settled("np.tile", all_of(*(equal(n, 1) for n in counts)))) is not False:
@@ -198,8 +187,8 @@ def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant",
 
 def _widths(recorder: Recorder, widths: Any, rank: int) -> Sequence[tuple[Index, ...]]:
     """A pair for each axis, from a number, a pair, or pairs."""
-    given = widths if isinstance(listed(widths)[0], tuple | list) else [widths]
-    pairs = [tuple(map(recorder.facts.length, given_extents(recorder, pair))) for pair in given]
+    given = widths if isinstance(shaping.listed(widths)[0], tuple | list) else [widths]
+    pairs = [tuple(map(recorder.facts.length, shaping.given_extents(recorder, pair))) for pair in given]
     return [pair * (2 // len(pair)) for pair in pairs] * (rank if len(pairs) == 1 else 1)
 
 
@@ -220,7 +209,7 @@ def _triangle(lower: bool, recorder: Recorder, m: Any, k: Any = 0) -> Tensor:
 def _diag(recorder: Recorder, v: Any, k: Any = 0) -> Tensor:
     v, k = tensor(recorder, v), operator.index(k)
     if v.ndim == 2:
-        return diagonal(recorder, v, k)
+        return shaping.diagonal(recorder, v, k)
     (extent,), (row, column) = v.extents, axes(2)
     on = equal(row + k, column)
     value = where(on, guarded(v.at([row if k >= 0 else column]), on), constant(0, v.dtype))
@@ -230,12 +219,12 @@ def _diag(recorder: Recorder, v: Any, k: Any = 0) -> Tensor:
 @handles(np.diff)
 def _diff(recorder: Recorder, a: Any, n: Any = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
     a = tensor(recorder, a)
-    axis = normal_axis(axis, a.ndim)
+    axis = shaping.normal_axis(axis, a.ndim)
     if n and (prepend is not None or append is not None):
         edge = tuple(1 if k == axis else extent for k, extent in enumerate(a.shape))
         parts = (tensor(recorder, part) for part in (prepend, a, append) if part is not None)
         a = _concatenate(recorder, [part if part.ndim else np.broadcast_to(part, edge) for part in parts], axis)
     for _ in unrolled(n):
-        later, earlier = along(a, axis, slice(1, None)), along(a, axis, slice(-1))
+        later, earlier = shaping.along(a, axis, slice(1, None)), shaping.along(a, axis, slice(-1))
         a = later != earlier if a.dtype == np.bool_ else later - earlier
     return a

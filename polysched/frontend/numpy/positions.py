@@ -70,12 +70,12 @@ def _unravel(recorder: Recorder, indices: Any, shape: Any) -> tuple[Any, ...]:
     for extent in shape[:0:-1]:
         rest, position = np.divmod(rest, extent)
         inner.append(position)
-    found = (_below(recorder, rest, shape[0], "an index is out of bounds for unravel_index"), *inner[::-1])
+    found = (_below(rest, shape[0], "an index is out of bounds for unravel_index"), *inner[::-1])
     # NumPy interleaves several in one array, so that none is contiguous.
     return tuple(laid_out(each, UncertainOrder(each.storage.order)) if inner else each for each in found)
 
 
-def _below(recorder: Recorder, values: Any, limit: Any, fault: str) -> Tensor:
+def _below(values: Any, limit: Any, fault: str) -> Tensor:
     return checked_array(values, (values >= 0) & (values < limit), fault)
 
 
@@ -102,7 +102,7 @@ def _bin_count(recorder: Recorder, x: Any, weights: Any = None, minlength: Any =
     if (x := tensor(recorder, x)).ndim != 1:
         raise ValueError("np.bincount takes a vector.")
     counts = HANDLERS[np.zeros](recorder, minlength, INT64 if weights is None else float)
-    bins = _below(recorder, x, minlength, "a value of bincount is negative or not below minlength")
+    bins = _below(x, minlength, "a value of bincount is negative or not below minlength")
     np.add.at(counts, bins, 1 if weights is None else weights)
     return counts
 

@@ -7,18 +7,8 @@ columns one after another, so its `ravel` is a copy, and a write to the one does
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
-from polysched.frontend.tracing.memory_order import (
-    Order,
-    UncertainOrder,
-    axis_steps,
-    derived_order,
-    in_c_order,
-    insertion_sorted,
-    iterator_order,
-    may_be_unit,
-    order_like,
-    placement,
-)
+from polysched.frontend.tracing import memory_order
+from polysched.frontend.tracing.memory_order import Order, UncertainOrder
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Tensor
 from polysched.model.index import ONE, ZERO
@@ -56,7 +46,7 @@ def merges(a: Tensor, runs: Sequence[Sequence[int]], dense: bool = False) -> boo
     facts = a.recorder.facts
     if not any(runs):
         return True
-    if isinstance(a.storage.order, UncertainOrder) or (placed := placement(a)) is None:
+    if isinstance(a.storage.order, UncertainOrder) or (placed := memory_order.placement(a)) is None:
         return False
     strides = [facts.polynomial(stride) for stride in placed[0]]
     for run in filter(None, runs):
@@ -78,7 +68,7 @@ def has_fixed_layout(a: Tensor) -> bool:
     numbers = (*a.extents, *a.storage.extents, *(a.storage.strides or ()))
     if isinstance(a.storage.order, UncertainOrder) or not all(number.is_constant for number in numbers):
         return False
-    return (placed := placement(a)) is not None and all(stride.is_constant for stride in placed[0])
+    return (placed := memory_order.placement(a)) is not None and all(stride.is_constant for stride in placed[0])
 
 
 def mark_if_uncertain(copy: Tensor, source: Tensor) -> bool:
@@ -103,43 +93,44 @@ def restricted(order: Order, kept: Sequence[int]) -> Order:
 
 def joined_order(parts: Sequence[Tensor]) -> Order:
     """The order of `np.concatenate`. Unlike a ufunc it sorts from the slowest axis, and a broadcast one is fastest."""
-    steps = [(part.extents, axis_steps(part)) for part in parts]
+    steps = [(part.extents, memory_order.axis_steps(part)) for part in parts]
 
     def slower(axis: int, other: int) -> list[bool]:
         return [step[axis] > step[other] for extents, step in steps if ONE not in (extents[axis], extents[other])]
 
-    order = tuple(insertion_sorted(range(parts[0].ndim), slower))
-    return derived_order(parts, order, any(map(may_be_unit, parts)) and not all(map(in_c_order, parts)))
+    order = tuple(memory_order.insertion_sorted(range(parts[0].ndim), slower))
+    uncertain = any(map(memory_order.may_be_unit, parts)) and not all(map(memory_order.in_c_order, parts))
+    return memory_order.derived_order(parts, order, uncertain)
 
 
 def contiguous_order(a: Tensor) -> Order:
     """The order of `np.pad` and `np.round`: Fortran's if `a` is contiguous in that order alone, else C's."""
     plain = tuple(range(a.ndim))
-    if in_c_order(a):
-        return derived_order([a], plain)
+    if memory_order.in_c_order(a):
+        return memory_order.derived_order([a], plain)
     if is_dense(a, plain[::-1]):
-        return derived_order([a], plain[::-1], may_be_unit(a))
-    return derived_order([a], plain, not has_fixed_layout(a))
+        return memory_order.derived_order([a], plain[::-1], memory_order.may_be_unit(a))
+    return memory_order.derived_order([a], plain, not has_fixed_layout(a))
 
 
 def resized_order(a: Tensor) -> Order:
     """The order of `np.empty_like(a, shape=...)` with as many axes, where those of extent 1 may grow."""
     plain = tuple(range(a.ndim))
-    if ONE not in a.extents and not may_be_unit(a):
-        return order_like(a)
+    if ONE not in a.extents and not memory_order.may_be_unit(a):
+        return memory_order.order_like(a)
     if is_dense(a, plain) or is_dense(a, plain[::-1]):
         return contiguous_order(a)
-    return UncertainOrder(order_like(a))  # It turns on the strides of those axes, which are not kept.
+    return UncertainOrder(memory_order.order_like(a))  # It turns on the strides of those axes, which are not kept.
 
 
 def gathered_order(view: Tensor, picked: range, indices: Sequence[Tensor]) -> Order:
     """The order of a subscript with index arrays. The axes `picked` by those are slowest, and the others follow."""
     sliced = [axis for axis in range(view.ndim) if axis not in picked]
-    among = iterator_order(len(picked), indices)
+    among = memory_order.iterator_order(len(picked), indices)
     if any(view.extents[axis] != ONE for axis in sliced):  # The indices matter only if each picks one element.
         plain = tuple(range(len(picked)))
-        among = UncertainOrder(plain) if among != plain and may_be_unit(view) else plain
-    within = order_like(view.arranged(sliced))
+        among = UncertainOrder(plain) if among != plain and memory_order.may_be_unit(view) else plain
+    within = memory_order.order_like(view.arranged(sliced))
     order = (*(picked[n] for n in among), *(sliced[n] for n in within))
     is_uncertain = isinstance(among, UncertainOrder) or isinstance(within, UncertainOrder)
     return UncertainOrder(order) if is_uncertain else order

@@ -10,17 +10,11 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.numpy.result_orders import has_fixed_layout, is_dense, merges
+from polysched.frontend.tracing import memory_order
 from polysched.frontend.tracing.conversions import copied, tensor
 from polysched.frontend.tracing.facts import Facts
 from polysched.frontend.tracing.handlers import handles
-from polysched.frontend.tracing.memory_order import (
-    Order,
-    UncertainOrder,
-    derived_order,
-    in_c_order,
-    may_be_unit,
-    named_order,
-)
+from polysched.frontend.tracing.memory_order import Order, UncertainOrder
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, fit
 from polysched.frontend.tracing.tracers import Size, Tensor, as_index, size
@@ -262,8 +256,9 @@ def copy_unless_view(a: Tensor, view: Tensor, order: Order | None = None) -> Ten
     is_certain = has_fixed_layout(a)
     if order is None:
         # If NumPy makes a view after all, that has the steps of `a`, unless its last axis drops out.
-        steady = is_certain or view.ndim < 2 or (in_c_order(view) and not may_be_unit(a, a.extents[-1:]))
-        order = derived_order([a], tuple(range(view.ndim)), uncertain=not steady)
+        steady = is_certain or view.ndim < 2
+        steady = steady or (memory_order.in_c_order(view) and not memory_order.may_be_unit(a, a.extents[-1:]))
+        order = memory_order.derived_order([a], tuple(range(view.ndim)), uncertain=not steady)
     copy = copied(view, order)
     copy.storage.superseded = isinstance(a.storage.order, UncertainOrder)  # An uncertain order costs no statement.
     if not is_certain:
@@ -285,7 +280,7 @@ def ravel(recorder: Recorder, a: Any, order: Any = "C") -> Tensor:
 
 @handles(".flatten")
 def _flatten(recorder: Recorder, a: Tensor, order: Any = "C") -> Tensor:
-    return reshape(recorder, copied(a, named_order(order, a.ndim)), -1, order)
+    return reshape(recorder, copied(a, memory_order.named_order(order, a.ndim)), -1, order)
 
 
 handles(".mT", attribute=True)(lambda recorder, a: swap_axes(recorder, a, -1, -2))

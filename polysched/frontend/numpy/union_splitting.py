@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError
+from polysched.frontend.tracing import unions
 from polysched.frontend.tracing.booleans import any_true, both_true, is_possible
 from polysched.frontend.tracing.builders import cast, test
 from polysched.frontend.tracing.conversions import by_case, can_hold, constants_of, converted, read
@@ -24,14 +25,6 @@ from polysched.frontend.tracing.queries import is_constant, is_python_int, is_py
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, scalar, size, whole
-from polysched.frontend.tracing.unions import (
-    cases_of,
-    grouped_by_kind,
-    unified_of,
-    unified_type,
-    union_array,
-    union_number,
-)
 from polysched.model.dtypes import BOOL, FLOAT64, DType, is_float
 from polysched.model.expressions import COMPARISONS, Checked, constant
 from polysched.model.index import all_of, at_least
@@ -63,12 +56,13 @@ def on_each_path(
         return compute(*paths[0].operands)
     leading = paths[-1]
     if ufunc.__name__ in COMPARISONS and _is_exact(recorder, operands, paths):
-        shared = compute(*map(unified_of, operands))
+        shared = compute(*map(unions.unified_of, operands))
         is_python = any_true(path.when for path in paths if is_operator and _is_python(path.operands))
         if is_python is False or _is_python(leading.operands) or not isinstance(shared, Tensor) or shared.ndim:
             return shared
         is_numpy = any_true(path.when for path in paths if not _is_python(path.operands))
-        return union_number(recorder, shared, [Case(is_python, replace(shared, weak=True)), Case(is_numpy, shared)])
+        cases = [Case(is_python, replace(shared, weak=True)), Case(is_numpy, shared)]
+        return unions.union_number(recorder, shared, cases)
     for path in paths:
         if not (is_operator and _is_python(path.operands)):
             try:
@@ -82,21 +76,21 @@ def on_each_path(
         _trace_path(recorder, path, leading, compute)
     cases = [Case(path.when, path.result) for path in paths]
     if any(map(shape_of, operands)):
-        by_dtype = grouped_by_kind(recorder, cases)
-        return union_array(recorder, sorted(by_dtype, key=lambda case: case.value.dtype != leading.result.dtype))
+        by_dtype = unions.grouped_by_kind(recorder, cases)
+        return unions.union_array(recorder, sorted(by_dtype, key=lambda case: case.value.dtype != leading.result.dtype))
     if shared is None or not all(_unified_agrees(recorder, ufunc, path, leading) for path in paths):
         dtype, weak = kind_of(leading.result)
-        dtype = dtype if is_float(dtype) and not weak else unified_type(recorder, [case.value for case in cases])
+        dtype = dtype if is_float(dtype) and not weak else unions.unified_type(recorder, [case.value for case in cases])
         shared = scalar(recorder, by_case(recorder, cases, lambda value: read(recorder, value, dtype)))
-    return union_number(recorder, shared, grouped_by_kind(recorder, cases))
+    return unions.union_number(recorder, shared, unions.grouped_by_kind(recorder, cases))
 
 
 def _paths(recorder: Recorder, operands: Sequence[Any]) -> list[_Path]:
     """The possible paths. The leading one is last: that on which each operand has its unified dtype, if any."""
 
     def ordered(value: Any) -> list[Case]:
-        own = kind_of(unified_of(value)) if is_union_number(value) else None
-        return sorted(cases_of(recorder, value), key=lambda case: own is not None and kind_of(case.value) == own)
+        own = kind_of(unions.unified_of(value)) if is_union_number(value) else None
+        return sorted(unions.cases_of(recorder, value), key=lambda case: own is not None and kind_of(case.value) == own)
 
     # No path matters on which an array is empty.
     filled = size(recorder, all_of(*(at_least(n, 1) for value in operands for n in shape_of(value))), boolean=True)
@@ -122,7 +116,7 @@ def _is_exact(recorder: Recorder, operands: Sequence[Any], paths: Sequence[_Path
             return True
         return all(can_hold(recorder, loop_types(np.less, pair)[0], value) for value in pair)
 
-    pairs = [[unified_of(value) for value in operands], *(path.operands for path in paths)]
+    pairs = [[unions.unified_of(value) for value in operands], *(path.operands for path in paths)]
     return all(found.exact for found in operands if is_union_number(found)) and all(map(rounds_nothing, pairs))
 
 

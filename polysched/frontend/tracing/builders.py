@@ -98,12 +98,9 @@ def _number(value: Index, values: Mapping[str, Subscript], dtype: DType = INT64)
         elif atom.operator == "select" and atom.operands[0].variables.isdisjoint(values):
             part = where(atom.operands[0], *(_number(operand, values) for operand in atom.operands[1:]))
         elif atom.operator in _UFUNCS:
-            part = _folded(_UFUNCS[atom.operator], [_number(operand, values) for operand in atom.operands])
+            operands = [_number(operand, values) for operand in atom.operands]
+            part = reduce(partial(apply, _UFUNCS[atom.operator]), operands)
         else:
             raise Unsupported(f"an index array on a view with the subscript {value}")
-        parts.append(part if factor == 1 else _folded("multiply", [part, IndexValue(INT64, index(factor))]))
-    return _folded("add", parts)
-
-
-def _folded(operation: str, operands: list[Expression]) -> Expression:
-    return reduce(lambda a, b: Apply(INT64, operation, (a, b)), operands)
+        parts.append(part if factor == 1 else apply("multiply", part, IndexValue(INT64, index(factor))))
+    return reduce(partial(apply, "add"), parts)

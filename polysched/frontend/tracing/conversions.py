@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
+from polysched.frontend.tracing import queries, tracers
 from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.dtype_rules import dtype_of, element_type, promotion_type
 from polysched.frontend.tracing.handlers import HANDLERS
@@ -14,27 +15,9 @@ from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, assume_within,
 from polysched.frontend.tracing.intervals import integer_limits, interval, possible_values
 from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.python_ints import abs_bound, is_wide, legalised, wide_as
-from polysched.frontend.tracing.queries import (
-    is_number,
-    is_python_int,
-    is_python_number,
-    is_traced,
-    is_union_array,
-    is_union_number,
-)
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, shape_of
-from polysched.frontend.tracing.tracers import (
-    Case,
-    Masked,
-    Size,
-    Tensor,
-    assume_type,
-    new_array,
-    scalar,
-    whole,
-    without_cases,
-)
+from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor
 from polysched.model.arithmetic.wide import INT64_MAX
 from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, is_float
 from polysched.model.expressions import Apply, Expression, IndexValue, constant, where
@@ -47,16 +30,16 @@ _DIGITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24}
 
 def operand(recorder: Recorder, value: Any) -> Any:
     """`value` as a number or a `Tensor`."""
-    if is_union_array(value):
-        assume_type(value)
+    if queries.is_union_array(value):
+        tracers.assume_type(value)
         return replace(value, cases=(), item_kinds=None)
     if isinstance(value, Tensor) and value.item_kinds:
         return replace(value, item_kinds=None)
-    if isinstance(value, Tensor) or is_number(value):
+    if isinstance(value, Tensor) or queries.is_number(value):
         return value
     if isinstance(value, Masked):
         raise value.refusal()
-    if isinstance(value, tuple | list) and is_traced(value):
+    if isinstance(value, tuple | list) and queries.is_traced(value):
         return HANDLERS[np.asarray](recorder, value)
     if type(value) is not np.ndarray and not isinstance(value, tuple | list | range):
         raise Unsupported(f"an operand of type {type(value).__name__}")
@@ -68,11 +51,11 @@ def operand(recorder: Recorder, value: Any) -> Any:
 def tensor(recorder: Recorder, value: Any) -> Tensor:
     """`value` as NumPy's functions see it: a Python number is a NumPy scalar."""
     value = operand(recorder, value)
-    if is_union_number(value) and any(dtype_of(case) != value.dtype for _, case in value.cases):
-        assume_type(value)
+    if queries.is_union_number(value) and any(dtype_of(case) != value.dtype for _, case in value.cases):
+        tracers.assume_type(value)
     if isinstance(value, Tensor):
         return Tensor(recorder, value.storage, (), value.subscripts, scalar=True) if value.scalar else value
-    return scalar(recorder, read(recorder, value, dtype_of(value)))
+    return tracers.scalar(recorder, read(recorder, value, dtype_of(value)))
 
 
 def has_parts(value: Any) -> bool:
@@ -85,9 +68,9 @@ def has_parts(value: Any) -> bool:
 
 def as_row(recorder: Recorder, item: Any) -> Tensor:
     """An item of a list that becomes an array. A union number gets a dtype that holds every case, if there is one."""
-    if not is_union_number(item):
+    if not queries.is_union_number(item):
         return tensor(recorder, item)
-    plain = item if any(isinstance(when, Tensor) for when, _ in item.cases) else without_cases(item)
+    plain = item if any(isinstance(when, Tensor) for when, _ in item.cases) else tracers.without_cases(item)
     # Where the position decides, as for the empty sum in a triangle's first row, NumPy does meet each type.
     are_mixed = any(isinstance(when, Size) and recorder.facts.varies(when.value) for when, _ in item.cases)
     if item.exact and not are_mixed:
@@ -95,7 +78,7 @@ def as_row(recorder: Recorder, item: Any) -> Tensor:
     dtype = np.result_type(*(dtype_of(value) for _, value in item.cases))
     is_exact = all(can_hold(recorder, dtype, value) for _, value in item.cases)
     if is_exact and plain is item:
-        assume_type(item)
+        tracers.assume_type(item)
     return converted(recorder, item, dtype) if is_exact else tensor(recorder, plain)
 
 
@@ -117,7 +100,7 @@ def from_constant(recorder: Recorder, array: Any) -> Tensor:
     else:
         raise Unsupported(f"a constant array of more than {MAX_CONSTANT_ELEMENTS} elements", hint="Pass it in.")
     order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
-    return new_array(recorder, value, tuple(map(index, array.shape)), order)
+    return tracers.new_array(recorder, value, tuple(map(index, array.shape)), order)
 
 
 def read(
@@ -137,9 +120,9 @@ def read(
         number: Expression = IndexValue(dtype_of(value), value.value)
     else:
         number = value.at(aligned(recorder.facts, value.extents, shape, point))
-    if not is_python_number(value) or number.dtype == BOOL:
+    if not queries.is_python_number(value) or number.dtype == BOOL:
         return cast(number, dtype)
-    if is_python_int(value):
+    if queries.is_python_int(value):
         # NumPy takes a Python int to any float by way of float64.
         step = FLOAT64 if is_float(dtype) else dtype
         if isinstance(value, Tensor) and (value.wide or value.real is not None):
@@ -190,7 +173,7 @@ def _unified_serves(recorder: Recorder, value: Tensor, own: DType, dtype: DType)
     if dtype == own or (value.exact and dtype.kind not in "iu"):
         return True
     # A Python number must fit, and an integer of NumPy's wraps where a float does not.
-    checked = (x for _, x in value.cases if is_python_number(x) or is_float(dtype_of(x)) != is_float(own))
+    checked = (x for _, x in value.cases if queries.is_python_number(x) or is_float(dtype_of(x)) != is_float(own))
     return value.exact and all(can_hold(recorder, dtype, x) for x in checked)
 
 
@@ -214,7 +197,7 @@ def can_hold(recorder: Recorder, dtype: DType, value: Any) -> bool:
         except (OverflowError, ValueError):
             return False
         return bool(kept == exact or (kept != kept and exact != exact))
-    if not is_python_int(value):
+    if not queries.is_python_int(value):
         own = dtype_of(value)
         if np.can_cast(own, dtype) and (own == dtype or own.itemsize < 8):
             return True
@@ -273,7 +256,7 @@ def elementwise(
     """A new array, or a scalar where it has no axis, from the broadcast operands, each cast to its dtype."""
     shape = broadcast(recorder.facts, *map(shape_of, operands))
     value = build(*(read(recorder, each, dtype, shape) for each, dtype in zip(operands, dtypes, strict=True)))
-    return whole(recorder, recorder.define(value, shape, kept_order(len(shape), operands)), scalar=not shape)
+    return tracers.whole(recorder, recorder.define(value, shape, kept_order(len(shape), operands)), scalar=not shape)
 
 
 def converted(recorder: Recorder, value: Any, dtype: DType, weak: bool = False) -> Tensor:
@@ -287,10 +270,10 @@ def in_dtype(recorder: Recorder, array: Tensor, dtype: DType) -> Tensor:
 
 def array_like(array: Tensor, value: Expression) -> Tensor:
     """A new array with the extents of `array`, and the layout that an elementwise function of it has."""
-    return new_array(array.recorder, value, array.extents, kept_order(array.ndim, [array]))
+    return tracers.new_array(array.recorder, value, array.extents, kept_order(array.ndim, [array]))
 
 
 def copied(view: Tensor, order: tuple[int, ...] | None = None, dtype: DType | None = None) -> Tensor:
     value = cast(view.at(), view.dtype if dtype is None else dtype)
     storage = view.recorder.define(value, view.extents, order)
-    return whole(view.recorder, storage, view.scalar, view.weak and dtype is None)
+    return tracers.whole(view.recorder, storage, view.scalar, view.weak and dtype is None)

@@ -16,33 +16,19 @@ import islpy as isl
 from polysched.errors import Unsupported
 from polysched.model.affine import from_set, to_set, to_sizes
 from polysched.model.expressions import Expression
-from polysched.model.index import (
-    TRUE,
-    Atom,
-    Index,
-    all_of,
-    at_least,
-    equal,
-    index,
-    maximum,
-    minimum,
-    negation,
-    select,
-    total,
-)
+from polysched.model.index import TRUE, Atom, Index, all_of, at_least, equal, index, maximum, minimum, negation, total
 from polysched.model.sizes import Requirement, Sizes
 from polysched.polyhedra.names import fresh
 
 LARGE = 720_720  # Stands for a size with no example. Every number up to 16 divides it.
 
 
+@dataclass(eq=False)
 class Specialise(Exception):
     """The trace must start again with `symbols` fixed at their example values."""
 
-    def __init__(self, symbols: frozenset[str], reason: str) -> None:
-        super().__init__(reason)
-        self.symbols = symbols
-        self.reason = reason
+    symbols: frozenset[str]
+    reason: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -272,11 +258,6 @@ class Facts:
         if self.varies(condition) or (case := self.choose(use, *cases)) is None:
             raise Unsupported(f"{use} that changes inside a loop ({condition})")
         return likely == (case == 0)
-
-    def select(self, condition: Index, then: Index, otherwise: Index) -> Index:
-        if (found := self.settled("a choice between sizes", condition)) is None:
-            return select(condition, then, otherwise)
-        return then if found else otherwise
 
     def least(self, a: Index, b: Index) -> Index:
         return a if self.proves(at_least(b, a)) else b if self.proves(at_least(a, b)) else minimum(a, b)

@@ -16,17 +16,8 @@ from itertools import accumulate
 from typing import Any
 
 from polysched.errors import Unsupported
+from polysched.frontend.tracing import int_bounds
 from polysched.frontend.tracing.builders import apply, cast, test
-from polysched.frontend.tracing.int_bounds import (
-    assume_within,
-    index_bound,
-    is_small_affine,
-    max_bound,
-    peak_bound,
-    proved_within,
-    require_wide,
-    resolved_bound,
-)
 from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size, Tensor, Wide, scalar
@@ -54,16 +45,16 @@ def is_wide(value: Any) -> bool:
 def abs_bound(recorder: Recorder, value: Any) -> Index:
     """A bound on the absolute value of an integer. See `int_bounds`."""
     if isinstance(value, Size):
-        return index_bound(recorder.facts, value.value)
+        return int_bounds.index_bound(recorder.facts, value.value)
     if not isinstance(value, Tensor):
         return index(abs(int(value)))
     if value.abs_bound is None:
         return index(int(interval(recorder, value.at()).magnitude))
-    return resolved_bound(recorder.facts, value.abs_bound)
+    return int_bounds.resolved_bound(recorder.facts, value.abs_bound)
 
 
 def common_bound(recorder: Recorder, *values: Any) -> Index:
-    return max_bound(recorder.facts, *(abs_bound(recorder, value) for value in values))
+    return int_bounds.max_bound(recorder.facts, *(abs_bound(recorder, value) for value in values))
 
 
 def is_computable(recorder: Recorder, value: Index) -> bool:
@@ -71,12 +62,14 @@ def is_computable(recorder: Recorder, value: Index) -> bool:
     facts = recorder.facts
     if value.atom in facts.sizes.names:
         return True
-    peak = peak_bound(facts, value)
+    peak = int_bounds.peak_bound(facts, value)
     if isinstance(value.atom, str) and not peak.is_constant:  # An iterator between sizes.
         return True
     # An integer argument with no example may well be a seed or a modulus, and the host can spare it any requirement.
-    is_open = not (facts.varies(value) or is_small_affine(value) or peak.variables <= {*facts.extents, *facts.examples})
-    return proved_within(facts, peak, INT64_MAX) if is_open else assume_within(facts, peak, INT64_MAX)
+    is_known = peak.variables <= {*facts.extents, *facts.examples}
+    is_open = not (facts.varies(value) or int_bounds.is_small_affine(value) or is_known)
+    is_within = int_bounds.proved_within if is_open else int_bounds.assume_within
+    return is_within(facts, peak, INT64_MAX)
 
 
 def legalised(recorder: Recorder, value: Any) -> Any:
@@ -94,7 +87,7 @@ def legalised(recorder: Recorder, value: Any) -> Any:
 
     if value.boolean:
         return scalar(recorder, IndexValue(BOOL, at_least(derived_size(exact), 1)), weak=True)
-    require_wide(facts, exact)
+    int_bounds.require_wide(facts, exact)
 
     # A size is never negative, so it takes two of them to carry a limb.
     shifted = list(accumulate([2**_HALF_LIMB] * 3, operator.floordiv, initial=exact))
@@ -104,7 +97,7 @@ def legalised(recorder: Recorder, value: Any) -> Any:
         return apply("bitwise_or", apply("left_shift", upper, constant(_HALF_LIMB, INT64)), lower)
 
     bound = abs_bound(recorder, value)
-    if proved_within(facts, bound, INT64_MAX):
+    if int_bounds.proved_within(facts, bound, INT64_MAX):
         return narrow_int(recorder, limb(0), bound)
     return wide_int(recorder, limb(1), limb(0), bound)
 

@@ -3,7 +3,7 @@
 Nothing is decided here. Once the function has run, `inlining` joins the operations of a line into one statement.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -39,6 +39,11 @@ def axis_names(rank: int) -> tuple[str, ...]:
 @cache
 def axes(rank: int) -> Shape:
     return tuple(map(index, axis_names(rank)))
+
+
+def by_axis(point: Sequence[Index]) -> dict[str, Index]:
+    """The value of each axis's variable at `point`."""
+    return dict(zip(axis_names(len(point)), point, strict=True))
 
 
 @dataclass(eq=False)
@@ -187,8 +192,7 @@ class Recorder:
             if not storage.immutable or storage.scope.loops != self.facts.scope.loops[: len(storage.scope.loops)]:
                 return None
             storage.closed_form_used = True
-        values = dict(zip(axis_names(len(point)), point, strict=True))
-        return ClosedForm(storage.closed_form.numerator.substitute(values), storage.closed_form.denominator)
+        return ClosedForm(storage.closed_form.numerator.substitute(by_axis(point)), storage.closed_form.denominator)
 
     def write(
         self,

@@ -21,38 +21,12 @@ from typing import Any
 
 import numpy as np
 
+from polysched.frontend.tracing import dtype_rules, python_ints, queries
 from polysched.frontend.tracing.booleans import any_true, is_possible, negated
 from polysched.frontend.tracing.builders import any_holds, cast, negate, test
 from polysched.frontend.tracing.conversions import array_like, by_case, can_hold, constants_of, converted, read
-from polysched.frontend.tracing.dtype_rules import (
-    PYTHON_FLOAT,
-    PYTHON_INT,
-    Kind,
-    common_type,
-    dtype_of,
-    kind_of,
-    kind_order,
-)
+from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.intervals import interval
-from polysched.frontend.tracing.python_ints import (
-    abs_bound,
-    common_bound,
-    is_wide,
-    legalised,
-    limbs_of,
-    narrow_int,
-    wide_int,
-)
-from polysched.frontend.tracing.queries import (
-    is_array,
-    is_constant,
-    is_python_int,
-    is_python_number,
-    is_same_constant,
-    is_traced,
-    is_union_array,
-    is_union_number,
-)
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, Wide, scalar
 from polysched.model.dtypes import BOOL, INT64, UINT64, DType, is_float
@@ -65,14 +39,14 @@ Chooser = Callable[[Callable[[Any], Expression]], Expression]
 
 def cases_of(recorder: Recorder, value: Any) -> list[Case]:
     """The cases of a number that may apply here. One of a single type has one."""
-    if not is_union_number(value):
+    if not queries.is_union_number(value):
         return [Case(True, value)]
     cases = [case for case in value.cases if is_possible(recorder, case.when)] or [value.cases[-1]]
     return cases if len(cases) > 1 else [Case(True, cases[0].value)]
 
 
 def cases_by_kind(recorder: Recorder, value: Any) -> dict[Kind, Case]:
-    return {kind_of(case.value): case for case in cases_of(recorder, value)}
+    return {dtype_rules.kind_of(case.value): case for case in cases_of(recorder, value)}
 
 
 def map_cases(recorder: Recorder, cases: Sequence[Case], call: Callable[[Any], Any]) -> list[Case]:
@@ -86,7 +60,7 @@ def map_cases(recorder: Recorder, cases: Sequence[Case], call: Callable[[Any], A
 
 def as_traced(recorder: Recorder, number: Any) -> Any:
     """A number of one type as a tracer, even if it is a constant."""
-    return number if is_traced(number) else converted(recorder, number, *kind_of(number))
+    return number if queries.is_traced(number) else converted(recorder, number, *dtype_rules.kind_of(number))
 
 
 def narrowed(recorder: Recorder, value: Any) -> Any:
@@ -96,12 +70,12 @@ def narrowed(recorder: Recorder, value: Any) -> Any:
 
 
 def unified_of(value: Any) -> Any:
-    return value.unified if is_union_number(value) else value
+    return value.unified if queries.is_union_number(value) else value
 
 
 def unified_type(recorder: Recorder, values: Sequence[Any]) -> DType:
     """NumPy's promotion of `values`, but int64 where a Python int among them may not fit that."""
-    dtype = common_type(*map(unified_of, values))
+    dtype = dtype_rules.common_type(*map(unified_of, values))
     if is_float(dtype) or dtype == UINT64:
         return dtype
     cases = (case for value in values for case in cases_of(recorder, value))
@@ -110,22 +84,23 @@ def unified_type(recorder: Recorder, values: Sequence[Any]) -> DType:
 
 def select_number(recorder: Recorder, values: Sequence[Any], choose: Chooser) -> Any:
     """One of some numbers of one kind."""
-    if all(value is values[0] or is_same_constant(values[0], value) for value in values):
+    if all(value is values[0] or queries.is_same_constant(values[0], value) for value in values):
         return values[0]
-    dtype, weak = kind = kind_of(values[0])
-    if kind != PYTHON_INT:
+    dtype, weak = kind = dtype_rules.kind_of(values[0])
+    if kind != dtype_rules.PYTHON_INT:
         return scalar(recorder, choose(lambda value: read(recorder, value, dtype)), weak)
-    bound = common_bound(recorder, *values)
-    if not any(is_wide(legalised(recorder, value)) for value in values):
-        return narrow_int(recorder, choose(lambda value: read(recorder, value, INT64)), bound)
-    high, low = choose(lambda value: limbs_of(recorder, value)[0]), choose(lambda value: limbs_of(recorder, value)[1])
-    return wide_int(recorder, high, low, bound)
+    bound = python_ints.common_bound(recorder, *values)
+    if not any(python_ints.is_wide(python_ints.legalised(recorder, value)) for value in values):
+        return python_ints.narrow_int(recorder, choose(lambda value: read(recorder, value, INT64)), bound)
+    high = choose(lambda value: python_ints.limbs_of(recorder, value)[0])
+    low = choose(lambda value: python_ints.limbs_of(recorder, value)[1])
+    return python_ints.wide_int(recorder, high, low, bound)
 
 
 def _select_case(recorder: Recorder, cases: Sequence[Case]) -> Any:
     """The value of the case that applies, where all are of one kind."""
     values = [case.value for case in cases]
-    if not is_array(values[-1]):
+    if not queries.is_array(values[-1]):
         return select_number(recorder, values, partial(by_case, recorder, cases))
     return values[-1] if len(values) == 1 else array_like(values[-1], by_case(recorder, cases, Tensor.at))
 
@@ -134,7 +109,7 @@ def grouped_by_kind(recorder: Recorder, cases: Sequence[Case]) -> list[Case]:
     """One case for each kind of number, or dtype of array."""
     groups = defaultdict(list)
     for case in cases:
-        groups[kind_of(case.value)].append(case)
+        groups[dtype_rules.kind_of(case.value)].append(case)
     found = []
     for alike in groups.values():
         value = _select_case(recorder, alike)
@@ -152,7 +127,7 @@ def from_unified(recorder: Recorder, unified: Tensor, kind: Kind) -> Tensor:
 
 def union_number(recorder: Recorder, unified: Tensor, cases: Sequence[Case]) -> Any:
     """The number with these cases, each of a kind of its own. With only one, it is that case's value."""
-    cases = sorted(cases, key=lambda case: kind_order(kind_of(case.value)))
+    cases = sorted(cases, key=lambda case: dtype_rules.kind_order(dtype_rules.kind_of(case.value)))
     held = [can_hold(recorder, unified.dtype, case.value) for case in cases]
     # An integer unified value reports a fault for a value that it cannot hold, so then no case may depend on it.
     if all(held) or is_float(unified.dtype):
@@ -161,7 +136,7 @@ def union_number(recorder: Recorder, unified: Tensor, cases: Sequence[Case]) -> 
             cases = tagged_by_value(recorder, unified, cases)
     if len(cases) == 1:
         return cases[0].value
-    unified = replace(unified, weak=all(is_python_number(case.value) for case in cases), abs_bound=None)
+    unified = replace(unified, weak=all(queries.is_python_number(case.value) for case in cases), abs_bound=None)
     lossy = [case for case, fits in zip(cases, held, strict=True) if not fits]
     own = _checked_unified(recorder, unified, lossy) if lossy else unified
     return replace(own, cases=tuple(cases), unified=unified, exact=not lossy)
@@ -171,16 +146,18 @@ def _via_unified(recorder: Recorder, unified: Tensor, case: Case) -> Case:
     """The case as a cast of `unified`, unless that would hide that it is zero or one of a few constants."""
     if not isinstance(case.value, Tensor) or constants_of(recorder, case.value):
         return case
-    if kind_of(case.value) == PYTHON_FLOAT and not interval(recorder, case.value.at()).magnitude:
+    kind = dtype_rules.kind_of(case.value)
+    if kind == dtype_rules.PYTHON_FLOAT and not interval(recorder, case.value.at()).magnitude:
         return case
-    value = from_unified(recorder, unified, kind_of(case.value))
-    return Case(case.when, replace(value, abs_bound=abs_bound(recorder, case.value) if is_python_int(value) else None))
+    value = from_unified(recorder, unified, kind)
+    bound = python_ints.abs_bound(recorder, case.value) if queries.is_python_int(value) else None
+    return Case(case.when, replace(value, abs_bound=bound))
 
 
 def _is_sentinel(first: Case, second: Case) -> bool:
     """Whether the first case is a constant that the second cannot be equal to, as -1 is beside uint8."""
-    dtype = dtype_of(second.value)
-    if not (isinstance(first.when, Tensor) and is_constant(first.value) and dtype.kind in "iu"):
+    dtype = dtype_rules.dtype_of(second.value)
+    if not (isinstance(first.when, Tensor) and queries.is_constant(first.value) and dtype.kind in "iu"):
         return False
     return bool(first.value < np.iinfo(dtype).min or first.value > np.iinfo(dtype).max)
 
@@ -196,7 +173,7 @@ def _checked_unified(recorder: Recorder, unified: Tensor, lossy: Sequence[Case])
     """`unified` for code that ignores cases: reading it is a fault where it has lost a `lossy` one's value."""
     value: Expression = unified.at()
     for when, original in lossy:
-        dtype = dtype_of(original)
+        dtype = dtype_rules.dtype_of(original)
         with recorder.predicated(read(recorder, when, BOOL)):
             own = read(recorder, original, dtype)
             kept = test("equal", cast(unified.at(), dtype), own)
@@ -241,7 +218,7 @@ def case_in(array: Tensor, dtype: DType) -> Case:
 
 
 def cases_by_dtype(array: Tensor) -> dict[DType, Case]:
-    return {case.value.dtype: case for case in (array.cases if is_union_array(array) else [Case(True, array)])}
+    return {case.value.dtype: case for case in (array.cases if queries.is_union_array(array) else [Case(True, array)])}
 
 
 def with_parts(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -14,6 +14,7 @@ from polysched.frontend.numpy.ufuncs import resolve
 from polysched.frontend.python.control.conditions import condition_of, merge_numbers, merge_union
 from polysched.frontend.python.numbers.int_arithmetic import stays_index
 from polysched.frontend.python.numbers.scalar_functions import number, to_bool
+from polysched.frontend.tracing import unions
 from polysched.frontend.tracing.booleans import both_true, negated
 from polysched.frontend.tracing.builders import cast, test
 from polysched.frontend.tracing.conversions import can_hold, operand, read
@@ -26,14 +27,6 @@ from polysched.frontend.tracing.queries import is_array, is_constant, is_number,
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, scalar, size
-from polysched.frontend.tracing.unions import (
-    cases_of,
-    grouped_by_kind,
-    narrowed,
-    unified_of,
-    unified_type,
-    union_number,
-)
 from polysched.model.dtypes import BOOL, is_float
 from polysched.model.expressions import Apply, where
 from polysched.model.index import ZERO, Index, at_least
@@ -66,9 +59,11 @@ def _unless_empty(recorder: Recorder, has_terms: Index, total: Tensor, start: An
     if is_number(total) and is_number(start):
         when = size(recorder, has_terms, boolean=True)
         sides = (negated(when), start), (when, total)
-        cases = [Case(both_true(side, own), x) for side, value in sides for own, x in cases_of(recorder, value)]
+        cases = [Case(both_true(side, own), x) for side, value in sides for own, x in unions.cases_of(recorder, value)]
         is_alike = len({kind_of(case.value) for case in cases}) == 1
-        return total if is_alike else union_number(recorder, unified_of(total), grouped_by_kind(recorder, cases))
+        if is_alike:
+            return total
+        return unions.union_number(recorder, unions.unified_of(total), unions.grouped_by_kind(recorder, cases))
     is_alike = is_array(start) and (start.dtype, start.extents) == (total.dtype, total.extents)
     if not is_alike and not recorder.facts.varies(has_terms):
         recorder.facts.require("a sum of rows", has_terms)
@@ -91,12 +86,12 @@ def _quantify(name: str, recorder: Recorder, values: Any) -> Any:
 
 def _as_number(recorder: Recorder, value: Any) -> Any:
     value = number(recorder, value)
-    return value[()] if is_array(value) else legalised(recorder, narrowed(recorder, value))
+    return value[()] if is_array(value) else legalised(recorder, unions.narrowed(recorder, value))
 
 
 def _better_number(recorder: Recorder, greatest: bool, a: Any, b: Any) -> Any:
-    values = [case.value for side in (a, b) for case in cases_of(recorder, side)]
-    kinds, dtype = set(map(kind_of, values)), unified_type(recorder, [a, b])
+    values = [case.value for side in (a, b) for case in unions.cases_of(recorder, side)]
+    kinds, dtype = set(map(kind_of, values)), unions.unified_type(recorder, [a, b])
     # Rounding keeps numbers in order, so the unified values can be compared, unless a comparison rounds more coarsely.
     unified = None
     if is_float(dtype):
@@ -116,8 +111,9 @@ def _better_number(recorder: Recorder, greatest: bool, a: Any, b: Any) -> Any:
         return merge_numbers(recorder, beats, b, a)
     # A constant that another certainly beats is no case of the result.
     order = operator.gt if greatest else operator.lt
-    winners = [c for c in cases_of(recorder, b) if not (is_constant(a) and is_constant(c.value)) or order(c.value, a)]
-    keepers = [c for c in cases_of(recorder, a) if not (is_constant(b) and is_constant(c.value) and order(b, c.value))]
+    of_b, of_a = unions.cases_of(recorder, b), unions.cases_of(recorder, a)
+    winners = [c for c in of_b if not (is_constant(a) and is_constant(c.value)) or order(c.value, a)]
+    keepers = [c for c in of_a if not (is_constant(b) and is_constant(c.value) and order(b, c.value))]
     return merge_union(recorder, beats, winners, keepers, unified)
 
 

@@ -16,6 +16,7 @@ from polysched.frontend.python.control.scalar_phis import PhiValue
 from polysched.frontend.python.control.variables import Deferred, Unreadable, storages_of
 from polysched.frontend.python.numbers.int_arithmetic import stays_index
 from polysched.frontend.python.numbers.scalar_functions import to_bool
+from polysched.frontend.tracing import queries, unions
 from polysched.frontend.tracing.booleans import any_true, both_true, negated
 from polysched.frontend.tracing.builders import both, guarded, negate
 from polysched.frontend.tracing.conversions import can_hold, converted, read
@@ -23,26 +24,8 @@ from polysched.frontend.tracing.dtype_rules import dtype_of, kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.int_bounds import index_fits
 from polysched.frontend.tracing.memory_order import kept_order
-from polysched.frontend.tracing.queries import (
-    is_array,
-    is_number,
-    is_same_constant,
-    is_same_value,
-    is_union_array,
-    is_union_number,
-)
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, scalar, size, whole
-from polysched.frontend.tracing.unions import (
-    case_in,
-    cases_by_dtype,
-    cases_of,
-    narrowed,
-    select_number,
-    unified_type,
-    union_array,
-    union_number,
-)
 from polysched.model.dtypes import BOOL, DType, is_float
 from polysched.model.expressions import Checked, Expression, constant, postorder, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, any_of, negation, select
@@ -104,11 +87,11 @@ def joined(recorder: Recorder, first: Condition, second: Condition, conjunction:
 
 def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     """`a if condition else b`, each made on its own side. Raises `Unsupported` if no one value can stand for both."""
-    if is_same_value(a, b):
+    if queries.is_same_value(a, b):
         return a
     if isinstance(a, PhiValue) and isinstance(b, PhiValue):
         return a.joined(b)
-    if isinstance(a, int | float | str) and is_same_constant(a, b):
+    if isinstance(a, int | float | str) and queries.is_same_constant(a, b):
         return a
     if type(a) is tuple and type(b) is tuple and len(a) == len(b):
         return tuple(merge(recorder, condition, *pair) for pair in zip(a, b, strict=True))
@@ -119,19 +102,19 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
             return size(recorder, any_of(all_of(condition.holds, x), all_of(condition.fails, y)), boolean=True)
         if not any(bools) and stays_index(recorder, chosen := select(condition.holds, x, y)):
             return size(recorder, chosen)
-    if is_number(a) and is_number(b):
+    if queries.is_number(a) and queries.is_number(b):
         return merge_numbers(recorder, condition, a, b)
-    if is_array(a) and is_array(b) and (is_union_array(a) or is_union_array(b)):
+    if queries.is_array(a) and queries.is_array(b) and (queries.is_union_array(a) or queries.is_union_array(b)):
         return _merged_arrays(recorder, condition, a, b)
-    scalars = [is_number(side) or (isinstance(side, Tensor) and not side.ndim) for side in (a, b)]
-    if not all(scalars) and not (is_array(a) and is_array(b) and _alike(recorder, a, b)):
+    scalars = [queries.is_number(side) or (isinstance(side, Tensor) and not side.ndim) for side in (a, b)]
+    if not all(scalars) and not (queries.is_array(a) and queries.is_array(b) and _alike(recorder, a, b)):
         raise Unsupported("a value whose kind, shape or dtype depends on a condition")
-    if all(scalars) and any(kind_of(side) != kind_of(a) or is_union_number(side) for side in (a, b)):
-        return merge_numbers(recorder, condition, *(side[()] if is_array(side) else side for side in (a, b)))
+    if all(scalars) and any(kind_of(side) != kind_of(a) or queries.is_union_number(side) for side in (a, b)):
+        return merge_numbers(recorder, condition, *(side[()] if queries.is_array(side) else side for side in (a, b)))
     extents = () if all(scalars) else a.extents
     value = _selection(recorder, condition, a, b, lambda side: read(recorder, side, dtype_of(a), extents))
     storage = recorder.define(value, extents, kept_order(len(extents), (a, b)))
-    for value in filter(is_array, (a, b)):
+    for value in filter(queries.is_array, (a, b)):
         mark_if_uncertain(whole(recorder, storage), value)
         hint = "Write to the array inside each branch."
         recorder.alias(value.storage, storage, "writing to an array after a condition has chosen it", hint)
@@ -162,12 +145,12 @@ def _selection(
 
 
 def merge_numbers(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
-    a, b = narrowed(recorder, a), narrowed(recorder, b)
-    if not (is_union_number(a) or is_union_number(b)) and kind_of(a) == kind_of(b):
-        return select_number(recorder, [a, b], partial(_selection, recorder, condition, a, b))
-    dtype = unified_type(recorder, [a, b])
+    a, b = unions.narrowed(recorder, a), unions.narrowed(recorder, b)
+    if not (queries.is_union_number(a) or queries.is_union_number(b)) and kind_of(a) == kind_of(b):
+        return unions.select_number(recorder, [a, b], partial(_selection, recorder, condition, a, b))
+    dtype = unions.unified_type(recorder, [a, b])
     unified = scalar(recorder, _selection(recorder, condition, a, b, partial(_unified_side, recorder, dtype)))
-    return merge_union(recorder, condition, cases_of(recorder, a), cases_of(recorder, b), unified)
+    return merge_union(recorder, condition, unions.cases_of(recorder, a), unions.cases_of(recorder, b), unified)
 
 
 def merge_union(recorder: Recorder, condition: Condition, a: list[Case], b: list[Case], unified: Tensor) -> Any:
@@ -180,16 +163,16 @@ def merge_union(recorder: Recorder, condition: Condition, a: list[Case], b: list
         first, second = ours.get(kind, filler), theirs.get(kind, filler)
         when = _merged_bools(recorder, condition, first.when, second.when)
         cases.append(Case(when, merge(recorder, condition, first.value, second.value)))
-    return union_number(recorder, unified, cases)
+    return unions.union_number(recorder, unified, cases)
 
 
 def _merged_arrays(recorder: Recorder, condition: Condition, a: Tensor, b: Tensor) -> Tensor:
     cases = []
-    for dtype in cases_by_dtype(a) | cases_by_dtype(b):
-        first, second = case_in(a, dtype), case_in(b, dtype)
+    for dtype in unions.cases_by_dtype(a) | unions.cases_by_dtype(b):
+        first, second = unions.case_in(a, dtype), unions.case_in(b, dtype)
         when = _merged_bools(recorder, condition, first.when, second.when)
         cases.append(Case(when, merge(recorder, condition, first.value, second.value)))
-    return union_array(recorder, cases)
+    return unions.union_array(recorder, cases)
 
 
 def _unified_side(recorder: Recorder, dtype: DType, value: Any) -> Expression:

@@ -12,22 +12,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from polysched.frontend.python.control.variables import Placeholder, Retrace
+from polysched.frontend.tracing import python_ints
 from polysched.frontend.tracing.booleans import any_true, negated
 from polysched.frontend.tracing.builders import test
 from polysched.frontend.tracing.conversions import can_hold, copied, read
 from polysched.frontend.tracing.dtype_rules import PYTHON_INT, Kind, common_type, kind_of, kind_order, unit_of
 from polysched.frontend.tracing.int_bounds import max_bound
-from polysched.frontend.tracing.python_ints import (
-    abs_bound,
-    coarse_bound,
-    coarse_count,
-    coarse_int,
-    coarse_of,
-    is_wide,
-    legalised,
-    limbs_of,
-    with_limbs,
-)
 from polysched.frontend.tracing.queries import is_constant, is_number, is_same_constant
 from polysched.frontend.tracing.recorder import Recorder, backward_slice
 from polysched.frontend.tracing.tracers import Case, Tensor, Wide, scalar
@@ -85,7 +75,7 @@ def layout_for(recorder: Recorder, value: Any, layout: PhiLayout | None = None) 
 
     With a new kind, every case is again assumed to be held, since the body may now be traced differently.
     """
-    values = [legalised(recorder, case.value) for case in cases_of(recorder, value)]
+    values = [python_ints.legalised(recorder, case.value) for case in cases_of(recorder, value)]
     members = {} if layout is None else {member.kind: member for member in layout.members}
     if layout is None or any(kind_of(each) not in members for each in values):
         for each in values:
@@ -95,10 +85,10 @@ def layout_for(recorder: Recorder, value: Any, layout: PhiLayout | None = None) 
     changed = False
     for each in values:
         old = member = members[kind_of(each)]
-        if is_wide(each) and not member.wide:
+        if python_ints.is_wide(each) and not member.wide:
             member = replace(member, wide=True)
-        elif is_wide(each) and member.coarse and not 0 < coarse_count(each) <= member.coarse:
-            member = replace(member, coarse=coarse_count(each))
+        elif python_ints.is_wide(each) and member.coarse and not 0 < python_ints.coarse_count(each) <= member.coarse:
+            member = replace(member, coarse=python_ints.coarse_count(each))
         if len(members) > 1 and member.constant is not None and not is_same_constant(member.constant, each):
             member = replace(member, constant=None)
         if len(members) > 1 and member.held and not can_hold(recorder, layout.dtype, each):
@@ -158,11 +148,11 @@ class ScalarPhi:
             if member is not layout.members[-1]:
                 parts[member.kind, "type"] = read(recorder, when, BOOL)
             if layout.is_apart(member) and member.wide and member.coarse:
-                for role, part in zip(_COARSE_ROLES, coarse_of(recorder, own, member.coarse), strict=False):
+                for role, part in zip(_COARSE_ROLES, python_ints.coarse_of(recorder, own, member.coarse), strict=False):
                     parts[member.kind, role] = part
-                parts[member.kind, "low"] = limbs_of(recorder, own)[1]
+                parts[member.kind, "low"] = python_ints.limbs_of(recorder, own)[1]
             elif layout.is_apart(member) and member.wide:
-                parts[member.kind, "high"], parts[member.kind, "low"] = limbs_of(recorder, own)
+                parts[member.kind, "high"], parts[member.kind, "low"] = python_ints.limbs_of(recorder, own)
             elif layout.is_apart(member):
                 parts[member.kind, "value"] = read(recorder, own, member.kind[0])
         return parts
@@ -192,10 +182,10 @@ class ScalarPhi:
             elif member.wide and member.coarse:
                 roles = ("low", *_COARSE_ROLES[: member.coarse])
                 low, *coarse = (replace(elements[kind, role], weak=True) for role in roles)
-                value = coarse_int(self.recorder, coarse, low, bound)
+                value = python_ints.coarse_int(self.recorder, coarse, low, bound)
             elif member.wide:
                 high, low = (replace(elements[kind, role], weak=True) for role in ("high", "low"))
-                value = with_limbs(self.recorder, Wide(high, low), bound)
+                value = python_ints.with_limbs(self.recorder, Wide(high, low), bound)
             else:
                 value = replace(elements[kind, "value"], weak=kind[1])
             if kind == PYTHON_INT and isinstance(value, Tensor):
@@ -239,5 +229,7 @@ def phi_value(phi: ScalarPhi, value: Any) -> PhiValue:
     recorder = phi.recorder
     cases, count = cases_by_kind(recorder, value), phi.layout.coarse
     own = cases[PYTHON_INT].value if PYTHON_INT in cases else None
-    bound = ZERO if own is None else coarse_bound(recorder, own, count) if count else abs_bound(recorder, own)
+    bound = ZERO
+    if own is not None:
+        bound = python_ints.coarse_bound(recorder, own, count) if count else python_ints.abs_bound(recorder, own)
     return PhiValue(phi, frozenset(cases), bound, None if isinstance(value, Tensor) else value)

@@ -21,32 +21,14 @@ import numpy as np
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.limits import OverLimit
 from polysched.frontend.python.control.conditions import merge_cases
+from polysched.frontend.tracing import tracers, unions
 from polysched.frontend.tracing.booleans import any_true, both_true, is_possible, negated
 from polysched.frontend.tracing.conversions import in_dtype, read
 from polysched.frontend.tracing.dtype_rules import Kind, dtype_of, kind_of, unit_of
 from polysched.frontend.tracing.handlers import HANDLERS, Handler, handles
 from polysched.frontend.tracing.queries import is_array, is_number
 from polysched.frontend.tracing.recorder import Recorder
-from polysched.frontend.tracing.tracers import (
-    SPLIT_ARRAYS,
-    SPLIT_NUMBERS,
-    Case,
-    Masked,
-    Size,
-    Tensor,
-    dispatch,
-    dispatch_on_numbers,
-    union_arrays_in,
-    union_numbers_in,
-)
-from polysched.frontend.tracing.unions import (
-    as_traced,
-    cases_by_dtype,
-    cases_of,
-    map_cases,
-    other_dtype,
-    union_array,
-)
+from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor
 from polysched.model.dtypes import BOOL, DType
 
 # A call is traced for no more combinations of its numbers' types than this.
@@ -61,7 +43,7 @@ def kinds_in(recorder: Recorder, item: Any) -> dict[Kind, Any]:
     if isinstance(item, Tensor) and item.item_kinds:
         return dict(item.item_kinds)
     if is_number(item):
-        return {kind_of(value): when for when, value in cases_of(recorder, item)}
+        return {kind_of(value): when for when, value in unions.cases_of(recorder, item)}
     if not isinstance(item, tuple | list):
         return {}
     parts = [kinds_in(recorder, part) for part in item]
@@ -91,32 +73,32 @@ def from_list(recorder: Recorder, items: Any) -> Any:
         when = any_true(conditions[dtype])
         with recorder.predicated(read(recorder, when, BOOL)):
             cases.append(Case(when, HANDLERS[np.array](recorder, items, dtype)))
-    return union_array(recorder, cases)
+    return unions.union_array(recorder, cases)
 
 
-@handles(SPLIT_NUMBERS)
+@handles(tracers.SPLIT_NUMBERS)
 def _split_numbers(
     recorder: Recorder, handler: Handler, args: tuple[Any, ...], kwargs: dict[str, Any], numbers: Sequence[Tensor]
 ) -> Any:
     """A call whose handler needs one type for each of `numbers`."""
 
     def call(values: dict[int, Any]) -> Any:
-        return dispatch(handler, recorder, *_replaced(args, values), **_replaced(kwargs, values))
+        return tracers.dispatch(handler, recorder, *_replaced(args, values), **_replaced(kwargs, values))
 
     def split() -> Any:
-        if math.prod(len(cases_of(recorder, number)) for number in numbers) <= _MOST_COMBINATIONS:
+        if math.prod(len(unions.cases_of(recorder, number)) for number in numbers) <= _MOST_COMBINATIONS:
             # A handler may count on an argument being traced.
-            cases = [Case(when, as_traced(recorder, x)) for when, x in cases_of(recorder, numbers[0])]
+            cases = [Case(when, unions.as_traced(recorder, x)) for when, x in unions.cases_of(recorder, numbers[0])]
             cases.sort(key=lambda case: dtype_of(case.value) != numbers[0].dtype)
-            return _joined(recorder, map_cases(recorder, cases, lambda value: call({id(numbers[0]): value})))
+            return _joined(recorder, unions.map_cases(recorder, cases, lambda value: call({id(numbers[0]): value})))
         if not (lists := _lists_in(recorder, (*args, *kwargs.values()))):
             raise _NoCommonValue
         return call(lists)
 
     def checked() -> Any:
         for number in numbers:
-            is_usual = any_true(when for when, x in cases_of(recorder, number) if dtype_of(x) == number.dtype)
-            recorder.assertion(read(recorder, is_usual, BOOL), other_dtype(number.dtype))
+            is_usual = any_true(when for when, x in unions.cases_of(recorder, number) if dtype_of(x) == number.dtype)
+            recorder.assertion(read(recorder, is_usual, BOOL), unions.other_dtype(number.dtype))
         return handler(recorder, *args, **kwargs)
 
     return _split_or_check(recorder, args, split, checked)
@@ -126,16 +108,16 @@ def _lists_in(recorder: Recorder, values: Sequence[Any]) -> dict[int, Tensor]:
     """The array for each list among `values`, or within them, whose dtype data decides."""
     found: dict[int, Tensor] = {}
     for value in values:
-        if isinstance(value, tuple | list) and union_numbers_in(value):
+        if isinstance(value, tuple | list) and tracers.union_numbers_in(value):
             array = from_list(recorder, value)
             found |= _lists_in(recorder, value) if array is value else {id(value): array}
     return found
 
 
-@handles(SPLIT_ARRAYS)
+@handles(tracers.SPLIT_ARRAYS)
 def _split_arrays(recorder: Recorder, handler: Handler, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call with a union array among its arguments."""
-    given = union_arrays_in((args, kwargs))
+    given = tracers.union_arrays_in((args, kwargs))
     if handler is HANDLERS[operator.setitem] and len(given) == 1 and given[0] is args[2] and given[0] is not args[0]:
         return handler(recorder, *args[:2], in_dtype(recorder, args[2], args[0].dtype))  # One store does for all.
     leader = given[0].cases
@@ -144,10 +126,10 @@ def _split_arrays(recorder: Recorder, handler: Handler, args: tuple[Any, ...], k
 
     def call(position: int) -> Any:
         chosen = {id(array): array.cases[position].value for array in alike}
-        return dispatch(handler, recorder, *_replaced(args, chosen), **_replaced(kwargs, chosen))
+        return tracers.dispatch(handler, recorder, *_replaced(args, chosen), **_replaced(kwargs, chosen))
 
     def split() -> Any:
-        cases = map_cases(recorder, [Case(when, position) for position, (when, _) in enumerate(leader)], call)
+        cases = unions.map_cases(recorder, [Case(when, position) for position, (when, _) in enumerate(leader)], call)
         for array in alike:
             if all(result is own for (_, result), (_, own) in zip(cases, array.cases, strict=True)):
                 return array
@@ -157,9 +139,9 @@ def _split_arrays(recorder: Recorder, handler: Handler, args: tuple[Any, ...], k
         return _as_views(handler(recorder, *_replaced(args, plain), **_replaced(kwargs, plain)), cases)
 
     def checked() -> Any:
-        result = dispatch_on_numbers(handler, recorder, args, kwargs)
+        result = tracers.dispatch_on_numbers(handler, recorder, args, kwargs)
         for array in given if isinstance(result, int | np.dtype) else ():  # No element is read for these.
-            recorder.assertion(read(recorder, array.cases[0].when, BOOL), other_dtype(array.dtype))
+            recorder.assertion(read(recorder, array.cases[0].when, BOOL), unions.other_dtype(array.dtype))
         return result
 
     return _split_or_check(recorder, args, split, checked)
@@ -238,7 +220,7 @@ def _joined(recorder: Recorder, cases: Sequence[Case]) -> Any:
         raise _NoCommonValue
     by_dtype: dict[DType, list[Case]] = {}
     for outer, array in cases:
-        for when, value in cases_by_dtype(array).values():
+        for when, value in unions.cases_by_dtype(array).values():
             by_dtype.setdefault(value.dtype, []).append(Case(both_true(outer, when), value))
     found = [Case(any_true(case.when for case in group), merge_cases(recorder, group)) for group in by_dtype.values()]
-    return union_array(recorder, found)
+    return unions.union_array(recorder, found)

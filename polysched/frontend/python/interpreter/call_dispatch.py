@@ -19,17 +19,10 @@ import numpy as np
 from polysched.arguments.snapshots import DICT_VIEWS, known_kind
 from polysched.errors import Unsupported
 from polysched.frontend.python.control.lists import ListBuilder, along_axis, listed_arguments
+from polysched.frontend.python.outside import purity
 from polysched.frontend.python.outside.boundary import is_named_tuple, read_only
 from polysched.frontend.python.outside.guards import MISSING, Guards
 from polysched.frontend.python.outside.proxies import class_attribute, has_hooks
-from polysched.frontend.python.outside.purity import (
-    READING_METHODS,
-    is_library,
-    is_library_function,
-    is_pure,
-    only_reads,
-    public_name,
-)
 from polysched.frontend.python.outside.sandbox import TYPE_QUERIES, Sandbox
 from polysched.frontend.tracing.conversions import from_constant, tensor
 from polysched.frontend.tracing.facts import Scope
@@ -118,7 +111,8 @@ class CallDispatcher(ABC):
             return Tensor.__getattr__(owner, name)
         if isinstance(owner, Tracer | Closure) and not isinstance(owner, Tensor):
             raise Unsupported(f"the attribute .{name} of a traced value")
-        is_fixed = isinstance(owner, _PLAIN) and is_library(type(owner).__module__) and not hasattr(owner, "__dict__")
+        is_plain = isinstance(owner, _PLAIN) and purity.is_library(type(owner).__module__)
+        is_fixed = is_plain and not hasattr(owner, "__dict__")
         if isinstance(owner, Tensor) or (is_fixed and name not in _OF_MEMORY) or _is_field(owner, name):
             value = getattr(owner, name, MISSING)
         else:
@@ -174,16 +168,17 @@ class CallDispatcher(ABC):
             return function(*self.wrap(args), **self.wrap(kwargs))
         if class_attribute(type(function), "__call__") is functools.partial.__call__:
             return self.call(function.func, (*function.args, *args), function.keywords | kwargs)
-        if isinstance(function, MethodType) and not is_pure(function.__func__):
+        if isinstance(function, MethodType) and not purity.is_pure(function.__func__):
             return self.call(function.__func__, (function.__self__, *args), kwargs)
-        if isinstance(function, FunctionType) and not is_library_function(function):
+        if isinstance(function, FunctionType) and not purity.is_library_function(function):
             return self.run_function(function, args, kwargs)
         if type(function).__module__.startswith("polysched.") and hasattr(function, "__wrapped__"):
             return self.call(function.__wrapped__, args, kwargs)
         if isinstance(function, functools._lru_cache_wrapper | EnumType | np.poly1d):
             return self.sandbox.run(function, args, kwargs)
         method = class_attribute(type(function), "__call__")
-        if isinstance(method, FunctionType) and not is_library_function(method) and not isinstance(function, type):
+        is_interpreted = isinstance(method, FunctionType) and not purity.is_library_function(method)
+        if is_interpreted and not isinstance(function, type):
             return self.call(self.guards.attribute(type(function), "__call__"), (function, *args), kwargs)
         result = self._call_library(function, args, kwargs)
         fresh = _is_iterator(result) or any(function is maker for maker in _LIST_MAKERS)
@@ -264,10 +259,10 @@ class CallDispatcher(ABC):
         if any(function is known for known in _GENERIC) or (module == "_operator" and _is_pure_operator(name)):
             return function(*args, **kwargs)
         if isinstance(owner, ModuleType | type | np.ufunc | None):
-            if traced or not is_pure(function) or not _changes_no_argument(function):
-                raise Unsupported(f"a call of {public_name(function)}")
+            if traced or not purity.is_pure(function) or not _changes_no_argument(function):
+                raise Unsupported(f"a call of {purity.public_name(function)}")
             return function(*read_only(args), **{key: read_only(value) for key, value in kwargs.items()})
-        if not only_reads(owner, name):
+        if not purity.only_reads(owner, name):
             raise Unsupported(f"a call of {name}")
         owner = self.wrap(owner)
         is_constant_array = isinstance(owner, np.ndarray)
@@ -279,7 +274,7 @@ class CallDispatcher(ABC):
         return method(*read_only(args), **{key: read_only(value) for key, value in kwargs.items()})
 
     def _container_method(self, owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if name not in (*READING_METHODS, "__getitem__", "__contains__"):
+        if name not in (*purity.READING_METHODS, "__getitem__", "__contains__"):
             self.check_mutable(owner)
         # These compare the items.
         if name in ("sort", "remove"):
@@ -319,7 +314,7 @@ def _changes_no_argument(function: Any) -> bool:
     if function in (next, iter, set, bytearray, memoryview, np.nditer):
         return False
     module = str(getattr(function, "__module__", None) or "numpy")
-    return module != "_operator" and (is_library(module) or not isinstance(function, type))
+    return module != "_operator" and (purity.is_library(module) or not isinstance(function, type))
 
 
 def _table_type(items: Sequence[Any]) -> type:
@@ -330,5 +325,5 @@ def _table_type(items: Sequence[Any]) -> type:
 def check_operands(*values: object) -> None:
     """Refuse arithmetic on an object of the user's own class, which would run code with no guards."""
     for value in values:
-        if not isinstance(value, Tracer | UnionType) and not is_library(type(value).__module__):
+        if not isinstance(value, Tracer | UnionType) and not purity.is_library(type(value).__module__):
             raise Unsupported(f"arithmetic on a value of type {type(value).__name__}")

@@ -12,37 +12,11 @@ import numpy as np
 
 from polysched.frontend.numpy.ufuncs import call_ufunc
 from polysched.frontend.python.numbers.demanded_bits import low_bits
+from polysched.frontend.tracing import int_bounds, python_ints
 from polysched.frontend.tracing.builders import apply, test
 from polysched.frontend.tracing.conversions import converted, read
 from polysched.frontend.tracing.dtype_rules import dtype_of
-from polysched.frontend.tracing.int_bounds import (
-    EXACT_IN_FLOAT,
-    assume_within,
-    divided,
-    is_small_affine,
-    is_too_complex,
-    is_too_long,
-    max_bound,
-)
 from polysched.frontend.tracing.intervals import Interval, interval
-from polysched.frontend.tracing.python_ints import (
-    TOO_WIDE,
-    WIDE_SUMS,
-    ZERO_LIMB,
-    abs_bound,
-    coarse_bound,
-    coarse_count,
-    coarse_int,
-    coarse_limit,
-    coarse_of,
-    common_bound,
-    is_computable,
-    is_wide,
-    legalised,
-    limbs_of,
-    narrow_int,
-    wide_int,
-)
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size, Tensor, exact_index, scalar, size
 from polysched.model.arithmetic.wide import INT64_MAX, WIDE_MAX, WORD, words
@@ -88,20 +62,20 @@ def on_ints(recorder: Recorder, ufunc: np.ufunc, operands: tuple[Any, ...]) -> A
     if name == "divide":
         return _true_quotient(recorder, *operands)
     if len(operands) == 1:
-        return _unary(recorder, ufunc, legalised(recorder, operands[0]))
+        return _unary(recorder, ufunc, python_ints.legalised(recorder, operands[0]))
     return _binary(recorder, ufunc, *operands)
 
 
 def stays_index(recorder: Recorder, value: Index) -> bool:
     """The host computes with sizes, in any number of bits. What an iterator goes into must fit a kernel's int64."""
-    if is_too_long(value):
+    if int_bounds.is_too_long(value):
         return False
     if not recorder.facts.varies(value):
         return True
     ends = [end for loop in recorder.facts.scope.loops for end in loop.span or ()]
     # Most are subscripts. Whoever reads one as a number asks again.
-    is_plain = all(is_small_affine(part, 1) for part in (value, *ends))
-    return is_plain or is_computable(recorder, value)
+    is_plain = all(int_bounds.is_small_affine(part, 1) for part in (value, *ends))
+    return is_plain or python_ints.is_computable(recorder, value)
 
 
 def _as_index(recorder: Recorder, name: str, a: Index, b: Index | None = None) -> Index | None:
@@ -132,7 +106,7 @@ def _as_index(recorder: Recorder, name: str, a: Index, b: Index | None = None) -
 def _multiplied(factors: list[Index]) -> Index | None:
     result = ONE
     for factor in factors:
-        if is_too_long(result := result * factor):
+        if int_bounds.is_too_long(result := result * factor):
             return None
     return result
 
@@ -141,8 +115,8 @@ def span_of(recorder: Recorder, value: Any) -> Interval:
     """The least and the greatest value of a Python number."""
     if isinstance(value, int):
         return Interval(value, value)
-    value = legalised(recorder, value)
-    if is_wide(value):
+    value = python_ints.legalised(recorder, value)
+    if python_ints.is_wide(value):
         return Interval(-np.inf, np.inf)
     return interval(recorder, read(recorder, value, dtype_of(value)))
 
@@ -167,7 +141,7 @@ def is_exact_in_float(recorder: Recorder, value: Any) -> bool:
         return abs(value) <= WIDE_MAX and int(float(value)) == value
     if isinstance(value, Tensor) and value.real is not None:
         return True
-    return assume_within(recorder.facts, abs_bound(recorder, value), EXACT_IN_FLOAT)
+    return int_bounds.assume_within(recorder.facts, python_ints.abs_bound(recorder, value), int_bounds.EXACT_IN_FLOAT)
 
 
 def _true_quotient(recorder: Recorder, a: Any, b: Any) -> Tensor:
@@ -175,8 +149,9 @@ def _true_quotient(recorder: Recorder, a: Any, b: Any) -> Tensor:
     if is_exact_in_float(recorder, a) and is_exact_in_float(recorder, b):
         quotient = apply("divide", read(recorder, a, FLOAT64), read(recorder, b, FLOAT64))
     else:
-        _specialise_if_huge(recorder, [a, b], common_bound(recorder, a, b))
-        quotient = Apply(FLOAT64, "wide_divide", (*limbs_of(recorder, a), *limbs_of(recorder, b)))
+        _specialise_if_huge(recorder, [a, b], python_ints.common_bound(recorder, a, b))
+        limbs = (*python_ints.limbs_of(recorder, a), *python_ints.limbs_of(recorder, b))
+        quotient = Apply(FLOAT64, "wide_divide", limbs)
     return scalar(recorder, dividing(recorder, quotient, b), weak=True)
 
 
@@ -185,7 +160,7 @@ def _specialise_if_huge(recorder: Recorder, operands: list[Any], bound: Index) -
     facts = recorder.facts
     traced = [value for value in operands if not isinstance(value, int)]
     are_sizes = all(isinstance(value, Size) and not facts.varies(value.value) for value in traced)
-    if are_sizes and not assume_within(facts, bound, WIDE_MAX):
+    if are_sizes and not int_bounds.assume_within(facts, bound, WIDE_MAX):
         facts.specialise(product(value.value for value in traced), "an integer of more than 128 bits")
 
 
@@ -193,7 +168,7 @@ def _low(value: Any) -> Any:
     """An int64 that is equal to `value` modulo 2**64."""
     if isinstance(value, int):
         return words(value)[1]
-    return value.wide.low if is_wide(value) else value
+    return value.wide.low if python_ints.is_wide(value) else value
 
 
 def _on_low_limbs(recorder: Recorder, ufunc: np.ufunc, *operands: Any) -> Expression:
@@ -204,24 +179,26 @@ def _on_low_limbs(recorder: Recorder, ufunc: np.ufunc, *operands: Any) -> Expres
 def _finished(recorder: Recorder, name: str, a: Any, b: Any, low: Expression, bound: Index) -> Tensor:
     """The result of the operation `name`, given its low limb and its bound."""
     facts = recorder.facts
-    if assume_within(facts, bound, INT64_MAX):
-        return narrow_int(recorder, low, bound)
-    operands = (*limbs_of(recorder, a), *limbs_of(recorder, b))
+    if int_bounds.assume_within(facts, bound, INT64_MAX):
+        return python_ints.narrow_int(recorder, low, bound)
+    operands = (*python_ints.limbs_of(recorder, a), *python_ints.limbs_of(recorder, b))
     high: Expression = Apply(INT64, f"wide_{name}_high", operands)
-    if not assume_within(facts, bound, WIDE_MAX):
+    if not int_bounds.assume_within(facts, bound, WIDE_MAX):
         fits = Apply(BOOL, f"wide_{name}_fits", operands)
-        high, bound = recorder.checked(high, fits, TOO_WIDE), _BEYOND
-    return wide_int(recorder, high, low, bound)
+        high, bound = recorder.checked(high, fits, python_ints.TOO_WIDE), _BEYOND
+    return python_ints.wide_int(recorder, high, low, bound)
 
 
 def _unary(recorder: Recorder, ufunc: np.ufunc, a: Any) -> Any:
-    name, bound = ufunc.__name__, abs_bound(recorder, a)
+    name, bound = ufunc.__name__, python_ints.abs_bound(recorder, a)
     if name == "positive":
         return a
-    if name == "absolute" and not assume_within(recorder.facts, bound, INT64_MAX):
-        (high, low), negated = limbs_of(recorder, a), limbs_of(recorder, _unary(recorder, np.negative, a))
-        negative = test("less", high, ZERO_LIMB)
-        return wide_int(recorder, where(negative, negated[0], high), where(negative, negated[1], low), bound)
+    if name == "absolute" and not int_bounds.assume_within(recorder.facts, bound, INT64_MAX):
+        high, low = python_ints.limbs_of(recorder, a)
+        negated = python_ints.limbs_of(recorder, _unary(recorder, np.negative, a))
+        negative = test("less", high, python_ints.ZERO_LIMB)
+        high, low = where(negative, negated[0], high), where(negative, negated[1], low)
+        return python_ints.wide_int(recorder, high, low, bound)
     first = -1 if name == "invert" else 0
     return _finished(recorder, "subtract", first, a, _on_low_limbs(recorder, ufunc, a), bound - first)
 
@@ -234,17 +211,19 @@ def _binary(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any) -> Tensor:
         # Only the low limb matters, so no overflow does.
         if b > INT64_MAX:
             return _binary(recorder, np.bitwise_and, a, b - 1)
-        low = _on_low_limbs(recorder, ufunc, low_bits(recorder, legalised(recorder, a), (b - 1).bit_length()), b)
-        return narrow_int(recorder, low, index(b - 1))
-    _specialise_if_huge(recorder, [a, b], common_bound(recorder, a, b))
-    x, y = abs_bound(recorder, a), abs_bound(recorder, b)
+        kept = low_bits(recorder, python_ints.legalised(recorder, a), (b - 1).bit_length())
+        low = _on_low_limbs(recorder, ufunc, kept, b)
+        return python_ints.narrow_int(recorder, low, index(b - 1))
+    _specialise_if_huge(recorder, [a, b], python_ints.common_bound(recorder, a, b))
+    x, y = python_ints.abs_bound(recorder, a), python_ints.abs_bound(recorder, b)
     if name in _LOGIC:
-        return _bitwise(recorder, ufunc, legalised(recorder, a), legalised(recorder, b))
+        return _bitwise(recorder, ufunc, python_ints.legalised(recorder, a), python_ints.legalised(recorder, b))
     if name in ("add", "subtract", "multiply"):
-        a, b = legalised(recorder, a), legalised(recorder, b)
+        a, b = python_ints.legalised(recorder, a), python_ints.legalised(recorder, b)
         if name != "multiply" and (total := _coarse_sum(recorder, ufunc, a, b)) is not None:
             return total
-        bound = _BEYOND if is_too_complex(x) or is_too_complex(y) else x * y if name == "multiply" else x + y
+        is_unbounded = int_bounds.is_too_complex(x) or int_bounds.is_too_complex(y)
+        bound = _BEYOND if is_unbounded else x * y if name == "multiply" else x + y
         return _finished(recorder, name, a, b, _on_low_limbs(recorder, ufunc, a, b), bound)
     if name not in ("floor_divide", "remainder", "right_shift"):
         raise TypeError(f"Python's ints have no {name}.")
@@ -253,61 +232,64 @@ def _binary(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any) -> Tensor:
 
 def _coarse_sum(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any) -> Tensor | None:
     """A sum or a difference that keeps the form in which a loop can fold it, if it can."""
-    if not (coarse_count(a) or coarse_count(b)):
+    if not (python_ints.coarse_count(a) or python_ints.coarse_count(b)):
         return None
-    count = WIDE_SUMS if any(is_wide(side) and coarse_count(side) != 1 for side in (a, b)) else 1
-    bound = coarse_bound(recorder, a, count) + coarse_bound(recorder, b, count)
-    if not assume_within(recorder.facts, bound, coarse_limit(count)):
+    has_wide_term = any(python_ints.is_wide(side) and python_ints.coarse_count(side) != 1 for side in (a, b))
+    count = python_ints.WIDE_SUMS if has_wide_term else 1
+    bound = python_ints.coarse_bound(recorder, a, count) + python_ints.coarse_bound(recorder, b, count)
+    if not int_bounds.assume_within(recorder.facts, bound, python_ints.coarse_limit(count)):
         return None
-    pairs = zip(coarse_of(recorder, a, count), coarse_of(recorder, b, count), strict=True)
+    pairs = zip(python_ints.coarse_of(recorder, a, count), python_ints.coarse_of(recorder, b, count), strict=True)
     coarse = [scalar(recorder, apply(ufunc.__name__, *pair), weak=True) for pair in pairs]
-    return coarse_int(recorder, coarse, scalar(recorder, _on_low_limbs(recorder, ufunc, a, b), weak=True), bound)
+    low = scalar(recorder, _on_low_limbs(recorder, ufunc, a, b), weak=True)
+    return python_ints.coarse_int(recorder, coarse, low, bound)
 
 
 def _bitwise(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any) -> Tensor:
     name = ufunc.__name__
-    bound = common_bound(recorder, a, b)
+    bound = python_ints.common_bound(recorder, a, b)
     bound = index(1 << bound.constant.bit_length()) if bound.is_constant else bound * 2
     masks = [side for side in (b, a) if name == "bitwise_and" and is_natural(recorder, side)]
     bits = min((int(min(span_of(recorder, mask).high, WORD)).bit_length() for mask in masks), default=_WIDE_BITS)
     low = _on_low_limbs(recorder, ufunc, low_bits(recorder, a, bits), low_bits(recorder, b, bits))
     if masks:
         mask = next((side for side in masks if isinstance(side, int)), masks[0])
-        bound = abs_bound(recorder, mask)
-        if not is_wide(mask):
-            return narrow_int(recorder, low, bound)
+        bound = python_ints.abs_bound(recorder, mask)
+        if not python_ints.is_wide(mask):
+            return python_ints.narrow_int(recorder, low, bound)
         if mask < WORD:
-            return wide_int(recorder, ZERO_LIMB, low, bound)
-    if not is_wide(a) and not is_wide(b):
-        return narrow_int(recorder, low, bound)
-    return wide_int(recorder, apply(name, limbs_of(recorder, a)[0], limbs_of(recorder, b)[0]), low, bound)
+            return python_ints.wide_int(recorder, python_ints.ZERO_LIMB, low, bound)
+    if not python_ints.is_wide(a) and not python_ints.is_wide(b):
+        return python_ints.narrow_int(recorder, low, bound)
+    high = apply(name, python_ints.limbs_of(recorder, a)[0], python_ints.limbs_of(recorder, b)[0])
+    return python_ints.wide_int(recorder, high, low, bound)
 
 
 def _shifting(recorder: Recorder, result: Expression, count: Any) -> Expression:
     if is_natural(recorder, count):
         return result
-    valid = test("greater_equal", limbs_of(recorder, count)[0], ZERO_LIMB)
+    valid = test("greater_equal", python_ints.limbs_of(recorder, count)[0], python_ints.ZERO_LIMB)
     return recorder.raising(result, valid, "a Python integer is shifted by a negative count")
 
 
 def _quotient_or_shift(recorder: Recorder, ufunc: np.ufunc, dividend: Any, divisor: Any) -> Tensor:
     """`//`, `%` and `>>`, whose results depend on every bit of the operands."""
-    name, a, b = ufunc.__name__, legalised(recorder, dividend), legalised(recorder, divisor)
-    bound = abs_bound(recorder, b if name == "remainder" else a)
+    name, a, b = ufunc.__name__, python_ints.legalised(recorder, dividend), python_ints.legalised(recorder, divisor)
+    bound = python_ints.abs_bound(recorder, b if name == "remainder" else a)
     if isinstance(b, int) and name != "remainder":
-        bound = divided(bound, b if name == "floor_divide" else 1 << min(max(b, 0), _WIDE_BITS))
-    narrow = not is_wide(a) and not is_wide(b)
+        bound = int_bounds.divided(bound, b if name == "floor_divide" else 1 << min(max(b, 0), _WIDE_BITS))
+    narrow = not python_ints.is_wide(a) and not python_ints.is_wide(b)
     if narrow:
         low = _on_low_limbs(recorder, ufunc, a, b)
     else:
-        low = Apply(INT64, f"wide_{name}_low", (*limbs_of(recorder, a), *limbs_of(recorder, b)))
+        low = Apply(INT64, f"wide_{name}_low", (*python_ints.limbs_of(recorder, a), *python_ints.limbs_of(recorder, b)))
     low = _shifting(recorder, low, divisor) if name == "right_shift" else dividing(recorder, low, divisor)
     # Only the least int64 over -1 has a result that is larger than its operands.
     if name == "remainder":
-        fits = not is_wide(b)
+        fits = not python_ints.is_wide(b)
     else:
         fits = narrow and (name == "right_shift" or is_natural(recorder, divisor))
-    return narrow_int(recorder, low, bound) if fits else _finished(recorder, name, a, b, low, bound)
+    return python_ints.narrow_int(recorder, low, bound) if fits else _finished(recorder, name, a, b, low, bound)
 
 
 def _power_or_shift(recorder: Recorder, ufunc: np.ufunc, base: Any, count: Any) -> Tensor:
@@ -315,29 +297,30 @@ def _power_or_shift(recorder: Recorder, ufunc: np.ufunc, base: Any, count: Any) 
     name, facts = ufunc.__name__, recorder.facts
     bound = _power_bound(recorder, name, base, count)
     is_size = isinstance(count, Size) and not facts.varies(count.value)
-    if is_size and not assume_within(facts, bound, WIDE_MAX if is_natural(recorder, count) else -1):
+    if is_size and not int_bounds.assume_within(facts, bound, WIDE_MAX if is_natural(recorder, count) else -1):
         facts.specialise(count.value, "an exponent")
     _specialise_if_huge(recorder, [base, count], bound)
-    a, b = legalised(recorder, base), legalised(recorder, count)
-    if is_wide(b):  # So large a count is no use.
+    a, b = python_ints.legalised(recorder, base), python_ints.legalised(recorder, count)
+    if python_ints.is_wide(b):  # So large a count is no use.
         b = converted(recorder, b, INT64, weak=True)
     low = _on_low_limbs(recorder, ufunc, a, b)
     return _finished(recorder, name, a, b, _shifting(recorder, low, count) if name == "left_shift" else low, bound)
 
 
 def _power_bound(recorder: Recorder, name: str, base: Any, count: Any) -> Index:
-    bound, most = abs_bound(recorder, base), max(span_of(recorder, count).high, 0)
+    bound, most = python_ints.abs_bound(recorder, base), max(span_of(recorder, count).high, 0)
     if isinstance(count, Size) and most > 62:  # isl knows more than the loops' bounds.
         most = next((n for n in (7, 15, 31, 62) if recorder.facts.proves(at_least(n, count.value))), most)
     if name == "power" and bound.is_constant and bound.constant <= 1:
         return index(1)
-    if most >= _WIDE_BITS or is_too_complex(bound):
+    if most >= _WIDE_BITS or int_bounds.is_too_complex(bound):
         return _BEYOND
     if name == "left_shift":
         return bound * (1 << int(most))
     if len(bound.terms) + bool(bound.constant) > 1 and most > _MOST_FACTORS:
         return _BEYOND
-    return product([bound if isinstance(count, int) else max_bound(recorder.facts, bound, index(1))] * int(most))
+    factor = bound if isinstance(count, int) else int_bounds.max_bound(recorder.facts, bound, index(1))
+    return product([factor] * int(most))
 
 
 def truncated(recorder: Recorder, value: Tensor) -> Any:
@@ -355,4 +338,4 @@ def truncated(recorder: Recorder, value: Tensor) -> Any:
     whole = apply("add", apply("trunc", real), constant(0, FLOAT64))
     whole = recorder.raising(whole, test("isfinite", real), "an infinity or a NaN becomes a Python integer")
     narrow = recorder.reported(plain.at(), fits, "an infinity, a NaN or a float past 2**63 becomes a Python integer")
-    return replace(narrow_int(recorder, narrow, bound), real=scalar(recorder, whole, weak=True))
+    return replace(python_ints.narrow_int(recorder, narrow, bound), real=scalar(recorder, whole, weak=True))

@@ -9,17 +9,10 @@ import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.ufuncs import call_ufunc
+from polysched.frontend.tracing import queries
 from polysched.frontend.tracing.conversions import converted
 from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.queries import (
-    is_array,
-    is_number,
-    is_python_int,
-    is_python_number,
-    is_traced,
-    is_union_number,
-)
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Masked, Tensor
 from polysched.frontend.tracing.unions import union_number
@@ -47,32 +40,32 @@ _OPERATORS = {ufunc: getattr(operator, f"__{name}__") for name, ufunc in (_BINAR
 def operate(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
     if any(isinstance(value, Masked) for value in operands):
         return HANDLERS[Masked](recorder, ufunc, *operands)
-    if any(map(is_union_number, operands)) and ufunc is not np.matmul:
-        if all(is_number(value) or isinstance(value, Tensor) for value in operands):
+    if any(map(queries.is_union_number, operands)) and ufunc is not np.matmul:
+        if all(queries.is_number(value) or isinstance(value, Tensor) for value in operands):
             return on_each_path(recorder, ufunc, operands, partial(_on_one_path, ufunc, recorder), is_operator=True)
-    elif all(map(is_python_number, operands)):
+    elif all(map(queries.is_python_number, operands)):
         return _python(recorder, ufunc, operands)
     if any(isinstance(value, str) for value in operands):
         hint = "ps.trace reads a name in capitals as a size. Give such a string by a default or a closure."
         raise Unsupported("an operation between a traced value and a string", hint=hint)
     numeric = Tensor | np.ndarray | np.generic
-    if not any(isinstance(value, numeric) and not is_python_number(value) for value in operands):
+    if not any(isinstance(value, numeric) and not queries.is_python_number(value) for value in operands):
         return NotImplemented  # `[0] * n` and `n == None` are Python's business.
     if (known := _against_infinity(ufunc, operands)) is not None:
         return known
-    squared = ufunc is np.power and is_array(operands[0]) and type(operands[1]) is int and operands[1] == 2
+    squared = ufunc is np.power and queries.is_array(operands[0]) and type(operands[1]) is int and operands[1] == 2
     if squared and operands[0].dtype == BOOL:  # NumPy takes np.square here, whose type differs.
         return call_ufunc(recorder, np.square, operands[0])
     return call_ufunc(recorder, ufunc, *operands)
 
 
 def _on_one_path(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
-    return operate(ufunc, recorder, *operands) if is_traced(operands) else _OPERATORS[ufunc](*operands)
+    return operate(ufunc, recorder, *operands) if queries.is_traced(operands) else _OPERATORS[ufunc](*operands)
 
 
 def _against_infinity(ufunc: np.ufunc, operands: tuple[Any, ...]) -> np.bool_ | None:
     """How an integer compares with an infinity is known. So `best = -inf` gives way to the first one for certain."""
-    if ufunc.__name__ not in COMPARISONS or not all(map(is_number, operands)):
+    if ufunc.__name__ not in COMPARISONS or not all(map(queries.is_number, operands)):
         return None
     infinite = [isinstance(value, float) and math.isinf(value) for value in operands]
     if not any(infinite) or is_float(dtype_of(operands[infinite[0]])):
@@ -83,7 +76,7 @@ def _against_infinity(ufunc: np.ufunc, operands: tuple[Any, ...]) -> np.bool_ | 
 def _in_place(ufunc: np.ufunc, recorder: Recorder, target: Any, value: Any) -> Any:
     if isinstance(target, Masked):
         return HANDLERS[Masked](recorder, ufunc, target, value, out=target)
-    if is_array(target):
+    if queries.is_array(target):
         return call_ufunc(recorder, ufunc, target, value, out=target)
     return operate(ufunc, recorder, target, value)
 
@@ -97,7 +90,7 @@ for _name, _ufunc in _BINARY.items():
 def _python(recorder: Recorder, ufunc: np.ufunc, operands: tuple[Any, ...]) -> Any:
     if ufunc is np.power and type(operands[1]) is int and operands[1] < 0:
         operands = (operands[0], float(operands[1]))
-    if ufunc is np.power and all(map(is_python_int, operands)) and is_traced(operands[1]):
+    if ufunc is np.power and all(map(queries.is_python_int, operands)) and queries.is_traced(operands[1]):
         span = span_of(recorder, operands[1])
         if span.low < 0 and span.high <= 0:
             return _inverse_power(recorder, *operands)
@@ -110,7 +103,7 @@ def _inverse_power(recorder: Recorder, base: Any, exponent: Any) -> Any:
     count = union_number(recorder, real, [Case(exponent == 0, 0), Case(exponent != 0, real)])
 
     def power(*operands: Any) -> Any:
-        return _by_type(recorder, np.power, *operands) if is_traced(operands) else pow(*operands)
+        return _by_type(recorder, np.power, *operands) if queries.is_traced(operands) else pow(*operands)
 
     return on_each_path(recorder, np.power, (base, count), power, is_operator=True)
 

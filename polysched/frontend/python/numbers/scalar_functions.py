@@ -13,20 +13,13 @@ from polysched.errors import Unsupported
 from polysched.frontend.numpy.ufuncs import call_ufunc, round_elements
 from polysched.frontend.python.numbers.float_arithmetic import math_function
 from polysched.frontend.python.numbers.int_arithmetic import truncated
+from polysched.frontend.tracing import queries
 from polysched.frontend.tracing.booleans import any_true
 from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import by_case, converted, elementwise, operand, read
 from polysched.frontend.tracing.dtype_rules import dtype_of, element_type, kind_of, unit_of
 from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.python_ints import abs_bound, split, wide_int
-from polysched.frontend.tracing.queries import (
-    is_array,
-    is_number,
-    is_python_int,
-    is_python_number,
-    is_traced,
-    is_union_number,
-)
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, scalar, size, without_cases
@@ -51,7 +44,9 @@ def number(recorder: Recorder, value: Any) -> Any:
 
 @handles(float)
 def to_float(recorder: Recorder, value: Any) -> Any:
-    return converted(recorder, number(recorder, value), FLOAT64, weak=True) if is_traced(value) else float(value)
+    if not queries.is_traced(value):
+        return float(value)
+    return converted(recorder, number(recorder, value), FLOAT64, weak=True)
 
 
 def _by_cases(convert: Callable[[Recorder, Any], Any], recorder: Recorder, value: Tensor) -> Any:
@@ -67,7 +62,7 @@ def _to_int(recorder: Recorder, value: Any) -> Any:
         return size(recorder, value.value) if isinstance(value, Size) else int(value)
     if value.unified is not None:
         return _to_int(recorder, value.unified) if value.exact else _by_cases(_to_int, recorder, value)
-    if is_python_int(value):
+    if queries.is_python_int(value):
         return value
     if is_float(value.dtype):
         return truncated(recorder, value)
@@ -137,7 +132,7 @@ def _pow(recorder: Recorder, base: Any, exponent: Any) -> Any:
 @handles(math.ceil, bind=np.ceil)
 def _rounded(ufunc: np.ufunc, recorder: Recorder, value: Any) -> Any:
     value = narrowed(recorder, value)
-    if is_union_number(value):
+    if queries.is_union_number(value):
         if not value.exact or any(_is_floored_as_float(ufunc, case.value) for case in value.cases):
             return _by_cases(partial(_rounded, ufunc), recorder, value)
         value = value.unified
@@ -149,7 +144,7 @@ def _rounded(ufunc: np.ufunc, recorder: Recorder, value: Any) -> Any:
 def _is_floored_as_float(ufunc: np.ufunc, value: Any) -> bool:
     """`math.floor` and `math.ceil` make a float of an integer of NumPy's that has no method for them."""
     dtype = dtype_of(value)
-    may_round = ufunc is not np.rint and dtype in (INT64, UINT64) and not is_python_number(value)
+    may_round = ufunc is not np.rint and dtype in (INT64, UINT64) and not queries.is_python_number(value)
     return may_round and not hasattr(dtype.type, f"__{ufunc.__name__}__")
 
 
@@ -157,12 +152,13 @@ def _is_floored_as_float(ufunc: np.ufunc, value: Any) -> bool:
 def _round(recorder: Recorder, value: Any, ndigits: Any = None) -> Any:
     if ndigits is None:
         return _rounded(np.rint, recorder, value)
-    if is_python_number(value):
+    if queries.is_python_number(value):
         raise Unsupported("rounding a Python float to decimals", hint="Use np.round.")
     cases = cases_of(recorder, value := number(recorder, value))
-    if len(cases) == 1 or any(is_traced(x) and is_python_number(x) for _, x in cases):
+    if len(cases) == 1 or any(queries.is_traced(x) and queries.is_python_number(x) for _, x in cases):
         return round_elements(recorder, without_cases(value), ndigits)
-    cases = [Case(when, _round(recorder, x, ndigits) if is_traced(x) else round(x, ndigits)) for when, x in cases]
+    rounded = (_round(recorder, x, ndigits) if queries.is_traced(x) else round(x, ndigits) for _, x in cases)
+    cases = [Case(case.when, x) for case, x in zip(cases, rounded, strict=True)]
     unified = scalar(recorder, by_case(recorder, cases, lambda x: read(recorder, x, value.dtype)))
     return union_number(recorder, unified, cases)
 
@@ -185,7 +181,7 @@ for _dtype in NAMES:
 def type_of(recorder: Recorder, value: Any) -> type:
     if not isinstance(value, Size | Tensor):
         return type(value)
-    if is_array(value):
+    if queries.is_array(value):
         return np.ndarray
     cases = cases_of(recorder, value)
     if any(isinstance(case.when, Tensor) for case in cases):
@@ -200,7 +196,7 @@ def _types_of(recorder: Recorder, value: Any) -> list[type]:
 
 @handles(isinstance)
 def _is_instance(recorder: Recorder, value: Any, kinds: Any) -> Any:
-    if not is_union_number(value):
+    if not queries.is_union_number(value):
         return issubclass(type_of(recorder, value), kinds)
     answers = [issubclass(kind, kinds) for kind in _types_of(recorder, value)]
     pairs = zip(cases_of(recorder, value), answers, strict=True)
@@ -209,4 +205,4 @@ def _is_instance(recorder: Recorder, value: Any, kinds: Any) -> Any:
 
 @handles(np.isscalar)
 def _is_scalar(recorder: Recorder, value: Any) -> bool:
-    return is_number(value)
+    return queries.is_number(value)
