@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 
@@ -60,6 +60,7 @@ class Instance:
         return f"{self.statement}({', '.join(f'{name}={value}' for name, value in self.iterators.items())})"
 
 
+@dataclass(eq=False, repr=False)
 class IllegalSchedule(Error):
     """A step would change the program's results, or cannot be carried out on this tree.
 
@@ -67,29 +68,17 @@ class IllegalSchedule(Error):
     `array[element]`. `fix` holds steps after which the refused one is legal; they have been checked.
     """
 
-    def __init__(
-        self,
-        reason: str,
-        *,
-        detail: str = "",
-        array: str | None = None,
-        element: tuple[int, ...] | None = None,
-        distance: tuple[int, ...] | None = None,
-        source: Instance | None = None,
-        sink: Instance | None = None,
-        sizes: dict[str, int] | None = None,
-    ) -> None:
-        super().__init__(reason)
-        self.reason = reason
-        self.detail = detail
-        self.array = array
-        self.element = element
-        self.distance = distance
-        self.source = source
-        self.sink = sink
-        self.sizes = sizes or {}
-        self.step: object | None = None
-        self.fix: tuple[object, ...] = ()
+    reason: str
+    _: KW_ONLY
+    detail: str = ""
+    array: str | None = None
+    element: tuple[int, ...] | None = None
+    distance: tuple[int, ...] | None = None
+    source: Instance | None = None
+    sink: Instance | None = None
+    sizes: dict[str, int] = field(default_factory=dict)
+    step: object | None = None
+    fix: tuple[object, ...] = ()
 
     def __str__(self) -> str:
         lines = [f"{self.step or 'the schedule'} {self.reason}."]

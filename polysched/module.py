@@ -24,7 +24,6 @@ with lazy_imports():
     from polysched.runtime.cuda.gpu_call import run_on_gpu
     from polysched.runtime.export import export
     from polysched.runtime.host import native
-    from polysched.runtime.host.native import run_natively
     from polysched.runtime.simulator.build import build_program
     from polysched.runtime.simulator.simulation import simulate
     from polysched.runtime.simulator.traffic import Traffic, count
@@ -134,5 +133,5 @@ class Module:
         if self.target == "cuda":
             return run_on_gpu(plan, values, slots)
         if self.executable.for_gpu:
-            return run_natively(plan, values, slots)
+            return native.run_natively(plan, values, slots)
         return simulate(plan, values, slots, checked=self.target == "sim")

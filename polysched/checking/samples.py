@@ -85,19 +85,13 @@ def _allocate(name: str, layout: Buffer) -> NDArray[Any]:
     low, high = layout.bounds
     if high - low > MOST_BYTES:
         raise ArgumentError(f"{name} would take {high - low} bytes; the limit is {MOST_BYTES}", argument=name)
-    return _placed(layout, _memory(low, high), low)
+    return laid_out([layout])[0]
 
 
 def _memory(low: int, high: int) -> NDArray[np.uint8]:
     """Zeroed bytes that are aligned as those at the addresses from `low` to `high` are."""
     raw = np.zeros(high - low + VECTOR_BYTES, np.uint8)
     return raw[(low - raw.ctypes.data) % VECTOR_BYTES :][: high - low]
-
-
-def _placed(layout: Buffer, memory: NDArray[np.uint8], low: int) -> NDArray[Any]:
-    if not layout.size:
-        return np.empty(layout.shape, layout.dtype)
-    return np.ndarray(layout.shape, layout.dtype, memory, layout.address - low, layout.strides)
 
 
 def copied_arguments(values: Sequence[Any]) -> list[Any]:
@@ -120,7 +114,11 @@ def filled(layouts: Sequence[Buffer], contents: Sequence[Any]) -> list[NDArray[A
 def laid_out(layouts: Sequence[Buffer]) -> list[NDArray[Any]]:
     """Zeroed arrays that are aligned, and overlap, as arrays at these addresses would."""
     blocks = [(low, high, _memory(low, high)) for low, high in spans(layouts)]
-    return [
-        next(_placed(layout, memory, low) for low, high, memory in blocks if low <= layout.address <= high)
-        for layout in layouts
-    ]
+    arrays = []
+    for layout in layouts:
+        low, memory = next((low, memory) for low, high, memory in blocks if low <= layout.address <= high)
+        if layout.size:
+            arrays.append(np.ndarray(layout.shape, layout.dtype, memory, layout.address - low, layout.strides))
+        else:
+            arrays.append(np.empty(layout.shape, layout.dtype))
+    return arrays

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from polysched.codegen.executable import Executable
-from polysched.compiling.contiguous_copy import copier
+from polysched.frontend.trace import trace
 from polysched.lower.multiply_adds import mark_sums
 from polysched.model.state import State, memoized
 from polysched.passes.accuracy.long_products import widen_free_products
 from polysched.passes.accuracy.long_sums import widen_long_sums
 from polysched.polyhedra.context import locked
 from polysched.process.imports import lazy_imports
+from polysched.runtime.targets import default_device
 
 with lazy_imports():
+    from polysched.auto.gpu.choose import choose
     from polysched.codegen.cpu.generate import generate_for_host
     from polysched.codegen.gpu.generate import generate
     from polysched.compiling.instruction_check import trials
@@ -38,4 +41,20 @@ def _executable(state: State, on_host: bool) -> Executable:
 @locked
 def _for_gpu(state: State) -> Executable:
     lowered = lower(state)
-    return replace(generate(lowered), trials=trials(lowered), copier=copier)
+    return replace(generate(lowered), trials=trials(lowered), copier=_copier)
+
+
+@locked
+def _copier(view: Any) -> Executable:
+    """The program that copies a result into C's order, for the runtime to run where a GPUArray needs that.
+
+    Its extents are symbols, so it also serves other views whose strides are in the same order.
+    """
+    extents = frozenset(("view", axis) for axis in range(view.ndim))
+    traced = trace(contiguous, (view,), {}, symbolic=extents, specs=False)
+    plan = choose(traced.state.on(default_device("cuda")), traced.examples, {})
+    return generate(lower(plan.state))
+
+
+def contiguous(view: Any) -> Any:
+    return view.copy("C")

@@ -10,16 +10,18 @@ import traitlets
 
 from polysched.errors import ArgumentError, DeviceLimit, Error, IllegalSchedule
 from polysched.explorer.history import History
-from polysched.explorer.panes import plot_pane, text_panes
 from polysched.explorer.step_text import call_text, called, code, read_calls
-from polysched.model.tree import leaves
+from polysched.model.tree import leaves, statement_names
 from polysched.passes.step import Step
 from polysched.schedule import Pass, Schedule
 from polysched.views.colorings import Color
-from polysched.views.html import Html, shortened, style_sheet, tag
+from polysched.views.html import Html, note, shortened, style_sheet, tag
+from polysched.views.plot import MOST_STATEMENTS
 from polysched.views.refusals import Witness
 
 _HERE = files("polysched.explorer")
+# In bytes. Together, and with the controls, the panes stay under 100 kB.
+_TEXT_ROOM, _PLOT_ROOM, _CUDA_ROOM = 11_000, 36_000, 18_000
 _REFUSAL_ROOM = 16_000
 _LONGEST_CALL = 2_000
 
@@ -113,8 +115,8 @@ class Explorer(anywidget.AnyWidget):
         except Error as error:
             moves, problem = [], _problem(error)
         self._answer(
-            **(text_panes(schedule) if panes else {}),
-            **plot_pane(schedule, self._color, self._loop),
+            **(_text_panes(schedule) if panes else {}),
+            **_plot_pane(schedule, self._color, self._loop),
             names=loops,
             loop=self._loop,
             moves=[call_text(step) for step in moves],
@@ -144,3 +146,26 @@ class Explorer(anywidget.AnyWidget):
 
 def _problem(error: BaseException) -> Html:
     return tag("div", tag("b", type(error).__name__), " ", error, class_="refused")
+
+
+def _text_panes(schedule: Schedule) -> dict[str, Html]:
+    """A schedule that cannot be compiled yet has the reason in place of its CUDA."""
+    try:
+        cuda = schedule.compile(target="cuda")._summary()._html(_CUDA_ROOM)
+    except Error as error:
+        cuda = note(f"{type(error).__name__}: {error}")
+    return {"tree": schedule.outline()._html(_TEXT_ROOM), "loops": schedule.loops()._html(_TEXT_ROOM), "cuda": cuda}
+
+
+def _plot_pane(schedule: Schedule, color: Color | None, loop: str | None) -> dict[str, object]:
+    """The plot, and its colourings. If there are too many statements to draw, it has those under `loop`."""
+    statements = None
+    if loop is not None and len(schedule._state.leaves) > MOST_STATEMENTS:
+        statements = statement_names(schedule._state.loop(loop))[:MOST_STATEMENTS]
+    try:
+        plot = schedule.plot(statements=statements)
+        if color in plot.colors and color != plot.color:
+            plot = schedule.plot(statements=statements, color=color)
+    except Error as error:
+        return {"plot": note(error), "colors": [], "color": None}
+    return {"plot": plot._html(_PLOT_ROOM), "colors": list(plot.colors), "color": plot.color}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import combinations
 from numbers import Integral
 
@@ -16,14 +16,7 @@ from polysched.errors import ArgumentError
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import BOOL, is_float
 from polysched.model.index import Index
-from polysched.model.signature import (
-    ArrayParameter,
-    ArrayResult,
-    ConstantParameter,
-    ScalarParameter,
-    Signature,
-    SizeParameter,
-)
+from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter, Signature, SizeParameter
 from polysched.model.sizes import Sizes
 
 # A parameter's name, the program's array for it, and what a call gives it.
@@ -113,13 +106,6 @@ def layout_of(array: Array, sizes: Mapping[str, int], address: int = 0) -> Buffe
     shape = tuple(extent.evaluate(sizes) for extent in array.shape)
     strides = tuple(stride.evaluate(sizes) * array.dtype.itemsize for stride in array.strides)
     return Buffer(address, array.dtype, shape, strides)
-
-
-def result_layout(result: ArrayResult, array: Array, sizes: Mapping[str, int]) -> Buffer:
-    """The same for a result that is `array` or a view of it. Its address counts from the array's element zero."""
-    view = array if result.shape is None else replace(array, shape=result.shape, strides=result.strides)
-    offset = 0 if result.offset is None else result.offset.evaluate(sizes)
-    return layout_of(view, sizes, offset * array.dtype.itemsize)
 
 
 def check_type(name: str, array: Array, buffer: Buffer) -> None:

@@ -12,7 +12,6 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,12 +23,12 @@ from polysched.codegen.executable import Argument, Executable, KernelFunction, L
 from polysched.errors import DeviceLimit
 from polysched.model.device import Device
 from polysched.model.dtypes import HALVES, DType
-from polysched.model.signature import ArrayParameter, ArrayResult, ConstantParameter, ScalarParameter
-from polysched.runtime.array_libraries import exported, is_foreign, like, mark_written, view_of
-from polysched.runtime.binding import bind, layout_of, result_layout
+from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter
+from polysched.runtime.array_libraries import exported, is_foreign, like, mark_written
+from polysched.runtime.binding import bind, layout_of
 from polysched.runtime.buffer_reuse import assign_buffers
 from polysched.runtime.call_cache import is_keyed_by_value
-from polysched.runtime.results import Getter, map_results, result_getter
+from polysched.runtime.results import Getter, map_results, result_getter, result_layouts
 from polysched.runtime.tensor_maps import MAP_BYTES, TensorMapLayout
 
 Triple = tuple[int, int, int]
@@ -100,19 +99,19 @@ class CallPlan:
         }
 
         self._fault = len(values) + len(self.allocations)
-        self._scalars = {parameter.name: n for n, parameter in enumerate(parameters)}
+        self._scalars = {p.name: n for n, p in enumerate(parameters) if isinstance(p, ScalarParameter)}
         arguments = [argument for kernel in executable.kernels for argument in kernel.arguments]
         halves = ((self._scalars[a.source], a.dtype) for a in arguments if a.kind == "scalar" and a.dtype in HALVES)
         self._halves: list[tuple[int, DType]] = list(dict.fromkeys(halves))
         self._integers: dict[int, int] = {}
         self._sizes = binding.sizes
-        self._numbers = {p.name: n for n, p in enumerate(parameters) if isinstance(p, ScalarParameter)}
         self._passed: bytes | None = None  # The scalars of the last call that passed the program's checks.
         self.launches = list(self._launches(executable.launches(binding.sizes)))
-        # Whether some result does not lie in C's order. `_array_getter` finds out.
-        self.has_strided_result = False
+        layouts = result_layouts(executable.signature.result, executable.arrays, binding.sizes)
+        self.has_strided_result = not all(layout.is_in_c_order for layout in layouts.values())
         # Takes the call's values, followed by the array made for each allocation.
-        result = result_getter(executable.signature.result, binding.sizes, self._array_getter)
+        positions = {name: operand.position for name, operand in self.operands.items()}
+        result = result_getter(executable.signature.result, binding.sizes, layouts, positions)
         self.result = self._for_other_libraries(result) if self.foreign else result
 
     def finish(self, slots: list[Any]) -> None:
@@ -127,7 +126,7 @@ class CallPlan:
         slots += self._integers
 
     def _check(self, slots: Sequence[Any]) -> None:
-        scalars = {name: slots[position] for name, position in self._numbers.items()}
+        scalars = {name: slots[position] for name, position in self._scalars.items()}
         # Pickled, 0.0 differs from -0.0, and a NaN is equal to itself.
         if (given := pickle.dumps(scalars)) != self._passed:
             run_checks(self.executable.sizes.checks, scalars, self._sizes)
@@ -200,12 +199,6 @@ class CallPlan:
             return found if self.on_device else map_results(exported, found)
 
         return converted
-
-    def _array_getter(self, result: ArrayResult) -> Getter:
-        position = self.operands[result.array].position
-        layout = result_layout(result, self.executable.arrays[result.array], self._sizes)
-        self.has_strided_result |= not layout.is_in_c_order
-        return itemgetter(position) if result.shape is None else lambda objects: view_of(objects[position], layout)
 
 
 def parameter_format(kernel: KernelFunction) -> str:

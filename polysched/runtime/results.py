@@ -1,19 +1,40 @@
 """Putting together what a call returns, from its arrays and its sizes."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from polysched.arguments.buffers import Buffer
 from polysched.model.arithmetic.wide import from_words
+from polysched.model.arrays import Array
 from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
+from polysched.runtime.array_libraries import view_of
+from polysched.runtime.binding import layout_of
 
 # Takes the arrays of one call, and gives the result or a part of it.
-Getter = Callable[[Any], Any]
+Getter = Callable[[Sequence[Any]], Any]
+Layouts = dict[ArrayResult, Buffer]
 
 
-def result_getter(result: Result, sizes: Mapping[str, int], array_getter: Callable[[ArrayResult], Getter]) -> Getter:
-    """The result's structure is walked here, once, so that each call only picks its arrays."""
+def result_layouts(result: Result, arrays: Mapping[str, Array], sizes: Mapping[str, int]) -> Layouts:
+    """Where the elements of each returned array or view lie. An address counts from element zero of its array."""
+    layouts: Layouts = {}
+    if isinstance(result, Results):
+        for item in result.items:
+            layouts |= result_layouts(item, arrays, sizes)
+    elif isinstance(result, ArrayResult):
+        array = arrays[result.array]
+        view = array if result.shape is None else replace(array, shape=result.shape, strides=result.strides)
+        offset = 0 if result.offset is None else result.offset.evaluate(sizes)
+        layouts[result] = layout_of(view, sizes, offset * array.dtype.itemsize)
+    return layouts
+
+
+def result_getter(result: Result, sizes: Mapping[str, int], layouts: Layouts, positions: Mapping[str, int]) -> Getter:
+    """The result's structure is walked here, once, so that each call only picks its arrays, by their `positions`."""
     match result:
         case ConstantResult(value):
             return lambda _: value
@@ -21,12 +42,13 @@ def result_getter(result: Result, sizes: Mapping[str, int], array_getter: Callab
             number = size.evaluate(sizes)
             return lambda _: number
         case Results(kind, items, keys):
-            parts = [result_getter(item, sizes, array_getter) for item in items]
+            parts = [result_getter(item, sizes, layouts, positions) for item in items]
             if kind == "dict":
                 return lambda arrays: {key: part(arrays) for key, part in zip(keys, parts, strict=True)}
             combine = _COMBINERS[kind]
             return lambda arrays: combine([part(arrays) for part in parts])
-    array = array_getter(result)
+    position, layout = positions[result.array], layouts[result]
+    array: Getter = itemgetter(position) if result.shape is None else lambda arrays: view_of(arrays[position], layout)
     if not result.scalar:
         return array
     return lambda arrays: found[()] if isinstance(found := array(arrays), np.ndarray) else found

@@ -6,7 +6,6 @@ in NumPy.
 
 import math
 from collections.abc import Mapping, Sequence
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -21,16 +20,15 @@ from polysched.frontend.numpy.ufuncs import compute_dtype as widened
 from polysched.model.dtypes import ACCUMULATORS, BOOL, HALVES, is_float
 from polysched.model.expressions import Apply, Element, Expression, Shuffle, postorder
 from polysched.model.index import Index
-from polysched.model.signature import ArrayParameter, ArrayResult, ConstantParameter, ScalarParameter, SizeParameter
+from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter, SizeParameter
 from polysched.model.state import State
 from polysched.model.statements import Assign, Barrier, Statement
 from polysched.model.tree import Loop
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.sets import SET, at_sizes, constant_bounds, enumerated
 from polysched.program import Program
-from polysched.runtime.array_libraries import view_of
-from polysched.runtime.binding import check_type, in_order, layout_of, read_sizes, result_layout
-from polysched.runtime.results import Getter, result_getter
+from polysched.runtime.binding import check_type, in_order, layout_of, read_sizes
+from polysched.runtime.results import result_getter, result_layouts
 from polysched.schedule import Schedule
 from polysched.testing.accumulator_operations import operate
 
@@ -74,13 +72,9 @@ def _run(state: State, values: Sequence[Any], wide: bool) -> Any:
         for name, point in instance_order(state, sizes):
             statement = state.statements[name]
             runner.run(statement, sizes | dict(zip(statement.iterators, point, strict=True)))
-
-    def array_getter(result: ArrayResult) -> Getter:
-        if result.shape is None:
-            return itemgetter(result.array)
-        return lambda _: view_of(arrays[result.array], result_layout(result, state.arrays[result.array], sizes))
-
-    return result_getter(state.signature.result, sizes, array_getter)(arrays)
+    layouts = result_layouts(state.signature.result, state.arrays, sizes)
+    positions = {name: position for position, name in enumerate(arrays)}
+    return result_getter(state.signature.result, sizes, layouts, positions)(list(arrays.values()))
 
 
 @locked

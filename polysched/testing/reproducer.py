@@ -64,16 +64,8 @@ def failed_call(error: BaseException) -> tuple[str, list[Any], dict[str, Any]] |
 
 def _arguments(function: Callable[..., Any], local: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
     """What the function was called with, from the variables of its frame."""
-    args: list[Any] = []
-    keywords: dict[str, Any] = {}
-    for each in inspect.signature(function).parameters.values():
-        value = local[each.name]
-        if each.kind == each.VAR_POSITIONAL:
-            args += value
-        elif each.kind == each.VAR_KEYWORD:
-            keywords |= value
-        elif each.kind != each.KEYWORD_ONLY:
-            args.append(value)
-        elif value is not each.default:
-            keywords[each.name] = value
-    return args, keywords
+    bound = inspect.signature(function).bind_partial()
+    for name, each in bound.signature.parameters.items():
+        if each.kind != each.KEYWORD_ONLY or local[name] is not each.default:
+            bound.arguments[name] = local[name]
+    return list(bound.args), bound.kwargs

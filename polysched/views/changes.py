@@ -34,7 +34,8 @@ class Diff(View):
 
     @cached_property
     def _sections(self) -> dict[str, list[_Change]]:
-        trees, loops = ([show(state).split("\n") for state in self._states] for show in (_tree_text, loop_text))
+        trees = [repr(Outline(state)).split("\n") for state in self._states]
+        loops = [loop_text(state).split("\n") for state in self._states]
         sections = {"steps": self._steps, "tree": list(_changes(*trees)), "loops": list(_changes(*loops))}
         return {title: changes for title, changes in sections.items() if changes}
 
@@ -51,10 +52,6 @@ class Diff(View):
             kept = fitting(map(_line, changes), room // len(self._sections))
             parts += [heading(title), tag("pre", *kept), left_out(len(changes) - len(kept), "line")]
         return markup(*parts, *([] if self else [note(_SAME)]))
-
-
-def _tree_text(state: State) -> str:
-    return repr(Outline(state))
 
 
 def _changes(old: list[str], new: list[str]) -> Iterator[_Change]:

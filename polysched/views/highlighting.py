@@ -1,7 +1,6 @@
 """Highlighted listings of CUDA, and of the pseudo-Python that shows loops."""
 
 import re
-from collections.abc import Iterator
 
 from polysched.views.html import Html, fitting, left_out, markup, shortened, tag
 
@@ -19,16 +18,11 @@ CUDA = re.compile(
 
 
 def highlighted(line: str, language: re.Pattern[str]) -> Html:
-    return markup(*_pieces(shortened(line), language))
-
-
-def _pieces(line: str, language: re.Pattern[str]) -> Iterator[str]:
-    done = 0
+    line, done, pieces = shortened(line), 0, []
     for match in language.finditer(line):
-        yield line[done : match.start()]
-        yield tag(str(match.lastgroup), match[0])
+        pieces += [line[done : match.start()], tag(str(match.lastgroup), match[0])]
         done = match.end()
-    yield line[done:]
+    return markup(*pieces, line[done:])
 
 
 def listing(text: str, language: re.Pattern[str], room: int, whole: str = "print() shows all") -> Html:

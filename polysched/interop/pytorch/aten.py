@@ -80,36 +80,24 @@ def copy(x: Any, src: Any, non_blocking: bool = False) -> Any:
     return np.broadcast_to(src, x.shape)
 
 
-def sum(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.sum(x, _axes(x, dim), keepdims=keepdim)
+def _reduction(function: Any) -> Any:
+    def reduced(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
+        return function(x, _axes(x, dim), keepdims=keepdim)
+
+    return reduced
 
 
-def prod(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.prod(x, _axes(x, dim), keepdims=keepdim)
-
-
-def mean(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.mean(x, _axes(x, dim), keepdims=keepdim)
+sum = _reduction(np.sum)
+prod = _reduction(np.prod)
+mean = _reduction(np.mean)
+amax = _reduction(np.max)
+amin = _reduction(np.min)
+argmax = _reduction(np.argmax)
+argmin = _reduction(np.argmin)
 
 
 def var(x: Any, dim: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
     return np.var(x, _axes(x, dim), ddof=1 if correction is None else correction, keepdims=keepdim)
-
-
-def amax(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.max(x, _axes(x, dim), keepdims=keepdim)
-
-
-def amin(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.min(x, _axes(x, dim), keepdims=keepdim)
-
-
-def argmax(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.argmax(x, _axes(x, dim), keepdims=keepdim)
-
-
-def argmin(x: Any, dim: Any = None, keepdim: bool = False) -> Any:
-    return np.argmin(x, _axes(x, dim), keepdims=keepdim)
 
 
 def any(x: Any, dim: Any = None, keepdim: bool = False) -> Any:

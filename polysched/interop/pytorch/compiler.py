@@ -12,13 +12,12 @@ from functorch.compile import make_boxed_func
 from torch._dynamo.backends.common import aot_autograd
 
 import polysched as ps
-from polysched.interop.pytorch.decompositions import decompositions
+from polysched.interop.pytorch.autograd import decompositions, split_joint_graph
 from polysched.interop.pytorch.epilogues import sink_reshapes
 from polysched.interop.pytorch.lowering import is_view, obstacle, value_of
 from polysched.interop.pytorch.partition import Subgraph, partition
 from polysched.interop.pytorch.region import CompiledRegion
 from polysched.interop.pytorch.reports import Graph
-from polysched.interop.pytorch.saving import split_joint_graph
 
 _OPTIONS = "target", "device", "reassociate", "fastmath", "tensor_cores"
 _MOST_REPORTS = 1024

@@ -55,15 +55,12 @@ _TABLE = {
         "aten.amin": "amin.default min.default",
     },
     Rule.COMPARISON: {
-        f"np.{function}": f"{name}.Tensor {name}.Scalar"
-        for name, function in {
-            "eq": "equal",
-            "ne": "not_equal",
-            "lt": "less",
-            "le": "less_equal",
-            "gt": "greater",
-            "ge": "greater_equal",
-        }.items()
+        "np.equal": "eq.Tensor eq.Scalar",
+        "np.not_equal": "ne.Tensor ne.Scalar",
+        "np.less": "lt.Tensor lt.Scalar",
+        "np.less_equal": "le.Tensor le.Scalar",
+        "np.greater": "gt.Tensor gt.Scalar",
+        "np.greater_equal": "ge.Tensor ge.Scalar",
     },
     Rule.PLAIN: {
         **_namesakes("np", "isnan isinf signbit logical_and logical_or logical_xor logical_not tril triu"),

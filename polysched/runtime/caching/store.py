@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -60,12 +60,8 @@ class Store(diskcache.Cache):  # type: ignore[misc]
     def disconnect(self) -> None:
         self._connection.close()
 
-    @property
-    def _sql(self) -> Callable[..., sqlite3.Cursor]:
+    def _sql(self, *statement: Any) -> sqlite3.Cursor:
         """diskcache runs each statement through this. Left alone it retries for a minute, whatever its `timeout`."""
-        return self._execute
-
-    def _execute(self, *statement: Any) -> sqlite3.Cursor:
         for _ in attempts():
             try:
                 return self._connection.execute(*statement)

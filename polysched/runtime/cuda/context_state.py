@@ -11,17 +11,9 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 
 from polysched.codegen.executable import Executable
-from polysched.runtime.cuda.contexts import (
-    current_context,
-    is_primary,
-    made_current,
-    number_of,
-    pointer_attribute,
-    primary_context,
-)
+from polysched.runtime.cuda import contexts
 from polysched.runtime.cuda.driver import INVALID_VALUE, DriverError, bindings, call, start
 from polysched.runtime.cuda.faults import FaultWords
 from polysched.runtime.cuda.graphs import Graphs
@@ -31,6 +23,9 @@ from polysched.runtime.cuda.pool import Pool
 from polysched.runtime.cuda.streams import Fence
 
 _LOCK = threading.RLock()
+# By the number of the context. A forked process has none.
+_states: dict[int, ContextState] = {}
+os.register_at_fork(after_in_child=_states.clear)
 
 
 class ContextState:
@@ -39,7 +34,7 @@ class ContextState:
     def __init__(self, context: int) -> None:
         self.context, self.gpu = context, int(call("cuCtxGetDevice"))
         self.thread = threading.current_thread()
-        self.is_primary = is_primary(context, self.gpu)
+        self.is_primary = contexts.is_primary(context, self.gpu)
         self.pool, self.fence = Pool(), Fence()
         self.faults = FaultWords(self.pool)
         self.by_driver = DriverLauncher(self._cubin)
@@ -48,17 +43,17 @@ class ContextState:
         self.by_pycuda = PyCudaLauncher(self.gpu, self._cubin) if self.is_primary else None
         self.passed_checks: set[Callable[[], None]] = set()
         if self.is_primary:
-            primary_context(self.gpu)  # From now on it outlives those who made it.
+            contexts.primary_context(self.gpu)  # From now on it outlives those who made it.
             # Never destroyed: at exit PyCUDA warns of each module whose context another thread made.
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         else:
             # The handle of a dead context is not safe to pass to the driver, but any address is.
             self._sentinel = self.pool.lease(1, "a context's sentinel")
-            self._sentinel_id = pointer_attribute("BUFFER_ID", self._sentinel)
+            self._sentinel_id = contexts.pointer_attribute("BUFFER_ID", self._sentinel)
 
     def is_alive(self) -> bool:
         try:
-            return self.is_primary or pointer_attribute("BUFFER_ID", self._sentinel) == self._sentinel_id
+            return self.is_primary or contexts.pointer_attribute("BUFFER_ID", self._sentinel) == self._sentinel_id
         except DriverError as error:
             if error.status != INVALID_VALUE:
                 raise
@@ -80,24 +75,24 @@ class ContextState:
 
 def state_of(context: int) -> ContextState:
     """The context must be current."""
-    states, key = _states(), number_of(context)
-    if key not in states:
+    key = contexts.number_of(context)
+    if key not in _states:
         with _LOCK:
-            if key not in states:
+            if key not in _states:
                 _forget_dead()
                 # A primary context that was reset has its old handle, and nothing of what was in it.
-                for old in [old for old, state in states.items() if state.context == context]:
-                    del states[old]
-                states[key] = ContextState(context)
-    return states[key]
+                for old in [old for old, state in _states.items() if state.context == context]:
+                    del _states[old]
+                _states[key] = ContextState(context)
+    return _states[key]
 
 
 @contextmanager
 def default_context() -> Iterator[ContextState]:
     """Makes current the context that a call on NumPy arrays would run in."""
     start()
-    context = current_context() or primary_context(0)
-    with made_current(context):
+    context = contexts.current_context() or contexts.primary_context(0)
+    with contexts.made_current(context):
         yield state_of(context)
 
 
@@ -113,26 +108,18 @@ def release_memory() -> None:
 
 def _everywhere(action: Callable[[ContextState], None]) -> None:
     """In each context that a call has used, but for another thread's own, which that thread may destroy at any time."""
-    if not _states():
+    if not _states:
         return
     _forget_dead()
-    current = current_context()
-    for state in list(_states().values()):
+    current = contexts.current_context()
+    for state in list(_states.values()):
         if state.is_primary or state.context == current or state.thread is threading.current_thread():
-            with made_current(state.context):
+            with contexts.made_current(state.context):
                 action(state_of(state.context))
 
 
 def _forget_dead() -> None:
     with _LOCK:
-        for key, state in list(_states().items()):
+        for key, state in list(_states.items()):
             if not state.is_alive():
-                del _states()[key]
-
-
-@cache
-def _states() -> dict[int, ContextState]:
-    """By the number of the context. A forked process has none."""
-    states: dict[int, ContextState] = {}
-    os.register_at_fork(after_in_child=states.clear)
-    return states
+                del _states[key]

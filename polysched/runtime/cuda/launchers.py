@@ -9,11 +9,11 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from polysched.codegen.executable import Executable, KernelFunction
 from polysched.model.dtypes import BFLOAT16
@@ -21,11 +21,54 @@ from polysched.runtime.call_plan import CallPlan, PlannedLaunch, parameter_codes
 from polysched.runtime.cuda import devices
 from polysched.runtime.cuda.contexts import made_current
 from polysched.runtime.cuda.driver import DriverError, bindings, call, pycuda, translated
-from polysched.runtime.cuda.loaded import Loaded
 from polysched.runtime.tensor_maps import MAP_BYTES, TensorMapLayout
 
 # Compiles a program for the context's GPU.
 Compiler = Callable[[Executable], bytes]
+
+_Code = TypeVar("_Code")
+
+
+class Loaded(Generic[_Code]):
+    """Code that is loaded into one context, and unloaded once no program has a use for it.
+
+    A program may die on any thread, with no context current. So its code waits for the next load, or a `sweep`.
+    """
+
+    def __init__(self, load: Callable[[Executable], _Code], unload: Callable[[_Code], None]) -> None:
+        self._load, self._unload, self._lock = load, unload, threading.RLock()
+        self._by_source: dict[str, _Code] = {}
+        self._users: dict[int, tuple[weakref.ref[Executable], _Code]] = {}
+        self._pinned: set[str] = set()
+
+    def of(self, executable: Executable) -> _Code:
+        """Programs with one source share its code."""
+        user = self._users.get(id(executable))
+        if user and user[0]() is executable:
+            return user[1]
+        with self._lock:
+            if executable.source not in self._by_source:
+                self.sweep()
+                self._by_source[executable.source] = self._load(executable)
+            code = self._by_source[executable.source]
+            self._users[id(executable)] = weakref.ref(executable), code
+            return code
+
+    def pin(self, executable: Executable) -> bool:
+        """Never unload its code, which a graph of the caller's may launch at any time. False if it is not loaded."""
+        with self._lock:
+            if is_loaded := executable.source in self._by_source:
+                self._pinned.add(executable.source)
+            return is_loaded
+
+    def sweep(self) -> None:
+        with self._lock:
+            self._users = {key: user for key, user in self._users.items() if user[0]() is not None}
+            used = {id(code) for _, code in self._users.values()}
+            for source, code in list(self._by_source.items()):
+                if id(code) not in used and source not in self._pinned:
+                    call("cuCtxSynchronize")  # Its last launches may still be queued.
+                    self._unload(self._by_source.pop(source))
 
 
 class PyCudaLauncher:
@@ -56,7 +99,6 @@ class PyCudaLauncher:
             }
 
     def _unload(self, functions: dict[str, Any]) -> None:
-        call("cuCtxSynchronize")  # Its last launches may still be queued.
         with self._on_pycudas_stack():
             functions.clear()  # PyCUDA unloads a module with its last function.
 
@@ -75,8 +117,7 @@ class DriverLauncher:
     """For any stream of any context, and for the nodes of graphs."""
 
     def __init__(self, cubin: Compiler) -> None:
-        self._cubin = cubin
-        self.loaded: Loaded[_LoadedModule] = Loaded(self._load, self._unload)
+        self.loaded = Loaded(lambda program: _LoadedModule(cubin(program), program.kernels), _LoadedModule.unload)
 
     def launch(self, plan: CallPlan, slots: Sequence[Any], stream: int) -> None:
         code = self.loaded.of(plan.executable)
@@ -99,27 +140,20 @@ class DriverLauncher:
                 node.sharedMemBytes = launch.kernel.dynamic_bytes
                 last = [call("cuGraphAddKernelNode", graph, last, len(last), node)]
 
-    def _load(self, executable: Executable) -> _LoadedModule:
-        module = call("cuModuleLoadData", self._cubin(executable))
-        try:
-            functions = {kernel.name: _LoadedKernel(module, kernel) for kernel in executable.kernels}
-        except BaseException:
-            bindings().cuModuleUnload(module)
-            raise
-        return _LoadedModule(module, functions, threading.Lock())
 
-    def _unload(self, code: _LoadedModule) -> None:
-        call("cuCtxSynchronize")  # Its last launches may still be queued.
-        call("cuModuleUnload", code.module)
-
-
-@dataclass(frozen=True)
 class _LoadedModule:
     """The `lock` guards the functions' arguments."""
 
-    module: Any
-    functions: dict[str, _LoadedKernel]
-    lock: threading.Lock
+    def __init__(self, cubin: bytes, kernels: Sequence[KernelFunction]) -> None:
+        self._module, self.lock = call("cuModuleLoadData", cubin), threading.Lock()
+        try:
+            self.functions = {kernel.name: _LoadedKernel(self._module, kernel) for kernel in kernels}
+        except BaseException:
+            bindings().cuModuleUnload(self._module)
+            raise
+
+    def unload(self) -> None:
+        call("cuModuleUnload", self._module)
 
 
 class _LoadedKernel:

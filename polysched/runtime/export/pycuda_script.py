@@ -14,20 +14,11 @@ import numpy as np
 from polysched.codegen.executable import Executable, KernelFunction
 from polysched.errors import Unsupported
 from polysched.lower.ir import For
+from polysched.model import signature
 from polysched.model.dtypes import BFLOAT16
 from polysched.model.expressions import IndexValue, Scalar
 from polysched.model.index import Index, index
-from polysched.model.signature import (
-    ArrayParameter,
-    ArrayResult,
-    ConstantParameter,
-    ConstantResult,
-    Result,
-    Results,
-    ScalarParameter,
-    SizeParameter,
-    SizeResult,
-)
+from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter, SizeParameter
 from polysched.polyhedra.names import fresh
 from polysched.runtime.call_plan import parameter_format
 from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
@@ -52,18 +43,18 @@ class _ScriptPrinter(LauncherPrinter):
     RESERVED = ("fault", "min", "max", "range", "np", "math", "int", "float", "evaluate_wide")
 
     def text(self, stem: str) -> Iterator[str]:
-        executable, signature = self.executable, self.executable.signature
-        given = {p.name: self.names.of("given", p.name) for p in signature.parameters}
+        executable, declared = self.executable, self.executable.signature
+        given = {p.name: self.names.of("given", p.name) for p in declared.parameters}
         # `run` keeps the user's names, for calls by keyword. They could hide any other, so the work is done elsewhere.
         plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in given)
         shown = {name: name for name in given} if plain else given
         inner = fresh("_run", set(shown.values()), "_")
-        defaults = {name: text for name, value in signature.defaults if (text := _literal(value))}
+        defaults = {name: text for name, value in declared.defaults if (text := _literal(value))}
         parameters = [f"{text}={defaults[name]}" if name in defaults else text for name, text in shown.items()]
         # One with no default that follows one with a default was keyword-only.
         if late := [n for n, (a, b) in enumerate(pairwise(given), 1) if a in defaults and b not in defaults]:
             parameters.insert(late[0], "*")
-        arrays = (p for p in signature.parameters if isinstance(p, ArrayParameter))
+        arrays = (p for p in declared.parameters if isinstance(p, ArrayParameter))
         written = [shown[p.name] for p in arrays if p.array in executable.written]
         lines = [f"def {inner}({', '.join(given.values())}):", *_suite([*self._body(stem, given)]), "", ""]
         lines += [f"def run({', '.join(parameters)}):", f"    return {inner}({', '.join(shown.values())})", "", ""]
@@ -159,25 +150,26 @@ class _ScriptPrinter(LauncherPrinter):
         lines = list(in_python(self.executable.sizes.checks, leaf))
         return ['with np.errstate(all="ignore"):', *_suite(lines)] if lines else []
 
-    def _result(self, result: Result) -> str:
+    def _result(self, result: signature.Result) -> str:
         match result:
-            case ConstantResult(value):
+            case signature.ConstantResult(value):
                 if text := _literal(value):
                     return text
                 raise Unsupported(f"Exporting a program that returns the constant {value!r}")
-            case SizeResult(size):
+            case signature.SizeResult(size):
                 return self.spell(size)
-            case Results("dict", items, keys):
-                pairs = zip(map(self._result, map(ConstantResult, keys)), map(self._result, items), strict=True)
+            case signature.Results("dict", items, keys):
+                texts = [self._result(signature.ConstantResult(key)) for key in keys]
+                pairs = zip(texts, map(self._result, items), strict=True)
                 return f"{{{', '.join(map(': '.join, pairs))}}}"
-            case Results("wide", (high, low)):
+            case signature.Results("wide", (high, low)):
                 return f"_number({self._result(high)}) * 2**64 + _number({self._result(low)}) % 2**64"
-            case Results("choice", (test, then, otherwise)):
+            case signature.Results("choice", (test, then, otherwise)):
                 return f"({self._result(then)} if _number({self._result(test)}) else {self._result(otherwise)})"
-            case Results(kind, items):
+            case signature.Results(kind, items):
                 parts = "".join(f"{self._result(item)}, " for item in items).rstrip()
                 return f"({parts})" if kind == "tuple" else f"[{parts}]"
-        assert isinstance(result, ArrayResult)
+        assert isinstance(result, signature.ArrayResult)
         view = None
         if result.shape is not None:
             offset = self.spell(result.offset or index(0))

@@ -38,8 +38,8 @@ def load(image: bytes) -> ctypes.CDLL:
     """
     with tolerating_failure():
         return _load(image, private_folder())
-    with _temporary_files(), POSTPONED:
-        return _load(image, None)
+    with _work_folder() as work, POSTPONED:
+        return _load(image, work)
 
 
 def unloaded_when_dropped(library: ctypes.CDLL) -> ctypes.CDLL:
@@ -52,7 +52,7 @@ def compiler_version() -> str:
     return run_program([*compiler_command()[0], "--version"]).stdout.partition("\n")[0]
 
 
-def _load(image: bytes, where: Path | None) -> ctypes.CDLL:
+def _load(image: bytes, where: Path) -> ctypes.CDLL:
     with tempfile.NamedTemporaryFile(dir=where, suffix=".so") as file:
         file.write(image)
         file.flush()
@@ -60,22 +60,17 @@ def _load(image: bytes, where: Path | None) -> ctypes.CDLL:
 
 
 @contextmanager
-def _temporary_files() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ToolError(_TOOL, f"building in the temporary folder failed ({error}). Set TMPDIR.") from error
-
-
-@contextmanager
 def _work_folder() -> Iterator[Path]:
     """Not a `TemporaryDirectory`, which a forked child would delete as it exits."""
-    with POSTPONED:  # tempfile has a lock.
-        path = Path(tempfile.mkdtemp())
     try:
-        yield path
-    finally:
-        shutil.rmtree(path, ignore_errors=True)
+        with POSTPONED:  # tempfile has a lock.
+            path = Path(tempfile.mkdtemp())
+        try:
+            yield path
+        finally:
+            shutil.rmtree(path, ignore_errors=True)
+    except OSError as error:
+        raise ToolError(_TOOL, f"building in the temporary folder failed ({error}). Set TMPDIR.") from error
 
 
 def compiler_command() -> tuple[list[str], str]:
@@ -96,7 +91,7 @@ def build_library(text: str, options: list[str], include: Path | None = None) ->
 
 
 def _compile(compiler: list[str], text: str, options: list[str]) -> bytes:
-    with _temporary_files(), _work_folder() as work:
+    with _work_folder() as work:
         source, output = work / "library.cpp", work / "library.so"
         source.write_text(text, encoding="utf-8", errors="replace")
         command = [*compiler, "-x", "c++", "-", "-o", str(output), *_COMMON, *options]

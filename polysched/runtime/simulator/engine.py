@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from ctypes import POINTER, Structure, c_char, c_char_p, c_uint, c_uint64, c_void_p
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from polysched.arguments.buffers import Buffer
 from polysched.errors import SimulationError, ToolError
@@ -22,7 +22,7 @@ from polysched.runtime.simulator.build import build_engine, build_program, symbo
 
 Space = Literal["read-only", "writable", "shared", "report"]
 
-_SPACES: tuple[Space, ...] = ("read-only", "writable", "shared", "report")
+_SPACES = get_args(Space)
 _MAX_THREADS = 1024
 _KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\s*\(\s*(\d+)[^)]*\)\s*)?(\w+)\s*\(")
 

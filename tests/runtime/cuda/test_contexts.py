@@ -89,7 +89,7 @@ def test_contexts_that_come_and_go_leave_no_state(pycuda):
         with own_context(pycuda):
             assert module(float(number), numbers(1), numbers(1)) == -1 - number
     ps.synchronize()
-    assert all(state.is_primary for state in context_state._states().values())
+    assert all(state.is_primary for state in context_state._states.values())
 
 
 FIRST_CALL_IN_A_THREAD = """

@@ -1,9 +1,13 @@
-"""The operators that AOTAutograd is to break into ones that have a spelling in NumPy."""
+"""What AOTAutograd is told: which operators to decompose, and which values to save for the backward graph."""
 
 from typing import Any
 
 import torch
+from functorch.compile import min_cut_rematerialization_partition
 from torch._decomp import get_decompositions
+from torch.utils.checkpoint import CheckpointPolicy
+
+from polysched.interop.pytorch.lowering import is_view
 
 _aten = torch.ops.aten
 
@@ -27,6 +31,7 @@ _WITH_BACKWARD = """
 
 
 def decompositions() -> dict[Any, Any]:
+    """The operators that are to be broken into ones that have a spelling in NumPy."""
     names = _ALONE.split() + [name + suffix for name in _WITH_BACKWARD.split() for suffix in ("", "_backward")]
     return {
         **get_decompositions([getattr(_aten, name) for name in names]),
@@ -52,3 +57,18 @@ def _max(x: Any, dim: int, keepdim: bool = False) -> Any:
 
 def _min(x: Any, dim: int, keepdim: bool = False) -> Any:
     return NotImplemented if x.dtype is torch.bool else (x.amin(dim, keepdim), x.argmin(dim, keepdim))
+
+
+def split_joint_graph(joint: Any, *args: Any, **kwargs: Any) -> Any:
+    """The forward and backward graphs as PyTorch would cut them, except that no operand of `==` is computed again.
+
+    The gradient of a maximum goes to the elements that equal it. If another kernel rounded them in another way, none
+    would, and the gradient would be NaN.
+    """
+    for node in joint.graph.find_nodes(op="call_function", target=_aten.eq.Tensor):
+        for operand in node.all_input_nodes:
+            while is_view(operand):
+                operand = operand.args[0]
+            if operand.op == "call_function" and operand.meta.get("partitioner_tag") == "is_forward":
+                operand.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    return min_cut_rematerialization_partition(joint, *args, **kwargs)
