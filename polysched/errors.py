@@ -1,7 +1,5 @@
 """What can go wrong, as data. Every error derives from `Error` and carries its facts as fields."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The widget. All its state is here: the page shows `_shown`, and sends back what is clicked."""
 
-from __future__ import annotations
-
 from importlib.resources import files
 from typing import Any
 

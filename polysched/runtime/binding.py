@@ -1,7 +1,5 @@
 """Checking a call's arguments against what a program was compiled for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations

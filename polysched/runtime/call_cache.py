@@ -5,8 +5,6 @@ same dtype, shape, strides and alignment, those whose bounds meet lie the same d
 arguments are equal, floats aside.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Sequence
 from itertools import combinations

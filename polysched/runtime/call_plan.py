@@ -4,8 +4,6 @@ A call's *slots* are the values that kernels take. First comes one for each para
 the address of each allocation, then that of the fault word, and last whatever `CallPlan.finish` adds.
 """
 
-from __future__ import annotations
-
 import math
 import pickle
 import struct

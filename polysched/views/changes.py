@@ -1,7 +1,5 @@
 """What differs between two schedules: in their steps, their trees and their loops."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import cached_property

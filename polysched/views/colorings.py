@@ -1,7 +1,5 @@
 """Number the instances of a sample by their tile, block, thread or time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Literal
 

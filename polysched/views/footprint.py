@@ -1,7 +1,5 @@
 """The cells of an array, coloured by the tile that writes each, and numbered by how many tiles read it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

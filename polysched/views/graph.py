@@ -1,7 +1,5 @@
 """A dependence graph in SVG: statements in a column, arrows forward on the right, and all others on the left."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 A view has no script, no id and no link. Its colours are mixed with the page's own, so it reads in any theme.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """A module: each kernel's launch and resources, and the source."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """A sample of an iteration space as a grid of dots, in SVG and in text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from math import dist
 

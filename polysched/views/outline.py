@@ -1,7 +1,5 @@
 """The schedule tree: bands with their loops and flags, branches, marks and statements."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar

@@ -1,7 +1,5 @@
 """The iteration space at small sizes, coloured by tile, block, thread or time, with its dependences."""
 
-from __future__ import annotations
-
 import textwrap
 from abc import abstractmethod
 from collections import Counter

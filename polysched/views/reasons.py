@@ -1,7 +1,5 @@
 """Why each step of a schedule was taken, and what was assumed or given up."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 

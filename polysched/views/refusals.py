@@ -1,7 +1,5 @@
 """A refusal with its two instances drawn on the iteration space, and the errors of `why_not` that show it."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import cast
 

@@ -1,7 +1,5 @@
 """A schedule's loops and dependences, and a program's statements, as plain records."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ PyTorch's and CuPy's own allocators serve the calls that run on their streams. T
 share their spare memory with the rest of the program, and count it in their statistics. Our pool serves the others.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

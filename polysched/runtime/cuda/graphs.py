@@ -3,8 +3,6 @@
 The nodes are added one by one. Capturing a stream instead would fail if any thread synchronised meanwhile.
 """
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections import OrderedDict

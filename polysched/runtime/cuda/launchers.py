@@ -4,8 +4,6 @@ PyCUDA launches wherever it can. It has no tensor maps and no graphs, takes no s
 of its functions. For all that, `cuda.bindings` loads the cubin. In each method the context must be current.
 """
 
-from __future__ import annotations
-
 import ctypes
 import struct
 import threading

@@ -1,7 +1,5 @@
 """NVRTC turns the source into a cubin, and tells what each kernel needs. It runs without a GPU."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """The stream that a call runs on, and keeping it in order with the other streams that work on its arrays."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A C header with a function that launches a program's kernels through the CUDA driver."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """The host's side of a program, as the lines of a function in another language."""
 
-from __future__ import annotations
-
 import keyword
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping

@@ -1,7 +1,5 @@
 """A Python file that runs a program's kernels with PyCUDA, as a function and as a command."""
 
-from __future__ import annotations
-
 import ast
 import keyword
 from collections.abc import Iterable, Iterator, Mapping

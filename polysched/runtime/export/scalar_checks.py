@@ -4,8 +4,6 @@ Each node of a check gets a variable. Python spells them all, as `model.evaluati
 its operators and <math.h> have with NumPy's meaning.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
