@@ -10,6 +10,7 @@ Subscripts that isl cannot hold, such as `a[p[i]]`, are opaque. The relations ho
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import product
 
 import islpy as isl
 
@@ -25,6 +26,9 @@ from polysched.model.statements import Access, Assign, Statement, read_of
 from polysched.model.tree import shared_loops
 from polysched.polyhedra.names import escape, unescape
 from polysched.polyhedra.sets import IN, OUT, agreeing, differing, graph, maps_of
+
+# Among so few writes it is cheaper to subtract those that are overwritten than to have isl search for the last.
+FEW_WRITES = 6
 
 
 @dataclass(frozen=True)
@@ -145,27 +149,31 @@ def _along(element: isl.Map, axes: Sequence[int]) -> isl.Map:
 
 def _last_writes(state: State, read: Touch, writes: list[Touch]) -> list[isl.Map]:
     """`{ [reader -> element] -> writer }`, for each writer."""
-    if not writes:
-        return []
-    names = {found.statement.name for found in (read, *writes)}
-    in_one_place = all(len(state.leaves[name]) == 1 for name in names)
-    if in_one_place and len(writes) <= 2 and len(writes) == len({found.statement for found in writes}):
-        certain = [found.relation for found in writes if found.exact]
-        is_apart = len(writes) == 1 or writes[0].relation.range().is_disjoint(writes[1].relation.range())
-        if not certain or (is_apart and all(relation.is_injective() for relation in certain)):
-            return [pairs for found in writes if not (pairs := _earlier(state, read, found)).is_empty()]
-    return maps_of(last_writes(read, writes, order_tree(state, names)).reverse())
+    names = [found.statement.name for found in writes]
+    in_one_place = all(len(state.leaves[name]) == 1 for name in (read.statement.name, *names))
+    if not in_one_place or len(names) > FEW_WRITES or len(set(names)) < len(names):
+        order = order_tree(state, {read.statement.name, *names})
+        return maps_of(last_writes(read, writes, order).reverse()) if writes else []
+    instance, element = read.relation.domain_map(), read.relation.range_map()
+    earlier = {}
+    for write in writes:
+        if not (pairs := _earlier(state, read, write)).is_empty():
+            earlier[write] = instance.apply_range(pairs).intersect(element.apply_range(write.relation.reverse()))
+    last = dict(earlier)
+    for write, later in product(earlier, earlier):
+        if later.exact and not (later is write and write.relation.is_injective()):
+            last[write] = last[write].subtract(earlier[later].apply_range(_earlier(state, later, write)))
+    return [pairs.coalesce() for pairs in last.values() if not pairs.is_empty()]
 
 
-def _earlier(state: State, read: Touch, write: Touch) -> isl.Map:
-    """Every earlier write of the element. Where none hides another, that spares isl its search for the last."""
-    (reader,), (writer,) = (state.places_of(found.statement.name) for found in (read, write))
-    pairs = read.relation.apply_range(write.relation.reverse())
-    loops = shared_loops(reader, writer)
-    times = list(zip(reader.values(loops), writer.values(loops), strict=True))
+@memoized
+def _earlier(state: State, access: Touch, write: Touch) -> isl.Map:
+    """`{ instance -> writer }`, for every write of its element that comes before an access."""
+    (place,), (writer,) = (state.places_of(found.statement.name) for found in (access, write))
+    pairs = access.relation.apply_range(write.relation.reverse())
+    loops = shared_loops(place, writer)
+    times = list(zip(place.values(loops), writer.values(loops), strict=True))
     earlier = list(differing(pairs, times))[1::2]
-    if state.places.index(writer) < state.places.index(reader):
+    if state.places.index(writer) < state.places.index(place):
         earlier.append(agreeing(pairs, times))
-    pairs = reduce(isl.Map.union, earlier, isl.Map.empty(pairs.get_space()))
-    same_element = read.relation.range_map().apply_range(write.relation.reverse())
-    return read.relation.domain_map().apply_range(pairs).intersect(same_element)
+    return reduce(isl.Map.union, earlier, isl.Map.empty(pairs.get_space()))

@@ -12,7 +12,8 @@ from polysched.analysis.spans import outer_names
 from polysched.errors import InternalError
 from polysched.model.affine import to_sizes
 from polysched.model.arithmetic.accumulators import is_unbounded
-from polysched.model.expressions import Apply, Element, Expression, variables_of
+from polysched.model.dtypes import FLOAT32, HALVES
+from polysched.model.expressions import Apply, Element, Expression, rewrite, variables_of
 from polysched.model.index import Index, at_least, equal, index
 from polysched.model.rewrite import Algebra, Associative, TwoReductions, Wider
 from polysched.model.state import State
@@ -35,7 +36,7 @@ class Arithmetic:
         self.old_folds, self.new_folds = (self._folds(state) for state in (window.old, window.new))
 
     def _folds(self, state: State) -> frozenset[str]:
-        updates = {name: _update(state.statements[name]) for name in self._operators if name in state.statements}
+        updates = {name: fold_of(state.statements[name]) for name in self._operators if name in state.statements}
         for name, update in updates.items():
             if update and update.operator.name != self._operators[name]:
                 raise InternalError(f"{name} does not fold by {self._operators[name]}")
@@ -49,13 +50,13 @@ class Arithmetic:
             raise InternalError(f"{new.name} and {old.name} are not both folds")
         if not is_fold and not is_wide:
             return [(new.body.value, old.body.value)]
-        now, was = _update(new), _update(old)
+        now, was = fold_of(new), fold_of(old)
         if now is None or was is None:
             return [(new.body.value, converted(old.body.value, new.body.target.dtype))]
         was = was.widened() if was.operator != now.operator and is_wide else was
         if was.operator != now.operator:
             raise InternalError(f"{new.name} has another operator than {old.name}")
-        return [(now.term, was.term), *([] if is_fold else [(now.target, was.target)])]
+        return [(now.term, was.term), *([] if is_fold else [(new.body.target, old.body.target)])]
 
     def unconverted(self, node: Expression, into: str | None = None) -> Expression:
         """`node` without the conversions of a value that comes from a wider array, or goes `into` one."""
@@ -74,12 +75,21 @@ class Arithmetic:
         operator = Operator(self._operators[statement], node.dtype)
         if node is operator.neutral:
             return ()
-        *_, first, second = node, node, *node.children
+        if len(node.children) < 2:
+            return None
+        first, second = node.children[-2:]
         return (first, second) if node in (operator(first, second), operator(second, first)) else None
 
 
-def _update(statement: Statement) -> Update | None:
-    return update_anywhere(statement.body) if isinstance(statement.body, Assign) else None
+def fold_of(statement: Statement) -> Update | None:
+    """The statement's update. That of a half may be spelt out in float32, as `Operator.into` does it."""
+    body = statement.body
+    if (update := update_anywhere(body)) or not isinstance(body, Assign) or body.target.dtype not in HALVES:
+        return update
+    wide, read = replace(body.target, dtype=FLOAT32), converted(body.target, FLOAT32)
+    if not body.value.children or body.value is not converted(value := body.value.children[0], body.target.dtype):
+        return None
+    return update_anywhere(Assign(wide, rewrite(value, lambda node: wide if node is read else node)))
 
 
 def at_some_sizes(window: Window) -> isl.Set:

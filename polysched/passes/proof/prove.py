@@ -58,5 +58,10 @@ def _check_bounds(before: State, new: State) -> None:
         if array != before.arrays.get(array.name) and write.element and write.element.guard.is_affine:
             axes = [f"@{axis}" for axis in range(len(array.shape))]
             inside = to_set(array.contains(list(map(index, axes))), None, axes)
-            if not new.sizes.given(touch(statement, write, array).relation.range().subtract(inside)).is_empty():
+            outside = new.sizes.given(touch(statement, write, array).relation.range().subtract(inside))
+            # isl is not usually told of a requirement that has cases, such as "there is no row, or a first column".
+            for required in new.sizes.requirements:
+                if not outside.is_empty() and required.condition.is_affine:
+                    outside = outside.intersect_params(to_sizes(required.condition))
+            if not outside.is_empty():
                 raise InternalError(f"{statement.name} would write outside {array}")

@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 import islpy as isl
 
-from polysched.analysis.folds import update_anywhere
 from polysched.analysis.value_flow import flow, opaque_axes
 from polysched.model.affine import to_map, to_set
 from polysched.model.expressions import Constant, Element, Expression, choice_by_index
@@ -16,7 +15,7 @@ from polysched.model.index import Index, any_of, index, negation
 from polysched.model.rewrite import Origin, Rewrite, Untouched
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement, read_of
-from polysched.passes.proof.assumptions import Arithmetic
+from polysched.passes.proof.assumptions import Arithmetic, fold_of
 from polysched.passes.proof.window import Window
 from polysched.polyhedra.sets import OUT
 
@@ -104,7 +103,7 @@ class Tracker:
         if not isinstance(body, Assign) or relation.dim(OUT) > len(statement.iterators) or depth > MOST_COPIES:
             self._add(found, Source("computed", name), _without_coordinates(relation))
             return
-        update = update_anywhere(body) if name in self.arithmetic.new_folds else None
+        update = fold_of(statement) if name in self.arithmetic.new_folds else None
         parts: list[tuple[Expression, isl.Map]] = [(update.term if update else body.value, relation)]
         while parts:
             node, relation = parts.pop()
