@@ -1,7 +1,6 @@
 """Find parallel loops with isl's scheduler where the source's order hides them, and keep them through fusion."""
 
-from collections.abc import Container, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from polysched.analysis.access_patterns import access_patterns
@@ -103,9 +102,8 @@ def _is_settled(state: State, top: Loop) -> bool:
     if len(nest_of) == 1 and update_of(state.statements[statement_names(top)[0]].body):
         return False  # Whatever elements it updates, those can be the parallel loops.
     links = [edge for edge in edges(state, list(nest_of)) if occurs(state, edge.relation)]
-    cycle = nx.DiGraph(
-        [(nest_of[edge.source], nest_of[edge.sink]) for edge in links] + [(nest, nest) for nest in found]
-    )
+    cycle = nx.DiGraph([(nest_of[edge.source], nest_of[edge.sink]) for edge in links])
+    cycle.add_nodes_from(found)
     if not nx.is_strongly_connected(cycle):
         return False
 
@@ -134,28 +132,21 @@ def _best(plan: Plan, nest: Loop) -> Node:
     """isl's schedule for a nest, unless the source's, cut at its pivots or as it is, leaves fewer loops serial."""
     state = plan.state
     alone = replace(state.reordered(nest), statements={name: state.statements[name] for name in statement_names(nest)})
-    with _scheduler_budget():
-        scheduled, cut = scheduler.scheduled(alone), cut_at_pivots(alone)
-        if _stores_each_iteration(scheduled):
-            together = scheduler.scheduled(alone, apart=False)
-            scheduled = together if _loses_no_threads(together, scheduled) else alone
-        if cut is not alone and _serial_depth(cut) < _serial_depth(scheduled):
-            return cut.tree
-        if not any(is_parallel(scheduled, loop) for loop in loops(scheduled.tree)):
-            return nest
+    try:
+        with budget("isl's scheduler", SCHEDULER_BUDGET):
+            scheduled, cut = scheduler.scheduled(alone), cut_at_pivots(alone)
+            if _stores_each_iteration(scheduled):
+                together = scheduler.scheduled(alone, apart=False)
+                scheduled = together if _loses_no_threads(together, scheduled) else alone
+            if cut is not alone and _serial_depth(cut) < _serial_depth(scheduled):
+                return cut.tree
+            if not any(is_parallel(scheduled, loop) for loop in loops(scheduled.tree)):
+                return nest
+    except InternalError as error:  # The scheduler gives up with an error like any other of isl's. That is no fault.
+        raise Declined("it finds no affine schedule") from error
     with budget("weighing isl's schedule"):  # isl skews a nest for any one parallel loop, however short.
         is_slower = critical_path(scheduled, plan.examples) > 2 * critical_path(alone, plan.examples)
     return nest if is_slower else scheduled.tree
-
-
-@contextmanager
-def _scheduler_budget() -> Iterator[None]:
-    """isl's scheduler gives up with an error like any other of isl's, but that is no fault."""
-    try:
-        with budget("isl's scheduler", SCHEDULER_BUDGET):
-            yield
-    except InternalError as error:
-        raise Declined("it finds no affine schedule") from error
 
 
 def _stores_each_iteration(state: State) -> bool:

@@ -92,9 +92,8 @@ class Plan(Workload):
         """Stage the arrays together, or failing that one by one. Returns those that were accepted."""
 
         def is_accepted(*some: str) -> bool:
-            return (
-                self.attempt("An array stays in global memory", "stage", *some, scope=scope, at=at, why=why) is not None
-            )
+            made = self.attempt("An array stays in global memory", "stage", *some, scope=scope, at=at, why=why)
+            return made is not None
 
         notes = len(self.notes)
         if not arrays or is_accepted(*arrays):

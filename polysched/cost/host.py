@@ -12,7 +12,7 @@ from polysched.analysis.spans import in_loops, outer_names
 from polysched.cost.loop_orders import divisible
 from polysched.cost.workload import Workload
 from polysched.model.expressions import Apply, Constant, Element, postorder, substitute, variables_of
-from polysched.model.index import ZERO, Index
+from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Loop, Node
@@ -73,7 +73,7 @@ def _gathered(state: State, loop: Loop, pattern: AccessPattern) -> AccessPattern
     variable = outer_names([loop])[-1]
     if any(variable in variables_of(subscript) for subscript in element.children):
         return pattern
-    address = pattern.array.address([s if isinstance(s, Index) else ZERO for s in element.subscripts])
+    address = pattern.array.address(element.static_subscripts)
     return replace(pattern, address=address, slope=address.slope(variable))
 
 

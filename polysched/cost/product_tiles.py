@@ -1,7 +1,5 @@
 """The shapes that a contraction's tiles can have, ranked by an estimate of their time."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from itertools import product
 from math import prod

@@ -1,7 +1,5 @@
 """What an overlapped tile costs: bytes, redundant work, registers and shared memory."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, prod

@@ -1,7 +1,5 @@
 """The arrays that a kernel can name, and the addresses of their elements."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 

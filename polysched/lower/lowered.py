@@ -38,6 +38,13 @@ class Work:
     full: Index = TRUE
     whole: Index | None = None
 
+    @property
+    def assignment(self) -> Assign:
+        """The body of work that has only one, which assigns."""
+        (body,) = self.bodies
+        assert isinstance(body, Assign)
+        return body
+
     @cached_property
     def is_collective(self) -> bool:
         """Whether all threads of a block must come to it together. Its `where` then depends on no thread."""

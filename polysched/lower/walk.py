@@ -1,9 +1,7 @@
 """Walk isl's AST of some lowered loops into IR."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 
 import islpy as isl
@@ -19,6 +17,8 @@ from polysched.polyhedra.sets import balanced, coordinate, unite_functions
 
 # Makes the IR of a leaf, from the values of its loops' variables and what is known at that point.
 Expand = Callable[[Work | LoweredKernel, Mapping[str, Index], Ranges], Sequence[Node]]
+# An item with no loop of this walk in it, and the loops around it.
+_Leaf = tuple[Work | LoweredKernel, tuple[SerialLoop, ...]]
 
 
 def walk(
@@ -31,20 +31,10 @@ def walk(
     walker = _Walker(expand, outer)
     schedule, _ = walker.schedule(items, ())
     iterators = isl.IdList.alloc(CONTEXT, 0)
-    for depth in range(max(len(leaf.loops) for leaf in walker.leaves.values())):
-        iterators = iterators.add(isl.Id.read_from_str(CONTEXT, escape(_iterator(depth))))
+    for depth in range(max(len(loops) for _, loops in walker.leaves.values())):
+        iterators = iterators.add(isl.Id.read_from_str(CONTEXT, escape(f"@@{depth}")))
     build = isl.AstBuild.from_context(context.align_params(schedule.get_domain().get_space()))
     return walker.nodes(build.set_iterators(iterators).node_from_schedule(schedule), outer, ranges)
-
-
-def _iterator(depth: int) -> str:
-    return f"@@{depth}"
-
-
-@dataclass(frozen=True)
-class _Leaf:
-    item: Work | LoweredKernel
-    loops: tuple[SerialLoop, ...]
 
 
 class _Walker:
@@ -69,7 +59,7 @@ class _Walker:
                 parts.append(band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic).get_schedule())
                 spaces += below
             else:
-                self.leaves[name := f"W{len(self.leaves)}"] = _Leaf(item, loops)
+                self.leaves[name := f"W{len(self.leaves)}"] = item, loops
                 domain = over(item.where, name, [loop.variable for loop in loops])
                 parts.append(isl.Schedule.from_domain(isl.UnionSet.from_set(domain)))
                 spaces.append(domain.get_space())
@@ -98,7 +88,8 @@ class _Walker:
                     test = node.for_get_cond()
                     strict = isl.ast_expr_op_type(test.get_op_type()) == isl.ast_expr_op_type.lt
                     last = value(test.get_op_arg(1)) - int(strict)
-                loop = self._first_leaf(node).loops[int(str(iterator).lstrip("@"))]
+                _, loops = self._first_leaf(node)
+                loop = loops[int(str(iterator).lstrip("@"))]
                 names = {**names, str(iterator): index(loop.variable)}
                 inside = ranges.between(loop.variable, first, last)
                 step, start = from_ast(node.for_get_inc()).constant, from_ast(node.for_get_init())
@@ -109,11 +100,11 @@ class _Walker:
                 plain = For(loop.variable, first, last, step, body)
                 return (replace(covering(plain, ranges) or plain, unroll=True) if loop.unroll else plain,)
         call = node.user_get_expr()
-        leaf = self._first_leaf(node)
-        values = {loop.variable: value(call.get_op_arg(n)) for n, loop in enumerate(leaf.loops, 1)}
+        item, loops = self._first_leaf(node)
+        values = {loop.variable: value(call.get_op_arg(n)) for n, loop in enumerate(loops, 1)}
         values = {**self.outer, **values}
-        holds = from_set(leaf.item.where).substitute(values) if self.unsure_loops else TRUE
-        return branch(holds, self.expand(leaf.item, values, ranges))
+        holds = from_set(item.where).substitute(values) if self.unsure_loops else TRUE
+        return branch(holds, self.expand(item, values, ranges))
 
     def _first_leaf(self, node: isl.AstNode) -> _Leaf:
         while (kind := _kind(node)) != "user":

@@ -54,9 +54,8 @@ def _move_inwards(plan: Plan, statement: str, depth: int, in_strips: bool) -> No
     moved, *others = isolate(plan, statement, depth)
     if in_strips:
         rows = plan.choose(f"{statement}.interleaved", INTERLEAVED, 4, 16)
-        (moved,) = plan.take("split", moved, rows, why=f"The cache holds a line for each of {rows} iterations.")[
-            "inner"
-        ]
+        why = f"The cache holds a line for each of {rows} iterations."
+        (moved,) = plan.take("split", moved, rows, why=why)["inner"]
     plan.take("reorder", *others, moved, why=f"Along {moved}, iterations are independent and cost least.")
 
 

@@ -67,9 +67,8 @@ def _product(plan: Plan, statement: str) -> _Product | None:
         return None
     lengths, stores = [plan.length(loop) for loop in loops], [along[-1] for along in patterns]
     summing = [names.index(name) for name in found.depth]
-    terms = tuple(itertools.takewhile(summing.__contains__, range(summing[-1], -1, -1)))[
-        ::-1
-    ]  # The last ones that are adjacent.
+    last_adjacent = itertools.takewhile(summing.__contains__, range(summing[-1], -1, -1))
+    terms = tuple(sorted(last_adjacent))
     if (count := prod(lengths[depth] for depth in terms)) < host.SHORT:
         return None
 

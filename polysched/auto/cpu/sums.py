@@ -39,11 +39,8 @@ MOST_SUMS = 1 << 16
 def only_sums(plan: Plan, inner: Loop, loop: Loop) -> bool:
     """Whether `loop` carries reductions that may be cut, and nothing else, around the statements of `inner`."""
     own = divisible(plan.state, loop)
-    return (
-        bool(own)
-        and own == set(accumulators(plan.state, loop))
-        and host.carried_innermost(plan.state, inner, loop) <= own
-    )
+    are_all_divisible = bool(own) and own == set(accumulators(plan.state, loop))
+    return are_all_divisible and host.carried_innermost(plan.state, inner, loop) <= own
 
 
 def _multiplies_rows(plan: Plan, loop: Loop) -> bool:
@@ -108,11 +105,9 @@ def jam_terms(plan: Plan, statement: str) -> Candidates:
     if instances(plan, statement) < LONG_RUN or min(plan.length(terms), plan.length(inner)) < LEAST_TERMS:
         return
     stays = [pattern.slope == ZERO for pattern in host.patterns(state, inner, terms) if pattern.access.writes]
-    if (
-        stays != [True]
-        or host.strided(host.patterns(state, inner, inner))
-        or host.carried_innermost(state, inner, inner)
-    ):
+    if stays != [True]:
+        return
+    if host.strided(host.patterns(state, inner, inner)) or host.carried_innermost(state, inner, inner):
         return
     if not host.is_slow(state.statements[statement]) and len(state.places_of(statement)) == 1:
         rows = plan.choose(f"{statement}.jammed", JAMMED, 8)
@@ -134,9 +129,8 @@ def declare_reduction(plan: Plan, statement: str) -> Candidates:
     own = host.reducible(state, inner)
     if waits <= own and (state.reassociate or own == set(accumulators(state, inner))):
         why = "Each lane of a vector sums its share of the terms."
-        yield Candidate(
-            f"The reduction in {statement} does not run in vectors", Plan.take, "reduce", inner.name, why=why
-        )
+        otherwise = f"The reduction in {statement} does not run in vectors"
+        yield Candidate(otherwise, Plan.take, "reduce", inner.name, why=why)
 
 
 def fuse_rows_into_sum(plan: Plan, tree: Node) -> Candidates:

@@ -1,7 +1,5 @@
 """How rows and columns are shared out among blocks, threads and lanes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
@@ -94,9 +92,7 @@ def variations(shape: Geometry, device: Device, axis: int) -> Iterator[Geometry]
     if work.scans and axis == 1 and work.fast == "rows":
         return
     for threads, virtual in (2, 0.5), (0.5, 2), (2, 1), (0.5, 1), (1, 2), (1, 0.5):
-        other = replace(
-            shape, thread=_scaled(shape.thread, axis, threads), virtual=_scaled(shape.virtual, axis, virtual)
-        )
+        other = Geometry(work, shape.step, _scaled(shape.thread, axis, threads), _scaled(shape.virtual, axis, virtual))
         count = other.thread[0] * other.thread[1]
         fits = count % device.warp_size == 0 and count <= device.threads_per_block
         lean = other.block[0] * other.block[1] <= 2 * MOST_ELEMENTS * count
@@ -131,10 +127,8 @@ def chunk(shape: Geometry, device: Device) -> int | None:
 def _along_columns(work: RowWork, device: Device, most: int) -> Geometry:
     """A team covers at least a cache line. Up to a warp it needs no barrier, so that is worth longer shares."""
     vectors = max(ceil_div(work.columns, work.width), 1)
-    team = max(
-        ceiling_power(ceil_div(work.columns, ELEMENTS)),
-        min(ceiling_power(vectors), LINE_BYTES // (work.width * work.itemsize), device.warp_size),
-    )
+    line = min(ceiling_power(vectors), LINE_BYTES // (work.width * work.itemsize), device.warp_size)
+    team = max(ceiling_power(ceil_div(work.columns, ELEMENTS)), line)
     if team == 2 * device.warp_size and work.words <= 2:
         team = device.warp_size
     team = min(team, floor_power(most))
@@ -161,11 +155,8 @@ def _along_rows(work: RowWork, device: Device, most: int) -> Geometry:
         across = min(across, line)
     if work.run and work.run < line * work.width and work.run % work.width == 0 and work.columns >= device.warp_size:
         across = vectors = work.run // work.width
-    team = (
-        1
-        if work.scans
-        else min(ceiling_power(ceil_div(work.columns, each)), floor_power(most // ceiling_power(across)))
-    )
+    wanted = ceiling_power(ceil_div(work.columns, each))
+    team = 1 if work.scans else min(wanted, floor_power(most // ceiling_power(across)))
     while across * team < min(THREADS, floor_power(most)) and vectors > across * device.multiprocessors:
         across *= 2
     virtual = 1 if work.scans else min(max(ceil_div(work.columns, team), 1), each)

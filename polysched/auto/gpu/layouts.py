@@ -1,7 +1,5 @@
 """How the operands of an elementwise nest lie in memory: which go in whole vectors, and which are transposed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -59,9 +57,8 @@ def transposition(state: State, nest: Nest) -> Transposition | None:
     movable = [n for n, m in enumerate(fast.patterns) if m.array.overlap is None and m.array.name not in private]
     found = []
     for axis in reversed(outer):
-        transposed = [
-            fast.patterns[n] for n in movable if axis.patterns[n].is_contiguous and _is_transposed(state, fast, n)
-        ]
+        contiguous = (n for n in movable if axis.patterns[n].is_contiguous)
+        transposed = [fast.patterns[n] for n in contiguous if _is_transposed(state, fast, n)]
         if sizes := {pattern.array.name: pattern.array.dtype.itemsize for pattern in transposed}:
             found.append((sum(sizes.values()), Transposition(axes, axis, tuple(sizes))))
     if found:

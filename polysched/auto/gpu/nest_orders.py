@@ -18,9 +18,8 @@ def deepen_nest(plan: Plan, nest: Nest) -> Candidates:
     parts = body.children if isinstance(body, Sequence) and not nest.serial else ()
     if any(isinstance(part, Loop) and is_parallel(plan.state, part) for part in parts):
         otherwise = f"The parallel loops inside {nest.top} get no threads"
-        yield Candidate(
-            otherwise, Plan.take, "distribute", nest.top, why="A part of its body has another parallel loop."
-        )
+        why = "A part of its body has another parallel loop."
+        yield Candidate(otherwise, Plan.take, "distribute", nest.top, why=why)
 
 
 def order_for_memory(plan: Plan, nest: Nest) -> Candidates:

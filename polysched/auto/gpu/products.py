@@ -263,10 +263,8 @@ def _split_depth(plan: Plan, found: Contraction) -> Candidates:
             yield Candidate(f"One block takes all the terms of a tile of {one.statement}", _split, found, chunks, why)
     elif is_blocked and not (extent := extent_of(state, one.depth[:1])).is_constant and plan.knows(extent):
         # A later call with far more terms than the example's gets a schedule that splits them.
-        otherwise, why = (
-            f"A far longer sum in {one.statement} may lose bits",
-            "A thread would lose bits of a longer sum.",
-        )
+        otherwise = f"A far longer sum in {one.statement} may lose bits"
+        why = "A thread would lose bits of a longer sum."
         yield Candidate(otherwise, Plan.take, "assume", one.depth[0], most=2 * LONGEST_CHUNK, why=why)
 
 

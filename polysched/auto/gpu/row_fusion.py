@@ -7,8 +7,6 @@ A group starts from one reduction, its seed. A nest joins if its loops can be la
 that values pass only within a row, and if no other nest has to run between them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -236,16 +234,13 @@ class Grouper:
     def _objection_on_chip(self, group: Group) -> str:
         """Why the group's rows could not be shared out well, if there is a reason."""
         phases, columns = _phases(group), _axes("column", group.columns)
-        itemsize = max(
-            self._itemsize(use) for use in group.uses if not use.writes or use.variables.intersection(columns)
-        )
-        unknown = SHORT_ROW if group.rows and group.fast == "columns" else LARGE
+        uses = (use for use in group.uses if not use.writes or use.variables.intersection(columns))
+        itemsize = max(map(self._itemsize, uses))
+        length = self._count(group.columns, SHORT_ROW if group.rows and group.fast == "columns" else LARGE)
         width, scans = max(VECTOR_BYTES // itemsize, 1), any(member.nest.is_scan for member in group.members)
-        work = RowWork(
-            self._count(group.rows), self._count(group.columns, unknown), group.fast, width, itemsize, scans=scans
-        )
         words = ceil_div(itemsize, 4) * ((phases > 1) + 2 * len(group.across))
-        shape = geometry(replace(work, words=words), self.state.device)
+        work = RowWork(self._count(group.rows), length, group.fast, width, itemsize, words, scans)
+        shape = geometry(work, self.state.device)
         if group.across and not shape.holds:
             return "a row of partial results does not fit on chip"
         if not shape.holds and chunk(shape, self.state.device) and shape.blocks < self.state.device.multiprocessors:

@@ -103,9 +103,8 @@ def row_nest_at(state: State, node: Node) -> RowNest | None:
 def _uses(state: State, place: Place) -> Iterator[LoopAccess]:
     for access in state.statements[place.leaf.statement].accesses:
         assert access.element is not None
-        yield LoopAccess(
-            access.array, tuple(subscripts_in_loops(state, place, access.element.subscripts)), access.writes
-        )
+        subscripts = subscripts_in_loops(state, place, access.element.subscripts)
+        yield LoopAccess(access.array, tuple(subscripts), access.writes)
 
 
 def stride(state: State, use: LoopAccess, along: str) -> Index | None:

@@ -1,7 +1,5 @@
 """What a nest over rows reads and writes, as far as its mapping depends on that."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from itertools import product
 

@@ -105,9 +105,8 @@ def split_outer_sum(plan: Plan, loop: Loop) -> Candidates:
         return
     if only_accumulates(state, loop) and not (row_nest_at(state, loop) and _is_rectangle(state, loop)):
         why = f"Each iteration of {loop.name} folds its own terms, and another kernel folds their results."
-        yield Candidate(
-            f"The sums of loop {loop.name} stay serial", Plan.take, "split_reduction", loop.name, 1, why=why
-        )
+        otherwise = f"The sums of loop {loop.name} stay serial"
+        yield Candidate(otherwise, Plan.take, "split_reduction", loop.name, 1, why=why)
 
 
 def _is_rectangle(state: State, top: Loop) -> bool:

@@ -1,7 +1,5 @@
 """The strategy for stencils: overlapped tiles, over several steps of a time loop or over a pipeline."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from math import prod
 
@@ -50,10 +48,8 @@ def tile_pipeline(plan: Plan, names: list[str]) -> Candidates:
     if chain := recognised(pipeline, state, [state.places_of(name)[0] for name in names]):
         stores_temporary = any(state.arrays[name].role == "temporary" for name in chain.stored)
         if len(names) > 2 or not stores_temporary:
-            otherwise = (
-                f"{', '.join(names)} do not share tiles" if names[1:] else f"{names[0]} gets no tiles with a halo"
-            )
-            yield Candidate(otherwise, _overlap, names, chain)
+            loss = "do not share tiles" if names[1:] else "gets no tiles with a halo"
+            yield Candidate(f"{', '.join(names)} {loss}", _overlap, names, chain)
 
 
 def _neighbourhoods(statement: Statement) -> dict[str, int]:

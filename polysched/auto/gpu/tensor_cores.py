@@ -1,7 +1,5 @@
 """Contractions whose factors a matrix instruction can take go to the tensor cores."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from polysched.analysis.alignment import is_aligned
@@ -121,8 +119,6 @@ def _needs_few_registers(state: State, found: Contraction, matched: Factors) -> 
     names = statement_names(state.loop(found.rows[0]))
     earlier = [state.statements[name] for name in names[: names.index(found.sums[0].statement)]]
     written = {access.array for access in accesses_under(state, state.loop(found.rows[0])) if access.writes}
-    return (
-        all(isinstance(factor, Element) and has_aligned_rows(factor) for factor in matched.pair)
-        and all(access.writes for statement in earlier for access in statement.accesses)
-        and len(written) <= 2
-    )
+    go_straight = all(isinstance(factor, Element) and has_aligned_rows(factor) for factor in matched.pair)
+    loads_nothing_first = all(access.writes for statement in earlier for access in statement.accesses)
+    return go_straight and loads_nothing_first and len(written) <= 2

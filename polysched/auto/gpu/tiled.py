@@ -1,7 +1,5 @@
 """The strategy for any other nest: coalesced tiles of threads, with what they reuse kept on chip."""
 
-from __future__ import annotations
-
 from math import prod
 
 from polysched.analysis.access_patterns import AccessPattern, access_patterns

@@ -1,7 +1,5 @@
 """The strategy for elementwise operands that disagree about the fast axis: a shared tile, coalesced on both sides."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -68,9 +66,8 @@ def map_transposed(plan: Plan, nest: Nest, found: Transposition) -> None:
     elif (fast.discontinuous | across.discontinuous).isdisjoint(found.arrays):
         _map_tiles(plan, statement, *_arranged(plan, nest, [across, fast]), found.arrays)
     else:  # A discontinuous array cannot be staged, so threads follow it, and the others go through the tile.
-        transposed = (
-            a for a, b in zip(fast.patterns, across.patterns, strict=True) if b.slope != ZERO and not b.is_contiguous
-        )
+        pairs = zip(fast.patterns, across.patterns, strict=True)
+        transposed = (along for along, down in pairs if down.slope != ZERO and not down.is_contiguous)
         arrays = _names(pattern for pattern in transposed if pattern.is_contiguous and pattern.array.overlap is None)
         _map_tiles(plan, statement, *_arranged(plan, nest, [fast, across]), arrays or found.arrays)
 
@@ -168,10 +165,8 @@ def _map_interleaved(plan: Plan, statement: str, top: str, loops: Sequence[str],
 def _map_batch(plan: Plan, statement: str, top: str, loops: Sequence[str]) -> None:
     """A block takes many small matrices, which lie side by side in each operand whatever its order."""
     state = plan.state
-    patterns = [
-        pattern for pattern in access_patterns(state, state.loop(loops[0])) if pattern.slope not in (None, ZERO)
-    ]
-    arrays = _names(pattern for pattern in patterns if pattern.array.overlap is None)
+    moving = (pattern for pattern in access_patterns(state, state.loop(loops[0])) if pattern.slope not in (None, ZERO))
+    arrays = _names(pattern for pattern in moving if pattern.array.overlap is None)
     itemsizes = [state.arrays[name].dtype.itemsize for name in arrays]
     matrix = [_TileSide(name, 1, extent_of(state, [name]).constant) for name in loops[1:]]
     size = matrix[0].length * matrix[1].length

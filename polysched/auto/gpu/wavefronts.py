@@ -1,7 +1,5 @@
 """The strategy for a nest whose dependences run along every axis: diagonals of tiles, and diagonals in each tile."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -41,7 +39,7 @@ Skews = tuple[tuple[int, ...], ...]
 
 @dataclass(frozen=True)
 class SkewedBand:
-    """The innermost loops around `statements`: `batch` along which no dependence patterns, and then one for each of
+    """The innermost loops around `statements`: `batch` along which no dependence moves, and then one for each of
     `skews`, which holds the multiple of each earlier one that stops any dependence from going backwards along it.
     """
 
@@ -74,8 +72,8 @@ def _bands(state: State, body: list[str]) -> Iterator[SkewedBand]:
         return
     for start in range(len(around) - 1):
         for count in range(len(places), 0, -1):
-            if not _writes_along(state, body[:count], around[-1]):
-                continue
+            if any(store.slope == ZERO for store in _stores(state, body[:count], around[-1])):
+                continue  # A target stays the same along the innermost loop, as that of a reduction does.
             if (found := distances(state, places[:count], around[start:])) is not None:
                 strides = [loop_spans(state, loop)[0].stride for loop in around[start:]]
                 steps = {tuple(map(floordiv, distance, strides)) for distance in found}
@@ -86,20 +84,15 @@ def _bands(state: State, body: list[str]) -> Iterator[SkewedBand]:
                 break
 
 
-def _writes_along(state: State, names: list[str], loop: Loop) -> bool:
-    """Whether the statements' targets move with `loop`, unlike those of a reduction."""
-    return all(m.slope != ZERO for m in access_patterns(state, loop) if _is_store(m, names))
-
-
-def _is_store(pattern: AccessPattern, names: Sequence[str]) -> bool:
-    return pattern.access.writes and pattern.statement in names
+def _stores(state: State, names: Sequence[str], loop: Loop) -> list[AccessPattern]:
+    return [pattern for pattern in access_patterns(state, loop) if pattern.access.writes and pattern.statement in names]
 
 
 def _pays(state: State, band: SkewedBand) -> bool:
     """Not if a diagonal would be a few points long, or if a thread for each member of the batch is coalesced."""
     loops = band.loops(state)
     extents = [extent_of(state, [loop.name]) for loop in loops[band.batch + 1 :]]
-    stores = (m for x in loops[: band.batch] for m in access_patterns(state, x) if _is_store(m, band.statements))
+    stores = (store for loop in loops[: band.batch] for store in _stores(state, band.statements, loop))
     is_short = any(extent.is_constant and extent.constant < SHORTEST for extent in extents)
     return not is_short and not any(store.is_contiguous for store in stores)
 

@@ -12,7 +12,7 @@ import numpy as np
 from polysched.codegen.c.constants import HALF_NAMES, literal, loaded, rounded, stored
 from polysched.codegen.c.precedence import Code, call, infix, prefixed
 from polysched.errors import InternalError
-from polysched.model.dtypes import FLOAT32, HALVES, INT32
+from polysched.model.dtypes import FLOAT32, HALVES, INT32, DType
 from polysched.model.expressions import Apply, Constant, constant
 
 
@@ -106,9 +106,7 @@ def _unrounded(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
             operands = [operands[0], call("ps::clamp_exponent", operands[1])]
     if name in _FLOAT_HELPERS:
         return call(f"ps::{_FLOAT_HELPERS[name]}", *operands)
-    if name not in C_FUNCTIONS:
-        raise InternalError(f"NumPy has no {name} on {dtype}, so it has no C form")
-    return call(f"::{C_FUNCTIONS[name]}{suffix}", *operands)
+    return call(f"::{look_up(C_FUNCTIONS, name, dtype)}{suffix}", *operands)
 
 
 def _product(left: Code, right: Code, dialect: Dialect) -> Code:
@@ -116,3 +114,9 @@ def _product(left: Code, right: Code, dialect: Dialect) -> Code:
     if dialect.is_exact_cuda:
         return call("ps::times", left, right)
     return infix("*", left, right)
+
+
+def look_up(table: dict[str, str], name: str, dtype: DType) -> str:
+    if name not in table:
+        raise InternalError(f"NumPy has no {name} on {dtype}, so it has no C form")
+    return table[name]

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
-from polysched.codegen.c.precedence import Code, Precedence
+from polysched.codegen.c.precedence import Code, Precedence, call, conditional, infix, prefixed
 from polysched.model.index import Atom, Call, Index, factors, index, total
 from polysched.model.ranges import Interval, Ranges
 
@@ -29,7 +30,7 @@ class Number:
             return self
         if self.code.text.isdigit():
             return Number(Code.atom(f"{self.code}LL"), True)
-        return Number(Code(f"(long long){self.code.within(Precedence.UNARY)}", Precedence.UNARY), True)
+        return Number(prefixed("(long long)", self.code), True)
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,8 @@ class Indices:
 
     def _gathered(self, value: Index) -> list[tuple[list[Index], int]]:
         """The terms as factors and a coefficient, those with the largest steps first."""
-        counts = Counter(
-            part for atom, _ in value.terms if len(factors(atom)) > 1 for part in factors(atom) if part in self.sizes
-        )
+        products = (factors(atom) for atom, _ in value.terms if len(factors(atom)) > 1)
+        counts = Counter(part for part in chain.from_iterable(products) if part in self.sizes)
         if not counts:
             terms = sorted(value.terms, key=lambda term: -abs(term[1]))
             return [(list(map(index, factors(atom))), factor) for atom, factor in terms]
@@ -118,16 +118,15 @@ class Indices:
         codes = [number.code for number in numbers]
         match atom.operator:
             case "not":
-                return Number(Code(f"!{codes[0].within(Precedence.UNARY)}", Precedence.UNARY), False)
+                return Number(prefixed("!", *codes), False)
             case "and" | "or":
                 parts = (code.within(Precedence.COMPARISON) for code in codes)
                 symbol = " && " if atom.operator == "and" else " || "
                 return Number(Code(symbol.join(parts), Precedence.LOGICAL), False)
             case "select":
-                condition, then, otherwise = (code.within(Precedence.LOGICAL) for code in codes)
-                code = Code(f"{condition} ? {then} : {otherwise}", Precedence.CONDITIONAL)
+                code = conditional(*codes)
             case _:
-                code = Code.atom(f"ps::{atom.operator}({', '.join(map(str, codes))})")
+                code = call(f"ps::{atom.operator}", *codes)
         return Number(code, any(number.wide for number in numbers))
 
     def _comparison(self, atom: Call) -> Code:
@@ -136,10 +135,11 @@ class Indices:
         symbol = "==" if atom.operator == "eq" else ">="
         if left.variables <= set(self.sizes) and not right.is_constant:
             left, right, symbol = right, left, symbol.replace(">", "<")
-            if symbol == "<=" and (left.constant > 0 or right.is_constant):
-                left, right, symbol = (left - 1, right, "<") if left.constant > 0 else (left, right + 1, "<")
-        sides = (self.spell(side).code.within(Precedence.SUM) for side in (left, right))
-        return Code(f" {symbol} ".join(sides), Precedence.COMPARISON)
+            if symbol == "<=" and left.constant > 0:
+                left, symbol = left - 1, "<"
+            elif symbol == "<=" and right.is_constant:
+                right, symbol = right + 1, "<"
+        return infix(symbol, self.spell(left).code, self.spell(right).code)
 
     def _division(self, atom: Call) -> Number:
         """C's own operators round towards zero, so they serve only where nothing is negative."""
@@ -152,4 +152,4 @@ class Indices:
         if by.is_constant and by.constant.bit_count() == 1 and not divisor.wide:
             tail = f">> {by.constant.bit_length() - 1}" if atom.operator == "div" else f"& {by.constant - 1}"
             return Number(Code(f"{left} {tail}", Precedence.BITWISE), wide)
-        return Number(Code.atom(f"ps::floor_{atom.operator}({dividend.code}, {divisor.code})"), wide)
+        return Number(call(f"ps::floor_{atom.operator}", dividend.code, divisor.code), wide)

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from polysched.codegen.c.constants import cast, converted, literal, memory_type, rounded, stored, truth
-from polysched.codegen.c.float_operations import Dialect, on_floats
+from polysched.codegen.c.float_operations import Dialect, look_up, on_floats
 from polysched.codegen.c.precedence import Code, call, conditional, infix, prefixed
-from polysched.errors import InternalError
 from polysched.model.arithmetic.wide import PARTS, WIDE_OPERATIONS
 from polysched.model.dtypes import ACCUMULATORS, BOOL, FLOAT32, HALVES, INT64, DType, is_float
 from polysched.model.expressions import Apply, Constant, Element, Expression, Scalar, constant
@@ -93,7 +92,7 @@ _INTEGER_HELPERS = {
 def _on_bools(name: str, operands: Sequence[Code]) -> Code:
     if name in ("invert", "logical_not"):
         return prefixed("!", operands[0])
-    return infix(_look_up(_BOOL_OPERATORS, name, BOOL), *operands)
+    return infix(look_up(_BOOL_OPERATORS, name, BOOL), *operands)
 
 
 def _on_integers(name: str, dtype: DType, operands: Sequence[Code]) -> Code:
@@ -106,7 +105,7 @@ def _on_integers(name: str, dtype: DType, operands: Sequence[Code]) -> Code:
         return call("ps::integer_power", *operands, literal(constant(2, dtype)))
     if name == "reciprocal":
         return cast(FLOAT32, dtype, infix("/", Code.atom("1.0f"), converted(FLOAT32, *operands)))
-    return call(f"ps::{_look_up(_INTEGER_HELPERS, name, dtype)}", *operands)
+    return call(f"ps::{look_up(_INTEGER_HELPERS, name, dtype)}", *operands)
 
 
 def _comparison(symbol: str, node: Apply, left: Code, right: Code) -> Code:
@@ -122,9 +121,3 @@ def _as_in_numpy(node: Expression, code: Code) -> Code:
     """`code` rounded to the dtype of `node`, unless it is known to be."""
     exact = isinstance(node, Constant | Element | Scalar) or (isinstance(node, Apply) and node.operation == "cast")
     return code if exact else rounded(node.dtype, code)
-
-
-def _look_up(table: dict[str, str], name: str, dtype: DType) -> str:
-    if name not in table:
-        raise InternalError(f"NumPy has no {name} on {dtype}, so it has no C form")
-    return table[name]

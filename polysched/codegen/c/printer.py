@@ -1,7 +1,5 @@
 """The IR as CUDA C++. The host's printer extends this one."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from math import inf
 

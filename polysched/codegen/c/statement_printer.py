@@ -1,7 +1,5 @@
 """Statements in C, with each common subexpression computed once."""
 
-from __future__ import annotations
-
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -14,20 +12,10 @@ from polysched.codegen.c.operations import choice, spell
 from polysched.codegen.c.precedence import Code, Precedence, call
 from polysched.codegen.identifiers import Names
 from polysched.lower.addresses import Memory
+from polysched.model import expressions
 from polysched.model.arrays import Array
 from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64
-from polysched.model.expressions import (
-    Apply,
-    Checked,
-    Constant,
-    Element,
-    Expression,
-    IndexValue,
-    Scalar,
-    Shuffle,
-    constant,
-    postorder,
-)
+from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, Shuffle
 from polysched.model.index import CONDITIONS, ONE, TRUE, Call, Index
 from polysched.model.statements import Assign, Barrier, Body, Instruction, Opaque, Reference, accesses_of
 
@@ -78,7 +66,7 @@ class StatementPrinter:
     def _begin(self, roots: Sequence[Expression]) -> None:
         """Start on statements that share their values."""
         self.codes = {}
-        self.uses = Counter([*roots, *(child for node in postorder(roots) for child in node.children)])
+        self.uses = Counter([*roots, *(child for node in expressions.postorder(roots) for child in node.children)])
 
     def _runs(self, bodies: Sequence[Body]) -> Iterator[list[Body]]:
         """Neighbours that may share values, since none of them reads what an earlier one writes."""
@@ -134,7 +122,7 @@ class StatementPrinter:
         return f"{memory_type(value.dtype)}& {reference.name}", place
 
     def _value(self, root: Expression) -> Code:
-        for node in postorder([root], self.codes.__contains__):
+        for node in expressions.postorder([root], self.codes.__contains__):
             code = self._node(node)
             text = (self._half(node, code) or code).text
             simple = isinstance(node, Constant) or text.isidentifier()
@@ -173,7 +161,7 @@ class StatementPrinter:
                     load = call("ps::is_set", load)
                 if node.guard in (TRUE, self.holding):
                     return load
-                guard, zero = self.indices.spell(node.guard).code, literal(constant(0, node.dtype))
+                guard, zero = self.indices.spell(node.guard).code, literal(expressions.constant(0, node.dtype))
                 return choice(node.dtype, guard, load, zero, dialect=self.dialect)
             case Checked():
                 report = f"{self.names.of('fault', 'fault')}, {self.fault(node.message)}"

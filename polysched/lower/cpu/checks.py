@@ -15,20 +15,9 @@ from polysched.lower.addresses import Memory
 from polysched.lower.cpu.nodes import bodies_in, expressions_in, map_expressions, map_innermost
 from polysched.lower.ir import Comment, Declare, For, If, Node, Run
 from polysched.lower.walk import branch
+from polysched.model import expressions
 from polysched.model.dtypes import BOOL, INT32
-from polysched.model.expressions import (
-    Apply,
-    Checked,
-    Element,
-    Expression,
-    constant,
-    loads_of,
-    postorder,
-    replacing,
-    rewrite,
-    variables_of,
-    where,
-)
+from polysched.model.expressions import Apply, Checked, Element, Expression
 from polysched.model.index import TRUE, ZERO
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign, Body, accesses_of
@@ -48,7 +37,7 @@ def _hoisted(loop: For, memory: Memory) -> tuple[list[Node], For]:
         return [], loop
     array = memory.registers("checked", check.dtype, [1])
     value = Element(array.dtype, array.name, (ZERO,))
-    body = map_expressions(loop.body, replacing({check: value}))
+    body = map_expressions(loop.body, expressions.replacing({check: value}))
     others, loop = _hoisted(replace(loop, body=body), memory)
     comment = Comment(f"One check serves all of {loop.variable}.")
     return [comment, Declare(array), Run((Assign(value, check),)), *others], loop
@@ -67,18 +56,18 @@ def defer_checks(loop: For, memory: Memory) -> tuple[list[str], list[Node], For,
     if any(isinstance(node, If) for node in loop.body):
         return None
     messages = dict.fromkeys(node.message for node in nodes if isinstance(node, Checked))
-    numbers = {message: n for n, message in enumerate(messages)}
-    none, flags = constant(len(numbers), INT32), list[Element]()
+    numbers = {message: expressions.constant(n, INT32) for n, message in enumerate(messages)}
+    none, flags = expressions.constant(len(numbers), INT32), list[Element]()
     before: list[Node] = [Comment(f"A check that fails in {loop.variable} is reported after the loop.")]
 
     def unchecked(value: Expression) -> Expression:
-        return rewrite(value, lambda node: node.value if isinstance(node, Checked) else node)
+        return expressions.rewrite(value, lambda node: node.value if isinstance(node, Checked) else node)
 
     def flagging(body: Body) -> list[Body]:
         assert isinstance(body, Assign)
         failed: Expression = none
-        for check in (node for node in reversed(postorder([body.value])) if isinstance(node, Checked)):
-            failed = where(unchecked(check.valid), failed, constant(numbers[check.message], INT32))
+        for check in (node for node in reversed(expressions.postorder([body.value])) if isinstance(node, Checked)):
+            failed = expressions.where(unchecked(check.valid), failed, numbers[check.message])
         if failed is none:
             return [body]
         array = memory.registers("failed", INT32, [1])
@@ -95,7 +84,7 @@ def defer_checks(loop: For, memory: Memory) -> tuple[list[str], list[Node], For,
         first = _earlier(first, flag)
     reported = first
     for message, number in numbers.items():
-        reported = Checked(INT32, reported, Apply(BOOL, "not_equal", (first, constant(number, INT32))), message)
+        reported = Checked(INT32, reported, Apply(BOOL, "not_equal", (first, number)), message)
     return [flag.array for flag in flags], before, loop, [Run((Assign(flags[0], reported),))]
 
 
@@ -110,8 +99,8 @@ def _invariant_check(loop: For, memory: Memory) -> Checked | None:
     runs = (node for node in loop.body if isinstance(node, Run))
     always = [run for run in runs if all(isinstance(x, Assign) and x.target.guard == TRUE for x in run.bodies)]
     for node in expressions_in(always):
-        if isinstance(node, Checked) and loop.variable not in variables_of(node):
-            read = {memory.arrays[x.array].storage for x in loads_of(node)}
+        if isinstance(node, Checked) and loop.variable not in expressions.variables_of(node):
+            read = {memory.arrays[x.array].storage for x in expressions.loads_of(node)}
             if changing.isdisjoint(read):
                 return node
     return None

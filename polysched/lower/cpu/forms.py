@@ -6,19 +6,9 @@ from dataclasses import replace
 from polysched.analysis.folds import converted
 from polysched.lower.cpu.nodes import map_statements
 from polysched.lower.ir import Node
+from polysched.model import expressions
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, DType
-from polysched.model.expressions import (
-    Apply,
-    Checked,
-    Element,
-    Expression,
-    IndexValue,
-    constant,
-    loads_of,
-    postorder,
-    rewrite,
-    where,
-)
+from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue
 from polysched.model.statements import Assign, Body
 
 BYTE = BY_NAME["u8"]
@@ -42,10 +32,10 @@ def use_vector_forms(nodes: Iterable[Node]) -> tuple[Node, ...]:
 
 def _statement(body: Body) -> Body:
     assert isinstance(body, Assign)
-    target = body.target.rebuilt(lambda child: rewrite(child, _form), lambda same: same)
+    target = body.target.rebuilt(lambda child: expressions.rewrite(child, _form), lambda same: same)
     assert isinstance(target, Element)
     dtype = stored_as(target.dtype)
-    return Assign(replace(target, dtype=dtype), converted(rewrite(body.value, _form), dtype))
+    return Assign(replace(target, dtype=dtype), converted(expressions.rewrite(body.value, _form), dtype))
 
 
 def _form(node: Expression) -> Expression:
@@ -53,7 +43,7 @@ def _form(node: Expression) -> Expression:
         case Element() if node.dtype == BOOL:
             return _is_set(replace(node, dtype=BYTE))
         case Apply(_, "where", (IndexValue(_, condition), then, otherwise)) if condition.is_constant:
-            return where(condition, then, otherwise)
+            return expressions.where(condition, then, otherwise)
         case Apply(dtype, "where", (test, then, otherwise)) if dtype.kind in "iu" and _loads_after(*node.operands):
             # GCC would branch around the load, and data that decides a branch is seldom predictable.
             mask = Apply(dtype, "negative", (converted(converted(test, BOOL), dtype),))
@@ -64,17 +54,17 @@ def _form(node: Expression) -> Expression:
         case Apply(dtype, name, (a, b)) if name in _BEATS and dtype in (FLOAT32, FLOAT64):
             # The inner choice is one instruction, which gives `b` if either is NaN.
             is_missing = Apply(BOOL, "isnan", (b if name.startswith("f") else a,))
-            return where(is_missing, a, where(Apply(BOOL, _BEATS[name], (a, b)), a, b))
+            return expressions.where(is_missing, a, expressions.where(Apply(BOOL, _BEATS[name], (a, b)), a, b))
     return node
 
 
 def _loads_after(test: Expression, *sides: Expression) -> bool:
     """Whether data decides `test`, and a side loads something else. Checks have branches anyway."""
-    if any(isinstance(node, Checked) for node in postorder(sides)):
+    if any(isinstance(node, Checked) for node in expressions.postorder(sides)):
         return False
-    before = set(loads_of(test))
-    return bool(before) and not all(before.issuperset(loads_of(side)) for side in sides)
+    before = set(expressions.loads_of(test))
+    return bool(before) and not all(before.issuperset(expressions.loads_of(side)) for side in sides)
 
 
 def _is_set(byte: Expression) -> Expression:
-    return Apply(BOOL, "not_equal", (byte, constant(0, BYTE)))
+    return Apply(BOOL, "not_equal", (byte, expressions.constant(0, BYTE)))

@@ -44,8 +44,7 @@ def pack_panels(nest: LoopNest) -> LoopNest:
 
 def _packed(nest: LoopNest, place: Place) -> LoopNest:
     state, work, variables = nest.state, nest.works[place], nest.variables_of(place.loops)
-    (body,) = work.bodies
-    assert isinstance(body, Assign)
+    body = work.assignment
     terms, points = terms_and_points(variables, body.target)
     if len(points) < 2 or len(terms + points) == len(variables) or may_fault([Run(work.bodies)]):
         return nest
@@ -92,14 +91,12 @@ def _verify(nest: LoopNest, place: Place, top: Loop, original: Assign) -> None:
     """A panel's source stays as it is while `top` runs, and each read of it sees the value that it stands for."""
     state, reader, inner = nest.state, nest.works[place], set(nest.variables_of(top.contents.loops.values()))
     written = written_under(state, [top])
-    fills: dict[Element, list[tuple[Expression, Work]]] = {}
+    fills: dict[Element, list[Work]] = {}
     for work, _ in works(nest.preludes[top]):
-        (body,) = work.bodies
-        assert isinstance(body, Assign)
-        fills.setdefault(body.target, []).append((body.value, work))
+        fills.setdefault(work.assignment.target, []).append(work)
 
     for own, found in fills.items():
-        (value, fill), panel = found[-1], nest.buffers[own.array]
+        fill, value, panel = found[-1], found[-1].assignment.value, nest.buffers[own.array]
         axes, name = list(map(str, own.subscripts)), own.array
         others = inner.difference(axes)
         require(all(state.arrays[x.array].storage not in written for x in loads_of(value)), f"{name} goes stale")
@@ -108,10 +105,8 @@ def _verify(nest: LoopNest, place: Place, top: Loop, original: Assign) -> None:
         room = box(zip(axes, panel.array.shape, strict=True))
         require(state.sizes.given(fill.where).is_subset(room), f"{name} is too small")
         whole_rows = without(fill.where, axes[-1:]).intersect(room)
-        require(whole_rows.is_subset(union(work.where for _, work in found)), f"the padding of {name} is not cleared")
-    (body,) = reader.bodies
-    assert isinstance(body, Assign)
-    restored = _replaced(body.value, {own: found[-1][0] for own, found in fills.items()})
+        require(whole_rows.is_subset(union(work.where for work in found)), f"the padding of {name} is not cleared")
+    restored = _replaced(reader.assignment.value, {own: found[-1].assignment.value for own, found in fills.items()})
     require(restored is original.value, f"panels change the value of {place.leaf.statement}")
 
 

@@ -184,8 +184,7 @@ class _Packer:
 
     def _reading(self, work: Work, operand: Expression, element: Element) -> list[Work]:
         """`work` on a panel. What is contiguous along a lane other than the vector's is first loaded in vectors too."""
-        last, body, ahead = element.subscripts[-1], work.bodies[0], []
-        assert isinstance(last, Index) and isinstance(body, Assign)
+        last, body, ahead = element.indices[-1], work.assignment, []
         own = [lane for lane in work.lanes if lane.variable in expressions.variables_of(element)]
         along = next((lane for lane in own if lane.extent > 1 and last.slope(lane.variable) == ONE), None)
         if along and not any(lane.vector for lane in own):

@@ -38,7 +38,7 @@ def pipelined(body: Items, loop: Loop, mapping: ThreadMapping, allocator: Alloca
             f"finds nothing to load ahead in {loop.name}",
             detail="Pack there first, or stage in shared memory an array that the kernel only reads.",
         )
-    buffers = {_assignment(fill).target.array for fill in fills.values()}
+    buffers = {fill.assignment.target.array for fill in fills.values()}
     for name in buffers:
         old = allocator.buffers[name]
         shape, order = (index(2), *old.shape), [0, *(axis + 1 for axis in old.memory_order)]
@@ -96,14 +96,9 @@ def _as_fill(item: Item, body: Items, mapping: ThreadMapping, allocator: Allocat
     return replace(work, lanes=(*lanes, *work.lanes))
 
 
-def _assignment(work: Work) -> Assign:
-    assert isinstance(work.bodies[0], Assign)
-    return work.bodies[0]
-
-
 def _through_registers(fill: Work, allocator: Allocator) -> list[Work]:
     """A load for each element that `fill` reads, and then `fill` on what was loaded, which is the first to wait."""
-    body = _assignment(fill)
+    body = fill.assignment
     held: dict[Expression, Element] = {}
     loads = []
     for read in (load for load in loads_of(body.value) if not load.children):
