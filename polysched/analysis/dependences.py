@@ -12,7 +12,7 @@ and `i` the anti-dependence. `carried` is how to ask. A loop that carries nothin
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations, product
-from typing import Literal
+from typing import Literal, TypeVar
 
 import islpy as isl
 
@@ -27,9 +27,10 @@ from polysched.model.statements import Access, Statement
 from polysched.model.tree import Loop, Node, Place
 from polysched.polyhedra.context import budget, if_possible, is_starved
 from polysched.polyhedra.names import unescape
-from polysched.polyhedra.sets import IN, OUT, agreeing, differing, maps_of
+from polysched.polyhedra.sets import IN, OUT, agreeing, differing, maps_of, union
 
 Kind = Literal["flow", "anti", "output"]
+_Relation = TypeVar("_Relation", isl.Set, isl.Map)
 
 # A few statements are usually enough to show that a loop is not parallel, and all of them take quadratic time.
 FEW = 6
@@ -109,9 +110,25 @@ def _on_storage(state: State, storage: str, names: tuple[str, ...]) -> list[Depe
 
 @memoized
 def _after_flattening(_: State, dependence: Dependence, flattening: Flattening) -> Dependence:
-    if dependence.source not in flattening.images and dependence.sink not in flattening.images:
+    """A dependence between the new instances that holds every old pair, and keeps the order of their counts."""
+    source, sink, pairs, images = dependence.source, dependence.sink, dependence.relation, flattening.images
+
+    def image(part: isl.Map) -> isl.Map:
+        part = part.apply_domain(images[source]) if source in images else part
+        return part.apply_range(images[sink]) if sink in images else part
+
+    if source not in images and sink not in images:
         return dependence
-    return replace(dependence, relation=flattening.translated(dependence.source, dependence.sink, dependence.relation))
+    if source not in images or sink not in images:
+        return replace(dependence, relation=image(pairs))
+    around = [(dim[source], dim[sink]) for loop in flattening.outer for dim in loop.dims]
+    own = [(dim[source], dim[sink]) for dim in flattening.loop.dims]
+    inside = agreeing(pairs, around)
+    counts = IN, images[source].dim(OUT) - 1, OUT, images[sink].dim(OUT) - 1
+    parts = [image(part) for part in differing(pairs, around)]
+    for n, part in enumerate(map(image, differing(inside, own))):
+        parts.append(part.order_gt(*counts) if n % 2 else part.order_lt(*counts))
+    return replace(dependence, relation=union([*parts, image(agreeing(inside, own)).equate(*counts)]))
 
 
 def edges(state: State, places: Sequence[Place], storage: str | None = None) -> Iterator[Edge]:
@@ -127,9 +144,9 @@ def edges(state: State, places: Sequence[Place], storage: str | None = None) -> 
             yield Edge(dependence, source, sink, relation)
 
 
-def occurs(state: State, pairs: isl.Map) -> bool:
-    """Whether there is a pair for some sizes that the program accepts."""
-    return not pairs.is_empty() and not state.sizes.given(pairs).is_empty()
+def occurs(state: State, found: _Relation) -> bool:
+    """Whether there is a pair, or a point, for some sizes that the program accepts."""
+    return not found.is_empty() and not state.sizes.given(found).is_empty()
 
 
 def apart(state: State, pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> Iterator[isl.Map]:
@@ -234,8 +251,8 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
             if source.access.writes or sink.access.writes:
                 kind: Kind = "anti" if not source.access.writes else "output" if sink.access.writes else "flow"
                 relations.append((kind, _conflicts(source, sink, state, times)))
-    for kind, union in relations:
-        for relation in maps_of(union):
+    for kind, pairs in relations:
+        for relation in maps_of(pairs):
             if not relation.is_empty():
                 ends = [unescape(relation.get_tuple_name(side) or "") for side in (IN, OUT)]
                 yield Dependence(kind, storage, ends[0], ends[1], relation.coalesce())

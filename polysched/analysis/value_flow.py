@@ -113,7 +113,6 @@ def sees_the_same(
     """Whether `later`, where `guard` holds, could make the `read` that `reader` made at `point`, to the same effect."""
     assert read.element is not None
     moved = substitute(read.element, dict(zip(reader.iterators, point, strict=True)))
-    assert isinstance(moved, Element)
     active = later.domain.intersect(to_set(guard, later.name, later.iterators))
     origin = graph(active, map(later.function, point)).set_tuple_name(OUT, escape(reader.name))
     expected = isl.UnionMap.from_map(origin).apply_range(last_writers(state, reader, read)[0])

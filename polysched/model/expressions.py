@@ -11,7 +11,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -63,7 +63,9 @@ class Expression(metaclass=_Interned):
     def children(self) -> tuple[Expression, ...]:
         return ()
 
-    def rebuilt(self, child: Callable[[Expression], Expression], change: Callable[[Index], Index]) -> Expression:
+    def rebuilt(
+        self, child: Callable[[Expression], Expression], change: Callable[[Index], Index] = lambda value: value
+    ) -> Self:
         """This node with each child and each index replaced."""
         return type(self)(*(_mapped(getattr(self, field.name), child, change) for field in fields(self)))
 
@@ -177,6 +179,9 @@ class Shuffle(Expression):
         return (self.value,)
 
 
+SomeExpression = TypeVar("SomeExpression", bound=Expression)
+
+
 def constant(value: Any, dtype: DType) -> Constant:
     return Constant(dtype, np.asarray(value, dtype).tobytes())
 
@@ -259,9 +264,19 @@ def rewrite(
     return new[root]
 
 
-def substitute(root: Expression, values: Mapping[str, Index]) -> Expression:
+def substitute(root: SomeExpression, values: Mapping[str, Index]) -> SomeExpression:
     """Replace variables in every index under `root`."""
-    return rewrite(root, change_index=lambda value: value.substitute(values))
+    return cast(SomeExpression, rewrite(root, change_index=lambda value: value.substitute(values)))
+
+
+def with_parts(
+    root: Expression, parts: Mapping[Any, Expression], values: Mapping[str, Index] | None = None
+) -> Expression:
+    """`root` with each of `parts` replaced as a whole, even if it holds another, and `values` substituted elsewhere."""
+    new: dict[Expression, Expression] = dict(parts)
+    for node in postorder([root], new.__contains__):
+        new[node] = node.rebuilt(new.__getitem__, lambda value: value.substitute(values or {}))
+    return new[root]
 
 
 def replacing(new: Mapping[Any, Expression]) -> Callable[[Expression], Expression]:

@@ -24,6 +24,14 @@ class Assign:
     target: Element
     value: Expression
 
+    def with_reads(self, array: str, change: Callable[[Element], Expression]) -> Assign:
+        """With `change` applied to each element of `array` that is read, also in the target's subscripts."""
+
+        def changed(root: Expression) -> Expression:
+            return rewrite(root, lambda x: change(x) if isinstance(x, Element) and x.array == array else x)
+
+        return Assign(self.target.rebuilt(changed), changed(self.value))
+
 
 @dataclass(frozen=True)
 class Reference:

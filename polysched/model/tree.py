@@ -82,6 +82,10 @@ class Loop(_Subtree):
     band: Band | None = None
     coincident: bool | None = None
 
+    @property
+    def is_serial(self) -> bool:
+        return not self.binding and not self.vector
+
 
 @dataclass(frozen=True, eq=False)
 class Sequence(_Subtree):
@@ -146,6 +150,10 @@ class Place:
     def labels(self, kind: type[_Label]) -> list[_Label]:
         """Those of one kind on the marks above the leaf, outermost first."""
         return _labels((node for node, _ in self.path), kind)
+
+    @property
+    def is_marked(self) -> bool:
+        return any(isinstance(node, Mark) for node, _ in self.path)
 
     def is_under(self, node: Node) -> bool:
         return node is self.leaf or any(ancestor is node for ancestor, _ in self.path)

@@ -58,9 +58,14 @@ def perfect_nest(state: State, loop_names: Sequence[object], least: int = 2) -> 
     if chain(loops[0])[: len(loops)] != loops:
         raise IllegalSchedule("needs each loop directly inside the one before, with nothing beside or between them")
     for loop in loops:
-        if loop.binding or loop.vector:
+        if not loop.is_serial:
             raise IllegalSchedule(f"needs plain loops, but {loop.name} is {role(loop)}")
     return loops
+
+
+def check_unbound(top: Loop) -> None:
+    if not all(loop.is_serial for loop in top.contents.loops.values()):
+        raise IllegalSchedule(f"needs a nest with no bound loop, unlike {top.name}")
 
 
 def role(loop: Loop) -> str:

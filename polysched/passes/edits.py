@@ -1,15 +1,16 @@
 """Edits of a tree that several passes make."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import replace
 
 import islpy as isl
 
-from polysched.errors import IllegalSchedule
+from polysched.model.marks import Reduce, Stage
 from polysched.model.state import State
 from polysched.model.tree import (
     Leaf,
     Loop,
+    Mark,
     Node,
     Values,
     leaves,
@@ -48,34 +49,40 @@ def with_unique_names(nodes: Iterable[Node], taken: Iterable[str]) -> list[Node]
     return [transform(node, rename) for node in nodes]
 
 
+def with_marks_on(tree: Node, arrays: Mapping[str, str]) -> Node:
+    """`tree` with the marks of each key of `arrays` on its value instead."""
+
+    def rename(node: Node) -> Node:
+        if isinstance(node, Mark) and isinstance(node.label, Stage | Reduce) and node.label.array in arrays:
+            return Mark(replace(node.label, array=arrays[node.label.array]), node.child)
+        return node
+
+    return transform(tree, rename)
+
+
 def names_outside(state: State, node: Node) -> set[str]:
-    return state.loops.keys() - {loop.name for loop in loops(node)}
+    return state.loops.keys() - node.contents.loops.keys()
 
 
-def around_gathered(
-    state: State, top: Node, members: Set[Leaf], strictly: bool = False
-) -> tuple[list[Node], list[Node]]:
+def around_gathered(state: State, top: Node, members: Set[Leaf]) -> tuple[list[Node], list[Node]]:
     """What is left of `top` once `members` run together: the parts that go before them, and those that go after.
 
-    A part goes after if it came later than them all, or may have to wait for one. A rewriting step, whose order the
-    verifier cannot compare with the old one, asks `strictly` that no member may have to wait for such a part.
+    A part goes after if it came later than them all, or may have to wait for one.
     """
     before, after, left = list[Node](), list[Node](), len(members)
-    gathered, waiting = set[tuple[str, bool]](), set[tuple[str, bool]]()
-
-    def conflicts(uses: set[tuple[str, bool]], earlier: set[tuple[str, bool]]) -> bool:
-        return any((storage, True) in earlier or (writes and (storage, False) in earlier) for storage, writes in uses)
-
+    # Each storage that the members so far, and the parts that go after, read (False) or write (True).
+    pending = set[tuple[str, bool]]()
     for child in parts_of(top):
-        waits, inside, others = not left, set[tuple[str, bool]](), set[tuple[str, bool]]()
+        waits, others = not left, set[tuple[str, bool]]()
         for leaf in leaves(child):
             uses = {(state.arrays[a.array].storage, a.writes) for a in state.statements[leaf.statement].accesses}
             if leaf in members:
-                gathered, inside, left = gathered | uses, inside | uses, left - 1
+                pending |= uses
+                left -= 1
             else:
-                waits, others = waits or conflicts(uses, gathered | waiting), others | uses
-        if strictly and conflicts(inside, waiting | others):
-            raise IllegalSchedule("needs statements that can run together, but another has to run between them")
+                others |= uses
+                waits |= any((storage, True) in pending or (storage, not writes) in pending for storage, writes in uses)
         (after if waits else before).append(restricted(child, lambda leaf: None if leaf in members else leaf.instances))
-        waiting |= others if waits else set()
+        if waits:
+            pending |= others
     return before, after

@@ -103,6 +103,22 @@ def quotient(function: isl.PwAff, divisor: int) -> isl.PwAff:
     return function.scale_down_val(val(divisor)).floor()
 
 
+def shifted(points: isl.Set, offset: Sequence[int]) -> isl.Set:
+    """The points, each moved by `offset`."""
+    if not any(offset):
+        return points
+    return graph(points, (plus(coordinate(points.get_space(), n), by) for n, by in enumerate(offset))).range()
+
+
+def following(first: isl.Set, second: isl.Set) -> isl.Map:
+    """From each of `first` to those of `second` that lie further along the last coordinate, and agree in the rest."""
+    last = first.dim(SET) - 1
+    pairs = isl.Map.from_domain_and_range(first, second).order_lt(IN, last, OUT, last)
+    for n in range(last):
+        pairs = pairs.equate(IN, n, OUT, n)
+    return pairs
+
+
 def simplest_on(function: isl.PwAff, points: isl.Set) -> isl.PwAff:
     """A function that equals `function` on `points`, and is defined on no fewer of them: one case, if that will do."""
     inside = function.intersect_domain(points)

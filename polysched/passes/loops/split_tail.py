@@ -18,7 +18,7 @@ from polysched.passes.loops.merge import one_dimensional
 from polysched.passes.loops.split import counted, subindex
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.polyhedra.sets import IN, OUT, SET, graph, plus, quotient, union, val
+from polysched.polyhedra.sets import SET, following, graph, plus, quotient, union, val
 
 
 def _offers(at: Site) -> Iterator[Step]:
@@ -67,10 +67,7 @@ def with_tail(state: State, loop: Loop, width: int) -> Outcome:
     every = every.lower_bound_val(SET, depth + 1, val(0)).upper_bound_val(SET, depth + 1, val(width - 1))
     short = every.subtract(present).project_out(SET, depth + 1, 1)
     whole = every.project_out(SET, depth + 1, 1).subtract(short).coalesce()
-    earlier = isl.Map.from_domain_and_range(short, whole).order_lt(IN, depth, OUT, depth)
-    for n in range(depth):
-        earlier = earlier.equate(IN, n, OUT, n)
-    head = earlier.domain()
+    head = following(short, whole).domain()
 
     def part(kept: isl.Set) -> Node:
         def instances(leaf: Leaf) -> isl.Set | None:

@@ -1,23 +1,21 @@
 """Give a loop that updates one element of an array, and reads others, an accumulator of its own."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import occurs
 from polysched.analysis.spans import in_loops, outer_names
 from polysched.errors import IllegalSchedule
-from polysched.model.expressions import Element, rewrite, substitute
-from polysched.model.index import TRUE, Index
-from polysched.model.rewrite import AnySizes, Rewrite
+from polysched.model.expressions import replacing, rewrite, substitute, variables_of
+from polysched.model.index import TRUE
+from polysched.model.rewrite import AnySizes
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Leaf, Loop, Mark, replaced, sequence
+from polysched.model.tree import Leaf, Loop, replaced, sequence
 from polysched.passes.declaration import declare
-from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_values
+from polysched.passes.rewrites.shared.builder import Builder, Iterations
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.polyhedra.names import fresh
 
 
 def _offers(at: Site) -> Iterator[Step]:
@@ -39,22 +37,15 @@ def accumulate(state: State, loop: str) -> State:
     if reason := obstacle(state, along):
         raise IllegalSchedule(f"needs a loop that updates one element, but {reason}")
     (place,) = state.places_under(along)
-    old = state.statements[place.leaf.statement]
-    assert isinstance(old.body, Assign)
-    target, frame = old.body.target, Frame(state, place, place.loops[:-1])
-    running = frame.array(fresh(f"{target.array}_running", state.arrays, "_"), target.dtype)
-    home, held = frame.moved(target), frame.element(running, place)
-    assert isinstance(home, Element)
-    load = frame.statement(fresh(f"{old.name}_load", state.statements, "_"), Assign(frame.element(running), home))
-    store = frame.statement(fresh(f"{old.name}_store", state.statements, "_"), Assign(home, frame.element(running)))
-    update = replace(old, body=Assign(held, rewrite(old.body.value, lambda node: held if node is target else node)))
-    tree = replaced(state.tree, along, sequence([leaf_of(load), along, leaf_of(store)]))
-    return state.rewritten(
-        Rewrite(assumes=[AnySizes()]),
-        arrays={**state.arrays, running.name: running},
-        statements={**state.statements, load.name: load, old.name: update, store.name: store},
-        tree=with_values(tree, {new.name: frame.values(new) for new in (load, store)}),
-    )
+    body = state.statements[place.leaf.statement].body
+    assert isinstance(body, Assign)
+    builder, target = Builder(state), body.target
+    around = Iterations(builder, place, place.loops[:-1])
+    running = around.array(f"{target.array}_running", target.dtype)
+    load, store = around.load_and_store(around.moved(target), around.element(running))
+    held = around.element(running, place)
+    builder.change(place.leaf.statement, body=Assign(held, rewrite(body.value, replacing({target: held}))))
+    return builder.finish(replaced(state.tree, along, sequence([load, along, store])), assumes=[AnySizes()])
 
 
 def obstacle(state: State, loop: Loop) -> str | None:
@@ -63,14 +54,13 @@ def obstacle(state: State, loop: Loop) -> str | None:
         return f"{loop.name} is not around all of one statement"
     (place,) = state.places_under(loop)
     statement = state.statements[place.leaf.statement]
-    if loop.binding or loop.vector or any(isinstance(node, Mark) for node, _ in place.path):
+    if not loop.is_serial or place.is_marked:
         return f"{loop.name} is bound, or under a mark"
     if not isinstance(statement.body, Assign) or statement.body.target.guard != TRUE or statement.body.target.children:
         return f"{statement.name} is C, or writes under a condition or at a computed subscript"
     target, (*reads, write) = statement.body.target, statement.accesses
     array, in_place = state.arrays[target.array], substitute(target, in_loops(state, place))
-    assert isinstance(in_place, Element)
-    if any(isinstance(s, Index) and not s.variables.isdisjoint(outer_names([loop])) for s in in_place.subscripts):
+    if not variables_of(in_place).isdisjoint(outer_names([loop])):
         return f"{statement.name} writes another element in each iteration"
     if array.overlap is not None:
         return f"{array.name} overlaps another argument"

@@ -6,16 +6,16 @@ from dataclasses import replace
 from polysched.analysis.liveness import users
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_sizes
+from polysched.model.expressions import Element
 from polysched.model.index import at_least, negation
-from polysched.model.marks import Reduce, Stage
-from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
-from polysched.model.statements import Assign
-from polysched.model.tree import Leaf, Loop, Mark, Node, replaced, sequence, transform
+from polysched.model.statements import Assign, with_elements
+from polysched.model.tree import Loop, Node, replaced, sequence, statement_names, transform
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
+from polysched.passes.edits import with_marks_on
 from polysched.passes.loops.assume import extent_in_sizes
-from polysched.passes.rewrites.shared.derived import copied_values, copy_of, leaf_of, origin_of, with_values
+from polysched.passes.rewrites.shared.builder import Builder
 from polysched.passes.site import Site
 from polysched.passes.step import Step
 from polysched.polyhedra.names import fresh
@@ -42,39 +42,39 @@ def branch(state: State, loop: str, *, by: str, most: int) -> Outcome:
     places = state.places_under(top)
     if short.is_constant or any(len(state.places_of(place.leaf.statement)) > 1 for place in places):
         raise IllegalSchedule(f"needs a symbolic extent for {by}, and a nest whose statements are each in one place")
-    arrays, statements, loops = dict(state.arrays), dict(state.statements), {name: name for name in state.loops}
+    builder = Builder(state)
     twins = {}
-    for name in dict.fromkeys(a.array for place in places for a in statements[place.leaf.statement].accesses):
-        using = users(state, name)
-        plain = all(isinstance(statements[place.leaf.statement].body, Assign) for place in using)
-        if arrays[name].role == "temporary" and plain and all(place.is_under(top) for place in using):
-            twins[name] = fresh(f"{name}_long", arrays, "_")
-            arrays[twins[name]] = replace(arrays[name], name=twins[name])
-    for name in top.contents.loops:
-        loops[name] = fresh(name.rpartition("#")[0] or name, {*state.loops, *loops.values()})
+    for name in _own_temporaries(state, top):
+        twins[name] = twin = fresh(f"{name}_long", builder.arrays, "_")
+        builder.arrays[twin] = replace(state.arrays[name], name=twin)
+    names = {name: builder.loop_name(name.rpartition("#")[0] or name) for name in top.contents.loops}
 
-    copies, values = {}, {}
+    def in_twin(element: Element) -> Element:
+        return replace(element, array=twins.get(element.array, element.array))
+
+    shorts, longs = dict[Node, Node](), dict[Node, Node]()
     for place in places:
-        old = statements[place.leaf.statement]
-        copy = copy_of(old, fresh(f"{old.name}_long", statements, "_"))
-        copy = copy.with_elements(lambda element: replace(element, array=twins.get(element.array, element.array)))
-        copies[old.name] = statements[copy.name] = replace(
-            copy, domain=copy.domain.intersect_params(to_sizes(negation(short)))
-        )
-        statements[old.name] = replace(old, domain=old.domain.intersect_params(to_sizes(short)))
-        values[copy.name] = {loops[name]: dims for name, dims in copied_values(place, copy.name).items()}
+        old = state.statements[place.leaf.statement]
+        copy = builder.beside(place, f"{old.name}_long", with_elements(old.body, in_twin))
+        builder.stands_for(copy, old)
+        shorts[place.leaf] = builder.change(old.name, domain=old.domain.intersect_params(to_sizes(short)))
+        where_long = copy.instances.intersect_params(to_sizes(negation(short)))
+        longs[place.leaf] = builder.change(copy.statement, domain=where_long)
 
-    def first(node: Node) -> Node:
-        return leaf_of(statements[node.statement]) if isinstance(node, Leaf) else node
-
-    def second(node: Node) -> Node:
-        if isinstance(node, Mark) and isinstance(node.label, Stage | Reduce):
-            return Mark(replace(node.label, array=twins.get(node.label.array, node.label.array)), node.child)
+    def copied(node: Node) -> Node:
         if isinstance(node, Loop):
-            return replace(node, name=loops[node.name])
-        return leaf_of(copies[node.statement]) if isinstance(node, Leaf) else node
+            return replace(node, name=names[node.name], dims=builder.dims(node, node.child))
+        return longs.get(node, node)
 
-    tree = replaced(state.tree, top, sequence([transform(top, first), transform(top, second)]))
-    rewrite = Rewrite({copy.name: [origin_of(state.statements[name])] for name, copy in copies.items()})
-    after = state.rewritten(rewrite, arrays=arrays, statements=statements, tree=with_values(tree, values))
-    return Outcome(after, {"long": [loops[name] for name in top.contents.loops]})
+    versions = transform(top, lambda node: shorts.get(node, node)), with_marks_on(transform(top, copied), twins)
+    return Outcome(builder.finish(replaced(state.tree, top, sequence(versions))), {"long": list(names.values())})
+
+
+def _own_temporaries(state: State, top: Loop) -> Iterator[str]:
+    """The temporaries that only assignments under `top` use."""
+    accesses = (access for name in statement_names(top) for access in state.statements[name].accesses)
+    for name in dict.fromkeys(access.array for access in accesses):
+        using = users(state, name)
+        is_plain = all(isinstance(state.statements[place.leaf.statement].body, Assign) for place in using)
+        if state.arrays[name].role == "temporary" and is_plain and all(place.is_under(top) for place in using):
+            yield name

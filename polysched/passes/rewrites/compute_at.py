@@ -11,21 +11,33 @@ from polysched.analysis.accesses import touch
 from polysched.analysis.liveness import users
 from polysched.analysis.spans import Span, constant_span, fixed_span, outer_names, values_at
 from polysched.errors import IllegalSchedule
-from polysched.model.affine import from_function, set_space
-from polysched.model.arrays import Array, dense_strides
+from polysched.model.affine import from_function
+from polysched.model.arrays import Array
 from polysched.model.expressions import Element
 from polysched.model.index import ZERO, Index, index, maximum
-from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
-from polysched.model.statements import Assign, Statement
-from polysched.model.tree import Leaf, Loop, Mark, Node, Place, loops, restricted, sequence, transform
+from polysched.model.statements import Assign, Body, Statement, with_elements
+from polysched.model.tree import (
+    Leaf,
+    Loop,
+    Mark,
+    Node,
+    Place,
+    Values,
+    replaced,
+    restricted,
+    sequence,
+    shared_loops,
+    statement_names,
+    transform,
+)
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import with_unique_names
 from polysched.passes.rewrites.inline import array_named
-from polysched.passes.rewrites.shared.derived import origin_of
+from polysched.passes.rewrites.shared.builder import Builder
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.polyhedra.names import escape, fresh
+from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import OUT, axis, coordinate, to_parameters, union
 
 
@@ -56,144 +68,114 @@ def compute_at(state: State, producer: str, at: str) -> Outcome:
         )
     for place in (*consumers, *writers):
         statement = state.statements[place.leaf.statement]
-        subscripts = [
-            s for a in statement.accesses if a.array == array.name and a.element for s in a.element.subscripts
-        ]
-        is_plain = isinstance(statement.body, Assign) and all(isinstance(s, Index) for s in subscripts)
+        is_indirect = any(a.array == array.name and a.element and a.element.children for a in statement.accesses)
+        is_plain = isinstance(statement.body, Assign) and not is_indirect
         if not is_plain or (place in writers and not touch(statement, statement.accesses[-1], array).exact):
             raise IllegalSchedule(f"cannot tell which part of {array.name} {statement.name} uses", array=array.name)
     if any(not place.is_under(loop) for one in consumers for place in state.places_of(one.leaf.statement)):
         raise IllegalSchedule(f"needs consumers that lie wholly in {at}", detail="Split off tails afterwards.")
     moves = len(consumers) + len(writers) == len(places) and array.role == "temporary"
-    after = _Recomputation(state, array, loop, consumers, moves).applied(writers)
-    return Outcome(
-        after, {"producer": [name for name in after.loop(at).contents.loops if name not in loop.contents.loops]}
-    )
+    after = _LocalCopies(state, array, loop, consumers, moves).applied(writers)
+    made = [name for name in after.loop(at).contents.loops if name not in loop.contents.loops]
+    return Outcome(after, {"producer": made})
 
 
 def _writes(state: State, place: Place, array: Array) -> bool:
     return any(a.writes and a.array == array.name for a in state.statements[place.leaf.statement].accesses)
 
 
-class _Recomputation:
-    """A tile is one iteration of `outer`, the loops down to `loop`. `needed` is `{ [tile] -> [element] }`."""
+class _LocalCopies:
+    """A tile is one iteration of `outer`, the loops down to `loop`. `needed` is `{ [tile] -> [element] }`.
+
+    If the array `moves`, nothing else uses it, so its old statements go and the `local` copies take its name.
+    """
 
     def __init__(self, state: State, array: Array, loop: Loop, consumers: list[Place], moves: bool) -> None:
-        self.state, self.array, self.loop, self.consumers, self.moves = state, array, loop, consumers, moves
-        self.outer = [*consumers[0].loops_above(loop), loop]
-        self.tile = outer_names(self.outer)
-        self.needed = union(
-            place.times(self.outer).reverse().apply_range(touch(statement, access, array).relation)
-            for place in consumers
-            for statement in [state.statements[place.leaf.statement]]
-            for access in statement.accesses
-            if access.array == array.name
-        )
-        footprint = to_parameters(self.needed, [escape(name) for name in self.tile])
+        self.state, self.array, self.consumers, self.moves = state, array, consumers, moves
+        self.builder, self.outer = Builder(state), [*consumers[0].loops_above(loop), loop]
+        self.dims = [dim for outer in self.outer for dim in outer.dims]
+        reads = []
+        for place in consumers:
+            statement, instances = state.statements[place.leaf.statement], place.times(self.outer).reverse()
+            own = (access for access in statement.accesses if access.array == array.name)
+            reads += [instances.apply_range(touch(statement, access, array).relation) for access in own]
+        self.needed = union(reads)
+        footprint = to_parameters(self.needed, [escape(name) for name in outer_names(self.outer)])
         self.spans = [
-            *(self._tile_span(dim) for outer in self.outer for dim in outer.dims),
+            *map(self._tile_span, self.dims),
             *(constant_span(axis(footprint, n)) or Span(ZERO, 1, extent) for n, extent in enumerate(array.shape)),
         ]
-        shape = tuple(maximum(span.extent, 0) for span in self.spans)
-        name = array.name if moves else fresh(f"{array.name}_local", state.arrays, "_")
-        self.local = Array(name, array.dtype, shape, dense_strides(shape), "temporary")
+        if moves:
+            del self.builder.arrays[array.name]
+        shape = [maximum(span.extent, 0) for span in self.spans]
+        self.local = self.builder.array(array.name if moves else f"{array.name}_local", array.dtype, shape)
 
     def applied(self, writers: list[Place]) -> State:
-        state = self.state
-        statements, origins, copies = dict(state.statements), {}, {}
-        for name in dict.fromkeys(place.leaf.statement for place in writers):
-            copies[name], origin = self._copy(state.statements[name], fresh(f"{name}_at", statements, "_"))
-            statements[copies[name].name], origins[copies[name].name] = copies[name], origin
-        for name in {place.leaf.statement for place in self.consumers}:
-            values = [dim[name] for outer in self.outer for dim in outer.dims]
-            statements[name] = self._redirected(
-                statements[name], [from_function(v, statements[name].iterators) for v in values]
-            )
-        for name in copies if self.moves else ():
-            del statements[name]
-        tree = self._tree(copies, origins)
-        stands_for = {copy.name: [origin_of(state.statements[old])] for old, copy in copies.items()}
-        arrays = {**state.arrays, self.local.name: self.local}
-        return state.rewritten(Rewrite(stands_for), arrays=arrays, statements=statements, tree=tree)
+        state, builder = self.state, self.builder
+        producers = dict.fromkeys(place.leaf.statement for place in writers)
+        nest = self._nest({name: self._copy(state.statements[name]) for name in producers})
+        for consumer in {state.statements[place.leaf.statement] for place in self.consumers}:
+            tile = [from_function(dim[consumer.name], consumer.iterators) for dim in self.dims]
+            builder.change(consumer.name, body=self._redirected(consumer.body, tile))
+        for name in producers if self.moves else ():
+            del builder.statements[name]
+        rest = restricted(state.tree, lambda leaf: leaf.instances if leaf.statement in builder.statements else None)
+        (nest,) = with_unique_names([nest], rest.contents.loops)
+        body = rest.contents.loops[self.outer[-1].name].child
+        return builder.finish(replaced(rest, body, _prefixed(nest, body)))
 
     def _tile_span(self, dim: Mapping[str, isl.PwAff]) -> Span:
         values = union(values_at(place, (), dim[place.leaf.statement]) for place in self.consumers)
         return fixed_span(values, self.state.sizes.names)
 
-    def _copy(self, old: Statement, name: str) -> tuple[Statement, isl.Map]:
-        """The statement once for each tile that needs it, and `{ name[tile, instance] -> instance }`."""
-        write = touch(old, old.accesses[-1], self.array).relation
-        pairs = self.needed.apply_range(write.reverse())
-        for depth, loop in enumerate(self.outer):
-            if old.name in loop.dims[0] and self.state.places_of(old.name)[0].is_under(loop):
-                start = len(outer_names(self.outer[:depth]))
-                for n, dim in enumerate(loop.dims):
-                    pairs = pairs.intersect(coordinate(pairs.domain().get_space(), start + n).eq_map(dim[old.name]))
-        taken = {*old.iterators, *self.state.sizes.names}
-        tile: list[str] = []
-        for loop in self.outer:
-            for _ in loop.dims:
-                tile.append(fresh(loop.name, {*taken, *tile}))
-        iterators = (*tile, *old.iterators)
-        domain = pairs.wrap().flatten().set_tuple_name(escape(name))
-        domain = isl.Set.universe(set_space(name, iterators)).intersect(domain).coalesce()
-        origin = domain.identity().project_out(OUT, 0, len(tile)).set_tuple_name(OUT, escape(old.name))
-        return self._redirected(Statement(name, iterators, domain, old.body), list(map(index, tile))), origin
+    def _copy(self, old: Statement) -> tuple[str, isl.Map]:
+        """The name of a copy of `old` for each tile that needs it, and `{ copy[tile, instance] -> instance }`."""
+        pairs = self.needed.apply_range(touch(old, old.accesses[-1], self.array).relation.reverse())
+        # In a loop that is around the old statement too, an iteration computes only its own instances.
+        shared = shared_loops(self.state.places_of(old.name)[0], self.consumers[0])
+        for n, dim in enumerate(dim for loop in shared for dim in loop.dims):
+            pairs = pairs.intersect(coordinate(pairs.domain().get_space(), n).eq_map(dim[old.name]))
+        tile = self.builder.iterators(self.outer, old.iterators)
+        body, points = self._redirected(old.body, list(map(index, tile))), pairs.wrap().flatten().coalesce()
+        copy = self.builder.statement(f"{old.name}_at", [*tile, *old.iterators], points, body, self.outer)
+        self.builder.stands_for(copy, old)
+        origin = copy.instances.identity().project_out(OUT, 0, len(tile)).set_tuple_name(OUT, escape(old.name))
+        return copy.statement, origin
 
-    def _redirected(self, statement: Statement, tile: list[Index]) -> Statement:
-        values = dict(zip(self.tile, tile, strict=True))
+    def _redirected(self, body: Body, tile: list[Index]) -> Body:
+        values = dict(zip(outer_names(self.outer), tile, strict=True))
         spans = [replace(span, first=span.first.substitute(values)) for span in self.spans]
 
         def change(element: Element) -> Element:
             if element.array != self.array.name:
                 return element
-            subscripts = [*tile, *(s for s in element.subscripts if isinstance(s, Index))]
-            local = tuple(span.position(s) for span, s in zip(spans, subscripts, strict=True))
-            return Element(element.dtype, self.local.name, local, element.guard)
+            local = tuple(span.position(s) for span, s in zip(spans, [*tile, *element.indices], strict=True))
+            return replace(element, array=self.local.name, subscripts=local)
 
-        return statement.with_elements(change)
+        return with_elements(body, change)
 
-    def _tree(self, copies: Mapping[str, Statement], origins: Mapping[str, isl.Map]) -> Node:
-        """The old tree with the producers' own loops, over the copies, at the start of the loop's body."""
-        outer = {loop.name: len(outer_names(self.outer[:depth])) for depth, loop in enumerate(self.outer)}
+    def _nest(self, copies: Mapping[str, tuple[str, isl.Map]]) -> Node:
+        """The producers' own loops, around their copies."""
+        outer = {loop.name for loop in self.outer}
+
+        def pulled(dim: Values, body: Node) -> Values:
+            inside = statement_names(body)
+            return {
+                name: dim[old].pullback_pw_multi_aff(isl.PwMultiAff.from_map(origin))
+                for old, (name, origin) in copies.items()
+                if name in inside
+            }
 
         def copied(node: Node) -> Node:
             if isinstance(node, Leaf):
-                copy = copies[node.statement]
-                return Leaf(copy.name, origins[copy.name].intersect_range(node.instances).domain().coalesce())
-            if isinstance(node, Mark) or (isinstance(node, Loop) and node.name in outer):
-                return node.child
-            if not isinstance(node, Loop):
-                return node
-            dims = tuple(
-                {c.name: _pulled(d[old], origins[c.name]) for old, c in copies.items() if old in d} for d in node.dims
-            )
-            return Loop(node.name, dims, node.child)
+                name, origin = copies[node.statement]
+                return Leaf(name, origin.intersect_range(node.instances).domain().coalesce())
+            if isinstance(node, Loop) and node.name not in outer:
+                return Loop(node.name, tuple(pulled(dim, node.child) for dim in node.dims), node.child)
+            return node.child if isinstance(node, Loop | Mark) else node
 
-        nest = transform(
-            restricted(self.state.tree, lambda leaf: leaf.instances if leaf.statement in copies else None), copied
-        )
-        rest = restricted(
-            self.state.tree, lambda leaf: None if self.moves and leaf.statement in copies else leaf.instances
-        )
-        (nest,) = with_unique_names([nest], [loop.name for loop in loops(rest)])
-
-        def placed(node: Node) -> Node:
-            if not isinstance(node, Loop) or node.name not in outer:
-                return node
-            dims = tuple(
-                {**dim, **{c.name: coordinate(c.domain.get_space(), outer[node.name] + n) for c in copies.values()}}
-                for n, dim in enumerate(node.dims)
-            )
-            return replace(
-                node, dims=dims, child=_prefixed(nest, node.child) if node.name == self.loop.name else node.child
-            )
-
-        return transform(rest, placed)
-
-
-def _pulled(value: isl.PwAff, origin: isl.Map) -> isl.PwAff:
-    return value.pullback_pw_multi_aff(isl.PwMultiAff.from_map(origin))
+        own = restricted(self.state.tree, lambda leaf: leaf.instances if leaf.statement in copies else None)
+        return transform(own, copied)
 
 
 def _prefixed(nest: Node, body: Node) -> Node:

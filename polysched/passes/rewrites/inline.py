@@ -6,24 +6,15 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-import islpy as isl
-
 from polysched.analysis.accesses import touch
-from polysched.analysis.dependences import last_writers
+from polysched.analysis.dependences import last_writers, occurs
 from polysched.analysis.value_flow import solved_point, writer_point
 from polysched.errors import ArgumentError, IllegalSchedule
-from polysched.model.expressions import (
-    Checked,
-    Element,
-    Expression,
-    constant,
-    postorder,
-    where,
-)
+from polysched.model.expressions import Checked, Element, Expression, constant, postorder, where
 from polysched.model.index import TRUE, Index, all_of, index
 from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
-from polysched.model.statements import Access, Assign, Statement
+from polysched.model.statements import Assign, Statement, read_of
 from polysched.model.tree import restricted
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
@@ -31,6 +22,9 @@ from polysched.passes.site import Site
 from polysched.passes.step import Step
 from polysched.polyhedra.names import unescape
 from polysched.polyhedra.sets import OUT, maps_of
+
+# Stencils of stencils multiply; past this the kernel would take minutes to compile.
+MOST_CALLS = 20_000
 
 
 @dataclass(frozen=True)
@@ -66,11 +60,8 @@ def inline(state: State, *producers: str) -> State:
     arrays = {array_named(state, name) for name in arguments.names(producers, "the arrays")}
     inliner = Inliner(state, arrays)
     gone = {name for name in arrays if state.arrays[name].role == "temporary"}
-    kept = {
-        name: s
-        for name, s in state.statements.items()
-        if not (isinstance(s.body, Assign) and s.body.target.array in gone)
-    }
+    dropped = {writer.name for name in gone for writer, _ in state.writes[name] if isinstance(writer.body, Assign)}
+    kept = {name: statement for name, statement in state.statements.items() if name not in dropped}
     statements = {name: inliner.inlined(statement) for name, statement in kept.items()}
     return state.rewritten(
         Rewrite(recomputed={producer.statement for producer in inliner.producers.values()}),
@@ -147,8 +138,7 @@ class Inliner:
             return statement
         assert isinstance(statement.body, Assign)
         root = Recomputation(statement.name, tuple(map(index, statement.iterators)))
-        target = statement.body.target.rebuilt(lambda child: self._evaluated(child, root, values), lambda i: i)
-        assert isinstance(target, Element)
+        target = statement.body.target.rebuilt(lambda child: self._evaluated(child, root, values))
         return replace(statement, body=Assign(target, self._evaluated(statement.body.value, root, values)))
 
     def _inner(self, call: Recomputation) -> dict[Element, Recomputation]:
@@ -169,8 +159,8 @@ class Inliner:
         return new[root]
 
     def _producer(self, reader: Statement, element: Element) -> Recomputation:
-        state, access = self.state, Access(element.array, element, False)
-        sources = [m for m in maps_of(last_writers(state, reader, access)[0]) if not _never(state, m.domain())]
+        state, access = self.state, read_of(element)
+        sources = [m for m in maps_of(last_writers(state, reader, access)[0]) if occurs(state, m.domain())]
         writer = state.statements[unescape(sources[0].get_tuple_name(OUT) or "")] if len(sources) == 1 else None
         if writer is None or not isinstance(writer.body, Assign) or writer.body.target.array != element.array:
             reason = f"needs one assignment that gives {reader.name} all that it reads of {element.array}"
@@ -178,26 +168,18 @@ class Inliner:
         array = state.arrays[element.array]
         read, write = touch(reader, access, array), touch(writer, writer.accesses[-1], array)
         if not element.children and write.exact and array.overlap is None:
-            if read.exact and _never(state, read.relation.domain().subtract(sources[0].domain())):
+            if read.exact and not occurs(state, read.relation.domain().subtract(sources[0].domain())):
                 return Recomputation(writer.name, writer_point(reader, element, writer, sources[0]), element.guard)
             # A subscript that isl cannot hold may lead anywhere, so the whole array must have been written before.
             whole = read.relation.apply_range(write.relation.reverse())
-            covered = _never(state, read.relation.range().subtract(write.relation.range()))
+            covered = not occurs(state, read.relation.range().subtract(write.relation.range()))
             point = solved_point(writer, element)
-            if point is not None and covered and _never(state, whole.subtract(sources[0]).domain()):
+            if point is not None and covered and not occurs(state, whole.subtract(sources[0]).domain()):
                 return Recomputation(writer.name, point, element.guard)
         raise IllegalSchedule(
             f"cannot tell which instance of {writer.name} gives {reader.name} what it reads of {element.array}",
             array=element.array,
         )
-
-
-# Stencils of stencils multiply; past this the kernel would take minutes to compile.
-MOST_CALLS = 20_000
-
-
-def _never(state: State, points: isl.Set) -> bool:
-    return state.sizes.given(points).is_empty()
 
 
 def _guarded(node: Expression, guard: Index) -> Expression:

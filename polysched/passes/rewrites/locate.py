@@ -9,14 +9,14 @@ from polysched.analysis.spans import outer_names
 from polysched.model.dtypes import DType
 from polysched.model.expressions import Element, substitute
 from polysched.model.index import index
-from polysched.model.rewrite import Rewrite, TwoReductions
+from polysched.model.rewrite import TwoReductions
 from polysched.model.state import State
+from polysched.model.statements import substituted
 from polysched.model.tree import Loop, Node, replaced, sequence, statement_names
 from polysched.passes.declaration import Outcome, declare
-from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_values
+from polysched.passes.rewrites.shared.builder import Builder, Iterations
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.polyhedra.names import fresh
 
 
 def _offers(at: Site) -> Iterator[Step]:
@@ -38,36 +38,28 @@ def locate(state: State, loop: str) -> Outcome:
     second the extreme of what follows it.
     """
     top = state.loop(loop)
-    place, second = state.places_under(top)[0], fresh(loop, state.loops)
-    once, each = Frame(state, place, place.loops_above(top)), Frame(state, place, [*place.loops_above(top), top])
-    scratch = search.scratch if (search := search_in(state, top)) else ()
-    arrays = {name: array for name, array in state.arrays.items() if name not in scratch}
-    statements = {name: old for name, old in state.statements.items() if name not in statement_names(top)}
-    temporaries, values = {}, {}
+    builder, place = Builder(state), state.places_under(top)[0]
+    outer, second = place.loops_above(top), builder.loop_name(loop)
+    once, each = Iterations(builder, place, outer), Iterations(builder, place, [*outer, top])
+    for name in search.scratch if (search := search_in(state, top)) else ():
+        del builder.arrays[name]
+    temporaries = {}
 
     def temporary(searched: str, purpose: str, dtype: DType) -> Element:
-        frame = each if purpose == "terms" else once
-        array = frame.array(fresh(f"{searched}_{purpose}", arrays, "_"), dtype)
-        in_loops = dict(zip(frame.iterators, map(index, outer_names(frame.loops)), strict=True))
-        arrays[array.name], element = array, substitute(frame.element(array), in_loops)
-        assert isinstance(element, Element)
-        temporaries[purpose] = element
-        return element
+        iterations = each if purpose == "terms" else once
+        element = iterations.element(iterations.array(f"{searched}_{purpose}", dtype))
+        in_loops = dict(zip(iterations.iterators, map(index, outer_names(iterations.loops)), strict=True))
+        temporaries[purpose] = substitute(element, in_loops)
+        return temporaries[purpose]
 
     nodes: list[Node] = []
     for which, assignments in groupby(as_reductions(state, top, temporary), lambda assignment: assignment.loop):
-        frame, leaves = once if which is None else each, []
-        own = dict(zip(outer_names(frame.loops), map(index, frame.iterators), strict=True))
-        for purpose, _, body in assignments:
-            name = fresh(f"{place.leaf.statement}_{purpose}", {*statements, *state.statements}, "_")
-            statements[name] = frame.statement(name, body).substituted(own)
-            values[name] = frame.values(statements[name])
-            values[name][second] = values[name].get(loop, [])
-            leaves.append(leaf_of(statements[name]))
-        if which is None:
-            nodes += leaves
-        else:
-            nodes.append(Loop(second, top.dims, sequence(leaves)) if which else replace(top, child=sequence(leaves)))
-    tree = with_values(replaced(state.tree, top, sequence(nodes)), values)
-    rewrite = Rewrite(assumes=[TwoReductions(loop, temporaries)])
-    return Outcome(state.rewritten(rewrite, arrays=arrays, statements=statements, tree=tree), {"second": [second]})
+        at = once if which is None else each
+        part = sequence(at.statement(purpose, substituted(body, at.renaming)) for purpose, _, body in assignments)
+        if which is not None:
+            part = Loop(second, builder.dims(top, part), part) if which else replace(top, child=part)
+        nodes.append(part)
+    for name in statement_names(top):
+        del builder.statements[name]
+    after = builder.finish(replaced(state.tree, top, sequence(nodes)), assumes=[TwoReductions(loop, temporaries)])
+    return Outcome(after, {"second": [second]})

@@ -8,8 +8,9 @@ from polysched.model.tree import Place, sequence, statement_names
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import around_gathered
+from polysched.passes.rewrites.shared.builder import Builder
 from polysched.passes.rewrites.stencils.chain import Chain
-from polysched.passes.rewrites.stencils.sweeps import check_in_turn, sweep_at
+from polysched.passes.rewrites.stencils.sweeps import check_consecutive, sweep_at
 from polysched.passes.rewrites.stencils.tiles import Tiles
 from polysched.passes.site import Site
 from polysched.passes.step import Step
@@ -51,26 +52,21 @@ def overlap(
         places += state.places_of(name)
     chain = pipeline(state, [place for place in state.places if place in places])
     chain.delay(arguments.whole(ahead, "ahead", 0))
-    before, later = around_gathered(state, state.tree, {place.leaf for place in places}, strictly=True)
-    tiles = Tiles(state, chain, next(reversed(chain.stored)), tile, halo, None)
-    gone = [
-        name
-        for name in chain.written
-        if name not in chain.stored and not any(v.array == name and not v.sweep for v in chain.versions)
-    ]
-    after = state.rewritten(
-        tiles.rewrite,
-        arrays={name: array for name, array in tiles.arrays.items() if name not in gone},
-        statements={name: statement for name, statement in tiles.statements.items() if name not in statements},
-        tree=sequence([*before, tiles.tree(), *later]),
-    )
-    return Outcome(after, tiles.made)
+    before, later = around_gathered(state, state.tree, {place.leaf for place in places})
+    builder = Builder(state)
+    tiles = Tiles(builder, chain, next(reversed(chain.stored)), tile, halo, None)
+    loaded = {version.array for version in chain.versions if not version.sweep}
+    for name in chain.written.keys() - chain.stored.keys() - loaded:
+        del builder.arrays[name]
+    for name in statements:
+        del builder.statements[name]
+    return Outcome(tiles.finish(sequence([*before, tiles.tree(), *later])), tiles.made)
 
 
 def pipeline(state: State, places: list[Place]) -> Chain:
     """The chain of the statements at `places`, each of which has a nest of its own or runs as if it had."""
     sweeps = [sweep_at(state, place) for place in places]
-    check_in_turn(state, places, ())
+    check_consecutive(state, places, ())
     chain = Chain(state, sweeps, 1, repeats=False)
     if clash := [name for name in chain.carried if name in chain.stored]:
         raise IllegalSchedule(

@@ -1,21 +1,20 @@
 """Read from a copy what a loop reads before it overwrites it."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import last_writers, occurs
 from polysched.errors import IllegalSchedule
-from polysched.model.expressions import Element, Expression, postorder
-from polysched.model.index import index
-from polysched.model.rewrite import Rewrite
+from polysched.model.expressions import Expression, with_parts
 from polysched.model.state import State
-from polysched.model.statements import Access, Assign, Statement
-from polysched.model.tree import Loop, Mark, Place, nest, replaced, sequence
+from polysched.model.statements import Access, Assign, Body, Statement, mapped
+from polysched.model.tree import Loop, Place, replaced, sequence
 from polysched.passes.declaration import Outcome, declare
-from polysched.passes.rewrites.shared.derived import Frame, leaf_of, loops_along, with_leading, with_values
+from polysched.passes.rewrites.shared.builder import Builder, element_at
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.polyhedra.names import escape, fresh
+from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import OUT, agreeing, maps_of, union
 
 
@@ -37,36 +36,31 @@ def preserve(state: State, array: str, loop: str) -> Outcome:
     """
     along, old = state.loop(loop), state.array(array)
     places = state.places_under(along)
-    if along.binding or along.vector or any(isinstance(node, Mark) for place in places for node, _ in place.path):
+    if not along.is_serial or any(place.is_marked for place in places):
         raise IllegalSchedule(f"needs a serial loop with no mark in it or around it, unlike {loop}")
     if old.overlap is not None:
         raise IllegalSchedule(f"cannot follow {array}, which overlaps another argument", array=array)
-    reads = [(place, access) for place in places for access in _early_reads(state, along, place, array)]
-    if not reads:
+    early = {place: reads for place in places if (reads := _early_reads(state, along, place, array))}
+    if not early:
         raise IllegalSchedule(f"has nothing to do: {loop} reads no other element of {array} before it writes it")
 
-    frame = Frame(state, places[0], places[0].loops_above(along))
-    copy = with_leading(state, old, fresh(f"{array}_old", state.arrays, "_"))
-    statements, footprints = dict(state.statements), []
-    for place, access in reads:
-        elements = touch(state.statements[place.leaf.statement], access, old).relation
-        footprints.append(place.times(frame.loops).flat_range_product(elements).range())
-    for name in dict.fromkeys(place.leaf.statement for place, _ in reads):
-        moved = [access.element for place, access in reads if place.leaf.statement == name and access.element]
-        statements[name] = _reading(statements[name], moved, copy.name)
+    builder, outer = Builder(state), places[0].loops_above(along)
+    copy = builder.array_like(f"{array}_old", old)
+    footprints = []
+    for place, reads in early.items():
+        reader = state.statements[place.leaf.statement]
+        for read in reads:
+            # { [outer loops, element] }
+            footprints.append(place.times(outer).flat_range_product(touch(reader, read, old).relation).range())
+        builder.change(reader.name, body=_reading(reader, reads, copy.name))
 
-    axes = frame.axes(copy)
-    ends = (Element(old.dtype, name, tuple(map(index, axes))) for name in (copy.name, array))
-    keep = frame.statement(fresh(f"keep_{array}", statements, "_"), Assign(*ends), union(footprints), axes)
-    copying = loops_along(copy, axes)
-    tree = replaced(state.tree, along, sequence([nest(copying, leaf_of(keep)), along]))
-    after = state.rewritten(
-        Rewrite(),
-        arrays={**state.arrays, copy.name: copy},
-        statements={**statements, keep.name: keep},
-        tree=with_values(tree, {keep.name: frame.values(keep)}),
-    )
-    return Outcome(after, {"copy": [loop.name for loop in copying]})
+    iterators = builder.iterators(outer)
+    axes = builder.axes(copy, iterators)
+    body = Assign(element_at(copy, axes), element_at(old, axes))
+    keep = builder.statement(f"keep_{array}", [*iterators, *axes], union(footprints), body, outer)
+    copying = builder.nest_over([axes[n] for n in copy.memory_order], keep)
+    after = builder.finish(replaced(state.tree, along, sequence([copying, along])))
+    return Outcome(after, {"copy": list(copying.contents.loops)})
 
 
 def _early_reads(state: State, loop: Loop, place: Place, array: str) -> list[Access]:
@@ -92,12 +86,10 @@ def _early_reads(state: State, loop: Loop, place: Place, array: str) -> list[Acc
     return [access for access in others if not sees_write(access)]
 
 
-def _reading(statement: Statement, moved: list[Element], array: str) -> Statement:
-    """The statement with the `moved` elements read from `array`, also where one is in the subscript of another."""
+def _reading(statement: Statement, reads: list[Access], array: str) -> Body:
+    """The statement's body with `reads` made from `array`, also where one is in the subscript of another."""
     assert isinstance(statement.body, Assign)
-    new: dict[Expression, Expression] = {}
-    for node in postorder([statement.body.target, statement.body.value]):
-        new[node] = rebuilt = node.rebuilt(new.__getitem__, lambda value: value)
-        if node in moved and isinstance(rebuilt, Element):
-            new[node] = Element(rebuilt.dtype, array, rebuilt.subscripts, rebuilt.guard)
-    return statement.mapped(new.__getitem__)
+    moved: dict[Expression, Expression] = {}
+    for element in filter(None, (read.element for read in reads)):  # One in a subscript comes first.
+        moved[element] = replace(element.rebuilt(lambda child: with_parts(child, moved)), array=array)
+    return mapped(statement.body, lambda root: with_parts(root, moved))

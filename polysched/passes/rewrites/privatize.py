@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from polysched.analysis.liveness import Use, counts, users, webs, worth_privatizing
+from polysched.analysis.liveness import Use, counts, webs, worth_privatizing
 from polysched.analysis.spans import fixed_span, values_at
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
-from polysched.model.arrays import Array, dense_strides
-from polysched.model.expressions import Element, Expression, rewrite
+from polysched.model.arrays import Array
+from polysched.model.expressions import Element
 from polysched.model.index import Index, maximum
-from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
-from polysched.model.statements import Assign, Statement
+from polysched.model.statements import Assign
 from polysched.model.tree import Loop
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
+from polysched.passes.rewrites.shared.builder import Builder
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import union
 
 
@@ -42,26 +42,40 @@ def privatize(state: State, *arrays: str) -> State:
     for name in arguments.names(arrays, "the arrays"):
         if state.array(name).role != "temporary":
             raise IllegalSchedule(f"needs a temporary, but the caller sees {name}", array=name)
-    new_arrays, statements = dict(state.arrays), dict(state.statements)
+    builder = Builder(state)
     for name in arrays:
-        old = new_arrays.pop(name)
+        old = builder.arrays.pop(name)
+        homes: dict[Use, _Home] = {}
         for web, loops in webs(state, name):
-            array, leading = _expanded(state, old, fresh(name, new_arrays, "_"), web, loops)
-            new_arrays[array.name] = array
-            for user, writes in web:
-                statements[user] = _redirected(statements[user], writes, name, f"@{array.name}", leading[user])
-        for user in {place.leaf.statement for place in users(state, name)}:
-            statements[user] = statements[user].with_elements(_unmarked)
-    return state.rewritten(Rewrite(), arrays=new_arrays, statements=statements)
+            array, leading = _expanded(builder, old, web, loops)
+            homes |= {(user, writes): _Home(array.name, leading[user]) for user, writes in web}
+        for user in {user for user, _ in homes}:
+            body = builder.statements[user].body
+            assert isinstance(body, Assign)
+            if (user, False) in homes:
+                body = body.with_reads(name, homes[user, False].element)
+            if (user, True) in homes:
+                body = Assign(homes[user, True].element(body.target), body.value)
+            builder.change(user, body=body)
+    return builder.finish(state.tree)
 
 
-def _expanded(
-    state: State, old: Array, name: str, web: list[Use], loops: list[Loop]
-) -> tuple[Array, dict[str, list[Index]]]:
+class _Home(NamedTuple):
+    """The new `array` of a use, and its `leading` subscripts there."""
+
+    array: str
+    leading: list[Index]
+
+    def element(self, old: Element) -> Element:
+        return replace(old, array=self.array, subscripts=(*self.leading, *old.subscripts))
+
+
+def _expanded(builder: Builder, old: Array, web: list[Use], loops: list[Loop]) -> tuple[Array, dict[str, list[Index]]]:
     """An array with a leading axis for each dimension of `loops`, and each statement's subscripts along those.
 
     A loop whose iterations have their own elements already needs no axis.
     """
+    state = builder.state
     uses = ((state.statements[user], writes) for user, writes in web)
     accesses = [(s, a) for s, writes in uses for a in s.accesses if (a.array, a.writes) == (old.name, writes)]
     places = [place for user in dict.fromkeys(user for user, _ in web) for place in state.places_of(user)]
@@ -75,29 +89,5 @@ def _expanded(
         extents.append(maximum(span.extent, 0))
         for user, subscripts in leading.items():
             subscripts.append(span.position(from_function(dim[user], state.statements[user].iterators)))
-    shape = (*extents, *old.shape)
     order = [*range(len(extents)), *(len(extents) + axis for axis in old.memory_order)]
-    return replace(old, name=name, shape=shape, strides=dense_strides(shape, order)), leading
-
-
-def _redirected(statement: Statement, writes: bool, old: str, new: str, leading: list[Index]) -> Statement:
-    """The statement with its write to `old`, or else its reads of it, going to `new`."""
-
-    def change(node: Expression) -> Expression:
-        if not isinstance(node, Element) or node.array != old:
-            return node
-        return Element(node.dtype, new, (*leading, *node.subscripts), node.guard)
-
-    assert isinstance(statement.body, Assign)
-    target, value = statement.body.target, statement.body.value
-    if writes:
-        changed = change(target)
-    else:
-        changed, value = target.rebuilt(lambda child: rewrite(child, change), lambda i: i), rewrite(value, change)
-    assert isinstance(changed, Element)
-    return replace(statement, body=Assign(changed, value))
-
-
-def _unmarked(element: Element) -> Element:
-    """The first of the new arrays keeps the old name, so the new names carry a mark until every use has moved."""
-    return Element(element.dtype, element.array.removeprefix("@"), element.subscripts, element.guard)
+    return builder.array(old.name, old.dtype, [*extents, *old.shape], order), leading

@@ -3,27 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import islpy as isl
 
 from polysched.analysis.accesses import touch
-from polysched.analysis.dependences import last_writers
+from polysched.analysis.dependences import last_writers, occurs
 from polysched.analysis.spans import loop_spans
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function, from_set, to_set
-from polysched.model.arrays import Array, dense_strides
-from polysched.model.expressions import Checked, Element, Expression, postorder, where
-from polysched.model.index import ONE, TRUE, Index, all_of, equal, index, maximum
-from polysched.model.rewrite import Rewrite
+from polysched.model.arrays import Array
+from polysched.model.expressions import Checked, Element, Expression, loads_of, postorder, substitute, where, with_parts
+from polysched.model.index import ONE, TRUE, Index, all_of, equal, index
 from polysched.model.state import State
-from polysched.model.statements import Access, Assign, Statement
-from polysched.model.tree import Leaf, Loop, Mark, Node, replaced, sequence, statement_names, transform
+from polysched.model.statements import Assign, Statement, read_of
+from polysched.model.tree import Leaf, Loop, Mark, Node, Place, replaced, sequence, statement_names, transform
 from polysched.passes.declaration import Outcome, declare
-from polysched.passes.rewrites.shared.derived import in_bounds, leaf_of
+from polysched.passes.rewrites.shared.builder import Builder, in_bounds
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.polyhedra.names import escape, fresh, unescape
+from polysched.polyhedra.names import escape, unescape
 from polysched.polyhedra.sets import IN, OUT, graph, maps_of
 
 # Values that are computed again for each instance.
@@ -61,12 +60,12 @@ def overwrites_pivots(state: State, loop: Loop) -> bool:
         return False
     for reader, element in found.pivots():
         array = state.arrays[element.array]
-        read = touch(reader, Access(array.name, element, False), array).relation
+        read = touch(reader, read_of(element), array).relation
         if read.apply_range(read.reverse()).equate(IN, 0, OUT, 0).is_single_valued():
             continue
         for writer in (one for one in found.writers[array.name] if not found.slices(one, one.accesses[-1].element)):
             pairs = read.apply_range(touch(writer, writer.accesses[-1], array).relation.reverse())
-            if not state.sizes.given(pairs.equate(IN, 0, OUT, 0)).is_empty():
+            if occurs(state, pairs.equate(IN, 0, OUT, 0)):
                 return True
     return False
 
@@ -107,7 +106,7 @@ class _Snapshots:
         assert slope is not None
         self.step = slope.constant
         self.first = (span.first - value.substitute({"@": 0})) * self.step
-        self.arrays, self.buffers, self.calls = dict(state.arrays), dict[_Slice, Array](), 0
+        self.builder, self.buffers, self.calls = Builder(state), dict[_Slice, Array](), 0
 
     def pivots(self) -> Iterator[tuple[Statement, Element]]:
         """The reads of a slice by statements that do not write only that slice."""
@@ -117,32 +116,25 @@ class _Snapshots:
                     yield statement, element
 
     def applied(self) -> State:
-        statements = dict(self.state.statements)
-        for name, old in self.statements.items():
+        builder = self.builder
+        for old in self.statements.values():
             new = {}
             for element in (element for reader, element in self.pivots() if reader is old):
                 self.calls = 0
-                new[element] = self._seen(old, old.domain, old, tuple(map(index, old.iterators)), element)
+                new[element] = self._value_read(old, old.domain, old, tuple(map(index, old.iterators)), element)
             assert isinstance(old.body, Assign)
-            statements[name] = replace(old, body=Assign(old.body.target, _with(old.body.value, new)))
+            builder.change(old.name, body=Assign(old.body.target, with_parts(old.body.value, new)))
         if not self.buffers:
             raise IllegalSchedule(f"has nothing to do: no statement in {self.loop.name} reads a pivot that it changes")
-        before, fills = [], dict[str, list[Statement]]()
-        taken = set(self.state.loops)
-        for part, buffer in self.buffers.items():
-            (writer,) = self.writers[part.array]
-            fill = self._fill(fresh(f"keep_{buffer.name}", statements, "_"), writer, part)
-            start = self._start(fresh(f"start_{buffer.name}", statements, "_"), part)
-            statements |= {fill.name: fill, start.name: start}
-            fills.setdefault(writer.name, []).append(fill)
-            node: Node = leaf_of(start)
-            for iterator in reversed(start.iterators):
-                taken.add(name := fresh(iterator, taken))
-                node = Loop(name, ({start.name: start.function(index(iterator))},), node)
-            before.append(node)
-        tree = replaced(self.state.tree, self.loop, sequence([*before, _with_fills(self.loop, fills)]))
-        rewrite = Rewrite(recomputed=set(self.statements))
-        return self.state.rewritten(rewrite, arrays=self.arrays, statements=statements, tree=tree)
+        starts, fills = [], dict[Node, list[Node]]()
+        for part in self.buffers:
+            (place,) = self.state.places_of(self.writers[part.array][0].name)
+            fills.setdefault(place.leaf, []).append(self._fill(place, part))
+            starts.append(self._start(part))
+        # Each instance of a fill runs right after the same instance of its writer.
+        loop = transform(self.loop, lambda node: sequence([node, *fills[node]]) if node in fills else node)
+        tree = replaced(self.state.tree, self.loop, sequence([*starts, loop]))
+        return builder.finish(tree, recomputed=set(self.statements))
 
     def _is_pivot(self, statement: Statement, element: Element) -> bool:
         return bool(self.slices(statement, element)) and not self.slices(statement, statement.accesses[-1].element)
@@ -156,7 +148,7 @@ class _Snapshots:
         sizes = set(self.state.sizes.names)
         return [_Slice(element.array, n, offset) for n, offset in enumerate(offsets) if offset.variables <= sizes]
 
-    def _seen(
+    def _value_read(
         self, consumer: Statement, active: isl.Set, reader: Statement, point: tuple[Index, ...], element: Element
     ) -> Expression:
         """What `reader` gets from `element` at `point`, which is a function of the `active` instances of `consumer`.
@@ -164,30 +156,30 @@ class _Snapshots:
         That is what some write of the same iteration has computed, or else what was there when the iteration began.
         """
         state, values = self.state, dict(zip(reader.iterators, point, strict=True))
-        moved = element.rebuilt(lambda child: child, lambda value: value.substitute(values))
-        assert isinstance(moved, Element)
-        subscripts = [s for s in moved.subscripts if isinstance(s, Index) and s.is_affine]
+        moved = substitute(element, values)
+        subscripts = [s for s in moved.indices if s.is_affine]
         if len(subscripts) < len(moved.subscripts) or moved.guard != TRUE:
             raise IllegalSchedule(f"cannot tell which part of {element.array} {reader.name} reads", array=element.array)
         self._check_bounds(consumer, moved.array, subscripts)
         if element.array not in self.writers:
             return moved
-        sources, exact = last_writers(state, reader, Access(element.array, element, False))
+        sources, exact = last_writers(state, reader, read_of(element))
         origin = graph(active, map(consumer.function, point)).set_tuple_name(OUT, escape(reader.name))
         cases = []
         for relation in maps_of(sources):
             if writer := self.statements.get(unescape(relation.get_tuple_name(OUT) or "")):
                 pairs = state.sizes.given(origin.apply_range(relation).equate(IN, 0, OUT, 0))
                 if not pairs.is_empty():
-                    cases.append((pairs.domain().coalesce(), self._again(consumer, pairs, writer, subscripts, exact)))
+                    computed = self._recomputed(consumer, pairs, writer, subscripts, exact)
+                    cases.append((pairs.domain().coalesce(), computed))
                     active = active.subtract(pairs.domain())
-        value = cases.pop()[1] if cases and self._never(active) else self._kept(consumer, active, moved, subscripts)
+        value = cases.pop()[1] if cases and not occurs(state, active) else self._from_copy(consumer, active, moved)
         for instances, computed in cases:
             holds = from_set(instances, consumer.iterators, state.sizes.given(origin.domain()))
             value = where(holds, computed, value)
         return value
 
-    def _again(
+    def _recomputed(
         self, consumer: Statement, pairs: isl.Map, writer: Statement, subscripts: list[Index], exact: bool
     ) -> Expression:
         """The value that `writer` gives to the element. `pairs` is `{ consumer -> writer }`."""
@@ -203,11 +195,10 @@ class _Snapshots:
         checks = any(isinstance(node, Checked) for node in postorder([value]))
         if not exact or not pairs.is_subset(solved) or checks or self.calls > MOST_CALLS:
             raise IllegalSchedule(f"cannot compute again what {writer.name} gives {consumer.name}", array=target.array)
-        reads = [node for node in postorder([value]) if isinstance(node, Element)]
-        seen = {element: self._seen(consumer, pairs.domain(), writer, point, element) for element in reads}
-        return _with(value, seen, dict(zip(writer.iterators, point, strict=True)))
+        reads = {read: self._value_read(consumer, pairs.domain(), writer, point, read) for read in loads_of(value)}
+        return with_parts(value, reads, dict(zip(writer.iterators, point, strict=True)))
 
-    def _kept(self, consumer: Statement, active: isl.Set, element: Element, subscripts: list[Index]) -> Element:
+    def _from_copy(self, consumer: Statement, active: isl.Set, element: Element) -> Element:
         """The element's place in a copy, after checking that the iteration before puts it there."""
         array, slices = self.state.arrays[element.array], self.slices(consumer, element)
         if not slices or len(self.writers[array.name]) > 1:
@@ -216,75 +207,43 @@ class _Snapshots:
         (writer,), time = self.writers[array.name], index(consumer.iterators[0])
         write = touch(writer, writer.accesses[-1], array)
         later = active.subtract(to_set(equal(time, self.first), consumer.name, consumer.iterators))
-        needed = graph(later, map(consumer.function, [time - self.step, *subscripts])).range()
+        needed = graph(later, map(consumer.function, [time - self.step, *element.indices])).range()
         written = graph(writer.domain, [writer.function(index(writer.iterators[0]))])
         written = written.flat_range_product(write.relation.reset_tuple_id(OUT))
-        if not write.exact or not written.is_injective() or not self._never(needed.subtract(written.range())):
+        if not write.exact or not written.is_injective() or occurs(self.state, needed.subtract(written.range())):
             reason = f"needs {writer.name} to write each pivot of {array.name} once in the iteration before it is read"
             raise IllegalSchedule(reason, array=array.name)
         if part not in self.buffers:
-            extents = (extent for n, extent in enumerate(array.shape) if n != part.axis)
-            shape = (index(2), *(self.state.sizes.ranges.simplify(maximum(extent, 0)) for extent in extents))
-            name = fresh(f"{array.name}_pivot{part.axis}", self.arrays, "_")
-            self.arrays[name] = self.buffers[part] = Array(name, array.dtype, shape, dense_strides(shape), "temporary")
-        return self._in_buffer(part, time, subscripts)
+            shape = self.builder.shape(extent for n, extent in enumerate(array.shape) if n != part.axis)
+            self.buffers[part] = self.builder.array(f"{array.name}_pivot{part.axis}", array.dtype, [index(2), *shape])
+        return self._in_buffer(part, time, element.indices)
 
     def _in_buffer(self, part: _Slice, time: Index, subscripts: list[Index], guard: Index = TRUE) -> Element:
         buffer = self.buffers[part]
         others = (subscript for n, subscript in enumerate(subscripts) if n != part.axis)
         return Element(buffer.dtype, buffer.name, (time % 2, *others), guard)
 
-    def _fill(self, name: str, writer: Statement, part: _Slice) -> Statement:
-        """Whoever writes an element of the next iteration's slice also puts it in the copy."""
+    def _fill(self, place: Place, part: _Slice) -> Leaf:
+        """The statement at `place` writes the next iteration's slice. This one puts each such element in the copy."""
+        writer = self.statements[place.leaf.statement]
         assert isinstance(writer.body, Assign)
         target, following = writer.body.target, index(writer.iterators[0]) + self.step
-        subscripts = [subscript for subscript in target.subscripts if isinstance(subscript, Index)]
-        guard = all_of(target.guard, equal(subscripts[part.axis], following + part.offset))
-        body = Assign(self._in_buffer(part, following, subscripts, guard), target)
-        return Statement(name, writer.iterators, writer.domain.set_tuple_name(escape(name)), body)
+        guard = all_of(target.guard, equal(target.indices[part.axis], following + part.offset))
+        body = Assign(self._in_buffer(part, following, target.indices, guard), target)
+        return self.builder.beside(place, f"keep_{self.buffers[part].name}", body)
 
-    def _start(self, name: str, part: _Slice) -> Statement:
-        """The copy for the first iteration."""
+    def _start(self, part: _Slice) -> Node:
+        """The nest that makes the copy for the first iteration."""
         array, buffer = self.state.arrays[part.array], self.buffers[part]
-        iterators = tuple(fresh(f"{buffer.name}.{n}", self.state.sizes.names) for n in range(len(array.shape) - 1))
-        subscripts = list(map(index, iterators))
+        axes = self.builder.axes(buffer)[:-1]
+        subscripts = list(map(index, axes))
         subscripts.insert(part.axis, self.first + part.offset)
         body = Assign(self._in_buffer(part, self.first, subscripts), Element(array.dtype, array.name, (*subscripts,)))
-        return Statement(name, iterators, to_set(in_bounds(array, subscripts), name, iterators), body)
+        points = to_set(in_bounds(array, subscripts), None, axes)
+        return self.builder.nest_over(axes, self.builder.statement(f"start_{buffer.name}", axes, points, body))
 
     def _check_bounds(self, consumer: Statement, array: str, subscripts: list[Index]) -> None:
         """Both sides of a choice are evaluated, so a read must be safe even where its value is not used."""
         inside = to_set(in_bounds(self.state.arrays[array], subscripts), consumer.name, consumer.iterators)
-        if not self._never(consumer.domain.subtract(inside)):
+        if occurs(self.state, consumer.domain.subtract(inside)):
             raise IllegalSchedule(f"would let {consumer.name} read outside {array}", array=array)
-
-    def _never(self, points: isl.Set) -> bool:
-        return self.state.sizes.given(points).is_empty()
-
-
-def _with(root: Expression, reads: dict[Element, Expression], point: dict[str, Index] | None = None) -> Expression:
-    """`root` at another point, with other values for some of its reads."""
-    new: dict[Expression, Expression] = dict(reads.items())
-    for node in postorder([root], new.__contains__):
-        new[node] = node.rebuilt(new.__getitem__, lambda value: value.substitute(point or {}))
-    return new[root]
-
-
-def _with_fills(loop: Loop, fills: dict[str, list[Statement]]) -> Node:
-    """Each instance of a fill runs right after the same instance of its writer."""
-
-    def change(node: Node) -> Node:
-        if isinstance(node, Leaf):
-            return sequence([node, *map(leaf_of, fills.get(node.statement, ()))])
-        if not isinstance(node, Loop):
-            return node
-        dims = (
-            {
-                **dim,
-                **{f.name: f.function(from_function(dim[w], f.iterators)) for w in fills if w in dim for f in fills[w]},
-            }
-            for dim in node.dims
-        )
-        return replace(node, dims=tuple(dims))
-
-    return transform(loop, change)

@@ -1,23 +1,19 @@
 """Take a sum in twice the precision of its terms."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from polysched.analysis.accumulation import accumulation, accumulators, marked, target_variables, unmarked
-from polysched.analysis.folds import converted
 from polysched.analysis.spans import is_longer, outer_names
 from polysched.errors import IllegalSchedule
-from polysched.model.expressions import Element
 from polysched.model.marks import Pack, Pipeline, Reduce, Tensorize
-from polysched.model.rewrite import AnySizes, Rewrite, Wider
+from polysched.model.rewrite import AnySizes, Wider
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, Mark, Place, replaced, sequence, walk
+from polysched.model.tree import Loop, Mark, Place, loops, replaced, sequence
 from polysched.passes.declaration import declare
-from polysched.passes.rewrites.shared.derived import Frame, leaf_of, with_values
+from polysched.passes.rewrites.shared.builder import Builder, Iterations
 from polysched.passes.site import Site
 from polysched.passes.step import Step
-from polysched.polyhedra.names import fresh
 
 
 def _offers(at: Site) -> Iterator[Step]:
@@ -48,7 +44,7 @@ def may_widen(state: State, loop: Loop, place: Place) -> bool:
     body = state.statements[place.leaf.statement].body
     if not isinstance(body, Assign) or len(state.places_of(place.leaf.statement)) > 1:
         return False
-    if any(isinstance(node, Loop) and (node.binding or node.vector) for node in walk(loop)):
+    if not all(inner.is_serial for inner in loops(loop)):
         return False
     if any(isinstance(node, Mark) and isinstance(node.label, Pack | Pipeline | Tensorize) for node, _ in place.path):
         return False
@@ -71,26 +67,17 @@ def widened(state: State, loop: str, statement: str) -> State:
     along, (place,) = state.loop(loop), state.places_of(statement)
     old = state.statements[statement]
     update = accumulation(state, along, old.accesses[-1].array).updates[place].widened()
-    frame, target = Frame(state, place, place.loops_above(along)), update.target
-    wide = frame.array(fresh(f"{target.array}_wide", state.arrays, "_"), update.operator.dtype)
-    home, held = frame.moved(target), frame.element(wide)
-    assert isinstance(home, Element)
-    load = frame.statement(fresh(f"{statement}_load", state.statements, "_"), Assign(held, converted(home, wide.dtype)))
-    store = frame.statement(
-        fresh(f"{statement}_store", state.statements, "_"), Assign(home, converted(held, home.dtype))
-    )
-    summing = replace(old, body=update.operator.into(frame.element(wide, place), update.term), run=None)
+    builder, target = Builder(state), update.target
+    around = Iterations(builder, place, place.loops_above(along))
+    wide = around.array(f"{target.array}_wide", update.operator.dtype)
+    load, store = around.load_and_store(around.moved(target), around.element(wide))
+    builder.change(statement, body=update.operator.into(around.element(wide, place), update.term), run=None)
 
     top = next(node for node, _ in place.path if unmarked(node)[1] is along)
     others = [mark.label.array for mark in unmarked(top)[0] if isinstance(mark.label, Reduce)]
     inner = marked([wide.name if name == target.array else name for name in others], along)
-    tree = replaced(state.tree, top, sequence([leaf_of(load), inner, leaf_of(store)]))
-    return state.rewritten(
-        Rewrite(assumes=[Wider(target.dtype, [wide.name]), AnySizes()]),
-        arrays={**state.arrays, wide.name: wide},
-        statements={**state.statements, load.name: load, statement: summing, store.name: store},
-        tree=with_values(tree, {new.name: frame.values(new) for new in (load, store)}),
-    )
+    tree = replaced(state.tree, top, sequence([load, inner, store]))
+    return builder.finish(tree, assumes=[Wider(target.dtype, [wide.name]), AnySizes()])
 
 
 def long_sum(state: State, statement: str, most: int) -> Loop | None:

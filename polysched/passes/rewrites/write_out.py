@@ -8,12 +8,12 @@ from math import prod
 from polysched.analysis.spans import in_loops, outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
-from polysched.model.expressions import Element, Expression, postorder, substitute
+from polysched.model.expressions import loads_of, substitute, with_parts
 from polysched.model.index import TRUE, index
 from polysched.model.rewrite import AnySizes, Origin, Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Leaf, Loop, Mark, Place, Sequence, chain, restricted
+from polysched.model.tree import Leaf, Loop, Place, Sequence, chain, restricted
 from polysched.passes.declaration import declare
 from polysched.passes.loops.move import parent
 from polysched.passes.site import Site
@@ -49,7 +49,7 @@ def write_out(state: State, loop: str) -> State:
     start, update = (state.statements[place.leaf.statement] for place in (first, later))
     if any(len(state.places_of(one.name)) > 1 for one in (start, update)):
         raise IllegalSchedule(f"needs {start.name} and {update.name} each in one place")
-    if any(x.binding or x.vector for x in nest) or any(isinstance(node, Mark) for node, _ in later.path):
+    if not all(inner.is_serial for inner in nest) or later.is_marked:
         raise IllegalSchedule(f"needs a serial loop under no mark, unlike {loop}")
     if not isinstance(start.body, Assign) or not isinstance(update.body, Assign):
         raise IllegalSchedule("needs two assignments, and not C")
@@ -58,12 +58,16 @@ def write_out(state: State, loop: str) -> State:
     values = (from_function(value, start.iterators) for value in first.values(first.loops))
     outer = dict(zip(outer_names(first.loops), values, strict=True))
     value, target = start.body.value, start.body.target
+    storage = state.arrays[target.array].storage
     for point in _iterations(first, later, nest):
         inner = dict(zip(outer_names(nest), map(index, point), strict=True))
         iterators = {name: at.substitute(outer | inner) for name, at in in_loops(state, later).items()}
         if substitute(update.body.target, iterators) is not target or target.guard != TRUE or target.children:
             raise IllegalSchedule(f"needs a loop that updates the element that {start.name} writes, unlike {loop}")
-        value = _after(state, substitute(update.body.value, iterators), target, value)
+        term = substitute(update.body.value, iterators)
+        if any(read is not target and state.arrays[read.array].storage == storage for read in loads_of(term)):
+            raise IllegalSchedule(f"needs terms that do not read {target.array}", array=target.array)
+        value = with_parts(term, {target: value})
     statements = {**state.statements, start.name: replace(start, body=Assign(target, value))}
     del statements[update.name]
     tree = restricted(state.tree, lambda leaf: None if leaf is later.leaf else leaf.instances)
@@ -85,13 +89,3 @@ def _iterations(first: Place, later: Place, nest: list[Loop]) -> list[tuple[int,
     if prod(map(len, ranges)) > MOST_TERMS or not box.is_equal(times):
         raise IllegalSchedule(f"needs the same iterations each time, and at most {MOST_TERMS}, unlike {nest[0].name}")
     return list(product(*ranges))
-
-
-def _after(state: State, update: Expression, target: Element, value: Expression) -> Expression:
-    """`update`, where `target` holds `value`."""
-    new: dict[Expression, Expression] = {target: value}
-    for node in postorder([update], new.__contains__):
-        if isinstance(node, Element) and state.arrays[node.array].storage == state.arrays[target.array].storage:
-            raise IllegalSchedule(f"needs terms that do not read {target.array}", array=target.array)
-        new[node] = node.rebuilt(new.__getitem__, lambda same: same)
-    return new[update]

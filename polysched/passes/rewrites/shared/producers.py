@@ -4,14 +4,15 @@ from collections.abc import Collection
 from math import prod
 
 from polysched.analysis.accesses import touch
+from polysched.analysis.dependences import occurs
 from polysched.analysis.liveness import users
 from polysched.analysis.value_flow import sees_the_same
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_float
 from polysched.model.expressions import Apply, Element, postorder, substitute
-from polysched.model.index import Index, index
+from polysched.model.index import index
 from polysched.model.state import State
-from polysched.model.statements import Access, Assign, Body, Statement
+from polysched.model.statements import Assign, Body, Statement, read_of
 from polysched.model.tree import shared_loops, statement_names
 from polysched.passes.rewrites.inline import Inliner, Recomputation
 from polysched.polyhedra.sets import IN, OUT, SET, constant_bounds
@@ -74,9 +75,8 @@ def is_compared(state: State, array: str) -> bool:
     With `fastmath`, which `compile` may turn on later, two computations of it might round two ways.
     """
     writer, *readers = (state.statements[place.leaf.statement] for place in users(state, array))
-    computed = operations(writer.body) > 1 or any(
-        state.arrays[a.array].role == "temporary" for a in writer.accesses[:-1]
-    )
+    reads_temporary = any(state.arrays[read.array].role == "temporary" for read in writer.accesses[:-1])
+    computed = operations(writer.body) > 1 or reads_temporary
     if len(readers) < 2 or not computed or not is_float(state.arrays[array].dtype):
         return False
     nodes = postorder(reader.body.value for reader in readers if isinstance(reader.body, Assign))
@@ -129,24 +129,19 @@ def _check_parallel(state: State, consumer: Statement, call: Recomputation) -> N
     """In `a[:-1] = a[1:]` only the copy lets the elements move at once, though in order they would not need it."""
     producer, write = state.statements[call.statement], consumer.accesses[-1]
     point, array = dict(zip(producer.iterators, call.point, strict=True)), state.arrays[write.array]
-    for access in producer.accesses:
-        if (
-            access.array == write.array
-            and access.element
-            and (moved := substitute(access.element, point)) is not write.element
-        ):
-            assert isinstance(moved, Element)
-            read = touch(consumer, Access(array.name, moved, False), array).relation
-            pairs = read.apply_range(touch(consumer, write, array).relation.reverse())
-            around = shared_loops(*(state.places_of(one.name)[0] for one in (producer, consumer)))
-            for n, loop in enumerate(consumer.iterators[: len(around)]):
-                if not any(
-                    isinstance(s, Index) and loop in s.variables
-                    for s in (write.element.subscripts if write.element else ())
-                ):
-                    pairs = pairs.equate(IN, n, OUT, n)
-            if not state.sizes.given(pairs).is_empty():
-                raise IllegalSchedule(f"would make the loops of {consumer.name} serial")
+    subscripts = write.element.indices if write.element else []
+    for read in (a.element for a in producer.accesses if a.element and a.array == write.array):
+        if (moved := substitute(read, point)) is write.element:
+            continue
+        # { reader -> writer }, among the consumer's instances
+        pairs = touch(consumer, read_of(moved), array).relation
+        pairs = pairs.apply_range(touch(consumer, write, array).relation.reverse())
+        around = shared_loops(*(state.places_of(one.name)[0] for one in (producer, consumer)))
+        for n, iterator in enumerate(consumer.iterators[: len(around)]):
+            if not any(iterator in subscript.variables for subscript in subscripts):
+                pairs = pairs.equate(IN, n, OUT, n)
+        if occurs(state, pairs):
+            raise IllegalSchedule(f"would make the loops of {consumer.name} serial")
 
 
 def _check_unchanged(state: State, consumer: Statement, call: Recomputation, inlined: Collection[str]) -> None:

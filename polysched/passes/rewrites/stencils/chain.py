@@ -1,4 +1,4 @@
-"""A run of sweeps as versions of their arrays: which version each read sees, and how far a tile must reach for it."""
+"""A run of sweeps as versions of their arrays: which version each read sees, and how much of it a tile needs."""
 
 from __future__ import annotations
 
@@ -13,30 +13,31 @@ from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_set
 from polysched.model.expressions import Element
 from polysched.model.state import State
-from polysched.passes.rewrites.stencils.sweeps import Offset, Sweep, bounds, coordinates, shifted
-from polysched.polyhedra.sets import union
+from polysched.passes.rewrites.stencils.sweeps import Offset, Sweep, bounds, coordinates
+from polysched.polyhedra.sets import shifted, union
 
 MOST_VERSIONS = 96
 
 
 @dataclass(eq=False)
 class Version:
-    """An array after a `sweep` in one `turn` of the chain, or with no sweep as it lies in memory.
+    """An array after a `sweep` in one time `step` of the chain, or with no sweep as it lies in memory.
 
     A tile holds the cell `c` of it at the position `c + shift`. `sources` gives what each read at an offset sees.
     Cells that the sweep leaves alone, if any are needed, are `kept` from the `earlier` version.
-    `reach` is how far the positions that are needed lie before and after the tile's own, along each axis.
+    `margin` has, for each axis, how many positions are needed before the tile's own and after them.
+    Along the streamed axis, it is computed `lag` rows behind the tile's loop.
     """
 
     array: str
     sweep: Sweep | None = None
-    turn: int = 0
+    step: int = 0
     earlier: Version | None = None
     sources: dict[Element, Version] = field(default_factory=dict)
     kept: Version | None = None
     needed: list[isl.Set] = field(default_factory=list)
     shift: Offset = ()
-    reach: list[tuple[int, int]] = field(default_factory=list)
+    margin: list[tuple[int, int]] = field(default_factory=list)
     lag: int = 0
 
     def links(self) -> Iterator[tuple[Version, Offset]]:
@@ -74,9 +75,7 @@ class Chain:
             or any(place.leaf.statement not in own for place in users(state, name))
         ]
         while True:
-            self.versions, last = self._versions()
-            self.stored = {name: last[name] for name in stored}
-            self._find_needs()
+            self._find_versions(stored)
             loads = (v for v in self.versions if v.sweep is None and v.array in arrays)
             self.carried = [v.array for v in loads if not union(v.needed).is_disjoint(self.written[v.array])]
             if not repeats or set(self.carried) <= set(stored):
@@ -84,12 +83,10 @@ class Chain:
             stored = [name for name in arrays if name in (*stored, *self.carried)]
         if repeats and self.carried:
             self.written |= {name: self._whole(name) for name in self.carried}
-            self.versions, last = self._versions()
-            self.stored = {name: last[name] for name in stored}
-            self._find_needs()
+            self._find_versions(stored)
         if not self.stored:
             raise IllegalSchedule("has nothing to do: nothing uses what the sweeps write")
-        self._find_reach()
+        self._find_margins()
 
     @cached_property
     def axes(self) -> tuple[int | None, int | None, int]:
@@ -104,8 +101,8 @@ class Chain:
     @property
     def halo(self) -> list[tuple[int, int]]:
         """Along each axis, how many positions a tile needs before its own and after them."""
-        reaches = zip(*(version.reach for version in self.versions), strict=True)
-        return [(max(0, *(a for a, _ in axis)), max(0, *(b for _, b in axis))) for axis in reaches]
+        margins = zip(*(version.margin for version in self.versions), strict=True)
+        return [(max(0, *(a for a, _ in axis)), max(0, *(b for _, b in axis))) for axis in margins]
 
     def delay(self, ahead: int) -> None:
         """Set the rows by which each version trails, so that all it reads is there. Loads come `ahead` rows early.
@@ -115,14 +112,11 @@ class Chain:
         stream, middle, _ = self.axes
         if stream is None:
             return
-        waits = {
-            version: [
-                (s, d[stream] + bool(middle is not None and d[middle]) + ahead * (s.sweep is None))
-                for s, d in version.links()
-            ]
-            for version in self.versions
-        }
+        waits: dict[Version, list[tuple[Version, int]]] = {version: [] for version in self.versions}
         for version in self.versions:
+            for source, offset in version.links():
+                crosses_warps = middle is not None and offset[middle] != 0
+                waits[version].append((source, offset[stream] + crosses_warps + (0 if source.sweep else ahead)))
             version.lag = max((source.lag + wait for source, wait in waits[version]), default=0)
         for load in (version for version in self.versions if version.sweep is None):
             load.lag = min(v.lag - wait for v, own in waits.items() for source, wait in own if source is load)
@@ -130,7 +124,8 @@ class Chain:
     def _whole(self, array: str) -> isl.Set:
         return to_set(bounds(self.state.arrays[array]), None, coordinates(self.rank))
 
-    def _versions(self) -> tuple[list[Version], dict[str, Version]]:
+    def _find_versions(self, stored: Sequence[str]) -> None:
+        """Set `versions` to those that the last version of a `stored` array needs."""
         versions: list[Version] = []
         latest: dict[str, Version] = {}
 
@@ -139,12 +134,13 @@ class Chain:
                 versions.append(latest.setdefault(array, Version(array)))
             return latest[array]
 
-        for turn in range(self.depth):
+        for step in range(self.depth):
             for sweep in self.sweeps:
                 sources = {read: current(read.array) for read in sweep.offsets}
-                versions.append(Version(sweep.array, sweep, turn, current(sweep.array), sources))
+                versions.append(Version(sweep.array, sweep, step, current(sweep.array), sources))
                 latest[sweep.array] = versions[-1]
-        return versions, latest
+        self.versions, self.stored = versions, {name: latest[name] for name in stored}
+        self._find_needs()
 
     def _find_needs(self) -> None:
         """Work out from the last version back which cells each must hold, and drop those that need none."""
@@ -164,13 +160,13 @@ class Chain:
                 version.kept.needed.append(rest)
         self.versions = [version for version in self.versions if version.needed]
 
-    def _find_reach(self) -> None:
+    def _find_margins(self) -> None:
         """A temporary sits where its first reader has it at no offset, which spares that reader its neighbours."""
         zero = (0,) * self.rank
         for version in self.versions:
             is_free = version.sweep and not version.kept and version.array not in self.stored
             version.shift = () if is_free else zero
-            version.reach = [(0, 0)] * self.rank if version in self.stored.values() else []
+            version.margin = [(0, 0)] * self.rank if version in self.stored.values() else []
         for version in reversed(self.versions):
             for read, source in version.sources.items() if version.sweep else ():
                 assert version.sweep is not None
@@ -180,7 +176,7 @@ class Chain:
             if version.kept:
                 version.kept.shift = version.kept.shift or zero
             for source, offset in version.links():
-                wanted = [(before - d, after + d) for (before, after), d in zip(version.reach, offset, strict=True)]
-                source.reach = [
-                    (max(a, c), max(b, d)) for (a, b), (c, d) in zip(source.reach or wanted, wanted, strict=True)
+                wanted = [(before - d, after + d) for (before, after), d in zip(version.margin, offset, strict=True)]
+                source.margin = [
+                    (max(a, c), max(b, d)) for (a, b), (c, d) in zip(source.margin or wanted, wanted, strict=True)
                 ]

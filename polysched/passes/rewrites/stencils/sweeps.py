@@ -10,14 +10,13 @@ import islpy as isl
 from polysched.analysis.dependences import edges, occurs
 from polysched.analysis.spans import in_loops, outer_names
 from polysched.errors import IllegalSchedule
-from polysched.model.affine import to_function
 from polysched.model.arrays import Array
-from polysched.model.expressions import Checked, Element, Expression, postorder, substitute
+from polysched.model.expressions import Checked, Element, Expression, loads_of, postorder, substitute
 from polysched.model.index import ONE, TRUE, Index, index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Node, Place
-from polysched.polyhedra.sets import SET, graph
+from polysched.polyhedra.sets import SET, graph, shifted
 
 Offset = tuple[int, ...]
 
@@ -36,10 +35,10 @@ def bounds(array: Array) -> Index:
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """`array[cell] = value` for each of `cells`. `value` is in terms of the `coordinates`, and of `TIME`.
+    """`array[cell] = value` for each of `cells`. `instances` is `{ [time, cell] }`.
 
-    So is `point`, the statement's instance there.
-    `instances` is `{ [time, cell] }`. `offsets` has each element that `value` reads at a fixed distance from the cell.
+    `value`, and the statement's instance `point`, are in terms of the `coordinates` and of `TIME`. `offsets` has each
+    element that `value` reads at a fixed distance from the cell, and `others` the arrays of its other reads.
     """
 
     statement: str
@@ -62,14 +61,14 @@ def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
 
     if not isinstance(body, Assign) or body.target.children or body.target.guard != TRUE or not body.target.subscripts:
         raise refuse("does not assign to the cells of an array")
-    if len(state.places_of(statement.name)) > 1 or any(x.binding or x.vector or len(x.dims) > 1 for x in place.loops):
+    if len(state.places_of(statement.name)) > 1 or any(not x.is_serial or len(x.dims) > 1 for x in place.loops):
         raise refuse("is not under plain loops")
     if any(state.arrays[access.array].overlap for access in statement.accesses):
         raise refuse("uses arguments that overlap")
     if any(isinstance(node, Checked) for node in postorder([body.value])):
         raise refuse("checks its data, which a halo could fail")
     iterators, names = in_loops(state, place), coordinates(len(body.target.subscripts))
-    subscripts = [s.substitute(iterators) for s in body.target.subscripts if isinstance(s, Index)]
+    subscripts = [s.substitute(iterators) for s in body.target.indices]
     values = {variable: index(TIME) for variable in outer_names([time] if time else [])}
     left = set(outer_names(own)) & {name for value in iterators.values() for name in value.variables}
     for name, subscript in zip(names, subscripts, strict=True):
@@ -87,9 +86,9 @@ def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
         index(name) if s.variables.difference(state.sizes.names) else s
         for name, s in zip(names, subscripts, strict=True)
     ]
-    reads = [node for node in postorder([value]) if isinstance(node, Element)]
+    reads = loads_of(value)
     offsets = {read: found for read in reads if (found := _offset(read, cell)) is not None}
-    functions = [statement.function(s) for s in body.target.subscripts if isinstance(s, Index)]
+    functions = [statement.function(s) for s in body.target.indices]
     clock = place.values([time]) if time else [statement.function(index(0))]
     instances = state.sizes.given(graph(place.leaf.instances, [*clock, *functions]).range()).coalesce()
     cells = instances.project_out(SET, 0, 1).coalesce()
@@ -103,19 +102,11 @@ def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
 def _offset(read: Element, cell: Sequence[Index]) -> Offset | None:
     if len(read.subscripts) != len(cell) or read.children:
         return None
-    distances = [s - at for s, at in zip(read.subscripts, cell, strict=True) if isinstance(s, Index)]
+    distances = [s - at for s, at in zip(read.indices, cell, strict=True)]
     return tuple(d.constant for d in distances) if all(d.is_constant for d in distances) else None
 
 
-def shifted(cells: isl.Set, offset: Offset) -> isl.Set:
-    if not any(offset):
-        return cells
-    names = coordinates(len(offset))
-    moves = (to_function(index(name) + by, None, names) for name, by in zip(names, offset, strict=True))
-    return graph(cells, moves).range()
-
-
-def check_in_turn(state: State, places: Sequence[Place], time: Sequence[Loop]) -> None:
+def check_consecutive(state: State, places: Sequence[Place], time: Sequence[Loop]) -> None:
     """Raise unless each sweep may finish before the next starts, as it does anyway if they share no loop."""
     nests: dict[Node, list[Place]] = {}
     for place in places:

@@ -10,18 +10,17 @@ import islpy as isl
 from polysched.analysis.spans import fixed_span
 from polysched.errors import ArgumentError
 from polysched.model.affine import from_set, to_set
-from polysched.model.arrays import VECTOR_BYTES, Array, dense_strides
-from polysched.model.expressions import Element, Expression, constant, rewrite, where
+from polysched.model.arrays import VECTOR_BYTES, Array
+from polysched.model.expressions import Element, Expression, constant, rewrite, substitute, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, at_least, equal, index, less, maximum, negation
 from polysched.model.rewrite import Origin, Rewrite, Untouched
 from polysched.model.state import State
-from polysched.model.statements import Assign, Statement
-from polysched.model.tree import Loop, Node, sequence, statement_names
+from polysched.model.statements import Assign, substituted
+from polysched.model.tree import Leaf, Node, sequence
 from polysched.passes import arguments
-from polysched.passes.rewrites.shared.derived import leaf_of
+from polysched.passes.rewrites.shared.builder import Builder
 from polysched.passes.rewrites.stencils.chain import Chain, Version
 from polysched.passes.rewrites.stencils.sweeps import TIME, bounds, coordinates
-from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import axis as along
 from polysched.polyhedra.sets import union
 
@@ -51,30 +50,25 @@ def warm_up(chain: Chain) -> tuple[int, int]:
     """Along the streamed axis, the iterations that a tile runs before its first row's, and after its last row's."""
     stream = chain.axes[0]
     assert stream is not None
-    ends = [
-        (version.reach[stream][0] - version.lag, version.reach[stream][1] + version.lag) for version in chain.versions
-    ]
-    return max(before for before, _ in ends), max(after for _, after in ends)
+    before = max(version.margin[stream][0] - version.lag for version in chain.versions)
+    return before, max(version.margin[stream][1] + version.lag for version in chain.versions)
 
 
 class Tiles:
-    """Every version is computed over the same box of positions, with no guard: the rim of the box holds rubbish.
+    """Every version is computed over the same box of positions, with no guard: values at its edge go unused.
 
     A statement's iterators are the pass, the tile along each axis, and the position in the box along each axis. Along
     the streamed axis that is the iteration, which a version's own row trails by its lag.
-
-    `new` has the statements in their order, and `rewrite` what the verifier needs to know of them.
     """
 
     def __init__(
-        self, state: State, chain: Chain, name: str, tile: object, halo: object, passes: Passes | None
+        self, builder: Builder, chain: Chain, name: str, tile: object, halo: object, passes: Passes | None
     ) -> None:
-        self.state, self.chain, self.passes = state, chain, passes
-        self.arrays, self.statements = dict(state.arrays), dict(state.statements)
+        self.builder, self.arrays, self.chain, self.passes = builder, builder.arrays, chain, passes
         self.tile = _per_axis(tile, "tile", chain.rank)
         self.stream = chain.axes[0]
         derived, margins = chain.halo, aligned_halo(chain) if halo is None else _halo(halo, chain.rank)
-        # By how much a halo that was given falls short. Positions so near the rim stand for nothing.
+        # By how much a halo that was given falls short. Positions so near the edge stand for nothing.
         self.shortfall = [
             (max(least[0] - given[0], 0), max(least[1] - given[1], 0))
             for least, given in zip(derived, margins, strict=True)
@@ -86,52 +80,51 @@ class Tiles:
         self.before = [before for before, _ in margins]
         self.extents = [max(size + before + after, 1) for size, (before, after) in zip(self.tile, margins, strict=True)]
 
-        self.taken = {*state.loops, *state.sizes.names}
-        self.counter = [self.name_for(f"{name}.pass")] if passes else []
-        self.blocks = [self.name_for(f"{name}.tile{axis}") for axis in range(chain.rank)]
-        self.points = [self.name_for(f"{name}.point{axis}") for axis in range(chain.rank)]
+        self.pass_counts = [passes.count] if passes else []
+        self.counter = [builder.loop_name(f"{name}.pass")] if passes else []
+        self.blocks = [builder.loop_name(f"{name}.tile{axis}") for axis in range(chain.rank)]
+        self.points = [builder.loop_name(f"{name}.point{axis}") for axis in range(chain.rank)]
         self.iterators = (*self.counter, *self.blocks, *self.points)
         cells = union(chain.written[array] for array in chain.stored)
-        spans = [fixed_span(along(cells, axis), state.sizes.names) for axis in range(chain.rank)]
+        spans = [fixed_span(along(cells, axis), builder.sizes.names) for axis in range(chain.rank)]
         self.lasts = [(s.first + (s.extent - 1) * s.stride) // size for s, size in zip(spans, self.tile, strict=True)]
-        self.known = state.sizes.given(cells).params()
+        self.known = builder.sizes.given(cells).params()
         # A bound on the sizes in a domain would be read as the constant extent of the grid.
-        self.runs = self.known.gist(state.sizes.context)
+        self.runs = self.known.gist(builder.sizes.context)
 
         reads = [self._distance(v, source, d) for v in chain.versions for source, d in v.links()]
         self.pads = [max([0, *(abs(d[axis]) for d in reads)]) for axis in range(chain.rank)]
         self.buffers = {version: self._buffer(version) for version in chain.versions}
-        self.origins: dict[str, list[Origin | Untouched]] = {}
-        self.new = [new for v in chain.versions for new in ([self._computed(v)] if v.sweep else self._loaded(v))]
-        self.new += [store for version in chain.stored.values() for store in self._stored(version)]
-        self.rewrite = Rewrite(self.origins)
-        if any(map(any, self.shortfall)):
-            self.rewrite = replace(self.rewrite, refusal="has too small a halo for")
+        self.leaves: list[Leaf] = []
+        for version in chain.versions:
+            self.leaves += [self._computed(version)] if version.sweep else self._loaded(version)
+        for version in chain.stored.values():
+            self.leaves += self._stored(version)
+
+    def finish(self, tree: Node) -> State:
+        """The new state, under a tree that holds that of the tiles."""
+        is_short = any(map(any, self.shortfall))
+        return self.builder.finish(tree, refusal="has too small a halo for" if is_short else Rewrite.refusal)
 
     def tree(self) -> Node:
         """The passes, the tiles, the streamed axis, and then each statement with loops of its own over the rest."""
-        order = self.state.arrays[next(iter(self.chain.stored))].memory_order
+        order = self.arrays[next(iter(self.chain.stored))].memory_order
         wide = [axis for axis in order if axis != self.stream and self.extents[axis] > 1]
         parts = []
-        for statement in self.new:
-            node: Node = leaf_of(statement)
+        for leaf in self.leaves:
+            node: Node = leaf
             for axis in reversed(wide):
-                node = self._loop(self.name_for(f"{statement.name}.{axis}"), self.points[axis], node)
+                node = self.builder.loop_over(
+                    self.builder.loop_name(f"{leaf.statement}.{axis}"), self.points[axis], node
+                )
             parts.append(node)
         node = sequence(parts)
         tiles = [self.blocks[axis] for axis in order]
         streamed = [] if self.stream is None else [self.points[self.stream]]
         self.made = {"pass": self.counter, "tile": tiles, "stream": streamed, "point": list(node.contents.loops)}
         for name in reversed([*self.counter, *tiles, *streamed]):
-            node = self._loop(name, name, node)
+            node = self.builder.loop_over(name, name, node)
         return node
-
-    def name_for(self, wanted: str) -> str:
-        self.taken.add(name := fresh(wanted, self.taken))
-        return name
-
-    def _loop(self, name: str, iterator: str, body: Node) -> Loop:
-        return Loop(name, ({x: self.statements[x].function(index(iterator)) for x in statement_names(body)},), body)
 
     def _distance(self, reader: Version, source: Version, offset: Sequence[int]) -> list[int]:
         """From the reader's position in the box to the source's."""
@@ -144,27 +137,23 @@ class Tiles:
 
     def _cell(self, version: Version) -> dict[str, Index]:
         """The coordinates of the cell that an instance computes, and its time."""
-        parts = zip(
-            coordinates(self.chain.rank), self.blocks, self.tile, self._own(version), version.shift, strict=True
-        )
-        values = {name: index(block) * size + own - shift for name, block, size, own, shift in parts}
+        values, own = {}, self._own(version)
+        for axis, name in enumerate(coordinates(self.chain.rank)):
+            values[name] = index(self.blocks[axis]) * self.tile[axis] + own[axis] - version.shift[axis]
         if self.passes:
-            values[TIME] = self.passes.first + index(self.counter[0]) * self.chain.depth + version.turn
+            values[TIME] = self.passes.first + index(self.counter[0]) * self.chain.depth + version.step
         return values
 
     def _buffer(self, version: Version) -> Array:
-        counts = [*([self.passes.count] if self.passes else []), *(maximum(last + 1, 0) for last in self.lasts)]
-        shape = (*counts, *(index(extent + 2 * pad) for extent, pad in zip(self.extents, self.pads, strict=True)))
-        name = fresh(f"{version.array}_{'in' if version.sweep is None else version.turn}", self.arrays, "_")
-        self.arrays[name] = Array(name, self.arrays[version.array].dtype, shape, dense_strides(shape), "temporary")
-        return self.arrays[name]
+        shape = [*self.pass_counts, *(maximum(last + 1, 0) for last in self.lasts)]
+        shape += [index(extent + 2 * pad) for extent, pad in zip(self.extents, self.pads, strict=True)]
+        name = f"{version.array}_{'in' if version.sweep is None else version.step}"
+        return self.builder.array(name, self.arrays[version.array].dtype, shape)
 
     def _held(self, version: Version, distance: Sequence[int] | None = None) -> Element:
         offsets = zip(self.points, self.pads, distance or [0] * self.chain.rank, strict=True)
-        subscripts = (
-            *map(index, [*self.counter, *self.blocks]),
-            *(index(point) + pad + d for point, pad, d in offsets),
-        )
+        position = (index(point) + pad + d for point, pad, d in offsets)
+        subscripts = (*map(index, [*self.counter, *self.blocks]), *position)
         return Element(self.buffers[version].dtype, self.buffers[version].name, subscripts)
 
     def _in_memory(self, array: Array, guard: Index = TRUE) -> Element:
@@ -178,26 +167,17 @@ class Tiles:
         """Whether an odd number of passes is left, with this one. It then goes from the spare to the array."""
         return equal((self.passes.count - index(self.counter[0])) % 2, 1) if self.passes else FALSE
 
-    def _statement(self, name: str, version: Version, body: Assign, condition: Index = TRUE) -> Statement:
+    def _statement(self, name: str, version: Version, body: Assign, condition: Index = TRUE) -> Leaf:
         """`body` and `condition` may speak of the version's cell, and of the time."""
         values = self._cell(version)
-        limits = [
-            *([self.passes.count] if self.passes else []),
-            *(last + 1 for last in self.lasts),
-            *map(index, self.extents),
-        ]
-        box = (
-            test
-            for x, n in zip(self.iterators, limits, strict=True)
-            for test in (at_least(index(x), 0), less(index(x), n))
-        )
-        name = fresh(name, self.statements, "_")
-        domain = to_set(all_of(*box, condition.substitute(values)), name, self.iterators).intersect_params(self.runs)
-        statement = Statement(name, self.iterators, domain.coalesce(), body).substituted(values)
-        self.statements[name] = statement
-        return statement
+        limits = [*self.pass_counts, *(last + 1 for last in self.lasts), *map(index, self.extents)]
+        box = []
+        for iterator, limit in zip(self.iterators, limits, strict=True):
+            box += [at_least(index(iterator), 0), less(index(iterator), limit)]
+        points = to_set(all_of(*box, condition.substitute(values)), None, self.iterators).intersect_params(self.runs)
+        return self.builder.statement(name, self.iterators, points.coalesce(), substituted(body, values))
 
-    def _computed(self, version: Version) -> Statement:
+    def _computed(self, version: Version) -> Leaf:
         sweep = version.sweep
         assert sweep is not None
         inside = self._inside(sweep.cells)
@@ -206,42 +186,41 @@ class Tiles:
         value = _with_reads(sweep.value, held, inside)
         if version.kept:
             value = where(inside, value, held[None])
-        name = sweep.statement + (f"_{version.turn}" if self.passes else "_tile")
-        statement = self._statement(name, version, Assign(self._held(version), value))
+        name = sweep.statement + (f"_{version.step}" if self.passes else "_tile")
+        leaf = self._statement(name, version, Assign(self._held(version), value))
 
         # The version is right as far from the tile's own positions as later ones need it.
         needed, values = [], self._cell(version)
-        for at, size, reach, short in zip(self._own(version), self.tile, version.reach, self.shortfall, strict=True):
-            needed += [at_least(at, short[0] - reach[0]), less(at, size + reach[1] - short[1])]
+        for at, size, margin, short in zip(self._own(version), self.tile, version.margin, self.shortfall, strict=True):
+            needed += [at_least(at, short[0] - margin[0]), less(at, size + margin[1] - short[1])]
         point = tuple(value.substitute(values) for value in sweep.point)
-        self.origins[statement.name] = [Origin(sweep.statement, point, all_of(*needed, inside.substitute(values)))]
+        origins = self.builder.origins.setdefault(leaf.statement, [])
+        origins.append(Origin(sweep.statement, point, all_of(*needed, inside.substitute(values))))
         if version.kept and self.passes and version.array in self.passes.spares:
             array = self.arrays[version.array]
             swept = self._inside(union(one.cells for one in self.chain.sweeps if one.array == array.name))
             untouched = all_of(*needed, bounds(array), negation(swept)).substitute(values)
-            element = Element(array.dtype, array.name, tuple(values[name] for name in coordinates(self.chain.rank)))
-            self.origins[statement.name].append(Untouched(element, untouched))
-        return statement
+            origins.append(Untouched(substitute(self._in_memory(array), values), untouched))
+        return leaf
 
-    def _loaded(self, version: Version) -> list[Statement]:
+    def _loaded(self, version: Version) -> list[Leaf]:
         """Of an array that is written and not carried, only the cells that no sweep writes are needed."""
         array, guard = self.arrays[version.array], bounds(self.arrays[version.array])
         if self.stream is not None:
-            own, (before, after) = self._own(version)[self.stream], version.reach[self.stream]
+            own, (before, after) = self._own(version)[self.stream], version.margin[self.stream]
             guard = all_of(guard, at_least(own, -before), less(own, self.tile[self.stream] + after))
         homes = [(array, TRUE)]
         if self.passes and (spare := self.passes.spares.get(array.name)):
             homes = [(array, negation(self._is_odd())), (spare, self._is_odd())]
         elif array.name in self.chain.stored:
             guard = all_of(guard, negation(self._inside(self.chain.written[array.name])))
-        return [
-            self._statement(
-                f"load_{home.name}", version, Assign(self._held(version), self._in_memory(home, guard)), when
-            )
-            for home, when in homes
-        ]
+        loads = []
+        for home, when in homes:
+            body = Assign(self._held(version), self._in_memory(home, guard))
+            loads.append(self._statement(f"load_{home.name}", version, body, when))
+        return loads
 
-    def _stored(self, version: Version) -> list[Statement]:
+    def _stored(self, version: Version) -> list[Leaf]:
         """An array that is not carried is dead until the last pass."""
         array = self.arrays[version.array]
         own = [all_of(at_least(at, 0), less(at, size)) for at, size in zip(self._own(version), self.tile, strict=True)]
@@ -250,15 +229,11 @@ class Tiles:
         homes = [(array, equal(index(self.counter[0]), self.passes.count - 1) if self.passes else TRUE)]
         if self.passes and (spare := self.passes.spares.get(array.name)):
             homes = [(array, self._is_odd()), (spare, negation(self._is_odd()))]
-        return [
-            self._statement(
-                f"store_{home.name}",
-                version,
-                Assign(self._in_memory(home, guard), self._held(version)),
-                all_of(rows, when),
-            )
-            for home, when in homes
-        ]
+        stores = []
+        for home, when in homes:
+            body = Assign(self._in_memory(home, guard), self._held(version))
+            stores.append(self._statement(f"store_{home.name}", version, body, all_of(rows, when)))
+        return stores
 
 
 def _with_reads(value: Expression, held: Mapping[Element | None, Element], inside: Index) -> Expression:
