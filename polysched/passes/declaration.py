@@ -1,7 +1,7 @@
 """How a step is declared. Each file in `loops/`, `rewrites/` and `mapping/` holds the step of its name:
 
-    def _offers(at: Site) -> Iterator[Step]:
-        yield Step("split", at.name, at.factor(4))
+    def _offers(at: Site) -> Offers:
+        yield at.offer(at.name, at.factor(4))
 
     @declare(_offers, per_loop="factor", makes={"outer": "i.outer", "inner": "i.inner"})
     def split(state: State, loop: str, factor: int) -> Outcome:
@@ -137,7 +137,7 @@ _DECLARED: dict[str, Declaration] = {}
 
 
 def declare(
-    offers: Callable[[Site], Iterable[Step]],
+    offers: Callable[[Site], Iterable[Step]] = lambda at: [at.offer(at.name)],
     *,
     makes: Mapping[str, str] | None = None,
     per_loop: str | None = None,
@@ -146,10 +146,11 @@ def declare(
 ) -> Callable[[_Pass], _Pass]:
     """Declare a pass as a step. Its docstring shows the loops before and after, and ends with when it is legal.
 
-    `offers` gives the candidates at a loop, legal or not. `makes` has an example name for each role of the loops that
-    it makes. A step that takes a loop and one value says what that value is called in `per_loop`, and can then be
-    called with a dict or with keywords too. The `named` arguments are always recorded, and by name. If the step is
-    `mendable`, its refusal comes with a search for steps after which it is legal.
+    `offers` gives the candidates at a loop, legal or not: by default the step with that loop as its one argument.
+    `makes` has an example name for each role of the loops that it makes. A step that takes a loop and one value says
+    what that value is called in `per_loop`, and can then be called with a dict or with keywords too. The `named`
+    arguments are always recorded, and by name. If the step is `mendable`, its refusal comes with a search for steps
+    after which it is legal.
     """
 
     def register(run: _Pass) -> _Pass:

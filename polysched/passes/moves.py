@@ -23,7 +23,7 @@ def candidates(state: State, name: str, loop: str | None, rng: Random | None = N
     """What the step offers at `loop`. Without a loop, that is the step itself if it needs no argument."""
     declared = declaration(name)
     if loop is not None:
-        yield from dict.fromkeys(declared.offers(Site(state, state.loop(loop), rng)))
+        yield from dict.fromkeys(declared.offers(Site(name, state, state.loop(loop), rng)))
     elif all(parameter.default is not parameter.empty for parameter in declared.signature.parameters.values()):
         yield Step(name)
 

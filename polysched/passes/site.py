@@ -1,13 +1,15 @@
 """A loop and its surroundings, from which each step makes up its candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import TypeVar
 
 from polysched.model.state import State
 from polysched.model.tree import Loop, chain, parts_of, path_to, statement_names
+from polysched.passes.step import Step
 
+Offers = Iterator[Step]
 _T = TypeVar("_T")
 
 
@@ -15,9 +17,14 @@ _T = TypeVar("_T")
 class Site:
     """The explorer takes the first of every choice. Random tests give an `rng`, and so get any."""
 
+    step: str
     state: State
     loop: Loop
     rng: Random | None = None
+
+    def offer(self, /, *args: object, **options: object) -> Step:
+        """A candidate: the `step` that is being asked, with these arguments."""
+        return Step(self.step, *args, **options)
 
     def pick(self, *choices: _T) -> _T:
         return self.rng.choice(choices) if self.rng else choices[0]

@@ -108,9 +108,8 @@ def test_a_step_tells_which_loops_it_made_even_if_their_usual_names_are_taken(ne
 NEW_STEP = '''
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.loops.split import split
-from polysched.passes.step import Step
 
-@declare(lambda at: [Step("halve", at.name)], makes={"outer": "i.outer", "inner": "i.inner"})
+@declare(makes={"outer": "i.outer", "inner": "i.inner"})
 def halve(state, loop: str) -> Outcome:
     """Take two iterations at a time. Always legal."""
     return split(state, loop, 2)

@@ -1,6 +1,5 @@
 """Take over a tree that was made elsewhere."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.errors import ArgumentError
@@ -8,14 +7,13 @@ from polysched.isl_tree.export import tree_text
 from polysched.isl_tree.import_tree import import_tree
 from polysched.model.state import State
 from polysched.passes.declaration import declare
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     """A tree comes from elsewhere, so the explorer has none to offer. Random tests take the schedule's own."""
     if at.rng:
-        yield Step("adopt", tree_text(at.state))
+        yield at.offer(tree_text(at.state))
 
 
 @declare(_offers)

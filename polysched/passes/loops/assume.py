@@ -1,6 +1,5 @@
 """Narrow the sizes that a schedule serves."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import islpy as isl
@@ -14,13 +13,12 @@ from polysched.model.state import State
 from polysched.model.tree import Leaf, Node, Place, transform
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     if not all(span.extent.is_constant for span in loop_spans(at.state, at.loop)):
-        yield Step("assume", at.name, **{at.pick("multiple", "least", "most"): at.pick(4, 2, 16)})
+        yield at.offer(at.name, **{at.pick("multiple", "least", "most"): at.pick(4, 2, 16)})
 
 
 @declare(_offers)

@@ -1,7 +1,6 @@
 """Give the parts of a loop's body loops of their own."""
 
 from collections import abc
-from collections.abc import Iterator
 from itertools import pairwise
 
 from polysched.errors import ArgumentError, IllegalSchedule
@@ -11,13 +10,12 @@ from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import names_outside, swapped, with_unique_names
 from polysched.passes.loops.move import way_to
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     if len(at.loop.contents.leaves) > 1:
-        yield Step("distribute", at.name)
+        yield at.offer(at.name)
 
 
 @declare(_offers, makes={"parts": "i, i#2"})

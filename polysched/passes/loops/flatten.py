@@ -1,6 +1,5 @@
 """Rewrite a rectangular nest over a single iterator."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import islpy as isl
@@ -15,15 +14,14 @@ from polysched.model.statements import Statement
 from polysched.model.tree import Leaf, Loop, Node, Place, children, path_to, replaced, transform, with_children
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, SET, graph
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     if len(at.nest) > 1:
-        yield Step("flatten", *at.nest[: at.pick(2, 2, 3)])
+        yield at.offer(*at.nest[: at.pick(2, 2, 3)])
 
 
 @declare(_offers, makes={"merged": "i*j"})

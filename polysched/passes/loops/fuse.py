@@ -1,6 +1,5 @@
 """Run neighbouring loops as one."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -13,15 +12,14 @@ from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.move import parent
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.sets import union
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     for first, second in pairwise(at.siblings):
         if at.loop in (first, second):
-            yield Step("fuse", *at.pick([first.name, second.name], [second.name, first.name]))
+            yield at.offer(*at.pick([first.name, second.name], [second.name, first.name]))
 
 
 @declare(_offers, mendable=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import TypeAlias
 
@@ -13,35 +13,26 @@ from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.index import ONE, ZERO
 from polysched.model.marks import Reduce
 from polysched.model.state import State
-from polysched.model.tree import (
-    Loop,
-    Mark,
-    Node,
-    Place,
-    Values,
-    sequence,
-    statement_names,
-)
+from polysched.model.tree import Loop, Mark, Node, Place, Values, sequence, statement_names
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import around_gathered, names_outside, swapped
 from polysched.passes.loops.flatten import flattened
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import differing
 
 Loops: TypeAlias = Mapping[Place, list[Loop]]
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     """The loop and the next one are the rows, and all that they hold are columns."""
     if at.around:
         return
     position = at.siblings.index(at.loop)
     places = [place for nest in at.siblings[position : position + 2] for place in at.state.places_under(nest)]
     if len(places) > 1:
-        yield Step("fuse_rows", {place.leaf.statement: [loop.name for loop in place.loops] for place in places}, rows=1)
+        yield at.offer({place.leaf.statement: [loop.name for loop in place.loops] for place in places}, rows=1)
 
 
 @declare(_offers, makes={"row": "i or row", "columns": "j or column"})
@@ -123,13 +114,12 @@ def _top(state: State, named: Loops) -> Node:
     way = [*(node for node, _ in first.path), first.leaf]
     top = next((node for node, child in pairwise(way) if not stays(node, child)), first.leaf)
     for place, loops in named.items():
+        statement = place.leaf.statement
         for node, _ in place.path[way.index(top) :]:
-            if isinstance(node, Loop) and (node.binding or node.vector or not (node in loops or _is_unit(state, node))):
-                raise IllegalSchedule(
-                    f"needs every loop of {place.leaf.statement} named and serial, unlike {node.name}"
-                )
+            if isinstance(node, Loop) and not (node.is_serial and (node in loops or _is_unit(state, node))):
+                raise IllegalSchedule(f"needs every loop of {statement} named and serial, unlike {node.name}")
             if isinstance(node, Mark) and not _is_reduction(node):
-                raise IllegalSchedule(f"cannot take {place.leaf.statement} out of a mark", detail="Stage afterwards.")
+                raise IllegalSchedule(f"cannot take {statement} out of a mark", detail="Stage afterwards.")
     return top
 
 

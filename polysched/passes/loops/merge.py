@@ -1,6 +1,5 @@
 """Make one loop of a perfect nest."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.spans import loop_spans, position
@@ -11,13 +10,12 @@ from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.flatten import flattened
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     if len(at.nest) > 1:
-        yield Step("merge", *at.nest[: at.pick(2, 2, 3)])
+        yield at.offer(*at.nest[: at.pick(2, 2, 3)])
 
 
 @declare(_offers, makes={"merged": "i*j"})

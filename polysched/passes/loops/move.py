@@ -1,24 +1,21 @@
 """Move a loop or a statement within its sequence."""
 
-from collections.abc import Iterator
-
 from polysched.errors import ArgumentError
 from polysched.model.state import State
 from polysched.model.tree import Node, Sequence, path_to
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     position = at.siblings.index(at.loop)
     if position:
-        yield Step("move", at.name, before=at.siblings[position - 1].name)
+        yield at.offer(at.name, before=at.siblings[position - 1].name)
     if position + 1 < len(at.siblings):
-        yield Step("move", at.name, after=at.siblings[position + 1].name)
+        yield at.offer(at.name, after=at.siblings[position + 1].name)
     if len(at.statements) > 1:
-        yield Step("move", at.pick(*at.statements[1:]), before=at.statements[0])
+        yield at.offer(at.pick(*at.statements[1:]), before=at.statements[0])
 
 
 @declare(_offers)

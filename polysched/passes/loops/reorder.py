@@ -1,6 +1,5 @@
 """Change the order of nested loops."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 
@@ -13,16 +12,15 @@ from polysched.model.tree import Loop, Mark, Node, Sequence, children, leaves, s
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.sets import union
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     if at.around:
-        yield Step("reorder", at.name, at.pick(*reversed(at.around)))
+        yield at.offer(at.name, at.pick(*reversed(at.around)))
     if len(at.nest) > 1:
-        yield Step("reorder", *at.pick(at.nest[1::-1], at.nest[::-1], [*at.nest[1:], at.name]))
+        yield at.offer(*at.pick(at.nest[1::-1], at.nest[::-1], [*at.nest[1:], at.name]))
 
 
 @declare(_offers, mendable=True)

@@ -1,20 +1,13 @@
 """Run a loop backwards."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.model.state import State
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
-from polysched.passes.site import Site
-from polysched.passes.step import Step
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("reverse", at.name)
-
-
-@declare(_offers, mendable=True)
+@declare(mendable=True)
 def reverse(state: State, loop: str) -> State:
     """Run the iterations from the last to the first.
 

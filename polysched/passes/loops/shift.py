@@ -1,6 +1,6 @@
 """Add a constant to a loop's value."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from polysched.errors import ArgumentError
@@ -10,13 +10,12 @@ from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.edits import mapped, swapped
 from polysched.passes.loops.merge import one_dimensional
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.sets import plus
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("shift", at.name, at.pick(1, -1, -2, 3), statements=at.pick(None, [at.pick(*at.statements)]))
+def _offers(at: Site) -> Offers:
+    yield at.offer(at.name, at.pick(1, -1, -2, 3), statements=at.pick(None, [at.pick(*at.statements)]))
 
 
 @declare(_offers, per_loop="by")

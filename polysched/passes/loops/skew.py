@@ -1,6 +1,5 @@
 """Add a multiple of one loop's value to another's."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
@@ -10,15 +9,14 @@ from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.edits import mapped, swapped
 from polysched.passes.loops.merge import one_dimensional
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.sets import val
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     for outer in at.around[-1:]:
         loop, by = at.pick((at.name, outer), (at.name, outer), (outer, at.name))
-        yield Step("skew", loop, by=by, factor=at.pick(None, None, 2, -1))
+        yield at.offer(loop, by=by, factor=at.pick(None, None, 2, -1))
 
 
 @declare(_offers, named=("by",), mendable=True)

@@ -1,6 +1,6 @@
 """Cut a loop in two."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from polysched.analysis.spans import at_place, loop_spans
@@ -11,13 +11,12 @@ from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import mapped, swapped
 from polysched.passes.loops.merge import one_dimensional
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.sets import quotient, val
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("split", at.name, at.factor(4))
+def _offers(at: Site) -> Offers:
+    yield at.offer(at.name, at.factor(4))
 
 
 @declare(_offers, per_loop="factor", makes={"outer": "i.outer", "inner": "i.inner"})

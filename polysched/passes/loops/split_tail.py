@@ -1,6 +1,5 @@
 """Cut a loop into whole vectors and what is left over."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import islpy as isl
@@ -16,13 +15,12 @@ from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import names_outside, swapped, with_unique_names
 from polysched.passes.loops.merge import one_dimensional
 from polysched.passes.loops.split import counted, subindex
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.sets import SET, following, graph, plus, quotient, union, val
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("split_tail", at.name, width=at.pick(None, 2, 3, 4))
+def _offers(at: Site) -> Offers:
+    yield at.offer(at.name, width=at.pick(None, 2, 3, 4))
 
 
 @declare(_offers, per_loop="width", makes={"head": "j.head", "groups": "j", "lane": "j.lane", "tail": "j.tail"})
@@ -47,7 +45,7 @@ def split_tail(state: State, loop: str, width: int | None = None) -> Outcome:
 
 def with_tail(state: State, loop: Loop, width: int) -> Outcome:
     """The split itself. A loop that would have no iteration is not made."""
-    if loop.binding or loop.vector:
+    if not loop.is_serial:
         raise IllegalSchedule(f"needs a serial loop, but {loop.name} is {arguments.role(loop)}")
     offset = store_offset(state, loop, width)
     counts = {name: plus(n, offset or 0) for name, n in counted(state, loop, from_first=offset is None).items()}

@@ -1,6 +1,6 @@
 """Tile a band of loops."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from polysched.model.state import State
@@ -10,13 +10,12 @@ from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.reorder import reorder
 from polysched.passes.loops.split import cut
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     for depth in range(1, at.pick(2, 3) + 1):
-        yield Step("tile", {name: at.factor(16) for name in at.nest[:depth]})
+        yield at.offer({name: at.factor(16) for name in at.nest[:depth]})
 
 
 @declare(_offers, per_loop="size", makes={"tile": "i.tile", "point": "i.point"}, mendable=True)

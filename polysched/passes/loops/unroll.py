@@ -1,6 +1,5 @@
 """Unroll a loop."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.spans import loop_spans
@@ -11,16 +10,15 @@ from polysched.passes import arguments
 from polysched.passes.declaration import Made, Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.split import split
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 # Past this, NVRTC takes minutes and the code no longer fits the instruction cache.
 MOST_COPIES = 1024
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("unroll", at.name, at.factor(4))
-    yield Step("unroll", at.name)
+def _offers(at: Site) -> Offers:
+    yield at.offer(at.name, at.factor(4))
+    yield at.offer(at.name)
 
 
 @declare(_offers, per_loop="factor", makes={"outer": "k", "inner": "k.unrolled"})

@@ -1,6 +1,6 @@
 """Spread loops over blocks, threads and virtual threads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
@@ -9,17 +9,16 @@ from polysched.model.tree import BLOCKS, THREADS, VIRTUAL
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 AXES = (*BLOCKS, *THREADS, VIRTUAL)
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     taken = {at.state.loop(name).binding for name in (*at.around, *at.inside)}
     for axis in AXES:
         if axis not in taken or (axis == VIRTUAL and not at.loop.binding):
-            yield Step("bind", {at.name: axis})
+            yield at.offer({at.name: axis})
 
 
 @declare(_offers, per_loop="axis", mendable=True)

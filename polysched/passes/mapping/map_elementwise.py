@@ -1,35 +1,27 @@
 """Map the spatial loops of each nest onto blocks, threads and vectors."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from polysched.analysis.dependences import is_parallel, parallel_loops
-from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.index import ZERO
 from polysched.model.state import State
-from polysched.model.tree import VIRTUAL, Loop, Node, chain, children, loops, statement_names
+from polysched.model.tree import Loop, Node, chain, children, loops, statement_names
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
-from polysched.passes.loops.merge import as_one_loop
+from polysched.passes.grid import Factors, bind_grid, cut_axes, factors_of
 from polysched.passes.loops.reorder import reorder
-from polysched.passes.loops.split import cut
-from polysched.passes.mapping.bind import bind
 from polysched.passes.rewrites.inline import inline
 from polysched.passes.rewrites.shared.producers import producers
-from polysched.passes.site import Site
-from polysched.passes.step import Step
-
-# For one axis: consecutive elements a thread, threads, and virtual threads.
-Factors = tuple[int, int, int]
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     rank = min(len(at.nest), at.pick(1, 2, 2))
     thread = [at.pick(32, 1, 2, 3, 4) for _ in range(rank)]
     step = [at.pick(4, 1, 1, 2) for _ in range(rank)]
     block = [threads * steps * at.pick(1, 1, 2) for threads, steps in zip(thread, step, strict=True)]
-    yield Step("map_elementwise", block=block, thread=thread, step=step, loop=at.pick(at.name, None))
+    yield at.offer(block=block, thread=thread, step=step, loop=at.pick(at.name, None))
 
 
 @declare(_offers, makes={"block": "i.block", "vthread": "i.vthread", "thread": "i.thread", "step": "i.step"})
@@ -57,8 +49,8 @@ def map_elementwise(
     factors = factors_of(block, thread, step)
     if loop is None:
         state = inline(state, *names) if (names := producers(state)) else state
-    elif any(inner.binding or inner.vector for inner in loops(state.loop(loop))):
-        raise IllegalSchedule(f"needs a nest with no bound loop, unlike {loop}")
+    else:
+        arguments.check_unbound(state.loop(loop))
     made: dict[str, list[str]] = {}
     for top, spatial in list(_nests(state, state.tree if loop is None else state.loop(loop))):
         state, of_nest = _mapped(state, top, spatial, factors) if spatial else _in_unit_loop(state, top)
@@ -72,25 +64,12 @@ def spatial_loops(state: State, top: Loop) -> list[Loop]:
     return parallel_loops(state, top, chain(top))
 
 
-def factors_of(block: object, thread: object, step: object) -> list[Factors]:
-    columns = [
-        [arguments.whole(n, what, 1) for n in (given if isinstance(given, list | tuple) else [given])]
-        for what, given in (("block", block), ("thread", thread), ("step", step))
-    ]
-    if not columns[0] or len({len(column) for column in columns}) > 1:
-        raise ArgumentError(f"block, thread and step need one factor for each axis, not {block}, {thread} and {step}")
-    for elements, threads, steps in zip(*columns, strict=True):
-        if elements % (threads * steps):
-            raise ArgumentError(f"a block of {elements} is no multiple of {threads} threads times a step of {steps}")
-    return [(steps, threads, elements // (threads * steps)) for elements, threads, steps in zip(*columns, strict=True)]
-
-
 def _nests(state: State, node: Node) -> Iterator[tuple[str, list[str]]]:
     """The first loop of each nest to map, with the nest's spatial loops."""
     if isinstance(node, Loop):
-        if node.binding or node.vector:
+        if not node.is_serial:
             return
-        free = not any(loop.binding or loop.vector for loop in loops(node))
+        free = all(loop.is_serial for loop in loops(node))
         spatial = spatial_loops(state, node) if free else []
         if spatial or (free and not any(is_parallel(state, loop) for loop in loops(node))):
             yield node.name, [loop.name for loop in spatial]
@@ -108,20 +87,7 @@ def _in_unit_loop(state: State, top: str) -> Outcome:
 
 def _mapped(state: State, top: str, spatial: list[str], factors: list[Factors]) -> Outcome:
     others = [loop.name for loop in chain(state.loop(top)) if loop.name not in spatial]
-    blocks = spatial[: -len(factors)]
-    virtual, threads, steps = list[str](), list[str](), list[str]()
-    for axis, sizes in zip(spatial[-len(factors) :], factors[-len(spatial) :], strict=True):
-        blocks.append(arguments.new_name(state, None, f"{axis}.block"))
-        rest = axis
-        for part, found, size in zip(("step", "thread", "vthread"), (steps, threads, virtual), sizes, strict=True):
-            found.append(arguments.new_name(state, None, f"{axis}.{part}"))
-            state, rest = cut(state, rest, size, blocks[-1], found[-1]), blocks[-1]
-    state = reorder(state, *blocks, *reversed(virtual), *threads, *steps, *others)
-
-    state, block = as_one_loop(state, blocks)
-    state, thread = as_one_loop(state, threads)
-    axes = dict.fromkeys(virtual, VIRTUAL) | {block: "block.x", thread: "thread.x"}
-    for name in steps:
-        loop = state.loop(name)
-        state = swapped(state, loop, replace(loop, vector=name == steps[-1], unroll=name != steps[-1]))
-    return Outcome(bind(state, axes), {"block": [block], "vthread": virtual[::-1], "thread": [thread], "step": steps})
+    state, parts = cut_axes(state, spatial[-len(factors) :], factors[-len(spatial) :])
+    blocks, virtual = [*spatial[: -len(factors)], *parts["block"]], parts["vthread"][::-1]
+    state = reorder(state, *blocks, *virtual, *parts["thread"], *parts["step"], *others)
+    return bind_grid(state, blocks, parts["thread"], virtual, parts["step"])

@@ -1,32 +1,31 @@
 """Map a nest that works row by row onto blocks, threads and vectors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
-from polysched.analysis.access_patterns import access_patterns
-from polysched.analysis.spans import at_place, loop_spans, outer_names
+from polysched.analysis.alignment import row_start
+from polysched.analysis.spans import at_place, loop_spans
 from polysched.errors import ArgumentError, IllegalSchedule
-from polysched.model.index import ONE, Index
+from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.tree import VIRTUAL, Loop, Node, Values, loops, nest, transform
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
+from polysched.passes.grid import Factors, Subloop, factors_of, subloops
 from polysched.passes.loops.merge import as_one_loop, one_dimensional
 from polysched.passes.loops.reorder import reorder
-from polysched.passes.loops.split import counted, subindex
-from polysched.passes.mapping.map_elementwise import Factors, factors_of
-from polysched.passes.site import Site
-from polysched.passes.step import Step
-from polysched.polyhedra.names import fresh
+from polysched.passes.loops.split import counted
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     if len(at.inside) > 1:
         thread = [at.pick(4, 1, 2), at.pick(32, 1, 2, 4)]
         step = [1, at.pick(1, 2, 4)]
         block = [thread[0], thread[1] * step[1] * at.pick(1, 2)]
-        yield Step("map_rows", at.name, block=block, thread=thread, step=step)
+        yield at.offer(at.name, block=block, thread=thread, step=step)
 
 
 @declare(
@@ -62,65 +61,47 @@ def map_rows(
     *outer, row = arguments.names(rows, "the rows")
     state = one_dimensional(reorder(state, *rows), row)[0]
     top = arguments.perfect_nest(state, rows, 1)[-1]
-    if any(loop.binding or loop.vector or len(loop.dims) > 1 for loop in loops(top)):
+    if any(not loop.is_serial or len(loop.dims) > 1 for loop in loops(top)):
         raise IllegalSchedule(f"needs a nest with no bound or merged loop, unlike {row}")
     taken = set(state.loops)
     roles: dict[str, list[str]] = {"rows": [], "columns": []}
 
     def cut(loop: Loop, body: Node, sizes: Factors, is_row: bool) -> Node:
-        steps, threads, virtual = sizes
         is_fast = is_row == (fast == "rows")
         counts, extent = counted(state, loop, from_first=True), loop_spans(state, loop)[0].extent
         if align is not None and not is_row:
-            counts, extent = _aligned(state, loop, counts, align, steps), extent + steps - 1
-        fits = extent.is_constant and extent.constant <= steps * threads * virtual
+            counts, extent = _aligned(state, loop, counts, align, sizes["step"]), extent + sizes["step"] - 1
         parts = [
-            Loop("step", (), body, vector=is_fast, unroll=not is_fast),
-            Loop("thread", (), body, binding="thread.x" if is_fast else "thread.y"),
-            Loop("vthread", (), body, binding=VIRTUAL),
+            Subloop("step", sizes["step"], vector=is_fast, unroll=not is_fast),
+            Subloop("thread", sizes["thread"], "thread.x" if is_fast else "thread.y"),
+            Subloop("vthread", sizes["vthread"], VIRTUAL),
         ]
-        used = [(part, size) for part, size in zip(parts, sizes, strict=True) if size > 1]
-        last = [] if fits and used and not is_row else [(Loop("block" if is_row else "pass", (), body), 0)]
-        made, below = [], 1
-        for n, (part, size) in enumerate(every := [*used, *last]):
-            taken.add(name := fresh(f"{loop.name}.{part.name}", taken))
-            made.append(replace(part, name=name, dims=(subindex(counts, below, size if n + 1 < len(every) else 0),)))
-            below *= size
-        roles["rows" if is_row else "columns"] += [loop.name for loop in reversed(made)]
-        return nest(reversed(made), body)
+        at_once = prod(sizes.values())
+        if is_row:
+            parts.append(Subloop("block"))
+        elif at_once == 1 or not extent.is_constant or extent.constant > at_once:
+            parts.append(Subloop("pass"))
+        made = subloops(loop.name, counts, parts, taken)
+        roles["rows" if is_row else "columns"] += [loop.name for loop in made]
+        return nest(made, body)
 
-    innermost = {loop.name for loop in loops(top.child) if len(loop.contents.loops) == 1}
-    body = transform(
-        top.child,
-        lambda node: (
-            cut(node, node.child, factors[1], False) if isinstance(node, Loop) and node.name in innermost else node
-        ),
-    )
-    mapped = cut(top, body, factors[0], True)
+    def cut_columns(node: Node) -> Node:
+        if isinstance(node, Loop) and not node.child.contents.loops:
+            return cut(node, node.child, factors[1], False)
+        return node
+
+    mapped = cut(top, transform(top.child, cut_columns), factors[0], True)
     assert isinstance(mapped, Loop)
     state, name = as_one_loop(swapped(state, top, mapped), [*outer, mapped.name])
     state = swapped(state, state.loop(name), replace(state.loop(name), binding="block.x"))
     return Outcome(state, {"block": [name], "rows": roles["rows"][1:], "columns": roles["columns"]})
 
 
-def row_start(state: State, loop: Loop, array: str) -> Index | None:
-    """How many elements past an aligned address the first column of `array` lies, if its columns are contiguous."""
-    (span,), (variable,) = loop_spans(state, loop), outer_names([loop])
-    for pattern in access_patterns(state, loop):
-        if pattern.array.name == array and pattern.slope == ONE and pattern.address and pattern.address.is_affine:
-            return (
-                pattern.address.substitute({variable: span.first})
-                + pattern.array.misalignment // pattern.array.dtype.itemsize
-            )
-    return None
-
-
 def _aligned(state: State, loop: Loop, counts: Values, array: str, width: int) -> Values:
     """All the loops over columns count alike, so that a thread keeps its elements from one to the next."""
     row = state.places_under(loop)[0].loops_above(loop)[-1]
-    starts = (
-        row_start(state, other, state.array(array).name) for other in loops(row) if len(other.contents.loops) == 1
-    )
+    innermost = (other for other in loops(row) if not other.child.contents.loops)
+    starts = (row_start(state, other, state.array(array).name) for other in innermost)
     if (start := next((start for start in starts if start is not None), None)) is None:
         raise IllegalSchedule(f"needs rows of {array} that are contiguous, and a constant distance apart", array=array)
     offset = Index(tuple((atom, n % width) for atom, n in start.terms if n % width), start.constant) % width

@@ -1,8 +1,6 @@
 """Map overlapped tiles onto blocks, and the positions in a tile onto threads that hold them."""
 
 from collections import abc
-from collections.abc import Iterator
-from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.state import State
@@ -10,20 +8,18 @@ from polysched.model.tree import VIRTUAL, Loop, Node, Sequence, chain, loops, ne
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
-from polysched.passes.loops.split import subindex
-from polysched.passes.site import Site
-from polysched.passes.step import Step
-from polysched.polyhedra.names import fresh
+from polysched.passes.grid import Subloop, subloops
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     """All of the perfect nest are tiles, or all but a last loop that streams."""
     depth = len(at.state.places_under(at.loop)[-1].loops) - len(at.around) - len(at.nest)
     if depth in (1, 2):
         step = [1] * (depth - 1) + [at.pick(1, 2, 4)]
-        yield Step("map_tiles", *at.nest, step=step)
+        yield at.offer(*at.nest, step=step)
         if len(at.nest) > 1:
-            yield Step("map_tiles", *at.nest[:-1], step=step, unroll=at.pick(4, None, 2))
+            yield at.offer(*at.nest[:-1], step=step, unroll=at.pick(4, None, 2))
 
 
 @declare(
@@ -49,31 +45,24 @@ def map_tiles(state: State, *tiles: str, step: abc.Sequence[int], unroll: int = 
     stream = chain(blocks[-1].child)
     body = stream[-1].child if stream else blocks[-1].child
     parts = [chain(part) for part in body.children] if isinstance(body, Sequence) else [[]]
-    plain = not any(loop.binding or loop.vector or len(loop.dims) > 1 for loop in loops(blocks[0]))
+    plain = all(loop.is_serial and len(loop.dims) == 1 for loop in loops(blocks[0]))
     if not plain or len(stream) > 1 or any(len(part) != len(sizes) or part[-1].child.contents.loops for part in parts):
         raise IllegalSchedule(f"needs plain loops around a sequence of parts, each with {len(sizes)} of its own")
     taken = set(state.loops)
 
-    def cut(loop: Loop, size: int, outer: Loop, inner: Loop) -> list[Loop]:
-        made = []
-        for model, below, extent in (outer, size, 0), (inner, 1, size):
-            taken.add(name := fresh(f"{loop.name}.{model.name}", taken))
-            made.append(replace(model, name=name, dims=(subindex(loop.dims[0], below, extent),)))
-        return made[: 1 + (size > 1)]
+    def cut(loop: Loop, *parts: Subloop) -> list[Loop]:
+        return subloops(loop.name, loop.dims[0], parts, taken)
 
     def mapped(part: list[Loop]) -> Node:
-        fast = cut(part[-1], sizes[-1], Loop("thread", (), body, "thread.x"), Loop("step", (), body, vector=True))
-        slow = (
-            []
-            if len(part) == 1
-            else cut(part[0], sizes[0], Loop("thread", (), body, "thread.y"), Loop("step", (), body, VIRTUAL))
-        )
+        fast = cut(part[-1], Subloop("step", sizes[-1], vector=True), Subloop("thread", binding="thread.x"))
+        slow = []
+        if len(part) > 1:
+            slow = cut(part[0], Subloop("step", sizes[0], VIRTUAL), Subloop("thread", binding="thread.y"))
         return nest([*slow[:1], fast[0], *slow[1:], *fast[1:]], part[-1].child)
 
     streamed: list[Loop] = []
     for loop in stream:
-        factor = arguments.whole(unroll, "unroll", 1)
-        streamed += cut(loop, factor, Loop("trip", (), body), Loop("turn", (), body, unroll=True))
+        streamed += cut(loop, Subloop("turn", arguments.whole(unroll, "unroll", 1), unroll=True), Subloop("trip"))
     dims = tuple(dim for loop in blocks for dim in loop.dims)
     name = arguments.new_name(state, None, "*".join(tiles), tiles)
     positions = sequence(map(mapped, parts))

@@ -1,30 +1,22 @@
 """Cut two parallel loops into tiles for blocks, for warps and for each thread's registers."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from polysched.errors import ArgumentError, IllegalSchedule
+from polysched.errors import ArgumentError
 from polysched.model.state import State
-from polysched.model.tree import VIRTUAL
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
-from polysched.passes.edits import swapped
-from polysched.passes.loops.merge import as_one_loop
+from polysched.passes.grid import Factors, bind_grid, cut_axes
 from polysched.passes.loops.reorder import reorder
-from polysched.passes.loops.split import cut
-from polysched.passes.mapping.bind import bind
-from polysched.passes.site import Site
-from polysched.passes.step import Step
-
-_PARTS = "step", "lane", "vthread", "warp"
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     if len(at.nest) > 1:
         step = [at.pick(4, 1, 2), at.pick(4, 1, 2)]
         warp = [4 * step[0], 8 * step[1]]
         block = [warp[0] * at.pick(2, 1), warp[1] * at.pick(2, 1)]
-        yield Step("map_warps", *at.nest[:2], block=block, warp=warp, lane=[4, 8], step=step)
+        yield at.offer(*at.nest[:2], block=block, warp=warp, lane=[4, 8], step=step)
 
 
 @declare(
@@ -50,28 +42,16 @@ def map_warps(
     `lane`, and each takes runs of `step` elements. Earlier `loops` go to blocks.
     Legal if the loops are parallel, and the factors fit the device.
     """
-    nest = arguments.perfect_nest(state, loops)
-    if any(inner.binding or inner.vector for inner in nest[0].contents.loops.values()):
-        raise IllegalSchedule(f"needs a nest with no bound loop, unlike {nest[0].name}")
-    blocks, parts = [loop.name for loop in nest[:-2]], {part: list[str]() for part in _PARTS}
-    for loop, factors in zip(nest[-2:], _factors(state, block, warp, lane, step), strict=True):
-        blocks.append(arguments.new_name(state, None, f"{loop.name}.block"))
-        rest = loop.name
-        for part, size in zip(_PARTS, factors, strict=True):
-            parts[part].append(arguments.new_name(state, None, f"{loop.name}.{part}"))
-            state, rest = cut(state, rest, size, blocks[-1], parts[part][-1]), blocks[-1]
-    threads, (*virtual, vector) = parts["warp"] + parts["lane"], parts["vthread"] + parts["step"]
+    arguments.check_unbound(arguments.perfect_nest(state, loops)[0])
+    state, parts = cut_axes(state, loops[-2:], _factors(state, block, warp, lane, step))
+    blocks, threads = [*loops[:-2], *parts["block"]], parts["warp"] + parts["lane"]
+    *virtual, vector = parts["vthread"] + parts["step"]
     state = reorder(state, *blocks, *threads, *virtual, vector)
-
-    state, grid = as_one_loop(state, blocks)
-    state, thread = as_one_loop(state, threads)
-    state = swapped(state, state.loop(vector), replace(state.loop(vector), vector=True, unroll=False))
-    state = bind(state, dict.fromkeys(virtual, VIRTUAL) | {grid: "block.x", thread: "thread.x"})
-    return Outcome(state, {"block": [grid], "thread": [thread], "vthread": virtual, "step": [vector]})
+    return bind_grid(state, blocks, threads, virtual, [vector])
 
 
-def _factors(state: State, *given: object) -> list[tuple[int, int, int, int]]:
-    """The extent of each of `_PARTS`, for the rows and for the columns."""
+def _factors(state: State, *given: object) -> list[Factors]:
+    """Those of the rows, and those of the columns."""
     pairs = []
     for what, pair in zip(("block", "warp", "lane", "step"), given, strict=True):
         if not isinstance(pair, list | tuple) or len(pair) != 2:
@@ -79,9 +59,11 @@ def _factors(state: State, *given: object) -> list[tuple[int, int, int, int]]:
         pairs.append([arguments.whole(n, what, 1) for n in pair])
     if (threads := pairs[2][0] * pairs[2][1]) != state.device.warp_size:
         raise ArgumentError(f"a warp has {state.device.warp_size} threads, but lane makes {threads}", argument="lane")
+    factors: list[Factors] = []
     for block, warp, lane, step in zip(*pairs, strict=True):
         if block % warp:
             raise ArgumentError(f"a block of {block} is no multiple of a warp of {warp}")
         if warp % (lane * step):
             raise ArgumentError(f"a warp of {warp} is no multiple of {lane} lanes times a step of {step}")
-    return [(step, lane, warp // (lane * step), block // warp) for block, warp, lane, step in zip(*pairs, strict=True)]
+        factors.append({"step": step, "lane": lane, "vthread": warp // (lane * step), "warp": block // warp})
+    return factors

@@ -1,7 +1,5 @@
 """Give statements that sit in no loop a band, so that later passes find one."""
 
-from collections.abc import Iterator
-
 from polysched.analysis.dependences import is_parallel
 from polysched.model.marks import EmptyBand, Kernel
 from polysched.model.state import State
@@ -10,12 +8,11 @@ from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.move import parent
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("mark_scalars")
+def _offers(at: Site) -> Offers:
+    yield at.offer()
 
 
 @declare(_offers)

@@ -1,21 +1,13 @@
 """Compute the operands that a block's threads share once, into shared memory."""
 
-from collections.abc import Iterator
-
 from polysched.model.marks import Pack
 from polysched.model.state import State
 from polysched.model.tree import Mark, marks_under
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
-from polysched.passes.site import Site
-from polysched.passes.step import Step
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("pack", at.name)
-
-
-@declare(_offers)
+@declare()
 def pack(state: State, loop: str) -> State:
     """Let each iteration of `loop` first lay out its operands in panels, in the order in which threads will read them.
 

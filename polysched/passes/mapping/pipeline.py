@@ -1,7 +1,5 @@
 """Load for the next iteration of a loop during this one."""
 
-from collections.abc import Iterator
-
 from polysched.errors import IllegalSchedule
 from polysched.model.marks import Pipeline
 from polysched.model.state import State
@@ -9,15 +7,9 @@ from polysched.model.tree import Mark, marks_under
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
-from polysched.passes.site import Site
-from polysched.passes.step import Step
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("pipeline", at.name)
-
-
-@declare(_offers, named=("blocks",))
+@declare(named=("blocks",))
 def pipeline(state: State, loop: str, *, blocks: int = 1) -> State:
     """Give what `loop` fills in shared memory two buffers, and fill one while the other is read.
 

@@ -1,23 +1,15 @@
 """Declare that a loop is a reduction or a scan."""
 
-from collections.abc import Iterator
-
 from polysched.analysis.accumulation import accumulation, accumulators, marked
 from polysched.errors import IllegalSchedule
 from polysched.model.marks import Reduce
 from polysched.model.state import State
-from polysched.model.tree import Mark, statement_names
+from polysched.model.tree import Mark, path_to, statement_names
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
-from polysched.passes.site import Site
-from polysched.passes.step import Step
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("reduce", at.name)
-
-
-@declare(_offers)
+@declare()
 def reduce(state: State, loop: str) -> State:
     """Let the terms that `loop` folds into its accumulators be combined in any order.
 
@@ -37,10 +29,6 @@ def reduce(state: State, loop: str) -> State:
             for array in (a.array for a in accesses if a.writes and sum(b.array == a.array for b in accesses) > 1):
                 accumulation(state, top, array)
         raise IllegalSchedule(f"needs an element that every iteration of {loop} updates, and there is none")
-    declared = [
-        node.label
-        for node, _ in state.places_under(top)[0].path
-        if isinstance(node, Mark) and top in node.contents.nodes
-    ]
+    declared = [node.label for node, _ in path_to(state.tree, top) if isinstance(node, Mark)]
     new = [array for array in arrays if Reduce(array) not in declared]
     return swapped(state, top, marked(new, top)) if new else state

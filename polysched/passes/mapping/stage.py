@@ -1,7 +1,5 @@
 """Keep the part of an array that a loop body uses on chip."""
 
-from collections.abc import Iterator
-
 from polysched.analysis.liveness import users
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.arrays import Scope
@@ -11,16 +9,15 @@ from polysched.model.tree import SPANNED, Mark, Node
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.edits import swapped
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 ON_CHIP: tuple[Scope, ...] = ("shared", "warp", "register")
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     for array in at.arrays:
-        yield Step("stage", array, scope=at.pick("shared", "shared", "warp"), at=at.name)
-        yield Step("stage", array, scope="register", at=at.name)
+        yield at.offer(array, scope=at.pick("shared", "shared", "warp"), at=at.name)
+        yield at.offer(array, scope="register", at=at.name)
 
 
 @declare(_offers)

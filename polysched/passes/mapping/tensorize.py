@@ -1,6 +1,6 @@
 """Hand a tile of a matrix product to the tensor cores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from polysched.analysis.spans import loop_spans
 from polysched.errors import ArgumentError, IllegalSchedule
@@ -14,16 +14,15 @@ from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
 from polysched.passes.loops.merge import one_dimensional
 from polysched.passes.loops.split import counted, subindex
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 DEPTHS = {"mma": 32, "tf32": 16, "wgmma": PANEL}
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     if len(at.nest) > 1:
         for terms in at.inside[2:]:
-            yield Step("tensorize", *at.nest[:2], terms, instruction=at.state.device.tensor_cores)
+            yield at.offer(*at.nest[:2], terms, instruction=at.state.device.tensor_cores)
 
 
 @declare(

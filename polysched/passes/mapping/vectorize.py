@@ -1,6 +1,5 @@
 """Make a loop's accesses wide."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.access_patterns import access_patterns, fitting_width
@@ -16,14 +15,13 @@ from polysched.passes.edits import swapped
 from polysched.passes.loops.flatten import flatten
 from polysched.passes.loops.merge import one_dimensional
 from polysched.passes.loops.split_tail import with_tail
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 WIDTHS = (1, 2, 4, 8, 16)
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("vectorize", at.name, width=at.pick(None, None, 2, 4, 4, 8))
+def _offers(at: Site) -> Offers:
+    yield at.offer(at.name, width=at.pick(None, None, 2, 4, 4, 8))
 
 
 @declare(

@@ -1,7 +1,5 @@
 """Give a loop that updates one element of an array, and reads others, an accumulator of its own."""
 
-from collections.abc import Iterator
-
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import occurs
 from polysched.analysis.spans import in_loops, outer_names
@@ -14,15 +12,9 @@ from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, replaced, sequence
 from polysched.passes.declaration import declare
 from polysched.passes.rewrites.shared.builder import Builder, Iterations
-from polysched.passes.site import Site
-from polysched.passes.step import Step
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("accumulate", at.name)
-
-
-@declare(_offers)
+@declare()
 def accumulate(state: State, loop: str) -> State:
     """Keep the element that the one statement in `loop` updates in a scalar, until the loop ends.
 

@@ -16,14 +16,13 @@ from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import with_marks_on
 from polysched.passes.loops.assume import extent_in_sizes
 from polysched.passes.rewrites.shared.builder import Builder
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import fresh
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     for by in at.inside:
-        yield Step("branch", at.name, by=by, most=at.factor(1024))
+        yield at.offer(at.name, by=by, most=at.factor(1024))
 
 
 @declare(_offers, makes={"long": "i#2, j#2"})

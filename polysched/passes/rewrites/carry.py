@@ -1,6 +1,5 @@
 """Keep the last value of a recurrence in a scalar."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.spans import in_loops, outer_names, steps_from, values_at
@@ -25,15 +24,9 @@ from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Place, replaced, sequence
 from polysched.passes.declaration import declare
 from polysched.passes.rewrites.shared.builder import Builder, Iterations
-from polysched.passes.site import Site
-from polysched.passes.step import Step
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("carry", at.name)
-
-
-@declare(_offers)
+@declare()
 def carry(state: State, loop: str) -> State:
     """Let the one statement in `loop` take what it wrote last from a scalar, and not from its array.
 

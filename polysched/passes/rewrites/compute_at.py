@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import islpy as isl
@@ -12,7 +12,7 @@ from polysched.analysis.liveness import users
 from polysched.analysis.spans import Span, constant_span, fixed_span, outer_names, values_at
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
-from polysched.model.arrays import Array
+from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Element
 from polysched.model.index import ZERO, Index, index, maximum
 from polysched.model.state import State
@@ -35,15 +35,14 @@ from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import with_unique_names
 from polysched.passes.rewrites.inline import array_named
 from polysched.passes.rewrites.shared.builder import Builder
-from polysched.passes.site import Site
-from polysched.passes.step import Step
-from polysched.polyhedra.names import escape
+from polysched.passes.site import Offers, Site
+from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, axis, coordinate, to_parameters, union
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     for array in at.produced:
-        yield Step("compute_at", array, at.name)
+        yield at.offer(array, at.name)
 
 
 @declare(_offers, makes={"producer": "i, i#2"})
@@ -105,10 +104,9 @@ class _LocalCopies:
             *map(self._tile_span, self.dims),
             *(constant_span(axis(footprint, n)) or Span(ZERO, 1, extent) for n, extent in enumerate(array.shape)),
         ]
-        if moves:
-            del self.builder.arrays[array.name]
         shape = [maximum(span.extent, 0) for span in self.spans]
-        self.local = self.builder.array(array.name if moves else f"{array.name}_local", array.dtype, shape)
+        name = array.name if moves else fresh(f"{array.name}_local", state.arrays, "_")
+        self.local = self.builder.arrays[name] = Array(name, array.dtype, (*shape,), dense_strides(shape), "temporary")
 
     def applied(self, writers: list[Place]) -> State:
         state, builder = self.state, self.builder

@@ -18,8 +18,7 @@ from polysched.model.statements import Assign, Statement, read_of
 from polysched.model.tree import restricted
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import unescape
 from polysched.polyhedra.sets import OUT, maps_of
 
@@ -42,9 +41,9 @@ class Recomputation:
         return Recomputation(inner.statement, point, all_of(self.guard, inner.guard.substitute(values)))
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     for array in at.produced:
-        yield Step("inline", array)
+        yield at.offer(array)
 
 
 @declare(_offers)

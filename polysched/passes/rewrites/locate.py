@@ -1,6 +1,5 @@
 """Turn a search for an extreme and its position into two reductions."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
 
@@ -15,15 +14,9 @@ from polysched.model.statements import substituted
 from polysched.model.tree import Loop, Node, replaced, sequence, statement_names
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.builder import Builder, Iterations
-from polysched.passes.site import Site
-from polysched.passes.step import Step
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("locate", at.name)
-
-
-@declare(_offers, makes={"second": "j#2"})
+@declare(makes={"second": "j#2"})
 def locate(state: State, loop: str) -> Outcome:
     """Let `loop` find only its extreme, and a second loop the iteration that has it.
 

@@ -1,6 +1,6 @@
 """Compute a pipeline of stencils tile by tile."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.state import State
@@ -12,17 +12,16 @@ from polysched.passes.rewrites.shared.builder import Builder
 from polysched.passes.rewrites.stencils.chain import Chain
 from polysched.passes.rewrites.stencils.sweeps import check_consecutive, sweep_at
 from polysched.passes.rewrites.stencils.tiles import Tiles
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     """The statements of this nest and the one before it."""
     position = at.siblings.index(at.loop)
     if not at.around:
         nests = at.siblings[max(position - 1, 0) : position + 1]
         statements = dict.fromkeys(name for nest in nests for name in statement_names(nest))
-        yield Step("overlap", *statements, tile=[at.factor(32) for _ in at.nest], ahead=at.pick(None, 1))
+        yield at.offer(*statements, tile=[at.factor(32) for _ in at.nest], ahead=at.pick(None, 1))
 
 
 @declare(_offers, makes={"tile": "y.tile0", "stream": "y.point0", "point": "S0.1"})

@@ -1,6 +1,5 @@
 """Read from a copy what a loop reads before it overwrites it."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.analysis.accesses import touch
@@ -12,15 +11,14 @@ from polysched.model.statements import Access, Assign, Body, Statement, mapped
 from polysched.model.tree import Loop, Place, replaced, sequence
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.builder import Builder, element_at
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import OUT, agreeing, maps_of, union
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     for array in at.produced:
-        yield Step("preserve", array, at.name)
+        yield at.offer(array, at.name)
 
 
 @declare(_offers, makes={"copy": "a_old.0"})

@@ -1,6 +1,5 @@
 """Give each iteration of a loop its own copy of a temporary."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,15 +16,14 @@ from polysched.model.tree import Loop
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.rewrites.shared.builder import Builder
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.sets import union
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     for array in at.arrays:
         if worth_privatizing(at.state, at.state.arrays[array]):
-            yield Step("privatize", array)
+            yield at.offer(array)
 
 
 @declare(_offers)

@@ -20,8 +20,7 @@ from polysched.model.statements import Assign, Statement, read_of
 from polysched.model.tree import Leaf, Loop, Mark, Node, Place, replaced, sequence, statement_names, transform
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.builder import Builder, in_bounds
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import escape, unescape
 from polysched.polyhedra.sets import IN, OUT, graph, maps_of
 
@@ -29,9 +28,9 @@ from polysched.polyhedra.sets import IN, OUT, graph, maps_of
 MOST_CALLS = 32
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     if not at.around:
-        yield Step("snapshot", at.name)
+        yield at.offer(at.name)
 
 
 @declare(_offers, makes={"copy": "d_pivot0.0"})

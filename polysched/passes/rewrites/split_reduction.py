@@ -49,14 +49,13 @@ from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.loops.split import cut
 from polysched.passes.rewrites.shared.builder import Builder, Iterations, in_bounds
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import following, shifted
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("split_reduction", at.name, at.factor(256))
+def _offers(at: Site) -> Offers:
+    yield at.offer(at.name, at.factor(256))
 
 
 @declare(_offers, per_loop="size", makes={"chunk": "j.chunk", "terms": "j", "fold": "j.chunk#2"})

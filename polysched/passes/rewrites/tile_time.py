@@ -1,6 +1,6 @@
 """Take several steps of a time loop while a tile is on chip."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -18,16 +18,15 @@ from polysched.passes.rewrites.shared.builder import Builder, element_at
 from polysched.passes.rewrites.stencils.chain import Chain
 from polysched.passes.rewrites.stencils.sweeps import TIME, Sweep, check_consecutive, coordinates, sweep_at
 from polysched.passes.rewrites.stencils.tiles import Passes, Tiles
-from polysched.passes.site import Site
-from polysched.passes.step import Step
+from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import SET, axis
 
 
-def _offers(at: Site) -> Iterator[Step]:
+def _offers(at: Site) -> Offers:
     inner = [len(place.loops) - len(at.around) - 1 for place in at.state.places_under(at.loop)]
     if rank := max(inner):
-        yield Step("tile_time", at.name, at.pick(2, 1, 3), tile=[at.factor(32) for _ in range(rank)])
+        yield at.offer(at.name, at.pick(2, 1, 3), tile=[at.factor(32) for _ in range(rank)])
 
 
 @declare(_offers, makes={"pass": "t.pass", "tile": "t.tile0", "stream": "t.point0", "point": "S0.1"})

@@ -1,7 +1,5 @@
 """Take a sum in twice the precision of its terms."""
 
-from collections.abc import Iterator
-
 from polysched.analysis.accumulation import accumulation, accumulators, marked, target_variables, unmarked
 from polysched.analysis.spans import is_longer, outer_names
 from polysched.errors import IllegalSchedule
@@ -12,15 +10,9 @@ from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, Place, loops, replaced, sequence
 from polysched.passes.declaration import declare
 from polysched.passes.rewrites.shared.builder import Builder, Iterations
-from polysched.passes.site import Site
-from polysched.passes.step import Step
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("widen", at.name)
-
-
-@declare(_offers)
+@declare()
 def widen(state: State, loop: str) -> State:
     """Keep each sum of floats that `loop` takes in an accumulator of twice the precision, and round it once.
 

@@ -1,6 +1,5 @@
 """Make one expression of a short reduction."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -16,18 +15,12 @@ from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Place, Sequence, chain, restricted
 from polysched.passes.declaration import declare
 from polysched.passes.loops.move import parent
-from polysched.passes.site import Site
-from polysched.passes.step import Step
 from polysched.polyhedra.sets import SET, constant_bounds, graph, val
 
 MOST_TERMS = 8
 
 
-def _offers(at: Site) -> Iterator[Step]:
-    yield Step("write_out", at.name)
-
-
-@declare(_offers)
+@declare()
 def write_out(state: State, loop: str) -> State:
     """Replace `loop`, and the statement before it that starts its element, by one statement.
 
