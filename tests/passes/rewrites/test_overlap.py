@@ -49,7 +49,7 @@ def test_the_halo_of_a_pipeline_follows_its_offsets():
     with pytest.raises(ps.IllegalSchedule, match="too small a halo"):
         start.overlap(*names, tile=[5, 7], halo=[[0, 4], [0, 3]])
     agree(harris, image, schedule=start.overlap("S2", "S4", "S5", tile=[5, 7]))
-    with pytest.raises(ps.IllegalSchedule, match="another has to run between them"):
+    with pytest.raises(ps.IllegalSchedule, match=r"S4.* would miss what S2.* writes to gx"):
         start.overlap("S0", "S4", tile=[5, 7])
 
 
