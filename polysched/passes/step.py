@@ -42,14 +42,9 @@ class Step:
         args, options = self.args, self.options
         if self.name == "adopt":
             return "adopt(...)"
-        if (
-            len(args) == 1
-            and isinstance(args[0], dict)
-            and args[0]
-            and all(map(str.isidentifier, args[0]))
-            and not options
-        ):
-            options, args = args[0] | options, ()
+        by_loop = args[0] if len(args) == 1 and isinstance(args[0], dict) else {}
+        if by_loop and all(map(str.isidentifier, by_loop)) and not options:
+            options, args = by_loop, ()
         parts = [*map(_spelled, args), *(f"{key}={_spelled(value)}" for key, value in options.items())]
         return f"{self.name}({', '.join(parts)})"
 

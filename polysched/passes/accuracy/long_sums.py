@@ -4,16 +4,17 @@ NumPy adds in pairs, and BLAS in blocks. One accumulator of the terms' own type 
 0.1 in float32 it is 3% off. A sum that the source spells as a loop has no `run`, and stays as it is written.
 """
 
+from polysched.analysis.spans import is_longer
 from polysched.model.expressions import Checked, postorder
 from polysched.model.marks import Reduce
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, Mark, statement_names
-from polysched.passes.rewrites.widen import long_sum, widened
+from polysched.model.tree import Loop, statement_names
+from polysched.passes.rewrites.widen import may_widen, widened
 from polysched.passes.verify import proved
 from polysched.polyhedra.context import budget
 
-# So many terms in turn lose a few bits at worst, and mostly none that matter.
+# So many terms in a row lose a few bits at worst, and mostly none that matter.
 LONGEST_RUN = 256
 
 
@@ -28,11 +29,16 @@ def widen_long_sums(state: State, has_lanes: bool) -> State:
 
 
 def sum_to_widen(state: State, statement: str) -> Loop | None:
-    """The loop at which a sum of NumPy's is to be widened, if it may take too many terms in turn there."""
+    """The outermost loop at which a sum of NumPy's may be widened, if it may add too many terms in a row there."""
     run = state.statements[statement].run
     if run is None or state.fastmath:
         return None
-    return long_sum(state, statement, LONGEST_RUN if state.reassociate else run)
+    most = LONGEST_RUN if state.reassociate else run
+    for place in state.places_of(statement):
+        for depth, loop in enumerate(place.loops):
+            if is_longer(state, place.loops[depth:], most) and may_widen(state, loop, place):
+                return loop
+    return None
 
 
 def _goes_to_lanes(state: State, loop: Loop, statement: str) -> bool:
@@ -41,5 +47,5 @@ def _goes_to_lanes(state: State, loop: Loop, statement: str) -> bool:
     (place,) = state.places_of(statement)
     bodies = (state.statements[name].body for name in statement_names(loop))
     nodes = postorder(body.value for body in bodies if isinstance(body, Assign))
-    is_marked = any(isinstance(node, Mark) and node.label == declared for node, _ in place.path)
+    is_marked = declared in place.labels(Reduce)
     return is_marked and len(loop.contents.loops) == 1 and not any(isinstance(node, Checked) for node in nodes)

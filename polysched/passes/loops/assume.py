@@ -2,15 +2,13 @@
 
 from dataclasses import replace
 
-import islpy as isl
-
 from polysched.analysis.spans import fixed_span, loop_spans, loop_values
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.affine import to_sizes
 from polysched.model.index import FALSE, Index, at_least, equal
 from polysched.model.sizes import Assumption
 from polysched.model.state import State
-from polysched.model.tree import Leaf, Node, Place, transform
+from polysched.model.tree import Leaf, Node, statement_names, transform
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.site import Offers, Site
@@ -31,11 +29,13 @@ def assume(
     raises `ArgumentError`, at which `jit` compiles again. Legal if some size is left.
     """
     extent = extent_in_sizes(state, loop)
-    bounds = [
-        *([] if least is None else [at_least(extent, arguments.whole(least, "least", 0))]),
-        *([] if most is None else [at_least(arguments.whole(most, "most", 0), extent)]),
-    ]
-    conditions = [*bounds, *([] if multiple is None else [equal(extent % arguments.whole(multiple, "multiple", 1), 0)])]
+    conditions = []
+    if least is not None:
+        conditions.append(at_least(extent, arguments.whole(least, "least", 0)))
+    if most is not None:
+        conditions.append(at_least(arguments.whole(most, "most", 0), extent))
+    if multiple is not None:
+        conditions.append(equal(extent % arguments.whole(multiple, "multiple", 1), 0))
     if not conditions:
         raise ArgumentError("assume takes least=, most= or multiple=")
     sizes = state.sizes
@@ -47,20 +47,17 @@ def assume(
         return replace(state.reordered(state.tree), sizes=sizes)
 
     # Extents are read off the statements' domains, so the bound goes there too.
-    bound: isl.Set = to_sizes(bounds[-1])
-    inside = {place.leaf.statement for place in state.places if _shares_nest(state, place, loop)}
-    statements = {
-        name: replace(s, domain=s.domain.intersect_params(bound)) if name in inside else s
-        for name, s in state.statements.items()
-    }
+    bound, statements = to_sizes(at_least(most, extent)), dict(state.statements)
+    inside = statement_names(state.places_under(state.loop(loop))[0].loops[0])
+    for name in inside:
+        statements[name] = replace(statements[name], domain=statements[name].domain.intersect_params(bound))
 
     def narrowed(node: Node) -> Node:
         if not isinstance(node, Leaf) or node.statement not in inside:
             return node
-        whole = node.instances is state.statements[node.statement].domain
-        return Leaf(
-            node.statement, statements[node.statement].domain if whole else node.instances.intersect_params(bound)
-        )
+        if node.instances is state.statements[node.statement].domain:
+            return Leaf(node.statement, statements[node.statement].domain)
+        return Leaf(node.statement, node.instances.intersect_params(bound))
 
     return replace(state.reordered(transform(state.tree, narrowed)), sizes=sizes, statements=statements)
 
@@ -70,7 +67,3 @@ def extent_in_sizes(state: State, loop: str) -> Index:
     if len(found.dims) > 1:
         raise IllegalSchedule(f"needs a plain loop, but {loop} is merged", detail="Flatten it instead.")
     return fixed_span(loop_values(state, found), state.sizes.names).extent
-
-
-def _shares_nest(state: State, place: Place, loop: str) -> bool:
-    return place.loops[:1] == state.places_under(state.loop(loop))[0].loops[:1]

@@ -1,5 +1,6 @@
 """Rewrite a rectangular nest over a single iterator."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -11,9 +12,10 @@ from polysched.model.flattening import Flattening
 from polysched.model.index import ONE, ZERO, Index, all_of, at_least, index, less, maximum, product
 from polysched.model.state import State
 from polysched.model.statements import Statement
-from polysched.model.tree import Leaf, Loop, Node, Place, children, path_to, replaced, transform, with_children
+from polysched.model.tree import Leaf, Loop, Node, Place, children, path_to, transform, with_children
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
+from polysched.passes.edits import swapped
 from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, SET, graph
@@ -34,13 +36,19 @@ def flatten(state: State, *loops: str, name: str | None = None) -> Outcome:
 
     A contiguous array's address comes out as `f`. Legal if the loops are unbound, and span a rectangle.
     """
-    nest = arguments.perfect_nest(state, loops)
-    dims = tuple(dim for loop in nest for dim in loop.dims)
-    merged = Loop(arguments.new_name(state, name, "*".join(loops), loops), dims, nest[-1].child, band=nest[0].band)
-    flat = flattened(state.reordered(replaced(state.tree, nest[0], merged)), merged)
+    state, loop = merged(state, loops, name)
+    flat = flattened(state, loop)
     if flat is None:
         raise IllegalSchedule("needs loops that each run through one iterator of every statement, over a rectangle")
-    return Outcome(flat, {"merged": [merged.name]})
+    return Outcome(flat, {"merged": [loop.name]})
+
+
+def merged(state: State, loops: Sequence[str], name: str | None = None) -> tuple[State, Loop]:
+    """The state with one loop that has the dimensions of all of the perfectly nested `loops`, and that loop."""
+    nest = arguments.perfect_nest(state, loops)
+    dims = tuple(dim for loop in nest for dim in loop.dims)
+    loop = Loop(arguments.new_name(state, name, "*".join(loops), loops), dims, nest[-1].child, band=nest[0].band)
+    return swapped(state, nest[0], loop), loop
 
 
 def flattened(state: State, loop: Loop) -> State | None:
@@ -95,10 +103,14 @@ def flattened(state: State, loop: Loop) -> State | None:
 def _over_count(
     state: State, place: Place, loop: Loop, spans: list[Span], flat: str, count: Index
 ) -> tuple[Statement, isl.Map, dict[str, Index]] | None:
-    """The leaf's statement with a last iterator in place of those of `loop`, and the ways there and back."""
+    """The leaf's statement with the last iterator `flat` in place of those of `loop`, if those span the rectangle.
+
+    It comes with `{ old instance -> new instance }`, and with each iterator that has gone in terms of the new one.
+    """
     old = state.statements[place.leaf.statement]
     flat = fresh(flat, {*old.iterators, *state.sizes.names}, "_")
     replacements: dict[str, Index] = {}
+    # From the fastest dimension on: `rest` is what is left of the count, and `number` the count in the old iterators.
     rectangle, rest, number, weight = [], index(flat), ZERO, ONE
     for n, (function, span) in reversed(list(enumerate(zip(place.values([loop]), spans, strict=True)))):
         value = from_function(function, old.iterators)
@@ -126,10 +138,9 @@ def _over_count(
     counted = to_set(all_of(at_least(index(flat), 0), less(index(flat), count)), old.name, iterators)
     domain = counted.intersect(others.set_tuple_name(escape(old.name)))
     image = graph(old.domain, (old.function(index(name)) for name in iterators[:-1]))
-    image = (
-        image.flat_range_product(isl.Map.from_pw_aff(old.function(number)))
-        if number.is_affine
-        else image.add_dims(OUT, 1)
-    )
+    if number.is_affine:
+        image = image.flat_range_product(isl.Map.from_pw_aff(old.function(number)))
+    else:
+        image = image.add_dims(OUT, 1)
     image = image.set_tuple_name(OUT, escape(old.name)).intersect_range(domain)
     return Statement(old.name, iterators, domain, old.substituted(replacements).body, old.run), image, replacements

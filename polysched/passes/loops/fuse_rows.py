@@ -139,10 +139,10 @@ def _phases(state: State, places: list[Place], columns: Loops) -> list[list[Plac
     shapes: dict[Place, tuple[Span, ...]] = {
         place: tuple(span for loop in loops for span in loop_spans(state, loop)) for place, loops in columns.items()
     }
-    part = {
-        place: next(p for p in columns if columns[p] == columns[place]) if place in columns else place
-        for place in places
-    }
+    # Statements that already share their loops over columns stay together, and the first stands for them.
+    part = {place: place for place in places}
+    for place, loops in columns.items():
+        part[place] = next(first for first in columns if columns[first] == loops)
     links = [edge for edge in edges(state, places) if part[edge.source] is not part[edge.sink]]
     levels: dict[Place, int] = {}
     for head in dict.fromkeys(part.values()):

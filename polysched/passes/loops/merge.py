@@ -6,10 +6,9 @@ from polysched.analysis.spans import loop_spans, position
 from polysched.errors import IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import THREADS, Loop
-from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
-from polysched.passes.loops.flatten import flattened
+from polysched.passes.loops.flatten import flattened, merged
 from polysched.passes.site import Offers, Site
 
 
@@ -28,18 +27,14 @@ def merge(state: State, *loops: str, name: str | None = None) -> Outcome:
 
     The new loop keeps a dimension for each, since `i*N + j` is not affine. Legal if the loops are unbound.
     """
-    nest = arguments.perfect_nest(state, loops)
-    dims = tuple(dim for loop in nest for dim in loop.dims)
-    merged = Loop(arguments.new_name(state, name, "*".join(loops), loops), dims, nest[-1].child, band=nest[0].band)
-    return Outcome(swapped(state, nest[0], merged), {"merged": [merged.name]})
+    state, loop = merged(state, loops, name)
+    return Outcome(state, {"merged": [loop.name]})
 
 
 def as_one_loop(state: State, loops: list[str]) -> tuple[State, str]:
     """Merge the loops if there are several, and give the name of the one that is left."""
-    if len(loops) > 1:
-        state, made = merge(state, *loops)
-        return state, made["merged"][0]
-    return state, loops[0]
+    state, loop = merged(state, loops) if len(loops) > 1 else (state, state.loop(loops[0]))
+    return state, loop.name
 
 
 def one_dimensional(state: State, name: str) -> tuple[State, Loop]:

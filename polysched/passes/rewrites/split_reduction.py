@@ -31,7 +31,7 @@ from polysched.model.index import Index, index
 from polysched.model.marks import Reduce
 from polysched.model.rewrite import Algebra, AnySizes, Associative, Wider
 from polysched.model.state import State
-from polysched.model.statements import Assign, Statement
+from polysched.model.statements import Assign
 from polysched.model.tree import (
     Leaf,
     Loop,
@@ -147,6 +147,7 @@ class _Splitter:
         self.assumes += [Associative(update.operator.name, folding), Wider(update.target.dtype, holding)]
 
     def add_reduction(self, place: Place, update: Update) -> None:
+        """Each chunk has a partial result for each iteration of the inner loops that choose the element."""
         update = self._for_chunks(update)
         moving = target_variables(self.state, place, update)
         kept = [loop for loop in place.loops[len(self.outer) + 2 :] if not moving.isdisjoint(outer_names([loop]))]
@@ -161,10 +162,10 @@ class _Splitter:
         self.behind.append(self.builder.nest_like([*kept, self.chunk], self._finish(chunks, fold)))
 
     def add_scatter(self, place: Place, update: Update) -> None:
+        """Each chunk has its own `bins`: the axes of the array along which data, or an inner loop, chooses."""
         update = self._for_chunks(update)
         chunks, target = self._chunks(place, update, []), update.target
         array, operator = self.state.arrays[target.array], update.operator
-        # Along the other axes, the loops around choose the element.
         steady, subscripts = {*outer_names(self.outer), *self.state.sizes.names}, chunks.moved(target).subscripts
         found = subscripts_in_loops(self.state, place, target.subscripts)
         free = [n for n, at in enumerate(found) if at is None or not at.variables <= steady]
@@ -189,6 +190,7 @@ class _Splitter:
         self.behind.append(self.builder.nest_over(order, self.builder.nest_like([self.chunk], finish)))
 
     def add_scan(self, place: Place, update: Update, readers: list[Place]) -> None:
+        """First each chunk's total, then a scan of those, and then the old loop from where each chunk `starts`."""
         plain, update = update.operator, update if self.state.fastmath else update.widened()
         state, name, operator, target = self.state, place.leaf.statement, update.operator, update.target
         dtype = target.dtype if operator == plain else operator.dtype
@@ -197,8 +199,8 @@ class _Splitter:
         if len(loops(self.chunk)) > 2 or any(self._feeds(storage, place) for storage in sorted(read)):
             raise IllegalSchedule(f"needs a scan whose terms can be computed ahead of its loop, unlike {name}")
         chunks = Iterations(self.builder, place, [*self.outer, self.chunk])
-        one_on = [0] * self.position + [chunks.spans[-1].stride]
-        if not state.sizes.given(_all_but_first(chunks.points)).is_subset(shifted(chunks.points, one_on)):
+        to_next = [0] * self.position + [chunks.spans[-1].stride]
+        if not state.sizes.given(_all_but_first(chunks.points)).is_subset(shifted(chunks.points, to_next)):
             raise IllegalSchedule(f"needs a scan with a term in each chunk, unlike {name}", detail="Use larger chunks.")
         partial = chunks.array(f"{target.array}_partial", operator.dtype, self.position)
         starts = self.builder.array(f"{target.array}_starts", dtype, [*partial.shape[:-1], partial.shape[-1] + 1])
@@ -213,15 +215,13 @@ class _Splitter:
         self._scan_totals(chunks, update, partial, starts, in_place)
         self._redirect(place, update, operator.into(chunks.element(starts, place), update.term))
         for reader in readers:
-            old = self.builder.statements[reader.leaf.statement]
-            self.builder.statements[old.name] = _reading(old, target.array, chunks.element(starts, reader))
+            self._read_instead(reader.leaf.statement, target.array, chunks.element(starts, reader))
         if in_place and dtype != target.dtype:
             self._retype(target.array, dtype)
 
     def result(self) -> State:
         """The marks over the old loop go inside the chunks, and speak of the chunks' accumulators."""
-        above = [node for node, _ in self.state.places_under(self.chunk)[0].path if unmarked(node)[1] is self.chunk]
-        marks = unmarked(above[0])[0]
+        top = next(node for node, _ in self.state.places_under(self.chunk)[0].path if unmarked(node)[1] is self.chunk)
 
         def renamed(node: Node) -> Node:
             if not (isinstance(node, Mark) and isinstance(node.label, Reduce) and node.label.array in self.successors):
@@ -229,11 +229,9 @@ class _Splitter:
             new = self.successors[node.label.array]
             return marked([*dict.fromkeys(new[name] for name in statement_names(node) if name in new)], node.child)
 
-        body = self.chunk.child
-        for mark in reversed(marks):
-            body = Mark(mark.label, body)
+        body = replaced(top, self.chunk, self.chunk.child)
         loop = replace(self.chunk, child=sequence([*self.start, transform(body, renamed)]))
-        tree = replaced(self.state.tree, above[0], sequence([*self.ahead, loop, *self.behind]))
+        tree = replaced(self.state.tree, top, sequence([*self.ahead, loop, *self.behind]))
         return self.builder.finish(tree, assumes=self.assumes)
 
     def _for_chunks(self, update: Update) -> Update:
@@ -246,7 +244,8 @@ class _Splitter:
             body = self.state.statements[other.leaf.statement].body
             if isinstance(body, Assign) and body.target.array == update.target.array and other is not place:
                 is_same = self._element_at(other, body.target) == self._element_at(place, update.target)
-                others += [other] if is_same and all(loop in other.loops for loop in loops) else []
+                if is_same and all(loop in other.loops for loop in loops):
+                    others.append(other)
         return Iterations(self.builder, place, loops, others)
 
     def _element_at(self, place: Place, target: Element) -> list[Index | None]:
@@ -321,16 +320,17 @@ class _Splitter:
         self.builder.change(name, body=body)
         self.successors.setdefault(update.target.array, {})[name] = body.target.array
 
+    def _read_instead(self, reader: str, array: str, new: Element) -> None:
+        body = self.builder.statements[reader].body
+        assert isinstance(body, Assign)
+        self.builder.change(reader, body=body.with_reads(array, lambda old: converted(new, old.dtype)))
+
     def _finish(
         self, chunks: Iterations, body: Assign, points: isl.Set | None = None, axes: Sequence[str] = ()
     ) -> Leaf:
         """The statement that folds the partial results. It is as much a sum of NumPy's as the old one."""
         finish = chunks.statement("finish", body, points, axes)
         return self.builder.change(finish.statement, run=self.state.statements[chunks.place.leaf.statement].run)
-
-
-def _reading(statement: Statement, array: str, new: Element) -> Statement:
-    return statement.with_elements(lambda old: converted(new, old.dtype) if old.array == array else old)
 
 
 def _updates(body: Assign, array: str) -> bool:

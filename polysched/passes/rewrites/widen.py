@@ -1,7 +1,7 @@
 """Take a sum in twice the precision of its terms."""
 
-from polysched.analysis.accumulation import accumulation, accumulators, marked, target_variables, unmarked
-from polysched.analysis.spans import is_longer, outer_names
+from polysched.analysis.accumulation import accumulation, accumulators, target_variables, unmarked
+from polysched.analysis.spans import outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.marks import Pack, Pipeline, Reduce, Tensorize
 from polysched.model.rewrite import AnySizes, Wider
@@ -9,6 +9,7 @@ from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Mark, Place, loops, replaced, sequence
 from polysched.passes.declaration import declare
+from polysched.passes.edits import with_marks_on
 from polysched.passes.rewrites.shared.builder import Builder, Iterations
 
 
@@ -38,7 +39,7 @@ def may_widen(state: State, loop: Loop, place: Place) -> bool:
         return False
     if not all(inner.is_serial for inner in loops(loop)):
         return False
-    if any(isinstance(node, Mark) and isinstance(node.label, Pack | Pipeline | Tensorize) for node, _ in place.path):
+    if any(map(place.labels, (Pack, Pipeline, Tensorize))):
         return False
     # Only a mark just around the loop can pass to the new accumulator.
     above = [node for node, _ in place.path if isinstance(node, Mark) and node.label == Reduce(body.target.array)]
@@ -57,8 +58,7 @@ def may_widen(state: State, loop: Loop, place: Place) -> bool:
 def widened(state: State, loop: str, statement: str) -> State:
     """The same for one statement that `may_widen`."""
     along, (place,) = state.loop(loop), state.places_of(statement)
-    old = state.statements[statement]
-    update = accumulation(state, along, old.accesses[-1].array).updates[place].widened()
+    update = accumulation(state, along, state.statements[statement].accesses[-1].array).updates[place].widened()
     builder, target = Builder(state), update.target
     around = Iterations(builder, place, place.loops_above(along))
     wide = around.array(f"{target.array}_wide", update.operator.dtype)
@@ -66,16 +66,6 @@ def widened(state: State, loop: str, statement: str) -> State:
     builder.change(statement, body=update.operator.into(around.element(wide, place), update.term), run=None)
 
     top = next(node for node, _ in place.path if unmarked(node)[1] is along)
-    others = [mark.label.array for mark in unmarked(top)[0] if isinstance(mark.label, Reduce)]
-    inner = marked([wide.name if name == target.array else name for name in others], along)
+    inner = with_marks_on(top, {target.array: wide.name})
     tree = replaced(state.tree, top, sequence([load, inner, store]))
     return builder.finish(tree, assumes=[Wider(target.dtype, [wide.name]), AnySizes()])
-
-
-def long_sum(state: State, statement: str, most: int) -> Loop | None:
-    """The outermost loop at which `statement` may be widened, if it may have over `most` terms there."""
-    for place in state.places_of(statement):
-        for depth, loop in enumerate(place.loops):
-            if is_longer(state, place.loops[depth:], most) and may_widen(state, loop, place):
-                return loop
-    return None

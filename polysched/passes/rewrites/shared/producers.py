@@ -1,6 +1,6 @@
 """Which temporaries are better computed where they are read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from math import prod
 
 from polysched.analysis.accesses import touch
@@ -23,6 +23,9 @@ FEW_REPEATS = 4
 # Each reshape that is inlined into another multiplies the divisions in a subscript, and the time to simplify them.
 MOST_DIVISIONS = 64
 
+# Where one statement would be computed: each is a statement that stays, and the instance that it needs.
+Evaluations = set[tuple[str, Recomputation]]
+
 
 def producers(state: State, kept: Collection[str] = ()) -> list[str]:
     """The temporaries that `inline` accepts together, and that take little arithmetic to compute again, but for `kept`.
@@ -31,42 +34,43 @@ def producers(state: State, kept: Collection[str] = ()) -> list[str]:
     """
     chosen: set[str] = set()
     inliner = Inliner(state, chosen)
-    # For each statement, the evaluations of it that each statement that stays will make.
-    evaluations: dict[str, set[tuple[str, Recomputation]]] = {}
+    evaluations: dict[str, Evaluations] = {}
+    # For each statement that stays, the operations that it repeats.
     repeated: dict[str, int] = {}
     for name in reversed(statement_names(state.tree)):
         statement = state.statements[name]
         evaluations[name] = {(name, Recomputation(name, tuple(map(index, statement.iterators))))}
         if not _is_candidate(state, statement):
             continue
-        assert isinstance(statement.body, Assign)
-        array, cost = statement.body.target.array, operations(statement.body)
+        array = statement.accesses[-1].array
         if array in kept or is_compared(state, array):
             continue
-        readers = [state.statements[p.leaf.statement] for p in users(state, array) if p.leaf.statement != name]
         chosen.add(array)
-        try:
-            calls = {
-                (consumer, outer.then(inliner.producer(reader, element), reader.iterators))
-                for reader in readers
-                for element in inliner.reads(reader)
-                if element.array == array
-                for consumer, outer in evaluations.get(reader.name, ())
-            }
-            if any(_divisions(call) > MOST_DIVISIONS for _, call in calls):
-                raise IllegalSchedule(f"would make the subscripts of {array} too long")
-            extra = _extra_work(state, calls, cost)
-            if calls and all(repeated.get(consumer, 0) + work <= SPARE_OPERATIONS for consumer, work in extra.items()):
-                for consumer, call in sorted(calls, key=str):
-                    _check_parallel(state, state.statements[consumer], call)
-                    _check_unchanged(state, state.statements[consumer], call, chosen)
-                evaluations[name] = calls
-                repeated |= {consumer: repeated.get(consumer, 0) + work for consumer, work in extra.items()}
-                continue
-        except IllegalSchedule:
-            pass
-        chosen.remove(array)
+        calls = _evaluations(inliner, statement, evaluations)
+        extra = _extra_work(state, calls, operations(statement.body))
+        totals = {consumer: repeated.get(consumer, 0) + work for consumer, work in extra.items()}
+        is_cheap = bool(calls) and max(totals.values()) <= SPARE_OPERATIONS
+        if is_cheap and all(_may_inline(state, *evaluation, chosen) for evaluation in sorted(calls, key=str)):
+            evaluations[name] = calls
+            repeated |= totals
+        else:
+            chosen.remove(array)
     return [name for name in state.arrays if name in chosen]
+
+
+def _evaluations(inliner: Inliner, producer: Statement, known: Mapping[str, Evaluations]) -> Evaluations:
+    """Those of `producer`, given those of its readers. Empty if it cannot be inlined, or only with long subscripts."""
+    array, found = producer.accesses[-1].array, Evaluations()
+    using = (inliner.state.statements[place.leaf.statement] for place in users(inliner.state, array))
+    for reader in (statement for statement in using if statement is not producer):
+        try:
+            reads = [read for read in inliner.reads(reader) if read.array == array]
+            calls = [inliner.producer(reader, read) for read in reads if reader.name in known]
+        except IllegalSchedule:
+            return set()
+        for consumer, outer in known.get(reader.name, ()):
+            found.update((consumer, outer.then(call, reader.iterators)) for call in calls)
+    return set() if any(_divisions(call) > MOST_DIVISIONS for _, call in found) else found
 
 
 def is_compared(state: State, array: str) -> bool:
@@ -106,7 +110,7 @@ def _divisions(call: Recomputation) -> int:
     return sum(part.operator in ("div", "mod") for value in call.point for part in value.calls())
 
 
-def _extra_work(state: State, calls: set[tuple[str, Recomputation]], cost: int) -> dict[str, int]:
+def _extra_work(state: State, calls: Evaluations, cost: int) -> dict[str, int]:
     """The operations that each consumer would repeat. Inside a reduction, reuse multiplies them by its length."""
     extra: dict[str, int] = {}
     for name, call in calls:
@@ -125,7 +129,12 @@ def _repeats(statement: Statement, iterators: set[str]) -> int:
     return count if count <= FEW_REPEATS else SPARE_OPERATIONS + 2
 
 
-def _check_parallel(state: State, consumer: Statement, call: Recomputation) -> None:
+def _may_inline(state: State, name: str, call: Recomputation, inlined: Collection[str]) -> bool:
+    consumer = state.statements[name]
+    return _stays_parallel(state, consumer, call) and _reads_the_same(state, consumer, call, inlined)
+
+
+def _stays_parallel(state: State, consumer: Statement, call: Recomputation) -> bool:
     """In `a[:-1] = a[1:]` only the copy lets the elements move at once, though in order they would not need it."""
     producer, write = state.statements[call.statement], consumer.accesses[-1]
     point, array = dict(zip(producer.iterators, call.point, strict=True)), state.arrays[write.array]
@@ -141,11 +150,12 @@ def _check_parallel(state: State, consumer: Statement, call: Recomputation) -> N
             if not any(iterator in subscript.variables for subscript in subscripts):
                 pairs = pairs.equate(IN, n, OUT, n)
         if occurs(state, pairs):
-            raise IllegalSchedule(f"would make the loops of {consumer.name} serial")
+            return False
+    return True
 
 
-def _check_unchanged(state: State, consumer: Statement, call: Recomputation, inlined: Collection[str]) -> None:
-    """Raise if the verifier would, since something overwrites what the producer reads before `consumer` runs."""
+def _reads_the_same(state: State, consumer: Statement, call: Recomputation, inlined: Collection[str]) -> bool:
+    """Whether nothing overwrites what the producer reads before `consumer` runs. Else the verifier would refuse."""
     producer, nests = state.statements[call.statement], state.nests
     first, last = nests[producer.name][0], nests[consumer.name][-1]
     for read in (access for access in producer.accesses if not access.writes and access.array not in inlined):
@@ -154,7 +164,8 @@ def _check_unchanged(state: State, consumer: Statement, call: Recomputation, inl
             continue
         is_affine = read.element is not None and all(value.is_affine for value in (*call.point, call.guard))
         if not is_affine or not sees_the_same(state, consumer, producer, call.point, call.guard, read):
-            raise IllegalSchedule(f"changes the value that is read from {read.array}", array=read.array)
+            return False
+    return True
 
 
 def _moving(statement: Statement) -> set[str]:

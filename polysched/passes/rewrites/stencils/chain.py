@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import sub
 
 import islpy as isl
 
@@ -68,12 +69,11 @@ class Chain:
         self.written = {name: union(s.cells for s in sweeps if s.array == name) for name in arrays}
         self._moved: dict[tuple[Sweep, Offset], isl.Set] = {}
         own = {sweep.statement for sweep in sweeps}
-        stored = [
-            name
-            for name in arrays
-            if state.arrays[name].role != "temporary"
-            or any(place.leaf.statement not in own for place in users(state, name))
-        ]
+        stored = []
+        for name in arrays:
+            is_used_elsewhere = any(place.leaf.statement not in own for place in users(state, name))
+            if is_used_elsewhere or state.arrays[name].role != "temporary":
+                stored.append(name)
         while True:
             self._find_versions(stored)
             loads = (v for v in self.versions if v.sweep is None and v.array in arrays)
@@ -161,22 +161,25 @@ class Chain:
         self.versions = [version for version in self.versions if version.needed]
 
     def _find_margins(self) -> None:
-        """A temporary sits where its first reader has it at no offset, which spares that reader its neighbours."""
+        """Set each version's `shift` and `margin`, from the last to the first.
+
+        A temporary that its last reader reads at one offset is shifted by that, so that no neighbour is needed.
+        """
         zero = (0,) * self.rank
         for version in self.versions:
             is_free = version.sweep and not version.kept and version.array not in self.stored
             version.shift = () if is_free else zero
             version.margin = [(0, 0)] * self.rank if version in self.stored.values() else []
         for version in reversed(self.versions):
-            for read, source in version.sources.items() if version.sweep else ():
+            offsets: dict[Version, set[Offset]] = {}
+            for read, source in version.sources.items():
                 assert version.sweep is not None
-                offsets = {version.sweep.offsets[other] for other, seen in version.sources.items() if seen is source}
-                own = tuple(b - d for b, d in zip(version.shift, version.sweep.offsets[read], strict=True))
-                source.shift = source.shift or (own if len(offsets) == 1 else zero)
+                offsets.setdefault(source, set()).add(version.sweep.offsets[read])
+            for source, (offset, *others) in offsets.items():
+                source.shift = source.shift or (zero if others else tuple(map(sub, version.shift, offset)))
             if version.kept:
                 version.kept.shift = version.kept.shift or zero
             for source, offset in version.links():
                 wanted = [(before - d, after + d) for (before, after), d in zip(version.margin, offset, strict=True)]
-                source.margin = [
-                    (max(a, c), max(b, d)) for (a, b), (c, d) in zip(source.margin or wanted, wanted, strict=True)
-                ]
+                both = zip(source.margin or wanted, wanted, strict=True)
+                source.margin = [(max(old[0], new[0]), max(old[1], new[1])) for old, new in both]

@@ -69,23 +69,22 @@ def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
         raise refuse("checks its data, which a halo could fail")
     iterators, names = in_loops(state, place), coordinates(len(body.target.subscripts))
     subscripts = [s.substitute(iterators) for s in body.target.indices]
+    # Solve each subscript for its loop. `values` gets the solutions, and `left` has the loops that remain.
     values = {variable: index(TIME) for variable in outer_names([time] if time else [])}
     left = set(outer_names(own)) & {name for value in iterators.values() for name in value.variables}
-    for name, subscript in zip(names, subscripts, strict=True):
+    cell = list(subscripts)
+    for n, (name, subscript) in enumerate(zip(names, subscripts, strict=True)):
         if moving := sorted(subscript.variables.difference(state.sizes.names)):
             if len(moving) > 1 or moving[0] not in left or (slope := subscript.slope(moving[0])) not in (ONE, -ONE):
                 raise refuse("has a subscript that is not a loop of its own")
             left.remove(moving[0])
+            cell[n] = index(name)
             values[moving[0]] = (index(name) - subscript.substitute({moving[0]: 0})) * (slope or ONE)
     if left or not all(subscript.is_affine for subscript in subscripts):
         raise refuse("writes a cell more than once")
 
     point = {name: at.substitute(values) for name, at in iterators.items()}
     value = substitute(body.value, point)
-    cell = [
-        index(name) if s.variables.difference(state.sizes.names) else s
-        for name, s in zip(names, subscripts, strict=True)
-    ]
     reads = loads_of(value)
     offsets = {read: found for read in reads if (found := _offset(read, cell)) is not None}
     functions = [statement.function(s) for s in body.target.indices]
