@@ -16,7 +16,7 @@ from polysched.passes.edits import names_outside, swapped, with_unique_names
 from polysched.passes.loops.merge import one_dimensional
 from polysched.passes.loops.split import counted, subindex
 from polysched.passes.site import Offers, Site
-from polysched.polyhedra.sets import SET, following, graph, plus, quotient, union, val
+from polysched.polyhedra.sets import SET, between, following, graph, plus, quotient, union
 
 
 def _offers(at: Site) -> Offers:
@@ -60,9 +60,9 @@ def with_tail(state: State, loop: Loop, width: int) -> Outcome:
         return graph(place.leaf.instances, [*place.values(outer), *values])
 
     depth = len(outer_names(outer))
+    # `present` and `every` are { [outer loops, group, lane] }. A group is `short` if it lacks a lane.
     present = union(times(p, groups[leaf.statement], lanes[leaf.statement]).range() for leaf, p in places.items())
-    every = present.project_out(SET, depth + 1, 1).add_dims(SET, 1)
-    every = every.lower_bound_val(SET, depth + 1, val(0)).upper_bound_val(SET, depth + 1, val(width - 1))
+    every = between(present.project_out(SET, depth + 1, 1).add_dims(SET, 1), depth + 1, 0, width - 1)
     short = every.subtract(present).project_out(SET, depth + 1, 1)
     whole = every.project_out(SET, depth + 1, 1).subtract(short).coalesce()
     head = following(short, whole).domain()

@@ -15,7 +15,7 @@ from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Place, Sequence, chain, restricted
 from polysched.passes.declaration import declare
 from polysched.passes.loops.move import parent
-from polysched.polyhedra.sets import SET, constant_bounds, graph, val
+from polysched.polyhedra.sets import SET, between, constant_bounds
 
 MOST_TERMS = 8
 
@@ -71,13 +71,13 @@ def write_out(state: State, loop: str) -> State:
 
 def _iterations(first: Place, later: Place, nest: list[Loop]) -> list[tuple[int, ...]]:
     """The values of the nest's loops, in order, which must be the same wherever `first` runs."""
-    outer, times = (graph(place.leaf.instances, place.values(place.loops)).range() for place in (first, later))
+    outer, times = (place.times(place.loops).range() for place in (first, later))
     box, ranges = outer.add_dims(SET, times.dim(SET) - outer.dim(SET)), []
     for position in range(outer.dim(SET), times.dim(SET)):
         low, high = constant_bounds(times, position)
         if low is None or high is None:
             raise IllegalSchedule(f"needs constant bounds, unlike those of {nest[0].name}")
-        box = box.lower_bound_val(SET, position, val(low)).upper_bound_val(SET, position, val(high))
+        box = between(box, position, low, high)
         ranges.append(range(low, high + 1))
     if prod(map(len, ranges)) > MOST_TERMS or not box.is_equal(times):
         raise IllegalSchedule(f"needs the same iterations each time, and at most {MOST_TERMS}, unlike {nest[0].name}")
