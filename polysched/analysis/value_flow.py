@@ -68,10 +68,17 @@ def _are_neighbours(read: Access, other: Access) -> bool:
 
 
 @memoized
+def touch_in(state: State, name: str, access: Access) -> Touch:
+    """An access of the statement `name`, in its array's own coordinates."""
+    return touch(state.statements[name], access, state.arrays[access.array])
+
+
+@memoized
 def _writes(state: State, storage: str, folds: frozenset[str]) -> list[Touch]:
     writes = []
     for writer, write in state.writes.get(storage, ()):
-        found = storage_touch(writer, write, state.arrays[write.array])
+        array = state.arrays[write.array]
+        found = storage_touch(writer, write, array) if array.overlap else touch_in(state, writer.name, write)
         writes.append(replace(found, exact=False) if writer.name in folds else found)
     return writes
 
@@ -80,7 +87,7 @@ def _writes(state: State, storage: str, folds: frozenset[str]) -> list[Touch]:
 def _flow(state: State, name: str, reads: tuple[Access, ...], folds: frozenset[str]) -> Flow:
     reader, array = state.statements[name], state.arrays[reads[0].array]
     unguarded = [read_of(replace(read.element, guard=TRUE)) if read.element else read for read in reads]
-    read, *others = (touch(reader, one, array) for one in unguarded)
+    read, *others = (touch_in(state, name, one) for one in unguarded)
     if others:
         hull = reduce(isl.Map.union, (other.relation for other in others), read.relation).simple_hull()
         read = replace(read, relation=isl.Map.from_basic_map(hull).intersect_domain(reader.domain))
@@ -103,7 +110,7 @@ def _flow(state: State, name: str, reads: tuple[Access, ...], folds: frozenset[s
             # C may write several elements, and is told apart by all of their subscripts.
             write = writer.accesses[-1] if isinstance(writer.body, Assign) else Access(array.name, None, True)
             seen = seen.flat_range_product(_along(element, opaque_axes(state, write)))
-        writers[writer.name] = start.apply_range(seen)
+        writers[writer.name] = start.apply_range(seen).compute_divs()
     return Flow(writers, start.apply_range(element.intersect_domain(unwritten)))
 
 
@@ -148,6 +155,8 @@ def _along(element: isl.Map, axes: Sequence[int]) -> isl.Map:
 
 def _last_writes(state: State, read: Touch, writes: list[Touch]) -> list[isl.Map]:
     """`{ [reader -> element] -> writer }`, for each writer."""
+    if len(writes) > FEW_WRITES:
+        writes = [found for found in writes if not found.relation.range().is_disjoint(read.relation.range())]
     names = [found.statement.name for found in writes]
     in_one_place = all(len(state.leaves[name]) == 1 for name in (read.statement.name, *names))
     if not in_one_place or len(names) > FEW_WRITES or len(set(names)) < len(names):

@@ -12,8 +12,8 @@ import pytest
 import polysched as ps
 from polysched.isl_tree.export import tree_text
 from polysched.model.affine import to_set
-from polysched.model.expressions import Element, postorder, rewrite
-from polysched.model.index import Index, index, less
+from polysched.model.expressions import Apply, Element, postorder, rewrite
+from polysched.model.index import TRUE, Index, index, less
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Sequence, replaced, transform, walk
 from polysched.passes.declaration import STEPS, Outcome, declaration
@@ -280,17 +280,27 @@ def test_there_is_a_case_for_every_step():
     assert {case.split()[0] for case in CASES} == STEPS.keys()
 
 
-@pytest.mark.parametrize("plant", [wrong_orders, wrong_subscripts, lost_instances])
-@pytest.mark.parametrize("case", CASES)
-def test_a_fault_that_changes_a_result_is_caught(case, plant):
+def last_step(case):
+    """The states at the start, before the last step, and after it. The last has not been verified."""
     (function, *specifications), chain = CASES[case]
     start = ps.trace(function, *specifications).schedule(device=ps.Device())
     *earlier, step = chain(start).steps
     assert step.name == case.split()[0]
     before = start.apply(*earlier)._state
     after = declaration(step.name).run(before, *step.args, **step.options)
-    after = after.state if isinstance(after, Outcome) else after
-    expected = results(start._state, specifications)
+    return start._state, before, after.state if isinstance(after, Outcome) else after
+
+
+def with_body(state, name, body):
+    return replace(state, statements={**state.statements, name: replace(state.statements[name], body=body)})
+
+
+@pytest.mark.parametrize("plant", [wrong_orders, wrong_subscripts, lost_instances])
+@pytest.mark.parametrize("case", CASES)
+def test_a_fault_that_changes_a_result_is_caught(case, plant):
+    (_, *specifications), _ = CASES[case]
+    start, before, after = last_step(case)
+    expected = results(start, specifications)
     assert is_right(verify(before, after), expected, specifications)
 
     caught = 0
@@ -303,6 +313,32 @@ def test_a_fault_that_changes_a_result_is_caught(case, plant):
         else:
             assert is_right(faulty, expected, specifications), f"the verifier let this pass:\n{tree_text(faulty)}"
     assert caught
+
+
+@pytest.mark.parametrize("name", ["load_x", "store_out"])
+def test_an_access_that_has_lost_its_guard_is_caught(name):
+    _, before, after = last_step("overlap")
+    unguarded = after.statements[name].with_elements(lambda element: replace(element, guard=TRUE))
+    with pytest.raises(ps.InternalError, match=f"{name} would reach outside"):
+        verify(before, with_body(after, name, unguarded.body))
+
+
+def test_a_wide_value_may_not_pass_through_an_integer():
+    _, before, after = last_step("widen")
+    body = after.statements["S1_store"].body
+    truncated = Apply(body.value.dtype, "cast", (Apply(np.dtype("i8"), "cast", (body.value,)),))
+    with pytest.raises(ps.IllegalSchedule, match="changes the value"):
+        verify(before, with_body(after, "S1_store", Assign(body.target, truncated)))
+
+
+def test_a_term_that_is_counted_twice_is_caught():
+    _, before, after = last_step("split_reduction")
+    body = after.statements["S1_finish"].body
+    partial = body.value.children[1]
+    first = replace(partial, subscripts=(*partial.subscripts[:-1], index(0)))
+    value = replace(body.value, operands=(body.target, replace(body.value, operands=(partial, first))))
+    with pytest.raises(ps.IllegalSchedule, match="repeated"):
+        verify(before, with_body(after, "S1_finish", Assign(body.target, value)))
 
 
 def test_a_step_cannot_leave_the_verifier_without_a_state_to_compare_with():

@@ -5,6 +5,7 @@ import pytest
 
 import polysched as ps
 from polysched.testing import interpret
+from tests.support.stencils import defined
 
 
 def check(function, specifications, chain, *shapes, dtype="f4"):
@@ -60,3 +61,21 @@ def test_several_updates_are_split_inside_a_tile():
                     y[0] += 1
 
     check(total, ["f32[M,N]", "f32[2]"], lambda s: s.tile(j=3).split_reduction("j.point", 2), (3, 8), 2)
+
+
+def test_a_scan_is_split_twice():
+    check(
+        running_least, ["i32[N]"] * 2, lambda s: s.split_reduction("j", 3).split_reduction("j", 2), 11, 11, dtype="i4"
+    )
+
+
+def test_forty_updates_of_one_element_are_split():
+    updates = "".join(f"        y[0] += x[i] * {n}\n" for n in range(2, 42))
+    total = defined("def f(x, y):\n    for i in range(len(x)):\n" + updates)
+    check(total, ["f32[N]", "f32[2]"], lambda s: s.split_reduction("i", 4), 6, 2)
+
+
+def test_a_temporary_is_privatized_among_two_hundred_statements():
+    body = "".join(f"        t = t * x[i] + {n}\n        y[i] += t\n" for n in range(100))
+    function = defined("def f(x, y):\n    for i in range(len(x)):\n        t = x[i]\n" + body)
+    assert ps.trace(function, "f32[N]", "f32[N]").schedule()._state.arrays["t"].shape

@@ -12,7 +12,7 @@ from polysched.analysis.spans import outer_names
 from polysched.errors import InternalError
 from polysched.model.affine import to_sizes
 from polysched.model.arithmetic.accumulators import is_unbounded
-from polysched.model.dtypes import FLOAT32, HALVES
+from polysched.model.dtypes import FLOAT32, HALVES, DType
 from polysched.model.expressions import Apply, Element, Expression, rewrite, variables_of
 from polysched.model.index import Index, at_least, equal, index
 from polysched.model.rewrite import Algebra, Associative, TwoReductions, Wider
@@ -31,7 +31,7 @@ class Arithmetic:
         self._operators = {x: one.operator for one in assumed if isinstance(one, Associative) for x in one.statements}
         self._narrow = {array: one.dtype for one in assumed if isinstance(one, Wider) for array in one.arrays}
         for array, dtype in self._narrow.items():
-            if window.new.arrays[array].dtype.itemsize < dtype.itemsize:
+            if not _holds(window.new.arrays[array].dtype, dtype):
                 raise InternalError(f"{array} is narrower than the values that it is to hold")
         self.old_folds, self.new_folds = (self._folds(state) for state in (window.old, window.new))
 
@@ -60,13 +60,13 @@ class Arithmetic:
 
     def unconverted(self, node: Expression, into: str | None = None) -> Expression:
         """`node` without the conversions of a value that comes from a wider array, or goes `into` one."""
-        inner, sizes = node, []
+        inner, passed = node, []
         while isinstance(inner, Apply) and (inner.operation == "cast" or is_unbounded(inner)):
-            sizes.append(inner.dtype.itemsize)
+            passed.append(inner.dtype)
             inner = inner.operands[0]
         wide = inner.array if isinstance(inner, Element) and inner.array in self._narrow else into
         dtype = self._narrow.get(wide or "")
-        return inner if dtype is not None and all(size >= dtype.itemsize for size in sizes) else node
+        return inner if dtype is not None and all(_holds(one, dtype) for one in passed) else node
 
     def terms(self, statement: str, node: Expression) -> Sequence[Expression] | None:
         """What the statement's fold joins in `node`: two values, or none if it is the neutral one."""
@@ -79,6 +79,10 @@ class Arithmetic:
             return None
         first, second = node.children[-2:]
         return (first, second) if node in (operator(first, second), operator(second, first)) else None
+
+
+def _holds(wide: DType, dtype: DType) -> bool:
+    return wide.itemsize >= dtype.itemsize and (wide.kind in "biu") == (dtype.kind in "biu")
 
 
 def fold_of(statement: Statement) -> Update | None:

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import TypeVar
 
 import islpy as isl
 
-from polysched.analysis.accesses import touch
-from polysched.analysis.value_flow import flow, opaque_axes, writer_point
+from polysched.analysis.value_flow import flow, opaque_axes, touch_in, writer_point
 from polysched.errors import IllegalSchedule, InternalError
 from polysched.model.affine import to_map, to_set
 from polysched.model.dtypes import BOOL, INT64
@@ -41,12 +40,9 @@ class _Term:
     point: tuple[Index, ...]
     node: Expression
 
-    @cached_property
-    def _values(self) -> dict[str, Index]:
-        return dict(zip(self.statement.iterators, self.point, strict=True))
-
     def at(self, value: Index) -> Index:
-        return value.substitute(self._values)
+        moved = {name: at for name, at in zip(self.statement.iterators, self.point, strict=True) if at.atom != name}
+        return value.substitute(moved) if moved else value
 
     def part(self, node: Expression) -> _Term:
         return _Term(self.statement, self.point, node)
@@ -195,8 +191,8 @@ class Comparison:
         """Two reads or constants. Subscripts from data are compared in pairs, and then stand for any number."""
         self._compare_children(points, new, old)
         if isinstance(new.node, Element) and isinstance(old.node, Element) and new.node.array == old.node.array:
-            is_same_element = _subscripts(new) == _subscripts(old)
-            if is_same_element and self.window.is_same_memory(old.node.array, old.statement.name, new.statement.name):
+            readers = old.statement.name, new.statement.name, old.point == new.point[: len(old.point)]
+            if _subscripts(new) == _subscripts(old) and self.window.is_same_memory(old.node.array, *readers):
                 return
         elif new.node is old.node:
             return
@@ -238,10 +234,10 @@ class Comparison:
                 raise self._fault(f"computes what {old.statement.name} read from {read.array}")
         for name, part in cases:
             writer = state.statements[name]
-            is_exact = touch(writer, writer.accesses[-1], state.arrays[read.array]).exact
+            is_exact = touch_in(state, name, writer.accesses[-1]).exact
             if name not in self.tracker.rewrite.recomputed or not isinstance(writer.body, Assign) or not is_exact:
                 raise self._fault(f"computes what {old.statement.name} read from {read.array}")
-            own = touch(old.statement, read, state.arrays[read.array]).relation
+            own = touch_in(state, old.statement.name, read).relation
             pairs = own.domain_map().reverse().flatten_range().reset_tuple_id(OUT).apply_range(seen.writers[name])
             point = writer_point(old.statement, read.element, writer, pairs)
             self.pending.append((part, new, _Term(writer, tuple(map(old.at, point)), writer.body.value)))

@@ -10,9 +10,15 @@ instance computes its origin's value if the two expressions are alike, and each 
 the step's copies, and `assumptions.py` has the algebra that a step may rely on.
 """
 
-from polysched.analysis.accesses import touch
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+import islpy as isl
+
+from polysched.analysis.value_flow import opaque_axes, touch_in
 from polysched.errors import InternalError
-from polysched.model.affine import to_set, to_sizes
+from polysched.model.affine import to_sizes
+from polysched.model.arrays import Array
 from polysched.model.index import TRUE, equal, index
 from polysched.model.rewrite import AnySizes, Rewrite, TwoReductions
 from polysched.model.state import State
@@ -20,48 +26,54 @@ from polysched.model.statements import Statement
 from polysched.passes.proof.assumptions import Arithmetic, at_some_sizes, check_two_reductions
 from polysched.passes.proof.equivalence import Comparison, affine
 from polysched.passes.proof.sources import Tracker
-from polysched.passes.proof.window import Window
+from polysched.passes.proof.window import Window, elements_of
 
 
 def prove(before: State, rewrite: Rewrite, after: State) -> None:
     """Raises `IllegalSchedule` if a read would see another value, and `InternalError` if the step computes another."""
     window = Window(before, after, rewrite)
-    _check_bounds(before, window.new)
-    searches = [one for one in rewrite.assumes if isinstance(one, TwoReductions)]
-    for search in searches:
-        check_two_reductions(before, after, window, search)
-    if searches:
-        return
-    sizes = to_sizes(TRUE)
+    changed = [name for name, statement in window.new.statements.items() if not _is_as_it_was(window, statement)]
+    old, new, sizes = window.old, window.new, to_sizes(TRUE)
     for name, definition in after.sizes.derived[len(before.sizes.derived) :]:
         sizes = sizes.intersect(to_sizes(equal(index(name), affine(definition))))
-    if AnySizes() in rewrite.assumes:
-        sizes = sizes.intersect(at_some_sizes(window))
-    tracker = Tracker(window, rewrite, Arithmetic(window, rewrite.assumes))
-    for statement in window.new.statements.values():
-        for origin in () if _is_as_it_was(tracker, statement) else tracker.origins(statement.name):
-            Comparison(tracker, statement, origin).run(after.sizes.given(statement.domain).intersect_params(sizes))
+    if search := next((one for one in rewrite.assumes if isinstance(one, TwoReductions)), None):
+        check_two_reductions(before, after, window, search)
+    else:
+        proved_at = sizes.intersect(at_some_sizes(window)) if AnySizes() in rewrite.assumes else sizes
+        tracker = Tracker(window, rewrite, Arithmetic(window, rewrite.assumes))
+        for name in changed:
+            statement = window.new.statements[name]
+            instances = new.sizes.given(statement.domain).intersect_params(proved_at)
+            for origin in tracker.origins(name):
+                Comparison(tracker, statement, origin).run(instances)
+    _check_bounds(old, new, changed, sizes)
 
 
-def _is_as_it_was(tracker: Tracker, statement: Statement) -> bool:
-    window, name = tracker.window, statement.name
-    if name not in window.unmoved:
+def _is_as_it_was(window: Window, statement: Statement) -> bool:
+    if statement.name not in window.unmoved:
         return False
     storages = {window.new.arrays[access.array].storage for access in statement.accesses}
-    return statement.body == window.old.statements[name].body and storages <= window.steady
+    return statement.body == window.old.statements[statement.name].body and storages <= window.steady
 
 
-def _check_bounds(before: State, new: State) -> None:
-    """The step has chosen the shapes of its own arrays, so it must write inside them."""
-    for statement, write in (pair for pairs in new.writes.values() for pair in pairs):
-        array = new.arrays[write.array]
-        if array != before.arrays.get(array.name) and write.element and write.element.guard.is_affine:
-            axes = [f"@{axis}" for axis in range(len(array.shape))]
-            inside = to_set(array.contains(list(map(index, axes))), None, axes)
-            outside = new.sizes.given(touch(statement, write, array).relation.range().subtract(inside))
-            # isl is not usually told of a requirement that has cases, such as "there is no row, or a first column".
-            for required in new.sizes.requirements:
-                if not outside.is_empty() and required.condition.is_affine:
-                    outside = outside.intersect_params(to_sizes(required.condition))
-            if not outside.is_empty():
-                raise InternalError(f"{statement.name} would write outside {array}")
+def _check_bounds(old: State, new: State, names: Iterable[str], sizes: isl.Set) -> None:
+    """The new accesses are in bounds, given that the old ones are. That tells isl of requirements that it lacks."""
+    accesses = (access for statement in old.statements.values() for access in statement.accesses)
+    unknown = {access.array for access in accesses if opaque_axes(old, access)}
+    for name, array, outside in _out_of_bounds(new, names):
+        outside = outside.intersect(sizes)
+        for _, _, refused in () if outside.is_empty() else _out_of_bounds(old, old.statements):
+            outside = outside.subtract(refused)
+        if array.name not in unknown and not outside.is_empty():
+            raise InternalError(f"{name} would reach outside {array}")
+
+
+def _out_of_bounds(state: State, names: Iterable[str]) -> Iterator[tuple[str, Array, isl.Set]]:
+    """The statement and the array of each access whose affine subscripts go too far, and the sizes where they do."""
+    inside = cache(elements_of)
+    for name in names:
+        for access in state.statements[name].accesses:
+            if access.element and access.element.guard.is_affine:
+                array, relation = state.arrays[access.array], touch_in(state, name, access).relation
+                if not (outside := state.sizes.given(relation.subtract_range(inside(array)))).is_empty():
+                    yield name, array, outside.params()

@@ -126,11 +126,11 @@ class Tracker:
 
     def _follow(self, found: Sources, relation: isl.Map, step: isl.Map) -> isl.Map:
         """`relation` and then `step`. A fold must not come to one term by two ways."""
-        if self.arithmetic.new_folds and not relation.is_single_valued():
-            # [instance -> term] -> the way there
-            ways = relation.range_map().apply_range(step).curry().range_reverse().uncurry()
-            if not self.window.new.sizes.given(ways).is_single_valued():
-                found[Source("repeated")] = _without_coordinates(relation)
+        if self.arithmetic.new_folds and not step.is_injective() and not relation.is_single_valued():
+            meeting = step.apply_range(step.reverse()).intersect(isl.Map.lex_lt(step.get_space().domain()))
+            twice = self.window.new.sizes.given(relation.apply_range(meeting.coalesce()).intersect(relation))
+            if not twice.is_empty():
+                found[Source("repeated")] = _without_coordinates(twice)
         return relation.apply_range(step)
 
     def _add(self, found: Sources, source: Source, relation: isl.Map) -> None:

@@ -4,8 +4,11 @@ It is a run of outermost nests. A last statement, the same in both, reads each a
 "every result gets its last value" is one more case of "every read sees what it saw".
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
+from operator import is_
+
+import islpy as isl
 
 from polysched.errors import InternalError
 from polysched.model.affine import to_set
@@ -14,8 +17,9 @@ from polysched.model.expressions import Element
 from polysched.model.index import index
 from polysched.model.rewrite import Origin, Rewrite
 from polysched.model.state import State, memoized
-from polysched.model.statements import Opaque, Reference, Statement
-from polysched.model.tree import Leaf, Node, parts_of, sequence, statement_names
+from polysched.model.statements import Opaque, Reference, Statement, element_coordinates
+from polysched.model.tree import Leaf, Node, Place, parts_of, sequence, statement_names
+from polysched.polyhedra.sets import IN, graph
 
 RESULT = "@result"
 
@@ -47,7 +51,7 @@ class Window:
     def unmoved(self) -> set[str]:
         """The statements that stand for themselves, with their old instances and in their old order."""
         names = self.old.statements.keys() & (self.new.statements.keys() - self._with_origins)
-        same = {name for name in names if _position(self.old, name) == _position(self.new, name)}
+        same = {name for name in names if _runs_alike(self.old, self.new, name)}
         was, now = ([x for x in _leaf_names(state) if x in same] for state in (self.old, self.new))
         return same if was == now else set()
 
@@ -61,10 +65,12 @@ class Window:
                 storages.discard(storage)
         return storages
 
-    def is_same_memory(self, array: str, old_reader: str, new_reader: str) -> bool:
-        """Whether it takes no analysis to see that `array` holds the same at the times of two statements."""
+    def is_same_memory(self, array: str, old_reader: str, new_reader: str, is_same_point: bool) -> bool:
+        """Whether it takes no analysis to see that `array` holds the same at the times of two instances."""
         if array not in self.old.arrays or (storage := self.old.arrays[array].storage) not in self.steady:
             return False
+        if is_same_point and old_reader == new_reader and new_reader in self.unmoved:
+            return True
         earlier = _writers_before(self.old, old_reader, storage)
         return earlier is not None and earlier == _writers_before(self.new, new_reader, storage)
 
@@ -93,11 +99,15 @@ def _arrays(state: State, nests: Sequence[Node], writes: bool) -> set[str]:
     return {access.array for statement in statements for access in statement.accesses if access.writes == writes}
 
 
+def elements_of(array: Array, name: str | None = None) -> isl.Set:
+    axes = element_coordinates(len(array.shape))
+    return to_set(array.contains(list(map(index, axes))), name, axes)
+
+
 def _result_reader(array: Array) -> Statement:
-    name, axes = f"{RESULT} {array.name}", tuple(f"@{axis}" for axis in range(len(array.shape)))
+    name, axes = f"{RESULT} {array.name}", tuple(element_coordinates(len(array.shape)))
     element = Element(array.dtype, array.name, tuple(map(index, axes)))
-    domain = to_set(array.contains(list(map(index, axes))), name, axes)
-    return Statement(name, axes, domain, Opaque("", (Reference("result", element),)))
+    return Statement(name, axes, elements_of(array, name), Opaque("", (Reference("result", element),)))
 
 
 def _program(state: State, nests: Sequence[Node], results: list[Statement]) -> State:
@@ -111,13 +121,24 @@ def _leaf_names(state: State) -> list[str]:
     return [leaf.statement for leaf in state.tree.contents.leaves]
 
 
-def _position(state: State, name: str) -> Hashable:
-    """Equal in two states only if the statement has the same isl objects for its instances and for its loops."""
-    places = []
-    for place in state.places_of(name):
-        loops = [(loop.name, *(id(dim[name]) for dim in loop.dims)) for loop in place.loops]
-        places.append((id(place.leaf.instances), *loops))
-    return state.statements[name].iterators, *places
+def _runs_alike(old: State, new: State, name: str) -> bool:
+    """Whether a statement has the same instances at the same times. It may have gained iterators that they imply."""
+    iterators, was, now = old.statements[name].iterators, old.places_of(name), new.places_of(name)
+    if new.statements[name].iterators[: len(iterators)] != iterators or _outline(was) != _outline(now):
+        return False
+    for first, second in zip(was, now, strict=True):
+        instances = second.leaf.instances
+        if instances is first.leaf.instances and all(map(is_, first.values(first.loops), second.values(second.loops))):
+            continue
+        origin = graph(instances, (new.statements[name].function(index(x)) for x in iterators))
+        times = second.times(second.loops).apply_domain(origin)
+        if not origin.is_injective() or not times.is_equal(first.times(first.loops).reset_tuple_id(IN)):
+            return False
+    return True
+
+
+def _outline(places: list[Place]) -> list[list[str]]:
+    return [[loop.name for loop in place.loops for _ in loop.dims] for place in places]
 
 
 @memoized
