@@ -96,12 +96,12 @@ class Program:
 
         Without `reassociate`, floating-point sums and products keep the source's order, and so one thread for each.
         `fastmath` gives up NumPy's bits for speed. `tensor_cores` replaces that field of the device.
-        With no `target` it is the GPU's schedule, but `compile` takes the host's own if it compiles for the host.
+        With no target or device it is the GPU's schedule, but `compile` takes the host's own for the host.
         """
         if tensor_cores is not None:
             device = replace(self._for(target, device).device, tensor_cores=tensor_cores)
         schedule = self._auto(target, device, checked_numerics(reassociate, fastmath), {})
-        if target == "auto":
+        if target == "auto" and device is None:
             schedule._for_host = partial(self.auto, "cpu", reassociate=reassociate, fastmath=fastmath)
         return schedule
 

@@ -43,3 +43,7 @@ def test_a_pickle_keeps_the_choice_and_saved_steps_make_it(program):
     assert pickle.loads(pickle.dumps(either)).compile("cpu").source == on_host
     saved = program.replay(either.steps.to_json())
     assert saved.compile("cpu").source == program.auto("cuda").compile("cpu").source != on_host
+
+
+def test_a_device_asks_for_the_gpus_schedule(program):
+    assert program.auto(device=ps.Device()).compile("cpu").source == program.auto("sim").compile("cpu").source
