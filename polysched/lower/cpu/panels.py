@@ -11,7 +11,6 @@ the loop that goes from tile to tile. A tile of one row gets none, since it woul
 are whole vectors, with zeros past the end of `j`. `_verify` checks what all this relies on.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from math import inf
 
@@ -25,7 +24,7 @@ from polysched.lower.cpu.register_tiles import terms_and_points
 from polysched.lower.ir import Comment, Run
 from polysched.lower.lowered import Item, Work, box, serial_nest, works
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.expressions import Element, Expression, constant, loads_of, postorder, variables_of
+from polysched.model.expressions import Element, Expression, constant, loads_of, variables_of, with_parts
 from polysched.model.index import ONE, Index, index
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign
@@ -81,7 +80,7 @@ def _packed(nest: LoopNest, place: Place) -> LoopNest:
         order = axes if all(_is_contiguous(state.arrays[x.array], x, columns) for x in loads) else [columns, *terms]
         preludes += serial_nest(order, (Work((Assign(own, part),), used),))
 
-    reader = replace(work, bodies=(Assign(body.target, _replaced(body.value, panels)),))
+    reader = replace(work, bodies=(Assign(body.target, with_parts(body.value, panels)),))
     new = replace(nest, works={**nest.works, place: reader}, preludes={**nest.preludes, top: preludes}, buffers=buffers)
     _verify(new, place, top, body)
     return new
@@ -106,16 +105,8 @@ def _verify(nest: LoopNest, place: Place, top: Loop, original: Assign) -> None:
         require(state.sizes.given(fill.where).is_subset(room), f"{name} is too small")
         whole_rows = without(fill.where, axes[-1:]).intersect(room)
         require(whole_rows.is_subset(union(work.where for work in found)), f"the padding of {name} is not cleared")
-    restored = _replaced(reader.assignment.value, {own: found[-1].assignment.value for own, found in fills.items()})
+    restored = with_parts(reader.assignment.value, {own: found[-1].assignment.value for own, found in fills.items()})
     require(restored is original.value, f"panels change the value of {place.leaf.statement}")
-
-
-def _replaced(root: Expression, parts: Mapping[Expression, Expression]) -> Expression:
-    """`root` with each of the `parts` replaced as a whole, even if it holds another."""
-    new = dict(parts)
-    for node in postorder([root], new.__contains__):
-        new[node] = node.rebuilt(new.__getitem__, lambda same: same)
-    return new[root]
 
 
 def _is_contiguous(array: Array, element: Element, variable: str) -> bool:

@@ -1,5 +1,6 @@
 """`overlap`, `tile_time` and `map_tiles` by hand."""
 
+import numpy as np
 import pytest
 
 import polysched as ps
@@ -112,3 +113,25 @@ def test_a_pipeline_may_not_overwrite_its_input():
 def test_bad_arguments_are_named(options):
     with pytest.raises(ps.ArgumentError, match=r"tile|halo"):
         timed().tile_time("t", 2, **options)
+
+
+def test_a_flattened_sweep_is_refused_with_its_reason():
+    def inner(x, y):
+        for i in range(x.shape[0]):
+            for j in range(1, x.shape[1]):
+                y[i, j] = x[i, j] + x[i, j - 1]
+
+    flat = ps.trace(inner, "f32[M,N]", "f32[M,N]").schedule().flatten("i", "j")
+    with pytest.raises(ps.IllegalSchedule, match="S0 writes at a subscript that is not affine"):
+        flat.overlap("S0", tile=[4, 4])
+
+
+def test_cells_that_are_wider_than_a_vector_get_tiles():
+    def product(x, y):
+        for j in range(len(x)):
+            y[0] *= x[j]
+
+    split = ps.trace(product, "f32[50]", "f32[1]").schedule().split_reduction("j", 4).distribute("j.chunk")
+    x, y = np.linspace(0.5, 1.5, 50, dtype=np.float32), np.full(1, 2, np.float32)
+    split.overlap("S0_start", tile=[5]).compile("sim")(x, y)
+    np.testing.assert_allclose(y, 2 * x.astype(np.float64).prod(), rtol=1e-6)

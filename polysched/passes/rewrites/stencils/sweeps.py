@@ -67,6 +67,8 @@ def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
         raise refuse("uses arguments that overlap")
     if any(isinstance(node, Checked) for node in postorder([body.value])):
         raise refuse("checks its data, which a halo could fail")
+    if not all(subscript.is_affine for subscript in body.target.indices):
+        raise refuse("writes at a subscript that is not affine")
     iterators, names = in_loops(state, place), coordinates(len(body.target.subscripts))
     subscripts = [s.substitute(iterators) for s in body.target.indices]
     # Solve each subscript for its loop. `values` gets the solutions, and `left` has the loops that remain.
@@ -80,7 +82,7 @@ def sweep_at(state: State, place: Place, time: Loop | None = None) -> Sweep:
             left.remove(moving[0])
             cell[n] = index(name)
             values[moving[0]] = (index(name) - subscript.substitute({moving[0]: 0})) * (slope or ONE)
-    if left or not all(subscript.is_affine for subscript in subscripts):
+    if left:
         raise refuse("writes a cell more than once")
 
     point = {name: at.substitute(values) for name, at in iterators.items()}

@@ -43,7 +43,8 @@ def aligned_halo(chain: Chain) -> list[tuple[int, int]]:
 
 
 def vector_width(chain: Chain) -> int:
-    return VECTOR_BYTES // max(chain.state.arrays[version.array].dtype.itemsize for version in chain.versions)
+    widest = max(chain.state.arrays[version.array].dtype.itemsize for version in chain.versions)
+    return max(VECTOR_BYTES // widest, 1)
 
 
 def warm_up(chain: Chain) -> tuple[int, int]:
