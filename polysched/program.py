@@ -11,7 +11,7 @@ from polysched.analysis.liveness import worth_privatizing
 from polysched.auto.plan import Plan, cause
 from polysched.compiling.executables import executable_of
 from polysched.frontend import trace as tracing
-from polysched.frontend.origin import Origin
+from polysched.frontend.origin import TracedCall
 from polysched.isl_tree.identity import identity, settled
 from polysched.model.device import Device
 from polysched.model.numerics import DEFAULT, Numerics
@@ -44,10 +44,10 @@ class Program:
     Scalar temporaries are privatised from the start, so that they hold no loop back.
     """
 
-    _origin: Origin | None = None
+    _origin: TracedCall | None = None
 
     @locked
-    def __init__(self, state: State, notes: Iterable[str] = (), origin: Origin | None = None) -> None:
+    def __init__(self, state: State, notes: Iterable[str] = (), origin: TracedCall | None = None) -> None:
         self._origin = origin
         scalars = [name for name, array in state.arrays.items() if array.role == "temporary" and not array.shape]
         plan = _privatized(state, scalars)
@@ -180,7 +180,7 @@ class Program:
 def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:
     """Model a NumPy function or a loop nest. Give each argument as an example, or as text such as "f32[M,N]"."""
     traced = tracing.trace(function, args, kwargs)
-    return Program(traced.state, traced.notes, Origin.of(function, args, kwargs, traced.state))
+    return Program(traced.state, traced.notes, TracedCall.of(function, args, kwargs, traced.state))
 
 
 def _generated(plan: Plan, source: State, on_host: bool) -> Plan:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import islpy as isl
 
+from polysched.codegen.executable import Executable
 from polysched.compiling.executables import executable_of
 from polysched.errors import ArgumentError, DeviceLimit, IllegalSchedule
 from polysched.isl_tree.cursor import Cursor
@@ -125,16 +126,24 @@ class Schedule(StepMethods):
         `fastmath` lets products fuse anywhere and keeps halves in float32. By default it is what `auto` was given.
         For the host, the schedule of an `auto` that had no target gives way to that of `auto(target="cpu")`.
         """
-        on_host = resolve_target(target) == "cpu"
-        if on_host and self._for_host is not None:
-            return self._host_schedule.compile(target, device, fastmath=fastmath)
+        running = self._running_on(target)
+        if running is not self and (own := running._executable(True, device, fastmath)).for_gpu:
+            # What the module exports, and the traffic that it counts, stay those of the GPU's schedule.
+            return Module(replace(own, for_gpu=partial(self._executable, False, device, fastmath)), target)
+        return Module(self._executable(resolve_target(target) == "cpu", device, fastmath), target)
+
+    def _running_on(self, target: str) -> Schedule:
+        return self._host_schedule if self._for_host and resolve_target(target) == "cpu" else self
+
+    @locked
+    def _executable(self, on_host: bool, device: Device | None, fastmath: bool | None) -> Executable:
         state = self._state
         if fastmath is not None and flag(fastmath, "fastmath") != state.fastmath:
             # What is right without it is right with it. The other way, the steps have to make other statements.
             numerics = replace(state.numerics, fastmath=fastmath)
             state = state.on(state.device, numerics) if fastmath else self._replayed(numerics)._state
         state = state if device is None else state.on(checked_device(device))
-        return Module(executable_of(state, on_host), target)
+        return executable_of(state, on_host)
 
     @cached_property
     def _host_schedule(self) -> Schedule:
@@ -224,11 +233,12 @@ class Schedule(StepMethods):
         return Schedule(self._source, adopted._state, adopted.steps, dict.fromkeys([*self.notes, note]), self._reasons)
 
     @locked
-    def _after(self, step: Step) -> Schedule:
-        """A `Step` may have any of the forms that its method takes, such as `Step("tile", i=4)`."""
-        declared = declaration(step.name)
+    def _after(self, *steps: Step) -> Schedule:
+        """Steps of one name. Each may have any of the forms that its method takes, such as `Step("tile", i=4)`."""
+        declared, plain = declaration(steps[0].name), list[Step]()
         try:
-            plain = declared.steps_for(step.args, step.options) if declared.per_loop else [step]
+            for step in steps:
+                plain += declared.steps_for(step.args, step.options) if declared.per_loop else [step]
         except TypeError as error:
             raise ArgumentError(str(error)) from None
         state = self._state
@@ -240,7 +250,7 @@ class Schedule(StepMethods):
                 refusal.fix = find_fix(state, one, refusal)
                 raise refusal.with_traceback(None) from None
             made = {role: (*made[role], *new[role]) for role in made}
-        return Schedule(self._source, state, (*self._steps, step), self._notes, self._reasons, made)
+        return Schedule(self._source, state, (*self._steps, *steps), self._notes, self._reasons, made)
 
     def _replayed(self, numerics: Numerics) -> Schedule:
         return replayed(self._source, Steps(self._steps, self.device, numerics), self._notes, self._reasons)

@@ -16,7 +16,7 @@ from polysched.polyhedra.names import fresh
 
 
 @dataclass(frozen=True)
-class Origin:
+class TracedCall:
     """`values` holds the arguments by name, with None for each array. A pickled program has lost its `function`."""
 
     function: Callable[..., Any] | None
@@ -24,10 +24,10 @@ class Origin:
     positional: int
 
     @staticmethod
-    def of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], state: State) -> Origin:
+    def of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], state: State) -> TracedCall:
         call = bind(function, args, kwargs)
         arrays = {one.name: None for one in state.signature.parameters if isinstance(one, ArrayParameter)}
-        return Origin(function, {**call.values, **arrays}, call.positional)
+        return TracedCall(function, {**call.values, **arrays}, call.positional)
 
     def at_any_length(self, state: State, arrays: Collection[str], axis: int) -> State | None:
         """`state` with a symbol as the extent of `arrays` along `axis`. None if that extent is not fixed."""
@@ -47,4 +47,4 @@ class Origin:
         return trace(self.function, args, dict(given[self.positional :])).state
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Origin, (None, {}, 0)
+        return TracedCall, (None, {}, 0)

@@ -53,8 +53,11 @@ class Wider:
 class AnySizes:
     """Assumes that the step only copies subscripts, and so is right for all sizes if it is right for some.
 
-    isl cannot tell which element `y[i*N + j]` is. Where such a write was rewritten, the proof fixes `N`.
+    isl cannot tell which element `y[i*N + j]` is. Where such a write was rewritten, the proof fixes `N`, at
+    `least` or a little more. That must be enough for each loop that the step makes to have several iterations.
     """
+
+    least: int = 3
 
 
 @dataclass(frozen=True)

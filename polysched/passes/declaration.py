@@ -89,7 +89,9 @@ class Declaration:
     def _by_loop(self, args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
         """One dict for `("i", 4)`, `("i", factor=4)`, `(loop="i", factor=4)`, `({"i": 4})` and `(i=4)`."""
         assert self.per_loop is not None
-        if not args and not self.takes_all_loops and isinstance(keywords.get("loop"), str):
+        # `bind(loop="block.x")` binds a loop that is called "loop".
+        is_spelt_out = self.per_loop in keywords or not self.takes_all_loops
+        if not args and is_spelt_out and isinstance(keywords.get("loop"), str):
             args = [keywords.pop("loop")]
         match args:
             case [str(loop), value]:
@@ -101,7 +103,7 @@ class Declaration:
             case [] | [None]:
                 first = {}
             case _:
-                forms = f"a loop and its {self.per_loop}, a dict of loop names, or keywords"
+                forms = f"a loop and `{self.per_loop}`, a dict of loop names, or keywords"
                 raise ArgumentError(f"{self.name} takes {forms}, not {', '.join(map(repr, args))}")
         return first | keywords
 

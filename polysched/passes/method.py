@@ -23,7 +23,7 @@ class StepMethod:
         declared = declaration(self._name)
 
         def method(self: Any, /, *args: Any, **options: Any) -> Any:
-            return self.apply(*declared.steps_for(args, options))
+            return self._after(*declared.steps_for(args, options))
 
         method.__name__, method.__qualname__ = declared.name, f"Schedule.{declared.name}"
         method.__doc__ = method_doc(declared)

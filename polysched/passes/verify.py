@@ -30,6 +30,7 @@ with lazy_imports():
 
 def verify(before: State, after: State) -> State:
     """`after`, if it is as good as `before`, which has been verified. Only the part that differs is looked at."""
+    _check_names(after)
     if after.source.unproved is None or after.source is before.source:
         _check_statements(before, after)
     else:
@@ -63,6 +64,13 @@ def proved(state: State) -> State:
     return state
 
 
+def _check_names(state: State) -> None:
+    """Steps, lowering and the proof all tell loops apart by their names."""
+    for node in state.tree.contents.nodes:
+        if isinstance(node, Loop) and state.loops[node.name] is not node:
+            raise InternalError(f"two loops have the name {node.name}")
+
+
 def _is_serial(place: Place) -> bool:
     for node, _ in place.path:
         if isinstance(node, Mark) or (isinstance(node, Sequence) and not node.ordered):
@@ -93,7 +101,7 @@ def _check_statements(before: State, after: State) -> None:
         old = domains[name]
         if new.domain is not old and not after.sizes.given(old.subtract(new.domain)).is_empty():
             raise InternalError(f"a step that only reorders has lost instances of {name}")
-        if not after.flattenings and new.domain is not old and not new.domain.is_subset(old):
+        if old is before.statements[name].domain and new.domain is not old and not new.domain.is_subset(old):
             raise InternalError(f"a step that only reorders has added instances of {name}")
 
 
@@ -143,10 +151,12 @@ def _check_once(state: State, names: Iterable[str]) -> None:
             continue
         parts = [place.times(place.loops).domain() for place in places]
         lost = domain.subtract(union(parts)) if parts else domain
+        added = [part.subtract(domain) for part in parts]
         twice = [a.intersect(b) for n, a in enumerate(parts) for b in parts[:n]]
-        for instances, fault in (lost, "never"), *((common, "twice") for common in twice):
-            if not state.sizes.given(instances).is_empty():
-                raise InternalError(f"the instances {instances} would run {fault}", tree_text(state))
+        for fault, found in ("never", [lost]), ("twice", twice), ("though the statement has none such", added):
+            for instances in found:
+                if not state.sizes.given(instances).is_empty():
+                    raise InternalError(f"the instances {instances} would run {fault}", tree_text(state))
 
 
 def _violation(states: list[State], edge: Edge) -> IllegalSchedule | None:

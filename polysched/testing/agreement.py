@@ -65,7 +65,7 @@ def assert_agrees(
     against = "the interpreter" if function is None else "its function"
     if arguments is None:
         most = MOST_INTERPRETED if function is None else MOST_WORK
-        cases, left = sweep(source, schedule._state, {} if sizes is None else sizes, most)
+        cases, left = sweep(source, schedule._running_on(target)._state, {} if sizes is None else sizes, most)
         if left:
             warnings.warn(
                 f"{source.signature.name} is not compared at {len(left)} of the sizes where its tiles end, such as "

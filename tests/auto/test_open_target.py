@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.testing import assert_agrees
 from tests.support.machines import printed_by
 
 
@@ -47,3 +48,19 @@ def test_a_pickle_keeps_the_choice_and_saved_steps_make_it(program):
 
 def test_a_device_asks_for_the_gpus_schedule(program):
     assert program.auto(device=ps.Device()).compile("cpu").source == program.auto("sim").compile("cpu").source
+
+
+def test_a_module_for_the_host_exports_and_counts_the_gpus_schedule(program, tmp_path):
+    on_host, on_gpu = program.auto().compile("cpu"), program.auto().compile("sim")
+    x = np.ones((7, 131), np.float32)
+    assert on_host.traffic(x) == on_gpu.traffic(x)
+    exported = []
+    for name, module in ("host", pickle.loads(pickle.dumps(on_host))), ("gpu", on_gpu):
+        module.export(tmp_path / name)
+        exported.append({path.name: path.read_text() for path in (tmp_path / name).iterdir()})
+    assert exported[0] == exported[1]
+
+
+def test_a_sweep_on_the_host_meets_the_edges_of_the_hosts_tiles(program):
+    swept = assert_agrees(program.auto(), softmax, target="cpu")
+    assert swept == assert_agrees(program.auto("cpu"), softmax, target="cpu")

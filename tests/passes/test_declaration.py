@@ -62,6 +62,7 @@ def test_steps_agree_in_how_they_take_a_loop_and_a_value(name, keyword, value, n
     start = ps.trace(total, "f32[64]", "f32[1]").schedule() if name == "split_reduction" else nest
     method = getattr(start, name)
     forms = [method("j", value), method(j=value), method({"j": value}), method("j", **{keyword: value})]
+    forms.append(method(loop="j", **{keyword: value}))
     assert forms[0] != start
     assert {form.steps for form in forms} == {forms[0].steps}
     assert start.apply(ps.Step(name, "j", value)) == start.apply(ps.Step(name, j=value)) == forms[0]
@@ -100,6 +101,7 @@ def test_a_step_tells_which_loops_it_made_even_if_their_usual_names_are_taken(ne
     tiled = taken.tile("i", 8)
     assert tiled.made == {"tile": ("i.tile#2",), "point": ("i.point#2",)}
     assert [tiled.loops()[name].extent for (name,) in tiled.made.values()] == [8, 8]
+    assert nest.split(i=4, j=4).made == {"outer": ("i.outer", "j.outer"), "inner": ("i.inner", "j.inner")}
     assert taken.reverse("i").made == {} and nest.made == {}
     assert nest.vectorize("j", 4).made == {"head": (), "groups": ("j",), "lane": ("j.lane",), "tail": ()}
     assert pickle.loads(pickle.dumps(tiled)).made == tiled.made

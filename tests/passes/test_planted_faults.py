@@ -10,10 +10,12 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.analysis.folds import Update
 from polysched.isl_tree.export import tree_text
 from polysched.model.affine import to_set
 from polysched.model.expressions import Apply, Element, postorder, rewrite
-from polysched.model.index import TRUE, Index, index, less
+from polysched.model.index import TRUE, Index, equal, index, less
+from polysched.model.rewrite import Wider
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Sequence, replaced, transform, walk
 from polysched.passes.declaration import STEPS, Outcome, declaration
@@ -339,6 +341,37 @@ def test_a_term_that_is_counted_twice_is_caught():
     value = replace(body.value, operands=(body.target, replace(body.value, operands=(partial, first))))
     with pytest.raises(ps.IllegalSchedule, match="repeated"):
         verify(before, with_body(after, "S1_finish", Assign(body.target, value)))
+
+
+def test_chunks_are_proved_at_a_size_that_has_several():
+    before = ps.trace(product, *["f32[N,N]"] * 3).schedule().flatten("i", "j")._state
+    after = declaration("split_reduction").run(before, "k", 4).state
+    verify(before, after)
+    finish = after.statements["S0_finish"].substituted({"k.chunk": index(0)})
+    with pytest.raises(ps.IllegalSchedule, match="changes the value that is read from c"):
+        verify(before, replace(after, statements={**after.statements, "S0_finish": finish}))
+
+
+def test_two_loops_of_one_name_are_caught():
+    state = ps.trace(*PAIR).schedule()._state
+    with pytest.raises(ps.InternalError, match="two loops have the name i"):
+        verify(state, state.reordered(replaced(state.tree, state.loop("j"), replace(state.loop("j"), name="i"))))
+
+
+def test_instances_that_a_statement_does_not_have_are_caught():
+    state = ps.trace(*BLUR).schedule()._state
+    (leaf,) = state.leaves["S2"]
+    more = leaf.instances.union(to_set(equal(index("k"), 8), "S2", ["k"]))
+    with pytest.raises(ps.InternalError, match="has none such"):
+        verify(state, state.reordered(replaced(state.tree, leaf, Leaf("S2", more))))
+
+
+def test_a_narrower_accumulator_does_not_pass_for_a_wider_one(monkeypatch):
+    half, widened = np.dtype(np.float16), Update.widened
+    monkeypatch.setattr(Update, "widened", lambda update: widened(update)._in(half))
+    monkeypatch.setattr("polysched.passes.rewrites.widen.Wider", lambda _, arrays: Wider(half, arrays))
+    with pytest.raises((ps.IllegalSchedule, ps.InternalError), match=r"keeps less|changes the value"):
+        ps.trace(*SUMS).schedule().widen("j")
 
 
 def test_a_step_cannot_leave_the_verifier_without_a_state_to_compare_with():

@@ -15,7 +15,7 @@ from polysched.lower.cpu.nodes import bodies_in, map_indices, map_loops
 from polysched.lower.cpu.proofs import prove, within
 from polysched.lower.ir import For, Node
 from polysched.lower.walk import covering
-from polysched.model.index import Index
+from polysched.model.index import Index, any_of, equal, index
 from polysched.model.ranges import Ranges
 
 # The statements that one loop may become. GCC is only asked to unroll a longer one.
@@ -35,9 +35,11 @@ def _copies(loop: For, ranges: Ranges) -> Sequence[Node]:
     offsets = range(0, (whole.last - whole.first).constant + 1, loop.step) if whole else ()
     if whole is None or len(offsets) * len(bodies_in(loop.body)) > MOST_COPIES:
         return [replace(loop, unroll=True)]
-    prove(within(loop), within(whole), f"the copies of loop {loop.variable} lose iterations")
+    values = [whole.first + offset for offset in offsets]
+    copied = any_of(*(equal(index(loop.variable), value) for value in values))
+    prove(within(loop), copied, f"the copies of loop {loop.variable} lose iterations")
 
     def copy(at: Index) -> tuple[Node, ...]:
         return map_indices(whole.body, lambda value: ranges.simplify(value.substitute({loop.variable: at})))
 
-    return [node for offset in offsets for node in copy(whole.first + offset)]
+    return [node for value in values for node in copy(value)]

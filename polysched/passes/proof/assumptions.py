@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import islpy as isl
+import numpy as np
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.folds import Operator, Update, converted, update_anywhere
@@ -12,7 +13,7 @@ from polysched.analysis.spans import outer_names
 from polysched.errors import InternalError
 from polysched.model.affine import to_sizes
 from polysched.model.arithmetic.accumulators import is_unbounded
-from polysched.model.dtypes import FLOAT32, HALVES, DType
+from polysched.model.dtypes import ACCUMULATORS, FLOAT32, HALVES, DType, is_float
 from polysched.model.expressions import Apply, Element, Expression, rewrite, variables_of
 from polysched.model.index import Index, at_least, equal, index
 from polysched.model.rewrite import Algebra, Associative, TwoReductions, Wider
@@ -50,6 +51,8 @@ class Arithmetic:
             raise InternalError(f"{new.name} and {old.name} are not both folds")
         if not is_fold and not is_wide:
             return [(new.body.value, old.body.value)]
+        if not _holds(self._narrow.get(new.body.target.array, new.body.target.dtype), old.body.target.dtype):
+            raise InternalError(f"{new.name} keeps less than {old.name} did")
         now, was = fold_of(new), fold_of(old)
         if now is None or was is None:
             return [(new.body.value, converted(old.body.value, new.body.target.dtype))]
@@ -64,9 +67,13 @@ class Arithmetic:
         while isinstance(inner, Apply) and (inner.operation == "cast" or is_unbounded(inner)):
             passed.append(inner.dtype)
             inner = inner.operands[0]
-        wide = inner.array if isinstance(inner, Element) and inner.array in self._narrow else into
-        dtype = self._narrow.get(wide or "")
-        return inner if dtype is not None and all(_holds(one, dtype) for one in passed) else node
+        if isinstance(inner, Element) and inner.array in self._narrow:
+            dtype = self._narrow[inner.array]
+        elif into in self._narrow:
+            dtype = inner.dtype
+        else:
+            return node
+        return inner if all(_holds(one, dtype) for one in passed) else node
 
     def terms(self, statement: str, node: Expression) -> Sequence[Expression] | None:
         """What the statement's fold joins in `node`: two values, or none if it is the neutral one."""
@@ -82,7 +89,9 @@ class Arithmetic:
 
 
 def _holds(wide: DType, dtype: DType) -> bool:
-    return wide.itemsize >= dtype.itemsize and (wide.kind in "biu") == (dtype.kind in "biu")
+    if wide in ACCUMULATORS or dtype in ACCUMULATORS:
+        return wide == dtype or is_float(dtype)
+    return bool(np.can_cast(dtype, wide)) and is_float(wide) == is_float(dtype)
 
 
 def fold_of(statement: Statement) -> Update | None:
@@ -96,7 +105,7 @@ def fold_of(statement: Statement) -> Update | None:
     return update_anywhere(Assign(wide, rewrite(value, lambda node: wide if node is read else node)))
 
 
-def at_some_sizes(window: Window) -> isl.Set:
+def at_some_sizes(window: Window, least: int) -> isl.Set:
     """For `AnySizes`: fix each size that makes the subscript of a write opaque. Returns the condition that they are."""
     state, names = window.new, set[str]()
     for _, write in (pair for pairs in (*window.old.writes.values(), *state.writes.values()) for pair in pairs):
@@ -108,7 +117,7 @@ def at_some_sizes(window: Window) -> isl.Set:
         fixed = fixed.intersect(to_sizes(at_least(index(name), 0)))
         position = fixed.find_dim_by_name(PARAM, escape(name))
         possible = isl.Set.from_params(fixed).move_dims(SET, 0, PARAM, position, 1)
-        values[name] = index(nearest(possible, 0, 3 + 2 * len(values)))
+        values[name] = index(nearest(possible, 0, least + 2 * len(values)))
         fixed = fixed.fix_val(PARAM, position, val(values[name].constant))
     for name, definition in state.sizes.derived if values else ():
         if (value := definition.substitute(values)).is_affine:

@@ -39,7 +39,8 @@ def prove(before: State, rewrite: Rewrite, after: State) -> None:
     if search := next((one for one in rewrite.assumes if isinstance(one, TwoReductions)), None):
         check_two_reductions(before, after, window, search)
     else:
-        proved_at = sizes.intersect(at_some_sizes(window)) if AnySizes() in rewrite.assumes else sizes
+        any_sizes = next((one for one in rewrite.assumes if isinstance(one, AnySizes)), None)
+        proved_at = sizes.intersect(at_some_sizes(window, any_sizes.least)) if any_sizes else sizes
         tracker = Tracker(window, rewrite, Arithmetic(window, rewrite.assumes))
         for name in changed:
             statement = window.new.statements[name]

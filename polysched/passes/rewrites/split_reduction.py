@@ -86,7 +86,7 @@ def split_reduction(state: State, loop: str, size: int) -> Outcome:
     if any(len(state.places_of(name)) > 1 for name in statement_names(state.loop(chunk))):
         raise IllegalSchedule(f"needs each statement of {loop} in one place", detail="Split off tails afterwards.")
     state = _with_iterator(state, state.loop(chunk))
-    splitter = _Splitter(state, state.loop(chunk))
+    splitter = _Splitter(state, state.loop(chunk), size)
     for place, update in scatters(state, splitter.chunk).items():
         with splitter.regrouping(place, update):
             splitter.add_scatter(place, update)
@@ -126,7 +126,7 @@ def _with_iterator(state: State, loop: Loop) -> State:
 class _Splitter:
     """Gathers the nodes that go `ahead` of the chunks' loop, at the `start` of its body, and `behind` it."""
 
-    def __init__(self, state: State, chunk: Loop) -> None:
+    def __init__(self, state: State, chunk: Loop, size: int) -> None:
         self.state, self.chunk, self.builder = state, chunk, Builder(state)
         self.outer = state.places_under(chunk)[0].loops_above(chunk)
         self.position = len(outer_names(self.outer))
@@ -135,7 +135,7 @@ class _Splitter:
         self.successors: dict[str, dict[str, str]] = {}
         # For each array of ordered products: the loops, the element and the partial results of each product.
         self.products: dict[str, list[tuple[Sequence[Loop], list[Index | None], Array]]] = {}
-        self.assumes: list[Algebra] = [AnySizes()]
+        self.assumes: list[Algebra] = [AnySizes(least=2 * size + 1)]
 
     @contextmanager
     def regrouping(self, place: Place, update: Update) -> Iterator[None]:
