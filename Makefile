@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The slow suites: the benchmarks at small sizes, the notebooks, and random schedules.
 THOROUGH := tests/benchmarks tests/views/test_notebooks.py tests/whole_programs/test_random_steps.py
 
-HAS_GPU := $(BIN)/python -c 'from polysched.runtime.targets import probe; raise SystemExit(isinstance(probe(), str))'
+HAS_GPU := $(BIN)/python -c 'from polysched.runtime.cuda.devices import probe; raise SystemExit(isinstance(probe(), str))'
 PYTEST := $(BIN)/python -m pytest -q -n auto
 
 # Runs the tests that the arguments select. Those that need a GPU get the mock driver, unless there is one.
