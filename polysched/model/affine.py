@@ -45,6 +45,15 @@ def with_sizes(space: isl.Space, sizes: Iterable[str]) -> isl.Space:
     return space
 
 
+def as_affine(value: Index) -> Index:
+    """`value` with a parameter for each product or quotient that isl cannot hold. What holds for any, holds for it."""
+
+    def parameter(atom: Atom) -> Index | None:
+        return None if index(atom).is_affine else index(f"@{index(atom)}")
+
+    return value if value.is_affine else value.rewrite(parameter)
+
+
 def to_function(value: Index, name: str | None, iterators: Sequence[str]) -> isl.PwAff:
     """`{ name[iterators] -> [value] }`, for an affine `value`. Its other variables become parameters."""
     return _Builder(value.variables, name, iterators).function(value)

@@ -72,10 +72,8 @@ def _check_names(state: State) -> None:
 
 
 def _is_serial(place: Place) -> bool:
-    for node, _ in place.path:
-        if isinstance(node, Mark) or (isinstance(node, Sequence) and not node.ordered):
-            return False
-    return not any(loop.binding or loop.vector for loop in place.loops)
+    in_order = all(node.ordered for node, _ in place.path if isinstance(node, Sequence))
+    return in_order and not place.is_marked and all(loop.is_serial for loop in place.loops)
 
 
 def _is_new(before: State, after: State, statement: Statement) -> bool:

@@ -11,7 +11,7 @@ import islpy as isl
 from polysched.analysis.spans import without
 from polysched.errors import InternalError
 from polysched.lower.ir import For, If, Let, Node
-from polysched.model.affine import to_set
+from polysched.model.affine import as_affine, to_set
 from polysched.model.index import TRUE, ZERO, Index, all_of, at_least, equal, index, negation
 from polysched.polyhedra.context import budget
 from polysched.polyhedra.sets import IN, OUT
@@ -79,5 +79,4 @@ def within(*loops: For) -> Index:
 
 
 def _points(condition: Index, variables: Sequence[str] = ()) -> isl.Set:
-    affine = condition.rewrite(lambda atom: None if index(atom).is_affine else index(f"@{index(atom)}"))
-    return to_set(affine, None, variables)
+    return to_set(as_affine(condition), None, variables)

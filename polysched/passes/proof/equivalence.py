@@ -15,10 +15,10 @@ import islpy as isl
 
 from polysched.analysis.value_flow import flow, opaque_axes, touch_in, writer_point
 from polysched.errors import IllegalSchedule, InternalError
-from polysched.model.affine import to_map, to_set
+from polysched.model.affine import as_affine, to_map, to_set
 from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import Constant, Element, Expression, IndexValue, choice_by_index, constant
-from polysched.model.index import TRUE, Atom, Index, equal, index
+from polysched.model.index import TRUE, Index, equal, index
 from polysched.model.rewrite import Origin, Untouched
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Opaque, Statement, read_of
@@ -46,15 +46,6 @@ class _Term:
 
     def part(self, node: Expression) -> _Term:
         return _Term(self.statement, self.point, node)
-
-
-def affine(value: Index) -> Index:
-    """`value` with a parameter for each product or quotient that isl cannot hold. What holds for any, holds for it."""
-
-    def parameter(atom: Atom) -> Index | None:
-        return None if index(atom).is_affine else index(f"@{index(atom)}")
-
-    return value if value.is_affine else value.rewrite(parameter)
 
 
 class Comparison:
@@ -254,13 +245,13 @@ class Comparison:
         return self.halves(id(points), condition)
 
     def _halves(self, key: int, condition: Index) -> tuple[isl.Set | None, isl.Set | None]:
-        points, holds = self.instances[key], to_set(affine(condition), self.statement.name, self.statement.iterators)
+        points, holds = self.instances[key], to_set(as_affine(condition), self.statement.name, self.statement.iterators)
         if self._never(rest := points.subtract(holds)):
             return points, None
         return (None, points) if self._never(part := points.intersect(holds)) else (part, rest)
 
     def _graph(self, points: isl.Set, values: Sequence[Index]) -> isl.Map:
-        relation = to_map(list(map(affine, values)), self.statement.name, self.statement.iterators)
+        relation = to_map(list(map(as_affine, values)), self.statement.name, self.statement.iterators)
         return relation.intersect_domain(points)
 
     def _never(self, points: _Points) -> bool:

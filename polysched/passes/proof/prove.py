@@ -17,14 +17,14 @@ import islpy as isl
 
 from polysched.analysis.value_flow import opaque_axes, touch_in
 from polysched.errors import InternalError
-from polysched.model.affine import to_sizes
+from polysched.model.affine import as_affine, to_sizes
 from polysched.model.arrays import Array
 from polysched.model.index import TRUE, equal, index
 from polysched.model.rewrite import AnySizes, Rewrite, TwoReductions
 from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.passes.proof.assumptions import Arithmetic, at_some_sizes, check_two_reductions
-from polysched.passes.proof.equivalence import Comparison, affine
+from polysched.passes.proof.equivalence import Comparison
 from polysched.passes.proof.sources import Tracker
 from polysched.passes.proof.window import Window, elements_of
 
@@ -35,7 +35,7 @@ def prove(before: State, rewrite: Rewrite, after: State) -> None:
     changed = [name for name, statement in window.new.statements.items() if not _is_as_it_was(window, statement)]
     old, new, sizes = window.old, window.new, to_sizes(TRUE)
     for name, definition in after.sizes.derived[len(before.sizes.derived) :]:
-        sizes = sizes.intersect(to_sizes(equal(index(name), affine(definition))))
+        sizes = sizes.intersect(to_sizes(equal(index(name), as_affine(definition))))
     if search := next((one for one in rewrite.assumes if isinstance(one, TwoReductions)), None):
         check_two_reductions(before, after, window, search)
     else:

@@ -207,6 +207,13 @@ def test_a_planted_fault_is_caught(program, lowering, name, spoil, words, monkey
         lower(schedule._state)
 
 
+def test_a_lost_copy_of_an_unrolled_body_is_caught(monkeypatch):
+    schedule = SCHEDULES["window"]()
+    monkeypatch.setattr(unrolling, "range", lambda *bounds: range(*bounds)[:-1], raising=False)
+    with pytest.raises(InternalError, match="lose iterations"):
+        lower(schedule._state)
+
+
 @pytest.mark.parametrize(("in_place", "words"), [(True, "goes stale"), (False, "changes between its reads")])
 def test_a_panel_of_what_is_not_shared_is_caught(in_place, words, monkeypatch):
     def add_blocks(total, rows):
