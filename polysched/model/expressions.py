@@ -91,6 +91,11 @@ class Constant(Expression):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Unspecified(Constant):
+    """A zero that no result depends on, so a store of it may be left out. It fills an array past a length from data."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Scalar(Expression):
     """A number given at the call, by the name of its parameter."""
 
@@ -184,6 +189,10 @@ SomeExpression = TypeVar("SomeExpression", bound=Expression)
 
 def constant(value: Any, dtype: DType) -> Constant:
     return Constant(dtype, np.asarray(value, dtype).tobytes())
+
+
+def unspecified(dtype: DType) -> Unspecified:
+    return Unspecified(dtype, bytes(dtype.itemsize))
 
 
 def where(condition: Expression | Index, then: Expression, otherwise: Expression) -> Expression:

@@ -19,6 +19,9 @@ from polysched.polyhedra.sets import balanced
 
 _Relation = TypeVar("_Relation", isl.Set, isl.Map, isl.UnionMap)
 
+# The length of a loop that only data ends. At an iteration a nanosecond, it would take two years to get there.
+UNBOUNDED = index(2**56)
+
 
 @dataclass(frozen=True)
 class Requirement:
@@ -95,6 +98,11 @@ class Sizes:
                 return self, index(old)
         name = fresh(name, {*self.names, *taken}, "_")
         return replace(self, derived=(*self.derived, (name, value))), index(name)
+
+    @cached_property
+    def unbounded(self) -> str | None:
+        """The name of the derived size that is `UNBOUNDED`, if the program has a loop of that length."""
+        return next((name for name, definition in self.derived if definition == UNBOUNDED), None)
 
     def expand(self, value: Index) -> Index:
         """`value` in terms of the symbols alone."""

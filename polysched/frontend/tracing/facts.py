@@ -17,7 +17,7 @@ from polysched.errors import Unsupported
 from polysched.model.affine import from_set, to_set, to_sizes
 from polysched.model.expressions import Expression
 from polysched.model.index import TRUE, Atom, Index, all_of, at_least, equal, index, maximum, minimum, negation, total
-from polysched.model.sizes import Requirement, Sizes
+from polysched.model.sizes import UNBOUNDED, Requirement, Sizes
 from polysched.polyhedra.names import fresh
 
 LARGE = 720_720  # Stands for a size with no example. Every number up to 16 divides it.
@@ -104,6 +104,11 @@ class Facts:
     def new_iterator(self, name: str) -> str:
         self.iterators.add(found := fresh(name, {*self.sizes.names, *self.scope.iterators}, "_"))
         return found
+
+    def unbounded(self) -> Index:
+        """The size that bounds a loop which only data ends."""
+        self.sizes, size = self.sizes.derive(UNBOUNDED, "unbounded", frozenset(self.iterators))
+        return size
 
     def restore(self, sizes: Sizes) -> None:
         if sizes is not self.sizes:
