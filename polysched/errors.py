@@ -1,7 +1,10 @@
 """What can go wrong, as data. Every error derives from `Error` and carries its facts as fields."""
 
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 
 class Error(Exception):
@@ -32,7 +35,31 @@ class BroadcastError(ArgumentError):
 
 
 class DataError(ArgumentError, IndexError):
-    """A kernel met a value that NumPy refuses, such as an index out of bounds. Raised at the next synchronisation."""
+    """A kernel met a value that NumPy or the function refuses. Raised at the next synchronisation."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return data_error, (str(self),), self.__dict__
+
+
+# A `DataError` for a `raise` of one of these is one of them too, so that the caller's handlers still catch it.
+_RAISED_KINDS = {
+    kind.__name__: kind
+    for kind in (
+        ArithmeticError, AssertionError, FloatingPointError, NotImplementedError, OverflowError, RuntimeError,
+        TypeError, ZeroDivisionError, np.linalg.LinAlgError,
+    )
+}  # fmt: skip
+
+
+def data_error(message: str) -> DataError:
+    """The error for a check's message. That of a `raise` starts with the exception's name."""
+    kind = _RAISED_KINDS.get(message.partition(":")[0].partition(",")[0])
+    return DataError(message) if kind is None else _data_error_and(kind)(message)
+
+
+@cache
+def _data_error_and(kind: type[Exception]) -> type[DataError]:
+    return type("DataError", (DataError, kind), {})
 
 
 class Unsupported(Error):

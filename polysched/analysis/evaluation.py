@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polysched.errors import DataError, InternalError
+from polysched.errors import InternalError, data_error
 from polysched.model.arithmetic.wide import WIDE_OPERATIONS, evaluate_wide
 from polysched.model.dtypes import HALVES, DType
 from polysched.model.expressions import Apply, Checked, Constant, Expression, IndexValue, Scalar, postorder
@@ -53,7 +53,7 @@ def value_of(
             return as_dtype(node.value.evaluate(variables), node.dtype)
         case Checked():
             if not known[node.valid]:
-                raise DataError(node.message)
+                raise data_error(node.message)
             return known[node.value]
     raise InternalError(f"a {type(node).__name__} has no value outside a kernel")
 

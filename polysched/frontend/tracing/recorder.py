@@ -240,9 +240,11 @@ class Recorder:
             self.facts.sizes = replace(self.facts.sizes, checks=(*self.facts.sizes.checks, made))
         return value
 
-    def assertion(self, valid: Expression, fault: str) -> None:
+    def assertion(self, valid: Expression, fault: str) -> TensorStorage:
         """Report a fault unless `valid` holds, whatever is read later."""
-        self.define(self.raising(valid, valid, fault)).has_effect = True
+        storage = self.define(self.raising(valid, valid, fault))
+        storage.has_effect = True
+        return storage
 
     def inlined(self, value: Expression, levels: int = _DEEPEST) -> Expression:
         """`value` with the scalars that it loads written out, as far as they keep their first values."""

@@ -3,7 +3,7 @@
 import ctypes
 import threading
 
-from polysched.errors import DataError
+from polysched.errors import data_error
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, call
 from polysched.runtime.cuda.pool import Lease, Pool
 from polysched.runtime.cuda.staging import download
@@ -24,7 +24,7 @@ def check(word: int, messages: Messages, stream: int) -> None:
     if number.value:
         clear(word, stream)
         call("cuStreamSynchronize", stream)
-        raise DataError(messages[number.value - 1])
+        raise data_error(messages[number.value - 1])
 
 
 class FaultWords:

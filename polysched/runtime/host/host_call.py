@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from ctypes import addressof, c_int32
 from typing import Any
 
-from polysched.errors import ArgumentError, DataError
+from polysched.errors import ArgumentError, data_error
 from polysched.runtime.call_plan import CallPlan
 
 
@@ -23,7 +23,7 @@ class HostCall:
 
     def raise_fault(self) -> None:
         if self.fault.value:
-            raise DataError(self.plan.executable.faults[self.fault.value - 1])
+            raise data_error(self.plan.executable.faults[self.fault.value - 1])
 
     def result(self) -> Any:
         return self.plan.result([*self.values, *self.allocated])

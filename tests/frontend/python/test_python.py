@@ -140,11 +140,6 @@ def truth_of_an_array(x):
     return 1 if x > 0 else 0
 
 
-@refused("assertion")
-def assertion_on_data(x):
-    assert x[0] > 0
-
-
 @refused("complex128")
 def complex_numbers(x):
     return x.astype(complex)

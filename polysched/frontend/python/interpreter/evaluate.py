@@ -7,12 +7,13 @@ import math
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from polysched.errors import Error, Unsupported
+from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS, unrolled
 from polysched.frontend.python.control.lists import ON_ARRAYS, is_worth_a_loop, tabulate
 from polysched.frontend.python.control.variables import CallFrame, resolved
@@ -21,6 +22,7 @@ from polysched.frontend.python.outside.guards import MISSING
 from polysched.frontend.python.syntax.ast_helpers import assigned
 from polysched.frontend.python.syntax.generators import REDUCERS, STOPPING, Reducer, as_loops
 from polysched.frontend.python.syntax.source import Definition
+from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.iteration_spaces import space_of
 from polysched.frontend.tracing.queries import is_array, is_traced
 from polysched.frontend.tracing.tracers import Closure, Tensor, Tracer
@@ -45,6 +47,18 @@ _COMPARE: dict[type, Callable[[Any, Any], Any]] = {
 
 # What Python and NumPy raise for code that is wrong.
 FAULTS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NameError, MemoryError)
+
+
+class Raised(ArgumentError):
+    """The function reaches a `raise`, or fails an `assert`, whatever its data."""
+
+
+@dataclass(eq=False)
+class Stopped(Exception):
+    """A path that data chooses has met a `raise` in `scope`, whose check is recorded. It is the `side` of a branch."""
+
+    scope: Scope
+    side: bool = True
 
 
 def located(error: Exception, file: str, line: int, construct: Callable[[], str]) -> Exception:
@@ -210,8 +224,11 @@ class Evaluator(CallDispatcher):
         found = self.condition(node.values[0])
         for part in node.values[1:]:
             if found.decided is None:
-                with self.facts.inside(found.side(self.facts.scope, conjunction)):
-                    second = self.condition(part)
+                try:
+                    with self.on_side(found, conjunction):
+                        second = self.condition(part)
+                except Stopped:
+                    return condition_of(self.recorder, not conjunction)
                 found = joined(self.recorder, found, second, conjunction)
             elif found.decided == conjunction:
                 found = self.condition(part)
@@ -221,27 +238,52 @@ class Evaluator(CallDispatcher):
         def merged() -> Any:
             values = []
             for side, taken in (then, True), (otherwise, False):
-                with self.facts.inside(condition.side(self.facts.scope, taken)):
+                with self.on_side(condition, taken):
                     values.append(side())
             return merge(self.recorder, condition, *values)
 
         return self.fork(condition, merged, then, otherwise)
 
+    @contextmanager
+    def on_side(self, condition: Condition, taken: bool) -> Iterator[None]:
+        """Trace what runs where `condition` is `taken`."""
+        try:
+            with self.facts.inside(condition.side(self.facts.scope, taken)):
+                yield
+        except Stopped as stopped:
+            if stopped.scope.loops != self.facts.scope.loops:  # If the loop is empty, this side goes on.
+                raise Unsupported("a loop that raises in every iteration") from None
+            stopped.side = taken
+            raise
+
     def fork(
         self, condition: Condition, both: Callable[[], Any], then: Callable[[], Any], otherwise: Callable[[], Any]
     ) -> Any:
-        """Trace `both` sides. If that fails and sizes alone decide, require the side that large ones take."""
+        """Trace `both` sides. If that fails and sizes alone decide, require the side that large ones take.
+
+        If one side raises, the other needs no condition on data: its results count only where it is taken.
+        """
         if condition.decided is not None:
             return then() if condition.decided else otherwise()
-        if condition.data is not None or self.facts.varies(condition.holds):
-            return both()
         checkpoint, variables = self.recorder.checkpoint(), dict(self.frame.variables)
         try:
             return both()
+        except Stopped as stopped:
+            goes_on = not stopped.side
         except Error:
+            if condition.data is not None or self.facts.varies(condition.holds):
+                raise
             self.recorder.retry(checkpoint)
             self.frame.variables = variables
-        return then() if self.facts.decide("a condition", condition.holds) else otherwise()
+            return then() if self.facts.decide("a condition", condition.holds) else otherwise()
+        if goes_on:  # It has been traced under its condition, and before the check.
+            self.recorder.retry(checkpoint)
+            self.frame.variables = dict(variables)
+            with suppress(Stopped), self.on_side(condition, False):
+                otherwise()
+        self.frame.variables = variables
+        with self.facts.inside(self.facts.scope.where(condition.holds if goes_on else condition.fails)):
+            return then() if goes_on else otherwise()
 
     def _short_circuit(self, parts: list[ast.expr], conjunction: bool) -> Any:
         first = self.evaluate(parts[0])

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polysched import frontend
-from polysched.errors import ArgumentError, Unsupported
+from polysched.errors import Unsupported
 from polysched.frontend.python.control.variables import UNASSIGNED, CallFrame, supersede
-from polysched.frontend.python.interpreter.evaluate import FAULTS, located, quoted
+from polysched.frontend.python.interpreter.evaluate import FAULTS, Raised, located, quoted
 from polysched.frontend.python.interpreter.loop_statements import LoopRunner
 from polysched.frontend.python.outside.purity import is_library
 from polysched.frontend.python.syntax.function_info import function_info, jumps
@@ -27,6 +27,7 @@ from polysched.process.imports import lazy_imports
 
 with lazy_imports():
     from polysched.frontend.python.control.conditions import Condition, merge, merge_variable
+    from polysched.frontend.python.interpreter import raises
 
 # A branch takes this much more for each one around it.
 _BRANCH_WORK = 10
@@ -40,10 +41,6 @@ class _Returned(NamedTuple):
 
 # Reaching the end of a block, and `continue`, have none.
 _Outcome = _Returned | None
-
-
-class _Raised(ArgumentError):
-    """The function reaches a `raise`, or fails an `assert`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +143,8 @@ class Interpreter(LoopRunner):
                 given, (first, *others) = node.value, node.targets
                 if isinstance(given, ast.GeneratorExp) and isinstance(first, ast.Tuple) and not others:
                     given = ast.copy_location(ast.ListComp(given.elt, given.generators), given)
-                value = self.evaluate(given)
+                is_text = isinstance(given, ast.JoinedStr) and isinstance(first, ast.Name) and not others
+                value = (is_text and raises.message_of(self, given)) or self.evaluate(given)
                 for target in node.targets:
                     self.assign(target, value)
             case ast.For():
@@ -162,10 +160,10 @@ class Interpreter(LoopRunner):
             case ast.FunctionDef(decorator_list=[]):
                 self.frame.assign(node.name, self.close(node))
             case ast.Assert():
-                failure = ast.copy_location(ast.Raise(node.test), node)
-                self._branch(self.condition(node.test), (), [failure])
+                if __debug__:  # Under `python -O` the function has no assertions.
+                    self._branch(self.condition(node.test), (), [raises.failure_of(node)])
             case ast.Raise():
-                raise _Raised(f"the function stops at {self.facts.place}, with {quoted(node.exc or node)}")
+                raises.stop(self, node)
             case ast.Import() if all(is_library(alias.name) and "." not in alias.name for alias in node.names):
                 for alias in node.names:
                     self.frame.assign(alias.asname or alias.name, importlib.import_module(alias.name))
@@ -206,11 +204,9 @@ class Interpreter(LoopRunner):
                 self.frame.variables = dict(before)
                 self._open_branches += 1
                 try:
-                    with self.facts.inside(condition.side(self.facts.scope, taken)):
+                    with self.on_side(condition, taken):
                         ends.append((self.run_block(block), self.frame.variables))
-                except _Raised:
-                    if condition.data is not None:
-                        raise Unsupported("an assertion or a `raise` that depends on data") from None
+                except Raised:
                     self.recorder.roll_back(checkpoint)
                     self.frame.variables = before
                     if not self.facts.require("a check", condition.fails if taken else condition.holds):
