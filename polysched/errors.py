@@ -1,5 +1,6 @@
 """What can go wrong, as data. Every error derives from `Error` and carries its facts as fields."""
 
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
 from typing import Any
@@ -62,12 +63,37 @@ def _data_error_and(kind: type[Exception]) -> type[DataError]:
     return type("DataError", (DataError, kind), {})
 
 
-class Unsupported(Error):
-    """The function uses a construct that polysched cannot model. Rewrite it, or run that part outside."""
+@dataclass(frozen=True)
+class Obstacle:
+    """A construct that polysched cannot model, where it stands, and a way round it."""
 
-    def __init__(self, construct: str, *, file: str | None = None, line: int | None = None, hint: str = "") -> None:
-        place = f"{file}:{line}: " if file else ""
-        super().__init__(f"{place}{construct} is not supported." + (f" {hint}" if hint else ""))
+    construct: str
+    file: str | None = None
+    line: int | None = None
+    hint: str = ""
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}: " if self.file else ""
+        return f"{place}{self.construct} is not supported." + (f" {self.hint}" if self.hint else "")
+
+
+class Unsupported(Error):
+    """The function uses constructs that polysched cannot model. Rewrite them, or run those parts outside.
+
+    `obstacles` has them all. `construct`, `file`, `line` and `hint` are those of the first.
+    """
+
+    def __init__(
+        self,
+        construct: str,
+        *,
+        file: str | None = None,
+        line: int | None = None,
+        hint: str = "",
+        others: Iterable[Obstacle] = (),
+    ) -> None:
+        self.obstacles = (Obstacle(construct, file, line, hint), *others)
+        super().__init__("\n".join(map(str, self.obstacles)))
         self.construct = construct
         self.file = file
         self.line = line

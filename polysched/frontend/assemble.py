@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import islpy as isl
 
-from polysched.frontend.inlining import check_aliases, expand, inlined_definitions, live_operations
+from polysched.frontend.inlining import alias_refusals, expand, inlined_definitions, live_operations
 from polysched.frontend.limits import check_limit
 from polysched.frontend.tracing.facts import ROOT, Scope, SourceLoop
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, TensorStorage, axes, by_axis
@@ -61,7 +61,8 @@ class Assembly:
         self._domains: dict[tuple[Scope, Shape, tuple[str, ...]], isl.Set | None] = {}
         results = [key for key in dict.fromkeys(returned) if key not in arguments]
         operations, live = live_operations(recorder, results, self.memory)
-        check_aliases(recorder, live, results, self.memory)
+        for refusal in alias_refusals(recorder, live, results, self.memory):
+            raise refusal
         self.definitions = inlined_definitions(operations, recorder.storage, results, self.memory)
         check_limit("statements", sum(operation.target.array not in self.definitions for operation in operations))
         for number, key in enumerate(results):

@@ -11,6 +11,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 
+from polysched.errors import Unsupported
 from polysched.frontend.tracing.builders import guarded
 from polysched.frontend.tracing.recorder import Alias, Operation, Recorder, TensorStorage, axes, backward_slice, by_axis
 from polysched.frontend.worklist import reachable
@@ -50,8 +51,10 @@ def _overwritten(recorder: Recorder, memory: Mapping[str, str]) -> set[Operation
     return dead
 
 
-def check_aliases(recorder: Recorder, live: set[str], results: Collection[str], memory: Mapping[str, str]) -> None:
-    """Refuse a write in place that Python would show through an alias, where the trace has a copy instead."""
+def alias_refusals(
+    recorder: Recorder, live: set[str], results: Collection[str], memory: Mapping[str, str]
+) -> Iterator[Unsupported]:
+    """For the writes in place that Python would show through an alias, where the trace has a copy instead."""
     if not recorder.aliases:
         return
     reads, stores = defaultdict(list), defaultdict(list)
@@ -84,7 +87,8 @@ def check_aliases(recorder: Recorder, live: set[str], results: Collection[str], 
         if is_copied_twice or any(map(has_other_users, group)):
             for alias in group:
                 if stored(alias.copy) or later(alias, stored(alias.source)):
-                    raise alias.refusal
+                    yield alias.refusal
+                    break
 
 
 def _connected(aliases: list[Alias]) -> Iterator[list[Alias]]:

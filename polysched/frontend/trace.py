@@ -1,6 +1,5 @@
 """From a Python function and its arguments to statements, arrays and a tree in source order."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from polysched.frontend.assemble import Assembly
 from polysched.frontend.limits import OverLimit
 from polysched.frontend.numpy.result_orders import normalise_temporaries
 from polysched.frontend.parameters import Arguments, BoundArguments, bind
-from polysched.frontend.python.interpreter.evaluate import FAULTS, located
+from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.execute import Interpreter
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.return_values import describe_result, renamed
@@ -25,6 +24,10 @@ from polysched.model.signature import ArrayParameter, ConstantParameter, Paramet
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.polyhedra.context import budget
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.frontend.obstacles import with_later_obstacles
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,12 @@ def trace(
     if not callable(function):
         raise ArgumentError(f"expected a function, not a value of type {type(function).__name__}")
     tracing = _Tracing(function, bind(function, args, kwargs), symbolic, specs)
-    first = traced = tracing.run()
+    try:
+        first = traced = tracing.run()
+    except OverLimit:
+        raise
+    except Unsupported as refusal:
+        raise with_later_obstacles(refusal, function, tracing.call, specs) from refusal.__cause__
     with suppress(Error):  # Unrolling is never the cause of a refusal.
         while tracing.overflows:
             if tracing.overflows <= tracing.avoided:
@@ -129,10 +137,7 @@ class _Tracing:
             if recorder.facts.could_force_int64 and isinstance(error, Unsupported) and not isinstance(error, OverLimit):
                 # An int of 128 bits is data, and so can bound no loop or slice.
                 return self._attempt(arguments, notes, aliases, force_int64=True)
-            code = getattr(inspect.unwrap(function), "__code__", None)
-            file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
-            deep = isinstance(error, RecursionError)
-            raise located(error, file, line, lambda: "nesting this deep" if deep else "this call") from error.__cause__
+            raise located_in(function, error) from error.__cause__
 
         written = recorder.written_since(0)
         sensitive = recorder.storage if interpreter.sandbox.compares_identities else written | interpreter.compared

@@ -72,7 +72,7 @@ def _rotate(recorder: Recorder, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
 def _put_mask(recorder: Recorder, a: Any, mask: Any, values: Any) -> None:
     mask, values = tensor(recorder, mask), operand(recorder, values)
     if mask.extents != writable(a).extents or shape_of(values) not in ((), a.extents):
-        raise Unsupported("putmask with shapes that differ")
+        raise Unsupported("putmask with shapes that differ", hint="Use np.where.")
     store(recorder, a, values, mask.astype(bool))
 
 
@@ -99,7 +99,7 @@ def _to_list(recorder: Recorder, a: Any) -> Any:
 @handles(np.fill_diagonal)
 def _fill_diagonal(recorder: Recorder, a: Any, val: Any) -> None:
     if writable(a).ndim != 2:
-        raise Unsupported("fill_diagonal on an array that is not a matrix")
+        raise Unsupported("fill_diagonal on an array that is not a matrix", hint="Assign through np.diag_indices.")
     line = a.view([recorder.facts.least(*a.extents)], axes(1) * 2)
     if may_overlap(a, val) and val.ndim == 1:  # NumPy reads each value after it has written those before.
         fit(recorder.facts, val.extents, line.extents)
@@ -157,7 +157,8 @@ def _sliding(flip: bool, recorder: Recorder, a: Any, v: Any, mode: str | None = 
     facts, a, v = recorder.facts, with_rank(tensor(recorder, a), 1), with_rank(tensor(recorder, v), 1)
     (length,), (width,) = a.extents, v.extents
     if not facts.require("a convolution", at_least(width, 1)) or not facts.require("a window", at_least(length, width)):
-        raise Unsupported("a convolution whose second operand is empty, or longer than its first,")
+        hint = "Give the longer one first."
+        raise Unsupported("a convolution whose second operand is empty, or longer than its first,", hint=hint)
     n, mode = v.shape[0], mode or ("full" if flip else "valid")
     padding = {"valid": 0, "same": (n // 2, n - 1 - n // 2), "full": n - 1}[mode]
     if mode != "valid":

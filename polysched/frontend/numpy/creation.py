@@ -91,7 +91,7 @@ def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any =
         has_first = start < stop if step > 0 else start > stop  # Even if the quotient rounds to zero.
         count = index(max(math.ceil((stop - start) / step), int(has_first)))
         if not is_float(dtype):
-            raise Unsupported("arange over floats with an integer dtype")
+            raise Unsupported("arange over floats with an integer dtype", hint="Convert it with .astype.")
         value = _progression(*(constant(each, dtype) for each in np.array([start, start + step], dtype)))
     return new_array(recorder, value, (facts.length(count) if count.is_constant else count,))
 
@@ -125,7 +125,8 @@ def _linspace(
     (count,), (at,) = given_extents(recorder, (num,)), axes(1)
     ends = [conversions.operand(recorder, end) for end in (start, stop)]
     if any(map(shape_of, ends)) or not is_float(element_type(dtype)):
-        raise Unsupported("linspace between arrays, or with an integer dtype,")
+        hint = "Scale np.linspace(0, 1, num), and convert it with .astype."
+        raise Unsupported("linspace between arrays, or with an integer dtype,", hint=hint)
     computed = common_type(*ends, 1.0)
     low, high = (conversions.read(recorder, end, computed) for end in ends)
     parts = cast(IndexValue(INT64, recorder.facts.greatest(count - int(endpoint), index(1))), computed)

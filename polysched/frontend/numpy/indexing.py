@@ -41,7 +41,7 @@ def _items(recorder: Recorder, key: Any, rank: int) -> list[Any]:
         if isinstance(item, list | tuple | np.ndarray):
             item = operand(recorder, item if isinstance(item, np.ndarray) or len(item) else np.zeros(0, int))
         if isinstance(item, bool | np.bool_) or (isinstance(item, Size) and item.boolean):
-            raise Unsupported("True or False as a subscript")
+            raise Unsupported("True or False as a subscript", hint="Convert it with int.")
         if isinstance(item, Tensor) and item.dtype.kind not in "iub":
             raise DataError(f"an index must be an integer, not {item.dtype}, at {recorder.facts.place}")
         if isinstance(item, Tensor) and item.scalar and (known := item.position()) is not None:
@@ -325,7 +325,7 @@ def _at(recorder: Recorder, ufunc: np.ufunc, array: Any, key: Any, value: Any) -
     """Unlike `array[key] += value`, this sees each of its own earlier writes."""
     items = _items(recorder, key, writable(array).ndim)
     if any(map(_is_mask, items)) or operation_name(ufunc) not in ("add", "subtract", "multiply", "maximum", "minimum"):
-        raise Unsupported(f"{ufunc.__name__}.at with these arguments")
+        raise Unsupported(f"{ufunc.__name__}.at with these arguments", hint="Use a loop.")
     items = [copied(item) if isinstance(item, Tensor) else item for item in items]
     view, value = _locate(recorder, array, items), copied(tensor(recorder, value))
     fit(recorder.facts, value.extents, view.extents)

@@ -157,7 +157,8 @@ def _tile(recorder: Recorder, A: Any, reps: Any) -> Tensor:
 def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Tensor:
     facts, array = recorder.facts, tensor(recorder, array)
     if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
-        raise Unsupported(f"np.pad with mode={mode!r} or with several constants")
+        hint = "Pad with one constant, and then assign to the borders."
+        raise Unsupported(f"np.pad with mode={mode!r} or with several constants", hint=hint)
     widths = _widths(recorder, pad_width, array.ndim)
     extents, point, inside = [], [], []
     for extent, at, (before, after) in zip(array.extents, axes(array.ndim), widths, strict=True):
@@ -167,7 +168,8 @@ def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant",
             copied_from = facts.greatest(before, after) + (mode == "reflect")
             least = {"constant": ZERO, "edge": ONE}.get(mode, copied_from)
             if not facts.require("np.pad", at_least(extent, least)):
-                raise Unsupported(f"np.pad with mode={mode!r} and an axis shorter than its padding")
+                hint = "Pad in several steps."
+                raise Unsupported(f"np.pad with mode={mode!r} and an axis shorter than its padding", hint=hint)
             inside += [at_least(at, 0), less(at, extent)]
             sides = {
                 "edge": (ZERO, extent - 1),
@@ -197,7 +199,7 @@ def _widths(recorder: Recorder, widths: Any, rank: int) -> Sequence[tuple[Index,
 def _triangle(lower: bool, recorder: Recorder, m: Any, k: Any = 0) -> Tensor:
     m = tensor(recorder, m)
     if m.ndim < 2:
-        raise Unsupported("a triangle of an array with fewer than two dimensions")
+        raise Unsupported("a triangle of an array with fewer than two dimensions", hint="Use np.broadcast_to first.")
     row, column = axes(m.ndim)[-2:]
     kept = at_least(row + as_index(k), column) if lower else at_least(column, row + as_index(k))
     mask = whole(recorder, recorder.allocate(BOOL, m.extents[-2:]))  # NumPy's own mask affects the layout.

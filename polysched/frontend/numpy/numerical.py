@@ -82,7 +82,7 @@ def _polynomial(recorder: Recorder, p: Any, x: Any) -> Any:
 def _cross(recorder: Recorder, a: Any, b: Any, *, axis: Any = -1) -> Any:
     a, b = (move_axis(recorder, each, axis, -1) for each in (a, b))
     if not all(recorder.facts.require("a cross product", equal(each.extents[-1], 3)) for each in (a, b)):
-        raise Unsupported("a cross product in other than three dimensions")
+        raise Unsupported("a cross product in other than three dimensions", hint="Write out its terms.")
     parts = [a[..., j] * b[..., k] - a[..., k] * b[..., j] for j, k in ((1, 2), (2, 0), (0, 1))]
     return move_axis(recorder, laid_out(HANDLERS[np.stack](recorder, parts, -1)), -1, axis)
 

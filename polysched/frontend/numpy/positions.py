@@ -37,7 +37,7 @@ def _indices(recorder: Recorder, dimensions: Any, dtype: Any = int) -> Any:
 def _open_mesh(recorder: Recorder, *lines: Any) -> tuple[Any, ...]:
     arrays = [tensor(recorder, line) for line in lines]
     if any(line.ndim != 1 or line.dtype.kind not in "iu" for line in arrays):
-        raise Unsupported("np.ix_ of anything but vectors of integers")
+        raise Unsupported("np.ix_ of anything but vectors of integers", hint="Give the positions in place of a mask.")
     return tuple(line[(*[None] * n, ..., *[None] * (len(lines) - n - 1))] for n, line in enumerate(arrays))
 
 

@@ -60,7 +60,7 @@ def as_dtype(value: Tensor, dtype: DType) -> Tensor:
 
 def _result_type(ufunc: np.ufunc, a: Tensor, dtype: Any) -> DType:
     if operation_name(ufunc) not in (*IDENTITIES, "maximum", "minimum"):
-        raise Unsupported(f"a reduction with {ufunc.__name__}")
+        raise Unsupported(f"a reduction with {ufunc.__name__}", hint="Use a loop.")
     return element_type(ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype)
 
 
@@ -138,7 +138,7 @@ def _trace(recorder: Recorder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: A
 def _average_type(a: Tensor, dtype: Any) -> DType:
     found = element_type(dtype) if dtype is not None else a.dtype if is_float(a.dtype) else FLOAT64
     if not is_float(found):
-        raise Unsupported(f"a mean in {found}")
+        raise Unsupported(f"a mean in {found}", hint="Convert the result with .astype.")
     return found
 
 
@@ -202,7 +202,7 @@ def _norm(recorder: Recorder, x: Any, ord: Any = None, axis: Any = None, keepdim
     if rank == x.ndim == 2 and axis is None and ord in (1, np.inf):
         return as_dtype(abs(x).sum(int(ord != 1), keepdims=keepdims).max(keepdims=keepdims, initial=0), dtype)
     if rank != 1 or ord not in (1, np.inf):
-        raise Unsupported(f"the norm with ord={ord!r} over {rank} axes")
+        raise Unsupported(f"the norm with ord={ord!r} over {rank} axes", hint="Write it with abs, sum and max.")
     ufunc = np.add if ord == 1 else np.maximum
     return as_dtype(reduce_axes(recorder, ufunc, abs(x), axis, keepdims=keepdims, initial=0), dtype)
 

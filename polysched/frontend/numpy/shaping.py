@@ -194,7 +194,7 @@ def reshape(recorder: Recorder, array: Any, shape: Any, order: Any = "C") -> Ten
     if order == "F":
         return transpose(recorder, reshape(recorder, transpose(recorder, a), items[::-1]))
     if order != "C":
-        raise Unsupported(f"reshaping in order {order!r}")
+        raise Unsupported(f"reshaping in order {order!r}", hint="Use order 'C' or 'F'.")
     if not items and not a.ndim:
         return a
     a = as_array(a)

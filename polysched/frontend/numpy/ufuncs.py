@@ -42,7 +42,7 @@ def operation_name(ufunc: np.ufunc) -> str:
     name = ufunc.__name__
     known = name in UFUNCS or name in _OUTPUTS if getattr(np, name, None) is ufunc else name in _FROM_SCIPY
     if not known:
-        raise Unsupported(f"the ufunc {name}")
+        raise Unsupported(f"the ufunc {name}", hint="Write it with the supported ufuncs.")
     return name
 
 
@@ -192,7 +192,7 @@ def _outer(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any, **options: Any) 
 
 @handles(np.ufunc.reduceat)
 def _reduce_at(recorder: Recorder, ufunc: np.ufunc, *args: Any, **options: Any) -> Any:
-    raise Unsupported(f"{ufunc.__name__}.reduceat")
+    raise Unsupported(f"{ufunc.__name__}.reduceat", hint="Use a loop over the segments.")
 
 
 @handles(np.where)
@@ -252,7 +252,7 @@ def _clip(
 def round_elements(recorder: Recorder, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a = tensor(recorder, a)
     if not is_float(a.dtype) and (decimals < 0 or a.dtype == BOOL):
-        raise Unsupported(f"rounding {a.dtype} to {decimals} decimals")
+        raise Unsupported(f"rounding {a.dtype} to {decimals} decimals", hint="Convert it to a float first.")
     if not is_float(a.dtype) and a.ndim and out is None and np.round(sample := np.zeros(1, a.dtype)) is sample:
         return a  # Older NumPy returns an array of integers itself.
 

@@ -28,7 +28,10 @@ from polysched.model.statements import Assign
 
 def writable(target: Any) -> Tensor:
     if isinstance(target, np.ndarray) or (isinstance(target, Tensor) and not target.writeable):
-        raise Unsupported("writing to a broadcast view, or to an array that the function neither made nor was given")
+        hint = "Write to a .copy(), or pass the array as an argument."
+        raise Unsupported(
+            "writing to a broadcast view, or to an array that the function neither made nor was given", hint=hint
+        )
     if not isinstance(target, Tensor) or target.scalar:
         raise TypeError("Only an array can be written to.")
     return target

@@ -101,6 +101,6 @@ def _number(value: Index, values: Mapping[str, Subscript], dtype: DType = INT64)
             operands = [_number(operand, values) for operand in atom.operands]
             part = reduce(partial(apply, _UFUNCS[atom.operator]), operands)
         else:
-            raise Unsupported(f"an index array on a view with the subscript {value}")
+            raise Unsupported(f"an index array on a view with the subscript {value}", hint="Index a .copy().")
         parts.append(part if factor == 1 else apply("multiply", part, IndexValue(INT64, index(factor))))
     return reduce(partial(apply, "add"), parts)

@@ -42,7 +42,7 @@ def operand(recorder: Recorder, value: Any) -> Any:
     if isinstance(value, tuple | list) and queries.is_traced(value):
         return HANDLERS[np.asarray](recorder, value)
     if type(value) is not np.ndarray and not isinstance(value, tuple | list | range):
-        raise Unsupported(f"an operand of type {type(value).__name__}")
+        raise Unsupported(f"an operand of type {type(value).__name__}", hint="Use a number or a NumPy array.")
     array = np.asarray(value)
     element_type(array.dtype)
     return array[()] if array.ndim == 0 else replace(from_constant(recorder, array), writeable=False)

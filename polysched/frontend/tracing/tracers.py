@@ -20,6 +20,7 @@ from polysched.frontend.tracing.builders import Subscript, substituted
 from polysched.frontend.tracing.handlers import ATTRIBUTES, HANDLERS, Handler, handler_of
 from polysched.frontend.tracing.int_bounds import require_index_fits
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage, axes, axis_names
+from polysched.frontend.tracing.refusals import Outright, way_round_call
 from polysched.model.dtypes import INT64, NAMES, DType
 from polysched.model.expressions import Element, Expression
 from polysched.model.index import ONE, ZERO, Index, equal, index, negation
@@ -83,7 +84,8 @@ class Tracer:
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if (handler := handler_of(function)) is None:
-            raise Unsupported(f"{function.__module__}.{function.__name__}")
+            name = f"{function.__module__}.{function.__name__}"
+            raise Unsupported(name, hint=way_round_call(name))
         return dispatch(handler, self.recorder, *args, **kwargs)
 
     def _concrete(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -248,7 +250,7 @@ class Tensor(Tracer):
         if name.startswith("_"):
             raise AttributeError(name)
         if (handler := handler_of(key := f".{name}")) is None:
-            raise Unsupported(f"the array attribute .{name}")
+            raise missing_attribute(name)
         return dispatch(handler, self.recorder, self) if key in ATTRIBUTES else Method(self, handler)
 
     def __getitem__(self, key: Any) -> Any:
@@ -325,6 +327,10 @@ class Method:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return dispatch(self.handler, self.owner.recorder, self.owner, *args, **kwargs)
+
+
+def missing_attribute(name: str) -> Unsupported:
+    return Outright(f"the array attribute .{name}", hint=way_round_call(f"numpy.ndarray.{name}"))
 
 
 def whole(recorder: Recorder, storage: TensorStorage, scalar: bool = False, weak: bool = False) -> Tensor:

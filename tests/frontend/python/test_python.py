@@ -150,7 +150,7 @@ def misspelt(x):
     return x + undefined  # noqa: F821
 
 
-@refused("unexpected keyword argument 'subok'")
+@refused("cannot take `subok=`")
 def unknown_option(x):
     return np.add(x, x, subok=False)
 

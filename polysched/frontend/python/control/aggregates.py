@@ -134,7 +134,7 @@ def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
             if stays_index(recorder, found):
                 return size(recorder, found)
         if not (is_number(a) or is_array(a)):
-            raise Unsupported(f"min or max of values of type {type(a).__name__}")
+            raise Unsupported(f"min or max of values of type {type(a).__name__}", hint="Use np.argmin or np.argmax.")
         return _better_number(recorder, greatest, *(_as_number(recorder, value) for value in (a, b)))
 
     if len(values) == 1 and isinstance(items := values[0], Tensor) and items.ndim == 1:

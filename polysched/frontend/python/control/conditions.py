@@ -108,7 +108,8 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
         return _merged_arrays(recorder, condition, a, b)
     scalars = [queries.is_number(side) or (isinstance(side, Tensor) and not side.ndim) for side in (a, b)]
     if not all(scalars) and not (queries.is_array(a) and queries.is_array(b) and _alike(recorder, a, b)):
-        raise Unsupported("a value whose kind, shape or dtype depends on a condition")
+        hint = "Give it one shape and dtype in both branches."
+        raise Unsupported("a value whose kind, shape or dtype depends on a condition", hint=hint)
     if all(scalars) and any(kind_of(side) != kind_of(a) or queries.is_union_number(side) for side in (a, b)):
         return merge_numbers(recorder, condition, *(side[()] if queries.is_array(side) else side for side in (a, b)))
     extents = () if all(scalars) else a.extents
@@ -198,8 +199,8 @@ def merge_variable(recorder: Recorder, condition: Condition, name: str, a: Any, 
         return Unreadable(f"reading `{name}`, which only one branch assigns,", "Give it a value before the `if`.", peel)
     try:
         value = merge(recorder, condition, a, b)
-    except Unsupported:
-        return Unreadable(f"reading `{name}`, whose kind, shape or dtype depends on a condition,")
+    except Unsupported as refusal:
+        return Unreadable(f"reading `{name}`, whose kind, shape or dtype depends on a condition,", refusal.hint)
     for storage in storages_of(value) if value is not a else ():
         storage.name = name
     return value

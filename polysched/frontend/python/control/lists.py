@@ -55,7 +55,7 @@ class ListBuilder:
         self._space, self._recorder, self._scope = space, space.recorder, space.recorder.facts.scope
         # An empty list has no dtype to give.
         if not self._recorder.facts.require("an array from a list", space.is_entered):
-            raise Unsupported("an array from a list that may be empty")
+            raise Unsupported("an array from a list that may be empty", hint="Fill an array from np.empty instead.")
         self._start = len(self._recorder.operations)
         # A loop's body may be traced more than once, with other types.
         self._arrays: dict[tuple[DType, Shape], Tensor] = {}
@@ -73,7 +73,7 @@ class ListBuilder:
         row = as_row(recorder, item)
         inner = recorder.facts.scope.iterators[len(self._scope.loops) :]
         if any(extent.variables.intersection(inner) for extent in row.extents):
-            raise Unsupported("an array from rows whose lengths differ")
+            raise Unsupported("an array from rows whose lengths differ", hint="Pad them to one length.")
         if (kind := (row.dtype, row.extents)) not in self._arrays:
             with recorder.facts.inside(self._scope):
                 self._arrays[kind] = whole(recorder, recorder.allocate(row.dtype, (space.count, *row.extents)))
@@ -122,7 +122,7 @@ class ListBuilder:
         written = self._recorder.written_since(self._start)
         found = [rows for rows in self._arrays.values() if rows.storage.key in written]
         if len(found) > 1 or not self._arrays:
-            raise Unsupported("an array from a list whose items differ in shape or dtype")
+            raise Unsupported("an array from a list whose items differ in shape or dtype", hint="Convert them to one.")
         return (found or list(self._arrays.values()))[0]
 
 

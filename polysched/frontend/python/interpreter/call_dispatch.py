@@ -30,6 +30,7 @@ from polysched.frontend.tracing.handlers import ALWAYS, HANDLERS, INDEX_TRICKS, 
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, ProductSpace
 from polysched.frontend.tracing.queries import is_number, is_traced
 from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.refusals import Outright, way_round_call
 from polysched.frontend.tracing.tracers import Closure, Masked, Method, Size, Tensor, Tracer, dispatch
 from polysched.process.imports import lazy_imports
 
@@ -76,7 +77,7 @@ class CallDispatcher(ABC):
         """Refuse unless `value` may change here: a traced loop or branch is run once, whatever it does later."""
         if self._owned.get(id(value), (None, None))[1] is not self.facts.scope:
             kind = "an iterator" if _is_iterator(value) else f"a {type(value).__name__}"
-            hint = "Fill an array from np.empty instead." if isinstance(value, list) else ""
+            hint = "Fill an array from np.empty instead." if isinstance(value, list) else "Make it there."
             raise Unsupported(f"changing or reusing {kind} from outside this loop, branch or function", hint=hint)
 
     def _writes_from_here(self) -> Callable[[], bool]:
@@ -95,7 +96,7 @@ class CallDispatcher(ABC):
     def identical(self, a: Any, b: Any) -> bool:
         """Python's `is`."""
         if a is not b and isinstance(a, Tracer) and isinstance(b, Tracer | bool | int):
-            raise Unsupported("`is` between traced values")
+            raise Unsupported("`is` between traced values", hint="Use ==.")
         for one, other in (a, b), (b, a):
             if isinstance(one, Tensor) and isinstance(other, np.ndarray):
                 self.guards.use(other)
@@ -110,7 +111,7 @@ class CallDispatcher(ABC):
         if isinstance(owner, Tensor) and name != "ndim":
             return Tensor.__getattr__(owner, name)
         if isinstance(owner, Tracer | Closure) and not isinstance(owner, Tensor):
-            raise Unsupported(f"the attribute .{name} of a traced value")
+            raise Unsupported(f"the attribute .{name} of a traced value", hint="Convert it with np.asarray.")
         is_plain = isinstance(owner, _PLAIN) and purity.is_library(type(owner).__module__)
         is_fixed = is_plain and not hasattr(owner, "__dict__")
         if isinstance(owner, Tensor) or (is_fixed and name not in _OF_MEMORY) or _is_field(owner, name):
@@ -233,7 +234,7 @@ class CallDispatcher(ABC):
         if is_traced(subject) and (handler := handler_of(query)) is not None:
             return handler(self.recorder, subject, *others)
         if query is type and others:
-            raise Unsupported("making a class")
+            raise Unsupported("making a class", hint="Define it outside the function.")
         is_opaque = known_kind(subject) is None
         return self.guards.result(query, subject, *others) if is_opaque else query(subject, *others)
 
@@ -260,16 +261,16 @@ class CallDispatcher(ABC):
             return function(*args, **kwargs)
         if isinstance(owner, ModuleType | type | np.ufunc | None):
             if traced or not purity.is_pure(function) or not _changes_no_argument(function):
-                raise Unsupported(f"a call of {purity.public_name(function)}")
+                raise refused_call(function, args)
             return function(*read_only(args), **{key: read_only(value) for key, value in kwargs.items()})
         if not purity.only_reads(owner, name):
-            raise Unsupported(f"a call of {name}")
+            raise refused_call(function, args)
         owner = self.wrap(owner)
         is_constant_array = isinstance(owner, np.ndarray)
         if isinstance(owner, Tensor) or (is_constant_array and (traced or name in ("copy", "astype"))):
             return self.attribute(tensor(self.recorder, owner), name)(*args, **kwargs)
         if traced:
-            raise Unsupported(f"a call of {name}")
+            raise Unsupported(f"a call of {name}", hint="Its arguments must be known while tracing.")
         method = getattr(read_only(owner), name)
         return method(*read_only(args), **{key: read_only(value) for key, value in kwargs.items()})
 
@@ -285,6 +286,17 @@ class CallDispatcher(ABC):
             return self.subscript(owner, *args)
         result = getattr(owner, name)(*args, **kwargs)
         return self.own(result) if name == "copy" else result
+
+
+def refused_call(function: Any, args: Sequence[Any]) -> Unsupported:
+    """A pure function of numbers may yet be called by Python, once a loop around it is unrolled."""
+    owner = function.__self__ if isinstance(function, BuiltinMethodType) else None
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    takes_arrays = module.startswith("numpy") or function is sorted
+    has_array = takes_arrays and any(isinstance(arg, Tracer) and not is_number(arg) for arg in args)
+    kind = Outright if has_array or not purity.is_pure(function) else Unsupported
+    hint = way_round_call(f"{module}.{getattr(function, '__name__', '')}")
+    return kind(f"a call of {purity.public_name(function)}", hint=hint)
 
 
 def _is_iterator(value: object) -> bool:
@@ -326,4 +338,4 @@ def check_operands(*values: object) -> None:
     """Refuse arithmetic on an object of the user's own class, which would run code with no guards."""
     for value in values:
         if not isinstance(value, Tracer | UnionType) and not purity.is_library(type(value).__module__):
-            raise Unsupported(f"arithmetic on a value of type {type(value).__name__}")
+            raise Unsupported(f"arithmetic on a value of type {type(value).__name__}", hint="Use its arrays.")

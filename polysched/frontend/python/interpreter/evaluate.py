@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import math
 import operator
 from abc import abstractmethod
@@ -17,7 +18,7 @@ from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS, unrolled
 from polysched.frontend.python.control.lists import ON_ARRAYS, is_worth_a_loop, tabulate
 from polysched.frontend.python.control.variables import CallFrame, resolved
-from polysched.frontend.python.interpreter.call_dispatch import CallDispatcher, check_operands
+from polysched.frontend.python.interpreter.call_dispatch import CallDispatcher, check_operands, refused_call
 from polysched.frontend.python.outside.guards import MISSING
 from polysched.frontend.python.syntax.ast_helpers import assigned
 from polysched.frontend.python.syntax.generators import REDUCERS, STOPPING, Reducer, as_loops
@@ -25,6 +26,7 @@ from polysched.frontend.python.syntax.source import Definition
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.iteration_spaces import space_of
 from polysched.frontend.tracing.queries import is_array, is_traced
+from polysched.frontend.tracing.refusals import Outright, way_round_fault, way_round_syntax
 from polysched.frontend.tracing.tracers import Closure, Tensor, Tracer
 from polysched.model.index import equal
 from polysched.process.imports import lazy_imports
@@ -45,6 +47,7 @@ _COMPARE: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotEq: operator.ne,
 }  # fmt: skip
 
+_PASS_IT = "Pass it as an argument."
 # What Python and NumPy raise for code that is wrong.
 FAULTS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NameError, MemoryError)
 
@@ -67,9 +70,16 @@ def located(error: Exception, file: str, line: int, construct: Callable[[], str]
         return error if error.file else type(error)(error.construct, file=file, line=line, hint=error.hint)
     if isinstance(error, Error):
         return error
-    found = Unsupported(construct(), file=file, line=line, hint=f"{type(error).__name__}: {error}")
+    found = Unsupported(construct(), file=file, line=line, hint=way_round_fault(error))
     found.__cause__ = error
     return found
+
+
+def located_in(function: Callable[..., Any], error: Exception) -> Exception:
+    """The same, for an error that no line of `function` has claimed."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
+    return located(error, file, line, lambda: "nesting this deep" if isinstance(error, RecursionError) else "this call")
 
 
 def quoted(node: ast.AST) -> str:
@@ -155,7 +165,7 @@ class Evaluator(CallDispatcher):
                 return value
             case ast.Lambda():
                 return self.close(node)
-        raise Unsupported(quoted(node))
+        raise Unsupported(quoted(node), hint=way_round_syntax(node))
 
     def load(self, name: str) -> Any:
         frame: CallFrame | None = self.frame
@@ -204,7 +214,7 @@ class Evaluator(CallDispatcher):
 
     def _contains(self, items: Any, value: Any) -> Any:
         if is_traced(items) and not isinstance(items, tuple | list | dict):
-            raise Unsupported("`in` on an array or a symbolic range")
+            raise Unsupported("`in` on an array or a symbolic range", hint="Use (items == value).any(), or compare.")
         if isinstance(items, dict) or not (is_traced(value) or is_traced(items)):
             return value in (self.consume(items) if isinstance(items, Iterator) else items)
         members = sorted(items) if isinstance(items, frozenset) else self.iterate(items)
@@ -318,6 +328,8 @@ class Evaluator(CallDispatcher):
 
     def _call(self, node: ast.Call) -> Any:
         function = self.evaluate(node.func)
+        if function is print:  # Its arguments would go with it.
+            raise refused_call(function, ())
         first = node.args[0] if node.args else None
         if not isinstance(first, ast.GeneratorExp | ast.ListComp) or not isinstance(function, Hashable):
             args = self._items(node.args)
@@ -412,11 +424,11 @@ class Evaluator(CallDispatcher):
             case ast.Tuple() | ast.List():
                 self._unpack(target.elts, value)
             case _:
-                raise Unsupported(f"assigning to {quoted(target)}")
+                raise Outright(f"assigning to {quoted(target)}", hint=way_round_syntax(target))
 
     def _store(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, np.ndarray):
-            raise Unsupported("writing to an array that the function neither made nor was given")
+            raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)
         if not isinstance(owner, Tensor):
             self.check_mutable(owner)
         owner[self.wrap(key)] = self.wrap(value)
@@ -439,7 +451,7 @@ class Evaluator(CallDispatcher):
         def updated(old: Any) -> Any:
             check_operands(old, value := self.evaluate(node.value))
             if isinstance(old, np.ndarray):
-                raise Unsupported("writing to an array that the function neither made nor was given")
+                raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)
             if hasattr(type(old), f"__i{_ARITHMETIC[type(node.op)]}__") and not isinstance(old, Tracer):
                 self.check_mutable(old)
             else:

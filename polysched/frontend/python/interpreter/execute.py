@@ -16,12 +16,14 @@ import numpy as np
 
 from polysched import frontend
 from polysched.errors import Unsupported
+from polysched.frontend.limits import OverLimit
 from polysched.frontend.python.control.variables import UNASSIGNED, CallFrame, supersede
 from polysched.frontend.python.interpreter.evaluate import FAULTS, Raised, located, quoted
 from polysched.frontend.python.interpreter.loop_statements import LoopRunner
-from polysched.frontend.python.outside.purity import is_library
+from polysched.frontend.python.outside.purity import is_library, is_user_file, is_user_function
 from polysched.frontend.python.syntax.function_info import function_info, jumps
 from polysched.frontend.python.syntax.source import Definition, definition
+from polysched.frontend.tracing.refusals import Outright, way_round_call, way_round_syntax
 from polysched.frontend.tracing.tracers import Closure, Tensor
 from polysched.process.imports import lazy_imports
 
@@ -35,12 +37,12 @@ _BRANCH_WORK = 10
 _PACKAGE = os.path.dirname(frontend.__file__)
 
 
-class _Returned(NamedTuple):
+class Returned(NamedTuple):
     value: Any
 
 
 # Reaching the end of a block, and `continue`, have none.
-_Outcome = _Returned | None
+Outcome = Returned | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +81,24 @@ def _signature(node: Definition, defaults: Sequence[Any], keyword_defaults: dict
 class Interpreter(LoopRunner):
     _open_branches = 0
 
+    def is_foreign(self, function: FunctionType) -> bool:
+        """Whether the user's code is calling a function of an installed package."""
+        return hasattr(self, "frame") and is_user_function(self.frame.function) and not is_user_function(function)
+
     def run_function(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        try:
+            return self._run_function(function, args, kwargs)
+        except Unsupported as refusal:
+            if isinstance(refusal, OverLimit) or not self.is_foreign(function) or is_user_file(refusal.file or ""):
+                raise
+            name = f"{function.__module__}.{function.__name__}"
+            raise type(refusal)(f"a call of {name}", hint=way_round_call(name)) from refusal
+
+    def _run_function(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         code = function.__code__
         if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            raise Unsupported("a generator or a coroutine", file=code.co_filename, line=code.co_firstlineno)
+            hint = "Return a list, or put its loop where its items are used."
+            raise Outright("a generator or a coroutine", file=code.co_filename, line=code.co_firstlineno, hint=hint)
         if (node := definition(function)) is None:
             return self._run_natively(function, args, kwargs)
         self.guards.function(function)
@@ -112,7 +128,7 @@ class Interpreter(LoopRunner):
             self.frame = outer
             if file is not None and line is not None:
                 self.set_location(file, line)
-        assert isinstance(outcome, _Returned)
+        assert isinstance(outcome, Returned)
         return outcome.value
 
     def close(self, node: Definition) -> Closure:
@@ -121,7 +137,7 @@ class Interpreter(LoopRunner):
         signature = _signature(node, defaults, {each.arg: self.evaluate(value) for each, value in pairs if value})
         return _InterpretedFunction(self, node, signature, self.frame.function, self.frame)
 
-    def run_block(self, block: Sequence[ast.stmt]) -> _Outcome:
+    def run_block(self, block: Sequence[ast.stmt]) -> Outcome:
         """Run statements. One that may jump takes the rest of the block with it, into each of its branches."""
         for position, node in enumerate(block):
             self.set_location(self.frame.function.__code__.co_filename, node.lineno)
@@ -177,25 +193,25 @@ class Interpreter(LoopRunner):
             case ast.Pass() | ast.AnnAssign():
                 pass
             case _:
-                raise Unsupported(quoted(node))
+                raise Outright(quoted(node), hint=way_round_syntax(node))
 
-    def _control(self, node: ast.stmt, rest: Sequence[ast.stmt]) -> _Outcome:
+    def _control(self, node: ast.stmt, rest: Sequence[ast.stmt]) -> Outcome:
         match node:
             case ast.Return():
-                return _Returned(node.value and self.evaluate(node.value))
+                return Returned(node.value and self.evaluate(node.value))
             case ast.If():
                 return self._branch(self.condition(node.test), [*node.body, *rest], [*node.orelse, *rest])
             case ast.With():
                 for item in node.items:
                     if item.optional_vars or not isinstance(self.evaluate(item.context_expr), np.errstate):
-                        raise Unsupported(quoted(node))
+                        raise Outright(quoted(node), hint=way_round_syntax(node))
                 return self.run_block([*node.body, *rest])
         return None
 
-    def _branch(self, condition: Condition, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> _Outcome:
+    def _branch(self, condition: Condition, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> Outcome:
         blocks = {True: then, False: otherwise}
 
-        def both() -> _Outcome:
+        def both() -> Outcome:
             checkpoint, before = self.recorder.checkpoint(), self.frame.variables
             file, line = self.recorder.file, self.recorder.line
             ends = []
@@ -217,10 +233,10 @@ class Interpreter(LoopRunner):
             self.set_location(file or "", line or 0)
             return self._join(condition, *ends)
 
-        outcome: _Outcome = self.fork(condition, both, lambda: self.run_block(then), lambda: self.run_block(otherwise))
+        outcome: Outcome = self.fork(condition, both, lambda: self.run_block(then), lambda: self.run_block(otherwise))
         return outcome
 
-    def _join(self, condition: Condition, *ends: tuple[_Outcome, dict[str, Any]]) -> _Outcome:
+    def _join(self, condition: Condition, *ends: tuple[Outcome, dict[str, Any]]) -> Outcome:
         (first, ours), (second, theirs) = ends
         merged = {}
         for name in {**ours, **theirs}:
@@ -229,6 +245,6 @@ class Interpreter(LoopRunner):
             if isinstance(value, Tensor) and value is not sides[0]:
                 supersede(name, *sides)
         self.frame.variables = merged
-        if isinstance(first, _Returned) and isinstance(second, _Returned):
-            return _Returned(merge(self.recorder, condition, first.value, second.value))
+        if isinstance(first, Returned) and isinstance(second, Returned):
+            return Returned(merge(self.recorder, condition, first.value, second.value))
         return None

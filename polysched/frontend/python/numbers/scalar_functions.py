@@ -185,7 +185,7 @@ def type_of(recorder: Recorder, value: Any) -> type:
         return np.ndarray
     cases = cases_of(recorder, value)
     if any(isinstance(case.when, Tensor) for case in cases):
-        raise Unsupported("the type of a number that has another on each path")
+        raise Unsupported("the type of a number that has another on each path", hint="Convert it to one type.")
     # Where sizes decide, as whether a loop has run, the truth of the condition becomes a requirement.
     return next(kind for case, kind in zip(cases, _types_of(recorder, value), strict=True) if case.when)
 

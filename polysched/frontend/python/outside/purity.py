@@ -53,9 +53,10 @@ def is_library_function(function: FunctionType) -> bool:
 
 def is_user_function(function: object) -> bool:
     """Whether it is written in Python, and is neither Python's own nor of an installed package."""
-    if not isinstance(function, FunctionType):
-        return False
-    file = function.__code__.co_filename
+    return isinstance(function, FunctionType) and is_user_file(function.__code__.co_filename)
+
+
+def is_user_file(file: str) -> bool:
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(PurePath(file).parts)
     return not (is_installed or file.startswith(("<frozen ", _STANDARD_LIBRARY)))
 

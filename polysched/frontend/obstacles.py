@@ -1,0 +1,65 @@
+"""One refusal for all that stands in a function's way."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polysched.errors import Error, Obstacle, Unsupported
+from polysched.frontend.inlining import alias_refusals, live_operations
+from polysched.frontend.parameters import Arguments, BoundArguments
+from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
+from polysched.frontend.python.interpreter.survey import Findings, Survey
+from polysched.frontend.python.outside.guards import Guards
+from polysched.frontend.return_values import describe_result
+from polysched.frontend.tracing.facts import Facts
+from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.refusals import OUTSIDE
+from polysched.polyhedra.context import budget
+
+# No pass starts once those before it have taken this much of the recorder's work, which is some seconds'.
+_MOST_WORK = 400_000
+
+
+def with_later_obstacles(
+    first: Unsupported, function: Callable[..., Any], call: BoundArguments, specs: bool
+) -> Unsupported:
+    """The refusal to give for a call whose trace has ended in `first`."""
+    found: dict[object, Obstacle] = {}
+    for refusal in first, *_surveyed(function, call, specs):
+        (each,) = refusal.obstacles
+        found.setdefault((each.file, each.line, each.construct), replace(each, hint=each.hint or OUTSIDE))
+    head, *others = found.values()
+    return Unsupported(head.construct, file=head.file, line=head.line, hint=head.hint, others=others)
+
+
+def _surveyed(function: Callable[..., Any], call: BoundArguments, specs: bool) -> list[Unsupported]:
+    """The obstacles of a call that has been refused, as far as they can be found. The first may be among them."""
+    findings, work, is_complete = Findings(), 0, False
+    while not is_complete and work < _MOST_WORK:
+        arguments = Arguments(call, frozenset(), specs, frozenset())
+        recorder = Recorder(Facts(arguments.sizes, arguments.examples))
+        recorder.facts.force_int64 = True
+        survey, at_the_end = Survey(recorder, Guards({}), findings), []
+        is_complete = True  # An error that no line is to blame for, such as a limit, ends the search.
+        with suppress(Error, RecursionError, *FAULTS), budget("tracing"), np.errstate(all="ignore"):
+            values, names = arguments.values(recorder), list(call.values)
+            keywords = dict(zip(names[call.positional :], values[call.positional :], strict=True))
+            is_complete, result = survey.run(function, tuple(values[: call.positional]), keywords)
+            at_the_end = _at_the_end(function, survey, result) if is_complete else []
+        work += recorder.work
+    return [*survey.obstacles.values(), *at_the_end]
+
+
+def _at_the_end(function: Callable[..., Any], survey: Survey, result: Any) -> list[Unsupported]:
+    """Those that show only when the whole function has run."""
+    recorder, returned, found = survey.recorder, list[str](), []
+    try:
+        if result is not survey.unknown:
+            describe_result(recorder, survey.sandbox.boundary.unwrap_all(result), returned)
+    except Unsupported as refusal:
+        found.append(located_in(function, refusal))
+    _, live = live_operations(recorder, returned, {})
+    return [*alias_refusals(recorder, live, returned, {}), *(each for each in found if isinstance(each, Unsupported))]
