@@ -11,10 +11,11 @@ import islpy as isl
 
 from polysched.frontend.inlining import alias_refusals, expand, inlined_definitions, live_operations
 from polysched.frontend.limits import check_limit
-from polysched.frontend.tracing.facts import ROOT, Scope, SourceLoop
+from polysched.frontend.static_domains import StaticDomains
+from polysched.frontend.tracing.facts import Scope, SourceLoop
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, TensorStorage, axes, by_axis
 from polysched.model import tree
-from polysched.model.affine import from_function, to_function, to_set
+from polysched.model.affine import to_set
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.expressions import Element, Expression, loads_of, substitute, where
 from polysched.model.index import ZERO, Atom, Call, Index, all_of, at_least, equal, index, less, negation
@@ -65,6 +66,7 @@ class Assembly:
             raise refusal
         self.definitions = inlined_definitions(operations, recorder.storage, results, self.memory)
         check_limit("statements", sum(operation.target.array not in self.definitions for operation in operations))
+        self.static = StaticDomains(recorder, operations, results, self._declare)
         for number, key in enumerate(results):
             self._declare(recorder.storage[key], "out" if len(results) == 1 else f"out{number}", result=True)
         previous: tuple[_Level, ...] = ()
@@ -76,18 +78,11 @@ class Assembly:
     def _declare(self, storage: TensorStorage, default: str = "tmp", result: bool = False) -> str:
         if storage.key not in self.names:
             name = self.names[storage.key] = self._array_name(storage.name or default)
-            shape = tuple(self._largest_extent(storage.scope, extent) for extent in storage.extents)
+            shape = self.static.capacity(storage)
             strides = dense_strides([self.facts.polynomial(extent) for extent in shape], storage.order)
+            self.static.storage[name] = storage
             self.arrays[name] = Array(name, storage.dtype, shape, strides, "result" if result else "temporary")
         return self.names[storage.key]
-
-    def _largest_extent(self, scope: Scope, extent: Index) -> Index:
-        """The most that an extent can be, in any iteration of the loops that it is made in."""
-        if self.facts.varies(extent):
-            values = isl.Map.from_pw_aff(to_function(extent, None, scope.iterators)).intersect_domain(scope.domain)
-            extent = from_function(values.range().intersect_params(self.facts.sizes.context).dim_max(0))
-        with self.facts.inside(ROOT):
-            return self.facts.greatest(extent, ZERO)
 
     def _add(self, operation: Operation, previous: tuple[_Level, ...]) -> tuple[_Level, ...]:
         """Make the statement of an operation, and return the loops over its axes."""
@@ -166,6 +161,12 @@ class Assembly:
         self, source: Operation, iterators: tuple[str, ...], domain: isl.Set, body: Assign, levels: tuple[_Level, ...]
     ) -> None:
         scope, run = source.scope, source.run
+        if self.facts.data_sizes:
+            conditions = [*scope.conditions, *_within(iterators, source.extents)]
+            conditions, body = self.static.statement(source, iterators, conditions, body)
+            domain = to_set(all_of(*conditions), None, scope.iterators + iterators).coalesce()
+            if domain.params().is_disjoint(self.facts.sizes.context):
+                return
         name = f"S{len(self.statements)}"
         statement = Statement(name, scope.iterators + iterators, domain.set_tuple_name(escape(name)), body, run)
         outer = tuple(self._levels.setdefault(loop, _Level(loop.name, loop.step)) for loop in scope.loops)

@@ -130,7 +130,7 @@ def inlined_definitions(
         held = storage[operation.target.array]
         stays = held.name is not None and held.extents and not held.superseded
         faults = any(isinstance(node, Checked) for node in operation.nodes)
-        if not stays and not faults and all(key in free for key in operation.reads):
+        if not stays and not faults and all(key in free for key in operation.loads):
             free[held.key] = operation
 
     def fits(position: int, operation: Operation, reader: int) -> bool:

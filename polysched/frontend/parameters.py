@@ -15,13 +15,14 @@ import numpy as np
 from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.errors import ArgumentError
 from polysched.frontend.limits import check_limit
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.facts import ROOT
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage
 from polysched.frontend.tracing.tracers import scalar, size, whole
 from polysched.frontend.worklist import reachable
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.dtypes import BY_NAME, FLOAT64, NAMES, DType
-from polysched.model.expressions import Scalar
+from polysched.model.dtypes import BY_NAME, FLOAT64, INT64, NAMES, DType
+from polysched.model.expressions import IndexValue, Scalar
 from polysched.model.index import ONE, Index, at_least, equal, index, product, total
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, ScalarParameter, SizeParameter
 from polysched.model.sizes import Requirement, Sizes
@@ -76,12 +77,22 @@ def bind(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[st
 
 
 class Arguments:
-    """`fixed` names the symbols that are to keep their example values after all."""
+    """`fixed` names the symbols that are to keep their example values after all.
+
+    `as_sizes` names the arguments that are NumPy's integers, but bound a loop or an array, and so are sizes.
+    """
 
     def __init__(
-        self, call: BoundArguments, symbolic: frozenset[tuple[str, int | None]], specs: bool, fixed: frozenset[str]
+        self,
+        call: BoundArguments,
+        symbolic: frozenset[tuple[str, int | None]],
+        specs: bool,
+        fixed: frozenset[str],
+        as_sizes: frozenset[str],
     ) -> None:
         self.call, self.symbolic, self.fixed = call, symbolic, fixed
+        self._as_sizes = as_sizes
+        self._size_types: dict[str, DType] = {}
         self.sizes = Sizes()
         self.examples: dict[str, int] = {}
         self.arrays: dict[str, Array] = {}
@@ -101,6 +112,8 @@ class Arguments:
             raise ArgumentError(f"the size {loose[0]} must be the whole of some extent, or an argument of its own")
 
     def _specified(self, name: str, text: str) -> Parameter:
+        if name in self._as_sizes:
+            self._size_types[name], text = BY_NAME[text], "size"
         if text in BY_NAME:
             return ScalarParameter(name, BY_NAME[text], weak=False)
         if text in self._named or text == "size":
@@ -153,6 +166,8 @@ class Arguments:
         self.sizes = self.sizes.require(Requirement(condition, reason))
 
     def _example(self, name: str, value: Any) -> Parameter:
+        if name in self._as_sizes:
+            self._size_types[name], value = value.dtype, int(value)
         if isinstance(value, np.generic) and not isinstance(value, np.str_):
             return ScalarParameter(name, _element_type(name, value.dtype), weak=False)
         if isinstance(value, float):
@@ -187,7 +202,7 @@ class Arguments:
             return index(value)
         if share and value in self._shared:
             return self._shared[value]
-        if name not in self.call.values or type(self.call.values[name]) is not int:
+        if type(self.call.values.get(name)) is not int and name not in self._as_sizes:
             name = fresh(name, {*self.call.values, *self._named, *self.examples}, "_")
         else:
             name = fresh(name, {*self._named, *self.examples}, "_")
@@ -250,6 +265,8 @@ class Arguments:
             match parameter:
                 case ArrayParameter():
                     return arrays[parameter.array]
+                case SizeParameter(name, number) if name in self._size_types:
+                    return scalar(recorder, cast(IndexValue(INT64, number), self._size_types[name]))
                 case SizeParameter():
                     return size(recorder, parameter.value)
                 case ScalarParameter():

@@ -9,10 +9,10 @@ import numpy as np
 from polysched.errors import Unsupported
 from polysched.frontend.tracing.conversions import converted, copied, from_constant
 from polysched.frontend.tracing.dtype_rules import dtype_of
-from polysched.frontend.tracing.memory_order import placement
+from polysched.frontend.tracing.memory_order import order_like, placement
 from polysched.frontend.tracing.queries import is_python_number, is_traced, is_union_array
 from polysched.frontend.tracing.recorder import Recorder
-from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, Tracer
+from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, Tracer, whole
 from polysched.frontend.tracing.unions import cases_of
 from polysched.model.dtypes import BOOL
 from polysched.model.index import ZERO, all_of, at_least, select
@@ -29,6 +29,8 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
     if type(value) is dict and not is_traced(list(value)):
         items = tuple(describe_result(recorder, item, returned) for item in value.values())
         return Results("dict", items, tuple(value))
+    if isinstance(value, Size) and recorder.facts.data_sizes.among(value.value):
+        value = converted(recorder, value, dtype_of(value))
     if isinstance(value, Size) and not value.boolean:
         return SizeResult(value.value)
     if isinstance(value, _CONSTANTS):
@@ -45,7 +47,11 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
         raise value.refusal()
     if not isinstance(value, Tensor):
         raise Unsupported(f"returning a value of type {'range' if isinstance(value, Tracer) else type(value).__name__}")
+    if recorder.facts.data_sizes.among(*value.extents):
+        return _cut(recorder, value, returned)
     placed = None if value.is_whole else placement(value)
+    if placed is not None and recorder.facts.data_sizes.among(*placed[0], placed[1], *value.storage.extents):
+        placed = None
     if placed is None and not value.is_whole:
         value = copied(value)
     returned.append(value.storage.key)
@@ -58,6 +64,20 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
         known = facts.settled("a choice between sizes", is_filled)
         offset = select(is_filled, offset, ZERO) if known is None else offset if known else ZERO
     return ArrayResult(value.storage.key, shape, strides, offset, value.scalar)
+
+
+def _cut(recorder: Recorder, value: Tensor, returned: list[str]) -> Result:
+    """An array whose shape comes from data. It is made at its capacity, and the host cuts it."""
+    array = value if value.is_whole else copied(value, order_like(value))
+    returned.append(array.storage.key)
+    lengths = []
+    for extent in array.extents:
+        length = recorder.facts.length(extent)
+        if length.atom in recorder.facts.data_sizes:
+            lengths.append(describe_result(recorder, whole(recorder, recorder.storage[str(length)], True), returned))
+        else:
+            lengths.append(describe_result(recorder, Size(recorder, length), returned))
+    return Results("cut", (ArrayResult(array.storage.key), *lengths))
 
 
 def _composite_number(recorder: Recorder, value: Tensor, returned: list[str]) -> Result | None:
@@ -77,7 +97,8 @@ def _composite_number(recorder: Recorder, value: Tensor, returned: list[str]) ->
 def _choice(recorder: Recorder, cases: Sequence[Case], returned: list[str]) -> Result:
     result = describe_result(recorder, cases[-1].value, returned)
     for when, case in reversed(cases[:-1]):
-        test = SizeResult(when.value) if isinstance(when, Size) else describe_result(recorder, when, returned)
+        is_static = isinstance(when, Size) and not recorder.facts.data_sizes.among(when.value)
+        test = SizeResult(when.value) if is_static else describe_result(recorder, when, returned)
         result = Results("choice", (test, describe_result(recorder, case, returned), result))
     return result
 

@@ -17,7 +17,7 @@ from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.execute import Interpreter
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.return_values import describe_result, renamed
-from polysched.frontend.tracing.facts import Facts, Specialise
+from polysched.frontend.tracing.facts import Facts, NeedsSizes, Specialise
 from polysched.frontend.tracing.recorder import Overflow, Recorder
 from polysched.model.expressions import Checked, postorder
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, Signature
@@ -91,16 +91,20 @@ class _Tracing:
     specs: bool
     overflows: frozenset[Overflow] = frozenset()
     avoided: frozenset[Overflow] = frozenset()
+    as_sizes: frozenset[str] = frozenset()
 
     def run(self) -> Traced:
         """Trace until the function needs no more of the symbols to have their example values."""
         fixed = frozenset(name for overflow in self.avoided for name in overflow.symbols)
         notes = [f"{name} stays fixed, because of an integer that only Python can compute" for name in sorted(fixed)]
         while True:
-            arguments = Arguments(self.call, self.symbolic, self.specs, fixed)
+            arguments = Arguments(self.call, self.symbolic, self.specs, fixed, self.as_sizes)
             try:
                 with budget("tracing"), np.errstate(all="ignore"):
                     return self._attempt(arguments, notes)
+            except NeedsSizes as wanted:
+                self.as_sizes |= wanted.arguments
+                continue
             except Specialise as need:
                 symbols, reason = need.symbols, need.reason
             except Error as error:

@@ -334,7 +334,7 @@ def _call_kind(call: BoundArguments) -> object:
 
 def _sizes(call: BoundArguments) -> Iterator[tuple[_Size, int]]:
     for name, value in call.values.items():
-        if type(value) is int:
-            yield (name, None), value
+        if type(value) is int or isinstance(value, np.integer):
+            yield (name, None), int(value)
         elif buffer := describe(value):
             yield from (((name, axis), extent) for axis, extent in enumerate(buffer.shape))

@@ -86,10 +86,10 @@ class Results:
     """A tuple, a list, a dict with `keys`, or one number that the host puts together from several.
 
     A "wide" one is the Python int with a high and a low word. A "choice" is the second item if the first is true, and
-    else the third.
+    else the third. A "cut" is the corner of the first item, an array, whose extents are the other items.
     """
 
-    kind: Literal["tuple", "list", "dict", "wide", "choice"]
+    kind: Literal["tuple", "list", "dict", "wide", "choice", "cut"]
     items: tuple[Result, ...]
     keys: tuple[object, ...] = ()
 

@@ -94,6 +94,14 @@ def view_of(array: Any, layout: Buffer) -> Any:
     return like(array, view) if is_foreign(array) else view
 
 
+def corner_of(array: Any, shape: tuple[int, ...]) -> Any:
+    """`array[:shape[0], :shape[1], ...]`, in its own library."""
+    whole = describe(array.array if type(array) is _PendingExport else array)
+    assert whole is not None
+    inside = tuple(min(max(length, 0), extent) for length, extent in zip(shape, whole.shape, strict=True))
+    return view_of(array, Buffer(0, whole.dtype, inside, whole.strides))
+
+
 def mark_written(array: Any) -> None:
     """Tell autograd, which then refuses a backward pass that needs the values that the tensor had."""
     if torch := library_of(array, "torch"):

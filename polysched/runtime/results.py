@@ -11,7 +11,7 @@ from polysched.arguments.buffers import Buffer
 from polysched.model.arithmetic.wide import from_words
 from polysched.model.arrays import Array
 from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
-from polysched.runtime.array_libraries import view_of
+from polysched.runtime.array_libraries import corner_of, view_of
 from polysched.runtime.binding import layout_of
 
 # Takes the arrays of one call, and gives the result or a part of it.
@@ -68,9 +68,15 @@ def _integer(piece: Any) -> int:
     return int(piece.get() if hasattr(piece, "get") else piece)
 
 
+def _cut(pieces: Sequence[Any]) -> Any:
+    array, *lengths = pieces
+    return corner_of(array, tuple(map(_integer, lengths)))
+
+
 _COMBINERS: dict[str, Callable[[Sequence[Any]], Any]] = {
     "tuple": tuple,
     "list": list,
     "wide": lambda words: from_words(*map(_integer, words)),
     "choice": lambda pieces: pieces[1] if _integer(pieces[0]) else pieces[2],
+    "cut": _cut,
 }

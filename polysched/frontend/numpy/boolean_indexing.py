@@ -13,13 +13,11 @@ from polysched.frontend.tracing.intervals import of_dtype
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Masked, Tensor, dispatch, whole
-from polysched.model.expressions import Element, Expression, rewrite
+from polysched.frontend.tracing.value_numbers import numbered
 from polysched.model.index import ONE
 
 _ELEMENTWISE = ("where", "clip", "round", "astype", "copy", "nan_to_num")
 _REDUCTIONS = ("sum", "prod", "any", "all", "mean", "var", "std", "max", "min")
-# Two masks are compared through so many operations.
-_DEEPEST = 8
 
 
 def lined_up(masked: Masked) -> Tensor:
@@ -94,26 +92,4 @@ def _reduced(recorder: Recorder, name: str, masked: Masked, axis: Any = None, **
 
 def _is_same_mask(a: Tensor, b: Tensor) -> bool:
     """Whether two masks were made by the same operations from the same values, as when `x > 0` is written twice."""
-    recorder = a.recorder
-    operations, numbers = recorder.operations, dict[object, str]()
-
-    def memory(key: str) -> str:
-        return "" if recorder.storage[key].is_argument else key  # Arguments may overlap.
-
-    def numbered(value: Expression, end: int, depth: int) -> Expression:
-        """`value`, where each load names what its array held after the first `end` operations."""
-
-        def load(node: Expression) -> Expression:
-            if not isinstance(node, Element):
-                return node
-            writes = (n for n in reversed(range(end)) if memory(operations[n].target.array) == memory(node.array))
-            contents: object = node.array, (last := next(writes, None))
-            # What was made outside this loop may come from values that an earlier iteration has changed since.
-            made = None if last is None or not depth else operations[last]
-            if last is not None and made and made.kind == "define" and made.scope.loops == recorder.facts.scope.loops:
-                contents = made.extents, numbered(made.value, last, depth - 1)
-            return Element(node.dtype, numbers.setdefault(contents, str(len(numbers))), node.subscripts, node.guard)
-
-        return rewrite(value, load)
-
-    return a is b or numbered(a.at(), len(operations), _DEEPEST) is numbered(b.at(), len(operations), _DEEPEST)
+    return a is b or numbered(a.recorder, a.at()) is numbered(a.recorder, b.at())

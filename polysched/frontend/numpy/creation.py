@@ -16,6 +16,7 @@ from polysched.frontend.numpy.writes import range_checked
 from polysched.frontend.tracing import conversions
 from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, element_type
+from polysched.frontend.tracing.from_data import is_from_data, range_count, without_data
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.iteration_spaces import range_length
 from polysched.frontend.tracing.memory_order import named_order
@@ -72,13 +73,17 @@ for _fill, _plain, _like in (None, np.empty, np.empty_like), (0, np.zeros, np.ze
 def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
     facts, (at,) = recorder.facts, axes(1)
-    given = (dtype_of(conversions.operand(recorder, limit)) for limit in (start, stop, step))
-    dtype = element_type(np.result_type(INT64, *given) if dtype is None else dtype)
-    if all(isinstance(value, Size | int | np.integer) for value in (start, stop, step)):
+    kinds = [dtype_of(conversions.operand(recorder, limit)) for limit in (start, stop, step)]
+    dtype = element_type(np.result_type(INT64, *kinds) if dtype is None else dtype)
+    if all(kind.kind in "iu" for kind in kinds) or all(isinstance(x, Size | int) for x in (start, stop, step)):
+        start, stop = without_data(start), without_data(stop)
         first, step = as_index(start), operator.index(step)
         if step == 0:
             raise ArgumentError(f"arange has a step of zero, at {facts.place}")
-        count = facts.bound(range_length(first, as_index(stop), step), "a count")
+        if is_from_data(start) or is_from_data(stop):
+            count = range_count(recorder, start, stop, step)
+        else:
+            count = facts.bound(range_length(first, as_index(stop), step), "a count")
         value = cast(IndexValue(INT64, first + at * step), dtype)
         if is_float(dtype) and not _counts_exactly(recorder, first, as_index(stop), step, dtype):
             value = _progression(*(cast(IndexValue(INT64, each), dtype) for each in (first, first + step)))

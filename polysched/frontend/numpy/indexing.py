@@ -16,6 +16,7 @@ from polysched.frontend.numpy.writes import is_reduction, range_checked, store, 
 from polysched.frontend.tracing.builders import Subscript, apply, cast, test
 from polysched.frontend.tracing.conversions import copied, operand, read, tensor
 from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
+from polysched.frontend.tracing.from_data import is_from_data, slice_from_data, without_data
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.iteration_spaces import is_range, range_length
 from polysched.frontend.tracing.memory_order import iterator_order, order_like, signed_steps
@@ -97,7 +98,7 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
         if item is None:
             extents.append(ONE)
         elif isinstance(item, slice):
-            start, step, extent = _slice(facts, item, array.extents[len(point)])
+            start, step, extent = _slice(recorder, item, array.extents[len(point)])
             point.append(start + axes(rank)[free[len(extents)]] * step)
             extents.append(extent)
         elif isinstance(item, Tensor):
@@ -146,15 +147,17 @@ def _position(recorder: Recorder, at: Index, array: Tensor, axis: int) -> Subscr
     if facts.proves(inside):
         return at
     # A branch on data may never be taken where the index is bad, so only what typically holds is required there.
-    if at.is_affine and (facts.scope.predicate is None or _typical(facts, in_range)):
+    is_static = at.is_affine and not facts.depends_on_data(inside)
+    if is_static and (not facts.is_under_data or _typical(facts, in_range)):
         picks_a_row = extent.is_constant and not facts.varies(at)
         case = facts.choose("a subscript", inside, from_end, in_range, smallest=0 if picks_a_row else 2)
         if case is not None:
             return (at, at + extent, select(less(at, 0), at + extent, at))[case]
-        if facts.scope.predicate is None:
+        if not facts.is_under_data:
             shown = facts.shown(array.extents)
             raise DataError(f"index {at} is out of bounds for axis {axis} of shape {shown}, at {facts.place}")
-    return _checked(recorder, IndexValue(INT64, at), array, axis, signed=True)
+    is_natural = facts.depends_on_data(inside) and facts.proves(at_least(at, 0))
+    return _checked(recorder, IndexValue(INT64, at), array, axis, signed=not is_natural)
 
 
 def _typical(facts: Facts, condition: Index) -> bool:
@@ -164,8 +167,11 @@ def _typical(facts: Facts, condition: Index) -> bool:
 
 def _checked(recorder: Recorder, at: Expression, array: Tensor, axis: int, signed: bool) -> Expression:
     facts, extent = recorder.facts, array.extents[axis]
-    # A bad index reads element zero in place of its own, so there must be one.
-    if facts.is_reachable(facts.scope) and not facts.require("indexing by data", at_least(extent, 1)):
+    # A bad index reads element zero in place of its own, so there must be one. `static_domains` guards one that a
+    # data size may leave unread.
+    is_guarded = facts.data_sizes.among(extent, *facts.scope.conditions)
+    is_reached = not is_guarded and facts.is_reachable(facts.scope)
+    if is_reached and not facts.require("indexing by data", at_least(extent, 1)):
         raise DataError(f"an axis that may be empty is indexed by data, at {facts.place}")
     zero, limit = constant(0, INT64), IndexValue(INT64, extent)
     if signed:
@@ -175,9 +181,9 @@ def _checked(recorder: Recorder, at: Expression, array: Tensor, axis: int, signe
     return recorder.checked(at, valid, f"an index is out of bounds for axis {axis}{of}")
 
 
-def _slice(facts: Facts, part: slice, extent: Index) -> tuple[Index, int, Index]:
+def _slice(recorder: Recorder, part: slice, extent: Index) -> tuple[Index, int, Index]:
     """Start, step and extent. A bound that can only make the slice empty is left as it is, and the extent negative."""
-    step = 1 if part.step is None else operator.index(part.step)
+    facts, step = recorder.facts, 1 if part.step is None else operator.index(part.step)
     if step == 0:
         raise ArgumentError(f"a slice has a step of zero, at {facts.place}")
     # Going up, positions run from 0 to the extent; going down, from one less to -1.
@@ -194,11 +200,23 @@ def _slice(facts: Facts, part: slice, extent: Index) -> tuple[Index, int, Index]
         def from_end() -> Index:
             return _pick(facts, at_least(at + extent, low), at + extent, low, facts.greatest) if lower else at + extent
 
-        if (case := facts.choose("a slice", at_least(at, 0), less(at, 0))) is not None:
+        if facts.depends_on_data(at):
+            case = 0 if facts.proves(at_least(at, 0)) else None
+        else:
+            case = facts.choose("a slice", at_least(at, 0), less(at, 0))
+        if case is not None:
             return from_end() if case else from_start()
         return facts.greatest(low, facts.least(high, select(less(at, 0), at + extent, at)))
 
-    start, stop = bound(part.start, lower=step > 0), bound(part.stop, lower=step < 0)
+    def limit(given: Any, lower: bool) -> Any:
+        value = without_data(given)
+        is_index = not is_from_data(value) or (isinstance(value, Size) and value.value.is_affine)
+        return bound(value, lower) if is_index else value
+
+    start, stop = limit(part.start, lower=step > 0), limit(part.stop, lower=step < 0)
+    if not (isinstance(start, Index) and isinstance(stop, Index)):
+        start, count = slice_from_data(recorder, start, stop, step, extent)
+        return start, step, count
     count = range_length(start, stop, step)
     return (ZERO, step, ZERO) if count.is_constant and count.constant <= 0 else (start, step, count)
 
@@ -207,6 +225,8 @@ def _pick(facts: Facts, within: Index, at: Index, limit: Index, clamp: Callable[
     """`at` if it can be required to lie `within` its limit, else the clamped value."""
     if facts.proves(within):
         return at
+    if facts.depends_on_data(within):
+        return clamp(at, limit)
     if not facts.varies(within):
         case = facts.choose("a slice", within, negation(within))
         return clamp(at, limit) if case is None else (at, limit)[case]

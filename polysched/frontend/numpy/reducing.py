@@ -13,6 +13,7 @@ from polysched.frontend.numpy.writes import write_out
 from polysched.frontend.tracing.builders import apply, cast, guarded, test
 from polysched.frontend.tracing.conversions import converted, operand, read, tensor
 from polysched.frontend.tracing.dtype_rules import element_type
+from polysched.frontend.tracing.from_data import most_elements
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, axes
@@ -101,6 +102,8 @@ def reduce_axes(
     fastest = next((n for n in reversed(in_memory) if a.extents[n] != ONE), None)
     run = PAIRWISE_RUN if fastest in over else None
     total = fold(recorder, name, term, extents, tuple(a.extents[n] for n in over), order, start, run)
+    if total.scalar and (name, a.dtype, dtype, start) == ("add", BOOL, INT64, None):
+        total.storage.upper_bound = most_elements(recorder, a.extents)
     return write_out(recorder, as_dtype(total, dtype), out, "unsafe")
 
 
@@ -222,7 +225,10 @@ def _position(ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, *, 
     if is_float(a.dtype):
         hit = test("logical_or", hit, test("isnan", value))
     places = new_array(recorder, where(hit, IndexValue(INT64, axes(a.ndim)[axis]), last), a.extents)
-    return reduce_axes(recorder, np.minimum, places, axis, keepdims=keepdims)
+    found = reduce_axes(recorder, np.minimum, places, axis, keepdims=keepdims)
+    if found.scalar:
+        found.storage.upper_bound = most_elements(recorder, (a.extents[axis],))
+    return found
 
 
 @handles(np.ufunc.accumulate)

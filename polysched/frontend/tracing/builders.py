@@ -5,7 +5,6 @@ from functools import partial, reduce
 
 import numpy as np
 
-from polysched.errors import Unsupported
 from polysched.model.dtypes import BOOL, INT64, DType
 from polysched.model.expressions import (
     Apply,
@@ -19,7 +18,7 @@ from polysched.model.expressions import (
     rewrite,
     where,
 )
-from polysched.model.index import TRUE, Index, all_of, index
+from polysched.model.index import CONDITIONS, TRUE, Call, Index, all_of, index
 
 Subscript = Index | Expression
 _UFUNCS = {"mul": "multiply", "div": "floor_divide", "mod": "remainder", "min": "minimum", "max": "maximum"}
@@ -78,29 +77,43 @@ def any_holds(*conditions: Expression) -> Expression:
 def substituted(subscript: Subscript, values: Mapping[str, Subscript]) -> Subscript:
     """`subscript` with variables replaced. It becomes an expression if one that depends on data goes in."""
     if isinstance(subscript, Expression):
-        return rewrite(subscript, lambda n: _number(n.value, values, n.dtype) if isinstance(n, IndexValue) else n)
+        return rewrite(subscript, lambda n: as_expression(n.value, values, n.dtype) if isinstance(n, IndexValue) else n)
     if isinstance(name := subscript.atom, str):
         return values.get(name, subscript)
     used = {name: value for name, value in values.items() if name in subscript.variables}
     plain = {name: value for name, value in used.items() if isinstance(value, Index)}
-    return subscript.substitute(plain) if len(plain) == len(used) else _number(subscript, values, INT64)
+    return subscript.substitute(plain) if len(plain) == len(used) else as_expression(subscript, values)
 
 
-def _number(value: Index, values: Mapping[str, Subscript], dtype: DType = INT64) -> Expression:
+def as_expression(value: Index, values: Mapping[str, Subscript], dtype: DType = INT64) -> Expression:
+    """`value` as a number of `dtype`, with its variables replaced by indices or by int64 expressions."""
     plain = {name: part for name, part in values.items() if isinstance(part, Index)}
-    if value.variables.isdisjoint(values.keys() - plain.keys()):
+    if all(name in plain or name not in values for name in value.variables):
         return IndexValue(dtype, value.substitute(plain))
+    if isinstance(value.atom, Call) and value.atom.operator in CONDITIONS:
+        return cast(_truth(value.atom, values), dtype)
     parts: list[Expression] = [IndexValue(INT64, index(value.constant))] if value.constant else []
     for atom, factor in value.terms:
         if isinstance(atom, str):
             part = values.get(atom, index(atom))
             part = IndexValue(INT64, part) if isinstance(part, Index) else part
-        elif atom.operator == "select" and atom.operands[0].variables.isdisjoint(values):
-            part = where(atom.operands[0], *(_number(operand, values) for operand in atom.operands[1:]))
-        elif atom.operator in _UFUNCS:
-            operands = [_number(operand, values) for operand in atom.operands]
-            part = reduce(partial(apply, _UFUNCS[atom.operator]), operands)
+        elif atom.operator == "select":
+            condition, *sides = atom.operands
+            part = where(as_expression(condition, values, BOOL), *(as_expression(side, values) for side in sides))
+        elif atom.operator in CONDITIONS:
+            part = as_expression(index(atom), values)
         else:
-            raise Unsupported(f"an index array on a view with the subscript {value}", hint="Index a .copy().")
+            operands = [as_expression(operand, values) for operand in atom.operands]
+            part = reduce(partial(apply, _UFUNCS[atom.operator]), operands)
         parts.append(part if factor == 1 else apply("multiply", part, IndexValue(INT64, index(factor))))
-    return reduce(partial(apply, "add"), parts)
+    return cast(reduce(partial(apply, "add"), parts), dtype)
+
+
+def _truth(condition: Call, values: Mapping[str, Subscript]) -> Expression:
+    if condition.operator in ("ge", "eq"):
+        sides = (as_expression(side, values) for side in condition.operands[0].sides())
+        return test("greater_equal" if condition.operator == "ge" else "equal", *sides)
+    parts = [as_expression(operand, values, BOOL) for operand in condition.operands]
+    if condition.operator == "not":
+        return negate(parts[0])
+    return reduce(partial(test, f"logical_{condition.operator}"), parts)

@@ -137,7 +137,7 @@ def _python_constant(recorder: Recorder, value: Any, dtype: DType) -> Expression
     try:
         return constant(value, dtype)
     except (OverflowError, ValueError) as error:
-        if recorder.taken() is None:
+        if not recorder.facts.is_under_data:
             raise ArgumentError(f"{value} does not fit {dtype}, at {recorder.facts.place}") from error
         return recorder.checked(constant(0, dtype), constant(False, BOOL), f"{value} does not fit {dtype}")
 
@@ -247,7 +247,7 @@ def _size_fits(recorder: Recorder, value: Index, dtype: DType) -> bool:
     """Whether `value` is in the range of `dtype`. Outside a branch on data, that may become a requirement."""
     facts, (low, high) = recorder.facts, integer_limits(dtype)
     fits = at_least(value, low) if high >= INT64_MAX else all_of(at_least(value, low), at_least(high, value))
-    return facts.proves(fits) or (facts.scope.predicate is None and facts.require(f"a conversion to {dtype}", fits))
+    return facts.proves(fits) or (not facts.is_under_data and facts.require(f"a conversion to {dtype}", fits))
 
 
 def elementwise(

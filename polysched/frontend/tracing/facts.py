@@ -1,12 +1,13 @@
 """What is known of the sizes and iterators at a point of the function, and what may be required of the sizes.
 
 A question such as "is this index in bounds?" never splits the program into cases. Either isl proves it, or the sizes
-for which it holds become a `Requirement`: those of the example, or, for a specification, large ones.
+for which it holds become a `Requirement`: those of the example, or, for a specification, large ones. Where data
+decides, it becomes a check that the kernel makes: see `data_sizes`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,11 +15,13 @@ from functools import cached_property
 import islpy as isl
 
 from polysched.errors import Unsupported
+from polysched.frontend.tracing.data_sizes import DataSizes
 from polysched.model.affine import from_set, to_set, to_sizes
 from polysched.model.expressions import Expression
 from polysched.model.index import TRUE, Atom, Index, all_of, at_least, equal, index, maximum, minimum, negation, total
 from polysched.model.sizes import UNBOUNDED, Requirement, Sizes
-from polysched.polyhedra.names import fresh
+from polysched.polyhedra.names import escape, fresh
+from polysched.polyhedra.sets import PARAM
 
 LARGE = 720_720  # Stands for a size with no example. Every number up to 16 divides it.
 
@@ -29,6 +32,13 @@ class Specialise(Exception):
 
     symbols: frozenset[str]
     reason: str
+
+
+@dataclass(eq=False)
+class NeedsSizes(Exception):
+    """The trace must start again with these `arguments`, which are NumPy's integers, as sizes."""
+
+    arguments: frozenset[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +101,10 @@ class Facts:
         # Whether to keep ints in int64 even if that needs a low limit on a size with no example, and whether doing so
         # would have changed this trace.
         self.force_int64 = self.could_force_int64 = False
+        self.data_sizes = DataSizes()
+        # Records a check of a condition on data sizes, with its fault. `has_checks` says whether there has been one.
+        self.check: Callable[[Index, str], object] | None = None
+        self.has_checks = False
         self._true: set[tuple[Scope, Index]] = set()
 
     @contextmanager
@@ -111,13 +125,26 @@ class Facts:
         return size
 
     def restore(self, sizes: Sizes) -> None:
-        if sizes is not self.sizes:
+        if sizes is not self.sizes or self.has_checks:
             self.sizes = sizes
             self._true.clear()
 
     def varies(self, value: Index) -> bool:
         """Whether `value` depends on more than sizes."""
         return not value.variables.issubset(self.sizes.names)
+
+    def depends_on_data(self, value: Index) -> bool:
+        """Whether `value` has a data size in it, or an iterator whose bounds have."""
+        decided = set(self.data_sizes)
+        for condition in self.scope.conditions if decided else ():
+            if not decided.isdisjoint(condition.variables):
+                decided.update([name for name in self.scope.iterators if name in condition.variables][-1:])
+        return not decided.isdisjoint(value.variables)
+
+    @property
+    def is_under_data(self) -> bool:
+        """Whether data decides if the present code runs."""
+        return self.scope.predicate is not None or bool(self.data_sizes.among(*self.scope.conditions))
 
     def example(self, value: Index) -> int | None:
         """What `value` is worth in the example call, if that decides it."""
@@ -176,8 +203,13 @@ class Facts:
 
     def _failing(self, condition: Index) -> isl.Set:
         """The sizes for which `condition` fails at some point of the scope."""
-        fails = to_set(negation(condition), None, self.scope.iterators)
-        return self.scope.domain.intersect(fails).params()
+        from_data = self.data_sizes.among(condition, *self.scope.conditions)
+        fails = to_set(all_of(negation(condition), self.data_sizes.known(from_data)), None, self.scope.iterators)
+        sizes = self.scope.domain.intersect(fails).params()
+        for name in from_data:
+            if (position := sizes.find_dim_by_name(PARAM, escape(name))) >= 0:
+                sizes = sizes.project_out(PARAM, position, 1)
+        return sizes
 
     def proves(self, condition: Index) -> bool:
         """Whether `condition` holds throughout the scope."""
@@ -220,6 +252,8 @@ class Facts:
 
         A case that only sizes below `smallest` can meet is not taken: it is a fault in the function.
         """
+        if any(map(self.depends_on_data, cases)):
+            return self._choose_by_check(use, cases)
         candidates = []
         for number, case in enumerate(cases):
             if self.proves(case):
@@ -234,6 +268,18 @@ class Facts:
                     self.demand(Requirement(needed, f"{use} at {self.place}"))
                     self._true.add((self.scope, cases[number]))
                     return number
+        return None
+
+    def _choose_by_check(self, use: str, cases: tuple[Index, ...]) -> int | None:
+        for number, case in enumerate(cases):
+            if self.proves(case):
+                return number
+        for number, case in enumerate(cases):
+            if self.check is not None and not self.proves(negation(case)):
+                self.check(case, f"a length or a bound from data does not suit {use}")
+                self._true.add((self.scope, case))
+                self.has_checks = True
+                return number
         return None
 
     def require(self, use: str, condition: Index) -> bool:

@@ -27,6 +27,7 @@ _MODULES = [
     "python.numbers.operator_dispatch", "numpy.shaping", "numpy.reducing", "numpy.indexing", "numpy.creation",
     "numpy.einsum", "python.control.iterables", "python.numbers.scalar_functions", "python.control.aggregates",
     "python.control.union_calls", "numpy.joining", "numpy.composites", "numpy.positions", "numpy.numerical",
+    "tracing.from_data",
 ]  # fmt: skip
 
 

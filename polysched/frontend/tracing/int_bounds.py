@@ -29,7 +29,7 @@ from polysched.model.sizes import Headroom
 # Integers up to this are exact in float64.
 EXACT_IN_FLOAT = 2**53
 # No array is longer: memory has no more addresses.
-_LONGEST = 2**48
+LONGEST = 2**48
 # A size with no example is expected to get this large, though not while the others are large too.
 _HUGE = 2**30
 _MODEST = 2**12
@@ -47,8 +47,12 @@ def _atom_bound(facts: Facts, atom: Atom) -> Index:
     if isinstance(atom, str):
         if atom in facts.sizes.names:
             return index(atom) if atom in facts.sizes.symbols else index_bound(facts, facts.sizes.expand(index(atom)))
+        if (known := facts.data_sizes.get(atom)) is not None:
+            if known.low is None or known.high is None:
+                return index(known.magnitude)
+            return max_bound(facts, index_bound(facts, known.low), index_bound(facts, known.high))
         span = next((loop.span for loop in facts.scope.loops if loop.iterator == atom), None)
-        return index(_LONGEST) if span is None else max_bound(facts, *(index_bound(facts, end) for end in span))
+        return index(LONGEST) if span is None else max_bound(facts, *(index_bound(facts, end) for end in span))
     if atom.operator in CONDITIONS:
         return ONE
     parts = [index_bound(facts, operand) for operand in atom.operands]
@@ -91,7 +95,7 @@ def max_bound(facts: Facts, *bounds: Index) -> Index:
             factors[atom] = max(factors.get(atom, 0), factor)
     rest = total(index(atom) * factor for atom, factor in factors.items())
     constant = max((option.constant for option in settled), default=0)
-    if rest != ZERO and constant > _LONGEST:  # `min(n, sys.maxsize)` fits, and the sum of the two would not.
+    if rest != ZERO and constant > LONGEST:  # `min(n, sys.maxsize)` fits, and the sum of the two would not.
         beside = max(option.constant for option in settled if option.terms)
         return maximum(*growing, rest + beside, constant)
     return maximum(*growing, *([rest + constant] if rest + constant != ZERO or not growing else []))
@@ -124,7 +128,7 @@ def proved_within(facts: Facts, bound: Index, limit: int) -> bool:
     largest = {}
     for name in bound.variables:
         low, high = facts.sizes.ranges.bounds.get(name, ANY)
-        most = min(max(-low, high), _LONGEST if name in facts.extents else math.inf)
+        most = min(max(-low, high), LONGEST if name in facts.extents else math.inf)
         if most == math.inf:
             return False
         largest[name] = int(most)

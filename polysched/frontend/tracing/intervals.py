@@ -13,6 +13,7 @@ import numpy as np
 
 from polysched.analysis.evaluation import applied
 from polysched.frontend.tracing.facts import Scope
+from polysched.frontend.tracing.int_bounds import LONGEST
 from polysched.frontend.tracing.recorder import Operation, Recorder
 from polysched.model.dtypes import BOOL, INT64, DType, is_float
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, postorder
@@ -120,6 +121,8 @@ class _Analysis:
                 storage = self.recorder.storage[node.array]
                 # An array of an outer loop may be written further down this one's body.
                 steady = (storage.immutable and not storage.extents) or storage.scope.loops == scope.loops
+                if storage.upper_bound is not None:
+                    return Interval(0, min(self._index(storage.upper_bound, storage.scope).high, LONGEST))
                 if storage.value is None or not steady:
                     return None
                 found = self.of(storage.value, storage.scope, depth)
@@ -130,6 +133,10 @@ class _Analysis:
 
     def _index(self, value: Index, scope: Scope) -> Interval:
         ranges = self.recorder.facts.sizes.ranges
+        data_sizes, ends = self.recorder.facts.data_sizes, [end for loop in scope.loops for end in loop.span or ()]
+        for name in data_sizes.among(value, *ends):
+            known = data_sizes[name]
+            ranges = ranges.between(name, known.low or -known.magnitude, known.high or known.magnitude)
         for loop in scope.loops:
             if loop.span is not None:
                 ranges = ranges.between(loop.iterator, *loop.span)

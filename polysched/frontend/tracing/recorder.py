@@ -17,7 +17,17 @@ from polysched.frontend.tracing.facts import Facts, Scope
 from polysched.frontend.worklist import reachable
 from polysched.model.affine import from_set
 from polysched.model.dtypes import BOOL, DType
-from polysched.model.expressions import Checked, Element, Expression, Reported, constant, postorder, variables_of, where
+from polysched.model.expressions import (
+    Checked,
+    Element,
+    Expression,
+    IndexValue,
+    Reported,
+    constant,
+    postorder,
+    variables_of,
+    where,
+)
 from polysched.model.index import TRUE, Index, index
 from polysched.model.sizes import Sizes
 
@@ -26,6 +36,8 @@ MAX_OPERATIONS = 50_000
 _OPERATION_WORK, _RETRY_WORK = 20, 100
 # So many levels of an expression are looked into, to prove something of it.
 _DEEPEST = 48
+# The key of a new array starts with this, which no name of the user's does.
+_KEY = "%"
 
 Shape = tuple[Index, ...]
 
@@ -70,6 +82,7 @@ class TensorStorage:
     closed_form_used: bool = False  # Whether a loop that it was not made in has used that closed form.
     has_incidental_order: bool = False  # Whether `order` is kept only if the array is returned.
     has_effect: bool = False  # Whether it is computed for its fault, even if nothing reads it.
+    upper_bound: Index | None = None  # Of a scalar that counts something, or is a position.
 
     @property
     def is_argument(self) -> bool:
@@ -106,6 +119,16 @@ class Operation:
 
     @cached_property
     def reads(self) -> tuple[str, ...]:
+        """The storage that it loads, and that of the data sizes which it mentions."""
+        indices = [*self.scope.conditions, *self.extents, *self.target.indices]
+        for node in self.nodes:
+            indices += [node.guard, *node.indices] if isinstance(node, Element) else []
+            indices += [node.value] if isinstance(node, IndexValue) else []
+        sizes = sorted({name for value in indices for name in value.variables if name.startswith(_KEY)})
+        return tuple(dict.fromkeys([*self.loads, *sizes]))
+
+    @cached_property
+    def loads(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(node.array for node in self.nodes if isinstance(node, Element)))
 
 
@@ -152,10 +175,23 @@ class Recorder:
         # See `overflows`: the places of the loops that are to be unrolled, and what is predicted of the others.
         self.unrolled_loops: frozenset[str] = frozenset()
         self.overflows: set[Overflow] = set()
+        self.value_numbers: dict[object, str] = {}  # See `value_numbers`.
+        self._remembered: dict[object, tuple[int, Operation, str]] = {}
+        facts.check = lambda condition, fault: self.assertion(IndexValue(BOOL, condition), fault)
+
+    def remember(self, key: object, storage: str) -> None:
+        """Keep `storage`, which the last operation has finished, for as long as that is not rolled back."""
+        self._remembered[key] = len(self.operations) - 1, self.operations[-1], storage
+
+    def recall(self, key: object) -> str | None:
+        if key not in self._remembered:
+            return None
+        position, operation, storage = self._remembered[key]
+        return storage if self.operations[position : position + 1] == [operation] else None
 
     def allocate(self, dtype: DType, extents: Shape, order: tuple[int, ...] | None = None) -> TensorStorage:
         check_limit("axes in an array", len(extents), self.file, self.line)
-        key = f"%{len(self.storage)}"
+        key = f"{_KEY}{len(self.storage)}"
         order = tuple(range(len(extents))) if order is None else order
         self.storage[key] = TensorStorage(key, dtype, extents, self.facts.scope, order)
         return self.storage[key]
@@ -232,7 +268,7 @@ class Recorder:
         """
         message, scope = f"{fault} at {self.facts.place}", self.facts.scope
         check = self.as_host_check(masked_check(Checked(BOOL, valid, valid, message), scope.predicate).valid)
-        if check is None:
+        if check is None or self.facts.data_sizes.among(*scope.conditions):
             return self.reported(value, valid, fault)
         reached = TRUE if not scope.conditions else from_set(scope.domain.params(), known=self.facts.sizes.context)
         made = Checked(BOOL, check, where(reached, check, constant(True, BOOL)), message)

@@ -46,7 +46,8 @@ def _broadcast_pair(facts: Facts, left: Shape, right: Shape) -> Shape:
             case = facts.choose("broadcasting", equal(a, b), equal(b, 1), equal(a, 1), _both_empty(facts, a, b))
         if case is None:
             raise BroadcastError(facts.shown(left), facts.shown(right), axis)
-        pair[0][axis] = pair[1][axis] = b if case == 2 or (case == 0 and b.is_constant) else a
+        is_plainer = b.is_constant or (facts.data_sizes.among(a) and not facts.data_sizes.among(b))
+        pair[0][axis] = pair[1][axis] = b if case == 2 or (case == 0 and is_plainer) else a
     shape, sizes = broadcasting.broadcast(tuple(pair[0]), tuple(pair[1]), facts.sizes, frozenset(facts.iterators))
     if unsettled:
         facts.sizes = sizes

@@ -25,7 +25,8 @@ from polysched.model.dtypes import INT64, NAMES, DType
 from polysched.model.expressions import Element, Expression
 from polysched.model.index import ONE, ZERO, Index, equal, index, negation
 
-AS_INT = "An argument that is a NumPy integer counts as data: pass int(n)."
+# The key of the handler that makes an index of a traced integer. See `from_data`.
+AS_INDEX = "as index"
 # The keys of the handlers that call another once for each case of a union type.
 SPLIT_NUMBERS, SPLIT_ARRAYS = "union numbers", "union arrays"
 INFIX = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift", "and", "or", "xor")
@@ -102,7 +103,7 @@ class Tracer:
         )
 
     def __index__(self) -> int:
-        raise Unsupported("an integer that depends on data, here", hint=f"Sizes and slices must be affine. {AS_INT}")
+        raise Unsupported("an integer that depends on data, here", hint="It can be a bound, but no step, axis or key.")
 
     def __hash__(self) -> int:
         self._concrete()
@@ -128,7 +129,7 @@ for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert")
 
 @dataclass(frozen=True, eq=False)
 class Size(Tracer):
-    """A Python int, or a Python bool if `boolean`, that follows from the sizes and the iterators."""
+    """A Python int, or a Python bool if `boolean`, that follows from sizes, data sizes and iterators."""
 
     recorder: Recorder
     value: Index
@@ -166,8 +167,8 @@ def as_index(value: Any) -> Index:
 
 
 def exact_index(value: Any) -> Index:
-    if isinstance(value, Tensor) and not value.ndim and (known := value.position()) is not None:
-        return known
+    if isinstance(value, Tensor) and not value.ndim:
+        return value.position() or HANDLERS[AS_INDEX](value.recorder, value)
     return value.value if isinstance(value, Size) else index(operator.index(value))
 
 

@@ -11,7 +11,15 @@ from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import HALVES, INT32, NAMES
 from polysched.model.expressions import IndexValue, Scalar
 from polysched.model.index import ZERO, Index, factors, index, maximum
-from polysched.model.signature import ConstantParameter, ScalarParameter, SizeParameter
+from polysched.model.signature import (
+    ArrayResult,
+    ConstantParameter,
+    Result,
+    Results,
+    ScalarParameter,
+    SizeParameter,
+    SizeResult,
+)
 from polysched.model.sizes import Headroom, Requirement
 from polysched.runtime.buffer_reuse import assign_buffers
 from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
@@ -24,6 +32,15 @@ _USUAL_SIZE = 1024
 
 def header(executable: Executable, stem: str) -> str:
     return "\n".join(_HeaderPrinter(executable).text(stem)) + "\n"
+
+
+def _cuts(result: Result) -> Iterator[tuple[Result, ...]]:
+    """Each result whose shape comes from data, followed by its extents."""
+    if isinstance(result, Results):
+        if result.kind == "cut":
+            yield result.items
+        for item in result.items:
+            yield from _cuts(item)
 
 
 class _HeaderPrinter(LauncherPrinter):
@@ -120,6 +137,12 @@ class _HeaderPrinter(LauncherPrinter):
     def _leaf(self, node: Scalar | IndexValue) -> str:
         return self.names.of("scalar", node.name) if isinstance(node, Scalar) else self.spell(node.value)
 
+    def _part(self, result: Result) -> str:
+        if isinstance(result, SizeResult):
+            return self.spell(result.value)
+        assert isinstance(result, ArrayResult)
+        return "*" * result.scalar + self.names.of("array", result.array)
+
     def _remarks(self, stem: str, arrays: list[Array], scalars: list[ScalarParameter], works: bool) -> Iterator[str]:
         executable = self.executable
         yield f"// Queues the program on `stream`. `module` holds {stem}.cu, compiled as C++17 for"
@@ -130,6 +153,9 @@ class _HeaderPrinter(LauncherPrinter):
             apart = "" if use == "read" or array.overlap else ", shares no memory with another"
             layout = f"{NAMES[array.dtype]}[{shape}], strides ({strides})"
             yield f"//   {self.names.of('array', array.name)}: {layout}, {use}{apart}"
+        for array_result, *lengths in _cuts(executable.signature.result):
+            extents = ", ".join(map(self._part, lengths))
+            yield f"//   Of {self._part(array_result)}, the function returns the corner of shape [{extents}]"
         for scalar in (scalar for scalar in scalars if scalar.dtype in HALVES):
             yield f"//   {self.names.of('scalar', scalar.name)}: the bits of an {NAMES[scalar.dtype]}"
         if works:

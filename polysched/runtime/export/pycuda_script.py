@@ -164,6 +164,9 @@ class _ScriptPrinter(LauncherPrinter):
                 return f"_number({self._result(high)}) * 2**64 + _number({self._result(low)}) % 2**64"
             case signature.Results("choice", (test, then, otherwise)):
                 return f"({self._result(then)} if _number({self._result(test)}) else {self._result(otherwise)})"
+            case signature.Results("cut", (array, *lengths)):
+                extents = "".join(f"_number({self._result(length)}), " for length in lengths).rstrip()
+                return f"_corner({self._result(array)}, ({extents}))"
             case signature.Results(kind, items):
                 parts = "".join(f"{self._result(item)}, " for item in items).rstrip()
                 return f"({parts})" if kind == "tuple" else f"[{parts}]"

@@ -65,6 +65,8 @@ def condition_of(recorder: Recorder, value: Any) -> Condition:
     if isinstance(value, Size):
         if (settled := facts.settled("a condition", value.value)) is not None:
             value = settled
+        elif facts.data_sizes.among(value.value):
+            value = converted(recorder, value, BOOL, weak=True)
         elif (form := facts.affine(value.value)).is_affine and index_fits(facts, value.value):
             return Condition(form, negation(form))
         else:

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.tracing.handlers import handles
+from polysched.errors import ArgumentError
+from polysched.frontend.tracing.from_data import is_from_data, range_count, without_data
+from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.int_bounds import LONGEST
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, Pairwise, ProductSpace, is_range, space_of
 from polysched.frontend.tracing.queries import is_traced
 from polysched.frontend.tracing.recorder import Recorder
-from polysched.frontend.tracing.tracers import AS_INT, Tensor, as_index, size
-from polysched.model.index import ZERO, Index, equal
+from polysched.frontend.tracing.tracers import Tensor, as_index, size
+from polysched.model.index import ZERO, Index, equal, less
 
 
 @handles(range)
@@ -24,11 +26,28 @@ def _range(recorder: Recorder, *limits: Any) -> IterationSpace | range:
         raise ArgumentError(f"a range has a step of zero, at {recorder.facts.place}")
     if not is_traced((start, stop)):
         return range(start, stop, step)
-    if any(isinstance(limit, Tensor) and not limit.ndim and limit.position() is None for limit in (start, stop)):
-        hint = f"{AS_INT} Or loop up to a size, with `if` or `break` inside; for sparse rows, use np.add.at."
-        raise Unsupported("a loop bound that depends on data", hint=hint)
+    start, stop = without_data(start), without_data(stop)
+    if is_from_data(start) or is_from_data(stop):
+        return _range_from_data(recorder, start, stop, step)
     start, stop = (recorder.facts.bound(as_index(limit), "a loop bound") for limit in (start, stop))
     return IterationSpace(recorder, start, stop, step)
+
+
+def _range_from_data(recorder: Recorder, start: Any, stop: Any, step: int) -> IterationSpace:
+    """A loop that data ends counts up from zero, whatever its items are."""
+    count = range_count(recorder, start, stop, step)
+    first = HANDLERS[int](recorder, start) if is_traced(start) else operator.index(start)
+    if isinstance(first, int) and (first, step) == (0, 1):
+        return IterationSpace(recorder, ZERO, count, 1)
+    return IterationSpace(recorder, ZERO, count, 1, lambda at: first + size(recorder, at * step))
+
+
+def _exact_count(space: IterationSpace) -> Index:
+    """The count of a space, where more rests on it than the end of a loop. See `range_count`."""
+    facts = space.recorder.facts
+    if facts.data_sizes.bound(space.count, upper=True) is None:
+        facts.require("the length of a range", less(space.count, LONGEST))
+    return space.count
 
 
 @handles(itertools.product, always=True)
@@ -68,7 +87,8 @@ def _len(recorder: Recorder, value: Any) -> Any:
         raise TypeError("A scalar has no length.")
     if isinstance(value, IterationSpace) and value.once:
         raise TypeError("An iterator has no length.")
-    return size(recorder, recorder.facts.length(value.count if isinstance(value, IterationSpace) else value.extents[0]))
+    count = _exact_count(value) if isinstance(value, IterationSpace) else value.extents[0]
+    return size(recorder, recorder.facts.length(count))
 
 
 @handles(reversed, always=True)
@@ -77,6 +97,9 @@ def _reversed(recorder: Recorder, values: Any) -> Any:
         return reversed(values)
     if space.once:
         raise TypeError("An iterator cannot be reversed.")
+    if recorder.facts.data_sizes.among(space.count):
+        count = _exact_count(space)
+        return IterationSpace(recorder, ZERO, count, 1, lambda at: space.at(space.last - at * space.step), once=True)
     stop = space.start - (1 if space.step > 0 else -1)
     return replace(space, start=space.last, stop=stop, step=-space.step, once=True)
 
@@ -85,10 +108,12 @@ def _reversed(recorder: Recorder, values: Any) -> Any:
 def _enumerate(recorder: Recorder, iterable: Any, start: Any = 0) -> Any:
     if (space := space_of(recorder, iterable)) is None:
         return enumerate(iterable, start)
-    first = as_index(start)
+    start = without_data(start)
+    first, offset = (ZERO, HANDLERS[int](recorder, start)) if is_from_data(start) else (as_index(start), None)
 
     def item(at: Index) -> tuple[Any, Any]:
-        return size(recorder, at), space.at(space.start + (at - first) * space.step)
+        number = size(recorder, at) if offset is None else offset + size(recorder, at)
+        return number, space.at(space.start + (at - first) * space.step)
 
     return IterationSpace(recorder, first, first + space.count, 1, item, once=True, pairs=space.pairs)
 

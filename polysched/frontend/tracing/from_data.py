@@ -1,0 +1,268 @@
+"""Integers from data as bounds and extents: each becomes a data size, with the best static bounds that can be found."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.conversions import read
+from polysched.frontend.tracing.data_sizes import DataSize, DataSizes
+from polysched.frontend.tracing.dtype_rules import dtype_of
+from polysched.frontend.tracing.facts import Facts, NeedsSizes
+from polysched.frontend.tracing.handlers import handles
+from polysched.frontend.tracing.int_bounds import LONGEST, resolved_bound
+from polysched.frontend.tracing.intervals import integer_limits, interval
+from polysched.frontend.tracing.queries import is_python_number
+from polysched.frontend.tracing.recorder import Recorder, Shape
+from polysched.frontend.tracing.tracers import AS_INDEX, Size, Tensor
+from polysched.frontend.tracing.value_numbers import numbered
+from polysched.model.arithmetic.wide import INT64_MAX
+from polysched.model.dtypes import INT64, UINT64
+from polysched.model.expressions import (
+    Apply,
+    Checked,
+    Constant,
+    Element,
+    Expression,
+    IndexValue,
+    Scalar,
+    constant,
+    postorder,
+    where,
+)
+from polysched.model.index import ZERO, Index, all_of, at_least, index, maximum, minimum, product
+
+_NOUGHT = constant(0, INT64)
+# A bound that follows from dtypes and constants alone is of use up to this. An array may take that many elements.
+_MOST_BY_TYPE = 2**16
+_ARITHMETIC: dict[str, Callable[..., Index]] = {
+    "add": Index.__add__, "subtract": Index.__sub__, "multiply": Index.__mul__, "negative": Index.__neg__,
+    "floor_divide": Index.__floordiv__, "remainder": Index.__mod__, "minimum": minimum, "maximum": maximum,
+    "cast": index,
+}  # fmt: skip
+
+
+def without_data(value: Any) -> Any:
+    """`value`, as a `Size` if it is an integer that NumPy computes from sizes and integer arguments alone."""
+    if not isinstance(value, Tensor) or value.ndim or value.dtype.kind not in "iu" or value.cases or value.wide:
+        return value
+    known = value.position() or _from_sizes(value.recorder, value.recorder.inlined(value.at()))
+    return value if known is None else Size(value.recorder, known)
+
+
+def _from_sizes(recorder: Recorder, value: Expression) -> Index | None:
+    facts, nodes = recorder.facts, postorder([value])
+    for node in nodes:
+        is_plain = node.operation in _ARITHMETIC if isinstance(node, Apply) else not isinstance(node, Element)
+        if not is_plain or node.dtype.kind not in "iu" or node.dtype == UINT64:
+            return None
+    if arguments := frozenset(node.name for node in nodes if isinstance(node, Scalar)):
+        raise NeedsSizes(arguments)
+    found: dict[Expression, Index] = {}
+    for node in nodes:
+        match node:
+            case Constant():
+                found[node] = index(int(node.value))
+            case IndexValue():
+                found[node] = node.value
+            case Apply():
+                found[node] = _ARITHMETIC[node.operation](*(found[operand] for operand in node.operands))
+            case _:
+                return None
+        low, high = integer_limits(node.dtype)
+        fits = all_of(at_least(found[node], low), at_least(high, found[node]))
+        if node.dtype != INT64 and (facts.depends_on_data(fits) or not facts.require(f"an {node.dtype}", fits)):
+            return None  # It may wrap.
+    return found[value]
+
+
+def is_from_data(value: Any) -> bool:
+    """Whether data goes into an integer that has been through `without_data`."""
+    if isinstance(value, Size):
+        return bool(value.recorder.facts.data_sizes.among(value.value))
+    return isinstance(value, Tensor)
+
+
+def integer(recorder: Recorder, value: Any) -> Expression:
+    """What Python takes for an integer, as an int64."""
+    if isinstance(value, Tensor) and value.ndim:
+        raise TypeError("An array is no integer.")
+    dtype = dtype_of(value)
+    if dtype.kind not in ("iub" if is_python_number(value) else "iu"):
+        raise TypeError(f"A value of type {dtype} is no integer.")
+    if dtype == UINT64:
+        return cast(apply("minimum", read(recorder, value, UINT64), constant(INT64_MAX, UINT64)), INT64)
+    return read(recorder, value, INT64)
+
+
+def data_size(recorder: Recorder, value: Expression, low: Index | None, high: Index | None, name: str) -> Index:
+    """The data size that is `value`, which lies between these bounds. In a branch that is not taken it is zero."""
+    facts, key = recorder.facts, (recorder.facts.scope, numbered(recorder, value))
+    if (known := recorder.recall(key)) is not None:
+        return index(known)
+    span = interval(recorder, value)
+    if low is None or (low.is_constant and low.constant < span.low):
+        low = index(int(span.low)) if span.low >= -_MOST_BY_TYPE else None
+    if high is None or (high.is_constant and high.constant > span.high):
+        high = index(int(span.high)) if span.high <= _MOST_BY_TYPE else high
+    taken = recorder.taken()
+    storage = recorder.define(value if taken is None else where(taken, value, _NOUGHT))
+    storage.name, storage.pinned, storage.immutable, storage.closed_form = name, True, True, None
+    low, high = _static(facts, low, upper=False), _static(facts, high, upper=True)
+    facts.data_sizes[storage.key] = DataSize(low, high, int(span.magnitude), recorder.file, recorder.line)
+    recorder.remember(key, storage.key)
+    return index(storage.key)
+
+
+def _static(facts: Facts, bound: Index | None, upper: bool) -> Index | None:
+    """A bound in the form that a data size keeps: an affine function of sizes, without the cases that they rule out."""
+    if bound is None or (bound := _in_any_iteration(facts, bound, upper)) is None:
+        return None
+    bound = facts.affine(facts.sizes.ranges.simplify(bound))
+    return bound if bound.is_affine else None
+
+
+def _in_any_iteration(facts: Facts, bound: Index, upper: bool) -> Index | None:
+    """An upper or a lower bound in terms of sizes alone."""
+    variables = DataSizes(facts.data_sizes)
+    for loop in facts.scope.loops:
+        low, high = loop.span or (None, None)
+        ends = low and variables.bound(low, False), high and variables.bound(high, True)
+        variables[loop.iterator] = DataSize(*ends, LONGEST, None, None)
+    return variables.bound(bound, upper)
+
+
+def most_elements(recorder: Recorder, extents: Shape) -> Index | None:
+    """How many elements an array with these extents can have, in terms of sizes alone."""
+    lengths = [_in_any_iteration(recorder.facts, extent, upper=True) for extent in extents]
+    known = [length if length.atom in recorder.facts.extents else maximum(length, 0) for length in lengths if length]
+    return product(known) if len(known) == len(lengths) else None
+
+
+def upper_bound(recorder: Recorder, value: Any) -> Index | None:
+    """The most that an integer can be, if that follows from how it was made, as for `min(k, n)` or a count."""
+    facts = recorder.facts
+    found: dict[Expression, Index | None] = {}
+    for node in postorder([root := recorder.inlined(integer(recorder, value))]):
+        parts = [bound for child in node.children if (bound := found[child]) is not None]
+        found[node] = None
+        match node:
+            case Constant() if node.dtype.kind in "iu":
+                found[node] = index(int(node.value))
+            case IndexValue() if node.dtype == INT64:
+                found[node] = _in_any_iteration(facts, node.value, True)
+            case Element():
+                found[node] = recorder.storage[node.array].upper_bound
+            case Checked():
+                found[node] = found[node.value]
+            case Apply(_, "cast", (source,)) if node.dtype.kind in "iu" and np.can_cast(source.dtype, node.dtype):
+                found[node] = found[source]
+            case Apply(_, "where", (Apply(_, "less", compared), a, b)) if compared == (a, b) and parts:
+                found[node] = minimum(*parts)
+            case Apply(_, "minimum") if parts:
+                found[node] = minimum(*parts)
+            case Apply(_, "maximum" | "where") if len(parts) == 2:
+                found[node] = maximum(*parts)
+            case Apply(_, "add", (a, b)) if len(parts) == 2 and _cannot_wrap(recorder, a, b):
+                found[node] = parts[0] + parts[1]
+            case Apply(_, "subtract", (a, Constant(value=less))) if len(parts) == 2 and _cannot_wrap(recorder, a):
+                found[node] = parts[0] - int(less)
+    if found[root] is None and isinstance(value, Tensor) and value.abs_bound is not None:
+        bound = resolved_bound(facts, value.abs_bound)
+        if bound.variables <= facts.extents and facts.typical(bound) < LONGEST and not _is_by_type(bound):
+            return bound
+    return found[root]
+
+
+def _cannot_wrap(recorder: Recorder, *terms: Expression) -> bool:
+    return all(term.dtype == INT64 and interval(recorder, term).low >= -LONGEST for term in terms)
+
+
+def _is_by_type(bound: Index) -> bool:
+    """Whether a bound has the range of a wide dtype in it, and so is far too large to be a capacity."""
+    return any(factor > _MOST_BY_TYPE for _, factor in bound.terms) or bound.constant >= 2**31 - 1
+
+
+@handles(AS_INDEX)
+def _as_index(recorder: Recorder, value: Tensor) -> Index:
+    if isinstance(known := without_data(value), Size):
+        return known.value
+    return data_size(recorder, integer(recorder, value), None, upper_bound(recorder, value), "size")
+
+
+def range_count(recorder: Recorder, start: Any, stop: Any, step: int) -> Index:
+    """`len(range(start, stop, step))` as a data size, or `LONGEST` if that is less. No loop gets so far."""
+    first, last = (start, stop) if step > 0 else (stop, start)
+    low, high = integer(recorder, first), integer(recorder, last)
+    if low is _NOUGHT and abs(step) == 1:
+        count = apply("minimum", apply("maximum", high, low), constant(LONGEST, INT64))
+    else:
+        # The distance between two int64 may need the 64th bit.
+        count = _steps(apply("subtract", cast(high, UINT64), cast(low, UINT64)), step)
+        count = where(test("less", low, high), cast(apply("minimum", count, constant(LONGEST, UINT64)), INT64), _NOUGHT)
+    most, least = upper_bound(recorder, last), interval(recorder, low).low
+    if most is not None and least >= -_MOST_BY_TYPE:
+        most = maximum(-((int(least) - most) // abs(step)), 0)
+    elif (span := interval(recorder, high).high - least) <= _MOST_BY_TYPE:
+        most = index(max(-(-int(span) // abs(step)), 0))
+    else:
+        most = None
+    return data_size(recorder, count, ZERO, most, "count")
+
+
+def _steps(distance: Expression, step: int) -> Expression:
+    """How many steps start within a distance that is positive."""
+    if abs(step) == 1:
+        return distance
+    one, length = constant(1, distance.dtype), constant(abs(step), distance.dtype)
+    return apply("add", apply("floor_divide", apply("subtract", distance, one), length), one)
+
+
+def slice_from_data(recorder: Recorder, start: Any, stop: Any, step: int, extent: Index) -> tuple[Index, Index]:
+    """The first position and the length of a slice. A limit is an integer from data, or else its clamped position."""
+    facts, length = recorder.facts, recorder.facts.length(extent)
+    low, high = (ZERO, length) if step > 0 else (index(-1), length - 1)
+
+    def position(limit: Any) -> Expression:
+        if isinstance(limit, Index):
+            return IndexValue(INT64, limit)
+        at = integer(recorder, limit)
+        if interval(recorder, at).low < 0:
+            at = where(test("less", at, _NOUGHT), apply("add", at, IndexValue(INT64, length)), at)
+        return apply("minimum", apply("maximum", at, IndexValue(INT64, low)), IndexValue(INT64, high))
+
+    first = start if isinstance(start, Index) else data_size(recorder, position(start), low, high, "start")
+    ends = IndexValue(INT64, first), position(stop)
+    distance = apply("subtract", *(ends[::-1] if step > 0 else ends))
+    most = length if (width := _width(recorder, start, stop, step)) is None else facts.least(length, width)
+    count = apply("maximum", _steps(distance, step), _NOUGHT)
+    return first, data_size(recorder, count, ZERO, -(-most // abs(step)), "count")
+
+
+def _width(recorder: Recorder, start: Any, stop: Any, step: int) -> Index | None:
+    """How far apart the limits of a slice such as `x[k - 1:k + 2]` are, if no data goes into that."""
+    if isinstance(start, Index) or isinstance(stop, Index):
+        return None
+    first, last = (_linear(recorder, integer(recorder, limit)) for limit in (start, stop))
+    width = (last - first) * (1 if step > 0 else -1)
+    return None if recorder.facts.varies(width) else maximum(width, 0)
+
+
+def _linear(recorder: Recorder, value: Expression) -> Index:
+    """`value` as a sum of sizes and of variables that stand for data. A narrow sum, which may wrap, is one of those."""
+    is_wide = value.dtype.kind == "i" and value.dtype.itemsize >= 4
+    match value:
+        case Constant():
+            return index(int(value.value))
+        case IndexValue():
+            return value.value
+        case Apply(_, "add" | "subtract" | "cast", operands) if is_wide and operands[0].dtype.kind == "i":
+            if operands[0].dtype.itemsize <= value.dtype.itemsize:
+                return _ARITHMETIC[value.operation](*(_linear(recorder, operand) for operand in operands))
+        case Element() if (storage := recorder.storage[value.array]).immutable and not storage.extents:
+            # What a sum reads is a scalar, which is the same now as then.
+            if isinstance(storage.value, Apply | Constant | IndexValue):
+                return _linear(recorder, storage.value)
+    numbers = recorder.value_numbers
+    return index("@" + numbers.setdefault(numbered(recorder, value), str(len(numbers))))
