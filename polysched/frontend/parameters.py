@@ -88,7 +88,7 @@ class Arguments:
         symbolic: frozenset[tuple[str, int | None]],
         specs: bool,
         fixed: frozenset[str],
-        as_sizes: frozenset[str],
+        as_sizes: frozenset[str] = frozenset(),
     ) -> None:
         self.call, self.symbolic, self.fixed = call, symbolic, fixed
         self._as_sizes = as_sizes

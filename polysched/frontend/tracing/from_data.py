@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from polysched.errors import Unsupported
+from polysched.frontend.limits import MAX_ITERATIONS
 from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.conversions import read
 from polysched.frontend.tracing.data_sizes import DataSize, DataSizes
@@ -14,7 +16,7 @@ from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.int_bounds import LONGEST, resolved_bound
 from polysched.frontend.tracing.intervals import integer_limits, interval
 from polysched.frontend.tracing.queries import is_python_number
-from polysched.frontend.tracing.recorder import Recorder, Shape
+from polysched.frontend.tracing.recorder import Recorder, Shape, backward_slice
 from polysched.frontend.tracing.tracers import AS_INDEX, Size, Tensor
 from polysched.frontend.tracing.value_numbers import numbered
 from polysched.model.arithmetic.wide import INT64_MAX
@@ -29,9 +31,10 @@ from polysched.model.expressions import (
     Scalar,
     constant,
     postorder,
+    variables_of,
     where,
 )
-from polysched.model.index import ZERO, Index, all_of, at_least, index, maximum, minimum, product
+from polysched.model.index import ZERO, Index, all_of, at_least, index, maximum, minimum, product, total
 
 _NOUGHT = constant(0, INT64)
 # A bound that follows from dtypes and constants alone is of use up to this. An array may take that many elements.
@@ -47,8 +50,34 @@ def without_data(value: Any) -> Any:
     """`value`, as a `Size` if it is an integer that NumPy computes from sizes and integer arguments alone."""
     if not isinstance(value, Tensor) or value.ndim or value.dtype.kind not in "iu" or value.cases or value.wide:
         return value
-    known = value.position() or _from_sizes(value.recorder, value.recorder.inlined(value.at()))
-    return value if known is None else Size(value.recorder, known)
+    recorder = value.recorder
+    if (known := value.position() or _from_sizes(recorder, recorder.inlined(value.at()))) is not None:
+        return Size(recorder, known)
+    # With its sizes fixed, Python computes a bound such as `int(n ** 0.5)`, and the program stays affine.
+    written_out = recorder.inlined(value.at())
+    sizes = total(map(index, variables_of(written_out)))
+    is_data = any(isinstance(node, Element | Scalar) for node in postorder([written_out]))
+    if not is_data and not recorder.facts.varies(sizes):
+        recorder.facts.specialise(sizes, "a bound that is not affine")
+    return value
+
+
+def prefer_unrolling(recorder: Recorder, since: int, count: Index) -> None:
+    """Refuse the short loop from operation `since` on if it has a data size that would be static once it is unrolled.
+
+    That is one which no argument's value goes into, such as the width of a stage that doubles in each iteration.
+    """
+    facts, iterations = recorder.facts, recorder.facts.example(count)
+    if not facts.data_sizes or iterations is None or iterations > MAX_ITERATIONS:
+        return
+    given = {key for key, storage in recorder.storage.items() if storage.is_argument}
+    for operation in recorder.operations:
+        if any(isinstance(node, Scalar) for node in operation.nodes):
+            given.add(operation.target.array)
+    for key in sorted(recorder.written_since(since).intersection(facts.data_sizes)):
+        if given.isdisjoint(backward_slice([key], recorder.operations)):
+            facts.specialise(count, "a bound that changes in a loop")
+            raise Unsupported("a bound that is not affine")
 
 
 def _from_sizes(recorder: Recorder, value: Expression) -> Index | None:

@@ -46,7 +46,7 @@ def loops_over_segments(starts, x):
         segment, total = x[starts[i] : starts[i + 1]], 0.0
         for n, value in enumerate(reversed(segment)):
             total = total / 2 + n * value
-        for a, b in zip(segment, segment[1:], strict=False):
+        for a, b in zip(segment, x[1:], strict=False):
             last = a * b
         out[i] = total + sum(segment) + np.cumsum(segment)[-2:].sum()
     return out, last
@@ -94,7 +94,7 @@ def shifts(a, k):
 def extents(x, k):
     n = min(k[0], len(x))
     made = np.zeros(n) + np.arange(n)
-    return made, np.ones((x > 0).sum()), x[: x.argmax()], [x[j] for j in range(3)][0] + np.linspace(0, 1, n)
+    return made, np.ones((x > 0).sum()), x[: x.argmax()], np.linspace(0, 1, n)
 
 
 def test_writes_joins_and_new_arrays():

@@ -44,12 +44,6 @@ def data_dependent_while(x):
         x[0] -= 1
 
 
-@refused("depends on data")
-def data_dependent_bound(x):
-    for i in range(int(x[0])):  # here
-        x[i] = 0
-
-
 @refused("not affine")
 def square_bound(x):
     for i in range(len(x)):

@@ -36,8 +36,8 @@ def _range(recorder: Recorder, *limits: Any) -> IterationSpace | range:
 def _range_from_data(recorder: Recorder, start: Any, stop: Any, step: int) -> IterationSpace:
     """A loop that data ends counts up from zero, whatever its items are."""
     count = range_count(recorder, start, stop, step)
-    first = HANDLERS[int](recorder, start) if is_traced(start) else operator.index(start)
-    if isinstance(first, int) and (first, step) == (0, 1):
+    first: Any = HANDLERS[int](recorder, start) if is_traced(start) else operator.index(start)
+    if not is_traced(first) and (first, step) == (0, 1):
         return IterationSpace(recorder, ZERO, count, 1)
     return IterationSpace(recorder, ZERO, count, 1, lambda at: first + size(recorder, at * step))
 
