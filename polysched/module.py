@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from polysched.arguments.snapshots import unchanged
+from polysched.arguments.snapshots import frozen, unchanged
 from polysched.codegen.executable import Executable, KernelFunction
 from polysched.errors import ArgumentError
 from polysched.model.signature import ConstantParameter
 from polysched.process.imports import lazy_imports
 from polysched.runtime import dynamo
-from polysched.runtime.binding import in_order
+from polysched.runtime.binding import in_order, is_float_constant
 from polysched.runtime.call_cache import CallCache
 from polysched.runtime.targets import resolve_target
 
@@ -42,6 +42,7 @@ class Module:
         self.target = resolve_target(target)
         self._plans: CallCache[CallPlan] = CallCache()
         self._objects = [p for p in executable.signature.parameters if isinstance(p, ConstantParameter) and p.reads]
+        self._floats = [n for n, p in enumerate(executable.signature.parameters) if is_float_constant(p)]
 
     @property
     def source(self) -> str:
@@ -57,9 +58,7 @@ class Module:
         """Raises `ArgumentError` or `DeviceLimit`, before anything is written, if the arguments do not fit."""
         if dynamo.is_tracing():
             return dynamo.untraced(self.__call__, args, kwargs)
-        values = in_order(self.executable.signature, args, kwargs)
-        plan, slots = self._plan(values)
-        return self._run(plan, values, slots)
+        return self._call(*in_order(self.executable.signature, args, kwargs))
 
     def traffic(self, /, *args: object, edge_blocks: int | None = None, **kwargs: object) -> Traffic:
         """Call the program on the simulator, whatever the target, and count its accesses.
@@ -69,7 +68,7 @@ class Module:
         if edge_blocks is not None and (type(edge_blocks) is not int or edge_blocks < 1):
             raise ArgumentError(f"edge_blocks must be a positive integer, not {edge_blocks!r}", argument="edge_blocks")
         values = in_order(self.executable.signature, args, kwargs)
-        plan, slots = self._as_cuda()._plan(values)
+        plan, slots = self._as_cuda()._checked_plan(values)
         return count(plan, values, slots, edge_blocks)
 
     def resources(self) -> tuple[nvrtc.Resources, ...]:
@@ -116,16 +115,26 @@ class Module:
     def _cuda_module(self) -> Module | None:
         return Module(self.executable.for_gpu(), "sim") if self.executable.for_gpu else None
 
-    def _plan(self, values: Sequence[object]) -> tuple[CallPlan, list[Any]]:
+    def _call(self, *values: object) -> Any:
+        """Call it with one value for each parameter."""
+        plan, slots = self._checked_plan(values)
+        return self._run(plan, values, slots)
+
+    def _checked_plan(self, values: Sequence[object]) -> tuple[CallPlan, list[Any]]:
         for parameter in self._objects:
             if not unchanged(parameter.reads):
                 message = f"argument {parameter.name} has changed since the program was specialised on it"
                 raise ArgumentError(message, argument=parameter.name)
-        plan, slots = self._plans.get(values)
+        return self._plan(values)
+
+    def _plan(self, values: Sequence[object], made: CallPlan | None = None) -> tuple[CallPlan, list[Any]]:
+        """The plan and the slots of a call. One that has been `made` for these values spares making it again."""
+        floats = frozen([values[position] for position in self._floats]) if self._floats else ()
+        plan, slots = self._plans.get(values, floats)
         if plan is None:
-            plan = CallPlan(self.executable, values)
+            plan = made or CallPlan(self.executable, values)
             if plan.reusable:
-                self._plans.put(values, plan)
+                self._plans.put(values, plan, floats)
         return plan, slots
 
     def _run(self, plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from inspect import getattr_static
 from types import SimpleNamespace
 from typing import Any
 
@@ -98,6 +99,15 @@ def describe(value: object) -> Buffer | None:
         return None
     address, dtype, shape, strides, writeable, on_device = dlpack.read(value)
     return Buffer(address, dtype, shape, strides or _dense(shape, dtype), writeable, on_device)
+
+
+def is_array(value: object) -> bool:
+    """Whether `describe` takes it for one. Its memory is not asked for."""
+    if isinstance(value, np.ndarray):
+        return True
+    if isinstance(value, type | np.generic | int | float | str):
+        return False
+    return any(getattr_static(value, name, None) is not None for name in ("__dlpack__", "__cuda_array_interface__"))
 
 
 def library_of(value: object, name: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polysched.arguments.trees import accessors, opened, spelled
 from polysched.checking.samples import copied_arguments
 from polysched.model.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, is_float
 from polysched.model.state import State
@@ -30,12 +31,11 @@ class Tolerance:
 
 def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """The parts of a result, each with the expression that picks it. A container is its type and its keys."""
-    if isinstance(value, tuple | list | dict):
-        items = value if isinstance(value, dict) else dict(enumerate(value))
-        kind = next(kind for kind in (tuple, list, dict) if isinstance(value, kind))
-        yield name, f"a {kind.__name__} of {list(items) if kind is dict else len(items)}"
-        for key, item in items.items():
-            yield from leaves(f"{name}[{key!r}]", item)
+    if (found := opened(value)) is not None:
+        container, items = found
+        yield name, spelled(container, len(items))
+        for step, item in zip(accessors(container, len(items)), items, strict=True):
+            yield from leaves(name + step, item)
     else:
         yield name, value
 

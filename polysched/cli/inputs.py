@@ -44,7 +44,7 @@ def read_inputs(source: object, options: Namespace) -> Inputs:
     elif callable(source):
         function, device = (source._function, source._device) if isinstance(source, Jitted) else (source, None)
         try:
-            call = bind(function, tuple(args), keywords)
+            call = bind(function, tuple(args), keywords).flattened(specs=True)
         except ArgumentError as error:
             raise ArgumentError(f"{error}. Give each argument as in 'x=f32[M,N]', x=data.npy or x=3") from None
         given = {name: value for name, value in call.values.items() if name not in call.omitted}

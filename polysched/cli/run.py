@@ -20,6 +20,7 @@ from polysched.errors import ArgumentError
 from polysched.model.dtypes import BFLOAT16, NAMES
 from polysched.model.index import Index
 from polysched.model.signature import ArrayParameter, ScalarParameter, SizeParameter
+from polysched.runtime.binding import as_arguments
 from polysched.testing import assert_agrees
 from polysched.testing.sweep import Case, settle, spell
 from polysched.views.html import counted
@@ -39,7 +40,7 @@ def run(options: Namespace) -> int:
     values = [data.get(name, value) for name, value in zip(names, made, strict=True)]
 
     module, used = schedule.compile(target=options.target), copied_arguments(values)
-    result = module(*used)
+    result = module._call(*used)
     outputs = {
         parameter.name: value
         for parameter, value in zip(state.signature.parameters, used, strict=True)
@@ -53,7 +54,7 @@ def run(options: Namespace) -> int:
         print(f"{name}: {NAMES.get(array.dtype, array.dtype)}[{', '.join(map(str, array.shape))}]")
         print(np.array2string(array, max_line_width=100, precision=4, threshold=36))
     if options.traffic:
-        traffic = module.traffic(*copied_arguments(values))
+        traffic = module.traffic(*as_arguments(state.signature, copied_arguments(values)))
         print("traffic:", *(f"  {f.name}: {getattr(traffic, f.name)}" for f in fields(traffic) if f.repr), sep="\n")
     if options.output is not None:
         write_output(options.output, _archive(outputs), [options.source, *options.values])
@@ -86,7 +87,7 @@ def _check(inputs: Inputs, options: Namespace, values: list[Any], fixed: Case | 
     scalars = {parameter.name: value for parameter, value in named if isinstance(parameter, ScalarParameter)}
     try:
         with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-            cases = compare(arguments=values)
+            cases = compare(arguments=as_arguments(inputs.schedule._source.signature, values))
             if fixed is not None and len(fixed) < len(cases[0]):
                 cases += compare(sizes=fixed, scalars=scalars, seed=options.seed)
     except ArgumentError as error:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Error, Obstacle, Unsupported
+from polysched.frontend.constants import Choice
 from polysched.frontend.inlining import alias_refusals, live_operations
 from polysched.frontend.parameters import Arguments, BoundArguments
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
@@ -39,15 +40,13 @@ def _surveyed(function: Callable[..., Any], call: BoundArguments, specs: bool) -
     """The obstacles of a call that has been refused, as far as they can be found. The first may be among them."""
     findings, work, is_complete = Findings(), 0, False
     while not is_complete and work < _MOST_WORK:
-        arguments = Arguments(call, frozenset(), specs, frozenset())
+        arguments = Arguments(call, frozenset(), specs, frozenset(), Choice(frozenset()))
         recorder = Recorder(Facts(arguments.sizes, arguments.examples))
         recorder.facts.force_int64 = True
         survey, at_the_end = Survey(recorder, Guards({}), findings), []
         is_complete = True  # An error that no line is to blame for, such as a limit, ends the search.
         with suppress(Error, RecursionError, *FAULTS), budget("tracing"), np.errstate(all="ignore"):
-            values, names = arguments.values(recorder), list(call.values)
-            keywords = dict(zip(names[call.positional :], values[call.positional :], strict=True))
-            is_complete, result = survey.run(function, tuple(values[: call.positional]), keywords)
+            is_complete, result = survey.run(function, *call.arguments(arguments.values(recorder)))
             at_the_end = _at_the_end(function, survey, result) if is_complete else []
         work += recorder.work
     return [*survey.obstacles.values(), *at_the_end]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from polysched.errors import Unsupported
-from polysched.frontend.parameters import bind
-from polysched.frontend.trace import trace
+from polysched.frontend.parameters import BoundArguments, bind
+from polysched.frontend.trace import trace_call
 from polysched.model.dtypes import NAMES
 from polysched.model.signature import ArrayParameter
 from polysched.model.state import State
@@ -17,17 +17,16 @@ from polysched.polyhedra.names import fresh
 
 @dataclass(frozen=True)
 class TracedCall:
-    """`values` holds the arguments by name, with None for each array. A pickled program has lost its `function`."""
+    """`call` is flattened, and has None for each array. A pickled program has lost its `function`."""
 
     function: Callable[..., Any] | None
-    values: Mapping[str, Any]
-    positional: int
+    call: BoundArguments
 
     @staticmethod
     def of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], state: State) -> TracedCall:
-        call = bind(function, args, kwargs)
+        call = bind(function, args, kwargs).flattened(specs=True)
         arrays = {one.name: None for one in state.signature.parameters if isinstance(one, ArrayParameter)}
-        return TracedCall(function, {**call.values, **arrays}, call.positional)
+        return TracedCall(function, call._replace(values=call.values | arrays, omitted=call.omitted.difference(arrays)))
 
     def at_any_length(self, state: State, arrays: Collection[str], axis: int) -> State | None:
         """`state` with a symbol as the extent of `arrays` along `axis`. None if that extent is not fixed."""
@@ -36,15 +35,13 @@ class TracedCall:
         if self.function is None:
             hint = "Ask before pickling it, or trace it with symbolic sizes."
             raise Unsupported("A halo of a program of fixed sizes that has been pickled", hint=hint)
-        values, length = dict(self.values), fresh("LENGTH", state.sizes.names, "_")
+        values, length = dict(self.call.values), fresh("LENGTH", state.sizes.names, "_")
         for parameter in state.signature.parameters:
             if isinstance(parameter, ArrayParameter):
                 array = state.arrays[parameter.array]
                 extents = (length if array.name in arrays and n == axis else str(x) for n, x in enumerate(array.shape))
                 values[parameter.name] = f"{NAMES[array.dtype]}[{','.join(extents)}]"
-        given = list(values.items())
-        args = tuple(value for _, value in given[: self.positional])
-        return trace(self.function, args, dict(given[self.positional :])).state
+        return trace_call(self.function, self.call._replace(values=values), frozenset(), specs=True).state
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TracedCall, (None, {}, 0)
+        return TracedCall, (None, BoundArguments({}, 0, {}, frozenset()))

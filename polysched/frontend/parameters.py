@@ -1,5 +1,7 @@
 """From specifications and examples to the program's parameters, argument arrays and symbols."""
 
+from __future__ import annotations
+
 import ast
 import inspect
 import math
@@ -12,19 +14,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
+from polysched.arguments.buffers import Buffer, describe, identical, is_array, overlaps, overlaps_itself
+from polysched.arguments.trees import flatten, is_data, leaf_names, unflatten
 from polysched.errors import ArgumentError
+from polysched.frontend.constants import Choice, Group
 from polysched.frontend.limits import check_limit
 from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.facts import ROOT
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage
 from polysched.frontend.tracing.tracers import scalar, size, whole
-from polysched.frontend.worklist import reachable
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import BY_NAME, FLOAT64, INT64, NAMES, DType
 from polysched.model.expressions import IndexValue, Scalar
 from polysched.model.index import ONE, Index, at_least, equal, index, product, total
-from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, ScalarParameter, SizeParameter
+from polysched.model.signature import (
+    ArrayParameter,
+    ConstantParameter,
+    Parameter,
+    ScalarParameter,
+    SizeParameter,
+    Structure,
+)
 from polysched.model.sizes import Requirement, Sizes
 from polysched.polyhedra.names import fresh
 from polysched.process.imports import lazy_imports
@@ -40,12 +50,49 @@ _SIZE_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
 
 
 class BoundArguments(NamedTuple):
-    """The arguments by name, in the function's order. Those in `*args` are called args0, args1 and so on."""
+    """The arguments by name, in the function's order. Those in `*args` are called args0, args1 and so on.
+
+    Once it is `flattened`, `values` has the leaves in place of the trees, and `trees` is as in `Signature`.
+    """
 
     values: dict[str, Any]
     positional: int
     defaults: dict[str, Any]
     omitted: frozenset[str]
+    trees: tuple[tuple[str, Structure | None], ...] = ()
+
+    def leaves(self, specs: bool = False) -> tuple[list[Any], tuple[tuple[str, Structure | None], ...]]:
+        """The leaves of the arguments, and their structures. The floats of a default are not worth a tree."""
+        leaves: list[Any] = []
+        counts = _is_data_or_specification if specs else is_data
+        trees = [
+            (name, flatten(x, leaves, is_array if name in self.omitted else counts)) for name, x in self.values.items()
+        ]
+        return leaves, tuple(trees)
+
+    def flattened(self, specs: bool = False) -> BoundArguments:
+        leaves, trees = self.leaves(specs)
+        if not any(structure for _, structure in trees):
+            return self
+        names, taken, omitted = [], set(self.values), set()
+        for argument, structure in trees:
+            for wanted in leaf_names(argument, structure):
+                names.append(name := fresh(wanted, taken, "_") if structure else argument)
+                taken.add(name)
+                omitted |= {name} if argument in self.omitted else set()
+        return self._replace(values=dict(zip(names, leaves, strict=True)), omitted=frozenset(omitted), trees=trees)
+
+    def arguments(self, values: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The positional and the keyword arguments of a call like this one, with other `values`."""
+        leaves, trees = iter(values), self.trees or [(name, None) for name in self.values]
+        named = [(name, unflatten(structure, leaves)) for name, structure in trees]
+        return tuple(value for _, value in named[: self.positional]), dict(named[self.positional :])
+
+
+def _is_data_or_specification(value: object) -> bool:
+    if isinstance(value, str):
+        return value.partition("[")[0].strip() in BY_NAME or value == "size"
+    return is_data(value)
 
 
 def _is_numpy_function(function: Callable[..., Any]) -> bool:
@@ -80,6 +127,7 @@ class Arguments:
     """`fixed` names the symbols that are to keep their example values after all.
 
     `as_sizes` names the arguments that are NumPy's integers, but bound a loop or an array, and so are sizes.
+    `choice` says which floats in trees are data.
     """
 
     def __init__(
@@ -88,9 +136,10 @@ class Arguments:
         symbolic: frozenset[tuple[str, int | None]],
         specs: bool,
         fixed: frozenset[str],
+        choice: Choice,
         as_sizes: frozenset[str] = frozenset(),
     ) -> None:
-        self.call, self.symbolic, self.fixed = call, symbolic, fixed
+        self.call, self.symbolic, self.fixed, self._choice = call, symbolic, fixed, choice
         self._as_sizes = as_sizes
         self._size_types: dict[str, DType] = {}
         self.sizes = Sizes()
@@ -168,6 +217,9 @@ class Arguments:
     def _example(self, name: str, value: Any) -> Parameter:
         if name in self._as_sizes:
             self._size_types[name], value = value.dtype, int(value)
+        is_in_a_tree = self.call.trees and (name, None) not in self.call.trees
+        if is_in_a_tree and isinstance(value, float | np.floating) and not self._choice.is_data(name, Group.FLOATS):
+            return ConstantParameter(name, value)
         if isinstance(value, np.generic) and not isinstance(value, np.str_):
             return ScalarParameter(name, _element_type(name, value.dtype), weak=False)
         if isinstance(value, float):
@@ -176,8 +228,6 @@ class Arguments:
             varies = (name, None) in self.symbolic and abs(value) < 2**62
             return SizeParameter(name, self._varying(name, value, share=value > 0) if varies else index(value))
         if (buffer := describe(value)) is None:
-            if any(describe(item) is not None for item in reachable([value], _contents)):
-                raise bad_argument(name, "holds arrays; pass each as an argument of its own")
             return ConstantParameter(name, value)
         if type(value) is not np.ndarray and isinstance(value, np.matrix | ma.MaskedArray):
             raise bad_argument(name, f"is a {type(value).__name__}, whose operations differ from an array's")
@@ -306,7 +356,3 @@ def _element_type(name: str, dtype: DType) -> DType:
     if dtype not in NAMES:
         raise bad_argument(name, f"has dtype {dtype}; the dtypes are {', '.join(BY_NAME)}")
     return dtype
-
-
-def _contents(value: object) -> Iterable[object]:
-    return value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ()

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from polysched.arguments.trees import opened
 from polysched.errors import Unsupported
 from polysched.frontend.tracing.conversions import converted, copied, from_constant
 from polysched.frontend.tracing.dtype_rules import dtype_of
@@ -23,12 +24,8 @@ _CONSTANTS = (type(None), bool, int, float, str, np.generic, np.dtype, type)
 
 def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Result:
     """`returned` gains the storage of each array in `value`. The result calls arrays by their storage's key."""
-    if type(value) in (tuple, list):
-        items = tuple(describe_result(recorder, item, returned) for item in value)
-        return Results("tuple" if isinstance(value, tuple) else "list", items)
-    if type(value) is dict and not is_traced(list(value)):
-        items = tuple(describe_result(recorder, item, returned) for item in value.values())
-        return Results("dict", items, tuple(value))
+    if (found := opened(value)) is not None and not is_traced(found[0].keys):
+        return Results(found[0], tuple(describe_result(recorder, item, returned) for item in found[1]))
     if isinstance(value, Size) and recorder.facts.data_sizes.among(value.value):
         value = converted(recorder, value, dtype_of(value))
     if isinstance(value, Size) and not value.boolean:

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from polysched.arguments.snapshots import detached
+from polysched.arguments.trees import containers_in, map_leaves
 from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.assemble import Assembly
+from polysched.frontend.constants import Choice, with_fewest_constants
 from polysched.frontend.limits import OverLimit
 from polysched.frontend.numpy.result_orders import normalise_temporaries
 from polysched.frontend.parameters import Arguments, BoundArguments, bind
@@ -60,13 +62,28 @@ def trace(
     """
     if not callable(function):
         raise ArgumentError(f"expected a function, not a value of type {type(function).__name__}")
-    tracing = _Tracing(function, bind(function, args, kwargs), symbolic, specs)
+    return trace_call(function, bind(function, args, kwargs).flattened(specs), symbolic, specs)
+
+
+def trace_call(
+    function: Callable[..., Any], call: BoundArguments, symbolic: frozenset[tuple[str, int | None]], specs: bool
+) -> Traced:
+    """The same for a call that is bound and flattened."""
+
+    def attempt(choice: Choice) -> Traced:
+        return _without_overflows(_Tracing(function, call, symbolic, specs, choice))
+
     try:
-        first = traced = tracing.run()
+        traced, notes = with_fewest_constants(attempt)
     except OverLimit:
         raise
     except Unsupported as refusal:
-        raise with_later_obstacles(refusal, function, tracing.call, specs) from refusal.__cause__
+        raise with_later_obstacles(refusal, function, call, specs) from refusal.__cause__
+    return replace(traced, notes=(*notes, *traced.notes))
+
+
+def _without_overflows(tracing: "_Tracing") -> Traced:
+    first = traced = tracing.run()
     with suppress(Error):  # Unrolling is never the cause of a refusal.
         while tracing.overflows:
             if tracing.overflows <= tracing.avoided:
@@ -89,6 +106,7 @@ class _Tracing:
     call: BoundArguments
     symbolic: frozenset[tuple[str, int | None]]
     specs: bool
+    choice: Choice
     overflows: frozenset[Overflow] = frozenset()
     avoided: frozenset[Overflow] = frozenset()
     as_sizes: frozenset[str] = frozenset()
@@ -98,7 +116,7 @@ class _Tracing:
         fixed = frozenset(name for overflow in self.avoided for name in overflow.symbols)
         notes = [f"{name} stays fixed, because of an integer that only Python can compute" for name in sorted(fixed)]
         while True:
-            arguments = Arguments(self.call, self.symbolic, self.specs, fixed, self.as_sizes)
+            arguments = Arguments(self.call, self.symbolic, self.specs, fixed, self.choice, self.as_sizes)
             try:
                 with budget("tracing"), np.errstate(all="ignore"):
                     return self._attempt(arguments, notes)
@@ -129,13 +147,16 @@ class _Tracing:
         guards = Guards({position: given[position] for position in aliases})
         values = arguments.values(recorder)
         interpreter = Interpreter(recorder, guards, {id(given[position]): values[position] for position in aliases})
-        keywords = dict(zip(names[call.positional :], values[call.positional :], strict=True))
+        args, keywords = call.arguments(values)
+        trees = zip(call.trees, (*args, *keywords.values()), strict=False)
+        containers = [each for (_, structure), value in trees for each in containers_in(structure, value)]
         returned: list[str] = []
         try:
-            guards.root(function, names)
+            guards.root(function, [*names, *keywords])
             parameters = tuple(_guarded(parameter, guards) for parameter in arguments.parameters)
-            value = interpreter.call(function, tuple(values[: call.positional]), keywords)
-            value = interpreter.sandbox.boundary.unwrap_all(value)
+            with interpreter.given(containers):
+                value = interpreter.call(function, args, keywords)
+            value = map_leaves(interpreter.unwrap, interpreter.sandbox.boundary.unwrap_all(value))
             result = describe_result(recorder, value, returned)
         except (Unsupported, RecursionError, *FAULTS) as error:
             if recorder.facts.could_force_int64 and isinstance(error, Unsupported) and not isinstance(error, OverLimit):
@@ -164,7 +185,7 @@ class _Tracing:
             for each in parameters
         )
         result = renamed(result, assembly.names)
-        signature = Signature(name_of(function), parameters, result, tuple(call.defaults.items()))
+        signature = Signature(name_of(function), parameters, result, tuple(call.defaults.items()), call.trees)
         state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
         return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), views, guards)
 

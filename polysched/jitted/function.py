@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import combinations
 from types import FunctionType, MethodType
@@ -13,11 +14,11 @@ from weakref import WeakSet
 
 import numpy as np
 
-from polysched.arguments.buffers import describe, identical, overlaps
+from polysched.arguments.buffers import describe, identical, is_array, overlaps
 from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, Error
 from polysched.frontend.parameters import BoundArguments, bind
 from polysched.frontend.python.outside.aliases import with_views
-from polysched.frontend.trace import Traced, name_of, trace
+from polysched.frontend.trace import Traced, name_of, trace_call
 from polysched.jitted import pickling
 from polysched.model.device import Device
 from polysched.model.numerics import Numerics
@@ -83,6 +84,7 @@ class Jitted:
         self._given_device, self._tensor_cores = device, tensor_cores
         self._variants: deque[_Variant] = deque(maxlen=_MOST_VARIANTS)
         self._dispatches: CallCache[_Dispatch] = CallCache()
+        self._by_leaves: CallCache[_Variant] = CallCache()
         self._first_sizes: dict[_Size, int] = {}
         self._symbolic: frozenset[_Size] = frozenset()
         self._is_copy = False
@@ -99,30 +101,42 @@ class Jitted:
             return dynamo.untraced(self.__call__, args, kwargs)
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
         dispatch, slots = self._dispatches.get(values, names)
-        given = values if dispatch is None or dispatch.order is None else _arranged(dispatch, values)
-        if dispatch is None or not dispatch.variant.traced.guards.is_current(given):
-            if any(map(_is_unaligned, values)):
-                return self._call_on_copies(args, kwargs)
-            expect_call(self._target)
-            dispatch = self._dispatch(args, kwargs)
+        if dispatch is not None:
             given = values if dispatch.order is None else _arranged(dispatch, values)
-            if any(describe(default) for default in dispatch.defaults):
-                # The dispatches know nothing of where such an array lies, or of what it overlaps.
-                return with_views(dispatch.variant.module(*given), dispatch.variant.traced.views)
-            self._dispatches.put(values, dispatch, names)
-        if dispatch.order is not None:
-            slots = _arranged(dispatch, slots)
-        variant = dispatch.variant
-        result = variant.module._run(dispatch.plan, given, slots)
-        return result if variant.traced.views is None else with_views(result, variant.traced.views)
+            if dispatch.variant.traced.guards.is_current(given):
+                slots = slots if dispatch.order is None else _arranged(dispatch, slots)
+                result = dispatch.variant.module._run(dispatch.plan, given, slots)
+                return (
+                    result
+                    if dispatch.variant.traced.views is None
+                    else with_views(result, dispatch.variant.traced.views)
+                )
+        return self._call_on_leaves(args, kwargs)
+
+    def _call_on_leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A first call, or one that takes arrays from a tree or a default."""
+        call = bind(self._function, args, kwargs)
+        leaves, trees = call.leaves()
+        variant, _ = self._by_leaves.get(leaves, key := (trees, call.positional))
+        if variant is None or (planned := _planned(variant, leaves)) is None:
+            if any(map(_is_unaligned, leaves)):
+                return self._call_on_copies(call.flattened())
+            expect_call(self._target)
+            variant, plan = self._match(call.flattened())
+            if any(structure for _, structure in trees) or any(is_array(call.values[name]) for name in call.omitted):
+                self._by_leaves.put(leaves, variant, key)
+            else:
+                self._remember(call, args, kwargs, variant, plan)
+            planned = variant.module._plan(leaves, plan)
+        return with_views(variant.module._run(planned[0], leaves, planned[1]), variant.traced.views)
 
     def schedule(self, /, *args: Any, **kwargs: Any) -> Schedule:
         """The schedule that a call with these arguments uses. Nothing runs."""
-        return self._dispatch(args, kwargs).variant.schedule
+        return self._match(bind(self._function, args, kwargs).flattened())[0].schedule
 
     def module(self, /, *args: Any, **kwargs: Any) -> Module:
         """The module that a call with these arguments uses. Nothing runs."""
-        return self._dispatch(args, kwargs).variant.module
+        return self._match(bind(self._function, args, kwargs).flattened())[0].module
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -147,12 +161,12 @@ class Jitted:
     def __repr__(self) -> str:
         return f"jit({getattr(self, '__qualname__', self._function)}, target={self._target!r})"
 
-    def _call_on_copies(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call_on_copies(self, call: BoundArguments) -> Any:
         """No kernel can read elements that are not aligned, as those of an array that came over a network may be."""
-        given = bind(self._function, args, kwargs).values
-        args = tuple(x.copy("K") if _is_unaligned(x) else x for x in args)
-        kwargs = {name: x.copy("K") if _is_unaligned(x) else x for name, x in kwargs.items()}
-        executable = self.module(*args, **kwargs).executable
+        given = call.values
+        copies = {name: x.copy("K") for name, x in given.items() if _is_unaligned(x)}
+        variant, _ = self._match(call := call._replace(values=given | copies))
+        executable = variant.module.executable
         arrays = (p for p in executable.signature.parameters if isinstance(p, ArrayParameter))
         written = [given[p.name] for p in arrays if p.array in executable.written]
         written = [x for x in written if isinstance(x, np.ndarray)]
@@ -160,23 +174,28 @@ class Jitted:
             if _is_unaligned(value) and any(np.may_share_memory(value, x) for x in written):
                 message = f"{name} is written, but its elements do not lie at multiples of their size; pass a copy"
                 raise ArgumentError(message, argument=name)
-        return self(*args, **kwargs)
+        return with_views(variant.module._call(*call.values.values()), variant.traced.views)
 
     # Tracing needs isl's lock anyway, and a second one could be taken in either order.
     @locked
-    def _dispatch(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Dispatch:
-        call = bind(self._function, args, kwargs)
+    def _match(self, call: BoundArguments) -> _Match:
         _CALLED.add(self)
-        variant, plan = self._tuned(call, args, kwargs) or self._known(call) or self._compile(call, args, kwargs)
+        return self._tuned(call) or self._known(call) or self._compile(call)
+
+    def _remember(
+        self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any], variant: _Variant, plan: CallPlan
+    ) -> None:
+        """Let a call like this one go straight to its plan."""
         # Binding the positions of the values shows where each one goes.
         count = len(args) + len(kwargs)
         places = bind(self._function, tuple(range(len(args))), {name: n for n, name in enumerate(kwargs, len(args))})
         omitted = [name for name in call.values if name in call.omitted]
         order = tuple(count + omitted.index(name) if name in omitted else n for name, n in places.values.items())
         defaults = tuple(call.values[name] for name in omitted)
-        return _Dispatch(variant, plan, defaults, None if order == tuple(range(count)) else order)
+        dispatch = _Dispatch(variant, plan, defaults, None if order == tuple(range(count)) else order)
+        self._dispatches.put((*args, *kwargs.values()), dispatch, tuple(kwargs))
 
-    def _tuned(self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Match | None:
+    def _tuned(self, call: BoundArguments) -> _Match | None:
         """A variant with the steps that tuning has recorded for this function and a call like this one."""
         device, target = self._device or default_device(self._target), resolve_target(self._target)
         store = RecordStore(name_of(self._function), call.values.values(), target, device, self._numerics)
@@ -184,11 +203,11 @@ class Jitted:
             if known := self._known(call, record):
                 return known
             # With the symbols of the program that was tuned, which may be another function of the same name.
-            symbols = record.symbols
-            given = tuple(symbols.get(name, value) for name, value in zip(call.values, args, strict=False))
-            named = {name: symbols.get(name, value) for name, value in kwargs.items()}
+            values = {
+                name: x if name in call.omitted else record.symbols.get(name, x) for name, x in call.values.items()
+            }
             try:
-                traced = trace(self._function, given, named, specs=bool(symbols))
+                traced = trace_call(self._function, call._replace(values=values), frozenset(), bool(record.symbols))
             except Error:
                 continue
             program = Program(traced.state, traced.notes)
@@ -211,9 +230,9 @@ class Jitted:
                     continue
         return None
 
-    def _compile(self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Match:
+    def _compile(self, call: BoundArguments) -> _Match:
         def attempt(symbolic: frozenset[_Size]) -> _Match:
-            traced = trace(self._function, args, kwargs, symbolic=symbolic, specs=False)
+            traced = trace_call(self._function, call, symbolic=symbolic, specs=False)
             return self._build(call, traced, functools.partial(self._auto, traced), None)
 
         sizes = dict(_sizes(call))
@@ -305,7 +324,7 @@ def recheck_records(name: str) -> None:
     """Make the functions of this name look for tuning records, which a repeated call does not."""
     for jitted in _CALLED:
         if name_of(jitted._function) == name:
-            jitted._dispatches = CallCache()
+            jitted._dispatches, jitted._by_leaves = CallCache(), CallCache()
 
 
 def _unpickled(sources: pickling.Sources, *arguments: Any) -> Jitted:
@@ -313,6 +332,13 @@ def _unpickled(sources: pickling.Sources, *arguments: Any) -> Jitted:
     pickling.restore_sources(jitted._function, sources)
     jitted._is_copy = True
     return jitted
+
+
+def _planned(variant: _Variant, leaves: list[Any]) -> tuple[CallPlan, list[Any]] | None:
+    """The plan and the slots of a call, if the variant still serves."""
+    with suppress(ArgumentError, DeviceLimit):
+        return variant.module._plan(leaves) if variant.traced.guards.is_current(leaves) else None
+    return None
 
 
 def _is_unaligned(value: object) -> bool:
@@ -329,7 +355,7 @@ def _call_kind(call: BoundArguments) -> object:
     buffers = {name: buffer for name, value in call.values.items() if (buffer := describe(value))}
     types = [(name, None if name in buffers else type(value)) for name, value in call.values.items()]
     pairs = combinations(buffers.items(), 2)
-    return types, call.positional, [(m, n, identical(a, b)) for (m, a), (n, b) in pairs if overlaps(a, b)]
+    return types, call.positional, call.trees, [(m, n, identical(a, b)) for (m, a), (n, b) in pairs if overlaps(a, b)]
 
 
 def _sizes(call: BoundArguments) -> Iterator[tuple[_Size, int]]:

@@ -52,7 +52,8 @@ def restore_sources(function: object, found: Sources) -> None:
 def shared(state: State, options: object, build: Callable[[], tuple[Schedule, Module]]) -> tuple[Schedule, Module]:
     """What `build` gave for an equal program, now or before. Dask unpickles a function again for each of its tasks."""
     statements = tuple((statement.iterators, statement.body) for statement in state.statements.values())
-    key = tree_text(state), repr(state.signature), state.sizes, tuple(state.arrays.values()), statements, options
+    signature = repr(state.signature), state.signature.trees, state.signature.result  # A class prints as its name.
+    key = tree_text(state), signature, state.sizes, tuple(state.arrays.values()), statements, options
     _shared[key] = _shared.pop(key) if key in _shared else build()
     if len(_shared) > _MOST_SHARED:
         _shared.popitem(last=False)

@@ -4,10 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from polysched.model.dtypes import DType
 from polysched.model.index import Index
+
+
+class Container(NamedTuple):
+    """A tuple, list, dict, named tuple or dataclass, less its items. `keys` are those of a dict, or names of fields.
+
+    `key_types` tell 1 from 1.0, and `factory` is that of a `defaultdict`.
+    """
+
+    kind: type
+    keys: tuple[object, ...] = ()
+    key_types: tuple[type, ...] = ()
+    factory: object = None
+
+
+TUPLE, LIST = Container(tuple), Container(list)
+
+
+class Structure(NamedTuple):
+    """The containers of a tree. A child that is None is a leaf."""
+
+    container: Container
+    children: tuple[Structure | None, ...]
 
 
 @dataclass(frozen=True)
@@ -83,15 +105,14 @@ class ConstantResult:
 
 @dataclass(frozen=True)
 class Results:
-    """A tuple, a list, a dict with `keys`, or one number that the host puts together from several.
+    """A container of results, or one number that the host puts together from several.
 
     A "wide" one is the Python int with a high and a low word. A "choice" is the second item if the first is true, and
     else the third. A "cut" is the corner of the first item, an array, whose extents are the other items.
     """
 
-    kind: Literal["tuple", "list", "dict", "wide", "choice", "cut"]
+    kind: Container | Literal["wide", "choice", "cut"]
     items: tuple[Result, ...]
-    keys: tuple[object, ...] = ()
 
 
 Result = ArrayResult | SizeResult | ConstantResult | Results
@@ -102,9 +123,16 @@ class Signature:
     """`parameters` are in the function's order. `defaults` holds values for those that a call may leave out.
 
     Each symbol of the program is the whole of some argument's extent or stride, or of a `SizeParameter`.
+    If the function takes a tree, `trees` has the structure of each of its arguments, and `parameters` are their leaves.
     """
 
     name: str
     parameters: tuple[Parameter, ...]
     result: Result
     defaults: tuple[tuple[str, object], ...] = ()
+    trees: tuple[tuple[str, Structure | None], ...] = ()
+
+    @property
+    def arguments(self) -> tuple[tuple[str, Structure | None], ...]:
+        """What a caller passes, by name."""
+        return self.trees or tuple((parameter.name, None) for parameter in self.parameters)

@@ -9,12 +9,20 @@ import numpy as np
 
 from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
 from polysched.arguments.snapshots import frozen
+from polysched.arguments.trees import leaves_like, unflatten
 from polysched.codegen.executable import Executable
 from polysched.errors import ArgumentError
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import BOOL, is_float
 from polysched.model.index import Index
-from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter, Signature, SizeParameter
+from polysched.model.signature import (
+    ArrayParameter,
+    ConstantParameter,
+    Parameter,
+    ScalarParameter,
+    Signature,
+    SizeParameter,
+)
 from polysched.model.sizes import Sizes
 
 # A parameter's name, the program's array for it, and what a call gives it.
@@ -32,9 +40,20 @@ class Binding:
 
 def in_order(signature: Signature, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[object, ...]:
     """One value for each parameter."""
-    if len(args) == len(signature.parameters) and not kwargs:
-        return args
-    names = [parameter.name for parameter in signature.parameters]
+    if not signature.trees:
+        return args if len(args) == len(signature.parameters) and not kwargs else _by_position(signature, args, kwargs)
+    given = zip(signature.trees, _by_position(signature, args, kwargs), strict=True)
+    return tuple(leaf for (name, structure), value in given for leaf in leaves_like(name, structure, value))
+
+
+def as_arguments(signature: Signature, values: Sequence[object]) -> list[object]:
+    """The inverse of `in_order`: what a caller passes, by position, to give the parameters these values."""
+    leaves = iter(values)
+    return [unflatten(structure, leaves) for _, structure in signature.arguments]
+
+
+def _by_position(signature: Signature, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[object, ...]:
+    names = [name for name, _ in signature.arguments]
     call = f"{signature.name}({', '.join(names)})"
     if len(args) > len(names):
         raise ArgumentError(f"{call} was given {len(args)} arguments")
@@ -48,6 +67,11 @@ def in_order(signature: Signature, args: tuple[object, ...], kwargs: Mapping[str
         if name not in named:
             raise ArgumentError(f"{call} was given no value for {name}", argument=name)
     return (*args, *(named[name] for name in rest))
+
+
+def is_float_constant(parameter: Parameter) -> bool:
+    """Whether it is a float in a tree that the program is specialised on. A `CallCache` tells no floats apart."""
+    return isinstance(parameter, ConstantParameter) and isinstance(parameter.value, float | np.generic)
 
 
 def bind(executable: Executable, values: Sequence[object]) -> Binding:

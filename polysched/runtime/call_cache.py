@@ -12,8 +12,9 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from polysched.arguments.buffers import describe
+from polysched.arguments.buffers import describe, is_array
 from polysched.arguments.snapshots import frozen
+from polysched.arguments.trees import flatten
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.dtypes import is_float
 
@@ -26,6 +27,7 @@ _Pair = tuple[int, int, int, int]
 _Reader = Callable[[Any], tuple[Key, Any]]
 
 _CAPACITY = 1024
+_TREE = object()
 
 
 class CallCache(Generic[_Entry]):
@@ -126,8 +128,11 @@ def _read_other(value: object) -> tuple[Key, object]:
         return value, value
     if type(value) in (bool, str):
         return (type(value), value), value
+    if type(value) is tuple and set(map(type, value)) == {int}:
+        return (tuple, value), value
     if (buffer := describe(value)) is None:
-        return frozen(value), value
+        # No entry is for a whole tree of arrays, so their elements need not be read.
+        return _TREE if flatten(value, [], is_array) else frozen(value), value
     layout = buffer.dtype, buffer.shape, buffer.strides, buffer.misalignment
     return (type(value), *layout, buffer.writeable, buffer.on_device), buffer.address
 

@@ -17,16 +17,17 @@ from numpy.typing import NDArray
 
 from polysched.analysis.evaluation import run_checks
 from polysched.arguments.buffers import Buffer
+from polysched.arguments.trees import map_leaves
 from polysched.codegen.executable import Argument, Executable, KernelFunction, Launch
 from polysched.errors import DeviceLimit
 from polysched.model.device import Device
 from polysched.model.dtypes import HALVES, DType
 from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter
 from polysched.runtime.array_libraries import exported, is_foreign, like, mark_written
-from polysched.runtime.binding import bind, layout_of
+from polysched.runtime.binding import bind, is_float_constant, layout_of
 from polysched.runtime.buffer_reuse import assign_buffers
 from polysched.runtime.call_cache import is_keyed_by_value
-from polysched.runtime.results import Getter, map_results, result_getter, result_layouts
+from polysched.runtime.results import Getter, result_getter, result_layouts
 from polysched.runtime.tensor_maps import MAP_BYTES, TensorMapLayout
 
 Triple = tuple[int, int, int]
@@ -73,7 +74,7 @@ class CallPlan:
         binding, parameters = bind(executable, values), executable.signature.parameters
         self.executable = executable
         self.reusable = all(
-            is_keyed_by_value(value)
+            is_keyed_by_value(value) or is_float_constant(parameter)
             for parameter, value in zip(parameters, values, strict=True)
             if isinstance(parameter, ConstantParameter)
         )
@@ -194,7 +195,7 @@ class CallPlan:
             for position in written:
                 mark_written(objects[position])
             found = result([like(objects[example], one) if n in made else one for n, one in enumerate(objects)])
-            return found if self.on_device else map_results(exported, found)
+            return found if self.on_device else map_leaves(exported, found)
 
         return converted
 

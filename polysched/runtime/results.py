@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from polysched.arguments.buffers import Buffer
+from polysched.arguments.trees import built
 from polysched.model.arithmetic.wide import from_words
 from polysched.model.arrays import Array
-from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
+from polysched.model.signature import TUPLE, ArrayResult, ConstantResult, Result, Results, SizeResult
 from polysched.runtime.array_libraries import corner_of, view_of
 from polysched.runtime.binding import layout_of
 
@@ -41,26 +43,15 @@ def result_getter(result: Result, sizes: Mapping[str, int], layouts: Layouts, po
         case SizeResult(size):
             number = size.evaluate(sizes)
             return lambda _: number
-        case Results(kind, items, keys):
+        case Results(kind, items):
             parts = [result_getter(item, sizes, layouts, positions) for item in items]
-            if kind == "dict":
-                return lambda arrays: {key: part(arrays) for key, part in zip(keys, parts, strict=True)}
-            combine = _COMBINERS[kind]
+            combine = _COMBINERS.get(kind) or partial(built, kind)  # type: ignore[arg-type]
             return lambda arrays: combine([part(arrays) for part in parts])
     position, layout = positions[result.array], layouts[result]
     array: Getter = itemgetter(position) if result.shape is None else lambda arrays: view_of(arrays[position], layout)
     if not result.scalar:
         return array
     return lambda arrays: found[()] if isinstance(found := array(arrays), np.ndarray) else found
-
-
-def map_results(function: Callable[[Any], Any], result: Any) -> Any:
-    """A call's result, with `function` applied to each value in its tuples, lists and dicts."""
-    if type(result) in (tuple, list):
-        return type(result)([map_results(function, item) for item in result])
-    if type(result) is dict:
-        return {key: map_results(function, item) for key, item in result.items()}
-    return function(result)
 
 
 def _integer(piece: Any) -> int:
@@ -73,9 +64,8 @@ def _cut(pieces: Sequence[Any]) -> Any:
     return corner_of(array, tuple(map(_integer, lengths)))
 
 
-_COMBINERS: dict[str, Callable[[Sequence[Any]], Any]] = {
-    "tuple": tuple,
-    "list": list,
+_COMBINERS: dict[object, Callable[[Sequence[Any]], Any]] = {
+    TUPLE: tuple,
     "wide": lambda words: from_words(*map(_integer, words)),
     "choice": lambda pieces: pieces[1] if _integer(pieces[0]) else pieces[2],
     "cut": _cut,

@@ -15,9 +15,9 @@ from polysched.errors import ArgumentError, DataError, Error
 from polysched.jitted.function import Jitted
 from polysched.model.dtypes import FLOAT32, HALVES
 from polysched.model.state import State
-from polysched.runtime.binding import bind, in_order
+from polysched.runtime.binding import as_arguments, bind, in_order
 from polysched.schedule import Schedule
-from polysched.testing.interpreter import interpret, interpret_wide
+from polysched.testing.interpreter import interpret_in_order, interpret_wide
 from polysched.testing.sweep import Case, Wanted, spell, sweep
 
 # The work past which the sweep leaves a case out, against a function and against the interpreter.
@@ -60,7 +60,7 @@ def assert_agrees(
             "arguments is one tuple of values, and takes the place of sizes and scalars", argument="arguments"
         )
     source, module = schedule._source, schedule.compile(target=target)
-    reference = partial(interpret, source) if function is None else _positional(function, source)
+    reference = partial(interpret_in_order, source) if function is None else _positional(function, source)
     widened = partial(interpret_wide, source) if function is None else partial(_widened, reference)
     against = "the interpreter" if function is None else "its function"
     if arguments is None:
@@ -106,7 +106,7 @@ def assert_agrees(
                 "Make the data suit it with prepare=, or choose sizes="
             ) from error
         try:
-            found = outcome(module, source, values)
+            found = outcome(module._call, source, values)
         except Error as error:
             error.add_note(f"It came from the kernels of {source.signature.name}{at}.")
             raise
@@ -125,7 +125,7 @@ def _positional(function: Function, source: State) -> Function:
     """The function, to be called with one value for each of the program's parameters."""
     while isinstance(function, Jitted):  # It would only be compared with another schedule.
         function = function._function
-    names = [parameter.name for parameter in source.signature.parameters]
+    names = [name for name, _ in source.signature.arguments]
     if isinstance(function, np.ufunc):
         return function
     try:
@@ -139,7 +139,8 @@ def _positional(function: Function, source: State) -> Function:
     count = min(next(named, len(names)), len(names) if rest else len(places))
 
     def call(*values: Any) -> Any:
-        return function(*values[:count], **dict(zip(names[count:], values[count:], strict=True)))
+        given = as_arguments(source.signature, values)
+        return function(*given[:count], **dict(zip(names[count:], given[count:], strict=True)))
 
     try:
         inspect.signature(function).bind(*names[:count], **dict.fromkeys(names[count:]))

@@ -46,6 +46,11 @@ def interpret(subject: Program | Schedule | State, /, *args: Any, **kwargs: Any)
     return _run(state, in_order(state.signature, args, kwargs), wide=False)
 
 
+def interpret_in_order(state: State, *values: Any) -> Any:
+    """The same, with one value for each parameter."""
+    return _run(state, values, wide=False)
+
+
 def interpret_wide(state: State, *values: Any) -> Any:
     """The same, but halves are computed in float32, and rounded only by a cast or a store."""
     return _run(state, values, wide=True)

@@ -30,14 +30,16 @@ class CompiledCandidate:
 
 
 def without_constants(program: Program, values: Sequence[Any]) -> tuple[Program, tuple[Any, ...]]:
-    """The program and its arguments with None for each constant, which tracing has used up.
+    """The program and its arguments with None for each constant, which tracing has used up. It takes no trees.
 
     A function or an object among them might not pickle, and the copy that came back would not be the caller's.
     """
     signature = program._state.signature
     given = [*zip(signature.parameters, values, strict=True)]
     parameters = tuple(replace(p, value=None) if isinstance(p, ConstantParameter) else p for p, _ in given)
-    state = replace(program._state, signature=replace(signature, parameters=parameters, defaults=()), before=None)
+    state = replace(
+        program._state, signature=replace(signature, parameters=parameters, defaults=(), trees=()), before=None
+    )
     return Program(state, program._notes), tuple(None if isinstance(p, ConstantParameter) else x for p, x in given)
 
 

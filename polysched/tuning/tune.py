@@ -104,7 +104,7 @@ def _program_and_values(
         raise ArgumentError(f"tune takes a program or a function, not {type(program).__name__}", argument="program")
     function = program._function if isinstance(program, Jitted) else program
     traced = trace(function, examples, named, specs=False)
-    return Program(traced.state, traced.notes), tuple(bind(function, examples, named).values.values())
+    return Program(traced.state, traced.notes), tuple(bind(function, examples, named).leaves()[0])
 
 
 def _progress(stack: ExitStack, name: str, start: float, budget: float, shown: bool) -> Callable[[TimedSearch], None]:

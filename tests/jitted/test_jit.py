@@ -19,13 +19,13 @@ from tests.support.machines import without_driver
 def traces(monkeypatch):
     """The symbolic sizes of each trace that `jit` makes."""
     module, made = import_module("polysched.jitted.function"), []
-    real = module.trace
+    real = module.trace_call
 
     def trace(*args, **options):
         made.append(set(options["symbolic"]))
         return real(*args, **options)
 
-    monkeypatch.setattr(module, "trace", trace)
+    monkeypatch.setattr(module, "trace_call", trace)
     return made
 
 

@@ -15,10 +15,13 @@ from polysched.lower.ir import For, KernelCall
 from polysched.model.dtypes import BY_NAME
 from polysched.model.index import ONE, at_least, index
 from polysched.model.signature import (
+    LIST,
+    TUPLE,
     ArrayParameter,
     ArrayResult,
     ConstantParameter,
     ConstantResult,
+    Container,
     Results,
     ScalarParameter,
     SizeParameter,
@@ -173,7 +176,7 @@ def test_scalars_of_every_type_reach_the_kernel(target):
         [array(f"{name}_out", dtype=name, role="result") for name in types],
         block=(1,),
         parameters=tuple(ScalarParameter(f"{name}_", BY_NAME[name], weak=False) for name in types),
-        result=Results("list", tuple(ArrayResult(f"{name}_out", scalar=True) for name in types)),
+        result=Results(LIST, tuple(ArrayResult(f"{name}_out", scalar=True) for name in types)),
     )
     module, typed = Module(program, target), [BY_NAME[name].type(v) for name, v in zip(types, values, strict=True)]
     for given in values, typed:
@@ -191,9 +194,9 @@ def test_results_keep_their_structure_and_views_their_memory(target):
         ArrayResult("x", (n // 2,), (index(-2),), n - 1),
         ArrayResult("y"),
         ArrayResult("y", (index(3),), (index(2),), ONE),
-        Results("tuple", (SizeResult(2 * n), ConstantResult("done"), ArrayResult("x", (), (), ONE, scalar=True))),
+        Results(TUPLE, (SizeResult(2 * n), ConstantResult("done"), ArrayResult("x", (), (), ONE, scalar=True))),
     )
-    result = Results("dict", items, tuple("abcde"))
+    result = Results(Container(dict, tuple("abcde")), items)
     module = Module(executable(source, arrays, block=(6,), result=result, sizes=Sizes(("n",))), target)
     x = read_only(numbers(6))
     found = module(x)

@@ -11,6 +11,7 @@ import numpy as np
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import edges, last_writers, occurs
 from polysched.errors import ArgumentError, Instance
+from polysched.frontend.constants import Choice
 from polysched.frontend.isl.c_body import opaque
 from polysched.frontend.isl.declarations import DeclaredStatement, declarations
 from polysched.frontend.isl.in_bounds import scope_of
@@ -97,7 +98,9 @@ class _Program:
         given = {name: text for group in groups.values() for name, text in group.items()}
         # Each symbol of a specification is first taken as an argument of its own, so that `f32[N+1]` is allowed.
         values = given | {f"${name}": name for name in size_names_in(given.values())}
-        arguments = Arguments(BoundArguments(values, len(values), {}, frozenset()), frozenset(), True, frozenset())
+        arguments = Arguments(
+            BoundArguments(values, len(values), {}, frozenset()), frozenset(), True, frozenset(), Choice()
+        )
         symbols = dict.fromkeys([*arguments.sizes.symbols, *(name for each in declared for name in each.sizes)])
         self.statement_names = {each.name for each in declared}
         self.facts = Facts(replace(arguments.sizes, symbols=tuple(symbols)), {})

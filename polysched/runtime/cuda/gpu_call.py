@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from polysched.arguments.buffers import library_of
+from polysched.arguments.trees import map_leaves
 from polysched.errors import ArgumentError, ToolError
 from polysched.process.imports import lazy_imports
 from polysched.runtime.array_libraries import exported, like
@@ -18,7 +19,6 @@ from polysched.runtime.cuda.contiguous import needs_copy, plan_of_copy
 from polysched.runtime.cuda.driver import DEFAULT_STREAM, call, start
 from polysched.runtime.cuda.staging import Staging, download
 from polysched.runtime.cuda.streams import Streams, streams_of
-from polysched.runtime.results import map_results
 
 with lazy_imports():
     from polysched.runtime.cuda.gpuarrays import context_owner, gpuarray_at
@@ -80,7 +80,7 @@ class _GpuCall:
             objects.append(self._array(allocation) if allocation.is_result and array is None else array)
         result = self._plan.result(objects)
         if self._plan.on_device and (self._plan.foreign or self._plan.has_strided_result):
-            return map_results(self._finished, result)
+            return map_leaves(self._finished, result)
         return result
 
     def _finished(self, result: Any) -> Any:

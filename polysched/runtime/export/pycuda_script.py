@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from polysched.arguments.trees import accessors
 from polysched.codegen.executable import Executable, KernelFunction
 from polysched.errors import Unsupported
 from polysched.lower.ir import For
@@ -16,7 +17,14 @@ from polysched.model import signature
 from polysched.model.dtypes import BFLOAT16
 from polysched.model.expressions import IndexValue, Scalar
 from polysched.model.index import Index, index
-from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter, SizeParameter
+from polysched.model.signature import (
+    ArrayParameter,
+    ConstantParameter,
+    Container,
+    ScalarParameter,
+    SizeParameter,
+    Structure,
+)
 from polysched.polyhedra.names import fresh
 from polysched.runtime.call_plan import parameter_format
 from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
@@ -44,18 +52,21 @@ class _ScriptPrinter(LauncherPrinter):
         executable, declared = self.executable, self.executable.signature
         given = {p.name: self.names.of("given", p.name) for p in declared.parameters}
         # `run` keeps the user's names, for calls by keyword. They could hide any other, so the work is done elsewhere.
-        plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in given)
-        shown = {name: name for name in given} if plain else given
+        names = [name for name, _ in declared.arguments]
+        plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in names)
+        shown = {name: name if plain else self.names.of("given", name) for name in names}
+        paths = [path for name, structure in declared.arguments for path in _paths(shown[name], structure)]
         inner = fresh("_run", set(shown.values()), "_")
         defaults = {name: text for name, value in declared.defaults if (text := _literal(value))}
         parameters = [f"{text}={defaults[name]}" if name in defaults else text for name, text in shown.items()]
         # One with no default that follows one with a default was keyword-only.
-        if late := [n for n, (a, b) in enumerate(pairwise(given), 1) if a in defaults and b not in defaults]:
+        if late := [n for n, (a, b) in enumerate(pairwise(names), 1) if a in defaults and b not in defaults]:
             parameters.insert(late[0], "*")
-        arrays = (p for p in declared.parameters if isinstance(p, ArrayParameter))
-        written = [shown[p.name] for p in arrays if p.array in executable.written]
+        owners = [shown[name] for name, structure in declared.arguments for _ in _paths(name, structure)]
+        arrays = [getattr(p, "array", None) for p in declared.parameters]
+        written = list(dict.fromkeys(x for x, array in zip(owners, arrays, strict=True) if array in executable.written))
         lines = [f"def {inner}({', '.join(given.values())}):", *_suite([*self._body(stem, given)]), "", ""]
-        lines += [f"def run({', '.join(parameters)}):", f"    return {inner}({', '.join(shown.values())})", "", ""]
+        lines += [f"def run({', '.join(parameters)}):", f"    return {inner}({', '.join(paths)})", "", ""]
         lines += ['if __name__ == "__main__":', f"    _main(run, {written})"]
 
         yield f'"""{MARK} `run` launches the kernels of {stem}.cu, and needs NumPy, PyCUDA and NVRTC."""\n'
@@ -156,7 +167,7 @@ class _ScriptPrinter(LauncherPrinter):
                 raise Unsupported(f"Exporting a program that returns the constant {value!r}")
             case signature.SizeResult(size):
                 return self.spell(size)
-            case signature.Results("dict", items, keys):
+            case signature.Results(Container(kind, keys), items) if kind is dict:
                 texts = [self._result(signature.ConstantResult(key)) for key in keys]
                 pairs = zip(texts, map(self._result, items), strict=True)
                 return f"{{{', '.join(map(': '.join, pairs))}}}"
@@ -167,9 +178,12 @@ class _ScriptPrinter(LauncherPrinter):
             case signature.Results("cut", (array, *lengths)):
                 extents = "".join(f"_number({self._result(length)}), " for length in lengths).rstrip()
                 return f"_corner({self._result(array)}, ({extents}))"
-            case signature.Results(kind, items):
+            case signature.Results(Container(kind), items):
+                if kind not in (tuple, list):
+                    hint = "The script cannot import that class. Return a tuple, a list or a dict."
+                    raise Unsupported(f"Exporting a program that returns a {kind.__name__}", hint=hint)
                 parts = "".join(f"{self._result(item)}, " for item in items).rstrip()
-                return f"({parts})" if kind == "tuple" else f"[{parts}]"
+                return f"({parts})" if kind is tuple else f"[{parts}]"
         assert isinstance(result, signature.ArrayResult)
         view = None
         if result.shape is not None:
@@ -180,6 +194,18 @@ class _ScriptPrinter(LauncherPrinter):
     def _tuple(self, values: Iterable[Index]) -> str:
         parts = [*map(self.spell, values)]
         return f"({', '.join(parts)}{',' * (len(parts) == 1)})"
+
+
+def _paths(root: str, structure: Structure | None) -> list[str]:
+    """The Python that picks each leaf of an argument."""
+    if structure is None:
+        return [root]
+    container, children = structure
+    for key in container.keys:
+        if not (_literal(key) if issubclass(container.kind, dict) else str(key).isidentifier()):
+            raise Unsupported(f"Exporting a program that takes a {container.kind.__name__} with the key {key!r}")
+    steps = zip(accessors(container, len(children)), children, strict=True)
+    return [path for step, child in steps for path in _paths(root + step, child)]
 
 
 def _suite(body: list[str]) -> list[str]:

@@ -12,7 +12,7 @@ import pytest
 import polysched as ps
 from polysched.errors import ArgumentError
 from polysched.model.index import ONE, index
-from polysched.model.signature import ArrayResult, Results
+from polysched.model.signature import TUPLE, ArrayResult, Results
 from polysched.module import Module
 from polysched.runtime.cuda.nvrtc import compile_source
 from polysched.runtime.targets import default_device
@@ -32,7 +32,7 @@ def test_gpuarrays_go_in_and_come_out(gpuarray):
 def test_a_view_keeps_its_result_out_of_the_pool(gpuarray):
     program = axpy()
     views = ArrayResult("z", (index(3),), (ONE,), ONE), ArrayResult("y", (index(2),), (ONE,), index(4))
-    module = Module(replace(program, signature=replace(program.signature, result=Results("tuple", views))), "cuda")
+    module = Module(replace(program, signature=replace(program.signature, result=Results(TUPLE, views))), "cuda")
     x = gpuarray.to_gpu(numbers(8))
     of_result, of_argument = module(1.0, x, gpuarray.to_gpu(numbers(8)))
     gc.collect()

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from polysched.arguments.trees import built, opened
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.result_orders import mark_if_uncertain
 from polysched.frontend.python.control.scalar_phis import PhiValue
@@ -95,8 +96,8 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
         return a.joined(b)
     if isinstance(a, int | float | str) and queries.is_same_constant(a, b):
         return a
-    if type(a) is tuple and type(b) is tuple and len(a) == len(b):
-        return tuple(merge(recorder, condition, *pair) for pair in zip(a, b, strict=True))
+    if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b) and (found := opened(a)):
+        return built(found[0], [merge(recorder, condition, *pair) for pair in zip(a, b, strict=True)])
     if condition.data is None and isinstance(a, Size | int) and isinstance(b, Size | int):
         x, y = exact_index(a), exact_index(b)
         bools = [dtype_of(side) == BOOL for side in (a, b)]

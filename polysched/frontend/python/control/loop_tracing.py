@@ -17,6 +17,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from polysched.arguments.snapshots import frozen, opaque_in
 from polysched.errors import Error, Unsupported
 from polysched.frontend.limits import OverLimit, check_limit
 from polysched.frontend.numpy.result_orders import mark_if_uncertain
@@ -43,7 +44,7 @@ from polysched.frontend.tracing.conversions import copied
 from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.facts import SourceLoop
 from polysched.frontend.tracing.iteration_spaces import IterationSpace
-from polysched.frontend.tracing.queries import is_array, is_integer, is_number, is_same_value, is_traced
+from polysched.frontend.tracing.queries import is_array, is_integer, is_number, is_same_value
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, size
 from polysched.frontend.tracing.unions import cases_by_dtype, with_parts
 from polysched.model.dtypes import DType
@@ -405,6 +406,6 @@ class _LoopTracer:
 
         if isinstance(value, Size | Tensor):
             return with_parts(value, in_the_last)
-        if is_traced(value) or callable(value):
+        if callable(value) or opaque_in(frozen(value)):  # It may hold a value of the iterator.
             raise refusal
         return value

@@ -9,6 +9,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from enum import EnumType
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, UnionType
@@ -16,9 +17,11 @@ from typing import Any
 
 import numpy as np
 
-from polysched.arguments.snapshots import DICT_VIEWS, known_kind
+from polysched.arguments.snapshots import DICT_VIEWS, Identity, known_kind
+from polysched.arguments.trees import opened
 from polysched.errors import Unsupported
 from polysched.frontend.python.control.lists import ListBuilder, along_axis, listed_arguments
+from polysched.frontend.python.interpreter.instances import made_by, stores_plainly
 from polysched.frontend.python.outside import purity
 from polysched.frontend.python.outside.boundary import is_named_tuple, read_only
 from polysched.frontend.python.outside.guards import MISSING, Guards
@@ -28,7 +31,7 @@ from polysched.frontend.tracing.conversions import from_constant, tensor
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.handlers import ALWAYS, HANDLERS, INDEX_TRICKS, handler_of
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, ProductSpace
-from polysched.frontend.tracing.queries import is_number, is_traced
+from polysched.frontend.tracing.queries import is_array, is_number, is_traced
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.refusals import Outright, way_round_call
 from polysched.frontend.tracing.tracers import Closure, Masked, Method, Size, Tensor, Tracer, dispatch
@@ -44,6 +47,7 @@ _GENERIC = (abs, pow, tuple, list, dict, slice, callable, itertools.chain, itert
 _LAZY = (zip, enumerate, itertools.pairwise, sum, math.prod)
 _LIST_MAKERS = (list, dict, sorted, np.split, np.array_split, np.hsplit, np.vsplit)
 _SHORT_LOOP = 16
+_RETURN_IT = "Write to its arrays in place, or return a new one."
 _PLAIN = (tuple, list, dict, str, int, float, range, slice, np.ndarray, np.generic, np.dtype, np.ufunc)
 # These tell of more than an array's snapshot holds.
 _OF_MEMORY = ("base", "ctypes", "flags")
@@ -56,8 +60,9 @@ class CallDispatcher(ABC):
         self.guards = guards
         self.sandbox = Sandbox(guards, self, aliases or {})
         self.wrap, self.unwrap = self.sandbox.boundary.wrap, self.sandbox.boundary.unwrap
-        # The lists, dicts and iterators that the function has made, each with the scope in which it may change.
-        self._owned: dict[int, tuple[object, Scope]] = {}
+        # The containers, objects and iterators that the function has made, each with the scope in which it may change.
+        # The copies of the caller's containers have none.
+        self._owned: dict[int, tuple[object, Scope | None]] = {}
         # The storage of each array of which `is` has asked whether it is one from outside.
         self.compared: set[str] = set()
         # By storage, the constant arrays that a traced subscript has taken from.
@@ -70,6 +75,20 @@ class CallDispatcher(ABC):
         self._owned[id(value)] = value, self.facts.scope
         return value
 
+    @contextmanager
+    def given(self, containers: Sequence[Any]) -> Iterator[None]:
+        """Trace with these copies of the caller's containers, a change to which the caller would never see."""
+        self._owned |= {id(each): (each, None) for each in containers}
+        before = [self._contents(each) for each in containers]
+        yield
+        for each, contents in zip(containers, before, strict=True):
+            if self._contents(each) != contents:
+                raise Unsupported(f"changing a {type(each).__name__} that is an argument", hint=_RETURN_IT)
+
+    def _contents(self, container: Any) -> object:
+        found = opened(container)
+        return found and (found[0], [Identity(self.unwrap(item)) for item in found[1]])
+
     def owns(self, value: object) -> bool:
         return id(value) in self._owned
 
@@ -78,7 +97,11 @@ class CallDispatcher(ABC):
         if self._owned.get(id(value), (None, None))[1] is not self.facts.scope:
             kind = "an iterator" if _is_iterator(value) else f"a {type(value).__name__}"
             hint = "Fill an array from np.empty instead." if isinstance(value, list) else "Make it there."
+            hint = _RETURN_IT if self._is_given(value) else hint
             raise Unsupported(f"changing or reusing {kind} from outside this loop, branch or function", hint=hint)
+
+    def _is_given(self, value: object) -> bool:
+        return self.owns(value) and self._owned[id(value)][1] is None
 
     def _writes_from_here(self) -> Callable[[], bool]:
         """A test of whether an array that exists now has been written since."""
@@ -97,6 +120,8 @@ class CallDispatcher(ABC):
         """Python's `is`."""
         if a is not b and isinstance(a, Tracer) and isinstance(b, Tracer | bool | int):
             raise Unsupported("`is` between traced values", hint="Use ==.")
+        if a is not b and type(a) is type(b) and (self._is_given(a) or self._is_given(b)):
+            raise Unsupported(f"`is` on a {type(a).__name__} that is an argument and holds arrays or floats")
         for one, other in (a, b), (b, a):
             if isinstance(one, Tensor) and isinstance(other, np.ndarray):
                 self.guards.use(other)
@@ -121,6 +146,14 @@ class CallDispatcher(ABC):
         if value is MISSING:
             raise AttributeError(f"A {type(owner).__name__} has no attribute {name!r}.")
         return value
+
+    def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        if isinstance(owner, Tracer | np.ndarray) or not stores_plainly(owner, name):
+            raise Unsupported(f"assigning to the attribute .{name}")
+        # `owner.name += 1` has written in place, and now stores the array that is there already.
+        if not (is_array(value) and self.unwrap(self.sandbox.attribute(owner, name)) is value):
+            self.check_mutable(owner)
+            setattr(owner, name, value)
 
     def subscript(self, owner: Any, key: Any) -> Any:
         key = self.wrap(key)
@@ -167,6 +200,8 @@ class CallDispatcher(ABC):
             return function(*args, **kwargs)
         if isinstance(function, Method):
             return function(*self.wrap(args), **self.wrap(kwargs))
+        if (made := made_by(self, function, args, kwargs)) is not MISSING:
+            return made
         if class_attribute(type(function), "__call__") is functools.partial.__call__:
             return self.call(function.func, (*function.args, *args), function.keywords | kwargs)
         if isinstance(function, MethodType) and not purity.is_pure(function.__func__):

@@ -421,6 +421,8 @@ class Evaluator(CallDispatcher):
                 self.frame.assign(target.id, value)
             case ast.Subscript():
                 self._store(self.evaluate(target.value), self.evaluate(target.slice), value)
+            case ast.Attribute():
+                self.set_attribute(self.evaluate(target.value), target.attr, value)
             case ast.Tuple() | ast.List():
                 self._unpack(target.elts, value)
             case _:
@@ -430,6 +432,9 @@ class Evaluator(CallDispatcher):
         if isinstance(owner, np.ndarray):
             raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)
         if not isinstance(owner, Tensor):
+            is_there = type(owner) is list or (isinstance(owner, dict) and self.wrap(key) in owner)
+            if is_array(value) and is_there and self.unwrap(self.subscript(owner, key)) is value:
+                return  # `owner[key] += 1` has written in place.
             self.check_mutable(owner)
         owner[self.wrap(key)] = self.wrap(value)
 
@@ -458,8 +463,12 @@ class Evaluator(CallDispatcher):
                 old = self.wrap(old)
             return getattr(operator, f"__i{_ARITHMETIC[type(node.op)]}__")(old, self.wrap(value))
 
+        if isinstance(node.target, ast.Attribute):
+            owner = self.evaluate(node.target.value)
+            self.set_attribute(owner, node.target.attr, updated(self.unwrap(self.attribute(owner, node.target.attr))))
+            return
         if not isinstance(node.target, ast.Subscript):
             self.assign(node.target, updated(self.evaluate(node.target)))
             return
         owner, key = self.evaluate(node.target.value), self.evaluate(node.target.slice)
-        self._store(owner, key, updated(self.subscript(owner, key)))
+        self._store(owner, key, updated(self.unwrap(self.subscript(owner, key))))

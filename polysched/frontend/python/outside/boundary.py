@@ -11,7 +11,7 @@ gets copies and read-only views of all that it could change.
 
 import array
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
 from functools import partial
 from types import GenericAlias, NotImplementedType, UnionType
@@ -70,7 +70,7 @@ class Boundary:
             if isinstance(value, list) and self._is_own(value):
                 value[:] = items = wrapped  # An iterator over a copy would miss what is appended later.
             return value if _are_same(wrapped, items) else self._copy(_rebuilt(value, wrapped), value)
-        if _is_stateless(value) or self._is_own(value):
+        if _is_stateless(value) or (isinstance(value, Iterator) and self._is_own(value)):
             return value
         if self._is_transparent(value):
             self._guards.use(value)

@@ -20,7 +20,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from enum import EnumType
-from functools import _lru_cache_wrapper, partial
+from functools import _lru_cache_wrapper, cached_property, partial
+from inspect import ismemberdescriptor
 from itertools import islice
 from types import CellType, FunctionType, MethodType
 from typing import Any, NoReturn, Protocol
@@ -34,7 +35,7 @@ from polysched.frontend.python.outside.guards import MISSING, Guards
 from polysched.frontend.python.outside.proxies import READING_SPECIALS, Proxy, class_attribute
 from polysched.frontend.python.outside.purity import is_pure, is_user_function, only_reads, public_name
 from polysched.frontend.python.syntax.bytecode import compares_identities, global_names, unseen_construct
-from polysched.frontend.tracing.queries import is_traced
+from polysched.frontend.tracing.queries import is_array, is_traced
 from polysched.frontend.tracing.tracers import Closure, Size, Tracer
 
 _MOST_ITEMS = 100_000
@@ -76,8 +77,20 @@ class Sandbox:
     def attribute(self, owner: object, name: str) -> Any:
         """`MISSING` if there is none."""
         if (getter := self._user_getter(owner, name)) is None:
-            return self._guards.attribute(owner, name)
+            return self._plain_attribute(owner, name)
         return self.boundary.unwrap_all(self._run_getter(owner, name, *getter))
+
+    def _plain_attribute(self, owner: object, name: str) -> Any:
+        """What an object of the trace's own holds needs no guard, but what its class holds does."""
+        if not self._caller.owns(owner):
+            return self._guards.attribute(owner, name)
+        member = class_attribute(type(owner), name)
+        if _is_stored(owner, name) or member is MISSING or ismemberdescriptor(member):
+            return getattr(owner, name, MISSING)
+        self._guards.result(class_attribute, type(owner), name)
+        if isinstance(member, cached_property):
+            return self._caller.call(member.func, (owner,), {})
+        return getattr(owner, name, MISSING)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -279,7 +292,7 @@ class Sandbox:
                 if value is not MISSING:
                     return value
             else:
-                value = self._guards.attribute(target, name)
+                value = self._plain_attribute(target, name)
             if value is MISSING:
                 raise AttributeError(f"A {type(target).__name__} has no attribute {name!r}.")
             return self._lend(value)
@@ -288,6 +301,8 @@ class Sandbox:
         with self._running():
             kind = type(target)
             is_stored = kind.__setattr__ is object.__setattr__ and not isinstance(class_attribute(kind, name), property)
+            if is_array(value) and is_stored and self.boundary.unwrap(self.attribute(target, name)) is value:
+                return  # As after `target.name += 1`.
             if id(target) not in self._made or not is_stored:
                 raise _Change(f"assigning to the attribute .{name} of a {kind.__name__}")
             self._made[id(target)].add(name)

@@ -1,0 +1,102 @@
+"""Objects that the traced function makes: instances of dataclasses and of the user's classes, and copies of trees."""
+
+import dataclasses
+import inspect
+from collections import OrderedDict
+from types import FunctionType, MethodType, SimpleNamespace
+from typing import Any, Protocol
+
+from polysched.arguments.trees import built, opened
+from polysched.errors import Unsupported
+from polysched.frontend.python.outside.guards import MISSING, Guards
+from polysched.frontend.python.outside.proxies import class_attribute
+from polysched.frontend.python.outside.purity import is_user_function
+
+_Arguments = tuple[Any, ...]
+_Keywords = dict[str, Any]
+
+
+class Maker(Protocol):
+    guards: Guards
+
+    def call(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any: ...
+    def attribute(self, owner: Any, name: str) -> Any: ...
+    def own(self, value: Any) -> Any: ...
+
+
+def made_by(maker: Maker, function: Any, args: _Arguments, kwargs: _Keywords) -> Any:
+    """What the call gives, if it is one that makes such an object, and else `MISSING`."""
+    if function is OrderedDict or function is SimpleNamespace:
+        return maker.own(function(*(maker.call(dict, (arg,), {}) for arg in args), **kwargs))
+    if function is dataclasses.replace and len(args) == 1:
+        names = [each.name for each in _fields(maker, args[0]) if each.init and each.name not in kwargs]
+        return maker.call(type(args[0]), (), {name: maker.attribute(args[0], name) for name in names} | kwargs)
+    if function is dataclasses.fields and len(args) == 1:
+        return _fields(maker, args[0])
+    if isinstance(function, MethodType) and getattr(function.__func__, "__module__", None) == "collections":
+        return _of_named_tuple(maker, function, args, kwargs)
+    if _is_plain_class(function):
+        made = maker.own(object.__new__(function))
+        _initialise(maker, made, args, kwargs)
+        return made
+    return MISSING
+
+
+def stores_plainly(owner: object, name: str) -> bool:
+    """Whether assigning to the attribute runs no code."""
+    kind = type(owner)
+    member = class_attribute(kind, name)
+    has_setter = hasattr(type(member), "__set__") and not inspect.ismemberdescriptor(member)
+    return inspect.ismethoddescriptor(kind.__setattr__) and not has_setter
+
+
+def _fields(maker: Maker, value: Any) -> tuple[dataclasses.Field[Any], ...]:
+    return tuple(maker.guards.result(dataclasses.fields, value if isinstance(value, type) else type(value)))
+
+
+def _of_named_tuple(maker: Maker, method: MethodType, args: _Arguments, kwargs: _Keywords) -> Any:
+    owner, name = method.__self__, method.__name__
+    if name == "_make" and isinstance(owner, type):
+        return maker.call(owner, maker.call(tuple, args, kwargs), {})
+    if not isinstance(owner, tuple) or args or (found := opened(owner)) is None:
+        return MISSING
+    container, items = found
+    fields = dict(zip(container.keys, items, strict=True))
+    if name == "_asdict":
+        return maker.own(fields)
+    if name == "_replace" and not kwargs.keys() <= fields.keys():
+        raise ValueError(f"A {type(owner).__name__} has only the fields {', '.join(map(str, fields))}.")
+    return built(container, (fields | kwargs).values()) if name == "_replace" else MISSING
+
+
+def _is_plain_class(kind: Any) -> bool:
+    """Whether calling it only makes an empty object and runs an `__init__` of the user's."""
+    if not isinstance(kind, type) or class_attribute(type(kind), "__call__") is not vars(type)["__call__"]:
+        return False
+    is_plain = class_attribute(kind, "__new__") is object.__new__ and not hasattr(kind, "__del__")
+    return is_plain and is_user_function(class_attribute(kind, "__init__"))
+
+
+def _initialise(maker: Maker, made: Any, args: _Arguments, kwargs: _Keywords) -> None:
+    kind = type(made)
+    method: FunctionType = maker.guards.attribute(kind, "__init__")
+    if not dataclasses.is_dataclass(kind) or method.__code__.co_filename != "<string>":
+        maker.call(method, (made, *args), kwargs)
+        return
+    # The `__init__` that `dataclass` writes has no source.
+    _, *parameters = (signature := inspect.signature(method)).parameters.values()
+    given = signature.bind(made, *args, **kwargs).arguments
+    fields, is_frozen = _fields(maker, kind), class_attribute(kind, "__dataclass_params__").frozen
+    for each in fields:
+        if not is_frozen and not stores_plainly(made, each.name):
+            raise Unsupported(f"making a {kind.__name__}, whose field {each.name} has a setter,")
+        if each.name in given:
+            object.__setattr__(made, each.name, given[each.name])
+        elif each.default_factory is not dataclasses.MISSING:
+            object.__setattr__(made, each.name, maker.call(each.default_factory, (), {}))
+        elif each.default is not dataclasses.MISSING:
+            object.__setattr__(made, each.name, maker.guards.attribute(each, "default"))
+    if hasattr(kind, "__post_init__"):
+        stored = {each.name for each in fields}
+        others = [given.get(each.name, each.default) for each in parameters if each.name not in stored]
+        maker.call(maker.guards.attribute(kind, "__post_init__"), (made, *others), {})

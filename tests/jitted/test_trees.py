@@ -1,0 +1,258 @@
+"""Containers of arrays and numbers, as arguments and as results."""
+
+import collections
+import copy
+import dataclasses
+import pickle
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import polysched as ps
+from polysched.testing import assert_agrees, interpret
+from tests.support.tracing import sample, state_of
+
+
+class Pair(NamedTuple):
+    first: object
+    second: object = 2.0
+
+
+@dataclasses.dataclass
+class State:
+    u: np.ndarray
+    dt: float = 0.5
+    label: str = "none"
+
+    def __post_init__(self):
+        self.twice = self.u * 2
+
+    @property
+    def rate(self):
+        return 1 / self.dt
+
+    def step(self):
+        return dataclasses.replace(self, u=self.u + self.dt * self.twice * self.rate)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Sealed:
+    a: object
+    rest: list = dataclasses.field(default_factory=list)
+
+
+def same(found, expected):
+    """Equal in types, keys and values."""
+    if isinstance(expected, np.ndarray | np.generic | float):
+        assert np.asarray(found).dtype == np.asarray(expected).dtype
+        return np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5)
+    assert type(found) is type(expected)
+    if isinstance(expected, Sealed):
+        same((found.a, found.rest), (expected.a, expected.rest))
+    elif isinstance(expected, State | SimpleNamespace):
+        same(vars(found), vars(expected))
+    elif isinstance(expected, dict):
+        same(list(found.items()), list(expected.items()))
+    elif isinstance(expected, tuple | list):
+        for pair in zip(found, expected, strict=True):
+            same(*pair)
+    else:
+        assert found == expected
+    return None
+
+
+def mixed_arguments(seed):
+    a, b, c, d, e = (sample(5, seed=seed + n) for n in range(5))
+    tree = {"pair": Pair(a, seed + 0.5), 3: [State(b, 0.25 + seed), (None, np.float32(seed))]}
+    return (tree, Sealed(c), SimpleNamespace(x=d)), {"table": collections.OrderedDict(z=e, y=a), "axes": (0, 1)}
+
+
+def test_every_kind_of_container_goes_in_and_comes_out(target):
+    def mixed(tree, *rest, **named):
+        pair, state = tree["pair"], tree[3][0]
+        moved = collections.OrderedDict(named["table"])
+        moved["sum"] = pair.first * pair.second + rest[0].a + rest[1].x
+        return pair._replace(first=-pair.first), state.step(), Sealed(moved), {"axes": named["axes"], "all": tree[3]}
+
+    jitted, modules = ps.jit(mixed, target=target), set()
+    for seed in 0, 1, 2:
+        args, kwargs = mixed_arguments(seed)
+        same(jitted(*args, **kwargs), mixed(*args, **kwargs))
+        modules.add(jitted.module(*args, **kwargs))
+    (module,) = modules
+    same(pickle.loads(pickle.dumps(module))(*args, **kwargs), mixed(*args, **kwargs))
+
+
+def layer(x, w, b):
+    return np.tanh(x @ w + b)
+
+
+def network(x, parameters):
+    for block in parameters["layers"]:
+        x = layer(x, **block) * parameters["gain"]
+    return {"activations": x}
+
+
+def weights(depth, width=4):
+    return {
+        "layers": [{"w": sample(width, width, seed=n), "b": sample(width, seed=n)} for n in range(depth)],
+        "gain": 2.0,
+    }
+
+
+def test_another_structure_traces_again_and_sizes_of_leaves_become_symbols():
+    jitted = ps.jit(network, target="cpu")
+    for depth, width in (1, 3), (2, 3), (1, 3), (1, 5):
+        arguments = sample(2, width), weights(depth, width)
+        same(jitted(*arguments), network(*arguments))
+    assert jitted.module(sample(2, 7), weights(1, 7)) is jitted.module(*arguments)
+
+
+@pytest.fixture(scope="module")
+def schedule():
+    specification = {"layers": [{"w": "f32[N,N]", "b": "f32[N]"}], "gain": 1.0}
+    return ps.trace(network, "f32[2,N]", specification).auto("sim")
+
+
+def test_leaves_may_be_specifications(schedule):
+    arguments = sample(2, 4), weights(1)
+    module = schedule.compile(target="sim")
+    same(module(arguments[0], parameters=arguments[1]), network(*arguments))
+    same(interpret(schedule, *arguments), network(*arguments))
+    assert "parameters_layers_0_w" in module.source
+    assert assert_agrees(schedule, network, sizes={"N": 3}) and assert_agrees(schedule, arguments=arguments)
+    with pytest.raises(AssertionError, match=r"result\['activations'\]\[0, 0\]"):
+        assert_agrees(schedule, lambda x, parameters: {"activations": x}, sizes={"N": 3})
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        (weights(2), r"parameters\['layers'\] is a list of 2, but the program is compiled for a list of 1"),
+        ({"layers": weights(1)["layers"]}, r"is a dict of \['layers'\], but"),
+        (sample(4), "parameters is a value of type ndarray"),
+        (weights(1) | {"gain": [2.0]}, "parameters_gain must be a number"),
+    ],
+)
+def test_a_module_refuses_another_structure(schedule, parameters, message):
+    with pytest.raises(ps.ArgumentError, match=message):
+        schedule.compile(target="sim")(sample(2, 4), parameters)
+
+
+def test_tuning_takes_trees(tmp_path, monkeypatch):
+    monkeypatch.setenv("POLYSCHED_TUNING_DIR", str(tmp_path))
+    jitted, tree = ps.jit(lambda tree: Pair(tree["a"] * tree["k"]), target="cpu"), {"a": sample(9), "k": 3.0}
+    ps.tune(jitted, tree, budget=0.01, progress=False)
+    same(jitted(tree), Pair(tree["a"] * 3))
+    assert "Tuned on cpu" in str(jitted.schedule(tree).notes)
+
+
+def test_leaves_are_written_in_place_and_may_be_one_array(target):
+    def descend(parameters, state, gradients):
+        for name in parameters:
+            parameters[name] -= state.dt * gradients[name]
+        for _ in range(300):
+            state.u += 1
+        return parameters["b"] + state.u
+
+    def arguments(is_shared):
+        a = sample(3)
+        return {"a": a, "b": a if is_shared else sample(3, seed=1)}, State(sample(3)), {"a": sample(3), "b": sample(3)}
+
+    jitted = ps.jit(descend, target=target)
+    for is_shared in False, True, False:
+        ours, theirs = arguments(is_shared), arguments(is_shared)
+        same((jitted(*ours), ours), (descend(*theirs), theirs))
+
+
+def test_a_float_that_the_trace_needs_is_a_constant_and_the_others_stay_data():
+    def scaled(x, settings):
+        return x * settings["gain"] if settings["mode"] > 0 else x.sum()
+
+    jitted, x = ps.jit(scaled, target="cpu"), sample(3)
+    for gain, mode in (2.0, 1.0), (3.0, 1.0), (3.0, -1.0), (4.0, 1.0):
+        same(jitted(x, {"gain": gain, "mode": mode}), scaled(x, {"gain": gain, "mode": mode}))
+    schedule = jitted.schedule(x, {"gain": 2.0, "mode": 1.0})
+    assert schedule is jitted.schedule(x, {"gain": 9.0, "mode": 1.0}) and "value of settings_mode," in schedule.notes[0]
+
+
+def test_any_key_gives_a_safe_name_of_its_own():
+    keys = "a b", "a_b", "*/\n#", "", 1.5, (1, 2), "é", -1, "²"
+    tree = {key: sample(2, seed=n) for n, key in enumerate(keys)}
+
+    def total(t, t_a_b):
+        return sum(t.values()) + t_a_b
+
+    same(ps.jit(total, target="sim")(tree, sample(2)), total(tree, sample(2)))
+
+
+def test_keys_of_another_type_are_another_structure():
+    jitted, x = ps.jit(lambda tree: [key * x for key, x in tree.items()], target="cpu"), np.arange(3)
+    for key in 1, 1.0:
+        same(jitted({key: x}), [key * x])
+
+
+def test_an_attribute_that_no_kernel_could_take_may_stay_unread():
+    state = SimpleNamespace(u=sample(3), names=np.array(["a", "b"]))
+    same(ps.jit(lambda state: state.u + 1, target="cpu")(state), state.u + 1)
+
+
+def test_a_leaf_that_is_not_aligned_is_copied():
+    x = np.ones(3, "i1,f4")["f1"]
+    same(ps.jit(lambda tree: tree[0] + 1, target="cpu")([x]), x + 1)
+
+
+def test_an_object_of_any_class_may_be_made_and_used():
+    class Running:
+        def __init__(self, start):
+            self.total, self.count = start, 1
+
+        def add(self, x):
+            self.total = self.total + x
+            self.count += 1
+
+    def mean(x):
+        running = Running(x[0])
+        for i in range(1, 3):
+            running.add(x[i])
+        return running.total / running.count
+
+    same(interpret(state_of(mean, "f32[3,2]"), sample(3, 2)), mean(sample(3, 2)))
+
+
+def test_an_object_that_a_loop_makes_does_not_outlive_it():
+    def last(x):
+        for i in range(len(x)):
+            found = Sealed(x[i] * i)
+        return found.a
+
+    with pytest.raises(ps.Unsupported, match="reading `found` after the loop"):
+        state_of(last, "f32[3]")
+
+
+def rebinds(tree):
+    tree["w"] = tree["w"] - 1
+
+
+def assigns(tree):
+    tree["state"].dt = 1.0
+
+
+def appends(tree):
+    tree["list"].append(1.0)
+
+
+def fills(tree):
+    return tree["default"]["new"]
+
+
+@pytest.mark.parametrize("function", [rebinds, assigns, appends, fills])
+def test_a_change_to_a_container_is_refused(function):
+    x = sample(2)
+    tree = {"w": x, "state": State(x), "list": [x], "default": collections.defaultdict(float, old=x)}
+    before = copy.deepcopy(tree)
+    with pytest.raises(ps.Unsupported, match="return a new one"):
+        ps.jit(function, target="cpu")(tree)
+    same(tree, before)
