@@ -41,7 +41,7 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
     elif type(value) is np.ndarray:
         value = from_constant(recorder, value)
     if isinstance(value, Masked):
-        raise value.refusal()
+        value.compact()
     if not isinstance(value, Tensor):
         raise Unsupported(f"returning a value of type {'range' if isinstance(value, Tracer) else type(value).__name__}")
     if recorder.facts.data_sizes.among(*value.extents):

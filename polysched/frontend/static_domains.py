@@ -25,7 +25,6 @@ from polysched.model.expressions import (
     Expression,
     IndexValue,
     constant,
-    loads_of,
     rewrite,
     unspecified,
     where,
@@ -134,13 +133,13 @@ class StaticDomains:
             return on_data
         if operation.kind == "define" and not operation.extents and storage.key not in self.data_sizes:
             return []
-        if operation.kind != "update" or operation.scope.loops or operation.scope.conditions:
+        if operation.kind != "update":
             return on_data
         # Past its own length, a product or a scan may fill an array to its capacity, and so keeps its usual form.
         own = zip(iterators, axes(len(iterators)), operation.extents, strict=True)
         places = set(zip(operation.target.subscripts, storage.extents, strict=True))
         spare = {less(index(name), extent) for name, axis, extent in own if (axis, extent) in places}
-        return [part for part in on_data if part not in spare]
+        return [part for part in on_data if part not in spare or not self.data_sizes.are_dense(part)]
 
     def _test(self, condition: Index, iterators: tuple[str, ...]) -> Expression:
         """A condition on data sizes. One that ends a loop is `iterator < count`, which lowering knows as an exit."""
@@ -178,8 +177,7 @@ class StaticDomains:
                 subscripts.append(at)
                 continue
             at = self._expression(at) if isinstance(at, Index) else at
-            is_suspect = on_data or facts.has_checks or any(self._is_data_size(load) for load in loads_of(at))
-            if is_suspect and not _is_checked_against(at, extent):
+            if not _is_checked_against(at, extent):
                 # As an unsigned number, a negative subscript is too large.
                 at = cast(apply("minimum", cast(at, UINT64), cast(IndexValue(INT64, room - 1), UINT64)), INT64)
             limits.append(at_least(room, 1))

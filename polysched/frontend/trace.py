@@ -19,7 +19,7 @@ from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.execute import Interpreter
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.return_values import describe_result, renamed
-from polysched.frontend.tracing.facts import Facts, NeedsSizes, Specialise
+from polysched.frontend.tracing.facts import Facts, NeedsCompaction, NeedsSizes, Specialise
 from polysched.frontend.tracing.recorder import Overflow, Recorder
 from polysched.model.expressions import Checked, postorder
 from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, Signature
@@ -110,6 +110,7 @@ class _Tracing:
     overflows: frozenset[Overflow] = frozenset()
     avoided: frozenset[Overflow] = frozenset()
     as_sizes: frozenset[str] = frozenset()
+    compacted: frozenset[str] = frozenset()
 
     def run(self) -> Traced:
         """Trace until the function needs no more of the symbols to have their example values."""
@@ -122,6 +123,9 @@ class _Tracing:
                     return self._attempt(arguments, notes)
             except NeedsSizes as wanted:
                 self.as_sizes |= wanted.arguments
+                continue
+            except NeedsCompaction as asked:
+                self.compacted |= asked.places
                 continue
             except Specialise as need:
                 symbols, reason = need.symbols, need.reason
@@ -143,6 +147,7 @@ class _Tracing:
         given, names = list(call.values.values()), list(call.values)
         recorder = Recorder(Facts(arguments.sizes, arguments.examples))
         recorder.facts.force_int64 = force_int64
+        recorder.can_start_again, recorder.compacted = True, self.compacted
         recorder.unrolled_loops = frozenset(overflow.place for overflow in self.avoided)
         guards = Guards({position: given[position] for position in aliases})
         values = arguments.values(recorder)
@@ -159,6 +164,8 @@ class _Tracing:
             value = map_leaves(interpreter.unwrap, interpreter.sandbox.boundary.unwrap_all(value))
             result = describe_result(recorder, value, returned)
         except (Unsupported, RecursionError, *FAULTS) as error:
+            if recorder.left_masked:  # An array may do what `Masked` could not.
+                raise NeedsCompaction(frozenset(recorder.left_masked)) from None
             if recorder.facts.could_force_int64 and isinstance(error, Unsupported) and not isinstance(error, OverLimit):
                 # An int of 128 bits is data, and so can bound no loop or slice.
                 return self._attempt(arguments, notes, aliases, force_int64=True)

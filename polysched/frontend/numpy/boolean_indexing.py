@@ -1,20 +1,31 @@
-"""What `x[mask]` can do without knowing its length: elementwise arithmetic, reductions, and a way back through it."""
+"""What `x[mask]` can do with no compaction: elementwise arithmetic, reductions, and a way back through the mask.
+
+Those work on every element, and look at the mask in the end. Anything else starts the trace again, in which the lines
+that the value came from give compacted arrays.
+"""
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from polysched.frontend.numpy.shaping import normal_axes
+from polysched.frontend.numpy.compaction import compaction
+from polysched.frontend.numpy.shaping import normal_axes, with_rank
+from polysched.frontend.tracing.builders import Subscript, apply, cast
 from polysched.frontend.tracing.conversions import operand, tensor
+from polysched.frontend.tracing.facts import NeedsCompaction
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.intervals import of_dtype
 from polysched.frontend.tracing.recorder import Recorder, axes
-from polysched.frontend.tracing.shape_rules import shape_of
-from polysched.frontend.tracing.tracers import Masked, Tensor, dispatch, whole
+from polysched.frontend.tracing.shape_rules import aligned, fit, shape_of
+from polysched.frontend.tracing.tracers import Masked, Tensor, dispatch, new_array, whole
 from polysched.frontend.tracing.value_numbers import numbered
-from polysched.model.index import ONE
+from polysched.model.arrays import dense_strides
+from polysched.model.dtypes import INT64
+from polysched.model.expressions import constant, where
+from polysched.model.index import ONE, ZERO, any_of, equal, total
 
 _ELEMENTWISE = ("where", "clip", "round", "astype", "copy", "nan_to_num")
 _REDUCTIONS = ("sum", "prod", "any", "all", "mean", "var", "std", "max", "min")
@@ -25,21 +36,63 @@ def lined_up(masked: Masked) -> Tensor:
     return masked.mask.view(masked.mask.extents + (ONE,) * masked.after, axes(masked.mask.ndim))
 
 
-def spread(value: Any, like: Masked) -> Any:
+def _spread(value: Any, like: Masked) -> Any:
     """An operand of `like`, as one of `like.values`."""
     if isinstance(value, Masked):
-        if value.after != like.after or not _is_same_mask(value.mask, like.mask):
-            raise like.refusal()
+        if not _is_like(value, like):
+            raise NeedsCompaction(value.places | like.places)
         return value.values
-    has_axes = isinstance(value, Tensor | np.ndarray | list | tuple)
-    if has_axes and len(shape_of(operand(like.recorder, value))) > like.after:
-        raise like.refusal()
+    if _has_a_packed_axis(value, like):
+        like.compact()
     return value
+
+
+def _is_like(value: Masked, like: Masked) -> bool:
+    """Whether their masks were made by the same operations from the same values, as when `x > 0` is written twice."""
+    recorder, a, b = like.recorder, value.mask, like.mask
+    is_same_mask = a is b or (a.extents == b.extents and numbered(recorder, a.at()) is numbered(recorder, b.at()))
+    return is_same_mask and value.after == like.after
+
+
+def _has_a_packed_axis(value: Any, like: Masked) -> bool:
+    has_axes = isinstance(value, Tensor | np.ndarray | list | tuple)
+    return has_axes and len(shape_of(operand(like.recorder, value))) > like.after
+
+
+def assigned_through(target: Masked, value: Any) -> Any:
+    """The value of `target[...] = value` at every element, picked or not. Each looks up its rank among the picked."""
+    if isinstance(value, Masked) or not _has_a_packed_axis(value, target):
+        return _spread(value, target)
+    recorder, facts, extents = target.recorder, target.recorder.facts, target.values.extents
+    value, found = tensor(recorder, value), compaction(recorder, target.mask)
+    start, end = _before(target), len(extents) - target.after
+    packed = (*extents[:start], found.count, *extents[end:])
+    extra = max(value.ndim - len(packed), 0)
+    fit(facts, value.extents[:extra], (ONE,) * extra)
+    value = with_rank(value.view(value.extents[extra:], (ZERO,) * extra + axes(value.ndim - extra)), len(packed))
+    length, point = facts.length(value.extents[start]), axes(len(extents))
+    facts.require("an assignment through a mask", any_of(equal(length, found.count), equal(length, 1)))
+    others = (*packed[:start], value.extents[start], *packed[start + 1 :])
+    fit(facts, value.extents, others)
+    strides = dense_strides([facts.polynomial(extent) for extent in target.mask.extents])
+    flat = total(at * stride for at, stride in zip(point[start:end], strides, strict=True))
+    rank = apply("subtract", cast(found.ranks.at([flat]), INT64), constant(1, INT64))
+    source: list[Subscript] = list(aligned(facts, value.extents, others, (*point[:start], ZERO, *point[end:])))
+    if length != ONE:
+        source[start] = rank if length == found.count else where(equal(length, 1), constant(0, INT64), rank)
+    return new_array(recorder, value.at(source), extents)
+
+
+def _masked_in(value: Any) -> list[Masked]:
+    if isinstance(value, tuple | list):
+        return [masked for item in value for masked in _masked_in(item)]
+    return [value] if isinstance(value, Masked) else []
 
 
 def _call(recorder: Recorder, function: Any, *args: Any, **options: Any) -> Any:
     """`function` is NumPy's or Python's own, or the name of a method."""
-    first = next(value for value in (*args, *options.values()) if isinstance(value, Masked))
+    first, *others = _masked_in([*args, *options.values()])
+    places = first.places.union(*(other.places for other in others))
     name = function if isinstance(function, str) else getattr(function, "__name__", "")
     is_numpy = isinstance(function, str) or getattr(np, name, None) is function
     if function in (len, np.size, np.shape) and len(args) == 1 and not options:
@@ -61,11 +114,12 @@ def _call(recorder: Recorder, function: Any, *args: Any, **options: Any) -> Any:
     elif is_numpy and name in _ELEMENTWISE and len(args) <= 3 - (name == "round"):
         handler = HANDLERS[f".{name}" if isinstance(function, str) else function]
     else:
-        raise first.refusal()
+        raise NeedsCompaction(places)
     if out is not None and not isinstance(out, Masked):
-        raise first.refusal()
-    values = handler(recorder, *(spread(a, first) for a in args), **{k: spread(v, first) for k, v in options.items()})
-    return replace(first, values=values) if out is None else out
+        raise NeedsCompaction(places)
+    spread = partial(_spread, like=first)
+    values = handler(recorder, *map(spread, args), **{name: spread(value) for name, value in options.items()})
+    return replace(first, values=values, places=places) if out is None else out
 
 
 handles(Masked, bind=_call)(dispatch)
@@ -79,7 +133,7 @@ def _reduced(recorder: Recorder, name: str, masked: Masked, axis: Any = None, **
     before, rank = _before(masked), masked.mask.ndim
     over = normal_axes(axis, before + 1 + masked.after)
     if before not in over or not options.keys() <= {"dtype", "ddof", "initial"}:
-        raise masked.refusal()
+        masked.compact()
     along = (*range(before, before + rank), *(n if n < before else n + rank - 1 for n in over if n != before))
     if name not in ("max", "min") or "initial" in options:
         return getattr(masked.values, name)(along, where=lined_up(masked), **options)
@@ -88,8 +142,3 @@ def _reduced(recorder: Recorder, name: str, masked: Masked, axis: Any = None, **
     found = getattr(masked.values, name)(along, where=lined_up(masked), initial=initial)
     value = recorder.checked(found.at(), tensor(recorder, masked.mask.any()).at(), f"a {name} is of no elements")
     return whole(recorder, recorder.define(value, found.extents), found.scalar)
-
-
-def _is_same_mask(a: Tensor, b: Tensor) -> bool:
-    """Whether two masks were made by the same operations from the same values, as when `x > 0` is written twice."""
-    return a is b or numbered(a.recorder, a.at()) is numbered(a.recorder, b.at())

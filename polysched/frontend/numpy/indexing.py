@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, DataError, Unsupported
-from polysched.frontend.numpy.boolean_indexing import lined_up, spread
+from polysched.frontend.numpy.boolean_indexing import assigned_through, lined_up
+from polysched.frontend.numpy.compaction import nonzero
 from polysched.frontend.numpy.result_orders import gathered_order, laid_out
 from polysched.frontend.numpy.shaping import along, move_axis, normal_axis, with_axis, with_rank
 from polysched.frontend.numpy.ufuncs import operation_name, resolve
@@ -36,6 +37,8 @@ def _items(recorder: Recorder, key: Any, rank: int) -> list[Any]:
     """One item for each axis, apart from `None` and masks. The `...` stays as a marker after the slices it means."""
     items = []
     for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, Masked):
+            item.compact()
         if is_range(item):
             limits = (size(recorder, index(limit)) for limit in (item.start, item.stop))
             item = HANDLERS[np.arange](recorder, *limits, item.step)
@@ -241,9 +244,12 @@ def _pick(facts: Facts, within: Index, at: Index, limit: Index, clamp: Callable[
 def get_item(recorder: Recorder, array: Any, key: Any) -> Any:
     array = tensor(recorder, array)
     items = _items(recorder, key, array.ndim)
-    if any(map(_is_mask, items)):
+    place = recorder.facts.place
+    if _has_a_lone_mask(items) and recorder.can_start_again and place not in recorder.compacted:
+        recorder.left_masked.add(place)
         masked = _masked(recorder, array, items)
-        return replace(masked, values=copied(masked.values, order_like(masked.values)))
+        return replace(masked, values=copied(masked.values, order_like(masked.values)), places=frozenset([place]))
+    items = _without_masks(recorder, array, items)
     view = _locate(recorder, array, items, reading=True)
     if not view.ndim and not any(item is ... for item in items):
         return copied(replace(view, scalar=True))
@@ -252,17 +258,39 @@ def get_item(recorder: Recorder, array: Any, key: Any) -> Any:
     return copied(view) if array.scalar else view
 
 
+def _has_a_lone_mask(items: list[Any]) -> bool:
+    picking = [item for item in items if isinstance(item, Tensor) and (item.ndim > 0 or _is_mask(item))]
+    return len(picking) == 1 and _is_mask(picking[0])
+
+
+def _check_mask(facts: Facts, mask: Tensor, covered: Shape) -> None:
+    if not all(facts.require("a mask", equal(a, b)) for a, b in zip(covered, mask.extents, strict=True)):
+        given, wanted = map(facts.shown, (mask.extents, covered))
+        raise DataError(f"a mask of shape {given} is used on axes of shape {wanted}, at {facts.place}")
+
+
+def _without_masks(recorder: Recorder, array: Tensor, items: list[Any]) -> list[Any]:
+    """`items` with the coordinates of its true elements in place of each mask, as NumPy defines it."""
+    found: list[Any] = []
+    for item in items:
+        if not _is_mask(item):
+            found.append(item)
+            continue
+        if not item.ndim:
+            raise Unsupported("this use of True or False as a subscript", hint="Use `if`, or np.where.")
+        axis = sum(each is not None and each is not ... for each in found)
+        _check_mask(recorder.facts, item, array.extents[axis : axis + item.ndim])
+        found += nonzero(recorder, item)
+    return found
+
+
 def _masked(recorder: Recorder, array: Tensor, items: list[Any]) -> Masked:
     """What `items` pick, as a view of `array` and a copy of the mask."""
     at, mask = next((n, item) for n, item in enumerate(items) if _is_mask(item))
-    if sum(isinstance(item, Tensor) and (item.ndim > 0 or _is_mask(item)) for item in items) > 1:
-        raise Unsupported("a mask with other index arrays", hint="Use np.where.")
     view = _locate(recorder, array, items[:at] + [slice(None)] * mask.ndim + items[at + 1 :])
     after = sum(item is None or isinstance(item, slice) for item in items[at + 1 :])
     covered = view.extents[view.ndim - after - mask.ndim : view.ndim - after]
-    if not all(recorder.facts.require("a mask", equal(a, b)) for a, b in zip(covered, mask.extents, strict=True)):
-        given, wanted = map(recorder.facts.shown, (mask.extents, covered))
-        raise DataError(f"a mask of shape {given} is used on axes of shape {wanted}, at {recorder.facts.place}")
+    _check_mask(recorder.facts, mask, covered)
     if _adjacent_from(items) is None:  # Apart from an integer index, the mask's axis comes first.
         start = view.ndim - after - mask.ndim
         view = move_axis(recorder, view, range(start, start + mask.ndim), range(mask.ndim))
@@ -276,13 +304,13 @@ def set_item(recorder: Recorder, array: Any, key: Any, value: Any) -> None:
     if isinstance(value, tuple | list) and array.dtype.kind in "iu":
         as_given = HANDLERS[np.array] if is_traced(value) else range_checked
         value = as_given(recorder, value, array.dtype)
-    if any(map(_is_mask, items)):
+    if _has_a_lone_mask(items):
         masked = _masked(recorder, array, items)
-        store(recorder, masked.values, spread(value, masked), lined_up(masked))
+        store(recorder, masked.values, assigned_through(masked, value), lined_up(masked))
     elif any(map(is_array, items)):
         if len(items) == array.ndim and not any(isinstance(item, slice) or shape_of(item) for item in items):
             value = range_checked(recorder, value, array.dtype)  # A 0-d array counts as an integer here.
-        _scatter(recorder, array, items, operand(recorder, value))
+        _scatter(recorder, array, _without_masks(recorder, array, items), operand(recorder, value))
     else:
         view = _locate(recorder, array, items)
         if isinstance(value, Tensor) and _overwrites_source(view, value):
@@ -344,9 +372,9 @@ def _overwrites_source(target: Tensor, source: Tensor) -> bool:
 def _at(recorder: Recorder, ufunc: np.ufunc, array: Any, key: Any, value: Any) -> None:
     """Unlike `array[key] += value`, this sees each of its own earlier writes."""
     items = _items(recorder, key, writable(array).ndim)
-    if any(map(_is_mask, items)) or operation_name(ufunc) not in ("add", "subtract", "multiply", "maximum", "minimum"):
+    if operation_name(ufunc) not in ("add", "subtract", "multiply", "maximum", "minimum"):
         raise Unsupported(f"{ufunc.__name__}.at with these arguments", hint="Use a loop.")
-    items = [copied(item) if isinstance(item, Tensor) else item for item in items]
+    items = [copied(item) if isinstance(item, Tensor) else item for item in _without_masks(recorder, array, items)]
     view, value = _locate(recorder, array, items), copied(tensor(recorder, value))
     fit(recorder.facts, value.extents, view.extents)
     dtype = resolve(recorder, ufunc, [view, value])[-1]

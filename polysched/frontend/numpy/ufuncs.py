@@ -14,7 +14,7 @@ from polysched.frontend.numpy.writes import range_checked, store, writable, writ
 from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.conversions import converted, elementwise, operand, tensor
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, loop_types, promoted
-from polysched.frontend.tracing.handlers import handler_of, handles
+from polysched.frontend.tracing.handlers import HANDLERS, handler_of, handles
 from polysched.frontend.tracing.memory_order import named_order, order_like
 from polysched.frontend.tracing.python_ints import compared, is_wide, legalised, limbs_of, split
 from polysched.frontend.tracing.queries import is_python_number, is_traced, is_union_number
@@ -196,10 +196,12 @@ def _reduce_at(recorder: Recorder, ufunc: np.ufunc, *args: Any, **options: Any) 
 
 
 @handles(np.where)
-def choose_elements(recorder: Recorder, condition: Any, *sides: Any) -> Tensor:
-    if len(sides) != 2:
-        raise Unsupported("np.where with one argument", hint="The shape of its result depends on data.")
-    values = [operand(recorder, value) for value in (condition, *sides)]
+def _where(recorder: Recorder, condition: Any, *sides: Any) -> Any:
+    return choose_elements(recorder, condition, *sides) if sides else HANDLERS[np.nonzero](recorder, condition)
+
+
+def choose_elements(recorder: Recorder, condition: Any, x: Any, y: Any) -> Tensor:
+    values = [operand(recorder, value) for value in (condition, x, y)]
     dtype = common_type(*values[1:])
     return replace(elementwise(recorder, where, values, [BOOL, dtype, dtype]), scalar=False)
 

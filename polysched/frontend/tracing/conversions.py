@@ -38,7 +38,7 @@ def operand(recorder: Recorder, value: Any) -> Any:
     if isinstance(value, Tensor) or queries.is_number(value):
         return value
     if isinstance(value, Masked):
-        raise value.refusal()
+        value.compact()
     if isinstance(value, tuple | list) and queries.is_traced(value):
         return HANDLERS[np.asarray](recorder, value)
     if type(value) is not np.ndarray and not isinstance(value, tuple | list | range):

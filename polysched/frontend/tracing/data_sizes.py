@@ -13,13 +13,18 @@ from polysched.model.index import CONDITIONS, ONE, TRUE, ZERO, Atom, Call, Index
 
 @dataclass(frozen=True)
 class DataSize:
-    """`low` and `high` are in terms of sizes alone, or None. Its absolute value is at most `magnitude` in any case."""
+    """`low` and `high` are in terms of sizes alone, or None. Its absolute value is at most `magnitude` in any case.
+
+    Work up to the bound of one that `is_dense` costs no more than making its array did. The rows of a ragged array are
+    not: each is short, and their bound is the length of all.
+    """
 
     low: Index | None
     high: Index | None
     magnitude: int
     file: str | None
     line: int | None
+    is_dense: bool = False
 
 
 class DataSizes(dict[str, DataSize]):
@@ -28,6 +33,9 @@ class DataSizes(dict[str, DataSize]):
     def among(self, *values: Index) -> list[str]:
         """Those that `values` mention."""
         return sorted({name for value in values for name in value.variables if name in self}) if self else []
+
+    def are_dense(self, value: Index) -> bool:
+        return all(self[name].is_dense for name in self.among(value))
 
     def known(self, names: Iterable[str]) -> Index:
         """The condition that these lie within their bounds."""

@@ -41,6 +41,13 @@ class NeedsSizes(Exception):
     arguments: frozenset[str]
 
 
+@dataclass(eq=False)
+class NeedsCompaction(Exception):
+    """The trace must start again, and make arrays of what is read through a mask at these `places`."""
+
+    places: frozenset[str]
+
+
 @dataclass(frozen=True, eq=False)
 class SourceLoop:
     """The iterator never leaves `span`, its lowest and its highest value, if that is given."""

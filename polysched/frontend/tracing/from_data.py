@@ -87,7 +87,9 @@ def _from_sizes(recorder: Recorder, value: Expression) -> Index | None:
         if not is_plain or node.dtype.kind not in "iu" or node.dtype == UINT64:
             return None
     if arguments := frozenset(node.name for node in nodes if isinstance(node, Scalar)):
-        raise NeedsSizes(arguments)
+        if recorder.can_start_again:
+            raise NeedsSizes(arguments)
+        return None
     found: dict[Expression, Index] = {}
     for node in nodes:
         match node:
@@ -125,11 +127,13 @@ def integer(recorder: Recorder, value: Any) -> Expression:
     return read(recorder, value, INT64)
 
 
-def data_size(recorder: Recorder, value: Expression, low: Index | None, high: Index | None, name: str) -> Index:
+def data_size(
+    recorder: Recorder, value: Expression, low: Index | None, high: Index | None, name: str, is_dense: bool = False
+) -> Index:
     """The data size that is `value`, which lies between these bounds. In a branch that is not taken it is zero."""
     facts, key = recorder.facts, (recorder.facts.scope, numbered(recorder, value))
-    if (known := recorder.recall(key)) is not None:
-        return index(known)
+    if isinstance(known := recorder.recall(key), Index):
+        return known
     span = interval(recorder, value)
     if low is None or (low.is_constant and low.constant < span.low):
         low = index(int(span.low)) if span.low >= -_MOST_BY_TYPE else None
@@ -139,8 +143,9 @@ def data_size(recorder: Recorder, value: Expression, low: Index | None, high: In
     storage = recorder.define(value if taken is None else where(taken, value, _NOUGHT))
     storage.name, storage.pinned, storage.immutable, storage.closed_form = name, True, True, None
     low, high = _static(facts, low, upper=False), _static(facts, high, upper=True)
-    facts.data_sizes[storage.key] = DataSize(low, high, int(span.magnitude), recorder.file, recorder.line)
-    recorder.remember(key, storage.key)
+    is_dense = high is not None and (is_dense or not facts.scope.loops)
+    facts.data_sizes[storage.key] = DataSize(low, high, int(span.magnitude), recorder.file, recorder.line, is_dense)
+    recorder.remember(key, index(storage.key))
     return index(storage.key)
 
 

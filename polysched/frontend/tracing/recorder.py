@@ -175,19 +175,24 @@ class Recorder:
         # See `overflows`: the places of the loops that are to be unrolled, and what is predicted of the others.
         self.unrolled_loops: frozenset[str] = frozenset()
         self.overflows: set[Overflow] = set()
+        # Whether someone handles `NeedsSizes` and `NeedsCompaction`. If so, what the lines `compacted` read through a
+        # mask is an array, and what the lines `left_masked` have read is `Masked`.
+        self.can_start_again = False
+        self.compacted: frozenset[str] = frozenset()
+        self.left_masked: set[str] = set()
         self.value_numbers: dict[object, str] = {}  # See `value_numbers`.
-        self._remembered: dict[object, tuple[int, Operation, str]] = {}
+        self._remembered: dict[object, tuple[int, Operation, object]] = {}
         facts.check = lambda condition, fault: self.assertion(IndexValue(BOOL, condition), fault)
 
-    def remember(self, key: object, storage: str) -> None:
-        """Keep `storage`, which the last operation has finished, for as long as that is not rolled back."""
-        self._remembered[key] = len(self.operations) - 1, self.operations[-1], storage
+    def remember(self, key: object, value: object) -> None:
+        """Keep `value`, which the last operation has finished, for as long as that is not rolled back."""
+        self._remembered[key] = len(self.operations) - 1, self.operations[-1], value
 
-    def recall(self, key: object) -> str | None:
+    def recall(self, key: object) -> object:
         if key not in self._remembered:
             return None
-        position, operation, storage = self._remembered[key]
-        return storage if self.operations[position : position + 1] == [operation] else None
+        position, operation, value = self._remembered[key]
+        return value if self.operations[position : position + 1] == [operation] else None
 
     def allocate(self, dtype: DType, extents: Shape, order: tuple[int, ...] | None = None) -> TensorStorage:
         check_limit("axes in an array", len(extents), self.file, self.line)

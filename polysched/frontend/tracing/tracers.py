@@ -17,6 +17,7 @@ import numpy as np
 from polysched.errors import Unsupported
 from polysched.frontend.limits import unrolled
 from polysched.frontend.tracing.builders import Subscript, substituted
+from polysched.frontend.tracing.facts import NeedsCompaction
 from polysched.frontend.tracing.handlers import ATTRIBUTES, HANDLERS, Handler, handler_of
 from polysched.frontend.tracing.int_bounds import require_index_fits
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage, axes, axis_names
@@ -291,17 +292,22 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Masked(Tracer):
-    """`x[mask]`, whose length is data. `values` has every element. Its last axes are the mask's, and `after` more."""
+    """`x[mask]`, not compacted. `values` has every element. Its last axes are the mask's, and `after` more.
+
+    `places` are the lines where it was read through the mask.
+    """
 
     recorder: Recorder
     values: Tensor
     mask: Tensor
     after: int
+    places: frozenset[str] = frozenset()
 
-    @staticmethod
-    def refusal() -> Unsupported:
-        hint = "Its shape depends on data. It can be reduced, or assigned through the same mask. Or use np.where."
-        return Unsupported("this use of what is read through a mask", hint=hint)
+    def compact(self, *_: Any) -> NoReturn:
+        """Start again with an array in place of this."""
+        raise NeedsCompaction(self.places)
+
+    __getitem__ = __setitem__ = __iter__ = __len__ = __index__ = __bool__ = compact
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return HANDLERS[Masked](self.recorder, ufunc if method == "__call__" else None, *inputs, **kwargs)
@@ -316,6 +322,8 @@ class Masked(Tracer):
             return dispatch(lambda _, array: array.dtype, self.recorder, self.values)
         if name in ("size", "shape"):
             return getattr(np, name)(self)
+        if handler_of(key := f".{name}") is None or key in ATTRIBUTES:
+            self.compact()
         return Method(self, lambda recorder, *args, **kwargs: HANDLERS[Masked](recorder, name, *args, **kwargs))
 
 

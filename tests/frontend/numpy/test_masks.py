@@ -1,11 +1,12 @@
-"""What is read through a mask: it is computed on, reduced, or written back, and its length is never needed."""
+"""What is read through a mask. It is compacted only if it is more than computed on, reduced, or written back."""
 
 import numpy as np
 import pytest
 
-from polysched.errors import DataError, Unsupported
+import polysched as ps
+from polysched.errors import DataError
 from polysched.testing import interpret
-from tests.support.tracing import check, sample, state_of
+from tests.support.tracing import agrees, assert_same, check, sample, state_of
 
 
 def stable_sigmoid(x, y):
@@ -65,17 +66,17 @@ def apart_from_an_index(x, y):
         exponents, apart_from_an_index,
     ],
 )  # fmt: skip
-def test_against_numpy(function):
-    check(function, sample(5, 4), sample(5, 4, seed=1))
+def test_what_needs_no_compaction_has_none(function):
+    assert "ranks" not in check(function, sample(5, 4), sample(5, 4, seed=1)).arrays
 
 
 def other_mask(x, y):
-    y[y > 0] = x[x > 0]
+    y[y > 0] = x[::-1][y[::-1] > 0]
 
 
 def changed_in_between(x, y):
     kept = y[x > 0]
-    x -= 1
+    x[:] = x[::-1].copy()
     y[x > 0] = kept
 
 
@@ -83,24 +84,89 @@ def changed_by_the_last_iteration(x, y):
     kept = y[x > 0]
     for _ in range(len(x)):
         y[x > 0] = kept
-        x -= 1
+        x[:] = np.roll(x, 1)
 
 
 def packed_values(x, y):
-    y[y > 0] = x
+    x[x > 0] = np.arange((x > 0).sum())
+    y[y[:, 0] > 0] = x[: np.count_nonzero(y[:, 0] > 0), :1]
+    y[:, y[0] > 0] = x[0, :1]
+
+
+def written_to(x, y):
+    some = x[x > 0]
+    tail = some[1:]
+    some[1] = 7
+    tail *= 2
+    return some, np.concatenate([some, y[y < 0]]).cumsum(), some.argmax(), some @ y[x > 0], some.ndim
+
+
+def along_axes(x, y):
+    rows, columns = x[:, 0] > 0, y[0] > 0
+    np.add.at(y, rows, 1)
+    return (
+        x[rows],
+        x[:, columns].T,
+        x[rows, :] @ y[0],
+        x[rows][:, columns],
+        x[rows, x.argmax(1)[rows]],
+        y[None, 1, columns],
+    )
+
+
+def positions(x, y):
+    picked = np.compress(x[0] > 0, y, axis=1), np.extract(x > 0, y), y.compress(x[:2, 0] > 0)
+    return (x > 0).nonzero(), np.where(x[0] > 0), np.argwhere(y > 1), np.flatnonzero(x > 9), y[np.where(x > 0)], picked
+
+
+def looped_over(x, y):
+    total = 0.0
+    for n, value in enumerate(x[x > 0]):
+        total = total / 2 + n * float(value)
+    for i in range(len(x)):
+        for j in np.flatnonzero(x[i] > 0):
+            y[i, 0] += y[i, j]
+    return total
 
 
 @pytest.mark.parametrize(
     "function",
     [
-        other_mask, changed_in_between, changed_by_the_last_iteration, packed_values, lambda x, y: x[x > 0],
-        lambda x, y: x[x > 0] + y, lambda x, y: x[x > 0].cumsum(), lambda x, y: x[x > 0].argmax(),
-        lambda x, y: x[x > 0] @ y[x > 0], lambda x, y: np.add.accumulate(x[x > 0]),
+        other_mask, changed_in_between, changed_by_the_last_iteration, packed_values, written_to, along_axes, positions,
+        looped_over,
     ],
 )  # fmt: skip
-def test_what_needs_the_positions_is_refused(function):
-    with pytest.raises(Unsupported, match="through a mask"):
-        state_of(function, "f32[N]", "f32[N]")
+def test_compaction(function):
+    check(function, sample(5, 4), sample(5, 4, seed=1))
+
+
+def test_compaction_at_any_length_with_one_scan_for_equal_masks():
+    def function(x, y):
+        return x[x > 0], y[x > 0], np.flatnonzero(x > 0)
+
+    state = state_of(function, "f32[N]", "f32[N]")
+    assert sum(name.startswith("ranks") for name in state.arrays) == 1
+    for n in 0, 1, 2, 7, 8, 9:
+        for x in sample(n), abs(sample(n)), -abs(sample(n)):
+            agrees(state, function, x, sample(n, seed=1))
+
+
+def test_values_of_another_length_than_a_mask_picks_are_a_fault():
+    def function(x, y):
+        x[x > 0] = y
+
+    with pytest.raises(DataError, match="assignment through a mask at test_masks"):
+        interpret(state_of(function, "f32[N]", "f32[M]"), abs(sample(5)), sample(2))
+
+
+@pytest.mark.parametrize("target", ["sim", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_compiled_compaction(target):
+    def function(x):
+        return x[x > 0], np.flatnonzero(x > 9)
+
+    jitted = ps.jit(function, target=target)
+    for n in 5000, 77, 1025:
+        assert_same(jitted(sample(n)), function(sample(n)))
 
 
 def test_the_greatest_of_nothing_is_a_fault():

@@ -172,8 +172,6 @@ class CallDispatcher(ABC):
         if isinstance(owner, tuple | list) and self._is_table_lookup(owner, key):
             item = from_constant(self.recorder, np.array(owner, _table_type(owner)))[key]
             return HANDLERS[int](self.recorder, item) if item.dtype == np.uint64 else replace(item, weak=True)
-        if isinstance(owner, Masked):
-            raise owner.refusal()
         if type(owner) in INDEX_TRICKS:
             return HANDLERS[type(owner)](self.recorder, key)
         if not hasattr(type(owner), "__getitem__") and not isinstance(owner, type):

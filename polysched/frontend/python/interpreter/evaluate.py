@@ -27,7 +27,7 @@ from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.iteration_spaces import space_of
 from polysched.frontend.tracing.queries import is_array, is_traced
 from polysched.frontend.tracing.refusals import Outright, way_round_fault, way_round_syntax
-from polysched.frontend.tracing.tracers import Closure, Tensor, Tracer
+from polysched.frontend.tracing.tracers import Closure, Masked, Tensor, Tracer
 from polysched.model.index import equal
 from polysched.process.imports import lazy_imports
 
@@ -431,7 +431,7 @@ class Evaluator(CallDispatcher):
     def _store(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, np.ndarray):
             raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)
-        if not isinstance(owner, Tensor):
+        if not isinstance(owner, Tensor | Masked):
             is_there = type(owner) is list or (isinstance(owner, dict) and self.wrap(key) in owner)
             if is_array(value) and is_there and self.unwrap(self.subscript(owner, key)) is value:
                 return  # `owner[key] += 1` has written in place.
