@@ -106,7 +106,8 @@ class Module:
         elif self.kernels and self.executable.for_gpu:
             native.build(self.source)
         elif self.kernels:
-            build_program(self.source, [kernel.name for kernel in self.kernels], checked=self.target == "sim")
+            names = dict.fromkeys(kernel.name for kernel in self.kernels)
+            build_program(self.source, list(names), checked=self.target == "sim")
 
     def _as_cuda(self) -> Module:
         return self._cuda_module or self

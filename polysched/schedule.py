@@ -92,6 +92,11 @@ class Schedule(StepMethods):
         return self._notes
 
     @property
+    def routines(self) -> tuple[Schedule, ...]:
+        """Those that `extract` has made, each to be looked at with the views below, which show one tree."""
+        return tuple(Schedule(one.source, one, (), ()) for one in self._state.routines)
+
+    @property
     def device(self) -> Device:
         return self._state.device
 

@@ -28,14 +28,6 @@ STRATEGY_BUDGET, PREPARING_BUDGET, TOTAL_BUDGET = 14_000_000, 22_000_000, 36_000
 SLOWEST_RATE = 3_000_000
 
 
-def run_phases(plan: Plan, prepare: Callable[[Plan], None], map_loops: Callable[[Plan], None], otherwise: str) -> None:
-    """Run the strategies that rewrite and reorder the nests, and then those that map them to the target."""
-    with phase(plan, otherwise, TOTAL_BUDGET):
-        with phase(plan, "No further strategy prepares the nests", PREPARING_BUDGET):
-            prepare(plan)
-        map_loops(plan)
-
-
 def run(
     plan: Plan, strategy: Strategy[_Region, _P], regions: Iterable[_Region], *args: _P.args, **options: _P.kwargs
 ) -> bool:

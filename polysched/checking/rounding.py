@@ -33,7 +33,8 @@ def tolerances(
     bodies = (statement.body for statement in source.statements.values())
     nodes = postorder(body.value for body in bodies if isinstance(body, Assign))
     dtypes = {node.dtype for node in nodes if is_float(node.dtype)}
-    labels = (node.label for node in walk(scheduled.tree) if isinstance(node, Mark))
+    nodes_run = (node for part in scheduled.routines or [scheduled] for node in walk(part.tree))
+    labels = (node.label for node in nodes_run if isinstance(node, Mark))
     # TF32 keeps as many bits of each factor as float16 has.
     coarse = {FLOAT16 for label in labels if isinstance(label, Tensorize) and label.instruction == "tf32"}
     rtol = max((TOLERANCES[dtype] for dtype in dtypes | coarse), default=0)

@@ -72,7 +72,8 @@ class Executable:
     """`arrays` holds those in global memory: the arguments, the results, and the temporaries that are still needed.
 
     Temporaries may share memory if their `lifetimes`, which count positions in `kernels`, do not meet. Each of the
-    `trials` must have returned on a GPU before any kernel runs there.
+    `trials` must have returned on a GPU before any kernel runs there. A routine's function is among the `kernels` once
+    for each call, with that call's arrays.
     """
 
     source: str

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from polysched.codegen.executable import Executable
+from polysched.compiling.linking import linked
 from polysched.frontend.trace import trace
 from polysched.lower.multiply_adds import mark_sums
 from polysched.model.state import State, memoized
@@ -18,8 +20,8 @@ from polysched.runtime.targets import default_device
 
 with lazy_imports():
     from polysched.auto.gpu.choose import choose
-    from polysched.codegen.cpu.generate import generate_for_host
-    from polysched.codegen.gpu.generate import generate
+    from polysched.codegen.cpu.generate import generate_function, with_headers
+    from polysched.codegen.gpu.generate import generate, generate_kernels, with_helpers
     from polysched.compiling.instruction_check import trials
     from polysched.lower.cpu.lower import is_native
     from polysched.lower.cpu.lower import lower as lower_for_host
@@ -29,19 +31,26 @@ with lazy_imports():
 @locked
 def executable_of(state: State, on_host: bool) -> Executable:
     """The host runs loops of its own, unless the tree asks for what only a GPU has."""
-    return _executable(state, on_host and is_native(state))
+    return _executable(state, on_host and all(map(is_native, state.routines or [state])))
 
 
 @memoized
 def _executable(state: State, on_host: bool) -> Executable:
-    marked = mark_sums(widen_long_sums(widen_free_products(state), has_lanes=on_host))
-    return generate_for_host(lower_for_host(marked), partial(_for_gpu, marked)) if on_host else _for_gpu(marked)
+    parts = state.routines or [state]
+    marked = [mark_sums(widen_long_sums(widen_free_products(part), has_lanes=on_host)) for part in parts]
+    if not on_host:
+        return _for_gpu(state, marked)
+    faults: dict[str, int] = {}
+    bare = linked(state, [generate_function(lower_for_host(part), faults) for part in marked])
+    return replace(with_headers(bare, state.fastmath), for_gpu=partial(_for_gpu, state, marked))
 
 
 @locked
-def _for_gpu(state: State) -> Executable:
-    lowered = lower(state)
-    return replace(generate(lowered), trials=trials(lowered), copier=_copier)
+def _for_gpu(state: State, parts: Sequence[State]) -> Executable:
+    lowered, faults = list(map(lower, parts)), dict[str, int]()
+    bare = linked(state, [generate_kernels(part, faults) for part in lowered])
+    checks = dict.fromkeys(check for part in lowered for check in trials(part))
+    return replace(with_helpers(bare), trials=tuple(checks), copier=_copier)
 
 
 @locked

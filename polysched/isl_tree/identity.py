@@ -16,7 +16,7 @@ def identity(state: State) -> tuple[str, tuple[object, ...]]:
     """Equal for states that compute the same in the same way. The text alone can be hashed."""
     statements = {name: (statement.iterators, statement.body) for name, statement in state.statements.items()}
     program = state.signature, state.sizes, dict(state.arrays), statements
-    return tree_text(state), (*program, state.device, state.numerics)
+    return tree_text(state), (*program, state.device, state.numerics, state.calls, *map(identity, state.routines))
 
 
 def settled(state: State) -> State:

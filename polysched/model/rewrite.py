@@ -75,14 +75,27 @@ Algebra = Associative | Wider | AnySizes | TwoReductions
 
 
 @dataclass(frozen=True)
+class Copies:
+    """Each key of `loops` names neighbouring new loops, which stand for so many copies of their nests.
+
+    The arrays of each of the `families` are now the layers of one, which has the name of the first.
+    """
+
+    loops: Mapping[tuple[str, ...], int]
+    families: Collection[tuple[str, ...]]
+
+
+@dataclass(frozen=True)
 class Rewrite:
     """A statement that keeps its name stands for its old self, unless `origins` says otherwise. Instances with no
     origin must only copy values. `recomputed` names the old statements whose values new ones compute again in place.
 
     `refusal` and the name of an array make the error's first line, if that array's values are not the old ones.
+    A step that only rolls up `copies` says nothing else.
     """
 
     origins: Mapping[str, Sequence[Origin | Untouched]] = field(default_factory=dict)
     recomputed: Collection[str] = ()
     assumes: Sequence[Algebra] = ()
     refusal: str = "changes the value that is read from"
+    copies: Copies | None = None

@@ -22,6 +22,15 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
+@dataclass(frozen=True)
+class RoutineCall:
+    """The outermost `nests` at these positions run as a routine. `arrays` maps each of its arrays to the program's."""
+
+    routine: int
+    nests: range
+    arrays: Mapping[str, str]
+
+
 @dataclass(frozen=True, eq=False)
 class State:
     """Statements and arrays under a schedule tree. Each instance of each statement is in exactly one leaf.
@@ -29,6 +38,9 @@ class State:
     After a reordering, `before` is the state whose order the dependences come from. They are carried over the
     `flattenings` that have been made since. After a rewrite, and until the verifier has seen it, `unproved` holds the
     state that it was made from and what the step says of it.
+
+    A program with `calls` runs as those, one after another. Its own tree then stays as it was, and each of its
+    `routines` is scheduled as a program in its own right.
     """
 
     signature: Signature
@@ -41,6 +53,8 @@ class State:
     flattenings: tuple[Flattening, ...] = ()
     numerics: Numerics = DEFAULT
     unproved: tuple[State, Rewrite] | None = None
+    routines: tuple[State, ...] = ()
+    calls: tuple[RoutineCall, ...] = ()
 
     @property
     def source(self) -> State:
@@ -59,7 +73,8 @@ class State:
         return self.numerics.reassociate
 
     def on(self, device: Device, numerics: Numerics | None = None) -> State:
-        return replace(self, device=device, numerics=numerics or self.numerics, before=self.source, unproved=None)
+        numerics, routines = numerics or self.numerics, tuple(one.on(device, numerics) for one in self.routines)
+        return replace(self, device=device, numerics=numerics, before=self.source, unproved=None, routines=routines)
 
     def rewritten(self, rewrite: Rewrite, **changes: Any) -> State:
         """Other statements or arrays, which have yet to be proved to compute the same."""

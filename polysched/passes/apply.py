@@ -1,5 +1,6 @@
 """The one way in which a schedule changes: a step is carried out, and then verified."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
@@ -15,6 +16,8 @@ from polysched.polyhedra.context import budget
 def apply(state: State, step: Step) -> Outcome:
     """The state after `step`. Raises `IllegalSchedule`, `DeviceLimit`, `ArgumentError` or `BudgetExceeded`."""
     declared = declaration(step.name)
+    if state.calls and step.name != "within":
+        return apply_in_routine(state, _routine_named(state, step), step)
     try:
         call = declared.signature.bind(*step.args, **step.options)
     except TypeError as error:
@@ -27,11 +30,37 @@ def apply(state: State, step: Step) -> Outcome:
     except IllegalSchedule as error:
         error.step = step
         raise
-    if after is not state and step.name != "adopt":
+    if after is not state and step.name != "adopt" and not after.calls:
         after = _without_stated_flags(after)
     # A loop that would have had no iteration is not in the tree.
     present = {role: tuple(name for name in made.get(role, ()) if name in after.loops) for role in declared.makes}
     return Outcome(after, present)
+
+
+def apply_in_routine(state: State, number: int, step: Step) -> Outcome:
+    if step.name == "extract":
+        raise ArgumentError("a routine cannot be cut into routines")
+    routines = list(state.routines)
+    routines[number], made = apply(routines[number], step)
+    return Outcome(replace(state, routines=tuple(routines)), made)
+
+
+def _routine_named(state: State, step: Step) -> int:
+    """The one routine with a loop or a statement that the step names, or failing that, with such an array."""
+    names = set(_texts([step.args, step.options]))
+    with_code = [n for n, one in enumerate(state.routines) if names & {*one.loops, *one.statements}]
+    found = with_code or [n for n, one in enumerate(state.routines) if names & one.arrays.keys()]
+    if len(found) != 1:
+        raise ArgumentError(f"{step} names parts of {len(found)} routines; give it to one of them with `within`")
+    return found[0]
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _without_idle_marks(state: State) -> State:

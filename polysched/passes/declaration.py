@@ -1,4 +1,4 @@
-"""How a step is declared. Each file in `loops/`, `rewrites/` and `mapping/` holds the step of its name:
+"""How a step is declared. Each file in `loops/`, `rewrites/`, `mapping/` and `repeats/` holds the step of its name:
 
     def _offers(at: Site) -> Offers:
         yield at.offer(at.name, at.factor(4))
@@ -27,7 +27,7 @@ from polysched.model.state import State
 from polysched.passes.site import Site
 from polysched.passes.step import Step
 
-GROUPS = "loops", "rewrites", "mapping"
+GROUPS = "loops", "rewrites", "mapping", "repeats"
 # The group of each step. A step's file is imported when the step is first used.
 STEPS = {
     module.name: group

@@ -204,3 +204,15 @@ class StepMethods:
         self, /, loop: str | Mapping[str, int] | None = None, width: int | None = None, **by_loop: int
     ) -> Self:
         """Run `loop` a vector at a time: all the loads, the arithmetic lane by lane, then the stores."""
+
+    # Steps that keep one copy of repeated code.
+    def extract(self, /, *starts: str) -> Self:
+        """Cut the program ahead of the outermost nests of the statements `starts`, into calls of routines."""
+
+    def roll(self, /, nests: Mapping[str, int]) -> Self:
+        """Replace copies of some nests by a loop around each nest, and stack the copies' temporaries."""
+
+    def within(
+        self, /, routine: int, step: str, args: Sequence[object] = (), options: Mapping[str, object] | None = None
+    ) -> Self:
+        """Take the `step` of that name in a routine that `extract` has made, and so in all of its calls."""

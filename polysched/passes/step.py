@@ -42,6 +42,8 @@ class Step:
         args, options = self.args, self.options
         if self.name == "adopt":
             return "adopt(...)"
+        if self.name == "within" and len(args) == 2 and isinstance(args[1], str):
+            return f"within({args[0]}, {Step(args[1], *options.get('args', ()), **options.get('options', {}))})"
         by_loop = args[0] if len(args) == 1 and isinstance(args[0], dict) else {}
         if by_loop and all(map(str.isidentifier, by_loop)) and not options:
             options, args = by_loop, ()

@@ -26,10 +26,14 @@ from polysched.process.imports import lazy_imports
 
 with lazy_imports():
     from polysched.passes.proof.prove import prove
+    from polysched.passes.proof.repeats import check_calls, check_copies
 
 
 def verify(before: State, after: State) -> State:
     """`after`, if it is as good as `before`, which has been verified. Only the part that differs is looked at."""
+    if after.calls:
+        check_calls(before, after)
+        return after
     _check_names(after)
     if after.source.unproved is None or after.source is before.source:
         _check_statements(before, after)
@@ -60,7 +64,10 @@ def proved(state: State) -> State:
     assert state.unproved is not None
     (earlier, rewrite), state = state.unproved, replace(state, unproved=None)
     _check_once(state, [name for name, new in state.statements.items() if _is_new(earlier, state, new)])
-    prove(earlier, rewrite, state)
+    if rewrite.copies:
+        check_copies(earlier, state, rewrite.copies)
+    else:
+        prove(earlier, rewrite, state)
     return state
 
 

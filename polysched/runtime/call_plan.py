@@ -153,7 +153,7 @@ class CallPlan:
     def _launches(self, launches: Iterable[Launch]) -> Iterator[PlannedLaunch]:
         """A host loop may make very many launches, so what they have in common is worked out once."""
         kernels = {
-            kernel.name: [(self._slot(a), a.source, 8 * a.dtype.itemsize) for a in kernel.arguments]
+            id(kernel): [(self._slot(a), a.source, 8 * a.dtype.itemsize) for a in kernel.arguments]
             for kernel in self.executable.kernels
         }
         shapes: dict[object, tuple[Triple, Triple]] = {}
@@ -162,7 +162,7 @@ class CallPlan:
                 shape = shapes[grid, block] = _triple(grid), _triple(block)
                 _check_limits(f"kernel {kernel.name}", *shape, self.executable.device)
             slots = [
-                self._integer(name, values[name], bits) if n is None else n for n, name, bits in kernels[kernel.name]
+                self._integer(name, values[name], bits) if n is None else n for n, name, bits in kernels[id(kernel)]
             ]
             yield PlannedLaunch(kernel, *shape, tuple(slots))
 

@@ -11,9 +11,10 @@ from polysched.passes.step import Step
 from polysched.polyhedra.context import locked
 from polysched.schedule import Schedule
 
-KINDS = tuple(STEPS)
-REORDERING = [name for name, group in STEPS.items() if group != "mapping"]
-MAPPING = [name for name, group in STEPS.items() if group == "mapping"]
+# Random programs repeat nothing.
+KINDS = tuple(name for name, group in STEPS.items() if group != "repeats")
+REORDERING = [name for name in KINDS if STEPS[name] != "mapping"]
+MAPPING = [name for name in KINDS if STEPS[name] == "mapping"]
 # How many candidates are tried for one that is accepted.
 TRIES = 4
 

@@ -134,6 +134,9 @@ def _breaks(state: State) -> dict[tuple[str, ...], set[int]]:
     `N + k + c + 1`.
     """
     found: dict[tuple[str, ...], set[int]] = {}
+    for routine in state.routines:
+        for factors, ends in _breaks(routine).items():
+            found.setdefault(factors, set()).update(ends)
     for place in state.places:
         statement = state.statements[place.leaf.statement]
         dims = (dim[statement.name] for loop in place.loops for dim in loop.dims)

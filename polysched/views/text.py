@@ -36,9 +36,21 @@ def loop_text(state: State) -> str:
 
     Where isl cannot find a nest's bounds quickly they show as `...`, and its statements keep their own iterators.
     """
+    if state.calls:
+        return "\n".join(_routines(state))
     whole = state.tree
     nests = whole.children if isinstance(whole, Sequence) and whole.ordered else (whole,)
     return "\n".join(line for nest in nests for line in _nest(state, nest)) or "pass"
+
+
+def _routines(state: State) -> Iterator[str]:
+    """Each routine as a function of the arrays that it shares with others, and then the calls."""
+    parameters = [[name for name, array in one.arrays.items() if array.role != "temporary"] for one in state.routines]
+    for number, routine in enumerate(state.routines):
+        yield f"def routine{number}({', '.join(parameters[number])}):"
+        yield from (f"    {line}" for line in loop_text(routine).splitlines())
+    for call in state.calls:
+        yield f"routine{call.routine}({', '.join(call.arrays[name] for name in parameters[call.routine])})"
 
 
 def _nest(state: State, nest: Node) -> list[str]:

@@ -140,6 +140,15 @@ def paths(d):
                 d[i, j] += d[i, k] - d[k, j] / 4
 
 
+def quarters(x, y):
+    sums = [x[:, 2 * k : 2 * k + 2].sum(1) for k in (0, 1, 2, 3)]
+    y[:] = sums[0] - sums[1] * sums[2] + sums[3]
+
+
+def layers(x, a, b):
+    return (x @ a) @ b
+
+
 def scalars(a):
     a[0] = a[1] + 1
     a[2] = a[0] * 3
@@ -151,6 +160,7 @@ PAIR = pair, "f32[N]", "f32[N]", "f32[N]"
 BLUR = blur, "f32[9]", "f32[8]"
 SUMS = row_sums, "f32[3,8]", "f32[3]"
 PRODUCT = product, "f32[4,8]", "f32[8,4]", "f32[4,4]"
+LAYERS = layers, "f32[3,4]", "f32[4,4]", "f32[4,4]"
 JACOBI = jacobi, "f32[9]", "f32[9]"
 
 
@@ -169,6 +179,7 @@ CASES = {
     "carry": ((running, "f32[N]", "f32[N]"), lambda s: s.carry("j")),
     "compute_at": (BLUR, lambda s: s.tile(j=4).compute_at("t", "j.tile")),
     "distribute": (GRID, lambda s: s.distribute("j")),
+    "extract": (LAYERS, lambda s: s.extract("S2")),
     "flatten": (GRID, lambda s: s.flatten("i", "j")),
     "flatten at any size": (ROWS, lambda s: s.flatten("i", "j")),
     "fuse": (PAIR, lambda s: s.fuse("i", "j")),
@@ -193,6 +204,7 @@ CASES = {
     "reduce": (SUMS, lambda s: s.reduce("j")),
     "reorder": (GRID, lambda s: s.reorder("j", "i")),
     "reverse": (GRID, lambda s: s.reverse("i")),
+    "roll": ((quarters, "f32[N,8]", "f32[N]"), lambda s: s.roll({"tmp.0": 1})),
     "shift": (GRID, lambda s: s.shift("j", 1, statements=["S1"])),
     "skew": (GRID, lambda s: s.skew("j", by="i")),
     "snapshot": ((paths, "f32[4,4]"), lambda s: s.snapshot("k")),
@@ -208,6 +220,7 @@ CASES = {
     "unroll": (GRID, lambda s: s.unroll("j", 2)),
     "vectorize": (GRID, lambda s: s.vectorize("j", 4)),
     "widen": (SUMS, lambda s: s.widen("j")),
+    "within": (LAYERS, lambda s: s.extract("S2").within(0, "split", ["tmp.0", 2])),
     "write_out": ((row_sums, "f32[N,3]", "f32[N]"), lambda s: s.write_out("j")),
 }
 

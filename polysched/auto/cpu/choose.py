@@ -13,9 +13,10 @@ from polysched.auto.cpu.sums import cut_long_reduction, cut_outer_sum, declare_r
 from polysched.auto.cpu.threads import LEAST_WORK, share_out, shared_loops, top_loops
 from polysched.auto.cpu.time_tiles import tile_time_loop
 from polysched.auto.nests import outermost_loops
+from polysched.auto.phases import run_phases
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Plan
-from polysched.auto.strategy import run, run_each, run_phases
+from polysched.auto.strategy import run, run_each
 from polysched.auto.temporaries import inline, privatize, write_out_short_sum
 from polysched.cost import host
 from polysched.model.state import State

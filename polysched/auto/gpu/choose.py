@@ -12,9 +12,10 @@ from polysched.auto.gpu.nest_orders import deepen_nest, order_for_memory
 from polysched.auto.gpu.wavefronts import innermost_bodies, map_wavefront
 from polysched.auto.nests import Nest, each_loop, each_nest, nests, outermost_loops
 from polysched.auto.parallelism import expose_parallelism
+from polysched.auto.phases import run_phases
 from polysched.auto.plain import largest_nests, map_plainly
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.auto.strategy import as_one, run, run_each, run_phases
+from polysched.auto.strategy import as_one, run, run_each
 from polysched.auto.temporaries import inline, privatize, write_out_short_sum
 from polysched.lower.gpu.kernel_regions import regions
 from polysched.model.state import State
@@ -30,13 +31,16 @@ with lazy_imports():
 def choose(state: State, examples: Mapping[str, int], choices: Mapping[str, int]) -> Plan:
     """Inline, free the loops of false dependences, find parallel loops, fuse, and map each nest to the device."""
     plan = Plan(state, examples, choices=choices)
-    run_phases(plan, _prepare, _map, "The remaining nests get the plainest mapping")
+    run_phases(plan, _prepare, _map, "The remaining nests get the plainest mapping", _finish)
+    return plan
+
+
+def _finish(plan: Plan) -> None:
     map_plainly(plan)
     run(plan, _mark_scalars, [plan.state.tree])
     with as_one(plan, "notes on its kernels"):
         _note_serial_work(plan)
         _note_boundaries(plan)
-    return plan
 
 
 def _prepare(plan: Plan) -> None:

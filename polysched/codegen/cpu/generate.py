@@ -1,7 +1,7 @@
 """Print the host's loops as the one C++ function that runs all of them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
 
@@ -20,25 +20,31 @@ from polysched.model.state import State
 _MATH_CALL = re.compile(rf"(?<!\w)::({'|'.join(INEXACT_FUNCTIONS)})(f?)\(")
 
 
-def generate_for_host(program: HostProgram, for_gpu: Callable[[], Executable]) -> Executable:
-    """Its one kernel takes a struct of its arguments, and a `ps::Caller`."""
+def generate_function(program: HostProgram, faults: dict[str, int]) -> Executable:
+    """Its one kernel takes a struct of its arguments, and a `ps::Caller`. The source lacks its headers.
+
+    New faults are numbered after those in `faults`, and added to them.
+    """
     state, memory, body = program.state, program.memory, program.body
     name, ranges = function_name(state, "host"), state.sizes.ranges
-    printer = HostPrinter(memory, state.sizes.names, ranges, {}, Dialect(is_cuda=False, fastmath=state.fastmath))
+    printer = HostPrinter(memory, state.sizes.names, ranges, faults, Dialect(is_cuda=False, fastmath=state.fastmath))
     used = arrays_in(body)
     printer.name_arrays(array for array in state.arrays if array in used)
     lines = [METER] * has_polls(body) + printer.lines(body, ranges)
 
     named = arguments_of(state, printer)
     arguments = tuple(x for x in named if x.kind != "array" or memory.arrays[x.source].scope == "global")
-    text = _function(name, state, arguments, lines)
-    text = prelude(text) + text
-    library = "" if state.fastmath else _math_functions(text)
-    source = "".join(map(_header, ["host.h", "caller.h", *["polls.h"] * has_polls(body)])) + library + text
-
+    source = _function(name, state, arguments, lines)
     kernels = (KernelFunction(name, arguments, (1, 1, 1), (1, 1, 1), 0),) if body else ()
     executable = assembled(state, source, kernels, (KernelCall(0, ()),) if body else (), printer.faults)
-    return replace(executable, for_gpu=for_gpu, remarks=program.remarks)
+    return replace(executable, remarks=program.remarks)
+
+
+def with_headers(bare: Executable, fastmath: bool) -> Executable:
+    text = prelude(bare.source) + bare.source
+    library = "" if fastmath else _math_functions(text)
+    headers = map(_header, ["host.h", "caller.h", *["polls.h"] * (METER in text)])
+    return replace(bare, source="".join([*headers, library, text]))
 
 
 def _header(name: str) -> str:

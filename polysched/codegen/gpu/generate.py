@@ -20,10 +20,18 @@ from polysched.polyhedra.context import budget
 
 
 def generate(lowered: Lowered) -> Executable:
+    return with_helpers(generate_kernels(lowered, {}))
+
+
+def with_helpers(bare: Executable) -> Executable:
+    return replace(bare, source=prelude(bare.source) + bare.source)
+
+
+def generate_kernels(lowered: Lowered, faults: dict[str, int]) -> Executable:
+    """The source lacks its helpers. New faults are numbered after those in `faults`, and added to them."""
     state = lowered.state
     sizes = state.sizes.ranges
     numbers = {kernel: number for number, kernel in enumerate(_kernels(lowered.host))}
-    faults: dict[str, int] = {}
     generated = []
     for kernel, number in numbers.items():
         name = function_name(state, f"kernel{number}")
@@ -38,7 +46,7 @@ def generate(lowered: Lowered) -> Executable:
         host = tuple(node for item in lowered.host for node in walk([item], _context(item, state), sizes, launch, {}))
     kernels = tuple(kernel for kernel, _ in generated)
     body = "\n".join(text for _, text in generated)
-    executable = assembled(state, prelude(body) + body, kernels, host, faults)
+    executable = assembled(state, body, kernels, host, faults)
     return replace(executable, lifetimes={x: life for x, life in lowered.lifetimes.items() if x in executable.arrays})
 
 

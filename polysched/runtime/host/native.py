@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.host.caller import caller
@@ -24,6 +25,7 @@ _OPTIONS = [
 ]  # fmt: skip
 # The compiler takes five to fifteen milliseconds to optimise a loop. With more, it does only what is quick.
 _MOST_LOOPS = 700
+_LOADED: WeakValueDictionary[str, ctypes.CDLL] = WeakValueDictionary()
 
 
 def build(source: str) -> bytes:
@@ -44,11 +46,17 @@ def run_natively(plan: CallPlan, values: Sequence[object], slots: list[Any]) -> 
 
 @lru_cache(maxsize=256)
 def _function(source: str, name: str) -> Callable[[bytes, bytes], None]:
-    library = load(build(source))
-    ctypes.CDLL("libgomp.so.1", os.RTLD_NODELETE)  # Its threads outlive the library that started them.
-    function = unloaded_when_dropped(library)[name]
+    function = _library(source)[name]
     function.argtypes, function.restype = (ctypes.c_char_p, ctypes.c_char_p), None
     return function
+
+
+def _library(source: str) -> ctypes.CDLL:
+    """The routines of one program share it."""
+    if (library := _LOADED.get(source)) is None:
+        library = _LOADED[source] = unloaded_when_dropped(load(build(source)))
+        ctypes.CDLL("libgomp.so.1", os.RTLD_NODELETE)  # Its threads outlive the library that started them.
+    return library
 
 
 @cache

@@ -39,16 +39,16 @@ class Simulation(HostCall):
         self._last_users: dict[int, str] = {}  # By the slot of the buffer.
         for allocation in plan.allocations if poison else ():
             self._poison(allocation)
-        kernels = {launch.kernel.name: launch.kernel for launch in plan.launches}
+        kernels = {id(launch.kernel): launch.kernel for launch in plan.launches}
         if kernels:
             program = _PROGRAMS[plan] = load_program(plan.executable.source, checked)
-        self._kernels = {name: self._bind(program, kernel) for name, kernel in kernels.items()}
+        self._kernels = {key: self._bind(program, kernel) for key, kernel in kernels.items()}
 
     def run(self, launch: PlannedLaunch, blocks: range | None = None, counts: Counts | None = None) -> None:
         for argument in launch.kernel.arguments if self._poisons else ():
             if argument.kind == "array" and argument.source in self.plan.executable.lifetimes:
                 self._poison(self.plan.operands[argument.source])
-        kernel, layout = self._kernels[launch.kernel.name]
+        kernel, layout = self._kernels[id(launch.kernel)]
         values = [self.slots[n] for n in launch.slots]
         for n, tensor_map in enumerate(launch.kernel.maps):
             values[n] = _encoded(self.plan.tensor_maps[tensor_map], values[n])

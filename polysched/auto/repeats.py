@@ -1,0 +1,103 @@
+"""Code that the trace has written out many times is scheduled and compiled once.
+
+Independent copies, such as the heads of an attention or the clusters of a k-means, become a loop. Copies that follow
+from one another, such as layers, become the calls of a routine. Neither is done to code that fuses: a copy must hold a
+reduction, and routines are cut only where a product needs all of what comes before it.
+"""
+
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import pairwise
+
+from polysched.analysis.copies import Run, runs
+from polysched.analysis.forms import form_of, is_plain
+from polysched.analysis.pieces import Piece, pieces
+from polysched.auto.nests import name_of
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.auto.strategy import run
+from polysched.model.affine import size_names
+from polysched.model.expressions import variables_of
+from polysched.model.state import State
+from polysched.model.statements import Assign, Statement
+from polysched.model.tree import Node, parts_of, statement_names
+
+FEWEST_COPIES = 3
+# The statements that must be saved: by a loop, and by routines.
+ROLLING_SAVES, EXTRACTING_SAVES = 8, 24
+
+
+def share_repeats(plan: Plan) -> None:
+    while run(plan, roll_copies, [plan.state.tree]):
+        pass
+    run(plan, extract_routines, [plan.state.tree])
+
+
+def roll_copies(plan: Plan, _: Node) -> Candidates:
+    state, stacked = plan.state, dict[str, tuple[str, ...]]()
+    nests = {}
+    for found in runs(state, FEWEST_COPIES) if is_plain(state) else ():
+        members = {name: family for family in found.families for name in family}
+        if _is_worth_rolling(state, found) and all(stacked.get(name, own) == own for name, own in members.items()):
+            nests[name_of(found.copies[0][0])] = len(found.copies[0])
+            stacked |= members
+    if nests:
+        why = "These nests are independent copies of one another, which one loop runs side by side."
+        yield Candidate("Each copy of repeated nests is scheduled by itself", Plan.take, "roll", nests, why=why)
+
+
+def _is_worth_rolling(state: State, found: Run) -> bool:
+    """Not with a loop that only data ends, which would have to wait for the slowest copy."""
+    statements = [state.statements[name] for nest in found.copies[0] for name in statement_names(nest)]
+    own = [set(x.iterators[len(found.around) :]) for x in statements]
+    if any(state.sizes.unbounded in size_names(x.domain.get_space()) for x in statements):
+        return False
+    reduces = any(_summed(statement) & iterators for statement, iterators in zip(statements, own, strict=True))
+    return reduces and len(statements) * (len(found.copies) - 1) >= ROLLING_SAVES
+
+
+def extract_routines(plan: Plan, tree: Node) -> Candidates:
+    state, nests = plan.state, parts_of(tree)
+    if len(state.statements) <= EXTRACTING_SAVES or not is_plain(state):
+        return
+    found = pieces(state, _needed_cuts(pieces(state, _products(state))))
+    sizes = {piece.kind: sum(len(nests[n].contents.leaves) for n in piece.nests) for piece in found}
+    if len(state.statements) - sum(sizes.values()) >= max(EXTRACTING_SAVES, len(state.statements) // 4):
+        starts = [statement_names(nests[piece.nests.start])[0] for piece in found[1:]]
+        why = f"The {len(found)} pieces are of {len(sizes)} kinds, and each kind is scheduled and compiled once."
+        yield Candidate("Each layer is scheduled by itself", Plan.take, "extract", *starts, why=why)
+
+
+def _products(state: State) -> Iterator[int]:
+    """The positions of the outermost nests that sum over what earlier ones wrote, again for each of many results."""
+    written: set[str] = set()
+    for position, nest in enumerate(parts_of(state.tree)):
+        if any(_reuses(state.statements[name], written) for name in statement_names(nest)):
+            yield position
+        written |= form_of(state, nest).written
+
+
+def _reuses(statement: Statement, arrays: set[str]) -> bool:
+    if not (summed := _summed(statement)):
+        return False
+    kept = set(statement.iterators) - summed
+    operands = (variables_of(a.element) for a in statement.accesses[:-1] if a.element and a.array in arrays)
+    return any(used & summed and not kept <= used for used in operands)
+
+
+def _summed(statement: Statement) -> set[str]:
+    """The iterators along which a statement updates one element from others."""
+    assert isinstance(statement.body, Assign)
+    target = statement.body.target
+    reads = [access.element for access in statement.accesses[:-1] if access.element]
+    if target not in reads:
+        return set()
+    return {name for read in reads for name in variables_of(read) if name in statement.iterators} - variables_of(target)
+
+
+def _needed_cuts(found: Sequence[Piece]) -> list[int]:
+    """Two kinds that only ever come together, as any two that come once do, are one piece."""
+    numbers: dict[Hashable, int] = {}
+    kinds = [numbers.setdefault(piece.kind, len(numbers)) for piece in found]
+    counts, pairs = Counter(kinds), Counter(pairwise(kinds))
+    cuts = zip(pairwise(kinds), found[1:], strict=True)
+    return [piece.nests.start for (a, b), piece in cuts if not counts[a] == counts[b] == pairs[a, b]]

@@ -1,0 +1,1 @@
+"""Steps that keep one copy of repeated code."""
