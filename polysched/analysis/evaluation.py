@@ -1,6 +1,7 @@
 """The value of an operation on NumPy scalars."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,14 +20,23 @@ _NOT_UFUNCS: dict[str, Callable[..., Any]] = {
     "modf_fraction": lambda x: np.modf(x)[0],
     "frexp_mantissa": lambda x: np.frexp(x)[0],
     "frexp_exponent": lambda x: np.frexp(x)[1],
+    "complex": complex,
+    "real": np.real,
+    "imag": np.imag,
+    "scalar_multiply": operator.mul,
 }
 
 
 def as_dtype(value: Any, dtype: DType) -> Any:
-    return value if type(value) is dtype.type else np.asarray(value).astype(dtype)[()]
+    """As `astype`, but with no warning that an imaginary part is dropped."""
+    if type(value) is dtype.type:
+        return value
+    return np.asarray(value if dtype.kind in "cb" else np.real(value)).astype(dtype)[()]
 
 
 def applied(operation: str, dtype: DType, operands: Sequence[Any]) -> Any:
+    if operation == "view":
+        return np.asarray(operands[0]).view(dtype)[()]
     if operation in _NOT_UFUNCS:
         return as_dtype(_NOT_UFUNCS[operation](*operands), dtype)
     if operation in WIDE_OPERATIONS:

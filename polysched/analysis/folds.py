@@ -7,7 +7,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polysched.model.arithmetic.accumulators import NEUTRALS, bounded, is_unbounded, unbounded
-from polysched.model.dtypes import ACCUMULATORS, BOOL, FLOAT32, FLOAT64, HALVES, PAIR, SCALED, DType, is_float
+from polysched.model.dtypes import (
+    ACCUMULATORS,
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    COMPLEX_PAIR,
+    FLOAT32,
+    FLOAT64,
+    HALVES,
+    PAIR,
+    SCALED,
+    DType,
+    is_complex,
+    is_float,
+    is_inexact,
+)
 from polysched.model.expressions import Apply, Element, Expression, constant, depending_on, loads_of, where
 from polysched.model.statements import Assign, Body
 
@@ -21,14 +36,17 @@ _OPPOSITE = {"greater": "less", "less": "greater"}
 _EXTREME = {"greater": "maximum", "less": "minimum", "fmax": "maximum", "fmin": "minimum"}
 # An accumulator lies this few operations below the root of any statement that people write.
 _DEEPEST = 32
+# What a sum is widened to. One that is wide already stays.
+_WIDER = {FLOAT32: FLOAT64, FLOAT64: PAIR, COMPLEX64: COMPLEX128, COMPLEX128: COMPLEX_PAIR}
 
 
 def identity(operation: str, dtype: DType) -> Expression:
     """What NumPy starts a reduction from, and for an extreme the value that every other beats."""
     if operation in IDENTITIES:
         return constant(np.asarray(IDENTITIES[operation]).astype(dtype), dtype)
-    if is_float(dtype):
-        return constant({"maximum": -np.inf, "minimum": np.inf}[operation], dtype)
+    if is_inexact(dtype):
+        end = {"maximum": -np.inf, "minimum": np.inf}[operation]
+        return constant(complex(end, end) if is_complex(dtype) else end, dtype)
     if dtype == BOOL:
         return constant(operation == "minimum", dtype)
     return constant(np.iinfo(dtype).max if operation == "minimum" else np.iinfo(dtype).min, dtype)
@@ -46,6 +64,8 @@ class Operator:
         """Changes no value, not even the sign of a zero."""
         if self.dtype in NEUTRALS:
             return NEUTRALS[self.dtype]
+        if is_complex(self.dtype) and self.name == "add":
+            return constant(complex(-0.0, -0.0), self.dtype)
         if is_float(self.dtype) and self.name in ("add", "fmax", "fmin"):
             return constant(-0.0 if self.name == "add" else np.nan, self.dtype)
         return identity(_EXTREME.get(self.name, self.name), self.dtype)
@@ -53,7 +73,7 @@ class Operator:
     @property
     def rounds(self) -> bool:
         """Whether the order of the terms shows in the result."""
-        return _is_real(self.dtype) and self.name in _ROUNDING
+        return _rounds(self.dtype) and self.name in _ROUNDING
 
     @property
     def sums(self) -> bool:
@@ -113,7 +133,7 @@ class Update:
         """A sum of floats in twice its precision, or a product with no limit to its range. Any other as it is."""
         if self.operator.overflows:
             return self._in(SCALED)
-        return self._in(FLOAT64 if self.operator.dtype == FLOAT32 else PAIR) if self.operator.sums else self
+        return self._in(_WIDER.get(self.operator.dtype, self.operator.dtype)) if self.operator.sums else self
 
     def out_of_order(self) -> Update:
         """A widened product, for partial results that are no runs of consecutive factors."""
@@ -131,13 +151,14 @@ class Update:
 def converted(value: Expression, dtype: DType) -> Expression:
     if value.dtype == dtype:
         return value
-    if FLOAT64 not in (value.dtype, dtype) and (value.dtype in ACCUMULATORS or dtype in ACCUMULATORS):
-        value = converted(value, FLOAT64)
+    widest = COMPLEX128 if is_complex(dtype) else FLOAT64
+    if widest not in (value.dtype, dtype) and (value.dtype in ACCUMULATORS or dtype in ACCUMULATORS):
+        value = converted(value, widest)
     return Apply(dtype, "cast", (value,))
 
 
-def _is_real(dtype: DType) -> bool:
-    return is_float(dtype) or dtype in ACCUMULATORS
+def _rounds(dtype: DType) -> bool:
+    return is_inexact(dtype) or dtype in ACCUMULATORS
 
 
 def update_of(body: Body) -> Update | None:
@@ -188,6 +209,8 @@ class _FoldMatcher:
         operator = Operator(name, node.dtype)
         if name not in _ASSOCIATIVE or found[0] not in (None, operator) or term.dtype != node.dtype:
             return None
+        if is_complex(node.dtype) and name != "add":  # No accumulator keeps a complex product in range.
+            return None
         if node.dtype != self.target.dtype and name not in _ROUNDING:
             return None
         term = self._term(term)
@@ -206,7 +229,8 @@ class _FoldMatcher:
     def _keeps(self, dtype: DType) -> bool:
         """Whether a sum or a product that is computed in `dtype` is still one of the accumulator's kind."""
         own = self.target.dtype
-        return BOOL not in (own, dtype) and _is_real(own) == _is_real(dtype) and dtype.itemsize >= own.itemsize
+        is_alike = _rounds(own) == _rounds(dtype) and is_complex(own) == is_complex(dtype)
+        return BOOL not in (own, dtype) and is_alike and dtype.itemsize >= own.itemsize
 
     def _branch(self, node: Apply, depth: int) -> _Folded | None:
         condition, *sides = node.operands
@@ -223,6 +247,8 @@ class _FoldMatcher:
         test, then, otherwise = node.operands
         name = test.operation.removesuffix("_equal") if isinstance(test, Apply) else ""
         term = then if otherwise is self.target else otherwise
+        if is_complex(node.dtype):
+            return None
         if name not in _OPPOSITE or term in self.dependent or {then, otherwise} != {term, self.target}:
             return None
         if set(test.children) != {then, otherwise} or (is_float(node.dtype) and term is otherwise):

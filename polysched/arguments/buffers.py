@@ -141,6 +141,8 @@ def _of_tensor(torch: Any, tensor: Any) -> Buffer:
         raise ArgumentError(f"a tensor is on {tensor.device}, which is neither the host nor a CUDA GPU")
     if tensor.is_neg():
         raise ArgumentError("a tensor's memory holds the negatives of its values; pass tensor.resolve_neg()")
+    if tensor.is_conj():
+        raise ArgumentError("a tensor's memory holds the conjugates of its values; pass tensor.resolve_conj()")
     try:
         address = tensor.data_ptr()
     except RuntimeError as error:

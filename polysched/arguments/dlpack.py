@@ -18,7 +18,7 @@ _ON_DEVICE = {CPU: False, CUDA: True, 3: False, 13: True}
 _READ_ONLY, _COPIED = 1, 2
 
 # DLDataType: a code, bits and lanes.
-_CODES = {dtype: (4 if dtype == BFLOAT16 else "iuf...b".index(dtype.kind), 8 * dtype.itemsize, 1) for dtype in NAMES}
+_CODES = {dtype: (4 if dtype == BFLOAT16 else "iuf..cb".index(dtype.kind), 8 * dtype.itemsize, 1) for dtype in NAMES}
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 
 # Functions of our own, since those of `ctypes.pythonapi` share their declared types with every other library.
@@ -99,7 +99,7 @@ class Offer:
     ) -> Any:
         if copy or (dl_device is not None and tuple(dl_device) != self.device):
             raise BufferError("a result is handed over where it lies, without a copy")
-        bits = self.array.view(f"u{self.array.itemsize}")
+        bits = self.array if self.array.dtype.kind == "c" else self.array.view(f"u{self.array.itemsize}")
         capsule = bits.__dlpack__() if max_version is None else bits.__dlpack__(max_version=max_version)
         tensor, header = _inside(capsule)
         if header and not self.writeable:

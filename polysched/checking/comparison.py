@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from polysched.arguments.trees import accessors, opened, spelled
 from polysched.checking.samples import copied_arguments
-from polysched.model.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, DType, is_float
+from polysched.model.dtypes import BFLOAT16, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, DType, is_inexact, part_type
 from polysched.model.state import State
 
 # The relative difference that always passes, by the coarsest dtype that a program computes in.
@@ -49,7 +49,7 @@ def difference(found: Outcome, expected: Outcome, tolerance: Tolerance) -> str |
 
 
 def _difference(name: str, found: Any, expected: Any, tolerance: Tolerance) -> str | None:
-    if not all(isinstance(value, np.ndarray | np.generic | int | float) for value in (found, expected)):
+    if not all(isinstance(value, np.ndarray | np.generic | int | float | complex) for value in (found, expected)):
         same = type(found) is type(expected) and found == expected
         return None if same else f"{name} is {_described(found)}, expected {_described(expected)}"
     ours, theirs = np.asarray(found), np.asarray(expected)
@@ -58,9 +58,9 @@ def _difference(name: str, found: Any, expected: Any, tolerance: Tolerance) -> s
     if ours.shape != theirs.shape or (ours.dtype != theirs.dtype and not weak):
         return f"{name} is {_described(found)}, expected {_described(expected)}"
     allowed = None
-    if is_float(ours.dtype):
-        a, b = ours.astype(FLOAT64), theirs.astype(FLOAT64)
-        rtol = max(tolerance.rtol, TOLERANCES[ours.dtype] * tolerance.by_dtype)
+    if is_inexact(ours.dtype):
+        a, b = in_doubles(ours), in_doubles(theirs)
+        rtol = max(tolerance.rtol, TOLERANCES[part_type(ours.dtype)] * tolerance.by_dtype)
         absolute = tolerance.atol + tolerance.allowances.get(name, 0)
         allowed = np.asarray(rtol * np.abs(b) + absolute)
         close = np.isinf(absolute) | (np.isfinite(b) & (np.abs(a - b) <= allowed))
@@ -73,6 +73,10 @@ def _difference(name: str, found: Any, expected: Any, tolerance: Tolerance) -> s
     margin = f" within {allowed[at]:.2g}" if allowed is not None and np.isfinite(allowed[at]) else ""
     first = f"{name}{list(at) if at else ''} is {ours[at]!s}, expected {theirs[at]!s}{margin}"
     return f"{first}; {np.count_nonzero(wrong)} of {theirs.size} elements differ" if at else first
+
+
+def in_doubles(value: Any) -> NDArray[Any]:
+    return np.asarray(value).astype(COMPLEX128 if np.iscomplexobj(value) else FLOAT64)
 
 
 def _described(value: Any) -> str:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polysched.checking.comparison import TOLERANCES, Outcome, Tolerance
+from polysched.checking.comparison import TOLERANCES, Outcome, Tolerance, in_doubles
 from polysched.checking.samples import copied_arguments
-from polysched.model.dtypes import FLOAT16, FLOAT32, FLOAT64, HALVES, DType, is_float
+from polysched.model.dtypes import FLOAT16, FLOAT32, FLOAT64, HALVES, DType, is_complex, is_inexact, part_type
 from polysched.model.expressions import postorder
 from polysched.model.marks import Tensorize
 from polysched.model.state import State
@@ -32,7 +32,7 @@ def tolerances(
     """Ever wider tolerances. The first costs nothing, and each of the others one run of the reference."""
     bodies = (statement.body for statement in source.statements.values())
     nodes = postorder(body.value for body in bodies if isinstance(body, Assign))
-    dtypes = {node.dtype for node in nodes if is_float(node.dtype)}
+    dtypes = {part_type(node.dtype) for node in nodes if is_inexact(node.dtype)}
     nodes_run = (node for part in scheduled.routines or [scheduled] for node in walk(part.tree))
     labels = (node.label for node in nodes_run if isinstance(node, Mark))
     # TF32 keeps as many bits of each factor as float16 has.
@@ -40,7 +40,7 @@ def tolerances(
     rtol = max((TOLERANCES[dtype] for dtype in dtypes | coarse), default=0)
     floats = {name: value for name, value in expected.items() if _is_floats(value)}
     # In `1 + tanh(x)` a constant cancels, and no change to x shows what the last bit of `tanh` is worth.
-    magnitudes = [np.median(np.abs(_wide(value))) for value in values if _is_floats(value) and value.size]
+    magnitudes = [np.median(np.abs(in_doubles(value))) for value in values if _is_floats(value) and value.size]
     scale = max((min(float(each), 1) for each in magnitudes if np.isfinite(each)), default=1)
     least = 4 * scale * _step(1, FLOAT64 if dtypes == {FLOAT64} else FLOAT32)
     allowances = {name: np.full(value.shape, max(least, _step(0, value.dtype))) for name, value in floats.items()}
@@ -65,29 +65,27 @@ def _reruns(values: Sequence[Any], rerun: Rerun, halves: bool, coarse: set[DType
 
 def _distance(first: Any, second: Any) -> NDArray[np.float64]:
     """Infinite where one is NaN or infinite and the other is not the same."""
-    a, b = _wide(first), _wide(second)
+    a, b = in_doubles(first), in_doubles(second)
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.where(np.isnan(a - b), np.inf, np.abs(a - b)))
 
 
 def _is_floats(value: object) -> bool:
-    return isinstance(value, np.ndarray | np.generic) and is_float(value.dtype)
-
-
-def _wide(value: Any) -> NDArray[np.float64]:
-    return np.asarray(value).astype(np.float64)
+    return isinstance(value, np.ndarray | np.generic) and is_inexact(value.dtype)
 
 
 def _step(number: int, dtype: DType) -> float:
     """The distance from `number` to the next float above it."""
-    return float(np.nextafter(dtype.type(number), dtype.type(np.inf))) - number
+    real = part_type(dtype).type
+    return float(np.nextafter(real(number), real(np.inf))) - number
 
 
 def _perturbed(values: Sequence[Any], seed: int, coarse: set[DType]) -> list[Any]:
     """Copies in which each float has moved by a unit or so in its last place, or in that of a `coarse` dtype."""
     random, copies = np.random.default_rng(seed), copied_arguments(values)
     for copy in copies:
-        if isinstance(copy, np.ndarray) and is_float(copy.dtype):
+        if isinstance(copy, np.ndarray) and is_inexact(copy.dtype):
             copy.flags.writeable = True
             unit = max(_step(1, dtype) for dtype in (copy.dtype, *coarse))
-            copy[...] = _wide(copy) * (1 + unit * random.uniform(-1, 1, copy.shape))
+            for part in (copy.real, copy.imag) if is_complex(copy.dtype) else (copy,):
+                part[...] = in_doubles(part) * (1 + unit * random.uniform(-1, 1, copy.shape))
     return copies

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from polysched.arguments.buffers import Buffer, describe, spans
 from polysched.errors import ArgumentError
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.dtypes import BOOL, DType, is_float
+from polysched.model.dtypes import BOOL, PARTS, DType, is_complex, is_inexact, part_type
 from polysched.model.expressions import Element, Expression, Scalar, postorder
 from polysched.model.signature import ArrayParameter, ScalarParameter, SizeParameter
 from polysched.model.state import State
@@ -25,7 +25,9 @@ def sample_arguments(state: State, sizes: Mapping[str, int], scalars: Mapping[st
     if not isinstance(scalars, Mapping) or not scalars.keys() <= set(names):
         known = ", ".join(names) or "of which this program has none"
         raise ArgumentError(f"scalars must be a dict of run-time scalars, {known}; not {scalars!r}", argument="scalars")
-    defaults = {name: value for name, value in state.signature.defaults if isinstance(value, float | np.generic)}
+    defaults = {
+        name: value for name, value in state.signature.defaults if isinstance(value, float | complex | np.generic)
+    }
     random, limits = np.random.default_rng(seed), _position_limits(state, sizes)
     arrays: dict[str, NDArray[Any]] = {}
     values: list[Any] = []
@@ -40,8 +42,9 @@ def sample_arguments(state: State, sizes: Mapping[str, int], scalars: Mapping[st
             case SizeParameter():
                 values.append(parameter.value.evaluate(sizes))
             case ScalarParameter(name, dtype, weak):
-                number = defaults.get(name, abs(_random(random, dtype, (), limits.get(name))[()]))
-                values.append(scalars.get(name, float(number) if weak else dtype.type(number)))
+                drawn = _random(random, dtype, (), limits.get(name))[()]
+                number = dtype.type(defaults.get(name, drawn if is_complex(dtype) else abs(drawn)))
+                values.append(scalars.get(name, number.item() if weak else number))
             case _:
                 values.append(parameter.value)
     return values
@@ -51,9 +54,12 @@ def _random(random: np.random.Generator, dtype: DType, shape: tuple[int, ...], l
     """Values of both signs and with no zeros, which would hide a term. With a `limit`, positions below it."""
     if dtype == BOOL:
         return np.asarray(random.random(shape) < 0.5)
-    if limit is not None and not is_float(dtype):
+    if is_complex(dtype):
+        real, imag = (_random(random, part_type(dtype), shape, None) for _ in PARTS)
+        return np.asarray(real + 1j * imag, dtype)
+    if limit is not None and not is_inexact(dtype):
         return np.asarray(random.integers(0, max(min(limit, np.iinfo(dtype).max), 1), shape)).astype(dtype)
-    magnitudes = random.uniform(0.5, 2, shape) if is_float(dtype) else random.integers(1, 100, shape)
+    magnitudes = random.uniform(0.5, 2, shape) if is_inexact(dtype) else random.integers(1, 100, shape)
     return np.asarray(magnitudes * (1 if dtype.kind == "u" else random.choice([-1, 1], shape))).astype(dtype)
 
 

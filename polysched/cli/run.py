@@ -47,7 +47,7 @@ def run(options: Namespace) -> int:
         if isinstance(parameter, ArrayParameter) and parameter.array in module.executable.written
     }
     parts = leaves("returned" if "result" in outputs else "result", result)
-    outputs |= {name: part for name, part in parts if isinstance(part, np.ndarray | np.generic | int | float)}
+    outputs |= {name: part for name, part in parts if isinstance(part, np.ndarray | np.generic | int | float | complex)}
     print(f"{inputs.program.name} ran on {module.target}{f' at {spell(sizes)}' if sizes else ''}")
     for name, value in outputs.items():
         array = np.asarray(value)

@@ -26,7 +26,7 @@ class Argument:
 
     - "array": a pointer to element zero of that array;
     - "index": that size or host loop's value, as int32 or int64;
-    - "scalar": that `ScalarParameter`;
+    - "scalar": that `ScalarParameter`, or a `part` of a complex one;
     - "map": a tensor map of that array. These come first, one for each of the kernel's `maps`;
     - "fault": a pointer to a zeroed int32, where a kernel leaves n to report `Executable.faults[n - 1]`.
     """
@@ -35,6 +35,7 @@ class Argument:
     kind: Literal["array", "index", "scalar", "fault", "map"]
     source: str
     dtype: DType
+    part: str = ""
 
 
 @dataclass(frozen=True)

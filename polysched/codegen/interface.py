@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from polysched.codegen.c.constants import memory_type
 from polysched.codegen.c.printer import Printer
 from polysched.codegen.executable import Argument, Executable, KernelFunction
-from polysched.codegen.identifiers import identifier
+from polysched.codegen.identifiers import Names, identifier
 from polysched.lower.ir import Node
-from polysched.model.dtypes import INT32, INT64
+from polysched.model.dtypes import INT32, INT64, PARTS, is_complex, part_type
 from polysched.model.signature import ScalarParameter
 from polysched.model.state import State
 
@@ -24,8 +24,8 @@ def arguments_of(state: State, printer: Printer, host_variables: Iterable[str] =
         if names.has("array", array.name):
             found.append(Argument(names.of("array", array.name), "array", array.name, array.dtype))
     for scalar in state.signature.parameters:
-        if isinstance(scalar, ScalarParameter) and names.has("scalar", scalar.name):
-            found.append(Argument(names.of("scalar", scalar.name), "scalar", scalar.name, scalar.dtype))
+        if isinstance(scalar, ScalarParameter):
+            found += _scalar_arguments(scalar, names)
     for variable in (*state.sizes.names, *host_variables):
         if variable in printer.used:
             dtype = INT64 if printer.is_wide(variable) else INT32
@@ -33,6 +33,16 @@ def arguments_of(state: State, printer: Printer, host_variables: Iterable[str] =
     if names.has("fault", "fault"):
         found.append(Argument(names.of("fault", "fault"), "fault", "fault", INT32))
     return found
+
+
+def _scalar_arguments(scalar: ScalarParameter, names: Names) -> list[Argument]:
+    """The parts of a complex number are passed one by one."""
+    parts = {f"{scalar.name}.{part}": part for part in PARTS} if is_complex(scalar.dtype) else {scalar.name: ""}
+    return [
+        Argument(names.of("scalar", name), "scalar", scalar.name, part_type(scalar.dtype), part)
+        for name, part in parts.items()
+        if names.has("scalar", name)
+    ]
 
 
 def declaration_of(argument: Argument, state: State, written: bool, exchanges: bool) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 
+import numpy as np
+
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import accumulation
 from polysched.analysis.dependences import carried, edges
@@ -41,7 +43,9 @@ def is_slow(statement: Statement) -> bool:
 
 def _is_product(node: Apply) -> bool:
     exponent = node.operands[-1]
-    return node.operation == "power" and isinstance(exponent, Constant) and float(exponent.value).is_integer()
+    return (
+        node.operation == "power" and isinstance(exponent, Constant) and exponent.value == np.rint(exponent.value.real)
+    )
 
 
 def work(workload: Workload, node: Node) -> int:

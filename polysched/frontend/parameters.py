@@ -24,7 +24,7 @@ from polysched.frontend.tracing.facts import ROOT
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage
 from polysched.frontend.tracing.tracers import scalar, size, whole
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.dtypes import BY_NAME, FLOAT64, INT64, NAMES, DType
+from polysched.model.dtypes import BY_NAME, COMPLEX128, FLOAT64, INT64, NAMES, DType
 from polysched.model.expressions import IndexValue, Scalar
 from polysched.model.index import ONE, Index, at_least, equal, index, product, total
 from polysched.model.signature import (
@@ -222,8 +222,8 @@ class Arguments:
             return ConstantParameter(name, value)
         if isinstance(value, np.generic) and not isinstance(value, np.str_):
             return ScalarParameter(name, _element_type(name, value.dtype), weak=False)
-        if isinstance(value, float):
-            return ScalarParameter(name, FLOAT64, weak=True)
+        if isinstance(value, float | complex):
+            return ScalarParameter(name, FLOAT64 if isinstance(value, float) else COMPLEX128, weak=True)
         if type(value) is int:
             varies = (name, None) in self.symbolic and abs(value) < 2**62
             return SizeParameter(name, self._varying(name, value, share=value > 0) if varies else index(value))

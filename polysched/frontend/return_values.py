@@ -19,7 +19,7 @@ from polysched.model.dtypes import BOOL
 from polysched.model.index import ZERO, all_of, at_least, select
 from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
 
-_CONSTANTS = (type(None), bool, int, float, str, np.generic, np.dtype, type)
+_CONSTANTS = (type(None), bool, int, float, complex, str, np.generic, np.dtype, type)
 
 
 def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Result:
@@ -60,7 +60,7 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
         is_filled = all_of(*(at_least(extent, 1) for extent in shape))
         known = facts.settled("a choice between sizes", is_filled)
         offset = select(is_filled, offset, ZERO) if known is None else offset if known else ZERO
-    return ArrayResult(value.storage.key, shape, strides, offset, value.scalar)
+    return ArrayResult(value.storage.key, shape, strides, offset, value.scalar, value.dtype if value.lens else None)
 
 
 def _cut(recorder: Recorder, value: Tensor, returned: list[str]) -> Result:

@@ -17,7 +17,7 @@ import islpy as isl
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import dependences, occurs
 from polysched.errors import BudgetExceeded
-from polysched.model.dtypes import FLOAT32, HALVES, is_float
+from polysched.model.dtypes import FLOAT32, HALVES, is_inexact
 from polysched.model.expressions import Apply, Element, Expression, depending_on, factors_of
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
@@ -47,7 +47,7 @@ def mark_sums(state: State) -> State:
 def _marked(statement: Statement) -> Assign | None:
     """The body with its products marked, if all that it does is to add terms to a float."""
     body = statement.body
-    if not isinstance(body, Assign) or not is_float(body.target.dtype) or body.target.children:
+    if not isinstance(body, Assign) or not is_inexact(body.target.dtype) or body.target.children:
         return None
     holding = depending_on(body.target, body.value)
 
@@ -55,7 +55,7 @@ def _marked(statement: Statement) -> Assign | None:
     chain, node = [], body.value
     while node is not body.target:
         inner = [operand for operand in node.children if operand in holding]
-        if not isinstance(node, Apply) or len(inner) != 1 or not is_float(node.dtype):
+        if not isinstance(node, Apply) or len(inner) != 1 or not is_inexact(node.dtype):
             return None
         if node.operation not in ("add", "cast") and (node.operation, node.operands[0]) != ("subtract", inner[0]):
             return None

@@ -34,6 +34,8 @@ COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_e
 
 # "cast" is `astype`, and "where" evaluates both sides. The last three are outputs of `modf` and `frexp`.
 OPERATIONS = UFUNCS | {"cast", "where", "erf", "erfc", "modf_fraction", "frexp_mantissa", "frexp_exponent"}
+# "view" keeps its operand's bits. "complex" joins a "real" and an "imag" part. For the last, see `complexes.py`.
+OPERATIONS |= {"view", "complex", "real", "imag", "scalar_multiply"}
 
 # Lowering adds two: "unrounded" marks a product that may fuse with the sum that it goes into, and "fma" is the two.
 
@@ -222,7 +224,7 @@ def choice_by_index(node: Expression) -> Choice | None:
 def factors_of(node: Expression) -> tuple[Expression, Expression] | None:
     """The two factors of a product or a square."""
     match node:
-        case Apply(_, "multiply", (left, right)):
+        case Apply(_, "multiply" | "scalar_multiply", (left, right)):
             return left, right
         case Apply(_, "square", (base,)):
             return base, base

@@ -50,7 +50,7 @@ class SizeParameter:
 
 @dataclass(frozen=True)
 class ScalarParameter:
-    """A number that kernels read as `Scalar(dtype, name)`. A `weak` one is a Python float, else a NumPy scalar."""
+    """A number that kernels read as `Scalar(dtype, name)`. A `weak` one is Python's, else a NumPy scalar."""
 
     name: str
     dtype: DType
@@ -83,7 +83,8 @@ Parameter = ArrayParameter | SizeParameter | ScalarParameter | ConstantParameter
 class ArrayResult:
     """A view of an argument or of a result array, in elements. With no `shape` it is that array itself.
 
-    NumPy returns a `scalar` in place of a 0-d array from its operations, and so does a call on NumPy arrays.
+    NumPy returns a `scalar` in place of a 0-d array from its operations, and so does a call on NumPy arrays. A view
+    with a `dtype` of its own counts elements of that.
     """
 
     array: str
@@ -91,6 +92,7 @@ class ArrayResult:
     strides: tuple[Index, ...] = ()
     offset: Index | None = None
     scalar: bool = False
+    dtype: DType | None = None
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def view_of(array: Any, layout: Buffer) -> Any:
         return _PendingExport(array.example, view_of(array.array, layout))
     whole = describe(array)
     assert whole is not None
-    part = Buffer(whole.address + layout.address, whole.dtype, layout.shape, layout.strides, whole.writeable)
+    part = Buffer(whole.address + layout.address, layout.dtype, layout.shape, layout.strides, whole.writeable)
     if library_of(array, "torch"):
         return _tensor_view(array, part, whole.address)
     if cupy := library_of(array, "cupy"):
@@ -120,10 +120,17 @@ def _held(buffer: Buffer, owner: object) -> NDArray[Any]:
 
 def _tensor_view(tensor: Any, part: Buffer, address: int) -> Any:
     """PyTorch has no negative stride, so one costs a copy."""
+    dtype = getattr(library_of(tensor, "torch"), part.dtype.name)
     if not part.size:
-        return tensor.new_empty(part.shape)
+        return tensor.new_empty(part.shape, dtype=dtype)
     itemsize = part.dtype.itemsize
-    start = tensor.storage_offset() + (part.bounds[0] - address) // itemsize
-    view = tensor.as_strided(part.shape, [abs(stride) // itemsize for stride in part.strides], start)
+    start, rest = divmod(tensor.storage_offset() * tensor.element_size() + part.bounds[0] - address, itemsize)
+    if rest:
+        raise ArgumentError(f"a result of dtype {part.dtype} is a view that starts inside one of PyTorch's elements")
+    strides = [abs(stride) // itemsize for stride in part.strides]
+    if dtype == tensor.dtype:
+        view = tensor.as_strided(part.shape, strides, start)
+    else:
+        view = tensor.new_empty(0, dtype=dtype).set_(tensor.untyped_storage(), start, part.shape, strides)
     backward = [axis for axis, stride in enumerate(part.strides) if stride < 0 and part.shape[axis] > 1]
     return view.flip(backward) if backward else view

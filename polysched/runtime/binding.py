@@ -13,7 +13,7 @@ from polysched.arguments.trees import leaves_like, unflatten
 from polysched.codegen.executable import Executable
 from polysched.errors import ArgumentError
 from polysched.model.arrays import VECTOR_BYTES, Array
-from polysched.model.dtypes import BOOL, is_float
+from polysched.model.dtypes import BOOL, is_complex, is_inexact
 from polysched.model.index import Index
 from polysched.model.signature import (
     ArrayParameter,
@@ -193,14 +193,15 @@ def _check_scalar(parameter: ScalarParameter, value: object) -> None:
     dtype = parameter.dtype
     if isinstance(value, np.generic):
         fits = value.dtype == dtype
-    elif is_float(dtype):
-        fits = isinstance(value, float) or (type(value) is int and value.bit_length() < 1024)
+    elif is_inexact(dtype):
+        kinds = (float, complex) if is_complex(dtype) else float
+        fits = isinstance(value, kinds) or (type(value) is int and value.bit_length() < 1024)
     elif dtype == BOOL:
         fits = type(value) is bool
     else:
         fits = type(value) is int and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
     if not fits:
-        expected = "float" if parameter.weak else dtype
+        expected = type(dtype.type(0).item()).__name__ if parameter.weak else dtype
         raise _wrong(parameter.name, f"must be a number of type {expected}, not {_type_of(value)}")
 
 

@@ -16,7 +16,7 @@ from polysched.arguments.buffers import describe, is_array
 from polysched.arguments.snapshots import frozen
 from polysched.arguments.trees import flatten
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.dtypes import is_float
+from polysched.model.dtypes import is_inexact
 
 # Any hashable value.
 Key = object
@@ -91,7 +91,7 @@ def _reader(kind: type) -> _Reader:
         return _READERS.setdefault(kind, _read_gpuarray)
     if (kind.__module__, kind.__name__) in (("torch", "Tensor"), ("torch.nn.parameter", "Parameter")):
         return _READERS.setdefault(kind, _read_tensor)
-    if kind is float or (issubclass(kind, np.generic) and is_float(np.dtype(kind))):
+    if kind in (float, complex) or (issubclass(kind, np.generic) and is_inexact(np.dtype(kind))):
         return _READERS.setdefault(kind, _read_float)
     return _read_other
 
@@ -115,7 +115,7 @@ def _read_tensor(tensor: Any) -> tuple[Key, object]:
         return _read_other(tensor)
     backward = tensor.requires_grad and torch.is_grad_enabled()
     forward = torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
-    facts = tensor.is_cuda, tensor.is_cpu, tensor.is_neg(), backward, forward, not address
+    facts = tensor.is_cuda, tensor.is_cpu, tensor.is_neg(), tensor.is_conj(), backward, forward, not address
     return (tensor.dtype, tensor.shape, strides, address % VECTOR_BYTES, facts), address
 
 

@@ -21,7 +21,7 @@ from polysched.arguments.trees import map_leaves
 from polysched.codegen.executable import Argument, Executable, KernelFunction, Launch
 from polysched.errors import DeviceLimit
 from polysched.model.device import Device
-from polysched.model.dtypes import HALVES, DType
+from polysched.model.dtypes import HALVES
 from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter
 from polysched.runtime.array_libraries import exported, is_foreign, like, mark_written
 from polysched.runtime.binding import bind, is_float_constant, layout_of
@@ -100,8 +100,7 @@ class CallPlan:
         self._fault = len(values) + len(self.allocations)
         self._scalars = {p.name: n for n, p in enumerate(parameters) if isinstance(p, ScalarParameter)}
         arguments = [argument for kernel in executable.kernels for argument in kernel.arguments]
-        halves = ((self._scalars[a.source], a.dtype) for a in arguments if a.kind == "scalar" and a.dtype in HALVES)
-        self._halves: list[tuple[int, DType]] = list(dict.fromkeys(halves))
+        self._unpacked = list(dict.fromkeys((a.source, a.dtype, a.part) for a in arguments if _has_no_format(a)))
         self._integers: dict[int, int] = {}
         self._sizes = binding.sizes
         self._passed: bytes | None = None  # The scalars of the last call that passed the program's checks.
@@ -114,14 +113,15 @@ class CallPlan:
         self.result = self._for_other_libraries(result) if self.foreign else result
 
     def finish(self, slots: list[Any]) -> None:
-        """Add the bits of half-precision scalars, which have no format to be packed in, and the launches' integers.
+        """Add the bits of half-precision scalars, the parts of complex ones, and the launches' integers.
 
         Raises `DataError` if Python would raise for these scalars, as for `1.0 / alpha` at zero.
         """
         if self.executable.sizes.checks:
             self._check(slots)
-        for position, dtype in self._halves:
-            slots.append(int(np.asarray(slots[position]).astype(dtype).view(np.uint16)))
+        for name, dtype, part in self._unpacked:
+            value = slots[self._scalars[name]]
+            slots.append(getattr(value, part) if part else int(np.asarray(value).astype(dtype).view(np.uint16)))
         slots += self._integers
 
     def _check(self, slots: Sequence[Any]) -> None:
@@ -173,8 +173,8 @@ class CallPlan:
                 return self.operands[argument.source].position
             case "fault":
                 return self._fault
-            case "scalar" if argument.dtype in HALVES:
-                return self._fault + 1 + self._halves.index((self._scalars[argument.source], argument.dtype))
+            case "scalar" if _has_no_format(argument):
+                return self._fault + 1 + self._unpacked.index((argument.source, argument.dtype, argument.part))
             case "scalar":
                 return self._scalars[argument.source]
         return None
@@ -183,7 +183,7 @@ class CallPlan:
         value = int(value)
         if (need := (~value if value < 0 else value).bit_length() + 1) > bits:
             raise DeviceLimit(f"{name} = {value}", "bits", need, bits)
-        return self._integers.setdefault(value, self._fault + 1 + len(self._halves) + len(self._integers))
+        return self._integers.setdefault(value, self._fault + 1 + len(self._unpacked) + len(self._integers))
 
     def _for_other_libraries(self, result: Getter) -> Getter:
         """Results on the host go to the library of the first foreign argument. Those on a GPU are made in theirs."""
@@ -198,6 +198,11 @@ class CallPlan:
             return found if self.on_device else map_leaves(exported, found)
 
         return converted
+
+
+def _has_no_format(argument: Argument) -> bool:
+    """Whether it comes from a scalar that the `struct` module cannot pack."""
+    return argument.kind == "scalar" and (argument.dtype in HALVES or bool(argument.part))
 
 
 def parameter_format(kernel: KernelFunction) -> str:

@@ -29,6 +29,7 @@ def result_layouts(result: Result, arrays: Mapping[str, Array], sizes: Mapping[s
             layouts |= result_layouts(item, arrays, sizes)
     elif isinstance(result, ArrayResult):
         array = arrays[result.array]
+        array = array if result.dtype is None else replace(array, dtype=result.dtype)
         view = array if result.shape is None else replace(array, shape=result.shape, strides=result.strides)
         offset = 0 if result.offset is None else result.offset.evaluate(sizes)
         layouts[result] = layout_of(view, sizes, offset * array.dtype.itemsize)

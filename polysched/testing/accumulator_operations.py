@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 
 from polysched.model.arithmetic.accumulators import NEVER
-from polysched.model.dtypes import PAIR, SCALED, DType
+from polysched.model.dtypes import PAIR, PARTS, SCALED, DType, is_complex, part_type
 
 _ROOM = 2.0**32
 _OCTAVE = 1 << 32
 
 
 def operate(operation: str, dtype: DType, operands: Sequence[Any]) -> Any:
-    """An operation that has `PAIR` or `SCALED` as its result, or as its first operand."""
+    """An operation that has an accumulator as its result, or as its first operand."""
+    if is_complex(dtype):
+        by_part = ([x[name] if x.dtype.names else getattr(x, name) for x in operands] for name in PARTS)
+        real, imag = (operate(operation, part_type(dtype), parts) for parts in by_part)
+        return np.array((real, imag) if dtype.names else complex(real, imag), dtype)[()]
     if dtype in (PAIR, SCALED):
         return np.array(_MAKERS[dtype, operation](*operands), dtype)[()]
     (held,) = operands

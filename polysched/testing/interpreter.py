@@ -17,7 +17,7 @@ from polysched.arguments.snapshots import frozen
 from polysched.checking.samples import laid_out
 from polysched.errors import ArgumentError, InternalError, Unsupported
 from polysched.frontend.numpy.ufuncs import compute_dtype as widened
-from polysched.model.dtypes import ACCUMULATORS, BOOL, HALVES, is_float
+from polysched.model.dtypes import ACCUMULATORS, BOOL, HALVES, is_inexact
 from polysched.model.expressions import Apply, Element, Expression, Shuffle, postorder
 from polysched.model.index import Index
 from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter, SizeParameter
@@ -130,7 +130,7 @@ def _bind(state: State, values: Sequence[Any]) -> tuple[Arrays, dict[str, Any], 
 def _poison(dtype: np.dtype[Any]) -> Any:
     if dtype.names:
         return tuple(_poison(dtype[name]) for name in dtype.names)
-    return np.nan if is_float(dtype) else True if dtype == BOOL else np.iinfo(dtype).max // 3
+    return np.nan if is_inexact(dtype) else True if dtype == BOOL else np.iinfo(dtype).max // 3
 
 
 class _StatementRunner:

@@ -27,6 +27,7 @@ _INFIX = {
     "add": ("+", _SUM),
     "subtract": ("-", _SUM),
     "multiply": ("*", _PRODUCT),
+    "scalar_multiply": ("*", _PRODUCT),
     "divide": ("/", _PRODUCT),
     "floor_divide": ("//", _PRODUCT),
     "remainder": ("%", _PRODUCT),
@@ -155,6 +156,8 @@ def _form(node: Expression) -> tuple[list[_Piece], int]:
             return [(left, level + (level in (_COMPARISON, _POWER))), f" {symbol} ", (right, level + 1)], level
         case Apply(operation=operation, operands=(operand,)) if operation in _PREFIX:
             return [_PREFIX[operation], (operand, _POWER)], _UNARY
+        case Apply(dtype, "real" | "imag" | "view" as attribute, (operand,)):
+            return [(operand, _ATOM), f".view({dtype.name})" if attribute == "view" else f".{attribute}"], _ATOM
         case Apply(operation=operation, operands=operands):
             name = ACCUMULATORS.get(node.dtype, node.dtype.name) if operation == "cast" else operation
             return [f"{name}(", *_listed([(operand, _LOOSE) for operand in operands]), ")"], _ATOM

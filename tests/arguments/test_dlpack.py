@@ -34,6 +34,13 @@ class Standard(Bare):
         return SimpleNamespace(from_dlpack=lambda offer: Standard(np.from_dlpack(offer)))
 
 
+class InLanes(Bare):
+    def __dlpack__(self, **options):
+        capsule = self.array.__dlpack__(**options)
+        dlpack._inside(capsule)[0].lanes = 2
+        return capsule
+
+
 class Old(Bare):
     def __dlpack__(self, stream=None):
         return self.array.__dlpack__()
@@ -119,7 +126,7 @@ def test_what_cannot_be_used_where_it_lies_is_refused():
     elsewhere, copying = Bare(numbers(3)), Bare(numbers(3))
     elsewhere.__dlpack_device__ = lambda: (8, 0)
     copying.__dlpack__ = lambda **options: copying.array.__dlpack__(**{**options, "copy": True})
-    wrong = {"device type 8": elsewhere, "only a copy": copying, "no supported dtype": Bare(np.ones(3, complex))}
+    wrong = {"device type 8": elsewhere, "only a copy": copying, "no supported dtype": InLanes(numbers(3))}
     for message, value in {**wrong, "does not show its memory": Bare(np.ones(3, ">f4"))}.items():
         with pytest.raises(ps.ArgumentError, match=message):
             describe(value)

@@ -27,11 +27,13 @@ from polysched.model.dtypes import (
 )
 from polysched.model.expressions import OPERATIONS, UFUNCS, Apply, Constant, Element, Expression, constant, postorder
 from tests.support.toolchains import call, on_host, with_nvrtc
-from tests.support.values import INEXACT, edge_values, mismatches
+from tests.support.values import INEXACT, REAL_DTYPES, edge_values, mismatches
 
-DTYPES = list(BY_NAME.values())
+DTYPES = list(REAL_DTYPES.values())
 FLOATS = [dtype for dtype in DTYPES if is_float(dtype)]
 UINT64 = BY_NAME["u64"]
+# Complex operations are taken apart before they are spelled. tests/whole_programs/test_complex.py has them.
+OF_COMPLEX = {"complex", "real", "imag", "scalar_multiply"}
 
 
 @dataclass
@@ -126,6 +128,10 @@ def other_cases():
     for dtype in DTYPES:
         inputs = grid(BOOL, dtype, dtype)
         yield applied("where", inputs, np.where(*inputs))
+        x = edge_values(dtype)
+        bits = np.dtype(f"{'i' if dtype.kind == 'u' else 'u'}{dtype.itemsize}")
+        yield applied("view", (x,), x.view(bits))
+        yield applied("view", (x.view(bits),), x)
     for dtype in FLOATS:
         x = edge_values(dtype)
         for name in "erf", "erfc":
@@ -237,7 +243,7 @@ def test_values_are_numpys_with_no_undefined_behaviour(family, dialect, tmp_path
 
 
 def test_the_cases_cover_every_operation():
-    assert {case.root.operation for case in cases_of(ufunc_cases, other_cases, cast_cases)} == OPERATIONS
+    assert {case.root.operation for case in cases_of(ufunc_cases, other_cases, cast_cases)} == OPERATIONS - OF_COMPLEX
 
 
 def test_every_case_compiles_with_nvrtc():

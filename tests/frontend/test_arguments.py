@@ -65,11 +65,11 @@ def test_a_bad_specification_is_refused(text):
 @pytest.mark.parametrize(
     "value",
     [
-        np.ones(2, complex),
+        np.ones(2, np.clongdouble),
         np.ones(2, ">f4"),
         np.ma.ones(2),
         np.ones(3, "i1,f4")["f1"],
-        np.complex64(1),
+        np.longdouble(1),
     ],
 )
 def test_an_unusable_example_is_refused_by_name(value):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.model.dtypes import BY_NAME, HALVES
+from polysched.model.dtypes import HALVES
 from tests.support.tracing import agrees, check, sample, state_of
+from tests.support.values import REAL_DTYPES
 
 SEEDS = range(60)
 
@@ -45,7 +46,7 @@ def test_expressions(tmp_path, seed):
     rng = random.Random(seed)
     shape = [rng.choice([0, 1, 2, 2, 3, 3, 3]) for _ in range(rng.randrange(4))]
     shapes = [[rng.choice([n, n, 1]) for n in shape[rng.randrange(len(shape) + 1) * (k > 0) :]] for k in range(3)]
-    args = [strided(rng, each, rng.choice(list(BY_NAME.values()))) for each in shapes]
+    args = [strided(rng, each, rng.choice(list(REAL_DTYPES.values()))) for each in shapes]
     # Half precision may keep more bits than NumPy does, which `//` and `<` would turn into other answers.
     args = [a.astype(np.float32) if a.dtype in HALVES and seed % 4 else a for a in args]
     function = function_of(

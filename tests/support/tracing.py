@@ -12,6 +12,8 @@ def sample(*shape, dtype=np.float32, seed=0):
     """Values with no zeros, of both signs where the dtype has them."""
     generator = np.random.default_rng([seed, *shape])
     dtype = np.dtype(dtype)
+    if dtype.kind == "c":
+        return (sample(*shape, dtype=float, seed=seed) + 1j * sample(*shape, dtype=float, seed=seed + 99)).astype(dtype)
     if dtype == np.bool_:
         return np.asarray(generator.random(shape) < 0.5)
     sizes = generator.uniform(0.5, 2, shape) if is_float(dtype) else generator.integers(1, 9, shape)
@@ -28,11 +30,16 @@ def assert_same(found, expected):
             assert_same(*pair)
     elif isinstance(expected, np.ndarray | np.generic):
         assert (type(found), found.dtype, found.shape) == (type(expected), expected.dtype, expected.shape)
-        if is_float(expected.dtype):
+        if expected.dtype.kind == "c":
+            tolerance = 2e-5 if expected.itemsize == 8 else 1e-11
+            np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+        elif is_float(expected.dtype):
             tolerance = 4e-2 if expected.dtype in HALVES else 2e-5 if expected.itemsize == 4 else 1e-11
             np.testing.assert_allclose(found.astype(float), expected.astype(float), rtol=tolerance, atol=tolerance)
         else:
             np.testing.assert_array_equal(found, expected)
+    elif isinstance(expected, complex):
+        np.testing.assert_allclose(complex(found), expected, rtol=1e-11)
     elif isinstance(expected, float):
         np.testing.assert_allclose(float(found), expected, rtol=1e-6)
     else:

@@ -3,7 +3,9 @@
 import ml_dtypes
 import numpy as np
 
-from polysched.model.dtypes import BOOL, FLOAT64, HALVES, is_float
+from polysched.model.dtypes import BOOL, BY_NAME, FLOAT64, HALVES, is_float
+
+REAL_DTYPES = {name: dtype for name, dtype in BY_NAME.items() if dtype.kind != "c"}
 
 # Their results depend on the math library. Every other operation gives NumPy's bits.
 INEXACT = frozenset({

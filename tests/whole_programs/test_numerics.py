@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.model.dtypes import BY_NAME, is_float
+from polysched.model.dtypes import is_float
 from polysched.model.expressions import UFUNCS
-from tests.support.values import INEXACT, edge_values, mismatches
+from tests.support.values import INEXACT, REAL_DTYPES, edge_values, mismatches
 
 # NumPy's own choice between two zeros varies with the dtype and the machine.
 EITHER_ZERO = {"fmax", "fmin", "maximum", "minimum", "nextafter", "sign"}
@@ -24,7 +24,7 @@ def ufuncs_on(dtype):
             continue
 
 
-@pytest.mark.parametrize("dtype", BY_NAME.values(), ids=BY_NAME)
+@pytest.mark.parametrize("dtype", REAL_DTYPES.values(), ids=REAL_DTYPES)
 def test_every_ufunc_gives_numpys_values(dtype, target):
     ufuncs = tuple(ufuncs_on(dtype))
 

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.model.dtypes import BFLOAT16, BY_NAME
+from polysched.model.dtypes import BFLOAT16
 from polysched.testing import assert_agrees
 from polysched.testing.random_programs import function_of
 from tests.support.tracing import assert_same, sample
+from tests.support.values import REAL_DTYPES
 
 # ml_dtypes promotes bfloat16 with few other dtypes.
-DTYPES = [dtype for dtype in BY_NAME.values() if dtype != BFLOAT16] + [np.dtype(np.float32)] * 4
+DTYPES = [dtype for dtype in REAL_DTYPES.values() if dtype != BFLOAT16] + [np.dtype(np.float32)] * 4
 FORMS = [
     "({} + {})", "({} - {})", "({} * {})", "({} // {})", "({} % {})", "({} < {})", "np.maximum({}, {})", "abs({})",
     "np.where({} > 1, {}, {})", "np.asarray({}).astype(np.float32)", "np.clip({}, 1, 4)", "np.flip({})",

@@ -3,7 +3,20 @@
 import numpy as np
 
 from polysched.codegen.c.precedence import Code, Precedence, call, infix, number, prefixed
-from polysched.model.dtypes import ALL_NAMES, BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, HALVES, NAMES, DType, is_float
+from polysched.model.dtypes import (
+    ALL_NAMES,
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    HALVES,
+    NAMES,
+    DType,
+    is_complex,
+    is_float,
+    part_type,
+)
 from polysched.model.expressions import Constant
 
 _TYPES = {
@@ -11,6 +24,7 @@ _TYPES = {
     "i8": "signed char", "i16": "short", "i32": "int", "i64": "long long",
     "u8": "unsigned char", "u16": "unsigned short", "u32": "unsigned", "u64": "unsigned long long",
     "f16": "ps::Half", "bf16": "ps::BFloat16", "f32": "float", "f64": "double",
+    "c64": "ps::Complex<float>", "c128": "ps::Complex<double>", "complex_pair": "ps::Complex<ps::Pair>",
     "pair": "ps::Pair", "scaled": "ps::Scaled", "running": "ps::Running",
 }  # fmt: skip
 _SUFFIXES = {"i32": "", "u32": "u", "i64": "LL", "u64": "ULL"}
@@ -51,9 +65,11 @@ def rounded(dtype: DType, code: Code) -> Code:
 def literal(constant: Constant) -> Code:
     """Exactly the constant's value, in its `value_type`."""
     dtype, value = constant.dtype, constant.value
+    if is_complex(dtype):
+        bits = np.frombuffer(constant.bits, part_type(dtype))
+        return aggregate(dtype, *(literal(Constant(bits.dtype, each.tobytes())) for each in bits))
     if dtype.names:
-        fields = (str(_float_literal(field) if is_float(field.dtype) else field) for field in value)
-        return Code.atom(f"{memory_type(dtype)}{{{', '.join(fields)}}}")
+        return aggregate(dtype, *(_float_literal(x) if is_float(x.dtype) else number(str(x)) for x in value))
     if dtype == BOOL:
         return Code.atom("true" if value else "false")
     if is_float(dtype):
@@ -64,6 +80,10 @@ def literal(constant: Constant) -> Code:
     if dtype.kind == "i" and value == np.iinfo(dtype).min:  # Its magnitude does not fit the type.
         return Code(f"{value + 1}{suffix} - 1", Precedence.SUM)
     return number(f"{value}{suffix}")
+
+
+def aggregate(dtype: DType, *fields: Code) -> Code:
+    return Code.atom(f"{memory_type(dtype)}{{{', '.join(map(str, fields))}}}")
 
 
 def _float_literal(value: np.floating) -> Code:
@@ -90,6 +110,13 @@ def cast(source: DType, target: DType, code: Code) -> Code:
         wide = source != FLOAT64 and source.itemsize == 8
         code = call("ps::round_to_odd", call("ps::integer_to_odd", code) if wide else code)
     return rounded(target, code)
+
+
+def viewed(source: DType, target: DType, code: Code) -> Code:
+    """The same bits in another dtype of their size. A bool is 0 or 1."""
+    if BOOL in (source, target):
+        return cast(source, target, code)
+    return loaded(target, call(f"ps::bit_cast<{memory_type(target)}, {memory_type(source)}>", stored(source, code)))
 
 
 def truth(dtype: DType, code: Code) -> Code:

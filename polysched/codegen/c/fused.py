@@ -7,7 +7,7 @@ of a statement. By default only a term of a sum does, which `lower/multiply_adds
 from functools import partial
 
 from polysched.analysis.folds import converted
-from polysched.model.dtypes import FLOAT32, HALVES, is_float
+from polysched.model.dtypes import FLOAT32, HALVES, is_inexact
 from polysched.model.expressions import Apply, Expression, factors_of, postorder
 from polysched.model.statements import Assign, Body, rewritten
 
@@ -25,7 +25,7 @@ def _is_marked(node: Expression) -> bool:
 
 
 def _fused(node: Expression, fastmath: bool) -> Expression:
-    if not isinstance(node, Apply) or node.operation not in ("add", "subtract") or not is_float(node.dtype):
+    if not isinstance(node, Apply) or node.operation not in ("add", "subtract") or not is_inexact(node.dtype):
         return node
     if node.dtype in HALVES and not fastmath:
         return node

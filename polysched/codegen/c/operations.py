@@ -6,9 +6,19 @@ Every call is qualified, since a user's array may have any name. Those in namesp
 from collections.abc import Sequence
 from dataclasses import replace
 
-from polysched.codegen.c.constants import cast, converted, literal, memory_type, rounded, stored, truth
+from polysched.codegen.c.constants import (
+    aggregate,
+    cast,
+    converted,
+    literal,
+    memory_type,
+    rounded,
+    stored,
+    truth,
+    viewed,
+)
 from polysched.codegen.c.float_operations import Dialect, look_up, on_floats
-from polysched.codegen.c.precedence import Code, call, conditional, infix, prefixed
+from polysched.codegen.c.precedence import Code, Precedence, call, conditional, infix, prefixed
 from polysched.model.arithmetic.wide import PARTS, WIDE_OPERATIONS
 from polysched.model.dtypes import ACCUMULATORS, BOOL, FLOAT32, HALVES, INT64, DType, is_float
 from polysched.model.expressions import Apply, Constant, Element, Expression, Scalar, constant
@@ -20,6 +30,12 @@ def spell(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
     No operand is written twice. One may go unevaluated, so any with an effect should be a variable by now.
     """
     name, dtype = node.operation, node.operands[0].dtype
+    if name == "complex":
+        return aggregate(node.dtype, *operands)
+    if name in ("real", "imag"):
+        return Code.atom(f"{operands[0].within(Precedence.ATOM)}.{name}")
+    if name == "view":
+        return viewed(dtype, node.dtype, operands[0])
     if node.dtype in ACCUMULATORS and name != "where":
         return call(f"{memory_type(node.dtype)}::{'of' if name == 'cast' else name}", *operands)
     if dtype in ACCUMULATORS:

@@ -14,10 +14,14 @@ from polysched.codegen.identifiers import Names
 from polysched.lower.addresses import Memory
 from polysched.model import expressions
 from polysched.model.arrays import Array
-from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64
+from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64, is_complex
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, Shuffle
 from polysched.model.index import CONDITIONS, ONE, TRUE, Call, Index
 from polysched.model.statements import Assign, Barrier, Body, Instruction, Opaque, Reference, accesses_of
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.codegen.c.complex_parts import in_parts
 
 # A longer expression gets a name of its own.
 LONGEST = 72
@@ -43,7 +47,7 @@ class StatementPrinter:
         self.holding = TRUE
 
     def spell(self, bodies: Sequence[Body]) -> list[str]:
-        for run in self._runs([fused(body, self.dialect.fastmath) for body in bodies]):
+        for run in self._runs([_printable(body, self.dialect.fastmath) for body in bodies]):
             roots = [root for body in run for root in _roots(body)]
             self._begin(roots)
             for body in run:
@@ -175,6 +179,11 @@ class StatementPrinter:
                 return Code.atom(f"{value.within(Precedence.ATOM)}.each({field})")
         assert isinstance(node, Apply)
         return spell(node, [self.codes[operand] for operand in node.operands], self.dialect)
+
+
+def _printable(body: Body, fastmath: bool) -> Body:
+    body = fused(body, fastmath)
+    return in_parts(body) if any(is_complex(node.dtype) for node in expressions.postorder(_roots(body))) else body
 
 
 def is_variable(array: Array) -> bool:

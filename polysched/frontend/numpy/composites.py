@@ -8,6 +8,7 @@ import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.limits import unrolled
+from polysched.frontend.numpy.einsum import conjugated
 from polysched.frontend.numpy.reducing import as_dtype
 from polysched.frontend.numpy.result_orders import laid_out, may_overlap, restricted
 from polysched.frontend.numpy.shaping import normal_axes, with_rank
@@ -19,7 +20,7 @@ from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.memory_order import order_like
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
-from polysched.model.dtypes import is_float
+from polysched.model.dtypes import is_complex, is_inexact
 from polysched.model.index import at_least
 
 
@@ -87,8 +88,12 @@ def _array_equal(recorder: Recorder, a1: Any, a2: Any) -> Any:
     return a1.shape == a2.shape and (a1 == a2).all().item()
 
 
-handles(np.isposinf)(lambda recorder, x: operator.eq(tensor(recorder, x), np.inf))
-handles(np.isneginf)(lambda recorder, x: operator.eq(tensor(recorder, x), -np.inf))
+@handles(np.isposinf, bind=np.inf)
+@handles(np.isneginf, bind=-np.inf)
+def _is_infinity(infinity: float, recorder: Recorder, x: Any) -> Any:
+    if is_complex((x := tensor(recorder, x)).dtype):
+        raise TypeError("A complex infinity has no sign.")
+    return x == infinity
 
 
 @handles(".tolist")
@@ -115,10 +120,10 @@ def _fill_diagonal(recorder: Recorder, a: Any, val: Any) -> None:
 @handles(np.nanmin, bind="min")
 def _skipping_nan(name: str, recorder: Recorder, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a, fill = tensor(recorder, a), {"prod": 1, "max": -math.inf, "min": math.inf}.get(name, 0)
-    if not is_float(a.dtype):
+    if not is_inexact(a.dtype):
         return getattr(a, name)(axis, keepdims=keepdims)
     missing = np.isnan(a)
-    filled: Any = np.where(missing, fill, a)
+    filled: Any = np.where(missing, complex(fill, fill) if is_complex(a.dtype) and math.isinf(fill) else fill, a)
     if not math.isinf(fill):  # NumPy fills a copy.
         laid_out(filled, order_like(a))
     if name == "mean":
@@ -135,7 +140,7 @@ def _spread_skipping_nan(
     name: str, recorder: Recorder, a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Any:
     a = tensor(recorder, a)
-    if not is_float(a.dtype):
+    if not is_inexact(a.dtype):
         return getattr(a, name)(axis, ddof=ddof, keepdims=keepdims)
     present = a == a
     found = getattr(a, name)(axis, ddof=ddof, keepdims=keepdims, where=present)
@@ -165,7 +170,7 @@ def _sliding(flip: bool, recorder: Recorder, a: Any, v: Any, mode: str | None = 
         # Padding with zeros would make NaN of an infinite weight, where NumPy leaves the term out.
         inside = np.lib.stride_tricks.sliding_window_view(np.pad(np.ones_like(a, bool), padding), n)
         a = np.pad(a, padding)
-    dtype = common_type(a, v)
+    dtype, v = common_type(a, v), v if flip else conjugated(v)
     terms = np.multiply(
         np.lib.stride_tricks.sliding_window_view(a, n), v[::-1] if flip else v, dtype=compute_dtype(dtype)
     )

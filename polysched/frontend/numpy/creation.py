@@ -24,7 +24,7 @@ from polysched.frontend.tracing.queries import is_traced
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.frontend.tracing.tracers import Size, Tensor, as_index, new_array, whole
-from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType, is_float
+from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType, is_complex, is_float, is_inexact, part_type
 from polysched.model.expressions import Constant, Expression, IndexValue, constant, where
 from polysched.model.index import ZERO, Index, all_of, at_least, equal, index
 
@@ -75,6 +75,10 @@ def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any =
     facts, (at,) = recorder.facts, axes(1)
     kinds = [dtype_of(conversions.operand(recorder, limit)) for limit in (start, stop, step)]
     dtype = element_type(np.result_type(INT64, *kinds) if dtype is None else dtype)
+    if is_complex(dtype):
+        if any(map(is_complex, kinds)):
+            raise Unsupported("arange over complex numbers", hint="Scale an arange over real ones.")
+        return conversions.copied(_arange(recorder, start, stop, step, part_type(dtype)), dtype=dtype)
     if all(kind.kind in "iu" for kind in kinds) or all(isinstance(x, Size | int) for x in (start, stop, step)):
         start, stop = without_data(start), without_data(stop)
         first, step = as_index(start), operator.index(step)
@@ -129,7 +133,7 @@ def _linspace(
 ) -> Tensor:
     (count,), (at,) = given_extents(recorder, (num,)), axes(1)
     ends = [conversions.operand(recorder, end) for end in (start, stop)]
-    if any(map(shape_of, ends)) or not is_float(element_type(dtype)):
+    if any(map(shape_of, ends)) or not is_inexact(element_type(dtype)):
         hint = "Scale np.linspace(0, 1, num), and convert it with .astype."
         raise Unsupported("linspace between arrays, or with an integer dtype,", hint=hint)
     computed = common_type(*ends, 1.0)
@@ -152,7 +156,9 @@ def _step_may_vanish(low: Expression, high: Expression, count: Index) -> bool:
     if not (isinstance(low, Constant) and isinstance(high, Constant)):
         return True
     parts = count.constant if count.is_constant else 2**62
-    return bool(0 < abs(float(high.value) - float(low.value)) <= parts * float(np.finfo(low.dtype).smallest_subnormal))
+    return bool(
+        0 < abs(complex(high.value) - complex(low.value)) <= parts * float(np.finfo(low.dtype).smallest_subnormal)
+    )
 
 
 @handles(np.eye, bind=equal, always=True)
@@ -196,7 +202,7 @@ def _array(recorder: Recorder, object: Any, dtype: Any = None, *, copy: Any = Tr
         object = [conversions.as_row(recorder, item) for item in object]
     if isinstance(object, tuple | list):
         stacked = HANDLERS[np.stack](recorder, object)
-        if dtype is not None and is_float(stacked.dtype) and not is_float(element_type(dtype)):
+        if dtype is not None and is_inexact(stacked.dtype) and not is_inexact(element_type(dtype)):
             # An integer among floats keeps all of its digits.
             stacked = HANDLERS[np.stack](recorder, [_array(recorder, item, dtype) for item in object])
         object = laid_out(stacked)

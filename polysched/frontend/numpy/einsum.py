@@ -21,7 +21,7 @@ from polysched.frontend.tracing.memory_order import Order, UncertainOrder, deriv
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast
 from polysched.frontend.tracing.tracers import Tensor, whole
-from polysched.model.dtypes import FLOAT32, FLOAT64, DType
+from polysched.model.dtypes import FLOAT32, FLOAT64, DType, is_complex, part_type
 from polysched.model.index import ONE, ZERO, Index, equal
 
 # A label names an axis. Negative integers count broadcast axes from the right.
@@ -136,9 +136,13 @@ def _matmul(recorder: Recorder, a: Any, b: Any, dtype: Any = None) -> Tensor:
     return laid_out(product, _layout(factors, result, _batch(max(a.ndim, b.ndim) - 2)), incidental=True)
 
 
+def conjugated(a: Tensor) -> Any:
+    return a.conj() if is_complex(a.dtype) else a
+
+
 @handles(np.vecdot)
 def _vecdot(recorder: Recorder, a: Any, b: Any, dtype: Any = None) -> Tensor:
-    a, b = tensor(recorder, a), tensor(recorder, b)
+    a, b = conjugated(tensor(recorder, a)), tensor(recorder, b)
     factors = [(x, [*_batch(x.ndim - 1), "k"]) for x in (a, b)]
     batch = _batch(max(a.ndim, b.ndim) - 1)
     product = _contract(recorder, factors, batch, resolve(recorder, np.vecdot, [a, b], dtype)[-1])
@@ -176,7 +180,7 @@ def _inner(recorder: Recorder, a: Any, b: Any) -> Tensor:
 def _scaled(recorder: Recorder, a: Tensor, b: Tensor) -> Tensor:
     """A product with a scalar. NumPy gives what BLAS can take to BLAS, and the rest to `multiply`."""
     product = _summed_over(recorder, a, b, 0)
-    if product.ndim <= 2 and product.dtype in (FLOAT32, FLOAT64):
+    if product.ndim <= 2 and part_type(product.dtype) in (FLOAT32, FLOAT64):
         return product
     array = a if a.ndim else b
     is_cast = array.dtype != product.dtype  # Which copies it first.
@@ -185,7 +189,7 @@ def _scaled(recorder: Recorder, a: Tensor, b: Tensor) -> Tensor:
 
 @handles(np.vdot)
 def _vdot(recorder: Recorder, a: Any, b: Any) -> Tensor:
-    return _summed_over(recorder, reshape(recorder, a, -1), reshape(recorder, b, -1), 1)
+    return _summed_over(recorder, conjugated(reshape(recorder, a, -1)), reshape(recorder, b, -1), 1)
 
 
 @handles(np.outer)

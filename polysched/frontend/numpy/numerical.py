@@ -10,19 +10,20 @@ from polysched.errors import Unsupported
 from polysched.frontend.numpy.positions import checked_array, count_before, rises, vector
 from polysched.frontend.numpy.result_orders import laid_out
 from polysched.frontend.numpy.shaping import along, move_axis, normal_axes, normal_axis, with_rank
+from polysched.frontend.numpy.ufuncs import by_parts
 from polysched.frontend.tracing.conversions import operand, tensor
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.memory_order import order_like
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import as_index
-from polysched.model.dtypes import FLOAT64, is_float
+from polysched.model.dtypes import FLOAT64, is_complex, is_inexact
 from polysched.model.index import all_of, at_least, equal
 
 
 def _floats(recorder: Recorder, value: Any) -> Any:
     a = tensor(recorder, value)
-    return a if is_float(a.dtype) else a.astype(FLOAT64)
+    return a if is_inexact(a.dtype) else a.astype(FLOAT64)
 
 
 @handles(np.gradient)
@@ -121,7 +122,7 @@ def _average(recorder: Recorder, a: Any, axis: Any = None, weights: Any = None, 
         weights = np.expand_dims(weights, [n for n in range(a.ndim) if n not in over])
     elif weights.shape != a.shape:
         raise ValueError("The weights must have the array's shape, or lie along its axis.")
-    dtype = np.result_type(a.dtype, weights.dtype, *([] if is_float(a.dtype) else [FLOAT64]))
+    dtype = np.result_type(a.dtype, weights.dtype, *([] if is_inexact(a.dtype) else [FLOAT64]))
     if not recorder.facts.require("an average", all_of(*(equal(a.extents[n], weights.extents[n]) for n in over))):
         raise ValueError("The weights must have the length of the axis.")
     scale = weights.sum(axis, dtype, keepdims=keepdims)
@@ -139,10 +140,10 @@ def _covariance(recorder: Recorder, m: Any, y: Any = None, rowvar: bool = True, 
         parts.append(y if rowvar or y.shape[0] == 1 else y.T)
     if any(part.ndim > 2 for part in parts):
         raise ValueError("A covariance takes vectors or matrices.")
-    rows: Any = np.concatenate([part.astype(FLOAT64) for part in parts])
+    rows: Any = np.concatenate([part.astype(np.promote_types(part.dtype, FLOAT64)) for part in parts])
     centred = rows - rows.mean(1, keepdims=True)
     freedom = HANDLERS[max](recorder, rows.shape[1] - ddof, 0)
-    return np.squeeze(centred @ centred.T * np.divide(1, freedom))
+    return np.squeeze(centred @ centred.T.conj() * np.divide(1, freedom))
 
 
 @handles(np.corrcoef)
@@ -150,8 +151,9 @@ def _correlation(recorder: Recorder, x: Any, y: Any = None, rowvar: bool = True)
     found = _covariance(recorder, x, y, rowvar)
     if not found.ndim:
         return found / found
-    deviations = np.sqrt(np.diag(found))
-    return np.clip(found / deviations[:, None] / deviations, -1, 1)
+    deviations = np.sqrt(np.diag(found).real)
+    scaled = found / deviations[:, None] / deviations
+    return by_parts(scaled, lambda x: x.clip(-1, 1)) if is_complex(scaled.dtype) else np.clip(scaled, -1, 1)
 
 
 @handles(np.logspace)

@@ -19,7 +19,7 @@ from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.frontend.tracing.tracers import Tensor, new_array, size, whole
-from polysched.model.dtypes import BOOL, FLOAT64, INT64, DType, is_float
+from polysched.model.dtypes import BOOL, FLOAT64, INT64, DType, is_complex, is_inexact, part_type
 from polysched.model.expressions import Expression, IndexValue, where
 from polysched.model.index import ONE, at_least, product
 
@@ -30,6 +30,13 @@ PAIRWISE_RUN, BLOCKED_RUN = 8, 256
 
 def _masked(mask: Expression, operation: str, term: Expression) -> Expression:
     return where(mask, term, identity(operation, term.dtype))
+
+
+def _step(operation: str, dtype: DType) -> str:
+    """The operation that takes in one more term."""
+    if is_complex(dtype) and operation == "multiply":
+        return "scalar_multiply"
+    return _ON_BOOL.get(operation, operation) if dtype == BOOL else operation
 
 
 def fold(
@@ -48,11 +55,15 @@ def fold(
     """
     total = recorder.define(identity(operation, term.dtype) if initial is None else initial, kept, order)
     total.closed_form = None
-    value = apply(_ON_BOOL.get(operation, operation) if term.dtype == BOOL else operation, total.whole, term)
+    value = apply(_step(operation, term.dtype), total.whole, term)
     run = run if Operator(operation, term.dtype).sums else None
     scope = recorder.facts.scope
     recorder.emit(Operation("update", scope, kept + reduced, total.whole, value, shared=len(kept), run=run))
     return whole(recorder, total, scalar=not kept)
+
+
+def squared_magnitude(a: Any) -> Any:
+    return a.real * a.real + a.imag * a.imag if is_complex(a.dtype) else a * a
 
 
 def as_dtype(value: Tensor, dtype: DType) -> Tensor:
@@ -139,8 +150,8 @@ def _trace(recorder: Recorder, a: Any, offset: Any = 0, axis1: Any = 0, axis2: A
 
 
 def _average_type(a: Tensor, dtype: Any) -> DType:
-    found = element_type(dtype) if dtype is not None else a.dtype if is_float(a.dtype) else FLOAT64
-    if not is_float(found):
+    found = element_type(dtype) if dtype is not None else a.dtype if is_inexact(a.dtype) else FLOAT64
+    if not is_inexact(found):
         raise Unsupported(f"a mean in {found}", hint="Convert the result with .astype.")
     return found
 
@@ -186,20 +197,21 @@ def _spread(
     *,
     where: Any = True,
 ) -> Any:
-    dtype = _average_type(a := tensor(recorder, a), dtype)
+    is_given, dtype = dtype is not None, _average_type(a := tensor(recorder, a), dtype)
     mean = _average(recorder, a, axis, dtype, True, where)
     deviation = as_dtype(a, np.promote_types(mean.dtype, compute_dtype(a.dtype))) - mean
-    variance = _average(recorder, deviation * deviation, axis, dtype, keepdims, where, ddof)
+    variance = _average(recorder, squared_magnitude(deviation), axis, part_type(dtype), keepdims, where, ddof)
     result = call_ufunc(recorder, np.sqrt, variance) if root else variance
-    return write_out(recorder, as_dtype(result, dtype), out, "unsafe")
+    return write_out(recorder, as_dtype(result, dtype if is_given else part_type(dtype)), out, "unsafe")
 
 
 @handles(np.linalg.norm)
 def _norm(recorder: Recorder, x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     dtype = _average_type(x := tensor(recorder, x), None)
     x, rank = as_dtype(x, compute_dtype(dtype)), len(normal_axes(axis, x.ndim))
+    dtype = part_type(dtype)
     if ord is None or (ord, rank) in ((2, 1), ("fro", 2)):
-        return as_dtype(call_ufunc(recorder, np.sqrt, (x * x).sum(axis, keepdims=keepdims)), dtype)
+        return as_dtype(call_ufunc(recorder, np.sqrt, squared_magnitude(x).sum(axis, keepdims=keepdims)), dtype)
     if rank == 1 and ord not in (1, np.inf) and isinstance(ord, int | float) and ord > 0:
         return as_dtype((abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord), dtype)
     if rank == x.ndim == 2 and axis is None and ord in (1, np.inf):
@@ -222,7 +234,7 @@ def _position(ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, *, 
     extreme = reduce_axes(recorder, ufunc, a, axis, compute_dtype(a.dtype), keepdims=True)
     value, last = cast(a.at(), extreme.dtype), IndexValue(INT64, a.extents[axis] - 1)
     hit = test("equal", value, read(recorder, extreme, extreme.dtype, a.extents))
-    if is_float(a.dtype):
+    if is_inexact(a.dtype):
         hit = test("logical_or", hit, test("isnan", value))
     places = new_array(recorder, where(hit, IndexValue(INT64, axes(a.ndim)[axis]), last), a.extents)
     found = reduce_axes(recorder, np.minimum, places, axis, keepdims=keepdims)
@@ -245,7 +257,10 @@ def _scan(ufunc: np.ufunc, recorder: Recorder, a: Any, axis: Any = None, dtype: 
     point, term = axes(a.ndim), cast(cast(a.at(), dtype), compute_dtype(dtype))
     later = at_least(point[axis], 1)
     previous = guarded(totals.at([at - (n == axis) for n, at in enumerate(point)]), later)
-    name = _ON_BOOL.get(ufunc.__name__, ufunc.__name__) if dtype == BOOL else ufunc.__name__
-    operator = Operator(name, term.dtype)
-    recorder.write("update", a.extents, totals.at(), operator(where(later, previous, operator.neutral), term))
+    operator = Operator(_step(ufunc.__name__, dtype), term.dtype)
+    if operator.name == "scalar_multiply":  # It has no neutral: 1 times an infinity has a NaN in it.
+        value = where(later, operator(previous, term), term)
+    else:
+        value = operator(where(later, previous, operator.neutral), term)
+    recorder.write("update", a.extents, totals.at(), value)
     return write_out(recorder, as_dtype(totals, dtype), out[0] if isinstance(out, tuple) else out, "unsafe")

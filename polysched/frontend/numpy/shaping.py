@@ -284,8 +284,6 @@ def _flatten(recorder: Recorder, a: Tensor, order: Any = "C") -> Tensor:
 
 
 handles(".mT", attribute=True)(lambda recorder, a: swap_axes(recorder, a, -1, -2))
-handles(".real", attribute=True)(lambda recorder, a: a)
-handles(".conj", ".conjugate", np.real)(lambda recorder, a: a)
 handles(".nbytes", attribute=True)(lambda recorder, a: _size(recorder, a) * a.dtype.itemsize)
 handles(".itemsize", attribute=True)(lambda recorder, a: a.dtype.itemsize)
 

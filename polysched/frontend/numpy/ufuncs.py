@@ -22,7 +22,7 @@ from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Size, Tensor
 from polysched.model.arithmetic.wide import WIDE_MAX
-from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType, is_float
+from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType, is_complex, is_float, is_inexact
 from polysched.model.expressions import COMPARISONS, UFUNCS, Apply, Constant, Expression, constant, where
 from polysched.model.index import at_least
 from polysched.process.imports import lazy_imports
@@ -86,7 +86,7 @@ def call_ufunc(
         result_type = types[ufunc.nin + position]
         if operation in COMPARISONS and types[0].kind in "iu":
             results.append(_compare_integers(recorder, operation, inputs, types[:2]))
-        elif operation == "power" and not is_float(result_type):
+        elif operation == "power" and not is_inexact(result_type):
             results.append(_integer_power(recorder, inputs, result_type, where))
         else:
             results.append(elementwise(recorder, partial(_build, operation, result_type), inputs, types[: ufunc.nin]))
@@ -101,7 +101,7 @@ def _output(recorder: Recorder, ufunc: np.ufunc, position: int, *inputs: Any) ->
 
 def _build(operation: str, dtype: DType, *operands: Expression) -> Expression:
     x = operands[0]
-    if operation == "power" and isinstance(operands[1], Constant):
+    if operation == "power" and isinstance(operands[1], Constant) and not is_complex(dtype):
         exponent = float(operands[1].value)
         if exponent in (0.5, -1):
             return apply("sqrt" if exponent > 0 else "reciprocal", x)
@@ -250,9 +250,18 @@ def _clip(
     return write_out(recorder, elementwise(recorder, build, [a, *limits.values()], [dtype] * (1 + len(limits))), out)
 
 
+def by_parts(z: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """A copy of `z` with each part changed."""
+    real, imag = (change(HANDLERS[part](z.recorder, z)) for part in (np.real, np.imag))
+    joined = elementwise(z.recorder, lambda *parts: Apply(z.dtype, "complex", parts), [real, imag], [real.dtype] * 2)
+    return laid_out(joined, order_like(z))
+
+
 @handles(np.round, np.around, ".round")
 def round_elements(recorder: Recorder, a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a = tensor(recorder, a)
+    if is_complex(a.dtype):
+        return write_out(recorder, by_parts(a, lambda x: round_elements(recorder, x, decimals)), out)
     if not is_float(a.dtype) and (decimals < 0 or a.dtype == BOOL):
         raise Unsupported(f"rounding {a.dtype} to {decimals} decimals", hint="Convert it to a float first.")
     if not is_float(a.dtype) and a.ndim and out is None and np.round(sample := np.zeros(1, a.dtype)) is sample:
@@ -278,6 +287,8 @@ def round_elements(recorder: Recorder, a: Any, decimals: Any = 0, out: Any = Non
 @handles(np.nan_to_num)
 def _nan_to_num(recorder: Recorder, x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = tensor(recorder, x)
+    if is_complex(x.dtype):
+        return by_parts(x, lambda part: _nan_to_num(recorder, part, nan=nan, posinf=posinf, neginf=neginf))
     if x.dtype.kind != "f":
         return laid_out(converted(recorder, x, x.dtype), order_like(x))
     top = np.finfo(x.dtype).max
@@ -294,7 +305,7 @@ def _nan_to_num(recorder: Recorder, x: Any, *, nan: Any = 0.0, posinf: Any = Non
 @handles(np.isclose)
 def _is_close(recorder: Recorder, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = operand(recorder, a), operand(recorder, b)
-    if not is_float(dtype_of(b)):
+    if not is_inexact(dtype_of(b)):
         b = b.astype(FLOAT64) if shape_of(b) else converted(recorder, b, FLOAT64, weak=is_python_number(b))
     call: Callable[..., Any] = partial(call_ufunc, recorder)
     close = (abs(a - b) <= atol + rtol * abs(b)) & call(np.isfinite, b) | (a == b)

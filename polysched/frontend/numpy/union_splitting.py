@@ -25,7 +25,7 @@ from polysched.frontend.tracing.queries import is_constant, is_python_int, is_py
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, scalar, size, whole
-from polysched.model.dtypes import BOOL, FLOAT64, DType, is_float
+from polysched.model.dtypes import BOOL, COMPLEX128, FLOAT64, DType, is_complex, is_inexact
 from polysched.model.expressions import COMPARISONS, Checked, constant
 from polysched.model.index import all_of, at_least
 
@@ -80,7 +80,9 @@ def on_each_path(
         return unions.union_array(recorder, sorted(by_dtype, key=lambda case: case.value.dtype != leading.result.dtype))
     if shared is None or not all(_unified_agrees(recorder, ufunc, path, leading) for path in paths):
         dtype, weak = kind_of(leading.result)
-        dtype = dtype if is_float(dtype) and not weak else unions.unified_type(recorder, [case.value for case in cases])
+        dtype = (
+            dtype if is_inexact(dtype) and not weak else unions.unified_type(recorder, [case.value for case in cases])
+        )
         shared = scalar(recorder, by_case(recorder, cases, lambda value: read(recorder, value, dtype)))
     return unions.union_number(recorder, shared, unions.grouped_by_kind(recorder, cases))
 
@@ -112,12 +114,17 @@ def _is_exact(recorder: Recorder, operands: Sequence[Any], paths: Sequence[_Path
     """Whether a comparison rounds neither side, on any path or between the unified values."""
 
     def rounds_nothing(pair: Sequence[Any]) -> bool:
-        if _is_python(pair) or not any(is_float(dtype_of(value)) for value in pair):
+        if _is_python(pair) or not any(is_inexact(dtype_of(value)) for value in pair):
             return True
         return all(can_hold(recorder, loop_types(np.less, pair)[0], value) for value in pair)
 
     pairs = [[unions.unified_of(value) for value in operands], *(path.operands for path in paths)]
     return all(found.exact for found in operands if is_union_number(found)) and all(map(rounds_nothing, pairs))
+
+
+def _python_type(path: _Path) -> DType:
+    """The inexact type in which Python's operator can be computed."""
+    return COMPLEX128 if any(is_complex(dtype_of(value)) for value in path.operands) else FLOAT64
 
 
 def _unified_result(
@@ -126,9 +133,10 @@ def _unified_result(
     """The leading path's computation, on whichever case applies. None if converting to its types would be wrong."""
     types = leading.types
     if types is None:
-        floats = all(dtype_of(value) == FLOAT64 for value in operands if is_union_number(value))
-        types = (FLOAT64,) * len(operands) if floats and ufunc.__name__ not in COMPARISONS else ()
-    if not types or (ufunc.__name__ in COMPARISONS and not is_float(types[0])):
+        dtype = _python_type(leading)
+        are_alike = all(dtype_of(value) == dtype for value in operands if is_union_number(value))
+        types = (dtype,) * len(operands) if are_alike and ufunc.__name__ not in COMPARISONS else ()
+    if not types or (ufunc.__name__ in COMPARISONS and not is_inexact(types[0])):
         return None
     weak, pairs = leading.types is None, zip(operands, types, strict=False)
     with recorder.predicated(constant(True, BOOL)):
@@ -145,7 +153,7 @@ def _trace_path(recorder: Recorder, path: _Path, leading: _Path, compute: Callab
     with recorder.predicated(read(recorder, path.when, BOOL)):
         try:
             path.result = compute(*path.operands)
-            if isinstance(path.result, complex):
+            if isinstance(path.result, complex) and not any(is_complex(dtype_of(x)) for x in path.operands):
                 raise ArithmeticError("the result is not real")
         except (ArithmeticError, ValueError, TypeError, ArgumentError) as error:
             if path is leading:
@@ -162,7 +170,7 @@ def _unified_agrees(recorder: Recorder, ufunc: np.ufunc, path: _Path, leading: _
     """Whether the leading path's computation gives the result of this one too, in its own dtype."""
     if path is leading or (path.types is not None and path.types == leading.types):
         return True
-    types, name = leading.types or (FLOAT64,) * ufunc.nin, ufunc.__name__
+    types, name = leading.types or (_python_type(leading),) * ufunc.nin, ufunc.__name__
     if path.raises:
         return False
     if all(map(is_constant, (*path.operands, path.result))):
@@ -176,11 +184,13 @@ def _unified_agrees(recorder: Recorder, ufunc: np.ufunc, path: _Path, leading: _
     if dtype == BOOL:
         return name in ("bitwise_and", "bitwise_or", "bitwise_xor")
     is_held = all(can_hold(recorder, dtype, value) for value in path.operands)
-    if not is_float(dtype):
+    if not is_inexact(dtype):
         is_held &= is_python_int(path.result) and can_hold(recorder, dtype, path.result)
         return is_held and name in _EXACT_ON_INTS
     if is_python_int(path.result):
         return name in ("add", "subtract") and is_held and can_hold(recorder, dtype, path.result)
+    if is_complex(dtype):  # Any other may give a real number's imaginary part a sign, or round in another way.
+        return is_held and name in ("add", "subtract")
     # Float64 has more than twice the bits of any narrower float, so rounding to it first changes no such result.
     if is_held and name in (*COMPARISONS, *_ROUNDED_ONCE):
         return True
@@ -194,7 +204,7 @@ def _gives(ufunc: np.ufunc, types: Sequence[DType], constants: Sequence[Any], re
     try:
         found = ufunc(*(np.asarray(x, dtype) for x, dtype in zip(constants, types, strict=False)))
         return bool(found.tobytes() == np.asarray(result, found.dtype).tobytes())
-    except (ArithmeticError, ValueError):
+    except (ArithmeticError, TypeError, ValueError):
         return False
 
 

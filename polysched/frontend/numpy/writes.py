@@ -20,7 +20,7 @@ from polysched.frontend.tracing.queries import is_number, is_python_number, is_t
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.frontend.tracing.tracers import Tensor, scalar, whole
-from polysched.model.dtypes import BOOL, DType
+from polysched.model.dtypes import BOOL, FLOAT64, DType, is_complex
 from polysched.model.expressions import Element, Expression
 from polysched.model.index import ONE, Index, index
 from polysched.model.statements import Assign
@@ -83,6 +83,8 @@ def range_checked(recorder: Recorder, value: Any, dtype: DType) -> Any:
         return _checked(recorder, value, dtype) if are_python or dtype.kind == "i" else value
     if dtype.kind == "u" or not is_number(value) or is_python_number(value):
         return value
+    if is_complex(dtype_of(value)):
+        value = converted(recorder, value, FLOAT64)
     if not is_union_number(value):
         return _checked(recorder, value, dtype)
     if all(is_python_number(case) or _test(recorder, case, dtype) is None for _, case in value.cases):
@@ -124,11 +126,13 @@ def _fault(value: Any, dtype: DType) -> str:
     return f"a value of type {dtype_of(value)} does not fit {dtype}"
 
 
-def is_reduction(recorder: Recorder, target: Element, value: Any) -> bool:
+def is_reduction(recorder: Recorder, target: Expression, value: Any) -> bool:
     """Whether `target = value` folds many iterations into one element, as `total[i] += x[i, j]` does.
 
     Checking each partial result would put the iterations in order, so these wrap, as NumPy's own reductions do.
     """
+    if not isinstance(target, Element):
+        return False
     if not isinstance(value, Tensor) or not value.scalar or np.can_cast(value.dtype, target.dtype):
         return False
     iterators = set(recorder.facts.scope.iterators)

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from functools import partial, reduce
 
-import numpy as np
-
+from polysched.analysis.evaluation import as_dtype
 from polysched.model.dtypes import BOOL, INT64, DType
 from polysched.model.expressions import (
     Apply,
@@ -28,7 +27,7 @@ def cast(value: Expression, dtype: DType) -> Expression:
     if value.dtype == dtype:
         return value
     if isinstance(value, Constant):
-        return constant(np.asarray(value.value).astype(dtype), dtype)
+        return constant(as_dtype(value.value, dtype), dtype)
     return Apply(dtype, "cast", (value,))
 
 

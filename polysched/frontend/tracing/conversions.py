@@ -19,7 +19,19 @@ from polysched.frontend.tracing.recorder import Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, shape_of
 from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor
 from polysched.model.arithmetic.wide import INT64_MAX
-from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT64, DType, is_float
+from polysched.model.dtypes import (
+    BFLOAT16,
+    BOOL,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    is_complex,
+    is_float,
+    is_inexact,
+    part_type,
+)
 from polysched.model.expressions import Apply, Expression, IndexValue, constant, where
 from polysched.model.index import Index, all_of, at_least, index, less
 
@@ -54,7 +66,7 @@ def tensor(recorder: Recorder, value: Any) -> Tensor:
     if queries.is_union_number(value) and any(dtype_of(case) != value.dtype for _, case in value.cases):
         tracers.assume_type(value)
     if isinstance(value, Tensor):
-        return Tensor(recorder, value.storage, (), value.subscripts, scalar=True) if value.scalar else value
+        return replace(value.view((), ()), scalar=True, writeable=True) if value.scalar else value
     return tracers.scalar(recorder, read(recorder, value, dtype_of(value)))
 
 
@@ -62,7 +74,7 @@ def has_parts(value: Any) -> bool:
     """Whether `value` is, or a list holds, a union number or an int that may not fit int64."""
     if isinstance(value, tuple | list):
         return any(map(has_parts, value))
-    parts = (value.unified, value.wide, value.real) if isinstance(value, Tensor) and value.scalar else ()
+    parts = (value.unified, value.wide, value.as_float) if isinstance(value, Tensor) and value.scalar else ()
     return any(part is not None for part in parts)
 
 
@@ -114,6 +126,8 @@ def read(
     value = legalised(recorder, value)
     if isinstance(value, np.generic):
         return cast(constant(value, value.dtype), dtype)
+    if queries.is_python_number(value) and is_complex(dtype_of(value)) and dtype.kind not in "cb":
+        raise TypeError(f"A Python complex number cannot be converted to {dtype}.")
     if not isinstance(value, Size | Tensor):
         return _python_constant(recorder, value, dtype)
     if isinstance(value, Size):
@@ -124,8 +138,8 @@ def read(
         return cast(number, dtype)
     if queries.is_python_int(value):
         # NumPy takes a Python int to any float by way of float64.
-        step = FLOAT64 if is_float(dtype) else dtype
-        if isinstance(value, Tensor) and (value.wide or value.real is not None):
+        step = FLOAT64 if is_inexact(dtype) else dtype
+        if isinstance(value, Tensor) and (value.wide or value.as_float is not None):
             if (exact := wide_as(recorder, value, step)) is not None:
                 return cast(exact, dtype)
         elif step != dtype and not assume_within(recorder.facts, abs_bound(recorder, value), EXACT_IN_FLOAT):
@@ -173,7 +187,7 @@ def _unified_serves(recorder: Recorder, value: Tensor, own: DType, dtype: DType)
     if dtype == own or (value.exact and dtype.kind not in "iu"):
         return True
     # A Python number must fit, and an integer of NumPy's wraps where a float does not.
-    checked = (x for _, x in value.cases if queries.is_python_number(x) or is_float(dtype_of(x)) != is_float(own))
+    checked = (x for _, x in value.cases if queries.is_python_number(x) or is_inexact(dtype_of(x)) != is_inexact(own))
     return value.exact and all(can_hold(recorder, dtype, x) for x in checked)
 
 
@@ -194,18 +208,19 @@ def can_hold(recorder: Recorder, dtype: DType, value: Any) -> bool:
         exact = value.item() if isinstance(value, np.generic) else value
         try:
             kept = np.asarray(exact, dtype).item()
-        except (OverflowError, ValueError):
+        except (OverflowError, TypeError, ValueError):
             return False
         return bool(kept == exact or (kept != kept and exact != exact))
     if not queries.is_python_int(value):
         own = dtype_of(value)
-        if np.can_cast(own, dtype) and (own == dtype or own.itemsize < 8):
+        if np.can_cast(own, dtype) and (own == dtype or own.itemsize < 8 or is_inexact(own)):
             return True
         if constants := constants_of(recorder, value):
             return all(can_hold(recorder, dtype, each) for each in constants)
-        is_python_float = isinstance(value, Tensor) and value.weak and is_float(dtype)
-        return is_python_float and _is_short(recorder, dtype, recorder.inlined(read(recorder, value, FLOAT64), 12))
-    facts = recorder.facts
+        if not (isinstance(value, Tensor) and value.weak and own == FLOAT64 and is_inexact(dtype)):
+            return False
+        return _is_short(recorder, part_type(dtype), recorder.inlined(read(recorder, value, FLOAT64), 12))
+    facts, dtype = recorder.facts, part_type(dtype)
     if is_float(dtype):
         if dtype == FLOAT64:
             return assume_within(facts, abs_bound(recorder, value), EXACT_IN_FLOAT)

@@ -9,7 +9,7 @@ from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.tracing.queries import is_python_int, is_python_number, is_union_number
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size, Tensor, assume_type
-from polysched.model.dtypes import BOOL, FLOAT64, INT64, NAMES, DType, is_float
+from polysched.model.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, NAMES, DType, is_complex, is_float
 from polysched.model.expressions import COMPARISONS
 
 # A number's dtype, and whether it is Python's.
@@ -24,8 +24,8 @@ def dtype_of(value: Any) -> DType:
         return value.dtype
     if isinstance(value, Size):
         return BOOL if value.boolean else INT64
-    if isinstance(value, float):
-        return FLOAT64
+    if isinstance(value, float | complex):
+        return FLOAT64 if isinstance(value, float) else COMPLEX128
     return BOOL if isinstance(value, bool) else np.dtype(np.uint64) if value >= 2**63 else INT64
 
 
@@ -41,7 +41,7 @@ def promotion_type(value: Any) -> Any:
     dtype = dtype_of(value)
     if not is_python_number(value) or dtype == BOOL:
         return dtype
-    return float if dtype == FLOAT64 else int
+    return float if dtype == FLOAT64 else complex if dtype == COMPLEX128 else int
 
 
 def example_of(value: Any) -> Any:
@@ -89,10 +89,10 @@ def kind_of(value: Any) -> Kind:
     return PYTHON_INT if is_python_int(value) else (dtype_of(value), is_python_number(value))
 
 
-def kind_order(kind: Kind) -> tuple[bool, bool, int, str]:
+def kind_order(kind: Kind) -> tuple[bool, bool, bool, int, str]:
     """A sort key: Python's types come first, and the one that the others are promoted to last."""
     dtype, weak = kind
-    return not weak, is_float(dtype), dtype.itemsize, dtype.name
+    return not weak, is_complex(dtype), is_float(dtype), dtype.itemsize, dtype.name
 
 
 def unit_of(kind: Kind) -> Any:

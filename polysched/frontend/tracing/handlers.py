@@ -28,12 +28,13 @@ _MODULES = [
     "numpy.einsum", "python.control.iterables", "python.numbers.scalar_functions", "python.control.aggregates",
     "python.control.union_calls", "numpy.joining", "numpy.composites", "numpy.positions", "numpy.numerical",
     "tracing.from_data",
+    "numpy.dtype_views", "numpy.complex_numbers", "python.numbers.complex_arithmetic",
 ]  # fmt: skip
 
 
 class _Table(dict[object, Handler]):
     def __missing__(self, key: object) -> Handler:
-        is_pythons = getattr(key, "__module__", None) in ("builtins", "itertools", "math")
+        is_pythons = getattr(key, "__module__", None) in ("builtins", "itertools", "math", "cmath")
         for module in _MODULES:
             if module.startswith("python.") or not is_pythons:
                 _load(module)

@@ -15,7 +15,7 @@ from polysched.analysis.evaluation import applied
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.int_bounds import LONGEST
 from polysched.frontend.tracing.recorder import Operation, Recorder
-from polysched.model.dtypes import BOOL, INT64, DType, is_float
+from polysched.model.dtypes import BOOL, INT64, DType, is_complex, is_float, is_inexact
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, postorder
 from polysched.model.index import TRUE, Index
 
@@ -58,7 +58,8 @@ def integer_limits(dtype: DType) -> tuple[int, int]:
 
 
 def of_dtype(dtype: DType) -> Interval:
-    if is_float(dtype):
+    """That of a complex dtype is for each part."""
+    if is_inexact(dtype):
         return Interval(-math.inf, math.inf, nan=True)
     return Interval(0, 1) if dtype == BOOL else Interval(*integer_limits(dtype))
 
@@ -102,7 +103,7 @@ class _Analysis:
 
     def of(self, node: Expression, scope: Scope, depth: int) -> Interval:
         if (node, scope) not in self.known:
-            found = self._node(node, scope, depth + 1) if depth < _DEEPEST else None
+            found = self._node(node, scope, depth + 1) if depth < _DEEPEST and not is_complex(node.dtype) else None
             self.known[node, scope] = of_dtype(node.dtype) if found is None else _in_dtype(found, node.dtype)
         return self.known[node, scope]
 

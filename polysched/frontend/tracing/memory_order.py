@@ -37,12 +37,19 @@ def placement(view: Tensor) -> tuple[Shape, Index] | None:
     """The strides and the offset of a view, in elements, or None if it has none that sizes alone decide."""
     facts, storage = view.recorder.facts, view.storage
     strides = storage_strides(facts, storage)
-    if view.subscripts == axes(view.ndim):
+    if view.subscripts == axes(view.ndim) and view.lens is None:
         return strides, ZERO
-    subscripts = [facts.polynomial(s) for s in view.subscripts if isinstance(s, Index)]
-    if len(subscripts) < len(view.subscripts):
+    given = view.subscripts
+    if view.lens is not None:  # Count in bytes, with one more axis for those of an element.
+        given, strides = (*given, view.lens.bytes), (*(stride * storage.dtype.itemsize for stride in strides), ONE)
+    subscripts = [facts.polynomial(s) for s in given if isinstance(s, Index)]
+    if len(subscripts) < len(given):
         return None
     address = Array(storage.key, storage.dtype, storage.extents, strides).address(subscripts)
+    if view.lens is not None:
+        if address % view.dtype.itemsize != ZERO:
+            return None
+        address //= view.dtype.itemsize
     names = axis_names(view.ndim)
     slopes = tuple(slope for name in names if (slope := address.slope(name)) is not None)
     if len(slopes) < len(names) or any(not slope.variables.isdisjoint(names) for slope in slopes):
@@ -51,14 +58,16 @@ def placement(view: Tensor) -> tuple[Shape, Index] | None:
 
 
 def axis_steps(view: Tensor) -> list[int]:
-    """How far apart neighbours along each axis typically lie. It is zero for an axis with one element."""
+    """How many bytes apart neighbours along each axis typically lie. It is zero for an axis with one element."""
     return list(map(abs, signed_steps(view)))
 
 
 def signed_steps(view: Tensor) -> list[int]:
     facts, names = view.recorder.facts, axis_names(view.ndim)
     strides = view.storage.strides or dense_strides(view.storage.extents, view.storage.order)
-    pairs = [(s, facts.typical(n)) for s, n in zip(view.subscripts, strides, strict=True) if isinstance(s, Index)]
+    steps = [*(facts.typical(stride) * view.storage.dtype.itemsize for stride in strides), 1]
+    subscripts = [*view.subscripts, view.lens.bytes if view.lens else ZERO]
+    pairs = [(s, step) for s, step in zip(subscripts, steps, strict=True) if isinstance(s, Index)]
 
     def address(axis: str | None) -> int:
         point = {name: int(name == axis) for name in names}

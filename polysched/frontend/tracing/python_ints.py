@@ -185,8 +185,8 @@ def split(value: Expression) -> tuple[Expression, Expression]:
 
 def wide_as(recorder: Recorder, value: Tensor, dtype: DType) -> Expression | None:
     """An int that may be no int64 as a float64, a bool or a uint64. None for other types, which need it to be one."""
-    if value.real is not None:
-        return value.real.at() if dtype == FLOAT64 else cast(value.real.at(), BOOL) if dtype == BOOL else None
+    if value.as_float is not None:
+        return value.as_float.at() if dtype == FLOAT64 else cast(value.as_float.at(), BOOL) if dtype == BOOL else None
     high, low = limbs_of(recorder, value)
     if dtype == FLOAT64:
         return Apply(FLOAT64, "wide_to_float", (high, low))

@@ -35,7 +35,7 @@ def is_number(value: object) -> bool:
     """Whether `value` is a scalar of Python's or NumPy's, traced or not."""
     if isinstance(value, np.generic):
         return value.dtype in NAMES
-    return value.scalar if isinstance(value, Tensor) else isinstance(value, int | float | Size)
+    return value.scalar if isinstance(value, Tensor) else isinstance(value, int | float | complex | Size)
 
 
 def is_python_number(value: object) -> bool:

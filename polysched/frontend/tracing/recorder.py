@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from polysched.errors import Unsupported
 from polysched.frontend.limits import OverLimit, check_limit
+from polysched.frontend.tracing import lenses
 from polysched.frontend.tracing.builders import both, masked_check
 from polysched.frontend.tracing.closed_forms import ClosedForm, closed_form
 from polysched.frontend.tracing.facts import Facts, Scope
@@ -25,6 +26,7 @@ from polysched.model.expressions import (
     Reported,
     constant,
     postorder,
+    substitute,
     variables_of,
     where,
 )
@@ -40,6 +42,7 @@ _DEEPEST = 48
 _KEY = "%"
 
 Shape = tuple[Index, ...]
+WriteKind = Literal["store", "rebind", "update"]
 
 
 @cache
@@ -237,13 +240,16 @@ class Recorder:
 
     def write(
         self,
-        kind: Literal["store", "rebind", "update"],
+        kind: WriteKind,
         extents: Shape,
-        target: Element,
+        target: Expression,
         value: Expression,
         mask: Expression | None = None,
     ) -> None:
         """Write where `mask` holds, the branch is taken and the target's subscripts are in bounds."""
+        if not isinstance(target, Element):
+            self._write_through_lens(kind, extents, target, value, mask)
+            return
         scope, storage = self.facts.scope, self.storage[target.array]
         if storage.closed_form_used:
             raise Unsupported(
@@ -253,6 +259,19 @@ class Recorder:
         taken = None if storage.scope.predicate is scope.predicate else scope.predicate
         valid = [node.valid for node in postorder(target.children) if isinstance(node, Checked)]
         self.emit(Operation(kind, scope, extents, target, value, both(taken, mask, *valid)))
+
+    def _write_through_lens(
+        self, kind: WriteKind, extents: Shape, target: Expression, value: Expression, mask: Expression | None
+    ) -> None:
+        if len(list(lenses.stores(target, value))) > 1:
+            if kind == "update":
+                raise Unsupported("this update of a view whose elements have another size than its array's")
+            # The first store may change what these read.
+            value, mask = self.define(value, extents).whole, mask and self.define(mask, extents).whole
+        for own, values in lenses.by_position(target, dict(zip(axis_names(len(extents)), extents, strict=True))):
+            placed = (lenses.moved(target, values), substitute(value, values), mask and substitute(mask, values))
+            for store in lenses.stores(*placed):
+                self.write(kind, own, *store)
 
     def alias(self, source: TensorStorage, copy: TensorStorage, construct: str, hint: str) -> None:
         refusal = Unsupported(construct, file=self.file, line=self.line, hint=hint)
@@ -324,7 +343,7 @@ class Recorder:
         """The storage that the operations from `position` on write to."""
         return {operation.target.array for operation in self.operations[position:]}
 
-    def writes_to(self, element: Element, since: int) -> list[Operation]:
+    def writes_to(self, element: Expression, since: int) -> list[Operation]:
         return [operation for operation in self.operations[since:] if operation.target is element]
 
     def checkpoint(self) -> Checkpoint:

@@ -20,6 +20,7 @@ from polysched.frontend.tracing.builders import Subscript, substituted
 from polysched.frontend.tracing.facts import NeedsCompaction
 from polysched.frontend.tracing.handlers import ATTRIBUTES, HANDLERS, Handler, handler_of
 from polysched.frontend.tracing.int_bounds import require_index_fits
+from polysched.frontend.tracing.lenses import Lens
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage, axes, axis_names
 from polysched.frontend.tracing.refusals import Outright, way_round_call
 from polysched.model.dtypes import INT64, NAMES, DType
@@ -175,14 +176,14 @@ def exact_index(value: Any) -> Index:
 
 @dataclass(frozen=True, eq=False)
 class Tensor(Tracer):
-    """A view: its element at the point `axes(rank)` is `storage[subscripts]`.
+    """A view: its element at the point `axes(rank)` is `storage[subscripts]`, or what a `lens` makes of that.
 
     A `scalar` is a NumPy scalar, or if `weak` a Python number. Nothing writes to the storage of one.
 
     Some values are more than their own storage. Reading that alone is a fault wherever it would be wrong:
 
     - A value of a union type has `cases`. A number also has a `unified` value, which may be `exact`. See `unions`.
-    - A Python int that may not fit int64 has two limbs in `wide`, or is the whole float `real`. See `python_ints`.
+    - A Python int that may not fit int64 has two limbs in `wide`, or is held `as_float`. See `python_ints`.
 
     A Python int may have an `abs_bound`: see `int_bounds`. An array that stands for a list of numbers has `item_kinds`:
     for each type that an item may have, whether any item has it.
@@ -200,12 +201,13 @@ class Tensor(Tracer):
     exact: bool = True
     abs_bound: Index | None = None
     wide: Wide | None = None
-    real: Tensor | None = None
+    as_float: Tensor | None = None
     item_kinds: Mapping[tuple[DType, bool], Any] | None = None
+    lens: Lens | None = None
 
     @property
     def dtype(self) -> DType:
-        return self.storage.dtype
+        return self.storage.dtype if self.lens is None else self.lens.value.dtype
 
     @property
     def ndim(self) -> int:
@@ -213,32 +215,43 @@ class Tensor(Tracer):
 
     @property
     def is_whole(self) -> bool:
-        return self.extents == self.storage.extents and self.subscripts == axes(self.ndim)
+        return self.extents == self.storage.extents and self.subscripts == axes(self.ndim) and self.lens is None
 
     def is_same_view(self, other: object) -> bool:
         return isinstance(other, Tensor) and all(
-            getattr(self, part) == getattr(other, part) for part in ("storage", "extents", "subscripts", "scalar")
+            getattr(self, part) == getattr(other, part)
+            for part in ("storage", "extents", "subscripts", "scalar", "lens")
         )
 
     def view(self, extents: Sequence[Index], point: Sequence[Subscript]) -> Tensor:
         """The view whose element at `axes(len(extents))` is this one's at `point`."""
-        return Tensor(self.recorder, self.storage, tuple(extents), self._subscripts(point), writeable=self.writeable)
+        subscripts, lens = self._subscripts(point), self._lens(point)
+        return Tensor(self.recorder, self.storage, tuple(extents), subscripts, writeable=self.writeable, lens=lens)
 
     def arranged(self, sources: Sequence[int | None]) -> Tensor:
         """The view whose axes are these of its own, or for None a new one of extent 1. Any other is read at zero."""
         point = [axes(len(sources))[sources.index(axis)] if axis in sources else ZERO for axis in range(self.ndim)]
         return self.view([ONE if axis is None else self.extents[axis] for axis in sources], point)
 
-    def at(self, point: Sequence[Subscript] | None = None) -> Element:
+    def at(self, point: Sequence[Subscript] | None = None) -> Expression:
+        """The view's element, to read or to write."""
+        element, lens = self.element(point), self.lens if point is None else self._lens(point)
+        return element if lens is None else lens.value
+
+    def element(self, point: Sequence[Subscript] | None = None) -> Element:
+        """The storage's element. It is the view's, unless that has a lens."""
         subscripts = self.subscripts if point is None else self._subscripts(point)
         if any(isinstance(subscript, Expression) for subscript in subscripts):
             self.storage.pinned = True
-        return Element(self.dtype, self.storage.key, subscripts)
+        return Element(self.storage.dtype, self.storage.key, subscripts)
 
     def position(self, point: Sequence[Index] | None = None) -> Index | None:
         """The element at `point` as an index, if it is an integer that no data decides."""
-        found = self.recorder.closed_form_at(self.at(point)) if self.dtype == INT64 else None
+        found = self.recorder.closed_form_at(self.element(point)) if self.dtype == INT64 and not self.lens else None
         return None if found is None else found.numerator
+
+    def _lens(self, point: Sequence[Subscript]) -> Lens | None:
+        return self.lens and self.lens.moved(dict(zip(axis_names(self.ndim), point, strict=True)))
 
     def _subscripts(self, point: Sequence[Subscript]) -> tuple[Subscript, ...]:
         if tuple(point) == axes(self.ndim):

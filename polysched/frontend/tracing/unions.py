@@ -29,7 +29,7 @@ from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, Wide, scalar
-from polysched.model.dtypes import BOOL, INT64, UINT64, DType, is_float
+from polysched.model.dtypes import BOOL, INT64, UINT64, DType, is_inexact
 from polysched.model.expressions import Expression, constant
 from polysched.model.index import all_of, at_least, negation
 
@@ -76,7 +76,7 @@ def unified_of(value: Any) -> Any:
 def unified_type(recorder: Recorder, values: Sequence[Any]) -> DType:
     """NumPy's promotion of `values`, but int64 where a Python int among them may not fit that."""
     dtype = dtype_rules.common_type(*map(unified_of, values))
-    if is_float(dtype) or dtype == UINT64:
+    if is_inexact(dtype) or dtype == UINT64:
         return dtype
     cases = (case for value in values for case in cases_of(recorder, value))
     return dtype if all(can_hold(recorder, dtype, case.value) for case in cases) else INT64
@@ -130,7 +130,7 @@ def union_number(recorder: Recorder, unified: Tensor, cases: Sequence[Case]) -> 
     cases = sorted(cases, key=lambda case: dtype_rules.kind_order(dtype_rules.kind_of(case.value)))
     held = [can_hold(recorder, unified.dtype, case.value) for case in cases]
     # An integer unified value reports a fault for a value that it cannot hold, so then no case may depend on it.
-    if all(held) or is_float(unified.dtype):
+    if all(held) or is_inexact(unified.dtype):
         cases = [_via_unified(recorder, unified, case) if held[n] else case for n, case in enumerate(cases)]
         if len(cases) == 2 and held[0] and _is_sentinel(*cases):
             cases = tagged_by_value(recorder, unified, cases)
@@ -177,7 +177,7 @@ def _checked_unified(recorder: Recorder, unified: Tensor, lossy: Sequence[Case])
         with recorder.predicated(read(recorder, when, BOOL)):
             own = read(recorder, original, dtype)
             kept = test("equal", cast(unified.at(), dtype), own)
-            kept = test("logical_or", kept, test("isnan", own)) if is_float(unified.dtype) else kept
+            kept = test("logical_or", kept, test("isnan", own)) if is_inexact(unified.dtype) else kept
         valid = any_holds(kept, negate(read(recorder, when, BOOL)))
         fault = f"a value whose type depends on the path taken is used as {unified.dtype}, which cannot hold it,"
         value = recorder.checked(value, valid, fault)
@@ -230,4 +230,4 @@ def with_parts(value: Any, change: Callable[[Any], Any]) -> Any:
     value = replace(value, cases=cases, unified=inner(value.unified))
     if value.wide is not None:
         value = replace(value, wide=Wide(inner(value.wide.high), inner(value.wide.low)))
-    return change(replace(value, real=inner(value.real)))
+    return change(replace(value, as_float=inner(value.as_float)))

@@ -35,6 +35,7 @@ _QUICK = frozenset({
     "absolute", "add", "bitwise_and", "bitwise_or", "bitwise_xor", "cast", "divide", "equal", "greater",
     "greater_equal", "invert", "left_shift", "less", "less_equal", "logical_and", "logical_not", "logical_or",
     "maximum", "minimum", "multiply", "negative", "not_equal", "right_shift", "square", "subtract", "where",
+    "complex", "conjugate", "imag", "real", "scalar_multiply", "view",
 })  # fmt: skip
 
 

@@ -1,7 +1,8 @@
 """The types that hold a partial sum or product, where the terms' own type would spoil more than the last bits.
 
 A `PAIR` is a sum of float64 to twice that precision: `high * 2**32 + low`, where `low` gathers what each addition of
-`high` rounds off. The factor leaves room for a run of terms that passes the largest float64.
+`high` rounds off. The factor leaves room for a run of terms that passes the largest float64. A `COMPLEX_PAIR`
+has one for each part.
 
 A `SCALED` is a product as `mantissa * 2**exponent`. So 2 * 2 * ... * 2 in one thread and 0.5 * 0.5 * ... * 0.5 in
 another still make 1. But where the source's own order does overflow, it stays infinite. So a run of factors also knows
@@ -19,12 +20,16 @@ make them.
 
 import ml_dtypes
 
-from polysched.model.dtypes import INT32, PAIR, SCALED, DType
+from polysched.model.dtypes import COMPLEX_PAIR, INT32, PAIR, SCALED, DType
 from polysched.model.expressions import Apply, Expression, constant
 
 # A level that no product reaches.
 NEVER = 1 << 60
-NEUTRALS = {PAIR: constant((-0.0, 0.0), PAIR), SCALED: constant((1.0, 0, -NEVER, NEVER), SCALED)}
+NEUTRALS = {
+    PAIR: constant((-0.0, 0.0), PAIR),
+    COMPLEX_PAIR: constant(((-0.0, 0.0), (-0.0, 0.0)), COMPLEX_PAIR),
+    SCALED: constant((1.0, 0, -NEVER, NEVER), SCALED),
+}
 
 
 def bounded(factor: Expression, dtype: DType) -> Expression:

@@ -13,7 +13,7 @@ from polysched.analysis.spans import outer_names
 from polysched.errors import InternalError
 from polysched.model.affine import to_sizes
 from polysched.model.arithmetic.accumulators import is_unbounded
-from polysched.model.dtypes import ACCUMULATORS, FLOAT32, HALVES, DType, is_float
+from polysched.model.dtypes import ACCUMULATORS, FLOAT32, HALVES, DType, is_complex, is_float, part_type
 from polysched.model.expressions import Apply, Element, Expression, rewrite, variables_of
 from polysched.model.index import Index, at_least, equal, index
 from polysched.model.rewrite import Algebra, Associative, TwoReductions, Wider
@@ -89,6 +89,8 @@ class Arithmetic:
 
 
 def _holds(wide: DType, dtype: DType) -> bool:
+    if is_complex(wide) or is_complex(dtype):
+        return is_complex(wide) == is_complex(dtype) and _holds(part_type(wide), part_type(dtype))
     if wide in ACCUMULATORS or dtype in ACCUMULATORS:
         return wide == dtype or is_float(dtype)
     return bool(np.can_cast(dtype, wide)) and is_float(wide) == is_float(dtype)

@@ -8,7 +8,7 @@ from typing import ClassVar
 from polysched.codegen.executable import Argument, Executable, KernelFunction
 from polysched.lower.ir import For
 from polysched.model.arrays import VECTOR_BYTES, Array
-from polysched.model.dtypes import HALVES, INT32, NAMES
+from polysched.model.dtypes import HALVES, INT32, NAMES, is_complex
 from polysched.model.expressions import IndexValue, Scalar
 from polysched.model.index import ZERO, Index, factors, index, maximum
 from polysched.model.signature import (
@@ -55,7 +55,7 @@ class _HeaderPrinter(LauncherPrinter):
         *("module", "stream", "workspace", "fault", "status", "kernels", "parameters", "shape", "passed", "size_t"),
         *("CUresult", "CUmodule", "CUstream", "CUfunction", "CUdeviceptr", "cuModuleGetFunction"),
         *(f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-        *(f"polysched_{name}" for name in ("div", "mod", "min", "max", "launch")),
+        *(f"polysched_{name}" for name in ("div", "mod", "min", "max", "launch", "complex64", "complex128")),
         *C_NAMES,
     )
 
@@ -75,6 +75,8 @@ class _HeaderPrinter(LauncherPrinter):
         checks = list(filter(is_spelled_in_c, sizes.checks))
         yield from ["#include <math.h>"] * bool(checks)
         yield support("support.h")
+        if any(is_complex(p.dtype) for p in scalars):
+            yield support("complex.h")
         if offsets:
             yield f"static inline size_t {stem}_workspace_bytes({', '.join(symbols) or 'void'}) {{"
             yield from indented([*derived, f"return (size_t)({self.spell(total)});"], 2)

@@ -90,7 +90,8 @@ class LauncherPrinter(ABC):
             case "index":
                 return self.spell(index(argument.source).substitute(values))
             case "array" | "scalar":
-                return self.names.of(argument.kind, argument.source)
+                name = self.names.of(argument.kind, argument.source)
+                return f"{name}.{argument.part}" if argument.part else name
         assert argument.kind == "fault"
         return "fault"
 

@@ -46,7 +46,7 @@ class _ScriptPrinter(LauncherPrinter):
         "and": "({} and {})",
         "or": "({} or {})",
     }
-    RESERVED = ("fault", "min", "max", "range", "np", "math", "int", "float", "evaluate_wide")
+    RESERVED = ("fault", "min", "max", "range", "np", "math", "int", "float", "complex", "evaluate_wide")
 
     def text(self, stem: str) -> Iterator[str]:
         executable, declared = self.executable, self.executable.signature
@@ -189,7 +189,8 @@ class _ScriptPrinter(LauncherPrinter):
         if result.shape is not None:
             offset = self.spell(result.offset or index(0))
             view = f"({self._tuple(result.shape)}, {self._tuple(result.strides)}, {offset})"
-        return f"_call.result({self.names.of('array', result.array)}, {view}, {result.scalar})"
+        dtype = "" if result.dtype is None else f", {result.dtype.name!r}"
+        return f"_call.result({self.names.of('array', result.array)}, {view}, {result.scalar}{dtype})"
 
     def _tuple(self, values: Iterable[Index]) -> str:
         parts = [*map(self.spell, values)]
@@ -219,5 +220,5 @@ def _literal(value: object) -> str | None:
     try:
         ast.literal_eval(text := ascii(value))
     except (SyntaxError, ValueError):
-        return f"np.float64('{value}').item()" if isinstance(value, float) else None
+        return f"np.{np.result_type(value).name}('{value}').item()" if isinstance(value, float | complex) else None
     return text if text.isprintable() else None

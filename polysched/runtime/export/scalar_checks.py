@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from polysched.codegen.c.float_operations import C_FUNCTIONS
 from polysched.model.arithmetic.wide import WIDE_OPERATIONS
-from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, DType, is_float
+from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, DType, is_complex, is_float, is_inexact
 from polysched.model.expressions import Apply, Checked, Constant, Expression, IndexValue, Scalar, postorder
 
 # Spells a `Scalar` or an `IndexValue`.
@@ -23,6 +23,8 @@ _NOT_UFUNCS = {
     "modf_fraction": "np.modf({0})[0]",
     "frexp_mantissa": "np.frexp({0})[0]",
     "frexp_exponent": "np.frexp({0})[1]",
+    "complex": "complex({0}, {1})",
+    "scalar_multiply": "{0} * {1}",
 }
 _ON_ANY = {
     "less": "{0} < {1}", "less_equal": "{0} <= {1}", "greater": "{0} > {1}", "greater_equal": "{0} >= {1}",
@@ -59,11 +61,16 @@ def in_python(checks: Sequence[Checked], leaf: Leaf) -> Iterator[str]:
                 yield f"_require({variables[node.valid]}, {node.message!a})"
                 continue
             case Constant():
-                value = f"float('{float(node.value)}')" if is_float(node.dtype) else repr(node.value.item())
+                number = float(node.value) if is_float(node.dtype) else node.value.item()
+                value = f"{type(number).__name__}('{number}')" if is_inexact(node.dtype) else repr(number)
             case Scalar() | IndexValue():
                 value = leaf(node)
             case Apply(_, name) if name in WIDE_OPERATIONS:
                 value = f"evaluate_wide({name!r}, [{', '.join(f'int({word})' for word in operands)}])"
+            case Apply(dtype, "view"):
+                value = f"{operands[0]}.view({dtype.name!r})"
+            case Apply(dtype, "cast", (source,)) if is_complex(source.dtype) and dtype.kind not in "cb":
+                value = f"{operands[0]}.real"
             case Apply(_, name):
                 value = _NOT_UFUNCS.get(name, f"np.{name}({', '.join(operands)})").format(*operands)
         yield f"{variable} = _as({value}, {node.dtype.name!r})"
@@ -89,12 +96,12 @@ def in_c(checks: Sequence[Checked], leaf: Leaf, require: Callable[[str, str], st
 def is_spelled_in_c(check: Checked) -> bool:
     nodes = postorder([check.valid])
     inner = (node for node in nodes if not isinstance(node, Scalar | IndexValue))
-    return not any(node.dtype in HALVES for node in nodes) and all(map(_c_form, inner))
+    return not any(node.dtype in HALVES or is_complex(node.dtype) for node in nodes) and all(map(_c_form, inner))
 
 
 def c_type(dtype: DType) -> str:
     special = {BOOL: "uint8_t", FLOAT32: "float", FLOAT64: "double", **dict.fromkeys(HALVES, "uint16_t")}
-    return special.get(dtype, f"{dtype.name}_t")
+    return special.get(dtype, f"polysched_{dtype.name}" if is_complex(dtype) else f"{dtype.name}_t")
 
 
 def _variables(checks: Sequence[Checked]) -> Mapping[Expression, str]:

@@ -134,9 +134,9 @@ def truth_of_an_array(x):
     return 1 if x > 0 else 0
 
 
-@refused("complex128")
-def complex_numbers(x):
-    return x.astype(complex)
+@refused("float128")
+def long_doubles(x):
+    return x.astype(np.longdouble)
 
 
 @refused("NameError")

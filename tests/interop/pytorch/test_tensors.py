@@ -60,7 +60,8 @@ def test_tensors_whose_memory_is_not_their_values_are_refused():
         "resolve_neg": torch.ones(3, dtype=torch.complex64).conj().imag,
         "sparse": torch.ones(3).to_sparse(),
         "on meta": torch.ones(3, device="meta"),
-        "complex64": torch.ones(3, dtype=torch.complex64),
+        "resolve_conj": torch.ones(3, dtype=torch.complex64).conj(),
+        "float8": torch.ones(3).to(torch.float8_e5m2),
     }
     for message, x in wrong.items():
         with pytest.raises(ps.ArgumentError, match=message):

@@ -27,7 +27,7 @@ from polysched.frontend.tracing.queries import is_array, is_constant, is_number,
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, scalar, size
-from polysched.model.dtypes import BOOL, is_float
+from polysched.model.dtypes import BOOL, is_complex, is_float, is_inexact
 from polysched.model.expressions import Apply, where
 from polysched.model.index import ZERO, Index, at_least
 
@@ -40,11 +40,13 @@ def _sum(recorder: Recorder, values: Any, start: Any = 0) -> Any:
     if not values.ndim:
         raise TypeError("A scalar cannot be gone through.")
     facts, start, count, row = recorder.facts, operand(recorder, start), values.extents[0], values.extents[1:]
-    is_zero = is_number(start) and not is_traced(start) and start == 0 and math.copysign(1, start) > 0
+    is_zero = (
+        is_number(start) and not is_traced(start) and start == 0 and not np.signbit([start.real, start.imag]).any()
+    )
     if (has_terms := facts.settled("a sum", at_least(count, 1))) is False:
         return start
     dtype = resolve(recorder, np.add, [start, values])[-1]
-    apart = is_zero or not is_float(dtype)  # Whether `start` may as well be added last.
+    apart = is_zero or not is_inexact(dtype)  # Whether `start` may as well be added last.
     shape = row if apart else broadcast(facts, shape_of(start), row)
     *point, position = axes(len(shape) + 1)
     term = cast(values.at([position, *aligned(facts, row, shape, point)]), dtype)
@@ -94,6 +96,8 @@ def _better_number(recorder: Recorder, greatest: bool, a: Any, b: Any) -> Any:
     kinds, dtype = set(map(kind_of, values)), unions.unified_type(recorder, [a, b])
     # Rounding keeps numbers in order, so the unified values can be compared, unless a comparison rounds more coarsely.
     unified = None
+    if is_complex(dtype):
+        return merge_numbers(recorder, condition_of(recorder, b > a if greatest else b < a), b, a)
     if is_float(dtype):
         if all(kind[0] == dtype for kind in kinds if is_float(kind[0]) and not kind[1]) or len(values) == 2:
             x, y = read(recorder, a, dtype), read(recorder, b, dtype)
@@ -139,7 +143,7 @@ def _extreme(greatest: bool, recorder: Recorder, *values: Any) -> Any:
 
     if len(values) == 1 and isinstance(items := values[0], Tensor) and items.ndim == 1:
         name = "max" if greatest else "min"
-        if not is_float(items.dtype):
+        if not is_inexact(items.dtype):
             return getattr(items, name)()
         return better(items[0], HANDLERS[getattr(np, f"nan{name}")](recorder, items))
     return reduce(better, values[0] if len(values) == 1 else values)

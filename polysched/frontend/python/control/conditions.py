@@ -27,7 +27,7 @@ from polysched.frontend.tracing.int_bounds import index_fits
 from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, scalar, size, whole
-from polysched.model.dtypes import BOOL, DType, is_float
+from polysched.model.dtypes import BOOL, DType, is_inexact
 from polysched.model.expressions import Checked, Expression, constant, postorder, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, any_of, negation, select
 
@@ -94,7 +94,7 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
         return a
     if isinstance(a, PhiValue) and isinstance(b, PhiValue):
         return a.joined(b)
-    if isinstance(a, int | float | str) and queries.is_same_constant(a, b):
+    if isinstance(a, int | float | complex | str) and queries.is_same_constant(a, b):
         return a
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b) and (found := opened(a)):
         return built(found[0], [merge(recorder, condition, *pair) for pair in zip(a, b, strict=True)])
@@ -181,7 +181,7 @@ def _merged_arrays(recorder: Recorder, condition: Condition, a: Tensor, b: Tenso
 
 def _unified_side(recorder: Recorder, dtype: DType, value: Any) -> Expression:
     """One side of a unified value. If it does not fit `dtype`, that is no fault until the value is read."""
-    with recorder.predicated(None if is_float(dtype) or can_hold(recorder, dtype, value) else constant(True, BOOL)):
+    with recorder.predicated(None if is_inexact(dtype) or can_hold(recorder, dtype, value) else constant(True, BOOL)):
         return read(recorder, value, dtype)
 
 

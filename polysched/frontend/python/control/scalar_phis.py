@@ -22,7 +22,7 @@ from polysched.frontend.tracing.queries import is_constant, is_number, is_same_c
 from polysched.frontend.tracing.recorder import Recorder, backward_slice
 from polysched.frontend.tracing.tracers import Case, Tensor, Wide, scalar
 from polysched.frontend.tracing.unions import cases_by_kind, cases_of, from_unified, union_number
-from polysched.model.dtypes import BOOL, INT64, UINT64, DType, is_float
+from polysched.model.dtypes import BOOL, INT64, UINT64, DType, is_inexact
 from polysched.model.expressions import Expression, constant
 from polysched.model.index import ZERO, Index
 
@@ -66,7 +66,7 @@ class PhiLayout:
         """
         if len(self.members) == 1:
             return member.wide
-        shares = member.held and (is_float(self.dtype) or all(other.held for other in self.members))
+        shares = member.held and (is_inexact(self.dtype) or all(other.held for other in self.members))
         return member.constant is None and not shares
 
 

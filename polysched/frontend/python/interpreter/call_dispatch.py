@@ -48,7 +48,7 @@ _LAZY = (zip, enumerate, itertools.pairwise, sum, math.prod)
 _LIST_MAKERS = (list, dict, sorted, np.split, np.array_split, np.hsplit, np.vsplit)
 _SHORT_LOOP = 16
 _RETURN_IT = "Write to its arrays in place, or return a new one."
-_PLAIN = (tuple, list, dict, str, int, float, range, slice, np.ndarray, np.generic, np.dtype, np.ufunc)
+_PLAIN = (tuple, list, dict, str, int, float, complex, range, slice, np.ndarray, np.generic, np.dtype, np.ufunc)
 # These tell of more than an array's snapshot holds.
 _OF_MEMORY = ("base", "ctypes", "flags")
 
@@ -181,7 +181,7 @@ class CallDispatcher(ABC):
 
     def _is_table_lookup(self, items: Sequence[Any], key: Any) -> bool:
         """Whether the program is to pick one of these Python numbers. A short loop that does is better unrolled."""
-        if set(map(type, items)) not in ({int}, {float}) or not (is_number(key) and is_traced(key)):
+        if set(map(type, items)) not in ({int}, {float}, {complex}) or not (is_number(key) and is_traced(key)):
             return False
         if not isinstance(key, Size):
             return True
@@ -364,7 +364,7 @@ def _changes_no_argument(function: Any) -> bool:
 
 def _table_type(items: Sequence[Any]) -> type:
     """NumPy would make floats of a mix of large ints and small ones. With this it raises for one that does not fit."""
-    return np.float64 if type(items[0]) is float else np.uint64 if max(items) >= 2**63 else np.int64
+    return type(items[0]) if type(items[0]) is not int else np.uint64 if max(items) >= 2**63 else np.int64
 
 
 def check_operands(*values: object) -> None:

@@ -139,7 +139,7 @@ def dividing(recorder: Recorder, result: Expression, divisor: Any) -> Expression
 def is_exact_in_float(recorder: Recorder, value: Any) -> bool:
     if isinstance(value, int):
         return abs(value) <= WIDE_MAX and int(float(value)) == value
-    if isinstance(value, Tensor) and value.real is not None:
+    if isinstance(value, Tensor) and value.as_float is not None:
         return True
     return int_bounds.assume_within(recorder.facts, python_ints.abs_bound(recorder, value), int_bounds.EXACT_IN_FLOAT)
 
@@ -338,4 +338,4 @@ def truncated(recorder: Recorder, value: Tensor) -> Any:
     whole = apply("add", apply("trunc", real), constant(0, FLOAT64))
     whole = recorder.raising(whole, test("isfinite", real), "an infinity or a NaN becomes a Python integer")
     narrow = recorder.reported(plain.at(), fits, "an infinity, a NaN or a float past 2**63 becomes a Python integer")
-    return replace(python_ints.narrow_int(recorder, narrow, bound), real=scalar(recorder, whole, weak=True))
+    return replace(python_ints.narrow_int(recorder, narrow, bound), as_float=scalar(recorder, whole, weak=True))

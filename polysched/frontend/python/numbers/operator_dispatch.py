@@ -16,12 +16,13 @@ from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Masked, Tensor
 from polysched.frontend.tracing.unions import union_number
-from polysched.model.dtypes import BOOL, FLOAT64, INT64, is_float
+from polysched.model.dtypes import BOOL, FLOAT64, INT64, is_complex, is_float
 from polysched.model.expressions import COMPARISONS
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
     from polysched.frontend.numpy.union_splitting import on_each_path
+    from polysched.frontend.python.numbers.complex_arithmetic import on_complex_scalars
     from polysched.frontend.python.numbers.float_arithmetic import on_floats
     from polysched.frontend.python.numbers.int_arithmetic import on_ints, span_of
 
@@ -36,13 +37,18 @@ _OTHERS: dict[str, np.ufunc] = {
 }  # fmt: skip
 _OPERATORS = {ufunc: getattr(operator, f"__{name}__") for name, ufunc in (_BINARY | _OTHERS).items()}
 
+_POWERS: dict[tuple[type, float], np.ufunc] = {(int, 2): np.square, (int, -1): np.reciprocal, (float, 0.5): np.sqrt}
+
 
 def operate(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
+    ufunc, operands = _shortcut(ufunc, operands)
     if any(isinstance(value, Masked) for value in operands):
         return HANDLERS[Masked](recorder, ufunc, *operands)
     if any(map(queries.is_union_number, operands)) and ufunc is not np.matmul:
         if all(queries.is_number(value) or isinstance(value, Tensor) for value in operands):
             return on_each_path(recorder, ufunc, operands, partial(_on_one_path, ufunc, recorder), is_operator=True)
+    elif all(map(queries.is_number, operands)) and any(is_complex(dtype_of(value)) for value in operands):
+        return on_complex_scalars(recorder, ufunc, operands)
     elif all(map(queries.is_python_number, operands)):
         return _python(recorder, ufunc, operands)
     if any(isinstance(value, str) for value in operands):
@@ -57,6 +63,15 @@ def operate(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
     if squared and operands[0].dtype == BOOL:  # NumPy takes np.square here, whose type differs.
         return call_ufunc(recorder, np.square, operands[0])
     return call_ufunc(recorder, ufunc, *operands)
+
+
+def _shortcut(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[np.ufunc, tuple[Any, ...]]:
+    """The ufunc that `**` takes for some powers of a complex array, whose last bits differ from those of `power`."""
+    base, exponent = operands[0].values if isinstance(operands[0], Masked) else operands[0], operands[-1]
+    applies = ufunc is np.power and queries.is_array(base) and is_complex(base.dtype) and type(exponent) in (int, float)
+    if applies and (found := _POWERS.get((type(exponent), exponent))):
+        return found, operands[:1]
+    return ufunc, operands
 
 
 def _on_one_path(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
@@ -74,10 +89,11 @@ def _against_infinity(ufunc: np.ufunc, operands: tuple[Any, ...]) -> np.bool_ | 
 
 
 def _in_place(ufunc: np.ufunc, recorder: Recorder, target: Any, value: Any) -> Any:
+    ufunc, operands = _shortcut(ufunc, (target, value))
     if isinstance(target, Masked):
-        return HANDLERS[Masked](recorder, ufunc, target, value, out=target)
+        return HANDLERS[Masked](recorder, ufunc, *operands, out=target)
     if queries.is_array(target):
-        return call_ufunc(recorder, ufunc, target, value, out=target)
+        return call_ufunc(recorder, ufunc, *operands, out=target)
     return operate(ufunc, recorder, target, value)
 
 

@@ -18,13 +18,13 @@ from polysched.frontend.tracing.booleans import any_true
 from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import by_case, converted, elementwise, operand, read
 from polysched.frontend.tracing.dtype_rules import dtype_of, element_type, kind_of, unit_of
-from polysched.frontend.tracing.handlers import handles
+from polysched.frontend.tracing.handlers import HANDLERS, Handler, handles
 from polysched.frontend.tracing.python_ints import abs_bound, split, wide_int
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, scalar, size, without_cases
 from polysched.frontend.tracing.unions import as_traced, cases_of, grouped_by_kind, map_cases, narrowed, union_number
-from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, UINT64, DType, is_float
+from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, INT64, NAMES, UINT64, DType, is_complex, is_float
 from polysched.model.expressions import Apply
 
 _MATH = {
@@ -64,6 +64,8 @@ def _to_int(recorder: Recorder, value: Any) -> Any:
         return _to_int(recorder, value.unified) if value.exact else _by_cases(_to_int, recorder, value)
     if queries.is_python_int(value):
         return value
+    if is_complex(value.dtype):
+        value = to_float(recorder, value)
     if is_float(value.dtype):
         return truncated(recorder, value)
     if value.dtype == UINT64:
@@ -90,7 +92,8 @@ def logical_not(recorder: Recorder, value: Any) -> Any:
 
 @handles(".item")
 def _item(recorder: Recorder, value: Tensor) -> Any:
-    convert = to_float if is_float(value.dtype) else to_bool if value.dtype == BOOL else _to_int
+    convert: Handler = to_float if is_float(value.dtype) else to_bool if value.dtype == BOOL else _to_int
+    convert = HANDLERS[complex] if is_complex(value.dtype) else convert
     return convert(recorder, value if value.scalar else value.reshape(()))
 
 
@@ -150,6 +153,8 @@ def _is_floored_as_float(ufunc: np.ufunc, value: Any) -> bool:
 
 @handles(round)
 def _round(recorder: Recorder, value: Any, ndigits: Any = None) -> Any:
+    if queries.is_number(value) and is_complex(dtype_of(value)):
+        raise TypeError("A complex number cannot be rounded by round. Use np.round.")
     if ndigits is None:
         return _rounded(np.rint, recorder, value)
     if queries.is_python_number(value):
@@ -168,8 +173,10 @@ def _divmod(recorder: Recorder, a: Any, b: Any) -> Any:
     return a // b, a % b
 
 
-def _as_type(dtype: DType, recorder: Recorder, value: Any) -> Any:
-    value = operand(recorder, value)
+def _as_type(dtype: DType, recorder: Recorder, value: Any, *imag: Any) -> Any:
+    if imag and not is_complex(dtype):
+        raise TypeError(f"{dtype} takes one argument.")
+    value = HANDLERS[complex](recorder, value, *imag) if imag else operand(recorder, value)
     return value.astype(dtype, copy=False) if shape_of(value) else converted(recorder, value, dtype)
 
 

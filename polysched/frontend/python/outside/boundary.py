@@ -27,7 +27,7 @@ from polysched.frontend.python.outside.purity import is_pure, is_user_function
 from polysched.frontend.tracing.handlers import INDEX_TRICKS
 from polysched.frontend.tracing.tracers import Method, Tracer
 
-_ATOMS = frozenset([int, float, bool, str, bytes, type(None)])
+_ATOMS = frozenset([int, float, complex, bool, str, bytes, type(None)])
 _TRACERS = (Tracer, Method, Proxy)
 _STATELESS = (type(np.s_), np.finfo, np.iinfo, np.dtype, np.errstate, UnionType, GenericAlias, NotImplementedType)
 _COPIED = (tuple, list, dict, set, frozenset, slice)

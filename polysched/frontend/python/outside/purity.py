@@ -14,7 +14,18 @@ import numpy as np
 
 from polysched.arguments.snapshots import known_kind
 
-_LIBRARIES = ("builtins", "math", "operator", "_operator", "functools", "_functools", "itertools", "numpy", "ml_dtypes")
+_LIBRARIES = (
+    "builtins",
+    "math",
+    "cmath",
+    "operator",
+    "_operator",
+    "functools",
+    "_functools",
+    "itertools",
+    "numpy",
+    "ml_dtypes",
+)
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 _PURE_BUILTINS = (

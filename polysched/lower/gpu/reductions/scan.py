@@ -21,7 +21,7 @@ from polysched.lower.gpu.reductions.thread_group import ThreadGroup
 from polysched.lower.gpu.thread_mapping import WARP
 from polysched.lower.lowered import Item, Work, box, serial_nest, with_works
 from polysched.model.affine import to_sizes
-from polysched.model.dtypes import FLOAT16, FLOAT32, FLOAT64
+from polysched.model.dtypes import FLOAT16, FLOAT32, FLOAT64, part_type
 from polysched.model.expressions import Apply, Element, Shuffle, where
 from polysched.model.index import ZERO, Index, at_least, equal, index
 from polysched.model.statements import Assign
@@ -52,7 +52,8 @@ def _has_room(update: Update) -> bool:
     """Whether a sum's terms come from so narrow a type that no run of them can overflow."""
     match update.term:
         case Apply(dtype, "cast", (narrow,)) if update.operator.sums:
-            return (dtype, narrow.dtype) == (FLOAT32, FLOAT16) or (dtype == FLOAT64 and narrow.dtype.itemsize < 8)
+            wide, own = part_type(dtype), part_type(narrow.dtype)
+            return (wide, own) == (FLOAT32, FLOAT16) or (wide == FLOAT64 and own.itemsize < 8)
     return False
 
 

@@ -8,7 +8,7 @@ from polysched.analysis.dependences import occurs
 from polysched.analysis.liveness import users
 from polysched.analysis.value_flow import sees_the_same
 from polysched.errors import IllegalSchedule
-from polysched.model.dtypes import is_float
+from polysched.model.dtypes import is_inexact
 from polysched.model.expressions import Apply, Element, postorder, substitute
 from polysched.model.index import index
 from polysched.model.state import State
@@ -81,7 +81,7 @@ def is_compared(state: State, array: str) -> bool:
     writer, *readers = (state.statements[place.leaf.statement] for place in users(state, array))
     reads_temporary = any(state.arrays[read.array].role == "temporary" for read in writer.accesses[:-1])
     computed = operations(writer.body) > 1 or reads_temporary
-    if len(readers) < 2 or not computed or not is_float(state.arrays[array].dtype):
+    if len(readers) < 2 or not computed or not is_inexact(state.arrays[array].dtype):
         return False
     nodes = postorder(reader.body.value for reader in readers if isinstance(reader.body, Assign))
     tested = postorder(node for node in nodes if isinstance(node, Apply) and node.operation == "equal")

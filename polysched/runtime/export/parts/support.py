@@ -1,5 +1,6 @@
 import argparse
 import ast
+import copy
 import functools
 import inspect
 import itertools
@@ -48,10 +49,11 @@ def _as(value: Any, dtype: str) -> Any:
 
 def _scalar(name: str, value: Any, dtype: str) -> Any:
     """What a kernel takes for it, which for a half is its bits."""
-    _require(isinstance(value, int | float | np.generic), f"{name} must be a number")
+    _require(isinstance(value, int | float | complex | np.generic), f"{name} must be a number")
     with np.errstate(all="ignore"):
         number = np.array(value).astype(dtype)
-    _require("float" in dtype or number == value, f"{name} is {value}, which is no {dtype}")
+    is_rounded = "complex" in dtype or ("float" in dtype and not np.iscomplexobj(value))
+    _require(is_rounded or number == value, f"{name} is {value}, which is no {dtype}")
     return (number.view(np.uint16) if dtype.endswith("float16") else number).item()
 
 
@@ -193,8 +195,13 @@ class _Invocation:
             if written and isinstance(array.given, np.ndarray):
                 array.given[...] = array.view(True, array.shape, array.strides)
 
-    def result(self, array: _Operand, view: tuple[_Shape, _Shape, int] | None = None, scalar: bool = False) -> Any:
-        """`view` is a shape, strides and an offset, in elements."""
+    def result(
+        self, array: _Operand, view: tuple[_Shape, _Shape, int] | None = None, scalar: bool = False, dtype: str = ""
+    ) -> Any:
+        """`view` is a shape, strides and an offset, in elements of the array's dtype or of another."""
+        if dtype:
+            array = copy.copy(array)
+            array.dtype = np.dtype(dtype)
         size, given = array.dtype.itemsize, array.given
         if view is None:
             found = array.view(self.on_host, array.shape, array.strides) if given is None else given

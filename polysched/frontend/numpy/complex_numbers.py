@@ -1,0 +1,47 @@
+"""NumPy's functions that are about complex numbers. Each takes real ones too."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from polysched.frontend.numpy.dtype_views import of_one_type, part_of
+from polysched.frontend.numpy.ufuncs import call_ufunc
+from polysched.frontend.tracing.builders import apply
+from polysched.frontend.tracing.conversions import tensor
+from polysched.frontend.tracing.dtype_rules import dtype_of
+from polysched.frontend.tracing.handlers import handles
+from polysched.frontend.tracing.queries import is_traced
+from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.tracers import scalar
+from polysched.model.dtypes import is_complex
+
+
+@handles(".conj", ".conjugate")
+def _conjugate(recorder: Recorder, a: Any) -> Any:
+    """Unlike the ufunc, the method gives a real array itself."""
+    z = of_one_type(recorder, a)
+    if not is_traced(z):
+        return z.conjugate()
+    if not is_complex(dtype_of(z)):
+        return part_of("real", recorder, z)
+    return scalar(recorder, apply("conjugate", z.at()), z.weak) if z.scalar else call_ufunc(recorder, np.conjugate, z)
+
+
+@handles(np.angle)
+def _angle(recorder: Recorder, z: Any, deg: bool = False) -> Any:
+    z = tensor(recorder, z)
+    angle = call_ufunc(recorder, np.arctan2, *((z.imag, z.real) if is_complex(z.dtype) else (0, z)))
+    return angle * (180 / math.pi) if deg else angle
+
+
+@handles(np.iscomplexobj, bind=True)
+@handles(np.isrealobj, bind=False)
+def _has_complex_type(wanted: bool, recorder: Recorder, x: Any) -> bool:
+    return is_complex(tensor(recorder, x).dtype) == wanted
+
+
+@handles(np.iscomplex, bind=np.not_equal)
+@handles(np.isreal, bind=np.equal)
+def _compare_imaginary(comparison: np.ufunc, recorder: Recorder, x: Any) -> Any:
+    return call_ufunc(recorder, comparison, tensor(recorder, x).imag, 0)
