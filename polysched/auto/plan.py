@@ -9,11 +9,15 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Concatenate, ParamSpec, TypeVar
 
+from polysched.analysis.exits import needs_exit
 from polysched.cost.workload import Workload
 from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule
 from polysched.lower.gpu.kernel import check_registers
+from polysched.model.state import State
+from polysched.model.tree import Place, parts_of
 from polysched.passes.apply import apply
 from polysched.passes.declaration import Made
 from polysched.passes.step import Step
@@ -65,10 +69,16 @@ class Plan(Workload):
         state, made = apply(self.state, step)
         if name == "stage":
             check_registers(self.state, state)
+        if self._has_exits:
+            _check_exits(self.state, state)
         self.state = state
         self.steps.append(step)
         self.reasons.append(why)
         return made
+
+    @cached_property
+    def _has_exits(self) -> bool:
+        return any(needs_exit(self.state, loop) for loop in self.state.loops.values())
 
     def attempt(self, otherwise: str, name: str, /, *args: object, why: str, **options: object) -> Made | None:
         """Take a step that a candidate can do without. None if it is refused."""
@@ -136,6 +146,19 @@ class Plan(Workload):
         distinct = [option for n, option in enumerate(options) if option not in options[:n]]
         self.offered[name] = max(len(distinct), self.offered.get(name, 0))
         return distinct[min(self.choices.get(name, 0), len(distinct) - 1)]
+
+
+def _check_exits(before: State, after: State) -> None:
+    """Decline a step after which a statement would idle through the rest of a loop that it used to leave."""
+
+    def exits(state: State, place: Place) -> int:
+        return sum(needs_exit(state, loop) for loop in place.loops)
+
+    changed = (nest for nest in parts_of(after.tree) if nest not in before.tree.contents.nodes)
+    for place in (place for nest in changed for place in after.places_under(nest)):
+        earlier = before.places_of(place.leaf.statement)
+        if earlier and exits(after, place) < min(exits(before, old) for old in earlier):
+            raise Declined(f"{place.leaf.statement} could no longer leave its loop early")
 
 
 def recognised(analysis: Callable[_P, _T], *args: _P.args, **options: _P.kwargs) -> _T | None:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
-from polysched.lower.ir import For, If, KernelCall, Node
+from polysched.lower.ir import For, If, KernelCall, Node, Run
 from polysched.model.arrays import Array
 from polysched.model.device import Device
 from polysched.model.dtypes import DType
-from polysched.model.index import Index
+from polysched.model.expressions import Element
+from polysched.model.index import FALSE, Index, index
 from polysched.model.signature import Signature
 from polysched.model.sizes import Sizes
-from polysched.model.statements import TensorMap
+from polysched.model.statements import Leave, TensorMap
 
 # By a kernel's number and the values that it is shaped by: its grid and its block, or None if either is empty.
 _Shapes = dict[tuple[int, ...], tuple[tuple[int, ...], tuple[int, ...]] | None]
@@ -68,6 +70,18 @@ class Launch(NamedTuple):
     values: Mapping[str, int]
 
 
+class Stretch(NamedTuple):
+    """Some of the host's `nodes`, which data does not end, with the `values` of the sizes and of the loops around."""
+
+    nodes: tuple[Node, ...]
+    values: Mapping[str, int]
+
+
+# Waits for what has been launched. Takes an array of bools, the place of an element, and whether to look for a fault.
+# True if the element is, and there is no fault.
+GoesOn = Callable[[str, int, bool], bool]
+
+
 @dataclass(frozen=True)
 class Executable:
     """`arrays` holds those in global memory: the arguments, the results, and the temporaries that are still needed.
@@ -95,15 +109,47 @@ class Executable:
     # What lowering made of the host's loops, a sentence each.
     remarks: tuple[str, ...] = ()
 
-    def launches(self, sizes: Mapping[str, int]) -> Iterator[Launch]:
-        """The launches in order, none of them empty. A block whose shape depends on sizes may exceed the device."""
-        return self._run(self.host, sizes, {})
+    @cached_property
+    def reads_flags(self) -> bool:
+        """Whether data ends a loop on the host."""
+        return any(map(_has_exit, self.host))
+
+    @property
+    def waits_for_data(self) -> bool:
+        """Whether only the right data lets the program end."""
+        return self.reads_flags or bool(self.sizes.unbounded)
+
+    def launches(self, sizes: Mapping[str, int], nodes: tuple[Node, ...] | None = None) -> Iterator[Launch]:
+        """The launches in order, none of them empty. A block whose shape depends on sizes may exceed the device.
+
+        They are those of `nodes`, by default of the whole program. Of a loop that data ends, it takes one iteration.
+        """
+        return self._run(self.host if nodes is None else nodes, sizes, {})
+
+    def stretches(self, sizes: Mapping[str, int], goes_on: GoesOn) -> Iterator[Stretch]:
+        """The program in parts that read no flag. The caller runs each before it asks for the next."""
+        yield from _stretches(self.host, sizes, goes_on)
+
+    def variables_of(self, nodes: Iterable[Node]) -> set[str]:
+        """The sizes and loops on which the launches of `nodes` depend."""
+        found: set[str] = set()
+        for node in nodes:
+            match node:
+                case For():
+                    found |= node.first.variables | node.last.variables | self.variables_of(node.body)
+                case If():
+                    found |= node.condition.variables | self.variables_of((*node.then, *node.otherwise))
+                case KernelCall():
+                    kernel, values = self.kernels[node.kernel], dict(node.values)
+                    taken = [*kernel.shaped_by, *(one.source for one in kernel.arguments if one.kind == "index")]
+                    found.update(*(values.get(name, index(name)).variables for name in taken))
+        return found
 
     def _run(self, nodes: tuple[Node, ...], values: Mapping[str, int], shapes: _Shapes) -> Iterator[Launch]:
         for node in nodes:
             match node:
                 case For():
-                    for value in range(node.first.evaluate(values), node.last.evaluate(values) + 1, node.step):
+                    for value in _values(node, values)[: 1 if node.may_leave else None]:
                         yield from self._run(node.body, {**values, node.variable: value}, shapes)
                 case If():
                     taken = node.then if node.condition.evaluate(values) else node.otherwise
@@ -118,6 +164,38 @@ class Executable:
                         shapes[key] = (grid, block) if min(*grid, *block) > 0 else None
                     if shape := shapes[key]:
                         yield Launch(kernel, *shape, inner)
+
+
+def _values(loop: For, values: Mapping[str, int]) -> range:
+    return range(loop.first.evaluate(values), loop.last.evaluate(values) + 1, loop.step)
+
+
+def _has_exit(node: Node) -> bool:
+    if isinstance(node, If):
+        return any(map(_has_exit, (*node.then, *node.otherwise)))
+    return any(map(_has_exit, node.body)) if isinstance(node, For) else isinstance(node, Run)
+
+
+def _stretches(nodes: tuple[Node, ...], values: Mapping[str, int], goes_on: GoesOn) -> Generator[Stretch, None, bool]:
+    """Returns whether the loop around `nodes` goes on."""
+    for has_exit, group in groupby(nodes, _has_exit):
+        if not has_exit:
+            yield Stretch(tuple(group), values)
+            continue
+        for node in group:
+            match node:
+                case For():
+                    for value in _values(node, values):
+                        if not (yield from _stretches(node.body, {**values, node.variable: value}, goes_on)):
+                            break
+                case If():
+                    taken = node.then if node.condition.evaluate(values) else node.otherwise
+                    if not (yield from _stretches(taken, values, goes_on)):
+                        return False
+                case Run((Leave(Element(_, array, (Index() as address,))) as leave,)):
+                    if not goes_on(array, address.evaluate(values), leave.polled != FALSE):
+                        return False
+    return True
 
 
 def _evaluated(shape: tuple[int | Index, ...], values: Mapping[str, int]) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from polysched.analysis.spans import loop_spans
 from polysched.model.index import Index, product
+from polysched.model.sizes import Sizes
 from polysched.model.state import State
 from polysched.model.tree import Loop
 
@@ -12,6 +13,8 @@ from polysched.model.tree import Loop
 LARGE = 1 << 22
 # The same, where the extents of several loops are multiplied.
 UNKNOWN_EXTENT = 1024
+# Stands for the iterations of a loop that only data ends.
+UNBOUNDED_TRIPS = 64
 
 
 @dataclass
@@ -26,7 +29,11 @@ class Workload:
 
     def estimate(self, extent: Index, unknown: int = LARGE) -> int:
         """What an extent is worth in the example."""
-        return max(self.state.sizes.expand(extent).evaluate(self.examples), 1) if self.knows(extent) else unknown
+        return max(self._sizes.expand(extent).evaluate(self.examples), 1) if self.knows(extent) else unknown
+
+    @property
+    def _sizes(self) -> Sizes:
+        return self.state.sizes.with_bound(UNBOUNDED_TRIPS)
 
     def iterations(self, loops: Iterable[str], unknown: int = LARGE) -> int:
         """Those of nested loops together."""

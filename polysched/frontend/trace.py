@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from polysched.analysis.exits import exit_of, is_endless
 from polysched.arguments.snapshots import detached
 from polysched.arguments.trees import containers_in, map_leaves
 from polysched.errors import ArgumentError, Error, Unsupported
@@ -194,7 +195,15 @@ class _Tracing:
         result = renamed(result, assembly.names)
         signature = Signature(name_of(function), parameters, result, tuple(call.defaults.items()), call.trees)
         state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
+        _check_ends(state)
         return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), views, guards)
+
+
+def _check_ends(state: State) -> None:
+    for loop in state.loops.values() if state.sizes.unbounded else ():
+        if is_endless(state, loop) and exit_of(state, loop) is None:
+            hint = "Give it a bound, as in `for _ in range(limit)` with a `break`."
+            raise Unsupported(f"the loop `{loop.name}`, which cannot be shown to end where its test fails,", hint=hint)
 
 
 def _reported(predicted: set[Overflow], statements: Iterable[Statement]) -> frozenset[Overflow]:

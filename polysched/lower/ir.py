@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from polysched.model.arrays import Array
-from polysched.model.expressions import Element
+from polysched.model.expressions import Element, Expression
 from polysched.model.index import Call, Index, at_least
-from polysched.model.statements import Body
+from polysched.model.statements import Body, Leave
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class For:
     def spans(self) -> list[Index]:
         """The distance from each lower bound to each upper bound."""
         return [end - start for start in self.starts for end in self.ends]
+
+    @property
+    def may_leave(self) -> bool:
+        return leaves(self.body)
 
     @property
     def has_iterations(self) -> Index:
@@ -87,6 +92,14 @@ class Let:
 
 
 @dataclass(frozen=True)
+class LetValue:
+    """On the host: `variable` is an integer that comes from data."""
+
+    variable: str
+    value: Expression
+
+
+@dataclass(frozen=True)
 class Declare:
     """A `dynamic` array is the shared memory that the launch asks for."""
 
@@ -120,4 +133,14 @@ class Poll:
     work: Index
 
 
-Node = For | GridLoop | If | Run | KernelCall | Let | Declare | Move | Comment | Poll
+Node = For | GridLoop | If | Run | KernelCall | Let | LetValue | Declare | Move | Comment | Poll
+
+
+def leaves(nodes: Iterable[Node]) -> bool:
+    """Whether `nodes` may end the loop around them."""
+    for node in nodes:
+        if isinstance(node, Run) and any(isinstance(body, Leave) for body in node.bodies):
+            return True
+        if isinstance(node, If) and leaves((*node.then, *node.otherwise)):
+            return True
+    return False

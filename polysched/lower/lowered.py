@@ -19,7 +19,7 @@ from polysched.model.expressions import Shuffle, postorder
 from polysched.model.index import TRUE, ZERO, Index, at_least, index, less, product
 from polysched.model.ranges import Ranges
 from polysched.model.state import State
-from polysched.model.statements import Assign, Barrier, Body, Instruction
+from polysched.model.statements import Assign, Barrier, Body, Instruction, Leave
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import PARAM, SET, one_piece
 
@@ -50,7 +50,7 @@ class Work:
         """Whether all threads of a block must come to it together. Its `where` then depends on no thread."""
         values = (body.value for body in self.bodies if isinstance(body, Assign))
         waits = any(isinstance(body, Barrier) for body in self.bodies)
-        waits |= any(isinstance(body, Instruction) and body.collective for body in self.bodies)
+        waits |= any(isinstance(body, Instruction | Leave) and body.collective for body in self.bodies)
         return waits or any(isinstance(node, Shuffle) for node in postorder(values))
 
 
@@ -65,6 +65,11 @@ class SerialLoop:
     body: tuple[Item, ...]
     unroll: bool = False
     together: isl.Set | None = None
+
+    @property
+    def exit(self) -> Work | None:
+        """The work that may end the loop. It runs in each iteration that has any other."""
+        return next((x for x in self.body if isinstance(x, Work) and x.bodies and isinstance(x.bodies[0], Leave)), None)
 
 
 @dataclass(frozen=True)
@@ -140,6 +145,14 @@ def works(items: Iterable[Item], loops: tuple[SerialLoop, ...] = ()) -> Iterator
             yield item, loops
         else:
             yield from works(item.body, (*loops, item) if isinstance(item, SerialLoop) else loops)
+
+
+def kernels_in(items: Iterable[Item]) -> Iterator[LoweredKernel]:
+    for item in items:
+        if isinstance(item, SerialLoop):
+            yield from kernels_in(item.body)
+        elif isinstance(item, LoweredKernel):
+            yield item
 
 
 def with_works(items: Iterable[Item], new: Mapping[Work, Iterable[Item]]) -> tuple[Item, ...]:

@@ -6,19 +6,20 @@ from itertools import product
 
 import islpy as isl
 
-from polysched.lower.ir import For, If, Node
+from polysched.lower.ir import For, If, Node, leaves
 from polysched.lower.lowered import Item, LoweredKernel, SerialLoop, Work, over
 from polysched.model.affine import from_ast, from_set
 from polysched.model.index import FALSE, TRUE, Index, all_of, at_least, index, negation
 from polysched.model.ranges import Ranges
 from polysched.polyhedra.context import CONTEXT
 from polysched.polyhedra.names import escape
-from polysched.polyhedra.sets import balanced, coordinate, unite_functions
+from polysched.polyhedra.sets import balanced, coordinate, one_piece, unite_functions
 
 # Makes the IR of a leaf, from the values of its loops' variables and what is known at that point.
 Expand = Callable[[Work | LoweredKernel, Mapping[str, Index], Ranges], Sequence[Node]]
-# An item with no loop of this walk in it, and the loops around it.
-_Leaf = tuple[Work | LoweredKernel, tuple[SerialLoop, ...]]
+# An item, where it runs, and the loops around it. Of a loop that may end early it is one iteration: isl does not see
+# into that, since it would move a statement of the last iteration behind the loop.
+_Leaf = tuple[Item, isl.Set, tuple[SerialLoop, ...]]
 
 
 def walk(
@@ -28,18 +29,18 @@ def walk(
 
     `outer` gives the values of the variables of the loops around `items`.
     """
-    walker = _Walker(expand, outer)
+    walker = _Walker(context, expand, outer)
     schedule, _ = walker.schedule(items, ())
     iterators = isl.IdList.alloc(CONTEXT, 0)
-    for depth in range(max(len(loops) for _, loops in walker.leaves.values())):
+    for depth in range(max(len(loops) for _, _, loops in walker.leaves.values())):
         iterators = iterators.add(isl.Id.read_from_str(CONTEXT, escape(f"@@{depth}")))
     build = isl.AstBuild.from_context(context.align_params(schedule.get_domain().get_space()))
     return walker.nodes(build.set_iterators(iterators).node_from_schedule(schedule), outer, ranges)
 
 
 class _Walker:
-    def __init__(self, expand: Expand, outer: Mapping[str, Index]) -> None:
-        self.expand, self.outer = expand, outer
+    def __init__(self, context: isl.Set, expand: Expand, outer: Mapping[str, Index]) -> None:
+        self.context, self.expand, self.outer = context, expand, outer
         self.leaves: dict[str, _Leaf] = {}
         # Inside a strided loop whose start has cases, isl may drop the condition that the start is on the stride.
         self.unsure_loops = 0
@@ -53,17 +54,24 @@ class _Walker:
         parts, spaces = [], []
         for item in items:
             if isinstance(item, SerialLoop):
-                inner, below = self.schedule(item.body, (*loops, item))
+                around = (*loops, item)
+                inner, below = (
+                    self._leaf(item, x.where, around) if (x := item.exit) else self.schedule(item.body, around)
+                )
                 values = unite_functions(coordinate(space, len(loops)) for space in below)
                 band = inner.insert_partial_schedule(isl.MultiUnionPwAff.from_union_pw_aff(values)).get_root().child(0)
                 parts.append(band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic).get_schedule())
                 spaces += below
             else:
-                self.leaves[name := f"W{len(self.leaves)}"] = item, loops
-                domain = over(item.where, name, [loop.variable for loop in loops])
-                parts.append(isl.Schedule.from_domain(isl.UnionSet.from_set(domain)))
-                spaces.append(domain.get_space())
+                part, below = self._leaf(item, item.where, loops)
+                parts.append(part)
+                spaces += below
         return balanced(parts, isl.Schedule.sequence), spaces
+
+    def _leaf(self, item: Item, where: isl.Set, loops: tuple[SerialLoop, ...]) -> tuple[isl.Schedule, list[isl.Space]]:
+        self.leaves[name := f"W{len(self.leaves)}"] = item, where, loops
+        domain = over(where, name, [loop.variable for loop in loops])
+        return isl.Schedule.from_domain(isl.UnionSet.from_set(domain)), [domain.get_space()]
 
     def nodes(self, node: isl.AstNode, names: Mapping[str, Index], ranges: Ranges) -> tuple[Node, ...]:
         """`names` gives the values of isl's iterators and of the outer loops."""
@@ -88,7 +96,7 @@ class _Walker:
                     test = node.for_get_cond()
                     strict = isl.ast_expr_op_type(test.get_op_type()) == isl.ast_expr_op_type.lt
                     last = value(test.get_op_arg(1)) - int(strict)
-                _, loops = self._first_leaf(node)
+                _, _, loops = self._first_leaf(node)
                 loop = loops[int(str(iterator).lstrip("@"))]
                 names = {**names, str(iterator): index(loop.variable)}
                 inside = ranges.between(loop.variable, first, last)
@@ -100,11 +108,18 @@ class _Walker:
                 plain = For(loop.variable, first, last, step, body)
                 return (replace(covering(plain, ranges) or plain, unroll=True) if loop.unroll else plain,)
         call = node.user_get_expr()
-        item, loops = self._first_leaf(node)
+        item, where, loops = self._first_leaf(node)
         values = {loop.variable: value(call.get_op_arg(n)) for n, loop in enumerate(loops, 1)}
         values = {**self.outer, **values}
-        holds = from_set(item.where).substitute(values) if self.unsure_loops else TRUE
-        return branch(holds, self.expand(item, values, ranges))
+        holds = from_set(where).substitute(values) if self.unsure_loops else TRUE
+        if isinstance(item, SerialLoop):
+            body = walk(item.body, self.context.intersect(one_piece(where)), ranges, self.expand, values)
+        else:
+            body = tuple(self.expand(item, values, ranges))
+        if loops and leaves(body) and index(variable := loops[-1].variable) not in names.values():
+            # isl leaves out a loop of one iteration, but there has to be one to leave.
+            body = (For(variable, values[variable], values[variable], 1, body),)
+        return branch(holds, body)
 
     def _first_leaf(self, node: isl.AstNode) -> _Leaf:
         while (kind := _kind(node)) != "user":

@@ -100,9 +100,18 @@ class Sizes:
         return replace(self, derived=(*self.derived, (name, value))), index(name)
 
     @cached_property
-    def unbounded(self) -> str | None:
-        """The name of the derived size that is `UNBOUNDED`, if the program has a loop of that length."""
-        return next((name for name, definition in self.derived if definition == UNBOUNDED), None)
+    def unbounded(self) -> frozenset[str]:
+        """The derived size that is `UNBOUNDED`, if the program has a loop of that length, and those made from it."""
+        found: set[str] = set()
+        for name, definition in self.derived:
+            if definition == UNBOUNDED or not found.isdisjoint(definition.variables):
+                found.add(name)
+        return frozenset(found)
+
+    def with_bound(self, iterations: int) -> Sizes:
+        """For those who go through every instance: these sizes, with so many iterations in place of `UNBOUNDED`."""
+        derived = ((name, index(iterations) if value == UNBOUNDED else value) for name, value in self.derived)
+        return replace(self, derived=tuple(derived)) if self.unbounded else self
 
     def expand(self, value: Index) -> Index:
         """`value` in terms of the symbols alone."""

@@ -10,8 +10,9 @@ from typing import cast
 import islpy as isl
 
 from polysched.model.affine import to_function
-from polysched.model.expressions import Element, Expression, postorder, rewrite
-from polysched.model.index import TRUE, Index
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import Element, Expression, IndexValue, postorder, rewrite
+from polysched.model.index import FALSE, TRUE, Index
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,21 @@ class Instruction:
     tensor_map: TensorMap | None = None
 
 
-Body = Assign | Opaque | Barrier | Instruction
+@dataclass(frozen=True)
+class Leave:
+    """The innermost loop around ends unless `test` holds. Only `lower` makes these, at the start of a loop's body.
+
+    A test that is `exact` is the one that the statements make. If `polled` holds, a fault that has been reported ends
+    the loop too. A whole block comes to a `collective` one together.
+    """
+
+    test: Expression
+    exact: bool = False
+    polled: Index = FALSE
+    collective: bool = False
+
+
+Body = Assign | Opaque | Barrier | Instruction | Leave
 
 
 @dataclass(frozen=True)
@@ -162,6 +177,8 @@ def accesses_of(body: Body) -> tuple[Access, ...]:
         case Instruction(_, results, sources, values):
             roots, written = [*sources, *values], list(results)
             whole = [Access(body.tensor_map.array, None, False)] if body.tensor_map else []
+        case Leave(test):
+            roots, written = [test], []
         case Barrier():
             return ()
     reads = [Access(node.array, node, False) for node in postorder(roots) if isinstance(node, Element)]
@@ -186,6 +203,10 @@ def mapped(
         case Instruction(_, results, sources, values):
             written, read = (tuple(cast(Element, change(one)) for one in some) for some in (results, sources))
             return replace(body, results=written, sources=read, values=tuple(map(change, values)))
+        case Leave(test):
+            polled = change(IndexValue(BOOL, body.polled))
+            assert isinstance(polled, IndexValue)
+            return replace(body, test=change(test), polled=polled.value)
     return body
 
 

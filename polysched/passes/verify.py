@@ -15,6 +15,7 @@ from polysched.analysis.dependences import Edge, edges, occurs
 from polysched.analysis.witness import refusal
 from polysched.errors import IllegalSchedule, InternalError
 from polysched.isl_tree.export import tree_text
+from polysched.lower.exits import check_ends
 from polysched.lower.gpu.kernel import check_kernels
 from polysched.model.marks import Reduce
 from polysched.model.state import State
@@ -55,6 +56,7 @@ def verify(before: State, after: State) -> State:
     for edge in () if after.before is None and all(map(_is_serial, ordered)) else edges(after, ordered):
         if error := _violation(states, edge):
             raise error
+    check_ends(after, places)
     check_kernels(after, places)
     return after
 

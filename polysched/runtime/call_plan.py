@@ -4,10 +4,13 @@ A call's *slots* are the values that kernels take. First comes one for each para
 the address of each allocation, then that of the fault word, and last whatever `CallPlan.finish` adds.
 """
 
+from __future__ import annotations
+
+import copy
 import math
 import pickle
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -18,7 +21,7 @@ from numpy.typing import NDArray
 from polysched.analysis.evaluation import run_checks
 from polysched.arguments.buffers import Buffer
 from polysched.arguments.trees import map_leaves
-from polysched.codegen.executable import Argument, Executable, KernelFunction, Launch
+from polysched.codegen.executable import Argument, Executable, GoesOn, KernelFunction, Launch, Stretch
 from polysched.errors import DeviceLimit
 from polysched.model.device import Device
 from polysched.model.dtypes import HALVES
@@ -31,6 +34,8 @@ from polysched.runtime.results import Getter, result_getter, result_layouts
 from polysched.runtime.tensor_maps import MAP_BYTES, TensorMapLayout
 
 Triple = tuple[int, int, int]
+# So many parts of a program are kept for the next iteration, and for the next call.
+_MOST_PARTS = 256
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,8 @@ class CallPlan:
         self._unpacked = list(dict.fromkeys((a.source, a.dtype, a.part) for a in arguments if _has_no_format(a)))
         self._integers: dict[int, int] = {}
         self._sizes = binding.sizes
+        self._parts: dict[Hashable, CallPlan] = {}
+        self._part_variables: dict[Hashable, list[str]] = {}
         self._passed: bytes | None = None  # The scalars of the last call that passed the program's checks.
         self.launches = list(self._launches(executable.launches(binding.sizes)))
         layouts = result_layouts(executable.signature.result, executable.arrays, binding.sizes)
@@ -123,6 +130,33 @@ class CallPlan:
             value = slots[self._scalars[name]]
             slots.append(getattr(value, part) if part else int(np.asarray(value).astype(dtype).view(np.uint16)))
         slots += self._integers
+
+    def parts(self, slots: list[Any], goes_on: GoesOn) -> Iterator[tuple[CallPlan, list[Any]]]:
+        """Plans whose launches make up the call, each with its slots. There are several only if data ends a host loop.
+
+        The `launches` of the whole then hold one iteration of that loop.
+        """
+        if not self.executable.reads_flags:
+            yield self, slots
+            return
+        shared = slots[: len(slots) - len(self._integers)]
+        for stretch in self.executable.stretches(self._sizes, goes_on):
+            part = self._part(stretch)
+            yield part, [*shared, *part._integers]
+
+    def _part(self, stretch: Stretch) -> CallPlan:
+        """Iterations that launch the same get the same plan, and so a long one becomes a graph."""
+        nodes = tuple(map(id, stretch.nodes))
+        if nodes not in self._part_variables:
+            self._part_variables[nodes] = sorted(self.executable.variables_of(stretch.nodes) & stretch.values.keys())
+        key = nodes, *map(stretch.values.__getitem__, self._part_variables[nodes])
+        if (part := self._parts.get(key)) is None:
+            part = copy.copy(self)
+            part._integers, part._parts = {}, {}
+            part.launches = list(part._launches(self.executable.launches(stretch.values, stretch.nodes)))
+            if len(self._parts) < _MOST_PARTS:
+                self._parts[key] = part
+        return part
 
     def _check(self, slots: Sequence[Any]) -> None:
         scalars = {name: slots[position] for name, position in self._scalars.items()}

@@ -6,20 +6,24 @@ in NumPy.
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polysched.analysis.evaluation import applied, as_dtype, run_checks, value_of
+from polysched.analysis.exits import exit_of, is_endless
+from polysched.analysis.spans import outer_names
 from polysched.arguments.buffers import Buffer
 from polysched.arguments.snapshots import frozen
 from polysched.checking.samples import laid_out
 from polysched.errors import ArgumentError, InternalError, Unsupported
 from polysched.frontend.numpy.ufuncs import compute_dtype as widened
+from polysched.model.affine import from_function, from_set
 from polysched.model.dtypes import ACCUMULATORS, BOOL, HALVES, is_inexact
-from polysched.model.expressions import Apply, Element, Expression, Shuffle, postorder
-from polysched.model.index import Index
+from polysched.model.expressions import Apply, Element, Expression, Shuffle, postorder, substitute
+from polysched.model.index import Index, all_of, at_least
 from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter, SizeParameter
 from polysched.model.state import State
 from polysched.model.statements import Assign, Barrier, Statement
@@ -33,6 +37,8 @@ from polysched.schedule import Schedule
 from polysched.testing.accumulator_operations import operate
 
 MOST_INSTANCES = 2**22
+# A loop that only data ends is run for so many iterations, and the whole again with more if that is not enough.
+_FIRST_BOUND = 16
 
 Sizes = Mapping[str, int]
 Arrays = dict[str, NDArray[Any]]
@@ -63,23 +69,59 @@ def _run(state: State, values: Sequence[Any], wide: bool) -> Any:
             raise Unsupported(f"interpreting {statement.name}, whose body is no assignment,", hint=hint)
     arrays, scalars, sizes = _bind(state, values)
     run_checks(state.sizes.checks, scalars, sizes)
-    if (count := count_instances(state, sizes)) > MOST_INSTANCES:
+    originals = {name: arrays[name].copy() for name in state.written if name in arrays and state.sizes.unbounded}
+    bound = _FIRST_BOUND
+    while not _ran_to_the_end(replace(state, sizes=state.sizes.with_bound(bound)), state, arrays, scalars, sizes, wide):
+        bound *= 4
+        for name, original in originals.items():
+            arrays[name][...] = original
+    layouts = result_layouts(state.signature.result, state.arrays, sizes)
+    positions = {name: position for position, name in enumerate(arrays)}
+    return result_getter(state.signature.result, sizes, layouts, positions)(list(arrays.values()))
+
+
+def _ran_to_the_end(
+    bounded: State, state: State, arrays: Arrays, scalars: Mapping[str, Any], sizes: Sizes, wide: bool
+) -> bool:
+    """Run every instance of `bounded`, idle ones too. False if a loop that only data ends in `state` needs more."""
+    sizes = bounded.sizes.complete(sizes)
+    if (count := count_instances(bounded, sizes)) > MOST_INSTANCES:
         raise ArgumentError(
             f"the interpreter runs at most {MOST_INSTANCES} instances, and this call has up to {count}: "
             "use smaller sizes, or compare with the function"
         )
     for name, array in state.arrays.items():
-        if name not in arrays:
+        if array.role != "argument":
             (arrays[name],) = laid_out([layout_of(array, sizes)])
             arrays[name][...] = np.array(_poison(array.dtype), array.dtype)
-    runner = _StatementRunner(arrays, scalars, wide)
+    runner, last_tests = _StatementRunner(arrays, scalars, wide), _last_tests(state, sizes)
     with np.errstate(all="ignore"):
-        for name, point in instance_order(state, sizes):
+        for name, point in instance_order(bounded, sizes):
             statement = state.statements[name]
-            runner.run(statement, sizes | dict(zip(statement.iterators, point, strict=True)))
-    layouts = result_layouts(state.signature.result, state.arrays, sizes)
-    positions = {name: position for position, name in enumerate(arrays)}
-    return result_getter(state.signature.result, sizes, layouts, positions)(list(arrays.values()))
+            variables = {**sizes, **dict(zip(statement.iterators, point, strict=True))}
+            if any(is_late.evaluate(variables) and runner.holds(test, variables) for is_late, test in last_tests[name]):
+                return False
+            runner.run(statement, variables)
+    return True
+
+
+@locked
+def _last_tests(state: State, sizes: Sizes) -> dict[str, list[tuple[Index, Expression]]]:
+    """For each statement and each loop with no bound around it: which instances are in its later half, and its test."""
+    found: dict[str, list[tuple[Index, Expression]]] = {name: [] for name in state.statements}
+    for place in state.places if state.sizes.unbounded else ():
+        statement = state.statements[place.leaf.statement]
+        for loop in (loop for loop in place.loops if is_endless(state, loop)):
+            stop = exit_of(state, loop)
+            assert stop is not None
+            dims = [from_function(value, statement.iterators) for value in place.values(stop.loops)]
+            first, last = constant_bounds(at_sizes(place.times([loop]).range(), sizes))
+            is_late = all_of(
+                from_set(place.leaf.instances, statement.iterators), at_least(dims[-1] * 2, (first or 0) + (last or 0))
+            )
+            test = substitute(stop.test, dict(zip(outer_names(stop.loops), dims, strict=True)))
+            found[statement.name].append((is_late, test))
+    return found
 
 
 @locked
@@ -152,6 +194,12 @@ class _StatementRunner:
             values[node] = self.value(node, values, variables)
         if (at := self.locate(body.target, values, variables)) is not None:
             self.arrays[body.target.array][at] = values[body.value]
+
+    def holds(self, test: Expression, variables: Sizes) -> bool:
+        values: dict[Expression, Any] = {}
+        for node in postorder([test]):
+            values[node] = self.value(node, values, variables)
+        return bool(values[test])
 
     def value(self, node: Expression, values: Mapping[Expression, Any], variables: Sizes) -> Any:
         match node:

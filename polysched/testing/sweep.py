@@ -6,6 +6,7 @@ from itertools import cycle, product
 
 import islpy as isl
 
+from polysched.cost.workload import UNBOUNDED_TRIPS
 from polysched.errors import ArgumentError
 from polysched.model.affine import size_names
 from polysched.model.index import Index, index
@@ -84,7 +85,7 @@ def _choices(state: State, wanted: Wanted) -> dict[str, list[int]]:
 
 def _work(source: State, scheduled: State, case: Case) -> int:
     """Statement instances, and one for every 16 elements that have to be made and compared."""
-    sizes = scheduled.sizes.complete(case)
+    sizes = scheduled.sizes.with_bound(UNBOUNDED_TRIPS).complete(case)
     return count_instances(source, sizes) + sum(array.size.evaluate(sizes) for array in source.arrays.values()) // 16
 
 

@@ -10,7 +10,7 @@ from polysched.codegen.c.precedence import Code, Precedence
 from polysched.codegen.c.statement_printer import StatementPrinter, comment, is_variable
 from polysched.codegen.identifiers import Names
 from polysched.lower.addresses import Memory
-from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, Move, Node, Run
+from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, LetValue, Move, Node, Run
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.index import Index, index, negation
 from polysched.model.ranges import Ranges
@@ -83,6 +83,9 @@ class Printer:
                 return lines
             case Run():
                 return statements.spell(node.bodies)
+            case LetValue():
+                value = statements.value(node.value)
+                return [*statements.lines, f"const {self._declared(node.variable, (-inf, inf))} = {value};"]
             case Declare(array, dynamic=True):
                 kind, name = memory_type(array.dtype), self.names.of("array", array.name)
                 return [f"{kind}* const {name} = ({kind}*)ps::dynamic_shared<{array.bytes}>();"]

@@ -16,8 +16,8 @@ from polysched.model import expressions
 from polysched.model.arrays import Array
 from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64, is_complex
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, Shuffle
-from polysched.model.index import CONDITIONS, ONE, TRUE, Call, Index
-from polysched.model.statements import Assign, Barrier, Body, Instruction, Opaque, Reference, accesses_of
+from polysched.model.index import CONDITIONS, FALSE, ONE, TRUE, Call, Index
+from polysched.model.statements import Assign, Barrier, Body, Instruction, Leave, Opaque, Reference, accesses_of
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
@@ -57,6 +57,8 @@ class StatementPrinter:
                     self._opaque(body)
                 elif isinstance(body, Instruction):
                     self._instruction(body)
+                elif isinstance(body, Leave):
+                    self._leave(body)
                 else:
                     self.lines += [*comment(body.reason), "__syncthreads();"]
         return self.lines
@@ -99,6 +101,19 @@ class StatementPrinter:
         arguments += [f"&{self.names.of_map(body.tensor_map)}"] if body.tensor_map else []
         arguments += [str(self._value(value)) for value in body.values]
         self.lines.append(f"ps::{body.helper}({', '.join(arguments)});")
+
+    def _leave(self, body: Leave) -> None:
+        ends = [f"!{self._value(body.test).within(Precedence.UNARY)}"]
+        if body.polled != FALSE:
+            polled = self.indices.spell(body.polled).code.within(Precedence.ATOM)
+            helper = "block_sees_fault" if body.collective else "sees_fault"
+            ends.append(f"({polled} && ps::{helper}({self.names.of('fault', 'fault')}))")
+        self.lines.append(f"if ({' || '.join(ends)}) break;")
+
+    def value(self, root: Expression) -> Code:
+        """An expression by itself, which may need the `lines` before it."""
+        self._begin([root])
+        return self._value(root)
 
     def _opaque(self, body: Opaque) -> None:
         """A lambda that captures nothing: the code sees its references and no other name of the kernel."""
@@ -203,5 +218,7 @@ def _roots(body: Body) -> list[Expression]:
         return []
     if isinstance(body, Instruction):
         return list(body.values)
+    if isinstance(body, Leave):
+        return [body.test]
     found = [(r.value, r.written) for r in body.references if isinstance(r.value, Expression)]
     return [root for value, written in found for root in (value.children if written else [value])]

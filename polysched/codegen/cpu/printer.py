@@ -14,6 +14,7 @@ from polysched.lower.cpu.polls import QUANTUM, Strips, has_polls
 from polysched.lower.cpu.vectors import needs_fence
 from polysched.lower.ir import Declare, For, Node, Poll
 from polysched.model.expressions import Apply, Element, Expression, postorder
+from polysched.model.index import maximum
 from polysched.model.ranges import Ranges
 
 # The function's last parameter. No name of a user's starts with an underscore.
@@ -102,7 +103,10 @@ class HostPrinter(Printer):
             f"const long long _accesses = {accesses}",
             f"const bool _shared = _accesses >= ({CALL}.caller.has_forked ? {LEAST_LONG} : {loop.least});",
         ]
-        pragma = f"#pragma omp parallel for schedule({'dynamic' if loop.uneven else 'static'}) if(_shared)"
+        sharing = "dynamic" if loop.uneven else "static"
+        if loop.runs:
+            sharing += f", {self._index(maximum(loop.last - loop.first, 0) // (loop.runs * loop.step) + 1, ranges)}"
+        pragma = f"#pragma omp parallel for schedule({sharing}) if(_shared)"
         if has_polls(loop.body):
             is_long = "true" if loop.accesses is None else f"_accesses >= {LEAST_LONG}"
             lines.append(f"ps::Team _team({CALL}, {is_long});")

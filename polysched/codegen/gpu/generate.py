@@ -1,6 +1,6 @@
 """From a lowered schedule to CUDA source, and the host's loops around its launches."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -9,8 +9,9 @@ from polysched.codegen.executable import Executable
 from polysched.codegen.gpu.kernel_source import generate_kernel
 from polysched.codegen.interface import assembled, function_name
 from polysched.codegen.prelude import prelude
-from polysched.lower.ir import KernelCall, Node
-from polysched.lower.lowered import Item, Lowered, LoweredKernel, SerialLoop, Work
+from polysched.lower.addresses import Memory
+from polysched.lower.ir import KernelCall, Node, Run
+from polysched.lower.lowered import Item, Lowered, LoweredKernel, Work, kernels_in
 from polysched.lower.walk import walk
 from polysched.model.affine import size_names
 from polysched.model.index import Index
@@ -31,15 +32,16 @@ def generate_kernels(lowered: Lowered, faults: dict[str, int]) -> Executable:
     """The source lacks its helpers. New faults are numbered after those in `faults`, and added to them."""
     state = lowered.state
     sizes = state.sizes.ranges
-    numbers = {kernel: number for number, kernel in enumerate(_kernels(lowered.host))}
+    numbers = {kernel: number for number, kernel in enumerate(kernels_in(lowered.host))}
     generated = []
     for kernel, number in numbers.items():
         name = function_name(state, f"kernel{number}")
         with budget(f"generating {name}"):
             generated.append(generate_kernel(state, kernel, name, faults))
 
-    def launch(kernel: Work | LoweredKernel, values: Mapping[str, Index], _: Ranges) -> Sequence[Node]:
-        assert isinstance(kernel, LoweredKernel)
+    def launch(kernel: Work | LoweredKernel, values: Mapping[str, Index], known: Ranges) -> Sequence[Node]:
+        if isinstance(kernel, Work):  # A loop's exit.
+            return [Run(Memory(state.arrays, ()).addressed(kernel.bodies, values, known))]
         return [KernelCall(numbers[kernel], tuple(values.items()))]
 
     with budget("generating the host's loops"):
@@ -51,12 +53,4 @@ def generate_kernels(lowered: Lowered, faults: dict[str, int]) -> Executable:
 
 
 def _context(item: Item, state: State) -> isl.Set:
-    return state.sizes.about(name for kernel in _kernels([item]) for name in size_names(kernel.where.get_space()))
-
-
-def _kernels(items: Iterable[Item]) -> Iterator[LoweredKernel]:
-    for item in items:
-        if isinstance(item, SerialLoop):
-            yield from _kernels(item.body)
-        elif isinstance(item, LoweredKernel):
-            yield item
+    return state.sizes.about(name for kernel in kernels_in([item]) for name in size_names(kernel.where.get_space()))

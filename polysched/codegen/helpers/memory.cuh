@@ -57,5 +57,16 @@ template <class T> __device__ __forceinline__ T checked(T value, bool valid, int
   return T();
 }
 
+__device__ __forceinline__ bool sees_fault(const int* fault) { return *(const volatile int*)fault != 0; }
+
+// Another block may report a fault at any time, so one thread looks for all.
+__device__ __forceinline__ bool block_sees_fault(const int* fault) {
+  __shared__ int seen[1];
+  __syncthreads();
+  if (!(threadIdx.x | threadIdx.y | threadIdx.z)) seen[0] = ps::sees_fault(fault);
+  __syncthreads();
+  return seen[0];
+}
+
 // A bool in memory may be any byte, as in a view of uint8. C++ would take it for 0 or 1.
 __device__ __forceinline__ bool is_set(const bool& flag) { return *(const unsigned char*)&flag != 0; }

@@ -25,11 +25,14 @@ from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.frontend.tracing.tracers import Size, Tensor, as_index, new_array, whole
 from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType, is_complex, is_float, is_inexact, part_type
-from polysched.model.expressions import Constant, Expression, IndexValue, constant, where
+from polysched.model.expressions import Constant, Expression, IndexValue, constant, unspecified, where
 from polysched.model.index import ZERO, Index, all_of, at_least, equal, index
 
 
 def _filled(recorder: Recorder, extents: Any, fill: Any, dtype: Any, order: tuple[int, ...]) -> Tensor:
+    if fill is None and recorder.facts.scope.loops and recorder.facts.scope.predicate is not None:
+        # This shows that no iteration reads what an earlier one has left there, so the loop may end early.
+        return new_array(recorder, unspecified(element_type(dtype)), extents, order)
     if fill is None:
         return whole(recorder, recorder.allocate(element_type(dtype), extents, order))
     fit(recorder.facts, shape_of(fill := conversions.operand(recorder, fill)), extents)

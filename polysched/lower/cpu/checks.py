@@ -33,7 +33,7 @@ def hoist_checks(nodes: Iterable[Node], memory: Memory, ranges: Ranges) -> tuple
 
 def _hoisted(loop: For, memory: Memory) -> tuple[list[Node], For]:
     """What must run first if the loop has any iteration, and the loop."""
-    if (check := _invariant_check(loop, memory)) is None:
+    if loop.may_leave or (check := _invariant_check(loop, memory)) is None:
         return [], loop
     array = memory.registers("checked", check.dtype, [1])
     value = Element(array.dtype, array.name, (ZERO,))

@@ -9,7 +9,7 @@ from polysched.lower.ir import Node
 from polysched.model import expressions
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, DType
 from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue
-from polysched.model.statements import Assign, Body
+from polysched.model.statements import Assign, Body, Leave
 
 BYTE = BY_NAME["u8"]
 
@@ -31,6 +31,8 @@ def use_vector_forms(nodes: Iterable[Node]) -> tuple[Node, ...]:
 
 
 def _statement(body: Body) -> Body:
+    if isinstance(body, Leave):
+        return replace(body, test=expressions.rewrite(body.test, _form))
     assert isinstance(body, Assign)
     target = body.target.rebuilt(lambda child: expressions.rewrite(child, _form), lambda same: same)
     assert isinstance(target, Element)

@@ -28,7 +28,7 @@ SHORTEST = 16
 def split_interiors(nodes: Iterable[Node], sizes: Sizes) -> tuple[Node, ...]:
     def visit(loop: For, ranges: Ranges, typical: Mapping[str, int]) -> Sequence[Node]:
         if not loops_in(loop.body):
-            return _pieces(loop, ranges, typical) if type(loop) is For else [loop]
+            return _pieces(loop, ranges, typical) if type(loop) is For and not loop.may_leave else [loop]
         inside, middle = ranges.between(loop.variable, loop.first, loop.last), _halfway(loop, typical)
         return [replace(loop, body=map_loops(loop.body, lambda inner: visit(inner, inside, middle)))]
 

@@ -27,7 +27,7 @@ from polysched.polyhedra.context import if_possible
 
 def contract_temporaries(nest: LoopNest) -> LoopNest:
     """Drop each axis of a temporary of which an iteration of its scope uses one position."""
-    state, works, buffers = nest.state, dict(nest.works), dict(nest.buffers)
+    state, works, exits, buffers = nest.state, dict(nest.works), dict(nest.exits), dict(nest.buffers)
     for name, array in state.arrays.items():
         places = [place for place in users(state, name) if place in works]
         if array.role != "temporary" or not places:
@@ -44,7 +44,9 @@ def contract_temporaries(nest: LoopNest) -> LoopNest:
         buffers[name] = LocalBuffer(replace(buffer, scope="register"), scope, comments)
         for place, work in zip(places, uses, strict=True):
             works[place] = replace(work, bodies=(with_elements(work.bodies[0], change),))
-    return replace(nest, works=works, buffers=buffers)
+        for loop, work in exits.items():
+            exits[loop] = replace(work, bodies=(with_elements(work.bodies[0], change),))
+    return replace(nest, works=works, exits=exits, buffers=buffers)
 
 
 def split_scopes(nodes: Sequence[Node], buffers: Mapping[str, LocalBuffer]) -> set[tuple[str, str]]:

@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
+from polysched.analysis.exits import exit_of
 from polysched.analysis.spans import in_variables
 from polysched.lower.addresses import Memory
+from polysched.lower.exits import leave, without_repeated_tests
 from polysched.lower.ir import Comment, Node, Run
 from polysched.lower.lowered import Item, LoweredKernel, Work, serial_nest, works
 from polysched.lower.walk import walk
@@ -39,7 +41,8 @@ class LocalBuffer:
 class LoopNest:
     """Each dimension of each loop has a variable, and each leaf its statement in terms of those.
 
-    A loop's `preludes` run just before it. `split` pairs arrays with the variables of loops that cannot be their scope.
+    A loop's `preludes` run just before it, and its `exits` first in each iteration. `split` pairs arrays with the
+    variables of loops that cannot be their scope.
     """
 
     state: State
@@ -47,6 +50,7 @@ class LoopNest:
     loops: Mapping[str, tree.Loop]
     works: Mapping[tree.Place, Work]
     preludes: Mapping[tree.Loop, Sequence[Item]]
+    exits: Mapping[tree.Loop, Work]
     buffers: Mapping[str, LocalBuffer]
     split: Collection[tuple[str, str]]
 
@@ -65,7 +69,13 @@ class LoopNest:
                 names = (variable for loop in place.loops for variable in variables[loop])
                 where, iterators = in_variables(place, dict(zip(names, place.values(place.loops), strict=True)), state)
                 leaves[place] = Work((substituted(state.statements[place.leaf.statement].body, iterators),), where)
-        return LoopNest(state, variables, loops, leaves, {}, {}, split)
+        exits = {}
+        for loop, found in ((loop, found) for loop in variables if (found := exit_of(state, loop))):
+            outer = [variable for around in found.loops for variable in variables[around]]
+            values = {x: dict(zip(outer, x.values(found.loops), strict=True)) for x in state.places_under(loop)}
+            where, test = found.in_variables(values)
+            exits[loop] = Work((leave(state, found, test, outer[-1]),), where)
+        return LoopNest(state, variables, loops, leaves, {}, exits, {}, split)
 
     def variables_of(self, loops: Iterable[tree.Loop]) -> list[str]:
         return [variable for loop in loops for variable in self.variables[loop]]
@@ -82,7 +92,7 @@ class LoopNest:
             return [Run(memory.addressed(work.bodies, values, known))]
 
         sizes, nodes = self.state.sizes, list[Node]()
-        for item in self._items(self.state.tree):
+        for item in without_repeated_tests(self._items(self.state.tree)):
             with budget(purpose):
                 named = (name for work, _ in works([item]) for name in size_names(work.where.get_space()))
                 context = sizes.about(name for name in named if name not in self.loops)
@@ -94,5 +104,6 @@ class LoopNest:
             return tuple(self.works[place] for place in self.state.places_under(node) if place in self.works)
         body = tuple(item for child in tree.children(node) for item in self._items(child))
         if isinstance(node, tree.Loop) and body:
+            body = (self.exits[node], *body) if node in self.exits else body
             return *self.preludes.get(node, ()), *serial_nest(self.variables[node], body)
         return body

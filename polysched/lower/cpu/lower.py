@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from polysched.lower.addresses import Memory
 from polysched.lower.cpu.checks import hoist_checks
+from polysched.lower.cpu.counts import bound_by_counts
 from polysched.lower.cpu.forms import use_vector_forms
 from polysched.lower.cpu.interiors import split_interiors
 from polysched.lower.cpu.local_buffers import contract_temporaries, declare_buffers, split_scopes
@@ -63,6 +64,7 @@ def lower(state: State, split: Collection[tuple[str, str]] = ()) -> HostProgram:
     nodes = keep_tiles_in_registers(nodes, nest, memory)
     nodes = hoist_checks(nodes, memory, ranges)
     nodes = split_interiors(nodes, state.sizes)
+    nodes = bound_by_counts(nodes, memory, ranges)
     nodes = vectorize_loops(nodes, nest, memory)
     nodes = merge_stores(nodes, memory, ranges)
     nodes = use_vector_forms(nodes)

@@ -16,7 +16,7 @@ _Kind = TypeVar("_Kind", bound=For)
 
 @dataclass(frozen=True)
 class Threads(For):
-    """Threads share out the iterations: in equal runs, or one by one if `uneven`.
+    """Threads share out the iterations: in equal runs, or if `uneven` as they come free: one by one, or in `runs`.
 
     The loop makes at most so many `accesses`, if a simple bound is known. Below `least`, one thread runs it.
     """
@@ -24,6 +24,7 @@ class Threads(For):
     uneven: bool = False
     accesses: Index | None = None
     least: int = 0
+    runs: int | None = None
 
 
 class Vectors(For):

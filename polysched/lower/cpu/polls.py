@@ -93,7 +93,7 @@ def _loop(loop: For, ranges: Ranges, is_nested: bool) -> tuple[list[Node], int]:
         return [loop], QUANTUM if isinstance(loop, Threads) else int(work)
     if isinstance(loop, Threads):
         return [polled, Poll(index(QUANTUM))], 0  # The second passes on the threads' stop.
-    if not is_plain or each >= _LEAST_POLLED:
+    if not is_plain or each >= _LEAST_POLLED or loop.may_leave:
         return [polled], 0
     if is_nested and each < _SLOW and _runs_along_a_row(loop):
         return [Poll(maximum(loop.last - loop.first + 1, index(0)) * each), loop], 0

@@ -17,6 +17,8 @@ from polysched.model.statements import accesses_of
 
 # Where sizes leave a loop fewer accesses than this, its threads are not woken.
 LEAST_SHARED = 1 << 15
+# Where data decides how long an iteration takes, threads take the loop in so many runs, one after another.
+RUNS = 256
 
 
 def thread_loops(nodes: Iterable[Node], nest: LoopNest) -> tuple[Node, ...]:
@@ -24,6 +26,8 @@ def thread_loops(nodes: Iterable[Node], nest: LoopNest) -> tuple[Node, ...]:
         if not nest.loops[loop.variable].binding:
             return [replace(loop, body=map_loops(loop.body, visit))]
         uneven = any(loop.variable in (x.last - x.first).variables and not _is_short(x) for x in loops_in(loop.body))
+        if any(inner.may_leave for inner in loops_in(loop.body)):
+            return [replace(recast(loop, Threads), uneven=True, runs=RUNS)]
         most = _most_accesses([loop], set())
         least = 0 if most is None or most.is_constant else LEAST_SHARED
         return [replace(recast(loop, Threads), uneven=uneven, accesses=most, least=least)]

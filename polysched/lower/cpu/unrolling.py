@@ -25,7 +25,11 @@ MOST_COPIES = 64
 def unroll_loops(nodes: Iterable[Node], nest: LoopNest) -> tuple[Node, ...]:
     def visit(loop: For) -> Sequence[Node]:
         loop = replace(loop, body=map_loops(loop.body, visit))
-        return _copies(loop, nest.state.sizes.ranges) if nest.loops[loop.variable].unroll else [loop]
+        return (
+            _copies(loop, nest.state.sizes.ranges)
+            if nest.loops[loop.variable].unroll and not loop.may_leave
+            else [loop]
+        )
 
     return map_loops(nodes, visit)
 

@@ -29,6 +29,8 @@ from polysched.polyhedra.context import if_possible
 
 def vectorize_loops(nodes: Iterable[Node], nest: LoopNest, memory: Memory) -> tuple[Node, ...]:
     def vectorized(loop: For, ranges: Ranges) -> Sequence[Node]:
+        if loop.may_leave:
+            return promote_scalars(loop, memory)
         if loop.unroll or _indexes_a_buffer(loop, memory):
             return [loop]
         if (reductions := _reductions(nest.state, nest.loops[loop.variable])) is None:

@@ -11,7 +11,7 @@ from polysched.lower.gpu.items import lane_box
 from polysched.lower.lowered import Item, Work
 from polysched.model.affine import from_set
 from polysched.model.index import FALSE, TRUE, Index
-from polysched.model.statements import Barrier, elements
+from polysched.model.statements import Barrier, Leave, elements
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Isolation:
 
 
 def _may_join(first: Work, second: Work) -> bool:
-    if isinstance(first.bodies[0], Barrier) or isinstance(second.bodies[0], Barrier):
+    if isinstance(first.bodies[0], Barrier | Leave) or isinstance(second.bodies[0], Barrier | Leave):
         return False
     is_alike = first.lanes == second.lanes and first.is_collective == second.is_collective
     return is_alike and first.where.is_equal(second.where)

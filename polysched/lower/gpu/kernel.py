@@ -6,9 +6,11 @@ from itertools import takewhile
 
 from polysched.analysis.accumulation import accumulation, unmarked
 from polysched.analysis.dependences import edges
+from polysched.analysis.exits import is_endless
 from polysched.analysis.spans import keeping
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.barriers import with_barriers
+from polysched.lower.gpu.exits import kernel_exits, leaving_together, shared_flags, with_exits
 from polysched.lower.gpu.isolation import Isolation
 from polysched.lower.gpu.items import accesses, with_loops
 from polysched.lower.gpu.kernel_regions import MOST_SERIAL_STATEMENTS, KernelRegion, regions
@@ -24,7 +26,7 @@ from polysched.model.marks import Pack, Pipeline, Reduce, Stage, Tensorize
 from polysched.model.ranges import Ranges
 from polysched.model.state import State, memoized
 from polysched.model.statements import Assign
-from polysched.model.tree import Leaf, Loop, Mark, Node, Place, children, labels_under, marks_under
+from polysched.model.tree import THREADS, Leaf, Loop, Mark, Node, Place, children, labels_under, marks_under
 from polysched.polyhedra.sets import union
 from polysched.process.imports import lazy_imports
 
@@ -55,6 +57,10 @@ def check_kernels(state: State, places: Iterable[Place]) -> None:
     for region in regions(state.tree):
         if any(not changed.isdisjoint(node.contents.leaves) for node in region.nodes):
             _checked_allocator(state, region)
+            inside = (loop for node in region.nodes for loop in node.contents.loops.values())
+            has_threads = any(not node.contents.bindings.isdisjoint(THREADS) for node in region.nodes)
+            if (has_threads or labels_under(region.nodes, Stage)) and any(is_endless(state, loop) for loop in inside):
+                lower_kernel(state, region)
 
 
 def check_registers(before: State, after: State) -> None:
@@ -90,8 +96,10 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     if not (items := _items(region.nodes, promoter)):
         return None
 
+    exits = kernel_exits(mapping)
+    items, flags = with_exits(items, exits, promoter), shared_flags(exits)
     for array in _contractible(items, mapping):
-        items = promoter.contract(items, array)
+        items = items if array.name in flags else promoter.contract(items, array)
     items = without_guards(_loads_first(items, allocator.buffers), mapping, allocator)
     shared = padded_shared(items, mapping, allocator) if allocator.shared() else []
     registers = allocator.registers()
@@ -103,7 +111,8 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     kernel = replace(kernel, strided=strided, starts=starts, resident=resident, dynamic=allocator.dynamic)
     if mapping.thread_variables:
         unmanaged = [buffer for buffer in shared if buffer.name not in allocator.self_managed]
-        items = with_barriers(items, mapping, [*unmanaged, *_exchanged(promoter, items)], repeats=bool(strided))
+        items = with_barriers(items, mapping, [*unmanaged, *_exchanged(promoter, items, flags)], bool(strided))
+        items = leaving_together(items, exits, promoter)
 
     held = {buffer.name for buffer in registers}
     isolation = Isolation(kernel_context(state, kernel), held, {*mapping.thread_variables, *state.sizes.names})
@@ -168,15 +177,15 @@ def _reduced(items: Items, marks: list[Mark], promoter: Promoter) -> Items:
     return combined(items, group, plain)
 
 
-def _exchanged(promoter: Promoter, items: Items) -> list[Array]:
+def _exchanged(promoter: Promoter, items: Items, flags: set[str]) -> list[Array]:
     """The arrays in global memory through which threads of a block may depend on one another.
 
-    Any thread may copy an element of a staged array, whichever thread the dependences name.
+    Any thread may copy an element of a staged array, or read the loops' `flags`, whichever the dependences name.
     """
     mapping, state, host = promoter.mapping, promoter.state, promoter.mapping.region.host
     names = dict.fromkeys(access.array for access in accesses(*items))
     used = [state.arrays[name] for name in names if name in state.arrays]
-    storages = {state.arrays[name].storage for name in promoter.staged} & mapping.written
+    storages = {state.arrays[name].storage for name in promoter.staged | flags} & mapping.written
     for storage in dict.fromkeys(array.storage for array in used):
         if mapping.crossing(edges(state, mapping.places, storage), host, mapping.thread_variables):
             storages.add(storage)

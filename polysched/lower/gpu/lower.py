@@ -1,17 +1,23 @@
 """Lower a whole schedule: its kernels, the host loops around them, and the lifetimes of its temporaries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from polysched.analysis.liveness import private_loops
+from polysched.lower.exits import without_repeated_tests
 from polysched.lower.gpu.array_contraction import contract_arrays
+from polysched.lower.gpu.exits import host_exit
 from polysched.lower.gpu.items import accesses
 from polysched.lower.gpu.kernel import lower_kernel
 from polysched.lower.gpu.kernel_regions import KernelRegion, regions
-from polysched.lower.lowered import Item, Lowered, LoweredKernel, serial_nest
+from polysched.lower.lowered import Item, Lowered, LoweredKernel, kernels_in, serial_nest
+from polysched.model.arrays import Array
 from polysched.model.state import State
 from polysched.model.tree import Loop
 from polysched.polyhedra.context import budget
+
+_Kernels = Sequence[tuple[KernelRegion, LoweredKernel]]
 
 
 def lower(state: State) -> Lowered:
@@ -22,10 +28,14 @@ def lower(state: State) -> Lowered:
         with budget("lowering a kernel"):
             if kernel := lower_kernel(state, region):
                 kernels.append((region, kernel))
-    return Lowered(state, _host(kernels, 0, 0), _lifetimes(state, kernels))
+    arrays = dict(state.arrays)
+    with budget("lowering the host's loops"):
+        host = _host(state, arrays, kernels, 0, 0)
+    lifetimes = _lifetimes(state, kernels, {kernel: number for number, kernel in enumerate(kernels_in(host))})
+    return Lowered(replace(state, arrays=arrays), without_repeated_tests(host), lifetimes)
 
 
-def _host(kernels: Sequence[tuple[KernelRegion, LoweredKernel]], depth: int, dims: int) -> tuple[Item, ...]:
+def _host(state: State, arrays: dict[str, Array], kernels: _Kernels, depth: int, dims: int) -> tuple[Item, ...]:
     """The kernels, which share `depth` host loops of `dims` variables in all, under their further host loops."""
     items: list[Item] = []
     for loops, group in groupby(kernels, lambda pair: pair[0].host[depth : depth + 1]):
@@ -34,28 +44,30 @@ def _host(kernels: Sequence[tuple[KernelRegion, LoweredKernel]], depth: int, dim
             items += [kernel for _, kernel in members]
             continue
         end = dims + len(loops[0].dims)
-        items += serial_nest(members[0][1].host_variables[dims:end], _host(members, depth + 1, end))
+        variables = members[0][1].host_variables[:end]
+        body = (*host_exit(state, loops[0], variables, arrays), *_host(state, arrays, members, depth + 1, end))
+        items += serial_nest(variables[dims:], body)
     return tuple(items)
 
 
-def _lifetimes(state: State, kernels: Sequence[tuple[KernelRegion, LoweredKernel]]) -> dict[str, range]:
-    """For each temporary, the kernels from its first use to its last, by their numbers in the source.
+def _lifetimes(state: State, kernels: _Kernels, numbers: Mapping[LoweredKernel, int]) -> dict[str, range]:
+    """For each temporary, the kernels from its first use to its last, by their `numbers` in the source.
 
     A life takes in the whole of a host loop, unless each value is written and last read in one iteration of it. So two
     temporaries whose lives have no kernel in common are never needed at the same time.
     """
-    users: dict[str, list[int]] = {}
+    users: dict[str, list[tuple[KernelRegion, LoweredKernel]]] = {}
     inside: dict[Loop, list[int]] = {}
-    for number, (region, kernel) in enumerate(kernels):
+    for region, kernel in kernels:
         for loop in region.host:
-            inside.setdefault(loop, []).append(number)
+            inside.setdefault(loop, []).append(numbers[kernel])
         for name in dict.fromkeys(access.array for access in accesses(kernel)):
             if name in state.arrays and state.arrays[name].role == "temporary":
-                users.setdefault(name, []).append(number)
+                users.setdefault(name, []).append((region, kernel))
     lives = {}
-    for name, numbers in users.items():
-        around = {loop for number in numbers for loop in kernels[number][0].host}
+    for name, using in users.items():
+        around = {loop for region, _ in using for loop in region.host}
         crossed = around.difference(private_loops(state, name)) if around else ()
-        alive = [*numbers, *(number for loop in crossed for number in inside[loop])]
+        alive = [*(numbers[kernel] for _, kernel in using), *(number for loop in crossed for number in inside[loop])]
         lives[name] = range(min(alive), max(alive) + 1)
     return lives

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+from polysched.analysis.exits import is_endless
 from polysched.analysis.liveness import Use, counts, webs, worth_privatizing
 from polysched.analysis.spans import fixed_span, values_at
 from polysched.errors import IllegalSchedule
@@ -71,7 +72,7 @@ class _Home(NamedTuple):
 def _expanded(builder: Builder, old: Array, web: list[Use], loops: list[Loop]) -> tuple[Array, dict[str, list[Index]]]:
     """An array with a leading axis for each dimension of `loops`, and each statement's subscripts along those.
 
-    A loop whose iterations have their own elements already needs no axis.
+    A loop whose iterations have their own elements already needs no axis, and one that only data ends can have none.
     """
     state = builder.state
     uses = ((state.statements[user], writes) for user, writes in web)
@@ -79,7 +80,7 @@ def _expanded(builder: Builder, old: Array, web: list[Use], loops: list[Loop]) -
     places = [place for user in dict.fromkeys(user for user, _ in web) for place in state.places_of(user)]
     leading: dict[str, list[Index]] = {place.leaf.statement: [] for place in places}
     extents = []
-    for dim in (dim for loop in loops for dim in loop.dims):
+    for dim in (dim for loop in loops if not is_endless(state, loop) for dim in loop.dims):
         if any(counts(dim, axis, accesses) for axis in range(len(old.shape))):
             continue
         values = union(values_at(place, (), dim[place.leaf.statement]) for place in places)

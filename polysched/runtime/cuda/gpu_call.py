@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from polysched.arguments.buffers import library_of
@@ -65,6 +67,8 @@ class _GpuCall:
         # No event orders a stream of another context, so the host waits for those, before the call and after it.
         self._streams: Streams = streams._replace(others=(), hidden=True) if other_contexts else streams
         self._waits: bool = plan.returns_to_host or self._streams.hidden or bool(within and within._waits)
+        # A fault ends a loop that has no bound, so no other call's may be in the word.
+        self._waits |= plan.executable.reads_flags or bool(plan.executable.faults and plan.executable.waits_for_data)
 
     def run(self) -> Any:
         self._prepare()
@@ -96,6 +100,8 @@ class _GpuCall:
         """All that has to wait for the GPU before the launches, which a capture does not allow."""
         state, executable = self._state, self._plan.executable
         if self._streams.captured:
+            if executable.waits_for_data and (executable.reads_flags or executable.faults):
+                raise ArgumentError(f"{executable.signature.name} waits for a loop to end, which a capture forbids")
             if self._plan.on_host or self._streams.others or self._waits:
                 raise ArgumentError("a call that is captured into a graph takes only arrays of the capturing stream")
             lacks_word = executable.faults and not state.faults.has_word(executable.faults)
@@ -129,8 +135,9 @@ class _GpuCall:
 
         if others:
             state.fence.order(others, [stream])
-        if plan.launches:
-            self._launch()
+        for part, part_slots in plan.parts(slots, partial(self._goes_on, fault_word)):
+            if part.launches:
+                self._launch(part, part_slots)
         if others:
             state.fence.order([stream], others)
 
@@ -150,8 +157,15 @@ class _GpuCall:
         faults.clear(word, self._streams.own)
         return word
 
-    def _launch(self) -> None:
-        state, plan, slots, streams = self._state, self._plan, self._slots, self._streams
+    def _goes_on(self, fault_word: int, array: str, position: int, is_polled: bool) -> bool:
+        flag, fault, stream = ctypes.c_uint8(), ctypes.c_int32(), self._streams.own
+        if is_polled and fault_word:
+            download(ctypes.addressof(fault), fault_word, faults.WORD_BYTES, stream)
+        download(ctypes.addressof(flag), int(self._slots[self._plan.operands[array].position]) + position, 1, stream)
+        return bool(flag.value) and not fault.value
+
+    def _launch(self, plan: CallPlan, slots: list[Any]) -> None:
+        state, streams = self._state, self._streams
         if not streams.captured and state.graphs.launch(plan, slots, streams.own):
             return
         if state.by_pycuda and not self._uses_library and not plan.tensor_maps:

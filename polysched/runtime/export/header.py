@@ -120,6 +120,16 @@ class _HeaderPrinter(LauncherPrinter):
         rest = ["} else {", *indented(otherwise, 2)] if otherwise else []
         return [f"if ({condition}) {{", *indented(then, 2), *rest, "}"]
 
+    def leave(self, array: str, position: str, is_polled: bool) -> list[str]:
+        reads = [f"cuMemcpyDtoHAsync(&_going, {array} + (CUdeviceptr)({position}), 1, stream)"]
+        reads += ["cuMemcpyDtoHAsync(&_fault, fault, 4, stream)"] * is_polled
+        body = [f"if ((status = {call})) return status;" for call in (*reads, "cuStreamSynchronize(stream)")]
+        return [
+            "{",
+            *indented(["uint8_t _going;", "int32_t _fault = 0;", *body, "if (!_going || _fault) break;"], 2),
+            "}",
+        ]
+
     def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
         pairs = list(zip(kernel.arguments, values, strict=True))
         fields = " ".join(f"{_argument_type(a)} p{n};" for n, (a, _) in enumerate(pairs))
@@ -149,6 +159,8 @@ class _HeaderPrinter(LauncherPrinter):
         executable = self.executable
         yield f"// Queues the program on `stream`. `module` holds {stem}.cu, compiled as C++17 for"
         yield f"// sm_{executable.device.architecture} or later. Strides are in elements."
+        if executable.reads_flags:
+            yield "// It waits for `stream` in each iteration of a loop that data ends."
         for array in arrays:
             use = "result" if array.role == "result" else "written" if array.name in executable.written else "read"
             shape, strides = (", ".join(map(self.spell, part)) for part in (array.shape, array.strides))

@@ -8,9 +8,11 @@ from typing import ClassVar
 
 from polysched.codegen.executable import Argument, Executable, KernelFunction
 from polysched.codegen.identifiers import Names
-from polysched.lower.ir import For, If, KernelCall, Node
-from polysched.model.index import Atom, Index, index, spell_sum
+from polysched.lower.ir import For, If, KernelCall, Node, Run
+from polysched.model.expressions import Element
+from polysched.model.index import FALSE, Atom, Index, index, spell_sum
 from polysched.model.sizes import Requirement
+from polysched.model.statements import Leave
 
 MARK = "Exported by polysched."
 
@@ -44,6 +46,10 @@ class LauncherPrinter(ABC):
     @abstractmethod
     def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
         """`shape` has three extents for the grid and three for the block. If one is not positive, nothing runs."""
+
+    @abstractmethod
+    def leave(self, array: str, position: str, is_polled: bool) -> list[str]:
+        """Wait, and end the loop if that bool is false. If it `is_polled`, a fault ends it too."""
 
     def derived_sizes(self) -> list[str]:
         return [self.define(self.names.of("index", name), self.spell(x)) for name, x in self.executable.sizes.derived]
@@ -79,6 +85,9 @@ class LauncherPrinter(ABC):
                 yield from self.loop(node, self.names.of("index", node.variable), self.lines(node.body))
             case If():
                 yield from self.branch(self.spell(node.condition), self.lines(node.then), self.lines(node.otherwise))
+            case Run((Leave(Element(_, array, (Index() as position,)), polled=polled),)):
+                is_polled = polled != FALSE and bool(self.executable.faults)
+                yield from self.leave(self.names.of("array", array), self.spell(position), is_polled)
             case KernelCall():
                 kernel, values = self.executable.kernels[node.kernel], dict(node.values)
                 extents = (n for triple in (kernel.grid, kernel.block) for n in (*triple, 1, 1, 1)[:3])

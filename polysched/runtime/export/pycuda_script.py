@@ -92,6 +92,9 @@ class _ScriptPrinter(LauncherPrinter):
     def branch(self, condition: str, then: list[str], otherwise: list[str]) -> list[str]:
         return [f"if {condition}:", *_suite(then), *(["else:", *_suite(otherwise)] if otherwise else [])]
 
+    def leave(self, array: str, position: str, is_polled: bool) -> list[str]:
+        return self.branch(f"not _call.goes_on({array}, {position}{', fault' * is_polled})", ["break"], [])
+
     def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
         head = [repr(kernel.name), repr(parameter_format(kernel)), f"({', '.join(shape)})"]
         return [f"_call.launch({', '.join([*head, *values])})"]

@@ -1,8 +1,8 @@
 """One call on the simulator."""
 
 import struct
-from collections.abc import Sequence
-from ctypes import addressof, c_uint64, memset
+from collections.abc import Iterator, Sequence
+from ctypes import addressof, c_uint8, c_uint64, memset
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -23,7 +23,7 @@ _PROGRAMS: WeakKeyDictionary[CallPlan, SimulatedProgram] = WeakKeyDictionary()
 
 def simulate(plan: CallPlan, values: Sequence[object], slots: list[Any], checked: bool) -> Any:
     call = Simulation(plan, values, slots, checked, poison=checked)
-    for launch in plan.launches:
+    for launch in call.launches():
         call.run(launch)
         call.raise_fault()
     return call.result()
@@ -39,10 +39,20 @@ class Simulation(HostCall):
         self._last_users: dict[int, str] = {}  # By the slot of the buffer.
         for allocation in plan.allocations if poison else ():
             self._poison(allocation)
-        kernels = {id(launch.kernel): launch.kernel for launch in plan.launches}
+        launched = plan.executable.kernels if plan.executable.reads_flags else (x.kernel for x in plan.launches)
+        kernels = {id(kernel): kernel for kernel in launched}
         if kernels:
             program = _PROGRAMS[plan] = load_program(plan.executable.source, checked)
         self._kernels = {key: self._bind(program, kernel) for key, kernel in kernels.items()}
+
+    def launches(self) -> Iterator[PlannedLaunch]:
+        """Those of the call. Each has to be run before the next is asked for."""
+        for part, slots in self.plan.parts(list(self.slots), self._goes_on):
+            self.slots = slots
+            yield from part.launches
+
+    def _goes_on(self, array: str, position: int, _: bool) -> bool:
+        return bool(c_uint8.from_address(self.slots[self.plan.operands[array].position] + position).value)
 
     def run(self, launch: PlannedLaunch, blocks: range | None = None, counts: Counts | None = None) -> None:
         for argument in launch.kernel.arguments if self._poisons else ():

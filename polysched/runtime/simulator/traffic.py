@@ -39,11 +39,13 @@ class Traffic:
 
 
 def count(plan: CallPlan, values: Sequence[object], slots: list[Any], edge_blocks: int | None) -> Traffic:
-    """A checked run. With `edge_blocks`, only so many blocks run at each end of a grid."""
-    most = math.inf if edge_blocks is None else 2 * edge_blocks
+    """A checked run. With `edge_blocks`, only so many blocks run at each end of a grid, unless data ends a loop."""
+    most = math.inf if edge_blocks is None or plan.executable.waits_for_data else 2 * edge_blocks
     exact = all(math.prod(launch.grid) <= most for launch in plan.launches)
     call, total = Simulation(plan, values, slots, checked=True, poison=exact), Counts()
-    for launch in plan.launches:
+    launches = 0
+    for launch in call.launches():
+        launches += 1
         if edge_blocks and math.prod(launch.grid) > most:
             _extrapolate(call, launch, edge_blocks, total)
         else:
@@ -52,7 +54,7 @@ def count(plan: CallPlan, values: Sequence[object], slots: list[Any], edge_block
             call.raise_fault()
     loads, stores = ({2**power: n for power, n in enumerate(row) if n} for row in total.accesses)
     return Traffic(
-        launches=len(plan.launches),
+        launches=launches,
         loaded_bytes=sum(width * n for width, n in loads.items()),
         stored_bytes=sum(width * n for width, n in stores.items()),
         load_widths=loads,

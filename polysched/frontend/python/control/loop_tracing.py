@@ -26,7 +26,8 @@ from polysched.frontend.python.control.conditions import Condition, condition_of
 from polysched.frontend.python.control.lists import is_worth_a_loop
 from polysched.frontend.python.control.mixed_sums import MixedSum, TermTooLarge, is_mixed_sum, kinds_by_data
 from polysched.frontend.python.control.phi_analysis import LoopPhis
-from polysched.frontend.python.control.scalar_phis import PhiValue, WidenPhi
+from polysched.frontend.python.control.scalar_phis import PhiValue, WidenPhi, carried_scalar
+from polysched.frontend.python.control.stopping import Going, Stopping, stand_in
 from polysched.frontend.python.control.variables import (
     UNASSIGNED,
     CallFrame,
@@ -40,15 +41,15 @@ from polysched.frontend.python.control.variables import (
 from polysched.frontend.python.syntax.ast_helpers import Names, assigned, contains
 from polysched.frontend.python.syntax.exits import Loop
 from polysched.frontend.python.syntax.function_info import only_summed
-from polysched.frontend.tracing.conversions import copied
+from polysched.frontend.tracing.conversions import copied, read
 from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.facts import SourceLoop
 from polysched.frontend.tracing.iteration_spaces import IterationSpace
 from polysched.frontend.tracing.queries import is_array, is_integer, is_number, is_same_value
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, size
 from polysched.frontend.tracing.unions import cases_by_dtype, with_parts
-from polysched.model.dtypes import DType
-from polysched.model.expressions import variables_of
+from polysched.model.dtypes import BOOL, INT64, DType
+from polysched.model.expressions import constant, variables_of
 from polysched.model.index import ZERO, Index, equal, index, negation
 
 _MAX_PEELED = 2
@@ -70,30 +71,41 @@ class _Plan:
     mixed_sums: dict[str, list[Kind]] = field(default_factory=dict)  # The types that each may have in the end.
 
 
-def trace_loop(frame: CallFrame, node: Loop, name: str, space: IterationSpace, body: Callable[[Any], object]) -> None:
+def trace_loop(
+    frame: CallFrame,
+    node: Loop,
+    name: str,
+    space: IterationSpace,
+    body: Callable[[Any], object],
+    stopping: Stopping | None = None,
+) -> None:
     """Record the loop `name`. `body(item)` assigns the item to the loop's target and runs its statements."""
-    facts = space.recorder.facts
-    check_limit("nested loops", len(facts.scope.loops) + 1, space.recorder.file, node.lineno)
+    recorder, facts = space.recorder, space.recorder.facts
+    check_limit("nested loops", len(facts.scope.loops) + 1, recorder.file, node.lineno)
     for peeled in range(_MAX_PEELED + 1):
-        if facts.proves(negation(space.is_entered)):
+        if facts.proves(negation(space.is_entered)) or (stopping and stopping.entered is False):
             return
-        loop = _LoopTracer(frame, node, name, space, body)
+        loop = _LoopTracer(frame, node, name, space, body, stopping)
         try:
             if not peeled and loop.unassigned and facts.require("a loop's first iteration", space.is_entered):
-                raise Peel(loop, loop.unassigned[0])
+                if not loop.assign_stand_ins():
+                    raise Peel(loop, loop.unassigned[0])
+                loop = _LoopTracer(frame, node, name, space, body, stopping)
             loop.trace(may_peel=not peeled)
             return
         except Peel as change:
             if change.loop is not loop:
                 raise
             if change.optional and not space.is_never_empty():
-                return _unless_empty(frame, space, partial(trace_loop, frame, node, name, space, body))
+                return _unless_empty(frame, space, partial(trace_loop, frame, node, name, space, body, stopping))
             if peeled == _MAX_PEELED or not facts.require("a loop's first iteration", space.is_entered):
                 construct = f"changing the kind, shape or dtype of `{change.name}` in a loop"
                 hint = "Give it a value of its final shape and dtype before the loop."
                 raise Unsupported(construct, hint=hint) from None
+            loop.assert_entered(change.name)
         with facts.inside(replace(facts.scope)):
             body(space.at(space.start))
+            stopping = stopping and replace(stopping, entered=stopping.goes_on().value(recorder))
         space = replace(space, start=space.start + space.step)
 
 
@@ -109,9 +121,16 @@ def _unless_empty(frame: CallFrame, space: IterationSpace, trace: Callable[[], N
 
 class _LoopTracer:
     def __init__(
-        self, frame: CallFrame, node: Loop, name: str, space: IterationSpace, body: Callable[[Any], object]
+        self,
+        frame: CallFrame,
+        node: Loop,
+        name: str,
+        space: IterationSpace,
+        body: Callable[[Any], object],
+        stopping: Stopping | None,
     ) -> None:
-        self.frame, self.space, self.body = frame, space, body
+        self.frame, self.space, self.body, self.stopping = frame, space, body, stopping
+        self.entered = stopping.entered if stopping else True
         self.recorder, self.facts = space.recorder, space.recorder.facts
         self.assigned = frame.info.assigned_in(node)
         self.before = dict(frame.variables)
@@ -119,23 +138,28 @@ class _LoopTracer:
         info = frame.info
         own = assigned([node.target] if isinstance(node, ast.For) else [])
         later = info.read_after[node] | info.captured
-        self.initial = self._incoming(info.read_first[node] | (info.captured - own), later, info.may_keep[node])
+        self.read_first = info.read_first[node] | (info.captured - own) | (stopping.carried if stopping else set())
+        self.initial = self._incoming(
+            self.read_first, later, frozenset(self.assigned) if stopping else info.may_keep[node]
+        )
         # Which iteration of a loop that may stop assigns these last is not known, so they need a value to be carried.
-        needed = info.read_after[node].difference(self.initial) if node in info.exits.flags else frozenset()
+        needed = info.read_after[node].difference(self.initial) if stopping else frozenset()
         lacking = (n for n in self.assigned if isinstance(self.before.get(n, UNASSIGNED), Unreadable | Deferred))
         self.unassigned = [name for name in lacking if name in needed]
         # Whether all that it leaves behind is numbers, which have a value without it too.
         kept = (self.initial.get(name, self.before.get(name)) for name in self.assigned if name in later)
         self.may_be_skipped = all(is_number(value) or isinstance(value, PhiValue | MixedSum) for value in kept)
         self.outer = {name: old for name in self.assigned if isinstance(old := self.before.get(name), PhiValue)}
-        self.plan, self.phis = _Plan(), LoopPhis(space, self.initial, self.outer)
+        self.plan, self.phis = _Plan(), LoopPhis(space, self.entered, self.initial, self.outer)
+        is_counted = node in info.exits.inductions and (not stopping or stopping.is_counted)
+        counter = info.exits.inductions[node].name if is_counted else None
         for name, value in self.initial.items():
-            if name in info.counters and is_integer(value):
+            if name == counter or (name in info.counters and is_integer(value) and not stopping):
                 self.plan.counters[name] = None
             elif is_number(value):
                 self._carry_in_phi(name)
-        if node in info.exits.inductions:
-            self.plan.counters[info.exits.inductions[node].name] = index(space.step)
+        if counter is not None:
+            self.plan.counters[counter] = index(space.step)
         self.array_phis: dict[str, ArrayPhi] = {}
         self.mixed_sums: dict[str, MixedSum] = {}
         # A short loop has nothing to gain from another order, and so keeps Python's bits.
@@ -150,10 +174,34 @@ class _LoopTracer:
             if isinstance(value, PhiValue | MixedSum | Unreadable):
                 continue
             is_read_later = name in read_later and not isinstance(value, Deferred)
-            if name in read_first or (is_read_later and (name in may_keep or not self.space.is_never_empty())):
+            if name in read_first or (is_read_later and (name in may_keep or not self._is_never_empty())):
                 with suppress(Unsupported):  # What an earlier loop left may never be read.
                     values[name] = resolved(value)
         return values
+
+    def assign_stand_ins(self) -> bool:
+        """Give the `unassigned` variables values of the kinds that an iteration gives them, if it is sure to."""
+        if not self.read_first.isdisjoint(self.unassigned):
+            return False
+        checkpoint = self.recorder.checkpoint()
+        with self.facts.inside(replace(self.facts.scope)):
+            self.body(self.space.at(self.space.start))
+        values = {name: self.frame.variables.get(name) for name in self.unassigned}
+        self._undo(checkpoint)
+        stand_ins = {name: stand_in(self.recorder, value) for name, value in values.items()}
+        if any(value is None for value in stand_ins.values()):
+            return False
+        self.assert_entered(self.unassigned[0])
+        self.frame.variables |= stand_ins
+        return True
+
+    def assert_entered(self, name: str) -> None:
+        if self.entered is not True:
+            fault = f"no iteration gives `{name}` the value that it needs, in the loop"
+            self.recorder.assertion(read(self.recorder, self.entered, BOOL), fault)
+
+    def _is_never_empty(self) -> bool:
+        return self.entered is True and self.space.is_never_empty()
 
     def _carry_in_phi(self, name: str) -> None:
         self.plan.counters.pop(name, None)
@@ -207,10 +255,14 @@ class _LoopTracer:
             else:
                 dtypes = self.plan.dtypes.get(name, list(cases_by_dtype(self.initial[name])))
                 self.array_phis[name] = ArrayPhi(name, self.initial[name], dtypes, name in self.plan.unstable_order)
-        phis.begin()
-        since = len(self.recorder.operations)
         phases = self._phases()
         scope = space.scope(self.name, self.iterator, len(phases))
+        if going := self.stopping and Going(self.recorder, self.stopping):
+            scope = going.inside(scope)
+            if len(phases) > 1:
+                self.last_phase = carried_scalar(self.recorder, "phase", constant(0, INT64))
+        phis.begin()
+        since = len(self.recorder.operations)
         for phase, places in enumerate(phases):
             inner = scope.where(space.includes(at + phase * space.step)) if phase else scope
             if phase and not self.facts.is_reachable(inner):
@@ -221,16 +273,22 @@ class _LoopTracer:
             self.frame.variables = self.before | starts | places | self._counted(done)
             with self.facts.inside(inner):
                 self.body(space.at(at + phase * space.step))
+                goes_on = going and going.test()
                 for name in self.initial:
                     if isinstance(value := self.frame.variables.get(name), Deferred):
                         self.frame.variables[name] = value.load()
                 self._check_counters(done)
                 self._check_unchanged(phases[(phase + 1) % len(phases)])
                 self._copy_to_phis()
+                if going and len(phases) > 1:
+                    self.recorder.write("rebind", (), self.last_phase.at(), constant((phase + 1) % len(phases), INT64))
+                if going:
+                    going.update(goes_on)
             phis.end(self.frame.variables)
         if not phis.settle():
             raise Retrace
-        if may_peel and (space.is_never_empty() or self.may_be_skipped) and (unsettled := phis.worth_peeling()):
+        may_peel = may_peel and self.entered is True and (space.is_never_empty() or self.may_be_skipped)
+        if may_peel and (unsettled := phis.worth_peeling()):
             raise Peel(self, unsettled, optional=True)
         self._find_mixed_sums(since)
         for name in self.assigned:
@@ -249,7 +307,7 @@ class _LoopTracer:
             self.plan.mixed_sums[name] = found[name]
         if any(found.values()):
             kept = {name: layout for name, layout in phis.layouts.items() if name not in self.plan.mixed_sums}
-            self.phis = LoopPhis(self.space, self.initial, self.outer)
+            self.phis = LoopPhis(self.space, self.entered, self.initial, self.outer)
             for name, layout in kept.items():
                 self.phis.give_layout(name, layout)
             raise Retrace
@@ -364,11 +422,14 @@ class _LoopTracer:
             return Deferred(partial(self._after_swaps, [places[name] for places in phases]))
         if name in self.initial:
             return self._at_start(name)
-        if self.plan.swaps or name not in self.frame.variables:
+        if self.plan.swaps or self.stopping or name not in self.frame.variables:
             return Unreadable(f"reading `{name}` after this loop")
         return Deferred(partial(self._last_value, name, self.frame.variables[name]))
 
     def _after_swaps(self, arrays: list[Tensor]) -> Any:
+        if self.stopping:
+            phase: Any = self.last_phase
+            return merge_cases(self.recorder, [Case(phase == n, array) for n, array in enumerate(arrays)])
         remainder = self.facts.length(self.space.count) % len(arrays)
         cases = [Case(size(self.recorder, equal(remainder, n), True), array) for n, array in enumerate(arrays)]
         possible = [case for case in cases if condition_of(self.recorder, case.when).decided is not False]

@@ -24,11 +24,16 @@ from polysched.model.index import ZERO, Index, index, negation
 
 
 class LoopPhis:
-    """The phis of one loop: its own, which start at their `initial` values, and the `outer` ones that it assigns."""
+    """The phis of one loop: its own, which start at their `initial` values, and the `outer` ones that it assigns.
 
-    def __init__(self, space: IterationSpace, initial: Mapping[str, Any], outer: Mapping[str, PhiValue]) -> None:
+    The loop has no iteration unless the bool `entered` is true.
+    """
+
+    def __init__(
+        self, space: IterationSpace, entered: Any, initial: Mapping[str, Any], outer: Mapping[str, PhiValue]
+    ) -> None:
         self.space, self.recorder, self.facts = space, space.recorder, space.recorder.facts
-        self.initial = initial
+        self.entered, self.initial = entered, initial
         # What earlier traces of the body have shown. The bounds are None while the ints are assumed to be small.
         self.layouts: dict[str, PhiLayout | None] = {}
         self._solved: dict[str, Index | None] | None = None
@@ -114,13 +119,13 @@ class LoopPhis:
         """The value of a variable after the loop."""
         end, bound = self._ends[name], self._bounds.get(name, ZERO)
         if name not in self.layouts:
-            return PhiValue(
-                end.phi, end.kinds if self.space.is_never_empty() else end.kinds | self._firsts[name].kinds, bound
-            )
+            is_never_empty = self.entered is True and self.space.is_never_empty()
+            return PhiValue(end.phi, end.kinds if is_never_empty else end.kinds | self._firsts[name].kinds, bound)
         mixed = len(end.phi.layout.members) > 1
         if mixed:
             end = replace(end, kinds=end.kinds - _overwritten_kinds(end.phi, self._since) or end.kinds)
         is_empty = mixed and size(self.recorder, negation(self.space.is_entered), boolean=True)
+        is_empty = mixed and any_true([is_empty, negated(self.entered)])
         return _final_value(self.initial[name], end, bound, is_empty, self._since)
 
 

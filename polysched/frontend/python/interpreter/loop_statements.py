@@ -1,5 +1,7 @@
 """`for` and `while`: whether a loop is evaluated as a constant, traced as a loop, or unrolled."""
 
+from __future__ import annotations
+
 import ast
 import operator
 import os
@@ -21,15 +23,22 @@ from polysched.frontend.python.syntax.function_info import appended
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, ProductSpace, space_of
 from polysched.frontend.tracing.queries import is_integer, is_traced
 from polysched.frontend.tracing.recorder import NotConstant
-from polysched.model.index import Index, product
+from polysched.model.index import ZERO, Index, product
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
     from polysched.frontend.python.control.loop_tracing import trace_loop
     from polysched.frontend.python.control.overflows import predict_overflows
+    from polysched.frontend.python.control.stopping import Stopping
 
 # A loop on constants alone is evaluated while tracing if it takes no more work than this.
 _CONSTANT_WORK = 5_000
+# A `while` on constants is unrolled by choice if it records operations in no more iterations than this.
+_MOST_DOUBLINGS = 32
+
+
+class _NotUnrolled(Unsupported):
+    """Data decides whether a loop goes on, or it is too long."""
 
 
 class LoopRunner(Evaluator):
@@ -45,22 +54,18 @@ class LoopRunner(Evaluator):
         space = space_of(self.recorder, values)
         spaces = values.spaces if isinstance(values, ProductSpace) else () if space is None else (space,)
 
-        def unroll(items: Iterable[Any]) -> None:
-            for item in items:
-                self.assign(node.target, item)
-                if not self._iteration(node):
-                    break
-
         if not spaces:
-            return unroll(self.iterate(values))
+            return self._unroll(node, self.iterate(values))
         self.consume(values)
-        target = self.frame.info.exits.targets.get(node, node.target)
-        names = re.findall(r"\w+", ast.unparse(target)) or ["i"]
+        names = re.findall(r"\w+", ast.unparse(node.target)) or ["i"]
+        stopping = self._stopping(node)
+        if stopping and len(spaces) > 1:  # Each loop of the nest passes the flag on to the one around it.
+            stopping = replace(stopping, carried=frozenset([self.frame.info.exits.flags[node]]))
 
         def nest(*items: Any) -> None:
             if (depth := len(items)) < len(spaces):
                 inner = values.inside(items) if space is None else space
-                trace_loop(self.frame, node, names[min(depth, len(names) - 1)], inner, partial(nest, *items))
+                trace_loop(self.frame, node, names[min(depth, len(names) - 1)], inner, partial(nest, *items), stopping)
             else:
                 self.assign(node.target, values.item(items) if space is None else items[0])
                 self._iteration(node)
@@ -77,7 +82,7 @@ class LoopRunner(Evaluator):
         trace = partial(collect, space, lists) if space is not None and lists else nest
         count = product(each.count for each in spaces)
         trace = trace if space is None else partial(self._trace_with_pairs, space, trace)
-        self._run_loop(node, count, trace, partial(unroll, values if space is None else space))
+        self._run_loop(node, count, trace, partial(self._unroll, node, values if space is None else space))
 
     def _trace_with_pairs(self, space: IterationSpace, trace: Callable[[], None]) -> None:
         """Trace a loop, and again if it overwrites items that its iterator has read and keeps, as `pairwise` does."""
@@ -101,21 +106,70 @@ class LoopRunner(Evaluator):
         return {name: self.load(name) for name, takers in found.items() if all(map(is_numpy, takers))}
 
     def run_while(self, node: ast.While) -> None:
-        def unroll() -> None:
-            hint = "Count its iterations, as in `while n < limit and ...`, or use `for` with `break`."
-            for _ in range(MAX_ITERATIONS + 1):
-                if (again := self.condition(node.test).decided) is None:
-                    raise Unsupported("a `while` loop whose condition is not known while tracing", hint=hint)
-                if not again or not self._iteration(node):
-                    return
-            raise Unsupported(f"a `while` loop of more than {MAX_ITERATIONS} iterations", hint=hint)
-
         exits = self.frame.info.exits
         if (induction := exits.inductions.get(node)) is None or (space := self._counted(induction)) is None:
-            return unroll()
-        name = getattr(exits.targets.get(node), "id", induction.name)
-        trace = partial(trace_loop, self.frame, node, name, space, lambda _: self._iteration(node))
-        self._run_loop(node, space.count, trace, unroll)
+            return self._run_uncounted(node)
+        name, body = exits.names.get(node, induction.name), lambda _: self._iteration(node)
+        trace = partial(trace_loop, self.frame, node, name, space, body, self._stopping(node))
+        self._run_loop(node, space.count, trace, partial(self._unroll, node, space))
+
+    def _stopping(self, node: Loop) -> Stopping | None:
+        """What may end a loop before its range does."""
+        test = self.frame.info.exits.goes_on(node, counted=True)
+        return None if test is None else Stopping(partial(self.condition, test))
+
+    def _unroll(self, node: Loop, items: Iterable[Any]) -> None:
+        exits = self.frame.info.exits
+        variable, block = exits.unrolled.get(node, (None, node.body))
+        for item in items:
+            if variable is not None:
+                self.frame.assign(variable, item)
+            elif isinstance(node, ast.For):
+                self.assign(node.target, item)
+            self._iteration(node, block)
+            if self.frame.variables.get(exits.flags.get(node, "")) is True:
+                break
+
+    def _unroll_while(self, node: ast.While, most_traced: int = MAX_ITERATIONS) -> None:
+        """Of the iterations, at most `most_traced` may record an operation."""
+        test, goes_on = node.test, self.frame.info.exits.goes_on(node, counted=False)
+        for _ in range(MAX_ITERATIONS + 1):
+            if (again := self.condition(test).decided) is False:
+                return
+            if again is None or most_traced < 0:
+                break
+            recorded = len(self.recorder.operations)
+            self._iteration(node)
+            most_traced -= len(self.recorder.operations) > recorded
+            test = goes_on or test
+        raise _NotUnrolled("a `while` loop that is not known to end soon")
+
+    def _run_uncounted(self, node: ast.While) -> None:
+        """Unroll a loop that ends soon, as one that doubles a stride does. Any other goes on until its test fails."""
+        recorder, checkpoint, variables = self.recorder, self.recorder.checkpoint(), dict(self.frame.variables)
+        if recorder.constant_work_limit is not None:
+            return self._unroll_while(node)
+
+        def undo() -> None:
+            recorder.retry(checkpoint)
+            self.frame.variables = dict(variables)
+
+        # A new scope keeps lists from changing, which could not be undone.
+        with suppress(Unsupported), self.facts.inside(replace(self.facts.scope)):
+            return self._unroll_while(node, _MOST_DOUBLINGS)
+        undo()
+        test = self.frame.info.exits.goes_on(node, counted=False)
+        assert test is not None
+        try:
+            entered = self.condition(node.test).value(recorder)
+            space = IterationSpace(recorder, ZERO, self.facts.unbounded(), 1)
+            stopping = Stopping(partial(self.condition, test), entered, is_counted=False)
+            return trace_loop(self.frame, node, "while", space, lambda _: self._iteration(node), stopping)
+        except Unsupported:
+            with suppress(_NotUnrolled, OverLimit):  # Then the refusal says more.
+                undo()
+                return self._unroll_while(node)
+            raise
 
     def _counted(self, induction: Induction) -> IterationSpace | None:
         """The values of a `while` loop's counter, if they are a range."""
@@ -130,15 +184,13 @@ class LoopRunner(Evaluator):
             return None
         return space_of(self.recorder, self.call(range, (start, bound + induction.past, step), {}))
 
-    def _iteration(self, node: Loop) -> bool:
-        """Run the body. False if it has certainly stopped the loop."""
-        self.run_block(node.body)
+    def _iteration(self, node: Loop, block: Sequence[ast.stmt] | None = None) -> None:
+        self.run_block(node.body if block is None else block)
         self.set_location(self.frame.function.__code__.co_filename, node.lineno)
         variables, info = self.frame.variables, self.frame.info
         must_be_constant = self.recorder.constant_work_limit is not None
         if must_be_constant and any(is_traced(variables.get(name)) for name in info.assigned_in(node)):
             raise NotConstant
-        return variables.get(info.exits.flags.get(node, "")) is not True
 
     def _run_loop(self, node: Loop, count: Index, trace: Callable[[], None], unroll: Callable[[], None]) -> None:
         """Run a loop in the first way that works: in plain Python, as a loop of the program, or unrolled."""
@@ -167,8 +219,6 @@ class LoopRunner(Evaluator):
             trace()
             most = MAX_ITERATIONS if self.frame.info.stores_in(node) else MAX_UNROLLED
             predict_overflows(recorder, checkpoint[0], place, count, most)
-            if node in self.frame.info.exits.flags:
-                recorder.notes.append(f"the loop at {place} idles through the iterations that are left when it stops")
             return None
         except Unsupported as refusal:
             if isinstance(refusal, OverLimit) or not is_short:

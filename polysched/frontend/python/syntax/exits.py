@@ -1,13 +1,11 @@
-"""Loops that stop early, rewritten as loops that run to their end. A traced loop has no other way out.
+"""Loops that stop early, rewritten so that each iteration runs to its end, where a test says whether another follows.
 
-    for i in range(n):                 stopped = False
-        if x[i] < 0:                   for item in range(n):
-            break              ->          if not stopped:
-        y[i] = x[i]                            i = item
-                                               if x[i] < 0:
-                                                   stopped = True
-                                                   continue
-                                               y[i] = x[i]
+    for i in range(n):                 for i in range(n):      # Goes on if `not stopped`.
+        if x[i] < 0:                       stopped = False
+            break              ->          if x[i] < 0:
+        y[i] = x[i]                            stopped = True
+                                               continue
+                                           y[i] = x[i]
 
 A `return` first becomes a `break`. Nothing runs after it, so its value is the same behind the loop.
 """
@@ -42,11 +40,20 @@ class Exits:
 
     def __init__(self, body: Block) -> None:
         self.flags: dict[ast.stmt, str] = {}
+        # For a loop that may stop: a variable for its item, and an iteration that does nothing once it has stopped.
+        self.unrolled: dict[ast.stmt, tuple[str, Block]] = {}
         self.inductions: dict[ast.stmt, Induction] = {}
-        # What the user calls the variable of a loop that has been rewritten.
-        self.targets: dict[ast.stmt, ast.expr] = {}
+        # What the user calls the counter of a `while` that has been given another.
+        self.names: dict[ast.stmt, str] = {}
         self._taken = set(mentions(body)) if contains(body, Loop) else set()
         self.body = _replaced(_replaced(body, self._without_returns), self._without_breaks)
+
+    def goes_on(self, loop: Loop, counted: bool) -> ast.expr | None:
+        """The test at the end of an iteration, if any. That of a `while` is left out where a range has `counted` it."""
+        tests = [loop.test] if isinstance(loop, ast.While) and not counted else []
+        if loop in self.flags:
+            tests.insert(0, ast.UnaryOp(ast.Not(), ast.copy_location(ast.Name(self.flags[loop], ast.Load()), loop)))
+        return ast.BoolOp(ast.And(), tests) if tests else None
 
     def _fresh(self, name: str) -> str:
         self._taken.add(found := fresh(name, self._taken, "_"))
@@ -89,29 +96,27 @@ class Exits:
             if counted is not None:
                 self.inductions[loop] = counted[0]
             return [loop, *orelse]
-        flag, item = self._fresh("stopped"), self._fresh("item")
+        flag, broke, item = self._fresh("stopped"), self._fresh("broke"), self._fresh("item")
         # Where the test of a `while` stops it, its `else` still runs.
-        broke = self._fresh("broke") if tests and orelse else flag
-        marks = " = ".join(dict.fromkeys([flag, broke]))
-        stop = f"{marks} = True\ncontinue"
+        stop = f"{flag} = {broke} = True\ncontinue" if orelse else f"{flag} = True\ncontinue"
         body = _replaced(body, lambda inner: spliced(stop, inner) if isinstance(inner, ast.Break) else None)
-        before = spliced(f"{marks} = False", node)
+        before = spliced(f"{flag} = {broke} = {item} = False" if orelse else f"{flag} = {item} = False", node)
         after = spliced(f"if not {broke}: BODY", node, BODY=orelse) if orelse else []
-        if isinstance(node, ast.For):
-            body = [ast.copy_location(ast.Assign([node.target], ast.Name(item, ast.Load())), node), *body]
-            (made,) = spliced(f"for {item} in ITEMS:\n if not {flag}: BODY", node, ITEMS=node.iter, BODY=body)
-            self.targets[made] = node.target
-        elif counted is None:
-            (made,) = spliced(f"while not {flag} and TEST: BODY", node, TEST=node.test, BODY=body)
+        if isinstance(node, ast.While) and counted is not None:
+            made = self._counted_while(node, *counted, flag, body, before, after)
         else:
-            made = self._counted_while(node, *counted, flag, item, body, before, after)
+            made = _with(node, body=body, orelse=[])
+        made.body = [*spliced(f"{flag} = False", node), *made.body]
         self.flags[made] = flag
+        first = [ast.Assign([made.target], ast.Name(item, ast.Load()))] if isinstance(made, ast.For) else []
+        first = [ast.fix_missing_locations(ast.copy_location(one, node)) for one in first]
+        self.unrolled[made] = item, spliced(f"if not {flag}: BODY", node, BODY=[*first, *made.body])
         return [*before, made, *after]
 
     def _counted_while(
-        self, node: ast.While, induction: Induction, tests: list[ast.expr], flag: str, item: str, *blocks: Block
-    ) -> ast.stmt:
-        """A loop with a counter of its own, which goes on where the user's stops."""
+        self, node: ast.While, induction: Induction, tests: list[ast.expr], flag: str, *blocks: Block
+    ) -> Loop:
+        """A loop with a counter of its own, so that the user's stays where the loop stops."""
         body, before, after = blocks
         name, count = induction.name, self._fresh("count")
         sign = {(1, 0): "<", (1, 1): "<=", (-1, 0): ">", (-1, -1): ">="}[induction.direction, induction.past]
@@ -120,10 +125,10 @@ class Exits:
             if any(isinstance(part, ast.Call) for part in ast.walk(node.test)):  # The last test may have an effect.
                 after[:0] = spliced(f"if not {flag} and TEST: pass", node, TEST=node.test)
         before += spliced(f"{count} = {name}", node)
-        text = f"while {count} {sign} BOUND:\n {item} = {count}\n {count} = {count} + STEP\n"
-        text += f" if not {flag}:\n  {name} = {item}\n  BODY"
+        text = f"while {count} {sign} BOUND:\n {name} = {count}\n {count} = {count} + STEP\n BODY"
         (made,) = spliced(text, node, BOUND=induction.bound, STEP=induction.step, BODY=body)
-        self.targets[made] = ast.Name(name)
+        assert isinstance(made, ast.While)
+        self.names[made] = name
         self.inductions[made] = induction._replace(name=count)
         return made
 

@@ -187,6 +187,12 @@ class _Invocation:
         addresses = (value.address if isinstance(value, _Operand) else value for value in values)
         function.prepared_call(tuple(map(int, shape[:3])), tuple(map(int, shape[3:])), *addresses)
 
+    def goes_on(self, flags: _Operand, position: int, fault: _Operand | None = None) -> bool:
+        """Waits for the GPU. Whether a bool is true there, and there is no fault."""
+        flag = np.empty(1, np.uint8)
+        driver.memcpy_dtoh(flag, flags.address + position)
+        return bool(flag[0]) and not (fault and int(fault.view(True, (), ())))
+
     def finish(self, fault: _Operand | None = None, messages: Sequence[str] = ()) -> None:
         driver.Context.synchronize()
         if fault and (number := int(fault.view(True, (), ()))):

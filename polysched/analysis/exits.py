@@ -1,0 +1,280 @@
+"""When a loop may end early: once a test is false, this iteration and all later ones are idle.
+
+A loop that data ends is, to isl and to every step, a plain loop whose statements act only under a condition:
+
+    for t in range(unbounded):                      for j in range(unbounded):
+        half = x / 2                                    y[i] = where(j < n[i], y[i] + v[first[i] + j], y[i])
+        x = where(going, half, x)
+        going = where(going, x > 1, going)
+
+Where `going` is false, each statement leaves its target as it is, or writes a temporary that lives for one iteration,
+and no check fails. Then `going` stays false too. So does `j < n[i]`, since `j` only rises. All of this is read off the
+statements and the tree as they are now, so no step has to keep a record of it right.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import islpy as isl
+
+from polysched.analysis import spans
+from polysched.analysis.folds import Operator, update_anywhere
+from polysched.analysis.liveness import private_loops, users, written_under
+from polysched.model.affine import from_function, from_points, size_names, to_sizes
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import (
+    Apply,
+    Checked,
+    Constant,
+    Element,
+    Expression,
+    IndexValue,
+    Unspecified,
+    constant,
+    loads_of,
+    postorder,
+    rewrite,
+    substitute,
+    variables_of,
+)
+from polysched.model.index import Index, all_of
+from polysched.model.state import State, memoized
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, Place
+from polysched.polyhedra import sets
+from polysched.polyhedra.names import escape
+
+_FALSE, _TRUE = constant(False, BOOL), constant(True, BOOL)
+
+
+@dataclass(frozen=True)
+class Exit:
+    """A loop may end at the start of an iteration unless `test` holds. That is in the `outer_names` of `loops`.
+
+    `loops` has those around it, and then itself. The test `is_flag` if it is one element that the loop changes.
+    Otherwise it compares the loop's counter with a number. Unless it is `exact`, it takes the least value that the
+    counter has in the iteration, and the statements still test their own.
+    """
+
+    loops: tuple[Loop, ...]
+    test: Expression
+    is_flag: bool
+    exact: bool
+
+    def in_variables(self, values: Mapping[Place, Mapping[str, isl.PwAff]]) -> tuple[isl.Set, Expression]:
+        """Where the loop has an iteration, and its test, in other variables. Each leaf gives their `values` alike."""
+        names = [escape(name) for name in next(iter(values.values()))]
+        times = (
+            sets.graph(place.leaf.instances, own.values()).reverse().apply_range(place.times(self.loops))
+            for place, own in values.items()
+        )
+        points = sets.to_parameters(sets.union(times).coalesce(), names)
+        dims = dict(zip(spans.outer_names(self.loops), from_points(points), strict=True))
+        return points.params().coalesce(), substitute(self.test, dims)
+
+
+def is_endless(state: State, loop: Loop) -> bool:
+    """Whether `loop` would never end without an exit."""
+    names = state.sizes.unbounded
+    if not names or all(names.isdisjoint(size_names(leaf.instances.get_space())) for leaf in loop.contents.leaves):
+        return False
+    return any(not names.isdisjoint(span.extent.variables) for span in spans.loop_spans(state, loop))
+
+
+@memoized
+def exit_of(state: State, loop: Loop) -> Exit | None:
+    places = state.places_under(loop)
+    bodies = {
+        place: body for place in places if isinstance(body := state.statements[place.leaf.statement].body, Assign)
+    }
+    if not loop.is_serial or len(loop.dims) > 1 or len(bodies) < len(places):
+        return None
+    written = written_under(state, [loop])
+    if not any(_may_end(state, node, written) for body in bodies.values() for node in _conditions(body)):
+        return None
+
+    bodies = {place: _in_loops(state, place, body) for place, body in bodies.items()}
+    lasting = {place for place in places if not _is_private(state, bodies[place].target.array, loop)}
+    changing = {state.arrays[bodies[place].target.array].storage for place in places if place not in lasting}
+    loops = (*places[0].loops_above(loop), loop)
+    common: dict[Expression, bool] | None = None
+    for place, body in bodies.items():
+        if place in lasting or _checks(body):
+            found = {}
+            for condition in _conditions(body):
+                steady = _steady(state, place, loops, condition, changing)
+                if steady is not None and _is_idle(body, condition, place in lasting):
+                    found[steady] = steady is condition
+            common = found if common is None else {x: common[x] and found[x] for x in common if x in found}
+            if not common:
+                return None
+
+    tests = common or {}
+    for flag in (test for test in tests if isinstance(test, Element) and state.arrays[test.array].storage in written):
+        return Exit(loops, _kept_in_bounds(state, places, loops, flag), is_flag=True, exact=True)
+    if not any(spans.outer_names([loop])[0] in variables_of(test) for test in tests):
+        return None
+    # On a branch that is not taken the count may be anything, so that branch's condition is tested too.
+    test = reduce(lambda a, b: Apply(BOOL, "logical_and", (a, b)), tests)
+    return Exit(loops, _kept_in_bounds(state, places, loops, test), is_flag=False, exact=all(tests.values()))
+
+
+def is_segment(state: State, loop: Loop) -> bool:
+    """Whether a loop that ends at a count runs from a place that data picks, as along a row of a sparse matrix.
+
+    Its bound is then that of all the rows together.
+    """
+    for place in state.places_under(loop):
+        statement = state.statements[place.leaf.statement]
+        moving = from_function(loop.dims[0][statement.name], statement.iterators).variables
+        stack = [part for access in statement.accesses if access.element for part in access.element.children]
+        for node in postorder(stack, known=lambda node: isinstance(node, Element)):
+            if isinstance(node, IndexValue) and not moving.isdisjoint(node.value.variables):
+                return True
+    return False
+
+
+def needs_exit(state: State, loop: Loop) -> bool:
+    """Whether a loop has an exit, without which it may take far longer than the source's does."""
+    found = exit_of(state, loop)
+    return found is not None and (
+        found.is_flag or is_endless(state, loop) or (len(found.loops) > 1 and is_segment(state, loop))
+    )
+
+
+def assuming(root: Expression, test: Expression) -> Expression:
+    """`root`, simplified for where `test` holds."""
+    holding = set(conjuncts(test))
+    if holding.isdisjoint(postorder([root])):
+        return root
+    return rewrite(root, lambda node: _TRUE if node in holding else _folded(node))
+
+
+def _conditions(body: Assign) -> list[Expression]:
+    """The parts of what a statement chooses by, and of what masks its checks."""
+    found: list[Expression] = []
+    for node in postorder([body.target, body.value]):
+        if isinstance(node, Apply) and node.operation in ("where", "logical_not") and node.operands[0].dtype == BOOL:
+            found += conjuncts(node.operands[0])
+    return list(dict.fromkeys(found))
+
+
+def conjuncts(condition: Expression) -> Iterator[Expression]:
+    if isinstance(condition, Apply) and condition.operation == "logical_and":
+        for operand in condition.operands:
+            yield from conjuncts(operand)
+    else:
+        yield condition
+
+
+def _may_end(state: State, condition: Expression, written: set[str]) -> bool:
+    """Whether it looks like a flag or a count. This spares isl nearly all loops."""
+    match condition:
+        case Element(array=name):
+            array = state.arrays[name]
+            updates = (statement.body for statement, _ in state.writes.get(array.storage, ()))
+            return array.storage in written and any(
+                isinstance(x, Assign) and x.target in _conditions(x) for x in updates
+            )
+        case Apply(_, "less", (IndexValue(), count)):
+            return not isinstance(count, Constant | IndexValue)
+    return False
+
+
+def _in_loops(state: State, place: Place, body: Assign) -> Assign:
+    values = spans.in_loops(state, place)
+    return Assign(substitute(body.target, values), substitute(body.value, values))
+
+
+def _is_private(state: State, array: str, loop: Loop) -> bool:
+    """Whether each value of the array is read only in the iteration of `loop` that writes it."""
+    is_local = state.arrays[array].role == "temporary" and all(place.is_under(loop) for place in users(state, array))
+    return is_local and loop in private_loops(state, array)
+
+
+def _checks(body: Assign) -> list[Checked]:
+    return [node for node in postorder([body.target, body.value]) if isinstance(node, Checked)]
+
+
+def _steady(
+    state: State, place: Place, loops: tuple[Loop, ...], condition: Expression, changing: set[str]
+) -> Expression | None:
+    """A test in terms of `loops` such that, once it is false, so is `condition` for the rest of the innermost one.
+
+    That holds as long as the statements are idle. The `changing` storage is written even then.
+    """
+    *around, own = spans.outer_names(loops)
+    fixed = {*around, *state.sizes.names}
+    if any(isinstance(node, Checked) for node in postorder([condition])):
+        return None
+    if any(state.arrays[load.array].storage in changing or load.children for load in loads_of(condition)):
+        return None
+    match condition:
+        case Apply(_, "less", (IndexValue(dtype, counter), count)) if variables_of(count) <= fixed:
+            if not counter.variables <= {*fixed, own}:
+                if not counter.is_affine:
+                    return None
+                counter = _least(state, place, loops, counter)
+            slope = counter.slope(own)
+            if slope is None or not slope.is_constant or slope.constant < 0 or dtype.itemsize < 8 or dtype.kind != "i":
+                return None
+            return Apply(BOOL, "less", (IndexValue(dtype, counter), count))
+    return condition if variables_of(condition) <= fixed else None
+
+
+def _least(state: State, place: Place, loops: tuple[Loop, ...], counter: Index) -> Index:
+    """A value, in terms of `loops`, that the loops inside them never bring `counter` below."""
+    values = spans.values_at(place, loops, spans.at_place(counter, place, state))
+    return (spans.constant_span(values) or spans.fixed_span(values, state.sizes.names)).first
+
+
+def _is_idle(body: Assign, condition: Expression, is_lasting: bool) -> bool:
+    """Whether, where `condition` is false, no check fails, and a target that `is_lasting` may keep its value."""
+
+    def folded(root: Expression) -> Expression:
+        return rewrite(root, lambda node: _FALSE if node is condition else _folded(node))
+
+    if any(folded(check.valid) is not _TRUE for check in _checks(body)):
+        return False
+    value = folded(body.value)
+    if not is_lasting or value is folded(body.target) or isinstance(value, Unspecified):
+        return True
+    if (update := update_anywhere(body)) is None:
+        return False
+    term = folded(update.term)
+    while isinstance(term, Apply) and term.operation == "cast":
+        (term,) = term.operands
+    return term is Operator(update.operator.name, term.dtype).neutral
+
+
+def _folded(node: Expression) -> Expression:
+    match node:
+        case Apply(_, "where", (Constant() as test, then, otherwise)):
+            return then if test.value else otherwise
+        case Apply(_, "logical_not", (operand,)) if operand in (_FALSE, _TRUE):
+            return _FALSE if operand is _TRUE else _TRUE
+        case Apply(_, "logical_and", operands) if _FALSE in operands:
+            return _FALSE
+        case Apply(_, "logical_or", operands) if _TRUE in operands:
+            return _TRUE
+        case Apply(_, "logical_and" | "logical_or", (a, b)) if a.dtype == BOOL and {a, b} & {_FALSE, _TRUE}:
+            return b if a in (_FALSE, _TRUE) else a
+    return node
+
+
+def _kept_in_bounds(state: State, places: list[Place], loops: tuple[Loop, ...], test: Expression) -> Expression:
+    """`test`, safe in every iteration. Where one of its elements does not exist, no statement makes the test."""
+    names = [escape(name) for name in spans.outer_names(loops)]
+    times = sets.union(place.times(loops).range() for place in places)
+    reached = state.sizes.given(sets.to_parameters(sets.as_relation(times, len(names)), names).params())
+
+    def guarded(node: Expression) -> Expression:
+        if not isinstance(node, Element) or not node.subscripts:
+            return node
+        inside = state.arrays[node.array].contains(node.indices)
+        if inside.is_affine and reached.is_subset(to_sizes(inside)):
+            return node
+        return Element(node.dtype, node.array, node.subscripts, all_of(node.guard, inside))
+
+    return rewrite(test, guarded)

@@ -1,0 +1,173 @@
+"""Programs whose loops data ends, each with arguments for which Python's own run ends too."""
+
+import numpy as np
+
+
+def noise(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
+
+
+def collatz(starts):
+    lengths = np.zeros_like(starts)
+    for i in range(len(starts)):
+        n = starts[i]
+        while n != 1:
+            n = n // 2 if n % 2 == 0 else 3 * n + 1
+            lengths[i] += 1
+    return lengths
+
+
+def newton(a):
+    roots = np.empty_like(a)
+    for i in range(a.shape[0]):
+        for j in range(a.shape[1]):
+            x = a[i, j]
+            while True:
+                better = (x + a[i, j] / x) / 2
+                if abs(better - x) < 1e-9:
+                    break
+                x = better
+            roots[i, j] = better
+    return roots
+
+
+def bisect(table, values):
+    places = np.zeros(len(values), np.int64)
+    for i, value in enumerate(values):
+        low, high = 0, len(table)
+        while low < high:
+            middle = (low + high) // 2
+            if table[middle] < value:
+                low = middle + 1
+            else:
+                high = middle
+        places[i] = low
+    return places
+
+
+def roots_of(parent):
+    roots = np.empty_like(parent)
+    for i in range(len(parent)):
+        node = i
+        while parent[node] != node:
+            node = parent[node]
+        roots[i] = node
+    return roots
+
+
+def only_where_positive(x):
+    halvings = np.zeros(len(x), np.int32)
+    for i in range(len(x)):
+        if x[i] > 0:  # For the others the loop would never end.
+            v = x[i]
+            while v < 100:
+                v *= 2
+                halvings[i] += 1
+    return halvings
+
+
+def relax(u, tolerance):
+    change, steps = np.inf, 0
+    while change > tolerance:
+        old = u.copy()
+        u[1:-1, 1:-1] = (old[2:, 1:-1] + old[:-2, 1:-1] + old[1:-1, 2:] + old[1:-1, :-2]) / 4
+        change = np.abs(u - old).max()
+        steps += 1
+    return steps
+
+
+def relax_by_swapping(u, tolerance):
+    new, change = u.copy(), 1.0
+    while change > tolerance:
+        new[1:-1] = (u[2:] + u[:-2]) / 2
+        change = np.abs(new - u).max()
+        u, new = new, u
+    return u * 1
+
+
+def conjugate_gradients(a, b):
+    x = np.zeros_like(b)
+    r = b - a @ x
+    p, old = r.copy(), r @ r
+    for count in range(10**9):  # noqa: B007
+        ap = a @ p
+        alpha = old / (p @ ap)
+        x += alpha * p
+        r -= alpha * ap
+        new = r @ r
+        if np.sqrt(new) < 1e-6:
+            break
+        p = r + new / old * p
+        old = new
+    return x, count
+
+
+def insertion_sort(x):
+    for i in range(1, len(x)):
+        key, j = x[i], i - 1
+        while j >= 0 and x[j] > key:
+            x[j + 1] = x[j]
+            j -= 1
+        x[j + 1] = key
+
+
+def first_above(x, limit):
+    for i in range(10**15):
+        if x[i] > limit:
+            return i
+    return -1
+
+
+def gcds(a, b):
+    out = np.empty_like(a)
+    for i in range(len(a)):
+        x, y = a[i], b[i]
+        while y:
+            x, y = y, x % y
+        out[i] = x
+    return out
+
+
+def primes_below(n):
+    found, candidate = 0, 2
+    while candidate < n[0]:
+        divisor = 2
+        while divisor * divisor <= candidate:
+            if candidate % divisor == 0:
+                break
+            divisor += 1
+        else:
+            found += 1
+        candidate += 1
+    return found
+
+
+def march(u, end):
+    t = 0.0
+    while t < end:
+        dt = min(0.1 / np.abs(u).max(), end - t)
+        u[1:] -= dt * (u[1:] - u[:-1])
+        t += dt
+    return t
+
+
+def _definite(n):
+    a = noise(n, n)
+    return a @ a.T + n * np.eye(n)
+
+
+CASES = {
+    collatz: lambda: (np.arange(1, 28),),
+    newton: lambda: (np.abs(noise(5, 7)) + 0.1,),
+    bisect: lambda: (np.sort(noise(50)), noise(33, seed=1)),
+    roots_of: lambda: (np.arange(40) // 3,),
+    only_where_positive: lambda: (noise(40),),
+    relax: lambda: (noise(7, 8), 1e-2),
+    relax_by_swapping: lambda: (noise(9), 1e-2),
+    conjugate_gradients: lambda: (_definite(6), noise(6, seed=1)),
+    insertion_sort: lambda: (noise(30),),
+    first_above: lambda: (noise(50), 1.2),
+    gcds: lambda: (np.arange(30, 70), np.arange(40) * 3),
+    primes_below: lambda: (np.array([40]),),
+    march: lambda: (noise(20), 0.5),
+}
