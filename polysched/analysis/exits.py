@@ -12,7 +12,7 @@ and no check fails. Then `going` stays false too. So does `j < n[i]`, since `j` 
 statements and the tree as they are now, so no step has to keep a record of it right.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -20,7 +20,7 @@ import islpy as isl
 
 from polysched.analysis import spans
 from polysched.analysis.folds import Operator, update_anywhere
-from polysched.analysis.liveness import private_loops, users, written_under
+from polysched.analysis.liveness import is_flag, private_loops, users, written_under
 from polysched.model.affine import from_function, from_points, size_names, to_sizes
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import (
@@ -31,6 +31,7 @@ from polysched.model.expressions import (
     Expression,
     IndexValue,
     Unspecified,
+    conjuncts,
     constant,
     loads_of,
     postorder,
@@ -160,23 +161,11 @@ def _conditions(body: Assign) -> list[Expression]:
     return list(dict.fromkeys(found))
 
 
-def conjuncts(condition: Expression) -> Iterator[Expression]:
-    if isinstance(condition, Apply) and condition.operation == "logical_and":
-        for operand in condition.operands:
-            yield from conjuncts(operand)
-    else:
-        yield condition
-
-
 def _may_end(state: State, condition: Expression, written: set[str]) -> bool:
     """Whether it looks like a flag or a count. This spares isl nearly all loops."""
     match condition:
         case Element(array=name):
-            array = state.arrays[name]
-            updates = (statement.body for statement, _ in state.writes.get(array.storage, ()))
-            return array.storage in written and any(
-                isinstance(x, Assign) and x.target in _conditions(x) for x in updates
-            )
+            return state.arrays[name].storage in written and is_flag(state, name)
         case Apply(_, "less", (IndexValue(), count)):
             return not isinstance(count, Constant | IndexValue)
     return False

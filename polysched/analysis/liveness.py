@@ -6,6 +6,8 @@ from polysched.analysis.dependences import Edge, carried, edges
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
 from polysched.model.arrays import Array
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import Apply, Element, Expression, conjuncts
 from polysched.model.index import Index
 from polysched.model.state import State, memoized
 from polysched.model.statements import Access, Assign, Statement
@@ -55,6 +57,10 @@ def webs(state: State, array: str) -> list[tuple[list[Use], list[Loop]]]:
         if not isinstance(statement.body, Assign):
             raise IllegalSchedule(f"cannot change {array}, which opaque C uses", array=array)
         graph.add_nodes_from((statement.name, a.writes) for a in statement.accesses if a.array == array)
+        # What a stopped loop leaves as it is has to stay where it is.
+        flags = (x for x in _conditions_of_write(statement.body) if isinstance(x, Element) and is_flag(state, x.array))
+        if statement.body.target.array == array and any(flags):
+            graph.add_edge((statement.name, False), (statement.name, True))
     flows = flows_of(state, array)
     graph.add_edges_from(((e.dependence.source, True), (e.dependence.sink, False)) for e in flows)
     found = []
@@ -64,6 +70,21 @@ def webs(state: State, array: str) -> list[tuple[list[Use], list[Loop]]]:
         inside = [edge for edge in flows if (edge.dependence.source, True) in members]
         found.append((web, outside_carriers(state, shared_loops(*places), inside)))
     return found
+
+
+def is_flag(state: State, array: str) -> bool:
+    """Whether some statement changes an element of the array only while that is true. See `exits.py`."""
+    if state.arrays[array].dtype != BOOL:
+        return False
+    bodies = (statement.body for statement, _ in state.writes.get(state.arrays[array].storage, ()))
+    return any(isinstance(body, Assign) and body.target in _conditions_of_write(body) for body in bodies)
+
+
+def _conditions_of_write(body: Assign) -> list[Expression]:
+    match body.value:
+        case Apply(_, "where", (condition, _, otherwise)) if otherwise is body.target:
+            return conjuncts(condition)
+    return []
 
 
 def counts(dim: Values, axis: int, accesses: Iterable[tuple[Statement, Access]]) -> bool:

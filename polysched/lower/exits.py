@@ -87,7 +87,8 @@ def _assuming(items: Items, test: Expression) -> Items:
         is_last = changes(body for work, _ in works([item]) for body in work.bodies)
         if isinstance(item, Work):
             bodies = [x if changes(item.bodies[:n]) else simpler(x) for n, x in enumerate(item.bodies)]
-            found.append(item if is_last and item.lanes else replace(item, bodies=tuple(bodies)))
+            has_lanes = any(lane.extent > 1 for lane in item.lanes)
+            found.append(item if is_last and has_lanes else replace(item, bodies=tuple(bodies)))
         elif isinstance(item, LoweredKernel) or not is_last:
             found.append(replace(item, body=_assuming(item.body, test)))
         else:

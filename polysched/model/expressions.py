@@ -221,6 +221,17 @@ def choice_by_index(node: Expression) -> Choice | None:
     return None
 
 
+def conjuncts(condition: Expression) -> list[Expression]:
+    """The parts that all have to hold."""
+    found, stack = [], [condition]
+    while stack:
+        if isinstance(node := stack.pop(), Apply) and node.operation == "logical_and":
+            stack += reversed(node.operands)
+        else:
+            found.append(node)
+    return found
+
+
 def factors_of(node: Expression) -> tuple[Expression, Expression] | None:
     """The two factors of a product or a square."""
     match node:

@@ -4,7 +4,8 @@ from math import prod
 
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import subscripts_in_loops
-from polysched.analysis.liveness import written_under
+from polysched.analysis.exits import exit_of
+from polysched.analysis.liveness import is_flag, written_under
 from polysched.analysis.spans import outer_names
 from polysched.auto.gpu.geometry import THREADS
 from polysched.auto.nests import Nest
@@ -63,7 +64,7 @@ def _filling_a_block(state: State, spatial: list[str]) -> list[int] | None:
 
 def _worth_sharing(state: State, loop: Loop, axes: list[str]) -> list[str]:
     """The arrays that `loop` streams through and that several threads read, or that a warp would read with a stride."""
-    if _is_short(state, loop.name):
+    if _is_short(state, loop.name) or any(exit_of(state, inner) for inner in loops(loop)):
         return []
     across = [{(m.statement, m.access): m for m in access_patterns(state, state.loop(axis))} for axis in axes]
     written, found = written_under(state, [loop]), []
@@ -85,6 +86,7 @@ def _accumulators(state: State, innermost: Loop) -> list[str]:
         addresses.setdefault(pattern.array.name, set()).add(pattern.address)
     moving = {pattern.array.name for pattern in inside if pattern.slope != ZERO}
     moving |= {name for name, found in addresses.items() if len(found) > 1}
+    moving |= {name for name in addresses if is_flag(state, name)}  # Lowering keeps a flag in a register by itself.
     return list(dict.fromkeys(m.array.name for m in inside if m.access.writes and m.array.name not in moving))
 
 

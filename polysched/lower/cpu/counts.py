@@ -8,13 +8,12 @@ for j in range(N)                   count = n[i]
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from polysched.analysis.exits import conjuncts
 from polysched.lower.addresses import Memory
 from polysched.lower.cpu.nodes import map_innermost
 from polysched.lower.ir import For, LetValue, Node, Run
 from polysched.lower.walk import branch
 from polysched.model.dtypes import INT64
-from polysched.model.expressions import Apply, Expression, IndexValue, constant, variables_of, where
+from polysched.model.expressions import Apply, Expression, IndexValue, conjuncts, constant, variables_of, where
 from polysched.model.index import FALSE, ONE, index, minimum
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Leave

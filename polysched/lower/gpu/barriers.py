@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from math import inf
 
 import islpy as isl
 
@@ -50,6 +51,12 @@ class _ThreadAccess:
     path: Path
     access: Access
     relation: isl.Map
+    is_exit: bool
+
+    def source(self, scope: Path) -> Path:
+        """Where it stands as the first of a pair. The last test of a loop is followed by no barrier in that loop."""
+        loop = self.path[:-1]
+        return (*loop, inf) if self.is_exit and len(scope) < len(loop) else self.path
 
 
 def with_barriers(items: Items, mapping: ThreadMapping, arrays: Iterable[Array], repeats: bool) -> Items:
@@ -95,13 +102,15 @@ def _conflicts(items: Items, mapping: ThreadMapping, arrays: Mapping[str, Array]
     for path, (work, loops) in zip(_paths(items), works(items), strict=True):
         variables = (*mapping.thread_variables, *(loop.variable for loop in loops), *(x.variable for x in work.lanes))
         statement = Statement("W", variables, over(work.where, "W", variables), work.bodies[0])
+        test = loops[-1].exit if loops else None
+        is_exit = test is not None and path[-1] <= loops[-1].body.index(test)
         for access in statement.accesses:
             if mapping.wavefronts and access.element:
                 # The outline of a slanted tile has too many cases for isl, and spares no barrier.
                 access = replace(access, element=replace(access.element, guard=TRUE))
             if array := arrays.get(access.array):
                 relation = storage_touch(statement, access, array).relation
-                by_storage.setdefault(array.storage, []).append(_ThreadAccess(path, access, relation))
+                by_storage.setdefault(array.storage, []).append(_ThreadAccess(path, access, relation, is_exit))
     for first, second in (pair for touches in by_storage.values() for pair in product(touches, touches)):
         if not first.access.writes and not second.access.writes:
             continue
@@ -110,16 +119,17 @@ def _conflicts(items: Items, mapping: ThreadMapping, arrays: Mapping[str, Array]
         if repeats and array.scope != "global":
             early, late = (keeping(t.relation.wrap(), ()).unwrap() for t in (first, second))
             if _between_threads(early.apply_range(late.reverse()), threads):
-                yield _Conflict(first.path, second.path, (), True, *cause)
+                yield _Conflict(first.source(()), second.path, (), True, *cause)
         pairs = mapping.state.sizes.given(first.relation.apply_range(second.relation.reverse()))
         depth = 0
         while depth < min(len(first.path), len(second.path)) - 1 and first.path[depth] == second.path[depth]:
             if _between_threads(pairs.order_lt(IN, threads + depth, OUT, threads + depth), threads):
-                yield _Conflict(first.path, second.path, first.path[: depth + 1], True, *cause)
+                scope = first.path[: depth + 1]
+                yield _Conflict(first.source(scope), second.path, scope, True, *cause)
             pairs = pairs.equate(IN, threads + depth, OUT, threads + depth)
             depth += 1
         if first.path < second.path and _between_threads(pairs, threads):
-            yield _Conflict(first.path, second.path, first.path[:depth], False, *cause)
+            yield _Conflict(first.source(first.path[:depth]), second.path, first.path[:depth], False, *cause)
 
 
 def _between_threads(pairs: isl.Map, threads: int) -> bool:

@@ -264,7 +264,8 @@ class _LoopTracer:
         phis.begin()
         since = len(self.recorder.operations)
         for phase, places in enumerate(phases):
-            inner = scope.where(space.includes(at + phase * space.step)) if phase else scope
+            is_bounded = not self.stopping or self.stopping.is_counted
+            inner = scope.where(space.includes(at + phase * space.step)) if phase and is_bounded else scope
             if phase and not self.facts.is_reachable(inner):
                 continue
             done = (at - space.start) // space.step + phase

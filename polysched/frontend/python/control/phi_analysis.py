@@ -1,7 +1,7 @@
 """The scalar phis of a loop: how large their ints get, and which types they have after it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from polysched.frontend.tracing.tracers import Case, size
 from polysched.frontend.tracing.unions import cases_of, tagged_by_value, union_number
 from polysched.model.arithmetic.wide import INT64_MAX, WIDE_MAX
 from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Apply, Expression, constant
+from polysched.model.expressions import Apply, conjuncts, constant
 from polysched.model.index import ZERO, Index, index, negation
 
 
@@ -188,16 +188,10 @@ def _is_running_extreme(phi: ScalarPhi, since: int) -> bool:
     if len(writes) != 1 or first != first:
         return False
     new = recorder.inlined(writes[0].value)
-    conditions = [] if writes[0].predicate is None else _conjuncts(recorder.inlined(writes[0].predicate))
+    conditions = [] if writes[0].predicate is None else conjuncts(recorder.inlined(writes[0].predicate))
     if isinstance(new, Apply) and new.operation in ("maximum", "minimum"):
         return new.operands[0] is old
     if isinstance(new, Apply) and new.operation == "where" and new.operands[2] is old:
-        conditions, new = _conjuncts(new.operands[0]), new.operands[1]
+        conditions, new = conjuncts(new.operands[0]), new.operands[1]
     tests = (node for node in conditions if isinstance(node, Apply) and node.operation in ("less", "greater"))
     return any(set(node.operands) == {old, new} for node in tests)
-
-
-def _conjuncts(condition: Expression) -> Sequence[Expression]:
-    if isinstance(condition, Apply) and condition.operation == "logical_and":
-        return [part for operand in condition.operands for part in _conjuncts(operand)]
-    return [condition]
