@@ -49,7 +49,7 @@ def _is_worth_rolling(state: State, found: Run) -> bool:
     """Not with a loop that only data ends, which would have to wait for the slowest copy."""
     statements = [state.statements[name] for nest in found.copies[0] for name in statement_names(nest)]
     own = [set(x.iterators[len(found.around) :]) for x in statements]
-    if any(state.sizes.unbounded in size_names(x.domain.get_space()) for x in statements):
+    if any(state.sizes.unbounded.intersection(size_names(x.domain.get_space())) for x in statements):
         return False
     reduces = any(_summed(statement) & iterators for statement, iterators in zip(statements, own, strict=True))
     return reduces and len(statements) * (len(found.copies) - 1) >= ROLLING_SAVES

@@ -78,7 +78,7 @@ class StaticDomains:
             domain = Scope(scope.loops, tuple(self.relaxed(scope.conditions))).domain
             values = to_function(most, None, scope.iterators).intersect_domain(domain).as_map().range()
             most = from_function(values.intersect_params(facts.sizes.context).dim_max(0))
-        if most is None or (facts.sizes.unbounded in most.variables and facts.typical(most) > LONGEST):
+        if most is None or (facts.sizes.unbounded & most.variables and facts.typical(most) > LONGEST):
             names = self.data_sizes.among(extent, *scope.conditions)
             source = next((self.data_sizes[name] for name in names if self.data_sizes[name].high is None), None)
             file, line = (source.file, source.line) if source else (None, None)

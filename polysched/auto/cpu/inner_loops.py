@@ -5,6 +5,7 @@ from math import prod
 
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.distances import distances
+from polysched.analysis.exits import needs_exit
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.cpu.sums import only_sums
 from polysched.auto.plan import Candidate, Candidates, Plan
@@ -28,6 +29,8 @@ def unroll_short_loops(plan: Plan, loop: Loop, tiled: Collection[str]) -> Candid
         return
     if plan.length(loop) < host.SHORT or any(place.leaf.statement in tiled for place in places):
         return
+    if any(needs_exit(state, state.loop(name)) for name in extents):
+        return
     copies = sum(prod(extents[x.name].constant for x in place.loops if x.name in extents) for place in places)
     if copies <= MOST_COPIES and (is_parallel(state, loop) or only_sums(plan, loop, loop)):
         yield Candidate(f"Loop {loop.name} keeps its short loops", _unroll, loop.name, extents)
@@ -42,7 +45,9 @@ def order_for_vectors(plan: Plan, statement: str) -> Candidates:
     """Move inwards the loop that costs least there. One with strided accesses goes in short strips."""
     *outer, inner = loops = around(plan.state, statement)
     prices = [host.iteration_cost(plan, inner, loop) for loop in loops]
-    for depth in sorted(range(len(outer)), key=lambda depth: (prices[depth], -depth)):
+    # No loop can go inside one that data ends, and nor can that one be cut apart.
+    first = max((depth + 1 for depth, loop in enumerate(loops) if needs_exit(plan.state, loop)), default=0)
+    for depth in sorted(range(first, len(outer)), key=lambda depth: (prices[depth], -depth)):
         if prices[depth] < prices[-1]:
             loop = outer[depth]
             in_strips = bool(host.strided(host.patterns(plan.state, inner, loop))) and plan.length(loop) > host.SHORT

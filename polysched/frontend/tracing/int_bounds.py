@@ -36,6 +36,7 @@ _MODEST = 2**12
 _MOST_TERMS = 12
 _MOST_CHARACTERS = 960
 _MOST_STEPS = 256
+_PHI = "$phi"
 
 
 def index_bound(facts: Facts, value: Index) -> Index:
@@ -81,6 +82,11 @@ def peak_bound(facts: Facts, value: Index) -> Index:
 def divided(bound: Index, divisor: int) -> Index:
     """The bound of a quotient. Each coefficient is rounded up, and so is the result."""
     divisor = max(abs(divisor), 1)
+    # The mean of two phis, as in a bisection, is no more than the larger.
+    phis = [(index(atom), factor) for atom, factor in bound.terms if isinstance(atom, str) and atom.startswith(_PHI)]
+    if len(phis) > 1 and sum(factor for _, factor in phis) <= divisor:
+        rest = bound - total(phi * factor for phi, factor in phis)
+        return maximum(*(phi for phi, _ in phis)) + divided(rest, divisor)
     return Index(tuple((atom, -(-factor // divisor)) for atom, factor in bound.terms), -(-bound.constant // divisor))
 
 
@@ -202,7 +208,7 @@ def _expected(facts: Facts, bound: Index, small: bool) -> int:
 
 
 def new_phi_symbol(facts: Facts) -> str:
-    facts.phi_bounds[name := f"$phi{len(facts.phi_bounds)}"] = None
+    facts.phi_bounds[name := f"{_PHI}{len(facts.phi_bounds)}"] = None
     return name
 
 

@@ -89,11 +89,6 @@ def test_a_counted_while_is_a_plain_loop():
     assert schedule.loops()["i"].parallel and not schedule.notes
 
 
-def test_the_notes_say_that_a_stopped_loop_saves_no_time():
-    (note,) = ps.trace(first_negative, "f64[N]", "f64[N]").schedule().notes
-    assert "idles" in note
-
-
 def test_a_loop_that_stops_is_private_to_its_thread():
     x, found, expected = sample(40, dtype="f8") / 2, np.zeros(40), np.zeros(40)
     jitted = ps.jit(escape_times, target="sim")

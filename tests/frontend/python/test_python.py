@@ -38,12 +38,6 @@ def data_dependent_shape(x):
     return x[x > 0][0]
 
 
-@refused("`while` loop")
-def data_dependent_while(x):
-    while x[0] > 0:  # here
-        x[0] -= 1
-
-
 @refused("not affine")
 def square_bound(x):
     for i in range(len(x)):

@@ -7,7 +7,7 @@ import operator
 import os
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -27,6 +27,7 @@ from polysched.model.index import ZERO, Index, product
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
+    from polysched.frontend.python.control.conditions import Condition
     from polysched.frontend.python.control.loop_tracing import trace_loop
     from polysched.frontend.python.control.overflows import predict_overflows
     from polysched.frontend.python.control.stopping import Stopping
@@ -111,12 +112,26 @@ class LoopRunner(Evaluator):
             return self._run_uncounted(node)
         name, body = exits.names.get(node, induction.name), lambda _: self._iteration(node)
         trace = partial(trace_loop, self.frame, node, name, space, body, self._stopping(node))
-        self._run_loop(node, space.count, trace, partial(self._unroll, node, space))
+        self._run_loop(node, space.count, trace, lambda: self._unroll(node, self._while_true(node.test, node.test)))
 
     def _stopping(self, node: Loop) -> Stopping | None:
         """What may end a loop before its range does."""
         test = self.frame.info.exits.goes_on(node, counted=True)
-        return None if test is None else Stopping(partial(self.condition, test))
+        return None if test is None else Stopping(partial(self._test, test))
+
+    def _test(self, test: ast.expr) -> Condition:
+        self.frame.scope = self.facts.scope
+        return self.condition(test)
+
+    def _while_true(self, first: ast.expr, later: ast.expr) -> Iterator[None]:
+        """An item for as long as the tests are known to hold."""
+        for done in range(MAX_ITERATIONS + 1):
+            if (again := self._test(later if done else first).decided) is None:
+                break
+            if not again:
+                return
+            yield None
+        raise _NotUnrolled("a `while` loop that is not known to end soon")
 
     def _unroll(self, node: Loop, items: Iterable[Any]) -> None:
         exits = self.frame.info.exits
@@ -132,17 +147,12 @@ class LoopRunner(Evaluator):
 
     def _unroll_while(self, node: ast.While, most_traced: int = MAX_ITERATIONS) -> None:
         """Of the iterations, at most `most_traced` may record an operation."""
-        test, goes_on = node.test, self.frame.info.exits.goes_on(node, counted=False)
-        for _ in range(MAX_ITERATIONS + 1):
-            if (again := self.condition(test).decided) is False:
-                return
-            if again is None or most_traced < 0:
-                break
+        for _ in self._while_true(node.test, self.frame.info.exits.goes_on(node, counted=False) or node.test):
+            if most_traced < 0:
+                raise _NotUnrolled("a long `while` loop")
             recorded = len(self.recorder.operations)
             self._iteration(node)
             most_traced -= len(self.recorder.operations) > recorded
-            test = goes_on or test
-        raise _NotUnrolled("a `while` loop that is not known to end soon")
 
     def _run_uncounted(self, node: ast.While) -> None:
         """Unroll a loop that ends soon, as one that doubles a stride does. Any other goes on until its test fails."""
@@ -161,9 +171,9 @@ class LoopRunner(Evaluator):
         test = self.frame.info.exits.goes_on(node, counted=False)
         assert test is not None
         try:
-            entered = self.condition(node.test).value(recorder)
+            entered = self._test(node.test).value(recorder)
             space = IterationSpace(recorder, ZERO, self.facts.unbounded(), 1)
-            stopping = Stopping(partial(self.condition, test), entered, is_counted=False)
+            stopping = Stopping(partial(self._test, test), entered, is_counted=False)
             return trace_loop(self.frame, node, "while", space, lambda _: self._iteration(node), stopping)
         except Unsupported:
             with suppress(_NotUnrolled, OverLimit):  # Then the refusal says more.

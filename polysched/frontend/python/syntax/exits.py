@@ -110,7 +110,12 @@ class Exits:
         self.flags[made] = flag
         first = [ast.Assign([made.target], ast.Name(item, ast.Load()))] if isinstance(made, ast.For) else []
         first = [ast.fix_missing_locations(ast.copy_location(one, node)) for one in first]
-        self.unrolled[made] = item, spliced(f"if not {flag}: BODY", node, BODY=[*first, *made.body])
+        count = self.inductions[made].name if made in self.inductions else None
+        idle = [inner for inner in made.body if count in assigned([inner])]
+        self.unrolled[made] = (
+            item,
+            spliced(f"if not {flag}: BODY\nelse: IDLE", node, BODY=[*first, *made.body], IDLE=idle),
+        )
         return [*before, made, *after]
 
     def _counted_while(
