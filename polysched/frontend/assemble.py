@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import islpy as isl
 
-from polysched.frontend.inlining import alias_refusals, expand, inlined_definitions, live_operations
+from polysched.frontend.inlining import expand, inlined_definitions, live_operations
 from polysched.frontend.limits import check_limit
+from polysched.frontend.sharing import overlap_refusals
 from polysched.frontend.static_domains import StaticDomains
 from polysched.frontend.tracing.facts import Scope, SourceLoop
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, TensorStorage, axes, by_axis
@@ -62,7 +63,7 @@ class Assembly:
         self._domains: dict[tuple[Scope, Shape, tuple[str, ...]], isl.Set | None] = {}
         results = [key for key in dict.fromkeys(returned) if key not in arguments]
         operations, live = live_operations(recorder, results, self.memory)
-        for refusal in alias_refusals(recorder, live, results, self.memory):
+        for refusal in overlap_refusals(recorder, live, self.memory):
             raise refusal
         self.definitions = inlined_definitions(operations, recorder.storage, results, self.memory)
         check_limit("statements", sum(operation.target.array not in self.definitions for operation in operations))

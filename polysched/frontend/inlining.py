@@ -9,12 +9,10 @@ A value stays in a statement of its own if it has a name or several readers, or 
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 
-from polysched.errors import Unsupported
 from polysched.frontend.tracing.builders import guarded
-from polysched.frontend.tracing.recorder import Alias, Operation, Recorder, TensorStorage, axes, backward_slice, by_axis
-from polysched.frontend.worklist import reachable
+from polysched.frontend.tracing.recorder import Operation, Recorder, TensorStorage, axes, backward_slice, by_axis
 from polysched.model.expressions import Apply, Checked, Element, Expression, substitute
 from polysched.model.index import Index
 
@@ -49,64 +47,6 @@ def _overwritten(recorder: Recorder, memory: Mapping[str, str]) -> set[Operation
         if operation.kind != "update":
             earlier.append(operation)
     return dead
-
-
-def alias_refusals(
-    recorder: Recorder, live: set[str], results: Collection[str], memory: Mapping[str, str]
-) -> Iterator[Unsupported]:
-    """For the writes in place that Python would show through an alias, where the trace has a copy instead."""
-    if not recorder.aliases:
-        return
-    reads, stores = defaultdict(list), defaultdict(list)
-    for position, operation in enumerate(recorder.operations):
-        key = operation.target.array
-        if operation.kind == "store" or (operation.kind == "update" and _in_place(operation)):
-            stores[memory.get(key, key)].append((position, operation))
-        for source in operation.reads if key in live else ():
-            reads[source].append((position, operation))
-
-    def later(alias: Alias, uses: list[tuple[int, Operation]]) -> bool:
-        again = alias.scope.loops[len(alias.source.scope.loops) :][:1]
-        return any(at >= alias.position or (again and again[0] in use.scope.loops) for at, use in uses)
-
-    def stored(storage: TensorStorage) -> list[tuple[int, Operation]]:
-        return stores[memory.get(storage.key, storage.key)]
-
-    def has_other_users(alias: Alias) -> bool:
-        source = alias.source
-        return source.is_argument or source.key in results or later(alias, reads[source.key] + stored(source))
-
-    # A copy that nothing touches matters only as a link to one that something does.
-    origins = defaultdict(list)
-    for alias in recorder.aliases:
-        origins[alias.copy].append(alias)
-    touched = [alias for copy in origins if copy.key in live or stored(copy) for alias in origins[copy]]
-    for group in _connected(reachable(touched, lambda alias: origins[alias.source])):
-        copies = {(alias.source, alias.copy) for alias in group}
-        is_copied_twice = len({source for source, _ in copies}) < len(copies)
-        if is_copied_twice or any(map(has_other_users, group)):
-            for alias in group:
-                if stored(alias.copy) or later(alias, stored(alias.source)):
-                    yield alias.refusal
-                    break
-
-
-def _connected(aliases: list[Alias]) -> Iterator[list[Alias]]:
-    """The groups of aliases that are linked by the storage that they have in common."""
-    links = defaultdict(list)
-    for alias in aliases:
-        links[alias.source].append(alias)
-        links[alias.copy].append(alias)
-    seen: set[Alias] = set()
-    for first in aliases:
-        if first not in seen:
-            seen.update(group := reachable([first], lambda alias: links[alias.source] + links[alias.copy]))
-            yield group
-
-
-def _in_place(update: Operation) -> bool:
-    """Whether an update is `ufunc.at`, which reads the element that it writes, and not a reduction or a scan."""
-    return update.shared is None and update.target in update.nodes
 
 
 def inlined_definitions(

@@ -9,12 +9,12 @@ import numpy as np
 
 from polysched.errors import Error, Obstacle, Unsupported
 from polysched.frontend.constants import Choice
-from polysched.frontend.inlining import alias_refusals, live_operations
 from polysched.frontend.parameters import Arguments, BoundArguments
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.survey import Findings, Survey
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.return_values import describe_result
+from polysched.frontend.sharing import Sharing
 from polysched.frontend.tracing.facts import Facts
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.refusals import OUTSIDE
@@ -60,5 +60,4 @@ def _at_the_end(function: Callable[..., Any], survey: Survey, result: Any) -> li
             describe_result(recorder, survey.sandbox.boundary.unwrap_all(result), returned)
     except Unsupported as refusal:
         found.append(located_in(function, refusal))
-    _, live = live_operations(recorder, returned, {})
-    return [*alias_refusals(recorder, live, returned, {}), *(each for each in found if isinstance(each, Unsupported))]
+    return [*Sharing(recorder, returned).refusals, *(each for each in found if isinstance(each, Unsupported))]

@@ -20,6 +20,7 @@ from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.execute import Interpreter
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.return_values import describe_result, renamed
+from polysched.frontend.sharing import Sharing
 from polysched.frontend.tracing.facts import Facts, NeedsCompaction, NeedsSizes, Specialise
 from polysched.frontend.tracing.recorder import Overflow, Recorder
 from polysched.model.expressions import Checked, postorder
@@ -172,6 +173,10 @@ class _Tracing:
                 return self._attempt(arguments, notes, aliases, force_int64=True)
             raise located_in(function, error) from error.__cause__
 
+        sharing = Sharing(recorder, returned)
+        if sharing.refusals:
+            raise sharing.refusals[0]
+        sharing.repeat_writes()
         written = recorder.written_since(0)
         sensitive = recorder.storage if interpreter.sandbox.compares_identities else written | interpreter.compared
         positions = [n for n, p in enumerate(parameters) if isinstance(p, ArrayParameter) and p.array in sensitive]

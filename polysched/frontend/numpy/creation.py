@@ -72,6 +72,11 @@ for _fill, _plain, _like in (None, np.empty, np.empty_like), (0, np.zeros, np.ze
     handles(_like, always=True)(partial(_uniform_like, _fill))
 
 
+@handles(np.ndarray, always=True)
+def _uninitialised(recorder: Recorder, shape: Any, dtype: Any = None, *, order: str | None = None) -> Tensor:
+    return _uniform(None, recorder, shape, dtype, order or "C")
+
+
 @handles(np.arange, always=True)
 def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any = 1, dtype: Any = None) -> Tensor:
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from polysched.errors import Unsupported
 from polysched.frontend.limits import OverLimit, check_limit
@@ -137,13 +137,20 @@ class Operation:
 
 @dataclass(frozen=True, eq=False)
 class Alias:
-    """`copy` stands for an array that in Python may be `source` itself. The operations from `position` on see both."""
+    """`copy` stands for an array that in Python may be `source` itself. The operations from `position` on see both.
+
+    If it `is_whole`, it is all of `source`, element for element, exactly `when` that holds, or with None always.
+    Unless it `replaces` what `copy` stood for, as an item of a list does not, it lasts to the end of the function.
+    """
 
     source: TensorStorage
     copy: TensorStorage
     position: int
     scope: Scope
     refusal: Unsupported
+    is_whole: bool = False
+    when: Expression | None = None
+    replaces: bool = True
 
 
 Checkpoint = tuple[int, int, int, Sizes]
@@ -256,6 +263,9 @@ class Recorder:
                 "writing to an array of positions that a loop has read", hint="Assign it to a name first."
             )
         storage.closed_form = None
+        if kind != "rebind" and any(storage in (alias.source, alias.copy) for alias in self.aliases):
+            for alias in self.aliases:  # The write may be repeated in any of them.
+                alias.source.closed_form = alias.copy.closed_form = None
         taken = None if storage.scope.predicate is scope.predicate else scope.predicate
         valid = [node.valid for node in postorder(target.children) if isinstance(node, Checked)]
         self.emit(Operation(kind, scope, extents, target, value, both(taken, mask, *valid)))
@@ -273,9 +283,9 @@ class Recorder:
             for store in lenses.stores(*placed):
                 self.write(kind, own, *store)
 
-    def alias(self, source: TensorStorage, copy: TensorStorage, construct: str, hint: str) -> None:
+    def alias(self, source: TensorStorage, copy: TensorStorage, construct: str, hint: str, **how: Any) -> None:
         refusal = Unsupported(construct, file=self.file, line=self.line, hint=hint)
-        self.aliases.append(Alias(source, copy, len(self.operations), self.facts.scope, refusal))
+        self.aliases.append(Alias(source, copy, len(self.operations), self.facts.scope, refusal, **how))
 
     def checked(self, value: Expression, valid: Expression, fault: str, mask: Expression | None = None) -> Expression:
         """`value` where it is `valid`, else zero, and a fault unless the branch is not taken or `mask` is false."""

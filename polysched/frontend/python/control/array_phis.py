@@ -53,5 +53,6 @@ class ArrayPhi:
 
 
 def note_copy(name: str, value: Tensor, copy: Tensor) -> None:
-    construct = f"writing in place to `{name}`, which a loop rebinds, or to an array that it may share memory with,"
-    value.recorder.alias(value.storage, copy.storage, construct, f"Assign to `{name}[:]`, or add .copy().")
+    construct = f"writing in place to `{name}`, which a loop rebinds to or from a view, or to the array of that view,"
+    hint = f"Assign to `{name}[:]`, or add .copy()."
+    value.recorder.alias(value.storage, copy.storage, construct, hint, is_whole=value.is_whole and value.writeable)

@@ -28,7 +28,7 @@ from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, scalar, size, whole
 from polysched.model.dtypes import BOOL, DType, is_inexact
-from polysched.model.expressions import Checked, Expression, constant, postorder, where
+from polysched.model.expressions import Checked, Expression, IndexValue, constant, postorder, where
 from polysched.model.index import FALSE, TRUE, Index, all_of, any_of, negation, select
 
 
@@ -118,10 +118,13 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     extents = () if all(scalars) else a.extents
     value = _selection(recorder, condition, a, b, lambda side: read(recorder, side, dtype_of(a), extents))
     storage = recorder.define(value, extents, kept_order(len(extents), (a, b)))
-    for value in filter(queries.is_array, (a, b)):
-        mark_if_uncertain(whole(recorder, storage), value)
-        hint = "Write to the array inside each branch."
-        recorder.alias(value.storage, storage, "writing to an array after a condition has chosen it", hint)
+    chosen = IndexValue(BOOL, condition.holds) if condition.data is None else condition.data.at()
+    for side, when in (a, chosen), (b, negate(chosen)):
+        if queries.is_array(side):
+            mark_if_uncertain(whole(recorder, storage), side)
+            construct = "writing to a view, or to its array, after a condition has chosen it"
+            hint, is_whole = "Write to the array inside each branch.", side.is_whole and side.writeable
+            recorder.alias(side.storage, storage, construct, hint, is_whole=is_whole, when=when)
     return whole(recorder, storage)
 
 

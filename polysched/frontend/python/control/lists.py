@@ -107,7 +107,8 @@ class ListBuilder:
         for part in item if isinstance(item, tuple | list) else ():
             self._hold(part, rows)
         for _, part in cases_by_dtype(item).values() if is_array(item) else ():
-            self._recorder.alias(part.storage, rows.storage, "writing to an array that a list holds", "Append a copy.")
+            construct = "writing to an array that a list holds"
+            self._recorder.alias(part.storage, rows.storage, construct, "Append a copy.", replaces=False)
 
     def finished(self, first: list[Any]) -> Tensor:
         """The array of a list that held `first` before the loop."""
