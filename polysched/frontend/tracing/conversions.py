@@ -13,6 +13,7 @@ from polysched.frontend.tracing.dtype_rules import dtype_of, element_type, promo
 from polysched.frontend.tracing.handlers import HANDLERS
 from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, assume_within, proved_within
 from polysched.frontend.tracing.intervals import integer_limits, interval, possible_values
+from polysched.frontend.tracing.iteration_spaces import Elements
 from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.python_ints import abs_bound, is_wide, legalised, wide_as
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
@@ -49,6 +50,8 @@ def operand(recorder: Recorder, value: Any) -> Any:
         return replace(value, item_kinds=None)
     if isinstance(value, Tensor) or queries.is_number(value):
         return value
+    if isinstance(value, Elements):
+        return HANDLERS[np.ravel](recorder, value.line)
     if isinstance(value, Masked):
         value.compact()
     if isinstance(value, tuple | list) and queries.is_traced(value):

@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from polysched.frontend.limits import unrolled
@@ -117,6 +117,13 @@ class IterationSpace(Tracer):
     def __iter__(self) -> Iterator[Any]:
         count = operator.index(size(self.recorder, self.count))
         return (self.at(self.start + n * self.step) for n in unrolled(count))
+
+
+@dataclass(frozen=True, eq=False)
+class Elements(IterationSpace):
+    """`a.flat`. Its `line` is a view of the elements of `a`, whatever their layout."""
+
+    line: Tensor = field(kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import islpy as isl
 import numpy as np
 import pytest
 
-from polysched.errors import ArgumentError, DataError, Unsupported
+from polysched.errors import ArgumentError, DataError
 from polysched.frontend.trace import trace
 from polysched.model.dtypes import FLOAT32
 from polysched.testing.interpreter import interpret
@@ -573,6 +573,7 @@ def one_buffer_twice(x, y):
         one_buffer_twice,
     ],
 )
-def test_a_write_that_a_copy_would_hide_is_refused(function):
-    with pytest.raises(Unsupported, match="writing"):
-        state_of(function, "f32[N]", "f32[N]")
+def test_a_write_to_a_copy_reaches_the_array_that_it_stands_for(function):
+    state = state_of(function, "f32[N]", "f32[N]")
+    for sign in 1, -1:
+        agrees(state, function, sample(5) * sign, sample(5, seed=1))

@@ -130,7 +130,7 @@ def a_variable_with_no_one_value(x):
 def at_the_end(x):
     print("start")  # print
     y = x * 2
-    chosen = x if x[0] > 0 else y  # chosen
+    chosen = x[1:] if x[0] > 0 else y[1:]  # chosen
     chosen[0] = 1
     return y
 
@@ -177,6 +177,17 @@ def test_the_error_has_the_fields_of_the_first_and_a_line_for_each():
     assert noise.hint.startswith("Draw the numbers outside")
     assert printing.hint.startswith("Remove it")
     assert transform.hint.startswith("Transform outside")
+
+
+def test_a_numpy_integer_may_bound_a_later_loop():
+    def counted(x, n):
+        print(n)
+        for i in range(n):
+            x[i] = np.random.rand()
+
+    with pytest.raises(ps.Unsupported) as caught:
+        ps.trace(counted, "f32[8]", np.int64(3))
+    assert [each.construct for each in caught.value.obstacles] == ["a call of print", "a call of numpy.random.rand"]
 
 
 def test_outright_obstacles_in_a_nest_take_one_pass(monkeypatch):

@@ -118,8 +118,8 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     extents = () if all(scalars) else a.extents
     value = _selection(recorder, condition, a, b, lambda side: read(recorder, side, dtype_of(a), extents))
     storage = recorder.define(value, extents, kept_order(len(extents), (a, b)))
-    chosen = IndexValue(BOOL, condition.holds) if condition.data is None else condition.data.at()
-    for side, when in (a, chosen), (b, negate(chosen)):
+    test = IndexValue(BOOL, condition.holds) if condition.data is None else condition.data.at()
+    for side, when in (a, test), (b, negate(test)):
         if queries.is_array(side):
             mark_if_uncertain(whole(recorder, storage), side)
             construct = "writing to a view, or to its array, after a condition has chosen it"

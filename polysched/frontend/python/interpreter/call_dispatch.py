@@ -30,7 +30,7 @@ from polysched.frontend.python.outside.sandbox import TYPE_QUERIES, Sandbox
 from polysched.frontend.tracing.conversions import from_constant, tensor
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.handlers import ALWAYS, HANDLERS, INDEX_TRICKS, handler_of
-from polysched.frontend.tracing.iteration_spaces import IterationSpace, ProductSpace
+from polysched.frontend.tracing.iteration_spaces import Elements, IterationSpace, ProductSpace
 from polysched.frontend.tracing.queries import is_array, is_number, is_traced
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.refusals import Outright, way_round_call
@@ -134,7 +134,8 @@ class CallDispatcher(ABC):
         if isinstance(owner, Tensor) and name == "dtype":
             return dispatch(lambda _, array: array.dtype, self.recorder, owner)
         if isinstance(owner, Tensor) and name != "ndim":
-            return Tensor.__getattr__(owner, name)
+            value = Tensor.__getattr__(owner, name)
+            return self.own(value) if isinstance(value, Elements) else value
         if isinstance(owner, Tracer | Closure) and not isinstance(owner, Tensor):
             raise Unsupported(f"the attribute .{name} of a traced value", hint="Convert it with np.asarray.")
         is_plain = isinstance(owner, _PLAIN) and purity.is_library(type(owner).__module__)
@@ -148,6 +149,9 @@ class CallDispatcher(ABC):
         return value
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
+        if isinstance(owner, Tensor) and name == "flat":
+            owner.flat[:] = self.wrap(value)
+            return
         if isinstance(owner, Tracer | np.ndarray) or not stores_plainly(owner, name):
             raise Unsupported(f"assigning to the attribute .{name}")
         # `owner.name += 1` has written in place, and now stores the array that is there already.
@@ -251,6 +255,8 @@ class CallDispatcher(ABC):
         # A dict's view is read by the function that takes it, and a handler needs to see what it holds.
         wrapped = self.wrap(tuple(list(arg) if _takes_items(function, arg) else arg for arg in args))
         self._consume_iterators(args)
+        if getattr(function, "__module__", None) == "builtins":
+            wrapped = tuple(arg.line if isinstance(arg, Elements) else arg for arg in wrapped)
         return self._call_on_values(function, wrapped, self.wrap(kwargs))
 
     def _consume_iterators(self, values: Sequence[Any]) -> None:

@@ -24,7 +24,7 @@ from polysched.frontend.python.syntax.ast_helpers import assigned
 from polysched.frontend.python.syntax.generators import REDUCERS, STOPPING, Reducer, as_loops
 from polysched.frontend.python.syntax.source import Definition
 from polysched.frontend.tracing.facts import Scope
-from polysched.frontend.tracing.iteration_spaces import space_of
+from polysched.frontend.tracing.iteration_spaces import Elements, space_of
 from polysched.frontend.tracing.queries import is_array, is_traced
 from polysched.frontend.tracing.refusals import Outright, way_round_fault, way_round_syntax
 from polysched.frontend.tracing.tracers import Closure, Masked, Tensor, Tracer
@@ -431,7 +431,7 @@ class Evaluator(CallDispatcher):
     def _store(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, np.ndarray):
             raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)
-        if not isinstance(owner, Tensor | Masked):
+        if not isinstance(owner, Tensor | Masked | Elements):
             is_there = type(owner) is list or (isinstance(owner, dict) and self.wrap(key) in owner)
             if is_array(value) and is_there and self.unwrap(self.subscript(owner, key)) is value:
                 return  # `owner[key] += 1` has written in place.
