@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import islpy as isl
 
+from polysched.frontend.hoisting import hoisted
 from polysched.frontend.inlining import expand, inlined_definitions, live_operations
 from polysched.frontend.limits import check_limit
 from polysched.frontend.sharing import overlap_refusals
@@ -65,6 +66,7 @@ class Assembly:
         operations, live = live_operations(recorder, results, self.memory)
         for refusal in overlap_refusals(recorder, live, self.memory):
             raise refusal
+        operations = hoisted(recorder, operations, self.memory)
         self.definitions = inlined_definitions(operations, recorder.storage, results, self.memory)
         check_limit("statements", sum(operation.target.array not in self.definitions for operation in operations))
         self.static = StaticDomains(recorder, operations, results, self._declare)

@@ -32,6 +32,8 @@ CHUNKS = 32
 LONG_RUN = 1 << 20
 # Rows that are read side by side.
 JAMMED = 4
+# The copies of a histogram have at most so many bins for each term.
+MOST_BINS_A_TERM = 8
 # With more sums than this, each iteration has enough work for threads to share.
 MOST_SUMS = 1 << 16
 
@@ -169,7 +171,8 @@ def _chunk(plan: Plan, loop: Loop) -> int | None:
     if loop.contents.bindings != {None} or len(loop.contents.leaves) > MOST_STATEMENTS:
         return None
     updates, sums = scatters(state, loop).values(), [state.arrays[name] for name in accumulators(state, loop)]
-    if host.work(plan, loop) < LONG_RUN or not (updates or sums) or _multiplies_rows(plan, loop):
+    may_be_long = bool(updates) and not plan.knows(extent_of(state, [loop.name]))
+    if (host.work(plan, loop) < LONG_RUN and not may_be_long) or not (updates or sums) or _multiplies_rows(plan, loop):
         return None
     bins = [state.arrays[update.target.array].size for update in updates]
     # Copies of any other could take any amount of memory, at a later call's sizes.
@@ -177,9 +180,17 @@ def _chunk(plan: Plan, loop: Loop) -> int | None:
         return None
     if any(plan.estimate(array.size, UNKNOWN_EXTENT) > MOST_SUMS for array in sums):
         return None
-    size = max([_terms_in_chunk(plan, loop), *(LEAST_TERMS * size.constant for size in bins)])
-    is_long = plan.length(loop) >= 4 * size
+    size = max([_terms_in_chunk(plan, loop), *(_iterations_for_bins(plan, loop, size.constant) for size in bins)])
+    is_long = may_be_long or plan.length(loop) >= 4 * size
     return size if is_long and not is_parallel(state, loop) and only_accumulates(state, loop, updates) else None
+
+
+def _iterations_for_bins(plan: Plan, loop: Loop, bins: int) -> int:
+    """So many iterations have enough terms to repay a copy of the bins. Each may have a whole row of terms."""
+    rows = [inner for inner in chain(loop)[1:] if not is_parallel(plan.state, inner)]
+    iterations = -(-LEAST_TERMS * bins // prod(map(plan.length, rows)))
+    is_fixed = all(extent_of(plan.state, [inner.name]).is_constant for inner in rows)
+    return iterations if is_fixed else max(iterations, bins // MOST_BINS_A_TERM)  # A later call may have short rows.
 
 
 def _matrices(plan: Plan, loop: Loop) -> set[str]:

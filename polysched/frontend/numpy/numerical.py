@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.numpy.positions import checked_array, count_before, rises, vector
+from polysched.frontend.numpy.positions import checked_array
 from polysched.frontend.numpy.result_orders import laid_out
 from polysched.frontend.numpy.shaping import along, move_axis, normal_axes, normal_axis, with_rank
 from polysched.frontend.numpy.ufuncs import by_parts
@@ -54,22 +54,6 @@ def _trapezoid(recorder: Recorder, y: Any, x: Any = None, dx: Any = 1.0, axis: A
     return (dx * (along(y, n, slice(1, None)) + along(y, n, slice(None, -1))) / 2.0).sum(axis)
 
 
-@handles(np.interp)
-def _interpolate(recorder: Recorder, x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    is_sorted = rises(vector(recorder, xp))
-    x, xp, fp = (tensor(recorder, each).astype(FLOAT64, "C") for each in (x, xp, fp))
-    if fp.ndim != 1 or not recorder.facts.require("interp", equal(xp.extents[0], fp.extents[0])):
-        raise ValueError("xp and fp must be vectors of one length.")
-    after = count_before(recorder, xp, x, "right", is_sorted, "interp")
-    low, high = np.maximum(after - 1, 0), np.minimum(after, xp.shape[0] - 1)
-    slope = (fp[high] - fp[low]) / (xp[high] - xp[low])
-    # As in NumPy, an infinity at one end of a piece does not spoil what the other end gives.
-    forward, backward = (slope * (x - xp[end]) + fp[end] for end in (low, high))
-    inside = np.select([x == xp[low], forward == forward, fp[low] == fp[high]], [fp[low], forward, fp[low]], backward)
-    ends = [fp[0] if left is None else left, fp[-1] if right is None else right]
-    return np.select([x < xp[0], x > xp[-1], (x != x) & (xp.shape[0] > 1)], [*ends, x], inside)[()]
-
-
 @handles(np.polyval)
 def _polynomial(recorder: Recorder, p: Any, x: Any) -> Any:
     x = tensor(recorder, x)
@@ -95,20 +79,6 @@ def _kronecker(recorder: Recorder, a: Any, b: Any) -> Any:
     a, b = with_rank(a, rank), with_rank(b, rank)
     blocks = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
     return blocks.reshape(tuple(map(operator.mul, a.shape, b.shape)))
-
-
-@handles(np.linalg.matrix_power)
-def _matrix_power(recorder: Recorder, a: Any, n: Any) -> Any:
-    if (n := operator.index(n)) < 1:
-        raise Unsupported("a matrix power below 1")
-    if a.ndim < 2 or not recorder.facts.require("a matrix power", equal(*a.extents[-2:])):
-        raise ValueError("A matrix power needs square matrices.")
-    if n == 3:
-        return a @ a @ a
-    squares = [a]
-    while len(squares) < n.bit_length():
-        squares.append(squares[-1] @ squares[-1])
-    return reduce(operator.matmul, (square for bit, square in enumerate(squares) if n >> bit & 1))
 
 
 @handles(np.average)

@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from polysched.errors import DataError, Unsupported
+from polysched.errors import Unsupported
 from polysched.frontend.numpy.result_orders import laid_out, restricted
 from polysched.frontend.numpy.shaping import given_extents, normal_axes, normal_axis
 from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.memory_order import UncertainOrder, kept_order, order_like
-from polysched.frontend.tracing.queries import is_traced
 from polysched.frontend.tracing.recorder import Recorder, axes
-from polysched.frontend.tracing.tracers import Tensor, new_array, scalar, whole
+from polysched.frontend.tracing.tracers import Tensor, new_array, whole
 from polysched.model.dtypes import INT64
-from polysched.model.expressions import IndexValue, constant
+from polysched.model.expressions import IndexValue
 
 MAX_RANKED = 128
 
@@ -105,55 +104,6 @@ def _bin_count(recorder: Recorder, x: Any, weights: Any = None, minlength: Any =
     bins = _below(x, minlength, "a value of bincount is negative or not below minlength")
     np.add.at(counts, bins, 1 if weights is None else weights)
     return counts
-
-
-def vector(recorder: Recorder, table: Any) -> Any:
-    """A table to search. A constant one stays NumPy's, so that its order is checked while tracing."""
-    table = tensor(recorder, table) if is_traced(table) else np.asarray(table)
-    if table.ndim != 1:
-        raise ValueError("The table to search must be a vector.")
-    return table
-
-
-def rises(table: Any) -> Any:
-    """Whether a table is sorted, with no NaN unless that is its one value."""
-    return (table[:-1] <= table[1:]).all()
-
-
-def count_before(recorder: Recorder, table: Any, keys: Any, side: str, is_sorted: Any, function: str) -> Any:
-    """Where `keys` go in `table`, by counting, which suits the short tables that are searched for many values.
-
-    NaN sorts last. In a table that is out of order, NumPy's answer turns on the path of its search, so that is a fault.
-    """
-    fault, start = f"the table of {function} is out of order", None
-    if is_traced(is_sorted):
-        # Each count starts from a zero that is checked once.
-        start = scalar(recorder, recorder.checked(constant(0, INT64), is_sorted.at(), fault))
-        start.storage.pinned = True
-    elif not is_sorted:
-        raise DataError(f"{fault} at {recorder.facts.place}")
-    table, keys = tensor(recorder, table), tensor(recorder, keys)[..., None]
-    if {"left": True, "right": False}[side]:
-        before = ~(table >= keys) & (table == table)
-    else:
-        before = (table <= keys) | (keys != keys)
-    return laid_out(before).sum(-1, initial=start)
-
-
-@handles(np.searchsorted, ".searchsorted")
-def _search_sorted(recorder: Recorder, a: Any, v: Any, side: str = "left") -> Any:
-    table = vector(recorder, a)
-    is_sorted = ((table[:-1] <= table[1:]) | (table[1:] != table[1:])).all()
-    return count_before(recorder, table, v, side, is_sorted, "searchsorted")
-
-
-@handles(np.digitize)
-def _digitize(recorder: Recorder, x: Any, bins: Any, right: bool = False) -> Any:
-    bins, side = vector(recorder, bins), "left" if right else "right"
-    is_sorted, bins = rises(bins) | rises(bins[::-1]), tensor(recorder, bins)
-    rising = count_before(recorder, bins, x, side, is_sorted, "digitize")
-    falling = count_before(recorder, bins[::-1], x, side, True, "digitize")
-    return np.where((bins[0] <= bins[-1]) | (bins.shape[0] == 1), rising, bins.shape[0] - falling)[()]
 
 
 @handles(np.median)

@@ -3,8 +3,8 @@
 Nothing is decided here. Once the function has run, `inlining` joins the operations of a line into one statement.
 """
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Literal, NamedTuple
@@ -169,6 +169,8 @@ class NotConstant(Exception):
 
 
 class Recorder:
+    run: Callable[..., Any]  # Traces a call of a function in `frontend.library`. The interpreter provides it.
+
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self.storage: dict[str, TensorStorage] = {}
@@ -185,6 +187,7 @@ class Recorder:
         # See `overflows`: the places of the loops that are to be unrolled, and what is predicted of the others.
         self.unrolled_loops: frozenset[str] = frozenset()
         self.overflows: set[Overflow] = set()
+        self.hoistable_runs: list[frozenset[Operation]] = []  # See `hoisting`.
         # Whether someone handles `NeedsSizes` and `NeedsCompaction`. If so, what the lines `compacted` read through a
         # mask is an array, and what the lines `left_masked` have read is `Masked`.
         self.can_start_again = False
@@ -344,6 +347,14 @@ class Recorder:
         """What is traced inside reports a fault only where `condition` holds, and only if its result is read."""
         scope = self.facts.scope
         return self.facts.inside(scope if condition is None else replace(scope, predicate=self.taken(condition)))
+
+    @contextmanager
+    def hoistable(self) -> Iterator[None]:
+        """What is traced inside only makes new arrays, and is computed once for a loop that does not change it."""
+        start = len(self.operations)
+        yield
+        if self.facts.scope.loops:
+            self.hoistable_runs.append(frozenset(self.operations[start:]))
 
     def taken(self, mask: Expression | None = None) -> Expression | None:
         """The condition on data under which the present code runs, and `mask` holds. None if there is none."""

@@ -29,9 +29,15 @@ INPUTS = {
     "a": ((2, 3, 2), None), "b": ((2, 3, 2), None), "m": ((2, 3), None), "n": ((2, 3), None), "q": ((3, 3), None),
     "v": ((3,), None), "w": ((4,), None), "z": ((), None), "e": ((0, 3), None), "u": ((2, 1, 3), None),
     "i": ((3,), np.int64), "j": ((2, 3), np.int64), "k": ((2, 3, 2), np.int64), "c": ((2, 3), np.bool_),
-    "f": ((3,), np.float32),
+    "f": ((3,), np.float32), "s": ((2, 3, 2, 2), None),
 }  # fmt: skip
 STEPS = np.array([-1.0, 0.5, 0.5, 3.0])
+
+
+def regular(q):
+    """Matrices that are far from singular, and whose pivots lie on the other diagonal."""
+    return np.clip(np.nan_to_num(q), 0, 1) + np.eye(q.shape[-1], dtype=np.uint8)[::-1] * 4
+
 
 # These give NumPy's bits.
 EXACT = [
@@ -234,6 +240,17 @@ CLOSE = [
     lambda w, v: (np.convolve(w, v), np.convolve(w, v[:2], "same"), np.correlate(w, v), np.correlate(w, w, "same")),
     lambda w, f: (np.convolve(w, f, "valid"), np.correlate(w, f, "full")),
     lambda q: (np.linalg.matrix_power(q, 1), np.linalg.matrix_power(q, 3), np.linalg.matrix_power(q, 6)),
+    lambda q: (np.linalg.matrix_power(q, 0), np.linalg.matrix_power(regular(q), -2), np.linalg.inv(regular(q))),
+    lambda q, v, a: (np.linalg.solve(regular(q), v), np.linalg.solve(regular(q).astype(np.float32), a)),
+    lambda s, f: (np.linalg.solve(regular(s), f[:2]), np.linalg.inv(regular(s))),
+    lambda q, s: (np.linalg.det(regular(q)), np.linalg.slogdet(regular(s)), np.linalg.det(q[:0, :0])),
+    lambda q, s: (np.linalg.cholesky(regular(q)[::-1]), np.linalg.cholesky(regular(s)[..., ::-1, :], upper=True)),
+    lambda a, b: (np.histogram(a, 3, weights=b * b), np.histogram(a, 4, (-2, 5), True)),
+    lambda m: (np.histogram(m, STEPS), np.histogram(m, [-1, 0.5, 3], density=True)),
+    lambda m, e: (np.histogram(m, 7, (0.1, 3)), np.histogram(e, 2), np.histogram(m[0, 0], 2)),
+    lambda m: (np.histogram_bin_edges(m), np.histogram_bin_edges(m, 3, (m[0, 0], 200))),
+    lambda v, f: [+x for x in (*np.histogram2d(v, f, (2, 3), weights=v), *np.histogram2d(v, v, STEPS))],
+    lambda m: np.histogramdd(m.T, [2, [-3, 1, 9]], [(-3, 8), None], density=True)[0].copy(),
     lambda a, v: (np.trapezoid(a), np.trapezoid(a, v, axis=1), np.trapezoid(a, a, axis=0), np.trapezoid(v, dx=0.3)),
     lambda a, f: (np.average(a, 0), np.average(a, 1, f), np.average(a, 2, a * a + 1), np.average(f, weights=f)),
     lambda m, n, v: (np.cov(m), np.cov(v), np.cov(m, n, False), np.cov(v, m[:1], False), np.cov(m, ddof=3)),
@@ -423,7 +440,15 @@ REFUSED = [
     (lambda v, w: np.interp(w, -rising(v) - np.arange(3), v), ps.DataError, "out of order"),
     (lambda v, w: np.digitize(w, np.r_[0, v * v + 1, 0]), ps.DataError, "out of order"),
     (lambda v: np.average(v, weights=v * 0), ps.DataError, "sum to zero"),
-    (lambda m: np.linalg.matrix_power(m, 1), ps.Unsupported, "square"),
+    (lambda m: np.linalg.matrix_power(m, 1), np.linalg.LinAlgError, "square"),
+    (lambda m, q: np.linalg.solve(q, m), ps.ArgumentError, r"\(3, 3\) and \(2, 3\)"),
+    (lambda q: np.linalg.inv(q.astype(np.float16)), ps.ArgumentError, "float16"),
+    (lambda v: np.histogram(v / 0), ps.DataError, "not finite"),
+    (lambda v: np.histogram(v, 3, (v[0], v[0] - 1)), ps.DataError, "ends before"),
+    (lambda v: np.histogram(v, 9, (1, 1 + 4e-16)), ps.ArgumentError, "too many bins"),
+    (lambda v: np.histogram(v, np.r_[0, v * v + 1, 0]), ps.DataError, "monotonically"),
+    (lambda v, w: np.histogram(v, weights=w), ps.ArgumentError, "shapes"),
+    (lambda v: np.histogram(v, "auto"), ps.Unsupported, "number of bins"),
     (lambda m: np.einsum("ii->i", m), ps.ArgumentError, "diagonal"),
 ]  # fmt: skip
 

@@ -58,6 +58,7 @@ class CallDispatcher(ABC):
         self.recorder = recorder
         self.facts = recorder.facts
         self.guards = guards
+        recorder.run = lambda function, *args: self.call(function, args, {})
         self.sandbox = Sandbox(guards, self, aliases or {})
         self.wrap, self.unwrap = self.sandbox.boundary.wrap, self.sandbox.boundary.unwrap
         # The containers, objects and iterators that the function has made, each with the scope in which it may change.

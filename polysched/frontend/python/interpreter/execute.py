@@ -30,11 +30,13 @@ from polysched.process.imports import lazy_imports
 with lazy_imports():
     from polysched.frontend.python.control.conditions import Condition, merge, merge_variable
     from polysched.frontend.python.interpreter import raises
+    from polysched.frontend.python.interpreter.library_calls import at_line
 
 # A branch takes this much more for each one around it.
 _BRANCH_WORK = 10
 
 _PACKAGE = os.path.dirname(frontend.__file__)
+_LIBRARY = f"{frontend.__name__}.library."
 
 
 class Returned(NamedTuple):
@@ -99,6 +101,9 @@ class Interpreter(LoopRunner):
         if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
             hint = "Return a list, or put its loop where its items are used."
             raise Outright("a generator or a coroutine", file=code.co_filename, line=code.co_firstlineno, hint=hint)
+        if str(function.__globals__.get("__name__")).startswith(_LIBRARY):
+            moved, source = at_line(function, self.recorder.file or "", self.recorder.line or 0)
+            return _InterpretedFunction(self, source, inspect.signature(function), moved, None)(*args, **kwargs)
         if (node := definition(function)) is None:
             return self._run_natively(function, args, kwargs)
         self.guards.function(function)

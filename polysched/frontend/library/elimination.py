@@ -1,0 +1,88 @@
+"""Gaussian elimination and Cholesky's factorisation, on the last two axes of stacks of matrices.
+
+Step k of an elimination picks the row with the largest entry in column k, and takes multiples of it from the others:
+
+    work                 upper
+    . . . .              u u u u        The pivot's row goes to row k of `upper`. Row k of `work` takes its place,
+    . k k k              . p p p        as part of the update of the rows below. So no step writes at a position
+    . x x x     ->       . . . .        that data chooses, and the whole update is one parallel statement.
+    . p p p              . . . .
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+def for_each_system(compute: Callable[..., Any], out: Any, stack: tuple[int, ...], *operands: Any) -> None:
+    """Take the matrices one by one, so that the loops over the stack are outermost."""
+    for system in np.ndindex(stack):
+        out[system] = compute(*[operand[system] for operand in operands])
+
+
+def _eliminate(work: Any) -> tuple[Any, Any]:
+    """The upper triangle to which `work` reduces, and for each step whether it has swapped two rows."""
+    n = work.shape[-2]
+    upper = np.empty_like(work)
+    swapped = np.empty(work.shape[:-1], np.bool_)
+    for k in range(n):
+        below = np.abs(work[..., k:, k]).argmax(-1)
+        swapped[..., k] = below != 0
+        upper[..., k, k:] = np.take_along_axis(work[..., k:, k:], below[..., None, None], -2)[..., 0, :]
+        # Under a zero pivot the column is zero, and so are the multiples.
+        multiples = _rest(work[..., k:, k : k + 1], below) / _or_one(upper[..., k : k + 1, k : k + 1])
+        work[..., k + 1 :, k + 1 :] = _rest(work[..., k:, k + 1 :], below) - multiples * upper[..., k, None, k + 1 :]
+    return upper, swapped
+
+
+def _rest(rows: Any, taken: Any) -> Any:
+    """The rows after the first, with the first in the place of the one that is `taken`."""
+    return np.where(np.arange(1, rows.shape[-2])[:, None] == taken[..., None, None], rows[..., :1, :], rows[..., 1:, :])
+
+
+def _or_one(values: Any) -> Any:
+    return np.where(values == 0, 1, values)
+
+
+def _diagonal(matrices: Any) -> Any:
+    return np.diagonal(matrices, 0, -2, -1)
+
+
+def _check_pivots(pivots: Any, message: str) -> None:
+    for pivot in np.ndindex(pivots.shape):
+        if pivots[pivot] == 0:
+            raise np.linalg.LinAlgError(message)
+
+
+def solve(a: Any, b: Any, *, dtype: Any) -> Any:
+    n = a.shape[-1]
+    work = np.concatenate([a, b], -1, dtype=dtype)
+    upper, _ = _eliminate(work)
+    _check_pivots(_diagonal(upper[..., :n]), "Singular matrix")
+    solution = np.empty(b.shape, dtype)
+    for row in range(n - 1, -1, -1):
+        solution[..., row, :] = upper[..., row, n:] / upper[..., row, row, None]
+        upper[..., :row, n:] -= upper[..., :row, row, None] * solution[..., row, None, :]
+    return solution
+
+
+def signed_pivots(a: Any, *, dtype: Any) -> Any:
+    """Numbers whose product is the determinant."""
+    work = a.astype(dtype, order="C")
+    upper, swapped = _eliminate(work)
+    return np.where(swapped, -_diagonal(upper), _diagonal(upper))
+
+
+def cholesky(a: Any, *, dtype: Any) -> Any:
+    """The lower factor, a column at a time. Only the lower triangle of `a` is read."""
+    lower = np.zeros(a.shape, dtype)
+    for k in range(a.shape[-1]):
+        column = a[..., k:, k] - (lower[..., k:, :k] * lower[..., k, None, :k].conj()).sum(-1)
+        lower[..., k:, k] = _scaled(column, np.sqrt(np.maximum(np.real(column[..., :1]), 0)))
+    _check_pivots(_diagonal(lower), "Matrix is not positive definite")
+    return lower
+
+
+def _scaled(column: Any, root: Any) -> Any:
+    return np.where(np.arange(column.shape[-1]) == 0, root, column / root)
