@@ -20,7 +20,7 @@ from polysched.cost import host
 from polysched.cost.loop_orders import divisible
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.model.index import ONE, ZERO
-from polysched.model.tree import Leaf, Loop, Node, chain, parts_of
+from polysched.model.tree import Leaf, Loop, Node, Place, chain, parts_of
 
 # A lane adds its terms one by one, so past these a sum loses more bits than NumPy's.
 CHUNK = 2048
@@ -170,7 +170,8 @@ def _chunk(plan: Plan, loop: Loop) -> int | None:
     state = plan.state
     if loop.contents.bindings != {None} or len(loop.contents.leaves) > MOST_STATEMENTS:
         return None
-    updates, sums = scatters(state, loop).values(), [state.arrays[name] for name in accumulators(state, loop)]
+    scattered = scatters(state, loop)
+    updates, sums = scattered.values(), [state.arrays[name] for name in accumulators(state, loop)]
     may_be_long = bool(updates) and not plan.knows(extent_of(state, [loop.name]))
     if (host.work(plan, loop) < LONG_RUN and not may_be_long) or not (updates or sums) or _multiplies_rows(plan, loop):
         return None
@@ -180,14 +181,15 @@ def _chunk(plan: Plan, loop: Loop) -> int | None:
         return None
     if any(plan.estimate(array.size, UNKNOWN_EXTENT) > MOST_SUMS for array in sums):
         return None
-    size = max([_terms_in_chunk(plan, loop), *(_iterations_for_bins(plan, loop, size.constant) for size in bins)])
+    least = (_iterations_for_bins(plan, loop, at, size.constant) for at, size in zip(scattered, bins, strict=True))
+    size = max([_terms_in_chunk(plan, loop), *least])
     is_long = may_be_long or plan.length(loop) >= 4 * size
     return size if is_long and not is_parallel(state, loop) and only_accumulates(state, loop, updates) else None
 
 
-def _iterations_for_bins(plan: Plan, loop: Loop, bins: int) -> int:
+def _iterations_for_bins(plan: Plan, loop: Loop, update: Place, bins: int) -> int:
     """So many iterations have enough terms to repay a copy of the bins. Each may have a whole row of terms."""
-    rows = [inner for inner in chain(loop)[1:] if not is_parallel(plan.state, inner)]
+    rows = [inner for inner in update.loops[update.loops.index(loop) + 1 :] if not is_parallel(plan.state, inner)]
     iterations = -(-LEAST_TERMS * bins // prod(map(plan.length, rows)))
     is_fixed = all(extent_of(plan.state, [inner.name]).is_constant for inner in rows)
     return iterations if is_fixed else max(iterations, bins // MOST_BINS_A_TERM)  # A later call may have short rows.

@@ -13,7 +13,7 @@ import numpy as np
 
 def count_before(table: Any, value: Any, bits: int, inclusive: bool) -> Any:
     """How many entries are less than `value`, or also equal if `inclusive`. NaN sorts last. The length has `bits`."""
-    count = np.int64(0)
+    count: Any = np.int64(0)
     if len(table) > 0:
         for bit in range(bits - 1, -1, -1):
             tried = np.minimum(count + (np.int64(1) << bit), len(table))

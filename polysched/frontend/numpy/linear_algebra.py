@@ -68,7 +68,7 @@ def _solve(recorder: Recorder, a: Any, b: Any) -> Any:
     if b.ndim < 2 or not recorder.facts.require("a linear system", equal(a.extents[-1], b.extents[-2])):
         left, right = recorder.facts.shown(a.extents), recorder.facts.shown(b.extents[: b.ndim - is_vector])
         raise ArgumentError(f"solve cannot take shapes {left} and {right}, at {recorder.facts.place}")
-    stack = tuple(size(recorder, extent) for extent in broadcast(recorder.facts, a.extents[:-2], b.extents[:-2]))
+    stack: list[Any] = [size(recorder, n) for n in broadcast(recorder.facts, a.extents[:-2], b.extents[:-2])]
     a, b = (np.broadcast_to(each, (*stack, *each.shape[-2:])) for each in (a, b))
     solution = _on_each(elimination.solve, dtype, b.shape, a, b)
     return _as_result(solution[..., 0] if is_vector else solution, dtype, a, b)

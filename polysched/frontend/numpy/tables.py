@@ -92,10 +92,8 @@ def _interpolate(recorder: Recorder, x: Any, xp: Any, fp: Any, left: Any = None,
     x, dtype = tensor(recorder, x).astype(FLOAT64, "C", "safe"), np.result_type(fp.dtype, FLOAT64)
     after = _positions(xp, x, inclusive=True)
     around = np.maximum(after - 1, 0), np.minimum(after, xp.shape[0] - 1)
-    (x0, x1), (f0, f1) = (
-        [xp[at].astype(FLOAT64, casting="safe") for at in around],
-        [fp[at].astype(dtype) for at in around],
-    )
+    x0, x1 = (xp[at].astype(FLOAT64, casting="safe") for at in around)
+    f0, f1 = (fp[at].astype(dtype) for at in around)
     slope = (f1 - f0) / (x1 - x0)
     # As in NumPy, an infinity at one end of a piece does not spoil what the other end gives.
     forward, backward = slope * (x - x0) + f0, slope * (x - x1) + f1
