@@ -241,6 +241,8 @@ def _folded(node: Expression) -> Expression:
     match node:
         case Apply(_, "where", (Constant() as test, then, otherwise)):
             return then if test.value else otherwise
+        case Apply(_, "where", (_, then, otherwise)) if then is otherwise:
+            return then
         case Apply(_, "logical_not", (operand,)) if operand in (_FALSE, _TRUE):
             return _FALSE if operand is _TRUE else _TRUE
         case Apply(_, "logical_and", operands) if _FALSE in operands:

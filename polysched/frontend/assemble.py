@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import groupby
 from typing import NamedTuple
@@ -138,7 +138,8 @@ class Assembly:
         storage.scope = operation.scope
         held = Element(part.dtype, self._declare(storage), tuple(map(index, iterators)))
         levels = tuple(_Level(f"{held.array}.{n}") for n in range(len(iterators)))
-        self._place(operation, iterators, domain, Assign(held, part), levels)
+        definition = replace(operation, kind="define", target=storage.whole)
+        self._place(definition, iterators, domain, Assign(held, part), levels)
         return held
 
     def _conflicts(self, operation: Operation, iterators: tuple[str, ...], target: Element, load: Element) -> bool:

@@ -25,7 +25,9 @@ from polysched.model.expressions import (
     Expression,
     IndexValue,
     constant,
+    postorder,
     rewrite,
+    substitute,
     unspecified,
     where,
 )
@@ -91,6 +93,8 @@ class StaticDomains:
         self, operation: Operation, iterators: tuple[str, ...], conditions: Sequence[Index], body: Assign
     ) -> tuple[list[Index], Assign]:
         """The static conditions of a statement, and its body. `iterators` run over the axes of `operation`."""
+        if operation.kind == "store":
+            conditions, body = self._by_target(iterators, conditions, body)
         static, every = self.relaxed(conditions), operation.scope.iterators + iterators
         on_data = [part for condition in conditions for part in _conjuncts(condition) if self.data_sizes.among(part)]
         tests = {part: self._test(part, every) for part in on_data}
@@ -117,9 +121,28 @@ class StaticDomains:
         needed = self._needed(operation, iterators, on_data)
         if (condition := both(*(tests[part] for part in needed))) is None:
             return static, Assign(target, value)
-        is_first = operation.kind == "define" and not self._outlives(operation)
-        idle = target if not is_first else constant(0, INT64) if self._is_data_size(target) else None
-        return static, Assign(target, where(condition, value, idle or unspecified(value.dtype)))
+        match value:
+            case Apply(_, "where", (predicate, then, otherwise)) if otherwise is target:
+                return static, Assign(target, where(test("logical_and", condition, predicate), then, target))
+        if self._outlives(operation) or not self._is_unseen(operation, iterators, needed):
+            return static, Assign(target, where(condition, value, target))
+        # A loop that a data size ends must find it zero, and so it is stored.
+        idle = constant(0, INT64) if self._is_data_size(target) else unspecified(value.dtype)
+        return static, Assign(target, where(condition, value, idle))
+
+    def _by_target(
+        self, iterators: tuple[str, ...], conditions: Sequence[Index], body: Assign
+    ) -> tuple[Sequence[Index], Assign]:
+        """Let `x[start + i] = y[i]` run over the positions in `x`, which shows that no two instances meet."""
+        shifts = {}
+        for at in body.target.indices:
+            moving = at.terms_in(iterators).atom
+            if isinstance(moving, str) and self.data_sizes.among(at) and self.data_sizes.are_dense(at):
+                shifts[moving] = index(moving) * 2 - at
+        if not shifts:
+            return conditions, body
+        moved = Assign(substitute(body.target, shifts), substitute(body.value, shifts))
+        return [condition.substitute(shifts) for condition in conditions], moved
 
     def _outlives(self, operation: Operation) -> bool:
         """Whether what an operation writes in a loop, to an array that is made there, is read after that."""
@@ -136,10 +159,16 @@ class StaticDomains:
         if operation.kind != "update":
             return on_data
         # Past its own length, a product or a scan may fill an array to its capacity, and so keeps its usual form.
-        own = zip(iterators, axes(len(iterators)), operation.extents, strict=True)
-        places = set(zip(operation.target.subscripts, storage.extents, strict=True))
-        spare = {less(index(name), extent) for name, axis, extent in own if (axis, extent) in places}
-        return [part for part in on_data if part not in spare or not self.data_sizes.are_dense(part)]
+        own = _own_lengths(operation, iterators, storage)
+        return [part for part in on_data if part not in own or not self.data_sizes.are_dense(part)]
+
+    def _is_unseen(self, operation: Operation, iterators: tuple[str, ...], conditions: list[Index]) -> bool:
+        """Whether the element that an operation writes does not exist, where one of `conditions` fails."""
+        storage = self.recorder.storage[operation.target.array]
+        made_under = [part for condition in storage.scope.conditions for part in _conjuncts(condition)]
+        exists = {*made_under, *_own_lengths(operation, iterators, storage)}
+        is_plain = not operation.target.children and operation.target not in postorder([operation.value])
+        return operation.kind == "define" or (is_plain and exists.issuperset(conditions))
 
     def _test(self, condition: Index, iterators: tuple[str, ...]) -> Expression:
         """A condition on data sizes. One that ends a loop is `iterator < count`, which lowering knows as an exit."""
@@ -159,12 +188,10 @@ class StaticDomains:
         return self.storage[element.array].key in self.data_sizes
 
     def _load(self, load: Element, on_data: list[Index]) -> Expression:
+        """What a guard on data kept from being touched is clamped instead. Nothing uses its value."""
         by_data = [part for part in _conjuncts(load.guard) if self.data_sizes.among(part)]
         static = all_of(*(part for part in _conjuncts(load.guard) if part not in by_data))
-        found = self._element(Element(load.dtype, load.array, load.subscripts, static), on_data + by_data)
-        if not by_data:
-            return found
-        return where(self._expression(all_of(*by_data), BOOL), found, constant(0, load.dtype))
+        return self._element(Element(load.dtype, load.array, load.subscripts, static), on_data + by_data)
 
     def _element(self, element: Element, on_data: list[Index]) -> Element:
         """`element`, kept in bounds at every point of the present scope."""
@@ -173,7 +200,7 @@ class StaticDomains:
         limits = []
         for at, extent, room in zip(element.subscripts, storage.extents, self.capacity(storage), strict=True):
             if isinstance(at, Index) and not self.data_sizes.among(at) and (at.is_affine or not on_data):
-                limits += [at_least(at, 0), less(at, room)] if at.is_affine and (on_data or facts.has_checks) else []
+                limits += [at_least(at, 0), less(at, room)] if at.is_affine else []
                 subscripts.append(at)
                 continue
             at = self._expression(at) if isinstance(at, Index) else at
@@ -185,6 +212,13 @@ class StaticDomains:
         with facts.inside(facts.scope.where(element.guard if element.guard.is_affine else TRUE)):
             unproved = [limit for limit in limits if not facts.proves(limit)]
         return Element(element.dtype, element.array, tuple(subscripts), all_of(element.guard, *unproved))
+
+
+def _own_lengths(operation: Operation, iterators: tuple[str, ...], storage: TensorStorage) -> set[Index]:
+    """The upper bounds of the iterators that run along a whole axis of the target."""
+    places = set(zip(operation.target.subscripts, storage.extents, strict=True))
+    loops = zip(iterators, axes(len(iterators)), operation.extents, strict=True)
+    return {less(index(name), extent) for name, axis, extent in loops if (axis, extent) in places}
 
 
 def _conjuncts(condition: Index) -> list[Index]:

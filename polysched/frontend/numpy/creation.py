@@ -15,8 +15,9 @@ from polysched.frontend.numpy.ufuncs import compute_dtype
 from polysched.frontend.numpy.writes import range_checked
 from polysched.frontend.tracing import conversions
 from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.data_ranges import range_count
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, element_type
-from polysched.frontend.tracing.from_data import is_from_data, range_count, without_data
+from polysched.frontend.tracing.from_data import is_from_data, without_data
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.iteration_spaces import range_length
 from polysched.frontend.tracing.memory_order import named_order
@@ -93,7 +94,7 @@ def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any =
         if step == 0:
             raise ArgumentError(f"arange has a step of zero, at {facts.place}")
         if is_from_data(start) or is_from_data(stop):
-            count = range_count(recorder, start, stop, step)
+            count = range_count(recorder, start, stop, index(step))
         else:
             count = facts.bound(range_length(first, as_index(stop), step), "a count")
         value = cast(IndexValue(INT64, first + at * step), dtype)

@@ -1,7 +1,6 @@
 """Subscripts: integers, slices, `None`, `...`, index arrays and masks."""
 
 import operator
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,14 +11,14 @@ from polysched.frontend.numpy.boolean_indexing import assigned_through, lined_up
 from polysched.frontend.numpy.compaction import nonzero
 from polysched.frontend.numpy.result_orders import gathered_order, laid_out
 from polysched.frontend.numpy.shaping import along, move_axis, normal_axis, with_axis, with_rank
+from polysched.frontend.numpy.slices import sliced
 from polysched.frontend.numpy.ufuncs import operation_name, resolve
 from polysched.frontend.numpy.writes import is_reduction, range_checked, store, writable
 from polysched.frontend.tracing.builders import Subscript, apply, cast, test
 from polysched.frontend.tracing.conversions import copied, operand, read, tensor
 from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
-from polysched.frontend.tracing.from_data import is_from_data, slice_from_data, without_data
 from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.iteration_spaces import is_range, range_length
+from polysched.frontend.tracing.iteration_spaces import is_range
 from polysched.frontend.tracing.memory_order import iterator_order, order_like, signed_steps
 from polysched.frontend.tracing.queries import is_array, is_traced
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
@@ -101,7 +100,7 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
         if item is None:
             extents.append(ONE)
         elif isinstance(item, slice):
-            start, step, extent = _slice(recorder, item, array.extents[len(point)])
+            start, step, extent = sliced(recorder, item, array.extents[len(point)])
             point.append(start + axes(rank)[free[len(extents)]] * step)
             extents.append(extent)
         elif isinstance(item, Tensor):
@@ -182,62 +181,6 @@ def _checked(recorder: Recorder, at: Expression, array: Tensor, axis: int, signe
     valid = test("logical_and", test("greater_equal", at, zero), test("less", at, limit))
     of = f" of {array.storage.name}" if array.storage.name else ""
     return recorder.checked(at, valid, f"an index is out of bounds for axis {axis}{of}")
-
-
-def _slice(recorder: Recorder, part: slice, extent: Index) -> tuple[Index, int, Index]:
-    """Start, step and extent. A bound that can only make the slice empty is left as it is, and the extent negative."""
-    facts, step = recorder.facts, 1 if part.step is None else operator.index(part.step)
-    if step == 0:
-        raise ArgumentError(f"a slice has a step of zero, at {facts.place}")
-    # Going up, positions run from 0 to the extent; going down, from one less to -1.
-    low, high = (ZERO, extent) if step > 0 else (index(-1), extent - 1)
-
-    def bound(value: Any, lower: bool) -> Index:
-        if value is None:
-            return low if lower else high
-        at = facts.bound(as_index(value), "a slice bound")
-
-        def from_start() -> Index:
-            return at if lower else _pick(facts, at_least(high, at), at, high, facts.least)
-
-        def from_end() -> Index:
-            return _pick(facts, at_least(at + extent, low), at + extent, low, facts.greatest) if lower else at + extent
-
-        if facts.depends_on_data(at):
-            case = 0 if facts.proves(at_least(at, 0)) else None
-        else:
-            case = facts.choose("a slice", at_least(at, 0), less(at, 0))
-        if case is not None:
-            return from_end() if case else from_start()
-        return facts.greatest(low, facts.least(high, select(less(at, 0), at + extent, at)))
-
-    def limit(given: Any, lower: bool) -> Any:
-        value = without_data(given)
-        is_index = not is_from_data(value) or (isinstance(value, Size) and value.value.is_affine)
-        return bound(value, lower) if is_index else value
-
-    start, stop = limit(part.start, lower=step > 0), limit(part.stop, lower=step < 0)
-    if not (isinstance(start, Index) and isinstance(stop, Index)):
-        start, count = slice_from_data(recorder, start, stop, step, extent)
-        return start, step, count
-    count = range_length(start, stop, step)
-    return (ZERO, step, ZERO) if count.is_constant and count.constant <= 0 else (start, step, count)
-
-
-def _pick(facts: Facts, within: Index, at: Index, limit: Index, clamp: Callable[[Index, Index], Index]) -> Index:
-    """`at` if it can be required to lie `within` its limit, else the clamped value."""
-    if facts.proves(within):
-        return at
-    if facts.depends_on_data(within):
-        return clamp(at, limit)
-    if not facts.varies(within):
-        case = facts.choose("a slice", within, negation(within))
-        return clamp(at, limit) if case is None else (at, limit)[case]
-    # The last tile of `x[i:i + 4]` is whole only for some sizes. That is no case to require without an example.
-    needed = facts.needs(within)
-    if needed is None or facts.needs_divisibility(needed):
-        return clamp(at, limit)
-    return at if facts.require("a slice", within) else clamp(at, limit)
 
 
 @handles(operator.getitem)

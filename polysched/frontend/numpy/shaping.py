@@ -13,6 +13,7 @@ from polysched.frontend.numpy.result_orders import has_fixed_layout, is_dense, m
 from polysched.frontend.tracing import memory_order
 from polysched.frontend.tracing.conversions import copied, tensor
 from polysched.frontend.tracing.facts import Facts
+from polysched.frontend.tracing.from_data import affine_extent
 from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.memory_order import Order, UncertainOrder
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
@@ -26,7 +27,7 @@ def given_extents(recorder: Recorder, shape: Any) -> Shape:
     """The extents of a shape that the user wrote."""
     extents = []
     for item in listed(shape):
-        extent = recorder.facts.bound(as_index(item), "an extent")
+        extent = affine_extent(recorder, as_index(item))
         if not recorder.facts.require("an extent", at_least(extent, 0)):
             raise ArgumentError(f"the extent {extent} is negative, at {recorder.facts.place}")
         extents.append(_unclamped(extent))
@@ -207,7 +208,7 @@ def reshape(recorder: Recorder, array: Any, shape: Any, order: Any = "C") -> Ten
         flat = total(axes(len(new))[n] * step for n, step in zip(targets, steps, strict=True))
         for axis in reversed(sources):
             point[axis], flat = (flat, ZERO) if axis == sources[0] else (flat % old[axis], flat // old[axis])
-    extents = [_unclamped(facts.bound(extent, "an extent")) for extent in new]
+    extents = [_unclamped(affine_extent(recorder, extent, ZERO)) for extent in new]
     view = a.view(extents, point)
     merged = [sources for sources, _ in groups if len(sources) > 1]
     if not merged or ZERO in old or merges(a, merged):
@@ -265,6 +266,18 @@ def copy_unless_view(a: Tensor, view: Tensor, order: Order | None = None) -> Ten
         hint = "Whether NumPy makes a view or a copy here depends on the sizes, or on NumPy. Add .copy()."
         a.recorder.alias(a.storage, copy.storage, "writing to an array that was reshaped, or to its reshape,", hint)
     return copy
+
+
+@handles(".shape =")
+def _set_shape(recorder: Recorder, a: Tensor, shape: Any) -> None:
+    """The one change to a tracer itself, which all that hold it must see. No trace is rolled back past it alone."""
+    if a.storage.is_argument or a.storage.scope is not recorder.facts.scope or a.scalar or a.cases:
+        construct = "assigning to the shape of an array that was made outside this loop, branch or function"
+        raise Unsupported(construct, hint="Use `a = a.reshape(...)`.")
+    view = reshape(recorder, a, shape)
+    if view.storage is not a.storage:
+        raise Unsupported("assigning a shape that may need a copy", hint="Use `a = a.reshape(...)`.")
+    vars(a).update(extents=view.extents, subscripts=view.subscripts)
 
 
 @handles(".reshape")

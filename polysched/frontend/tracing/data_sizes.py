@@ -8,7 +8,7 @@ are sizes like any other, so every handler works on an array of such a length. `
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from polysched.model.index import CONDITIONS, ONE, TRUE, ZERO, Atom, Call, Index, all_of, at_least, call, index
+from polysched.model.index import CONDITIONS, ONE, TRUE, ZERO, Atom, Call, Index, all_of, at_least, call, index, maximum
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,8 @@ class DataSizes(dict[str, DataSize]):
                 return last - 1 if upper else ZERO
             dividend = self.bound(first, upper, infinity)
             return None if dividend is None else dividend // last
+        if atom.operator == "mul":
+            return self._product_bound(atom.operands, upper) or unknown
         if atom.operator not in ("min", "max", "select"):
             return unknown
         options = atom.operands[1:] if atom.operator == "select" else atom.operands
@@ -77,6 +79,15 @@ class DataSizes(dict[str, DataSize]):
             return call(atom.operator, *parts) if parts else unknown
         parts = [part for option in options if (part := self.bound(option, upper, infinity)) is not None]
         return call("max" if upper else "min", *parts) if len(parts) == len(options) else None
+
+    def _product_bound(self, factors: Iterable[Index], upper: bool) -> Index | None:
+        most = ONE
+        for factor in factors:
+            low, high = self.bound(factor, upper=False), self.bound(factor, upper=True)
+            if low is None or high is None:
+                return None
+            most *= maximum(high, -low)
+        return most if upper else -most
 
     def relaxed(self, condition: Index, infinity: Index | None) -> Index:
         """A condition with no data size in it, which holds wherever `condition` may."""

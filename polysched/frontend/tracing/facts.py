@@ -109,9 +109,9 @@ class Facts:
         # would have changed this trace.
         self.force_int64 = self.could_force_int64 = False
         self.data_sizes = DataSizes()
-        # Records a check of a condition on data sizes, with its fault. `has_checks` says whether there has been one.
+        # Records a check of a condition on data sizes, with its fault.
         self.check: Callable[[Index, str], object] | None = None
-        self.has_checks = False
+        self._has_checks = False
         self._true: set[tuple[Scope, Index]] = set()
 
     @contextmanager
@@ -132,7 +132,7 @@ class Facts:
         return size
 
     def restore(self, sizes: Sizes) -> None:
-        if sizes is not self.sizes or self.has_checks:
+        if sizes is not self.sizes or self._has_checks:
             self.sizes = sizes
             self._true.clear()
 
@@ -285,7 +285,7 @@ class Facts:
             if self.check is not None and not self.proves(negation(case)):
                 self.check(case, f"a length or a bound from data does not suit {use}")
                 self._true.add((self.scope, case))
-                self.has_checks = True
+                self._has_checks = True
                 return number
         return None
 
@@ -333,6 +333,10 @@ class Facts:
 
     def shown(self, shape: tuple[Index, ...], clamp: bool = True) -> tuple[int | str, ...]:
         """A shape for a message, in the example's numbers where it has them."""
-        return tuple(
-            str(extent) if (n := self.example(extent)) is None else max(n, 0) if clamp else n for extent in shape
-        )
+
+        def text(extent: Index) -> int | str:
+            if (number := self.example(extent)) is not None:
+                return max(number, 0) if clamp else number
+            return "from data" if self.data_sizes.among(extent) else str(extent)
+
+        return tuple(map(text, shape))

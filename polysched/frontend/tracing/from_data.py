@@ -7,17 +7,17 @@ import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS
-from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.builders import apply, cast
 from polysched.frontend.tracing.conversions import read
 from polysched.frontend.tracing.data_sizes import DataSize, DataSizes
 from polysched.frontend.tracing.dtype_rules import dtype_of
-from polysched.frontend.tracing.facts import Facts, NeedsSizes
+from polysched.frontend.tracing.facts import ROOT, Facts, NeedsSizes
 from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.int_bounds import LONGEST, resolved_bound
 from polysched.frontend.tracing.intervals import integer_limits, interval
 from polysched.frontend.tracing.queries import is_python_number
 from polysched.frontend.tracing.recorder import Recorder, Shape, backward_slice
-from polysched.frontend.tracing.tracers import AS_INDEX, Size, Tensor
+from polysched.frontend.tracing.tracers import AS_INDEX, WITHOUT_DATA, Size, Tensor, as_index
 from polysched.frontend.tracing.value_numbers import numbered
 from polysched.model.arithmetic.wide import INT64_MAX
 from polysched.model.dtypes import INT64, UINT64
@@ -36,9 +36,10 @@ from polysched.model.expressions import (
 )
 from polysched.model.index import ZERO, Index, all_of, at_least, index, maximum, minimum, product, total
 
-_NOUGHT = constant(0, INT64)
 # A bound that follows from dtypes and constants alone is of use up to this. An array may take that many elements.
-_MOST_BY_TYPE = 2**16
+MOST_BY_TYPE = 2**16
+# A longer loop is not unrolled for the sake of static bounds, unless an array needs them.
+_FEW_ITERATIONS = 32
 _ARITHMETIC: dict[str, Callable[..., Index]] = {
     "add": Index.__add__, "subtract": Index.__sub__, "multiply": Index.__mul__, "negative": Index.__neg__,
     "floor_divide": Index.__floordiv__, "remainder": Index.__mod__, "minimum": minimum, "maximum": maximum,
@@ -62,6 +63,9 @@ def without_data(value: Any) -> Any:
     return value
 
 
+handles(WITHOUT_DATA)(lambda recorder, value: without_data(value))
+
+
 def prefer_unrolling(recorder: Recorder, since: int, count: Index) -> None:
     """Refuse the short loop from operation `since` on if it has a data size that would be static once it is unrolled.
 
@@ -70,12 +74,16 @@ def prefer_unrolling(recorder: Recorder, since: int, count: Index) -> None:
     facts, iterations = recorder.facts, recorder.facts.example(count)
     if not facts.data_sizes or iterations is None or iterations > MAX_ITERATIONS:
         return
+    made = [recorder.storage[key] for key in sorted(recorder.written_since(since))]
+    extents = (extent for storage in made for extent in storage.extents)
+    if iterations > _FEW_ITERATIONS and all(facts.data_sizes.bound(extent, upper=True) for extent in extents):
+        return
     given = {key for key, storage in recorder.storage.items() if storage.is_argument}
     for operation in recorder.operations:
         if any(isinstance(node, Scalar) for node in operation.nodes):
             given.add(operation.target.array)
-    for key in sorted(recorder.written_since(since).intersection(facts.data_sizes)):
-        if given.isdisjoint(backward_slice([key], recorder.operations)):
+    for storage in made:
+        if storage.key in facts.data_sizes and given.isdisjoint(backward_slice([storage.key], recorder.operations)):
             facts.specialise(count, "a bound that changes in a loop")
             raise Unsupported("a bound that is not affine")
 
@@ -115,6 +123,22 @@ def is_from_data(value: Any) -> bool:
     return isinstance(value, Tensor)
 
 
+def differ_by_data(a: Tensor, b: Tensor) -> bool:
+    """Whether two arrays are alike but for some extents, and data goes into those."""
+    facts = a.recorder.facts
+    if (a.dtype, a.ndim) != (b.dtype, b.ndim) or not facts.data_sizes.among(*a.extents, *b.extents):
+        return False
+    unequal = [pair for pair in zip(a.extents, b.extents, strict=True) if not facts.same(*pair)]
+    return bool(unequal) and all(facts.data_sizes.among(*pair) for pair in unequal)
+
+
+def is_static(value: Any, use: str) -> bool:
+    """Whether an integer that has been through `without_data` is affine in sizes and iterators, or can be made so."""
+    if is_from_data(value):
+        return False
+    return not isinstance(value, Size) or value.recorder.facts.linear(as_index(value), use).is_affine
+
+
 def integer(recorder: Recorder, value: Any) -> Expression:
     """What Python takes for an integer, as an int64."""
     if isinstance(value, Tensor) and value.ndim:
@@ -136,11 +160,11 @@ def data_size(
         return known
     span = interval(recorder, value)
     if low is None or (low.is_constant and low.constant < span.low):
-        low = index(int(span.low)) if span.low >= -_MOST_BY_TYPE else None
+        low = index(int(span.low)) if span.low >= -MOST_BY_TYPE else None
     if high is None or (high.is_constant and high.constant > span.high):
-        high = index(int(span.high)) if span.high <= _MOST_BY_TYPE else high
+        high = index(int(span.high)) if span.high <= MOST_BY_TYPE else high
     taken = recorder.taken()
-    storage = recorder.define(value if taken is None else where(taken, value, _NOUGHT))
+    storage = recorder.define(value if taken is None else where(taken, value, constant(0, INT64)))
     storage.name, storage.pinned, storage.immutable, storage.closed_form = name, True, True, None
     low, high = _static(facts, low, upper=False), _static(facts, high, upper=True)
     is_dense = high is not None and (is_dense or not facts.scope.loops)
@@ -170,7 +194,8 @@ def _in_any_iteration(facts: Facts, bound: Index, upper: bool) -> Index | None:
 def most_elements(recorder: Recorder, extents: Shape) -> Index | None:
     """How many elements an array with these extents can have, in terms of sizes alone."""
     lengths = [_in_any_iteration(recorder.facts, extent, upper=True) for extent in extents]
-    known = [length if length.atom in recorder.facts.extents else maximum(length, 0) for length in lengths if length]
+    with recorder.facts.inside(ROOT):
+        known = [recorder.facts.greatest(length, ZERO) for length in lengths if length]
     return product(known) if len(known) == len(lengths) else None
 
 
@@ -215,7 +240,7 @@ def _cannot_wrap(recorder: Recorder, *terms: Expression) -> bool:
 
 def _is_by_type(bound: Index) -> bool:
     """Whether a bound has the range of a wide dtype in it, and so is far too large to be a capacity."""
-    return any(factor > _MOST_BY_TYPE for _, factor in bound.terms) or bound.constant >= 2**31 - 1
+    return any(factor > MOST_BY_TYPE for _, factor in bound.terms) or bound.constant >= 2**31 - 1
 
 
 @handles(AS_INDEX)
@@ -225,78 +250,10 @@ def _as_index(recorder: Recorder, value: Tensor) -> Index:
     return data_size(recorder, integer(recorder, value), None, upper_bound(recorder, value), "size")
 
 
-def range_count(recorder: Recorder, start: Any, stop: Any, step: int) -> Index:
-    """`len(range(start, stop, step))` as a data size, or `LONGEST` if that is less. No loop gets so far."""
-    first, last = (start, stop) if step > 0 else (stop, start)
-    low, high = integer(recorder, first), integer(recorder, last)
-    if low is _NOUGHT and abs(step) == 1:
-        count = apply("minimum", apply("maximum", high, low), constant(LONGEST, INT64))
-    else:
-        # The distance between two int64 may need the 64th bit.
-        count = _steps(apply("subtract", cast(high, UINT64), cast(low, UINT64)), step)
-        count = where(test("less", low, high), cast(apply("minimum", count, constant(LONGEST, UINT64)), INT64), _NOUGHT)
-    most, least = upper_bound(recorder, last), interval(recorder, low).low
-    if most is not None and least >= -_MOST_BY_TYPE:
-        most = maximum(-((int(least) - most) // abs(step)), 0)
-    elif (span := interval(recorder, high).high - least) <= _MOST_BY_TYPE:
-        most = index(max(-(-int(span) // abs(step)), 0))
-    else:
-        most = None
-    return data_size(recorder, count, ZERO, most, "count")
-
-
-def _steps(distance: Expression, step: int) -> Expression:
-    """How many steps start within a distance that is positive."""
-    if abs(step) == 1:
-        return distance
-    one, length = constant(1, distance.dtype), constant(abs(step), distance.dtype)
-    return apply("add", apply("floor_divide", apply("subtract", distance, one), length), one)
-
-
-def slice_from_data(recorder: Recorder, start: Any, stop: Any, step: int, extent: Index) -> tuple[Index, Index]:
-    """The first position and the length of a slice. A limit is an integer from data, or else its clamped position."""
-    facts, length = recorder.facts, recorder.facts.length(extent)
-    low, high = (ZERO, length) if step > 0 else (index(-1), length - 1)
-
-    def position(limit: Any) -> Expression:
-        if isinstance(limit, Index):
-            return IndexValue(INT64, limit)
-        at = integer(recorder, limit)
-        if interval(recorder, at).low < 0:
-            at = where(test("less", at, _NOUGHT), apply("add", at, IndexValue(INT64, length)), at)
-        return apply("minimum", apply("maximum", at, IndexValue(INT64, low)), IndexValue(INT64, high))
-
-    first = start if isinstance(start, Index) else data_size(recorder, position(start), low, high, "start")
-    ends = IndexValue(INT64, first), position(stop)
-    distance = apply("subtract", *(ends[::-1] if step > 0 else ends))
-    most = length if (width := _width(recorder, start, stop, step)) is None else facts.least(length, width)
-    count = apply("maximum", _steps(distance, step), _NOUGHT)
-    return first, data_size(recorder, count, ZERO, -(-most // abs(step)), "count")
-
-
-def _width(recorder: Recorder, start: Any, stop: Any, step: int) -> Index | None:
-    """How far apart the limits of a slice such as `x[k - 1:k + 2]` are, if no data goes into that."""
-    if isinstance(start, Index) or isinstance(stop, Index):
-        return None
-    first, last = (_linear(recorder, integer(recorder, limit)) for limit in (start, stop))
-    width = (last - first) * (1 if step > 0 else -1)
-    return None if recorder.facts.varies(width) else maximum(width, 0)
-
-
-def _linear(recorder: Recorder, value: Expression) -> Index:
-    """`value` as a sum of sizes and of variables that stand for data. A narrow sum, which may wrap, is one of those."""
-    is_wide = value.dtype.kind == "i" and value.dtype.itemsize >= 4
-    match value:
-        case Constant():
-            return index(int(value.value))
-        case IndexValue():
-            return value.value
-        case Apply(_, "add" | "subtract" | "cast", operands) if is_wide and operands[0].dtype.kind == "i":
-            if operands[0].dtype.itemsize <= value.dtype.itemsize:
-                return _ARITHMETIC[value.operation](*(_linear(recorder, operand) for operand in operands))
-        case Element() if (storage := recorder.storage[value.array]).immutable and not storage.extents:
-            # What a sum reads is a scalar, which is the same now as then.
-            if isinstance(storage.value, Apply | Constant | IndexValue):
-                return _linear(recorder, storage.value)
-    numbers = recorder.value_numbers
-    return index("@" + numbers.setdefault(numbered(recorder, value), str(len(numbers))))
+def affine_extent(recorder: Recorder, extent: Index, low: Index | None = None) -> Index:
+    """An extent that isl can hold. A product with a data size in it is a data size of its own."""
+    facts = recorder.facts
+    if extent.is_affine or not facts.data_sizes.among(extent):
+        return facts.bound(extent, "an extent")
+    is_dense = facts.data_sizes.are_dense(extent)
+    return data_size(recorder, IndexValue(INT64, extent), low, extent, "count", is_dense)

@@ -27,8 +27,8 @@ from polysched.model.dtypes import INT64, NAMES, DType
 from polysched.model.expressions import Element, Expression
 from polysched.model.index import ONE, ZERO, Index, equal, index, negation
 
-# The key of the handler that makes an index of a traced integer. See `from_data`.
-AS_INDEX = "as index"
+# The keys of the handlers that make an index, and if they can a size, of a traced integer. See `from_data`.
+AS_INDEX, WITHOUT_DATA = "as index", "without data"
 # The keys of the handlers that call another once for each case of a union type.
 SPLIT_NUMBERS, SPLIT_ARRAYS = "union numbers", "union arrays"
 INFIX = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "lshift", "rshift", "and", "or", "xor")
@@ -105,7 +105,9 @@ class Tracer:
         )
 
     def __index__(self) -> int:
-        raise Unsupported("an integer that depends on data, here", hint="It can be a bound, but no step, axis or key.")
+        raise Unsupported(
+            "an integer that depends on data, here", hint="It can be a subscript or a bound, but no axis or key."
+        )
 
     def __hash__(self) -> int:
         self._concrete()
@@ -145,6 +147,9 @@ class Size(Tracer):
         return self.recorder.facts.decide("a condition", self.truth)
 
     def __index__(self) -> int:
+        if self.recorder.facts.data_sizes.among(self.value):
+            hint = "Work on all the elements, with a mask or np.where, or do that part outside the function."
+            raise Unsupported("a length that comes from data, where Python needs its value,", hint=hint)
         if not self.recorder.facts.varies(self.value):
             self.recorder.facts.specialise(self.value, "an integer that Python needs")
         hint = "It cannot count or index a list, nor bound a loop in a function whose source file cannot be read."
@@ -273,6 +278,10 @@ class Tensor(Tracer):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         dispatch(HANDLERS[operator.setitem], self.recorder, self, key, value)
+
+    def __index__(self) -> int:
+        known = HANDLERS[WITHOUT_DATA](self.recorder, self)
+        return operator.index(size(self.recorder, known.value)) if isinstance(known, Size) else super().__index__()
 
     def __len__(self) -> int:
         return operator.index(HANDLERS[len](self.recorder, self))

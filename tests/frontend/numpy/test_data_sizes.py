@@ -59,6 +59,72 @@ def test_a_sparse_product_by_slices_has_one_length_a_row_and_no_temporary_array(
     check(rows_by_slices, np.zeros(3, int), COLUMNS[:0], sample(0), sample(0))
 
 
+def test_a_sparse_product_by_loops():
+    check(rows_by_loops, STARTS, COLUMNS, sample(7), sample(5))
+    check(rows_by_loops, np.zeros(3, int), COLUMNS[:0], sample(0), sample(0))
+    with pytest.raises(DataError, match="out of bounds for axis 0 of values"):
+        arguments = STARTS + 1, np.append(COLUMNS, 0), sample(7), sample(5)
+        interpret(state_of(rows_by_loops, *arguments), *arguments)
+
+
+def ranges(k):
+    total, count = 0, 1
+    for i in range(k[0], k[1], k[2]):
+        total = total * 3 % 1009 + i * i
+        count += 2
+    for n, i in enumerate(reversed(range(k[1], k[0], -2)), k[2]):
+        total += n * i % 7
+    return total, count, len(range(k[0], k[1]))
+
+
+def test_ranges_with_any_limits_and_steps():
+    state = state_of(ranges, "i64[3]")
+    for k in (0, 5, 1), (-3, 8, 4), (8, -3, -3), (8, -3, 2), (4, 4, 1), (2**62, 2**62 + 3, 2):
+        found = interpret(state, np.array(k))
+        assert found == ranges(k)
+    with pytest.raises(DataError, match="step of a range"):
+        interpret(state, np.array([0, 5, 0]))
+
+
+def sieve(flags):
+    for i in range(2, 40):
+        if flags[i]:
+            flags[i * i :: i] = False
+        for j in range(i * i, len(flags), i):
+            flags[j] &= j % 7 > 0
+    return np.flatnonzero(flags)
+
+
+def test_bounds_and_steps_that_are_not_affine():
+    assert check(sieve, np.ones(50, bool)).loops["i"]
+
+
+def test_a_short_loop_is_unrolled_if_that_makes_its_bounds_affine():
+    def doubling(x):
+        width = 1
+        for _ in range(3):
+            x[width : 2 * width] += x[:width]
+            width *= 2
+
+    assert list(check(doubling, sample(8)).arrays) == ["x"]
+
+
+def breadth_first(starts, columns):
+    distance, frontier = np.full(len(starts) - 1, -1), np.array([0])
+    distance[0] = 0
+    while len(frontier):
+        level = distance.max() + 1
+        for node in frontier:
+            neighbours = columns[starts[node] : starts[node + 1]] % len(distance)
+            distance[neighbours[distance[neighbours] < 0]] = level
+        frontier = np.flatnonzero(distance == level)
+    return distance
+
+
+def test_a_search_over_a_graph():
+    check(breadth_first, STARTS, np.array([0, 2, 2, 3, 0, 2, 1]))
+
+
 @pytest.mark.parametrize("function", [segments, loops_over_segments])
 def test_ragged_segments(function):
     check(function, STARTS, sample(7, dtype=float))
@@ -140,7 +206,7 @@ def first_terms(x, n):
     out = np.zeros(n - 1)
     for i in range(1, n):
         out[i - 1] = x[i] * n
-    return out, x[:n] * n, n + 1
+    return out, x[:n] * n, n + 1, x[::n], np.tile(x, n)
 
 
 @pytest.mark.parametrize("kind", [np.int64, np.int32, np.uint8])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.errors import DataError
+from polysched.errors import DataError, Unsupported
 from polysched.testing import interpret
 from tests.support.tracing import agrees, assert_same, check, sample, state_of
 
@@ -119,6 +119,44 @@ def positions(x, y):
     return (x > 0).nonzero(), np.where(x[0] > 0), np.argwhere(y > 1), np.flatnonzero(x > 9), y[np.where(x > 0)], picked
 
 
+def shrinking(x, y):
+    rows, columns = np.mgrid[0:5, 0:4]
+    z = x / 3
+    rows.shape = columns.shape = z.shape = 20
+    for step in range(len(x) * 10):
+        if not len(z):
+            break
+        z = z * 1.1
+        gone = abs(z) > 1
+        y[rows[gone], columns[gone]] = step
+        z, rows, columns = z[~gone], rows[~gone], columns[~gone]
+    return z
+
+
+def clipped(x, y):
+    while True:
+        near = abs(x[:, 0] - x[:, 0].mean()) < 1.1 * x[:, 0].std()
+        if near.all():
+            break
+        x = x[near]
+    return x
+
+
+def chosen(x, y):
+    some = x[x > 0] if y[0, 0] > 0 else y[1]
+    pairs = some[:, None] - y[y < 0]
+    return some, pairs[pairs > 2], pairs.argmax()
+
+
+def filtered_lists(x, y):
+    rows = [y[0]]
+    for i in range(len(x)):
+        if x[i, 0] < 0:
+            continue
+        rows.append(y[i] * 2)
+    return np.array(rows), np.array([i for i, value in enumerate(x[0]) if value > 0])
+
+
 def looped_over(x, y):
     total = 0.0
     for n, value in enumerate(x[x > 0]):
@@ -133,7 +171,7 @@ def looped_over(x, y):
     "function",
     [
         other_mask, changed_in_between, changed_by_the_last_iteration, packed_values, written_to, along_axes, positions,
-        looped_over,
+        looped_over, shrinking, clipped, chosen, filtered_lists,
     ],
 )  # fmt: skip
 def test_compaction(function):
@@ -149,6 +187,17 @@ def test_compaction_at_any_length_with_one_scan_for_equal_masks():
     for n in 0, 1, 2, 7, 8, 9:
         for x in sample(n), abs(sample(n)), -abs(sample(n)):
             agrees(state, function, x, sample(n, seed=1))
+
+
+def test_an_array_that_grows_in_every_iteration_is_refused():
+    def function(x):
+        found = x[:0]
+        for level in x:
+            found = np.concatenate([found, x[x > level]])
+        return found
+
+    with pytest.raises(Unsupported, match="letting `found` grow"):
+        state_of(function, "f32[N]")
 
 
 def test_values_of_another_length_than_a_mask_picks_are_a_fault():

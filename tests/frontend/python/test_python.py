@@ -38,13 +38,6 @@ def data_dependent_shape(x):
     return x[x > 0][0]
 
 
-@refused("not affine")
-def square_bound(x):
-    for i in range(len(x)):
-        for j in range(i * i):  # here
-            x[i] += j
-
-
 @refused("rand")
 def random_numbers(x):
     return x + np.random.rand()

@@ -23,13 +23,14 @@ from polysched.frontend.tracing.builders import both, guarded, negate
 from polysched.frontend.tracing.conversions import can_hold, converted, read
 from polysched.frontend.tracing.dtype_rules import dtype_of, kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
+from polysched.frontend.tracing.from_data import data_size, differ_by_data
 from polysched.frontend.tracing.int_bounds import index_fits
 from polysched.frontend.tracing.memory_order import kept_order
-from polysched.frontend.tracing.recorder import Recorder
-from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, scalar, size, whole
-from polysched.model.dtypes import BOOL, DType, is_inexact
+from polysched.frontend.tracing.recorder import Recorder, TensorStorage, axes
+from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, new_array, scalar, size, whole
+from polysched.model.dtypes import BOOL, INT64, DType, is_inexact
 from polysched.model.expressions import Checked, Expression, IndexValue, constant, postorder, where
-from polysched.model.index import FALSE, TRUE, Index, all_of, any_of, negation, select
+from polysched.model.index import FALSE, TRUE, ZERO, Index, all_of, any_of, less, negation, select
 
 
 class Condition(NamedTuple):
@@ -109,6 +110,8 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
         return merge_numbers(recorder, condition, a, b)
     if queries.is_array(a) and queries.is_array(b) and (queries.is_union_array(a) or queries.is_union_array(b)):
         return _merged_arrays(recorder, condition, a, b)
+    if queries.is_array(a) and queries.is_array(b) and differ_by_data(a, b):
+        a, b = _to_one_shape(recorder, condition, a, b)
     scalars = [queries.is_number(side) or (isinstance(side, Tensor) and not side.ndim) for side in (a, b)]
     if not all(scalars) and not (queries.is_array(a) and queries.is_array(b) and _alike(recorder, a, b)):
         hint = "Give it one shape and dtype in both branches."
@@ -122,10 +125,38 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     for side, when in (a, test), (b, negate(test)):
         if queries.is_array(side):
             mark_if_uncertain(whole(recorder, storage), side)
-            construct = "writing to a view, or to its array, after a condition has chosen it"
-            hint, is_whole = "Write to the array inside each branch.", side.is_whole and side.writeable
-            recorder.alias(side.storage, storage, construct, hint, is_whole=is_whole, when=when)
+            _note_choice(side, storage, when)
     return whole(recorder, storage)
+
+
+def _note_choice(side: Tensor, copy: TensorStorage, when: Expression | None = None) -> None:
+    construct = "writing to a view, or to its array, after a condition has chosen it"
+    hint, is_whole = "Write to the array inside each branch.", side.is_whole and side.writeable
+    side.recorder.alias(side.storage, copy, construct, hint, is_whole=is_whole, when=when)
+
+
+def _to_one_shape(recorder: Recorder, condition: Condition, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """Copies of two arrays whose lengths data decides, each in the shape of the one that `condition` picks."""
+    facts, extents = recorder.facts, []
+    picks_a = condition.holds if condition.data is None else condition.data.at()
+    for ours, theirs in zip(a.extents, b.extents, strict=True):
+        if not facts.same(ours, theirs):
+            lengths = facts.length(ours), facts.length(theirs)
+            value = where(picks_a, *(IndexValue(INT64, length) for length in lengths))
+            is_dense = all(map(facts.data_sizes.are_dense, lengths))
+            ours = data_size(recorder, value, ZERO, facts.greatest(*lengths), "count", is_dense)
+        extents.append(ours)
+
+    def stretched(side: Tensor, taken: bool) -> Tensor:
+        inside = all_of(
+            *(less(at, n) for at, n, new in zip(axes(a.ndim), side.extents, extents, strict=True) if n != new)
+        )
+        with facts.inside(condition.side(facts.scope, taken)):
+            copy = new_array(recorder, guarded(side.at(), inside), tuple(extents), kept_order(a.ndim, [side]))
+        _note_choice(side, copy.storage)
+        return copy
+
+    return stretched(a, True), stretched(b, False)
 
 
 def merge_cases(recorder: Recorder, cases: Sequence[Case]) -> Any:

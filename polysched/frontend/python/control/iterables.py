@@ -1,7 +1,6 @@
 """Handlers of `range`, `zip`, `enumerate`, `itertools` and the like, which give the iteration space of a loop."""
 
 import itertools
-import operator
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -9,37 +8,36 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError
-from polysched.frontend.tracing.from_data import is_from_data, range_count, without_data
+from polysched.frontend.tracing.data_ranges import range_count, step_of
+from polysched.frontend.tracing.from_data import is_from_data, is_static, without_data
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.int_bounds import LONGEST
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, Pairwise, ProductSpace, is_range, space_of
 from polysched.frontend.tracing.queries import is_traced
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Tensor, as_index, size
-from polysched.model.index import ZERO, Index, equal, less
+from polysched.model.index import ONE, ZERO, Index, equal, less
 
 
 @handles(range)
 def _range(recorder: Recorder, *limits: Any) -> IterationSpace | range:
     start, stop, step = {1: (0, *limits, 1), 2: (*limits, 1)}.get(len(limits), limits)
-    if (step := operator.index(step)) == 0:
-        raise ArgumentError(f"a range has a step of zero, at {recorder.facts.place}")
-    if not is_traced((start, stop)):
-        return range(start, stop, step)
-    start, stop = without_data(start), without_data(stop)
-    if is_from_data(start) or is_from_data(stop):
-        return _range_from_data(recorder, start, stop, step)
-    start, stop = (recorder.facts.bound(as_index(limit), "a loop bound") for limit in (start, stop))
-    return IterationSpace(recorder, start, stop, step)
-
-
-def _range_from_data(recorder: Recorder, start: Any, stop: Any, step: int) -> IterationSpace:
-    """A loop that data ends counts up from zero, whatever its items are."""
-    count = range_count(recorder, start, stop, step)
-    first: Any = HANDLERS[int](recorder, start) if is_traced(start) else operator.index(start)
-    if not is_traced(first) and (first, step) == (0, 1):
+    start, stop, stride = without_data(start), without_data(stop), step_of(recorder, step, "a range")
+    if not is_traced((start, stop)) and stride.is_constant:
+        return range(start, stop, stride.constant)
+    if stride.is_constant and is_static(start, "a loop bound") and is_static(stop, "a loop bound"):
+        start, stop = (recorder.facts.bound(as_index(limit), "a loop bound") for limit in (start, stop))
+        return IterationSpace(recorder, start, stop, stride.constant)
+    # Any other loop counts up from zero, whatever its items are.
+    count = range_count(recorder, start, stop, stride)
+    first, by = (_python_int(recorder, each) for each in (start, step))
+    if not is_traced(first) and first == 0 and stride == ONE:
         return IterationSpace(recorder, ZERO, count, 1)
-    return IterationSpace(recorder, ZERO, count, 1, lambda at: first + size(recorder, at * step))
+    return IterationSpace(recorder, ZERO, count, 1, lambda at: first + size(recorder, at) * by)
+
+
+def _python_int(recorder: Recorder, value: Any) -> Any:
+    return HANDLERS[int](recorder, value) if is_traced(value) else int(value)
 
 
 def _exact_count(space: IterationSpace) -> Index:

@@ -1,5 +1,7 @@
 """Lists that only become arrays, made as arrays by a traced loop: comprehensions, and one `append` an iteration."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -7,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.limits import check_limit
+from polysched.frontend.limits import MAX_ITERATIONS, check_limit
 from polysched.frontend.tracing.builders import apply
 from polysched.frontend.tracing.conversions import as_row, in_dtype, read, tensor
 from polysched.frontend.tracing.dtype_rules import Kind
@@ -16,15 +18,16 @@ from polysched.frontend.tracing.iteration_spaces import IterationSpace, space_of
 from polysched.frontend.tracing.memory_order import derived_order, in_c_order
 from polysched.frontend.tracing.queries import is_array, is_union_array
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, axes
-from polysched.frontend.tracing.tracers import Tensor, whole
+from polysched.frontend.tracing.tracers import Tensor, new_array, whole
 from polysched.frontend.tracing.unions import cases_by_dtype
 from polysched.model.dtypes import BOOL, INT32, DType
 from polysched.model.expressions import Expression, constant, where
-from polysched.model.index import Index, index
+from polysched.model.index import Index, at_least, index
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
     from polysched.frontend.numpy.shaping import as_array, move_axis, normal_axis
+    from polysched.frontend.python.control.conditions import Condition
     from polysched.frontend.python.control.union_calls import from_list, kinds_in
 
 # These make an array of a list before anything else.
@@ -49,12 +52,15 @@ def listed_arguments(recorder: Recorder, function: Any, args: tuple[Any, ...], k
 
 
 class ListBuilder:
-    """An array with a row for each item of `space`. It is made outside the loop, and `append` is called inside."""
+    """An array with a row for each item of `space`. It is made outside the loop, and `append` is called inside.
 
-    def __init__(self, space: IterationSpace) -> None:
+    If it is `filtered`, an iteration may append nothing. A mask then says which rows there are, to be compacted.
+    """
+
+    def __init__(self, space: IterationSpace, filtered: bool = False) -> None:
         self._space, self._recorder, self._scope = space, space.recorder, space.recorder.facts.scope
         # An empty list has no dtype to give.
-        if not self._recorder.facts.require("an array from a list", space.is_entered):
+        if not filtered and not self._recorder.facts.require("an array from a list", space.is_entered):
             raise Unsupported("an array from a list that may be empty", hint="Fill an array from np.empty instead.")
         self._start = len(self._recorder.operations)
         # A loop's body may be traced more than once, with other types.
@@ -62,6 +68,8 @@ class ListBuilder:
         # An item has a bit for each type that it holds. With each write of those: when it holds which.
         self._bits: dict[Kind, int] = {}
         self._types = whole(self._recorder, self._recorder.allocate(INT32, (space.count,)))
+        self._kept = new_array(self._recorder, constant(False, BOOL), (space.count,)) if filtered else None
+        self._is_by_data = False
         self._kinds: dict[Operation, dict[Kind, Any]] = {}
         self._has_union_arrays = False
         self.at = space.start
@@ -82,6 +90,9 @@ class ListBuilder:
         rows.storage.order = derived_order([rows, row], rows.storage.order, uncertain=not in_c_order(row))
         position = (self.at - space.start) // space.step
         recorder.write("rebind", row.extents, rows.at([position, *axes(row.ndim)]), row.at())
+        if self._kept is not None:
+            recorder.write("rebind", (), self._kept.at([position]), constant(True, BOOL))
+            self._is_by_data |= recorder.facts.scope.predicate is not self._scope.predicate
         self._hold(given, rows)
         self._note_types(kinds_in(recorder, item), position)
 
@@ -100,7 +111,7 @@ class ListBuilder:
         cases = [case for operation in writes for case in self._kinds.get(operation, {}).items()]
         if not self._has_union_arrays and not any(isinstance(when, Tensor) for _, when in cases):
             return {kind: True for kind, _ in cases}
-        seen: Any = np.bitwise_or.reduce(self._types)
+        seen: Any = np.bitwise_or.reduce(self._types, where=True if self._kept is None else self._kept)
         return {kind: (seen & self._bits[kind] != 0).item() for kind in dict(cases)}
 
     def _hold(self, item: Any, rows: Tensor) -> None:
@@ -113,11 +124,24 @@ class ListBuilder:
     def finished(self, first: list[Any]) -> Tensor:
         """The array of a list that held `first` before the loop."""
         self._hold(first, rows := self.array())
+        if self._kept is not None:
+            rows = self._compacted(rows, self._kept, may_be_empty=bool(first) or rows.ndim == 1)
         if self._has_union_arrays:
             first = [_with_item_kinds(item if is_array(item) else tensor(self._recorder, item)) for item in first]
         parts = [tensor(self._recorder, first)] if first else []
         joined: Tensor = HANDLERS[np.concatenate](self._recorder, [*parts, rows])
         return replace(joined, item_kinds=kinds_in(self._recorder, [*first, replace(rows, item_kinds=self._listed())]))
+
+    def _compacted(self, rows: Tensor, kept: Tensor, may_be_empty: bool) -> Tensor:
+        facts, count = self._recorder.facts, self._space.count
+        iterations = facts.example(count)
+        if not self._is_by_data and iterations is not None and iterations <= MAX_ITERATIONS:
+            facts.specialise(count, "a list that a condition filters")  # Unrolled, it has a static length.
+            raise Unsupported("a list that a condition filters")
+        found: Tensor = rows[np.flatnonzero(kept)]
+        if not may_be_empty:  # Then it would not have the rows' axes.
+            facts.require("an array from a list of rows", at_least(found.extents[0], 1))
+        return found
 
     def array(self) -> Tensor:
         written = self._recorder.written_since(self._start)
@@ -134,17 +158,21 @@ def _with_item_kinds(array: Tensor) -> Tensor:
     return replace(row, item_kinds={(dtype, False): when for dtype, (when, _) in by_dtype.items()})
 
 
-def tabulate(space: IterationSpace, name: str, row: Callable[[Any], Any]) -> Tensor:
-    """`np.array([row(item) for item in space])`, with `row` traced once."""
+def tabulate(
+    space: IterationSpace, name: str, row: Callable[[Any], Any], test: Callable[[Any], Condition] | None = None
+) -> Tensor:
+    """`np.array([row(item) for item in space if test(item)])`, with each function traced once."""
     recorder, facts = space.recorder, space.recorder.facts
     check_limit("nested loops", len(facts.scope.loops) + 1, recorder.file, recorder.line)
-    checkpoint, rows, iterator = recorder.checkpoint(), ListBuilder(space), facts.new_iterator(name)
+    checkpoint, rows, iterator = recorder.checkpoint(), ListBuilder(space, test is not None), facts.new_iterator(name)
     with facts.inside(space.scope(name, iterator)):
         rows.at = index(iterator)
-        rows.append(row(space.at(rows.at)))
+        item = space.at(rows.at)
+        with facts.inside(facts.scope if test is None else test(item).side(facts.scope, True)):
+            rows.append(row(item))
     if space.must_carry(checkpoint[0]):
         recorder.retry(checkpoint)
-        return tabulate(space, name, row)
+        return tabulate(space, name, row, test)
     return rows.finished([])
 
 

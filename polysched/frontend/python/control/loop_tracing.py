@@ -68,6 +68,7 @@ class _Plan:
     swaps: dict[str, str] = field(default_factory=dict)
     unstable_order: set[str] = field(default_factory=set)  # The `arrays` whose layout may differ between iterations.
     dtypes: dict[str, list[DType]] = field(default_factory=dict)  # Of the `arrays` that have union types.
+    capacities: dict[str, dict[int, Index]] = field(default_factory=dict)  # Of the `arrays` whose lengths change.
     mixed_sums: dict[str, list[Kind]] = field(default_factory=dict)  # The types that each may have in the end.
 
 
@@ -254,7 +255,8 @@ class _LoopTracer:
                 phis.make_phi(name)
             else:
                 dtypes = self.plan.dtypes.get(name, list(cases_by_dtype(self.initial[name])))
-                self.array_phis[name] = ArrayPhi(name, self.initial[name], dtypes, name in self.plan.unstable_order)
+                is_unstable, capacities = name in self.plan.unstable_order, self.plan.capacities.get(name, {})
+                self.array_phis[name] = ArrayPhi(name, self.initial[name], dtypes, is_unstable, capacities)
         phases = self._phases()
         scope = space.scope(self.name, self.iterator, len(phases))
         if going := self.stopping and Going(self.recorder, self.stopping):
@@ -326,6 +328,8 @@ class _LoopTracer:
         for name, start in self._counted(done).items():
             end, guess = self.frame.variables.get(name), self.plan.counters[name]
             step = exact_index(end) - exact_index(start) if is_integer(end) else None
+            if step is not None and self.facts.data_sizes.among(step):
+                step = None
             if guess is None and step is not None and self.iterator not in step.variables:
                 self.plan.counters[name], changed = step, True
             elif step is None or step != guess:
@@ -390,6 +394,9 @@ class _LoopTracer:
             if phi.lacks_a_case_of(array):
                 self.plan.dtypes[name] = list(dict.fromkeys([*cases_by_dtype(array), *phi.copies]))
                 raise Retrace
+            if array.ndim == self.initial[name].ndim and (capacities := phi.capacities_for(array)):
+                self.plan.capacities[name] = capacities
+                raise Retrace
             for copy, value in phi.next_copies(array):
                 if not self._fits(name, value, copy):
                     raise Peel(self, name)
@@ -399,7 +406,7 @@ class _LoopTracer:
                 supersede(name, value)
                 moves.append((name, value, copy))
                 writes.append((copy, copied(value)))
-            writes += phi.next_flags(array)
+            writes += phi.next_scalars(array)
         for target, snapshot in writes:
             self.recorder.write("rebind", target.extents, target.at(), snapshot.at())
         for move in moves:

@@ -18,7 +18,6 @@ from typing import Any
 
 from polysched.analysis.evaluation import value_of
 from polysched.frontend.tracing.facts import SourceLoop
-from polysched.frontend.tracing.from_data import prefer_unrolling
 from polysched.frontend.tracing.python_ints import TOO_WIDE
 from polysched.frontend.tracing.recorder import Operation, Overflow, Recorder, backward_slice
 from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, Scalar, postorder
@@ -35,7 +34,6 @@ def predict_overflows(recorder: Recorder, since: int, place: str, count: Index, 
     It has `count` iterations, and may be unrolled to `most`. If only more iterations than the example's would overflow,
     it is required to have no more, so that `jit` traces again for those.
     """
-    prefer_unrolling(recorder, since, count)
     facts, operations = recorder.facts, recorder.operations[since:]
     iterations = facts.example(count)
     if iterations is None or iterations > most or not any(map(_checks, operations)):

@@ -153,6 +153,9 @@ class CallDispatcher(ABC):
         if isinstance(owner, Tensor) and name == "flat":
             owner.flat[:] = self.wrap(value)
             return
+        if isinstance(owner, Tensor) and name == "shape":
+            HANDLERS[".shape ="](self.recorder, owner, self.wrap(value))
+            return
         if isinstance(owner, Tracer | np.ndarray) or not stores_plainly(owner, name):
             raise Unsupported(f"assigning to the attribute .{name}")
         # `owner.name += 1` has written in place, and now stores the array that is there already.

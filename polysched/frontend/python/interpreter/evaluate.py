@@ -35,6 +35,7 @@ with lazy_imports():
     from polysched.frontend.python.control.conditions import Condition, condition_of, joined, merge
     from polysched.frontend.python.control.overflows import predict_overflows
     from polysched.frontend.python.numbers.scalar_functions import logical_not, to_bool
+    from polysched.frontend.tracing.from_data import prefer_unrolling
 
 _ARITHMETIC = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -363,7 +364,7 @@ class Evaluator(CallDispatcher):
 
     def _rows(self, node: ast.expr) -> Any:
         """A list that is about to become an array. A long or symbolic comprehension becomes it at once, in a loop."""
-        if not isinstance(node, ast.ListComp) or len(node.generators) > 1 or node.generators[0].ifs:
+        if not isinstance(node, ast.ListComp) or len(node.generators) > 1:
             return self.evaluate(node)
         (part,) = node.generators
         space = space_of(self.recorder, values := self.evaluate(part.iter))
@@ -373,19 +374,29 @@ class Evaluator(CallDispatcher):
                 self.assign(part.target, item)
                 return self._rows(node.elt)
 
+        def test(item: Any) -> Condition:
+            with self._comprehension_frame(node.generators):
+                self.assign(part.target, item)
+                return self.condition(ast.BoolOp(ast.And(), part.ifs))
+
+        def unrolled_rows(items: Iterable[Any]) -> list[Any]:
+            return [row(item) for item in items if not part.ifs or test(item).value(self.recorder)]
+
         if space is None:
-            return [row(item) for item in self.iterate(values)]
+            return unrolled_rows(self.iterate(values))
         self.consume(values)
         place = f"{self.facts.place}:{node.col_offset}"
-        if is_worth_a_loop(space) and not (space.count.is_constant and place in self.recorder.unrolled_loops):
+        is_unrolled = space.count.is_constant and place in self.recorder.unrolled_loops
+        if (part.ifs or is_worth_a_loop(space)) and not is_unrolled:
             checkpoint = self.recorder.checkpoint()
             try:
-                rows = tabulate(space, getattr(part.target, "id", "i"), row)
+                rows = tabulate(space, getattr(part.target, "id", "i"), row, test if part.ifs else None)
+                prefer_unrolling(self.recorder, checkpoint[0], space.count)
                 predict_overflows(self.recorder, checkpoint[0], place, space.count, MAX_ITERATIONS)
                 return rows
             except Unsupported:
                 self.recorder.retry(checkpoint)
-        return [row(item) for item in space]
+        return unrolled_rows(space)
 
     def _comprehend(self, generators: list[ast.comprehension], *parts: ast.expr) -> list[Any]:
         """The items of a comprehension, which runs in a frame of its own: values, or pairs for a dict."""

@@ -19,7 +19,7 @@ from polysched.frontend.python.control.lists import ON_ARRAYS, ListBuilder, fill
 from polysched.frontend.python.control.variables import Retrace
 from polysched.frontend.python.interpreter.evaluate import Evaluator
 from polysched.frontend.python.syntax.exits import Induction, Loop
-from polysched.frontend.python.syntax.function_info import appended
+from polysched.frontend.python.syntax.function_info import always_appends, appended
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, ProductSpace, space_of
 from polysched.frontend.tracing.queries import is_integer, is_traced
 from polysched.frontend.tracing.recorder import NotConstant
@@ -31,6 +31,7 @@ with lazy_imports():
     from polysched.frontend.python.control.loop_tracing import trace_loop
     from polysched.frontend.python.control.overflows import predict_overflows
     from polysched.frontend.python.control.stopping import Stopping
+    from polysched.frontend.tracing.from_data import prefer_unrolling
 
 # A loop on constants alone is evaluated while tracing if it takes no more work than this.
 _CONSTANT_WORK = 5_000
@@ -72,14 +73,16 @@ class LoopRunner(Evaluator):
                 self._iteration(node)
 
         def collect(space: IterationSpace, lists: dict[str, list[Any]]) -> None:
-            rows = {name: ListBuilder(space) for name in lists}
+            rows = {name: ListBuilder(space, filtered=not always_appends(node, name)) for name in lists}
             self.frame.variables = self.frame.variables | rows
-            trace_loop(self.frame, node, names[0], filling(space, rows.values()), nest)
+            trace_loop(self.frame, node, names[0], filling(space, rows.values()), nest, stopping)
             for name, first in lists.items():
                 # `np.asarray` would give this very array, where it copies a list.
                 self.frame.assign(name, replace(rows[name].finished(first), writeable=False))
 
-        lists = self._array_lists(node) if space is not None and is_worth_a_loop(space) else {}
+        lists = {} if space is None else self._array_lists(node)
+        if space is not None and not is_worth_a_loop(space) and all(always_appends(node, name) for name in lists):
+            lists = {}
         trace = partial(collect, space, lists) if space is not None and lists else nest
         count = product(each.count for each in spaces)
         trace = trace if space is None else partial(self._trace_with_pairs, space, trace)
@@ -227,6 +230,7 @@ class LoopRunner(Evaluator):
             return unroll()
         try:
             trace()
+            prefer_unrolling(recorder, checkpoint[0], count)
             most = MAX_ITERATIONS if self.frame.info.stores_in(node) else MAX_UNROLLED
             predict_overflows(recorder, checkpoint[0], place, count, most)
             return None

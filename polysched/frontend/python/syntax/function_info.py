@@ -112,13 +112,11 @@ def function_info(node: Definition) -> FunctionInfo:
 
 @lru_cache(maxsize=1024)
 def appended(info: FunctionInfo, loop: ast.For) -> dict[str, list[ast.expr]]:
-    """The lists that get one item in each iteration of `loop`, and the functions that they are passed to after it.
+    """The lists that get at most one item in an iteration of `loop`, and the functions that take them after it.
 
     Such a list is made in the loop's own block, and the function has no other use for it.
     """
-    calls = (node.value for node in loop.body if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call))
-    owners = [call.func.value for call in calls if isinstance(call.func, ast.Attribute) and call.func.attr == "append"]
-    if not owners or any(map(jumps, loop.body)):
+    if not (owners := _appending(loop.body, in_branches=True)):
         return {}
     blocks = (getattr(node, field, []) for node in own_nodes(info.body) for field in ("body", "orelse"))
     block = next((each for each in blocks if isinstance(each, list) and loop in each), info.body)
@@ -126,11 +124,27 @@ def appended(info: FunctionInfo, loop: ast.For) -> dict[str, list[ast.expr]]:
     counts = mentions(info.body)
     later_calls = [node for node in own_nodes(after) if isinstance(node, ast.Call) and node.args]
     found = {}
-    for name in (owner.id for owner in owners if isinstance(owner, ast.Name)):
+    for name in owners:
         takers = [call.func for call in later_calls if getattr(call.args[0], "id", None) == name]
         if any(_makes(node, name) for node in before) and takers and counts[name] == 2 + len(takers):
             found[name] = takers
     return found
+
+
+def always_appends(loop: ast.For, name: str) -> bool:
+    """Whether a list that is `appended` gets its item in every iteration."""
+    return name in _appending(loop.body, in_branches=False) and not any(map(jumps, loop.body))
+
+
+def _appending(block: list[ast.stmt], in_branches: bool) -> list[str]:
+    names = []
+    for node in block:
+        match node:
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "append"))):
+                names.append(name)
+            case ast.If() if in_branches:
+                names += _appending(node.body + node.orelse, in_branches)
+    return names
 
 
 def _makes(node: ast.stmt, name: str) -> bool:
