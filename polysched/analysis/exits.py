@@ -39,7 +39,7 @@ from polysched.model.expressions import (
     substitute,
     variables_of,
 )
-from polysched.model.index import Index, all_of
+from polysched.model.index import ONE, Index, all_of
 from polysched.model.state import State, memoized
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Place
@@ -95,6 +95,9 @@ def exit_of(state: State, loop: Loop) -> Exit | None:
     if not any(_may_end(state, node, written) for body in bodies.values() for node in _conditions(body)):
         return None
 
+    if spans.loop_spans(state, loop)[0].extent == ONE:
+        return None
+
     bodies = {place: _in_loops(state, place, body) for place, body in bodies.items()}
     lasting = {place for place in places if not _is_private(state, bodies[place].target.array, loop)}
     changing = {state.arrays[bodies[place].target.array].storage for place in places if place not in lasting}
@@ -122,26 +125,46 @@ def exit_of(state: State, loop: Loop) -> Exit | None:
 
 
 def is_segment(state: State, loop: Loop) -> bool:
-    """Whether a loop that ends at a count runs from a place that data picks, as along a row of a sparse matrix.
+    """Whether a loop runs along one of many parts of an array that data picks, such as the rows of a sparse matrix.
 
-    Its bound is then that of all the rows together.
+    Its bound is then that of all the parts together. So it is for any loop that ends at the same count.
     """
-    for place in state.places_under(loop):
-        statement = state.statements[place.leaf.statement]
-        moving = from_function(loop.dims[0][statement.name], statement.iterators).variables
-        stack = [part for access in statement.accesses if access.element for part in access.element.children]
-        for node in postorder(stack, known=lambda node: isinstance(node, Element)):
-            if isinstance(node, IndexValue) and not moving.isdisjoint(node.value.variables):
-                return True
-    return False
+    found = exit_of(state, loop)
+    if found is None or found.is_flag or len(found.loops) == 1:
+        return False
+    return is_endless(state, loop) or not _segment_counts(state, found.loops[0]).isdisjoint(_counts(found))
+
+
+@memoized
+def _segment_counts(state: State, nest: Loop) -> set[str]:
+    """The arrays with the counts of those loops in a nest whose counter is added to a number from data."""
+    counts = set()
+    for loop in nest.contents.loops.values():
+        for place in state.places_under(loop) if (found := exit_of(state, loop)) and not found.is_flag else ():
+            statement = state.statements[place.leaf.statement]
+            subscripts = [part for access in statement.accesses if access.element for part in access.element.children]
+            outside_loads = postorder(subscripts, known=lambda node: isinstance(node, Element))
+            moving = iterators_of(state, place, loop)
+            if found and any(isinstance(x, IndexValue) and moving & x.value.variables for x in outside_loads):
+                counts |= _counts(found)
+    return counts
+
+
+def _counts(found: Exit) -> set[str]:
+    return {load.array for load in loads_of(found.test) if load.dtype != BOOL}
+
+
+def iterators_of(state: State, place: Place, loop: Loop) -> frozenset[str]:
+    """The iterators of a leaf that a loop around it moves with."""
+    iterators = state.statements[place.leaf.statement].iterators
+    moving = (from_function(value, iterators).variables for value in place.values([loop]))
+    return frozenset(iterators).intersection(name for names in moving for name in names)
 
 
 def needs_exit(state: State, loop: Loop) -> bool:
     """Whether a loop has an exit, without which it may take far longer than the source's does."""
     found = exit_of(state, loop)
-    return found is not None and (
-        found.is_flag or is_endless(state, loop) or (len(found.loops) > 1 and is_segment(state, loop))
-    )
+    return found is not None and (found.is_flag or is_endless(state, loop) or is_segment(state, loop))
 
 
 def assuming(root: Expression, test: Expression) -> Expression:

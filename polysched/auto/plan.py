@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Concatenate, ParamSpec, TypeVar
 
-from polysched.analysis.exits import needs_exit
+from polysched.analysis.exits import exit_of, iterators_of, needs_exit
 from polysched.cost.workload import Workload
 from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule
 from polysched.lower.gpu.kernel import check_registers
@@ -69,7 +69,7 @@ class Plan(Workload):
         state, made = apply(self.state, step)
         if name == "stage":
             check_registers(self.state, state)
-        if self._has_exits:
+        if self.has_exits:
             _check_exits(self.state, state)
         self.state = state
         self.steps.append(step)
@@ -77,7 +77,8 @@ class Plan(Workload):
         return made
 
     @cached_property
-    def _has_exits(self) -> bool:
+    def has_exits(self) -> bool:
+        """Whether some loop has to keep its exit."""
         return any(needs_exit(self.state, loop) for loop in self.state.loops.values())
 
     def attempt(self, otherwise: str, name: str, /, *args: object, why: str, **options: object) -> Made | None:
@@ -151,13 +152,21 @@ class Plan(Workload):
 def _check_exits(before: State, after: State) -> None:
     """Decline a step after which a statement would idle through the rest of a loop that it used to leave."""
 
-    def exits(state: State, place: Place) -> int:
-        return sum(needs_exit(state, loop) for loop in place.loops)
+    def leaves_along(state: State, place: Place, is_needed: bool) -> set[str]:
+        """The iterators whose outermost loop has an exit."""
+        found, seen = set[str](), set[str]()
+        for loop in place.loops:
+            moving = iterators_of(state, place, loop)
+            if needs_exit(state, loop) if is_needed else exit_of(state, loop):
+                found |= moving - seen
+            seen |= moving
+        return found
 
     changed = (nest for nest in parts_of(after.tree) if nest not in before.tree.contents.nodes)
     for place in (place for nest in changed for place in after.places_under(nest)):
         earlier = before.places_of(place.leaf.statement)
-        if earlier and exits(after, place) < min(exits(before, old) for old in earlier):
+        needed = leaves_along(before, earlier[0], True) if earlier else ()
+        if needed and len(leaves_along(after, place, False)) < len(needed):
             raise Declined(f"{place.leaf.statement} could no longer leave its loop early")
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Collection
 
 from polysched.analysis.dependences import is_parallel
+from polysched.analysis.exits import is_segment, iterators_of
 from polysched.analysis.folds import update_of
-from polysched.analysis.liveness import webs, worth_privatizing
+from polysched.analysis.liveness import users, webs, worth_privatizing
 from polysched.analysis.spans import is_longer
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.model.expressions import variables_of
-from polysched.model.tree import Node, chain
+from polysched.model.tree import Loop, Node, chain, loops, statement_names
 from polysched.passes.rewrites.shared.producers import producers
 from polysched.passes.rewrites.write_out import MOST_TERMS
 
@@ -17,6 +18,22 @@ def inline(plan: Plan, _: Node, kept: Collection[str]) -> Candidates:
     if arrays := producers(plan.state, kept):
         why = "These temporaries cost less to compute where they are read than to store."
         yield Candidate("Cheap temporaries are stored", Plan.take, "inline", *arrays, why=why)
+
+
+def inline_in_segments(plan: Plan, nest: Loop) -> Candidates:
+    """A temporary along a row of a sparse matrix has room for all rows, so a copy for each row is far too large."""
+    state = plan.state
+    inside = (name for loop in loops(nest) if is_segment(state, loop) for name in statement_names(loop))
+    targets = [state.statements[name].accesses[-1].array for name in dict.fromkeys(inside)]
+    own = [name for name in targets if state.arrays[name].role == "temporary" and len(state.writes[name]) == 1]
+    if arrays := [name for name in own if len(users(state, name)) > 1]:
+        yield Candidate("Temporaries are stored along ragged rows", _inline_each, arrays)
+
+
+def _inline_each(plan: Plan, arrays: list[str]) -> None:
+    for array in reversed(arrays):
+        why = f"{array} is computed where it is read, since nothing bounds a row of it but the length of all."
+        plan.attempt(f"{array} is stored along ragged rows", "inline", array, why=why)
 
 
 def write_out_short_sum(plan: Plan, name: str, stencil_inputs: Collection[str] = ()) -> Candidates:
@@ -38,9 +55,22 @@ def privatize(plan: Plan, _: Node, only_if_freeing: bool = False) -> Candidates:
     """On the host the copies cost memory, so it asks for them only where they make a loop parallel."""
     state = plan.state
     arrays = [name for name, array in state.arrays.items() if worth_privatizing(state, array)]
+    if not only_if_freeing:
+        arrays = [name for name in arrays if not _is_along_a_segment(plan, name)]
     if arrays:
         steps = _privatize_freeing if only_if_freeing else _privatize
         yield Candidate("Iterations wait for one another to reuse temporaries", steps, arrays)
+
+
+def _is_along_a_segment(plan: Plan, name: str) -> bool:
+    """Whether each row's copy would have room for all rows. The host has only one for each of its threads."""
+    state = plan.state
+    for statement, write in state.writes.get(name, ()):
+        place, moving = state.places_of(statement.name)[0], variables_of(write.element) if write.element else set()
+        if any(is_segment(state, loop) and iterators_of(state, place, loop) & moving for loop in place.loops):
+            plan.note(f"The rows wait for one another to reuse {name}, since a copy for each would be too large.")
+            return True
+    return False
 
 
 def _privatize(plan: Plan, arrays: list[str]) -> None:

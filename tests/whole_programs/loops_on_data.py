@@ -89,7 +89,7 @@ def conjugate_gradients(a, b):
     x = np.zeros_like(b)
     r = b - a @ x
     p, old = r.copy(), r @ r
-    for count in range(10**9):  # noqa: B007
+    for count in range(100):  # noqa: B007
         ap = a @ p
         alpha = old / (p @ ap)
         x += alpha * p
@@ -112,7 +112,7 @@ def insertion_sort(x):
 
 
 def first_above(x, limit):
-    for i in range(10**15):
+    for i in range(len(x)):
         if x[i] > limit:
             return i
     return -1
@@ -151,6 +151,45 @@ def march(u, end):
     return t
 
 
+def sparse_by_loops(starts, columns, values, x):
+    y = np.zeros(len(starts) - 1)
+    for i in range(len(y)):
+        for k in range(starts[i], starts[i + 1]):
+            y[i] += values[k] * x[columns[k]]
+    return y
+
+
+def sparse_by_slices(starts, columns, values, x):
+    y = np.empty(len(starts) - 1)
+    for i in range(len(y)):
+        weights = np.exp(values[starts[i] : starts[i + 1]])
+        y[i] = weights @ x[columns[starts[i] : starts[i + 1]]] / (1 + weights.sum())
+    return y
+
+
+def ranks(starts, columns, values, x):
+    rank, error = np.ones(len(x)), 1.0
+    while error > 1e-3:
+        new = np.full(len(x), 0.1)
+        for i in range(len(x)):
+            for k in range(starts[i], starts[i + 1]):
+                new[i] += rank[columns[k]] / 400
+        error, rank = np.abs(new - rank).sum(), new
+    return rank
+
+
+def repeat(u, times):
+    for _ in range(times[0]):
+        u[1:] += u[:-1] / 8
+
+
+def sparse(lengths):
+    """A square matrix with rows of these lengths, and a vector."""
+    starts = np.cumsum([0, *lengths])
+    columns = np.random.default_rng(0).integers(0, len(lengths), starts[-1])
+    return starts, columns, noise(starts[-1]), noise(len(lengths), seed=1)
+
+
 def _definite(n):
     a = noise(n, n)
     return a @ a.T + n * np.eye(n)
@@ -170,4 +209,8 @@ CASES = {
     gcds: lambda: (np.arange(30, 70), np.arange(40) * 3),
     primes_below: lambda: (np.array([40]),),
     march: lambda: (noise(20), 0.5),
+    sparse_by_loops: lambda: sparse([0, 31, 32, 33, 1, 0, 97]),
+    sparse_by_slices: lambda: sparse([3, 0, 1, 9, 2, 0]),
+    ranks: lambda: sparse([4, 0, 40, 7, 1]),
+    repeat: lambda: (noise(1500), np.array([3])),
 }

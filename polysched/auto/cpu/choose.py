@@ -17,7 +17,7 @@ from polysched.auto.phases import run_phases
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Plan
 from polysched.auto.strategy import run, run_each
-from polysched.auto.temporaries import inline, privatize, write_out_short_sum
+from polysched.auto.temporaries import inline, inline_in_segments, privatize, write_out_short_sum
 from polysched.cost import host
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of, statement_names
@@ -37,6 +37,7 @@ def _prepare(plan: Plan) -> None:
     if host.work(plan, plan.state.tree) < SMALL_CALL:
         plan.examples = {}
     run(plan, widen_sum, plan.state.statements)
+    run(plan, inline_in_segments, outermost_loops(plan))
     run(plan, inline, [plan.state.tree], _costly(plan.state))
     if run(plan, write_out_short_sum, plan.state.statements):
         run(plan, inline, [plan.state.tree], _costly(plan.state))

@@ -10,6 +10,7 @@ from math import prod
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import accumulators, scatters
 from polysched.analysis.dependences import is_parallel
+from polysched.analysis.exits import needs_exit
 from polysched.analysis.spans import loop_spans, outer_names
 from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
 from polysched.auto.cpu.nesting import around, innermost_loops, instances, is_innermost
@@ -82,6 +83,8 @@ def cut_long_reduction(plan: Plan, statement: str) -> Candidates:
     for loop in loops:
         if inner not in chain(loop) or not only_sums(plan, inner, loop) or _multiplies_rows(plan, loop):
             continue
+        if needs_exit(state, loop):
+            continue
         extent, terms, size = extent_of(state, [loop.name]), plan.length(loop), _terms_in_chunk(plan, loop)
         is_long = terms >= 4 * size
         if loop is loops[0]:
@@ -107,7 +110,7 @@ def jam_terms(plan: Plan, statement: str) -> Candidates:
     if instances(plan, statement) < LONG_RUN or min(plan.length(terms), plan.length(inner)) < LEAST_TERMS:
         return
     stays = [pattern.slope == ZERO for pattern in host.patterns(state, inner, terms) if pattern.access.writes]
-    if stays != [True]:
+    if stays != [True] or needs_exit(state, terms):
         return
     if host.strided(host.patterns(state, inner, inner)) or host.carried_innermost(state, inner, inner):
         return

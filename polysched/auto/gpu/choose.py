@@ -9,6 +9,7 @@ from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
 from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible_nests, move_fill, siblings
 from polysched.auto.gpu.layouts import transposition
 from polysched.auto.gpu.nest_orders import deepen_nest, order_for_memory
+from polysched.auto.gpu.segments import map_segments
 from polysched.auto.gpu.wavefronts import innermost_bodies, map_wavefront
 from polysched.auto.nests import Nest, each_loop, each_nest, nests, outermost_loops
 from polysched.auto.parallelism import expose_parallelism
@@ -16,7 +17,7 @@ from polysched.auto.phases import run_phases
 from polysched.auto.plain import largest_nests, map_plainly
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import as_one, run, run_each
-from polysched.auto.temporaries import inline, privatize, write_out_short_sum
+from polysched.auto.temporaries import inline, inline_in_segments, privatize, write_out_short_sum
 from polysched.lower.gpu.kernel_regions import regions
 from polysched.model.state import State
 from polysched.model.tree import Node, leaves, statement_names
@@ -46,6 +47,7 @@ def _finish(plan: Plan) -> None:
 def _prepare(plan: Plan) -> None:
     """Rewrite and reorder the nests. Stencils, wavefronts and reductions are mapped on the way."""
     run(plan, widen_sum, plan.state.statements)
+    run(plan, inline_in_segments, outermost_loops(plan))
     run(plan, serial_loops.expose_search, each_loop(plan, plan.state.loops.values()))
 
     # What a stencil or a reduction may keep on chip is inlined only once they have passed it over.
@@ -62,6 +64,7 @@ def _prepare(plan: Plan) -> None:
 
     run(plan, sweep_with_pivots, outermost_loops(plan))
     run(plan, privatize, [plan.state.tree])
+    run(plan, map_segments, each_nest(plan) if plan.has_exits else ())
     run(plan, map_wavefront, innermost_bodies(plan.state))
     run(plan, _expose_parallelism, [plan.state.tree])
     run(plan, serial_loops.split_scatter, serial_loops.plain_loops(plan))

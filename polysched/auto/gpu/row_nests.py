@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from polysched.analysis.accumulation import Accumulation, accumulation, accumulators, subscripts_in_loops
+from polysched.analysis.exits import needs_exit
 from polysched.analysis.spans import Span, loop_spans, outer_names
 from polysched.cost.loop_orders import is_serial, may_regroup
 from polysched.model.index import ONE, Index
@@ -73,7 +74,7 @@ def row_nest_at(state: State, node: Node) -> RowNest | None:
     places, every = state.places_under(node), loops(node)
     if any(isinstance(inner, Mark) for inner in walk(node)):
         return None
-    if any(loop.binding or loop.vector or len(loop.dims) > 1 for loop in every):
+    if any(loop.binding or loop.vector or len(loop.dims) > 1 or needs_exit(state, loop) for loop in every):
         return None
     for name in statement_names(node):
         if not isinstance(state.statements[name].body, Assign) or len(state.places_of(name)) > 1:

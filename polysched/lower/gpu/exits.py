@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from polysched.analysis.exits import Exit, exit_of
-from polysched.analysis.spans import keeping, without
+from polysched.analysis.spans import is_longer, keeping, without
 from polysched.lower.exits import leave, refuse_if_endless
 from polysched.lower.gpu.items import with_loops
 from polysched.lower.gpu.memory.promote import Promoter
@@ -16,7 +16,7 @@ from polysched.model.index import FALSE, TRUE
 from polysched.model.marks import Pipeline, Tensorize
 from polysched.model.state import State
 from polysched.model.statements import Assign, Leave
-from polysched.model.tree import THREADS, Loop, labels_under
+from polysched.model.tree import THREADS, Loop, labels_under, loops
 from polysched.polyhedra.names import fresh
 
 
@@ -26,10 +26,16 @@ def kernel_exits(mapping: ThreadMapping) -> dict[str, Exit]:
     return {mapping.serial[loop][0]: found for loop in own if (found := exit_of(mapping.state, loop))}
 
 
-def shared_flags(exits: dict[str, Exit]) -> set[str]:
-    """The arrays that all threads have to read to leave a loop, though its statements may read them in only one."""
-    around_threads = (found for found in exits.values() if not found.loops[-1].contents.bindings.isdisjoint(THREADS))
-    return {load.array for found in around_threads for load in loads_of(found.test)}
+def shared_flags(state: State, exits: dict[str, Exit]) -> set[str]:
+    """The arrays that all threads have to read to leave a loop, though its statements may read them in only some."""
+    found = set()
+    for one in exits.values():
+        loop = one.loops[-1]
+        threads = [inner for inner in loops(loop) if inner.binding in THREADS]
+        in_all = not one.is_flag and len(loop.contents.leaves) == 1 and all(is_longer(state, [x], 1) for x in threads)
+        if threads and not in_all:
+            found |= {load.array for load in loads_of(one.test)}
+    return found
 
 
 def with_exits(items: Items, exits: dict[str, Exit], promoter: Promoter) -> Items:

@@ -97,7 +97,7 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
         return None
 
     exits = kernel_exits(mapping)
-    items, flags = with_exits(items, exits, promoter), shared_flags(exits)
+    items, flags = with_exits(items, exits, promoter), shared_flags(state, exits)
     for array in _contractible(items, mapping):
         items = items if array.name in flags else promoter.contract(items, array)
     items = without_guards(_loads_first(items, allocator.buffers), mapping, allocator)

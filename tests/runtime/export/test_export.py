@@ -269,3 +269,22 @@ def test_an_export_replaces_an_earlier_one_and_nothing_else(tmp_path):
     with pytest.raises(ps.ArgumentError, match="not from an export"):
         first.export(tmp_path)
     assert mine.read_text() == "int mine;" and not (tmp_path / "lookup.cu").exists()
+
+
+def halve(x):
+    while x.max() > 1:
+        x /= 2
+
+
+def test_both_launchers_read_the_flag_of_a_loop_on_the_host(gpuarray, tmp_path):
+    module = ps.trace(halve, "f32[2000]").auto().compile(target="cuda")
+    caller = """
+    size_t bytes(void) { return halve_workspace_bytes(); }
+    int call(CUdeviceptr x, CUdeviceptr workspace) { return halve_launch(module, stream, x, workspace); }
+    """
+    library, x = built(module, tmp_path, caller), gpuarray.to_gpu(numbers(2000) * 4)
+    workspace = gpuarray.empty(library.bytes(), np.uint8)
+    assert library.call(*words(x, workspace)) == 0
+    np.testing.assert_array_equal(values_of(x), numbers(2000) / 2)
+    script(module, tmp_path)["run"](on_host := numbers(2000) * 16)
+    np.testing.assert_array_equal(on_host, numbers(2000) / 2)

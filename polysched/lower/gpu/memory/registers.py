@@ -21,7 +21,7 @@ from polysched.lower.lowered import Items, Work, box, with_works, works
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element
 from polysched.model.index import TRUE, ZERO
-from polysched.model.statements import Assign, substituted
+from polysched.model.statements import Assign, Leave, substituted
 from polysched.model.tree import Mark
 from polysched.polyhedra.sets import union
 
@@ -153,7 +153,7 @@ def _slots(items: Items, array: Array, by_guard: bool, gathers: bool = False) ->
     for work, _ in works(items):
         for access in accesses(work):
             if access.array == array.name and not (gathers and access.element and access.element.children):
-                if access.element is None or access.element.children or not isinstance(work.bodies[0], Assign):
+                if access.element is None or access.element.children or not isinstance(work.bodies[0], Assign | Leave):
                     return None
                 element = access.element if by_guard else replace(access.element, guard=TRUE)
                 using, writers = found.setdefault(element, ([], []))
