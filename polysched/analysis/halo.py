@@ -34,7 +34,7 @@ def halo(state: State, arguments: Sequence[str], axes: Sequence[int] | None) -> 
 
 def cut_arguments(state: State, arguments: Sequence[str]) -> list[str]:
     """The arrays of the named `arguments`. With none named, the first array and all of its shape."""
-    known = {p.name: p.array for p in state.signature.parameters if isinstance(p, ArrayParameter)}
+    known = {p.name: p.array for p in state.signature.parameters if type(p) is ArrayParameter}
     if not known or not all(isinstance(name, str) and name in known for name in arguments):
         raise ArgumentError(f"halo takes names of array arguments, which are {', '.join(known) or 'none'}")
     names = [known[name] for name in arguments or known]

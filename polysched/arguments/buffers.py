@@ -5,7 +5,6 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from inspect import getattr_static
 from types import SimpleNamespace
 from typing import Any
 
@@ -103,11 +102,16 @@ def describe(value: object) -> Buffer | None:
 
 def is_array(value: object) -> bool:
     """Whether `describe` takes it for one. Its memory is not asked for."""
-    if isinstance(value, np.ndarray):
+    kind: Any = type(value)
+    if _is_array_type(kind):
         return True
-    if isinstance(value, type | np.generic | int | float | str):
-        return False
-    return any(getattr_static(value, name, None) is not None for name in ("__dlpack__", "__cuda_array_interface__"))
+    has_attributes = kind.__dictoffset__ and not isinstance(value, type)
+    return bool(has_attributes) and "__cuda_array_interface__" in object.__getattribute__(value, "__dict__")
+
+
+@lru_cache(1024)
+def _is_array_type(kind: type) -> bool:
+    return hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
 
 
 def library_of(value: object, name: str) -> Any:

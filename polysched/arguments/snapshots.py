@@ -20,8 +20,18 @@ from typing import Any
 
 import numpy as np
 
+from polysched.arguments.buffers import is_array
+
 # The mutable objects that a snapshot has met, in order, by `id`, each with its number.
 Met = dict[int, tuple[int, object]]
+
+
+class Outline(Met):
+    """With this for `met`, a snapshot leaves out the elements of the `arrays` that a kernel could take."""
+
+    def __init__(self) -> None:
+        self.arrays: list[Any] = []
+
 
 DICT_VIEWS = tuple(type(view) for each in ({}, OrderedDict()) for view in (each.keys(), each.values(), each.items()))  # type: ignore[var-annotated]
 # These have memory that an array may share.
@@ -140,7 +150,12 @@ def frozen(value: Any, met: Met | None = None) -> object:
     if kind is list:
         met[id(value)] = len(met), value
         return kind, *[frozen(item, met) for item in value]
-    if kind is np.ndarray and not value.dtype.hasobject:
+    is_numpys = kind in (np.ndarray, np.memmap) and not value.dtype.hasobject
+    if isinstance(met, Outline) and (is_numpys or (not isinstance(value, np.ndarray) and is_array(value))):
+        met[id(value)] = len(met), value
+        met.arrays.append(value)
+        return (kind, value.dtype, value.shape, value.strides) if is_numpys else (kind,)
+    if is_numpys:
         met[id(value)] = len(met), value
         return kind, value.dtype, value.shape, value.strides, value.tobytes()
     return _frozen_by_parts(value, met)
@@ -153,11 +168,13 @@ def _frozen_by_parts(value: Any, met: Met) -> object:
         return base, value
     if base is None or isinstance(value, Enum) or (found := parts(value)) is None:
         return Identity(value)
-    if kind is not base and kind.__dictoffset__:
-        found.append(vars(value))
     if base in _MUTABLE or (kind is not base and kind.__dictoffset__):
         met[id(value)] = len(met), value
     snapshots = [frozen(part, met) for part in found]
+    if kind is not base and kind.__dictoffset__:
+        # Its own code may read the arrays among these, as that of a masked array does, so they get no outline.
+        others = {key: entry for key, entry in met.items() if entry[1] is value or not is_array(entry[1])}
+        snapshots.append(frozen(vars(value), others if isinstance(met, Outline) else met))
     if kind is not base and bool(getattr(kind, "__slots__", ())):
         snapshots.append(Identity(value))
     return kind, frozenset(snapshots) if base in (set, frozenset) else tuple(snapshots)

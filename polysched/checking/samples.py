@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polysched.arguments.buffers import Buffer, describe, spans
+from polysched.arguments.buffers import Buffer, describe
+from polysched.arguments.copies import filled, laid_out
 from polysched.errors import ArgumentError
-from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.dtypes import BOOL, PARTS, DType, is_complex, is_inexact, part_type
 from polysched.model.expressions import Element, Expression, Scalar, postorder
-from polysched.model.signature import ArrayParameter, ScalarParameter, SizeParameter
+from polysched.model.signature import ArrayParameter, ImplicitParameter, ScalarParameter, SizeParameter
 from polysched.model.state import State
 from polysched.model.statements import Assign, elements
 from polysched.runtime.binding import layout_of
@@ -31,8 +31,11 @@ def sample_arguments(state: State, sizes: Mapping[str, int], scalars: Mapping[st
     random, limits = np.random.default_rng(seed), _position_limits(state, sizes)
     arrays: dict[str, NDArray[Any]] = {}
     values: list[Any] = []
+    implicit = iter(copied_arguments(state.signature.implicit()) if state.signature.implicit else ())
     for parameter in state.signature.parameters:
         match parameter:
+            case ImplicitParameter(_, name):  # The function would read these very values.
+                values.append(arrays.setdefault(name, next(implicit)))
             case ArrayParameter(_, name):
                 if name not in arrays:
                     array = state.arrays[name]
@@ -94,37 +97,9 @@ def _allocate(name: str, layout: Buffer) -> NDArray[Any]:
     return laid_out([layout])[0]
 
 
-def _memory(low: int, high: int) -> NDArray[np.uint8]:
-    """Zeroed bytes that are aligned as those at the addresses from `low` to `high` are."""
-    raw = np.zeros(high - low + VECTOR_BYTES, np.uint8)
-    return raw[(low - raw.ctypes.data) % VECTOR_BYTES :][: high - low]
-
-
 def copied_arguments(values: Sequence[Any]) -> list[Any]:
     """The values, with a copy of each NumPy array that has its strides, its alignment and its overlap with the rest."""
     arrays = {n: value for n, value in enumerate(values) if isinstance(value, np.ndarray)}
     layouts = list(filter(None, map(describe, arrays.values())))
     copies = dict(zip(arrays, filled(layouts, list(arrays.values())), strict=True))
     return [copies.get(n, value) for n, value in enumerate(values)]
-
-
-def filled(layouts: Sequence[Buffer], contents: Sequence[Any]) -> list[NDArray[Any]]:
-    """Arrays that are `laid_out` so, hold the `contents`, and are read-only where their layout is."""
-    arrays = laid_out(layouts)
-    for array, layout, content in zip(arrays, layouts, contents, strict=True):
-        array[...] = content
-        array.flags.writeable = layout.writeable
-    return arrays
-
-
-def laid_out(layouts: Sequence[Buffer]) -> list[NDArray[Any]]:
-    """Zeroed arrays that are aligned, and overlap, as arrays at these addresses would."""
-    blocks = [(low, high, _memory(low, high)) for low, high in spans(layouts)]
-    arrays = []
-    for layout in layouts:
-        low, memory = next((low, memory) for low, high, memory in blocks if low <= layout.address <= high)
-        if layout.size:
-            arrays.append(np.ndarray(layout.shape, layout.dtype, memory, layout.address - low, layout.strides))
-        else:
-            arrays.append(np.empty(layout.shape, layout.dtype))
-    return arrays

@@ -1,20 +1,23 @@
 """Which of the values that may change between calls a function needs while it is traced.
 
-A float in a tree is data, so that a new one needs no new program. But only a constant can be sorted, say, or choose
-between results of two shapes. A function that is refused is therefore traced again with all such values as constants.
-If that works, they become data again a group at a time, for as long as it goes on working:
+An array from outside and a float in a tree are data, so that a new value needs no new program. But only a constant can
+be sorted, say, or choose between results of two shapes. A function that is refused is therefore traced again with all
+such values as constants. If that works, they become data again, by groups and then singly, as far as it still works:
 
-    dt, steps, gain     refused: `np.linspace(0, 1, int(steps))`
-    none                traced
-    dt                  traced
-    dt, steps           refused
-    dt, gain            traced, and kept
+    as data
+    weights, edges, gain    refused, for `np.sort(edges)`
+    nothing                 traced
+    weights                 traced
+    weights, edges          refused
+    weights, gain           traced, and kept
+
+Those that give a bound or an extent are constants too, since a loop with a static bound has the better schedule.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from enum import IntEnum
+from enum import Enum, auto
 from typing import TypeVar
 
 from polysched.errors import Error, Unsupported
@@ -25,43 +28,75 @@ _Traced = TypeVar("_Traced")
 _MOST_SINGLES = 8
 
 
-class Group(IntEnum):
-    """From the least likely to be needed as a constant."""
+class Group(Enum):
+    """Arrays from outside, by their size, and the floats in trees. The first are the least often needed."""
 
-    FLOATS = 0
+    LARGE = auto()
+    SMALL = auto()
+    FLOATS = auto()
+    SMALL_INTEGERS = auto()
 
 
 @dataclass
 class Choice:
-    """The names of the values that are `data`, or None for all. `met` gains those that a trace asks about."""
+    """The values of these `groups`, and those with these `names`, are data. So are the arrays that are `written`.
 
-    data: frozenset[str] | None = None
+    A trace adds to those, to the values that it has `met`, and to those of them that it has used `in_bounds`.
+    """
+
+    groups: frozenset[Group] = frozenset()
+    names: frozenset[str] = frozenset()
+    written: set[str] = field(default_factory=set)
     met: dict[str, Group] = field(default_factory=dict)
+    in_bounds: set[str] = field(default_factory=set)
 
     def is_data(self, name: str, group: Group) -> bool:
         self.met[name] = group
-        return self.data is None or name in self.data
+        return group in self.groups or name in self.names
 
 
-def with_fewest_constants(attempt: Callable[[Choice], _Traced]) -> tuple[_Traced, list[str]]:
-    """The trace, and a note for the values that had to be constants."""
-    first = Choice()
+def with_fewest_constants(
+    attempt: Callable[[Choice], _Traced], written: set[str], folds_tables: bool
+) -> tuple[_Traced, list[str]]:
+    """The trace, and a note for the values that had to be constants. `written` is that of every choice.
+
+    With `folds_tables`, small arrays are constants unless the function traces only with them as data.
+    """
+    wanted = frozenset([Group.LARGE, Group.FLOATS] if folds_tables else Group)
+    first = Choice(wanted, written=written)
     try:
-        return attempt(first), []
+        return _with_static_bounds(attempt, first)
     except Error as error:
         if not first.met:
             raise
         reason = error.construct.rstrip(",") if isinstance(error, Unsupported) else str(error)
+    if not wanted.issuperset(first.met.values()):
+        with suppress(Error):
+            return _with_static_bounds(attempt, Choice(frozenset(Group), written=written))
+    traced = attempt(last := Choice(written=written))
     data: frozenset[str] = frozenset()
-    traced = attempt(last := Choice(data))
-    pending = [[name for name, its in last.met.items() if its == group] for group in Group]
+    pending = [[name for name, its in last.met.items() if its == group] for group in Group if group in wanted]
     while pending:
         names = pending.pop(0)
         if names and not data.union(names).issuperset(last.met):
             with suppress(Error):
-                traced, data = attempt(Choice(data.union(names))), data.union(names)
-                continue
+                found = attempt(choice := Choice(names=data.union(names), written=written))
+                if not choice.in_bounds:
+                    traced, data = found, choice.names
+                    continue
         if 1 < len(names) <= _MOST_SINGLES:
             pending += [[name] for name in names]
-    constants = ", ".join(name for name in last.met if name not in data)
-    return traced, [f"the program holds the value of {constants}, because of {reason}"] if constants else []
+    return traced, _note([name for name, group in last.met.items() if group in wanted and name not in data], reason)
+
+
+def _with_static_bounds(attempt: Callable[[Choice], _Traced], choice: Choice) -> tuple[_Traced, list[str]]:
+    traced = attempt(choice)
+    if choice.in_bounds:
+        names = frozenset(name for name, group in choice.met.items() if group in choice.groups) - choice.in_bounds
+        with suppress(Error):
+            return attempt(Choice(names=names, written=choice.written)), _note(sorted(choice.in_bounds), "a bound")
+    return traced, []
+
+
+def _note(constants: list[str], reason: str) -> list[str]:
+    return [f"the program holds the value of {', '.join(constants)}, because of {reason}"] if constants else []

@@ -9,6 +9,7 @@ import numpy as np
 
 from polysched.errors import Error, Obstacle, Unsupported
 from polysched.frontend.constants import Choice
+from polysched.frontend.implicit_arguments import ImplicitArguments
 from polysched.frontend.parameters import Arguments, BoundArguments
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.survey import Findings, Survey
@@ -25,28 +26,30 @@ _MOST_WORK = 400_000
 
 
 def with_later_obstacles(
-    first: Unsupported, function: Callable[..., Any], call: BoundArguments, specs: bool
+    first: Unsupported, function: Callable[..., Any], call: BoundArguments, specs: bool, choice: Choice
 ) -> Unsupported:
     """The refusal to give for a call whose trace has ended in `first`."""
     found: dict[object, Obstacle] = {}
-    for refusal in first, *_surveyed(function, call, specs):
+    for refusal in first, *_surveyed(function, call, specs, choice):
         (each,) = refusal.obstacles
         found.setdefault((each.file, each.line, each.construct), replace(each, hint=each.hint or OUTSIDE))
     head, *others = found.values()
     return Unsupported(head.construct, file=head.file, line=head.line, hint=head.hint, others=others)
 
 
-def _surveyed(function: Callable[..., Any], call: BoundArguments, specs: bool) -> list[Unsupported]:
+def _surveyed(function: Callable[..., Any], call: BoundArguments, specs: bool, choice: Choice) -> list[Unsupported]:
     """The obstacles of a call that has been refused, as far as they can be found. The first may be among them."""
     findings, work, is_complete = Findings(), 0, False
     while not is_complete and work < _MOST_WORK:
-        arguments = Arguments(call, frozenset(), specs, frozenset(), Choice(frozenset()))
+        arguments = Arguments(call, frozenset(), specs, frozenset(), choice)
         recorder = Recorder(Facts(arguments.sizes, arguments.examples))
         recorder.facts.force_int64 = True
-        survey, at_the_end = Survey(recorder, Guards({}), findings), []
+        values, guards = arguments.values(recorder), Guards(call.values)
+        implicit = ImplicitArguments(arguments, values, recorder, guards, choice, keeps=False)
+        survey, at_the_end = Survey(recorder, guards, implicit.traced, findings), []
         is_complete = True  # An error that no line is to blame for, such as a limit, ends the search.
         with suppress(Error, RecursionError, *FAULTS), budget("tracing"), np.errstate(all="ignore"):
-            is_complete, result = survey.run(function, *call.arguments(arguments.values(recorder)))
+            is_complete, result = survey.run(function, *call.arguments(values))
             at_the_end = _at_the_end(function, survey, result) if is_complete else []
         work += recorder.work
     return [*survey.obstacles.values(), *at_the_end]

@@ -25,7 +25,7 @@ class TracedCall:
     @staticmethod
     def of(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], state: State) -> TracedCall:
         call = bind(function, args, kwargs).flattened(specs=True)
-        arrays = {one.name: None for one in state.signature.parameters if isinstance(one, ArrayParameter)}
+        arrays = {one.name: None for one in state.signature.parameters if type(one) is ArrayParameter}
         return TracedCall(function, call._replace(values=call.values | arrays, omitted=call.omitted.difference(arrays)))
 
     def at_any_length(self, state: State, arrays: Collection[str], axis: int) -> State | None:
@@ -37,11 +37,11 @@ class TracedCall:
             raise Unsupported("A halo of a program of fixed sizes that has been pickled", hint=hint)
         values, length = dict(self.call.values), fresh("LENGTH", state.sizes.names, "_")
         for parameter in state.signature.parameters:
-            if isinstance(parameter, ArrayParameter):
+            if type(parameter) is ArrayParameter:
                 array = state.arrays[parameter.array]
                 extents = (length if array.name in arrays and n == axis else str(x) for n, x in enumerate(array.shape))
                 values[parameter.name] = f"{NAMES[array.dtype]}[{','.join(extents)}]"
-        return trace_call(self.function, self.call._replace(values=values), frozenset(), specs=True).state
+        return trace_call(self.function, self.call._replace(values=values), frozenset(), specs=True, keeps=True).state
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TracedCall, (None, BoundArguments({}, 0, {}, frozenset()))

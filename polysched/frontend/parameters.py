@@ -22,7 +22,7 @@ from polysched.frontend.limits import check_limit
 from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.facts import ROOT
 from polysched.frontend.tracing.recorder import Recorder, Shape, TensorStorage
-from polysched.frontend.tracing.tracers import scalar, size, whole
+from polysched.frontend.tracing.tracers import Tensor, scalar, size, whole
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import BY_NAME, COMPLEX128, FLOAT64, INT64, NAMES, DType
 from polysched.model.expressions import IndexValue, Scalar
@@ -30,6 +30,7 @@ from polysched.model.index import ONE, Index, at_least, equal, index, product, t
 from polysched.model.signature import (
     ArrayParameter,
     ConstantParameter,
+    ImplicitParameter,
     Parameter,
     ScalarParameter,
     SizeParameter,
@@ -302,14 +303,9 @@ class Arguments:
 
     def values(self, recorder: Recorder) -> list[Any]:
         """What the function is called with, in the order of the parameters."""
-        for name, array in self.arrays.items():
-            storage = TensorStorage(name, array.dtype, array.shape, ROOT, strides=array.strides, name=name)
-            if array.strides == dense_strides(array.shape):
-                storage.order = tuple(range(len(array.shape)))
-            recorder.storage[name] = storage
+        arrays = {name: _traced(recorder, array) for name, array in self.arrays.items()}
         extents = (extent.atom for array in self.arrays.values() for extent in array.shape)
         recorder.facts.extents = frozenset(name for name in extents if isinstance(name, str))
-        arrays = {name: whole(recorder, recorder.storage[name]) for name in self.arrays}
 
         def value(parameter: Parameter) -> Any:
             match parameter:
@@ -324,6 +320,12 @@ class Arguments:
             return parameter.value
 
         return [value(parameter) for parameter in self.parameters]
+
+    def add(self, name: str, array: object, recorder: Recorder) -> tuple[ImplicitParameter, Tensor]:
+        """One more array, which the function has come to while it is traced. Its extents are fixed."""
+        parameter = self._example(name, array)
+        assert isinstance(parameter, ArrayParameter)
+        return ImplicitParameter(name, parameter.array), _traced(recorder, self.arrays[parameter.array])
 
     def checked_arrays(self, written: set[str], has_loops: bool) -> dict[str, Array]:
         """The argument arrays, where those that share memory with a written one have a label in common."""
@@ -342,6 +344,14 @@ class Arguments:
                 kept, gone = labels.setdefault(a, a), labels.setdefault(b, b)
                 labels = {name: kept if label == gone else label for name, label in labels.items()}
         return {name: replace(array, overlap=labels.get(name)) for name, array in self.arrays.items()}
+
+
+def _traced(recorder: Recorder, array: Array) -> Tensor:
+    if (name := array.name) not in recorder.storage:
+        recorder.storage[name] = TensorStorage(name, array.dtype, array.shape, ROOT, strides=array.strides, name=name)
+        if array.strides == dense_strides(array.shape):
+            recorder.storage[name].order = tuple(range(len(array.shape)))
+    return whole(recorder, recorder.storage[name])
 
 
 def bad_argument(name: str, problem: str) -> ArgumentError:

@@ -44,6 +44,8 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
         value.compact()
     if not isinstance(value, Tensor):
         raise Unsupported(f"returning a value of type {'range' if isinstance(value, Tracer) else type(value).__name__}")
+    if value.storage.is_kept:
+        value = copied(value, order_like(value))
     if recorder.facts.data_sizes.among(*value.extents):
         return _cut(recorder, value, returned)
     placed = None if value.is_whole else placement(value)

@@ -1,6 +1,6 @@
 """From a Python function and its arguments to statements, arrays and a tree in source order."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +13,7 @@ from polysched.arguments.trees import containers_in, map_leaves
 from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.assemble import Assembly
 from polysched.frontend.constants import Choice, with_fewest_constants
+from polysched.frontend.implicit_arguments import ImplicitArguments, StaleConstant
 from polysched.frontend.limits import OverLimit
 from polysched.frontend.numpy.result_orders import normalise_temporaries
 from polysched.frontend.parameters import Arguments, BoundArguments, bind
@@ -38,14 +39,12 @@ with lazy_imports():
 class Traced:
     """`notes` says what the trace gave up: a size that stays specialised, or a loop that is unrolled.
 
-    `examples` holds the value in this call of each size that is a symbol. `views` has the results that in Python are
-    views of arrays from outside, for `aliases.with_views`. `guards` knows what was read from outside.
+    `examples` holds the value in this call of each size that is a symbol. `guards` knows what was read from outside.
     """
 
     state: State
     notes: tuple[str, ...]
     examples: Mapping[str, int]
-    views: Any = field(repr=False, compare=False)
     guards: Guards = field(repr=False, compare=False)
 
 
@@ -61,26 +60,32 @@ def trace(
 
     With `specs`, a string such as "f32[M,1024]" stands for an array. Any other argument is an example. `symbolic`
     lists the example extents, as (parameter, axis), and the integers, as (parameter, None), that become symbols.
+    With `specs` the program also keeps the values of arrays from outside. Without, it reads them at each call.
     """
     if not callable(function):
         raise ArgumentError(f"expected a function, not a value of type {type(function).__name__}")
-    return trace_call(function, bind(function, args, kwargs).flattened(specs), symbolic, specs)
+    return trace_call(function, bind(function, args, kwargs).flattened(specs), symbolic, specs, keeps=specs)
 
 
 def trace_call(
-    function: Callable[..., Any], call: BoundArguments, symbolic: frozenset[tuple[str, int | None]], specs: bool
+    function: Callable[..., Any],
+    call: BoundArguments,
+    symbolic: frozenset[tuple[str, int | None]],
+    specs: bool,
+    keeps: bool,
 ) -> Traced:
     """The same for a call that is bound and flattened."""
 
     def attempt(choice: Choice) -> Traced:
-        return _without_overflows(_Tracing(function, call, symbolic, specs, choice))
+        return _without_overflows(_Tracing(function, call, symbolic, specs, keeps, choice))
 
+    written: set[str] = set()
     try:
-        traced, notes = with_fewest_constants(attempt)
+        traced, notes = with_fewest_constants(attempt, written, folds_tables=keeps)
     except OverLimit:
         raise
     except Unsupported as refusal:
-        raise with_later_obstacles(refusal, function, call, specs) from refusal.__cause__
+        raise with_later_obstacles(refusal, function, call, specs, Choice(written=written)) from refusal.__cause__
     return replace(traced, notes=(*notes, *traced.notes))
 
 
@@ -108,6 +113,7 @@ class _Tracing:
     call: BoundArguments
     symbolic: frozenset[tuple[str, int | None]]
     specs: bool
+    keeps: bool
     choice: Choice
     overflows: frozenset[Overflow] = frozenset()
     avoided: frozenset[Overflow] = frozenset()
@@ -119,10 +125,12 @@ class _Tracing:
         fixed = frozenset(name for overflow in self.avoided for name in overflow.symbols)
         notes = [f"{name} stays fixed, because of an integer that only Python can compute" for name in sorted(fixed)]
         while True:
-            arguments = Arguments(self.call, self.symbolic, self.specs, fixed, self.choice, self.as_sizes)
+            arguments = self._arguments(fixed)
             try:
                 with budget("tracing"), np.errstate(all="ignore"):
                     return self._attempt(arguments, notes)
+            except StaleConstant:
+                continue
             except NeedsSizes as wanted:
                 self.as_sizes |= wanted.arguments
                 continue
@@ -141,19 +149,18 @@ class _Tracing:
             for name in sorted(symbols):
                 notes.append(f"{name} stays fixed at {arguments.examples[name]}, because of {reason}")
 
-    def _attempt(
-        self, arguments: Arguments, notes: list[str], aliases: Sequence[int] = (), force_int64: bool = False
-    ) -> Traced:
-        """`aliases` are the positions of the arguments that the function also reaches from outside."""
-        function, call = self.function, self.call
-        given, names = list(call.values.values()), list(call.values)
+    def _arguments(self, fixed: frozenset[str]) -> Arguments:
+        return Arguments(self.call, self.symbolic, self.specs, fixed, self.choice, self.as_sizes)
+
+    def _attempt(self, arguments: Arguments, notes: list[str], force_int64: bool = False) -> Traced:
+        function, call, names = self.function, self.call, list(self.call.values)
         recorder = Recorder(Facts(arguments.sizes, arguments.examples))
         recorder.facts.force_int64 = force_int64
         recorder.can_start_again, recorder.compacted = True, self.compacted
         recorder.unrolled_loops = frozenset(overflow.place for overflow in self.avoided)
-        guards = Guards({position: given[position] for position in aliases})
-        values = arguments.values(recorder)
-        interpreter = Interpreter(recorder, guards, {id(given[position]): values[position] for position in aliases})
+        values, guards = arguments.values(recorder), Guards(names)
+        implicit = ImplicitArguments(arguments, values, recorder, guards, self.choice, self.keeps)
+        interpreter = Interpreter(recorder, guards, implicit.traced)
         args, keywords = call.arguments(values)
         trees = zip(call.trees, (*args, *keywords.values()), strict=False)
         containers = [each for (_, structure), value in trees for each in containers_in(structure, value)]
@@ -168,40 +175,39 @@ class _Tracing:
         except (Unsupported, RecursionError, *FAULTS) as error:
             if recorder.left_masked:  # An array may do what `Masked` could not.
                 raise NeedsCompaction(frozenset(recorder.left_masked)) from None
+            implicit.note_writes()
             if recorder.facts.could_force_int64 and isinstance(error, Unsupported) and not isinstance(error, OverLimit):
                 # An int of 128 bits is data, and so can bound no loop or slice.
-                return self._attempt(arguments, notes, aliases, force_int64=True)
+                return self._attempt(self._arguments(arguments.fixed), notes, force_int64=True)
             raise located_in(function, error) from error.__cause__
 
         sharing = Sharing(recorder, returned)
         if sharing.refusals:
             raise sharing.refusals[0]
         sharing.repeat_writes()
+        implicit.note_writes()
+        implicit.note_bounds()
+        implicit_parameters, implicit_arrays = implicit.finish()
+        parameters = tuple(
+            replace(each, reads=guards.reads_from(each.value)) if isinstance(each, ConstantParameter) else each
+            for each in (*parameters, *implicit_parameters)
+        )
         written = recorder.written_since(0)
-        sensitive = recorder.storage if interpreter.sandbox.compares_identities else written | interpreter.compared
-        positions = [n for n, p in enumerate(parameters) if isinstance(p, ArrayParameter) and p.array in sensitive]
-        views = guards.finish(given, positions, value)
-        if arguments.examples and any(guards.holds_memory_of(interpreter.subscripted.get(key)) for key in returned):
-            raise Unsupported("a result that is a view of an array from outside")
-        if clashes := guards.clashes(given):
-            if not self.specs and (more := sorted({n for n in clashes if guards.has_met(given[n])})):
-                return self._attempt(arguments, notes, [*aliases, *more], force_int64)
-            problem = "shares memory with an array that the function reads from outside; pass that as an argument too"
-            raise ArgumentError(f"{names[clashes[0]]} is written, but {problem}", argument=names[clashes[0]])
+        guards.finish(call.values, {p.name for p in parameters if isinstance(p, ArrayParameter) and p.array in written})
 
         has_loops = any(operation.scope.loops for operation in recorder.operations)
         normalise_temporaries(recorder, returned)
-        assembly = Assembly(recorder, arguments.checked_arrays(written, has_loops), returned, names)
-        self.overflows = _reported(recorder.overflows, assembly.statements.values())
-        parameters = tuple(
-            replace(each, reads=guards.reads_from(each.value)) if isinstance(each, ConstantParameter) else each
-            for each in parameters
+        assembly = Assembly(
+            recorder, arguments.checked_arrays(written, has_loops), returned, [each.name for each in parameters]
         )
+        self.overflows = _reported(recorder.overflows, assembly.statements.values())
         result = renamed(result, assembly.names)
-        signature = Signature(name_of(function), parameters, result, tuple(call.defaults.items()), call.trees)
+        signature = Signature(
+            name_of(function), parameters, result, tuple(call.defaults.items()), call.trees, implicit_arrays
+        )
         state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
         _check_ends(state)
-        return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), views, guards)
+        return Traced(state, tuple(dict.fromkeys([*notes, *recorder.notes])), dict(arguments.examples), guards)
 
 
 def _check_ends(state: State) -> None:
@@ -223,5 +229,5 @@ def _guarded(parameter: Parameter, guards: Guards) -> Parameter:
     """The program keeps a copy of a constant, so that a module can tell when the original has changed."""
     if not isinstance(parameter, ConstantParameter):
         return parameter
-    guards.contents(parameter.value)
+    guards.argument(parameter.value)
     return replace(parameter, value=detached(parameter.value))

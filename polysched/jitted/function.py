@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
 from types import FunctionType, MethodType
@@ -17,7 +16,6 @@ import numpy as np
 from polysched.arguments.buffers import describe, identical, is_array, overlaps
 from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, Error
 from polysched.frontend.parameters import BoundArguments, bind
-from polysched.frontend.python.outside.aliases import with_views
 from polysched.frontend.trace import Traced, name_of, trace_call
 from polysched.jitted import pickling
 from polysched.model.device import Device
@@ -27,6 +25,7 @@ from polysched.module import Module
 from polysched.polyhedra.context import locked
 from polysched.program import Program, checked_numerics
 from polysched.runtime import dynamo
+from polysched.runtime.binding import with_implicit
 from polysched.runtime.call_cache import CallCache
 from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.cuda.devices import expect_call
@@ -50,6 +49,9 @@ class _Variant:
     schedule: Schedule
     module: Module
     record: Record | None
+
+    def values(self, leaves: Iterable[object]) -> tuple[object, ...]:
+        return with_implicit(self.traced.state.signature, leaves)
 
 
 # A variant that serves a call, and its plan for that call.
@@ -105,30 +107,32 @@ class Jitted:
             given = values if dispatch.order is None else _arranged(dispatch, values)
             if dispatch.variant.traced.guards.is_current(given):
                 slots = slots if dispatch.order is None else _arranged(dispatch, slots)
-                result = dispatch.variant.module._run(dispatch.plan, given, slots)
-                return (
-                    result
-                    if dispatch.variant.traced.views is None
-                    else with_views(result, dispatch.variant.traced.views)
-                )
+                return dispatch.variant.module._run(dispatch.plan, given, slots)
         return self._call_on_leaves(args, kwargs)
 
     def _call_on_leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A first call, or one that takes arrays from a tree or a default."""
+        """A first call, or one that takes arrays from a tree, a default or outside."""
         call = bind(self._function, args, kwargs)
         leaves, trees = call.leaves()
         variant, _ = self._by_leaves.get(leaves, key := (trees, call.positional))
-        if variant is None or (planned := _planned(variant, leaves)) is None:
-            if any(map(_is_unaligned, leaves)):
-                return self._call_on_copies(call.flattened())
-            expect_call(self._target)
-            variant, plan = self._match(call.flattened())
-            if any(structure for _, structure in trees) or any(is_array(call.values[name]) for name in call.omitted):
-                self._by_leaves.put(leaves, variant, key)
+        if variant is not None and variant.traced.guards.is_current(leaves):
+            try:
+                plan, slots = variant.module._plan(values := variant.values(leaves))
+            except (ArgumentError, DeviceLimit):  # An implicit argument or a constant float has changed.
+                pass
             else:
-                self._remember(call, args, kwargs, variant, plan)
-            planned = variant.module._plan(leaves, plan)
-        return with_views(variant.module._run(planned[0], leaves, planned[1]), variant.traced.views)
+                return variant.module._run(plan, values, slots)
+        if any(map(_is_unaligned, leaves)):
+            return self._call_on_copies(call.flattened())
+        expect_call(self._target)
+        variant, plan = self._match(call.flattened())
+        signature = variant.traced.state.signature
+        if signature.trees or signature.implicit or any(is_array(call.values[name]) for name in call.omitted):
+            self._by_leaves.put(leaves, variant, key)
+        else:
+            self._remember(call, args, kwargs, variant, plan)
+        plan, slots = variant.module._plan(values := variant.values(leaves), plan)
+        return variant.module._run(plan, values, slots)
 
     def schedule(self, /, *args: Any, **kwargs: Any) -> Schedule:
         """The schedule that a call with these arguments uses. Nothing runs."""
@@ -168,13 +172,13 @@ class Jitted:
         variant, _ = self._match(call := call._replace(values=given | copies))
         executable = variant.module.executable
         arrays = (p for p in executable.signature.parameters if isinstance(p, ArrayParameter))
-        written = [given[p.name] for p in arrays if p.array in executable.written]
+        written = [given.get(p.name) for p in arrays if p.array in executable.written]
         written = [x for x in written if isinstance(x, np.ndarray)]
         for name, value in given.items():
             if _is_unaligned(value) and any(np.may_share_memory(value, x) for x in written):
                 message = f"{name} is written, but its elements do not lie at multiples of their size; pass a copy"
                 raise ArgumentError(message, argument=name)
-        return with_views(variant.module._call(*call.values.values()), variant.traced.views)
+        return variant.module._call(*variant.values(call.values.values()))
 
     # Tracing needs isl's lock anyway, and a second one could be taken in either order.
     @locked
@@ -202,21 +206,28 @@ class Jitted:
         for record in store.records():
             if known := self._known(call, record):
                 return known
-            # With the symbols of the program that was tuned, which may be another function of the same name.
-            values = {
-                name: x if name in call.omitted else record.symbols.get(name, x) for name, x in call.values.items()
-            }
-            try:
-                traced = trace_call(self._function, call._replace(values=values), frozenset(), bool(record.symbols))
-            except Error:
-                continue
-            program = Program(traced.state, traced.notes)
-            fits = not traced.guards.clashes(tuple(call.values.values()))
-            if fits and fingerprint(program._state) == record.program:
+            if (traced := self._as_tuned(call, record)) is not None:
+                program = Program(traced.state, traced.notes)
                 try:
                     return self._build(call, traced, functools.partial(program._recorded, record), record)
                 except Error as error:
                     store.reject(record, error)
+        return None
+
+    def _as_tuned(self, call: BoundArguments, record: Record) -> Traced | None:
+        """The trace of the program that was tuned, unless that was another function of the same name."""
+        values = {name: x if name in call.omitted else record.symbols.get(name, x) for name, x in call.values.items()}
+        for keeps in False, True:  # If it came from `trace`, it has small arrays from outside as constants.
+            try:
+                traced = trace_call(
+                    self._function, call._replace(values=values), frozenset(), bool(record.symbols), keeps
+                )
+            except Error:
+                return None
+            if fingerprint(Program(traced.state)._state) == record.program:
+                return traced if traced.guards.is_current(tuple(call.values.values())) else None
+            if not traced.state.signature.implicit:
+                break
         return None
 
     def _known(self, call: BoundArguments, record: Record | None = None) -> _Match | None:
@@ -225,14 +236,14 @@ class Jitted:
         for variant in self._variants:
             if variant.record == record and variant.kind == kind and variant.traced.guards.is_current(values):
                 try:
-                    return variant, CallPlan(variant.module.executable, values)
+                    return variant, CallPlan(variant.module.executable, variant.values(values))
                 except (ArgumentError, DeviceLimit):
                     continue
         return None
 
     def _compile(self, call: BoundArguments) -> _Match:
         def attempt(symbolic: frozenset[_Size]) -> _Match:
-            traced = trace_call(self._function, call, symbolic=symbolic, specs=False)
+            traced = trace_call(self._function, call, symbolic=symbolic, specs=False, keeps=False)
             return self._build(call, traced, functools.partial(self._auto, traced), None)
 
         sizes = dict(_sizes(call))
@@ -261,12 +272,13 @@ class Jitted:
 
         # A module insists on the very object of a constant that is not a plain value, and each copy has its own.
         constants = (p.value for p in traced.state.signature.parameters if isinstance(p, ConstantParameter))
-        if self._is_copy and all(value is None or isinstance(value, bool | str) for value in constants):
+        is_plain = all(value is None or isinstance(value, bool | str) for value in constants)
+        if self._is_copy and is_plain and not traced.state.signature.implicit:
             options = (self._device, self._numerics, *traced.examples.items()) if record is None else record.to_json()
             schedule, module = pickling.shared(traced.state, (self._target, options), build)
         else:
             schedule, module = build()
-        plan = CallPlan(module.executable, tuple(call.values.values()))
+        plan = CallPlan(module.executable, with_implicit(traced.state.signature, call.values.values()))
         self._variants.append(variant := _Variant(_call_kind(call), traced, schedule, module, record))
         return variant, plan
 
@@ -302,7 +314,8 @@ def jit(
     """Compile a function of arrays when it is called. Use it as `@jit`, as `@jit(target="sim")`, or as `jit(f)`.
 
     The first call is compiled for its exact shapes. An extent or an integer that then changes becomes a symbol.
-    Another dtype, layout or constant, or a new value in a global that the function reads, compiles it again.
+    Another dtype, layout or constant, or a new value in a global that the function reads, compiles it again. Arrays
+    in globals, closures and attributes are read at each call, like arguments.
     `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80. Without
     `reassociate`, floating-point sums and products keep the source's order. `fastmath` gives up NumPy's bits for
     speed: see docs/numerics.md. `tensor_cores` replaces that field of the device: "tf32" lets products of float32 use
@@ -332,13 +345,6 @@ def _unpickled(sources: pickling.Sources, *arguments: Any) -> Jitted:
     pickling.restore_sources(jitted._function, sources)
     jitted._is_copy = True
     return jitted
-
-
-def _planned(variant: _Variant, leaves: list[Any]) -> tuple[CallPlan, list[Any]] | None:
-    """The plan and the slots of a call, if the variant still serves."""
-    with suppress(ArgumentError, DeviceLimit):
-        return variant.module._plan(leaves) if variant.traced.guards.is_current(leaves) else None
-    return None
 
 
 def _is_unaligned(value: object) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -38,6 +38,11 @@ class ArrayParameter:
 
     name: str
     array: str
+
+
+@dataclass(frozen=True)
+class ImplicitParameter(ArrayParameter):
+    """An array that the caller does not pass, such as a global. These come last: see `Signature`."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,7 @@ class Signature:
 
     Each symbol of the program is the whole of some argument's extent or stride, or of a `SizeParameter`.
     If the function takes a tree, `trees` has the structure of each of its arguments, and `parameters` are their leaves.
+    `implicit` gives the array for each `ImplicitParameter`.
     """
 
     name: str
@@ -133,8 +139,9 @@ class Signature:
     result: Result
     defaults: tuple[tuple[str, object], ...] = ()
     trees: tuple[tuple[str, Structure | None], ...] = ()
+    implicit: Callable[[], Sequence[object]] | None = field(default=None, repr=False)
 
     @property
     def arguments(self) -> tuple[tuple[str, Structure | None], ...]:
         """What a caller passes, by name."""
-        return self.trees or tuple((parameter.name, None) for parameter in self.parameters)
+        return self.trees or tuple((p.name, None) for p in self.parameters if not isinstance(p, ImplicitParameter))

@@ -1,6 +1,6 @@
 """Checking a call's arguments against what a program was compiled for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from numbers import Integral
@@ -40,10 +40,16 @@ class Binding:
 
 def in_order(signature: Signature, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[object, ...]:
     """One value for each parameter."""
-    if not signature.trees:
+    if not signature.trees and not signature.implicit:
         return args if len(args) == len(signature.parameters) and not kwargs else _by_position(signature, args, kwargs)
-    given = zip(signature.trees, _by_position(signature, args, kwargs), strict=True)
-    return tuple(leaf for (name, structure), value in given for leaf in leaves_like(name, structure, value))
+    given = zip(signature.arguments, _by_position(signature, args, kwargs), strict=True)
+    leaves = [leaf for (name, structure), value in given for leaf in leaves_like(name, structure, value)]
+    return with_implicit(signature, leaves)
+
+
+def with_implicit(signature: Signature, leaves: Iterable[object]) -> tuple[object, ...]:
+    """One value for each parameter, from those that the caller passes."""
+    return (*leaves, *signature.implicit()) if signature.implicit else tuple(leaves)
 
 
 def as_arguments(signature: Signature, values: Sequence[object]) -> list[object]:

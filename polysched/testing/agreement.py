@@ -1,5 +1,6 @@
 """Run a schedule beside a reference, and say where they first differ."""
 
+import copy
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -60,7 +61,11 @@ def assert_agrees(
             "arguments is one tuple of values, and takes the place of sizes and scalars", argument="arguments"
         )
     source, module = schedule._source, schedule.compile(target=target)
-    reference = partial(interpret_in_order, source) if function is None else _positional(function, source)
+    reference = (
+        partial(interpret_in_order, source)
+        if function is None
+        else partial(_on_values, _positional(function, source), source)
+    )
     widened = partial(interpret_wide, source) if function is None else partial(_widened, reference)
     against = "the interpreter" if function is None else "its function"
     if arguments is None:
@@ -93,7 +98,7 @@ def assert_agrees(
         else:
             values = copied_arguments(arguments)
         if prepare is not None:
-            prepare(*values)
+            prepare(*as_arguments(source.signature, values))
         try:
             expected = outcome(reference, source, values)
         except (ArithmeticError, IndexError, ValueError) as error:
@@ -121,8 +126,25 @@ def assert_agrees(
     return compared
 
 
+def _on_values(function: Function, source: State, *values: Any) -> Any:
+    """Call it with one value for each parameter. What it writes outside itself goes to the values, and is undone."""
+    signature = source.signature
+    real: Sequence[Any] = signature.implicit() if signature.implicit else ()
+    first = len(values) - len(real)
+    arrays = zip(signature.parameters[first:], values[first:], real, strict=True)
+    written = [(ours, its, its.copy()) for p, ours, its in arrays if getattr(p, "array", None) in source.written]
+    try:
+        result = function(*as_arguments(signature, values))
+        return copy.deepcopy(result) if written else result
+    finally:
+        for ours, its, _ in written:
+            ours[...] = its
+        for _, its, before in written:
+            its[...] = before
+
+
 def _positional(function: Function, source: State) -> Function:
-    """The function, to be called with one value for each of the program's parameters."""
+    """The function, to be called with each of the program's arguments by position."""
     while isinstance(function, Jitted):  # It would only be compared with another schedule.
         function = function._function
     names = [name for name, _ in source.signature.arguments]
@@ -139,8 +161,7 @@ def _positional(function: Function, source: State) -> Function:
     count = min(next(named, len(names)), len(names) if rest else len(places))
 
     def call(*values: Any) -> Any:
-        given = as_arguments(source.signature, values)
-        return function(*given[:count], **dict(zip(names[count:], given[count:], strict=True)))
+        return function(*values[:count], **dict(zip(names[count:], values[count:], strict=True)))
 
     try:
         inspect.signature(function).bind(*names[:count], **dict.fromkeys(names[count:]))

@@ -16,8 +16,8 @@ from polysched.analysis.evaluation import applied, as_dtype, run_checks, value_o
 from polysched.analysis.exits import exit_of, is_endless
 from polysched.analysis.spans import outer_names
 from polysched.arguments.buffers import Buffer
+from polysched.arguments.copies import laid_out
 from polysched.arguments.snapshots import frozen
-from polysched.checking.samples import laid_out
 from polysched.errors import ArgumentError, InternalError, Unsupported
 from polysched.frontend.numpy.ufuncs import compute_dtype as widened
 from polysched.model.affine import from_function, from_set

@@ -20,7 +20,7 @@ import islpy as isl
 import numpy as np
 
 from polysched.arguments.buffers import Buffer, describe
-from polysched.checking.samples import filled
+from polysched.arguments.copies import filled
 from polysched.errors import ArgumentError
 from polysched.frontend.python.syntax.function_info import function_info
 from polysched.frontend.python.syntax.source import definition

@@ -8,7 +8,7 @@ from typing import Any
 
 from polysched.model.device import Device
 from polysched.model.numerics import Numerics
-from polysched.model.signature import ConstantParameter
+from polysched.model.signature import ArrayParameter, ConstantParameter, Parameter, Signature
 from polysched.module import Module
 from polysched.program import Program
 from polysched.saved.steps import Steps
@@ -30,17 +30,22 @@ class CompiledCandidate:
 
 
 def without_constants(program: Program, values: Sequence[Any]) -> tuple[Program, tuple[Any, ...]]:
-    """The program and its arguments with None for each constant, which tracing has used up. It takes no trees.
+    """The program and its arguments with None for each constant, which tracing has used up.
 
-    A function or an object among them might not pickle, and the copy that came back would not be the caller's.
+    A function or an object among them might not pickle, and the copy that came back would not be the caller's. The
+    leaves of trees and the implicit arrays are passed one by one.
     """
     signature = program._state.signature
     given = [*zip(signature.parameters, values, strict=True)]
-    parameters = tuple(replace(p, value=None) if isinstance(p, ConstantParameter) else p for p, _ in given)
-    state = replace(
-        program._state, signature=replace(signature, parameters=parameters, defaults=(), trees=()), before=None
-    )
+    parameters = tuple(map(_bare, signature.parameters))
+    state = replace(program._state, signature=Signature(signature.name, parameters, signature.result), before=None)
     return Program(state, program._notes), tuple(None if isinstance(p, ConstantParameter) else x for p, x in given)
+
+
+def _bare(parameter: Parameter) -> Parameter:
+    if isinstance(parameter, ArrayParameter):
+        return ArrayParameter(parameter.name, parameter.array)
+    return replace(parameter, value=None) if isinstance(parameter, ConstantParameter) else parameter
 
 
 def build(program: Program, target: str, device: Device, numerics: Numerics, choices: Choices) -> CompiledCandidate:

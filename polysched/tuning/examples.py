@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from polysched.arguments.buffers import describe
+from polysched.arguments.copies import laid_out
 from polysched.checking.comparison import Outcome, difference, outcome
 from polysched.checking.rounding import tolerances
-from polysched.checking.samples import copied_arguments, laid_out
+from polysched.checking.samples import copied_arguments
 from polysched.errors import DataError
 from polysched.model.state import State
 from polysched.module import Module

@@ -21,9 +21,10 @@ from polysched.frontend.trace import trace
 from polysched.jitted.function import Jitted, recheck_records
 from polysched.model.device import Device
 from polysched.model.numerics import DEFAULT
+from polysched.model.signature import ImplicitParameter
 from polysched.passes.arguments import flag
 from polysched.program import Program
-from polysched.runtime.binding import in_order
+from polysched.runtime.binding import in_order, with_implicit
 from polysched.runtime.targets import resolve_target
 from polysched.saved import records
 from polysched.schedule import Schedule
@@ -68,7 +69,10 @@ def tune(
     target = "auto" if target is None else target
     device, target = program._for(target, device).device, resolve_target(target)
     device = device if tensor_cores is None else replace(device, tensor_cores=tensor_cores)
-    store = records.RecordStore(program.name, values, target, device, numerics)
+    passed = [
+        x for p, x in zip(program._state.signature.parameters, values, strict=True) if type(p) is not ImplicitParameter
+    ]
+    store = records.RecordStore(program.name, passed, target, device, numerics)
     old = store.get(records.fingerprint(program._state))
 
     bare, values = without_constants(program, values)
@@ -104,7 +108,8 @@ def _program_and_values(
         raise ArgumentError(f"tune takes a program or a function, not {type(program).__name__}", argument="program")
     function = program._function if isinstance(program, Jitted) else program
     traced = trace(function, examples, named, specs=False)
-    return Program(traced.state, traced.notes), tuple(bind(function, examples, named).leaves()[0])
+    leaves, _ = bind(function, examples, named).leaves()
+    return Program(traced.state, traced.notes), with_implicit(traced.state.signature, leaves)
 
 
 def _progress(stack: ExitStack, name: str, start: float, budget: float, shown: bool) -> Callable[[TimedSearch], None]:

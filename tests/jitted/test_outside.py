@@ -129,19 +129,28 @@ def test_a_global_that_is_the_argument_is_not_compiled_in(target, has_source):
     assert jitted.module(state) is module
 
 
-def test_a_written_view_of_a_global_is_refused_on_any_call():
-    names = define(STEPS)
-    jitted = ps.jit(names["after"], target="sim")
+def test_a_written_argument_may_be_a_view_of_a_global_unless_a_program_keeps_that():
+    ours, theirs = define(STEPS), define(STEPS)
+    jitted = ps.jit(ours["after"], target="sim")
+    for argument in "np.zeros(4)", "state[:]", "state[1:]", "np.zeros(4)":
+        equal(jitted(eval(argument, ours)), theirs["after"](eval(argument, theirs)))
+    with pytest.raises(ps.ArgumentError, match="x is written, but shares memory"):
+        ps.trace(ours["after"], ours["state"])
+
+
+def test_a_written_view_of_a_constant_is_refused_on_any_call():
+    state = np.arange(4.0)
+
+    def function(x):
+        x += 1
+        return x[0] + np.sort(state)
+
+    jitted = ps.jit(function, target="sim")
     for _ in range(2):
+        equal(jitted(np.zeros(3)), state + 1)
         with pytest.raises(ps.ArgumentError, match="x is written, but shares memory"):
-            jitted(names["state"][:])
-        assert not names["state"].any()
-        equal(jitted(np.zeros(4)), np.zeros(4))
-    names["state"] = np.zeros(4)
-    with pytest.raises(ps.ArgumentError, match="shares memory"):
-        jitted(names["state"][:])
-    with pytest.raises(ps.ArgumentError, match="shares memory"):
-        ps.trace(names["after"], names["state"])
+            jitted(state[:3])
+        state = state.copy()
 
 
 def test_a_part_of_a_global_that_is_not_read_may_be_written():

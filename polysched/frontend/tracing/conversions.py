@@ -36,7 +36,7 @@ from polysched.model.dtypes import (
 from polysched.model.expressions import Apply, Expression, IndexValue, constant, where
 from polysched.model.index import Index, all_of, at_least, index, less
 
-# A constant array is spelled out in the kernel, as a tree of selections.
+# A constant array of up to this size is spelled out in the kernel, as a tree of selections.
 MAX_CONSTANT_ELEMENTS = 256
 _DIGITS = {BFLOAT16: 8, FLOAT16: 11, FLOAT32: 24}
 
@@ -60,7 +60,7 @@ def operand(recorder: Recorder, value: Any) -> Any:
         raise Unsupported(f"an operand of type {type(value).__name__}", hint="Use a number or a NumPy array.")
     array = np.asarray(value)
     element_type(array.dtype)
-    return array[()] if array.ndim == 0 else replace(from_constant(recorder, array), writeable=False)
+    return array[()] if array.ndim == 0 else replace(_constant_array(recorder, array), writeable=False)
 
 
 def tensor(recorder: Recorder, value: Any) -> Tensor:
@@ -98,6 +98,16 @@ def as_row(recorder: Recorder, item: Any) -> Tensor:
 
 
 def from_constant(recorder: Recorder, array: Any) -> Tensor:
+    """A new array with these elements."""
+    found = _constant_array(recorder, array)
+    return copied(found, _axis_order(array)) if found.storage.is_kept else found
+
+
+def _axis_order(array: Any) -> tuple[int, ...]:
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+
+
+def _constant_array(recorder: Recorder, array: Any) -> Tensor:
     def select(part: Any, axis: int, start: int) -> Expression:
         if part.ndim == 0:
             return constant(part, array.dtype)
@@ -112,10 +122,12 @@ def from_constant(recorder: Recorder, array: Any) -> Tensor:
         value: Expression = constant(first[0], array.dtype)
     elif array.size <= MAX_CONSTANT_ELEMENTS:
         value = select(array, 0, 0)
+    elif recorder.keep is not None:
+        kept: Tensor = recorder.keep(array)
+        return kept
     else:
         raise Unsupported(f"a constant array of more than {MAX_CONSTANT_ELEMENTS} elements", hint="Pass it in.")
-    order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
-    return tracers.new_array(recorder, value, tuple(map(index, array.shape)), order)
+    return tracers.new_array(recorder, value, tuple(map(index, array.shape)), _axis_order(array))
 
 
 def read(

@@ -84,6 +84,7 @@ class TensorStorage:
     immutable: bool = False  # Whether no write is expected: it is a scalar, or what a loop runs over.
     closed_form_used: bool = False  # Whether a loop that it was not made in has used that closed form.
     has_incidental_order: bool = False  # Whether `order` is kept only if the array is returned.
+    is_kept: bool = False  # Whether it is an argument that the program itself holds, and no caller may get a view of.
     has_effect: bool = False  # Whether it is computed for its fault, even if nothing reads it.
     upper_bound: Index | None = None  # Of a scalar that counts something, or is a position.
 
@@ -180,6 +181,8 @@ class Recorder:
         self.file: str | None = None
         self.line: int | None = None
         self.work = 0
+        # Makes a constant array an argument that the program holds, and gives its `Tensor`.
+        self.keep: Callable[[Any], Any] | None = None
         self.has_union_arrays = False  # Until there is one, no call looks for them.
         self.assumed_types: list[object] = []  # See `tracers.assume_type`.
         # During constant evaluation of a loop: the work at which that is given up.

@@ -22,6 +22,7 @@ from polysched.model.signature import (
 )
 from polysched.model.sizes import Headroom, Requirement
 from polysched.runtime.buffer_reuse import assign_buffers
+from polysched.runtime.export.implicit_arrays import ArrayFile
 from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
 from polysched.runtime.export.scalar_checks import C_NAMES, c_type, in_c, is_spelled_in_c
 
@@ -30,8 +31,8 @@ _ALIGNMENT = 256
 _USUAL_SIZE = 1024
 
 
-def header(executable: Executable, stem: str) -> str:
-    return "\n".join(_HeaderPrinter(executable).text(stem)) + "\n"
+def header(executable: Executable, stem: str, files: Mapping[str, ArrayFile]) -> str:
+    return "\n".join(_HeaderPrinter(executable).text(stem, files)) + "\n"
 
 
 def _cuts(result: Result) -> Iterator[tuple[Result, ...]]:
@@ -59,7 +60,7 @@ class _HeaderPrinter(LauncherPrinter):
         *C_NAMES,
     )
 
-    def text(self, stem: str) -> Iterator[str]:
+    def text(self, stem: str, files: Mapping[str, ArrayFile]) -> Iterator[str]:
         executable, sizes = self.executable, self.executable.sizes
         arrays = [array for array in executable.arrays.values() if array.role != "temporary"]
         scalars = [p for p in executable.signature.parameters if isinstance(p, ScalarParameter)]
@@ -88,6 +89,8 @@ class _HeaderPrinter(LauncherPrinter):
             yield f"  return number > 0 && number <= {len(executable.faults)} ? messages[number - 1] : NULL;"
             yield from ("}", "")
         yield from self._remarks(stem, arrays, scalars, bool(offsets))
+        for array, file in files.items():
+            yield f"// {self.names.of('array', array)} points to byte {file.offset} of {file.name}, on the device."
         yield f"static inline CUresult {stem}_launch("
         yield f"    {', '.join(['CUmodule module', 'CUstream stream', *parameters, *symbols, *extras])}) {{"
         yield from indented([*derived, *self.requirements(), *self._alignments(arrays)], 2)

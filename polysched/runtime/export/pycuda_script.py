@@ -21,18 +21,20 @@ from polysched.model.signature import (
     ArrayParameter,
     ConstantParameter,
     Container,
+    ImplicitParameter,
     ScalarParameter,
     SizeParameter,
     Structure,
 )
 from polysched.polyhedra.names import fresh
 from polysched.runtime.call_plan import parameter_format
+from polysched.runtime.export.implicit_arrays import ArrayFile
 from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
 from polysched.runtime.export.scalar_checks import in_python
 
 
-def script(executable: Executable, stem: str) -> str:
-    return "\n".join(_ScriptPrinter(executable).text(stem)) + "\n"
+def script(executable: Executable, stem: str, arrays: Mapping[str, ArrayFile]) -> str:
+    return "\n".join(_ScriptPrinter(executable).text(stem, arrays)) + "\n"
 
 
 class _ScriptPrinter(LauncherPrinter):
@@ -48,9 +50,10 @@ class _ScriptPrinter(LauncherPrinter):
     }
     RESERVED = ("fault", "min", "max", "range", "np", "math", "int", "float", "complex", "evaluate_wide")
 
-    def text(self, stem: str) -> Iterator[str]:
+    def text(self, stem: str, stored: Mapping[str, ArrayFile]) -> Iterator[str]:
         executable, declared = self.executable, self.executable.signature
         given = {p.name: self.names.of("given", p.name) for p in declared.parameters}
+        passed = [p for p in declared.parameters if not isinstance(p, ImplicitParameter)]
         # `run` keeps the user's names, for calls by keyword. They could hide any other, so the work is done elsewhere.
         names = [name for name, _ in declared.arguments]
         plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in names)
@@ -63,9 +66,10 @@ class _ScriptPrinter(LauncherPrinter):
         if late := [n for n, (a, b) in enumerate(pairwise(names), 1) if a in defaults and b not in defaults]:
             parameters.insert(late[0], "*")
         owners = [shown[name] for name, structure in declared.arguments for _ in _paths(name, structure)]
-        arrays = [getattr(p, "array", None) for p in declared.parameters]
+        arrays = [getattr(p, "array", None) for p in passed]
         written = list(dict.fromkeys(x for x, array in zip(owners, arrays, strict=True) if array in executable.written))
-        lines = [f"def {inner}({', '.join(given.values())}):", *_suite([*self._body(stem, given)]), "", ""]
+        lines = [f"def {inner}({', '.join(given[p.name] for p in passed)}):"]
+        lines += [*_suite([*self._implicit(given, stored), *self._body(stem, given)]), "", ""]
         lines += [f"def run({', '.join(parameters)}):", f"    return {inner}({', '.join(paths)})", "", ""]
         lines += ['if __name__ == "__main__":', f"    _main(run, {written})"]
 
@@ -98,6 +102,15 @@ class _ScriptPrinter(LauncherPrinter):
     def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
         head = [repr(kernel.name), repr(parameter_format(kernel)), f"({', '.join(shape)})"]
         return [f"_call.launch({', '.join([*head, *values])})"]
+
+    def _implicit(self, given: Mapping[str, str], stored: Mapping[str, ArrayFile]) -> Iterator[str]:
+        for p in self.executable.signature.parameters:
+            if isinstance(p, ImplicitParameter) and p.name not in stored:
+                yield self.define(given[p.name], given[p.array])
+            elif isinstance(p, ImplicitParameter):
+                array, file = self.executable.arrays[p.array], stored[p.array]
+                layout = f"{array.dtype.name!r}, {self._tuple(array.shape)}, {self._tuple(array.strides)}"
+                yield self.define(given[p.name], f"_stored({file.name!r}, {file.offset}, {layout})")
 
     def _body(self, stem: str, given: Mapping[str, str]) -> Iterator[str]:
         executable = self.executable

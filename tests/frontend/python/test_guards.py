@@ -9,6 +9,7 @@ import pytest
 import polysched as ps
 from polysched.errors import Unsupported
 from polysched.frontend.trace import trace
+from polysched.testing import interpret
 from tests.support.outside import READS, define, restore_later
 from tests.support.tracing import agrees, sample
 
@@ -50,6 +51,29 @@ def test_a_trace_holds_until_what_it_read_changes(function_of, read):
     exec(read.change, names)
     assert not before.guards.is_current() and not settled.guards.is_current()
     traced_rightly(names["f"])
+
+
+@pytest.mark.parametrize("read", [read for read in READS if "np." in read.setup], ids=lambda read: read.setup)
+def test_a_trace_that_reads_arrays_at_each_call_is_right_while_it_holds(function_of, read):
+    names = function_of(f"return x * ({read.value})", read.setup)
+    traced = trace(names["f"], (X,), {}, specs=False)
+    agrees(traced.state, names["f"], X)
+    exec(read.change, names)
+    if traced.guards.is_current():
+        agrees(traced.state, names["f"], X)
+
+
+@pytest.mark.parametrize("specs", [False, True])
+@pytest.mark.parametrize(
+    "body",
+    ["G[0] += 1", "np.add(G, 1, out=G)", "np.add.at(G, [0], 1)", "H.value += 1", "D['a'] += 1", "D['b'].fill(1)"],
+)
+def test_an_array_from_outside_is_written_by_the_call_and_not_by_the_trace(function_of, body, specs):
+    names = function_of(body, "G = np.zeros(1); H = Plain(G); D = {'a': G, 'b': G[:]}")
+    state = trace(names["f"], (X,), {}, specs=specs).state
+    assert names["G"] == 0
+    interpret(state, X)
+    assert names["G"] == 1 and names["H"].value is names["D"]["a"] is names["G"]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -106,7 +130,7 @@ class Noisy:
         ("", "return x + os.getpid()"),
         ("", "return x + len(open(os.devnull).read())"),
         ("", "print('called')"),
-        ("G = np.zeros(1)", "np.add.at(G, [0], 1)"),
+        ("G = np.zeros(1, object)", "np.add.at(G, [0], 1)"),
         ("", "return x + globals()['K']"),
         ("", "return x + eval('K')"),
         ("import itertools; G = itertools.count()", "return x + next(G)"),
@@ -139,8 +163,8 @@ def test_what_cannot_be_guarded_is_refused(function_of, setup, body, capsys):
         ("G = collections.deque()", "G.append(1)", "len(G)"),
         ("G = collections.deque()", "g = G; g += [1]", "len(G)"),
         ("G = bytearray(1)", "G[0] = 1", "G[0]"),
-        ("G = np.zeros(1)", "G[0] += 1", "G[0]"),
-        ("G = np.zeros(1)", "np.add(G, 1, out=G)", "G[0]"),
+        ("G = np.zeros(1, '>f8')", "G[0] += 1", "G[0]"),
+        ("G = np.zeros(1, '>f8')", "np.add(G, 1, out=G)", "G[0]"),
         ("G = Plain(0)", "G.value += 1", "G.value"),
         ("G = Plain(0)", "setattr(G, 'value', 1)", "G.value"),
         ("G = 0", "global G; G += 1", "G"),

@@ -14,7 +14,6 @@ from polysched.frontend.trace import trace
 from tests.support.tracing import agrees, sample, state_of
 
 LOG = []
-TABLE = np.arange(3.0)
 REFUSED = []
 
 
@@ -79,16 +78,6 @@ def iterator_twice(x):
         x[0] += a * b
 
 
-@refused("neither made nor was given")
-def outside_array(x):
-    TABLE[0] = 1
-
-
-@refused("read-only")
-def outside_array_method(x):
-    TABLE.fill(1)
-
-
 @refused("global LOG")
 def global_statement(x):
     global LOG  # here
@@ -149,7 +138,7 @@ def test_a_refusal_names_the_construct_and_its_line(function, construct):
     with pytest.raises(Unsupported, match=construct) as caught:
         state_of(function, "f32[N]")
     assert (caught.value.file, caught.value.line) == (__file__, line)
-    assert not LOG and list(TABLE) == [0, 1, 2]
+    assert not LOG
 
 
 def test_python_cannot_go_through_a_long_array():

@@ -6,6 +6,7 @@ import math
 import subprocess
 import sys
 from importlib.metadata import distribution
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -47,7 +48,7 @@ def in_source_order(function, *arguments):
 
 def built(module, folder, caller):
     """The library of `caller`, in C, which finds the module and a stream of its own in two variables."""
-    source, header, _ = module.export(folder)
+    source, header, *_ = module.export(folder)
     strict = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-isystem", INCLUDE]
     subprocess.run(["g++", *strict, "-fsyntax-only", "-xc++", header], check=True)
     (folder / "caller.c").write_text(f'#include "{header.name}"\nCUmodule module;\nCUstream stream;\n{caller}')
@@ -78,7 +79,7 @@ def script(module, folder, name="exported"):
         assert not name.startswith("polysched")
         return builtins.__import__(name, *rest)
 
-    _, _, path = module.export(folder)
+    _, _, path, *_ = module.export(folder)
     found = {"__name__": name, "__file__": str(path), "__builtins__": vars(builtins) | {"__import__": import_others}}
     exec(compile(path.read_text(), path, "exec"), found)
     return found
@@ -189,6 +190,27 @@ def test_the_script_keeps_layouts_halves_views_and_containers(gpuarray, tmp_path
     assert np.shares_memory(found["views"][0], ours[1]) and type(found["sum"]) is type(expected["sum"])
     with pytest.raises(ValueError, match="mode must be"):
         run(*ours, "b")
+
+
+def test_the_script_takes_trees_and_brings_its_tables(gpuarray, tmp_path):
+    table, counts = numbers(9, dtype=ml_dtypes.bfloat16)[:0:-2], np.zeros(1)
+
+    def scaled(tree):
+        tree["it's"][0].x += table * tree[1]
+        return {"total": tree["it's"][0].x.sum()}
+
+    def tree():
+        return {"it's": [SimpleNamespace(x=numbers(4))], 1: 2.0}
+
+    module, ours, theirs = ps.jit(scaled).module(tree()), tree(), tree()
+    built(module, tmp_path, "")
+    assert "of scaled.table.bin" in (tmp_path / "scaled.h").read_text()
+    np.testing.assert_allclose(script(module, tmp_path)["run"](ours)["total"], scaled(theirs)["total"], rtol=1e-6)
+    np.testing.assert_array_equal(ours["it's"][0].x, theirs["it's"][0].x)
+    refused = {"returns a SimpleNamespace": lambda x: SimpleNamespace(x=x), "counts, from": lambda x: counts.fill(1)}
+    for message, function in refused.items():
+        with pytest.raises(ps.Unsupported, match=message):
+            ps.jit(function).module(numbers(2)).export(tmp_path / "refused")
 
 
 def test_the_script_is_a_command_and_reports_faults(gpuarray, tmp_path):

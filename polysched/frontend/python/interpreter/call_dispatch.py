@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import EnumType
@@ -54,20 +54,16 @@ _OF_MEMORY = ("base", "ctypes", "flags")
 
 
 class CallDispatcher(ABC):
-    def __init__(self, recorder: Recorder, guards: Guards, aliases: Mapping[int, object] | None = None) -> None:
+    def __init__(self, recorder: Recorder, guards: Guards, traced: Callable[[Any], Any] = lambda value: value) -> None:
         self.recorder = recorder
         self.facts = recorder.facts
         self.guards = guards
         recorder.run = lambda function, *args: self.call(function, args, {})
-        self.sandbox = Sandbox(guards, self, aliases or {})
+        self.sandbox = Sandbox(guards, self, traced)
         self.wrap, self.unwrap = self.sandbox.boundary.wrap, self.sandbox.boundary.unwrap
         # The containers, objects and iterators that the function has made, each with the scope in which it may change.
         # The copies of the caller's containers have none.
         self._owned: dict[int, tuple[object, Scope | None]] = {}
-        # The storage of each array of which `is` has asked whether it is one from outside.
-        self.compared: set[str] = set()
-        # By storage, the constant arrays that a traced subscript has taken from.
-        self.subscripted: dict[str, object] = {}
 
     @abstractmethod
     def run_function(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
@@ -106,8 +102,13 @@ class CallDispatcher(ABC):
 
     def _writes_from_here(self) -> Callable[[], bool]:
         """A test of whether an array that exists now has been written since."""
-        position, count = len(self.recorder.operations), len(self.recorder.storage)
-        return lambda: not self.recorder.written_since(position).isdisjoint(list(self.recorder.storage)[:count])
+        recorder, position, count = self.recorder, len(self.recorder.operations), len(self.recorder.storage)
+
+        def has_written() -> bool:
+            old = (key for n, (key, storage) in enumerate(recorder.storage.items()) if n < count or storage.is_argument)
+            return not recorder.written_since(position).isdisjoint(old)
+
+        return has_written
 
     def consume(self, value: Any) -> Any:
         if _is_iterator(value):
@@ -123,10 +124,6 @@ class CallDispatcher(ABC):
             raise Unsupported("`is` between traced values", hint="Use ==.")
         if a is not b and type(a) is type(b) and (self._is_given(a) or self._is_given(b)):
             raise Unsupported(f"`is` on a {type(a).__name__} that is an argument and holds arrays or floats")
-        for one, other in (a, b), (b, a):
-            if isinstance(one, Tensor) and isinstance(other, np.ndarray):
-                self.guards.use(other)
-                self.compared.add(one.storage.key)
         return a is b
 
     def attribute(self, owner: Any, name: str) -> Any:
@@ -165,18 +162,11 @@ class CallDispatcher(ABC):
 
     def subscript(self, owner: Any, key: Any) -> Any:
         key = self.wrap(key)
-        if type(owner) is np.ndarray and not is_traced(key) and _is_basic(key) and not owner.dtype.hasobject:
-            value = owner[key]
-            if not isinstance(value, np.ndarray):  # The elements of a view are used later, if at all.
-                self.guards.use(owner[*key, None] if isinstance(key, tuple) else owner[key, None])
-            return value
         # To pick an item of these looks at none of the others.
         if not isinstance(owner, tuple | list | dict) or has_hooks(type(owner)):
             owner = self.wrap(owner)
         if isinstance(owner, np.ndarray) and is_traced(key):
-            constant = tensor(self.recorder, owner)
-            self.subscripted[constant.storage.key] = owner
-            return constant[key]
+            return tensor(self.recorder, owner)[key]
         if isinstance(owner, tuple | list) and self._is_table_lookup(owner, key):
             item = from_constant(self.recorder, np.array(owner, _table_type(owner)))[key]
             return HANDLERS[int](self.recorder, item) if item.dtype == np.uint64 else replace(item, weak=True)
@@ -348,12 +338,6 @@ def _is_iterator(value: object) -> bool:
 
 def _is_field(owner: object, name: str) -> bool:
     return isinstance(owner, tuple) and is_named_tuple(type(owner)) and name in vars(type(owner))["_fields"]
-
-
-def _is_basic(key: object) -> bool:
-    """Whether the subscript gives a view, or one element."""
-    items = key if isinstance(key, tuple) else (key,)
-    return all(item is None or item is ... or type(item) in (int, slice) for item in items)
 
 
 def _takes_items(function: Any, value: object) -> bool:

@@ -178,7 +178,7 @@ class Evaluator(CallDispatcher):
             frame = frame.parent
         function = self.frame.function
         if name in function.__code__.co_freevars and function.__closure__:
-            value = self.guards.cell(function.__closure__[function.__code__.co_freevars.index(name)])
+            value = self.guards.cell(function.__closure__[function.__code__.co_freevars.index(name)], name)
         else:
             value = self.guards.global_name(function, name)
         if value is MISSING:

@@ -69,8 +69,8 @@ def _mark(name: str) -> str:
 class Survey(Interpreter):
     """One pass."""
 
-    def __init__(self, recorder: Recorder, guards: Guards, findings: Findings) -> None:
-        super().__init__(recorder, guards)
+    def __init__(self, recorder: Recorder, guards: Guards, traced: Callable[[Any], Any], findings: Findings) -> None:
+        super().__init__(recorder, guards, traced)
         self.obstacles: dict[_Node, Unsupported] = {}
         self.unknown = Unknown(recorder)
         self._findings = findings

@@ -11,7 +11,7 @@ gets copies and read-only views of all that it could change.
 
 import array
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from enum import Enum
 from functools import partial
 from types import GenericAlias, NotImplementedType, UnionType
@@ -20,8 +20,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from polysched.arguments.buffers import describe
+from polysched.arguments.copies import filled
 from polysched.arguments.snapshots import Identity, frozen, is_bound, is_settled, known_kind, parts
-from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.python.outside.proxies import Proxy, ProxyHandler, has_hooks, proxy
 from polysched.frontend.python.outside.purity import is_pure, is_user_function
 from polysched.frontend.tracing.handlers import INDEX_TRICKS
@@ -34,12 +35,10 @@ _COPIED = (tuple, list, dict, set, frozenset, slice)
 
 
 class Boundary:
-    """`aliases` has, by `id`, the traced values of the arguments that the function also reaches from outside."""
+    """`traced` gives what the function has in place of a value, which for most arrays from outside is a tracer."""
 
-    def __init__(
-        self, guards: Guards, handler: ProxyHandler, aliases: Mapping[int, object], is_own: Callable[[object], bool]
-    ) -> None:
-        self._guards, self._handler, self._aliases, self._is_own = guards, handler, aliases, is_own
+    def __init__(self, handler: ProxyHandler, traced: Callable[[Any], Any], is_own: Callable[[object], bool]) -> None:
+        self._handler, self._traced, self._is_own = handler, traced, is_own
         self._proxies: dict[int, Proxy] = {}
         # By the `id` of a copy: the copy, and what it was made from.
         self._copies: dict[int, tuple[object, object]] = {}
@@ -50,7 +49,7 @@ class Boundary:
         """The original of a proxy or a copy."""
         if id(value) in self._copies:
             value = self._copies[id(value)][1]
-        return self._aliases.get(id(value), value)
+        return self._traced(value)
 
     def unwrap_all(self, value: Any) -> Any:
         """`unwrap`, for all that a new container holds too."""
@@ -72,10 +71,7 @@ class Boundary:
             return value if _are_same(wrapped, items) else self._copy(_rebuilt(value, wrapped), value)
         if _is_stateless(value) or (isinstance(value, Iterator) and self._is_own(value)):
             return value
-        if self._is_transparent(value):
-            self._guards.use(value)
-            return value
-        return self.proxy(value)
+        return value if self._is_transparent(value) else self.proxy(value)
 
     def _is_transparent(self, value: object) -> bool:
         if isinstance(value, partial) or is_bound(value) or (type(value) is not np.ndarray and has_hooks(type(value))):
@@ -103,13 +99,12 @@ class Boundary:
             given = [self.lend(item) for item in items]
             return value if _are_same(given, items) else self._copy(_rebuilt(value, given), value)
         if isinstance(value, bytearray | array.array):
-            self._guards.use(value)
             return self._loan(copy.copy(value), value)
-        # `ufunc.at` writes even to a read-only view, so that is a loan too.
         if isinstance(value, np.ndarray | np.void | memoryview) and self.wrap(value) is value:
-            # The `base` of a plain view would lead to elements that are not guarded.
-            is_view = type(value) is np.ndarray and value.base is not None and not value.dtype.hasobject
-            return self._loan(as_strided(value, writeable=False) if is_view else read_only(value), value)
+            # `ufunc.at` writes even to a read-only array. The `base` of a plain view would lead to other elements.
+            if type(value) is np.ndarray and not value.dtype.hasobject and (layout := describe(value)):
+                return self._loan(as_strided(filled([layout], [value])[0], writeable=False), value)
+            return self._loan(read_only(value), value)
         return value if is_settled(value) and self._is_transparent(value) else self.proxy(value)
 
     def proxy(self, value: object) -> Proxy:

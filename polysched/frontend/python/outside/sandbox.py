@@ -34,7 +34,7 @@ from polysched.frontend.python.outside.boundary import Boundary, fill, is_named_
 from polysched.frontend.python.outside.guards import MISSING, Guards
 from polysched.frontend.python.outside.proxies import READING_SPECIALS, Proxy, class_attribute
 from polysched.frontend.python.outside.purity import is_pure, is_user_function, only_reads, public_name
-from polysched.frontend.python.syntax.bytecode import compares_identities, global_names, unseen_construct
+from polysched.frontend.python.syntax.bytecode import global_names, unseen_construct
 from polysched.frontend.tracing.queries import is_array, is_traced
 from polysched.frontend.tracing.tracers import Closure, Size, Tracer
 
@@ -58,11 +58,10 @@ class Caller(Protocol):
 class Sandbox:
     """`run` and `attribute` take and give the interpreter's values. The private methods work on lent ones."""
 
-    def __init__(self, guards: Guards, caller: Caller, aliases: Mapping[int, object]) -> None:
+    def __init__(self, guards: Guards, caller: Caller, traced: Callable[[Any], Any]) -> None:
         self._guards, self._caller = guards, caller
-        self.boundary = Boundary(guards, self, aliases, caller.owns)
+        self.boundary = Boundary(self, traced, caller.owns)
         self.builtins: dict[str, Any] = {"__import__": self._import, "__build_class__": builtins.__build_class__}
-        self.compares_identities = False  # Whether any code may have asked if an argument `is` an array from outside.
         # The rest lasts for one outermost run. Each clone comes with the variables that it had at first.
         self._depth = 0
         self._clones: dict[FunctionType, tuple[FunctionType, list[object]]] = {}
@@ -133,13 +132,12 @@ class Sandbox:
             return self._clones[function][0]
         guards, code = self._guards, function.__code__
         guards.function(function)
-        self.compares_identities |= compares_identities(code)
         found = {name: guards.global_name(function, name) for name in global_names(code)}
         names = self._lend_each({name: value for name, value in found.items() if value is not MISSING})
         names |= {"__builtins__": self.builtins, "__name__": function.__globals__.get("__name__")}
         if found.get("super") is super:
             names["super"] = self._super
-        values = [guards.cell(cell) for cell in function.__closure__ or ()]
+        values = list(map(guards.cell, function.__closure__ or (), code.co_freevars))
         cells = tuple(CellType() if value is MISSING else CellType(self._lend(value)) for value in values)
         clone = FunctionType(code, names, function.__name__, self._lend(function.__defaults__), cells)
         clone.__kwdefaults__ = self._lend(function.__kwdefaults__)
@@ -237,7 +235,6 @@ class Sandbox:
 
     def _read(self, owner: Any, name: str, args: _Arguments, kwargs: _Keywords) -> Any:
         """A method that is not the user's, and that changes nothing."""
-        self._guards.use(owner)
         is_iteration = name in ("__iter__", "__reversed__")
         if known_kind(owner) and name in _FETCHING:
             found = getattr(owner, name)(*args, **kwargs)

@@ -24,13 +24,6 @@ def global_names(code: CodeType) -> tuple[str, ...]:
 
 
 @lru_cache(1024)
-def compares_identities(code: CodeType) -> bool:
-    """Whether it has an `is` with anything but a constant, such as None."""
-    steps = pairwise(_instructions(code))
-    return any(following.opname == "IS_OP" and step.opname != "LOAD_CONST" for step, following in steps)
-
-
-@lru_cache(1024)
 def unseen_construct(code: CodeType, on_traced_values: bool) -> str | None:
     """Something in the code that would go wrong without a proxy or a traced value noticing."""
     for step, following in pairwise(_instructions(code)):

@@ -220,6 +220,12 @@ class _Invocation:
         return found[()] if scalar and isinstance(found, np.ndarray) else found
 
 
+def _stored(file: str, offset: int, dtype: str, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """An array whose memory is in a file beside this one."""
+    memory = np.fromfile(Path(__file__).with_name(file), np.uint8)
+    return np.ndarray(shape, dtype, memory, offset, [stride * np.dtype(dtype).itemsize for stride in strides])
+
+
 def _value(text: str) -> Any:
     if text.endswith(".npy"):
         return np.load(text)
