@@ -79,7 +79,8 @@ def _products(state: State) -> Iterator[int]:
 def _reuses(statement: Statement, arrays: set[str]) -> bool:
     if not (summed := _summed(statement)):
         return False
-    kept = set(statement.iterators) - summed
+    assert isinstance(statement.body, Assign)
+    kept = variables_of(statement.body.target).intersection(statement.iterators)
     operands = (variables_of(a.element) for a in statement.accesses[:-1] if a.element and a.array in arrays)
     return any(used & summed and not kept <= used for used in operands)
 
