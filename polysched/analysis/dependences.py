@@ -27,7 +27,7 @@ from polysched.model.statements import Access, Statement
 from polysched.model.tree import Loop, Node, Place
 from polysched.polyhedra.context import budget, if_possible, is_starved
 from polysched.polyhedra.names import unescape
-from polysched.polyhedra.sets import IN, OUT, agreeing, differing, maps_of, union
+from polysched.polyhedra.sets import IN, OUT, agreeing, differing, maps_of, union, unless_plainly_agreeing
 
 Kind = Literal["flow", "anti", "output"]
 _Relation = TypeVar("_Relation", isl.Set, isl.Map)
@@ -71,7 +71,8 @@ class Edge:
 
     def within(self, loops: Iterable[Loop]) -> isl.Map:
         """The pairs that lie in one iteration of `loops`."""
-        return agreeing(self.relation, (pair for loop in loops for pair in self.values(loop)))
+        values = (pair for loop in loops for pair in self.values(loop))
+        return agreeing(self.relation, unless_plainly_agreeing(self.relation, values))
 
 
 def dependences(state: State, statements: Iterable[str] | None = None, storage: str | None = None) -> list[Dependence]:
@@ -151,7 +152,7 @@ def occurs(state: State, found: _Relation) -> bool:
 
 def apart(state: State, pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> Iterator[isl.Map]:
     """Parts of `pairs`, each of which occurs, that together hold those whose ends differ in one of `values`."""
-    return (part for part in differing(pairs, values) if occurs(state, part))
+    return (part for part in differing(pairs, unless_plainly_agreeing(pairs, values)) if occurs(state, part))
 
 
 def carried(

@@ -1,6 +1,6 @@
 """The evenly spaced run of integers that covers a loop's values, or one axis of a footprint."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
@@ -124,7 +124,17 @@ def loop_values(state: State, loop: Loop, dim: int = 0) -> isl.Set:
 @memoized
 def loop_spans(state: State, loop: Loop) -> list[Span]:
     """A span for each dimension of `loop`, with an extent that depends on the sizes alone."""
-    return [_shortest(loop_values(state, loop, dim), state.sizes.names) for dim in range(len(loop.dims))]
+    return spans_by(_shortest, state, loop, state.sizes.names)
+
+
+def spans_by(
+    find: Callable[[isl.Set, Collection[str]], Span], state: State, loop: Loop, free: Sequence[str]
+) -> list[Span]:
+    """What `find` makes of each dimension of `loop` and the `free` variables. Later states reuse the answer."""
+    memo, key = state.places_under(loop)[0].memo, (find, loop.name, loop.contents.leaves, *free)
+    if key not in memo:
+        memo[key] = tuple(find(loop_values(state, loop, dim), free) for dim in range(len(loop.dims)))
+    return list(memo[key])
 
 
 def _shortest(values: isl.Set, sizes: Collection[str]) -> Span:
@@ -162,7 +172,10 @@ def in_variables(place: Place, variables: Mapping[str, isl.PwAff], state: State)
     instance_at = sets.graph(place.leaf.instances, variables.values()).reverse()
     points = sets.to_parameters(instance_at, list(map(escape, variables)))
     iterators = state.statements[place.leaf.statement].iterators
-    return points.params().coalesce(), dict(zip(iterators, from_points(points), strict=True))
+    where = points.params().coalesce()
+    if (key := (in_variables, str(points))) not in place.memo:
+        place.memo[key] = from_points(points)
+    return where, dict(zip(iterators, place.memo[key], strict=True))
 
 
 @memoized

@@ -1,9 +1,9 @@
 """From the record of a trace to named arrays and statements under a tree in source order."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -95,9 +95,7 @@ class Assembly:
         iterators = tuple(fresh(f"i{n}" if n < kept else f"r{n - kept}", taken, "_") for n in range(len(extents)))
         if (domain := self._domain(scope, extents, iterators)) is None:
             return ()
-        renaming = by_axis(list(map(index, iterators)))
-        limits = dict(zip(axes(len(extents)), map(self.facts.polynomial, extents), strict=True))
-        change = cache(partial(_in_iterators, renaming, limits))
+        change = _renamer(iterators, tuple(map(self.facts.polynomial, extents)))
         target, *parts = expand(operation, self.definitions, self._named, change)
         assert isinstance(target, Element)
         if extents and operation.kind in ("store", "rebind"):
@@ -199,6 +197,13 @@ def _within(iterators: tuple[str, ...], extents: Shape) -> list[Index]:
 def _moves(subscript: Expression, iterators: tuple[str, ...]) -> bool:
     """Whether a subscript that depends on data may differ between the points of its statement."""
     return substitute(subscript, dict.fromkeys(iterators, ZERO)) is not subscript
+
+
+@lru_cache(maxsize=256)
+def _renamer(iterators: tuple[str, ...], extents: Shape) -> Callable[[Index], Index]:
+    """Statements of one shape mostly have the same subscripts, so they share what it has worked out."""
+    limits = dict(zip(axes(len(extents)), extents, strict=True))
+    return lru_cache(maxsize=256)(partial(_in_iterators, by_axis(list(map(index, iterators))), limits))
 
 
 def _in_iterators(iterators: Mapping[str, Index], limits: Mapping[Index, Index], value: Index) -> Index:

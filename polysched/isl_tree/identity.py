@@ -1,13 +1,15 @@
 """When two states are the same, and a form of a state that pickling leaves as it is."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import islpy as isl
 
 from polysched.isl_tree.export import tree_text
 from polysched.model.state import State
-from polysched.model.tree import Leaf, Loop, Node, statement_names, transform
+from polysched.model.tree import Leaf, Loop, Node, transform, walk
+from polysched.polyhedra.names import escape
+from polysched.polyhedra.sets import IN
 
 _Isl = TypeVar("_Isl", isl.Set, isl.PwAff)
 
@@ -24,15 +26,29 @@ def settled(state: State) -> State:
 
     isl objects pickle as text, and equal sets that were built differently can lead to different code.
     """
-    statements = {name: replace(old, domain=_reread(old.domain)) for name, old in state.statements.items()}
+    known: dict[str, Any] = {}
+
+    def reread(value: _Isl, statement: str) -> _Isl:
+        """Unrolled code has the same few texts many times over, each with another statement's name."""
+        name = escape(statement)
+        text = str(value).replace(f" {name}[", " S[")
+        if text not in known:
+            known[text] = _reread(type(value)(text))
+        if isinstance(first := known[text], isl.Set):
+            return cast(_Isl, first.set_tuple_name(name))
+        return cast(_Isl, first.set_tuple_id(IN, statements[statement].domain.get_tuple_id()))
+
+    statements = {name: replace(old, domain=reread(old.domain, name)) for name, old in state.statements.items()}
 
     def change(node: Node) -> Node:
         if isinstance(node, Leaf):
-            domain = statements[node.statement].domain
-            return Leaf(node.statement, domain if node.instances.is_equal(domain) else _reread(node.instances))
+            name, domain = node.statement, statements[node.statement].domain
+            is_whole = node.instances is state.statements[name].domain or node.instances.is_equal(domain)
+            return Leaf(name, domain if is_whole else reread(node.instances, name))
         if not isinstance(node, Loop):
             return node
-        return replace(node, dims=tuple({n: _reread(dim[n]) for n in statement_names(node)} for dim in node.dims))
+        names = dict.fromkeys(found.statement for found in walk(node) if isinstance(found, Leaf))
+        return replace(node, dims=tuple({name: reread(dim[name], name) for name in names} for dim in node.dims))
 
     return state.as_source(statements=statements, tree=transform(state.tree, change))
 

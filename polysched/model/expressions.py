@@ -10,7 +10,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
@@ -69,7 +69,7 @@ class Expression(metaclass=_Interned):
         self, child: Callable[[Expression], Expression], change: Callable[[Index], Index] = lambda value: value
     ) -> Self:
         """This node with each child and each index replaced."""
-        return type(self)(*(_mapped(getattr(self, field.name), child, change) for field in fields(self)))
+        return type(self)(*[_mapped(value, child, change) for value in vars(self).values()])
 
     def __reduce__(self) -> tuple[Any, ...]:
         nodes = postorder([self])
@@ -324,8 +324,8 @@ class _NodeNumber:
 
 def _mapped(value: Any, child: Callable[[Any], Any], change: Callable[[Index], Index]) -> Any:
     if isinstance(value, tuple):
-        return tuple(_mapped(item, child, change) for item in value)
-    if isinstance(value, Expression | _NodeNumber):
+        return tuple([_mapped(item, child, change) for item in value])
+    if isinstance(value, (Expression, _NodeNumber)):
         return child(value)
     return change(value) if isinstance(value, Index) else value
 

@@ -6,11 +6,11 @@ the leaves, so that an edit cannot leave them stale. `isl_tree/` converts betwee
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import is_
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import islpy as isl
 
@@ -63,7 +63,7 @@ class _Subtree:
         return Contents(frozenset([node]).union(*(part.nodes for part in parts)), loops, tuple(leaves), bindings)
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "contents"}
+        return {name: value for name, value in vars(self).items() if name not in ("contents", "memos")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +108,11 @@ class Leaf(_Subtree):
     statement: str
     instances: isl.Set
 
+    @cached_property
+    def memos(self) -> dict[Hashable, tuple[object, dict[Hashable, Any]]]:
+        """Each `Place.memo`, beside the objects whose identities are in its key."""
+        return {}
+
 
 Node = Loop | Sequence | Mark | Leaf
 
@@ -122,6 +127,12 @@ class Place:
     @cached_property
     def loops(self) -> tuple[Loop, ...]:
         return tuple(node for node, _ in self.path if isinstance(node, Loop))
+
+    @cached_property
+    def memo(self) -> dict[Hashable, Any]:
+        """What follows from the leaf and from its loops' names and dimensions. It outlasts steps that leave those."""
+        key = tuple((loop.name, id(loop.dims)) for loop in self.loops)
+        return self.leaf.memos.setdefault(key, ([loop.dims for loop in self.loops], {}))[1]
 
     def values(self, loops: Iterable[Loop]) -> list[isl.PwAff]:
         """The dimensions of `loops`, as functions that need only be right on this leaf."""

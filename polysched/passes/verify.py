@@ -22,7 +22,7 @@ from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.model.tree import Loop, Mark, Node, Place, Sequence, children, parts_of
 from polysched.passes.arguments import role
-from polysched.polyhedra.sets import constant_bounds, differing, plus, union
+from polysched.polyhedra.sets import constant_bounds, differing, plus, union, unless_plainly_agreeing
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
@@ -177,7 +177,7 @@ def _violation(states: list[State], edge: Edge) -> IllegalSchedule | None:
             if not (scans := accumulation(state, node, edge.dependence.storage).keeps_order):
                 return None
         elif isinstance(node, Loop):
-            for early, late in edge.values(node):
+            for early, late in unless_plainly_agreeing(edge.relation, edge.values(node)):
                 if occurs(state, backward := pairs.intersect(early.gt_map(late))):
                     worst = _furthest(state, backward, early, late)
                     return refusal(states, edge.dependence, worst, "reverses", "would now run first")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container
+from functools import lru_cache
 from itertools import count
 
 # isl's parser reads these as operators or constants, in any letter case.
@@ -12,6 +13,7 @@ _PLAIN = re.compile("[A-Za-z_][A-Za-z0-9_]*")
 _PREFIX = "x__"
 
 
+@lru_cache(maxsize=4096)
 def escape(name: str) -> str:
     """Spell any name as an identifier that isl can print and read back. Plain names stay as they are."""
     if _PLAIN.fullmatch(name) and not _KEYWORDS.fullmatch(name) and not name.startswith(_PREFIX):

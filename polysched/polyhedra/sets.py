@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -192,6 +192,31 @@ def agreeing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> i
     for first, second in values:
         pairs = pairs.intersect(first.eq_map(second))
     return pairs
+
+
+def unless_plainly_agreeing(
+    pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]
+) -> Iterator[tuple[isl.PwAff, isl.PwAff]]:
+    """`values` without those that are one function of coordinates that the two points of every pair have in common.
+
+    A tile's number is the same at `S[i, j]` and `T[i, j, k]`, which isl would take a search with remainders to find.
+    """
+    shared = min(pairs.dim(IN), pairs.dim(OUT))
+
+    @cache
+    def is_common(position: int) -> bool:
+        return position < shared and pairs.is_subset(pairs.equate(IN, position, OUT, position))
+
+    def bare(function: isl.PwAff) -> isl.PwAff | None:
+        count = function.dim(IN)
+        if not all(is_common(n) for n in range(count) if function.involves_dims(IN, n, 1)):
+            return None
+        return function.drop_dims(IN, shared, count - shared).reset_tuple_id(IN)
+
+    for first, second in values:
+        one, other = bare(first), bare(second)
+        if one is None or other is None or not one.plain_is_equal(other):
+            yield first, second
 
 
 def differing(pairs: isl.Map, values: Iterable[tuple[isl.PwAff, isl.PwAff]]) -> Iterator[isl.Map]:

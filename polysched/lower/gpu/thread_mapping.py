@@ -199,7 +199,7 @@ class ThreadMapping:
                 return fixed
         host = dict(zip(spans.outer_names(self.region.host), map(index, self.host), strict=True))
         free = [*self.state.sizes.names, *host]
-        found = [spans.span(spans.loop_values(self.state, loop, dim), free) for dim in range(len(loop.dims))]
+        found = spans.spans_by(spans.span, self.state, loop, free)
         return [replace(one, extent=one.extent.substitute(host)) for one in found]
 
     def _add_axis(self, name: str, loops: list[Loop]) -> HardwareAxis:
