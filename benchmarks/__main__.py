@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from benchmarks import contractions, elementwise, latency, loop_nests, memory_bound, scaling, time_loops
+from benchmarks import contractions, elementwise, first_result, latency, loop_nests, memory_bound, scaling, time_loops
 from benchmarks.gpu import find_gpu, machine
 from benchmarks.options import parse
 from benchmarks.polybench import PROBLEMS
 
-SUITES = ("elementwise", "memory", "time", "contractions", "latency", "polybench", "scaling")
+SUITES = ("elementwise", "memory", "time", "contractions", "latency", "first_result", "polybench", "scaling")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -28,6 +28,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if "latency" in names:
         with find_gpu() as gpu:
             latency.run(gpu, small)
+    if "first_result" in names:
+        first_result.run(small)
     if problems := [problem for name, problem in PROBLEMS.items() if "polybench" in names or name in names]:
         loop_nests.run(problems, small)
     if "scaling" in names:

@@ -75,29 +75,41 @@ def layer_norm(x, gain, bias):
     return gain * centred / np.sqrt(np.var(x, axis=-1, keepdims=True) + 1e-5) + bias
 
 
-def self_attention(x, w_in, b_in, w_out, b_out, heads):
-    queries, keys, values = (np.split(part, heads, axis=-1) for part in np.split(x @ w_in + b_in, 3, axis=-1))
+def linear(x, weight, bias):
+    return x @ weight + bias
+
+
+def self_attention(x, inward, outward, heads):
+    queries, keys, values = (np.split(part, heads, axis=-1) for part in np.split(linear(x, **inward), 3, axis=-1))
     mask = (1 - np.tri(len(x), dtype=x.dtype)) * -1e10
     mixed = [softmax(q @ k.T / np.sqrt(q.shape[-1]) + mask) @ v for q, k, v in zip(queries, keys, values, strict=True)]
-    return np.hstack(mixed) @ w_out + b_out
+    return linear(np.hstack(mixed), **outward)
 
 
-def block(x, weights, heads):
-    g1, b1, w_in, b_in, w_out, b_out, g2, b2, w_up, b_up, w_down, b_down = weights
-    x = x + self_attention(layer_norm(x, g1, b1), w_in, b_in, w_out, b_out, heads)
-    return x + gelu(layer_norm(x, g2, b2) @ w_up + b_up) @ w_down + b_down
+def gpt2(tokens, model, heads=12):
+    x = model["words"][tokens] + model["positions"][: len(tokens)]
+    for layer in model["layers"]:
+        x = x + self_attention(layer_norm(x, **layer["first_norm"]), **layer["attention"], heads=heads)
+        x = x + linear(gelu(linear(layer_norm(x, **layer["second_norm"]), **layer["up"])), **layer["down"])
+    return layer_norm(x, **model["last_norm"]) @ model["words"].T
 
 
-def gpt2(tokens, embedding, positions, gain, bias, *weights, heads=12):
-    x = embedding[tokens] + positions[: len(tokens)]
-    for first in range(0, len(weights), 12):
-        x = block(x, weights[first : first + 12], heads)
-    return layer_norm(x, gain, bias) @ embedding.T
-
-
-def gpt2_inputs(layers=12, width=192, tokens=32, words=500):
+def gpt2_inputs(layers=12, width=96, tokens=16, words=200):
     generator = np.random.default_rng(0)
-    w = width
-    shapes = [(w,), (w,), (w, 3 * w), (3 * w,), (w, w), (w,), (w,), (w,), (w, 4 * w), (4 * w,), (4 * w, w), (w,)]
-    shapes = [(words, w), (64, w), (w,), (w,), *shapes * layers]
-    return generator.integers(words, size=tokens), *(generator.normal(0, 0.1, s).astype(np.float32) for s in shapes)
+
+    def drawn(*shape):
+        return generator.normal(0, 0.1, shape).astype(np.float32)
+
+    def norm():
+        return {"gain": 1 + drawn(width), "bias": drawn(width)}
+
+    def dense(inputs, outputs):
+        return {"weight": drawn(inputs, outputs), "bias": drawn(outputs)}
+
+    def layer():
+        attention = {"inward": dense(width, 3 * width), "outward": dense(width, width)}
+        up, down = dense(width, 4 * width), dense(4 * width, width)
+        return {"first_norm": norm(), "attention": attention, "second_norm": norm(), "up": up, "down": down}
+
+    model = {"words": drawn(words, width), "positions": drawn(64, width), "last_norm": norm()}
+    return generator.integers(words, size=tokens), model | {"layers": [layer() for _ in range(layers)]}

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from polysched.analysis.liveness import worth_privatizing
-from polysched.auto.plan import Plan, cause
+from polysched.auto.plan import FAULT, Plan, cause
+from polysched.codegen.executable import Executable
 from polysched.compiling.executables import executable_of
 from polysched.frontend import trace as tracing
 from polysched.frontend.origin import TracedCall
@@ -19,6 +21,7 @@ from polysched.model.state import State
 from polysched.passes.arguments import flag
 from polysched.polyhedra.context import DEFAULT_BUDGET, budget, locked
 from polysched.process.imports import lazy_imports
+from polysched.process.progress import doing
 from polysched.runtime.targets import default_device
 from polysched.saved.steps import Steps
 from polysched.schedule import Schedule, Tree, checked_device, replayed
@@ -29,6 +32,7 @@ with lazy_imports():
     from polysched.auto.gpu.choose import choose
     from polysched.auto.plain import map_plainly, share_plainly
     from polysched.frontend.isl.from_isl import from_isl
+    from polysched.saved import schedules
     from polysched.saved.records import Record
     from polysched.views import html
     from polysched.views.tables import LoopTable, StatementTable, statement_table
@@ -105,8 +109,20 @@ class Program:
             schedule._for_host = partial(self.auto, "cpu", reassociate=reassociate, fastmath=fastmath)
         return schedule
 
+    @locked
     def _auto(self, target: str, device: Device | None, numerics: Numerics, examples: Mapping[str, int]) -> Schedule:
-        return self._planned(self._plan(target, device, numerics, examples, {}))
+        if os.environ.get("POLYSCHED_CACHE_SCHEDULES") == "0":
+            return self._planned(self._plan(target, device, numerics, examples, {}))
+        on_host = target == "cpu"
+        key = schedules.key_of(self._for(target, device, numerics), on_host, examples)
+        if entry := schedules.load(key, self._state.signature):
+            return _FromCache(self._state, self._notes, entry, on_host)
+        plan = self._plan(target, device, numerics, examples, {})
+        schedule, executable = self._planned(plan), executable_of(plan.state, on_host)
+        if not any(FAULT in note for note in plan.notes):  # That is to be logged each time, and may not come again.
+            steps, is_native = schedule.steps.to_json(), executable.for_gpu is not None
+            schedules.save(key, schedules.Entry(steps, tuple(plan.notes), tuple(plan.reasons), executable, is_native))
+        return schedule
 
     @locked
     def _plan(
@@ -119,7 +135,8 @@ class Program:
     ) -> Plan:
         strategies = choose_for_host if target == "cpu" else choose
         state = self._for(target, device, numerics)
-        plan = strategies(state, examples, choices)
+        with doing("choosing a schedule", self.name):
+            plan = strategies(state, examples, choices)
         return plan if choices else _generated(plan, state, target == "cpu")  # Tuning drops a candidate that fails.
 
     def _planned(self, plan: Plan) -> Schedule:
@@ -175,6 +192,31 @@ class Program:
     def _repr_html_(self) -> str:
         loops = html.folded("loops", LoopTable(self._state)._html(html.ROOM // 3), is_open=True)
         return html.page(html.heading(self._title()), self.statements()._html(html.ROOM * 2 // 3), loops)
+
+
+class _FromCache(Schedule):
+    """A schedule that an earlier `auto` chose. Its steps are taken again only when more than its code is wanted."""
+
+    def __init__(self, source: State, notes: Iterable[str], entry: schedules.Entry, on_host: bool) -> None:
+        self._source, self._steps, self._made = source, Steps.from_json(entry.steps), {}
+        self._notes, self._reasons = (*notes, *entry.notes), entry.reasons
+        self._entry, self._on_host = entry, on_host
+
+    @cached_property
+    def _state(self) -> State:  # type: ignore[override]
+        return replayed(self._source, self._steps, ())._state
+
+    def _executable(self, on_host: bool, device: Device | None, fastmath: bool | None) -> Executable:
+        if on_host != self._on_host or device is not None or fastmath is not None:
+            return super()._executable(on_host, device, fastmath)
+        for_gpu = partial(_as_cuda, self._source, self._entry.steps) if self._entry.is_native else None
+        return replace(self._entry.executable, for_gpu=for_gpu)
+
+
+def _as_cuda(source: State, steps: str) -> Executable:
+    for_gpu = executable_of(replayed(source, steps, ())._state, True).for_gpu
+    assert for_gpu is not None
+    return for_gpu()
 
 
 def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program:

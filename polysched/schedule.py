@@ -98,7 +98,7 @@ class Schedule(StepMethods):
 
     @property
     def device(self) -> Device:
-        return self._state.device
+        return self._steps.device
 
     @property
     def tree(self) -> isl.Schedule:

@@ -15,6 +15,8 @@ from tests.driver import control
 def pytest_configure(config):
     # Kept between runs and shared by workers: an entry's key covers all that went into it.
     os.environ.setdefault("POLYSCHED_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "polysched"))
+    # Tests are to run `auto` itself, and what they see logged must not depend on the machine's speed.
+    os.environ.update(POLYSCHED_CACHE_SCHEDULES="0", POLYSCHED_PROGRESS_SECONDS="inf")
     # Not kept: a record would change what `jit` does in the next run.
     records = tempfile.TemporaryDirectory()
     config.add_cleanup(records.cleanup)

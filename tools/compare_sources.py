@@ -31,7 +31,8 @@ def commit_of(name: str) -> str:
 def compile_corpus(checkout: Path, folder: Path, random: Path, pattern: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, ROOT / "tools" / "corpus.py", folder, random, pattern]
-    subprocess.run(command, cwd=checkout, env=os.environ | {"PYTHONPATH": str(checkout)}, check=True)
+    environment = os.environ | {"PYTHONPATH": str(checkout), "POLYSCHED_CACHE_SCHEDULES": "0"}
+    subprocess.run(command, cwd=checkout, env=environment, check=True)
 
 
 def compile_commit(commit: str, folder: Path, random: Path, pattern: str) -> None:

@@ -27,6 +27,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 _LOG = logging.getLogger("polysched")
+FAULT = "a fault in polysched, which we ask you to report"
 
 
 class Declined(Exception):
@@ -186,4 +187,4 @@ def cause(error: Exception) -> str:
     if isinstance(error, IllegalSchedule | DeviceLimit | BudgetExceeded):
         return line
     _LOG.warning("polysched: auto takes a plainer schedule, because of a fault in polysched", exc_info=error)
-    return f"a fault in polysched, which we ask you to report: {type(error).__name__}: {line}"
+    return f"{FAULT}: {type(error).__name__}: {line}"

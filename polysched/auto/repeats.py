@@ -2,7 +2,7 @@
 
 Independent copies, such as the heads of an attention or the clusters of a k-means, become a loop. Copies that follow
 from one another, such as layers, become the calls of a routine. Neither is done to code that fuses: a copy must hold a
-reduction, and routines are cut only where a product needs all of what comes before it.
+reduction, and routines are cut only around products, where a kernel would end anyway.
 """
 
 from collections import Counter
@@ -17,6 +17,7 @@ from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import run
 from polysched.model.affine import size_names
 from polysched.model.expressions import variables_of
+from polysched.model.index import ONE
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Node, parts_of, statement_names
@@ -59,7 +60,7 @@ def extract_routines(plan: Plan, tree: Node) -> Candidates:
     state, nests = plan.state, parts_of(tree)
     if len(state.statements) <= EXTRACTING_SAVES or not is_plain(state):
         return
-    found = pieces(state, _needed_cuts(pieces(state, _products(state))))
+    found = pieces(state, _needed_cuts(pieces(state, _barriers(state))))
     sizes = {piece.kind: sum(len(nests[n].contents.leaves) for n in piece.nests) for piece in found}
     if len(state.statements) - sum(sizes.values()) >= max(EXTRACTING_SAVES, len(state.statements) // 4):
         starts = [statement_names(nests[piece.nests.start])[0] for piece in found[1:]]
@@ -67,22 +68,28 @@ def extract_routines(plan: Plan, tree: Node) -> Candidates:
         yield Candidate("Each layer is scheduled by itself", Plan.take, "extract", *starts, why=why)
 
 
-def _products(state: State) -> Iterator[int]:
-    """The positions of the outermost nests that sum over what earlier ones wrote, again for each of many results."""
-    written: set[str] = set()
+def _barriers(state: State) -> Iterator[int]:
+    """The positions of the outermost nests that would not fuse with those before them.
+
+    A product reads each element of an earlier result many times. The next reduction needs whole rows of the product.
+    """
+    written, follows_product = set[str](), False
     for position, nest in enumerate(parts_of(state.tree)):
-        if any(_reuses(state.statements[name], written) for name in statement_names(nest)):
+        sums = [state.statements[name] for name in statement_names(nest) if _summed(state.statements[name])]
+        reused = {array for statement in sums for array in _reused(state, statement)}
+        if reused & written or (sums and follows_product):
             yield position
+        follows_product = bool(reused) if sums else follows_product
         written |= form_of(state, nest).written
 
 
-def _reuses(statement: Statement, arrays: set[str]) -> bool:
-    if not (summed := _summed(statement)):
-        return False
-    assert isinstance(statement.body, Assign)
-    kept = variables_of(statement.body.target).intersection(statement.iterators)
-    operands = (variables_of(a.element) for a in statement.accesses[:-1] if a.element and a.array in arrays)
-    return any(used & summed and not kept <= used for used in operands)
+def _reused(state: State, statement: Statement) -> set[str]:
+    """The arrays that a sum goes through once for each of many results."""
+    *reads, target = (access.element for access in statement.accesses if access.element)
+    axes = zip(target.static_subscripts, state.arrays[target.array].shape, strict=True)
+    results = {x for at, extent in axes if extent != ONE for x in at.variables if x in statement.iterators}
+    summed = _summed(statement)
+    return {read.array for read in reads if summed & variables_of(read) and not results <= variables_of(read)}
 
 
 def _summed(statement: Statement) -> set[str]:

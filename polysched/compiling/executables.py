@@ -16,6 +16,7 @@ from polysched.passes.accuracy.long_products import widen_free_products
 from polysched.passes.accuracy.long_sums import widen_long_sums
 from polysched.polyhedra.context import locked
 from polysched.process.imports import lazy_imports
+from polysched.process.progress import doing
 from polysched.runtime.targets import default_device
 
 with lazy_imports():
@@ -36,6 +37,11 @@ def executable_of(state: State, on_host: bool) -> Executable:
 
 @memoized
 def _executable(state: State, on_host: bool) -> Executable:
+    with doing("generating the code", state.signature.name):
+        return _generated(state, on_host)
+
+
+def _generated(state: State, on_host: bool) -> Executable:
     parts = state.routines or [state]
     marked = [mark_sums(widen_long_sums(widen_free_products(part), has_lanes=on_host)) for part in parts]
     if not on_host:

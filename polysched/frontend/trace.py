@@ -30,6 +30,7 @@ from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.polyhedra.context import budget
 from polysched.process.imports import lazy_imports
+from polysched.process.progress import doing
 
 with lazy_imports():
     from polysched.frontend.obstacles import with_later_obstacles
@@ -81,7 +82,8 @@ def trace_call(
 
     written: set[str] = set()
     try:
-        traced, notes = with_fewest_constants(attempt, written, folds_tables=keeps)
+        with doing("tracing", name_of(function)):
+            traced, notes = with_fewest_constants(attempt, written, folds_tables=keeps)
     except OverLimit:
         raise
     except Unsupported as refusal:

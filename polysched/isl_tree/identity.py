@@ -34,9 +34,9 @@ def settled(state: State) -> State:
         text = str(value).replace(f" {name}[", " S[")
         if text not in known:
             known[text] = _reread(type(value)(text))
-        if isinstance(first := known[text], isl.Set):
-            return cast(_Isl, first.set_tuple_name(name))
-        return cast(_Isl, first.set_tuple_id(IN, statements[statement].domain.get_tuple_id()))
+        if isinstance(value, isl.Set):
+            return cast(isl.Set, known[text]).set_tuple_name(name)
+        return cast(isl.PwAff, known[text]).set_tuple_id(IN, statements[statement].domain.get_tuple_id())
 
     statements = {name: replace(old, domain=reread(old.domain, name)) for name, old in state.statements.items()}
 

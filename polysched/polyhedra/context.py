@@ -1,5 +1,6 @@
 """The one isl context: its lock, its options, its work budget, and where its errors become ours."""
 
+import gc
 import math
 import os
 import threading
@@ -23,6 +24,9 @@ LOCK = threading.RLock()
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+
+# Most objects of a compilation live to its end. At the usual threshold, searching them takes a tenth of its time.
+_YOUNG_OBJECTS = 50_000
 
 _GRAIN = 1 << 12
 # So many operations take a few seconds even at their slowest.
@@ -63,12 +67,19 @@ def locked(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 @contextmanager
 def _inside() -> Iterator[None]:
-    """Hold the lock, and let none of isl's own errors out."""
+    """Hold the lock, and let none of isl's own errors out. Python's collector of cycles runs less often meanwhile."""
     with LOCK:
+        thresholds = gc.get_threshold()
+        is_eager = 0 < thresholds[0] < _YOUNG_OBJECTS
         try:
+            if is_eager:
+                gc.set_threshold(_YOUNG_OBJECTS)
             yield
         except isl.Error as error:
             raise InternalError(f"isl gave up: {error}") from error
+        finally:
+            if is_eager:
+                gc.set_threshold(*thresholds)
 
 
 @contextmanager

@@ -54,8 +54,7 @@ def test_each_layer_and_head_of_a_transformer_is_compiled_once():
     schedule = ps.trace(gpt2, *arguments, heads=4).auto("cpu")
     module = schedule.compile("cpu")
     assert names(schedule)[:2] == ["roll", "extract"]
-    # The first layer's scores are float32, and those of the others float64.
-    assert repr(schedule).count("maximum(") == 2
+    assert repr(schedule).count("maximum(") == 1
     np.testing.assert_allclose(module(*arguments, heads=4), gpt2(*arguments, heads=4), rtol=1e-4, atol=1e-5)
 
 

@@ -15,10 +15,10 @@ def rows(text):
 
 
 def test_each_suite_prints_its_table(capsys):
-    main(["--small", "copy", "transpose_add", "latency", "mvt", "scaling"])
+    main(["--small", "copy", "transpose_add", "latency", "first_result", "mvt", "scaling"])
     found = rows(capsys.readouterr().out)
     assert {"copy", "transpose_add", "Function to source, in a warm process", "mvt", "stencil nests"} <= set(found)
-    assert "bias_gelu" not in found and "gemm" not in found
+    assert "k-means, by means" in found and "bias_gelu" not in found and "gemm" not in found
 
 
 def test_an_unknown_name_is_refused(capsys):

@@ -1,4 +1,4 @@
-"""Compiled code, kept on disk under a digest of everything that went into it. Processes may share the folder.
+"""Schedules and compiled code, kept on disk under a digest of all that went into them. Processes may share the folder.
 
 The cache only saves time. Where it cannot be read or written, is locked, or could have been written by another user,
 the logger says so once, and code is compiled again.
@@ -15,6 +15,7 @@ import platformdirs
 
 from polysched.errors import ToolError
 from polysched.process.forks import BEFORE_FORK, POSTPONED
+from polysched.process.progress import doing
 from polysched.runtime.caching.privacy import NotPrivate, make_folder, require_private_folder
 from polysched.runtime.caching.store import Locked, Store, require_private_index
 
@@ -44,17 +45,27 @@ def limit() -> int:
 
 
 def cached(inputs: tuple[object, ...], build: Callable[[], bytes]) -> bytes:
-    """What `build` returned for these inputs, now or before. An entry that has been damaged is built again."""
-    key, entry = hashlib.sha256(repr(inputs).encode()).hexdigest(), None
+    """What `build`, which runs a compiler, returned for these inputs, now or before."""
+    if (value := lookup(inputs)) is None:
+        with doing("running the compiler"):
+            value = build()
+        remember(inputs, value)
+    return value
+
+
+def lookup(inputs: tuple[object, ...]) -> bytes | None:
+    """None too if the entry has been damaged."""
+    key, entry = _key(inputs), None
     with tolerating_failure():
         entry = store().get(key)
-    if isinstance(entry, bytes) and entry[:32] == _seal(key, entry[32:]):
-        return entry[32:]
-    value = build()
+    return entry[32:] if isinstance(entry, bytes) and entry[:32] == _seal(key, entry[32:]) else None
+
+
+def remember(inputs: tuple[object, ...], value: bytes) -> None:
+    key = _key(inputs)
     with tolerating_failure():
         store().set(key, _seal(key, value) + value)
         store().cull()
-    return value
 
 
 def store() -> Store:
@@ -102,6 +113,10 @@ def _warn(cause: object, cure: str) -> None:
         _warned.add((folder(), cure))
         message = "polysched: the cache in %s cannot be used (%s). %s"
         logging.getLogger("polysched").warning(message, folder(), cause, cure)
+
+
+def _key(inputs: tuple[object, ...]) -> str:
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()
 
 
 def _seal(key: str, value: bytes) -> bytes:
