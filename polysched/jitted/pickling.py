@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
+from polysched.frontend.python.outside.numba_objects import python_function
 from polysched.frontend.python.syntax.bytecode import nested_codes
 from polysched.frontend.worklist import reachable
 from polysched.isl_tree.export import tree_text
@@ -90,6 +91,8 @@ def _is_installed(module: str) -> bool:
 
 
 def _parts(value: object) -> list[object]:
+    if (function := python_function(value)) is not None:  # Numba pickles none of its compiler.
+        return [function]
     if not isinstance(value, FunctionType):
         return gc.get_referents(value)
     named = [value.__globals__.get(name) for code in nested_codes(value.__code__) for name in code.co_names]

@@ -25,6 +25,7 @@ from polysched.frontend.python.interpreter.instances import made_by, stores_plai
 from polysched.frontend.python.outside import purity
 from polysched.frontend.python.outside.boundary import is_named_tuple, read_only
 from polysched.frontend.python.outside.guards import MISSING, Guards
+from polysched.frontend.python.outside.numba_objects import python_function
 from polysched.frontend.python.outside.proxies import class_attribute, has_hooks
 from polysched.frontend.python.outside.sandbox import TYPE_QUERIES, Sandbox
 from polysched.frontend.tracing.conversions import from_constant, tensor
@@ -39,6 +40,7 @@ from polysched.process.imports import lazy_imports
 
 with lazy_imports():
     from polysched.frontend.numpy.positions import coordinates
+    from polysched.frontend.python.interpreter.numba_calls import call_compiled
     from polysched.frontend.python.numbers.scalar_functions import type_of, vectorized
 
 # These work on traced values as they are, through the values' own operators.
@@ -204,6 +206,8 @@ class CallDispatcher(ABC):
             return self.call(function.__func__, (function.__self__, *args), kwargs)
         if isinstance(function, FunctionType) and not purity.is_library_function(function):
             return self.run_function(function, args, kwargs)
+        if (plain := python_function(function)) is not None:
+            return call_compiled(self, self.recorder, function, plain, tuple(map(self.unwrap, args)), kwargs)
         if type(function).__module__.startswith("polysched.") and hasattr(function, "__wrapped__"):
             return self.call(function.__wrapped__, args, kwargs)
         if isinstance(function, functools._lru_cache_wrapper | EnumType | np.poly1d):
@@ -242,6 +246,8 @@ class CallDispatcher(ABC):
             return self._has_attribute(*args)
         if function is getattr and len(args) in (2, 3):
             return self.attribute(*args[:2]) if len(args) == 2 or self._has_attribute(*args[:2]) else args[2]
+        if function is setattr and len(args) == 3:
+            return self.set_attribute(*args)
         if args and any(function is query for query in TYPE_QUERIES):
             return self._type_query(function, *args, **kwargs)
         if function is len and len(args) == 1 and type(args[0]) in (tuple, list, dict, np.ndarray):

@@ -23,6 +23,7 @@ from numpy.lib.stride_tricks import as_strided
 from polysched.arguments.buffers import describe
 from polysched.arguments.copies import filled
 from polysched.arguments.snapshots import Identity, frozen, is_bound, is_settled, known_kind, parts
+from polysched.frontend.python.outside.numba_objects import without_numba
 from polysched.frontend.python.outside.proxies import Proxy, ProxyHandler, has_hooks, proxy
 from polysched.frontend.python.outside.purity import is_pure, is_user_function
 from polysched.frontend.tracing.handlers import INDEX_TRICKS
@@ -46,10 +47,10 @@ class Boundary:
         self._loans: dict[int, tuple[object, object]] = {}
 
     def unwrap(self, value: Any) -> Any:
-        """The original of a proxy or a copy."""
+        """The original of a proxy or a copy, or what the trace has in its place."""
         if id(value) in self._copies:
             value = self._copies[id(value)][1]
-        return self._traced(value)
+        return self._traced(without_numba(value))
 
     def unwrap_all(self, value: Any) -> Any:
         """`unwrap`, for all that a new container holds too."""

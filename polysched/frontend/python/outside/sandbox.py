@@ -32,6 +32,7 @@ from polysched.arguments.snapshots import frozen, is_bound, known_kind
 from polysched.errors import Unsupported
 from polysched.frontend.python.outside.boundary import Boundary, fill, is_named_tuple
 from polysched.frontend.python.outside.guards import MISSING, Guards
+from polysched.frontend.python.outside.numba_objects import python_function
 from polysched.frontend.python.outside.proxies import READING_SPECIALS, Proxy, class_attribute
 from polysched.frontend.python.outside.purity import is_pure, is_user_function, only_reads, public_name
 from polysched.frontend.python.syntax.bytecode import global_names, unseen_construct
@@ -200,6 +201,8 @@ class Sandbox:
         kind = type(function)
         if isinstance(function, Closure):
             return self._lend(function(*self.boundary.unwrap_all(args), **self.boundary.unwrap_all(kwargs)))
+        if python_function(function):
+            return self._lend(self._caller.call(function, *self.boundary.unwrap_all((args, kwargs))))
         if isinstance(function, _lru_cache_wrapper) and function.cache_info().maxsize != 0:
             args = tuple(operator.index(arg) if isinstance(arg, Size) else arg for arg in args)
             return self._guarded_call(function, args, kwargs)
