@@ -27,7 +27,7 @@ from polysched.model.dtypes import INT64
 from polysched.model.expressions import constant, where
 from polysched.model.index import ONE, ZERO, any_of, equal, total
 
-_ELEMENTWISE = ("where", "clip", "round", "astype", "copy", "nan_to_num")
+_ELEMENTWISE = ("where", "clip", "round", "astype", "copy", "nan_to_num", "real", "imag", "conj", "conjugate", "angle")
 _REDUCTIONS = ("sum", "prod", "any", "all", "mean", "var", "std", "max", "min")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.numpy.result_orders import has_fixed_layout, merges
+from polysched.frontend.numpy.writes import writable
 from polysched.frontend.tracing import lenses, queries
 from polysched.frontend.tracing.conversions import array_like, converted, copied, operand
 from polysched.frontend.tracing.dtype_rules import dtype_of, element_type
@@ -31,9 +32,11 @@ def of_one_type(recorder: Recorder, value: Any) -> Any:
 
 def _through(view: Tensor, value: Expression, offset: Index = ZERO) -> Tensor:
     """The view whose elements are `value`, and start `offset` bytes past those of `view`."""
+    if isinstance(value, Element):
+        return replace(view, subscripts=value.subscripts, lens=None)
     start = ZERO if view.lens is None else view.lens.bytes
     start = start + offset if isinstance(start, Index) else start  # Where data decides, no one needs the address.
-    return replace(view, lens=None if isinstance(value, Element) else Lens(value, start))
+    return replace(view, lens=Lens(value, start))
 
 
 @handles(".real", bind="real", attribute=True)
@@ -50,6 +53,12 @@ def part_of(name: str, recorder: Recorder, val: Any) -> Any:
     if z.scalar:
         return scalar(recorder, value, z.weak)
     return _through(z, value, ZERO if name == "real" else ZERO + value.dtype.itemsize)
+
+
+@handles(".real =", bind="real")
+@handles(".imag =", bind="imag")
+def _assign_part(name: str, recorder: Recorder, a: Tensor, value: Any) -> None:
+    part_of(name, recorder, writable(a))[...] = value
 
 
 def _part_of_real(name: str, recorder: Recorder, x: Any) -> Any:

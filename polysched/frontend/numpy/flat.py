@@ -83,3 +83,8 @@ def _repeated(a: Tensor, extents: Shape) -> Tensor:
         raise Unsupported("repeating an array that has no elements", hint="Test for it with `if`.")
     position = total(at * step for at, step in zip(axes(len(extents)), dense_strides(lengths), strict=True))
     return copied(a.view(extents, _unravelled(a, position % count)))
+
+
+@handles(".flat =")
+def _assign_flat(recorder: Recorder, a: Tensor, value: Any) -> None:
+    a.flat[:] = value

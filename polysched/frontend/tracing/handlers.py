@@ -1,7 +1,8 @@
 """The table of what can be done to a tracer: a handler for each function, operator, method and attribute.
 
 A handler takes the recorder and then the call's arguments, and records the operations that give NumPy's or Python's
-result. Its key is the function that the user calls, or ".name" for a method or an attribute of an array:
+result. Its key is the function that the user calls, ".name" for a method or an attribute of an array, or ".name =" for
+an assignment to one:
 
     @handles(np.flip)
     def _flip(recorder, m, axis=None): ...

@@ -342,7 +342,7 @@ class Masked(Tracer):
             raise AttributeError(name)
         if name == "dtype":
             return dispatch(lambda _, array: array.dtype, self.recorder, self.values)
-        if name in ("size", "shape"):
+        if name in ("size", "shape", "real", "imag"):
             return getattr(np, name)(self)
         if handler_of(key := f".{name}") is None or key in ATTRIBUTES:
             self.compact()

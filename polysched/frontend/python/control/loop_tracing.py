@@ -49,7 +49,7 @@ from polysched.frontend.tracing.queries import is_array, is_integer, is_number, 
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, size
 from polysched.frontend.tracing.unions import cases_by_dtype, with_parts
 from polysched.model.dtypes import BOOL, INT64, DType
-from polysched.model.expressions import constant, variables_of
+from polysched.model.expressions import constant
 from polysched.model.index import ZERO, Index, equal, index, negation
 
 _MAX_PEELED = 2
@@ -468,13 +468,11 @@ class _LoopTracer:
             if isinstance(part, Size):
                 return size(self.recorder, part.value.substitute(last), part.boolean)
             indices = [subscript for subscript in part.subscripts if isinstance(subscript, Index)]
-            if part.lens is not None and self.iterator in variables_of(part.lens.value):
-                raise refusal
             if len(indices) < len(part.subscripts) or any(self.iterator in n.variables for n in part.storage.extents):
                 raise refusal
             part.storage.pinned = True
             extents, subscripts = (tuple(n.substitute(last) for n in each) for each in (part.extents, indices))
-            return replace(part, extents=extents, subscripts=subscripts)
+            return replace(part, extents=extents, subscripts=subscripts, lens=part.lens and part.lens.moved(last))
 
         if isinstance(value, Size | Tensor):
             return with_parts(value, in_the_last)

@@ -149,8 +149,10 @@ class CallDispatcher(ABC):
         return value
 
     def set_attribute(self, owner: Any, name: str, value: Any) -> None:
-        if isinstance(owner, Tensor) and name == "flat":
-            owner.flat[:] = self.wrap(value)
+        if isinstance(owner, Tensor | Masked) and (handler := handler_of(f".{name} =")) is not None:
+            if isinstance(owner, Masked):
+                owner.compact()
+            dispatch(handler, self.recorder, owner, self.wrap(value))
             return
         if isinstance(owner, Tensor) and name == "shape":
             HANDLERS[".shape ="](self.recorder, owner, self.wrap(value))

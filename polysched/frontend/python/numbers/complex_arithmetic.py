@@ -101,7 +101,7 @@ def to_complex(recorder: Recorder, real: Any = 0, imag: Any = None) -> Tensor:
         return converted(recorder, number(recorder, real), COMPLEX128, weak=True)
     first, second = _operand(recorder, real), _operand(recorder, imag)
     x, y = (part("real", z) for z in (first, second))
-    if is_complex(dtype_of(imag)):
+    if dtype_of(imag) == COMPLEX128:  # Python takes the float of a complex64 here.
         x = apply("subtract", x, part("imag", second))
     if is_complex(dtype_of(real)):
         y = apply("add", y, part("imag", first))
