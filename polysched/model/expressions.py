@@ -38,6 +38,7 @@ OPERATIONS = UFUNCS | {"cast", "where", "erf", "erfc", "modf_fraction", "frexp_m
 OPERATIONS |= {"view", "complex", "real", "imag", "scalar_multiply"}
 
 # Lowering adds two: "unrounded" marks a product that may fuse with the sum that it goes into, and "fma" is the two.
+# The host's printer adds "times", a product that the compiler cannot fuse.
 
 _T = TypeVar("_T")
 

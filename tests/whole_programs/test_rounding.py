@@ -241,3 +241,14 @@ def test_bfloat16_rounds_alike_on_gpus_without_its_instructions(architecture):
     )
     done = python("-c", code, MOCK_ARCHITECTURE=str(architecture))
     assert done.returncode == 0, done.stderr
+
+
+def test_a_difference_and_a_sum_in_neighbouring_lanes_do_not_fuse(target):
+    def rotate(p, q):
+        turned = np.empty_like(p)
+        for i in range(len(p)):
+            turned[i, 0] = p[i, 0] * q[i, 0] - p[i, 1] * q[i, 1]
+            turned[i, 1] = p[i, 0] * q[i, 1] + p[i, 1] * q[i, 0]
+        return (turned,)
+
+    assert_same_bits(rotate, (noise(99, 2), noise(99, 2, seed=1)), target)

@@ -82,8 +82,8 @@ def _unrounded(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
             return _product(operands[0], operands[1], dialect)
         case "add" | "subtract" | "divide", _:
             return infix(_ARITHMETIC[name], *operands)
-        case "fma", _:
-            return call("ps::fma", *operands)
+        case "fma" | "times", _:
+            return call(f"ps::{name}", *operands)
         case "negative", _:
             return prefixed("-", *operands)
         case "reciprocal", _:

@@ -7,7 +7,7 @@ of a statement. By default only a term of a sum does, which `lower/multiply_adds
 from functools import partial
 
 from polysched.analysis.folds import converted
-from polysched.model.dtypes import FLOAT32, HALVES, is_inexact
+from polysched.model.dtypes import FLOAT32, FLOAT64, HALVES, is_inexact
 from polysched.model.expressions import Apply, Expression, factors_of, postorder
 from polysched.model.statements import Assign, Body, rewritten
 
@@ -18,6 +18,25 @@ def fused(body: Body, fastmath: bool) -> Body:
         return body
     body = rewritten(body, partial(_fused, fastmath=fastmath))
     return rewritten(body, lambda node: node.children[0] if _is_marked(node) else node)
+
+
+def kept_apart(body: Body, everywhere: bool) -> Body:
+    """For the host: with "times" for each product that something is subtracted from, or for all of them.
+
+    GCC fuses `a * b - c` with `a * b + c` in the next lane of a vector, even where it is told to fuse nothing.
+    """
+
+    def as_times(node: Expression) -> Expression:
+        is_product = isinstance(node, Apply) and node.operation == "multiply" and node.dtype in (FLOAT32, FLOAT64)
+        return Apply(node.dtype, "times", node.children) if is_product else node
+
+    def in_difference(node: Expression) -> Expression:
+        match node:
+            case Apply(dtype, "subtract", (left, right)):
+                return Apply(dtype, "subtract", (as_times(left), right))
+        return node
+
+    return rewritten(body, as_times if everywhere else in_difference)
 
 
 def _is_marked(node: Expression) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from polysched.codegen.c.constants import cast, literal, loaded, memory_type, stored, value_type
 from polysched.codegen.c.float_operations import Dialect
-from polysched.codegen.c.fused import fused
+from polysched.codegen.c.fused import fused, kept_apart
 from polysched.codegen.c.indices import Indices
 from polysched.codegen.c.operations import choice, spell
 from polysched.codegen.c.precedence import Code, Precedence, call
@@ -14,7 +14,7 @@ from polysched.codegen.identifiers import Names
 from polysched.lower.addresses import Memory
 from polysched.model import expressions
 from polysched.model.arrays import Array
-from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64, is_complex
+from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64, PARTS, is_complex
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, Shuffle
 from polysched.model.index import CONDITIONS, FALSE, ONE, TRUE, Call, Index
 from polysched.model.statements import Assign, Barrier, Body, Instruction, Leave, Opaque, Reference, accesses_of
@@ -47,7 +47,7 @@ class StatementPrinter:
         self.holding = TRUE
 
     def spell(self, bodies: Sequence[Body]) -> list[str]:
-        for run in self._runs([_printable(body, self.dialect.fastmath) for body in bodies]):
+        for run in self._runs([_printable(body, self.dialect) for body in bodies]):
             roots = [root for body in run for root in _roots(body)]
             self._begin(roots)
             for body in run:
@@ -64,10 +64,15 @@ class StatementPrinter:
         return self.lines
 
     def place(self, element: Element) -> str:
-        (address,) = element.subscripts
-        code = self.indices.spell(address).code if isinstance(address, Index) else self.codes[address]
-        name = self.names.of("array", element.array)
+        code, name = self._address(element), self.names.of("array", element.array)
         return name if is_variable(self.memory.arrays[element.array]) else f"{name}[{code}]"
+
+    def _address(self, element: Element) -> Code:
+        (address,) = element.subscripts
+        return self.indices.spell(address).code if isinstance(address, Index) else self.codes[address]
+
+    def _store(self, target: Element, value: Code) -> str:
+        return f"{self.place(target)} = {stored(target.dtype, value)};"
 
     def _begin(self, roots: Sequence[Expression]) -> None:
         """Start on statements that share their values."""
@@ -90,7 +95,7 @@ class StatementPrinter:
     def _assign(self, body: Assign) -> None:
         before, self.holding = len(self.lines), body.target.guard
         *_, value = map(self._value, _roots(body))
-        self.lines.append(f"{self.place(body.target)} = {stored(body.target.dtype, value)};")
+        self.lines.append(self._store(body.target, value))
         if self.holding != TRUE:
             inside = [f"  {line}" for line in self.lines[before:]]
             self.lines[before:] = [f"if ({self.indices.spell(self.holding).code}) {{", *inside, "}"]
@@ -145,6 +150,7 @@ class StatementPrinter:
             code = self._node(node)
             text = (self._half(node, code) or code).text
             simple = isinstance(node, Constant) or text.isidentifier()
+            simple |= _is_part(node) and text.partition(".")[0].isidentifier()
             long = len(text) > LONGEST and node is not root
             if isinstance(node, Checked | Shuffle) or (not simple and (self.uses[node] > 1 or long)):
                 code = self._named(node, code)
@@ -196,9 +202,15 @@ class StatementPrinter:
         return spell(node, [self.codes[operand] for operand in node.operands], self.dialect)
 
 
-def _printable(body: Body, fastmath: bool) -> Body:
-    body = fused(body, fastmath)
-    return in_parts(body) if any(is_complex(node.dtype) for node in expressions.postorder(_roots(body))) else body
+def _printable(body: Body, dialect: Dialect) -> Body:
+    body = fused(body, dialect.fastmath)
+    has_complex = any(is_complex(node.dtype) for node in expressions.postorder(_roots(body)))
+    body = in_parts(body) if has_complex else body
+    return body if dialect.is_cuda or dialect.fastmath else kept_apart(body, everywhere=has_complex)
+
+
+def _is_part(node: Expression) -> bool:
+    return isinstance(node, Apply) and node.operation in PARTS
 
 
 def is_variable(array: Array) -> bool:

@@ -13,6 +13,8 @@ from polysched.lower.cpu.nodes import Threads, Vectors
 from polysched.lower.cpu.polls import QUANTUM, Strips, has_polls
 from polysched.lower.cpu.vectors import needs_fence
 from polysched.lower.ir import Declare, For, Node, Poll
+from polysched.model.arrays import Array
+from polysched.model.dtypes import part_type
 from polysched.model.expressions import Apply, Element, Expression, postorder
 from polysched.model.index import maximum
 from polysched.model.ranges import Ranges
@@ -40,6 +42,19 @@ class EagerStatements(StatementPrinter):
             return code
         return self._named(node, code)
 
+    def _store(self, target: Element, value: Code) -> str:
+        if not _is_planar(self.memory.arrays[target.array]):
+            return super()._store(target, value)
+        return f"{self.names.of('array', target.array)}.set({self._address(target)}, {value});"
+
+
+def _fits_the_stack(array: Array) -> bool:
+    return array.size.is_constant and array.bytes <= MOST_STACK_BYTES
+
+
+def _is_planar(array: Array) -> bool:
+    return array.dtype.kind == "c" and array.scope == "register" and not is_variable(array) and _fits_the_stack(array)
+
 
 class HostPrinter(Printer):
     statement_printer = EagerStatements
@@ -60,7 +75,10 @@ class HostPrinter(Printer):
         kind, name = memory_type(array.dtype), self.names.of("array", array.name)
         if is_variable(array):
             return [f"{kind} {name}{{}};"]
-        if array.size.is_constant and array.bytes <= MOST_STACK_BYTES:
+        if _is_planar(array):
+            count = array.bytes // array.dtype.itemsize
+            return [f"__align__(64) ps::Planar<{memory_type(part_type(array.dtype))}, {count}> {name};"]
+        if _fits_the_stack(array):
             return [f"__align__(64) {self._declaration(array)}"]
         room, fault = self.names.temporary(), self.names.of("fault", "fault")
         number = self.fault(f"the host has too little memory for the temporary {array.name}")

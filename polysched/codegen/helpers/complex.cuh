@@ -4,3 +4,10 @@ template <class T> struct Complex {
   alignas(sizeof(T) == 4 ? 8 : 16) T real;
   T imag;
 };
+
+// A buffer of the host's, with the parts apart, so that a vector of sums needs no shuffle from one term to the next.
+template <class T, int N> struct Planar {
+  T real[N], imag[N];
+  __forceinline__ ps::Complex<T> operator[](long long n) const { return {real[n], imag[n]}; }
+  __forceinline__ void set(long long n, ps::Complex<T> z) { real[n] = z.real, imag[n] = z.imag; }
+};

@@ -12,6 +12,9 @@ template <class T> __device__ __forceinline__ T times(T a, T b) {
 #ifdef __CUDA_ARCH__
   if constexpr (sizeof(T) == 4) return __fmul_rn(a, b);
   else return __dmul_rn(a, b);
+#elif defined(__PS_HOST) && defined(__FP_FAST_FMA)
+  if constexpr (sizeof(T) == 4) return ::fmaf(a, b, -0.0f);  // Adding -0 changes no value.
+  else return ::fma(a, b, -0.0);
 #else
   return a * b;
 #endif
