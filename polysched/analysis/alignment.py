@@ -29,6 +29,8 @@ def offset(array: Array, address: Index) -> Index:
 
 def alignment(array: Array, address: Index, ranges: Ranges, width: int, steps: Iterable[Index] = ()) -> int:
     """The widest vector that divides `width`, and is aligned at `address` and any number of `steps` on from there."""
+    if array.is_half_aligned:
+        return 1
     return gcd(width, ranges.divisor(offset(array, address)), *map(ranges.divisor, steps))
 
 
@@ -40,7 +42,7 @@ def is_aligned(array: Array, address: Index, ranges: Ranges, width: int, steps: 
 def may_be_aligned(array: Array, address: Index, ranges: Ranges, width: int) -> bool:
     """False only if no values of the variables align it, so that a test at run time would be wasted."""
     start = offset(array, address)
-    return start.constant % gcd(width, ranges.divisor(start - start.constant)) == 0
+    return not array.is_half_aligned and start.constant % gcd(width, ranges.divisor(start - start.constant)) == 0
 
 
 def vector_start(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from polysched.arguments import dlpack
 from polysched.errors import ArgumentError
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.dtypes import BFLOAT16, NAMES, DType
+from polysched.model.dtypes import BFLOAT16, NAMES, DType, part_type
 
 # Deciding overlap is NP-complete. Slices and transposes take a handful of these steps; past them the answer is "yes".
 _OVERLAP_WORK = 100_000
@@ -47,9 +47,13 @@ class Buffer:
 
     @property
     def is_aligned(self) -> bool:
-        """Whether every element lies at a multiple of its own size, as a GPU requires. A packed field may not."""
+        """Whether every element lies at a multiple of its own size, as a GPU requires. A packed field may not.
+
+        Complex elements may all lie one part further on.
+        """
         steps = [stride for extent, stride in zip(self.shape, self.strides, strict=True) if extent > 1]
-        return not self.size or all(n % self.dtype.itemsize == 0 for n in (self.address, *steps))
+        starts_well = self.address % part_type(self.dtype).itemsize == 0
+        return not self.size or (starts_well and all(step % self.dtype.itemsize == 0 for step in steps))
 
     @property
     def is_in_c_order(self) -> bool:

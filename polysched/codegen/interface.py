@@ -52,6 +52,8 @@ def declaration_of(argument: Argument, state: State, written: bool, exchanges: b
         return f"const __grid_constant__ ps::TensorMap {argument.name}"
     if argument.kind != "array":
         return f"{kind}{'*' if argument.kind == 'fault' else ''} {argument.name}"
+    if state.arrays[argument.source].is_half_aligned:
+        kind = f"ps::HalfAligned<{memory_type(part_type(argument.dtype))}>"
     alone = state.arrays[argument.source].overlap is None and not (written and exchanges)
     return f"{'' if written else 'const '}{kind}* {'__restrict__ ' if alone else ''}{argument.name}"
 

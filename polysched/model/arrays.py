@@ -48,6 +48,11 @@ class Array:
         return sorted(range(len(self.shape)), key=lambda axis: magnitude(self.strides[axis]), reverse=True)
 
     @property
+    def is_half_aligned(self) -> bool:
+        """Whether its complex elements are aligned only as their parts are, which is all that NumPy promises."""
+        return self.misalignment % self.dtype.itemsize != 0
+
+    @property
     def storage(self) -> str:
         """Accesses can touch the same bytes only if this is the same."""
         return self.name if self.overlap is None else self.overlap

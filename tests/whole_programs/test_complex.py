@@ -115,6 +115,35 @@ def test_a_long_sum_is_as_accurate_as_numpys(target, dtype):
     assert abs(schedule.compile(target=target)(z) / len(z) - z[0]) < 4 * np.finfo(dtype).eps
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("target", TARGETS)
+def test_arrays_that_are_aligned_only_as_their_parts_are(target, dtype):
+    def update(z, w):
+        w[...] = np.pad(z[1:], ((0, 1), (0, 0))) * z.real + z.T
+        return z @ w, z.sum(1)
+
+    real = np.finfo(dtype).dtype
+    z, w = (sample(2 * 32 * 32 + 1, dtype=real, seed=seed)[1:].view(dtype).reshape(32, 32) for seed in (0, 1))
+    assert z.ctypes.data % z.itemsize
+    expected = update(z, theirs := w.copy())
+    assert_same([ps.jit(update, target=target)(z, w), w], [expected, theirs])
+
+
+def products(a, b):
+    out = np.empty_like(a)
+    for i in range(len(a)):
+        out[i] = a[i] * b[i].conjugate() + a[i] * a[i] * abs(b[i].real)
+    return out
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_product_of_numpys_scalars_is_not_fused(target):
+    (found, *_), (expected, *_) = run(
+        products, sample(99, dtype=complex), sample(99, dtype=complex, seed=1), target=target
+    )
+    np.testing.assert_array_equal(found, expected)
+
+
 def escape(xs, ys, shift, limit):
     counts, last = np.zeros((len(xs), len(ys)), np.int32), np.zeros((len(xs), len(ys)), complex)
     for i in range(len(xs)):

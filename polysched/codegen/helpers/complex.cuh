@@ -5,6 +5,13 @@ template <class T> struct Complex {
   T imag;
 };
 
+// One that is aligned only as its parts are, and so is loaded and stored in two accesses.
+template <class T> struct HalfAligned {
+  T real, imag;
+  __device__ __forceinline__ operator ps::Complex<T>() const { return {real, imag}; }
+  __device__ __forceinline__ void operator=(ps::Complex<T> z) { real = z.real, imag = z.imag; }
+};
+
 // A buffer of the host's, with the parts apart, so that a vector of sums needs no shuffle from one term to the next.
 template <class T, int N> struct Planar {
   T real[N], imag[N];
