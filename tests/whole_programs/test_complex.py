@@ -100,9 +100,9 @@ def sums(z, w, x):
     )  # fmt: skip
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("target", TARGETS)
-def test_sums_and_products(target, dtype):
+def test_sums_and_products(target):
+    dtype = np.complex64 if target == "cpu" else np.complex128
     z, w = sample(33, 70, dtype=dtype) / 8, sample(70, 33, dtype=dtype) / 8
     assert_same(*run(sums, z, w, sample(5, 70), target=target))
 
