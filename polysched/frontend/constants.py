@@ -1,6 +1,6 @@
 """Which of the values that may change between calls a function needs while it is traced.
 
-An array from outside and a float in a tree are data, so that a new value needs no new program. But only a constant can
+An array from outside and a float argument are data, so that a new value needs no new program. But only a constant can
 be sorted, say, or choose between results of two shapes. A function that is refused is therefore traced again with all
 such values as constants. If that works, they become data again, by groups and then singly, as far as it still works:
 

@@ -218,8 +218,7 @@ class Arguments:
     def _example(self, name: str, value: Any) -> Parameter:
         if name in self._as_sizes:
             self._size_types[name], value = value.dtype, int(value)
-        is_in_a_tree = self.call.trees and (name, None) not in self.call.trees
-        if is_in_a_tree and isinstance(value, float | np.floating) and not self._choice.is_data(name, Group.FLOATS):
+        if isinstance(value, float | np.floating) and not self._choice.is_data(name, Group.FLOATS):
             return ConstantParameter(name, value)
         if isinstance(value, np.generic) and not isinstance(value, np.str_):
             return ScalarParameter(name, _element_type(name, value.dtype), weak=False)

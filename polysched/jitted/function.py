@@ -25,7 +25,7 @@ from polysched.module import Module
 from polysched.polyhedra.context import locked
 from polysched.program import Program, checked_numerics
 from polysched.runtime import dynamo
-from polysched.runtime.binding import with_implicit
+from polysched.runtime.binding import is_float_constant, with_implicit
 from polysched.runtime.call_cache import CallCache
 from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.cuda.devices import expect_call
@@ -127,7 +127,9 @@ class Jitted:
         expect_call(self._target)
         variant, plan = self._match(call.flattened())
         signature = variant.traced.state.signature
-        if signature.trees or signature.implicit or any(is_array(call.values[name]) for name in call.omitted):
+        has_default_array = any(is_array(call.values[name]) for name in call.omitted)
+        holds_a_float = any(map(is_float_constant, signature.parameters))
+        if signature.trees or signature.implicit or has_default_array or holds_a_float:
             self._by_leaves.put(leaves, variant, key)
         else:
             self._remember(call, args, kwargs, variant, plan)

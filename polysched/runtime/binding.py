@@ -76,7 +76,7 @@ def _by_position(signature: Signature, args: tuple[object, ...], kwargs: Mapping
 
 
 def is_float_constant(parameter: Parameter) -> bool:
-    """Whether it is a float in a tree that the program is specialised on. A `CallCache` tells no floats apart."""
+    """Whether it is a float that the program is specialised on. A `CallCache` tells no floats apart."""
     return isinstance(parameter, ConstantParameter) and isinstance(parameter.value, float | np.generic)
 
 

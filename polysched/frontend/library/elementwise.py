@@ -11,3 +11,8 @@ def apply_to_elements(function: Callable[..., Any], arrays: Sequence[Any], resul
     for item in np.ndindex(out.shape):
         out[item] = result_type(function(*[array[item] for array in arrays]))
     return out
+
+
+def on_items(function: Any, *numbers: Any) -> Any:
+    """`np.vectorize` gives its function Python's numbers."""
+    return function(*[number.item() for number in numbers])

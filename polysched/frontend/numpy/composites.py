@@ -8,20 +8,24 @@ import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.limits import unrolled
+from polysched.frontend.numpy.editing import within
 from polysched.frontend.numpy.einsum import conjugated
+from polysched.frontend.numpy.positions import checked_array
 from polysched.frontend.numpy.reducing import as_dtype
 from polysched.frontend.numpy.result_orders import laid_out, may_overlap, restricted
-from polysched.frontend.numpy.shaping import normal_axes, with_rank
+from polysched.frontend.numpy.shaping import move_axis, normal_axes, with_rank
 from polysched.frontend.numpy.ufuncs import compute_dtype
 from polysched.frontend.numpy.writes import store, writable
-from polysched.frontend.tracing.conversions import converted, operand, read, tensor
+from polysched.frontend.tracing.conversions import converted, copied, operand, read, tensor
 from polysched.frontend.tracing.dtype_rules import common_type
 from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.iteration_spaces import IterationSpace
 from polysched.frontend.tracing.memory_order import order_like
+from polysched.frontend.tracing.queries import is_number
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.model.dtypes import is_complex, is_inexact
-from polysched.model.index import at_least
+from polysched.model.index import ZERO, at_least, index
 
 
 @handles(np.append)
@@ -39,8 +43,9 @@ def _stack_along(axis: int, recorder: Recorder, tup: Any) -> Any:
 @handles(type(np.r_), bind=False)
 @handles(type(np.c_), bind=True)
 def _side_by_side(columns: bool, recorder: Recorder, key: Any) -> Any:
-    """`np.r_[...]` and `np.c_[...]`, of arrays and numbers."""
-    parts = [operand(recorder, part) for part in (key if isinstance(key, tuple) else (key,))]
+    """`np.r_[...]` and `np.c_[...]`, of arrays, numbers and slices."""
+    given = key if isinstance(key, tuple) else (key,)
+    parts = [_spaced(recorder, part) if isinstance(part, slice) else operand(recorder, part) for part in given]
     dtype = common_type(*parts)
     typed = (part.astype(dtype) if shape_of(part) else converted(recorder, part, dtype) for part in parts)
     arrays = [with_rank(tensor(recorder, part), 1) for part in typed]
@@ -48,8 +53,16 @@ def _side_by_side(columns: bool, recorder: Recorder, key: Any) -> Any:
     return HANDLERS[np.concatenate](recorder, arrays, -1 if columns else 0)
 
 
+def _spaced(recorder: Recorder, part: slice) -> Any:
+    start = 0 if part.start is None else part.start
+    if isinstance(part.step, complex):
+        return HANDLERS[np.linspace](recorder, start, part.stop, int(abs(part.step)))
+    return HANDLERS[np.arange](recorder, start, part.stop, 1 if part.step is None else part.step)
+
+
 @handles(np.vsplit, bind=0)
 @handles(np.hsplit, bind=1)
+@handles(np.dsplit, bind=2)
 def _split_along(axis: int, recorder: Recorder, ary: Any, indices_or_sections: Any) -> Any:
     return np.split(ary, indices_or_sections, axis if ary.ndim > 1 else 0)
 
@@ -149,6 +162,42 @@ def _spread_skipping_nan(
     return laid_out(result, restricted(order_like(a), kept))[()]
 
 
+@handles(np.nancumsum, bind=0)
+@handles(np.nancumprod, bind=1)
+def _scan_skipping_nan(fill: int, recorder: Recorder, a: Any, axis: Any = None, dtype: Any = None) -> Any:
+    a = tensor(recorder, a)
+    filled = laid_out(HANDLERS[np.where](recorder, a != a, fill, a), order_like(a)) if is_inexact(a.dtype) else a
+    return (filled.cumprod if fill else filled.cumsum)(axis, dtype)
+
+
+@handles(np.nanargmax, bind=-math.inf)
+@handles(np.nanargmin, bind=math.inf)
+def _position_skipping_nan(fill: float, recorder: Recorder, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = tensor(recorder, a)
+    filled: Any = np.where(a != a, fill, a) if is_inexact(a.dtype) else a
+    found = (filled.argmax if fill < 0 else filled.argmin)(axis, keepdims=keepdims)
+    return checked_array(found, (a == a).any(axis, keepdims=keepdims), "all the values of a search are NaN")
+
+
+@handles(np.ufunc.reduceat)
+def _reduce_segments(recorder: Recorder, ufunc: Any, array: Any, indices: Any, axis: Any = 0, dtype: Any = None) -> Any:
+    """A segment that does not end after its start is that one element."""
+    array = tensor(recorder, array)
+    a, starts = move_axis(recorder, array, axis, 0), within(recorder, indices, array.shape[axis], "raise", "reduceat")
+    ends = np.maximum(np.append(starts[1:], a.shape[0]), starts + 1)
+    space = IterationSpace(recorder, ZERO, starts.extents[0], 1)
+    dtype = ufunc.reduce(np.ones(1, a.dtype), 0, dtype).dtype
+    result = HANDLERS[np.empty](recorder, (starts.shape[0], *a.shape[1:]), dtype)
+    with recorder.facts.inside(space.scope("segment", iterator := recorder.facts.new_iterator("segment"))):
+        at = space.at(index(iterator))
+        result[at] = ufunc.reduce(a[starts[at] : ends[at]], 0, dtype)
+    return laid_out(copied(move_axis(recorder, result, 0, axis)))
+
+
+handles(np.fix)(lambda recorder, x: np.trunc(tensor(recorder, x)))
+handles(np.iterable)(lambda recorder, y: not is_number(y) and getattr(y, "ndim", 1) > 0)
+
+
 @handles(np.sinc)
 def _sinc(recorder: Recorder, x: Any) -> Any:
     angle: Any = tensor(recorder, x)
@@ -161,6 +210,8 @@ def _sinc(recorder: Recorder, x: Any) -> Any:
 def _sliding(flip: bool, recorder: Recorder, a: Any, v: Any, mode: str | None = None) -> Any:
     facts, a, v = recorder.facts, with_rank(tensor(recorder, a), 1), with_rank(tensor(recorder, v), 1)
     (length,), (width,) = a.extents, v.extents
+    if flip and facts.settled("a convolution", at_least(length, width)) is False:
+        return _sliding(flip, recorder, v, a, mode)
     if not facts.require("a convolution", at_least(width, 1)) or not facts.require("a window", at_least(length, width)):
         hint = "Give the longer one first."
         raise Unsupported("a convolution whose second operand is empty, or longer than its first,", hint=hint)

@@ -19,15 +19,15 @@ from polysched.frontend.tracing.data_ranges import range_count
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, element_type
 from polysched.frontend.tracing.from_data import is_from_data, without_data
 from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.iteration_spaces import range_length
+from polysched.frontend.tracing.iteration_spaces import is_range, range_length
 from polysched.frontend.tracing.memory_order import named_order
 from polysched.frontend.tracing.queries import is_traced
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
-from polysched.frontend.tracing.tracers import Size, Tensor, as_index, new_array, whole
+from polysched.frontend.tracing.tracers import Size, Tensor, as_index, new_array, scalar, size, whole
 from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType, is_complex, is_float, is_inexact, part_type
 from polysched.model.expressions import Constant, Expression, IndexValue, constant, unspecified, where
-from polysched.model.index import ZERO, Index, all_of, at_least, equal, index
+from polysched.model.index import ZERO, Index, all_of, at_least, equal, index, less
 
 
 def _filled(recorder: Recorder, extents: Any, fill: Any, dtype: Any, order: tuple[int, ...]) -> Tensor:
@@ -138,13 +138,18 @@ def _progression(first: Expression, second: Expression) -> Expression:
 
 @handles(np.linspace, always=True)
 def _linspace(
-    recorder: Recorder, start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None
-) -> Tensor:
+    recorder: Recorder,
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+) -> Any:
     (count,), (at,) = given_extents(recorder, (num,)), axes(1)
     ends = [conversions.operand(recorder, end) for end in (start, stop)]
-    if any(map(shape_of, ends)) or not is_inexact(element_type(dtype)):
-        hint = "Scale np.linspace(0, 1, num), and convert it with .astype."
-        raise Unsupported("linspace between arrays, or with an integer dtype,", hint=hint)
+    if any(map(shape_of, ends)):
+        raise Unsupported("linspace between arrays", hint="Scale np.linspace(0, 1, num).")
     computed = common_type(*ends, 1.0)
     low, high = (conversions.read(recorder, end, computed) for end in ends)
     parts = cast(IndexValue(INT64, recorder.facts.greatest(count - int(endpoint), index(1))), computed)
@@ -157,7 +162,11 @@ def _linspace(
     value = apply("add", offset, low)
     if endpoint:
         value = where(equal(at, recorder.facts.greatest(count - 1, index(1))), high, value)
-    return new_array(recorder, cast(value, computed if dtype is None else element_type(dtype)), (count,))
+    dtype = computed if dtype is None else element_type(dtype)
+    points = new_array(recorder, cast(apply("floor", value) if dtype.kind in "iu" else value, dtype), (count,))
+    if not retstep:
+        return points
+    return points, scalar(recorder, step) if recorder.facts.decide("linspace", less(int(endpoint), count)) else math.nan
 
 
 def _step_may_vanish(low: Expression, high: Expression, count: Index) -> bool:
@@ -172,29 +181,45 @@ def _step_may_vanish(low: Expression, high: Expression, count: Index) -> bool:
 
 @handles(np.eye, bind=equal, always=True)
 @handles(np.tri, bind=at_least, always=True)
-def _band(relation: Any, recorder: Recorder, N: Any, M: Any = None, k: Any = 0, dtype: Any = FLOAT64) -> Tensor:
+def _band(
+    relation: Any, recorder: Recorder, N: Any, M: Any = None, k: Any = 0, dtype: Any = FLOAT64, order: str = "C"
+) -> Tensor:
     row, column = axes(2)
     value = cast(IndexValue(BOOL, relation(row + as_index(k), column)), element_type(dtype))
-    return new_array(recorder, value, given_extents(recorder, (N, N if M is None else M)))
+    return new_array(recorder, value, given_extents(recorder, (N, N if M is None else M)), named_order(order, 2))
 
 
 handles(np.identity, always=True)(lambda recorder, n, dtype=None: _band(equal, recorder, n, dtype=dtype))
 
 
-@handles(np.meshgrid)
-def _meshgrid(recorder: Recorder, *xi: Any, indexing: str = "xy") -> tuple[Tensor, ...]:
-    lines = [conversions.tensor(recorder, line).reshape(-1) for line in xi]
+@handles(np.meshgrid, always=True)
+def _meshgrid(recorder: Recorder, *xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Tensor, ...]:
+    arrays = (_arange(recorder, *_limits(recorder, line)) if is_range(line) else line for line in xi)
+    lines = [conversions.tensor(recorder, line).reshape(-1) for line in arrays]
     places = list(range(len(lines)))
     if {"xy": True, "ij": False}[indexing]:
         places[:2] = places[:2][::-1]
     extents = [lines[place].extents[0] for place in places]
     point = axes(len(lines))
     views = (line.view(extents, [point[place]]) for line, place in zip(lines, places, strict=True))
+    if sparse:
+        pairs = zip(lines, places, strict=True)
+        views = (line.arranged([0 if n == place else None for n in range(len(lines))]) for line, place in pairs)
     return tuple(map(conversions.copied, views))
 
 
+def _limits(recorder: Recorder, values: Any) -> tuple[Any, ...]:
+    return size(recorder, index(values.start)), size(recorder, index(values.stop)), values.step
+
+
 @handles(np.array, always=True)
-def _array(recorder: Recorder, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K") -> Any:
+def _array(
+    recorder: Recorder, object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
+) -> Any:
+    if ndmin:
+        return with_rank(conversions.tensor(recorder, _array(recorder, object, dtype, copy=copy, order=order)), ndmin)
+    if is_range(object) and (is_traced(object) or len(object) > 1):
+        return _arange(recorder, *_limits(recorder, object)).astype(INT64 if dtype is None else dtype, copy=False)
     if not is_traced(object):
         if isinstance(object, np.ndarray) and not copy:
             return np.asarray(object, dtype, order)

@@ -326,8 +326,12 @@ def _at(recorder: Recorder, ufunc: np.ufunc, array: Any, key: Any, value: Any) -
 
 
 @handles(np.take, ".take")
-def _take(recorder: Recorder, a: Any, indices: Any, axis: Any = None) -> Any:
-    return copied(along(*with_axis(recorder, a, axis), indices))
+def _take(recorder: Recorder, a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any:
+    a, axis = with_axis(recorder, a, axis)
+    if mode != "raise":
+        indices, length = tensor(recorder, indices).astype(INT64, casting="same_kind"), a.shape[axis]
+        indices = indices % length if {"wrap": True, "clip": False}[mode] else indices.clip(0, length - 1)
+    return copied(along(a, axis, indices))
 
 
 @handles(np.take_along_axis)

@@ -17,7 +17,7 @@ from polysched.frontend.tracing.conversions import converted, copied, operand, r
 from polysched.frontend.tracing.dtype_rules import common_type, element_type
 from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.memory_order import derived_order, in_c_order, iterator_order, order_like
-from polysched.frontend.tracing.queries import is_python_number
+from polysched.frontend.tracing.queries import is_python_number, is_traced
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.tracers import Tensor, as_index, new_array, size, whole
 from polysched.model.dtypes import BOOL
@@ -80,20 +80,22 @@ def _stack(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, d
 
 
 @handles(np.hstack)
-def _hstack(recorder: Recorder, tup: Any) -> Any:
+def _hstack(recorder: Recorder, tup: Any, *, dtype: Any = None) -> Any:
     parts = [shaping.with_rank(tensor(recorder, a), 1) for a in tup]
-    return _concatenate(recorder, parts, int(parts[0].ndim > 1))
+    return _concatenate(recorder, parts, int(parts[0].ndim > 1), dtype=dtype)
 
 
 @handles(np.vstack)
-def _vstack(recorder: Recorder, tup: Any) -> Any:
-    return _concatenate(recorder, [shaping.with_rank(tensor(recorder, a), 2) for a in tup])
+def _vstack(recorder: Recorder, tup: Any, *, dtype: Any = None) -> Any:
+    return _concatenate(recorder, [shaping.with_rank(tensor(recorder, a), 2) for a in tup], dtype=dtype)
 
 
 @handles(np.split)
 def _split(recorder: Recorder, ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Any]:
     ary = tensor(recorder, ary)
     axis, cuts = shaping.normal_axis(axis, ary.ndim), indices_or_sections
+    if getattr(cuts, "ndim", 0):
+        cuts = list(cuts)
     if not isinstance(cuts, tuple | list):
         count, extent = operator.index(cuts), recorder.facts.length(ary.extents[axis])
         if count < 1 or not recorder.facts.require("split", equal(extent % count, 0)):
@@ -131,6 +133,8 @@ def _roll(recorder: Recorder, a: Any, shift: Any, axis: Any = None) -> Tensor:
 @handles(np.repeat, ".repeat")
 def _repeat(recorder: Recorder, a: Any, repeats: Any, axis: Any = None) -> Tensor:
     a, axis = shaping.with_axis(recorder, a, axis)
+    if isinstance(repeats, tuple | list | np.ndarray) and not is_traced(repeats):
+        return copied(shaping.along(a, axis, np.repeat(np.arange(operator.index(a.shape[axis])), repeats)))
     (count,) = shaping.given_extents(recorder, (repeats,))
     extents = list(a.extents)
     extents[axis] = recorder.facts.bound(recorder.facts.length(extents[axis]) * count, "an extent")
@@ -156,10 +160,11 @@ def _tile(recorder: Recorder, A: Any, reps: Any) -> Tensor:
 @handles(np.pad)
 def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Tensor:
     facts, array = recorder.facts, tensor(recorder, array)
-    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
-        hint = "Pad with one constant, and then assign to the borders."
-        raise Unsupported(f"np.pad with mode={mode!r} or with several constants", hint=hint)
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
+        raise Unsupported(f"np.pad with mode={mode!r}", hint="Pad with a constant, and then assign to the borders.")
     widths = _widths(recorder, pad_width, array.ndim)
+    if isinstance(constant_values, tuple | list):
+        return _pad_each_side(recorder, array, widths, _pairs(constant_values, array.ndim))
     extents, point, inside = [], [], []
     for extent, at, (before, after) in zip(array.extents, axes(array.ndim), widths, strict=True):
         extent, at = facts.length(extent), at - before
@@ -188,10 +193,24 @@ def _pad(recorder: Recorder, array: Any, pad_width: Any, mode: Any = "constant",
 
 
 def _widths(recorder: Recorder, widths: Any, rank: int) -> Sequence[tuple[Index, ...]]:
+    return [tuple(map(recorder.facts.length, shaping.given_extents(recorder, pair))) for pair in _pairs(widths, rank)]
+
+
+def _pairs(given: Any, rank: int) -> list[list[Any]]:
     """A pair for each axis, from a number, a pair, or pairs."""
-    given = widths if isinstance(shaping.listed(widths)[0], tuple | list) else [widths]
-    pairs = [tuple(map(recorder.facts.length, shaping.given_extents(recorder, pair))) for pair in given]
+    pairs = list(map(shaping.listed, given if isinstance(shaping.listed(given)[0], tuple | list) else [given]))
     return [pair * (2 // len(pair)) for pair in pairs] * (rank if len(pairs) == 1 else 1)
+
+
+def _pad_each_side(
+    recorder: Recorder, a: Tensor, widths: Sequence[tuple[Index, ...]], fills: list[list[Any]]
+) -> Tensor:
+    """A corner gets the value of its last axis."""
+    for axis, (pair, values) in enumerate(zip(widths, fills, strict=True)):
+        before, after = (size(recorder, width) for width in pair)
+        for sides, value in zip([(before, 0), (0, after)], values, strict=True):
+            a = _pad(recorder, a, [sides if n == axis else (0, 0) for n in range(a.ndim)], constant_values=value)
+    return a
 
 
 @handles(np.tril, bind=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Unsupported
+from polysched.frontend.limits import unrolled
 from polysched.frontend.numpy.positions import checked_array
 from polysched.frontend.numpy.result_orders import laid_out
 from polysched.frontend.numpy.shaping import along, move_axis, normal_axes, normal_axis, with_rank
@@ -27,21 +28,40 @@ def _floats(recorder: Recorder, value: Any) -> Any:
 
 
 @handles(np.gradient)
-def _gradient(recorder: Recorder, f: Any, *spacings: Any, axis: Any = None) -> Any:
+def _gradient(recorder: Recorder, f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = _floats(recorder, f)
-    over = normal_axes(axis, f.ndim)
-    if any(shape_of(operand(recorder, step)) for step in spacings):
-        raise Unsupported("np.gradient with coordinates", hint="Give one spacing for each axis.")
-    slopes = []
+    over, slopes = normal_axes(axis, f.ndim), []
     for n, step in zip(over, spacings if spacings[1:] else (spacings or (1.0,)) * len(over), strict=True):
-        if not recorder.facts.require("a gradient", at_least(f.extents[n], 2)):
-            raise ValueError("A gradient needs two elements along each axis.")
-        first = (along(f, n, slice(1, 2)) - along(f, n, slice(0, 1))) / step
-        inner = (along(f, n, slice(2, None)) - along(f, n, slice(None, -2))) / (2.0 * step)
-        last = (along(f, n, slice(-1, None)) - along(f, n, slice(-2, -1))) / step
-        joined: Any = np.concatenate([first, inner, last], n, dtype=f.dtype)
+        if edge_order not in (1, 2) or not recorder.facts.require("a gradient", at_least(f.extents[n], edge_order + 1)):
+            raise ValueError("A gradient needs an edge_order of 1 or 2, and more elements than that along each axis.")
+        lines = move_axis(recorder, f, n, -1)
+        if shape_of(operand(recorder, step)):
+            parts = _slopes_at(lines, np.diff(_floats(recorder, step)), edge_order)
+        else:
+            parts = _even_slopes(lines, step, edge_order)
+        joined: Any = np.concatenate([move_axis(recorder, part, -1, n) for part in parts], n, dtype=f.dtype)
         slopes.append(laid_out(joined, order_like(f)))
     return slopes[0] if len(slopes) == 1 else tuple(slopes)
+
+
+def _even_slopes(f: Any, step: Any, order: int) -> list[Any]:
+    """At the first point of the last axis, at the inner ones, and at the last."""
+    inner = (f[..., 2:] - f[..., :-2]) / (2.0 * step)
+    if order == 1:
+        return [(f[..., 1:2] - f[..., :1]) / step, inner, (f[..., -1:] - f[..., -2:-1]) / step]
+    first = -1.5 / step * f[..., :1] + 2.0 / step * f[..., 1:2] + -0.5 / step * f[..., 2:3]
+    last = 0.5 / step * f[..., -3:-2] + -2.0 / step * f[..., -2:-1] + 1.5 / step * f[..., -1:]
+    return [first, inner, last]
+
+
+def _slopes_at(f: Any, gaps: Any, order: int) -> list[Any]:
+    """The same with these gaps between the points, by the parabola through each three."""
+    chords = (f[..., 1:] - f[..., :-1]) / gaps
+    bends = (chords[..., 1:] - chords[..., :-1]) / (gaps[1:] + gaps[:-1])
+    first, last = chords[..., :1], chords[..., -1:]
+    if order == 2:
+        first, last = first - bends[..., :1] * gaps[:1], last + bends[..., -1:] * gaps[-1:]
+    return [first, chords[..., :-1] + bends * gaps[:-1], last]
 
 
 @handles(np.trapezoid)
@@ -61,6 +81,49 @@ def _polynomial(recorder: Recorder, p: Any, x: Any) -> Any:
     for coefficient in tensor(recorder, p):
         value = value * x + coefficient
     return value
+
+
+@handles(np.vander)
+def _powers(recorder: Recorder, x: Any, N: Any = None, increasing: bool = False) -> Any:
+    x = tensor(recorder, x)
+    factors = HANDLERS[np.ones](recorder, (x.shape[0], x.shape[0] if N is None else N), np.promote_types(x.dtype, int))
+    factors[:, 1:] = x[:, None]
+    return factors.cumprod(1) if increasing else factors.cumprod(1)[:, ::-1].copy()
+
+
+@handles(np.polyfit)
+def _fit(recorder: Recorder, x: Any, y: Any, deg: int) -> Any:
+    """Least squares by Gram and Schmidt's method, in its stable form. Powers that are not independent are a fault."""
+    x, y = (_floats(recorder, each) for each in (x, y))
+    if x.ndim != 1 or y.ndim != 1 or x.dtype != FLOAT64 or y.dtype != FLOAT64:
+        raise Unsupported("np.polyfit of anything but two vectors of float64", hint="Convert them, and fit each alone.")
+    columns = [*(x**power for power in reversed(unrolled(deg + 1))), y]
+    factors: dict[tuple[int, int], Any] = {}
+    lengths = [np.linalg.norm(column) for column in columns[:-1]]
+    for n, length in enumerate(lengths):
+        left: Any = np.linalg.norm(columns[n])
+        factors[n, n] = checked_array(left, ~(left <= length * 1e-13), "the points of polyfit do not fix a polynomial")
+        unit = columns[n] / factors[n, n]
+        for later in range(n + 1, deg + 2):
+            factors[n, later] = unit @ columns[later]
+            columns[later] = columns[later] - factors[n, later] * unit
+    found: dict[int, Any] = {}
+    for n in reversed(range(deg + 1)):
+        found[n] = (factors[n, deg + 1] - sum(factors[n, k] * value for k, value in found.items())) / factors[n, n]
+    return np.stack(list(found.values())[::-1])
+
+
+@handles(np.unwrap)
+def _unwrap(recorder: Recorder, p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
+    if not is_inexact((p := tensor(recorder, p)).dtype):
+        raise Unsupported("np.unwrap of integers", hint="Convert them with .astype.")
+    steps, half = np.diff(p, axis=axis), period / 2
+    short = (steps + half) % period - half
+    jumps = np.where((short == -half) & (steps > 0), half, short) - steps
+    result, axis = p.copy("K"), normal_axis(axis, p.ndim)
+    later = along(result, axis, slice(1, None))
+    later += np.where(abs(steps) < (half if discont is None else discont), 0, jumps).cumsum(axis)
+    return result
 
 
 @handles(np.cross)
@@ -102,7 +165,10 @@ def _average(recorder: Recorder, a: Any, axis: Any = None, weights: Any = None, 
 
 
 @handles(np.cov)
-def _covariance(recorder: Recorder, m: Any, y: Any = None, rowvar: bool = True, *, ddof: Any = 1) -> Any:
+def _covariance(
+    recorder: Recorder, m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None
+) -> Any:
+    ddof = int(not bias) if ddof is None else ddof
     m = tensor(recorder, m)
     parts = [with_rank(m if rowvar else m.T, 2)]
     if y is not None:

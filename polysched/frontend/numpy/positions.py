@@ -9,7 +9,8 @@ import numpy as np
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.result_orders import laid_out, restricted
 from polysched.frontend.numpy.shaping import given_extents, normal_axes, normal_axis
-from polysched.frontend.tracing.conversions import tensor
+from polysched.frontend.tracing.conversions import operand, tensor
+from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.memory_order import UncertainOrder, kept_order, order_like
 from polysched.frontend.tracing.recorder import Recorder, axes
@@ -28,7 +29,10 @@ def coordinates(recorder: Recorder, shape: Any, dtype: Any) -> list[Tensor]:
 
 
 @handles(np.indices, always=True)
-def _indices(recorder: Recorder, dimensions: Any, dtype: Any = int) -> Any:
+def _indices(recorder: Recorder, dimensions: Any, dtype: Any = int, sparse: bool = False) -> Any:
+    if sparse:
+        lines = (HANDLERS[np.arange](recorder, extent, dtype=dtype) for extent in dimensions)
+        return HANDLERS[np.meshgrid](recorder, *lines, indexing="ij", sparse=True)
     return HANDLERS[np.stack](recorder, coordinates(recorder, dimensions, dtype))
 
 
@@ -45,13 +49,56 @@ def _open_mesh(recorder: Recorder, *lines: Any) -> tuple[Any, ...]:
 def _grid(dense: bool, recorder: Recorder, key: Any) -> Any:
     """`np.mgrid[...]` and `np.ogrid[...]`"""
     parts = key if isinstance(key, tuple) else (key,)
-    arange = HANDLERS[np.arange]
-    lines = [arange(recorder, part.start, part.stop, 1 if part.step is None else part.step) for part in parts]
-    if any(line.dtype != INT64 for line in lines):
-        raise Unsupported("a grid over floats", hint="Use np.meshgrid of np.linspace.")
     if not isinstance(key, tuple):
-        return lines[0]
-    return np.stack(np.meshgrid(*lines, indexing="ij")) if dense else _open_mesh(recorder, *lines)
+        return slice_values(recorder, key)
+    is_whole = all(dtype_of(operand(recorder, limit)).kind in "iu" for part in parts for limit in _limits(part))
+    lines = [slice_values(recorder, part) if is_whole else _stepped(recorder, part) for part in parts]
+    grids = np.meshgrid(*lines, indexing="ij", sparse=not dense)
+    return np.stack(grids) if dense else grids
+
+
+def _limits(part: slice) -> tuple[Any, Any, Any]:
+    return 0 if part.start is None else part.start, part.stop, 1 if part.step is None else part.step
+
+
+def slice_values(recorder: Recorder, part: slice) -> Any:
+    """The values that a slice stands for in a grid. An imaginary step is their number, and includes the stop."""
+    return _stepped(recorder, part) if _is_count(recorder, part) else HANDLERS[np.arange](recorder, *_limits(part))
+
+
+def _is_count(recorder: Recorder, part: slice) -> bool:
+    return dtype_of(operand(recorder, _limits(part)[2])).kind == "c"
+
+
+def _stepped(recorder: Recorder, part: slice) -> Any:
+    start, stop, step = _limits(part)
+    if _is_count(recorder, part):
+        count = HANDLERS[int](recorder, abs(step))
+        step = (stop - start) / (count - 1) if count != 1 else 1
+    else:
+        count = HANDLERS[math.ceil](recorder, (stop - start) / step)
+    return HANDLERS[np.arange](recorder, count, dtype=float) * step + start
+
+
+@handles(np.triu_indices, bind=True, always=True)
+@handles(np.tril_indices, bind=False, always=True)
+def _triangle_indices(upper: bool, recorder: Recorder, n: Any, k: Any = 0, m: Any = None) -> Any:
+    """A row's first position follows from its number, and a position's row from a count of those before it."""
+    rows, columns, k = operator.index(n), operator.index(n if m is None else m), operator.index(k)
+    numbers = HANDLERS[np.arange](recorder, rows)
+
+    def lengths(at: Any) -> Any:
+        return columns - np.clip(at + k, 0, columns) if upper else np.clip(at + k + 1, 0, columns)
+
+    ends, positions = lengths(numbers).cumsum(), HANDLERS[np.arange](recorder, int(lengths(np.arange(rows)).sum()))
+    if not positions.shape[0]:
+        return positions, positions.copy()
+    row = np.searchsorted(ends, positions, "right")
+    return row, positions - ends[row] + (columns if upper else lengths(row))
+
+
+handles(np.triu_indices_from)(lambda recorder, arr, k=0: _triangle_indices(True, recorder, len(arr), k, arr.shape[1]))
+handles(np.tril_indices_from)(lambda recorder, arr, k=0: _triangle_indices(False, recorder, len(arr), k, arr.shape[1]))
 
 
 @handles(np.diag_indices, always=True)

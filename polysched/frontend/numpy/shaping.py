@@ -317,7 +317,8 @@ def normal_axes(axis: Any, rank: int) -> tuple[int, ...]:
 
 def listed(given: Any) -> list[Any]:
     """The items of an argument that may be one number or several."""
-    return list(given) if isinstance(given, tuple | list | range) else [given]
+    is_vector = isinstance(given, np.ndarray | Tensor) and given.ndim == 1
+    return list(given) if is_vector or isinstance(given, tuple | list | range) else [given]
 
 
 def with_axis(recorder: Recorder, a: Any, axis: Any) -> tuple[Tensor, int]:

@@ -190,11 +190,6 @@ def _outer(recorder: Recorder, ufunc: np.ufunc, a: Any, b: Any, **options: Any) 
     return call_ufunc(recorder, ufunc, a[(..., *[None] * b.ndim)], b, **options)
 
 
-@handles(np.ufunc.reduceat)
-def _reduce_at(recorder: Recorder, ufunc: np.ufunc, *args: Any, **options: Any) -> Any:
-    raise Unsupported(f"{ufunc.__name__}.reduceat", hint="Use a loop over the segments.")
-
-
 @handles(np.where)
 def _where(recorder: Recorder, condition: Any, *sides: Any) -> Any:
     return choose_elements(recorder, condition, *sides) if sides else HANDLERS[np.nonzero](recorder, condition)

@@ -16,7 +16,7 @@ from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.int_bounds import LONGEST, resolved_bound
 from polysched.frontend.tracing.intervals import integer_limits, interval
 from polysched.frontend.tracing.queries import is_python_number
-from polysched.frontend.tracing.recorder import Recorder, Shape, backward_slice
+from polysched.frontend.tracing.recorder import Recorder, Shape, backward_slice, by_axis
 from polysched.frontend.tracing.tracers import AS_INDEX, WITHOUT_DATA, Size, Tensor, as_index
 from polysched.frontend.tracing.value_numbers import numbered
 from polysched.model.arithmetic.wide import INT64_MAX
@@ -29,12 +29,15 @@ from polysched.model.expressions import (
     Expression,
     IndexValue,
     Scalar,
+    choice_by_index,
     constant,
     postorder,
+    rewrite,
+    substitute,
     variables_of,
     where,
 )
-from polysched.model.index import ZERO, Index, all_of, at_least, index, maximum, minimum, product, total
+from polysched.model.index import TRUE, ZERO, Index, all_of, at_least, index, maximum, minimum, product, total
 
 # A bound that follows from dtypes and constants alone is of use up to this. An array may take that many elements.
 MOST_BY_TYPE = 2**16
@@ -52,7 +55,7 @@ def without_data(value: Any) -> Any:
     if not isinstance(value, Tensor) or value.ndim or value.dtype.kind not in "iu" or value.cases or value.wide:
         return value
     recorder = value.recorder
-    if (known := value.position() or _from_sizes(recorder, recorder.inlined(value.at()))) is not None:
+    if (known := value.position() or _from_sizes(recorder, _written_out(recorder, value.at()))) is not None:
         return Size(recorder, known)
     # With its sizes fixed, Python computes a bound such as `int(n ** 0.5)`, and the program stays affine.
     written_out = recorder.inlined(value.at())
@@ -64,6 +67,26 @@ def without_data(value: Any) -> Any:
 
 
 handles(WITHOUT_DATA)(lambda recorder, value: without_data(value))
+
+
+def _written_out(recorder: Recorder, value: Expression, depth: int = 8) -> Expression:
+    """`value` with its scalars written out, and the elements of arrays that still hold what they were made with."""
+
+    def load(node: Expression) -> Expression:
+        if not isinstance(node, Element) or node.guard != TRUE or not depth:
+            return node
+        storage, point = recorder.storage[node.array], [at for at in node.subscripts if isinstance(at, Index)]
+        if storage.value is None or storage.scope.loops != recorder.facts.scope.loops or not storage.extents:
+            return node
+        if len(point) < len(node.subscripts) or not all(at.is_constant for at in point):
+            return node
+        return _written_out(recorder, substitute(storage.value, by_axis(point)), depth - 1)
+
+    def chosen(node: Expression) -> Expression:
+        choice = choice_by_index(node)
+        return node if choice is None else where(*choice)
+
+    return rewrite(rewrite(recorder.inlined(value), load), chosen)
 
 
 def prefer_unrolling(recorder: Recorder, since: int, count: Index) -> None:

@@ -28,9 +28,8 @@ _MODULES = [
     "python.numbers.operator_dispatch", "numpy.shaping", "numpy.reducing", "numpy.indexing", "numpy.creation",
     "numpy.einsum", "python.control.iterables", "python.numbers.scalar_functions", "python.control.aggregates",
     "python.control.union_calls", "numpy.joining", "numpy.composites", "numpy.positions", "numpy.numerical",
-    "numpy.tables", "numpy.linear_algebra",
-    "numpy.flat", "tracing.from_data",
-    "numpy.dtype_views", "numpy.complex_numbers", "python.numbers.complex_arithmetic",
+    "numpy.tables", "numpy.linear_algebra", "numpy.flat", "numpy.editing", "numpy.strides", "tracing.from_data",
+    "numpy.dtype_views", "numpy.complex_numbers", "python.numbers.complex_arithmetic", "python.numbers.math_composites",
 ]  # fmt: skip
 
 

@@ -14,7 +14,7 @@ import warnings
 import ml_dtypes
 import numpy as np
 import pytest
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import polysched as ps
 from polysched.frontend.trace import trace
@@ -48,6 +48,19 @@ EXACT = [
     lambda j, c: (j << 2, j >> 1, j & 5, j | c, j ^ 3, ~j),
     lambda a, m: (np.maximum(a, m[..., None]), np.minimum(a.T, m.T)),
     lambda m, v: np.subtract.outer(m, v),
+    lambda m, i: (np.delete(m, 1, 1), np.delete(m, i[0], 0), np.delete(m, [0, 2], 1), np.delete(m, 3)),
+    lambda m, v, i: (np.insert(m, 1, v, 0), np.insert(m, i, 1, 1), np.insert(m, 2, v)),
+    lambda m, q, v: (np.block([[m], [q]]), np.block([v, v]), np.diagflat(m), np.ediff1d(m)),
+    lambda m, n, c: (np.choose(c, [m, n]), c.choose([m, n]), np.isin(m, n[0]), np.fix(m)),
+    lambda m, v, i: (np.put(m, i, v), m.put(0, v[1]), m.flat[1:4], m.flat[i], np.resize(m, (3, 3))),
+    lambda a, v: (np.atleast_3d(v), np.rollaxis(a, 2), np.matrix_transpose(a), np.linalg.matrix_transpose(a)),
+    lambda a, m: (np.dsplit(a, 2), np.iterable(m), np.ndarray(m.shape).shape),
+    lambda m: (np.triu_indices(3), np.tril_indices(2), np.triu_indices_from(m), np.tril_indices_from(m, 1)),
+    lambda i: (np.ravel_multi_index((i % 2, i % 3), (2, 3)), list(itertools.repeat(i[0], 2))),
+    lambda i: (math.gcd(i[0], 6), math.lcm(i[0], 4), math.isqrt(i[1] + 9), math.isclose(i[0], i[1])),
+    lambda i: (math.modf(i[0] / 4), math.frexp(i[1])),
+    lambda m: (np.nanargmax(np.nan_to_num(m), 1), np.nanargmin(np.nan_to_num(m)), np.maximum.reduceat(m, [0, 2], 1)),
+    lambda w: as_strided(w.copy(), (3, 2), w.copy().strides * 2),
     lambda m, n, c: (np.where(c, m, n), np.where(c[0, 0], m, 0), np.where(c[0, 0], m[0, 0], 1)),
     lambda m, n, c: np.select([c, m > n], [m, n], 1),
     lambda m, c: np.select([c[0, 0]], [m[0, 0]]),
@@ -216,6 +229,8 @@ EXACT = [
 
 # These hold a sum, whose order is free, or a function of the math library.
 CLOSE = [
+    lambda m: (np.nancumsum(m, 1), np.nancumprod(m), np.vander(m[0])),
+    lambda i: (np.polyfit(np.arange(3), i, 1), np.unwrap(i * 2.5), math.dist(i, (1, 2, 3)), math.hypot(*i)),
     lambda a: (np.sum(a), a.sum(1), np.sum(a, 0, keepdims=True), np.prod(a, 2), a.prod(), np.add.reduce(a)),
     lambda a: (np.mean(a), a.mean(1), np.var(a, 0), a.var(1, ddof=1), np.std(a, 2), a.std()),
     lambda e: (e.sum(0), e.prod(), e.mean(0), e.any(0), np.nansum(e, 0), np.nanmean(e, 0), e.cumsum(0)),

@@ -95,7 +95,7 @@ def handler(x):
 @refused("only one branch assigns")
 def maybe_unbound(x):
     if x[0] > 0:
-        y = x + 1
+        y = [x, x]
     return y
 
 

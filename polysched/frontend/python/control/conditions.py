@@ -6,6 +6,7 @@ An affine condition narrows the scope of each side. One on data becomes a predic
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from polysched.arguments.trees import built, opened
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.result_orders import mark_if_uncertain
 from polysched.frontend.python.control.scalar_phis import PhiValue
-from polysched.frontend.python.control.variables import Deferred, Unreadable, storages_of
+from polysched.frontend.python.control.variables import UNASSIGNED, Deferred, PartlyAssigned, Unreadable, storages_of
 from polysched.frontend.python.numbers.int_arithmetic import stays_index
 from polysched.frontend.python.numbers.scalar_functions import to_bool
 from polysched.frontend.tracing import queries, unions
@@ -230,10 +231,21 @@ def _alike(recorder: Recorder, a: Tensor, b: Tensor) -> bool:
     return (a.dtype, a.ndim) == (b.dtype, b.ndim) and all(map(recorder.facts.same, a.extents, b.extents))
 
 
+def _partly_assigned(recorder: Recorder, condition: Condition, name: str, *sides: Any) -> Unreadable:
+    """A variable keeps its value under a condition on data alone, whose sides are both computed everywhere."""
+    construct, hint = f"reading `{name}`, which only one branch assigns,", "Give it a value before the `if`."
+    whens = [x.when if isinstance(x, PartlyAssigned) else x is not UNASSIGNED for x in sides]
+    values = [x.value if isinstance(x, PartlyAssigned) else x for x in sides if x is not UNASSIGNED]
+    if not condition.is_affine_in_part and all(queries.is_number(x) or queries.is_array(x) for x in values):
+        with suppress(Unsupported):
+            value = merge(recorder, condition, values[0], values[-1])
+            return PartlyAssigned(construct, hint, None, value, _merged_bools(recorder, condition, *whens))
+    return Unreadable(construct, hint, next((x.peel for x in sides if isinstance(x, Unreadable) and x.peel), None))
+
+
 def merge_variable(recorder: Recorder, condition: Condition, name: str, a: Any, b: Any) -> Any:
     if a is not b and any(isinstance(side, Unreadable | Deferred) for side in (a, b)):
-        peel = next((side.peel for side in (a, b) if isinstance(side, Unreadable) and side.peel), None)
-        return Unreadable(f"reading `{name}`, which only one branch assigns,", "Give it a value before the `if`.", peel)
+        return _partly_assigned(recorder, condition, name, a, b)
     try:
         value = merge(recorder, condition, a, b)
     except Unsupported as refusal:

@@ -116,6 +116,13 @@ def _enumerate(recorder: Recorder, iterable: Any, start: Any = 0) -> Any:
     return IterationSpace(recorder, first, first + space.count, 1, item, once=True, pairs=space.pairs)
 
 
+@handles(itertools.repeat, always=True)
+def _repeat(recorder: Recorder, object: Any, times: Any = None) -> Any:
+    if times is None or (space := space_of(recorder, _range(recorder, times))) is None:
+        return itertools.repeat(object)
+    return replace(space, item=lambda _: object, once=True)
+
+
 @handles(itertools.pairwise)
 def _pairwise(recorder: Recorder, values: Any) -> Any:
     if not isinstance(values, Tensor):

@@ -57,6 +57,14 @@ class Unreadable(Placeholder):
 UNASSIGNED = Unreadable("reading a variable that is not assigned")
 
 
+@dataclass(frozen=True, eq=False)
+class PartlyAssigned(Unreadable):
+    """A variable that has a `value` only `when` that bool is true. As in Python, to read it otherwise is a fault."""
+
+    value: Any = None
+    when: Any = False
+
+
 @dataclass(frozen=True)
 class Deferred(Placeholder):
     """A variable whose value needs a requirement or an operation, which is made only if it is read."""

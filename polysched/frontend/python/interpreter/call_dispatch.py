@@ -4,6 +4,7 @@ Python runs a function only if it is pure, for it runs once, here. Its arguments
 from an object becomes a guard.
 """
 
+import copy
 import functools
 import itertools
 import math
@@ -29,6 +30,7 @@ from polysched.frontend.python.outside.numba_objects import python_function
 from polysched.frontend.python.outside.proxies import class_attribute, has_hooks
 from polysched.frontend.python.outside.sandbox import TYPE_QUERIES, Sandbox
 from polysched.frontend.tracing.conversions import from_constant, tensor
+from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.handlers import ALWAYS, HANDLERS, INDEX_TRICKS, handler_of
 from polysched.frontend.tracing.iteration_spaces import Elements, IterationSpace, ProductSpace
@@ -39,9 +41,12 @@ from polysched.frontend.tracing.tracers import Closure, Masked, Method, Size, Te
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
+    from polysched.frontend.library import elementwise
     from polysched.frontend.numpy.positions import coordinates
+    from polysched.frontend.python.control import lookups
     from polysched.frontend.python.interpreter.numba_calls import call_compiled
-    from polysched.frontend.python.numbers.scalar_functions import type_of, vectorized
+    from polysched.frontend.python.numbers.scalar_functions import number, type_of, vectorized_erf
+    from polysched.frontend.tracing.unions import cases_of
 
 # These work on traced values as they are, through the values' own operators.
 _GENERIC = (abs, pow, tuple, list, dict, slice, callable, itertools.chain, itertools.pairwise, itertools.permutations)
@@ -69,6 +74,9 @@ class CallDispatcher(ABC):
 
     @abstractmethod
     def run_function(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def iterate(self, values: Any) -> Iterator[Any]: ...
 
     def own(self, value: Any) -> Any:
         self._owned[id(value)] = value, self.facts.scope
@@ -174,6 +182,8 @@ class CallDispatcher(ABC):
         if isinstance(owner, tuple | list) and self._is_table_lookup(owner, key):
             item = from_constant(self.recorder, np.array(owner, _table_type(owner)))[key]
             return HANDLERS[int](self.recorder, item) if item.dtype == np.uint64 else replace(item, weak=True)
+        if type(owner) in (tuple, list, dict) and isinstance(key, Tensor) and key.scalar:
+            return lookups.looked_up(self.recorder, self.wrap(owner), key)
         if type(owner) in INDEX_TRICKS:
             return HANDLERS[type(owner)](self.recorder, key)
         if not hasattr(type(owner), "__getitem__") and not isinstance(owner, type):
@@ -206,6 +216,8 @@ class CallDispatcher(ABC):
             return self.call(function.func, (*function.args, *args), function.keywords | kwargs)
         if isinstance(function, MethodType) and not purity.is_pure(function.__func__):
             return self.call(function.__func__, (function.__self__, *args), kwargs)
+        if (function is copy.copy or function is copy.deepcopy) and len(args) == 1 and isinstance(args[0], Tensor):
+            return args[0] if args[0].scalar else args[0].copy("K")
         if isinstance(function, FunctionType) and not purity.is_library_function(function):
             return self.run_function(function, args, kwargs)
         if (plain := python_function(function)) is not None:
@@ -241,9 +253,9 @@ class CallDispatcher(ABC):
         if isinstance(function, np.vectorize):
             if not is_traced(args) or kwargs:
                 return self.sandbox.run(function, args, kwargs)
-            for name in "pyfunc", "otypes":
-                self.guards.attribute(function, name)
-            return vectorized(self.recorder, function, *args)
+            return self._call_vectorized(function, self.wrap(args))
+        if (function is max or function is min) and (kwargs or _compares_tuples(args)):
+            return self._extreme(function is max, args, **kwargs)
         if function is hasattr and len(args) == 2:
             return self._has_attribute(*args)
         if function is getattr and len(args) in (2, 3):
@@ -260,6 +272,32 @@ class CallDispatcher(ABC):
         if getattr(function, "__module__", None) == "builtins":
             wrapped = tuple(arg.line if isinstance(arg, Elements) else arg for arg in wrapped)
         return self._call_on_values(function, wrapped, self.wrap(kwargs))
+
+    def _call_vectorized(self, function: np.vectorize, args: tuple[Any, ...]) -> Any:
+        names = "pyfunc", "otypes", "excluded", "signature"
+        inner, otypes, excluded, signature = (self.guards.attribute(function, name) for name in names)
+        if excluded or signature:
+            raise Unsupported("np.vectorize with excluded= or signature=", hint="Use a loop.")
+        if inner is math.erf or inner is math.erfc:
+            return vectorized_erf(self.recorder, function, *args)
+        arrays = np.broadcast_arrays(*(tensor(self.recorder, each) for each in args))
+        if not otypes:  # A call on the first elements gives the dtype.
+            first = self.call(inner, tuple(array.flat[0] for array in arrays), {})
+            otypes = list({dtype_of(case.value) for case in cases_of(self.recorder, number(self.recorder, first))})
+        if len(otypes) > 1:
+            raise Unsupported("np.vectorize of a function whose type depends on data", hint="Give one type in otypes=.")
+        on_items = functools.partial(elementwise.on_items, inner)
+        return self.call(elementwise.apply_to_elements, (on_items, arrays, np.dtype(otypes[0]).type), {})
+
+    def _extreme(self, greatest: bool, args: tuple[Any, ...], key: Any = None, default: Any = MISSING) -> Any:
+        items = list(args if len(args) > 1 else self.iterate(args[0]))
+        if not items and default is MISSING:
+            raise ValueError("There is no extreme of no items.")
+
+        def key_of(item: Any) -> Any:
+            return self.wrap(item if key is None else self.call(key, (item,), {}))
+
+        return lookups.extreme(self.recorder, items, key_of, greatest) if items else default
 
     def _consume_iterators(self, values: Sequence[Any]) -> None:
         for value in filter(_is_iterator, values):
@@ -342,6 +380,11 @@ def refused_call(function: Any, args: Sequence[Any]) -> Unsupported:
 
 def _is_iterator(value: object) -> bool:
     return isinstance(value, Iterator | ProductSpace) or (isinstance(value, IterationSpace) and value.once)
+
+
+def _compares_tuples(args: tuple[Any, ...]) -> bool:
+    items = args[0] if len(args) == 1 and isinstance(args[0], tuple | list) else args
+    return len(items) > 1 and isinstance(items[0], tuple) and is_traced(items)
 
 
 def _is_field(owner: object, name: str) -> bool:

@@ -17,17 +17,19 @@ import numpy as np
 from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS, unrolled
 from polysched.frontend.python.control.lists import ON_ARRAYS, is_worth_a_loop, tabulate
-from polysched.frontend.python.control.variables import CallFrame, resolved
+from polysched.frontend.python.control.variables import CallFrame, PartlyAssigned, resolved
 from polysched.frontend.python.interpreter.call_dispatch import CallDispatcher, check_operands, refused_call
 from polysched.frontend.python.outside.guards import MISSING
 from polysched.frontend.python.syntax.ast_helpers import assigned
 from polysched.frontend.python.syntax.generators import REDUCERS, STOPPING, Reducer, as_loops
 from polysched.frontend.python.syntax.source import Definition
+from polysched.frontend.tracing.conversions import read, tensor
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.iteration_spaces import Elements, space_of
 from polysched.frontend.tracing.queries import is_array, is_traced
 from polysched.frontend.tracing.refusals import Outright, way_round_fault, way_round_syntax
 from polysched.frontend.tracing.tracers import Closure, Masked, Tensor, Tracer
+from polysched.model.dtypes import BOOL
 from polysched.model.index import equal
 from polysched.process.imports import lazy_imports
 
@@ -174,7 +176,12 @@ class Evaluator(CallDispatcher):
             if name in frame.locals:
                 if name not in frame.variables:
                     raise NameError(f"{name} is read before it is assigned.")
-                return resolved(frame.variables[name])
+                if not isinstance(held := frame.variables[name], PartlyAssigned):
+                    return resolved(held)
+                self.recorder.assertion(read(self.recorder, held.when, BOOL), f"`{name}` is read before it is assigned")
+                if frame is self.frame and frame.scope is self.facts.scope:  # From here on it has its value.
+                    frame.variables[name] = held.value
+                return held.value
             frame = frame.parent
         function = self.frame.function
         if name in function.__code__.co_freevars and function.__closure__:
@@ -214,8 +221,12 @@ class Evaluator(CallDispatcher):
         return self._select(condition_of(self.recorder, found), rest, lambda: False)
 
     def _contains(self, items: Any, value: Any) -> Any:
+        if is_array(items) or (type(items) is np.ndarray and is_traced(value)):
+            return (tensor(self.recorder, items) == value).any().item()
+        if isinstance(items, dict) and isinstance(value, Tensor):
+            items = tuple(items)
         if is_traced(items) and not isinstance(items, tuple | list | dict):
-            raise Unsupported("`in` on an array or a symbolic range", hint="Use (items == value).any(), or compare.")
+            raise Unsupported("`in` on a symbolic range or an iterator", hint="Compare with its ends.")
         if isinstance(items, dict) or not (is_traced(value) or is_traced(items)):
             return value in (self.consume(items) if isinstance(items, Iterator) else items)
         members = sorted(items) if isinstance(items, frozenset) else self.iterate(items)
@@ -342,6 +353,9 @@ class Evaluator(CallDispatcher):
         elif function in REDUCERS or function in (tuple, list, dict, sorted, math.fsum):
             # Nothing runs between the items of a generator that goes straight into one of these.
             args = [self._comprehend(first.generators, first.elt), *self._items(node.args[1:])]
+        elif function is np.fromiter and len(node.args) + len(node.keywords) == 2:
+            function, listed = np.array, ast.copy_location(ast.ListComp(first.elt, first.generators), first)
+            args = [self._rows(listed), *self._items(node.args[1:])]
         else:
             raise Unsupported("a generator expression here", hint="Use a list comprehension.")
         return self.call(function, tuple(args), self._entries((part.arg, part.value) for part in node.keywords))

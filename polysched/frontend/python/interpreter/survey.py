@@ -75,6 +75,7 @@ class Survey(Interpreter):
         self.unknown = Unknown(recorder)
         self._findings = findings
         self._trials = 0  # The loops and branches around, which may be traced in another way.
+        self._guesses = 0  # The blocks around that Python may never run, for their condition is unknown.
         self._is_quiet = False  # Whether errors are left to an outer node, as to the caller of a package's function.
         self._origins: dict[Exception, _Node] = {}  # Of the errors that were let through.
         self._spoiled: dict[int, object] = {}  # The lists and dicts that have missed a change.
@@ -114,7 +115,9 @@ class Survey(Interpreter):
                 self._origins[error] = node
                 raise error
             error = self._findings.refusals.get(node, error)
-        if isinstance(error, Unsupported) and not isinstance(error.__cause__, _CONSEQUENCES):
+        is_fault = error.__cause__ is not None and not isinstance(error.__cause__, Error)
+        may_follow = isinstance(error.__cause__, _CONSEQUENCES) or (is_fault and self._guesses > 0)
+        if isinstance(error, Unsupported) and not may_follow:
             self.obstacles.setdefault(node, error)
 
     def _uses_unknown(self) -> bool:
@@ -254,9 +257,13 @@ class Survey(Interpreter):
         elif isinstance(node, ast.AugAssign):
             self._look_through_operands(ast.Expr(node.value))
         before = self.frame.variables
-        for block in _blocks(node):
-            self.frame.variables = dict(before)
-            self.run_block([each for each in block if not isinstance(each, ast.Break | ast.Raise)])
+        self._guesses += 1
+        try:
+            for block in _blocks(node):
+                self.frame.variables = dict(before)
+                self.run_block([each for each in block if not isinstance(each, ast.Break | ast.Raise)])
+        finally:
+            self._guesses -= 1
         self.frame.variables = before
         self._forget(*names)
         self._spoil(node)

@@ -30,7 +30,7 @@ from polysched.model.expressions import Apply
 _MATH = {
     **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log2", "log10", "log1p", "sin", "cos", "tan")},
     **{name: name for name in ("sinh", "cosh", "tanh", "erf", "erfc", "fabs", "degrees", "radians", "copysign")},
-    **{name: name for name in ("fmod", "hypot", "nextafter", "isnan", "isinf", "isfinite")},
+    **{name: name for name in ("fmod", "nextafter", "isnan", "isinf", "isfinite")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
 
@@ -91,7 +91,10 @@ def logical_not(recorder: Recorder, value: Any) -> Any:
 
 
 @handles(".item")
-def _item(recorder: Recorder, value: Tensor) -> Any:
+def _item(recorder: Recorder, value: Tensor, *position: Any) -> Any:
+    if position:
+        key = position if position[1:] else position[0]
+        value = value[key] if isinstance(key, tuple) else value.flat[key]
     convert: Handler = to_float if is_float(value.dtype) else to_bool if value.dtype == BOOL else _to_int
     convert = HANDLERS[complex] if is_complex(value.dtype) else convert
     return convert(recorder, value if value.scalar else value.reshape(()))
@@ -107,11 +110,9 @@ for _name, _operation in _MATH.items():
     handles(getattr(math, _name), bind=_operation)(_math)
 
 
-def vectorized(recorder: Recorder, function: Any, value: Any) -> Tensor:
+def vectorized_erf(recorder: Recorder, function: Any, value: Any) -> Tensor:
     """`np.vectorize(math.erf)(x)`, which is how NumPy alone spells what it has no ufunc for."""
-    name = next((name for name in ("erf", "erfc") if function.pyfunc is getattr(math, name)), None)
-    if name is None:
-        raise Unsupported("np.vectorize of anything but math.erf and math.erfc", hint="Use a loop, or np.where.")
+    name = function.pyfunc.__name__
     dtype = element_type(function.otypes[0]) if function.otypes else FLOAT64
     value = operand(recorder, value)
     # From float32 to float32 it is a math function like the others. A GPU is slow in float64.
