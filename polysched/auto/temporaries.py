@@ -11,7 +11,7 @@ from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.model.expressions import variables_of
 from polysched.model.tree import Loop, Node, chain, loops, statement_names
 from polysched.passes.rewrites.shared.producers import producers
-from polysched.passes.rewrites.write_out import MOST_TERMS
+from polysched.passes.rewrites.write_out import MOST_TERMS, has_fixed_terms
 
 
 def inline(plan: Plan, _: Node, kept: Collection[str]) -> Candidates:
@@ -46,7 +46,9 @@ def write_out_short_sum(plan: Plan, name: str, stencil_inputs: Collection[str] =
     operands = [access.element for access in statement.accesses if access.element and access.array != array]
     is_all_pairs = len(axes) > 1 and not any(axes <= variables_of(operand) for operand in operands)
     own = [loop for loop in state.places_of(name)[0].loops if len(loop.contents.leaves) == 1]
-    if own and (is_all_pairs or array in stencil_inputs) and not is_longer(state, chain(own[0]), MOST_TERMS):
+    if not own or not (is_all_pairs or array in stencil_inputs) or is_longer(state, chain(own[0]), MOST_TERMS):
+        return
+    if has_fixed_terms(state.places_of(name)[0], chain(own[0])):
         why = f"As one expression, {array} can join what reads it."
         yield Candidate(f"The short sum in {array} stays a loop", Plan.take, "write_out", own[0].name, why=why)
 

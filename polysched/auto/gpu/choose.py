@@ -10,6 +10,7 @@ from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible
 from polysched.auto.gpu.layouts import transposition
 from polysched.auto.gpu.nest_orders import deepen_nest, order_for_memory
 from polysched.auto.gpu.segments import map_segments
+from polysched.auto.gpu.small_problems import map_small_problems
 from polysched.auto.gpu.wavefronts import innermost_bodies, map_wavefront
 from polysched.auto.nests import Nest, each_loop, each_nest, nests, outermost_loops
 from polysched.auto.parallelism import expose_parallelism
@@ -66,6 +67,7 @@ def _prepare(plan: Plan) -> None:
     run(plan, privatize, [plan.state.tree])
     run(plan, map_segments, each_nest(plan) if plan.has_exits else ())
     run(plan, map_wavefront, innermost_bodies(plan.state))
+    run(plan, map_small_problems, each_nest(plan))
     run(plan, _expose_parallelism, [plan.state.tree])
     run(plan, serial_loops.split_scatter, serial_loops.plain_loops(plan))
     run(plan, serial_loops.split_outer_sum, serial_loops.plain_loops(plan))

@@ -1,5 +1,6 @@
 """The strategy for any other nest: coalesced tiles of threads, with what they reuse kept on chip."""
 
+from collections.abc import Sequence
 from math import prod
 
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
@@ -19,14 +20,17 @@ from polysched.model.tree import Loop, leaves, loops, parts_of
 DEPTH = {2: 16, 1: 32}
 
 
-def map_tiled(plan: Plan, nest: Nest) -> None:
-    """Tile the two innermost parallel loops, stage shared operands in shared memory and accumulators in registers."""
+def map_tiled(plan: Plan, nest: Nest, scratch: Sequence[str] = ()) -> None:
+    """Tile the two innermost parallel loops, stage shared operands in shared memory and accumulators in registers.
+
+    With `scratch` arrays, which each iteration has for itself, it is those that are staged, in registers.
+    """
     spatial = list(nest.spatial)
     state, axes = plan.state, spatial[-2:]
     body = state.loop(axes[-1]).child
     serial = [node for node in parts_of(body) if isinstance(node, Loop)]
-    shared = {loop.name: arrays for loop in serial if (arrays := _worth_sharing(state, loop, axes))}
-    accumulators = _accumulators(state, state.loop(axes[-1]))
+    shared = {loop.name: arrays for loop in serial if not scratch and (arrays := _worth_sharing(state, loop, axes))}
+    accumulators = [name for name in _accumulators(state, state.loop(axes[-1])) if name not in scratch]
 
     if len(axes) == 1:
         block = thread = [plan.choose(f"{leaves(body)[0].statement}.threads", 64 if serial else 256, 128, 32, 256)]
@@ -43,6 +47,9 @@ def map_tiled(plan: Plan, nest: Nest) -> None:
     for name in shared:
         why = "A slice of the operands that this loop reads fits on chip."
         (slices[name],) = plan.take("tile", {name: DEPTH[len(axes)]}, why=why)["tile"]
+    if scratch:
+        why = "A thread takes a whole iteration, and no other needs these."
+        plan.take("stage", *scratch, scope="register", at=made["step"][-1], why=why)
     plan.stage(accumulators, "register", made["step"][-1], "Each thread updates the same element over and over.")
     why = "The threads of a block read these more than once, or with a stride. One coalesced copy serves them all."
     for name, arrays in shared.items():

@@ -41,12 +41,12 @@ def _result_type(recorder: Recorder, *arrays: Any) -> DType:
 
 
 def _on_each(algorithm: Callable[..., Any], dtype: DType, shape: tuple[Any, ...], *matrices: Any) -> Any:
-    """What `algorithm` gives for stacks of one shape. It has `shape`, and a precision that serves `dtype`."""
+    """What `algorithm` gives for stacks of one shape. It has `shape`, and the precision of `dtype` or more."""
     a, precise = matrices[0], np.result_type(dtype, FLOAT64)
     recorder, rows, compute = a.recorder, a.extents[-1], partial(algorithm, dtype=precise)
     if a.ndim == 2 or not rows.is_constant or rows.constant > SMALL_SYSTEM:
         return recorder.run(compute, *matrices)
-    out = HANDLERS[np.empty](recorder, shape, precise)
+    out = HANDLERS[np.empty](recorder, shape, dtype)
     recorder.run(elimination.for_each_system, compute, out, a.shape[:-2], *matrices)
     return out
 
@@ -90,7 +90,7 @@ def _cholesky(recorder: Recorder, a: Any, /, *, upper: bool = False) -> Any:
 
 
 def _sign_and_logarithm(a: Any, dtype: DType) -> tuple[Any, Any]:
-    pivots = _on_each(elimination.signed_pivots, dtype, a.shape[:-1], a)
+    pivots = _on_each(elimination.signed_pivots, np.result_type(dtype, FLOAT64), a.shape[:-1], a)
     is_singular = (pivots == 0).any(-1)
     signs = np.sign(pivots) if is_complex(dtype) else np.where(pivots < 0, -1.0, 1.0)
     return np.where(is_singular, 0, signs.prod(-1)), np.where(is_singular, -np.inf, np.log(np.abs(pivots)).sum(-1))

@@ -4,6 +4,8 @@ from dataclasses import replace
 from itertools import product
 from math import prod
 
+import islpy as isl
+
 from polysched.analysis.spans import in_loops, outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
@@ -69,16 +71,28 @@ def write_out(state: State, loop: str) -> State:
     return state.rewritten(rewrite, statements=statements, tree=tree)
 
 
+def has_fixed_terms(place: Place, nest: list[Loop]) -> bool:
+    """Whether `nest`, the innermost loops around `place`, has the same iterations wherever it has any."""
+    times = place.times(place.loops).range()
+    inner = len(outer_names(nest))
+    return _box(times.project_out(SET, times.dim(SET) - inner, inner), times) is not None
+
+
 def _iterations(first: Place, later: Place, nest: list[Loop]) -> list[tuple[int, ...]]:
     """The values of the nest's loops, in order, which must be the same wherever `first` runs."""
-    outer, times = (place.times(place.loops).range() for place in (first, later))
+    ranges = _box(*(place.times(place.loops).range() for place in (first, later)))
+    if ranges is None or prod(map(len, ranges)) > MOST_TERMS:
+        raise IllegalSchedule(f"needs the same iterations each time, and at most {MOST_TERMS}, unlike {nest[0].name}")
+    return list(product(*ranges))
+
+
+def _box(outer: isl.Set, times: isl.Set) -> list[range] | None:
+    """The constant ranges of the further dimensions, if `times` is `outer` with all of those."""
     box, ranges = outer.add_dims(SET, times.dim(SET) - outer.dim(SET)), []
     for position in range(outer.dim(SET), times.dim(SET)):
         low, high = constant_bounds(times, position)
         if low is None or high is None:
-            raise IllegalSchedule(f"needs constant bounds, unlike those of {nest[0].name}")
+            return None
         box = between(box, position, low, high)
         ranges.append(range(low, high + 1))
-    if prod(map(len, ranges)) > MOST_TERMS or not box.is_equal(times):
-        raise IllegalSchedule(f"needs the same iterations each time, and at most {MOST_TERMS}, unlike {nest[0].name}")
-    return list(product(*ranges))
+    return ranges if box.is_equal(times) else None
