@@ -12,7 +12,7 @@ from polysched.analysis.accumulation import accumulators, scatters
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.exits import needs_exit
 from polysched.analysis.spans import loop_spans, outer_names
-from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
+from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
 from polysched.auto.cpu.nesting import around, innermost_loops, instances, is_innermost
 from polysched.auto.cpu.threads import shareable
 from polysched.auto.nests import name_of
@@ -163,9 +163,14 @@ def _fuse(plan: Plan, first: str, between: Iterable[Node], second: str) -> None:
 def cut_outer_sum(plan: Plan, loop: Loop) -> Candidates:
     """Unless threads can share a loop of its perfect nest, they take chunks, each with sums of its own."""
     if (size := _chunk(plan, loop)) and not shareable(plan, loop):
-        otherwise = f"The sums of loop {loop.name} stay serial"
-        why = "Each chunk has sums of its own, which are then folded."
-        yield Candidate(otherwise, Plan.take, "split_reduction", loop.name, size, why=why)
+        yield Candidate(f"The sums of loop {loop.name} stay serial", _cut, loop, size)
+
+
+def _cut(plan: Plan, loop: Loop, size: int) -> None:
+    arrays = [plan.state.arrays[update.target.array] for update in scatters(plan.state, loop).values()]
+    made = plan.take("split_reduction", loop.name, size, why="Each chunk has sums of its own, which are then folded.")
+    if arrays:
+        limit_bins(plan, made, [extent for array in arrays for extent in array.shape])
 
 
 def _chunk(plan: Plan, loop: Loop) -> int | None:
@@ -180,11 +185,11 @@ def _chunk(plan: Plan, loop: Loop) -> int | None:
         return None
     bins = [state.arrays[update.target.array].size for update in updates]
     # Copies of any other could take any amount of memory, at a later call's sizes.
-    if not all(size.is_constant for size in (*bins, *(array.size for array in sums if len(array.shape) > 1))):
+    if not all(map(plan.knows, bins)) or not all(array.size.is_constant for array in sums if len(array.shape) > 1):
         return None
     if any(plan.estimate(array.size, UNKNOWN_EXTENT) > MOST_SUMS for array in sums):
         return None
-    least = (_iterations_for_bins(plan, loop, at, size.constant) for at, size in zip(scattered, bins, strict=True))
+    least = (_iterations_for_bins(plan, loop, at, plan.estimate(n)) for at, n in zip(scattered, bins, strict=True))
     size = max([_terms_in_chunk(plan, loop), *least])
     is_long = may_be_long or plan.length(loop) >= 4 * size
     return size if is_long and not is_parallel(state, loop) and only_accumulates(state, loop, updates) else None

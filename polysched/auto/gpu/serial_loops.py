@@ -12,7 +12,7 @@ from polysched.analysis.accumulation import accumulators, scatters
 from polysched.analysis.dependences import carried, edges, is_parallel, occurs
 from polysched.analysis.folds import Update, update_of
 from polysched.analysis.searches import restart_in, search_in
-from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
+from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
 from polysched.auto.gpu.row_nests import row_nest_at
 from polysched.auto.nests import Nest, accesses_under, each_loop, merged, nests_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
@@ -24,7 +24,6 @@ from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Place, chain, loops, statement_names
-from polysched.passes.loops.assume import extent_in_sizes
 from polysched.passes.loops.flatten import flattened
 from polysched.passes.loops.merge import as_one_loop
 from polysched.passes.rewrites.carry import previous_value
@@ -148,12 +147,8 @@ def _split_scatter(plan: Plan, serial: list[Loop], updates: dict[Place, Update])
 
     why = "Each chunk updates a copy of its own, and the copies are then folded."
     made = plan.take("split_reduction", name, size, why=why)
-    (chunk,), symbols = made["chunk"], {symbol for shape in shapes for extent in shape for symbol in extent.variables}
-    for loop in [name for name in plan.state.loop(chunk).contents.loops if name in made["fold"]]:
-        extent = extent_in_sizes(plan.state, loop)
-        if extent.variables & symbols:
-            why = "With more bins than this, the copies would take too much memory."
-            plan.take("assume", loop, most=2 * ceiling_power(plan.estimate(extent)), why=why)
+    (chunk,) = made["chunk"]
+    limit_bins(plan, made, [extent for shape in shapes for extent in shape])
     plan.take("distribute", chunk, before=[first], why="All threads clear the copies, in a kernel of its own.")
 
 

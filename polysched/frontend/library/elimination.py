@@ -21,6 +21,10 @@ def for_each_system(compute: Callable[..., Any], out: Any, stack: tuple[int, ...
         out[system] = compute(*[operand[system] for operand in operands])
 
 
+def first_column(compute: Callable[..., Any], a: Any, b: Any, *, dtype: Any) -> Any:
+    return compute(a, b, dtype=dtype)[..., 0]
+
+
 def _eliminate(work: Any) -> tuple[Any, Any]:
     """The upper triangle to which `work` reduces, and for each step whether it has swapped two rows."""
     n = work.shape[-2]
@@ -55,15 +59,32 @@ def _check_pivots(pivots: Any, message: str) -> None:
             raise np.linalg.LinAlgError(message)
 
 
+def check_finite(values: Any) -> None:
+    for element in np.ndindex(values.shape):
+        if not np.isfinite(values[element]):
+            raise ValueError("array must not contain infs or NaNs")
+
+
 def solve(a: Any, b: Any, *, dtype: Any) -> Any:
     n = a.shape[-1]
     work = np.concatenate([a, b], -1, dtype=dtype)
     upper, _ = _eliminate(work)
-    _check_pivots(_diagonal(upper[..., :n]), "Singular matrix")
-    solution = np.empty(b.shape, dtype)
-    for row in range(n - 1, -1, -1):
-        solution[..., row, :] = upper[..., row, n:] / upper[..., row, row, None]
-        upper[..., :row, n:] -= upper[..., :row, row, None] * solution[..., row, None, :]
+    return _substitute(upper[..., :n], upper[..., n:], False)
+
+
+def solve_upper(a: Any, b: Any, *, dtype: Any, unit_diagonal: bool) -> Any:
+    rest = b.astype(dtype, order="C")
+    return _substitute(a, rest, unit_diagonal)
+
+
+def _substitute(upper: Any, rest: Any, unit_diagonal: bool) -> Any:
+    """From the last row up. Each unknown is taken off the right-hand sides above it, which are the `rest`."""
+    if not unit_diagonal:
+        _check_pivots(_diagonal(upper), "Singular matrix")
+    solution = np.empty(rest.shape, rest.dtype)
+    for row in range(rest.shape[-2] - 1, -1, -1):
+        solution[..., row, :] = rest[..., row, :] if unit_diagonal else rest[..., row, :] / upper[..., row, row, None]
+        rest[..., :row, :] -= upper[..., :row, row, None] * solution[..., row, None, :]
     return solution
 
 

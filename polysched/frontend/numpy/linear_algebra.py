@@ -26,7 +26,7 @@ from polysched.model.index import equal
 SMALL_SYSTEM = 16
 
 
-def _square(recorder: Recorder, value: Any) -> Any:
+def square_matrices(recorder: Recorder, value: Any) -> Any:
     a = tensor(recorder, value)
     if a.ndim < 2 or not recorder.facts.require("a square matrix", equal(*a.extents[-2:])):
         shape = recorder.facts.shown(a.extents)
@@ -60,9 +60,9 @@ def _as_result(found: Any, dtype: DType, *stacks: Any) -> Any:
     return laid_out(result, type(order)((*order, *range(rank, found.ndim))))
 
 
-@handles(np.linalg.solve)
-def _solve(recorder: Recorder, a: Any, b: Any) -> Any:
-    a, b = _square(recorder, a), tensor(recorder, b)
+def solved_by(algorithm: Callable[..., Any], a: Any, b: Any) -> Any:
+    """`b` is a vector, or else a stack of matrices that broadcasts with `a`."""
+    recorder = a.recorder
     dtype, is_vector = _result_type(recorder, a, b), b.ndim == 1
     b = b[:, None] if is_vector else b
     if b.ndim < 2 or not recorder.facts.require("a linear system", equal(a.extents[-1], b.extents[-2])):
@@ -70,19 +70,24 @@ def _solve(recorder: Recorder, a: Any, b: Any) -> Any:
         raise ArgumentError(f"solve cannot take shapes {left} and {right}, at {recorder.facts.place}")
     stack: list[Any] = [size(recorder, n) for n in broadcast(recorder.facts, a.extents[:-2], b.extents[:-2])]
     a, b = (np.broadcast_to(each, (*stack, *each.shape[-2:])) for each in (a, b))
-    solution = _on_each(elimination.solve, dtype, b.shape, a, b)
-    return _as_result(solution[..., 0] if is_vector else solution, dtype, a, b)
+    algorithm = partial(elimination.first_column, algorithm) if is_vector else algorithm
+    return _as_result(_on_each(algorithm, dtype, b.shape[: b.ndim - is_vector], a, b), dtype, a, b)
+
+
+@handles(np.linalg.solve)
+def _solve(recorder: Recorder, a: Any, b: Any) -> Any:
+    return solved_by(elimination.solve, square_matrices(recorder, a), tensor(recorder, b))
 
 
 @handles(np.linalg.inv)
 def _inverse(recorder: Recorder, a: Any) -> Any:
-    a = _square(recorder, a)
+    a = square_matrices(recorder, a)
     return _solve(recorder, a, HANDLERS[np.eye](recorder, a.shape[-1], dtype=_result_type(recorder, a)))
 
 
 @handles(np.linalg.cholesky)
 def _cholesky(recorder: Recorder, a: Any, /, *, upper: bool = False) -> Any:
-    a = _square(recorder, a)
+    a = square_matrices(recorder, a)
     dtype = _result_type(recorder, a)
     # The upper factor of a Hermitian matrix is the transpose of its transpose's lower factor.
     lower = _on_each(elimination.cholesky, dtype, a.shape, a.mT if upper else a)
@@ -98,7 +103,7 @@ def _sign_and_logarithm(a: Any, dtype: DType) -> tuple[Any, Any]:
 
 @handles(np.linalg.slogdet)
 def _log_determinant(recorder: Recorder, a: Any) -> Any:
-    a = _square(recorder, a)
+    a = square_matrices(recorder, a)
     dtype = _result_type(recorder, a)
     sign, logarithm = _sign_and_logarithm(a, dtype)
     named_pair = type(np.linalg.slogdet(np.eye(0)))  # NumPy does not export the class.
@@ -108,7 +113,7 @@ def _log_determinant(recorder: Recorder, a: Any) -> Any:
 @handles(np.linalg.det)
 def _determinant(recorder: Recorder, a: Any) -> Any:
     """By way of the logarithm, as in NumPy, so that it overflows only if the result does."""
-    a = _square(recorder, a)
+    a = square_matrices(recorder, a)
     dtype = _result_type(recorder, a)
     sign, logarithm = _sign_and_logarithm(a, dtype)
     return _as_result(sign * np.exp(logarithm), dtype, a)[()]
@@ -116,7 +121,7 @@ def _determinant(recorder: Recorder, a: Any) -> Any:
 
 @handles(np.linalg.matrix_power)
 def _matrix_power(recorder: Recorder, a: Any, n: Any) -> Any:
-    a, n = _square(recorder, a), operator.index(n)
+    a, n = square_matrices(recorder, a), operator.index(n)
     if n == 0:
         identity = np.empty_like(a)
         identity[...] = HANDLERS[np.eye](recorder, a.shape[-1], dtype=a.dtype)

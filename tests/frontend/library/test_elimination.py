@@ -48,6 +48,8 @@ def test_a_stack_of_small_systems_is_parallel_over_the_stack(target):
     for place in schedule._state.places:
         assert place.loops[0].binding
     run = schedule.compile(target=target)
+    if target != "cpu":  # The working arrays are in registers.
+        assert len(run.executable.kernels) == 1 and list(run.executable.arrays) == ["a", "b", "out"]
     a, b = matrices(37, 3, 3).astype(np.float32), sample(3)
     assert_same(run(a, b), solve(a, b))
     a[36, :, 1] = 0

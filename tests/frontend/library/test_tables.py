@@ -84,3 +84,13 @@ def test_a_histogram_is_shared_out(target, bins):
     state = ps.trace(lambda x: np.histogram(x, bins)[0], "f32[1000,1000]").auto(target=target)._state
     readers = [name for name, each in state.statements.items() if any(access.array == "x" for access in each.accesses)]
     assert all(any(loop.binding for loop in state.places_of(name)[0].loops) for name in readers)
+
+
+def test_the_host_shares_out_a_number_of_bins_that_has_changed():
+    count, x = ps.jit(lambda x, bins: np.histogram(x, bins, (-2, 2))[0], target="cpu"), sample(300_000)
+    for bins in 10, 12:
+        assert_same(count(x, bins), np.histogram(x, bins, (-2, 2))[0])
+    module = count.module(x, 12)
+    assert "omp parallel for" in module.source and module.source == count.module(x, 13).source
+    with pytest.raises(ps.ArgumentError, match="bins"):  # The copies would grow with it.
+        module(x, 5000)

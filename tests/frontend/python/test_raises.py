@@ -161,6 +161,28 @@ def test_a_check_leaves_a_loop_parallel_and_takes_no_memory(target):
     assert list(schedule.compile(target="sim" if target == "cuda" else target).executable.arrays) == ["x"]
 
 
+def collatz(starts):
+    for i in range(len(starts)):
+        n = np.int64(starts[i])
+        assert n > 0, "never reaches 1"
+        while n != 1:
+            n = n // 2 if n % 2 == 0 else n + 1
+            starts[i] += 1
+
+
+def until_it_overflows(x):
+    while True:
+        x *= 2
+        if x.max() > 1000:
+            raise OverflowError("too large")
+
+
+def test_a_raise_ends_a_loop_that_nothing_else_would(target):
+    run = ps.jit(collatz, target=target)
+    assert [behaves_alike(collatz, run, data) for data in ([7, 1, 9], [7, 0, 9])] == [False, True]
+    assert behaves_alike(until_it_overflows, ps.jit(until_it_overflows, target=target), [1, 2])
+
+
 def formatted(x, name):
     assert x[0] > 0, f"{name!r} of {len(x):03} has {x[0]:.2f}"
     if x[1] < 0:

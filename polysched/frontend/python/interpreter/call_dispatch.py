@@ -42,6 +42,7 @@ from polysched.process.imports import lazy_imports
 
 with lazy_imports():
     from polysched.frontend.library import elementwise
+    from polysched.frontend.numpy import scipy_linalg
     from polysched.frontend.numpy.positions import coordinates
     from polysched.frontend.python.control import lookups
     from polysched.frontend.python.interpreter.numba_calls import call_compiled
@@ -219,6 +220,9 @@ class CallDispatcher(ABC):
         if (function is copy.copy or function is copy.deepcopy) and len(args) == 1 and isinstance(args[0], Tensor):
             return args[0] if args[0].scalar else args[0].copy("K")
         if isinstance(function, FunctionType) and not purity.is_library_function(function):
+            if str(function.__module__).startswith("scipy.linalg.") and function.__name__ in scipy_linalg.BY_NAME:
+                handler = scipy_linalg.BY_NAME[function.__name__]
+                return dispatch(handler, self.recorder, *self.wrap(args), **self.wrap(kwargs))
             return self.run_function(function, args, kwargs)
         if (plain := python_function(function)) is not None:
             return call_compiled(self, self.recorder, function, plain, tuple(map(self.unwrap, args)), kwargs)

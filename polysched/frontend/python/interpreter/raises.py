@@ -68,9 +68,11 @@ def message_of(evaluator: Evaluator, node: ast.expr) -> Message | None:
 def _fault(evaluator: Evaluator, error: ast.expr) -> str:
     """The exception's name, and its message if it has one."""
     kind, arguments = (error.func, error.args) if isinstance(error, ast.Call) else (error, [])
-    found = _known(evaluator, kind)
-    name = found.__name__ if isinstance(found, type) else ast.unparse(kind)
-    message = ", ".join(_text(evaluator, argument) for argument in arguments)
+    if isinstance(found := _known(evaluator, kind), BaseException):
+        name, message = type(found).__name__, str(found)
+    else:
+        name = found.__name__ if isinstance(found, type) else ast.unparse(kind)
+        message = ", ".join(_text(evaluator, argument) for argument in arguments)
     return f"{name}: {message}" if message else name
 
 
