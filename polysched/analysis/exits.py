@@ -53,14 +53,14 @@ _FALSE, _TRUE = constant(False, BOOL), constant(True, BOOL)
 class Exit:
     """A loop may end at the start of an iteration unless `test` holds. That is in the `outer_names` of `loops`.
 
-    `loops` has those around it, and then itself. The test `is_flag` if it is one element that the loop changes.
-    Otherwise it compares the loop's counter with a number. Unless it is `exact`, it takes the least value that the
-    counter has in the iteration, and the statements still test their own.
+    `loops` has those around it, and then itself. The test reads a flag that the loop changes, or compares the loop's
+    counter with a count, or both. Unless it is `exact`, it takes the least value that the counter has in the iteration,
+    and the statements still test their own.
     """
 
     loops: tuple[Loop, ...]
     test: Expression
-    is_flag: bool
+    has_flag: bool
     exact: bool
 
     def in_variables(self, values: Mapping[Place, Mapping[str, isl.PwAff]]) -> tuple[isl.Set, Expression]:
@@ -114,14 +114,15 @@ def exit_of(state: State, loop: Loop) -> Exit | None:
             if not common:
                 return None
 
-    tests = common or {}
-    for flag in (test for test in tests if isinstance(test, Element) and state.arrays[test.array].storage in written):
-        return Exit(loops, _kept_in_bounds(state, places, loops, flag), is_flag=True, exact=True)
-    if not any(spans.outer_names([loop])[0] in variables_of(test) for test in tests):
+    tests, own = common or {}, spans.outer_names([loop])[0]
+    flags = [test for test in tests if isinstance(test, Element) and state.arrays[test.array].storage in written]
+    counts = [test for test in tests if own in variables_of(test)]
+    if not flags and not counts:
         return None
-    # On a branch that is not taken the count may be anything, so that branch's condition is tested too.
-    test = reduce(lambda a, b: Apply(BOOL, "logical_and", (a, b)), tests)
-    return Exit(loops, _kept_in_bounds(state, places, loops, test), is_flag=False, exact=all(tests.values()))
+    # On a branch that is not taken a flag starts as false. A count may be anything, so the branch is tested too.
+    needed = [*flags, *counts] if flags else list(tests)
+    test = reduce(lambda a, b: Apply(BOOL, "logical_and", (a, b)), needed)
+    return Exit(loops, _kept_in_bounds(state, places, loops, test), bool(flags), all(map(tests.get, needed)))
 
 
 def is_segment(state: State, loop: Loop) -> bool:
@@ -130,7 +131,7 @@ def is_segment(state: State, loop: Loop) -> bool:
     Its bound is then that of all the parts together. So it is for any loop that ends at the same count.
     """
     found = exit_of(state, loop)
-    if found is None or found.is_flag or len(found.loops) == 1:
+    if found is None or found.has_flag or len(found.loops) == 1:
         return False
     return is_endless(state, loop) or not _segment_counts(state, found.loops[0]).isdisjoint(_counts(found))
 
@@ -140,7 +141,7 @@ def _segment_counts(state: State, nest: Loop) -> set[str]:
     """The arrays with the counts of those loops in a nest whose counter is added to a number from data."""
     counts = set()
     for loop in nest.contents.loops.values():
-        for place in state.places_under(loop) if (found := exit_of(state, loop)) and not found.is_flag else ():
+        for place in state.places_under(loop) if (found := exit_of(state, loop)) and not found.has_flag else ():
             statement = state.statements[place.leaf.statement]
             subscripts = [part for access in statement.accesses if access.element for part in access.element.children]
             outside_loads = postorder(subscripts, known=lambda node: isinstance(node, Element))
@@ -164,7 +165,7 @@ def iterators_of(state: State, place: Place, loop: Loop) -> frozenset[str]:
 def needs_exit(state: State, loop: Loop) -> bool:
     """Whether a loop has an exit, without which it may take far longer than the source's does."""
     found = exit_of(state, loop)
-    return found is not None and (found.is_flag or is_endless(state, loop) or is_segment(state, loop))
+    return found is not None and (found.has_flag or is_endless(state, loop) or is_segment(state, loop))
 
 
 def assuming(root: Expression, test: Expression) -> Expression:

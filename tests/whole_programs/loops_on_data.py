@@ -178,6 +178,22 @@ def ranks(starts, columns, values, x):
     return rank
 
 
+def stopped_in_ragged_rows(starts, columns, values, x):
+    for i in range(len(x)):
+        for k in range(starts[i], starts[i + 1]):
+            if values[k] > 1.5:
+                break
+            while x[i] < 3:
+                x[i] += 1 + abs(values[k])
+
+
+def relax_each(rows):
+    for row in rows:
+        while row.max() > 1:
+            row[1:] = (row[1:] + row[:-1]) / 3
+            row[0] /= 2
+
+
 def repeat(u, times):
     for _ in range(times[0]):
         u[1:] += u[:-1] / 8
@@ -212,5 +228,7 @@ CASES = {
     sparse_by_loops: lambda: sparse([0, 31, 32, 33, 1, 0, 97]),
     sparse_by_slices: lambda: sparse([3, 0, 1, 9, 2, 0]),
     ranks: lambda: sparse([4, 0, 40, 7, 1]),
+    stopped_in_ragged_rows: lambda: sparse([3, 0, 9, 1]),
+    relax_each: lambda: (noise(4, 40) * 3,),
     repeat: lambda: (noise(1500), np.array([3])),
 }

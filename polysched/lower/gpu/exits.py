@@ -32,7 +32,7 @@ def shared_flags(state: State, exits: dict[str, Exit]) -> set[str]:
     for one in exits.values():
         loop = one.loops[-1]
         threads = [inner for inner in loops(loop) if inner.binding in THREADS]
-        in_all = not one.is_flag and len(loop.contents.leaves) == 1 and all(is_longer(state, [x], 1) for x in threads)
+        in_all = not one.has_flag and len(loop.contents.leaves) == 1 and all(is_longer(state, [x], 1) for x in threads)
         if threads and not in_all:
             found |= {load.array for load in loads_of(one.test)}
     return found

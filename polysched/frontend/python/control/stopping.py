@@ -15,7 +15,7 @@ from typing import Any
 
 from polysched.frontend.python.control.conditions import Condition
 from polysched.frontend.python.control.scalar_phis import carried_scalar
-from polysched.frontend.tracing.builders import both
+from polysched.frontend.tracing.builders import both, test
 from polysched.frontend.tracing.conversions import read
 from polysched.frontend.tracing.dtype_rules import kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
@@ -24,7 +24,8 @@ from polysched.frontend.tracing.queries import is_array, is_number, is_union_arr
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Tensor, whole
 from polysched.model.dtypes import BOOL
-from polysched.model.expressions import unspecified
+from polysched.model.expressions import IndexValue, unspecified
+from polysched.model.index import all_of
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,9 @@ class Going:
 
     def __init__(self, recorder: Recorder, stopping: Stopping) -> None:
         self._recorder, self._stopping = recorder, stopping
-        entered = read(recorder, stopping.entered, BOOL)
+        facts, entered = recorder.facts, read(recorder, stopping.entered, BOOL)
+        if on_data := [condition for condition in facts.scope.conditions if facts.data_sizes.among(condition)]:
+            entered = test("logical_and", IndexValue(BOOL, all_of(*on_data)), entered)
         self._flag = carried_scalar(recorder, "going", recorder.taken(entered) or entered).at()
 
     def inside(self, scope: Scope) -> Scope:
