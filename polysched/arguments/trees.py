@@ -94,7 +94,7 @@ def built(container: Container, items: Iterable[Any]) -> Any:
 
 def is_data(value: object) -> bool:
     """Whether a program is given it at each call."""
-    return isinstance(value, float | np.number | np.bool_) or is_array(value)
+    return isinstance(value, float | complex | np.number | np.bool_) or is_array(value)
 
 
 def flatten(value: object, leaves: list[Any], counts: Test = is_data) -> Structure | None:
@@ -121,7 +121,7 @@ def _is_worth_opening(container: Container, leaves: list[Any], counts: Test) -> 
         return False  # The function may not need that attribute, and reads the others as it does any object's.
     if len(leaves) <= (_MOST_IN_RECORD if container.keys else _MOST_IN_SEQUENCE):
         return any(map(counts, leaves))
-    return any(counts(leaf) and not isinstance(leaf, float | np.generic) for leaf in leaves)
+    return any(counts(leaf) and not isinstance(leaf, float | complex | np.generic) for leaf in leaves)
 
 
 def _is_unfit(leaf: object) -> bool:

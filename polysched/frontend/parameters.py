@@ -218,7 +218,7 @@ class Arguments:
     def _example(self, name: str, value: Any) -> Parameter:
         if name in self._as_sizes:
             self._size_types[name], value = value.dtype, int(value)
-        if isinstance(value, float | np.floating) and not self._choice.is_data(name, Group.FLOATS):
+        if isinstance(value, float | complex | np.inexact) and not self._choice.is_data(name, Group.FLOATS):
             return ConstantParameter(name, value)
         if isinstance(value, np.generic) and not isinstance(value, np.str_):
             return ScalarParameter(name, _element_type(name, value.dtype), weak=False)

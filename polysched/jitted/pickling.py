@@ -101,7 +101,7 @@ def _parts(value: object) -> list[object]:
 
 def _key(code: CodeType) -> _Key:
     """Two cells of a notebook may each start with a lambda."""
-    constants = [x for x in code.co_consts if isinstance(x, int | float | str)]
+    constants = [x for x in code.co_consts if isinstance(x, int | float | complex | str)]
     return code.co_qualname, code.co_firstlineno, code.co_code, repr((code.co_names, code.co_varnames, constants))
 
 

@@ -77,7 +77,7 @@ def _by_position(signature: Signature, args: tuple[object, ...], kwargs: Mapping
 
 def is_float_constant(parameter: Parameter) -> bool:
     """Whether it is a float that the program is specialised on. A `CallCache` tells no floats apart."""
-    return isinstance(parameter, ConstantParameter) and isinstance(parameter.value, float | np.generic)
+    return isinstance(parameter, ConstantParameter) and isinstance(parameter.value, float | complex | np.generic)
 
 
 def bind(executable: Executable, values: Sequence[object]) -> Binding:

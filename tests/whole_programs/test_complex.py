@@ -8,6 +8,7 @@ import pytest
 
 import polysched as ps
 from polysched.checking.samples import copied_arguments
+from polysched.testing import assert_agrees
 from tests.support.tracing import assert_same, sample
 
 TARGETS = ["sim", "cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -196,3 +197,32 @@ def test_what_python_raises_for_is_an_error(function, message):
         function(z, 1j)
     with pytest.raises(ps.DataError, match=message):
         ps.jit(function, target="sim")(z, 1j)
+
+
+def diffuse(psi, options):
+    for _ in range(3):
+        psi[1:-1] += options["rate"] * (psi[:-2] - 2 * psi[1:-1] + psi[2:])
+    return np.vdot(psi, psi), psi.cumsum().real
+
+
+@pytest.mark.parametrize("fastmath", [False, True])
+def test_one_module_serves_every_size_and_every_complex_scalar(fastmath):
+    schedule = ps.trace(diffuse, "c64[N]", {"rate": 0.1j}).auto(target="sim", fastmath=fastmath)
+    module = schedule.compile(target="sim")
+    for size, rate in (0, 0.1j), (1, 0.2j), (37, 0.1 - 0.1j):
+        z = sample(size, dtype=np.complex64)
+        assert_same(module(z.copy(), {"rate": rate}), diffuse(z, {"rate": rate}))
+
+
+def test_a_check_sees_a_wrong_imaginary_part():
+    schedule = ps.trace(lambda z, a: (z * a).sum(1), "c64[5,N]", "c64").auto(target="sim")
+    assert_agrees(schedule)
+    assert_agrees(schedule, lambda z, a: z.sum(1) * a)
+    with pytest.raises(AssertionError, match="expected"):
+        assert_agrees(schedule, lambda z, a: z.sum(1) * a + 1e-2j)
+
+
+def test_a_product_of_matrices_is_tiled_on_both_targets():
+    program = ps.trace(lambda a, b: a @ b, "c64[2048,2048]", "c64[2048,2048]")
+    assert {"pack", "pipeline"} <= {step.name for step in program.auto(target="sim").steps}
+    assert "stays in registers" in program.auto(target="cpu").compile(target="cpu").source

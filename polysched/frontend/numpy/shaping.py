@@ -277,7 +277,7 @@ def _set_shape(recorder: Recorder, a: Tensor, shape: Any) -> None:
     view = reshape(recorder, a, shape)
     if view.storage is not a.storage:
         raise Unsupported("assigning a shape that may need a copy", hint="Use `a = a.reshape(...)`.")
-    vars(a).update(extents=view.extents, subscripts=view.subscripts)
+    vars(a).update(extents=view.extents, subscripts=view.subscripts, lens=view.lens)
 
 
 @handles(".reshape")

@@ -78,7 +78,13 @@ def keep_a_part(z, x):
     return x, part + 1
 
 
-WRITES = [write_parts, assign_parts, write_halves, write_pairs, write_bits, keep_a_part]
+def change_the_shape(z, x):
+    pairs = (z * 2).view(float)
+    pairs.shape = (-1, 2)
+    return pairs[:, 1] + 1
+
+
+WRITES = [change_the_shape, write_parts, assign_parts, write_halves, write_pairs, write_bits, keep_a_part]
 
 
 @pytest.mark.parametrize("function", WRITES)

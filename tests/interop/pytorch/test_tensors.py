@@ -109,3 +109,10 @@ def test_a_tensor_is_refused_even_after_a_call_with_its_layout():
         for other in x, dual, torch._neg_view(torch.ones(4)), torch.ones(4, device="meta"):
             with pytest.raises(ps.ArgumentError):
                 double(other)
+
+
+def test_the_parts_of_a_complex_tensor_are_views_of_it():
+    z = torch.complex(torch.arange(6.0), torch.ones(6))[1:]
+    imag, pairs, square = ps.jit(lambda z: (z[1:].imag, z.view(np.float32), z * z), target="sim")(z)
+    assert_close((imag, pairs, square), (z[1:].imag, torch.view_as_real(z).flatten(), z * z))
+    assert imag.data_ptr() == z[1:].imag.data_ptr()

@@ -310,3 +310,29 @@ def test_both_launchers_read_the_flag_of_a_loop_on_the_host(gpuarray, tmp_path):
     np.testing.assert_array_equal(values_of(x), numbers(2000) / 2)
     script(module, tmp_path)["run"](on_host := numbers(2000) * 16)
     np.testing.assert_array_equal(on_host, numbers(2000) / 2)
+
+
+def turned(z, by):
+    z *= 1 / by
+    return z.imag
+
+
+def test_complex_scalars_and_views_in_both_launchers(gpuarray, tmp_path):
+    caller = """
+    int call(CUdeviceptr z, int64_t n) {
+      const polysched_complex128 by = {3, -4};
+      return turned_launch(module, stream, z, by, n);
+    }
+    """
+    z = numbers(10).view(np.complex64)
+    module = ps.trace(turned, "c64[N]", 1j).auto(target="cuda").compile(target="cuda")
+    ours, theirs = gpuarray.to_gpu(z), z.copy()
+    expected = turned(theirs, 3 - 4j)
+    assert built(module, tmp_path, caller).call(*words(ours, 5)) == 0
+    np.testing.assert_allclose(values_of(ours), theirs, rtol=1e-6)
+
+    run = script(module, tmp_path)["run"]
+    np.testing.assert_allclose(run(z.copy(), 3 - 4j), expected, rtol=1e-6)
+    np.testing.assert_allclose(run(gpuarray.to_gpu(z), 3 - 4j).get(), expected, rtol=1e-6)
+    with pytest.raises(ValueError, match="division by zero"):
+        run(z, 0j)
