@@ -14,7 +14,8 @@ from polysched.errors import ArgumentError
 from polysched.model.signature import ConstantParameter
 from polysched.process.imports import lazy_imports
 from polysched.runtime import dynamo
-from polysched.runtime.binding import in_order, is_float_constant
+from polysched.runtime.argument_parts import with_parts
+from polysched.runtime.binding import by_position, in_order, is_float_constant
 from polysched.runtime.call_cache import CallCache
 from polysched.runtime.targets import resolve_target
 
@@ -58,7 +59,11 @@ class Module:
         """Raises `ArgumentError` or `DeviceLimit`, before anything is written, if the arguments do not fit."""
         if dynamo.is_tracing():
             return dynamo.untraced(self.__call__, args, kwargs)
-        return self._call(*in_order(self.executable.signature, args, kwargs))
+        signature = self.executable.signature
+        values = in_order(signature, args, kwargs)
+        if signature.changed is None:
+            return self._call(*values)
+        return with_parts(signature, by_position(signature, args, kwargs), lambda: self._call(*values))
 
     def traffic(self, /, *args: object, edge_blocks: int | None = None, **kwargs: object) -> Traffic:
         """Call the program on the simulator, whatever the target, and count its accesses.

@@ -136,12 +136,43 @@ def unflatten(structure: Structure | None, leaves: Iterator[Any]) -> Any:
     return built(structure.container, [unflatten(child, leaves) for child in structure.children])
 
 
-def containers_in(structure: Structure | None, value: Any) -> Iterator[Any]:
-    """The containers of a tree that has this structure, the outer ones first."""
-    if structure is not None and (found := opened(value)) is not None:
+def parts_of(trees: Iterable[tuple[str, Structure | None]], arguments: Iterable[Any]) -> list[Any]:
+    """The containers and the leaves of arguments that have these structures. A container comes before its items."""
+
+    def parts(structure: Structure | None, value: Any) -> Iterator[Any]:
         yield value
-        for child, item in zip(structure.children, found[1], strict=True):
-            yield from containers_in(child, item)
+        if structure is not None and (found := opened(value)) is not None:
+            for child, item in zip(structure.children, found[1], strict=True):
+                yield from parts(child, item)
+
+    return [part for (_, structure), value in zip(trees, arguments, strict=False) for part in parts(structure, value)]
+
+
+def entries(value: Any) -> dict[Any, Any] | None:
+    """What a list, a dict or an instance holds, by position, key or name. None for what cannot be changed so."""
+    if type(value) is list:
+        return dict(enumerate(value))
+    if (found := opened(value)) is not None:
+        return None if isinstance(value, tuple) else dict(zip(found[0].keys, found[1], strict=True))
+    kind: Any = type(value)
+    is_instance = kind.__new__ is object.__new__ and not hasattr(value, "__slots__")
+    return dict(vars(value)) if is_instance and hasattr(value, "__dict__") else None
+
+
+def refill(container: Any, new: dict[Any, Any]) -> None:
+    """Give it these `entries`, and no others. No code of the user's runs."""
+    if type(container) is list:
+        container[:] = new.values()
+    elif isinstance(container, dict):
+        base: Any = OrderedDict if isinstance(container, OrderedDict) else dict
+        base.clear(container)
+        for key, item in new.items():
+            base.__setitem__(container, key, item)
+    else:
+        for name in (entries(container) or {}).keys() - new.keys():
+            object.__delattr__(container, name)
+        for name, item in new.items():
+            object.__setattr__(container, name, item)
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
@@ -185,5 +216,10 @@ def leaf_names(name: str, structure: Structure | None) -> Iterator[str]:
         return
     keys: Sequence[object] = structure.container.keys or range(len(structure.children))
     for position, (key, child) in enumerate(zip(keys, structure.children, strict=True)):
-        word = re.sub(r"\W+", "_", str(key)).strip("_") if isinstance(key, str | int) else ""
-        yield from leaf_names(f"{name}_{word if f'_{word}'.isidentifier() and word else position}", child)
+        yield from leaf_names(f"{name}_{leaf_word(key, position)}", child)
+
+
+def leaf_word(key: object, position: int) -> str:
+    """What stands for an item in an identifier."""
+    word = re.sub(r"\W+", "_", str(key)).strip("_") if isinstance(key, str | int) else ""
+    return word if word and f"_{word}".isidentifier() else str(position)

@@ -20,6 +20,7 @@ from polysched.errors import ArgumentError
 from polysched.model.dtypes import BFLOAT16, NAMES
 from polysched.model.index import Index
 from polysched.model.signature import ArrayParameter, ScalarParameter, SizeParameter
+from polysched.runtime.argument_parts import with_parts
 from polysched.runtime.binding import as_arguments
 from polysched.testing import assert_agrees
 from polysched.testing.sweep import Case, settle, spell
@@ -40,7 +41,7 @@ def run(options: Namespace) -> int:
     values = [data.get(name, value) for name, value in zip(names, made, strict=True)]
 
     module, used = schedule.compile(target=options.target), copied_arguments(values)
-    result = module._call(*used)
+    result = with_parts(state.signature, as_arguments(state.signature, used), lambda: module._call(*used))
     outputs = {
         parameter.name: value
         for parameter, value in zip(state.signature.parameters, used, strict=True)

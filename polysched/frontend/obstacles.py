@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Error, Obstacle, Unsupported
+from polysched.frontend.caller_containers import CallerContainers
 from polysched.frontend.constants import Choice
 from polysched.frontend.implicit_arguments import ImplicitArguments
 from polysched.frontend.parameters import Arguments, BoundArguments
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.survey import Findings, Survey
 from polysched.frontend.python.outside.guards import Guards
-from polysched.frontend.return_values import describe_result
 from polysched.frontend.sharing import Sharing
 from polysched.frontend.tracing.facts import Facts
 from polysched.frontend.tracing.recorder import Recorder
@@ -47,20 +47,23 @@ def _surveyed(function: Callable[..., Any], call: BoundArguments, specs: bool, c
         values, guards = arguments.values(recorder), Guards(call.values)
         implicit = ImplicitArguments(arguments, values, recorder, guards, choice, keeps=False)
         survey, at_the_end = Survey(recorder, guards, implicit.traced, findings), []
+        containers = CallerContainers(recorder, call, values)
         is_complete = True  # An error that no line is to blame for, such as a limit, ends the search.
         with suppress(Error, RecursionError, *FAULTS), budget("tracing"), np.errstate(all="ignore"):
-            is_complete, result = survey.run(function, *call.arguments(values))
-            at_the_end = _at_the_end(function, survey, result) if is_complete else []
+            is_complete, result = survey.run(function, containers.args, containers.keywords)
+            at_the_end = _at_the_end(function, survey, containers, result) if is_complete else []
         work += recorder.work
     return [*survey.obstacles.values(), *at_the_end]
 
 
-def _at_the_end(function: Callable[..., Any], survey: Survey, result: Any) -> list[Unsupported]:
+def _at_the_end(
+    function: Callable[..., Any], survey: Survey, containers: CallerContainers, result: Any
+) -> list[Unsupported]:
     """Those that show only when the whole function has run."""
     recorder, returned, found = survey.recorder, list[str](), []
     try:
         if result is not survey.unknown:
-            describe_result(recorder, survey.sandbox.boundary.unwrap_all(result), returned)
+            containers.describe(result, returned)
     except Unsupported as refusal:
         found.append(located_in(function, refusal))
     return [*Sharing(recorder, returned).refusals, *(each for each in found if isinstance(each, Unsupported))]

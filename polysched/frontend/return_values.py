@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from polysched.arguments.trees import opened
 from polysched.errors import Unsupported
 from polysched.frontend.tracing.conversions import converted, copied, from_constant
 from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.memory_order import order_like, placement
-from polysched.frontend.tracing.queries import is_python_number, is_traced, is_union_array
+from polysched.frontend.tracing.queries import is_python_number, is_union_array
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, Tracer, whole
 from polysched.frontend.tracing.unions import cases_of
@@ -19,13 +19,11 @@ from polysched.model.dtypes import BOOL
 from polysched.model.index import ZERO, all_of, at_least, select
 from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
 
-_CONSTANTS = (type(None), bool, int, float, complex, str, np.generic, np.dtype, type)
+_CONSTANTS = (type(None), bool, int, float, complex, str, np.generic, np.dtype, type, Enum)
 
 
 def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Result:
-    """`returned` gains the storage of each array in `value`. The result calls arrays by their storage's key."""
-    if (found := opened(value)) is not None and not is_traced(found[0].keys):
-        return Results(found[0], tuple(describe_result(recorder, item, returned) for item in found[1]))
+    """For a leaf. `returned` gains the storage of its arrays. The result calls arrays by their storage's key."""
     if isinstance(value, Size) and recorder.facts.data_sizes.among(value.value):
         value = converted(recorder, value, dtype_of(value))
     if isinstance(value, Size) and not value.boolean:

@@ -9,9 +9,9 @@ import numpy as np
 
 from polysched.analysis.exits import exit_of, is_endless
 from polysched.arguments.snapshots import detached
-from polysched.arguments.trees import containers_in, map_leaves
 from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.assemble import Assembly
+from polysched.frontend.caller_containers import CallerContainers
 from polysched.frontend.constants import Choice, with_fewest_constants
 from polysched.frontend.implicit_arguments import ImplicitArguments, StaleConstant
 from polysched.frontend.limits import OverLimit
@@ -20,7 +20,7 @@ from polysched.frontend.parameters import Arguments, BoundArguments, bind
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.execute import Interpreter
 from polysched.frontend.python.outside.guards import Guards
-from polysched.frontend.return_values import describe_result, renamed
+from polysched.frontend.return_values import renamed
 from polysched.frontend.sharing import Sharing
 from polysched.frontend.tracing.facts import Facts, NeedsCompaction, NeedsSizes, Specialise
 from polysched.frontend.tracing.recorder import Overflow, Recorder
@@ -163,17 +163,14 @@ class _Tracing:
         values, guards = arguments.values(recorder), Guards(names)
         implicit = ImplicitArguments(arguments, values, recorder, guards, self.choice, self.keeps)
         interpreter = Interpreter(recorder, guards, implicit.traced)
-        args, keywords = call.arguments(values)
-        trees = zip(call.trees, (*args, *keywords.values()), strict=False)
-        containers = [each for (_, structure), value in trees for each in containers_in(structure, value)]
+        containers = CallerContainers(recorder, call, values)
+        interpreter.given.update(map(id, containers.copies))
         returned: list[str] = []
         try:
-            guards.root(function, [*names, *keywords])
+            guards.root(function, [*names, *containers.keywords])
             parameters = tuple(_guarded(parameter, guards) for parameter in arguments.parameters)
-            with interpreter.given(containers):
-                value = interpreter.call(function, args, keywords)
-            value = map_leaves(interpreter.unwrap, interpreter.sandbox.boundary.unwrap_all(value))
-            result = describe_result(recorder, value, returned)
+            value = interpreter.call(function, containers.args, containers.keywords)
+            result, changed = containers.describe(value, returned)
         except (Unsupported, RecursionError, *FAULTS) as error:
             if recorder.left_masked:  # An array may do what `Masked` could not.
                 raise NeedsCompaction(frozenset(recorder.left_masked)) from None
@@ -205,7 +202,7 @@ class _Tracing:
         self.overflows = _reported(recorder.overflows, assembly.statements.values())
         result = renamed(result, assembly.names)
         signature = Signature(
-            name_of(function), parameters, result, tuple(call.defaults.items()), call.trees, implicit_arrays
+            name_of(function), parameters, result, tuple(call.defaults.items()), call.trees, implicit_arrays, changed
         )
         state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
         _check_ends(state)

@@ -25,6 +25,7 @@ from polysched.module import Module
 from polysched.polyhedra.context import locked
 from polysched.program import Program, checked_numerics
 from polysched.runtime import dynamo
+from polysched.runtime.argument_parts import with_parts
 from polysched.runtime.binding import is_float_constant, with_implicit
 from polysched.runtime.call_cache import CallCache
 from polysched.runtime.call_plan import CallPlan
@@ -52,6 +53,9 @@ class _Variant:
 
     def values(self, leaves: Iterable[object]) -> tuple[object, ...]:
         return with_implicit(self.traced.state.signature, leaves)
+
+    def finished(self, call: BoundArguments, run: Callable[[], Any]) -> Any:
+        return with_parts(self.traced.state.signature, call.values.values(), run, self.traced.guards.reaches)
 
 
 # A variant that serves a call, and its plan for that call.
@@ -121,20 +125,21 @@ class Jitted:
             except (ArgumentError, DeviceLimit):  # An implicit argument or a constant float has changed.
                 pass
             else:
-                return variant.module._run(plan, values, slots)
+                return variant.finished(call, functools.partial(variant.module._run, plan, values, slots))
         if any(map(_is_unaligned, leaves)):
-            return self._call_on_copies(call.flattened())
+            return self._call_on_copies(call)
         expect_call(self._target)
         variant, plan = self._match(call.flattened())
         signature = variant.traced.state.signature
         has_default_array = any(is_array(call.values[name]) for name in call.omitted)
         holds_a_float = any(map(is_float_constant, signature.parameters))
-        if signature.trees or signature.implicit or has_default_array or holds_a_float:
+        is_plain = not signature.trees and not signature.implicit and signature.changed is None
+        if not is_plain or has_default_array or holds_a_float:
             self._by_leaves.put(leaves, variant, key)
         else:
             self._remember(call, args, kwargs, variant, plan)
         plan, slots = variant.module._plan(values := variant.values(leaves), plan)
-        return variant.module._run(plan, values, slots)
+        return variant.finished(call, functools.partial(variant.module._run, plan, values, slots))
 
     def schedule(self, /, *args: Any, **kwargs: Any) -> Schedule:
         """The schedule that a call with these arguments uses. Nothing runs."""
@@ -169,9 +174,9 @@ class Jitted:
 
     def _call_on_copies(self, call: BoundArguments) -> Any:
         """No kernel can read elements that are not aligned, as those of an array that came over a network may be."""
-        given = call.values
+        given = (flat := call.flattened()).values
         copies = {name: x.copy("K") for name, x in given.items() if _is_unaligned(x)}
-        variant, _ = self._match(call := call._replace(values=given | copies))
+        variant, _ = self._match(flat._replace(values=given | copies))
         executable = variant.module.executable
         arrays = (p for p in executable.signature.parameters if isinstance(p, ArrayParameter))
         written = [given.get(p.name) for p in arrays if p.array in executable.written]
@@ -180,7 +185,7 @@ class Jitted:
             if _is_unaligned(value) and any(np.may_share_memory(value, x) for x in written):
                 message = f"{name} is written, but its elements do not lie at multiples of their size; pass a copy"
                 raise ArgumentError(message, argument=name)
-        return variant.module._call(*variant.values(call.values.values()))
+        return variant.finished(call, lambda: variant.module._call(*variant.values((given | copies).values())))
 
     # Tracing needs isl's lock anyway, and a second one could be taken in either order.
     @locked

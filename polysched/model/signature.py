@@ -106,6 +106,13 @@ class SizeResult:
 
 
 @dataclass(frozen=True)
+class ArgumentPart:
+    """As a constant in a result, it stands for the container or the leaf of the arguments that has this `number`."""
+
+    number: int
+
+
+@dataclass(frozen=True)
 class ConstantResult:
     value: object
 
@@ -115,10 +122,11 @@ class Results:
     """A container of results, or one number that the host puts together from several.
 
     A "wide" one is the Python int with a high and a low word. A "choice" is the second item if the first is true, and
-    else the third. A "cut" is the corner of the first item, an array, whose extents are the other items.
+    else the third. A "cut" is the corner of the first item, an array, whose extents are the other items. The other
+    kinds make a Python number of their one item.
     """
 
-    kind: Container | Literal["wide", "choice", "cut"]
+    kind: Container | Literal["wide", "choice", "cut", "bool", "int", "float", "complex"]
     items: tuple[Result, ...]
 
 
@@ -132,6 +140,9 @@ class Signature:
     Each symbol of the program is the whole of some argument's extent or stride, or of a `SizeParameter`.
     If the function takes a tree, `trees` has the structure of each of its arguments, and `parameters` are their leaves.
     `implicit` gives the array for each `ImplicitParameter`.
+
+    Unless `changed` is None, `result` may have `ArgumentPart`s. It is then a tuple of what the function returns, and of
+    the new entries of each container that the function changes, which `changed` has the numbers of.
     """
 
     name: str
@@ -140,6 +151,7 @@ class Signature:
     defaults: tuple[tuple[str, object], ...] = ()
     trees: tuple[tuple[str, Structure | None], ...] = ()
     implicit: Callable[[], Sequence[object]] | None = field(default=None, repr=False)
+    changed: tuple[int, ...] | None = None
 
     @property
     def arguments(self) -> tuple[tuple[str, Structure | None], ...]:

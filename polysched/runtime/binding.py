@@ -41,8 +41,8 @@ class Binding:
 def in_order(signature: Signature, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[object, ...]:
     """One value for each parameter."""
     if not signature.trees and not signature.implicit:
-        return args if len(args) == len(signature.parameters) and not kwargs else _by_position(signature, args, kwargs)
-    given = zip(signature.arguments, _by_position(signature, args, kwargs), strict=True)
+        return args if len(args) == len(signature.parameters) and not kwargs else by_position(signature, args, kwargs)
+    given = zip(signature.arguments, by_position(signature, args, kwargs), strict=True)
     leaves = [leaf for (name, structure), value in given for leaf in leaves_like(name, structure, value)]
     return with_implicit(signature, leaves)
 
@@ -58,7 +58,8 @@ def as_arguments(signature: Signature, values: Sequence[object]) -> list[object]
     return [unflatten(structure, leaves) for _, structure in signature.arguments]
 
 
-def _by_position(signature: Signature, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[object, ...]:
+def by_position(signature: Signature, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[object, ...]:
+    """One value for each of the function's own parameters."""
     names = [name for name, _ in signature.arguments]
     call = f"{signature.name}({', '.join(names)})"
     if len(args) > len(names):

@@ -55,9 +55,16 @@ def result_getter(result: Result, sizes: Mapping[str, int], layouts: Layouts, po
     return lambda arrays: found[()] if isinstance(found := array(arrays), np.ndarray) else found
 
 
-def _integer(piece: Any) -> int:
+def _number(kind: type, piece: Any) -> Any:
     """This waits for a piece that is on a GPU."""
-    return int(piece.get() if hasattr(piece, "get") else piece)
+    return kind(piece.get() if hasattr(piece, "get") else piece)
+
+
+_integer = partial(_number, int)
+
+
+def _of_one(kind: type, pieces: Sequence[Any]) -> Any:
+    return _number(kind, pieces[0])
 
 
 def _cut(pieces: Sequence[Any]) -> Any:
@@ -70,4 +77,5 @@ _COMBINERS: dict[object, Callable[[Sequence[Any]], Any]] = {
     "wide": lambda words: from_words(*map(_integer, words)),
     "choice": lambda pieces: pieces[1] if _integer(pieces[0]) else pieces[2],
     "cut": _cut,
+    **{kind.__name__: partial(_of_one, kind) for kind in (bool, int, float, complex)},
 }

@@ -16,6 +16,7 @@ from polysched.errors import ArgumentError, DataError, Error
 from polysched.jitted.function import Jitted
 from polysched.model.dtypes import FLOAT32, HALVES
 from polysched.model.state import State
+from polysched.runtime.argument_parts import with_parts
 from polysched.runtime.binding import as_arguments, bind, in_order
 from polysched.schedule import Schedule
 from polysched.testing.interpreter import interpret_in_order, interpret_wide
@@ -62,11 +63,11 @@ def assert_agrees(
         )
     source, module = schedule._source, schedule.compile(target=target)
     reference = (
-        partial(interpret_in_order, source)
+        _with_trees(source, partial(interpret_in_order, source))
         if function is None
         else partial(_on_values, _positional(function, source), source)
     )
-    widened = partial(interpret_wide, source) if function is None else partial(_widened, reference)
+    widened = _with_trees(source, partial(interpret_wide, source)) if function is None else partial(_widened, reference)
     against = "the interpreter" if function is None else "its function"
     if arguments is None:
         most = MOST_INTERPRETED if function is None else MOST_WORK
@@ -111,7 +112,7 @@ def assert_agrees(
                 "Make the data suit it with prepare=, or choose sizes="
             ) from error
         try:
-            found = outcome(module._call, source, values)
+            found = outcome(_with_trees(source, module._call), source, values)
         except Error as error:
             error.add_note(f"It came from the kernels of {source.signature.name}{at}.")
             raise
@@ -126,6 +127,17 @@ def assert_agrees(
     return compared
 
 
+def _with_trees(source: State, callee: Function) -> Function:
+    """The same callee, which takes one value for each parameter. If it changes containers, they join its result."""
+
+    def call(*values: Any) -> Any:
+        arguments = as_arguments(source.signature, values)
+        result = with_parts(source.signature, arguments, lambda: callee(*values))
+        return (result, arguments) if source.signature.changed else result
+
+    return call
+
+
 def _on_values(function: Function, source: State, *values: Any) -> Any:
     """Call it with one value for each parameter. What it writes outside itself goes to the values, and is undone."""
     signature = source.signature
@@ -134,7 +146,8 @@ def _on_values(function: Function, source: State, *values: Any) -> Any:
     arrays = zip(signature.parameters[first:], values[first:], real, strict=True)
     written = [(ours, its, its.copy()) for p, ours, its in arrays if getattr(p, "array", None) in source.written]
     try:
-        result = function(*as_arguments(signature, values))
+        result = function(*(arguments := as_arguments(signature, values)))
+        result = (result, arguments) if signature.changed else result
         return copy.deepcopy(result) if written else result
     finally:
         for ours, its, _ in written:

@@ -31,7 +31,8 @@ from polysched.model.tree import Loop
 from polysched.polyhedra.context import locked
 from polysched.polyhedra.sets import SET, at_sizes, constant_bounds, enumerated
 from polysched.program import Program
-from polysched.runtime.binding import check_type, in_order, layout_of, read_sizes
+from polysched.runtime.argument_parts import with_parts
+from polysched.runtime.binding import by_position, check_type, in_order, layout_of, read_sizes
 from polysched.runtime.results import result_getter, result_layouts
 from polysched.schedule import Schedule
 from polysched.testing.accumulator_operations import operate
@@ -49,7 +50,8 @@ def interpret(subject: Program | Schedule | State, /, *args: Any, **kwargs: Any)
     state = subject._state if isinstance(subject, Program | Schedule) else subject
     if not isinstance(state, State):
         raise ArgumentError(f"interpret takes a Program or a Schedule, not a value of type {type(subject).__name__}")
-    return _run(state, in_order(state.signature, args, kwargs), wide=False)
+    values, arguments = in_order(state.signature, args, kwargs), by_position(state.signature, args, kwargs)
+    return with_parts(state.signature, arguments, lambda: _run(state, values, wide=False))
 
 
 def interpret_in_order(state: State, *values: Any) -> Any:

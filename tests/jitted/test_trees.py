@@ -3,6 +3,8 @@
 import collections
 import copy
 import dataclasses
+import enum
+import functools
 import pickle
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -13,6 +15,8 @@ import pytest
 import polysched as ps
 from polysched.testing import assert_agrees, interpret
 from tests.support.tracing import sample, state_of
+
+Mode = enum.Enum("Mode", "ON OFF")
 
 
 class Pair(NamedTuple):
@@ -222,37 +226,88 @@ def test_an_object_of_any_class_may_be_made_and_used():
     same(interpret(state_of(mean, "f32[3,2]"), sample(3, 2)), mean(sample(3, 2)))
 
 
-def test_an_object_that_a_loop_makes_does_not_outlive_it():
-    def last(x):
-        for i in range(len(x)):
-            found = Sealed(x[i] * i)
-        return found.a
-
-    with pytest.raises(ps.Unsupported, match="reading `found` after the loop"):
-        state_of(last, "f32[3]")
-
-
-def rebinds(tree):
-    tree["w"] = tree["w"] - 1
+def changes(tree, step):
+    tree["w"], tree["old"] = tree["w"] - step, tree["w"]
+    state = tree["state"]
+    state.dt += step
+    state.u = state.u * state.dt
+    tree["list"][0], tree["list"][1] = tree["list"][1], tree["list"][0]
+    tree["list"][0].pop("gone", None)
+    return state, tree["default"]["new"]
 
 
-def assigns(tree):
-    tree["state"].dt = 1.0
+def changing():
+    lists = [{"a": sample(2)}, {"a": sample(2, seed=1), "gone": Mode.ON}]
+    state, default = State(sample(2)), collections.defaultdict(float, old=sample(2))
+    state.label = np.random.default_rng
+    return {"w": sample(2, seed=2), "old": sample(2, seed=3), "state": state, "list": lists, "default": default}
 
 
-def appends(tree):
-    tree["list"].append(1.0)
+def test_the_callers_containers_change_as_in_python(target):
+    jitted, ours, theirs = ps.jit(changes, target=target), changing(), changing()
+    for step in 0.5, 0.25, 2.0:
+        old, state, (first, second) = ours["w"], ours["state"], ours["list"]
+        found = jitted(ours, step)
+        same((found, ours), (changes(theirs, step), theirs))
+        assert found[0] is state is ours["state"] and type(state.dt) is float and ours["old"] is old
+        assert ours["list"][0] is second and ours["list"][1] is first
 
 
-def fills(tree):
-    return tree["default"]["new"]
+def test_a_program_changes_containers_too(tmp_path):
+    schedule = ps.trace(changes, changing(), 1.0).auto("sim")
+    module = schedule.compile(target="sim")
+    for callee in module, functools.partial(interpret, schedule):
+        ours, theirs = changing(), changing()
+        same((callee(ours, step=0.5), ours), (changes(theirs, 0.5), theirs))
+    assert assert_agrees(schedule, changes) and assert_agrees(schedule)
+    with pytest.raises(AssertionError, match="differs from its function"):
+        assert_agrees(schedule, lambda tree, step: changes(copy.deepcopy(tree), step))
+    with pytest.raises(ps.Unsupported, match="changes a container"):
+        module.export(tmp_path)
 
 
-@pytest.mark.parametrize("function", [rebinds, assigns, appends, fills])
-def test_a_change_to_a_container_is_refused(function):
-    x = sample(2)
-    tree = {"w": x, "state": State(x), "list": [x], "default": collections.defaultdict(float, old=x)}
-    before = copy.deepcopy(tree)
-    with pytest.raises(ps.Unsupported, match="return a new one"):
-        ps.jit(function, target="cpu")(tree)
-    same(tree, before)
+def test_a_container_that_changes_may_be_reached_in_one_way_only():
+    outside = {"w": sample(2)}
+
+    def function(a, b):
+        a["w"] = a["w"] + 1
+        return b["w"] + outside["w"]
+
+    jitted, own = ps.jit(function, target="cpu"), {"w": sample(2)}
+    same(jitted(own, dict(own)), sample(2) * 2)
+    for arguments in (own, own), (outside, own):
+        with pytest.raises(ps.ArgumentError, match="also reaches in another way"):
+            jitted(*arguments)
+    same((own, outside), ({"w": sample(2) + 1}, {"w": sample(2)}))
+
+
+def test_a_change_that_data_decides_is_refused():
+    def function(tree):
+        if tree["w"][0] > 0:
+            tree["w"] = -tree["w"]
+
+    with pytest.raises(ps.Unsupported, match="changing or reusing a dict"):
+        state_of(function, {"w": "f32[2]"})
+
+
+def test_an_object_from_outside_is_not_returned_as_a_copy():
+    outside = Sealed(sample(2))
+    with pytest.raises(ps.Unsupported, match="returning a value of type Sealed"):
+        state_of(lambda x: outside, "f32[2]")
+
+
+def test_a_function_without_source_takes_and_makes_trees():
+    function = eval("lambda tree: State(tree['state'].u * tree['state'].rate, tree['w'])", {"State": State})
+    same(interpret(state_of(function, changing()), changing()), function(changing()))
+
+
+def test_trees_are_copied_as_in_python():
+    def function(state):
+        twice = copy.deepcopy([state, state])
+        twice[0].u += 1
+        shallow = copy.copy(state)
+        shallow.dt = 3.0
+        shallow.twice[0] = 7
+        return twice, shallow, dataclasses.asdict(state), dataclasses.astuple(state), state
+
+    same(interpret(state_of(function, State(sample(2))), State(sample(2))), function(State(sample(2))))

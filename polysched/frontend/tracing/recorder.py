@@ -15,6 +15,7 @@ from polysched.frontend.tracing import lenses
 from polysched.frontend.tracing.builders import both, masked_check
 from polysched.frontend.tracing.closed_forms import ClosedForm, closed_form
 from polysched.frontend.tracing.facts import Facts, Scope
+from polysched.frontend.tracing.ownership import Ownership
 from polysched.frontend.worklist import reachable
 from polysched.model.affine import from_set
 from polysched.model.dtypes import BOOL, DType
@@ -154,7 +155,7 @@ class Alias:
     replaces: bool = True
 
 
-Checkpoint = tuple[int, int, int, Sizes]
+Checkpoint = tuple[int, int, int, Sizes, int]
 
 
 class Overflow(NamedTuple):
@@ -181,6 +182,7 @@ class Recorder:
         self.file: str | None = None
         self.line: int | None = None
         self.work = 0
+        self.ownership = Ownership(facts)
         # Makes a constant array an argument that the program holds, and gives its `Tensor`.
         self.keep: Callable[[Any], Any] | None = None
         self.has_union_arrays = False  # Until there is one, no call looks for them.
@@ -371,12 +373,13 @@ class Recorder:
         return [operation for operation in self.operations[since:] if operation.target is element]
 
     def checkpoint(self) -> Checkpoint:
-        return len(self.operations), len(self.aliases), len(self.notes), self.facts.sizes
+        return len(self.operations), len(self.aliases), len(self.notes), self.facts.sizes, len(self.ownership.history)
 
     def roll_back(self, checkpoint: Checkpoint) -> None:
-        operations, aliases, notes, sizes = checkpoint
+        operations, aliases, notes, sizes, changes = checkpoint
         del self.operations[operations:], self.aliases[aliases:], self.notes[notes:]
         self.facts.restore(sizes)
+        self.ownership.roll_back(changes)
 
     def retry(self, checkpoint: Checkpoint) -> None:
         """Roll back, to trace the same code another way. In a nest, the ways multiply."""

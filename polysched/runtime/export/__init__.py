@@ -5,7 +5,7 @@ from pathlib import Path
 
 from polysched.codegen.executable import Executable
 from polysched.codegen.identifiers import identifier
-from polysched.errors import ArgumentError
+from polysched.errors import ArgumentError, Unsupported
 from polysched.runtime.export.header import header
 from polysched.runtime.export.implicit_arrays import array_files
 from polysched.runtime.export.launcher import MARK
@@ -23,6 +23,9 @@ def export(executable: Executable, directory: str | os.PathLike[str]) -> tuple[P
         raise ArgumentError(f"directory must be a path, not {directory!r}", argument="directory")
     if any(kernel.maps or kernel.dynamic_bytes for kernel in executable.kernels):
         raise ArgumentError('a program with tensor maps cannot be exported; use "mma" in place of "wgmma"')
+    if executable.signature.changed:
+        hint = "Return a new container, or write to its arrays in place."
+        raise Unsupported("Exporting a program that changes a container of its caller's", hint=hint)
     stem, folder = identifier(executable.signature.name).rstrip("_"), Path(directory)
     stem += "_kernels" * (stem in _TAKEN)
     source, beside, runner = (folder / f"{stem}{ending}" for ending in (".cu", ".h", "_pycuda.py"))

@@ -177,6 +177,9 @@ class _ScriptPrinter(LauncherPrinter):
 
     def _result(self, result: signature.Result) -> str:
         match result:
+            case signature.ConstantResult(signature.ArgumentPart()):
+                hint = "Return only arrays and numbers, in tuples, lists and dicts."
+                raise Unsupported("Exporting a program that returns an object which it was given", hint=hint)
             case signature.ConstantResult(value):
                 if text := _literal(value):
                     return text

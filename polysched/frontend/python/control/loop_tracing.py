@@ -8,6 +8,7 @@ is rolled back and the plan revised:
     a = a * 2            an `ArrayPhi`: a copy that each iteration overwrites
     a, b = b, a          a swap: the loop is unrolled by its period, and nothing is copied
     p = None at first    the first iteration is peeled
+    state = step(state)  the leaves of a tree are variables: see `carried_trees`
 """
 
 import ast
@@ -18,10 +19,12 @@ from functools import partial
 from typing import Any
 
 from polysched.arguments.snapshots import frozen, opaque_in
+from polysched.arguments.trees import built, opened
 from polysched.errors import Error, Unsupported
 from polysched.frontend.limits import OverLimit, check_limit
 from polysched.frontend.numpy.result_orders import mark_if_uncertain
 from polysched.frontend.python.control.array_phis import ArrayPhi, note_copy
+from polysched.frontend.python.control.carried_trees import CarriedTrees, MoreLeaves
 from polysched.frontend.python.control.conditions import Condition, condition_of, merge_cases, merge_variable
 from polysched.frontend.python.control.lists import is_worth_a_loop
 from polysched.frontend.python.control.mixed_sums import MixedSum, TermTooLarge, is_mixed_sum, kinds_by_data
@@ -104,7 +107,7 @@ def trace_loop(
                 hint = "Give it a value of its final shape and dtype before the loop."
                 raise Unsupported(construct, hint=hint) from None
             loop.assert_entered(change.name)
-        with facts.inside(replace(facts.scope)):
+        with facts.inside(replace(facts.scope)), loop.trees.peeled():
             body(space.at(space.start))
             stopping = stopping and replace(stopping, entered=stopping.goes_on().value(recorder))
         space = replace(space, start=space.start + space.step)
@@ -133,13 +136,22 @@ class _LoopTracer:
         self.frame, self.space, self.body, self.stopping = frame, space, body, stopping
         self.entered = stopping.entered if stopping else True
         self.recorder, self.facts = space.recorder, space.recorder.facts
-        self.assigned = frame.info.assigned_in(node)
-        self.before = dict(frame.variables)
-        self.name, self.iterator = name, self.facts.new_iterator(name)
+        self.name, self.iterator, self.node = name, self.facts.new_iterator(name), node
         info = frame.info
+        live = info.read_first[node] | info.read_after[node] | info.captured
+        rebound = assigned(node.body).difference(assigned([node.target] if isinstance(node, ast.For) else []))
+        self.trees = CarriedTrees(self, frame, space, sorted(rebound & live))
+        self._make_plan()
+
+    def _make_plan(self) -> None:
+        frame, node, space, stopping, leaves = self.frame, self.node, self.space, self.stopping, self.trees.leaves
+        info = frame.info
+        self.assigned = sorted({*info.assigned_in(node), *leaves}.difference(self.trees.variables))
+        self.before = frame.variables | leaves
         own = assigned([node.target] if isinstance(node, ast.For) else [])
-        later = info.read_after[node] | info.captured
+        later = info.read_after[node] | info.captured | leaves.keys()
         self.read_first = info.read_first[node] | (info.captured - own) | (stopping.carried if stopping else set())
+        self.read_first |= frozenset(leaves)
         self.initial = self._incoming(
             self.read_first, later, frozenset(self.assigned) if stopping else info.may_keep[node]
         )
@@ -185,7 +197,7 @@ class _LoopTracer:
         if not self.read_first.isdisjoint(self.unassigned):
             return False
         checkpoint = self.recorder.checkpoint()
-        with self.facts.inside(replace(self.facts.scope)):
+        with self.facts.inside(replace(self.facts.scope)), self.trees.peeled():
             self.body(self.space.at(self.space.start))
         values = {name: self.frame.variables.get(name) for name in self.unassigned}
         self._undo(checkpoint)
@@ -213,7 +225,7 @@ class _LoopTracer:
         while True:
             try:
                 self._attempt(may_peel)
-                return
+                return self.trees.finish()
             except WidenPhi as widen:
                 if (name := self.phis.name_of(widen.phi)) is None:
                     raise
@@ -230,6 +242,9 @@ class _LoopTracer:
             except Peel:
                 self._undo(checkpoint)
                 raise
+            except MoreLeaves:
+                self._undo(checkpoint)
+                self._make_plan()
             except Retrace:
                 self._undo(checkpoint)
             except Error as error:
@@ -275,7 +290,8 @@ class _LoopTracer:
                 starts = {name: self._at_start(name) for name in self.assigned}
             self.frame.variables = self.before | starts | places | self._counted(done)
             with self.facts.inside(inner):
-                self.body(space.at(at + phase * space.step))
+                with self.trees.iteration():
+                    self.body(space.at(at + phase * space.step))
                 goes_on = going and going.test()
                 for name in self.initial:
                     if isinstance(value := self.frame.variables.get(name), Deferred):
@@ -290,7 +306,8 @@ class _LoopTracer:
             phis.end(self.frame.variables)
         if not phis.settle():
             raise Retrace
-        may_peel = may_peel and self.entered is True and (space.is_never_empty() or self.may_be_skipped)
+        may_be_skipped = self.may_be_skipped and not self.trees.is_used
+        may_peel = may_peel and self.entered is True and (space.is_never_empty() or may_be_skipped)
         if may_peel and (unsettled := phis.worth_peeling()):
             raise Peel(self, unsettled, optional=True)
         self._find_mixed_sums(since)
@@ -476,6 +493,10 @@ class _LoopTracer:
 
         if isinstance(value, Size | Tensor):
             return with_parts(value, in_the_last)
+        owned = self.recorder.ownership
+        is_made_inside = self.iterator in (owned.scope_of(value) or self.facts.scope).iterators
+        if (isinstance(value, tuple) or is_made_inside) and opaque_in(frozen(value)) and (found := opened(value)):
+            return owned.seal(built(found[0], [self._last_value(name, owned.unwrap(item)) for item in found[1]]))
         if callable(value) or opaque_in(frozen(value)):  # It may hold a value of the iterator.
             raise refusal
         return value

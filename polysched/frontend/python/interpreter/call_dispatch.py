@@ -10,7 +10,6 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from enum import EnumType
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType, UnionType
@@ -18,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from polysched.arguments.snapshots import DICT_VIEWS, Identity, known_kind
-from polysched.arguments.trees import opened
+from polysched.arguments.snapshots import DICT_VIEWS, known_kind
 from polysched.errors import Unsupported
 from polysched.frontend.python.control.lists import ListBuilder, along_axis, listed_arguments
 from polysched.frontend.python.interpreter.instances import made_by, stores_plainly
@@ -31,7 +29,6 @@ from polysched.frontend.python.outside.proxies import class_attribute, has_hooks
 from polysched.frontend.python.outside.sandbox import TYPE_QUERIES, Sandbox
 from polysched.frontend.tracing.conversions import from_constant, tensor
 from polysched.frontend.tracing.dtype_rules import dtype_of
-from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.handlers import ALWAYS, HANDLERS, INDEX_TRICKS, handler_of
 from polysched.frontend.tracing.iteration_spaces import Elements, IterationSpace, ProductSpace
 from polysched.frontend.tracing.queries import is_array, is_number, is_traced
@@ -55,7 +52,7 @@ _GENERIC = (abs, pow, tuple, list, dict, slice, callable, itertools.chain, itert
 _LAZY = (zip, enumerate, itertools.pairwise, sum, math.prod)
 _LIST_MAKERS = (list, dict, sorted, np.split, np.array_split, np.hsplit, np.vsplit)
 _SHORT_LOOP = 16
-_RETURN_IT = "Write to its arrays in place, or return a new one."
+_IN_PLACE = "Write to its arrays in place, as in `a[...] = b`, or make a new one."
 _PLAIN = (tuple, list, dict, str, int, float, complex, range, slice, np.ndarray, np.generic, np.dtype, np.ufunc)
 # These tell of more than an array's snapshot holds.
 _OF_MEMORY = ("base", "ctypes", "flags")
@@ -68,10 +65,12 @@ class CallDispatcher(ABC):
         self.guards = guards
         recorder.run = lambda function, *args: self.call(function, args, {})
         self.sandbox = Sandbox(guards, self, traced)
-        self.wrap, self.unwrap = self.sandbox.boundary.wrap, self.sandbox.boundary.unwrap
-        # The containers, objects and iterators that the function has made, each with the scope in which it may change.
-        # The copies of the caller's containers have none.
-        self._owned: dict[int, tuple[object, Scope | None]] = {}
+        self.wrap = self.sandbox.boundary.wrap
+        self.unwrap: Callable[[Any], Any] = self.sandbox.boundary.unwrap
+        self._owned = recorder.ownership
+        self._owned.unwrap = self.unwrap
+        # By their `id`, the copies of the caller's containers.
+        self.given: set[int] = set()
 
     @abstractmethod
     def run_function(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
@@ -80,36 +79,24 @@ class CallDispatcher(ABC):
     def iterate(self, values: Any) -> Iterator[Any]: ...
 
     def own(self, value: Any) -> Any:
-        self._owned[id(value)] = value, self.facts.scope
-        return value
-
-    @contextmanager
-    def given(self, containers: Sequence[Any]) -> Iterator[None]:
-        """Trace with these copies of the caller's containers, a change to which the caller would never see."""
-        self._owned |= {id(each): (each, None) for each in containers}
-        before = [self._contents(each) for each in containers]
-        yield
-        for each, contents in zip(containers, before, strict=True):
-            if self._contents(each) != contents:
-                raise Unsupported(f"changing a {type(each).__name__} that is an argument", hint=_RETURN_IT)
-
-    def _contents(self, container: Any) -> object:
-        found = opened(container)
-        return found and (found[0], [Identity(self.unwrap(item)) for item in found[1]])
+        return self._owned.own(value)
 
     def owns(self, value: object) -> bool:
-        return id(value) in self._owned
+        return self._owned.owns(value)
 
     def check_mutable(self, value: object) -> None:
         """Refuse unless `value` may change here: a traced loop or branch is run once, whatever it does later."""
-        if self._owned.get(id(value), (None, None))[1] is not self.facts.scope:
+        if not self._owned.may_change(value):
             kind = "an iterator" if _is_iterator(value) else f"a {type(value).__name__}"
             hint = "Fill an array from np.empty instead." if isinstance(value, list) else "Make it there."
-            hint = _RETURN_IT if self._is_given(value) else hint
+            if not isinstance(value, list) and not _is_iterator(value):
+                hint = _IN_PLACE if self.owns(value) else f"{_IN_PLACE} A dict or a dataclass argument may change."
             raise Unsupported(f"changing or reusing {kind} from outside this loop, branch or function", hint=hint)
 
-    def _is_given(self, value: object) -> bool:
-        return self.owns(value) and self._owned[id(value)][1] is None
+    def check_assignable(self, container: object) -> None:
+        """The same for an assignment to an item or an attribute, which a loop can carry."""
+        self._owned.borrow(container)
+        self.check_mutable(container)
 
     def _writes_from_here(self) -> Callable[[], bool]:
         """A test of whether an array that exists now has been written since."""
@@ -124,7 +111,7 @@ class CallDispatcher(ABC):
     def consume(self, value: Any) -> Any:
         if _is_iterator(value):
             self.check_mutable(value)
-            del self._owned[id(value)]
+            self._owned.seal(value)
         elif isinstance(value, set | frozenset):
             raise Unsupported("going through a set", hint="Its order differs from run to run.")
         return value
@@ -133,7 +120,7 @@ class CallDispatcher(ABC):
         """Python's `is`."""
         if a is not b and isinstance(a, Tracer) and isinstance(b, Tracer | bool | int):
             raise Unsupported("`is` between traced values", hint="Use ==.")
-        if a is not b and type(a) is type(b) and (self._is_given(a) or self._is_given(b)):
+        if a is not b and type(a) is type(b) and not self.given.isdisjoint((id(a), id(b))):
             raise Unsupported(f"`is` on a {type(a).__name__} that is an argument and holds arrays or floats")
         return a is b
 
@@ -170,7 +157,7 @@ class CallDispatcher(ABC):
             raise Unsupported(f"assigning to the attribute .{name}")
         # `owner.name += 1` has written in place, and now stores the array that is there already.
         if not (is_array(value) and self.unwrap(self.sandbox.attribute(owner, name)) is value):
-            self.check_mutable(owner)
+            self.check_assignable(owner)
             setattr(owner, name, value)
 
     def subscript(self, owner: Any, key: Any) -> Any:
@@ -205,7 +192,8 @@ class CallDispatcher(ABC):
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         function = self.unwrap(function)
         if isinstance(function, MethodType) and isinstance(function.__self__, ListBuilder):
-            self._owned.pop(id(args[0]), None)  # The row is a copy, so a list that it came from may not change.
+            if self.owns(args[0]):  # The row is a copy, so a list that it came from may not change.
+                self._owned.seal(args[0])
             return function(*self.wrap(args), **kwargs)
         if isinstance(function, Closure):
             return function(*args, **kwargs)
@@ -225,7 +213,7 @@ class CallDispatcher(ABC):
                 return dispatch(handler, self.recorder, *self.wrap(args), **self.wrap(kwargs))
             return self.run_function(function, args, kwargs)
         if (plain := python_function(function)) is not None:
-            return call_compiled(self, self.recorder, function, plain, tuple(map(self.unwrap, args)), kwargs)
+            return call_compiled(self, function, plain, tuple(map(self.unwrap, args)), kwargs)
         if type(function).__module__.startswith("polysched.") and hasattr(function, "__wrapped__"):
             return self.call(function.__wrapped__, args, kwargs)
         if isinstance(function, functools._lru_cache_wrapper | EnumType | np.poly1d):

@@ -460,7 +460,7 @@ class Evaluator(CallDispatcher):
             is_there = type(owner) is list or (isinstance(owner, dict) and self.wrap(key) in owner)
             if is_array(value) and is_there and self.unwrap(self.subscript(owner, key)) is value:
                 return  # `owner[key] += 1` has written in place.
-            self.check_mutable(owner)
+            self.check_assignable(owner)
         owner[self.wrap(key)] = self.wrap(value)
 
     def _unpack(self, targets: list[ast.expr], value: Any) -> None:

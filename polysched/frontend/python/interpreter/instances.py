@@ -1,23 +1,35 @@
 """Objects that the traced function makes: instances of dataclasses and of the user's classes, and copies of trees."""
 
+import copy
 import dataclasses
 import inspect
 from collections import OrderedDict
+from collections.abc import Callable
+from enum import Enum
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, Protocol
+
+import numpy as np
 
 from polysched.arguments.trees import built, opened
 from polysched.errors import Unsupported
 from polysched.frontend.python.outside.guards import MISSING, Guards
 from polysched.frontend.python.outside.proxies import class_attribute
 from polysched.frontend.python.outside.purity import is_user_function
+from polysched.frontend.tracing.queries import is_array, is_number
+from polysched.frontend.tracing.recorder import Recorder
 
 _Arguments = tuple[Any, ...]
 _Keywords = dict[str, Any]
 
+_COPIERS = (copy.copy, copy.deepcopy, dataclasses.asdict, dataclasses.astuple)
+_COPY_HOOKS = ("__copy__", "__deepcopy__", "__setstate__")
+
 
 class Maker(Protocol):
+    recorder: Recorder
     guards: Guards
+    unwrap: Callable[[Any], Any]
 
     def call(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any: ...
     def attribute(self, owner: Any, name: str) -> Any: ...
@@ -31,6 +43,8 @@ def made_by(maker: Maker, function: Any, args: _Arguments, kwargs: _Keywords) ->
     if function is dataclasses.replace and len(args) == 1:
         names = [each.name for each in _fields(maker, args[0]) if each.init and each.name not in kwargs]
         return maker.call(type(args[0]), (), {name: maker.attribute(args[0], name) for name in names} | kwargs)
+    if any(function is each for each in _COPIERS) and len(args) == 1 and not kwargs:
+        return _copied(maker, function, args[0])
     if function is dataclasses.fields and len(args) == 1:
         return _fields(maker, args[0])
     if isinstance(function, MethodType) and getattr(function.__func__, "__module__", None) == "collections":
@@ -52,6 +66,35 @@ def stores_plainly(owner: object, name: str) -> bool:
 
 def _fields(maker: Maker, value: Any) -> tuple[dataclasses.Field[Any], ...]:
     return tuple(maker.guards.result(dataclasses.fields, value if isinstance(value, type) else type(value)))
+
+
+def _copied(maker: Maker, copier: Any, value: Any) -> Any:
+    """For arrays, numbers and trees of those. As in Python, `deepcopy` copies once what it meets twice."""
+    copies: dict[int, tuple[object, Any]] = {}
+
+    def item(part: Any) -> Any:
+        if copier is copy.deepcopy and id(part) in copies:
+            return copies[id(part)][1]
+        copies[id(part)] = part, whole(maker.unwrap(part))
+        return copies[id(part)][1]
+
+    def whole(part: Any) -> Any:
+        if is_array(part) or type(part) is np.ndarray:
+            return maker.call(np.array, (part,), {})
+        if is_number(part) or part is None or isinstance(part, str | Enum):
+            return part
+        is_record, found = dataclasses.is_dataclass(part), maker.recorder.ownership.opened(part)
+        has_hooks = any(is_user_function(class_attribute(type(part), name)) for name in _COPY_HOOKS)
+        if found is None or has_hooks:
+            raise Unsupported(f"a copy of this {type(part).__name__}", hint="Make a new one from copies of its arrays.")
+        if is_record and copier in (dataclasses.asdict, dataclasses.astuple):
+            fields = {each.name: item(maker.attribute(part, each.name)) for each in _fields(maker, part)}
+            return maker.own(fields) if copier is dataclasses.asdict else tuple(fields.values())
+        return maker.own(built(found[0], found[1] if copier is copy.copy else map(item, found[1])))
+
+    if copier in (dataclasses.asdict, dataclasses.astuple) and not dataclasses.is_dataclass(value):
+        raise TypeError(f"{copier.__name__} takes a dataclass.")
+    return item(value)
 
 
 def _of_named_tuple(maker: Maker, method: MethodType, args: _Arguments, kwargs: _Keywords) -> Any:

@@ -12,18 +12,15 @@ from polysched.frontend.python.outside.numba_objects import declared_types, is_v
 from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.queries import is_array, is_number, is_python_number, is_union_number
-from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Tensor, whole
 
 _Arguments = tuple[Any, ...]
 _Keywords = dict[str, Any]
 
 
-def call_compiled(
-    maker: Maker, recorder: Recorder, compiled: Any, function: FunctionType, args: _Arguments, kwargs: _Keywords
-) -> Any:
+def call_compiled(maker: Maker, compiled: Any, function: FunctionType, args: _Arguments, kwargs: _Keywords) -> Any:
     if is_vectorized(compiled):
-        return _call_vectorized(maker, recorder, compiled, function, args, kwargs)
+        return _call_vectorized(maker, compiled, function, args, kwargs)
     if getattr(compiled, "locals", None):
         hint = "Cast the variables where they are assigned, as in np.float32(...)."
         raise Unsupported(f"the types that `locals=` gives the variables of {function.__name__}", hint=hint)
@@ -63,18 +60,16 @@ def _cast(maker: Maker, value: Any, declared: Any) -> Any:
     return value if is_plain_int else maker.call(declared, (value,), {})
 
 
-def _call_vectorized(
-    maker: Maker, recorder: Recorder, compiled: Any, function: FunctionType, args: _Arguments, kwargs: _Keywords
-) -> Any:
+def _call_vectorized(maker: Maker, compiled: Any, function: FunctionType, args: _Arguments, kwargs: _Keywords) -> Any:
     if kwargs or len(args) != compiled.nin:
         hint = "Assign its result instead, as in `out[...] = f(x)`."
         raise Unsupported(f"a call of {function.__name__} with more than its inputs", hint=hint)
-    operands = [tensor(recorder, arg) for arg in args]
+    operands = [tensor(maker.recorder, arg) for arg in args]
     if loops := declared_types(compiled):
         types, result_type = _loop(function, loops, args, operands)
         operands = [maker.call(np.asarray, (each, kind), {}) for each, kind in zip(operands, types, strict=True)]
     else:
-        result_type = _result_type(maker, recorder, function, operands)
+        result_type = _result_type(maker, function, operands)
     arrays = maker.call(np.broadcast_arrays, tuple(operands), {})
     out = maker.call(apply_to_elements, (function, arrays, result_type), {})
     return out if out.ndim else out[()]
@@ -95,9 +90,9 @@ def _loop(
     raise TypeError(f"No signature of {function.__name__} takes {', '.join(map(str, dtypes))}.")
 
 
-def _result_type(maker: Maker, recorder: Recorder, function: FunctionType, operands: list[Tensor]) -> Any:
+def _result_type(maker: Maker, function: FunctionType, operands: list[Tensor]) -> Any:
     """One that holds all that the function may return, which a trace on numbers of no known value shows."""
-    checkpoint = recorder.checkpoint()
+    checkpoint = (recorder := maker.recorder).checkpoint()
     numbers = tuple(whole(recorder, recorder.allocate(each.dtype, ()), scalar=True) for each in operands)
     if not is_number(result := maker.call(function, numbers, {})):
         raise TypeError(f"{function.__name__} does not return a number.")

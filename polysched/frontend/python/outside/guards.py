@@ -102,6 +102,13 @@ class Guards:
             raise ArgumentError(f"{name} is written, but {problem}", argument=name)
         self._met, self._outside = Outline(), {}  # A program keeps no array alive that its name has let go of.
 
+    def reaches(self, container: object) -> bool:
+        """Whether the function reads this very container from outside."""
+        met = Outline()
+        for get, _ in self._snapshots:
+            frozen(get(), met)
+        return id(container) in met or id(container) in self._by_owner
+
     def outside(self, value: object) -> tuple[str, Place | None] | None:
         """The name and the place of an array that has been read, and None for any other value."""
         return self._outside[id(value)][1:] if id(value) in self._outside else None

@@ -53,6 +53,7 @@ class Caller(Protocol):
     def call(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any: ...
     def check_mutable(self, value: object) -> None: ...
     def consume(self, value: Any) -> Any: ...
+    def own(self, value: Any) -> Any: ...
     def owns(self, value: object) -> bool: ...
 
 
@@ -226,7 +227,7 @@ class Sandbox:
             else:
                 self._made[id(made)] = set()
                 self._lend(made).__init__(*args, **kwargs)
-            return self._lend(made)
+            return self._lend(self._caller.own(made))
         raise Unsupported(f"a call of {public_name(function)}")
 
     def _guarded_call(self, function: Callable[..., Any], args: _Arguments, kwargs: _Keywords) -> Any:

@@ -1,0 +1,29 @@
+"""What a call does with its caller's containers: it changes those that the function does, and passes parts back."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from polysched.arguments.trees import map_leaves, parts_of, refill
+from polysched.errors import ArgumentError
+from polysched.model.signature import ArgumentPart, Signature
+
+
+def with_parts(
+    signature: Signature,
+    arguments: Iterable[object],
+    run: Callable[[], Any],
+    is_outside: Callable[[object], bool] = lambda _: False,
+) -> Any:
+    """What the function returns, from what `run` gives. `is_outside` says if the function also reads a value there."""
+    if signature.changed is None:
+        return run()
+    parts = parts_of(signature.arguments, arguments)
+    changed = [parts[number] for number in signature.changed]
+    for container in changed:
+        if sum(part is container for part in parts) > 1 or is_outside(container):
+            kind = type(container).__name__
+            raise ArgumentError(f"{signature.name} changes a {kind} that it also reaches in another way; pass a copy")
+    result, *contents = map_leaves(lambda leaf: parts[leaf.number] if isinstance(leaf, ArgumentPart) else leaf, run())
+    for container, entries in zip(changed, contents, strict=True):
+        refill(container, entries)
+    return result
