@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cache
+from importlib import import_module
 from typing import Any
-
-import numpy as np
 
 
 class Error(Exception):
@@ -43,24 +42,21 @@ class DataError(ArgumentError, IndexError):
 
 
 # A `DataError` for a `raise` of one of these is one of them too, so that the caller's handlers still catch it.
-_RAISED_KINDS = {
-    kind.__name__: kind
-    for kind in (
-        ArithmeticError, AssertionError, FloatingPointError, NotImplementedError, OverflowError, RuntimeError,
-        TypeError, ZeroDivisionError, np.linalg.LinAlgError,
-    )
-}  # fmt: skip
+_RAISED_KINDS = {"LinAlgError": "numpy.linalg"} | dict.fromkeys([
+    "ArithmeticError", "AssertionError", "FloatingPointError", "NotImplementedError", "OverflowError", "RuntimeError",
+    "TypeError", "ZeroDivisionError",
+], "builtins")  # fmt: skip
 
 
 def data_error(message: str) -> DataError:
     """The error for a check's message. That of a `raise` starts with the exception's name."""
-    kind = _RAISED_KINDS.get(message.partition(":")[0].partition(",")[0])
-    return DataError(message) if kind is None else _data_error_and(kind)(message)
+    name = message.partition(":")[0].partition(",")[0]
+    return _data_error_and(name)(message) if name in _RAISED_KINDS else DataError(message)
 
 
 @cache
-def _data_error_and(kind: type[Exception]) -> type[DataError]:
-    return type("DataError", (DataError, kind), {})
+def _data_error_and(name: str) -> type[DataError]:
+    return type("DataError", (DataError, getattr(import_module(_RAISED_KINDS[name]), name)), {})
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,17 @@ def instead_of_a_return(x):
     raise ArithmeticError("first")
 
 
+def around_a_list(x):
+    rows = []
+    for scale in 1, 2:
+        if x[scale] > 0:
+            rows.append(x * scale)
+        else:
+            error = TypeError("made first")
+            raise error
+    return np.stack(rows)
+
+
 def after_a_search(x):
     for i in range(len(x)):
         if x[i] < 0:
@@ -108,7 +119,7 @@ def before_an_index(x):
 
 FUNCTIONS = [
     whole_array, nothing_reads_it, branch_not_taken, last_of_a_chain, instead_of_a_return, after_a_search,
-    in_expressions, partly_affine, both_sides, before_an_index,
+    in_expressions, partly_affine, both_sides, before_an_index, around_a_list,
 ]  # fmt: skip
 DATA = [[1.5, 1, 0.5], [3, 1, 1], [1, 0, 1], [1, 1, -1], [-1, 1, 1], [1, 1, 3], [0, -1, 3]]
 

@@ -21,7 +21,7 @@ from polysched.frontend.python.control.variables import UNASSIGNED, CallFrame, s
 from polysched.frontend.python.interpreter.evaluate import FAULTS, Raised, located, quoted
 from polysched.frontend.python.interpreter.loop_statements import LoopRunner
 from polysched.frontend.python.outside.purity import is_library, is_user_file, is_user_function
-from polysched.frontend.python.syntax.function_info import function_info, jumps
+from polysched.frontend.python.syntax.function_info import ends_in_raise, function_info, jumps
 from polysched.frontend.python.syntax.source import Definition, definition
 from polysched.frontend.tracing.refusals import Outright, way_round_call, way_round_syntax
 from polysched.frontend.tracing.tracers import Closure, Tensor
@@ -214,6 +214,9 @@ class Interpreter(LoopRunner):
         return None
 
     def _branch(self, condition: Condition, then: Sequence[ast.stmt], otherwise: Sequence[ast.stmt]) -> Outcome:
+        if condition.data is not None and ends_in_raise(otherwise):
+            # With the check first, the other side is traced once, and as if it were in no branch.
+            condition, then, otherwise = condition.negated(), otherwise, then
         blocks = {True: then, False: otherwise}
 
         def both() -> Outcome:

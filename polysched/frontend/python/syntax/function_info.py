@@ -36,6 +36,11 @@ def jumps(node: ast.stmt) -> bool:
     return isinstance(node, ast.Return | ast.Continue)
 
 
+def ends_in_raise(block: Sequence[ast.stmt]) -> bool:
+    """Whether every path through `block` meets a `raise` at its own level."""
+    return isinstance(next((node for node in block if jumps(node) or isinstance(node, ast.Raise)), None), ast.Raise)
+
+
 def _counter(node: ast.AST) -> str | None:
     """The name in `k += step` or `k = k + step`, unless the step is plainly an element of an array."""
     if (found := increment(node)) is None:
