@@ -11,7 +11,7 @@ such values as constants. If that works, they become data again, by groups and t
     weights, edges          refused
     weights, gain           traced, and kept
 
-Those that give a bound or an extent are constants too, since a loop with a static bound has the better schedule.
+Those that give a bound, an extent or a subscript are constants too, since an affine program has the better schedule.
 """
 
 from collections.abc import Callable
@@ -94,7 +94,9 @@ def _with_static_bounds(attempt: Callable[[Choice], _Traced], choice: Choice) ->
     if choice.in_bounds:
         names = frozenset(name for name, group in choice.met.items() if group in choice.groups) - choice.in_bounds
         with suppress(Error):
-            return attempt(Choice(names=names, written=choice.written)), _note(sorted(choice.in_bounds), "a bound")
+            return attempt(Choice(names=names, written=choice.written)), _note(
+                sorted(choice.in_bounds), "a bound or a subscript"
+            )
     return traced, []
 
 

@@ -10,6 +10,8 @@ for it, and the code goes on with a traced array. What the parameter is given de
 An array stays a constant where `constants` says so, and where no kernel could take it.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -22,16 +24,19 @@ from polysched.arguments.implicit import ImplicitArrays, Place
 from polysched.arguments.snapshots import frozen
 from polysched.errors import ArgumentError
 from polysched.frontend.constants import Choice, Group
+from polysched.frontend.limits import LIMITS
 from polysched.frontend.parameters import Arguments
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.tracing.conversions import MAX_CONSTANT_ELEMENTS
-from polysched.frontend.tracing.recorder import Recorder, backward_slice
+from polysched.frontend.tracing.recorder import Recorder, axis_names
 from polysched.frontend.tracing.tracers import Tensor
-from polysched.model.expressions import Scalar
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import Element, Expression, Scalar, postorder, variables_of
 from polysched.model.signature import ImplicitParameter
 
 # A table with more rows than this holds data, and not a shape or the offsets of a stencil.
 _MOST_ROWS = 32
+_AXES = axis_names(LIMITS["axes in an array"])
 
 
 class StaleConstant(Exception):
@@ -104,17 +109,22 @@ class ImplicitArguments:
                     raise StaleConstant
 
     def note_bounds(self) -> None:
-        """A bound or an extent that follows from short tables and floats in trees alone is better made static."""
-        recorder, choice = self._recorder, self._choice
-        for key in recorder.facts.data_sizes if choice.met else ():
-            keys = backward_slice([key], recorder.operations)
-            nodes = (node for each in recorder.operations if each.target.array in keys for node in each.nodes)
-            arrays = [recorder.storage[each] for each in keys if recorder.storage[each].is_argument]
-            names = {array.key for array in arrays} | {node.name for node in nodes if isinstance(node, Scalar)}
-            if all(choice.met.get(name, Group.LARGE) != Group.LARGE for name in names) and all(
-                extent.constant <= _MOST_ROWS for array in arrays for extent in array.extents[:1]
-            ):
-                choice.in_bounds |= names
+        """A bound, an extent or a single subscript is better static, if only short tables and floats go into it."""
+        recorder, met = self._recorder, self._choice.met
+        arrays = (each for each in recorder.storage.values() if each.is_argument and each.dtype != BOOL)
+        short = {each.key for each in arrays if all(extent.constant <= _MOST_ROWS for extent in each.extents[:1])}
+        eligible = {
+            name for name, group in met.items() if group == Group.FLOATS or (group != Group.LARGE and name in short)
+        }
+        if not (eligible := eligible - self._choice.written):
+            return
+        nodes = [node for operation in recorder.operations for node in (operation.target, *operation.nodes)]
+        subscripts = {at for node in nodes if isinstance(node, Element) for at in node.subscripts}
+        single = [at for at in subscripts if isinstance(at, Expression) and variables_of(at).isdisjoint(_AXES)]
+        inputs = _inputs(recorder)
+        found = [inputs[key] for key in recorder.facts.data_sizes]
+        found += [_inputs_of(postorder([at]), inputs) for at in single]
+        self._choice.in_bounds.update(*(names for names in found if names <= eligible))
 
     def finish(self) -> tuple[tuple[ImplicitParameter, ...], ImplicitArrays | None]:
         """The parameters, and what gives their arrays. A copy that nothing reads is left out."""
@@ -123,3 +133,21 @@ class ImplicitArguments:
         for parameter in self._sources.keys() - sources.keys():
             del self._arguments.arrays[parameter.name], self._arguments.buffers[parameter.name]
         return tuple(sources), ImplicitArrays(list(sources.values())) if sources else None
+
+
+def _inputs(recorder: Recorder) -> defaultdict[str, set[str]]:
+    """By storage, the names of the arrays and scalars among the arguments that go into it."""
+    inputs = defaultdict(set, {key: {key} for key, storage in recorder.storage.items() if storage.is_argument})
+    has_grown = True
+    while has_grown:  # A loop reads what its later statements write.
+        has_grown = False
+        for operation in recorder.operations:
+            names = _inputs_of(operation.nodes, inputs)
+            has_grown |= not names <= inputs[operation.target.array]
+            inputs[operation.target.array] |= names
+    return inputs
+
+
+def _inputs_of(nodes: Sequence[Expression], inputs: defaultdict[str, set[str]]) -> set[str]:
+    scalars = {node.name for node in nodes if isinstance(node, Scalar)}
+    return scalars.union(*(inputs[node.array] for node in nodes if isinstance(node, Element)))

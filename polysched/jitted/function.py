@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations
 from types import FunctionType, MethodType
 from typing import Any, overload
 from weakref import WeakSet
 
 import numpy as np
 
-from polysched.arguments.buffers import describe, identical, is_array, overlaps
+from polysched.arguments.buffers import is_array
 from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, Error
 from polysched.frontend.parameters import BoundArguments, bind
 from polysched.frontend.trace import Traced, name_of, trace_call
 from polysched.jitted import pickling
+from polysched.jitted.variants import Size, Variant, call_kind, sizes_of
 from polysched.model.device import Device
 from polysched.model.numerics import Numerics
 from polysched.model.signature import ArrayParameter, ConstantParameter
@@ -25,7 +25,6 @@ from polysched.module import Module
 from polysched.polyhedra.context import locked
 from polysched.program import Program, checked_numerics
 from polysched.runtime import dynamo
-from polysched.runtime.argument_parts import with_parts
 from polysched.runtime.binding import is_float_constant, with_implicit
 from polysched.runtime.call_cache import CallCache
 from polysched.runtime.call_plan import CallPlan
@@ -37,37 +36,20 @@ from polysched.schedule import Schedule
 _MOST_VARIANTS = 64
 _CALLED: WeakSet[Jitted] = WeakSet()
 
-# An extent, as (parameter, axis), or an integer, as (parameter, None).
-_Size = tuple[str, int | None]
-
-
-@dataclass(frozen=True)
-class _Variant:
-    """One compiled program. It serves a call of the same `kind` while its trace is current and its checks pass."""
-
-    kind: object
-    traced: Traced
-    schedule: Schedule
-    module: Module
-    record: Record | None
-
-    def values(self, leaves: Iterable[object]) -> tuple[object, ...]:
-        return with_implicit(self.traced.state.signature, leaves)
-
-    def finished(self, call: BoundArguments, run: Callable[[], Any]) -> Any:
-        return with_parts(self.traced.state.signature, call.values.values(), run, self.traced.guards.reaches)
-
 
 # A variant that serves a call, and its plan for that call.
-_Match = tuple[_Variant, CallPlan]
+_Match = tuple[Variant, CallPlan]
 
 
 @dataclass(frozen=True)
 class _Dispatch:
-    """Unless `order` is None, it picks each parameter's value from the call's values followed by `defaults`."""
+    """Unless `order` is None, it picks each parameter's value from the call's values followed by `defaults`.
 
-    variant: _Variant
-    plan: CallPlan
+    There is no `plan` if that also depends on implicit arguments, or on the value of a float.
+    """
+
+    variant: Variant
+    plan: CallPlan | None
     defaults: tuple[object, ...]
     order: tuple[int, ...] | None
 
@@ -88,11 +70,11 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self._function, self._target, self._numerics = function, target, numerics
         self._given_device, self._tensor_cores = device, tensor_cores
-        self._variants: deque[_Variant] = deque(maxlen=_MOST_VARIANTS)
+        self._variants: deque[Variant] = deque(maxlen=_MOST_VARIANTS)
         self._dispatches: CallCache[_Dispatch] = CallCache()
-        self._by_leaves: CallCache[_Variant] = CallCache()
-        self._first_sizes: dict[_Size, int] = {}
-        self._symbolic: frozenset[_Size] = frozenset()
+        self._by_leaves: CallCache[Variant] = CallCache()
+        self._first_sizes: dict[Size, int] = {}
+        self._symbolic: frozenset[Size] = frozenset()
         self._is_copy = False
 
     @property
@@ -109,23 +91,21 @@ class Jitted:
         dispatch, slots = self._dispatches.get(values, names)
         if dispatch is not None:
             given = values if dispatch.order is None else _arranged(dispatch, values)
-            if dispatch.variant.traced.guards.is_current(given):
+            if dispatch.plan is None:
+                if run := dispatch.variant.prepared(given):
+                    return run()
+            elif dispatch.variant.traced.guards.is_current(given):
                 slots = slots if dispatch.order is None else _arranged(dispatch, slots)
                 return dispatch.variant.module._run(dispatch.plan, given, slots)
         return self._call_on_leaves(args, kwargs)
 
     def _call_on_leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A first call, or one that takes arrays from a tree, a default or outside."""
+        """A first call, or one that takes arrays from a tree or a default."""
         call = bind(self._function, args, kwargs)
         leaves, trees = call.leaves()
         variant, _ = self._by_leaves.get(leaves, key := (trees, call.positional))
-        if variant is not None and variant.traced.guards.is_current(leaves):
-            try:
-                plan, slots = variant.module._plan(values := variant.values(leaves))
-            except (ArgumentError, DeviceLimit):  # An implicit argument or a constant float has changed.
-                pass
-            else:
-                return variant.finished(call, functools.partial(variant.module._run, plan, values, slots))
+        if variant is not None and (run := variant.prepared(leaves)):
+            return variant.finished(call, run)
         if any(map(_is_unaligned, leaves)):
             return self._call_on_copies(call)
         expect_call(self._target)
@@ -133,11 +113,10 @@ class Jitted:
         signature = variant.traced.state.signature
         has_default_array = any(is_array(call.values[name]) for name in call.omitted)
         holds_a_float = any(map(is_float_constant, signature.parameters))
-        is_plain = not signature.trees and not signature.implicit and signature.changed is None
-        if not is_plain or has_default_array or holds_a_float:
+        if signature.trees or signature.changed is not None or has_default_array:
             self._by_leaves.put(leaves, variant, key)
         else:
-            self._remember(call, args, kwargs, variant, plan)
+            self._remember(call, args, kwargs, variant, None if signature.implicit or holds_a_float else plan)
         plan, slots = variant.module._plan(values := variant.values(leaves), plan)
         return variant.finished(call, functools.partial(variant.module._run, plan, values, slots))
 
@@ -194,7 +173,12 @@ class Jitted:
         return self._tuned(call) or self._known(call) or self._compile(call)
 
     def _remember(
-        self, call: BoundArguments, args: tuple[Any, ...], kwargs: Mapping[str, Any], variant: _Variant, plan: CallPlan
+        self,
+        call: BoundArguments,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        variant: Variant,
+        plan: CallPlan | None,
     ) -> None:
         """Let a call like this one go straight to its plan."""
         # Binding the positions of the values shows where each one goes.
@@ -239,7 +223,7 @@ class Jitted:
 
     def _known(self, call: BoundArguments, record: Record | None = None) -> _Match | None:
         """The oldest variant that serves. A newer one exists because the older ones were too special."""
-        kind, values = _call_kind(call), tuple(call.values.values())
+        kind, values = call_kind(call), tuple(call.values.values())
         for variant in self._variants:
             if variant.record == record and variant.kind == kind and variant.traced.guards.is_current(values):
                 try:
@@ -249,11 +233,11 @@ class Jitted:
         return None
 
     def _compile(self, call: BoundArguments) -> _Match:
-        def attempt(symbolic: frozenset[_Size]) -> _Match:
+        def attempt(symbolic: frozenset[Size]) -> _Match:
             traced = trace_call(self._function, call, symbolic=symbolic, specs=False, keeps=False)
             return self._build(call, traced, functools.partial(self._auto, traced), None)
 
-        sizes = dict(_sizes(call))
+        sizes = dict(sizes_of(call))
         symbolic = self._symbolic | {size for size, n in sizes.items() if self._first_sizes.get(size, n) != n}
         try:
             built = attempt(symbolic)
@@ -286,7 +270,7 @@ class Jitted:
         else:
             schedule, module = build()
         plan = CallPlan(module.executable, with_implicit(traced.state.signature, call.values.values()))
-        self._variants.append(variant := _Variant(_call_kind(call), traced, schedule, module, record))
+        self._variants.append(variant := Variant(call_kind(call), traced, schedule, module, record))
         return variant, plan
 
 
@@ -361,19 +345,3 @@ def _is_unaligned(value: object) -> bool:
 def _arranged(dispatch: _Dispatch, values: Any) -> Any:
     every = (*values, *dispatch.defaults)
     return [every[position] for position in dispatch.order or ()]
-
-
-def _call_kind(call: BoundArguments) -> object:
-    """What a trace depends on and a module does not insist on: the types of scalars, and which arrays overlap."""
-    buffers = {name: buffer for name, value in call.values.items() if (buffer := describe(value))}
-    types = [(name, None if name in buffers else type(value)) for name, value in call.values.items()]
-    pairs = combinations(buffers.items(), 2)
-    return types, call.positional, call.trees, [(m, n, identical(a, b)) for (m, a), (n, b) in pairs if overlaps(a, b)]
-
-
-def _sizes(call: BoundArguments) -> Iterator[tuple[_Size, int]]:
-    for name, value in call.values.items():
-        if type(value) is int or isinstance(value, np.integer):
-            yield (name, None), int(value)
-        elif buffer := describe(value):
-            yield from (((name, axis), extent) for axis, extent in enumerate(buffer.shape))

@@ -154,6 +154,44 @@ def test_a_short_table_gives_static_sizes():
     assert not jitted.module(x).executable.faults
 
 
+def test_a_short_table_gives_static_subscripts_one_at_a_time_and_is_data_as_a_whole():
+    moves, order = np.array([[0, 1], [-1, 0]]), np.array([2, 0, 1])
+
+    def function(x):
+        total = x[1, order]
+        for down, right in moves:
+            total += x[1 + down, 1 + right]
+        return total
+
+    state = ps.jit(function, target="cpu").schedule(x := sample(3, 3))._source
+    assert [each.name for each in state.signature.parameters] == ["x", "order"]
+    close(interpret(state, x), function(x))
+
+
+def test_a_name_that_is_declared_global_or_nonlocal_may_be_updated_in_place():
+    text = """
+total, count = np.zeros(3), 0
+def add(x):
+    global total, count
+    inner = x.copy()
+    def double():
+        nonlocal inner
+        inner *= 2
+    for _ in range(300):
+        total += x
+    double()
+    return inner + count
+def counts(x):
+    global count
+    count += 1
+"""
+    names, x = define(text), np.arange(3.0)
+    close(ps.jit(names["add"], target="cpu")(x), 2 * x)
+    close(names["total"], 300 * x)
+    with pytest.raises(ps.Unsupported, match="assigning to `count`, which is global"):
+        ps.trace(names["counts"], x)
+
+
 def test_no_view_of_a_written_array_is_a_constant():
     state = sample(4)
     tail = state[1:]

@@ -95,6 +95,7 @@ def loops_on_the_unknown(x):
 
 def statements(x):
     global TOTALS  # global
+    TOTALS = x
     try:  # try
         y = np.sort(x)  # sort
     except ValueError:

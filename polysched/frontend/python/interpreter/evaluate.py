@@ -492,6 +492,11 @@ class Evaluator(CallDispatcher):
             owner = self.evaluate(node.target.value)
             self.set_attribute(owner, node.target.attr, updated(self.unwrap(self.attribute(owner, node.target.attr))))
             return
+        if isinstance(node.target, ast.Name) and node.target.id in self.frame.info.outer:
+            if not is_array(old := self.evaluate(node.target)) or updated(old) is not old:
+                hint = "Pass the value in, and return the new one."
+                raise Unsupported(f"assigning to `{node.target.id}`, which is global or nonlocal,", hint=hint)
+            return
         if not isinstance(node.target, ast.Subscript):
             self.assign(node.target, updated(self.evaluate(node.target)))
             return

@@ -195,6 +195,10 @@ class Interpreter(LoopRunner):
             case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
                 for target in node.targets:
                     self.assign(target, UNASSIGNED)
+            case ast.Nonlocal() if self.frame.info.outer.issuperset(node.names):
+                pass
+            case ast.Global() if self.frame.info.outer.issuperset(node.names) and self.frame.parent is None:
+                pass
             case ast.Pass() | ast.AnnAssign():
                 pass
             case _:

@@ -50,6 +50,18 @@ def _counter(node: ast.AST) -> str | None:
     return None if any(loads) else name
 
 
+def _outer_names(body: Sequence[ast.stmt]) -> Names:
+    """Those that are declared `global` or `nonlocal`, and are only read or updated as in `u += 1`."""
+    nodes = list(own_nodes(body))
+    declared = {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+    if not declared:
+        return _NONE
+    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    stored = (node for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load))
+    defined = (node for node in nodes if isinstance(node, ast.FunctionDef | ast.Import | ast.ImportFrom))
+    return frozenset(declared) - {node.id for node in stored if node not in updated} - assigned(defined)
+
+
 class FunctionInfo:
     """A function's `body`, which ends in a return, and its names. Nested functions read the `captured` ones."""
 
@@ -58,7 +70,8 @@ class FunctionInfo:
         self.exits = Exits([] if isinstance(node, ast.Lambda) else node.body)
         self.body = [*self.exits.body, end]
         parameters = {part.arg for part in ast.iter_child_nodes(node.args) if isinstance(part, ast.arg)}
-        self.locals = assigned(self.body) | parameters
+        self.outer = _outer_names(self.body)
+        self.locals = (assigned(self.body) | parameters) - self.outer
         self._use = cache(_used)
         self._assigned: dict[Loop, list[str]] = {}
         inner = [part for part in own_nodes(self.body) if isinstance(part, ast.FunctionDef | ast.Lambda)]
@@ -73,7 +86,7 @@ class FunctionInfo:
 
     def assigned_in(self, loop: Loop) -> list[str]:
         if loop not in self._assigned:
-            self._assigned[loop] = sorted(assigned([loop]))
+            self._assigned[loop] = sorted(assigned([loop]) - self.outer)
         return self._assigned[loop]
 
     def stores_in(self, loop: Loop) -> bool:
