@@ -31,7 +31,11 @@ def commit_of(name: str) -> str:
 def compile_corpus(checkout: Path, folder: Path, random: Path, pattern: str) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, ROOT / "tools" / "corpus.py", folder, random, pattern]
-    environment = os.environ | {"PYTHONPATH": str(checkout), "POLYSCHED_CACHE_SCHEDULES": "0"}
+    environment = os.environ | {
+        "PYTHONPATH": str(checkout),
+        "POLYSCHED_CACHE_SCHEDULES": "0",
+        "POLYSCHED_PROGRESS_SECONDS": "inf",
+    }
     subprocess.run(command, cwd=checkout, env=environment, check=True)
 
 

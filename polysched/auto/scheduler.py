@@ -1,19 +1,23 @@
 """isl's scheduler, kept from the problems that stall it. It hardly counts its costliest work against a budget."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import islpy as isl
 
-from polysched.analysis.dependences import Dependence, dependences, occurs
+from polysched.analysis.dependences import Dependence, dependences, is_parallel, occurs
+from polysched.analysis.folds import update_of
 from polysched.auto.plan import Declined
+from polysched.auto.time_loops import is_time_loop
 from polysched.cost.workload import extent_of
+from polysched.model import tree
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, Sequence, sequence, statement_names, transform
+from polysched.model.tree import Loop, Node, sequence, statement_names, transform
 from polysched.polyhedra.context import options
 from polysched.polyhedra.generalization import OFFSET, generalized, specialized
-from polysched.polyhedra.sets import unite, unite_maps
+from polysched.polyhedra.sets import IN, OUT, unite, unite_functions, unite_maps
 from polysched.process.imports import lazy_imports
 from polysched.process.libraries import nx
 
@@ -56,15 +60,57 @@ def check_size(state: State, nest: Loop) -> None:
 
 def scheduled(state: State, apart: bool = True) -> State:
     """If `apart`, each cycle of dependences gets its own nest. They fuse later if that costs no parallel loop."""
-    pieces, actual = [piece for dependence in dependences(state) for piece in _pieces(state, dependence)], None
-    if len(pieces) >= MANY_PIECES:
-        pieces, actual = generalized(pieces)
+    pieces = [piece for dependence in dependences(state) for piece in _pieces(state, dependence)]
+    if is_time_loop(state, pieces) and (found := _inside_time_loop(state, pieces, apart)):
+        return found
+    return _imported(state, _computed([statement.domain for statement in state.statements.values()], pieces, apart))
+
+
+def _imported(state: State, root: isl.ScheduleNode) -> State:
+    return state.reordered(transform(import_tree(root, state).tree, _in_order))
+
+
+def _computed(domains: Sequence[isl.Set], pieces: list[isl.Map], apart: bool) -> isl.ScheduleNode:
+    pieces, actual = generalized(pieces) if len(pieces) >= MANY_PIECES else (pieces, None)
     with options(**_OPTIONS, **({} if actual is None else _GENERAL), schedule_serialize_sccs=int(apart)):
-        links = unite_maps(pieces)
-        constraints = isl.ScheduleConstraints.on_domain(unite(s.domain for s in state.statements.values()))
+        links, constraints = unite_maps(pieces), isl.ScheduleConstraints.on_domain(unite(domains))
         root = constraints.set_validity(links).set_coincidence(links).set_proximity(links).compute_schedule().get_root()
-    tree = import_tree(root if actual is None else specialized(root, actual), state).tree
-    return state.reordered(transform(tree, _in_order))
+    return root if actual is None else specialized(root, actual)
+
+
+def _inside_time_loop(state: State, pieces: Sequence[isl.Map], apart: bool) -> State | None:
+    """The outermost loop around a schedule for one of its iterations. None if that leaves a nest with no parallel loop.
+
+    A wavefront through the iterations may then find one.
+    """
+    assert isinstance(state.tree, Loop)
+    # { statement[time, others] -> statement[others] }
+    within = {}
+    for name, statement in state.statements.items():
+        identity = isl.MultiAff.identity(statement.domain.get_space().map_from_set())
+        within[name] = identity.drop_dims(OUT, 0, 1).set_tuple_id(OUT, statement.domain.get_tuple_id())
+    untimed = reduce(isl.UnionPwMultiAff.union_add, map(isl.UnionPwMultiAff.from_multi_aff, within.values()))
+    domains = [
+        statement.domain.apply(isl.Map.from_multi_aff(within[name])) for name, statement in state.statements.items()
+    ]
+    at_once = (piece.equate(IN, 0, OUT, 0) for piece in pieces)
+    inner = [_without_time(piece) for piece in at_once if occurs(state, piece)]
+
+    schedule = _computed(domains, inner, apart).get_schedule().pullback_union_pw_multi_aff(untimed)
+    schedule = schedule.intersect_domain(unite(statement.domain for statement in state.statements.values()))
+    time = unite_functions(state.tree.dims[0][name] for name in state.statements)
+    schedule = schedule.insert_partial_schedule(isl.MultiUnionPwAff.from_union_pw_aff(time))
+    result = _imported(state, schedule.get_root())
+    for place in result.places:
+        is_fold = update_of(state.statements[place.leaf.statement].body) is not None
+        if place.loops[1:] and not is_fold and not any(is_parallel(result, loop) for loop in place.loops[1:]):
+            return None
+    return result
+
+
+def _without_time(piece: isl.Map) -> isl.Map:
+    source, sink = piece.get_tuple_id(IN), piece.get_tuple_id(OUT)
+    return piece.project_out(IN, 0, 1).project_out(OUT, 0, 1).set_tuple_id(IN, source).set_tuple_id(OUT, sink)
 
 
 def _occurring(state: State, dependence: Dependence) -> list[isl.Map]:
@@ -85,4 +131,4 @@ def _pieces(state: State, dependence: Dependence) -> Iterator[isl.Map]:
 def _in_order(node: Node) -> Node:
     if isinstance(node, Loop):
         return replace(node, band=None, coincident=None)
-    return sequence(node.children) if isinstance(node, Sequence) else node
+    return sequence(node.children) if isinstance(node, tree.Sequence) else node

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from polysched.codegen.executable import Executable, KernelFunction
-from polysched.lower.ir import For, If, KernelCall, Node
+from polysched.lower.ir import For, If, KernelCall, Node, Run
 from polysched.model.arrays import Array
 from polysched.model.index import Index
 from polysched.model.state import RoutineCall, State
+from polysched.model.statements import substituted, with_elements
 from polysched.polyhedra.names import fresh
 
 
@@ -63,7 +64,7 @@ class _Linker:
                 self.lives[names[name]] = range(start, first + life.stop)
         self.written.update(names[name] for name in part.written)
         self.kernels += [_on_arrays(kernel, names) for kernel in part.kernels]
-        self.host += _moved(part.host, first, own)
+        self.host += _moved(part.host, first, own, names)
 
 
 _ARRAYS = ("array", "map")
@@ -80,16 +81,18 @@ def _on_arrays(kernel: KernelFunction, names: Mapping[str, str]) -> KernelFuncti
     return replace(kernel, arguments=tuple(arguments), maps=tuple(maps))
 
 
-def _moved(nodes: Sequence[Node], first: int, sizes: Mapping[str, Index]) -> tuple[Node, ...]:
+def _moved(nodes: Sequence[Node], first: int, sizes: Mapping[str, Index], names: Mapping[str, str]) -> tuple[Node, ...]:
     """The host's loops of a routine whose kernels are numbered from `first`, with its own `sizes` spelt out."""
 
     def moved(node: Node) -> Node:
         if isinstance(node, For):
             low, high = node.first.substitute(sizes), node.last.substitute(sizes)
-            return replace(node, first=low, last=high, body=_moved(node.body, first, sizes))
+            return replace(node, first=low, last=high, body=tuple(map(moved, node.body)))
         if isinstance(node, If):
-            then, otherwise = _moved(node.then, first, sizes), _moved(node.otherwise, first, sizes)
-            return If(node.condition.substitute(sizes), then, otherwise)
+            return If(node.condition.substitute(sizes), tuple(map(moved, node.then)), tuple(map(moved, node.otherwise)))
+        if isinstance(node, Run):  # A loop's exit, which reads a flag.
+            bodies = (with_elements(body, lambda flag: replace(flag, array=names[flag.array])) for body in node.bodies)
+            return Run(tuple(substituted(body, sizes) for body in bodies))
         assert isinstance(node, KernelCall)
         values = ((name, value.substitute(sizes)) for name, value in node.values)
         return replace(node, kernel=first + node.kernel, values=(*values, *sizes.items()))

@@ -49,6 +49,20 @@ def test_layers_call_one_routine_at_any_size_and_report_their_faults(target):
         ps.synchronize()
 
 
+def test_a_routine_may_hold_a_loop_that_data_ends(target):
+    def settle(x, *weights):
+        for w in weights:
+            x = x @ w
+            while np.abs(x).max() > 1:
+                x = x / 2
+        return x
+
+    x, _, *weights = network_inputs(300, 6)
+    fast, weights = ps.jit(settle, target=target), [w * 9 for w in weights]
+    np.testing.assert_allclose(fast(x, *weights), settle(x, *weights), rtol=1e-3, atol=1e-5)
+    assert fast.schedule(x, *weights).routines
+
+
 def test_each_layer_and_head_of_a_transformer_is_compiled_once():
     arguments = gpt2_inputs(5, width=16, tokens=5, words=11)
     schedule = ps.trace(gpt2, *arguments, heads=4).auto("cpu")
