@@ -2,6 +2,7 @@
 
 import math
 import operator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,10 @@ def _all_close(recorder: Recorder, *args: Any, **options: Any) -> Any:
 @handles(np.array_equal)
 def _array_equal(recorder: Recorder, a1: Any, a2: Any) -> Any:
     a1, a2 = tensor(recorder, a1), tensor(recorder, a2)
+    if a1.ndim == a2.ndim and recorder.facts.data_sizes.among(*a1.extents, *a2.extents):
+        common = [recorder.facts.least(*pair) for pair in zip(a1.extents, a2.extents, strict=True)]
+        equal_corners = (a1.view(common, axes(a1.ndim)) == a2.view(common, axes(a2.ndim))).all().item()
+        return reduce(operator.and_, map(operator.eq, a1.shape, a2.shape), equal_corners)
     return a1.shape == a2.shape and (a1 == a2).all().item()
 
 

@@ -30,13 +30,13 @@ def given_extents(recorder: Recorder, shape: Any) -> Shape:
         extent = affine_extent(recorder, as_index(item))
         if not recorder.facts.require("an extent", at_least(extent, 0)):
             raise ArgumentError(f"the extent {extent} is negative, at {recorder.facts.place}")
-        extents.append(_unclamped(extent))
+        extents.append(_unclamped(recorder.facts, extent))
     return tuple(extents)
 
 
-def _unclamped(extent: Index) -> Index:
-    """The inverse of `Facts.length`."""
-    atom = extent.atom
+def _unclamped(facts: Facts, extent: Index) -> Index:
+    """The inverse of `Facts.length`. An extent from data stays as it is, as that of a slice does."""
+    atom = None if facts.depends_on_data(extent) else extent.atom
     if atom is None or isinstance(atom, str) or atom.operator != "max" or len(atom.operands) != 2:
         return extent
     return total(atom.operands) if ZERO in atom.operands else extent
@@ -208,7 +208,7 @@ def reshape(recorder: Recorder, array: Any, shape: Any, order: Any = "C") -> Ten
         flat = total(axes(len(new))[n] * step for n, step in zip(targets, steps, strict=True))
         for axis in reversed(sources):
             point[axis], flat = (flat, ZERO) if axis == sources[0] else (flat % old[axis], flat // old[axis])
-    extents = [_unclamped(affine_extent(recorder, extent, ZERO)) for extent in new]
+    extents = [_unclamped(facts, affine_extent(recorder, extent, ZERO)) for extent in new]
     view = a.view(extents, point)
     merged = [sources for sources, _ in groups if len(sources) > 1]
     if not merged or ZERO in old or merges(a, merged):

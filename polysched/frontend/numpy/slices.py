@@ -52,6 +52,8 @@ def sliced(recorder: Recorder, part: slice, extent: Index) -> tuple[Index, Index
         start, count = slice_from_data(recorder, start, stop, step if is_rising else -step, is_rising, extent)
         return start, step, count
     count = range_length(start, stop, step.constant)
+    if facts.depends_on_data(count):  # Two that are empty must be equal, for the checks that compare them.
+        return start, step, facts.length(count)
     return (ZERO, step, ZERO) if count.is_constant and count.constant <= 0 else (start, step, count)
 
 

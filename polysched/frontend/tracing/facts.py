@@ -311,6 +311,9 @@ class Facts:
         """The truth of `condition`, which must be the same throughout the scope."""
         if (found := self.settled(use, condition)) is not None:
             return found
+        if self.data_sizes.among(condition):
+            hint = "Test each length by itself, in an `if` of a function whose source file can be read."
+            raise Unsupported(f"{use} on a length that comes from data, here", hint=hint)
         likely = bool(self.typical(condition))
         cases = (condition, negation(condition)) if likely else (negation(condition), condition)
         if self.varies(condition) or (case := self.choose(use, *cases)) is None:

@@ -8,7 +8,7 @@ from polysched.errors import BroadcastError
 from polysched.frontend.tracing.facts import Facts
 from polysched.frontend.tracing.recorder import Shape, axes
 from polysched.frontend.tracing.tracers import Tensor
-from polysched.model.index import ONE, ZERO, Index, any_of, equal, select
+from polysched.model.index import ONE, ZERO, Index, any_of, at_least, equal, select
 from polysched.model.sizes import Broadcastable
 
 
@@ -38,6 +38,10 @@ def _broadcast_pair(facts: Facts, left: Shape, right: Shape) -> Shape:
             continue
         if facts.same(a, b):
             case: int | None = 0
+        elif _stretches(facts, b, a):
+            case = 1
+        elif _stretches(facts, a, b):
+            case = 2
         elif _is_open(facts, a, b, left + right):
             pair[0][axis], pair[1][axis] = facts.length(a), facts.length(b)
             unsettled = True
@@ -54,6 +58,16 @@ def _broadcast_pair(facts: Facts, left: Shape, right: Shape) -> Shape:
     return shape
 
 
+def _stretches(facts: Facts, short: Index, other: Index) -> bool:
+    """Whether `short` comes from data and is at most 1, as that of `x[k:][:1]` is. It must then fit `other`.
+
+    Any other two lengths from data are required to be equal, which keeps their subscripts affine.
+    """
+    if not facts.depends_on_data(short) or not facts.proves(at_least(1, short)) or facts.proves(at_least(1, other)):
+        return False
+    return facts.require("broadcasting", any_of(equal(short, 1), at_least(0, other)))
+
+
 def _both_empty(facts: Facts, a: Index, b: Index) -> Index:
     found = facts.example(a), facts.example(b)
     return equal(facts.length(a) + facts.length(b), 0) if all(n is not None and n <= 0 for n in found) else ZERO
@@ -67,7 +81,7 @@ def fit(facts: Facts, shape: Shape, target: Shape) -> None:
         )
     for axis in range(-len(shape), 0):
         a, b = shape[axis], target[axis]
-        if a == ONE or facts.same(a, b):
+        if a == ONE or facts.same(a, b) or _stretches(facts, a, b):
             continue
         if _is_open(facts, a, b, shape + target):
             left, right = (tuple(map(facts.length, each)) for each in (shape, target))

@@ -148,6 +148,20 @@ def chosen(x, y):
     return some, pairs[pairs > 2], pairs.argmax()
 
 
+def library_calls(x, y):
+    some = x[x > 0]
+    solved = np.linalg.solve(np.outer(some, some) + np.eye(len(some)), some)
+    deleted = (
+        np.delete(x, [0, -1], 1),
+        np.delete(x, y[:, 0].argmax(), 0),
+        np.delete(some, -1),
+        np.delete(y[0], x[0] > 0),
+    )
+    nothing = x[x > 9]
+    equal = np.array_equal(some, y[y > 0]), np.array_equal(some, x.ravel()[x.ravel() > 0])
+    return solved, some - some[:1], deleted, equal, nothing[1:] @ y[y > 9], nothing - nothing[:1]
+
+
 def filtered_lists(x, y):
     rows = [y[0]]
     for i in range(len(x)):
@@ -171,7 +185,7 @@ def looped_over(x, y):
     "function",
     [
         other_mask, changed_in_between, changed_by_the_last_iteration, packed_values, written_to, along_axes, positions,
-        looped_over, shrinking, clipped, chosen, filtered_lists,
+        looped_over, shrinking, clipped, chosen, library_calls, filtered_lists,
     ],
 )  # fmt: skip
 def test_compaction(function):
