@@ -144,11 +144,26 @@ def _segment_counts(state: State, nest: Loop) -> set[str]:
         for place in state.places_under(loop) if (found := exit_of(state, loop)) and not found.has_flag else ():
             statement = state.statements[place.leaf.statement]
             subscripts = [part for access in statement.accesses if access.element for part in access.element.children]
-            outside_loads = postorder(subscripts, known=lambda node: isinstance(node, Element))
             moving = iterators_of(state, place, loop)
-            if found and any(isinstance(x, IndexValue) and moving & x.value.variables for x in outside_loads):
+            if found and _adds_a_start(subscripts, moving, _counts(found)):
                 counts |= _counts(found)
     return counts
+
+
+def _adds_a_start(subscripts: list[Expression], iterators: frozenset[str], counts: set[str]) -> bool:
+    """Whether one of `iterators` is added to a load. In `count - 1 - j` it only runs backwards."""
+    moves, starts = set[Expression](), set[Expression]()
+    for node in postorder(subscripts):
+        parts = () if isinstance(node, Element) else (node.value,) if isinstance(node, Checked) else node.children
+        if node.dtype == BOOL:
+            continue
+        if (isinstance(node, IndexValue) and iterators & node.value.variables) or not moves.isdisjoint(parts):
+            moves.add(node)
+        if (isinstance(node, Element) and node.array not in counts) or not starts.isdisjoint(parts):
+            starts.add(node)
+        if isinstance(node, Apply) and node.operation == "add" and node in moves and node in starts:
+            return True
+    return False
 
 
 def _counts(found: Exit) -> set[str]:

@@ -106,7 +106,9 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
         elif isinstance(item, Tensor):
             value = read(recorder, item, INT64, picked, among)
             with facts.inside(_over(facts.scope, among, picked)):
-                if (known := closed_forms.get(n)) is None:
+                if item.storage.needs_no_check:
+                    point.append(value)
+                elif (known := closed_forms.get(n)) is None:
                     point.append(_checked(recorder, value, array, len(point), signed=item.dtype.kind == "i"))
                 else:
                     point.append(_position(recorder, known, array, len(point)))
@@ -223,7 +225,9 @@ def _without_masks(recorder: Recorder, array: Tensor, items: list[Any]) -> list[
             raise Unsupported("this use of True or False as a subscript", hint="Use `if`, or np.where.")
         axis = sum(each is not None and each is not ... for each in found)
         _check_mask(recorder.facts, item, array.extents[axis : axis + item.ndim])
-        found += nonzero(recorder, item)
+        for coordinates in nonzero(recorder, item):
+            coordinates.storage.needs_no_check = True
+            found.append(coordinates)
     return found
 
 

@@ -87,6 +87,7 @@ class TensorStorage:
     has_incidental_order: bool = False  # Whether `order` is kept only if the array is returned.
     is_kept: bool = False  # Whether it is an argument that the program itself holds, and no caller may get a view of.
     has_effect: bool = False  # Whether it is computed for its fault, even if nothing reads it.
+    needs_no_check: bool = False  # Whether it is the subscript that a mask stands for, and so is in bounds.
     upper_bound: Index | None = None  # Of a scalar that counts something, or is a position.
 
     @property
