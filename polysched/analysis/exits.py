@@ -12,7 +12,7 @@ and no check fails. Then `going` stays false too. So does `j < n[i]`, since `j` 
 statements and the tree as they are now, so no step has to keep a record of it right.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
@@ -41,12 +41,14 @@ from polysched.model.expressions import (
 )
 from polysched.model.index import ONE, Index, all_of
 from polysched.model.state import State, memoized
-from polysched.model.statements import Assign
+from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Loop, Place
 from polysched.polyhedra import sets
 from polysched.polyhedra.names import escape
 
 _FALSE, _TRUE = constant(False, BOOL), constant(True, BOOL)
+# What lies between a counter and the subscript that it moves evenly.
+_OF_A_POSITION = ("add", "subtract", "multiply", "cast", "where", "minimum", "maximum")
 
 
 @dataclass(frozen=True)
@@ -130,10 +132,17 @@ def is_segment(state: State, loop: Loop) -> bool:
 
     Its bound is then that of all the parts together. So it is for any loop that ends at the same count.
     """
-    found = exit_of(state, loop)
+    found = exit_of(state, loop) if _may_have_segments(state) else None
     if found is None or found.has_flag or len(found.loops) == 1:
         return False
     return is_endless(state, loop) or not _segment_counts(state, found.loops[0]).isdisjoint(_counts(found))
+
+
+@memoized
+def _may_have_segments(state: State) -> bool:
+    """This spares isl the loops of a program whose arrays only shrink."""
+    statements = state.statements.values()
+    return bool(state.sizes.unbounded) or any(_adds_a_start(each, each.iterators, set()) for each in statements)
 
 
 @memoized
@@ -143,21 +152,21 @@ def _segment_counts(state: State, nest: Loop) -> set[str]:
     for loop in nest.contents.loops.values():
         for place in state.places_under(loop) if (found := exit_of(state, loop)) and not found.has_flag else ():
             statement = state.statements[place.leaf.statement]
-            subscripts = [part for access in statement.accesses if access.element for part in access.element.children]
-            moving = iterators_of(state, place, loop)
-            if found and _adds_a_start(subscripts, moving, _counts(found)):
+            if found and _adds_a_start(statement, iterators_of(state, place, loop), _counts(found)):
                 counts |= _counts(found)
     return counts
 
 
-def _adds_a_start(subscripts: list[Expression], iterators: frozenset[str], counts: set[str]) -> bool:
-    """Whether one of `iterators` is added to a load. In `count - 1 - j` it only runs backwards."""
+def _adds_a_start(statement: Statement, iterators: Collection[str], counts: set[str]) -> bool:
+    """Whether one of `iterators` is added to a load in a subscript. In `count - 1 - j` it only runs backwards."""
+    subscripts = [part for access in statement.accesses if access.element for part in access.element.children]
     moves, starts = set[Expression](), set[Expression]()
     for node in postorder(subscripts):
         parts = () if isinstance(node, Element) else (node.value,) if isinstance(node, Checked) else node.children
-        if node.dtype == BOOL:
+        if isinstance(node, Apply) and node.operation not in _OF_A_POSITION:
             continue
-        if (isinstance(node, IndexValue) and iterators & node.value.variables) or not moves.isdisjoint(parts):
+        is_counter = isinstance(node, IndexValue) and not node.value.variables.isdisjoint(iterators)
+        if is_counter or not moves.isdisjoint(parts):
             moves.add(node)
         if (isinstance(node, Element) and node.array not in counts) or not starts.isdisjoint(parts):
             starts.add(node)
@@ -179,7 +188,9 @@ def iterators_of(state: State, place: Place, loop: Loop) -> frozenset[str]:
 
 def needs_exit(state: State, loop: Loop) -> bool:
     """Whether a loop has an exit, without which it may take far longer than the source's does."""
-    found = exit_of(state, loop)
+    bodies = (state.statements[leaf.statement].body for leaf in loop.contents.leaves)
+    sets_a_flag = any(isinstance(body, Assign) and is_flag(state, body.target.array) for body in bodies)
+    found = exit_of(state, loop) if sets_a_flag or _may_have_segments(state) else None
     return found is not None and (found.has_flag or is_endless(state, loop) or is_segment(state, loop))
 
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Concatenate, ParamSpec, TypeVar
 
 from polysched.analysis.exits import exit_of, iterators_of, needs_exit
@@ -153,21 +154,20 @@ class Plan(Workload):
 def _check_exits(before: State, after: State) -> None:
     """Decline a step after which a statement would idle through the rest of a loop that it used to leave."""
 
-    def leaves_along(state: State, place: Place, is_needed: bool) -> set[str]:
-        """The iterators whose outermost loop has an exit."""
-        found, seen = set[str](), set[str]()
+    def leaves_along(state: State, place: Place, is_needed: bool) -> Iterator[str]:
+        """The iterators whose outermost loop has an exit, from the outside in."""
+        seen = set[str]()
         for loop in place.loops:
             moving = iterators_of(state, place, loop)
             if needs_exit(state, loop) if is_needed else exit_of(state, loop):
-                found |= moving - seen
+                yield from moving - seen
             seen |= moving
-        return found
 
     changed = (nest for nest in parts_of(after.tree) if nest not in before.tree.contents.nodes)
     for place in (place for nest in changed for place in after.places_under(nest)):
         earlier = before.places_of(place.leaf.statement)
-        needed = leaves_along(before, earlier[0], True) if earlier else ()
-        if needed and len(leaves_along(after, place, False)) < len(needed):
+        needed = len(list(leaves_along(before, earlier[0], True))) if earlier else 0
+        if len(list(islice(leaves_along(after, place, False), needed))) < needed:
             raise Declined(f"{place.leaf.statement} could no longer leave its loop early")
 
 
