@@ -19,9 +19,8 @@ from polysched.frontend.tracing.builders import apply, cast, guarded, test
 from polysched.frontend.tracing.conversions import copied, tensor
 from polysched.frontend.tracing.facts import ROOT
 from polysched.frontend.tracing.from_data import data_size, most_elements
-from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.int_bounds import LONGEST
-from polysched.frontend.tracing.queries import is_number
 from polysched.frontend.tracing.recorder import Operation, Recorder, axes
 from polysched.frontend.tracing.tracers import Tensor, new_array, whole
 from polysched.frontend.tracing.value_numbers import numbered
@@ -126,18 +125,6 @@ def _compress(recorder: Recorder, condition: Any, a: Any, axis: Any = None) -> A
         raise ArgumentError(f"the condition of compress must have one axis, at {recorder.facts.place}")
     a, axis = with_axis(recorder, a, axis)
     return a.take(_flat_nonzero(recorder, condition), axis)
-
-
-@handles(np.delete)
-def _delete(recorder: Recorder, arr: Any, obj: Any, axis: Any = None) -> Any:
-    arr, axis = with_axis(recorder, arr, axis)
-    length = arr.shape[axis]
-    if is_number(obj):  # One less, whichever it is.
-        every: Any = HANDLERS[np.arange](recorder, length)
-        return arr.take(every[:-1] + (every[:-1] >= every[obj]), axis)
-    kept = HANDLERS[np.ones](recorder, length, bool)
-    kept[obj] = False
-    return _compress(recorder, kept, arr, axis)
 
 
 handles(".compress")(lambda recorder, a, condition, axis=None: _compress(recorder, condition, a, axis))

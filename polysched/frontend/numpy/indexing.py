@@ -28,6 +28,8 @@ from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import Expression, IndexValue, constant, where
 from polysched.model.index import ONE, ZERO, Index, all_of, any_of, at_least, equal, index, less, negation, select
 
+# Each line that needs a compaction starts the trace again. After so many, every line gets one.
+_MOST_RESTARTS = 8
 # By its position among the items, what each subscript is in terms of the axes, unless data decides it.
 _ClosedForms = dict[int, Index | None]
 
@@ -189,8 +191,9 @@ def _checked(recorder: Recorder, at: Expression, array: Tensor, axis: int, signe
 def get_item(recorder: Recorder, array: Any, key: Any) -> Any:
     array = tensor(recorder, array)
     items = _items(recorder, key, array.ndim)
-    place = recorder.facts.place
-    if _has_a_lone_mask(items) and recorder.can_start_again and place not in recorder.compacted:
+    place, compacted = recorder.facts.place, recorder.compacted
+    may_stay_masked = recorder.can_start_again and place not in compacted and len(compacted) < _MOST_RESTARTS
+    if _has_a_lone_mask(items) and may_stay_masked:
         recorder.left_masked.add(place)
         masked = _masked(recorder, array, items)
         return replace(masked, values=copied(masked.values, order_like(masked.values)), places=frozenset([place]))

@@ -18,7 +18,7 @@ def sliced(recorder: Recorder, part: slice, extent: Index) -> tuple[Index, Index
     facts = recorder.facts
     step = ONE if part.step is None else step_of(recorder, part.step, "a slice")
     is_rising = goes_up(recorder, step) is not False
-    if is_rising and not facts.require("a slice, whose step must then be positive,", at_least(step, 1)):
+    if is_rising and not facts.require("a slice, which takes only a positive step from data,", at_least(step, 1)):
         raise ArgumentError(f"the step of a slice changes its sign, at {facts.place}")
     # Going up, positions run from 0 to the extent; going down, from one less to -1.
     low, high = (ZERO, extent) if is_rising else (index(-1), extent - 1)

@@ -201,7 +201,8 @@ def _static(facts: Facts, bound: Index | None, upper: bool) -> Index | None:
     if bound is None or (bound := _in_any_iteration(facts, bound, upper)) is None:
         return None
     bound = facts.affine(facts.sizes.ranges.simplify(bound))
-    return bound if bound.is_affine else None
+    is_vast = bound.is_constant and abs(bound.constant) > 2**31  # As `sys.maxsize` is, which stands for no bound.
+    return bound if bound.is_affine and not is_vast else None
 
 
 def _in_any_iteration(facts: Facts, bound: Index, upper: bool) -> Index | None:

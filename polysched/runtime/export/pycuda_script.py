@@ -194,9 +194,10 @@ class _ScriptPrinter(LauncherPrinter):
                 return f"_number({self._result(high)}) * 2**64 + _number({self._result(low)}) % 2**64"
             case signature.Results("choice", (test, then, otherwise)):
                 return f"({self._result(then)} if _number({self._result(test)}) else {self._result(otherwise)})"
-            case signature.Results("cut", (array, *lengths)):
+            case signature.Results("cut", (signature.ArrayResult(name), *lengths)):
                 extents = "".join(f"_number({self._result(length)}), " for length in lengths).rstrip()
-                return f"_corner({self._result(array)}, ({extents}))"
+                strides = self._tuple(self.executable.arrays[name].strides)
+                return f"_call.result({self.names.of('array', name)}, (({extents}), {strides}, 0), False)"
             case signature.Results(Container(kind), items):
                 if kind not in (tuple, list):
                     hint = "The script cannot import that class. Return a tuple, a list or a dict."

@@ -151,15 +151,9 @@ def chosen(x, y):
 def library_calls(x, y):
     some = x[x > 0]
     solved = np.linalg.solve(np.outer(some, some) + np.eye(len(some)), some)
-    deleted = (
-        np.delete(x, [0, -1], 1),
-        np.delete(x, y[:, 0].argmax(), 0),
-        np.delete(some, -1),
-        np.delete(y[0], x[0] > 0),
-    )
     nothing = x[x > 9]
     equal = np.array_equal(some, y[y > 0]), np.array_equal(some, x.ravel()[x.ravel() > 0])
-    return solved, some - some[:1], deleted, equal, nothing[1:] @ y[y > 9], nothing - nothing[:1]
+    return solved, some - some[:1], np.delete(some, -1), equal, nothing[1:] @ y[y > 9], nothing - nothing[:1]
 
 
 def filtered_lists(x, y):
@@ -230,6 +224,25 @@ def test_compiled_compaction(target):
     jitted = ps.jit(function, target=target)
     for n in 5000, 77, 1025:
         assert_same(jitted(sample(n)), function(sample(n)))
+
+
+@pytest.mark.gpu
+def test_a_result_on_the_device_is_cut_there(gpuarray):
+    x = sample(40, 3)
+    rows, nothing = ps.jit(lambda x: (x[x[:, 0] > 0], x[x > 9]), target="cuda")(gpuarray.to_gpu(x))
+    assert_same((rows.get(), nothing.get()), (x[x[:, 0] > 0], x[x > 9]))
+
+
+def test_an_array_that_shrinks_is_worked_on_in_parallel():
+    def function(x):
+        for _ in range(300):
+            x = x[x > x.mean() / 2] * 2
+        return x
+
+    state = ps.trace(function, "f32[100000]").auto()._state
+    for place in state.places:
+        if len(state.statements[place.leaf.statement].iterators) > 1:
+            assert any(loop.binding for loop in place.loops)
 
 
 def test_the_greatest_of_nothing_is_a_fault():

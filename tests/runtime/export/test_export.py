@@ -262,6 +262,18 @@ def test_the_script_gives_gpuarrays_that_pycuda_can_use(gpuarray, pycuda, tmp_pa
         np.testing.assert_array_equal(found.ravel().get(), expected.ravel())
 
 
+def test_results_whose_shapes_come_from_data_are_cut(gpuarray, tmp_path):
+    def picked(x):
+        return x[:, x[0] > x[0, 1]], np.argwhere(x > x[1, 1]), x[x != x]
+
+    x = numbers(3, 5)
+    run = script(ps.trace(picked, x).auto().compile(), tmp_path)["run"]
+    for on_host, on_device, expected in zip(run(x), run(gpuarray.to_gpu(x)), picked(x), strict=True):
+        np.testing.assert_array_equal(on_host, expected, strict=True)
+        np.testing.assert_array_equal(on_device.get(), expected, strict=True)
+    assert "the corner of shape [3, *count]" in (tmp_path / "picked.h").read_text()
+
+
 def test_the_script_keeps_no_context_alive(pycuda, mock, tmp_path):
     run = script(ps.trace(lookup, "f32[N]", "i32[M]").auto().compile(), tmp_path)["run"]
     for _ in range(2):

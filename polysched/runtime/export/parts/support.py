@@ -39,10 +39,6 @@ def _number(piece: Any) -> int:
     return int(piece.get() if hasattr(piece, "get") else piece)
 
 
-def _corner(array: Any, shape: tuple[int, ...]) -> Any:
-    return array[tuple(map(slice, shape))]
-
-
 def _as(value: Any, dtype: str) -> Any:
     return np.asarray(value).astype(dtype)[()]
 
