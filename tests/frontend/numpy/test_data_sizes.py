@@ -52,6 +52,17 @@ def loops_over_segments(starts, x):
     return out, last
 
 
+def peeled(starts, x):
+    rises, some = np.zeros(len(starts) - 1), x[x > 0]
+    for i in range(len(rises)):
+        previous = None
+        for value in x[starts[i] : starts[i + 1]]:
+            if previous is not None:
+                rises[i] += value > previous
+            previous, some = value, x[:3] * value
+    return rises, some
+
+
 def test_a_sparse_product_by_slices_has_one_length_a_row_and_no_temporary_array():
     state = check(rows_by_slices, STARTS, COLUMNS, sample(7), sample(5))
     assert not [array for array in state.arrays.values() if array.role == "temporary" and array.shape]
@@ -125,7 +136,7 @@ def test_a_search_over_a_graph():
     check(breadth_first, STARTS, np.array([0, 2, 2, 3, 0, 2, 1]))
 
 
-@pytest.mark.parametrize("function", [segments, loops_over_segments])
+@pytest.mark.parametrize("function", [segments, loops_over_segments, peeled])
 def test_ragged_segments(function):
     check(function, STARTS, sample(7, dtype=float))
     check(function, STARTS[::-1] - 2, sample(7, dtype=float))

@@ -49,7 +49,7 @@ from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.facts import SourceLoop
 from polysched.frontend.tracing.iteration_spaces import IterationSpace
 from polysched.frontend.tracing.queries import is_array, is_integer, is_number, is_same_value
-from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, size
+from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, exact_index, size
 from polysched.frontend.tracing.unions import cases_by_dtype, with_parts
 from polysched.model.dtypes import BOOL, INT64, DType
 from polysched.model.expressions import constant
@@ -100,7 +100,9 @@ def trace_loop(
         except Peel as change:
             if change.loop is not loop:
                 raise
-            if change.optional and not space.is_never_empty():
+            # A loop that data bounds may well be empty.
+            is_optional = change.optional or (facts.depends_on_data(space.is_entered) and loop.can_merge(change.name))
+            if is_optional and not space.is_never_empty():
                 return _unless_empty(frame, space, partial(trace_loop, frame, node, name, space, body, stopping))
             if peeled == _MAX_PEELED or not facts.require("a loop's first iteration", space.is_entered):
                 construct = f"changing the kind, shape or dtype of `{change.name}` in a loop"
@@ -159,6 +161,7 @@ class _LoopTracer:
         needed = info.read_after[node].difference(self.initial) if stopping else frozenset()
         lacking = (n for n in self.assigned if isinstance(self.before.get(n, UNASSIGNED), Unreadable | Deferred))
         self.unassigned = [name for name in lacking if name in needed]
+        self.read_later = later
         # Whether all that it leaves behind is numbers, which have a value without it too.
         kept = (self.initial.get(name, self.before.get(name)) for name in self.assigned if name in later)
         self.may_be_skipped = all(is_number(value) or isinstance(value, PhiValue | MixedSum) for value in kept)
@@ -191,6 +194,10 @@ class _LoopTracer:
                 with suppress(Unsupported):  # What an earlier loop left may never be read.
                     values[name] = resolved(value)
         return values
+
+    def can_merge(self, name: str) -> bool:
+        """Whether a variable needs no iteration to be of use after the loop."""
+        return name not in self.read_later or is_number(self.initial.get(name))
 
     def assign_stand_ins(self) -> bool:
         """Give the `unassigned` variables values of the kinds that an iteration gives them, if it is sure to."""
@@ -386,6 +393,9 @@ class _LoopTracer:
         if self.plan.swaps:
             raise Unsupported(f"rebinding `{changed[0]}` in a loop whose arrays change places")
         for name in changed:
+            for side in wanted[name], now.get(name):
+                if isinstance(side, Masked):
+                    side.compact()
             if not (is_array(wanted[name]) and is_array(now.get(name))):
                 raise Peel(self, name)
         swaps = {name: other for name in changed for other in changed if wanted[other].is_same_view(now[name])}
