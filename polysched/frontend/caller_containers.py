@@ -8,6 +8,7 @@ from polysched.arguments.trees import entries, parts_of
 from polysched.frontend.parameters import BoundArguments
 from polysched.frontend.return_values import describe_result
 from polysched.frontend.tracing.dtype_rules import dtype_of
+from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.queries import is_array, is_python_number, is_traced
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size
@@ -44,6 +45,9 @@ class CallerContainers:
     def _described(self, value: Any, has_changes: bool, is_state: bool, returned: list[str]) -> Result:
         """A number that `is_state` is likely to be passed in again, and so must keep Python's type."""
         value = self._unwrap(value)
+        if isinstance(value, OrNone):
+            parts = (self._described(x, has_changes, is_state, returned) for x in (value.when, value.value, None))
+            return Results("choice", tuple(parts))
         found = self._recorder.ownership.opened(value)
         is_given = id(value) in self._numbers and not is_array(value) and not isinstance(value, int | Size)
         is_object = known_kind(value) is None and not is_traced(value) and not isinstance(value, type)

@@ -32,6 +32,8 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
         return ConstantResult(value)
     if isinstance(value, Tensor) and (number := _composite_number(recorder, value, returned)) is not None:
         return number
+    if isinstance(value, Tensor) and value.item_kinds is not None:  # It stands for a list that a loop has appended to.
+        return Results("rows", (describe_result(recorder, replace(value, item_kinds=None), returned),))
     if is_union_array(value):
         return _choice(recorder, value.cases, returned)
     if isinstance(value, Size):

@@ -122,11 +122,11 @@ class Results:
     """A container of results, or one number that the host puts together from several.
 
     A "wide" one is the Python int with a high and a low word. A "choice" is the second item if the first is true, and
-    else the third. A "cut" is the corner of the first item, an array, whose extents are the other items. The other
-    kinds make a Python number of their one item.
+    else the third. A "cut" is the corner of the first item, an array, whose extents are the other items. "rows" is
+    the list of the rows of its one item. The other kinds make a Python number of their one item.
     """
 
-    kind: Container | Literal["wide", "choice", "cut", "bool", "int", "float", "complex"]
+    kind: Container | Literal["wide", "choice", "cut", "rows", "bool", "int", "float", "complex"]
     items: tuple[Result, ...]
 
 

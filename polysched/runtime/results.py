@@ -77,5 +77,6 @@ _COMBINERS: dict[object, Callable[[Sequence[Any]], Any]] = {
     "wide": lambda words: from_words(*map(_integer, words)),
     "choice": lambda pieces: pieces[1] if _integer(pieces[0]) else pieces[2],
     "cut": _cut,
+    "rows": lambda pieces: [pieces[0][n] for n in range(len(pieces[0]))],
     **{kind.__name__: partial(_of_one, kind) for kind in (bool, int, float, complex)},
 }

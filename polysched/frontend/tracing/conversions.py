@@ -15,6 +15,7 @@ from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, assume_within,
 from polysched.frontend.tracing.intervals import integer_limits, interval, possible_values
 from polysched.frontend.tracing.iteration_spaces import Elements
 from polysched.frontend.tracing.memory_order import kept_order
+from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.python_ints import abs_bound, is_wide, legalised, wide_as
 from polysched.frontend.tracing.recorder import Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, shape_of
@@ -46,10 +47,12 @@ def operand(recorder: Recorder, value: Any) -> Any:
     if queries.is_union_array(value):
         tracers.assume_type(value)
         return replace(value, cases=(), item_kinds=None)
-    if isinstance(value, Tensor) and value.item_kinds:
+    if isinstance(value, Tensor) and value.item_kinds is not None:
         return replace(value, item_kinds=None)
     if isinstance(value, Tensor) or queries.is_number(value):
         return value
+    if isinstance(value, OrNone):
+        raise Unsupported("using a value that may be None", hint="Use it under `if value is not None`.")
     if isinstance(value, Elements):
         return HANDLERS[np.ravel](recorder, value.line)
     if isinstance(value, Masked):

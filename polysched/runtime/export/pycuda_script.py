@@ -194,6 +194,8 @@ class _ScriptPrinter(LauncherPrinter):
                 return f"_number({self._result(high)}) * 2**64 + _number({self._result(low)}) % 2**64"
             case signature.Results("choice", (test, then, otherwise)):
                 return f"({self._result(then)} if _number({self._result(test)}) else {self._result(otherwise)})"
+            case signature.Results("rows", (array,)):
+                return f"list({self._result(array)})"
             case signature.Results("cut", (signature.ArrayResult(name), *lengths)):
                 extents = "".join(f"_number({self._result(length)}), " for length in lengths).rstrip()
                 strides = self._tuple(self.executable.arrays[name].strides)

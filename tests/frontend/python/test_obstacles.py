@@ -111,7 +111,7 @@ def lists_that_miss_a_change(x):
     print("start")  # print
     kept, named = [], {}
     for i in range(300):
-        kept.append(x[i % 8])  # list
+        kept.insert(0, x[i % 8])  # list
         x[0] += 1
     named["ranked"] = np.sort(x)  # sort
     return np.concatenate([np.array(kept), named["ranked"]]) * kept[-1], max(kept)

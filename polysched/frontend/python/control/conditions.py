@@ -21,12 +21,13 @@ from polysched.frontend.python.numbers.scalar_functions import to_bool
 from polysched.frontend.tracing import queries, unions
 from polysched.frontend.tracing.booleans import any_true, both_true, negated
 from polysched.frontend.tracing.builders import both, guarded, negate
-from polysched.frontend.tracing.conversions import can_hold, converted, read
+from polysched.frontend.tracing.conversions import can_hold, converted, read, tensor
 from polysched.frontend.tracing.dtype_rules import dtype_of, kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.from_data import data_size, differ_by_data
 from polysched.frontend.tracing.int_bounds import index_fits
 from polysched.frontend.tracing.memory_order import kept_order
+from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.recorder import Recorder, TensorStorage, axes
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, new_array, scalar, size, whole
 from polysched.model.dtypes import BOOL, INT64, DType, is_inexact
@@ -100,6 +101,12 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
         return a
     if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b) and (found := opened(a)):
         return built(found[0], [merge(recorder, condition, *pair) for pair in zip(a, b, strict=True)])
+    if not condition.is_affine_in_part and any(side is None or isinstance(side, OrNone) for side in (a, b)):
+        values = [side.value if isinstance(side, OrNone) else side for side in (a, b) if side is not None]
+        whens = (side.when if isinstance(side, OrNone) else side is not None for side in (a, b))
+        if all(queries.is_number(each) or isinstance(each, Tensor | tuple) for each in values):
+            value = merge(recorder, condition, values[0], values[-1])
+            return OrNone(recorder, value, tensor(recorder, _merged_bools(recorder, condition, *whens)))
     if condition.data is None and isinstance(a, Size | int) and isinstance(b, Size | int):
         x, y = exact_index(a), exact_index(b)
         bools = [dtype_of(side) == BOOL for side in (a, b)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from enum import IntEnum
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.handlers import HANDLERS
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, space_of
 from polysched.frontend.tracing.memory_order import derived_order, in_c_order
-from polysched.frontend.tracing.queries import is_array, is_union_array
+from polysched.frontend.tracing.queries import is_array, is_number, is_union_array
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, axes
 from polysched.frontend.tracing.tracers import Tensor, new_array, whole
 from polysched.frontend.tracing.unions import cases_by_dtype
@@ -32,7 +33,17 @@ with lazy_imports():
 
 # These make an array of a list before anything else.
 ON_ARRAYS = (np.array, np.asarray, np.stack, np.sum, np.prod, np.mean, np.max, np.min, np.argmax, np.argmin)
+# These do the same with a list and with the array of its items.
+ON_ITEMS = (len, sum, min, max)
 _LONGEST_UNROLLED = 8
+
+
+class ListUse(IntEnum):
+    """What becomes of a list, from what asks the least of the array that stands for it."""
+
+    AS_ARRAY = 1
+    AS_RESULT = 2
+    AS_ITEMS = 3
 
 
 def is_worth_a_loop(space: IterationSpace) -> bool:
@@ -72,6 +83,7 @@ class ListBuilder:
         self._is_by_data = False
         self._kinds: dict[Operation, dict[Kind, Any]] = {}
         self._has_union_arrays = False
+        self._items: dict[Operation, Any] = {}  # By the write of its row.
         self.at = space.start
 
     def append(self, item: Any) -> None:
@@ -90,6 +102,7 @@ class ListBuilder:
         rows.storage.order = derived_order([rows, row], rows.storage.order, uncertain=not in_c_order(row))
         position = (self.at - space.start) // space.step
         recorder.write("rebind", row.extents, rows.at([position, *axes(row.ndim)]), row.at())
+        self._items[recorder.operations[-1]] = given
         if self._kept is not None:
             recorder.write("rebind", (), self._kept.at([position]), constant(True, BOOL))
             self._is_by_data |= recorder.facts.scope.predicate is not self._scope.predicate
@@ -120,6 +133,24 @@ class ListBuilder:
         for _, part in cases_by_dtype(item).values() if is_array(item) else ():
             construct = "writing to an array that a list holds"
             self._recorder.alias(part.storage, rows.storage, construct, "Append a copy.", replaces=False)
+
+    def check_for(self, use: ListUse, first: list[Any]) -> None:
+        """Refuse unless the rows are as good as the items. A short loop over other items is better unrolled."""
+        if use == ListUse.AS_ARRAY:
+            return
+        recorder = self._recorder
+        appended = [self._items[write] for write in recorder.operations[self._start :] if write in self._items]
+        items = [*first, *appended]
+        kinds = {kind for item in items for kind in kinds_in(recorder, item)}
+        kinds |= {(dtype, False) for item in filter(is_array, items) for dtype in cases_by_dtype(item)}
+        are_alike = len({dtype for dtype, _ in kinds}) == 1 and all(is_number(x) or is_array(x) for x in items)
+        if not are_alike or (use == ListUse.AS_ITEMS and any(is_pythons for _, is_pythons in kinds)):
+            hint = "Append numbers or arrays of one of NumPy's dtypes."
+            raise Unsupported("this use of a list that a loop appends these items to", hint=hint)
+        count = self._space.count
+        is_fresh = (isinstance(x, Tensor) and (x.scalar or (x.is_whole and not x.storage.name)) for x in appended)
+        if count.is_constant and count.constant <= MAX_ITERATIONS and not self._is_by_data and not all(is_fresh):
+            raise Unsupported("a list of constants, or of arrays that have names")
 
     def finished(self, first: list[Any]) -> Tensor:
         """The array of a list that held `first` before the loop."""

@@ -255,8 +255,12 @@ class _LoopTracer:
             except Retrace:
                 self._undo(checkpoint)
             except Error as error:
-                if not self.plan.counters or isinstance(error, OverLimit):
+                unset = [name for name, value in self.initial.items() if value is None and name in self.read_first]
+                if isinstance(error, OverLimit) or not (self.plan.counters or (unset and may_peel)):
                     raise
+                if not self.plan.counters:  # Only later iterations may read it, as after `if i > 0`.
+                    self._undo(checkpoint)
+                    raise Peel(self, unset[0]) from None
                 self._undo(checkpoint)  # The fault may be that of a wrong guess at a counter.
                 for name in list(self.plan.counters):
                     self._carry_in_phi(name)

@@ -31,6 +31,7 @@ from polysched.frontend.tracing.conversions import from_constant, tensor
 from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.handlers import ALWAYS, HANDLERS, INDEX_TRICKS, handler_of
 from polysched.frontend.tracing.iteration_spaces import Elements, IterationSpace, ProductSpace
+from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.queries import is_array, is_number, is_traced
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.refusals import Outright, way_round_call
@@ -118,6 +119,8 @@ class CallDispatcher(ABC):
 
     def identical(self, a: Any, b: Any) -> bool:
         """Python's `is`."""
+        if isinstance(a, OrNone) or isinstance(b, OrNone):
+            raise Unsupported("this use of `is` on a value that may be None", hint="Write `value is None`.")
         if a is not b and isinstance(a, Tracer) and isinstance(b, Tracer | bool | int):
             raise Unsupported("`is` between traced values", hint="Use ==.")
         if a is not b and type(a) is type(b) and not self.given.isdisjoint((id(a), id(b))):

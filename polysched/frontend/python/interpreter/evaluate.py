@@ -23,9 +23,11 @@ from polysched.frontend.python.outside.guards import MISSING
 from polysched.frontend.python.syntax.ast_helpers import assigned
 from polysched.frontend.python.syntax.generators import REDUCERS, STOPPING, Reducer, as_loops
 from polysched.frontend.python.syntax.source import Definition
+from polysched.frontend.tracing.booleans import negated
 from polysched.frontend.tracing.conversions import read, tensor
 from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.iteration_spaces import Elements, space_of
+from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.queries import is_array, is_traced
 from polysched.frontend.tracing.refusals import Outright, way_round_fault, way_round_syntax
 from polysched.frontend.tracing.tracers import Closure, Masked, Tensor, Tracer
@@ -82,7 +84,10 @@ def located_in(function: Callable[..., Any], error: Exception) -> Exception:
     """The same, for an error that no line of `function` has claimed."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
-    return located(error, file, line, lambda: "nesting this deep" if isinstance(error, RecursionError) else "this call")
+    if isinstance(error, RecursionError):
+        hint = "Write recursion that data ends as a `while` loop."
+        return Unsupported("nesting this deep", file=file, line=line, hint=hint)
+    return located(error, file, line, lambda: "this call")
 
 
 def quoted(node: ast.AST) -> str:
@@ -105,6 +110,7 @@ def _is_fold(function: Any, call: ast.Call) -> bool:
 
 class Evaluator(CallDispatcher):
     frame: CallFrame
+    depth = 0  # How many functions are running.
 
     @abstractmethod
     def close(self, node: Definition) -> Closure: ...
@@ -177,7 +183,7 @@ class Evaluator(CallDispatcher):
                 if name not in frame.variables:
                     raise NameError(f"{name} is read before it is assigned.")
                 if not isinstance(held := frame.variables[name], PartlyAssigned):
-                    return resolved(held)
+                    return held.narrowed() if isinstance(held, OrNone) else resolved(held)
                 self.recorder.assertion(read(self.recorder, held.when, BOOL), f"`{name}` is read before it is assigned")
                 if frame is self.frame and frame.scope is self.facts.scope:  # From here on it has its value.
                     frame.variables[name] = held.value
@@ -205,7 +211,9 @@ class Evaluator(CallDispatcher):
 
     def _compare(self, left: Any, kinds: list[ast.cmpop], others: list[ast.expr]) -> Any:
         kind, right = kinds[0], self.evaluate(others[0])
-        if isinstance(kind, ast.Is | ast.IsNot):
+        if isinstance(kind, ast.Is | ast.IsNot) and isinstance(left, OrNone) and right is None:
+            found = to_bool(self.recorder, left.when if isinstance(kind, ast.IsNot) else negated(left.when))
+        elif isinstance(kind, ast.Is | ast.IsNot):
             found = self.identical(left, right) == isinstance(kind, ast.Is)
         elif not isinstance(kind, ast.In | ast.NotIn):
             found = _COMPARE[type(kind)](self.wrap(left), self.wrap(right))
@@ -374,6 +382,9 @@ class Evaluator(CallDispatcher):
             # The list is complete before its first item is used, and that may be a view of what a later one writes.
             self.recorder.retry(checkpoint)
             return self.call(function, (self.evaluate(terms), *([self.evaluate(start)] if start else [])), {})
+        if isinstance(total, OrNone):
+            self.recorder.assertion(total.when.at(), f"a {function.__name__} is of no items")
+            return total.value
         return function(()) if total is None else total
 
     def _rows(self, node: ast.expr) -> Any:

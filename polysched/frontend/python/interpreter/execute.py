@@ -22,6 +22,7 @@ from polysched.frontend.python.interpreter.evaluate import FAULTS, Raised, locat
 from polysched.frontend.python.interpreter.loop_statements import LoopRunner
 from polysched.frontend.python.outside.purity import is_library, is_user_file, is_user_function
 from polysched.frontend.python.syntax.function_info import ends_in_raise, function_info, jumps
+from polysched.frontend.python.syntax.recursion import is_mirroring
 from polysched.frontend.python.syntax.source import Definition, definition
 from polysched.frontend.tracing.refusals import Outright, way_round_call, way_round_syntax
 from polysched.frontend.tracing.tracers import Closure, Tensor
@@ -82,6 +83,7 @@ def _signature(node: Definition, defaults: Sequence[Any], keyword_defaults: dict
 
 class Interpreter(LoopRunner):
     _open_branches = 0
+    _mirrored: tuple[ast.Call, int] | None = None  # The innermost call that `is_mirroring`, and its caller's depth.
 
     def is_foreign(self, function: FunctionType) -> bool:
         """Whether the user's code is calling a function of an installed package."""
@@ -126,15 +128,27 @@ class Interpreter(LoopRunner):
 
     def enter(self, frame: CallFrame) -> Any:
         outer, file, line = getattr(self, "frame", frame), self.recorder.file, self.recorder.line
-        self.frame = frame
+        self.frame, self.depth = frame, self.depth + 1
         try:
             outcome = self.run_block(frame.info.body)
         finally:
-            self.frame = outer
+            self.frame, self.depth = outer, self.depth - 1
             if file is not None and line is not None:
                 self.set_location(file, line)
         assert isinstance(outcome, Returned)
         return outcome.value
+
+    def _call(self, node: ast.Call) -> Any:
+        frame = self.frame
+        if self.facts.scope.predicate is None or frame.parent or not is_mirroring(node, frame.function, frame.info):
+            return super()._call(node)
+        if self._mirrored == (node, self.depth - 1):
+            raises.stop(self, raises.endless_recursion(node))
+        outer, self._mirrored = self._mirrored, (node, self.depth)
+        try:
+            return super()._call(node)
+        finally:
+            self._mirrored = outer
 
     def close(self, node: Definition) -> Closure:
         defaults = [self.evaluate(default) for default in node.args.defaults]

@@ -15,7 +15,7 @@ from typing import Any
 
 from polysched.errors import Error, Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS, MAX_UNROLLED, OverLimit
-from polysched.frontend.python.control.lists import ON_ARRAYS, ListBuilder, filling, is_worth_a_loop
+from polysched.frontend.python.control.lists import ON_ARRAYS, ON_ITEMS, ListBuilder, ListUse, filling, is_worth_a_loop
 from polysched.frontend.python.control.variables import Retrace
 from polysched.frontend.python.interpreter.evaluate import Evaluator
 from polysched.frontend.python.syntax.exits import Induction, Loop
@@ -72,11 +72,13 @@ class LoopRunner(Evaluator):
                 self.assign(node.target, values.item(items) if space is None else items[0])
                 self._iteration(node)
 
-        def collect(space: IterationSpace, lists: dict[str, list[Any]]) -> None:
+        def collect(space: IterationSpace, lists: dict[str, ListUse]) -> None:
+            firsts = {name: self.load(name) for name in lists}
             rows = {name: ListBuilder(space, filtered=not always_appends(node, name)) for name in lists}
             self.frame.variables = self.frame.variables | rows
             trace_loop(self.frame, node, names[0], filling(space, rows.values()), nest, stopping)
-            for name, first in lists.items():
+            for name, first in firsts.items():
+                rows[name].check_for(lists[name], first)
                 # `np.asarray` would give this very array, where it copies a list.
                 self.frame.assign(name, replace(rows[name].finished(first), writeable=False))
 
@@ -97,17 +99,24 @@ class LoopRunner(Evaluator):
             self.frame.variables = variables
             trace()
 
-    def _array_lists(self, node: ast.For) -> dict[str, list[Any]]:
-        """The lists that may as well be arrays once the loop has appended to them."""
+    def _array_lists(self, node: ast.For) -> dict[str, ListUse]:
+        """The lists that may as well be arrays once the loop has appended to them, and their uses."""
 
-        def is_numpy(function: ast.expr) -> bool:
-            if isinstance(function, ast.Attribute) and isinstance(function.value, ast.Name):
-                with suppress(Unsupported):
-                    return self.evaluate(function) in ON_ARRAYS
-            return False
+        def use_by(function: ast.expr) -> ListUse | None:
+            owner = function.value if isinstance(function, ast.Attribute) else function
+            with suppress(Unsupported):
+                if isinstance(owner, ast.Name) and (taker := self.evaluate(function)) in (*ON_ARRAYS, *ON_ITEMS):
+                    return ListUse.AS_ARRAY if taker in ON_ARRAYS else ListUse.AS_ITEMS
+            return None
 
-        found = appended(self.frame.info, node)
-        return {name: self.load(name) for name, takers in found.items() if all(map(is_numpy, takers))}
+        found = {}
+        for name, (takers, is_picked, is_returned) in appended(self.frame.info, node).items():
+            uses = [*map(use_by, takers), *[ListUse.AS_ITEMS] * is_picked]
+            if is_returned:  # A function's caller could do anything with it.
+                uses.append(ListUse.AS_RESULT if self.depth == 1 else None)
+            if None not in uses:
+                found[name] = max(filter(None, uses))
+        return found
 
     def run_while(self, node: ast.While) -> None:
         exits = self.frame.info.exits

@@ -37,8 +37,15 @@ class Message(Unreadable):
 def failure_of(node: ast.Assert) -> ast.Raise:
     """The `raise` that stands for a failed assertion."""
     message = node.msg or ast.Constant(f"{quoted(node.test)} is false")
-    error = ast.Call(ast.Constant(AssertionError), [message], [])  # type: ignore[arg-type]
-    return ast.fix_missing_locations(ast.copy_location(ast.Raise(error), node))
+    return _raising(AssertionError, message, node)
+
+
+def endless_recursion(node: ast.Call) -> ast.Raise:
+    return _raising(RecursionError, ast.Constant(f"{quoted(node)} never ends"), node)
+
+
+def _raising(kind: Any, message: ast.expr, place: ast.AST) -> ast.Raise:
+    return ast.fix_missing_locations(ast.copy_location(ast.Raise(ast.Call(ast.Constant(kind), [message], [])), place))
 
 
 def stop(evaluator: Evaluator, node: ast.Raise) -> NoReturn:

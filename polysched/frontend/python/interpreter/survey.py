@@ -300,8 +300,14 @@ class Survey(Interpreter):
         known = self._findings.unknown.get(node, frozenset())
         self._forget(*known)
         before = self._unknown_names(node)
-        with self._on_trial():
-            run()
+        variables = dict(self.frame.variables)
+        try:
+            with self._on_trial():
+                run()
+        except Error:
+            # The loop's placeholders go, and what it has found unknown stays so.
+            self.frame.variables = variables | dict.fromkeys(map(_mark, self._unknown_names(node)), True)
+            raise
         if found := (self._unknown_names(node) - before) & self.frame.info.read_first[node]:
             self._findings.unknown[node] = known | found
             raise _Again

@@ -19,6 +19,7 @@ from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import by_case, converted, elementwise, operand, read
 from polysched.frontend.tracing.dtype_rules import dtype_of, element_type, kind_of, unit_of
 from polysched.frontend.tracing.handlers import HANDLERS, Handler, handles
+from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.python_ints import abs_bound, split, wide_int
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.shape_rules import shape_of
@@ -187,6 +188,8 @@ for _dtype in NAMES:
 
 @handles(type)
 def type_of(recorder: Recorder, value: Any) -> type:
+    if isinstance(value, OrNone):
+        raise Unsupported("the type of a value that may be None", hint="Test it with `is None`.")
     if not isinstance(value, Size | Tensor):
         return type(value)
     if queries.is_array(value):

@@ -4,6 +4,7 @@ import ast
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from polysched.frontend.python.syntax.ast_helpers import COMPREHENSIONS, Names, assigned, increment, mentions, own_nodes
 from polysched.frontend.python.syntax.exits import Exits, Loop
@@ -128,9 +129,17 @@ def function_info(node: Definition) -> FunctionInfo:
     return FunctionInfo(node)
 
 
+class ListUses(NamedTuple):
+    """The functions that take a list, and whether an item `is_picked` from it, and it `is_returned`."""
+
+    takers: list[ast.expr]
+    is_picked: bool
+    is_returned: bool
+
+
 @lru_cache(maxsize=1024)
-def appended(info: FunctionInfo, loop: ast.For) -> dict[str, list[ast.expr]]:
-    """The lists that get at most one item in an iteration of `loop`, and the functions that take them after it.
+def appended(info: FunctionInfo, loop: ast.For) -> dict[str, ListUses]:
+    """The lists that get at most one item in an iteration of `loop`, and their uses after it.
 
     Such a list is made in the loop's own block, and the function has no other use for it.
     """
@@ -144,9 +153,26 @@ def appended(info: FunctionInfo, loop: ast.For) -> dict[str, list[ast.expr]]:
     found = {}
     for name in owners:
         takers = [call.func for call in later_calls if getattr(call.args[0], "id", None) == name]
-        if any(_makes(node, name) for node in before) and takers and counts[name] == 2 + len(takers):
-            found[name] = takers
+        picks = sum(_picks_from(node, name) for node in own_nodes(after))
+        returns = sum(_times_held(node.value, name) for node in own_nodes(after) if isinstance(node, ast.Return))
+        if any(_makes(node, name) for node in before) and counts[name] == 2 + len(takers) + picks + returns > 2:
+            found[name] = ListUses(takers, picks > 0, returns > 0)
     return found
+
+
+def _picks_from(node: ast.AST, name: str) -> bool:
+    """Whether it is `name[-1]` or the like."""
+    match node:
+        case ast.Subscript(ast.Name(owner), ast.Constant(int()) | ast.UnaryOp(ast.USub(), ast.Constant()), ast.Load()):
+            return owner == name
+    return False
+
+
+def _times_held(node: ast.expr | None, name: str) -> int:
+    """How often it is the variable itself, or a tuple, a list or a dict that is written out holds that."""
+    if isinstance(node, ast.Tuple | ast.List | ast.Dict):
+        return sum(_times_held(item, name) for item in (node.values if isinstance(node, ast.Dict) else node.elts))
+    return isinstance(node, ast.Name) and node.id == name
 
 
 def always_appends(loop: ast.For, name: str) -> bool:
