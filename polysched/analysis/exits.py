@@ -13,8 +13,8 @@ statements and the tree as they are now, so no step has to keep a record of it r
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import lru_cache, reduce
 
 import islpy as isl
 
@@ -42,11 +42,12 @@ from polysched.model.expressions import (
 from polysched.model.index import ONE, Index, all_of
 from polysched.model.state import State, memoized
 from polysched.model.statements import Assign, Statement
-from polysched.model.tree import Loop, Place
+from polysched.model.tree import Loop, Place, statement_names
 from polysched.polyhedra import sets
 from polysched.polyhedra.names import escape
 
 _FALSE, _TRUE = constant(False, BOOL), constant(True, BOOL)
+_CHOOSING, _LOGIC = ("where", "logical_not"), ("logical_and", "logical_or", "logical_not")
 # What lies between a counter and the subscript that it moves evenly.
 _OF_A_POSITION = ("add", "subtract", "multiply", "cast", "where", "minimum", "maximum")
 
@@ -88,43 +89,58 @@ def is_endless(state: State, loop: Loop) -> bool:
 @memoized
 def exit_of(state: State, loop: Loop) -> Exit | None:
     places = state.places_under(loop)
-    bodies = {
-        place: body for place in places if isinstance(body := state.statements[place.leaf.statement].body, Assign)
-    }
+    bodies = {x: body for x in places if isinstance(body := state.statements[x.leaf.statement].body, Assign)}
     if not loop.is_serial or len(loop.dims) > 1 or len(bodies) < len(places):
         return None
     written = written_under(state, [loop])
     if not any(_may_end(state, node, written) for body in bodies.values() for node in _conditions(body)):
         return None
-
-    if spans.loop_spans(state, loop)[0].extent == ONE:
-        return None
-
-    bodies = {place: _in_loops(state, place, body) for place, body in bodies.items()}
-    lasting = {place for place in places if not _is_private(state, bodies[place].target.array, loop)}
-    changing = {state.arrays[bodies[place].target.array].storage for place in places if place not in lasting}
     loops = (*places[0].loops_above(loop), loop)
-    common: dict[Expression, bool] | None = None
-    for place, body in bodies.items():
-        if place in lasting or _checks(body):
-            found = {}
-            for condition in _conditions(body):
-                steady = _steady(state, place, loops, condition, changing)
-                if steady is not None and _is_idle(body, condition, place in lasting):
-                    found[steady] = steady is condition
-            common = found if common is None else {x: common[x] and found[x] for x in common if x in found}
-            if not common:
-                return None
+    if (same := _in_source(state, loops)) is not None:
+        return (found := exit_of(state.source, same)) and replace(found, loops=loops)
 
-    tests, own = common or {}, spans.outer_names([loop])[0]
+    # By test, the statements that are idle without it, and those that at least report no fault.
+    idle: dict[Expression, set[Place]] = {}
+    quiet: dict[Expression, set[Place]] = {}
+    inexact: set[Expression] = set()
+    for place, body in bodies.items():
+        for condition, keeps_target in _idleness(body).items():
+            own_test = substitute(condition, spans.in_loops(state, place)) if variables_of(condition) else condition
+            if (test := _steady(state, place, loops, own_test)) is not None:
+                quiet.setdefault(test, set()).add(place)
+                idle.setdefault(test, set()).update([place] * keeps_target)
+                inexact.update([test] * (test is not own_test))
+
+    def ends_loop(test: Expression) -> bool:
+        busy = {place: bodies[place].target.array for place in places if place not in idle[test]}
+        read = {state.arrays[load.array].storage for load in loads_of(test)}
+        if any(_checks(bodies[place]) and place not in quiet[test] for place in busy):
+            return False
+        return all(array not in read and _is_private(state, array, loop) for array in dict.fromkeys(busy.values()))
+
+    tests, own = list(filter(ends_loop, idle)), spans.outer_names([loop])[0]
     flags = [test for test in tests if isinstance(test, Element) and state.arrays[test.array].storage in written]
     counts = [test for test in tests if own in variables_of(test)]
-    if not flags and not counts:
+    if (not flags and not counts) or spans.loop_spans(state, loop)[0].extent == ONE:
         return None
     # On a branch that is not taken a flag starts as false. A count may be anything, so the branch is tested too.
-    needed = [*flags, *counts] if flags else list(tests)
+    needed = [*flags, *counts] if flags else tests
     test = reduce(lambda a, b: Apply(BOOL, "logical_and", (a, b)), needed)
-    return Exit(loops, _kept_in_bounds(state, places, loops, test), bool(flags), all(map(tests.get, needed)))
+    return Exit(loops, _kept_in_bounds(state, places, loops, test), bool(flags), inexact.isdisjoint(needed))
+
+
+def _in_source(state: State, loops: tuple[Loop, ...]) -> Loop | None:
+    """The last of `loops` as it was before any reordering, if that has only been inside its iterations or elsewhere."""
+    source, old = state.source, state.source.loops.get(loops[-1].name)
+    if source is state or source.statements is not state.statements or old is None or not old.is_serial:
+        return None
+    names = statement_names(old)
+    around = (*source.places_under(old)[0].loops_above(old), old)
+    if len(around) != len(loops) or any(a.dims is not b.dims for a, b in zip(around, loops, strict=True)):
+        return None
+    pairs = (source, old), (state, loops[-1])
+    are_whole = (len(loop.contents.leaves) == sum(len(one.leaves[name]) for name in names) for one, loop in pairs)
+    return old if set(names) == set(statement_names(loops[-1])) and all(are_whole) else None
 
 
 def is_segment(state: State, loop: Loop) -> bool:
@@ -179,6 +195,7 @@ def _counts(found: Exit) -> set[str]:
     return {load.array for load in loads_of(found.test) if load.dtype != BOOL}
 
 
+@memoized
 def iterators_of(state: State, place: Place, loop: Loop) -> frozenset[str]:
     """The iterators of a leaf that a loop around it moves with."""
     iterators = state.statements[place.leaf.statement].iterators
@@ -186,6 +203,7 @@ def iterators_of(state: State, place: Place, loop: Loop) -> frozenset[str]:
     return frozenset(iterators).intersection(name for names in moving for name in names)
 
 
+@memoized
 def needs_exit(state: State, loop: Loop) -> bool:
     """Whether a loop has an exit, without which it may take far longer than the source's does."""
     bodies = (state.statements[leaf.statement].body for leaf in loop.contents.leaves)
@@ -202,13 +220,45 @@ def assuming(root: Expression, test: Expression) -> Expression:
     return rewrite(root, lambda node: _TRUE if node in holding else _folded(node))
 
 
+@lru_cache(maxsize=4096)
 def _conditions(body: Assign) -> list[Expression]:
     """The parts of what a statement chooses by, and of what masks its checks."""
-    found: list[Expression] = []
-    for node in postorder([body.target, body.value]):
-        if isinstance(node, Apply) and node.operation in ("where", "logical_not") and node.operands[0].dtype == BOOL:
-            found += conjuncts(node.operands[0])
-    return list(dict.fromkeys(found))
+    nodes = postorder([body.target, body.value])
+    choices = (node.operands[0] for node in nodes if isinstance(node, Apply) and node.operation in _CHOOSING)
+    return list(dict.fromkeys(part for choice in choices if choice.dtype == BOOL for part in conjuncts(choice)))
+
+
+@lru_cache(maxsize=4096)
+def _idleness(body: Assign) -> dict[Expression, bool]:
+    """The conditions without which no check of a statement fails, and for each whether the target then may stay."""
+    nodes, found = postorder([body.target, body.value]), {}
+    logic = [node for node in nodes if isinstance(node, Apply) and node.operation in _LOGIC]
+    for condition in _conditions(body):
+        truths: dict[Expression, Expression] = {condition: _FALSE}
+        for node in (node for node in logic if not truths.keys().isdisjoint(node.operands) and node not in truths):
+            folded = _folded(replace(node, operands=tuple(truths.get(x, x) for x in node.operands)))
+            truths |= {node: folded} if folded in (_FALSE, _TRUE) else {}
+        if all(truths.get(check.valid) is _TRUE for check in _checks(body)):
+            found[condition] = _keeps_target(body, truths)
+    return found
+
+
+def _keeps_target(body: Assign, truths: Mapping[Expression, Expression]) -> bool:
+    """Whether a statement need not run where some conditions have these `truths`."""
+
+    def chosen(value: Expression) -> Expression:
+        while isinstance(value, Apply) and value.operation == "where" and value.operands[0] in truths:
+            value = value.operands[1 if truths[value.operands[0]] is _TRUE else 2]
+        return value
+
+    if (value := chosen(body.value)) is body.target or isinstance(value, Unspecified):
+        return True
+    if (update := update_anywhere(body)) is None:
+        return False
+    term = chosen(update.term)
+    while isinstance(term, Apply) and term.operation == "cast":
+        term = chosen(term.operands[0])
+    return isinstance(term, Constant) and term is Operator(update.operator.name, term.dtype).neutral
 
 
 def _may_end(state: State, condition: Expression, written: set[str]) -> bool:
@@ -221,33 +271,24 @@ def _may_end(state: State, condition: Expression, written: set[str]) -> bool:
     return False
 
 
-def _in_loops(state: State, place: Place, body: Assign) -> Assign:
-    values = spans.in_loops(state, place)
-    return Assign(substitute(body.target, values), substitute(body.value, values))
-
-
 def _is_private(state: State, array: str, loop: Loop) -> bool:
     """Whether each value of the array is read only in the iteration of `loop` that writes it."""
     is_local = state.arrays[array].role == "temporary" and all(place.is_under(loop) for place in users(state, array))
     return is_local and loop in private_loops(state, array)
 
 
+@lru_cache(maxsize=4096)
 def _checks(body: Assign) -> list[Checked]:
     return [node for node in postorder([body.target, body.value]) if isinstance(node, Checked)]
 
 
-def _steady(
-    state: State, place: Place, loops: tuple[Loop, ...], condition: Expression, changing: set[str]
-) -> Expression | None:
-    """A test in terms of `loops` such that, once it is false, so is `condition` for the rest of the innermost one.
-
-    That holds as long as the statements are idle. The `changing` storage is written even then.
-    """
+def _steady(state: State, place: Place, loops: tuple[Loop, ...], condition: Expression) -> Expression | None:
+    """A test in `loops`. Once it is false, so is `condition` for the rest of the last, if no load changes."""
     *around, own = spans.outer_names(loops)
     fixed = {*around, *state.sizes.names}
     if any(isinstance(node, Checked) for node in postorder([condition])):
         return None
-    if any(state.arrays[load.array].storage in changing or load.children for load in loads_of(condition)):
+    if any(load.children for load in loads_of(condition)):
         return None
     match condition:
         case Apply(_, "less", (IndexValue(dtype, counter), count)) if variables_of(count) <= fixed:
@@ -266,25 +307,6 @@ def _least(state: State, place: Place, loops: tuple[Loop, ...], counter: Index) 
     """A value, in terms of `loops`, that the loops inside them never bring `counter` below."""
     values = spans.values_at(place, loops, spans.at_place(counter, place, state))
     return (spans.constant_span(values) or spans.fixed_span(values, state.sizes.names)).first
-
-
-def _is_idle(body: Assign, condition: Expression, is_lasting: bool) -> bool:
-    """Whether, where `condition` is false, no check fails, and a target that `is_lasting` may keep its value."""
-
-    def folded(root: Expression) -> Expression:
-        return rewrite(root, lambda node: _FALSE if node is condition else _folded(node))
-
-    if any(folded(check.valid) is not _TRUE for check in _checks(body)):
-        return False
-    value = folded(body.value)
-    if not is_lasting or value is folded(body.target) or isinstance(value, Unspecified):
-        return True
-    if (update := update_anywhere(body)) is None:
-        return False
-    term = folded(update.term)
-    while isinstance(term, Apply) and term.operation == "cast":
-        (term,) = term.operands
-    return term is Operator(update.operator.name, term.dtype).neutral
 
 
 def _folded(node: Expression) -> Expression:
