@@ -131,7 +131,7 @@ def _changed(before: State, after: State) -> tuple[Node, ...]:
 
 def _rewritten(before: State, after: State) -> list[Node]:
     """The outermost nests in which a statement has other accesses now, and so other dependences, in the same loops."""
-    if after.statements is before.statements:
+    if after.source is before.source:  # `flatten` only numbers the instances anew, and hands their dependences on.
         return []
     old = before.statements
     names = {name for name, new in after.statements.items() if name in old and new.body != old[name].body}
