@@ -88,13 +88,16 @@ def is_endless(state: State, loop: Loop) -> bool:
 
 @memoized
 def exit_of(state: State, loop: Loop) -> Exit | None:
+    leaves = loop.contents.leaves
+    assigned = [body for leaf in leaves if isinstance(body := state.statements[leaf.statement].body, Assign)]
+    if not loop.is_serial or len(loop.dims) > 1 or len(assigned) < len(leaves):
+        return None
+    conditions = [node for body in assigned for node in _conditions(body)]
+    written = written_under(state, [loop]) if conditions else set()
+    if not any(_may_end(state, node, written) for node in conditions):
+        return None
     places = state.places_under(loop)
-    bodies = {x: body for x in places if isinstance(body := state.statements[x.leaf.statement].body, Assign)}
-    if not loop.is_serial or len(loop.dims) > 1 or len(bodies) < len(places):
-        return None
-    written = written_under(state, [loop])
-    if not any(_may_end(state, node, written) for body in bodies.values() for node in _conditions(body)):
-        return None
+    bodies = dict(zip(places, assigned, strict=True))
     loops = (*places[0].loops_above(loop), loop)
     if (same := _in_source(state, loops)) is not None:
         return (found := exit_of(state.source, same)) and replace(found, loops=loops)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Literal, get_args
 
 from polysched.errors import ToolError
+from polysched.process.threads import try_to_start
 
 Stage = Literal["tracing", "choosing a schedule", "generating the code", "running the compiler"]
 
@@ -45,7 +46,7 @@ def doing(stage: Stage, name: str | None = None) -> Iterator[None]:
         if timer.interval <= 0:
             _report(*facts)
         elif patience < math.inf:
-            timer.start()
+            try_to_start(timer)
         yield
     finally:
         _latest.ended = time.monotonic()

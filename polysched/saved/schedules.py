@@ -8,10 +8,11 @@ import hashlib
 import os
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import islpy as isl
 import numpy as np
@@ -78,25 +79,33 @@ class _Spelling:
 
     def __init__(self) -> None:
         self._numbers: dict[Expression, int] = {}
-        self._indices: dict[Index, str] = {}
+        self._spellers: dict[type, Callable[[Any], str]] = {Index: cache(lambda value: repr(str(value)))}
 
     def of(self, value: object) -> str:
-        if isinstance(value, Index):
-            return self._indices.get(value) or self._indices.setdefault(value, repr(str(value)))
-        if isinstance(value, Expression):
-            return self._expression(value)
-        if isinstance(value, tuple):
-            return f"({','.join(map(self.of, value))})"
-        if isinstance(value, Mapping):
-            return self.of(tuple(value.items()))
-        if is_dataclass(value):
-            return type(value).__name__ + self.of(tuple([getattr(value, item.name) for item in fields(value)]))
-        return repr(value)
+        kind = type(value)
+        if kind not in self._spellers:
+            self._spellers[kind] = self._speller(kind)
+        return self._spellers[kind](value)
+
+    def _speller(self, kind: type) -> Callable[[Any], str]:
+        if issubclass(kind, Expression):
+            return self._expression
+        if issubclass(kind, tuple):
+            return self._items
+        if issubclass(kind, Mapping):
+            return lambda value: self._items(value.items())
+        if is_dataclass(kind):
+            names = [item.name for item in fields(kind)]
+            return lambda value: kind.__name__ + self._items([getattr(value, name) for name in names])
+        return cache(repr) if issubclass(kind, np.dtype) else repr
+
+    def _items(self, items: Iterable[object]) -> str:
+        return f"({','.join(map(self.of, items))})"
 
     def _expression(self, root: Expression) -> str:
         """Each node is spelt where it is first met, and goes by its number from then on."""
-        new = ""
+        new = []
         for node in postorder([root], self._numbers.__contains__) if root not in self._numbers else ():
-            new += type(node).__name__ + self.of(tuple(vars(node).values()))
+            new.append(type(node).__name__ + self._items(vars(node).values()))
             self._numbers[node] = len(self._numbers)
-        return f"{new}#{self._numbers[root]}"
+        return f"{''.join(new)}#{self._numbers[root]}"

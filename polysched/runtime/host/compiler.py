@@ -8,18 +8,22 @@ import shlex
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import IO
 
 from polysched.codegen.c.float_operations import INEXACT_FUNCTIONS
 from polysched.errors import ToolError
 from polysched.process.forks import POSTPONED
+from polysched.process.threads import side_by_side
 from polysched.runtime.caching.cache import cached, private_folder, tolerating_failure
 from polysched.runtime.subprocesses import run_program
 
 _TOOL = "C++ compiler"
+# So many characters of loops take about a quarter of a second.
+_LEAST_SHARE = 16_000
 _COMMON = ["-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fvisibility=hidden", "-fno-strict-aliasing"]
 
 # The options that bear on values, for the simulator and the host alike. The compiler is to fuse nothing, and to leave
@@ -81,25 +85,48 @@ def compiler_command() -> tuple[list[str], str]:
     return compiler, path
 
 
-def build_library(text: str, options: list[str], include: Path | None = None) -> bytes:
-    """`include` is the folder of the text's own headers."""
+def build_library(text: str, options: list[str], include: Path | None = None, parts: Sequence[str] = ()) -> bytes:
+    """`include` is the folder of the text's own headers.
+
+    The `parts` follow the text and need nothing from one another, so that several compilers can share them out.
+    """
     headers, search = (_headers(include), [f"-I{include}"]) if include else ([], [])
     compiler, path = compiler_command()
     binary = os.stat(path)  # Tells one release from another, without the cost of running it.
-    inputs = (compiler, binary.st_size, binary.st_mtime_ns, platform.machine(), _COMMON, options, headers, text)
-    return cached(inputs, lambda: _compile(compiler, text, [*search, *options]))
+    inputs = (compiler, binary.st_size, binary.st_mtime_ns, platform.machine(), _COMMON, options, headers, text, *parts)
+    units = [text + "".join(share) for share in _shares(parts)]
+    return cached(inputs, lambda: _compile(compiler, units, [*search, *options]))
 
 
-def _compile(compiler: list[str], text: str, options: list[str]) -> bytes:
-    with _work_folder() as work:
-        source, output = work / "library.cpp", work / "library.so"
-        source.write_text(text, encoding="utf-8", errors="replace")
-        command = [*compiler, "-x", "c++", "-", "-o", str(output), *_COMMON, *options]
-        with source.open("rb") as given:
-            done = run_program(command, given)
+def _shares(parts: Sequence[str]) -> list[list[str]]:
+    """About as much text for each processor, but enough to repay the start of a compiler."""
+    count = min(len(os.sched_getaffinity(0)), len(parts), sum(map(len, parts)) // _LEAST_SHARE)
+    shares: list[list[str]] = [[] for _ in range(max(count, 1))]
+    for part in sorted(parts, key=len, reverse=True):
+        min(shares, key=lambda share: sum(map(len, share))).append(part)
+    return shares
+
+
+def _compile(compiler: list[str], units: Sequence[str], options: list[str]) -> bytes:
+    def run(arguments: list[str], output: Path, given: IO[bytes] | None = None) -> None:
+        done = run_program([*compiler, *arguments, "-o", str(output), *_COMMON, *options], given)
         if done.returncode or not output.exists():
             raise ToolError(_TOOL, f"{shlex.join(compiler)} failed; g++ 9 or later is needed:\n{done.stderr[:4000]}")
-        return output.read_bytes()
+
+    def translate(text: str, output: Path, *mode: str) -> None:
+        source = output.with_suffix(".cpp")
+        source.write_text(text, encoding="utf-8", errors="replace")
+        with source.open("rb") as given:
+            run([*mode, "-x", "c++", "-"], output, given)
+
+    with _work_folder() as work:
+        library, objects = work / "library.so", [work / f"unit{n}.o" for n in range(len(units))]
+        if len(units) == 1:
+            translate(units[0], library)
+        else:
+            side_by_side([partial(translate, text, path, "-c") for text, path in zip(units, objects, strict=True)])
+            run([*map(str, objects), "-Wl,-z,muldefs"], library)  # Each has its copy of what the text defines.
+        return library.read_bytes()
 
 
 @cache

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+import re
 import struct
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -25,12 +26,15 @@ _OPTIONS = [
 ]  # fmt: skip
 # The compiler takes five to fifteen milliseconds to optimise a loop. With more, it does only what is quick.
 _MOST_LOOPS = 700
+# Where the function of a program, or of one of its routines, begins.
+_FUNCTION = re.compile(r"^(?=struct \w+_arguments \{$)", re.MULTILINE)
 _LOADED: WeakValueDictionary[str, ctypes.CDLL] = WeakValueDictionary()
 
 
 def build(source: str) -> bytes:
     options = [*_OPTIONS, "-Og"] if source.count("for (") > _MOST_LOOPS else _OPTIONS
-    return build_library(f"// For {_processor()}\n{source}", options)
+    headers, *functions = _FUNCTION.split(source)
+    return build_library(f"// For {_processor()}\n{headers}", options, parts=functions)
 
 
 def run_natively(plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:

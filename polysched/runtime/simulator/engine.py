@@ -16,6 +16,7 @@ from typing import Any, Literal, get_args
 
 from polysched.arguments.buffers import Buffer
 from polysched.errors import SimulationError, ToolError
+from polysched.process.threads import side_by_side
 from polysched.runtime.host.caller import caller
 from polysched.runtime.host.compiler import load, unloaded_when_dropped
 from polysched.runtime.simulator.build import build_engine, build_program, symbols
@@ -166,9 +167,17 @@ class BoundKernel:
 @lru_cache(16)
 def load_program(source: str, checked: bool) -> SimulatedProgram:
     """It stays loaded while it is among the latest, or a caller holds it."""
-    with _LOCK:
-        _engine()
-    return _LOADED.get((source, checked)) or _LOADED.setdefault((source, checked), SimulatedProgram(source, checked))
+    key, found = (source, checked), list[SimulatedProgram]()
+
+    def load_it() -> None:
+        found.append(_LOADED.get(key) or _LOADED.setdefault(key, SimulatedProgram(source, checked)))
+
+    def load_engine() -> None:
+        with _LOCK:
+            _engine()
+
+    side_by_side([load_it] if _engine.cache_info().currsize else [load_it, load_engine])
+    return found[0]
 
 
 @cache
