@@ -11,7 +11,7 @@ such values as constants. If that works, they become data again, by groups and t
     weights, edges          refused
     weights, gain           traced, and kept
 
-Those that give a bound, an extent or a subscript are constants too, since an affine program has the better schedule.
+Those that give a bound, an extent or a subscript are constants too if that makes it affine, for a better schedule.
 """
 
 from collections.abc import Callable
@@ -41,7 +41,8 @@ class Group(Enum):
 class Choice:
     """The values of these `groups`, and those with these `names`, are data. So are the arrays that are `written`.
 
-    A trace adds to those, to the values that it has `met`, and to those of them that it has used `in_bounds`.
+    A trace adds to those, to the values that it has `met`, and to those of them that it has used `in_bounds`. It
+    counts the bounds and single subscripts that are `not_affine`.
     """
 
     groups: frozenset[Group] = frozenset()
@@ -49,6 +50,7 @@ class Choice:
     written: set[str] = field(default_factory=set)
     met: dict[str, Group] = field(default_factory=dict)
     in_bounds: set[str] = field(default_factory=set)
+    not_affine: int = 0
 
     def is_data(self, name: str, group: Group) -> bool:
         self.met[name] = group
@@ -94,9 +96,9 @@ def _with_static_bounds(attempt: Callable[[Choice], _Traced], choice: Choice) ->
     if choice.in_bounds:
         names = frozenset(name for name, group in choice.met.items() if group in choice.groups) - choice.in_bounds
         with suppress(Error):
-            return attempt(Choice(names=names, written=choice.written)), _note(
-                sorted(choice.in_bounds), "a bound or a subscript"
-            )
+            found = attempt(fewer := Choice(names=names, written=choice.written))
+            if fewer.not_affine < choice.not_affine:
+                return found, _note(sorted(choice.in_bounds), "a bound or a subscript")
     return traced, []
 
 

@@ -116,13 +116,18 @@ class ImplicitArguments:
         eligible = {
             name for name, group in met.items() if group == Group.FLOATS or (group != Group.LARGE and name in short)
         }
-        if not (eligible := eligible - self._choice.written):
+        if not met:
             return
+        eligible -= self._choice.written
         nodes = [node for operation in recorder.operations for node in (operation.target, *operation.nodes)]
         subscripts = {at for node in nodes if isinstance(node, Element) for at in node.subscripts}
         single = [at for at in subscripts if isinstance(at, Expression) and variables_of(at).isdisjoint(_AXES)]
+        sizes = recorder.written_since(0).intersection(recorder.facts.data_sizes)
+        self._choice.not_affine = len(sizes) + len(single)
+        if not eligible or not self._choice.not_affine:
+            return
         inputs = _inputs(recorder)
-        found = [inputs[key] for key in recorder.facts.data_sizes]
+        found = [inputs[key] for key in sizes]
         found += [_inputs_of(postorder([at]), inputs) for at in single]
         self._choice.in_bounds.update(*(names for names in found if names <= eligible))
 

@@ -140,3 +140,13 @@ def test_lanes_of_a_warp_share_a_sparse_row(function, length, lanes):
 
 def test_a_bisection_keeps_its_ints_in_64_bits():
     assert "wide" not in str(ps.trace(programs.bisect, "f64[N]", "f64[M]").schedule())
+
+
+def test_a_float_stays_data_where_its_value_would_not_fix_a_length():
+    def inside(radius):
+        points = np.linspace(-1, 1, 300) ** 2
+        return points[points < radius]
+
+    jitted = ps.jit(inside, target="cpu")
+    assert jitted.module(0.25) is jitted.module(0.5)
+    np.testing.assert_array_equal(jitted(0.5), inside(0.5))
