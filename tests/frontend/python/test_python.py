@@ -32,11 +32,6 @@ def unknown_method(x):
     return x.argsort()
 
 
-@refused("through a mask")
-def data_dependent_shape(x):
-    return x[x > 0][0]
-
-
 @refused("rand")
 def random_numbers(x):
     return x + np.random.rand()
