@@ -25,10 +25,16 @@ def live_operations(
 ) -> tuple[list[Operation], set[str]]:
     """The operations that reach an argument or a result, and the storage that they touch."""
     overwritten = _overwritten(recorder, memory)
-    operations = [operation for operation in recorder.operations if operation not in overwritten]
+    operations = [each for each in recorder.operations if each not in overwritten and not _stores_nothing(each)]
     effects = [key for key, storage in recorder.storage.items() if storage.is_argument or storage.has_effect]
     live = backward_slice([*effects, *results], operations)
     return [operation for operation in operations if operation.target.array in live], live
+
+
+def _stores_nothing(operation: Operation) -> bool:
+    return operation.kind == "store" and any(
+        extent.is_constant and extent.constant <= 0 for extent in operation.extents
+    )
 
 
 def _overwritten(recorder: Recorder, memory: Mapping[str, str]) -> set[Operation]:

@@ -12,6 +12,7 @@ bounds, whatever the data sizes hold: a subscript from data is clamped, and an a
 from collections.abc import Callable, Sequence
 
 from polysched.errors import Unsupported
+from polysched.frontend.sharing import is_in_place
 from polysched.frontend.tracing.builders import apply, as_expression, both, cast, masked_check, test
 from polysched.frontend.tracing.facts import ROOT, Scope, SourceLoop
 from polysched.frontend.tracing.int_bounds import LONGEST
@@ -152,21 +153,21 @@ class StaticDomains:
     def _needed(self, operation: Operation, iterators: tuple[str, ...], on_data: list[Index]) -> list[Index]:
         """The conditions under which a statement acts. It may as well act where nothing sees that."""
         storage = self.recorder.storage[operation.target.array]
-        if self._outlives(operation):
+        is_made_here = operation.kind == "define" or (operation.kind == "update" and not is_in_place(operation))
+        if not is_made_here or self._outlives(operation) or storage.key in self.data_sizes:
             return on_data
-        if operation.kind == "define" and not operation.extents and storage.key not in self.data_sizes:
-            return []
-        if operation.kind != "update":
-            return on_data
+        # An array that one iteration makes and uses up may be made in an idle one too.
+        own = [part for part in on_data if part not in _made_under(storage)]
+        if operation.kind == "define":
+            return own
         # Past its own length, a product or a scan may fill an array to its capacity, and so keeps its usual form.
-        own = _own_lengths(operation, iterators, storage)
-        return [part for part in on_data if part not in own or not self.data_sizes.are_dense(part)]
+        lengths = _own_lengths(operation, iterators, storage)
+        return [part for part in own if part not in lengths or not self.data_sizes.are_dense(part)]
 
     def _is_unseen(self, operation: Operation, iterators: tuple[str, ...], conditions: list[Index]) -> bool:
         """Whether the element that an operation writes does not exist, where one of `conditions` fails."""
         storage = self.recorder.storage[operation.target.array]
-        made_under = [part for condition in storage.scope.conditions for part in _conjuncts(condition)]
-        exists = {*made_under, *_own_lengths(operation, iterators, storage)}
+        exists = _made_under(storage) | _own_lengths(operation, iterators, storage)
         is_plain = not operation.target.children and operation.target not in postorder([operation.value])
         return operation.kind == "define" or (is_plain and exists.issuperset(conditions))
 
@@ -212,6 +213,10 @@ class StaticDomains:
         with facts.inside(facts.scope.where(element.guard if element.guard.is_affine else TRUE)):
             unproved = [limit for limit in limits if not facts.proves(limit)]
         return Element(element.dtype, element.array, tuple(subscripts), all_of(element.guard, *unproved))
+
+
+def _made_under(storage: TensorStorage) -> set[Index]:
+    return {part for condition in storage.scope.conditions for part in _conjuncts(condition)}
 
 
 def _own_lengths(operation: Operation, iterators: tuple[str, ...], storage: TensorStorage) -> set[Index]:

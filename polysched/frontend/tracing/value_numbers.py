@@ -3,8 +3,9 @@
 So `x > 0` is one mask however often it is written, and `a[p[i]:p[i + 1]]` is as long as `b[p[i]:p[i + 1]]`.
 """
 
-from polysched.frontend.tracing.recorder import Recorder
+from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.model.expressions import Checked, Element, Expression, rewrite
+from polysched.model.index import TRUE
 
 # Values are compared through so many operations.
 _DEEPEST = 8
@@ -30,7 +31,10 @@ def numbered(recorder: Recorder, value: Expression) -> Expression:
             # What was made outside this loop may come from values that an earlier iteration has changed since.
             is_fresh = made is not None and made.kind == "define" and made.scope.loops == recorder.facts.scope.loops
             if last is not None and made and depth and is_fresh:
-                contents = made.extents, after(last, made.value, depth - 1)
+                source = after(last, made.value, depth - 1)
+                if isinstance(source, Element) and (source.subscripts, source.guard) == (axes(len(made.extents)), TRUE):
+                    return Element(node.dtype, source.array, node.subscripts, node.guard)  # It is a copy.
+                contents = made.extents, source
             return Element(node.dtype, numbers.setdefault(contents, str(len(numbers))), node.subscripts, node.guard)
 
         return rewrite(value, load)

@@ -97,6 +97,15 @@ def test_ranges_with_any_limits_and_steps():
         interpret(state, np.array([0, 5, 0]))
 
 
+def test_a_time_loop_whose_length_comes_from_a_float():
+    def function(u, dt):
+        for _ in range(int(1 / dt)):
+            u[1:-1] += dt * u.cumsum()[2:] * u.mean()
+
+    for length in 2, 5:
+        check(function, sample(length), 0.3)
+
+
 def sieve(flags):
     for i in range(2, 40):
         if flags[i]:

@@ -188,7 +188,9 @@ def test_compaction(function):
 
 def test_compaction_at_any_length_with_one_scan_for_equal_masks():
     def function(x, y):
-        return x[x > 0], y[x > 0], np.flatnonzero(x > 0)
+        picked = x[x > 0], np.flatnonzero(x > 0)
+        y[x > 0] = y[x > 0][::-1]
+        return picked
 
     state = state_of(function, "f32[N]", "f32[N]")
     assert sum(name.startswith("ranks") for name in state.arrays) == 1
