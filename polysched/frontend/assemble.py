@@ -167,7 +167,8 @@ class Assembly:
             conditions = [*scope.conditions, *_within(iterators, source.extents)]
             conditions, body = self.static.statement(source, iterators, conditions, body)
             domain = to_set(all_of(*conditions), None, scope.iterators + iterators).coalesce()
-            if domain.params().is_disjoint(self.facts.sizes.context):
+            changes_nothing = body.value is body.target and not body.target.children
+            if changes_nothing or domain.params().is_disjoint(self.facts.sizes.context):
                 return
         name = f"S{len(self.statements)}"
         statement = Statement(name, scope.iterators + iterators, domain.set_tuple_name(escape(name)), body, run)

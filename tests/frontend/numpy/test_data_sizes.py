@@ -106,6 +106,15 @@ def test_a_time_loop_whose_length_comes_from_a_float():
         check(function, sample(length), 0.3)
 
 
+def test_a_loop_that_changes_nothing_needs_no_exit():
+    def function(x, k):
+        for _ in range(k[0]):
+            x = x.copy()
+        return x
+
+    check(function, sample(4), np.array([3]))
+
+
 def sieve(flags):
     for i in range(2, 40):
         if flags[i]:
