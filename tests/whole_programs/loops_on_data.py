@@ -102,6 +102,16 @@ def conjugate_gradients(a, b):
     return x, count
 
 
+def power_method(a):
+    v = np.ones(len(a))
+    while True:
+        w = a @ v
+        w /= np.linalg.norm(w)
+        if np.abs(w - v).max() < 1e-4:
+            return w
+        v = w
+
+
 def insertion_sort(x):
     for i in range(1, len(x)):
         key, j = x[i], i - 1
@@ -220,6 +230,7 @@ CASES = {
     relax: lambda: (noise(7, 8), 1e-2),
     relax_by_swapping: lambda: (noise(9), 1e-2),
     conjugate_gradients: lambda: (_definite(6), noise(6, seed=1)),
+    power_method: lambda: (_definite(5),),
     insertion_sort: lambda: (noise(30),),
     first_above: lambda: (noise(50), 1.2),
     gcds: lambda: (np.arange(30, 70), np.arange(40) * 3),

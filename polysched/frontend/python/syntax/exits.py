@@ -83,6 +83,8 @@ class Exits:
             return _with(loop, body=_replaced(loop.body, change))
 
         loop = _with(leave(node, _counters(node)), orelse=_replaced(node.orelse, self._without_returns))
+        if _only_returns(node):  # So the last `return` needs no test, and nothing follows it.
+            after[-1:] = _branches(after[-1])["body"]
         return [*spliced(f"{which} = 0", node), *before, loop, *after]
 
     def _without_breaks(self, node: ast.stmt) -> Block | None:
@@ -136,6 +138,12 @@ class Exits:
         self.names[made] = name
         self.inductions[made] = induction._replace(name=count)
         return made
+
+
+def _only_returns(loop: Loop) -> bool:
+    """Whether it is a `while True` with no `break`."""
+    is_endless = isinstance(loop, ast.While) and isinstance(loop.test, ast.Constant) and bool(loop.test.value)
+    return is_endless and not any(isinstance(node, ast.Break) for node in _own_level(loop.body))
 
 
 def _with(node: _Statement, **blocks: Block) -> _Statement:
