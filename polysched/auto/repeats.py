@@ -10,17 +10,19 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import pairwise
 
 from polysched.analysis.copies import Run, runs
+from polysched.analysis.exits import is_endless
 from polysched.analysis.forms import form_of, is_plain
 from polysched.analysis.pieces import Piece, pieces
+from polysched.analysis.spans import is_longer
 from polysched.auto.nests import name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import run
-from polysched.model.affine import size_names
 from polysched.model.expressions import variables_of
 from polysched.model.index import ONE
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Node, parts_of, statement_names
+from polysched.passes.rewrites.write_out import MOST_TERMS
 
 FEWEST_COPIES = 3
 # The statements that must be saved: by a loop, and by routines.
@@ -47,13 +49,16 @@ def roll_copies(plan: Plan, _: Node) -> Candidates:
 
 
 def _is_worth_rolling(state: State, found: Run) -> bool:
-    """Not with a loop that only data ends, which would have to wait for the slowest copy."""
-    statements = [state.statements[name] for nest in found.copies[0] for name in statement_names(nest)]
-    own = [set(x.iterators[len(found.around) :]) for x in statements]
-    if any(state.sizes.unbounded.intersection(size_names(x.domain.get_space())) for x in statements):
+    """Not with a loop that only data ends, which would wait for the slowest copy. Nor lone short sums, which fuse."""
+    first = found.copies[0]
+    statements = [state.statements[name] for nest in first for name in statement_names(nest)]
+    if len(statements) * (len(found.copies) - 1) < ROLLING_SAVES:
         return False
-    reduces = any(_summed(statement) & iterators for statement, iterators in zip(statements, own, strict=True))
-    return reduces and len(statements) * (len(found.copies) - 1) >= ROLLING_SAVES
+    if any(is_endless(state, loop) for nest in first for loop in nest.contents.loops.values()):
+        return False
+    sums = [one for one in statements if _summed(one).intersection(one.iterators[len(found.around) :])]
+    innermost = (state.places_of(one.name)[0].loops[-1:] for one in sums)
+    return bool(sums) and (len(first) > 1 or any(is_longer(state, loops, MOST_TERMS) for loops in innermost))
 
 
 def extract_routines(plan: Plan, tree: Node) -> Candidates:

@@ -1,5 +1,6 @@
 """Code that a trace writes out many times is scheduled once: copies as a loop, and layers as calls of a routine."""
 
+import os
 import pickle
 
 import numpy as np
@@ -63,9 +64,10 @@ def test_a_routine_may_hold_a_loop_that_data_ends(target):
     assert fast.schedule(x, *weights).routines
 
 
-def test_each_layer_and_head_of_a_transformer_is_compiled_once():
+def test_each_layer_and_head_of_a_transformer_is_compiled_once(monkeypatch):
     arguments = gpt2_inputs(5, width=16, tokens=5, words=11)
     schedule = ps.trace(gpt2, *arguments, heads=4).auto("cpu")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2})  # Three compilers share the routines.
     module = schedule.compile("cpu")
     assert names(schedule)[:2] == ["roll", "extract"]
     assert repr(schedule).count("maximum(") == 1

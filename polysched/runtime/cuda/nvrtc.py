@@ -1,5 +1,6 @@
 """NVRTC turns the source into a cubin, and tells what each kernel needs. It runs without a GPU."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Mapping
@@ -10,6 +11,9 @@ from polysched.errors import InternalError, ToolError
 from polysched.runtime.caching.cache import cached
 
 _TAKE_12 = "pip uninstall nvidia-cuda-nvrtc && pip install 'cuda-bindings[all]<13'"  # With both there, 13 is loaded.
+
+# From so many on, several threads optimise them.
+_MANY_KERNELS = 8
 
 _ACCESS = re.compile(r"\b(ld|st)\.(?:\w+\.)*?global\b[\w.:]*?(?:\.v(\d))?\.[a-z]+(\d+)\s")
 
@@ -51,7 +55,10 @@ def compile_source(source: str, architecture: int) -> Compiled:
     options = [f"--gpu-architecture={target}", "--std=c++17", "--generate-line-info", "--ptxas-options=--verbose"]
     options.append("--fmad=false")  # The source says what fuses. Else the last product inside `sin` might too.
     # Since 12.9 NVRTC has a cache of its own. It starts the driver for it, and what it finds comes without the log.
-    options += ["--no-cache"] * (tuple(map(int, version.split("."))) >= (12, 9))
+    release = tuple(map(int, version.split(".")))
+    options += ["--no-cache"] * (release >= (12, 9))
+    if release >= (12, 1) and source.count("__global__") >= _MANY_KERNELS:
+        options.append(f"--split-compile={min(len(os.sched_getaffinity(0)), _MANY_KERNELS)}")
     entry = cached(("nvrtc", version, options, source), lambda: _compile(nvrtc, source, options))
     log, ptx, cubin = entry.split(b"\0", 2)
     return Compiled(cubin, ptx.decode(), log.decode(errors="replace"))
