@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from polysched.auto.plan import Plan
-from polysched.auto.strategy import PREPARING_BUDGET, TOTAL_BUDGET, phase
+from polysched.auto.strategy import phase
 from polysched.passes.step import Step
 from polysched.process.imports import lazy_imports
 
@@ -13,6 +13,8 @@ with lazy_imports():
 
 Phase = Callable[[Plan], None]
 
+# isl's operations: for all the strategies that prepare the mapping, and in all.
+PREPARING_BUDGET, TOTAL_BUDGET = 22_000_000, 36_000_000
 # A program with fewer compiles quickly, whatever it repeats.
 FEWEST_STATEMENTS = 16
 

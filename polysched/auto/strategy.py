@@ -22,8 +22,8 @@ _Region = TypeVar("_Region")
 
 Strategy = Callable[Concatenate[Plan, _Region, _P], Candidates]
 
-# isl's operations, at about four million a second: for one strategy, for all that prepare the mapping, and in all.
-STRATEGY_BUDGET, PREPARING_BUDGET, TOTAL_BUDGET = 14_000_000, 22_000_000, 36_000_000
+# isl's operations, at about four million a second, for one strategy.
+STRATEGY_BUDGET = 14_000_000
 # A phase also ends after as many seconds of CPU as its operations would take at this rate.
 SLOWEST_RATE = 3_000_000
 

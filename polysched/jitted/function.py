@@ -23,6 +23,7 @@ from polysched.model.numerics import Numerics
 from polysched.model.signature import ArrayParameter, ConstantParameter
 from polysched.module import Module
 from polysched.polyhedra.context import locked
+from polysched.process.imports import lazy_imports
 from polysched.program import Program, checked_numerics
 from polysched.runtime import dynamo
 from polysched.runtime.binding import is_float_constant, with_implicit
@@ -32,6 +33,9 @@ from polysched.runtime.cuda.devices import expect_call
 from polysched.runtime.targets import check_target, default_device, resolve_target
 from polysched.saved.records import Record, RecordStore, fingerprint
 from polysched.schedule import Schedule
+
+with lazy_imports():
+    from polysched.runtime.simulator.engine import with_engine
 
 _MOST_VARIANTS = 64
 _CALLED: WeakSet[Jitted] = WeakSet()
@@ -109,7 +113,8 @@ class Jitted:
         if any(map(_is_unaligned, leaves)):
             return self._call_on_copies(call)
         expect_call(self._target)
-        variant, plan = self._match(call.flattened())
+        match = functools.partial(self._match, call.flattened())
+        variant, plan = with_engine(match) if self._target == "sim" else match()
         signature = variant.traced.state.signature
         has_default_array = any(is_array(call.values[name]) for name in call.omitted)
         holds_a_float = any(map(is_float_constant, signature.parameters))

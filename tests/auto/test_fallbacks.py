@@ -8,7 +8,7 @@ import pytest
 
 import polysched as ps
 from polysched.analysis import dataflow
-from polysched.auto import plain, strategy
+from polysched.auto import phases, plain
 from polysched.auto.cpu import choose as choose_for_host
 from polysched.auto.gpu import choose
 from polysched.auto.plan import Candidate
@@ -152,7 +152,7 @@ def test_a_strategy_that_fails_is_undone(target, module, name, fault, in_candida
 
 
 @pytest.mark.parametrize("failures", [1, 2])
-@pytest.mark.parametrize(("target", "name"), [("sim", "lower"), ("cpu", "generate_for_host")])
+@pytest.mark.parametrize(("target", "name"), [("sim", "lower"), ("cpu", "generate_function")])
 def test_a_schedule_that_yields_no_code_gives_way(target, name, failures, monkeypatch):
     real, left = getattr(executables, name), [ps.DeviceLimit("a planted kernel", "threads", 2, 1)] * failures
 
@@ -168,7 +168,7 @@ def test_a_schedule_that_yields_no_code_gives_way(target, name, failures, monkey
 
 
 def test_nests_get_threads_after_the_budget_has_ended(monkeypatch):
-    monkeypatch.setattr(strategy, "TOTAL_BUDGET", 100)
+    monkeypatch.setattr(phases, "TOTAL_BUDGET", 100)
     schedule = check(two_nests, [999] * 2, "sim")
     assert "plainest mapping" in notes_of(schedule) and "One thread" not in notes_of(schedule)
 

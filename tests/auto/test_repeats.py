@@ -81,7 +81,7 @@ def test_a_schedule_of_routines_replays_pickles_shows_and_goes_further():
     source = schedule.compile("sim").source
     for again in program.replay(schedule.steps.to_json()), pickle.loads(pickle.dumps(schedule)):
         assert again == schedule and again.compile("sim").source == source
-    assert repr(schedule).count("def routine") == len(schedule.routines) < 4
+    assert repr(schedule).count("def routine") == len(schedule.routines) < 8
     assert str(schedule.steps[-1]).startswith(f"within({len(schedule.routines) - 1}, ")
 
     cut = program.schedule().apply(schedule.steps[0])

@@ -8,11 +8,11 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, Structure, c_char, c_char_p, c_uint, c_uint64, c_void_p
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from polysched.arguments.buffers import Buffer
 from polysched.errors import SimulationError, ToolError
@@ -22,6 +22,8 @@ from polysched.runtime.host.compiler import load, unloaded_when_dropped
 from polysched.runtime.simulator.build import build_engine, build_program, symbols
 
 Space = Literal["read-only", "writable", "shared", "report"]
+
+_T = TypeVar("_T")
 
 _SPACES = get_args(Space)
 _MAX_THREADS = 1024
@@ -167,16 +169,21 @@ class BoundKernel:
 @lru_cache(16)
 def load_program(source: str, checked: bool) -> SimulatedProgram:
     """It stays loaded while it is among the latest, or a caller holds it."""
-    key, found = (source, checked), list[SimulatedProgram]()
+    key = source, checked
+    return with_engine(lambda: _LOADED.get(key) or _LOADED.setdefault(key, SimulatedProgram(source, checked)))
 
-    def load_it() -> None:
-        found.append(_LOADED.get(key) or _LOADED.setdefault(key, SimulatedProgram(source, checked)))
+
+def with_engine(work: Callable[[], _T]) -> _T:
+    """What `work` returns. Meanwhile the engine is loaded, and compiled if the cache lacks it."""
+    if _engine.cache_info().currsize:
+        return work()
 
     def load_engine() -> None:
         with _LOCK:
             _engine()
 
-    side_by_side([load_it] if _engine.cache_info().currsize else [load_it, load_engine])
+    found: list[_T] = []
+    side_by_side([lambda: found.append(work()), load_engine])
     return found[0]
 
 
