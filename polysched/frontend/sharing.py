@@ -36,7 +36,7 @@ _FALSE, _TRUE = constant(False, BOOL), constant(True, BOOL)
 
 @dataclass(eq=False)
 class _Step:
-    """An operation, or some aliases that are made at once, or the start of an iteration, where arrays are `born`.
+    """An operation, or some aliases that are made at once, or the place in an iteration where an array is `born`.
 
     The analysis fills in the storage that is `live` after it, and the `pairs` that may be one array before it.
     """
@@ -53,6 +53,10 @@ class _Step:
     def replaced(self) -> _Keys:
         """The storage that stands for another array from here on."""
         return self.born | {alias.copy.key for alias in self.aliases if alias.replaces}
+
+    @property
+    def touched(self) -> list[str]:
+        return _keys(self.aliases) if self.operation is None else [self.operation.target.array, *self.operation.reads]
 
     def sources(self, key: str) -> list[tuple[str, Expression | None]]:
         """What `key` may be a copy of after this step, and when."""
@@ -91,7 +95,8 @@ class Sharing:
         kept += [*results, *(alias.copy.key for alias in recorder.aliases if not alias.replaces)]
         self._needed = backward_slice([*kept, *stored.intersection(self._groups)], recorder.operations)
         self._kept = frozenset(kept).intersection(self._groups)
-        nest = self._nested(list(self._in_order()), ROOT)
+        self._unborn = set(self._groups)
+        nest = self._nested(list(self._in_order()), 0)
         self._find_live(nest, self._kept)
         self._find_pairs(nest, frozenset())
         self._find_repeats()
@@ -111,21 +116,28 @@ class Sharing:
                 touched = [*operation.reads, *([key] if is_in_place(operation) else [])] if key in self._needed else []
                 yield _Step(operation.scope, operation, uses=frozenset(touched).intersection(self._groups))
 
-    def _nested(self, steps: list[_Step], outer: Scope) -> list[_Step | _Loop]:
-        """The steps that matter, under their loops. `_steps` gains them all."""
-        depth, nest = len(outer.loops), list[_Step | _Loop]()
-        for loops, members in groupby(steps, lambda step: step.scope.loops[depth : depth + 1]):
+    def _nested(self, steps: list[_Step], depth: int) -> list[_Step | _Loop]:
+        """The steps that matter, under the loops from `depth` on. `_steps` gains them all."""
+        nest = list[_Step | _Loop]()
+        # An inner loop's steps stay together, and any other stands alone.
+        for key, members in groupby(steps, lambda step: step.scope.loops[depth : depth + 1] or step):
             group = list(members)
-            if not loops:
-                self._steps += group
-                nest += [step for step in group if step.uses or step.aliases]
-                continue
-            inner = Scope((*outer.loops, *loops))
-            born = [storage for storage in map(self._storage, self._groups) if storage.scope.loops == inner.loops]
-            starts = [_Step(storage.scope, born=frozenset([storage.key])) for storage in born]
-            self._steps += starts
-            nest.append(_Loop(self._is_entered(loops[0], group), [*starts, *self._nested(group, inner)]))
+            births = self._births(group, depth)
+            self._steps += births
+            nest += births
+            if isinstance(key, _Step):
+                self._steps.append(key)
+                nest += [key] if key.uses or key.aliases else []
+            else:
+                nest.append(_Loop(self._is_entered(key[0], group), self._nested(group, depth + 1)))
         return nest
+
+    def _births(self, steps: list[_Step], depth: int) -> list[_Step]:
+        """For the arrays that each iteration at `depth` makes anew, and that these steps are the first to touch."""
+        touched = {key for step in steps for key in step.touched}.intersection(self._unborn) if depth else set()
+        born = [key for key in sorted(touched) if len(self._storage(key).scope.loops) == depth]
+        self._unborn.difference_update(born)
+        return [_Step(self._storage(key).scope, born=frozenset([key])) for key in born]
 
     def _storage(self, key: str) -> TensorStorage:
         return self._recorder.storage[key]
@@ -133,8 +145,10 @@ class Sharing:
     def _is_entered(self, loop: SourceLoop, steps: list[_Step]) -> bool:
         """Whether it has an iteration, wherever the variables that it rebinds have been made."""
         facts = self._recorder.facts
-        scopes = {alias.copy.scope for step in steps for alias in step.aliases if loop not in alias.copy.scope.loops}
-        if loop.span is None or len(scopes) != 1:
+        rebound = [alias for step in steps for alias in step.aliases if loop not in alias.copy.scope.loops]
+        scopes = {alias.copy.scope for alias in rebound}
+        may_stop = any(alias.scope.predicate is not alias.copy.scope.predicate for alias in rebound)
+        if loop.span is None or len(scopes) != 1 or may_stop:
             return False
         with facts.inside(scopes.pop()):
             is_closed = all(end.variables <= {*facts.scope.iterators, *facts.sizes.names} for end in loop.span)
@@ -161,6 +175,11 @@ class Sharing:
         return pairs
 
     def _find_repeats(self) -> None:
+        # A view of an array that nothing else holds is as good as a new array.
+        views = set()
+        for step in self._steps:
+            held = step.live.union(*step.pairs) if step.aliases else frozenset()
+            views.update(alias for alias in step.aliases if not alias.is_whole and alias.source.key in held)
         for step in self._steps:
             if step.operation is None or not is_in_place(step.operation):
                 continue
@@ -169,7 +188,7 @@ class Sharing:
             if not others:
                 continue
             self._repeats[step] = others
-            refusal = next((alias.refusal for alias in self._groups[key] if not alias.is_whole), None)
+            refusal = next((alias.refusal for alias in self._groups[key] if alias in views), None)
             if refusal is not None and refusal not in self.refusals:
                 self.refusals.append(refusal)
 
@@ -203,7 +222,7 @@ class Sharing:
             with self._recorder.facts.inside(step.scope):
                 held = self._recorder.allocate(BOOL, ()).whole
             reads.append(Operation("define", step.scope, (), held, any_holds(*ways) if ways else _FALSE))
-            writes.append(Operation("rebind", step.scope, (), flag, held))
+            writes.append(Operation("rebind", step.scope, (), flag, held, step.scope.predicate))
         return reads + writes
 
     def _repeat(self, write: Operation, key: str) -> Operation:

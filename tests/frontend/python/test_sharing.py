@@ -59,6 +59,27 @@ def until_it_stops(x, y, steps):
     return x + 0
 
 
+def while_it_may_not_start(x, y, steps):
+    while x[0] > 0:
+        x = np.pad(x - abs(y), 1)[1:-1]
+    n = 0
+    while n < 3 and y[0] < 0:
+        y, n = y + 0.5, n + 1
+        for _ in range(steps):
+            x = x + 1
+    x[1] = y[1] = steps
+    return x + y
+
+
+def from_a_loop_in_a_branch(x, y, steps):
+    z = x * 2
+    if x[0] > 0:
+        for _ in range(2):
+            z = y
+    z[1] = steps
+    return z + y
+
+
 def in_a_nest(x, y, steps):
     total = np.zeros_like(x)
     for i in range(3):
@@ -102,7 +123,7 @@ def scattered(x, y, steps):
 
 FUNCTIONS = [
     after_the_loop, before_the_rebinding, to_the_first_array, old_and_new, handed_on, until_it_stops, in_a_nest,
-    chosen, chosen_in_a_branch, chosen_in_a_loop, scattered,
+    while_it_may_not_start, from_a_loop_in_a_branch, chosen, chosen_in_a_branch, chosen_in_a_loop, scattered,
 ]  # fmt: skip
 
 
@@ -135,7 +156,8 @@ def test_a_loop_that_is_certain_to_run_leaves_the_argument_alone():
 @pytest.mark.parametrize("target", ["cpu", "sim"])
 def test_compiled(target):
     def several(x, y, steps):
-        return before_the_rebinding(x, y, steps), until_it_stops(x, y, steps), chosen_in_a_loop(x, y, steps)
+        functions = while_it_may_not_start, before_the_rebinding, until_it_stops, chosen_in_a_loop
+        return [function(x, y, steps) for function in functions]
 
     jitted = ps.jit(several, target=target)
     for sign in 1, -1:

@@ -15,7 +15,15 @@ from polysched.arguments.trees import built, opened
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.result_orders import mark_if_uncertain
 from polysched.frontend.python.control.scalar_phis import PhiValue
-from polysched.frontend.python.control.variables import UNASSIGNED, Deferred, PartlyAssigned, Unreadable, storages_of
+from polysched.frontend.python.control.variables import (
+    UNASSIGNED,
+    Deferred,
+    PartlyAssigned,
+    Placeholder,
+    Unreadable,
+    resolved,
+    storages_of,
+)
 from polysched.frontend.python.numbers.int_arithmetic import stays_index
 from polysched.frontend.python.numbers.scalar_functions import to_bool
 from polysched.frontend.tracing import queries, unions
@@ -250,9 +258,23 @@ def _partly_assigned(recorder: Recorder, condition: Condition, name: str, *sides
     return Unreadable(construct, hint, next((x.peel for x in sides if isinstance(x, Unreadable) and x.peel), None))
 
 
+def _merge_late(recorder: Recorder, scope: Scope, condition: Condition, name: str, a: Any, b: Any) -> Any:
+    """For a variable that a loop in one of the branches has left, once it is read."""
+    now, sides = recorder.facts.scope, []
+    is_carried = any(isinstance(side, Placeholder) and not isinstance(side, Deferred) for side in (a, b))
+    if is_carried or now.loops[: len(scope.loops)] != scope.loops:
+        raise Unsupported(f"reading `{name}` after the loop that assigns it", hint="Give it a value before the loop.")
+    for side, taken in (a, True), (b, False):
+        with recorder.facts.inside(condition.side(now, taken)):
+            sides.append(resolved(side))
+    return merge(recorder, condition, *sides)
+
+
 def merge_variable(recorder: Recorder, condition: Condition, name: str, a: Any, b: Any) -> Any:
-    if a is not b and any(isinstance(side, Unreadable | Deferred) for side in (a, b)):
+    if a is not b and any(isinstance(side, Unreadable) for side in (a, b)):
         return _partly_assigned(recorder, condition, name, a, b)
+    if a is not b and any(isinstance(side, Deferred) for side in (a, b)):
+        return Deferred(partial(_merge_late, recorder, recorder.facts.scope, condition, name, a, b))
     try:
         value = merge(recorder, condition, a, b)
     except Unsupported as refusal:
