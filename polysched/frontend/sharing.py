@@ -176,7 +176,7 @@ class Sharing:
 
     def _find_repeats(self) -> None:
         # A view of an array that nothing else holds is as good as a new array.
-        views = set()
+        views: set[Alias] = set()
         for step in self._steps:
             held = step.live.union(*step.pairs) if step.aliases else frozenset()
             views.update(alias for alias in step.aliases if not alias.is_whole and alias.source.key in held)

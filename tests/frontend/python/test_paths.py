@@ -79,6 +79,11 @@ def halved(x):
     return x if x < 1 else halved(x / 2)
 
 
+def drained(x):
+    x[0] -= 1
+    return x if x[0] < 0 else drained(x)
+
+
 def test_recursion_may_mirror_its_arguments():
     def both(x):
         return np.array([tail(value, 2.0) + gap(value, x[0]) for value in x])
@@ -86,8 +91,9 @@ def test_recursion_may_mirror_its_arguments():
     state = check(both, sample(12, dtype=np.float64))
     with pytest.raises(ps.DataError, match="never ends"):
         interpret(state, np.full(12, np.nan))
-    with pytest.raises(ps.Unsupported, match="as a `while` loop"):
-        state_of(halved, "f64")
+    for function, argument in (halved, "f64"), (drained, "f64[2]"):
+        with pytest.raises(ps.Unsupported, match="as a `while` loop"):
+            state_of(function, argument)
 
 
 def descend(w, steps):

@@ -24,6 +24,7 @@ from polysched.frontend.python.outside.purity import is_library, is_user_file, i
 from polysched.frontend.python.syntax.function_info import ends_in_raise, function_info, jumps
 from polysched.frontend.python.syntax.recursion import is_mirroring
 from polysched.frontend.python.syntax.source import Definition, definition
+from polysched.frontend.tracing.queries import is_number
 from polysched.frontend.tracing.refusals import Outright, way_round_call, way_round_syntax
 from polysched.frontend.tracing.tracers import Closure, Tensor
 from polysched.process.imports import lazy_imports
@@ -142,7 +143,8 @@ class Interpreter(LoopRunner):
         frame = self.frame
         if self.facts.scope.predicate is None or frame.parent or not is_mirroring(node, frame.function, frame.info):
             return super()._call(node)
-        if self._mirrored == (node, self.depth - 1):
+        # An array may have changed since the last call.
+        if self._mirrored == (node, self.depth - 1) and all(map(is_number, self._items(node.args))):
             raises.stop(self, raises.endless_recursion(node))
         outer, self._mirrored = self._mirrored, (node, self.depth)
         try:
