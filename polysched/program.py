@@ -13,6 +13,7 @@ from polysched.auto.plan import FAULT, Plan, cause
 from polysched.codegen.executable import Executable
 from polysched.compiling.executables import executable_of
 from polysched.frontend import trace as tracing
+from polysched.frontend.limits import LIMITS, check_limit
 from polysched.frontend.origin import TracedCall
 from polysched.isl_tree.identity import identity, settled
 from polysched.model.device import Device
@@ -31,6 +32,7 @@ with lazy_imports():
     from polysched.auto.cpu.choose import choose_for_host
     from polysched.auto.gpu.choose import choose
     from polysched.auto.plain import map_plainly, share_plainly
+    from polysched.auto.repeats import count_without_repeats
     from polysched.frontend.isl.from_isl import from_isl
     from polysched.saved import schedules
     from polysched.saved.records import Record
@@ -53,6 +55,8 @@ class Program:
     @locked
     def __init__(self, state: State, notes: Iterable[str] = (), origin: TracedCall | None = None) -> None:
         self._origin = origin
+        if len(state.statements) > LIMITS["statements"]:
+            check_limit("statements", count_without_repeats(state))
         scalars = [name for name, array in state.arrays.items() if array.role == "temporary" and not array.shape]
         plan = _privatized(state, scalars)
         self._state, self._notes = settled(plan.state), (*notes, *plan.notes)

@@ -74,6 +74,18 @@ def check_pairs(accesses: int, writes: int) -> None:
 
 
 def _flow(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touch], order: Order) -> isl.UnionFlow:
+    """A step that rewrites leaves most arrays as they were, so their answers are kept."""
+    key = _spelled(sinks), _spelled(sources), _spelled(kills)
+    if key not in order.flows:
+        order.flows[key] = _searched(sinks, sources, kills, order)
+    return order.flows[key]
+
+
+def _spelled(touches: Sequence[Touch]) -> frozenset[tuple[str, bool, bool]]:
+    return frozenset((str(found.relation), found.exact, found.access.writes) for found in touches)
+
+
+def _searched(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touch], order: Order) -> isl.UnionFlow:
     operations = _BUDGET + _BUDGET_A_PAIR * len(sinks) * (len(sources) + len(kills))
     if order.is_tangled or any(_tangled_axes(found) for found in (*sinks, *sources)):
         operations //= _TANGLED_SHARE
@@ -94,7 +106,7 @@ def _computed(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[
 
 def _can_search(sinks: Sequence[Touch], writes: Sequence[Touch], order: Order, operations: int) -> bool:
     """Whether isl's search is right here. With unit coefficients alone it meets no remainder."""
-    key = tuple(frozenset((t.statement, t.access.element, t.access.region) for t in some) for some in (sinks, writes))
+    key = _spelled(sinks), _spelled(writes)
     if key not in order.trusted:
         is_right = order.is_unit and all(is_unit(found.relation) for found in (*sinks, *writes))
         if not is_right and not order.is_tangled:

@@ -7,12 +7,12 @@ constant coordinates, and so misses a later write once a statement lies in two p
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import islpy as isl
 
 from polysched.model.state import State, memoized
-from polysched.model.tree import Loop, Place
+from polysched.model.tree import Loop, Place, shared_loops, shared_memo
 from polysched.polyhedra.sets import is_tangled, is_unit, unite, unite_functions
 
 
@@ -20,19 +20,30 @@ from polysched.polyhedra.sets import is_tangled, is_unit, unite, unite_functions
 class Order:
     """A tree of nothing but bands and sequences. If it `is_unit`, no loop is skewed, strided, tiled or scaled.
 
-    It `is_tangled` if the instances of a leaf are. `trusted` has the verdict on each search that was checked.
+    It `is_tangled` if the instances of a leaf are. `trusted` has the verdict on each search that was checked,
+    and `flows` its answer.
     """
 
     tree: isl.Schedule
     is_unit: bool
     is_tangled: bool
     trusted: dict[Hashable, bool] = field(default_factory=dict)
+    flows: dict[Hashable, isl.UnionFlow] = field(default_factory=dict)
 
 
 def order_tree(state: State, names: Iterable[str]) -> Order:
-    """The order of the named statements alone."""
+    """The order of the named statements alone. States in which they run alike share one."""
     places = [place for name in names for place in state.places_of(name)]
     places.sort(key=lambda place: [position for _, position in place.path])
+    nesting = tuple(len(shared_loops(*neighbours)) for neighbours in pairwise(places))
+    memo = shared_memo(places) if places else {}
+    if (key := (Order, nesting)) not in memo:
+        memo[key] = _order(state, places)
+    order: Order = memo[key]
+    return order
+
+
+def _order(state: State, places: Sequence[Place]) -> Order:
     root = isl.Schedule.from_domain(_instances(places)).get_root()
     is_plain = all(_is_unit(state, place) for place in places)
     is_hard = not is_plain and any(is_tangled(place.leaf.instances) for place in places)

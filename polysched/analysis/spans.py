@@ -10,7 +10,7 @@ import islpy as isl
 from polysched.model.affine import from_function, from_points, size_names, to_function, to_sizes
 from polysched.model.index import ONE, ZERO, Index, at_least, index
 from polysched.model.state import State, memoized
-from polysched.model.tree import Loop, Place
+from polysched.model.tree import Loop, Place, shared_memo
 from polysched.polyhedra import sets
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import PARAM, SET
@@ -131,7 +131,7 @@ def spans_by(
     find: Callable[[isl.Set, Collection[str]], Span], state: State, loop: Loop, free: Sequence[str]
 ) -> list[Span]:
     """What `find` makes of each dimension of `loop` and the `free` variables. Later states reuse the answer."""
-    memo, key = state.places_under(loop)[0].memo, (find, loop.name, loop.contents.leaves, *free)
+    memo, key = shared_memo(state.places_under(loop)), (find, loop.name, *free)
     if key not in memo:
         memo[key] = tuple(find(loop_values(state, loop, dim), free) for dim in range(len(loop.dims)))
     return list(memo[key])

@@ -35,6 +35,12 @@ def share_repeats(plan: Plan) -> None:
     run(plan, extract_routines, [plan.state.tree])
 
 
+def count_without_repeats(state: State) -> int:
+    """The statements that `auto` would have to schedule."""
+    share_repeats(plan := Plan(state, {}))
+    return sum(len(part.statements) for part in plan.state.routines or [plan.state])
+
+
 def roll_copies(plan: Plan, _: Node) -> Candidates:
     state, stacked = plan.state, dict[str, tuple[str, ...]]()
     nests = {}

@@ -68,7 +68,9 @@ class Assembly:
             raise refusal
         operations = hoisted(recorder, operations, self.memory)
         self.definitions = inlined_definitions(operations, recorder.storage, results, self.memory)
-        check_limit("statements", sum(operation.target.array not in self.definitions for operation in operations))
+        check_limit(
+            "statements in all", sum(operation.target.array not in self.definitions for operation in operations)
+        )
         self.static = StaticDomains(recorder, operations, results, self._declare)
         for number, key in enumerate(results):
             self._declare(recorder.storage[key], "out" if len(results) == 1 else f"out{number}", result=True)

@@ -2,7 +2,7 @@
 
 from polysched.errors import Unsupported
 
-LIMITS = {"statements": 2000, "axes in an array": 16, "nested loops": 16}
+LIMITS = {"statements": 2000, "statements in all": 10_000, "axes in an array": 16, "nested loops": 16}
 # The most items that Python goes through while tracing.
 MAX_UNROLLED = 1024
 # A loop that cannot be traced as one is unrolled if it has no more iterations than this.

@@ -130,9 +130,10 @@ class Place:
 
     @cached_property
     def memo(self) -> dict[Hashable, Any]:
-        """What follows from the leaf and from its loops' names and dimensions. It outlasts steps that leave those."""
-        key = tuple((loop.name, id(loop.dims)) for loop in self.loops)
-        return self.leaf.memos.setdefault(key, ([loop.dims for loop in self.loops], {}))[1]
+        """What follows from the leaf, and from its loops' names and values at it. It outlasts steps that keep those."""
+        values = [dim[self.leaf.statement] for loop in self.loops for dim in loop.dims]
+        key = *((loop.name, len(loop.dims)) for loop in self.loops), *map(id, values)
+        return self.leaf.memos.setdefault(key, (values, {}))[1]
 
     def values(self, loops: Iterable[Loop]) -> list[isl.PwAff]:
         """The dimensions of `loops`, as functions that need only be right on this leaf."""
@@ -222,6 +223,13 @@ def labels_under(nodes: Iterable[Node], kind: type[_Label]) -> list[_Label]:
 
 def _labels(nodes: Iterable[Node], kind: type[_Label]) -> list[_Label]:
     return [node.label for node in nodes if isinstance(node, Mark) and isinstance(node.label, kind)]
+
+
+def shared_memo(some: Iterable[Place]) -> dict[Hashable, Any]:
+    """The same as `Place.memo`, for several places in their order."""
+    first, *others = some
+    memo: dict[Hashable, Any] = first.memo.setdefault(tuple((place.leaf, id(place.memo)) for place in others), {})
+    return memo
 
 
 def shared_loops(*leaves: Place) -> list[Loop]:

@@ -51,6 +51,19 @@ def test_statements():
         ps.Program.from_isl([(f"{{ S{n}[] }}", "x[0] = 1") for n in range(10_000)], {"x": "f32[2]"})
 
 
+def test_repeated_layers_count_once(monkeypatch):
+    def network(x, weights):
+        for w in weights:
+            x = np.tanh(x @ w)
+        return x
+
+    monkeypatch.setitem(LIMITS, "statements", 20)
+    monkeypatch.setitem(LIMITS, "statements in all", 60)
+    assert len(ps.trace(network, "f32[4,4]", ["f32[4,4]"] * 20).statements()) == 60
+    with pytest.raises(ps.Unsupported, match="63 statements in all"):
+        ps.trace(network, "f32[4,4]", ["f32[4,4]"] * 21)
+
+
 def test_the_manual_states_them():
     text = (Path(__file__).parents[2] / "docs" / "input.md").read_text().lower()
     assert [what for what, most in LIMITS.items() if f"| {most:,} | {what}" not in text] == []
