@@ -1,5 +1,6 @@
 """The command line: `python -m benchmarks [suite or workload...]`."""
 
+import os
 from collections.abc import Sequence
 
 from benchmarks import contractions, elementwise, first_result, latency, loop_nests, memory_bound, scaling, time_loops
@@ -16,6 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     given, small = parse("benchmarks", "Print the detailed tables of each suite.", known, arguments)
     names = given or SUITES
 
+    os.environ["POLYSCHED_CACHE_SCHEDULES"] = "0"  # The tables give the time that `auto` takes.
     print(machine())
     if workloads := [w for name, w in elementwise.WORKLOADS.items() if "elementwise" in names or name in names]:
         elementwise.run(workloads, small)

@@ -40,10 +40,7 @@ STEPS: dict[str, Callable[[Any], Any]] = {
 
 
 def run(gpu: Gpu | None, small: bool) -> None:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        patch.dict(os.environ, POLYSCHED_CACHE_DIR=folder, POLYSCHED_CACHE_SCHEDULES="0"),
-    ):
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, POLYSCHED_CACHE_DIR=folder):
         print_table("Latency", _rows(gpu, 1 if small else 7, Path(folder)), first_width=52)
 
 

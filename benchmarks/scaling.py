@@ -1,7 +1,6 @@
 """Time and memory from function to source, as programs grow from 30 statements to 300."""
 
 import multiprocessing
-import os
 import resource
 import runpy
 import tempfile
@@ -46,7 +45,6 @@ def _measure(kind: str, count: int) -> tuple[float, float]:
     def peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
-    os.environ["POLYSCHED_CACHE_SCHEDULES"] = "0"
     _seconds_to_source(kind, 1)  # Pays for the imports.
     before = peak()
     return _seconds_to_source(kind, count), peak() - before

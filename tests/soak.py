@@ -114,7 +114,7 @@ def main():
     parser.add_argument("--compilations", type=int, default=1000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        os.environ["POLYSCHED_CACHE_DIR"] = folder
+        os.environ.update(POLYSCHED_CACHE_DIR=folder, POLYSCHED_CACHE_SCHEDULES="0")
         if lost := lost_by_islpy():
             print(
                 f"islpy {version('islpy')} alone loses {lost} bytes in a call. `make islpy` builds one that does not."

@@ -58,6 +58,7 @@ def check_copies(before: State, after: State, claim: Copies) -> None:
 class _Unrolling:
     def __init__(self, before: State, after: State, claim: Copies) -> None:
         self.before, self.after = before, after
+        self.old_places, self.new_places = ({x.leaf.statement: x for x in state.places} for state in (before, after))
         self.runs = {loops[0]: (len(loops), count) for loops, count in claim.loops.items()}
         self.families = {family[0]: family for family in claim.families}
         self.layers = {name for family in claim.families for name in family}
@@ -92,7 +93,7 @@ class _Unrolling:
     def _match_statement(self, name: str) -> None:
         """One that is in no run has its old instances at their old times."""
         new, old = self.after.statements[name], self.before.statements[name]
-        times = (_dims(state.places_of(name)[0].loops, name) for state in (self.after, self.before))
+        times = (_dims(places[name].loops, name) for places in (self.new_places, self.old_places))
         _require(new.domain is old.domain and all(map(is_, *times)), f"{name} runs at other times")
         is_unstacked = all(access.array not in self.layers for access in old.accesses)
         _require((new is old and is_unstacked) or self._same(new, old, lambda x: x), f"{name} computes something else")
@@ -105,7 +106,7 @@ class _Unrolling:
             _require(isinstance(loop, Loop) and len(shapes) == 1, "the copies have different loops")
             _require(_outline(children(loop)[0]) == _outline(copies[0]), "the order in a copy has changed")
             for names in zip(*map(statement_names, copies), strict=True):
-                place, new = self.after.places_of(names[0])[0], self.after.statements[names[0]]
+                place, new = self.new_places[names[0]], self.after.statements[names[0]]
                 counter = counters[place] = self._counter(place, len(around), len(copies))
                 for number, name in enumerate(names):
                     is_same = self._same(new, self.before.statements[name], _in_copy(counter, number))
@@ -115,7 +116,7 @@ class _Unrolling:
     def _counter(self, place: Place, depth: int, count: int) -> str:
         """The iterator that the loop at `depth` adds. For each of its values, the first copy's instances run."""
         name = place.leaf.statement
-        new, old, was = self.after.statements[name], self.before.statements[name], self.before.places_of(name)[0]
+        new, old, was = self.after.statements[name], self.before.statements[name], self.old_places[name]
         (counter,) = set(new.iterators) - set(old.iterators)
         # { new instance -> old instance }
         origin = graph(new.domain, (new.function(index(x)) for x in old.iterators)).set_tuple_name(OUT, escape(name))
