@@ -86,3 +86,13 @@ def test_a_variable_that_not_every_branch_assigns():
     agrees(state, signs, x, -KEYS)  # From its second iteration on, `sign` may be that of the one before.
     with pytest.raises(ps.DataError, match="`sign` is read before it is assigned"):
         interpret(state, -abs(x), KEYS + 1)
+
+
+def test_a_list_times_one_of_numpys_integers_is_repeated():
+    def repeated(x, count):
+        return [x[0], 2.0] * count, count * (1,)
+
+    x = sample(6, dtype=np.float64)
+    agrees(state_of(repeated, x, np.int64(3)), repeated, x, np.int64(3))
+    with pytest.raises(ps.Unsupported, match="depends on data"):
+        state_of(lambda k: [1, 2] * k[0], KEYS)

@@ -54,6 +54,9 @@ def operate(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
     if any(isinstance(value, str) for value in operands):
         hint = "ps.trace reads a name in capitals as a size. Give such a string by a default or a closure."
         raise Unsupported("an operation between a traced value and a string", hint=hint)
+    has_list = any(isinstance(value, tuple | list) for value in operands)
+    if ufunc is np.multiply and has_list and any(map(queries.is_number, operands)):
+        return NotImplemented  # Python repeats a list, even for one of NumPy's integers.
     numeric = Tensor | np.ndarray | np.generic
     if not any(isinstance(value, numeric) and not queries.is_python_number(value) for value in operands):
         return NotImplemented  # `[0] * n` and `n == None` are Python's business.
