@@ -1,6 +1,6 @@
 """Which of the values that may change between calls a function needs while it is traced.
 
-An array from outside and a float argument are data, so that a new value needs no new program. But only a constant can
+An array from outside and a float in a tree are data, so that a new value needs no new program. But only a constant can
 be sorted, say, or choose between results of two shapes. A function that is refused is therefore traced again with all
 such values as constants. If that works, they become data again, by groups and then singly, as far as it still works:
 
@@ -11,7 +11,8 @@ such values as constants. If that works, they become data again, by groups and t
     weights, edges          refused
     weights, gain           traced, and kept
 
-Those that give a bound, an extent or a subscript are constants too if that makes it affine, for a better schedule.
+Those that give a bound, an extent or a subscript are constants too if that makes it affine, for a better schedule. A
+float that is an argument by itself is always data, unless it goes into a count, as in `np.zeros(int(end / dt))`.
 """
 
 from collections.abc import Callable
@@ -42,7 +43,7 @@ class Choice:
     """The values of these `groups`, and those with these `names`, are data. So are the arrays that are `written`.
 
     A trace adds to those, to the values that it has `met`, and to those of them that it has used `in_bounds`. It
-    counts the bounds and single subscripts that are `not_affine`.
+    counts the bounds and single subscripts that are `not_affine`, and finds the float arguments that are `counting`.
     """
 
     groups: frozenset[Group] = frozenset()
@@ -51,10 +52,15 @@ class Choice:
     met: dict[str, Group] = field(default_factory=dict)
     in_bounds: set[str] = field(default_factory=set)
     not_affine: int = 0
+    counting: set[str] = field(default_factory=set)
 
     def is_data(self, name: str, group: Group) -> bool:
         self.met[name] = group
         return group in self.groups or name in self.names
+
+    def count_with(self, floats: set[str]) -> None:
+        self.counting |= floats
+        self.met |= dict.fromkeys(sorted(floats), Group.FLOATS)
 
 
 def with_fewest_constants(

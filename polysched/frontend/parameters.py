@@ -128,7 +128,7 @@ class Arguments:
     """`fixed` names the symbols that are to keep their example values after all.
 
     `as_sizes` names the arguments that are NumPy's integers, but bound a loop or an array, and so are sizes.
-    `choice` says which floats in trees are data.
+    `choice` says which floats are data.
     """
 
     def __init__(
@@ -218,7 +218,10 @@ class Arguments:
     def _example(self, name: str, value: Any) -> Parameter:
         if name in self._as_sizes:
             self._size_types[name], value = value.dtype, int(value)
-        if isinstance(value, float | complex | np.inexact) and not self._choice.is_data(name, Group.FLOATS):
+        is_in_a_tree = self.call.trees and (name, None) not in self.call.trees
+        is_float = isinstance(value, float | complex | np.inexact)
+        may_be_held = is_float and (is_in_a_tree or name in self._choice.counting)
+        if may_be_held and not self._choice.is_data(name, Group.FLOATS):
             return ConstantParameter(name, value)
         if isinstance(value, np.generic) and not isinstance(value, np.str_):
             return ScalarParameter(name, _element_type(name, value.dtype), weak=False)
@@ -305,6 +308,7 @@ class Arguments:
         arrays = {name: _traced(recorder, array) for name, array in self.arrays.items()}
         extents = (extent.atom for array in self.arrays.values() for extent in array.shape)
         recorder.facts.extents = frozenset(name for name in extents if isinstance(name, str))
+        recorder.count_with = self._choice.count_with
 
         def value(parameter: Parameter) -> Any:
             match parameter:

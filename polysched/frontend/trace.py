@@ -78,16 +78,19 @@ def trace_call(
     """The same for a call that is bound and flattened."""
 
     def attempt(choice: Choice) -> Traced:
+        choice.counting = counting
         return _without_overflows(_Tracing(function, call, symbolic, specs, keeps, choice))
 
     written: set[str] = set()
+    counting: set[str] = set()
     try:
         with doing("tracing", name_of(function)):
             traced, notes = with_fewest_constants(attempt, written, folds_tables=keeps)
     except OverLimit:
         raise
     except Unsupported as refusal:
-        raise with_later_obstacles(refusal, function, call, specs, Choice(written=written)) from refusal.__cause__
+        choice = Choice(written=written, counting=counting)
+        raise with_later_obstacles(refusal, function, call, specs, choice) from refusal.__cause__
     return replace(traced, notes=(*notes, *traced.notes))
 
 

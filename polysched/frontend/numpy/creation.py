@@ -17,7 +17,7 @@ from polysched.frontend.tracing import conversions
 from polysched.frontend.tracing.builders import apply, cast, test
 from polysched.frontend.tracing.data_ranges import range_count
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, element_type
-from polysched.frontend.tracing.from_data import is_from_data, without_data
+from polysched.frontend.tracing.from_data import is_from_data, note_count, without_data
 from polysched.frontend.tracing.handlers import HANDLERS, handles
 from polysched.frontend.tracing.iteration_spaces import is_range, range_length
 from polysched.frontend.tracing.memory_order import named_order
@@ -104,6 +104,8 @@ def _arange(recorder: Recorder, start: Any = None, stop: Any = None, step: Any =
         for limit in start, stop, step:
             if isinstance(limit, Size):
                 facts.specialise(limit.value, "arange over floats")
+            elif isinstance(limit, Tensor):
+                note_count(limit)
         if is_traced((start, stop, step)):
             raise Unsupported("arange over floats that are given at the call", hint="Scale an arange over integers.")
         has_first = start < stop if step > 0 else start > stop  # Even if the quotient rounds to zero.

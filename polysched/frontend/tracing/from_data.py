@@ -50,13 +50,24 @@ _ARITHMETIC: dict[str, Callable[..., Index]] = {
 }  # fmt: skip
 
 
+def note_count(value: Tensor) -> None:
+    """If only scalar arguments go into a count, a trace that is refused may hold their values."""
+    recorder = value.recorder
+    nodes = postorder([recorder.inlined(value.at())])
+    if recorder.count_with is not None and not any(isinstance(node, Element) for node in nodes):
+        recorder.count_with({node.name for node in nodes if isinstance(node, Scalar) and node.dtype.kind not in "iub"})
+
+
 def without_data(value: Any) -> Any:
     """`value`, as a `Size` if it is an integer that NumPy computes from sizes and integer arguments alone."""
+    if isinstance(value, Tensor) and value.wide:
+        note_count(value.wide.low)
     if not isinstance(value, Tensor) or value.ndim or value.dtype.kind not in "iu" or value.cases or value.wide:
         return value
     recorder = value.recorder
     if (known := value.position() or _from_sizes(recorder, _written_out(recorder, value.at()))) is not None:
         return Size(recorder, known)
+    note_count(value)
     # With its sizes fixed, Python computes a bound such as `int(n ** 0.5)`, and the program stays affine.
     written_out = recorder.inlined(value.at())
     sizes = total(map(index, variables_of(written_out)))

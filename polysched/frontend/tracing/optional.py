@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polysched.frontend.tracing.recorder import Recorder
-from polysched.frontend.tracing.tracers import Tensor, Tracer
+from polysched.frontend.tracing.tracers import Tracer
 from polysched.model.expressions import Apply, Expression
 
 
@@ -21,7 +21,7 @@ class OrNone(Tracer):
 
     recorder: Recorder
     value: Any
-    when: Tensor
+    when: Any
 
     def narrowed(self) -> Any:
         """The value, if the branches around show that it is there."""

@@ -183,6 +183,7 @@ class Recorder:
         self.file: str | None = None
         self.line: int | None = None
         self.work = 0
+        self.count_with: Callable[[set[str]], None] | None = None  # Is told of the float arguments that give a count.
         self.ownership = Ownership(facts)
         # Makes a constant array an argument that the program holds, and gives its `Tensor`.
         self.keep: Callable[[Any], Any] | None = None

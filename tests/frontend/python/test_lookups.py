@@ -65,6 +65,11 @@ def test_a_float_argument_may_decide_a_size():
         module(0.7, 2.0, 0.1)
 
 
+def test_any_other_float_argument_stays_data():
+    with pytest.raises(ps.Unsupported, match="sorted"):
+        ps.trace(lambda a, b: sorted([a, b]), 1.0, 2.0)
+
+
 def signs(x, k):
     out = np.zeros(300)
     for i in range(300):

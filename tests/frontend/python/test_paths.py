@@ -38,14 +38,45 @@ def counted(x, limit):
         if (cell := cell_of(value, limit)) is None:
             continue
         counts[cell] += 1
-    last = cell_of(x[-1], limit)
-    return counts, last, -1 if last is None else last + 1
+    return counts, cell, -1 if cell is None else cell + 1
 
 
-@pytest.mark.parametrize("function", [first_above, root, counted])
-def test_a_value_may_be_none(function):
+def with_two_exits(x, limit):
+    y = x[0] * limit
+    while True:
+        if y == 0:
+            break
+        new = y - (y * y - 2) / (2 * y)
+        if abs(new - y) < 1e-9:
+            break
+        y = new
+    return new
+
+
+def highest(x, limit):
+    top, least = -9.0, None
+    for i in range(len(x)):
+        for j in range(len(x)):
+            if x[i] * j > top:
+                top, at, row = x[i] * j, j, x * i
+            if x[j] > limit and (least is None or x[j] + i < least):
+                least = x[j] + i
+        if x[i] < -1.9:
+            least = None
+    return at, row, least
+
+
+def test_a_variable_that_no_iteration_assigns_is_a_fault():
+    x = sample(12, dtype=np.float64)
+    with pytest.raises(ps.DataError, match="`new` is read before it is assigned"):
+        interpret(state_of(with_two_exits, x, 1.0), x, 0.0)
+
+
+@pytest.mark.parametrize("function", [first_above, root, counted, with_two_exits, highest])
+def test_a_value_may_be_none_or_unassigned(function):
     x = sample(12, dtype=np.float64)
     state = check(function, x, 1.5)
+    assert len(state.statements) < 80
     for limit in -3.0, 3.0:
         agrees(state, function, x, limit)
 

@@ -4,25 +4,30 @@
     totals["n"] += x[i]         totals["n"] = totals_n; totals["n"] += x[i]; totals_n = totals["n"]
 
 Which leaves change is found by trial: the body is traced, and again for as long as it changes one that is not carried.
-The others stay what they are, so a size in a tree is still a size.
+The others stay what they are, so a size in a tree is still a size. A value that may be None or unassigned is a
+container too, of that value and a flag.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from polysched.arguments.trees import built, entries, leaf_word, refill
 from polysched.errors import Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS
-from polysched.frontend.python.control.variables import CallFrame, Peel, Retrace, resolved
+from polysched.frontend.python.control.variables import CallFrame, PartlyAssigned, Peel, Retrace, resolved
+from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.iteration_spaces import IterationSpace
+from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.queries import is_same_constant, is_same_value
 from polysched.frontend.tracing.tracers import Size, Tensor
+from polysched.model.signature import Container
 from polysched.polyhedra.names import fresh
 
 # A loop that is no longer is unrolled, as is one of up to `MAX_ITERATIONS` that only carries what Python can compute.
 _LONGEST_UNROLLED = 8
+_Maybe = OrNone | PartlyAssigned
 
 
 class MoreLeaves(Retrace):
@@ -51,7 +56,7 @@ class CarriedTrees:
     def __init__(self, loop: object, frame: CallFrame, space: IterationSpace, variables: Iterable[str]) -> None:
         self._loop, self._frame, self._count = loop, frame, space.count
         self._owned, self._outer = space.recorder.ownership, space.recorder.facts.scope
-        self._opened: Callable[[Any], Any] = self._owned.opened
+        self._recorder = space.recorder
         self._is_long = not space.count.is_constant or space.count.constant > _LONGEST_UNROLLED
         given = {name: frame.variables.get(name) for name in variables}
         self.variables = {name: value for name, value in given.items() if self._is_long and self._opened(value)}
@@ -60,6 +65,11 @@ class CarriedTrees:
         self._changed: dict[int, tuple[Any, dict[Any, _Node]]] = {}
         self._taken = {*frame.locals, *frame.variables}
         self._has_data = self._has_grown = False
+
+    def _opened(self, value: Any) -> Any:
+        if isinstance(value, _Maybe):
+            return Container(type(value), ("value", "when")), [value.value, value.when]
+        return self._owned.opened(value)
 
     def _nodes(self) -> list[_Node]:
         roots = [*self._rebound.values(), *(node for _, nodes in self._changed.values() for node in nodes.values())]
@@ -99,7 +109,7 @@ class CarriedTrees:
             yield
             self._has_grown = False
             for name, value in self.variables.items():
-                end = resolved(self._frame.variables[name])
+                end = _in_form_of(starts[name], self._frame.variables[name])
                 self._follow(self._rebound, name, name, value, starts[name], end)
             for key, (container, before) in loan.borrowed.items():
                 self._follow_entries(container, initial.get(key, before), first.get(key, before))
@@ -150,6 +160,8 @@ class CarriedTrees:
             return resolved(self._frame.variables[node.name])
         container, items = self._opened(node.initial)
         items = [self._value(node.children[n], is_last) if n in node.children else x for n, x in enumerate(items)]
+        if isinstance(node.initial, _Maybe):
+            return replace(node.initial, value=items[0], when=tensor(self._recorder, items[1]))
         made = built(container, items)
         if is_last and self._is_new(node):
             return self._owned.own(made)
@@ -173,6 +185,16 @@ class CarriedTrees:
         self._store(is_last=True)
         for name in self.leaves:
             del self._frame.variables[name]
+
+
+def _in_form_of(start: Any, end: Any) -> Any:
+    """What a variable holds at the end of the body, with a flag if it had one at the start."""
+    if not isinstance(start, _Maybe):
+        return resolved(end)
+    if isinstance(end, type(start)):
+        return end
+    is_missing = end is None and isinstance(start, OrNone)
+    return replace(start, value=start.value if is_missing else resolved(end), when=not is_missing)
 
 
 def _is_unchanged(start: Any, end: Any) -> bool:

@@ -48,6 +48,7 @@ from polysched.frontend.tracing.conversions import copied, read
 from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.facts import SourceLoop
 from polysched.frontend.tracing.iteration_spaces import IterationSpace
+from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.queries import is_array, is_integer, is_number, is_same_value
 from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, exact_index, size
 from polysched.frontend.tracing.unions import cases_by_dtype, with_parts
@@ -318,6 +319,11 @@ class _LoopTracer:
         if not phis.settle():
             raise Retrace
         may_be_skipped = self.may_be_skipped and not self.trees.is_used
+        if may_peel and (space.is_never_empty() or self.facts.example(space.is_entered)):
+            # Once an iteration has run, such a variable has a value and a flag to carry.
+            for name in filter(self._is_partly_assigned, self.assigned):
+                if name in self.read_later and self.before.get(name, UNASSIGNED) is UNASSIGNED:
+                    raise Peel(self, name)
         may_peel = may_peel and self.entered is True and (space.is_never_empty() or may_be_skipped)
         if may_peel and (unsettled := phis.worth_peeling()):
             raise Peel(self, unsettled, optional=True)
@@ -326,6 +332,10 @@ class _LoopTracer:
             self.frame.variables[name] = phis.after(name) if name in phis.heads else self._at_exit(name, phases)
         if self.plan.counters:
             self.frame.variables |= self._counted(self.facts.length(space.count))
+
+    def _is_partly_assigned(self, name: str) -> bool:
+        """Whether the body has left a variable with no value on some of its paths."""
+        return isinstance(value := self.frame.variables.get(name), Unreadable) and value.peel is not None
 
     def _find_mixed_sums(self, since: int) -> None:
         """Revise the plan if only a sum's union type keeps its iterations in order."""
@@ -461,8 +471,10 @@ class _LoopTracer:
             return Deferred(partial(self._after_swaps, [places[name] for places in phases]))
         if name in self.initial:
             return self._at_start(name)
+        if self._is_partly_assigned(name) and isinstance(old := self.before.get(name), Unreadable) and old.peel:
+            return old  # The loop around may peel an iteration for it.
         if self.plan.swaps or self.stopping or name not in self.frame.variables:
-            return Unreadable(f"reading `{name}` after this loop")
+            return Unreadable(f"reading `{name}` after this loop", "Give it a value before the loop.")
         return Deferred(partial(self._last_value, name, self.frame.variables[name]))
 
     def _after_swaps(self, arrays: list[Tensor]) -> Any:
@@ -492,6 +504,8 @@ class _LoopTracer:
                 value = value.load()
             if len(self.recorder.operations) > checkpoint:
                 raise refusal
+        if isinstance(value, OrNone):
+            return replace(value, value=self._last_value(name, value.value), when=self._last_value(name, value.when))
         if isinstance(value, Unreadable) or self._is_held(value):
             raise refusal
 
