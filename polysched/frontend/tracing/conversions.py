@@ -52,7 +52,7 @@ def operand(recorder: Recorder, value: Any) -> Any:
     if isinstance(value, Tensor) or queries.is_number(value):
         return value
     if isinstance(value, OrNone):
-        raise Unsupported("using a value that may be None", hint="Use it under `if value is not None`.")
+        raise value.refusal()
     if isinstance(value, Elements):
         return HANDLERS[np.ravel](recorder, value.line)
     if isinstance(value, Masked):

@@ -10,6 +10,7 @@ if found is not None:                 if when:
 from dataclasses import dataclass
 from typing import Any
 
+from polysched.errors import Unsupported
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Tracer
 from polysched.model.expressions import Apply, Expression
@@ -29,10 +30,9 @@ class OrNone(Tracer):
         known = set() if taken is None else _literals(recorder.inlined(taken), True)
         return self.value if _literals(recorder.inlined(self.when.at()), True) <= known else self
 
-    def __eq__(self, other: object) -> Any:
-        self._concrete()
-
-    __ne__ = __eq__
+    @staticmethod
+    def refusal() -> Unsupported:
+        return Unsupported("using a value that may be None", hint="Use it under `if value is not None`.")
 
 
 def _literals(test: Expression, truth: bool) -> set[tuple[Expression, bool]]:

@@ -183,7 +183,7 @@ class Evaluator(CallDispatcher):
                 if name not in frame.variables:
                     raise NameError(f"{name} is read before it is assigned.")
                 if not isinstance(held := frame.variables[name], PartlyAssigned):
-                    return held.narrowed() if isinstance(held, OrNone) else resolved(held)
+                    return value.narrowed() if isinstance(value := resolved(held), OrNone) else value
                 self.recorder.assertion(read(self.recorder, held.when, BOOL), f"`{name}` is read before it is assigned")
                 if frame is self.frame and frame.scope is self.facts.scope:  # From here on it has its value.
                     frame.variables[name] = held.value

@@ -13,6 +13,7 @@ from polysched.frontend.tracing import queries
 from polysched.frontend.tracing.conversions import converted
 from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.handlers import HANDLERS, handles
+from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Masked, Tensor
 from polysched.frontend.tracing.unions import union_number
@@ -42,6 +43,8 @@ _POWERS: dict[tuple[type, float], np.ufunc] = {(int, 2): np.square, (int, -1): n
 
 def operate(ufunc: np.ufunc, recorder: Recorder, *operands: Any) -> Any:
     ufunc, operands = _shortcut(ufunc, operands)
+    if any(isinstance(value, OrNone) for value in operands):
+        raise OrNone.refusal()
     if any(isinstance(value, Masked) for value in operands):
         return HANDLERS[Masked](recorder, ufunc, *operands)
     if any(map(queries.is_union_number, operands)) and ufunc is not np.matmul:
