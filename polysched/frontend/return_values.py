@@ -43,7 +43,9 @@ def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Resu
     if isinstance(value, Masked):
         value.compact()
     if not isinstance(value, Tensor):
-        raise Unsupported(f"returning a value of type {'range' if isinstance(value, Tracer) else type(value).__name__}")
+        hint = "Return arrays and numbers, in tuples, lists, dicts or dataclasses."
+        kind = "range" if isinstance(value, Tracer) else type(value).__name__
+        raise Unsupported(f"returning a value of type {kind}", hint=hint)
     if value.storage.is_kept:
         value = copied(value, order_like(value))
     if recorder.facts.data_sizes.among(*value.extents):

@@ -205,7 +205,7 @@ def _einsum(
     recorder: Recorder, subscripts: Any, *operands: Any, out: Any = None, dtype: Any = None, optimize: Any = None
 ) -> Any:
     if not isinstance(subscripts, str):
-        raise Unsupported("einsum with lists of axes")
+        raise Unsupported("einsum with lists of axes", hint="Give the subscripts as a string.")
     arrays = [tensor(recorder, a) for a in operands]
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     wrong = ArgumentError(f"the subscripts {subscripts!r} do not fit their operands, at {recorder.facts.place}")

@@ -205,7 +205,7 @@ class Facts:
     def bound(self, value: Index, use: str) -> Index:
         """The affine form of something that bounds a loop."""
         if not (value := self.linear(value, use)).is_affine:
-            raise Unsupported(f"{use} that is not affine ({value})")
+            raise Unsupported(f"{use} that is not affine ({value})", hint="Loop up to a size, with an `if` inside.")
         return value
 
     def _failing(self, condition: Index) -> isl.Set:
@@ -317,7 +317,8 @@ class Facts:
         likely = bool(self.typical(condition))
         cases = (condition, negation(condition)) if likely else (negation(condition), condition)
         if self.varies(condition) or (case := self.choose(use, *cases)) is None:
-            raise Unsupported(f"{use} that changes inside a loop ({condition})")
+            hint = "Test for each case with an `if`."
+            raise Unsupported(f"{use} that changes inside a loop ({condition})", hint=hint)
         return likely == (case == 0)
 
     def least(self, a: Index, b: Index) -> Index:

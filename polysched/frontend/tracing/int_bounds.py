@@ -187,7 +187,8 @@ def require_index_fits(facts: Facts, value: Index) -> None:
     if not index_fits(facts, value):
         facts.specialise(peak := peak_bound(facts, value), "an index of more than 64 bits")
         if peak.is_constant:
-            raise Unsupported(f"an index that may need more than 64 bits ({value})")
+            hint = "Bound it, with min or a remainder."
+            raise Unsupported(f"an index that may need more than 64 bits ({value})", hint=hint)
         _require(facts, peak, INT64_MAX)
 
 

@@ -78,7 +78,8 @@ def legalised(recorder: Recorder, value: Any) -> Any:
         return value
     facts = recorder.facts
     if facts.varies(value.value):
-        raise Unsupported(f"an index that may need more than 64 bits ({value.value})")
+        hint = "Bound it, with min or a remainder."
+        raise Unsupported(f"an index that may need more than 64 bits ({value.value})", hint=hint)
     exact = facts.sizes.expand(value.value)
 
     def derived_size(part: Index) -> Index:

@@ -55,8 +55,7 @@ def way_round_syntax(node: ast.AST) -> str:
     return _SYNTAX.get(type(node), OUTSIDE)
 
 
-def way_round_fault(error: Exception) -> str:
-    """For an exception of Python's. A handler's signature has only the arguments that it supports."""
-    if found := re.search(r"unexpected keyword argument '(\w+)'", str(error)):
-        return f"It cannot take `{found[1]}=` here. Leave that out, or do that part outside the function."
-    return f"{type(error).__name__}: {error}"
+def way_round_keyword(error: Exception) -> str | None:
+    """For a TypeError about a keyword. A handler's signature has only the arguments that it supports."""
+    found = re.search(r"unexpected keyword argument '(\w+)'", str(error))
+    return found and f"It cannot take `{found[1]}=` here. Leave that out, or do that part outside the function."

@@ -447,7 +447,6 @@ def test_every_handler_has_a_row(monkeypatch):
 
 
 REFUSED = [
-    (lambda w: np.add.reduceat(w, [0, 2]), ps.Unsupported, "reduceat"),
     (lambda w: assigned(x := np.tile(w, 2), slice(0, 8, 2), x[:4]), ps.Unsupported, "another stride"),
     (lambda q: assigned(q, 1, q[:, 2]), ps.Unsupported, "another stride"),
     (lambda v: np.searchsorted([2, 1, 3], v), ps.DataError, "out of order"),

@@ -18,12 +18,19 @@ LOG = logging.getLogger(__name__)
 
 
 def in_sequence(x):
-    ranked = np.sort(x)  # sort
+    ranked = np.sort(x, None)  # sort
     gaps = np.diff(ranked) / len(ranked) + ranked.shape[0]
     order = gaps.argsort()  # argsort
     noise = np.random.normal(size=x.shape)  # normal
     print(f"{x.sum():.2f} of {order}")  # print
     return np.fft.ifft(gaps[order] + noise).real, x + 1  # ifft
+
+
+def by_shape_and_dtype(x):
+    ranked, noise = np.sort(x), np.random.rand(3, 3)  # sort, rand
+    padded = np.pad(ranked, 1, mode="mean")  # pad
+    size = np.linalg.norm(noise, "nuc")  # norm
+    return np.sum(padded + size, colour=1)  # sum
 
 
 def on_one_line(x):
@@ -47,7 +54,7 @@ def in_helpers(x):
 def in_branches(x):
     if x[0] > 0:
         x[0] = 1
-        y = np.sort(x)  # sort
+        y = np.unique(x)  # unique
     else:
         y = x * random.random()  # random
     if y[0] > 0 and np.unique(x).size:  # unique
@@ -63,7 +70,7 @@ def carried_round_a_loop(x):
     for i in range(len(x)):
         if previous is not None:
             total += np.abs(previous).sum()
-        previous = np.sort(x)  # sort
+        previous = np.unique(x)  # unique
         x[i] = total
     print(total)  # print
     return np.pad(x, 1, mode="mean")  # pad
@@ -81,7 +88,7 @@ def needs_unrolling(x):
 
 
 def loops_on_the_unknown(x):
-    order = np.argsort(x)  # argsort
+    order = np.lexsort([x])  # lexsort
     found = []
     for i in order:
         while x[i] > order[0]:
@@ -113,7 +120,7 @@ def lists_that_miss_a_change(x):
     for i in range(300):
         kept.insert(0, x[i % 8])  # list
         x[0] += 1
-    named["ranked"] = np.sort(x)  # sort
+    named["ranked"] = np.unique(x)  # unique
     return np.concatenate([np.array(kept), named["ranked"]]) * kept[-1], max(kept)
 
 
@@ -154,6 +161,7 @@ def refusal_of(function, argument):
 @pytest.mark.parametrize(
     "functions",
     [
+        [by_shape_and_dtype],
         [in_sequence], [on_one_line], [in_helpers, shuffled], [in_branches], [carried_round_a_loop], [needs_unrolling],
         [loops_on_the_unknown], [statements], [lists_that_miss_a_change], [a_variable_with_no_one_value], [at_the_end],
     ],

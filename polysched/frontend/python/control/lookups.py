@@ -3,7 +3,7 @@
 Each is a chain of selections, so the items have to be alike: numbers, arrays of one shape, or tuples of those.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from polysched.errors import Unsupported
@@ -55,11 +55,10 @@ def _comes_before(recorder: Recorder, a: Any, b: Any) -> Any:
     return found
 
 
-def extreme(recorder: Recorder, items: Sequence[Any], key: Callable[[Any], Any], greatest: bool) -> Any:
+def extreme(recorder: Recorder, items: Sequence[Any], keys: Sequence[Any], greatest: bool) -> Any:
     """The first of the items whose key no other beats."""
-    best, its_key = items[0], key(items[0])
-    for item in items[1:]:
-        other = key(item)
+    best, its_key = items[0], keys[0]
+    for item, other in zip(items[1:], keys[1:], strict=True):
         beats = _comes_before(recorder, *((its_key, other) if greatest else (other, its_key)))
         best, its_key = _either(recorder, beats, (item, other), (best, its_key))
     return best

@@ -384,7 +384,8 @@ class _LoopTracer:
             if all(following[name] is phases[0][name] for name in following):
                 return phases
             if len(phases) == _MAX_PERIOD:
-                raise Unsupported(f"arrays that take more than {_MAX_PERIOD} iterations to get back to their places")
+                construct = f"arrays that take more than {_MAX_PERIOD} iterations to get back to their places"
+                raise Unsupported(construct, hint="Copy their elements instead, as in `a[:] = b`.")
             phases.append(following)
 
     def _at_start(self, name: str) -> Any:
@@ -405,7 +406,8 @@ class _LoopTracer:
         if not changed:
             return
         if self.plan.swaps:
-            raise Unsupported(f"rebinding `{changed[0]}` in a loop whose arrays change places")
+            hint = "Copy its elements instead, as in `a[:] = b`."
+            raise Unsupported(f"rebinding `{changed[0]}` in a loop whose arrays change places", hint=hint)
         for name in changed:
             for side in wanted[name], now.get(name):
                 if isinstance(side, Masked):

@@ -28,7 +28,6 @@ from polysched.frontend.python.outside.numba_objects import python_function
 from polysched.frontend.python.outside.proxies import class_attribute, has_hooks
 from polysched.frontend.python.outside.sandbox import TYPE_QUERIES, Sandbox
 from polysched.frontend.tracing.conversions import from_constant, tensor
-from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.handlers import ALWAYS, HANDLERS, INDEX_TRICKS, handler_of
 from polysched.frontend.tracing.iteration_spaces import Elements, IterationSpace, ProductSpace
 from polysched.frontend.tracing.optional import OrNone
@@ -39,13 +38,12 @@ from polysched.frontend.tracing.tracers import Closure, Masked, Method, Size, Te
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
-    from polysched.frontend.library import elementwise
     from polysched.frontend.numpy import scipy_linalg
     from polysched.frontend.numpy.positions import coordinates
     from polysched.frontend.python.control import lookups
+    from polysched.frontend.python.interpreter import callbacks
     from polysched.frontend.python.interpreter.numba_calls import call_compiled
-    from polysched.frontend.python.numbers.scalar_functions import number, type_of, vectorized_erf
-    from polysched.frontend.tracing.unions import cases_of
+    from polysched.frontend.python.numbers.scalar_functions import type_of
 
 # These work on traced values as they are, through the values' own operators.
 _GENERIC = (abs, pow, tuple, list, dict, slice, callable, itertools.chain, itertools.pairwise, itertools.permutations)
@@ -157,7 +155,8 @@ class CallDispatcher(ABC):
             HANDLERS[".shape ="](self.recorder, owner, self.wrap(value))
             return
         if isinstance(owner, Tracer | np.ndarray) or not stores_plainly(owner, name):
-            raise Unsupported(f"assigning to the attribute .{name}")
+            hint = "Return the value, and assign it after the call."
+            raise Unsupported(f"assigning to the attribute .{name}", hint=hint)
         # `owner.name += 1` has written in place, and now stores the array that is there already.
         if not (is_array(value) and self.unwrap(self.sandbox.attribute(owner, name)) is value):
             self.check_assignable(owner)
@@ -178,7 +177,8 @@ class CallDispatcher(ABC):
         if type(owner) in INDEX_TRICKS:
             return HANDLERS[type(owner)](self.recorder, key)
         if not hasattr(type(owner), "__getitem__") and not isinstance(owner, type):
-            raise Unsupported(f"a subscript on a value of type {type(owner).__name__}")
+            hint = "Use an array, a list or a dict."
+            raise Unsupported(f"a subscript on a value of type {type(owner).__name__}", hint=hint)
         value = owner[key]
         return self.own(value) if isinstance(owner, list) and isinstance(key, slice) else value
 
@@ -248,9 +248,10 @@ class CallDispatcher(ABC):
         if isinstance(function, np.vectorize):
             if not is_traced(args) or kwargs:
                 return self.sandbox.run(function, args, kwargs)
-            return self._call_vectorized(function, self.wrap(args))
+            return callbacks.vectorized(self.recorder, self.guards, self.call, function, self.wrap(args))
         if (function is max or function is min) and (kwargs or _compares_tuples(args)):
-            return self._extreme(function is max, args, **kwargs)
+            items = self.wrap(list(args if len(args) > 1 else self.iterate(args[0])))
+            return callbacks.extreme(self.recorder, self._call_for_python, function is max, items, **kwargs)
         if function is hasattr and len(args) == 2:
             return self._has_attribute(*args)
         if function is getattr and len(args) in (2, 3):
@@ -268,31 +269,8 @@ class CallDispatcher(ABC):
             wrapped = tuple(arg.line if isinstance(arg, Elements) else arg for arg in wrapped)
         return self._call_on_values(function, wrapped, self.wrap(kwargs))
 
-    def _call_vectorized(self, function: np.vectorize, args: tuple[Any, ...]) -> Any:
-        names = "pyfunc", "otypes", "excluded", "signature"
-        inner, otypes, excluded, signature = (self.guards.attribute(function, name) for name in names)
-        if excluded or signature:
-            raise Unsupported("np.vectorize with excluded= or signature=", hint="Use a loop.")
-        if inner is math.erf or inner is math.erfc:
-            return vectorized_erf(self.recorder, function, *args)
-        arrays = np.broadcast_arrays(*(tensor(self.recorder, each) for each in args))
-        if not otypes:  # A call on the first elements gives the dtype.
-            first = self.call(inner, tuple(array.flat[0] for array in arrays), {})
-            otypes = list({dtype_of(case.value) for case in cases_of(self.recorder, number(self.recorder, first))})
-        if len(otypes) > 1:
-            raise Unsupported("np.vectorize of a function whose type depends on data", hint="Give one type in otypes=.")
-        on_items = functools.partial(elementwise.on_items, inner)
-        return self.call(elementwise.apply_to_elements, (on_items, arrays, np.dtype(otypes[0]).type), {})
-
-    def _extreme(self, greatest: bool, args: tuple[Any, ...], key: Any = None, default: Any = MISSING) -> Any:
-        items = list(args if len(args) > 1 else self.iterate(args[0]))
-        if not items and default is MISSING:
-            raise ValueError("There is no extreme of no items.")
-
-        def key_of(item: Any) -> Any:
-            return self.wrap(item if key is None else self.call(key, (item,), {}))
-
-        return lookups.extreme(self.recorder, items, key_of, greatest) if items else default
+    def _call_for_python(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.wrap(self.call(function, tuple(map(self.unwrap, args)), kwargs))
 
     def _consume_iterators(self, values: Sequence[Any]) -> None:
         for value in filter(_is_iterator, values):

@@ -29,7 +29,7 @@ from polysched.frontend.tracing.facts import Scope
 from polysched.frontend.tracing.iteration_spaces import Elements, space_of
 from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.queries import is_array, is_traced
-from polysched.frontend.tracing.refusals import Outright, way_round_fault, way_round_syntax
+from polysched.frontend.tracing.refusals import Outright, way_round_keyword, way_round_syntax
 from polysched.frontend.tracing.tracers import Closure, Masked, Tensor, Tracer
 from polysched.model.dtypes import BOOL
 from polysched.model.index import equal
@@ -75,7 +75,9 @@ def located(error: Exception, file: str, line: int, construct: Callable[[], str]
         return error if error.file else type(error)(error.construct, file=file, line=line, hint=error.hint)
     if isinstance(error, Error):
         return error
-    found = Unsupported(construct(), file=file, line=line, hint=way_round_fault(error))
+    if (hint := way_round_keyword(error)) is not None:
+        return Outright(construct(), file=file, line=line, hint=hint)
+    found = Unsupported(construct(), file=file, line=line, hint=f"{type(error).__name__}: {error}")
     found.__cause__ = error
     return found
 

@@ -3,7 +3,7 @@
 What cannot be traced gives an `Unknown`, and the trace goes on. So does whatever uses that, but with no complaint,
 unless it would be refused with any operand:
 
-    y = np.sort(x)          an obstacle: y is unknown
+    y = np.unique(x)        an obstacle: y is unknown
     if y[0] > 0:            no obstacle, and both branches are looked through
         z = np.fft.fft(y)   an obstacle, whatever y is
 
@@ -23,6 +23,7 @@ import numpy as np
 
 from polysched.errors import Error, Unsupported
 from polysched.frontend.limits import OverLimit
+from polysched.frontend.numpy.stand_ins import stand_in
 from polysched.frontend.python.control.conditions import Condition
 from polysched.frontend.python.control.variables import CallFrame
 from polysched.frontend.python.interpreter.evaluate import FAULTS
@@ -139,7 +140,7 @@ class Survey(Interpreter):
         value = self._parts[node] = self._attempt(node, trace, partial(self._past_expression, node))
         return value
 
-    def _past_expression(self, node: ast.expr) -> Unknown:
+    def _past_expression(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Name) and node.id in self.frame.locals:
             self._forget(node.id)
         elif isinstance(node, COMPREHENSIONS):
@@ -148,9 +149,18 @@ class Survey(Interpreter):
             self._look_through_operands(node)
         elif isinstance(node, ast.Call) and node in self.obstacles:
             self._spoil(node.func)
+            return self._stand_in(node)
         elif isinstance(node, ast.Call):
             self._look_through_operands(node)
         return self.unknown
+
+    def _stand_in(self, node: ast.Call) -> Any:
+        parts = [node.func, *node.args, *(keyword.value for keyword in node.keywords)]
+        if self._uses_unknown() or not all(part in self._parts for part in parts):
+            return self.unknown
+        kwargs = {str(keyword.arg): self._parts[keyword.value] for keyword in node.keywords}
+        found = stand_in(self.recorder, self._parts[node.func], [self._parts[arg] for arg in node.args], kwargs)
+        return self.unknown if found is None else found
 
     def _look_through_operands(self, node: ast.AST) -> None:
         for part in ast.iter_child_nodes(node):
