@@ -8,7 +8,7 @@ from benchmarks.gpu import find_gpu, machine
 from benchmarks.options import parse
 from benchmarks.polybench import PROBLEMS
 
-SUITES = ("elementwise", "memory", "time", "contractions", "latency", "first_result", "polybench", "scaling")
+SUITES = ("elementwise", "memory", "time", "contractions", "latency", "first_result", "data", "polybench", "scaling")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -32,6 +32,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             latency.run(gpu, small)
     if "first_result" in names:
         first_result.run(small)
+    if "data" in names:
+        from benchmarks import data_loops  # Only this suite needs Numba.
+
+        data_loops.run(small)
     if problems := [problem for name, problem in PROBLEMS.items() if "polybench" in names or name in names]:
         loop_nests.run(problems, small)
     if "scaling" in names:
