@@ -9,20 +9,29 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from polysched.lower.addresses import Memory
-from polysched.lower.cpu.nodes import map_innermost
+from polysched.lower.cpu.nodes import bodies_in, map_innermost
 from polysched.lower.ir import For, LetValue, Node, Run
 from polysched.lower.walk import branch
 from polysched.model.dtypes import INT64
-from polysched.model.expressions import Apply, Expression, IndexValue, conjuncts, constant, variables_of, where
+from polysched.model.expressions import (
+    Apply,
+    Expression,
+    IndexValue,
+    conjuncts,
+    constant,
+    loads_of,
+    variables_of,
+    where,
+)
 from polysched.model.index import FALSE, ONE, index, minimum
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Leave
+from polysched.model.statements import Leave, accesses_of
 
 
 def bound_by_counts(nodes: Iterable[Node], memory: Memory, ranges: Ranges) -> tuple[Node, ...]:
     def visit(loop: For, _: Ranges) -> Sequence[Node]:
         match loop.body[:1]:
-            case (Run((Leave(test, exact=True) as leave,)),) if leave.polled == FALSE:
+            case (Run((Leave(test, exact=True) as leave,)),) if leave.polled == FALSE and not _changes(loop, test):
                 if (count := _count(test, loop)) is not None:
                     name = memory.variable("count")
                     bounded = replace(loop, last=minimum(loop.last, loop.first + index(name) - 1), body=loop.body[1:])
@@ -30,6 +39,12 @@ def bound_by_counts(nodes: Iterable[Node], memory: Memory, ranges: Ranges) -> tu
         return [loop]
 
     return map_innermost(nodes, ranges, visit)
+
+
+def _changes(loop: For, test: Expression) -> bool:
+    """Whether the loop writes what `test` reads, which then cannot be read once ahead of it."""
+    written = {access.array for body in bodies_in(loop.body) for access in accesses_of(body) if access.writes}
+    return any(load.array in written for load in loads_of(test))
 
 
 def _count(test: Expression, loop: For) -> Expression | None:
