@@ -165,7 +165,7 @@ class Assembly:
         self, source: Operation, iterators: tuple[str, ...], domain: isl.Set, body: Assign, levels: tuple[_Level, ...]
     ) -> None:
         scope, run = source.scope, source.run
-        if self.facts.data_sizes:
+        if self.facts.data_sizes or self.static.touches_nothing(body):
             conditions = [*scope.conditions, *_within(iterators, source.extents)]
             conditions, body = self.static.statement(source, iterators, conditions, body)
             domain = to_set(all_of(*conditions), None, scope.iterators + iterators).coalesce()

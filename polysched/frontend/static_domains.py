@@ -90,6 +90,11 @@ class StaticDomains:
         with facts.inside(ROOT):
             return facts.greatest(most, ZERO)
 
+    def touches_nothing(self, body: Assign) -> bool:
+        """Whether a statement indexes an array with no elements, as it may on a branch that data never takes."""
+        nodes = postorder([body.target, body.value])
+        return any(isinstance(node, Element) and ZERO in self.storage[node.array].extents for node in nodes)
+
     def statement(
         self, operation: Operation, iterators: tuple[str, ...], conditions: Sequence[Index], body: Assign
     ) -> tuple[list[Index], Assign]:

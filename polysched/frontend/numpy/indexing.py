@@ -116,8 +116,16 @@ def _locate(recorder: Recorder, array: Tensor, items: list[Any], reading: bool =
                     point.append(_position(recorder, known, array, len(point)))
         elif item is not ...:
             point.append(_position(recorder, as_index(item), array, len(point)))
+        if item is not None and item is not ... and not isinstance(item, slice):
+            _check_not_empty(recorder, array.extents[len(point) - 1], picked)
     extents[first:first] = picked
     return array.view(extents, point)
+
+
+def _check_not_empty(recorder: Recorder, extent: Index, picked: Shape) -> None:
+    """A statement that indexes an empty axis is dropped with its checks, so this one reports that data reaches it."""
+    if extent == ZERO and not recorder.facts.proves(picks_nothing := any_of(*(equal(n, 0) for n in picked))):
+        recorder.assertion(IndexValue(BOOL, picks_nothing), "an index is out of bounds for an empty axis")
 
 
 def _like_slices(facts: Facts, closed_forms: _ClosedForms, among: Shape, picked: Shape) -> _ClosedForms:
@@ -174,8 +182,8 @@ def _typical(facts: Facts, condition: Index) -> bool:
 def _checked(recorder: Recorder, at: Expression, array: Tensor, axis: int, signed: bool) -> Expression:
     facts, extent = recorder.facts, array.extents[axis]
     # A bad index reads element zero in place of its own, so there must be one. `static_domains` guards one that a
-    # data size may leave unread.
-    is_guarded = facts.data_sizes.among(extent, *facts.scope.conditions)
+    # data size may leave unread, and keeps every access from an axis that is known to be empty.
+    is_guarded = facts.data_sizes.among(extent, *facts.scope.conditions) or (facts.is_under_data and extent == ZERO)
     is_reached = not is_guarded and facts.is_reachable(facts.scope)
     if is_reached and not facts.require("indexing by data", at_least(extent, 1)):
         raise DataError(f"an axis that may be empty is indexed by data, at {facts.place}")
