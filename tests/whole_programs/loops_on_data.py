@@ -1,5 +1,7 @@
 """Programs whose loops data ends, each with arguments for which Python's own run ends too."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
 
@@ -209,6 +211,72 @@ def repeat(u, times):
         u[1:] += u[:-1] / 8
 
 
+def furthest(jumps):
+    reach = 1
+    for j in range(len(jumps)):
+        if j < reach:
+            reach = max(reach, j + jumps[j] + 1)
+    return reach
+
+
+def doubled_until_large(x, count):
+    for j in range(count[0]):
+        if x[j] > 1:
+            break
+        x[j] *= 2
+
+
+def from_both_ends(x):
+    window = SimpleNamespace(end=len(x))
+    i = 0
+    while i < window.end:
+        window.end -= 1
+        x[i] += x[window.end]
+        i += 1
+    return i
+
+
+def swaps(x, jobs):
+    done = 0
+    while jobs[done] >= 0:
+        x[jobs[done]], x[0] = x[0], x[jobs[done]]
+        done += 1
+    return done
+
+
+def first_in_each_row(starts, columns, values, x):
+    for i in range(len(x)):
+        for k in range(starts[i], starts[i + 1]):
+            if columns[k] >= i:
+                break
+        else:
+            continue
+        x[i] = values[k]
+
+
+def last_steps(x):
+    for i in range(len(x)):
+        steps = 0
+        while x[i] > 0.1:
+            step = x[i] / 2
+            x[i] -= step
+            steps += 1
+        if steps:
+            x[i] = step
+
+
+def sum_of_a_run(x):
+    i, total = 0, 0.0
+    while i < len(x) and (value := x[i]) < 2:
+        total += value
+        i += 1
+    else:
+        total = -total
+    while (half := total / 2) > 1:
+        total = half
+    return i, value, total, half
+
+
 def sparse(lengths):
     """A square matrix with rows of these lengths, and a vector."""
     starts = np.cumsum([0, *lengths])
@@ -241,5 +309,12 @@ CASES = {
     ranks: lambda: sparse([4, 0, 40, 7, 1]),
     stopped_in_ragged_rows: lambda: sparse([3, 0, 9, 1]),
     relax_each: lambda: (noise(4, 40) * 3,),
+    furthest: lambda: (np.array([2, 0, 3, 0, 1, 0, 5, 1]),),
+    doubled_until_large: lambda: (np.array([0.5, 0.25, 3, 0.5, 0.75]), np.array([4])),
+    from_both_ends: lambda: (noise(301),),
+    swaps: lambda: (np.zeros(0), np.array([-1])),
+    first_in_each_row: lambda: sparse([0, 3, 0, 9, 1, 0, 2]),
+    last_steps: lambda: (noise(300),),
+    sum_of_a_run: lambda: (noise(300) - 1,),
     repeat: lambda: (noise(1500), np.array([3])),
 }

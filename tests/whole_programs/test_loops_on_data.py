@@ -86,6 +86,11 @@ def test_a_fault_ends_a_loop_that_would_go_on_for_ever(function, length, target)
     assert np.all(jitted(following, np.array([0])) == 1)
 
 
+def test_an_iteration_that_indexes_an_empty_array_fails():
+    with pytest.raises(ps.DataError, match="out of bounds"):
+        ps.jit(programs.swaps, target="cpu")(np.zeros(0), np.array([0, -1]))
+
+
 def test_a_variable_that_only_an_iteration_assigns_needs_one():
     def last_half(x):
         while x[0] > 1:
@@ -95,7 +100,7 @@ def test_a_variable_that_only_an_iteration_assigns_needs_one():
 
     jitted = ps.jit(last_half, target="cpu")
     assert jitted(np.array([6.0])) == 0.75
-    with pytest.raises(ps.DataError, match="no iteration gives `half`"):
+    with pytest.raises(ps.DataError, match="`half` is read before it is assigned"):
         jitted(np.array([0.5]))
 
 

@@ -35,6 +35,7 @@ from polysched.frontend.python.control.variables import (
     UNASSIGNED,
     CallFrame,
     Deferred,
+    PartlyAssigned,
     Peel,
     Retrace,
     Unreadable,
@@ -44,16 +45,17 @@ from polysched.frontend.python.control.variables import (
 from polysched.frontend.python.syntax.ast_helpers import Names, assigned, contains
 from polysched.frontend.python.syntax.exits import Loop
 from polysched.frontend.python.syntax.function_info import only_summed
+from polysched.frontend.tracing.builders import test
 from polysched.frontend.tracing.conversions import copied, read
 from polysched.frontend.tracing.dtype_rules import Kind
-from polysched.frontend.tracing.facts import SourceLoop
+from polysched.frontend.tracing.facts import Scope, SourceLoop
 from polysched.frontend.tracing.iteration_spaces import IterationSpace
 from polysched.frontend.tracing.optional import OrNone
 from polysched.frontend.tracing.queries import is_array, is_integer, is_number, is_same_value
-from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, exact_index, size
+from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, exact_index, new_array, size
 from polysched.frontend.tracing.unions import cases_by_dtype, with_parts
 from polysched.model.dtypes import BOOL, INT64, DType
-from polysched.model.expressions import constant
+from polysched.model.expressions import IndexValue, constant
 from polysched.model.index import ZERO, Index, equal, index, negation
 
 _MAX_PEELED = 2
@@ -92,11 +94,17 @@ def trace_loop(
             return
         loop = _LoopTracer(frame, node, name, space, body, stopping)
         try:
-            if not peeled and loop.unassigned and facts.require("a loop's first iteration", space.is_entered):
-                if not loop.assign_stand_ins():
-                    raise Peel(loop, loop.unassigned[0])
-                loop = _LoopTracer(frame, node, name, space, body, stopping)
+            first, unassigned = loop, [] if peeled else loop.unassigned
+            varies = facts.depends_on_data(space.is_entered) or facts.varies(space.is_entered)
+            enter = partial(facts.require, "a loop's first iteration", space.is_entered)
+            if unassigned and (varies or enter()):
+                if loop.assign_stand_ins():
+                    loop = _LoopTracer(frame, node, name, space, body, stopping)
+                elif enter():
+                    raise Peel(loop, unassigned[0])
             loop.trace(may_peel=not peeled)
+            if loop is not first:
+                first.hide_stand_ins()
             return
         except Peel as change:
             if change.loop is not loop:
@@ -205,16 +213,32 @@ class _LoopTracer:
         if not self.read_first.isdisjoint(self.unassigned):
             return False
         checkpoint = self.recorder.checkpoint()
-        with self.facts.inside(replace(self.facts.scope)), self.trees.peeled():
+        with self.facts.inside(self._with_an_iteration()), self.trees.peeled():
             self.body(self.space.at(self.space.start))
         values = {name: self.frame.variables.get(name) for name in self.unassigned}
         self._undo(checkpoint)
         stand_ins = {name: stand_in(self.recorder, value) for name, value in values.items()}
         if any(value is None for value in stand_ins.values()):
             return False
-        self.assert_entered(self.unassigned[0])
         self.frame.variables |= stand_ins
         return True
+
+    def _with_an_iteration(self) -> Scope:
+        return (
+            replace(self.facts.scope) if self.space.is_never_empty() else self.facts.scope.where(self.space.is_entered)
+        )
+
+    def hide_stand_ins(self) -> None:
+        """Where the loop has had no iteration, the `unassigned` variables are as before it."""
+        if self._is_never_empty():
+            return
+        recorder, variables = self.recorder, self.frame.variables
+        has_range = IndexValue(BOOL, self.space.is_entered)
+        has_run = new_array(recorder, test("logical_and", has_range, read(recorder, self.entered, BOOL)), ())
+        for name in self.unassigned:
+            old = self.before.get(name)
+            old = old if isinstance(old, Deferred | PartlyAssigned) else UNASSIGNED
+            variables[name] = merge_variable(recorder, condition_of(recorder, has_run), name, variables[name], old)
 
     def assert_entered(self, name: str) -> None:
         if self.entered is not True:

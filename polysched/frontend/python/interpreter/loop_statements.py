@@ -23,7 +23,8 @@ from polysched.frontend.python.syntax.function_info import always_appends, appen
 from polysched.frontend.tracing.iteration_spaces import IterationSpace, ProductSpace, space_of
 from polysched.frontend.tracing.queries import is_integer, is_traced
 from polysched.frontend.tracing.recorder import NotConstant
-from polysched.model.index import ZERO, Index, product
+from polysched.frontend.tracing.tracers import exact_index
+from polysched.model.index import ZERO, Index, index, product
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
@@ -41,6 +42,10 @@ _MOST_DOUBLINGS = 32
 
 class _NotUnrolled(Unsupported):
     """Data decides whether a loop goes on, or it is too long."""
+
+
+class _NotCounted(Exception):
+    """An iteration changes the bound or the step of a `while`, say by assigning an attribute."""
 
 
 class LoopRunner(Evaluator):
@@ -122,9 +127,31 @@ class LoopRunner(Evaluator):
         exits = self.frame.info.exits
         if (induction := exits.inductions.get(node)) is None or (space := self._counted(induction)) is None:
             return self._run_uncounted(node)
-        name, body = exits.names.get(node, induction.name), lambda _: self._iteration(node)
+        bound = self._integer(induction.bound)
+        counter = ast.copy_location(ast.Name(induction.name, ast.Load()), node)
+
+        def body(_: Any) -> None:
+            before = self._integer(counter)
+            self._iteration(node)
+            after = self._integer(counter)
+            has_other_step = before is not None and (after is None or after - before != index(space.step))
+            if has_other_step or self._integer(induction.bound) != bound:
+                raise _NotCounted
+
+        name = exits.names.get(node, induction.name)
         trace = partial(trace_loop, self.frame, node, name, space, body, self._stopping(node))
-        self._run_loop(node, space.count, trace, lambda: self._unroll(node, self._while_true(node.test, node.test)))
+        checkpoint, variables = self.recorder.checkpoint(), dict(self.frame.variables)
+        try:
+            self._run_loop(node, space.count, trace, lambda: self._unroll(node, self._while_true(node.test, node.test)))
+        except _NotCounted:
+            self.recorder.retry(checkpoint)
+            self.frame.variables = variables
+            self._run_uncounted(node)
+
+    def _integer(self, node: ast.expr) -> Index | None:
+        """Its value now, if that is a Python int that no data goes into."""
+        self.frame.scope = self.facts.scope
+        return exact_index(value) if is_integer(value := self.evaluate(node)) else None
 
     def _stopping(self, node: Loop) -> Stopping | None:
         """What may end a loop before its range does."""

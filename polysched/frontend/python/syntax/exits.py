@@ -13,6 +13,7 @@ A `return` first becomes a `break`. Nothing runs after it, so its value is the s
 import ast
 import copy
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 from polysched.frontend.python.syntax.ast_helpers import Block, assigned, contains, increment, mentions, spliced
@@ -46,6 +47,7 @@ class Exits:
         # What the user calls the counter of a `while` that has been given another.
         self.names: dict[ast.stmt, str] = {}
         self._taken = set(mentions(body)) if contains(body, Loop) else set()
+        body = _replaced(body, _without_assigning_tests)
         self.body = _replaced(_replaced(body, self._without_returns), self._without_breaks)
 
     def goes_on(self, loop: Loop, counted: bool) -> ast.expr | None:
@@ -140,6 +142,27 @@ class Exits:
         return made
 
 
+def _without_assigning_tests(node: ast.stmt) -> Block | None:
+    """`while a and (b := c)` as `while a`, with `if not (b := c): break` first in its body."""
+    if not isinstance(node, Loop):
+        return None
+    body, orelse = (_replaced(block, _without_assigning_tests) for block in (node.body, node.orelse))
+    loop = _with(node, body=body, orelse=orelse)
+    jumps_outwards = any(isinstance(inner, ast.Break | ast.Continue) for inner in _own_level(orelse))
+    if isinstance(loop, ast.While) and assigned([loop.test]) and not jumps_outwards:
+        parts = _conjuncts(loop.test)
+        plain = list(takewhile(lambda part: not assigned([part]), parts))
+        for part in reversed(parts[len(plain) :]):
+            loop.body = [*spliced("if not TEST:\n ELSE\n break", node, TEST=part, ELSE=orelse), *loop.body]
+        loop.test = ast.copy_location(ast.BoolOp(ast.And(), plain) if plain else ast.Constant(True), loop.test)
+        loop.orelse = orelse if plain else []
+    return [loop]
+
+
+def _conjuncts(test: ast.expr) -> list[ast.expr]:
+    return test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
+
+
 def _only_returns(loop: Loop) -> bool:
     """Whether it is a `while True` with no `break`."""
     is_endless = isinstance(loop, ast.While) and isinstance(loop.test, ast.Constant) and bool(loop.test.value)
@@ -191,9 +214,7 @@ def _counters(loop: Loop) -> set[str]:
 
 def _counted(loop: ast.While) -> tuple[Induction, list[ast.expr]] | None:
     """How one part of the loop's test counts its iterations, and the other parts."""
-    test = loop.test
-    parts = test.values if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) else [test]
-    changing = assigned([test, *loop.body])
+    parts, changing = _conjuncts(loop.test), assigned([loop.test, *loop.body])
     for part in parts:
         if not (isinstance(part, ast.Compare) and len(part.ops) == 1 and type(part.ops[0]) in _SIDES):
             continue
