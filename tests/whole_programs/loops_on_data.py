@@ -1,5 +1,6 @@
 """Programs whose loops data ends, each with arguments for which Python's own run ends too."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -277,6 +278,27 @@ def sum_of_a_run(x):
     return i, value, total, half
 
 
+def first_matches(a):
+    row = next(i for i in range(len(a)) if a[i, 0] > 0.5)
+    return row, next((v for line in a for v in line if v > 1), -1.0), next((v for v in a[0] if v > 99), -1.0)
+
+
+def solved_where_positive(a, b):
+    free = b > 0
+    b[free] = np.linalg.solve(a[np.ix_(free, free)], b[free])
+
+
+def decay(x):
+    for k in itertools.count(1, 2):
+        x *= 0.7
+        if x.max() < 0.1:
+            return k
+
+
+def rises_to_the_end(x):
+    return all(x[i] < x[i + 1] for i in range(len(x)))
+
+
 def sparse(lengths):
     """A square matrix with rows of these lengths, and a vector."""
     starts = np.cumsum([0, *lengths])
@@ -316,5 +338,9 @@ CASES = {
     first_in_each_row: lambda: sparse([0, 3, 0, 9, 1, 0, 2]),
     last_steps: lambda: (noise(300),),
     sum_of_a_run: lambda: (noise(300) - 1,),
+    first_matches: lambda: (noise(300, 3),),
+    solved_where_positive: lambda: (_definite(6), noise(6, seed=1)),
+    decay: lambda: (noise(9),),
+    rises_to_the_end: lambda: (noise(300),),
     repeat: lambda: (noise(1500), np.array([3])),
 }

@@ -39,8 +39,9 @@ def _indices(recorder: Recorder, dimensions: Any, dtype: Any = int, sparse: bool
 @handles(np.ix_)
 def _open_mesh(recorder: Recorder, *lines: Any) -> tuple[Any, ...]:
     arrays = [tensor(recorder, line) for line in lines]
-    if any(line.ndim != 1 or line.dtype.kind not in "iu" for line in arrays):
-        raise Unsupported("np.ix_ of anything but vectors of integers", hint="Give the positions in place of a mask.")
+    if any(line.ndim != 1 or line.dtype.kind not in "iub" for line in arrays):
+        raise Unsupported("np.ix_ of anything but vectors of integers or bools")
+    arrays = [line.nonzero()[0] if line.dtype.kind == "b" else line for line in arrays]
     return tuple(line[(*[None] * n, ..., *[None] * (len(lines) - n - 1))] for n, line in enumerate(arrays))
 
 

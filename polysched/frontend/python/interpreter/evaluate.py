@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from polysched.errors import ArgumentError, Error, Unsupported
+from polysched.errors import ArgumentError, DataError, Error, Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS, unrolled
 from polysched.frontend.python.control.lists import ON_ARRAYS, is_worth_a_loop, tabulate
 from polysched.frontend.python.control.variables import CallFrame, PartlyAssigned, resolved
 from polysched.frontend.python.interpreter.call_dispatch import CallDispatcher, check_operands, refused_call
 from polysched.frontend.python.outside.guards import MISSING
 from polysched.frontend.python.syntax.ast_helpers import assigned
-from polysched.frontend.python.syntax.generators import REDUCERS, STOPPING, Reducer, as_loops
+from polysched.frontend.python.syntax.generators import REDUCERS, STOPPING, Reducer, as_loops, as_search
 from polysched.frontend.python.syntax.source import Definition
 from polysched.frontend.tracing.booleans import negated
 from polysched.frontend.tracing.conversions import read, tensor
@@ -100,9 +100,13 @@ def quoted(node: ast.AST) -> str:
     return f"`{text if len(text) <= 60 else text[:57] + '...'}`"
 
 
+def _binds_a_name(root: ast.expr) -> bool:
+    return any(isinstance(node, ast.NamedExpr) for node in ast.walk(root))
+
+
 def _is_fold(function: Any, call: ast.Call) -> bool:
     """Whether it is `sum(term for ...)` or the like, with at most a start, and binds no name outside itself."""
-    if function not in REDUCERS or any(isinstance(node, ast.NamedExpr) for node in ast.walk(call.args[0])):
+    if function not in REDUCERS or _binds_a_name(call.args[0]):
         return False
     if not call.keywords:
         return len(call.args) <= (2 if function is sum else 1)
@@ -363,6 +367,9 @@ class Evaluator(CallDispatcher):
         elif function in REDUCERS or function in (tuple, list, dict, sorted, math.fsum):
             # Nothing runs between the items of a generator that goes straight into one of these.
             args = [self._comprehend(first.generators, first.elt), *self._items(node.args[1:])]
+        elif function is next and len(node.args) <= 2 and not node.keywords and not _binds_a_name(first):
+            search = self.close(as_search(first, has_default=len(node.args) == 2))
+            return search(self.evaluate(first.generators[0].iter), *self._items(node.args[1:]))
         elif function is np.fromiter and len(node.args) + len(node.keywords) == 2:
             function, listed = np.array, ast.copy_location(ast.ListComp(first.elt, first.generators), first)
             args = [self._rows(listed), *self._items(node.args[1:])]
@@ -376,11 +383,15 @@ class Evaluator(CallDispatcher):
             return self.close(as_loops(terms, reducer))(items, first, reducer.function)
 
         checkpoint, written = self.recorder.checkpoint(), self._writes_from_here()
-        total = run(REDUCERS[function])
-        if isinstance(terms, ast.GeneratorExp) and function in STOPPING and written():
+        if isinstance(terms, ast.GeneratorExp) and function in STOPPING:
+            with suppress(DataError):  # Python may stop before the term that fails.
+                total = run(REDUCERS[function])
+                if not written():
+                    return total
             self.recorder.retry(checkpoint)
-            total = run(STOPPING[function])
-        elif isinstance(terms, ast.ListComp) and is_array(total) and written():
+            return run(STOPPING[function])
+        total = run(REDUCERS[function])
+        if isinstance(terms, ast.ListComp) and is_array(total) and written():
             # The list is complete before its first item is used, and that may be a view of what a later one writes.
             self.recorder.retry(checkpoint)
             return self.call(function, (self.evaluate(terms), *([self.evaluate(start)] if start else [])), {})

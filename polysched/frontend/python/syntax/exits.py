@@ -12,9 +12,9 @@ A `return` first becomes a `break`. Nothing runs after it, so its value is the s
 
 import ast
 import copy
+import itertools
 from collections.abc import Callable, Iterator
-from itertools import takewhile
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from polysched.frontend.python.syntax.ast_helpers import Block, assigned, contains, increment, mentions, spliced
 from polysched.polyhedra.names import fresh
@@ -47,7 +47,7 @@ class Exits:
         # What the user calls the counter of a `while` that has been given another.
         self.names: dict[ast.stmt, str] = {}
         self._taken = set(mentions(body)) if contains(body, Loop) else set()
-        body = _replaced(body, _without_assigning_tests)
+        body = _replaced(_replaced(body, self._without_counts), _without_assigning_tests)
         self.body = _replaced(_replaced(body, self._without_returns), self._without_breaks)
 
     def goes_on(self, loop: Loop, counted: bool) -> ast.expr | None:
@@ -60,6 +60,25 @@ class Exits:
     def _fresh(self, name: str) -> str:
         self._taken.add(found := fresh(name, self._taken, "_"))
         return found
+
+    def _without_counts(self, node: ast.stmt) -> Block | None:
+        """A `for` over `itertools.count` as a `while True`. Only the trace knows if that is what `count` names."""
+        if not isinstance(node, Loop):
+            return None
+        body, orelse = (_replaced(block, self._without_counts) for block in (node.body, node.orelse))
+        loop = _with(node, body=body, orelse=orelse)
+        if not isinstance(loop, ast.For) or not isinstance(call := loop.iter, ast.Call) or not _looks_like_count(call):
+            return [loop]
+        value, step = self._fresh("value"), self._fresh("step")
+        first = call.args[0] if call.args else ast.Constant(0)
+        stride = call.args[1] if len(call.args) == 2 else ast.Constant(1)
+        endless = f"while True: ITEM = {value}; {value} = {value} + {step}; BODY"
+        counting = [
+            *spliced(f"{value}, {step} = FIRST, STRIDE", node, FIRST=first, STRIDE=stride),
+            *spliced(endless, node, ITEM=loop.target, BODY=body),
+        ]
+        is_count = ast.Compare(call.func, [ast.Is()], [ast.Constant(cast(Any, itertools.count))])
+        return spliced("if TEST: COUNTING\nelse: LOOP", node, TEST=is_count, COUNTING=counting, LOOP=[loop])
 
     def _without_returns(self, node: ast.stmt) -> Block | None:
         if not isinstance(node, Loop) or not contains(node.body, ast.Return):
@@ -142,6 +161,13 @@ class Exits:
         return made
 
 
+def _looks_like_count(call: ast.Call) -> bool:
+    match call:
+        case ast.Call(ast.Name("count") | ast.Attribute(ast.Name(), "count"), given, []):
+            return len(given) <= 2 and not any(isinstance(part, ast.Starred) for part in given)
+    return False
+
+
 def _without_assigning_tests(node: ast.stmt) -> Block | None:
     """`while a and (b := c)` as `while a`, with `if not (b := c): break` first in its body."""
     if not isinstance(node, Loop):
@@ -151,7 +177,7 @@ def _without_assigning_tests(node: ast.stmt) -> Block | None:
     jumps_outwards = any(isinstance(inner, ast.Break | ast.Continue) for inner in _own_level(orelse))
     if isinstance(loop, ast.While) and assigned([loop.test]) and not jumps_outwards:
         parts = _conjuncts(loop.test)
-        plain = list(takewhile(lambda part: not assigned([part]), parts))
+        plain = list(itertools.takewhile(lambda part: not assigned([part]), parts))
         for part in reversed(parts[len(plain) :]):
             loop.body = [*spliced("if not TEST:\n ELSE\n break", node, TEST=part, ELSE=orelse), *loop.body]
         loop.test = ast.copy_location(ast.BoolOp(ast.And(), plain) if plain else ast.Constant(True), loop.test)

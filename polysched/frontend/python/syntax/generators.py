@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from polysched.frontend.python.syntax.ast_helpers import mentions, spliced
+from polysched.frontend.python.syntax.ast_helpers import Block, mentions, spliced
 from polysched.polyhedra.names import fresh
 
 
@@ -39,11 +39,28 @@ def as_loops(terms: ast.GeneratorExp | ast.ListComp, reducer: Reducer) -> ast.Fu
     taken = mentions([terms])
     items, total, function = (fresh(name, taken, "_") for name in ("items", "total", "function"))
     body = spliced(f"{total} = {reducer.step.format(total=total, function=function)}", terms, TERM=terms.elt)
+    body = _in_loops(terms, items, body)
+    (found,) = spliced(f"def fold({items}, {total}, {function}):\n BODY\n return {total}", terms, BODY=body)
+    assert isinstance(found, ast.FunctionDef)
+    return found
+
+
+@lru_cache(maxsize=256)
+def as_search(terms: ast.GeneratorExp, has_default: bool) -> ast.FunctionDef:
+    """`next(terms)`, as a function of the outermost iterable and the default."""
+    items, default = (fresh(name, mentions([terms]), "_") for name in ("items", "default"))
+    body = _in_loops(terms, items, spliced("return TERM", terms, TERM=terms.elt))
+    end = f"return {default}" if has_default else "raise StopIteration"
+    (found,) = spliced(f"def first({items}, {default}=None):\n BODY\n {end}", terms, BODY=body)
+    assert isinstance(found, ast.FunctionDef)
+    return found
+
+
+def _in_loops(terms: ast.GeneratorExp | ast.ListComp, items: str, body: Block) -> Block:
+    """`body` under the loops and the tests of `terms`. The outermost loop is over the variable `items`."""
     for part in reversed(terms.generators):
         for test in reversed(part.ifs):
             body = spliced("if TEST: BODY", test, TEST=test, BODY=body)
         text = f"for TARGET in {items if part is terms.generators[0] else 'ITEMS'}: BODY"
         body = spliced(text, part.iter, TARGET=part.target, ITEMS=part.iter, BODY=body)
-    (found,) = spliced(f"def fold({items}, {total}, {function}):\n BODY\n return {total}", terms, BODY=body)
-    assert isinstance(found, ast.FunctionDef)
-    return found
+    return body
