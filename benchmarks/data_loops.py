@@ -79,7 +79,7 @@ CASES = [
     _case(insertion_sort, 30_000, lambda n: [np.arange(n) + 3 * _noise(n)]),
     _case(collatz, 10_000, lambda n: [np.arange(1, n + 1), np.zeros(n, np.int64)]),
     _case(escape_times, 20_000, lambda n: [_noise(n, 2) @ [0.7, 0.7j], np.zeros(n, np.int64)]),
-    _case(relax, 500, lambda n: [_noise(n, n), 1e-2]),
+    _case(relax, 500, lambda n: [_noise(n, n), 0.2]),
     _case(sparse_by_loops, 30_000, _sparse),
     _case(sparse_by_slices, 30_000, _sparse),
     _case(positives, 4_000_000, lambda n: [_noise(n)]),

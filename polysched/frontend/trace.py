@@ -14,7 +14,7 @@ from polysched.frontend.assemble import Assembly
 from polysched.frontend.caller_containers import CallerContainers
 from polysched.frontend.constants import Choice, with_fewest_constants
 from polysched.frontend.implicit_arguments import ImplicitArguments, StaleConstant
-from polysched.frontend.limits import OverLimit
+from polysched.frontend.limits import OverLimit, check_limit
 from polysched.frontend.numpy.result_orders import normalise_temporaries
 from polysched.frontend.parameters import Arguments, BoundArguments, bind
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
@@ -102,6 +102,7 @@ def _without_overflows(tracing: "_Tracing") -> Traced:
                 return first
             tracing.avoided |= tracing.overflows
             traced = tracing.run()
+            check_limit("statements", len(traced.state.statements))
         return traced
     return first
 

@@ -40,9 +40,9 @@ def running(x):
     for i in range(1, len(x)):
         x[i] += x[i - 1]
 
-def search(x):
-    while x[0] > 0:
-        x[0] -= 1
+def smallest(x):
+    x.sort()
+    return x[:3]
 
 program = ps.trace(matmul, "f32[M,K]", "f32[K,N]", "f32[M,N]")
 tiled = program.schedule().tile(i=4)
@@ -203,7 +203,7 @@ def test_a_difference_fails_the_check(cli, monkeypatch):
         ("show kernels.py:running", "missing a required argument: 'x'. Give each"),
         ("show kernels.py:running x=f32[N] x=3", "x is given twice"),
         ("show kernels.py:running f33[N]", "not like 'f32[M,1024]'"),
-        ("show kernels.py:search f32[N]", "Unsupported: kernels.py:22: "),
+        ("show kernels.py:smallest f32[N]", "Unsupported: kernels.py:22: "),
         ("show kernels.py:running f32[N] --step 'reverse(\"i\")'", "S0(i=1) writes x[1]"),
         ("show kernels.py:tiled --step 'tile(q=2)'", "no loop 'q'"),
         ("show kernels.py:tiled --step 'compile()'", "no step 'compile'"),

@@ -55,9 +55,8 @@ def out_of_bounds_once_symbolic():
     gather(sample(6), p=np.array([1, 9, 2]))
 
 
-def while_loop(x):
-    while x[0] > 0:
-        x[0] -= 1
+def sorting(x):
+    x.sort()
 
 
 FAILURES = {
@@ -102,8 +101,8 @@ def test_the_script_fails_in_the_same_way(name, tmp_path):
 
 
 def test_a_function_that_does_not_trace_is_written_as_source(tmp_path):
-    error = failure_of(lambda: ps.trace(while_loop, x="f32[3]"))
-    assert "def while_loop(x):\n    while x[0] > 0:" in reproducer(error)
+    error = failure_of(lambda: ps.trace(sorting, x="f32[3]"))
+    assert "def sorting(x):\n    x.sort()" in reproducer(error)
     assert rerun(error, tmp_path).construct == error.construct
 
 

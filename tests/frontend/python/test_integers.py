@@ -371,7 +371,7 @@ def test_a_sum_that_is_added_to_itself_keeps_its_carries():
     assert interpret(ps.trace(doubled, "i64[N]")._state, x) == doubled(x)
 
 
-def test_a_loop_bound_with_a_large_factor_requires_that_it_fits():
+def test_a_loop_bound_with_a_large_factor_does_not_wrap():
     def halve(x, n):
         for i in range(len(x)):
             for _ in range(min(10**13, i * 10**13, n)):
@@ -380,5 +380,6 @@ def test_a_loop_bound_with_a_large_factor_requires_that_it_fits():
     module, x = ps.trace(halve, "f64[N]", "size").schedule().compile(target="cpu"), np.full(3, 8.0)
     module(x, 2)
     assert x.tolist() == [8, 2, 2]
-    with pytest.raises(ps.ArgumentError):
-        module(np.ones(10**6), 2)
+    x = np.full(10**6, 8.0)  # The last products are past 64 bits.
+    module(x, 2)
+    assert x[0] == 8 and (x[1:] == 2).all()
