@@ -41,7 +41,13 @@ def _has_complex_type(wanted: bool, recorder: Recorder, x: Any) -> bool:
     return is_complex(tensor(recorder, x).dtype) == wanted
 
 
-@handles(np.iscomplex, bind=np.not_equal)
-@handles(np.isreal, bind=np.equal)
-def _compare_imaginary(comparison: np.ufunc, recorder: Recorder, x: Any) -> Any:
-    return call_ufunc(recorder, comparison, tensor(recorder, x).imag, 0)
+@handles(np.isreal)
+def _isreal(recorder: Recorder, x: Any) -> Any:
+    return call_ufunc(recorder, np.equal, tensor(recorder, x).imag, 0)
+
+
+@handles(np.iscomplex)
+def _iscomplex(recorder: Recorder, x: Any) -> Any:
+    x = tensor(recorder, x)
+    found = call_ufunc(recorder, np.not_equal, x.imag, 0)
+    return found if is_complex(x.dtype) else found.copy()  # For real numbers, NumPy's result is in C order.

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
-from polysched.frontend.numpy.result_orders import has_fixed_layout, merges
+from polysched.frontend.numpy.result_orders import contiguous_order, has_fixed_layout, merges
 from polysched.frontend.numpy.writes import writable
 from polysched.frontend.tracing import lenses, queries
-from polysched.frontend.tracing.conversions import array_like, converted, copied, operand
+from polysched.frontend.tracing.conversions import converted, copied, operand
 from polysched.frontend.tracing.dtype_rules import dtype_of, element_type
 from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.lenses import Lens
 from polysched.frontend.tracing.recorder import Recorder, axes
-from polysched.frontend.tracing.tracers import Tensor, assume_type, scalar, without_cases
+from polysched.frontend.tracing.tracers import Tensor, assume_type, new_array, scalar, without_cases
 from polysched.model.arithmetic.complexes import part
 from polysched.model.dtypes import BOOL, INT64, DType, is_complex
 from polysched.model.expressions import Element, Expression, constant
@@ -58,7 +58,7 @@ def part_of(name: str, recorder: Recorder, val: Any) -> Any:
 @handles(".real =", bind="real")
 @handles(".imag =", bind="imag")
 def _assign_part(name: str, recorder: Recorder, a: Tensor, value: Any) -> None:
-    part_of(name, recorder, writable(a))[...] = value
+    part_of(name, recorder, writable(recorder, a))[...] = value
 
 
 def _part_of_real(name: str, recorder: Recorder, x: Any) -> Any:
@@ -66,7 +66,9 @@ def _part_of_real(name: str, recorder: Recorder, x: Any) -> Any:
     if not queries.is_python_number(x):
         if name == "real":
             return x
-        return dtype.type(0) if x.scalar else replace(array_like(x, constant(0, dtype)), writeable=False)
+        if x.scalar:
+            return dtype.type(0)
+        return replace(new_array(recorder, constant(0, dtype), x.extents, contiguous_order(x)), writeable=False)
     if name == "imag":
         return dtype.type(0).item() + 0
     return converted(recorder, x, INT64, weak=True) if dtype == BOOL else x

@@ -3,6 +3,7 @@
 A row is a function of some of the `INPUTS`, by name. It is run on several dtypes and on several layouts in memory.
 """
 
+import cmath
 import contextlib
 import inspect
 import itertools
@@ -19,7 +20,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 import polysched as ps
 from polysched.frontend.trace import trace
 from polysched.frontend.tracing.handlers import HANDLERS, handler_of
-from polysched.frontend.tracing.tracers import SPLIT_ARRAYS, SPLIT_NUMBERS
+from polysched.frontend.tracing.tracers import AS_INDEX, SPLIT_ARRAYS, SPLIT_NUMBERS, WITHOUT_DATA
 from polysched.model.dtypes import is_float
 from polysched.testing import interpret
 from tests.support.tracing import agrees, all_symbolic, check, sample, state_of
@@ -77,6 +78,14 @@ EXACT = [
     lambda m, z: (np.isposinf(m), np.isneginf(m), np.isposinf(z)),
     lambda m, z: (m.astype(float), np.astype(m, bool), z.astype(float), m[0, 0].astype(float)),
     lambda m: (m.astype(m.dtype, copy=False), m.astype(m.dtype, "C", copy=False), m.astype(float, order="F")),
+    lambda v: (np.complex64(v), np.complex128(v[0]), cmath.isclose(complex(v[0], 1), v[1] + 1j)),
+    lambda v: [g(complex(v[0], v[1])) for g in (cmath.isfinite, cmath.isinf, cmath.isnan)],
+    lambda m, v: (with_attribute(m.copy(), "shape", (3, 2)), with_attribute(m, "flat", v)),
+    lambda m: (np.imag(m), m.imag, np.iscomplex(m), np.isreal(m), np.iscomplexobj(m), np.isrealobj(m)),
+    lambda v, w: with_attribute(with_attribute(np.zeros(3, complex), "real", v), "imag", w[1:]),
+    lambda i, f: (i.copy().view(np.uint8), f.copy().view(np.int32)),
+    lambda v, c: (np.nonzero(v), v.nonzero(), np.flatnonzero(c), np.argwhere(v), np.extract(c[0], v)),
+    lambda v, c: (np.compress(c[0], v), v.compress(c[1]), v[c[0]][::-1].copy()),
     lambda m: (np.real(m), m.real, m.conj(), m.conjugate()),
     lambda j: (np.int8(j), np.int16(j), np.int32(j), np.int64(j), np.bool_(j), np.float16(j), np.float32(j)),
     lambda c: (np.uint8(c), np.uint16(c), np.uint32(c), np.uint64(c), np.float64(c), ml_dtypes.bfloat16(c[0, 0])),
@@ -276,6 +285,10 @@ CLOSE = [
     lambda f: [g(f[0]) for g in (math.sin, math.cos, math.tan, math.sinh, math.cosh, math.tanh, math.atan, math.asinh)],
     lambda f: [g(f[0]) for g in (math.exp, math.exp2, math.expm1, math.cbrt, math.erf, math.erfc, math.degrees)],
     lambda f: [g(1 + abs(f[0])) for g in (math.sqrt, math.log, math.log2, math.log10, math.log1p, math.acosh)],
+    lambda f: [g(complex(f[0], f[1])) for g in (cmath.sin, cmath.cos, cmath.tan, cmath.sinh, cmath.cosh, cmath.tanh)],
+    lambda f: [g(complex(f[0], f[1])) for g in (cmath.asin, cmath.acos, cmath.atan, cmath.asinh, cmath.acosh)],
+    lambda f: [g(complex(f[0], 2)) for g in (cmath.atanh, cmath.exp, cmath.log, cmath.log10, cmath.sqrt, cmath.phase)],
+    lambda f: (np.angle(f + 1j), cmath.polar(complex(f[0], f[1])), cmath.rect(f[0], f[1] / 9)),
     lambda f: [g(f[0] / 9) for g in (math.asin, math.acos, math.atanh, math.radians)],
     lambda f: [g(abs(f[0]), f[1]) for g in (math.atan2, math.hypot, math.fmod, math.pow, math.nextafter)],
 ]  # fmt: skip
@@ -283,6 +296,11 @@ CLOSE = [
 
 def assigned(array, key, value):
     array[key] = value
+    return array
+
+
+def with_attribute(array, name, value):
+    setattr(array, name, value)
     return array
 
 
@@ -355,7 +373,7 @@ def steps_of(array):
 
 
 def assert_equal_values(found, expected, exact):
-    if exact or not is_float(np.asarray(expected).dtype):
+    if exact or not (is_float(np.asarray(expected).dtype) or np.iscomplexobj(expected)):
         np.testing.assert_array_equal(found, expected)
     else:
         tolerance = 64 * np.finfo(np.asarray(expected).dtype).eps
@@ -422,6 +440,7 @@ def test_every_handler_has_a_row(monkeypatch):
     assert handler_of(print) is None  # A miss loads them all.
     missing, open_calls = set(HANDLERS), []
     missing -= {SPLIT_ARRAYS, SPLIT_NUMBERS}  # They only call the others: see test_union_arrays.py.
+    missing -= {AS_INDEX, WITHOUT_DATA}  # These are no functions: other handlers use them for bounds from data.
 
     def watched(name, handler):
         def call(*args, **kwargs):
@@ -443,7 +462,7 @@ def test_every_handler_has_a_row(monkeypatch):
     for row, _, _ in REFUSED:
         with contextlib.suppress(ps.Error):
             trace(row, tuple(inputs(row, np.float64, ["C"], False, 0)), {}, specs=False)
-    assert not missing
+    assert not missing, ", ".join(sorted(map(str, missing)))
 
 
 REFUSED = [
