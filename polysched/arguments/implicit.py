@@ -16,12 +16,13 @@ from polysched.errors import ArgumentError
 class Read:
     """A way to read from outside, such as an attribute of an object, and the `outline` of what it gave.
 
-    That is None if it gave an array itself, and not something that holds arrays.
+    That is None if it gave an array itself, and not something that holds arrays. It reads from the `owners`.
     """
 
     name: str
     get: Callable[[], object]
     outline: object
+    owners: tuple[object, ...]
 
     def arrays(self) -> Sequence[object]:
         value = self.get()
@@ -53,6 +54,13 @@ class ImplicitArrays:
     def __call__(self) -> list[object]:
         found = {read: read.arrays() for read in self._reads}
         return [found[each.read][each.position] if isinstance(each, Place) else each for each in self._sources]
+
+    def reaches(self, container: object) -> bool:
+        """Whether a call finds arrays by way of this very container."""
+        met = Outline()
+        for read in self._reads:
+            frozen(read.get(), met)
+        return id(container) in met or any(container is owner for read in self._reads for owner in read.owners)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ImplicitArrays) and frozen(self()) == frozen(other())

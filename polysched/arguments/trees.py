@@ -3,6 +3,7 @@
     {"w": W, "layers": [(b, 0.5)], "axes": (0, 1)}    ->    W, b, 0.5, (0, 1)    and a `Structure` to put them back
 
 A container with no array and no float in it, like those axes, is one leaf, and so a constant of the program.
+An empty list or dict is there to be filled, so it is a tree.
 """
 
 import dataclasses
@@ -108,20 +109,28 @@ def _flatten(value: object, leaves: list[Any], counts: Test, enclosing: tuple[in
         container, items = found
         inside = (*enclosing, id(value))
         children = tuple([_flatten(item, leaves, counts, inside) for item in items])
-        if _is_worth_opening(container, leaves[start:], counts):
-            return Structure(container, children)
+        if _is_worth_opening(structure := Structure(container, children), leaves[start:], counts):
+            return structure
         del leaves[start:]
     leaves.append(value)
     return None
 
 
-def _is_worth_opening(container: Container, leaves: list[Any], counts: Test) -> bool:
+def _is_worth_opening(structure: Structure, leaves: list[Any], counts: Test) -> bool:
+    container = structure.container
     kind: Any = container.kind
     if family(kind) is object and any(map(_is_unfit, leaves)):
         return False  # The function may not need that attribute, and reads the others as it does any object's.
     if len(leaves) <= (_MOST_IN_RECORD if container.keys else _MOST_IN_SEQUENCE):
-        return any(map(counts, leaves))
+        return any(map(counts, leaves)) or (counts is not is_array and _has_room(structure))
     return any(counts(leaf) and not isinstance(leaf, float | complex | np.generic) for leaf in leaves)
+
+
+def _has_room(structure: Structure) -> bool:
+    """Whether it is or holds an empty list or dict."""
+    container, children = structure
+    kind: Any = container.kind
+    return any(map(_has_room, filter(None, children))) if children else family(kind) in (list, dict)
 
 
 def _is_unfit(leaf: object) -> bool:

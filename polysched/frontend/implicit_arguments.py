@@ -57,7 +57,7 @@ class ImplicitArguments:
         self._sources: dict[ImplicitParameter, object] = {}
         self._originals: dict[str, object] = {}
         self._constants: dict[object, Tensor] = {}
-        recorder.keep = self._constant
+        recorder.keep, recorder.ask_to_write = self._constant, self._ask_to_write
 
     def traced(self, value: Any) -> Any:
         """`value`, unless it is an array from outside that the program takes."""
@@ -97,6 +97,11 @@ class ImplicitArguments:
         self._sources[parameter] = source
         tensor.storage.is_kept |= not isinstance(source, Place)
         return replace(tensor)  # Another object than any argument that is the same view, for `is` to tell.
+
+    def _ask_to_write(self, constant: object) -> None:
+        if not self._choice.written.issuperset(sharing := self._guards.held_beside(constant)):
+            self._choice.written.update(sharing)
+            raise StaleConstant
 
     def note_writes(self) -> None:
         """No later attempt may have a constant or a copy for what has been written, or for another view of it."""

@@ -10,7 +10,7 @@ import numpy as np
 from polysched.errors import Error, Obstacle, Unsupported
 from polysched.frontend.caller_containers import CallerContainers
 from polysched.frontend.constants import Choice
-from polysched.frontend.implicit_arguments import ImplicitArguments
+from polysched.frontend.implicit_arguments import ImplicitArguments, StaleConstant
 from polysched.frontend.parameters import Arguments, BoundArguments
 from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.survey import Findings, Survey
@@ -50,7 +50,10 @@ def _surveyed(function: Callable[..., Any], call: BoundArguments, specs: bool, c
         containers = CallerContainers(recorder, call, values)
         is_complete = True  # An error that no line is to blame for, such as a limit, ends the search.
         with suppress(Error, RecursionError, *FAULTS), budget("tracing"), np.errstate(all="ignore"):
-            is_complete, result = survey.run(function, containers.args, containers.keywords)
+            try:
+                is_complete, result = survey.run(function, containers.args, containers.keywords)
+            except StaleConstant:
+                is_complete = False
             at_the_end = _at_the_end(function, survey, containers, result) if is_complete else []
         work += recorder.work
     return [*survey.obstacles.values(), *at_the_end]

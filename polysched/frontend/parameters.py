@@ -83,6 +83,10 @@ class BoundArguments(NamedTuple):
                 omitted |= {name} if argument in self.omitted else set()
         return self._replace(values=dict(zip(names, leaves, strict=True)), omitted=frozenset(omitted), trees=trees)
 
+    def is_leaf(self, name: str) -> bool:
+        """Whether one of the `values` comes from a tree."""
+        return bool(self.trees) and (name, None) not in self.trees
+
     def arguments(self, values: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The positional and the keyword arguments of a call like this one, with other `values`."""
         leaves, trees = iter(values), self.trees or [(name, None) for name in self.values]
@@ -151,7 +155,7 @@ class Arguments:
         given = {name: value for name, value in call.values.items() if name not in call.omitted}
         texts = {name: value for name, value in given.items() if specs and isinstance(value, str)}
         self._named = set(size_names_in(texts.values()))
-        self._named |= {text for text in texts.values() if _SIZE_NAME.fullmatch(text)}
+        self._named |= {text for name, text in texts.items() if _SIZE_NAME.fullmatch(text) and not call.is_leaf(name)}
         self.parameters = tuple(
             self._specified(name, value) if name in texts else self._example(name, value)
             for name, value in call.values.items()
@@ -218,9 +222,8 @@ class Arguments:
     def _example(self, name: str, value: Any) -> Parameter:
         if name in self._as_sizes:
             self._size_types[name], value = value.dtype, int(value)
-        is_in_a_tree = self.call.trees and (name, None) not in self.call.trees
         is_float = isinstance(value, float | complex | np.inexact)
-        may_be_held = is_float and (is_in_a_tree or name in self._choice.counting)
+        may_be_held = is_float and (self.call.is_leaf(name) or name in self._choice.counting)
         if may_be_held and not self._choice.is_data(name, Group.FLOATS):
             return ConstantParameter(name, value)
         if isinstance(value, np.generic) and not isinstance(value, np.str_):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from polysched.arguments.implicit import ImplicitArrays
 from polysched.arguments.trees import map_leaves, parts_of, refill
 from polysched.errors import ArgumentError
 from polysched.model.signature import ArgumentPart, Signature
@@ -20,7 +21,8 @@ def with_parts(
     parts = parts_of(signature.arguments, arguments)
     changed = [parts[number] for number in signature.changed]
     for container in changed:
-        if sum(part is container for part in parts) > 1 or is_outside(container):
+        gives_arrays = isinstance(signature.implicit, ImplicitArrays) and signature.implicit.reaches(container)
+        if sum(part is container for part in parts) > 1 or gives_arrays or is_outside(container):
             kind = type(container).__name__
             raise ArgumentError(f"{signature.name} changes a {kind} that it also reaches in another way; pass a copy")
     result, *contents = map_leaves(lambda leaf: parts[leaf.number] if isinstance(leaf, ArgumentPart) else leaf, run())

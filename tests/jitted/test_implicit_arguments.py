@@ -245,3 +245,24 @@ def test_an_array_on_the_gpu_is_used_where_it_lies():
         table = gpuarray.to_gpu(sample(8, seed=2))
         close(callee(x).get(), x * table.get())
         close(table.get()[0], sample(8, seed=2)[0] + 1)
+
+
+def test_an_array_may_be_written_after_another_has_had_to_be_a_constant():
+    edges, totals = np.array([3.0, 1, 2]), [np.zeros(3) for _ in range(4)]
+
+    def function(x):
+        x = x * np.sort(edges)
+        totals[0][:] = x
+        totals[1] += x
+        np.add(x, 1, out=totals[2])
+        totals[3].fill(7)
+
+    def refused(x):
+        print(x)
+        totals[0][:] = x
+
+    with pytest.raises(ps.Unsupported) as caught:
+        ps.jit(refused, target="cpu")(np.ones(3))
+    assert [each.construct for each in caught.value.obstacles] == ["a call of print"]
+    ps.jit(function, target="cpu")(np.ones(3))
+    assert np.array(totals).tolist() == [[1, 2, 3], [1, 2, 3], [2, 3, 4], [7, 7, 7]]

@@ -278,6 +278,8 @@ def test_a_container_that_changes_may_be_reached_in_one_way_only():
     for arguments in (own, own), (outside, own):
         with pytest.raises(ps.ArgumentError, match="also reaches in another way"):
             jitted(*arguments)
+        with pytest.raises(ps.ArgumentError, match="also reaches in another way"):
+            jitted.module(own, dict(own))(*arguments)
     same((own, outside), ({"w": sample(2) + 1}, {"w": sample(2)}))
 
 
@@ -311,3 +313,49 @@ def test_trees_are_copied_as_in_python():
         return twice, shallow, dataclasses.asdict(state), dataclasses.astuple(state), state
 
     same(interpret(state_of(function, State(sample(2))), State(sample(2))), function(State(sample(2))))
+
+
+def test_an_empty_container_may_be_filled():
+    def function(x, state, seen, **options):
+        state["count"] += 1
+        state["moments"]["x"] = state["moments"].get("x", 0) + x * options.pop("rate")
+        seen.append(x)
+
+    jitted, ours, theirs = ps.jit(function, target="cpu"), {"count": 0, "moments": {}}, {"count": 0, "moments": {}}
+    for x in sample(2), sample(2, seed=1):
+        jitted(x, ours, seen := [], rate=0.5)
+        function(x, theirs, [], rate=0.5)
+        same(ours, theirs)
+        assert len(seen) == 1 and seen[0] is x
+
+
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    x: np.ndarray
+
+    def __post_init__(self):
+        object.__setattr__(self, "norm", self.x @ self.x)
+
+    @functools.cached_property
+    def total(self):
+        return self.x * 2
+
+
+def test_a_cached_property_is_computed_once_and_a_frozen_dataclass_may_finish_itself():
+    def function(tally):
+        for i in range(2):
+            tally.total[i] += tally.x[i]
+        tally.x[:] += 1
+        return tally.total + Tally(tally.x).norm
+
+    jitted, ours, theirs = ps.jit(function, target="cpu"), Tally(sample(2)), Tally(sample(2))
+    for _ in range(2):
+        same((jitted(ours), vars(ours)), (function(theirs), vars(theirs)))
+
+
+def test_a_word_in_capitals_in_a_tree_is_a_size_only_if_a_specification_uses_it():
+    def function(x, options):
+        return x * options["gain"] + options["n"] if options["mode"] == "SAME" else -x
+
+    state = state_of(function, "f64[N]", {"mode": "SAME", "gain": 2.0, "n": "N"})
+    same(interpret(state, np.ones(3), {"mode": "SAME", "gain": 3.0, "n": 3}), np.full(3, 6.0))

@@ -86,7 +86,7 @@ def _rotate(recorder: Recorder, m: Any, k: Any = 1, axes: Any = (0, 1)) -> Any:
 @handles(np.putmask)
 def _put_mask(recorder: Recorder, a: Any, mask: Any, values: Any) -> None:
     mask, values = tensor(recorder, mask), operand(recorder, values)
-    if mask.extents != writable(a).extents or shape_of(values) not in ((), a.extents):
+    if mask.extents != writable(recorder, a).extents or shape_of(values) not in ((), a.extents):
         raise Unsupported("putmask with shapes that differ", hint="Use np.where.")
     store(recorder, a, values, mask.astype(bool))
 
@@ -121,7 +121,7 @@ def _to_list(recorder: Recorder, a: Any) -> Any:
 
 @handles(np.fill_diagonal)
 def _fill_diagonal(recorder: Recorder, a: Any, val: Any) -> None:
-    if writable(a).ndim != 2:
+    if writable(recorder, a).ndim != 2:
         raise Unsupported("fill_diagonal on an array that is not a matrix", hint="Assign through np.diag_indices.")
     line = a.view([recorder.facts.least(*a.extents)], axes(1) * 2)
     if may_overlap(a, val) and val.ndim == 1:  # NumPy reads each value after it has written those before.

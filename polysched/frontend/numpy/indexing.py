@@ -258,7 +258,7 @@ def _masked(recorder: Recorder, array: Tensor, items: list[Any]) -> Masked:
 
 @handles(operator.setitem)
 def set_item(recorder: Recorder, array: Any, key: Any, value: Any) -> None:
-    items = _items(recorder, key, writable(array).ndim)
+    items = _items(recorder, key, writable(recorder, array).ndim)
     if isinstance(value, tuple | list) and array.dtype.kind in "iu":
         as_given = HANDLERS[np.array] if is_traced(value) else range_checked
         value = as_given(recorder, value, array.dtype)
@@ -329,7 +329,7 @@ def _overwrites_source(target: Tensor, source: Tensor) -> bool:
 @handles(np.ufunc.at)
 def _at(recorder: Recorder, ufunc: np.ufunc, array: Any, key: Any, value: Any) -> None:
     """Unlike `array[key] += value`, this sees each of its own earlier writes."""
-    items = _items(recorder, key, writable(array).ndim)
+    items = _items(recorder, key, writable(recorder, array).ndim)
     if operation_name(ufunc) not in ("add", "subtract", "multiply", "maximum", "minimum"):
         raise Unsupported(f"{ufunc.__name__}.at with these arguments", hint="Use a loop.")
     items = [copied(item) if isinstance(item, Tensor) else item for item in _without_masks(recorder, array, items)]

@@ -61,7 +61,7 @@ def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None
         return guarded(read(recorder, parts[low], dtype, parts[low].extents, at), all_of(has_begun, goes_on))
 
     extents = (*first.extents[:axis], starts[-1], *first.extents[axis + 1 :])
-    if out is not None and any(may_overlap(writable(out), part) for part in parts):
+    if out is not None and any(may_overlap(writable(recorder, out), part) for part in parts):
         if out.shape != tuple(size(recorder, facts.length(extent)) for extent in extents):
             raise ArgumentError(f"out= has not the shape {facts.shown(extents)}, at {facts.place}")
         for part, start in zip(parts, starts, strict=False):  # NumPy reads each after it has written those before.
@@ -72,7 +72,11 @@ def _concatenate(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None
 
 @handles(np.stack)
 def _stack(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    if isinstance(arrays, Tensor) and dtype is None and (out is None or arrays.storage is not writable(out).storage):
+    if (
+        isinstance(arrays, Tensor)
+        and dtype is None
+        and (out is None or arrays.storage is not writable(recorder, out).storage)
+    ):
         part = shaping.move_axis(recorder, arrays.view((ONE, *arrays.extents[1:]), _moved(arrays, 0, ZERO)), 0, axis)
         return write_out(recorder, copied(shaping.move_axis(recorder, arrays, 0, axis), joined_order([part])), out)
     parts = _parts(recorder, arrays)

@@ -310,8 +310,8 @@ def _is_close(recorder: Recorder, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 
 @handles(np.copyto)
 def _copy_to(recorder: Recorder, dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     src = operand(recorder, src)
-    source = common_type(writable(dst), src) if is_python_number(src) else dtype_of(src)
-    check_cast(recorder, source, writable(dst).dtype, casting)
+    source = common_type(writable(recorder, dst), src) if is_python_number(src) else dtype_of(src)
+    check_cast(recorder, source, writable(recorder, dst).dtype, casting)
     store(recorder, dst, src, where)
 
 
@@ -319,7 +319,7 @@ def _copy_to(recorder: Recorder, dst: Any, src: Any, casting: Any = "same_kind",
 def _fill(recorder: Recorder, a: Any, value: Any) -> None:
     if shape_of(value := operand(recorder, value)):
         raise TypeError("An array can be filled only with a scalar.")
-    store(recorder, a, range_checked(recorder, value, writable(a).dtype))
+    store(recorder, a, range_checked(recorder, value, writable(recorder, a).dtype))
 
 
 @handles(np.result_type)

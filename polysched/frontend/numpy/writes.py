@@ -26,7 +26,9 @@ from polysched.model.index import ONE, Index, index
 from polysched.model.statements import Assign
 
 
-def writable(target: Any) -> Tensor:
+def writable(recorder: Recorder, target: Any) -> Tensor:
+    if isinstance(target, np.ndarray):
+        recorder.ask_to_write(target)
     if isinstance(target, np.ndarray) or (isinstance(target, Tensor) and not target.writeable):
         hint = "Write to a .copy(), or pass the array as an argument."
         raise Unsupported(
@@ -40,8 +42,8 @@ def writable(target: Any) -> Tensor:
 def store(recorder: Recorder, target: Any, value: Any, mask: Any = True) -> None:
     """`target[...] = value` where `mask` holds, with both broadcast, and any cast allowed."""
     if is_union_array(value):
-        value = in_dtype(recorder, value, writable(target).dtype)
-    target, value = writable(target), operand(recorder, value)
+        value = in_dtype(recorder, value, writable(recorder, target).dtype)
+    target, value = writable(recorder, target), operand(recorder, value)
     if target.is_same_view(value):
         return
     if (extra := len(shape_of(value)) - target.ndim) > 0 and set(value.extents[:extra]) == {ONE}:
@@ -63,7 +65,7 @@ def write_out(recorder: Recorder, result: Any, out: Any, casting: Any = "same_ki
     """`result`, or `out` after it has received `result`."""
     if out is None:
         return result
-    check_cast(recorder, result.dtype, writable(out).dtype, casting)
+    check_cast(recorder, result.dtype, writable(recorder, out).dtype, casting)
     for when, case in result.cases if is_union_array(result) else ():
         if not np.can_cast(case.dtype, out.dtype, casting):
             recorder.assertion(negate(read(recorder, when, BOOL)), f"cannot cast {case.dtype} to {out.dtype}")

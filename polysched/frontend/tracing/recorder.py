@@ -187,6 +187,8 @@ class Recorder:
         self.ownership = Ownership(facts)
         # Makes a constant array an argument that the program holds, and gives its `Tensor`.
         self.keep: Callable[[Any], Any] | None = None
+        # Starts the trace again if this constant is an array from outside, which can be an argument instead.
+        self.ask_to_write: Callable[[Any], None] = lambda _: None
         self.has_union_arrays = False  # Until there is one, no call looks for them.
         self.assumed_types: list[object] = []  # See `tracers.assume_type`.
         # During constant evaluation of a loop: the work at which that is given up.

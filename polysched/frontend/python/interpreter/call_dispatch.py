@@ -52,6 +52,10 @@ _LAZY = (zip, enumerate, itertools.pairwise, sum, math.prod)
 _LIST_MAKERS = (list, dict, sorted, np.split, np.array_split, np.hsplit, np.vsplit)
 _SHORT_LOOP = 16
 _IN_PLACE = "Write to its arrays in place, as in `a[...] = b`, or make a new one."
+_AFTER_THE_CALL = (
+    "Write to its arrays in place, as in `a[...] = b`, or change it after the call. "
+    "A list, a dict or a dataclass may change if it is an argument that holds arrays or a few floats, or is empty."
+)
 _PLAIN = (tuple, list, dict, str, int, float, complex, range, slice, np.ndarray, np.generic, np.dtype, np.ufunc)
 # These tell of more than an array's snapshot holds.
 _OF_MEMORY = ("base", "ctypes", "flags")
@@ -87,9 +91,11 @@ class CallDispatcher(ABC):
         """Refuse unless `value` may change here: a traced loop or branch is run once, whatever it does later."""
         if not self._owned.may_change(value):
             kind = "an iterator" if _is_iterator(value) else f"a {type(value).__name__}"
-            hint = "Fill an array from np.empty instead." if isinstance(value, list) else "Make it there."
-            if not isinstance(value, list) and not _is_iterator(value):
-                hint = _IN_PLACE if self.owns(value) else f"{_IN_PLACE} A dict or a dataclass argument may change."
+            hint = "Fill an array from np.empty instead." if isinstance(value, list) else _IN_PLACE
+            if _is_iterator(value):
+                hint = "Make it there."
+            elif not self.owns(value):
+                hint = _AFTER_THE_CALL
             raise Unsupported(f"changing or reusing {kind} from outside this loop, branch or function", hint=hint)
 
     def check_assignable(self, container: object) -> None:
@@ -317,6 +323,8 @@ class CallDispatcher(ABC):
             return function(*read_only(args), **{key: read_only(value) for key, value in kwargs.items()})
         if not purity.only_reads(owner, name):
             raise refused_call(function, args)
+        if isinstance(owner, np.ndarray) and name in ("fill", "put"):
+            self.recorder.ask_to_write(owner)
         owner = self.wrap(owner)
         is_constant_array = isinstance(owner, np.ndarray)
         if isinstance(owner, Tensor) or (is_constant_array and (traced or name in ("copy", "astype"))):

@@ -479,6 +479,7 @@ class Evaluator(CallDispatcher):
 
     def _store(self, owner: Any, key: Any, value: Any) -> None:
         if isinstance(owner, np.ndarray):
+            self.recorder.ask_to_write(owner)
             raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)
         if not isinstance(owner, Tensor | Masked | Elements):
             is_there = type(owner) is list or (isinstance(owner, dict) and self.wrap(key) in owner)
@@ -505,6 +506,7 @@ class Evaluator(CallDispatcher):
         def updated(old: Any) -> Any:
             check_operands(old, value := self.evaluate(node.value))
             if isinstance(old, np.ndarray):
+                self.recorder.ask_to_write(old)
                 raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)
             if hasattr(type(old), f"__i{_ARITHMETIC[type(node.op)]}__") and not isinstance(old, Tracer):
                 self.check_mutable(old)

@@ -60,6 +60,8 @@ class _InterpretedFunction(Closure):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
+        if self.node.args.kwarg is not None:
+            self.interpreter.own(bound.arguments[self.node.args.kwarg.arg])
         code = function_info(self.node)
         return self.interpreter.enter(CallFrame(self.function, code, code.locals, self.parent, dict(bound.arguments)))
 

@@ -34,6 +34,7 @@ class Maker(Protocol):
     def call(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any: ...
     def attribute(self, owner: Any, name: str) -> Any: ...
     def own(self, value: Any) -> Any: ...
+    def check_assignable(self, container: object) -> None: ...
 
 
 def made_by(maker: Maker, function: Any, args: _Arguments, kwargs: _Keywords) -> Any:
@@ -49,6 +50,9 @@ def made_by(maker: Maker, function: Any, args: _Arguments, kwargs: _Keywords) ->
         return _fields(maker, args[0])
     if isinstance(function, MethodType) and getattr(function.__func__, "__module__", None) == "collections":
         return _of_named_tuple(maker, function, args, kwargs)
+    if function is object.__setattr__ and len(args) == 3 and not kwargs and not _has_setter(*args[:2]):
+        maker.check_assignable(args[0])  # As the `__post_init__` of a frozen dataclass does.
+        return function(*args)
     if _is_plain_class(function):
         made = maker.own(object.__new__(function))
         _initialise(maker, made, args, kwargs)
@@ -58,10 +62,12 @@ def made_by(maker: Maker, function: Any, args: _Arguments, kwargs: _Keywords) ->
 
 def stores_plainly(owner: object, name: str) -> bool:
     """Whether assigning to the attribute runs no code."""
-    kind = type(owner)
-    member = class_attribute(kind, name)
-    has_setter = hasattr(type(member), "__set__") and not inspect.ismemberdescriptor(member)
-    return inspect.ismethoddescriptor(kind.__setattr__) and not has_setter
+    return inspect.ismethoddescriptor(type(owner).__setattr__) and not _has_setter(owner, name)
+
+
+def _has_setter(owner: object, name: str) -> bool:
+    member = class_attribute(type(owner), name)
+    return hasattr(type(member), "__set__") and not inspect.ismemberdescriptor(member)
 
 
 def _fields(maker: Maker, value: Any) -> tuple[dataclasses.Field[Any], ...]:

@@ -164,7 +164,8 @@ class Guards:
         count = len(self._met.arrays)
         self._snapshots.append((get, frozen(value, self._met)))
         if len(self._met.arrays) > count:
-            self._name_arrays(Read(name, get, None if value is alone.arrays[0] else outline), value, alone, count)
+            read = Read(name, get, None if value is alone.arrays[0] else outline, owners)
+            self._name_arrays(read, value, alone, count)
 
     def _name_arrays(self, read: Read, value: object, alone: Outline, first: int) -> None:
         """Those that a read is the first to give."""

@@ -52,6 +52,7 @@ _Keywords = dict[str, Any]
 class Caller(Protocol):
     def call(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any: ...
     def check_mutable(self, value: object) -> None: ...
+    def check_assignable(self, container: object) -> None: ...
     def consume(self, value: Any) -> Any: ...
     def own(self, value: Any) -> Any: ...
     def owns(self, value: object) -> bool: ...
@@ -90,8 +91,18 @@ class Sandbox:
             return getattr(owner, name, MISSING)
         self._guards.result(class_attribute, type(owner), name)
         if isinstance(member, cached_property):
-            return self._caller.call(member.func, (owner,), {})
+            return self._cached(owner, name, self._caller.call(member.func, (owner,), {}))
         return getattr(owner, name, MISSING)
+
+    def _cached(self, owner: object, name: str, value: Any) -> Any:
+        """Store what a `cached_property` has computed from data. A number is not worth a change in a loop or branch."""
+        if is_array(value):
+            self._caller.check_assignable(owner)
+        with suppress(Unsupported):
+            if is_traced(value):
+                self._caller.check_mutable(owner)
+                vars(owner)[name] = value
+        return value
 
     @contextmanager
     def _running(self) -> Iterator[None]:
