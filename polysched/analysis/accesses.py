@@ -46,6 +46,11 @@ def touch(statement: Statement, access: Access, array: Array) -> Touch:
     return Touch(statement, access, relation, exact and element is not None)
 
 
+def anywhere(statement: Statement, access: Access, array: Array) -> Touch:
+    """The access as one that may be to any element of the array."""
+    return touch(statement, replace(access, element=None), array)
+
+
 def storage_touch(statement: Statement, access: Access, array: Array) -> Touch:
     """The access in coordinates that hold for all of the array's storage, whichever array is used to reach it."""
     if array.overlap is None:

@@ -16,15 +16,16 @@ from typing import Literal, TypeVar
 
 import islpy as isl
 
-from polysched.analysis.accesses import Touch, sharpest_touch, storage_touch, touch
+from polysched.analysis.accesses import Touch, anywhere, sharpest_touch, storage_touch, touch
 from polysched.analysis.dataflow import check_pairs, last_writes, reaching
 from polysched.analysis.execution_order import order_tree
 from polysched.errors import BudgetExceeded
+from polysched.model.arrays import Array
 from polysched.model.flattening import Flattening
 from polysched.model.index import TRUE, Index
 from polysched.model.state import State, memoized
 from polysched.model.statements import Access, Statement
-from polysched.model.tree import Loop, Node, Place
+from polysched.model.tree import Loop, Node, Place, shared_loops
 from polysched.polyhedra.context import budget, if_possible, is_starved
 from polysched.polyhedra.names import unescape
 from polysched.polyhedra.sets import IN, OUT, agreeing, differing, maps_of, union, unless_plainly_agreeing
@@ -252,11 +253,33 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
             if source.access.writes or sink.access.writes:
                 kind: Kind = "anti" if not source.access.writes else "output" if sink.access.writes else "flow"
                 relations.append((kind, _conflicts(source, sink, state, times)))
+    if other_spaces and any(kind == "flow" for kind, _ in relations) and _is_made_in_a_loop(state, storage, names):
+        # A flattened read meets the writes of every iteration above, though the last may have covered the whole array.
+        touches = [found for whole in spaces.values() for found in whole]
+        visible = _unhidden(state, state.arrays[storage], touches)
+        relations = [(kind, pairs.intersect(visible) if kind == "flow" else pairs) for kind, pairs in relations]
     for kind, pairs in relations:
         for relation in maps_of(pairs):
             if not relation.is_empty():
                 ends = [unescape(relation.get_tuple_name(side) or "") for side in (IN, OUT)]
                 yield Dependence(kind, storage, ends[0], ends[1], relation.coalesce())
+
+
+def _is_made_in_a_loop(state: State, storage: str, names: Sequence[str]) -> bool:
+    is_temporary = storage in state.arrays and state.arrays[storage].role == "temporary"
+    return is_temporary and bool(shared_loops(*(place for name in names for place in state.places_of(name))))
+
+
+def _unhidden(state: State, array: Array, touches: Sequence[Touch]) -> isl.UnionMap:
+    """`{ write -> read }`, without the writes that certainly lose all their elements before the read."""
+
+    def in_own_coordinates(found: Touch) -> Touch:
+        is_plain = found.space == array.name and not _last_is_costly(found)
+        return found if is_plain else anywhere(found.statement, found.access, array)
+
+    reads = [anywhere(found.statement, found.access, array) for found in touches if not found.access.writes]
+    writes = [in_own_coordinates(found) for found in touches if found.access.writes]
+    return reaching(reads, writes, [], order_tree(state, {found.statement.name for found in touches}))
 
 
 def _by_constant_subscripts(touches: list[Touch]) -> Iterable[list[Touch]]:

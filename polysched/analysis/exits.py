@@ -22,7 +22,7 @@ from polysched.analysis import spans
 from polysched.analysis.folds import Operator, update_anywhere
 from polysched.analysis.liveness import is_flag, private_loops, users, written_under
 from polysched.model.affine import from_function, from_points, size_names, to_sizes
-from polysched.model.dtypes import BOOL
+from polysched.model.dtypes import BOOL, INT64
 from polysched.model.expressions import (
     Apply,
     Checked,
@@ -173,7 +173,19 @@ def _segment_counts(state: State, nest: Loop) -> set[str]:
             statement = state.statements[place.leaf.statement]
             if found and _adds_a_start(statement, iterators_of(state, place, loop), _counts(found)):
                 counts |= _counts(found)
-    return counts
+    return counts | _derived_counts(state, nest, counts)
+
+
+def _derived_counts(state: State, nest: Loop, counts: set[str]) -> set[str]:
+    """The integers that are computed from `counts`, as the length of `row[row > 0]` is."""
+    found = set(counts)
+    for leaf in nest.contents.leaves if counts else ():
+        body = state.statements[leaf.statement].body
+        if not isinstance(body, Assign) or body.target.dtype != INT64:
+            continue
+        if not found.isdisjoint(load.array for load in loads_of(body.value)):
+            found.add(body.target.array)
+    return found
 
 
 def _adds_a_start(statement: Statement, iterators: Collection[str], counts: set[str]) -> bool:

@@ -16,7 +16,7 @@ from polysched.frontend.sharing import is_in_place
 from polysched.frontend.tracing.builders import apply, as_expression, both, cast, masked_check, test
 from polysched.frontend.tracing.facts import ROOT, Scope, SourceLoop
 from polysched.frontend.tracing.int_bounds import LONGEST
-from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, TensorStorage, axes
+from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, TensorStorage, by_axis
 from polysched.model.affine import from_function, to_function
 from polysched.model.dtypes import BOOL, INT64, UINT64, DType
 from polysched.model.expressions import (
@@ -225,10 +225,10 @@ def _made_under(storage: TensorStorage) -> set[Index]:
 
 
 def _own_lengths(operation: Operation, iterators: tuple[str, ...], storage: TensorStorage) -> set[Index]:
-    """The upper bounds of the iterators that run along a whole axis of the target."""
-    places = set(zip(operation.target.subscripts, storage.extents, strict=True))
-    loops = zip(iterators, axes(len(iterators)), operation.extents, strict=True)
-    return {less(index(name), extent) for name, axis, extent in loops if (axis, extent) in places}
+    """For each axis of the target, the condition that its subscript is below its length."""
+    point = by_axis([index(name) for name in iterators])
+    places = zip(operation.target.subscripts, storage.extents, strict=True)
+    return {less(at.substitute(point), extent) for at, extent in places if isinstance(at, Index)}
 
 
 def _conjuncts(condition: Index) -> list[Index]:

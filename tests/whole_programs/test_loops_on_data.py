@@ -155,3 +155,44 @@ def test_a_float_stays_data_where_its_value_would_not_fix_a_length():
     jitted = ps.jit(inside, target="cpu")
     assert jitted.module(0.25) is jitted.module(0.5)
     np.testing.assert_array_equal(jitted(0.5), inside(0.5))
+
+
+def deflate(a):
+    """Each iteration makes a matrix, and reads it as a vector."""
+    a, removed = a.copy(), 0.0
+    while True:
+        sizes = np.abs(a)
+        row, column = np.unravel_index(sizes.argmax(), sizes.shape)
+        if sizes[row, column] < 0.5:
+            return a, removed
+        removed += sizes.ravel()[::2].sum()
+        a[row, column] /= 4
+
+
+def peel(x):
+    """Each iteration makes a list whose length data decides."""
+    total = 0.0
+    while len(x) > 3:
+        total += np.array([value * 2 for value in x]).sum()
+        x = x[x < x.max()]
+    return total
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(("function", "shape"), [(deflate, (3, 5)), (peel, (11,))])
+def test_what_an_iteration_makes_for_itself_does_not_hide_the_exit(function, shape, target):
+    agrees(ps.jit(function, target=target), function, lambda: (noise(*shape),))
+
+
+def test_what_a_mask_picks_from_a_row_is_as_short_as_a_row():
+    def sweep(starts, values, x):
+        for i in range(1, len(x)):
+            row = values[starts[i] : starts[i + 1]]
+            x[i] = x[i - 1] * np.diff(row[row > 0]).sum()
+
+    def make():
+        return np.arange(0, 60_001, 3), noise(60_000), noise(20_000)
+
+    schedule = ps.trace(sweep, *make()).auto(target="cpu")
+    assert "block.x" not in str(schedule)  # Threads would share out the room for all rows, once for each row.
+    agrees(schedule.compile(target="cpu"), sweep, make)
