@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polysched.errors import Unsupported
+from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.limits import unrolled
 from polysched.frontend.numpy.editing import within
 from polysched.frontend.numpy.einsum import conjugated
@@ -26,7 +26,7 @@ from polysched.frontend.tracing.queries import is_number
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.model.dtypes import is_complex, is_inexact
-from polysched.model.index import ZERO, at_least, index
+from polysched.model.index import ZERO, all_of, at_least, index, select
 
 
 @handles(np.append)
@@ -215,12 +215,23 @@ def _sinc(recorder: Recorder, x: Any) -> Any:
 def _sliding(flip: bool, recorder: Recorder, a: Any, v: Any, mode: str | None = None) -> Any:
     facts, a, v = recorder.facts, with_rank(tensor(recorder, a), 1), with_rank(tensor(recorder, v), 1)
     (length,), (width,) = a.extents, v.extents
-    if flip and facts.settled("a convolution", at_least(length, width)) is False:
+    if not facts.require("a convolution", all_of(at_least(length, 1), at_least(width, 1))):
+        raise ArgumentError(f"a convolution is given an empty array, at {facts.place}")
+    mode, fits = mode or ("full" if flip else "valid"), at_least(length, width)
+    if flip and not facts.depends_on_data(fits) and facts.settled("a convolution", fits) is False:
         return _sliding(flip, recorder, v, a, mode)
-    if not facts.require("a convolution", at_least(width, 1)) or not facts.require("a window", at_least(length, width)):
-        hint = "Give the longer one first."
-        raise Unsupported("a convolution whose second operand is empty, or longer than its first,", hint=hint)
-    n, mode = v.shape[0], mode or ("full" if flip else "valid")
+    if mode == "full" or (not facts.depends_on_data(fits) and facts.require("a window", fits)):
+        return _window_sums(flip, a, v, mode)
+    # NumPy swaps the operands if the second is longer, which for a correlation moves the middle of an even one.
+    shorter, longer = facts.least(length, width), facts.greatest(length, width)
+    middle = (shorter - 1) // 2 if flip else select(fits, (width - 1) // 2, length // 2)
+    start, count = {"same": (middle, longer), "valid": (shorter - 1, longer - shorter + 1)}[mode]
+    return copied(_window_sums(flip, a, v, "full").view((count,), [start + axes(1)[0]]))
+
+
+def _window_sums(flip: bool, a: Any, v: Any, mode: str) -> Any:
+    """Unless `mode` is "full", `a` must be at least as long as `v`."""
+    n = v.shape[0]
     padding = {"valid": 0, "same": (n // 2, n - 1 - n // 2), "full": n - 1}[mode]
     if mode != "valid":
         # Padding with zeros would make NaN of an infinite weight, where NumPy leaves the term out.

@@ -77,6 +77,8 @@ def _stack(recorder: Recorder, arrays: Any, axis: Any = 0, out: Any = None, *, d
         and dtype is None
         and (out is None or arrays.storage is not writable(recorder, out).storage)
     ):
+        if not recorder.facts.require("np.stack", at_least(arrays.extents[0], 1)):
+            raise ArgumentError(f"np.stack is given no arrays, at {recorder.facts.place}")
         part = shaping.move_axis(recorder, arrays.view((ONE, *arrays.extents[1:]), _moved(arrays, 0, ZERO)), 0, axis)
         return write_out(recorder, copied(shaping.move_axis(recorder, arrays, 0, axis), joined_order([part])), out)
     parts = _parts(recorder, arrays)

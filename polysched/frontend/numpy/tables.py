@@ -61,7 +61,9 @@ def _rises_to_nans(table: Any) -> Any:
 
 def _positions(table: Any, values: Any, inclusive: bool) -> Any:
     recorder = table.recorder
-    return recorder.run(bisection.search, table, tensor(recorder, values), _bits(table), inclusive).copy()[()]
+    values = tensor(recorder, values)
+    values = values.astype(np.result_type(table.dtype, values.dtype), copy=False)
+    return recorder.run(bisection.search, table, values, _bits(table), inclusive).copy()[()]
 
 
 @handles(np.searchsorted, ".searchsorted")

@@ -157,13 +157,13 @@ def is_from_data(value: Any) -> bool:
     return isinstance(value, Tensor)
 
 
-def differ_by_data(a: Tensor, b: Tensor) -> bool:
-    """Whether two arrays are alike but for some extents, and data goes into those."""
+def differ_by_data(a: Tensor, b: Tensor, data_chooses: bool) -> bool:
+    """Whether two arrays are alike but for some extents, and data goes into those or chooses between the two."""
     facts = a.recorder.facts
-    if (a.dtype, a.ndim) != (b.dtype, b.ndim) or not facts.data_sizes.among(*a.extents, *b.extents):
+    if (a.dtype, a.ndim) != (b.dtype, b.ndim):
         return False
     unequal = [pair for pair in zip(a.extents, b.extents, strict=True) if not facts.same(*pair)]
-    return bool(unequal) and all(facts.data_sizes.among(*pair) for pair in unequal)
+    return bool(unequal) and (data_chooses or all(facts.data_sizes.among(*pair) for pair in unequal))
 
 
 def is_static(value: Any, use: str) -> bool:

@@ -94,3 +94,8 @@ def test_the_host_shares_out_a_number_of_bins_that_has_changed():
     assert "omp parallel for" in module.source and module.source == count.module(x, 13).source
     with pytest.raises(ps.ArgumentError, match="bins"):  # The copies would grow with it.
         module(x, 5000)
+
+
+def test_a_search_compares_in_the_dtype_that_numpy_promotes_to():
+    table, values = np.array([2**53, 2**53 + 1]), np.array([2**53 + 1], np.uint64)
+    assert_same(ps.jit(lambda a, v: np.searchsorted(a, v), target="cpu")(table, values), np.searchsorted(table, values))

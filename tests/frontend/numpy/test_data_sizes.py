@@ -253,3 +253,71 @@ def test_compiled(target):
     for starts, n in (STARTS, 6), (np.array([3, 1, 9, -2, 7], np.int32), 6), (STARTS[:3], 1):
         ours = starts, COLUMNS, sample(7, dtype=float), sample(5, dtype=float), np.int64(n)
         assert_same(jitted(*ours), together(*copied_arguments(ours)))
+
+
+@pytest.mark.parametrize("function", [np.convolve, np.correlate])
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_either_operand_of_a_convolution_may_be_the_longer(function, mode):
+    def slid(x, weights, k):
+        return function(x[: k[0]], weights, mode), function(x[:2], weights, mode)
+
+    state = state_of(slid, sample(7), sample(4), np.array([1]))
+    for length in range(1, 8):
+        agrees(state, slid, sample(7), sample(4), np.array([length]))
+
+
+def peaks(x):
+    rows = []
+    for k in np.flatnonzero(x[:, 0] > 0):
+        rows.append(x[k] * 2)
+    return rows, np.array([v * v for v in x[x > 0]])
+
+
+@pytest.mark.parametrize("x", [sample(9, 2, dtype=float), -np.ones((9, 2)), np.ones((0, 2))])
+def test_a_list_over_what_data_picks_may_be_empty(x):
+    check(peaks, x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.stack([v * v for v in x[x > 9]]),
+        lambda x: np.array([row * 2 for row in x[x[:, 0] > 9]]),
+        lambda x: np.apply_along_axis(np.sum, 1, x[x[:, 0] > 9]),
+    ],
+)
+def test_an_empty_list_gives_no_axes(function):
+    with pytest.raises(DataError):
+        interpret(state_of(function, sample(9, 2)), sample(9, 2))
+
+
+def trimmed(x):
+    while len(x) > 1 and x[-1] < 1.5:
+        x = x[:-1]
+    return x * 2
+
+
+def differenced(x):
+    for _ in range(5):
+        if abs(x.sum()) > 3:
+            break
+        x = np.diff(x)
+    return x
+
+
+def from_both_ends(x):
+    while len(x) > 2:
+        x = x[1:] if x[0] < x[-1] else x[:-1]
+    return x * 2
+
+
+def without_a_negative_head(x):
+    return np.cumsum(x[1:] if x[0] < 0 else x)
+
+
+@pytest.mark.parametrize("function", [trimmed, differenced, from_both_ends, without_a_negative_head])
+@pytest.mark.parametrize("length", [1, 7, 40])
+def test_data_decides_how_often_an_array_is_shortened(function, length):
+    state = state_of(function, sample(length, dtype=float))
+    for seed in range(3):
+        agrees(state, function, sample(length, dtype=float, seed=seed))

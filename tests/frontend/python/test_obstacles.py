@@ -130,7 +130,7 @@ def a_variable_with_no_one_value(x):
         x[0] = 1
         y = x[:2]
     else:
-        y = x[:3]
+        y = x[:2, None]
     x[0] = y.sum()  # `y`
     x[1] = y.max()
 

@@ -95,8 +95,8 @@ def maybe_unbound(x):
 
 
 @refused("depends on a condition")
-def shape_from_data(x):
-    y = x if x[0] > 0 else x[1:]  # here
+def rank_from_data(x):
+    y = x if x[0] > 0 else x[None]  # here
     return y
 
 

@@ -17,7 +17,7 @@ from polysched.frontend.tracing.tracers import Case, Tensor, scalar, whole
 from polysched.frontend.tracing.unions import case_in, cases_by_dtype, union_array
 from polysched.model.dtypes import BOOL, INT64, DType
 from polysched.model.expressions import Expression, IndexValue, unspecified
-from polysched.model.index import ZERO, Index, at_least
+from polysched.model.index import ZERO, Index, at_least, less
 
 
 class ArrayPhi:
@@ -72,11 +72,15 @@ class ArrayPhi:
     def lacks_a_case_of(self, array: Tensor) -> bool:
         return (is_union_array(array) or bool(self.flags)) and not cases_by_dtype(array).keys() <= self.copies.keys()
 
-    def capacities_for(self, array: Tensor) -> dict[int, Index] | None:
-        """The capacities with which the variable could become `array`, if it cannot with its present ones."""
+    def capacities_for(self, array: Tensor, data_ends_loop: bool) -> dict[int, Index] | None:
+        """The capacities with which the variable could become `array`, if it cannot with its present ones.
+
+        If `data_ends_loop`, it decides even a length that shrinks by a rule, as in `x = x[1:]`.
+        """
         facts, found = self.recorder.facts, dict(self._capacities)
         for axis, (old, new) in enumerate(zip(self._first.extents, array.extents, strict=False)):
-            if axis in found or (facts.data_sizes.among(old, new) and not facts.same(old, new)):
+            is_by_data = facts.data_sizes.among(old, new) or (data_ends_loop and facts.proves(less(new, old)))
+            if axis in found or (is_by_data and not facts.same(old, new)):
                 before, after = (most_elements(self.recorder, (extent,)) for extent in (old, new))
                 if before is None or after is None or not facts.proves(at_least(found.get(axis, after), after)):
                     hint = "Make an array that is long enough before the loop, and count how much of it is in use."

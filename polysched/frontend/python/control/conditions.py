@@ -126,7 +126,7 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
         return merge_numbers(recorder, condition, a, b)
     if queries.is_array(a) and queries.is_array(b) and (queries.is_union_array(a) or queries.is_union_array(b)):
         return _merged_arrays(recorder, condition, a, b)
-    if queries.is_array(a) and queries.is_array(b) and differ_by_data(a, b):
+    if queries.is_array(a) and queries.is_array(b) and differ_by_data(a, b, condition.data is not None):
         a, b = _to_one_shape(recorder, condition, a, b)
     scalars = [queries.is_number(side) or (isinstance(side, Tensor) and not side.ndim) for side in (a, b)]
     if not all(scalars) and not (queries.is_array(a) and queries.is_array(b) and _alike(recorder, a, b)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from enum import IntEnum
+from enum import Flag
 from typing import Any
 
 import numpy as np
@@ -38,12 +38,12 @@ ON_ITEMS = (len, sum, min, max)
 _LONGEST_UNROLLED = 8
 
 
-class ListUse(IntEnum):
-    """What becomes of a list, from what asks the least of the array that stands for it."""
+class ListUse(Flag):
+    """What becomes of a list."""
 
     AS_ARRAY = 1
     AS_RESULT = 2
-    AS_ITEMS = 3
+    AS_ITEMS = 4
 
 
 def is_worth_a_loop(space: IterationSpace) -> bool:
@@ -70,9 +70,9 @@ class ListBuilder:
 
     def __init__(self, space: IterationSpace, filtered: bool = False) -> None:
         self._space, self._recorder, self._scope = space, space.recorder, space.recorder.facts.scope
-        # An empty list has no dtype to give.
-        if not filtered and not self._recorder.facts.require("an array from a list", space.is_entered):
-            raise Unsupported("an array from a list that may be empty", hint="Fill an array from np.empty instead.")
+        # An empty list has no dtype to give. One that data leaves empty gets that of the items which it might have had.
+        if not filtered and not self._recorder.facts.depends_on_data(space.is_entered):
+            self._require_an_item(space.is_entered)
         self._start = len(self._recorder.operations)
         # A loop's body may be traced more than once, with other types.
         self._arrays: dict[tuple[DType, Shape], Tensor] = {}
@@ -85,6 +85,10 @@ class ListBuilder:
         self._has_union_arrays = False
         self._items: dict[Operation, Any] = {}  # By the write of its row.
         self.at = space.start
+
+    def _require_an_item(self, has_one: Index) -> None:
+        if not self._recorder.facts.require("an array from a list", has_one):
+            raise Unsupported("an array from a list that may be empty", hint="Fill an array from np.empty instead.")
 
     def append(self, item: Any) -> None:
         recorder, space, given = self._recorder, self._space, item
@@ -144,7 +148,7 @@ class ListBuilder:
         kinds = {kind for item in items for kind in kinds_in(recorder, item)}
         kinds |= {(dtype, False) for item in filter(is_array, items) for dtype in cases_by_dtype(item)}
         are_alike = len({dtype for dtype, _ in kinds}) == 1 and all(is_number(x) or is_array(x) for x in items)
-        if not are_alike or (use == ListUse.AS_ITEMS and any(is_pythons for _, is_pythons in kinds)):
+        if not are_alike or (ListUse.AS_ITEMS in use and any(is_pythons for _, is_pythons in kinds)):
             hint = "Append numbers or arrays of one of NumPy's dtypes."
             raise Unsupported("this use of a list that a loop appends these items to", hint=hint)
         count = self._space.count
@@ -152,26 +156,26 @@ class ListBuilder:
         if count.is_constant and count.constant <= MAX_ITERATIONS and not self._is_by_data and not all(is_fresh):
             raise Unsupported("a list of constants, or of arrays that have names")
 
-    def finished(self, first: list[Any]) -> Tensor:
+    def finished(self, first: list[Any], use: ListUse = ListUse.AS_ARRAY) -> Tensor:
         """The array of a list that held `first` before the loop."""
         self._hold(first, rows := self.array())
         if self._kept is not None:
-            rows = self._compacted(rows, self._kept, may_be_empty=bool(first) or rows.ndim == 1)
+            rows = self._compacted(rows, self._kept)
+        if rows.ndim > 1 and not first and ListUse.AS_ARRAY in use:  # With no item it would not have the rows' axes.
+            self._require_an_item(at_least(rows.extents[0], 1))
         if self._has_union_arrays:
             first = [_with_item_kinds(item if is_array(item) else tensor(self._recorder, item)) for item in first]
         parts = [tensor(self._recorder, first)] if first else []
         joined: Tensor = HANDLERS[np.concatenate](self._recorder, [*parts, rows])
         return replace(joined, item_kinds=kinds_in(self._recorder, [*first, replace(rows, item_kinds=self._listed())]))
 
-    def _compacted(self, rows: Tensor, kept: Tensor, may_be_empty: bool) -> Tensor:
+    def _compacted(self, rows: Tensor, kept: Tensor) -> Tensor:
         facts, count = self._recorder.facts, self._space.count
         iterations = facts.example(count)
         if not self._is_by_data and iterations is not None and iterations <= MAX_ITERATIONS:
             facts.specialise(count, "a list that a condition filters")  # Unrolled, it has a static length.
             raise Unsupported("a list that a condition filters")
         found: Tensor = rows[np.flatnonzero(kept)]
-        if not may_be_empty:  # Then it would not have the rows' axes.
-            facts.require("an array from a list of rows", at_least(found.extents[0], 1))
         return found
 
     def array(self) -> Tensor:
@@ -225,7 +229,10 @@ def along_axis(recorder: Recorder, function: Callable[[Tensor], Any], axis: Any,
 
     def rows(part: Any) -> Any:
         space = space_of(recorder, part)
-        return tensor(recorder, function(part)) if space is None or part.ndim == 1 else tabulate(space, "i", rows)
+        if space is None or part.ndim == 1:
+            return tensor(recorder, function(part))
+        recorder.facts.require("apply_along_axis", space.is_entered)
+        return tabulate(space, "i", rows)
 
     found = rows(move_axis(recorder, array, axis, -1))
     made = range(array.ndim - 1, found.ndim)

@@ -461,7 +461,7 @@ class _LoopTracer:
             if phi.lacks_a_case_of(array):
                 self.plan.dtypes[name] = list(dict.fromkeys([*cases_by_dtype(array), *phi.copies]))
                 raise Retrace
-            if array.ndim == self.initial[name].ndim and (capacities := phi.capacities_for(array)):
+            if array.ndim == self.initial[name].ndim and (capacities := phi.capacities_for(array, bool(self.stopping))):
                 self.plan.capacities[name] = capacities
                 raise Retrace
             for copy, value in phi.next_copies(array):

@@ -10,7 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from polysched.errors import Error, Unsupported
@@ -24,7 +24,7 @@ from polysched.frontend.tracing.iteration_spaces import IterationSpace, ProductS
 from polysched.frontend.tracing.queries import is_integer, is_traced
 from polysched.frontend.tracing.recorder import NotConstant
 from polysched.frontend.tracing.tracers import exact_index
-from polysched.model.index import ZERO, Index, index, product
+from polysched.model.index import ZERO, Index, index, negation, product
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
@@ -85,9 +85,9 @@ class LoopRunner(Evaluator):
             for name, first in firsts.items():
                 rows[name].check_for(lists[name], first)
                 # `np.asarray` would give this very array, where it copies a list.
-                self.frame.assign(name, replace(rows[name].finished(first), writeable=False))
+                self.frame.assign(name, replace(rows[name].finished(first, lists[name]), writeable=False))
 
-        lists = {} if space is None else self._array_lists(node)
+        lists = {} if space is None or self.facts.proves(negation(space.is_entered)) else self._array_lists(node)
         if space is not None and not is_worth_a_loop(space) and all(always_appends(node, name) for name in lists):
             lists = {}
         trace = partial(collect, space, lists) if space is not None and lists else nest
@@ -120,7 +120,7 @@ class LoopRunner(Evaluator):
             if is_returned:  # A function's caller could do anything with it.
                 uses.append(ListUse.AS_RESULT if self.depth == 1 else None)
             if None not in uses:
-                found[name] = max(filter(None, uses))
+                found[name] = reduce(operator.or_, filter(None, uses))
         return found
 
     def run_while(self, node: ast.While) -> None:
