@@ -12,7 +12,7 @@ from polysched.frontend.caller_containers import CallerContainers
 from polysched.frontend.constants import Choice
 from polysched.frontend.implicit_arguments import ImplicitArguments, StaleConstant
 from polysched.frontend.parameters import Arguments, BoundArguments
-from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
+from polysched.frontend.python.interpreter.locations import FAULTS, located_in
 from polysched.frontend.python.interpreter.survey import Findings, Survey
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.sharing import Sharing

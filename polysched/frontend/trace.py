@@ -17,8 +17,8 @@ from polysched.frontend.implicit_arguments import ImplicitArguments, StaleConsta
 from polysched.frontend.limits import OverLimit, check_limit
 from polysched.frontend.numpy.result_orders import normalise_temporaries
 from polysched.frontend.parameters import Arguments, BoundArguments, bind
-from polysched.frontend.python.interpreter.evaluate import FAULTS, located_in
 from polysched.frontend.python.interpreter.execute import Interpreter
+from polysched.frontend.python.interpreter.locations import FAULTS, located_in
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.return_values import renamed
 from polysched.frontend.sharing import Sharing

@@ -12,8 +12,8 @@ from polysched.frontend.inlining import expand
 from polysched.frontend.isl.declarations import DeclaredStatement
 from polysched.frontend.isl.in_bounds import require_inside
 from polysched.frontend.python.control.variables import CallFrame
-from polysched.frontend.python.interpreter.evaluate import FAULTS, located, quoted
 from polysched.frontend.python.interpreter.execute import Interpreter
+from polysched.frontend.python.interpreter.locations import FAULTS, located, quoted
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.python.syntax.function_info import function_info
 from polysched.frontend.tracing.queries import is_array

@@ -18,7 +18,8 @@ from polysched import frontend
 from polysched.errors import Unsupported
 from polysched.frontend.limits import OverLimit
 from polysched.frontend.python.control.variables import UNASSIGNED, CallFrame, supersede
-from polysched.frontend.python.interpreter.evaluate import FAULTS, Raised, located, quoted
+from polysched.frontend.python.interpreter.evaluate import Raised
+from polysched.frontend.python.interpreter.locations import FAULTS, located, quoted
 from polysched.frontend.python.interpreter.loop_statements import LoopRunner
 from polysched.frontend.python.outside.purity import is_library, is_user_file, is_user_function
 from polysched.frontend.python.syntax.function_info import ends_in_raise, function_info, jumps

@@ -17,7 +17,8 @@ import numpy as np
 
 from polysched.errors import Error, Unsupported
 from polysched.frontend.python.control.variables import Retrace, Unreadable
-from polysched.frontend.python.interpreter.evaluate import Evaluator, Raised, Stopped, quoted
+from polysched.frontend.python.interpreter.evaluate import Evaluator, Raised, Stopped
+from polysched.frontend.python.interpreter.locations import quoted
 from polysched.frontend.tracing.builders import negate
 from polysched.frontend.tracing.facts import Specialise
 from polysched.model.expressions import Apply, Expression

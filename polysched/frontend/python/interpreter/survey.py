@@ -26,8 +26,8 @@ from polysched.frontend.limits import OverLimit
 from polysched.frontend.numpy.stand_ins import stand_in
 from polysched.frontend.python.control.conditions import Condition
 from polysched.frontend.python.control.variables import CallFrame
-from polysched.frontend.python.interpreter.evaluate import FAULTS
 from polysched.frontend.python.interpreter.execute import Interpreter, Outcome, Returned
+from polysched.frontend.python.interpreter.locations import FAULTS
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.python.outside.purity import is_user_function
 from polysched.frontend.python.syntax.ast_helpers import COMPREHENSIONS, assigned, contains, own_nodes
