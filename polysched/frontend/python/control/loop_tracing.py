@@ -5,8 +5,7 @@ is rolled back and the plan revised:
 
     k += 2               an induction variable: an affine function of the iterator
     s += x[i]            a `ScalarPhi`, which widens until it holds every type and size that the body assigns
-    a = a * 2            an `ArrayPhi`: a copy that each iteration overwrites
-    a, b = b, a          a swap: the loop is unrolled by its period, and nothing is copied
+    a = a * 2            a copy that each iteration overwrites, or arrays that change places: see `carried_arrays`
     p = None at first    the first iteration is peeled
     state = step(state)  the leaves of a tree are variables: see `carried_trees`
 """
@@ -14,22 +13,20 @@ is rolled back and the plan revised:
 import ast
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from polysched.arguments.snapshots import frozen, opaque_in
-from polysched.arguments.trees import built, opened
 from polysched.errors import Error, Unsupported
 from polysched.frontend.limits import OverLimit, check_limit
-from polysched.frontend.numpy.result_orders import mark_if_uncertain
-from polysched.frontend.python.control.array_phis import ArrayPhi, note_copy
+from polysched.frontend.python.control.carried_arrays import CarriedArrays
 from polysched.frontend.python.control.carried_trees import CarriedTrees, MoreLeaves
-from polysched.frontend.python.control.conditions import Condition, condition_of, merge_cases, merge_variable
+from polysched.frontend.python.control.conditions import Condition, condition_of, merge_variable
+from polysched.frontend.python.control.last_values import last_value
 from polysched.frontend.python.control.lists import is_worth_a_loop
 from polysched.frontend.python.control.mixed_sums import MixedSum, TermTooLarge, is_mixed_sum, kinds_by_data
 from polysched.frontend.python.control.phi_analysis import LoopPhis
-from polysched.frontend.python.control.scalar_phis import PhiValue, WidenPhi, carried_scalar
+from polysched.frontend.python.control.scalar_phis import PhiValue, WidenPhi
 from polysched.frontend.python.control.stopping import Going, Stopping, stand_in
 from polysched.frontend.python.control.variables import (
     UNASSIGNED,
@@ -46,36 +43,17 @@ from polysched.frontend.python.syntax.ast_helpers import Names, assigned, contai
 from polysched.frontend.python.syntax.exits import Loop
 from polysched.frontend.python.syntax.function_info import only_summed
 from polysched.frontend.tracing.builders import test
-from polysched.frontend.tracing.conversions import copied, read
+from polysched.frontend.tracing.conversions import read
 from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.facts import Scope, SourceLoop
 from polysched.frontend.tracing.iteration_spaces import IterationSpace
-from polysched.frontend.tracing.optional import OrNone
-from polysched.frontend.tracing.queries import is_array, is_integer, is_number, is_same_value
-from polysched.frontend.tracing.tracers import Case, Masked, Size, Tensor, exact_index, new_array, size
-from polysched.frontend.tracing.unions import cases_by_dtype, with_parts
-from polysched.model.dtypes import BOOL, INT64, DType
-from polysched.model.expressions import IndexValue, constant
-from polysched.model.index import ZERO, Index, equal, index, negation
+from polysched.frontend.tracing.queries import is_integer, is_number, is_same_value
+from polysched.frontend.tracing.tracers import exact_index, new_array, size
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import IndexValue
+from polysched.model.index import ZERO, Index, index, negation
 
 _MAX_PEELED = 2
-_MAX_PERIOD = 4
-
-
-@dataclass
-class _Plan:
-    """How variables are carried, apart from those in `LoopPhis`: `arrays` by copying, and `swaps` by changing places.
-
-    `counters` are the induction variables, with their steps. A step is None until the body has shown it.
-    """
-
-    counters: dict[str, Index | None] = field(default_factory=dict)
-    arrays: set[str] = field(default_factory=set)
-    swaps: dict[str, str] = field(default_factory=dict)
-    unstable_order: set[str] = field(default_factory=set)  # The `arrays` whose layout may differ between iterations.
-    dtypes: dict[str, list[DType]] = field(default_factory=dict)  # Of the `arrays` that have union types.
-    capacities: dict[str, dict[int, Index]] = field(default_factory=dict)  # Of the `arrays` whose lengths change.
-    mixed_sums: dict[str, list[Kind]] = field(default_factory=dict)  # The types that each may have in the end.
 
 
 def trace_loop(
@@ -175,17 +153,19 @@ class _LoopTracer:
         kept = (self.initial.get(name, self.before.get(name)) for name in self.assigned if name in later)
         self.may_be_skipped = all(is_number(value) or isinstance(value, PhiValue | MixedSum) for value in kept)
         self.outer = {name: old for name in self.assigned if isinstance(old := self.before.get(name), PhiValue)}
-        self.plan, self.phis = _Plan(), LoopPhis(space, self.entered, self.initial, self.outer)
+        self.phis = LoopPhis(space, self.entered, self.initial, self.outer)
+        self.arrays = CarriedArrays(self, space, self.initial, may_stop=stopping is not None)
+        self.counters: dict[str, Index | None] = {}  # Each induction variable's step, once the body has shown it.
+        self.sum_kinds: dict[str, list[Kind]] = {}  # The types that each mixed sum may have in the end.
         is_counted = node in info.exits.inductions and (not stopping or stopping.is_counted)
         counter = info.exits.inductions[node].name if is_counted else None
         for name, value in self.initial.items():
             if name == counter or (name in info.counters and is_integer(value) and not stopping):
-                self.plan.counters[name] = None
+                self.counters[name] = None
             elif is_number(value):
                 self._carry_in_phi(name)
         if counter is not None:
-            self.plan.counters[counter] = index(space.step)
-        self.array_phis: dict[str, ArrayPhi] = {}
+            self.counters[counter] = index(space.step)
         self.mixed_sums: dict[str, MixedSum] = {}
         # A short loop has nothing to gain from another order, and so keeps Python's bits.
         has_loops = contains(node.body, Loop)
@@ -249,7 +229,7 @@ class _LoopTracer:
         return self.entered is True and self.space.is_never_empty()
 
     def _carry_in_phi(self, name: str) -> None:
-        self.plan.counters.pop(name, None)
+        self.counters.pop(name, None)
         self.phis.give_layout(name, None)
 
     def trace(self, may_peel: bool) -> None:
@@ -266,10 +246,10 @@ class _LoopTracer:
                     raise Peel(self, name) from None
                 self.phis.give_layout(name, widen.layout)
             except TermTooLarge as large:
-                if large.name not in self.plan.mixed_sums:
+                if large.name not in self.sum_kinds:
                     raise
                 self._undo(checkpoint)
-                del self.plan.mixed_sums[large.name]
+                del self.sum_kinds[large.name]
                 self._carry_in_phi(large.name)
             except Peel:
                 self._undo(checkpoint)
@@ -281,13 +261,13 @@ class _LoopTracer:
                 self._undo(checkpoint)
             except Error as error:
                 unset = [name for name, value in self.initial.items() if value is None and name in self.read_first]
-                if isinstance(error, OverLimit) or not (self.plan.counters or (unset and may_peel)):
+                if isinstance(error, OverLimit) or not (self.counters or (unset and may_peel)):
                     raise
-                if not self.plan.counters:  # Only later iterations may read it, as after `if i > 0`.
+                if not self.counters:  # Only later iterations may read it, as after `if i > 0`.
                     self._undo(checkpoint)
                     raise Peel(self, unset[0]) from None
                 self._undo(checkpoint)  # The fault may be that of a wrong guess at a counter.
-                for name in list(self.plan.counters):
+                for name in list(self.counters):
                     self._carry_in_phi(name)
 
     def _undo(self, checkpoint: Any) -> None:
@@ -295,25 +275,21 @@ class _LoopTracer:
         self.frame.variables = dict(self.before)
 
     def _attempt(self, may_peel: bool) -> None:
-        space, at, phis = self.space, index(self.iterator), self.phis
-        self.array_phis = {}
+        space, at, phis, arrays = self.space, index(self.iterator), self.phis, self.arrays
         self.mixed_sums = {name: old for name in self.assigned if isinstance(old := self.before.get(name), MixedSum)}
-        for name, kinds in self.plan.mixed_sums.items():
+        for name, kinds in self.sum_kinds.items():
             self.mixed_sums[name] = MixedSum(self.recorder, name, self.initial[name], kinds)
-        for name in sorted({*phis.layouts, *self.plan.arrays}):
+        for name in sorted({*phis.layouts, *arrays.copied}):
             supersede(name, self.initial[name])
             if name in phis.layouts:
                 phis.make_phi(name)
             else:
-                dtypes = self.plan.dtypes.get(name, list(cases_by_dtype(self.initial[name])))
-                is_unstable, capacities = name in self.plan.unstable_order, self.plan.capacities.get(name, {})
-                self.array_phis[name] = ArrayPhi(name, self.initial[name], dtypes, is_unstable, capacities)
-        phases = self._phases()
+                arrays.make_phi(name)
+        phases = arrays.find_phases()
         scope = space.scope(self.name, self.iterator, len(phases))
         if going := self.stopping and Going(self.recorder, self.stopping):
             scope = going.inside(scope)
-            if len(phases) > 1:
-                self.last_phase = carried_scalar(self.recorder, "phase", constant(0, INT64))
+            arrays.count_phases()
         phis.begin()
         since = len(self.recorder.operations)
         for phase, places in enumerate(phases):
@@ -333,10 +309,8 @@ class _LoopTracer:
                     if isinstance(value := self.frame.variables.get(name), Deferred):
                         self.frame.variables[name] = value.load()
                 self._check_counters(done)
-                self._check_unchanged(phases[(phase + 1) % len(phases)])
-                self._copy_to_phis()
-                if going and len(phases) > 1:
-                    self.recorder.write("rebind", (), self.last_phase.at(), constant((phase + 1) % len(phases), INT64))
+                self._check_unchanged(phases[following := (phase + 1) % len(phases)])
+                arrays.end_iteration(self.frame.variables, self.assigned, following)
                 if going:
                     going.update(goes_on)
             phis.end(self.frame.variables)
@@ -353,8 +327,8 @@ class _LoopTracer:
             raise Peel(self, unsettled, optional=True)
         self._find_mixed_sums(since)
         for name in self.assigned:
-            self.frame.variables[name] = phis.after(name) if name in phis.heads else self._at_exit(name, phases)
-        if self.plan.counters:
+            self.frame.variables[name] = phis.after(name) if name in phis.heads else self._at_exit(name)
+        if self.counters:
             self.frame.variables |= self._counted(self.facts.length(space.count))
 
     def _is_partly_assigned(self, name: str) -> bool:
@@ -369,9 +343,9 @@ class _LoopTracer:
                 found[name] = kinds_by_data(self.recorder, phis.after(name))
         for name in filter(found.get, found):
             self.only_summed.remove(name)
-            self.plan.mixed_sums[name] = found[name]
+            self.sum_kinds[name] = found[name]
         if any(found.values()):
-            kept = {name: layout for name, layout in phis.layouts.items() if name not in self.plan.mixed_sums}
+            kept = {name: layout for name, layout in phis.layouts.items() if name not in self.sum_kinds}
             self.phis = LoopPhis(self.space, self.entered, self.initial, self.outer)
             for name, layout in kept.items():
                 self.phis.give_layout(name, layout)
@@ -380,7 +354,7 @@ class _LoopTracer:
     def _counted(self, iterations: Index) -> dict[str, Any]:
         """The induction variables after this many iterations."""
         values = {}
-        for name, step in self.plan.counters.items():
+        for name, step in self.counters.items():
             advance = (step or ZERO) * self.facts.polynomial(iterations)
             values[name] = size(self.recorder, exact_index(self.initial[name]) + advance)
         return values
@@ -388,33 +362,21 @@ class _LoopTracer:
     def _check_counters(self, done: Index) -> None:
         changed = False
         for name, start in self._counted(done).items():
-            end, guess = self.frame.variables.get(name), self.plan.counters[name]
+            end, guess = self.frame.variables.get(name), self.counters[name]
             step = exact_index(end) - exact_index(start) if is_integer(end) else None
             if step is not None and self.facts.data_sizes.among(step):
                 step = None
             if guess is None and step is not None and self.iterator not in step.variables:
-                self.plan.counters[name], changed = step, True
+                self.counters[name], changed = step, True
             elif step is None or step != guess:
                 self._carry_in_phi(name)
                 changed = True
         if changed:
             raise Retrace
 
-    def _phases(self) -> list[dict[str, Any]]:
-        """The arrays that change places, as each iteration of one period finds them."""
-        phases = [{name: self.initial[name] for name in self.plan.swaps}]
-        while True:
-            following = {name: phases[-1][source] for name, source in self.plan.swaps.items()}
-            if all(following[name] is phases[0][name] for name in following):
-                return phases
-            if len(phases) == _MAX_PERIOD:
-                construct = f"arrays that take more than {_MAX_PERIOD} iterations to get back to their places"
-                raise Unsupported(construct, hint="Copy their elements instead, as in `a[:] = b`.")
-            phases.append(following)
-
     def _at_start(self, name: str) -> Any:
-        if name in self.array_phis:
-            return self.array_phis[name].load()
+        if name in self.arrays.phis:
+            return self.arrays.phis[name].load()
         if name in self.mixed_sums:
             return self.mixed_sums[name]
         if name in self.phis.heads:
@@ -424,133 +386,23 @@ class _LoopTracer:
     def _check_unchanged(self, expected: dict[str, Any]) -> None:
         """Revise the plan if a variable that has no phi has changed."""
         now = self.frame.variables
-        carried = {*self.array_phis, *self.mixed_sums, *self.phis.heads, *self.plan.counters}
+        carried = {*self.arrays.phis, *self.mixed_sums, *self.phis.heads, *self.counters}
         wanted = {name: value for name, value in (self.initial | expected).items() if name not in carried}
-        changed = [name for name, value in wanted.items() if not is_same_value(value, now.get(name))]
-        if not changed:
-            return
-        if self.plan.swaps:
-            hint = "Copy its elements instead, as in `a[:] = b`."
-            raise Unsupported(f"rebinding `{changed[0]}` in a loop whose arrays change places", hint=hint)
-        for name in changed:
-            for side in wanted[name], now.get(name):
-                if isinstance(side, Masked):
-                    side.compact()
-            if not (is_array(wanted[name]) and is_array(now.get(name))):
-                raise Peel(self, name)
-        swaps = {name: other for name in changed for other in changed if wanted[other].is_same_view(now[name])}
-        if sorted(swaps.values()) == changed and not self.plan.arrays:
-            self.plan.swaps = swaps
-        else:
-            self.plan.arrays.update(changed)
-        raise Retrace
+        if changed := {name: value for name, value in wanted.items() if not is_same_value(value, now.get(name))}:
+            self.arrays.revise(changed, now)
 
-    def _copy_to_phis(self) -> None:
-        """Give each carried array its next value. All are read before any is written."""
-        variables, moves = self.frame.variables, []
-        for name in self.assigned:
-            if name not in self.array_phis and self._is_held(view := variables.get(name)):
-                assert isinstance(view, Tensor)
-                variables[name] = copied(view)  # For whoever reads it after the loop: its phi is about to change.
-                note_copy(name, view, variables[name])
-        writes: list[tuple[Tensor, Tensor]] = []
-        for name in sorted(self.plan.arrays):
-            phi, array = self.array_phis[name], variables.get(name)
-            if not isinstance(array, Tensor) or array.scalar:
-                raise Peel(self, name)
-            if phi.lacks_a_case_of(array):
-                self.plan.dtypes[name] = list(dict.fromkeys([*cases_by_dtype(array), *phi.copies]))
-                raise Retrace
-            if array.ndim == self.initial[name].ndim and (capacities := phi.capacities_for(array, bool(self.stopping))):
-                self.plan.capacities[name] = capacities
-                raise Retrace
-            for copy, value in phi.next_copies(array):
-                if not self._fits(name, value, copy):
-                    raise Peel(self, name)
-                if mark_if_uncertain(copy, value):
-                    self.plan.unstable_order.add(name)
-                    raise Retrace
-                supersede(name, value)
-                moves.append((name, value, copy))
-                writes.append((copy, copied(value)))
-            writes += phi.next_scalars(array)
-        for target, snapshot in writes:
-            self.recorder.write("rebind", target.extents, target.at(), snapshot.at())
-        for move in moves:
-            note_copy(*move)
-
-    def _is_held(self, value: Any) -> bool:
-        return isinstance(value, Tensor) and any(phi.holds(value) for phi in self.array_phis.values())
-
-    def _fits(self, name: str, value: Tensor, phi: Tensor) -> bool:
-        if (value.dtype, value.ndim) != (phi.dtype, phi.ndim):
-            return False
-        pairs = zip(value.extents, phi.extents, strict=True)
-        return all(self.facts.require(f"carrying {name}", equal(*pair)) for pair in pairs)
-
-    def _at_exit(self, name: str, phases: list[dict[str, Any]]) -> Any:
-        if name in self.array_phis:
-            return self.array_phis[name].load()
+    def _at_exit(self, name: str) -> Any:
+        if name in self.arrays.phis:
+            return self.arrays.phis[name].load()
         if name in self.mixed_sums:
-            return self.mixed_sums[name].result() if name in self.plan.mixed_sums else self.mixed_sums[name]
-        if name in self.plan.swaps:
-            return Deferred(partial(self._after_swaps, [places[name] for places in phases]))
+            return self.mixed_sums[name].result() if name in self.sum_kinds else self.mixed_sums[name]
+        if name in self.arrays.swaps:
+            return self.arrays.after_swaps(name)
         if name in self.initial:
             return self._at_start(name)
         if self._is_partly_assigned(name) and isinstance(old := self.before.get(name), Unreadable) and old.peel:
             return old  # The loop around may peel an iteration for it.
-        if self.plan.swaps or self.stopping or name not in self.frame.variables:
+        if self.arrays.swaps or self.stopping or name not in self.frame.variables:
             return Unreadable(f"reading `{name}` after this loop", "Give it a value before the loop.")
-        return Deferred(partial(self._last_value, name, self.frame.variables[name]))
-
-    def _after_swaps(self, arrays: list[Tensor]) -> Any:
-        if self.stopping:
-            phase: Any = self.last_phase
-            return merge_cases(self.recorder, [Case(phase == n, array) for n, array in enumerate(arrays)])
-        remainder = self.facts.length(self.space.count) % len(arrays)
-        cases = [Case(size(self.recorder, equal(remainder, n), True), array) for n, array in enumerate(arrays)]
-        possible = [case for case in cases if condition_of(self.recorder, case.when).decided is not False]
-        return merge_cases(self.recorder, possible)
-
-    def _last_value(self, name: str, value: Any) -> Any:
-        """What the last iteration left in a variable. There must be one."""
-        hint = "Give it a value before the loop."
-        refusal = Unsupported(f"reading `{name}` after the loop that assigns it", hint=hint)
-        if not self.facts.require(f"reading {name} after its loop", self.space.is_entered):
-            raise refusal
-        last = {self.iterator: self.space.last}
-        if isinstance(value, Deferred):
-            # An inner loop's last value: it must have run in the last iteration of this one.
-            scope = self.facts.scope
-            if self.iterator in scope.iterators:
-                raise refusal
-            loops = (*scope.loops, SourceLoop(self.name, self.iterator, 1))
-            checkpoint = len(self.recorder.operations)
-            with self.facts.inside(replace(scope, loops=loops).where(equal(index(self.iterator), self.space.last))):
-                value = value.load()
-            if len(self.recorder.operations) > checkpoint:
-                raise refusal
-        if isinstance(value, OrNone):
-            return replace(value, value=self._last_value(name, value.value), when=self._last_value(name, value.when))
-        if isinstance(value, Unreadable) or self._is_held(value):
-            raise refusal
-
-        def in_the_last(part: Size | Tensor) -> Any:
-            if isinstance(part, Size):
-                return size(self.recorder, part.value.substitute(last), part.boolean)
-            indices = [subscript for subscript in part.subscripts if isinstance(subscript, Index)]
-            if len(indices) < len(part.subscripts) or any(self.iterator in n.variables for n in part.storage.extents):
-                raise refusal
-            part.storage.pinned = True
-            extents, subscripts = (tuple(n.substitute(last) for n in each) for each in (part.extents, indices))
-            return replace(part, extents=extents, subscripts=subscripts, lens=part.lens and part.lens.moved(last))
-
-        if isinstance(value, Size | Tensor):
-            return with_parts(value, in_the_last)
-        owned = self.recorder.ownership
-        is_made_inside = self.iterator in (owned.scope_of(value) or self.facts.scope).iterators
-        if (isinstance(value, tuple) or is_made_inside) and opaque_in(frozen(value)) and (found := opened(value)):
-            return owned.seal(built(found[0], [self._last_value(name, owned.unwrap(item)) for item in found[1]]))
-        if callable(value) or opaque_in(frozen(value)):  # It may hold a value of the iterator.
-            raise refusal
-        return value
+        loop = SourceLoop(self.name, self.iterator, 1)
+        return Deferred(partial(last_value, self.space, loop, self.arrays, name, self.frame.variables[name]))
