@@ -5,6 +5,7 @@ from typing import Any
 
 from polysched.arguments.snapshots import Identity, known_kind
 from polysched.arguments.trees import entries, parts_of
+from polysched.errors import Unsupported
 from polysched.frontend.parameters import BoundArguments
 from polysched.frontend.return_values import describe_result
 from polysched.frontend.tracing.dtype_rules import dtype_of
@@ -26,18 +27,36 @@ class CallerContainers:
         trees, leaves = call.trees or [(name, None) for name in call.values], set(map(id, values))
         self._parts = parts_of(trees, (*self.args, *self.keywords.values()))
         self._numbers = {id(part): number for number, part in enumerate(self._parts)}
-        self.copies = [recorder.ownership.own(part) for part in self._parts if id(part) not in leaves]
-        self._before = [self._contents(each) for each in self.copies]
-        self._passes_back = False
+        self._copies = [recorder.ownership.own(part) for part in self._parts if id(part) not in leaves]
+        self._before = [self._contents(each) for each in self._copies]
+        self._passes_back, self._repeats = False, call.repeats
+        # As in `Signature`.
+        self.identities: dict[tuple[int, int, bool], None] = {}
+
+    def are_identical(self, a: Any, b: Any) -> bool | None:
+        """Whether two containers or two arrays of the arguments are one for the caller. None for other values."""
+        numbers = [self._numbers.get(id(each)) for each in (a, b)]
+        is_copy = [any(each is copy for copy in self._copies) for each in (a, b)]
+        if numbers[0] is None or numbers[1] is None or not (all(is_copy) or (is_array(a) and is_array(b))):
+            if any(is_copy) and type(a) is type(b):
+                hint = "Compare their positions in a list, or give each a name to compare."
+                raise Unsupported(
+                    f"`is` between a {type(a).__name__} that is an argument and one that is not", hint=hint
+                )
+            return None
+        first, second = numbers[0], numbers[1]
+        is_same = self._repeats.get(first, first) == self._repeats.get(second, second)
+        self.identities[first, second, is_same] = None
+        return is_same
 
     def _contents(self, container: Any) -> object:
         return [(type(key), key, Identity(self._unwrap(item))) for key, item in (entries(container) or {}).items()]
 
     def describe(self, value: Any, returned: list[str]) -> tuple[Result, tuple[int, ...] | None]:
         """The `result` and the `changed` of the signature. `returned` is as for `describe_result`."""
-        changed = [each for each, old in zip(self.copies, self._before, strict=True) if self._contents(each) != old]
+        changed = [each for each, old in zip(self._copies, self._before, strict=True) if self._contents(each) != old]
         result = self._described(value, bool(changed), False, returned)
-        if not changed and not self._passes_back:
+        if not changed and not self._passes_back and not self.identities:
             return result, None
         contents = [self._described(entries(each), True, True, returned) for each in changed]
         return Results(TUPLE, (result, *contents)), tuple(self._numbers[id(each)] for each in changed)

@@ -13,7 +13,6 @@ An array stays a constant where `constants` says so, and where no kernel could t
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -96,7 +95,7 @@ class ImplicitArguments:
         parameter, tensor = self._arguments.add(name, array, self._recorder)
         self._sources[parameter] = source
         tensor.storage.is_kept |= not isinstance(source, Place)
-        return replace(tensor)  # Another object than any argument that is the same view, for `is` to tell.
+        return tensor
 
     def _ask_to_write(self, constant: object) -> None:
         if not self._choice.written.issuperset(sharing := self._guards.held_beside(constant)):

@@ -48,6 +48,7 @@ def _surveyed(function: Callable[..., Any], call: BoundArguments, specs: bool, c
         implicit = ImplicitArguments(arguments, values, recorder, guards, choice, keeps=False)
         survey, at_the_end = Survey(recorder, guards, implicit.traced, findings), []
         containers = CallerContainers(recorder, call, values)
+        survey.are_identical_arguments = containers.are_identical
         is_complete = True  # An error that no line is to blame for, such as a limit, ends the search.
         with suppress(Error, RecursionError, *FAULTS), budget("tracing"), np.errstate(all="ignore"):
             try:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polysched.arguments.buffers import Buffer, describe, identical, is_array, overlaps, overlaps_itself
-from polysched.arguments.trees import flatten, is_data, leaf_names, unflatten
+from polysched.arguments.trees import flatten, is_data, leaf_names, parts_of, unflatten
 from polysched.errors import ArgumentError
 from polysched.frontend.constants import Choice, Group
 from polysched.frontend.limits import check_limit
@@ -53,7 +53,8 @@ _SIZE_NAME = re.compile(r"[A-Z][A-Z0-9_]*")
 class BoundArguments(NamedTuple):
     """The arguments by name, in the function's order. Those in `*args` are called args0, args1 and so on.
 
-    Once it is `flattened`, `values` has the leaves in place of the trees, and `trees` is as in `Signature`.
+    Once it is `flattened`, `values` has the leaves in place of the trees, and `trees` is as in `Signature`. `repeats`
+    then maps the number of a container or an array that was given before, as `parts_of` counts, to its first number.
     """
 
     values: dict[str, Any]
@@ -61,6 +62,7 @@ class BoundArguments(NamedTuple):
     defaults: dict[str, Any]
     omitted: frozenset[str]
     trees: tuple[tuple[str, Structure | None], ...] = ()
+    repeats: Mapping[int, int] = {}
 
     def leaves(self, specs: bool = False) -> tuple[list[Any], tuple[tuple[str, Structure | None], ...]]:
         """The leaves of the arguments, and their structures. The floats of a default are not worth a tree."""
@@ -73,15 +75,20 @@ class BoundArguments(NamedTuple):
 
     def flattened(self, specs: bool = False) -> BoundArguments:
         leaves, trees = self.leaves(specs)
+        firsts, repeats = dict[int, int](), {}
+        for number, part in enumerate(parts_of(trees, self.values.values())):
+            if (first := firsts.setdefault(id(part), number)) != number and not isinstance(part, str):
+                repeats[number] = first
         if not any(structure for _, structure in trees):
-            return self
+            return self._replace(repeats=repeats)
         names, taken, omitted = [], set(self.values), set()
         for argument, structure in trees:
             for wanted in leaf_names(argument, structure):
                 names.append(name := fresh(wanted, taken, "_") if structure else argument)
                 taken.add(name)
                 omitted |= {name} if argument in self.omitted else set()
-        return self._replace(values=dict(zip(names, leaves, strict=True)), omitted=frozenset(omitted), trees=trees)
+        values = dict(zip(names, leaves, strict=True))
+        return self._replace(values=values, omitted=frozenset(omitted), trees=trees, repeats=repeats)
 
     def is_leaf(self, name: str) -> bool:
         """Whether one of the `values` comes from a tree."""
@@ -308,15 +315,14 @@ class Arguments:
 
     def values(self, recorder: Recorder) -> list[Any]:
         """What the function is called with, in the order of the parameters."""
-        arrays = {name: _traced(recorder, array) for name, array in self.arrays.items()}
         extents = (extent.atom for array in self.arrays.values() for extent in array.shape)
         recorder.facts.extents = frozenset(name for name in extents if isinstance(name, str))
         recorder.count_with = self._choice.count_with
 
         def value(parameter: Parameter) -> Any:
             match parameter:
-                case ArrayParameter():
-                    return arrays[parameter.array]
+                case ArrayParameter():  # Two that are the same view need not be the same object.
+                    return _traced(recorder, self.arrays[parameter.array])
                 case SizeParameter(name, number) if name in self._size_types:
                     return scalar(recorder, cast(IndexValue(INT64, number), self._size_types[name]))
                 case SizeParameter():

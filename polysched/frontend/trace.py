@@ -168,7 +168,7 @@ class _Tracing:
         implicit = ImplicitArguments(arguments, values, recorder, guards, self.choice, self.keeps)
         interpreter = Interpreter(recorder, guards, implicit.traced)
         containers = CallerContainers(recorder, call, values)
-        interpreter.given.update(map(id, containers.copies))
+        interpreter.are_identical_arguments = containers.are_identical
         returned: list[str] = []
         try:
             guards.root(function, [*names, *containers.keywords])
@@ -205,8 +205,9 @@ class _Tracing:
         )
         self.overflows = _reported(recorder.overflows, assembly.statements.values())
         result = renamed(result, assembly.names)
+        defaults, identities = tuple(call.defaults.items()), tuple(containers.identities)
         signature = Signature(
-            name_of(function), parameters, result, tuple(call.defaults.items()), call.trees, implicit_arrays, changed
+            name_of(function), parameters, result, defaults, call.trees, implicit_arrays, changed, identities
         )
         state = State(signature, recorder.facts.sizes, assembly.arrays, assembly.statements, assembly.tree)
         _check_ends(state)

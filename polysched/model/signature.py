@@ -142,7 +142,8 @@ class Signature:
     `implicit` gives the array for each `ImplicitParameter`.
 
     Unless `changed` is None, `result` may have `ArgumentPart`s. It is then a tuple of what the function returns, and of
-    the new entries of each container that the function changes, which `changed` has the numbers of.
+    the new entries of each container that the function changes, which `changed` has the numbers of. Each of
+    the `identities` of such a program has the numbers of two parts, and whether they must be one object or two.
     """
 
     name: str
@@ -152,6 +153,7 @@ class Signature:
     trees: tuple[tuple[str, Structure | None], ...] = ()
     implicit: Callable[[], Sequence[object]] | None = field(default=None, repr=False)
     changed: tuple[int, ...] | None = None
+    identities: tuple[tuple[int, int, bool], ...] = ()
 
     @property
     def arguments(self) -> tuple[tuple[str, Structure | None], ...]:

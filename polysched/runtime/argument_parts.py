@@ -19,6 +19,14 @@ def with_parts(
     if signature.changed is None:
         return run()
     parts = parts_of(signature.arguments, arguments)
+    for first, second, is_same in signature.identities:
+        if (parts[first] is parts[second]) != is_same:
+            traced = (
+                "one object, and is now given two; pass one, or a copy"
+                if is_same
+                else "two objects, and is now given one; pass a copy"
+            )
+            raise ArgumentError(f"{signature.name} compares arguments by `is`. It was traced with {traced}")
     changed = [parts[number] for number in signature.changed]
     for container in changed:
         gives_arrays = isinstance(signature.implicit, ImplicitArrays) and signature.implicit.reaches(container)

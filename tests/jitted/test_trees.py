@@ -359,3 +359,34 @@ def test_a_word_in_capitals_in_a_tree_is_a_size_only_if_a_specification_uses_it(
 
     state = state_of(function, "f64[N]", {"mode": "SAME", "gain": 2.0, "n": "N"})
     same(interpret(state, np.ones(3), {"mode": "SAME", "gain": 3.0, "n": 3}), np.full(3, 6.0))
+
+
+def test_is_tells_which_arguments_are_one_object():
+    def pulls(bodies):
+        return [sum(other.u - body.u + 1 for other in bodies if other is not body) for body in bodies]
+
+    jitted, (a, b, c) = ps.jit(pulls, target="cpu"), (State(sample(3, seed=n)) for n in range(3))
+    for bodies in [a, b, c], [a, b, a]:
+        same(jitted(bodies), pulls(bodies))
+
+    def product(x, y):
+        return x * x if x is y else x * y + 1
+
+    jitted, x = ps.jit(product, target="cpu"), sample(3)
+    for y in x, x + 1:
+        same(jitted(x, y), product(x, y))
+    same(ps.jit(product, target="cpu")(x, x[:]), product(x, x[:]))
+    for callee in jitted, jitted.module(x, x):
+        with pytest.raises(ps.ArgumentError, match="compares arguments by `is`"):
+            callee(x, x[:])
+
+
+def test_a_deep_copy_shares_what_is_one_array_and_not_two_views():
+    def function(tree):
+        first, second = copy.deepcopy(tree)
+        first += 1
+        return second
+
+    x = sample(3)
+    for tree in [x, x], [x, x[:]]:
+        same(ps.jit(function, target="cpu")(tree), function(tree))

@@ -72,8 +72,7 @@ class CallDispatcher(ABC):
         self.unwrap: Callable[[Any], Any] = self.sandbox.boundary.unwrap
         self._owned = recorder.ownership
         self._owned.unwrap = self.unwrap
-        # By their `id`, the copies of the caller's containers.
-        self.given: set[int] = set()
+        self.are_identical_arguments: Callable[[Any, Any], bool | None] = lambda a, b: None
 
     @abstractmethod
     def run_function(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
@@ -125,10 +124,10 @@ class CallDispatcher(ABC):
         """Python's `is`."""
         if isinstance(a, OrNone) or isinstance(b, OrNone):
             raise Unsupported("this use of `is` on a value that may be None", hint="Write `value is None`.")
+        if a is not b and (is_same := self.are_identical_arguments(a, b)) is not None:
+            return is_same
         if a is not b and isinstance(a, Tracer) and isinstance(b, Tracer | bool | int):
             raise Unsupported("`is` between traced values", hint="Use ==.")
-        if a is not b and type(a) is type(b) and not self.given.isdisjoint((id(a), id(b))):
-            raise Unsupported(f"`is` on a {type(a).__name__} that is an argument and holds arrays or floats")
         return a is b
 
     def attribute(self, owner: Any, name: str) -> Any:

@@ -16,7 +16,7 @@ from polysched.errors import Unsupported
 from polysched.frontend.python.outside.guards import MISSING, Guards
 from polysched.frontend.python.outside.proxies import class_attribute
 from polysched.frontend.python.outside.purity import is_user_function
-from polysched.frontend.tracing.queries import is_array, is_number
+from polysched.frontend.tracing.queries import is_array, is_number, is_same_value
 from polysched.frontend.tracing.recorder import Recorder
 
 _Arguments = tuple[Any, ...]
@@ -30,6 +30,7 @@ class Maker(Protocol):
     recorder: Recorder
     guards: Guards
     unwrap: Callable[[Any], Any]
+    are_identical_arguments: Callable[[Any, Any], bool | None]
 
     def call(self, function: Any, args: _Arguments, kwargs: _Keywords) -> Any: ...
     def attribute(self, owner: Any, name: str) -> Any: ...
@@ -81,6 +82,9 @@ def _copied(maker: Maker, copier: Any, value: Any) -> Any:
     def item(part: Any) -> Any:
         if copier is copy.deepcopy and id(part) in copies:
             return copies[id(part)][1]
+        for other, made in copies.values() if copier is copy.deepcopy and is_array(part) else ():
+            if is_same_value(part, other) and maker.are_identical_arguments(part, other):
+                return made
         copies[id(part)] = part, whole(maker.unwrap(part))
         return copies[id(part)][1]
 
