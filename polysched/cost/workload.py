@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from math import prod
 
+from polysched.analysis.exits import is_segment
 from polysched.analysis.spans import loop_spans
 from polysched.model.index import Index, product
 from polysched.model.sizes import Sizes
@@ -41,7 +43,12 @@ class Workload:
 
     def length(self, loop: Loop) -> int:
         """The iterations of one loop, to be multiplied by those of others."""
-        return self.iterations([loop.name], UNKNOWN_EXTENT)
+        most = self.iterations([loop.name], UNKNOWN_EXTENT)
+        if most <= UNBOUNDED_TRIPS or not is_segment(self.state, loop):
+            return most
+        # The bound of a ragged row is that of all rows together.
+        rows = prod(map(self.length, self.state.places_under(loop)[0].loops_above(loop)))
+        return max(most // rows, UNBOUNDED_TRIPS)
 
 
 def extent_of(state: State, loops: Iterable[str]) -> Index:

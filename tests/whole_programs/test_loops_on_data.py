@@ -196,3 +196,21 @@ def test_what_a_mask_picks_from_a_row_is_as_short_as_a_row():
     schedule = ps.trace(sweep, *make()).auto(target="cpu")
     assert "block.x" not in str(schedule)  # Threads would share out the room for all rows, once for each row.
     agrees(schedule.compile(target="cpu"), sweep, make)
+
+
+@pytest.mark.parametrize("target", ["cpu", "sim"])
+def test_a_scatter_along_ragged_rows_gets_few_copies(target):
+    def transposed_product(starts, columns, x):
+        y = np.zeros(len(x))
+        for i in range(len(x)):
+            for column in columns[starts[i] : starts[i + 1]]:
+                y[column] += x[i]
+        return y
+
+    def make():
+        return np.arange(0, 12_001, 4), np.arange(12_000) * 7 % 3000, noise(3000)
+
+    schedule = ps.trace(transposed_product, *make()).auto(target=target)
+    copies = [array.shape[:-1] for name, array in schedule._state.arrays.items() if "partial" in name]
+    assert all(len(shape) == 1 and shape[0].constant <= 64 for shape in copies)
+    agrees(schedule.compile(target=target), transposed_product, make)

@@ -10,6 +10,7 @@ from math import prod
 
 from polysched.analysis.accumulation import accumulators, scatters
 from polysched.analysis.dependences import carried, edges, is_parallel, occurs
+from polysched.analysis.exits import is_segment
 from polysched.analysis.folds import Update, update_of
 from polysched.analysis.searches import restart_in, search_in
 from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
@@ -115,6 +116,8 @@ def _is_rectangle(state: State, top: Loop) -> bool:
 
 def split_scatter(plan: Plan, loop: Loop) -> Candidates:
     """Give each chunk of a loop such as a histogram's an array of partial results. One thread then takes the chunk."""
+    if is_segment(plan.state, loop):  # Each row would clear and fold copies for the terms of all rows.
+        return
     if (updates := scatters(plan.state, loop)) and only_accumulates(plan.state, loop, updates.values()):
         serial = [*takewhile(lambda inner: not is_parallel(plan.state, inner), chain(loop))]
         if serial and _lacks_threads(plan, serial):
