@@ -9,6 +9,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -70,7 +71,8 @@ def _release() -> tuple[object, ...]:
     for folder, inner, files in os.walk(_PACKAGE):
         inner[:] = sorted(name for name in inner if name != "__pycache__")
         for name in sorted(files):
-            digest.update(name.encode() + b"\0" + Path(folder, name).read_bytes())
+            with suppress(OSError):  # An editor's lock is a link to nowhere.
+                digest.update(os.fsencode(name) + b"\0" + Path(folder, name).read_bytes())
     return digest.hexdigest(), sys.version, isl.__version__, np.__version__
 
 

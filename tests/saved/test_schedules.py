@@ -86,6 +86,15 @@ def test_whatever_decides_a_schedule_is_in_its_key(chosen, monkeypatch):
     assert choices() == 1
 
 
+def test_a_link_to_nowhere_in_the_package_is_passed_over(monkeypatch, tmp_path):
+    monkeypatch.setattr(schedules, "_PACKAGE", tmp_path)
+    before = schedules._release.__wrapped__()
+    (tmp_path / ".#program.py").symlink_to("nowhere")
+    assert schedules._release.__wrapped__() == before
+    (tmp_path / "program.py").touch()
+    assert schedules._release.__wrapped__() != before
+
+
 def test_a_damaged_entry_is_chosen_again(chosen):
     program = ps.trace(scaled, X)
     source = program.auto("sim").compile("sim").source
