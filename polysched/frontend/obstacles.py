@@ -12,7 +12,7 @@ from polysched.frontend.caller_containers import CallerContainers
 from polysched.frontend.constants import Choice
 from polysched.frontend.implicit_arguments import ImplicitArguments, StaleConstant
 from polysched.frontend.parameters import Arguments, BoundArguments
-from polysched.frontend.python.interpreter.locations import FAULTS, located_in
+from polysched.frontend.python.interpreter.locations import FAULTS, located_in, too_deep
 from polysched.frontend.python.interpreter.survey import Findings, Survey
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.sharing import Sharing
@@ -30,7 +30,9 @@ def with_later_obstacles(
 ) -> Unsupported:
     """The refusal to give for a call whose trace has ended in `first`."""
     found: dict[object, Obstacle] = {}
-    for refusal in first, *_surveyed(function, call, specs, choice):
+    later = _surveyed(function, call, specs, choice)
+    has_better_line = first.construct == too_deep().construct and any(x.construct == first.construct for x in later)
+    for refusal in later if has_better_line else [first, *later]:
         (each,) = refusal.obstacles
         found.setdefault((each.file, each.line, each.construct), replace(each, hint=each.hint or OUTSIDE))
     head, *others = found.values()

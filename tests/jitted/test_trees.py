@@ -390,3 +390,14 @@ def test_a_deep_copy_shares_what_is_one_array_and_not_two_views():
     x = sample(3)
     for tree in [x, x], [x, x[:]]:
         same(ps.jit(function, target="cpu")(tree), function(tree))
+
+
+def test_items_are_deleted_and_a_generator_expression_is_unpacked():
+    def function(state):
+        del state["old"], state["parts"][:1]
+        state["signs"] = [*(part * sign for part in state["parts"] for sign in (1, -1))]
+
+    ours, theirs = ({"old": 1.5, "parts": [sample(3), sample(2)]} for _ in range(2))
+    ps.jit(function, target="cpu")(ours)
+    function(theirs)
+    same(ours, theirs)

@@ -93,7 +93,8 @@ class Tracer:
 
     def _concrete(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Unsupported(
-            "using a traced value as a Python or NumPy one", hint="Its value is not known until the program runs."
+            "using a traced value as a Python or NumPy one",
+            hint="Its value is not known until the program runs. In place of a dict that it keys, use an array.",
         )
 
     __array__ = __float__ = __complex__ = _concrete
@@ -101,7 +102,7 @@ class Tracer:
     def __bool__(self) -> bool:
         raise Unsupported(
             "the truth of a value that depends on data, here",
-            hint="Use np.where, or an `if` in a function whose source file can be read.",
+            hint="Use np.where, a mask as in `x[x > 0]`, or an `if` statement in a function with a source file.",
         )
 
     def __index__(self) -> int:

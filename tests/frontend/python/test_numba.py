@@ -109,3 +109,59 @@ def test_what_would_mean_something_else_is_refused(numba):
     negative = numba.vectorize(lambda v: -v)
     with pytest.raises(ps.Unsupported, match="more than its inputs"):
         state_of(lambda x: negative(x, out=x), "f64[3]")
+
+
+def test_a_signature_is_chosen_by_rank_and_casts_in_tuples(numba):
+    total = numba.njit(["i4(f8[:])", "f8(f8[:, :])"])(lambda x: x.sum() * 10)
+    pair = numba.njit("Tuple((i4, f8))(UniTuple(i8, 2))")(lambda p: (p[0] / 2, p[1] / 2))
+
+    def function(x):
+        return total(x), total(x[0]), *pair((x[0, 0] * 99, 3.5))
+
+    x = sample(4, 3, dtype=float)
+    close(ps.jit(function, target="cpu")(x), function(x))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32, np.uint32, np.uint64])
+def test_integer_scalars_are_as_wide_as_numbas(numba, dtype):
+    @numba.njit
+    def blur(a):
+        means, low, total, best, votes = np.zeros_like(a), np.zeros_like(a), 0, 0, 0
+        for i in range(1, len(a)):
+            means[i] = (a[i] + a[i - 1]) // 2
+            low[i] = (a[i] + a[i - 1] - 3 * a[0]) * 77 + (a[i] << 9) + (a[i] * a[i] >> 7)
+            total += a[i] & 0xFFFFFFF
+            best = max(best, a[i] >> 1)
+            votes += (a[i] > 5) + (a[i] > 6) + ((a[i] > 5) & (a[i] > 6))
+        return means, low, total, best * 3, votes, a + a
+
+    def function(a):
+        return *blur(a), a[0] + a[1]
+
+    most = min(np.iinfo(dtype).max, 2**40)
+    a = np.random.default_rng(0).integers(most // 2 + 1, most, 9).astype(dtype)
+    with np.errstate(over="ignore"):
+        np.testing.assert_equal(ps.jit(function, target="cpu")(a), function(a))
+
+
+class Dispatcher:
+    """What polysched knows of one, for where Numba is not installed."""
+
+    def __init__(self, function):
+        self.py_func = function
+
+    def __call__(self, *args):
+        raise AssertionError
+
+
+def test_bytes_do_not_wrap_until_they_are_stored():
+    @Dispatcher
+    def mix(a):
+        total = 0
+        for value in a:
+            total += value
+        a[0], a[1] = (a[0] + a[1]) // 2, a[0] + a[1]
+        return total
+
+    a = np.array([200, 250], np.uint8)
+    assert (ps.jit(mix, target="cpu")(a), a.tolist()) == (450, [225, 194])

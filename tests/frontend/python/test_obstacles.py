@@ -33,6 +33,15 @@ def by_shape_and_dtype(x):
     return np.sum(padded + size, colour=1)  # sum
 
 
+def halvings(v):
+    return 0 if v < 1 else 1 + halvings(v / 2)
+
+
+def past_a_recursion(x):
+    count = halvings(x.max())  # nesting
+    return np.sort(x) * count  # sort
+
+
 def on_one_line(x):
     return np.sort(x) * 2 + x - np.fft.fft(x) + np.linalg.eigvals(np.diag(x))  # sort, fft, eigvals
 
@@ -163,6 +172,7 @@ def refusal_of(function, argument):
     [
         [by_shape_and_dtype],
         [in_sequence], [on_one_line], [in_helpers, shuffled], [in_branches], [carried_round_a_loop], [needs_unrolling],
+        [past_a_recursion],
         [loops_on_the_unknown], [statements], [lists_that_miss_a_change], [a_variable_with_no_one_value], [at_the_end],
     ],
     ids=lambda functions: functions[0].__name__,

@@ -52,7 +52,7 @@ def output(x):
     print("x")
 
 
-@refused("changing or reusing a list")
+@refused("changing a list from outside the function")
 def outside_list(x):
     LOG.append(1)
 

@@ -131,6 +131,8 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     scalars = [queries.is_number(side) or (isinstance(side, Tensor) and not side.ndim) for side in (a, b)]
     if not all(scalars) and not (queries.is_array(a) and queries.is_array(b) and _alike(recorder, a, b)):
         hint = "Give it one shape and dtype in both branches."
+        if isinstance(a, list | dict) and type(a) is type(b):
+            hint = "Make it a tuple, or choose each item by itself, as in `[a if c else b for a, b in zip(p, q)]`."
         raise Unsupported("a value whose kind, shape or dtype depends on a condition", hint=hint)
     if all(scalars) and any(kind_of(side) != kind_of(a) or queries.is_union_number(side) for side in (a, b)):
         return merge_numbers(recorder, condition, *(side[()] if queries.is_array(side) else side for side in (a, b)))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polysched.errors import Unsupported
-from polysched.frontend.python.control.variables import CallFrame, PartlyAssigned, resolved
+from polysched.frontend.python.control.variables import UNASSIGNED, CallFrame, PartlyAssigned, resolved
 from polysched.frontend.python.interpreter.call_dispatch import CallDispatcher, check_operands
 from polysched.frontend.python.interpreter.locations import quoted
 from polysched.frontend.python.outside.guards import MISSING
@@ -20,6 +20,10 @@ from polysched.frontend.tracing.refusals import Outright, way_round_syntax
 from polysched.frontend.tracing.tracers import Masked, Tensor, Tracer
 from polysched.model.dtypes import BOOL
 from polysched.model.index import equal
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.frontend.python.interpreter import numba_calls
 
 ARITHMETIC = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv", ast.Mod: "mod",
@@ -34,6 +38,10 @@ class Assigner(CallDispatcher):
 
     @abstractmethod
     def evaluate(self, node: ast.expr) -> Any: ...
+
+    def operands(self, operation: ast.operator, left: Any, right: Any) -> tuple[Any, Any]:
+        check_operands(left, right)
+        return numba_calls.widened(self, operation, left, right) if self.is_under_numba else (left, right)
 
     def load(self, name: str) -> Any:
         frame: CallFrame | None = self.frame
@@ -62,7 +70,10 @@ class Assigner(CallDispatcher):
             case ast.Name():
                 self.frame.assign(target.id, value)
             case ast.Subscript():
-                self._store(self.evaluate(target.value), self.evaluate(target.slice), value)
+                owner = self.evaluate(target.value)
+                if self.is_under_numba and is_array(owner) and owner.dtype.kind in "iu":
+                    value = numba_calls.wrapped(self, value, owner.dtype.type)
+                self._store(owner, self.evaluate(target.slice), value)
             case ast.Attribute():
                 self.set_attribute(self.evaluate(target.value), target.attr, value)
             case ast.Tuple() | ast.List():
@@ -81,6 +92,15 @@ class Assigner(CallDispatcher):
             self.check_assignable(owner)
         owner[self.wrap(key)] = self.wrap(value)
 
+    def delete(self, target: ast.expr) -> None:
+        if isinstance(target, ast.Name):
+            self.assign(target, UNASSIGNED)
+        elif isinstance(target, ast.Subscript) and type(owner := self.evaluate(target.value)) in (list, dict):
+            self.check_mutable(owner)
+            del owner[self.wrap(self.evaluate(target.slice))]
+        else:
+            raise Outright(f"deleting {quoted(target)}", hint="Make a new object without it, or use np.delete.")
+
     def _unpack(self, targets: list[ast.expr], value: Any) -> None:
         stars = [n for n, target in enumerate(targets) if isinstance(target, ast.Starred)]
         is_one_row_each = is_array(value) and value.ndim and not stars
@@ -98,6 +118,8 @@ class Assigner(CallDispatcher):
     def update(self, node: ast.AugAssign) -> None:
         def updated(old: Any) -> Any:
             check_operands(old, value := self.evaluate(node.value))
+            if isinstance(node.target, ast.Name):  # An element keeps its dtype anyway.
+                old, value = self.operands(node.op, old, value)
             if isinstance(old, np.ndarray):
                 self.recorder.ask_to_write(old)
                 raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)

@@ -72,6 +72,7 @@ class CallDispatcher(ABC):
         self.unwrap: Callable[[Any], Any] = self.sandbox.boundary.unwrap
         self._owned = recorder.ownership
         self._owned.unwrap = self.unwrap
+        self.is_under_numba = False
         self.are_identical_arguments: Callable[[Any, Any], bool | None] = lambda a, b: None
 
     @abstractmethod
@@ -94,7 +95,7 @@ class CallDispatcher(ABC):
             if _is_iterator(value):
                 hint = "Make it there."
             elif not self.owns(value):
-                hint = _AFTER_THE_CALL
+                raise Unsupported(f"changing {kind} from outside the function", hint=_AFTER_THE_CALL)
             raise Unsupported(f"changing or reusing {kind} from outside this loop, branch or function", hint=hint)
 
     def check_assignable(self, container: object) -> None:
@@ -221,7 +222,11 @@ class CallDispatcher(ABC):
                 return dispatch(handler, self.recorder, *self.wrap(args), **self.wrap(kwargs))
             return self.run_function(function, args, kwargs)
         if (plain := python_function(function)) is not None:
-            return call_compiled(self, function, plain, tuple(map(self.unwrap, args)), kwargs)
+            outer, self.is_under_numba = self.is_under_numba, True
+            try:
+                return call_compiled(self, function, plain, tuple(map(self.unwrap, args)), kwargs)
+            finally:
+                self.is_under_numba = outer
         if type(function).__module__.startswith("polysched.") and hasattr(function, "__wrapped__"):
             return self.call(function.__wrapped__, args, kwargs)
         if isinstance(function, functools._lru_cache_wrapper | EnumType | np.poly1d):

@@ -68,7 +68,12 @@ class Comprehender(Assigner):
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         items: list[Any] = []
         for node in nodes:
-            items += self.iterate(self.evaluate(node.value)) if isinstance(node, ast.Starred) else [self.evaluate(node)]
+            if not isinstance(node, ast.Starred):
+                items.append(self.evaluate(node))
+            elif isinstance(node.value, ast.GeneratorExp):
+                items += self._comprehend(node.value.generators, node.value.elt)
+            else:
+                items += self.iterate(self.evaluate(node.value))
         return items
 
     def _entries(self, pairs: Iterable[tuple[ast.expr | str | None, ast.expr]]) -> dict[Any, Any]:

@@ -13,7 +13,6 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Error, Unsupported
 from polysched.frontend.python.interpreter.assignments import ARITHMETIC
-from polysched.frontend.python.interpreter.call_dispatch import check_operands
 from polysched.frontend.python.interpreter.comprehensions import Comprehender
 from polysched.frontend.python.interpreter.locations import FAULTS, located, quoted
 from polysched.frontend.tracing.booleans import negated
@@ -119,7 +118,7 @@ class Evaluator(Comprehender):
             chain.append(chain[-1].left)
         value = self.evaluate(chain[-1].left)
         for link in reversed(chain):
-            check_operands(value, right := self.evaluate(link.right))
+            value, right = self.operands(link.op, value, self.evaluate(link.right))
             value = getattr(operator, f"__{ARITHMETIC[type(link.op)]}__")(self.wrap(value), self.wrap(right))
         return self.own(value) if isinstance(value, list) else value
 

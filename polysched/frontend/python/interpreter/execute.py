@@ -211,9 +211,9 @@ class Interpreter(LoopRunner):
                 for alias in node.names:
                     value = self.attribute(importlib.import_module(module), alias.name)
                     self.frame.assign(alias.asname or alias.name, value)
-            case ast.Delete() if all(isinstance(target, ast.Name) for target in node.targets):
+            case ast.Delete():
                 for target in node.targets:
-                    self.assign(target, UNASSIGNED)
+                    self.delete(target)
             case ast.Nonlocal() if self.frame.info.outer.issuperset(node.names):
                 pass
             case ast.Global() if self.frame.info.outer.issuperset(node.names) and self.frame.parent is None:

@@ -12,6 +12,10 @@ from polysched.frontend.tracing.refusals import Outright, way_round_keyword
 FAULTS = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, NameError, MemoryError)
 
 
+def too_deep() -> Unsupported:
+    return Outright("nesting this deep", hint="Write recursion that data ends as a `while` loop.")
+
+
 def located(error: Exception, file: str, line: int, construct: Callable[[], str]) -> Exception:
     """`error` as one of ours, with the user's place in it."""
     if isinstance(error, Unsupported):
@@ -30,8 +34,7 @@ def located_in(function: Callable[..., Any], error: Exception) -> Exception:
     code = getattr(inspect.unwrap(function), "__code__", None)
     file, line = (code.co_filename, code.co_firstlineno) if code else ("", 0)
     if isinstance(error, RecursionError):
-        hint = "Write recursion that data ends as a `while` loop."
-        return Unsupported("nesting this deep", file=file, line=line, hint=hint)
+        error = too_deep()
     return located(error, file, line, lambda: "this call")
 
 

@@ -1,5 +1,10 @@
-"""Calls of functions under Numba's decorators. The Python function is traced, with the casts that it has declared."""
+"""Calls of functions under Numba's decorators. The Python function is traced, with the casts that it has declared.
 
+Numba computes on integer scalars in 64 bits, where NumPy wraps in their own dtype. So in such a function
+`(a[i] + a[j]) // 2` is the mean of two bytes. `widened` and `wrapped` give it those integers.
+"""
+
+import ast
 from types import FunctionType
 from typing import Any
 
@@ -8,7 +13,7 @@ import numpy as np
 from polysched.errors import Unsupported
 from polysched.frontend.library.elementwise import apply_to_elements
 from polysched.frontend.python.interpreter.instances import Maker
-from polysched.frontend.python.outside.numba_objects import declared_types, is_vectorized
+from polysched.frontend.python.outside.numba_objects import DeclaredArray, declared_types, is_vectorized
 from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.queries import is_array, is_number, is_python_number, is_union_number
@@ -16,6 +21,7 @@ from polysched.frontend.tracing.tracers import Tensor, whole
 
 _Arguments = tuple[Any, ...]
 _Keywords = dict[str, Any]
+_BITWISE = (ast.BitAnd, ast.BitOr, ast.BitXor)
 
 
 def call_compiled(maker: Maker, compiled: Any, function: FunctionType, args: _Arguments, kwargs: _Keywords) -> Any:
@@ -40,13 +46,17 @@ def call_compiled(maker: Maker, compiled: Any, function: FunctionType, args: _Ar
 
 def _fits(value: Any, declared: Any) -> bool:
     """Numba converts any number, and no array."""
-    if isinstance(declared, np.dtype):
-        return (is_array(value) or isinstance(value, np.ndarray)) and value.dtype == declared
+    if isinstance(declared, DeclaredArray):
+        return (is_array(value) or isinstance(value, np.ndarray)) and (value.dtype, value.ndim) == declared
+    if isinstance(declared, list):
+        return isinstance(value, tuple) and len(value) == len(declared) and all(map(_fits, value, declared))
     return declared is None or is_number(value)
 
 
 def _loss(value: Any, declared: Any) -> int:
     """A signature that needs no conversion is best, and then one whose conversions are safe."""
+    if isinstance(declared, list):
+        return sum(map(_loss, value, declared))
     if not isinstance(declared, type) or dtype_of(value) == declared:
         return 0
     return 1 if np.can_cast(dtype_of(value), declared) else 100
@@ -54,6 +64,8 @@ def _loss(value: Any, declared: Any) -> int:
 
 def _cast(maker: Maker, value: Any, declared: Any) -> Any:
     """Python's own int stays as it is where that is declared, so that it can still be a size."""
+    if isinstance(declared, list) and isinstance(value, tuple):
+        return tuple(_cast(maker, item, kind) for item, kind in zip(value, declared, strict=True))
     if not isinstance(declared, type) or not is_number(value):
         return value
     is_plain_int = is_python_number(value) and not is_union_number(value) and dtype_of(value) == declared == np.int64
@@ -97,5 +109,33 @@ def _result_type(maker: Maker, function: FunctionType, operands: list[Tensor]) -
     if not is_number(result := maker.call(function, numbers, {})):
         raise TypeError(f"{function.__name__} does not return a number.")
     recorder.roll_back(checkpoint)
-    cases = [case.value for case in result.cases] if is_union_number(result) else [result]
-    return np.result_type(*map(dtype_of, cases)).type
+    return np.result_type(*map(dtype_of, _cases(result))).type
+
+
+def widened(maker: Maker, operator: ast.operator, left: Any, right: Any) -> tuple[Any, Any]:
+    """Two integers become uint64 if both are unsigned, and else int64. A shift goes by its left operand alone."""
+    if not _is_integer(left) or not _is_integer(right):
+        return left, right
+    deciding = _cases(left) if isinstance(operator, ast.LShift | ast.RShift) else _cases(left) + _cases(right)
+    kinds = {"u" if type(each) is int and each >= 2**63 else dtype_of(each).kind for each in deciding}
+    if kinds == {"b"} and isinstance(operator, _BITWISE):
+        return left, right
+    wide = np.uint64 if kinds == {"u"} else np.int64
+    return wrapped(maker, left, wide), wrapped(maker, right, wide)
+
+
+def wrapped(maker: Maker, value: Any, kind: type) -> Any:
+    """One of NumPy's integer scalars as this other type, which need not hold it. Any other value stays as it is."""
+    if not _is_integer(value) or all(is_python_number(each) or dtype_of(each) == kind for each in _cases(value)):
+        return value
+    return maker.call(kind, (value,), {})
+
+
+def _is_integer(value: Any) -> bool:
+    if type(value) is int:
+        return True
+    return is_number(value) and all(dtype_of(each).kind in "biu" for each in _cases(value))
+
+
+def _cases(number: Any) -> list[Any]:
+    return [case.value for case in number.cases] if is_union_number(number) else [number]

@@ -27,7 +27,7 @@ from polysched.frontend.numpy.stand_ins import stand_in
 from polysched.frontend.python.control.conditions import Condition
 from polysched.frontend.python.control.variables import CallFrame
 from polysched.frontend.python.interpreter.execute import Interpreter, Outcome, Returned
-from polysched.frontend.python.interpreter.locations import FAULTS
+from polysched.frontend.python.interpreter.locations import FAULTS, too_deep
 from polysched.frontend.python.outside.guards import Guards
 from polysched.frontend.python.outside.purity import is_user_function
 from polysched.frontend.python.syntax.ast_helpers import COMPREHENSIONS, assigned, contains, own_nodes
@@ -238,7 +238,12 @@ class Survey(Interpreter):
             items = value.values() if type(value) is dict else value if type(value) is tuple else [value]
             if any(item is self.unknown for item in items):
                 frame.variables |= {name: None, _mark(name): True}
-        result = super().enter(frame)
+        try:
+            result = super().enter(frame)
+        except RecursionError:
+            if self.depth != 1:
+                raise
+            raise too_deep() from None  # At the outermost call, from which the search goes on.
         return self.unknown if _mark("return") in frame.variables else result
 
     def _simple(self, node: ast.stmt) -> None:

@@ -1,11 +1,16 @@
 """Numba's objects, known by what they expose, so that Numba is neither required nor imported."""
 
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 _SCALAR_TYPES = ("Boolean", "Integer", "Float", "Complex")
+
+
+class DeclaredArray(NamedTuple):
+    dtype: np.dtype[Any]
+    ndim: int
 
 
 def python_function(compiled: object) -> FunctionType | None:
@@ -32,7 +37,7 @@ def without_numba(value: Any) -> Any:
 def declared_types(compiled: Any) -> list[tuple[list[Any], Any]]:
     """The types of the arguments and of the result, for each signature that its decorator was given.
 
-    A scalar's is NumPy's type, an array's a dtype, and any other None.
+    A scalar's is NumPy's type, an array's a `DeclaredArray`, a tuple's the list of its items', and any other None.
     """
     if is_vectorized(compiled):
         loops = [text.split("->") for text in compiled.types] if compiled._frozen else []
@@ -43,7 +48,9 @@ def declared_types(compiled: Any) -> list[tuple[list[Any], Any]]:
 
 def _declared(kind: Any) -> Any:
     if _is_numbas(type(kind), ("Array",)) and _is_numbas(type(kind.dtype), _SCALAR_TYPES):
-        return np.dtype(kind.dtype.name)
+        return DeclaredArray(np.dtype(kind.dtype.name), kind.ndim)
+    if _is_numbas(type(kind), ("Tuple", "UniTuple")):
+        return list(map(_declared, kind.types))
     return without_numba(kind) if _is_numbas(type(kind), _SCALAR_TYPES) else None
 
 
