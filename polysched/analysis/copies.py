@@ -68,6 +68,10 @@ def _periods(shapes: list[int], start: int, fewest: int) -> Iterator[int]:
 
 def run_at(state: State, nests: Sequence[Node], around: tuple[Loop, ...], length: int) -> Run | None:
     """The longest run of two or more copies of `length` nests with which `nests` begin."""
+    # Most that are no copies show it in their first few nests.
+    pairs = zip(nests[:length], nests[length : 2 * length], strict=False)
+    if not all(_follows(state, [form_of(state, a, around)], form_of(state, b, around), {}) for a, b in pairs):
+        return None
     copies = [nests[start : start + length] for start in range(0, len(nests) - length + 1, length)]
     forms: list[Form] = []
     owners: dict[str, tuple[int, str]] = {}

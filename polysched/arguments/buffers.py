@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from types import SimpleNamespace
@@ -190,6 +190,18 @@ def overlaps(a: Buffer, b: Buffer) -> bool:
         return bool(np.shares_memory(a.view(), b.view(), max_work=_OVERLAP_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
+
+
+def overlapping(buffers: Sequence[Buffer]) -> list[tuple[int, int]]:
+    """The positions of each two that overlap, in order. Only those whose bounds meet are compared."""
+    pairs, reaching = [], list[tuple[int, int]]()
+    for (low, high), position in sorted((buffer.bounds, n) for n, buffer in enumerate(buffers)):
+        reaching = [(end, other) for end, other in reaching if end > low]
+        for _, other in reaching:
+            if overlaps(buffers[other], buffers[position]):
+                pairs.append((min(other, position), max(other, position)))
+        reaching.append((high, position))
+    return sorted(pairs)
 
 
 def spans(buffers: Iterable[Buffer]) -> list[tuple[int, int]]:

@@ -9,12 +9,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from polysched.arguments.buffers import Buffer, describe, identical, is_array, overlaps, overlaps_itself
+from polysched.arguments.buffers import Buffer, describe, identical, is_array, overlapping, overlaps_itself
 from polysched.arguments.trees import flatten, is_data, leaf_names, parts_of, unflatten
 from polysched.errors import ArgumentError
 from polysched.frontend.constants import Choice, Group
@@ -249,7 +248,7 @@ class Arguments:
         if not buffer.is_aligned:
             raise ArgumentError(f"the elements of {name} do not lie at multiples of their size", argument=name)
         for other, seen in self.buffers.items():
-            if buffer.size and identical(buffer, seen) and buffer.writeable == seen.writeable:
+            if buffer.address == seen.address and _is_one_array(buffer, seen):
                 return ArrayParameter(name, other)
         shape: Shape = ()
         for axis, extent in enumerate(buffer.shape):
@@ -347,8 +346,10 @@ class Arguments:
             if name in written and overlaps_itself(buffer):
                 raise bad_argument(name, "is written, but some of its elements share memory")
         labels: dict[str, str] = {}
-        for (a, first), (b, second) in combinations(self.buffers.items(), 2):
-            if (a in written or b in written) and overlaps(first, second):
+        names = list(self.buffers)
+        for first, second in overlapping(list(self.buffers.values())):
+            a, b = names[first], names[second]
+            if a in written or b in written:
                 if has_loops:
                     raise ArgumentError(
                         f"{a} and {b} overlap, and a function with loops writes to one of them", argument=b
@@ -356,6 +357,10 @@ class Arguments:
                 kept, gone = labels.setdefault(a, a), labels.setdefault(b, b)
                 labels = {name: kept if label == gone else label for name, label in labels.items()}
         return {name: replace(array, overlap=labels.get(name)) for name, array in self.arrays.items()}
+
+
+def _is_one_array(a: Buffer, b: Buffer) -> bool:
+    return a.size > 0 and identical(a, b) and a.writeable == b.writeable
 
 
 def _traced(recorder: Recorder, array: Array) -> Tensor:

@@ -3,12 +3,11 @@
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from polysched.arguments.buffers import describe, identical, overlaps
+from polysched.arguments.buffers import describe, identical, overlapping
 from polysched.errors import ArgumentError, DeviceLimit
 from polysched.frontend.parameters import BoundArguments
 from polysched.frontend.trace import Traced
@@ -53,8 +52,8 @@ def call_kind(call: BoundArguments) -> object:
     """What a trace depends on and a module does not insist on: the types of scalars, and which arrays overlap."""
     buffers = {name: buffer for name, value in call.values.items() if (buffer := describe(value))}
     types = [(name, None if name in buffers else type(value)) for name, value in call.values.items()]
-    pairs = combinations(buffers.items(), 2)
-    return types, call.positional, call.trees, [(m, n, identical(a, b)) for (m, a), (n, b) in pairs if overlaps(a, b)]
+    arrays = list(buffers.values())
+    return types, call.positional, call.trees, [(m, n, identical(arrays[m], arrays[n])) for m, n in overlapping(arrays)]
 
 
 def sizes_of(call: BoundArguments) -> Iterator[tuple[Size, int]]:

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 from numbers import Integral
 
 import numpy as np
 
-from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
+from polysched.arguments.buffers import Buffer, describe, identical, overlapping, overlaps_itself
 from polysched.arguments.snapshots import frozen
 from polysched.arguments.trees import leaves_like, unflatten
 from polysched.codegen.executable import Executable
@@ -190,8 +189,9 @@ def _check_layout(name: str, array: Array, buffer: Buffer, sizes: Mapping[str, i
 
 
 def _check_overlap(arrays: list[GivenArray], written: frozenset[str]) -> None:
-    for (first, a, a_buffer), (second, b, b_buffer) in combinations(arrays, 2):
-        if a.storage != b.storage and not written.isdisjoint((a.name, b.name)) and overlaps(a_buffer, b_buffer):
+    for m, n in overlapping([buffer for _, _, buffer in arrays]):
+        (first, a, _), (second, b, _) = arrays[m], arrays[n]
+        if a.storage != b.storage and not written.isdisjoint((a.name, b.name)):
             raise _wrong(second, f"shares memory with {first}, and one of them is written; pass a copy")
 
 

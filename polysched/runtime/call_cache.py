@@ -7,7 +7,6 @@ arguments are equal, floats aside.
 
 import sys
 from collections.abc import Callable, Sequence
-from itertools import combinations
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -22,8 +21,8 @@ from polysched.model.dtypes import is_inexact
 Key = object
 
 _Entry = TypeVar("_Entry")
-# Two arrays' positions, and the open interval in which the difference of their addresses makes their bounds meet.
-_Pair = tuple[int, int, int, int]
+# An array's position, and its bounds less its address.
+_Extent = tuple[int, int, int]
 _Reader = Callable[[Any], tuple[Key, Any]]
 
 _CAPACITY = 1024
@@ -34,7 +33,7 @@ class CallCache(Generic[_Entry]):
     """A mapping from calls to entries. It keeps no argument array alive, and starts afresh when it is full."""
 
     def __init__(self) -> None:
-        self._layouts: dict[Key, tuple[list[_Pair], dict[Key, _Entry]]] = {}
+        self._layouts: dict[Key, tuple[list[_Extent], dict[Key, _Entry]]] = {}
         self._count = 0
 
     def get(self, values: Sequence[object], names: Key = ()) -> tuple[_Entry | None, list[Any]]:
@@ -49,8 +48,8 @@ class CallCache(Generic[_Entry]):
         if self._count > _CAPACITY:
             self._layouts, self._count = {}, 1
         key, slots = _read(values, names)
-        pairs, entries = self._layouts.setdefault(key, (_pairs(values), {}))
-        entries[_overlaps(pairs, slots)] = entry
+        extents, entries = self._layouts.setdefault(key, (_extents(values), {}))
+        entries[_overlaps(extents, slots)] = entry
 
 
 def is_keyed_by_value(value: object) -> bool:
@@ -67,23 +66,30 @@ def _read(values: Sequence[object], names: Key) -> tuple[Key, list[Any]]:
     return tuple(key), slots
 
 
-def _pairs(values: Sequence[object]) -> list[_Pair]:
+def _extents(values: Sequence[object]) -> list[_Extent]:
     extents = [
         (position, buffer.bounds[0] - buffer.address, buffer.bounds[1] - buffer.address)
         for position, value in enumerate(values)
         if (buffer := describe(value)) is not None and buffer.size
     ]
-    return [
-        (a, b, b_low - a_high, b_high - a_low) for (a, a_low, a_high), (b, b_low, b_high) in combinations(extents, 2)
-    ]
+    return extents if len(extents) > 1 else []
 
 
-def _overlaps(pairs: list[_Pair], slots: list[Any]) -> Key:
-    overlaps: tuple[int, ...] = ()
-    for a, b, low, high in pairs:
-        if low < slots[a] - slots[b] < high:
-            overlaps += (a, b, slots[a] - slots[b])
-    return overlaps
+def _overlaps(extents: list[_Extent], slots: list[Any]) -> Key:
+    """For each array whose bounds meet those of one at a lower address, how far it is from the first of their run."""
+    bounds = []
+    for position, low, high in extents:
+        address = slots[position]
+        bounds.append((address + low, address + high, position))
+    bounds.sort()
+    overlaps, first, end = [], 0, 0
+    for low, high, position in bounds:
+        if low >= end:
+            first, end = position, high
+        else:
+            overlaps.append((first, position, slots[position] - slots[first]))
+            end = max(end, high)
+    return tuple(overlaps)
 
 
 def _reader(kind: type) -> _Reader:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.lib.stride_tricks import as_strided
 
-from polysched.arguments.buffers import Buffer, describe, identical, overlaps, overlaps_itself
+from polysched.arguments.buffers import Buffer, describe, identical, overlapping, overlaps, overlaps_itself
 from polysched.errors import ArgumentError
 
 
@@ -74,3 +74,9 @@ def test_identical_views_may_differ_in_the_stride_of_a_unit_axis():
     x = np.ones((1, 4))
     assert identical(describe(x), describe(as_strided(x, strides=(800, 8))))
     assert not identical(describe(x[0, :2]), describe(x[0, ::2]))
+
+
+def test_the_pairs_that_overlap_are_those_that_share_a_byte():
+    buffers = list(random_buffers(60))
+    pairs = itertools.combinations(range(len(buffers)), 2)
+    assert overlapping(buffers) == [(m, n) for m, n in pairs if set(bytes_of(buffers[m])) & set(bytes_of(buffers[n]))]

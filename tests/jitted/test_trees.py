@@ -401,3 +401,15 @@ def test_items_are_deleted_and_a_generator_expression_is_unpacked():
     ps.jit(function, target="cpu")(ours)
     function(theirs)
     same(ours, theirs)
+
+
+def test_a_repeated_call_sees_each_way_in_which_leaves_overlap():
+    def shift(views):
+        views[0][:] = views[1] + views[2][:4]
+
+    jitted = ps.jit(shift, target="cpu")
+    for starts in [(0, 8, 16), (4, 8, 0), (8, 8, 0), (8, 16, 0), (16, 16, 0), (16, 4, 0), (0, 4, 0), (0, 8, 16)] * 2:
+        ours, theirs = np.arange(40.0), np.arange(40.0)
+        for function, memory in (jitted, ours), (shift, theirs):
+            function([memory[start : start + length] for start, length in zip(starts, (4, 4, 12), strict=True)])
+        same(ours, theirs)
