@@ -19,7 +19,7 @@ from polysched.model.dtypes import BOOL
 from polysched.model.index import ZERO, all_of, at_least, select
 from polysched.model.signature import ArrayResult, ConstantResult, Result, Results, SizeResult
 
-_CONSTANTS = (type(None), bool, int, float, complex, str, np.generic, np.dtype, type, Enum)
+_CONSTANTS = (type(None), bool, int, float, complex, str, np.generic, np.dtype, np.ufunc, type, Enum)
 
 
 def describe_result(recorder: Recorder, value: Any, returned: list[str]) -> Result:

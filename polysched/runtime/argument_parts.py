@@ -22,7 +22,7 @@ def with_parts(
     for first, second, is_same in signature.identities:
         if (parts[first] is parts[second]) != is_same:
             traced = (
-                "one object, and is now given two; pass one, or a copy"
+                "one object, and is now given two; pass one, or a deep copy"
                 if is_same
                 else "two objects, and is now given one; pass a copy"
             )

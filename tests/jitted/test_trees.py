@@ -413,3 +413,10 @@ def test_a_repeated_call_sees_each_way_in_which_leaves_overlap():
         for function, memory in (jitted, ours), (shift, theirs):
             function([memory[start : start + length] for start, length in zip(starts, (4, 4, 12), strict=True)])
         same(ours, theirs)
+
+
+def test_a_result_may_hold_a_ufunc():
+    def layer(x):
+        return {"weights": x * 2, "activation": np.tanh}
+
+    same(ps.jit(layer, target="cpu")(sample(3)), layer(sample(3)))
