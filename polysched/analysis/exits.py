@@ -12,7 +12,7 @@ and no check fails. Then `going` stays false too. So does `j < n[i]`, since `j` 
 statements and the tree as they are now, so no step has to keep a record of it right.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 
@@ -21,8 +21,8 @@ import islpy as isl
 from polysched.analysis import spans
 from polysched.analysis.folds import Operator, update_anywhere
 from polysched.analysis.liveness import is_flag, private_loops, users, written_under
-from polysched.model.affine import from_function, from_points, size_names, to_sizes
-from polysched.model.dtypes import BOOL, INT64
+from polysched.model.affine import from_points, size_names, to_sizes
+from polysched.model.dtypes import BOOL
 from polysched.model.expressions import (
     Apply,
     Checked,
@@ -41,15 +41,13 @@ from polysched.model.expressions import (
 )
 from polysched.model.index import ONE, Index, all_of
 from polysched.model.state import State, memoized
-from polysched.model.statements import Assign, Statement
+from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Place, statement_names
 from polysched.polyhedra import sets
 from polysched.polyhedra.names import escape
 
 _FALSE, _TRUE = constant(False, BOOL), constant(True, BOOL)
 _CHOOSING, _LOGIC = ("where", "logical_not"), ("logical_and", "logical_or", "logical_not")
-# What lies between a counter and the subscript that it moves evenly.
-_OF_A_POSITION = ("add", "subtract", "multiply", "cast", "where", "minimum", "maximum")
 
 
 @dataclass(frozen=True)
@@ -92,7 +90,7 @@ def exit_of(state: State, loop: Loop) -> Exit | None:
     assigned = [body for leaf in leaves if isinstance(body := state.statements[leaf.statement].body, Assign)]
     if not loop.is_serial or len(loop.dims) > 1 or len(assigned) < len(leaves):
         return None
-    conditions = [node for body in assigned for node in _conditions(body)]
+    conditions = [node for body in assigned for node in conditions_of(body)]
     written = written_under(state, [loop]) if conditions else set()
     if not any(_may_end(state, node, written) for node in conditions):
         return None
@@ -146,87 +144,6 @@ def _in_source(state: State, loops: tuple[Loop, ...]) -> Loop | None:
     return old if set(names) == set(statement_names(loops[-1])) and all(are_whole) else None
 
 
-def is_segment(state: State, loop: Loop) -> bool:
-    """Whether a loop runs along one of many parts of an array that data picks, such as the rows of a sparse matrix.
-
-    Its bound is then that of all the parts together. So it is for any loop that ends at the same count.
-    """
-    found = exit_of(state, loop) if _may_have_segments(state) else None
-    if found is None or found.has_flag or len(found.loops) == 1:
-        return False
-    return is_endless(state, loop) or not _segment_counts(state, found.loops[0]).isdisjoint(_counts(found))
-
-
-@memoized
-def _may_have_segments(state: State) -> bool:
-    """This spares isl the loops of a program whose arrays only shrink."""
-    statements = state.statements.values()
-    return bool(state.sizes.unbounded) or any(_adds_a_start(each, each.iterators, set()) for each in statements)
-
-
-@memoized
-def _segment_counts(state: State, nest: Loop) -> set[str]:
-    """The arrays with the counts of those loops in a nest whose counter is added to a number from data."""
-    counts = set()
-    for loop in nest.contents.loops.values():
-        for place in state.places_under(loop) if (found := exit_of(state, loop)) and not found.has_flag else ():
-            statement = state.statements[place.leaf.statement]
-            if found and _adds_a_start(statement, iterators_of(state, place, loop), _counts(found)):
-                counts |= _counts(found)
-    return counts | _derived_counts(state, nest, counts)
-
-
-def _derived_counts(state: State, nest: Loop, counts: set[str]) -> set[str]:
-    """The integers that are computed from `counts`, as the length of `row[row > 0]` is."""
-    found = set(counts)
-    for leaf in nest.contents.leaves if counts else ():
-        body = state.statements[leaf.statement].body
-        if not isinstance(body, Assign) or body.target.dtype != INT64:
-            continue
-        if not found.isdisjoint(load.array for load in loads_of(body.value)):
-            found.add(body.target.array)
-    return found
-
-
-def _adds_a_start(statement: Statement, iterators: Collection[str], counts: set[str]) -> bool:
-    """Whether one of `iterators` is added to a load in a subscript. In `count - 1 - j` it only runs backwards."""
-    subscripts = [part for access in statement.accesses if access.element for part in access.element.children]
-    moves, starts = set[Expression](), set[Expression]()
-    for node in postorder(subscripts):
-        parts = () if isinstance(node, Element) else (node.value,) if isinstance(node, Checked) else node.children
-        if isinstance(node, Apply) and node.operation not in _OF_A_POSITION:
-            continue
-        is_counter = isinstance(node, IndexValue) and not node.value.variables.isdisjoint(iterators)
-        if is_counter or not moves.isdisjoint(parts):
-            moves.add(node)
-        if (isinstance(node, Element) and node.array not in counts) or not starts.isdisjoint(parts):
-            starts.add(node)
-        if isinstance(node, Apply) and node.operation == "add" and node in moves and node in starts:
-            return True
-    return False
-
-
-def _counts(found: Exit) -> set[str]:
-    return {load.array for load in loads_of(found.test) if load.dtype != BOOL}
-
-
-@memoized
-def iterators_of(state: State, place: Place, loop: Loop) -> frozenset[str]:
-    """The iterators of a leaf that a loop around it moves with."""
-    iterators = state.statements[place.leaf.statement].iterators
-    moving = (from_function(value, iterators).variables for value in place.values([loop]))
-    return frozenset(iterators).intersection(name for names in moving for name in names)
-
-
-@memoized
-def needs_exit(state: State, loop: Loop) -> bool:
-    """Whether a loop has an exit, without which it may take far longer than the source's does."""
-    bodies = (state.statements[leaf.statement].body for leaf in loop.contents.leaves)
-    sets_a_flag = any(isinstance(body, Assign) and is_flag(state, body.target.array) for body in bodies)
-    found = exit_of(state, loop) if sets_a_flag or _may_have_segments(state) else None
-    return found is not None and (found.has_flag or is_endless(state, loop) or is_segment(state, loop))
-
-
 def assuming(root: Expression, test: Expression) -> Expression:
     """`root`, simplified for where `test` holds."""
     holding = set(conjuncts(test))
@@ -236,7 +153,7 @@ def assuming(root: Expression, test: Expression) -> Expression:
 
 
 @lru_cache(maxsize=4096)
-def _conditions(body: Assign) -> list[Expression]:
+def conditions_of(body: Assign) -> list[Expression]:
     """The parts of what a statement chooses by, and of what masks its checks."""
     nodes = postorder([body.target, body.value])
     choices = (node.operands[0] for node in nodes if isinstance(node, Apply) and node.operation in _CHOOSING)
@@ -248,7 +165,7 @@ def _idleness(body: Assign) -> dict[Expression, bool]:
     """The conditions without which no check of a statement fails, and for each whether the target then may stay."""
     nodes, found = postorder([body.target, body.value]), {}
     logic = [node for node in nodes if isinstance(node, Apply) and node.operation in _LOGIC]
-    for condition in _conditions(body):
+    for condition in conditions_of(body):
         truths: dict[Expression, Expression] = {condition: _FALSE}
         for node in (node for node in logic if not truths.keys().isdisjoint(node.operands) and node not in truths):
             folded = _folded(replace(node, operands=tuple(truths.get(x, x) for x in node.operands)))

@@ -13,12 +13,15 @@ from functools import cached_property
 from itertools import islice
 from typing import Concatenate, ParamSpec, TypeVar
 
-from polysched.analysis.exits import exit_of, iterators_of, needs_exit
+from polysched.analysis.exits import exit_of
+from polysched.analysis.liveness import users
+from polysched.analysis.segments import is_along_a_segment, iterators_of, needs_exit
 from polysched.cost.workload import Workload
 from polysched.errors import BudgetExceeded, DeviceLimit, IllegalSchedule
 from polysched.lower.gpu.kernel import check_registers
+from polysched.model.expressions import variables_of
 from polysched.model.state import State
-from polysched.model.tree import Place, parts_of
+from polysched.model.tree import Place, parts_of, shared_loops
 from polysched.passes.apply import apply
 from polysched.passes.declaration import Made
 from polysched.passes.step import Step
@@ -73,6 +76,7 @@ class Plan(Workload):
             check_registers(self.state, state)
         if self.has_exits:
             _check_exits(self.state, state)
+            _check_row_copies(self.state, state)
         self.state = state
         self.steps.append(step)
         self.reasons.append(why)
@@ -169,6 +173,29 @@ def _check_exits(before: State, after: State) -> None:
         needed = len(list(leaves_along(before, earlier[0], True))) if earlier else 0
         if len(list(islice(leaves_along(after, place, False), needed))) < needed:
             raise Declined(f"{place.leaf.statement} could no longer leave its loop early")
+
+
+def _check_row_copies(before: State, after: State) -> None:
+    """Decline a step that parts the uses of a temporary along a segment, whose copies then cannot be folded."""
+
+    def shared_iterators(state: State, array: str) -> dict[str, set[str]]:
+        """For each statement that uses the array, the iterators that only loops around all of the uses move."""
+        places = users(state, array)
+        shared, found = shared_loops(*places), {}
+        for place in places:
+            own = (iterators_of(state, place, loop) for loop in place.loops if loop not in shared)
+            found[place.leaf.statement] = set(state.statements[place.leaf.statement].iterators).difference(*own)
+        return found
+
+    for name, array in before.arrays.items():
+        if array.role != "temporary" or len(array.shape) < 2 or not is_along_a_segment(before, name):
+            continue
+        old = shared_iterators(before, name)
+        for statement, iterators in shared_iterators(after, name).items():
+            elements = (access.element for access in after.statements[statement].accesses if access.array == name)
+            lost = old.get(statement, set()) - iterators
+            if any(element and not lost.isdisjoint(variables_of(element)) for element in elements):
+                raise Declined(f"each row would keep a copy of {name}, with room for all rows")
 
 
 def recognised(analysis: Callable[_P, _T], *args: _P.args, **options: _P.kwargs) -> _T | None:

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from polysched.analysis.dependences import is_parallel
-from polysched.analysis.exits import is_segment, iterators_of
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users, webs, worth_privatizing
+from polysched.analysis.segments import is_along_a_segment, is_segment
 from polysched.analysis.spans import is_longer
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.model.expressions import variables_of
@@ -58,21 +58,17 @@ def privatize(plan: Plan, _: Node, only_if_freeing: bool = False) -> Candidates:
     state = plan.state
     arrays = [name for name, array in state.arrays.items() if worth_privatizing(state, array)]
     if not only_if_freeing:
-        arrays = [name for name in arrays if not _is_along_a_segment(plan, name)]
+        arrays = [name for name in arrays if not _is_too_large_to_copy(plan, name)]
     if arrays:
         steps = _privatize_freeing if only_if_freeing else _privatize
         yield Candidate("Iterations wait for one another to reuse temporaries", steps, arrays)
 
 
-def _is_along_a_segment(plan: Plan, name: str) -> bool:
+def _is_too_large_to_copy(plan: Plan, name: str) -> bool:
     """Whether each row's copy would have room for all rows. The host has only one for each of its threads."""
-    state = plan.state
-    for statement, write in state.writes.get(name, ()):
-        place, moving = state.places_of(statement.name)[0], variables_of(write.element) if write.element else set()
-        if any(is_segment(state, loop) and iterators_of(state, place, loop) & moving for loop in place.loops):
-            plan.note(f"The rows wait for one another to reuse {name}, since a copy for each would be too large.")
-            return True
-    return False
+    if found := is_along_a_segment(plan.state, name):
+        plan.note(f"The rows wait for one another to reuse {name}, since a copy for each would be too large.")
+    return found
 
 
 def _privatize(plan: Plan, arrays: list[str]) -> None:

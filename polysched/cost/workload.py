@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import prod
 
-from polysched.analysis.exits import is_segment
+from polysched.analysis.segments import is_segment
 from polysched.analysis.spans import loop_spans
 from polysched.model.index import Index, product
 from polysched.model.sizes import Sizes

@@ -134,7 +134,8 @@ class StaticDomains:
             return static, Assign(target, where(condition, value, target))
         # A loop that a data size ends must find it zero, and so it is stored.
         idle = constant(0, INT64) if self._is_data_size(target) else unspecified(value.dtype)
-        return static, Assign(target, where(condition, value, idle))
+        # The loop that makes an array with no values yet ends at its length too.
+        return static, Assign(target, where(condition, constant(0, value.dtype) if value is idle else value, idle))
 
     def _by_target(
         self, iterators: tuple[str, ...], conditions: Sequence[Index], body: Assign

@@ -214,3 +214,26 @@ def test_a_scatter_along_ragged_rows_gets_few_copies(target):
     copies = [array.shape[:-1] for name, array in schedule._state.arrays.items() if "partial" in name]
     assert all(len(shape) == 1 and shape[0].constant <= 64 for shape in copies)
     agrees(schedule.compile(target=target), transposed_product, make)
+
+
+@pytest.mark.parametrize(
+    "of_row",
+    [
+        lambda a: np.cumsum(a),
+        lambda a: a[a > 0],
+        lambda a: np.roll(a, 1),
+        lambda a: np.insert(a[:, 0], 1, 3.0),
+        lambda a: np.searchsorted(np.arange(len(a)), a),
+    ],
+)
+def test_work_on_each_row_takes_neither_quadratic_time_nor_memory(of_row):
+    def totals(starts, points):
+        out = np.zeros(len(starts) - 1)
+        for i in range(len(out)):
+            out[i] = np.cos(of_row(points[starts[i] : starts[i + 1]])).sum()
+        return out
+
+    starts, points = np.arange(0, 900_001, 3), noise(900_000, 2)
+    module = ps.trace(totals, starts, points).auto(target="cpu").compile(target="cpu")
+    assert all(array.size.constant <= 4 * points.size for array in module.executable.arrays.values())
+    np.testing.assert_allclose(module(starts, points)[:50], totals(starts[:51], points))

@@ -5,7 +5,7 @@ from math import prod
 
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.distances import distances
-from polysched.analysis.exits import needs_exit
+from polysched.analysis.segments import needs_exit
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.cpu.sums import only_sums
 from polysched.auto.plan import Candidate, Candidates, Plan

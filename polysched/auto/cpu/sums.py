@@ -10,7 +10,7 @@ from math import prod
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import accumulators, scatters
 from polysched.analysis.dependences import is_parallel
-from polysched.analysis.exits import needs_exit
+from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import loop_spans, outer_names
 from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
 from polysched.auto.cpu.nesting import around, innermost_loops, instances, is_innermost

@@ -9,7 +9,7 @@ Neighbouring lanes read neighbouring elements. Where the example's rows are shor
 """
 
 from polysched.analysis.accumulation import accumulation, accumulators
-from polysched.analysis.exits import is_segment
+from polysched.analysis.segments import is_segment
 from polysched.auto.nests import Nest, accesses_under
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.integers import ceiling_power

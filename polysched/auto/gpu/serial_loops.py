@@ -10,9 +10,9 @@ from math import prod
 
 from polysched.analysis.accumulation import accumulators, scatters
 from polysched.analysis.dependences import carried, edges, is_parallel, occurs
-from polysched.analysis.exits import is_segment
 from polysched.analysis.folds import Update, update_of
 from polysched.analysis.searches import restart_in, search_in
+from polysched.analysis.segments import is_segment
 from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
 from polysched.auto.gpu.row_nests import row_nest_at
 from polysched.auto.nests import Nest, accesses_under, each_loop, merged, nests_under
