@@ -83,7 +83,8 @@ class RowKernel:
             f"A block takes {shape.block[0]} of the rows, with a team of {shape.thread[1]} for each. "
             f"Neighbouring threads run along the {self.fast}, as memory does."
         )
-        factors = {"block": shape.block, "thread": shape.thread, "step": shape.step, "align": self.align}
+        align = self.align if self.align in self.state.arrays else None  # It may have been inlined since.
+        factors = {"block": shape.block, "thread": shape.thread, "step": shape.step, "align": align}
         rows = [self.row] if self.chunks is None else [self.chunks, self.row]
         made = self.plan.take("map_rows", *rows, **factors, fast=None if self.fast == "columns" else self.fast, why=why)
 

@@ -99,3 +99,15 @@ def test_the_host_shares_out_a_number_of_bins_that_has_changed():
 def test_a_search_compares_in_the_dtype_that_numpy_promotes_to():
     table, values = np.array([2**53, 2**53 + 1]), np.array([2**53 + 1], np.uint64)
     assert_same(ps.jit(lambda a, v: np.searchsorted(a, v), target="cpu")(table, values), np.searchsorted(table, values))
+
+
+@pytest.mark.parametrize("rows", [0, 13])
+def test_equalising_an_image(rows):
+    def equalised(image):
+        density, edges = np.histogram(image.flatten(), 256, density=True)
+        levels = density.cumsum()
+        return np.interp(image.flatten(), edges[:-1], 255 * levels / levels[-1]).reshape(image.shape)
+
+    image = sample(rows, 5, dtype=np.uint8)
+    with np.errstate(all="ignore"):
+        assert_same(ps.jit(equalised, target="sim")(image), equalised(image))

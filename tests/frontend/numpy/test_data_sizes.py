@@ -311,11 +311,19 @@ def from_both_ends(x):
     return x * 2
 
 
+def once_for_each_peak(x):
+    for _ in np.flatnonzero(x > 1.8):
+        x = np.diff(x)
+    return x * 2
+
+
 def without_a_negative_head(x):
     return np.cumsum(x[1:] if x[0] < 0 else x)
 
 
-@pytest.mark.parametrize("function", [trimmed, differenced, from_both_ends, without_a_negative_head])
+@pytest.mark.parametrize(
+    "function", [trimmed, differenced, from_both_ends, once_for_each_peak, without_a_negative_head]
+)
 @pytest.mark.parametrize("length", [1, 7, 40])
 def test_data_decides_how_often_an_array_is_shortened(function, length):
     state = state_of(function, sample(length, dtype=float))

@@ -29,10 +29,10 @@ _MAX_PERIOD = 4
 
 
 class CarriedArrays:
-    """Those of `loop`, which data may stop early if it `may_stop`. `initial` has the variables as it finds them."""
+    """Those of `loop`. `initial` has the variables as it finds them."""
 
-    def __init__(self, loop: object, space: IterationSpace, initial: Mapping[str, Any], may_stop: bool) -> None:
-        self._loop, self._space, self._initial, self._may_stop = loop, space, initial, may_stop
+    def __init__(self, loop: object, space: IterationSpace, initial: Mapping[str, Any], data_ends_it: bool) -> None:
+        self._loop, self._space, self._initial, self._data_ends_it = loop, space, initial, data_ends_it
         self._recorder = space.recorder
         self.copied: set[str] = set()
         self.swaps: dict[str, str] = {}  # The variable whose array each gets in an iteration.
@@ -120,7 +120,7 @@ class CarriedArrays:
         if phi.lacks_a_case_of(array):
             self._dtypes[name] = list(dict.fromkeys([*cases_by_dtype(array), *phi.copies]))
             raise Retrace
-        if array.ndim == self._initial[name].ndim and (capacities := phi.capacities_for(array, self._may_stop)):
+        if array.ndim == self._initial[name].ndim and (capacities := phi.capacities_for(array, self._data_ends_it)):
             self._capacities[name] = capacities
             raise Retrace
         return array

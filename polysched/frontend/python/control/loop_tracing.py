@@ -154,7 +154,8 @@ class _LoopTracer:
         self.may_be_skipped = all(is_number(value) or isinstance(value, PhiValue | MixedSum) for value in kept)
         self.outer = {name: old for name in self.assigned if isinstance(old := self.before.get(name), PhiValue)}
         self.phis = LoopPhis(space, self.entered, self.initial, self.outer)
-        self.arrays = CarriedArrays(self, space, self.initial, may_stop=stopping is not None)
+        data_ends_it = stopping is not None or self.facts.depends_on_data(space.count)
+        self.arrays = CarriedArrays(self, space, self.initial, data_ends_it)
         self.counters: dict[str, Index | None] = {}  # Each induction variable's step, once the body has shown it.
         self.sum_kinds: dict[str, list[Kind]] = {}  # The types that each mixed sum may have in the end.
         is_counted = node in info.exits.inductions and (not stopping or stopping.is_counted)
