@@ -232,9 +232,7 @@ def test_what_tuning_finds_serves_the_function(tmp_path, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_an_array_on_the_gpu_is_used_where_it_lies():
-    from pycuda import autoprimaryctx, gpuarray  # noqa: F401
-
+def test_an_array_on_the_gpu_is_used_where_it_lies(gpuarray):
     table, x = gpuarray.to_gpu(sample(8)), sample(8, seed=1)
 
     def function(x):

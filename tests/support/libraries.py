@@ -184,6 +184,9 @@ class Tensor(DeviceArray):
         self.data, self.shape, self.dtype = data, tuple(shape), f"torch.{np.dtype(dtype)}"
         self._strides = tuple(stride // np.dtype(dtype).itemsize for stride in strides)
 
+    def is_conj(self):
+        return False
+
     def is_neg(self):
         return False
 
