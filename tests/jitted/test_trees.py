@@ -420,3 +420,97 @@ def test_a_result_may_hold_a_ufunc():
         return {"weights": x * 2, "activation": np.tanh}
 
     same(ps.jit(layer, target="cpu")(sample(3)), layer(sample(3)))
+
+
+@dataclasses.dataclass
+class Fit:
+    weights: np.ndarray
+    loss: float
+
+
+def clipped(gradients):
+    norm = np.sqrt(sum((g * g).sum() for g in gradients))
+    if norm > 3:
+        gradients = [g * 3 / norm for g in gradients]
+    return [g + 1 for g in gradients]
+
+
+def best_fit(parts):
+    best, now = Fit(parts[0] * 0, np.float64(np.inf)), {"w": parts[0], "b": [parts[1]]}
+    for step in range(20):
+        moved = {"w": now["w"] - 0.3, "b": [now["b"][0] + step]}
+        now = moved if moved["w"].sum() > -9 else now
+        fit = Fit(now["w"], np.abs(now["w"]).sum())
+        if fit.loss < best.loss:
+            best = fit
+    return best.weights, best.loss, now["b"][0]
+
+
+def written_through_the_choice(parts):
+    other = [parts[0] * 2, parts[1] * 2]
+    chosen = parts if parts[0].sum() > 5 else other
+    chosen[0][0] = 7
+    return other[0], parts[0] + 0
+
+
+OUTSIDE = [np.arange(4.0), np.arange(3.0)]
+
+
+def chosen_from_outside(parts):
+    chosen = OUTSIDE if parts[0].sum() > 5 else parts
+    return chosen[0] * 2, chosen[1] * 2
+
+
+def changed_in_an_unrolled_loop(parts):
+    kept, total = [parts[0]], 0
+    for step in range(3):
+        chosen = kept if step == 0 else [parts[0] * 2]
+        kept.append(parts[0] + step)
+        total = total + chosen[-1]
+    return (total,)
+
+
+@pytest.mark.parametrize(
+    "function", [clipped, best_fit, written_through_the_choice, chosen_from_outside, changed_in_an_unrolled_loop]
+)
+def test_a_condition_chooses_a_tree(function, target):
+    jitted = ps.jit(function, target=target)
+    for scale in 0.1, 2:
+        ours, theirs = ([np.arange(4.0) * scale, np.ones(3) * scale] for _ in range(2))
+        for found, expected in zip([*jitted(ours), *ours], [*function(theirs), *theirs], strict=True):
+            np.testing.assert_allclose(found, expected)
+
+
+def changes_the_source(x):
+    first = [x]
+    chosen = first if x[0] > 0 else [-x]
+    first[0] = x * 2
+    return chosen[0]
+
+
+def changes_the_choice(x):
+    first = [x]
+    chosen = first if x[0] > 0 else [-x]
+    chosen[0] = x * 2
+    return first[0]
+
+
+def changes_it_in_the_next_iteration(x):
+    first, chosen = [x], [-x]
+    for i in range(len(x)):
+        first[0] = first[0] + 1
+        chosen = first if x[i] > 0 else chosen
+    return chosen[0]
+
+
+def asks_which(x):
+    first = [x]
+    return x if (first if x[0] > 0 else [-x]) is first else -x
+
+
+@pytest.mark.parametrize(
+    "function", [changes_the_source, changes_the_choice, changes_it_in_the_next_iteration, asks_which]
+)
+def test_what_would_show_that_a_chosen_container_is_a_copy_is_refused(function):
+    with pytest.raises(ps.Unsupported, match=r"a condition or a loop|the loop changes"):
+        ps.trace(function, "f64[N]")

@@ -8,6 +8,7 @@ borrow a container from around the loop, and the loop then carries what has chan
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from polysched.arguments.trees import entries, family, opened, refill
@@ -29,8 +30,8 @@ class Ownership:
         self._facts = facts
         self._scopes: dict[int, tuple[object, Scope | None]] = {}
         self._loans: list[Loan] = []
-        # A loop is traced several times. These are the containers that loops have changed, with their earlier entries.
-        self.history: list[tuple[Any, dict[Any, Any]]] = []
+        # A loop is traced several times. Each of these undoes a change to a container, or its sealing.
+        self.history: list[Callable[[], object]] = []
         # What the function sees of a value that a container holds.
         self.unwrap: Callable[[Any], Any] = lambda value: value
 
@@ -40,8 +41,17 @@ class Ownership:
 
     def seal(self, value: Any) -> Any:
         """It is the trace's own, but may not change anywhere."""
+        if self.owns(value) and self.opened(value):  # An iterator that is used up stays so.
+            self.history.append(partial(self._scopes.update, {id(value): self._scopes[id(value)]}))
         self._scopes[id(value)] = value, None
         return value
+
+    def is_chosen(self, value: object) -> bool:
+        """Whether it is a sealed container, which in Python may be one object with another."""
+        return self.owns(value) and self.scope_of(value) is None and self.opened(value) is not None
+
+    def is_borrowed(self, value: object) -> bool:
+        return any(id(value) in loan.borrowed for loan in self._loans)
 
     def owns(self, value: object) -> bool:
         return id(value) in self._scopes
@@ -58,7 +68,7 @@ class Ownership:
         """Whether it may change here. Ask just before each change."""
         if self.scope_of(value) is not self._facts.scope:
             return False
-        if any(id(value) in loan.borrowed for loan in self._loans):
+        if self.is_borrowed(value):
             self.remember(value)
         return True
 
@@ -87,8 +97,8 @@ class Ownership:
                     self._scopes[key] = container, outer
 
     def remember(self, container: object) -> None:
-        self.history.append((container, entries(container) or {}))
+        self.history.append(partial(refill, container, entries(container) or {}))
 
     def roll_back(self, count: int) -> None:
         while len(self.history) > count:
-            refill(*self.history.pop())
+            self.history.pop()()

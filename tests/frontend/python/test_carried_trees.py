@@ -144,5 +144,5 @@ def test_a_result_that_may_be_the_first_container_cannot_change():
         first["x"] = -x
         return state
 
-    with pytest.raises(ps.Unsupported, match="changing or reusing a dict"):
+    with pytest.raises(ps.Unsupported, match="changing a dict that"):
         state_of(function, "f32[2]", "size")

@@ -133,7 +133,7 @@ def test_integer_scalars_are_as_wide_as_numbas(numba, dtype):
             total += a[i] & 0xFFFFFFF
             best = max(best, a[i] >> 1)
             votes += (a[i] > 5) + (a[i] > 6) + ((a[i] > 5) & (a[i] > 6))
-        return means, low, total, best * 3, votes, a + a
+        return means, low, total, best * 3, votes, a + a, sum(a), -a[0], ~a[1]
 
     def function(a):
         return *blur(a), a[0] + a[1]

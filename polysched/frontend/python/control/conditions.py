@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from polysched.arguments.trees import built, opened
+from polysched.arguments.trees import built
 from polysched.errors import Unsupported
 from polysched.frontend.numpy.result_orders import mark_if_uncertain
 from polysched.frontend.python.control.scalar_phis import PhiValue
@@ -107,8 +107,8 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
         return a.joined(b)
     if isinstance(a, int | float | complex | str) and queries.is_same_constant(a, b):
         return a
-    if isinstance(a, tuple) and type(a) is type(b) and len(a) == len(b) and (found := opened(a)):
-        return built(found[0], [merge(recorder, condition, *pair) for pair in zip(a, b, strict=True)])
+    if (container := _merged_containers(recorder, condition, a, b)) is not None:
+        return container
     if not condition.is_affine_in_part and any(side is None or isinstance(side, OrNone) for side in (a, b)):
         values = [side.value if isinstance(side, OrNone) else side for side in (a, b) if side is not None]
         whens = (side.when if isinstance(side, OrNone) else side is not None for side in (a, b))
@@ -132,7 +132,7 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
     if not all(scalars) and not (queries.is_array(a) and queries.is_array(b) and _alike(recorder, a, b)):
         hint = "Give it one shape and dtype in both branches."
         if isinstance(a, list | dict) and type(a) is type(b):
-            hint = "Make it a tuple, or choose each item by itself, as in `[a if c else b for a, b in zip(p, q)]`."
+            hint = "Give it one length, or the same keys in one order, in both branches."
         raise Unsupported("a value whose kind, shape or dtype depends on a condition", hint=hint)
     if all(scalars) and any(kind_of(side) != kind_of(a) or queries.is_union_number(side) for side in (a, b)):
         return merge_numbers(recorder, condition, *(side[()] if queries.is_array(side) else side for side in (a, b)))
@@ -145,6 +145,28 @@ def merge(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
             mark_if_uncertain(whole(recorder, storage), side)
             _note_choice(side, storage, when)
     return whole(recorder, storage)
+
+
+def _merged_containers(recorder: Recorder, condition: Condition, a: Any, b: Any) -> Any:
+    """A container of the merged items, or None unless the two have one structure.
+
+    In Python the result is one of the two, and shows any change to it. So from here on none of the three may change.
+    """
+    owned = recorder.ownership
+    a, b = owned.unwrap(a), owned.unwrap(b)
+    if type(a) is not type(b) or not (ours := owned.opened(a)) or not (theirs := owned.opened(b)):
+        return None
+    if ours[0] != theirs[0] or len(ours[1]) != len(theirs[1]):
+        return None
+    if owned.is_borrowed(a) or owned.is_borrowed(b):
+        raise Unsupported("choosing a container that the loop changes", hint="Choose a copy of it.")
+    pairs = zip(map(owned.unwrap, ours[1]), map(owned.unwrap, theirs[1]), strict=True)
+    made = built(ours[0], [merge(recorder, condition, *pair) for pair in pairs])
+    if isinstance(made, tuple):
+        return made
+    for side in filter(owned.owns, (a, b)):
+        owned.seal(side)
+    return owned.seal(made)
 
 
 def _note_choice(side: Tensor, copy: TensorStorage, when: Expression | None = None) -> None:

@@ -42,7 +42,7 @@ with lazy_imports():
     from polysched.frontend.numpy.positions import coordinates
     from polysched.frontend.python.control import lookups
     from polysched.frontend.python.interpreter import callbacks
-    from polysched.frontend.python.interpreter.numba_calls import call_compiled
+    from polysched.frontend.python.interpreter.numba_calls import call_compiled, with_wide_start
     from polysched.frontend.python.numbers.scalar_functions import type_of
 
 # These work on traced values as they are, through the values' own operators.
@@ -89,6 +89,9 @@ class CallDispatcher(ABC):
 
     def check_mutable(self, value: object) -> None:
         """Refuse unless `value` may change here: a traced loop or branch is run once, whatever it does later."""
+        if self._owned.is_chosen(value):
+            construct = f"changing a {type(value).__name__} that a condition or a loop may have given another name"
+            raise Unsupported(construct, hint="Change a copy of it, as from `copy.copy`.")
         if not self._owned.may_change(value):
             kind = "an iterator" if _is_iterator(value) else f"a {type(value).__name__}"
             hint = "Fill an array from np.empty instead." if isinstance(value, list) else _IN_PLACE
@@ -125,6 +128,8 @@ class CallDispatcher(ABC):
         """Python's `is`."""
         if isinstance(a, OrNone) or isinstance(b, OrNone):
             raise Unsupported("this use of `is` on a value that may be None", hint="Write `value is None`.")
+        if a is not b and type(a) is type(b) and (self._owned.is_chosen(a) or self._owned.is_chosen(b)):
+            raise Unsupported("`is` of a container that a condition or a loop has chosen", hint="Keep a flag instead.")
         if a is not b and (is_same := self.are_identical_arguments(a, b)) is not None:
             return is_same
         if a is not b and isinstance(a, Tracer) and isinstance(b, Tracer | bool | int):
@@ -221,6 +226,8 @@ class CallDispatcher(ABC):
                 handler = scipy_linalg.BY_NAME[function.__name__]
                 return dispatch(handler, self.recorder, *self.wrap(args), **self.wrap(kwargs))
             return self.run_function(function, args, kwargs)
+        if function is sum and self.is_under_numba and not kwargs:
+            args = with_wide_start(tuple(map(self.wrap, args)))
         if (plain := python_function(function)) is not None:
             outer, self.is_under_numba = self.is_under_numba, True
             try:

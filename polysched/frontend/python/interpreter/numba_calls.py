@@ -124,6 +124,14 @@ def widened(maker: Maker, operator: ast.operator, left: Any, right: Any) -> tupl
     return wrapped(maker, left, wide), wrapped(maker, right, wide)
 
 
+def with_wide_start(args: _Arguments) -> _Arguments:
+    """The arguments of the built-in `sum`, which starts from an int64 for an array of narrower integers."""
+    if len(args) != 1 or not (is_array(args[0]) or isinstance(args[0], np.ndarray)):
+        return args
+    dtype = args[0].dtype
+    return (args[0], np.int64(0)) if dtype.kind in "iu" and dtype.itemsize < 8 else args
+
+
 def wrapped(maker: Maker, value: Any, kind: type) -> Any:
     """One of NumPy's integer scalars as this other type, which need not hold it. Any other value stays as it is."""
     if not _is_integer(value) or all(is_python_number(each) or dtype_of(each) == kind for each in _cases(value)):
