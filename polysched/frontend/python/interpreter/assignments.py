@@ -81,10 +81,14 @@ class Assigner(CallDispatcher):
             case _:
                 raise Outright(f"assigning to {quoted(target)}", hint=way_round_syntax(target))
 
-    def _store(self, owner: Any, key: Any, value: Any) -> None:
-        if isinstance(owner, np.ndarray):
-            self.recorder.ask_to_write(owner)
+    def _check_not_constant(self, target: Any) -> None:
+        """A write to a constant array starts the trace again if the array can be an argument, and is else refused."""
+        if isinstance(target, np.ndarray):
+            self.recorder.ask_to_write(target)
             raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)
+
+    def _store(self, owner: Any, key: Any, value: Any) -> None:
+        self._check_not_constant(owner)
         if not isinstance(owner, Tensor | Masked | Elements):
             is_there = type(owner) is list or (isinstance(owner, dict) and self.wrap(key) in owner)
             if is_array(value) and is_there and self.unwrap(self.subscript(owner, key)) is value:
@@ -120,9 +124,7 @@ class Assigner(CallDispatcher):
             check_operands(old, value := self.evaluate(node.value))
             if isinstance(node.target, ast.Name):  # An element keeps its dtype anyway.
                 old, value = self.operands(node.op, old, value)
-            if isinstance(old, np.ndarray):
-                self.recorder.ask_to_write(old)
-                raise Outright("writing to an array that the function neither made nor was given", hint=_PASS_IT)
+            self._check_not_constant(old)
             if hasattr(type(old), f"__i{ARITHMETIC[type(node.op)]}__") and not isinstance(old, Tracer):
                 self.check_mutable(old)
             else:

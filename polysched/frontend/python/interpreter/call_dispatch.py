@@ -128,13 +128,15 @@ class CallDispatcher(ABC):
         """Python's `is`."""
         if isinstance(a, OrNone) or isinstance(b, OrNone):
             raise Unsupported("this use of `is` on a value that may be None", hint="Write `value is None`.")
-        if a is not b and type(a) is type(b) and (self._owned.is_chosen(a) or self._owned.is_chosen(b)):
+        if a is b:
+            return True
+        if type(a) is type(b) and (self._owned.is_chosen(a) or self._owned.is_chosen(b)):
             raise Unsupported("`is` of a container that a condition or a loop has chosen", hint="Keep a flag instead.")
-        if a is not b and (is_same := self.are_identical_arguments(a, b)) is not None:
+        if (is_same := self.are_identical_arguments(a, b)) is not None:
             return is_same
-        if a is not b and isinstance(a, Tracer) and isinstance(b, Tracer | bool | int):
+        if isinstance(a, Tracer) and isinstance(b, Tracer | bool | int):
             raise Unsupported("`is` between traced values", hint="Use ==.")
-        return a is b
+        return False
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Masked | ListBuilder):

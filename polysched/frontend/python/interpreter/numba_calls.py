@@ -47,7 +47,7 @@ def call_compiled(maker: Maker, compiled: Any, function: FunctionType, args: _Ar
 def _fits(value: Any, declared: Any) -> bool:
     """Numba converts any number, and no array."""
     if isinstance(declared, DeclaredArray):
-        return (is_array(value) or isinstance(value, np.ndarray)) and (value.dtype, value.ndim) == declared
+        return _is_any_array(value) and (value.dtype, value.ndim) == declared
     if isinstance(declared, list):
         return isinstance(value, tuple) and len(value) == len(declared) and all(map(_fits, value, declared))
     return declared is None or is_number(value)
@@ -126,7 +126,7 @@ def widened(maker: Maker, operator: ast.operator, left: Any, right: Any) -> tupl
 
 def with_wide_start(args: _Arguments) -> _Arguments:
     """The arguments of the built-in `sum`, which starts from an int64 for an array of narrower integers."""
-    if len(args) != 1 or not (is_array(args[0]) or isinstance(args[0], np.ndarray)):
+    if len(args) != 1 or not _is_any_array(args[0]):
         return args
     dtype = args[0].dtype
     return (args[0], np.int64(0)) if dtype.kind in "iu" and dtype.itemsize < 8 else args
@@ -137,6 +137,11 @@ def wrapped(maker: Maker, value: Any, kind: type) -> Any:
     if not _is_integer(value) or all(is_python_number(each) or dtype_of(each) == kind for each in _cases(value)):
         return value
     return maker.call(kind, (value,), {})
+
+
+def _is_any_array(value: Any) -> bool:
+    """Traced or constant."""
+    return is_array(value) or isinstance(value, np.ndarray)
 
 
 def _is_integer(value: Any) -> bool:
