@@ -109,6 +109,7 @@ class Program:
         if tensor_cores is not None:
             device = replace(self._for(target, device).device, tensor_cores=tensor_cores)
         schedule = self._auto(target, device, checked_numerics(reassociate, fastmath), {})
+        schedule._is_for_host = target == "cpu"
         if target == "auto" and device is None:
             schedule._for_host = partial(self.auto, "cpu", reassociate=reassociate, fastmath=fastmath)
         return schedule

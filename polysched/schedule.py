@@ -31,6 +31,7 @@ from polysched.runtime.targets import resolve_target
 from polysched.saved.steps import Steps
 
 with lazy_imports():
+    from polysched.cost.estimate import figures
     from polysched.isl_tree.import_tree import import_order
     from polysched.passes.fixes import find_fix
     from polysched.passes.mapping.stage import spanned_loops
@@ -38,11 +39,13 @@ with lazy_imports():
     from polysched.views import html
     from polysched.views.changes import Diff
     from polysched.views.colorings import Color
+    from polysched.views.estimates import Estimate
     from polysched.views.footprint import Footprint
     from polysched.views.outline import Outline
     from polysched.views.plot import Plot
     from polysched.views.reasons import Explanation
     from polysched.views.refusals import drawn
+    from polysched.views.sample import check_size
     from polysched.views.tables import DependenceTable, LoopTable, dependence_table
     from polysched.views.text import loop_text
 
@@ -59,6 +62,8 @@ class Schedule(StepMethods):
 
     # Where `auto` was given no target, this chooses the host's schedule. It does not outlast a further step.
     _for_host: Callable[[], Schedule] | None = None
+    # Whether `auto` was asked for the host's schedule. It outlasts further steps.
+    _is_for_host = False
 
     def __init__(
         self,
@@ -171,6 +176,23 @@ class Schedule(StepMethods):
         """Why `auto` took each step, and what was assumed or given up."""
         return Explanation(self._steps, self._reasons, self._notes)
 
+    @locked
+    def estimate(
+        self, sizes: Mapping[str, int] | None = None, *, target: str | None = None, **by_name: int
+    ) -> Estimate:
+        """What a model expects of a call at these sizes: `estimate(N=4096).seconds`. Nothing is compiled or run.
+
+        It is for the host if `target` is "cpu", and else for `device`. By default it is for what `auto` was given.
+        """
+        if sizes is not None and not isinstance(sizes, Mapping):
+            raise ArgumentError(f"expected a dict of sizes, or keywords, not {sizes!r}", argument="sizes")
+        given = {name: check_size(self._source, name, value) for name, value in {**(sizes or {}), **by_name}.items()}
+        if missing := [name for name in self._source.sizes.symbols if name not in given]:
+            raise ArgumentError(f"an estimate needs a value for {', '.join(missing)}", argument="sizes")
+        target = ("cpu" if self._is_for_host else "sim") if target is None else target
+        executable = executable_of(self._running_on(target)._state, resolve_target(target) == "cpu")
+        return Estimate(**vars(figures(self._source, executable, given)))
+
     def plot(
         self,
         sizes: Mapping[str, int] | None = None,
@@ -255,7 +277,9 @@ class Schedule(StepMethods):
                 refusal.fix = find_fix(state, one, refusal)
                 raise refusal.with_traceback(None) from None
             made = {role: (*made[role], *new[role]) for role in made}
-        return Schedule(self._source, state, (*self._steps, *steps), self._notes, self._reasons, made)
+        after = Schedule(self._source, state, (*self._steps, *steps), self._notes, self._reasons, made)
+        after._is_for_host = self._is_for_host
+        return after
 
     def _replayed(self, numerics: Numerics) -> Schedule:
         return replayed(self._source, Steps(self._steps, self.device, numerics), self._notes, self._reasons)
@@ -278,7 +302,7 @@ class Schedule(StepMethods):
         return (
             replayed,
             (self._source, self._steps.to_json(), self._notes, self._reasons),
-            {"_for_host": self._for_host},
+            {"_for_host": self._for_host, "_is_for_host": self._is_for_host},
         )
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ Every refusal ends up in `Plan.trying`, which undoes the steps that led to it an
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -26,6 +26,10 @@ from polysched.passes.apply import apply
 from polysched.passes.declaration import Made
 from polysched.passes.step import Step
 from polysched.polyhedra.context import is_starved
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.cost.ranking import gpu_seconds
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -138,6 +142,10 @@ class Plan(Workload):
             if is_starved():
                 raise
             self.note(f"{otherwise}: {cause(error)}")
+
+    def seconds(self, statements: Collection[str] | None = None) -> float:
+        """The estimated time on the GPU of the kernels that hold `statements`, or of all. It lowers them."""
+        return gpu_seconds(self, statements)
 
     def fork(self) -> Plan:
         """A plan in which to see what steps lead to, without changing this one."""

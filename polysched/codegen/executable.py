@@ -40,6 +40,18 @@ class Argument:
     part: str = ""
 
 
+@dataclass(frozen=True, eq=False)
+class KernelCode:
+    """The IR that a function was printed from, for estimates. It names `arrays`, and the sizes.
+
+    The compiler is to leave registers for so many `resident` blocks, if that is not None.
+    """
+
+    body: tuple[Node, ...]
+    arrays: Mapping[str, Array]
+    resident: int | None = None
+
+
 @dataclass(frozen=True)
 class KernelFunction:
     """An `extern "C" __global__` function. An extent of its grid or block is an expression if sizes decide it.
@@ -54,6 +66,7 @@ class KernelFunction:
     shared_bytes: int
     dynamic_bytes: int = 0
     maps: tuple[TensorMap, ...] = ()
+    code: KernelCode | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def shaped_by(self) -> tuple[str, ...]:

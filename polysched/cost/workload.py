@@ -33,6 +33,15 @@ class Workload:
         """What an extent is worth in the example."""
         return max(self._sizes.expand(extent).evaluate(self.examples), 1) if self.knows(extent) else unknown
 
+    def assumed_sizes(self) -> dict[str, int]:
+        """A value for every symbol: its example, or else one that gives the largest array about `LARGE` elements."""
+        unknown = set(self.state.sizes.symbols) - self.examples.keys()
+        shapes = (array.shape for array in self.state.arrays.values() if array.role == "argument")
+        rank = max((sum(not unknown.isdisjoint(n.variables) for n in shape) for shape in shapes), default=1)
+        extent = 1 << (LARGE.bit_length() - 1) // max(rank, 1)
+        of_arrays = {name for array in self.state.arrays.values() for n in array.shape for name in n.variables}
+        return {**{name: extent if name in of_arrays else UNBOUNDED_TRIPS for name in unknown}, **self.examples}
+
     @property
     def _sizes(self) -> Sizes:
         return self.state.sizes.with_bound(UNBOUNDED_TRIPS)

@@ -3,10 +3,10 @@
 import ast
 import inspect
 import keyword
-from dataclasses import fields
 from typing import Any
 
 from polysched.errors import ArgumentError
+from polysched.model.device import Device
 from polysched.passes.declaration import declaration
 from polysched.passes.step import Step
 from polysched.schedule import Schedule
@@ -26,8 +26,8 @@ def call_text(step: Step) -> str:
 
 def code(schedule: Schedule) -> str:
     """A statement that makes `schedule` from `program`."""
-    device = schedule.device
-    limits = [f"{f.name}={getattr(device, f.name)!r}" for f in fields(device) if getattr(device, f.name) != f.default]
+    stated, defaults = schedule.device.limits() | schedule.device.unusual_figures(), Device().limits()
+    limits = [f"{name}={value!r}" for name, value in stated.items() if value != defaults.get(name)]
     options = [f"device=ps.Device({', '.join(limits)})"] if limits else []
     options += [f"{name}={value}" for name, value in schedule.steps.numerics.changes().items()]
     start = f"program.schedule({', '.join(options)})"

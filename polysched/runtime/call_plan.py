@@ -23,12 +23,12 @@ from polysched.arguments.buffers import Buffer
 from polysched.arguments.trees import map_leaves
 from polysched.codegen.executable import Argument, Executable, GoesOn, KernelFunction, Launch, Stretch
 from polysched.errors import DeviceLimit
+from polysched.lower.buffer_reuse import assign_buffers
 from polysched.model.device import Device
 from polysched.model.dtypes import HALVES
 from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarParameter
 from polysched.runtime.array_libraries import exported, is_foreign, like, mark_written
 from polysched.runtime.binding import bind, is_float_constant, layout_of
-from polysched.runtime.buffer_reuse import assign_buffers
 from polysched.runtime.call_cache import is_keyed_by_value
 from polysched.runtime.results import Getter, result_getter, result_layouts
 from polysched.runtime.tensor_maps import MAP_BYTES, TensorMapLayout

@@ -12,7 +12,7 @@ import re
 import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from polysched.arguments.buffers import describe
@@ -75,7 +75,7 @@ class RecordStore:
 
     def __init__(self, name: str, values: Iterable[object], target: str, device: Device, numerics: Numerics) -> None:
         options = [numerics.reassociate, *(["fastmath"] if numerics.fastmath else [])]
-        key = _digest([name, [_layout(value) for value in values], target, asdict(device), *options])
+        key = _digest([name, [_layout(value) for value in values], target, device.limits(), *options])
         self._stem = f"{re.sub(r'[^A-Za-z0-9_]', '', name)[:40] or 'program'}-{target}-{key}"
         self._folder, self._device, self._numerics = folder(), device, numerics
 
@@ -104,7 +104,7 @@ class RecordStore:
             if path.stat().st_size > _MOST_BYTES:
                 raise ArgumentError(f"it has more than {_MOST_BYTES} bytes")
             record = Record.from_json(path.read_bytes())
-            if record.steps.device != self._device:
+            if record.steps.device.limits() != self._device.limits():
                 raise ArgumentError("its steps are for another device than its name says")
         except (FileNotFoundError, NotADirectoryError):
             return None

@@ -30,7 +30,10 @@ _PACKAGE = Path(__file__).parents[1]
 
 @dataclass(frozen=True)
 class Entry:
-    """`steps` is JSON. An executable that `is_native` to the host comes back without its `for_gpu`."""
+    """`steps` is JSON. An executable that `is_native` to the host comes back without its `for_gpu`.
+
+    Its kernels come back without their IR, which no call needs.
+    """
 
     steps: str
     notes: tuple[str, ...]
@@ -54,7 +57,8 @@ def load(key: tuple[object, ...], signature: Signature) -> Entry | None:
 
 
 def save(key: tuple[object, ...], entry: Entry) -> None:
-    bare = replace(entry.executable, signature=_for_kernels(entry.executable.signature), for_gpu=None)
+    kernels = tuple(replace(kernel, code=None) for kernel in entry.executable.kernels)
+    bare = replace(entry.executable, kernels=kernels, signature=_for_kernels(entry.executable.signature), for_gpu=None)
     remember(key, pickle.dumps(replace(entry, executable=bare)))
 
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, fields
 from typing import Any
 
 from polysched.errors import ArgumentError
-from polysched.model.device import Device
+from polysched.model.device import FIGURES, USUAL, Device
 from polysched.model.numerics import DEFAULT, Numerics
 from polysched.passes.step import Step
 
@@ -29,7 +29,8 @@ class Steps(tuple[Step, ...]):
     def to_json(self) -> str:
         """Text for `Program.replay`. Later releases keep reading it."""
         rows = [{"name": step.name, "args": step.args, "options": step.options} for step in self]
-        head = {"format": FORMAT, "version": VERSION, "device": asdict(self.device), **self.numerics.changes()}
+        device = self.device.limits() | self.device.unusual_figures()
+        head = {"format": FORMAT, "version": VERSION, "device": device, **self.numerics.changes()}
         return json.dumps(head | {"steps": rows}, indent=1)
 
     @staticmethod
@@ -55,6 +56,7 @@ class Steps(tuple[Step, ...]):
         limits: dict[str, Any] = {
             name: tuple(value) if isinstance(value, list) else value for name, value in saved["device"].items()
         }
+        limits = dict.fromkeys(FIGURES, USUAL) | limits
         check_fields(limits, {item.name: type(item.default) for item in fields(Device)}, "the saved device")
         for number, row in enumerate(saved["steps"], 1):
             check_fields(row, {"name": str, "args": list, "options": dict}, f"saved step {number}")

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from polysched.codegen.c.float_operations import INEXACT_FUNCTIONS, Dialect
 from polysched.codegen.cpu.printer import CALL, METER, HostPrinter
-from polysched.codegen.executable import Argument, Executable, KernelFunction
+from polysched.codegen.executable import Argument, Executable, KernelCode, KernelFunction
 from polysched.codegen.interface import arguments_of, assembled, declaration_of, function_name
 from polysched.codegen.prelude import prelude
 from polysched.lower.cpu.forms import stored_as
@@ -35,7 +35,8 @@ def generate_function(program: HostProgram, faults: dict[str, int]) -> Executabl
     named = arguments_of(state, printer)
     arguments = tuple(x for x in named if x.kind != "array" or memory.arrays[x.source].scope == "global")
     source = _function(name, state, arguments, lines)
-    kernels = (KernelFunction(name, arguments, (1, 1, 1), (1, 1, 1), 0),) if body else ()
+    code = KernelCode(body, memory.arrays)
+    kernels = (KernelFunction(name, arguments, (1, 1, 1), (1, 1, 1), 0, code=code),) if body else ()
     executable = assembled(state, source, kernels, (KernelCall(0, ()),) if body else (), printer.faults)
     return replace(executable, remarks=program.remarks)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.printer import Printer
-from polysched.codegen.executable import Argument, KernelFunction
+from polysched.codegen.executable import Argument, KernelCode, KernelFunction
 from polysched.codegen.gpu.thread_code import ThreadCode
 from polysched.codegen.interface import arguments_of, declaration_of
 from polysched.errors import DeviceLimit
@@ -49,7 +49,8 @@ def generate_kernel(
 
     dynamic = sum(one.array.bytes + SWIZZLE_BYTES for one in declarations if one.dynamic)
     shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register") + SWIZZLE_BYTES * bool(dynamic)
-    return KernelFunction(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps)), text
+    code = KernelCode((*declarations, *body), memory.arrays, kernel.resident)
+    return KernelFunction(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps), code), text
 
 
 def _body(state: State, kernel: LoweredKernel, memory: Memory) -> tuple[Sequence[Node], Ranges]:

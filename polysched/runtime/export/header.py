@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from polysched.codegen.executable import Argument, Executable, KernelFunction
+from polysched.lower.buffer_reuse import assign_buffers
 from polysched.lower.ir import For
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import HALVES, INT32, NAMES, is_complex
@@ -21,7 +22,6 @@ from polysched.model.signature import (
     SizeResult,
 )
 from polysched.model.sizes import Headroom, Requirement
-from polysched.runtime.buffer_reuse import assign_buffers
 from polysched.runtime.export.implicit_arrays import ArrayFile
 from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
 from polysched.runtime.export.scalar_checks import C_NAMES, c_type, in_c, is_spelled_in_c

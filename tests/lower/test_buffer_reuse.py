@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.lower.buffer_reuse import assign_buffers
 from polysched.module import Module
-from polysched.runtime.buffer_reuse import assign_buffers
 from tests.support.handwritten import array, executable
 from tests.support.tracing import sample
 

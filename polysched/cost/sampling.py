@@ -1,0 +1,235 @@
+"""How often each part of a kernel's IR runs, found by following a few hundred warps through it at once.
+
+Each warp of the sample stands for many. At a loop it takes one iteration, and then stands for all of them:
+
+    for k in range(n)       weight *= n, and k is spread evenly over the sample
+      if k < thread         the weight of the lanes that fail is set to zero
+        S                   S runs sum(weight) times
+
+So the time taken depends on the length of the code, and not on the sizes. The count is exact where nothing is under a
+condition, and else within some per cent. The host's code is followed in the same way, with warps of one lane.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from polysched.cost.workload import UNBOUNDED_TRIPS
+from polysched.lower.ir import For, GridLoop, If, Let, LetValue, Move, Node, Run
+from polysched.model.expressions import Apply, IndexValue, conjuncts
+from polysched.model.index import Index, Operator, index
+from polysched.model.statements import Leave
+
+SAMPLES = 256
+# An integer, or an array of them with a row for each warp and, if they differ, a column for each lane.
+Numbers = Any
+
+# Multiples of their roots are spread evenly, alone and together.
+_PRIMES = 5, 2, 3, 7, 11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53
+
+
+def _quotient(operands: list[Numbers], divide: Callable[[Numbers, Numbers], Numbers]) -> Numbers:
+    """Dividing by zero gives zero, in NumPy as in an `Index`."""
+    dividend, divisor = operands
+    if isinstance(divisor, int):
+        return divide(dividend, divisor) if divisor else 0
+    with np.errstate(divide="ignore"):
+        return divide(dividend, divisor)
+
+
+_OPERATORS: dict[Operator, Callable[[list[Numbers]], Numbers]] = {
+    "mul": lambda v: reduce(np.multiply, v),
+    "div": lambda v: _quotient(v, np.floor_divide),
+    "mod": lambda v: _quotient(v, np.remainder),
+    "min": lambda v: reduce(np.minimum, v),
+    "max": lambda v: reduce(np.maximum, v),
+    "select": lambda v: np.where(*v),
+    "ge": lambda v: v[0] >= 0,
+    "eq": lambda v: v[0] == 0,
+    "not": lambda v: np.logical_not(v[0]),
+    "and": lambda v: reduce(np.logical_and, v),
+    "or": lambda v: reduce(np.logical_or, v),
+}
+
+
+def evaluate(value: Index, values: Mapping[str, Numbers]) -> Numbers:
+    """`Index.evaluate`, over arrays."""
+    result: Numbers = value.constant
+    for atom, factor in value.terms:
+        if isinstance(atom, str):
+            term = values[atom]
+        else:
+            term = _OPERATORS[atom.operator]([evaluate(operand, values) for operand in atom.operands])
+        if value.atom is not None:
+            return term
+        result = result + (term if factor == 1 else factor * term)
+    return result
+
+
+@cache
+def fractions(dimension: int) -> Numbers:
+    """A column with one number in each of `SAMPLES` equal parts of [0, 1), in an order of the dimension's own.
+
+    The numbers are off the middles of their parts, since those would meet the same column of every row of a matrix.
+    """
+    count = np.arange(SAMPLES)
+    root = _PRIMES[(dimension - 1) % len(_PRIMES)] ** 0.5
+    ranks = (count * root % 1).argsort().argsort() if dimension else count
+    offsets = 0.1 + 0.8 * np.random.default_rng(dimension).random(SAMPLES)
+    return ((ranks + offsets) / SAMPLES)[:, None]
+
+
+def spread(count: Numbers, dimension: int) -> Numbers:
+    """For each warp of the sample, one of `range(count)`."""
+    return (fractions(dimension) * count).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Warp:
+    """The lanes of one warp that come to a statement, at the `values` of its variables.
+
+    `later` has the values in the next of the `trips` iterations of the innermost loop.
+    """
+
+    values: Mapping[str, Numbers]
+    later: Mapping[str, Numbers]
+    trips: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`weight` is the number of threads that each lane stands for. `dimension` is the next that `spread` may use.
+
+    `hardware` names the variables that tell threads or blocks apart. The `loop` around is the innermost, with its
+    `trips` and the `definitions` made inside it.
+    """
+
+    values: Mapping[str, Numbers]
+    weight: Numbers
+    dimension: int = 0
+    hardware: frozenset[str] = frozenset()
+    loop: For | None = None
+    trips: float = 1
+    definitions: tuple[Let, ...] = ()
+
+    @cached_property
+    def threads(self) -> float:
+        return float(self.weight.sum())
+
+    @cached_property
+    def warps(self) -> float:
+        return float(self._heaviest.sum())
+
+    @cached_property
+    def _heaviest(self) -> Numbers:
+        return self.weight.max(axis=1)
+
+    def where(self, holds: Numbers) -> Sample:
+        return self if np.all(holds) else replace(self, weight=self.weight * holds)
+
+    @cached_property
+    def one_warp(self) -> Warp:
+        """One from the middle of those with the most lanes at work."""
+        counts = np.count_nonzero(self.weight, axis=1)
+        fullest = np.flatnonzero(counts == counts.max())
+        row = fullest[len(fullest) // 2]
+        lanes = np.flatnonzero(self.weight[row])
+        values = {}
+        for name, value in self.values.items():
+            is_shared = not isinstance(value, np.ndarray) or not value.ndim
+            values[name] = value if is_shared else int(value[row, 0]) if value.shape[1] == 1 else value[row, lanes]
+        later = dict(values)
+        if self.loop:
+            later[self.loop.variable] = values[self.loop.variable] + self.loop.step
+            for definition in self.definitions:
+                later[definition.variable] = evaluate(definition.value, later)
+        return Warp(values, later, self.trips)
+
+
+@dataclass(frozen=True)
+class Visit:
+    """So many `threads`, in so many `warps`, come to a `node`: a loop, a branch, a statement or a move.
+
+    `inner` is a loop's body, or what a branch does if its condition holds. A branch `diverges` if some threads or
+    blocks may take one side while others take the other.
+    """
+
+    node: Node
+    threads: float
+    warps: float
+    inner: Sequence[Visit] = ()
+    otherwise: Sequence[Visit] = ()
+    trips: float = 1
+    diverges: bool = False
+    sample: Sample = field(kw_only=True, repr=False)
+
+
+def visits(nodes: Iterable[Node], sample: Sample) -> list[Visit]:
+    """Those of `nodes` that some warp of the sample comes to."""
+    found = []
+    for node in nodes if sample.threads else ():
+        match node:
+            case Let():
+                sample = _defining(sample, node)
+            case LetValue():  # A count from data.
+                sample = _defining(sample, Let(node.variable, index(UNBOUNDED_TRIPS)))
+            case For():
+                found.append(_loop(node, sample))
+            case GridLoop():
+                first, step = index(f"@blockIdx.{node.axis}"), int(np.max(sample.values[f"@gridDim.{node.axis}"]))
+                found.append(_loop(For(node.variable, first, node.extent - 1, step, node.body, False), sample))
+            case If():
+                found.append(_branch(node, sample))
+            case Run() | Move():
+                found.append(Visit(node, sample.threads, sample.warps, sample=sample))
+    return found
+
+
+def _defining(sample: Sample, definition: Let) -> Sample:
+    values = {**sample.values, definition.variable: evaluate(definition.value, sample.values)}
+    hardware = sample.hardware
+    if not hardware.isdisjoint(definition.value.variables):
+        hardware |= {definition.variable}
+    return replace(sample, values=values, hardware=hardware, definitions=(*sample.definitions, definition))
+
+
+def _loop(loop: For, sample: Sample) -> Visit:
+    first, last = evaluate(loop.first, sample.values), evaluate(loop.last, sample.values)
+    trips = np.maximum((last - first) // loop.step + 1, 0)
+    if most := _trips_from_data(loop):
+        trips = np.minimum(trips, most)
+    values = {**sample.values, loop.variable: first + loop.step * spread(trips, sample.dimension)}
+    inside = Sample(values, sample.weight * trips, sample.dimension + 1, sample.hardware, loop)
+    mean = inside.warps / sample.warps
+    body = visits(loop.body, replace(inside, trips=mean))
+    return Visit(loop, sample.threads, sample.warps, body, trips=mean, sample=sample)
+
+
+def _trips_from_data(loop: For) -> int | None:
+    """What is assumed of a loop that ends at a count from data. Its own bound is that of all rows together."""
+    bodies = (body for node in _unconditional(loop.body) if isinstance(node, Run) for body in node.bodies)
+    for test in (part for body in bodies if isinstance(body, Leave) for part in conjuncts(body.test)):
+        match test:
+            case Apply(_, "less", (IndexValue(_, counter), _)) if loop.variable in counter.variables:
+                slope = counter.slope(loop.variable)
+                stride = abs(slope.constant) * loop.step if slope and slope.is_constant else 1
+                return max(UNBOUNDED_TRIPS // max(stride, 1), 1)
+    return None
+
+
+def _unconditional(nodes: Iterable[Node]) -> Iterable[Node]:
+    for node in nodes:
+        yield from _unconditional((*node.then, *node.otherwise)) if isinstance(node, If) else [node]
+
+
+def _branch(branch: If, sample: Sample) -> Visit:
+    holds = np.asarray(evaluate(branch.condition, sample.values), bool)
+    then = visits(branch.then, sample.where(holds)) if holds.any() else []
+    otherwise = visits(branch.otherwise, sample.where(~holds)) if branch.otherwise and not holds.all() else []
+    diverges = not sample.hardware.isdisjoint(branch.condition.variables)
+    return Visit(branch, sample.threads, sample.warps, then, otherwise, diverges=diverges, sample=sample)
