@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -114,7 +115,7 @@ class Operator:
 
 @dataclass(frozen=True)
 class Update:
-    """`target = operator(target, term)`, where `term` reads nothing of the target's array. `value` is as written."""
+    """`target = operator(target, term)`, where `term` reads nothing that it writes. `value` is as written."""
 
     target: Element
     operator: Operator
@@ -161,17 +162,20 @@ def _rounds(dtype: DType) -> bool:
     return is_inexact(dtype) or dtype in ACCUMULATORS
 
 
-def update_of(body: Body) -> Update | None:
-    """The update that a statement amounts to, such as `s += where(c, -x, 0)` for `if c: s -= x`. Halves widen."""
-    return None if isinstance(body, Assign) and body.target.children else update_anywhere(body)
+def update_of(body: Body, steady: Collection[Element] = ()) -> Update | None:
+    """The update that a statement amounts to, such as `s += where(c, -x, 0)` for `if c: s -= x`. Halves widen.
+
+    The `steady` elements are known to be none that it writes.
+    """
+    return None if isinstance(body, Assign) and body.target.children else update_anywhere(body, steady)
 
 
-def update_anywhere(body: Body) -> Update | None:
+def update_anywhere(body: Body, steady: Collection[Element] = ()) -> Update | None:
     """The same, where data may choose the element."""
     if not isinstance(body, Assign):
         return None
     target, value = body.target, body.value
-    if any(load.array == target.array and load is not target for load in loads_of(value)):
+    if any(load.array == target.array and load is not target and load not in steady for load in loads_of(value)):
         return None
     found = _FoldMatcher(target, value).read(value, _DEEPEST)
     if found is None or found[0] is None or found[1] is None:

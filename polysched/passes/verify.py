@@ -52,6 +52,9 @@ def verify(before: State, after: State) -> State:
     _check_once(after, names | {name for name, new in after.statements.items() if _is_new(before, after, new)})
     states = [before, after] if after.statements is before.statements else [after]
     ordered = [place for name in sorted(names) for place in after.places_of(name)]
+    if after.statements is before.statements and after.source is before.source:
+        # What has changed holds the instances that it did, so the loops around it still order them against all others.
+        ordered = [place for place in ordered if place in places]
     # A serial tree keeps the dependences that come from its own order.
     for edge in () if after.before is None and all(map(_is_serial, ordered)) else edges(after, ordered):
         if error := _violation(states, edge):

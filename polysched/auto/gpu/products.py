@@ -108,7 +108,9 @@ def _touching_other_results(state: State, nest: Nest, found: Contraction) -> lis
     """The statements that touch an array of results at another element than its sum does."""
     patterns, sums = access_patterns(state, state.loop(nest.top)), {one.statement for one in found.sums}
     own = {m.array.storage: m.address for m in patterns if m.statement in sums and m.access.writes}
-    return [m.statement for m in patterns if m.array.storage in own and m.address != own[m.array.storage]]
+    operands = {(one.statement, load) for one in found.sums for load in one.loads}
+    others = (m for m in patterns if (m.statement, m.access.element) not in operands)
+    return [m.statement for m in others if m.array.storage in own and m.address != own[m.array.storage]]
 
 
 def map_contraction(plan: Plan, nest: Nest) -> Candidates:
@@ -139,7 +141,8 @@ def _as_matrices(plan: Plan, found: Contraction) -> Contraction:
         plan.take("reorder", *batch, rows, columns, why="A tile has one loop of rows and one of columns.")
     depths = {one.depth: one for one in found.sums}
     flat = {depth: _flattened(plan, _ordered(plan, one), "One depth covers these.") for depth, one in depths.items()}
-    sums = (sum_at(plan.state, plan.state.places_of(one.statement)[0], flat[one.depth]) for one in found.sums)
+    places = {place.leaf.statement: place for place in plan.state.places_under(plan.state.loop(rows))}
+    sums = (sum_at(plan.state, places[one.statement], flat[one.depth], one.loads) for one in found.sums)
     return Contraction(batch, (rows,), (columns,), tuple(one.with_sides(rows, columns) for one in sums if one))
 
 
@@ -181,9 +184,14 @@ def _map_registers(plan: Plan, found: Contraction) -> None:
     (innermost,) = plan.take("map_warps", *found.batch, *found.rows, *found.columns, **tile.factors, why=why)["step"]
 
     totals = dict.fromkeys(one.update.target.array for one in found.sums)
+    # Operands in the array of the results must be in their panels first, or they would go to registers with those.
+    is_in_place = any(load.array in totals for one in found.sums for load in one.loads)
+    packing = "The block fetches each operand once, and lays it out to be read in vectors."
+    for loop in slices if is_in_place else ():
+        plan.take("pack", loop, why=packing)
     plan.take("stage", *totals, scope="register", at=innermost, why="A result stays in a register until it is whole.")
-    for loop in slices:
-        plan.take("pack", loop, why="The block fetches each operand once, and lays it out to be read in vectors.")
+    for loop in () if is_in_place else slices:
+        plan.take("pack", loop, why=packing)
     for loop in (loop for loop in slices if extent_of(plan.state, [loop]) != ONE):
         blocks = plan.choose(f"{name}.blocks", tile.blocks, 1)
         plan.take("pipeline", loop, blocks=blocks, why="The next slice arrives while this one is used.")

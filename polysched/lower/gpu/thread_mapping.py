@@ -17,9 +17,9 @@ from polysched.lower.gpu.kernel_regions import KernelRegion
 from polysched.lower.gpu.tensor.owners import owners
 from polysched.lower.lowered import HardwareAxis
 from polysched.model.index import ONE, ZERO, Index, index, maximum, product
-from polysched.model.marks import Reduce
+from polysched.model.marks import Pack, Reduce
 from polysched.model.state import State
-from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place, chain
+from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place, chain, labels_under
 from polysched.polyhedra.names import fresh
 
 # The instances that one thread interleaves are all spelled out, and their values are all in registers at once.
@@ -200,6 +200,9 @@ class ThreadMapping:
         host = dict(zip(spans.outer_names(self.region.host), map(index, self.host), strict=True))
         free = [*self.state.sizes.names, *host]
         found = spans.spans_by(spans.span, self.state, loop, free)
+        if any(any(one.first.calls()) for one in found) and labels_under([loop], Pack):
+            # isl would write such a start in terms of the depth, and the panels would seem to move along that.
+            found = spans.spans_by(spans.span, self.state, loop, self.state.sizes.names)
         return [replace(one, extent=one.extent.substitute(host)) for one in found]
 
     def _add_axis(self, name: str, loops: list[Loop]) -> HardwareAxis:

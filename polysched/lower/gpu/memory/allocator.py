@@ -21,6 +21,7 @@ class Allocator:
         self.buffers: dict[str, Array] = {}
         self.origins: dict[str, str] = {}  # The array that each buffer serves.
         self.panels: set[str] = set()  # Every element of these has a value whenever they are read.
+        self.fetched: set[str] = set()  # These hold what is on its way to a panel.
         self.windows: set[str] = set()  # Of these, only a few rows are alive at a time.
         self.self_managed: set[str] = set()  # These get neither padding nor barriers.
         self.dynamic: str | None = None  # The buffer that the launch asks for, if there is one.

@@ -86,7 +86,8 @@ def _as_fill(item: Item, body: Items, mapping: ThreadMapping, allocator: Allocat
     if write.array not in fresh or allocator.buffers[write.array].scope == "register":
         return None
     arrays, own = mapping.state.arrays, mapping.serial_variables(mapping.loops)
-    if any(read.array not in arrays or arrays[read.array].storage in mapping.written for read in sources):
+    may_change = any(read.array not in arrays or arrays[read.array].storage in mapping.written for read in sources)
+    if may_change and write.array not in allocator.panels:  # `pack` has taken only steady reads.
         return None
     writers = [other for other, _ in works(body) if writes(other, write.array)]
     if len(writers) > 1 or any(loop.variable in own for loop in rounds):
@@ -104,6 +105,8 @@ def _through_registers(fill: Work, allocator: Allocator) -> list[Work]:
     for read in (load for load in loads_of(body.value) if not load.children):
         lanes = tuple(lane for lane in fill.lanes if lane.variable in variables_of(read))
         held[read] = allocator.by_lanes(read.array, "next", read.dtype, lanes)
+        if body.target.array in allocator.panels:
+            allocator.fetched.add(held[read].array)
         where = without(fill.where, [lane.variable for lane in fill.lanes if lane not in lanes])
         loads.append(Work((Assign(held[read], read),), where, lanes))
     return [*loads, replace(fill, bodies=(Assign(body.target, rewrite(body.value, replacing(held))),))]

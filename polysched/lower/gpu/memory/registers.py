@@ -69,7 +69,9 @@ class RegisterPromoter:
         """
         inner = [loop.variable for _, loops in works(items) for loop in loops]
         is_written = any(writes(item, array.name) for item in items)
-        slots = _slots(items, array, by_guard=True, gathers=not is_written)
+        # What goes to a panel is none of the elements that the kernel writes.
+        users = with_works(items, dict.fromkeys(self._panel_fills(items), ())) if is_written else items
+        slots = _slots(users, array, by_guard=True, gathers=not is_written)
         if not slots or array.overlap or any(not slot.variables.isdisjoint(inner) for slot in slots):
             return None
         # Neighbours in a stencil share their loads only in a box.
@@ -81,6 +83,10 @@ class RegisterPromoter:
         registers = {slot.element: self._register(slot, "register") for slot in slots}
         loads = (_copy(registers[slot.element], slot.element, slot, slot.users, inner) for slot in slots)
         return (*loads, *_on_registers(items, registers))
+
+    def _panel_fills(self, items: Items) -> list[Work]:
+        filled = self.allocator.panels | self.allocator.fetched
+        return [work for work, _ in works(items) if any(a.writes and a.array in filled for a in accesses(work))]
 
     def _updated(self, items: Items, mark: Mark, slot: _Slot, inner: Sequence[str]) -> Items | None:
         """`staged`, for an element that is written. It is not loaded if the first work overwrites it everywhere."""

@@ -1,0 +1,48 @@
+"""The reads that no write of the same kernel can meet, though the kernel may write other elements of their array.
+
+    for k.tile, on the host:
+      for i, j beyond the tile, for k in it:
+        a[i, j] -= a[i, k] * a[k, j]            both operands are steady, and a[i, j] is not
+
+A steady read gives one value throughout a launch, so a block may fetch it early, and share it among its threads.
+"""
+
+from collections.abc import Sequence
+
+import islpy as isl
+
+from polysched.analysis.accesses import storage_touch
+from polysched.analysis.dependences import occurs
+from polysched.analysis.liveness import written_under
+from polysched.model.expressions import Element, loads_of
+from polysched.model.state import State
+from polysched.model.statements import Access, Assign, read_of
+from polysched.model.tree import Loop, Place
+
+
+def steady_operands(state: State, reader: Place, places: Sequence[Place], outer: Sequence[Loop]) -> set[Element]:
+    """The steady reads of a leaf that updates one element of an array from others."""
+    body = state.statements[reader.leaf.statement].body
+    if not isinstance(body, Assign) or body.target not in (loads := loads_of(body.value)):
+        return set()
+    written = written_under(state, [place.leaf for place in places])
+    doubtful = (load for load in loads if load is not body.target and state.arrays[load.array].storage in written)
+    return {load for load in doubtful if _is_steady(state, reader, load, places, outer)}
+
+
+def _is_steady(state: State, reader: Place, load: Element, places: Sequence[Place], outer: Sequence[Loop]) -> bool:
+    """Whether none of `places` writes what `load` reads at `reader`, in the same iteration of the `outer` loops."""
+
+    def touched(place: Place, access: Access) -> isl.Map:
+        """`{ [outer loops] -> [element] }`"""
+        statement = state.statements[place.leaf.statement]
+        relation = storage_touch(statement, access, state.arrays[access.array]).relation
+        return relation.apply_domain(place.times(outer))
+
+    storage, read = state.arrays[load.array].storage, touched(reader, read_of(load))
+    for place in places:
+        for access in state.statements[place.leaf.statement].accesses:
+            may_meet = access.writes and state.arrays[access.array].storage == storage
+            if may_meet and occurs(state, touched(place, access).intersect(read)):
+                return False
+    return True

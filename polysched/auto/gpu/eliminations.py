@@ -1,0 +1,112 @@
+"""The strategy for factorisations and triangular solves: tiles of pivots, with the updates as contractions.
+
+Each tile of pivots takes three kinds of launch. One block works through the diagonal block, with a thread for each
+element and barriers between the statements. In the panels a thread takes a whole row or column, and waits for no other.
+Both work in shared memory. The trailing update holds nearly all the arithmetic, and `products.py` maps it.
+"""
+
+from collections.abc import Iterator
+from math import isqrt
+
+from polysched.analysis.coordinates import coordinates
+from polysched.analysis.eliminations import Elimination, elimination
+from polysched.analysis.folds import update_of
+from polysched.analysis.spans import fixed_span, values_at
+from polysched.auto.gpu import products
+from polysched.auto.gpu.tiled import map_tiled
+from polysched.auto.nests import arrays_under, merged, nests_under
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.cost.workload import UNKNOWN_EXTENT
+from polysched.errors import IllegalSchedule
+from polysched.model.tree import Loop, chain, loops, parts_of
+
+
+def deep_loops(plan: Plan) -> Iterator[Loop]:
+    """The loops that have two more inside, and no threads, outermost first. A loop that a step makes is among them."""
+    seen = set[str]()
+    while loop := next((x for x in plan.state.loops.values() if x.name not in seen), None):
+        seen.add(loop.name)
+        places = plan.state.places_under(loop)
+        is_deep = any(len(place.loops) - place.loops.index(loop) > 2 for place in places)
+        if is_deep and all(inner.is_serial for place in places for inner in place.loops):
+            yield loop
+
+
+def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
+    otherwise = f"Loop {loop.name} takes its pivots one at a time"
+    try:
+        found = elimination(plan.state, loop)
+    except IllegalSchedule as error:
+        plan.note(f"{otherwise}: tile_pivots {error.reason}.")
+        return
+    device = plan.state.device
+    side = min(device.warp_size, isqrt(device.threads_per_block))
+    if found and _pivots(plan, found) > side:
+        size = plan.choose(f"{loop.name}.pivots", side, side // 2)
+        yield Candidate(otherwise, _tile, loop.name, found, size)
+
+
+def _pivots(plan: Plan, found: Elimination) -> int:
+    """How many there are in the example."""
+    state, first = plan.state, found.members[0]
+    pivots = values_at(state.places_of(first.statement)[0], (), state.statements[first.statement].function(first.pivot))
+    return plan.estimate(fixed_span(pivots, state.sizes.names).extent, UNKNOWN_EXTENT)
+
+
+def _tile(plan: Plan, loop: str, found: Elimination, size: int) -> None:
+    for member in found.members:
+        place = plan.state.places_of(member.statement)[0]
+        target = plan.state.arrays[plan.state.statements[member.statement].accesses[-1].array]
+        if len(member.axes) == 2 and target.role == "temporary" and len(target.shape) >= len(place.loops):
+            raise Declined(f"{target.name} would have to be kept for every pivot")
+    for statement in found.backwards:
+        _turn_terms(plan, statement)
+    updates = [member.statement for member in found.members if len(member.axes) == 2]
+    if sliced := [name for name in updates if not coordinates(plan.state, name).are_iterators]:
+        plan.take("reindex", *sliced, why="Counted by rows and columns, an operand is the same for many results.")
+    why = f"With {size} pivots at a time, most of the work is a contraction."
+    made = plan.take("tile_pivots", loop, size, why=why)
+    batch = len(found.members[0].batch)
+    for top in made["diagonal"]:
+        _map_diagonal(plan, top, batch)
+    for top in made["panel"]:
+        _map_panels(plan, top, batch)
+    for top in made["trailing"]:
+        for nest in list(nests_under(plan.state, plan.state.loop(top), tuple(made["tile"]))):
+            if not plan.take_first(products.map_contraction(plan, nest)):
+                map_tiled(plan, nest)
+
+
+def _turn_terms(plan: Plan, statement: str) -> None:
+    if not plan.state.reassociate:
+        raise Declined(f"{statement} would take its terms in another order, which reassociate=False forbids")
+    terms = plan.state.places_of(statement)[0].loops[-1].name
+    if update_of(plan.state.statements[statement].body) is None:
+        plan.take("accumulate", terms, why="Apart from its operands, this is a sum.")
+    plan.take("reverse_reduction", terms, why="The sum can now take each term as soon as it exists.")
+
+
+def _map_diagonal(plan: Plan, top: str, batch: int) -> None:
+    *outer, pivots = chain(plan.state.loop(top))[: batch + 2]
+    block = merged(plan, [loop.name for loop in outer], "A block takes one matrix of the batch.")
+    axes = {block: "block.x"}
+    for part in parts_of(pivots.child):
+        axes |= dict(zip(reversed([loop.name for loop in chain(part)]), ("thread.x", "thread.y"), strict=False))
+    plan.take("bind", axes, why="One block takes the diagonal block, with a barrier in place of each launch.")
+    _stage(plan, block)
+
+
+def _map_panels(plan: Plan, top: str, batch: int) -> None:
+    *outer, across, pivots = chain(plan.state.loop(top))[: batch + 2]
+    why = "A thread takes one row or column of the panels, which needs no other."
+    made = plan.take("tile", {across.name: plan.state.device.warp_size}, why=why)
+    block = merged(plan, [*(loop.name for loop in outer), *made["tile"]], "One axis of blocks covers the batch too.")
+    plan.take("bind", {block: "block.x", made["point"][0]: "thread.x"}, why=why)
+    _stage(plan, block)
+    for loop in loops(pivots):
+        plan.take("unroll", loop.name, why="The compiler can then keep a thread's row in registers.")
+
+
+def _stage(plan: Plan, block: str) -> None:
+    arrays = sorted(arrays_under(plan.state, plan.state.loop(block)))
+    plan.stage(arrays, "shared", block, "Each pivot waits for the one before, so its operands stay on chip.")
