@@ -22,6 +22,7 @@ from math import prod
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.folds import Update, update_of
 from polysched.analysis.spans import in_loops, loop_spans, outer_names
+from polysched.analysis.steady_reads import steady_operands
 from polysched.model.arrays import magnitude
 from polysched.model.dtypes import FLOAT32, HALVES
 from polysched.model.expressions import Apply, Element, Expression, constant, loads_of, variables_of
@@ -72,10 +73,13 @@ class Contraction:
     sums: tuple[Sum, ...]
 
 
-def sum_at(state: State, place: Place, loops: Iterable[str]) -> Sum | None:
-    """The leaf as a sum, whose depth is those of `loops` that its target does not move with. None if there are none."""
+def sum_at(state: State, place: Place, loops: Iterable[str], steady: Collection[Element] = ()) -> Sum | None:
+    """The leaf as a sum, whose depth is those of `loops` that its target does not move with. None if there are none.
+
+    Its term may read the target's array only at the `steady` elements.
+    """
     name = place.leaf.statement
-    if (update := update_of(state.statements[name].body)) is None:
+    if (update := update_of(state.statements[name].body, steady)) is None:
         return None
     moving = _loops_of(state, place, update.target)
     depth = tuple(loop for loop in loops if loop not in moving)
@@ -112,22 +116,23 @@ def contraction(state: State, top: Loop, spatial: Sequence[str]) -> Contraction 
 
 def _sums(state: State, top: Loop, spatial: Collection[str]) -> list[Sum]:
     """The statements in the serial loops of a nest, or none unless each of them only folds terms over all of those."""
-    sums = []
-    for place in state.places_under(top):
+    sums, places, read = [], state.places_under(top), set[str]()
+    for place in places:
         inside = place.loops[place.loops.index(top) :]
         serial = tuple(loop.name for loop in inside if loop.name not in spatial)
         if not serial:
             continue
-        one = sum_at(state, place, serial)
+        steady = steady_operands(state, place, places, place.loops_above(top))
+        one = sum_at(state, place, serial, steady)
         if one is None or one.depth != serial or one.update.target.guard != TRUE:
             return []
-        if len(state.places_of(one.statement)) > 1:
+        if sum(other.leaf.statement == one.statement for other in places) > 1:
             return []
         sums.append(one)
+        read |= {state.arrays[load.array].storage for load in one.loads if load not in steady}
     depths = {one.depth for one in sums}
     have_own_nests = len({depth[0] for depth in depths}) == len(depths)
     written = {state.arrays[one.update.target.array].storage for one in sums}
-    read = {state.arrays[load.array].storage for one in sums for load in one.loads}
     return sums if have_own_nests and read.isdisjoint(written) else []
 
 
@@ -156,11 +161,16 @@ def _store_step(state: State, loop: str) -> tuple[int, int]:
 
 
 def shared_parts(
-    state: State, value: Expression, written: Collection[str], is_shared: Callable[[Set[str]], bool]
+    state: State,
+    value: Expression,
+    written: Collection[str],
+    is_shared: Callable[[Set[str]], bool],
+    steady: Collection[Element] = (),
 ) -> list[Expression]:
     """The largest parts of `value` that a tile can compute once, and keep in a panel. From left to right.
 
-    Each loads something, but nothing from the storages that are `written`, and `is_shared` holds for its variables.
+    Each loads something, and `is_shared` holds for its variables. From the storages that are `written` it loads only
+    the `steady` elements.
     """
     parts, seen, stack = [], set[Expression](), [value]
     while stack:
@@ -168,7 +178,7 @@ def shared_parts(
         if node in seen or not (loads := loads_of(node)):
             continue
         seen.add(node)
-        is_constant = all(state.arrays[load.array].storage not in written for load in loads)
+        is_constant = all(load in steady or state.arrays[load.array].storage not in written for load in loads)
         if is_constant and is_shared(variables_of(node)):
             parts.append(node)
         elif not isinstance(node, Element):

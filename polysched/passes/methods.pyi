@@ -70,6 +70,9 @@ class StepMethods:
     def tile(self, /, loop: str | Mapping[str, int] | None = None, size: int | None = None, **by_loop: int) -> Self:
         """Run nested loops tile by tile. A tile starts at a multiple of its size."""
 
+    def tile_pivots(self, /, loop: str, size: int) -> Self:
+        """Run the statements of `loop` `size` pivots at a time: the diagonal block, its panels, and the trailing update."""
+
     def unroll(self, /, loop: str | Mapping[str, int] | None = None, factor: int | None = None, **by_loop: int) -> Self:
         """Have the loop's body repeated in the kernel: for each iteration, or `factor` times in a shorter loop."""
 
@@ -107,6 +110,12 @@ class StepMethods:
 
     def privatize(self, /, *arrays: str) -> Self:
         """Expand temporaries along the loops across which none of their values lives, which frees those loops."""
+
+    def reindex(self, /, *statements: str) -> Self:
+        """Number the instances of `statements` by the subscripts that they touch, and not from the start of each slice."""
+
+    def reverse_reduction(self, /, loop: str) -> Self:
+        """Run `loop`, which only folds terms, backwards, and let that be the order which later steps keep."""
 
     def snapshot(self, /, loop: str) -> Self:
         """Let each iteration of `loop` read the slices that the loop's value picks, its pivots, from before the iteration."""

@@ -140,6 +140,12 @@ def paths(d):
                 d[i, j] += d[i, k] - d[k, j] / 4
 
 
+def elimination(a):
+    for k in range(len(a)):
+        a[k + 1 :, k] /= a[k, k] + 64
+        a[k + 1 :, k + 1 :] += a[k + 1 :, k, None] * a[k, k + 1 :]
+
+
 def quarters(x, y):
     sums = [x[:, 2 * k : 2 * k + 2].sum(1) for k in (0, 1, 2, 3)]
     y[:] = sums[0] - sums[1] * sums[2] + sums[3]
@@ -202,8 +208,10 @@ CASES = {
     "preserve": ((differences, "f32[N]"), lambda s: s.preserve("a", "j")),
     "privatize": ((scratch, "f32[N,2]", "f32[N]"), lambda s: s.privatize("t")),
     "reduce": (SUMS, lambda s: s.reduce("j")),
+    "reindex": ((elimination, "f32[4,4]"), lambda s: s.reindex("S1")),
     "reorder": (GRID, lambda s: s.reorder("j", "i")),
     "reverse": (GRID, lambda s: s.reverse("i")),
+    "reverse_reduction": (SUMS, lambda s: s.reverse_reduction("j")),
     "roll": ((quarters, "f32[N,8]", "f32[N]"), lambda s: s.roll({"tmp.0": 1})),
     "shift": (GRID, lambda s: s.shift("j", 1, statements=["S1"])),
     "skew": (GRID, lambda s: s.skew("j", by="i")),
@@ -216,6 +224,7 @@ CASES = {
     "stage": (GRID, lambda s: s.bind(i="block.x", j="thread.x").stage("x", scope="shared")),
     "tensorize": (PRODUCT, lambda s: s.tensorize("i", "j", "k", instruction="tf32")),
     "tile": (GRID, lambda s: s.tile(i=2, j=4)),
+    "tile_pivots": ((elimination, "f32[5,5]"), lambda s: s.tile_pivots("k", 2)),
     "tile_time": (JACOBI, lambda s: s.tile_time("_", 2, tile=[4])),
     "unroll": (GRID, lambda s: s.unroll("j", 2)),
     "vectorize": (GRID, lambda s: s.vectorize("j", 4)),

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from polysched.analysis.liveness import users
 from polysched.auto.accumulations import widen_sum
-from polysched.auto.gpu import products, rows, serial_loops, stencils
+from polysched.auto.gpu import eliminations, products, rows, serial_loops, sliced_products, stencils
 from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
 from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible_nests, move_fill, siblings
 from polysched.auto.gpu.layouts import transposition
@@ -65,6 +65,9 @@ def _prepare(plan: Plan) -> None:
 
     run(plan, sweep_with_pivots, outermost_loops(plan))
     run(plan, privatize, [plan.state.tree])
+    run_each(plan, eliminations.tile_elimination, eliminations.deep_loops(plan))
+    run(plan, sliced_products.count_by_subscripts, plan.state.statements)
+    run(plan, sliced_products.store_afterwards, plan.state.statements)
     run(plan, map_segments, each_nest(plan) if plan.has_exits else ())
     run(plan, map_wavefront, innermost_bodies(plan.state))
     run(plan, map_small_problems, each_nest(plan))

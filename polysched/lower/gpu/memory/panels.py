@@ -15,6 +15,7 @@ from polysched.analysis.alignment import is_aligned, vector_start
 from polysched.analysis.contractions import shared_parts
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import Span, without
+from polysched.analysis.steady_reads import steady_operands
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
@@ -92,7 +93,8 @@ class _Packer:
             """Whether a value of these variables changes in the loop, and several threads or lanes use it."""
             return bool(used & moving and shared_out - used)
 
-        for operand in shared_parts(self.state, statement.body.value, self.mapping.written, is_shared):
+        steady = steady_operands(self.state, place, self.mapping.places, self.mapping.region.host)
+        for operand in shared_parts(self.state, statement.body.value, self.mapping.written, is_shared, steady):
             own = expressions.substitute(operand, at)
             users = [work for work, _ in works(self.items) if work.where.is_equal(where) and _computes(work, own)]
             if not users:
