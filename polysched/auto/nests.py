@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from polysched.analysis.dependences import is_parallel
 from polysched.auto.plan import Plan
 from polysched.model.state import State
 from polysched.model.statements import Access
@@ -30,13 +31,23 @@ def nests_under(state: State, node: Node, around: tuple[str, ...]) -> Iterator[N
     if isinstance(node, Loop):
         if node.binding:
             return
-        if node.contents.bindings == {None} and (spatial := tuple(loop.name for loop in spatial_loops(state, node))):
+        if node.contents.bindings == {None} and (spatial := tuple(loop.name for loop in thread_loops(state, node))):
             serial = tuple(loop.name for loop in chain(node) if loop.name not in spatial)
             yield Nest(around, node.name, spatial, serial, len(loops(node)) == len(spatial))
             return
         around = (*around, node.name)
     for child in children(node):
         yield from nests_under(state, child, around)
+
+
+def thread_loops(state: State, top: Loop) -> list[Loop]:
+    """The spatial loops of the nest at `top`, or none if that is better left on the host.
+
+    It is if it is serial, and would hold back further parallel loops by going inside the spatial ones.
+    """
+    spatial = spatial_loops(state, top)
+    others = [loop for loop in chain(top)[1:] if loop not in spatial] if spatial and top not in spatial else []
+    return [] if any(is_parallel(state, loop) for loop in others) else spatial
 
 
 def each_nest(plan: Plan) -> Iterator[Nest]:

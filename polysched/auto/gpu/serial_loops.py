@@ -1,10 +1,10 @@
 """Long loops that are serial as they stand, and what finds work for threads in them.
 
 Such a loop may only overwrite what others read, or only accumulate. It may spell a reduction as a search, or a scan as
-a recurrence. One that does pass values on may still run in a single block, around parallel loops.
+a recurrence. For one that does pass values on, see `block_loops.py`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import takewhile
 from math import prod
 
@@ -15,18 +15,19 @@ from polysched.analysis.searches import restart_in, search_in
 from polysched.analysis.segments import is_segment
 from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
 from polysched.auto.gpu.row_nests import row_nest_at
-from polysched.auto.nests import Nest, accesses_under, each_loop, merged, nests_under
+from polysched.auto.nests import accesses_under, each_loop
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
 from polysched.cost.integers import ceiling_power
 from polysched.cost.loop_orders import may_regroup
-from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
-from polysched.model.expressions import rewrite
+from polysched.cost.workload import UNKNOWN_EXTENT
+from polysched.model.expressions import Element, replacing, rewrite
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, Place, chain, loops, statement_names
+from polysched.model.tree import Leaf, Loop, Place, chain, statement_names
 from polysched.passes.loops.flatten import flattened
 from polysched.passes.loops.merge import as_one_loop
+from polysched.passes.rewrites.accumulate import obstacle
 from polysched.passes.rewrites.carry import previous_value
 from polysched.process.libraries import nx
 
@@ -40,8 +41,6 @@ FEW_THREADS = 256
 CACHE_BYTES, FEW_CHUNKS = 16 << 20, 256
 # A chunk has at least so many terms, and at most so many bins for each. Fewer chunks than the last gain nothing.
 LEAST_CHUNK, MOST_BINS_A_TERM, LEAST_CHUNKS = 16, 8, 4
-# The barriers of a single block come from comparing its statements in pairs.
-MOST_STATEMENTS_IN_A_BLOCK = 24
 
 
 def plain_loops(plan: Plan) -> Iterator[Loop]:
@@ -170,6 +169,19 @@ def expose_search(plan: Plan, loop: Loop) -> Candidates:
         yield Candidate(otherwise, Plan.take, "locate", loop.name, why=why)
 
 
+def expose_sum(plan: Plan, loop: Loop) -> Candidates:
+    """A loop that folds other elements of an array into one of them becomes a reduction into a scalar."""
+    state = plan.state
+    body = state.statements[loop.child.statement].body if isinstance(loop.child, Leaf) else None
+    if not isinstance(body, Assign) or update_of(body) or not _reads_elsewhere(state, loop):
+        return
+    scalar = Element(body.target.dtype, "@sum", ())
+    update = update_of(Assign(scalar, rewrite(body.value, replacing({body.target: scalar}))))
+    if update and may_regroup(state, update.operator) and _lacks_threads(plan, [loop]) and not obstacle(state, loop):
+        why = "With its element in a scalar, this loop is a reduction."
+        yield Candidate(f"The reduction in loop {loop.name} stays serial", Plan.take, "accumulate", loop.name, why=why)
+
+
 def expose_scan(plan: Plan, statement: str) -> Candidates:
     """A recurrence that folds a term into the element before becomes an accumulator and a store."""
     state = plan.state
@@ -196,32 +208,3 @@ def _carry(plan: Plan, loop: str, inside: list[str]) -> None:
     if inside:
         plan.take("reorder", *inside, loop, why=f"A scan runs along {loop}, so that goes innermost.")
     plan.take("carry", loop, why="With its last value in a scalar, this recurrence is a scan.")
-
-
-def map_to_one_block(plan: Plan, group: list[Nest]) -> Candidates:
-    """Where one block holds every parallel loop inside a serial one, a barrier does the work of each launch."""
-    for serial in map(plan.state.loop, group[0].around[:1]):
-        if serial.contents.bindings == {None} and _fits_one_block(plan.state, serial, group):
-            yield Candidate(f"Each iteration of {serial.name} takes launches of its own", _bind, serial.name, group)
-
-
-def _bind(plan: Plan, loop: str, group: list[Nest]) -> None:
-    axes = [merged(plan, nest.spatial, "One axis of threads covers these parallel loops.") for nest in group]
-    why = f"The parallel loops inside {loop} fit one block, so barriers take the place of a launch for each iteration."
-    plan.take("bind", dict.fromkeys(axes, "thread.x"), why=why)
-
-
-def stays_in_one_block(state: State, serial: Loop) -> bool:
-    """Whether the loops in a serial one are too short to be worth a launch for each of its iterations."""
-    are_short = all(_fits_threads(state, [loop.name]) for loop in loops(serial.child))
-    return are_short and _fits_one_block(state, serial, list(nests_under(state, serial, ())))
-
-
-def _fits_one_block(state: State, serial: Loop, group: list[Nest]) -> bool:
-    is_small = len(statement_names(serial)) <= MOST_STATEMENTS_IN_A_BLOCK
-    return is_small and all(_fits_threads(state, nest.spatial) for nest in group)
-
-
-def _fits_threads(state: State, names: Sequence[str]) -> bool:
-    count = extent_of(state, names)
-    return count.is_constant and count.constant <= state.device.threads_per_block

@@ -7,6 +7,7 @@ from itertools import takewhile
 from polysched.analysis.accumulation import accumulation, unmarked
 from polysched.analysis.dependences import edges
 from polysched.analysis.exits import is_endless
+from polysched.analysis.liveness import users
 from polysched.analysis.spans import keeping
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.barriers import with_barriers
@@ -122,6 +123,15 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     return replace(kernel, body=isolation.isolated(items))
 
 
+def left_in_memory(state: State, region: KernelRegion) -> set[str]:
+    """The arrays that a kernel touches in global memory, once its threads hold what they can keep to themselves."""
+    promoter = Promoter(ThreadMapping(state, region))
+    items = _items(region.nodes, promoter)
+    for array in _contractible(items, promoter.mapping):
+        items = promoter.contract(items, array)
+    return {access.array for access in accesses(*items)} & state.arrays.keys()
+
+
 def _contractible(items: Items, mapping: ThreadMapping) -> list[Array]:
     """The temporaries that the kernel writes, or none if the program is too large to search for them."""
     arrays, count = mapping.state.arrays, len(list(works(items)))
@@ -189,9 +199,11 @@ def _exchanged(promoter: Promoter, items: Items, flags: set[str]) -> list[Array]
     for storage in dict.fromkeys(array.storage for array in used):
         if mapping.crossing(edges(state, mapping.places, storage), host, mapping.thread_variables):
             storages.add(storage)
-    # In a single block, `contract_arrays` may have given a temporary dependences that the state does not show.
-    is_one_block = not mapping.block_variables
-    return [array for array in used if array.storage in storages or (is_one_block and array.role == "temporary")]
+    # `array_contraction.py` may have given a temporary dependences that the state does not show.
+    for array in (array for array in used if array.role == "temporary"):
+        if not mapping.block_variables or all(place in mapping.values for place in users(state, array.name)):
+            storages.add(array.storage)
+    return [array for array in used if array.storage in storages]
 
 
 def _beyond_grid(state: State, kernel: LoweredKernel) -> frozenset[str]:

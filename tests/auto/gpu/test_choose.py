@@ -91,7 +91,7 @@ def test_a_host_loop_remains_only_where_dependences_force_it():
             b[1:-1] = a[:-2] + a[::-1][2:]
             a[1:-1] = b[:-2] - b[2:]
 
-    for n, launches in (3000, 6), (100, 1):
+    for n, launches in (30000, 6), (100, 1):
         _, module = run_auto(sweeps, sample(n), sample(n, seed=1))
         assert module.traffic(sample(n), sample(n)).launches == launches
 

@@ -22,7 +22,8 @@ def stir(x, scale, steps):
 
 
 def compiled(dtype="f32"):
-    return ps.trace(stir, f"{dtype}[N]", 1.0, "T").auto(device=ps.Device()).compile(target="cuda")
+    schedule = ps.trace(stir, f"{dtype}[N]", 1.0, "T").schedule(device=ps.Device())
+    return schedule.map_elementwise(block=256, thread=256, step=1).compile(target="cuda")
 
 
 def numbers(count=40, dtype=np.float32):

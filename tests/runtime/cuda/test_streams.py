@@ -27,7 +27,8 @@ def mirrored(x, steps):
 
 
 def compiled():
-    return ps.trace(mirrored, "f32[N]", "T").auto().compile(target="cuda")
+    schedule = ps.trace(mirrored, "f32[N]", "T").schedule()
+    return schedule.map_elementwise(block=256, thread=256, step=1).compile(target="cuda")
 
 
 def test_an_array_is_used_where_it_lies_and_its_kind_comes_back(library, pycuda):

@@ -1,0 +1,158 @@
+"""A serial loop around a batch, or around little work, runs inside a kernel and gives what NumPy gives."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import polysched as ps
+
+H100 = ps.Device(architecture=90, multiprocessors=132)
+
+
+def viterbi(transition, emission):
+    score = emission[:, 0].copy()
+    back = np.zeros(emission.shape, np.int32)
+    for t in range(1, emission.shape[1]):
+        paths = score[:, :, None] + transition
+        back[:, t] = paths.argmax(axis=1)
+        score = paths.max(axis=1) + emission[:, t]
+    return score, back
+
+
+def recurrent(x, u, h):
+    for b in range(x.shape[1]):
+        for t in range(1, len(x)):
+            for i in range(len(u)):
+                s = x[t, b, i]
+                for j in range(len(u)):
+                    s += u[i, j] * h[t - 1, b, j]
+                h[t, b, i] = np.tanh(s)
+
+
+def power(a, v):
+    for _ in range(9):
+        w = (a * v[:, None, :]).sum(axis=2)
+        v[:] = w / np.abs(w).sum(axis=1, keepdims=True)
+
+
+def substitute(lower, b, x):
+    for i in range(len(x)):
+        x[i] = b[i] - lower[i, :i] @ x[:i] / len(x)
+
+
+def attract(x, energy):
+    for t in range(len(energy)):
+        d = x[:, None] - x
+        x += (d / (d * d + 0.1) ** 1.5).sum(1) * 0.001
+        energy[t] = np.sum(np.abs(x[:, None] - x))
+
+
+def sweeps(u):
+    for j in range(1, u.shape[1]):
+        u[:, j] = np.sin(u[:, j - 1])
+        u[:, 0] += u[:, j]
+
+
+def mirror(x):
+    for _ in range(5):
+        y = np.empty_like(x)
+        for b in range(len(x)):
+            for i in range(x.shape[1]):
+                y[b, i] = x[b, i] + 1
+        for c in range(len(x)):
+            for j in range(x.shape[1]):
+                x[c, j] = y[c, x.shape[1] - 1 - j] / 2
+
+
+def samples(*shapes):
+    random = np.random.default_rng(0)
+    return [random.uniform(-1, 1, shape).astype(np.float32) for shape in shapes]
+
+
+def run(schedule, function, arguments):
+    """Compare with Python, on the simulator, which also looks for races. Returns the traffic."""
+    module, expected, found = schedule.compile(target="sim"), copy.deepcopy(arguments), copy.deepcopy(arguments)
+    for got, wanted in zip([*(module(*found) or ()), *found], [*(function(*expected) or ()), *expected], strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-5)
+    return module.traffic(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "launches"),
+    [
+        (viterbi, [(13, 13), (3, 35, 13)], 3),
+        (recurrent, [(7, 3, 33), (33, 33), (7, 3, 33)], 1),
+        (power, [(301, 5, 5), (301, 5)], 1),
+        (substitute, [(67, 67), 67, 67], 1),
+        (attract, [37, 4], 1),
+        (sweeps, [(301, 21)], 1),
+    ],
+)
+def test_the_loop_runs_inside_a_kernel(function, shapes, launches):
+    arguments = samples(*shapes)
+    schedule = ps.trace(function, *arguments).auto(device=H100)
+    assert run(schedule, function, arguments).launches == launches
+    assert not any("One thread" in note or "inside a kernel" in note for note in schedule.notes)
+
+
+def test_each_operand_of_a_batch_is_loaded_once():
+    arguments = samples((5, 32, 32), (5, 32))
+    traffic = run(ps.trace(power, *arguments).auto(device=H100), power, arguments)
+    assert (traffic.loaded_bytes, traffic.temporary_bytes) == (sum(one.nbytes for one in arguments), 0)
+
+
+def test_lengths_with_no_example_get_a_version_inside_a_kernel():
+    schedule = ps.trace(substitute, "f32[N,N]", "f32[N]", "f32[N]").auto(device=H100)
+    assert run(schedule, substitute, samples((35, 35), 35, 35)).launches == 1
+    assert schedule.estimate(N=100_000).launches >= 100_000
+
+
+def test_much_work_keeps_the_whole_device():
+    for bodies in 1000, 1100:
+        schedule = ps.trace(attract, f"f64[{bodies}]", "f64[100]").auto(device=H100)
+        assert schedule.estimate().launches >= 100
+
+
+def test_a_sum_in_place_is_shared_among_threads():
+    def cheapest(cost):
+        for length in range(2, len(cost)):
+            for i in range(len(cost) - length):
+                for k in range(i + 1, i + length):
+                    cost[i, i + length] = min(cost[i, i + length], cost[i, k] + cost[k, i + length])
+
+    arguments = samples((67, 67))
+    schedule = ps.trace(cheapest, *arguments).auto(device=H100)
+    assert "accumulate" in [step.name for step in schedule.steps]
+    run(schedule, cheapest, arguments)
+
+
+def test_blocks_reuse_their_temporaries_from_one_iteration_to_the_next():
+    (x,) = samples((3, 70))
+    batch = ps.trace(mirror, x).schedule().privatize("y").fuse("b", "c").reorder("b", "_").bind(b="block.x")
+    assert run(batch.split("_", 2).map_threads("i", "j", x=8, y=2, virtual=2), mirror, [x]).temporary_bytes == x.nbytes
+
+
+def test_blocks_that_would_then_share_a_temporary_keep_its_copies():
+    def shifting(x):
+        y = np.empty((2, 12), x.dtype)
+        for b in range(3):
+            for t in range(2):
+                for i in range(4):
+                    y[t, 4 * ((b + t) % 3) + i] = x[b, i]
+                for j in range(4):
+                    x[b, j] += y[t, 4 * ((b + t) % 3) + 3 - j]
+
+    (x,) = samples((3, 4))
+    schedule = ps.trace(shifting, x).schedule().bind(b="block.x").map_threads("i", "j", x=4)
+    assert run(schedule, shifting, [x]).temporary_bytes == 2 * x.nbytes
+
+
+def test_threads_cannot_share_a_loop_that_passes_values_on():
+    schedule = ps.trace(substitute, "f32[9,9]", "f32[9]", "f32[9]").schedule()
+    with pytest.raises(ps.IllegalSchedule, match="would not wait"):
+        schedule.map_threads("i", x=4)
+    with pytest.raises(ps.ArgumentError, match="a pass must take"):
+        schedule.map_threads("i")
+    with pytest.raises(ps.IllegalSchedule, match="needs a serial loop"):
+        schedule.reduce("tmp.r0").bind({"tmp.r0": "thread.x"}).map_threads("tmp.r0", y=2)
