@@ -170,6 +170,9 @@ class StepMethods:
     ) -> Self:
         """Give each row to a team of threads, which share out every innermost loop under it: the row's columns."""
 
+    def map_threads(self, /, *loops: str, x: int = 1, y: int = 1, virtual: int = 1, step: int = 1) -> Self:
+        """Share each of `loops` out among `x` by `y` threads of a block, in as many passes as it needs."""
+
     def map_tiles(self, /, *tiles: str, step: Sequence[int], unroll: int = 1) -> Self:
         """Bind the nested loops `tiles` to blocks, and give each thread `step` neighbouring positions of every part."""
 

@@ -198,6 +198,7 @@ CASES = {
     "map_elementwise": (BLUR, lambda s: s.map_elementwise(block=[4], thread=[2], step=[1])),
     "map_rows": (SUMS, lambda s: s.reduce("j").map_rows("i", block=[2, 8], thread=[2, 4], step=[1, 1])),
     "map_tiles": ((smooth, "f32[9]"), lambda s: s.overlap("S0", "S1", tile=[4]).map_tiles("out.tile0", step=[4])),
+    "map_threads": (GRID, lambda s: s.map_threads("j", x=2, y=2)),
     "map_warps": (PRODUCT, warps),
     "mark_scalars": ((scalars, "f32[4]"), lambda s: s.mark_scalars()),
     "merge": (GRID, lambda s: s.merge("i", "j")),

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from polysched.analysis.liveness import users
 from polysched.auto.accumulations import widen_sum
-from polysched.auto.gpu import eliminations, products, rows, serial_loops, sliced_products, stencils
+from polysched.auto.gpu import block_loops, eliminations, products, rows, serial_loops, sliced_products, stencils
 from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
 from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible_nests, move_fill, siblings
 from polysched.auto.gpu.layouts import transposition
@@ -71,9 +71,12 @@ def _prepare(plan: Plan) -> None:
     run(plan, map_segments, each_nest(plan) if plan.has_exits else ())
     run(plan, map_wavefront, innermost_bodies(plan.state))
     run(plan, map_small_problems, each_nest(plan))
+    run_each(plan, block_loops.keep_recurrence_inside, outermost_loops(plan))
     run(plan, _expose_parallelism, [plan.state.tree])
     run(plan, serial_loops.split_scatter, serial_loops.plain_loops(plan))
     run(plan, serial_loops.split_outer_sum, serial_loops.plain_loops(plan))
+    run(plan, serial_loops.expose_sum, serial_loops.plain_loops(plan))
+    run_each(plan, block_loops.keep_loop_inside, block_loops.unmapped_loops(plan))
     while run(plan, deepen_nest, each_nest(plan)):
         pass
     with as_one(plan, "map_reductions"):
@@ -101,14 +104,9 @@ def _map_reductions(plan: Plan, row_inputs: Collection[str]) -> None:
 
 
 def _map(plan: Plan) -> None:
-    by_host_loop: dict[tuple[str, ...], list[Nest]] = {}
     for nest in largest_nests(plan):
-        by_host_loop.setdefault(nest.around[:1], []).append(nest)
-    for group in by_host_loop.values():
-        if not run(plan, serial_loops.map_to_one_block, [group]):
-            for nest in group:
-                if not run(plan, products.map_contraction, [nest]):
-                    run(plan, _map_elements, [nest])
+        if not run(plan, products.map_contraction, [nest]):
+            run(plan, _map_elements, [nest])
 
 
 def _map_elements(plan: Plan, nest: Nest) -> Candidates:
@@ -128,8 +126,8 @@ def _mark_scalars(plan: Plan, _: Node) -> Candidates:
 
 
 def _note_serial_work(plan: Plan) -> None:
-    in_loops = (place for place in plan.state.places if place.loops)
-    serial = dict.fromkeys(place.leaf.statement for place in in_loops if not any(loop.binding for loop in place.loops))
+    alone = (one for one in regions(plan.state.tree) if all(node.contents.bindings <= {None} for node in one.nodes))
+    serial = dict.fromkeys(place.leaf.statement for one in alone for place in one.places(plan.state) if place.loops)
     if serial:
         why = "" if nests(plan.state) else ": every loop around carries a dependence"
         plan.note(f"One thread runs {', '.join(serial)}{why}.")

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users
 from polysched.auto.gpu.row_nests import row_nest_at
-from polysched.auto.gpu.serial_loops import stays_in_one_block
+from polysched.auto.nests import thread_loops
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, parts_of, statement_names
-from polysched.passes.mapping.map_elementwise import spatial_loops
 from polysched.passes.rewrites.shared.producers import operations
 from polysched.process.imports import lazy_imports
 
@@ -57,7 +56,7 @@ def _groups(plan: Plan, node: Node, done: set[str]) -> Iterator[Group]:
             nests[part] = nest
     yield from Grouper(plan, parts, nests).groups()
     for part in (part for part in reducing if part not in nests):
-        if isinstance(part, Loop) and not spatial_loops(state, part) and not stays_in_one_block(state, part):
+        if isinstance(part, Loop) and part.contents.bindings == {None} and not thread_loops(state, part):
             yield from _groups(plan, part.child, done)
 
 

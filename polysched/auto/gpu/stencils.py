@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import prod
 
 from polysched.analysis.spans import fixed_span
-from polysched.auto.gpu.serial_loops import stays_in_one_block
+from polysched.auto.gpu.block_loops import stays_in_one_block
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.cost.stencil_tiles import Tiling, rows_ahead, tilings, untiled_cost
 from polysched.model.index import Index
@@ -38,7 +38,7 @@ def read_at_offsets(state: State) -> set[str]:
 
 
 def tile_time_loop(plan: Plan, loop: Loop) -> Candidates:
-    if _may_be_time(plan.state, loop) and not stays_in_one_block(plan.state, loop):
+    if _may_be_time(plan.state, loop) and not stays_in_one_block(plan, loop, 8):
         yield Candidate(f"Loop {loop.name} sweeps memory once for each statement and iteration", _tile_time, loop)
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from polysched.analysis.liveness import private_loops
 from polysched.lower.exits import without_repeated_tests
-from polysched.lower.gpu.array_contraction import contract_arrays
+from polysched.lower.gpu.array_contraction import contract_arrays, contract_in_blocks
 from polysched.lower.gpu.exits import host_exit
 from polysched.lower.gpu.items import accesses
 from polysched.lower.gpu.kernel import lower_kernel
@@ -31,13 +31,22 @@ def lower(state: State, only: Collection[str] | None = None) -> Lowered:
         if only is not None and not any(place.leaf.statement in only for place in region.places(state)):
             continue
         with budget("lowering a kernel"):
-            if kernel := lower_kernel(state, region):
+            kernel = lower_kernel(state, region)
+            if kernel and (smaller := contract_in_blocks(state, region, _temporaries(state, kernel))) is not state:
+                state, kernel = smaller, lower_kernel(smaller, region)
+            if kernel:
                 kernels.append((region, kernel))
     arrays = dict(state.arrays)
     with budget("lowering the host's loops"):
         host = _host(state, arrays, kernels, 0, 0)
     lifetimes = _lifetimes(state, kernels, {kernel: number for number, kernel in enumerate(kernels_in(host))})
     return Lowered(replace(state, arrays=arrays), without_repeated_tests(host), lifetimes)
+
+
+def _temporaries(state: State, kernel: LoweredKernel) -> list[str]:
+    """Those that it touches in global memory."""
+    names = dict.fromkeys(access.array for access in accesses(kernel))
+    return [name for name in names if name in state.arrays and state.arrays[name].role == "temporary"]
 
 
 def _host(state: State, arrays: dict[str, Array], kernels: _Kernels, depth: int, dims: int) -> tuple[Item, ...]:
@@ -66,9 +75,8 @@ def _lifetimes(state: State, kernels: _Kernels, numbers: Mapping[LoweredKernel, 
     for region, kernel in kernels:
         for loop in region.host:
             inside.setdefault(loop, []).append(numbers[kernel])
-        for name in dict.fromkeys(access.array for access in accesses(kernel)):
-            if name in state.arrays and state.arrays[name].role == "temporary":
-                users.setdefault(name, []).append((region, kernel))
+        for name in _temporaries(state, kernel):
+            users.setdefault(name, []).append((region, kernel))
     lives = {}
     for name, using in users.items():
         around = {loop for region, _ in using for loop in region.host}
