@@ -81,9 +81,9 @@ def sum_at(state: State, place: Place, loops: Iterable[str], steady: Collection[
     name = place.leaf.statement
     if (update := update_of(state.statements[name].body, steady)) is None:
         return None
-    moving = _loops_of(state, place, update.target)
+    moving = loops_of(state, place, update.target)
     depth = tuple(loop for loop in loops if loop not in moving)
-    loads = {load: _loops_of(state, place, load) for load in loads_of(update.term)}
+    loads = {load: loops_of(state, place, load) for load in loads_of(update.term)}
     return Sum(name, depth, update, loads) if depth else None
 
 
@@ -136,11 +136,11 @@ def _sums(state: State, top: Loop, spatial: Collection[str]) -> list[Sum]:
     return sums if have_own_nests and read.isdisjoint(written) else []
 
 
-def _loops_of(state: State, place: Place, value: Expression) -> frozenset[str]:
+def loops_of(state: State, place: Place, value: Expression | Index) -> frozenset[str]:
     """The loops around a leaf that `value` moves with."""
     iterators = in_loops(state, place)
     used: set[str] = set()
-    for iterator in variables_of(value) & iterators.keys():
+    for iterator in (value.variables if isinstance(value, Index) else variables_of(value)) & iterators.keys():
         used |= iterators[iterator].variables
     return frozenset(loop.name for loop in place.loops if not used.isdisjoint(outer_names([loop])))
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
+from polysched.analysis.contractions import loops_of
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users, webs, worth_privatizing
 from polysched.analysis.segments import is_along_a_segment, is_segment
 from polysched.analysis.spans import is_longer
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.model.expressions import variables_of
 from polysched.model.tree import Loop, Node, chain, loops, statement_names
 from polysched.passes.rewrites.shared.producers import producers
 from polysched.passes.rewrites.write_out import MOST_TERMS, has_fixed_terms
@@ -42,10 +42,11 @@ def write_out_short_sum(plan: Plan, name: str, stencil_inputs: Collection[str] =
     update = update_of(statement.body)
     if update is None or state.arrays[update.target.array].role != "temporary":
         return
-    array, axes = update.target.array, set(statement.iterators) & variables_of(update.target)
-    operands = [access.element for access in statement.accesses if access.element and access.array != array]
-    is_all_pairs = len(axes) > 1 and not any(axes <= variables_of(operand) for operand in operands)
-    own = [loop for loop in state.places_of(name)[0].loops if len(loop.contents.leaves) == 1]
+    array, place = update.target.array, state.places_of(name)[0]
+    own = [loop for loop in place.loops if len(loop.contents.leaves) == 1]
+    operands = [loops_of(state, place, x.element) for x in statement.accesses if x.element and x.array != array]
+    axes = loops_of(state, place, update.target).union(*operands) - {loop.name for loop in own}
+    is_all_pairs = len(axes) > 1 and not any(axes <= operand for operand in operands)
     if not own or not (is_all_pairs or array in stencil_inputs) or is_longer(state, chain(own[0]), MOST_TERMS):
         return
     if has_fixed_terms(state.places_of(name)[0], chain(own[0])):

@@ -139,7 +139,7 @@ def other_cases():
         yield applied("modf_fraction", (x,), np.modf(x)[0])
         yield applied("frexp_mantissa", (x,), np.frexp(x)[0])
         yield applied("frexp_exponent", (x,), np.where(np.isfinite(x), np.frexp(x)[1], 0))
-        for exponent in *range(-5, 10), 0.5, -0.5, 1.5:
+        for exponent in *range(-5, 10), 0.5, -0.5, 1.5, -1.5, 1.25:
             wide = x.astype(FLOAT64)
             expected = (np.sqrt(wide) if exponent == 0.5 else np.power(wide, np.full_like(wide, exponent))).astype(
                 dtype

@@ -16,6 +16,7 @@ from math import prod
 from polysched.analysis.spans import Span
 from polysched.auto.gpu.fusion import MOST_ARRAYS
 from polysched.auto.gpu.geometry import RowWork, chunk, geometry
+from polysched.auto.gpu.pairs import row_of_pairs
 from polysched.auto.gpu.row_nests import LoopAccess, RowNest, span_of, stride, variable
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Plan
@@ -121,7 +122,7 @@ class Grouper:
         main = max(uses, key=lambda use: (len(use.variables & variables), not use.writes, self._itemsize(use)))
         results = prod(self.plan.iterations([loop.name]) for loop in nest.spatial)
         is_reused = None not in main.subscripts and not variables <= main.variables
-        if len(nest.spatial) > 1 and results > FEW_RESULTS and is_reused:
+        if len(nest.spatial) > 1 and results > FEW_RESULTS and is_reused and not row_of_pairs(self.plan, place):
             return None
         place = next((p for p, own in nest.uses.items() if main in own and nest.inner[p]), place)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users
+from polysched.auto.gpu.pairs import map_pairs
 from polysched.auto.gpu.row_nests import row_nest_at
 from polysched.auto.nests import thread_loops
 from polysched.auto.plan import Candidate, Candidates, Plan
@@ -17,6 +18,7 @@ from polysched.process.imports import lazy_imports
 with lazy_imports():
     from polysched.auto.gpu.row_fusion import Group, Grouper
     from polysched.auto.gpu.row_kernel import RowKernel
+    from polysched.auto.gpu.small_windows import fuse_with_windows, is_over_small_windows
 
 
 def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
@@ -36,7 +38,11 @@ def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
     while groups := list(_groups(plan, plan.state.tree, done)):
         for group in groups:
             done.update(group.statements)  # One that is refused is not found again.
-            plan.take_first([Candidate(f"The reduction in {group.name} stays serial", gather, group)])
+            if is_over_small_windows(plan, group):
+                plan.take_first(fuse_with_windows(plan, group))
+                continue
+            by_rows = Candidate(f"The reduction in {group.name} stays serial", gather, group)
+            plan.take_first([*map_pairs(plan, group, done), by_rows])
     return kernels
 
 

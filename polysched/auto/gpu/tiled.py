@@ -30,7 +30,7 @@ def map_tiled(plan: Plan, nest: Nest, scratch: Sequence[str] = ()) -> None:
     body = state.loop(axes[-1]).child
     serial = [node for node in parts_of(body) if isinstance(node, Loop)]
     shared = {loop.name: arrays for loop in serial if not scratch and (arrays := _worth_sharing(state, loop, axes))}
-    accumulators = [name for name in _accumulators(state, state.loop(axes[-1])) if name not in scratch]
+    accumulators = [name for name in thread_accumulators(state, state.loop(axes[-1])) if name not in scratch]
 
     if len(axes) == 1:
         block = thread = [plan.choose(f"{leaves(body)[0].statement}.threads", 64 if serial else 256, 128, 32, 256)]
@@ -85,7 +85,7 @@ def _worth_sharing(state: State, loop: Loop, axes: list[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _accumulators(state: State, innermost: Loop) -> list[str]:
+def thread_accumulators(state: State, innermost: Loop) -> list[str]:
     """The arrays that a serial loop inside writes, and of which a thread touches one element throughout."""
     inside = [pattern for loop in loops(innermost.child) for pattern in access_patterns(state, loop)]
     addresses: dict[str, set[object]] = {}

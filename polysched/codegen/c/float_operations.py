@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polysched.codegen.c.constants import HALF_NAMES, literal, loaded, rounded, stored
+from polysched.codegen.c.powers import constant_power, inverse_root
 from polysched.codegen.c.precedence import Code, call, infix, prefixed
 from polysched.errors import InternalError
 from polysched.model.dtypes import FLOAT32, HALVES, INT32, DType
@@ -53,9 +54,6 @@ INEXACT_FUNCTIONS = (
     "expm1", "hypot", "log", "log10", "log1p", "log2", "pow", "sin", "sinh", "tan", "tanh",
 )  # fmt: skip
 
-# Repeated products for these exponents are within the error of CUDA's `powf`, 4 units in the last place.
-_SMALL_POWERS = range(-4, 9)
-
 # Given halves, these give a half with no rounding.
 _EXACT = frozenset({
     "absolute", "ceil", "copysign", "fabs", "floor", "fmax", "fmin", "fmod", "frexp_mantissa", "heaviside", "maximum",
@@ -84,6 +82,8 @@ def _unrounded(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
             return infix(_ARITHMETIC[name], *operands)
         case "fma" | "times", _:
             return call(f"ps::{name}", *operands)
+        case "inverse_root", base:
+            return inverse_root(base, operands[0])
         case "negative", _:
             return prefixed("-", *operands)
         case "reciprocal", _:
@@ -92,12 +92,11 @@ def _unrounded(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
             return _product(operands[0], literal(constant(getattr(np, name)(computed.type(1)), computed)), dialect)
         case "square", _:
             return call("ps::power<2>", *operands)
-        case "power" | "float_power", Constant(value=exponent) if float(exponent) in _SMALL_POWERS:
-            return call(f"ps::power<{int(exponent)}>", operands[0])
-        case "power" | "float_power", Constant(value=exponent) if float(exponent) == -0.5:
-            return call("ps::inverse_root", operands[0])
         case "power", Constant(value=exponent) if float(exponent) == 0.5:  # As in NumPy: (-inf) ** 0.5 is NaN.
             return call(f"::sqrt{suffix}", operands[0])
+        case "power" | "float_power", Constant(value=exponent):
+            if power := constant_power(node.operands[0], operands[0], float(exponent)):
+                return power
         case "exp" | "exp2" | "tanh", _ if dtype in HALVES and dialect.fastmath:
             return call(f"ps::quick_{name}", *operands)
         case "nextafter" | "spacing", _ if dtype in HALVES:

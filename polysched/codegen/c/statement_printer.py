@@ -9,6 +9,7 @@ from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.fused import fused, kept_apart
 from polysched.codegen.c.indices import Indices
 from polysched.codegen.c.operations import choice, spell
+from polysched.codegen.c.powers import with_inverse_root
 from polysched.codegen.c.precedence import Code, Precedence, call
 from polysched.codegen.identifiers import Names
 from polysched.lower.addresses import Memory
@@ -17,7 +18,17 @@ from polysched.model.arrays import Array
 from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64, PARTS, is_complex
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, Shuffle
 from polysched.model.index import CONDITIONS, FALSE, ONE, TRUE, Call, Index
-from polysched.model.statements import Assign, Barrier, Body, Instruction, Leave, Opaque, Reference, accesses_of
+from polysched.model.statements import (
+    Assign,
+    Barrier,
+    Body,
+    Instruction,
+    Leave,
+    Opaque,
+    Reference,
+    accesses_of,
+    rewritten,
+)
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
@@ -206,7 +217,9 @@ def _printable(body: Body, dialect: Dialect) -> Body:
     body = fused(body, dialect.fastmath)
     has_complex = any(is_complex(node.dtype) for node in expressions.postorder(_roots(body)))
     body = in_parts(body) if has_complex else body
-    return body if dialect.is_cuda or dialect.fastmath else kept_apart(body, everywhere=has_complex)
+    if dialect.is_cuda:
+        return rewritten(body, with_inverse_root) if isinstance(body, Assign) else body
+    return body if dialect.fastmath else kept_apart(body, everywhere=has_complex)
 
 
 def _is_part(node: Expression) -> bool:

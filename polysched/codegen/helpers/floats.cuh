@@ -80,17 +80,6 @@ template <class T> __device__ __forceinline__ T floor_divide(T a, T b) {
   return nearly == 0 ? ps::copysign(T(0), a / b) : nearly - whole > T(0.5) ? whole + 1 : whole;
 }
 
-template <int N, class T> __device__ __forceinline__ T power(T x) {
-  if constexpr (N < 0) return ps::power<-N>(1 / x);
-  else if constexpr (N == 0) return 1;
-  else if constexpr (N == 1) return x;
-  else if constexpr (N % 2) return ps::times(ps::power<N - 1>(x), x);
-  else return ps::power<N / 2>(ps::times(x, x));
-}
-
-// x ** -0.5. Adding zero turns -0 into 0.
-template <class T> __device__ __forceinline__ T inverse_root(T x) { return ps::is_inf(x) ? 0 : 1 / ps::sqrt(x + 0); }
-
 template <class T> __device__ __forceinline__ T heaviside(T x, T at_zero) {
   return x > 0 ? 1 : x < 0 ? 0 : x == 0 ? at_zero : x;
 }

@@ -18,8 +18,9 @@ def pack(state: State, loop: str) -> State:
                                                     C[i, j] += left[k.point, i] * right[k.point, j]
 
     An operand is a largest part of an expression that several threads or lanes have in common. Its panel is indexed by
-    the loops, whatever its subscripts are. The step leaves a mark, which `lower` expands. Legal if there is an operand
-    that the kernel does not write, and the loops inside have constant extents.
+    the loops, whatever its subscripts are. What is a thread's own throughout the iteration goes to its registers. The
+    step leaves a mark, which `lower` expands. Legal if there is an operand that the kernel does not write, and the
+    loops inside have constant extents.
     """
     top = state.loop(loop)
     return state if Pack() in marks_under(top) else swapped(state, top.child, Mark(Pack(), top.child))

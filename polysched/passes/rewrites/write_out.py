@@ -52,7 +52,8 @@ def write_out(state: State, loop: str) -> State:
     # From the update's iterators, by way of the loops, to those of the start.
     values = (from_function(value, start.iterators) for value in first.values(first.loops))
     outer = dict(zip(outer_names(first.loops), values, strict=True))
-    value, target = start.body.value, start.body.target
+    own = {name: at.substitute(outer) for name, at in in_loops(state, first).items()}  # An axis of length 1 is 0.
+    value, target = substitute(start.body.value, own), substitute(start.body.target, own)
     storage = state.arrays[target.array].storage
     for point in _iterations(first, later, nest):
         inner = dict(zip(outer_names(nest), map(index, point), strict=True))

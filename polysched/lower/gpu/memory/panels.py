@@ -25,7 +25,7 @@ from polysched.model.affine import from_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue
-from polysched.model.index import ONE, TRUE, Index, all_of, index, less, negation
+from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, index, less, negation
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign
 from polysched.model.tree import Mark, Place
@@ -64,15 +64,17 @@ def packed(items: Sequence[Item], mark: Mark, mapping: ThreadMapping, allocator:
             "finds no operand that threads or lanes have in common, and that the kernel only reads",
             detail="Bind the loops around it first, as map_warps does.",
         )
-    return (*packer.fills, *packer.items)
+    return (*packer.loads, *packer.fills, *packer.items)
 
 
 class _Packer:
     def __init__(self, items: Sequence[Item], mapping: ThreadMapping, allocator: Allocator) -> None:
         self.items, self.mapping, self.allocator = tuple(items), mapping, allocator
-        self.state, self.fills = mapping.state, list[Work]()
+        self.state, self.fills, self.loads = mapping.state, list[Work](), list[Work]()
         self.threads = mapping.thread_extents("fill a panel")
         self.serial = {loop.variable for _, loops in works(items) for loop in loops}
+        # The operands that are on chip already, in terms of the kernel's variables, by where they are needed.
+        self.packed: list[tuple[Expression, isl.Set, Element]] = []
 
     def add(self, place: Place) -> None:
         """Pack the operands of one leaf."""
@@ -86,29 +88,59 @@ class _Packer:
         for name, extent in spread.items():
             ranges = ranges.between(name, 0, extent - 1)
         moving = {name for name, value in at.items() if value.variables & spanned}
-        shared_out = {name for name in moving if at[name].variables & spread.keys()}
+        changing = {name for name in moving if at[name].variables & self.serial}
         uniform = without(where, sorted(spanned)).remove_divs().coalesce()
+
+        def spread_of(names: Set[str]) -> set[str]:
+            return {variable for name in names & moving for variable in at[name].variables & spread.keys()}
 
         def is_shared(used: Set[str]) -> bool:
             """Whether a value of these variables changes in the loop, and several threads or lanes use it."""
-            return bool(used & moving and shared_out - used)
+            return bool(used & moving and spread_of(moving) - spread_of(used))
+
+        def is_operand(used: Set[str]) -> bool:
+            """Whether it is shared, or is a thread's own and the same throughout the loops."""
+            return is_shared(used) or bool(changing and len(used & moving) == 1 and used.isdisjoint(changing))
 
         steady = steady_operands(self.state, place, self.mapping.places, self.mapping.region.host)
-        for operand in shared_parts(self.state, statement.body.value, self.mapping.written, is_shared, steady):
+        for operand in shared_parts(self.state, statement.body.value, self.mapping.written, is_operand, steady):
             own = expressions.substitute(operand, at)
             users = [work for work, _ in works(self.items) if work.where.is_equal(where) and _computes(work, own)]
             if not users:
                 continue
             used = [name for name in statement.iterators if name in expressions.variables_of(operand)]
-            axes = [self._axis(name, at[name], spanned, ranges) for name in used if name in moving]
-            axes.sort(key=lambda axis: not axis.is_serial)
-            origin = expressions.loads_of(operand)[-1].array
-            panel = self.allocator.dense(origin, "panel", operand.dtype, [axis.extent for axis in axes], "shared")
-            self.allocator.panels.add(panel.name)
+            element = next((x for value, there, x in self.packed if value is own and there.is_equal(where)), None)
             needed = _projected(instances, statement.iterators, used)
-            self.fills.append(self._fill(panel, operand, axes, {x: at[x] for x in used}, needed, uniform))
-            element = Element(panel.dtype, panel.name, tuple(axis.position for axis in axes))
+            if element is None and not is_shared(set(used)):
+                element = self._held(operand, {x: at[x] for x in used}, needed, users[0].lanes, uniform)
+            elif element is None:
+                axes = [self._axis(name, at[name], spanned, ranges) for name in used if name in moving]
+                element = self._in_panel(operand, axes, {x: at[x] for x in used}, needed, uniform)
+            self.packed.append((own, where, element))
             self.items = with_works(self.items, {work: self._reading(work, own, element) for work in users})
+
+    def _in_panel(
+        self, operand: Expression, axes: list[_PanelAxis], at: _Iterators, needed: Index, uniform: isl.Set
+    ) -> Element:
+        axes = sorted(axes, key=lambda axis: not axis.is_serial)
+        origin = expressions.loads_of(operand)[-1].array
+        panel = self.allocator.dense(origin, "panel", operand.dtype, [axis.extent for axis in axes], "shared")
+        self.allocator.panels.add(panel.name)
+        self.fills.append(self._fill(panel, operand, axes, at, needed, uniform))
+        return Element(panel.dtype, panel.name, tuple(axis.position for axis in axes))
+
+    def _held(
+        self, operand: Expression, at: _Iterators, needed: Index, lanes: Sequence[Lane], uniform: isl.Set
+    ) -> Element:
+        """A register for each lane that the operand moves with. As in a panel, all of them get a value."""
+        value = expressions.substitute(operand, at)
+        own = tuple(lane for lane in lanes if lane.variable in expressions.variables_of(value))
+        held = self.allocator.by_lanes(expressions.loads_of(operand)[-1].array, "own", operand.dtype, own)
+        self.allocator.panels.add(held.array)
+        everyone = uniform.intersect(box([*self.threads.items(), *((lane.variable, lane.extent) for lane in own)]))
+        guard = from_set(to_sizes(needed.substitute(at)), known=self.state.sizes.given(everyone))
+        self.loads.append(Work((Assign(held, _guarded(value, guard)),), everyone, own))
+        return held
 
     def _axis(self, iterator: str, value: Index, spanned: Set[str], ranges: Ranges) -> _PanelAxis:
         part = value.terms_in(spanned)
@@ -186,10 +218,11 @@ class _Packer:
 
     def _reading(self, work: Work, operand: Expression, element: Element) -> list[Work]:
         """`work` on a panel. What is contiguous along a lane other than the vector's is first loaded in vectors too."""
-        last, body, ahead = element.indices[-1], work.assignment, []
+        last, body, ahead = (ZERO, *element.indices)[-1], work.assignment, []
+        is_in_panel = self.allocator.buffers[element.array].scope == "shared"
         own = [lane for lane in work.lanes if lane.variable in expressions.variables_of(element)]
         along = next((lane for lane in own if lane.extent > 1 and last.slope(lane.variable) == ONE), None)
-        if along and not any(lane.vector for lane in own):
+        if is_in_panel and along and not any(lane.vector for lane in own):
             lanes = (*(lane for lane in own if lane is not along), replace(along, vector=True))
             held = self.allocator.by_lanes(self.allocator.origins[element.array], "fragment", element.dtype, lanes)
             self.allocator.panels.add(held.array)

@@ -1,0 +1,210 @@
+"""The strategy for sums over small windows, as in pooling or a depthwise filter: a thread takes whole windows.
+
+    for y, for x:                                   for y.block and x.block, then y.thread and x.thread
+      for r in range(3), for s in range(3):   ->      load the 9 by 3 elements that four windows cover
+        out[y, x] += image[2*y + r, 2*x + s]          for y.step in range(4), for r, for s, all unrolled
+
+Neighbouring threads take neighbouring results, so their loads coalesce. A thread's own results lie along the next
+axis, where its windows overlap too, and it loads what they share once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+from polysched.analysis.access_patterns import access_patterns
+from polysched.analysis.accumulation import subscripts_in_loops
+from polysched.analysis.folds import update_of
+from polysched.analysis.liveness import written_under
+from polysched.analysis.spans import is_longer, loop_spans, outer_names
+from polysched.auto.gpu.elementwise import row_width
+from polysched.auto.gpu.geometry import THREADS
+from polysched.auto.gpu.row_fusion import Group
+from polysched.auto.gpu.tiled import thread_accumulators
+from polysched.auto.nests import Nest
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost.integers import ceil_div
+from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
+from polysched.model.arrays import magnitude
+from polysched.model.index import ONE, ZERO, Index
+from polysched.model.state import State
+from polysched.model.tree import Loop, chain, loops
+from polysched.passes.mapping.map_elementwise import spatial_loops
+
+# The terms of a window that is unrolled: 9 by 9.
+MOST_TERMS = 81
+
+# Each read in a window's loops: its array, and its subscripts in terms of the loops.
+_Reads = list[tuple[str, list[Index]]]
+
+
+def is_over_small_windows(plan: Plan, group: Group) -> bool:
+    """Whether all that has columns in a group of reductions is left to `map_small_windows`."""
+    for nest in (member.nest for member in group.members):
+        if any(nest.inner.values()):
+            if not isinstance(nest.node, Loop) or nest.is_scan:
+                return False
+            spatial = [loop.name for loop in spatial_loops(plan.state, nest.node)]
+            if not _has_small_windows(plan, nest.node.name, spatial):
+                return False
+    return all(any(x.nest.inner.values()) or len(x.nest.spatial) == x.rows for x in group.members)
+
+
+def fuse_with_windows(plan: Plan, group: Group) -> Candidates:
+    """The nests that use the results may have their loops in another order. Those in the same one fuse later."""
+    orders = [[loop.name for loop in next(iter(x.loops.values()))[: x.rows]] for x in group.members]
+    chains = [[loop.name for loop in chain(member.nest.node)] for member in group.members]
+    is_perfect = all(set(a) == set(b) for a, b in zip(orders, chains, strict=True))
+    if len(orders) > 1 and orders != chains and is_perfect:
+        yield Candidate(f"The results of {group.name} are stored before they are used", _fuse, orders)
+
+
+def _fuse(plan: Plan, orders: Sequence[Sequence[str]]) -> None:
+    for order in orders:
+        plan.take("reorder", *order, why="The nests take the order of the windows in memory.")
+    for names in zip(*orders, strict=True):
+        plan.take("fuse", *names, why="A thread then uses the results of its own windows.")
+
+
+def _has_small_windows(plan: Plan, top: str, spatial: Sequence[str]) -> bool:
+    """Whether the nest's serial loops are short sums along axes that its `spatial` loops also move along.
+
+    With few results, it is better for threads to share each window.
+    """
+    state = plan.state
+    for place in state.places_under(state.loop(top)):
+        inner = [loop for loop in place.loops[place.loops.index(state.loop(top)) :] if loop.name not in spatial]
+        if inner and (
+            is_longer(state, inner, MOST_TERMS) or not update_of(state.statements[place.leaf.statement].body)
+        ):
+            return False
+    is_full = plan.iterations(spatial) >= state.device.multiprocessors * state.device.warp_size
+    return is_full and bool(_reads(state, top, spatial) and _sliding(state, top, spatial))
+
+
+def map_small_windows(plan: Plan, nest: Nest) -> Candidates:
+    if not nest.is_innermost and _has_small_windows(plan, nest.top, nest.spatial):
+        yield Candidate(f"The windows in loop {nest.top} get plain tiles", _map, nest)
+
+
+def _arranged(plan: Plan, nest: Nest) -> Nest:
+    """The nest with the windows' fast axis innermost, and each window counted from its corner."""
+    for loop in _serial(plan.state, nest.top, nest.spatial):
+        corner = loop_spans(plan.state, plan.state.loop(loop))[0].first
+        for outer in nest.spatial:
+            if (slope := corner.slope(_variable(plan.state, outer))) and slope.is_constant and slope.constant:
+                plan.take("skew", loop, by=outer, factor=-slope.constant, why="Every window then has the same loop.")
+
+    state, reads = plan.state, _reads(plan.state, nest.top, nest.spatial)
+    array, subscripts = max(reads, key=lambda read: len(frozenset().union(*(at.variables for at in read[1]))))
+    slopes = {name: state.arrays[array].address(subscripts).slope(_variable(state, name)) for name in nest.spatial}
+    moving = [name for name in nest.spatial if slopes[name] not in (None, ZERO)]
+    fast = min(reversed(moving), key=lambda name: magnitude(slopes[name] or ZERO), default=nest.spatial[-1])
+    if slopes[nest.spatial[-1]] == ZERO or fast == nest.spatial[-1]:
+        return nest
+    order = (*(name for name in nest.spatial if name != fast), fast)
+    plan.take("reorder", *order, why=f"Neighbouring windows lie side by side along {fast}.")
+    return replace(nest, top=order[0], spatial=order)
+
+
+def _serial(state: State, top: str, spatial: Sequence[str]) -> list[str]:
+    return [loop.name for loop in loops(state.loop(top)) if loop.name not in spatial]
+
+
+def _map(plan: Plan, nest: Nest) -> None:
+    nest = _arranged(plan, nest)
+    state, serial = plan.state, _serial(plan.state, nest.top, nest.spatial)
+    reads, results = _reads(state, nest.top, nest.spatial), thread_accumulators(state, state.loop(nest.spatial[-1]))
+    name = state.places_under(state.loop(serial[0]))[0].leaf.statement
+    steps = plan.choose(f"{name}.windows", *_steps(plan, nest, reads, serial))
+    fits = _words(state, reads, serial, steps) <= (state.device.registers_per_thread + 1) // 2
+
+    threads: list[int] = []
+    for loop in reversed(nest.spatial):
+        length = ceil_div(
+            plan.iterations([loop], state.device.warp_size * THREADS if threads else THREADS), steps[loop]
+        )
+        threads.insert(0, _dividing(length, min(THREADS, state.device.threads_per_block) // prod(threads)))
+    for loop in serial:
+        plan.take("unroll", loop, why="A window's elements can then be registers.")
+    step = [steps[loop] for loop in nest.spatial]
+    block = [a * b for a, b in zip(threads, step, strict=True)]
+    # The outer axes that a block has only one value of need not be cut.
+    cut = next((n for n, length in enumerate(block) if length > 1), len(block) - 1)
+    why = f"A thread takes {prod(step)} whole windows, and neighbouring threads run along {nest.spatial[-1]}."
+    factors = {"block": block[cut:], "thread": threads[cut:], "step": step[cut:]}
+    made = plan.take("map_elementwise", loop=nest.spatial[0], why=why, **factors)
+    plan.stage(results, "register", made["step"][-1], "A result stays in a register until it is whole.")
+    if fits:
+        why = "A thread loads each element once for all of its windows, and all before it uses any."
+        plan.stage(list(dict.fromkeys(array for array, _ in reads)), "register", made["thread"][0], why)
+
+
+def _steps(plan: Plan, nest: Nest, reads: _Reads, serial: Sequence[str]) -> list[dict[str, int]]:
+    """The ways to give a thread a box of results, as its extent along each loop. The best comes first."""
+    state, fast = plan.state, nest.spatial[-1]
+    sliding = _sliding(state, nest.top, nest.spatial)
+    long = [name for name in nest.spatial[:-1] if extent_of(state, [name]) != ONE]
+    second = next((name for name in reversed(long) if name in sliding), long[-1] if long else None)
+    widest = row_width(state, state.loop(fast))
+    widths = [width for width in (8, 4, 2, 1) if width <= widest]
+    if second and fast in sliding:
+        widths.reverse()
+
+    found = []
+    for width in widths:
+        for height in (8, 4, 2, 1) if second else (1,):
+            steps = dict.fromkeys(nest.spatial, 1) | {fast: width} | ({second: height} if second else {})
+            length = plan.iterations([second or fast], UNKNOWN_EXTENT)
+            is_busy = plan.iterations(nest.spatial) >= width * height * THREADS * state.device.multiprocessors
+            if width * height == 1 or (is_busy and 4 * (-length % height) <= length):
+                found.append(steps)
+    # Large windows get more registers, since they share all the more.
+    for share in 4, 2:
+        lean = [x for x in found if _words(state, reads, serial, x) <= (state.device.registers_per_thread + 1) // share]
+        if any(prod(steps.values()) > 1 for steps in lean):
+            return lean
+    return [dict.fromkeys(nest.spatial, 1)]
+
+
+def _words(state: State, reads: _Reads, serial: Sequence[str], steps: dict[str, int]) -> int:
+    """The registers that hold the boxes which a thread reads."""
+    lengths = steps | {name: extent_of(state, [name]).constant for name in serial}
+    words: dict[str, int] = {}
+    for array, subscripts in reads:
+        box = ceil_div(state.arrays[array].dtype.itemsize, 4)
+        for subscript in subscripts:
+            slopes = {name: subscript.slope(_variable(state, name)) for name in lengths}
+            box *= 1 + sum(abs(slope.constant if slope else 0) * (lengths[name] - 1) for name, slope in slopes.items())
+        words[array] = max(box, words.get(array, 0))
+    return sum(words.values())
+
+
+def _dividing(length: int, most: int) -> int:
+    """At most `most` threads, with which the last block along an axis is about as full as the others."""
+    return ceil_div(length, ceil_div(length, most))
+
+
+def _reads(state: State, top: str, spatial: Sequence[str]) -> _Reads:
+    """Those with affine subscripts, of the arrays that the nest does not write."""
+    written, found = written_under(state, [state.loop(top)]), _Reads()
+    for loop in (loop for loop in loops(state.loop(top)) if loop.name not in spatial and len(loops(loop)) == 1):
+        for pattern in access_patterns(state, loop):
+            if pattern.access.element and pattern.array.storage not in written:
+                subscripts = subscripts_in_loops(state, pattern.place, pattern.access.element.subscripts)
+                if all(at is not None and not any(at.calls()) for at in subscripts):
+                    found.append((pattern.array.name, [at for at in subscripts if at is not None]))
+    return found
+
+
+def _sliding(state: State, top: str, spatial: Sequence[str]) -> set[str]:
+    """The spatial loops that share a subscript with a serial one, or move its bounds."""
+    serial = _serial(state, top, spatial)
+    variables = {_variable(state, name) for name in serial}
+    subscripts = [at for _, some in _reads(state, top, spatial) for at in some if at.variables & variables]
+    subscripts += [loop_spans(state, state.loop(name))[0].first for name in serial]
+    return {name for name in spatial if any(_variable(state, name) in at.variables for at in subscripts)}
+
+
+def _variable(state: State, loop: str) -> str:
+    return outer_names([state.loop(loop)])[0]
