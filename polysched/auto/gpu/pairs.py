@@ -19,7 +19,9 @@ from typing import TYPE_CHECKING
 from polysched.analysis.all_pairs import share_no_operand
 from polysched.analysis.contractions import sum_at
 from polysched.analysis.liveness import users
+from polysched.auto.nests import outermost_loops
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.auto.strategy import run
 from polysched.cost.integers import ceiling_power
 from polysched.cost.loop_orders import may_regroup
 from polysched.cost.pair_tiles import PairTile, pair_tiles
@@ -41,7 +43,13 @@ UNROLLED = 4
 LONGEST_RUN = 1024
 
 
-def spell_out_short_axes(plan: Plan, nest: Loop) -> Candidates:
+def prepare_pairs(plan: Plan) -> None:
+    """Bring sums over all pairs to the form that `map_pairs` takes."""
+    run(plan, _spell_out_short_axes, outermost_loops(plan))
+    run(plan, _split_total, plan.state.statements)
+
+
+def _spell_out_short_axes(plan: Plan, nest: Loop) -> Candidates:
     """Those around a sum over all pairs, and the others in the same loop over its rows."""
     state = plan.state
     rows = {row.name: place for place in state.places_under(nest) if (row := row_of_pairs(plan, place))}
@@ -88,7 +96,7 @@ def _long_loops(plan: Plan, place: Place) -> list[Loop]:
     return [loop for loop in place.loops if plan.iterations([loop.name]) > MOST_ITERATIONS]
 
 
-def split_total(plan: Plan, statement: str) -> Candidates:
+def _split_total(plan: Plan, statement: str) -> Candidates:
     """A sum of all pairs into one number, such as an energy, gets a partial result for each row."""
     state, place = plan.state, plan.state.places_of(statement)[0]
     long = _long_loops(plan, place)[-2:]
