@@ -120,6 +120,9 @@ class StepMethods:
     def snapshot(self, /, loop: str) -> Self:
         """Let each iteration of `loop` read the slices that the loop's value picks, its pivots, from before the iteration."""
 
+    def spell_out(self, /, loop: str) -> Self:
+        """Replace a short `loop` by a copy of its body for each iteration, with statements and loops of its own."""
+
     def split_reduction(
         self, /, loop: str | Mapping[str, int] | None = None, size: int | None = None, **by_loop: int
     ) -> Self:

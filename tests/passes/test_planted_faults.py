@@ -229,6 +229,7 @@ CASES = {
     "tile_time": (JACOBI, lambda s: s.tile_time("_", 2, tile=[4])),
     "unroll": (GRID, lambda s: s.unroll("j", 2)),
     "vectorize": (GRID, lambda s: s.vectorize("j", 4)),
+    "spell_out": ((row_sums, "f32[N,3]", "f32[N]"), lambda s: s.spell_out("j")),
     "widen": (SUMS, lambda s: s.widen("j")),
     "within": (LAYERS, lambda s: s.extract("S2").within(0, "split", ["tmp.0", 2])),
     "write_out": ((row_sums, "f32[N,3]", "f32[N]"), lambda s: s.write_out("j")),

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from polysched.analysis.liveness import users
 from polysched.auto.accumulations import widen_sum
-from polysched.auto.gpu import block_loops, eliminations, products, rows, serial_loops, sliced_products, stencils
+from polysched.auto.gpu import block_loops, eliminations, pairs, products, rows, serial_loops, sliced_products, stencils
 from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
 from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible_nests, move_fill, siblings
 from polysched.auto.gpu.layouts import transposition
@@ -26,6 +26,7 @@ from polysched.passes.mapping.mark_scalars import mark_scalars
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
+    from polysched.auto.gpu.small_windows import map_small_windows
     from polysched.auto.gpu.tiled import map_tiled
     from polysched.auto.gpu.transposes import map_transposed
 
@@ -68,6 +69,7 @@ def _prepare(plan: Plan) -> None:
     run_each(plan, eliminations.tile_elimination, eliminations.deep_loops(plan))
     run(plan, sliced_products.count_by_subscripts, plan.state.statements)
     run(plan, sliced_products.store_afterwards, plan.state.statements)
+    pairs.prepare_pairs(plan)
     run(plan, map_segments, each_nest(plan) if plan.has_exits else ())
     run(plan, map_wavefront, innermost_bodies(plan.state))
     run(plan, map_small_problems, each_nest(plan))
@@ -116,6 +118,8 @@ def _map_elements(plan: Plan, nest: Nest) -> Candidates:
         return
     if nest.is_innermost:
         yield Candidate(f"Loop {nest.top} is not vectorised", map_flat, nest)
+    else:
+        yield from map_small_windows(plan, nest)
     yield Candidate(otherwise, map_tiled, nest)
 
 
