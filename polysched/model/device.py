@@ -10,6 +10,8 @@ from polysched.model.instructions import KINDS
 
 # Stands for the figure of a usual card with the same architecture and as many multiprocessors.
 USUAL = 0
+# Stands for the fastest instruction for halves that the architecture has.
+FASTEST = "fastest"
 
 
 class _Card(NamedTuple):
@@ -49,7 +51,7 @@ class Device:
     """Limits, and the figures that estimates go by. The defaults are those of compute capability 8.0 (an A100).
 
     `shared_bytes` is the shared memory that a kernel may declare statically. `tensor_cores` is what `auto` may use
-    of them: an instruction of `tensorize`, or "none".
+    of them: an instruction of `tensorize`, or "none". It defaults to "wgmma" on sm_90, and to "mma" elsewhere.
 
     A figure that is left out is that of a usual card of the architecture. `bytes_per_second` is the peak of global
     memory, and `cache_bytes` the size of the second cache. In each cycle a multiprocessor does `lanes` multiply-adds of
@@ -64,7 +66,7 @@ class Device:
     shared_bytes: int = 48 * 1024
     registers_per_thread: int = 255
     warp_size: int = 32
-    tensor_cores: str = "mma"
+    tensor_cores: str = FASTEST
 
     bytes_per_second: int = USUAL
     cache_bytes: int = USUAL
@@ -79,6 +81,8 @@ class Device:
     graph_launch_nanoseconds: int = USUAL
 
     def __post_init__(self) -> None:
+        if self.tensor_cores == FASTEST:
+            object.__setattr__(self, "tensor_cores", "wgmma" if self.architecture == 90 else "mma")
         if self.tensor_cores not in (*KINDS, "none"):
             message = f"tensor_cores must be one of {', '.join(KINDS)}, none, not {self.tensor_cores!r}"
             raise ArgumentError(message, argument="tensor_cores")

@@ -75,36 +75,39 @@ class RecordStore:
 
     def __init__(self, name: str, values: Iterable[object], target: str, device: Device, numerics: Numerics) -> None:
         options = [numerics.reassociate, *(["fastmath"] if numerics.fastmath else [])]
-        key = _digest([name, [_layout(value) for value in values], target, device.limits(), *options])
-        self._stem = f"{re.sub(r'[^A-Za-z0-9_]', '', name)[:40] or 'program'}-{target}-{key}"
+        layouts, title = [_layout(value) for value in values], re.sub(r"[^A-Za-z0-9_]", "", name)[:40] or "program"
+        # Steps that do without `wgmma` serve a device that may use it. Records go under the first name.
+        cards = [device, *[replace(device, tensor_cores="mma")] * (device.tensor_cores == "wgmma")]
+        self._limits = [card.limits() for card in cards]
+        self._stems = [f"{title}-{target}-{_digest([name, layouts, target, one, *options])}" for one in self._limits]
         self._folder, self._device, self._numerics = folder(), device, numerics
 
     def records(self) -> list[Record]:
         """The fastest first."""
-        found = filter(None, map(self._read, sorted(self._folder.glob(f"{self._stem}-*.json"))))
-        return sorted(found, key=lambda record: record.seconds)
+        paths = (path for stem in self._stems for path in sorted(self._folder.glob(f"{stem}-*.json")))
+        return sorted(filter(None, map(self._read, paths)), key=lambda record: record.seconds)
 
     def get(self, program: str) -> Record | None:
-        return self._read(self._path(program))
+        return next(filter(None, map(self._read, self._paths(program))), None)
 
     def put(self, record: Record, replacing: Record | None) -> None:
         """Store `record`, unless a faster one has come since `replacing` was read. A reader sees all of it or none."""
-        path = self._path(record.program)
+        path = self._paths(record.program)[0]
         make_folder(self._folder)
         with _locked_if_possible(self._folder / ".lock"):
             stored = self._read(path, quietly=True)
             if stored is None or stored == replacing or record.seconds < stored.seconds:
                 _write_whole(path, record.to_json())
 
-    def _path(self, program: str) -> Path:
-        return self._folder / f"{self._stem}-{program}.json"
+    def _paths(self, program: str) -> list[Path]:
+        return [self._folder / f"{stem}-{program}.json" for stem in self._stems]
 
     def _read(self, path: Path, quietly: bool = False) -> Record | None:
         try:
             if path.stat().st_size > _MOST_BYTES:
                 raise ArgumentError(f"it has more than {_MOST_BYTES} bytes")
             record = Record.from_json(path.read_bytes())
-            if record.steps.device.limits() != self._device.limits():
+            if record.steps.device.limits() not in self._limits:
                 raise ArgumentError("its steps are for another device than its name says")
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -116,7 +119,8 @@ class RecordStore:
         return replace(record, steps=Steps(record.steps, self._device, self._numerics))
 
     def reject(self, record: Record, error: Exception) -> None:
-        self._complain(self._path(record.program), error)
+        paths = self._paths(record.program)
+        self._complain(next(filter(Path.exists, paths), paths[0]), error)
 
     def _complain(self, path: Path, error: Exception) -> None:
         message = "polysched: the tuning record %s is not used (%s). Tune again, or delete it."

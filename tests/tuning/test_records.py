@@ -146,3 +146,18 @@ def test_a_record_with_fastmath_serves_only_calls_with_it():
     fast, plain = (ps.jit(residue, target="cpu", fastmath=fastmath) for fastmath in (True, False))
     assert fast.schedule(x) == tuned and fast.schedule(x).notes and not plain.schedule(x).notes
     assert (fast(x)[0], plain(x)[0]) == (2.0**-29 + 2.0**-60, 2.0**-29)
+
+
+def test_a_record_that_does_without_wgmma_serves_a_device_that_has_it_and_not_the_reverse():
+    def place(tensor_cores):
+        return records.RecordStore("double", [X], "sim", ps.Device(90, tensor_cores=tensor_cores), Numerics())
+
+    def made(tensor_cores, seconds):
+        record = recorded(seconds)[1]
+        return replace(record, steps=Steps(record.steps, ps.Device(90, tensor_cores=tensor_cores), Numerics()))
+
+    assert ps.Device(90).tensor_cores == "wgmma"
+    place("mma").put(made("mma", 2.0), None)
+    assert place("wgmma").get(recorded()[1].program).seconds == 2.0
+    place("wgmma").put(made("wgmma", 1.0), None)
+    assert [[record.seconds for record in place(kind).records()] for kind in ("wgmma", "mma")] == [[1.0, 2.0], [2.0]]

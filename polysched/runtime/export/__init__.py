@@ -21,8 +21,6 @@ def export(executable: Executable, directory: str | os.PathLike[str]) -> tuple[P
     """Nothing is written unless all of them can be made, and no file is replaced but those of an earlier export."""
     if not isinstance(directory, str | os.PathLike):
         raise ArgumentError(f"directory must be a path, not {directory!r}", argument="directory")
-    if any(kernel.maps or kernel.dynamic_bytes for kernel in executable.kernels):
-        raise ArgumentError('a program with tensor maps cannot be exported; use "mma" in place of "wgmma"')
     if executable.signature.changed:
         hint = "Return a new container, or write to its arrays in place."
         raise Unsupported("Exporting a program that changes a container of its caller's", hint=hint)

@@ -22,8 +22,9 @@ from polysched.model.signature import (
     SizeResult,
 )
 from polysched.model.sizes import Headroom, Requirement
+from polysched.model.statements import TensorMap
 from polysched.runtime.export.implicit_arrays import ArrayFile
-from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
+from polysched.runtime.export.launcher import MARK, LauncherPrinter, has_maps, indented, support
 from polysched.runtime.export.scalar_checks import C_NAMES, c_type, in_c, is_spelled_in_c
 
 _ALIGNMENT = 256
@@ -56,7 +57,7 @@ class _HeaderPrinter(LauncherPrinter):
         *("module", "stream", "workspace", "fault", "status", "kernels", "parameters", "shape", "passed", "size_t"),
         *("CUresult", "CUmodule", "CUstream", "CUfunction", "CUdeviceptr", "cuModuleGetFunction"),
         *(f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-        *(f"polysched_{name}" for name in ("div", "mod", "min", "max", "launch", "complex64", "complex128")),
+        *(f"polysched_{name}" for name in ("div", "mod", "min", "max", "start", "map", "complex64", "complex128")),
         *C_NAMES,
     )
 
@@ -78,6 +79,8 @@ class _HeaderPrinter(LauncherPrinter):
         yield support("support.h")
         if any(is_complex(p.dtype) for p in scalars):
             yield support("complex.h")
+        if has_maps(executable):
+            yield support("tensor_maps.h")
         if offsets:
             yield f"static inline size_t {stem}_workspace_bytes({', '.join(symbols) or 'void'}) {{"
             yield from indented([*derived, f"return (size_t)({self.spell(total)});"], 2)
@@ -134,20 +137,32 @@ class _HeaderPrinter(LauncherPrinter):
         ]
 
     def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
-        pairs = list(zip(kernel.arguments, values, strict=True))
+        pairs = list(zip(kernel.arguments, values, strict=True))[len(kernel.maps) :]
         fields = " ".join(f"{_argument_type(a)} p{n};" for n, (a, _) in enumerate(pairs))
         narrow = [value for a, value in pairs if a.kind == "index" and a.dtype == INT32]
         passed = ", ".join(f"({_argument_type(a)})({value})" if a.kind == "index" else value for a, value in pairs)
-        addresses = [f"&passed.p{n}" for n in range(len(pairs))]
+        addresses = [*(f"&_map{n}" for n in range(len(kernel.maps))), *(f"&passed.p{n}" for n in range(len(pairs)))]
         number = self.executable.kernels.index(kernel)
         body = [
             *(f"if ((int32_t)({value}) != {value}) return CUDA_ERROR_INVALID_VALUE;" for value in narrow),
+            *(line for n, one in enumerate(kernel.maps) for line in self._encoded(f"_map{n}", one, values[n])),
             *([f"struct {{ {fields} }} passed = {{{passed}}};"] if pairs else []),
             f"void *parameters[] = {{{', '.join(addresses) or 'NULL'}}};",
             f"const int64_t shape[] = {{{', '.join(shape)}}};",
-            f"if ((status = polysched_launch(kernels[{number}], shape, stream, parameters))) return status;",
+            f"status = polysched_start(kernels[{number}], shape, {kernel.dynamic_bytes}, stream, parameters);",
+            "if (status) return status;",
         ]
         return ["{", *indented(body, 2), "}"]
+
+    def _encoded(self, name: str, tensor_map: TensorMap, address: str) -> list[str]:
+        dtype, extents, strides = self.map_layout(tensor_map)
+        layout = ", ".join([*extents, *strides, *map(str, tensor_map.box)])
+        call = f"polysched_map(&{name}, {dtype}, {address}, {len(extents)}, {name}_layout)"
+        return [
+            f"CUtensorMap {name} __attribute__((aligned(128)));",
+            f"const int64_t {name}_layout[] = {{{layout}}};",
+            f"if ((status = {call})) return status;",
+        ]
 
     def _leaf(self, node: Scalar | IndexValue) -> str:
         return self.names.of("scalar", node.name) if isinstance(node, Scalar) else self.spell(node.value)
@@ -161,7 +176,8 @@ class _HeaderPrinter(LauncherPrinter):
     def _remarks(self, stem: str, arrays: list[Array], scalars: list[ScalarParameter], works: bool) -> Iterator[str]:
         executable = self.executable
         yield f"// Queues the program on `stream`. `module` holds {stem}.cu, compiled as C++17 for"
-        yield f"// sm_{executable.device.architecture} or later. Strides are in elements."
+        which = "a" if has_maps(executable) else " or later"
+        yield f"// sm_{executable.device.architecture}{which}. Strides are in elements."
         if executable.reads_flags:
             yield "// It waits for `stream` in each iteration of a loop that data ends."
         for array in arrays:

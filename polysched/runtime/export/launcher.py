@@ -9,15 +9,18 @@ from typing import ClassVar
 from polysched.codegen.executable import Argument, Executable, KernelFunction
 from polysched.codegen.identifiers import Names
 from polysched.lower.ir import For, If, KernelCall, Node, Run
+from polysched.model.dtypes import BFLOAT16, FLOAT16
 from polysched.model.expressions import Element
 from polysched.model.index import FALSE, Atom, Index, index, spell_sum
 from polysched.model.sizes import Requirement
-from polysched.model.statements import Leave
+from polysched.model.statements import Leave, TensorMap
 
 MARK = "Exported by polysched."
 
 # What C and Python spell alike.
 _COMMON_FORMS = {"mul": "{} * {}", "ge": "({} >= {})", "eq": "({} == {})"}
+# CUtensorMapDataType, in cuda.h.
+_MAP_DTYPES = {FLOAT16: 6, BFLOAT16: 9}
 
 
 class LauncherPrinter(ABC):
@@ -50,6 +53,13 @@ class LauncherPrinter(ABC):
     @abstractmethod
     def leave(self, array: str, position: str, is_polled: bool) -> list[str]:
         """Wait, and end the loop if that bool is false. If it `is_polled`, a fault ends it too."""
+
+    def map_layout(self, tensor_map: TensorMap) -> tuple[int, list[str], list[str]]:
+        """The driver's number for the dtype, the extents from the fastest axis on, and the other strides in bytes."""
+        array = self.executable.arrays[tensor_map.array]
+        extents = [self.spell(array.shape[axis]) for axis in tensor_map.axes]
+        strides = [self.spell(array.strides[axis] * array.dtype.itemsize) for axis in tensor_map.axes[1:]]
+        return _MAP_DTYPES[array.dtype], extents, strides
 
     def derived_sizes(self) -> list[str]:
         return [self.define(self.names.of("index", name), self.spell(x)) for name, x in self.executable.sizes.derived]
@@ -98,11 +108,15 @@ class LauncherPrinter(ABC):
         match argument.kind:
             case "index":
                 return self.spell(index(argument.source).substitute(values))
-            case "array" | "scalar":
-                name = self.names.of(argument.kind, argument.source)
+            case "array" | "scalar" | "map":
+                name = self.names.of("scalar" if argument.kind == "scalar" else "array", argument.source)
                 return f"{name}.{argument.part}" if argument.part else name
         assert argument.kind == "fault"
         return "fault"
+
+
+def has_maps(executable: Executable) -> bool:
+    return any(kernel.maps for kernel in executable.kernels)
 
 
 def support(file: str) -> str:

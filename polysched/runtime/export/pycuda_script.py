@@ -27,7 +27,7 @@ from polysched.model.signature import (
     Structure,
 )
 from polysched.polyhedra.names import fresh
-from polysched.runtime.call_plan import parameter_format
+from polysched.runtime.call_plan import parameter_codes, parameter_format
 from polysched.runtime.export.implicit_arrays import ArrayFile
 from polysched.runtime.export.launcher import MARK, LauncherPrinter, indented, support
 from polysched.runtime.export.scalar_checks import in_python
@@ -100,8 +100,16 @@ class _ScriptPrinter(LauncherPrinter):
         return self.branch(f"not _call.goes_on({array}, {position}{', fault' * is_polled})", ["break"], [])
 
     def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
-        head = [repr(kernel.name), repr(parameter_format(kernel)), f"({', '.join(shape)})"]
-        return [f"_call.launch({', '.join([*head, *values])})"]
+        if not kernel.maps:
+            head = [repr(kernel.name), repr(parameter_format(kernel)), f"({', '.join(shape)})"]
+            return [f"_call.launch({', '.join([*head, *values])})"]
+        head = [repr(kernel.name), repr(parameter_codes(kernel)), f"({', '.join(shape)})", str(kernel.dynamic_bytes)]
+        maps = []
+        for tensor_map, array in zip(kernel.maps, values, strict=False):
+            dtype, extents, strides = self.map_layout(tensor_map)
+            layout = f"[{', '.join(extents)}], [{', '.join(strides)}], {tensor_map.box}"
+            maps.append(f"_tensor_map({array}, {dtype}, {layout})")
+        return [f"_call.launch_with_maps({', '.join([*head, *maps, *values[len(maps) :]])})"]
 
     def _implicit(self, given: Mapping[str, str], stored: Mapping[str, ArrayFile]) -> Iterator[str]:
         for p in self.executable.signature.parameters:

@@ -72,7 +72,7 @@ STRATEGIES = {
     "another semiring": (product_programs.min_plus, [floats(67, 37), floats(37, 71)], "pack"),
     "split terms": (product_programs.product, [floats(33, 4099), floats(4099, 35)], "split_reduction"),
     "a convolution": (product_programs.convolution, [floats(2, 5, 11, 13), floats(17, 5, 3, 3)], "pack"),
-    "tensor cores": (product_programs.product, [floats(67, 136, dtype=F16), floats(136, 72, dtype=F16)], "mma.sync"),
+    "tensor cores": (product_programs.product, [floats(67, 136, dtype=F16), floats(136, 72, dtype=F16)], "tensorize"),
 }  # fmt: skip
 
 

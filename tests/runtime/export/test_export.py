@@ -19,6 +19,7 @@ from polysched.runtime.cuda.nvrtc import compile_source
 from polysched.runtime.targets import default_device
 from tests.support.device import Stream, values_of
 from tests.support.machines import python
+from tests.support.tensor_cores import exact, integers, matmul, tensorized
 
 INCLUDE = distribution("nvidia-cuda-runtime-cu12").locate_file("nvidia/cuda_runtime/include")
 INVALID_VALUE, MISALIGNED_ADDRESS = 1, 716
@@ -102,6 +103,23 @@ def test_the_header_launches_host_loops_with_a_workspace_at_any_size(gpuarray, t
     assert library.call(*words(u, out, -1, 1, workspace)) == INVALID_VALUE
     assert library.call(*words(u[1:], out, 32, 1, workspace)) == MISALIGNED_ADDRESS
     np.testing.assert_allclose(values_of(u), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_both_launchers_make_tensor_maps(gpuarray, tmp_path, dtype):
+    if architecture() != 90:
+        pytest.skip("only sm_90 has wgmma")
+    a, b, c = integers(dtype, 72, 136), integers(dtype, 136, 24), integers("f4", 72, 24)
+    module, product = (
+        tensorized(matmul, a, b, c, tile=(64, 64), instruction="wgmma").compile("cuda"),
+        exact(a) @ exact(b),
+    )
+    caller = "int call(CUdeviceptr a, CUdeviceptr b, CUdeviceptr c) { return matmul_launch(module, stream, a, b, c); }"
+    arrays = [gpuarray.to_gpu(x) for x in (a, b, c)]
+    assert built(module, tmp_path, caller).call(*words(*arrays)) == 0
+    np.testing.assert_array_equal(values_of(arrays[2]), exact(c) + product)
+    script(module, tmp_path)["run"](*arrays)
+    np.testing.assert_array_equal(values_of(arrays[2]), exact(c) + 2 * product)
 
 
 def scaled(x, alpha, beta):
@@ -249,6 +267,8 @@ def test_the_command_may_leave_out_defaults_and_names_a_bad_argument(gpuarray, t
     with pytest.raises(SystemExit, match="1"):
         script(module, tmp_path, "__main__")
     assert "factor must be a number" in capsys.readouterr().err
+    for _ in range(2):
+        call("cuCtxPopCurrent")  # A command drops its context, which PyCUDA then leaves current.
 
 
 def test_the_script_gives_gpuarrays_that_pycuda_can_use(gpuarray, pycuda, tmp_path):

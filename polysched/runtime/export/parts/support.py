@@ -1,16 +1,19 @@
 import argparse
 import ast
 import copy
+import ctypes
 import functools
 import inspect
 import itertools
 import math
+import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from cuda.bindings import driver as cuda
 from cuda.bindings import nvrtc
 from pycuda import driver, gpuarray
 
@@ -130,12 +133,33 @@ class _Operand:
         return found if on_host else gpuarray.to_gpu(np.ascontiguousarray(found))
 
 
+def _checked(returned: tuple[Any, ...]) -> Any:
+    if returned[0]:
+        raise RuntimeError(f"the CUDA driver failed with {returned[0].name}")
+    return returned[-1]
+
+
+def _tensor_map(array: _Operand, dtype: int, extents: list[int], strides: list[int], box: _Shape) -> bytes:
+    """No kernel copies from an empty array. The driver wants an aligned map, so it is called directly."""
+    if not all(extents):
+        return bytes(128)
+    room, rank = ctypes.create_string_buffer(256), len(extents)
+    made = ctypes.addressof(room) + -ctypes.addressof(room) % 128
+    wide, narrow = ctypes.c_uint64 * rank, ctypes.c_uint32 * rank
+    layout = rank, ctypes.c_void_p(array.address), wide(*extents), wide(*strides), narrow(*box), narrow(*[1] * rank)
+    options = 0, 3, 2, 0  # No interleaving, a swizzle and a fetch of 128 bytes, and zeros past the edges.
+    status = ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled(ctypes.c_void_p(made), dtype, *layout, *options)
+    _require(not status, f"the driver has no tensor map of extents {extents} and strides {strides}")
+    return ctypes.string_at(made, 128)
+
+
 class _Invocation:
     """One call, in PyCUDA's current context. Results are NumPy arrays, unless an argument is a GPUArray."""
 
     def __init__(self, source: str) -> None:
         self.source, self.on_host = Path(__file__).with_name(source), True
         self.module: Any = None  # Not kept between calls, since it would keep its context alive.
+        self.handle: Any = None  # The same module for the driver, if a kernel takes tensor maps.
         self.arguments: list[tuple[str, _Operand, bool, str | None]] = []
 
     def argument(self, name: str, value: Any, layout: tuple[Any, ...], written: bool, overlap: str | None) -> _Operand:
@@ -178,10 +202,25 @@ class _Invocation:
             return
         if self.module is None:
             architecture = "{}{}".format(*driver.Context.get_device().compute_capability())
+            architecture += "a" * (b"wgmma.mma_async" in self.source.read_bytes())
             self.module = driver.module_from_buffer(_cubin(self.source, architecture))
         function = self.module.get_function(kernel).prepare(codes)
         addresses = (value.address if isinstance(value, _Operand) else value for value in values)
         function.prepared_call(tuple(map(int, shape[:3])), tuple(map(int, shape[3:])), *addresses)
+
+    def launch_with_maps(self, kernel: str, codes: Sequence[str], shape: _Shape, shared: int, *values: Any) -> None:
+        """PyCUDA packs the arguments side by side, but only the driver knows where an aligned tensor map goes."""
+        if min(shape) <= 0:
+            return
+        if self.handle is None:
+            self.handle = _checked(cuda.cuModuleLoadData(_cubin(self.source, "90a")))
+        function = _checked(cuda.cuModuleGetFunction(self.handle, kernel.encode()))
+        most_shared = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _checked(cuda.cuFuncSetAttribute(function, most_shared, shared))
+        numbers = (value.address if isinstance(value, _Operand) else value for value in values)
+        packed = [ctypes.create_string_buffer(struct.pack(*pair)) for pair in zip(codes, numbers, strict=True)]
+        pointers = (ctypes.c_void_p * len(packed))(*map(ctypes.addressof, packed))
+        _checked(cuda.cuLaunchKernel(function, *map(int, shape), shared, 0, ctypes.addressof(pointers), 0))
 
     def goes_on(self, flags: _Operand, position: int, fault: _Operand | None = None) -> bool:
         """Waits for the GPU. Whether a bool is true there, and there is no fault."""
@@ -191,6 +230,8 @@ class _Invocation:
 
     def finish(self, fault: _Operand | None = None, messages: Sequence[str] = ()) -> None:
         driver.Context.synchronize()
+        if self.handle is not None:
+            _checked(cuda.cuModuleUnload(self.handle))
         if fault and (number := int(fault.view(True, (), ()))):
             raise IndexError(messages[number - 1])
         for _, array, written, _ in self.arguments:
