@@ -1,5 +1,6 @@
 """Fixtures for every test: a cache that is not the user's, and a GPU, which may be the mock in tests/driver."""
 
+import functools
 import gc
 import os
 import tempfile
@@ -71,10 +72,16 @@ def pycuda():
     ps.synchronize()
 
 
+@functools.cache
+def primary_context():
+    """Kept for good: when PyCUDA drops one, the driver is left with it current."""
+    return driver.pycuda().Device(0).retain_primary_context()
+
+
 @pytest.fixture
 def gpuarray(pycuda):
     """`pycuda.gpuarray`, with the first GPU's primary context current."""
-    context = pycuda.driver.Device(0).retain_primary_context()
+    context = primary_context()
     context.push()
     yield pycuda.gpuarray
     context.pop()

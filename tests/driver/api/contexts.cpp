@@ -112,9 +112,11 @@ CUresult cuCtxDestroy(CUcontext context) {
 }
 
 // PyCUDA ends a context this way, a primary one too if it is dropped without `detach`.
+// The real driver leaves a primary one current.
 CUresult cuCtxDetach(CUcontext context) {
   return serve(__func__, [&] {
     require(alive(context) == stack.top(), CUDA_ERROR_INVALID_CONTEXT);
+    if (context->is_primary) return;
     if (!--context->users) destroy(context);
     --stack.depth;
   });
