@@ -26,7 +26,8 @@ UNKNOWN_LENGTH = 16384
 # A kernel that streams through its rows serves any of at least this length.
 LONG_ROW = 256
 # A team goes through this many rows, if what they have in common can then stay in registers.
-SHARING_ROWS = 16
+# Each row waits for its own loads, so more of them lose more than the cache's traffic costs.
+SHARING_ROWS = 2
 # A team's partial row is stored and loaded again, which this many rows make up for.
 LEAST_ROWS = 32
 # The ends of a ragged row go element by element, which this many vectors make up for.

@@ -13,7 +13,7 @@ from polysched.codegen.c.constants import HALF_NAMES, literal, loaded, rounded, 
 from polysched.codegen.c.powers import constant_power, inverse_root
 from polysched.codegen.c.precedence import Code, call, infix, prefixed
 from polysched.errors import InternalError
-from polysched.model.dtypes import FLOAT32, HALVES, INT32, DType
+from polysched.model.dtypes import FLOAT16, FLOAT32, HALVES, INT32, DType
 from polysched.model.expressions import Apply, Constant, constant
 
 
@@ -65,7 +65,7 @@ def on_floats(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
     name, dtype = node.operation, node.dtype
     if dtype not in HALVES or dialect.fastmath or name in _EXACT:
         return _unrounded(node, operands, dialect)
-    if dialect.is_cuda and name in ("add", "subtract", "multiply"):
+    if dialect.is_cuda and (name in ("add", "subtract", "multiply") or (name, dtype) == ("divide", FLOAT16)):
         return loaded(dtype, call(f"ps::half_{name}", *(stored(dtype, operand) for operand in operands)))
     return rounded(dtype, _unrounded(node, operands, dialect))
 

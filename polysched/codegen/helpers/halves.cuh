@@ -125,6 +125,20 @@ __device__ __forceinline__ ps::BFloat16 half_multiply(ps::BFloat16 a, ps::BFloat
 #endif
 }
 
+// A quotient of halves is a tie between two halves, or further from one than this float32 can be wrong by.
+// Unlike a true division it has no branch, and the lanes that share a divisor share its reciprocal.
+__device__ __forceinline__ ps::Half half_divide(ps::Half a, ps::Half b) {
+  const float x = ps::from_half(a), y = ps::from_half(b);
+#ifdef __CUDA_ARCH__
+  float reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(y));
+  const float rough = x * reciprocal, refined = ::fmaf(::fmaf(-y, rough, x), reciprocal, rough);
+  return ps::to_half(::fabsf(refined) > 0 ? refined : rough);  // Zeros and infinities are exact as they are.
+#else
+  return ps::to_half(x / y);
+#endif
+}
+
 // Truncates, and sets the last bit if anything was lost. Rounding that to a half is the same as rounding x.
 __device__ __forceinline__ float round_to_odd(double x) {
   const float nearest = float(x);
