@@ -3,16 +3,37 @@
 import os
 from collections.abc import Sequence
 
-from benchmarks import contractions, elementwise, first_result, latency, loop_nests, memory_bound, scaling, time_loops
+from benchmarks import (
+    cliffs,
+    contractions,
+    elementwise,
+    first_result,
+    latency,
+    loop_nests,
+    memory_bound,
+    scaling,
+    time_loops,
+)
 from benchmarks.gpu import find_gpu, machine
 from benchmarks.options import parse
 from benchmarks.polybench import PROBLEMS
 
-SUITES = ("elementwise", "memory", "time", "contractions", "latency", "first_result", "data", "polybench", "scaling")
+SUITES = (
+    "elementwise",
+    "memory",
+    "time",
+    "contractions",
+    "cliffs",
+    "latency",
+    "first_result",
+    "data",
+    "polybench",
+    "scaling",
+)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    suites = elementwise, memory_bound, time_loops, contractions
+    suites = elementwise, memory_bound, time_loops, contractions, cliffs
     known = *SUITES, *(name for suite in suites for name in suite.WORKLOADS), *PROBLEMS
     given, small = parse("benchmarks", "Print the detailed tables of each suite.", known, arguments)
     names = given or SUITES
@@ -27,6 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         time_loops.run(loops, small)
     if products := [w for name, w in contractions.WORKLOADS.items() if "contractions" in names or name in names]:
         contractions.run(products, small)
+    if steep := [w for name, w in cliffs.WORKLOADS.items() if "cliffs" in names or name in names]:
+        cliffs.run(steep, small)
     if "latency" in names:
         with find_gpu() as gpu:
             latency.run(gpu, small)

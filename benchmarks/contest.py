@@ -1,7 +1,7 @@
 """A workload as the GPU report sees it: the ways to run it, and the check that each must pass."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,19 +51,21 @@ class Contest:
 
 def returning(gpu: Gpu, compiled: Callable[..., Any], inputs: Sequence[Any]) -> Contender:
     """For a function of ours that returns its result."""
-    arrays = _ready(gpu, compiled, inputs)
-    return Contender(lambda: compiled(*arrays), lambda result: result.get())
+    return replace(calling(gpu, compiled, inputs, lambda result, _: [result]), fetch=lambda result: result.get())
 
 
 def updating(gpu: Gpu, compiled: Callable[..., Any], inputs: Sequence[Any]) -> Contender:
     """For one that updates its arguments. Its result is the list of its arrays."""
-    arguments = _ready(gpu, compiled, inputs)
-    arrays = [x for x, given in zip(arguments, inputs, strict=True) if isinstance(given, np.ndarray)]
-    return Contender(lambda: compiled(*arguments), lambda _: [x.get() for x in arrays])
+    positions = [position for position, given in enumerate(inputs) if isinstance(given, np.ndarray)]
+    return calling(gpu, compiled, inputs, lambda _, arguments: [arguments[position] for position in positions])
 
 
-def _ready(gpu: Gpu, compiled: Any, inputs: Sequence[Any]) -> list[Any]:
-    """The arguments on the GPU. The kernels are compiled now, so that the first call's turn is short."""
+def calling(gpu: Gpu, compiled: Any, inputs: Sequence[Any], outputs: Callable[..., Sequence[Any]]) -> Contender:
+    """`outputs` picks what is checked from the result and the arguments.
+
+    The kernels are compiled now, so that the first call's turn is short.
+    """
     arguments = gpu.upload(inputs)
-    (compiled if isinstance(compiled, ps.Module) else compiled.module(*arguments)).resources()
-    return arguments
+    is_module = isinstance(compiled, ps.Module)
+    (compiled if is_module else compiled.module(*arguments)).resources()
+    return Contender(lambda: compiled(*arguments), lambda result: [x.get() for x in outputs(result, arguments)])

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import contractions, elementwise, loop_nests, memory_bound, time_loops
+from benchmarks import cliffs, contractions, elementwise, loop_nests, memory_bound, time_loops
 from benchmarks.contest import Contest
 from benchmarks.gpu import Gpu
 from benchmarks.polybench import PROBLEMS
@@ -24,7 +24,7 @@ _WGMMA = replace(contractions.WORKLOADS["linear_relu"], tensor_cores="wgmma")
 _EVERY = {
     **{
         name: partial(suite.contest, workload)
-        for suite in (elementwise, memory_bound, time_loops, contractions)
+        for suite in (elementwise, memory_bound, time_loops, contractions, cliffs)
         for name, workload in suite.WORKLOADS.items()
     },
     "small_call": partial(elementwise.contest, _SMALL_CALL),
