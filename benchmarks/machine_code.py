@@ -17,6 +17,9 @@ KINDS = {
 }
 _KIND_OF = {opcode: kind for kind, opcodes in KINDS.items() for opcode in opcodes}
 _LINE = re.compile(r"^(\.L_\w+):|/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z0-9]+)(?:.*`\((\.L_\w+)\))?", re.MULTILINE)
+_INSTRUCTION = re.compile(r"^(\.L_\w+):|/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([^;]*);", re.MULTILINE)
+# No load is issued more trips of its loop ahead.
+MOST_TRIPS = 4
 
 
 def disassembled(cubin: bytes) -> str:
@@ -24,6 +27,37 @@ def disassembled(cubin: bytes) -> str:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "kernels.cubin")).write_bytes(cubin)
         return subprocess.run([program, "--print-code", path], capture_output=True, text=True, check=True).stdout
+
+
+def load_to_use(listing: str) -> int | None:
+    """The fewest instructions between a load from global memory and what waits for it, in any loop."""
+    texts: list[str] = []
+    labels, distances = {}, []
+    for label, text in _INSTRUCTION.findall(listing):
+        if label:
+            labels[label] = len(texts)
+            continue
+        texts.append(text)
+        if (jump := re.search(r"BRA.*`\((\.L_\w+)\)", text)) and jump[1] in labels:
+            loop = texts[labels[jump[1]] :]
+            loads = (n for n, one in enumerate(loop) if one.startswith(("LDG.", "LDGSTS")))
+            distances += [_first_wait(loop[n], loop[n + 1 :] + loop * MOST_TRIPS) for n in loads]
+    return min(filter(None, distances), default=None)
+
+
+def _first_wait(load: str, later: list[str]) -> int | None:
+    """An asynchronous copy is waited for by the number of its group, and any other load by a use of its registers."""
+    if load.startswith("LDGSTS"):
+        groups = 0
+        for distance, text in enumerate(later, 1):
+            groups += text.startswith("LDGDEPBAR")
+            if (wait := re.match(r"DEPBAR\.LE SB0, (\w+)", text)) and groups > int(wait[1], 16):
+                return distance
+        return None
+    opcode, first = re.split(r"[ ,]+R", load)[:2]
+    words = 4 if ".128" in opcode else 2 if ".64" in opcode else 1
+    use = re.compile(rf",.*\bR({'|'.join(str(int(first.split(',')[0]) + n) for n in range(words))})\b")
+    return next((distance for distance, text in enumerate(later, 1) if use.search(text)), None)
 
 
 def inner_loop(listing: str) -> Counter[str]:

@@ -13,11 +13,13 @@ from benchmarks import time_programs as programs
 from benchmarks.contest import OURS, Contest, WrongResult, updating
 from benchmarks.counts import registers
 from benchmarks.gpu import Gpu
+from benchmarks.machine_code import disassembled, load_to_use
 from benchmarks.reporting import Row, print_table, timed
 from benchmarks.turns import turn_on_gpu
 from polysched.analysis.spans import loop_spans
 from polysched.passes.rewrites.shared.producers import operations
 from polysched.runtime.call_plan import CallPlan
+from polysched.runtime.cuda.nvrtc import compile_source
 
 # Blocks simulated at each end of a stencil's grid. Those between are counted as the first ones are.
 EDGE_BLOCKS = 8
@@ -137,6 +139,8 @@ def counted(workload: Workload, small: bool) -> Row:
             "Moved, GB": moved / 1e9,
             "Bytes over untiled": moved / (workload.steps * workload.words * arguments[0].nbytes),
             "Work over untiled": _work(tiled) / _work(untiled),
+            "Load to use": load_to_use(disassembled(compile_source(module.source, tiled.device.architecture).cubin))
+            or "",
         }
     else:
         figures = _in_full(workload, workload.small if small else workload.counted)

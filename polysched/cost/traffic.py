@@ -92,7 +92,9 @@ def _accesses(visit: Visit, arrays: Mapping[str, Array]) -> Iterator[tuple[Array
             width, is_copy = array.dtype.itemsize, isinstance(body, Instruction) and body.helper.startswith("copy_")
             if isinstance(body, Instruction) and body.tensor_map and element is None:
                 width *= prod(body.tensor_map.box)
-            elif isinstance(body, Instruction) and body.helper.startswith(("copy_async", "load_matrices")):
+            elif isinstance(body, Instruction) and body.helper.startswith("copy_async"):
+                width = int(body.helper.removeprefix("copy_async").strip("<>"))
+            elif isinstance(body, Instruction) and body.helper.startswith("load_matrices"):
                 width = VECTOR_BYTES
             yield array, element, access.writes, width, is_copy
 

@@ -108,6 +108,17 @@ class Declare:
 
 
 @dataclass(frozen=True)
+class Pointer:
+    """`name` is the array `first` where `condition` holds, and else the array `second`."""
+
+    name: str
+    condition: Index
+    first: str
+    second: str
+    is_written: bool = False
+
+
+@dataclass(frozen=True)
 class Move:
     """Copy `width` consecutive elements in one access, starting at `registers` and at `memory`.
 
@@ -133,7 +144,7 @@ class Poll:
     work: Index
 
 
-Node = For | GridLoop | If | Run | KernelCall | Let | LetValue | Declare | Move | Comment | Poll
+Node = For | GridLoop | If | Run | KernelCall | Let | LetValue | Declare | Pointer | Move | Comment | Poll
 
 
 def leaves(nodes: Iterable[Node]) -> bool:

@@ -29,6 +29,7 @@ class Work:
     """`bodies` run in order wherever `where` holds, for each value of `lanes` that meets `guard`.
 
     Where `full` holds, every value of the lanes meets the guard. Where `whole` does, all of one vector's lanes do.
+    Work that `is_async` only starts its copy from global to shared memory.
     """
 
     bodies: tuple[Body, ...]
@@ -37,6 +38,7 @@ class Work:
     guard: Index = TRUE
     full: Index = TRUE
     whole: Index | None = None
+    is_async: bool = False
 
     @property
     def assignment(self) -> Assign:
@@ -101,7 +103,7 @@ class HardwareAxis:
 class LoweredKernel:
     """A kernel. The host launches it wherever `where` holds. A `strided` axis may have more blocks than a grid.
 
-    `starts` gives, by the name of a statement's iterator, the part of it that the hardware indices decide.
+    `starts` names sums of indices, such as the part of a statement's iterator that the hardware indices decide.
     A block that meets the condition of the `interior` runs that simpler body instead. The compiler is to leave
     registers for so many blocks to be `resident` on a multiprocessor. The launch asks for the `dynamic` buffer.
     """

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
@@ -12,6 +12,14 @@ from polysched.model.index import Atom, Call, Index, factors, index, total
 from polysched.model.ranges import Interval, Ranges
 
 INT_MAX = 2**31 - 1
+
+
+def _operands(atom: Call) -> Iterator[Index]:
+    """Those of `(a && b) && c` are `a`, `b` and `c`."""
+    for operand in atom.operands:
+        inner = operand.atom
+        is_nested = atom.operator in ("and", "or") and isinstance(inner, Call) and inner.operator == atom.operator
+        yield from _operands(inner) if isinstance(inner, Call) and is_nested else [operand]
 
 
 def fits(interval: Interval) -> bool:
@@ -38,12 +46,15 @@ class Indices:
     """Spells indices at one point of a kernel, where `ranges` hold. `variable` gives the code of a name.
 
     `sums` holds variables that are defined there as sums of others.
+    A condition that `is_eager` evaluates all of its parts. NVRTC would make a branch of `&&`, and move the arithmetic
+    that the condition selects into it.
     """
 
     ranges: Ranges
     variable: Callable[[str], Number]
     sizes: Collection[str]
     sums: Mapping[str, Index]
+    is_eager: bool = False
 
     def spell(self, value: Index) -> Number:
         """A sum. Products that share a size are gathered, so that `N*a + N*b + c` reads `(a + b) * N + c`."""
@@ -114,11 +125,14 @@ class Indices:
             return Number(self._comparison(atom), False)
         if atom.operator in ("div", "mod"):
             return self._division(atom)
-        numbers = [self.spell(operand) for operand in atom.operands]
+        numbers = [self.spell(operand) for operand in _operands(atom)]
         codes = [number.code for number in numbers]
         match atom.operator:
             case "not":
                 return Number(prefixed("!", *codes), False)
+            case "and" | "or" if self.is_eager and index(atom).is_affine:
+                symbol = " & " if atom.operator == "and" else " | "
+                return Number(Code(symbol.join(x.within(Precedence.UNARY) for x in codes), Precedence.BITWISE), False)
             case "and" | "or":
                 parts = (code.within(Precedence.COMPARISON) for code in codes)
                 symbol = " && " if atom.operator == "and" else " || "

@@ -6,11 +6,11 @@ from math import inf
 from polysched.codegen.c.constants import memory_type
 from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.indices import Indices, Number, fits
-from polysched.codegen.c.precedence import Code, Precedence
+from polysched.codegen.c.precedence import Code, Precedence, conditional
 from polysched.codegen.c.statement_printer import StatementPrinter, comment, is_variable
 from polysched.codegen.identifiers import Names
 from polysched.lower.addresses import Memory
-from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, LetValue, Move, Node, Run
+from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, LetValue, Move, Node, Pointer, Run
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.index import Index, index, negation
 from polysched.model.ranges import Ranges
@@ -91,6 +91,11 @@ class Printer:
                 return [f"{kind}* const {name} = ({kind}*)ps::dynamic_shared<{array.bytes}>();"]
             case Declare():
                 return [self._declaration(node.array)]
+            case Pointer():
+                kind = "const " * (not node.is_written) + memory_type(self.memory.arrays[node.name].dtype)
+                name, *ends = (self.names.of("array", array) for array in (node.name, node.first, node.second))
+                chosen = conditional(self._index(node.condition, ranges), *map(Code.atom, ends))
+                return [f"{kind}* const {name} = {chosen};"]
             case Move():
                 ends = [f"&{statements.place(end)}" for end in (node.registers, node.memory)]
                 helper = ("store" if node.stores else "load") + ("" if node.aligned else "_if_aligned")

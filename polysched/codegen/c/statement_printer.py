@@ -3,6 +3,7 @@
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from polysched.codegen.c.constants import cast, literal, loaded, memory_type, stored, value_type
 from polysched.codegen.c.float_operations import Dialect
@@ -188,7 +189,8 @@ class StatementPrinter:
             case Scalar():
                 return loaded(node.dtype, Code.atom(self.names.of("scalar", node.name)))
             case IndexValue():
-                number, atom = self.indices.spell(node.value), node.value.atom
+                indices = replace(self.indices, is_eager=self.dialect.is_cuda)
+                number, atom = indices.spell(node.value), node.value.atom
                 is_condition = isinstance(atom, Call) and atom.operator in CONDITIONS
                 return cast(BOOL if is_condition else INT64 if number.wide else INT32, node.dtype, number.code)
             case Element():

@@ -1,16 +1,19 @@
 """One kernel: its IR, its text, and the record of how to launch it."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from dataclasses import replace
 
 from polysched.codegen.c.float_operations import Dialect
+from polysched.codegen.c.long_lines import wrapped
 from polysched.codegen.c.printer import Printer
 from polysched.codegen.executable import Argument, KernelCode, KernelFunction
+from polysched.codegen.gpu.alternating import with_pointers
 from polysched.codegen.gpu.thread_code import ThreadCode
 from polysched.codegen.interface import arguments_of, declaration_of
 from polysched.errors import DeviceLimit
 from polysched.lower.addresses import Memory
 from polysched.lower.gpu.items import accesses
-from polysched.lower.ir import Comment, Declare, GridLoop, Let, Node
+from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, Node
 from polysched.lower.lowered import HardwareAxis, LoweredKernel, kernel_context, works
 from polysched.lower.walk import branch
 from polysched.model.affine import to_sizes
@@ -33,19 +36,21 @@ def generate_kernel(
 ) -> tuple[KernelFunction, str]:
     """`faults` numbers the messages that the kernel may report."""
     memory = Memory(state.arrays, kernel.buffers)
-    body, ranges = _body(state, kernel, memory)
+    chosen, pointers = with_pointers(kernel, memory, [*state.sizes.names, *kernel.host_variables])
+    body, ranges = _body(state, chosen, memory)
     printer = Printer(memory, state.sizes.names, ranges, faults, Dialect(fastmath=state.fastmath))
     touched = {access.array for access in accesses(kernel)}
     printer.name_arrays(array for array in state.arrays if array in touched)
     declarations = [Declare(buffer, buffer.name == kernel.dynamic) for buffer in kernel.buffers]
-    lines = printer.lines([*declarations, *body], ranges)
+    grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
+    lines = [*_assumptions(block), *printer.lines([*declarations, *pointers, *body], ranges)]
+    lines = [part for line in lines for part in wrapped(f"  {line}")]
 
     arguments = arguments_of(state, printer, kernel.host_variables)
     if (need := 8 * len(arguments) + 128 * len(printer.names.maps)) > PARAMETER_BYTES:
         raise DeviceLimit(f"kernel {name}", "bytes of parameters", need, PARAMETER_BYTES)
-    grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
     head = f'extern "C" __global__ void __launch_bounds__({_launch_bounds(state, kernel, block, ranges)})'
-    text = "\n".join([head, _opening(state, kernel, name, arguments), *(f"  {line}" for line in lines), "}\n"])
+    text = "\n".join([head, _opening(state, kernel, name, arguments), *lines, "}\n"])
 
     dynamic = sum(one.array.bytes + SWIZZLE_BYTES for one in declarations if one.dynamic)
     shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register") + SWIZZLE_BYTES * bool(dynamic)
@@ -63,10 +68,24 @@ def _body(state: State, kernel: LoweredKernel, memory: Memory) -> tuple[Sequence
         condition, items = kernel.interior
         inside = code.of(items, context.intersect(to_sizes(condition)), ranges.assuming(condition), {})
         body = branch(ranges.simplify(condition), inside, [Comment("A block at the edge of the grid."), *body])
-    body = [*(Let(name, ranges.simplify(start)) for name, start in kernel.starts), *body]
+    serial = {loop.variable for _, loops in works(kernel.body) for loop in loops}
+    body = _with_starts(body, [Let(name, ranges.simplify(start)) for name, start in kernel.starts], serial)
     for axis in reversed(kernel.axes):
         body, ranges = _decoded(axis, axis.name in kernel.strided, body, ranges, state)
     return body, ranges
+
+
+def _with_starts(nodes: Sequence[Node], starts: Sequence[Let], unknown: Set[str]) -> tuple[Node, ...]:
+    """`nodes` with each of `starts` defined as soon as none of its variables is that of an `unknown` loop."""
+    later = [start for start in starts if start.value.variables & unknown]
+    found: list[Node] = [start for start in starts if start not in later]
+    for node in nodes:
+        if later and isinstance(node, For):
+            node = replace(node, body=_with_starts(node.body, later, unknown - {node.variable}))
+        elif later and isinstance(node, If):
+            node = If(node.condition, *(_with_starts(side, later, unknown) for side in (node.then, node.otherwise)))
+        found.append(node)
+    return tuple(found)
 
 
 def _launch_bounds(state: State, kernel: LoweredKernel, block: Sequence[int | Index], ranges: Ranges) -> str:
@@ -75,6 +94,14 @@ def _launch_bounds(state: State, kernel: LoweredKernel, block: Sequence[int | In
     held = sum(buffer.bytes for buffer in kernel.buffers if buffer.scope == "register")
     resident = kernel.resident or int(held > MANY_REGISTER_BYTES)
     return f"{threads}, {resident}" if resident else str(threads)
+
+
+def _assumptions(block: Sequence[int | Index]) -> list[str]:
+    """The launch bounds give the compiler only a block's size. With its shape, it drops the guards that always hold."""
+    if block[1] == block[2] == 1:
+        return []
+    extents = zip("xyz", block, strict=True)
+    return [f"__builtin_assume(threadIdx.{axis} < {n});" for axis, n in extents if isinstance(n, int) and n > 1]
 
 
 def _opening(state: State, kernel: LoweredKernel, name: str, arguments: Sequence[Argument]) -> str:

@@ -9,7 +9,7 @@ import islpy as isl
 
 from polysched.analysis.progressions import lane_invariant
 from polysched.analysis.spans import without
-from polysched.codegen.gpu.vectors import lane_loops, vectorized
+from polysched.codegen.gpu.vectors import lane_loops, started_copies, vectorized
 from polysched.lower.addresses import Memory
 from polysched.lower.ir import Comment, Node, Run
 from polysched.lower.lowered import Item, LoweredKernel, SerialLoop, Work
@@ -77,6 +77,8 @@ def _expand(memory: Memory, work: Item, values: Mapping[str, Index], ranges: Ran
     if full != FALSE:
         known = ranges.assuming(full)
         bodies = memory.addressed(work.bodies, values, known)
+        if work.is_async and full == TRUE and (started := started_copies(bodies[0], lanes, known, memory)):
+            return started
         whole = vectorized(bodies, lanes, known, memory) if is_vector else lane_loops(lanes, [Run(bodies)])
     if full == TRUE:
         return whole

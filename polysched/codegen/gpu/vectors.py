@@ -15,10 +15,11 @@ from polysched.lower.addresses import Memory
 from polysched.lower.ir import Declare, For, Move, Node, Run
 from polysched.lower.walk import branch
 from polysched.model.arrays import VECTOR_BYTES, Array
-from polysched.model.expressions import Element, Expression, constant, replacing
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import Element, Expression, IndexValue, constant, replacing
 from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, index
 from polysched.model.ranges import Ranges
-from polysched.model.statements import Assign, Body, accesses_of, elements, rewritten
+from polysched.model.statements import Assign, Body, Instruction, accesses_of, elements, rewritten
 
 
 def lane_loops(lanes: Sequence[Lane], body: Sequence[Node], unroll: bool = True) -> tuple[Node, ...]:
@@ -59,6 +60,28 @@ def vectorized(bodies: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, me
         computed = row_by_row(arithmetic, lane, ranges, memory, lambda new: lane_loops([lane], [Run(tuple(new))]))
         nodes += lane_loops(virtual, [*computed, *(move for vector in stores for move in vector.moves(stores=True))])
     return nodes
+
+
+def started_copies(body: Body, lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> Sequence[Node]:
+    """Asynchronous copies from global to shared memory: of whole vectors if they are aligned, and else of elements.
+
+    Zeros arrive where the source's guard fails. Nothing if `body` is no copy.
+    """
+    if not isinstance(body, Assign) or not isinstance(body.value, Element):
+        return ()
+    target, source, width = body.target, body.value, 1
+    if lanes and lanes[-1].vector:
+        lane = lanes[-1]
+        guard = lane_invariant(source.guard, lane, ranges)
+        vector = _Vector.of(replace(source, guard=guard), lanes, ranges, memory)
+        if vector and vector.aligned and not vector.backwards and (vector.width, vector.whole) == (lane.extent, guard):
+            target = replace(target, subscripts=(target.indices[0].substitute({lane.variable: 0}),))
+            source, width, lanes = replace(source, subscripts=(vector.start,), guard=guard), lane.extent, lanes[:-1]
+    is_there = constant(True, BOOL) if source.guard == TRUE else IndexValue(BOOL, source.guard)
+    helper = f"copy_async<{width * source.dtype.itemsize}>"
+    return lane_loops(
+        lanes, [Run((Instruction(helper, (target,), (replace(source, guard=TRUE),), (is_there,), False),))]
+    )
 
 
 def _register_moves(batch: Sequence[Body], lanes: Sequence[Lane], ranges: Ranges, memory: Memory) -> list[Node]:

@@ -1,12 +1,16 @@
 // One instruction each, from sm_80 on. The other bodies call the simulator's model of that instruction.
 
-// Starts to copy 16 bytes from global to shared memory. Unless it is valid, zeros arrive and nothing is read.
-template <class T> __device__ __forceinline__ void copy_async(T* shared, const T* global, bool valid) {
+// Starts to copy 4, 8 or 16 bytes from global to shared memory. Unless it is valid, zeros arrive and nothing is read.
+template <int Bytes, class T> __device__ __forceinline__ void copy_async(T* shared, const T* global, bool valid) {
 #ifdef __CUDA_ARCH__
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
-               ::"r"(ps::shared_address(shared)), "l"(global), "r"(valid ? 16 : 0) : "memory");
+  const unsigned to = ps::shared_address(shared), read = valid ? Bytes : 0;
+  if constexpr (Bytes == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(read) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(global), "n"(Bytes), "r"(read)
+                 : "memory");
 #else
-  __sim::copy_async(shared, global, valid ? 16 : 0);
+  __sim::copy_async(shared, global, Bytes, valid);
 #endif
 }
 

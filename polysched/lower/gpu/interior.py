@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from polysched.lower.lowered import Item, LoweredKernel, Work, with_works, works
-from polysched.model.expressions import Apply, Element, Expression, IndexValue, constant, postorder
+from polysched.lower.gpu.items import accesses
+from polysched.lower.lowered import Item, Items, LoweredKernel, Work, with_works, works
+from polysched.model.expressions import Apply, Constant, Element, Expression, IndexValue, constant, postorder
 from polysched.model.index import FALSE, TRUE, Atom, Call, Index, all_of, at_least, index
 from polysched.model.ranges import Ranges
 from polysched.model.state import State
@@ -38,7 +39,26 @@ def interior(state: State, kernel: LoweredKernel, items: tuple[Item, ...]) -> tu
                     margins[side], settled[test] = min(margins.get(side, int(margin)), int(margin)), outcome
         new[work] = [replace(work, bodies=tuple(_settled(body, settled) for body in work.bodies))]
     condition = all_of(*(at_least(fixed + margin, 0) for fixed, margin in margins.items()))
-    return None if condition.is_constant else (condition, with_works(items, new))
+    if condition.is_constant:
+        return None
+    return condition, _without_unread(with_works(items, new), {buffer.name for buffer in kernel.buffers})
+
+
+def _without_unread(items: Items, buffers: set[str]) -> Items:
+    """`items` without the work that fills one of the `buffers` which only blocks at the edge read."""
+    while True:
+        unread = buffers - {access.array for access in accesses(*items) if not access.writes}
+        idle = [work for work, _ in works(items) if _only_copies_to(work, unread)]
+        if not idle:
+            return items
+        items = with_works(items, dict.fromkeys(idle, ()))
+
+
+def _only_copies_to(work: Work, buffers: set[str]) -> bool:
+    match work.bodies:
+        case [Assign(target, Element() | Constant() as source)]:
+            return target.array in buffers and not source.children
+    return False
 
 
 def _tests(bodies: Iterable[Body]) -> list[Call]:

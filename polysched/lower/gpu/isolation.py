@@ -59,6 +59,8 @@ class Isolation:
 def _may_join(first: Work, second: Work) -> bool:
     if isinstance(first.bodies[0], Barrier | Leave) or isinstance(second.bodies[0], Barrier | Leave):
         return False
+    if first.is_async or second.is_async:
+        return False
     is_alike = first.lanes == second.lanes and first.is_collective == second.is_collective
     return is_alike and first.where.is_equal(second.where)
 

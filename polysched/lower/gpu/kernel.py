@@ -19,6 +19,7 @@ from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.padding import without_guards
 from polysched.lower.gpu.memory.pipelines import pipelined, resident_blocks
 from polysched.lower.gpu.memory.promote import Promoter
+from polysched.lower.gpu.memory.rings import with_rings
 from polysched.lower.gpu.thread_mapping import ThreadMapping, is_spread
 from polysched.lower.lowered import Item, Items, LoweredKernel, Work, kernel_context, serial_nest, works
 from polysched.model.arrays import Array
@@ -32,6 +33,7 @@ from polysched.polyhedra.sets import union
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
+    from polysched.lower.gpu.coordinates import name_coordinates
     from polysched.lower.gpu.interior import interior
     from polysched.lower.gpu.memory.banks import padded_shared
     from polysched.lower.gpu.memory.panels import packed
@@ -102,6 +104,9 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     for array in _contractible(items, mapping):
         items = items if array.name in flags else promoter.contract(items, array)
     items = without_guards(_loads_first(items, allocator.buffers), mapping, allocator)
+    if allocator.windows:
+        name_coordinates(items, mapping)
+        items = with_rings(items, promoter.early, mapping, allocator)
     shared = padded_shared(items, mapping, allocator) if allocator.shared() else []
     registers = allocator.registers()
 

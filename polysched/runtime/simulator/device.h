@@ -11,6 +11,7 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Other threads do write through these pointers while this one waits at a barrier.
 #define __restrict__
+#define __builtin_assume(condition) ((condition) ? void() : __builtin_trap())
 
 #define __SIM_EXPORT extern "C" __attribute__((visibility("default")))
 #define __SIM_JOIN(a, b) a##b
@@ -86,8 +87,8 @@ __SIM_INSTRUCTION mma(Format format, float* d, const unsigned* a, const unsigned
   __sim_port.matrix(MULTIPLY, {d, a, b, format}, line, nullptr);
 }
 
-__SIM_INSTRUCTION copy_async(void* shared, const void* global, Word bytes) {
-  __sim_port.copy_async(shared, global, bytes, __builtin_return_address(0));
+__SIM_INSTRUCTION copy_async(void* shared, const void* global, Word bytes, bool valid) {
+  __sim_port.copy_async(shared, global, bytes, valid, __builtin_return_address(0));
 }
 
 __SIM_INSTRUCTION commit_copies() { __sim_port.commit_copies(); }

@@ -43,6 +43,7 @@ enum State { FRESH, READY, AT_BARRIER, AT_EXCHANGE, AT_MBARRIER, DONE };
 // A cp.async that its thread has yet to wait for.
 struct Copy {
   void* shared;
+  Word bytes;
   char data[16];
   unsigned group;
 };
@@ -195,30 +196,30 @@ Word exchange(Exchange kind, unsigned mask, Word value, int operand, int width, 
 
 bool is_checked() { return launch->view_count; }
 
-// An access of 16 bytes by an instruction that reaches only shared memory, or only global memory.
-void access_in(bool shared, const void* pointer, bool writes, const void* site) {
+// An access by an instruction that reaches only shared memory, or only global memory.
+void access_in(bool shared, const void* pointer, Word bytes, bool writes, const void* site) {
   if (!is_checked()) return;
   const Word address = Word(pointer);
-  const Memory::Array* array = memory.find(address, 16, writes);
-  if (!array) return stop_outside(address, 16, writes);
+  const Memory::Array* array = memory.find(address, bytes, writes);
+  if (!array) return stop_outside(address, bytes, writes);
   if ((array->space == SHARED) != shared)
-    return stop_at("out-of-bounds access", *array, address, 16, writes, "which that instruction cannot reach");
-  access(address, 16, writes, site);
+    return stop_at("out-of-bounds access", *array, address, bytes, writes, "which that instruction cannot reach");
+  access(address, bytes, writes, site);
 }
 
 void matrix(Exchange kind, const Fragments& mine, int line, const void* site) {
-  if (kind == LOAD_MATRICES && current % WARP < 8 * mine.count) access_in(true, mine.a, false, site);
+  if (kind == LOAD_MATRICES && current % WARP < 8 * mine.count) access_in(true, mine.a, 16, false, site);
   exchange(kind, ~0u, Word(&mine), 0, WARP, line);
 }
 
 // The data arrive as late as they may: when the thread waits for them.
-void copy_async(void* shared, const void* global, Word bytes, const void* site) {
-  if (bytes) access_in(false, global, false, site);
-  access_in(true, shared, true, site);
+void copy_async(void* shared, const void* global, Word bytes, bool valid, const void* site) {
+  if (valid) access_in(false, global, bytes, false, site);
+  access_in(true, shared, bytes, true, site);
   Thread& thread = threads[current];
-  thread.copies.push_back({shared, {}, thread.groups});
-  if (bytes) memcpy(thread.copies.back().data, global, bytes);
-  if (is_checked()) memory.stamp(Word(shared), 16, IN_FLIGHT + memory.clock.now + current);
+  thread.copies.push_back({shared, bytes, {}, thread.groups});
+  if (valid) memcpy(thread.copies.back().data, global, bytes);
+  if (is_checked()) memory.stamp(Word(shared), bytes, IN_FLIGHT + memory.clock.now + current);
 }
 
 void commit_copies() { ++threads[current].groups; }
@@ -227,8 +228,8 @@ void await_copies(unsigned groups) {
   Thread& thread = threads[current];
   for (; !thread.copies.empty() && thread.copies.front().group + groups < thread.groups; thread.copies.pop_front()) {
     const Copy& copy = thread.copies.front();
-    memcpy(copy.shared, copy.data, sizeof copy.data);
-    if (is_checked()) memory.stamp(Word(copy.shared), sizeof copy.data, memory.clock.now + current);
+    memcpy(copy.shared, copy.data, copy.bytes);
+    if (is_checked()) memory.stamp(Word(copy.shared), copy.bytes, memory.clock.now + current);
   }
 }
 

@@ -48,7 +48,7 @@ struct Port {
   void (*bad_subscript)(int line, const char* type, long long subscript);
   void (*bad_division)(int line);
   void (*matrix)(Exchange kind, const Fragments& mine, int line, const void* site);
-  void (*copy_async)(void* shared, const void* global, Word bytes, const void* site);
+  void (*copy_async)(void* shared, const void* global, Word bytes, bool valid, const void* site);
   void (*commit_copies)();
   void (*await_copies)(unsigned groups);
   void (*mbarrier)(Signal signal, const void* object, unsigned operand);

@@ -26,7 +26,7 @@ def test_either_layout_goes_by_async_copies_without_bank_conflicts(dtype, orders
     module = tensorized(matmul, a, b, "f32[72,40]", tile=tile, **options).compile("sim")
     traffic = check_product(module, a, b)
     assert traffic.bank_conflicts == 0
-    assert "ps::copy_async(" in module.source and "_ahead" not in module.source
+    assert "ps::copy_async<16>(" in module.source and "_ahead" not in module.source
 
 
 def test_one_module_serves_ragged_and_aligned_sizes():

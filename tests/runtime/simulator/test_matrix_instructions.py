@@ -14,7 +14,7 @@ HEAD = """extern "C" __global__ void k(const ps::Half* x, float* y) {
   unsigned a[4], b[2];
   float d[4] = {};
 """
-COPY = "ps::copy_async(&s[8 * t], &x[8 * t], true); ps::commit_copies();"
+COPY = "ps::copy_async<16>(&s[8 * t], &x[8 * t], true); ps::commit_copies();"
 READY = f"{COPY} ps::await_copies<0>(); __syncthreads();"
 
 
@@ -60,7 +60,7 @@ def test_a_product_of_fragments_that_are_filled_by_hand():
         (f"{READY} d[0] = s[255 - t].bits; {COPY}", "race"),
         (f"{READY} ps::load_matrices<4, false>(a, &s[4 * t]);", "misaligned access"),
         ("ps::load_matrices<4, false>(a, &x[8 * t]);", "which that instruction cannot reach"),
-        ("ps::copy_async(&s[8 * t], &x[8 * t + 8], true);", "out-of-bounds access"),
+        ("ps::copy_async<16>(&s[8 * t], &x[8 * t + 8], true);", "out-of-bounds access"),
         ("if (t == 5) return; ps::mma_f16(d, a, b);", "without lane 5 of its warp"),
     ],
 )
@@ -70,6 +70,6 @@ def test_a_planted_fault_is_caught(body, message):
 
 
 def test_a_copy_that_is_not_valid_reads_nothing_and_leaves_zeros():
-    y = run("""ps::copy_async(&s[8 * t], &x[8 * t + 8], t < 31); ps::commit_copies(); ps::await_copies<0>();
+    y = run("""ps::copy_async<16>(&s[8 * t], &x[8 * t + 8], t < 31); ps::commit_copies(); ps::await_copies<0>();
       d[0] = ps::from_half(s[8 * t + 1]);""")
     assert y[:, 0].tolist() == [*range(9, 256, 8), 0]

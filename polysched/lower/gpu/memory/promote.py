@@ -16,6 +16,7 @@ from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.copies import copy
 from polysched.lower.gpu.memory.footprints import ArrayReference, BufferScope, PromotedBuffer, ReferenceGroup
 from polysched.lower.gpu.memory.registers import RegisterPromoter
+from polysched.lower.gpu.memory.rings import EarlyLoad
 from polysched.lower.gpu.memory.windows import windowed
 from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, Items, box, with_works, works
@@ -36,6 +37,7 @@ class Promoter:
         self.allocator = Allocator(self.state)
         self.registers = RegisterPromoter(mapping, self.allocator)
         self.staged: set[str] = set()
+        self.early: list[EarlyLoad] = []
 
     def stage(self, items: Items, mark: Mark, label: Stage) -> Items:
         """The items under `mark` on copies of an array, between the work that fills them and the work that drains."""
@@ -106,7 +108,7 @@ class Promoter:
         outer = private_loops(self.state, array.name)
         if len(outer) < len(self.mapping.region.host):
             return items
-        if self.mapping.thread_variables and (held := windowed(items, array, self.mapping, self.allocator)):
+        if self.mapping.thread_variables and (held := windowed(items, array, self.mapping, self.allocator, self.early)):
             return held
         scope = BufferScope(self.mapping, items, outer, "register")
         if self.mapping.crossing(flows_of(self.state, array.name), outer, scope.private):

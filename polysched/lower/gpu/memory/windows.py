@@ -13,10 +13,11 @@ from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import without
 from polysched.lower.gpu.items import accesses, work_over, works_using
 from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.memory.rings import EarlyLoad
 from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
 from polysched.lower.lowered import Items, SerialLoop, Work, box, with_works, works
 from polysched.model.arrays import Array
-from polysched.model.expressions import Element, Shuffle, replacing
+from polysched.model.expressions import Element, Expression, Shuffle, replacing
 from polysched.model.index import TRUE, ZERO, Index, at_least, index, less
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign, elements, rewritten
@@ -52,8 +53,13 @@ class _Offset:
     near: int
 
 
-def windowed(items: Items, array: Array, mapping: ThreadMapping, allocator: Allocator) -> Items | None:
-    """None unless every write is to one element for a thread and a lane, and the reads follow, at fixed offsets."""
+def windowed(
+    items: Items, array: Array, mapping: ThreadMapping, allocator: Allocator, early: list[EarlyLoad]
+) -> Items | None:
+    """None unless every write is to one element for a thread and a lane, and the reads follow, at fixed offsets.
+
+    If the rows are written some iterations before their first use, that is added to `early`.
+    """
     uses = [(work, loops, a) for work, loops in works(items) for a in accesses(work) if a.array == array.name]
     (writer, loops, first), writes = uses[0], sum(access.writes for _, _, access in uses)
     lanes = {lane.variable: lane.extent for lane in writer.lanes}
@@ -77,7 +83,14 @@ def windowed(items: Items, array: Array, mapping: ThreadMapping, allocator: Allo
     reads = {element: axes.read(row) for element, row in offsets.items()}
     if any(not -axes.rows < read.row <= 0 for read in reads.values()):
         return None
-    return _Window(axes, array, reads, using, allocator).applied(items)
+    window = _Window(axes, array, reads, using, allocator)
+    read_rows = (reads[access.element] for _, _, access in uses[writes:] if access.element)
+    # What goes to other warps is handed on at the start of an iteration, ahead of the loads.
+    if axes.streamed is not None and (lead := -max((read.row + bool(read.far) for read in read_rows), default=0)) > 0:
+        iteration = next(iter(offsets)).indices[axes.streamed].terms_in(loop.variable for loop in loops)
+        writers = [window.rewritten[work] for work, _, _ in uses[:writes]]
+        early.append(EarlyLoad(writers, iteration, lead, window.own_cell(-lead), window.everyone))
+    return window.applied(items)
 
 
 @dataclass(frozen=True)
@@ -162,13 +175,17 @@ class _Window:
         own = [*axes.threads, *(lane.variable for work in using for lane in work.lanes)]
         self.uniform = one_piece(union(without(work.where, own) for work in using))
         self.everyone = self.uniform.intersect(box(axes.threads.items()))
-
-    def applied(self, items: Items) -> Items:
-        homes = {
+        homes: dict[Expression, Expression] = {
             element: self._register(read.row, self.far.position + read.far, self.near.position + read.near)
             for element, read in self.offsets.items()
         }
-        new = {work: [replace(work, bodies=(rewritten(work.bodies[0], replacing(homes)),))] for work in self.using}
+        self.rewritten = {work: replace(work, bodies=(rewritten(work.bodies[0], replacing(homes)),)) for work in using}
+
+    def own_cell(self, row: int) -> Element:
+        return self._register(row, self.far.position, self.near.position)
+
+    def applied(self, items: Items) -> Items:
+        new = {work: [changed] for work, changed in self.rewritten.items()}
         beyond = {element for element, read in self.offsets.items() if read.far or read.near}
         first = next((work for work in self.using if not beyond.isdisjoint(elements(work.bodies))), None)
         if first is None:

@@ -77,7 +77,8 @@ class OperandTiles:
             assert isinstance(source, Element)
             holds = all_of(valid, value.guard).substitute(at)
             there = constant(True, BOOL) if holds == TRUE else IndexValue(BOOL, holds)
-            issue.append(Work((Instruction("copy_async", (target,), (source,), (there,), False),), direct, (rounds,)))
+            copy = Instruction(f"copy_async<{VECTOR_BYTES}>", (target,), (source,), (there,), False)
+            issue.append(Work((copy,), direct, (rounds,)))
         if not (where := where.subtract(self.direct).coalesce()).is_empty():
             lane = mapping.lane("lane", self.chunk)
             where = where.intersect(box([(lane.variable, lane.extent)]))
