@@ -86,14 +86,15 @@ def elimination(state: State, loop: Loop) -> Elimination | None:
         return None
     nest = _Nest(state, loop)
     updates = {name: falling for name in names if (falling := nest.direction(name)) is not None}
-    if not (wide := [name for name in updates if len(nest.own[name]) > 2]):
+    if not updates:
         return None
     links = list(nest.links())
     graph = nx.DiGraph([(link.source, link.sink) for link in links])
     graph.add_nodes_from(names)
     feeding = [name for name in updates if nest.feeds_itself(name, graph, links)]
-    if (main := next((name for name in wide if name in feeding), None)) is None:
+    if not feeding:
         return None
+    main = max(feeding, key=lambda name: len(nest.own[name]))
 
     # A second system that the same pivots solve, such as a right side, goes along.
     downstream = {main} | nx.descendants(graph, main)
@@ -105,7 +106,7 @@ def elimination(state: State, loop: Loop) -> Elimination | None:
             raise IllegalSchedule(f"finds that at each pivot {name} needs a whole row or column, with all its updates")
     pivots = nest.pivots(members, links)
     order, backwards = nest.order(pivots, links, updates[main])
-    batch = len(nest.own[main]) - 3
+    batch = max(len(nest.unshared(main)), len(nest.own[main]) - 3)
     seeds = ({name: x} for name in feeding if name in members for x in nest.free(name))
     free = {pair for seed in seeds for pair in nest.matching(seed, links).items()}
     groups = [group for group in _in_order(graph, names) if group.isdisjoint(members)]
@@ -169,6 +170,10 @@ class _Nest:
         loads = (load for load in loads_of(self._body(name).value) if load.array in self.written)
         common = set(self.own[name]).intersection(*map(variables_of, loads))
         return [iterator for iterator in self.own[name] if iterator in common]
+
+    def unshared(self, name: str) -> set[str]:
+        """The coordinates that all of an update's operands have."""
+        return set(self.own[name]).intersection(*map(variables_of, loads_of(self._body(name).value)))
 
     def direction(self, name: str) -> bool | None:
         """Whether an update goes to the rows below its pivot (True), or above. None for a statement of another kind."""

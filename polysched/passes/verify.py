@@ -26,6 +26,7 @@ from polysched.polyhedra.sets import constant_bounds, differing, plus, union, un
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
+    from polysched.passes.proof.orders import with_earlier_orders
     from polysched.passes.proof.prove import prove
     from polysched.passes.proof.repeats import check_calls, check_copies
 
@@ -45,6 +46,8 @@ def verify(before: State, after: State) -> State:
         rewritten = proved(after.source)
         after = replace(after, before=rewritten) if after.before else rewritten
         _check_statements(rewritten, after)
+        if source := with_earlier_orders(before, rewritten).before:
+            after = replace(after, before=source)
 
     changed = (*_changed(before, after), *_rewritten(before, after))
     places = list(dict.fromkeys(place for node in changed for place in after.places_under(node)))

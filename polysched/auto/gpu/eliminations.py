@@ -9,25 +9,26 @@ from collections.abc import Iterator
 from math import isqrt
 
 from polysched.analysis.coordinates import coordinates
+from polysched.analysis.dependences import is_parallel
 from polysched.analysis.eliminations import Elimination, elimination
 from polysched.analysis.folds import update_of
 from polysched.analysis.spans import fixed_span, values_at
 from polysched.auto.gpu import products
 from polysched.auto.gpu.tiled import map_tiled
 from polysched.auto.nests import arrays_under, merged, nests_under
-from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.cost.workload import UNKNOWN_EXTENT
 from polysched.errors import IllegalSchedule
 from polysched.model.tree import Loop, chain, loops, parts_of
 
 
 def deep_loops(plan: Plan) -> Iterator[Loop]:
-    """The loops that have two more inside, and no threads, outermost first. A loop that a step makes is among them."""
+    """The loops that have another inside, and no threads, outermost first. A loop that a step makes is among them."""
     seen = set[str]()
     while loop := next((x for x in plan.state.loops.values() if x.name not in seen), None):
         seen.add(loop.name)
         places = plan.state.places_under(loop)
-        is_deep = any(len(place.loops) - place.loops.index(loop) > 2 for place in places)
+        is_deep = any(len(place.loops) - place.loops.index(loop) > 1 for place in places)
         if is_deep and all(inner.is_serial for place in places for inner in place.loops):
             yield loop
 
@@ -37,11 +38,17 @@ def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
     try:
         found = elimination(plan.state, loop)
     except IllegalSchedule as error:
-        plan.note(f"{otherwise}: tile_pivots {error.reason}.")
+        inner = (x for x in loops(loop.child) if len(x.contents.loops) > 2)
+        if not any(recognised(elimination, plan.state, x) for x in inner):  # Else this one only repeats that one.
+            plan.note(f"{otherwise}: tile_pivots {error.reason}.")
         return
     device = plan.state.device
     side = min(device.warp_size, isqrt(device.threads_per_block))
-    if found and _pivots(plan, found) > side:
+    around = plan.state.places_under(loop)[0].loops_above(loop)
+    if not found or _pivots(plan, found) <= side or any(is_parallel(plan.state, outer) for outer in around):
+        return
+    # A single right side makes no contraction, and `block_loops.py` solves for it in one launch.
+    if any(len(member.axes) == 2 for member in found.members) or plan.choose(f"{loop.name}.tiled", False, True):
         size = plan.choose(f"{loop.name}.pivots", side, side // 2)
         yield Candidate(otherwise, _tile, loop.name, found, size)
 

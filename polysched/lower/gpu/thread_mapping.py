@@ -17,7 +17,7 @@ from polysched.lower.gpu.kernel_regions import KernelRegion
 from polysched.lower.gpu.tensor.owners import owners
 from polysched.lower.lowered import HardwareAxis
 from polysched.model.index import ONE, ZERO, Index, index, maximum, product
-from polysched.model.marks import Pack, Reduce
+from polysched.model.marks import Pack, Reduce, Stage
 from polysched.model.state import State
 from polysched.model.tree import BLOCKS, THREADS, VIRTUAL, Loop, Mark, Node, Place, chain, labels_under
 from polysched.polyhedra.names import fresh
@@ -162,8 +162,17 @@ class ThreadMapping:
                 shared_out |= not variables.isdisjoint(self.thread_variables)
                 for place in self.state.places_under(node):
                     self.reduced_over.setdefault((place, node.label.array), set()).update(variables)
+        if shared_out or self._has_nearly_whole_rows():
+            self._pad_to_warps()
+
+    def _has_nearly_whole_rows(self) -> bool:
+        """Whether rows of threads that stage an array lack one of a warp, as they do beside a diagonal."""
+        rows = self.thread_axes
+        return len(rows) > 1 and rows[-1].extent == index(WARP - 1) and bool(labels_under(self.region.nodes, Stage))
+
+    def _pad_to_warps(self) -> None:
         threads = [axis for axis in self.axes if not axis.is_block]
-        if shared_out and all(len(axis.dims) == 1 and axis.extent.is_constant for axis in threads):
+        if all(len(axis.dims) == 1 and axis.extent.is_constant for axis in threads):
             filled, below = {}, 1
             for axis in threads:
                 extent, grain = max(axis.extent.constant, 1), max(WARP // below, 1)

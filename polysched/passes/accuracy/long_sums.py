@@ -10,6 +10,7 @@ from polysched.model.marks import Reduce
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, statement_names
+from polysched.passes.proof.orders import with_earlier_orders
 from polysched.passes.rewrites.widen import may_widen, widened
 from polysched.passes.verify import proved
 from polysched.polyhedra.context import budget
@@ -24,7 +25,7 @@ def widen_long_sums(state: State, has_lanes: bool) -> State:
         with budget(f"widening the sum in {name}"):
             loop = sum_to_widen(state, name)
             if loop and not (has_lanes and _goes_to_lanes(state, loop, name)):
-                state = proved(widened(state, loop.name, name))
+                state = with_earlier_orders(state, proved(widened(state, loop.name, name)))
     return state
 
 

@@ -26,7 +26,7 @@ from polysched.polyhedra.sets import simplified
 
 
 def _offers(at: Site) -> Offers:
-    if any(len(place.loops) > len(at.around) + 2 for place in at.state.places_under(at.loop)):
+    if any(len(place.loops) > len(at.around) + 1 for place in at.state.places_under(at.loop)):
         yield at.offer(at.name, at.factor(32))
 
 

@@ -77,3 +77,25 @@ def test_an_operand_that_a_later_pivot_of_the_tile_overwrites_is_refused():
 
     with pytest.raises(ps.IllegalSchedule, match="reverses a dependence on a"):
         ps.trace(rescaling, "f64[7,7]").schedule().tile_pivots("k", 3)
+
+
+def test_a_later_rewrite_takes_its_dependences_from_the_untiled_order():
+    def squares(a):
+        programs.cholesky(a)
+        a[0, 0] = (a * a).sum()
+
+    tiled = ps.trace(squares, "f64[7,7]").schedule().tile_pivots("k", 3)
+    rewritten = tiled.split_reduction("tmp.r1", 2)
+    assert len(rewritten._state.source.leaves["S2"]) == 1
+    assert "breaks a dependence on a" in str(rewritten.why_not("bind", {"k.point#2": "thread.x"}))
+    check(squares, rewritten, (7, 7))
+
+
+def test_a_single_right_side_has_no_trailing_update():
+    def substitution(lower, b):
+        for i in range(len(b)):
+            b[i] = (b[i] - lower[i, :i] @ b[:i]) / lower[i, i]
+
+    tiled = ps.trace(substitution, "f64[7,7]", "f64[7]").schedule().tile_pivots("i", 3)
+    assert tiled.made["diagonal"] and not tiled.made["trailing"]
+    check(substitution, tiled, (7, 7), 7)
