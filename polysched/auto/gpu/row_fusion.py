@@ -16,7 +16,7 @@ from math import prod
 from polysched.analysis.spans import Span
 from polysched.auto.gpu.fusion import MOST_ARRAYS
 from polysched.auto.gpu.geometry import RowWork, chunk, geometry
-from polysched.auto.gpu.pairs import row_of_pairs
+from polysched.auto.gpu.pair_loops import row_of_pairs
 from polysched.auto.gpu.row_nests import LoopAccess, RowNest, span_of, stride, variable
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Plan

@@ -95,7 +95,7 @@ def _unrounded(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
         case "power", Constant(value=exponent) if float(exponent) == 0.5:  # As in NumPy: (-inf) ** 0.5 is NaN.
             return call(f"::sqrt{suffix}", operands[0])
         case "power" | "float_power", Constant(value=exponent):
-            if power := constant_power(node.operands[0], operands[0], float(exponent)):
+            if power := constant_power(node.operands[0], operands[0], float(exponent), dialect.fastmath):
                 return power
         case "exp" | "exp2" | "tanh", _ if dtype in HALVES and dialect.fastmath:
             return call(f"ps::quick_{name}", *operands)

@@ -19,21 +19,23 @@ _WHOLE = range(-14, 15)
 _HALVES = range(-15, 16, 2)
 
 
-def constant_power(base: Expression, code: Code, exponent: float) -> Code | None:
+def constant_power(base: Expression, code: Code, exponent: float, fastmath: bool) -> Code | None:
     """The power of `base`, whose code is given. None for an exponent that needs `pow`."""
     if exponent in _WHOLE:
         return call(f"ps::power<{int(exponent)}>", code)
     if 2 * exponent in _HALVES:
         helper = "root_power" if _is_unsigned(base) else "signed_root_power"
-        return call(f"ps::{helper}<{int(2 * exponent)}>", code)
+        return call(f"ps::{helper}<{int(2 * exponent)}{', true' * fastmath}>", code)
     return None
 
 
-def with_inverse_root(node: Expression) -> Expression:
-    """`1 / sqrt(x)` as one operation with the same bits, for which a GPU needs a third fewer instructions."""
+def shortened(node: Expression) -> Expression:
+    """The same bits in fewer of a GPU's instructions: `1 / sqrt(x)` as one operation, and `x * x` for `0 + x * x`."""
     match node:
         case Apply(dtype, "divide", (Constant(value=one), Apply(_, "sqrt", operands))) if dtype == FLOAT32 and one == 1:
             return Apply(dtype, "inverse_root", operands)
+        case Apply(_, "add", (Constant(value=zero), term)) if zero == 0 and _is_unsigned(term):
+            return term
     return node
 
 
@@ -61,6 +63,8 @@ def _gives_unsigned(node: Expression, unsigned: set[Expression]) -> bool:
     name, operands = node.operation, node.operands
     if name in ("absolute", "fabs", "exp", "hypot"):
         return True
+    if name == "where":
+        return unsigned.issuperset(operands[1:])
     if name == "fma":
         return (operands[0] is operands[1] or unsigned.issuperset(operands[:2])) and operands[2] in unsigned
     if (factors := operands if name == "times" else factors_of(node)) and factors[0] is factors[1]:

@@ -10,7 +10,7 @@ from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.fused import fused, kept_apart
 from polysched.codegen.c.indices import Indices
 from polysched.codegen.c.operations import choice, spell
-from polysched.codegen.c.powers import with_inverse_root
+from polysched.codegen.c.powers import shortened
 from polysched.codegen.c.precedence import Code, Precedence, call
 from polysched.codegen.identifiers import Names
 from polysched.lower.addresses import Memory
@@ -220,7 +220,7 @@ def _printable(body: Body, dialect: Dialect) -> Body:
     has_complex = any(is_complex(node.dtype) for node in expressions.postorder(_roots(body)))
     body = in_parts(body) if has_complex else body
     if dialect.is_cuda:
-        return rewritten(body, with_inverse_root) if isinstance(body, Assign) else body
+        return rewritten(body, shortened) if isinstance(body, Assign) else body
     return body if dialect.fastmath else kept_apart(body, everywhere=has_complex)
 
 

@@ -31,15 +31,21 @@ template <bool Tiny = true, class T> __device__ __forceinline__ T inverse_root(T
   return 1 / ps::sqrt(x);
 }
 
-// x ** (N / 2) for an odd N, and an x that is neither negative nor -0.
-template <int N, class T> __device__ __forceinline__ T root_power(T x) {
+// x ** (N / 2) for an odd N, and an x that is neither negative nor -0. A Quick one keeps the GPU's estimate of the root.
+template <int N, bool Quick = false, class T> __device__ __forceinline__ T root_power(T x) {
+#ifdef __CUDA_ARCH__
+  if constexpr (Quick && sizeof(T) == 4 && (N == -3 || N == -5)) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return ps::power<-N>(x);
+  }
+#endif
   if constexpr (N > 0) return ps::times(ps::power<N / 2>(x), ps::sqrt(x));
   else if constexpr (N >= -5) return ps::power<-N>(ps::inverse_root<N == -1>(x));
   else return ps::power<N / 2>(x) / ps::sqrt(x);
 }
 
 // The same for any x. As in C's pow, -0 and -inf count as 0 and inf.
-template <int N, class T> __device__ __forceinline__ T signed_root_power(T x) {
-  const T result = ps::root_power<N>(ps::fabs(x));
+template <int N, bool Quick = false, class T> __device__ __forceinline__ T signed_root_power(T x) {
+  const T result = ps::root_power<N, Quick>(ps::fabs(x));
   return x < 0 && x > -ps::infinity<T>() ? ps::bit_cast<float>(0x7fffffff) : result;
 }

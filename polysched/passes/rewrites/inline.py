@@ -6,21 +6,24 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
+import islpy as isl
+
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import last_writers, occurs
 from polysched.analysis.value_flow import solved_point, writer_point
 from polysched.errors import ArgumentError, IllegalSchedule
+from polysched.model.affine import from_set
 from polysched.model.expressions import Checked, Element, Expression, constant, postorder, where
 from polysched.model.index import TRUE, Index, all_of, index
 from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement, read_of
-from polysched.model.tree import restricted
+from polysched.model.tree import restricted, statement_names
 from polysched.passes import arguments
 from polysched.passes.declaration import declare
 from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import unescape
-from polysched.polyhedra.sets import OUT, maps_of
+from polysched.polyhedra.sets import OUT, maps_of, union
 
 # Stencils of stencils multiply; past this the kernel would take minutes to compile.
 MOST_CALLS = 20_000
@@ -54,7 +57,8 @@ def inline(state: State, *producers: str) -> State:
         for i: y[i] = t[i]*t[i + 1]     ->      for i: y[i] = (x[i] + 1)*(x[i + 1] + 1)
 
     A temporary goes, with its statements; an array that the caller sees is still written. Legal if each read gets its
-    value from one statement, and nothing that this statement reads has been overwritten by then.
+    value from one statement, or from later ones that overwrite a part such as a diagonal, and nothing that they read
+    has been overwritten by then.
     """
     arrays = {array_named(state, name) for name in arguments.names(producers, "the arrays")}
     inliner = Inliner(state, arrays)
@@ -63,7 +67,7 @@ def inline(state: State, *producers: str) -> State:
     kept = {name: statement for name, statement in state.statements.items() if name not in dropped}
     statements = {name: inliner.inlined(statement) for name, statement in kept.items()}
     return state.rewritten(
-        Rewrite(recomputed={producer.statement for producer in inliner.producers.values()}),
+        Rewrite(recomputed={case.statement for cases in inliner.producers.values() for case in cases}),
         arrays={name: array for name, array in state.arrays.items() if name not in gone},
         statements=statements,
         tree=restricted(state.tree, lambda leaf: leaf.instances if leaf.statement in kept else None),
@@ -88,13 +92,20 @@ class Inliner:
 
     def __init__(self, state: State, arrays: Collection[str]) -> None:
         self.state, self.arrays = state, arrays
-        self.producers: dict[tuple[str, Element], Recomputation] = {}
+        self.producers: dict[tuple[str, Element], list[Recomputation]] = {}
 
     def producer(self, reader: Statement, element: Element) -> Recomputation:
         """The instance that wrote what `element` reads, in terms of the reader's iterators."""
+        first, *patches = self.cases(reader, element)
+        if patches:
+            raise _needs_one_writer(reader, element)
+        return first
+
+    def cases(self, reader: Statement, element: Element) -> list[Recomputation]:
+        """The same, and after it the instances that have overwritten that one's value where their guards hold."""
         key = reader.name, element
         if key not in self.producers:
-            self.producers[key] = self._producer(reader, element)
+            self.producers[key] = self._cases(reader, element)
         return self.producers[key]
 
     def reads(self, statement: Statement) -> Iterator[Element]:
@@ -124,7 +135,7 @@ class Inliner:
                     raise IllegalSchedule(f"would evaluate more than {MOST_CALLS} producers for each {statement.name}")
                 seen.add(call)
                 open_statements[call.statement] += 1
-                stack += [(call, True), *((inner, False) for inner in self._inner(call).values())]
+                stack += [(call, True), *((inner, False) for cases in self._inner(call).values() for inner in cases)]
         return order[:-1]
 
     def inlined(self, statement: Statement) -> Statement:
@@ -140,30 +151,63 @@ class Inliner:
         target = statement.body.target.rebuilt(lambda child: self._evaluated(child, root, values))
         return replace(statement, body=Assign(target, self._evaluated(statement.body.value, root, values)))
 
-    def _inner(self, call: Recomputation) -> dict[Element, Recomputation]:
+    def _inner(self, call: Recomputation) -> dict[Element, list[Recomputation]]:
         statement = self.state.statements[call.statement]
-        return {e: call.then(self.producer(statement, e), statement.iterators) for e in self.reads(statement)}
+        return {e: [call.then(x, statement.iterators) for x in self.cases(statement, e)] for e in self.reads(statement)}
 
     def _evaluated(self, root: Expression, call: Recomputation, values: dict[Recomputation, Expression]) -> Expression:
         """An expression of the called statement at the call's point, with the values of the calls that it makes."""
         point = dict(zip(self.state.statements[call.statement].iterators, call.point, strict=True))
         new: dict[Expression, Expression] = {}
-        for element, inner in self._inner(call).items():
-            guard = element.guard.substitute(point)
-            new[element] = where(guard, values[inner], constant(0, element.dtype))
+        for element, (first, *patches) in self._inner(call).items():
+            value = values[first]
+            if patches and any(isinstance(node, Checked) for node in postorder([value])):
+                raise IllegalSchedule(
+                    f"cannot inline {first.statement}, which checks its data, where it is overwritten"
+                )
+            for patch in patches:
+                value = where(patch.guard, values[patch], value)
+            new[element] = where(element.guard.substitute(point), value, constant(0, element.dtype))
         for node in postorder([root], new.__contains__):
             if isinstance(node, Checked) and call.guard != TRUE:
                 raise IllegalSchedule(f"cannot inline {call.statement}, which checks its data, into a guarded read")
             new[node] = _guarded(node.rebuilt(new.__getitem__, lambda value: value.substitute(point)), call.guard)
         return new[root]
 
-    def _producer(self, reader: Statement, element: Element) -> Recomputation:
+    def _cases(self, reader: Statement, element: Element) -> list[Recomputation]:
         state, access = self.state, read_of(element)
         sources = [m for m in maps_of(last_writers(state, reader, access)[0]) if occurs(state, m.domain())]
+        if len(sources) > 1:
+            return self._patched(reader, element, sources)
+        return [self._producer(reader, element, sources)]
+
+    def _patched(self, reader: Statement, element: Element, sources: list[isl.Map]) -> list[Recomputation]:
+        """The first writer has an instance for every read, so its expression needs no guard, and stays whole."""
+        state, array = self.state, self.state.arrays[element.array]
+        by_name = {unescape(source.get_tuple_name(OUT) or ""): source for source in sources}
+        first, *others = writers = [state.statements[name] for name in statement_names(state.tree) if name in by_name]
+        read = touch(reader, read_of(element), array)
+        writes = [touch(writer, writer.accesses[-1], array) for writer in writers]
+        is_plain = all(isinstance(x.body, Assign) and x.body.target.array == element.array for x in writers)
+        if not is_plain or array.overlap or element.children or not all(found.exact for found in (read, *writes)):
+            raise _needs_one_writer(reader, element)
+        is_written = not occurs(state, read.relation.domain().subtract(union(x.domain() for x in sources)))
+        is_whole = not occurs(state, read.relation.range().subtract(writes[0].relation.range()))
+        if not is_written or not is_whole or (point := solved_point(first, element)) is None:
+            raise _needs_one_writer(reader, element)
+
+        cases = [Recomputation(first.name, point, element.guard)]
+        for writer in others:
+            source = by_name[writer.name]
+            guard = all_of(element.guard, from_set(source.domain(), reader.iterators, state.sizes.given(reader.domain)))
+            cases.append(Recomputation(writer.name, writer_point(reader, element, writer, source), guard))
+        return cases
+
+    def _producer(self, reader: Statement, element: Element, sources: list[isl.Map]) -> Recomputation:
+        state, access = self.state, read_of(element)
         writer = state.statements[unescape(sources[0].get_tuple_name(OUT) or "")] if len(sources) == 1 else None
         if writer is None or not isinstance(writer.body, Assign) or writer.body.target.array != element.array:
-            reason = f"needs one assignment that gives {reader.name} all that it reads of {element.array}"
-            raise IllegalSchedule(reason, array=element.array)
+            raise _needs_one_writer(reader, element)
         array = state.arrays[element.array]
         read, write = touch(reader, access, array), touch(writer, writer.accesses[-1], array)
         if not element.children and write.exact and array.overlap is None:
@@ -179,6 +223,11 @@ class Inliner:
             f"cannot tell which instance of {writer.name} gives {reader.name} what it reads of {element.array}",
             array=element.array,
         )
+
+
+def _needs_one_writer(reader: Statement, element: Element) -> IllegalSchedule:
+    reason = f"needs one assignment that gives {reader.name} all that it reads of {element.array}"
+    return IllegalSchedule(reason, array=element.array)
 
 
 def _guarded(node: Expression, guard: Index) -> Expression:

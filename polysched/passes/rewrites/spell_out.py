@@ -7,10 +7,11 @@ import islpy as isl
 from polysched.analysis.spans import fixed_span, loop_values
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function, to_set
+from polysched.model.expressions import Expression, choice_by_index
 from polysched.model.index import Index, equal, index
 from polysched.model.rewrite import AnySizes, Origin
 from polysched.model.state import State
-from polysched.model.statements import substituted
+from polysched.model.statements import rewritten, substituted
 from polysched.model.tree import Leaf, Loop, Node, Place, replaced, restricted, sequence, transform
 from polysched.passes.declaration import declare
 from polysched.passes.rewrites.shared.builder import Builder
@@ -96,7 +97,8 @@ def _statement_at(builder: Builder, place: Place, loop: Loop, number: int, value
         return None
     points = points.project_out(SET, old.iterators.index(moving[0]), 1)
     iterators = [name for name in old.iterators if name not in fixed]
-    leaf = builder.statement(f"{old.name}_{number}", iterators, points, substituted(old.body, fixed))
+    body = rewritten(substituted(old.body, fixed), _decided)
+    leaf = builder.statement(f"{old.name}_{number}", iterators, points, body)
 
     new = replace(builder.statements[leaf.statement], run=old.run)
     builder.origins[new.name] = [Origin(old.name, tuple(index(name).substitute(fixed) for name in old.iterators))]
@@ -105,3 +107,10 @@ def _statement_at(builder: Builder, place: Place, loop: Loop, number: int, value
         dims = (from_function(dim, old.iterators).substitute(fixed) for dim in place.values([other]))
         values[other.name] = [new.function(dim) for dim in dims]
     return builder.put(new, values)
+
+
+def _decided(node: Expression) -> Expression:
+    """A choice that depended only on the loop, as one among stacked arrays does, is made now."""
+    if (choice := choice_by_index(node)) and choice.condition.is_constant:
+        return choice.then if choice.condition.constant else choice.otherwise
+    return node

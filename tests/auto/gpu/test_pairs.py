@@ -28,6 +28,14 @@ def batched_nearest(a, b):
     return ((a[:, :, None] - b[:, None]) ** 2).sum(axis=-1).min(axis=2)
 
 
+def periodic_potential(p):
+    d = p[:, None] - p
+    d -= 4 * np.round(d / 4)
+    r2 = (d * d).sum(axis=2)
+    np.fill_diagonal(r2, 100)
+    return r2.sum(axis=1)
+
+
 def energy(x, q):
     return (q[:, None] * q * np.abs(x[:, None] - x)).sum()
 
@@ -37,6 +45,7 @@ def energy(x, q):
     [
         (springs_in_loops, [(131, 2), (131, 2)], 2),
         (batched_nearest, [(9, 129, 2), (9, 140, 2)], 1),
+        (periodic_potential, [(150, 2)], 2),
         (energy, [(257,), (257,)], 3),
     ],
 )

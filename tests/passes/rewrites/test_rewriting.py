@@ -138,3 +138,20 @@ def test_privatize_frees_a_loop_from_a_scratch_array():
     run(folded, rows, sample(4, 5))
     assert "scratch[j]" in kernels_text(folded)
     assert "temporary" in str(source.why_not("privatize", "x"))
+
+
+def patched(x, index, y):
+    t = x[:, None] - x
+    np.fill_diagonal(t, 5)
+    t[0] += x
+    y[:] = t.T
+    u = x[index]
+    u[0] = 1
+    y[0] += u
+
+
+def test_inline_chooses_among_writers_that_overwrite_a_part():
+    schedule = ps.trace(patched, "f32[N]", "i32[N]", "f32[N,N]").schedule()
+    module = run(schedule.inline("t"), patched, sample(4), np.int32([3, 0, 0, 1]), sample(16).reshape(4, 4))
+    assert "t" not in parameters(module)
+    assert "checks its data" in str(schedule.why_not("inline", "u"))
