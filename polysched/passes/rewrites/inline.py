@@ -177,14 +177,14 @@ class Inliner:
     def _cases(self, reader: Statement, element: Element) -> list[Recomputation]:
         state, access = self.state, read_of(element)
         sources = [m for m in maps_of(last_writers(state, reader, access)[0]) if occurs(state, m.domain())]
-        if len(sources) > 1:
+        if len(sources) > 1 and reader.name not in map(_writer_of, sources):
             return self._patched(reader, element, sources)
         return [self._producer(reader, element, sources)]
 
     def _patched(self, reader: Statement, element: Element, sources: list[isl.Map]) -> list[Recomputation]:
         """The first writer has an instance for every read, so its expression needs no guard, and stays whole."""
         state, array = self.state, self.state.arrays[element.array]
-        by_name = {unescape(source.get_tuple_name(OUT) or ""): source for source in sources}
+        by_name = {_writer_of(source): source for source in sources}
         first, *others = writers = [state.statements[name] for name in statement_names(state.tree) if name in by_name]
         read = touch(reader, read_of(element), array)
         writes = [touch(writer, writer.accesses[-1], array) for writer in writers]
@@ -205,7 +205,7 @@ class Inliner:
 
     def _producer(self, reader: Statement, element: Element, sources: list[isl.Map]) -> Recomputation:
         state, access = self.state, read_of(element)
-        writer = state.statements[unescape(sources[0].get_tuple_name(OUT) or "")] if len(sources) == 1 else None
+        writer = state.statements[_writer_of(sources[0])] if len(sources) == 1 else None
         if writer is None or not isinstance(writer.body, Assign) or writer.body.target.array != element.array:
             raise _needs_one_writer(reader, element)
         array = state.arrays[element.array]
@@ -223,6 +223,10 @@ class Inliner:
             f"cannot tell which instance of {writer.name} gives {reader.name} what it reads of {element.array}",
             array=element.array,
         )
+
+
+def _writer_of(source: isl.Map) -> str:
+    return unescape(source.get_tuple_name(OUT) or "")
 
 
 def _needs_one_writer(reader: Statement, element: Element) -> IllegalSchedule:
