@@ -34,9 +34,9 @@ def prepare_pairs(plan: Plan) -> None:
     with as_one(plan, "prepare_pairs"):
         if not any(pair_loops(plan, place) for place in plan.state.places):
             return
-        changed = run(plan, _inline_pair_values, reversed(plan.state.arrays))
+        changed = run(plan, _inline_pair_values, list(plan.state.arrays)[::-1])
         if run(plan, write_out_short_sum, plan.state.statements):
-            run(plan, _inline_pair_values, reversed(plan.state.arrays))
+            run(plan, _inline_pair_values, list(plan.state.arrays)[::-1])
             changed = True
         if changed:
             run(plan, inline, [plan.state.tree], shared_with_reductions(plan.state))
