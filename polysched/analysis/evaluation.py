@@ -24,6 +24,7 @@ _NOT_UFUNCS: dict[str, Callable[..., Any]] = {
     "real": np.real,
     "imag": np.imag,
     "scalar_multiply": operator.mul,
+    "fma": lambda a, b, c: a * b + c,  # Only predictions have one before lowering, and their last bit does not matter.
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from polysched.model.dtypes import DType
-from polysched.model.expressions import Element
+from polysched.model.expressions import Element, Expression
 from polysched.model.index import TRUE, Index
 
 
@@ -71,7 +71,24 @@ class TwoReductions:
     temporaries: Mapping[str, Element]
 
 
-Algebra = Associative | Wider | AnySizes | TwoReductions
+@dataclass(frozen=True)
+class Seams:
+    """Assumes that the recurrence in `loop` equals the checked chunks that `analysis/recurrences/seams.py` spells out.
+
+    Tiles have so many `chunks` of `size` iterations. `by_tile` and `by_chunk` predict each variable, and nothing is
+    assumed of them. `temporaries` names an array for each purpose, and `kept` one for each overwritten element.
+    """
+
+    loop: str
+    size: int
+    chunks: int
+    by_tile: Mapping[Expression, Expression]
+    by_chunk: Mapping[Expression, Expression]
+    temporaries: Mapping[str, str]
+    kept: Sequence[str]
+
+
+Algebra = Seams | Associative | Wider | AnySizes | TwoReductions
 
 
 @dataclass(frozen=True)

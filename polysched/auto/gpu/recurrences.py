@@ -1,0 +1,252 @@
+"""The strategy for a long recurrence with too few others beside it: a thread for each chunk of it.
+
+    for row                             for row*t.tile                  # blocks, with the tile's operands on chip
+      for t                     ->        for t.chunk                   # threads
+        s = r*s + x[row, t]                 for t.term: ...
+
+`split_recurrence` makes the phases, and each becomes a kernel. A chunk has an odd length, so that the threads of a warp
+meet no bank of shared memory twice.
+"""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from math import prod
+
+from polysched.analysis.accumulation import accumulators
+from polysched.analysis.dependences import is_parallel
+from polysched.analysis.folds import update_of
+from polysched.analysis.liveness import users
+from polysched.analysis.recurrences.summaries import Prediction, prediction_of
+from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, recurrence_in
+from polysched.analysis.segments import needs_exit
+from polysched.analysis.spans import outer_names
+from polysched.auto.nests import accesses_under, merged, name_of
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.cost.recurrences import Cut, Recurrences, cut_for, repays_chunks
+from polysched.errors import IllegalSchedule
+from polysched.model.dtypes import is_inexact
+from polysched.model.expressions import Element, postorder, with_parts
+from polysched.model.index import ONE, index
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, parts_of, statement_names
+from polysched.passes.declaration import Made
+
+
+def split_long_recurrence(plan: Plan, loop: Loop) -> Candidates:
+    if loop.contents.bindings != {None} or not _may_hand_on(plan.state, loop):
+        return
+    if not _is_worth_cutting(plan, loop) or is_parallel(plan.state, loop):
+        return
+    sunk = plan.fork()
+    _sink(sunk, loop.name)
+    if not _is_worth_cutting(sunk, loop := sunk.state.loop(loop.name)):
+        return
+    try:
+        recurrence = recurrence_in(sunk.state, loop)
+    except IllegalSchedule:
+        return
+    feeds_back = any(variable in recurrence.sources(variable) for variable in recurrence.variables)
+    if feeds_back and not all(_is_fold(recurrence, variable) for variable in recurrence.variables):
+        yield Candidate(f"The recurrence in loop {loop.name} stays serial", _split, sunk, loop.name)
+
+
+def _is_worth_cutting(plan: Plan, loop: Loop) -> bool:
+    length, around = plan.iterations([loop.name]), plan.state.places_under(loop)[0].loops_above(loop)
+    if any(outer.binding for outer in around) or not repays_chunks(plan.state.device, length, 1, 1):
+        return False
+    count = prod(map(plan.length, _batch(plan.state, loop)))
+    repeats = prod(map(plan.length, around)) // count
+    return repays_chunks(plan.state.device, length, count, repeats) and not needs_exit(plan.state, loop)
+
+
+def _may_hand_on(state: State, loop: Loop) -> bool:
+    """Whether the loop reads what it writes, other than to fold terms into it. This spares isl most loops."""
+    bodies = [state.statements[name].body for name in statement_names(loop)]
+    accesses = accesses_under(state, loop)
+    both = {access.array for access in accesses if access.writes} & {a.array for a in accesses if not a.writes}
+    return bool(both) and not (len(bodies) == 1 and update_of(bodies[0]) and accumulators(state, loop))
+
+
+def _batch(state: State, loop: Loop) -> list[Loop]:
+    """The parallel loops directly around it."""
+    around = state.places_under(loop)[0].loops_above(loop)
+    return [*takewhile(lambda outer: is_parallel(state, outer), reversed(around))][::-1]
+
+
+def _sink(plan: Plan, name: str) -> None:
+    """Bring out the inner loops along which the recurrences are independent, as those of `h = a[t]*h + b[t]` are."""
+    while all(isinstance(part, Loop) for part in parts_of(plan.state.loop(name).child)):
+        trial, inner = plan.fork(), [name_of(part) for part in parts_of(plan.state.loop(name).child)]
+        try:
+            if len(inner) > 1:
+                trial.take("fuse", *inner, why=f"These go over the same elements, in each iteration of {name}.")
+            trial.take("reorder", inner[0], name, why=f"Each iteration of {inner[0]} has a recurrence of its own.")
+        except IllegalSchedule:
+            return
+        if not is_parallel(trial.state, trial.state.loop(inner[0])):
+            return
+        plan.follow(trial)
+
+
+def _is_fold(recurrence: Recurrence, variable: Variable) -> bool:
+    """Whether it is a plain reduction or scan, which the strategy for rows shares out."""
+    target = Element(variable.value.dtype, "@", ())
+    update = update_of(Assign(target, with_parts(variable.next, {variable.value: target})))
+    values = {one.value for one in recurrence.variables}
+    return update is not None and values.isdisjoint(postorder([update.term]))
+
+
+def _split(plan: Plan, sunk: Plan, name: str) -> None:
+    plan.follow(sunk)
+    state, loop = plan.state, plan.state.loop(name)
+    recurrence, batch = recurrence_in(state, loop), _batch(state, loop)
+    try:
+        prediction = prediction_of(recurrence)
+    except IllegalSchedule as error:
+        raise Declined(f"a scan {error.reason}") from error
+    if not state.reassociate and any(is_inexact(one.value.dtype) for one in recurrence.variables):
+        raise Declined("in chunks it would round differently, and `reassociate` is off")
+
+    cut = cut_for(state.device, _work(plan, recurrence, prediction, batch))
+    why = f"it passes between the phases of loop {name}, whose blocks cannot wait for one another"
+    _Mapper(plan, cut, len(batch)).map(name, recurrence)
+    for array in {*plan.state.arrays.keys() - state.arrays.keys(), *(x.initial.array for x in recurrence.variables)}:
+        plan.boundaries[array] = why
+
+
+def _moving(recurrence: Recurrence) -> list[Element]:
+    """The elements that are others in each iteration, the written ones first."""
+    elements = [*(x.target for x in recurrence.stores), *(x for x in recurrence.nodes if isinstance(x, Element))]
+    return [x for x in elements if not x.children and any(TIME in at.variables for at in x.indices)]
+
+
+def _misalignment(recurrence: Recurrence) -> int:
+    """What to add to the loop's value, so that it counts the elements of its first array from a tile's edge."""
+    for element in _moving(recurrence)[:1]:
+        if (offset := element.indices[-1] - index(TIME)).is_constant:
+            return offset.constant if recurrence.times.step > 0 else -offset.constant - 1
+    return 0
+
+
+def _work(plan: Plan, recurrence: Recurrence, prediction: Prediction, batch: Sequence[Loop]) -> Recurrences:
+    moving = _moving(recurrence)
+    # Reads of neighbouring iterations share a copy.
+    streams = {(x.array, *(at - at.constant if TIME in at.variables else at for at in x.indices)): x for x in moving}
+    term_bytes = sum(x.dtype.itemsize for x in (*streams.values(), *recurrence.overwritten))
+    chunk_bytes = sum((len(x.identity) + len(x.variables)) * x.dtype.itemsize for x in prediction.layers)
+
+    addresses = [plan.state.arrays[x.array].address(x.indices) for x in moving]
+    runs_across = any(at.slope(counter) in (ONE, -ONE) for counter in outer_names(batch[-1:]) for at in addresses)
+    columns = plan.length(batch[-1]) if runs_across else 1
+    rows, itemsize = prod(map(plan.length, batch)) // columns, max((x.dtype.itemsize for x in moving), default=1)
+    length = recurrence.times.length
+    return Recurrences(rows, columns, plan.estimate(length), length.is_constant, itemsize, term_bytes, chunk_bytes)
+
+
+class _Mapper:
+    """Cuts a recurrence inside `depth` parallel loops, and maps the loops that are `made` of it."""
+
+    def __init__(self, plan: Plan, cut: Cut, depth: int) -> None:
+        self.plan, self.cut, self.depth = plan, cut, depth
+        self.made: Made = {}
+        self.old_arrays = set(plan.state.arrays)
+
+    def map(self, name: str, recurrence: Recurrence) -> None:
+        if self.cut.in_turn:
+            self._map_tiles_in_turn(name, recurrence)
+            return
+        phases = self._split(name)
+        self._separate(phases, self.depth)
+        for phase in phases:
+            blocks, across = self._around(phase, self.depth), None
+            if phase in self.made["tile"] and self.cut.columns > 1:
+                blocks[-1], across = self._split_columns(blocks[-1], phase)
+            axes = self._threads(phase, across)
+            block = merged(self.plan, [*blocks, phase], "One axis of blocks covers these.")
+            why = "Chunks go to threads, and tiles of them to blocks."
+            self.plan.take("bind", {block: "block.x", **axes}, why=why)
+            if phase in self.made["tile"]:
+                self._stage(block)
+
+    def _map_tiles_in_turn(self, name: str, recurrence: Recurrence) -> None:
+        """One kernel, in which a block carries its values from each tile to the next."""
+        plan, cut = self.plan, self.cut
+        self._separate([name], self.depth)
+        blocks, across = self._around(name, self.depth), None
+        if offset := _misalignment(recurrence) % plan.state.device.warp_size:
+            plan.take("shift", name, offset, why="The tiles of its arrays are then aligned.")
+        made = plan.take("tile", {name: cut.size * cut.chunks}, why="A block holds so many iterations at a time.")
+        (turn,), (name,) = made["tile"], made["point"]
+        if cut.columns > 1:
+            blocks[-1], across = self._split_columns(blocks[-1], turn)
+        elif not blocks:
+            blocks += plan.take("split", turn, plan.iterations([turn]), why="One block takes all the tiles.")["outer"]
+        tile, once = self._split(name)
+        axes = {once: "thread.x"}
+        if across:
+            self._separate([tile, once], 1)
+            axes = {self._around(once, 1)[0]: "thread.x"}
+            plan.take("reorder", tile, across, why="The threads of neighbouring columns share a tile.")
+        axes |= self._threads(tile, across)
+        axes[merged(plan, blocks, "One axis of blocks covers these.")] = "block.x"
+        plan.take("bind", axes, why="Chunks go to threads. A block keeps its recurrences, and so reads its input once.")
+        self._stage(tile)
+
+    def _split(self, name: str) -> list[str]:
+        """Returns the phases, in their order."""
+        why = "A chunk's effect is summed up in a few numbers, and a scan of those tells each chunk where it starts."
+        self.made = self.plan.take("split_recurrence", name, self.cut.size, self.cut.chunks, self.cut.tiles, why=why)
+        return [loop for loop in self.plan.state.loops if loop in (*self.made["tile"], *self.made["once"])]
+
+    def _around(self, name: str, depth: int) -> list[str]:
+        """The innermost loops around one."""
+        loop = self.plan.state.loop(name)
+        names = [outer.name for outer in self.plan.state.places_under(loop)[0].loops_above(loop)]
+        return names[len(names) - depth :]
+
+    def _separate(self, parts: Sequence[str], depth: int) -> None:
+        """Give each of some neighbouring loops its own copy of those around, from the inside out."""
+        state = self.plan.state
+        names, last = statement_names(state.tree), statement_names(state.loop(parts[-1]))[-1]
+        starts = [*(statement_names(state.loop(part))[0] for part in parts), *names[names.index(last) + 1 :][:1]]
+        for level in range(1, depth + 1):
+            outer = self.plan.state.loop(self._around(parts[0], level)[0])
+            if cuts := [name for name in starts if name in statement_names(outer)[1:]]:
+                self.plan.take("distribute", outer.name, before=cuts, why="Each phase gets threads of its own.")
+
+    def _split_columns(self, columns: str, inside: str) -> tuple[str, str]:
+        made = self.plan.take("split", columns, self.cut.columns, why="A block takes neighbours in memory.")
+        (outer,), (inner,) = made["outer"], made["inner"]
+        self.plan.take("reorder", inside, inner, why="They go through their iterations together.")
+        return outer, inner
+
+    def _threads(self, phase: str, across: str | None) -> dict[str, str]:
+        """The axis of threads for each loop of a phase that they share out. Neighbouring ones run `across`."""
+        plan, inside = self.plan, self.plan.state.loop(phase).contents.loops
+        chunks, groups, checks = ([x for x in self.made[role] if x in inside] for role in ("chunk", "group", "check"))
+        for name in (name for name in (*chunks[-1:], *checks) if accumulators(plan.state, plan.state.loop(name))):
+            plan.take("reduce", name, why="It only matters whether any check has failed.")
+        for name in (*groups, *checks):
+            chunks += plan.take("split", name, self.cut.threads, why="A block's threads share these out.")["inner"]
+        return (
+            {across: "thread.x", **dict.fromkeys(chunks, "thread.y")} if across else dict.fromkeys(chunks, "thread.x")
+        )
+
+    def _stage(self, at: str) -> None:
+        """The operands go on chip, and so does what passes from one loop over chunks to another."""
+        state, top = self.plan.state, self.plan.state.loop(at)
+        chunks, terms = (
+            [state.loop(x) for x in self.made[role] if x in top.contents.loops] for role in ("chunk", "term")
+        )
+        accesses = [access for loop in terms for access in accesses_under(state, loop)]
+        operands = {x.array for x in accesses} - {x.array for x in accesses if x.element and x.element.children}
+        staged = []
+        for name in dict.fromkeys(access.array for loop in chunks for access in accesses_under(state, loop)):
+            places = users(state, name)
+            if name in self.old_arrays or not all(place.is_under(top) for place in places):
+                staged += [name] * (name in operands)
+            elif not any(all(place.is_under(loop) for place in places) for loop in chunks):
+                staged.append(name)
+        why = "One coalesced copy serves all the chunks of a tile, and their summaries stay on chip."
+        self.plan.stage(staged, "shared", at, why)

@@ -1,0 +1,48 @@
+"""Long recurrences get a thread for each chunk, with coalesced accesses."""
+
+import numpy as np
+
+import polysched as ps
+
+
+def average(x, alpha):
+    y = np.empty_like(x)
+    y[0] = x[0]
+    for t in range(1, len(x)):
+        y[t] = alpha * x[t] + (1 - alpha) * y[t - 1]
+    return y
+
+
+def returns(rewards, done):
+    out, total = np.empty_like(rewards), np.zeros(rewards.shape[1], np.float32)
+    for t in reversed(range(len(rewards))):
+        total = rewards[t] + np.where(done[t], np.float32(0), 0.9 * total)
+        out[t] = total
+    return out
+
+
+def test_one_long_recurrence_reads_its_input_twice():
+    module = ps.trace(average, "f32[N]", "f32").auto(device=ps.Device()).compile("sim")
+    x, alpha = np.random.default_rng(0).uniform(1, 2, 20011).astype(np.float32), np.float32(0.01)
+    counted = module.traffic(x, alpha)
+    np.testing.assert_allclose(counted.result, average(x, alpha), rtol=1e-5)
+    assert counted.launches == 5 and 32 * counted.transactions < 1.6 * 2 * x.nbytes
+
+    # An unstable filter overflows where the loop does, and is then NaN.
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(module(x, np.float32(2.5)), average(x, np.float32(2.5)), rtol=1e-4)
+
+
+def test_enough_columns_keep_their_blocks_and_read_once():
+    random = np.random.default_rng(0)
+    rewards, done = random.uniform(1, 2, (1001, 19)).astype(np.float32), random.random((1001, 19)) < 0.01
+    counted = (
+        ps.trace(returns, rewards, done).auto(device=ps.Device(multiprocessors=1)).compile("sim").traffic(rewards, done)
+    )
+    np.testing.assert_allclose(counted.result, returns(rewards, done), rtol=1e-5)
+    assert counted.launches == 2 and counted.global_bytes < 1.05 * (2 * rewards.nbytes + done.nbytes)
+
+
+def test_without_reassociation_the_loop_stays():
+    schedule = ps.trace(average, "f32[N]", "f32").auto(device=ps.Device(), reassociate=False)
+    assert not schedule.steps and "`reassociate` is off" in schedule.notes[0]
