@@ -122,6 +122,8 @@ class StepMethods:
 
     def spell_out(self, /, loop: str) -> Self:
         """Replace a short `loop` by a copy of its body for each iteration, with statements and loops of its own."""
+    def split_recurrence(self, /, loop: str, size: int, chunks: int, tiles: int) -> Self:
+        """Predict the values that `loop` carries into each `size` iterations, so that those can run apart."""
 
     def split_reduction(
         self, /, loop: str | Mapping[str, int] | None = None, size: int | None = None, **by_loop: int

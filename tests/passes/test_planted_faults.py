@@ -218,6 +218,7 @@ CASES = {
     "skew": (GRID, lambda s: s.skew("j", by="i")),
     "snapshot": ((paths, "f32[4,4]"), lambda s: s.snapshot("k")),
     "split": (GRID, lambda s: s.split("j", 3)),
+    "split_recurrence": ((running, "f32[4]", "f32[4]"), lambda s: s.split_recurrence("j", 2, 2, 1)),
     "split_reduction": (SUMS, lambda s: s.split_reduction("j", 3)),
     "split_reduction of a scan": ((scan, "f32[N]", "f32[N]"), lambda s: s.split_reduction("j", 3)),
     "split_reduction of a scatter": ((histogram, "f32[N]", "f32[4]"), lambda s: s.split_reduction("j", 3)),

@@ -9,6 +9,7 @@ from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
 from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible_nests, move_fill, siblings
 from polysched.auto.gpu.layouts import transposition
 from polysched.auto.gpu.nest_orders import deepen_nest, order_for_memory
+from polysched.auto.gpu.recurrences import split_long_recurrence
 from polysched.auto.gpu.segments import map_segments
 from polysched.auto.gpu.small_problems import map_small_problems
 from polysched.auto.gpu.wavefronts import innermost_bodies, map_wavefront
@@ -72,6 +73,7 @@ def _prepare(plan: Plan) -> None:
     pairs.prepare_pairs(plan)
     run(plan, map_segments, each_nest(plan) if plan.has_exits else ())
     run(plan, map_wavefront, innermost_bodies(plan.state))
+    run_each(plan, split_long_recurrence, each_loop(plan, plan.state.loops.values()))
     run(plan, map_small_problems, each_nest(plan))
     run_each(plan, block_loops.keep_recurrence_inside, outermost_loops(plan))
     run(plan, _expose_parallelism, [plan.state.tree])
