@@ -19,6 +19,7 @@ import islpy as isl
 from polysched.analysis.accesses import Touch, anywhere, sharpest_touch, storage_touch, touch
 from polysched.analysis.dataflow import check_pairs, last_writes, reaching
 from polysched.analysis.execution_order import order_tree
+from polysched.analysis.scatters.writes import atomic_mark
 from polysched.errors import BudgetExceeded
 from polysched.model.arrays import Array
 from polysched.model.flattening import Flattening
@@ -143,7 +144,18 @@ def edges(state: State, places: Sequence[Place], storage: str | None = None) -> 
             relation = dependence.relation
             if len(state.places_of(dependence.source)) > 1 or len(state.places_of(dependence.sink)) > 1:
                 relation = relation.intersect_domain(source.leaf.instances).intersect_range(sink.leaf.instances)
-            yield Edge(dependence, source, sink, relation)
+            yield from _beyond_atomics(state, Edge(dependence, source, sink, relation))
+
+
+def _beyond_atomics(state: State, edge: Edge) -> Iterator[Edge]:
+    """The edge without its pairs in one run of an `Atomic` mark, which need no order."""
+    mark = atomic_mark(edge.source, edge.dependence.storage)
+    if mark is None or not edge.sink.is_under(mark):
+        yield edge
+        return
+    values = (pair for loop in edge.source.loops_above(mark) for pair in edge.values(loop))
+    if parts := list(apart(state, edge.relation, values)):
+        yield replace(edge, relation=union(parts))
 
 
 def occurs(state: State, found: _Relation) -> bool:

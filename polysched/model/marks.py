@@ -43,6 +43,22 @@ class Reduce:
 
 
 @dataclass(frozen=True)
+class Atomic:
+    """The subtree's writes to `array` may come in any order, and at once. See `analysis/scatters/writes.py`."""
+
+    array: str
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A block makes the subtree's atomic updates of `array` in `copies` of so many `bins`. See `share_bins`."""
+
+    array: str
+    bins: int
+    copies: int
+
+
+@dataclass(frozen=True)
 class Tensorize:
     """The subtree is a sum of products, which a block computes by `instruction`. See `passes/mapping/tensorize.py`.
 
@@ -65,4 +81,4 @@ class Foreign:
     name: str
 
 
-Label = Kernel | EmptyBand | Stage | Pack | Pipeline | Reduce | Tensorize | Foreign
+Label = Kernel | EmptyBand | Stage | Pack | Pipeline | Reduce | Atomic | Bins | Tensorize | Foreign

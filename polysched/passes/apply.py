@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from polysched.errors import ArgumentError, IllegalSchedule
-from polysched.model.marks import Reduce, Stage
+from polysched.model.marks import Atomic, Bins, Reduce, Stage
 from polysched.model.state import State
 from polysched.model.tree import Band, Loop, Mark, Node, children, transform
 from polysched.passes.declaration import Outcome, declaration
@@ -67,7 +67,7 @@ def _without_idle_marks(state: State) -> State:
     """A mark goes once no statement under it uses its array, which a step may have removed or taken elsewhere."""
 
     def is_idle(node: Node) -> bool:
-        if not isinstance(node, Mark) or not isinstance(node.label, Stage | Reduce):
+        if not isinstance(node, Mark) or not isinstance(node.label, Stage | Reduce | Atomic | Bins):
             return False
         statements = (state.statements[leaf.statement] for leaf in node.contents.leaves)
         return all(access.array != node.label.array for statement in statements for access in statement.accesses)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import islpy as isl
 
-from polysched.model.marks import Reduce, Stage
+from polysched.model.marks import Atomic, Bins, Reduce, Stage
 from polysched.model.state import State
 from polysched.model.tree import (
     Leaf,
@@ -22,6 +22,8 @@ from polysched.model.tree import (
     transform,
 )
 from polysched.polyhedra.names import fresh
+
+_OF_AN_ARRAY = Stage, Reduce, Atomic, Bins
 
 
 def swapped(state: State, old: Node, new: Node) -> State:
@@ -53,7 +55,7 @@ def with_marks_on(tree: Node, arrays: Mapping[str, str]) -> Node:
     """`tree` with the marks of each key of `arrays` on its value instead."""
 
     def rename(node: Node) -> Node:
-        if isinstance(node, Mark) and isinstance(node.label, Stage | Reduce) and node.label.array in arrays:
+        if isinstance(node, Mark) and isinstance(node.label, _OF_AN_ARRAY) and node.label.array in arrays:
             return Mark(replace(node.label, array=arrays[node.label.array]), node.child)
         return node
 

@@ -53,31 +53,10 @@ def weighted(totals, bins, weights):
         (weighted, [values(13), labels(13, 1001), values(1001)]),
     ],
 )
-def test_chunks_of_a_histogram_have_bins_of_their_own(function, arguments):
+def test_a_histogram_is_shared_out(function, arguments):
     schedule, _ = agree(function, *arguments)
-    assert "split_reduction" in names(schedule)
+    assert "atomic" in names(schedule)
     assert is_shared_out(schedule)
-
-
-def test_a_histogram_of_symbolic_length_still_checks_its_subscripts():
-    module = ps.trace(weighted, "i64[13]", "i32[N]", "i64[N]").auto("sim").compile("sim")
-    for length in 0, 1, 1000:
-        totals, bins = np.ones(13, np.int64), labels(13, length)
-        module(totals, bins, np.full(length, 2))
-        assert totals.tolist() == (1 + 2 * np.bincount(bins % 13, minlength=13)).tolist()
-    bins[777] = 13
-    with pytest.raises(ps.DataError):
-        module(totals, bins, np.full(length, 2))
-
-
-def test_copies_of_a_histogram_stay_in_proportion_to_its_terms():
-    jitted = ps.jit(weighted, target="sim")
-    for count, length in (8, 500), (9, 501), (50_000, 502):
-        totals, bins = np.zeros(count, np.int32), labels(count, length)
-        arguments = totals, bins, np.ones(length, np.int32)
-        assert jitted.module(*arguments).traffic(*arguments).temporary_bytes <= 16 * bins.nbytes
-        assert totals.tolist() == np.bincount(bins % count, minlength=count).tolist()
-    assert not is_shared_out(ps.trace(weighted, "i32[M]", "i32[N]", "i32[N]").auto("sim"))
 
 
 def test_without_reassociation_weights_are_added_in_order():

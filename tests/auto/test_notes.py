@@ -38,7 +38,7 @@ REFUSED = [
     ("sim", "return np.sqrt(((x[:, None] - x) ** 2).sum(2))", ["f32[900,3]"], "write_out", "stays a loop"),
     ("sim", SEARCH, ["f32[9000]"], "locate", "The search in loop i stays serial"),
     ("sim", TRIANGLE, [SQUARE, "f32[1]"], "split_reduction", "The sums of loop i stay serial"),
-    ("sim", HISTOGRAM, ["u8[900,900]", "i32[256]"], "flatten", "are whole rows"),
+    ("sim", HISTOGRAM, ["u8[900,900]", "i32[256]"], "atomic", "The writes to y stay serial"),
     ("sim", FILL, [VECTOR, "f32[70]", VECTOR], "move", "is a kernel of its own"),
     ("sim", "y[...] = x + 1\nz[...] = x.T * 2", [SQUARE] * 3, "reorder", "shares no loads with"),
     ("sim", "return x + y", [SQUARE, VECTOR], "flatten", "is not vectorised"),

@@ -35,7 +35,7 @@ def map_segments(plan: Plan, nest: Nest) -> Candidates:
         return
     if not any(is_serial(state, [loop], sums[loop.name]) for loop in inner):
         summing = [name for name, arrays in sums.items() if arrays]
-        yield Candidate(f"One thread takes each row of loop {top.name}", _map, top.name, summing, _lanes(plan, top))
+        yield Candidate(f"One thread takes each row of loop {top.name}", _map, top.name, summing, lanes_for(plan, top))
 
 
 def _map(plan: Plan, rows: str, summing: list[str], lanes: int) -> None:
@@ -48,7 +48,7 @@ def _map(plan: Plan, rows: str, summing: list[str], lanes: int) -> None:
     plan.take("map_rows", rows, block=team, thread=team, step=[1, 1], why=why)
 
 
-def _lanes(plan: Plan, top: Loop) -> int:
+def lanes_for(plan: Plan, top: Loop) -> int:
     """About the mean length of a row, if the rows share out the longest axis along which data picks."""
     state, warp = plan.state, plan.state.device.warp_size
     elements = (access.element for access in accesses_under(state, top) if access.element)

@@ -25,7 +25,7 @@ from polysched.isl_tree.renaming import renamed_set
 from polysched.model import tree
 from polysched.model.expressions import Scalar
 from polysched.model.index import index
-from polysched.model.marks import Pack, Pipeline, Reduce, Stage
+from polysched.model.marks import Atomic, Bins, Pack, Pipeline, Reduce, Stage
 from polysched.model.signature import (
     ArrayParameter,
     ConstantResult,
@@ -174,7 +174,8 @@ def _as_source(state: State) -> State:
     """The order defines the program, so a set node whose children depend on each other runs them as they are listed."""
     for node in tree.walk(state.tree):
         mapped = isinstance(node, tree.Loop) and (node.binding or node.vector)
-        if mapped or (isinstance(node, tree.Mark) and isinstance(node.label, Stage | Reduce | Pack | Pipeline)):
+        label = node.label if isinstance(node, tree.Mark) else None
+        if mapped or isinstance(label, Stage | Reduce | Pack | Pipeline | Atomic | Bins):
             raise ArgumentError(
                 "`order` binds, vectorises, stages or reduces, which has to be checked against a program: "
                 "give the plain order here, and this tree to program.schedule(tree)",

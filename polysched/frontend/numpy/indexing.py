@@ -326,11 +326,17 @@ def _overwrites_source(target: Tensor, source: Tensor) -> bool:
         return not facts.proves(negation(all_of(*meet, too_early)))
 
 
+_UPDATES_AT = frozenset({
+    "add", "subtract", "multiply", "maximum", "minimum", "fmax", "fmin", "bitwise_and", "bitwise_or", "bitwise_xor",
+    "logical_and", "logical_or", "logical_xor",
+})  # fmt: skip
+
+
 @handles(np.ufunc.at)
 def _at(recorder: Recorder, ufunc: np.ufunc, array: Any, key: Any, value: Any) -> None:
     """Unlike `array[key] += value`, this sees each of its own earlier writes."""
     items = _items(recorder, key, writable(recorder, array).ndim)
-    if operation_name(ufunc) not in ("add", "subtract", "multiply", "maximum", "minimum"):
+    if operation_name(ufunc) not in _UPDATES_AT:
         raise Unsupported(f"{ufunc.__name__}.at with these arguments", hint="Use a loop.")
     items = [copied(item) if isinstance(item, Tensor) else item for item in _without_masks(recorder, array, items)]
     view, value = _locate(recorder, array, items), copied(tensor(recorder, value))

@@ -12,6 +12,7 @@ struct Counts {
   Word accesses[2][5];  // Global loads and stores, of 1, 2, 4, 8 and 16 bytes.
   Word sectors[2];
   Word shared_bytes, bank_conflicts;
+  Word atomics[2];  // In global and in shared memory. Each also counts as a store.
 };
 
 // A row of a tensor copy, which is counted as vectors of 16 bytes and then single halves.

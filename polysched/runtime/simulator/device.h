@@ -112,6 +112,30 @@ __SIM_INSTRUCTION warpgroup(Exchange kind, const Fragments& mine, int line = __b
   __sim_port.matrix(kind, mine, line, nullptr);
 }
 
+// Blocks and threads take turns, so an update is atomic as it is. The engine hears of it as one access.
+inline __attribute__((noinline)) __SIM_UNCHECKED void note_atomic(const void* address, Word bytes) {
+#ifdef __SIM_CHECKED
+  __sim_port.atomic(Word(address), bytes, __builtin_return_address(0));
+#endif
+}
+
+template <class T> __attribute__((noipa)) __SIM_UNCHECKED T read_unseen(const T* address) { return *address; }
+template <class T> __attribute__((noipa)) __SIM_UNCHECKED void write_unseen(T* address, T value) { *address = value; }
+
+template <class T, class F> __forceinline__ T atomic_change(T* address, F change) {
+  note_atomic(address, sizeof(T));
+  const T old = read_unseen(address);
+  write_unseen(address, T(change(old)));
+  return old;
+}
+
+template <class T, class V> __forceinline__ void atomic_store(T* address, V value) {
+  T whole;
+  whole = value;
+  for (Word done = 0; done < sizeof(T); done += alignof(T)) note_atomic((char*)address + done, alignof(T));
+  write_unseen(address, whole);
+}
+
 // Starts each iteration of a loop. A checked program must not see it touch memory, nor load a value again after it,
 // which would count as traffic. So there it passes for a mere function of an operand that is never the same.
 #ifdef __SIM_CHECKED
@@ -152,6 +176,17 @@ template <class... T> struct Layout<void(T...)> {
 };
 
 }  // namespace __sim
+
+#define __SIM_ATOMIC(name, result) \
+  template <class T> __forceinline__ T name(T* address, T term) { \
+    return __sim::atomic_change(address, [=](T old) { return result; }); \
+  }
+__SIM_ATOMIC(atomicAdd, old + term)
+__SIM_ATOMIC(atomicMax, term > old ? term : old)
+__SIM_ATOMIC(atomicMin, term < old ? term : old)
+__SIM_ATOMIC(atomicAnd, old & term)
+__SIM_ATOMIC(atomicOr, old | term)
+__SIM_ATOMIC(atomicXor, old ^ term)
 
 // Follows the source, once for each kernel.
 #define __SIM_KERNEL(name) \

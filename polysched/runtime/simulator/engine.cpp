@@ -130,7 +130,8 @@ void stop_racing(const View& array, Word address, Word bytes, bool writes, Memor
 
 // What a running thread calls
 
-void access(Word address, Word bytes, bool writes, const void* site) {
+void touch(Word address, Word bytes, Use use, const void* site) {
+  const bool writes = use != READ;
   if (threads[current].fiber->holds(address)) return;
   if (!writes && address >= launch->constants_low && address < launch->constants_high) return;
   const Memory::Array* array = memory.find(address, bytes, writes);
@@ -141,12 +142,19 @@ void access(Word address, Word bytes, bool writes, const void* site) {
     return stop_at("misaligned access", *array, address, bytes, writes, "at an address that is no multiple of that");
   if (writes && array->space == READ_ONLY)
     return stop_at("out-of-bounds access", *array, address, bytes, writes, "which the program only reads");
-  if (const auto other = memory.touch(*array, address, bytes, writes, current); other.stamp)
+  if (const auto other = memory.touch(*array, address, bytes, use, current); other.stamp)
     return stop_racing(*array, address, bytes, writes, other);
   if (launch->counts && array->space != REPORT)
     for (Word done = 0; done < bytes; done += width)
       requests.note(site, *array, address + done, width, writes, current % WARP);
+  if (launch->counts && use == ATOMIC) ++launch->counts->atomics[array->space == SHARED];
 }
+
+void access(Word address, Word bytes, bool writes, const void* site) {
+  touch(address, bytes, writes ? WRITE : READ, site);
+}
+
+void atomic(Word address, Word bytes, const void* site) { touch(address, bytes, ATOMIC, site); }
 
 void bad_subscript(int line, const char* type, long long subscript) {
   report("out-of-bounds access", current, "uses subscript %lld of an array of type %s, at line %d", subscript, type,
@@ -466,7 +474,7 @@ void run_block(Word number) {
 bool run_launch(Launch* given) try {
   launch = given;
   *launch->port = {{}, {}, launch->block, launch->grid, access, barrier, exchange, bad_subscript, bad_division,
-                   matrix, copy_async, commit_copies, await_copies, mbarrier, copy_box, poll};
+                   matrix, copy_async, commit_copies, await_copies, mbarrier, copy_box, atomic, poll};
   thread_count = launch->block.x * launch->block.y * launch->block.z;
   for (unsigned number = 0; number < thread_count; ++number) threads[number].index = unflatten(number, launch->block);
   fibers_started = idle_count = 0;

@@ -54,6 +54,7 @@ class Counts(Structure):
         ("sectors", c_uint64 * 2),
         ("shared_bytes", c_uint64),
         ("bank_conflicts", c_uint64),
+        ("atomics", c_uint64 * 2),
     )
 
     def add(self, other: Counts, times: float) -> None:

@@ -64,9 +64,13 @@ struct Clock {
   }
 };
 
+// Reads do not race with one another, and nor do atomic updates.
+enum Use { READ, ATOMIC, WRITE };
+
 // Two readers are enough: a writer can be only one of them. The first is the oldest that is still unordered.
+// The same holds for atomic updates.
 struct Cell {
-  Stamp write, reads[2];
+  Stamp write, shared[2][2];
 };
 
 // The cells of a run of arrays that overlap. Past 2 * END elements, only the first and the last END have any.
@@ -132,7 +136,7 @@ class Memory {
   }
 
   // Notes an access, and returns an earlier one that it races with, if there is any.
-  Conflict touch(const Array& array, Word address, Word bytes, bool writes, unsigned thread) {
+  Conflict touch(const Array& array, Word address, Word bytes, Use use, unsigned thread) {
     if (array.shadow < 0) return {};
     const Shadow& shadow = shadows[array.shadow];
     const Stamp stamp = clock.now + thread;
@@ -142,13 +146,11 @@ class Memory {
       if (n - Shadow::END < skipped) continue;
       Cell& cell = cells[shadow.first_cell + (n < Shadow::END ? n : n - skipped)];
       if (unordered(cell.write)) return {cell.write, true};
-      if (!writes) {
-        cell.reads[unordered(cell.reads[0])] = stamp;
-        continue;
-      }
-      for (Stamp read : cell.reads)
-        if (unordered(read)) return {read, false};
-      cell = {stamp, {}};
+      for (Use other : {READ, ATOMIC})
+        for (Stamp earlier : cell.shared[other])
+          if (other != use && unordered(earlier)) return {earlier, other == ATOMIC};
+      if (use == WRITE) cell = {stamp, {}};
+      else cell.shared[use][unordered(cell.shared[use][0])] = stamp;
     }
     return {};
   }

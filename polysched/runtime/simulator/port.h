@@ -53,6 +53,7 @@ struct Port {
   void (*await_copies)(unsigned groups);
   void (*mbarrier)(Signal signal, const void* object, unsigned operand);
   void (*copy_box)(void* shared, const void* mbarrier, const TensorMap& map, const int* corner, unsigned rank);
+  void (*atomic)(Word address, Word bytes, const void* site);
   void (*poll)();  // A thread calls it after every TICKS iterations of its loops, and may never come back.
   unsigned ticks;
   char* pool;  // The dynamic shared memory. The program fills these two in.

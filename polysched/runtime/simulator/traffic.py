@@ -16,7 +16,8 @@ class Traffic:
 
     `load_widths` and `store_widths` map bytes to the number of global accesses of that width. `transactions` counts
     the 32-byte sectors that each warp's requests touch, and `bank_conflicts` the extra passes over shared memory.
-    `temporary_bytes` is the memory that the call takes beyond its arguments and results.
+    `temporary_bytes` is the memory that the call takes beyond its arguments and results. An atomic update also
+    counts as a store.
     """
 
     launches: int
@@ -27,6 +28,8 @@ class Traffic:
     transactions: int
     shared_bytes: int
     bank_conflicts: int
+    global_atomics: int
+    shared_atomics: int
     temporary_bytes: int
     bytes_by_array: Mapping[str, int]
     transactions_by_array: Mapping[str, int]
@@ -62,6 +65,8 @@ def count(plan: CallPlan, values: Sequence[object], slots: list[Any], edge_block
         transactions=sum(total.sectors),
         shared_bytes=total.shared_bytes,
         bank_conflicts=total.bank_conflicts,
+        global_atomics=total.atomics[0],
+        shared_atomics=total.atomics[1],
         temporary_bytes=sum(allocation.nbytes for allocation in plan.allocations if not allocation.is_result),
         bytes_by_array={name: asked for name, (asked, _) in call.counters.items() if asked},
         transactions_by_array={name: sectors for name, (_, sectors) in call.counters.items() if sectors},

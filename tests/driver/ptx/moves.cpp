@@ -80,24 +80,7 @@ Action convert_address(Statement& statement) {
   return [change, s = statement.slots<2>()](Thread& thread) { thread[s[0]] = thread[s[1]] + change; };
 }
 
-// `atom.cas old, [address], expected, desired`
-Action compare_and_swap(Statement& statement) {
-  statement.require({"cas"});
-  statement.take("relaxed");
-  statement.take("gpu");
-  const Space space = take_space(statement);
-  const Type type = statement.take_type();
-  return [=, s = statement.slots<4>(), offset = statement.operands[1].offset](Thread& thread) {
-    u8* memory = thread.at(space, thread[s[1]] + offset, type.bytes());
-    u64 old = 0;
-    std::memcpy(&old, memory, type.bytes());
-    if (old == type.truncated(thread[s[2]])) std::memcpy(memory, &thread[s[3]], type.bytes());
-    thread[s[0]] = old;
-  };
-}
-
-const Decoders entered({{"mov", move}, {"ld", load_or_store}, {"st", load_or_store}, {"cvta", convert_address},
-                        {"atom", compare_and_swap}});
+const Decoders entered({{"mov", move}, {"ld", load_or_store}, {"st", load_or_store}, {"cvta", convert_address}});
 
 }  // namespace
 }  // namespace ptx

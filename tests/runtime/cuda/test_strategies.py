@@ -24,6 +24,10 @@ def histogram(bins, keys):
         bins[keys[key]] += 1
 
 
+def keep_largest(y, keys):
+    np.maximum.at(y, keys, np.arange(len(keys)).astype(F16) / 256)
+
+
 def sweep_in_place(a, steps):
     for _ in range(steps):
         for i in range(1, a.shape[0] - 1):
@@ -59,7 +63,9 @@ STRATEGIES = {
     "two products in one pass": (array_programs.atax, [floats(263, 1031), floats(1031)], "shfl."),
     "a search": (lambda x: x.argmax(1), [floats(19, 1237)], "shfl."),
     "a scan": (lambda x: np.cumsum(x, 1), [floats(3, 5003)], "shfl.sync.idx"),
-    "a histogram": (histogram, [np.ones(17, np.int32), keys(40_009, 17)], "split_reduction"),
+    "a histogram": (histogram, [np.ones(17, np.int32), keys(40_009, 17)], "atom.shared"),
+    "a weighted histogram": (lambda k, x: np.bincount(k, x, 17), [keys(2003, 17), floats(2003)], "fixed_point"),
+    "a maximum at an index": (keep_largest, [floats(301, dtype=F16), keys(503, 301)], "atomic"),
     "short sums": (pair_distances, [floats(67, 3)], "write_out"),
     "overlapped tiles": (array_programs.harris, [floats(141, 263)], "overlap"),
     "time tiles": (time_programs.jacobi2d, [floats(139, 151), floats(139, 151)[::-1].copy(), 10], "tile_time"),

@@ -122,6 +122,13 @@ def test_a_race_through_two_arrays_that_overlap_is_caught():
     np.testing.assert_array_equal(memory, [1, *numbers(64)])
 
 
+def test_atomic_updates_race_with_plain_accesses_and_not_with_each_other():
+    add = "atomicAdd(&y[0], x[i]);"
+    assert run(add, y=np.zeros(64, np.float32), blocks=2, threads=32)[0] == numbers(64).sum()
+    for body in f"if (!t) y[0] = 0; {add}", f"if (!t) y[1] = y[0]; {add}", f"{add} if (t == 63) y[1] = y[0];":
+        assert fault(body).startswith("race")
+
+
 def test_races_are_found_at_both_ends_of_a_huge_array():
     y = np.zeros(2**25, np.float32)
     run("y[i * (1 << 19) + 5] = 1;", numbers(64), y)

@@ -1,0 +1,213 @@
+"""The passes that take the place of a loop of scatters, as a list of statements for a step to build.
+
+`elections.py` and `fixed_point.py` fill such a list in. The verifier asks them again, and compares it with what the
+step has built. Every expression here is in terms of the old loops' `outer_names`, and of the axes of tables.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import islpy as isl
+
+from polysched.analysis.scatters.writes import Scatter, checks_in, indexed_arrays, scatters_into
+from polysched.analysis.spans import Span, fixed_span, outer_names
+from polysched.errors import IllegalSchedule
+from polysched.model.affine import to_set
+from polysched.model.arrays import Array, dense_strides
+from polysched.model.dtypes import DType
+from polysched.model.expressions import Element, Expression, variables_of
+from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less, maximum, product
+from polysched.model.state import State
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, Place, shared_loops
+from polysched.polyhedra.names import fresh
+from polysched.polyhedra.sets import SET, axis, union
+
+# A variable and its extent, for each further loop around a statement.
+Axes = tuple[tuple[str, Index], ...]
+
+
+@dataclass(frozen=True)
+class Line:
+    """A new statement, under some of the old `loops` and then `axes`. It runs wherever one of `places` does."""
+
+    purpose: str
+    body: Assign
+    places: tuple[Place, ...]
+    loops: tuple[Loop, ...]
+    axes: Axes = ()
+    only: Index = TRUE
+
+    @property
+    def variables(self) -> list[str]:
+        return [*outer_names(self.loops), *(name for name, _ in self.axes)]
+
+    @property
+    def levels(self) -> list[Loop | str]:
+        return [*self.loops, *(name for name, _ in self.axes)]
+
+    @property
+    def points(self) -> isl.Set:
+        """The values of the `variables`."""
+        inside = (test for name, extent in self.axes for test in (at_least(index(name), 0), less(index(name), extent)))
+        iterations = points_of(self.places, self.loops).add_dims(SET, len(self.axes))
+        return iterations.intersect(to_set(all_of(self.only, *inside), None, self.variables))
+
+
+def points_of(places: Sequence[Place], loops: Sequence[Loop]) -> isl.Set:
+    return union(place.times(loops).range() for place in places).coalesce()
+
+
+class Expansion:
+    """The new `arrays`, and the lines of each of the new `nests`, in order. A nest comes with its role.
+
+    The old loop may hold nothing but scatters, none of which reads an array that another writes.
+    """
+
+    def __init__(self, state: State, top: Loop) -> None:
+        self.state, self.top, self.sizes = state, top, state.sizes
+        self.outer = state.places_under(top)[0].loops_above(top)
+        self.arrays: dict[str, Array] = {}
+        self.nests: list[tuple[str, list[Line]]] = []
+        self.written = [Written(self, name) for name in indexed_arrays(state, top)]
+
+        scattering = {place for written in self.written for place in written.scatters}
+        for place in state.places_under(top):
+            name = place.leaf.statement
+            if place not in scattering:
+                reason = f"needs a loop that only writes through indices, unlike {name}"
+                raise IllegalSchedule(reason, detail="Distribute it first." if scattering else "")
+            is_plain = all(loop.is_serial and len(loop.dims) == 1 for loop in place.loops)
+            if not is_plain or place.is_marked or len(state.places_of(name)) > 1:
+                raise IllegalSchedule(f"needs {name} in one place, with no mark and no bound or merged loop around it")
+
+    def array(self, name: str, dtype: DType, extents: Sequence[Index]) -> Array:
+        """A new temporary, in C's order."""
+        shape = []
+        for extent in extents:
+            self.sizes, affine = self.sizes.extent(self.sizes.ranges.simplify(maximum(extent, 0)), "terms", self._taken)
+            shape.append(affine)
+        name = fresh(name, {*self.state.arrays, *self.arrays}, "_")
+        self.arrays[name] = Array(name, dtype, tuple(shape), dense_strides(shape), "temporary")
+        return self.arrays[name]
+
+    def add(self, role: str, lines: Sequence[Line]) -> None:
+        """A nest, whose lines keep the order of the old statements."""
+        order = self.state.places_under(self.top)
+        if lines:
+            self.nests.append((role, sorted(lines, key=lambda line: order.index(line.places[0]))))
+
+    @property
+    def _taken(self) -> frozenset[str]:
+        return frozenset(name for statement in self.state.statements.values() for name in statement.iterators)
+
+
+class Written:
+    """The `scatters` of the loop into one `array`, whose axes are of three kinds.
+
+    for k:                          t is *fixed*: the loop leaves it alone.
+      for c:                        c is a *column*: a loop of its own runs along it, and decides nothing else.
+        y[t, i[k], c] += x[k, c]    i[k] is *chosen*. The chosen subscripts name a *row*.
+    """
+
+    def __init__(self, expansion: Expansion, name: str) -> None:
+        state, self.outer = expansion.state, expansion.outer
+        self.state, self.array = state, state.arrays[name]
+        found = scatters_into(state, expansion.top, name)
+        self.scatters = {place: scatter.in_loops(state, place) for place, scatter in found.items()}
+        self.places = tuple(self.scatters)
+        self.first = self.scatters[self.places[0]]
+
+        steady = {*outer_names(self.outer), *state.sizes.names}
+        is_guarded = any(scatter.target.guard != TRUE for scatter in self.scatters.values())
+        alike = {} if is_guarded else self._alike_subscripts()
+        self.fixed = {n: at for n, at in alike.items() if at.variables <= steady}
+        self.columns: dict[int, Loop] = {}
+        for loop in shared_loops(*self.places)[len(self.outer) :]:
+            (variable,) = outer_names([loop])[:1]
+            along = [n for n, at in alike.items() if at.variables - steady == {variable}]
+            if along and alike[along[0]].slope(variable) in (ONE, -ONE) and self._decides_nothing(loop, along[0]):
+                self.columns[along[0]] = loop
+        self.free = [n for n in self.array.memory_order if n not in self.fixed]
+        self.chosen = [n for n in self.free if n not in self.columns]
+
+    def _alike_subscripts(self) -> dict[int, Index]:
+        """Those that do not depend on data, and are the same in all the scatters."""
+        along = zip(*(scatter.target.subscripts for scatter in self.scatters.values()), strict=True)
+        return {n: some[0] for n, some in enumerate(along) if isinstance(some[0], Index) and len(set(some)) == 1}
+
+    def _decides_nothing(self, loop: Loop, column: int) -> bool:
+        """Whether no other subscript and no condition depends on the loop, and every row has all of its iterations."""
+        variable, first = outer_names([loop])[0], self.places[0]
+        for place, scatter in self.scatters.items():
+            others = tuple(at for n, at in enumerate(scatter.target.subscripts) if n != column)
+            deciding = Element(self.array.dtype, self.array.name, (*others, *scatter.conditions))
+            if variable in variables_of(deciding):
+                return False
+            points, position = points_of([place], place.loops), len(outer_names(place.loops_above(loop)))
+            rows = points.eliminate(SET, position, 1)
+            columns = points.eliminate(SET, position + 1, points.dim(SET) - position - 1)
+            columns = columns.eliminate(SET, len(self.outer), position - len(self.outer))
+            is_alike = points_of([place], [*self.outer, loop]).is_equal(points_of([first], [*self.outer, loop]))
+            if not is_alike or not rows.intersect(columns).is_subset(points):
+                return False
+        return True
+
+    def row_loops(self, place: Place) -> tuple[Loop, ...]:
+        """The loops around a scatter, but for those along columns."""
+        return tuple(loop for loop in place.loops if loop not in self.columns.values())
+
+    @cached_property
+    def spans(self) -> dict[Loop, Span]:
+        """For each loop of the nest, one that does not move with the others."""
+        loops = dict.fromkeys(loop for place in self.places for loop in place.loops[len(self.outer) :])
+        values = {loop: points_of([at for at in self.places if loop in at.loops], [loop]) for loop in loops}
+        return {loop: fixed_span(axis(points, 0), self.state.sizes.names) for loop, points in values.items()}
+
+    def position(self, loop: Loop) -> Index:
+        return self.spans[loop].position(index(outer_names([loop])[0]))
+
+    @property
+    def terms(self) -> Index:
+        """A bound on the writes to all rows together."""
+        counts = (
+            product(maximum(self.spans[x].extent, 0) for x in self.row_loops(at)[len(self.outer) :])
+            for at in self.places
+        )
+        return self.state.sizes.ranges.simplify(sum(counts, index(0)))
+
+    def shape(self, along: Sequence[int]) -> list[Index]:
+        return [self.array.shape[n] for n in along]
+
+    def entry(self, table: Array, scatter: Scatter, along: Sequence[int]) -> Element:
+        """What stands for the scatter's target in a table that has some of the array's axes."""
+        target = scatter.target
+        return Element(table.dtype, table.name, tuple(target.subscripts[n] for n in along), target.guard)
+
+    def axes(self, along: Sequence[int]) -> Axes:
+        return tuple((f"@{self.array.name}.{n}", self.array.shape[n]) for n in along)
+
+    def each(self, table: Array, along: Sequence[int]) -> Element:
+        """The element of such a table at its `axes`."""
+        return Element(table.dtype, table.name, tuple(index(name) for name, _ in self.axes(along)))
+
+    def own(self, along: Sequence[int]) -> Element:
+        """The element of the array itself at some `axes`. Its other subscripts are the scatters'."""
+        at: dict[int, Index | Expression] = {
+            n: index(name) for n, (name, _) in zip(along, self.axes(along), strict=True)
+        }
+        subscripts = tuple(at.get(n, old) for n, old in enumerate(self.first.target.subscripts))
+        return Element(self.array.dtype, self.array.name, subscripts)
+
+    def if_active(self, target: Element, value: Expression) -> Assign:
+        """An assignment under the conditions that the whole loop is under, so that a loop around keeps its exit."""
+        inside = set(outer_names(self.spans))
+        shared = (test for test in self.first.conditions if all(test in x.conditions for x in self.scatters.values()))
+        steady = tuple(test for test in shared if inside.isdisjoint(variables_of(test)) and not checks_in([test]))
+        return Scatter(target, steady, value).body
+
+    def over_table(self, purpose: str, body: Assign, along: Sequence[int]) -> Line:
+        return Line(purpose, body, self.places, self.outer, self.axes(along))

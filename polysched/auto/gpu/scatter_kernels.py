@@ -1,0 +1,166 @@
+"""Map a nest whose writes through an index commute.
+
+- Where a block has many terms for few elements, it takes a long chunk of them and has bins in shared memory.
+- Along ragged rows, a team of lanes takes each row.
+- Where a term is a run of columns, neighbouring lanes take neighbouring columns, and each lane several.
+- Otherwise neighbouring threads take neighbouring terms.
+"""
+
+from math import prod
+
+from polysched.analysis.access_patterns import full_width
+from polysched.analysis.accumulation import accumulators
+from polysched.analysis.scatters.writes import commuting_operator, indexed_arrays, scatters_into
+from polysched.analysis.segments import needs_exit
+from polysched.analysis.spans import outer_names
+from polysched.auto.gpu.nest_orders import order_for_memory
+from polysched.auto.gpu.segments import lanes_for
+from polysched.auto.nests import Nest
+from polysched.auto.plan import Plan
+from polysched.cost.gpu_time import SECTOR_BYTES
+from polysched.cost.integers import ceil_div, ceiling_power, floor_power, round_up
+from polysched.cost.scatters import bin_shape
+from polysched.lower.gpu.atomics import bin_type
+from polysched.model.expressions import Expression
+from polysched.model.index import Index
+from polysched.model.state import State
+from polysched.model.tree import Leaf, Loop, chain, loops, parts_of, statement_names
+from polysched.passes.loops.flatten import flattened
+from polysched.passes.loops.merge import as_one_loop
+
+THREADS, THREADS_WITH_BINS = 256, 512
+# The terms that a thread has in flight, and the most columns that it takes of one.
+IN_FLIGHT, COLUMNS = 4, 8
+
+
+def map_atomically(plan: Plan, name: str) -> None:
+    top = plan.state.loop(name)
+    arrays = dict.fromkeys([*indexed_arrays(plan.state, top), *accumulators(plan.state, top)])
+    if arrays:
+        plan.take("atomic", name, *arrays, why="No order of these writes changes a result.")
+    _map(plan, name, list(arrays))
+
+
+def _map(plan: Plan, name: str, arrays: list[str]) -> None:
+    state, top = plan.state, plan.state.loop(name)
+    nest = chain(top)
+    if any(needs_exit(state, loop) for loop in loops(top)):
+        _map_ragged(plan, top)
+    elif not all(isinstance(part, Leaf) for part in parts_of(nest[-1].child)):
+        for part in plan.take("distribute", name, why="Each depth of the nest gets threads of its own.")["parts"]:
+            _map(plan, part, arrays)
+    else:
+        names, statement = tuple(loop.name for loop in nest), statement_names(top)[0]
+        plan.take_first(order_for_memory(plan, Nest((), name, names, (), True)))
+        nest = list(plan.state.places_of(statement)[0].loops[-len(nest) :])
+        own = [array for array in arrays if scatters_into(plan.state, nest[0], array)]
+        if not any(_map_with_bins(plan, nest, depth, own) for depth in range(len(nest))):
+            _map_plainly(plan, nest, own)
+
+
+def _map_ragged(plan: Plan, top: Loop) -> None:
+    state = plan.state
+    rows = [
+        loop.name
+        for loop in chain(top)
+        if not any(needs_exit(state, x) for x in chain(top)[: chain(top).index(loop) + 1])
+    ]
+    innermost = loops(top)[-1]
+    lanes = (
+        lanes_for(plan, top)
+        if needs_exit(state, innermost)
+        else min(ceiling_power(plan.length(innermost)), state.device.warp_size)
+    )
+    team = [max(min(THREADS, state.device.threads_per_block) // lanes, 1), lanes]
+    why = f"{lanes} lanes of a warp go along each row, for as long as that row is."
+    plan.take("map_rows", *rows, block=team, thread=team, step=[1, 1], why=why)
+
+
+def _map_with_bins(plan: Plan, nest: list[Loop], depth: int, arrays: list[str]) -> bool:
+    """Give the loops before `depth` to blocks, and the others in chunks. False, with no step, if bins do not pay."""
+    state, batch, inner = plan.state, nest[:depth], nest[depth:]
+    operators = {array: commuting_operator(state, nest[0], array) for array in arrays}
+    bins = {array: _bins(plan, inner[0], array) for array in arrays if operators[array] not in ("store", "alone")}
+    itemsizes = {
+        array: bin_type(state, array, _terms(state, inner[0], array), operators[array], 1 << 20).itemsize
+        for array in bins
+    }
+    bins = {array: count for array, count in bins.items() if count * itemsizes[array] <= state.device.shared_bytes}
+    if not bins or not _is_rectangle(state, inner):
+        return False
+    threads = min(THREADS_WITH_BINS, state.device.threads_per_block)
+    step = full_width(state, inner[-1])[0] if not _is_column(state, inner[-1], arrays) else 1
+    most, terms = max(bins.values()), plan.iterations(loop.name for loop in inner)
+    bin_bytes = ceil_div(sum(round_up(bins[array] * itemsizes[array], 16) for array in bins), most)
+    while step > 1 and terms < threads * step:
+        step //= 2
+    batches = prod(map(plan.length, batch))
+    virtual = 2 if terms * batches >= 16 * state.device.multiprocessors * threads * step else 1
+    tile = threads * step * virtual
+    if (shape := bin_shape(terms, batches, most, bin_bytes, tile, threads, state.device)) is None:
+        return False
+
+    name = _flattened(plan, inner)
+    made = plan.take("split", name, min(shape.chunk, 1 << 20), why="A block takes a chunk of the terms.")
+    factors = {"block": [1, tile], "thread": [1, threads], "step": [1, step]}
+    why = "Its threads go through the chunk together."
+    (block,) = plan.take("map_rows", *(loop.name for loop in batch), *made["outer"], why=why, **factors)["block"]
+    for array, count in bins.items():
+        why = f"A block has many terms for each element of {array}, and updates that in global memory only once."
+        plan.take("share_bins", array, at=block, bins=count, copies=shape.copies, why=why)
+    return True
+
+
+def _bins(plan: Plan, top: Loop, array: str) -> int:
+    """The elements that one run of the loop may update. Of a symbolic number, those that are to get a bin."""
+    state, count = plan.state, 1
+    targets = [one.in_loops(state, place).target for place, one in scatters_into(state, top, array).items()]
+    moving = set(outer_names(loops(top)))
+    for extent, *subscripts in zip(state.arrays[array].shape, *(target.subscripts for target in targets), strict=True):
+        first = subscripts[0]
+        if not isinstance(first, Index) or len(set(subscripts)) > 1 or not moving.isdisjoint(first.variables):
+            count *= max(extent.constant, 1) if extent.is_constant else ceiling_power(plan.estimate(extent, 1024))
+    return count
+
+
+def _terms(state: State, top: Loop, array: str) -> list[Expression]:
+    return [one.update.term for one in scatters_into(state, top, array).values() if one.update]
+
+
+def _map_plainly(plan: Plan, nest: list[Loop], arrays: list[str]) -> None:
+    state, device = plan.state, plan.state.device
+    threads, count = min(THREADS, device.threads_per_block), prod(map(plan.length, nest))
+    itemsize = min((state.arrays[array].dtype.itemsize for array in arrays), default=SECTOR_BYTES)
+    columns, fewest = plan.length(nest[-1]), min(max(SECTOR_BYTES // itemsize, COLUMNS), threads)
+    if len(nest) > 1 and _is_column(state, nest[-1], arrays) and columns >= 2 * fewest:
+        lanes = min(max(floor_power(columns // COLUMNS), fewest), threads)
+        each = min(ceil_div(columns, lanes), COLUMNS)
+        factors = {"block": [threads // lanes, lanes * each], "thread": [threads // lanes, lanes], "step": [1, 1]}
+        why = f"A thread looks an index up once for {each} columns."
+        plan.take("map_elementwise", loop=nest[0].name, why=why, **factors)
+        return
+    name = _flattened(plan, nest) if _is_rectangle(state, nest) else nest[0].name
+    count = plan.iterations([name]) if len(nest) == 1 else count
+    virtual = min(floor_power(count // (device.multiprocessors * device.resident_threads)), IN_FLIGHT)
+    why = "Neighbouring threads take neighbouring terms."
+    plan.take("map_elementwise", block=threads * virtual, thread=threads, step=1, loop=name, why=why)
+
+
+def _is_column(state: State, loop: Loop, arrays: list[str]) -> bool:
+    """Whether the loop moves a subscript that does not depend on data."""
+    (variable,) = outer_names([loop])
+    found = (pair for array in arrays for pair in scatters_into(state, loop, array).items())
+    return any(variable in at.variables for place, one in found for at in one.in_loops(state, place).target.indices)
+
+
+def _is_rectangle(state: State, nest: list[Loop]) -> bool:
+    state, name = as_one_loop(state, [loop.name for loop in nest])
+    return len(nest) == 1 or flattened(state, state.loop(name)) is not None
+
+
+def _flattened(plan: Plan, nest: list[Loop]) -> str:
+    if len(nest) == 1:
+        return nest[0].name
+    return plan.take("flatten", *(loop.name for loop in nest), why="A block's terms may then end anywhere in a row.")[
+        "merged"
+    ][0]

@@ -1,0 +1,61 @@
+"""The check of `ThroughAnIndex`: the new program is the old one with the passes of an `Expansion` in a loop's place."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise, takewhile
+
+from polysched.analysis.scatters.elections import elections
+from polysched.analysis.scatters.expansion import Expansion, Line
+from polysched.analysis.scatters.fixed_point import fixed_point_sums
+from polysched.errors import InternalError
+from polysched.model.index import index
+from polysched.model.rewrite import ThroughAnIndex
+from polysched.model.state import State
+from polysched.model.tree import Place, shared_loops
+from polysched.passes.proof.window import Window
+from polysched.polyhedra.sets import IN, SET
+
+_EXPANSIONS: dict[str, Callable[..., Expansion]] = {"elect": elections, "fixed_point": fixed_point_sums}
+
+
+def check_expansion(before: State, after: State, window: Window, assumed: ThroughAnIndex) -> None:
+    """Asking for the expansion anew also checks that the loop is one that it applies to."""
+    top = before.loop(assumed.loop)
+    expansion = _EXPANSIONS[assumed.step](before, top, *assumed.options)
+    lines = [(nest, line) for nest, (_, some) in enumerate(expansion.nests) for line in some]
+    old = before.places_under(top)
+    start = before.places.index(old[0])
+    new = after.places[start : start + len(lines)]
+
+    others = [place.leaf for place in before.places if place not in old]
+    own = {place.leaf.statement for place in new}
+    kept = (name for name in window.new.statements if name not in own)
+    is_local = others == [place.leaf for place in after.places if place not in new] and len(own) == len(lines)
+    is_local = is_local and all(
+        x in window.unmoved and window.new.statements[x] is window.old.statements[x] for x in kept
+    )
+    if not is_local or after.arrays != {**before.arrays, **expansion.arrays} or after.sizes != expansion.sizes:
+        raise InternalError(f"the passes of {assumed.step} are not all that has taken the place of {top.name}")
+
+    outer = [loop.name for loop in expansion.outer]
+    for (_, line), place in zip(lines, new, strict=True):
+        if [loop.name for loop in place.loops[: len(outer)]] != outer or not _is_line(after, place, line):
+            raise InternalError(f"{place.leaf.statement} is not the line {line.purpose!r} of {assumed.step}")
+    for ((nest, line), first), ((next_nest, following), second) in pairwise(zip(lines, new, strict=True)):
+        shared = _common_start(line.levels, following.levels) if nest == next_nest else len(outer)
+        if len(shared_loops(first, second)) != shared:
+            raise InternalError(f"{first.leaf.statement} and {second.leaf.statement} share the wrong loops")
+
+
+def _is_line(state: State, place: Place, line: Line) -> bool:
+    """Whether the leaf has the line's body and its points, in their order."""
+    statement, points = state.statements[place.leaf.statement], line.points
+    times = place.times(place.loops).reset_tuple_id(IN)
+    if not times.dim(IN) == len(place.loops) == points.dim(SET) or not times.is_equal(points.identity()):
+        return False
+    return (
+        statement.substituted(dict(zip(statement.iterators, map(index, line.variables), strict=True))).body == line.body
+    )
+
+
+def _common_start(first: Sequence[object], second: Sequence[object]) -> int:
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], zip(first, second, strict=False))))

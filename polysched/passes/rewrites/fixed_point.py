@@ -1,0 +1,35 @@
+"""Take sums of floats through an index in integers."""
+
+from typing import get_args
+
+from polysched.analysis.scatters.fixed_point import Rows, fixed_point_sums
+from polysched.analysis.scatters.writes import indexed_arrays
+from polysched.errors import ArgumentError
+from polysched.model.rewrite import ThroughAnIndex
+from polysched.model.state import State
+from polysched.passes.declaration import Outcome, declare
+from polysched.passes.rewrites.shared.expansions import expanded
+from polysched.passes.site import Offers, Site
+
+
+def _offers(at: Site) -> Offers:
+    if indexed_arrays(at.state, at.loop):
+        yield at.offer(at.name, rows=at.pick(*get_args(Rows)))
+
+
+@declare(_offers, makes={"clear": "y.0", "vote": "k#2", "measure": "k#3", "add": "k#4", "finish": "y.0#2"})
+def fixed_point(state: State, loop: str, *, rows: Rows = "all") -> Outcome:
+    """Add the terms that `loop` sums through an index as integers, scaled to the largest term of each element.
+
+        for k                           y_peak[...] = 0; y_sum[...] = 0
+          y[i[k]] += x[k]     ->        for k#2: y_peak[i[k]] = max(y_peak[i[k]], the exponent of x[k])
+                                        for k#3: y_sum[i[k]] += x[k], scaled by y_peak[i[k]]
+                                        y[...] += y_sum[...], scaled back
+
+    `atomic` then accepts these loops, and their order does not show. With `rows="written"`, only the rows that get a
+    term are cleared and read. With "by_term", they also take no more room than the terms. Legal if the loop only writes
+    through indices, and reads of those arrays only the element that it writes. The sums then round differently.
+    """
+    if rows not in get_args(Rows):
+        raise ArgumentError(f"rows must be one of {', '.join(get_args(Rows))}, not {rows!r}", argument="rows")
+    return expanded(fixed_point_sums(state, state.loop(loop), rows), ThroughAnIndex("fixed_point", loop, (rows,)))
