@@ -88,7 +88,16 @@ class Seams:
     kept: Sequence[str]
 
 
-Algebra = Seams | Associative | Wider | AnySizes | TwoReductions
+@dataclass(frozen=True)
+class ThroughAnIndex:
+    """Assumes that the scatters in `loop` equal the passes that `analysis/scatters/` spells out for the `step`."""
+
+    step: str
+    loop: str
+    options: tuple[object, ...]
+
+
+Algebra = Associative | Wider | AnySizes | TwoReductions | Seams | ThroughAnIndex
 
 
 @dataclass(frozen=True)

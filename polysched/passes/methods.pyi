@@ -89,6 +89,12 @@ class StepMethods:
     def compute_at(self, /, producer: str, at: str) -> Self:
         """Move the statements that write an array, named by itself or by one of them, into the loop `at`."""
 
+    def elect(self, /, loop: str, *, rounds: int = 1, gather: bool = False, parts: int = 1) -> Self:
+        """Find the last of the stores of `loop` to each element, or the first `rounds` of its updates, and make those."""
+
+    def fixed_point(self, /, loop: str, *, rows: Literal["all", "written", "by_term"] = "all") -> Self:
+        """Add the terms that `loop` sums through an index as integers, scaled to the largest term of each element."""
+
     def inline(self, /, *producers: str) -> Self:
         """Replace the reads of the named arrays, or of what the named statements write, by the expression written."""
 
@@ -122,6 +128,7 @@ class StepMethods:
 
     def spell_out(self, /, loop: str) -> Self:
         """Replace a short `loop` by a copy of its body for each iteration, with statements and loops of its own."""
+
     def split_recurrence(self, /, loop: str, size: int, chunks: int, tiles: int) -> Self:
         """Predict the values that `loop` carries into each `size` iterations, so that those can run apart."""
 
@@ -149,6 +156,9 @@ class StepMethods:
         """Replace `loop`, and the statement before it that starts its element, by one statement."""
 
     # Steps that put loops and arrays onto the hardware.
+    def atomic(self, /, loop: str, *arrays: str) -> Self:
+        """Make the writes of `loop` to `arrays` atomic: by default, to those that it writes through an index."""
+
     def bind(self, /, loop: str | Mapping[str, str] | None = None, axis: str | None = None, **by_loop: str) -> Self:
         """Give each iteration of a loop to a block or a thread along an axis, such as "block.x" or "thread.y"."""
 
@@ -197,6 +207,9 @@ class StepMethods:
 
     def reduce(self, /, loop: str) -> Self:
         """Let the terms that `loop` folds into its accumulators be combined in any order."""
+
+    def share_bins(self, /, array: str, *, at: str, bins: int, copies: int = 1) -> Self:
+        """Let each iteration of the block loop `at` update bins in shared memory, and fold those into `array` at its end."""
 
     def stage(
         self, /, *arrays: str, scope: Literal["global", "shared", "warp", "register"], at: str | None = None

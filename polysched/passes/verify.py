@@ -12,6 +12,7 @@ import islpy as isl
 
 from polysched.analysis.accumulation import accumulation
 from polysched.analysis.dependences import Edge, edges, occurs
+from polysched.analysis.scatters.writes import check_atomic_marks
 from polysched.analysis.witness import refusal
 from polysched.errors import IllegalSchedule, InternalError
 from polysched.isl_tree.export import tree_text
@@ -58,6 +59,7 @@ def verify(before: State, after: State) -> State:
     if after.statements is before.statements and after.source is before.source:
         # What has changed holds the instances that it did, so the loops around it still order them against all others.
         ordered = [place for place in ordered if place in places]
+    check_atomic_marks(after, ordered)
     # A serial tree keeps the dependences that come from its own order.
     for edge in () if after.before is None and all(map(_is_serial, ordered)) else edges(after, ordered):
         if error := _violation(states, edge):

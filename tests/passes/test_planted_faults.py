@@ -99,6 +99,13 @@ def scatter(x, y):
         y[int(x[j]) % 7] = x[j]
 
 
+def tally(x, bins, y):
+    for j in range(len(x)):
+        bins[int(x[j]) % 4] = max(bins[int(x[j]) % 4], x[j])
+        x[j] += 1
+        y[j] = x[j]
+
+
 def running(x, y):
     for j in range(1, len(x)):
         y[j] = y[j - 1] * x[j] + 1
@@ -179,13 +186,17 @@ CASES = {
     "accumulate": ((substitution, "f32[N,N]", "f32[N]"), lambda s: s.accumulate("j")),
     "adopt": (GRID, lambda s: s.adopt(tree_text(s.reorder("j", "i")._state))),
     "assume": (ROWS, lambda s: s.assume("j", most=8)),
+    "atomic": ((tally, "f32[N]", "f32[4]", "f32[N]"), lambda s: s.atomic("j")),
     "bind": (GRID, lambda s: s.bind("i", "block.x")),
     "branch": (ROWS, lambda s: s.branch("i", by="j", most=4)),
     "branch of a scatter": ((scatter, "f32[N]", "f32[7]"), lambda s: s.branch("j", by="j", most=4)),
     "carry": ((running, "f32[N]", "f32[N]"), lambda s: s.carry("j")),
     "compute_at": (BLUR, lambda s: s.tile(j=4).compute_at("t", "j.tile")),
     "distribute": (GRID, lambda s: s.distribute("j")),
+    "elect": ((scatter, "f32[N]", "f32[7]"), lambda s: s.elect("j")),
+    "elect with a gather": ((histogram, "f32[N]", "f32[4]"), lambda s: s.elect("j", gather=True)),
     "extract": (LAYERS, lambda s: s.extract("S2")),
+    "fixed_point": ((histogram, "f32[N]", "f32[4]"), lambda s: s.fixed_point("j")),
     "flatten": (GRID, lambda s: s.flatten("i", "j")),
     "flatten at any size": (ROWS, lambda s: s.flatten("i", "j")),
     "fuse": (PAIR, lambda s: s.fuse("i", "j")),
@@ -214,6 +225,10 @@ CASES = {
     "reverse": (GRID, lambda s: s.reverse("i")),
     "reverse_reduction": (SUMS, lambda s: s.reverse_reduction("j")),
     "roll": ((quarters, "f32[N,8]", "f32[N]"), lambda s: s.roll({"tmp.0": 1})),
+    "share_bins": (
+        (tally, "f32[N]", "f32[4]", "f32[N]"),
+        lambda s: s.atomic("j").bind(j="block.x").share_bins("bins", at="j", bins=4),
+    ),
     "shift": (GRID, lambda s: s.shift("j", 1, statements=["S1"])),
     "skew": (GRID, lambda s: s.skew("j", by="i")),
     "snapshot": ((paths, "f32[4,4]"), lambda s: s.snapshot("k")),

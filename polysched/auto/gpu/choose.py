@@ -4,7 +4,17 @@ from collections.abc import Collection, Mapping
 
 from polysched.analysis.liveness import users
 from polysched.auto.accumulations import widen_sum
-from polysched.auto.gpu import block_loops, eliminations, pairs, products, rows, serial_loops, sliced_products, stencils
+from polysched.auto.gpu import (
+    block_loops,
+    eliminations,
+    pairs,
+    products,
+    rows,
+    scatters,
+    serial_loops,
+    sliced_products,
+    stencils,
+)
 from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
 from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible_nests, move_fill, siblings
 from polysched.auto.gpu.layouts import transposition
@@ -71,13 +81,14 @@ def _prepare(plan: Plan) -> None:
     run(plan, sliced_products.count_by_subscripts, plan.state.statements)
     run(plan, sliced_products.store_afterwards, plan.state.statements)
     pairs.prepare_pairs(plan)
+    scattered = scatters.share_scatters(plan)
     run(plan, map_segments, each_nest(plan) if plan.has_exits else ())
     run(plan, map_wavefront, innermost_bodies(plan.state))
     run_each(plan, split_long_recurrence, each_loop(plan, plan.state.loops.values()))
     run(plan, map_small_problems, each_nest(plan))
     run_each(plan, block_loops.keep_recurrence_inside, outermost_loops(plan))
     run(plan, _expose_parallelism, [plan.state.tree])
-    run(plan, serial_loops.split_scatter, serial_loops.plain_loops(plan))
+    scatters.share_scatters(plan, scattered)
     run(plan, serial_loops.split_outer_sum, serial_loops.plain_loops(plan))
     run(plan, serial_loops.expose_sum, serial_loops.plain_loops(plan))
     run_each(plan, block_loops.keep_loop_inside, block_loops.unmapped_loops(plan))

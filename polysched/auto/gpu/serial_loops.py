@@ -5,26 +5,21 @@ a recurrence. For one that does pass values on, see `block_loops.py`.
 """
 
 from collections.abc import Iterator
-from itertools import takewhile
 from math import prod
 
-from polysched.analysis.accumulation import accumulators, scatters
+from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import carried, edges, is_parallel, occurs
-from polysched.analysis.folds import Update, update_of
+from polysched.analysis.folds import update_of
 from polysched.analysis.searches import restart_in, search_in
-from polysched.analysis.segments import is_segment
-from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
+from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
 from polysched.auto.gpu.row_nests import row_nest_at
 from polysched.auto.nests import accesses_under, each_loop
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.cost.integers import ceiling_power
 from polysched.cost.loop_orders import may_regroup
-from polysched.cost.workload import UNKNOWN_EXTENT
 from polysched.model.expressions import Element, replacing, rewrite
-from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Leaf, Loop, Place, chain, statement_names
+from polysched.model.tree import Leaf, Loop, chain, statement_names
 from polysched.passes.loops.flatten import flattened
 from polysched.passes.loops.merge import as_one_loop
 from polysched.passes.rewrites.accumulate import obstacle
@@ -37,10 +32,6 @@ SHORTEST = 64
 BUSY_THREADS = 1 << 15
 # A sum for each iteration is worth its memory only where fewer threads than this would be at work.
 FEW_THREADS = 256
-# The partial results of all chunks are to stay in the cache, unless that leaves too few chunks.
-CACHE_BYTES, FEW_CHUNKS = 16 << 20, 256
-# A chunk has at least so many terms, and at most so many bins for each. Fewer chunks than the last gain nothing.
-LEAST_CHUNK, MOST_BINS_A_TERM, LEAST_CHUNKS = 16, 8, 4
 
 
 def plain_loops(plan: Plan) -> Iterator[Loop]:
@@ -111,47 +102,6 @@ def split_outer_sum(plan: Plan, loop: Loop) -> Candidates:
 def _is_rectangle(state: State, top: Loop) -> bool:
     state, name = as_one_loop(state, [loop.name for loop in chain(top)])
     return name == top.name or flattened(state, state.loop(name)) is not None
-
-
-def split_scatter(plan: Plan, loop: Loop) -> Candidates:
-    """Give each chunk of a loop such as a histogram's an array of partial results. One thread then takes the chunk."""
-    if is_segment(plan.state, loop):  # Each row would clear and fold copies for the terms of all rows.
-        return
-    if (updates := scatters(plan.state, loop)) and only_accumulates(plan.state, loop, updates.values()):
-        serial = [*takewhile(lambda inner: not is_parallel(plan.state, inner), chain(loop))]
-        if serial and _lacks_threads(plan, serial):
-            otherwise = f"The updates of {next(iter(updates.values())).target.array} stay serial"
-            yield Candidate(otherwise, _split_scatter, serial, updates)
-
-
-def _split_scatter(plan: Plan, serial: list[Loop], updates: dict[Place, Update]) -> None:
-    """A chunk has about as many terms as it has bins, so that the partial results take no more room than the terms."""
-    # For each update, the extents of the axes along which data chooses. And the bytes of one chunk's copies.
-    shapes, copy_bytes = [], 0
-    for update in updates.values():
-        array = plan.state.arrays[update.target.array]
-        axes = zip(array.shape, update.target.subscripts, strict=True)
-        shapes.append([extent for extent, subscript in axes if not isinstance(subscript, Index)])
-        copy_bytes += prod(plan.estimate(extent, UNKNOWN_EXTENT) for extent in array.shape) * array.dtype.itemsize
-    if not all(plan.knows(extent) for shape in shapes for extent in shape):
-        raise Declined("with no example of its extents, copies of it could take any amount of memory")
-
-    name, first = serial[0].name, statement_names(serial[0])[0]
-    if len(serial) > 1:
-        otherwise, why = f"The chunks of loop {name} are whole rows", "A chunk may then end anywhere in a row."
-        if made := plan.attempt(otherwise, "flatten", *(loop.name for loop in serial), why=why):
-            (name,) = made["merged"]
-    length, bins = plan.iterations([name]), max(prod(map(plan.estimate, shape)) for shape in shapes)
-    chunks = max(min(length // bins, CACHE_BYTES // copy_bytes), FEW_CHUNKS)
-    size = ceiling_power(max(length // chunks, bins // MOST_BINS_A_TERM, LEAST_CHUNK))
-    if length < LEAST_CHUNKS * size:
-        raise Declined("it has too many elements for its terms to repay copies of it")
-
-    why = "Each chunk updates a copy of its own, and the copies are then folded."
-    made = plan.take("split_reduction", name, size, why=why)
-    (chunk,) = made["chunk"]
-    limit_bins(plan, made, [extent for shape in shapes for extent in shape])
-    plan.take("distribute", chunk, before=[first], why="All threads clear the copies, in a kernel of its own.")
 
 
 def expose_search(plan: Plan, loop: Loop) -> Candidates:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from polysched.codegen.c.atomics import atomic_helper
 from polysched.codegen.c.constants import cast, literal, loaded, memory_type, stored, value_type
 from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.fused import fused, kept_apart
@@ -16,6 +17,7 @@ from polysched.codegen.identifiers import Names
 from polysched.lower.addresses import Memory
 from polysched.model import expressions
 from polysched.model.arrays import Array
+from polysched.model.atomics import AtomicUpdate
 from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64, PARTS, is_complex
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, Shuffle
 from polysched.model.index import CONDITIONS, FALSE, ONE, TRUE, Call, Index
@@ -106,12 +108,30 @@ class StatementPrinter:
 
     def _assign(self, body: Assign) -> None:
         before, self.holding = len(self.lines), body.target.guard
-        *_, value = map(self._value, _roots(body))
-        self.lines.append(self._store(body.target, value))
+        if isinstance(body.value, AtomicUpdate):
+            self._atomic(body.target, body.value)
+        else:
+            *_, value = map(self._value, _roots(body))
+            self.lines.append(self._store(body.target, value))
         if self.holding != TRUE:
             inside = [f"  {line}" for line in self.lines[before:]]
             self.lines[before:] = [f"if ({self.indices.spell(self.holding).code}) {{", *inside, "}"]
         self.holding = TRUE
+
+    def _atomic(self, target: Element, update: AtomicUpdate) -> None:
+        """The term's checks are made in any case. The rest may read the target, so it waits for the condition."""
+        checks = [node for node in expressions.postorder([update.term]) if isinstance(node, Checked)]
+        *_, test = map(self._value, [*target.children, *checks, update.condition])
+        before, known = len(self.lines), dict(self.codes)
+        term = self._value(update.term)
+        if update.operator == "alone":
+            self.lines.append(self._store(target, term))
+        else:
+            helper = atomic_helper(update.operator, self.memory.arrays[target.array])
+            self.lines.append(f"{helper}(&{self.place(target)}, {stored(target.dtype, term)});")
+        if update.condition is not expressions.constant(True, BOOL):
+            self.lines[before:] = [f"if ({test}) {{", *(f"  {line}" for line in self.lines[before:]), "}"]
+            self.codes = known
 
     def _instruction(self, body: Instruction) -> None:
         arguments = [f"&{self.place(element)}" for element in (*body.results, *body.sources)]

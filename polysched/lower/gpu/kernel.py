@@ -24,15 +24,16 @@ from polysched.lower.gpu.thread_mapping import ThreadMapping, is_spread
 from polysched.lower.lowered import Item, Items, LoweredKernel, Work, kernel_context, serial_nest, works
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element
-from polysched.model.marks import Pack, Pipeline, Reduce, Stage, Tensorize
+from polysched.model.marks import Atomic, Bins, Pack, Pipeline, Reduce, Stage, Tensorize
 from polysched.model.ranges import Ranges
 from polysched.model.state import State, memoized
-from polysched.model.statements import Assign
+from polysched.model.statements import Assign, substituted
 from polysched.model.tree import THREADS, Leaf, Loop, Mark, Node, Place, children, labels_under, marks_under
 from polysched.polyhedra.sets import union
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
+    from polysched.lower.gpu.atomics import atomic_body, binned
     from polysched.lower.gpu.coordinates import name_coordinates
     from polysched.lower.gpu.interior import interior
     from polysched.lower.gpu.memory.banks import padded_shared
@@ -44,7 +45,7 @@ with lazy_imports():
     from polysched.lower.gpu.tensor.warpgroups import expand_wgmma
     from polysched.lower.gpu.tensor.warps import expand_mma
 
-_EXPANDED = Stage, Reduce, Pack, Pipeline, Tensorize
+_EXPANDED = Stage, Reduce, Pack, Pipeline, Tensorize, Bins
 # Each temporary is looked for in each statement. Past so many such pairs, they all stay in global memory.
 MOST_SEARCHED = 1_000_000
 # In a program of more arrays than this, so do those of the short kernels that have one thread.
@@ -141,7 +142,9 @@ def _contractible(items: Items, mapping: ThreadMapping) -> list[Array]:
     """The temporaries that the kernel writes, or none if the program is too large to search for them."""
     arrays, count = mapping.state.arrays, len(list(works(items)))
     written = dict.fromkeys(access.array for access in accesses(*items) if access.writes)
+    atomic = {label.array for place in mapping.places for label in place.labels(Atomic)}
     temporaries = [arrays[name] for name in written if name in arrays and arrays[name].role == "temporary"]
+    temporaries = [array for array in temporaries if array.name not in atomic]
     is_leftover = not mapping.axes and len(arrays) > MOST_ARRAYS and count <= 2 * MOST_SERIAL_STATEMENTS
     return [] if is_leftover or len(temporaries) * count > MOST_SEARCHED else temporaries
 
@@ -157,8 +160,8 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
         if isinstance(node, Leaf) and not state.sizes.given(node.instances).is_empty():
             (place,) = state.places_under(node)
             where, iterators = mapping.in_variables(place)
-            statement = state.statements[node.statement].substituted(iterators)
-            body = (Work((statement.body,), where, tuple(mapping.lanes[place])),)
+            action = atomic_body(state, place) if place.labels(Atomic) else state.statements[node.statement].body
+            body = (Work((substituted(action, iterators),), where, tuple(mapping.lanes[place])),)
         elif isinstance(node, Loop) and body and any(isinstance(label, Pipeline) for label in marks_under(node)):
             fresh = promoter.allocator.buffers.keys() - earlier
             body = pipelined(body, node, mapping, promoter.allocator, fresh)
@@ -171,6 +174,8 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
             body = expand(TileProduct(mapping, node, node.label), promoter.allocator)
         elif isinstance(node, Mark) and isinstance(node.label, Pack) and body:
             body = packed(body, node, mapping, promoter.allocator)
+        elif isinstance(node, Mark) and isinstance(node.label, Bins) and body:
+            body = binned(body, node, node.label, mapping, promoter.allocator)
         elif marks and body and is_spread(below):
             body = _reduced(body, marks, promoter)
         items += body
