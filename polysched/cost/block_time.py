@@ -28,6 +28,8 @@ _MOST_LANES, _STREAMED_LANES, _MOST_ROWS = 64, 4, 8
 _SPARE_REGISTERS, _SPARE_SHARED = 40, 0.125
 # So many elements of a temporary that no other thread needs stay in registers.
 _MOST_PRIVATE = 16
+# A launch shares a sum out further, before its threads wait for more slices of it than this.
+_MOST_SLICES = 8
 # A longer tile of iterations hides no more of the wait for its loads.
 _LONGEST_TILE = 32
 
@@ -93,7 +95,7 @@ def least_in_blocks(work: BlockWork, problems: int) -> float:
 def as_launches(work: BlockWork, problems: int) -> float:
     """The seconds if the serial loops stay on the host, and each phase has all of the device."""
     device, trips = work.state.device, work.workload.length(work.time)
-    launches = max(sum(phase.repeats for phase in work.phases if phase.waits), trips)
+    launches = max(sum(phase.repeats for phase in work.phases if phase.waits and phase.rows != NO_AXIS), trips)
     seconds = launches * gpu_time.launch_seconds(device, int(launches))
     seconds += trips * gpu_time.WAIT_SECONDS * needs_exit(work.state, work.time)
     for phase in work.phases:
@@ -105,7 +107,10 @@ def as_launches(work: BlockWork, problems: int) -> float:
             # A chain that has no rows beside it may yet become a scan, or partial results.
             turns = task.turns if phase.rows != NO_AXIS else min(task.turns, _MOST_LANES)
             demand.path_cycles += phase.repeats * turns * task.operations.depth * DEPENDENT_CYCLES
-        demand.path_cycles += phase.repeats * gpu_time.CACHE_CYCLES * any(axis.is_sum for axis in phase.columns)
+        # Nothing is on chip when a kernel starts, and the terms of a sum come a slice at a time.
+        terms = max((axis.most for axis in (phase.rows, *phase.columns) if axis.is_sum), default=0)
+        loads = phase.waits + min(ceil_div(terms, device.warp_size), _MOST_SLICES if phase.columns else 1)
+        demand.path_cycles += phase.repeats * loads * gpu_time.CACHE_CYCLES
         for name in {use.array for task in phase.tasks for use in task.uses}:
             one, two = (work.footprint(name, count, 1) for count in (1, 2))
             moved = one * (problems if two > one else 1) * work.state.arrays[name].dtype.itemsize
@@ -178,7 +183,7 @@ class _Block:
     def _may_be_held(self, room: int) -> list[str]:
         """What no iteration changes or moves through. A thread that has a problem to itself can hold anything small."""
         work, team, found = self.work, self.shape.x * self.shape.y, []
-        for array in work.movable:
+        for array in (array for array in work.movable if array.name not in work.locals):
             uses = work.uses[array.name]
             is_constant = all(use.is_steady and not use.writes for use in uses)
             is_own = team == 1 and all(None not in use.form for use in uses) and not self._is_stream(array.name)
@@ -215,8 +220,9 @@ class _Block:
         limit = min(self.device.shared_bytes, self.device.resident_shared_bytes / beside * 2) * (1 - _SPARE_SHARED)
         homes: dict[str, Home] = dict.fromkeys(work.uses, "global")
         homes.update(dict.fromkeys(held, "registers"))
-        most = _MOST_PRIVATE * self.shape.x * self.shape.y
-        homes.update((name, "thread") for name in work.privates if name not in held and self._elements(name) <= most)
+        team = self.shape.x * self.shape.y
+        privates = work.privates if team > 1 else sorted(work.locals)
+        homes.update((name, "thread") for name in privates if self._elements(name) <= _MOST_PRIVATE * team)
         sizes = {array.name: array.dtype.itemsize for array in work.movable if homes[array.name] == "global"}
         # A loop that data ends cannot be split, so only a batch gives a place around it.
         is_plain = not needs_exit(work.state, work.time)
@@ -284,6 +290,9 @@ class _Block:
             return Cut()
         passes = ceil_div(phase.rows.most, threads[0] * threads[1])
         room = min(_MOST_ROWS, 2 * _MOST_LANES // max((cut.lanes for cut in columns.values()), default=1))
+        # A loop of passes cannot index registers.
+        if not columns and any(use.array in self.work.privates for task in phase.tasks for use in task.uses):
+            room = _MOST_PRIVATE
         is_flat = all(task.turns == 1 for task in phase.tasks)
         return Cut(*threads, virtual=passes if passes <= room and is_flat else 1 if columns or not is_flat else 4)
 

@@ -10,14 +10,18 @@ theirs. Here that is `b` and `c`. The loops `j` and `k` are parallel too, but va
 """
 
 from collections.abc import Collection, Iterator
+from itertools import dropwhile
 
 from polysched.analysis.dependences import Edge, carried_if_fused, edges
+from polysched.analysis.exits import exit_of
+from polysched.analysis.liveness import written_under
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import fixed_span, loop_spans, loop_values
+from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Plan
 from polysched.model.index import ONE
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, Place, Sequence, statement_names
+from polysched.model.tree import Leaf, Loop, Node, Place, Sequence, parts_of
 
 # The names of the loops that count one axis of a batch.
 Batch = frozenset[str]
@@ -71,6 +75,29 @@ class _Search:
         return self.crossings[key]
 
 
+def lift_common_scalars(plan: Plan, time: str) -> str | None:
+    """Run the statements that all problems have in common, such as a rate that decays, in a loop ahead of theirs.
+
+    Returns the name that the loop over the problems then has, or None if its body is of another kind.
+    """
+    state, parts = plan.state, parts_of(plan.state.loop(time).child)
+    scalars, nests = [x for x in parts if isinstance(x, Leaf)], [x for x in parts if not isinstance(x, Leaf)]
+    if not scalars or not nests or exit_of(state, state.loop(time)):
+        return None
+    used = {state.arrays[name].storage for leaf in scalars for name in arrays_under(state, leaf)}
+    if used & written_under(state, nests):
+        return None
+    read = {name for nest in nests for name in arrays_under(state, nest)}
+    for name in sorted(read & written_under(state, scalars)):
+        if not state.arrays[name].shape:
+            plan.take("record", name, time, why=f"With each value of {name} kept, no problem waits for the next one.")
+    why, first = "These statements need nothing of the problems, and serve them all.", name_of(nests[0])
+    for part in dropwhile(lambda part: isinstance(part, Leaf), parts_of(plan.state.loop(time).child)):
+        if isinstance(part, Leaf):
+            plan.take("move", part.statement, before=first, why=why)
+    return plan.take("distribute", time, before=[first], why=why)["parts"][1]
+
+
 def bring_out(plan: Plan, top: str, batches: list[Batch]) -> list[str]:
     """Make one loop of each axis, and a perfect nest of those in the place of `top`. Returns their names."""
     names: list[str] = []
@@ -85,7 +112,7 @@ def _lifted(plan: Plan, node: Node, batch: Batch) -> str:
         parts = [_lifted(plan, part, batch) for part in node.children]
         plan.take("fuse", *parts, why="These loops count the same independent problems.")
         return parts[0]
-    assert isinstance(node, Loop), statement_names(node)
+    assert isinstance(node, Loop)
     passed = []
     while isinstance(node, Loop) and node.name not in batch:
         passed.append(node.name)

@@ -18,10 +18,10 @@ from polysched.analysis.dependences import carried, edges, is_parallel, occurs
 from polysched.analysis.folds import update_anywhere
 from polysched.analysis.segments import is_segment, needs_exit
 from polysched.analysis.spans import loop_spans
-from polysched.auto.gpu.batches import Batch, batches_in, bring_out
+from polysched.auto.gpu.batches import Batch, batches_in, bring_out, lift_common_scalars
 from polysched.auto.gpu.serial_loops import expose_sum
 from polysched.auto.nests import arrays_under, each_loop, merged, name_of, thread_loops
-from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.strategy import run
 from polysched.cost.block_time import BlockMapping, Cut, as_launches, block_mappings, least_in_blocks
 from polysched.cost.block_work import BlockWork, is_shareable
@@ -83,11 +83,16 @@ def unmapped_loops(plan: Plan, node: Node | None = None) -> Iterator[Loop]:
 
 def keep_recurrence_inside(plan: Plan, top: Loop) -> Candidates:
     """Ahead of isl's scheduler, for an outermost loop in which that would find no further parallel loops."""
-    trial = plan.fork()
-    if _is_plain(plan.state, top):
-        run(trial, expose_sum, each_loop(trial, _in_one_serial_loop(plan.state, top)))
+    if not _is_plain(plan.state, top):
+        return
+    trial, name = plan.fork(), top.name
+    run(trial, expose_sum, each_loop(trial, _in_one_serial_loop(plan.state, top)))
+    lifted = trial.fork()
+    rest = None if is_shareable(plan.state, top) else recognised(lift_common_scalars, lifted, name)
+    if rest and batches_in(lifted.state, lifted.state.loop(rest)):
+        trial, name = lifted, rest
     state = trial.state
-    if region := _region(trial, state.loop(top.name)):
+    if region := _region(trial, state.loop(name)):
         time = state.loop(region.time)
         has_one_level = all(is_shareable(state, loop) or _is_unit(state, loop) for loop in loops(time.child))
         if (region.batches or has_one_level) and _passes_values_on(state, time):
@@ -191,10 +196,11 @@ def _candidates(plan: Plan, region: _Region, is_final: bool) -> Candidates:
             unbounded.setdefault(extent_in_sizes(state, loop.name), loop.name)
     known = {name: ceiling_power(plan.estimate(extent)) for extent, name in unbounded.items() if plan.knows(extent)}
     unknown = [name for name in unbounded.values() if name not in known]
-    if unknown and (is_final or len(state.loop(region.top).contents.leaves) > MOST_COPIED):
+    has_exit = needs_exit(state, state.loop(region.time))
+    if unknown and (is_final or has_exit or len(state.loop(region.top).contents.leaves) > MOST_COPIED):
         return
-    # Each problem of a batch may leave such a loop at another iteration.
-    may_launch = region.top == region.time or not needs_exit(state, state.loop(region.time))
+    # Each problem of a batch may leave its loop at another iteration.
+    may_launch = region.top == region.time or not has_exit
     for most in VERSIONS if unknown else VERSIONS[:1]:
         trial, versions = plan.fork(), dict.fromkeys(unknown, most)
         _bound(trial, known | versions)
