@@ -117,6 +117,9 @@ class StepMethods:
     def privatize(self, /, *arrays: str) -> Self:
         """Expand temporaries along the loops across which none of their values lives, which frees those loops."""
 
+    def record(self, /, scalar: str, loop: str) -> Self:
+        """Let the nests in the body of `loop` read `scalar` from an array that has its value for each iteration."""
+
     def reindex(self, /, *statements: str) -> Self:
         """Number the instances of `statements` by the subscripts that they touch, and not from the start of each slice."""
 

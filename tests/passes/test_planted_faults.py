@@ -162,6 +162,14 @@ def layers(x, a, b):
     return (x @ a) @ b
 
 
+def decay(x):
+    rate = np.float32(1)
+    for t in range(3):
+        for i in range(len(x)):
+            x[i] += rate * t
+        rate *= np.float32(0.5)
+
+
 def scalars(a):
     a[0] = a[1] + 1
     a[2] = a[0] * 3
@@ -219,6 +227,7 @@ CASES = {
     "pipeline": (PRODUCT, lambda s: warps(s).pack("k.tile").pipeline("k.tile")),
     "preserve": ((differences, "f32[N]"), lambda s: s.preserve("a", "j")),
     "privatize": ((scratch, "f32[N,2]", "f32[N]"), lambda s: s.privatize("t")),
+    "record": ((decay, "f32[N]"), lambda s: s.record("rate", "t")),
     "reduce": (SUMS, lambda s: s.reduce("j")),
     "reindex": ((elimination, "f32[4,4]"), lambda s: s.reindex("S1")),
     "reorder": (GRID, lambda s: s.reorder("j", "i")),
