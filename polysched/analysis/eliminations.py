@@ -12,7 +12,8 @@ that order is right is asked of the dependences, so it does not matter what the 
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import product
 
 import islpy as isl
 
@@ -34,18 +35,19 @@ MOST_STATEMENTS = 24
 
 @dataclass(frozen=True)
 class Axis:
-    """A coordinate beside the pivot. One that `follows` is never ahead of the pivot, and any other is free of it."""
+    """A coordinate beside the pivot. No value passes along one that `is_free`, as along the columns of a right side."""
 
     iterator: str
     value: Index
-    follows: bool
+    is_free: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Member:
-    """A statement's coordinates by their part. All are in terms of its iterators."""
+    """Instances of a statement, and their coordinates by their part. Those are in terms of its iterators."""
 
     statement: str
+    instances: isl.Set
     pivot: Index
     batch: tuple[Axis, ...]
     axes: tuple[Axis, ...]
@@ -105,13 +107,13 @@ def elimination(state: State, loop: Loop) -> Elimination | None:
         if nest.spans_a_line(name, updates[main]):
             raise IllegalSchedule(f"finds that at each pivot {name} needs a whole row or column, with all its updates")
     pivots = nest.pivots(members, links)
-    order, backwards = nest.order(pivots, links, updates[main])
+    backwards = nest.backwards(pivots, links, updates[main])
     batch = max(len(nest.unshared(main)), len(nest.own[main]) - 3)
     seeds = ({name: x} for name in feeding if name in members for x in nest.free(name))
     free = {pair for seed in seeds for pair in nest.matching(seed, links).items()}
     groups = [group for group in _in_order(graph, names) if group.isdisjoint(members)]
     return Elimination(
-        tuple(nest.member(name, pivots[name], updates[main], batch, free) for name in order),
+        _at_one_pivot(state, [nest.member(name, pivots[name], batch, free) for name in members], links),
         updates[main],
         backwards,
         before=tuple(group for group in groups if group <= upstream),
@@ -144,7 +146,12 @@ class _Nest:
             least, most = constant_bounds(statement.domain, position)
             if least is not None and least == most:
                 fixed.add(iterator)
-        return {x: value for x, value in coordinates(self.state, statement.name).values.items() if x not in fixed}
+        values = coordinates(self.state, statement.name).values
+        written = variables_of(self._body(statement.name).target)
+        for iterator, subscript in product(values.keys() - written, values.keys() & written):
+            if statement.domain.is_subset(statement.function(values[iterator] - values[subscript]).zero_set()):
+                fixed.add(iterator)  # It is another name for that subscript.
+        return {x: value for x, value in values.items() if x not in fixed}
 
     def _body(self, name: str) -> Assign:
         body = coordinates(self.state, name).body
@@ -218,46 +225,77 @@ class _Nest:
         return {name: pivots[name] for name in members}
 
     def matching(self, known: Mapping[str, str], links: Sequence[_Link]) -> dict[str, str]:
-        """A coordinate of the `known` statements, and for each that they read from, the one that always equals it."""
-        found, readers = dict(known), list(known)
-        for reader in readers:  # The list grows on the way.
-            at = self._function(reader, found[reader])
-            for link in (link for link in links if link.is_flow and link.sink == reader):
-                for iterator in self.own[link.source] if link.source not in found else ():
-                    if not occurs(self.state, link.pairs.subtract(self._function(link.source, iterator).eq_map(at))):
-                        found[link.source] = iterator
-                        readers.append(link.source)
-                        break
+        """A coordinate of the `known` statements, and for each that they wait for, the one that always equals it.
+
+        A statement whose result nobody reads, such as a check, goes with the one that overwrites its operand.
+        """
+        found = dict(known)
+        for some in [link for link in links if link.is_flow], links:
+            sinks = list(found)
+            for sink in sinks:  # The list grows on the way.
+                for link in some:
+                    if link.sink == sink and link.source not in found and (equal := self._equal(link, found[sink])):
+                        found[link.source] = equal
+                        sinks.append(link.source)
         return found
 
-    def order(
-        self, pivots: Mapping[str, str], links: Iterable[_Link], falling: bool
-    ) -> tuple[list[str], tuple[str, ...]]:
-        """The members in their order at one pivot, and the updates whose own terms alone go against the pivots."""
-        graph: nx.DiGraph[str] = nx.DiGraph()
-        backwards = dict[str, None]()
-        graph.add_nodes_from(pivots)
+    def _equal(self, link: _Link, coordinate: str) -> str | None:
+        """The coordinate of the source that equals one of the sink in every pair."""
+        at = self._function(link.sink, coordinate)
+        for iterator in self.own[link.source]:
+            if not occurs(self.state, link.pairs.subtract(self._function(link.source, iterator).eq_map(at))):
+                return iterator
+        return None
+
+    def backwards(self, pivots: Mapping[str, str], links: Iterable[_Link], falling: bool) -> tuple[str, ...]:
+        """The updates whose own terms go against the pivots. Raises if any other dependence does."""
+        found = dict[str, None]()
         for link in links:
             early, late = (self._function(name, pivots[name]) for name in (link.source, link.sink))
-            against = link.pairs.intersect(early.lt_map(late) if falling else early.gt_map(late))
-            if occurs(self.state, against):
+            if occurs(
+                self.state, against := link.pairs.intersect(early.lt_map(late) if falling else early.gt_map(late))
+            ):
                 if link.source != link.sink or not against.is_subset(self._same_target(link.source, against)):
                     raise IllegalSchedule(f"finds that {link.sink} waits for what {link.source} does at a later pivot")
-                backwards[link.source] = None
-            if occurs(self.state, link.pairs.intersect(early.eq_map(late))):
-                graph.add_edge(link.source, link.sink)
-        if not nx.is_directed_acyclic_graph(graph):
-            raise IllegalSchedule(f"finds that at one pivot, {nx.find_cycle(graph)[0][0]} waits for its own results")
-        return list(nx.lexicographical_topological_sort(graph, key=list(pivots).index)), tuple(backwards)
+                found[link.source] = None
+        return tuple(found)
 
-    def member(self, name: str, pivot: str, falling: bool, batch: int, free: Set[tuple[str, str]]) -> Member:
-        """`free` has statements and coordinates that are known not to follow. The first so many are the `batch`."""
-        axes = []
-        for iterator, value in self.own[name].items():
-            if sides := self._sides(name, iterator, pivot):
-                axes.append(Axis(iterator, value, sides == {falling} and (name, iterator) not in free))
-        leading = [axis for axis in axes if not axis.follows][:batch]
+    def member(self, name: str, pivot: str, batch: int, free: Set[tuple[str, str]]) -> Member:
+        """`free` has pairs of a statement and a coordinate. The first so many of this one's are its `batch`."""
+        beside = [iterator for iterator in self.own[name] if self._sides(name, iterator, pivot)]
+        axes = [Axis(iterator, self.own[name][iterator], (name, iterator) in free) for iterator in beside]
+        leading = [axis for axis in axes if axis.is_free][:batch]
         others = [axis for axis in axes if axis not in leading]
         if len(leading) < batch or len(others) > 2:
             raise IllegalSchedule(f"finds that {name} has other axes than the update")
-        return Member(name, self.own[name][pivot], tuple(leading), tuple(others))
+        return Member(name, self.state.statements[name].domain, self.own[name][pivot], tuple(leading), tuple(others))
+
+
+def _at_one_pivot(state: State, members: Sequence[Member], links: Iterable[_Link]) -> tuple[Member, ...]:
+    """The members in order. One whose instance on the diagonal serves its others is parted in two."""
+    pivots = {one.statement: state.statements[one.statement].function(one.pivot) for one in members}
+    links = (replace(x, pairs=x.pairs.intersect(pivots[x.source].eq_map(pivots[x.sink]))) for x in links)
+    links = [link for link in links if occurs(state, link.pairs)]
+    for is_parted in False, True:
+        parts = [part for one in members for part in (_parted(state, one) if is_parted else [one])]
+        graph: nx.DiGraph[int] = nx.DiGraph()
+        graph.add_nodes_from(range(len(parts)))
+        for link, (first, source), (second, sink) in product(links, enumerate(parts), enumerate(parts)):
+            if (source.statement, sink.statement) != (link.source, link.sink):
+                continue
+            if occurs(state, link.pairs.intersect_domain(source.instances).intersect_range(sink.instances)):
+                graph.add_edge(first, second)
+        if nx.is_directed_acyclic_graph(graph):
+            return tuple(parts[n] for n in nx.lexicographical_topological_sort(graph))
+    waiting = parts[nx.find_cycle(graph)[0][0]].statement
+    raise IllegalSchedule(f"finds that at one pivot, {waiting} waits for its own results")
+
+
+def _parted(state: State, member: Member) -> list[Member]:
+    """The instances of a member with one axis whose coordinate is the pivot, and the others."""
+    if len(member.axes) != 1 or member.axes[0].is_free:
+        return [member]
+    on_diagonal = state.statements[member.statement].function(member.axes[0].value - member.pivot).zero_set()
+    first = replace(member, instances=member.instances.intersect(on_diagonal), axes=())
+    rest = replace(member, instances=member.instances.subtract(on_diagonal))
+    return [part for part in (first, rest) if not part.instances.is_empty()]

@@ -14,9 +14,10 @@ import islpy as isl
 from polysched.analysis.accesses import storage_touch
 from polysched.analysis.dependences import occurs
 from polysched.analysis.liveness import written_under
-from polysched.model.expressions import Element, loads_of
+from polysched.model.affine import from_function
+from polysched.model.expressions import Element, loads_of, variables_of
 from polysched.model.state import State
-from polysched.model.statements import Access, Assign, read_of
+from polysched.model.statements import Access, Assign, Statement, read_of
 from polysched.model.tree import Loop, Place
 
 
@@ -28,6 +29,25 @@ def steady_operands(state: State, reader: Place, places: Sequence[Place], outer:
     written = written_under(state, [place.leaf for place in places])
     doubtful = (load for load in loads if load is not body.target and state.arrays[load.array].storage in written)
     return {load for load in doubtful if _is_steady(state, reader, load, places, outer)}
+
+
+def overwritten_pivots(state: State, nest: Loop, reader: Place) -> list[Element]:
+    """What a leaf reads in many iterations of a `nest`, and the statements after that overwrite in the same outer one.
+
+    NumPy stores the right side of `a[k:, k] /= a[k, k]` because of such a read.
+    """
+    outer, statement = reader.loops_above(nest), state.statements[reader.leaf.statement]
+    if not outer or not isinstance(statement.body, Assign):
+        return []
+    places = state.places_under(outer[-1])
+    later = places[places.index(state.places_under(nest)[-1]) + 1 :]
+    inner = {name for value in reader.values(reader.loops[len(outer) :]) for name in _variables(value, statement)}
+    repeated = (load for load in loads_of(statement.body.value) if inner - variables_of(load))
+    return [load for load in repeated if not _is_steady(state, reader, load, later, outer)]
+
+
+def _variables(value: isl.PwAff, statement: Statement) -> frozenset[str]:
+    return from_function(value, statement.iterators).variables
 
 
 def _is_steady(state: State, reader: Place, load: Element, places: Sequence[Place], outer: Sequence[Loop]) -> bool:

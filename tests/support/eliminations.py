@@ -27,6 +27,18 @@ def cholesky_by_columns(a):
         a[j + 1 :, j] = (a[j + 1 :, j] - a[j + 1 :, :j] @ a[j, :j]) / a[j, j]
 
 
+def cholesky_with_a_choice(a):
+    for i in range(len(a)):
+        for j in range(i + 1):
+            rest = a[i, j] - sum(a[i, k] * a[j, k] for k in range(j))
+            a[i, j] = np.sqrt(rest) if i == j else rest / a[j, j]
+
+
+def whole_rows(a):
+    for k in range(len(a) - 1):
+        a[k + 1 :] -= np.outer(a[k + 1 :, k] / a[k, k], a[k])
+
+
 def elimination(a, b):
     for k in range(len(a) - 1):
         for i in range(k + 1, len(a)):

@@ -10,13 +10,15 @@ from math import isqrt
 
 from polysched.analysis.coordinates import coordinates
 from polysched.analysis.dependences import is_parallel
-from polysched.analysis.eliminations import Elimination, elimination
+from polysched.analysis.eliminations import MOST_STATEMENTS, Elimination, elimination
 from polysched.analysis.folds import update_of
 from polysched.analysis.spans import fixed_span, values_at
+from polysched.analysis.steady_reads import overwritten_pivots
 from polysched.auto.gpu import products
 from polysched.auto.gpu.tiled import map_tiled
 from polysched.auto.nests import arrays_under, merged, nests_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
+from polysched.auto.temporaries import privatize
 from polysched.cost.workload import UNKNOWN_EXTENT
 from polysched.errors import IllegalSchedule
 from polysched.model.tree import Loop, chain, loops, parts_of
@@ -31,6 +33,30 @@ def deep_loops(plan: Plan) -> Iterator[Loop]:
         is_deep = any(len(place.loops) - place.loops.index(loop) > 1 for place in places)
         if is_deep and all(inner.is_serial for place in places for inner in place.loops):
             yield loop
+
+
+def tile_with_old_pivots(plan: Plan, loop: Loop) -> Candidates:
+    """Where an update includes its pivot, NumPy stores all of its results first. A copy of the pivot does as well."""
+    state, copies = plan.state, list[tuple[str, str, str]]()
+    places = state.places_under(loop)
+    if len(places) > MOST_STATEMENTS or not any(len(place.loops) - place.loops.index(loop) > 2 for place in places):
+        return
+    for place in places:
+        stored = state.arrays[state.statements[place.leaf.statement].accesses[-1].array]
+        own = [inner for inner in place.loops if len(inner.contents.leaves) == 1]
+        if own and stored.role == "temporary" and not coordinates(state, place.leaf.statement).are_iterators:
+            copies += [(load.array, own[0].name, stored.name) for load in overwritten_pivots(state, own[0], place)]
+    if not copies:
+        return
+    trial = plan.fork()
+    with trial.trying("The pivots are not copied"):
+        for array, nest, stored_name in dict.fromkeys(copies):
+            trial.take("preserve", array, nest, pivots=True, why="The update overwrites the pivot that it reads.")
+            trial.take("inline", stored_name, why="With its pivot in a copy, the update can work in place.")
+        trial.take_first(privatize(trial, trial.state.tree))
+    # The copies are worth only what the tiles gain. Without those, `snapshot` serves such a loop better.
+    if len(trial.steps) > len(plan.steps) and trial.take_first(tile_elimination(trial, trial.state.loop(loop.name))):
+        yield Candidate(f"Loop {loop.name} stores each update first", Plan.follow, trial)
 
 
 def tile_elimination(plan: Plan, loop: Loop) -> Candidates:

@@ -14,7 +14,7 @@ import islpy as isl
 from polysched.analysis.eliminations import Axis, Member, elimination
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_set
-from polysched.model.index import ZERO, Index, all_of, at_least, negation
+from polysched.model.index import ZERO, Index, all_of, at_least, less, negation
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Node, restricted, sequence
 from polysched.passes import arguments
@@ -99,13 +99,14 @@ class _Tiler:
 
     def pieces(self, member: Member) -> Iterator[_Piece]:
         statement, step = self.state.statements[member.statement], self._rising(member.pivot)
-        end = (step // self.size + 1) * self.size
-        for are_beyond in product(*((False, True) if axis.follows else (True,) for axis in member.axes)):
+        start = step // self.size * self.size
+        offsets = {axis: self._rising(axis.value) - start for axis in member.axes if not axis.is_free}
+        in_tile = {axis: all_of(at_least(at, 0), less(at, self.size)) for axis, at in offsets.items()}
+        for are_beyond in product(*((True,) if axis.is_free else (False, True) for axis in member.axes)):
             beyond = tuple(axis for axis, is_beyond in zip(member.axes, are_beyond, strict=True) if is_beyond)
             inside = tuple(axis for axis in member.axes if axis not in beyond)
-            tests = {axis: at_least(self._rising(axis.value), end) for axis in member.axes if axis.follows}
-            condition = all_of(*(test if axis in beyond else negation(test) for axis, test in tests.items()))
-            instances = statement.domain.intersect(to_set(condition, statement.name, statement.iterators))
+            condition = all_of(*(negation(test) if axis in beyond else test for axis, test in in_tile.items()))
+            instances = member.instances.intersect(to_set(condition, statement.name, statement.iterators))
             if not instances.is_empty():
                 yield _Piece(member, Leaf(statement.name, simplified(instances)), step, inside, beyond)
 
@@ -139,7 +140,8 @@ class _Tiler:
         """A loop that takes one of `values` at each piece. Two pieces of one statement may have different ones."""
         cases: dict[str, dict[Index, isl.Set]] = {}
         for piece, value in zip(pieces, values, strict=True):
-            cases.setdefault(piece.leaf.statement, {})[value] = piece.leaf.instances
+            by_value, instances = cases.setdefault(piece.leaf.statement, {}), piece.leaf.instances
+            by_value[value] = by_value[value].union(instances) if value in by_value else instances
         dims = {}
         for statement, by_value in cases.items():
             (first, _), *others = by_value.items()

@@ -4,11 +4,13 @@ from dataclasses import replace
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import last_writers, occurs
+from polysched.analysis.steady_reads import overwritten_pivots
 from polysched.errors import IllegalSchedule
 from polysched.model.expressions import Expression, with_parts
 from polysched.model.state import State
-from polysched.model.statements import Access, Assign, Body, Statement, mapped
+from polysched.model.statements import Access, Assign, Body, Statement, mapped, read_of
 from polysched.model.tree import Loop, Place, replaced, sequence
+from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.builder import Builder, element_at
 from polysched.passes.site import Offers, Site
@@ -22,7 +24,7 @@ def _offers(at: Site) -> Offers:
 
 
 @declare(_offers, makes={"copy": "a_old.0"})
-def preserve(state: State, array: str, loop: str) -> Outcome:
+def preserve(state: State, array: str, loop: str, *, pivots: bool = False) -> Outcome:
     """Copy, ahead of `loop`, the elements of `array` that it reads as they were before it, and read those there.
 
         for i                                   for a.0: a_old[a.0] = a[a.0]
@@ -30,7 +32,8 @@ def preserve(state: State, array: str, loop: str) -> Outcome:
                                                   a[i] = a[i] + a_old[i + 1]
 
     An iteration then need not wait for the reads of those before it. A read that may see a write of the same run of
-    the loop stays as it is. Legal if some read of the array sees no such write.
+    the loop stays as it is. With `pivots`, only what many iterations read is copied, and only if a statement after the
+    loop overwrites it. Legal if some read of the array sees no such write.
     """
     along, old = state.loop(loop), state.array(array)
     places = state.places_under(along)
@@ -38,7 +41,8 @@ def preserve(state: State, array: str, loop: str) -> Outcome:
         raise IllegalSchedule(f"needs a serial loop with no mark in it or around it, unlike {loop}")
     if old.overlap is not None:
         raise IllegalSchedule(f"cannot follow {array}, which overlaps another argument", array=array)
-    early = {place: reads for place in places if (reads := _early_reads(state, along, place, array))}
+    find = _pivot_reads if arguments.flag(pivots, "pivots") else _early_reads
+    early = {place: reads for place in places if (reads := find(state, along, place, array))}
     if not early:
         raise IllegalSchedule(f"has nothing to do: {loop} reads no other element of {array} before it writes it")
 
@@ -82,6 +86,10 @@ def _early_reads(state: State, loop: Loop, place: Place, array: str) -> list[Acc
 
     others = (a for a in reader.accesses if a.array == array and a.element is not reader.body.target)
     return [access for access in others if not sees_write(access)]
+
+
+def _pivot_reads(state: State, loop: Loop, place: Place, array: str) -> list[Access]:
+    return [read_of(load) for load in overwritten_pivots(state, loop, place) if load.array == array]
 
 
 def _reading(statement: Statement, reads: list[Access], array: str) -> Body:

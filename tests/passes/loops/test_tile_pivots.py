@@ -18,7 +18,11 @@ def check(function, schedule, *shapes):
 
 @pytest.mark.parametrize(
     ("function", "loop", "parts"),
-    [(programs.cholesky, "k", (1, 1, 1)), (programs.lu_by_rows, "i", (1, 1, 2))],
+    [
+        (programs.cholesky, "k", (1, 1, 1)),
+        (programs.lu_by_rows, "i", (1, 1, 2)),
+        (programs.cholesky_with_a_choice, "i", (1, 1, 1)),
+    ],
 )
 def test_a_factorisation_is_the_same_around_the_edges_of_tiles(function, loop, parts):
     tiled = ps.trace(function, SQUARE).schedule().tile_pivots(loop, 3)
@@ -31,6 +35,13 @@ def test_a_right_side_goes_along_and_what_only_follows_comes_afterwards():
     tiled = ps.trace(programs.elimination, SQUARE, "f64[N]").schedule().tile_pivots("k", 3)
     assert set(tiled.loops()["k.tile"].statements) == {"S0", "S1", "S2"}
     check(programs.elimination, tiled, (7, 7), 7)
+
+
+def test_an_update_that_overwrites_its_pivot_reads_a_copy():
+    start = ps.trace(programs.whole_rows, "f64[7,7]").schedule()
+    assert start.why_not("inline", "tmp") is not None
+    in_place = start.preserve("a", "tmp.0", pivots=True).inline("tmp")
+    check(programs.whole_rows, in_place.tile_pivots("k", 3), (7, 7))
 
 
 def test_a_stack_of_matrices_shares_its_tiles():
