@@ -111,7 +111,7 @@ class StepMethods:
     ) -> Self:
         """Let each tile compute `statements` over its own cells and a halo, in buffers of its own."""
 
-    def preserve(self, /, array: str, loop: str) -> Self:
+    def preserve(self, /, array: str, loop: str, *, pivots: bool = False) -> Self:
         """Copy, ahead of `loop`, the elements of `array` that it reads as they were before it, and read those there."""
 
     def privatize(self, /, *arrays: str) -> Self:

@@ -75,6 +75,7 @@ def _prepare(plan: Plan) -> None:
     if stencil_inputs:
         run(plan, inline, [plan.state.tree], row_inputs)
 
+    run_each(plan, eliminations.tile_with_old_pivots, eliminations.deep_loops(plan))
     run(plan, sweep_with_pivots, outermost_loops(plan))
     run(plan, privatize, [plan.state.tree])
     run_each(plan, eliminations.tile_elimination, eliminations.deep_loops(plan))
