@@ -13,6 +13,10 @@ PHASE_TILES = 3
 # With so many warps on each multiprocessor, a thread for each recurrence keeps memory busy. So do so many blocks.
 BUSY_WARPS, BUSY_BLOCKS = 4, 2
 SECTOR_BYTES = 32
+# A thread copies so much of an operand to shared memory with all its loads in flight.
+THREAD_BYTES = 128
+# What a thread can load ahead without running out of registers.
+BYTES_IN_FLIGHT = 384
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,8 @@ class Recurrences:
 class Cut:
     """A block takes a tile of so many `chunks` of `size` iterations, for so many neighbouring `columns`.
 
-    It takes all tiles of those `in_turn`. Or else one block of `threads` scans all tiles, in groups of so many `tiles`.
+    It takes all tiles of those `in_turn`. Or else one block of `threads` scans all tiles, in groups of so many `tiles`,
+    and each thread has the summaries of so many `in_flight`.
     """
 
     size: int
@@ -44,6 +49,7 @@ class Cut:
     in_turn: bool
     tiles: int
     threads: int
+    in_flight: int
 
 
 def repays_chunks(device: Device, length: int, count: int, repeats: int) -> bool:
@@ -65,7 +71,9 @@ def cut_for(device: Device, work: Recurrences) -> Cut:
     tiles = ceil_div(work.length, size * chunks)
     in_turn = fills or (work.is_fixed and tiles <= PHASE_TILES)
     group = min(ceiling_power(isqrt(tiles) // 2 + 1), device.warp_size)
-    return Cut(size, chunks, columns, in_turn, group, min(8 * device.warp_size, device.threads_per_block))
+    in_flight = floor_power(max(BYTES_IN_FLIGHT // work.chunk_bytes, 1))
+    threads = min(8 * device.warp_size, device.threads_per_block, floor_power(device.shared_bytes // work.chunk_bytes))
+    return Cut(size, chunks, columns, in_turn, group, threads, in_flight)
 
 
 def _tile(device: Device, work: Recurrences, columns: int) -> tuple[int, int]:
@@ -74,7 +82,7 @@ def _tile(device: Device, work: Recurrences, columns: int) -> tuple[int, int]:
     for threads in 4 * warp, 2 * warp, warp:
         chunks = floor_power(max(min(threads, device.threads_per_block) // columns, 1))
         fitting = (room // threads - work.chunk_bytes) // max(work.term_bytes, 1)
-        longest = max(min(fitting - 1, warp), 0) | 1
+        longest = max(min(fitting - 1, warp, THREAD_BYTES // work.itemsize), 0) | 1
         # The tiles are about equal. Of just two, isl lists the cases, and a footprint would then cover both.
         tiles = ceil_div(work.length, chunks * longest)
         size = ceil_div(work.length, chunks * (3 if tiles == 2 else tiles)) | 1

@@ -20,7 +20,7 @@ import ml_dtypes
 from polysched.analysis.folds import converted
 from polysched.analysis.recurrences.chunks import CHUNK, TERM, TILE, Axes, Axis, Chunks, Numbers, Row, entry_axis, once
 from polysched.analysis.recurrences.entries import by_entry, formula_for
-from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, depending_on_any
+from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, depending_on_any, guarded
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, INT64, PARTS, is_complex, is_inexact, part_type
 from polysched.model.expressions import (
     Apply,
@@ -28,7 +28,6 @@ from polysched.model.expressions import (
     Expression,
     IndexValue,
     constant,
-    loads_of,
     postorder,
     substitute,
     where,
@@ -160,15 +159,15 @@ class _Checked:
             self._assign("advance", axes, numbers, [tested(following[name].element, numbers.element)])
 
     def _start(self, variable: Variable) -> Expression:
-        chunks = self.chunks
-        of_tile = where(chunks.has_tile(TILE - chunks.times.step), self.by_tile[variable.value], variable.initial)
-        return where(equal(CHUNK, chunks.ends(chunks.count)[0]), of_tile, self.by_chunk[variable.value])
+        chunks, step = self.chunks, self.chunks.times.step
+        of_tile = _chosen(chunks.has_tile(TILE - step), self.by_tile[variable.value], variable.initial)
+        return _chosen(equal(CHUNK, chunks.ends(chunks.count)[0]), of_tile, self.by_chunk[variable.value])
 
     def _next_start(self, variable: Variable) -> Expression:
         """`_start` of the chunk after this one."""
         step, is_last = self.chunks.times.step, equal(CHUNK, self.chunks.ends(self.chunks.count)[1])
-        of_tile = _shifted(self.by_tile[variable.value], TILE, step, is_last)
-        return where(is_last, of_tile, _shifted(self.by_chunk[variable.value], CHUNK, step, negation(is_last)))
+        of_tile = substitute(self.by_tile[variable.value], {str(TILE): TILE + step})
+        return _chosen(is_last, of_tile, substitute(self.by_chunk[variable.value], {str(CHUNK): CHUNK + step}))
 
     def _numbers(self, purpose: str, axes: Axes, groups: Iterable[str]) -> dict[str, Numbers]:
         found = {}
@@ -195,10 +194,9 @@ class _Checked:
         self.rows.append(replace(target.assigned(purpose, axes, values, len(self.rows)), condition=condition))
 
 
-def _shifted(prediction: Expression, counter: Index, step: int, guard: Index) -> Expression:
-    """The neighbouring `prediction`, which is read only where `guard` holds."""
-    moved = substitute(prediction, {str(counter): counter + step})
-    return with_parts(moved, {read: replace(read, guard=guard) for read in loads_of(moved)})
+def _chosen(condition: Index, then: Expression, otherwise: Expression) -> Expression:
+    """`where`, which reads only what the side that it takes needs."""
+    return where(condition, guarded(then, condition), guarded(otherwise, negation(condition)))
 
 
 def _joined(operation: str, values: Sequence[Expression]) -> Expression:

@@ -19,7 +19,7 @@ from functools import reduce
 import numpy as np
 
 from polysched.analysis.folds import converted
-from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, depending_on_any
+from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, depending_on_any, guarded
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, is_float, is_inexact
 from polysched.model.expressions import (
@@ -35,7 +35,7 @@ from polysched.model.expressions import (
     where,
     with_parts,
 )
-from polysched.model.index import all_of, index
+from polysched.model.index import index
 
 # Each layer takes another pass over the input. Each entry of a summary takes a register, and shared memory.
 MOST_LAYERS, MOST_ENTRIES = 3, 48
@@ -122,11 +122,7 @@ def _is_delayed(recurrence: Recurrence, variable: Variable, among: Sequence[Vari
 def _delayed_value(recurrence: Recurrence, variable: Variable) -> Expression:
     earlier = index(TIME) - recurrence.times.step
     has_run = recurrence.times.contain(earlier)
-
-    def guarded(node: Expression) -> Expression:
-        return replace(node, guard=all_of(node.guard, has_run)) if isinstance(node, Element) else node
-
-    return where(has_run, rewrite(substitute(variable.next, {TIME: earlier}), guarded), variable.initial)
+    return where(has_run, guarded(substitute(variable.next, {TIME: earlier}), has_run), variable.initial)
 
 
 def _possible_layers(variables: Sequence[Variable]) -> Iterator[Layer]:

@@ -148,6 +148,11 @@ def depending_on_any(values: Sequence[Expression], nodes: Sequence[Expression]) 
     return found
 
 
+def guarded(root: Expression, condition: Index) -> Expression:
+    """`root`, which reads memory only where `condition` holds."""
+    return rewrite(root, lambda x: replace(x, guard=all_of(x.guard, condition)) if isinstance(x, Element) else x)
+
+
 @memoized
 def recurrence_in(state: State, loop: Loop) -> Recurrence:
     """Raises `IllegalSchedule` unless all that the loop hands on is in variables."""

@@ -15,12 +15,12 @@ from math import prod
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.folds import update_of
-from polysched.analysis.liveness import users
+from polysched.analysis.liveness import users, written_under
 from polysched.analysis.recurrences.summaries import Prediction, prediction_of
 from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, recurrence_in
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import outer_names
-from polysched.auto.nests import accesses_under, merged, name_of
+from polysched.auto.nests import accesses_under, arrays_under, merged, name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
 from polysched.cost.recurrences import Cut, Recurrences, cut_for, repays_chunks
 from polysched.errors import IllegalSchedule
@@ -29,8 +29,9 @@ from polysched.model.expressions import Element, postorder, with_parts
 from polysched.model.index import ONE, index
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, parts_of, statement_names
+from polysched.model.tree import Leaf, Loop, parts_of, statement_names
 from polysched.passes.declaration import Made
+from polysched.passes.rewrites.carry import previous_value
 
 
 def split_long_recurrence(plan: Plan, loop: Loop) -> Candidates:
@@ -150,7 +151,7 @@ class _Mapper:
     def __init__(self, plan: Plan, cut: Cut, depth: int) -> None:
         self.plan, self.cut, self.depth = plan, cut, depth
         self.made: Made = {}
-        self.old_arrays = set(plan.state.arrays)
+        self.old_arrays: set[str] = set()
 
     def map(self, name: str, recurrence: Recurrence) -> None:
         if self.cut.in_turn:
@@ -167,11 +168,17 @@ class _Mapper:
             why = "Chunks go to threads, and tiles of them to blocks."
             self.plan.take("bind", {block: "block.x", **axes}, why=why)
             if phase in self.made["tile"]:
-                self._stage(block)
+                self._stage_tile(block)
+            else:
+                self._stage_summaries(block)
 
     def _map_tiles_in_turn(self, name: str, recurrence: Recurrence) -> None:
         """One kernel, in which a block carries its values from each tile to the next."""
         plan, cut = self.plan, self.cut
+        if any(not one.is_stored for one in recurrence.variables) and _may_carry(plan.state, name):
+            why = "The last value of a tile then passes to the next one on chip."
+            plan.attempt(f"Each tile of loop {name} loads the last value of the one before", "carry", name, why=why)
+            recurrence = recurrence_in(plan.state, plan.state.loop(name))
         self._separate([name], self.depth)
         blocks, across = self._around(name, self.depth), None
         if offset := _misalignment(recurrence) % plan.state.device.warp_size:
@@ -181,7 +188,8 @@ class _Mapper:
         if cut.columns > 1:
             blocks[-1], across = self._split_columns(blocks[-1], turn)
         elif not blocks:
-            blocks += plan.take("split", turn, plan.iterations([turn]), why="One block takes all the tiles.")["outer"]
+            made = plan.take("split", turn, plan.iterations([turn]), why="One block takes all the tiles.")
+            blocks, (turn,) = list(made["outer"]), made["inner"]
         tile, once = self._split(name)
         axes = {once: "thread.x"}
         if across:
@@ -189,12 +197,19 @@ class _Mapper:
             axes = {self._around(once, 1)[0]: "thread.x"}
             plan.take("reorder", tile, across, why="The threads of neighbouring columns share a tile.")
         axes |= self._threads(tile, across)
-        axes[merged(plan, blocks, "One axis of blocks covers these.")] = "block.x"
+        block = merged(plan, blocks, "One axis of blocks covers these.")
+        axes[block] = "block.x"
         plan.take("bind", axes, why="Chunks go to threads. A block keeps its recurrences, and so reads its input once.")
-        self._stage(tile)
+        self._stage_tile(tile)
+        state, (top, last) = plan.state, map(plan.state.loop, (tile, once))
+        passed = (arrays_under(state, top) & arrays_under(state, last)) - self.old_arrays
+        plan.stage(sorted(passed), "shared", turn, "These only pass from a tile's chunks to its check.")
+        homes = dict.fromkeys(one.home.array for one in recurrence.variables if one.is_stored)
+        plan.stage(list(homes), "shared", block, "These pass from each tile to the next.")
 
     def _split(self, name: str) -> list[str]:
         """Returns the phases, in their order."""
+        self.old_arrays = set(self.plan.state.arrays)
         why = "A chunk's effect is summed up in a few numbers, and a scan of those tells each chunk where it starts."
         self.made = self.plan.take("split_recurrence", name, self.cut.size, self.cut.chunks, self.cut.tiles, why=why)
         return [loop for loop in self.plan.state.loops if loop in (*self.made["tile"], *self.made["once"])]
@@ -223,30 +238,52 @@ class _Mapper:
 
     def _threads(self, phase: str, across: str | None) -> dict[str, str]:
         """The axis of threads for each loop of a phase that they share out. Neighbouring ones run `across`."""
-        plan, inside = self.plan, self.plan.state.loop(phase).contents.loops
-        chunks, groups, checks = ([x for x in self.made[role] if x in inside] for role in ("chunk", "group", "check"))
+        plan = self.plan
+        chunks, groups, checks = (self._inside(phase, role) for role in ("chunk", "group", "check"))
         for name in (name for name in (*chunks[-1:], *checks) if accumulators(plan.state, plan.state.loop(name))):
             plan.take("reduce", name, why="It only matters whether any check has failed.")
         for name in (*groups, *checks):
             chunks += plan.take("split", name, self.cut.threads, why="A block's threads share these out.")["inner"]
-        return (
-            {across: "thread.x", **dict.fromkeys(chunks, "thread.y")} if across else dict.fromkeys(chunks, "thread.x")
-        )
+        if across is None:
+            return dict.fromkeys(chunks, "thread.x")
+        return {across: "thread.x", **dict.fromkeys(chunks, "thread.y")}
 
-    def _stage(self, at: str) -> None:
+    def _stage_tile(self, at: str) -> None:
         """The operands go on chip, and so does what passes from one loop over chunks to another."""
         state, top = self.plan.state, self.plan.state.loop(at)
-        chunks, terms = (
-            [state.loop(x) for x in self.made[role] if x in top.contents.loops] for role in ("chunk", "term")
-        )
+        chunks, terms = ([state.loop(name) for name in self._inside(at, role)] for role in ("chunk", "term"))
         accesses = [access for loop in terms for access in accesses_under(state, loop)]
         operands = {x.array for x in accesses} - {x.array for x in accesses if x.element and x.element.children}
-        staged = []
+        shared, ahead = [], []
         for name in dict.fromkeys(access.array for loop in chunks for access in accesses_under(state, loop)):
-            places = users(state, name)
-            if name in self.old_arrays or not all(place.is_under(top) for place in places):
-                staged += [name] * (name in operands)
-            elif not any(all(place.is_under(loop) for place in places) for loop in chunks):
-                staged.append(name)
+            if name not in self.old_arrays and _is_within(state, name, top):
+                shared += [name] * (not any(_is_within(state, name, loop) for loop in chunks))
+            elif name in operands:
+                shared += [name] * (name in self.old_arrays or not self.cut.in_turn)
+            elif name not in self.old_arrays and name not in written_under(state, [top]):
+                ahead.append(name)
         why = "One coalesced copy serves all the chunks of a tile, and their summaries stay on chip."
-        self.plan.stage(staged, "shared", at, why)
+        self.plan.stage(shared, "shared", at, why)
+        self.plan.stage(ahead, "register", at, "These load while the tile does.")
+
+    def _stage_summaries(self, phase: str) -> None:
+        """The serial loops over the summaries of tiles and of groups load many at a time."""
+        why = "Its loads are then in flight together."
+        for role, size, scope in ("member", self.cut.in_flight, "register"), ("fold", self.cut.threads, "shared"):
+            for name in self._inside(phase, role):
+                loop = self.plan.state.loop(name)
+                read = arrays_under(self.plan.state, loop) - written_under(self.plan.state, [loop])
+                (outer,) = self.plan.take("split", name, size, why=why)["outer"]
+                self.plan.stage(sorted(read), scope, outer, why)
+
+    def _inside(self, name: str, role: str) -> list[str]:
+        return [made for made in self.made[role] if made in self.plan.state.loop(name).contents.loops]
+
+
+def _may_carry(state: State, name: str) -> bool:
+    loop = state.loop(name)
+    return isinstance(loop.child, Leaf) and previous_value(state, loop) is not None
+
+
+def _is_within(state: State, array: str, loop: Loop) -> bool:
+    return all(place.is_under(loop) for place in users(state, array))

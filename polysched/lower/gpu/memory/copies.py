@@ -13,18 +13,20 @@ from polysched.lower.gpu.memory.footprints import BufferScope, PromotedBuffer
 from polysched.lower.lowered import Item, SerialLoop, Work, box, numbered
 from polysched.model.affine import from_set, to_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES
-from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less
+from polysched.model.index import ONE, TRUE, Index, all_of, any_of, at_least, index, less
 from polysched.model.ranges import Ranges
 from polysched.model.sizes import Sizes
 from polysched.model.statements import element_coordinates
 
 # A copy of more rounds than this stays a loop.
 UNROLLED_ROUNDS = 16
-# Up to this many vectors in a thread are all loaded before the first is stored.
-VECTORS_IN_FLIGHT = 8
+# Up to this many bytes in a thread, which are 8 vectors and a halo, are all loaded before the first is stored.
+BYTES_IN_FLIGHT = 144
+# So many loads can be in flight under a guard each, and so many single elements from a loop.
+GUARDS_IN_FLIGHT, FEW_ELEMENTS = 4, 16
 
 
-def copy(scope: BufferScope, buffer: PromotedBuffer, elements: isl.Set, *, stores: bool, whole_box: bool) -> Item:
+def copy(scope: BufferScope, buffer: PromotedBuffer, elements: isl.Set, *, stores: bool, whole_box: bool) -> list[Item]:
     """Work that moves `elements`, or all of the box that lies in the array, between the array and the buffer.
 
     Consecutive threads take consecutive vectors, in as many rounds as the box needs. A vector is as wide as alignment
@@ -45,13 +47,31 @@ def copy(scope: BufferScope, buffer: PromotedBuffer, elements: isl.Set, *, store
     subscripts = _subscripts(buffer, number, ranges)
     guard = _wanted(buffer, subscripts, elements, sizes, whole_box)
     where, in_box = elements.params().intersect(box(counters)), ranges.simplify(less(number, size))
-    # Rounds that are lanes run in every thread, so that those with a round less still move whole vectors.
-    at_once = width > 1 and rounds <= VECTORS_IN_FLIGHT
-    body = buffer.transfer(subscripts, all_of(guard, in_box if at_once else TRUE), stores)
-    if at_once:
-        return Work((body,), where, (*own, each_round, *vector))
-    work = Work((body,), where.intersect(to_sizes(in_box)), (*own, *vector))
-    return SerialLoop(each_round.variable, (work,), unroll=rounds <= UNROLLED_ROUNDS)
+    # The compiler does not know that only the last round can leave the box.
+    in_round = in_box if rounds <= GUARDS_IN_FLIGHT else any_of(less(index(each_round.variable), rounds - 1), in_box)
+
+    def at_once(guard: Index, where: isl.Set) -> Item:
+        """Rounds that are lanes run in every thread, so that those with a round less still move whole vectors."""
+        return Work((buffer.transfer(subscripts, all_of(guard, in_round), stores),), where, (*own, each_round, *vector))
+
+    def in_turn(where: isl.Set, unroll: bool) -> Item:
+        work = Work((buffer.transfer(subscripts, guard, stores),), where.intersect(to_sizes(in_box)), (*own, *vector))
+        return SerialLoop(each_round.variable, (work,), unroll=unroll)
+
+    if width > 1 and rounds <= GUARDS_IN_FLIGHT:
+        return [at_once(guard, where)]
+    fits = rounds * max(width * buffer.array.dtype.itemsize, 4) <= BYTES_IN_FLIGHT
+    if not fits or (width == 1 and (rounds <= FEW_ELEMENTS or buffer.array.scope != "shared")):
+        return [in_turn(where, rounds <= UNROLLED_ROUNDS)]
+    if guard == TRUE or buffer.array.scope != "shared":
+        return [at_once(guard, where)]
+    # Each guard takes a predicate, of which a thread has few. So a box that is wanted whole is copied without them.
+    partial = sizes.given(_box(buffer).subtract(_to_move(buffer, elements, whole_box))).params().coalesce()
+    whole, edge = where.subtract(partial), where.intersect(partial)
+    # A vector that a size may cut short has a branch for each lane, and many of those take too many registers.
+    is_rolled = stores or (width > 1 and not guard.variables.isdisjoint(sizes.names))
+    items = [(whole, at_once(TRUE, whole)), (edge, in_turn(edge, False) if is_rolled else at_once(guard, edge))]
+    return [item for part, item in items if not sizes.given(part).is_empty()]
 
 
 def _width(buffer: PromotedBuffer, ranges: Ranges) -> int:
@@ -80,15 +100,26 @@ def _subscripts(buffer: PromotedBuffer, number: Index, ranges: Ranges) -> list[I
     return subscripts
 
 
+def _box(buffer: PromotedBuffer) -> isl.Set:
+    names = element_coordinates(len(buffer.spans))
+    points = list(zip(map(index, names), buffer.spans, strict=True))
+    from_first = (at_least(e, span.first) for e, span in points)
+    return to_set(all_of(*from_first, *(less(span.position(e), span.extent) for e, span in points)), None, names)
+
+
+def _to_move(buffer: PromotedBuffer, elements: isl.Set, whole_box: bool) -> isl.Set:
+    """`elements`, or for the `whole_box` any that the array has."""
+    names = element_coordinates(len(buffer.spans))
+    points = list(zip(map(index, names), buffer.view.array.shape, strict=True))
+    in_array = all_of(*(at_least(e, 0) for e, _ in points), *(less(e, extent) for e, extent in points))
+    return to_set(in_array, None, names) if whole_box and in_array.is_affine else elements
+
+
 def _wanted(
     buffer: PromotedBuffer, subscripts: Sequence[Index], elements: isl.Set, sizes: Sizes, whole_box: bool
 ) -> Index:
     """The condition that an element of the box is to be moved."""
     names = element_coordinates(len(subscripts))
-    points = list(zip(map(index, names), buffer.spans, buffer.view.array.shape, strict=True))
-    from_first = (at_least(e, span.first) for e, span, _ in points)
-    in_box = all_of(*from_first, *(less(span.position(e), span.extent) for e, span, _ in points))
-    in_array = all_of(*(at_least(e, 0) for e, _, _ in points), *(less(e, n) for e, _, n in points))
-    wanted = to_set(in_array, None, names) if whole_box and in_array.is_affine else elements
-    known = to_set(in_box, None, names).intersect_params(sizes.given(elements).params())
-    return from_set(wanted, names, known).substitute(dict(zip(names, subscripts, strict=True)))
+    known = _box(buffer).intersect_params(sizes.given(elements).params())
+    wanted = from_set(_to_move(buffer, elements, whole_box), names, known)
+    return wanted.substitute(dict(zip(names, subscripts, strict=True)))

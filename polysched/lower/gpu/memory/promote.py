@@ -92,10 +92,10 @@ class Promoter:
                 continue
             if not (needed := _read_first(items, group.uses)).is_empty():
                 whole = array.name not in state.written
-                before.append(copy(scope, buffer, needed, stores=False, whole_box=whole))
+                before += copy(scope, buffer, needed, stores=False, whole_box=whole)
             if group.writes:
                 written = union(use.footprint for use in group.uses if use.access.writes)
-                after.append(copy(scope, buffer, written, stores=True, whole_box=False))
+                after += copy(scope, buffer, written, stores=True, whole_box=False)
         return (*before, *footprints.on_buffers(items, buffers), *after)
 
     def contract(self, items: Items, array: Array) -> Items:
