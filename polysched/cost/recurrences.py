@@ -83,9 +83,9 @@ def _tile(device: Device, work: Recurrences, columns: int) -> tuple[int, int]:
         chunks = floor_power(max(min(threads, device.threads_per_block) // columns, 1))
         fitting = (room // threads - work.chunk_bytes) // max(work.term_bytes, 1)
         longest = max(min(fitting - 1, warp, THREAD_BYTES // work.itemsize), 0) | 1
-        # The tiles are about equal. Of just two, isl lists the cases, and a footprint would then cover both.
+        # The tiles are about equal.
         tiles = ceil_div(work.length, chunks * longest)
-        size = ceil_div(work.length, chunks * (3 if tiles == 2 else tiles)) | 1
+        size = ceil_div(work.length, chunks * tiles) | 1
         if size >= warp // 2 - 1 or (columns > 1 and chunks <= 4):
             break
     return size, chunks

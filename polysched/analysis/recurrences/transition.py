@@ -167,13 +167,14 @@ def recurrence_in(state: State, loop: Loop) -> Recurrence:
 def _bounds(values: isl.Set) -> tuple[tuple[Index, ...], tuple[Index, ...]]:
     """The lower and the upper bounds of a set of one dimension. Its least and greatest values would have cases."""
     hull = values.remove_divs().simple_hull()
-    if not values.is_equal(isl.Set.from_basic_set(hull)) or any(x.is_equality() for x in hull.get_constraints()):
+    own = [constraint for constraint in hull.get_constraints() if constraint.involves_dims(SET, 0, 1)]
+    if not values.is_equal(isl.Set.from_basic_set(hull)) or any(constraint.is_equality() for constraint in own):
         return (from_function(values.dim_min(0).coalesce()),), (from_function(values.dim_max(0).coalesce()),)
     lows, highs = [], []
-    for constraint in hull.get_constraints():
+    for constraint in own:
         if constraint.is_lower_bound(SET, 0):
             lows.append(from_function(isl.PwAff.from_aff(constraint.get_bound(SET, 0).ceil()), [TIME]))
-        elif constraint.is_upper_bound(SET, 0):
+        else:
             highs.append(from_function(isl.PwAff.from_aff(constraint.get_bound(SET, 0).floor()), [TIME]))
     return tuple(lows), tuple(highs)
 

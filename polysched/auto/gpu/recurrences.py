@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from itertools import takewhile
 from math import prod
 
+import islpy as isl
+
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.folds import update_of
@@ -32,6 +34,7 @@ from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, parts_of, statement_names
 from polysched.passes.declaration import Made
 from polysched.passes.rewrites.carry import previous_value
+from polysched.passes.rewrites.trim import unread_instances
 
 
 def split_long_recurrence(plan: Plan, loop: Loop) -> Candidates:
@@ -109,11 +112,24 @@ def _split(plan: Plan, sunk: Plan, name: str) -> None:
     if not state.reassociate and any(is_inexact(one.value.dtype) for one in recurrence.variables):
         raise Declined("in chunks it would round differently, and `reassociate` is off")
 
+    _trim_fills(plan, recurrence)
     cut = cut_for(state.device, _work(plan, recurrence, prediction, batch))
     why = f"it passes between the phases of loop {name}, whose blocks cannot wait for one another"
     _Mapper(plan, cut, len(batch)).map(name, recurrence)
     for array in {*plan.state.arrays.keys() - state.arrays.keys(), *(x.initial.array for x in recurrence.variables)}:
         plan.boundaries[array] = why
+
+
+def _trim_fills(plan: Plan, recurrence: Recurrence) -> None:
+    """An array from `np.zeros` that the loop then fills would cost a third as much again."""
+    for array in dict.fromkeys(store.target.array for store in recurrence.stores):
+        first, _ = plan.state.writes[array][0]
+        nest = plan.state.places_of(first.name)[0].loops[:1]
+        if nest and statement_names(nest[0]) == [first.name] and is_parallel(plan.state, nest[0]):
+            unread = plan.state.sizes.given(unread_instances(plan.state, first.name)[0])
+            if not unread.is_empty() and not any(piece.dim(isl.dim_type.div) for piece in unread.get_basic_sets()):
+                why = f"The recurrence overwrites elements of {array} that nothing has read."
+                plan.attempt(f"{array} is written twice", "trim", first.name, why=why)
 
 
 def _moving(recurrence: Recurrence) -> list[Element]:
@@ -181,7 +197,7 @@ class _Mapper:
             recurrence = recurrence_in(plan.state, plan.state.loop(name))
         self._separate([name], self.depth)
         blocks, across = self._around(name, self.depth), None
-        if offset := _misalignment(recurrence) % plan.state.device.warp_size:
+        if offset := _misalignment(recurrence):
             plan.take("shift", name, offset, why="The tiles of its arrays are then aligned.")
         made = plan.take("tile", {name: cut.size * cut.chunks}, why="A block holds so many iterations at a time.")
         (turn,), (name,) = made["tile"], made["point"]
