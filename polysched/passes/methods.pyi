@@ -152,6 +152,9 @@ class StepMethods:
     ) -> Self:
         """Run `depth` iterations of the time loop `loop` in each pass over memory, in tiles as `overlap` makes them."""
 
+    def trim(self, /, statement: str) -> Self:
+        """Run only those instances of `statement` whose values are read, or are left at the end."""
+
     def widen(self, /, loop: str) -> Self:
         """Keep each sum of floats that `loop` takes in an accumulator of twice the precision, and round it once."""
 

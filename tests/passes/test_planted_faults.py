@@ -111,6 +111,13 @@ def running(x, y):
         y[j] = y[j - 1] * x[j] + 1
 
 
+def overwritten(x, y):
+    for i in range(len(x)):
+        y[i] = x[i] + 1
+    for j in range(2, len(x)):
+        y[j] = y[j - 2] * x[j]
+
+
 def largest(x, out):
     best, at = np.float32(-1), -1
     for j in range(len(x)):
@@ -252,6 +259,7 @@ CASES = {
     "tile": (GRID, lambda s: s.tile(i=2, j=4)),
     "tile_pivots": ((elimination, "f32[5,5]"), lambda s: s.tile_pivots("k", 2)),
     "tile_time": (JACOBI, lambda s: s.tile_time("_", 2, tile=[4])),
+    "trim": ((overwritten, "f32[N]", "f32[N]"), lambda s: s.trim("S0")),
     "unroll": (GRID, lambda s: s.unroll("j", 2)),
     "vectorize": (GRID, lambda s: s.vectorize("j", 4)),
     "spell_out": ((row_sums, "f32[N,3]", "f32[N]"), lambda s: s.spell_out("j")),
