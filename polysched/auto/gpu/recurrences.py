@@ -16,18 +16,20 @@ import islpy as isl
 
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import is_parallel
-from polysched.analysis.folds import update_of
+from polysched.analysis.folds import Update, update_of
 from polysched.analysis.liveness import users, written_under
 from polysched.analysis.recurrences.summaries import Prediction, prediction_of
 from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, recurrence_in
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import outer_names
+from polysched.auto.gpu.serial_loops import expose_scan
 from polysched.auto.nests import accesses_under, arrays_under, merged, name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.cost.loop_orders import is_serial
 from polysched.cost.recurrences import Cut, Recurrences, cut_for, repays_chunks
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_inexact
-from polysched.model.expressions import Element, postorder, with_parts
+from polysched.model.expressions import Element, Expression, choice_by_index, depending_on, postorder, with_parts
 from polysched.model.index import ONE, index
 from polysched.model.state import State
 from polysched.model.statements import Assign
@@ -51,7 +53,7 @@ def split_long_recurrence(plan: Plan, loop: Loop) -> Candidates:
     except IllegalSchedule:
         return
     feeds_back = any(variable in recurrence.sources(variable) for variable in recurrence.variables)
-    if feeds_back and not all(_is_fold(recurrence, variable) for variable in recurrence.variables):
+    if feeds_back and not _is_for_rows(sunk, loop, recurrence):
         yield Candidate(f"The recurrence in loop {loop.name} stays serial", _split, sunk, loop.name)
 
 
@@ -93,12 +95,30 @@ def _sink(plan: Plan, name: str) -> None:
         plan.follow(trial)
 
 
-def _is_fold(recurrence: Recurrence, variable: Variable) -> bool:
-    """Whether it is a plain reduction or scan, which the strategy for rows shares out."""
-    target = Element(variable.value.dtype, "@", ())
-    update = update_of(Assign(target, with_parts(variable.next, {variable.value: target})))
+def _is_for_rows(plan: Plan, loop: Loop, recurrence: Recurrence) -> bool:
+    """Whether it has only reductions and scans, which the strategy for rows shares out.
+
+    Running sums and products of floats are left to that one in any case, since it keeps a sum from falling.
+    """
+    updates = [_as_update(recurrence, variable) for variable in recurrence.variables]
+    if not all(updates):
+        return False
+    if any(update and update.operator.rounds for update in updates):
+        return True
+    is_carried = isinstance(loop.child, Leaf) and any(expose_scan(plan, loop.child.statement))
+    return is_carried or not is_serial(plan.state, [loop], accumulators(plan.state, loop))
+
+
+def _as_update(recurrence: Recurrence, variable: Variable) -> Update | None:
+    """The fold that a variable makes, apart from the iterations in which an index starts it anew."""
+    target, changing = Element(variable.value.dtype, "@", ()), depending_on(variable.value, variable.next)
+    parts: dict[Expression, Expression] = {variable.value: target}
+    for node in postorder([variable.next]):
+        if node in changing and (choice := choice_by_index(node)):
+            parts[node] = with_parts(choice.then if choice.then in changing else choice.otherwise, parts)
+    update = update_of(Assign(target, with_parts(variable.next, parts)))
     values = {one.value for one in recurrence.variables}
-    return update is not None and values.isdisjoint(postorder([update.term]))
+    return update if update and values.isdisjoint(postorder([update.term])) else None
 
 
 def _split(plan: Plan, sunk: Plan, name: str) -> None:

@@ -46,3 +46,8 @@ def test_enough_columns_keep_their_blocks_and_read_once():
 def test_without_reassociation_the_loop_stays():
     schedule = ps.trace(average, "f32[N]", "f32").auto(device=ps.Device(), reassociate=False)
     assert "`reassociate` is off" in schedule.notes[0]
+
+
+def test_a_running_sum_is_left_to_the_scan_that_keeps_it_from_falling():
+    schedule = ps.trace(np.cumsum, "f32[1024]").auto(device=ps.Device())
+    assert schedule.steps[0].name == "carry"
