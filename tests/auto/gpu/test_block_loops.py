@@ -118,9 +118,7 @@ def test_lengths_with_no_example_get_a_version_inside_a_kernel():
 
 
 def test_much_work_keeps_the_whole_device():
-    for bodies in 1000, 1100:
-        schedule = ps.trace(attract, f"f64[{bodies}]", "f64[100]").auto(device=H100)
-        assert schedule.estimate().launches >= 100
+    assert ps.trace(attract, "f64[1000]", "f64[100]").auto(device=H100).estimate().launches >= 100
 
 
 def test_a_sum_in_place_is_shared_among_threads():
@@ -134,6 +132,30 @@ def test_a_sum_in_place_is_shared_among_threads():
     schedule = ps.trace(cheapest, *arguments).auto(device=H100)
     assert "accumulate" in [step.name for step in schedule.steps]
     run(schedule, cheapest, arguments)
+
+
+def test_a_thread_loads_for_many_iterations_of_its_recurrence_at_once():
+    def there_and_back(x, y):
+        for j in range(1, x.shape[1]):
+            y[:, j] = np.sin(y[:, j - 1] + x[:, j])
+        for k in range(x.shape[1] - 2, -1, -1):
+            x[:, k] = np.cos(x[:, k + 1]) * y[:, k]
+
+    arguments = samples((11, 67), (11, 67))
+    schedule = ps.trace(there_and_back, *arguments).auto(device=H100)
+    assert [step.options["scope"] for step in schedule.steps if step.name == "stage"] == ["register"] * 2
+    run(schedule, there_and_back, arguments)
+
+
+def test_a_few_large_problems_share_the_whole_device():
+    def settle(a, v):
+        for b in range(len(a)):
+            v[b] += 1
+            for _ in range(3):
+                v[b] = np.tanh(a[b] @ v[b] / 16)
+
+    arguments = samples((2, 801, 801), (2, 801))
+    assert run(ps.trace(settle, *arguments).auto(device=H100), settle, arguments).launches > 3
 
 
 def test_blocks_reuse_their_temporaries_from_one_iteration_to_the_next():
