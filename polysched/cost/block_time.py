@@ -28,6 +28,8 @@ _MOST_LANES, _STREAMED_LANES, _MOST_ROWS = 64, 4, 8
 _SPARE_REGISTERS, _SPARE_SHARED = 40, 0.125
 # So many elements of a temporary that no other thread needs stay in registers.
 _MOST_PRIVATE = 16
+# A kernel of some microseconds reaches about this share of the device's rates.
+_SHORT_SHARE = 0.4
 # A launch shares a sum out further, before its threads wait for more slices of it than this.
 _MOST_SLICES = 8
 # A longer tile of iterations hides no more of the wait for its loads.
@@ -115,7 +117,7 @@ def as_launches(work: BlockWork, problems: int) -> float:
             one, two = (work.footprint(name, count, 1) for count in (1, 2))
             moved = one * (problems if two > one else 1) * work.state.arrays[name].dtype.itemsize
             demand.cache_bytes += min(phase.repeats, trips) * moved if moved < inf else 0
-        seconds += gpu_time.time_of(demand, device, device.resident_threads / device.warp_size).seconds
+        seconds += gpu_time.time_of(demand, device, device.resident_threads / device.warp_size).seconds / _SHORT_SHARE
     return seconds
 
 
@@ -320,8 +322,10 @@ class _Block:
                     wait = max(wait, NEAR_CYCLES)
             demand.instructions += warps * count * work.instructions
             demand.doubles += warps * count * work.doubles
-            # The lanes of a pass overlap, but for the chain through an accumulator.
-            passes, chain = count / (rows.lanes * cut.lanes), DEPENDENT_CYCLES * task.columns.is_sum / rows.lanes
+            # The lanes of a pass overlap, but for the chain through an accumulator. In a triangle, tests part them.
+            lanes, is_triangle = rows.lanes * cut.lanes, phase.rows.fill * task.columns.fill < 1
+            passes = count / (min(lanes, 2) if is_triangle else lanes)
+            chain = DEPENDENT_CYCLES * task.columns.is_sum / rows.lanes
             demand.path_cycles += passes * (wait + work.depth * DEPENDENT_CYCLES)
             demand.path_cycles += count * max(instructions * ISSUE_CYCLES, chain)
         for axis in (axis for axis in phase.columns if axis.is_sum):
