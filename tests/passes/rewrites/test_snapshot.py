@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.auto.gpu import block_loops
 
 
 def paths_by_loops(d):
@@ -55,10 +56,10 @@ def test_auto_launches_once_for_each_pivot_at_any_size(function):
 
 
 @pytest.mark.parametrize("function", [paths_by_loops, paths_by_slices])
-def test_a_sweep_moves_the_matrix_once_in_vectors(function):
+def test_a_sweep_moves_the_matrix_once_in_vectors(function, monkeypatch):
     d = np.abs(weights(48, np.float32))
-    free_launches = ps.Device(graph_launch_nanoseconds=1)
-    traffic = agrees(function, ps.trace(function, d).auto(device=free_launches).compile(target="sim"), d)
+    monkeypatch.setattr(block_loops, "MOST_STATEMENTS", 0)  # So small a matrix would stay in one block.
+    traffic = agrees(function, ps.trace(function, d).auto(device=ps.Device()).compile(target="sim"), d)
     assert traffic.launches == 48 + 1
     assert traffic.bytes_by_array["d"] == 48 * 2 * d.nbytes + 2 * 48 * 4
     assert traffic.store_widths[16] >= 48 * d.size // 4
