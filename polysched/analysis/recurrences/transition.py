@@ -18,7 +18,7 @@ import islpy as isl
 
 from polysched.analysis.exits import is_endless
 from polysched.analysis.liveness import users
-from polysched.analysis.spans import in_variables, loop_spans, loop_values, outer_names, steps_from
+from polysched.analysis.spans import in_variables, is_longer, loop_spans, loop_values, outer_names, steps_from
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function, from_set, to_sizes
 from polysched.model.dtypes import ACCUMULATORS, BOOL
@@ -161,6 +161,9 @@ def recurrence_in(state: State, loop: Loop) -> Recurrence:
     for name in statement_names(loop):
         if not isinstance(state.statements[name].body, Assign) or len(state.leaves[name]) > 1:
             raise IllegalSchedule(f"needs assignments that are each in one place, unlike {name}")
+    for place in state.places_under(loop):
+        if is_longer(state, place.loops[place.loops.index(loop) + 1 :], MOST_INSTANCES):
+            raise IllegalSchedule(f"needs inner loops of a constant extent, and at most {MOST_INSTANCES} iterations")
     return _Execution(state, loop).recurrence()
 
 

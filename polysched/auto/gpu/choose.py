@@ -37,6 +37,7 @@ from polysched.passes.mapping.mark_scalars import mark_scalars
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
+    from polysched.auto.gpu.chains import map_chains
     from polysched.auto.gpu.small_windows import map_small_windows
     from polysched.auto.gpu.tiled import map_tiled
     from polysched.auto.gpu.transposes import map_transposed
@@ -134,6 +135,7 @@ def _map_elements(plan: Plan, nest: Nest) -> Candidates:
         yield Candidate(f"Loop {nest.top} is not vectorised", map_flat, nest)
     else:
         yield from map_small_windows(plan, nest)
+        yield from map_chains(plan, nest)
     yield Candidate(otherwise, map_tiled, nest)
 
 

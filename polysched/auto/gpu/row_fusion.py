@@ -119,8 +119,15 @@ class Grouper:
         place = max(nest.inner, key=lambda place: len(nest.inner[place]))
         variables = set(map(variable, (*nest.spatial, *nest.inner[place])))
         uses = [use for own in nest.uses.values() for use in own]
-        main = max(uses, key=lambda use: (len(use.variables & variables), not use.writes, self._itemsize(use)))
         results = prod(self.plan.iterations([loop.name]) for loop in nest.spatial)
+        # Between an operand of the rows and one of the terms, the latter leads where the rows are too few for a device.
+        are_few = results < self.state.device.multiprocessors * self.state.device.lanes
+        terms = set(map(variable, nest.inner[place] if are_few else ()))
+
+        def weight(use: LoopAccess) -> tuple[int, bool, int, int]:
+            return len(use.variables & variables), not use.writes, self._itemsize(use), len(use.variables & terms)
+
+        main = max(uses, key=weight)
         is_reused = None not in main.subscripts and not variables <= main.variables
         if len(nest.spatial) > 1 and results > FEW_RESULTS and is_reused and not row_of_pairs(self.plan, place):
             return None
