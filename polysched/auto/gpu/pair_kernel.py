@@ -15,7 +15,7 @@ from math import prod
 from polysched.analysis.liveness import users
 from polysched.auto.gpu.pair_loops import UNKNOWN_COUNT, without_tiles
 from polysched.auto.gpu.row_fusion import Group
-from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.integers import ceiling_power
 from polysched.cost.pair_tiles import PairTile, pair_tiles
 from polysched.model.index import ONE
@@ -74,7 +74,20 @@ def _as_pairs(plan: Plan, group: Group) -> _Pairs | None:
 
 def _map(plan: Plan, found: _Pairs, mapped: set[str]) -> None:
     tile = plan.choose(f"{found.group.name}.tile", *found.tiles)
-    batch, row, column = _fused(plan, found)
+    batch, row, columns = _fused(plan, found)
+    if len(columns) > 1:
+        why = "A later pass needs whole results of an earlier one, so each has a kernel."
+        plan.take("distribute", [*batch, row][0], before=columns[1:], why=why)
+    statements = []
+    for column in columns:
+        *batch, row = _around(plan, column, len(batch) + 1)
+        statements += _map_pass(plan, batch, row, column, tile)
+    mapped.difference_update(found.group.statements)
+    mapped.update(statements)
+
+
+def _map_pass(plan: Plan, batch: Sequence[str], row: str, column: str, tile: PairTile) -> list[str]:
+    """Returns the statements of the kernel."""
     top, of_chunk, of_slice = [*batch, row][0], list[str](), list[str]()
     if tile.chunk:
         top, of_chunk = _in_chunks(plan, batch, row, column, tile.chunk)
@@ -93,12 +106,11 @@ def _map(plan: Plan, found: _Pairs, mapped: set[str]) -> None:
     for sums, at in (of_slice, slices), (of_chunk, made["step"][-1]):
         if sums:
             plan.take("stage", *sums, scope="register", at=at, why="A sum stays in a register until it is whole.")
-    mapped.difference_update(found.group.statements)
-    mapped.update(statements)
+    return statements
 
 
-def _fused(plan: Plan, found: _Pairs) -> tuple[list[str], str, str]:
-    """The loops over the batch, the rows and the columns, of one nest in which nothing is stored for each pair."""
+def _fused(plan: Plan, found: _Pairs) -> tuple[list[str], str, Sequence[str]]:
+    """The loops over the batch, the rows and the columns of each pass, in a nest that stores nothing for a pair."""
     statements, batch = found.group.statements, []
     for depth in range(found.batch):
         alike = list(dict.fromkeys(names[depth] for names in statements.values()))
@@ -108,11 +120,9 @@ def _fused(plan: Plan, found: _Pairs) -> tuple[list[str], str, str]:
     inner = {statement: names[found.batch :] for statement, names in statements.items()}
     why = "These run over the same pairs, so one kernel serves them all."
     made = plan.take("fuse_rows", inner, rows=len(found.group.rows) - found.batch, why=why)
-    if len(made["columns"]) > 1:
-        raise Declined("its statements need several passes over the columns")
-    if found.locals:
+    if found.locals:  # Each pass gets the same expression and the same panels, so `argmin` finds the same bits again.
         plan.take("inline", *found.locals, why="What the sums have in common is still computed once for each pair.")
-    return batch, made["row"][0], made["columns"][0]
+    return batch, made["row"][0], made["columns"]
 
 
 def _in_chunks(plan: Plan, batch: Sequence[str], row: str, column: str, size: int) -> tuple[str, list[str]]:
@@ -135,10 +145,15 @@ def _in_chunks(plan: Plan, batch: Sequence[str], row: str, column: str, size: in
     why = "Blocks cannot wait for one another, so another kernel folds the chunks."
     plan.take("distribute", [*batch, row][0], before=starts, why=why)
 
-    around = plan.state.places_under(plan.state.loop(chunk))[0].loops_above(plan.state.loop(chunk))
-    *batch, row = (loop.name for loop in around[-len(batch) - 1 :])
+    *batch, row = _around(plan, chunk, len(batch) + 1)
     plan.take("reorder", chunk, row, why="A block takes a tile of rows, for one chunk.")
     return [*batch, chunk][0], partials
+
+
+def _around(plan: Plan, name: str, count: int) -> list[str]:
+    """The innermost loops around one, by the names that `distribute` has left them."""
+    loop = plan.state.loop(name)
+    return [outer.name for outer in plan.state.places_under(loop)[0].loops_above(loop)[-count:]]
 
 
 def _split(plan: Plan, column: str, size: int, why: str) -> tuple[Made, list[str]]:

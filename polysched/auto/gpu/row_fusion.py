@@ -146,7 +146,9 @@ class Grouper:
 
         # Threads run along the axis with the shorter stride. In a tie, along the columns unless those fill no warp.
         warp, fast = self.state.device.warp_size, "columns"
-        if rows and not (nest.is_scan and results < warp):
+        # All pairs have no operand to follow, and their columns give more threads than a few rows do.
+        is_pairs = results <= self._count(column_spans) and row_of_pairs(self.plan, place)
+        if rows and not is_pairs and not (nest.is_scan and results < warp):
             down, along = distance(rows[-1]), distance(columns[-1])
             if down < along or (down == along and self._count(column_spans) < warp):
                 fast = "rows"

@@ -15,6 +15,7 @@ from polysched.passes.rewrites.shared.producers import operations
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
+    from polysched.auto.gpu.channels import write_out_channels
     from polysched.auto.gpu.pair_kernel import map_pairs
     from polysched.auto.gpu.row_fusion import Group, Grouper
     from polysched.auto.gpu.row_kernel import RowKernel
@@ -42,7 +43,7 @@ def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
                 plan.take_first(fuse_with_windows(plan, group))
                 continue
             by_rows = Candidate(f"The reduction in {group.name} stays serial", gather, group)
-            plan.take_first([*map_pairs(plan, group, done), by_rows])
+            plan.take_first([*map_pairs(plan, group, done), *write_out_channels(plan, group), by_rows])
     return kernels
 
 

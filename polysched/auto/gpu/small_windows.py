@@ -4,12 +4,13 @@
       for r in range(3), for s in range(3):   ->      load the 9 by 3 elements that four windows cover
         out[y, x] += image[2*y + r, 2*x + s]          for y.step in range(4), for r, for s, all unrolled
 
-Neighbouring threads take neighbouring results, so their loads coalesce. A thread's own results lie along the next
-axis, where its windows overlap too, and it loads what they share once.
+Neighbouring threads take neighbouring results, so their loads coalesce. A thread's own results are a small box,
+whose windows overlap, and it loads what they share once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from math import prod
 
 from polysched.analysis.access_patterns import access_patterns
@@ -33,6 +34,8 @@ from polysched.passes.mapping.map_elementwise import spatial_loops
 
 # The terms of a window that is unrolled: 9 by 9.
 MOST_TERMS = 81
+# The windows of a thread: side by side where they are one element apart, and in all.
+SHARED_WINDOWS, MOST_RESULTS = 4, 16
 
 # Each read in a window's loops: its array, and its subscripts in terms of the loops.
 _Reads = list[tuple[str, list[Index]]]
@@ -117,7 +120,7 @@ def _map(plan: Plan, nest: Nest) -> None:
     reads, results = _reads(state, nest.top, nest.spatial), thread_accumulators(state, state.loop(nest.spatial[-1]))
     name = state.places_under(state.loop(serial[0]))[0].leaf.statement
     steps = plan.choose(f"{name}.windows", *_steps(plan, nest, reads, serial))
-    fits = _words(state, reads, serial, steps) <= (state.device.registers_per_thread + 1) // 2
+    fits = _words(state, reads, serial, steps) <= _most_words(state)
 
     threads: list[int] = []
     for loop in reversed(nest.spatial):
@@ -142,29 +145,43 @@ def _map(plan: Plan, nest: Nest) -> None:
 
 def _steps(plan: Plan, nest: Nest, reads: _Reads, serial: Sequence[str]) -> list[dict[str, int]]:
     """The ways to give a thread a box of results, as its extent along each loop. The best comes first."""
+    state, registers = plan.state, plan.state.device.registers_per_thread + 1
+    words = [(steps, _words(state, reads, serial, steps)) for steps in _boxes(plan, nest, reads)]
+    lean = [(steps, count / prod(steps.values())) for steps, count in words if count <= registers // 4]
+    large = [(steps, count / prod(steps.values())) for steps, count in words if count <= _most_words(state)]
+    # More registers leave room for fewer threads, which is worth it only where they halve the loads for a result.
+    frugal = min(large, key=lambda pair: pair[1], default=None)
+    if frugal and (not lean or 2 * frugal[1] <= lean[0][1]):
+        lean.insert(0, frugal)
+    return [steps for steps, _ in lean[:6]] or [dict.fromkeys(nest.spatial, 1)]
+
+
+def _boxes(plan: Plan, nest: Nest, reads: _Reads) -> Iterator[dict[str, int]]:
+    """Those that leave enough threads, and few of them idle. Wide ones come first, unless windows skip elements."""
     state, fast = plan.state, nest.spatial[-1]
     sliding = _sliding(state, nest.top, nest.spatial)
-    long = [name for name in nest.spatial[:-1] if extent_of(state, [name]) != ONE]
-    second = next((name for name in reversed(long) if name in sliding), long[-1] if long else None)
-    widest = row_width(state, state.loop(fast))
+    long = [name for name in reversed(nest.spatial[:-1]) if extent_of(state, [name]) != ONE]
+    others = [name for name in long if name in sliding][:2] or long[:1]
+    skips = any(at.slope(_variable(state, fast)) not in (ZERO, ONE) for _, subscripts in reads for at in subscripts)
+    # Windows that are an element apart share loads, which is worth a store that is not aligned.
+    widest = row_width(state, state.loop(fast)) if skips or fast not in sliding else SHARED_WINDOWS
     widths = [width for width in (8, 4, 2, 1) if width <= widest]
-    if second and fast in sliding:
+    if skips and others:
         widths.reverse()
 
-    found = []
-    for width in widths:
-        for height in (8, 4, 2, 1) if second else (1,):
-            steps = dict.fromkeys(nest.spatial, 1) | {fast: width} | ({second: height} if second else {})
-            length = plan.iterations([second or fast], UNKNOWN_EXTENT)
-            is_busy = plan.iterations(nest.spatial) >= width * height * THREADS * state.device.multiprocessors
-            if width * height == 1 or (is_busy and 4 * (-length % height) <= length):
-                found.append(steps)
-    # Large windows get more registers, since they share all the more.
-    for share in 4, 2:
-        lean = [x for x in found if _words(state, reads, serial, x) <= (state.device.registers_per_thread + 1) // share]
-        if any(prod(steps.values()) > 1 for steps in lean):
-            return lean
-    return [dict.fromkeys(nest.spatial, 1)]
+    heights = [(1, 2, 4)] * len(others[1:]) + [(8, 4, 2, 1)] * len(others[:1])
+    for lengths in product(widths, *heights):
+        steps = dict.fromkeys(nest.spatial, 1) | dict(zip([fast, *reversed(others)], lengths, strict=True))
+        extents = {name: plan.iterations([name], UNKNOWN_EXTENT) for name in (fast, *others)}
+        is_full = all(4 * (-extent % steps[name]) <= extent for name, extent in extents.items())
+        is_busy = plan.iterations(nest.spatial) >= prod(lengths) * THREADS * state.device.multiprocessors
+        if prod(lengths) == 1 or (is_full and is_busy and prod(lengths) <= MOST_RESULTS):
+            yield steps
+
+
+def _most_words(state: State) -> int:
+    """The registers that a thread's operands may take. The rest hold its results, addresses and conditions."""
+    return state.device.registers_per_thread * 5 // 8
 
 
 def _words(state: State, reads: _Reads, serial: Sequence[str], steps: dict[str, int]) -> int:

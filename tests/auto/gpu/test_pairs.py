@@ -36,6 +36,10 @@ def periodic_potential(p):
     return r2.sum(axis=1)
 
 
+def nearest(a, b):
+    return np.abs(a[:, None] - b).argmin(axis=1)
+
+
 def energy(x, q):
     return (q[:, None] * q * np.abs(x[:, None] - x)).sum()
 
@@ -46,6 +50,7 @@ def energy(x, q):
         (springs_in_loops, [(131, 2), (131, 2)], 2),
         (batched_nearest, [(9, 129, 2), (9, 140, 2)], 1),
         (periodic_potential, [(150, 2)], 2),
+        (nearest, [(1100,), (130,)], 2),
         (energy, [(257,), (257,)], 3),
     ],
 )
@@ -105,3 +110,21 @@ def test_a_thread_takes_whole_windows(function, shapes):
     traffic = counted(schedule, function, arguments)
     assert (traffic.launches, traffic.temporary_bytes, schedule.notes) == (1, 0, ())
     assert "unroll" in names(schedule) and "__shfl" not in schedule.compile(target="sim").source
+
+
+def test_a_few_channels_move_in_vectors():
+    def spread(x):
+        return x.max(axis=1) - x.min(axis=1)
+
+    arguments = numbers((1024, 3))
+    traffic = counted(ps.trace(spread, *arguments).auto(device=SMALL_DEVICE), spread, arguments)
+    assert (traffic.launches, traffic.bytes_by_array["x"], list(traffic.load_widths)) == (1, arguments[0].nbytes, [16])
+
+
+def test_the_rows_of_a_table_of_distances_share_their_loads():
+    def table(p):
+        return np.abs(p[:, None] - p).sum(axis=2) + 1
+
+    arguments = numbers((203, 8))
+    traffic = counted(ps.trace(table, *arguments).auto(device=SMALL_DEVICE), table, arguments)
+    assert traffic.launches == 1 and traffic.bytes_by_array["p"] < 2 * traffic.bytes_by_array["out"]
