@@ -7,6 +7,7 @@ from polysched.analysis.spans import fixed_span
 from polysched.auto.gpu.block_loops import stays_in_one_block
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.cost.stencil_tiles import Tiling, rows_ahead, tilings, untiled_cost
+from polysched.model.expressions import variables_of
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.statements import Assign, Statement
@@ -116,8 +117,15 @@ def pipelines(plan: Plan) -> Iterator[list[str]]:
         names = [name for name in order if name in part]
         counts = [count for name in names for count in _neighbourhoods(state.statements[name]).values()]
         gains_alone = max(counts, default=0) >= MANY_NEIGHBOURS and len(state.statements[names[0]].iterators) > 1
+        gains_alone = gains_alone and _reads_a_grid(state.statements[names[0]])
         if counts and (len(names) > 1 or gains_alone) and len(names) <= MOST_SWEEPS:
             yield names
+
+
+def _reads_a_grid(statement: Statement) -> bool:
+    """A table of distances does not: `p[i, 0]` and `p[j, 1]` each move with one loop."""
+    reads = (access.element for access in statement.accesses if access.element and not access.writes)
+    return any(len(variables_of(read).intersection(statement.iterators)) > 1 for read in reads)
 
 
 def _is_sweep(statement: Statement) -> bool:

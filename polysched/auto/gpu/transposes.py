@@ -52,7 +52,8 @@ def map_transposed(plan: Plan, nest: Nest, found: Transposition) -> None:
     if found.others:
         plan.note(f"A tile has two axes, so a stride remains in the accesses to {', '.join(found.others)}.")
     if across is None:
-        _map_interleaved(plan, statement, *_arranged(plan, nest, [fast]), found.arrays)
+        rows = [axis for axis in found.axes[-2:-1] if _reuses(plan, axis, fast, found.arrays)]
+        _map_interleaved(plan, statement, *_arranged(plan, nest, [*rows, fast]), found.arrays, bool(rows))
         return
     pair = fast.extent * across.extent
     if len(found.axes) > 2 and found.axes[-2] is across and pair.is_constant and pair.constant <= THREADS:
@@ -70,6 +71,14 @@ def map_transposed(plan: Plan, nest: Nest, found: Transposition) -> None:
         transposed = (along for along, down in pairs if down.slope != ZERO and not down.is_contiguous)
         arrays = _names(pattern for pattern in transposed if pattern.is_contiguous and pattern.array.overlap is None)
         _map_tiles(plan, statement, *_arranged(plan, nest, [fast, across]), arrays or found.arrays)
+
+
+def _reuses(plan: Plan, rows: Axis, fast: Axis, arrays: Sequence[str]) -> bool:
+    """Whether all rows read the same interleaved elements, as those of a table of distances do, and are many."""
+    pairs = (pair for pair in zip(rows.patterns, fast.patterns, strict=True) if pair[0].array.name in arrays)
+    is_reused = all(down.slope == ZERO or along.slope == ZERO for down, along in pairs)
+    blocks = plan.estimate(rows.extent * fast.extent) // (SHORT * THREADS * VECTOR_BYTES)
+    return is_reused and not rows.is_within(SHORT) and blocks >= plan.state.device.multiprocessors
 
 
 def _arranged(plan: Plan, nest: Nest, axes: Sequence[Axis]) -> tuple[str, list[str]]:
@@ -131,16 +140,22 @@ def _map_tiles(plan: Plan, statement: str, top: str, loops: Sequence[str], array
         plan.attempt(otherwise, "stage", *_names(reads), scope="register", at=block, why=_WHY_EARLY)
 
 
-def _map_interleaved(plan: Plan, statement: str, top: str, loops: Sequence[str], arrays: Sequence[str]) -> None:
-    """A thread takes a vector along the last loop, for every iteration of the short one before it."""
+def _map_interleaved(
+    plan: Plan, statement: str, top: str, loops: Sequence[str], arrays: Sequence[str], is_reused: bool = False
+) -> None:
+    """A thread takes a vector along the last loop, for every iteration of the short one before it.
+
+    If it `is_reused` along that one, which is then long, the thread takes a few of its iterations.
+    """
     state = plan.state
     patterns = [pattern for pattern in _patterns(state, loops[-1]) if pattern.slope != ZERO]
     direct = [pattern for pattern in patterns if pattern.is_contiguous and pattern.array.name not in arrays]
     widest = max(pattern.array.dtype.itemsize for pattern in patterns)
     width = _aligned_width(state, loops[-1], direct, VECTOR_BYTES // widest)
-    short = [_TileSide(name, 1, 1, extent_of(state, [name]).constant) for name in loops[:-1]]
+    short = [_TileSide(name, 1, 1, SHORT if is_reused else extent_of(state, [name]).constant) for name in loops[:-1]]
+    window = short[0].step if short and not is_reused else 0
     streams = {
-        m.array.name: m.array.dtype.itemsize * (short[0].step if short else abs((m.slope or ZERO).constant))
+        m.array.name: m.array.dtype.itemsize * (window or abs((m.slope or ZERO).constant))
         for m in patterns
         if m.array.name in arrays
     }
