@@ -13,6 +13,8 @@ PHASE_TILES = 3
 # With so many warps on each multiprocessor, a thread for each recurrence keeps memory busy. So do so many blocks.
 BUSY_WARPS, BUSY_BLOCKS = 4, 2
 SECTOR_BYTES = 32
+# The chunks of one recurrence have some thirty statements, which take a second to compile.
+MOST_STATEMENTS = 48
 # A thread copies so much of an operand to shared memory with all its loads in flight.
 THREAD_BYTES = 128
 # What a thread can load ahead without running out of registers.
@@ -56,6 +58,11 @@ def repays_chunks(device: Device, length: int, count: int, repeats: int) -> bool
     """For `count` recurrences at once, which serial loops around repeat so often, with launches each time."""
     shortest = TILE_ITERATIONS * (1 if repeats == 1 else 4 * (PHASE_TILES + 1))
     return length >= shortest and count < BUSY_WARPS * device.warp_size * device.multiprocessors
+
+
+def repays_compiling(device: Device, count: int, statements: int) -> bool:
+    """Whether a program of so many `statements` has time for more, where `count` threads would be at work anyway."""
+    return statements <= MOST_STATEMENTS or 4 * count < device.warp_size * device.multiprocessors
 
 
 def cut_for(device: Device, work: Recurrences) -> Cut:

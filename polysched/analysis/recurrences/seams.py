@@ -111,11 +111,11 @@ class _Checked:
         held = self._numbers("again", block, self.groups)
         for name, group in self.groups.items():
             self._assign("start", block, held[name], [one.initial for one in group])
-        time = times.first + TERM * times.step
-        again = Axis("again", 0, TERM, times.length, times.reach(time, times.step))
+        time, done = times.lowest + TERM, TERM if times.step > 0 else times.length - 1 - TERM
+        again = Axis("again", 0, TERM, times.length, times.contain(time), times.step)
         count = where(missed, IndexValue(INT64, times.length), constant(0, INT64))
         read = {old: substitute(copy, {TIME: time}) for old, copy in self.kept.items()}
-        self._iterate((*block, again), held, read, time, Apply(BOOL, "less", (IndexValue(INT64, TERM), count)))
+        self._iterate((*block, again), held, read, time, Apply(BOOL, "less", (IndexValue(INT64, done), count)))
         for name, numbers in self.last.items():
             group = self.groups[name]
             if all(one.is_stored for one in group) and isinstance(

@@ -26,7 +26,7 @@ from polysched.auto.gpu.serial_loops import expose_scan
 from polysched.auto.nests import accesses_under, arrays_under, merged, name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
 from polysched.cost.loop_orders import is_serial
-from polysched.cost.recurrences import Cut, Recurrences, cut_for, repays_chunks
+from polysched.cost.recurrences import Cut, Recurrences, cut_for, repays_chunks, repays_compiling
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_inexact
 from polysched.model.expressions import Element, Expression, choice_by_index, depending_on, postorder, with_parts
@@ -131,6 +131,9 @@ def _split(plan: Plan, sunk: Plan, name: str) -> None:
         raise Declined(f"a scan {error.reason}") from error
     if not state.reassociate and any(is_inexact(one.value.dtype) for one in recurrence.variables):
         raise Declined("in chunks it would round differently, and `reassociate` is off")
+
+    if not repays_compiling(state.device, prod(map(plan.length, batch)), len(state.statements)):
+        raise Declined("many of them run side by side, and more chunks would take this program too long to compile")
 
     _trim_fills(plan, recurrence)
     cut = cut_for(state.device, _work(plan, recurrence, prediction, batch))
