@@ -88,7 +88,8 @@ def max_pool(x):
 
 
 def depthwise(x, w):
-    return np.maximum(np.einsum("hwcrs,rsc->hwc", sliding_window_view(x, (2, 3), axis=(0, 1)), w), 0)
+    padded = np.pad(x, ((3, 0), (1, 1), (0, 0)))
+    return np.maximum(np.einsum("hwcrs,rsc->hwc", sliding_window_view(padded, (2, 3), axis=(0, 1)), w), 0)
 
 
 def box_in_loops(x, y):
@@ -128,3 +129,11 @@ def test_the_rows_of_a_table_of_distances_share_their_loads():
     arguments = numbers((203, 8))
     traffic = counted(ps.trace(table, *arguments).auto(device=SMALL_DEVICE), table, arguments)
     assert traffic.launches == 1 and traffic.bytes_by_array["p"] < 2 * traffic.bytes_by_array["out"]
+
+
+def test_padding_that_hides_elements_keeps_its_guard():
+    def cropped(x):
+        return sliding_window_view(np.pad(x[1:-1, 2:], 1), (3, 3)).sum(axis=(2, 3))
+
+    arguments = [np.abs(x) + 1 for x in numbers((70, 67))]
+    counted(ps.trace(cropped, *arguments).auto(device=SMALL_DEVICE), cropped, arguments)

@@ -18,13 +18,14 @@ from polysched.analysis.spans import Span, without
 from polysched.analysis.steady_reads import steady_operands
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.memory.zero_fill import without_zero_padding
 from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
 from polysched.lower.lowered import Item, Work, box, numbered, with_works, works
 from polysched.model import expressions
 from polysched.model.affine import from_set, to_sizes
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue
+from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue
 from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, index, less, negation
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign
@@ -162,7 +163,7 @@ class _Packer:
         at = {**at, **{a.iterator: a.span.first + index(names[a.iterator]) * a.span.stride for a in axes}}
         known = self.state.sizes.given(uniform.intersect(box((names[a.iterator], a.extent) for a in axes)))
         guard = from_set(to_sizes(needed.substitute(at)), known=known)
-        value = _guarded(expressions.substitute(expressions.rewrite(operand, _without_zero_padding), at), guard)
+        value = _guarded(expressions.substitute(expressions.rewrite(operand, without_zero_padding), at), guard)
 
         loads = reversed(expressions.loads_of(value))
         main = max(loads, key=lambda load: len(expressions.variables_of(load) & {*names.values()}))
@@ -252,14 +253,6 @@ def _projected(instances: isl.Set, iterators: Sequence[str], kept: Sequence[str]
     for position, name in enumerate(iterators):
         instances = instances if name in kept else instances.eliminate(SET, position, 1)
     return from_set(instances, iterators)
-
-
-def _without_zero_padding(node: Expression) -> Expression:
-    """`load` for `where(load.guard, load, 0)`, since a load gives zero where its guard fails."""
-    match node:
-        case Apply(_, "where", (IndexValue(_, condition), Element() as load, Constant(_, bits))):
-            return load if load.guard == condition and not any(bits) else node
-    return node
 
 
 def _guarded(value: Expression, guard: Index) -> Expression:
