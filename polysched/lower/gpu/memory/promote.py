@@ -18,6 +18,7 @@ from polysched.lower.gpu.memory.footprints import ArrayReference, BufferScope, P
 from polysched.lower.gpu.memory.registers import RegisterPromoter
 from polysched.lower.gpu.memory.rings import EarlyLoad
 from polysched.lower.gpu.memory.windows import windowed
+from polysched.lower.gpu.memory.zero_fill import filled_with_zeros, without_edge_guards
 from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, Items, box, with_works, works
 from polysched.model.arrays import Array
@@ -59,6 +60,9 @@ class Promoter:
 
         if VIRTUAL not in SPANNED[label.scope]:
             items = self._with_virtual_lanes(items, array, outer)
+        may_fill = label.scope == "register" and array.storage not in state.writes
+        unguarded = without_edge_guards(items, array, state.sizes) if may_fill else None
+        items = unguarded or items
         scope = BufferScope(self.mapping, items, outer, label.scope)
         uses = footprints.uses_of(items, array, scope.spanned)
         if not uses:
@@ -96,7 +100,7 @@ class Promoter:
             if group.writes:
                 written = union(use.footprint for use in group.uses if use.access.writes)
                 after += copy(scope, buffer, written, stores=True, whole_box=False)
-        return (*before, *footprints.on_buffers(items, buffers), *after)
+        return (*(filled_with_zeros(before) if unguarded else before), *footprints.on_buffers(items, buffers), *after)
 
     def contract(self, items: Items, array: Array) -> Items:
         """`items` with a temporary in registers, if each thread reads only what it wrote, and needs few at a time."""
