@@ -67,7 +67,7 @@ def prefers_gather(size: ScatterSize, rounds: int) -> bool:
 
 def rounds_for_most(size: ScatterSize, device: Device) -> int:
     """The rounds that leave few terms of a sum over, if indices are random. 0 if accumulators for all are cheaper."""
-    rounds = ceil(size.mean + 2 * sqrt(size.mean))
+    rounds = ceil(size.mean + 3 * sqrt(size.mean))
     is_large = min(size.mean, 1) * size.accumulator_bytes > cached_bytes(device)
     return rounds if size.is_wide and is_large and rounds <= _MOST_ROUNDS else 0
 

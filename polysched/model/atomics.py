@@ -7,10 +7,20 @@ from polysched.model.expressions import Apply, Expression
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Elected(Apply):
-    """`table[element] == number`, where no two instances that may write one element have the same number.
+    """A comparison of `table[element]` that holds for at most one of the instances that may write the element.
 
-    So while the table stays as it is, this holds for at most one of them. Only the step `elect` makes these.
+    That is so while the table stays as it is. Only the steps `elect` and `fixed_point` make these.
     """
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Seldom(Apply):
+    """A condition that is expected to fail, so that an estimate leaves out what waits for it."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SeldomElected(Elected, Seldom):
+    """Both at once."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

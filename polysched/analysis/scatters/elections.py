@@ -17,17 +17,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 
 from polysched.analysis.folds import converted
 from polysched.analysis.scatters.expansion import Expansion, Line, Written, points_of
-from polysched.analysis.scatters.writes import Scatter, checks_in, retargeted, shared_operator
+from polysched.analysis.scatters.writes import Scatter, all_hold, checks_in, retargeted, shared_operator
 from polysched.analysis.spans import outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_set
 from polysched.model.arrays import Array
-from polysched.model.atomics import Elected
+from polysched.model.atomics import Elected, Seldom
 from polysched.model.dtypes import BOOL, INT32, INT64
 from polysched.model.expressions import (
     Apply,
@@ -92,6 +93,7 @@ class Election:
         if self.is_endless:
             self.extents[-1] = index(LONGEST_ROW)
         self.extents = [sizes.ranges.simplify(extent) for extent in self.extents]
+        self._waits: dict[Place, Element] = {}
         self.count = product(self.extents) * len(written.places)
         most = sizes.ranges.interval(self.count)[1]
         self.dtype = INT32 if most < np.iinfo(INT32).max else INT64
@@ -113,22 +115,40 @@ class Election:
     def wins(self, table: Array, place: Place) -> Expression:
         return Elected(BOOL, "equal", (self.entry(table, place), self.number(place)))
 
-    def is_after(self, table: Array, place: Place) -> Expression:
-        return Apply(BOOL, "greater", (self.number(place), self.entry(table, place)))
+    def still_waits(self, table: Array, place: Place) -> tuple[Expression, ...]:
+        """The conditions under which the rounds up to that of `table` have not made a write."""
+        is_after = Seldom(BOOL, "greater", (self.number(place), self.entry(table, place)))
+        noted = [self._waits[place]] if place in self._waits else []
+        return *noted, *self.written.scatters[place].conditions, is_after
 
     def last(self, checks: Sequence[Expression] = (), parts: int = 1) -> list[Array]:
         """The table of each row's last writer. It has -1 for a row with none."""
         (table,) = self._tables(1, -1)
-        self._vote(table, "maximum", dict.fromkeys(self.written.places, checks), parts)
+        self._vote(table, "maximum", self._all_voters(checks), parts)
         return [table]
 
     def first(self, rounds: int, checks: Sequence[Expression], parts: int) -> list[Array]:
         """The tables of each row's first writer, its second and so on. They have the largest integer for none."""
         tables = self._tables(rounds, np.iinfo(self.dtype).max)
-        for before, table in zip([None, *tables], tables, strict=False):
-            tests = {at: [self.is_after(before, at)] if before else checks for at in self.written.places}
-            self._vote(table, "minimum", tests, parts)
+        self._vote(tables[0], "minimum", self._all_voters(checks), parts)
+        for before, table in pairwise(tables):
+            conditions = {place: self.still_waits(before, place) for place in self.written.places}
+            notes = [] if self.is_endless else [self._note(place, tests) for place, tests in conditions.items()]
+            conditions |= {place: (Seldom(BOOL, "cast", (waits,)),) for place, waits in self._waits.items()}
+            self._vote(table, "minimum", conditions, parts, notes)
         return tables
+
+    def _all_voters(self, checks: Sequence[Expression]) -> dict[Place, tuple[Expression, ...]]:
+        scatters = self.written.scatters.items()
+        return {place: (*one.conditions, *checks, *self._has_room(one)) for place, one in scatters}
+
+    def _note(self, place: Place, conditions: Sequence[Expression]) -> Line:
+        """Note whether a write still waits, so that one that does not need not look its row up again."""
+        if place not in self._waits:
+            waits = self.expansion.array(f"{self.written.array.name}_waits", BOOL, self.extents)
+            self._waits[place] = Element(BOOL, waits.name, tuple(map(self.written.position, self.loops)))
+        body = Assign(self._waits[place], _unchecked(all_hold(conditions)))
+        return Line("waits", body, (place,), self.written.row_loops(place))
 
     def _tables(self, count: int, nobody: int) -> list[Array]:
         written, rows = self.written, self.written.chosen
@@ -138,18 +158,25 @@ class Election:
         self.expansion.add("clear", [written.over_table("clear", body, rows) for body in bodies])
         return tables
 
-    def _vote(self, table: Array, operator: str, tests: Mapping[Place, Sequence[Expression]], parts: int) -> None:
-        """A nest for each of the `parts` of the table's slowest axis."""
+    def _vote(
+        self,
+        table: Array,
+        operator: str,
+        conditions: Mapping[Place, tuple[Expression, ...]],
+        parts: int,
+        notes: Sequence[Line] = (),
+    ) -> None:
+        """A nest for each of the `parts` of the table's slowest axis. The first starts with the `notes`."""
         for part in range(parts):
-            lines = []
+            lines = [] if part else list(notes)
             for place, scatter in self.written.scatters.items():
-                entry = self.entry(table, place)
-                conditions = (*scatter.conditions, *tests[place], *self._has_room(scatter))
+                entry, tests = self.entry(table, place), conditions[place]
+                entry = entry.rebuilt(_unchecked) if notes else entry
                 if parts > 1:
                     row, length = _as_data(entry.subscripts[0], {}), (table.shape[0] + parts - 1) // parts
                     start, end = (IndexValue(INT64, length * n) for n in (part, part + 1))
-                    conditions += (Apply(BOOL, "greater_equal", (row, start)), Apply(BOOL, "less", (row, end)))
-                body = retargeted(replace(scatter, conditions=conditions), entry, operator, self.number(place))
+                    tests += (Apply(BOOL, "greater_equal", (row, start)), Apply(BOOL, "less", (row, end)))
+                body = retargeted(replace(scatter, conditions=tests), entry, operator, self.number(place))
                 lines.append(Line("vote", body, (place,), self.written.row_loops(place)))
             self.expansion.add("vote", lines)
 
@@ -176,7 +203,7 @@ def _add_rest(election: Election, table: Array) -> None:
     expansion, written = election.expansion, election.written
     later = {}
     for place, scatter in written.scatters.items():
-        later[place] = replace(scatter, conditions=(*scatter.conditions, election.is_after(table, place)))
+        later[place] = replace(scatter, conditions=election.still_waits(table, place))
     update, ahead = shared_operator(later.values()), list[Expression]()
     if election.loops and not (update and update.operator.sums and expansion.state.reassociate):
         end = Element(INT64, expansion.array(f"{written.array.name}_end", INT64, []).name, ())
@@ -230,7 +257,7 @@ def _gathered(election: Election, tables: Sequence[Array], is_last: bool) -> Lin
     columns = tuple(loop for loop in written.places[0].loops if loop in written.columns.values())
     return Line(
         "gather",
-        written.if_active(target, value),
+        Scatter(target, written.steady_conditions, value).body,
         written.places,
         (*written.outer, *columns),
         written.axes(written.chosen),

@@ -202,12 +202,12 @@ class Written:
         subscripts = tuple(at.get(n, old) for n, old in enumerate(self.first.target.subscripts))
         return Element(self.array.dtype, self.array.name, subscripts)
 
-    def if_active(self, target: Element, value: Expression) -> Assign:
-        """An assignment under the conditions that the whole loop is under, so that a loop around keeps its exit."""
+    @property
+    def steady_conditions(self) -> tuple[Expression, ...]:
+        """Those that the whole loop is under. With them on each write to the array, a loop around keeps its exit."""
         inside = set(outer_names(self.spans))
         shared = (test for test in self.first.conditions if all(test in x.conditions for x in self.scatters.values()))
-        steady = tuple(test for test in shared if inside.isdisjoint(variables_of(test)) and not checks_in([test]))
-        return Scatter(target, steady, value).body
+        return tuple(test for test in shared if inside.isdisjoint(variables_of(test)) and not checks_in([test]))
 
     def over_table(self, purpose: str, body: Assign, along: Sequence[int]) -> Line:
         return Line(purpose, body, self.places, self.outer, self.axes(along))

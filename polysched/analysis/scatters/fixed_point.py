@@ -24,9 +24,10 @@ import numpy as np
 from polysched.analysis.folds import Update, converted
 from polysched.analysis.scatters.elections import Election
 from polysched.analysis.scatters.expansion import Expansion, Line, Written
-from polysched.analysis.scatters.writes import retargeted, shared_operator
+from polysched.analysis.scatters.writes import Scatter, all_hold, retargeted, shared_operator
 from polysched.errors import IllegalSchedule
 from polysched.model.arrays import Array
+from polysched.model.atomics import SeldomElected
 from polysched.model.dtypes import (
     BOOL,
     BY_NAME,
@@ -162,23 +163,29 @@ class _Sum:
             totals = tuple(self._total(one, place) for one in self.parts)
             total = Apply(COMPLEX128, "complex", totals) if len(totals) > 1 else totals[0]
             value = converted(_same("add", converted(target, total.dtype), total), target.dtype)
-            lines.append(self._once("finish", place, target, value))
+            is_empty = all_hold([self._is_empty(one, place) for one in self.parts])
+            lines.append(self._once("finish", place, target, where(is_empty, target, value)))
         return lines
 
     def _total(self, one: _Accumulators, place: Place | None) -> Expression:
-        """The sum of an element's terms, in float64. It is -0.0 if there are none."""
+        """The sum of an element's terms, in float64."""
         peak, width = self._at(one.peak, place), self._width(place)
         high, *lower = (self._at(table, place) for table in one.digits)
         total = converted(high, FLOAT64)
         for low in lower:
             total = _same("add", total, _same("ldexp", converted(low, FLOAT64), _same("negative", width)))
         total = _same("ldexp", total, _same("negative", _shift(peak, width, self.dtype)))
-        is_empty = _test("logical_and", _is_zero(peak), _is_zero(total))
+        if len(self.parts) > 1:
+            total = where(self._is_empty(one, place), constant(-0.0, FLOAT64), total)
 
         is_negative = _is_zero(_same("bitwise_and", peak, constant(1, UINT32)))
         infinity = where(is_negative, constant(-np.inf, FLOAT64), constant(np.inf, FLOAT64))
         unbounded = where(_is_zero(high), infinity, constant(np.nan, FLOAT64))
-        return where(_is_finite(peak, self.dtype), where(is_empty, constant(-0.0, FLOAT64), total), unbounded)
+        return where(_is_finite(peak, self.dtype), total, unbounded)
+
+    def _is_empty(self, one: _Accumulators, place: Place | None) -> Expression:
+        """Whether the terms change nothing, as where there is none but -0.0."""
+        return all_hold([_is_zero(self._at(table, place)) for table in (one.peak, *one.digits)])
 
     def _term(self, place: Place, update: Update, one: _Accumulators) -> Expression:
         term = self.kept.get(place, update.term)
@@ -205,19 +212,19 @@ class _Sum:
         return replace(entry, subscripts=(owner, *entry.subscripts))
 
     def _representatives(self) -> tuple[Place | None, ...]:
-        return (None,) if self.rows == "all" else self.written.places
+        return self.written.places if self.rows == "by_term" else (None,)
 
     def _once(self, purpose: str, place: Place | None, target: Element, value: Expression) -> Line:
-        """An assignment that is made once for each element."""
-        if place is None:
-            is_result = target.array == self.written.array.name
-            body = self.written.if_active(target, value) if is_result else Assign(target, value)
-            return self.written.over_table(purpose, body, self.written.free)
-        scatter = self.written.scatters[place]
-        conditions = (*scatter.conditions, self.election.wins(self.owner, place))
-        return Line(
-            purpose, replace(scatter, target=target, conditions=conditions, value=value).body, (place,), place.loops
-        )
+        """An assignment that is made once for each element that has accumulators."""
+        written = self.written
+        if place is not None:
+            conditions = (*written.scatters[place].conditions, self.election.wins(self.owner, place))
+            return Line(purpose, Scatter(target, conditions, value).body, (place,), place.loops)
+        conditions = written.steady_conditions if target.array == written.array.name else ()
+        if self.rows == "written":
+            owner = written.each(self.owner, written.chosen)
+            conditions += (SeldomElected(BOOL, "greater_equal", (owner, constant(0, owner.dtype))),)
+        return written.over_table(purpose, Scatter(target, conditions, value).body, written.free)
 
     def _fold(self, purpose: str, place: Place, table: Array, operator: str, term: Expression) -> Line:
         body = retargeted(self.written.scatters[place], self._at(table, place), operator, term)

@@ -170,6 +170,12 @@ def indexed_arrays(state: State, node: Node) -> list[str]:
     return list(dict.fromkeys(b.target.array for b in bodies if isinstance(b, Assign) and b.target.children))
 
 
+def elected_arrays(state: State, node: Node) -> list[str]:
+    """The arrays that a statement under `node` writes where it has been `Elected`."""
+    scatters = (scatter_of(state.statements[leaf.statement].body) for leaf in node.contents.leaves)
+    return list(dict.fromkeys(one.target.array for one in scatters if one and one.election))
+
+
 def shared_operator(scatters: Iterable[Scatter]) -> Update | None:
     """The first update, if all are updates by its operator."""
     updates = [scatter.update for scatter in scatters]

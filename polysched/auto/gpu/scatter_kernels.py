@@ -6,11 +6,12 @@
 - Otherwise neighbouring threads take neighbouring terms.
 """
 
+from itertools import takewhile
 from math import prod
 
 from polysched.analysis.access_patterns import full_width
 from polysched.analysis.accumulation import accumulators
-from polysched.analysis.scatters.writes import commuting_operator, indexed_arrays, scatters_into
+from polysched.analysis.scatters.writes import commuting_operator, elected_arrays, indexed_arrays, scatters_into
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import outer_names
 from polysched.auto.gpu.nest_orders import order_for_memory
@@ -21,7 +22,7 @@ from polysched.cost.gpu_time import SECTOR_BYTES
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power, round_up
 from polysched.cost.scatters import bin_shape
 from polysched.lower.gpu.atomics import bin_type
-from polysched.model.expressions import Expression
+from polysched.model.atomics import Seldom
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, chain, loops, parts_of, statement_names
@@ -31,11 +32,14 @@ from polysched.passes.loops.merge import as_one_loop
 THREADS, THREADS_WITH_BINS = 256, 512
 # The terms that a thread has in flight, and the most columns that it takes of one.
 IN_FLIGHT, COLUMNS = 4, 8
+# The counts of so many terms fit bins of 32 bits, and so do sums of bytes.
+LONGEST_CHUNK = 1 << 20
 
 
 def map_atomically(plan: Plan, name: str) -> None:
     top = plan.state.loop(name)
-    arrays = dict.fromkeys([*indexed_arrays(plan.state, top), *accumulators(plan.state, top)])
+    found = (find(plan.state, top) for find in (indexed_arrays, elected_arrays, accumulators))
+    arrays = dict.fromkeys(array for some in found for array in some)
     if arrays:
         plan.take("atomic", name, *arrays, why="No order of these writes changes a result.")
     _map(plan, name, list(arrays))
@@ -54,23 +58,20 @@ def _map(plan: Plan, name: str, arrays: list[str]) -> None:
         plan.take_first(order_for_memory(plan, Nest((), name, names, (), True)))
         nest = list(plan.state.places_of(statement)[0].loops[-len(nest) :])
         own = [array for array in arrays if scatters_into(plan.state, nest[0], array)]
-        if not any(_map_with_bins(plan, nest, depth, own) for depth in range(len(nest))):
-            _map_plainly(plan, nest, own)
+        with plan.trying(f"The updates of {', '.join(own)} get no bins in shared memory"):
+            has_bins = any(_map_with_bins(plan, nest, depth, own) for depth in range(len(nest)))
+            if has_bins or _map_by_columns(plan, nest, own):
+                return
+        _map_plainly(plan, nest, own)
 
 
 def _map_ragged(plan: Plan, top: Loop) -> None:
     state = plan.state
-    rows = [
-        loop.name
-        for loop in chain(top)
-        if not any(needs_exit(state, x) for x in chain(top)[: chain(top).index(loop) + 1])
-    ]
+    rows = [loop.name for loop in takewhile(lambda loop: not needs_exit(state, loop), chain(top))]
     innermost = loops(top)[-1]
-    lanes = (
-        lanes_for(plan, top)
-        if needs_exit(state, innermost)
-        else min(ceiling_power(plan.length(innermost)), state.device.warp_size)
-    )
+    lanes = min(ceiling_power(plan.length(innermost)), state.device.warp_size)
+    if needs_exit(state, innermost):
+        lanes = lanes_for(plan, top)
     team = [max(min(THREADS, state.device.threads_per_block) // lanes, 1), lanes]
     why = f"{lanes} lanes of a warp go along each row, for as long as that row is."
     plan.take("map_rows", *rows, block=team, thread=team, step=[1, 1], why=why)
@@ -79,17 +80,13 @@ def _map_ragged(plan: Plan, top: Loop) -> None:
 def _map_with_bins(plan: Plan, nest: list[Loop], depth: int, arrays: list[str]) -> bool:
     """Give the loops before `depth` to blocks, and the others in chunks. False, with no step, if bins do not pay."""
     state, batch, inner = plan.state, nest[:depth], nest[depth:]
-    operators = {array: commuting_operator(state, nest[0], array) for array in arrays}
-    bins = {array: _bins(plan, inner[0], array) for array in arrays if operators[array] not in ("store", "alone")}
-    itemsizes = {
-        array: bin_type(state, array, _terms(state, inner[0], array), operators[array], 1 << 20).itemsize
-        for array in bins
-    }
+    itemsizes = _bin_sizes(state, nest[0], arrays)
+    bins = {array: _bins(plan, inner[0], array, inner) for array in itemsizes}
     bins = {array: count for array, count in bins.items() if count * itemsizes[array] <= state.device.shared_bytes}
     if not bins or not _is_rectangle(state, inner):
         return False
     threads = min(THREADS_WITH_BINS, state.device.threads_per_block)
-    step = full_width(state, inner[-1])[0] if not _is_column(state, inner[-1], arrays) else 1
+    step = full_width(state, inner[-1])[0]
     most, terms = max(bins.values()), plan.iterations(loop.name for loop in inner)
     bin_bytes = ceil_div(sum(round_up(bins[array] * itemsizes[array], 16) for array in bins), most)
     while step > 1 and terms < threads * step:
@@ -101,7 +98,7 @@ def _map_with_bins(plan: Plan, nest: list[Loop], depth: int, arrays: list[str]) 
         return False
 
     name = _flattened(plan, inner)
-    made = plan.take("split", name, min(shape.chunk, 1 << 20), why="A block takes a chunk of the terms.")
+    made = plan.take("split", name, min(shape.chunk, LONGEST_CHUNK), why="A block takes a chunk of the terms.")
     factors = {"block": [1, tile], "thread": [1, threads], "step": [1, step]}
     why = "Its threads go through the chunk together."
     (block,) = plan.take("map_rows", *(loop.name for loop in batch), *made["outer"], why=why, **factors)["block"]
@@ -111,20 +108,67 @@ def _map_with_bins(plan: Plan, nest: list[Loop], depth: int, arrays: list[str]) 
     return True
 
 
-def _bins(plan: Plan, top: Loop, array: str) -> int:
-    """The elements that one run of the loop may update. Of a symbolic number, those that are to get a bin."""
+def _map_by_columns(plan: Plan, nest: list[Loop], arrays: list[str]) -> bool:
+    """Give a block only as many columns as it has room for the bins of. False, with no step, if that does not pay."""
+    state, device, itemsizes = plan.state, plan.state.device, _bin_sizes(plan.state, nest[0], arrays)
+    if len(nest) != 2 or not itemsizes or not all(_is_column(state, nest[1], [array]) for array in itemsizes):
+        return False
+    terms, columns = map(plan.length, nest)
+    rows = max(_bins(plan, nest[0], array, nest[:1]) for array in itemsizes)
+    (step, itemsize), threads = full_width(state, nest[1]), min(THREADS_WITH_BINS, device.threads_per_block)
+    width = min(floor_power(device.shared_bytes // (rows * sum(itemsizes.values()))), floor_power(columns), threads)
+    if width * itemsize < SECTOR_BYTES:
+        return False
+    step = min(step, width)
+    side_by_side = threads * step // width
+    tile = 2 * side_by_side
+    shape = bin_shape(
+        terms * width, ceil_div(columns, width), rows * width, sum(itemsizes.values()), tile * width, threads, device
+    )
+    if shape is None:
+        return False
+
+    why = f"The bins of {width} columns fit shared memory, so a block takes those of a chunk of the terms."
+    made = plan.take("tile", {nest[0].name: min(shape.chunk // width, LONGEST_CHUNK), nest[1].name: width}, why=why)
+    (terms_loop, columns_loop), why = made["point"], "Its threads go through the chunk together."
+    split = plan.take("split", terms_loop, tile, why=why)
+    virtual = plan.take("split", split["inner"][0], side_by_side, why=why)
+    lanes = plan.take("split", columns_loop, step, why=why)
+    (block,) = plan.take("merge", *made["tile"], why=why)["merged"]
+    axes = {
+        block: "block.x",
+        virtual["outer"][0]: "vthread",
+        virtual["inner"][0]: "thread.y",
+        lanes["outer"][0]: "thread.x",
+    }
+    plan.take("bind", axes, why=why)
+    plan.take("vectorize", lanes["inner"][0], step, why=why)
+    for array in itemsizes:
+        why = f"A block has many terms for each element of {array}, and updates that in global memory only once."
+        plan.take("share_bins", array, at=block, bins=rows * width, copies=shape.copies, why=why)
+    return True
+
+
+def _bin_sizes(state: State, top: Loop, arrays: list[str]) -> dict[str, int]:
+    """The bytes of a bin, for each array that may have some."""
+    found = {}
+    for array in arrays:
+        if (operator := commuting_operator(state, top, array)) not in ("store", "alone"):
+            terms = [one.update.term for one in scatters_into(state, top, array).values() if one.update]
+            found[array] = bin_type(state, array, terms, operator, LONGEST_CHUNK).itemsize
+    return found
+
+
+def _bins(plan: Plan, top: Loop, array: str, running: list[Loop]) -> int:
+    """The elements that the `running` loops may update. Of a symbolic number, those that are to get a bin."""
     state, count = plan.state, 1
     targets = [one.in_loops(state, place).target for place, one in scatters_into(state, top, array).items()]
-    moving = set(outer_names(loops(top)))
+    moving = set(outer_names(running))
     for extent, *subscripts in zip(state.arrays[array].shape, *(target.subscripts for target in targets), strict=True):
         first = subscripts[0]
         if not isinstance(first, Index) or len(set(subscripts)) > 1 or not moving.isdisjoint(first.variables):
             count *= max(extent.constant, 1) if extent.is_constant else ceiling_power(plan.estimate(extent, 1024))
     return count
-
-
-def _terms(state: State, top: Loop, array: str) -> list[Expression]:
-    return [one.update.term for one in scatters_into(state, top, array).values() if one.update]
 
 
 def _map_plainly(plan: Plan, nest: list[Loop], arrays: list[str]) -> None:
@@ -135,7 +179,9 @@ def _map_plainly(plan: Plan, nest: list[Loop], arrays: list[str]) -> None:
     if len(nest) > 1 and _is_column(state, nest[-1], arrays) and columns >= 2 * fewest:
         lanes = min(max(floor_power(columns // COLUMNS), fewest), threads)
         each = min(ceil_div(columns, lanes), COLUMNS)
-        factors = {"block": [threads // lanes, lanes * each], "thread": [threads // lanes, lanes], "step": [1, 1]}
+        rows = threads // lanes
+        block = [rows * (IN_FLIGHT if _is_mostly_idle(state, nest[0], arrays) else 1), lanes * each]
+        factors = {"block": block, "thread": [rows, lanes], "step": [1, 1]}
         why = f"A thread looks an index up once for {each} columns."
         plan.take("map_elementwise", loop=nest[0].name, why=why, **factors)
         return
@@ -144,6 +190,11 @@ def _map_plainly(plan: Plan, nest: list[Loop], arrays: list[str]) -> None:
     virtual = min(floor_power(count // (device.multiprocessors * device.resident_threads)), IN_FLIGHT)
     why = "Neighbouring threads take neighbouring terms."
     plan.take("map_elementwise", block=threads * virtual, thread=threads, step=1, loop=name, why=why)
+
+
+def _is_mostly_idle(state: State, top: Loop, arrays: list[str]) -> bool:
+    scatters = (one for array in arrays for one in scatters_into(state, top, array).values())
+    return all(any(isinstance(test, Seldom) for test in one.conditions) for one in scatters)
 
 
 def _is_column(state: State, loop: Loop, arrays: list[str]) -> bool:

@@ -16,9 +16,17 @@ from typing import Literal
 
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.exits import exit_of, is_endless
+from polysched.analysis.folds import update_of
+from polysched.analysis.liveness import users, written_under
 from polysched.analysis.scatters.expansion import Expansion, Written
 from polysched.analysis.scatters.fixed_point import MOST_UNCOUNTED
-from polysched.analysis.scatters.writes import commuting_operator, indexed_arrays, scatters_into, shared_operator
+from polysched.analysis.scatters.writes import (
+    commuting_operator,
+    elected_arrays,
+    indexed_arrays,
+    scatters_into,
+    shared_operator,
+)
 from polysched.analysis.segments import is_segment, needs_exit
 from polysched.auto.accumulations import MOST_STATEMENTS
 from polysched.auto.gpu.scatter_copies import may_have_copies, split_into_copies
@@ -26,13 +34,15 @@ from polysched.auto.gpu.scatter_kernels import map_atomically
 from polysched.auto.nests import each_loop, name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.strategy import run
+from polysched.auto.temporaries import inline
 from polysched.cost import scatters as cost
-from polysched.cost.loop_orders import divisible, is_serial
+from polysched.cost.loop_orders import divisible, is_serial, may_regroup
 from polysched.cost.scatters import ScatterSize
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, Sequence, chain, loops, statement_names
+from polysched.model.tree import Loop, Node, Place, Sequence, chain, loops, statement_names
 from polysched.passes.declaration import Made
 from polysched.passes.loops.assume import extent_in_sizes
+from polysched.passes.rewrites.defer import running_values
 
 Kind = Literal["atomic", "sum", "store", "update"]
 
@@ -62,6 +72,8 @@ def share_writes(plan: Plan, loop: Loop) -> Candidates:
     otherwise = f"The writes to {', '.join(arrays)} stay serial"
     if len(kinds) == len(arrays) and not is_serial(state, [loop], {*arrays, *divisible(state, loop)}):
         yield Candidate(otherwise, _share, loop.name, kinds)
+    elif len(kinds) == len(arrays) and _follows_a_scan(state, loop, arrays):
+        yield Candidate(otherwise, _share_after_scan, loop.name, arrays)
     elif isinstance(body := chain(loop)[-1].child, Sequence) and body.contents.loops and is_parallel(state, loop):
         yield Candidate(otherwise, _share_parts, loop.name)
 
@@ -98,6 +110,40 @@ def _lacks_threads(plan: Plan, top: Loop, array: str, kind: Kind) -> bool:
     return False
 
 
+def _follows_a_scan(state: State, top: Loop, arrays: Collection[str]) -> bool:
+    """Whether a perfect nest passes nothing else on than running sums, say, as where it counts what it has kept."""
+    nest, writes = chain(top), _writes_to(state, top, arrays)
+    if nest != loops(top):
+        return False
+    running = {
+        element.array: writers for at in writes for element, writers in running_values(state, nest[-1], at).items()
+    }
+    updates = [update_of(state.statements[at.leaf.statement].body) for writers in running.values() for at in writers]
+    is_scan = len(updates) == len(running) and all(one and may_regroup(state, one.operator) for one in updates)
+    read = (
+        access.array
+        for at in state.places_under(top)
+        if at not in writes
+        for access in state.statements[at.leaf.statement].accesses
+    )
+    is_alone = sum(array in running for array in read) == 2 * len(running)
+    return bool(running) and is_scan and is_alone and not is_serial(state, nest, {*arrays, *running})
+
+
+def _writes_to(state: State, top: Loop, arrays: Collection[str]) -> list[Place]:
+    return [at for at in state.places_under(top) if state.statements[at.leaf.statement].accesses[-1].array in arrays]
+
+
+def _share_after_scan(plan: Plan, loop: str, arrays: Collection[str]) -> None:
+    top = plan.state.loop(loop)
+    statements, names = [at.leaf.statement for at in _writes_to(plan.state, top, arrays)], [x.name for x in chain(top)]
+    if len(names) > 1:
+        (loop,) = plan.take("flatten", *names, why="One scan runs through all of these loops.")["merged"]
+    why = "A scan finds the running values beforehand, so that the writes need not wait for them."
+    (second,) = plan.take("defer", loop, *statements, why=why)["second"]
+    plan.take_first(share_writes(plan, plan.state.loop(second)))
+
+
 def _share_parts(plan: Plan, loop: str) -> None:
     made = plan.take("distribute", loop, why="The writes through an index get a nest of their own.")
     parts = each_loop(plan, [plan.state.loop(name) for name in made["parts"]])
@@ -106,6 +152,7 @@ def _share_parts(plan: Plan, loop: str) -> None:
 
 
 def _share(plan: Plan, loop: str, kinds: Mapping[str, Kind]) -> None:
+    _inline_own(plan, loop)
     state, top = plan.state, plan.state.loop(loop)
     if set(kinds.values()) == {"atomic"} and chain(top) == loops(top) and not is_serial(state, chain(top), kinds):
         map_atomically(plan, loop)
@@ -125,6 +172,14 @@ def _share(plan: Plan, loop: str, kinds: Mapping[str, Kind]) -> None:
             _share_sums(plan, name)
         else:
             _share_in_order(plan, name, own.pop())
+
+
+def _inline_own(plan: Plan, loop: str) -> None:
+    """The loop's own cheap temporaries may have been kept for a reduction, which it will not become."""
+    state, top = plan.state, plan.state.loop(loop)
+    own = {name for name in written_under(state, [top]) if all(place.is_under(top) for place in users(state, name))}
+    if any(state.arrays[name].role == "temporary" for name in own & state.arrays.keys()):
+        plan.take_first(inline(plan, top, state.arrays.keys() - own))
 
 
 def _nests_of(state: State, statements: Iterable[str], depth: int) -> list[str]:
@@ -210,7 +265,8 @@ def _map_passes(plan: Plan, made: Made) -> None:
     """Those that are parallel as they are go with the program's other nests, and may be fused with them."""
     for role, names in made.items():
         for name in names if role != "rest" else ():
-            if role == "vote" or indexed_arrays(plan.state, plan.state.loop(name)):
+            top = plan.state.loop(name)
+            if role == "vote" or indexed_arrays(plan.state, top) or elected_arrays(plan.state, top):
                 map_atomically(plan, name)
 
 

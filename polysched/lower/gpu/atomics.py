@@ -11,14 +11,14 @@ unless it is valid. Under the second it goes to a bin in shared memory:
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from math import prod
+from math import inf, prod
 
 import islpy as isl
 import numpy as np
 
 from polysched.analysis.folds import Operator, converted
 from polysched.analysis.scatters.writes import all_hold, atomic_mark, commuting_operator, scatter_of
-from polysched.analysis.spans import keeping, loop_spans
+from polysched.analysis.spans import Span, keeping, loop_spans
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.items import works_using
 from polysched.lower.gpu.memory.allocator import Allocator
@@ -29,8 +29,9 @@ from polysched.model.arrays import dense_strides
 from polysched.model.atomics import AtomicUpdate
 from polysched.model.dtypes import BOOL, FLOAT32, HALVES, INT32, INT64, DType
 from polysched.model.expressions import Apply, Constant, Element, Expression, IndexValue, constant
-from polysched.model.index import ONE, Index, all_of, at_least, delinearize, index, less, product
+from polysched.model.index import ONE, ZERO, Index, all_of, at_least, delinearize, index, less, product
 from polysched.model.marks import Bins
+from polysched.model.ranges import Ranges
 from polysched.model.state import State
 from polysched.model.statements import Assign, Barrier, Body
 from polysched.model.tree import BLOCKS, Mark, Place, labels_under
@@ -101,7 +102,7 @@ def binned(items: Items, mark: Mark, label: Bins, mapping: ThreadMapping, alloca
 
 
 class _Bins:
-    """They lie along the `free` axes of the array. Along the others, all of a block has the same subscripts."""
+    """They cover a window of the array, which is one element wide along all but its `free` axes."""
 
     def __init__(
         self, using: list[Work], mark: Mark, label: Bins, mapping: ThreadMapping, allocator: Allocator
@@ -120,12 +121,17 @@ class _Bins:
             raise IllegalSchedule(f"cannot give {label.array} bins twice", array=label.array)
 
         steady = {*mapping.uniform_variables, *mapping.serial_variables(outer)}
+        threads = mapping.thread_extents("share bins")
+        self.thread, self.threads = numbered(threads.items())[0], prod(threads.values())
+        by_extent = sorted((lane for work in using for lane in work.lanes), key=lambda lane: lane.extent)
+        lanes = {lane.variable: lane.extent for lane in by_extent}
+        ranges = numbered([*threads.items(), *lanes.items()])[1]
         along = zip(*(work.assignment.target.subscripts for work in using), strict=True)
-        self.fixed = {n: at for n, some in enumerate(along) if (at := _steady(some, steady)) is not None}
-        if any(work.assignment.target.guard != ONE for work in using):
-            self.fixed = {}
-        self.free = [n for n in self.array.memory_order if n not in self.fixed]
-        self.extents = [self.array.shape[n] for n in self.free]
+        self.windows = [
+            _window(some, extent, steady, ranges) for some, extent in zip(along, self.array.shape, strict=True)
+        ]
+        self.free = [n for n in self.array.memory_order if self.windows[n].extent != ONE]
+        self.extents = [self.windows[n].extent for n in self.free]
         self.size = product(self.extents)
         most = state.sizes.ranges.interval(self.size)[1]
         self.count, self.holds_all = max(int(min(most, label.bins)), 1), most <= label.bins
@@ -135,8 +141,6 @@ class _Bins:
         iterations = prod(max(state.sizes.ranges.interval(span.extent)[1], 1) for span in spans)
         self.operator = Operator(name, bin_type(state, label.array, [x.term for x in atomic], name, iterations))
         self.buffer = allocator.managed(label.array, "bins", self.operator.dtype, [self.count * label.copies])
-        threads = mapping.thread_extents("share bins")
-        self.thread, self.threads = numbered(threads.items())[0], prod(threads.values())
         self.block = union(keeping(work.where, steady) for work in using).coalesce()
         self.everyone = self.block.intersect(box(threads.items()))
 
@@ -144,7 +148,8 @@ class _Bins:
         target, update = work.assignment.target, work.assignment.value
         assert isinstance(update, AtomicUpdate)
         strides = dense_strides(self.extents)
-        position = _sum([_times(_number(target.subscripts[n]), x) for n, x in zip(self.free, strides, strict=True)])
+        offsets = (_offset(target.subscripts[n], self.windows[n].first) for n in self.free)
+        position = _sum([_times(offset, stride) for offset, stride in zip(offsets, strides, strict=True)])
         copies = self.label.copies
         address = _sum([_times(position, index(copies)), *([_number(self.thread % copies)] if copies > 1 else [])])
         own = Element(self.buffer.dtype, self.buffer.name, (address,), target.guard)
@@ -171,8 +176,9 @@ class _Bins:
         total = reduce(self.operator, parts)
         bits = np.dtype(f"u{total.dtype.itemsize}")
         is_used = Apply(BOOL, "not_equal", tuple(Apply(bits, "view", (x,)) for x in (total, self.operator.neutral)))
-        subscripts = self.fixed | dict(zip(self.free, delinearize(number, self.extents[1:]), strict=False))
-        target = Element(self.array.dtype, self.array.name, tuple(subscripts[n] for n in sorted(subscripts)))
+        offsets = dict(zip(self.free, delinearize(number, self.extents[1:]), strict=False))
+        subscripts = tuple(window.first + offsets.get(n, 0) for n, window in enumerate(self.windows))
+        target = Element(self.array.dtype, self.array.name, subscripts)
         body = _atomically(target, self.operator.name, is_used, converted(total, target.dtype))
         return SerialLoop(variable, (Work((body,), where),))
 
@@ -194,10 +200,20 @@ class _Bins:
         return Element(self.buffer.dtype, self.buffer.name, (address,))
 
 
-def _steady(subscripts: Sequence[Index | Expression], variables: set[str]) -> Index | None:
-    """The one value of `subscripts`, if it depends on nothing but `variables`."""
+def _window(subscripts: Sequence[Index | Expression], extent: Index, steady: set[str], ranges: Ranges) -> Span:
+    """What a block's `subscripts` reach of an axis: a few elements past a start in the `steady` variables, or all."""
     first, *others = {at.value if isinstance(at, IndexValue) else at for at in subscripts}
-    return first if isinstance(first, Index) and not others and first.variables <= variables else None
+    if isinstance(first, Index) and not others:
+        moving = Index(tuple(term for term in first.terms if not index(term[0]).variables <= steady))
+        low, high = ranges.interval(moving)
+        if high - low < (extent.constant - 1 if extent.is_constant else inf):
+            return Span(first - moving + int(low), 1, index(int(high - low) + 1))
+    return Span(ZERO, 1, extent)
+
+
+def _offset(subscript: Index | Expression, first: Index) -> Expression:
+    value = subscript.value if isinstance(subscript, IndexValue) else subscript
+    return _number(value - first) if isinstance(value, Index) else value
 
 
 def _times(value: Expression, factor: Index) -> Expression:

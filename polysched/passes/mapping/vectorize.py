@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from polysched.analysis.access_patterns import access_patterns, fitting_width
+from polysched.analysis.scatters.writes import atomic_mark
 from polysched.analysis.spans import loop_spans
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.index import ONE, ZERO
@@ -76,6 +77,7 @@ def without_vector_form(state: State, loop: Loop) -> str | None:
     for pattern in access_patterns(state, loop):
         if isinstance(state.statements[pattern.statement].body, Opaque):
             return f"{pattern.statement} is opaque C"
-        if pattern.access.writes and pattern.array.role != "temporary" and pattern.slope not in (ONE, ZERO, -ONE):
+        is_stored = pattern.access.writes and not atomic_mark(pattern.place, pattern.array.name)
+        if is_stored and pattern.array.role != "temporary" and pattern.slope not in (ONE, ZERO, -ONE):
             return f"{pattern.statement} does not write consecutive elements of {pattern.array.name}"
     return None

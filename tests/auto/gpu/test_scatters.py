@@ -91,6 +91,17 @@ def transposed_product(y, starts, columns, x):
             y[columns[k]] += x[row]
 
 
+def partition(positive, others, x):
+    n = m = 0
+    for k in range(len(x)):
+        if x[k] > 0:
+            positive[n] = x[k]
+            n += 1
+        else:
+            m += 1
+            others[m - 1] = k
+
+
 def until_full(y, index, x):
     for t in range(50):
         y[index] = y[index] + x
@@ -128,6 +139,12 @@ CASES = {
         "map_rows",
     ),
     "products": (multiply_at, [values(5), indices(5, 1001), 1 + values(1001) / 100], "split_reduction"),
+    "a few columns at a time": (
+        add_at,
+        [values(200, 70, dtype="i4"), indices(200, 2003), values(2003, 70, dtype="i4")],
+        "tile(",
+    ),
+    "at running positions": (partition, [values(301), values(301), values(301)], "defer"),
     "in a loop that data ends": (until_full, [values(99), indices(99, 301), abs(values(301)) + 1], "gather"),
 }
 

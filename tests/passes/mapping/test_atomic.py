@@ -1,4 +1,4 @@
-"""`atomic`, `share_bins`, `elect` and `fixed_point` refuse what would change a result."""
+"""`atomic`, `share_bins`, `elect`, `fixed_point` and `defer` refuse what would change a result."""
 
 import numpy as np
 import pytest
@@ -63,6 +63,7 @@ REFUSED = [
     (ranks, "i32", lambda s: s.atomic("k"), "read only where"),
     (neighbour, "i32", lambda s: s.elect("k"), "read only where"),
     (changing_value, "i32", lambda s: s.elect("k"), "only writes through indices"),
+    (ranks, "i32", lambda s: s.defer("k", "S0"), "changes the value"),
     (count, "i32", lambda s: s.fixed_point("k"), "needs a sum of floats"),
     (two_operators, "i32", lambda s: s.elect("k", gather=True), "one statement"),
     (count, "i32", lambda s: mapped(s.atomic("k")).stage("y", scope="shared", at="k.outer"), "cannot stage"),
@@ -98,7 +99,7 @@ def test_rounds_keep_the_order_of_several_statements(options):
     two_operators(theirs, index, x)
     schedule = start(two_operators).elect("k", **options)
     for loop in (*schedule.made["vote"], *schedule.made["write"]):
-        written = schedule._state.statements[schedule._state.loop(loop).contents.leaves[0].statement].body.target.array
+        written = schedule._state.statements[schedule._state.loop(loop).contents.leaves[-1].statement].body.target.array
         schedule = schedule.atomic(loop, written).reverse(loop)
     interpret(schedule, ours, index, x)
     assert ours.tolist() == theirs.tolist()
