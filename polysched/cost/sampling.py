@@ -21,9 +21,10 @@ import numpy as np
 
 from polysched.cost.workload import UNBOUNDED_TRIPS
 from polysched.lower.ir import For, GridLoop, If, Let, LetValue, Move, Node, Run
+from polysched.model.atomics import AtomicUpdate, Seldom
 from polysched.model.expressions import Apply, IndexValue, conjuncts
 from polysched.model.index import Index, Operator, index
-from polysched.model.statements import Leave
+from polysched.model.statements import Assign, Body, Instruction, Leave
 
 SAMPLES = 256
 # An integer, or an array of them with a row for each warp and, if they differ, a column for each lane.
@@ -185,9 +186,20 @@ def visits(nodes: Iterable[Node], sample: Sample) -> list[Visit]:
                 found.append(_loop(For(node.variable, first, node.extent - 1, step, node.body, False), sample))
             case If():
                 found.append(_branch(node, sample))
-            case Run() | Move():
+            case Run():
+                usual = Run(tuple(map(_usual_part, node.bodies)))
+                found.append(Visit(usual, sample.threads, sample.warps, sample=sample))
+            case Move():
                 found.append(Visit(node, sample.threads, sample.warps, sample=sample))
     return found
+
+
+def _usual_part(body: Body) -> Body:
+    """Of an atomic update that is `Seldom` made, only its condition."""
+    update = body.value if isinstance(body, Assign) else None
+    if isinstance(update, AtomicUpdate) and any(isinstance(test, Seldom) for test in conjuncts(update.condition)):
+        return Instruction("test", values=(update.condition,), collective=False)
+    return body
 
 
 def _defining(sample: Sample, definition: Let) -> Sample:

@@ -89,6 +89,9 @@ class StepMethods:
     def compute_at(self, /, producer: str, at: str) -> Self:
         """Move the statements that write an array, named by itself or by one of them, into the loop `at`."""
 
+    def defer(self, /, loop: str, *statements: str) -> Self:
+        """Run `statements` in a loop of their own after `loop`, which notes the running values that they read."""
+
     def elect(self, /, loop: str, *, rounds: int = 1, gather: bool = False, parts: int = 1) -> Self:
         """Find the last of the stores of `loop` to each element, or the first `rounds` of its updates, and make those."""
 

@@ -99,6 +99,13 @@ def scatter(x, y):
         y[int(x[j]) % 7] = x[j]
 
 
+def offsets(x, y):
+    s = np.float32(1)
+    for j in range(len(x)):
+        y[j] = s
+        s += x[j]
+
+
 def tally(x, bins, y):
     for j in range(len(x)):
         bins[int(x[j]) % 4] = max(bins[int(x[j]) % 4], x[j])
@@ -207,6 +214,7 @@ CASES = {
     "branch of a scatter": ((scatter, "f32[N]", "f32[7]"), lambda s: s.branch("j", by="j", most=4)),
     "carry": ((running, "f32[N]", "f32[N]"), lambda s: s.carry("j")),
     "compute_at": (BLUR, lambda s: s.tile(j=4).compute_at("t", "j.tile")),
+    "defer": ((offsets, "f32[N]", "f32[N]"), lambda s: s.defer("j", "S1")),
     "distribute": (GRID, lambda s: s.distribute("j")),
     "elect": ((scatter, "f32[N]", "f32[7]"), lambda s: s.elect("j")),
     "elect with a gather": ((histogram, "f32[N]", "f32[4]"), lambda s: s.elect("j", gather=True)),
