@@ -164,12 +164,12 @@ class _Counter:
     def _loop(self, visit: Visit, loop: For) -> _Path:
         body = self.sequence(visit.inner)
         if _is_unrolled(loop):
-            return _Path(body.cycles * visit.trips, body.busy * visit.trips, body.wait)
+            return _Path(body.cycles * visit.longest, body.busy * visit.longest, body.wait)
         is_plain = all(isinstance(node, Run) for node in loop.body) and not loop.may_leave
         together = min(_UNROLLED, max(visit.trips, 1)) if is_plain and not _feeds_itself(loop, self.arrays) else 1
         self.demand.instructions += _LOOP_INSTRUCTIONS * visit.warps * visit.trips / together
         turning = (body.wait + _LOOP_INSTRUCTIONS * gpu_time.DEPENDENT_CYCLES) / together
-        return _Path((body.cycles + turning) * visit.trips, body.busy * visit.trips)
+        return _Path((body.cycles + turning) * visit.longest, body.busy * visit.longest)
 
     def _branch(self, visit: Visit, branch: If) -> _Path:
         own = min(index_instructions([branch.condition]), _BRANCH_INSTRUCTIONS)

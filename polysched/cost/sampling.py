@@ -12,9 +12,10 @@ condition, and else within some per cent. The host's code is followed in the sam
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, reduce
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -25,8 +26,9 @@ from polysched.model.atomics import AtomicUpdate, Seldom
 from polysched.model.expressions import Apply, IndexValue, conjuncts
 from polysched.model.index import Index, Operator, index
 from polysched.model.statements import Assign, Body, Instruction, Leave
+from polysched.model.statements import Assign, Leave
 
-SAMPLES = 256
+SAMPLES, _STRETCHES = 256, 8
 # An integer, or an array of them with a row for each warp and, if they differ, a column for each lane.
 Numbers = Any
 
@@ -156,8 +158,8 @@ class Sample:
 class Visit:
     """So many `threads`, in so many `warps`, come to a `node`: a loop, a branch, a statement or a move.
 
-    `inner` is a loop's body, or what a branch does if its condition holds. A branch `diverges` if some threads or
-    blocks may take one side while others take the other.
+    `inner` is a loop's body, or what a branch does if its condition holds. A loop has so many `trips` as a mean, and
+    `longest` in the slowest thread. A branch `diverges` if threads or blocks may take different sides.
     """
 
     node: Node
@@ -166,6 +168,7 @@ class Visit:
     inner: Sequence[Visit] = ()
     otherwise: Sequence[Visit] = ()
     trips: float = 1
+    longest: float = 1
     diverges: bool = False
     sample: Sample = field(kw_only=True, repr=False)
 
@@ -173,7 +176,7 @@ class Visit:
 def visits(nodes: Iterable[Node], sample: Sample) -> list[Visit]:
     """Those of `nodes` that some warp of the sample comes to."""
     found = []
-    for node in nodes if sample.threads else ():
+    for node in _joined(nodes) if sample.threads else ():
         match node:
             case Let():
                 sample = _defining(sample, node)
@@ -202,6 +205,19 @@ def _usual_part(body: Body) -> Body:
     return body
 
 
+def _joined(nodes: Iterable[Node]) -> Iterator[Node]:
+    """Assignments in a row are one piece of code to a compiler, which loads an element once for all of them."""
+    for are_assignments, run in groupby(nodes, _assigns):
+        if are_assignments:
+            yield Run(tuple(body for node in run if isinstance(node, Run) for body in node.bodies))
+        else:
+            yield from run
+
+
+def _assigns(node: Node) -> bool:
+    return isinstance(node, Run) and all(isinstance(body, Assign) for body in node.bodies)
+
+
 def _defining(sample: Sample, definition: Let) -> Sample:
     values = {**sample.values, definition.variable: evaluate(definition.value, sample.values)}
     hardware = sample.hardware
@@ -219,7 +235,16 @@ def _loop(loop: For, sample: Sample) -> Visit:
     inside = Sample(values, sample.weight * trips, sample.dimension + 1, sample.hardware, loop)
     mean = inside.warps / sample.warps
     body = visits(loop.body, replace(inside, trips=mean))
-    return Visit(loop, sample.threads, sample.warps, body, trips=mean, sample=sample)
+    diverges = not sample.hardware.isdisjoint(loop.first.variables | loop.last.variables)
+    longest = _longest(trips, sample) if diverges else mean
+    return Visit(loop, sample.threads, sample.warps, body, trips=mean, longest=longest, sample=sample)
+
+
+def _longest(trips: Numbers, sample: Sample) -> float:
+    """The most trips of any thread in a launch, as a mean. Neighbours in the sample are from launches close in time."""
+    at_work = sample.weight > 0
+    most = (trips * at_work).reshape(_STRETCHES, -1).max(axis=1)
+    return float(most[at_work.reshape(_STRETCHES, -1).any(axis=1)].mean())
 
 
 def _trips_from_data(loop: For) -> int | None:
