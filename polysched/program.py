@@ -33,6 +33,7 @@ with lazy_imports():
     from polysched.auto.gpu.choose import choose
     from polysched.auto.plain import map_plainly, share_plainly
     from polysched.auto.repeats import count_without_repeats
+    from polysched.cost.shortfall import shortfall
     from polysched.frontend.isl.from_isl import from_isl
     from polysched.saved import schedules
     from polysched.saved.records import Record
@@ -142,7 +143,13 @@ class Program:
         state = self._for(target, device, numerics)
         with doing("choosing a schedule", self.name):
             plan = strategies(state, examples, choices)
-        return plan if choices else _generated(plan, state, target == "cpu")  # Tuning drops a candidate that fails.
+        if choices:
+            return plan  # Tuning drops a candidate that fails.
+        plan = _generated(plan, state, target == "cpu")
+        if target != "cpu":
+            with plan.trying("The schedule has no estimate"), budget("the estimate"):
+                plan.note(*filter(None, [shortfall(self._state, executable_of(plan.state, False), examples)]))
+        return plan
 
     def _planned(self, plan: Plan) -> Schedule:
         return Schedule(self._state, plan.state, plan.steps, (*self._notes, *plan.notes), plan.reasons)

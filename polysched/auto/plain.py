@@ -6,6 +6,7 @@ from polysched.analysis.dependences import is_parallel
 from polysched.auto.nests import Nest, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import phase, run, run_each
+from polysched.cost.host_time import WAKING_ACCESSES
 from polysched.model.tree import Loop, Node, parts_of
 
 THREADS = 256
@@ -13,8 +14,8 @@ THREADS = 256
 MOST_KERNELS, FEW_KERNELS = 360, 48
 # Some three seconds of isl's time.
 BUDGET = 8_000_000
-# Fewer iterations than this take no longer than waking the host's threads.
-LEAST_ITERATIONS = 1 << 15
+# An iteration makes two accesses or more.
+LEAST_ITERATIONS = WAKING_ACCESSES // 2
 
 
 def map_plainly(plan: Plan) -> None:

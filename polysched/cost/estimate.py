@@ -26,7 +26,8 @@ from polysched.model.state import State
 class KernelEstimate:
     """All launches of one kernel, which `writes` some arrays. On the host it is an outermost nest.
 
-    `threads` are those of one launch, as a mean. `instructions` are those of single threads, idle lanes included.
+    `threads` are those of one launch, as a mean, and `busy_threads` those that are at work at one time.
+    `instructions` are those of single threads, idle lanes included.
     `memory_bytes` is the part of the `global_bytes` that no cache serves.
     """
 
@@ -38,6 +39,7 @@ class KernelEstimate:
     memory_bytes: int
     instructions: int
     time: Time
+    busy_threads: int
     share: float = 0
 
     @property
@@ -135,6 +137,7 @@ def gpu_kernels(executable: Executable, sizes: Mapping[str, int]) -> list[Kernel
             round(demand.memory_bytes),
             round(demand.instructions * device.warp_size + demand.tensor_products),
             replace(counts.time, launches=each * place.count),
+            counts.busy_threads,
         )
         by_name[found.name] = _together(by_name[found.name], found) if found.name in by_name else found
     return list(by_name.values())
@@ -178,6 +181,7 @@ def host_nests(executable: Executable, sizes: Mapping[str, int], host: Host) -> 
                     round(nest.memory_bytes),
                     round(nest.instructions),
                     nest.time,
+                    nest.threads,
                 )
                 for n, nest in nests
             ]

@@ -8,10 +8,8 @@ from math import prod
 import numpy as np
 
 from polysched.analysis.folds import update_of
-from polysched.analysis.segments import is_segment, iterators_of
 from polysched.cost.operations import instructions_of, is_double, operations
-from polysched.cost.sampling import evaluate, spread
-from polysched.cost.workload import UNBOUNDED_TRIPS
+from polysched.cost.sampling import assumed_trips, counters_of, evaluate, spread
 from polysched.model.affine import from_set
 from polysched.model.dtypes import HALVES
 from polysched.model.expressions import (
@@ -27,6 +25,7 @@ from polysched.model.expressions import (
 from polysched.model.index import ZERO
 from polysched.model.state import State, memoized
 from polysched.model.statements import Assign, Statement
+from polysched.model.tree import Node, parts_of, statement_names
 from polysched.polyhedra.sets import at_sizes, constant_bounds
 
 
@@ -49,10 +48,12 @@ def _compulsory_work(source: State, known: tuple[tuple[str, int], ...]) -> Work:
     sizes, work = dict(known), Work()
     # The elements that are touched at most, by array and by whether they are stored.
     touched = defaultdict[tuple[str, bool], float](float)
-    for name in dict.fromkeys(leaf.statement for leaf in source.tree.contents.leaves):
+    written = [_written(source, nest) for nest in parts_of(source.tree)]
+    for name in statement_names(source.tree):
         statement = source.statements[name]
-        extents, instances = _instances(source, statement, sizes)
-        _add_arithmetic(work, statement, extents, instances)
+        extents, instances = _instances(statement, sizes)
+        changing = set().union(*(written[position] for position in source.nests[name]))
+        _add_arithmetic(work, statement, changing, extents, instances)
         for access in statement.accesses:
             is_own_result = not access.writes and touched[access.array, True] >= _size(source, access.array, sizes)
             if source.arrays[access.array].role != "temporary" and not is_own_result:
@@ -64,12 +65,16 @@ def _compulsory_work(source: State, known: tuple[tuple[str, int], ...]) -> Work:
     return work
 
 
+def _written(source: State, nest: Node) -> set[str]:
+    return {a.array for name in statement_names(nest) for a in source.statements[name].accesses if a.writes}
+
+
 def _size(source: State, name: str, sizes: Mapping[str, int]) -> int:
     array = source.arrays[name]
     return prod(n.evaluate(sizes) for n, stride in zip(array.shape, array.strides, strict=True) if stride != ZERO)
 
 
-def _instances(source: State, statement: Statement, sizes: Mapping[str, int]) -> tuple[dict[str, int], float]:
+def _instances(statement: Statement, sizes: Mapping[str, int]) -> tuple[dict[str, int], float]:
     """The extent of each iterator, and the instances. Those of a domain that is no box are counted on a sample."""
     domain = at_sizes(statement.domain, sizes)
     if domain.is_empty():
@@ -83,15 +88,30 @@ def _instances(source: State, statement: Statement, sizes: Mapping[str, int]) ->
     share = 1.0
     if not domain.is_box():
         share = float(np.mean(evaluate(from_set(domain, statement.iterators), points)))
-    for place in source.places_of(statement.name)[:1]:
-        for loop in (loop for loop in place.loops if is_segment(source, loop)):
-            for iterator in iterators_of(source, place, loop):
-                extents[iterator] = min(extents[iterator], UNBOUNDED_TRIPS)
+    counters = counters_of(_conditions(statement))
+    rows = 1
+    for iterator, extent in extents.items():
+        if any(iterator in counter.variables for counter in counters):
+            extents[iterator] = min(extent, round(assumed_trips(extent, rows)))
+        rows *= extents[iterator]
     return extents, share * prod(extents.values())
 
 
-def _add_arithmetic(work: Work, statement: Statement, extents: Mapping[str, int], instances: float) -> None:
-    """An operation counts once for each value of the iterators that it depends on. Those on indices alone are free."""
+def _conditions(statement: Statement) -> list[Expression]:
+    """Those under which it changes its target."""
+    match statement.body:
+        case Assign(target, Apply(_, "where", (condition, _, otherwise))) if otherwise is target:
+            return [condition]
+    return []
+
+
+def _add_arithmetic(
+    work: Work, statement: Statement, changing: set[str], extents: Mapping[str, int], instances: float
+) -> None:
+    """An operation counts once for each value of the iterators that it depends on.
+
+    An element of an array that is `changing` in the statement's nest depends on them all.
+    """
     if not isinstance(body := statement.body, Assign):
         work.instructions += operations((body,)).instructions * instances
         return
@@ -104,6 +124,8 @@ def _add_arithmetic(work: Work, statement: Statement, extents: Mapping[str, int]
     moving: dict[Expression, frozenset[str]] = {}
     for node in postorder([body.value]):
         own = variables_of(node) if isinstance(node, Element | IndexValue) else frozenset()
+        if isinstance(node, Element) and node.array in changing:
+            own = frozenset(statement.iterators)
         moving[node] = own.union(*(moving[child] for child in node.children))
         if isinstance(node, Apply) and node.operation not in ("cast", "where") and node is not fused:
             count = instructions_of(node) * min(prod(extents.get(name, 1) for name in moving[node]), instances)

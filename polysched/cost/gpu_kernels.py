@@ -48,6 +48,7 @@ class KernelCounts:
     time: Time
     demand: Demand
     threads: int
+    busy_threads: int
     global_bytes: float
     writes: tuple[str, ...]
 
@@ -88,9 +89,13 @@ def kernel_counts(launches: Launches, device: Device, is_cached: bool) -> Kernel
     time = gpu_time.time_of(demand, device, resident_warps, at_work)
     if at_work < device.multiprocessors / 2:
         full = gpu_time.time_of(demand, device, resident_warps)
-        time = Time(full.memory, full.arithmetic, max(time.memory, time.arithmetic, time.waiting))
+        time = Time(
+            full.memory, full.arithmetic, max(time.memory, time.arithmetic, time.waiting), starting=time.starting
+        )
     started = round(float(np.mean(blocks * threads)))
-    return KernelCounts(time, demand, started, counter.global_bytes, tuple(counter.written))
+    busy_warps = demand.warp_cycles / max(demand.path_cycles, 1)
+    busy = max(min(busy_warps * device.warp_size, resident * most * device.multiprocessors, started), 1)
+    return KernelCounts(time, demand, started, round(busy), counter.global_bytes, tuple(counter.written))
 
 
 def _threads_of(launches: Launches, warp_size: int) -> tuple[Sample, np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ The parts work at the same time, so the busiest decides, and the others add a li
 waits for its loads and for its own results, and only other warps that are resident can fill that time.
 """
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from typing import Literal
 
 from polysched.model.device import Device
@@ -50,12 +50,13 @@ class Demand:
 
 @dataclass(frozen=True)
 class Time:
-    """The seconds that each thing would take if the others took none."""
+    """The seconds that each thing would take if the others took none. `starting` is that of the blocks."""
 
     memory: float = 0
     arithmetic: float = 0
     waiting: float = 0
     launches: float = 0
+    starting: float = 0
 
     def __add__(self, other: "Time") -> "Time":
         return Time(*map(sum, zip(astuple(self), astuple(other), strict=True)))
@@ -63,15 +64,19 @@ class Time:
     @property
     def seconds(self) -> float:
         """The cube root of the cubes is the greatest of them, and a quarter more if two are equal."""
-        overlapped: float = (self.memory**3 + self.arithmetic**3 + self.waiting**3) ** (1 / 3)
+        overlapped: float = (self.memory**3 + self.arithmetic**3 + self.waiting**3 + self.starting**3) ** (1 / 3)
         return self.launches + overlapped
+
+    @property
+    def once_launched(self) -> "Time":
+        return replace(self, launches=0)
 
     @property
     def bound(self) -> Bound:
         parts: dict[Bound, float] = {
             "memory": self.memory,
             "arithmetic": self.arithmetic,
-            "launches": self.launches,
+            "launches": self.launches + self.starting,
             "too few threads": self.waiting,
         }
         return max(parts, key=parts.__getitem__)
@@ -87,8 +92,8 @@ def time_of(demand: Demand, device: Device, resident_warps: float, multiprocesso
     )
     on_chip = max(demand.requests, demand.cache_bytes / _CACHE_BYTES_A_CYCLE / 2) / cycles_a_second
     memory = max(demand.memory_bytes / memory_rate(device), demand.cache_bytes / cache_rate(device), on_chip)
-    resident = max(demand.warp_cycles / resident_warps, demand.blocks * _BLOCK_CYCLES) / cycles_a_second
-    return Time(memory, arithmetic / cycles_a_second, max(demand.path_cycles / device.hertz, resident))
+    waiting = max(demand.path_cycles / device.hertz, demand.warp_cycles / resident_warps / cycles_a_second)
+    return Time(memory, arithmetic / cycles_a_second, waiting, starting=demand.blocks * _BLOCK_CYCLES / cycles_a_second)
 
 
 def memory_rate(device: Device) -> float:
@@ -118,6 +123,22 @@ def cached_bytes(device: Device) -> int:
 def launch_seconds(device: Device, launches: int) -> float:
     """The time of each launch, in a call that makes so many."""
     return 1e-9 * (device.graph_launch_nanoseconds if launches >= GRAPH_LAUNCHES else device.launch_nanoseconds)
+
+
+def pass_seconds(device: Device, nbytes: int) -> float:
+    """The time of one more kernel, which only moves so many bytes."""
+    rate = cache_rate(device) if nbytes <= cached_bytes(device) else memory_rate(device)
+    return launch_seconds(device, 1) + nbytes / rate
+
+
+def multiprocessors_at_work(device: Device, blocks: int) -> float:
+    """As a mean over a launch of equal blocks, whose last turn may leave some idle."""
+    return blocks / -(-blocks // device.multiprocessors)
+
+
+def filling_blocks(device: Device, threads: int = 256) -> int:
+    """So many blocks hold half of the threads that fit the device, which is enough to fill one another's waits."""
+    return max(device.resident_threads // (2 * threads), 1) * device.multiprocessors
 
 
 def resident_blocks(device: Device, threads: int, registers: int, shared_bytes: int = 0) -> int:

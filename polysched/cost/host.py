@@ -4,19 +4,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 from math import prod
 
-import numpy as np
-
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import accumulation
 from polysched.analysis.dependences import carried, edges
 from polysched.analysis.liveness import users
 from polysched.analysis.spans import in_loops, outer_names
 from polysched.cost.loop_orders import divisible
+from polysched.cost.operations import operations
 from polysched.cost.workload import Workload
-from polysched.model.expressions import Apply, Constant, Element, postorder, substitute, variables_of
+from polysched.model.expressions import Element, substitute, variables_of
 from polysched.model.index import ZERO
 from polysched.model.state import State
-from polysched.model.statements import Assign, Statement
+from polysched.model.statements import Statement
 from polysched.model.tree import Loop, Node
 
 # A loop shorter than this fills no vector.
@@ -28,24 +27,10 @@ STRIDED, MOST_STRIDED = 3.0, 4
 # For one whose stride is at most `NEAR` elements.
 SHUFFLED, NEAR = 0.5, 4
 
-_SLOW = frozenset({
-    "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "cos", "cosh", "erf", "erfc",
-    "exp", "exp2", "expm1", "float_power", "hypot", "log", "log10", "log1p", "log2", "logaddexp", "logaddexp2", "power",
-    "sin", "sinh", "sqrt", "tan", "tanh",
-})  # fmt: skip
-
 
 def is_slow(statement: Statement) -> bool:
     """Whether it takes a root, or calls the mathematical library."""
-    nodes = postorder([statement.body.value] if isinstance(statement.body, Assign) else [])
-    return any(isinstance(node, Apply) and node.operation in _SLOW and not _is_product(node) for node in nodes)
-
-
-def _is_product(node: Apply) -> bool:
-    exponent = node.operands[-1]
-    return (
-        node.operation == "power" and isinstance(exponent, Constant) and exponent.value == np.rint(exponent.value.real)
-    )
+    return operations((statement.body,)).library > 0
 
 
 def work(workload: Workload, node: Node) -> int:

@@ -27,8 +27,8 @@ from polysched.model.statements import Assign, Body
 
 # To enter and leave a loop, and for each of its iterations or vectors.
 _ENTERING_CYCLES, _TURNING_CYCLES = 6, 0.5
-# A routine such as `exp` takes so many times its instructions outside vectors, where it is a call.
-_CALLED = 4
+# A division and a function such as `exp`, against their instructions on a GPU. Outside vectors the latter is a call.
+_DIVIDING, _LIBRARY, _CALLED = 0.5, 2, 2
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ class _Counter:
         self.cores = 1.0
         # The bytes that go past the first cache, by array and by whether they are stored.
         self.fetched = defaultdict[tuple[str, bool], float](float)
+        # The same for the first row that each statement touches of an array. Its neighbours stay in the core's caches.
+        self.streamed = defaultdict[tuple[str, bool], float](float)
         self.written: dict[str, None] = {}
 
     def add(self, parts: Sequence[Visit], place: _Place) -> None:
@@ -107,21 +109,26 @@ class _Counter:
 
     def _statement(self, visit: Visit, run: Run, place: _Place) -> None:
         work, moved = operations(run.bodies), transfers(visit, self.arrays, host_time.LINE_BYTES)
-        instructions = max(work.instructions, len(moved), 1) + min(work.instructions, len(moved)) / 4
+        arithmetic = work.instructions + (_DIVIDING - 1) * work.divisions + (_LIBRARY - 1) * work.library
+        instructions = max(arithmetic, len(moved), 1) + min(arithmetic, len(moved)) / 4
         if place.is_vector:
             lanes = host_time.VECTOR_BYTES / max(work.itemsize, 4)
             vectors = ceil(place.trips / lanes - 0.01) / max(place.trips, 1)
             gathers = sum(one.stride > 4 or one.gathered for one in moved)
             cycles = instructions * vectors / host_time.VECTORS_A_CYCLE + gathers
         else:
-            cycles = (instructions + (_CALLED - 1) * work.slow) / host_time.SCALARS_A_CYCLE + _TURNING_CYCLES
+            cycles = (instructions + _CALLED * work.library) / host_time.SCALARS_A_CYCLE + _TURNING_CYCLES
             if place.loop and work.recurrence and any(_is_carried(body, place.loop) for body in run.bodies):
                 cycles = max(cycles, work.recurrence * host_time.DEPENDENT_CYCLES)
         lines = 0.0
+        streams = set()
         for one in moved:
             self.global_bytes += one.bytes
-            lines += one.new
-            self.fetched[one.array.name, one.writes] += one.threads * one.new * host_time.LINE_BYTES
+            lines += one.new * (not one.writes or one.array.name not in streams)
+            fetched = one.threads * one.new * host_time.LINE_BYTES
+            self.fetched[one.array.name, one.writes] += fetched
+            self.streamed[one.array.name, one.writes] += fetched * (one.array.name not in streams)
+            streams.add(one.array.name)
             if one.writes:
                 self.written[one.array.name] = None
         self.instructions += instructions * visit.threads
@@ -136,7 +143,9 @@ class _Counter:
     def counts(self, sizes: Mapping[str, int]) -> NestCounts:
         """Each time that the threads are woken, they fetch each element once."""
         size = {name: _bytes(self.arrays[name], sizes) for name, _ in self.fetched}
-        moved = sum(min(asked, size[name] * max(self.launches, 1)) for (name, _), asked in self.fetched.items())
+        moved = 0.0
+        for (name, writes), fetched in self.fetched.items():
+            moved += max(min(fetched, size[name]), min(self.streamed[name, writes], size[name] * self.launches))
         busy = (self.shared_cycles + self.serial_cycles) / host_time.HERTZ
         is_serial = self.serial_cycles > self.shared_cycles
         time = Time(

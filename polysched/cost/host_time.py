@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 
 LINE_BYTES, VECTOR_BYTES = 64, 64
-HERTZ = 3.5e9
+HERTZ = 4e9
 # What a core does in a cycle: instructions on scalars, those on vectors, and bytes from the second cache.
 SCALARS_A_CYCLE, VECTORS_A_CYCLE, CACHE_BYTES_A_CYCLE = 4, 2, 32
 # The cycles until the result of an instruction can be used, and until a stored value can be loaded again.
@@ -15,6 +15,8 @@ CORE_CACHE_BYTES, LAST_CACHE_BYTES = 1 << 20, 32 << 20
 LAST_CACHE_RATE, MEMORY_RATE, SATURATING_CORES = 60e9, 25e9, 8
 # For any call, and to wake the threads and wait for them.
 CALL_SECONDS, WAKING_SECONDS = 8e-6, 1e-6
+# Fewer accesses than this take no longer than waking threads that have gone to sleep.
+WAKING_ACCESSES = 1 << 16
 
 
 @dataclass(frozen=True)

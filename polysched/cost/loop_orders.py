@@ -10,13 +10,14 @@ from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.accumulation import accumulation, accumulators
 from polysched.analysis.dependences import carried, edges
 from polysched.analysis.folds import Operator
+from polysched.cost.gpu_time import SECTOR_BYTES
 from polysched.cost.workload import UNKNOWN_EXTENT, Workload
 from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.tree import Loop
 
 # A warp that reads a word from each of 32 sectors moves this many times the bytes that it uses.
-SCATTERED = 8
+SCATTERED = SECTOR_BYTES // 4
 # How much more an access counts for each serial loop around it.
 DEEPER = 16
 

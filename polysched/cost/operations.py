@@ -21,6 +21,7 @@ _INSTRUCTIONS = {
     **dict.fromkeys(("arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh", "arctanh"), 30),
     **dict.fromkeys(("power", "float_power", "logaddexp", "logaddexp2", "gcd", "lcm"), 70),
 }
+_DIVISIONS = "divide", "reciprocal", "floor_divide", "remainder", "fmod", "gcd", "lcm"
 # From so many instructions on, an operation is a routine, which takes twice as many in float64.
 SLOW = 9
 # An operation on complex numbers, or on an accumulator of several words, is so many on real ones.
@@ -31,14 +32,15 @@ _BY_CONSTANT, _BY_SIZE = 2, 16
 
 @dataclass(frozen=True)
 class Operations:
-    """`instructions` in all, of which `doubles` are in float64 and `slow` in routines such as `exp`.
+    """`instructions` in all, of which `doubles` are in float64, and some in `divisions` or in the `library`.
 
     The longest chain of them has `depth`. `recurrence` is the longest from a load of an array to a store to it.
     """
 
     instructions: float = 0
     doubles: float = 0
-    slow: float = 0
+    divisions: float = 0
+    library: float = 0
     depth: float = 0
     recurrence: float = 0
     shuffles: int = 0
@@ -49,7 +51,7 @@ class Operations:
 def operations(bodies: tuple[Body, ...]) -> Operations:
     """Without loads, stores and addresses. What several of the bodies share counts once."""
     written = {body.target.array for body in bodies if isinstance(body, Assign)}
-    instructions = doubles = slow = 0.0
+    instructions = doubles = divisions = library = 0.0
     depth: dict[Expression, float] = {}
     since_load: dict[Expression, float] = {}
     nodes = postorder(root for body in bodies for root in _roots(body))
@@ -57,7 +59,8 @@ def operations(bodies: tuple[Body, ...]) -> Operations:
         own = instructions_of(node)
         instructions += own
         doubles += own * (isinstance(node, Apply) and is_double(node))
-        slow += own * (own >= SLOW)
+        divisions += own * (isinstance(node, Apply) and node.operation in _DIVISIONS)
+        library += own * calls_library(node)
         depth[node] = own + max((depth[child] for child in node.children), default=0)
         if isinstance(node, Element) and node.array in written:
             since_load[node] = 0
@@ -68,7 +71,9 @@ def operations(bodies: tuple[Body, ...]) -> Operations:
     shuffles = sum(-(-node.dtype.itemsize // 4) for node in nodes if isinstance(node, Shuffle))
     itemsize = max((node.dtype.itemsize for node in nodes if isinstance(node, Element)), default=1)
     longest, recurrence = max(depth.values(), default=0), max(since_load.values(), default=0)
-    return Operations(instructions + opaque, doubles, slow, longest + opaque, recurrence, shuffles, itemsize)
+    return Operations(
+        instructions + opaque, doubles, divisions, library, longest + opaque, recurrence, shuffles, itemsize
+    )
 
 
 def instructions_of(node: Expression) -> float:
@@ -89,6 +94,15 @@ def instructions_of(node: Expression) -> float:
     if node.dtype.kind == "c" or node.dtype in ACCUMULATORS:
         count *= _COMPOSITE
     return count + 0.5 * (node.dtype in HALVES and count > 0)  # Each result is rounded to a half.
+
+
+def calls_library(node: Expression) -> bool:
+    """Whether it takes a root, or is a function such as `exp`. A whole power is only products."""
+    if not isinstance(node, Apply) or node.operation in _DIVISIONS or _INSTRUCTIONS.get(node.operation, 1) < SLOW:
+        return False
+    exponent = node.operands[-1]
+    is_whole = isinstance(exponent, Constant) and exponent.value == np.rint(exponent.value.real)
+    return not (node.operation == "power" and is_whole)
 
 
 def _power_instructions(exponent: Constant) -> int | None:

@@ -1,12 +1,21 @@
-"""The shapes that a contraction's tiles can have, ranked by an estimate of their time."""
+"""The shapes that a contraction's tiles can have, and the chunks that its depth may be cut into, ranked by their time.
 
-from dataclasses import dataclass
+There are too many to lower each, so what a shape asks of the device is worked out from its extents.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import product
 from math import prod
 
-from polysched.cost.integers import ceil_div
+from polysched.cost import gpu_time
+from polysched.cost.gpu_time import Demand
+from polysched.cost.integers import ceil_div, round_up
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.device import Device
+
+Pair = tuple[int, int]
 
 # With fewer rows, columns or terms than this, most of the smallest tile would be padding.
 LEAST = 8
@@ -14,16 +23,29 @@ LEAST = 8
 LANES = 4, 8
 # For each extent of a block's tile, the extents that a thread's may have.
 _THREAD = {128: (8,), 64: (8, 4), 32: (4, 2), 16: (4, 2)}
+LARGEST = max(_THREAD)
 # The words that a thread may spend on results, and on the operands that are on their way.
-_RESULT_WORDS, _FETCHED_WORDS = 64, 16
-# A multiprocessor's registers, those that a thread needs for plain addresses, and the most that pad two panels' rows.
-_REGISTER_FILE, _PLAIN_REGISTERS, _GAPS = 1 << 16, 24, 16
-# What a term's share of a load costs, from shared memory and from global memory, where its arithmetic costs 1.
-_SHARED_COST, _GLOBAL_COST = 2, 32
-# A block with no other on its multiprocessor idles at each barrier.
-_ALONE_COST = 1.2
-# A multiprocessor needs this many threads to keep its arithmetic busy.
-_BUSY_THREADS = 256
+_RESULT_WORDS, _FETCHED_WORDS = 64, 32
+# The registers that a thread needs for plain addresses, and the most words that pad two panels' rows.
+_PLAIN_REGISTERS, _GAPS = 16, 16
+# What a thread's work counts as, in instructions: a slice of the depth, a word that it fetches, a vector that it loads
+# from a panel, and a result that it starts and stores. These fit the times of some fifty products on an H100.
+_SLICE, _FETCH, _LOAD, _RESULT = 40, 5, 3, 10
+# A chunk has at least so many terms. Chunks take memory, so they have to make the product so many times as fast.
+_LEAST_CHUNK, _LEAST_GAIN = 128, 1.2
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The extents of a contraction in the example. `depth` is that of its longest sum."""
+
+    batch: int
+    rows: int
+    columns: int
+    depth: int
+
+    def blocks(self, tile: Pair) -> int:
+        return self.batch * ceil_div(self.rows, tile[0]) * ceil_div(self.columns, tile[1])
 
 
 @dataclass(frozen=True)
@@ -33,8 +55,8 @@ class Tile:
     `blocks` of them fit a multiprocessor's registers without spills.
     """
 
-    block: tuple[int, int]
-    thread: tuple[int, int]
+    block: Pair
+    thread: Pair
     width: int
     depths: tuple[int, ...]
     blocks: int
@@ -66,36 +88,117 @@ class Needs:
     itemsize: int
     extra: int
 
+    @property
+    def operand_words(self) -> int:
+        """Those that a term takes from one side."""
+        return self.operands * ceil_div(self.itemsize, 4)
 
-def tiles(batch: int, rows: int, columns: int, needs: Needs, device: Device) -> list[Tile]:
+
+@lru_cache(maxsize=1024)
+def tiles(shape: Shape, needs: Needs, device: Device) -> Sequence[Tile]:
     """Those that fit the device, the fastest first."""
-    times = {}
+
+    def seconds(tile: Tile) -> float:
+        return register_seconds(shape, tile, needs, device)
+
+    found = []
     for block in product(_THREAD, repeat=2):
         for thread in product(_THREAD[block[0]], _THREAD[block[1]]):
-            if tile := _fitted(block, thread, needs, device):
-                blocks = batch * ceil_div(rows, block[0]) * ceil_div(columns, block[1])
-                waves = ceil_div(blocks, device.multiprocessors)
-                loads = sum(_SHARED_COST / own + _GLOBAL_COST / whole for own, whole in zip(thread, block, strict=True))
-                alone = _ALONE_COST if tile.blocks == 1 else 1
-                times[tile] = max(waves * tile.threads, _BUSY_THREADS) * prod(thread) * (1 + loads) * alone
-    return sorted(times, key=times.__getitem__)
+            fitting = filter(None, (_fitted((block[0], block[1]), thread, depth, needs, device) for depth in (16, 8)))
+            if ranked := sorted(fitting, key=seconds):
+                found.append(replace(ranked[0], depths=tuple(tile.depths[0] for tile in ranked)))
+    return tuple(sorted(found, key=seconds))
 
 
-def _fitted(block: tuple[int, ...], thread: tuple[int, ...], needs: Needs, device: Device) -> Tile | None:
+def register_seconds(shape: Shape, tile: Tile, needs: Needs, device: Device) -> float:
+    """With the results in registers, and the next slice of the operands on its way while one is used."""
+    depth, words = tile.depths[0], needs.operand_words
+    blocks, warps, slices = shape.blocks(tile.block), tile.threads / device.warp_size, ceil_div(shape.depth, depth)
+    # All for one thread and one slice.
+    terms = depth * prod(tile.thread) * needs.words / ceil_div(needs.itemsize, 4)
+    loads = depth * needs.operands * sum(ceil_div(extent, tile.width) for extent in tile.thread)
+    fetched = sum(tile.block) * depth * words / tile.threads
+    instructions = (
+        terms + _LOAD * loads + _FETCH * fetched + _SLICE + needs.extra + _RESULT * prod(tile.thread) / slices
+    )
+    cycles = instructions + gpu_time.BARRIER_CYCLES + gpu_time.MEMORY_CYCLES
+
+    turns = blocks * warps * slices
+    demand = _traffic(shape, tile.block, 4 * words, 4 * needs.words, device)
+    demand.instructions, demand.doubles = turns * instructions, turns * terms * (needs.itemsize > 4)
+    demand.requests = turns * (depth * words * sum(tile.thread) / 2 + fetched)
+    demand.path_cycles = slices * cycles + gpu_time.MEMORY_CYCLES
+    demand.warp_cycles = blocks * warps * demand.path_cycles
+    resident = gpu_time.resident_blocks(device, tile.threads, _registers(tile.block, tile.thread, depth, needs))
+    at_work = gpu_time.multiprocessors_at_work(device, blocks)
+    return gpu_time.time_of(demand, device, max(resident, tile.blocks) * warps, at_work).seconds
+
+
+def tensor_seconds(shape: Shape, tile: Pair, itemsize: int, device: Device) -> float:
+    """On the tensor cores, which leave the time to the loads of the factors unless the tile is large."""
+    blocks = shape.blocks(tile)
+    demand = _traffic(shape, tile, itemsize, itemsize, device)
+    demand.tensor_products = blocks * prod(tile) * shape.depth * itemsize / 2
+    # Two slices of 64 bytes are in flight at a time.
+    demand.path_cycles = (shape.depth * itemsize / 128 + 2) * gpu_time.MEMORY_CYCLES
+    return gpu_time.time_of(demand, device, 1, gpu_time.multiprocessors_at_work(device, blocks)).seconds
+
+
+def best_chunks(shape: Shape, seconds: Callable[[Shape], float], result_bytes: int, device: Device) -> int:
+    """Into how many chunks to cut the depth, if a shape takes so many `seconds`. The chunks join the batch.
+
+    Their partial results of `result_bytes` each are loaded again by another kernel.
+    """
+    best, least = 1, seconds(shape) / _LEAST_GAIN
+    results = shape.batch * shape.rows * shape.columns * result_bytes
+    if least < gpu_time.launch_seconds(device, 1):
+        return best
+    for chunks in _counts(shape.depth // _LEAST_CHUNK):
+        if chunks * results > 2 * device.cache_bytes:
+            break
+        cut = replace(shape, batch=shape.batch * chunks, depth=round_up(ceil_div(shape.depth, chunks), 32))
+        total = seconds(cut) + gpu_time.pass_seconds(device, (chunks + 1) * results)
+        if total < least:
+            best, least = chunks, total / 1.03  # More chunks have to gain something too.
+    return best
+
+
+def _counts(most: int) -> list[int]:
+    """From 2 on, each about a quarter more than the one before."""
+    return list(dict.fromkeys(count for n in range(3, 48) if (count := round(2 ** (n / 3))) <= most))
+
+
+def _traffic(shape: Shape, tile: Pair, operand_bytes: int, result_bytes: int, device: Device) -> Demand:
+    """Each block fetches its rows and its columns from the cache. Memory gives each element once."""
+    results = shape.batch * shape.rows * shape.columns * result_bytes
+    fetched = shape.rows * ceil_div(shape.columns, tile[1]) + shape.columns * ceil_div(shape.rows, tile[0])
+    once = shape.batch * (shape.rows + shape.columns) * shape.depth * operand_bytes + results
+    return Demand(
+        cache_bytes=shape.batch * fetched * shape.depth * operand_bytes + results,
+        memory_bytes=once if once > gpu_time.cached_bytes(device) else 0,
+        blocks=shape.blocks(tile),
+    )
+
+
+def _fetched(block: Pair, thread: tuple[int, ...], depth: int, needs: Needs) -> int:
+    """The words of a slice that each thread has on their way."""
+    return ceil_div(sum(block) * depth * needs.operand_words, prod(block) // prod(thread))
+
+
+def _registers(block: Pair, thread: tuple[int, ...], depth: int, needs: Needs) -> int:
+    held = prod(thread) * needs.words + 2 * sum(thread) * needs.operand_words
+    return held + _fetched(block, thread, depth, needs) + _PLAIN_REGISTERS + needs.extra
+
+
+def _fitted(block: Pair, thread: tuple[int, ...], depth: int, needs: Needs, device: Device) -> Tile | None:
     threads, results = prod(block) // prod(thread), prod(thread) * needs.words
     whole_warps = not any(extent % (own * lanes) for extent, own, lanes in zip(block, thread, LANES, strict=True))
     if not whole_warps or threads > device.threads_per_block or results > _RESULT_WORDS:
         return None
-    words = needs.operands * ceil_div(needs.itemsize, 4)
-    fetched = {depth: ceil_div(sum(block) * depth * words, threads) for depth in (16, 8)}
-    depths = [depth for depth in fetched if 2 * depth * (sum(block) + _GAPS) * words * 4 <= device.shared_bytes]
-    depths = [depth for depth in depths if fetched[depth] <= 2 * _FETCHED_WORDS]
-    if not depths:
+    panels = 2 * depth * (sum(block) + _GAPS) * needs.operand_words * 4
+    if panels > device.shared_bytes or _fetched(block, thread, depth, needs) > _FETCHED_WORDS:
         return None
-    # The deepest slice that leaves registers to spare is best, and of those that do not, the shallowest.
-    spare = _FETCHED_WORDS if results < _RESULT_WORDS else _FETCHED_WORDS // 2
-    depths.sort(key=lambda depth: depth if fetched[depth] > spare else 0)
-    registers = results + 2 * sum(thread) * words + fetched[depths[0]] + _PLAIN_REGISTERS + needs.extra
-    blocks = max(min(_REGISTER_FILE // (threads * max(registers, 128)), 4), 1)
+    registers = max(_registers(block, thread, depth, needs), 128)
+    blocks = min(gpu_time.resident_blocks(device, threads, registers), 4)
     width = VECTOR_BYTES // max(needs.itemsize, 4)
-    return Tile((block[0], block[1]), (thread[0], thread[1]), width, tuple(depths), blocks)
+    return Tile(block, (thread[0], thread[1]), width, (depth,), blocks)

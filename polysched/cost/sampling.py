@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, reduce
 from itertools import groupby
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from polysched.cost.workload import UNBOUNDED_TRIPS
 from polysched.lower.ir import For, GridLoop, If, Let, LetValue, Move, Node, Run
 from polysched.model.atomics import AtomicUpdate, Seldom
 from polysched.model.expressions import Apply, IndexValue, conjuncts
+from polysched.model.expressions import Apply, Expression, IndexValue, conjuncts, loads_of
 from polysched.model.index import Index, Operator, index
 from polysched.model.statements import Assign, Body, Instruction, Leave
 from polysched.model.statements import Assign, Leave
@@ -229,7 +231,7 @@ def _defining(sample: Sample, definition: Let) -> Sample:
 def _loop(loop: For, sample: Sample) -> Visit:
     first, last = evaluate(loop.first, sample.values), evaluate(loop.last, sample.values)
     trips = np.maximum((last - first) // loop.step + 1, 0)
-    if most := _trips_from_data(loop):
+    if most := _trips_from_data(loop, int(np.max(trips)), sample.threads):
         trips = np.minimum(trips, most)
     values = {**sample.values, loop.variable: first + loop.step * spread(trips, sample.dimension)}
     inside = Sample(values, sample.weight * trips, sample.dimension + 1, sample.hardware, loop)
@@ -247,15 +249,28 @@ def _longest(trips: Numbers, sample: Sample) -> float:
     return float(most[at_work.reshape(_STRETCHES, -1).any(axis=1)].mean())
 
 
-def _trips_from_data(loop: For) -> int | None:
-    """What is assumed of a loop that ends at a count from data. Its own bound is that of all rows together."""
-    bodies = (body for node in _unconditional(loop.body) if isinstance(node, Run) for body in node.bodies)
-    for test in (part for body in bodies if isinstance(body, Leave) for part in conjuncts(body.test)):
+def counters_of(tests: Iterable[Expression]) -> list[Index]:
+    """The indices that some tests hold below a count from data."""
+    found = []
+    for test in (part for whole in tests for part in conjuncts(whole)):
         match test:
-            case Apply(_, "less", (IndexValue(_, counter), _)) if loop.variable in counter.variables:
-                slope = counter.slope(loop.variable)
-                stride = abs(slope.constant) * loop.step if slope and slope.is_constant else 1
-                return max(UNBOUNDED_TRIPS // max(stride, 1), 1)
+            case Apply(_, "less", (IndexValue(_, counter), count)) if loads_of(count):
+                found.append(counter)
+    return found
+
+
+def assumed_trips(bound: float, rows: float) -> float:
+    """For a loop that ends at a count from data, in each of some `rows`. Its `bound` is that of all rows together."""
+    return max(bound / max(rows, 1), UNBOUNDED_TRIPS)
+
+
+def _trips_from_data(loop: For, bound: int, threads: float) -> int | None:
+    """None unless the loop ends at a count from data. Where it steps through a row, so many threads share the row."""
+    bodies = (body for node in _unconditional(loop.body) if isinstance(node, Run) for body in node.bodies)
+    for counter in counters_of(body.test for body in bodies if isinstance(body, Leave)):
+        if (slope := counter.slope(loop.variable)) and slope.constant:
+            team = abs(slope.constant) * loop.step
+            return ceil(assumed_trips(bound * team, threads / team) / team)
     return None
 
 

@@ -18,7 +18,7 @@ from polysched.lower.ir import Move, Run
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.expressions import Apply, Element, Expression, IndexValue, Scalar, postorder
 from polysched.model.index import TRUE, Index
-from polysched.model.statements import Instruction, accesses_of
+from polysched.model.statements import Assign, Body, Instruction, accesses_of
 
 # A value from data stands for any position: its own address times this odd number, modulo `_POSITIONS`.
 _SCRAMBLE, _POSITIONS = 40503, 1 << 20
@@ -68,7 +68,9 @@ def transfers(visit: Visit, arrays: Mapping[str, Array], sector_bytes: int) -> l
         earlier = fetched.setdefault((array.name, writes), set())
         unseen = len(touched - earlier) / len(touched)
         earlier |= touched
-        reused = min(max(stride * array.dtype.itemsize / sector_bytes, 1 / max(warp.trips, 1)), 1)
+        # The next iteration finds again what lies in the same sector, or in the same run of sectors.
+        run_bytes = sector_bytes * len(touched) / sum(sector - 1 not in touched for sector in touched)
+        reused = min(max(stride * array.dtype.itemsize / run_bytes, 1 / max(warp.trips, 1)), 1)
         counts = sample.threads, sample.warps, len(touched), unseen * reused
         found.append(Transfer(array, writes, width, *counts, stride, bool(element.children), asynchronous))
     return found
@@ -84,7 +86,7 @@ def _accesses(visit: Visit, arrays: Mapping[str, Array]) -> Iterator[tuple[Array
     assert isinstance(node, Run)
     held: set[Element | None] = set()
     for body in node.bodies:
-        for access in accesses_of(body):
+        for access in accesses_of(_as_printed(body)):
             array, element = arrays[access.array], access.element
             if array.scope == "register" or (element in held and not access.writes):
                 continue
@@ -97,6 +99,14 @@ def _accesses(visit: Visit, arrays: Mapping[str, Array]) -> Iterator[tuple[Array
             elif isinstance(body, Instruction) and body.helper.startswith("load_matrices"):
                 width = VECTOR_BYTES
             yield array, element, access.writes, width, is_copy
+
+
+def _as_printed(body: Body) -> Body:
+    """A write under a condition does not load the value that it would leave as it is."""
+    match body:
+        case Assign(target, Apply(dtype, "where", (condition, then, otherwise))) if otherwise is target:
+            return Assign(target, Apply(dtype, "where", (condition, then, then)))
+    return body
 
 
 def _addresses(element: Element, warp: Warp) -> tuple[Numbers, int]:

@@ -7,11 +7,10 @@ from polysched.auto.cpu.nesting import is_innermost
 from polysched.auto.cpu.products import shares_panel
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost import host
+from polysched.cost.host_time import WAKING_ACCESSES
 from polysched.cost.workload import extent_of
 from polysched.model.tree import Loop, Node, chain, children, statement_names
 
-# Fewer accesses than this take no longer than waking the threads.
-LEAST_WORK = 1 << 16
 # The elements of a loop that has no other around or inside it, that a thread takes at a time.
 STRIP = 4096
 # Of a row that is swept again and again.
@@ -28,7 +27,7 @@ def shared_loops(plan: Plan, name: str, is_top: bool = True) -> Iterator[tuple[L
     """The outermost nests at or under a loop that are worth threads, each with the loop that those are to share."""
     state, loop = plan.state, plan.state.loop(name)
     may_be_long = is_top and not plan.knows(extent_of(state, loop.contents.loops))
-    if loop.unroll or loop.contents.bindings != {None} or (host.work(plan, loop) < LEAST_WORK and not may_be_long):
+    if loop.unroll or loop.contents.bindings != {None} or (host.work(plan, loop) < WAKING_ACCESSES and not may_be_long):
         return
     iterations = plan.length(loop) if is_parallel(state, loop) else 1
     if iterations < MANY and (others := shareable(plan, loop)):

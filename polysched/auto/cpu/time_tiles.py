@@ -10,6 +10,7 @@ from polysched.auto.cpu.nesting import is_innermost
 from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost import host
+from polysched.cost.host_time import CORE_CACHE_BYTES
 from polysched.cost.workload import Workload
 from polysched.isl_tree.export import tree_text
 from polysched.model.arrays import Array
@@ -20,8 +21,8 @@ from polysched.passes.edits import swapped
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import constant_bounds
 
-# What a tile may touch, in a second cache of 512 KB or more. Smaller arrays need no tiles.
-TILE_BYTES = 3 << 17
+# What a tile may touch, in a second cache that may be half of the usual size. Smaller arrays need no tiles.
+TILE_BYTES = CORE_CACHE_BYTES * 3 // 8
 # The iterations of the time loop in a tile, and the most rows that a dependence may span.
 DEPTH, FURTHEST = 4, 4
 MOST_SWEEPS = 6

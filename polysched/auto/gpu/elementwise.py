@@ -11,6 +11,7 @@ from polysched.auto.gpu.nest_orders import order_for_memory
 from polysched.auto.nests import Nest, nests_under
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Declined, Plan
+from polysched.cost.gpu_time import filling_blocks
 from polysched.cost.integers import ceil_div, floor_power, round_up
 from polysched.cost.workload import extent_of
 from polysched.model.expressions import postorder
@@ -61,7 +62,7 @@ def map_flat(plan: Plan, nest: Nest) -> None:
     if count.is_constant:
         vectors = ceil_div(count.constant, width)
         threads = min(threads, round_up(max(vectors, 1), state.device.warp_size))
-        while virtual > 1 and vectors < 4 * state.device.multiprocessors * threads * virtual:
+        while virtual > 1 and vectors < filling_blocks(state.device) * threads * virtual:
             virtual //= 2
     threads, virtual = _chosen(plan, statement_names(loop)[-1], ceil_div(plan.estimate(count), width), threads, virtual)
     if head := store_offset(state, loop, width):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 
+from polysched.cost.gpu_time import LINE_BYTES, filling_blocks
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power
 from polysched.model.device import Device
 
@@ -12,10 +13,8 @@ THREADS = 256
 ELEMENTS, MOST_ELEMENTS = 16, 32
 # Each virtual thread of a scan has its own prefix, in registers and shuffles.
 MOST_SCANNED = 4
-LINE_BYTES = 128
 # Of a multiprocessor's registers, what a thread needs beside its data.
-REGISTERS, SPARE_REGISTERS, MOST_REGISTERS = 65536, 28, 160
-BLOCKS_PER_MULTIPROCESSOR = 4
+SPARE_REGISTERS, MOST_REGISTERS = 28, 160
 # A thread adds its terms one by one, so past the most passes a sum is cut into chunks for the sake of accuracy.
 FEW_PASSES, MOST_PASSES = 8, 32
 # A chunk's partial result is stored and loaded again, which this many terms make up for.
@@ -49,6 +48,7 @@ class Geometry:
     step: tuple[int, int]
     thread: tuple[int, int]
     virtual: tuple[int, int]
+    device: Device
 
     @property
     def block(self) -> tuple[int, int]:
@@ -67,7 +67,7 @@ class Geometry:
     def room(self) -> int:
         """How many registers a thread can spare for each of its elements."""
         threads = self.thread[0] * self.thread[1]
-        free = min(REGISTERS // threads, MOST_REGISTERS) - SPARE_REGISTERS
+        free = min(self.device.resident_registers // threads, MOST_REGISTERS) - SPARE_REGISTERS
         return free * threads // (self.block[0] * self.block[1])
 
     @property
@@ -92,7 +92,9 @@ def variations(shape: Geometry, device: Device, axis: int) -> Iterator[Geometry]
     if work.scans and axis == 1 and work.fast == "rows":
         return
     for threads, virtual in (2, 0.5), (0.5, 2), (2, 1), (0.5, 1), (1, 2), (1, 0.5):
-        other = Geometry(work, shape.step, _scaled(shape.thread, axis, threads), _scaled(shape.virtual, axis, virtual))
+        other = replace(
+            shape, thread=_scaled(shape.thread, axis, threads), virtual=_scaled(shape.virtual, axis, virtual)
+        )
         count = other.thread[0] * other.thread[1]
         fits = count % device.warp_size == 0 and count <= device.threads_per_block
         lean = other.block[0] * other.block[1] <= 2 * MOST_ELEMENTS * count
@@ -106,16 +108,12 @@ def _scaled(pair: tuple[int, int], axis: int, factor: float) -> tuple[int, int]:
     return (pair[0], scaled) if axis else (scaled, pair[1])
 
 
-def enough_blocks(device: Device) -> int:
-    return BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
-
-
 def chunk(shape: Geometry, device: Device) -> int | None:
     """The columns for each block, if the rows alone make too few blocks or are too long for a thread's accumulator.
 
     A scan in chunks reads its terms twice, so it takes fewer blocks to make that a loss.
     """
-    work, wanted = shape.work, enough_blocks(device)
+    work, wanted = shape.work, filling_blocks(device)
     starved = shape.blocks < (wanted // 4 if work.scans else wanted) and shape.passes > FEW_PASSES
     longest = MOST_PASSES if work.fast == "columns" and not work.scans else shape.passes
     if work.columns <= 2 * LEAST_CHUNK or not (starved or shape.passes > longest):
@@ -139,9 +137,9 @@ def _along_columns(work: RowWork, device: Device, most: int) -> Geometry:
     while teams > 1 and teams * team > device.warp_size and work.rows < teams * device.multiprocessors:
         teams //= 2
     rows = min(max(ELEMENTS // 2 // (virtual * work.width), 1), 4)
-    while rows > 1 and work.rows < rows * teams * enough_blocks(device):
+    while rows > 1 and work.rows < rows * teams * filling_blocks(device):
         rows //= 2
-    return Geometry(work, (1, work.width), (teams, team), (floor_power(rows), virtual))
+    return Geometry(work, (1, work.width), (teams, team), (floor_power(rows), virtual), device)
 
 
 def _along_rows(work: RowWork, device: Device, most: int) -> Geometry:
@@ -160,4 +158,4 @@ def _along_rows(work: RowWork, device: Device, most: int) -> Geometry:
     while across * team < min(THREADS, floor_power(most)) and vectors > across * device.multiprocessors:
         across *= 2
     virtual = 1 if work.scans else min(max(ceil_div(work.columns, team), 1), each)
-    return Geometry(work, (work.width, 4 if work.scans else 1), (across, team), (1, virtual))
+    return Geometry(work, (work.width, 4 if work.scans else 1), (across, team), (1, virtual), device)

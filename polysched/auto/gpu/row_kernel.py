@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import gcd
 
-from polysched.auto.gpu.geometry import Geometry, RowWork, chunk, enough_blocks, geometry, variations
+from polysched.auto.gpu.geometry import Geometry, RowWork, chunk, geometry, variations
 from polysched.auto.gpu.row_nests import span_of
 from polysched.auto.gpu.row_operands import RowOperands, row_operands
 from polysched.auto.plan import Plan
+from polysched.cost.gpu_time import filling_blocks
 from polysched.cost.integers import ceiling_power
 from polysched.cost.workload import LARGE
 from polysched.model.arrays import VECTOR_BYTES
@@ -128,7 +129,7 @@ class RowKernel:
                     plan.attempt(f"{name} is stored between the phases of a row", "inline", name, why=why)
             plan.note(f"Rows of {self.statements[-1]} that do not fit on chip are read once for each phase.")
             operands = self.operands
-        each = shape.work.rows // (shape.block[0] * enough_blocks(self.state.device))
+        each = shape.work.rows // (shape.block[0] * filling_blocks(self.state.device))
         if operands.across:
             known = plan.knows(span_of(self.state, operands.row).extent)
             why = "Each team accumulates over its own rows, and another kernel folds the teams' results."

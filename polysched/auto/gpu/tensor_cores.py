@@ -1,12 +1,13 @@
 """Contractions whose factors a matrix instruction can take go to the tensor cores."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from polysched.analysis.alignment import is_aligned
 from polysched.analysis.contractions import Contraction, Sum
 from polysched.auto.nests import accesses_under, merged
 from polysched.auto.plan import Candidate, Candidates, Plan, recognised
 from polysched.cost.integers import ceil_div, round_up
+from polysched.cost.product_tiles import LEAST, Pair, Shape, tensor_seconds
 from polysched.cost.workload import extent_of
 from polysched.lower.gpu.tensor.factors import Factors, factors
 from polysched.model.arrays import VECTOR_BYTES
@@ -16,13 +17,9 @@ from polysched.model.instructions import COLUMNS, PANEL, ROWS
 from polysched.model.state import State
 from polysched.model.tree import statement_names
 
-Pair = tuple[int, int]
-
-# Rows and columns of a block, the best first. A smaller tile loads each factor more often, but makes more blocks.
+# Rows and columns of a block. A smaller tile loads each factor more often, but makes more blocks.
 TILES = (128, 128), (128, 64), (64, 64), (64, 32), (32, 32)
 GROUP_TILES = (128, 256), (128, 128), (64, 128), (64, 64)
-# With fewer rows, columns or terms than this, most of an instruction is padding.
-LEAST = 8
 # Stands for an extent with no example.
 LONG = 4096
 
@@ -33,8 +30,8 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> Candidates:
     if (matched := _matched(state, one)) is None or not matched.instruction.runs_on(state.device.architecture):
         return
     axes = found.batch, found.rows, found.columns, one.depth[-1:]
-    batch, rows, columns, terms = (plan.iterations(loops, LONG) for loops in axes)
-    if min(rows, columns, terms) < LEAST:
+    shape = Shape(*(plan.iterations(loops, LONG) for loops in axes))
+    if min(shape.rows, shape.columns, terms := shape.depth) < LEAST:
         return
     otherwise = f"{one.statement} does not use the tensor cores"
     if not plan.state.reassociate or len(found.sums) > 1:
@@ -45,13 +42,13 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> Candidates:
     is_lean = _needs_few_registers(state, found, matched)
     if state.device.tensor_cores == "wgmma":  # It is refused unless tensor copies can fetch the factors.
         tiles = GROUP_TILES if is_lean else GROUP_TILES[1:]
-        tile = _tile(plan, f"{one.statement}.group_tile", tiles, (batch, rows, columns), (PANEL, PANEL))
+        tile = plan.choose(f"{one.statement}.group_tile", *_ranked(state, matched, tiles, shape, (PANEL, PANEL)))
         stages = plan.choose(f"{one.statement}.group_stages", 4, 3, 2)
         yield Candidate(f"{one.statement} does not use wgmma", _map, found, tile, stages=stages, instruction="wgmma")
 
     # Symbolic sizes need both ways to copy, and addresses of 64 bits, which leave registers for fewer sums.
     symbolic = not extent_of(state, [*found.rows, *found.columns, *one.depth]).is_constant
-    tile = _tile(plan, f"{one.statement}.tensor_tile", TILES[symbolic:], (batch, rows, columns), (ROWS, COLUMNS))
+    tile = plan.choose(f"{one.statement}.tensor_tile", *_ranked(state, matched, TILES[symbolic:], shape))
     most = 32 if symbolic else 128 if is_lean else 64
     warps = plan.choose(f"{one.statement}.tensor_warps", *(_warps(tile, sums) for sums in (most, 64, 32)))
     step = matched.instruction.depth
@@ -62,14 +59,25 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> Candidates:
     yield Candidate(otherwise, _map, found, tile, warps=warps, depth=depth, stages=stages, instruction=kind)
 
 
-def _tile(plan: Plan, name: str, tiles: Sequence[Pair], shape: tuple[int, int, int], grain: Pair) -> Pair:
-    """The first that gives each multiprocessor a block, cut down to the product."""
-    batch, rows, columns = shape
-    most = round_up(rows, grain[0]), round_up(columns, grain[1])
-    fitted = [(min(m, most[0]), min(n, most[1])) for m, n in tiles]
-    blocks = {(m, n): batch * ceil_div(rows, m) * ceil_div(columns, n) for m, n in fitted}
-    enough = (tile for tile in fitted if blocks[tile] >= plan.state.device.multiprocessors)
-    return plan.choose(name, next(enough, fitted[-1]), *fitted)
+def tensor_timing(state: State, one: Sum, shape: Shape) -> Callable[[Shape], float] | None:
+    """If the sum is one for the tensor cores, the seconds that they take for a shape, in its best tile."""
+    matched = _matched(state, one)
+    if matched is None or not matched.instruction.runs_on(state.device.architecture):
+        return None
+    if min(shape.rows, shape.columns, shape.depth) < LEAST:
+        return None
+    itemsize = matched.instruction.dtype.itemsize
+    return lambda cut: tensor_seconds(cut, _ranked(state, matched, TILES, cut)[0], itemsize, state.device)
+
+
+def _ranked(
+    state: State, matched: Factors, tiles: Sequence[Pair], shape: Shape, grain: Pair = (ROWS, COLUMNS)
+) -> list[Pair]:
+    """The tiles, cut down to the product, the fastest first."""
+    most = round_up(shape.rows, grain[0]), round_up(shape.columns, grain[1])
+    fitted = [(min(rows, most[0]), min(columns, most[1])) for rows, columns in tiles]
+    itemsize = matched.instruction.dtype.itemsize
+    return sorted(fitted, key=lambda tile: tensor_seconds(shape, tile, itemsize, state.device))
 
 
 def _matched(state: State, one: Sum) -> Factors | None:

@@ -8,6 +8,7 @@ from polysched.analysis.spans import loop_spans
 from polysched.auto.gpu.layouts import SHORT, Axis, Transposition, is_guarded, moves_whole, unwrapped
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Plan
+from polysched.cost.gpu_time import LINE_BYTES, filling_blocks
 from polysched.cost.integers import ceil_div, floor_power, round_up
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import VECTOR_BYTES
@@ -17,8 +18,6 @@ from polysched.model.tree import chain, statement_names
 from polysched.polyhedra.names import fresh
 
 THREADS = 256
-# What a warp should find side by side in each row of a tile.
-LINE_BYTES = 128
 # A tile of the widest operand grows to this: 64 bytes in flight for each thread.
 TILE_BYTES = 16384
 # With this much shared memory a block, several blocks fit a multiprocessor.
@@ -122,7 +121,7 @@ def _map_tiles(plan: Plan, statement: str, top: str, loops: Sequence[str], array
     for n in (1, 0) * 3:
         size = 2 * sides[0].length * sides[1].length
         fits = size * max(widest, *staged) <= TILE_BYTES and size * sum(staged) <= SHARED_BYTES
-        enough = not count.is_constant or count.constant >= 4 * state.device.multiprocessors * size
+        enough = not count.is_constant or count.constant >= filling_blocks(state.device) * size
         lean = 2 * sides[0].virtual * sides[1].virtual <= MOST_VIRTUAL
         if fits and enough and lean and _wastes_little((height, length)[n], 2 * sides[n].length):
             sides[n] = replace(sides[n], virtual=2 * sides[n].virtual)

@@ -27,7 +27,7 @@ def low_thresholds(monkeypatch):
     monkeypatch.setattr(substitutions, "COLUMNS", 3)
     monkeypatch.setattr(interiors, "SHORTEST", 3)
     monkeypatch.setattr(host_threads, "LEAST_SHARED", 1)
-    for name, value in {"LEAST_WORK": 1, "STRIP": 24, "NARROWEST_STRIP": 8}.items():
+    for name, value in {"WAKING_ACCESSES": 1, "STRIP": 24, "NARROWEST_STRIP": 8}.items():
         monkeypatch.setattr(threads, name, value)
 
 
