@@ -13,6 +13,7 @@ import numpy as np
 import polysched as ps
 from benchmarks.cpu import by_numba
 from benchmarks.cpu.cases import Case
+from benchmarks.estimates import agreement, beside, estimated_seconds
 from benchmarks.reporting import Row, timed
 
 LEAST_RUNS, LEAST_SECONDS = 3, 0.15
@@ -26,6 +27,7 @@ def raced(case: Case, small: bool) -> Row:
     return {
         "Case": case.name,
         "Host, ms": 1e3 * ours,
+        **beside(estimated_seconds(case.function, case.inputs(small), "cpu"), ours),
         "Over fastmath": ours / fastmath,
         "NumPy, ms": 1e3 * numpy,
         "Numba, ms": 1e3 * min(theirs),
@@ -43,7 +45,8 @@ def verdict(rows: Sequence[Row]) -> str:
     return (
         f"Speed over that of Numba {numba.__version__}, geometric mean of {len(rows)}: {mean:.2f} (target 2).\n"
         f"Behind NumPy, apart from BLAS products: {behind or 'none'} (target none).\n"
-        f"Time over that with fastmath=True, geometric mean: {cost:.3f} (target 1.1 at most)."
+        f"Time over that with fastmath=True, geometric mean: {cost:.3f} (target 1.1 at most).\n"
+        f"{agreement(rows)}"
     )
 
 

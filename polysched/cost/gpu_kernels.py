@@ -20,7 +20,7 @@ from polysched.cost.integers import ceil_div
 from polysched.cost.launches import Launches
 from polysched.cost.operations import index_instructions, operations
 from polysched.cost.sampling import SAMPLES, Sample, Visit, evaluate, spread, visits
-from polysched.cost.traffic import Transfer, transfers
+from polysched.cost.traffic import Traffic, Transfer
 from polysched.lower.ir import Declare, For, GridLoop, If, Node, Run
 from polysched.model.arrays import Array
 from polysched.model.device import Device
@@ -144,7 +144,7 @@ class _Counter:
             count,
         )
         self.demand, self.global_bytes = Demand(), 0.0
-        self.busy_cycles = 0.0
+        self.traffic, self.busy_cycles = Traffic(code.arrays, SECTOR_BYTES), 0.0
         self.written: dict[str, None] = {}
         # The bytes that go past the first cache: by array, by whether they are stored, and by whether gathered.
         self.fetched = defaultdict[tuple[str, bool, bool], float](float)
@@ -188,7 +188,7 @@ class _Counter:
 
     def _statement(self, visit: Visit) -> _Path:
         bodies = visit.node.bodies if isinstance(visit.node, Run) else ()
-        work, moved = operations(bodies), transfers(visit, self.arrays, SECTOR_BYTES)
+        work, moved = operations(bodies), self.traffic.transfers(visit)
         instructions = work.instructions + len(moved) + sum(one.array.scope == "global" for one in moved)
         cycles = max(instructions * gpu_time.ISSUE_CYCLES, work.recurrence * gpu_time.DEPENDENT_CYCLES)
         cycles += work.shuffles and gpu_time.NEAR_CYCLES

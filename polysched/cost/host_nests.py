@@ -16,7 +16,7 @@ from polysched.cost.gpu_time import Time
 from polysched.cost.host_time import Host
 from polysched.cost.operations import operations
 from polysched.cost.sampling import SAMPLES, Sample, Visit, visits
-from polysched.cost.traffic import transfers
+from polysched.cost.traffic import Traffic
 from polysched.lower.cpu.nodes import Threads, Vectors
 from polysched.lower.cpu.vectors import needs_fence
 from polysched.lower.ir import For, If, Node, Run
@@ -73,7 +73,7 @@ class _Counter:
         self.instructions = self.global_bytes = self.launches = 0.0
         # As they pass on the clock: in threads, and where one core works alone or waits for its own results.
         self.shared_cycles = self.serial_cycles = 0.0
-        self.cores = 1.0
+        self.traffic, self.cores = Traffic(arrays, host_time.LINE_BYTES), 1.0
         # The bytes that go past the first cache, by array and by whether they are stored.
         self.fetched = defaultdict[tuple[str, bool], float](float)
         # The same for the first row that each statement touches of an array. Its neighbours stay in the core's caches.
@@ -108,7 +108,7 @@ class _Counter:
         )
 
     def _statement(self, visit: Visit, run: Run, place: _Place) -> None:
-        work, moved = operations(run.bodies), transfers(visit, self.arrays, host_time.LINE_BYTES)
+        work, moved = operations(run.bodies), self.traffic.transfers(visit)
         arithmetic = work.instructions + (_DIVIDING - 1) * work.divisions + (_LIBRARY - 1) * work.library
         instructions = max(arithmetic, len(moved), 1) + min(arithmetic, len(moved)) / 4
         if place.is_vector:

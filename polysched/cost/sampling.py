@@ -85,7 +85,7 @@ def fractions(dimension: int) -> Numbers:
     count = np.arange(SAMPLES)
     root = _PRIMES[(dimension - 1) % len(_PRIMES)] ** 0.5
     ranks = (count * root % 1).argsort().argsort() if dimension else count
-    offsets = 0.1 + 0.8 * np.random.default_rng(dimension).random(SAMPLES)
+    offsets = 0.1 + 0.8 * (count * count * root % 1)
     return ((ranks + offsets) / SAMPLES)[:, None]
 
 
@@ -101,6 +101,7 @@ class Warp:
     `later` has the values in the next of the `trips` iterations of the innermost loop.
     """
 
+    lanes: Numbers
     values: Mapping[str, Numbers]
     later: Mapping[str, Numbers]
     trips: float
@@ -135,7 +136,7 @@ class Sample:
         return self.weight.max(axis=1)
 
     def where(self, holds: Numbers) -> Sample:
-        return self if np.all(holds) else replace(self, weight=self.weight * holds)
+        return self if holds is True or np.all(holds) else replace(self, weight=self.weight * holds)
 
     @cached_property
     def one_warp(self) -> Warp:
@@ -153,7 +154,7 @@ class Sample:
             later[self.loop.variable] = values[self.loop.variable] + self.loop.step
             for definition in self.definitions:
                 later[definition.variable] = evaluate(definition.value, later)
-        return Warp(values, later, self.trips)
+        return Warp(lanes, values, later, self.trips)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ from polysched.codegen.executable import Executable
 from polysched.cost import gpu_time
 from polysched.cost.estimate import Figures, KernelEstimate, figures
 from polysched.cost.wording import amount, rounded
-from polysched.cost.workload import UNBOUNDED_TRIPS
-from polysched.errors import ArgumentError
 from polysched.model.device import Device
 from polysched.model.state import State
 
@@ -17,19 +15,13 @@ _NAMED = 3
 
 
 def shortfall(source: State, executable: Executable, examples: Mapping[str, int]) -> str | None:
-    """None if the estimate is near the floor, or if an array's extent has no example. A count of steps needs none."""
-    unknown = [name for name in source.sizes.symbols if name not in examples]
-    shapes = (array.shape for array in source.arrays.values())
-    if any(not source.sizes.expand(extent).variables.isdisjoint(unknown) for shape in shapes for extent in shape):
+    """None if the estimate is near the floor, or if a size has no example."""
+    if not examples.keys() >= set(source.sizes.symbols):
         return None
-    try:
-        found = figures(source, executable, {**dict.fromkeys(unknown, UNBOUNDED_TRIPS), **examples})
-    except ArgumentError:  # The program refuses such a count.
-        return None
+    found = figures(source, executable, examples)
     if found.seconds <= FAR_OVER * found.floor:
         return None
-    assumed = f", with {' = '.join(unknown)} = {UNBOUNDED_TRIPS}" if unknown else ""
-    return f"The estimate is {rounded(found.seconds / found.floor)} times the floor{assumed}: {_cause(found)}."
+    return f"The estimate is {rounded(found.seconds / found.floor)} times the floor: {_cause(found)}."
 
 
 def _cause(found: Figures) -> str:
@@ -53,11 +45,11 @@ def _cause(found: Figures) -> str:
         times = sum(kernel.instructions for kernel in kernels) / max(work.instructions + work.half_products, 1)
         beside = f"{rounded(times)} times as many as the source's arithmetic" if work.instructions else "to move data"
         return f"{share:.0%} of it goes to instructions, {beside}{where}"
-    kernel = f"{_running([slowest]) / found.seconds:.0%} of it goes to the kernel that writes {names}"
+    most = f"{_running([slowest]) / found.seconds:.0%} of it goes to the kernel that writes {names}"
     if bound == "launches":
-        return f"{kernel}, which starts {slowest.threads:,} threads a launch with little or nothing to do"
+        return f"{most}, which starts {slowest.threads:,} threads a launch with little or nothing to do"
     capacity = found.on.resident_threads * found.on.multiprocessors
-    return f"{kernel}, which keeps about {rounded(slowest.busy_threads)} of the device's {capacity:,} threads at work"
+    return f"{most}, which keeps about {rounded(slowest.busy_threads)} of the device's {capacity:,} threads at work"
 
 
 def _running(kernels: Sequence[KernelEstimate]) -> float:

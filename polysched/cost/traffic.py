@@ -8,20 +8,22 @@ Memory is fetched in sectors. Lanes that touch the same one share it, and so do 
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 
-from polysched.cost.sampling import Numbers, Visit, Warp, evaluate
+from polysched.cost.sampling import Numbers, Sample, Visit, Warp, evaluate
 from polysched.lower.ir import Move, Run
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.expressions import Apply, Element, Expression, IndexValue, Scalar, postorder
-from polysched.model.index import TRUE, Index
+from polysched.model.index import Index
 from polysched.model.statements import Assign, Body, Instruction, accesses_of
 
 # A value from data stands for any position: its own address times this odd number, modulo `_POSITIONS`.
 _SCRAMBLE, _POSITIONS = 40503, 1 << 20
+# How far apart the registers of two lanes are taken to lie.
+_OWN_REGISTERS = 257
 
 
 @dataclass(frozen=True)
@@ -48,32 +50,78 @@ class Transfer:
         return self.width * self.threads
 
 
-def transfers(visit: Visit, arrays: Mapping[str, Array], sector_bytes: int) -> list[Transfer]:
-    """The accesses of a statement or a move, but for those to registers. Only those to global memory have sectors."""
-    found = []
-    fetched: dict[tuple[str, bool], set[int]] = {}
-    for array, element, writes, width, asynchronous in _accesses(visit, arrays):
-        if array.scope != "global" or element is None:
-            sectors = max(width / sector_bytes, 1) * (array.scope == "global")
-            found.append(Transfer(array, writes, width, visit.threads, visit.warps, sectors, 1, 0, False, asynchronous))
-            continue
-        sample = visit.sample
-        if element.guard != TRUE:
-            sample = sample.where(np.asarray(evaluate(element.guard, sample.values), bool))
-        if not sample.threads:
-            continue
-        warp = sample.one_warp
-        addresses, stride = _addresses(element, warp)
-        touched = set((addresses * array.dtype.itemsize // sector_bytes).tolist())
-        earlier = fetched.setdefault((array.name, writes), set())
+class Traffic:
+    """Takes the statements of one function in their order. It notes which integers in registers differ by lane."""
+
+    def __init__(self, arrays: Mapping[str, Array], sector_bytes: int) -> None:
+        self._arrays, self._sector_bytes = arrays, sector_bytes
+        self._varying: set[str] = set()
+
+    def transfers(self, visit: Visit) -> list[Transfer]:
+        """The accesses of a statement or a move, but for those to registers. Only global ones have sectors."""
+        self._note_registers(visit)
+        found = []
+        fetched: dict[tuple[str, bool], set[int]] = {}
+        for array, element, writes, width, asynchronous in _accesses(visit, self._arrays):
+            moved = Transfer(array, writes, width, visit.threads, visit.warps, asynchronous=asynchronous)
+            if array.scope != "global":
+                found.append(moved)
+            elif element is None:
+                found.append(replace(moved, sectors=max(width / self._sector_bytes, 1), new=1))
+            elif (sample := visit.sample.where(evaluate(element.guard, visit.sample.values) != 0)).threads:
+                found.append(self._in_sectors(moved, element, sample, fetched.setdefault((array.name, writes), set())))
+        return found
+
+    def _in_sectors(self, moved: Transfer, element: Element, sample: Sample, earlier: set[int]) -> Transfer:
+        """`earlier` has the sectors that the statement has touched so far, and gets these."""
+        warp, itemsize, (address,) = sample.one_warp, moved.array.dtype.itemsize, element.subscripts
+        now, later = (np.atleast_1d(self._value(address, values, warp)) for values in (warp.values, warp.later))
+        stride = abs(int(later[0] - now[0]))
+        touched = set((now * itemsize // self._sector_bytes).tolist())
         unseen = len(touched - earlier) / len(touched)
         earlier |= touched
         # The next iteration finds again what lies in the same sector, or in the same run of sectors.
-        run_bytes = sector_bytes * len(touched) / sum(sector - 1 not in touched for sector in touched)
-        reused = min(max(stride * array.dtype.itemsize / run_bytes, 1 / max(warp.trips, 1)), 1)
-        counts = sample.threads, sample.warps, len(touched), unseen * reused
-        found.append(Transfer(array, writes, width, *counts, stride, bool(element.children), asynchronous))
-    return found
+        run_bytes = self._sector_bytes * len(touched) / sum(sector - 1 not in touched for sector in touched)
+        fresh = min(max(stride * itemsize / run_bytes, 1 / max(warp.trips, 1)), 1)
+        counted = replace(moved, threads=sample.threads, warps=sample.warps, gathered=bool(element.children))
+        return replace(counted, sectors=len(touched), new=unseen * fresh, stride=stride)
+
+    def _note_registers(self, visit: Visit) -> None:
+        node = visit.node
+        if isinstance(node, Move):
+            assignments = [] if node.stores else [Assign(node.registers, node.memory)]
+        else:
+            assignments = [body for body in node.bodies if isinstance(body, Assign)] if isinstance(node, Run) else []
+        for target, value in ((body.target, body.value) for body in assignments):
+            if target.dtype.kind in "iu" and self._arrays[target.array].scope == "register":
+                warp = visit.sample.one_warp
+                if target.array not in self._varying and np.ptp(self._value(value, warp.values, warp)):
+                    self._varying.add(target.array)
+
+    def _value(self, root: Index | Expression, values: Mapping[str, Numbers], warp: Warp) -> Numbers:
+        """Values from data are taken to be scattered. Two lanes that load one element still get the same."""
+        if isinstance(root, Index):
+            return evaluate(root, values)
+        known: dict[Expression, Numbers] = {}
+        for node in postorder([root]):
+            operands = [known[child] for child in node.children]
+            match node:
+                case IndexValue():
+                    known[node] = evaluate(node.value, values) + 0
+                case Element():
+                    address = sum(operands) + sum(evaluate(subscript, values) for subscript in node.indices)
+                    if node.array in self._varying:
+                        address = address + warp.lanes * _OWN_REGISTERS
+                    known[node] = address * _SCRAMBLE % _POSITIONS
+                case Apply(operation="multiply") if isinstance(node.operands[1], IndexValue | Scalar):
+                    known[node] = np.multiply(*operands)
+                case Apply(operation="add" | "subtract"):
+                    known[node] = np.add(*operands)
+                case Apply(operation="where"):
+                    known[node] = max(operands[1:], key=np.ndim)
+                case _:  # It moves with an operand.
+                    known[node] = max(operands, key=np.ndim, default=1)
+        return known[root]
 
 
 def _accesses(visit: Visit, arrays: Mapping[str, Array]) -> Iterator[tuple[Array, Element | None, bool, int, bool]]:
@@ -107,33 +155,3 @@ def _as_printed(body: Body) -> Body:
         case Assign(target, Apply(dtype, "where", (condition, then, otherwise))) if otherwise is target:
             return Assign(target, Apply(dtype, "where", (condition, then, then)))
     return body
-
-
-def _addresses(element: Element, warp: Warp) -> tuple[Numbers, int]:
-    """Those of the warp's lanes, and how far the first moves in the next iteration."""
-    (address,) = element.subscripts
-    now, later = (np.atleast_1d(_value(address, values)) for values in (warp.values, warp.later))
-    return now, abs(int(later[0] - now[0]))
-
-
-def _value(address: Index | Expression, values: Mapping[str, Numbers]) -> Numbers:
-    """Values from data are taken to be scattered. Two lanes that load one element still get the same."""
-    if isinstance(address, Index):
-        return evaluate(address, values)
-    known: dict[Expression, Numbers] = {}
-    for node in postorder([address]):
-        operands = [known[child] for child in node.children]
-        match node:
-            case IndexValue():
-                known[node] = evaluate(node.value, values) + 0
-            case Element():
-                known[node] = (sum(operands) + sum(evaluate(x, values) for x in node.indices)) * _SCRAMBLE % _POSITIONS
-            case Apply(operation="multiply") if isinstance(node.operands[1], IndexValue | Scalar):
-                known[node] = np.multiply(*operands)
-            case Apply(operation="add" | "subtract"):
-                known[node] = np.add(*operands)
-            case Apply(operation="where"):
-                known[node] = max(operands[1:], key=np.ndim)
-            case _:  # It moves with an operand.
-                known[node] = max(operands, key=np.ndim, default=1)
-    return known[address]
