@@ -91,8 +91,8 @@ def _instances(statement: Statement, sizes: Mapping[str, int]) -> tuple[dict[str
     counters = counters_of(_conditions(statement))
     rows = 1
     for iterator, extent in extents.items():
-        if any(iterator in counter.variables for counter in counters):
-            extents[iterator] = min(extent, round(assumed_trips(extent, rows)))
+        for count in (count for counter, count in counters.items() if iterator in counter.variables):
+            extents[iterator] = min(extent, round(assumed_trips(count, extent, rows)))
         rows *= extents[iterator]
     return extents, share * prod(extents.values())
 

@@ -80,13 +80,15 @@ class Tile:
 class Needs:
     """A result takes `words`. A side has at most so many `operands`, of up to `itemsize` bytes like the results.
 
-    `extra` is the registers that a thread needs besides, for addresses and guards that are not plain.
+    `extra` is the registers that a thread needs besides, for addresses and guards that are not plain. The operands
+    are `ragged` if their rows may not start on a vector.
     """
 
     words: int
     operands: int
     itemsize: int
     extra: int
+    ragged: bool = False
 
     @property
     def operand_words(self) -> int:
@@ -151,7 +153,7 @@ def best_chunks(shape: Shape, seconds: Callable[[Shape], float], result_bytes: i
     """
     best, least = 1, seconds(shape) / _LEAST_GAIN
     results = shape.batch * shape.rows * shape.columns * result_bytes
-    if least < gpu_time.launch_seconds(device, 1):
+    if least < gpu_time.CALL_SECONDS:  # The host would take longer over a second launch than the device saves.
         return best
     for chunks in _counts(shape.depth // _LEAST_CHUNK):
         if chunks * results > 2 * device.cache_bytes:
@@ -197,6 +199,9 @@ def _fitted(block: Pair, thread: tuple[int, ...], depth: int, needs: Needs, devi
         return None
     panels = 2 * depth * (sum(block) + _GAPS) * needs.operand_words * 4
     if panels > device.shared_bytes or _fetched(block, thread, depth, needs) > _FETCHED_WORDS:
+        return None
+    # Single words have a guard each. Beside a full tile of results, many of them cost more than a deep slice saves.
+    if needs.ragged and depth > 8 and results == _RESULT_WORDS:
         return None
     registers = max(_registers(block, thread, depth, needs), 128)
     blocks = min(gpu_time.resident_blocks(device, threads, registers), 4)

@@ -250,28 +250,34 @@ def _longest(trips: Numbers, sample: Sample) -> float:
     return float(most[at_work.reshape(_STRETCHES, -1).any(axis=1)].mean())
 
 
-def counters_of(tests: Iterable[Expression]) -> list[Index]:
-    """The indices that some tests hold below a count from data."""
-    found = []
+def counters_of(tests: Iterable[Expression]) -> dict[Index, Expression]:
+    """The indices that some tests hold below a count from data, each with its count."""
+    found = {}
     for test in (part for whole in tests for part in conjuncts(whole)):
         match test:
             case Apply(_, "less", (IndexValue(_, counter), count)) if loads_of(count):
-                found.append(counter)
+                found[counter] = count
     return found
 
 
-def assumed_trips(bound: float, rows: float) -> float:
-    """For a loop that ends at a count from data, in each of some `rows`. Its `bound` is that of all rows together."""
+def assumed_trips(count: Expression, bound: float, rows: float) -> float:
+    """For a loop that ends at a `count` from data, in each of some `rows`. Its `bound` is that of all rows together.
+
+    A loop that a flag gives all of its iterations or none is a repair, which is taken to be rare.
+    """
+    match count:
+        case Apply(_, "where", (_, then, otherwise)) if not loads_of(then) and not loads_of(otherwise):
+            return UNBOUNDED_TRIPS
     return max(bound / max(rows, 1), UNBOUNDED_TRIPS)
 
 
 def _trips_from_data(loop: For, bound: int, threads: float) -> int | None:
     """None unless the loop ends at a count from data. Where it steps through a row, so many threads share the row."""
     bodies = (body for node in _unconditional(loop.body) if isinstance(node, Run) for body in node.bodies)
-    for counter in counters_of(body.test for body in bodies if isinstance(body, Leave)):
+    for counter, count in counters_of(body.test for body in bodies if isinstance(body, Leave)).items():
         if (slope := counter.slope(loop.variable)) and slope.constant:
             team = abs(slope.constant) * loop.step
-            return ceil(assumed_trips(bound * team, threads / team) / team)
+            return ceil(assumed_trips(count, bound * team, threads / team) / team)
     return None
 
 
