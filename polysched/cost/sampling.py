@@ -24,11 +24,9 @@ import numpy as np
 from polysched.cost.workload import UNBOUNDED_TRIPS
 from polysched.lower.ir import For, GridLoop, If, Let, LetValue, Move, Node, Run
 from polysched.model.atomics import AtomicUpdate, Seldom
-from polysched.model.expressions import Apply, IndexValue, conjuncts
 from polysched.model.expressions import Apply, Expression, IndexValue, conjuncts, loads_of
 from polysched.model.index import Index, Operator, index
 from polysched.model.statements import Assign, Body, Instruction, Leave
-from polysched.model.statements import Assign, Leave
 
 SAMPLES, _STRETCHES = 256, 8
 # An integer, or an array of them with a row for each warp and, if they differ, a column for each lane.
