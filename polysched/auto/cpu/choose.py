@@ -10,7 +10,7 @@ from polysched.auto.cpu.nesting import first_statements, innermost_loops
 from polysched.auto.cpu.orders import order_nests, separate_products
 from polysched.auto.cpu.substitutions import overlap_sums
 from polysched.auto.cpu.sums import cut_long_reduction, cut_outer_sum, declare_reduction, fuse_rows_into_sum, jam_terms
-from polysched.auto.cpu.threads import LEAST_WORK, share_out, shared_loops, top_loops
+from polysched.auto.cpu.threads import share_out, shared_loops, top_loops
 from polysched.auto.cpu.time_tiles import tile_time_loop
 from polysched.auto.nests import outermost_loops
 from polysched.auto.phases import run_phases
@@ -19,6 +19,7 @@ from polysched.auto.plan import Candidates, Plan
 from polysched.auto.strategy import run, run_each
 from polysched.auto.temporaries import inline, inline_in_segments, privatize, write_out_short_sum
 from polysched.cost import host
+from polysched.cost.host_time import WAKING_ACCESSES
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of, statement_names
 
@@ -75,7 +76,7 @@ def _costly(state: State) -> list[str]:
 
 def _copy_pivots(plan: Plan, loop: Loop) -> Candidates:
     """Where each iteration sweeps into a temporary and back, only because it overwrites a row that it shares."""
-    if len(parts_of(loop.child)) == 2 and host.work(plan, loop) >= LEAST_WORK:
+    if len(parts_of(loop.child)) == 2 and host.work(plan, loop) >= WAKING_ACCESSES:
         yield from copy_pivots(plan, loop, lambda state, _: _costly(state), _copy_after_rows)
 
 

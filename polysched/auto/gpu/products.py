@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from math import prod
 
 from polysched.analysis.access_patterns import access_patterns
@@ -14,9 +13,9 @@ from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import run
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.loop_orders import may_regroup
-from polysched.cost.product_tiles import LEAST, Needs, Tile, tiles
+from polysched.cost.product_tiles import LARGEST, LEAST, Needs, Shape, Tile, best_chunks, register_seconds, tiles
 from polysched.cost.workload import extent_of
-from polysched.model.arrays import magnitude
+from polysched.model.arrays import VECTOR_BYTES, Array, magnitude
 from polysched.model.dtypes import HALVES
 from polysched.model.expressions import Element
 from polysched.model.index import ONE, TRUE, ZERO, Index
@@ -27,44 +26,35 @@ from polysched.passes.rewrites.shared.producers import SPARE_OPERATIONS, operati
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
-    from polysched.auto.gpu.tensor_cores import map_tensor_cores
+    from polysched.auto.gpu.tensor_cores import map_tensor_cores, tensor_timing
 
 # Stands for a depth with no example.
 UNKNOWN_DEPTH = 4096
 # Beside a side this long, even two rows or columns gain: the large operand is then read once, in vectors.
 LONG_SIDE = 2048
-# A chunk of a split depth has at least this many terms, so that its partial results cost little beside them.
-# Fewer chunks than the second do not repay the kernel that folds them.
-LEAST_CHUNK, LEAST_CHUNKS = 128, 4
 # A thread adds its terms one by one, so past this many a sum of NumPy's is split for the sake of accuracy.
 LONGEST_CHUNK = 1 << 14
 # What a thread needs to find, and to guard, the elements of an operand that is no plain matrix.
-GATHER_REGISTERS = 24
+GATHER_REGISTERS = 32
+# And to find those of plain matrices that are many, ragged or of symbolic size.
+ADDRESS_REGISTERS = 8
 
 
-@dataclass(frozen=True)
-class _Shape:
-    """The extents of a contraction in the example. `depth` is that of its longest sum."""
-
-    batch: int
-    rows: int
-    columns: int
-    depth: int
-
-    @staticmethod
-    def of(plan: Plan, found: Contraction) -> _Shape:
-        depth = max(plan.iterations(one.depth, UNKNOWN_DEPTH) for one in found.sums)
-        return _Shape(plan.iterations(found.batch), plan.iterations(found.rows), plan.iterations(found.columns), depth)
+def _shape(plan: Plan, found: Contraction) -> Shape:
+    depth = max(plan.iterations(one.depth, UNKNOWN_DEPTH) for one in found.sums)
+    return Shape(plan.iterations(found.batch), plan.iterations(found.rows), plan.iterations(found.columns), depth)
 
 
 def worthwhile(plan: Plan, nest: Nest) -> Contraction | None:
     """The nest as a contraction, if its operands are read often enough to repay their way through shared memory."""
     if nest.is_innermost or (found := contraction(plan.state, plan.state.loop(nest.top), nest.spatial)) is None:
         return None
-    shape = _Shape.of(plan, found)
+    shape = _shape(plan, found)
     thin, long = sorted([shape.rows, shape.columns])
     wide_enough = thin >= LEAST or (thin > 1 and long >= LONG_SIDE)
-    return found if wide_enough and shape.depth >= LEAST and _tiles(plan, found) else None
+    # Over large tiles, even half a slice is faster than two loads for each term.
+    deep_enough = shape.depth >= LEAST or (shape.depth > LEAST // 2 and thin >= LARGEST)
+    return found if wide_enough and deep_enough and _tiles(plan, found) else None
 
 
 def iterating_loops(plan: Plan) -> set[str]:
@@ -197,15 +187,26 @@ def _map_registers(plan: Plan, found: Contraction) -> None:
         plan.take("pipeline", loop, blocks=blocks, why="The next slice arrives while this one is used.")
 
 
-def _tiles(plan: Plan, found: Contraction) -> list[Tile]:
-    shape = _Shape.of(plan, found)
+def _tiles(plan: Plan, found: Contraction) -> Sequence[Tile]:
+    return tiles(_shape(plan, found), _needs(plan, found), plan.state.device)
+
+
+def _needs(plan: Plan, found: Contraction) -> Needs:
     totals = {one.update.target.array: one.update.operator.dtype.itemsize for one in found.sums}
     sides = {x for one in found.sums for x in one.left}, {x for one in found.sums for x in one.right}
     widest = max(4 if x.dtype in HALVES else x.dtype.itemsize for side in sides for x in side)
     plain = all(_is_plain(plan.state, element) for side in sides for element in side)
     words = sum(ceil_div(itemsize, 4) for itemsize in totals.values())
-    needs = Needs(words, max(map(len, sides)), max(widest, *totals.values()), 0 if plain else GATHER_REGISTERS)
-    return tiles(shape.batch, shape.rows, shape.columns, needs, plan.state.device)
+    operands, itemsize = max(map(len, sides)), max(widest, *totals.values())
+    is_even = all(_has_fixed_whole_vectors(plan.state.arrays[element.array]) for side in sides for element in side)
+    extra = GATHER_REGISTERS if not plain else 0 if is_even and words == operands == 1 else ADDRESS_REGISTERS
+    return Needs(words, operands, itemsize, extra, ragged=plain and not is_even)
+
+
+def _has_fixed_whole_vectors(array: Array) -> bool:
+    """Whether its shape is constant, and each of its rows starts on a vector."""
+    steps = (stride.constant * array.dtype.itemsize for stride in array.strides if stride != ONE)
+    return array.size.is_constant and not any(step % VECTOR_BYTES for step in steps)
 
 
 def _is_plain(state: State, element: Element) -> bool:
@@ -224,7 +225,7 @@ def _inline_operand(_: Plan, array: str) -> Candidates:
 
 def _cheap_operands(plan: Plan, found: Contraction) -> Iterator[str]:
     """A packed operand is computed once for each tile that needs it, and not once for each term."""
-    shape, (tile, *_) = _Shape.of(plan, found), _tiles(plan, found)
+    shape, (tile, *_) = _shape(plan, found), _tiles(plan, found)
     for one in found.sums:
         repeats = ceil_div(shape.columns, tile.block[1]), ceil_div(shape.rows, tile.block[0])
         for side, times in zip((one.left, one.right), repeats, strict=True):
@@ -255,19 +256,22 @@ def _producer_cost(state: State, array: str, reader: str) -> int | None:
 
 def _split_depth(plan: Plan, found: Contraction) -> Candidates:
     """With too few tiles for the device, chunks of the depth go to blocks of their own, and are folded afterwards."""
-    state, shape, (one, *others) = plan.state, _Shape.of(plan, found), found.sums
+    state, shape, (one, *others) = plan.state, _shape(plan, found), found.sums
     if others or not may_regroup(state, one.update.operator) or one.update.operator.keeps_order(state.fastmath):
         return
-    blocks = shape.batch * ceil_div(shape.rows, 128) * ceil_div(shape.columns, 128)
-    wanted = (2 if min(shape.rows, shape.columns) > 64 else 4) * state.device.multiprocessors
-    chunks = min(wanted // blocks, shape.depth // LEAST_CHUNK)
+    needs, device = _needs(plan, found), state.device
+
+    def in_registers(cut: Shape) -> float:
+        return register_seconds(cut, tiles(cut, needs, device)[0], needs, device)
+
+    chunks = best_chunks(shape, tensor_timing(state, one, shape) or in_registers, 4 * needs.words, device)
     is_blocked = state.statements[one.statement].run is not None and not state.fastmath  # As NumPy's BLAS takes it.
     if is_blocked and shape.depth > 2 * LONGEST_CHUNK and plan.knows(extent_of(state, one.depth)):
-        chunks = max(chunks, shape.depth // LONGEST_CHUNK, LEAST_CHUNKS)
+        chunks = max(chunks, shape.depth // LONGEST_CHUNK)
 
-    if chunks >= LEAST_CHUNKS:
+    if chunks > 1:
         if (chunks := plan.choose(f"{one.statement}.chunks", chunks, chunks // 2, 2 * chunks, 1)) > 1:
-            why = f"{blocks} tiles would leave most of the device idle, so blocks share the terms of {one.statement}."
+            why = f"The tiles alone would leave much of the device idle, so blocks share the terms of {one.statement}."
             yield Candidate(f"One block takes all the terms of a tile of {one.statement}", _split, found, chunks, why)
     elif is_blocked and not (extent := extent_of(state, one.depth[:1])).is_constant and plan.knows(extent):
         # A later call with far more terms than the example's gets a schedule that splits them.

@@ -20,6 +20,7 @@ from polysched.auto.gpu.pair_loops import row_of_pairs
 from polysched.auto.gpu.row_nests import LoopAccess, RowNest, span_of, stride, variable
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Plan
+from polysched.cost.gpu_time import SECTOR_BYTES, filling_blocks
 from polysched.cost.integers import ceil_div
 from polysched.cost.workload import LARGE
 from polysched.model.arrays import VECTOR_BYTES, magnitude
@@ -144,13 +145,18 @@ class Grouper:
         columns = [nest.inner[place][n] for n in order]
         row_spans, column_spans = (tuple(span_of(self.state, loop) for loop in loops) for loops in (rows, columns))
 
-        # Threads run along the axis with the shorter stride. In a tie, along the columns unless those fill no warp.
+        # Threads run along the axis with the shorter stride. In a tie, as in a sliding window, along the rows if those
+        # fill the device, since threads then combine nothing, or if the columns fill no warp.
         warp, fast = self.state.device.warp_size, "columns"
         # All pairs have no operand to follow, and their columns give more threads than a few rows do.
         is_pairs = results <= self._count(column_spans) and row_of_pairs(self.plan, place)
-        if rows and not is_pairs and not (nest.is_scan and results < warp):
+        # A scan across a few rows has few threads. That is the lesser loss once those rows fill most of a sector.
+        is_narrow_scan = nest.is_scan and 2 * results * self._itemsize(main) <= SECTOR_BYTES
+        if rows and not is_pairs and not is_narrow_scan:
             down, along = distance(rows[-1]), distance(columns[-1])
-            if down < along or (down == along and self._count(column_spans) < warp):
+            slides = down == magnitude(ONE) and not nest.is_scan
+            fills = slides and results >= filling_blocks(self.state.device, warp) * warp
+            if down < along or (down == along and (fills or self._count(column_spans) < warp)):
                 fast = "rows"
         loops = {p: (*rows, *(inner[n] for n in order if inner)) for p, inner in nest.inner.items()}
         return Group(row_spans, column_spans, fast, (Member(nest, loops, len(rows)),))
