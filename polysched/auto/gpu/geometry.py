@@ -154,7 +154,13 @@ def _along_rows(work: RowWork, device: Device, most: int) -> Geometry:
     if work.run and work.run < line * work.width and work.run % work.width == 0 and work.columns >= device.warp_size:
         across = vectors = work.run // work.width
     wanted = ceiling_power(ceil_div(work.columns, each))
-    team = 1 if work.scans else min(wanted, floor_power(most // ceiling_power(across)))
+    # Where the rows alone fill the device, a team would only add the work of combining its results.
+    fills = work.rows // work.width >= filling_blocks(device) * THREADS and not work.words
+    team = (
+        1
+        if work.scans or (fills and wanted <= MOST_PASSES)
+        else min(wanted, floor_power(most // ceiling_power(across)))
+    )
     while across * team < min(THREADS, floor_power(most)) and vectors > across * device.multiprocessors:
         across *= 2
     virtual = 1 if work.scans else min(max(ceil_div(work.columns, team), 1), each)

@@ -162,7 +162,9 @@ class RowKernel:
         work, width = shape.work, VECTOR_BYTES // self.operands.itemsize
         if self.fast == "columns" and work.width < width and work.columns >= RAGGED_VECTORS * width:
             wide = geometry(replace(work, columns=work.columns + width - 1, width=width), self.state.device)
-            if (wide.thread, wide.holds) == (shape.thread, shape.holds) and (array := self.operands.aligner()):
+            # A scan in single words shuffles for each, which costs more than a larger block does.
+            is_no_worse = (wide.thread == shape.thread or work.scans) and wide.holds >= shape.holds
+            if is_no_worse and (array := self.operands.aligner()):
                 return replace(self, shape=wide, align=array)
         return replace(self, shape=shape)
 
