@@ -12,13 +12,15 @@ theirs. Here that is `b` and `c`. The loops `j` and `k` are parallel too, but va
 from collections.abc import Collection, Iterator
 from itertools import dropwhile
 
-from polysched.analysis.dependences import Edge, carried_if_fused, edges
+from polysched.analysis.dependences import Edge, carried_if_fused, edges, is_parallel
 from polysched.analysis.exits import exit_of
 from polysched.analysis.liveness import written_under
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import fixed_span, loop_spans, loop_values
 from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Plan
+from polysched.cost.block_work import is_shareable
+from polysched.cost.loop_orders import divisible
 from polysched.model.index import ONE
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Node, Place, Sequence, parts_of
@@ -29,20 +31,21 @@ Batch = frozenset[str]
 
 def batches_in(state: State, top: Loop) -> list[Batch]:
     """The axes of the batch, if there is one. Each has other loops, among which `top` itself may be."""
-    found: list[Batch] = []
-    while batch := next(_Search(state, top, frozenset().union(*found)).completions({}), None):
+    found, places = list[Batch](), state.places_under(top)
+    while batch := next(_Search(state, top, frozenset().union(*found), places).completions({}), None):
         found.append(batch)
     return found
 
 
 class _Search:
-    """Goes through the statements in order, and tries each loop that starts with the next one."""
+    """Goes through the statements in order, and tries each loop that starts with the next one, unless it is `taken`."""
 
-    def __init__(self, state: State, top: Loop, taken: Collection[str]) -> None:
-        self.state, self.taken = state, taken
-        self.places = state.places_under(top)
+    def __init__(
+        self, state: State, top: Loop, taken: Collection[str], places: list[Place], sums: Collection[str] = ()
+    ) -> None:
+        self.state, self.taken, self.places = state, taken, places
         self.around = self.places[0].loops_above(top)
-        self.edges = list(edges(state, self.places))
+        self.edges = [edge for edge in edges(state, self.places) if edge.dependence.storage not in sums]
         self.crossings: dict[tuple[Edge, Loop, Loop], bool] = {}
 
     def completions(self, chosen: dict[Place, Loop]) -> Iterator[Batch]:
@@ -75,23 +78,62 @@ class _Search:
         return self.crossings[key]
 
 
-def lift_common_scalars(plan: Plan, time: str) -> str | None:
-    """Run the statements that all problems have in common, such as a rate that decays, in a loop ahead of theirs.
+def part_from_common_work(plan: Plan, time: str) -> str:
+    """Take out of a loop what ties its problems together, if that is all that keeps them from being a batch.
 
-    Returns the name that the loop over the problems then has, or None if its body is of another kind.
+    Scalars that they all read, such as a rate that decays, go to a loop ahead. Sums over all of them that none reads,
+    such as a history of the loss, are finished in a loop after. Returns the name of the loop over the problems.
     """
-    state, parts = plan.state, parts_of(plan.state.loop(time).child)
-    scalars, nests = [x for x in parts if isinstance(x, Leaf)], [x for x in parts if not isinstance(x, Leaf)]
-    if not scalars or not nests or exit_of(state, state.loop(time)):
-        return None
-    used = {state.arrays[name].storage for leaf in scalars for name in arrays_under(state, leaf)}
-    if used & written_under(state, nests):
-        return None
+    state, loop = plan.state, plan.state.loop(time)
+    scalars = [part for part in parts_of(loop.child) if isinstance(part, Leaf)]
+    nests = [part for part in parts_of(loop.child) if isinstance(part, Loop)]
+    if not scalars or not nests or exit_of(state, loop):
+        return time
+    sums = [nest for nest in nests if is_shareable(state, nest) and not is_parallel(state, nest)]
+    totals = {name for nest in sums for name in divisible(state, nest)}
+    places = [place for nest in nests for place in state.places_under(nest)]
+    batch = next(_Search(state, loop, [time], places, totals).completions({}), None)
+    if batch is None or any(nest.name not in batch for nest in sums):
+        return time
+
+    late, results = _following(state, scalars, totals)
+    early = [leaf for leaf in scalars if leaf not in late]
+    is_read_back = any(arrays_under(state, nest) & (results - divisible(state, nest)) for nest in nests)
+    used = {name for leaf in scalars for name in arrays_under(state, leaf)}
+    if is_read_back or (used - totals) & written_under(state, nests):
+        return time
+    if sums:
+        _finish_afterwards(plan, time, sums, late)
+    return _start_ahead(plan, time, early) if early else time
+
+
+def _following(state: State, scalars: list[Leaf], totals: set[str]) -> tuple[list[Leaf], set[str]]:
+    """The statements that touch the `totals`, or what such statements write, and all of those arrays."""
+    late = [leaf for leaf in scalars if arrays_under(state, leaf) & totals]
+    results = totals | written_under(state, late)
+    return (late, results) if results == totals else _following(state, scalars, results)
+
+
+def _finish_afterwards(plan: Plan, time: str, sums: list[Loop], scalars: list[Leaf]) -> None:
+    why = "Each problem takes its own part of the sum, and a later loop folds those."
+    folds = [plan.take("split_reduction", nest.name, 1, why=why)["fold"][0] for nest in sums]
+    parts = [name_of(part) for part in parts_of(plan.state.loop(time).child)]
+    late = [name for name in parts if name in (*folds, *(leaf.statement for leaf in scalars))]
+    last = next(name for name in reversed(parts) if name not in late)
+    for name in reversed(parts[: parts.index(last)]):
+        if name in late:
+            plan.take("move", name, after=last, why=why)
+    plan.take("distribute", time, before=late[:1], why=why)
+
+
+def _start_ahead(plan: Plan, time: str, scalars: list[Leaf]) -> str:
+    state = plan.state
+    nests = [part for part in parts_of(state.loop(time).child) if isinstance(part, Loop)]
     read = {name for nest in nests for name in arrays_under(state, nest)}
     for name in sorted(read & written_under(state, scalars)):
         if not state.arrays[name].shape:
             plan.take("record", name, time, why=f"With each value of {name} kept, no problem waits for the next one.")
-    why, first = "These statements need nothing of the problems, and serve them all.", name_of(nests[0])
+    why, first = "These statements need nothing of the problems, and serve them all.", nests[0].name
     for part in dropwhile(lambda part: isinstance(part, Leaf), parts_of(plan.state.loop(time).child)):
         if isinstance(part, Leaf):
             plan.take("move", part.statement, before=first, why=why)

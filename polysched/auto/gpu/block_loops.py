@@ -18,7 +18,7 @@ from polysched.analysis.dependences import carried, edges, is_parallel, occurs
 from polysched.analysis.folds import update_anywhere
 from polysched.analysis.segments import is_segment, needs_exit
 from polysched.analysis.spans import loop_spans
-from polysched.auto.gpu.batches import Batch, batches_in, bring_out, lift_common_scalars
+from polysched.auto.gpu.batches import Batch, batches_in, bring_out, part_from_common_work
 from polysched.auto.gpu.serial_loops import expose_sum
 from polysched.auto.nests import arrays_under, each_loop, merged, name_of, thread_loops
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
@@ -87,10 +87,9 @@ def keep_recurrence_inside(plan: Plan, top: Loop) -> Candidates:
         return
     trial, name = plan.fork(), top.name
     run(trial, expose_sum, each_loop(trial, _in_one_serial_loop(plan.state, top)))
-    lifted = trial.fork()
-    rest = None if is_shareable(plan.state, top) else recognised(lift_common_scalars, lifted, name)
-    if rest and batches_in(lifted.state, lifted.state.loop(rest)):
-        trial, name = lifted, rest
+    parted = trial.fork()
+    if not is_shareable(plan.state, top) and (rest := recognised(part_from_common_work, parted, name)):
+        trial, name = parted, rest
     state = trial.state
     if region := _region(trial, state.loop(name)):
         time = state.loop(region.time)

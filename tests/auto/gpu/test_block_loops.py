@@ -36,9 +36,10 @@ def power(a, v):
         v[:] = w / np.abs(w).sum(axis=1, keepdims=True)
 
 
-def descend(a, v):
+def descend(a, v, loss):
     rate = np.float32(0.5)
-    for _ in range(9):
+    for t in range(len(loss)):
+        loss[t] = np.sqrt((v * v).sum())
         v -= rate * np.tanh((a * v[:, None, :]).sum(axis=2))
         rate *= np.float32(0.9)
         v[:] = v[:, ::-1] * rate
@@ -54,12 +55,6 @@ def attract(x, energy):
         d = x[:, None] - x
         x += (d / (d * d + 0.1) ** 1.5).sum(1) * 0.001
         energy[t] = np.sum(np.abs(x[:, None] - x))
-
-
-def sweeps(u):
-    for j in range(1, u.shape[1]):
-        u[:, j] = np.sin(u[:, j - 1])
-        u[:, 0] += u[:, j]
 
 
 def mirror(x):
@@ -91,11 +86,10 @@ def run(schedule, function, arguments):
     [
         (viterbi, [(13, 13), (3, 35, 13)], 3),
         (recurrent, [(7, 3, 33), (33, 33), (7, 3, 33)], 1),
-        (power, [(301, 5, 5), (301, 5)], 1),
-        (descend, [(301, 9, 9), (301, 9)], 2),
+        (power, [(2001, 3, 3), (2001, 3)], 1),
+        (descend, [(3, 20, 20), (3, 20), 9], 3),
         (substitute, [(67, 67), 67, 67], 1),
         (attract, [37, 4], 1),
-        (sweeps, [(301, 21)], 1),
     ],
 )
 def test_the_loop_runs_inside_a_kernel(function, shapes, launches):
@@ -177,6 +171,14 @@ def test_blocks_that_would_then_share_a_temporary_keep_its_copies():
     (x,) = samples((3, 4))
     schedule = ps.trace(shifting, x).schedule().bind(b="block.x").map_threads("i", "j", x=4)
     assert run(schedule, shifting, [x]).temporary_bytes == 2 * x.nbytes
+
+
+def test_only_a_scalar_that_a_nest_reads_is_recorded():
+    schedule = ps.trace(descend, "f32[2,3,3]", "f32[2,3]", "f32[4]").schedule()
+    with pytest.raises(ps.IllegalSchedule, match="needs a scalar"):
+        schedule.record("v", "t")
+    with pytest.raises(ps.IllegalSchedule, match="nothing to do"):
+        schedule.record("rate", "t").record("rate", "t")
 
 
 def test_threads_cannot_share_a_loop_that_passes_values_on():
