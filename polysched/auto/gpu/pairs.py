@@ -20,6 +20,7 @@ from polysched.auto.nests import outermost_loops
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import as_one, run
 from polysched.auto.temporaries import inline, write_out_short_sum
+from polysched.cost.block_work import is_shareable
 from polysched.cost.pair_tiles import pair_tiles
 from polysched.model.state import State
 from polysched.model.tree import Loop, Place, loops
@@ -65,6 +66,8 @@ def _spell_out_short_axes(plan: Plan, nest: Loop) -> Candidates:
     """Those around a sum over all pairs, and the others in the same loop over its rows."""
     state = plan.state
     rows = {row.name: place for place in state.places_under(nest) if (row := row_of_pairs(plan, place))}
+    # A time loop around a sum looks like its rows, but no threads can take it.
+    rows = {row: place for row, place in rows.items() if is_shareable(state, state.loop(row))}
     around = {row: outer for row, place in rows.items() if (outer := _coordinates_around(state, place, row))}
     if names := [*around.values(), *(name for row in rows for name in _short_loops(state, row))]:
         otherwise = f"What the iterations of {names[0]} have in common is computed for each"
