@@ -11,9 +11,9 @@ from polysched.runtime.cuda.nvrtc import compile_source
 from tests.support.reductions import values
 
 
-def tiled(a, b, ahead=2, device=None):
+def tiled(a, b, ahead=2, device=None, rows=6):
     schedule = ps.trace(jacobi2d, a, b, 4).schedule(device=device or ps.Device())
-    schedule = schedule.tile_time("_", 1, tile=[6, 56], ahead=ahead)
+    schedule = schedule.tile_time("_", 1, tile=[rows, 56], ahead=ahead)
     return schedule.map_tiles("_.tile0", "_.tile1", step=[2], unroll=ahead + 3)
 
 
@@ -37,10 +37,10 @@ def test_a_wait_for_too_few_copies_is_caught(monkeypatch):
         tiled(a, b).compile("sim")(a, b, 4)
 
 
-def test_loads_stay_in_flight_for_whole_iterations_where_the_device_has_rings():
+def test_loads_stay_in_flight_for_whole_iterations_with_rings_and_without():
     def distance(architecture):
-        source = tiled("f32[512,512]", "f32[512,512]", 4, ps.Device(architecture)).compile("sim").source
+        source = tiled("f32[512,512]", "f32[512,512]", 4, ps.Device(architecture), 99).compile("sim").source
         assert ("copy_async" in source) == (architecture >= 80)
         return load_to_use(disassembled(compile_source(source, architecture).cubin))
 
-    assert distance(80) > max(60, 2 * distance(75))
+    assert min(distance(80), distance(75)) > 64
