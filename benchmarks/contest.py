@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import polysched as ps
+from benchmarks.estimates import estimate_of
 from benchmarks.floors import Floor
 from benchmarks.gpu import Gpu
 
@@ -34,6 +35,7 @@ class Contender:
     fetch: Callable[[Any], Any]
     wait: Callable[[Any], object] = lambda _: None
     takes_own_turns: bool = False
+    estimate: Callable[[], Any] | None = None
 
 
 # Makes a contender, or gives None if its library is not installed or does not see the GPU.
@@ -68,4 +70,8 @@ def calling(gpu: Gpu, compiled: Any, inputs: Sequence[Any], outputs: Callable[..
     arguments = gpu.upload(inputs)
     is_module = isinstance(compiled, ps.Module)
     (compiled if is_module else compiled.module(*arguments)).resources()
-    return Contender(lambda: compiled(*arguments), lambda result: [x.get() for x in outputs(result, arguments)])
+    return Contender(
+        lambda: compiled(*arguments),
+        lambda result: [x.get() for x in outputs(result, arguments)],
+        estimate=None if is_module else lambda: estimate_of(compiled, arguments),
+    )

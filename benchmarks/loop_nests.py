@@ -58,7 +58,8 @@ def contest(problem: Problem, gpu: Gpu, small: bool) -> Contest:
                 raise WrongResult(who, problem.name)
 
     inputs = problem.inputs(sizes)
-    return Contest(problem.floor(sizes), check_arrays, {OURS: lambda: updating(gpu, _module(problem, inputs), inputs)})
+    ours = {OURS: lambda: updating(gpu, ps.jit(problem.function, target="cuda"), inputs)}
+    return Contest(problem.floor(sizes), check_arrays, ours)
 
 
 def check(problem: Problem, compiled: Any, precision: str = "f32", sizes: Sizes | None = None) -> None:

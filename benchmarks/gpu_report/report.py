@@ -13,7 +13,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from benchmarks import peers
+from benchmarks import estimates, peers
 from benchmarks.contest import OURS
 from benchmarks.gpu import Gpu
 from benchmarks.gpu_report.workloads import WORKLOADS
@@ -23,7 +23,7 @@ from polysched.runtime.cuda import devices, nvrtc
 ROOT = Path(__file__).parents[2]
 MEANINGLESS = "**These times are meaningless:** they are from a rehearsal, at small sizes or on the mock driver."
 
-# A row has a "floor" and its "times" by contender, in µs. Once it has ended it has an "outcome": "done", or why not.
+# A row has a "floor", our "estimate" and its "times" by contender, in µs. Once it has ended it has an "outcome": "done", or why not.
 Row = dict[str, Any]
 
 
@@ -60,9 +60,12 @@ class Report:
         libraries = ", ".join(f"{name} {about[name]}" for name in ("nvrtc", "pycuda", "torch", "jax") if name in about)
         lines = [MEANINGLESS, ""] if about["meaningless"] else []
         lines += [f"{about['card']}, driver {about['driver']}, commit {about['commit']}; {libraries}. In µs.", ""]
-        headings = ["Workload", "H100 floor", OURS, *peers.NAMES, "Best peer / ours", "Other schedules"]
+        headings = ["Workload", "Floor", "Estimate", OURS, *peers.NAMES, "Best peer / ours", "Other schedules"]
         table = [headings, ["---"] * len(headings), *(_cells(name, row) for name, row in self.rows.items())]
-        return "\n".join([*lines, *(f"| {' | '.join(cells)} |" for cells in table), ""])
+        lines += [f"| {' | '.join(cells)} |" for cells in table]
+        timed = [row for row in self.rows.values() if "estimate" in row and OURS in row["times"]]
+        agreement = estimates.agreement(estimates.beside(row["estimate"], row["times"][OURS]) for row in timed)
+        return "\n".join([*lines, "", agreement, ""])
 
 
 def _cells(name: str, row: Row) -> list[str]:
@@ -72,7 +75,7 @@ def _cells(name: str, row: Row) -> list[str]:
     remarks = [f"{other} {cell(time)}" for other, time in times.items() if other not in (OURS, *peers.NAMES)]
     if outcome != "done":
         remarks.append(f"**{outcome}**".replace("|", "\\|"))
-    numbers = [row.get("floor") or "", *(times.get(who, "") for who in (OURS, *peers.NAMES)), ratio]
+    numbers = [row.get("floor", ""), row.get("estimate", ""), *(times.get(who, "") for who in (OURS, *peers.NAMES)), ratio]
     return [name, *map(cell, numbers), ", ".join(remarks)]
 
 

@@ -12,14 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import peers, turns
-from benchmarks.contest import Check, Contender, Contest, WrongResult
+from benchmarks.contest import OURS, Check, Contender, Contest, WrongResult
 from benchmarks.gpu import Gpu, find_gpu
 from benchmarks.gpu_report.workloads import WORKLOADS
 
 
 def findings(contest: Contest, gpu: Gpu, known: Collection[str]) -> Iterator[dict[str, Any]]:
-    """The floor, and then each entrant's time that is not `known`. Only a failure of ours ends the row."""
-    yield {"floor": contest.floor and contest.floor.microseconds}
+    """The floor, our estimate, and each entrant's time that is not `known`. Only a failure of ours ends the row."""
+    if contest.floor:
+        yield {"floor": contest.floor.microseconds}
     for name, enter in contest.entrants.items():
         if name in known:
             continue
@@ -27,6 +28,9 @@ def findings(contest: Contest, gpu: Gpu, known: Collection[str]) -> Iterator[dic
         yield {"trying": name}
         try:
             contender = enter()
+            if contender and contender.estimate and name == OURS:
+                estimate = contender.estimate()
+                yield {"estimate": 1e6 * estimate.seconds} | ({} if contest.floor else {"floor": 1e6 * estimate.floor})
             time = _microseconds(name, contender, contest.check, gpu) if contender else "absent"
         except Exception as error:
             if name not in peers.NAMES:

@@ -14,12 +14,13 @@ from benchmarks.polybench import PROBLEMS
 # One workload for each strategy. The other workloads follow, suite by suite.
 FIRST = (
     "bias_gelu", "softmax", "sgemm", "linear_relu", "jacobi2d", "transpose_add", "column_sum", "harris",
-    "linear_relu_wgmma", "edit_distance", "atax", "floyd_by_slices", "convolution", "small_call",
+    "linear_relu_mma", "edit_distance", "atax", "floyd_by_slices", "convolution", "small_call",
+    "histogram", "ema", "viterbi", "lu_numpy", "nbody", "life",
 )  # fmt: skip
 
 # So few elements that the time is the host's.
 _SMALL_CALL = elementwise.Workload(elementwise.copy, ((np.float32, (1024,)),))
-_WGMMA = replace(contractions.WORKLOADS["linear_relu"], tensor_cores="wgmma")
+_MMA = replace(contractions.WORKLOADS["linear_relu"], tensor_cores="mma")
 
 _EVERY = {
     **{
@@ -28,7 +29,7 @@ _EVERY = {
         for name, workload in suite.WORKLOADS.items()
     },
     "small_call": partial(elementwise.contest, _SMALL_CALL),
-    "linear_relu_wgmma": partial(contractions.contest, _WGMMA),
+    "linear_relu_mma": partial(contractions.contest, _MMA),
     **{f"polybench.{name}": partial(loop_nests.contest, problem) for name, problem in PROBLEMS.items()},
 }
 

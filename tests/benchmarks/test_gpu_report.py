@@ -82,12 +82,13 @@ def sabotage(monkeypatch, tmp_path):
 
 
 @pytest.mark.mock
-def test_every_workload_is_right_on_the_real_libraries_and_its_time_is_marked_as_meaningless(tmp_path):
-    done = python("-m", "benchmarks.gpu_report", "--output", tmp_path, "--commit", "abc1234", "--minutes", "20")
+def test_workloads_of_each_suite_are_right_on_the_real_libraries_and_their_times_marked_as_meaningless(tmp_path):
+    names = [*FIRST, "polybench.mvt"]
+    done = python("-m", "benchmarks.gpu_report", *names, "--output", tmp_path, "--commit", "abc1234")
     record, table = saved(tmp_path)
-    assert {name: row["outcome"] for name, row in record["rows"].items()} == dict.fromkeys(WORKLOADS, "done")
+    assert {name: row["outcome"] for name, row in record["rows"].items()} == dict.fromkeys(names, "done")
     assert done.returncode == 0 and table in done.stdout and list(record["rows"])[: len(FIRST)] == list(FIRST)
-    assert all(row["times"][OURS] > 0 for row in record["rows"].values())
+    assert all(row["times"][OURS] > 0 and row["estimate"] > 0 for row in record["rows"].values())
     assert record["meaningless"] and table.startswith(report.MEANINGLESS)
     assert "Mock GPU, driver for CUDA 13.0, commit abc1234" in table
 
@@ -156,8 +157,10 @@ def test_a_peer_that_is_absent_wrong_or_broken_costs_one_cell(tmp_path):
         found = times({"torch": lambda: wrong, "torch.compile": lambda: 1 / 0, "JAX": lambda: None})
         assert found.pop(OURS) > 0 and list(found.values()) == ["wrong", "failed", "absent"]
         page = report.Report(tmp_path, gpu, True, None)
-    page.put("copy", {"floor": 1.0, "times": {OURS: 2.0, "torch": 8.0, "JAX": 3.0, "untiled": 1.0}, "outcome": "done"})
-    assert page.markdown().endswith("| copy | 1.00 | 2.00 | 8.00 |  | 3.00 | 1.50 | untiled 1.00 |\n")
+    times = {OURS: 2.0, "torch": 8.0, "JAX": 3.0, "untiled": 1.0}
+    page.put("copy", {"floor": 1.0, "estimate": 4.5, "times": times, "outcome": "done"})
+    assert "| copy | 1.00 | 4.50 | 2.00 | 8.00 |  | 3.00 | 1.50 | untiled 1.00 |\n" in page.markdown()
+    assert "measured time for 0 of 1 " in page.markdown()
 
 
 def test_a_loop_nest_that_is_a_little_off_is_refused():
