@@ -12,6 +12,7 @@ from benchmarks import cliff_peers
 from benchmarks import cliff_programs as programs
 from benchmarks.contest import OURS, Contender, Contest, WrongResult, calling
 from benchmarks.counts import registers
+from benchmarks.estimates import estimate_of
 from benchmarks.gpu import Gpu
 from benchmarks.reporting import Row, print_table, timed
 from benchmarks.turns import turn_on_gpu
@@ -147,7 +148,7 @@ def counted(workload: Workload, small: bool) -> Row:
     workload.check_small("sim")
     inputs, jitted = workload.inputs(small), ps.jit(workload.function, target="cuda")
     seconds, module = timed(jitted.module, *inputs)
-    estimate = jitted.schedule(*inputs).estimate()
+    estimate = estimate_of(jitted, inputs)
     return {
         "Workload": workload.name,
         "Launches": estimate.launches,

@@ -1,9 +1,8 @@
 """The estimate of a call, set beside its measured time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import polysched as ps
 from benchmarks.reporting import Row
 from polysched.runtime.binding import bind
 
@@ -11,12 +10,11 @@ RATIO = "Estimate / measured"
 WITHIN = 2
 
 
-def estimated_seconds(function: Callable[..., Any], arguments: Sequence[Any], target: str, **options: Any) -> float:
-    """For the schedule that `jit` takes, with these `options`, at its first call with the `arguments`."""
-    schedule = ps.jit(function, target=target, **options).schedule(*arguments)
-    executable = schedule.compile(target).executable
-    sizes = bind(executable, arguments).sizes
-    return schedule.estimate({name: sizes[name] for name in executable.sizes.symbols}, target=target).seconds
+def estimate_of(jitted: Any, arguments: Sequence[Any]) -> Any:
+    """For the schedule that a call with the `arguments` takes."""
+    module = jitted.module(*arguments)
+    sizes, symbols = bind(module.executable, arguments).sizes, module.executable.sizes.symbols
+    return jitted.schedule(*arguments).estimate({name: sizes[name] for name in symbols}, target=module.target)
 
 
 def beside(estimate: float, measured: float) -> Row:

@@ -13,7 +13,7 @@ import numpy as np
 import polysched as ps
 from benchmarks.cpu import by_numba
 from benchmarks.cpu.cases import Case
-from benchmarks.estimates import agreement, beside, estimated_seconds
+from benchmarks.estimates import agreement, beside, estimate_of
 from benchmarks.reporting import Row, timed
 
 LEAST_RUNS, LEAST_SECONDS = 3, 0.15
@@ -27,7 +27,7 @@ def raced(case: Case, small: bool) -> Row:
     return {
         "Case": case.name,
         "Host, ms": 1e3 * ours,
-        **beside(estimated_seconds(case.function, case.inputs(small), "cpu"), ours),
+        **beside(estimate_of(ps.jit(case.function, target="cpu"), case.inputs(small)).seconds, ours),
         "Over fastmath": ours / fastmath,
         "NumPy, ms": 1e3 * numpy,
         "Numba, ms": 1e3 * min(theirs),

@@ -23,7 +23,8 @@ from polysched.runtime.cuda import devices, nvrtc
 ROOT = Path(__file__).parents[2]
 MEANINGLESS = "**These times are meaningless:** they are from a rehearsal, at small sizes or on the mock driver."
 
-# A row has a "floor", our "estimate" and its "times" by contender, in µs. Once it has ended it has an "outcome": "done", or why not.
+# A row has a "floor", our "estimate" and its "times" by contender, in µs.
+# Once it has ended it has an "outcome": "done", or why not.
 Row = dict[str, Any]
 
 
@@ -75,7 +76,12 @@ def _cells(name: str, row: Row) -> list[str]:
     remarks = [f"{other} {cell(time)}" for other, time in times.items() if other not in (OURS, *peers.NAMES)]
     if outcome != "done":
         remarks.append(f"**{outcome}**".replace("|", "\\|"))
-    numbers = [row.get("floor", ""), row.get("estimate", ""), *(times.get(who, "") for who in (OURS, *peers.NAMES)), ratio]
+    numbers = [
+        row.get("floor", ""),
+        row.get("estimate", ""),
+        *(times.get(who, "") for who in (OURS, *peers.NAMES)),
+        ratio,
+    ]
     return [name, *map(cell, numbers), ", ".join(remarks)]
 
 
