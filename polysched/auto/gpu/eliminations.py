@@ -2,7 +2,7 @@
 
 Each tile of pivots takes three kinds of launch. One block works through the diagonal block, with a thread for each
 element and barriers between the statements. In the panels a thread takes a whole row or column, and waits for no other.
-Both work in shared memory. The trailing update holds nearly all the arithmetic, and `products.py` maps it.
+Both work in shared memory. The trailing update holds nearly all the arithmetic, and `products.py` maps it later.
 """
 
 from collections.abc import Iterator
@@ -73,8 +73,9 @@ def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
     around = plan.state.places_under(loop)[0].loops_above(loop)
     if not found or _pivots(plan, found) <= side or any(is_parallel(plan.state, outer) for outer in around):
         return
-    # A single right side makes no contraction, and `block_loops.py` solves for it in one launch.
-    if any(len(member.axes) == 2 for member in found.members) or plan.choose(f"{loop.name}.tiled", False, True):
+    # A single right side makes no contraction, and `block_loops.py` solves for it in one launch, unless the host loops.
+    is_on_host = any("block.x" in outer.contents.bindings for outer in around)
+    if any(len(member.axes) == 2 for member in found.members) or plan.choose(f"{loop.name}.tiled", is_on_host, True):
         size = plan.choose(f"{loop.name}.pivots", side, side // 2)
         yield Candidate(otherwise, _tile, loop.name, found, size)
 
@@ -106,7 +107,7 @@ def _tile(plan: Plan, loop: str, found: Elimination, size: int) -> None:
         _map_panels(plan, top, batch)
     for top in made["trailing"]:
         for nest in list(nests_under(plan.state, plan.state.loop(top), tuple(made["tile"]))):
-            if not plan.take_first(products.map_contraction(plan, nest)):
+            if not products.worthwhile(plan, nest):  # A contraction is mapped later, with all the others.
                 map_tiled(plan, nest)
 
 
