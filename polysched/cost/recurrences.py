@@ -93,6 +93,6 @@ def _tile(device: Device, work: Recurrences, columns: int) -> tuple[int, int]:
         # The tiles are about equal.
         tiles = ceil_div(work.length, chunks * longest)
         size = ceil_div(work.length, chunks * tiles) | 1
-        if size >= warp // 2 - 1 or (columns > 1 and chunks <= 4):
+        if size >= min(warp // 2, THREAD_BYTES // work.itemsize) - 1 or (columns > 1 and chunks <= 4):
             break
     return size, chunks

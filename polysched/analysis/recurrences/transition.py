@@ -129,6 +129,12 @@ class Recurrence:
         """All that an iteration computes."""
         return postorder([*(variable.next for variable in self.variables), *(store.value for store in self.stores)])
 
+    @property
+    def moving(self) -> list[Element]:
+        """The elements that are others in each iteration, the written ones first."""
+        elements = [*(store.target for store in self.stores), *(x for x in self.nodes if isinstance(x, Element))]
+        return [x for x in elements if not x.children and any(TIME in at.variables for at in x.indices)]
+
     def sources(self, variable: Variable) -> list[Variable]:
         """The variables whose values reach one, in any number of iterations. It is among them if it feeds back."""
         found, reads = set[Expression](), [variable]

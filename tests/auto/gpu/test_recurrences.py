@@ -3,6 +3,9 @@
 import numpy as np
 
 import polysched as ps
+from polysched.analysis.recurrences.transition import recurrence_in
+from polysched.auto.gpu.recurrence_nests import as_one_recurrence
+from polysched.auto.plan import Plan
 
 
 def average(x, alpha):
@@ -51,3 +54,14 @@ def test_without_reassociation_the_loop_stays():
 def test_a_running_sum_is_left_to_the_scan_that_keeps_it_from_falling():
     schedule = ps.trace(np.cumsum, "f32[1024]").auto(device=ps.Device())
     assert schedule.steps[0].name == "carry"
+
+
+def test_interleaved_recurrences_are_columns():
+    def echo(x, y):
+        for t in range(40, len(x)):
+            y[t] = x[t] + y[t - 20] / 2 - y[t - 40] / 4
+
+    schedule = ps.trace(echo, "f32[8000]", "f32[8000]").schedule(device=ps.Device())
+    plan = Plan(schedule._state, {})
+    loop = as_one_recurrence(plan, plan.state.loop("t"))
+    assert len(recurrence_in(plan.state, loop).variables) == 2 and plan.iterations(["t.point"]) == 20
