@@ -213,7 +213,8 @@ class _FoldMatcher:
         operator = Operator(name, node.dtype)
         if name not in _ASSOCIATIVE or found[0] not in (None, operator) or term.dtype != node.dtype:
             return None
-        if is_complex(node.dtype) and name != "add":  # No accumulator keeps a complex product in range.
+        # No accumulator keeps a complex product in range.
+        if is_complex(node.dtype) and name not in ("add", "maximum", "minimum"):
             return None
         if node.dtype != self.target.dtype and name not in _ROUNDING:
             return None

@@ -210,7 +210,9 @@ def commuting_operator(state: State, node: Node, array: str) -> str:
         reason, detail = "they are not updates by one associative operator", "Take `elect` first."
     elif update.operator.sums and not (state.fastmath and state.reassociate and dtype in (FLOAT32, FLOAT64)):
         reason, detail = "a sum of floats would round differently on each run", "Take `fixed_point` first."
-    elif (update.operator.rounds and not update.operator.sums) or (dtype == BOOL and "xor" in update.operator.name):
+    elif (not update.operator.sums and (update.operator.rounds or dtype.kind == "c")) or (
+        dtype == BOOL and "xor" in update.operator.name
+    ):
         reason, detail = f"no atomic instruction folds {NAMES[dtype]} by {update.operator.name}", ""
     else:
         return update.operator.name
