@@ -30,16 +30,20 @@ def deep_loops(plan: Plan) -> Iterator[Loop]:
     while loop := next((x for x in plan.state.loops.values() if x.name not in seen), None):
         seen.add(loop.name)
         places = plan.state.places_under(loop)
-        is_deep = any(len(place.loops) - place.loops.index(loop) > 1 for place in places)
-        if is_deep and all(inner.is_serial for place in places for inner in place.loops):
+        if _depth(plan, loop) > 1 and all(inner.is_serial for place in places for inner in place.loops):
             yield loop
+
+
+def _depth(plan: Plan, top: Loop) -> int:
+    """The most loops around a statement, from `top` inwards."""
+    return max(len(place.loops) - place.loops.index(top) for place in plan.state.places_under(top))
 
 
 def tile_with_old_pivots(plan: Plan, loop: Loop) -> Candidates:
     """Where an update includes its pivot, NumPy stores all of its results first. A copy of the pivot does as well."""
     state, copies = plan.state, list[tuple[str, str, str]]()
     places = state.places_under(loop)
-    if len(places) > MOST_STATEMENTS or not any(len(place.loops) - place.loops.index(loop) > 2 for place in places):
+    if len(places) > MOST_STATEMENTS or _depth(plan, loop) < 3:
         return
     for place in places:
         stored = state.arrays[state.statements[place.leaf.statement].accesses[-1].array]
@@ -64,8 +68,9 @@ def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
     try:
         found = elimination(plan.state, loop)
     except IllegalSchedule as error:
-        inner = (x for x in loops(loop.child) if len(x.contents.loops) > 2)
-        if not any(recognised(elimination, plan.state, x) for x in inner):  # Else this one only repeats that one.
+        # Nothing is given up if there could be no contraction, or if this loop only repeats one that can be tiled.
+        inner = (x for x in loops(loop.child) if _depth(plan, x) > 2)
+        if _depth(plan, loop) > 2 and not any(recognised(elimination, plan.state, x) for x in inner):
             plan.note(f"{otherwise}: tile_pivots {error.reason}.")
         return
     device = plan.state.device
