@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from polysched.analysis.folds import update_of
-from polysched.cost.operations import instructions_of, is_double, operations
+from polysched.cost.operations import SLOW, calls_library, instructions_of, is_double, operations
 from polysched.cost.sampling import assumed_trips, counters_of, evaluate, spread
 from polysched.model.affine import from_set
 from polysched.model.dtypes import HALVES
@@ -128,9 +128,15 @@ def _add_arithmetic(
             own = frozenset(statement.iterators)
         moving[node] = own.union(*(moving[child] for child in node.children))
         if isinstance(node, Apply) and node.operation not in ("cast", "where") and node is not fused:
-            count = instructions_of(node) * min(prod(extents.get(name, 1) for name in moving[node]), instances)
+            count = _fewest_instructions(node) * min(prod(extents.get(name, 1) for name in moving[node]), instances)
             work.instructions += count
             work.doubles += count * is_double(node)
+
+
+def _fewest_instructions(node: Apply) -> float:
+    """A routine may have a shorter way for the operands at hand, and a division has one on the host."""
+    usual = instructions_of(node)
+    return usual if usual < SLOW else usual / 2 if calls_library(node) else usual / 3
 
 
 def _are_halves(term: Expression) -> bool:

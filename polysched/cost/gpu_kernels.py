@@ -237,7 +237,7 @@ class _Counter:
             if self.is_cached or size <= gpu_time.cached_bytes(self.device)
             else gpu_time.MEMORY_CYCLES
         )
-        return gpu_time.NEAR_CYCLES + new * far
+        return gpu_time.NEAR_CYCLES + moved.stalls * (new / moved.new if moved.new else 0) * far
 
     def add_memory(self) -> None:
         """A launch fetches each element once, and the second cache serves it again. Gathers find only a part there."""

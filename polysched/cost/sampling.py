@@ -29,6 +29,8 @@ from polysched.model.index import Index, Operator, index
 from polysched.model.statements import Assign, Body, Instruction, Leave
 
 SAMPLES, _STRETCHES = 256, 8
+# So many iterations of an innermost loop show which addresses it comes back to.
+_MOST_TURNS = 64
 # An integer, or an array of them with a row for each warp and, if they differ, a column for each lane.
 Numbers = Any
 
@@ -96,12 +98,12 @@ def spread(count: Numbers, dimension: int) -> Numbers:
 class Warp:
     """The lanes of one warp that come to a statement, at the `values` of its variables.
 
-    `later` has the values in the next of the `trips` iterations of the innermost loop.
+    `in_turn` has the values in the first of the `trips` iterations of the innermost loop, with a row for each.
     """
 
     lanes: Numbers
     values: Mapping[str, Numbers]
-    later: Mapping[str, Numbers]
+    in_turn: Mapping[str, Numbers]
     trips: float
 
 
@@ -147,12 +149,13 @@ class Sample:
         for name, value in self.values.items():
             is_shared = not isinstance(value, np.ndarray) or not value.ndim
             values[name] = value if is_shared else int(value[row, 0]) if value.shape[1] == 1 else value[row, lanes]
-        later = dict(values)
+        in_turn = dict(values)
         if self.loop:
-            later[self.loop.variable] = values[self.loop.variable] + self.loop.step
+            turns = np.arange(min(max(round(self.trips), 1), _MOST_TURNS))[:, None]
+            in_turn[self.loop.variable] = evaluate(self.loop.first, values) + self.loop.step * turns
             for definition in self.definitions:
-                later[definition.variable] = evaluate(definition.value, later)
-        return Warp(lanes, values, later, self.trips)
+                in_turn[definition.variable] = evaluate(definition.value, in_turn)
+        return Warp(lanes, values, in_turn, self.trips)
 
 
 @dataclass(frozen=True)

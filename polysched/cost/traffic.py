@@ -1,4 +1,4 @@
-"""What a statement moves, from the addresses that one warp touches in two iterations in a row.
+"""What a statement moves, from the addresses that one warp touches in some iterations in a row.
 
 Memory is fetched in sectors. Lanes that touch the same one share it, and so do iterations and neighbouring accesses:
 
@@ -30,8 +30,9 @@ _OWN_REGISTERS = 257
 class Transfer:
     """One access, of `width` bytes a thread, which so many `threads` and `warps` make in all.
 
-    A warp's request touches so many `sectors`, of which the share `new` is not in the first cache. An access whose
-    address comes from data is `gathered`, and nothing waits for an `asynchronous` one.
+    A warp's request touches so many `sectors`, of which the share `new` is not in the first cache. The share
+    `stalls` of the requests have such a sector. An access whose address comes from data is `gathered`, and nothing
+    waits for an `asynchronous` one.
     """
 
     array: Array
@@ -41,6 +42,7 @@ class Transfer:
     warps: float
     sectors: float = 0
     new: float = 0
+    stalls: float = 0
     stride: int = 0
     gathered: bool = False
     asynchronous: bool = False
@@ -75,16 +77,20 @@ class Traffic:
     def _in_sectors(self, moved: Transfer, element: Element, sample: Sample, earlier: set[int]) -> Transfer:
         """`earlier` has the sectors that the statement has touched so far, and gets these."""
         warp, itemsize, (address,) = sample.one_warp, moved.array.dtype.itemsize, element.subscripts
-        now, later = (np.atleast_1d(self._value(address, values, warp)) for values in (warp.values, warp.later))
-        stride = abs(int(later[0] - now[0]))
+        now = np.atleast_1d(self._value(address, warp.values, warp))
         touched = set((now * itemsize // self._sector_bytes).tolist())
         unseen = len(touched - earlier) / len(touched)
         earlier |= touched
-        # The next iteration finds again what lies in the same sector, or in the same run of sectors.
-        run_bytes = self._sector_bytes * len(touched) / sum(sector - 1 not in touched for sector in touched)
-        fresh = min(max(stride * itemsize / run_bytes, 1 / max(warp.trips, 1)), 1)
+        in_turn = np.atleast_2d(self._value(address, warp.in_turn, warp))
+        if len(in_turn) == 1:  # It stays where it is.
+            stride, fresh = 0, 1 / max(warp.trips, 1)
+            stalls = fresh
+        else:
+            _, firsts = np.unique(in_turn * itemsize // self._sector_bytes, return_index=True)
+            stride, fresh = abs(int(in_turn[1, 0] - in_turn[0, 0])), min(len(firsts) / (len(in_turn) * len(touched)), 1)
+            stalls = len(set((firsts // in_turn.shape[1]).tolist())) / len(in_turn)
         counted = replace(moved, threads=sample.threads, warps=sample.warps, gathered=bool(element.children))
-        return replace(counted, sectors=len(touched), new=unseen * fresh, stride=stride)
+        return replace(counted, sectors=len(touched), new=unseen * fresh, stalls=stalls * (unseen > 0), stride=stride)
 
     def _note_registers(self, visit: Visit) -> None:
         node = visit.node
