@@ -104,7 +104,9 @@ def bin_shape(
         return None
     resident = min(device.resident_threads // threads, device.resident_shared_bytes // device.shared_bytes)
     chunks = max(device.multiprocessors * max(resident, 1) // batches, 1)
-    chunk = round_up(ceil_div(terms, chunks), tile)
+    # Many bins call for longer chunks, as long as each multiprocessor still gets one.
+    longest = terms * batches // device.multiprocessors
+    chunk = round_up(max(ceil_div(terms, chunks), min(2 * _TERMS_A_BIN * bins, longest, terms)), tile)
     if min(chunk, terms) < _TERMS_A_BIN * bins:
         return None
     copies = min(device.warp_size, device.shared_bytes // (bins * bin_bytes), chunk // (_TERMS_A_COPY * bins))

@@ -22,6 +22,7 @@ from polysched.cost.gpu_time import SECTOR_BYTES
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power, round_up
 from polysched.cost.scatters import bin_shape
 from polysched.lower.gpu.atomics import bin_type
+from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.atomics import Seldom
 from polysched.model.index import Index
 from polysched.model.state import State
@@ -81,14 +82,16 @@ def _map_with_bins(plan: Plan, nest: list[Loop], depth: int, arrays: list[str]) 
     """Give the loops before `depth` to blocks, and the others in chunks. False, with no step, if bins do not pay."""
     state, batch, inner = plan.state, nest[:depth], nest[depth:]
     itemsizes = _bin_sizes(state, nest[0], arrays)
-    bins = {array: _bins(plan, inner[0], array, inner) for array in itemsizes}
-    bins = {array: count for array, count in bins.items() if count * itemsizes[array] <= state.device.shared_bytes}
+    bins, room = {}, state.device.shared_bytes
+    for array, itemsize in itemsizes.items():
+        if (count := _bins(plan, inner[0], array, inner)) * itemsize <= room:
+            bins[array], room = count, room - round_up(count * itemsize, VECTOR_BYTES)
     if not bins or not _is_rectangle(state, inner):
         return False
     threads = min(THREADS_WITH_BINS, state.device.threads_per_block)
     step = full_width(state, inner[-1])[0]
     most, terms = max(bins.values()), plan.iterations(loop.name for loop in inner)
-    bin_bytes = ceil_div(sum(round_up(bins[array] * itemsizes[array], 16) for array in bins), most)
+    bin_bytes = ceil_div(sum(round_up(bins[array] * itemsizes[array], VECTOR_BYTES) for array in bins), most)
     while step > 1 and terms < threads * step:
         step //= 2
     batches = prod(map(plan.length, batch))

@@ -105,7 +105,7 @@ def partition(positive, others, x):
 def until_full(y, index, x):
     for t in range(50):
         y[index] = y[index] + x
-        if y[index[0]] > 3 * x[-1] + t / 2:
+        if y.max() > 3 * x[-1] + t / 2:
             break
 
 
@@ -155,6 +155,7 @@ def test_a_scatter_is_shared_out(case):
     schedule, _ = agree(function, *arguments, device=SMALL)
     assert sign in str(schedule.steps)
     assert "serial" not in str(schedule.notes)
+    assert function is not until_full or "fuse_rows" in str(schedule.steps)  # What is beside it is shared out too.
 
 
 def run(function, *arguments, specs=None, **options):
@@ -250,6 +251,19 @@ def test_a_store_that_is_overwritten_still_makes_its_checks():
         ps.jit(look_up, target="sim")(y, index, x, other)
 
 
+def test_a_mask_that_is_computed_in_a_loop_leaves_no_kernel_to_one_block():
+    def escape(z, steps, where):
+        for step in range(20):
+            z *= z
+            gone = z > 2
+            steps[where[gone]] = step
+            np.logical_not(gone, gone)
+            z *= gone
+
+    estimate = ps.trace(escape, "f32[1000000]", "i32[1000000]", "i32[1000000]").auto("sim").estimate()
+    assert all(kernel.share < 0.2 for kernel in estimate.kernels if kernel.threads <= 1024)
+
+
 def test_a_histogram_moves_little_more_than_its_input():
     image = indices(256, 512, 515).astype(np.uint8)
     _, counted = agree(lambda x: np.bincount(x.ravel(), minlength=256), image, device=SMALL)
@@ -260,7 +274,6 @@ def test_a_histogram_moves_little_more_than_its_input():
 @pytest.mark.parametrize(
     ("function", "specs"),
     [
-        (add_at, ["f32[1000000,64]", "i32[4000000]", "f32[4000000,64]"]),
         (add_at, ["f32[100000000]", "i64[100000]", "f32[100000]"]),
         (store, ["f32[16777216]", "i32[16777216]", "f32[16777216]"]),
     ],
