@@ -264,6 +264,8 @@ class Grouper:
                 return "the reduction takes many blocks, and they cannot wait for one another"
             if work.scans and sum(bool(member.nest.accumulations) for member in group.members) > 1:
                 return "a scan over many blocks takes several kernels"
+            if _feeds_a_scan(group):
+                return "a scan over many blocks needs all of its terms beforehand"
         return ""
 
     def _count(self, spans: Sequence[Span], unknown: int = LARGE) -> int:
@@ -282,6 +284,17 @@ def _in_one_row(first: LoopAccess, second: LoopAccess, rows: set[str]) -> bool:
     mine, theirs = ([s if s is None or s.variables & rows else ZERO for s in use.subscripts] for use in (first, second))
     alone = {subscript.terms[0][0] for subscript in mine if subscript and len(subscript.terms) == 1}
     return mine == theirs and alone >= rows
+
+
+def _feeds_a_scan(group: Group) -> bool:
+    """Whether a nest writes, column by column, what a later one scans."""
+    written = set[str]()
+    for member in group.members:
+        uses = [use for place, own in member.uses.items() if len(member.loops[place]) > member.rows for use in own]
+        if member.nest.is_scan and any(use.array in written and not use.writes for use in uses):
+            return True
+        written.update(use.array for use in uses if use.writes)
+    return False
 
 
 def _phases(group: Group) -> int:

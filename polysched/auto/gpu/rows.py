@@ -10,7 +10,7 @@ from polysched.auto.gpu.row_nests import row_nest_at
 from polysched.auto.nests import thread_loops
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, parts_of, statement_names
+from polysched.model.tree import BLOCKS, Loop, Node, parts_of, statement_names
 from polysched.passes.rewrites.shared.producers import operations
 from polysched.process.imports import lazy_imports
 
@@ -63,8 +63,14 @@ def _groups(plan: Plan, node: Node, done: set[str]) -> Iterator[Group]:
             nests[part] = nest
     yield from Grouper(plan, parts, nests).groups()
     for part in (part for part in reducing if part not in nests):
-        if isinstance(part, Loop) and part.contents.bindings == {None} and not thread_loops(state, part):
+        if isinstance(part, Loop) and _launches_kernels(state, part):
             yield from _groups(plan, part.child, done)
+
+
+def _launches_kernels(state: State, loop: Loop) -> bool:
+    if loop.contents.bindings == {None}:
+        return not thread_loops(state, loop)
+    return loop.is_serial and not loop.contents.bindings.isdisjoint(BLOCKS)
 
 
 def _has_update(state: State, names: Iterable[str]) -> bool:
