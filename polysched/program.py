@@ -110,13 +110,19 @@ class Program:
         if tensor_cores is not None:
             device = replace(self._for(target, device).device, tensor_cores=tensor_cores)
         schedule = self._auto(target, device, checked_numerics(reassociate, fastmath), {})
-        schedule._is_for_host = target == "cpu"
         if target == "auto" and device is None:
             schedule._for_host = partial(self.auto, "cpu", reassociate=reassociate, fastmath=fastmath)
         return schedule
 
     @locked
     def _auto(self, target: str, device: Device | None, numerics: Numerics, examples: Mapping[str, int]) -> Schedule:
+        schedule = self._chosen_or_cached(target, device, numerics, examples)
+        schedule._is_for_host = target == "cpu"
+        return schedule
+
+    def _chosen_or_cached(
+        self, target: str, device: Device | None, numerics: Numerics, examples: Mapping[str, int]
+    ) -> Schedule:
         if os.environ.get("POLYSCHED_CACHE_SCHEDULES") == "0":
             return self._planned(self._plan(target, device, numerics, examples, {}))
         on_host = target == "cpu"
@@ -155,7 +161,9 @@ class Program:
         return Schedule(self._state, plan.state, plan.steps, (*self._notes, *plan.notes), plan.reasons)
 
     def _recorded(self, record: Record) -> Schedule:
-        return replayed(self._state, record.steps, (*self._notes, *record.notes), record.reasons)
+        schedule = replayed(self._state, record.steps, (*self._notes, *record.notes), record.reasons)
+        schedule._is_for_host = record.target == "cpu"
+        return schedule
 
     def replay(self, steps: str | bytes | Steps) -> Schedule:
         """The schedule that `steps`, or the text of `steps.to_json()`, lead to. Each is verified again."""

@@ -6,6 +6,7 @@ from polysched.codegen.executable import Executable
 from polysched.cost import gpu_time
 from polysched.cost.estimate import Figures, KernelEstimate, figures
 from polysched.cost.wording import amount, rounded
+from polysched.cost.workload import UNBOUNDED_TRIPS
 from polysched.model.device import Device
 from polysched.model.state import State
 
@@ -21,7 +22,9 @@ def shortfall(source: State, executable: Executable, examples: Mapping[str, int]
     found = figures(source, executable, examples)
     if found.seconds <= FAR_OVER * found.floor:
         return None
-    return f"The estimate is {rounded(found.seconds / found.floor)} times the floor: {_cause(found)}."
+    assumed = ", if no loop ends early" if executable.waits_for_data else ""
+    assumed += f" and those with no bound run {UNBOUNDED_TRIPS} times" if executable.sizes.unbounded else ""
+    return f"The estimate is {rounded(found.seconds / found.floor)} times the floor{assumed}: {_cause(found)}."
 
 
 def _cause(found: Figures) -> str:

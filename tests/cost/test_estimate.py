@@ -104,6 +104,7 @@ def test_the_host_has_its_own_estimate():
     small, large = schedule.estimate(M=1000), pickle.loads(pickle.dumps(schedule)).estimate({"M": 4000})
     assert "host" in repr(large) and 3 < large.seconds / small.seconds < 16 and small.seconds >= small.floor
     assert program.auto().estimate(M=1000, target="cpu").seconds == small.seconds
+    assert "host" in repr(ps.jit(gather, target="cpu").schedule(numbers(9), np.zeros(9, np.int32)).estimate())
     assert "sm_80" in repr(schedule.estimate(M=1000, target="sim"))
 
 
