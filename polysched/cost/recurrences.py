@@ -62,7 +62,7 @@ def repays_chunks(device: Device, length: int, count: int, repeats: int) -> bool
 
 def repays_compiling(device: Device, count: int, statements: int) -> bool:
     """Whether a program of so many `statements` has time for more, where `count` threads would be at work anyway."""
-    return statements <= MOST_STATEMENTS or 4 * count < device.warp_size * device.multiprocessors
+    return statements <= MOST_STATEMENTS or count < BUSY_BLOCKS * device.multiprocessors
 
 
 def cut_for(device: Device, work: Recurrences) -> Cut:

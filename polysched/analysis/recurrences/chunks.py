@@ -6,7 +6,7 @@ A `Row` is a statement under some `Axis` values. The step turns a list of rows i
 tree with one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -61,7 +61,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Numbers:
-    """`size` numbers in an array, along its last axis if they are several. `element` is the one at `ENTRY`."""
+    """`size` numbers in an array, along an axis of their own if they are several. `element` is the one at `ENTRY`."""
 
     element: Element
     size: int
@@ -70,8 +70,9 @@ class Numbers:
     def entries(self) -> list[Element]:
         return [substitute(self.element, {str(ENTRY): index(n)}) for n in range(self.size)]
 
-    def at_tile(self, tile: Index) -> "Numbers":
-        return Numbers(substitute(self.element, {str(TILE): tile}), self.size)
+    def at(self, values: Mapping[Index, Index]) -> "Numbers":
+        """With `values` for some of the counters."""
+        return Numbers(substitute(self.element, {str(name): value for name, value in values.items()}), self.size)
 
     def assigned(self, purpose: str, axes: Axes, values: Sequence[Expression], nest: int) -> Row:
         """One statement for all entries, so that many take little longer to compile than one."""

@@ -21,7 +21,7 @@ from polysched.analysis.folds import converted
 from polysched.analysis.recurrences.chunks import CHUNK, TERM, TILE, Axes, Axis, Chunks, Numbers, Row, entry_axis, once
 from polysched.analysis.recurrences.entries import by_entry, formula_for
 from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, depending_on_any, guarded
-from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, INT64, PARTS, is_complex, is_inexact, part_type
+from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, INT64, PARTS, is_complex, is_inexact, part_type
 from polysched.model.expressions import (
     Apply,
     Element,
@@ -38,6 +38,8 @@ from polysched.model.statements import Assign
 
 # By the symbol of each variable.
 Starts = Mapping[Expression, Expression]
+# An `or` of bools would load each one only after the last has been tested.
+_FLAG = BY_NAME["u8"]
 
 
 def checked_rows(chunks: Chunks, by_tile: Starts, by_chunk: Starts, kept: Sequence[str]) -> list[Row]:
@@ -61,7 +63,7 @@ class _Checked:
         for variable in self.recurrence.variables:
             self.groups.setdefault(variable.initial.array, []).append(variable)
         self.kept = {old: replace(old, array=name) for old, name in zip(self.recurrence.overwritten, kept, strict=True)}
-        self.missed = chunks.temporary("missed", BOOL, [chunks.tile_axis(0)])
+        self.missed = chunks.temporary("missed", _FLAG, [chunks.tile_axis(0)])
         stored = [name for name, group in self.groups.items() if any(one.is_stored for one in group)]
         self.last = self._numbers("last", (), stored)
 
@@ -74,7 +76,7 @@ class _Checked:
         scales = {one: _scale(self.recurrence, one) for one in self.recurrence.variables if is_inexact(one.value.dtype)}
         peaks = self._peaks(each, scales.values())
 
-        self.rows.append(Row("clear", each[:1], Assign(self.missed, constant(False, BOOL))))
+        self.rows.append(Row("clear", each[:1], Assign(self.missed, constant(0, _FLAG))))
         for name, group in self.groups.items():
             self._assign("start", each, held[name], [self._start(one) for one in group])
         for numbers in peaks:
@@ -97,23 +99,24 @@ class _Checked:
         for name, group in self.groups.items():
             peak = by_entry([peak_of[scales[one]] for one in group]) if group[0] in scales else None
             holds = _agree(held[name].element, by_entry([self._next_start(one) for one in group]), peak)
-            is_missed = _joined("logical_or", [self.missed, Apply(BOOL, "logical_not", (holds,))])
+            is_missed = _joined("bitwise_or", [self.missed, converted(Apply(BOOL, "logical_not", (holds,)), _FLAG)])
             axes = (*each, *entry_axis(len(group), len(self.rows)))
             self.rows.append(Row("check", axes, Assign(self.missed, is_missed), has_next))
 
     def run_again(self) -> None:
         """The serial loop. It ends at once, by its exit, where no tile has missed."""
         chunks, times, block = self.chunks, self.chunks.times, (once(0),)
-        missed, tiles = chunks.temporary("missed_any", BOOL, []), replace(chunks.tile_axis(0), role="check")
-        self.rows.append(Row("clear", block, Assign(missed, constant(False, BOOL))))
-        self.rows.append(Row("check", (*block, tiles), Assign(missed, _joined("logical_or", [missed, self.missed]))))
+        missed, tiles = chunks.temporary("missed_any", _FLAG, []), replace(chunks.tile_axis(0), role="check")
+        self.rows.append(Row("clear", block, Assign(missed, constant(0, _FLAG))))
+        self.rows.append(Row("check", (*block, tiles), Assign(missed, _joined("bitwise_or", [missed, self.missed]))))
 
+        has_missed = converted(missed, BOOL)
         held = self._numbers("again", block, self.groups)
         for name, group in self.groups.items():
             self._assign("start", block, held[name], [one.initial for one in group])
         time, done = times.lowest + TERM, TERM if times.step > 0 else times.length - 1 - TERM
         again = Axis("again", 0, TERM, times.length, times.contain(time), times.step)
-        count = where(missed, IndexValue(INT64, times.length), constant(0, INT64))
+        count = where(has_missed, IndexValue(INT64, times.length), constant(0, INT64))
         read = {old: substitute(copy, {TIME: time}) for old, copy in self.kept.items()}
         self._iterate((*block, again), held, read, time, Apply(BOOL, "less", (IndexValue(INT64, done), count)))
         for name, numbers in self.last.items():
@@ -122,12 +125,12 @@ class _Checked:
                 home := formula_for([x.home for x in group]), Element
             ):
                 self._assign(
-                    "store", block, Numbers(home, len(group)), [where(missed, held[name].element, numbers.element)]
+                    "store", block, Numbers(home, len(group)), [where(has_missed, held[name].element, numbers.element)]
                 )
                 continue
             for one, serial, last in zip(group, held[name].entries, numbers.entries, strict=True):
                 if one.is_stored:
-                    self.rows.append(Row("store", block, Assign(one.home, where(missed, serial, last))))
+                    self.rows.append(Row("store", block, Assign(one.home, where(has_missed, serial, last))))
 
     def _iterate(
         self,

@@ -46,6 +46,8 @@ class RecurrenceKernels:
             blocks, across = self._around(phase, self.depth), None
             if phase in self.made["tile"] and self.cut.columns > 1:
                 blocks[-1], across = self._split_columns(blocks[-1], phase)
+            if phase == self.made["tile"][-1] and recurrence.times.length.is_constant:
+                self.plan.take("reverse", phase, why="The tiles that were read last are still in the cache.")
             axes = self._threads(phase, across)
             block = merged(self.plan, [*blocks, phase], "One axis of blocks covers these.")
             why = "Chunks go to threads, and tiles of them to blocks."
@@ -138,6 +140,7 @@ class RecurrenceKernels:
         accesses = [access for loop in terms for access in accesses_under(state, loop)]
         operands = {x.array for x in accesses} - {x.array for x in accesses if x.element and x.element.children}
         operands -= self.spread
+        read = {access.array for access in accesses_under(state, top) if not access.writes}
         shared, ahead = [], []
         for name in dict.fromkeys(access.array for loop in chunks for access in accesses_under(state, loop)):
             if name not in self.old_arrays and _is_within(state, name, top):
@@ -146,6 +149,8 @@ class RecurrenceKernels:
                 shared += [name] * (name in self.old_arrays or not self.cut.in_turn)
             elif name not in self.old_arrays and name not in written_under(state, [top]):
                 ahead.append(name)
+            elif name not in self.old_arrays and name in read and not self.cut.in_turn:
+                shared.insert(0, name)
         why = "One coalesced copy serves all the chunks of a tile, and their summaries stay on chip."
         self.plan.stage(shared, "shared", at, why)
         self.plan.stage(ahead, "register", at, "These load while the tile does.")

@@ -10,12 +10,12 @@
 A chunk's summary is computed twice so that it need not leave its block. A single tile needs only the last phase.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count
 
 from polysched.analysis.folds import converted
-from polysched.analysis.recurrences.chunks import CHUNK, Axes, Axis, Chunks, Numbers, Row, once
+from polysched.analysis.recurrences.chunks import CHUNK, TILE, Axes, Axis, Chunks, Numbers, Row, entry_axis, once
 from polysched.analysis.recurrences.summaries import Layer, Prediction, Values
 from polysched.analysis.recurrences.transition import TIME
 from polysched.model.expressions import Expression, constant, loads_of, substitute, with_parts
@@ -49,27 +49,29 @@ class Predictor:
             self.by_chunk |= self._note_delayed((tile, chunks.chunk_axis(next(self.nests))), CHUNK)
 
     def _predict_tiles(self, layer: Layer) -> None:
-        chunks, name = self.chunks, _name(layer)
-        tile = chunks.tile_axis(next(self.nests))
-        of_chunks = self._sum_up_chunks(
-            tile, layer, self._predict_chunks(tile, self.layers[: self.layers.index(layer)])
-        )
-        of_tiles = self._fold((tile,), self._in_order(chunks.chunk_axis(0)), layer, of_chunks, f"{name}_tiles")
+        chunks, name, entries = self.chunks, _name(layer), len(layer.identity)
+        tile, block, own_tile = chunks.tile_axis(next(self.nests)), once(next(self.nests)), GROUP * self.group + MEMBER
+        groups = (chunks.tiles - 1) // self.group + 1
+        group = Axis("group", next(self.nests), GROUP, groups, chunks.has_tile(GROUP * self.group))
+        member = Axis("member", 0, MEMBER, index(self.group), chunks.has_tile(own_tile), chunks.times.step)
+
+        # Neighbouring groups go to neighbouring threads, so their summaries lie side by side.
+        axes = (member, *entry_axis(entries, 0), group)
+        of_members = Numbers(chunks.temporary(f"{name}_tiles", layer.dtype, axes), entries)
+        of_tiles = of_members.at({MEMBER: TILE % self.group, GROUP: TILE // self.group})
+        known = self._predict_chunks(tile, self.layers[: self.layers.index(layer)])
+        of_chunks = self._sum_up_chunks(tile, layer, known)
+        self._compose((tile,), self._in_order(chunks.chunk_axis(0)), layer, of_chunks.entries, of_tiles)
         if self.delayed and layer is self.layers[0]:
             self.by_tile |= self._note_delayed((tile,), index(chunks.ends(chunks.count)[0]))
 
-        block, step, own_tile = once(next(self.nests)), chunks.times.step, GROUP * self.group + MEMBER
-        groups = (chunks.tiles - 1) // self.group + 1
-        group = Axis("group", next(self.nests), GROUP, groups, chunks.has_tile(GROUP * self.group))
-        member = Axis("member", 0, MEMBER, index(self.group), chunks.has_tile(own_tile), step)
-        of_members = of_tiles.at_tile(own_tile)
-        of_groups = self._fold((block, group), member, layer, of_members, f"{name}_groups")
-
-        group_starts = self.chunks.numbers(f"{name}_group_starts", layer.dtype, (block, group), len(layer.variables))
+        of_groups = chunks.numbers(f"{name}_groups", layer.dtype, (group,), entries)
+        self._compose((block, group), member, layer, of_members.entries, of_groups)
+        group_starts = chunks.numbers(f"{name}_group_starts", layer.dtype, (group,), len(layer.variables))
         self._scan((block,), self._in_order(group), layer, of_groups, _initial(layer), group_starts)
-        starts = self.chunks.numbers(f"{name}_tile_starts", layer.dtype, (tile,), len(layer.variables))
+        starts = chunks.numbers(f"{name}_tile_starts", layer.dtype, (tile,), len(layer.variables))
         group = replace(group, nest=next(self.nests))
-        self._scan((block, group), member, layer, of_members, group_starts.entries, starts.at_tile(own_tile))
+        self._scan((block, group), member, layer, of_members, group_starts.entries, starts.at({TILE: own_tile}))
         self.tile_starts[layer] = starts.entries
         self.by_tile |= _as_variables(layer, starts.entries)
 
@@ -93,30 +95,25 @@ class Predictor:
         for one in earlier:
             self.rows.append(Row("start", each, Assign(held[one.value], known[one.value])))
 
-        def advance_earlier() -> None:
-            following = [chunks.temporary(f"{one.initial.array}_ahead_next", one.value.dtype, each) for one in earlier]
-            for one, element in zip(earlier, following, strict=True):
-                self.rows.append(Row("next", (*each, term), Assign(element, with_parts(one.next, held, now))))
-            for one, element in zip(earlier, following, strict=True):
-                self.rows.append(Row("advance", (*each, term), Assign(held[one.value], element)))
+        following = {one: chunks.temporary(f"{one.initial.array}_ahead_next", one.value.dtype, each) for one in earlier}
+        onward = [
+            Row("next", (*each, term), Assign(x, with_parts(one.next, held, now))) for one, x in following.items()
+        ]
+        onward += [Row("advance", (*each, term), Assign(held[one.value], x)) for one, x in following.items()]
 
-        step = [with_parts(entry, held, now) for entry in layer.step]
-        return self._compose(each, term, layer, step, f"{_name(layer)}_chunks", advance_earlier)
-
-    def _fold(self, around: Axes, along: Axis, layer: Layer, summaries: Numbers, name: str) -> Numbers:
-        return self._compose(around, along, layer, summaries.entries, name, lambda: None)
+        summaries = chunks.numbers(f"{_name(layer)}_chunks", layer.dtype, each, len(layer.step))
+        self._compose(each, term, layer, [with_parts(entry, held, now) for entry in layer.step], summaries, onward)
+        return summaries
 
     def _compose(
-        self, around: Axes, along: Axis, layer: Layer, step: Values, name: str, also: Callable[[], None]
-    ) -> Numbers:
-        """The summary of all the steps `along` an axis. What `also` adds comes last in each of them."""
+        self, around: Axes, along: Axis, layer: Layer, step: Values, result: Numbers, onward: Sequence[Row] = ()
+    ) -> None:
+        """Store in `result` the summary of all the steps `along` an axis. The `onward` rows come last in each."""
         total = self.chunks.numbers(f"{_name(layer)}_summary", layer.dtype, around, len(step))
         self._assign("start", around, total, layer.identity)
         self._advance((*around, along), total, layer.composed(total.entries, step))
-        also()
-        result = self.chunks.numbers(name, layer.dtype, around, len(step))
+        self.rows += onward
         self._assign("store", around, result, [total.element])
-        return result
 
     def _scan(
         self, around: Axes, along: Axis, layer: Layer, summaries: Numbers, first: Values, starts: Numbers
