@@ -117,7 +117,8 @@ def exit_of(state: State, loop: Loop) -> Exit | None:
         read = {state.arrays[load.array].storage for load in loads_of(test)}
         if any(_checks(bodies[place]) and place not in quiet[test] for place in busy):
             return False
-        return all(array not in read and _is_private(state, array, loop) for array in dict.fromkeys(busy.values()))
+        changed = (array for place, array in busy.items() if not _restores(state, loop, bodies[place], test))
+        return all(array not in read and _is_private(state, array, loop) for array in dict.fromkeys(changed))
 
     tests, own = list(filter(ends_loop, idle)), spans.outer_names([loop])[0]
     flags = [test for test in tests if isinstance(test, Element) and state.arrays[test.array].storage in written]
@@ -191,6 +192,37 @@ def _keeps_target(body: Assign, truths: Mapping[Expression, Expression]) -> bool
     while isinstance(term, Apply) and term.operation == "cast":
         term = chosen(term.operands[0])
     return isinstance(term, Constant) and term is Operator(update.operator.name, term.dtype).neutral
+
+
+def _restores(state: State, loop: Loop, body: Assign, flag: Expression) -> bool:
+    """Whether, once `flag` is false, a statement gives its target the value that it has, perhaps by way of a copy.
+
+    spare[i] = where(going, f(a, i), a[i])
+    a[i] = where(going, f(spare, i), spare[i])
+    """
+    target = body.target
+    if not isinstance(flag, Element) or variables_of(flag) or target.children:
+        return False
+    if (value := _once_false(body.value, flag)) is target:
+        return True
+
+    def is_copy(copy: Expression, original: Expression) -> bool:
+        """The copy may have further axes first, as a temporary with a copy for each iteration has."""
+        if not isinstance(copy, Element) or not isinstance(original, Element) or original.array != target.array:
+            return False
+        is_plain = copy.guard == original.guard == ONE and not copy.children
+        return is_plain and copy.subscripts[len(copy.subscripts) - len(original.subscripts) :] == original.subscripts
+
+    if not isinstance(value, Element) or not is_copy(value, target):
+        return False
+    writers = [writer.body for writer, _ in state.writes.get(value.array, ())]
+    only_copy = all(isinstance(one, Assign) and is_copy(one.target, _once_false(one.value, flag)) for one in writers)
+    return only_copy and _is_private(state, value.array, loop)
+
+
+@lru_cache(maxsize=4096)
+def _once_false(value: Expression, flag: Expression) -> Expression:
+    return rewrite(value, lambda node: _FALSE if node is flag else _folded(node))
 
 
 def _may_end(state: State, condition: Expression, written: set[str]) -> bool:

@@ -1,43 +1,73 @@
 """What an overlapped tile costs: bytes, redundant work, registers and shared memory."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, prod
 
+from polysched.cost.gpu_time import (
+    CACHE_CYCLES,
+    DEPENDENT_CYCLES,
+    GRAPH_LAUNCHES,
+    ISSUE_CYCLES,
+    cache_rate,
+    cached_bytes,
+    instruction_rate,
+    launch_seconds,
+    memory_rate,
+)
 from polysched.cost.integers import ceil_div, round_up
-from polysched.cost.workload import Workload
-from polysched.passes.rewrites.shared.producers import operations
+from polysched.cost.workload import LARGE, UNKNOWN_EXTENT, Workload
+from polysched.lower.gpu.memory.rings import FIRST_ARCHITECTURE, LEAST_BYTES
+from polysched.model.expressions import Apply, Element, Expression, choice_by_index, postorder, rewrite
+from polysched.passes.rewrites.shared.producers import SPARE_OPERATIONS, operations
 from polysched.passes.rewrites.stencils.chain import Chain, Version
-from polysched.passes.rewrites.stencils.sweeps import Offset
+from polysched.passes.rewrites.stencils.composition import Composition
+from polysched.passes.rewrites.stencils.sweeps import Offset, coordinates
 from polysched.passes.rewrites.stencils.tiles import aligned_halo, vector_width, warm_up
 
 # A device does about this many instructions while it moves a byte, and a shuffle takes the place of a few.
 OPERATIONS_PER_BYTE = 8
 SHUFFLE = 4
-# Beside the window, and two for the halo of each version, a thread needs registers for addresses and conditions.
+# A load or a store in a plain sweep, with its address and its guard.
+LOAD = 4
+# Beside the window, and two for the halo of a version, a thread needs registers for addresses and conditions.
 SPARE_REGISTERS = 56
 MOST_REGISTERS = {False: 200, True: 232}
 # The threads along the fastest axis and along the middle one, and the rows of the latter that each holds.
 SHAPES = {False: [(32, 1, 1)], True: [(16, 16, 4), (32, 8, 4), (16, 16, 3), (16, 16, 2), (32, 8, 2)]}
-# A multiprocessor needs about this many threads' worth of tiles, three times over, to stay busy to the end.
-THREADS_WANTED = 3 * 384
-MOST_ROWS = 512
+# A multiprocessor needs about this many threads' worth of tiles, six times over, to stay busy to the end.
+THREADS_WANTED = 6 * 384
+# Tiles are shorter than the first only where they would otherwise be half as many as are wanted.
+USUAL_ROWS, MOST_ROWS = 64, 512
+ROWS_AHEAD = 4
+# A tile has at least so many rows for each that it takes to fill its window and to drain it.
+LEAST_ROWS = 3
+# A narrow cell takes a whole register too, so a thread holds no more of a row than this.
+MOST_LANES = 8
 MOST_UNROLLED = 16
 # A grid that wastes more of its tiles than this is so small that its launches cost more than its cells.
 MOST_OVERHANG = 1.25
+# The proof, the printer and the compiler all take time for each node of a composed sweep.
+MOST_COMPOSED_NODES = 3000
 
 
 @dataclass(frozen=True)
 class Tiling:
-    """The arguments of the steps, and the `cost` of a pass for each cell, in bytes or the time of as many."""
+    """The arguments of the steps, and the `cost` of a pass for each cell, in bytes or the time of as many.
+
+    However few the tiles are, a pass takes the `least_seconds` in which one of them goes through its rows.
+    """
 
     tile: list[int]
+    halo: list[list[int]] | None
     step: list[int]
     ahead: int
     unroll: int
     registers: int
     redundancy: float
     cost: float
+    least_seconds: float
 
 
 def untiled_cost(chain: Chain) -> float:
@@ -46,10 +76,57 @@ def untiled_cost(chain: Chain) -> float:
     return chain.depth * sum(chain.state.arrays[name].dtype.itemsize for names in arrays for name in names)
 
 
+def cost_with_waiting(workload: Workload, chain: Chain, tiling: Tiling) -> float:
+    """The tiling's cost, or what the device could have done during its `least_seconds` if that is more."""
+    device, cells = workload.state.device, prod(_grid(workload, chain))
+    rate = min(memory_rate(device), instruction_rate(device) / OPERATIONS_PER_BYTE)
+    return max(tiling.cost, tiling.least_seconds * rate / cells)
+
+
+def seconds_without_tiles(workload: Workload, chain: Chain) -> float:
+    """The time of the chain's iterations, if each is one sweep that leaves its neighbours to the cache."""
+    state, device, cells = workload.state, workload.state.device, prod(_grid(workload, chain))
+    held = sum(state.arrays[version.array].dtype.itemsize for version in (*_loads(chain), *chain.stored.values()))
+    rate = cache_rate(device) if held * cells <= cached_bytes(device) else memory_rate(device)
+    bodies = [state.statements[sweep.statement].body for sweep in chain.sweeps]
+    instructions = sum(map(operations, bodies)) + LOAD * sum(len(sweep.offsets) + 1 for sweep in chain.sweeps)
+    busy = max(held * cells / rate, instructions * cells / instruction_rate(device))
+    return chain.depth * (launch_seconds(device, GRAPH_LAUNCHES) + 2 * CACHE_CYCLES / device.hertz + busy)
+
+
+def _grid(workload: Workload, chain: Chain) -> list[int]:
+    shape = workload.state.arrays[next(iter(chain.stored))].shape
+    return [workload.estimate(extent, {1: LARGE, 2: 1 << 13}.get(chain.rank, 512)) for extent in shape]
+
+
+def is_worth_composing(workload: Workload, composition: Composition) -> bool:
+    """Whether the arithmetic that one sweep repeats, away from the edges, costs less than the stores it spares."""
+    state = workload.state
+    values = [piece.value for pieces in composition.results.values() for piece in pieces]
+    values += composition.folds.values()
+    if len(postorder(values)) > MOST_COMPOSED_NODES:
+        return False
+    middle = defaultdict[str, int](lambda: UNKNOWN_EXTENT // 2, dict.fromkeys(state.sizes.names, UNKNOWN_EXTENT))
+    for array in composition.results:
+        shape = state.arrays[array].shape
+        middle |= {
+            name: extent.evaluate(middle) // 2 for name, extent in zip(coordinates(len(shape)), shape, strict=True)
+        }
+
+    def taken(node: Expression) -> Expression:
+        if isinstance(node, Apply) and (choice := choice_by_index(node)):
+            return choice.then if choice.condition.evaluate(middle) else choice.otherwise
+        return node
+
+    after = sum(isinstance(node, Apply | Element) for node in postorder(rewrite(value, taken) for value in values))
+    before = sum(operations(state.statements[name].body) for name in composition.members)
+    return after <= before + SPARE_OPERATIONS * len(composition.results or [None])
+
+
 def rows_ahead(chain: Chain) -> int:
     """How many rows before their use to load those of a chain that streams. 0 for one that does not."""
     stream, middle, _ = chain.axes
-    return 0 if stream is None else 1 if middle is not None else max(4 // max(len(_loads(chain)), 1), 2)
+    return 0 if stream is None else 1 if middle is not None else ROWS_AHEAD
 
 
 def _loads(chain: Chain) -> list[Version]:
@@ -59,10 +136,9 @@ def _loads(chain: Chain) -> list[Version]:
 
 def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Iterator[Tiling]:
     """The shapes that fit the device. A tile has `stretch` times the usual number of rows along the streamed axis."""
-    state, device, width = workload.state, workload.state.device, vector_width(chain)
-    (stream, middle, fastest), halo, loads = chain.axes, aligned_halo(chain), _loads(chain)
-    shape = state.arrays[next(iter(chain.stored))].shape
-    grid = [workload.estimate(extent, 1 << 13 if chain.rank < 3 else 512) for extent in shape]
+    state, device, width = workload.state, workload.state.device, min(vector_width(chain), MOST_LANES)
+    (stream, middle, fastest), halo, loads = chain.axes, aligned_halo(chain, width), _loads(chain)
+    grid = _grid(workload, chain)
     chain.delay(ahead)
 
     # The offsets at which each version is read, and how many of its rows a thread keeps for that.
@@ -84,12 +160,15 @@ def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Ite
 
     words = max(ceil_div(size(version), 4) for version in chain.versions)
     live = sum(rows.values()) if stream is not None else len(chain.written) + len(loads)
+    if device.architecture >= FIRST_ARCHITECTURE:
+        live -= ahead * sum(size(version) >= LEAST_BYTES for version in loads)  # These rows wait in a ring.
+    with_halo = sum(bool(spread(version, fastest) or spread(version, middle)) for version in chain.versions)
     stored = sum(size(version) for name, version in chain.stored.items() if name in chain.carried or chain.depth == 1)
     arithmetic = sum(operations(chain.state.statements[v.sweep.statement].body) for v in chain.versions if v.sweep)
     for across, down, each in SHAPES[middle is not None]:
         held = {fastest: across * width} | ({} if middle is None else {middle: down * each})
         tile = [held[axis] - sum(halo[axis]) if axis in held else 1 for axis in range(chain.rank)]
-        registers = SPARE_REGISTERS + (live + 2) * each * width * words + 2 * len(chain.versions)
+        registers = SPARE_REGISTERS + (live + 2) * each * width * words + 2 * with_halo
         shared = sum(down * min(spread(v, middle), each) * across * width * size(v) for v in chain.versions)
         limit = min(MOST_REGISTERS[middle is not None], device.registers_per_thread)
         if any(2 * tile[axis] < extent for axis, extent in held.items()) or unroll > MOST_UNROLLED:
@@ -97,13 +176,16 @@ def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Ite
         if registers > limit or shared > device.shared_bytes or across * down > device.threads_per_block:
             continue
         redundancy: float = prod(extent / tile[axis] for axis, extent in held.items())
+        turns = 1
         if stream is not None:
             extra = sum(warm_up(chain))
             columns = prod(ceil_div(extent, tile[axis]) for axis, extent in enumerate(grid) if axis != stream)
             wanted = grid[stream] * columns * across * down // (THREADS_WANTED * device.multiprocessors)
-            pieces = ceil_div(grid[stream], ceil(stretch * min(max(wanted, 6 * extra), MOST_ROWS)))
+            usual = max(wanted, min(2 * wanted, USUAL_ROWS), LEAST_ROWS * extra)
+            pieces = ceil_div(grid[stream], ceil(stretch * min(usual, MOST_ROWS)))
             tile[stream] = round_up(ceil_div(grid[stream], pieces) + extra, unroll) - extra
-            redundancy *= 1 + extra / max(tile[stream], 6 * extra)
+            redundancy *= 1 + extra / max(tile[stream], LEAST_ROWS * extra)
+            turns = tile[stream] + extra
         moved = redundancy * sum(map(size, loads)) + stored
         shuffles = sum(spread(version, fastest) / width + spread(version, middle) / each for version in chain.versions)
         busy = redundancy * (arithmetic + SHUFFLE * shuffles) / OPERATIONS_PER_BYTE
@@ -111,4 +193,11 @@ def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Ite
         overhang = prod(round_up(grid[axis], tile[axis]) / grid[axis] for axis in held)
         busy *= min(overhang, MOST_OVERHANG)
         cost = max(moved, busy) + min(moved, busy) / 4
-        yield Tiling(tile, [width] if middle is None else [each, width], ahead, unroll, registers, redundancy, cost)
+        # The slowest tile is at an edge, where conditions come between the operations.
+        issuing = (ISSUE_CYCLES + DEPENDENT_CYCLES) * each * width * words * (arithmetic + SHUFFLE * shuffles)
+        seconds = (
+            launch_seconds(device, GRAPH_LAUNCHES) + turns * max(issuing, CACHE_CYCLES / (ahead or 1)) / device.hertz
+        )
+        step = [width] if middle is None else [each, width]
+        given = None if width == vector_width(chain) else [list(pair) for pair in halo]
+        yield Tiling(tile, given, step, ahead, unroll, registers, redundancy, cost, seconds)

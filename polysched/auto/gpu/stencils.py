@@ -3,10 +3,18 @@
 from collections.abc import Iterator
 from math import prod
 
+from polysched.analysis.exits import exit_of
 from polysched.analysis.spans import fixed_span
 from polysched.auto.gpu.block_loops import stays_in_one_block
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
-from polysched.cost.stencil_tiles import Tiling, rows_ahead, tilings, untiled_cost
+from polysched.cost.stencil_tiles import (
+    Tiling,
+    cost_with_waiting,
+    rows_ahead,
+    seconds_without_tiles,
+    tilings,
+    untiled_cost,
+)
 from polysched.model.expressions import variables_of
 from polysched.model.index import Index
 from polysched.model.state import State
@@ -15,14 +23,13 @@ from polysched.model.tree import Loop, parts_of, statement_names
 from polysched.passes.declaration import Made
 from polysched.passes.rewrites.overlap import pipeline
 from polysched.passes.rewrites.stencils.chain import Chain
-from polysched.passes.rewrites.stencils.sweeps import sweep_at
-from polysched.passes.rewrites.tile_time import time_chain, whole_steps
+from polysched.passes.rewrites.tile_time import sweeps_in, time_chain, whole_steps
 from polysched.polyhedra.sets import axis, union
 from polysched.process.libraries import nx
 
-DEPTHS = (1, 2, 3, 4, 6, 8, 12, 16)
+DEPTHS = (1, 2, 3, 4, 5, 6, 8, 12, 16)
 # Each sweep of a chain is spelled out, in each unrolled turn, twice.
-MOST_SWEEPS = 24
+MOST_SWEEPS = 32
 # Tiles must save this much to be worth their code.
 LEAST_GAIN = 1.25
 # From this many neighbours on, even a lone stencil gains from having each row loaded once.
@@ -30,6 +37,7 @@ MANY_NEIGHBOURS = 5
 UNKNOWN_STEPS = 1000
 # Tuning tries whatever is estimated to cost at most this many times the least.
 WORTH_TRYING = 1.5
+AS_GOOD = 1.05
 
 
 def read_at_offsets(state: State) -> set[str]:
@@ -38,9 +46,14 @@ def read_at_offsets(state: State) -> set[str]:
     return {name for name in found if state.arrays[name].role == "temporary"}
 
 
-def tile_time_loop(plan: Plan, loop: Loop) -> Candidates:
+def tile_time_loop(plan: Plan, loop: Loop, unmapped: list[tuple[Made, Tiling]]) -> Candidates:
+    """The tiles are added to `unmapped`, for `map_time_tiles`."""
     if _may_be_time(plan.state, loop) and not stays_in_one_block(plan, loop, 8):
-        yield Candidate(f"Loop {loop.name} sweeps memory once for each statement and iteration", _tile_time, loop)
+        yield Candidate(f"Loop {loop.name} passes over memory in each iteration", _tile_time, loop, unmapped)
+
+
+def map_time_tiles(_: Plan, tiles: tuple[Made, Tiling]) -> Candidates:
+    yield Candidate("The tiles in time get no registers", _map, *tiles)
 
 
 def tile_pipeline(plan: Plan, names: list[str]) -> Candidates:
@@ -67,38 +80,48 @@ def _neighbourhoods(statement: Statement) -> dict[str, int]:
 def _may_be_time(state: State, loop: Loop) -> bool:
     """Whether the loop's body is sweeps, of which one needs a neighbouring cell of what they write."""
     places = state.places_under(loop)
-    if len(places) > MOST_SWEEPS or len(loop.contents.loops) < 2:
+    if not 1 < len(places) <= MOST_SWEEPS or len(loop.contents.loops) < 2 or loop.contents.bindings != {None}:
         return False
-    sweeps = recognised(lambda: [sweep_at(state, place, loop) for place in places]) or []
+    sweeps = recognised(sweeps_in, state, loop) or []
     written = {sweep.array for sweep in sweeps}
     return any(any(d) for sweep in sweeps for read, d in sweep.offsets.items() if read.array in written)
 
 
-def _tile_time(plan: Plan, time: Loop) -> None:
+def _tile_time(plan: Plan, time: Loop, unmapped: list[tuple[Made, Tiling]]) -> None:
     """The depth with the least cost, counting the iterations left over and the copy before an odd number of passes."""
+    if any(exit_of(plan.state, loop) for loop in (*plan.state.places_under(time)[0].loops_above(time), time)):
+        raise Declined("data may end it, and tiles would not keep the test")
     single = time_chain(plan.state, time, 1)
     _check_grid(plan, single)
     count, each = whole_steps(plan.state, single)[1], untiled_cost(single)
     steps = plan.estimate(count, UNKNOWN_STEPS)
-    options: list[tuple[float, int, Tiling]] = []
+    options, is_quicker = list[tuple[float, int, Tiling]](), False
     for depth in (n for n in DEPTHS if n * len(single.sweeps) <= MOST_SWEEPS and (n <= steps or not count.is_constant)):
         chain = single if depth == 1 else time_chain(plan.state, time, depth)
         if (tiling := _best_tiling(plan, chain)) is None:
             break
         passes, rest = divmod(steps if count.is_constant else max(steps, 4 * depth), depth)
         copies = passes % 2 * sum(2 * plan.state.arrays[name].dtype.itemsize for name in chain.carried)
-        options.append(((passes * tiling.cost + rest * each + copies) / (passes * depth + rest), depth, tiling))
+        is_quicker |= tiling.least_seconds < seconds_without_tiles(plan, chain)
+        each_pass = cost_with_waiting(plan, chain, tiling)
+        options.append(((passes * each_pass + rest * each + copies) / (passes * depth + rest), depth, tiling))
     options.sort(key=lambda option: option[:2])
+    if options and not is_quicker:
+        raise Declined("its grid makes so few tiles in time that a launch for each iteration is done sooner")
     if not options or options[0][0] * LEAST_GAIN > each:
         raise Declined("its halo, or the registers for it, would cost more than tiles in time save")
+    # Where arithmetic is the limit, depths differ little. The deepest of those moves the fewest bytes.
+    deepest = max((option for option in options if option[0] <= AS_GOOD * options[0][0]), key=lambda option: option[1])
     near = (option for option in options if option[0] <= WORTH_TRYING * options[0][0])
-    cost, depth, tiling = plan.choose(f"{single.sweeps[0].statement}.depth", *near)
+    cost, depth, tiling = plan.choose(f"{single.sweeps[0].statement}.depth", deepest, *near)
     why = f"Iterations take {depth} to a pass over memory, at about {cost / each:.0%} of the cost. {_summary(tiling)}"
     arrays = set(plan.state.arrays)
-    made = plan.take("tile_time", time.name, depth, tile=tiling.tile, ahead=tiling.ahead or None, why=why)
+    made = plan.take(
+        "tile_time", time.name, depth, tile=tiling.tile, halo=tiling.halo, ahead=tiling.ahead or None, why=why
+    )
     for name in plan.state.arrays.keys() - arrays:
         plan.boundaries[name] = "tiles overlap, so a pass cannot write the array that it reads"
-    _map(plan, made, tiling)
+    unmapped.append((made, tiling))
 
 
 def pipelines(plan: Plan) -> Iterator[list[str]]:
@@ -141,7 +164,8 @@ def _overlap(plan: Plan, names: list[str], chain: Chain) -> None:
     if (tiling := _best_tiling(plan, chain)) is None:
         raise Declined("their halo, or the registers for it, would cost more than tiles save")
     why = f"In overlapped tiles each input is read once, and what passes between them stays on chip. {_summary(tiling)}"
-    _map(plan, plan.take("overlap", *names, tile=tiling.tile, ahead=tiling.ahead or None, why=why), tiling)
+    made = plan.take("overlap", *names, tile=tiling.tile, halo=tiling.halo, ahead=tiling.ahead or None, why=why)
+    _map(plan, made, tiling)
 
 
 def _best_tiling(plan: Plan, chain: Chain) -> Tiling | None:

@@ -25,9 +25,12 @@ RESULT = "@result"
 
 
 class Window:
-    """`old` and `new` are the two programs. The `defined` arrays hold values when they start."""
+    """`old` and `new` are the two programs. The `defined` arrays hold values when they start.
 
-    def __init__(self, before: State, after: State, rewrite: Rewrite) -> None:
+    For one iteration of a loop, any old array may hold values, and those that are `live_outside` it are results.
+    """
+
+    def __init__(self, before: State, after: State, rewrite: Rewrite, live_outside: set[str] | None = None) -> None:
         origins = (origin for some in rewrite.origins.values() for origin in some if isinstance(origin, Origin))
         named = {*rewrite.recomputed, *(origin.statement for origin in origins)}
         was, now = parts_of(before.tree), parts_of(after.tree)
@@ -42,6 +45,8 @@ class Window:
         self.defined = arguments | _arrays(before, was[:head], writes=True)
 
         live = visible | _arrays(before, was[len(was) - tail :], writes=False)
+        if live_outside is not None:
+            self.defined, live = set(before.arrays), live | live_outside
         written = _arrays(before, old_nests, writes=True) | _arrays(after, new_nests, writes=True)
         results = [_result_reader(before.arrays[name]) for name in sorted(live & written)]
         self.old, self.new = _program(before, old_nests, results), _program(after, new_nests, results)

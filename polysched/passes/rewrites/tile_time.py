@@ -8,7 +8,7 @@ import islpy as isl
 from polysched.analysis.spans import fixed_span
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_set, to_sizes
-from polysched.model.index import Index, all_of, at_least, equal, index, less, maximum, minimum
+from polysched.model.index import FALSE, Index, all_of, at_least, equal, index, less, maximum, minimum, select
 from polysched.model.state import State, memoized
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Node, replaced, restricted, sequence, statement_names, transform
@@ -16,11 +16,18 @@ from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.builder import Builder, element_at
 from polysched.passes.rewrites.stencils.chain import Chain
-from polysched.passes.rewrites.stencils.sweeps import TIME, Sweep, check_consecutive, coordinates, sweep_at
+from polysched.passes.rewrites.stencils.sweeps import (
+    TIME,
+    Sweep,
+    check_consecutive,
+    coordinates,
+    sweep_at,
+    with_wrapping,
+)
 from polysched.passes.rewrites.stencils.tiles import Passes, Tiles
 from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import fresh
-from polysched.polyhedra.sets import SET, axis
+from polysched.polyhedra.sets import SET, axis, union
 
 
 def _offers(at: Site) -> Offers:
@@ -48,13 +55,18 @@ def tile_time(
 
     An array whose old values a pass reads gets one spare copy, and passes go back and forth between the two, so no tile
     reads what another has overwritten. Any other array is stored by the last pass alone. Legal if the loop's body is
-    sweeps that read one another's arrays at fixed offsets, and the halo is wide enough.
+    sweeps that read one another's arrays at fixed offsets, which may wrap around, and the halo is wide enough.
     """
     time = state.loop(loop)
     chain = time_chain(state, time, arguments.whole(depth, "depth", 1))
     chain.delay(arguments.whole(ahead, "ahead", 0))
     first, steps = whole_steps(state, chain)
-    builder, count = Builder(state), maximum(steps, 0) // depth
+    around = state.places_under(time)[0].loops_above(time)
+    # A halo goes around the grid at most once. A smaller grid takes no pass, and leaves all iterations over.
+    is_large = all_of(*(at_least(period, _reach(chain, axis)) for axis, period in chain.periods.items()))
+    if is_large == FALSE:
+        raise IllegalSchedule("needs a grid that is no smaller than the halo that wraps around it")
+    builder, count = Builder(state), select(is_large, maximum(steps, 0) // depth, 0)
     if not count.is_constant:
         iterators = (iterator for statement in state.statements.values() for iterator in statement.iterators)
         name = fresh("passes", {*state.sizes.names, *iterators}, "_")
@@ -64,14 +76,17 @@ def tile_time(
         raise IllegalSchedule(f"needs {depth} whole iterations of {loop}, which has {steps}")
 
     spares = {name: builder.array_like(f"{name}_spare", state.arrays[name]) for name in chain.carried}
-    tiles = Tiles(builder, chain, loop, tile, halo, Passes(count, first, spares))
+    iterations = _outer_iterations(chain)
+    tiles = Tiles(builder, chain, loop, tile, halo, Passes(count, first, spares, around, iterations))
     # With an odd number of passes, the first one starts from the spare.
     is_odd = to_sizes(equal(count % 2, 1))
     copies = []
     for name, spare in spares.items():
-        array, axes = state.arrays[name], builder.axes(spare)
+        array, axes = state.arrays[name], builder.axes(spare, tiles.outer)
+        points = chain.written[name].intersect_params(is_odd)
+        points = iterations.flat_product(points) if around else points
         assignment = Assign(element_at(spare, axes), element_at(array, axes))
-        copy = builder.statement(f"copy_{name}", axes, chain.written[name].intersect_params(is_odd), assignment)
+        copy = builder.statement(f"copy_{name}", [*tiles.outer, *axes], points, assignment, around)
         copies.append(builder.nest_over([axes[n] for n in array.memory_order], copy))
 
     # The old statements keep the iterations that no whole pass takes.
@@ -90,28 +105,40 @@ def tile_time(
 
 def time_chain(state: State, time: Loop, depth: int) -> Chain:
     """The sweeps of the loop's body, `depth` times over."""
-    return Chain(state, _sweeps(state, time), depth, repeats=True)
+    return Chain(state, sweeps_in(state, time), depth, repeats=True)
 
 
 @memoized
-def _sweeps(state: State, time: Loop) -> list[Sweep]:
+def sweeps_in(state: State, time: Loop) -> list[Sweep]:
     places = state.places_under(time)
-    if places[0].loops[0] is not time:
-        raise IllegalSchedule(f"needs an outermost loop, unlike {time.name}")
-    sweeps = [sweep_at(state, place, time) for place in places]
-    check_consecutive(state, places, [time])
-    return sweeps
+    around = (*places[0].loops_above(time), time)
+    sweeps = [sweep_at(state, place, around) for place in places]
+    check_consecutive(state, places, around)
+    written = {sweep.array for sweep in sweeps}
+    return [with_wrapping(state, sweep, written) for sweep in sweeps]
+
+
+def _reach(chain: Chain, axis: int) -> int:
+    """How many cells beyond either end of the grid a pass needs."""
+    return max(max(x.margin[axis][0] + x.shift[axis], x.margin[axis][1] - x.shift[axis]) for x in chain.versions)
+
+
+def _outer_iterations(chain: Chain) -> isl.Set:
+    """Those of the loops around the time loop."""
+    times = (x.instances.project_out(SET, x.instances.dim(SET) - chain.rank - 1, chain.rank + 1) for x in chain.sweeps)
+    return union(times)
 
 
 def whole_steps(state: State, chain: Chain) -> tuple[Index, Index]:
     """The first time, and for how many in a row each sweep covers all of its cells."""
     names = [TIME, *coordinates(chain.rank)]
-    spans = [fixed_span(axis(sweep.instances, 0), state.sizes.names) for sweep in chain.sweeps]
+    outer = _outer_iterations(chain)
+    spans = [fixed_span(axis(sweep.instances, outer.dim(SET)), state.sizes.names) for sweep in chain.sweeps]
     first, steps = spans[0].first, minimum(*(span.extent for span in spans))
     during = to_set(all_of(at_least(index(TIME), first), less(index(TIME), first + steps)), None, names)
     early = to_set(less(index(TIME), first), None, names)
     for sweep in chain.sweeps:
-        everywhere = sweep.cells.insert_dims(SET, 0, 1).intersect(during)
-        if not everywhere.is_subset(sweep.instances) or not early.is_disjoint(sweep.instances):
+        everywhere = outer.flat_product(sweep.cells.insert_dims(SET, 0, 1).intersect(during))
+        if not everywhere.is_subset(sweep.instances) or not outer.flat_product(early).is_disjoint(sweep.instances):
             raise IllegalSchedule(f"needs the same cells at each time, unlike {sweep.statement}")
     return first, steps

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from tests.support.reductions import agree, values
+from tests.support.reductions import SMALL_DEVICE, agree, values
 from tests.support.stencils import fdtd, harris, heat, in_place, jacobi, random_stencil, rebound, swapped, wave
 
 
@@ -16,7 +16,7 @@ def step_names(schedule):
 
 def test_jacobi_moves_a_sixth_of_what_two_passes_a_step_would():
     a, b = values(448, 448), values(448, 448, seed=1)
-    schedule, counted = agree(jacobi, a, b, 16)
+    schedule, counted = agree(jacobi, a, b, 16, device=SMALL_DEVICE)
     assert step_names(schedule) == ["tile_time", "map_tiles"]
     assert counted.global_bytes < 16 * 4 * a.nbytes / 5.5
     assert (counted.launches, counted.temporary_bytes) == (4, a.nbytes)
@@ -46,12 +46,12 @@ def test_one_schedule_serves_every_size_and_number_of_steps(function, specs, sha
         (fdtd, [*(values(40, 260, seed=n) for n in range(3)), values(11)]),
         (in_place, [values(50, 300), 5]),
         (heat, [values(12, 70, 67), values(12, 70, 67, seed=1), 5]),
-        (jacobi, [values(300, 40).T, values(300, 40, seed=1).T, 9]),
+        (jacobi, [values(300, 130).T, values(300, 130, seed=1).T, 9]),
         (jacobi, [values(40, 301)[::-1, 1:], values(80, 600, seed=1)[::2, ::2], 4]),
     ],
 )
 def test_fields_boundaries_layouts_and_three_dimensions(function, arguments):
-    schedule, counted = agree(function, *arguments)
+    schedule, counted = agree(function, *arguments, device=SMALL_DEVICE)
     assert "tile_time" in step_names(schedule)
     assert counted.bank_conflicts == 0
 
@@ -94,7 +94,7 @@ def test_the_window_stays_in_registers():
 @pytest.mark.parametrize("seed", range(12))
 def test_random_stencils(seed):
     function, arguments = random_stencil(random.Random(seed))
-    agree(function, *arguments)
+    agree(function, *arguments, device=SMALL_DEVICE if seed % 3 else None)
 
 
 def test_integer_results_do_not_depend_on_the_rubbish_in_a_halo():
@@ -104,7 +104,7 @@ def test_integer_results_do_not_depend_on_the_rubbish_in_a_halo():
             around = rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
             cells[1:-1, 1:-1] = (around == 3) | ((around == 4) & (cells[1:-1, 1:-1] == 1))
 
-    schedule, _ = agree(life, (values(60, 700) > 0).astype(np.uint8))
+    schedule, _ = agree(life, (values(60, 700) > 0).astype(np.uint8), device=SMALL_DEVICE)
     assert "tile_time" in step_names(schedule)
 
 

@@ -61,6 +61,7 @@ def rewrites(state):
         yield ps.Step("split_reduction", loop, 2)
         yield ps.Step("tile_time", loop, 2, tile=[3])
     for count in 1, 2:
+        yield from (ps.Step("compose", *names) for names in combinations(state.statements, count + 1))
         yield from (ps.Step("overlap", *names, tile=[3]) for names in combinations(state.statements, count))
 
 

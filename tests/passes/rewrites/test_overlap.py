@@ -68,10 +68,9 @@ def seidel(a):
             a[i] = a[i - 1] + a[i + 1]
 
 
-def periodic(a):
+def mirrored(a):
     for t in range(4):  # noqa: B007
-        a[1:-1] = a[:-2] + a[2:]
-        a[0] = a[-2]
+        a[1:-1] = a[:-2] + a[::-1][2:]
 
 
 def shrinking(a):
@@ -91,7 +90,7 @@ def coupled(a):
     ("function", "why"),
     [
         (seidel, "reads cells that it also writes"),
-        (periodic, "every read of a at a fixed offset"),
+        (mirrored, "every read of a at a fixed offset"),
         (shrinking, "sweeps over a grid|same cells at each time|fixed offset"),
         (coupled, "one after another"),
     ],

@@ -26,7 +26,7 @@ from polysched.model.affine import from_function, set_space
 from polysched.model.arrays import Array, dense_strides
 from polysched.model.dtypes import DType
 from polysched.model.expressions import Element, SomeExpression, substitute
-from polysched.model.index import Index, index, maximum
+from polysched.model.index import ONE, ZERO, Index, index, maximum
 from polysched.model.rewrite import Origin, Rewrite, Untouched
 from polysched.model.state import State
 from polysched.model.statements import Assign, Body, Statement
@@ -159,7 +159,9 @@ class Iterations:
         self.points = union(at.times(loops).range() for at in (place, *others)).coalesce()
         self.iterators = builder.iterators(loops)
         self.spans = [fixed_span(axis(self.points, n), builder.sizes.names) for n in range(len(self.iterators))]
-        self.shape = builder.shape(span.extent for span in self.spans)
+        # The iterations of a loop that only data ends take turns at one element.
+        self.endless = [not builder.sizes.unbounded.isdisjoint(span.extent.variables) for span in self.spans]
+        self.shape = builder.shape(ONE if x else span.extent for span, x in zip(self.spans, self.endless, strict=True))
         # From the `outer_names` of the loops to the iterators.
         self.renaming = dict(zip(outer_names(loops), map(index, self.iterators), strict=True))
 
@@ -173,7 +175,8 @@ class Iterations:
         if place is not None:
             iterators = self.builder.state.statements[place.leaf.statement].iterators
             values = [from_function(value, iterators) for value in place.values(self.loops)]
-        return Element(array.dtype, array.name, tuple(s.position(v) for s, v in zip(self.spans, values, strict=True)))
+        axes = zip(self.spans, values, self.endless, strict=True)
+        return Element(array.dtype, array.name, tuple(ZERO if x else span.position(at) for span, at, x in axes))
 
     def moved(self, value: SomeExpression, inner: Mapping[str, Index] | None = None) -> SomeExpression:
         """An expression of the leaf's statement, for a new one. `inner` gives values to further loops."""

@@ -11,11 +11,13 @@ import islpy as isl
 
 from polysched.analysis.liveness import users
 from polysched.errors import IllegalSchedule
-from polysched.model.affine import to_set
+from polysched.model.affine import to_map, to_set
 from polysched.model.expressions import Element
+from polysched.model.index import index
 from polysched.model.state import State
 from polysched.passes.rewrites.stencils.sweeps import Offset, Sweep, bounds, coordinates
-from polysched.polyhedra.sets import shifted, union
+from polysched.passes.rewrites.stencils.wrapping import neighbour
+from polysched.polyhedra.sets import union
 
 MOST_VERSIONS = 96
 
@@ -51,9 +53,10 @@ class Version:
 class Chain:
     """`sweeps`, `depth` times over.
 
-    `stored` has the last version of each array that is used elsewhere. The `carried` ones are also read from there, so
+    `stored` has the last version of each array that is read elsewhere. The `carried` ones are also read from there, so
     neighbouring tiles need the old values that a tile replaces. If the chain `repeats`, those move whole, and so all
     their cells count as `written`: tests of bounds are cheaper than tests of a sweep's cells.
+    Along each axis in `periods` the grid wraps around, and so does the halo.
     """
 
     def __init__(self, state: State, sweeps: Sequence[Sweep], depth: int, repeats: bool) -> None:
@@ -67,12 +70,18 @@ class Chain:
             raise IllegalSchedule(f"would chain more than {MOST_VERSIONS} sweeps")
         self.rank = len(state.arrays[sweeps[0].array].shape)
         self.written = {name: union(s.cells for s in sweeps if s.array == name) for name in arrays}
-        self._moved: dict[tuple[Sweep, Offset], isl.Set] = {}
+        self._moved: dict[tuple[Sweep, Element], isl.Set] = {}
+        self.periods = {axis: state.arrays[sweep.array].shape[axis] for sweep in sweeps for axis in sweep.wraps}
+        for name in {*arrays, *(read.array for sweep in sweeps for read in sweep.offsets)} if self.periods else ():
+            excess = (state.arrays[name].shape[axis] - period for axis, period in self.periods.items())
+            if any(not cells.is_constant or cells.constant > 0 for cells in excess):
+                raise IllegalSchedule("needs arrays that are no longer than the grid that wraps around")
         own = {sweep.statement for sweep in sweeps}
         stored = []
         for name in arrays:
-            is_used_elsewhere = any(place.leaf.statement not in own for place in users(state, name))
-            if is_used_elsewhere or state.arrays[name].role != "temporary":
+            others = (state.statements[x.leaf.statement] for x in users(state, name) if x.leaf.statement not in own)
+            is_read_elsewhere = any(a.array == name and not a.writes for one in others for a in one.accesses)
+            if is_read_elsewhere or state.arrays[name].role != "temporary":
                 stored.append(name)
         while True:
             self._find_versions(stored)
@@ -151,14 +160,21 @@ class Chain:
                 continue
             sweep, needed = version.sweep, union(version.needed)
             for read, source in version.sources.items():
-                if (key := (sweep, sweep.offsets[read])) not in self._moved:
-                    self._moved[key] = shifted(sweep.cells, key[1])
-                source.needed.append(self._moved[key])
+                source.needed.append(self._cells_read(sweep, read))
             if not (rest := needed.subtract(sweep.cells)).is_empty():
                 version.kept = version.earlier
                 assert version.kept is not None
                 version.kept.needed.append(rest)
         self.versions = [version for version in self.versions if version.needed]
+
+    def _cells_read(self, sweep: Sweep, read: Element) -> isl.Set:
+        if (sweep, read) not in self._moved:
+            names, offset = coordinates(self.rank), sweep.offsets[read]
+            cell = [index(name) + d for name, d in zip(names, offset, strict=True)]
+            for axis in sweep.wraps:
+                cell[axis] = neighbour(index(names[axis]), offset[axis], self.periods[axis])
+            self._moved[sweep, read] = sweep.cells.apply(to_map(cell, None, names)).coalesce()
+        return self._moved[sweep, read]
 
     def _find_margins(self) -> None:
         """Set each version's `shift` and `margin`, from the last to the first.

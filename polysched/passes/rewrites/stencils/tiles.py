@@ -16,27 +16,33 @@ from polysched.model.index import FALSE, TRUE, Index, all_of, at_least, equal, i
 from polysched.model.rewrite import Origin, Rewrite, Untouched
 from polysched.model.state import State
 from polysched.model.statements import Assign, substituted
-from polysched.model.tree import Leaf, Node, sequence
+from polysched.model.tree import Leaf, Loop, Node, sequence
 from polysched.passes import arguments
 from polysched.passes.rewrites.shared.builder import Builder
 from polysched.passes.rewrites.stencils.chain import Chain, Version
-from polysched.passes.rewrites.stencils.sweeps import TIME, bounds, coordinates
+from polysched.passes.rewrites.stencils.sweeps import TIME, bounds, clocks, coordinates
+from polysched.passes.rewrites.stencils.wrapping import wrapped
 from polysched.polyhedra.sets import axis as along
 from polysched.polyhedra.sets import union
 
 
 @dataclass(frozen=True)
 class Passes:
-    """The chain runs `count` times, from the time `first`. Each carried array alternates with one of `spares`."""
+    """The chain runs `count` times, from the time `first`. Each carried array alternates with one of `spares`.
+
+    All that happens in each of the `iterations` of the loops `around`.
+    """
 
     count: Index
     first: Index
     spares: Mapping[str, Array]
+    around: tuple[Loop, ...]
+    iterations: isl.Set
 
 
-def aligned_halo(chain: Chain) -> list[tuple[int, int]]:
+def aligned_halo(chain: Chain, width: int) -> list[tuple[int, int]]:
     """The chain's halo, in whole vectors along the fastest axis, so that a tile's loads and stores stay aligned."""
-    width, halo = vector_width(chain), chain.halo
+    halo = chain.halo
     before, after = halo[fastest := chain.axes[2]]
     halo[fastest] = -(-before // width) * width, -(-after // width) * width
     return halo
@@ -68,7 +74,10 @@ class Tiles:
         self.builder, self.arrays, self.chain, self.passes = builder, builder.arrays, chain, passes
         self.tile = _per_axis(tile, "tile", chain.rank)
         self.stream = chain.axes[0]
-        derived, margins = chain.halo, aligned_halo(chain) if halo is None else _halo(halo, chain.rank)
+        derived, margins = (
+            chain.halo,
+            aligned_halo(chain, vector_width(chain)) if halo is None else _halo(halo, chain.rank),
+        )
         # By how much a halo that was given falls short. Positions so near the edge stand for nothing.
         self.shortfall = [
             (max(least[0] - given[0], 0), max(least[1] - given[1], 0))
@@ -85,6 +94,7 @@ class Tiles:
         self.counter = [builder.loop_name(f"{name}.pass")] if passes else []
         self.blocks = [builder.loop_name(f"{name}.tile{axis}") for axis in range(chain.rank)]
         self.points = [builder.loop_name(f"{name}.point{axis}") for axis in range(chain.rank)]
+        self.outer = builder.iterators(passes.around) if passes else []
         self.iterators = (*self.counter, *self.blocks, *self.points)
         cells = union(chain.written[array] for array in chain.stored)
         spans = [fixed_span(along(cells, axis), builder.sizes.names) for axis in range(chain.rank)]
@@ -105,7 +115,9 @@ class Tiles:
     def finish(self, tree: Node) -> State:
         """The new state, under a tree that holds that of the tiles."""
         is_short = any(map(any, self.shortfall))
-        return self.builder.finish(tree, refusal="has too small a halo for" if is_short else Rewrite.refusal)
+        within = self.passes.around[-1].name if self.passes and self.passes.around else ""
+        refusal = "has too small a halo for" if is_short else Rewrite.refusal
+        return self.builder.finish(tree, refusal=refusal, within=within)
 
     def tree(self) -> Node:
         """The passes, the tiles, the streamed axis, and then each statement with loops of its own over the rest."""
@@ -136,11 +148,26 @@ class Tiles:
         lags = (version.lag * (axis == self.stream) for axis in range(self.chain.rank))
         return [index(point) - before - lag for point, before, lag in zip(self.points, self.before, lags, strict=True)]
 
-    def _cell(self, version: Version) -> dict[str, Index]:
+    def _position(self, version: Version, axis: int) -> Index:
+        """The same, counted from the start of the grid."""
+        return index(self.blocks[axis]) * self.tile[axis] + self._own(version)[axis]
+
+    def _is_near_grid(self, version: Version) -> Index:
+        """Whether a position is one that the grid's own cells need, along the axes that wrap around."""
+        tests = []
+        for axis, period in self.chain.periods.items():
+            whole = 1 if version.sweep or axis != self.chain.axes[2] else vector_width(self.chain)
+            beyond = -(-version.margin[axis][1] // whole) * whole
+            tests += [less(self._position(version, axis), period + limit) for limit in (beyond, period)]
+        return all_of(*tests)
+
+    def _cell(self, version: Version, wraps: bool = True) -> dict[str, Index]:
         """The coordinates of the cell that an instance computes, and its time."""
-        values, own = {}, self._own(version)
+        values = dict(zip(clocks(len(self.outer) + 1), map(index, self.outer), strict=False))
         for axis, name in enumerate(coordinates(self.chain.rank)):
-            values[name] = index(self.blocks[axis]) * self.tile[axis] + own[axis] - version.shift[axis]
+            values[name] = self._position(version, axis) - version.shift[axis]
+            if wraps and axis in self.chain.periods:
+                values[name] = wrapped(values[name], self.chain.periods[axis])
         if self.passes:
             values[TIME] = self.passes.first + index(self.counter[0]) * self.chain.depth + version.step
         return values
@@ -168,15 +195,20 @@ class Tiles:
         """Whether an odd number of passes is left, with this one. It then goes from the spare to the array."""
         return equal((self.passes.count - index(self.counter[0])) % 2, 1) if self.passes else FALSE
 
-    def _statement(self, name: str, version: Version, body: Assign, condition: Index = TRUE) -> Leaf:
+    def _statement(
+        self, name: str, version: Version, body: Assign, condition: Index = TRUE, wraps: bool = True
+    ) -> Leaf:
         """`body` and `condition` may speak of the version's cell, and of the time."""
-        values = self._cell(version)
+        values = self._cell(version, wraps)
         limits = [*self.pass_counts, *(last + 1 for last in self.lasts), *map(index, self.extents)]
         box = []
         for iterator, limit in zip(self.iterators, limits, strict=True):
             box += [at_least(index(iterator), 0), less(index(iterator), limit)]
         points = to_set(all_of(*box, condition.substitute(values)), None, self.iterators).intersect_params(self.runs)
-        return self.builder.statement(name, self.iterators, points.coalesce(), substituted(body, values))
+        around = self.passes.around if self.passes else ()
+        points = self.passes.iterations.flat_product(points) if self.passes and around else points
+        iterators = (*self.outer, *self.iterators)
+        return self.builder.statement(name, iterators, points.coalesce(), substituted(body, values), around)
 
     def _computed(self, version: Version) -> Leaf:
         sweep = version.sweep
@@ -191,7 +223,7 @@ class Tiles:
         leaf = self._statement(name, version, Assign(self._held(version), value))
 
         # The version is right as far from the tile's own positions as later ones need it.
-        needed, values = [], self._cell(version)
+        needed, values = [self._is_near_grid(version)], self._cell(version)
         for at, size, margin, short in zip(self._own(version), self.tile, version.margin, self.shortfall, strict=True):
             needed += [at_least(at, short[0] - margin[0]), less(at, size + margin[1] - short[1])]
         point = tuple(value.substitute(values) for value in sweep.point)
@@ -207,6 +239,14 @@ class Tiles:
     def _loaded(self, version: Version) -> list[Leaf]:
         """Of an array that is written and not carried, only the cells that no sweep writes are needed."""
         array, guard = self.arrays[version.array], bounds(self.arrays[version.array])
+        if self.chain.periods:
+            # In positions, which unlike cells rise from lane to lane, so that a vector has one test.
+            tests = [self._is_near_grid(version)]
+            for axis, (name, extent) in enumerate(zip(coordinates(self.chain.rank), array.shape, strict=True)):
+                is_whole = extent == self.chain.periods.get(axis)
+                at = self._position(version, axis) + extent if is_whole else index(name)
+                tests += [at_least(at, 0), TRUE if is_whole else less(at, extent)]
+            guard = all_of(*tests)
         if self.stream is not None:
             own, (before, after) = self._own(version)[self.stream], version.margin[self.stream]
             guard = all_of(guard, at_least(own, -before), less(own, self.tile[self.stream] + after))
@@ -233,7 +273,7 @@ class Tiles:
         stores = []
         for home, when in homes:
             body = Assign(self._in_memory(home, guard), self._held(version))
-            stores.append(self._statement(f"store_{home.name}", version, body, all_of(rows, when)))
+            stores.append(self._statement(f"store_{home.name}", version, body, all_of(rows, when), wraps=False))
         return stores
 
 

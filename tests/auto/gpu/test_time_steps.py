@@ -1,0 +1,45 @@
+"""Time loops with edges, rolls or a test of convergence: NumPy's values, in a launch or two for each step."""
+
+import numpy as np
+
+import polysched as ps
+from tests.support.reductions import SMALL_DEVICE, agree, values
+
+
+def test_a_test_of_convergence_takes_two_launches_a_step_and_few_after_the_last():
+    def relax(u):
+        change, steps = np.float32(1), 0
+        while change > 0.2:
+            old = u.copy()
+            u[1:-1, 1:-1] = (old[1:-1, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2]) / 3
+            change, steps = np.abs(u - old).max(), steps + 1
+        return steps
+
+    _, counted = agree(relax, values(21, 131), device=SMALL_DEVICE)
+    assert counted.result > 2
+    assert counted.launches <= 2 * counted.result + 3
+
+
+def test_a_periodic_grid_of_bytes_gets_tiles_in_time():
+    def life(board):
+        for _ in range(8):
+            n = sum(np.roll(board, (i, j), axis=(0, 1)) for i in (-1, 0, 1) for j in (-1, 0, 1) if i or j)
+            board[:] = (n == 3) | ((board == 1) & (n == 2))
+
+    board = (values(131, 1200) > 0).astype(np.uint8)
+    _, counted = agree(life, board, device=SMALL_DEVICE)
+    assert counted.global_bytes < 8 * 2 * board.nbytes * 0.6
+    assert 1 not in counted.load_widths
+
+
+def test_a_grid_too_small_for_tiles_takes_a_launch_a_step():
+    def neumann(p):
+        for _ in range(40):
+            q = p.copy()
+            p[1:-1, 1:-1] = (q[2:, 1:-1] + q[:-2, 1:-1] + q[1:-1, 2:] + q[1:-1, :-2]) / 4
+            p[:, -1] = p[:, -2]
+            p[0] = p[1]
+
+    schedule = ps.trace(neumann, "f32[400,400]").auto(device=ps.Device(architecture=90, multiprocessors=132))
+    assert schedule.estimate().launches == 40
+    assert any("so few tiles in time" in note for note in schedule.notes)
