@@ -30,6 +30,8 @@ from polysched.process.libraries import nx
 DEPTHS = (1, 2, 3, 4, 5, 6, 8, 12, 16)
 # Each sweep of a chain is spelled out, in each unrolled turn, twice.
 MOST_SWEEPS = 32
+# The proof has a case for each side of each edge that a read wraps around, and symbolic sizes double its time.
+MOST_WRAPPING_READS = 32
 # Tiles must save this much to be worth their code.
 LEAST_GAIN = 1.25
 # From this many neighbours on, even a lone stencil gains from having each row loaded once.
@@ -96,7 +98,7 @@ def _tile_time(plan: Plan, time: Loop, unmapped: list[tuple[Made, Tiling]]) -> N
     count, each = whole_steps(plan.state, single)[1], untiled_cost(single)
     steps = plan.estimate(count, UNKNOWN_STEPS)
     options, is_quicker = list[tuple[float, int, Tiling]](), False
-    for depth in (n for n in DEPTHS if n * len(single.sweeps) <= MOST_SWEEPS and (n <= steps or not count.is_constant)):
+    for depth in (n for n in DEPTHS if n <= _deepest(single) and (n <= steps or not count.is_constant)):
         chain = single if depth == 1 else time_chain(plan.state, time, depth)
         if (tiling := _best_tiling(plan, chain)) is None:
             break
@@ -122,6 +124,14 @@ def _tile_time(plan: Plan, time: Loop, unmapped: list[tuple[Made, Tiling]]) -> N
     for name in plan.state.arrays.keys() - arrays:
         plan.boundaries[name] = "tiles overlap, so a pass cannot write the array that it reads"
     unmapped.append((made, tiling))
+
+
+def _deepest(single: Chain) -> int:
+    """The greatest depth that is proved and compiled in a few seconds."""
+    wrapping = sum(any(offset) for sweep in single.sweeps if sweep.wraps for offset in sweep.offsets.values())
+    is_fixed = all(period.is_constant for period in single.periods.values())
+    most_reads = MOST_WRAPPING_READS if is_fixed else MOST_WRAPPING_READS // 2
+    return min(MOST_SWEEPS // len(single.sweeps), max(most_reads // wrapping, 1) if wrapping else MOST_SWEEPS)
 
 
 def pipelines(plan: Plan) -> Iterator[list[str]]:

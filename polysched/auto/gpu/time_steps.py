@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from polysched.analysis.access_patterns import access_patterns, full_width
 from polysched.analysis.folds import update_of
-from polysched.analysis.liveness import written_under
+from polysched.analysis.liveness import users, written_under
 from polysched.analysis.spans import is_longer, loop_spans
 from polysched.auto.gpu.block_loops import stays_in_one_block
 from polysched.auto.gpu.stencils import map_time_tiles, tile_time_loop
@@ -60,6 +60,12 @@ class _Chunks(NamedTuple):
 
 
 def sweep_time_loops(plan: Plan) -> None:
+    """Tiles that are left unmapped would be slower than none, so all is undone if the phase's budget ends here."""
+    with plan.trying("Time loops get a launch for each statement"):
+        _sweep_time_loops(plan)
+
+
+def _sweep_time_loops(plan: Plan) -> None:
     """All rewriting comes before any mapping, since its proofs and dependences are quicker on plain loops."""
     times = list[Loop]()
     with as_one(plan, "sweep_time_loops"):
@@ -68,8 +74,7 @@ def sweep_time_loops(plan: Plan) -> None:
     tiled = set[str]()
     for time in each_loop(plan, [*times, *(part for part in parts_of(plan.state.tree) if part not in times)]):
         tiled.update([time.name] * run(plan, tile_time_loop, [time], tiles))
-    # The few iterations that tiles leave over are worth another proof only if each makes many launches.
-    times = [time for time in times if time.name not in tiled or len(time.contents.leaves) > FEW_SWEEPS]
+    times = [time for time in each_loop(plan, times) if time.name not in tiled or _has_much_left(plan.state, time)]
     for time in each_loop(plan, times):
         run(plan, _write_out_fields, [time])
         with as_one(plan, "compose"):
@@ -85,6 +90,15 @@ def sweep_time_loops(plan: Plan) -> None:
     run(plan, _map_chunks, chunks)
     run(plan, _map_totals, chunks)
     run(plan, _map_sweep, each_loop(plan, [top for top in tops if top not in folding]))
+
+
+def _has_much_left(state: State, time: Loop) -> bool:
+    """The few iterations that tiles leave over are worth a proof if they have many sweeps, or temporaries."""
+    has_own = any(
+        state.arrays[name].role == "temporary" and all(place.is_under(time) for place in users(state, name))
+        for name in written_under(state, [time])
+    )
+    return has_own or len(time.contents.leaves) > FEW_SWEEPS
 
 
 def _time_loops(plan: Plan) -> Iterator[Loop]:

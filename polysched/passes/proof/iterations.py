@@ -80,7 +80,7 @@ class _Body:
 
     def as_program(self, known: dict[object, tuple[Node, dict[str, Statement]]]) -> State:
         """A part that is `known` from the other body becomes the same objects, so that the window leaves it out."""
-        parts, statements = [], {}
+        parts, statements = [], dict[str, Statement]()
         for part in parts_of(self.loop.child):
             key = part, *(self.state.statements[name] for name in statement_names(part))
             if key not in known:

@@ -24,7 +24,7 @@ from polysched.passes.rewrites.stencils.sweeps import (
     sweep_at,
     with_wrapping,
 )
-from polysched.passes.rewrites.stencils.tiles import Passes, Tiles
+from polysched.passes.rewrites.stencils.tiles import Passes, Tiles, wrapping
 from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import SET, axis, union
@@ -63,7 +63,7 @@ def tile_time(
     first, steps = whole_steps(state, chain)
     around = state.places_under(time)[0].loops_above(time)
     # A halo goes around the grid at most once. A smaller grid takes no pass, and leaves all iterations over.
-    is_large = all_of(*(at_least(period, _reach(chain, axis)) for axis, period in chain.periods.items()))
+    is_large = all_of(*(at_least(period, wrapping(chain, axis)[1]) for axis, period in chain.periods.items()))
     if is_large == FALSE:
         raise IllegalSchedule("needs a grid that is no smaller than the halo that wraps around it")
     builder, count = Builder(state), select(is_large, maximum(steps, 0) // depth, 0)
@@ -116,11 +116,6 @@ def sweeps_in(state: State, time: Loop) -> list[Sweep]:
     check_consecutive(state, places, around)
     written = {sweep.array for sweep in sweeps}
     return [with_wrapping(state, sweep, written) for sweep in sweeps]
-
-
-def _reach(chain: Chain, axis: int) -> int:
-    """How many cells beyond either end of the grid a pass needs."""
-    return max(max(x.margin[axis][0] + x.shift[axis], x.margin[axis][1] - x.shift[axis]) for x in chain.versions)
 
 
 def _outer_iterations(chain: Chain) -> isl.Set:

@@ -94,7 +94,7 @@ def test_fields_that_move_apart_are_computed_where_they_start():
 
 def test_a_halo_wraps_around_and_a_smaller_grid_takes_no_pass():
     schedule = ps.trace(ring, "i64[N]", "size").schedule().tile_time("t", 3, tile=[4])
-    check(ring, schedule, [(1,), (2,), (3,), (9,)], [3, 7])
+    check(ring, schedule, [(1,), (6,), (7,), (9,)], [3, 7])
     assert "no smaller than the halo" in str(
         ps.trace(ring, "i64[2]", 3).schedule().why_not("tile_time", "t", 3, tile=[4])
     )

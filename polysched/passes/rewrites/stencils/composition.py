@@ -43,6 +43,7 @@ from polysched.model.statements import Assign, Statement
 from polysched.model.tree import Loop, Place
 from polysched.passes.rewrites.stencils.sweeps import (
     Sweep,
+    bounds,
     check_consecutive,
     clocks,
     coordinates,
@@ -142,6 +143,8 @@ class Composition:
     def _cells_written(self, array: str) -> isl.Set:
         """A grid and its edges are one box, which isl does not find by itself. All that follows is quicker with it."""
         cells = union(sweep.cells for sweep in self.sweeps if sweep.array == array)
+        if (inside := bounds(self.state.arrays[array])).is_affine:
+            cells = cells.intersect(to_set(inside, None, coordinates(cells.dim(SET)))).coalesce()
         box = one_piece(cells)
         return box if box.is_subset(cells) else cells
 

@@ -22,8 +22,8 @@ from polysched.passes.rewrites.shared.builder import Builder
 from polysched.passes.rewrites.stencils.chain import Chain, Version
 from polysched.passes.rewrites.stencils.sweeps import TIME, bounds, clocks, coordinates
 from polysched.passes.rewrites.stencils.wrapping import wrapped
+from polysched.polyhedra.sets import SET, union
 from polysched.polyhedra.sets import axis as along
-from polysched.polyhedra.sets import union
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,18 @@ def aligned_halo(chain: Chain, width: int) -> list[tuple[int, int]]:
 def vector_width(chain: Chain) -> int:
     widest = max(chain.state.arrays[version.array].dtype.itemsize for version in chain.versions)
     return max(VECTOR_BYTES // widest, 1)
+
+
+def wrapping(chain: Chain, axis: int) -> tuple[int, int]:
+    """Along an axis that wraps around, the cell at which the first tile starts, and the fewest cells that it needs.
+
+    No halo then lies before the grid. The last tiles go past its end, and so have only one place at which to wrap.
+    """
+    before = max(0, *(version.margin[axis][0] + version.shift[axis] for version in chain.versions))
+    after = max(0, *(version.margin[axis][1] - version.shift[axis] for version in chain.versions))
+    whole = vector_width(chain) if axis == chain.axes[2] else 1
+    start = -(-before // whole) * whole
+    return start, start + after
 
 
 def warm_up(chain: Chain) -> tuple[int, int]:
@@ -87,6 +99,7 @@ class Tiles:
             change = (given - least for given, least in zip(margins[self.stream], derived[self.stream], strict=True))
             before, after = (a + b for a, b in zip(warm_up(chain), change, strict=True))
             margins[self.stream] = before, after
+        self.starts = {axis: wrapping(chain, axis)[0] for axis in chain.periods}
         self.before = [before for before, _ in margins]
         self.extents = [max(size + before + after, 1) for size, (before, after) in zip(self.tile, margins, strict=True)]
 
@@ -99,6 +112,8 @@ class Tiles:
         cells = union(chain.written[array] for array in chain.stored)
         spans = [fixed_span(along(cells, axis), builder.sizes.names) for axis in range(chain.rank)]
         self.lasts = [(s.first + (s.extent - 1) * s.stride) // size for s, size in zip(spans, self.tile, strict=True)]
+        for axis, period in chain.periods.items():
+            self.lasts[axis] = (period - 1) // self.tile[axis]
         self.known = builder.sizes.given(cells).params()
         # A bound on the sizes in a domain would be read as the constant extent of the grid.
         self.runs = self.known.gist(builder.sizes.context)
@@ -149,7 +164,7 @@ class Tiles:
         return [index(point) - before - lag for point, before, lag in zip(self.points, self.before, lags, strict=True)]
 
     def _position(self, version: Version, axis: int) -> Index:
-        """The same, counted from the start of the grid."""
+        """The same, counted from the first position of the first tile."""
         return index(self.blocks[axis]) * self.tile[axis] + self._own(version)[axis]
 
     def _is_near_grid(self, version: Version) -> Index:
@@ -158,16 +173,17 @@ class Tiles:
         for axis, period in self.chain.periods.items():
             whole = 1 if version.sweep or axis != self.chain.axes[2] else vector_width(self.chain)
             beyond = -(-version.margin[axis][1] // whole) * whole
-            tests += [less(self._position(version, axis), period + limit) for limit in (beyond, period)]
+            at = self._position(version, axis)
+            tests += [less(at, period + beyond), less(at + self.starts[axis] - version.shift[axis], period * 2)]
         return all_of(*tests)
 
-    def _cell(self, version: Version, wraps: bool = True) -> dict[str, Index]:
+    def _cell(self, version: Version) -> dict[str, Index]:
         """The coordinates of the cell that an instance computes, and its time."""
         values = dict(zip(clocks(len(self.outer) + 1), map(index, self.outer), strict=False))
         for axis, name in enumerate(coordinates(self.chain.rank)):
             values[name] = self._position(version, axis) - version.shift[axis]
-            if wraps and axis in self.chain.periods:
-                values[name] = wrapped(values[name], self.chain.periods[axis])
+            if axis in self.starts:
+                values[name] = wrapped(values[name] + self.starts[axis], self.chain.periods[axis], below=False)
         if self.passes:
             values[TIME] = self.passes.first + index(self.counter[0]) * self.chain.depth + version.step
         return values
@@ -191,15 +207,17 @@ class Tiles:
         names = coordinates(self.chain.rank)
         return from_set(cells, names, to_set(TRUE, None, names).intersect_params(self.known))
 
+    def _whole_axes(self, array: Array) -> list[int]:
+        """Those along which the array is as long as the grid that wraps around, so that it has every cell."""
+        return [axis for axis, period in self.chain.periods.items() if array.shape[axis] == period]
+
     def _is_odd(self) -> Index:
         """Whether an odd number of passes is left, with this one. It then goes from the spare to the array."""
         return equal((self.passes.count - index(self.counter[0])) % 2, 1) if self.passes else FALSE
 
-    def _statement(
-        self, name: str, version: Version, body: Assign, condition: Index = TRUE, wraps: bool = True
-    ) -> Leaf:
+    def _statement(self, name: str, version: Version, body: Assign, condition: Index = TRUE) -> Leaf:
         """`body` and `condition` may speak of the version's cell, and of the time."""
-        values = self._cell(version, wraps)
+        values = self._cell(version)
         limits = [*self.pass_counts, *(last + 1 for last in self.lasts), *map(index, self.extents)]
         box = []
         for iterator, limit in zip(self.iterators, limits, strict=True):
@@ -243,8 +261,8 @@ class Tiles:
             # In positions, which unlike cells rise from lane to lane, so that a vector has one test.
             tests = [self._is_near_grid(version)]
             for axis, (name, extent) in enumerate(zip(coordinates(self.chain.rank), array.shape, strict=True)):
-                is_whole = extent == self.chain.periods.get(axis)
-                at = self._position(version, axis) + extent if is_whole else index(name)
+                is_whole = axis in self._whole_axes(array)
+                at = self._position(version, axis) + self.starts[axis] if is_whole else index(name)
                 tests += [at_least(at, 0), TRUE if is_whole else less(at, extent)]
             guard = all_of(*tests)
         if self.stream is not None:
@@ -266,14 +284,19 @@ class Tiles:
         array = self.arrays[version.array]
         own = [all_of(at_least(at, 0), less(at, size)) for at, size in zip(self._own(version), self.tile, strict=True)]
         rows = TRUE if self.stream is None else own.pop(self.stream)
-        guard = all_of(*own, self._inside(self.chain.written[array.name]))
+        cells = self.chain.written[array.name]
+        if self.chain.periods and array.name in self.chain.carried:  # All of it moves.
+            for axis in self._whole_axes(array):
+                cells = cells.drop_constraints_involving_dims(SET, axis, 1)
+        own += [less(self._position(version, axis), period) for axis, period in self.chain.periods.items()]
+        guard = all_of(*own, self._inside(cells))
         homes = [(array, equal(index(self.counter[0]), self.passes.count - 1) if self.passes else TRUE)]
         if self.passes and (spare := self.passes.spares.get(array.name)):
             homes = [(array, self._is_odd()), (spare, negation(self._is_odd()))]
         stores = []
         for home, when in homes:
             body = Assign(self._in_memory(home, guard), self._held(version))
-            stores.append(self._statement(f"store_{home.name}", version, body, all_of(rows, when), wraps=False))
+            stores.append(self._statement(f"store_{home.name}", version, body, all_of(rows, when)))
         return stores
 
 
