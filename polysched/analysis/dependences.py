@@ -11,7 +11,8 @@ and `i` the anti-dependence. `carried` is how to ask. A loop that carries nothin
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations, product
+from functools import reduce
+from itertools import groupby, permutations, product
 from typing import Literal, TypeVar
 
 import islpy as isl
@@ -29,13 +30,15 @@ from polysched.model.statements import Access, Statement
 from polysched.model.tree import Loop, Node, Place, shared_loops
 from polysched.polyhedra.context import budget, if_possible, is_starved
 from polysched.polyhedra.names import unescape
-from polysched.polyhedra.sets import IN, OUT, agreeing, differing, maps_of, union, unless_plainly_agreeing
+from polysched.polyhedra.sets import IN, OUT, agreeing, differing, maps_of, one_piece, union, unless_plainly_agreeing
 
 Kind = Literal["flow", "anti", "output"]
 _Relation = TypeVar("_Relation", isl.Set, isl.Map)
 
 # A few statements are usually enough to show that a loop is not parallel, and all of them take quadratic time.
 FEW = 6
+# With more guarded reads of one array in a statement, finding what each sees takes isl seconds.
+FEW_GUARDS = 3
 
 # The search for an element's last write is exponential in the number of loops that write it again.
 REWRITING_LOOPS = 4
@@ -256,6 +259,7 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
         schedule = order_tree(state, {t.statement.name for t in touches})
         relations.append(("output", reaching(writes, writes, [], schedule)))
         if reads:
+            reads = list(_with_hulls(state, reads, writes))
             relations.append(("flow", reaching(reads, writes, [], schedule)))
             relations.append(("anti", reaching(writes, reads, writes, schedule)))
     for early, late in permutations(spaces.values(), 2):
@@ -275,6 +279,19 @@ def _analyse(state: State, storage: str, names: Sequence[str]) -> Iterator[Depen
             if not relation.is_empty():
                 ends = [unescape(relation.get_tuple_name(side) or "") for side in (IN, OUT)]
                 yield Dependence(kind, storage, ends[0], ends[1], relation.coalesce())
+
+
+def _with_hulls(state: State, reads: list[Touch], writes: list[Touch]) -> Iterator[Touch]:
+    """The many guarded reads of a piecewise sweep count as one around them all, unless its nest writes the array."""
+    nests = {place.loops[-1:] for write in writes for place in state.places_of(write.statement.name)}
+    for statement, group in groupby(reads, lambda read: read.statement):
+        own = list(group)
+        is_piecewise = sum(bool(x.access.element and x.access.element.guard != TRUE) for x in own) > FEW_GUARDS
+        if is_piecewise and nests.isdisjoint(place.loops[-1:] for place in state.places_of(statement.name)):
+            whole = reduce(isl.Map.union, (read.relation for read in own))
+            hull = isl.Map.from_basic_map(whole.plain_unshifted_simple_hull()).intersect_domain(statement.domain)
+            own = [replace(own[0], relation=hull.intersect_range(one_piece(whole.range())), exact=False)]
+        yield from own
 
 
 def _is_made_in_a_loop(state: State, storage: str, names: Sequence[str]) -> bool:

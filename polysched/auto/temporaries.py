@@ -9,7 +9,8 @@ from polysched.analysis.liveness import users, webs, worth_privatizing
 from polysched.analysis.segments import is_along_a_segment, is_segment
 from polysched.analysis.spans import is_longer
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.model.tree import Loop, Node, chain, loops, statement_names
+from polysched.model.state import State
+from polysched.model.tree import Loop, Node, chain, loops, shared_loops, statement_names
 from polysched.passes.rewrites.shared.producers import producers
 from polysched.passes.rewrites.write_out import MOST_TERMS, has_fixed_terms
 
@@ -57,12 +58,20 @@ def write_out_short_sum(plan: Plan, name: str, stencil_inputs: Collection[str] =
 def privatize(plan: Plan, _: Node, only_if_freeing: bool = False) -> Candidates:
     """On the host the copies cost memory, so it asks for them only where they make a loop parallel."""
     state = plan.state
-    arrays = [name for name, array in state.arrays.items() if worth_privatizing(state, array)]
+    arrays = [
+        name for name, array in state.arrays.items() if not _is_mapped(state, name) and worth_privatizing(state, array)
+    ]
     if not only_if_freeing:
         arrays = [name for name in arrays if not _is_too_large_to_copy(plan, name)]
     if arrays:
         steps = _privatize_freeing if only_if_freeing else _privatize
         yield Candidate("Iterations wait for one another to reuse temporaries", steps, arrays)
+
+
+def _is_mapped(state: State, name: str) -> bool:
+    """Whether the innermost loop around all of its uses has threads in it already. Copies would free nothing."""
+    using = users(state, name)
+    return any(loop.contents.bindings != {None} for loop in shared_loops(*using)[-1:]) if using else False
 
 
 def _is_too_large_to_copy(plan: Plan, name: str) -> bool:

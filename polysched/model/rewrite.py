@@ -117,7 +117,8 @@ class Rewrite:
     origin must only copy values. `recomputed` names the old statements whose values new ones compute again in place.
 
     `refusal` and the name of an array make the error's first line, if that array's values are not the old ones.
-    A step that only rolls up `copies` says nothing else.
+    A step that only rolls up `copies` says nothing else. One that rewrites each iteration of a loop by itself names
+    that loop in `within`, which makes the proof quicker.
     """
 
     origins: Mapping[str, Sequence[Origin | Untouched]] = field(default_factory=dict)
@@ -125,3 +126,4 @@ class Rewrite:
     assumes: Sequence[Algebra] = ()
     refusal: str = "changes the value that is read from"
     copies: Copies | None = None
+    within: str = ""

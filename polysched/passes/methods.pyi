@@ -80,11 +80,17 @@ class StepMethods:
     def accumulate(self, /, loop: str) -> Self:
         """Keep the element that the one statement in `loop` updates in a scalar, until the loop ends."""
 
+    def alternate(self, /, loop: str) -> Self:
+        """Take the iterations of `loop` in pairs: the first leaves its results in a temporary, and the second reads that."""
+
     def branch(self, /, loop: str, *, by: str, most: int) -> Self:
         """Run the nest at `loop` only if the extent of the loop `by` is at `most` a number, and else a copy of it."""
 
     def carry(self, /, loop: str) -> Self:
         """Let the one statement in `loop` take what it wrote last from a scalar, and not from its array."""
+
+    def compose(self, /, *statements: str) -> Self:
+        """Compute all that `statements` leave behind in one nest, from the arrays as they were before them."""
 
     def compute_at(self, /, producer: str, at: str) -> Self:
         """Move the statements that write an array, named by itself or by one of them, into the loop `at`."""

@@ -154,6 +154,13 @@ def jacobi(a, b):
         a[1:-1] = b[:-2] - b[2:]
 
 
+def walls(a):
+    for _ in range(3):
+        old = a.copy()
+        a[1:-1] = old[:-2] + 2 * old[2:]
+        a[0] = a[1]
+
+
 def paths(d):
     for k in range(len(d)):
         for i in range(len(d)):
@@ -196,6 +203,7 @@ BLUR = blur, "f32[9]", "f32[8]"
 SUMS = row_sums, "f32[3,8]", "f32[3]"
 PRODUCT = product, "f32[4,8]", "f32[8,4]", "f32[4,4]"
 LAYERS = layers, "f32[3,4]", "f32[4,4]", "f32[4,4]"
+WALLS = walls, "f32[6]"
 JACOBI = jacobi, "f32[9]", "f32[9]"
 
 
@@ -207,11 +215,13 @@ def warps(start):
 CASES = {
     "accumulate": ((substitution, "f32[N,N]", "f32[N]"), lambda s: s.accumulate("j")),
     "adopt": (GRID, lambda s: s.adopt(tree_text(s.reorder("j", "i")._state))),
+    "alternate": (WALLS, lambda s: s.compose("S0", "S1", "S2").alternate("_")),
     "assume": (ROWS, lambda s: s.assume("j", most=8)),
     "atomic": ((tally, "f32[N]", "f32[4]", "f32[N]"), lambda s: s.atomic("j")),
     "bind": (GRID, lambda s: s.bind("i", "block.x")),
     "branch": (ROWS, lambda s: s.branch("i", by="j", most=4)),
     "branch of a scatter": ((scatter, "f32[N]", "f32[7]"), lambda s: s.branch("j", by="j", most=4)),
+    "compose": (WALLS, lambda s: s.compose("S0", "S1", "S2")),
     "carry": ((running, "f32[N]", "f32[N]"), lambda s: s.carry("j")),
     "compute_at": (BLUR, lambda s: s.tile(j=4).compute_at("t", "j.tile")),
     "defer": ((offsets, "f32[N]", "f32[N]"), lambda s: s.defer("j", "S1")),

@@ -22,6 +22,7 @@ from polysched.auto.gpu.nest_orders import deepen_nest, order_for_memory
 from polysched.auto.gpu.recurrences import split_long_recurrence
 from polysched.auto.gpu.segments import map_segments
 from polysched.auto.gpu.small_problems import map_small_problems
+from polysched.auto.gpu.time_steps import sweep_time_loops
 from polysched.auto.gpu.wavefronts import innermost_bodies, map_wavefront
 from polysched.auto.nests import Nest, each_loop, each_nest, nests, outermost_loops
 from polysched.auto.parallelism import expose_parallelism
@@ -71,7 +72,7 @@ def _prepare(plan: Plan) -> None:
         row_inputs = rows.shared_with_reductions(plan.state)
         run(plan, inline, [plan.state.tree], row_inputs | stencil_inputs)
     run(plan, serial_loops.preserve_old_values, serial_loops.plain_loops(plan))
-    run(plan, stencils.tile_time_loop, outermost_loops(plan))
+    sweep_time_loops(plan)
     run_each(plan, stencils.tile_pipeline, stencils.pipelines(plan))
     if stencil_inputs:
         run(plan, inline, [plan.state.tree], row_inputs)

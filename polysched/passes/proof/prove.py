@@ -16,7 +16,7 @@ from functools import cache
 import islpy as isl
 
 from polysched.analysis.value_flow import opaque_axes, touch_in
-from polysched.errors import InternalError
+from polysched.errors import IllegalSchedule, InternalError
 from polysched.model.affine import as_affine, to_sizes
 from polysched.model.arrays import Array
 from polysched.model.index import TRUE, equal, index
@@ -26,6 +26,7 @@ from polysched.model.statements import Statement
 from polysched.passes.proof.assumptions import Arithmetic, at_some_sizes, check_two_reductions
 from polysched.passes.proof.equivalence import Comparison
 from polysched.passes.proof.expansions import check_expansion
+from polysched.passes.proof.iterations import one_iteration
 from polysched.passes.proof.seams import check_seams
 from polysched.passes.proof.sources import Tracker
 from polysched.passes.proof.window import Window, elements_of
@@ -33,7 +34,7 @@ from polysched.passes.proof.window import Window, elements_of
 
 def prove(before: State, rewrite: Rewrite, after: State) -> None:
     """Raises `IllegalSchedule` if a read would see another value, and `InternalError` if the step computes another."""
-    window = Window(before, after, rewrite)
+    window, rewrite = one_iteration(before, rewrite, after) or (Window(before, after, rewrite), rewrite)
     changed = [name for name, statement in window.new.statements.items() if not _is_as_it_was(window, statement)]
     old, new, sizes = window.old, window.new, to_sizes(TRUE)
     for name, definition in after.sizes.derived[len(before.sizes.derived) :]:
@@ -48,12 +49,30 @@ def prove(before: State, rewrite: Rewrite, after: State) -> None:
         any_sizes = next((one for one in rewrite.assumes if isinstance(one, AnySizes)), None)
         proved_at = sizes.intersect(at_some_sizes(window, any_sizes.least)) if any_sizes else sizes
         tracker = Tracker(window, rewrite, Arithmetic(window, rewrite.assumes))
-        for name in changed:
-            statement = window.new.statements[name]
-            instances = new.sizes.given(statement.domain).intersect_params(proved_at)
-            for origin in tracker.origins(name):
-                Comparison(tracker, statement, origin).run(instances)
+        try:
+            _compare(tracker, changed, proved_at)
+        except IllegalSchedule:
+            # A new guard may fail at sizes that the call refuses, of which isl does not know all.
+            accepted = _accepted(old, proved_at)
+            if accepted is proved_at:
+                raise
+            _compare(tracker, changed, accepted)
     _check_bounds(old, new, changed, sizes)
+
+
+def _compare(tracker: Tracker, names: Iterable[str], sizes: isl.Set) -> None:
+    new = tracker.window.new
+    for statement in map(new.statements.__getitem__, names):
+        instances = new.sizes.given(statement.domain).intersect_params(sizes)
+        for origin in tracker.origins(statement.name):
+            Comparison(tracker, statement, origin).run(instances)
+
+
+def _accepted(old: State, sizes: isl.Set) -> isl.Set:
+    """Those of the `sizes` at which the old accesses are in bounds."""
+    for _, _, refused in _out_of_bounds(old, old.statements):
+        sizes = sizes.subtract(refused)
+    return sizes
 
 
 def _is_as_it_was(window: Window, statement: Statement) -> bool:
@@ -69,8 +88,7 @@ def _check_bounds(old: State, new: State, names: Iterable[str], sizes: isl.Set) 
     unknown = {access.array for access in accesses if opaque_axes(old, access)}
     for name, array, outside in _out_of_bounds(new, names):
         outside = outside.intersect(sizes)
-        for _, _, refused in () if outside.is_empty() else _out_of_bounds(old, old.statements):
-            outside = outside.subtract(refused)
+        outside = outside if outside.is_empty() else _accepted(old, outside)
         if array.name not in unknown and not outside.is_empty():
             raise InternalError(f"{name} would reach outside {array}")
 

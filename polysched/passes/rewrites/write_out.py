@@ -19,7 +19,8 @@ from polysched.passes.declaration import declare
 from polysched.passes.loops.move import parent
 from polysched.polyhedra.sets import SET, between, constant_bounds
 
-MOST_TERMS = 8
+# What is written out for its own sake has at most the first of these, and a sum over a lattice's fields the second.
+MOST_TERMS, MOST_WRITTEN_OUT = 8, 32
 
 
 @declare()
@@ -31,7 +32,7 @@ def write_out(state: State, loop: str) -> State:
           r[i] += x[i, k]
 
     `inline` then accepts the array. The terms keep their order. Legal if the loop, with any that are perfectly nested
-    in it, always has the same iterations, at most 8, and updates that element without reading another of its array.
+    in it, always has the same iterations, at most 32, and updates that element without reading another of its array.
     """
     along = state.loop(loop)
     nest, home = chain(along), parent(state, along)
@@ -82,8 +83,9 @@ def has_fixed_terms(place: Place, nest: list[Loop]) -> bool:
 def _iterations(first: Place, later: Place, nest: list[Loop]) -> list[tuple[int, ...]]:
     """The values of the nest's loops, in order, which must be the same wherever `first` runs."""
     ranges = _box(*(place.times(place.loops).range() for place in (first, later)))
-    if ranges is None or prod(map(len, ranges)) > MOST_TERMS:
-        raise IllegalSchedule(f"needs the same iterations each time, and at most {MOST_TERMS}, unlike {nest[0].name}")
+    if ranges is None or prod(map(len, ranges)) > MOST_WRITTEN_OUT:
+        reason = f"needs the same iterations each time, and at most {MOST_WRITTEN_OUT}, unlike {nest[0].name}"
+        raise IllegalSchedule(reason)
     return list(product(*ranges))
 
 

@@ -1,6 +1,7 @@
 """Each of `auto`'s strategies, from NVRTC's code through PyCUDA, at sizes that no tile divides."""
 
 import re
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -93,7 +94,9 @@ def widened(value):
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_a_strategy_gives_numpys_answer(name, pycuda):
     function, arguments, sign = STRATEGIES[name]
-    schedule = ps.trace(function, *arguments).auto()
+    # A grid has to fill the device to get tiles in time.
+    device = replace(default_device("cuda"), multiprocessors=1) if sign == "tile_time" else None
+    schedule = ps.trace(function, *arguments).auto(device=device)
     module = schedule.compile(target="cuda")
     assert f"{sign}(" in str(schedule.steps) or sign in ptx_of(module)
 
