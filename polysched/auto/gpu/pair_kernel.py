@@ -16,7 +16,7 @@ from polysched.analysis.liveness import users
 from polysched.auto.gpu.pair_loops import UNKNOWN_COUNT, without_tiles
 from polysched.auto.gpu.row_fusion import Group
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost.integers import ceiling_power
+from polysched.cost.integers import ceil_div, ceiling_power, round_up
 from polysched.cost.pair_tiles import PairTile, pair_tiles
 from polysched.model.index import ONE
 from polysched.model.tree import leaves, loops, parts_of, statement_names
@@ -94,7 +94,9 @@ def _map_pass(plan: Plan, batch: Sequence[str], row: str, column: str, tile: Pai
     if tile.chunk and tile.chunk <= LONGEST_RUN:
         (slices,) = plan.take("tile", {column: tile.threads}, why="A slice of the columns fits on chip.")["tile"]
     else:
-        made, of_slice = _split(plan, column, tile.threads, "A slice that fits on chip is summed by itself.")
+        # A loop over one slice would count as parallel, and be given threads.
+        size = min(tile.threads, round_up(ceil_div(plan.iterations([column]), 2), UNROLLED))
+        made, of_slice = _split(plan, column, size, "A slice that fits on chip is summed by itself.")
         plan.take("fuse", *made["chunk"], *made["fold"], why="Its sum joins the others at once.")
         (slices,) = made["chunk"]
     statements = statement_names(plan.state.loop(top))

@@ -20,6 +20,7 @@ from polysched.analysis.liveness import written_under
 from polysched.analysis.spans import is_longer, loop_spans, outer_names
 from polysched.auto.gpu.elementwise import row_width
 from polysched.auto.gpu.geometry import THREADS
+from polysched.auto.gpu.layouts import SHORT
 from polysched.auto.gpu.row_fusion import Group
 from polysched.auto.gpu.tiled import thread_accumulators
 from polysched.auto.nests import Nest
@@ -82,7 +83,11 @@ def _has_small_windows(plan: Plan, top: str, spatial: Sequence[str]) -> bool:
         ):
             return False
     is_full = plan.iterations(spatial) >= state.device.multiprocessors * state.device.warp_size
-    return is_full and bool(_reads(state, top, spatial) and _sliding(state, top, spatial))
+    if not is_full or not (reads := _reads(state, top, spatial)) or not (sliding := _sliding(state, top, spatial)):
+        return False
+    # Windows that lie further apart are rows, along which the threads of a team load side by side.
+    strides = (at.slope(_variable(state, name)) for name in sliding for _, subscripts in reads for at in subscripts)
+    return all(stride is None or (stride.is_constant and abs(stride.constant) <= SHORT) for stride in strides)
 
 
 def map_small_windows(plan: Plan, nest: Nest) -> Candidates:
@@ -103,7 +108,7 @@ def _arranged(plan: Plan, nest: Nest) -> Nest:
     slopes = {name: state.arrays[array].address(subscripts).slope(_variable(state, name)) for name in nest.spatial}
     moving = [name for name in nest.spatial if slopes[name] not in (None, ZERO)]
     fast = min(reversed(moving), key=lambda name: magnitude(slopes[name] or ZERO), default=nest.spatial[-1])
-    if slopes[nest.spatial[-1]] == ZERO or fast == nest.spatial[-1]:
+    if slopes[nest.spatial[-1]] in (None, ZERO) or fast == nest.spatial[-1]:
         return nest
     order = (*(name for name in nest.spatial if name != fast), fast)
     plan.take("reorder", *order, why=f"Neighbouring windows lie side by side along {fast}.")
@@ -138,9 +143,11 @@ def _map(plan: Plan, nest: Nest) -> None:
     factors = {"block": block[cut:], "thread": threads[cut:], "step": step[cut:]}
     made = plan.take("map_elementwise", loop=nest.spatial[0], why=why, **factors)
     plan.stage(results, "register", made["step"][-1], "A result stays in a register until it is whole.")
+    clamped = {array for array, subscripts in reads for at in subscripts if any(at.calls())}
     if fits:
         why = "A thread loads each element once for all of its windows, and all before it uses any."
-        plan.stage(list(dict.fromkeys(array for array, _ in reads)), "register", made["thread"][0], why)
+        boxes = list(dict.fromkeys(array for array, _ in reads if array not in clamped))
+        plan.stage(boxes, "register", made["thread"][0], why)
 
 
 def _steps(plan: Plan, nest: Nest, reads: _Reads, serial: Sequence[str]) -> list[dict[str, int]]:
@@ -203,13 +210,13 @@ def _dividing(length: int, most: int) -> int:
 
 
 def _reads(state: State, top: str, spatial: Sequence[str]) -> _Reads:
-    """Those with affine subscripts, of the arrays that the nest does not write."""
+    """Those of the arrays that the nest does not write. A subscript may be clamped or wrap, but may not divide."""
     written, found = written_under(state, [state.loop(top)]), _Reads()
     for loop in (loop for loop in loops(state.loop(top)) if loop.name not in spatial and len(loops(loop)) == 1):
         for pattern in access_patterns(state, loop):
             if pattern.access.element and pattern.array.storage not in written:
                 subscripts = subscripts_in_loops(state, pattern.place, pattern.access.element.subscripts)
-                if all(at is not None and not any(at.calls()) for at in subscripts):
+                if all(at is not None and all(x.operator != "div" for x in at.calls()) for at in subscripts):
                     found.append((pattern.array.name, [at for at in subscripts if at is not None]))
     return found
 

@@ -50,7 +50,7 @@ def energy(x, q):
         (springs_in_loops, [(131, 2), (131, 2)], 2),
         (batched_nearest, [(9, 129, 2), (9, 140, 2)], 1),
         (periodic_potential, [(150, 2)], 2),
-        (nearest, [(1100,), (130,)], 2),
+        (nearest, [(1100,), (20,)], 2),
         (energy, [(257,), (257,)], 3),
     ],
 )
@@ -77,8 +77,9 @@ def test_sizes_with_no_example_need_no_partial_results():
         assert counted(schedule, density, numbers(rows, columns)).temporary_bytes == 0
 
 
-def test_an_operand_with_both_axes_is_no_sum_over_pairs():
-    schedule = ps.trace(lambda a, x: (a * x).sum(axis=1), "f32[512,512]", "f32[512]").auto(device=SMALL_DEVICE)
+@pytest.mark.parametrize("function", [lambda a, x: (a * x).sum(axis=1), lambda a, x: x.reshape(-1, 16).sum(axis=1)])
+def test_rows_of_a_large_operand_are_neither_pairs_nor_windows(function):
+    schedule = ps.trace(function, "f32[512,1024]", "f32[1024]").auto(device=SMALL_DEVICE)
     assert "map_rows" in names(schedule) and "pack" not in names(schedule)
 
 
