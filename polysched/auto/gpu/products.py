@@ -14,6 +14,7 @@ from polysched.auto.strategy import run
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.loop_orders import may_regroup
 from polysched.cost.product_tiles import LARGEST, LEAST, Needs, Shape, Tile, best_chunks, register_seconds, tiles
+from polysched.cost.shallow_updates import for_update
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import VECTOR_BYTES, Array, magnitude
 from polysched.model.dtypes import HALVES
@@ -188,7 +189,10 @@ def _map_registers(plan: Plan, found: Contraction) -> None:
 
 
 def _tiles(plan: Plan, found: Contraction) -> Sequence[Tile]:
-    return tiles(_shape(plan, found), _needs(plan, found), plan.state.device)
+    shape, needs = _shape(plan, found), _needs(plan, found)
+    ranked = tiles(shape, needs, plan.state.device)
+    only_sums = len(plan.state.loop(found.columns[-1]).contents.leaves) == len(found.sums)
+    return for_update(ranked, shape, needs) if only_sums else ranked
 
 
 def _needs(plan: Plan, found: Contraction) -> Needs:
