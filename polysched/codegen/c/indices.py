@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
+from typing import Literal
 
 from polysched.codegen.c.precedence import Code, Precedence, call, conditional, infix, prefixed
 from polysched.model.index import Atom, Call, Index, factors, index, total
@@ -46,15 +47,16 @@ class Indices:
     """Spells indices at one point of a kernel, where `ranges` hold. `variable` gives the code of a name.
 
     `sums` holds variables that are defined there as sums of others.
-    A condition that `is_eager` evaluates all of its parts. NVRTC would make a branch of `&&`, and move the arithmetic
-    that the condition selects into it.
+
+    `eager` says which conditions evaluate all of their parts. NVRTC makes a branch of each `&&` and `||`. Those of
+    alternatives nest until the assembler goes wrong, and those of a choice take the arithmetic that it selects.
     """
 
     ranges: Ranges
     variable: Callable[[str], Number]
     sizes: Collection[str]
     sums: Mapping[str, Index]
-    is_eager: bool = False
+    eager: Literal["none", "alternatives", "all"] = "none"
 
     def spell(self, value: Index) -> Number:
         """A sum. Products that share a size are gathered, so that `N*a + N*b + c` reads `(a + b) * N + c`."""
@@ -130,7 +132,7 @@ class Indices:
         match atom.operator:
             case "not":
                 return Number(prefixed("!", *codes), False)
-            case "and" | "or" if self.is_eager and index(atom).is_affine:
+            case "and" | "or" if index(atom).is_affine and self._is_eager(atom):
                 symbol = " & " if atom.operator == "and" else " | "
                 return Number(Code(symbol.join(x.within(Precedence.UNARY) for x in codes), Precedence.BITWISE), False)
             case "and" | "or":
@@ -142,6 +144,10 @@ class Indices:
             case _:
                 code = call(f"ps::{atom.operator}", *codes)
         return Number(code, any(number.wide for number in numbers))
+
+    def _is_eager(self, condition: Call) -> bool:
+        has_alternatives = any(call.operator in ("or", "not") for call in index(condition).calls())
+        return self.eager == "all" or (self.eager == "alternatives" and has_alternatives)
 
     def _comparison(self, atom: Call) -> Code:
         """With the sizes on the right, and `a < b` for `a <= b - 1`."""

@@ -128,7 +128,9 @@ class Printer:
         return self._indices(ranges).spell(value).code
 
     def _indices(self, ranges: Ranges) -> Indices:
-        return Indices(ranges, self._variable, self.sizes, self.sums)
+        return Indices(
+            ranges, self._variable, self.sizes, self.sums, "alternatives" if self.dialect.is_cuda else "none"
+        )
 
     def _variable(self, name: str) -> Number:
         if name.startswith("@") and name[1:].startswith(HARDWARE):

@@ -209,7 +209,7 @@ class StatementPrinter:
             case Scalar():
                 return loaded(node.dtype, Code.atom(self.names.of("scalar", node.name)))
             case IndexValue():
-                indices = replace(self.indices, is_eager=self.dialect.is_cuda)
+                indices = replace(self.indices, eager="all") if self.dialect.is_cuda else self.indices
                 number, atom = indices.spell(node.value), node.value.atom
                 is_condition = isinstance(atom, Call) and atom.operator in CONDITIONS
                 return cast(BOOL if is_condition else INT64 if number.wide else INT32, node.dtype, number.code)

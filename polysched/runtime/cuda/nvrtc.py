@@ -1,5 +1,6 @@
 """NVRTC turns the source into a cubin, and tells what each kernel needs. It runs without a GPU."""
 
+import logging
 import os
 import re
 from collections import Counter
@@ -9,12 +10,16 @@ from typing import Any
 
 from polysched.errors import InternalError, ToolError
 from polysched.runtime.caching.cache import cached
+from polysched.runtime.cuda.cubins import saves_convergence_barriers
+
+_log = logging.getLogger("polysched")
 
 _TAKE_12 = "pip uninstall nvidia-cuda-nvrtc && pip install 'cuda-bindings[all]<13'"  # With both there, 13 is loaded.
 
 # From so many on, several threads optimise them.
 _MANY_KERNELS = 8
 
+_COLLECTIVE = re.compile(r"__syncthreads|__syncwarp|_sync\(|\.sync\.")
 _ACCESS = re.compile(r"\b(ld|st)\.(?:\w+\.)*?global\b[\w.:]*?(?:\.v(\d))?\.[a-z]+(\d+)\s")
 
 
@@ -59,7 +64,7 @@ def compile_source(source: str, architecture: int) -> Compiled:
     options += ["--no-cache"] * (release >= (12, 9))
     if release >= (12, 1) and source.count("__global__") >= _MANY_KERNELS:
         options.append(f"--split-compile={min(len(os.sched_getaffinity(0)), _MANY_KERNELS)}")
-    entry = cached(("nvrtc", version, options, source), lambda: _compile(nvrtc, source, options))
+    entry = cached(("nvrtc", version, options, source), lambda: _compile_safely(nvrtc, source, options))
     log, ptx, cubin = entry.split(b"\0", 2)
     return Compiled(cubin, ptx.decode(), log.decode(errors="replace"))
 
@@ -108,6 +113,15 @@ def _load() -> tuple[Any, str]:
     except (ImportError, RuntimeError) as error:
         raise ToolError("NVRTC", f"NVRTC is missing ({error}). Run: pip install 'polysched[nvrtc]'") from error
     return nvrtc, f"{major}.{minor}"
+
+
+def _compile_safely(nvrtc: Any, source: str, options: list[str]) -> bytes:
+    """Code in which threads might not meet again is assembled once more, without optimisation."""
+    entry = _compile(nvrtc, source, options)
+    if not _COLLECTIVE.search(source) or not saves_convergence_barriers(entry.split(b"\0", 2)[2]):
+        return entry
+    _log.warning("polysched: a kernel's branches nest too deeply to be optimised safely, so it will run more slowly")
+    return _compile(nvrtc, source, [*options, "--ptxas-options=-O0"])
 
 
 def _compile(nvrtc: Any, source: str, options: list[str]) -> bytes:
