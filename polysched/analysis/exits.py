@@ -56,13 +56,14 @@ class Exit:
 
     `loops` has those around it, and then itself. The test reads a flag that the loop changes, or compares the loop's
     counter with a count, or both. Unless it is `exact`, it takes the least value that the counter has in the iteration,
-    and the statements still test their own.
+    and the statements still test their own. If it `has_spare`, an idle iteration copies an array there and back.
     """
 
     loops: tuple[Loop, ...]
     test: Expression
     has_flag: bool
     exact: bool
+    has_spare: bool = False
 
     def in_variables(self, values: Mapping[Place, Mapping[str, isl.PwAff]]) -> tuple[isl.Set, Expression]:
         """Where the loop has an iteration, and its test, in other variables. Each leaf gives their `values` alike."""
@@ -128,7 +129,9 @@ def exit_of(state: State, loop: Loop) -> Exit | None:
     # On a branch that is not taken a flag starts as false. A count may be anything, so the branch is tested too.
     needed = [*flags, *counts] if flags else tests
     test = reduce(lambda a, b: Apply(BOOL, "logical_and", (a, b)), needed)
-    return Exit(loops, _kept_in_bounds(state, places, loops, test), bool(flags), inexact.isdisjoint(needed))
+    indirect = (body for body in assigned if flags and _once_false(body.value, flags[0]) is not body.target)
+    has_spare = any(_restores(state, loop, body, flags[0]) for body in indirect)
+    return Exit(loops, _kept_in_bounds(state, places, loops, test), bool(flags), inexact.isdisjoint(needed), has_spare)
 
 
 def _in_source(state: State, loops: tuple[Loop, ...]) -> Loop | None:

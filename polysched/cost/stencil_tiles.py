@@ -169,6 +169,8 @@ def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Ite
         held = {fastest: across * width} | ({} if middle is None else {middle: down * each})
         tile = [held[axis] - sum(halo[axis]) if axis in held else 1 for axis in range(chain.rank)]
         registers = SPARE_REGISTERS + (live + 2) * each * width * words + 2 * with_halo
+        # The compiler keeps a narrow value both as it is and with its upper bits cleared.
+        registers += live * each * width * any(size(version) < 4 for version in chain.versions) // 2
         shared = sum(down * min(spread(v, middle), each) * across * width * size(v) for v in chain.versions)
         limit = min(MOST_REGISTERS[middle is not None], device.registers_per_thread)
         if any(2 * tile[axis] < extent for axis, extent in held.items()) or unroll > MOST_UNROLLED:

@@ -98,13 +98,14 @@ class Leave:
     """The innermost loop around ends unless `test` holds. Only `lower` makes these, at the start of a loop's body.
 
     A test that is `exact` is the one that the statements make. If `polled` holds, a fault that has been reported ends
-    the loop too. A whole block comes to a `collective` one together.
+    the loop too. A whole block comes to a `collective` one together. The host may skip one that is `optional`.
     """
 
     test: Expression
     exact: bool = False
     polled: Index = FALSE
     collective: bool = False
+    optional: bool = False
 
 
 Body = Assign | Opaque | Barrier | Instruction | Leave

@@ -110,6 +110,8 @@ def host_exit(state: State, loop: Loop, variables: tuple[str, ...], arrays: dict
     where, test = found.in_variables(values)
     made = leave(state, found, test, variables[-1])
     made = replace(made, polled=FALSE if made.polled == FALSE else TRUE)
+    if found.has_spare:  # Its sweeps read the old cells anyway, so it costs nothing that they keep their tests.
+        made = replace(made, exact=False, optional=True)
     if isinstance(test, Element) and test.guard == TRUE:
         return (Work((made,), where),)
     name = fresh("going", arrays)

@@ -60,6 +60,10 @@ def copies_back(state: State, time: Loop) -> list[Statement]:
     inside = [state.statements[name] for name in statement_names(time)]
     if not all(isinstance(statement.body, Assign) for statement in inside):
         return []
+
+    def counters(statement: Statement) -> frozenset[str]:
+        return from_function(time.dims[0][statement.name], statement.iterators).variables - {*state.sizes.names}
+
     found: dict[str, Statement] = {}
     for statement in inside:
         match statement.body:
@@ -68,6 +72,7 @@ def copies_back(state: State, time: Loop) -> list[Statement]:
                 is_own = spare.role == "temporary" and all(x.is_under(time) for x in users(state, spare.name))
                 writers = [one for one in inside if one.accesses[-1].array == array.name]
                 is_plain = not array.overlap and not target.children and all(x.is_affine for x in target.indices)
+                is_plain &= not any(counter in at.variables for at in target.indices for counter in counters(statement))
                 is_free = spare.name not in found and array.name not in found and spare is not array
                 if is_own and is_plain and is_free and writers == [statement] and spare.shape == array.shape:
                     found |= {array.name: statement, spare.name: statement}

@@ -9,15 +9,15 @@ from tests.support.reductions import SMALL_DEVICE, agree, values
 def test_a_test_of_convergence_takes_two_launches_a_step_and_few_after_the_last():
     def relax(u):
         change, steps = np.float32(1), 0
-        while change > 0.2:
+        while change > 0.02:
             old = u.copy()
             u[1:-1, 1:-1] = (old[1:-1, 1:-1] + old[2:, 1:-1] + old[1:-1, :-2]) / 3
             change, steps = np.abs(u - old).max(), steps + 1
         return steps
 
     _, counted = agree(relax, values(21, 131), device=SMALL_DEVICE)
-    assert counted.result > 2
-    assert counted.launches <= 2 * counted.result + 3
+    assert counted.result > 16
+    assert counted.launches <= 2 * (counted.result + 7) + 1
 
 
 def test_a_periodic_grid_of_bytes_gets_tiles_in_time():

@@ -119,9 +119,14 @@ def test_what_needs_a_whole_fold_is_refused():
         composed(centre, "i64[8]")
 
 
-def test_a_loop_with_no_copy_does_not_alternate():
+def test_a_copy_that_moves_with_the_time_does_not_alternate():
+    def history(a, peaks):
+        for t in range(4):
+            a *= 2
+            peaks[t] = a.max()
+
     with pytest.raises(ps.IllegalSchedule, match="needs a copy from a temporary"):
-        ps.trace(walls, "i64[4,4]", 4).schedule().alternate("t")
+        ps.trace(history, "i64[8]", "i64[4]").schedule().alternate("t")
 
 
 def test_the_proof_of_one_iteration_sees_a_temporary_that_the_next_one_reads():

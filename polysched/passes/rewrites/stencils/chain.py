@@ -153,6 +153,7 @@ class Chain:
 
     def _find_needs(self) -> None:
         """Work out from the last version back which cells each must hold, and drop those that need none."""
+        running = union(sweep.cells.params() for sweep in self.sweeps)
         for name, version in self.stored.items():
             version.needed.append(self.written[name])
         for version in reversed(self.versions):
@@ -161,7 +162,7 @@ class Chain:
             sweep, needed = version.sweep, union(version.needed)
             for read, source in version.sources.items():
                 source.needed.append(self._cells_read(sweep, read))
-            if not (rest := needed.subtract(sweep.cells)).is_empty():
+            if not (rest := needed.subtract(sweep.cells).intersect_params(running)).is_empty():
                 version.kept = version.earlier
                 assert version.kept is not None
                 version.kept.needed.append(rest)
