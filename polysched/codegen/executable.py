@@ -189,8 +189,18 @@ def _has_exit(node: Node) -> bool:
     return any(map(_has_exit, node.body)) if isinstance(node, For) else isinstance(node, Run)
 
 
-def _stretches(nodes: tuple[Node, ...], values: Mapping[str, int], goes_on: GoesOn) -> Generator[Stretch, None, bool]:
-    """Returns whether the loop around `nodes` goes on."""
+def _is_time_to_ask(done: int) -> bool:
+    """The device idles while the host reads a flag. So after many iterations, it reads an optional one only in some.
+
+    At most three iterations then run idle, and at most one for every eight that were needed.
+    """
+    return done % (1 if done < 8 else 2 if done < 24 else 4) == 0
+
+
+def _stretches(
+    nodes: tuple[Node, ...], values: Mapping[str, int], goes_on: GoesOn, done: int = 0
+) -> Generator[Stretch, None, bool]:
+    """Returns whether the loop around `nodes` goes on, of which so many iterations are `done`."""
     for has_exit, group in groupby(nodes, _has_exit):
         if not has_exit:
             yield Stretch(tuple(group), values)
@@ -198,15 +208,16 @@ def _stretches(nodes: tuple[Node, ...], values: Mapping[str, int], goes_on: Goes
         for node in group:
             match node:
                 case For():
-                    for value in _values(node, values):
-                        if not (yield from _stretches(node.body, {**values, node.variable: value}, goes_on)):
+                    for count, value in enumerate(_values(node, values)):
+                        if not (yield from _stretches(node.body, {**values, node.variable: value}, goes_on, count)):
                             break
                 case If():
                     taken = node.then if node.condition.evaluate(values) else node.otherwise
-                    if not (yield from _stretches(taken, values, goes_on)):
+                    if not (yield from _stretches(taken, values, goes_on, done)):
                         return False
                 case Run((Leave(Element(_, array, (Index() as address,))) as leave,)):
-                    if not goes_on(array, address.evaluate(values), leave.polled != FALSE):
+                    is_due = not leave.optional or _is_time_to_ask(done)
+                    if is_due and not goes_on(array, address.evaluate(values), leave.polled != FALSE):
                         return False
     return True
 
