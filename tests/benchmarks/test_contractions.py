@@ -10,12 +10,12 @@ from benchmarks.machine_code import inner_loop
 pytest.importorskip("cuda.bindings.nvrtc")
 
 
-@pytest.mark.parametrize(("name", "share"), [("sgemm", 0.88), ("ragged", 0.8)])
-def test_a_full_size_product_is_one_lean_kernel_with_a_loop_of_arithmetic(name, share):
+@pytest.mark.parametrize(("name", "depth", "registers", "share"), [("sgemm", 16, 168, 0.88), ("ragged", 8, 128, 0.8)])
+def test_a_full_size_product_is_one_lean_kernel_with_a_loop_of_arithmetic(name, depth, registers, share):
     row = counted(WORKLOADS[name], small=False)
     assert [row[key] for key in ("Launches", "Spills, B", "Bank conflicts", "Extra memory, MB")] == [1, 0, 0, 0]
-    assert row["Registers"] <= 128
-    assert [row[key] for key in ("Arithmetic", "Shared loads", "Barriers")] == [8 * 8 * 8, 8 * 4, 1]
+    assert row["Registers"] <= registers
+    assert [row[key] for key in ("Arithmetic", "Shared loads", "Barriers")] == [depth * 8 * 8, depth * 4, 1]
     assert row["Arithmetic share"] >= share
 
 

@@ -37,7 +37,7 @@ def instructions(schedule):
         (linear_relu, bfloat16, [(37, 45), (21, 45), (21,)]),
         (scores, np.float16, [(2, 2, 17, 24), (2, 2, 9, 24)]),
         (convolution, np.float16, [(2, 6, 7, 8), (3, 3, 8, 16)]),
-        (product, np.float16, [(9, 1100), (1100, 10)]),
+        (product, np.float16, [(9, 4500), (4500, 10)]),
     ],
 )
 def test_half_precision_contractions_use_them(function, dtype, shapes):
