@@ -30,7 +30,7 @@ from polysched.process.libraries import nx
 DEPTHS = (1, 2, 3, 4, 5, 6, 8, 12, 16)
 # Each sweep of a chain is spelled out, in each unrolled turn, twice.
 MOST_SWEEPS = 32
-# The proof has a case for each side of each edge that a read wraps around, and symbolic sizes double its time.
+# The proof has a case for each edge that a read wraps around. Symbolic sizes and a third axis slow it further.
 MOST_WRAPPING_READS = 32
 # Tiles must save this much to be worth their code.
 LEAST_GAIN = 1.25
@@ -130,7 +130,7 @@ def _deepest(single: Chain) -> int:
     """The greatest depth that is proved and compiled in a few seconds."""
     wrapping = sum(any(offset) for sweep in single.sweeps if sweep.wraps for offset in sweep.offsets.values())
     is_fixed = all(period.is_constant for period in single.periods.values())
-    most_reads = MOST_WRAPPING_READS if is_fixed else MOST_WRAPPING_READS // 2
+    most_reads = MOST_WRAPPING_READS // (1 if is_fixed else 2) // (3 if len(single.periods) > 2 else 1)
     return min(MOST_SWEEPS // len(single.sweeps), max(most_reads // wrapping, 1) if wrapping else MOST_SWEEPS)
 
 

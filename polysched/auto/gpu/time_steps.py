@@ -101,14 +101,20 @@ def _has_much_left(state: State, time: Loop) -> bool:
     return has_own or len(time.contents.leaves) > FEW_SWEEPS
 
 
-def _time_loops(plan: Plan) -> Iterator[Loop]:
-    """The loops around a sweep that reads other cells of what they write, innermost first."""
-    for loop in each_loop(plan, list(plan.state.loops.values())[::-1]):
+def _time_loops(plan: Plan) -> list[Loop]:
+    """The loops around a sweep that reads other cells of what they write, innermost first.
+
+    One that is done sooner inside a block is left to that strategy, unless it lies in another of these.
+    """
+    found: list[Loop] = []
+    for loop in plan.state.loops.values():
         is_plain = not loop.binding and len(loop.dims) == 1 and len(loop.contents.leaves) > 1
         if is_plain and loop.child.contents.loops and _moves_values(plan.state, loop):
             around = plan.state.places_under(loop)[0].loops_above(loop)
-            if not any(stays_in_one_block(plan, outer, 1) for outer in (*around, loop)):
-                yield loop
+            is_nested = any(outer in found for outer in around)
+            if is_nested or not any(stays_in_one_block(plan, outer, 1) for outer in (*around, loop)):
+                found.append(loop)
+    return found[::-1]
 
 
 def _moves_values(state: State, loop: Loop) -> bool:
