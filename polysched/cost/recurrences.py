@@ -25,7 +25,8 @@ BYTES_IN_FLIGHT = 384
 class Recurrences:
     """So many `rows`, each of so many neighbouring `columns` of `itemsize` bytes, have `length` iterations each.
 
-    Shared memory is to hold `term_bytes` for each iteration and `chunk_bytes` for each chunk.
+    Shared memory is to hold `term_bytes` for each iteration of each column, `common_bytes` for each iteration of all
+    columns together, and `chunk_bytes` for each chunk.
     """
 
     rows: int
@@ -34,6 +35,7 @@ class Recurrences:
     is_fixed: bool
     itemsize: int
     term_bytes: int
+    common_bytes: int
     chunk_bytes: int
 
 
@@ -75,6 +77,8 @@ def cut_for(device: Device, work: Recurrences) -> Cut:
     columns = columns if fills else widest
 
     size, chunks = _tile(device, work, columns)
+    if size * chunks < device.warp_size and columns > narrowest:
+        columns, (size, chunks) = narrowest, _tile(device, work, narrowest)
     tiles = ceil_div(work.length, size * chunks)
     in_turn = fills or (work.is_fixed and tiles <= PHASE_TILES)
     group = min(ceiling_power(isqrt(tiles) // 2 + 1), device.warp_size)
@@ -88,7 +92,7 @@ def _tile(device: Device, work: Recurrences, columns: int) -> tuple[int, int]:
     warp, room = device.warp_size, device.shared_bytes * 3 // 4
     for threads in 4 * warp, 2 * warp, warp:
         chunks = floor_power(max(min(threads, device.threads_per_block) // columns, 1))
-        fitting = (room // threads - work.chunk_bytes) // max(work.term_bytes, 1)
+        fitting = (room - threads * work.chunk_bytes) // max(threads * work.term_bytes + chunks * work.common_bytes, 1)
         longest = max(min(fitting - 1, warp, THREAD_BYTES // work.itemsize), 0) | 1
         # The tiles are about equal.
         tiles = ceil_div(work.length, chunks * longest)

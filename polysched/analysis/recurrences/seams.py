@@ -24,11 +24,13 @@ from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, INT64, PARTS, is_complex, is_inexact, part_type
 from polysched.model.expressions import (
     Apply,
+    Checked,
     Element,
     Expression,
     IndexValue,
     constant,
     postorder,
+    rewrite,
     substitute,
     where,
     with_parts,
@@ -149,10 +151,13 @@ class _Checked:
         following = self._numbers(f"{axes[-1].role}_next", axes[:-1], self.groups)
 
         def tested(value: Expression, target: Element) -> Expression:
-            return value if test is None else where(test, value, target)
+            return value if test is None else where(test, rewrite(value, _unchecked), target)
 
         for name, group in self.groups.items():
-            self._assign("next", axes, following[name], [with_parts(one.next, parts, now) for one in group])
+            values = [with_parts(one.next, parts, now) for one in group]
+            self._assign(
+                "next", axes, following[name], values if test is None else [rewrite(x, _unchecked) for x in values]
+            )
         computed = self._entries(following)
         parts |= {one.next: computed[one.value] for one in self.recurrence.variables if one.next.children}
         for store in self.recurrence.stores:
@@ -200,6 +205,11 @@ class _Checked:
 def _chosen(condition: Index, then: Expression, otherwise: Expression) -> Expression:
     """`where`, which reads only what the side that it takes needs."""
     return where(condition, guarded(then, condition), guarded(otherwise, negation(condition)))
+
+
+def _unchecked(node: Expression) -> Expression:
+    """The chunks have reported every fault, and a check would keep the serial loop from ending early."""
+    return where(node.valid, node.value, constant(0, node.dtype)) if isinstance(node, Checked) else node
 
 
 def _joined(operation: str, values: Sequence[Expression]) -> Expression:

@@ -9,11 +9,12 @@ for row: check                  # blocks
 from collections.abc import Sequence
 
 from polysched.analysis.accumulation import accumulators
+from polysched.analysis.exits import exit_of
 from polysched.analysis.liveness import users, written_under
 from polysched.analysis.recurrences.transition import TIME, Recurrence, recurrence_in
 from polysched.analysis.spans import outer_names
 from polysched.auto.nests import accesses_under, arrays_under, merged
-from polysched.auto.plan import Plan
+from polysched.auto.plan import Declined, Plan
 from polysched.cost.recurrences import Cut
 from polysched.model.index import index
 from polysched.model.state import State
@@ -97,6 +98,8 @@ class RecurrenceKernels:
         self.old_arrays = set(self.plan.state.arrays)
         why = "A chunk's effect is summed up in a few numbers, and a scan of those tells each chunk where it starts."
         self.made = self.plan.take("split_recurrence", name, self.cut.size, self.cut.chunks, self.cut.tiles, why=why)
+        if not all(exit_of(self.plan.state, self.plan.state.loop(again)) for again in self.made["again"]):
+            raise Declined("the serial loop that follows a failed check would run every time")
         return [loop for loop in self.plan.state.loops if loop in (*self.made["tile"], *self.made["once"])]
 
     def _around(self, name: str, depth: int) -> list[str]:

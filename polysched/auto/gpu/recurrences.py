@@ -30,7 +30,15 @@ from polysched.cost.loop_orders import is_serial
 from polysched.cost.recurrences import Recurrences, cut_for, repays_chunks, repays_compiling
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_inexact
-from polysched.model.expressions import Element, Expression, choice_by_index, depending_on, postorder, with_parts
+from polysched.model.expressions import (
+    Element,
+    Expression,
+    choice_by_index,
+    depending_on,
+    postorder,
+    variables_of,
+    with_parts,
+)
 from polysched.model.index import ONE
 from polysched.model.state import State
 from polysched.model.statements import Assign
@@ -143,12 +151,16 @@ def _work(plan: Plan, recurrence: Recurrence, prediction: Prediction, batch: Seq
     moving = recurrence.moving
     # Reads of neighbouring iterations share a copy.
     streams = {(x.array, *(at - at.constant if TIME in at.variables else at for at in x.indices)): x for x in moving}
-    term_bytes = sum(x.dtype.itemsize for x in (*streams.values(), *recurrence.overwritten))
     chunk_bytes = sum((len(x.identity) + len(x.variables)) * x.dtype.itemsize for x in prediction.layers)
 
     addresses = [plan.state.arrays[x.array].address(x.indices) for x in moving]
     runs_across = any(at.slope(counter) in (ONE, -ONE) for counter in outer_names(batch[-1:]) for at in addresses)
     columns = plan.length(batch[-1]) if runs_across else 1
     rows, itemsize = prod(map(plan.length, batch)) // columns, max((x.dtype.itemsize for x in moving), default=1)
+    own = set(outer_names(batch[-1:])) if runs_across else {TIME}
+    common_bytes = sum(x.dtype.itemsize for x in streams.values() if own.isdisjoint(variables_of(x)))
+    term_bytes = sum(x.dtype.itemsize for x in (*streams.values(), *recurrence.overwritten)) - common_bytes
     length = recurrence.times.length
-    return Recurrences(rows, columns, plan.estimate(length), length.is_constant, itemsize, term_bytes, chunk_bytes)
+    return Recurrences(
+        rows, columns, plan.estimate(length), length.is_constant, itemsize, term_bytes, common_bytes, chunk_bytes
+    )

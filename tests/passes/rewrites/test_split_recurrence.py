@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.analysis.exits import exit_of
 from polysched.model.expressions import Apply
 from polysched.model.statements import Assign
 from polysched.passes.declaration import declaration
@@ -163,3 +164,13 @@ def test_a_prediction_may_be_wrong_but_may_write_nothing_else(has_missed):
     with pytest.raises(ps.InternalError, match="between its check and its use"):
         of_tile = replace(note.body.target, array="s_tile_starts", subscripts=note.body.target.subscripts[:1])
         verify(before, with_body(Assign(of_tile, note.body.value)))
+
+
+def test_the_serial_loop_keeps_its_exit_beside_a_checked_index():
+    def gathered(weights, at, y):
+        for t in reversed(range(len(at) - 1)):
+            y[t] = weights[at[t]] * y[t + 1] + 1
+
+    tiled = ps.trace(gathered, "f32[7]", "i64[11]", "f32[11]").schedule().tile(t=6)
+    state = tiled.split_recurrence("t.point", 3, 2, 1)._state
+    assert exit_of(state, state.loop("t.point.again"))
