@@ -53,7 +53,10 @@ def split_long_recurrence(plan: Plan, loop: Loop) -> Candidates:
     loop = as_one_loop(sunk, loop)
     if not _is_worth_cutting(sunk, loop) or is_parallel(sunk.state, loop):
         return
-    if not _is_worth_cutting(sunk, loop := as_one_recurrence(sunk, loop)):
+    whole, loop = loop, as_one_recurrence(sunk, loop)
+    if not _is_worth_cutting(sunk, loop):
+        if loop.name != whole.name:  # Interleaved recurrences that are short still get a thread each.
+            yield Candidate(f"The recurrences in loop {whole.name} take turns in one thread", Plan.follow, sunk)
         return
     try:
         recurrence = recurrence_in(sunk.state, loop)
