@@ -29,6 +29,13 @@ def describe(driver: ctypes.CDLL) -> dict[str, Any] | str:
         "grid_limits": [attribute(5), attribute(6), attribute(7)],
         "shared_bytes": attribute(8),
         "warp_size": attribute(10),
+        # Memory moves two bits on each wire in a cycle. A figure that the driver lacks stays 0, which is the usual one.
+        "bytes_per_second": round(1000 * attribute(36) * 2 * attribute(37) // 8, -9),
+        "cache_bytes": attribute(38),
+        "hertz": 1000 * attribute(13),
+        "resident_threads": attribute(39),
+        "resident_registers": attribute(82),
+        "resident_shared_bytes": attribute(81),
     }
 
 
