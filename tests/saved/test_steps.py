@@ -40,7 +40,7 @@ def test_steps_replay_to_the_same_source_and_device(schedule):
 
 
 def test_the_first_format_still_loads(program):
-    by_hand = program.schedule(device=ps.Device(architecture=90, multiprocessors=132))
+    by_hand = program.schedule(device=ps.Device(architecture=90, multiprocessors=132, tensor_cores="mma"))
     assert program.replay(VERSION_1) == by_hand.tile(i=8, j=8).stage("C", scope="register", at="j.point")
 
 

@@ -258,4 +258,4 @@ def test_quotients_of_halves_are_correctly_rounded(target):
     """Among them are zeros, infinities, NaN, and subnormal quotients that lie halfway between two halves."""
     bits = np.concatenate([np.arange(8), [0x3C00, 0x4000, 0x4600, 0x7BFF, 0x7C00, 0x7E00], np.arange(9, 1 << 15, 1237)])
     halves = np.concatenate([bits, bits | 0x8000]).astype(np.uint16).view(np.float16)
-    assert_same_bits(lambda a, b: a[:, None] / b, (halves, halves.copy()), target)
+    assert_same_bits(lambda a, b: (a[:, None] / b,), (halves, halves.copy()), target)

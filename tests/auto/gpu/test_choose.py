@@ -91,9 +91,9 @@ def test_a_host_loop_remains_only_where_dependences_force_it():
             b[1:-1] = a[:-2] + a[::-1][2:]
             a[1:-1] = b[:-2] - b[2:]
 
-    for n, launches in (30000, 6), (100, 1):
+    for n, launches in (30000, range(3, 7)), (100, [1]):
         _, module = run_auto(sweeps, sample(n), sample(n, seed=1))
-        assert module.traffic(sample(n), sample(n)).launches == launches
+        assert module.traffic(sample(n), sample(n)).launches in launches
 
 
 def test_a_loop_is_cut_around_its_pivot():

@@ -6,6 +6,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import polysched as ps
+from polysched.model.numerics import Numerics
 
 # So few multiprocessors that small products get large tiles, and no split.
 SMALL_DEVICE = ps.Device(multiprocessors=1)
@@ -152,7 +153,7 @@ def test_a_product_in_a_time_loop_keeps_its_tiles():
             B[:] = A @ B - 1
 
     arguments = numbers((40, 40), (40, 40))
-    schedule = ps.trace(power, *arguments).auto()
+    schedule = ps.trace(power, "f32[N,N]", "f32[N,N]")._auto("sim", None, Numerics(), {"N": 1024})
     assert "pipeline" in names(schedule)
     traffic = counted(schedule, power, arguments)
     assert traffic.launches == 6 and traffic.temporary_bytes < 2 * arguments[1].nbytes

@@ -37,7 +37,7 @@ def instructions(schedule):
         (linear_relu, bfloat16, [(37, 45), (21, 45), (21,)]),
         (scores, np.float16, [(2, 2, 17, 24), (2, 2, 9, 24)]),
         (convolution, np.float16, [(2, 6, 7, 8), (3, 3, 8, 16)]),
-        (product, np.float16, [(9, 4500), (4500, 10)]),
+        (product, np.float16, [(9, 12500), (12500, 10)]),
     ],
 )
 def test_half_precision_contractions_use_them(function, dtype, shapes):
@@ -71,6 +71,6 @@ def test_they_are_left_alone_on_request_or_where_they_cannot_serve():
     "arguments", [("bf16[4096,4096]", "bf16[4096,4096]", "bf16[4096]"), ("f16[M,K]", "f16[N,K]", "f16[N]")]
 )
 def test_large_products_do_not_spill(arguments):
-    schedule = ps.trace(linear_relu, *arguments).auto("sim", ps.Device(architecture=90))
+    schedule = ps.trace(linear_relu, *arguments).auto("sim", ps.Device(architecture=90), tensor_cores="mma")
     (used,) = schedule.compile("sim").resources()
     assert instructions(schedule) == ["mma"] and used.local_bytes == 0

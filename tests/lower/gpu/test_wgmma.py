@@ -103,14 +103,14 @@ def test_what_tensor_copies_cannot_fetch_is_refused():
         on_hopper(A, B, "f32[20,24]").compile("sim", ps.Device(architecture=100))
 
 
-def test_auto_uses_it_only_on_request_and_says_where_it_cannot():
+def test_auto_uses_it_unless_told_otherwise_and_says_where_it_cannot():
     def instructions(schedule):
         return [step.options["instruction"] for step in schedule.steps if step.name == "tensorize"]
 
     arrays = integers(bfloat16, 20, 72), integers(bfloat16, 9, 72), integers(bfloat16, 9)
     program = ps.trace(linear_relu, *arrays)
-    assert instructions(program.auto("sim", HOPPER)) == ["mma"]
-    schedule = program.auto("sim", HOPPER, tensor_cores="wgmma")
+    assert instructions(program.auto("sim", HOPPER, tensor_cores="mma")) == ["mma"]
+    schedule = program.auto("sim", HOPPER)
     assert instructions(schedule) == ["wgmma"]
     np.testing.assert_array_equal(schedule.compile("sim")(*arrays), linear_relu(*map(exact, arrays)).astype(bfloat16))
     ragged = ps.trace(linear_relu, "bf16[20,71]", "bf16[9,71]", "bf16[9]").auto("sim", HOPPER, tensor_cores="wgmma")

@@ -33,8 +33,8 @@ def growing(x, y):
 def long(x, y):
     for i in range(4):
         y[i] = 1
-        for k in range(9):
-            y[i] += x[i, k]
+        for k in range(33):
+            y[i] += x[i, k % 9]
 
 
 def elsewhere(x, y):
@@ -69,7 +69,7 @@ def partly_started(x, y):
     ("function", "reason"),
     [
         (growing, "the same iterations"),
-        (long, "at most 8"),
+        (long, "at most 32"),
         (elsewhere, "updates the element"),
         (reading, "do not read y"),
         (unstarted, "just before k"),
