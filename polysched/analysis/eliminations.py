@@ -18,7 +18,7 @@ from itertools import product
 import islpy as isl
 
 from polysched.analysis.coordinates import coordinates
-from polysched.analysis.dependences import edges, occurs
+from polysched.analysis.dependences import Kind, edges, occurs
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
 from polysched.model.expressions import loads_of, variables_of
@@ -74,7 +74,7 @@ class _Link:
 
     source: str
     sink: str
-    is_flow: bool
+    kind: Kind
     pairs: isl.Map
 
 
@@ -106,6 +106,8 @@ def elimination(state: State, loop: Loop) -> Elimination | None:
     for name in members:
         if nest.spans_a_line(name, updates[main]):
             raise IllegalSchedule(f"finds that at each pivot {name} needs a whole row or column, with all its updates")
+        if name in feeding and nest.overwrites_operands(name, links):
+            raise IllegalSchedule(f"finds that later pivots change the row or column that {name} reads at each pivot")
     pivots = nest.pivots(members, links)
     backwards = nest.backwards(pivots, links, updates[main])
     batch = max(len(nest.unshared(main)), len(nest.own[main]) - 3)
@@ -202,14 +204,21 @@ class _Nest:
     def links(self) -> Iterator[_Link]:
         for edge in edges(self.state, self.places):
             if occurs(self.state, pairs := edge.within(self.outer)):
-                yield _Link(edge.dependence.source, edge.dependence.sink, edge.dependence.kind == "flow", pairs)
+                yield _Link(edge.dependence.source, edge.dependence.sink, edge.dependence.kind, pairs)
 
     def feeds_itself(self, name: str, graph: "nx.DiGraph[str]", links: Iterable[_Link]) -> bool:
         """Whether what an update computes comes back to it as an operand."""
         if nx.descendants(graph, name) & nx.ancestors(graph, name):
             return True
-        own = (link for link in links if link.is_flow and link.source == link.sink == name)
+        own = (link for link in links if link.kind == "flow" and link.source == link.sink == name)
         return any(occurs(self.state, link.pairs.subtract(self._same_target(name, link.pairs))) for link in own)
+
+    def overwrites_operands(self, name: str, links: Iterable[_Link]) -> bool:
+        """Whether an update goes on to change what it has read at an earlier pivot, as in Gauss-Jordan elimination."""
+        pivot = self._function(name, self.depths(name)[0])
+        own = (link.pairs for link in links if link.kind == "anti" and link.source == link.sink == name)
+        elsewhere = (pairs.subtract(self._same_target(name, pairs)) for pairs in own)
+        return any(occurs(self.state, pairs.subtract(pivot.eq_map(pivot))) for pairs in elsewhere)
 
     def _same_target(self, name: str, pairs: isl.Map) -> isl.Map:
         for iterator in self.own[name]:
@@ -230,7 +239,7 @@ class _Nest:
         A statement whose result nobody reads, such as a check, goes with the one that overwrites its operand.
         """
         found = dict(known)
-        for some in [link for link in links if link.is_flow], links:
+        for some in [link for link in links if link.kind == "flow"], links:
             sinks = list(found)
             for sink in sinks:  # The list grows on the way.
                 for link in some:

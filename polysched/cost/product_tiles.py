@@ -81,7 +81,7 @@ class Needs:
     """A result takes `words`. A side has at most so many `operands`, of up to `itemsize` bytes like the results.
 
     `extra` is the registers that a thread needs besides, for addresses and guards that are not plain. The operands
-    are `ragged` if their rows may not start on a vector.
+    are `ragged` if their rows may not start on a vector. An `update` adds its terms to results that it has to load.
     """
 
     words: int
@@ -89,6 +89,7 @@ class Needs:
     itemsize: int
     extra: int
     ragged: bool = False
+    update: bool = False
 
     @property
     def operand_words(self) -> int:
@@ -132,8 +133,11 @@ def register_seconds(shape: Shape, tile: Tile, needs: Needs, device: Device) -> 
     demand.path_cycles = slices * cycles + gpu_time.MEMORY_CYCLES
     demand.warp_cycles = blocks * warps * demand.path_cycles
     resident = gpu_time.resident_blocks(device, tile.threads, _registers(tile.block, tile.thread, depth, needs))
-    at_work = gpu_time.multiprocessors_at_work(device, blocks)
-    return gpu_time.time_of(demand, device, max(resident, tile.blocks) * warps, at_work).seconds
+    resident, at_work = max(resident, tile.blocks), gpu_time.multiprocessors_at_work(device, blocks)
+    # No term can be added before its result has arrived, so in an update each turn of resident blocks starts idle.
+    awaited = prod(tile.thread) if needs.update else 0
+    idle_cycles = max(blocks / (at_work * resident), 1) * awaited * gpu_time.CACHE_CYCLES
+    return gpu_time.time_of(demand, device, resident * warps, at_work).seconds + idle_cycles / device.hertz
 
 
 def tensor_seconds(shape: Shape, tile: Pair, itemsize: int, device: Device) -> float:

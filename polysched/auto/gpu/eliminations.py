@@ -6,11 +6,11 @@ Both work in shared memory. The trailing update holds nearly all the arithmetic,
 """
 
 from collections.abc import Iterator
-from math import isqrt
+from math import isqrt, prod
 
 from polysched.analysis.coordinates import coordinates
 from polysched.analysis.dependences import is_parallel
-from polysched.analysis.eliminations import MOST_STATEMENTS, Elimination, elimination
+from polysched.analysis.eliminations import MOST_STATEMENTS, Elimination, Member, elimination
 from polysched.analysis.folds import update_of
 from polysched.analysis.spans import fixed_span, values_at
 from polysched.analysis.steady_reads import overwritten_pivots
@@ -19,8 +19,10 @@ from polysched.auto.gpu.tiled import map_tiled
 from polysched.auto.nests import arrays_under, merged, nests_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.temporaries import privatize
-from polysched.cost.workload import UNKNOWN_EXTENT
+from polysched.cost.pivot_tiles import tiles_repay_launches
+from polysched.cost.workload import LARGE
 from polysched.errors import IllegalSchedule
+from polysched.model.index import Index
 from polysched.model.tree import Loop, chain, loops, parts_of
 
 
@@ -76,20 +78,35 @@ def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
     device = plan.state.device
     side = min(device.warp_size, isqrt(device.threads_per_block))
     around = plan.state.places_under(loop)[0].loops_above(loop)
-    if not found or _pivots(plan, found) <= side or any(is_parallel(plan.state, outer) for outer in around):
+    if not found or _extent(plan, found.members[0], found.members[0].pivot) <= side:
         return
-    # A single right side makes no contraction, and `block_loops.py` solves for it in one launch, unless the host loops.
+    if any(is_parallel(plan.state, outer) for outer in around):
+        return
+    # A single right side makes no contraction. `block_loops.py` may solve for it in one launch, unless the host loops.
+    is_single = all(len(member.axes) < 2 for member in found.members)
     is_on_host = any("block.x" in outer.contents.bindings for outer in around)
-    if any(len(member.axes) == 2 for member in found.members) or plan.choose(f"{loop.name}.tiled", is_on_host, True):
+    gains = not is_single or is_on_host or _is_long(plan, found, side)
+    if not is_single or plan.choose(f"{loop.name}.tiled", gains, not gains):
         size = plan.choose(f"{loop.name}.pivots", side, side // 2)
         yield Candidate(otherwise, _tile, loop.name, found, size)
 
 
-def _pivots(plan: Plan, found: Elimination) -> int:
-    """How many there are in the example."""
-    state, first = plan.state, found.members[0]
-    pivots = values_at(state.places_of(first.statement)[0], (), state.statements[first.statement].function(first.pivot))
-    return plan.estimate(fixed_span(pivots, state.sizes.names).extent, UNKNOWN_EXTENT)
+def _extent(plan: Plan, member: Member, value: Index) -> int:
+    """How many values it takes in the example."""
+    state, name = plan.state, member.statement
+    values = values_at(state.places_of(name)[0], (), state.statements[name].function(value))
+    return plan.estimate(fixed_span(values, state.sizes.names).extent, LARGE)
+
+
+def _is_long(plan: Plan, found: Elimination, size: int) -> bool:
+    """Whether the rows of a substitution have too many terms for one block. They have half of the most, as a mean."""
+    row_bytes = 0.0
+    for member in found.members:
+        target = plan.state.arrays[plan.state.statements[member.statement].accesses[-1].array]
+        for axis in member.axes:
+            row_bytes += _extent(plan, member, axis.value - member.pivot) * target.dtype.itemsize / 2
+    problems = prod(_extent(plan, found.members[0], axis.value) for axis in found.members[0].batch)
+    return tiles_repay_launches(problems, row_bytes, size, plan.state.device)
 
 
 def _tile(plan: Plan, loop: str, found: Elimination, size: int) -> None:

@@ -14,7 +14,6 @@ from polysched.auto.strategy import run
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.loop_orders import may_regroup
 from polysched.cost.product_tiles import LARGEST, LEAST, Needs, Shape, Tile, best_chunks, register_seconds, tiles
-from polysched.cost.shallow_updates import for_update
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import VECTOR_BYTES, Array, magnitude
 from polysched.model.dtypes import HALVES
@@ -189,10 +188,7 @@ def _map_registers(plan: Plan, found: Contraction) -> None:
 
 
 def _tiles(plan: Plan, found: Contraction) -> Sequence[Tile]:
-    shape, needs = _shape(plan, found), _needs(plan, found)
-    ranked = tiles(shape, needs, plan.state.device)
-    only_sums = len(plan.state.loop(found.columns[-1]).contents.leaves) == len(found.sums)
-    return for_update(ranked, shape, needs) if only_sums else ranked
+    return tiles(_shape(plan, found), _needs(plan, found), plan.state.device)
 
 
 def _needs(plan: Plan, found: Contraction) -> Needs:
@@ -204,7 +200,8 @@ def _needs(plan: Plan, found: Contraction) -> Needs:
     operands, itemsize = max(map(len, sides)), max(widest, *totals.values())
     is_even = all(_has_fixed_whole_vectors(plan.state.arrays[element.array]) for side in sides for element in side)
     extra = GATHER_REGISTERS if not plain else 0 if is_even and words == operands == 1 else ADDRESS_REGISTERS
-    return Needs(words, operands, itemsize, extra, ragged=plain and not is_even)
+    only_sums = len(plan.state.loop(found.columns[-1]).contents.leaves) == len(found.sums)
+    return Needs(words, operands, itemsize, extra, ragged=plain and not is_even, update=only_sums)
 
 
 def _has_fixed_whole_vectors(array: Array) -> bool:

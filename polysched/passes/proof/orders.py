@@ -6,6 +6,7 @@ that they had before, since the verifier has shown that the tiles keep all of th
 """
 
 from dataclasses import replace
+from itertools import repeat
 
 from polysched.model.marks import Reduce
 from polysched.model.state import State
@@ -39,11 +40,18 @@ def _earlier_order(before: State, rewritten: State, top: Loop) -> Node | None:
     is_whole = sum(len(rewritten.leaves[name]) for name in names) == len(places)
     if not is_whole or any(rewritten.statements[name] is not source.statements.get(name) for name in names):
         return None
+    arrays = {access.array for name in names for access in source.statements[name].accesses}
+    if any(rewritten.arrays[name].storage != source.arrays[name].storage for name in arrays):
+        return None
+    # The tiles are known to keep the dependences only in an iteration of the loops that were around them then.
+    around, then_around = (state.places_under(top)[0].loops_above(top) for state in (rewritten, before))
+    if len(around) != len(then_around) or not all(map(_counts_alike, around, then_around, repeat(names))):
+        return None
     if any(place.labels(Reduce) for place in places):  # Their terms may be in another order by now.
         return None
 
     earlier = restricted(source.tree, lambda leaf: leaf.instances if leaf.statement in names else None)
-    for outer in places[0].loops_above(top):
+    for outer in around:
         if not isinstance(earlier, Loop) or not _counts_alike(earlier, outer, names):
             return None
         earlier = earlier.child

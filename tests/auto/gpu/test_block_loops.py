@@ -106,8 +106,12 @@ def test_each_operand_of_a_batch_is_loaded_once():
 
 
 def test_lengths_with_no_example_get_a_version_inside_a_kernel():
-    schedule = ps.trace(substitute, "f32[N,N]", "f32[N]", "f32[N]").auto(device=H100)
-    assert run(schedule, substitute, samples((35, 35), 35, 35)).launches == 1
+    def relax(a, x):
+        for i in range(len(x)):
+            x[i] = a[i] @ x / len(x)
+
+    schedule = ps.trace(relax, "f32[N,N]", "f32[N]").auto(device=H100)
+    assert run(schedule, relax, samples((35, 35), 35)).launches == 1
     assert schedule.estimate(N=100_000).launches >= 100_000
 
 

@@ -42,6 +42,30 @@ def test_a_choice_of_rows_leaves_a_note():
     assert any("pivots one at a time" in note and "whole row or column" in note for note in notes)
 
 
+def test_gauss_jordan_elimination_leaves_a_note():
+    def jordan(a):
+        for k in range(len(a)):
+            for i in range(len(a)):
+                if i != k:
+                    a[i, k + 1 :] -= a[i, k] / a[k, k] * a[k, k + 1 :]
+
+    notes = ps.trace(jordan, "f32[2000,2000]").auto(device=H100).notes
+    assert any("pivots one at a time" in note and "later pivots change" in note for note in notes)
+
+
+def test_a_single_right_side_is_tiled_if_its_rows_are_long():
+    def by_columns(upper, x):
+        for j in range(len(x) - 1, -1, -1):
+            x[j] /= upper[j, j]
+            x[:j] -= upper[:j, j] * x[j]
+
+    short, long, any_size = (ps.trace(by_columns, f"f64[{n},{n}]", f"f64[{n}]") for n in (200, 4096, "N"))
+    assert [program.auto(device=H100).estimate().launches for program in (short, long)] == [1, 255]
+    module = any_size.auto(device=H100).compile(target="sim")
+    for n, launches in (1, 1), (67, 5):
+        assert assert_same(by_columns, module.traffic, dominant((n, n), (n,))).launches == launches
+
+
 def test_a_triangular_product_in_place_is_a_contraction():
     def trmm(a, b):
         for i in range(b.shape[0]):
