@@ -25,7 +25,7 @@ Strategy = Callable[Concatenate[Plan, _Region, _P], Candidates]
 # isl's operations, at about four million a second, for one strategy.
 STRATEGY_BUDGET = 14_000_000
 # A phase also ends after as many seconds of CPU as its operations would take at this rate.
-SLOWEST_RATE = 3_000_000
+SLOWEST_RATE = 2_400_000
 
 
 def run(
