@@ -18,13 +18,14 @@ from polysched.cost import gpu_time
 from polysched.cost.gpu_time import LINE_BYTES, SECTOR_BYTES, Demand, Time
 from polysched.cost.integers import ceil_div
 from polysched.cost.launches import Launches
-from polysched.cost.operations import index_instructions, operations
+from polysched.cost.operations import fixed, index_instructions, instructions_of, operations
 from polysched.cost.sampling import SAMPLES, Sample, Visit, evaluate, spread, visits
 from polysched.cost.traffic import Traffic, Transfer
 from polysched.lower.ir import Declare, For, GridLoop, If, Node, Run
 from polysched.model.arrays import Array
 from polysched.model.device import Device
 from polysched.model.dtypes import FLOAT32
+from polysched.model.expressions import Expression
 from polysched.model.index import index
 from polysched.model.instructions import COLUMNS, INSTRUCTIONS, ROWS
 from polysched.model.statements import Barrier, Instruction, accesses_of
@@ -73,7 +74,7 @@ def kernel_counts(launches: Launches, device: Device, is_cached: bool) -> Kernel
     counter = _Counter(code, launches.values, device, is_cached, launches.count)
     path = counter.sequence(visits(code.body, sample))
     demand = counter.demand
-    demand.instructions += _OPENING_INSTRUCTIONS * sample.warps
+    demand.instructions += (_OPENING_INSTRUCTIONS + sum(map(instructions_of, counter.fixed))) * sample.warps
     # Every warp is taken to wait for the same share of its time as the slowest.
     demand.warp_cycles = counter.busy_cycles * path.whole / max(path.busy, 1)
     demand.path_cycles = path.whole * launches.count
@@ -146,6 +147,8 @@ class _Counter:
         self.demand, self.global_bytes = Demand(), 0.0
         self.traffic, self.busy_cycles = Traffic(code.arrays, SECTOR_BYTES), 0.0
         self.written: dict[str, None] = {}
+        # A thread works these out once.
+        self.fixed: set[Expression] = set()
         # The bytes that go past the first cache: by array, by whether they are stored, and by whether gathered.
         self.fetched = defaultdict[tuple[str, bool, bool], float](float)
         self._bytes: dict[str, int] = {}
@@ -189,6 +192,7 @@ class _Counter:
     def _statement(self, visit: Visit) -> _Path:
         bodies = visit.node.bodies if isinstance(visit.node, Run) else ()
         work, moved = operations(bodies), self.traffic.transfers(visit)
+        self.fixed |= fixed(bodies)
         instructions = work.instructions + len(moved) + sum(one.array.scope == "global" for one in moved)
         cycles = max(instructions * gpu_time.ISSUE_CYCLES, work.recurrence * gpu_time.DEPENDENT_CYCLES)
         cycles += work.shuffles and gpu_time.NEAR_CYCLES

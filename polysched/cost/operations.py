@@ -7,7 +7,17 @@ from functools import lru_cache
 import numpy as np
 
 from polysched.model.dtypes import ACCUMULATORS, FLOAT64, HALVES
-from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Shuffle, postorder
+from polysched.model.expressions import (
+    Apply,
+    Checked,
+    Constant,
+    Element,
+    Expression,
+    IndexValue,
+    Scalar,
+    Shuffle,
+    postorder,
+)
 from polysched.model.index import Index
 from polysched.model.statements import Assign, Body, Instruction, Leave, Opaque
 
@@ -49,14 +59,15 @@ class Operations:
 
 @lru_cache(maxsize=4096)
 def operations(bodies: tuple[Body, ...]) -> Operations:
-    """Without loads, stores and addresses. What several of the bodies share counts once."""
+    """Without loads, stores and addresses. What several of the bodies share counts once, and what is `fixed` not."""
     written = {body.target.array for body in bodies if isinstance(body, Assign)}
     instructions = doubles = divisions = library = 0.0
     depth: dict[Expression, float] = {}
     since_load: dict[Expression, float] = {}
     nodes = postorder(root for body in bodies for root in _roots(body))
+    known = fixed(bodies)
     for node in nodes:
-        own = instructions_of(node)
+        own = 0 if node in known else instructions_of(node)
         instructions += own
         doubles += own * (isinstance(node, Apply) and is_double(node))
         divisions += own * (isinstance(node, Apply) and node.operation in _DIVISIONS)
@@ -74,6 +85,16 @@ def operations(bodies: tuple[Body, ...]) -> Operations:
     return Operations(
         instructions + opaque, doubles, divisions, library, longest + opaque, recurrence, shuffles, itemsize
     )
+
+
+@lru_cache(maxsize=4096)
+def fixed(bodies: tuple[Body, ...]) -> frozenset[Expression]:
+    """What needs only constants and scalar arguments, as `exp(-alpha)` does. Compilers take it out of loops."""
+    found = set[Expression]()
+    for node in postorder(root for body in bodies for root in _roots(body)):
+        if isinstance(node, Constant | Scalar | Apply | Checked) and found.issuperset(node.children):
+            found.add(node)
+    return frozenset(found)
 
 
 def instructions_of(node: Expression) -> float:

@@ -24,9 +24,9 @@ import numpy as np
 from polysched.cost.workload import UNBOUNDED_TRIPS
 from polysched.lower.ir import For, GridLoop, If, Let, LetValue, Move, Node, Run
 from polysched.model.atomics import AtomicUpdate, Seldom
-from polysched.model.expressions import Apply, Expression, IndexValue, conjuncts, loads_of
+from polysched.model.expressions import Apply, Expression, IndexValue, choice_by_index, conjuncts, loads_of, postorder
 from polysched.model.index import Index, Operator, index
-from polysched.model.statements import Assign, Body, Instruction, Leave
+from polysched.model.statements import Assign, Body, Instruction, Leave, substituted
 
 SAMPLES, _STRETCHES = 256, 8
 # So many iterations of an innermost loop show which addresses it comes back to.
@@ -180,7 +180,7 @@ class Visit:
 def visits(nodes: Iterable[Node], sample: Sample) -> list[Visit]:
     """Those of `nodes` that some warp of the sample comes to."""
     found = []
-    for node in _joined(nodes) if sample.threads else ():
+    for node in _joined(map(_by_cases, nodes)) if sample.threads else ():
         match node:
             case Let():
                 sample = _defining(sample, node)
@@ -207,6 +207,19 @@ def _usual_part(body: Body) -> Body:
     if isinstance(update, AtomicUpdate) and any(isinstance(test, Seldom) for test in conjuncts(update.condition)):
         return Instruction("test", values=(update.condition,), collective=False)
     return body
+
+
+def _by_cases(node: Node) -> Node:
+    """An unrolled loop that chooses by its own counter, written out. A compiler keeps one case in each iteration."""
+    if not isinstance(node, For) or not node.unroll or not all(map(_assigns, node.body)):
+        return node
+    bodies = [body for run in node.body if isinstance(run, Run) for body in run.bodies if isinstance(body, Assign)]
+    choices = filter(None, map(choice_by_index, postorder(body.value for body in bodies)))
+    has_cases = any(choice.condition.variables == {node.variable} for choice in choices)
+    if not has_cases or not node.first.is_constant or not node.last.is_constant:
+        return node
+    values = range(node.first.constant, node.last.constant + 1, node.step)
+    return Run(tuple(substituted(body, {node.variable: index(n)}) for n in values for body in bodies))
 
 
 def _joined(nodes: Iterable[Node]) -> Iterator[Node]:
@@ -264,11 +277,11 @@ def counters_of(tests: Iterable[Expression]) -> dict[Index, Expression]:
 def assumed_trips(count: Expression, bound: float, rows: float) -> float:
     """For a loop that ends at a `count` from data, in each of some `rows`. Its `bound` is that of all rows together.
 
-    A loop that a flag gives all of its iterations or none is a repair, which is taken to be rare.
+    A loop that a flag gives all of its iterations or none is a repair. That is rare, so it ends at its first test.
     """
     match count:
         case Apply(_, "where", (_, then, otherwise)) if not loads_of(then) and not loads_of(otherwise):
-            return UNBOUNDED_TRIPS
+            return 1
     return max(bound / max(rows, 1), UNBOUNDED_TRIPS)
 
 

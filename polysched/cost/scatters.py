@@ -8,8 +8,10 @@ from polysched.cost.gpu_time import CACHE_CYCLES, LINE_BYTES, SECTOR_BYTES, cach
 from polysched.cost.integers import ceil_div, floor_power, round_up
 from polysched.model.device import Device
 
-# An entry of an election's table, and a peak with one digit.
+# An entry of an election's table, and at most the accumulators for four bytes of an element.
 _WRITER_BYTES, _ACCUMULATOR_BYTES = 4, 12
+# Accumulators may take this share of the operands' bytes. The rest is for the tables of writers.
+_ACCUMULATOR_SHARE = 0.8
 # Each round or part is a kernel, which takes time to compile.
 _MOST_ROUNDS, _MOST_PARTS = 24, 8
 # A block clears and folds each of its bins, so it needs so many terms for each, and for each copy of one.
@@ -37,7 +39,7 @@ class ScatterSize:
 
     @property
     def accumulator_bytes(self) -> int:
-        return self.rows * self.columns * _ACCUMULATOR_BYTES
+        return self.rows * self.columns * _ACCUMULATOR_BYTES * ceil_div(self.itemsize, 4)
 
 
 def repays_launches(iterations: int, launches: int, device: Device, rows: int = 0) -> bool:
@@ -70,6 +72,14 @@ def rounds_for_most(size: ScatterSize, device: Device) -> int:
     rounds = ceil(size.mean + 3 * sqrt(size.mean))
     is_large = min(size.mean, 1) * size.accumulator_bytes > cached_bytes(device)
     return rounds if size.is_wide and is_large and rounds <= _MOST_ROUNDS else 0
+
+
+def columns_at_once(size: ScatterSize, length: int) -> int:
+    """So many of an axis of columns have accumulators smaller than the operands, if that leaves them a line's worth."""
+    operands = (size.rows + size.terms) * size.columns * size.itemsize
+    parts = ceil(min(size.mean, 1) * size.accumulator_bytes / (_ACCUMULATOR_SHARE * operands))
+    width = max(round_up(ceil_div(length, parts), SECTOR_BYTES // size.itemsize), LINE_BYTES // size.itemsize)
+    return width if 4 * width <= 3 * length else length
 
 
 def rounds_for_all(size: ScatterSize) -> int:

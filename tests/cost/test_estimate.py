@@ -156,3 +156,15 @@ def test_a_note_says_what_holds_a_schedule_back():
 def test_no_schedule_collapses_between_neighbouring_sizes(function, arguments, sizes):
     times = [ps.trace(function, *arguments(n)).auto(device=H100).estimate().seconds for n in sizes]
     assert max(times) < 1.7 * min(times)
+
+
+def test_a_function_of_scalar_arguments_counts_once_for_a_loop():
+    def given(x, rate):
+        for t in range(1, len(x)):
+            x[t] += rate * x[t - 1]
+
+    def computed(x, alpha):
+        given(x, np.exp(-np.sqrt(alpha)))
+
+    first, second = (ps.trace(one, "f32[100000]", "f32").schedule(device=H100).estimate() for one in (given, computed))
+    assert second.seconds == pytest.approx(first.seconds, rel=0.01)

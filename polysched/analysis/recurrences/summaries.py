@@ -83,7 +83,7 @@ def prediction_of(recurrence: Recurrence) -> Prediction:
     while left:
         layer = max(_possible_layers(left), key=lambda layer: len(layer.variables), default=None)
         if layer is None:
-            name = left[0].home.array
+            name = min(left, key=lambda one: len(recurrence.sources(one))).home.array
             raise IllegalSchedule(f"needs a recurrence that is linear, or of sums and extremes, unlike that of {name}")
         layers.append(layer)
         left = [one for one in left if one not in layer.variables]

@@ -180,15 +180,17 @@ class Written:
         return self.state.sizes.ranges.simplify(sum(counts, index(0)))
 
     def shape(self, along: Sequence[int]) -> list[Index]:
-        return [self.array.shape[n] for n in along]
+        """That of a table with some of the array's axes. It has only those columns that the loop runs through."""
+        return [self.spans[self.columns[n]].extent if n in self.columns else self.array.shape[n] for n in along]
 
     def entry(self, table: Array, scatter: Scatter, along: Sequence[int]) -> Element:
-        """What stands for the scatter's target in a table that has some of the array's axes."""
+        """What stands for the scatter's target in such a table."""
         target = scatter.target
-        return Element(table.dtype, table.name, tuple(target.subscripts[n] for n in along), target.guard)
+        subscripts = (self.position(self.columns[n]) if n in self.columns else target.subscripts[n] for n in along)
+        return Element(table.dtype, table.name, tuple(subscripts), target.guard)
 
     def axes(self, along: Sequence[int]) -> Axes:
-        return tuple((f"@{self.array.name}.{n}", self.array.shape[n]) for n in along)
+        return tuple(zip((f"@{self.array.name}.{n}" for n in along), self.shape(along), strict=True))
 
     def each(self, table: Array, along: Sequence[int]) -> Element:
         """The element of such a table at its `axes`."""
@@ -196,11 +198,14 @@ class Written:
 
     def own(self, along: Sequence[int]) -> Element:
         """The element of the array itself at some `axes`. Its other subscripts are the scatters'."""
-        at: dict[int, Index | Expression] = {
-            n: index(name) for n, (name, _) in zip(along, self.axes(along), strict=True)
-        }
-        subscripts = tuple(at.get(n, old) for n, old in enumerate(self.first.target.subscripts))
-        return Element(self.array.dtype, self.array.name, subscripts)
+        subscripts = list(self.first.target.subscripts)
+        for n, (name, _) in zip(along, self.axes(along), strict=True):
+            subscripts[n] = self._column_at(n, index(name)) if n in self.columns else index(name)
+        return Element(self.array.dtype, self.array.name, tuple(subscripts))
+
+    def _column_at(self, n: int, position: Index) -> Index:
+        loop, span = self.columns[n], self.spans[self.columns[n]]
+        return self._alike_subscripts()[n].substitute({outer_names([loop])[0]: span.first + position * span.stride})
 
     @property
     def steady_conditions(self) -> tuple[Expression, ...]:
@@ -210,4 +215,11 @@ class Written:
         return tuple(test for test in shared if inside.isdisjoint(variables_of(test)) and not checks_in([test]))
 
     def over_table(self, purpose: str, body: Assign, along: Sequence[int]) -> Line:
-        return Line(purpose, body, self.places, self.outer, self.axes(along))
+        """Where the loops around move the columns, some of the table's may lie outside the array."""
+        columns = {
+            n: self._column_at(n, index(name))
+            for n, (name, _) in zip(along, self.axes(along), strict=True)
+            if n in self.columns
+        }
+        inside = (test for n, at in columns.items() for test in (at_least(at, 0), less(at, self.array.shape[n])))
+        return Line(purpose, body, self.places, self.outer, self.axes(along), all_of(*inside))

@@ -73,8 +73,8 @@ class _Region:
 
 def unmapped_loops(plan: Plan, node: Node | None = None) -> Iterator[Loop]:
     """The outermost loops with no threads yet. Where one of them stays on the host, those in its body come next."""
-    for part in parts_of(node or plan.state.tree):
-        if isinstance(part, Loop) and part.contents.bindings == {None} and part.child.contents.loops:
+    for part in each_loop(plan, parts_of(node or plan.state.tree)):
+        if part.contents.bindings == {None} and part.child.contents.loops:
             steps = len(plan.steps)
             yield part
             if len(plan.steps) == steps and not thread_loops(plan.state, part):

@@ -23,7 +23,8 @@ def write_out_channels(plan: Plan, group: Group) -> Candidates:
     if len(group.columns) > 1 or group.fast != "columns" or not group.columns[0].extent.is_constant:
         return
     channels = group.columns[0].extent.constant
-    itemsize = max(state.arrays[use.array].dtype.itemsize for use in group.uses if "column 0" in use.variables)
+    along = (use for use in group.uses if "column 0" in use.variables)
+    itemsize = max((state.arrays[use.array].dtype.itemsize for use in along), default=0)
     rows = plan.iterations(loop.name for loop in next(iter(first.loops.values()))[: first.rows])
     is_ragged = channels * itemsize % VECTOR_BYTES != 0
     if channels > MOST_TERMS or not is_ragged or rows < THREADS * state.device.multiprocessors:

@@ -31,6 +31,7 @@ from polysched.cost.recurrences import Recurrences, cut_for, repays_chunks, repa
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_inexact
 from polysched.model.expressions import (
+    Apply,
     Element,
     Expression,
     choice_by_index,
@@ -93,15 +94,22 @@ def _batch(state: State, loop: Loop) -> list[Loop]:
 def _is_for_rows(plan: Plan, loop: Loop, recurrence: Recurrence) -> bool:
     """Whether it has only reductions and scans, which the strategy for rows shares out.
 
-    Running sums and products of floats are left to that one in any case, since it keeps a sum from falling.
+    Running sums and products of floats are left to that one in any case, since it keeps a sum from falling. That
+    does not matter to one that also subtracts, as the sum of a sliding window does.
     """
     updates = [_as_update(recurrence, variable) for variable in recurrence.variables]
     if not all(updates):
         return False
-    if any(update and update.operator.rounds for update in updates):
+    pairs = zip(recurrence.variables, updates, strict=True)
+    if any(update and update.operator.rounds and not _adds_and_subtracts(one) for one, update in pairs):
         return True
     is_carried = isinstance(loop.child, Leaf) and any(expose_scan(plan, loop.child.statement))
     return is_carried or not is_serial(plan.state, [loop], accumulators(plan.state, loop))
+
+
+def _adds_and_subtracts(variable: Variable) -> bool:
+    changing = depending_on(variable.value, variable.next)
+    return {"add", "subtract"} <= {node.operation for node in changing if isinstance(node, Apply)}
 
 
 def _as_update(recurrence: Recurrence, variable: Variable) -> Update | None:

@@ -223,9 +223,25 @@ def _share_sums(plan: Plan, loop: str) -> None:
         why = f"Most rows have at most {rounds} terms, which are added in their order and need no accumulators."
         (loop,) = _elect(plan, loop, size, rounds, why)["rest"]
         rows = "written" if rows == "all" else rows
+        loop = _in_parts(plan, loop, size)
     why = "As integers, scaled to the largest of each element, the terms give the same sum in any order."
     options = {} if rows == "all" else {"rows": rows}
     _map_passes(plan, plan.take("fixed_point", loop, why=why, **options))
+
+
+def _in_parts(plan: Plan, loop: str, size: ScatterSize) -> str:
+    """Take the columns a part at a time, if the accumulators of all would outweigh the operands."""
+    (written,) = Expansion(plan.state, plan.state.loop(loop)).written
+    nest, columns = chain(plan.state.loop(loop)), max(written.columns.values(), key=plan.length)
+    width = cost.columns_at_once(size, plan.length(columns))
+    if width >= plan.length(columns) or columns not in nest:
+        return loop
+    why = "A part of the columns at a time keeps the accumulators smaller than the operands."
+    made = plan.take("split", columns.name, width, why=why)
+    around = [one.name for one in nest[: nest.index(columns)]]
+    if around:
+        plan.take("reorder", *made["outer"], *around, why=why)
+    return loop if around else made["inner"][0]
 
 
 def _share_in_order(plan: Plan, loop: str, kind: Kind) -> None:

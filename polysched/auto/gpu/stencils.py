@@ -51,7 +51,7 @@ def read_at_offsets(state: State) -> set[str]:
 def tile_time_loop(plan: Plan, loop: Loop, unmapped: list[tuple[Made, Tiling]]) -> Candidates:
     """The tiles are added to `unmapped`, for `map_time_tiles`."""
     if _may_be_time(plan.state, loop) and not stays_in_one_block(plan, loop, 8):
-        yield Candidate(f"Loop {loop.name} passes over memory in each iteration", _tile_time, loop, unmapped)
+        yield Candidate(f"Loop {loop.name} gets no tiles in time", _tile_time, loop, unmapped)
 
 
 def map_time_tiles(_: Plan, tiles: tuple[Made, Tiling]) -> Candidates:

@@ -22,6 +22,7 @@ from polysched.analysis.folds import Update, converted, update_of
 from polysched.analysis.liveness import users
 from polysched.analysis.spans import outer_names
 from polysched.errors import IllegalSchedule
+from polysched.lower.exits import refuse_if_endless
 from polysched.model.affine import from_function, set_space, to_set
 from polysched.model.arithmetic.accumulators import unbounded
 from polysched.model.arrays import Array
@@ -78,6 +79,7 @@ def split_reduction(state: State, loop: str, size: int) -> Outcome:
     arguments.check_unbound(old)
     if not (arrays := accumulators(state, old)) and not scatters(state, old):
         raise IllegalSchedule(f"needs an element that every iteration of {loop} updates, and there is none")
+    refuse_if_endless(state, old, "its chunks cannot be counted")
     around = [node for node, _ in path_to(state.tree, old) if isinstance(node, Mark)]
     if any(mark.label == Reduce(array) and unmarked(mark)[1] is not old for mark in around for array in arrays):
         raise IllegalSchedule(f"needs the outermost loop of the reduction, unlike {loop}")

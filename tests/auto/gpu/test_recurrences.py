@@ -65,3 +65,30 @@ def test_interleaved_recurrences_are_columns():
     plan = Plan(schedule._state, {})
     loop = as_one_recurrence(plan, plan.state.loop("t"))
     assert len(recurrence_in(plan.state, loop).variables) == 2 and plan.iterations(["t.point"]) == 20
+
+
+def test_the_sum_of_a_sliding_window_is_cut():
+    def window(x):
+        y, total = np.empty_like(x), np.float32(0)
+        for t in range(len(x)):
+            total += x[t]
+            if t >= 20:
+                total -= x[t - 20]
+            y[t] = total
+        return y
+
+    x = np.random.default_rng(0).uniform(1, 2, 1001).astype(np.float32)
+    schedule = ps.trace(window, x).auto(device=ps.Device())
+    assert "split_recurrence" in [step.name for step in schedule.steps]
+    np.testing.assert_allclose(schedule.compile("sim")(x), window(x), rtol=1e-5)
+
+
+def test_a_note_names_the_variable_that_is_not_linear():
+    def kalman(z, out):
+        x, variance = np.float32(0), np.float32(1)
+        for t in range(len(z)):
+            x += variance * (z[t] - x)
+            variance /= 1 + variance
+            out[t] = x
+
+    assert "unlike that of variance" in ps.trace(kalman, "f32[999]", "f32[999]").auto(device=ps.Device()).notes[0]

@@ -283,3 +283,19 @@ def test_temporaries_are_no_larger_than_the_operands(function, specs):
     operands = sum(array.bytes for array in schedule._state.arrays.values() if array.role == "argument")
     assert schedule.estimate().temporary_bytes <= 1.01 * operands
     assert "One thread" not in str(schedule.notes)
+
+
+def add_mirrored(y, index, x):
+    for k in range(len(index)):
+        for c in range(3, x.shape[1]):
+            y[index[k], x.shape[1] + 1 - c] += x[k, c]
+
+
+@pytest.mark.parametrize("function", [add_at, add_mirrored])
+def test_accumulators_for_a_part_of_the_columns_stay_smaller_than_the_operands(function):
+    y, x = values(200, 77), values(210, 77, seed=1)
+    index = indices(200, 210, least=-200)
+    index[::9] = 7  # More terms than there are rounds.
+    schedule = ps.trace(function, y, index, x).auto(device=SMALL)
+    assert 0 < schedule.estimate().temporary_bytes < y.nbytes + x.nbytes
+    agree(function, y, index, x, schedule=schedule)
