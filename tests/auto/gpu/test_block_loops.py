@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from polysched.auto.gpu.block_loops import unmapped_loops
+from polysched.auto.plan import Plan
 
 H100 = ps.Device(architecture=90, multiprocessors=132)
 
@@ -193,3 +195,11 @@ def test_threads_cannot_share_a_loop_that_passes_values_on():
         schedule.map_threads("i")
     with pytest.raises(ps.IllegalSchedule, match="needs a serial loop"):
         schedule.reduce("tmp.r0").bind({"tmp.r0": "thread.x"}).map_threads("tmp.r0", y=2)
+
+
+def test_a_loop_that_an_earlier_step_has_rebuilt_is_taken_as_it_is_now():
+    plan = Plan(ps.trace(lambda a: (a + 1, a * 2), "f32[5,5]").schedule()._state, {})
+    found = unmapped_loops(plan)
+    next(found)
+    plan.take("split", "out1.1", 2, why="")
+    assert next(found) is plan.state.loop("out1.0")
