@@ -62,9 +62,11 @@ def repays_chunks(device: Device, length: int, count: int, repeats: int) -> bool
     return length >= shortest and count < BUSY_WARPS * device.warp_size * device.multiprocessors
 
 
-def repays_compiling(device: Device, count: int, statements: int) -> bool:
+def repays_compiling(device: Device, length: int, count: int, statements: int) -> bool:
     """Whether a program of so many `statements` has time for more, where `count` threads would be at work anyway."""
-    return statements <= MOST_STATEMENTS or count < BUSY_BLOCKS * device.multiprocessors
+    is_short = length < PHASE_TILES * TILE_ITERATIONS
+    many = device.warp_size if is_short else BUSY_BLOCKS * device.multiprocessors
+    return statements <= MOST_STATEMENTS or count < many
 
 
 def cut_for(device: Device, work: Recurrences) -> Cut:

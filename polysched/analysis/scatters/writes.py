@@ -70,10 +70,16 @@ class Scatter:
         return self.target not in loads_of(self.value)
 
     @property
-    def election(self) -> str | None:
-        """The table that says which instance writes, if there is one."""
-        tables = (test.operands[0] for test in self.conditions if isinstance(test, Elected))
-        return next((table.array for table in tables if isinstance(table, Element)), None)
+    def election(self) -> tuple[str, tuple[Index, ...]] | None:
+        """The table that says which instance writes, if there is one, and which copy of it.
+
+        `privatize` may give each iteration of a loop a copy. Its subscripts are those that the target does not decide.
+        """
+        entries = (test.operands[0] for test in self.conditions if isinstance(test, Elected))
+        if (entry := next((one for one in entries if isinstance(one, Element)), None)) is None:
+            return None
+        is_own = any(entry in loads_of(subscript) for subscript in self.target.children)
+        return entry.array, tuple(at for at in entry.indices if not is_own and at not in self.target.subscripts)
 
     @property
     def checks_its_target(self) -> bool:
@@ -192,13 +198,16 @@ def commuting_operator(state: State, node: Node, array: str) -> str:
         raise IllegalSchedule(f"has nothing to do: nothing there writes numbers to {array}", array=array)
     bodies = (state.statements[leaf.statement] for leaf in node.contents.leaves)
     written = {state.arrays[a.array].storage for statement in bodies for a in statement.accesses if a.writes}
+    inside = outer_names(node.contents.loops.values())
 
-    table, *other_tables = {scatter.election for scatter in scatters}
-    if table and not other_tables and table not in written and not any(one.checks_its_target for one in scatters):
-        return "alone"
+    election, *others = {one.election and one.in_loops(state, place).election for place, one in found.items()}
+    if election and not others and not any(one.checks_its_target for one in scatters):
+        table, copy = election
+        if table not in written and all(at.variables.isdisjoint(inside) for at in copy):
+            return "alone"
     if all(scatter.is_store for scatter in scatters):
         value, *other_values = {scatter.in_loops(state, place).value for place, scatter in found.items()}
-        is_steady = variables_of(value).isdisjoint(outer_names(node.contents.loops.values()))
+        is_steady = variables_of(value).isdisjoint(inside)
         if (
             is_steady
             and not other_values

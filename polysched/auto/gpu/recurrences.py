@@ -135,7 +135,9 @@ def _split(plan: Plan, sunk: Plan, name: str) -> None:
     if not state.reassociate and any(is_inexact(one.value.dtype) for one in recurrence.variables):
         raise Declined("in chunks it would round differently, and `reassociate` is off")
 
-    if not repays_compiling(state.device, prod(map(plan.length, batch)), len(state.statements)):
+    if not repays_compiling(
+        state.device, plan.iterations([name]), prod(map(plan.length, batch)), len(state.statements)
+    ):
         raise Declined("many of them run side by side, and more chunks would take this program too long to compile")
 
     _trim_fills(plan, recurrence)

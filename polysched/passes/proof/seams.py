@@ -39,6 +39,7 @@ def check_seams(before: State, after: State, window: Window, assumed: Seams) -> 
         for name, statement in window.new.statements.items()
         if name not in names
     )
+    is_local &= all(after.arrays.get(x) == array for x, array in before.arrays.items() if x not in recurrence.scratch)
     around = [one.name for one in outer]
     if not is_local or count < len(rows) or any([x.name for x in place.loops[: len(outer)]] != around for place in new):
         raise InternalError(f"the chunks are not all that has taken the place of {loop.name}")

@@ -103,3 +103,17 @@ def test_rounds_keep_the_order_of_several_statements(options):
         schedule = schedule.atomic(loop, written).reverse(loop)
     interpret(schedule, ours, index, x)
     assert ours.tolist() == theirs.tolist()
+
+
+def test_the_winners_of_several_elections_are_not_alone():
+    def stores(y, i, x):
+        for t in range(len(i)):
+            for k in range(i.shape[1]):
+                y[i[t, k]] = x[t, k]
+
+    schedule = ps.trace(stores, "f32[10]", "i32[4,32]", "f32[4,32]").schedule()
+    apart = schedule.elect("k").privatize("y_writer").distribute("t")
+    apart.atomic("k#3")
+    for one, loop in (apart, "t#3"), (apart.flatten("t#3", "k#3", name="f"), "f"):
+        with pytest.raises(ps.IllegalSchedule, match="the last of its stores has to win"):
+            one.atomic(loop)
