@@ -219,7 +219,15 @@ def _by_cases(node: Node) -> Node:
     if not has_cases or not node.first.is_constant or not node.last.is_constant:
         return node
     values = range(node.first.constant, node.last.constant + 1, node.step)
-    return Run(tuple(substituted(body, {node.variable: index(n)}) for n in values for body in bodies))
+    return Run(tuple(_case(body, node.variable, value) for value in values for body in bodies))
+
+
+def _case(body: Assign, variable: str, value: int) -> Body:
+    """The cases that are not taken go first, which spares substituting in them."""
+    chosen = body.value
+    while (choice := choice_by_index(chosen)) and choice.condition.variables == {variable}:
+        chosen = choice.then if choice.condition.evaluate({variable: value}) else choice.otherwise
+    return substituted(Assign(body.target, chosen), {variable: index(value)})
 
 
 def _joined(nodes: Iterable[Node]) -> Iterator[Node]:

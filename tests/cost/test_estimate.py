@@ -168,3 +168,14 @@ def test_a_function_of_scalar_arguments_counts_once_for_a_loop():
 
     first, second = (ps.trace(one, "f32[100000]", "f32").schedule(device=H100).estimate() for one in (given, computed))
     assert second.seconds == pytest.approx(first.seconds, rel=0.01)
+
+
+def test_an_unrolled_choice_costs_one_case():
+    """The six numbers that sum up a chunk are one statement, with a case for each."""
+
+    def resonator(x, y, a, b):
+        for t in range(2, len(x)):
+            y[t] = x[t] + a * y[t - 1] + b * y[t - 2]
+
+    estimate = ps.trace(resonator, "f32[16777216]", "f32[16777216]", "f32", "f32").auto(device=H100).estimate()
+    assert estimate.seconds < 3.5 * estimate.floor
