@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
-from polysched.lower.ir import For, If, KernelCall, Node, Run
+from polysched.lower.ir import For, If, KernelCall, Node, Pointer, Run
 from polysched.model.arrays import Array
 from polysched.model.device import Device
 from polysched.model.dtypes import DType
@@ -50,6 +50,7 @@ class KernelCode:
     body: tuple[Node, ...]
     arrays: Mapping[str, Array]
     resident: int | None = None
+    pointers: tuple[Pointer, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ LARGEST = max(_THREAD)
 _RESULT_WORDS, _FETCHED_WORDS = 64, 32
 # The registers that a thread needs for plain addresses, and the most words that pad two panels' rows.
 _PLAIN_REGISTERS, _GAPS = 16, 16
+# No thread is held to fewer registers than these.
+_LEAN_REGISTERS = 64
 # What a thread's work counts as, in instructions: a slice of the depth, a word that it fetches, a vector that it loads
 # from a panel, and a result that it starts and stores. These fit the times of some fifty products on an H100.
 _SLICE, _FETCH, _LOAD, _RESULT = 40, 5, 3, 10
@@ -134,6 +136,8 @@ def register_seconds(shape: Shape, tile: Tile, needs: Needs, device: Device) -> 
     demand.warp_cycles = blocks * warps * demand.path_cycles
     resident = gpu_time.resident_blocks(device, tile.threads, _registers(tile.block, tile.thread, depth, needs))
     resident, at_work = max(resident, tile.blocks), gpu_time.multiprocessors_at_work(device, blocks)
+    # Blocks that find no room wait for a whole turn of the others.
+    demand.path_cycles *= ceil_div(blocks, device.multiprocessors * resident)
     # No term can be added before its result has arrived, so in an update each turn of resident blocks starts idle.
     awaited = prod(tile.thread) if needs.update else 0
     idle_cycles = max(blocks / (at_work * resident), 1) * awaited * gpu_time.CACHE_CYCLES
@@ -207,7 +211,9 @@ def _fitted(block: Pair, thread: tuple[int, ...], depth: int, needs: Needs, devi
     # Single words have a guard each. Beside a full tile of results, many of them cost more than a deep slice saves.
     if needs.ragged and depth > 8 and results == _RESULT_WORDS:
         return None
-    registers = max(_registers(block, thread, depth, needs), 128)
+    # An update waits for its results, so there a small tile gains more from further blocks than from spare registers.
+    needed = _registers(block, thread, depth, needs)
+    registers = _LEAN_REGISTERS if needs.update and needed <= _LEAN_REGISTERS else max(needed, 2 * _LEAN_REGISTERS)
     blocks = min(gpu_time.resident_blocks(device, threads, registers), 4)
     width = VECTOR_BYTES // max(needs.itemsize, 4)
     return Tile(block, (thread[0], thread[1]), width, (depth,), blocks)

@@ -54,7 +54,7 @@ def generate_kernel(
 
     dynamic = sum(one.array.bytes + SWIZZLE_BYTES for one in declarations if one.dynamic)
     shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register") + SWIZZLE_BYTES * bool(dynamic)
-    code = KernelCode((*declarations, *body), memory.arrays, kernel.resident)
+    code = KernelCode((*declarations, *body), memory.arrays, kernel.resident, tuple(pointers))
     return KernelFunction(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps), code), text
 
 

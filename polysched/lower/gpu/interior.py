@@ -5,7 +5,17 @@ from dataclasses import replace
 
 from polysched.lower.gpu.items import accesses
 from polysched.lower.lowered import Item, Items, LoweredKernel, Work, with_works, works
-from polysched.model.expressions import Apply, Constant, Element, Expression, IndexValue, constant, postorder
+from polysched.model.expressions import (
+    Apply,
+    Constant,
+    Element,
+    Expression,
+    IndexValue,
+    choice_by_index,
+    constant,
+    loads_of,
+    postorder,
+)
 from polysched.model.index import FALSE, TRUE, Atom, Call, Index, all_of, at_least, index
 from polysched.model.ranges import Ranges
 from polysched.model.state import State
@@ -13,22 +23,27 @@ from polysched.model.statements import Assign, Body, rewritten
 
 # Stands for a size, to tell which way a condition goes in the middle of a grid.
 _LARGE = 1 << 20
+# Both sides of a choice are evaluated. With so many loads in each, it pays to leave one out.
+_COSTLY_LOADS = 4
 
 
 def interior(state: State, kernel: LoweredKernel, items: tuple[Item, ...]) -> tuple[Index, tuple[Item, ...]] | None:
-    """A condition on the block, and `items` as they are where it holds. None if no block or every block meets it."""
+    """A condition on the block, and `items` as they are where it holds. None if no block or every block meets it.
+
+    An axis along which every block is at an edge keeps its conditions.
+    """
     blocks = {name: extent for axis in kernel.axes if axis.is_block for name, extent in axis.dims}
     of_grid = {*blocks, *state.sizes.names}
     uniform = {*of_grid, *kernel.host_variables}
     middle = dict.fromkeys(uniform, _LARGE)
     middle |= {name: extent.evaluate(middle) // 2 for name, extent in blocks.items()}
     margins: dict[Index, int] = {}  # The interior is where each key plus its margin is at least 0.
-    new: dict[Work, list[Work]] = {}
+    outcomes: dict[Work, dict[Call, tuple[Index, Index]]] = {}  # For each test, its key and its outcome there.
     for work, _ in works(items):
         tests = [test for test in _tests(work.bodies) if test.operands[0].variables & of_grid]
         if not tests:
             continue
-        ranges, settled = Ranges.of_sizes(work.where), dict[Atom, Index]()
+        ranges, outcomes[work] = Ranges.of_sizes(work.where), {}
         for test in tests:
             (value,) = test.operands
             fixed = Index(tuple(term for term in value.terms if index(term[0]).variables <= uniform))
@@ -36,12 +51,25 @@ def interior(state: State, kernel: LoweredKernel, items: tuple[Item, ...]) -> tu
             above = (fixed, low, TRUE) if test.operator == "ge" else (fixed, low - 1, FALSE)
             for side, margin, outcome in above, (-fixed, -high - 1, FALSE):
                 if side.evaluate(middle) + margin >= 0:
-                    margins[side], settled[test] = min(margins.get(side, int(margin)), int(margin)), outcome
-        new[work] = [replace(work, bodies=tuple(_settled(body, settled) for body in work.bodies))]
-    condition = all_of(*(at_least(fixed + margin, 0) for fixed, margin in margins.items()))
-    if condition.is_constant:
+                    margins[side] = min(margins.get(side, int(margin)), int(margin))
+                    outcomes[work][test] = side, outcome
+    bounds = {side: at_least(side + margin, 0) for side, margin in margins.items()}
+    bounds = {side: bound for side, bound in bounds.items() if all_of(bound, bounds.get(-side, TRUE)) != FALSE}
+    if (condition := all_of(*bounds.values())).is_constant:
         return None
+    new: dict[Work, list[Work]] = {}
+    for work, known in outcomes.items():
+        settled: dict[Atom, Index] = {test: outcome for test, (side, outcome) in known.items() if side in bounds}
+        new[work] = [replace(work, bodies=tuple(_settled(body, settled) for body in work.bodies))]
     return condition, _without_unread(with_works(items, new), {buffer.name for buffer in kernel.buffers})
+
+
+def has_costly_edges(items: Items) -> bool:
+    """Whether many loads are only on one side of some choice by index, as in a sweep with its boundary statements."""
+    values = [body.value for work, _ in works(items) for body in work.bodies if isinstance(body, Assign)]
+    choices = [choice for node in postorder(values) if isinstance(node, Apply) and (choice := choice_by_index(node))]
+    sides = (({*loads_of(choice.then)}, {*loads_of(choice.otherwise)}) for choice in choices)
+    return any(min(len(then - otherwise), len(otherwise - then)) >= _COSTLY_LOADS for then, otherwise in sides)
 
 
 def _without_unread(items: Items, buffers: set[str]) -> Items:

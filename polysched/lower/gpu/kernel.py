@@ -35,7 +35,7 @@ from polysched.process.imports import lazy_imports
 with lazy_imports():
     from polysched.lower.gpu.atomics import atomic_body, binned
     from polysched.lower.gpu.coordinates import name_coordinates
-    from polysched.lower.gpu.interior import interior
+    from polysched.lower.gpu.interior import has_costly_edges, interior
     from polysched.lower.gpu.memory.banks import padded_shared
     from polysched.lower.gpu.memory.panels import packed
     from polysched.lower.gpu.reductions.combine import combined
@@ -124,7 +124,7 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     held = {buffer.name for buffer in registers}
     isolation = Isolation(kernel_context(state, kernel), held, {*mapping.thread_variables, *state.sizes.names})
     items = _unrolled(items, held)
-    if allocator.windows and (found := interior(state, kernel, items)):
+    if (allocator.windows or has_costly_edges(items)) and (found := interior(state, kernel, items)):
         kernel = replace(kernel, interior=(found[0], isolation.isolated(found[1])))
     return replace(kernel, body=isolation.isolated(items))
 

@@ -11,7 +11,7 @@ import islpy as isl
 from polysched.analysis.value_flow import flow, opaque_axes
 from polysched.model.affine import to_map, to_set
 from polysched.model.expressions import Constant, Element, Expression, choice_by_index
-from polysched.model.index import Index, any_of, index, negation
+from polysched.model.index import Index, any_of, index
 from polysched.model.rewrite import Origin, Rewrite, Untouched
 from polysched.model.state import State
 from polysched.model.statements import Access, Assign, Statement, read_of
@@ -68,7 +68,7 @@ class Tracker:
         return Source("undefined"), _without_coordinates(elements)
 
     def _claims_of(self, name: str, dimensions: int) -> tuple[list[tuple[Source, isl.Map]], isl.Set]:
-        """A relation for each origin of a new statement, and the instances that have none."""
+        """A relation for each origin of a new statement, and the instances that have one."""
         iterators = self.window.new.statements[name].iterators
         opaque = [f"@opaque{n}" for n in range(dimensions - len(iterators))]
         variables, claims = [*iterators, *opaque], []
@@ -81,7 +81,7 @@ class Tracker:
                 subscripts = [at for at in origin.element.subscripts if isinstance(at, Index)]
                 claims.append(self.initial(origin.element.array, _relation(variables, origin.condition, subscripts)))
         claimed = any_of(*(origin.condition for origin in self.origins(name)))
-        return claims, to_set(negation(claimed), None, variables)
+        return claims, to_set(claimed, None, variables)
 
     def _read(self, found: Sources, state: State, reader: str, access: Access, relation: isl.Map, depth: int) -> None:
         is_old = state is self.window.old
@@ -92,10 +92,11 @@ class Tracker:
             if is_old:
                 self._add(found, Source("written", name), reached)
             elif not reached.is_empty():
-                claims, unclaimed = self._claims(name, reached.dim(OUT))
+                claims, claimed = self._claims(name, reached.dim(OUT))
                 for source, claim in claims:
                     self._add(found, source, self._follow(found, reached, claim))
-                self._copy(found, state.statements[name], reached.intersect_range(unclaimed), depth + 1)
+                # The pieces of a difference are disjoint. Those of a negated condition overlap, and multiply.
+                self._copy(found, state.statements[name], reached.subtract_range(claimed), depth + 1)
 
     def _copy(self, found: Sources, statement: Statement, relation: isl.Map, depth: int) -> None:
         """Go on to the elements that instances with no origin copy, or fold."""

@@ -32,6 +32,19 @@ def test_a_periodic_grid_of_bytes_gets_tiles_in_time():
     assert 1 not in counted.load_widths
 
 
+def test_a_sweep_with_some_faces_covers_a_box_and_spares_inner_blocks_the_edges():
+    def probed(u, trace):
+        for t in range(len(trace)):
+            u[1:-1, 1:-1] = (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]) / 4
+            u[0] = u[1]
+            u[:, -1] = u[:, -2]
+            trace[t] = u[1, 5]
+
+    schedule, counted = agree(probed, values(37, 531), values(2), device=SMALL_DEVICE)
+    assert counted.stored_bytes == 2 * (37 * 531 + 1) * 4
+    assert "A block at the edge of the grid" in schedule.compile(target="sim").source
+
+
 def test_a_grid_too_small_for_tiles_takes_a_launch_a_step():
     def neumann(p):
         for _ in range(40):

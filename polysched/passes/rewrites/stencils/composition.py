@@ -53,12 +53,14 @@ from polysched.passes.rewrites.stencils.sweeps import (
     sweep_at,
 )
 from polysched.passes.rewrites.stencils.wrapping import neighbour, wrapped_offset
-from polysched.polyhedra.sets import SET, one_piece, union
+from polysched.polyhedra.sets import SET, one_piece, shifted, union
 
 # Stencils of stencils multiply. Past so many values of sweeps, the kernel would take minutes to compile.
 MOST_VALUES = 2000
 # An axis that is no longer may count fields, such as the velocities of a lattice.
 MOST_FIELDS = 27
+# So many cells from the end of a grid count as its edge.
+EDGE_CELLS = 3
 
 Cell = tuple[Index, ...]
 # Where a read may get its value, the first that applies: a condition, and the number of a sweep. None is memory.
@@ -115,6 +117,10 @@ class Composition:
         if not self.results and not self.folds:
             raise IllegalSchedule("has nothing to do: nothing uses what the sweeps write")
         self.clashing = [name for name in self.results if self._clashes(name)]
+        for name in self.clashing:
+            if box := self._box_with_edges(name):
+                self.written[name] = box
+                self.results[name] = list(self._pieces(state.arrays[name]))
 
     def names(self, axes: Sequence[int]) -> list[str]:
         """The variables of a piece."""
@@ -147,6 +153,20 @@ class Composition:
             cells = cells.intersect(to_set(inside, None, coordinates(cells.dim(SET)))).coalesce()
         box = one_piece(cells)
         return box if box.is_subset(cells) else cells
+
+    def _box_with_edges(self, array: str) -> isl.Set | None:
+        """The box around the written cells, if only cells at its edges are missing. Those then keep their values.
+
+        With some of its faces, a volume is many pieces to isl, and a choice between two buffers at each read.
+        """
+        cells, inside = self.written[array], bounds(self.state.arrays[array])
+        if cells.n_basic_set() == 1 or not inside.is_affine:
+            return None
+        rank = cells.dim(SET)
+        box = inner = one_piece(cells).intersect(to_set(inside, None, coordinates(rank)))
+        for axis, distance in product(range(rank), (-EDGE_CELLS, EDGE_CELLS)):
+            inner = inner.intersect(shifted(box, [distance * (other == axis) for other in range(rank)]))
+        return box if not inner.is_empty() and inner.is_subset(cells) else None
 
     def _is_needed(self, array: str) -> bool:
         """Whether the caller, another statement or the next iteration may read what the run leaves in the array."""
@@ -262,7 +282,8 @@ class Composition:
         cases = self._last_writers(len(self.sweeps), target, points, names)
         origins, unclaimed, at = [], TRUE, dict(zip(coordinates(len(cell)), cell, strict=True))
         for condition, number in cases:
-            assert number is not None
+            if number is None:  # The last case: a copy of the cell, which stands for no old instance.
+                break
             point = tuple(value.substitute(at) for value in self.sweeps[number].point)
             origins.append(Origin(self.sweeps[number].statement, point, all_of(unclaimed, condition)))
             unclaimed = all_of(unclaimed, negation(condition))
