@@ -96,7 +96,9 @@ def kernel_counts(launches: Launches, device: Device, is_cached: bool) -> Kernel
     started = round(float(np.mean(blocks * threads)))
     busy_warps = demand.warp_cycles / max(demand.path_cycles, 1)
     busy = max(min(busy_warps * device.warp_size, resident * most * device.multiprocessors, started), 1)
-    return KernelCounts(time, demand, started, round(busy), counter.global_bytes, tuple(counter.written))
+    in_turns = {pointer.name: sorted([pointer.first, pointer.second]) for pointer in code.pointers}
+    written = dict.fromkeys(array for name in counter.written for array in in_turns.get(name, [name]))
+    return KernelCounts(time, demand, started, round(busy), counter.global_bytes, tuple(written))
 
 
 def _threads_of(launches: Launches, warp_size: int) -> tuple[Sample, np.ndarray, np.ndarray]:
