@@ -11,7 +11,6 @@ from polysched.cost import gpu_time, host_time
 from polysched.cost.floor import Work, compulsory_work
 from polysched.cost.gpu_kernels import kernel_counts
 from polysched.cost.gpu_time import Bound, Time
-from polysched.cost.host_nests import nest_counts
 from polysched.cost.host_time import Host
 from polysched.cost.launches import launches
 from polysched.cost.workload import UNBOUNDED_TRIPS
@@ -20,6 +19,10 @@ from polysched.lower.ir import KernelCall
 from polysched.model.arrays import Array
 from polysched.model.device import Device
 from polysched.model.state import State
+from polysched.process.imports import lazy_imports
+
+with lazy_imports():
+    from polysched.cost.host_nests import nest_counts
 
 
 @dataclass(frozen=True)

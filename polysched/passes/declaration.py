@@ -26,6 +26,7 @@ from polysched.errors import ArgumentError
 from polysched.model.state import State
 from polysched.passes.site import Site
 from polysched.passes.step import Step
+from polysched.process.forks import importing
 
 GROUPS = "loops", "rewrites", "mapping", "repeats"
 # The group of each step. A step's file is imported when the step is first used.
@@ -166,5 +167,6 @@ def declaration(name: str) -> Declaration:
     if not isinstance(name, str) or name not in STEPS:
         raise ArgumentError(f"there is no step {name!r}; the steps are {', '.join(sorted(STEPS))}")
     if name not in _DECLARED:
-        import_module(f"{__package__}.{STEPS[name]}.{name}")
+        with importing():
+            import_module(f"{__package__}.{STEPS[name]}.{name}")
     return _DECLARED[name]

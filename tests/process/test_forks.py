@@ -27,7 +27,7 @@ def affine(x):
 
 def endless(x, n):
     for _ in range(n):
-        x[0] = x[0] * 0.5 + 1
+        x[0] = 1 / (x[0] + 1)
 
 
 def call_both():

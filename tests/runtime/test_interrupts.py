@@ -21,7 +21,7 @@ ENDLESS = 10**13
 def serial(x, n):
     s = x[0]
     for _ in range(n):
-        s = s * 0.5 + 1
+        s = 1 / (s + 1)
     x[0] = s
 
 
@@ -34,7 +34,7 @@ def sweeps(a, b, n):
 def nest(x, n):
     for i in range(len(x)):
         for _ in range(n):
-            x[i] = x[i] * 0.5 + 1
+            x[i] = 1 / (x[i] + 1)
 
 
 def all_but_the_first(x, n):

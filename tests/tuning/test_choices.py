@@ -32,7 +32,7 @@ CASES = [
     (softmax, [values(37, 1000)], {"team", "rows"}),
     (column_sum, [values(300, 256)], {"team", "rows"}),
     (squared_distance, [values(200003), values(200003, seed=1)], {"chunk"}),
-    (jacobi, [values(150, 140), values(150, 140, seed=1), 4], {"depth", "ahead", "rows"}),
+    (jacobi, [values(150, 140), values(150, 140, seed=1), 4], {"ahead", "rows"}),
     (paths, [values(70, 90)], {"tile"}),
 ]
 
