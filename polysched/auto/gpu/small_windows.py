@@ -21,7 +21,7 @@ from polysched.analysis.spans import is_longer, loop_spans, outer_names
 from polysched.auto.gpu.elementwise import row_width
 from polysched.auto.gpu.geometry import THREADS
 from polysched.auto.gpu.layouts import SHORT
-from polysched.auto.gpu.row_fusion import Group
+from polysched.auto.gpu.row_fusion import Group, Member
 from polysched.auto.gpu.tiled import thread_accumulators
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Candidate, Candidates, Plan
@@ -44,23 +44,40 @@ _Reads = list[tuple[str, list[Index]]]
 
 def is_over_small_windows(plan: Plan, group: Group) -> bool:
     """Whether all that has columns in a group of reductions is left to `map_small_windows`."""
-    for nest in (member.nest for member in group.members):
-        if any(nest.inner.values()):
+    for member in group.members:
+        if any((nest := member.nest).inner.values()):
             if not isinstance(nest.node, Loop) or nest.is_scan:
                 return False
-            spatial = [loop.name for loop in spatial_loops(plan.state, nest.node)]
+            spatial = _inside_windows(member) or [loop.name for loop in spatial_loops(plan.state, nest.node)]
             if not _has_small_windows(plan, nest.node.name, spatial):
                 return False
     return all(any(x.nest.inner.values()) or len(x.nest.spatial) == x.rows for x in group.members)
 
 
+def _inside_windows(member: Member) -> list[str]:
+    """The loops over the results, if a window's loop is around them, as in a sum of shifted slices."""
+    rows = [loop.name for loop in next(iter(member.loops.values()))[: member.rows]]
+    nest = [loop.name for loop in chain(member.nest.node)]
+    return rows if set(rows) < set(nest) and set(rows) != set(nest[: len(rows)]) else []
+
+
 def fuse_with_windows(plan: Plan, group: Group) -> Candidates:
     """The nests that use the results may have their loops in another order. Those in the same one fuse later."""
+    if outside := [member for member in group.members if _inside_windows(member)]:
+        yield Candidate(f"Each term of {group.name} takes a pass over the results", _bring_windows_in, outside)
+        return
     orders = [[loop.name for loop in next(iter(x.loops.values()))[: x.rows]] for x in group.members]
     chains = [[loop.name for loop in chain(member.nest.node)] for member in group.members]
     is_perfect = all(set(a) == set(b) for a, b in zip(orders, chains, strict=True))
     if len(orders) > 1 and orders != chains and is_perfect:
         yield Candidate(f"The results of {group.name} are stored before they are used", _fuse, orders)
+
+
+def _bring_windows_in(plan: Plan, members: Sequence[Member]) -> None:
+    for member in members:
+        rows = _inside_windows(member)
+        window = [loop.name for loop in chain(member.nest.node) if loop.name not in rows]
+        plan.take("reorder", *rows, *window, why="Each result then takes its whole window at once.")
 
 
 def _fuse(plan: Plan, orders: Sequence[Sequence[str]]) -> None:
@@ -212,8 +229,8 @@ def _dividing(length: int, most: int) -> int:
 def _reads(state: State, top: str, spatial: Sequence[str]) -> _Reads:
     """Those of the arrays that the nest does not write. A subscript may be clamped or wrap, but may not divide."""
     written, found = written_under(state, [state.loop(top)]), _Reads()
-    for loop in (loop for loop in loops(state.loop(top)) if loop.name not in spatial and len(loops(loop)) == 1):
-        for pattern in access_patterns(state, loop):
+    for name in (name for name in _serial(state, top, spatial) if _serial(state, name, spatial) == [name]):
+        for pattern in access_patterns(state, state.loop(name)):
             if pattern.access.element and pattern.array.storage not in written:
                 subscripts = subscripts_in_loops(state, pattern.place, pattern.access.element.subscripts)
                 if all(at is not None and all(x.operator != "div" for x in at.calls()) for at in subscripts):

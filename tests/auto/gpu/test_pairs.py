@@ -132,6 +132,18 @@ def test_the_rows_of_a_table_of_distances_share_their_loads():
     assert traffic.launches == 1 and traffic.bytes_by_array["p"] < 2 * traffic.bytes_by_array["out"]
 
 
+def test_a_sum_of_shifted_slices_is_one_over_windows():
+    def taps(x, w):
+        y = np.zeros(len(x) - 6, x.dtype)
+        for k in range(7):
+            y += w[k] * x[k : k + len(y)]
+        return y
+
+    arguments = numbers((9001,), (7,))
+    traffic = counted(ps.trace(taps, *arguments).auto(device=SMALL_DEVICE), taps, arguments)
+    assert traffic.launches == 1 and traffic.bytes_by_array["x"] < 4 * arguments[0].nbytes
+
+
 def test_padding_that_hides_elements_keeps_its_guard():
     def cropped(x):
         return sliding_window_view(np.pad(x[1:-1, 2:], 1), (3, 3)).sum(axis=(2, 3))
