@@ -4,26 +4,19 @@ from collections.abc import Collection, Mapping
 
 from polysched.analysis.liveness import users
 from polysched.auto.accumulations import widen_sum
-from polysched.auto.gpu import (
-    block_loops,
-    eliminations,
-    pairs,
-    products,
-    rows,
-    scatters,
-    serial_loops,
-    sliced_products,
-    stencils,
-)
+from polysched.auto.gpu import scatters, stencils
+from polysched.auto.gpu.contractions import eliminations, pairs, products, sliced_products
 from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
 from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible_nests, move_fill, siblings
 from polysched.auto.gpu.layouts import transposition
 from polysched.auto.gpu.nest_orders import deepen_nest, order_for_memory
-from polysched.auto.gpu.recurrences import split_long_recurrence
-from polysched.auto.gpu.segments import map_segments
-from polysched.auto.gpu.small_problems import map_small_problems
+from polysched.auto.gpu.reductions import rows
+from polysched.auto.gpu.reductions.segments import map_segments
+from polysched.auto.gpu.serial import block_loops, serial_loops
+from polysched.auto.gpu.serial.recurrences import split_long_recurrence
+from polysched.auto.gpu.serial.small_problems import map_small_problems
+from polysched.auto.gpu.serial.wavefronts import innermost_bodies, map_wavefront
 from polysched.auto.gpu.time_steps import sweep_time_loops
-from polysched.auto.gpu.wavefronts import innermost_bodies, map_wavefront
 from polysched.auto.nests import Nest, each_loop, each_nest, nests, outermost_loops
 from polysched.auto.parallelism import expose_parallelism
 from polysched.auto.phases import run_phases
@@ -38,8 +31,8 @@ from polysched.passes.mapping.mark_scalars import mark_scalars
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
-    from polysched.auto.gpu.chains import map_chains
-    from polysched.auto.gpu.small_windows import map_small_windows
+    from polysched.auto.gpu.reductions.small_windows import map_small_windows
+    from polysched.auto.gpu.serial.chains import map_chains
     from polysched.auto.gpu.tiled import map_tiled
     from polysched.auto.gpu.transposes import map_transposed
 

@@ -15,12 +15,12 @@ from polysched.analysis.scatters.writes import commuting_operator, elected_array
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import outer_names
 from polysched.auto.gpu.nest_orders import order_for_memory
-from polysched.auto.gpu.segments import lanes_for
+from polysched.auto.gpu.reductions.segments import lanes_for
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import SECTOR_BYTES
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power, round_up
-from polysched.cost.scatters import bin_shape
+from polysched.cost.shapes.scatters import bin_shape
 from polysched.lower.gpu.atomics import bin_type
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.atomics import Seldom

@@ -35,9 +35,9 @@ from polysched.auto.nests import each_loop, name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.strategy import run
 from polysched.auto.temporaries import inline
-from polysched.cost import scatters as cost
 from polysched.cost.loop_orders import divisible, is_serial, may_regroup
-from polysched.cost.scatters import ScatterSize
+from polysched.cost.shapes import scatters as cost
+from polysched.cost.shapes.scatters import ScatterSize
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Place, Sequence, chain, loops, statement_names
 from polysched.passes.declaration import Made

@@ -5,9 +5,9 @@ from math import prod
 
 from polysched.analysis.exits import exit_of
 from polysched.analysis.spans import fixed_span
-from polysched.auto.gpu.block_loops import stays_in_one_block
+from polysched.auto.gpu.serial.block_loops import stays_in_one_block
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
-from polysched.cost.stencil_tiles import (
+from polysched.cost.shapes.stencil_tiles import (
     Tiling,
     cost_with_waiting,
     rows_ahead,

@@ -8,7 +8,7 @@ from polysched.analysis.accumulation import subscripts_in_loops
 from polysched.analysis.exits import exit_of
 from polysched.analysis.liveness import is_flag, written_under
 from polysched.analysis.spans import outer_names
-from polysched.auto.gpu.geometry import THREADS
+from polysched.auto.gpu.reductions.geometry import THREADS
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Plan
 from polysched.cost.workload import extent_of

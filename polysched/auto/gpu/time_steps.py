@@ -15,13 +15,13 @@ from polysched.analysis.access_patterns import access_patterns, full_width
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users, written_under
 from polysched.analysis.spans import is_longer, loop_spans
-from polysched.auto.gpu.block_loops import stays_in_one_block
+from polysched.auto.gpu.serial.block_loops import stays_in_one_block
 from polysched.auto.gpu.stencils import map_time_tiles, tile_time_loop
 from polysched.auto.nests import each_loop
 from polysched.auto.plan import Candidate, Candidates, Plan, recognised
 from polysched.auto.strategy import as_one, run
 from polysched.cost.integers import ceil_div, ceiling_power, round_up
-from polysched.cost.stencil_tiles import Tiling, is_worth_composing
+from polysched.cost.shapes.stencil_tiles import Tiling, is_worth_composing
 from polysched.model.expressions import loads_of
 from polysched.model.index import ZERO
 from polysched.model.state import State

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.auto.gpu.block_loops import unmapped_loops
+from polysched.auto.gpu.serial.block_loops import unmapped_loops
 from polysched.auto.plan import Plan
 
 H100 = ps.Device(architecture=90, multiprocessors=132)

@@ -4,7 +4,7 @@ import numpy as np
 
 import polysched as ps
 from polysched.analysis.recurrences.transition import recurrence_in
-from polysched.auto.gpu.recurrence_nests import as_one_recurrence
+from polysched.auto.gpu.serial.recurrence_nests import as_one_recurrence
 from polysched.auto.plan import Plan
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.auto.gpu import block_loops
+from polysched.auto.gpu.serial import block_loops
 
 
 def paths_by_loops(d):

@@ -7,7 +7,7 @@ from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import accumulation, accumulators
 from polysched.analysis.alignment import is_aligned, row_start, vector_start
 from polysched.analysis.liveness import users
-from polysched.auto.gpu.row_nests import span_of, variable
+from polysched.auto.gpu.reductions.row_nests import span_of, variable
 from polysched.auto.nests import accesses_under
 from polysched.cost.integers import ceil_div
 from polysched.model.arrays import VECTOR_BYTES

@@ -14,12 +14,12 @@ from polysched.analysis.eliminations import MOST_STATEMENTS, Elimination, Member
 from polysched.analysis.folds import update_of
 from polysched.analysis.spans import fixed_span, values_at
 from polysched.analysis.steady_reads import overwritten_pivots
-from polysched.auto.gpu import products
+from polysched.auto.gpu.contractions import products
 from polysched.auto.gpu.tiled import map_tiled
 from polysched.auto.nests import arrays_under, merged, nests_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.temporaries import privatize
-from polysched.cost.pivot_tiles import tiles_repay_launches
+from polysched.cost.shapes.pivot_tiles import tiles_repay_launches
 from polysched.cost.workload import LARGE
 from polysched.errors import IllegalSchedule
 from polysched.model.index import Index

@@ -19,8 +19,8 @@ from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import fixed_span, loop_spans, loop_values
 from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Plan
-from polysched.cost.block_work import is_shareable
 from polysched.cost.loop_orders import divisible
+from polysched.cost.shapes.block_work import is_shareable
 from polysched.model.index import ONE
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, Node, Place, Sequence, parts_of

@@ -5,8 +5,8 @@
       for b: for j: ...                     for j: for k: ...       # threads, and a barrier
                                             for j: ...              # threads, and a barrier
 
-Independent problems go to blocks, and a loop with none gets a single block. `cost/block_time.py` picks the shape of a
-block, and says whether that beats launches, each of which has all of the device.
+Independent problems go to blocks, and a loop with none gets a single block. `cost/shapes/block_time.py` picks the
+shape of a block, and says whether that beats launches, each of which has all of the device.
 """
 
 from collections.abc import Iterator
@@ -18,14 +18,14 @@ from polysched.analysis.dependences import carried, edges, is_parallel, occurs
 from polysched.analysis.folds import update_anywhere
 from polysched.analysis.segments import is_segment, needs_exit
 from polysched.analysis.spans import loop_spans
-from polysched.auto.gpu.batches import Batch, batches_in, bring_out, part_from_common_work
-from polysched.auto.gpu.serial_loops import expose_sum
+from polysched.auto.gpu.serial.batches import Batch, batches_in, bring_out, part_from_common_work
+from polysched.auto.gpu.serial.serial_loops import expose_sum
 from polysched.auto.nests import arrays_under, each_loop, merged, name_of, thread_loops
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.strategy import run
-from polysched.cost.block_time import BlockMapping, Cut, as_launches, block_mappings, least_in_blocks
-from polysched.cost.block_work import BlockWork, is_shareable
 from polysched.cost.integers import ceiling_power
+from polysched.cost.shapes.block_time import BlockMapping, Cut, as_launches, block_mappings, least_in_blocks
+from polysched.cost.shapes.block_work import BlockWork, is_shareable
 from polysched.cost.workload import Workload
 from polysched.lower.gpu.kernel import left_in_memory
 from polysched.lower.gpu.kernel_regions import regions

@@ -14,10 +14,10 @@ from itertools import chain, islice, product
 from math import prod
 
 from polysched.analysis.spans import Span
+from polysched.auto.gpu.contractions.pair_loops import row_of_pairs
 from polysched.auto.gpu.fusion import MOST_ARRAYS
-from polysched.auto.gpu.geometry import RowWork, chunk, geometry
-from polysched.auto.gpu.pair_loops import row_of_pairs
-from polysched.auto.gpu.row_nests import LoopAccess, RowNest, span_of, stride, variable
+from polysched.auto.gpu.reductions.geometry import RowWork, chunk, geometry
+from polysched.auto.gpu.reductions.row_nests import LoopAccess, RowNest, span_of, stride, variable
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import SECTOR_BYTES, filling_blocks

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users
-from polysched.auto.gpu.row_nests import row_nest_at
+from polysched.auto.gpu.reductions.row_nests import row_nest_at
 from polysched.auto.nests import thread_loops
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.model.state import State
@@ -15,11 +15,11 @@ from polysched.passes.rewrites.shared.producers import operations
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
-    from polysched.auto.gpu.channels import write_out_channels
-    from polysched.auto.gpu.pair_kernel import map_pairs
-    from polysched.auto.gpu.row_fusion import Group, Grouper
-    from polysched.auto.gpu.row_kernel import RowKernel
-    from polysched.auto.gpu.small_windows import fuse_with_windows, is_over_small_windows
+    from polysched.auto.gpu.contractions.pair_kernel import map_pairs
+    from polysched.auto.gpu.reductions.channels import write_out_channels
+    from polysched.auto.gpu.reductions.row_fusion import Group, Grouper
+    from polysched.auto.gpu.reductions.row_kernel import RowKernel
+    from polysched.auto.gpu.reductions.small_windows import fuse_with_windows, is_over_small_windows
 
 
 def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:

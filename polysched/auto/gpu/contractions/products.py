@@ -13,7 +13,7 @@ from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import run
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.loop_orders import may_regroup
-from polysched.cost.product_tiles import LARGEST, LEAST, Needs, Shape, Tile, best_chunks, register_seconds, tiles
+from polysched.cost.shapes.product_tiles import LARGEST, LEAST, Needs, Shape, Tile, best_chunks, register_seconds, tiles
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import VECTOR_BYTES, Array, magnitude
 from polysched.model.dtypes import HALVES
@@ -26,7 +26,7 @@ from polysched.passes.rewrites.shared.producers import SPARE_OPERATIONS, operati
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
-    from polysched.auto.gpu.tensor_cores import map_tensor_cores, tensor_timing
+    from polysched.auto.gpu.contractions.tensor_cores import map_tensor_cores, tensor_timing
 
 # Stands for a depth with no example.
 UNKNOWN_DEPTH = 4096

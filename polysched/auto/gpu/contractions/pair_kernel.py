@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from math import prod
 
 from polysched.analysis.liveness import users
-from polysched.auto.gpu.pair_loops import UNKNOWN_COUNT, without_tiles
-from polysched.auto.gpu.row_fusion import Group
+from polysched.auto.gpu.contractions.pair_loops import UNKNOWN_COUNT, without_tiles
+from polysched.auto.gpu.reductions.row_fusion import Group
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.integers import ceil_div, ceiling_power, round_up
-from polysched.cost.pair_tiles import PairTile, pair_tiles
+from polysched.cost.shapes.pair_tiles import PairTile, pair_tiles
 from polysched.model.index import ONE
 from polysched.model.tree import leaves, loops, parts_of, statement_names
 from polysched.passes.declaration import Made

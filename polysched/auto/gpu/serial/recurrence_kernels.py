@@ -15,7 +15,7 @@ from polysched.analysis.recurrences.transition import TIME, Recurrence, recurren
 from polysched.analysis.spans import outer_names
 from polysched.auto.nests import accesses_under, arrays_under, merged
 from polysched.auto.plan import Declined, Plan
-from polysched.cost.recurrences import Cut
+from polysched.cost.shapes.recurrences import Cut
 from polysched.model.index import index
 from polysched.model.state import State
 from polysched.model.tree import Leaf, Loop, statement_names

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import gcd
 
-from polysched.auto.gpu.geometry import Geometry, RowWork, chunk, geometry, variations
-from polysched.auto.gpu.row_nests import span_of
-from polysched.auto.gpu.row_operands import RowOperands, row_operands
+from polysched.auto.gpu.reductions.geometry import Geometry, RowWork, chunk, geometry, variations
+from polysched.auto.gpu.reductions.row_nests import span_of
+from polysched.auto.gpu.reductions.row_operands import RowOperands, row_operands
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import filling_blocks
 from polysched.cost.integers import ceiling_power

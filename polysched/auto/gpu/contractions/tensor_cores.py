@@ -7,7 +7,7 @@ from polysched.analysis.contractions import Contraction, Sum
 from polysched.auto.nests import accesses_under, merged
 from polysched.auto.plan import Candidate, Candidates, Plan, recognised
 from polysched.cost.integers import ceil_div, round_up
-from polysched.cost.product_tiles import LEAST, Pair, Shape, tensor_seconds
+from polysched.cost.shapes.product_tiles import LEAST, Pair, Shape, tensor_seconds
 from polysched.cost.workload import extent_of
 from polysched.lower.gpu.tensor.factors import Factors, factors
 from polysched.model.arrays import VECTOR_BYTES

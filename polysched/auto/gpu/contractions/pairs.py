@@ -14,14 +14,20 @@ from collections.abc import Mapping, Sequence
 from polysched.analysis.all_pairs import share_no_operand
 from polysched.analysis.contractions import sum_at
 from polysched.analysis.folds import update_of
-from polysched.auto.gpu.pair_loops import UNKNOWN_COUNT, long_loops, pair_loops, row_of_pairs, without_tiles
-from polysched.auto.gpu.rows import shared_with_reductions
+from polysched.auto.gpu.contractions.pair_loops import (
+    UNKNOWN_COUNT,
+    long_loops,
+    pair_loops,
+    row_of_pairs,
+    without_tiles,
+)
+from polysched.auto.gpu.reductions.rows import shared_with_reductions
 from polysched.auto.nests import outermost_loops
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import as_one, run
 from polysched.auto.temporaries import inline, write_out_short_sum
-from polysched.cost.block_work import is_shareable
-from polysched.cost.pair_tiles import pair_tiles
+from polysched.cost.shapes.block_work import is_shareable
+from polysched.cost.shapes.pair_tiles import pair_tiles
 from polysched.model.state import State
 from polysched.model.tree import Loop, Place, loops
 from polysched.passes.rewrites.spell_out import short_values

@@ -19,9 +19,9 @@ from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import written_under
 from polysched.analysis.spans import is_longer, loop_spans, outer_names
 from polysched.auto.gpu.elementwise import row_width
-from polysched.auto.gpu.geometry import THREADS
 from polysched.auto.gpu.layouts import SHORT
-from polysched.auto.gpu.row_fusion import Group, Member
+from polysched.auto.gpu.reductions.geometry import THREADS
+from polysched.auto.gpu.reductions.row_fusion import Group, Member
 from polysched.auto.gpu.tiled import thread_accumulators
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Candidate, Candidates, Plan

@@ -21,13 +21,13 @@ from polysched.analysis.recurrences.summaries import Prediction, prediction_of
 from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, recurrence_in
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import outer_names
-from polysched.auto.gpu.recurrence_kernels import RecurrenceKernels
-from polysched.auto.gpu.recurrence_nests import as_one_loop, as_one_recurrence
-from polysched.auto.gpu.serial_loops import expose_scan
+from polysched.auto.gpu.serial.recurrence_kernels import RecurrenceKernels
+from polysched.auto.gpu.serial.recurrence_nests import as_one_loop, as_one_recurrence
+from polysched.auto.gpu.serial.serial_loops import expose_scan
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
 from polysched.cost.loop_orders import is_serial
-from polysched.cost.recurrences import Recurrences, cut_for, repays_chunks, repays_compiling
+from polysched.cost.shapes.recurrences import Recurrences, cut_for, repays_chunks, repays_compiling
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_inexact
 from polysched.model.expressions import (

@@ -7,9 +7,9 @@ A team of threads would load such a row element by element. As one expression it
 operands, which `transposes.py` moves in whole vectors.
 """
 
-from polysched.auto.gpu.geometry import THREADS
-from polysched.auto.gpu.row_fusion import Group
-from polysched.auto.gpu.row_nests import span_of
+from polysched.auto.gpu.reductions.geometry import THREADS
+from polysched.auto.gpu.reductions.row_fusion import Group
+from polysched.auto.gpu.reductions.row_nests import span_of
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.tree import Leaf, Loop, chain, parts_of

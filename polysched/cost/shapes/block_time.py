@@ -13,9 +13,9 @@ from typing import Literal, NamedTuple
 
 from polysched.analysis.segments import needs_exit
 from polysched.cost import gpu_time
-from polysched.cost.block_work import NO_AXIS, Axis, BlockWork, Phase, Task, Use
 from polysched.cost.gpu_time import BARRIER_CYCLES, DEPENDENT_CYCLES, ISSUE_CYCLES, NEAR_CYCLES, Demand
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power, round_up
+from polysched.cost.shapes.block_work import NO_AXIS, Axis, BlockWork, Phase, Task, Use
 from polysched.model.arrays import VECTOR_BYTES
 
 # Where an array is kept: in registers throughout, or only while its "thread" needs it. Or in shared memory, which holds

@@ -12,7 +12,7 @@ from polysched.analysis.dependences import carried, is_parallel
 from polysched.analysis.folds import update_of
 from polysched.auto.nests import name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.cost.product_tiles import LEAST
+from polysched.cost.shapes.product_tiles import LEAST
 from polysched.model.expressions import loads_of, variables_of
 from polysched.model.statements import Body
 from polysched.model.tree import Place, chain, parts_of

@@ -1,0 +1,1 @@
+"""The strategies for products, for factorisations, and for sums over all pairs."""

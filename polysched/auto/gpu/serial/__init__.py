@@ -1,0 +1,1 @@
+"""The strategies for loops that are serial as they stand."""
