@@ -22,7 +22,7 @@ NEAR_CYCLES, CACHE_CYCLES, MEMORY_CYCLES = 30, 270, 600
 ISSUE_CYCLES, DEPENDENT_CYCLES, BARRIER_CYCLES = 2, 5, 30
 # A multiprocessor starts a block in so many cycles, and holds at most so many.
 _BLOCK_CYCLES, _RESIDENT_BLOCKS = 100, 32
-# From so many launches on, a call is a graph.
+# From so many launches on, a call is a graph. Fewer take the host less time than a graph saves.
 GRAPH_LAUNCHES = 16
 # What the host takes for any call, and to wait for a flag and read it.
 CALL_SECONDS, WAIT_SECONDS = 22e-6, 12e-6

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
-from polysched.model.dtypes import BOOL, DType
+from polysched.model.dtypes import BOOL, INT64, DType
 from polysched.model.index import TRUE, ZERO, Index
 
 # An operation has the name and meaning of a NumPy ufunc, on operands that are already cast to one of its loops.
@@ -196,6 +196,10 @@ def constant(value: Any, dtype: DType) -> Constant:
 
 def unspecified(dtype: DType) -> Unspecified:
     return Unspecified(dtype, bytes(dtype.itemsize))
+
+
+def subscript_value(subscript: Index | Expression) -> Expression:
+    return IndexValue(INT64, subscript) if isinstance(subscript, Index) else subscript
 
 
 def where(condition: Expression | Index, then: Expression, otherwise: Expression) -> Expression:

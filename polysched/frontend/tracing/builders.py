@@ -15,6 +15,7 @@ from polysched.model.expressions import (
     Reported,
     constant,
     rewrite,
+    subscript_value,
     where,
 )
 from polysched.model.index import CONDITIONS, TRUE, Call, Index, all_of, index
@@ -95,7 +96,7 @@ def as_expression(value: Index, values: Mapping[str, Subscript], dtype: DType = 
     for atom, factor in value.terms:
         if isinstance(atom, str):
             part = values.get(atom, index(atom))
-            part = IndexValue(INT64, part) if isinstance(part, Index) else part
+            part = subscript_value(part)
         elif atom.operator == "select":
             condition, *sides = atom.operands
             part = where(as_expression(condition, values, BOOL), *(as_expression(side, values) for side in sides))

@@ -28,7 +28,7 @@ from polysched.model.affine import to_sizes
 from polysched.model.arrays import dense_strides
 from polysched.model.atomics import AtomicUpdate
 from polysched.model.dtypes import BOOL, FLOAT32, HALVES, INT32, INT64, DType
-from polysched.model.expressions import Apply, Constant, Element, Expression, IndexValue, constant
+from polysched.model.expressions import Apply, Constant, Element, Expression, IndexValue, constant, subscript_value
 from polysched.model.index import ONE, ZERO, Index, all_of, at_least, delinearize, index, less, product
 from polysched.model.marks import Bins
 from polysched.model.ranges import Ranges
@@ -60,12 +60,8 @@ def atomic_body(state: State, place: Place) -> Body:
 
 def _atomically(target: Element, operator: str, condition: Expression, term: Expression) -> Assign:
     """The target's subscripts pass for data, so that no later stage takes it for part of a vector."""
-    subscripts = target.subscripts if target.children else tuple(map(_number, target.subscripts))
+    subscripts = target.subscripts if target.children else tuple(map(subscript_value, target.subscripts))
     return Assign(replace(target, subscripts=subscripts), AtomicUpdate(target.dtype, operator, condition, term))
-
-
-def _number(subscript: Index | Expression) -> Expression:
-    return IndexValue(INT64, subscript) if isinstance(subscript, Index) else subscript
 
 
 def bin_type(state: State, array: str, terms: Sequence[Expression], operator: str, count: float) -> DType:
@@ -151,7 +147,9 @@ class _Bins:
         offsets = (_offset(target.subscripts[n], self.windows[n].first) for n in self.free)
         position = _sum([_times(offset, stride) for offset, stride in zip(offsets, strides, strict=True)])
         copies = self.label.copies
-        address = _sum([_times(position, index(copies)), *([_number(self.thread % copies)] if copies > 1 else [])])
+        address = _sum(
+            [_times(position, index(copies)), *([subscript_value(self.thread % copies)] if copies > 1 else [])]
+        )
         own = Element(self.buffer.dtype, self.buffer.name, (address,), target.guard)
         term = converted(update.term, own.dtype)
         if self.holds_all:
@@ -213,11 +211,11 @@ def _window(subscripts: Sequence[Index | Expression], extent: Index, steady: set
 
 def _offset(subscript: Index | Expression, first: Index) -> Expression:
     value = subscript.value if isinstance(subscript, IndexValue) else subscript
-    return _number(value - first) if isinstance(value, Index) else value
+    return subscript_value(value - first) if isinstance(value, Index) else value
 
 
 def _times(value: Expression, factor: Index) -> Expression:
-    return value if factor == ONE else Apply(INT64, "multiply", (value, _number(factor)))
+    return value if factor == ONE else Apply(INT64, "multiply", (value, subscript_value(factor)))
 
 
 def _sum(terms: Sequence[Expression]) -> Expression:

@@ -21,12 +21,12 @@ from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, SET, graph
 
 
-def _offers(at: Site) -> Offers:
+def nest_offers(at: Site) -> Offers:
     if len(at.nest) > 1:
         yield at.offer(*at.nest[: at.pick(2, 2, 3)])
 
 
-@declare(_offers, makes={"merged": "i*j"})
+@declare(nest_offers, makes={"merged": "i*j"})
 def flatten(state: State, *loops: str, name: str | None = None) -> Outcome:
     """Replace a rectangular perfect nest by one loop, and its statements by ones over that loop's count.
 

@@ -8,16 +8,10 @@ from polysched.model.state import State
 from polysched.model.tree import THREADS, Loop
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import swapped
-from polysched.passes.loops.flatten import flattened, merged
-from polysched.passes.site import Offers, Site
+from polysched.passes.loops.flatten import flattened, merged, nest_offers
 
 
-def _offers(at: Site) -> Offers:
-    if len(at.nest) > 1:
-        yield at.offer(*at.nest[: at.pick(2, 2, 3)])
-
-
-@declare(_offers, makes={"merged": "i*j"})
+@declare(nest_offers, makes={"merged": "i*j"})
 def merge(state: State, *loops: str, name: str | None = None) -> Outcome:
     """Replace perfectly nested loops by one that runs through all of their iterations.
 

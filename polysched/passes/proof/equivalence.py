@@ -16,8 +16,16 @@ import islpy as isl
 from polysched.analysis.value_flow import flow, opaque_axes, touch_in, writer_point
 from polysched.errors import IllegalSchedule, InternalError
 from polysched.model.affine import as_affine, to_map, to_set
-from polysched.model.dtypes import BOOL, INT64
-from polysched.model.expressions import Constant, Element, Expression, IndexValue, choice_by_index, constant
+from polysched.model.dtypes import BOOL
+from polysched.model.expressions import (
+    Constant,
+    Element,
+    Expression,
+    IndexValue,
+    choice_by_index,
+    constant,
+    subscript_value,
+)
 from polysched.model.index import TRUE, Index, equal, index
 from polysched.model.rewrite import Origin, Untouched
 from polysched.model.state import State
@@ -125,7 +133,9 @@ class Comparison:
             now, was = [now[axis] for axis in axes[0]], [was[axis] for axis in axes[1]]
         if len(now) != len(was) or (axes is not None and len(axes) < 2):
             raise self._fault(f"does not write where {old.statement.name} did")
-        self.pending += [(points, new.part(_number(a)), old.part(_number(b))) for a, b in zip(now, was, strict=True)]
+        self.pending += [
+            (points, new.part(subscript_value(a)), old.part(subscript_value(b))) for a, b in zip(now, was, strict=True)
+        ]
 
     def _compare_with_initial(self, points: isl.Set, own: _Term, element: Element) -> None:
         subscripts = [subscript for subscript in element.subscripts if isinstance(subscript, Index)]
@@ -294,10 +304,6 @@ def _subscripts(term: _Term) -> list[Index]:
     assert isinstance(term.node, Element)
     from_data = (index(f"@data{n}") for n in range(len(term.node.subscripts)))
     return [term.at(at) if isinstance(at, Index) else next(from_data) for at in term.node.subscripts]
-
-
-def _number(subscript: Index | Expression) -> Expression:
-    return IndexValue(INT64, subscript) if isinstance(subscript, Index) else subscript
 
 
 def _without_children(node: Expression) -> Expression:

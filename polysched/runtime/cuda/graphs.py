@@ -10,12 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from polysched.cost.gpu_time import GRAPH_LAUNCHES
 from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.cuda.driver import call
 from polysched.runtime.cuda.launchers import DriverLauncher
 
-# Fewer launches than this take the host less time than a graph saves.
-FEWEST_LAUNCHES = 16
 # Each node takes memory on the host and on the device. Past either limit, the graph that was used longest ago goes.
 MOST_NODES = 1 << 18
 MOST_CALLS = 64
@@ -44,7 +43,7 @@ class Graphs:
 
     def launch(self, plan: CallPlan, slots: Sequence[Any], stream: int) -> bool:
         """Queue the plan's launches on the stream, as a graph. False if the caller has to make them."""
-        if not FEWEST_LAUNCHES <= len(plan.launches) <= MOST_NODES:
+        if not GRAPH_LAUNCHES <= len(plan.launches) <= MOST_NODES:
             return False
         key = weakref.ref(plan), plan.fingerprint(slots)
         with self._lock:

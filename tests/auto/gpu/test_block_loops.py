@@ -6,20 +6,11 @@ import numpy as np
 import pytest
 
 import polysched as ps
+from benchmarks.cliff_programs import viterbi
 from polysched.auto.gpu.serial.block_loops import unmapped_loops
 from polysched.auto.plan import Plan
 
 H100 = ps.Device(architecture=90, multiprocessors=132)
-
-
-def viterbi(transition, emission):
-    score = emission[:, 0].copy()
-    back = np.zeros(emission.shape, np.int32)
-    for t in range(1, emission.shape[1]):
-        paths = score[:, :, None] + transition
-        back[:, t] = paths.argmax(axis=1)
-        score = paths.max(axis=1) + emission[:, t]
-    return score, back
 
 
 def recurrent(x, u, h):
