@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from polysched.analysis.folds import Update
+from polysched.analysis.regrouping import divisible, is_serial, may_regroup
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.integers import ceiling_power
-from polysched.cost.loop_orders import divisible, is_serial, may_regroup
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.tree import Loop

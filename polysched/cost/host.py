@@ -5,11 +5,10 @@ from dataclasses import replace
 from math import prod
 
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
-from polysched.analysis.accumulation import accumulation
 from polysched.analysis.dependences import carried, edges
 from polysched.analysis.liveness import users
+from polysched.analysis.regrouping import reducible
 from polysched.analysis.spans import in_loops, outer_names
-from polysched.cost.loop_orders import divisible
 from polysched.cost.operations import operations
 from polysched.cost.workload import Workload
 from polysched.model.expressions import Element, substitute, variables_of
@@ -80,11 +79,6 @@ def carried_innermost(state: State, inner: Loop, loop: Loop) -> set[str]:
     places = state.places_under(inner)
     others = [other for other in (*places[0].loops_above(inner), inner) if other is not loop]
     return {edge.dependence.storage for edge in carried(state, [loop], edges(state, places), within=others)}
-
-
-def reducible(state: State, loop: Loop) -> set[str]:
-    """The accumulators of `loop` whose terms may be folded in any order."""
-    return {name for name in divisible(state, loop) if not accumulation(state, loop, name).keeps_order}
 
 
 def iteration_cost(workload: Workload, inner: Loop, loop: Loop) -> float:

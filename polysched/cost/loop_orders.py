@@ -3,13 +3,12 @@
 The terms of a sum need not wait, if they may be regrouped.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping
 from math import prod
 
 from polysched.analysis.access_patterns import access_patterns
-from polysched.analysis.accumulation import accumulation, accumulators
-from polysched.analysis.dependences import carried, edges
-from polysched.analysis.folds import Operator
+from polysched.analysis.accumulation import accumulators
+from polysched.analysis.regrouping import is_serial
 from polysched.cost.gpu_time import SECTOR_BYTES
 from polysched.cost.workload import UNKNOWN_EXTENT, Workload
 from polysched.model.index import ZERO
@@ -20,23 +19,6 @@ from polysched.model.tree import Loop
 SCATTERED = SECTOR_BYTES // 4
 # How much more an access counts for each serial loop around it.
 DEEPER = 16
-
-
-def may_regroup(state: State, operator: Operator) -> bool:
-    """Whether its terms may be folded in chunks."""
-    return state.reassociate or not operator.rounds
-
-
-def divisible(state: State, loop: Loop) -> set[str]:
-    """The accumulators of `loop` whose terms may be regrouped, and whose running values nobody reads."""
-    found = {name: accumulation(state, loop, name) for name in accumulators(state, loop)}
-    return {name for name, one in found.items() if not one.readers and may_regroup(state, one.operator)}
-
-
-def is_serial(state: State, loops: Sequence[Loop], sums: Collection[str]) -> bool:
-    """Whether the nested `loops` carry a dependence on any storage but the `sums`."""
-    others = (edge for edge in edges(state, state.places_under(loops[0])) if edge.dependence.storage not in sums)
-    return any(carried(state, loops, others))
 
 
 def critical_path(state: State, examples: Mapping[str, int]) -> int:

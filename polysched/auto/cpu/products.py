@@ -6,10 +6,10 @@ from math import prod
 
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.contractions import sum_at
+from polysched.analysis.regrouping import may_regroup
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost import host
-from polysched.cost.loop_orders import may_regroup
 from polysched.cost.workload import extent_of
 from polysched.model.index import ZERO
 from polysched.model.state import State

@@ -10,6 +10,7 @@ from math import prod
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import accumulators, scatters
 from polysched.analysis.dependences import is_parallel
+from polysched.analysis.regrouping import divisible, reducible
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import loop_spans, outer_names
 from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
@@ -18,7 +19,6 @@ from polysched.auto.cpu.threads import shareable
 from polysched.auto.nests import name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
 from polysched.cost import host
-from polysched.cost.loop_orders import divisible
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.model.index import ONE, ZERO
 from polysched.model.tree import Leaf, Loop, Node, Place, chain, parts_of
@@ -48,7 +48,7 @@ def only_sums(plan: Plan, inner: Loop, loop: Loop) -> bool:
 
 def _multiplies_rows(plan: Plan, loop: Loop) -> bool:
     """Whether it multiplies floats into a row. That goes in vectors, and would cost many times as much in chunks."""
-    products = divisible(plan.state, loop) - host.reducible(plan.state, loop)
+    products = divisible(plan.state, loop) - reducible(plan.state, loop)
     inside = loop.child.contents.loops.values() if products else ()
     patterns = (pattern for inner in inside for pattern in access_patterns(plan.state, inner))
     return any(pattern.array.name in products and pattern.slope != ZERO for pattern in patterns)
@@ -91,7 +91,7 @@ def cut_long_reduction(plan: Plan, statement: str) -> Candidates:
             patterns = (pattern for other in chain(loop) for pattern in host.patterns(state, inner, other))
             has_row = any(pattern.access.writes and pattern.slope != ZERO for pattern in patterns)
             is_long |= not extent.is_constant and (not has_row or size > LEAST_TERMS)  # A later call may have more.
-        elif not host.reducible(plan.state, loop):  # Threads have the rows, and a product gains no accuracy.
+        elif not reducible(plan.state, loop):  # Threads have the rows, and a product gains no accuracy.
             is_long = False
         elif loop is not inner:
             is_long &= plan.knows(extent) and terms * max(host.work(plan, loop) // terms, 1) >= LONG_RUN
@@ -131,7 +131,7 @@ def declare_reduction(plan: Plan, statement: str) -> Candidates:
     state, inner = plan.state, around(plan.state, statement)[-1]
     if plan.length(inner) < 2 * host.SHORT or not (waits := host.carried_innermost(state, inner, inner)):
         return
-    own = host.reducible(state, inner)
+    own = reducible(state, inner)
     if waits <= own and (state.reassociate or own == set(accumulators(state, inner))):
         why = "Each lane of a vector sums its share of the terms."
         otherwise = f"The reduction in {statement} does not run in vectors"

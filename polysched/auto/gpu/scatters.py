@@ -18,6 +18,7 @@ from polysched.analysis.dependences import is_parallel
 from polysched.analysis.exits import exit_of, is_endless
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users, written_under
+from polysched.analysis.regrouping import divisible, is_serial, may_regroup
 from polysched.analysis.scatters.expansion import Expansion, Written
 from polysched.analysis.scatters.fixed_point import MOST_UNCOUNTED
 from polysched.analysis.scatters.writes import (
@@ -35,7 +36,6 @@ from polysched.auto.nests import each_loop, name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.strategy import run
 from polysched.auto.temporaries import inline
-from polysched.cost.loop_orders import divisible, is_serial, may_regroup
 from polysched.cost.shapes import scatters as cost
 from polysched.cost.shapes.scatters import ScatterSize
 from polysched.model.state import State

@@ -21,9 +21,9 @@ from math import inf, prod
 from polysched.analysis.accumulation import accumulation, subscripts_in_loops, target_variables
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.liveness import is_flag, private_loops, users, written_under
+from polysched.analysis.regrouping import divisible, is_serial
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import fixed_span, keeping, loop_spans, loop_values, outer_names
-from polysched.cost.loop_orders import divisible, is_serial
 from polysched.cost.operations import Operations, operations
 from polysched.cost.workload import Workload
 from polysched.model.arrays import Array

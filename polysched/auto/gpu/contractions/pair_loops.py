@@ -7,8 +7,8 @@ from typing import NamedTuple
 from polysched.analysis.all_pairs import share_no_operand
 from polysched.analysis.contractions import sum_at
 from polysched.analysis.folds import update_of
+from polysched.analysis.regrouping import may_regroup
 from polysched.auto.plan import Plan
-from polysched.cost.loop_orders import may_regroup
 from polysched.model.tree import Loop, Place
 from polysched.passes.rewrites.spell_out import MOST_ITERATIONS
 

@@ -8,11 +8,11 @@ from math import prod
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.contractions import Contraction, Sum, contraction, sum_at
 from polysched.analysis.liveness import users
+from polysched.analysis.regrouping import may_regroup
 from polysched.auto.nests import Nest, accesses_under, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import run
 from polysched.cost.integers import ceil_div, round_up
-from polysched.cost.loop_orders import may_regroup
 from polysched.cost.shapes.product_tiles import LARGEST, LEAST, Needs, Shape, Tile, best_chunks, register_seconds, tiles
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import VECTOR_BYTES, Array, magnitude

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from polysched.analysis.accumulation import Accumulation, accumulation, accumulators, subscripts_in_loops
+from polysched.analysis.regrouping import is_serial, may_regroup
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import Span, loop_spans, outer_names
-from polysched.cost.loop_orders import is_serial, may_regroup
 from polysched.model.index import ONE, Index
 from polysched.model.state import State
 from polysched.model.statements import Assign

@@ -9,11 +9,11 @@ Neighbouring lanes read neighbouring elements. Where the example's rows are shor
 """
 
 from polysched.analysis.accumulation import accumulation, accumulators
+from polysched.analysis.regrouping import is_serial, may_regroup
 from polysched.analysis.segments import is_segment
 from polysched.auto.nests import Nest, accesses_under
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.integers import ceiling_power
-from polysched.cost.loop_orders import is_serial, may_regroup
 from polysched.model.index import Index
 from polysched.model.tree import Loop, chain, loops, statement_names
 

@@ -15,11 +15,11 @@ from itertools import dropwhile
 from polysched.analysis.dependences import Edge, carried_if_fused, edges, is_parallel
 from polysched.analysis.exits import exit_of
 from polysched.analysis.liveness import written_under
+from polysched.analysis.regrouping import divisible
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import fixed_span, loop_spans, loop_values
 from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Plan
-from polysched.cost.loop_orders import divisible
 from polysched.cost.shapes.block_work import is_shareable
 from polysched.model.index import ONE
 from polysched.model.state import State

@@ -10,11 +10,11 @@ With so few threads no other warp fills the time that a load takes. This way a t
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.exits import exit_of
+from polysched.analysis.regrouping import is_serial
 from polysched.auto.gpu.tiled import thread_accumulators
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power
-from polysched.cost.loop_orders import is_serial
 from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of

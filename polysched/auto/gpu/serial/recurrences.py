@@ -19,6 +19,7 @@ from polysched.analysis.dependences import is_parallel
 from polysched.analysis.folds import Update, update_of
 from polysched.analysis.recurrences.summaries import Prediction, prediction_of
 from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, recurrence_in
+from polysched.analysis.regrouping import is_serial
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import outer_names
 from polysched.auto.gpu.serial.recurrence_kernels import RecurrenceKernels
@@ -26,7 +27,6 @@ from polysched.auto.gpu.serial.recurrence_nests import as_one_loop, as_one_recur
 from polysched.auto.gpu.serial.serial_loops import expose_scan
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.cost.loop_orders import is_serial
 from polysched.cost.shapes.recurrences import Recurrences, cut_for, repays_chunks, repays_compiling
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_inexact

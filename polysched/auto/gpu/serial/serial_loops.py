@@ -10,12 +10,12 @@ from math import prod
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import carried, edges, is_parallel, occurs
 from polysched.analysis.folds import update_of
+from polysched.analysis.regrouping import may_regroup
 from polysched.analysis.searches import restart_in, search_in
 from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
 from polysched.auto.gpu.reductions.row_nests import row_nest_at
 from polysched.auto.nests import accesses_under, each_loop
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.cost.loop_orders import may_regroup
 from polysched.model.expressions import Element, replacing, rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign
