@@ -1,0 +1,23 @@
+"""How estimates decide between alternatives.
+
+The model does not tell apart two schedules that lie within a quarter of each other. So alternatives come in the order
+in which measurement or simplicity prefers them, and a later one wins only where it is clearly faster.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+RESOLUTION = 1.25
+
+
+def is_clearly_faster(seconds: float, than: float) -> bool:
+    return RESOLUTION * seconds < than
+
+
+def fastest(alternatives: Iterable[_T], seconds: Callable[[_T], float]) -> _T:
+    """The first of the `alternatives` than which no other is clearly faster."""
+    timed = [(alternative, seconds(alternative)) for alternative in alternatives]
+    least = min(taken for _, taken in timed)
+    return next(alternative for alternative, taken in timed if not is_clearly_faster(least, taken))
