@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 
 from polysched.errors import Unsupported
 from polysched.frontend.sharing import is_in_place
-from polysched.frontend.tracing.builders import apply, as_expression, both, cast, masked_check, test
+from polysched.frontend.tracing.builders import as_expression, both, cast, masked_check
 from polysched.frontend.tracing.facts import ROOT, Scope, SourceLoop
 from polysched.frontend.tracing.int_bounds import LONGEST
 from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, TensorStorage, by_axis
@@ -25,10 +25,12 @@ from polysched.model.expressions import (
     Element,
     Expression,
     IndexValue,
+    apply,
     constant,
     postorder,
     rewrite,
     substitute,
+    test,
     unspecified,
     where,
 )

@@ -202,6 +202,16 @@ def subscript_value(subscript: Index | Expression) -> Expression:
     return IndexValue(INT64, subscript) if isinstance(subscript, Index) else subscript
 
 
+def apply(operation: str, *operands: Expression) -> Expression:
+    """An operation whose result has the dtype of its first operand."""
+    return Apply(operands[0].dtype, operation, operands)
+
+
+def test(operation: str, *operands: Expression) -> Expression:
+    """An operation whose result is a bool."""
+    return Apply(BOOL, operation, operands)
+
+
 def where(condition: Expression | Index, then: Expression, otherwise: Expression) -> Expression:
     if isinstance(condition, Index):
         if condition.is_constant:

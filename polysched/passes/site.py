@@ -73,3 +73,9 @@ class Site:
     def produced(self) -> list[str]:
         """Those of `arrays` that some statement of the program writes."""
         return [name for name in self.arrays if name in self.state.written]
+
+
+def each_produced_array(at: Site) -> Offers:
+    """The candidates of a step that takes an array that the program writes, and then a loop that uses it."""
+    for array in at.produced:
+        yield at.offer(array, at.name)

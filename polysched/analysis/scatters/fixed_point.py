@@ -42,7 +42,7 @@ from polysched.model.dtypes import (
     is_complex,
     part_type,
 )
-from polysched.model.expressions import Apply, Element, Expression, IndexValue, constant, loads_of, where
+from polysched.model.expressions import Apply, Element, Expression, IndexValue, apply, constant, loads_of, test, where
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Place
@@ -147,12 +147,12 @@ class _Sum:
         for place, update in self.updates.items():
             for one in self.parts:
                 term, peak, width = self._term(place, update, one), self._at(one.peak, place), self._width(place)
-                scaled = _same("ldexp", term, _shift(peak, width, self.dtype))
-                high = _same("rint", scaled)
-                is_other_infinity = _test("logical_and", _test("isinf", term), _test("not_equal", _level(term), peak))
-                spoils = _test("logical_or", _test("isnan", term), is_other_infinity)
+                scaled = apply("ldexp", term, _shift(peak, width, self.dtype))
+                high = apply("rint", scaled)
+                is_other_infinity = test("logical_and", test("isinf", term), test("not_equal", _level(term), peak))
+                spoils = test("logical_or", test("isnan", term), is_other_infinity)
                 digits = [where(_is_finite(peak, self.dtype), converted(high, INT64), converted(spoils, INT64))]
-                digits.append(converted(_same("rint", _same("ldexp", _same("subtract", scaled, high), width)), INT64))
+                digits.append(converted(apply("rint", apply("ldexp", apply("subtract", scaled, high), width)), INT64))
                 for table, digit in zip(one.digits, digits, strict=False):
                     yield self._fold("add", place, table, "add", digit)
 
@@ -162,7 +162,7 @@ class _Sum:
             target = self.written.own(self.written.free) if place is None else self.written.scatters[place].target
             totals = tuple(self._total(one, place) for one in self.parts)
             total = Apply(COMPLEX128, "complex", totals) if len(totals) > 1 else totals[0]
-            value = converted(_same("add", converted(target, total.dtype), total), target.dtype)
+            value = converted(apply("add", converted(target, total.dtype), total), target.dtype)
             is_empty = all_hold([self._is_empty(one, place) for one in self.parts])
             lines.append(self._once("finish", place, target, where(is_empty, target, value)))
         return lines
@@ -173,12 +173,12 @@ class _Sum:
         high, *lower = (self._at(table, place) for table in one.digits)
         total = converted(high, FLOAT64)
         for low in lower:
-            total = _same("add", total, _same("ldexp", converted(low, FLOAT64), _same("negative", width)))
-        total = _same("ldexp", total, _same("negative", _shift(peak, width, self.dtype)))
+            total = apply("add", total, apply("ldexp", converted(low, FLOAT64), apply("negative", width)))
+        total = apply("ldexp", total, apply("negative", _shift(peak, width, self.dtype)))
         if len(self.parts) > 1:
             total = where(self._is_empty(one, place), constant(-0.0, FLOAT64), total)
 
-        is_negative = _is_zero(_same("bitwise_and", peak, constant(1, UINT32)))
+        is_negative = _is_zero(apply("bitwise_and", peak, constant(1, UINT32)))
         infinity = where(is_negative, constant(-np.inf, FLOAT64), constant(np.inf, FLOAT64))
         unbounded = where(_is_zero(high), infinity, constant(np.nan, FLOAT64))
         return where(_is_finite(peak, self.dtype), total, unbounded)
@@ -198,8 +198,8 @@ class _Sum:
             return constant(ROOM - terms.constant.bit_length(), INT32)
         count = self._at(self.count, place) if self.count else IndexValue(INT64, terms)
         # A float32 has the count's length, or by rounding one more, in its exponent.
-        exponent = _same("right_shift", Apply(INT32, "view", (converted(count, FLOAT32),)), constant(23, INT32))
-        return _same("minimum", _same("subtract", constant(ROOM + 126, INT32), exponent), constant(ROOM, INT32))
+        exponent = apply("right_shift", Apply(INT32, "view", (converted(count, FLOAT32),)), constant(23, INT32))
+        return apply("minimum", apply("subtract", constant(ROOM + 126, INT32), exponent), constant(ROOM, INT32))
 
     def _at(self, table: Array, place: Place | None) -> Element:
         written = self.written
@@ -207,7 +207,7 @@ class _Sum:
             return written.each(table, written.free)
         if self.rows != "by_term":
             return written.entry(table, written.scatters[place], written.free)
-        owner = _same("maximum", converted(self.election.entry(self.owner, place), INT64), constant(0, INT64))
+        owner = apply("maximum", converted(self.election.entry(self.owner, place), INT64), constant(0, INT64))
         entry = written.entry(table, written.scatters[place], [n for n in written.free if n in written.columns])
         return replace(entry, subscripts=(owner, *entry.subscripts))
 
@@ -235,34 +235,25 @@ def _level(term: Expression) -> Expression:
     if term.dtype == FLOAT32:
         bits: Expression = Apply(UINT32, "view", (term,))
     else:
-        bits = converted(_same("right_shift", Apply(UINT64, "view", (term,)), constant(32, UINT64)), UINT32)
-    is_positive = _same("right_shift", _same("invert", bits), constant(31, UINT32))
-    return _same("bitwise_or", _same("left_shift", bits, constant(1, UINT32)), is_positive)
+        bits = converted(apply("right_shift", Apply(UINT64, "view", (term,)), constant(32, UINT64)), UINT32)
+    is_positive = apply("right_shift", apply("invert", bits), constant(31, UINT32))
+    return apply("bitwise_or", apply("left_shift", bits, constant(1, UINT32)), is_positive)
 
 
 def _exponent(level: Expression, dtype: np.dtype[np.floating]) -> Expression:
     """The exponent's field."""
-    return converted(_same("right_shift", level, constant(32 - np.finfo(dtype).nexp, UINT32)), INT32)
+    return converted(apply("right_shift", level, constant(32 - np.finfo(dtype).nexp, UINT32)), INT32)
 
 
 def _is_finite(level: Expression, dtype: np.dtype[np.floating]) -> Expression:
-    return _test("less", _exponent(level, dtype), constant(2 ** np.finfo(dtype).nexp - 1, INT32))
+    return test("less", _exponent(level, dtype), constant(2 ** np.finfo(dtype).nexp - 1, INT32))
 
 
 def _shift(peak: Expression, width: Expression, dtype: np.dtype[np.floating]) -> Expression:
     """The power of two that takes every magnitude up to the peak's to below `2**width`."""
-    length = _same("subtract", _exponent(peak, dtype), constant(np.finfo(dtype).maxexp - 2, INT32))
-    return _same("subtract", width, length)
-
-
-def _same(operation: str, *operands: Expression) -> Expression:
-    """An operation whose result has the dtype of its first operand."""
-    return Apply(operands[0].dtype, operation, operands)
-
-
-def _test(operation: str, *operands: Expression) -> Expression:
-    return Apply(BOOL, operation, operands)
+    length = apply("subtract", _exponent(peak, dtype), constant(np.finfo(dtype).maxexp - 2, INT32))
+    return apply("subtract", width, length)
 
 
 def _is_zero(value: Expression) -> Expression:
-    return _test("equal", value, constant(0, value.dtype))
+    return test("equal", value, constant(0, value.dtype))

@@ -13,7 +13,7 @@ import numpy as np
 
 from polysched.frontend.numpy.compaction import compaction
 from polysched.frontend.numpy.shaping import normal_axes, with_rank
-from polysched.frontend.tracing.builders import Subscript, apply, cast
+from polysched.frontend.tracing.builders import Subscript, cast
 from polysched.frontend.tracing.conversions import operand, tensor
 from polysched.frontend.tracing.facts import NeedsCompaction
 from polysched.frontend.tracing.handlers import HANDLERS, handles
@@ -24,7 +24,7 @@ from polysched.frontend.tracing.tracers import Masked, Tensor, dispatch, new_arr
 from polysched.frontend.tracing.value_numbers import numbered
 from polysched.model.arrays import dense_strides
 from polysched.model.dtypes import INT64
-from polysched.model.expressions import constant, where
+from polysched.model.expressions import apply, constant, where
 from polysched.model.index import ONE, ZERO, any_of, equal, total
 
 _ELEMENTWISE = ("where", "clip", "round", "astype", "copy", "nan_to_num", "real", "imag", "conj", "conjugate", "angle")

@@ -15,7 +15,7 @@ import numpy as np
 
 from polysched.errors import ArgumentError
 from polysched.frontend.numpy.shaping import reshape, with_axis
-from polysched.frontend.tracing.builders import apply, cast, guarded, test
+from polysched.frontend.tracing.builders import cast, guarded
 from polysched.frontend.tracing.conversions import copied, tensor
 from polysched.frontend.tracing.facts import ROOT
 from polysched.frontend.tracing.from_data import data_size, most_elements
@@ -25,7 +25,7 @@ from polysched.frontend.tracing.recorder import Operation, Recorder, axes
 from polysched.frontend.tracing.tracers import Tensor, new_array, whole
 from polysched.frontend.tracing.value_numbers import numbered
 from polysched.model.dtypes import BOOL, INT32, INT64
-from polysched.model.expressions import Expression, IndexValue, constant, where
+from polysched.model.expressions import Expression, IndexValue, apply, constant, test, where
 from polysched.model.index import ZERO, Index, at_least, index, less, total
 
 

@@ -7,7 +7,6 @@ import numpy as np
 
 from polysched.frontend.numpy.dtype_views import of_one_type, part_of
 from polysched.frontend.numpy.ufuncs import call_ufunc
-from polysched.frontend.tracing.builders import apply
 from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.handlers import handles
@@ -15,6 +14,7 @@ from polysched.frontend.tracing.queries import is_traced
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import scalar
 from polysched.model.dtypes import is_complex
+from polysched.model.expressions import apply
 
 
 @handles(".conj", ".conjugate")

@@ -14,7 +14,7 @@ from polysched.frontend.numpy.shaping import as_array, copy_unless_view, given_e
 from polysched.frontend.numpy.ufuncs import compute_dtype
 from polysched.frontend.numpy.writes import range_checked
 from polysched.frontend.tracing import conversions
-from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.data_ranges import range_count
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, element_type
 from polysched.frontend.tracing.from_data import is_from_data, note_count, without_data
@@ -26,7 +26,7 @@ from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.frontend.tracing.tracers import Size, Tensor, as_index, new_array, scalar, size, whole
 from polysched.model.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, DType, is_complex, is_float, is_inexact, part_type
-from polysched.model.expressions import Constant, Expression, IndexValue, constant, unspecified, where
+from polysched.model.expressions import Constant, Expression, IndexValue, apply, constant, test, unspecified, where
 from polysched.model.index import ZERO, Index, all_of, at_least, equal, index, less
 
 

@@ -13,7 +13,7 @@ from polysched.frontend.numpy.result_orders import laid_out, restricted
 from polysched.frontend.numpy.shaping import as_array, normal_axes, reshape
 from polysched.frontend.numpy.ufuncs import call_ufunc, compute_dtype, resolve
 from polysched.frontend.numpy.writes import write_out
-from polysched.frontend.tracing.builders import apply, cast
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import tensor
 from polysched.frontend.tracing.dtype_rules import common_type, element_type
 from polysched.frontend.tracing.handlers import handles
@@ -22,6 +22,7 @@ from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast
 from polysched.frontend.tracing.tracers import Tensor, whole
 from polysched.model.dtypes import FLOAT32, FLOAT64, DType, is_complex, part_type
+from polysched.model.expressions import apply
 from polysched.model.index import ONE, ZERO, Index, equal
 
 # A label names an axis. Negative integers count broadcast axes from the right.

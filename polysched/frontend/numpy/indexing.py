@@ -14,7 +14,7 @@ from polysched.frontend.numpy.shaping import along, move_axis, normal_axis, with
 from polysched.frontend.numpy.slices import sliced
 from polysched.frontend.numpy.ufuncs import operation_name, resolve
 from polysched.frontend.numpy.writes import is_reduction, range_checked, store, writable
-from polysched.frontend.tracing.builders import Subscript, apply, cast, test
+from polysched.frontend.tracing.builders import Subscript, cast
 from polysched.frontend.tracing.conversions import copied, operand, read, tensor
 from polysched.frontend.tracing.facts import Facts, Scope, SourceLoop
 from polysched.frontend.tracing.handlers import HANDLERS, handles
@@ -25,7 +25,7 @@ from polysched.frontend.tracing.recorder import Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, fit, shape_of
 from polysched.frontend.tracing.tracers import Masked, Size, Tensor, as_index, size
 from polysched.model.dtypes import BOOL, INT64
-from polysched.model.expressions import Expression, IndexValue, constant, where
+from polysched.model.expressions import Expression, IndexValue, apply, constant, test, where
 from polysched.model.index import ONE, ZERO, Index, all_of, any_of, at_least, equal, index, less, negation, select
 
 # Each line that needs a compaction starts the trace again. After so many, every line gets one.

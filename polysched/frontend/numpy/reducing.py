@@ -10,7 +10,7 @@ from polysched.frontend.numpy.result_orders import restricted
 from polysched.frontend.numpy.shaping import broadcast_to, diagonal, normal_axes, normal_axis, reshape, with_axis
 from polysched.frontend.numpy.ufuncs import call_ufunc, compute_dtype, operation_name
 from polysched.frontend.numpy.writes import write_out
-from polysched.frontend.tracing.builders import apply, cast, guarded, test
+from polysched.frontend.tracing.builders import cast, guarded
 from polysched.frontend.tracing.conversions import converted, operand, read, tensor
 from polysched.frontend.tracing.dtype_rules import element_type
 from polysched.frontend.tracing.from_data import most_elements
@@ -20,7 +20,7 @@ from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, axes
 from polysched.frontend.tracing.shape_rules import fit, shape_of
 from polysched.frontend.tracing.tracers import Tensor, new_array, size, whole
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, DType, is_complex, is_inexact, part_type
-from polysched.model.expressions import Expression, IndexValue, where
+from polysched.model.expressions import Expression, IndexValue, apply, test, where
 from polysched.model.index import ONE, at_least, product
 
 _ON_BOOL = {"add": "logical_or", "maximum": "logical_or", "multiply": "logical_and", "minimum": "logical_and"}

@@ -11,7 +11,7 @@ import numpy as np
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.numpy.result_orders import contiguous_order, laid_out
 from polysched.frontend.numpy.writes import range_checked, store, writable, write_out
-from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import converted, elementwise, operand, tensor
 from polysched.frontend.tracing.dtype_rules import check_cast, common_type, dtype_of, loop_types, promoted
 from polysched.frontend.tracing.handlers import HANDLERS, handler_of, handles
@@ -23,7 +23,7 @@ from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Size, Tensor
 from polysched.model.arithmetic.wide import WIDE_MAX
 from polysched.model.dtypes import BOOL, FLOAT32, FLOAT64, HALVES, INT64, DType, is_complex, is_float, is_inexact
-from polysched.model.expressions import COMPARISONS, UFUNCS, Apply, Constant, Expression, constant, where
+from polysched.model.expressions import COMPARISONS, UFUNCS, Apply, Constant, Expression, apply, constant, test, where
 from polysched.model.index import at_least
 from polysched.process.imports import lazy_imports
 

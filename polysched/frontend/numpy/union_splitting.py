@@ -17,7 +17,7 @@ import numpy as np
 from polysched.errors import ArgumentError
 from polysched.frontend.tracing import unions
 from polysched.frontend.tracing.booleans import any_true, both_true, is_possible
-from polysched.frontend.tracing.builders import cast, test
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import by_case, can_hold, constants_of, converted, read
 from polysched.frontend.tracing.dtype_rules import dtype_of, kind_of, loop_types, unit_of
 from polysched.frontend.tracing.intervals import interval
@@ -26,7 +26,7 @@ from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.shape_rules import shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, scalar, size, whole
 from polysched.model.dtypes import BOOL, COMPLEX128, FLOAT64, DType, is_complex, is_inexact
-from polysched.model.expressions import COMPARISONS, Checked, constant
+from polysched.model.expressions import COMPARISONS, Checked, constant, test
 from polysched.model.index import all_of, at_least
 
 _ROUNDED_ONCE = ("add", "subtract", "multiply", "divide")

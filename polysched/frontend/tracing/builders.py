@@ -13,9 +13,11 @@ from polysched.model.expressions import (
     Expression,
     IndexValue,
     Reported,
+    apply,
     constant,
     rewrite,
     subscript_value,
+    test,
     where,
 )
 from polysched.model.index import CONDITIONS, TRUE, Call, Index, all_of, index
@@ -30,15 +32,6 @@ def cast(value: Expression, dtype: DType) -> Expression:
     if isinstance(value, Constant):
         return constant(as_dtype(value.value, dtype), dtype)
     return Apply(dtype, "cast", (value,))
-
-
-def apply(operation: str, *operands: Expression) -> Expression:
-    """An operation whose result has the type of its operands."""
-    return Apply(operands[0].dtype, operation, operands)
-
-
-def test(operation: str, *operands: Expression) -> Expression:
-    return Apply(BOOL, operation, operands)
 
 
 def both(*conditions: Expression | None) -> Expression | None:

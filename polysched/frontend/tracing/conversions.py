@@ -8,7 +8,7 @@ import numpy as np
 
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.tracing import queries, tracers
-from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.dtype_rules import dtype_of, element_type, promotion_type
 from polysched.frontend.tracing.handlers import HANDLERS
 from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, assume_within, proved_within
@@ -34,7 +34,7 @@ from polysched.model.dtypes import (
     is_inexact,
     part_type,
 )
-from polysched.model.expressions import Apply, Expression, IndexValue, constant, where
+from polysched.model.expressions import Apply, Expression, IndexValue, apply, constant, test, where
 from polysched.model.index import Index, all_of, at_least, index, less
 
 # A constant array of up to this size is spelled out in the kernel, as a tree of selections.

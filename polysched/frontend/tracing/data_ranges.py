@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from polysched.errors import ArgumentError
-from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.from_data import MOST_BY_TYPE, data_size, integer, upper_bound, without_data
 from polysched.frontend.tracing.int_bounds import LONGEST
 from polysched.frontend.tracing.intervals import interval
@@ -12,7 +12,7 @@ from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size, Tensor, as_index
 from polysched.frontend.tracing.value_numbers import numbered
 from polysched.model.dtypes import INT64, UINT64
-from polysched.model.expressions import Apply, Constant, Element, Expression, IndexValue, constant, where
+from polysched.model.expressions import Apply, Constant, Element, Expression, IndexValue, apply, constant, test, where
 from polysched.model.index import ONE, ZERO, Index, at_least, equal, index, less, maximum, negation
 
 _NOUGHT = constant(0, INT64)

@@ -7,7 +7,7 @@ import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS
-from polysched.frontend.tracing.builders import apply, cast
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import read
 from polysched.frontend.tracing.data_sizes import DataSize, DataSizes
 from polysched.frontend.tracing.dtype_rules import dtype_of
@@ -29,6 +29,7 @@ from polysched.model.expressions import (
     Expression,
     IndexValue,
     Scalar,
+    apply,
     choice_by_index,
     constant,
     postorder,

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polysched.errors import InternalError
-from polysched.frontend.tracing.builders import Subscript, apply, both, cast, negate, substituted
+from polysched.frontend.tracing.builders import Subscript, both, cast, negate, substituted
 from polysched.model.arithmetic.complexes import part
 from polysched.model.dtypes import BOOL, COMPLEX128, INT64, DType, is_complex, part_type
 from polysched.model.expressions import (
@@ -26,6 +26,7 @@ from polysched.model.expressions import (
     Element,
     Expression,
     IndexValue,
+    apply,
     constant,
     postorder,
     rewrite,

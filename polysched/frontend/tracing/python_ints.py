@@ -17,13 +17,13 @@ from typing import Any
 
 from polysched.errors import Unsupported
 from polysched.frontend.tracing import int_bounds
-from polysched.frontend.tracing.builders import apply, cast, test
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size, Tensor, Wide, scalar
 from polysched.model.arithmetic.wide import INT64_MAX, WIDE_MAX, words
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
-from polysched.model.expressions import Apply, Expression, IndexValue, constant
+from polysched.model.expressions import Apply, Expression, IndexValue, apply, constant, test
 from polysched.model.index import Index, at_least, index
 
 ZERO_LIMB = constant(0, INT64)

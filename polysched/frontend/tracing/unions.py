@@ -23,14 +23,14 @@ import numpy as np
 
 from polysched.frontend.tracing import dtype_rules, python_ints, queries
 from polysched.frontend.tracing.booleans import any_true, is_possible, negated
-from polysched.frontend.tracing.builders import any_holds, cast, negate, test
+from polysched.frontend.tracing.builders import any_holds, cast, negate
 from polysched.frontend.tracing.conversions import array_like, by_case, can_hold, constants_of, converted, read
 from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, Wide, scalar
 from polysched.model.dtypes import BOOL, INT64, UINT64, DType, is_inexact
-from polysched.model.expressions import Expression, constant
+from polysched.model.expressions import Expression, constant, test
 from polysched.model.index import all_of, at_least, negation
 
 # Makes the expression that picks one of some numbers, given how to read each.

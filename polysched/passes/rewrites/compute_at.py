@@ -35,17 +35,12 @@ from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import with_unique_names
 from polysched.passes.rewrites.inline import array_named
 from polysched.passes.rewrites.shared.builder import Builder
-from polysched.passes.site import Offers, Site
+from polysched.passes.site import each_produced_array
 from polysched.polyhedra.names import escape, fresh
 from polysched.polyhedra.sets import OUT, axis, coordinate, to_parameters, union
 
 
-def _offers(at: Site) -> Offers:
-    for array in at.produced:
-        yield at.offer(array, at.name)
-
-
-@declare(_offers, makes={"producer": "i, i#2"})
+@declare(each_produced_array, makes={"producer": "i, i#2"})
 def compute_at(state: State, producer: str, at: str) -> Outcome:
     """Move the statements that write an array, named by itself or by one of them, into the loop `at`.
 

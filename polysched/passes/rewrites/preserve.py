@@ -13,17 +13,12 @@ from polysched.model.tree import Loop, Place, replaced, sequence
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.builder import Builder, element_at
-from polysched.passes.site import Offers, Site
+from polysched.passes.site import each_produced_array
 from polysched.polyhedra.names import escape
 from polysched.polyhedra.sets import OUT, agreeing, maps_of, union
 
 
-def _offers(at: Site) -> Offers:
-    for array in at.produced:
-        yield at.offer(array, at.name)
-
-
-@declare(_offers, makes={"copy": "a_old.0"})
+@declare(each_produced_array, makes={"copy": "a_old.0"})
 def preserve(state: State, array: str, loop: str, *, pivots: bool = False) -> Outcome:
     """Copy, ahead of `loop`, the elements of `array` that it reads as they were before it, and read those there.
 

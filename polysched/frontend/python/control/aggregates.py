@@ -16,7 +16,7 @@ from polysched.frontend.python.numbers.int_arithmetic import stays_index
 from polysched.frontend.python.numbers.scalar_functions import number, to_bool
 from polysched.frontend.tracing import unions
 from polysched.frontend.tracing.booleans import both_true, negated
-from polysched.frontend.tracing.builders import cast, test
+from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.conversions import can_hold, operand, read
 from polysched.frontend.tracing.dtype_rules import PYTHON_INT, dtype_of, kind_of
 from polysched.frontend.tracing.handlers import HANDLERS, handles
@@ -28,7 +28,7 @@ from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import aligned, broadcast, shape_of
 from polysched.frontend.tracing.tracers import Case, Size, Tensor, exact_index, scalar, size
 from polysched.model.dtypes import BOOL, is_complex, is_float, is_inexact
-from polysched.model.expressions import Apply, where
+from polysched.model.expressions import Apply, test, where
 from polysched.model.index import ZERO, Index, at_least
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from polysched.errors import Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS, check_limit
-from polysched.frontend.tracing.builders import apply
 from polysched.frontend.tracing.conversions import as_row, in_dtype, read, tensor
 from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.handlers import HANDLERS
@@ -22,7 +21,7 @@ from polysched.frontend.tracing.recorder import Operation, Recorder, Shape, axes
 from polysched.frontend.tracing.tracers import Tensor, new_array, whole
 from polysched.frontend.tracing.unions import cases_by_dtype
 from polysched.model.dtypes import BOOL, INT32, DType
-from polysched.model.expressions import Expression, constant, where
+from polysched.model.expressions import Expression, apply, constant, where
 from polysched.model.index import Index, at_least, index
 from polysched.process.imports import lazy_imports
 

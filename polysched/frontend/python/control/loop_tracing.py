@@ -42,7 +42,6 @@ from polysched.frontend.python.control.variables import (
 from polysched.frontend.python.syntax.ast_helpers import Names, assigned, contains
 from polysched.frontend.python.syntax.exits import Loop
 from polysched.frontend.python.syntax.function_info import only_summed
-from polysched.frontend.tracing.builders import test
 from polysched.frontend.tracing.conversions import read
 from polysched.frontend.tracing.dtype_rules import Kind
 from polysched.frontend.tracing.facts import Scope, SourceLoop
@@ -50,7 +49,7 @@ from polysched.frontend.tracing.iteration_spaces import IterationSpace
 from polysched.frontend.tracing.queries import is_integer, is_number, is_same_value
 from polysched.frontend.tracing.tracers import exact_index, new_array, size
 from polysched.model.dtypes import BOOL
-from polysched.model.expressions import IndexValue
+from polysched.model.expressions import IndexValue, test
 from polysched.model.index import ZERO, Index, index, negation
 
 _MAX_PEELED = 2

@@ -13,7 +13,6 @@ from typing import Any
 
 from polysched.frontend.python.control.scalar_phis import ScalarPhi, carried_scalar
 from polysched.frontend.tracing.booleans import any_true, both_true, negated
-from polysched.frontend.tracing.builders import apply, test
 from polysched.frontend.tracing.conversions import converted, copied, read
 from polysched.frontend.tracing.dtype_rules import PYTHON_FLOAT, PYTHON_INT, Kind, dtype_of, kind_of, kind_order
 from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, proved_within
@@ -23,6 +22,7 @@ from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Case, Tensor, Tracer
 from polysched.frontend.tracing.unions import cases_of, union_number
 from polysched.model.dtypes import BOOL, FLOAT64, INT64, is_float
+from polysched.model.expressions import apply, test
 from polysched.model.index import index
 
 # No loop has enough ints of this size to make a sum that float64 rounds.

@@ -14,7 +14,6 @@ from typing import Any
 from polysched.frontend.python.control.variables import Placeholder, Retrace
 from polysched.frontend.tracing import python_ints
 from polysched.frontend.tracing.booleans import any_true, negated
-from polysched.frontend.tracing.builders import test
 from polysched.frontend.tracing.conversions import can_hold, copied, read
 from polysched.frontend.tracing.dtype_rules import PYTHON_INT, Kind, common_type, kind_of, kind_order, unit_of
 from polysched.frontend.tracing.int_bounds import max_bound
@@ -23,7 +22,7 @@ from polysched.frontend.tracing.recorder import Recorder, backward_slice
 from polysched.frontend.tracing.tracers import Case, Tensor, Wide, scalar
 from polysched.frontend.tracing.unions import cases_by_kind, cases_of, from_unified, union_number
 from polysched.model.dtypes import BOOL, INT64, UINT64, DType, is_inexact
-from polysched.model.expressions import Expression, constant
+from polysched.model.expressions import Expression, constant, test
 from polysched.model.index import ZERO, Index
 
 _COARSE_ROLES = ("coarse", "high", "top")

@@ -15,7 +15,7 @@ from typing import Any
 
 from polysched.frontend.python.control.conditions import Condition
 from polysched.frontend.python.control.scalar_phis import carried_scalar
-from polysched.frontend.tracing.builders import both, test
+from polysched.frontend.tracing.builders import both
 from polysched.frontend.tracing.conversions import read
 from polysched.frontend.tracing.dtype_rules import kind_of, unit_of
 from polysched.frontend.tracing.facts import Scope
@@ -24,7 +24,7 @@ from polysched.frontend.tracing.queries import is_array, is_number, is_union_arr
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Tensor, whole
 from polysched.model.dtypes import BOOL
-from polysched.model.expressions import IndexValue, unspecified
+from polysched.model.expressions import IndexValue, test, unspecified
 from polysched.model.index import all_of
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from polysched.frontend.numpy.ufuncs import call_ufunc, resolve
 from polysched.frontend.python.numbers.scalar_functions import number
-from polysched.frontend.tracing.builders import any_holds, apply, negate, test
+from polysched.frontend.tracing.builders import any_holds, negate
 from polysched.frontend.tracing.conversions import converted, elementwise, read
 from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.handlers import handles
@@ -21,7 +21,7 @@ from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Tensor, scalar
 from polysched.model.arithmetic.complexes import Real, part, parts, pick, python_divide
 from polysched.model.dtypes import COMPLEX128, FLOAT64, is_complex
-from polysched.model.expressions import Apply, Constant, Expression, constant
+from polysched.model.expressions import Apply, Constant, Expression, apply, constant, test
 
 _UNARY = (np.negative, np.positive, np.absolute)
 _PYTHON_OPERATORS = (*_UNARY, np.add, np.subtract, np.multiply, np.divide, np.power, np.equal, np.not_equal)

@@ -6,13 +6,12 @@ the shift is made again, on the low limb alone, and `acc` may have any size.
 
 from typing import Any
 
-from polysched.frontend.tracing.builders import apply
 from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.python_ints import ZERO_LIMB, sign_limb
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Tensor, scalar
 from polysched.model.dtypes import INT64
-from polysched.model.expressions import Apply, Constant, Element, Expression, constant
+from polysched.model.expressions import Apply, Constant, Element, Expression, apply, constant
 
 _LIMB_BITS = 64
 _DEEPEST = 12

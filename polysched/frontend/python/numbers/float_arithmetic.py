@@ -9,7 +9,7 @@ import numpy as np
 
 from polysched.frontend.numpy.ufuncs import call_ufunc
 from polysched.frontend.python.numbers.int_arithmetic import dividing, is_exact_in_float, is_natural
-from polysched.frontend.tracing.builders import any_holds, apply, negate, test
+from polysched.frontend.tracing.builders import any_holds, negate
 from polysched.frontend.tracing.conversions import read
 from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.python_ints import limbs_of
@@ -17,7 +17,7 @@ from polysched.frontend.tracing.queries import is_python_int
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size, Tensor, scalar
 from polysched.model.dtypes import BOOL, FLOAT64
-from polysched.model.expressions import COMPARISONS, Apply, Expression, constant, where
+from polysched.model.expressions import COMPARISONS, Apply, Expression, apply, constant, test, where
 from polysched.model.index import at_least
 
 _LARGEST = sys.float_info.max

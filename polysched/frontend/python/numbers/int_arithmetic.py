@@ -13,7 +13,6 @@ import numpy as np
 from polysched.frontend.numpy.ufuncs import call_ufunc
 from polysched.frontend.python.numbers.demanded_bits import low_bits
 from polysched.frontend.tracing import int_bounds, python_ints
-from polysched.frontend.tracing.builders import apply, test
 from polysched.frontend.tracing.conversions import converted, read
 from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.intervals import Interval, interval
@@ -21,7 +20,7 @@ from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size, Tensor, exact_index, scalar, size
 from polysched.model.arithmetic.wide import INT64_MAX, WIDE_MAX, WORD, words
 from polysched.model.dtypes import BOOL, FLOAT64, INT64
-from polysched.model.expressions import COMPARISONS, Apply, Expression, constant, where
+from polysched.model.expressions import COMPARISONS, Apply, Expression, apply, constant, test, where
 from polysched.model.index import ONE, Index, all_of, any_of, at_least, equal, index, less, negation, product
 
 _CONDITIONS: dict[str, Callable[[Index, Index], Index]] = {
