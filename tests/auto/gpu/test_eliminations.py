@@ -1,8 +1,11 @@
 """Factorisations, solves and products over slices get contractions, and give what NumPy gives."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import polysched as ps
+from benchmarks.polybench import solvers
 from tests.support import eliminations as programs
 from tests.support.eliminations import assert_same, dominant
 
@@ -60,10 +63,36 @@ def test_a_single_right_side_is_tiled_if_its_rows_are_long():
             x[:j] -= upper[:j, j] * x[j]
 
     short, long, any_size = (ps.trace(by_columns, f"f64[{n},{n}]", f"f64[{n}]") for n in (200, 4096, "N"))
-    assert [program.auto(device=H100).estimate().launches for program in (short, long)] == [1, 255]
+    assert [program.auto(device=H100).estimate().launches for program in (short, long)] == [1, 31]
     module = any_size.auto(device=H100).compile(target="sim")
-    for n, launches in (1, 1), (67, 5):
+    for n, launches in (1, 1), (256, 1), (531, 5):
         assert assert_same(by_columns, module.traffic, dominant((n, n), (n,))).launches == launches
+
+
+def test_the_tiles_of_a_single_right_side_follow_the_device():
+    def pivots(device):
+        steps = ps.trace(programs.back_substitution, "f32[2000,2000]", "f32[2000]").auto(device=device).steps
+        return [step.args[1] for step in steps if step.name == "tile_pivots"]
+
+    assert pivots(H100) == [256]
+    assert pivots(replace(H100, graph_launch_nanoseconds=10**6, launch_nanoseconds=10**6)) == []
+
+
+def test_a_right_side_may_be_a_column_of_its_matrix():
+    def augmented(a):
+        for i in range(len(a) - 2, -1, -1):
+            a[i, -1] /= a[i, i]
+            a[:i, -1] -= a[:i, i] * a[i, -1]
+
+    schedule = ps.trace(augmented, "f64[515,515]").auto(device=H100)
+    assert {"preserve", "tile_pivots"} <= set(names(schedule))
+    assert not any("stays in global memory" in note for note in schedule.notes)
+    assert_same(augmented, schedule.compile(target="sim"), dominant((515, 515)))
+
+
+def test_the_two_updates_of_an_lu_by_rows_share_a_launch():
+    schedule = ps.trace(solvers.lu, "f64[99,99]").auto(device=H100)
+    assert assert_same(solvers.lu, schedule.compile(target="sim").traffic, dominant((99, 99))).launches == 10
 
 
 def test_a_triangular_product_in_place_is_a_contraction():

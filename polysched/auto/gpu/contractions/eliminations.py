@@ -3,27 +3,28 @@
 Each tile of pivots takes three kinds of launch. One block works through the diagonal block, with a thread for each
 element and barriers between the statements. In the panels a thread takes a whole row or column, and waits for no other.
 Both work in shared memory. The trailing update holds nearly all the arithmetic, and `products.py` maps it later.
+
+A single right side has no trailing update, and `serial/substitutions.py` maps its tiles.
 """
 
 from collections.abc import Iterator
-from math import isqrt, prod
+from dataclasses import replace
+from math import isqrt
 
 from polysched.analysis.coordinates import coordinates
 from polysched.analysis.dependences import is_parallel
-from polysched.analysis.eliminations import MOST_STATEMENTS, Elimination, Member, elimination
+from polysched.analysis.eliminations import MOST_STATEMENTS, Elimination, elimination
 from polysched.analysis.folds import update_of
-from polysched.analysis.spans import fixed_span, values_at
 from polysched.analysis.steady_reads import overwritten_pivots
 from polysched.auto.gpu.contractions import products
+from polysched.auto.gpu.serial import substitutions
 from polysched.auto.gpu.tiled import map_tiled
-from polysched.auto.nests import arrays_under, merged, nests_under
+from polysched.auto.nests import Nest, arrays_under, merged, nests_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.temporaries import privatize
-from polysched.cost.shapes.pivot_tiles import tiles_repay_launches
-from polysched.cost.workload import LARGE
 from polysched.errors import IllegalSchedule
-from polysched.model.index import Index
-from polysched.model.tree import Loop, chain, loops, parts_of
+from polysched.model.tree import Loop, chain, loops, parts_of, statement_names
+from polysched.passes.declaration import Made
 
 
 def deep_loops(plan: Plan) -> Iterator[Loop]:
@@ -71,66 +72,77 @@ def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
         found = elimination(plan.state, loop)
     except IllegalSchedule as error:
         # Nothing is given up if there could be no contraction, or if this loop only repeats one that can be tiled.
-        inner = (x for x in loops(loop.child) if _depth(plan, x) > 2)
+        inner = (x for x in loops(loop.child) if _depth(plan, x) > 1)
         if _depth(plan, loop) > 2 and not any(recognised(elimination, plan.state, x) for x in inner):
             plan.note(f"{otherwise}: tile_pivots {error.reason}.")
         return
     device = plan.state.device
+    # The diagonal block has a thread for each element, and a warp for each row.
     side = min(device.warp_size, isqrt(device.threads_per_block))
     around = plan.state.places_under(loop)[0].loops_above(loop)
-    if not found or _extent(plan, found.members[0], found.members[0].pivot) <= side:
+    if not found or substitutions.extent(plan, found.members[0], found.members[0].pivot) <= side:
         return
     if any(is_parallel(plan.state, outer) for outer in around):
         return
-    # A single right side makes no contraction. `block_loops.py` may solve for it in one launch, unless the host loops.
-    is_single = all(len(member.axes) < 2 for member in found.members)
-    is_on_host = any("block.x" in outer.contents.bindings for outer in around)
-    gains = not is_single or is_on_host or _is_long(plan, found, side)
-    if not is_single or plan.choose(f"{loop.name}.tiled", gains, not gains):
+    if any(len(member.axes) > 1 for member in found.members):
         size = plan.choose(f"{loop.name}.pivots", side, side // 2)
-        yield Candidate(otherwise, _tile, loop.name, found, size)
+        yield Candidate(otherwise, _tile_factorisation, loop.name, found, size)
+    elif pivots := substitutions.tile_size(plan, loop, found):
+        yield Candidate(otherwise, _tile_substitution, loop.name, found, pivots)
 
 
-def _extent(plan: Plan, member: Member, value: Index) -> int:
-    """How many values it takes in the example."""
-    state, name = plan.state, member.statement
-    values = values_at(state.places_of(name)[0], (), state.statements[name].function(value))
-    return plan.estimate(fixed_span(values, state.sizes.names).extent, LARGE)
-
-
-def _is_long(plan: Plan, found: Elimination, size: int) -> bool:
-    """Whether the rows of a substitution have too many terms for one block. They have half of the most, as a mean."""
-    row_bytes = 0.0
-    for member in found.members:
-        target = plan.state.arrays[plan.state.statements[member.statement].accesses[-1].array]
-        for axis in member.axes:
-            row_bytes += _extent(plan, member, axis.value - member.pivot) * target.dtype.itemsize / 2
-    problems = prod(_extent(plan, found.members[0], axis.value) for axis in found.members[0].batch)
-    return tiles_repay_launches(problems, row_bytes, size, plan.state.device)
-
-
-def _tile(plan: Plan, loop: str, found: Elimination, size: int) -> None:
-    for member in found.members:
-        place = plan.state.places_of(member.statement)[0]
-        target = plan.state.arrays[plan.state.statements[member.statement].accesses[-1].array]
-        if len(member.axes) == 2 and target.role == "temporary" and len(target.shape) >= len(place.loops):
-            raise Declined(f"{target.name} would have to be kept for every pivot")
+def _tile(plan: Plan, loop: str, found: Elimination, size: int, why: str) -> Made:
     for statement in found.backwards:
         _turn_terms(plan, statement)
     updates = [member.statement for member in found.members if len(member.axes) == 2]
     if sliced := [name for name in updates if not coordinates(plan.state, name).are_iterators]:
         plan.take("reindex", *sliced, why="Counted by rows and columns, an operand is the same for many results.")
-    why = f"With {size} pivots at a time, most of the work is a contraction."
-    made = plan.take("tile_pivots", loop, size, why=why)
+    return plan.take("tile_pivots", loop, size, why=why)
+
+
+def _tile_factorisation(plan: Plan, loop: str, found: Elimination, size: int) -> None:
+    for member in found.members:
+        place = plan.state.places_of(member.statement)[0]
+        target = plan.state.arrays[plan.state.statements[member.statement].accesses[-1].array]
+        if len(member.axes) == 2 and target.role == "temporary" and len(target.shape) >= len(place.loops):
+            raise Declined(f"{target.name} would have to be kept for every pivot")
+    made = _tile(plan, loop, found, size, f"With {size} pivots at a time, most of the work is a contraction.")
     batch = len(found.members[0].batch)
     for top in made["diagonal"]:
         _map_diagonal(plan, top, batch)
     for top in made["panel"]:
         _map_panels(plan, top, batch)
+    contractions = []
     for top in made["trailing"]:
         for nest in list(nests_under(plan.state, plan.state.loop(top), tuple(made["tile"]))):
-            if not products.worthwhile(plan, nest):  # A contraction is mapped later, with all the others.
+            if products.worthwhile(plan, nest):
+                contractions.append(nest)
+            else:
                 map_tiled(plan, nest)
+    if len(contractions) > 1:  # A single one is mapped later, with all the others.
+        with plan.trying(f"The updates of loop {loop} take a launch each"):
+            _map_together(plan, contractions)
+
+
+def _map_together(plan: Plan, updates: list[Nest]) -> None:
+    """One kernel for several contractions, as an LU by rows has one for each triangle. They divide shared memory."""
+    device, blocks = plan.state.device, []
+    plan.state = replace(plan.state, device=replace(device, shared_bytes=device.shared_bytes // len(updates)))
+    for nest in updates:
+        statement, old = statement_names(plan.state.loop(nest.top))[0], plan.state.loops
+        if not plan.take_first(products.map_contraction(plan, nest)):
+            raise Declined(f"the contraction in {statement} needs more than its share of shared memory")
+        blocks.append(next(name for name, new in plan.state.loops.items() if name not in old and new.binding))
+    plan.state = replace(plan.state, device=device)
+    plan.take(
+        "fuse", *blocks, why="A block takes its tile of each update, which saves a launch for each tile of pivots."
+    )
+
+
+def _tile_substitution(plan: Plan, loop: str, found: Elimination, size: int) -> None:
+    substitutions.part_from_matrix(plan, loop, found)
+    why = f"One block takes {size} pivots, and then all of the device updates the rows beyond them."
+    substitutions.map_tiles(plan, found, _tile(plan, loop, found, size, why), size)
 
 
 def _turn_terms(plan: Plan, statement: str) -> None:

@@ -66,6 +66,10 @@ class _Region:
     def problems(self, workload: Workload) -> int:
         return prod(workload.length(workload.state.loop(min(batch))) for batch in self.batches)
 
+    def is_known(self, workload: Workload) -> bool:
+        """Whether the loops that threads would share have lengths in the example."""
+        return all(workload.knows(extent_in_sizes(workload.state, x.name)) for x in self.shared_loops(workload.state))
+
     def shared_loops(self, state: State) -> list[Loop]:
         inside = loops(state.loop(self.top))
         return [loop for loop in inside if loop.name not in self.batch and is_shareable(state, loop)]
@@ -125,13 +129,21 @@ def keep_loop_inside(plan: Plan, top: Loop) -> Candidates:
 def stays_in_one_block(workload: Workload, loop: Loop, iterations_a_launch: int) -> bool:
     """Whether a loop is done sooner inside a block than in a launch for each so many iterations."""
     region = _region(workload, loop)
-    if region is None or region.batches:
-        return False
-    if not all(workload.knows(extent_in_sizes(workload.state, x.name)) for x in region.shared_loops(workload.state)):
+    if region is None or region.batches or not region.is_known(workload):
         return False
     work = region.work(workload)
     launches = as_launches(work, 1) / (iterations_a_launch * max(sum(phase.waits for phase in work.phases), 1))
     return least_in_blocks(work, 1) < launches and block_mappings(work, 1)[0].seconds < launches
+
+
+def seconds_in_blocks(plan: Plan, loop: Loop) -> float:
+    """The time of a loop that runs inside a kernel as it stands. Infinite if it cannot, or a length has no example."""
+    trial = plan.fork()
+    run(trial, expose_sum, each_loop(trial, _in_one_serial_loop(plan.state, loop)))
+    region = _region(trial, trial.state.loop(loop.name))
+    if region is None or not region.is_known(trial):
+        return inf
+    return block_mappings(region.work(trial), region.problems(trial))[0].seconds
 
 
 def _region(workload: Workload, top: Loop) -> _Region | None:
