@@ -4,6 +4,7 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -29,19 +30,30 @@ def disassembled(cubin: bytes) -> str:
         return subprocess.run([program, "--print-code", path], capture_output=True, text=True, check=True).stdout
 
 
-def load_to_use(listing: str) -> int | None:
-    """The fewest instructions between a load from global memory and what waits for it, in any loop."""
+def _loops(listing: str) -> Iterator[list[str]]:
+    """The instructions from each label to a branch that goes back to it."""
     texts: list[str] = []
-    labels, distances = {}, []
+    labels = {}
     for label, text in _INSTRUCTION.findall(listing):
         if label:
             labels[label] = len(texts)
             continue
         texts.append(text)
         if (jump := re.search(r"BRA.*`\((\.L_\w+)\)", text)) and jump[1] in labels:
-            loop = texts[labels[jump[1]] :]
-            loads = (n for n, one in enumerate(loop) if one.startswith(("LDG.", "LDGSTS")))
-            distances += [_first_wait(loop[n], loop[n + 1 :] + loop * MOST_TRIPS) for n in loads]
+            yield texts[labels[jump[1]] :]
+
+
+def loop_lengths(listing: str) -> list[int]:
+    """The instructions of each loop, but for the branch to itself that ends a kernel."""
+    return [len(loop) for loop in _loops(listing) if len(loop) > 1]
+
+
+def load_to_use(listing: str) -> int | None:
+    """The fewest instructions between a load from global memory and what waits for it, in any loop."""
+    distances = []
+    for loop in _loops(listing):
+        loads = (n for n, one in enumerate(loop) if one.startswith(("LDG.", "LDGSTS")))
+        distances += [_first_wait(loop[n], loop[n + 1 :] + loop * MOST_TRIPS) for n in loads]
     return min(filter(None, distances), default=None)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element, Expression
@@ -92,6 +93,17 @@ class Let:
 
 
 @dataclass(frozen=True)
+class Mask:
+    """`variable` has so many `bits`. Bit `n` tells whether the `condition` holds where the variable `CELL` is `n`."""
+
+    CELL: ClassVar[str] = "@cell"
+
+    variable: str
+    bits: int
+    condition: Index
+
+
+@dataclass(frozen=True)
 class LetValue:
     """On the host: `variable` is an integer that comes from data."""
 
@@ -144,7 +156,7 @@ class Poll:
     work: Index
 
 
-Node = For | GridLoop | If | Run | KernelCall | Let | LetValue | Declare | Pointer | Move | Comment | Poll
+Node = For | GridLoop | If | Run | KernelCall | Let | Mask | LetValue | Declare | Pointer | Move | Comment | Poll
 
 
 def leaves(nodes: Iterable[Node]) -> bool:

@@ -106,6 +106,7 @@ class LoweredKernel:
     `starts` names sums of indices, such as the part of a statement's iterator that the hardware indices decide.
     A block that meets the condition of the `interior` runs that simpler body instead. The compiler is to leave
     registers for so many blocks to be `resident` on a multiprocessor. The launch asks for the `dynamic` buffer.
+    A kernel that `streams` keeps rolling windows of rows in registers.
     """
 
     body: tuple[Item, ...]
@@ -118,6 +119,7 @@ class LoweredKernel:
     interior: tuple[Index, tuple[Item, ...]] | None = None
     resident: int | None = None
     dynamic: str | None = None
+    streams: bool = False
 
 
 Item: TypeAlias = Work | SerialLoop | LoweredKernel

@@ -12,13 +12,16 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from typing import Literal
 
-Operator = Literal["mul", "div", "mod", "min", "max", "select", "ge", "eq", "not", "and", "or"]
-CONDITIONS = ("ge", "eq", "not", "and", "or")
+Operator = Literal["mul", "div", "mod", "min", "max", "select", "ge", "eq", "not", "and", "or", "bit"]
+CONDITIONS = ("ge", "eq", "not", "and", "or", "bit")
 
 
 @dataclass(frozen=True)
 class Call:
-    """An operation that is not linear. "ge" and "eq" compare their one operand with zero."""
+    """An operation that is not linear. "ge" and "eq" compare their one operand with zero.
+
+    "bit" tests a bit of a mask. Only code that is about to be printed has it.
+    """
 
     operator: Operator
     operands: tuple[Index, ...]
@@ -201,6 +204,7 @@ _EVALUATE: dict[Operator, Callable[[list[int]], int]] = {
     "not": lambda v: not v[0],
     "and": all,
     "or": any,
+    "bit": lambda v: v[0] >> v[1] & 1,
 }
 
 

@@ -1,6 +1,7 @@
 """The IR as CUDA C++. The host's printer extends this one."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from math import inf
 
 from polysched.codegen.c.constants import memory_type
@@ -10,7 +11,7 @@ from polysched.codegen.c.precedence import Code, Precedence, conditional
 from polysched.codegen.c.statement_printer import StatementPrinter, comment, is_variable
 from polysched.codegen.identifiers import Names
 from polysched.lower.addresses import Memory
-from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, LetValue, Move, Node, Pointer, Run
+from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, LetValue, Mask, Move, Node, Pointer, Run
 from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.index import Index, index, negation
 from polysched.model.ranges import Ranges
@@ -81,6 +82,8 @@ class Printer:
                 if node.otherwise:
                     lines[-1:] = _block("} else", self.lines(node.otherwise, ranges.assuming(negation(node.condition))))
                 return lines
+            case Mask():
+                return self._mask(node, ranges)
             case Run():
                 return statements.spell(node.bodies)
             case LetValue():
@@ -112,6 +115,14 @@ class Printer:
         head = f"for ({declaration} = {self._index(loop.first, ranges)}; {test}; {advance})"
         pragma = [] if loop.unroll is None else ["#pragma unroll" if loop.unroll else "#pragma unroll 1"]
         return pragma + _block(head, self.lines(loop.body, ranges.between(loop.variable, loop.first, loop.last)))
+
+    def _mask(self, mask: Mask, ranges: Ranges) -> list[str]:
+        self.wide |= {mask.variable: False, Mask.CELL: False}
+        name, cell = self.names.of("index", mask.variable), self.names.of("index", Mask.CELL)
+        indices = replace(self._indices(ranges.between(Mask.CELL, 0, mask.bits - 1)), eager="all")
+        setting = f"{name} |= unsigned({indices.spell(mask.condition).code}) << {cell};"
+        loop = _block(f"for (int {cell} = 0; {cell} < {mask.bits}; ++{cell})", [setting])
+        return [f"unsigned {name} = 0;  // A bit for each of this thread's cells in a row.", "#pragma unroll", *loop]
 
     def _declaration(self, array: Array) -> str:
         text = f"{memory_type(array.dtype)} {self.names.of('array', array.name)}"

@@ -18,7 +18,7 @@ from polysched.lower.addresses import Memory
 from polysched.model import expressions
 from polysched.model.arrays import Array
 from polysched.model.atomics import AtomicUpdate
-from polysched.model.dtypes import ACCUMULATORS, BOOL, INT32, INT64, PARTS, is_complex
+from polysched.model.dtypes import ACCUMULATORS, BOOL, FLOAT32, INT32, INT64, PARTS, is_complex
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, Shuffle
 from polysched.model.index import CONDITIONS, FALSE, ONE, TRUE, Call, Index
 from polysched.model.statements import (
@@ -231,6 +231,8 @@ class StatementPrinter:
                     return Code.atom(f"__shfl{name}_sync(~0u, {value}, {node.amount}{width})")
                 field = f"[](double x) {{ return __shfl{name}_sync(~0u, x, {node.amount}{width}); }}"
                 return Code.atom(f"{value.within(Precedence.ATOM)}.each({field})")
+            case Apply(_, "where", (IndexValue(_, test), _, _)) if _is_bit(test) and node.dtype == FLOAT32:
+                return call("ps::pick", *(self.codes[operand] for operand in node.operands))
         assert isinstance(node, Apply)
         return spell(node, [self.codes[operand] for operand in node.operands], self.dialect)
 
@@ -242,6 +244,10 @@ def _printable(body: Body, dialect: Dialect) -> Body:
     if dialect.is_cuda:
         return rewritten(body, shortened) if isinstance(body, Assign) else body
     return body if dialect.fastmath else kept_apart(body, everywhere=has_complex)
+
+
+def _is_bit(test: Index) -> bool:
+    return isinstance(test.atom, Call) and test.atom.operator == "bit"
 
 
 def _is_part(node: Expression) -> bool:

@@ -8,6 +8,7 @@ from polysched.codegen.c.long_lines import wrapped
 from polysched.codegen.c.printer import Printer
 from polysched.codegen.executable import Argument, KernelCode, KernelFunction
 from polysched.codegen.gpu.alternating import with_pointers
+from polysched.codegen.gpu.edge_masks import with_edge_masks
 from polysched.codegen.gpu.thread_code import ThreadCode
 from polysched.codegen.interface import arguments_of, declaration_of
 from polysched.errors import DeviceLimit
@@ -43,7 +44,8 @@ def generate_kernel(
     printer.name_arrays(array for array in state.arrays if array in touched)
     declarations = [Declare(buffer, buffer.name == kernel.dynamic) for buffer in kernel.buffers]
     grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
-    lines = [*_assumptions(block), *printer.lines([*declarations, *pointers, *body], ranges)]
+    printed = with_edge_masks(body, _serial_variables(kernel), memory) if kernel.streams else body
+    lines = [*_assumptions(block), *printer.lines([*declarations, *pointers, *printed], ranges)]
     lines = [part for line in lines for part in wrapped(f"  {line}")]
 
     arguments = arguments_of(state, printer, kernel.host_variables)
@@ -68,11 +70,15 @@ def _body(state: State, kernel: LoweredKernel, memory: Memory) -> tuple[Sequence
         condition, items = kernel.interior
         inside = code.of(items, context.intersect(to_sizes(condition)), ranges.assuming(condition), {})
         body = branch(ranges.simplify(condition), inside, [Comment("A block at the edge of the grid."), *body])
-    serial = {loop.variable for _, loops in works(kernel.body) for loop in loops}
+    serial = _serial_variables(kernel)
     body = _with_starts(body, [Let(name, ranges.simplify(start)) for name, start in kernel.starts], serial)
     for axis in reversed(kernel.axes):
         body, ranges = _decoded(axis, axis.name in kernel.strided, body, ranges, state)
     return body, ranges
+
+
+def _serial_variables(kernel: LoweredKernel) -> set[str]:
+    return {loop.variable for _, loops in works(kernel.body) for loop in loops}
 
 
 def _with_starts(nodes: Sequence[Node], starts: Sequence[Let], unknown: Set[str]) -> tuple[Node, ...]:

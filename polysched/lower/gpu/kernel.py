@@ -126,7 +126,7 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     items = _unrolled(items, held)
     if (allocator.windows or has_costly_edges(items)) and (found := interior(state, kernel, items)):
         kernel = replace(kernel, interior=(found[0], isolation.isolated(found[1])))
-    return replace(kernel, body=isolation.isolated(items))
+    return replace(kernel, body=isolation.isolated(items), streams=bool(allocator.windows))
 
 
 def left_in_memory(state: State, region: KernelRegion) -> set[str]:
