@@ -6,7 +6,10 @@ from polysched.analysis.dependences import is_parallel
 from polysched.auto.nests import Nest, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import phase, run, run_each
-from polysched.cost.host_time import WAKING_ACCESSES
+from polysched.cost.host_time import repays_threads
+from polysched.cost.shapes.host_loops import (
+    plain_seconds,
+)
 from polysched.model.tree import Loop, Node, parts_of
 
 THREADS = 256
@@ -14,8 +17,6 @@ THREADS = 256
 MOST_KERNELS, FEW_KERNELS = 360, 48
 # Some three seconds of isl's time.
 BUDGET = 8_000_000
-# An iteration makes two accesses or more.
-LEAST_ITERATIONS = WAKING_ACCESSES // 2
 
 
 def map_plainly(plan: Plan) -> None:
@@ -52,7 +53,7 @@ def _thread_for_each_iteration(plan: Plan, nest: Nest) -> Candidates:
 
 def _share_outermost_loops(plan: Plan, tree: Node) -> Candidates:
     free = [part for part in parts_of(tree) if isinstance(part, Loop) and part.contents.bindings == {None}]
-    long = [loop for loop in free if not loop.unroll and _iterations(plan, loop) >= LEAST_ITERATIONS]
+    long = [loop for loop in free if not loop.unroll and repays_threads(plain_seconds(plan, loop))]
     if axes := {loop.name: "block.x" for loop in long[:MOST_KERNELS] if is_parallel(plan.state, loop)}:
         why = "The host's threads share out these parallel loops."
         yield Candidate("The remaining loops get one thread", Plan.take, "bind", axes, why=why)

@@ -1,7 +1,6 @@
 """The time of one of the host's outermost nests, added up over its IR.
 
-An innermost loop takes the longest of its instructions, its recurrence and its cache lines. A loop in vectors does a
-vector for each instruction, and one in threads is shared among the cores.
+Each statement is an `Iteration` of the loop around it, and a loop in threads is shared among the cores.
 """
 
 from collections import defaultdict
@@ -13,7 +12,7 @@ import numpy as np
 
 from polysched.cost import host_time
 from polysched.cost.gpu_time import Time
-from polysched.cost.host_time import Host
+from polysched.cost.host_time import ENTERING_CYCLES, TURNING_CYCLES, Host, Iteration
 from polysched.cost.operations import operations
 from polysched.cost.sampling import SAMPLES, Sample, Visit, visits
 from polysched.cost.traffic import Traffic
@@ -24,11 +23,6 @@ from polysched.model.arrays import Array
 from polysched.model.expressions import loads_of
 from polysched.model.index import Index, index
 from polysched.model.statements import Assign, Body
-
-# To enter and leave a loop, and for each of its iterations or vectors.
-_ENTERING_CYCLES, _TURNING_CYCLES = 6, 0.5
-# A division and a function such as `exp`, against their instructions on a GPU. Outside vectors the latter is a call.
-_DIVIDING, _LIBRARY, _CALLED = 0.5, 2, 2
 
 
 @dataclass(frozen=True)
@@ -85,7 +79,7 @@ class _Counter:
             if isinstance(visit.node, For):
                 self._loop(visit, visit.node, place)
             elif isinstance(visit.node, If):
-                self._spend(visit.threads * _TURNING_CYCLES / (8 if place.is_vector else 1), place)
+                self._spend(visit.threads * TURNING_CYCLES / (host_time.FEWEST_LANES if place.is_vector else 1), place)
                 self.add([*visit.inner, *visit.otherwise], place)
             elif isinstance(visit.node, Run):
                 self._statement(visit, visit.node, place)
@@ -99,7 +93,7 @@ class _Counter:
             self.cores = max(self.cores, cores)
         span = loop.last - loop.first
         if not (loop.unroll or (span.is_constant and isinstance(whole, Vectors))):
-            self._spend(visit.threads * _ENTERING_CYCLES, place)
+            self._spend(visit.threads * ENTERING_CYCLES, place)
         is_vector = isinstance(whole, Vectors) and not needs_fence(whole)
         inner = _Place(cores, loop, visit.trips, is_vector)
         self.add(
@@ -109,17 +103,6 @@ class _Counter:
 
     def _statement(self, visit: Visit, run: Run, place: _Place) -> None:
         work, moved = operations(run.bodies), self.traffic.transfers(visit)
-        arithmetic = work.instructions + (_DIVIDING - 1) * work.divisions + (_LIBRARY - 1) * work.library
-        instructions = max(arithmetic, len(moved), 1) + min(arithmetic, len(moved)) / 4
-        if place.is_vector:
-            lanes = host_time.VECTOR_BYTES / max(work.itemsize, 4)
-            vectors = ceil(place.trips / lanes - 0.01) / max(place.trips, 1)
-            gathers = sum(one.stride > 4 or one.gathered for one in moved)
-            cycles = instructions * vectors / host_time.VECTORS_A_CYCLE + gathers
-        else:
-            cycles = (instructions + _CALLED * work.library) / host_time.SCALARS_A_CYCLE + _TURNING_CYCLES
-            if place.loop and work.recurrence and any(_is_carried(body, place.loop) for body in run.bodies):
-                cycles = max(cycles, work.recurrence * host_time.DEPENDENT_CYCLES)
         lines = 0.0
         streams = set()
         for one in moved:
@@ -131,8 +114,13 @@ class _Counter:
             streams.add(one.array.name)
             if one.writes:
                 self.written[one.array.name] = None
-        self.instructions += instructions * visit.threads
-        self._spend(visit.threads * max(cycles, lines * host_time.LINE_BYTES / host_time.CACHE_BYTES_A_CYCLE), place)
+        gathers = sum(one.stride > host_time.SHUFFLED_STRIDE or one.gathered for one in moved)
+        iteration = Iteration(work, len(moved), gathers, lines, place.trips, place.is_vector)
+        cycles = iteration.cycles
+        if place.loop and not place.is_vector and any(_is_carried(body, place.loop) for body in run.bodies):
+            cycles = max(cycles, host_time.recurrence_cycles(work, through_memory=False))
+        self.instructions += iteration.instructions * visit.threads
+        self._spend(visit.threads * cycles, place)
 
     def _spend(self, cycles: float, place: _Place) -> None:
         if place.cores > 1 or self.host.cores == 1:

@@ -18,13 +18,14 @@ from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Plan
 from polysched.auto.strategy import run, run_each
 from polysched.auto.temporaries import inline, inline_in_segments, privatize, write_out_short_sum
-from polysched.cost import host
-from polysched.cost.host_time import WAKING_ACCESSES
+from polysched.cost import host_time
+from polysched.cost.host_time import repays_threads
+from polysched.cost.shapes.host_loops import (
+    calls_library,
+    plain_seconds,
+)
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of, statement_names
-
-# A call of fewer accesses is quick under any schedule, so its sizes say nothing of the calls whose time matters.
-SMALL_CALL = 1 << 18
 
 
 def choose_for_host(state: State, examples: Mapping[str, int], choices: Mapping[str, int]) -> Plan:
@@ -35,7 +36,8 @@ def choose_for_host(state: State, examples: Mapping[str, int], choices: Mapping[
 
 
 def _prepare(plan: Plan) -> None:
-    if host.work(plan, plan.state.tree) < SMALL_CALL:
+    # Such a call is quick under any schedule, so its sizes say nothing of the calls whose time matters.
+    if plain_seconds(plan, plan.state.tree) < host_time.CALL_SECONDS:
         plan.examples = {}
     run(plan, widen_sum, plan.state.statements)
     run(plan, inline_in_segments, outermost_loops(plan))
@@ -70,13 +72,13 @@ def _map(plan: Plan) -> None:
 def _costly(state: State) -> list[str]:
     """The temporaries that are read more than once, and take longer to compute again than to find in the cache."""
     reads = Counter(a.array for statement in state.statements.values() for a in statement.accesses if not a.writes)
-    written = (statement.accesses[-1].array for statement in state.statements.values() if host.is_slow(statement))
+    written = (statement.accesses[-1].array for statement in state.statements.values() if calls_library(statement))
     return [array for array in written if reads[array] > 1]
 
 
 def _copy_pivots(plan: Plan, loop: Loop) -> Candidates:
     """Where each iteration sweeps into a temporary and back, only because it overwrites a row that it shares."""
-    if len(parts_of(loop.child)) == 2 and host.work(plan, loop) >= WAKING_ACCESSES:
+    if len(parts_of(loop.child)) == 2 and repays_threads(plain_seconds(plan, loop)):
         yield from copy_pivots(plan, loop, lambda state, _: _costly(state), _copy_after_rows)
 
 

@@ -8,13 +8,14 @@ from polysched.auto.cpu.nesting import is_innermost
 from polysched.auto.nests import arrays_under
 from polysched.auto.parallelism import fusion_conflicts
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost import host
-from polysched.model.tree import Loop, Node, parts_of, statement_names
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.shapes.host_loops import (
+    plain_seconds,
+)
+from polysched.model.tree import Loop, Node, parts_of
 
 # Each fusion checks all the statements so far again.
 MOST_STATEMENTS = 24
-# One call of the mathematical library outside vectors takes as long as so many accesses in them.
-SLOW_SHARE = 128
 
 
 def neighbours(plan: Plan, parent: str | None = None) -> Iterator[tuple[Loop, Loop]]:
@@ -42,11 +43,12 @@ def fuse_neighbours(plan: Plan, pair: tuple[Loop, Loop]) -> Candidates:
     shares_array = not arrays_under(state, first).isdisjoint(arrays_under(state, second))
     if not shares_array or loop_spans(state, first) != loop_spans(state, second):
         return
-    # A vector loop would be lost inside the other nest's rows, unless it is a small part of the work.
+    # Beside the other nest's rows, an innermost loop would no longer run in vectors.
     if is_innermost(first) != is_innermost(second):
         vector, rows = (first, second) if is_innermost(first) else (second, first)
-        is_slow = any(host.is_slow(state.statements[name]) for name in statement_names(vector))
-        if host.work(plan, rows) < (SLOW_SHARE if is_slow else host.SHORT) * host.work(plan, vector):
+        others = plain_seconds(plan, rows)
+        apart, together = plain_seconds(plan, vector), plain_seconds(plan, vector, in_vectors=False)
+        if is_clearly_faster(others + apart, others + together):
             return
     if not (is_parallel(state, first) and is_parallel(state, second)):
         return

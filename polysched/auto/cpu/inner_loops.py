@@ -1,15 +1,24 @@
 """Choose the innermost loop of each nest, which runs in vectors."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from math import prod
 
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.distances import distances
+from polysched.analysis.innermost import carried_innermost, patterns_along
+from polysched.analysis.regrouping import reducible
 from polysched.analysis.segments import needs_exit
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.cpu.sums import only_sums
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost import host
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.host_time import FEWEST_LANES
+from polysched.cost.shapes.host_loops import (
+    is_strided,
+    iteration_seconds,
+    strided,
+)
 from polysched.cost.workload import extent_of
 from polysched.lower.cpu.unrolling import MOST_COPIES
 from polysched.model.index import ZERO
@@ -25,9 +34,9 @@ def unroll_short_loops(plan: Plan, loop: Loop, tiled: Collection[str]) -> Candid
     """Where a loop that could run in vectors holds only loops too short for one, it becomes the innermost itself."""
     state, places = plan.state, plan.state.places_under(loop)
     extents = {name: extent_of(state, [name]) for name, inner in loop.child.contents.loops.items() if not inner.unroll}
-    if not extents or not all(extent.is_constant and extent.constant < host.SHORT for extent in extents.values()):
+    if not extents or not all(extent.is_constant and extent.constant < FEWEST_LANES for extent in extents.values()):
         return
-    if plan.length(loop) < host.SHORT or any(place.leaf.statement in tiled for place in places):
+    if plan.length(loop) < FEWEST_LANES or any(place.leaf.statement in tiled for place in places):
         return
     if any(needs_exit(state, state.loop(name)) for name in extents):
         return
@@ -44,13 +53,13 @@ def _unroll(plan: Plan, name: str, short: Collection[str]) -> None:
 def order_for_vectors(plan: Plan, statement: str) -> Candidates:
     """Move inwards the loop that costs least there. One with strided accesses goes in short strips."""
     *outer, inner = loops = around(plan.state, statement)
-    prices = [host.iteration_cost(plan, inner, loop) for loop in loops]
+    prices = [iteration_seconds(plan, inner, loop) for loop in loops]
     # No loop can go inside one that data ends, and nor can that one be cut apart.
     first = max((depth + 1 for depth, loop in enumerate(loops) if needs_exit(plan.state, loop)), default=0)
     for depth in sorted(range(first, len(outer)), key=lambda depth: (prices[depth], -depth)):
-        if prices[depth] < prices[-1]:
+        if is_clearly_faster(prices[depth], prices[-1]):
             loop = outer[depth]
-            in_strips = bool(host.strided(host.patterns(plan.state, inner, loop))) and plan.length(loop) > host.SHORT
+            in_strips = bool(strided(patterns_along(plan.state, inner, loop))) and plan.length(loop) > FEWEST_LANES
             otherwise = f"Loop {loop.name} does not become the innermost around {statement}"
             yield Candidate(otherwise, _move_inwards, statement, depth, in_strips)
 
@@ -64,17 +73,25 @@ def _move_inwards(plan: Plan, statement: str, depth: int, in_strips: bool) -> No
     plan.take("reorder", *others, moved, why=f"Along {moved}, iterations are independent and cost least.")
 
 
+def seconds_in_order(plan: Plan, statement: str) -> float:
+    """Those of an iteration of the innermost loop around `statement`, once the strategies below have had their turn."""
+    inner, trial = around(plan.state, statement)[-1], replace(plan, offered={})
+    in_tiles = plan.length(inner) <= 2 * CROWDED_ROWS or any(tile_transposed(trial, statement))
+    side_by_side = INTERLEAVED if any(interleave_diagonals(trial, statement)) else 1
+    return iteration_seconds(plan, inner, inner, in_tiles, side_by_side)
+
+
 def tile_transposed(plan: Plan, statement: str) -> Candidates:
     """Where an operand lies along another loop than the innermost, use its cache lines whole while they are there."""
     state = plan.state
     *outer, inner = around(state, statement)
-    strided = list(filter(host.is_strided, host.patterns(state, inner, inner)))
-    if not strided or plan.length(inner) <= 2 * CROWDED_ROWS or host.carried_innermost(state, inner, inner):
+    across = list(filter(is_strided, patterns_along(state, inner, inner)))
+    if not across or plan.length(inner) <= 2 * CROWDED_ROWS or carried_innermost(state, inner, inner):
         return
     for loop in reversed(outer):
-        along = {pattern.array.name for pattern in host.patterns(state, inner, loop) if pattern.is_contiguous}
-        if inner in chain(loop) and (transposed := along & host.strided(strided)):
-            strides = [plan.estimate(one.slope) * one.array.dtype.itemsize for one in strided if one.slope]
+        along = {pattern.array.name for pattern in patterns_along(state, inner, loop) if pattern.is_contiguous}
+        if inner in chain(loop) and (transposed := along & strided(across)):
+            strides = [plan.estimate(one.slope) * one.array.dtype.itemsize for one in across if one.slope]
             is_crowded = any(stride % CROWDING_BYTES == 0 for stride in strides)
             rows = plan.choose(f"{statement}.tile", CROWDED_ROWS if is_crowded else ROWS, CROWDED_ROWS, ROWS)
             array, sizes = min(transposed), {loop.name: LINE, inner.name: rows}
@@ -87,12 +104,12 @@ def interleave_diagonals(plan: Plan, statement: str) -> Candidates:
     """Where both of the last two loops carry dependences, run a few rows at once, each behind the one above."""
     state = plan.state
     *outer, inner = around(state, statement)
-    if not outer or outer[-1].child is not inner or host.iteration_cost(plan, inner, inner) < host.WAITING:
+    if not outer or outer[-1].child is not inner or carried_innermost(state, inner, inner) <= reducible(state, inner):
         return
     rows = outer[-1]
     if min(plan.length(rows), plan.length(inner)) < 4 * INTERLEAVED:
         return
-    stays = any(pattern.access.writes and pattern.slope == ZERO for pattern in host.patterns(state, inner, inner))
+    stays = any(pattern.access.writes and pattern.slope == ZERO for pattern in patterns_along(state, inner, inner))
     if not stays and (found := distances(state, state.places_under(inner), [rows, inner])):
         lag = max([1, *(-across // down + 1 for down, across in found if down)])
         yield Candidate(f"The rows of {statement} run one after another", _skew_rows, rows.name, inner.name, lag)

@@ -6,23 +6,25 @@ from dataclasses import replace
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import dependences, occurs
 from polysched.analysis.folds import update_of
-from polysched.auto.cpu.inner_loops import order_for_vectors, unroll_short_loops
+from polysched.auto.cpu.inner_loops import order_for_vectors, seconds_in_order, unroll_short_loops
 from polysched.auto.cpu.nesting import around, first_statements, innermost_loops, instances
 from polysched.auto.cpu.products import tile_product
 from polysched.auto.nests import each_loop
 from polysched.auto.parallelism import expose_parallelism
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.scheduler import MOST_STATEMENTS
-from polysched.cost import host
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.host_time import dwarfs_a_call
+from polysched.cost.shapes.host_loops import (
+    plain_iteration_seconds,
+    plain_seconds,
+)
 from polysched.isl_tree.export import tree_text
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, parts_of, replaced, restricted, sequence, statement_names
 from polysched.passes.edits import names_outside, with_unique_names
 from polysched.passes.rewrites.accumulate import obstacle
 from polysched.process.libraries import nx
-
-# Other orders than the source's are tried only for nests of this much work, and taken only for this much gain.
-WORTH_TRYING, GAIN = 1 << 20, 1.3
 
 
 def order_nests(plan: Plan, tree: Node) -> Candidates:
@@ -35,8 +37,8 @@ def order_nests(plan: Plan, tree: Node) -> Candidates:
         return sum(among.get(statement, 0) for statement in nests[nest])
 
     def is_costly(nest: Node) -> bool:
-        iterations = sum(instances(plan, statement) for statement in nests[nest] if statement in prices)
-        return host.work(plan, nest) >= WORTH_TRYING and cost(nest, prices) > GAIN * host.IN_LANES * iterations
+        least = plain_seconds(plan, nest)
+        return dwarfs_a_call(least) and is_clearly_faster(least, cost(nest, prices))
 
     if costly := list(filter(is_costly, nests)):
         summing, scheduling = plan.fork(), plan.fork()
@@ -49,8 +51,8 @@ def order_nests(plan: Plan, tree: Node) -> Candidates:
         # The trees that take the place of nests, and the statements that get accumulators.
         adopted, accumulating = dict[Node, list[Node]](), list[str]()
         for nest in costly:
-            sums_gain = GAIN * cost(nest, summed) < cost(nest, prices)
-            if GAIN * cost(nest, scheduled) < cost(nest, summed if sums_gain else prices):
+            sums_gain = is_clearly_faster(cost(nest, summed), cost(nest, prices))
+            if is_clearly_faster(cost(nest, scheduled), cost(nest, summed if sums_gain else prices)):
                 adopted[nest] = [part for part in theirs if statement_names(part)[0] in nests[nest]]
             elif sums_gain:
                 accumulating += nests[nest]
@@ -74,7 +76,7 @@ def separate_products(plan: Plan, nest: Loop) -> Candidates:
     state = plan.state
     sharing = [name for loop in innermost_loops(nest) if len(names := statement_names(loop)) > 1 for name in names]
     sums = [name for name in sharing if update_of(state.statements[name].body) and len(around(state, name)) > 2]
-    if sums and len(nest.contents.leaves) <= MOST_STATEMENTS and host.work(plan, nest) >= WORTH_TRYING:
+    if sums and len(nest.contents.leaves) <= MOST_STATEMENTS and dwarfs_a_call(plain_seconds(plan, nest)):
         apart = replace(plan, state=state.reordered(replaced(state.tree, nest, _cycles_apart(state, nest))))
         if all(tilings := [next(tile_product(apart, name), None) for name in sums]):
             otherwise = f"The products in loop {nest.name} are not tiled"
@@ -111,18 +113,17 @@ def _accumulate(plan: Plan, statements: Collection[str]) -> None:
 
 
 def _order(plan: Plan) -> dict[str, float]:
-    """Returns what each innermost loop then costs, by its first statement."""
+    """Returns the seconds that each innermost loop then takes, by its first statement."""
     prices = {}
     for statement in first_statements(plan):
         count = instances(plan, statement)
         if plan.take_first(tile_product(plan, statement)):
-            prices[statement] = count * host.IN_VECTORS
+            prices[statement] = count * plain_iteration_seconds(plan.state, around(plan.state, statement)[-1])
     for loop in each_loop(plan, plan.state.loops.values()):
         plan.take_first(unroll_short_loops(plan, loop, prices))
     for statement in first_statements(plan):
         if statement not in prices:
             count = instances(plan, statement)
             plan.take_first(order_for_vectors(plan, statement))
-            inner = around(plan.state, statement)[-1]
-            prices[statement] = count * host.iteration_cost(plan, inner, inner)
+            prices[statement] = count * seconds_in_order(plan, statement)
     return prices

@@ -6,10 +6,15 @@ from math import prod
 
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.contractions import sum_at
+from polysched.analysis.innermost import patterns_along
 from polysched.analysis.regrouping import may_regroup
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost import host
+from polysched.cost.host_time import FEWEST_LANES
+from polysched.cost.shapes.host_loops import (
+    is_strided,
+    strided,
+)
 from polysched.cost.workload import extent_of
 from polysched.model.index import ZERO
 from polysched.model.state import State
@@ -62,19 +67,19 @@ def _product(plan: Plan, statement: str) -> _Product | None:
     names = [loop.name for loop in loops]
     if (found := sum_at(state, state.places_under(loops[-1])[0], names)) is None:
         return None
-    patterns = [host.patterns(state, loops[-1], loop) for loop in loops]
+    patterns = [patterns_along(state, loops[-1], loop) for loop in loops]
     if not any(pattern.access.writes for pattern in patterns[0]):
         return None
     lengths, stores = [plan.length(loop) for loop in loops], [along[-1] for along in patterns]
     summing = [names.index(name) for name in found.depth]
     last_adjacent = itertools.takewhile(summing.__contains__, range(summing[-1], -1, -1))
     terms = tuple(sorted(last_adjacent))
-    if (count := prod(lengths[depth] for depth in terms)) < host.SHORT:
+    if (count := prod(lengths[depth] for depth in terms)) < FEWEST_LANES:
         return None
 
-    least = NARROWEST if count >= MANY_TERMS else host.SHORT
+    least = NARROWEST if count >= MANY_TERMS else FEWEST_LANES
     long = [depth for depth in reversed(range(len(loops))) if depth not in summing and lengths[depth] >= least]
-    ranked = sorted(long, key=lambda depth: (not stores[depth].is_contiguous, len(host.strided(patterns[depth]))))
+    ranked = sorted(long, key=lambda depth: (not stores[depth].is_contiguous, len(strided(patterns[depth]))))
     for columns, rows in itertools.product(ranked, long):
         panel = found.reused(names[columns], names[rows])
         if not panel or not found.reused(names[rows], names[columns]):
@@ -82,12 +87,12 @@ def _product(plan: Plan, statement: str) -> _Product | None:
         moving = [pattern for pattern in patterns[columns][:-1] if pattern.slope != ZERO]
         packed = [pattern for pattern in moving if pattern.access.element in panel]
         is_padded = len(packed) + 1 == len(moving)  # Beside the panel, only the sum itself moves with the columns.
-        if lengths[columns] < host.SHORT and not is_padded:
+        if lengths[columns] < FEWEST_LANES and not is_padded:
             continue
-        transposed = {pattern.array.storage for pattern in packed if host.is_strided(pattern)}
+        transposed = {pattern.array.storage for pattern in packed if is_strided(pattern)}
         if stores[0].array.storage not in transposed and (not transposed or lengths[rows] >= 2 * ROWS):
             return _Product(rows, columns, terms, dotted=False)
-        if len(terms) == 1 and not host.strided(patterns[terms[0]]):
+        if len(terms) == 1 and not strided(patterns[terms[0]]):
             return _Product(rows, columns, terms, dotted=True) if may_regroup(state, found.update.operator) else None
     return None
 

@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 from polysched.analysis.dependences import is_parallel
+from polysched.analysis.innermost import patterns_along
 from polysched.auto.cpu.nesting import around, isolate
-from polysched.auto.cpu.orders import WORTH_TRYING
 from polysched.auto.cpu.sums import only_sums
 from polysched.auto.cpu.time_tiles import in_diagonals
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost import host
+from polysched.cost.host_time import dwarfs_a_call
+from polysched.cost.shapes.host_loops import (
+    plain_seconds,
+)
 from polysched.isl_tree.export import tree_text
 from polysched.model.index import ZERO
 from polysched.model.tree import Loop, parts_of, replaced, sequence, statement_names
@@ -25,9 +28,9 @@ def overlap_sums(plan: Plan, statement: str) -> Candidates:
     rows, columns, inner = loops
     if len(rows.dims) > 1 or rows.contents.bindings != {None} or columns not in parts_of(rows.child):
         return
-    if host.work(plan, rows) < WORTH_TRYING:
+    if not dwarfs_a_call(plain_seconds(plan, rows)):
         return
-    along = zip(*(host.patterns(state, inner, loop) for loop in loops), strict=True)
+    along = zip(*(patterns_along(state, inner, loop) for loop in loops), strict=True)
     shares = any(down.slope == ZERO != across.slope and term.is_contiguous for down, across, term in along)
     if not shares or min(plan.length(loop) for loop in loops) < 4 * COLUMNS:
         return

@@ -10,6 +10,7 @@ from math import prod
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.accumulation import accumulators, scatters
 from polysched.analysis.dependences import is_parallel
+from polysched.analysis.innermost import carried_innermost, patterns_along
 from polysched.analysis.regrouping import divisible, reducible
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import loop_spans, outer_names
@@ -18,7 +19,14 @@ from polysched.auto.cpu.nesting import around, innermost_loops, instances, is_in
 from polysched.auto.cpu.threads import shareable
 from polysched.auto.nests import name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.cost import host
+from polysched.cost import host_time
+from polysched.cost.host_time import FEWEST_LANES, dwarfs_a_call
+from polysched.cost.shapes.host_loops import (
+    calls_library,
+    plain_iteration_seconds,
+    plain_seconds,
+    strided,
+)
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.model.index import ONE, ZERO
 from polysched.model.tree import Leaf, Loop, Node, Place, chain, parts_of
@@ -29,8 +37,6 @@ CHUNK = 2048
 LEAST_TERMS = 64
 # With so many of those, threads have enough to share.
 CHUNKS = 32
-# A loop in the middle of a nest is cut only if one run of it has so many accesses.
-LONG_RUN = 1 << 20
 # Rows that are read side by side.
 JAMMED = 4
 # The copies of a histogram have at most so many bins for each term.
@@ -43,7 +49,7 @@ def only_sums(plan: Plan, inner: Loop, loop: Loop) -> bool:
     """Whether `loop` carries reductions that may be cut, and nothing else, around the statements of `inner`."""
     own = divisible(plan.state, loop)
     are_all_divisible = bool(own) and own == set(accumulators(plan.state, loop))
-    return are_all_divisible and host.carried_innermost(plan.state, inner, loop) <= own
+    return are_all_divisible and carried_innermost(plan.state, inner, loop) <= own
 
 
 def _multiplies_rows(plan: Plan, loop: Loop) -> bool:
@@ -65,7 +71,8 @@ def _terms_in_chunk(plan: Plan, loop: Loop) -> int:
         inside = (inner for inner in pattern.place.loops if inner in loop.child.contents.nodes)
         return prod(plan.length(inner) for inner in inside if not moving.isdisjoint(outer_names([inner])))
 
-    least, patterns = 16 * CHUNK // max(host.work(plan, loop) // terms, 1), access_patterns(state, loop)
+    # A chunk takes no less time than to hand it to a thread.
+    least, patterns = int(host_time.WAKING_SECONDS * terms / plain_seconds(plan, loop)), access_patterns(state, loop)
     held = max((elements(pattern) for pattern in patterns if pattern.array.name in sums), default=1)
     if held == 1:
         return max(least, 2)
@@ -88,13 +95,13 @@ def cut_long_reduction(plan: Plan, statement: str) -> Candidates:
         extent, terms, size = extent_of(state, [loop.name]), plan.length(loop), _terms_in_chunk(plan, loop)
         is_long = terms >= 4 * size
         if loop is loops[0]:
-            patterns = (pattern for other in chain(loop) for pattern in host.patterns(state, inner, other))
+            patterns = (pattern for other in chain(loop) for pattern in patterns_along(state, inner, other))
             has_row = any(pattern.access.writes and pattern.slope != ZERO for pattern in patterns)
             is_long |= not extent.is_constant and (not has_row or size > LEAST_TERMS)  # A later call may have more.
         elif not reducible(plan.state, loop):  # Threads have the rows, and a product gains no accuracy.
             is_long = False
         elif loop is not inner:
-            is_long &= plan.knows(extent) and terms * max(host.work(plan, loop) // terms, 1) >= LONG_RUN
+            is_long &= plan.knows(extent) and dwarfs_a_call(plain_seconds(plan, loop))
         if is_long:
             otherwise, why = f"The reduction in {statement} stays serial", "Chunks of the terms are summed apart."
             yield Candidate(otherwise, Plan.take, "split_reduction", loop.name, size, why=why)
@@ -107,14 +114,15 @@ def jam_terms(plan: Plan, statement: str) -> Candidates:
     *outer, inner = around(state, statement)
     if not outer or (terms := outer[-1]).child is not inner or not isinstance(inner.child, Leaf) or terms.binding:
         return
-    if instances(plan, statement) < LONG_RUN or min(plan.length(terms), plan.length(inner)) < LEAST_TERMS:
+    seconds = instances(plan, statement) * plain_iteration_seconds(state, inner)
+    if not dwarfs_a_call(seconds) or min(plan.length(terms), plan.length(inner)) < LEAST_TERMS:
         return
-    stays = [pattern.slope == ZERO for pattern in host.patterns(state, inner, terms) if pattern.access.writes]
+    stays = [pattern.slope == ZERO for pattern in patterns_along(state, inner, terms) if pattern.access.writes]
     if stays != [True] or needs_exit(state, terms):
         return
-    if host.strided(host.patterns(state, inner, inner)) or host.carried_innermost(state, inner, inner):
+    if strided(patterns_along(state, inner, inner)) or carried_innermost(state, inner, inner):
         return
-    if not host.is_slow(state.statements[statement]) and len(state.places_of(statement)) == 1:
+    if not calls_library(state.statements[statement]) and len(state.places_of(statement)) == 1:
         rows = plan.choose(f"{statement}.jammed", JAMMED, 8)
         yield Candidate(f"Each term of {statement} takes a pass of its own", _jam, terms.name, rows)
 
@@ -129,7 +137,7 @@ def _jam(plan: Plan, terms: str, rows: int) -> None:
 
 def declare_reduction(plan: Plan, statement: str) -> Candidates:
     state, inner = plan.state, around(plan.state, statement)[-1]
-    if plan.length(inner) < 2 * host.SHORT or not (waits := host.carried_innermost(state, inner, inner)):
+    if plan.length(inner) < 2 * FEWEST_LANES or not (waits := carried_innermost(state, inner, inner)):
         return
     own = reducible(state, inner)
     if waits <= own and (state.reassociate or own == set(accumulators(state, inner))):
@@ -181,7 +189,9 @@ def _chunk(plan: Plan, loop: Loop) -> int | None:
     scattered = scatters(state, loop)
     updates, sums = scattered.values(), [state.arrays[name] for name in accumulators(state, loop)]
     may_be_long = bool(updates) and not plan.knows(extent_of(state, [loop.name]))
-    if (host.work(plan, loop) < LONG_RUN and not may_be_long) or not (updates or sums) or _multiplies_rows(plan, loop):
+    if not (updates or sums) or _multiplies_rows(plan, loop):
+        return None
+    if not may_be_long and not dwarfs_a_call(plain_seconds(plan, loop)):
         return None
     bins = [state.arrays[update.target.array].size for update in updates]
     # Copies of any other could take any amount of memory, at a later call's sizes.

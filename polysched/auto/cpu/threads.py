@@ -6,8 +6,10 @@ from polysched.analysis.dependences import is_parallel, parallel_loops
 from polysched.auto.cpu.nesting import is_innermost
 from polysched.auto.cpu.products import shares_panel
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost import host
-from polysched.cost.host_time import WAKING_ACCESSES
+from polysched.cost.host_time import repays_threads
+from polysched.cost.shapes.host_loops import (
+    plain_seconds,
+)
 from polysched.cost.workload import extent_of
 from polysched.model.tree import Loop, Node, chain, children, statement_names
 
@@ -27,7 +29,9 @@ def shared_loops(plan: Plan, name: str, is_top: bool = True) -> Iterator[tuple[L
     """The outermost nests at or under a loop that are worth threads, each with the loop that those are to share."""
     state, loop = plan.state, plan.state.loop(name)
     may_be_long = is_top and not plan.knows(extent_of(state, loop.contents.loops))
-    if loop.unroll or loop.contents.bindings != {None} or (host.work(plan, loop) < WAKING_ACCESSES and not may_be_long):
+    if loop.unroll or loop.contents.bindings != {None}:
+        return
+    if not may_be_long and not repays_threads(plain_seconds(plan, loop)):
         return
     iterations = plan.length(loop) if is_parallel(state, loop) else 1
     if iterations < MANY and (others := shareable(plan, loop)):

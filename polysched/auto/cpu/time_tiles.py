@@ -9,8 +9,13 @@ from polysched.analysis.spans import keeping
 from polysched.auto.cpu.nesting import is_innermost
 from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost import host
-from polysched.cost.host_time import CORE_CACHE_BYTES
+from polysched.cost import host_time
+from polysched.cost.host_time import (
+    CORE_CACHE_BYTES,
+)
+from polysched.cost.shapes.host_loops import (
+    plain_seconds,
+)
 from polysched.cost.workload import Workload
 from polysched.isl_tree.export import tree_text
 from polysched.model.arrays import Array
@@ -32,7 +37,7 @@ UPDATES, UPDATED_ROWS = 32, 4
 
 def tile_time_loop(plan: Plan, time: Loop) -> Candidates:
     """For an outermost loop that sweeps more than the cache holds again and again."""
-    if host.work(plan, time) < TILE_BYTES or is_parallel(plan.state, time):
+    if plain_seconds(plan, time) < host_time.CALL_SECONDS or is_parallel(plan.state, time):
         return
     state = _with_rows(plan.state, time)
     workload, time = Workload(state, plan.examples), state.loop(time.name)

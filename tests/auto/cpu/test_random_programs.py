@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.auto.cpu import orders, substitutions, sums, threads, time_tiles
+from polysched.auto.cpu import substitutions, sums, threads, time_tiles
+from polysched.cost import host_time
 from polysched.lower.cpu import interiors
 from polysched.lower.cpu import threads as host_threads
 from polysched.testing import assert_agrees
@@ -19,15 +20,15 @@ SEEDS = range(4)
 
 @pytest.fixture(autouse=True)
 def low_thresholds(monkeypatch):
-    monkeypatch.setattr(orders, "WORTH_TRYING", 1)
+    monkeypatch.setattr(host_time, "CALL_SECONDS", 0)
+    monkeypatch.setattr(host_time, "WAKING_SECONDS", 0)
     monkeypatch.setattr(time_tiles, "TILE_BYTES", 16)
     monkeypatch.setattr(sums, "CHUNK", 20)
-    monkeypatch.setattr(sums, "LONG_RUN", 1)
     monkeypatch.setattr(sums, "LEAST_TERMS", 2)
     monkeypatch.setattr(substitutions, "COLUMNS", 3)
     monkeypatch.setattr(interiors, "SHORTEST", 3)
     monkeypatch.setattr(host_threads, "LEAST_SHARED", 1)
-    for name, value in {"WAKING_ACCESSES": 1, "STRIP": 24, "NARROWEST_STRIP": 8}.items():
+    for name, value in {"STRIP": 24, "NARROWEST_STRIP": 8}.items():
         monkeypatch.setattr(threads, name, value)
 
 

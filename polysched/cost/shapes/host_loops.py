@@ -1,0 +1,93 @@
+"""The host's time for the loops of a tree, which has not been lowered yet.
+
+It fills in the same `Iteration` as the estimate of lowered code does, from access patterns in place of addresses:
+
+    for i: for j: y[j, i] = 2 * x[j, i]       with j innermost, two gathers; with i, whole vectors
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from math import prod
+
+from polysched.analysis.access_patterns import AccessPattern
+from polysched.analysis.innermost import carried_innermost, patterns_along
+from polysched.analysis.regrouping import reducible
+from polysched.cost import host_time
+from polysched.cost.host_time import HERTZ, LINE_BYTES, Iteration
+from polysched.cost.operations import operations
+from polysched.cost.workload import Workload
+from polysched.model.index import ZERO
+from polysched.model.state import State
+from polysched.model.statements import Statement
+from polysched.model.tree import Loop, Node, statement_names
+
+
+def is_strided(pattern: AccessPattern) -> bool:
+    """Whether it moves too far to be loaded in vectors and shuffled."""
+    slope = pattern.slope
+    return not (slope and slope.is_constant and abs(slope.constant) <= host_time.SHUFFLED_STRIDE)
+
+
+def strided(patterns: Iterable[AccessPattern]) -> set[str]:
+    return {pattern.array.name for pattern in patterns if is_strided(pattern)}
+
+
+def calls_library(statement: Statement) -> bool:
+    """Whether it takes a root, or calls a function such as `exp`."""
+    return operations((statement.body,)).library > 0
+
+
+def plain_seconds(workload: Workload, node: Node, in_vectors: bool = True) -> float:
+    """One core's time for one run of `node`, if no loop waits for itself, and the second cache serves each access."""
+    state, cycles = workload.state, 0.0
+    for place in state.places_under(node):
+        instances = prod(workload.length(loop) for loop in place.loops if loop in node.contents.nodes)
+        cycles += instances * replace(_at_best(state, place.leaf.statement), in_vectors=in_vectors).cycles
+    return cycles / HERTZ
+
+
+def _at_best(state: State, name: str) -> Iteration:
+    statement = state.statements[name]
+    nbytes = sum(state.arrays[access.array].dtype.itemsize for access in statement.accesses)
+    return Iteration(operations((statement.body,)), len(statement.accesses), lines=nbytes / LINE_BYTES)
+
+
+def plain_iteration_seconds(state: State, inner: Loop) -> float:
+    """Those of an iteration of `inner`, on the same terms."""
+    return sum(_at_best(state, name).cycles for name in statement_names(inner)) / HERTZ
+
+
+def iteration_seconds(
+    workload: Workload, inner: Loop, loop: Loop, in_tiles: bool = True, side_by_side: int = 1
+) -> float:
+    """The time of the body of `inner` with `loop` innermost, and its share of entering that loop.
+
+    Strided accesses use their lines whole only `in_tiles`. So many recurrences may run `side_by_side`.
+    """
+    state, trips = workload.state, workload.length(loop)
+    carried = carried_innermost(state, inner, loop)
+    is_sum = bool(carried) and loop is inner and carried <= reducible(state, inner)
+    waits = bool(carried) and not is_sum
+
+    patterns = patterns_along(state, inner, loop)
+    streams = _streams([pattern for pattern in patterns if pattern.slope != ZERO])
+    gathers = sum(map(is_strided, streams))
+    nbytes = sum(_new_bytes(pattern, in_tiles) for pattern in streams)
+    work = operations(tuple(state.statements[name].body for name in statement_names(inner)))
+    iteration = Iteration(work, len(patterns), gathers, nbytes / LINE_BYTES, trips, not waits)
+
+    cycles = max(iteration.cycles, waits * host_time.recurrence_cycles(work) / side_by_side)
+    return (cycles + (host_time.ENTERING_CYCLES + is_sum * host_time.COMBINING_CYCLES) / trips) / HERTZ
+
+
+def _streams(patterns: Sequence[AccessPattern]) -> list[AccessPattern]:
+    """One of each set of accesses that lie a constant distance apart."""
+    return list({(one.array.name, one.address and one.address.terms): one for one in patterns}.values())
+
+
+def _new_bytes(pattern: AccessPattern, in_tiles: bool) -> int:
+    """Those that an access brings into the first cache. A tile keeps a line there until all of it has been used."""
+    itemsize = pattern.array.dtype.itemsize
+    if is_strided(pattern):
+        return itemsize if in_tiles else LINE_BYTES
+    return abs((pattern.slope or ZERO).constant) * itemsize
