@@ -3,24 +3,6 @@
 import numpy as np
 
 
-def cholesky(a):
-    for k in range(len(a)):
-        a[k, k] = np.sqrt(a[k, k])
-        a[k + 1 :, k] /= a[k, k]
-        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k + 1 :, k])
-
-
-def lu_by_rows(a):
-    for i in range(len(a)):
-        for j in range(i):
-            for k in range(j):
-                a[i, j] -= a[i, k] * a[k, j]
-            a[i, j] /= a[j, j]
-        for j in range(i, len(a)):
-            for k in range(i):
-                a[i, j] -= a[i, k] * a[k, j]
-
-
 def cholesky_by_columns(a):
     for j in range(len(a)):
         a[j, j] = np.sqrt(a[j, j] - a[j, :j] @ a[j, :j])

@@ -1,24 +1,25 @@
-"""When a recurrence is worth cutting into chunks, and how long those are."""
+"""The time of a recurrence in chunks, and the chunks that make it least.
+
+A block loads a tile, its threads sum up their chunks, it scans the summaries, and they run the chunks. Either a block
+takes all the tiles of its recurrences in turn, or each tile has a block in two passes, with a scan between them.
+"""
 
 from dataclasses import dataclass
-from math import isqrt
+from math import isqrt, log2
 
+from polysched.cost import gpu_time
+from polysched.cost.choice import fastest
+from polysched.cost.gpu_time import BARRIER_CYCLES, DEPENDENT_CYCLES, MEMORY_CYCLES, NEAR_CYCLES, SECTOR_BYTES, Demand
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power
+from polysched.cost.shapes.chains import Chains
 from polysched.model.device import Device
 
-# A thread runs about so many iterations in the time that a block takes for a tile, with its barriers and its scan.
-TILE_ITERATIONS = 256
-# The phases of a recurrence that blocks share take as long as so many tiles, one after another.
-PHASE_TILES = 3
-# With so many warps on each multiprocessor, a thread for each recurrence keeps memory busy. So do so many blocks.
-BUSY_WARPS, BUSY_BLOCKS = 4, 2
-SECTOR_BYTES = 32
-# The chunks of one recurrence have some thirty statements, which take a second to compile.
-MOST_STATEMENTS = 48
 # A thread copies so much of an operand to shared memory with all its loads in flight.
-THREAD_BYTES = 128
-# What a thread can load ahead without running out of registers.
-BYTES_IN_FLIGHT = 384
+THREAD_BYTES = gpu_time.LINE_BYTES
+# The kernels of the passes: to sum up, to scan, to run and to check.
+_PASSES = 4
+# The bytes of a factor, a term and a starting value, in float64.
+_SIMPLEST_SUMMARY = 24
 
 
 @dataclass(frozen=True)
@@ -56,37 +57,67 @@ class Cut:
     in_flight: int
 
 
-def repays_chunks(device: Device, length: int, count: int, repeats: int) -> bool:
-    """For `count` recurrences at once, which serial loops around repeat so often, with launches each time."""
-    shortest = TILE_ITERATIONS * (1 if repeats == 1 else 4 * (PHASE_TILES + 1))
-    return length >= shortest and count < BUSY_WARPS * device.warp_size * device.multiprocessors
+def least_in_chunks(device: Device, chains: Chains) -> float:
+    """The seconds of the best cut, before the recurrence is analysed: as of one variable along contiguous rows."""
+    itemsize = max(chains.streams, default=1)
+    work = Recurrences(chains.count, 1, chains.length, True, itemsize, chains.array_bytes, 0, _SIMPLEST_SUMMARY)
+    return seconds(device, chains, work, cut_for(device, chains, work))
 
 
-def repays_compiling(device: Device, length: int, count: int, statements: int) -> bool:
-    """Whether a program of so many `statements` has time for more, where `count` threads would be at work anyway."""
-    is_short = length < PHASE_TILES * TILE_ITERATIONS
-    many = device.warp_size if is_short else BUSY_BLOCKS * device.multiprocessors
-    return statements <= MOST_STATEMENTS or count < many
-
-
-def cut_for(device: Device, work: Recurrences) -> Cut:
-    """A block keeps to its own recurrences where those fill the device, since it then reads its input only once."""
-    enough = BUSY_BLOCKS * device.multiprocessors
+def cut_for(device: Device, chains: Chains, work: Recurrences) -> Cut:
+    """A block that keeps to its own recurrences reads its input only once. Fewer columns to each make more blocks."""
     widest = min(work.columns, device.warp_size)
     narrowest = min(widest, max(SECTOR_BYTES // work.itemsize, 1))
-    columns = max(min(floor_power(max(work.rows * work.columns // enough, 1)), widest), narrowest)
-    fills = work.rows * ceil_div(work.columns, columns) >= enough
-    columns = columns if fills else widest
+    # Each multiprocessor should have a block to run while another waits for its tile.
+    most = floor_power(work.rows * work.columns // (2 * device.multiprocessors))
+    in_turn = _cut(device, work, max(min(most, widest), narrowest), narrowest, in_turn=True)
+    in_passes = _cut(device, work, widest, narrowest, in_turn=False)
+    if work.rows * ceil_div(work.columns, in_turn.columns) >= device.multiprocessors:
+        cuts = [in_turn, in_passes]
+    else:  # A few blocks cannot be left with a length that may be far over that of the example.
+        cuts = [in_passes, in_turn] if work.is_fixed else [in_passes]
+    return fastest(cuts, lambda cut: seconds(device, chains, work, cut))
 
+
+def _cut(device: Device, work: Recurrences, columns: int, narrowest: int, in_turn: bool) -> Cut:
     size, chunks = _tile(device, work, columns)
-    if size * chunks < device.warp_size and columns > narrowest:
+    if size * chunks < device.warp_size:  # Shared memory has room for only a few iterations of so many columns.
         columns, (size, chunks) = narrowest, _tile(device, work, narrowest)
     tiles = ceil_div(work.length, size * chunks)
-    in_turn = fills or (work.is_fixed and tiles <= PHASE_TILES)
+    # The scan of the tiles is shortest with about as many groups as each has tiles.
     group = min(ceiling_power(isqrt(tiles) // 2 + 1), device.warp_size)
-    in_flight = floor_power(max(BYTES_IN_FLIGHT // work.chunk_bytes, 1))
+    # The summaries that a thread loads ahead may take three eighths of its registers, of 4 bytes each.
+    in_flight = floor_power(max(ceil_div(3 * device.registers_per_thread, 8) * 4 // work.chunk_bytes, 1))
     threads = min(8 * device.warp_size, device.threads_per_block, floor_power(device.shared_bytes // work.chunk_bytes))
     return Cut(size, chunks, columns, in_turn, group, threads, in_flight)
+
+
+def seconds(device: Device, chains: Chains, work: Recurrences, cut: Cut) -> float:
+    """Summing up a chunk is taken to be as much work as running it, and in float64."""
+    tiles, owners = ceil_div(work.length, cut.size * cut.chunks), work.rows * ceil_div(work.columns, cut.columns)
+    threads, passes = cut.chunks * cut.columns, 1 if cut.in_turn else 2
+    warps = ceil_div(threads, device.warp_size)
+    scan = log2(cut.chunks) * (NEAR_CYCLES + DEPENDENT_CYCLES + BARRIER_CYCLES)
+    # It waits for its operands, and for the values from which it starts.
+    tile_cycles = 2 * MEMORY_CYCLES + 2 * cut.size * (chains.cycles + NEAR_CYCLES) + scan
+    iterations = owners * tiles * warps * cut.size
+    once = work.rows * work.columns * work.length * work.term_bytes
+    nbytes = once * (1 + passes) / 2
+    demand = Demand(
+        instructions=iterations * (1 + passes) * (chains.work.instructions + 2 * len(chains.streams)),
+        doubles=iterations * passes * chains.work.instructions,
+        requests=iterations * (2 + passes) * len(chains.streams),
+        cache_bytes=nbytes,
+        memory_bytes=nbytes if once > gpu_time.cached_bytes(device) else 0,
+        warp_cycles=owners * tiles * warps * passes * tile_cycles,
+        path_cycles=tile_cycles * (tiles if cut.in_turn else passes),
+    )
+    shared_bytes = threads * (cut.size * work.term_bytes + work.chunk_bytes)
+    resident = gpu_time.resident_blocks(device, threads, 1, shared_bytes) * warps
+    at_work = gpu_time.multiprocessors_at_work(device, owners if cut.in_turn else owners * tiles)
+    # One more launch sets up the check.
+    launching = chains.launch_seconds(device, 1 + (1 if cut.in_turn else _PASSES))
+    return launching + gpu_time.time_of(demand, device, resident, at_work).seconds
 
 
 def _tile(device: Device, work: Recurrences, columns: int) -> tuple[int, int]:

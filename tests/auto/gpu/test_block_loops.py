@@ -125,6 +125,21 @@ def test_a_sum_in_place_is_shared_among_threads():
     run(schedule, cheapest, arguments)
 
 
+@pytest.mark.parametrize(
+    ("count", "launch", "is_split"), [(1000, 2500, True), (1000, 10**8, False), (10**6, 2500, False)]
+)
+def test_sums_over_a_triangle_get_partial_results_where_those_repay(count, launch, is_split):
+    def pairs(a, s):
+        for b in range(len(s)):
+            for i in range(a.shape[1]):
+                for j in range(i):
+                    s[b] += a[b, i] * a[b, j]
+
+    device = ps.Device(architecture=90, multiprocessors=132, launch_nanoseconds=launch)
+    steps = ps.trace(pairs, f"f32[{count},64]", f"f32[{count}]").auto(device=device).steps
+    assert ("split_reduction" in [step.name for step in steps]) == is_split
+
+
 def test_a_thread_loads_for_many_iterations_of_its_recurrence_at_once():
     def there_and_back(x, y):
         for j in range(1, x.shape[1]):

@@ -7,6 +7,7 @@ import pytest
 
 import polysched as ps
 from polysched.auto import parallelism, scheduler
+from polysched.auto.gpu.serial import serial_loops
 from polysched.polyhedra.context import budget
 from tests.support.programs import diagonal, kernels_text, matmul, run, run_auto
 from tests.support.stencils import defined
@@ -214,6 +215,7 @@ def tangled(A, B, C, x, y):
 @pytest.mark.parametrize(("n", "most", "refused"), [(37, 80, False), (37, 10, True), (5, 80, True)])
 def test_tangled_dependences_at_a_fixed_size_do_not_stall_the_scheduler(n, most, refused, monkeypatch):
     monkeypatch.setattr(scheduler, "MOST_PIECES", most)
+    monkeypatch.setattr(serial_loops, "plain_loops", lambda plan: ())  # A copy of A would untangle it.
     arguments = [np.random.default_rng(k).integers(1, 9, (n, n)[: 2 - k // 3]) for k in range(5)]
     schedule = ps.trace(tangled, *arguments).auto("sim")
     assert any("a cycle of its dependences has" in note for note in schedule.notes) == refused

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 import polysched as ps
+from benchmarks.cliff_programs import cholesky_numpy
 from benchmarks.polybench import solvers
 from tests.support import eliminations as programs
 from tests.support.eliminations import assert_same, dominant
@@ -17,10 +18,10 @@ def names(schedule):
 
 
 def test_a_factorisation_takes_three_launches_for_each_tile():
-    schedule = ps.trace(programs.cholesky, "f32[44,44]").auto(device=ps.Device(threads_per_block=256))
+    schedule = ps.trace(cholesky_numpy, "f32[44,44]").auto(device=ps.Device(threads_per_block=256))
     assert {"tile_pivots", "pack"} <= set(names(schedule)) and not schedule.notes
     arrays = dominant((44, 44), dtype=np.float32)
-    traffic = assert_same(programs.cholesky, schedule.compile(target="sim").traffic, arrays, 1e-5)
+    traffic = assert_same(cholesky_numpy, schedule.compile(target="sim").traffic, arrays, 1e-5)
     assert (traffic.launches, traffic.temporary_bytes) == (7, 0)
 
 

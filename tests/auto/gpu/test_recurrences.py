@@ -1,19 +1,16 @@
 """Long recurrences get a thread for each chunk, with coalesced accesses."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import polysched as ps
+from benchmarks.cliff_programs import ema
 from polysched.analysis.recurrences.transition import recurrence_in
 from polysched.auto.gpu.serial.recurrence_nests import as_one_recurrence
 from polysched.auto.plan import Plan
 
-
-def average(x, alpha):
-    y = np.zeros_like(x)
-    y[0] = x[0]
-    for t in range(1, len(x)):
-        y[t] = alpha * x[t] + (1 - alpha) * y[t - 1]
-    return y
+H100 = ps.Device(architecture=90, multiprocessors=132)
 
 
 def returns(rewards, done):
@@ -25,15 +22,15 @@ def returns(rewards, done):
 
 
 def test_one_long_recurrence_reads_its_input_twice():
-    module = ps.trace(average, "f32[N]", "f32").auto(device=ps.Device()).compile("sim")
+    module = ps.trace(ema, "f32[N]", "f32").auto(device=ps.Device()).compile("sim")
     x, alpha = np.random.default_rng(0).uniform(1, 2, 20011).astype(np.float32), np.float32(0.01)
     counted = module.traffic(x, alpha)
-    np.testing.assert_allclose(counted.result, average(x, alpha), rtol=1e-5)
+    np.testing.assert_allclose(counted.result, ema(x, alpha), rtol=1e-5)
     assert counted.launches == 5 and 32 * counted.transactions < 1.6 * 2 * x.nbytes
 
     # An unstable filter overflows where the loop does, and is then NaN.
     with np.errstate(all="ignore"):
-        np.testing.assert_allclose(module(x, np.float32(2.5)), average(x, np.float32(2.5)), rtol=1e-4)
+        np.testing.assert_allclose(module(x, np.float32(2.5)), ema(x, np.float32(2.5)), rtol=1e-4)
 
 
 def test_enough_columns_keep_their_blocks_and_read_once():
@@ -47,7 +44,7 @@ def test_enough_columns_keep_their_blocks_and_read_once():
 
 
 def test_without_reassociation_the_loop_stays():
-    schedule = ps.trace(average, "f32[N]", "f32").auto(device=ps.Device(), reassociate=False)
+    schedule = ps.trace(ema, "f32[N]", "f32").auto(device=ps.Device(), reassociate=False)
     assert "`reassociate` is off" in schedule.notes[0]
 
 
@@ -92,3 +89,32 @@ def test_a_note_names_the_variable_that_is_not_linear():
             out[t] = x
 
     assert "unlike that of variance" in ps.trace(kalman, "f32[999]", "f32[999]").auto(device=ps.Device()).notes[0]
+
+
+def names(function, *specification, device=H100):
+    return [step.name for step in ps.trace(function, *specification).auto(device=device).steps]
+
+
+def test_a_short_recurrence_is_cut_only_where_launches_are_cheap():
+    slow = replace(H100, launch_nanoseconds=50_000)
+    assert "split_recurrence" in names(ema, "f32[1000]", "f32")
+    assert "split_recurrence" not in names(ema, "f32[1000]", "f32", device=slow)
+
+
+def test_the_time_of_many_recurrences_has_no_jump():
+    programs = (ps.trace(returns, f"f32[1000,{n}]", f"bool[1000,{n}]") for n in (16000, 17000))
+    fewer, more = (program.auto(device=H100).estimate().seconds for program in programs)
+    assert more < 1.25 * fewer
+
+
+def test_the_zeros_that_a_recurrence_overwrites_are_trimmed():
+    def decay(x):
+        y = np.zeros_like(x)
+        for t in range(1, len(x)):
+            y[t] = x[t] + y[t - 1] / 2
+        return y
+
+    x = np.random.default_rng(0).uniform(1, 2, 2001).astype(np.float32)
+    schedule = ps.trace(decay, x).auto(device=H100)
+    assert "trim" in [step.name for step in schedule.steps]
+    np.testing.assert_allclose(schedule.compile("sim")(x), decay(x), rtol=1e-5)

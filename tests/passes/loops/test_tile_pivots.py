@@ -5,6 +5,8 @@ from functools import partial
 import pytest
 
 import polysched as ps
+from benchmarks.cliff_programs import cholesky_numpy
+from benchmarks.polybench import solvers
 from polysched.testing import interpret
 from tests.support import eliminations as programs
 from tests.support.eliminations import assert_same, dominant
@@ -19,8 +21,8 @@ def check(function, schedule, *shapes):
 @pytest.mark.parametrize(
     ("function", "loop", "parts"),
     [
-        (programs.cholesky, "k", (1, 1, 1)),
-        (programs.lu_by_rows, "i", (1, 1, 2)),
+        (cholesky_numpy, "k", (1, 1, 1)),
+        (solvers.lu, "i", (1, 1, 2)),
         (programs.cholesky_with_a_choice, "i", (1, 1, 1)),
     ],
 )
@@ -92,7 +94,7 @@ def test_an_operand_that_a_later_pivot_of_the_tile_overwrites_is_refused():
 
 def test_a_later_rewrite_takes_its_dependences_from_the_untiled_order():
     def squares(a):
-        programs.cholesky(a)
+        cholesky_numpy(a)
         a[0, 0] = (a * a).sum()
 
     tiled = ps.trace(squares, "f64[7,7]").schedule().tile_pivots("k", 3)

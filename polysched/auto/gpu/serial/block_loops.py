@@ -36,9 +36,9 @@ from polysched.passes.loops.assume import extent_in_sizes
 from polysched.polyhedra.names import fresh
 from polysched.process.libraries import nx
 
-# The barriers of a block come from comparing its statements in pairs.
+# A limit on the time to compile: the barriers of a block come from comparing its statements in pairs.
 MOST_STATEMENTS = 48
-# With no example to go by, loops up to the first of these lengths that pays get a version inside a kernel.
+# With no example, the first of these lengths at which the estimate prefers a block gets a version inside a kernel.
 VERSIONS = (4096, 128, 32)
 # A second version of more statements than this takes too long to compile.
 MOST_COPIED = 20

@@ -14,26 +14,28 @@ from polysched.analysis.regrouping import is_serial
 from polysched.auto.gpu.tiled import thread_accumulators
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.gpu_time import SECTOR_BYTES
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power
+from polysched.cost.shapes.chains import chains_in
+from polysched.lower.gpu.memory.copies import UNROLLED_ROUNDS
 from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of
 
-# The longest tile, and the fewest tiles that repay the longer code.
-DEPTH, FEWEST_TILES = 16, 4
-# A warp's load takes a pass for each row that it meets, so the threads are spread out, down to so many a block.
-FEWEST_THREADS = 8
-
 
 def map_chains(plan: Plan, nest: Nest) -> Candidates:
-    state, device = plan.state, plan.state.device
-    problems = plan.iterations(nest.spatial)
-    if problems > device.multiprocessors * device.lanes:
-        return
+    state = plan.state
     body = parts_of(state.loop(nest.spatial[-1]).child)
-    long = (x for x in body if isinstance(x, Loop) and plan.length(x) >= DEPTH * FEWEST_TILES)
-    if streams := {loop.name: found for loop in long if _is_chain(state, loop) and (found := _streams(state, loop))}:
+    # The compiler writes out a loop that one tile would cover.
+    long = (x for x in body if isinstance(x, Loop) and plan.length(x) > UNROLLED_ROUNDS and _is_chain(state, x))
+    if streams := {loop.name: found for loop in long if _gains(plan, loop) and (found := _streams(state, loop))}:
         yield Candidate(f"Loop {next(iter(streams))} waits for memory in each iteration", _map, nest, streams)
+
+
+def _gains(plan: Plan, loop: Loop) -> bool:
+    device, chains = plan.state.device, chains_in(plan, loop)
+    return is_clearly_faster(chains.tiled_seconds(device), chains.seconds(device))
 
 
 def _is_chain(state: State, loop: Loop) -> bool:
@@ -55,12 +57,15 @@ def _map(plan: Plan, nest: Nest, streams: dict[str, dict[str, int]]) -> None:
     device = plan.state.device
     kept = thread_accumulators(plan.state, plan.state.loop(nest.spatial[-1]))
     spread = ceiling_power(ceil_div(plan.iterations(nest.spatial), device.multiprocessors))
-    threads = min(max(spread, FEWEST_THREADS), device.warp_size, device.threads_per_block)
+    # A warp's load takes a pass for each row that it meets, so threads spread out, down to a sector of words.
+    fewest = SECTOR_BYTES // 4
+    threads = min(max(spread, fewest), device.warp_size, device.threads_per_block)
     why = "A thread takes each recurrence, and small blocks reach many multiprocessors."
     made = plan.take("map_elementwise", block=[threads], thread=[threads], step=[1], loop=nest.spatial[0], why=why)
     plan.stage(kept, "register", made["step"][-1], "Each thread updates the same element over and over.")
     for name, words in streams.items():
-        depth = min(DEPTH, floor_power(device.registers_per_thread * 3 // 4 // sum(words.values())))
+        # A quarter of the registers is left for addresses and the arithmetic.
+        depth = min(UNROLLED_ROUNDS, floor_power(device.registers_per_thread * 3 // 4 // sum(words.values())))
         why = "A thread loads for many iterations at once, and so waits once for them all."
         (tiles,) = plan.take("split", name, depth, why=why)["outer"]
         plan.stage(list(words), "register", tiles, why)

@@ -19,7 +19,7 @@ from polysched.model.index import ONE
 from polysched.model.state import State
 from polysched.model.tree import Loop, chain, parts_of
 
-# Up to so many interleaved recurrences are variables of one.
+# A limit on the time to compile: up to so many interleaved recurrences are variables of one, with statements for each.
 MOST_INTERLEAVED = 4
 
 

@@ -26,8 +26,10 @@ from polysched.auto.gpu.serial.recurrence_kernels import RecurrenceKernels
 from polysched.auto.gpu.serial.recurrence_nests import as_one_loop, as_one_recurrence
 from polysched.auto.gpu.serial.serial_loops import expose_scan
 from polysched.auto.nests import accesses_under
-from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.cost.shapes.recurrences import Recurrences, cut_for, repays_chunks, repays_compiling
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.shapes.chains import Chains, chains_in
+from polysched.cost.shapes.recurrences import Recurrences, cut_for, least_in_chunks
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_inexact
 from polysched.model.expressions import (
@@ -43,8 +45,12 @@ from polysched.model.expressions import (
 from polysched.model.index import ONE
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Leaf, Loop, statement_names
+from polysched.model.tree import Leaf, Loop, parts_of, statement_names
 from polysched.passes.rewrites.trim import unread_instances
+
+# A limit on the time to compile. Chunks add some thirty statements, and a second. So a program that already has more
+# statements than this gets them only where they make a loop so many times as fast.
+MOST_STATEMENTS, GAIN_WHEN_LONG = 48, 4
 
 
 def split_long_recurrence(plan: Plan, loop: Loop) -> Candidates:
@@ -69,12 +75,47 @@ def split_long_recurrence(plan: Plan, loop: Loop) -> Candidates:
 
 
 def _is_worth_cutting(plan: Plan, loop: Loop) -> bool:
-    length, around = plan.iterations([loop.name]), plan.state.places_under(loop)[0].loops_above(loop)
-    if any(outer.binding for outer in around) or not repays_chunks(plan.state.device, length, 1, 1):
+    device, around = plan.state.device, plan.state.places_under(loop)[0].loops_above(loop)
+    if any(outer.binding for outer in around) or plan.iterations([loop.name]) <= device.warp_size:
         return False
+    in_chunks, in_threads = _times(plan, loop)
+    if not is_clearly_faster(in_chunks, in_threads) or needs_exit(plan.state, loop):
+        return False
+    # Chunks part a loop from what comes before and after it, which then take launches of their own. That is in vain
+    # beside a loop that stays serial and takes much longer.
+    in_chunks += _chains(plan, loop).launch_seconds(device, 2)
+    for other in _chains_beside(plan.state, loop):
+        chains = chains_in(plan, other)
+        beside = chains.tiled_seconds(device) - chains.launch_seconds(device)
+        if not is_clearly_faster(beside + in_chunks, beside + in_threads) and not _is_predictable(plan.state, other):
+            return False
+    return True
+
+
+def _chains_beside(state: State, loop: Loop) -> list[Loop]:
+    """The other loops that hand values on, in the same run of the loop around."""
+    around = state.places_under(loop)[0].loops_above(loop)
+    hosts = [outer for outer in around if len(parts_of(outer.child)) > 1]
+    others = (part for part in parts_of(hosts[-1].child) if isinstance(part, Loop)) if hosts else ()
+    apart = (other for other in others if other is not loop and other not in around and other.is_serial)
+    return [other for other in apart if _may_hand_on(state, other) and not is_parallel(state, other)]
+
+
+def _is_predictable(state: State, loop: Loop) -> bool:
+    recurrence = recognised(recurrence_in, state, loop)
+    return recurrence is not None and recognised(prediction_of, recurrence) is not None
+
+
+def _times(plan: Plan, loop: Loop) -> tuple[float, float]:
+    """The seconds in chunks, and with a thread for each recurrence."""
+    device, chains = plan.state.device, _chains(plan, loop)
+    return least_in_chunks(device, chains), chains.tiled_seconds(device)
+
+
+def _chains(plan: Plan, loop: Loop) -> Chains:
+    """Parallel loops inside count once they have come out. A length with no example may be any."""
     count = prod(map(plan.length, _batch(plan.state, loop)))
-    repeats = prod(map(plan.length, around)) // count
-    return repays_chunks(plan.state.device, length, count, repeats) and not needs_exit(plan.state, loop)
+    return chains_in(plan, loop).resized(count, plan.iterations([loop.name]))
 
 
 def _may_hand_on(state: State, loop: Loop) -> bool:
@@ -135,13 +176,12 @@ def _split(plan: Plan, sunk: Plan, name: str) -> None:
     if not state.reassociate and any(is_inexact(one.value.dtype) for one in recurrence.variables):
         raise Declined("in chunks it would round differently, and `reassociate` is off")
 
-    if not repays_compiling(
-        state.device, plan.iterations([name]), prod(map(plan.length, batch)), len(state.statements)
-    ):
-        raise Declined("many of them run side by side, and more chunks would take this program too long to compile")
+    in_chunks, in_threads = _times(plan, loop)
+    if len(state.statements) > MOST_STATEMENTS and in_threads < GAIN_WHEN_LONG * in_chunks:
+        raise Declined("chunks would gain too little for the time that they would add to compiling this program")
 
     _trim_fills(plan, recurrence)
-    cut = cut_for(state.device, _work(plan, recurrence, prediction, batch))
+    cut = cut_for(state.device, _chains(plan, loop), _work(plan, recurrence, prediction, batch))
     why = f"it passes between the phases of loop {name}, whose blocks cannot wait for one another"
     RecurrenceKernels(plan, cut, len(batch)).map(name, recurrence)
     for array in {*plan.state.arrays.keys() - state.arrays.keys(), *(x.initial.array for x in recurrence.variables)}:

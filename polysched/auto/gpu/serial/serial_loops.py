@@ -1,11 +1,11 @@
 """Long loops that are serial as they stand, and what finds work for threads in them.
 
 Such a loop may only overwrite what others read, or only accumulate. It may spell a reduction as a search, or a scan as
-a recurrence. For one that does pass values on, see `block_loops.py`.
+a recurrence. For one that does pass values on, see `block_loops.py`. Each step is taken where the time of
+`cost/shapes/chains.py` says that it repays its copy or its further kernel.
 """
 
-from collections.abc import Iterator
-from math import prod
+from collections.abc import Collection, Iterator
 
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import carried, edges, is_parallel, occurs
@@ -13,9 +13,13 @@ from polysched.analysis.folds import update_of
 from polysched.analysis.regrouping import may_regroup
 from polysched.analysis.searches import restart_in, search_in
 from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
+from polysched.auto.gpu.contractions.products import worthwhile
 from polysched.auto.gpu.reductions.row_nests import row_nest_at
-from polysched.auto.nests import accesses_under, each_loop
+from polysched.auto.nests import accesses_under, each_loop, nests
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.gpu_time import pass_seconds
+from polysched.cost.shapes.chains import chains_in
 from polysched.model.expressions import Element, replacing, rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign
@@ -25,13 +29,6 @@ from polysched.passes.loops.merge import as_one_loop
 from polysched.passes.rewrites.accumulate import obstacle
 from polysched.passes.rewrites.carry import previous_value
 from polysched.process.libraries import nx
-
-# So few iterations are done before another kernel would be launched.
-SHORTEST = 64
-# With this many threads beside a serial loop, further ones do not repay a copy or an array of partial results.
-BUSY_THREADS = 1 << 15
-# A sum for each iteration is worth its memory only where fewer threads than this would be at work.
-FEW_THREADS = 256
 
 
 def plain_loops(plan: Plan) -> Iterator[Loop]:
@@ -43,18 +40,29 @@ def plain_loops(plan: Plan) -> Iterator[Loop]:
                 yield loop
 
 
-def _lacks_threads(plan: Plan, serial: list[Loop], busy: int = BUSY_THREADS) -> bool:
-    """Whether the `serial` loops are long, and the other loops of their deepest statement make too few threads."""
-    if prod(map(plan.length, serial)) < SHORTEST or is_parallel(plan.state, serial[0]):
+def _repays_sharing(plan: Plan, loop: Loop, copies: bool = False) -> bool:
+    """Whether a serial loop is clearly faster with threads for its iterations, after a kernel, which `copies`."""
+    if is_parallel(plan.state, loop):
         return False
-    deepest = max((place.loops for place in plan.state.places_under(serial[-1])), key=len)
-    return prod(plan.length(loop) for loop in deepest if is_parallel(plan.state, loop)) < busy
+    device, chains = plan.state.device, chains_in(plan, loop)
+    shared = chains.shared_out(plan.length(loop)).seconds(device)
+    return is_clearly_faster(shared + pass_seconds(device, copies * chains.nbytes), chains.seconds(device))
+
+
+def _repays_partial_results(plan: Plan, loop: Loop, sums: Collection[str]) -> bool:
+    """Each is stored, and loaded again. The terms of a sum wait for no store, so many load at once either way."""
+    device, chains, length = plan.state.device, chains_in(plan, loop), plan.length(loop)
+    nbytes = 2 * chains.count * length * sum(plan.state.arrays[name].dtype.itemsize for name in sums)
+    shared = chains.shared_out(length).tiled_seconds(device)
+    return is_clearly_faster(shared + pass_seconds(device, nbytes), chains.tiled_seconds(device))
 
 
 def preserve_old_values(plan: Plan, loop: Loop) -> Candidates:
     """Copy what a loop overwrites, where only that makes its iterations wait, as in a product in place."""
     state = plan.state
-    if _reads_elsewhere(state, loop) and _lacks_threads(plan, [loop]) and (arrays := _overwritten(state, loop)):
+    if not _reads_elsewhere(state, loop) or not _repays_sharing(plan, loop, copies=True):
+        return
+    if arrays := _overwritten(state, loop):
         yield Candidate(f"Loop {loop.name} reads in place what it overwrites", _preserve, loop.name, arrays)
 
 
@@ -91,7 +99,9 @@ def _overwritten(state: State, loop: Loop) -> list[str]:
 def split_outer_sum(plan: Plan, loop: Loop) -> Candidates:
     """Give each iteration of a loop a sum of its own, where the loops that fold the terms are no one rectangle."""
     state = plan.state
-    if len(loop.contents.loops) == 1 or not accumulators(state, loop) or not _lacks_threads(plan, [loop], FEW_THREADS):
+    if len(loop.contents.loops) == 1 or not (sums := accumulators(state, loop)):
+        return
+    if is_parallel(state, loop) or not _repays_partial_results(plan, loop, sums):
         return
     if only_accumulates(state, loop) and not (row_nest_at(state, loop) and _is_rectangle(state, loop)):
         why = f"Each iteration of {loop.name} folds its own terms, and another kernel folds their results."
@@ -114,7 +124,7 @@ def expose_search(plan: Plan, loop: Loop) -> Candidates:
     if choices > 1 and search_in(state, loop):
         why = "The extreme and its position can each be found in parallel."
         yield Candidate(otherwise, Plan.take, "locate", loop.name, why=why)
-    elif restart_in(state, loop) and _lacks_threads(plan, [loop]):
+    elif restart_in(state, loop) and _repays_sharing(plan, loop):
         why = "The last NaN and the extreme after it can each be found in parallel."
         yield Candidate(otherwise, Plan.take, "locate", loop.name, why=why)
 
@@ -127,9 +137,17 @@ def expose_sum(plan: Plan, loop: Loop) -> Candidates:
         return
     scalar = Element(body.target.dtype, "@sum", ())
     update = update_of(Assign(scalar, rewrite(body.value, replacing({body.target: scalar}))))
-    if update and may_regroup(state, update.operator) and _lacks_threads(plan, [loop]) and not obstacle(state, loop):
+    if not update or not may_regroup(state, update.operator) or not _repays_sharing(plan, loop):
+        return
+    if not obstacle(state, loop) and not _is_depth_of_contraction(plan, loop):
         why = "With its element in a scalar, this loop is a reduction."
         yield Candidate(f"The reduction in loop {loop.name} stays serial", Plan.take, "accumulate", loop.name, why=why)
+
+
+def _is_depth_of_contraction(plan: Plan, loop: Loop) -> bool:
+    """Its tiles keep a sum in place in registers as it stands."""
+    *around, _ = plan.state.places_under(loop)[0].loops
+    return len(around) > 1 and any(worthwhile(plan, nest) for nest in nests(plan.state) if loop.name in nest.serial)
 
 
 def expose_scan(plan: Plan, statement: str) -> Candidates:

@@ -24,7 +24,7 @@ from polysched.process.imports import lazy_imports
 with lazy_imports():
     from polysched.auto.gpu.tiled import map_tiled
 
-# Loops over an array in registers are written out, so a problem has at most so many statement instances.
+# A limit on the time to compile: loops over an array in registers are written out, to at most so many statements.
 MOST_INSTANCES = 1024
 
 

@@ -14,24 +14,27 @@ from polysched.analysis.liveness import users
 from polysched.analysis.spans import loop_spans
 from polysched.auto.nests import merged
 from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost.choice import fastest
 from polysched.cost.integers import ceil_div
+from polysched.cost.operations import operations
+from polysched.cost.shapes.wavefronts import Wavefront
 from polysched.cost.workload import LARGE, extent_of
 from polysched.model.index import ZERO
 from polysched.model.state import State
 from polysched.model.tree import THREADS, Leaf, Loop, Place, children, statement_names
 from polysched.polyhedra.names import fresh
 
-# The shapes of a tile, best first, by its number of axes. All but the last axis are threads. A launch costs as much as
-# some thirty barriers, so tiles are as large as shared memory allows.
+# The shapes of a tile, by its number of axes, among which the estimate chooses. All but the last axis are threads.
 TILES = {
     2: ((64, 64), (32, 64), (32, 32), (16, 16)),
     3: ((8, 32, 64), (8, 32, 32), (4, 32, 32), (8, 16, 16), (4, 8, 16)),
 }
-# The verifier and the barriers compare statements in pairs.
+# A limit on the time to compile: the verifier and the barriers compare statements in pairs.
 MOST_STATEMENTS = 12
-# Along a shorter axis, a dependence from the end of one row to the start of the next would pass for a short one.
+# A limit of the analysis: along a shorter axis, a dependence from the end of one row to the start of the next
+# would pass for a short one.
 SHORTEST = 2 * LONGEST
-# Past this skew, the outline of a tile of three axes has so many cases that isl takes many seconds over it.
+# A limit on the time to compile: past this skew, isl takes many seconds over the outline of a tile of three axes.
 STEEPEST = 1
 
 Skews = tuple[tuple[int, ...], ...]
@@ -130,7 +133,7 @@ def _isolate(plan: Plan, band: SkewedBand) -> None:
 
 
 def _map(plan: Plan, band: SkewedBand) -> None:
-    """Take the largest tile that fits on chip."""
+    """Take the fastest tile that fits on chip."""
     _isolate(plan, band)
     state = plan.state
     axes = [loop.name for loop in band.loops(state)[band.batch :]]
@@ -140,12 +143,27 @@ def _map(plan: Plan, band: SkewedBand) -> None:
     most = max(extents[0].constant, 1) if extents[0].is_constant else LARGE
     shapes = [(min(first, most), *others) for first, *others in shapes] or [(1,) * len(axes)]
     fitting = [shape for shape in shapes if _bytes_on_chip(state, band, shape, arrays) <= state.device.shared_bytes]
-    block = _diagonals(plan, band, plan.choose(f"{band.statements[0]}.tile", *(fitting or shapes[-1:])))
+    fitting = fitting or shapes[-1:]
+    best = _fastest(plan, band, fitting, arrays)
+    block = _diagonals(plan, band, plan.choose(f"{band.statements[0]}.tile", best, *fitting))
     why = "Threads walk the tile along diagonals, and pass values on chip. Copies go along its rows."
     if len(axes) > 2 and any(factor > STEEPEST for factors in band.skews for factor in factors):
         plan.note(f"An array stays in global memory: {band.statements[0]}'s tiles slant too steeply to copy.")
     else:
         plan.stage(arrays, "shared", block, why)
+
+
+def _fastest(plan: Plan, band: SkewedBand, shapes: list[tuple[int, ...]], arrays: list[str]) -> tuple[int, ...]:
+    state = plan.state
+    lengths = [plan.length(loop) for loop in band.loops(state)]
+    statements = [state.statements[name] for name in band.statements]
+    work, accesses = operations(tuple(x.body for x in statements)), sum(len(x.accesses) for x in statements)
+    whole = Wavefront(prod(lengths[: band.batch]), lengths[band.batch :], work, accesses)
+
+    def seconds(shape: tuple[int, ...]) -> float:
+        return whole.seconds(shape, _weights(band, shape), _bytes_on_chip(state, band, shape, arrays), state.device)
+
+    return fastest(shapes, seconds)
 
 
 def _bytes_on_chip(state: State, band: SkewedBand, shape: tuple[int, ...], arrays: list[str]) -> int:
