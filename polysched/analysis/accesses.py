@@ -51,6 +51,14 @@ def anywhere(statement: Statement, access: Access, array: Array) -> Touch:
     return touch(statement, replace(access, element=None), array)
 
 
+def are_apart(first: Access, second: Access) -> bool:
+    """Whether they have different constants along an axis of one array, as the fields `f[0]` and `f[1]` do."""
+    if first.array != second.array or first.element is None or second.element is None:
+        return False
+    pairs = zip(first.element.subscripts, second.element.subscripts, strict=True)
+    return any(isinstance(a, Index) and isinstance(b, Index) and a != b and not a.terms + b.terms for a, b in pairs)
+
+
 def storage_touch(statement: Statement, access: Access, array: Array) -> Touch:
     """The access in coordinates that hold for all of the array's storage, whichever array is used to reach it."""
     if array.overlap is None:

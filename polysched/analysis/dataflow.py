@@ -97,11 +97,18 @@ def _searched(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[
 
 
 def _computed(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touch], order: Order) -> isl.UnionFlow:
+    """isl's own answer, unchecked. The check of a search asks for the same answers as the search does."""
+    key = _spelled(sinks), _spelled(sources), _spelled(kills)
+    if key not in order.unchecked:
+        order.unchecked[key] = _access_info(sinks, sources, kills).set_schedule(order.tree).compute_flow()
+    return order.unchecked[key]
+
+
+def _access_info(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[Touch]) -> isl.UnionAccessInfo:
     info = isl.UnionAccessInfo.from_sink(unite_maps(t.relation for t in sinks))
     info = info.set_must_source(unite_maps(t.relation for t in sources if _is_certain(t)))
     info = info.set_may_source(unite_maps(t.relation for t in sources if not _is_certain(t)))
-    info = info.set_kill(unite_maps(t.relation for t in kills if t.exact))
-    return info.set_schedule(order.tree).compute_flow()
+    return info.set_kill(unite_maps(t.relation for t in kills if t.exact))
 
 
 def _can_search(sinks: Sequence[Touch], writes: Sequence[Touch], order: Order, operations: int) -> bool:

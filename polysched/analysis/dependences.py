@@ -17,7 +17,7 @@ from typing import Literal, TypeVar
 
 import islpy as isl
 
-from polysched.analysis.accesses import Touch, anywhere, sharpest_touch, storage_touch, touch
+from polysched.analysis.accesses import Touch, anywhere, are_apart, sharpest_touch, storage_touch, touch
 from polysched.analysis.dataflow import check_pairs, last_writes, reaching
 from polysched.analysis.execution_order import order_tree
 from polysched.analysis.scatters.writes import atomic_mark
@@ -232,6 +232,7 @@ def last_writers(state: State, reader: Statement, access: Access) -> tuple[isl.U
     writes = [
         storage_touch(statement, write, base.arrays[write.array])
         for statement, write in base.writes.get(array.storage, ())
+        if array.overlap is not None or not are_apart(access, write)
     ]
     order = order_tree(base, {reader.name, *(write.statement.name for write in writes)})
     pairs = last_writes(read, writes, order).range_factor_domain().reverse()

@@ -21,7 +21,7 @@ class Order:
     """A tree of nothing but bands and sequences. If it `is_unit`, no loop is skewed, strided, tiled or scaled.
 
     It `is_tangled` if the instances of a leaf are. `trusted` has the verdict on each search that was checked,
-    and `flows` its answer.
+    and `flows` its answer. `unchecked` has each answer of isl's that went into those.
     """
 
     tree: isl.Schedule
@@ -29,6 +29,7 @@ class Order:
     is_tangled: bool
     trusted: dict[Hashable, bool] = field(default_factory=dict)
     flows: dict[Hashable, isl.UnionFlow] = field(default_factory=dict)
+    unchecked: dict[Hashable, isl.UnionFlow] = field(default_factory=dict)
 
 
 def order_tree(state: State, names: Iterable[str]) -> Order:

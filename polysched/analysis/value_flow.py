@@ -14,7 +14,7 @@ from itertools import product
 
 import islpy as isl
 
-from polysched.analysis.accesses import Touch, storage_touch, touch
+from polysched.analysis.accesses import Touch, are_apart, storage_touch, touch
 from polysched.analysis.dataflow import last_writes
 from polysched.analysis.dependences import last_writers
 from polysched.analysis.execution_order import order_tree
@@ -58,7 +58,7 @@ def flow(state: State, name: str, read: Access, folds: frozenset[str] = frozense
     # The reads of a stencil are analysed as one.
     neighbours = [other for other in state.statements[name].accesses if _are_neighbours(read, other)]
     if len(state.writes.get(read.array, ())) > FEW_WRITES:
-        neighbours = [other for other in neighbours if not _are_apart(read, other)]
+        neighbours = [other for other in neighbours if not are_apart(read, other)]
     return _flow(state, name, tuple(neighbours) if len(neighbours) > 1 else (read,), folds)
 
 
@@ -67,14 +67,6 @@ def _are_neighbours(read: Access, other: Access) -> bool:
         return False
     pairs = zip(read.element.subscripts, other.element.subscripts, strict=True)
     return all(isinstance(a, Index) and isinstance(b, Index) and a.terms == b.terms for a, b in pairs)
-
-
-def _are_apart(first: Access, second: Access) -> bool:
-    """Whether they have different constants along an axis of one array, as the fields `f[0]` and `f[1]` do."""
-    if first.array != second.array or first.element is None or second.element is None:
-        return False
-    pairs = zip(first.element.subscripts, second.element.subscripts, strict=True)
-    return any(isinstance(a, Index) and isinstance(b, Index) and a != b and not a.terms + b.terms for a, b in pairs)
 
 
 @memoized
@@ -103,7 +95,7 @@ def _flow(state: State, name: str, reads: tuple[Access, ...], folds: frozenset[s
         read = replace(read, relation=isl.Map.from_basic_map(hull).intersect_domain(reader.domain))
     touched, writes = read.relation, _writes(state, array.storage, folds)
     if array.overlap is None and len(writes) > FEW_WRITES:
-        writes = [write for write in writes if not _are_apart(reads[0], write.access)]
+        writes = [write for write in writes if not are_apart(reads[0], write.access)]
     read = read if array.overlap is None else storage_touch(reader, read.access, array)
 
     # Both start from [instance -> element].

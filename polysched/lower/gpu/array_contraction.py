@@ -33,10 +33,14 @@ def contract_arrays(state: State) -> State:
             continue
         above = takewhile(_is_serial, (node for node, _ in places[0].path))
         serial = [node for node in above if isinstance(node, Loop) and all(place.is_under(node) for place in places)]
-        serial = serial and serial[: len(private_loops(state, array.name))]
         using = [state.statements[place.leaf.statement] for place in places]
         accesses = [(statement, a) for statement in using for a in statement.accesses if a.array == array.name]
-        kept = [axis for axis in range(len(array.shape)) if not any(counts(x.dims[0], axis, accesses) for x in serial)]
+        axes = range(len(array.shape))
+        # The subscripts are looked at first, which spares isl the arrays that have no such axis.
+        if not any(counts(x.dims[0], axis, accesses) for x in serial for axis in axes):
+            continue
+        serial = serial[: len(private_loops(state, array.name))]
+        kept = [axis for axis in axes if not any(counts(x.dims[0], axis, accesses) for x in serial)]
         if len(kept) == len(array.shape):
             continue
         arrays[array.name], change = contracted(array, kept)

@@ -79,8 +79,11 @@ def _lifetimes(state: State, kernels: _Kernels, numbers: Mapping[LoweredKernel, 
             users.setdefault(name, []).append((region, kernel))
     lives = {}
     for name, using in users.items():
+        own = [numbers[kernel] for _, kernel in using]
+        # Only a loop with kernels beyond those could lengthen the life, so isl is asked about no other.
         around = {loop for region, _ in using for loop in region.host}
-        crossed = around.difference(private_loops(state, name)) if around else ()
-        alive = [*(numbers[kernel] for _, kernel in using), *(number for loop in crossed for number in inside[loop])]
+        wider = {loop for loop in around if min(inside[loop]) < min(own) or max(inside[loop]) > max(own)}
+        crossed = wider.difference(private_loops(state, name)) if wider else ()
+        alive = [*own, *(number for loop in crossed for number in inside[loop])]
         lives[name] = range(min(alive), max(alive) + 1)
     return lives

@@ -15,7 +15,7 @@ import islpy as isl
 
 from polysched.analysis.value_flow import flow, opaque_axes, touch_in, writer_point
 from polysched.errors import IllegalSchedule, InternalError
-from polysched.model.affine import as_affine, to_map, to_set
+from polysched.model.affine import as_affine, to_set
 from polysched.model.dtypes import BOOL
 from polysched.model.expressions import (
     Constant,
@@ -261,7 +261,7 @@ class Comparison:
         return (None, points) if self._never(part := points.intersect(holds)) else (part, rest)
 
     def _graph(self, points: isl.Set, values: Sequence[Index]) -> isl.Map:
-        relation = to_map(list(map(as_affine, values)), self.statement.name, self.statement.iterators)
+        relation = self.tracker.relation(tuple(map(as_affine, values)), self.statement.name, self.statement.iterators)
         return relation.intersect_domain(points)
 
     def _never(self, points: _Points) -> bool:

@@ -44,7 +44,7 @@ class Tracker:
 
     def __init__(self, window: Window, rewrite: Rewrite, arithmetic: Arithmetic) -> None:
         self.window, self.rewrite, self.arithmetic = window, rewrite, arithmetic
-        self._claims, self._map, self._set = cache(self._claims_of), cache(to_map), cache(to_set)
+        self._claims, self.relation, self._set = cache(self._claims_of), cache(to_map), cache(to_set)
 
     def origins(self, name: str) -> Sequence[Origin | Untouched]:
         old = self.window.old.statements.get(name)
@@ -119,7 +119,7 @@ class Tracker:
                 parts += [(term, relation) for term in terms]
             elif isinstance(node, Element) and not choice and not opaque_axes(state, read_of(node)):
                 point = [*map(index, statement.iterators), *(at for at in node.subscripts if isinstance(at, Index))]
-                reads = relation.apply_range(self._map(tuple(point), None, statement.iterators))
+                reads = relation.apply_range(self.relation(tuple(point), None, statement.iterators))
                 self._read(found, state, name, read_of(node), reads, depth)
             else:
                 source = Source("constant", node) if isinstance(node, Constant) else Source("computed", name)
