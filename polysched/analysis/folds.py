@@ -194,8 +194,15 @@ class _FoldMatcher:
     def __init__(self, target: Element, value: Expression, wide: DType | None = None) -> None:
         self.target, self.wide = target, wide
         self.dependent = depending_on(target, value)
+        # Both sides of a branch may hold the same inner one, which would double the work at each level.
+        self._known: dict[tuple[Expression, int], _Folded | None] = {}
 
     def read(self, node: Expression, depth: int) -> _Folded | None:
+        if (node, depth) not in self._known:
+            self._known[node, depth] = self._read(node, depth)
+        return self._known[node, depth]
+
+    def _read(self, node: Expression, depth: int) -> _Folded | None:
         if node is self.target:
             return None, None
         if not isinstance(node, Apply) or not depth or node not in self.dependent:

@@ -101,7 +101,15 @@ class StepMethods:
     def elect(self, /, loop: str, *, rounds: int = 1, gather: bool = False, parts: int = 1) -> Self:
         """Find the last of the stores of `loop` to each element, or the first `rounds` of its updates, and make those."""
 
-    def fixed_point(self, /, loop: str, *, rows: Literal["all", "written", "by_term"] = "all") -> Self:
+    def fixed_point(
+        self,
+        /,
+        loop: str,
+        *,
+        rows: Literal["all", "written", "by_term"] = "all",
+        keep: bool = True,
+        common: bool = False,
+    ) -> Self:
         """Add the terms that `loop` sums through an index as integers, scaled to the largest term of each element."""
 
     def inline(self, /, *producers: str) -> Self:
@@ -134,6 +142,9 @@ class StepMethods:
 
     def reverse_reduction(self, /, loop: str) -> Self:
         """Run `loop`, which only folds terms, backwards, and let that be the order which later steps keep."""
+
+    def sieve(self, /, loop: str, length: int) -> Self:
+        """Run `loop` once for each part of the arrays that it writes through an index, with the writes to that part."""
 
     def snapshot(self, /, loop: str) -> Self:
         """Let each iteration of `loop` read the slices that the loop's value picks, its pivots, from before the iteration."""

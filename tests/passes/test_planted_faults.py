@@ -264,6 +264,7 @@ CASES = {
         lambda s: s.atomic("j").bind(j="block.x").share_bins("bins", at="j", bins=4),
     ),
     "shift": (GRID, lambda s: s.shift("j", 1, statements=["S1"])),
+    "sieve": ((scatter, "f32[N]", "f32[7]"), lambda s: s.sieve("j", 3)),
     "skew": (GRID, lambda s: s.skew("j", by="i")),
     "snapshot": ((paths, "f32[4,4]"), lambda s: s.snapshot("k")),
     "split": (GRID, lambda s: s.split("j", 3)),

@@ -211,7 +211,7 @@ def _add_rest(election: Election, table: Array) -> None:
         bodies = {at: retargeted(one, end, "maximum", IndexValue(INT64, position + 1)) for at, one in later.items()}
         expansion.add("clear", [written.over_table("clear", Assign(end, constant(0, INT64)), [])])
         expansion.add("vote", [Line("end", body, (at,), written.row_loops(at)) for at, body in bodies.items()])
-        ahead = [Apply(BOOL, "less", (IndexValue(INT64, position), end))]
+        ahead = [Apply(BOOL, "less", (IndexValue(INT64, position), Seldom(INT64, "positive", (end,))))]
     lines = []
     for place, scatter in later.items():
         body = replace(scatter, conditions=(*ahead, *scatter.conditions)).body
@@ -261,6 +261,7 @@ def _gathered(election: Election, tables: Sequence[Array], is_last: bool) -> Lin
         written.places,
         (*written.outer, *columns),
         written.axes(written.chosen),
+        written.within_array(written.chosen),
     )
 
 

@@ -1,7 +1,7 @@
 """The passes that take the place of a loop of scatters, as a list of statements for a step to build.
 
-`elections.py` and `fixed_point.py` fill such a list in. The verifier asks them again, and compares it with what the
-step has built. Every expression here is in terms of the old loops' `outer_names`, and of the axes of tables.
+`elections.py`, `fixed_point.py` and `sieves.py` fill such a list in. The verifier asks them again, and compares it with
+what the step has built. Every expression here is in terms of the old loops' `outer_names`, and of the axes of tables.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import islpy as isl
 
@@ -17,8 +18,9 @@ from polysched.analysis.spans import Span, fixed_span, outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_set
 from polysched.model.arrays import Array, dense_strides
-from polysched.model.dtypes import DType
-from polysched.model.expressions import Element, Expression, variables_of
+from polysched.model.atomics import InPart
+from polysched.model.dtypes import INT64, DType
+from polysched.model.expressions import Element, Expression, constant, variables_of, where
 from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less, maximum, product
 from polysched.model.state import State
 from polysched.model.statements import Assign
@@ -32,7 +34,10 @@ Axes = tuple[tuple[str, Index], ...]
 
 @dataclass(frozen=True)
 class Line:
-    """A new statement, under some of the old `loops` and then `axes`. It runs wherever one of `places` does."""
+    """A new statement, under some of the old `loops` and then `axes`. It runs wherever one of `places` does.
+
+    With a `depth`, the axes go after only so many of the loops.
+    """
 
     purpose: str
     body: Assign
@@ -40,6 +45,7 @@ class Line:
     loops: tuple[Loop, ...]
     axes: Axes = ()
     only: Index = TRUE
+    depth: int | None = None
 
     @property
     def variables(self) -> list[str]:
@@ -47,7 +53,9 @@ class Line:
 
     @property
     def levels(self) -> list[Loop | str]:
-        return [*self.loops, *(name for name, _ in self.axes)]
+        """The loops and the axes, outermost first."""
+        depth = len(self.loops) if self.depth is None else self.depth
+        return [*self.loops[:depth], *(name for name, _ in self.axes), *self.loops[depth:]]
 
     @property
     def points(self) -> isl.Set:
@@ -105,12 +113,22 @@ class Expansion:
         return frozenset(name for statement in self.state.statements.values() for name in statement.iterators)
 
 
+class Part(NamedTuple):
+    """The writes keep to so much of an axis. `tests` has the condition that says so, by the subscript that it tests."""
+
+    start: Index
+    length: int
+    tests: dict[Index | Expression, InPart]
+
+
 class Written:
     """The `scatters` of the loop into one `array`, whose axes are of three kinds.
 
     for k:                          t is *fixed*: the loop leaves it alone.
       for c:                        c is a *column*: a loop of its own runs along it, and decides nothing else.
         y[t, i[k], c] += x[k, c]    i[k] is *chosen*. The chosen subscripts name a *row*.
+
+    Where a `sieve` keeps the writes to one of the `parts` of a chosen axis, a table has only that part of it.
     """
 
     def __init__(self, expansion: Expansion, name: str) -> None:
@@ -133,6 +151,19 @@ class Written:
                 self.columns[along[0]] = loop
         self.free = [n for n in self.array.memory_order if n not in self.fixed]
         self.chosen = [n for n in self.free if n not in self.columns]
+        self.parts = {n: part for n in self.chosen if (part := self._part(n, steady))}
+
+    def _part(self, axis: int, steady: set[str]) -> Part | None:
+        tests, bounds = {}, set()
+        for scatter in self.scatters.values():
+            subscript = scatter.target.subscripts[axis]
+            starts = {one: one.start_for(subscript) for one in scatter.conditions if isinstance(one, InPart)}
+            fixed = [(one, start) for one, start in starts.items() if start is not None and start.variables <= steady]
+            if not fixed:
+                return None
+            tests[subscript], start = fixed[-1]
+            bounds.add((start, tests[subscript].length))
+        return Part(*bounds.pop(), tests) if len(bounds) == 1 else None
 
     def _alike_subscripts(self) -> dict[int, Index]:
         """Those that do not depend on data, and are the same in all the scatters."""
@@ -181,13 +212,27 @@ class Written:
 
     def shape(self, along: Sequence[int]) -> list[Index]:
         """That of a table with some of the array's axes. It has only those columns that the loop runs through."""
-        return [self.spans[self.columns[n]].extent if n in self.columns else self.array.shape[n] for n in along]
+        return [self._extent(n) for n in along]
+
+    def _extent(self, n: int) -> Index:
+        if n in self.columns:
+            return self.spans[self.columns[n]].extent
+        whole = self.array.shape[n]
+        if n not in self.parts or (whole.is_constant and 0 < whole.constant < self.parts[n].length):
+            return whole
+        return index(self.parts[n].length)
 
     def entry(self, table: Array, scatter: Scatter, along: Sequence[int]) -> Element:
         """What stands for the scatter's target in such a table."""
         target = scatter.target
-        subscripts = (self.position(self.columns[n]) if n in self.columns else target.subscripts[n] for n in along)
-        return Element(table.dtype, table.name, tuple(subscripts), target.guard)
+        subscripts = tuple(self._in_table(n, target.subscripts[n]) for n in along)
+        return Element(table.dtype, table.name, subscripts, target.guard)
+
+    def _in_table(self, n: int, subscript: Index | Expression) -> Index | Expression:
+        if n in self.parts:  # The writes to other parts all look at the first entry, and leave it alone.
+            is_inside = self.parts[n].tests[subscript]
+            return where(is_inside, is_inside.offset, constant(0, INT64))
+        return self.position(self.columns[n]) if n in self.columns else subscript
 
     def axes(self, along: Sequence[int]) -> Axes:
         return tuple(zip((f"@{self.array.name}.{n}" for n in along), self.shape(along), strict=True))
@@ -200,10 +245,13 @@ class Written:
         """The element of the array itself at some `axes`. Its other subscripts are the scatters'."""
         subscripts = list(self.first.target.subscripts)
         for n, (name, _) in zip(along, self.axes(along), strict=True):
-            subscripts[n] = self._column_at(n, index(name)) if n in self.columns else index(name)
+            subscripts[n] = self._in_array(n, index(name))
         return Element(self.array.dtype, self.array.name, tuple(subscripts))
 
-    def _column_at(self, n: int, position: Index) -> Index:
+    def _in_array(self, n: int, position: Index) -> Index:
+        """The subscript that a position along a table's axis stands for."""
+        if n not in self.columns:
+            return self.parts[n].start + position if n in self.parts else position
         loop, span = self.columns[n], self.spans[self.columns[n]]
         return self._alike_subscripts()[n].substitute({outer_names([loop])[0]: span.first + position * span.stride})
 
@@ -215,11 +263,15 @@ class Written:
         return tuple(test for test in shared if inside.isdisjoint(variables_of(test)) and not checks_in([test]))
 
     def over_table(self, purpose: str, body: Assign, along: Sequence[int]) -> Line:
-        """Where the loops around move the columns, some of the table's may lie outside the array."""
-        columns = {
-            n: self._column_at(n, index(name))
-            for n, (name, _) in zip(along, self.axes(along), strict=True)
-            if n in self.columns
-        }
-        inside = (test for n, at in columns.items() for test in (at_least(at, 0), less(at, self.array.shape[n])))
-        return Line(purpose, body, self.places, self.outer, self.axes(along), all_of(*inside))
+        """A line for each entry that stands for some of the array. One that clears takes a part as a whole."""
+        bounded = [n for n in along if purpose != "clear" or n not in self.parts]
+        return Line(purpose, body, self.places, self.outer, self.axes(along), self.within_array(bounded))
+
+    def within_array(self, along: Sequence[int]) -> Index:
+        """Where the loops around move the columns or the parts, some of a table may lie outside the array."""
+        inside = []
+        for n, (name, _) in zip(along, self.axes(along), strict=True):
+            if n in self.columns or n in self.parts:
+                subscript = self._in_array(n, index(name))
+                inside += [at_least(subscript, 0), less(subscript, self.array.shape[n])]
+        return all_of(*inside)

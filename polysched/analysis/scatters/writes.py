@@ -74,12 +74,19 @@ class Scatter:
         """The table that says which instance writes, if there is one, and which copy of it.
 
         `privatize` may give each iteration of a loop a copy. Its subscripts are those that the target does not decide.
+        Under a `sieve`, the table starts at some distance into the array, and that tells its copies apart too.
         """
         entries = (test.operands[0] for test in self.conditions if isinstance(test, Elected))
         if (entry := next((one for one in entries if isinstance(one, Element)), None)) is None:
             return None
         is_own = any(entry in loads_of(subscript) for subscript in self.target.children)
-        return entry.array, tuple(at for at in entry.indices if not is_own and at not in self.target.subscripts)
+        undecided = () if is_own else (at for at in entry.indices if at not in self.target.subscripts)
+        return entry.array, tuple(map(self._from_target, undecided))
+
+    def _from_target(self, subscript: Index) -> Index:
+        """Its distance from a subscript of the target that moves with it. Itself, if there is none."""
+        distances = (own - subscript for own in self.target.indices if subscript.variables & own.variables)
+        return next((far for far in distances if far.variables.isdisjoint(subscript.variables)), subscript)
 
     @property
     def checks_its_target(self) -> bool:

@@ -10,15 +10,10 @@ from polysched.analysis.accumulation import scatters
 from polysched.analysis.dependences import is_parallel
 from polysched.auto.accumulations import limit_bins, only_accumulates
 from polysched.auto.plan import Declined, Plan
-from polysched.cost.gpu_time import cached_bytes
-from polysched.cost.integers import ceiling_power
 from polysched.cost.workload import UNKNOWN_EXTENT
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.tree import Loop, chain, statement_names
-
-# A chunk has at least so many terms, and so many for each bin. Fewer chunks than the last gain nothing.
-LEAST_CHUNK, TERMS_A_BIN, LEAST_CHUNKS = 16, 4, 4
 
 
 def may_have_copies(state: State, top: Loop) -> bool:
@@ -26,18 +21,26 @@ def may_have_copies(state: State, top: Loop) -> bool:
     return bool(updates) and only_accumulates(state, top, updates.values())
 
 
-def split_into_copies(plan: Plan, top: str) -> None:
-    """A chunk has several terms for each bin, so that the copies take no more room than the terms."""
+def copy_bytes(plan: Plan, top: str) -> int:
+    """Those of one chunk's copies, whose elements may be wider than the array's."""
+    found = {}
+    for update in scatters(plan.state, plan.state.loop(top)).values():
+        array = plan.state.arrays[update.target.array]
+        elements = prod(plan.estimate(extent, UNKNOWN_EXTENT) for extent in array.shape)
+        found[array.name] = elements * update.widened().operator.dtype.itemsize
+    return sum(found.values())
+
+
+def split_into_copies(plan: Plan, top: str, size: int) -> None:
+    """Into chunks of `size` iterations of the serial loops."""
     state, nest = plan.state, chain(plan.state.loop(top))
     start = next(loop for loop in nest if not is_parallel(state, loop))
     serial = [*takewhile(lambda loop: not is_parallel(state, loop), chain(start))]
-    # For each update, the extents of the axes along which data chooses. And the bytes of one chunk's copies.
-    shapes, copy_bytes = [], 0
+    # For each update, the extents of the axes along which data chooses.
+    shapes = []
     for update in scatters(state, start).values():
-        array = state.arrays[update.target.array]
-        axes = zip(array.shape, update.target.subscripts, strict=True)
+        axes = zip(state.arrays[update.target.array].shape, update.target.subscripts, strict=True)
         shapes.append([extent for extent, subscript in axes if not isinstance(subscript, Index)])
-        copy_bytes += prod(plan.estimate(extent, UNKNOWN_EXTENT) for extent in array.shape) * array.dtype.itemsize
     if not all(plan.knows(extent) for shape in shapes for extent in shape):
         raise Declined("with no example of its extents, copies of it could take any amount of memory")
 
@@ -46,13 +49,8 @@ def split_into_copies(plan: Plan, top: str) -> None:
         otherwise, why = f"The chunks of loop {name} are whole rows", "A chunk may then end anywhere in a row."
         if made := plan.attempt(otherwise, "flatten", *(loop.name for loop in serial), why=why):
             (name,) = made["merged"]
-    length, bins = plan.iterations([name]), max(prod(map(plan.estimate, shape)) for shape in shapes)
-    # The copies are to stay in the cache, unless that leaves multiprocessors idle.
-    chunks = max(cached_bytes(state.device) // copy_bytes, state.device.multiprocessors)
-    size = ceiling_power(max(length // chunks, TERMS_A_BIN * bins, LEAST_CHUNK))
-    if length < LEAST_CHUNKS * size:
-        raise Declined("it has too many elements for its terms to repay copies of it")
-
+        else:
+            size = max(size // prod(map(plan.length, serial[1:])), 1)
     made = plan.take(
         "split_reduction", name, size, why="Each chunk updates a copy of its own, and the copies are then folded."
     )

@@ -20,7 +20,8 @@ from polysched.auto.nests import Nest
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import SECTOR_BYTES
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power, round_up
-from polysched.cost.shapes.scatters import bin_shape
+from polysched.cost.shapes.bins import Binned, bin_shape, terms_in_flight, threads_with_bins
+from polysched.cost.workload import UNKNOWN_EXTENT
 from polysched.lower.gpu.atomics import bin_type
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.atomics import Seldom
@@ -30,9 +31,10 @@ from polysched.model.tree import Leaf, Loop, chain, loops, parts_of, statement_n
 from polysched.passes.loops.flatten import flattened
 from polysched.passes.loops.merge import as_one_loop
 
-THREADS, THREADS_WITH_BINS = 256, 512
-# The terms that a thread has in flight, and the most columns that it takes of one.
-IN_FLIGHT, COLUMNS = 4, 8
+# The block of a kernel that shares nothing among its threads. Any multiprocessor holds a whole number of these.
+THREADS = 256
+# A thread's columns of a term are written out, so this limits the length of the code.
+COLUMNS = 8
 # The counts of so many terms fit bins of 32 bits, and so do sums of bytes.
 LONGEST_CHUNK = 1 << 20
 
@@ -88,21 +90,19 @@ def _map_with_bins(plan: Plan, nest: list[Loop], depth: int, arrays: list[str]) 
             bins[array], room = count, room - round_up(count * itemsize, VECTOR_BYTES)
     if not bins or not _is_rectangle(state, inner):
         return False
-    threads = min(THREADS_WITH_BINS, state.device.threads_per_block)
-    step = full_width(state, inner[-1])[0]
+    threads, (step, itemsize) = threads_with_bins(state.device), full_width(state, inner[-1])
     most, terms = max(bins.values()), plan.iterations(loop.name for loop in inner)
     bin_bytes = ceil_div(sum(round_up(bins[array] * itemsizes[array], VECTOR_BYTES) for array in bins), most)
     while step > 1 and terms < threads * step:
         step //= 2
-    batches = prod(map(plan.length, batch))
-    virtual = 2 if terms * batches >= 16 * state.device.multiprocessors * threads * step else 1
-    tile = threads * step * virtual
-    if (shape := bin_shape(terms, batches, most, bin_bytes, tile, threads, state.device)) is None:
+    together = _lanes_in_a_sector(plan, inner[-1], list(bins), bin_bytes)
+    work = Binned(prod(map(plan.length, batch)), terms, itemsize, most, bin_bytes, step, together)
+    if (shape := bin_shape(work, state.device)) is None:
         return False
 
     name = _flattened(plan, inner)
     made = plan.take("split", name, min(shape.chunk, LONGEST_CHUNK), why="A block takes a chunk of the terms.")
-    factors = {"block": [1, tile], "thread": [1, threads], "step": [1, step]}
+    factors = {"block": [1, threads * step * shape.virtual], "thread": [1, threads], "step": [1, step]}
     why = "Its threads go through the chunk together."
     (block,) = plan.take("map_rows", *(loop.name for loop in batch), *made["outer"], why=why, **factors)["block"]
     for array, count in bins.items():
@@ -118,23 +118,22 @@ def _map_by_columns(plan: Plan, nest: list[Loop], arrays: list[str]) -> bool:
         return False
     terms, columns = map(plan.length, nest)
     rows = max(_bins(plan, nest[0], array, nest[:1]) for array in itemsizes)
-    (step, itemsize), threads = full_width(state, nest[1]), min(THREADS_WITH_BINS, device.threads_per_block)
+    (step, itemsize), threads = full_width(state, nest[1]), threads_with_bins(device)
     width = min(floor_power(device.shared_bytes // (rows * sum(itemsizes.values()))), floor_power(columns), threads)
     if width * itemsize < SECTOR_BYTES:
         return False
     step = min(step, width)
     side_by_side = threads * step // width
-    tile = 2 * side_by_side
-    shape = bin_shape(
-        terms * width, ceil_div(columns, width), rows * width, sum(itemsizes.values()), tile * width, threads, device
-    )
-    if shape is None:
+    bin_bytes = sum(itemsizes.values())
+    together = _lanes_in_a_sector(plan, nest[1], list(itemsizes), bin_bytes)
+    work = Binned(ceil_div(columns, width), terms * width, itemsize, rows * width, bin_bytes, step, together)
+    if (shape := bin_shape(work, device)) is None:
         return False
 
     why = f"The bins of {width} columns fit shared memory, so a block takes those of a chunk of the terms."
     made = plan.take("tile", {nest[0].name: min(shape.chunk // width, LONGEST_CHUNK), nest[1].name: width}, why=why)
     (terms_loop, columns_loop), why = made["point"], "Its threads go through the chunk together."
-    split = plan.take("split", terms_loop, tile, why=why)
+    split = plan.take("split", terms_loop, shape.virtual * side_by_side, why=why)
     virtual = plan.take("split", split["inner"][0], side_by_side, why=why)
     lanes = plan.take("split", columns_loop, step, why=why)
     (block,) = plan.take("merge", *made["tile"], why=why)["merged"]
@@ -150,6 +149,13 @@ def _map_by_columns(plan: Plan, nest: list[Loop], arrays: list[str]) -> bool:
         why = f"A block has many terms for each element of {array}, and updates that in global memory only once."
         plan.take("share_bins", array, at=block, bins=rows * width, copies=shape.copies, why=why)
     return True
+
+
+def _lanes_in_a_sector(plan: Plan, innermost: Loop, arrays: list[str], bin_bytes: int) -> int:
+    """Those that update one sector together, since they take neighbouring columns."""
+    if not _is_column(plan.state, innermost, arrays):
+        return 1
+    return max(min(plan.length(innermost), SECTOR_BYTES // bin_bytes), 1)
 
 
 def _bin_sizes(state: State, top: Loop, arrays: list[str]) -> dict[str, int]:
@@ -170,7 +176,9 @@ def _bins(plan: Plan, top: Loop, array: str, running: list[Loop]) -> int:
     for extent, *subscripts in zip(state.arrays[array].shape, *(target.subscripts for target in targets), strict=True):
         first = subscripts[0]
         if not isinstance(first, Index) or len(set(subscripts)) > 1 or not moving.isdisjoint(first.variables):
-            count *= max(extent.constant, 1) if extent.is_constant else ceiling_power(plan.estimate(extent, 1024))
+            count *= (
+                max(extent.constant, 1) if extent.is_constant else ceiling_power(plan.estimate(extent, UNKNOWN_EXTENT))
+            )
     return count
 
 
@@ -183,14 +191,16 @@ def _map_plainly(plan: Plan, nest: list[Loop], arrays: list[str]) -> None:
         lanes = min(max(floor_power(columns // COLUMNS), fewest), threads)
         each = min(ceil_div(columns, lanes), COLUMNS)
         rows = threads // lanes
-        block = [rows * (IN_FLIGHT if _is_mostly_idle(state, nest[0], arrays) else 1), lanes * each]
+        # Its columns are loads in flight already, unless most terms load nothing but their index.
+        virtual = terms_in_flight(count // each, threads, device) if _is_mostly_idle(state, nest[0], arrays) else 1
+        block = [rows * virtual, lanes * each]
         factors = {"block": block, "thread": [rows, lanes], "step": [1, 1]}
         why = f"A thread looks an index up once for {each} columns."
         plan.take("map_elementwise", loop=nest[0].name, why=why, **factors)
         return
     name = _flattened(plan, nest) if _is_rectangle(state, nest) else nest[0].name
     count = plan.iterations([name]) if len(nest) == 1 else count
-    virtual = min(floor_power(count // (device.multiprocessors * device.resident_threads)), IN_FLIGHT)
+    virtual = terms_in_flight(count, threads, device)
     why = "Neighbouring threads take neighbouring terms."
     plan.take("map_elementwise", block=threads * virtual, thread=threads, step=1, loop=name, why=why)
 

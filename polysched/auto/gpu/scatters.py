@@ -6,12 +6,14 @@
 | Sums of floats                              | `fixed_point`. Long rows with few terms each take `elect` before it  |
 | Any other update                            | `elect`, in rounds. Or copies, for many terms that may be regrouped  |
 
+Where the tables of these steps would outweigh the operands, `sieve` comes first.
 `scatter_kernels.py` then maps each pass.
 """
 
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from itertools import groupby
-from math import prod
+from math import inf, prod
 from typing import Literal
 
 from polysched.analysis.dependences import is_parallel
@@ -19,8 +21,8 @@ from polysched.analysis.exits import exit_of, is_endless
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users, written_under
 from polysched.analysis.regrouping import divisible, is_serial, may_regroup
-from polysched.analysis.scatters.expansion import Expansion, Written
-from polysched.analysis.scatters.fixed_point import MOST_UNCOUNTED
+from polysched.analysis.scatters.expansion import Written
+from polysched.analysis.scatters.fixed_point import is_float_sum
 from polysched.analysis.scatters.writes import (
     commuting_operator,
     elected_arrays,
@@ -30,15 +32,19 @@ from polysched.analysis.scatters.writes import (
 )
 from polysched.analysis.segments import is_segment, needs_exit
 from polysched.auto.accumulations import MOST_STATEMENTS
-from polysched.auto.gpu.scatter_copies import may_have_copies, split_into_copies
+from polysched.auto.gpu.scatter_copies import copy_bytes, may_have_copies, split_into_copies
 from polysched.auto.gpu.scatter_kernels import map_atomically
+from polysched.auto.gpu.scatter_sizes import measured, operand_bytes, size_of
 from polysched.auto.nests import each_loop, name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.strategy import run
 from polysched.auto.temporaries import inline
+from polysched.cost.choice import fastest, is_clearly_faster
 from polysched.cost.shapes import scatters as cost
-from polysched.cost.shapes.scatters import ScatterSize
+from polysched.cost.shapes.scatters import ScatterSize, Way
+from polysched.model.index import Index
 from polysched.model.state import State
+from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Node, Place, Sequence, chain, loops, statement_names
 from polysched.passes.declaration import Made
 from polysched.passes.loops.assume import extent_in_sizes
@@ -46,19 +52,21 @@ from polysched.passes.rewrites.defer import running_values
 
 Kind = Literal["atomic", "sum", "store", "update"]
 
-# The kernels that each kind takes at the least.
-_LAUNCHES: Mapping[Kind, int] = {"atomic": 1, "sum": 4, "store": 3, "update": 6}
-# Up to so many iterations, their numbers fit an int32, and no element has to count its terms.
-_MOST_ITERATIONS = min(MOST_UNCOUNTED, 2**31) // MOST_STATEMENTS
+# The way with the fewest passes, for each kind that takes more than one.
+_SHORTEST: Mapping[Kind, Way] = {"sum": Way(rows="all"), "store": Way(rounds=1), "update": Way(rounds=2)}
 
 
 def share_scatters(plan: Plan, settled: Collection[str] = ()) -> set[str]:
-    """Try each loop, outermost first, but for those of `settled` statements. Returns the new statements."""
+    """Try each loop, outermost first, but for those of `settled` statements. Returns those that it has written."""
     before = plan.state.statements
+
+    def is_as_before(name: str) -> bool:
+        return name in before and before[name].body == plan.state.statements[name].body
+
     for loop in each_loop(plan, [loop for loop in plan.state.loops.values() if indexed_arrays(plan.state, loop)]):
-        if all(name in before and name not in settled for name in statement_names(loop)):
+        if all(is_as_before(name) and name not in settled for name in statement_names(loop)):
             run(plan, share_writes, [loop])
-    return plan.state.statements.keys() - before.keys()
+    return {name for name in plan.state.statements if not is_as_before(name)}
 
 
 def share_writes(plan: Plan, loop: Loop) -> Candidates:
@@ -98,16 +106,31 @@ def _kind(state: State, loop: Loop, array: str) -> Kind | None:
 
 
 def _lacks_threads(plan: Plan, top: Loop, array: str, kind: Kind) -> bool:
-    """Whether a write is in long serial loops, with too few parallel ones beside them."""
-    state = plan.state
+    """Whether a write would gain from threads for its serial loops too."""
+    state, device = plan.state, plan.state.device
     for place in state.places_under(top):
         if array in indexed_arrays(state, place.leaf):
             parallel = [loop for loop in place.loops if is_parallel(state, loop)]
             serial = [loop for loop in place.loops[place.loops.index(top) :] if loop not in parallel]
-            is_long = cost.repays_launches(prod(map(plan.length, serial)), _LAUNCHES[kind], state.device)
-            if is_long and prod(map(plan.length, parallel)) < cost.busy_threads(state.device):
+            threads, columns = prod(map(plan.length, parallel)), 1
+            if place.loops[-1] in parallel:
+                columns = plan.length(place.loops[-1])
+            terms = prod(map(plan.length, serial)) * threads // columns
+            size = ScatterSize(terms, _rows(plan, place, terms), columns, state.arrays[array].dtype.itemsize)
+            shared = (
+                cost.seconds([size], _SHORTEST[kind], device) if kind != "atomic" else cost.atomic_seconds(size, device)
+            )
+            if is_clearly_faster(shared, cost.serial_seconds(size, threads, device)):
                 return True
     return False
+
+
+def _rows(plan: Plan, place: Place, terms: int) -> int:
+    """Those among which data chooses. A table for more than the `terms` is weighed later, where it can be declined."""
+    body = plan.state.statements[place.leaf.statement].body
+    assert isinstance(body, Assign)
+    axes = zip(plan.state.arrays[body.target.array].shape, body.target.subscripts, strict=True)
+    return min(prod(plan.estimate(extent) for extent, at in axes if not isinstance(at, Index)), terms)
 
 
 def _follows_a_scan(state: State, top: Loop, arrays: Collection[str]) -> bool:
@@ -210,71 +233,94 @@ def _parts(top: Loop) -> tuple[Node, ...]:
 
 
 def _share_sums(plan: Plan, loop: str) -> None:
-    written = _measured(plan, loop)
-    size, device = max((_size(plan, one) for one in written), key=lambda one: one.accumulator_bytes), plan.state.device
+    written, device = [one for one in measured(plan, loop) if is_float_sum(one)], plan.state.device
+    sizes, room = [size_of(plan, one) for one in written], operand_bytes(plan, loop)
     may_elect = all(len({place.loops for place in one.places}) == 1 for one in written)
-    rows = "by_term" if may_elect and not _is_ragged(plan.state, loop) and cost.is_sparse(size, device) else "all"
-    if (
-        len(written) == 1
-        and may_elect
-        and not _is_ragged(plan.state, loop)
-        and (rounds := cost.rounds_for_most(size, device))
-    ):
-        why = f"Most rows have at most {rounds} terms, which are added in their order and need no accumulators."
-        (loop,) = _elect(plan, loop, size, rounds, why)["rest"]
-        rows = "written" if rows == "all" else rows
-        loop = _in_parts(plan, loop, size)
+    # With no example, a row may have any number of terms. Passes over indices are then cheap only beside long rows.
+    is_a_guess = room == inf and not all(one.columns for one in written)
+    ways = list(cost.ways_to_sum(sizes, may_elect and not is_a_guess and not _is_ragged(plan.state, loop)))
+    if len(indexed_arrays(plan.state, plan.state.loop(loop))) > 1:
+        ways = [way for way in ways if not way.rounds]
+    way = fastest(_fitting(sizes, ways, room), lambda way: cost.seconds(sizes, way, device))
+    _check_gain(plan, written[0], sizes, cost.seconds(sizes, way, device))
+    if way.rounds:
+        why = f"Most rows have at most {way.rounds} terms, which are added in their order and need no accumulators."
+        (loop,) = _elect(plan, loop, way, why)["rest"]
     why = "As integers, scaled to the largest of each element, the terms give the same sum in any order."
-    options = {} if rows == "all" else {"rows": rows}
-    _map_passes(plan, plan.take("fixed_point", loop, why=why, **options))
-
-
-def _in_parts(plan: Plan, loop: str, size: ScatterSize) -> str:
-    """Take the columns a part at a time, if the accumulators of all would outweigh the operands."""
-    (written,) = Expansion(plan.state, plan.state.loop(loop)).written
-    nest, columns = chain(plan.state.loop(loop)), max(written.columns.values(), key=plan.length)
-    width = cost.columns_at_once(size, plan.length(columns))
-    if width >= plan.length(columns) or columns not in nest:
-        return loop
-    why = "A part of the columns at a time keeps the accumulators smaller than the operands."
-    made = plan.take("split", columns.name, width, why=why)
-    around = [one.name for one in nest[: nest.index(columns)]]
-    if around:
-        plan.take("reorder", *made["outer"], *around, why=why)
-    return loop if around else made["inner"][0]
+    options = _unusual(way, Way(rows="all"), "rows", "keep", "common")
+    _map_passes(plan, plan.take("fixed_point", _sieved(plan, loop, way), why=why, **options))
 
 
 def _share_in_order(plan: Plan, loop: str, kind: Kind) -> None:
-    (written,) = _measured(plan, loop)
-    size, array, is_ragged = _size(plan, written), written.array.name, _is_ragged(plan.state, loop)
-    if not cost.repays_launches(size.terms, _LAUNCHES[kind], plan.state.device, size.rows):
-        raise Declined(f"{array} has too many elements for its writes to repay a table of them")
-    if kind == "store":
-        _elect(plan, loop, size, 1, f"Only the last store to each element of {array} has to be made.")
-        return
+    (written,), device = measured(plan, loop), plan.state.device
+    size, array, is_ragged = size_of(plan, written), written.array.name, _is_ragged(plan.state, loop)
+    room = operand_bytes(plan, loop)
     # Ragged rows seldom overlap.
-    rounds = 1 if is_ragged else cost.rounds_for_all(size)
-    if not is_ragged and size.mean > 1 and may_have_copies(plan.state, plan.state.loop(loop)):
-        split_into_copies(plan, loop)
-    elif rounds:
-        _elect(plan, loop, size, rounds, f"In each round, every element of {array} gets its next update.")
+    rounds = 1 if kind == "store" or is_ragged else cost.rounds_for_all(size)
+    ways = cost.ways_to_store(size, rounds, is_ragged, device) if rounds else []
+    timed = {way: cost.seconds([size], way, device) for way in _fitting([size], ways, room)}
+    seconds = min(timed.values(), default=inf)
+    if kind == "update" and not is_ragged and may_have_copies(plan.state, plan.state.loop(loop)):
+        chunk, with_copies = cost.chunk_with_copies(size, _threads(plan, written), copy_bytes(plan, loop), room, device)
+        if with_copies < seconds:
+            _check_gain(plan, written, [size], with_copies)
+            split_into_copies(plan, loop, chunk)
+            return
+    if not timed:
+        raise Declined(f"each element of {array} gets many updates, whose order matters")
+    _check_gain(plan, written, [size], seconds)
+    way = min(timed, key=timed.__getitem__)
+    if kind == "store":
+        _elect(plan, _sieved(plan, loop, way), way, f"Only the last store to each element of {array} has to be made.")
+    else:
+        _elect(plan, _sieved(plan, loop, way), way, f"In each round, every element of {array} gets its next update.")
         more = "one update" if rounds == 1 else f"{rounds} updates"
         plan.note(f"If an element of {array} gets more than {more}, one thread makes the further ones, in their order.")
-    else:
-        raise Declined(f"each element of {array} gets many updates, whose order matters")
 
 
-def _elect(plan: Plan, loop: str, size: ScatterSize, rounds: int, why: str) -> Made:
-    """Elect, with a gather if that is better and legal, and map the passes."""
-    is_ragged = _is_ragged(plan.state, loop)
-    parts = 1 if is_ragged or rounds > 1 else cost.table_parts(size, plan.state.device)
-    options = {name: value for name, value in (("rounds", rounds), ("parts", parts)) if value > 1}
-    made = None
-    if not is_ragged and cost.prefers_gather(size, rounds):
-        made = recognised(plan.take, "elect", loop, gather=True, why=why, **options)
+def _fitting(sizes: list[ScatterSize], ways: list[Way], room: float) -> list[Way]:
+    """The ways whose temporaries a sieve can keep within `room`. All of them as they are, if there is none."""
+    return [fitted for way in ways if (fitted := cost.within(room, sizes, way))] or list(ways)
+
+
+def _check_gain(plan: Plan, written: Written, sizes: list[ScatterSize], seconds: float) -> None:
+    """The passes take `seconds` in each iteration around them. As written, parallel ones run side by side."""
+    around = prod(plan.length(loop) for loop in written.outer if is_parallel(plan.state, loop))
+    threads, together = around * _threads(plan, written), [replace(one, terms=around * one.terms) for one in sizes]
+    as_written = sum(cost.serial_seconds(size, threads, plan.state.device) for size in together)
+    if is_clearly_faster(as_written, around * seconds):
+        raise Declined(f"{written.array.name} has too many elements for its writes to repay a table of them")
+
+
+def _threads(plan: Plan, written: Written) -> int:
+    """The iterations of the nest's loops that are parallel as it is."""
+    inside = written.places[0].loops[len(written.outer) :]
+    return prod(plan.length(loop) for loop in inside if is_parallel(plan.state, loop))
+
+
+def _sieved(plan: Plan, loop: str, way: Way) -> str:
+    """The loop that takes the place of `loop`."""
+    if way.length is None:
+        return loop
+    made = plan.take("sieve", loop, way.length, why="Tables for a part of the rows are no larger than the operands.")
+    (parts,) = made["parts"]
+    if not (extent := extent_in_sizes(plan.state, parts)).is_constant:
+        why = "Each part takes a pass over all indices, so a far larger array gets another schedule."
+        plan.take("assume", parts, most=2 * plan.estimate(extent), why=why)
+    return made["inner"][0]
+
+
+def _elect(plan: Plan, loop: str, way: Way, why: str) -> Made:
+    """Elect, without a gather if that is refused, and map the passes."""
+    options = _unusual(way, Way(rounds=1), "rounds", "parts")
+    made = recognised(plan.take, "elect", loop, gather=True, why=why, **options) if way.gather else None
     made = made or plan.take("elect", loop, why=why, **options)
     _map_passes(plan, made)
     return made
+
+
+def _unusual(way: Way, usual: Way, *options: str) -> dict[str, object]:
+    return {name: getattr(way, name) for name in options if getattr(way, name) != getattr(usual, name)}
 
 
 def _map_passes(plan: Plan, made: Made) -> None:
@@ -282,30 +328,8 @@ def _map_passes(plan: Plan, made: Made) -> None:
     for role, names in made.items():
         for name in names if role != "rest" else ():
             top = plan.state.loop(name)
-            if role == "vote" or indexed_arrays(plan.state, top) or elected_arrays(plan.state, top):
+            if role in ("vote", "survey") or indexed_arrays(plan.state, top) or elected_arrays(plan.state, top):
                 map_atomically(plan, name)
-
-
-def _measured(plan: Plan, name: str) -> list[Written]:
-    """What the loop writes. A symbolic length is first bounded, if its example allows it."""
-    top = plan.state.loop(name)
-    if len(loops(top)) == 1 or not any(is_endless(plan.state, loop) for loop in loops(top)):
-        rows = {loop for one in Expansion(plan.state, top).written for at in one.places for loop in one.row_loops(at)}
-        extent = extent_in_sizes(plan.state, name)
-        is_alone = [loop for loop in loops(top) if loop in rows] == [top]
-        if is_alone and not extent.is_constant and plan.knows(extent) and plan.estimate(extent) <= _MOST_ITERATIONS:
-            plan.take("assume", name, most=_MOST_ITERATIONS, why="The numbers of the iterations then fit 32 bits.")
-    return Expansion(plan.state, plan.state.loop(name)).written
-
-
-def _size(plan: Plan, written: Written) -> ScatterSize:
-    inner = (written.row_loops(place)[len(written.outer) :] for place in written.places)
-    terms = sum(
-        plan.iterations([x.name for x in some]) if len(some) == 1 else prod(map(plan.length, some)) for some in inner
-    )
-    rows = prod(plan.estimate(extent, max(terms, 1)) for extent in written.shape(written.chosen))
-    columns = prod(map(plan.length, written.columns.values()))
-    return ScatterSize(terms, rows, columns, written.array.dtype.itemsize)
 
 
 def _is_ragged(state: State, top: str) -> bool:

@@ -6,6 +6,7 @@ from itertools import pairwise, takewhile
 from polysched.analysis.scatters.elections import elections
 from polysched.analysis.scatters.expansion import Expansion, Line
 from polysched.analysis.scatters.fixed_point import fixed_point_sums
+from polysched.analysis.scatters.sieves import sieved
 from polysched.errors import InternalError
 from polysched.model.index import index
 from polysched.model.rewrite import ThroughAnIndex
@@ -14,7 +15,11 @@ from polysched.model.tree import Place, shared_loops
 from polysched.passes.proof.window import Window
 from polysched.polyhedra.sets import IN, SET
 
-_EXPANSIONS: dict[str, Callable[..., Expansion]] = {"elect": elections, "fixed_point": fixed_point_sums}
+_EXPANSIONS: dict[str, Callable[..., Expansion]] = {
+    "elect": elections,
+    "fixed_point": fixed_point_sums,
+    "sieve": sieved,
+}
 
 
 def check_expansion(before: State, after: State, window: Window, assumed: ThroughAnIndex) -> None:
@@ -49,8 +54,11 @@ def check_expansion(before: State, after: State, window: Window, assumed: Throug
 def _is_line(state: State, place: Place, line: Line) -> bool:
     """Whether the leaf has the line's body and its points, in their order."""
     statement, points = state.statements[place.leaf.statement], line.points
-    times = place.times(place.loops).reset_tuple_id(IN)
-    if not times.dim(IN) == len(place.loops) == points.dim(SET) or not times.is_equal(points.identity()):
+    if not len(statement.iterators) == len(place.loops) == points.dim(SET):
+        return False
+    at_level = dict(zip(line.levels, place.loops, strict=True))
+    loops = [at_level[loop] for loop in line.loops] + [at_level[name] for name, _ in line.axes]
+    if not place.times(loops).reset_tuple_id(IN).is_equal(points.identity()):
         return False
     return (
         statement.substituted(dict(zip(statement.iterators, map(index, line.variables), strict=True))).body == line.body

@@ -9,7 +9,9 @@ import polysched as ps
 from tests.support.reductions import agree, values
 
 # A device so small that a few thousand terms call for bins, parts and rounds.
-SMALL = ps.Device(multiprocessors=2, cache_bytes=12_000, bytes_per_second=10**12)
+SMALL = ps.Device(multiprocessors=2, cache_bytes=12_000, bytes_per_second=10**12, launch_nanoseconds=500)
+# On this one, further passes repay what they save of global memory.
+SLOW = ps.Device(multiprocessors=2, cache_bytes=12_000, bytes_per_second=10**10, launch_nanoseconds=500)
 
 
 def indices(below, *shape, least=0):
@@ -119,7 +121,7 @@ CASES = {
     "flags": (or_at, [np.zeros(999, bool), indices(999, 1001), values(1001) > 0.5], "atomic"),
     "a condition on the element": (keep_largest, [values(500), indices(500, 701), values(701)], "atomic"),
     "the last store": (masked_store, [values(20, 21), indices(30, 3001), indices(21, 3001), values(3001)], "gather"),
-    "a table in parts": (store, [values(4001), indices(4001, 4001), values(4001)], "parts=4"),
+    "a table in parts": (store, [values(13001), indices(13001, 13001), values(13001)], "parts="),
     "stores of rows": (store, [values(90, 33), indices(90, 301), values(301, 33)], "elect"),
     "several sums": (
         sums_and_counts,
@@ -132,11 +134,21 @@ CASES = {
         "fixed_point",
     ),
     "few terms": (add_at, [values(30_000, dtype="f2"), indices(500, 301), values(301, dtype="f2")], "by_term"),
-    "sums of rows": (add_at, [values(301, 20), CROWDED, values(740, 20)], "written"),
+    "sums of rows": (add_at, [values(301, 64), CROWDED, values(740, 64)], "written"),
     "ragged sums": (
         transposed_product,
         [values(40), np.sort(indices(2001, 41)), indices(40, 2001), values(40)],
         "map_rows",
+    ),
+    "bytes, a part at a time": (
+        store,
+        [values(9001, dtype="u1"), indices(9001, 2003, least=-9001), values(2003, dtype="u1")],
+        "sieve",
+    ),
+    "halves, a part at a time": (
+        add_at,
+        [values(3001, dtype="f2"), indices(3001, 2003), values(2003, dtype="f2")],
+        "sieve",
     ),
     "products": (multiply_at, [values(5), indices(5, 1001), 1 + values(1001) / 100], "split_reduction"),
     "a few columns at a time": (
@@ -152,7 +164,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_a_scatter_is_shared_out(case):
     function, arguments, sign = CASES[case]
-    schedule, _ = agree(function, *arguments, device=SMALL)
+    schedule, _ = agree(function, *arguments, device=SLOW if sign in ("parts=", "written") else SMALL)
     assert sign in str(schedule.steps)
     assert "serial" not in str(schedule.notes)
     assert function is not until_full or "fuse_rows" in str(schedule.steps)  # What is beside it is shared out too.
@@ -272,17 +284,47 @@ def test_a_histogram_moves_little_more_than_its_input():
 
 
 @pytest.mark.parametrize(
-    ("function", "specs"),
+    ("function", "dtype", "rows", "terms", "columns"),
     [
-        (add_at, ["f32[100000000]", "i64[100000]", "f32[100000]"]),
-        (store, ["f32[16777216]", "i32[16777216]", "f32[16777216]"]),
+        (add_at, "f32", 10**8, 10**5, ""),
+        (add_at, "f16", 10**7, 10**6, ""),
+        (add_at, "c64", 10**5, 10**5, ""),
+        (add_at, "f16", 10**6, 10**6, ",64"),
+        (store, "u8", 10**7, 10**6, ""),
+        (store, "f32", 2**24, 2**24, ""),
+        (decay, "f32", 10**7, 10**5, ""),
+        (multiply_at, "f32", 10**4, 10**7, ""),
     ],
 )
-def test_temporaries_are_no_larger_than_the_operands(function, specs):
+def test_temporaries_are_no_larger_than_the_operands(function, dtype, rows, terms, columns):
+    specs = f"{dtype}[{rows}{columns}]", f"i32[{terms}]", f"{dtype}[{terms}{columns}]"
     schedule = ps.trace(function, *specs).auto("sim")
     operands = sum(array.bytes for array in schedule._state.arrays.values() if array.role == "argument")
-    assert schedule.estimate().temporary_bytes <= 1.01 * operands
-    assert "One thread" not in str(schedule.notes)
+    estimate = schedule.estimate()
+    assert 0 < estimate.temporary_bytes <= operands
+    assert all(kernel.share < 0.5 for kernel in estimate.kernels if kernel.threads == 1)
+
+
+def test_many_short_rows_with_many_bins_keep_a_thread_each():
+    estimate = ps.trace(histogram_of_each_row, "f32[300000,64]", "i32[300000,100]").auto("sim").estimate()
+    assert (estimate.launches, estimate.temporary_bytes) == (1, 0)
+
+
+def test_jit_takes_more_parts_for_a_larger_array():
+    jitted = ps.jit(store, target="sim")
+    for rows in 5000, 7001, 100, 50_000:
+        y, index, x = np.zeros(rows, np.uint8), indices(rows, 3000), values(3000, dtype="u1")
+        expected = y.copy()
+        store(expected, index, x)
+        jitted(y, index, x)
+        np.testing.assert_array_equal(y, expected)
+
+
+def test_most_terms_of_a_sum_take_one_atomic_update():
+    arguments = values(4500), indices(4500, 30_001), values(30), indices(30, 30_001)
+    schedule, counted = agree(sparse_product, *arguments, device=SMALL)
+    assert counted.global_atomics < 1.05 * 30_001
+    assert schedule.estimate().global_bytes == pytest.approx(counted.global_bytes, rel=0.25)
 
 
 def add_mirrored(y, index, x):
@@ -292,10 +334,10 @@ def add_mirrored(y, index, x):
 
 
 @pytest.mark.parametrize("function", [add_at, add_mirrored])
-def test_accumulators_for_a_part_of_the_columns_stay_smaller_than_the_operands(function):
+def test_accumulators_for_a_part_of_the_rows_stay_smaller_than_the_operands(function):
     y, x = values(200, 77), values(210, 77, seed=1)
     index = indices(200, 210, least=-200)
     index[::9] = 7  # More terms than there are rounds.
     schedule = ps.trace(function, y, index, x).auto(device=SMALL)
-    assert 0 < schedule.estimate().temporary_bytes < y.nbytes + x.nbytes
-    agree(function, y, index, x, schedule=schedule)
+    _, counted = agree(function, y, index, x, schedule=schedule)
+    assert 0 < counted.temporary_bytes < y.nbytes + x.nbytes

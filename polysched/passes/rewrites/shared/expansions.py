@@ -50,6 +50,7 @@ def _nested(builder: Builder, leaves: Sequence[tuple[Line, Leaf]], depth: int) -
         if isinstance(levels[0], Loop):
             nodes.append(builder.nest_like([levels[0]], body))
         else:
-            iterator = builder.statements[members[0][1].statement].iterators[depth]
+            line, leaf = members[0]
+            iterator = builder.statements[leaf.statement].iterators[line.variables.index(levels[0])]
             nodes.append(builder.nest_over([iterator], body))
     return nodes
