@@ -23,7 +23,7 @@ import numpy as np
 
 from polysched.cost.workload import UNBOUNDED_TRIPS
 from polysched.lower.ir import For, GridLoop, If, Let, LetValue, Move, Node, Run
-from polysched.model.atomics import AtomicUpdate, Seldom
+from polysched.model.atomics import AtomicUpdate, InPart, Seldom
 from polysched.model.expressions import Apply, Expression, IndexValue, choice_by_index, conjuncts, loads_of, postorder
 from polysched.model.index import Index, Operator, index
 from polysched.model.statements import Assign, Body, Instruction, Leave, substituted
@@ -194,18 +194,37 @@ def visits(nodes: Iterable[Node], sample: Sample) -> list[Visit]:
             case If():
                 found.append(_branch(node, sample))
             case Run():
-                usual = Run(tuple(map(_usual_part, node.bodies)))
-                found.append(Visit(usual, sample.threads, sample.warps, sample=sample))
+                found += _run(node, sample)
             case Move():
                 found.append(Visit(node, sample.threads, sample.warps, sample=sample))
     return found
 
 
-def _usual_part(body: Body) -> Body:
-    """Of an atomic update that is `Seldom` made, only its condition."""
+def _run(node: Run, sample: Sample) -> Iterator[Visit]:
+    """Updates that keep to a part of an array are made by that share of the threads. The others only test."""
+    usual = [_only_tested(body, Seldom) for body in node.bodies]
+    cases = [(usual, sample)]
+    if part := next((test for body in usual for test in _conditions(body) if isinstance(test, InPart)), None):
+        share = 1 / ceil(np.max(evaluate(part.extent, sample.values)) / part.length)
+        cases = [(usual, replace(sample, weight=sample.weight * share))]
+        cases.append(
+            ([_only_tested(body, InPart) for body in usual], replace(sample, weight=sample.weight * (1 - share)))
+        )
+    for bodies, some in cases:
+        if some.threads:
+            yield Visit(Run(tuple(bodies)), some.threads, some.warps, sample=some)
+
+
+def _conditions(body: Body) -> list[Expression]:
     update = body.value if isinstance(body, Assign) else None
-    if isinstance(update, AtomicUpdate) and any(isinstance(test, Seldom) for test in conjuncts(update.condition)):
-        return Instruction("test", values=(update.condition,), collective=False)
+    return conjuncts(update.condition) if isinstance(update, AtomicUpdate) else []
+
+
+def _only_tested(body: Body, failing: type[Expression]) -> Body:
+    """Of an atomic update with a condition of the kind that is `failing`, only its conditions."""
+    tests = _conditions(body)
+    if any(isinstance(test, failing) for test in tests):
+        return Instruction("test", values=tuple(tests), collective=False)
     return body
 
 
@@ -288,6 +307,8 @@ def assumed_trips(count: Expression, bound: float, rows: float) -> float:
     A loop that a flag gives all of its iterations or none is a repair. That is rare, so it ends at its first test.
     """
     match count:
+        case Seldom():
+            return 1
         case Apply(_, "where", (_, then, otherwise)) if not loads_of(then) and not loads_of(otherwise):
             return 1
     return max(bound / max(rows, 1), UNBOUNDED_TRIPS)
