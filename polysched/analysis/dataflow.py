@@ -100,7 +100,10 @@ def _computed(sinks: Sequence[Touch], sources: Sequence[Touch], kills: Sequence[
     """isl's own answer, unchecked. The check of a search asks for the same answers as the search does."""
     key = _spelled(sinks), _spelled(sources), _spelled(kills)
     if key not in order.unchecked:
-        order.unchecked[key] = _access_info(sinks, sources, kills).set_schedule(order.tree).compute_flow()
+        found = _access_info(sinks, sources, kills).set_schedule(order.tree).compute_flow()
+        # Where the budget ends late in its work, isl returns an answer with parts missing. Reading one raises then.
+        found.get_may_dependence()
+        order.unchecked[key] = found
     return order.unchecked[key]
 
 

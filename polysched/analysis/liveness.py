@@ -1,7 +1,10 @@
 """Where the values of a temporary are live: its uses, and the loops in whose iterations it is private."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+import islpy as isl
+
+from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import Edge, carried, edges
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_function
@@ -12,10 +15,13 @@ from polysched.model.index import Index
 from polysched.model.state import State, memoized
 from polysched.model.statements import Access, Assign, Statement
 from polysched.model.tree import Loop, Node, Place, Values, leaves, shared_loops
+from polysched.polyhedra.context import budget, if_possible
 from polysched.process.libraries import nx
 
 # A statement's reads of an array, or its write.
 Use = tuple[str, bool]
+# A short cut gets few of isl's operations.
+_FILLING_BUDGET = 200_000
 
 
 def worth_privatizing(state: State, array: Array) -> bool:
@@ -46,7 +52,38 @@ def _users(state: State) -> dict[str, list[Place]]:
 
 def private_loops(state: State, array: str) -> list[Loop]:
     """The outermost loops around all uses of a temporary, as far as no value of it outlives their iterations."""
-    return outside_carriers(state, shared_loops(*users(state, array)), flows_of(state, array))
+    shared = shared_loops(*users(state, array))
+    if not shared or _is_filled_first(state, array):
+        return list(shared)
+    return outside_carriers(state, shared, flows_of(state, array))
+
+
+@memoized
+def _is_filled_first(state: State, array: str) -> bool:
+    """Whether the first nest to use the array writes all that the later ones read of it in the same iteration.
+
+    That needs no search for the last write, which can be too much for isl once the nests are cut into chunks.
+    """
+    first, *later = places = users(state, array)
+    shared = shared_loops(*places)
+    if state.arrays[array].overlap or any(len(shared_loops(first, place)) > len(shared) for place in later):
+        return False
+
+    def elements(place: Place, writes: bool) -> Iterator[tuple[isl.Map, bool]]:
+        """For each access, `{ [iteration] -> [element] }` and whether that is exact."""
+        statement = state.statements[place.leaf.statement]
+        for access in statement.accesses:
+            if access.array == array and access.writes == writes:
+                found = touch(statement, access, state.arrays[array])
+                yield place.times(shared).reverse().apply_range(found.relation), found.exact
+
+    written = [relation for relation, is_exact in elements(first, writes=True) if is_exact]
+    if len(written) != 1 or any(elements(first, writes=False)):
+        return False
+    reads = (relation for place in later for relation, _ in elements(place, writes=False))
+    with if_possible(), budget(f"finding what is read of {array}", _FILLING_BUDGET):
+        return all(state.sizes.given(relation).is_subset(written[0]) for relation in reads)
+    return False
 
 
 def webs(state: State, array: str) -> list[tuple[list[Use], list[Loop]]]:

@@ -4,17 +4,22 @@ from collections.abc import Iterator
 from math import prod
 
 from polysched.analysis.exits import exit_of
-from polysched.analysis.spans import fixed_span
+from polysched.analysis.spans import fixed_span, loop_spans
 from polysched.auto.gpu.serial.block_loops import stays_in_one_block
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.gpu_time import launch_seconds
 from polysched.cost.shapes.stencil_tiles import (
     Tiling,
     cost_with_waiting,
     rows_ahead,
     seconds_without_tiles,
+    tiled_seconds,
     tilings,
     untiled_cost,
 )
+from polysched.cost.shapes.sweep_patches import grid_of, plain_seconds
+from polysched.cost.workload import UNKNOWN_EXTENT, Workload
 from polysched.model.expressions import variables_of
 from polysched.model.index import Index
 from polysched.model.state import State
@@ -23,22 +28,21 @@ from polysched.model.tree import Loop, parts_of, statement_names
 from polysched.passes.declaration import Made
 from polysched.passes.rewrites.overlap import pipeline
 from polysched.passes.rewrites.stencils.chain import Chain
+from polysched.passes.rewrites.stencils.composition import EDGE_CELLS
+from polysched.passes.rewrites.stencils.tiles import vector_width
 from polysched.passes.rewrites.tile_time import sweeps_in, time_chain, whole_steps
 from polysched.polyhedra.sets import axis, union
 from polysched.process.libraries import nx
 
+# The candidates, which their costs rank.
 DEPTHS = (1, 2, 3, 4, 5, 6, 8, 12, 16)
-# Each sweep of a chain is spelled out, in each unrolled turn, twice.
+# A limit on compile time: each sweep of a chain is spelled out, in each unrolled turn, twice.
 MOST_SWEEPS = 32
-# The proof has a case for each edge that a read wraps around. Symbolic sizes and a third axis slow it further.
+# Another: the proof has a case for each edge that a read wraps around. Symbolic sizes and a third axis slow it further.
 MOST_WRAPPING_READS = 32
-# Tiles must save this much to be worth their code.
-LEAST_GAIN = 1.25
-# From this many neighbours on, even a lone stencil gains from having each row loaded once.
-MANY_NEIGHBOURS = 5
-UNKNOWN_STEPS = 1000
-# Tuning tries whatever is estimated to cost at most this many times the least.
+# A limit on search: tuning tries whatever is estimated to cost at most this many times the least.
 WORTH_TRYING = 1.5
+# The accuracy of the costs of one chain at several depths, whose errors are mostly the same.
 AS_GOOD = 1.05
 
 
@@ -50,7 +54,7 @@ def read_at_offsets(state: State) -> set[str]:
 
 def tile_time_loop(plan: Plan, loop: Loop, unmapped: list[tuple[Made, Tiling]]) -> Candidates:
     """The tiles are added to `unmapped`, for `map_time_tiles`."""
-    if _may_be_time(plan.state, loop) and not stays_in_one_block(plan, loop, 8):
+    if _may_be_time(plan.state, loop) and not stays_in_one_block(plan, loop, max(DEPTHS)):
         yield Candidate(f"Loop {loop.name} gets no tiles in time", _tile_time, loop, unmapped)
 
 
@@ -63,9 +67,25 @@ def tile_pipeline(plan: Plan, names: list[str]) -> Candidates:
     state = plan.state
     if chain := recognised(pipeline, state, [state.places_of(name)[0] for name in names]):
         stores_temporary = any(state.arrays[name].role == "temporary" for name in chain.stored)
-        if len(names) > 2 or not stores_temporary:
+        if (len(names) > 2 or not stores_temporary) and (len(names) > 1 or _gains_alone(plan, chain)):
             loss = "do not share tiles" if names[1:] else "gets no tiles with a halo"
             yield Candidate(f"{', '.join(names)} {loss}", _overlap, names, chain)
+
+
+def _gains_alone(plan: Plan, chain: Chain) -> bool:
+    """Whether tiles, which load each row once, are quicker than a lone sweep that leaves its neighbours to the caches.
+
+    A gain of less time than a launch takes is not worth their code.
+    """
+    (place,) = plan.state.places_of(chain.sweeps[0].statement)
+    if not place.loops or recognised(lambda: chain.axes) is None:
+        return False
+    device, sized = plan.state.device, Workload(plan.state, plan.assumed_sizes())
+    rows = {plan.state.arrays[version.array].shape[chain.axes[2]] for version in chain.versions}
+    has_whole_rows = rows == {loop_spans(plan.state, place.loops[-1])[0].extent}
+    plain = plain_seconds(grid_of(sized, place.loops), device, vector_width(chain), has_whole_rows)
+    tiled = (tiled_seconds(sized, chain, tiling) for tiling in tilings(sized, chain, rows_ahead(chain), 1))
+    return min(tiled, default=plain) + launch_seconds(device, 1) < plain
 
 
 def _neighbourhoods(statement: Statement) -> dict[str, int]:
@@ -96,7 +116,7 @@ def _tile_time(plan: Plan, time: Loop, unmapped: list[tuple[Made, Tiling]]) -> N
     single = time_chain(plan.state, time, 1)
     _check_grid(plan, single)
     count, each = whole_steps(plan.state, single)[1], untiled_cost(single)
-    steps = plan.estimate(count, UNKNOWN_STEPS)
+    steps = plan.estimate(count, UNKNOWN_EXTENT)
     options, is_quicker = list[tuple[float, int, Tiling]](), False
     for depth in (n for n in DEPTHS if n <= _deepest(single) and (n <= steps or not count.is_constant)):
         chain = single if depth == 1 else time_chain(plan.state, time, depth)
@@ -110,12 +130,17 @@ def _tile_time(plan: Plan, time: Loop, unmapped: list[tuple[Made, Tiling]]) -> N
     options.sort(key=lambda option: option[:2])
     if options and not is_quicker:
         raise Declined("its grid makes so few tiles in time that a launch for each iteration is done sooner")
-    if not options or options[0][0] * LEAST_GAIN > each:
+    if not options or not is_clearly_faster(options[0][0], than=each):
         raise Declined("its halo, or the registers for it, would cost more than tiles in time save")
+    for name in single.carried:
+        if not is_clearly_faster(options[0][0], than=each * _changed_share(plan, single, name)):
+            raise Declined(f"it changes little of {name}, all of which a pass would move")
     # Where arithmetic is the limit, depths differ little. The deepest of those moves the fewest bytes.
     deepest = max((option for option in options if option[0] <= AS_GOOD * options[0][0]), key=lambda option: option[1])
     near = (option for option in options if option[0] <= WORTH_TRYING * options[0][0])
     cost, depth, tiling = plan.choose(f"{single.sweeps[0].statement}.depth", deepest, *near)
+    if stays_in_one_block(plan, time, depth):
+        raise Declined("it is done sooner inside one block")
     why = f"Iterations take {depth} to a pass over memory, at about {cost / each:.0%} of the cost. {_summary(tiling)}"
     arrays = set(plan.state.arrays)
     made = plan.take(
@@ -149,9 +174,7 @@ def pipelines(plan: Plan) -> Iterator[list[str]]:
     for part in nx.connected_components(graph):
         names = [name for name in order if name in part]
         counts = [count for name in names for count in _neighbourhoods(state.statements[name]).values()]
-        gains_alone = max(counts, default=0) >= MANY_NEIGHBOURS and len(state.statements[names[0]].iterators) > 1
-        gains_alone = gains_alone and _reads_a_grid(state.statements[names[0]])
-        if counts and (len(names) > 1 or gains_alone) and len(names) <= MOST_SWEEPS:
+        if counts and (len(names) > 1 or _reads_a_grid(state.statements[names[0]])) and len(names) <= MOST_SWEEPS:
             yield names
 
 
@@ -190,16 +213,18 @@ def _best_tiling(plan: Plan, chain: Chain) -> Tiling | None:
 
 
 def _check_grid(plan: Plan, chain: Chain) -> None:
-    """A warp lies along the fastest axis, and a pass moves all of each array that it carries."""
+    """A warp lies along the fastest axis."""
     array = plan.state.arrays[next(iter(chain.stored))]
     if (length := array.shape[chain.axes[2]]).is_constant and length.constant < plan.state.device.warp_size // 2:
         raise Declined(f"the rows of {array.name} are too short for a warp")
-    for name in chain.carried:
-        cells = union(sweep.cells for sweep in chain.sweeps if sweep.array == name)
-        spans = [fixed_span(axis(cells, n), plan.state.sizes.names) for n in range(chain.rank)]
-        changed = prod(plan.estimate(span.extent) for span in spans)
-        if 4 * changed < prod(map(plan.estimate, plan.state.arrays[name].shape)):
-            raise Declined(f"it changes little of {name}, all of which a pass would move")
+
+
+def _changed_share(plan: Plan, chain: Chain, array: str) -> float:
+    """That of the array's cells which the sweeps write, with their edges. A pass moves all of a carried array."""
+    cells = union(sweep.cells for sweep in chain.sweeps if sweep.array == array)
+    spans = [fixed_span(axis(cells, n), plan.state.sizes.names) for n in range(chain.rank)]
+    changed = prod(plan.estimate(span.extent) + 2 * EDGE_CELLS for span in spans)
+    return min(changed / prod(map(plan.estimate, plan.state.arrays[array].shape)), 1)
 
 
 def _summary(tiling: Tiling) -> str:

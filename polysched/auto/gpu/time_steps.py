@@ -7,25 +7,27 @@ for t                                       for t in pairs
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby, takewhile
-from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from polysched.analysis.access_patterns import access_patterns, full_width
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users, written_under
-from polysched.analysis.spans import is_longer, loop_spans
+from polysched.analysis.spans import is_longer, loop_spans, outer_names
 from polysched.auto.gpu.serial.block_loops import stays_in_one_block
 from polysched.auto.gpu.stencils import map_time_tiles, tile_time_loop
 from polysched.auto.nests import each_loop
 from polysched.auto.plan import Candidate, Candidates, Plan, recognised
 from polysched.auto.strategy import as_one, run
-from polysched.cost.integers import ceil_div, ceiling_power, round_up
-from polysched.cost.shapes.stencil_tiles import Tiling, is_worth_composing
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.integers import ceil_div
+from polysched.cost.shapes.stencil_tiles import Tiling, composed_and_apart, is_worth_composing
+from polysched.cost.shapes.sweep_patches import LOADS_TOGETHER, Grid, Patch, best_patch, folding_threads, grid_of
 from polysched.model.expressions import loads_of
 from polysched.model.index import ZERO
 from polysched.model.state import State
-from polysched.model.tree import Leaf, Loop, Place, chain, loops, parts_of, statement_names
+from polysched.model.tree import Leaf, Loop, Node, Place, chain, loops, parts_of, statement_names
 from polysched.passes.declaration import Made
 from polysched.passes.rewrites.alternate import copies_back
 from polysched.passes.rewrites.stencils.composition import MOST_FIELDS, composed, is_fold
@@ -33,29 +35,21 @@ from polysched.passes.rewrites.stencils.sweeps import Sweep, coordinates, sweep_
 from polysched.passes.rewrites.stencils.wrapping import FURTHEST
 from polysched.passes.rewrites.write_out import has_fixed_terms
 
-# The warps of a block, which lie in several rows, so that the cache serves their neighbours.
-WARPS = 8
-# Along a row. Fewer would leave many sectors that two blocks write.
-PATCH_CELLS = 128
-# For each multiprocessor, where each team of threads leaves a partial result.
-TEAMS_WANTED = 128
-PARTIALS_A_THREAD = 16
+# A limit on compile time: so many nests are composed at once.
 MOST_NESTS = 64
-FEW_SWEEPS = 3
 
 
 class _Chunks(NamedTuple):
-    """The arguments of `map_rows` for a sweep with a fold. Its chunks are `ragged` if they start inside a vector.
+    """The arguments of `map_rows` for a sweep with a fold, whose chunks are counted from a vector if it `aligns`.
 
     The `finishing` statements fold the partial results.
     """
 
     rows: list[str]
     columns: str
-    block: list[int]
-    thread: list[int]
-    step: list[int]
-    is_ragged: bool
+    grid: Grid
+    patch: Patch
+    aligns: bool
     finishing: list[str]
 
 
@@ -74,7 +68,10 @@ def _sweep_time_loops(plan: Plan) -> None:
     tiled = set[str]()
     for time in each_loop(plan, [*times, *(part for part in parts_of(plan.state.tree) if part not in times)]):
         tiled.update([time.name] * run(plan, tile_time_loop, [time], tiles))
-    times = [time for time in each_loop(plan, times) if time.name not in tiled or _has_much_left(plan.state, time)]
+    left = [time for time in each_loop(plan, times) if time.name in tiled and not _has_much_left(plan, time)]
+    # Their sweeps are mapped as they are. Another strategy would spend more on these few iterations.
+    sweeps += [part.name for time in left for part in parts_of(time.child) if _is_lone_sweep(part)]
+    times = [time for time in each_loop(plan, times) if time not in left]
     for time in each_loop(plan, times):
         run(plan, _write_out_fields, [time])
         with as_one(plan, "compose"):
@@ -92,13 +89,18 @@ def _sweep_time_loops(plan: Plan) -> None:
     run(plan, _map_sweep, each_loop(plan, [top for top in tops if top not in folding]))
 
 
-def _has_much_left(state: State, time: Loop) -> bool:
-    """The few iterations that tiles leave over are worth a proof if they have many sweeps, or temporaries."""
+def _has_much_left(plan: Plan, time: Loop) -> bool:
+    """The few iterations that tiles leave over are worth a proof if they have temporaries, or would clearly gain."""
+    state = plan.state
     has_own = any(
         state.arrays[name].role == "temporary" and all(place.is_under(time) for place in users(state, name))
         for name in written_under(state, [time])
     )
-    return has_own or len(time.contents.leaves) > FEW_SWEEPS
+    return has_own or is_clearly_faster(*composed_and_apart(plan, time))
+
+
+def _is_lone_sweep(node: Node) -> TypeGuard[Loop]:
+    return isinstance(node, Loop) and len(node.contents.leaves) == 1
 
 
 def _time_loops(plan: Plan) -> list[Loop]:
@@ -240,36 +242,36 @@ def _groups(plan: Plan, run: list[Place], time: Loop) -> Iterator[tuple[str, ...
 
 def _map_sweep(plan: Plan, top: Loop) -> Candidates:
     """A warp lies along a row."""
-    device, nest = plan.state.device, chain(top)
-    width, threads = _width(plan, nest), min(WARPS * device.warp_size, device.threads_per_block)
-    across = threads
-    if len(nest) > 1:
-        across = min(PATCH_CELLS // width, ceiling_power(ceil_div(plan.length(nest[-1]), width)))
-        across = min(max(across, device.warp_size), threads)
-        across = plan.choose(f"{statement_names(top)[0]}.threads", across, min(2 * across, threads))
-    thread, step = [threads // across, across][-len(nest) :], [1, width][-len(nest) :]
-    factors = {
-        "block": [count * each for count, each in zip(thread, step, strict=True)],
-        "thread": thread,
-        "step": step,
-    }
-    why = "A block takes a patch of the grid, so that the cache serves the cells that its threads share."
-    yield Candidate(f"Loop {top.name} gets no patches", Plan.take, "map_elementwise", loop=top.name, why=why, **factors)
+    nest = chain(top)
+    grid, patch = _grid_and_patch(plan, nest)
+    if patch.down > 1:
+        wider = replace(patch, across=2 * patch.across, down=patch.down // 2)
+        patch = plan.choose(f"{statement_names(top)[0]}.threads", patch, wider)
+
+    def map_sweep(plan: Plan) -> None:
+        factors = {name: pair[-len(nest) :] for name, pair in _factors(patch).items()}
+        why = "A block takes a patch of the grid, so that the cache serves the cells that its threads share."
+        made = plan.take("map_elementwise", loop=top.name, why=why, **factors)
+        _hold_neighbours(plan, grid, patch, [*made["thread"], *made["step"]][-2])
+
+    yield Candidate(f"Loop {top.name} gets no patches", map_sweep)
 
 
 def _split_folds(plan: Plan, top: Loop, chunks: list[_Chunks]) -> Candidates:
     """A team of threads takes a chunk of a row, and leaves a partial result."""
-    device, nest = plan.state.device, chain(top)
-    lengths, width = _lengths(plan, nest), _width(plan, nest)
-    threads = min(WARPS * device.warp_size, device.threads_per_block)
-    team = min(device.warp_size, threads) if len(nest) > 1 else threads
-    size = round_up(min(ceil_div(prod(lengths), TEAMS_WANTED * device.multiprocessors), lengths[-1]), team * width)
-    size = plan.choose(f"{statement_names(top)[0]}.chunk", size, round_up(size // 2, team * width), 2 * size)
-    is_ragged = loop_spans(plan.state, nest[-1])[0].first % width != ZERO
+    state, nest = plan.state, chain(top)
+    grid, patch = _grid_and_patch(plan, nest)
+    counts = patch.passes, ceil_div(patch.passes, 2), 2 * patch.passes
+    patch = replace(patch, passes=plan.choose(f"{statement_names(top)[0]}.chunk", *counts))
+    aligns = loop_spans(state, nest[-1])[0].first % patch.width != ZERO
+    if patch.rows > 1:  # The rows of a thread must start at one column.
+        stores = (pattern.address for pattern in access_patterns(state, nest[-2]) if pattern.access.writes)
+        pitches = (address.slope(outer_names(nest)[-2]) for address in stores if address)
+        aligns &= all(pitch is not None and pitch % patch.width == ZERO for pitch in pitches)
 
     def split(plan: Plan) -> None:
         arrays, (*rows, columns) = set(plan.state.arrays), (loop.name for loop in nest)
-        made = plan.take("split_reduction", columns, size, why="Threads fold the cells as they compute them.")
+        made = plan.take("split_reduction", columns, patch.columns, why="Threads fold the cells as they compute them.")
         for name in plan.state.arrays.keys() - arrays:
             plan.partials.add(name)
             plan.boundaries[name] = "it holds the partial results of blocks, which cannot wait for one another"
@@ -277,9 +279,7 @@ def _split_folds(plan: Plan, top: Loop, chunks: list[_Chunks]) -> Candidates:
         for row in reversed(rows):
             plan.take("distribute", row, before=finishing[:1], why="What needs every chunk is another kernel.")
         order = [*rows[:-1], *made["chunk"], *rows[-1:]]
-        at_once = team * width * (2 if size % (2 * team * width) == 0 else 1)
-        block, thread = [threads // team, at_once], [threads // team, team]
-        chunks.append(_Chunks(order, columns, block, thread, [1, width], is_ragged, finishing))
+        chunks.append(_Chunks(order, columns, grid, patch, aligns, finishing))
 
     yield Candidate(f"The reduction in loop {top.name} stays serial", split)
 
@@ -288,12 +288,16 @@ def _map_chunks(plan: Plan, chunks: _Chunks) -> Candidates:
     columns = plan.state.loop(chunks.columns)
     stores = (pattern for pattern in access_patterns(plan.state, columns) if pattern.access.writes)
     stored = next((pattern.array.name for pattern in stores if pattern.is_contiguous), None)
+    factors = _factors(chunks.patch)
+    if not chunks.patch.holds and chunks.patch.passes % 2 == 0:  # The loads of two passes are in flight together.
+        factors["block"][1] *= 2
 
     def map_rows(plan: Plan) -> None:
         plan.take("reduce", columns.name, why="The threads of a team fold their cells in any order.")
         why = "A block takes the same chunk of neighbouring rows, so that the cache serves the cells that they share."
-        factors = {"block": chunks.block, "thread": chunks.thread, "step": chunks.step}
-        plan.take("map_rows", *chunks.rows, align=stored if chunks.is_ragged else None, why=why, **factors)
+        made = plan.take("map_rows", *chunks.rows, align=stored if chunks.aligns else None, why=why, **factors)
+        for team in (name for name in made["columns"] if plan.state.loop(name).binding == "thread.x"):
+            _hold_neighbours(plan, chunks.grid, chunks.patch, team)
 
     yield Candidate(f"One thread takes each chunk of loop {columns.name}", map_rows)
 
@@ -312,28 +316,34 @@ def _map_totals(plan: Plan, chunks: _Chunks) -> Candidates:
     together = [*(leaf for array, leaf in writers.items() if array in totals), parts[position], *later]
     places = (place for part in together for place in state.places_under(part))
     statements = {place.leaf.statement: [loop.name for loop in place.loops[depth:]] for place in places}
-    count = plan.iterations(loop.name for loop in first.loops[depth:])
-    threads = min(
-        max(ceiling_power(count // PARTIALS_A_THREAD), state.device.warp_size), state.device.threads_per_block
-    )
+    threads = folding_threads(plan.iterations(loop.name for loop in first.loops[depth:]), state.device)
 
     def map_rows(plan: Plan) -> None:
         made = plan.take("fuse_rows", statements, rows=0, why="One kernel finishes the folds, and all that needs them.")
-        factors = {"block": [1, threads * PARTIALS_A_THREAD], "thread": [1, threads], "step": [1, 1]}
+        factors = {"block": [1, threads * LOADS_TOGETHER], "thread": [1, threads], "step": [1, 1]}
         plan.take("map_rows", *made["row"], why="The partial results are few enough for one block.", **factors)
 
     yield Candidate(f"One thread folds the partial results of {chunks.finishing[0]}", map_rows)
 
 
-def _lengths(plan: Plan, loops: Sequence[Loop]) -> list[int]:
-    return [plan.length(loop) if len(loops) > 1 else plan.iterations([loop.name]) for loop in loops]
+def _grid_and_patch(plan: Plan, nest: Sequence[Loop]) -> tuple[Grid, Patch]:
+    """A thread may have a vector of cells if all stores are in whole ones."""
+    stores = (pattern for pattern in access_patterns(plan.state, nest[-1]) if pattern.access.writes)
+    widest = full_width(plan.state, nest[-1])[0] if all(x.is_contiguous or x.slope == ZERO for x in stores) else 1
+    grid = grid_of(plan, nest)
+    return grid, best_patch(grid, plan.state.device, widest)
 
 
-def _width(plan: Plan, loops: Sequence[Loop]) -> int:
-    """The cells of a thread: a vector, if all stores are in whole ones and the grid fills the device even so."""
-    device, cells = plan.state.device, prod(_lengths(plan, loops))
-    stores = (pattern for pattern in access_patterns(plan.state, loops[-1]) if pattern.access.writes)
-    width = full_width(plan.state, loops[-1])[0] if all(x.is_contiguous or x.slope == ZERO for x in stores) else 1
-    while width > 1 and cells < width * device.multiprocessors * WARPS * device.warp_size:
-        width //= 2
-    return width
+def _factors(patch: Patch) -> dict[str, list[int]]:
+    """For the rows and the columns of one pass. A thread's rows are virtual threads."""
+    block = [patch.down * patch.rows, patch.across * patch.width]
+    return {"block": block, "thread": [patch.down, patch.across], "step": [1, patch.width]}
+
+
+def _hold_neighbours(plan: Plan, grid: Grid, patch: Patch, at: str) -> None:
+    """A fold may have fewer cells than its sweep. The two then share only what is staged, so all of it is."""
+    if patch.holds:
+        held = (one.array for one in grid.operands if one.is_held or (one.may_be_held and grid.folds))
+        arrays = [*dict.fromkeys(held), *grid.numbers]
+        why = "A thread loads each cell of its patch once, and gets those beside it from the threads that have them."
+        plan.stage(arrays, "register", at, why)

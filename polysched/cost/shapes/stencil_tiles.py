@@ -10,16 +10,19 @@ from polysched.cost.gpu_time import (
     DEPENDENT_CYCLES,
     GRAPH_LAUNCHES,
     ISSUE_CYCLES,
+    Time,
     cache_rate,
     cached_bytes,
     instruction_rate,
     launch_seconds,
     memory_rate,
+    pass_seconds,
 )
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.workload import LARGE, UNKNOWN_EXTENT, Workload
 from polysched.lower.gpu.memory.rings import FIRST_ARCHITECTURE, LEAST_BYTES
 from polysched.model.expressions import Apply, Element, Expression, choice_by_index, postorder, rewrite
+from polysched.model.tree import Loop
 from polysched.passes.rewrites.shared.producers import SPARE_OPERATIONS, operations
 from polysched.passes.rewrites.stencils.chain import Chain, Version
 from polysched.passes.rewrites.stencils.composition import Composition
@@ -56,6 +59,7 @@ MOST_COMPOSED_NODES = 3000
 class Tiling:
     """The arguments of the steps, and the `cost` of a pass for each cell, in bytes or the time of as many.
 
+    That comes from the bytes `moved` for a cell, and its `instructions`.
     However few the tiles are, a pass takes the `least_seconds` in which one of them goes through its rows.
     """
 
@@ -68,6 +72,8 @@ class Tiling:
     redundancy: float
     cost: float
     least_seconds: float
+    moved: float
+    instructions: float
 
 
 def untiled_cost(chain: Chain) -> float:
@@ -86,11 +92,11 @@ def cost_with_waiting(workload: Workload, chain: Chain, tiling: Tiling) -> float
 def seconds_without_tiles(workload: Workload, chain: Chain) -> float:
     """The time of the chain's iterations, if each is one sweep that leaves its neighbours to the cache."""
     state, device, cells = workload.state, workload.state.device, prod(_grid(workload, chain))
-    held = sum(state.arrays[version.array].dtype.itemsize for version in (*_loads(chain), *chain.stored.values()))
-    rate = cache_rate(device) if held * cells <= cached_bytes(device) else memory_rate(device)
     bodies = [state.statements[sweep.statement].body for sweep in chain.sweeps]
     instructions = sum(map(operations, bodies)) + LOAD * sum(len(sweep.offsets) + 1 for sweep in chain.sweeps)
-    busy = max(held * cells / rate, instructions * cells / instruction_rate(device))
+    busy = max(
+        _cell_bytes(chain) * cells / _byte_rate(workload, chain), instructions * cells / instruction_rate(device)
+    )
     return chain.depth * (launch_seconds(device, GRAPH_LAUNCHES) + 2 * CACHE_CYCLES / device.hertz + busy)
 
 
@@ -121,6 +127,42 @@ def is_worth_composing(workload: Workload, composition: Composition) -> bool:
     after = sum(isinstance(node, Apply | Element) for node in postorder(rewrite(value, taken) for value in values))
     before = sum(operations(state.statements[name].body) for name in composition.members)
     return after <= before + SPARE_OPERATIONS * len(composition.results or [None])
+
+
+def composed_and_apart(workload: Workload, time: Loop) -> tuple[float, float]:
+    """The seconds of one iteration as a sweep and the copies of what it updates, and as a launch for each statement."""
+    state, apart = workload.state, 0.0
+    read, written = dict[str, int](), dict[str, int]()  # The bytes of each array.
+    for place in state.places_under(time):
+        cells = prod(map(workload.length, place.loops[place.loops.index(time) + 1 :]))
+        uses = dict.fromkeys(
+            (access.array, access.writes) for access in state.statements[place.leaf.statement].accesses
+        )
+        apart += pass_seconds(state.device, cells * sum(state.arrays[name].dtype.itemsize for name, _ in uses))
+        for name, writes in uses:
+            nbytes, known = cells * state.arrays[name].dtype.itemsize, written if writes else read
+            if writes or written.get(name, 0) < nbytes:
+                known[name] = max(known.get(name, 0), nbytes)
+    copies = (pass_seconds(state.device, 2 * nbytes) for name, nbytes in written.items() if name in read)
+    return pass_seconds(state.device, sum(read.values()) + sum(written.values())) + sum(copies), apart
+
+
+def tiled_seconds(workload: Workload, chain: Chain, tiling: Tiling) -> float:
+    """The time of one pass, without that of its launch."""
+    device, cells = workload.state.device, prod(_grid(workload, chain))
+    waiting = tiling.least_seconds - launch_seconds(device, GRAPH_LAUNCHES)
+    memory = tiling.moved * cells / _byte_rate(workload, chain)
+    return Time(memory, tiling.instructions * cells / instruction_rate(device), waiting).seconds
+
+
+def _byte_rate(workload: Workload, chain: Chain) -> float:
+    """That of the second cache if the chain's arrays stay there, and else that of global memory."""
+    device, cells = workload.state.device, prod(_grid(workload, chain))
+    return cache_rate(device) if _cell_bytes(chain) * cells <= cached_bytes(device) else memory_rate(device)
+
+
+def _cell_bytes(chain: Chain) -> int:
+    return sum(chain.state.arrays[version.array].dtype.itemsize for version in (*_loads(chain), *chain.stored.values()))
 
 
 def rows_ahead(chain: Chain) -> int:
@@ -202,4 +244,6 @@ def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Ite
         )
         step = [width] if middle is None else [each, width]
         given = None if width == vector_width(chain) else [list(pair) for pair in halo]
-        yield Tiling(tile, given, step, ahead, unroll, registers, redundancy, cost, seconds)
+        yield Tiling(
+            tile, given, step, ahead, unroll, registers, redundancy, cost, seconds, moved, busy * OPERATIONS_PER_BYTE
+        )

@@ -56,3 +56,42 @@ def test_a_grid_too_small_for_tiles_takes_a_launch_a_step():
     schedule = ps.trace(neumann, "f32[400,400]").auto(device=ps.Device(architecture=90, multiprocessors=132))
     assert schedule.estimate().launches == 40
     assert any("so few tiles in time" in note for note in schedule.notes)
+
+
+def relaxed(u):
+    for _ in range(100):
+        old = u.copy()
+        u[1:-1, 1:-1] = (old[2:, 1:-1] + old[:-2, 1:-1] + old[1:-1, 2:] + old[1:-1, :-2]) / 4
+        if np.abs(u - old).max() < 0.5:
+            break
+
+
+def test_a_step_with_a_test_of_convergence_asks_for_about_one_pass():
+    u = values(96, 1021)
+    _, counted = agree(relaxed, u, device=SMALL_DEVICE)
+    steps = (counted.launches - 1) // 2
+    assert steps < 100
+    assert counted.global_bytes < 1.1 * steps * 2 * u.nbytes
+
+
+def test_a_periodic_grid_in_ragged_chunks_keeps_its_exit():
+    def periodic(u):
+        for _ in range(100):
+            new = (np.roll(u, 1, 0) + np.roll(u, -1, 0) + np.roll(u, 1, 1) + np.roll(u, -1, 1)) / 4
+            change = np.abs(new - u).max()
+            u[:] = new
+            if change < 1e-6:
+                break
+
+    estimate = ps.trace(periodic, "f32[4001,4001]").auto(device=ps.Device(90, 132)).estimate()
+    assert estimate.launches == 201
+    assert estimate.global_bytes < 1.1 * 100 * 2 * 4 * 4001**2
+
+
+def test_the_patch_follows_the_device():
+    def holds_neighbours(multiprocessors):
+        schedule = ps.trace(relaxed, "f32[128,256]").auto(device=ps.Device(90, multiprocessors))
+        return "_patch" in schedule.compile("sim").source
+
+    assert holds_neighbours(8)
+    assert not holds_neighbours(132)

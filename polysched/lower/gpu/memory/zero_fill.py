@@ -30,17 +30,23 @@ def without_edge_guards(items: Items, array: Array, sizes: Sizes) -> Items | Non
     for work, read in reads:
         if read is None or not all(isinstance(at, Index) and not any(at.calls()) for at in read.subscripts):
             return None
-        inside = array.contains(read.indices)
-        if read.guard != TRUE and read.guard.is_affine and inside.is_affine:
-            skipped = work.where.intersect(to_sizes(inside)).subtract(to_sizes(read.guard))
-            if sizes.given(skipped).is_empty():
-                edges.setdefault(work, {})[read] = replace(read, guard=TRUE)
+        if only_keeps_inside(work, read, array, sizes):
+            edges.setdefault(work, {})[read] = replace(read, guard=TRUE)
 
     def unguarded(work: Work) -> Work:
         body = rewritten(work.bodies[0], without_zero_padding)
         return replace(work, bodies=(rewritten(body, expressions.replacing(edges[work])),))
 
     return with_works(items, {work: [unguarded(work)] for work in edges}) if edges else None
+
+
+def only_keeps_inside(work: Work, read: Element, array: Array, sizes: Sizes) -> bool:
+    """Whether the read has a guard, which holds wherever the element lies in `array`."""
+    inside = array.contains(read.indices)
+    if read.guard == TRUE or not read.guard.is_affine or not inside.is_affine:
+        return False
+    skipped = work.where.intersect(to_sizes(inside)).subtract(to_sizes(read.guard))
+    return sizes.given(skipped).is_empty()
 
 
 def filled_with_zeros(copies: Iterable[Item]) -> Items:

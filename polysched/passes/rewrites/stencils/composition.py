@@ -155,18 +155,23 @@ class Composition:
         return box if box.is_subset(cells) else cells
 
     def _box_with_edges(self, array: str) -> isl.Set | None:
-        """The box around the written cells, if only cells at its edges are missing. Those then keep their values.
+        """The whole array, or else the box around the written cells, if only cells at its edges are missing.
 
-        With some of its faces, a volume is many pieces to isl, and a choice between two buffers at each read.
+        Those then keep their values. A spare that lacked them would make each read a choice between two buffers. And
+        with some of its faces, a volume is many pieces to isl.
         """
         cells, inside = self.written[array], bounds(self.state.arrays[array])
-        if cells.n_basic_set() == 1 or not inside.is_affine:
+        if not inside.is_affine:
             return None
         rank = cells.dim(SET)
-        box = inner = one_piece(cells).intersect(to_set(inside, None, coordinates(rank)))
-        for axis, distance in product(range(rank), (-EDGE_CELLS, EDGE_CELLS)):
-            inner = inner.intersect(shifted(box, [distance * (other == axis) for other in range(rank)]))
-        return box if not inner.is_empty() and inner.is_subset(cells) else None
+        whole = to_set(inside, None, coordinates(rank)).intersect_params(one_piece(cells.params()))
+        for box in whole, one_piece(cells).intersect(whole):
+            inner = box
+            for axis, distance in product(range(rank), (-EDGE_CELLS, EDGE_CELLS)):
+                inner = inner.intersect(shifted(box, [distance * (other == axis) for other in range(rank)]))
+            if not inner.is_empty() and inner.is_subset(cells):
+                return None if cells.n_basic_set() == 1 and box.is_subset(cells) else box
+        return None
 
     def _is_needed(self, array: str) -> bool:
         """Whether the caller, another statement or the next iteration may read what the run leaves in the array."""
