@@ -36,7 +36,8 @@ SHUFFLE = 4
 LOAD = 4
 # Beside the window, and two for the halo of a version, a thread needs registers for addresses and conditions.
 SPARE_REGISTERS = 56
-MOST_REGISTERS = {False: 200, True: 232}
+# In a volume the assembler takes some 40 more than are counted, and a thread has 255.
+MOST_REGISTERS = {False: 200, True: 212}
 # The threads along the fastest axis and along the middle one, and the rows of the latter that each holds.
 SHAPES = {False: [(32, 1, 1)], True: [(16, 16, 4), (32, 8, 4), (16, 16, 3), (16, 16, 2), (32, 8, 2)]}
 # A multiprocessor needs about this many threads' worth of tiles, six times over, to stay busy to the end.
