@@ -15,6 +15,7 @@ from polysched.lower.gpu.memory import footprints, wavefront_copies
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.copies import copy
 from polysched.lower.gpu.memory.footprints import ArrayReference, BufferScope, PromotedBuffer, ReferenceGroup
+from polysched.lower.gpu.memory.patches import in_patches
 from polysched.lower.gpu.memory.registers import RegisterPromoter
 from polysched.lower.gpu.memory.rings import EarlyLoad
 from polysched.lower.gpu.memory.windows import windowed
@@ -31,7 +32,7 @@ MOST_CONTRACTED = 64
 
 
 class Promoter:
-    """Makes the buffers of one kernel. Registers are tried lane by lane first, and else as a box like any buffer."""
+    """Makes the buffers of one kernel. Registers are tried as a stencil's patch, lane by lane, and last as a box."""
 
     def __init__(self, mapping: ThreadMapping) -> None:
         self.mapping, self.state = mapping, mapping.state
@@ -54,7 +55,8 @@ class Promoter:
             if is_local and not is_restaged:
                 held = self.registers.contracted(items, array, state.device.registers_per_thread)
             else:
-                held = self.registers.staged(items, mark, array)
+                held = in_patches(items, array, self.mapping, self.allocator)
+                held = held or self.registers.staged(items, mark, array)
             if held:
                 return held
 
