@@ -8,28 +8,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from math import inf, log2
+from math import ceil, inf, log2
 from typing import Literal, NamedTuple
 
 from polysched.analysis.segments import needs_exit
 from polysched.cost import gpu_time
+from polysched.cost.choice import fastest
 from polysched.cost.gpu_time import BARRIER_CYCLES, DEPENDENT_CYCLES, ISSUE_CYCLES, NEAR_CYCLES, Demand
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power, round_up
 from polysched.cost.shapes.block_work import NO_AXIS, Axis, BlockWork, Phase, Task, Use
+from polysched.cost.workload import extent_of
+from polysched.lower.gpu.memory.copies import UNROLLED_ROUNDS
 from polysched.model.arrays import VECTOR_BYTES
 
 # Where an array is kept: in registers throughout, or only while its "thread" needs it. Or in shared memory, which holds
 # all of it, what one iteration needs, or what a tile of them needs.
 Home = Literal["registers", "thread", "whole", "iteration", "tile", "global"]
 
-# The elements of a row that a thread has under way at once, if that is all of its share, and otherwise. And its rows.
+# Limits on the length of the code: the elements of a row that a thread has under way at once, if that is
+# all of its share, and otherwise. And its rows.
 _MOST_LANES, _STREAMED_LANES, _MOST_ROWS = 64, 4, 8
 # What a thread needs beside the arrays that it holds. The share of shared memory that padding and sums may take.
 _SPARE_REGISTERS, _SPARE_SHARED = 40, 0.125
 # So many elements of a temporary that no other thread needs stay in registers.
 _MOST_PRIVATE = 16
-# A kernel of some microseconds reaches about this share of the device's rates.
-_SHORT_SHARE = 0.4
 # A launch shares a sum out further, before its threads wait for more slices of it than this.
 _MOST_SLICES = 8
 # A longer tile of iterations hides no more of the wait for its loads.
@@ -82,9 +84,14 @@ class BlockMapping:
 
 
 def block_mappings(work: BlockWork, problems: int) -> list[BlockMapping]:
-    """The fastest first."""
+    """The fastest first, unless one that keeps each problem in a warp is about as fast. Its barriers cost less."""
     found = [_Block(work, shape, problems).mapping() for shape in _shapes(work, problems)]
-    return sorted(found, key=lambda mapping: (mapping.seconds, mapping.shape.threads))
+    found.sort(key=lambda mapping: (mapping.seconds, mapping.shape.threads))
+    in_a_warp = [mapping for mapping in found if mapping.shape.x * mapping.shape.y <= work.state.device.warp_size]
+    # A batch with no example may be too small to fill the device with single warps.
+    is_known = work.workload.knows(extent_of(work.state, work.batch))
+    first = fastest([*in_a_warp[:is_known], *found[:1]], lambda mapping: mapping.seconds)
+    return [first, *(mapping for mapping in found if mapping is not first)]
 
 
 def least_in_blocks(work: BlockWork, problems: int) -> float:
@@ -117,7 +124,7 @@ def as_launches(work: BlockWork, problems: int) -> float:
             one, two = (work.footprint(name, count, 1) for count in (1, 2))
             moved = one * (problems if two > one else 1) * work.state.arrays[name].dtype.itemsize
             demand.cache_bytes += min(phase.repeats, trips) * moved if moved < inf else 0
-        seconds += gpu_time.time_of(demand, device, device.resident_threads / device.warp_size).seconds / _SHORT_SHARE
+        seconds += gpu_time.time_of(demand, device, device.resident_threads / device.warp_size).seconds
     return seconds
 
 
@@ -386,7 +393,15 @@ class _Block:
             if name not in work.locals and elements < inf:
                 demand.cache_bytes += elements * work.state.arrays[name].dtype.itemsize * (home != "global")
                 demand.memory_bytes += elements * work.state.arrays[name].dtype.itemsize * is_stream
-        demand.path_cycles += gpu_time.MEMORY_CYCLES * (1 + ("tile" in homes.values()) * trips / self.tile)
+        waits = max((self._waits_for_tile(name) for name, home in homes.items() if home == "tile"), default=0)
+        demand.path_cycles += gpu_time.MEMORY_CYCLES * (1 + waits * trips / self.tile)
+
+    def _waits_for_tile(self, name: str) -> int:
+        """A copy of many rounds stays a loop, which waits in each."""
+        elements = self.work.footprint(name, self.shape.problems, self.tile)
+        nbytes = elements * self.work.state.arrays[name].dtype.itemsize / self.shape.threads
+        rounds = ceil(nbytes / VECTOR_BYTES)
+        return 1 if rounds <= UNROLLED_ROUNDS else rounds
 
     def _seconds(self, one: Demand, words: float) -> float:
         """That of all blocks, from the demand of one. The multiprocessor that gets the most of them decides."""
@@ -401,6 +416,4 @@ class _Block:
             memory_bytes=self.blocks * one.memory_bytes,
             path_cycles=ceil_div(most, resident) * one.path_cycles,
         )
-        time = gpu_time.time_of(busiest, device, resident_warps=1, multiprocessors=1)
-        # Barriers keep the warps of a block in step, so that their waits overlap less of their work than usual.
-        return (time.seconds + time.waiting + max(time.arithmetic, time.memory)) / 2
+        return gpu_time.time_of(busiest, device, resident_warps=1, multiprocessors=1).seconds

@@ -226,7 +226,7 @@ def _candidates(plan: Plan, region: _Region, is_final: bool) -> Candidates:
 
 def _faster_than(seconds: float, workload: Workload, region: _Region) -> list[tuple[_Region, BlockMapping]]:
     """The best few mappings. The last axis of a batch of several may go to a block's threads like any other loop."""
-    options, found = [region], list[tuple[_Region, BlockMapping]]()
+    options, found = [region], list[list[tuple[_Region, BlockMapping]]]()
     if len(region.batches) > 1 and region.top == region.time:
         last = (workload.state.loop(name) for name in region.batches[-1])
         if all(loop_spans(workload.state, loop)[0].extent.is_constant for loop in last):
@@ -234,8 +234,9 @@ def _faster_than(seconds: float, workload: Workload, region: _Region) -> list[tu
     for one in options:
         work, problems = one.work(workload), one.problems(workload)
         if least_in_blocks(work, problems) < seconds:
-            found += [(one, mapping) for mapping in block_mappings(work, problems) if mapping.seconds < seconds]
-    return sorted(found, key=lambda pair: pair[1].seconds)[:SHAPES]
+            found.append([(one, mapping) for mapping in block_mappings(work, problems) if mapping.seconds < seconds])
+    ranked = sorted(filter(None, found), key=lambda pairs: pairs[0][1].seconds)
+    return [pair for pairs in ranked for pair in pairs][:SHAPES]
 
 
 def _put_on_host(plan: Plan, region: _Region) -> None:

@@ -109,7 +109,12 @@ def _is_predictable(state: State, loop: Loop) -> bool:
 def _times(plan: Plan, loop: Loop) -> tuple[float, float]:
     """The seconds in chunks, and with a thread for each recurrence."""
     device, chains = plan.state.device, _chains(plan, loop)
-    return least_in_chunks(device, chains), chains.tiled_seconds(device)
+    # isl's scheduler may skew the serial loops around, so that only the longest of them stays serial.
+    around = plan.state.places_under(loop)[0].loops_above(loop)
+    lengths = sorted(plan.length(outer) for outer in around if not is_parallel(plan.state, outer))
+    together = prod(lengths[:-1])
+    in_threads = chains.resized(chains.count * together, chains.length).tiled_seconds(device) / together
+    return least_in_chunks(device, chains), in_threads
 
 
 def _chains(plan: Plan, loop: Loop) -> Chains:
