@@ -281,10 +281,15 @@ def _range_of(state: State, loop: Loop, dim: int) -> tuple[Index, float, int]:
     return span.first, state.sizes.ranges.interval(most if is_fixed else span.extent)[1], span.stride
 
 
-@memoized
 def _fill(state: State, loop: Loop) -> float:
     """A loop whose length changes with the loops around it is taken for a triangle."""
+    return 1 if is_rectangular(state, loop) else 0.5
+
+
+@memoized
+def is_rectangular(state: State, loop: Loop) -> bool:
+    """Whether the loop has the same values in all iterations of those around it."""
     values = loop_values(state, loop)
     if loop_spans(state, loop)[0].first.variables - {*state.sizes.names} or loop_spans(state, loop)[0].extent == ZERO:
-        return 0.5
-    return 1 if keeping(values, state.sizes.names).intersect_params(values.params()).is_subset(values) else 0.5
+        return False
+    return keeping(values, state.sizes.names).intersect_params(values.params()).is_subset(values)

@@ -88,7 +88,11 @@ def chains_in(workload: Workload, loop: Loop) -> Chains:
     state = workload.state
     deepest = max((place.loops for place in state.places_under(loop)), key=len)
     start = deepest.index(loop)
-    parallel = [other for other in deepest if other is not loop and is_parallel(state, other)]
+    # A loop that already has threads inside stays on the host.
+    unmapped = (
+        other for other in deepest if other is not loop and (other.binding or other.contents.bindings == {None})
+    )
+    parallel = [other for other in unmapped if is_parallel(state, other)]
     count = prod(map(workload.length, parallel))
     length = prod(workload.length(other) for other in deepest[start:] if other not in parallel)
     repeats = prod(workload.length(other) for other in deepest[:start] if other not in parallel)

@@ -92,6 +92,36 @@ def test_the_loop_runs_inside_a_kernel(function, shapes, launches):
     assert not any("inside a kernel" in note for note in schedule.notes)
 
 
+def test_problems_that_only_a_total_joins_are_a_batch():
+    def settle(a, shifts, total):
+        for shift in shifts:
+            v = a[0] + shift
+            for _ in range(9):
+                v = np.tanh(a @ v / 8)
+            total[:] = total / 2 + v
+
+    arguments = samples((33, 33), 7, 33)
+    schedule = ps.trace(settle, *arguments).auto(device=H100)
+    assert schedule.estimate().kernels[0].threads >= 7 * 32 and "distribute" in [x.name for x in schedule.steps]
+    assert run(schedule, settle, arguments).launches == 2
+
+
+def test_a_temporary_that_no_thread_has_room_for_stays_in_memory():
+    def twice(x):
+        for b in range(len(x)):
+            y = np.empty_like(x[b])
+            for i in range(x.shape[1]):
+                for j in range(x.shape[2]):
+                    y[i, j] = x[b, i, j] + 1
+            for k in range(x.shape[1]):
+                for m in range(x.shape[2]):
+                    x[b, k, m] = y[k, m] * y[k, m]
+
+    x = samples((2, 60, 8))[0].astype(np.complex128)
+    blocks = ps.trace(twice, x).schedule().privatize("y").bind(b="block.x")
+    assert run(blocks.map_threads("j", "m", x=4, virtual=2), twice, [x]).temporary_bytes == x.nbytes
+
+
 def test_each_operand_of_a_batch_is_loaded_once():
     arguments = samples((5, 32, 32), (5, 32))
     traffic = run(ps.trace(power, *arguments).auto(device=H100), power, arguments)

@@ -15,6 +15,7 @@ from itertools import pairwise
 from math import inf, prod
 
 from polysched.analysis.dependences import carried, edges, is_parallel, occurs
+from polysched.analysis.eliminations import elimination
 from polysched.analysis.folds import update_anywhere
 from polysched.analysis.segments import is_segment, needs_exit
 from polysched.analysis.spans import loop_spans
@@ -23,6 +24,7 @@ from polysched.auto.gpu.serial.serial_loops import expose_sum
 from polysched.auto.nests import arrays_under, each_loop, merged, name_of, thread_loops
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.strategy import run
+from polysched.cost.choice import is_clearly_faster
 from polysched.cost.integers import ceiling_power
 from polysched.cost.shapes.block_time import BlockMapping, Cut, as_launches, block_mappings, least_in_blocks
 from polysched.cost.shapes.block_work import BlockWork, is_shareable
@@ -44,6 +46,8 @@ VERSIONS = (4096, 128, 32)
 MOST_COPIED = 20
 # A split by this leaves a loop of one iteration around any time loop that ends within hours.
 ALL_ITERATIONS = 1 << 30
+# A limit on memory: a loop becomes a batch only if its temporaries then take at most so many times the second cache.
+MOST_CACHES = 16
 # Tuning tries so many shapes of a block.
 SHAPES = 4
 
@@ -83,6 +87,42 @@ def unmapped_loops(plan: Plan, node: Node | None = None) -> Iterator[Loop]:
             yield part
             if len(plan.steps) == steps and not thread_loops(plan.state, part):
                 yield from unmapped_loops(plan, part.child)
+
+
+def part_problems_from_totals(plan: Plan, top: Loop) -> Candidates:
+    """Where only its last statements tie the iterations of a loop together, those before them are a batch.
+
+    for z                               for z                   # blocks
+      for k: ... x[z] ...       ->        for k: ... x[z] ...
+      total += x[z]                     for z: total += x[z]
+    """
+    state, parts = plan.state, parts_of(top.child)
+    if len(parts) < 2 or not _is_plain(state, top) or needs_exit(state, top):
+        return
+    if not any(part is not parts[-1] and any(_outermost_serial(state, part)) for part in parts):
+        return
+    tied = {place.leaf for edge in carried(state, [top]) for place in (edge.source, edge.sink)}
+    first = next((part for part in parts if not tied.isdisjoint(part.contents.leaves)), parts[0])
+    if first is parts[0]:
+        return
+    trial, why = plan.fork(), f"Without the statements that join them, the iterations of {top.name} can run at once."
+    trial.take("distribute", top.name, before=[name_of(first)], why=why)
+    region = _region(trial, trial.state.loop(top.name))
+    if region and region.batches and region.is_known(trial) and _gains_as_batch(trial, region):
+        yield Candidate(f"The iterations of loop {top.name} run one after another", Plan.follow, trial)
+
+
+def _gains_as_batch(plan: Plan, region: _Region) -> bool:
+    """Not if tiles of pivots would serve each problem, or if the temporaries of all would take too much memory."""
+    state, top = plan.state, plan.state.loop(region.top)
+    if not plan.knows(extent_in_sizes(state, top.name)) or recognised(elimination, state, state.loop(region.time)):
+        return False
+    work, problems, trips = region.work(plan), region.problems(plan), plan.length(top)
+    kept = [state.arrays[name] for name in work.written - work.locals if state.arrays[name].role == "temporary"]
+    if sum(plan.estimate(array.size) * array.dtype.itemsize for array in kept) > MOST_CACHES * state.device.cache_bytes:
+        return False
+    one_by_one = trips * min(as_launches(work, problems // trips), block_mappings(work, problems // trips)[0].seconds)
+    return is_clearly_faster(block_mappings(work, problems)[0].seconds, one_by_one)
 
 
 def keep_recurrence_inside(plan: Plan, top: Loop) -> Candidates:

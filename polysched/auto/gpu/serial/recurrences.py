@@ -28,6 +28,7 @@ from polysched.auto.gpu.serial.serial_loops import expose_scan
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.cost.choice import is_clearly_faster
+from polysched.cost.shapes.block_work import is_rectangular
 from polysched.cost.shapes.chains import Chains, chains_in
 from polysched.cost.shapes.recurrences import Recurrences, cut_for, least_in_chunks
 from polysched.errors import IllegalSchedule
@@ -45,7 +46,7 @@ from polysched.model.expressions import (
 from polysched.model.index import ONE
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Leaf, Loop, parts_of, statement_names
+from polysched.model.tree import Leaf, Loop, loops, parts_of, statement_names
 from polysched.passes.rewrites.trim import unread_instances
 
 # A limit on the time to compile. Chunks add some thirty statements, and a second. So a program that already has more
@@ -56,6 +57,9 @@ MOST_STATEMENTS, GAIN_WHEN_LONG = 48, 4
 def split_long_recurrence(plan: Plan, loop: Loop) -> Candidates:
     if loop.contents.bindings != {None} or not _may_hand_on(plan.state, loop):
         return
+    long = (inner for inner in loops(loop.child) if plan.length(inner) > plan.state.device.warp_size)
+    if not all(is_rectangular(plan.state, inner) for inner in long):
+        return  # Its variables would not be the same from one iteration to the next.
     sunk = plan.fork()
     loop = as_one_loop(sunk, loop)
     if not _is_worth_cutting(sunk, loop) or is_parallel(sunk.state, loop):
@@ -111,16 +115,17 @@ def _times(plan: Plan, loop: Loop) -> tuple[float, float]:
     device, chains = plan.state.device, _chains(plan, loop)
     # isl's scheduler may skew the serial loops around, so that only the longest of them stays serial.
     around = plan.state.places_under(loop)[0].loops_above(loop)
-    lengths = sorted(plan.length(outer) for outer in around if not is_parallel(plan.state, outer))
+    unmapped = (outer for outer in around if outer.contents.bindings == {None})
+    lengths = sorted(plan.length(outer) for outer in unmapped if not is_parallel(plan.state, outer))
     together = prod(lengths[:-1])
     in_threads = chains.resized(chains.count * together, chains.length).tiled_seconds(device) / together
     return least_in_chunks(device, chains), in_threads
 
 
 def _chains(plan: Plan, loop: Loop) -> Chains:
-    """Parallel loops inside count once they have come out. A length with no example may be any."""
-    count = prod(map(plan.length, _batch(plan.state, loop)))
-    return chains_in(plan, loop).resized(count, plan.iterations([loop.name]))
+    """A length with no example may be any."""
+    chains = chains_in(plan, loop)
+    return chains.resized(chains.count, plan.iterations([loop.name]))
 
 
 def _may_hand_on(state: State, loop: Loop) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
 import islpy as isl
 
@@ -124,7 +125,8 @@ class Promoter:
         if not uses or any(use.access.element is None for use in uses):
             return items
         group = footprints.boxed(uses, self.state.sizes)
-        if group.size > MOST_CONTRACTED:
+        words = group.size * prod(scope.copies(uses).values()) * array.dtype.itemsize / 4
+        if group.size > MOST_CONTRACTED or words > self.state.device.registers_per_thread:
             return items
         return footprints.on_buffers(items, {group: self._buffer(group, array, scope, "")})
 
