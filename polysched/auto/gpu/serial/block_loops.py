@@ -115,7 +115,8 @@ def part_problems_from_totals(plan: Plan, top: Loop) -> Candidates:
 def _gains_as_batch(plan: Plan, region: _Region) -> bool:
     """Not if tiles of pivots would serve each problem, or if the temporaries of all would take too much memory."""
     state, top = plan.state, plan.state.loop(region.top)
-    if not plan.knows(extent_in_sizes(state, top.name)) or recognised(elimination, state, state.loop(region.time)):
+    pivots = recognised(elimination, state, state.loop(region.time))
+    if pivots or not plan.knows(extent_in_sizes(state, top.name)):
         return False
     work, problems, trips = region.work(plan), region.problems(plan), plan.length(top)
     kept = [state.arrays[name] for name in work.written - work.locals if state.arrays[name].role == "temporary"]
