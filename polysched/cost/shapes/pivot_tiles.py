@@ -32,7 +32,8 @@ class Substitution:
     def slice_length(self, rows: int, device: Device) -> int:
         """The pivots whose terms a thread has in flight at once, if shared memory holds those of so many `rows`."""
         fitting = device.shared_bytes // (rows * self.term_bytes)
-        return min(floor_power(fitting - len(self.statements)), UNROLLED_ROUNDS)
+        # The vectors take about the room of one pivot's terms for each statement.
+        return min(floor_power(max(fitting - len(self.statements), 1)), UNROLLED_ROUNDS)
 
     def seconds(self, size: int, device: Device) -> float:
         """In tiles of `size` pivots."""
