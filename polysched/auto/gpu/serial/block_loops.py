@@ -24,7 +24,7 @@ from polysched.auto.gpu.serial.serial_loops import expose_sum
 from polysched.auto.nests import arrays_under, each_loop, merged, name_of, thread_loops
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.auto.strategy import run
-from polysched.cost.choice import is_clearly_faster
+from polysched.cost.choice import RESOLUTION, is_clearly_faster
 from polysched.cost.integers import ceiling_power
 from polysched.cost.shapes.block_time import BlockMapping, Cut, as_launches, block_mappings, least_in_blocks
 from polysched.cost.shapes.block_work import BlockWork, is_shareable
@@ -257,7 +257,8 @@ def _candidates(plan: Plan, region: _Region, is_final: bool) -> Candidates:
         trial, versions = plan.fork(), dict.fromkeys(unknown, most)
         _bound(trial, known | versions)
         launches = as_launches(region.work(trial), region.problems(trial)) if may_launch else inf
-        if faster := _faster_than(launches, trial, region):
+        # The loop goes inside unless launches are clearly faster.
+        if faster := _faster_than(RESOLUTION * launches, trial, region):
             region, mapping = plan.choose(f"{state.loop(region.top).contents.leaves[0].statement}.block", *faster)
             yield Candidate(f"Loop {region.time} does not run inside a kernel", _map, region, known, versions, mapping)
             return
