@@ -73,6 +73,7 @@ def _prepare(plan: Plan) -> None:
     run_each(plan, eliminations.tile_with_old_pivots, eliminations.deep_loops(plan))
     run(plan, sweep_with_pivots, outermost_loops(plan))
     run(plan, privatize, [plan.state.tree])
+    run_each(plan, block_loops.part_problems_from_totals, outermost_loops(plan))
     run_each(plan, eliminations.tile_elimination, eliminations.deep_loops(plan))
     run(plan, sliced_products.count_by_subscripts, plan.state.statements)
     run(plan, sliced_products.store_afterwards, plan.state.statements)
