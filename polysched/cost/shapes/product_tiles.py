@@ -5,11 +5,12 @@ There are too many to lower each, so what a shape asks of the device is worked o
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 from math import prod
 
 from polysched.cost import gpu_time
+from polysched.cost.choice import fastest, is_clearly_faster
 from polysched.cost.gpu_time import Demand
 from polysched.cost.integers import ceil_div, round_up
 from polysched.model.arrays import VECTOR_BYTES
@@ -17,24 +18,26 @@ from polysched.model.device import Device
 
 Pair = tuple[int, int]
 
-# With fewer rows, columns or terms than this, most of the smallest tile would be padding.
+# With fewer rows, columns or terms than this, most of the smallest tile is padding, which `repays_padding` weighs.
 LEAST = 8
 # A warp of this shape reads at most 128 bytes of a panel with one vector a thread, which takes a single pass.
 LANES = 4, 8
 # For each extent of a block's tile, the extents that a thread's may have.
 _THREAD = {128: (8,), 64: (8, 4), 32: (4, 2), 16: (4, 2)}
-LARGEST = max(_THREAD)
 # The words that a thread may spend on results, and on the operands that are on their way.
 _RESULT_WORDS, _FETCHED_WORDS = 64, 32
 # The registers that a thread needs for plain addresses, and the most words that pad two panels' rows.
 _PLAIN_REGISTERS, _GAPS = 16, 16
+# The further ones for matrices that are many or ragged, and for an operand that is no matrix. Each holds an address or
+# a guard, which takes an instruction in each slice.
+_ADDRESS_REGISTERS, _GATHER_REGISTERS = 8, 32
+# The block of a kernel with no tiles.
+_PLAIN_THREADS = 256
 # No thread is held to fewer registers than these.
 _LEAN_REGISTERS = 64
-# What a thread's work counts as, in instructions: a slice of the depth, a word that it fetches, a vector that it loads
-# from a panel, and a result that it starts and stores. These fit the times of some fifty products on an H100.
-_SLICE, _FETCH, _LOAD, _RESULT = 40, 5, 3, 10
-# A chunk has at least so many terms. Chunks take memory, so they have to make the product so many times as fast.
-_LEAST_CHUNK, _LEAST_GAIN = 128, 1.2
+# A chunk of the depth holds whole slices of any tile. The search ends at chunks of four such grains.
+CHUNK_GRAIN = 32
+_LEAST_CHUNK = 4 * CHUNK_GRAIN
 
 
 @dataclass(frozen=True)
@@ -82,16 +85,23 @@ class Tile:
 class Needs:
     """A result takes `words`. A side has at most so many `operands`, of up to `itemsize` bytes like the results.
 
-    `extra` is the registers that a thread needs besides, for addresses and guards that are not plain. The operands
-    are `ragged` if their rows may not start on a vector. An `update` adds its terms to results that it has to load.
+    A thread `gathers` an operand that is no plain matrix. Others are `ragged` if their rows may not start on a vector.
+    An `update` adds its terms to results that it has to load.
     """
 
     words: int
     operands: int
     itemsize: int
-    extra: int
+    gathers: bool = False
     ragged: bool = False
     update: bool = False
+
+    @property
+    def extra(self) -> int:
+        """The registers for addresses and guards that are not plain."""
+        if self.gathers:
+            return _GATHER_REGISTERS
+        return _ADDRESS_REGISTERS if self.ragged or self.words > 1 or self.operands > 1 else 0
 
     @property
     def operand_words(self) -> int:
@@ -115,6 +125,33 @@ def tiles(shape: Shape, needs: Needs, device: Device) -> Sequence[Tile]:
     return tuple(sorted(found, key=seconds))
 
 
+def best_seconds(shape: Shape, needs: Needs, device: Device) -> float:
+    return register_seconds(shape, tiles(shape, needs, device)[0], needs, device)
+
+
+@lru_cache(maxsize=1024)
+def repays_padding(shape: Shape, needs: Needs, may_split: bool, device: Device) -> bool:
+    """For a shape with fewer than `LEAST` rows, columns or terms, whether tiles keep up with plain loads."""
+    timing = partial(best_seconds, needs=needs, device=device)
+    chunks = best_chunks(shape, timing, 4 * needs.words, device) if may_split else 1
+    tiled = _in_chunks(shape, chunks, timing, 4 * needs.words, device)
+    return not is_clearly_faster(_untiled_seconds(shape, needs, device), tiled)
+
+
+def _untiled_seconds(shape: Shape, needs: Needs, device: Device) -> float:
+    """Each term loads its operands, and each result has a thread, or a team of them if the device has room."""
+    results = shape.batch * shape.rows * shape.columns
+    turns, loads = results * shape.depth / device.warp_size, 2 * needs.operands
+    # The first cache holds a short depth of both operands. Otherwise they come in again for each result.
+    demand = _traffic(shape, (shape.rows, shape.columns), 4 * needs.operand_words, 4 * needs.words, device)
+    if shape.depth >= LEAST:
+        demand.cache_bytes = results * shape.depth * 2 * 4 * needs.operand_words
+    demand.instructions = turns * (1 + 2 * loads) + results / device.warp_size * gpu_time.OPENING_INSTRUCTIONS
+    demand.requests, demand.blocks = turns * loads, results / _PLAIN_THREADS
+    demand.path_cycles = 2 * gpu_time.MEMORY_CYCLES
+    return gpu_time.time_of(demand, device, 1).seconds
+
+
 def register_seconds(shape: Shape, tile: Tile, needs: Needs, device: Device) -> float:
     """With the results in registers, and the next slice of the operands on its way while one is used."""
     depth, words = tile.depths[0], needs.operand_words
@@ -123,9 +160,10 @@ def register_seconds(shape: Shape, tile: Tile, needs: Needs, device: Device) -> 
     terms = depth * prod(tile.thread) * needs.words / ceil_div(needs.itemsize, 4)
     loads = depth * needs.operands * sum(ceil_div(extent, tile.width) for extent in tile.thread)
     fetched = sum(tile.block) * depth * words / tile.threads
-    instructions = (
-        terms + _LOAD * loads + _FETCH * fetched + _SLICE + needs.extra + _RESULT * prod(tile.thread) / slices
-    )
+    moves = loads + fetched + prod(tile.thread) / slices
+    # All warps of a block wait at the barrier together, so its cycles are lost to instructions.
+    turning = gpu_time.LOOP_INSTRUCTIONS + gpu_time.BARRIER_CYCLES + needs.extra
+    instructions = terms + gpu_time.MOVE_INSTRUCTIONS * moves + turning
     cycles = instructions + gpu_time.BARRIER_CYCLES + gpu_time.MEMORY_CYCLES
 
     turns = blocks * warps * slices
@@ -159,18 +197,30 @@ def best_chunks(shape: Shape, seconds: Callable[[Shape], float], result_bytes: i
 
     Their partial results of `result_bytes` each are loaded again by another kernel.
     """
-    best, least = 1, seconds(shape) / _LEAST_GAIN
+
+    def taken(chunks: int) -> float:
+        return _in_chunks(shape, chunks, seconds, result_bytes, device)
+
+    # No call takes less time than the host needs for it.
+    if taken(1) < gpu_time.CALL_SECONDS:
+        return 1
+    # This limits the memory of the partial results.
+    most = 2 * device.cache_bytes // (shape.batch * shape.rows * shape.columns * result_bytes)
+    counts = _counts(min(shape.depth // _LEAST_CHUNK, most))
+    # More chunks than fill the device with the largest tile have to gain clearly.
+    filling = gpu_time.filling_blocks(device) // shape.blocks((max(_THREAD), max(_THREAD)))
+    few = [count for count in counts if count <= filling]
+    return fastest([1, min(few, key=taken, default=1), min(counts, key=taken, default=1)], taken)
+
+
+def _in_chunks(
+    shape: Shape, chunks: int, seconds: Callable[[Shape], float], result_bytes: int, device: Device
+) -> float:
+    if chunks == 1:
+        return seconds(shape)
+    cut = replace(shape, batch=shape.batch * chunks, depth=round_up(ceil_div(shape.depth, chunks), CHUNK_GRAIN))
     results = shape.batch * shape.rows * shape.columns * result_bytes
-    if least < gpu_time.CALL_SECONDS:  # The host would take longer over a second launch than the device saves.
-        return best
-    for chunks in _counts(shape.depth // _LEAST_CHUNK):
-        if chunks * results > 2 * device.cache_bytes:
-            break
-        cut = replace(shape, batch=shape.batch * chunks, depth=round_up(ceil_div(shape.depth, chunks), 32))
-        total = seconds(cut) + gpu_time.pass_seconds(device, (chunks + 1) * results)
-        if total < least:
-            best, least = chunks, total / 1.03  # More chunks have to gain something too.
-    return best
+    return seconds(cut) + gpu_time.pass_seconds(device, (chunks + 1) * results)
 
 
 def _counts(most: int) -> list[int]:

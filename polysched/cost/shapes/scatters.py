@@ -25,8 +25,6 @@ _MOST_SIEVED_PARTS = 128
 # The rounds of an election are enough if random indices need more in at most this share of the calls.
 _CHANCE_OF_A_REST = 0.01
 INDEX_BYTES = 4
-# A thread loads an index, wraps it if it is negative, checks it, tests its conditions and finds an address.
-_INSTRUCTIONS = 16
 
 
 @dataclass(frozen=True)
@@ -321,7 +319,7 @@ def _demand(one: _Pass, is_cached: bool, device: Device) -> Demand:
         missed = max(1 - gpu_time.cached_bytes(device) / max(visits.size, 1), 0)
         demand.cache_bytes += moved * (1 + visits.updates)
         demand.memory_bytes += max(moved * missed, min(moved, visits.size))
-    demand.instructions = one.items / device.warp_size * _INSTRUCTIONS
+    demand.instructions = one.items / device.warp_size * (gpu_time.OPENING_INSTRUCTIONS + gpu_time.MOVE_INSTRUCTIONS)
     if is_cached:
         return replace(demand, memory_bytes=0)
     return replace(demand, path_cycles=2 * MEMORY_CYCLES)

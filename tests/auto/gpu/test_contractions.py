@@ -121,6 +121,21 @@ def test_every_width_of_element(dtype):
     counted(schedule, max_min, arguments)
 
 
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "has_tiles"),
+    [(2000, 4096, 4, True), (256, 256, 4, False), (1_000_000, 3, 16, True), (1, 4096, 4096, False)],
+)
+def test_a_thin_product_gets_tiles_where_they_repay_their_padding(rows, depth, columns, has_tiles):
+    schedule = ps.trace(product, f"f32[{rows},{depth}]", f"f32[{depth},{columns}]").auto(device=ps.Device(90, 132))
+    assert ("map_warps" in names(schedule)) == has_tiles
+
+
+@pytest.mark.parametrize("shapes", [[(301, 2), (2, 67)], [(301, 3), (3, 2)], [(2, 1001), (1001, 99)]])
+def test_thin_tiles_are_mostly_padding_and_still_right(shapes):
+    arguments = numbers(*shapes)
+    counted(ps.trace(product, *arguments).auto(device=SMALL_DEVICE), product, arguments)
+
+
 def test_one_module_serves_all_sizes():
     schedule = ps.trace(product, "f32[M,K]", "f32[K,N]").auto()
     assert "pipeline" in names(schedule)

@@ -45,20 +45,27 @@ def energy(x, q):
 
 
 @pytest.mark.parametrize(
-    ("function", "shapes", "launches"),
+    ("function", "shapes", "multiprocessors", "launches"),
     [
-        (springs_in_loops, [(131, 2), (131, 2)], 2),
-        (batched_nearest, [(9, 129, 2), (9, 140, 2)], 1),
-        (periodic_potential, [(150, 2)], 2),
-        (nearest, [(1100,), (20,)], 2),
-        (energy, [(257,), (257,)], 3),
+        (springs_in_loops, [(131, 2), (131, 2)], 1, 1),
+        (springs_in_loops, [(250, 2), (250, 2)], 4, 2),
+        (batched_nearest, [(9, 129, 2), (9, 140, 2)], 1, 1),
+        (periodic_potential, [(250, 2)], 4, 2),
+        (nearest, [(1100,), (20,)], 1, 2),
+        (energy, [(381,), (381,)], 9, 3),
     ],
 )
-def test_ragged_pairs_share_tiles(function, shapes, launches):
-    arguments = numbers(*shapes)
-    schedule = ps.trace(function, *arguments).auto(device=SMALL_DEVICE)
+def test_ragged_pairs_share_tiles(function, shapes, multiprocessors, launches):
+    arguments, device = numbers(*shapes), ps.Device(multiprocessors=multiprocessors, launch_nanoseconds=100)
+    schedule = ps.trace(function, *arguments).auto(device=device)
     assert "pack" in names(schedule)
     assert counted(schedule, function, arguments).launches == launches
+
+
+def test_slow_launches_leave_more_pairs_to_a_plain_reduction():
+    program = ps.trace(gravity, "f32[4000,3]", "f32[4000]")
+    devices = (ps.Device(90, 132, launch_nanoseconds=launch) for launch in (2500, 100_000))
+    assert [names(program.auto(device=device)).count("split_reduction") for device in devices] == [1, 0]
 
 
 def test_a_pair_of_bodies_takes_at_most_30_instructions():

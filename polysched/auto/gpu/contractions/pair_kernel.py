@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from math import prod
 
 from polysched.analysis.liveness import users
-from polysched.auto.gpu.contractions.pair_loops import UNKNOWN_COUNT, without_tiles
+from polysched.auto.gpu.contractions.pair_loops import pairs_of, without_tiles
 from polysched.auto.gpu.reductions.row_fusion import Group
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.integers import ceil_div, ceiling_power, round_up
@@ -50,7 +50,6 @@ def _as_pairs(plan: Plan, group: Group) -> _Pairs | None:
     state = plan.state
     if not group.rows or group.across or any(member.nest.is_scan for member in group.members):
         return None
-    results = {name for member in group.members for name in member.nest.accumulations}
     in_columns = [use for use in group.uses if any(name.startswith("column") for name in use.variables)]
     own = tuple(dict.fromkeys(use.array for use in in_columns if use.writes))
     for name in own:
@@ -64,10 +63,10 @@ def _as_pairs(plan: Plan, group: Group) -> _Pairs | None:
         return None
     spans = (group.rows[:batch], group.rows[batch:], group.columns)
     extents = [prod((span.extent for span in part), start=ONE) for part in spans]
-    batches, rows, columns = (plan.estimate(extent, UNKNOWN_COUNT) for extent in extents)
-    itemsize = max(state.arrays[name].dtype.itemsize for name in results)
-    tiles = pair_tiles(batches, rows, columns, itemsize, state.device) if columns > MOST_ITERATIONS else []
-    if tiles and not all(map(plan.knows, extents)):  # Nothing would bound the partial results of chunks.
+    pairs = pairs_of(plan, extents, (name for name, names in group.statements.items() if len(names) > len(group.rows)))
+    tiles = pair_tiles(pairs, state.device) if pairs.columns > MOST_ITERATIONS else []
+    if tiles and not all(map(plan.knows, extents)):
+        # Nothing would bound the partial results of chunks. Small blocks then spread even few rows over the device.
         tiles = [PairTile(tiles[0].threads // 2, 1, None)]
     return _Pairs(group, batch, own, tiles) if tiles else None
 

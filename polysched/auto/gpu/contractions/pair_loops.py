@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from polysched.analysis.all_pairs import share_no_operand
@@ -9,11 +10,14 @@ from polysched.analysis.contractions import sum_at
 from polysched.analysis.folds import update_of
 from polysched.analysis.regrouping import may_regroup
 from polysched.auto.plan import Plan
+from polysched.cost.integers import ceil_div
+from polysched.cost.operations import operations
+from polysched.cost.shapes.pair_tiles import Pairs
+from polysched.model.expressions import Element, postorder
+from polysched.model.index import Index
+from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Place
 from polysched.passes.rewrites.spell_out import MOST_ITERATIONS
-
-# Stands for the rows or the columns where they have no example.
-UNKNOWN_COUNT = 1 << 15
 
 
 def row_of_pairs(plan: Plan, place: Place) -> Loop | None:
@@ -41,6 +45,20 @@ def pair_loops(plan: Plan, place: Place) -> PairLoops | None:
     if one is None or long[1] not in one.depth or not may_regroup(plan.state, one.update.operator):
         return None
     return PairLoops(long[0], long[1], len(one.depth) == 2) if share_no_operand(plan.state, place, *long) else None
+
+
+def pairs_of(plan: Plan, extents: Sequence[Index], statements: Iterable[str]) -> Pairs:
+    """The work of `statements` that run for each pair, over the `extents` of a batch, of rows and of columns."""
+    bodies = tuple(plan.state.statements[name].body for name in statements)
+    updates = [update for body in bodies if (update := update_of(body))]
+    written = {body.target.array for body in bodies if isinstance(body, Assign)}
+    values = (body.value for body in bodies if isinstance(body, Assign))
+    loads = {node for node in postorder(values) if isinstance(node, Element) and node.array not in written}
+    # An operand belongs to a row or to a column, and most belong to both in turn.
+    column_bytes = ceil_div(sum(load.dtype.itemsize for load in loads), 2)
+    batch, rows, columns = (plan.estimate(extent) for extent in extents)
+    itemsize = max((update.operator.dtype.itemsize for update in updates), default=4)
+    return Pairs(batch, rows, columns, operations(bodies).instructions, column_bytes, max(len(updates), 1), itemsize)
 
 
 def long_loops(plan: Plan, place: Place) -> list[Loop]:

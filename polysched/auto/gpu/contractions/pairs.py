@@ -15,9 +15,9 @@ from polysched.analysis.all_pairs import share_no_operand
 from polysched.analysis.contractions import sum_at
 from polysched.analysis.folds import update_of
 from polysched.auto.gpu.contractions.pair_loops import (
-    UNKNOWN_COUNT,
     long_loops,
     pair_loops,
+    pairs_of,
     row_of_pairs,
     without_tiles,
 )
@@ -27,7 +27,8 @@ from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import as_one, run
 from polysched.auto.temporaries import inline, write_out_short_sum
 from polysched.cost.shapes.block_work import is_shareable
-from polysched.cost.shapes.pair_tiles import pair_tiles
+from polysched.cost.shapes.pair_tiles import repays_sums_of_rows
+from polysched.cost.workload import extent_of
 from polysched.model.state import State
 from polysched.model.tree import Loop, Place, loops
 from polysched.passes.rewrites.spell_out import short_values
@@ -111,8 +112,12 @@ def _split_total(plan: Plan, statement: str) -> Candidates:
         return
     update = update_of(state.statements[statement].body)
     assert update is not None
-    rows, columns = (plan.iterations([name], UNKNOWN_COUNT) for name in (found.row, found.column))
-    has_tiles = pair_tiles(1, rows, columns, update.operator.dtype.itemsize, state.device)
+    batch = state.places_of(statement)[0].loops_above(state.loop(found.row))
+    extents = [
+        extent_of(state, names)
+        for names in ([x.name for x in batch if is_shareable(state, x)], [found.row], [found.column])
+    ]
+    has_tiles = repays_sums_of_rows(pairs_of(plan, extents, [statement]), state.device)
     if has_tiles and not update.operator.keeps_order(state.fastmath):
         why = "With a result for each row, a block's rows can share tiles of the columns."
         yield Candidate(without_tiles(statement), Plan.take, "split_reduction", found.row, 1, why=why)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from math import prod
 
 from polysched.analysis.access_patterns import access_patterns
@@ -13,8 +14,18 @@ from polysched.auto.nests import Nest, accesses_under, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import run
 from polysched.cost.integers import ceil_div, round_up
-from polysched.cost.shapes.product_tiles import LARGEST, LEAST, Needs, Shape, Tile, best_chunks, register_seconds, tiles
-from polysched.cost.workload import extent_of
+from polysched.cost.shapes.product_tiles import (
+    CHUNK_GRAIN,
+    LEAST,
+    Needs,
+    Shape,
+    Tile,
+    best_chunks,
+    best_seconds,
+    repays_padding,
+    tiles,
+)
+from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.model.arrays import VECTOR_BYTES, Array, magnitude
 from polysched.model.dtypes import HALVES
 from polysched.model.expressions import Element
@@ -28,20 +39,14 @@ from polysched.process.imports import lazy_imports
 with lazy_imports():
     from polysched.auto.gpu.contractions.tensor_cores import map_tensor_cores, tensor_timing
 
-# Stands for a depth with no example.
-UNKNOWN_DEPTH = 4096
-# Beside a side this long, even two rows or columns gain: the large operand is then read once, in vectors.
-LONG_SIDE = 2048
 # A thread adds its terms one by one, so past this many a sum of NumPy's is split for the sake of accuracy.
 LONGEST_CHUNK = 1 << 14
-# What a thread needs to find, and to guard, the elements of an operand that is no plain matrix.
-GATHER_REGISTERS = 32
-# And to find those of plain matrices that are many, ragged or of symbolic size.
-ADDRESS_REGISTERS = 8
+# Tuning tries no more tiles than these.
+TUNED_TILES = 6
 
 
 def _shape(plan: Plan, found: Contraction) -> Shape:
-    depth = max(plan.iterations(one.depth, UNKNOWN_DEPTH) for one in found.sums)
+    depth = max(plan.iterations(one.depth, UNKNOWN_EXTENT) for one in found.sums)
     return Shape(plan.iterations(found.batch), plan.iterations(found.rows), plan.iterations(found.columns), depth)
 
 
@@ -50,11 +55,13 @@ def worthwhile(plan: Plan, nest: Nest) -> Contraction | None:
     if nest.is_innermost or (found := contraction(plan.state, plan.state.loop(nest.top), nest.spatial)) is None:
         return None
     shape = _shape(plan, found)
-    thin, long = sorted([shape.rows, shape.columns])
-    wide_enough = thin >= LEAST or (thin > 1 and long >= LONG_SIDE)
-    # Over large tiles, even half a slice is faster than two loads for each term.
-    deep_enough = shape.depth >= LEAST or (shape.depth > LEAST // 2 and thin >= LARGEST)
-    return found if wide_enough and deep_enough and _tiles(plan, found) else None
+    shortest = min(shape.rows, shape.columns, shape.depth)
+    if shortest < 2 or not _tiles(plan, found):
+        return None
+    if shortest >= LEAST:
+        return found
+    may_split = not nest.around and _may_split(plan.state, found)
+    return found if repays_padding(shape, _needs(plan, found), may_split, plan.state.device) else None
 
 
 def iterating_loops(plan: Plan) -> set[str]:
@@ -162,7 +169,7 @@ def _ordered(plan: Plan, one: Sum) -> tuple[str, ...]:
 
 def _map_registers(plan: Plan, found: Contraction) -> None:
     name, choices = found.sums[0].statement, _tiles(plan, found)
-    tile = plan.choose(f"{name}.tile", *choices[:6])
+    tile = plan.choose(f"{name}.tile", *choices[:TUNED_TILES])
     depth = plan.choose(f"{name}.depth", *tile.depths)
     slices: list[str] = []
     for loop in dict.fromkeys(one.depth[-1] for one in found.sums):
@@ -199,9 +206,8 @@ def _needs(plan: Plan, found: Contraction) -> Needs:
     words = sum(ceil_div(itemsize, 4) for itemsize in totals.values())
     operands, itemsize = max(map(len, sides)), max(widest, *totals.values())
     is_even = all(_has_fixed_whole_vectors(plan.state.arrays[element.array]) for side in sides for element in side)
-    extra = GATHER_REGISTERS if not plain else 0 if is_even and words == operands == 1 else ADDRESS_REGISTERS
     only_sums = len(plan.state.loop(found.columns[-1]).contents.leaves) == len(found.sums)
-    return Needs(words, operands, itemsize, extra, ragged=plain and not is_even, update=only_sums)
+    return Needs(words, operands, itemsize, gathers=not plain, ragged=plain and not is_even, update=only_sums)
 
 
 def _has_fixed_whole_vectors(array: Array) -> bool:
@@ -255,17 +261,19 @@ def _producer_cost(state: State, array: str, reader: str) -> int | None:
     return operations(body) if body.target.array == array and len(reads) <= 2 else None
 
 
+def _may_split(state: State, found: Contraction) -> bool:
+    operator = found.sums[0].update.operator
+    return len(found.sums) == 1 and may_regroup(state, operator) and not operator.keeps_order(state.fastmath)
+
+
 def _split_depth(plan: Plan, found: Contraction) -> Candidates:
     """With too few tiles for the device, chunks of the depth go to blocks of their own, and are folded afterwards."""
-    state, shape, (one, *others) = plan.state, _shape(plan, found), found.sums
-    if others or not may_regroup(state, one.update.operator) or one.update.operator.keeps_order(state.fastmath):
+    state, shape, one = plan.state, _shape(plan, found), found.sums[0]
+    if not _may_split(state, found):
         return
     needs, device = _needs(plan, found), state.device
-
-    def in_registers(cut: Shape) -> float:
-        return register_seconds(cut, tiles(cut, needs, device)[0], needs, device)
-
-    chunks = best_chunks(shape, tensor_timing(state, one, shape) or in_registers, 4 * needs.words, device)
+    timing = tensor_timing(state, one, shape) or partial(best_seconds, needs=needs, device=device)
+    chunks = best_chunks(shape, timing, 4 * needs.words, device)
     is_blocked = state.statements[one.statement].run is not None and not state.fastmath  # As NumPy's BLAS takes it.
     if is_blocked and shape.depth > 2 * LONGEST_CHUNK and plan.knows(extent_of(state, one.depth)):
         chunks = max(chunks, shape.depth // LONGEST_CHUNK)
@@ -285,8 +293,8 @@ def _split(plan: Plan, found: Contraction, chunks: int, why: str) -> None:
     """The chunks get a nest of their own, ahead of the one that starts the results and folds the chunks into them."""
     found = _as_matrices(plan, found)
     depth, top = found.sums[0].depth, (*found.batch, *found.rows)[0]
-    size = ceil_div(plan.iterations(depth[:1], UNKNOWN_DEPTH), chunks)
-    made = plan.take("split_reduction", depth[0], round_up(size, 32) if len(depth) == 1 else size, why=why)
+    size = ceil_div(plan.iterations(depth[:1], UNKNOWN_EXTENT), chunks)
+    made = plan.take("split_reduction", depth[0], round_up(size, CHUNK_GRAIN) if len(depth) == 1 else size, why=why)
     body = parts_of(chain(plan.state.loop(top))[-1].child)
     parts = [part.name if isinstance(part, Loop) else statement_names(part)[0] for part in body]
     position = next(n for n, part in enumerate(body) if made["chunk"][0] in part.contents.loops)

@@ -8,7 +8,7 @@ from polysched.auto.nests import accesses_under, merged
 from polysched.auto.plan import Candidate, Candidates, Plan, recognised
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.shapes.product_tiles import LEAST, Pair, Shape, tensor_seconds
-from polysched.cost.workload import extent_of
+from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.lower.gpu.tensor.factors import Factors, factors
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.expressions import Element, variables_of
@@ -17,11 +17,9 @@ from polysched.model.instructions import COLUMNS, PANEL, ROWS
 from polysched.model.state import State
 from polysched.model.tree import statement_names
 
-# Rows and columns of a block. A smaller tile loads each factor more often, but makes more blocks.
+# The candidates for a block's rows and columns. A smaller tile loads each factor more often, but makes more blocks.
 TILES = (128, 128), (128, 64), (64, 64), (64, 32), (32, 32)
 GROUP_TILES = (128, 256), (128, 128), (64, 128), (64, 64)
-# Stands for an extent with no example.
-LONG = 4096
 
 
 def map_tensor_cores(plan: Plan, found: Contraction) -> Candidates:
@@ -29,8 +27,8 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> Candidates:
     state, one = plan.state, found.sums[0]
     if (matched := _matched(state, one)) is None or not matched.instruction.runs_on(state.device.architecture):
         return
-    axes = found.batch, found.rows, found.columns, one.depth[-1:]
-    shape = Shape(*(plan.iterations(loops, LONG) for loops in axes))
+    batch, rows, columns = (plan.iterations(loops) for loops in (found.batch, found.rows, found.columns))
+    shape = Shape(batch, rows, columns, plan.iterations(one.depth[-1:], UNKNOWN_EXTENT))
     if min(shape.rows, shape.columns, terms := shape.depth) < LEAST:
         return
     otherwise = f"{one.statement} does not use the tensor cores"
@@ -49,8 +47,11 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> Candidates:
     # Symbolic sizes need both ways to copy, and addresses of 64 bits, which leave registers for fewer sums.
     symbolic = not extent_of(state, [*found.rows, *found.columns, *one.depth]).is_constant
     tile = plan.choose(f"{one.statement}.tensor_tile", *_ranked(state, matched, TILES[symbolic:], shape))
+    # So does anything else that is alive beside the sums. A thread that held more would spill.
     most = 32 if symbolic else 128 if is_lean else 64
-    warps = plan.choose(f"{one.statement}.tensor_warps", *(_warps(tile, sums) for sums in (most, 64, 32)))
+    warps = plan.choose(
+        f"{one.statement}.tensor_warps", *(_warps(tile, sums * state.device.warp_size) for sums in (most, 64, 32))
+    )
     step = matched.instruction.depth
     depth = plan.choose(f"{one.statement}.tensor_depth", *(step * min(n, ceil_div(terms, step)) for n in (2, 4)))
     room = state.device.shared_bytes // (sum(tile) * depth * matched.instruction.dtype.itemsize)
@@ -105,9 +106,9 @@ def _map(plan: Plan, /, found: Contraction, tile: Pair, **options: object) -> No
 
 
 def _warps(tile: Pair, most_sums: int) -> Pair:
-    """Halve the longer side of a warp's part, until its threads hold few enough sums and there are four warps."""
+    """Halve the longer side of a warp's part, until it has few enough sums and each of four schedulers has a warp."""
     warps, parts = [1, 1], list(tile)
-    while parts[0] * parts[1] > 32 * most_sums or warps[0] * warps[1] < 4:
+    while parts[0] * parts[1] > most_sums or warps[0] * warps[1] < 4:
         sides = [side for side in (1, 0) if parts[side] > ROWS]
         if not sides:
             break
