@@ -11,7 +11,7 @@ from polysched.model.index import Index
 class Elected(Apply):
     """A comparison of `table[element]` that holds for at most one of the instances that may write the element.
 
-    That is so while the table stays as it is. Only the steps `elect` and `fixed_point` make these.
+    That is so while the table stays as it is. Only the steps `elect`, `fixed_point` and `locate` make these.
     """
 
 

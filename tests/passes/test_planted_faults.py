@@ -191,6 +191,13 @@ def decay(x):
         rate *= np.float32(0.5)
 
 
+def lowest(x, least, at):
+    for j in range(len(x)):
+        if 6 - x[j] < least[np.int32(x[j]) % 4]:
+            least[np.int32(x[j]) % 4] = 6 - x[j]
+            at[np.int32(x[j]) % 4] = x[j]
+
+
 def scalars(a):
     a[0] = a[1] + 1
     a[2] = a[0] * 3
@@ -239,6 +246,7 @@ CASES = {
     ),
     "inline": (BLUR, lambda s: s.inline("t")),
     "locate": ((largest, "f32[N]", "f32[2]"), lambda s: s.locate("j")),
+    "locate through an index": ((lowest, "f32[N]", "f32[4]", "f32[4]"), lambda s: s.locate("j")),
     "map_elementwise": (BLUR, lambda s: s.map_elementwise(block=[4], thread=[2], step=[1])),
     "map_rows": (SUMS, lambda s: s.reduce("j").map_rows("i", block=[2, 8], thread=[2, 4], step=[1, 1])),
     "map_tiles": ((smooth, "f32[9]"), lambda s: s.overlap("S0", "S1", tile=[4]).map_tiles("out.tile0", step=[4])),

@@ -138,6 +138,12 @@ class Election:
             self._vote(table, "minimum", conditions, parts, notes)
         return tables
 
+    def among(self, condition: Expression, last: bool) -> Array:
+        """The table of each row's first writer, or its `last`, among those that meet a further condition."""
+        (table,) = self._tables(1, -1 if last else np.iinfo(self.dtype).max)
+        self._vote(table, "maximum" if last else "minimum", self._all_voters([condition]), 1)
+        return table
+
     def _all_voters(self, checks: Sequence[Expression]) -> dict[Place, tuple[Expression, ...]]:
         scatters = self.written.scatters.items()
         return {place: (*one.conditions, *checks, *self._has_room(one)) for place, one in scatters}

@@ -1,12 +1,12 @@
 """The passes that take the place of a loop of scatters, as a list of statements for a step to build.
 
-`elections.py`, `fixed_point.py` and `sieves.py` fill such a list in. The verifier asks them again, and compares it with
+The other files here fill such a list in. The verifier asks them again, and compares it with
 what the step has built. Every expression here is in terms of the old loops' `outer_names`, and of the axes of tables.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -72,20 +72,27 @@ def points_of(places: Sequence[Place], loops: Sequence[Loop]) -> isl.Set:
 class Expansion:
     """The new `arrays`, and the lines of each of the new `nests`, in order. A nest comes with its role.
 
-    The old loop may hold nothing but scatters, none of which reads an array that another writes.
+    The old loop may hold nothing but scatters, none of which reads an array that another writes. A caller that has
+    checked a loop of another kind gives the `scatters` that stand for it, in terms of the `outer_names`.
     """
 
-    def __init__(self, state: State, top: Loop) -> None:
+    def __init__(self, state: State, top: Loop, scatters: Mapping[Place, Scatter] | None = None) -> None:
         self.state, self.top, self.sizes = state, top, state.sizes
         self.outer = state.places_under(top)[0].loops_above(top)
         self.arrays: dict[str, Array] = {}
         self.nests: list[tuple[str, list[Line]]] = []
-        self.written = [Written(self, name) for name in indexed_arrays(state, top)]
+        self.written = []
+        for name in indexed_arrays(state, top):
+            if scatters is None:
+                own = {at: one.in_loops(state, at) for at, one in scatters_into(state, top, name).items()}
+            else:
+                own = {at: one for at, one in scatters.items() if one.target.array == name}
+            self.written.append(Written(self, name, own))
 
         scattering = {place for written in self.written for place in written.scatters}
         for place in state.places_under(top):
             name = place.leaf.statement
-            if place not in scattering:
+            if place not in scattering and scatters is None:
                 reason = f"needs a loop that only writes through indices, unlike {name}"
                 raise IllegalSchedule(reason, detail="Distribute it first." if scattering else "")
             is_plain = all(loop.is_serial and len(loop.dims) == 1 for loop in place.loops)
@@ -131,12 +138,10 @@ class Written:
     Where a `sieve` keeps the writes to one of the `parts` of a chosen axis, a table has only that part of it.
     """
 
-    def __init__(self, expansion: Expansion, name: str) -> None:
+    def __init__(self, expansion: Expansion, name: str, scatters: dict[Place, Scatter]) -> None:
         state, self.outer = expansion.state, expansion.outer
         self.state, self.array = state, state.arrays[name]
-        found = scatters_into(state, expansion.top, name)
-        self.scatters = {place: scatter.in_loops(state, place) for place, scatter in found.items()}
-        self.places = tuple(self.scatters)
+        self.scatters, self.places = scatters, tuple(scatters)
         self.first = self.scatters[self.places[0]]
 
         steady = {*outer_names(self.outer), *state.sizes.names}

@@ -132,7 +132,7 @@ def scatter_of(body: Body) -> Scatter | None:
     return Scatter(target, tuple(dict.fromkeys(conditions)), value)
 
 
-def _unmasked(test: Expression) -> tuple[Expression, set[Expression]]:
+def unmasked(test: Expression) -> tuple[Expression, set[Expression]]:
     """`valid` and the parts of `mask` in `valid or not mask`, which is how a check on a branch is spelt."""
     match test:
         case Apply(_, "logical_or", (valid, Apply(_, "logical_not", (mask,)))):
@@ -142,7 +142,7 @@ def _unmasked(test: Expression) -> tuple[Expression, set[Expression]]:
 
 def _without_masks(tests: list[Expression]) -> list[Expression]:
     """Beside `mask`, `valid or not mask` is `valid`."""
-    return [valid if mask.issubset(tests) else test for test in tests for valid, mask in [_unmasked(test)]]
+    return [valid if mask.issubset(tests) else test for test in tests for valid, mask in [unmasked(test)]]
 
 
 def _is_checked_sooner(load: Element, target: Element) -> bool:
@@ -154,7 +154,7 @@ def _is_checked_sooner(load: Element, target: Element) -> bool:
     def is_alike(first: Index | Expression, second: Index | Expression) -> bool:
         if first == second or not isinstance(first, Checked) or not isinstance(second, Checked):
             return first == second
-        (valid, mask), (same, narrower) = _unmasked(first.valid), _unmasked(second.valid)
+        (valid, mask), (same, narrower) = unmasked(first.valid), unmasked(second.valid)
         safe = first.value if mask else where(valid, first.value, constant(0, first.dtype))
         return valid is same and mask <= narrower and second.value is safe
 

@@ -4,6 +4,7 @@
 | Sums of integers, extremes, one same value  | Nothing                                                              |
 | Stores                                      | `elect`, for the last                                                |
 | Sums of floats                              | `fixed_point`. Long rows with few terms each take `elect` before it  |
+| An extreme, and stores where it changes     | `locate`                                                             |
 | Any other update                            | `elect`, in rounds. Or copies, for many terms that may be regrouped  |
 
 Where the tables of these steps would outweigh the operands, `sieve` comes first.
@@ -21,6 +22,7 @@ from polysched.analysis.exits import exit_of, is_endless
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users, written_under
 from polysched.analysis.regrouping import divisible, is_serial, may_regroup
+from polysched.analysis.scatters.depth_tests import depth_test_in
 from polysched.analysis.scatters.expansion import Written
 from polysched.analysis.scatters.fixed_point import is_float_sum
 from polysched.analysis.scatters.writes import (
@@ -82,6 +84,12 @@ def share_writes(plan: Plan, loop: Loop) -> Candidates:
         yield Candidate(otherwise, _share, loop.name, kinds)
     elif len(kinds) == len(arrays) and _follows_a_scan(state, loop, arrays):
         yield Candidate(otherwise, _share_after_scan, loop.name, arrays)
+    elif len(kinds) < len(arrays) and (found := depth_test_in(state, loop)):
+        # A loop around that also changes the extremes in another way leaves the search to an inner one.
+        inside = (place for place in users(state, found.extreme.array) if place.is_under(loop))
+        is_alone = all(place.loops == found.place.loops for place in inside)
+        if is_alone and _lacks_threads(plan, loop, found.extreme.array, "update"):
+            yield Candidate(otherwise, _share_search, loop.name)
     elif isinstance(body := chain(loop)[-1].child, Sequence) and body.contents.loops and is_parallel(state, loop):
         yield Candidate(otherwise, _share_parts, loop.name)
 
@@ -167,6 +175,19 @@ def _share_after_scan(plan: Plan, loop: str, arrays: Collection[str]) -> None:
     plan.take_first(share_writes(plan, plan.state.loop(second)))
 
 
+def _share_search(plan: Plan, loop: str) -> None:
+    """What the loop works out ahead of its test goes into loops of its own."""
+    found = depth_test_in(plan.state, plan.state.loop(loop))
+    assert found is not None
+    _inline_own(plan, loop, {found.flag.array})
+    top = plan.state.loop(loop)
+    names, test = list(statement_names(top)), found.place.leaf.statement
+    depth = len(plan.state.places_under(top)[0].loops_above(top))
+    _separate(plan, {name: "search" if n >= names.index(test) else None for n, name in enumerate(names)}, depth)
+    why = "Of the iterations that pass the test in one row, only the last has to store."
+    _map_passes(plan, plan.take("locate", *_nests_of(plan.state, [test], depth), why=why))
+
+
 def _share_parts(plan: Plan, loop: str) -> None:
     made = plan.take("distribute", loop, why="The writes through an index get a nest of their own.")
     parts = each_loop(plan, [plan.state.loop(name) for name in made["parts"]])
@@ -197,10 +218,11 @@ def _share(plan: Plan, loop: str, kinds: Mapping[str, Kind]) -> None:
             _share_in_order(plan, name, own.pop())
 
 
-def _inline_own(plan: Plan, loop: str) -> None:
+def _inline_own(plan: Plan, loop: str, kept: Collection[str] = ()) -> None:
     """The loop's own cheap temporaries may have been kept for a reduction, which it will not become."""
     state, top = plan.state, plan.state.loop(loop)
     own = {name for name in written_under(state, [top]) if all(place.is_under(top) for place in users(state, name))}
+    own.difference_update(kept)
     if any(state.arrays[name].role == "temporary" for name in own & state.arrays.keys()):
         plan.take_first(inline(plan, top, state.arrays.keys() - own))
 

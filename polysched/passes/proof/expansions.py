@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise, takewhile
 
+from polysched.analysis.scatters.depth_tests import located
 from polysched.analysis.scatters.elections import elections
 from polysched.analysis.scatters.expansion import Expansion, Line
 from polysched.analysis.scatters.fixed_point import fixed_point_sums
@@ -18,6 +19,7 @@ from polysched.polyhedra.sets import IN, SET
 _EXPANSIONS: dict[str, Callable[..., Expansion]] = {
     "elect": elections,
     "fixed_point": fixed_point_sums,
+    "locate": located,
     "sieve": sieved,
 }
 

@@ -3,20 +3,23 @@
 from dataclasses import replace
 from itertools import groupby
 
+from polysched.analysis.scatters.depth_tests import located
+from polysched.analysis.scatters.writes import indexed_arrays
 from polysched.analysis.searches import as_reductions, search_in
 from polysched.analysis.spans import outer_names
 from polysched.model.dtypes import DType
 from polysched.model.expressions import Element, substitute
 from polysched.model.index import index
-from polysched.model.rewrite import TwoReductions
+from polysched.model.rewrite import ThroughAnIndex, TwoReductions
 from polysched.model.state import State
 from polysched.model.statements import substituted
 from polysched.model.tree import Loop, Node, replaced, sequence, statement_names
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.rewrites.shared.builder import Builder, Iterations
+from polysched.passes.rewrites.shared.expansions import expanded
 
 
-@declare(makes={"second": "j#2"})
+@declare(makes={"second": "j#2", "clear": "y.0", "search": "k#2", "vote": "k#3", "write": "k#4"})
 def locate(state: State, loop: str) -> Outcome:
     """Let `loop` find only its extreme, and a second loop the iteration that has it.
 
@@ -25,12 +28,17 @@ def locate(state: State, loop: str) -> Outcome:
             best, at = x[j], j                  at = place, if best has changed
 
     Both are reductions. Ties go to the first iteration, or to the last if the comparison allows equality, as before.
-    Legal if the loop does nothing else, and what it notes depends on the iteration and not on data.
+    Legal if the loop does nothing else, and what it notes depends on the iteration and not on data, or is stored in
+    the row that the extreme has through an index.
 
     Python's `max(x[j], best)` of floats starts anew after each NaN. There the first loop finds the last NaN, and the
     second the extreme of what follows it.
+
+    A search through an index, as in a z-buffer, becomes a `search`, a `vote` and a `write`, which `atomic` accepts.
     """
     top = state.loop(loop)
+    if indexed_arrays(state, top):
+        return expanded(located(state, top), ThroughAnIndex("locate", loop, ()))
     builder, place = Builder(state), state.places_under(top)[0]
     outer, second = place.loops_above(top), builder.loop_name(loop)
     once, each = Iterations(builder, place, outer), Iterations(builder, place, [*outer, top])
