@@ -191,8 +191,10 @@ def _unmasked_parts(subscript: Index | Expression) -> tuple[Index | Expression, 
     """A subscript and what its check asks, which are the same on every branch."""
     if not isinstance(subscript, Checked):
         return (subscript,)
-    valid = unmasked(subscript.valid)[0]
-    match subscript.value:
-        case Apply(_, "where", (holds, value, otherwise)) if holds is valid and otherwise is constant(0, value.dtype):
-            return value, valid
-    return subscript.value, valid
+    value, valid, masked = subscript.value, subscript.valid, None
+    while valid is not masked:  # Each branch around has added a mask, and a choice of 0 where the check fails.
+        masked, valid = valid, unmasked(valid)[0]
+        match value:
+            case Apply(_, "where", (holds, inner, zero)) if holds is valid and zero is constant(0, inner.dtype):
+                value = inner
+    return value, valid

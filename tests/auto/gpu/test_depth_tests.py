@@ -42,6 +42,14 @@ def colour_first(depth, colour, pixel, z, c):
             depth[pixel[k]] = z[k]
 
 
+def spans(depth, colour, pixel, z, c):
+    for k in range(len(z)):
+        for x in range(c[k, 0], c[k, 1]):
+            if z[k] <= depth[x]:
+                depth[x] = z[k]
+                colour[x, 1] = pixel[k]
+
+
 def in_each_column(depth, colour, pixel, z, c):
     for k in range(len(z)):
         for n in range(2):
@@ -64,7 +72,7 @@ def compare(run, function, rows, count):
     assert [x.tobytes() for x in ours] == [x.tobytes() for x in theirs]
 
 
-@pytest.mark.parametrize("function", [nearest, farthest_on_screen, computed, colour_first])
+@pytest.mark.parametrize("function", [nearest, farthest_on_screen, computed, colour_first, spans])
 def test_a_z_buffer_is_shared_out(function):
     schedule = ps.trace(function, *arguments(301, 1501)).auto("sim", device=SMALL)
     assert "locate" in [step.name for step in schedule.steps] and "One thread" not in str(schedule.notes)
