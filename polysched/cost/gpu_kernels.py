@@ -30,10 +30,6 @@ from polysched.model.index import index
 from polysched.model.instructions import COLUMNS, INSTRUCTIONS, ROWS
 from polysched.model.statements import Barrier, Instruction, accesses_of
 
-# What a thread needs beside its buffers: instructions to find its place, and registers.
-_OPENING_INSTRUCTIONS, _PLAIN_REGISTERS = 12, 28
-# To count and to branch, in each iteration of a loop.
-_LOOP_INSTRUCTIONS = 3
 # The most for a condition. The compiler works out the rest of a long one ahead of the loops.
 _BRANCH_INSTRUCTIONS = 3
 # The compiler unrolls a loop of plain statements this many times by itself, and a constant one this short entirely.
@@ -74,7 +70,7 @@ def kernel_counts(launches: Launches, device: Device, is_cached: bool) -> Kernel
     counter = _Counter(code, launches.values, device, is_cached, launches.count)
     path = counter.sequence(visits(code.body, sample))
     demand = counter.demand
-    demand.instructions += (_OPENING_INSTRUCTIONS + sum(map(instructions_of, counter.fixed))) * sample.warps
+    demand.instructions += (gpu_time.OPENING_INSTRUCTIONS + sum(map(instructions_of, counter.fixed))) * sample.warps
     # Every warp is taken to wait for the same share of its time as the slowest.
     demand.warp_cycles = counter.busy_cycles * path.whole / max(path.busy, 1)
     demand.path_cycles = path.whole * launches.count
@@ -82,7 +78,7 @@ def kernel_counts(launches: Launches, device: Device, is_cached: bool) -> Kernel
     counter.add_memory()
 
     most = int(np.max(threads))
-    registers = min(_PLAIN_REGISTERS + _held_bytes(code.body) // 4, device.registers_per_thread)
+    registers = min(gpu_time.PLAIN_REGISTERS + _held_bytes(code.body) // 4, device.registers_per_thread)
     resident = max(gpu_time.resident_blocks(device, most, registers, kernel.shared_bytes), code.resident or 1)
     resident_warps = resident * ceil_div(most, device.warp_size)
     # The last turn of blocks may leave multiprocessors idle.
@@ -177,8 +173,8 @@ class _Counter:
             return _Path(body.cycles * visit.longest, body.busy * visit.longest, body.wait)
         is_plain = all(isinstance(node, Run) for node in loop.body) and not loop.may_leave
         together = min(_UNROLLED, max(visit.trips, 1)) if is_plain and not _feeds_itself(loop, self.arrays) else 1
-        self.demand.instructions += _LOOP_INSTRUCTIONS * visit.warps * visit.trips / together
-        turning = (body.wait + _LOOP_INSTRUCTIONS * gpu_time.DEPENDENT_CYCLES) / together
+        self.demand.instructions += gpu_time.LOOP_INSTRUCTIONS * visit.warps * visit.trips / together
+        turning = (body.wait + gpu_time.LOOP_INSTRUCTIONS * gpu_time.DEPENDENT_CYCLES) / together
         return _Path((body.cycles + turning) * visit.longest, body.busy * visit.longest)
 
     def _branch(self, visit: Visit, branch: If) -> _Path:

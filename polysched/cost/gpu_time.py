@@ -22,6 +22,11 @@ NEAR_CYCLES, CACHE_CYCLES, MEMORY_CYCLES = 30, 270, 600
 ISSUE_CYCLES, DEPENDENT_CYCLES, BARRIER_CYCLES = 2, 5, 30
 # A multiprocessor starts a block in so many cycles, and holds at most so many.
 _BLOCK_CYCLES, _RESIDENT_BLOCKS = 100, 32
+# The registers that a thread needs beside its buffers.
+PLAIN_REGISTERS = 28
+# The instructions with which a thread finds its place, counts and branches in a loop, and moves a value in or out of a
+# buffer: an address, a load and a store.
+OPENING_INSTRUCTIONS, LOOP_INSTRUCTIONS, MOVE_INSTRUCTIONS = 12, 3, 3
 # From so many launches on, a call is a graph. Fewer take the host less time than a graph saves.
 GRAPH_LAUNCHES = 16
 # What the host takes for any call, and to wait for a flag and read it.
