@@ -13,7 +13,7 @@ from polysched.auto import scheduler
 from polysched.auto.nests import Nest, each_loop, nests, nests_under
 from polysched.auto.pivots import cut_at_pivots
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
-from polysched.cost.loop_orders import critical_path
+from polysched.cost.shapes.nest_orders import waiting_seconds
 from polysched.errors import InternalError
 from polysched.isl_tree.export import tree_text
 from polysched.model.index import ZERO
@@ -145,7 +145,8 @@ def _best(plan: Plan, nest: Loop) -> Node:
     except InternalError as error:  # The scheduler gives up with an error like any other of isl's. That is no fault.
         raise Declined("it finds no affine schedule") from error
     with budget("weighing isl's schedule"):  # isl skews a nest for any one parallel loop, however short.
-        is_slower = critical_path(scheduled, plan.examples) > 2 * critical_path(alone, plan.examples)
+        # The diagonals of a square are twice as many as its rows.
+        is_slower = waiting_seconds(scheduled, plan.examples) > 2 * waiting_seconds(alone, plan.examples)
     return nest if is_slower else scheduled.tree
 
 

@@ -6,13 +6,13 @@ from polysched.analysis.dependences import is_parallel
 from polysched.auto.nests import Nest, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import phase, run, run_each
+from polysched.cost.gpu_time import usual_threads
 from polysched.cost.host_time import repays_threads
 from polysched.cost.shapes.host_loops import (
     plain_seconds,
 )
 from polysched.model.tree import Loop, Node, parts_of
 
-THREADS = 256
 # Each kernel takes some fifty milliseconds to map, generate and compile. If not all nests fit, only a few are mapped.
 MOST_KERNELS, FEW_KERNELS = 360, 48
 # Some three seconds of isl's time.
@@ -45,7 +45,7 @@ def largest_nests(plan: Plan) -> list[Nest]:
 
 
 def _thread_for_each_iteration(plan: Plan, nest: Nest) -> Candidates:
-    threads = [min(THREADS, plan.state.device.threads_per_block)]
+    threads = [usual_threads(plan.state.device)]
     options = {"block": threads, "thread": threads, "step": [1], "loop": nest.spatial[0]}
     why = "Each thread takes one iteration of the parallel loops."
     yield Candidate(f"One thread runs loop {nest.top}", Plan.take, "map_elementwise", why=why, **options)

@@ -12,6 +12,8 @@ from polysched.model.device import Device
 Bound = Literal["memory", "arithmetic", "launches", "too few threads"]
 
 SECTOR_BYTES, LINE_BYTES = 32, 128
+# What the first cache keeps of an array that all blocks read.
+NEAR_BYTES = 1 << 16
 # The shares of the peaks that a copy and a matrix product reach.
 _COPY_SHARE, _TENSOR_SHARE = 0.9, 0.75
 # What the second cache gives a multiprocessor in a cycle, and the share of it that data can count on staying in.
@@ -27,6 +29,8 @@ PLAIN_REGISTERS = 28
 # The instructions with which a thread finds its place, counts and branches in a loop, and moves a value in or out of a
 # buffer: an address, a load and a store.
 OPENING_INSTRUCTIONS, LOOP_INSTRUCTIONS, MOVE_INSTRUCTIONS = 12, 3, 3
+# Each issues one warp's instruction at a time.
+_SCHEDULERS = 4
 # From so many launches on, a call is a graph. Fewer take the host less time than a graph saves.
 GRAPH_LAUNCHES = 16
 # What the host takes for any call, and to wait for a flag and read it.
@@ -139,6 +143,16 @@ def pass_seconds(device: Device, nbytes: int) -> float:
 def multiprocessors_at_work(device: Device, blocks: int) -> float:
     """As a mean over a launch of equal blocks, whose last turn may leave some idle."""
     return blocks / -(-blocks // device.multiprocessors)
+
+
+def usual_threads(device: Device) -> int:
+    """Those of a block that has no reason for more or fewer: two warps for each scheduler of a multiprocessor."""
+    return min(2 * _SCHEDULERS * device.warp_size, device.threads_per_block)
+
+
+def shared_bytes_each(device: Device, threads: int) -> int:
+    """The shared memory that a block can take without leaving room for fewer threads."""
+    return min(device.resident_shared_bytes * threads // device.resident_threads, device.shared_bytes)
 
 
 def filling_blocks(device: Device, threads: int = 256) -> int:

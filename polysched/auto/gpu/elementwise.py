@@ -11,29 +11,24 @@ from polysched.auto.gpu.nest_orders import order_for_memory
 from polysched.auto.nests import Nest, nests_under
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Declined, Plan
-from polysched.cost.gpu_time import filling_blocks
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.gpu_time import NEAR_BYTES, filling_blocks, instruction_rate, memory_rate, usual_threads
 from polysched.cost.integers import ceil_div, floor_power, round_up
+from polysched.cost.operations import operations
 from polysched.cost.workload import extent_of
-from polysched.model.expressions import postorder
+from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.index import ONE, ZERO
 from polysched.model.state import State
-from polysched.model.statements import Assign
 from polysched.model.tree import Loop, loops, statement_names
 from polysched.passes.mapping.vectorize import without_vector_form
 from polysched.polyhedra.names import fresh
 
-THREADS = 256
-# With all of its threads resident, a multiprocessor needs about this much in flight for each to keep memory busy.
-BYTES_IN_FLIGHT = 32
+# The vectors that a thread has in flight, if memory is what it waits for.
+VECTORS = 2
+# Each virtual thread is another copy of the code.
 MOST_VIRTUAL = 4
-# Longer statements than this keep the arithmetic units busy without any virtual threads.
-MOST_OPERATIONS = 64
-# An array that is this many times smaller than the nest stays in the cache.
-SMALL_SHARE = 16
 # Each statement of a sweep may be computed again for every pivot that is read.
 MOST_PIVOT_STATEMENTS = 6
-# The elements that a thread has in flight, in a sweep of symbolic size.
-IN_FLIGHT = 8
 
 
 def map_flat(plan: Plan, nest: Nest) -> None:
@@ -58,7 +53,7 @@ def map_flat(plan: Plan, nest: Nest) -> None:
     if (narrow := _coalescing_width(state, loop, streams, width)) < width:
         width, most = narrow, 2 * MOST_VIRTUAL
 
-    threads, virtual = min(THREADS, state.device.threads_per_block), min(_virtual_threads(state, loop, width), most)
+    threads, virtual = usual_threads(state.device), min(_virtual_threads(state, loop, width), most)
     if count.is_constant:
         vectors = ceil_div(count.constant, width)
         threads = min(threads, round_up(max(vectors, 1), state.device.warp_size))
@@ -93,9 +88,10 @@ def _map_sweeps(plan: Plan, name: str) -> None:
         plan.take_first(order_for_memory(plan, nest))
         statement = statement_names(plan.state.loop(nest.top))[0]
         top, *_, row = plan.state.places_of(statement)[0].loops[-len(nest.spatial) :]
-        width, threads = row_width(plan.state, row), min(THREADS, plan.state.device.threads_per_block)
+        width, threads = row_width(plan.state, row), usual_threads(plan.state.device)
         threads = plan.choose(f"{statement}.threads", threads, threads // 2 or 1, threads // 4 or 1)
-        in_flight = plan.choose(f"{statement}.in_flight", IN_FLIGHT, 2 * IN_FLIGHT, IN_FLIGHT // 2)
+        words = VECTORS * VECTOR_BYTES // 4
+        in_flight = plan.choose(f"{statement}.in_flight", words, 2 * words, words // 2)
         factors = {"block": [in_flight // width or 1, threads * width], "thread": [1, threads], "step": [1, width]}
         why = "A thread takes the same columns of several rows, and reads the pivot row once for them all."
         plan.take("map_elementwise", loop=top.name, why=why, **factors)
@@ -131,7 +127,8 @@ def _streams(state: State, nest: Nest) -> set[str]:
     found = set()
     for pattern in access_patterns(state, state.loop(row)):
         size = pattern.array.size
-        small = size.is_constant and (not count.is_constant or SMALL_SHARE * size.constant < count.constant)
+        is_shorter = size.is_constant and (not count.is_constant or size.constant < count.constant)
+        small = is_shorter and (not count.is_constant or size.constant * pattern.array.dtype.itemsize <= NEAR_BYTES)
         if not pattern.access.writes and not small and unwrapped(pattern, state.loop(row)).is_contiguous:
             found.add(pattern.array.name)
     return found - broadcast
@@ -155,10 +152,14 @@ def _coalescing_width(state: State, loop: Loop, streams: set[str], width: int) -
 
 
 def _virtual_threads(state: State, loop: Loop, width: int) -> int:
-    bodies = [state.statements[name].body for name in statement_names(loop)]
-    if len(postorder(body.value for body in bodies if isinstance(body, Assign))) > MOST_OPERATIONS:
+    """One, where the arithmetic clearly takes longer than memory does. Else enough to keep loads in flight."""
+    moving = [pattern for pattern in access_patterns(state, loop) if pattern.slope != ZERO]
+    moved = {(pattern.array.name, pattern.access.writes): pattern.array.dtype.itemsize for pattern in moving}
+    instructions = operations(tuple(state.statements[name].body for name in statement_names(loop))).instructions
+    computing, waiting = instructions / instruction_rate(state.device), sum(moved.values()) / memory_rate(state.device)
+    if is_clearly_faster(waiting, computing):
         return 1
-    loads = [pattern for pattern in access_patterns(state, loop) if not pattern.access.writes and pattern.slope != ZERO]
+    loads = [pattern for pattern in moving if not pattern.access.writes]
     contiguous = [load for load in loads if load.is_contiguous]
     streams = {load.array.name: load.array.dtype.itemsize for load in contiguous or loads}
-    return floor_power(BYTES_IN_FLIGHT // max(width * sum(streams.values()), 1))
+    return floor_power(VECTORS * VECTOR_BYTES // max(width * sum(streams.values()), 1))

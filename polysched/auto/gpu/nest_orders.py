@@ -4,7 +4,7 @@ from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.dependences import is_parallel
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost.loop_orders import warp_traffic
+from polysched.cost.shapes.nest_orders import traffic_seconds
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import magnitude
 from polysched.model.index import ONE, ZERO
@@ -29,7 +29,7 @@ def order_for_memory(plan: Plan, nest: Nest) -> Candidates:
         order.sort(key=lambda name: _store_step(state, name), reverse=True)
         long = [name for name in reversed(order) if extent_of(state, [name]) != ONE]
         if long and (not nest.is_innermost or _store_step(state, long[0]) != magnitude(ONE)):
-            innermost = min(long, key=lambda name: warp_traffic(state, state.loop(name)))
+            innermost = min(long, key=lambda name: traffic_seconds(plan, state.loop(name)))
             order = [*(name for name in order if name != innermost), innermost]
     if [*order, *nest.serial] != [loop.name for loop in chain(state.loop(nest.top))]:
         why = f"Parallel loops go outermost, and neighbouring threads touch neighbouring elements along {order[-1]}."

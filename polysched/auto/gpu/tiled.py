@@ -8,9 +8,9 @@ from polysched.analysis.accumulation import subscripts_in_loops
 from polysched.analysis.exits import exit_of
 from polysched.analysis.liveness import is_flag, written_under
 from polysched.analysis.spans import outer_names
-from polysched.auto.gpu.reductions.geometry import THREADS
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Plan
+from polysched.cost.gpu_time import usual_threads
 from polysched.cost.workload import extent_of
 from polysched.model.index import ONE, ZERO
 from polysched.model.state import State
@@ -59,12 +59,12 @@ def map_tiled(plan: Plan, nest: Nest, scratch: Sequence[str] = ()) -> None:
 def _filling_a_block(state: State, spatial: list[str]) -> list[int] | None:
     """Threads along the innermost axes, if those are so short that the usual tile would not fill two warps."""
     extents = [extent_of(state, [name]) for name in reversed(spatial)]
-    lengths = [max(extent.constant, 1) if extent.is_constant else THREADS for extent in extents]
+    lengths = [max(extent.constant, 1) if extent.is_constant else usual_threads(state.device) for extent in extents]
     if min(lengths[0], 32) * min(lengths[1], 8) >= 2 * state.device.warp_size:
         return None
     threads: list[int] = []
     for length in lengths:
-        if (room := min(THREADS, state.device.threads_per_block) // prod(threads)) > 1:
+        if (room := usual_threads(state.device) // prod(threads)) > 1:
             threads.insert(0, min(length, room))
     return threads
 

@@ -8,7 +8,7 @@ from polysched.analysis.spans import loop_spans
 from polysched.auto.gpu.layouts import SHORT, Axis, Transposition, is_guarded, moves_whole, unwrapped
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Plan
-from polysched.cost.gpu_time import LINE_BYTES, filling_blocks
+from polysched.cost.gpu_time import LINE_BYTES, filling_blocks, shared_bytes_each, usual_threads
 from polysched.cost.integers import ceil_div, floor_power, round_up
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import VECTOR_BYTES
@@ -17,14 +17,10 @@ from polysched.model.state import State
 from polysched.model.tree import chain, statement_names
 from polysched.polyhedra.names import fresh
 
-THREADS = 256
-# A tile of the widest operand grows to this: 64 bytes in flight for each thread.
-TILE_BYTES = 16384
-# With this much shared memory a block, several blocks fit a multiprocessor.
-SHARED_BYTES = 24576
+# A tile of the widest operand grows to so many vectors for each thread.
+VECTORS = 4
+# Each virtual thread is another copy of the code.
 MOST_VIRTUAL = 16
-# The operands that a thread fetches ahead of the barrier take at most this much of its registers.
-EARLY_BYTES = 128
 
 _WHY_SHARED = "These are contiguous along another axis than the threads run along. A shared tile coalesces both."
 _WHY_EARLY = "Loaded ahead of the barrier, these are in flight together with the tile."
@@ -54,8 +50,8 @@ def map_transposed(plan: Plan, nest: Nest, found: Transposition) -> None:
         rows = [axis for axis in found.axes[-2:-1] if _reuses(plan, axis, fast, found.arrays)]
         _map_interleaved(plan, statement, *_arranged(plan, nest, [*rows, fast]), found.arrays, bool(rows))
         return
-    pair = fast.extent * across.extent
-    if len(found.axes) > 2 and found.axes[-2] is across and pair.is_constant and pair.constant <= THREADS:
+    pair, device = fast.extent * across.extent, plan.state.device
+    if len(found.axes) > 2 and found.axes[-2] is across and pair.is_constant and pair.constant <= usual_threads(device):
         _map_batch(plan, statement, *_arranged(plan, nest, found.axes[-3:]))
     elif fast.is_within(SHORT) or across.is_within(SHORT):
         long, short = (across, fast) if fast.is_within(SHORT) else (fast, across)
@@ -76,7 +72,7 @@ def _reuses(plan: Plan, rows: Axis, fast: Axis, arrays: Sequence[str]) -> bool:
     """Whether all rows read the same interleaved elements, as those of a table of distances do, and are many."""
     pairs = (pair for pair in zip(rows.patterns, fast.patterns, strict=True) if pair[0].array.name in arrays)
     is_reused = all(down.slope == ZERO or along.slope == ZERO for down, along in pairs)
-    blocks = plan.estimate(rows.extent * fast.extent) // (SHORT * THREADS * VECTOR_BYTES)
+    blocks = plan.estimate(rows.extent * fast.extent) // (SHORT * usual_threads(plan.state.device) * VECTOR_BYTES)
     return is_reused and not rows.is_within(SHORT) and blocks >= plan.state.device.multiprocessors
 
 
@@ -112,15 +108,16 @@ def _map_tiles(plan: Plan, statement: str, top: str, loops: Sequence[str], array
     height, length = (extent_of(state, [name]) for name in loops)
     threads = min(max(LINE_BYTES // (width * widest), LINE_BYTES // VECTOR_BYTES), state.device.warp_size)
     columns = _fitted(_TileSide(loops[1], 1, threads, width), length, 2 * threads)
-    threads = floor_power(THREADS // columns.threads)
+    threads = floor_power(usual_threads(state.device) // columns.threads)
     rows = _fitted(_TileSide(loops[0], max(LINE_BYTES // min(staged) // threads, 1), threads), height, threads)
-    while rows.virtual > 1 and rows.length * columns.length * sum(staged) > SHARED_BYTES:
+    room, tile_bytes = _room(state), VECTORS * VECTOR_BYTES * usual_threads(state.device)
+    while rows.virtual > 1 and rows.length * columns.length * sum(staged) > room:
         rows = replace(rows, virtual=rows.virtual // 2)
 
     sides, count = [rows, columns], extent_of(state, [loop.name for loop in chain(state.loop(top))])
     for n in (1, 0) * 3:
         size = 2 * sides[0].length * sides[1].length
-        fits = size * max(widest, *staged) <= TILE_BYTES and size * sum(staged) <= SHARED_BYTES
+        fits = size * max(widest, *staged) <= tile_bytes and size * sum(staged) <= room
         enough = not count.is_constant or count.constant >= filling_blocks(state.device) * size
         lean = 2 * sides[0].virtual * sides[1].virtual <= MOST_VIRTUAL
         if fits and enough and lean and _wastes_little((height, length)[n], 2 * sides[n].length):
@@ -134,7 +131,9 @@ def _map_tiles(plan: Plan, statement: str, top: str, loops: Sequence[str], array
     plain = (pattern for pattern in direct if pattern.array.overlap is None and not is_guarded(pattern))
     reads = [pattern for pattern in plain if pattern.array.name not in excluded]
     each = sides[0].virtual * sides[1].virtual * width
-    if reads and each * sum(pattern.array.dtype.itemsize for pattern in reads) <= EARLY_BYTES:
+    # With more than a thread's share of the registers, fewer than half of the threads would be resident.
+    words = each * sum(pattern.array.dtype.itemsize for pattern in reads) / 4
+    if reads and words <= state.device.resident_registers // state.device.resident_threads:
         otherwise = f"{statement} loads its other operands after the barrier"
         plan.attempt(otherwise, "stage", *_names(reads), scope="register", at=block, why=_WHY_EARLY)
 
@@ -158,9 +157,9 @@ def _map_interleaved(
         for m in patterns
         if m.array.name in arrays
     }
-    side = _TileSide(loops[-1], min(VECTOR_BYTES // (width * widest), 4), THREADS, width)
+    side = _TileSide(loops[-1], min(VECTOR_BYTES // (width * widest), VECTORS), usual_threads(state.device), width)
     extent, warp = extent_of(state, [side.loop]), state.device.warp_size
-    while side.threads > warp and side.length * sum(streams.values()) > SHARED_BYTES:
+    while side.threads > warp and side.length * sum(streams.values()) > _room(state):
         if side.virtual > 1:
             side = replace(side, virtual=side.virtual // 2)
         else:
@@ -184,13 +183,17 @@ def _map_batch(plan: Plan, statement: str, top: str, loops: Sequence[str]) -> No
     itemsizes = [state.arrays[name].dtype.itemsize for name in arrays]
     matrix = [_TileSide(name, 1, extent_of(state, [name]).constant) for name in loops[1:]]
     size = matrix[0].length * matrix[1].length
-    side = _TileSide(loops[0], MOST_VIRTUAL, THREADS // size)
-    while side.virtual > 1 and side.length * size * sum(itemsizes) > SHARED_BYTES:
+    side = _TileSide(loops[0], MOST_VIRTUAL, usual_threads(state.device) // size)
+    while side.virtual > 1 and side.length * size * sum(itemsizes) > _room(state):
         side = replace(side, virtual=side.virtual // 2)
     side = _chosen(plan, f"{statement}.matrices", side, size * sum(itemsizes))
     why = f"A block takes {side.length} small matrices, and a thread an element of some."
     block, _ = _map(plan, top, [side, *matrix], why)
     plan.stage(arrays, "shared", block, _WHY_SHARED)
+
+
+def _room(state: State) -> int:
+    return shared_bytes_each(state.device, usual_threads(state.device))
 
 
 def _chosen(plan: Plan, name: str, side: _TileSide, shared: int) -> _TileSide:

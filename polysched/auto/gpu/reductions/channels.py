@@ -7,10 +7,10 @@ A team of threads would load such a row element by element. As one expression it
 operands, which `transposes.py` moves in whole vectors.
 """
 
-from polysched.auto.gpu.reductions.geometry import THREADS
 from polysched.auto.gpu.reductions.row_fusion import Group
 from polysched.auto.gpu.reductions.row_nests import span_of
 from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost.gpu_time import usual_threads
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.tree import Leaf, Loop, chain, parts_of
 from polysched.passes.loops.move import parent
@@ -27,7 +27,7 @@ def write_out_channels(plan: Plan, group: Group) -> Candidates:
     itemsize = max((state.arrays[use.array].dtype.itemsize for use in along), default=0)
     rows = plan.iterations(loop.name for loop in next(iter(first.loops.values()))[: first.rows])
     is_ragged = channels * itemsize % VECTOR_BYTES != 0
-    if channels > MOST_TERMS or not is_ragged or rows < THREADS * state.device.multiprocessors:
+    if channels > MOST_TERMS or not is_ragged or rows < usual_threads(state.device) * state.device.multiprocessors:
         return
 
     # Other nests join the written-out sums only if their loops match, those of one iteration too.

@@ -1,93 +1,48 @@
-"""How rows and columns are shared out among blocks, threads and lanes."""
+"""How rows and columns are shared out among blocks, threads and lanes.
+
+Each choice starts from the shape that measures best on large arrays, and the estimate overrides that where another is
+clearly faster: where the rows are too few for the device, or the kernel so brief that a second launch would tell.
+"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import lru_cache
 from math import ceil
 
-from polysched.cost.gpu_time import LINE_BYTES, filling_blocks
+from polysched.cost.choice import FINE_RESOLUTION, fastest, is_clearly_faster
+from polysched.cost.gpu_time import LINE_BYTES, SECTOR_BYTES, filling_blocks, launch_seconds, usual_threads
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power
+from polysched.cost.shapes.row_tiles import Geometry, RowWork
 from polysched.model.device import Device
 
-THREADS = 256
-# Enough loads in flight to keep memory busy, and few enough registers to leave room for other blocks.
+# The elements of a thread in a pass: as a rule, and where that lets it hold a row or spares a barrier.
 ELEMENTS, MOST_ELEMENTS = 16, 32
 # Each virtual thread of a scan has its own prefix, in registers and shuffles.
 MOST_SCANNED = 4
-# Of a multiprocessor's registers, what a thread needs beside its data.
-SPARE_REGISTERS, MOST_REGISTERS = 28, 160
-# A thread adds its terms one by one, so past the most passes a sum is cut into chunks for the sake of accuracy.
-FEW_PASSES, MOST_PASSES = 8, 32
-# A chunk's partial result is stored and loaded again, which this many terms make up for.
-LEAST_CHUNK = 64
-
-
-@dataclass(frozen=True)
-class RowWork:
-    """`rows` by `columns`, in vectors of `width` along the `fast` axis.
-
-    A column keeps `words` registers from phase to phase. Unless it is `bounded`, `columns` is only an estimate.
-    If only so many rows lie side by side in memory, that is the `run`.
-    """
-
-    rows: int
-    columns: int
-    fast: str
-    width: int
-    itemsize: int
-    words: int = 0
-    scans: bool = False
-    bounded: bool = True
-    run: int | None = None
-
-
-@dataclass(frozen=True)
-class Geometry:
-    """For rows and for columns: the consecutive elements of a thread, the threads, and the virtual threads."""
-
-    work: RowWork
-    step: tuple[int, int]
-    thread: tuple[int, int]
-    virtual: tuple[int, int]
-    device: Device
-
-    @property
-    def block(self) -> tuple[int, int]:
-        rows, columns = (s * t * v for s, t, v in zip(self.step, self.thread, self.virtual, strict=True))
-        return rows, columns
-
-    @property
-    def blocks(self) -> int:
-        return ceil_div(self.work.rows, self.block[0])
-
-    @property
-    def passes(self) -> int:
-        return ceil_div(self.work.columns, self.block[1])
-
-    @property
-    def room(self) -> int:
-        """How many registers a thread can spare for each of its elements."""
-        threads = self.thread[0] * self.thread[1]
-        free = min(self.device.resident_registers // threads, MOST_REGISTERS) - SPARE_REGISTERS
-        return free * threads // (self.block[0] * self.block[1])
-
-    @property
-    def holds(self) -> bool:
-        return self.work.bounded and self.passes <= 1 and self.room >= self.work.words
+# A thread adds its terms one by one, so past so many passes a sum is cut into chunks for the sake of accuracy.
+MOST_PASSES = 32
+# The rows that a team may take in turn, if it sums across them.
+TURNS = 32, 16, 8, 4, 2
 
 
 def geometry(work: RowWork, device: Device) -> Geometry:
+    usual = _usual(work, device)
+    return fastest([usual, *variations(usual, device, 1), *variations(usual, device, 0)], best_seconds)
+
+
+def _usual(work: RowWork, device: Device) -> Geometry:
     """The row stays on chip if there is a need and a way. Otherwise the threads stream through it."""
     shape = _along_columns if work.fast == "columns" else _along_rows
     most = min(device.threads_per_block, device.block_limits[0], device.block_limits[1])
     if work.words and (held := shape(work, device, most)).holds:
         return held
     # The fewer rows are under way at once, the more of them the cache still has for the next phase.
-    threads = most if work.words and work.fast == "columns" else min(THREADS, most)
+    threads = most if work.words and work.fast == "columns" else min(usual_threads(device), most)
     return replace(shape(replace(work, words=0), device, threads), work=work)
 
 
 def variations(shape: Geometry, device: Device, axis: int) -> Iterator[Geometry]:
-    """Shapes for tuning, with twice or half the threads or virtual threads along `axis`. What was held still is."""
+    """Shapes with twice or half the threads or virtual threads along `axis`. What was held still is."""
     work = shape.work
     if work.scans and axis == 1 and work.fast == "rows":
         return
@@ -95,9 +50,8 @@ def variations(shape: Geometry, device: Device, axis: int) -> Iterator[Geometry]
         other = replace(
             shape, thread=_scaled(shape.thread, axis, threads), virtual=_scaled(shape.virtual, axis, virtual)
         )
-        count = other.thread[0] * other.thread[1]
-        fits = count % device.warp_size == 0 and count <= device.threads_per_block
-        lean = other.block[0] * other.block[1] <= 2 * MOST_ELEMENTS * count
+        fits = other.threads % device.warp_size == 0 and other.threads <= device.threads_per_block
+        lean = other.elements <= 2 * MOST_ELEMENTS
         filled = other.block[axis] <= max(shape.block[axis], (work.rows, work.columns)[axis])
         if fits and lean and filled and (other.holds or not (shape.holds and work.words)):
             yield other
@@ -108,18 +62,86 @@ def _scaled(pair: tuple[int, int], axis: int, factor: float) -> tuple[int, int]:
     return (pair[0], scaled) if axis else (scaled, pair[1])
 
 
-def chunk(shape: Geometry, device: Device) -> int | None:
-    """The columns for each block, if the rows alone make too few blocks or are too long for a thread's accumulator.
+def best_seconds(shape: Geometry) -> float:
+    """The time of the rows, in chunks if those gain."""
+    return _seconds_in_chunks(shape, chunk(shape))
 
-    A scan in chunks reads its terms twice, so it takes fewer blocks to make that a loss.
-    """
-    work, wanted = shape.work, filling_blocks(device)
-    starved = shape.blocks < (wanted // 4 if work.scans else wanted) and shape.passes > FEW_PASSES
-    longest = MOST_PASSES if work.fast == "columns" and not work.scans else shape.passes
-    if work.columns <= 2 * LEAST_CHUNK or not (starved or shape.passes > longest):
+
+def chunk(shape: Geometry) -> int | None:
+    """The columns for each block, if the rows alone make too few blocks or are too long for a thread's accumulator."""
+    work, wanted = shape.work, filling_blocks(shape.device)
+    if shape.passes <= 1 or work.phases > 1:  # Blocks cannot wait for one another between phases.
         return None
-    passes = floor_power(min(shape.passes * shape.blocks // (4 * wanted), longest))
-    return max(passes, ceil_div(LEAST_CHUNK, shape.block[1])) * shape.block[1]
+    longest = MOST_PASSES if work.fast == "columns" and not work.scans else shape.passes
+    if shape.blocks >= wanted and shape.passes <= longest:
+        return None
+
+    def seconds(columns: int | None) -> float:
+        return _seconds_in_chunks(shape, columns)
+
+    # With several turns of blocks, those that end last leave the device idle for least.
+    shortest = floor_power(min(shape.passes * shape.blocks // (4 * wanted), longest))
+    passes = (shortest << n for n in range(shape.passes.bit_length()))
+    lengths = [n * shape.block[1] for n in passes if n < shape.passes and n <= longest and n * shape.block[1] > 1]
+    if not lengths:
+        return None
+    length = fastest(lengths, seconds, FINE_RESOLUTION)
+    return length if shape.passes > longest or _is_worth_launches(shape, seconds(length)) else None
+
+
+def is_better_apart(shape: Geometry) -> bool:
+    """Whether rows that are too few for the device gain from a kernel for each phase, which may then take chunks."""
+    work = shape.work
+    if shape.holds or shape.blocks >= shape.device.multiprocessors:
+        return False
+    alone = geometry(replace(work, phases=1, words=0), shape.device)
+    return chunk(alone) is not None and _is_worth_launches(shape, work.phases * best_seconds(alone))
+
+
+def _is_worth_launches(starved: Geometry, seconds: float) -> bool:
+    """Whether further kernels, with which the work takes so many `seconds`, are better than one with too few blocks.
+
+    That one loses more than the model knows of, so it wins a tie only if it is brief enough for a launch to tell.
+    """
+    if is_clearly_faster(starved.seconds, starved.seconds + launch_seconds(starved.device, 1)):
+        return is_clearly_faster(seconds, starved.seconds)
+    return not is_clearly_faster(starved.seconds, seconds)
+
+
+def _seconds_in_chunks(shape: Geometry, columns: int | None) -> float:
+    """Another kernel folds the partial results. A scan then reads its terms again."""
+    if columns is None:
+        return shape.seconds
+    work, chunks = shape.work, ceil_div(shape.work.columns, columns)
+    grid = replace(shape, work=replace(work, columns=columns)).grid
+    kernels, terms, partials = 1 + work.scans, work.rows * work.columns, work.rows * chunks
+    nbytes = work.itemsize * (terms * (work.streams + kernels - 1) / kernels + partials)
+    each = replace(grid, blocks=grid.blocks * chunks, nbytes=nbytes)
+    return kernels * each.seconds(shape.device) + _folding_seconds(work, work.rows, chunks, shape.device)
+
+
+def turns(shape: Geometry) -> int:
+    """The rows of a team that sums across them. Its partial row is stored, and loaded again."""
+    work, device = shape.work, shape.device
+
+    def seconds(rows: int) -> float:
+        teams, grid = ceil_div(work.rows, rows), shape.grid
+        partial_bytes = teams * work.columns * work.itemsize
+        grid = replace(grid, blocks=ceil_div(teams, shape.block[0]), nbytes=grid.nbytes + partial_bytes)
+        grid = replace(grid, trips=grid.trips * min(rows, work.rows), exchanges=grid.exchanges * min(rows, work.rows))
+        return grid.seconds(device) + _folding_seconds(work, work.columns, teams, device)
+
+    filling = work.rows // (shape.block[0] * filling_blocks(device)) + 1
+    longer = [filling >> n for n in range(filling.bit_length()) if filling >> n > max(TURNS)]
+    return fastest([*longer, *TURNS], seconds)
+
+
+@lru_cache(maxsize=1024)
+def _folding_seconds(work: RowWork, results: int, partials: int, device: Device) -> float:
+    """For so many `partials` of each result. The results lie side by side."""
+    is_narrow = results == 1 or (work.scans and 2 * results * work.itemsize <= SECTOR_BYTES)
+    fold = RowWork(results, partials, "columns" if is_narrow else "rows", 1, work.itemsize, scans=work.scans)
+    return best_seconds(_usual(fold, device))
 
 
 def _along_columns(work: RowWork, device: Device, most: int) -> Geometry:
@@ -133,7 +155,7 @@ def _along_columns(work: RowWork, device: Device, most: int) -> Geometry:
     longest = MOST_ELEMENTS if work.words or team <= device.warp_size else ELEMENTS
     virtual = min(ceil_div(vectors, team), max(longest // work.width, 1))
     virtual = min(virtual, MOST_SCANNED) if work.scans and not work.words else virtual
-    teams = max(min(THREADS, most) // team, 1) if team <= device.warp_size else 1
+    teams = max(min(usual_threads(device), most) // team, 1) if team <= device.warp_size else 1
     while teams > 1 and teams * team > device.warp_size and work.rows < teams * device.multiprocessors:
         teams //= 2
     rows = min(max(ELEMENTS // 2 // (virtual * work.width), 1), 4)
@@ -145,23 +167,36 @@ def _along_columns(work: RowWork, device: Device, most: int) -> Geometry:
 def _along_rows(work: RowWork, device: Device, most: int) -> Geometry:
     """Neighbouring threads take neighbouring rows: a warp's worth, or a cache line to fit or make more blocks."""
     vectors = ceiling_power(ceil_div(work.rows, work.width))
-    each = max((MOST_ELEMENTS if work.words else ELEMENTS) // work.width, 1)
-    line = max(LINE_BYTES // (work.width * work.itemsize), 1)
     across = min(vectors, device.warp_size, floor_power(most))
-    small = vectors < across * device.multiprocessors and work.columns <= FEW_PASSES * each * THREADS // line
-    if small or (work.words and work.columns > each * THREADS // across):
-        across = min(across, line)
+    wide, narrow = (_across_rows(work, device, most, n) for n in (across, min(across, _lanes_of_a_line(work))))
+    if work.words and work.columns > _each(work) * usual_threads(device) // across:
+        return narrow
+    return narrow if vectors < across * device.multiprocessors and chunk(narrow) is None else wide
+
+
+def _lanes_of_a_line(work: RowWork) -> int:
+    return max(LINE_BYTES // (work.width * work.itemsize), 1)
+
+
+def _each(work: RowWork) -> int:
+    """The vectors of a thread in a pass."""
+    return max((MOST_ELEMENTS if work.words else ELEMENTS) // work.width, 1)
+
+
+def _across_rows(work: RowWork, device: Device, most: int, across: int) -> Geometry:
+    """The shape with so many threads `across` the rows, or more where its teams leave room in a block."""
+    vectors, each, line = ceiling_power(ceil_div(work.rows, work.width)), _each(work), _lanes_of_a_line(work)
     if work.run and work.run < line * work.width and work.run % work.width == 0 and work.columns >= device.warp_size:
         across = vectors = work.run // work.width
     wanted = ceiling_power(ceil_div(work.columns, each))
     # Where the rows alone fill the device, a team would only add the work of combining its results.
-    fills = work.rows // work.width >= filling_blocks(device) * THREADS and not work.words
+    fills = work.rows // work.width >= filling_blocks(device) * usual_threads(device) and not work.words
     team = (
         1
         if work.scans or (fills and wanted <= MOST_PASSES)
         else min(wanted, floor_power(most // ceiling_power(across)))
     )
-    while across * team < min(THREADS, floor_power(most)) and vectors > across * device.multiprocessors:
+    while across * team < min(usual_threads(device), floor_power(most)) and vectors > across * device.multiprocessors:
         across *= 2
     virtual = 1 if work.scans else min(max(ceil_div(work.columns, team), 1), each)
     return Geometry(work, (work.width, 4 if work.scans else 1), (across, team), (1, virtual), device)

@@ -16,25 +16,23 @@ from math import prod
 from polysched.analysis.spans import Span
 from polysched.auto.gpu.contractions.pair_loops import row_of_pairs
 from polysched.auto.gpu.fusion import MOST_ARRAYS
-from polysched.auto.gpu.reductions.geometry import RowWork, chunk, geometry
+from polysched.auto.gpu.reductions.geometry import geometry, is_better_apart
 from polysched.auto.gpu.reductions.row_nests import LoopAccess, RowNest, span_of, stride, variable
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import SECTOR_BYTES, filling_blocks
 from polysched.cost.integers import ceil_div
-from polysched.cost.workload import LARGE
+from polysched.cost.shapes.row_tiles import RowWork, tiles_beat_teams
+from polysched.cost.workload import LARGE, UNKNOWN_EXTENT
 from polysched.model.arrays import VECTOR_BYTES, magnitude
 from polysched.model.index import ONE, ZERO, Index, index
 from polysched.model.tree import Loop, Node, Place
 from polysched.process.libraries import nx
 
+# Each nest that joins is compared with all the statements so far.
 MOST_STATEMENTS = 48
 # So many ways to lay the loops of a nest on a group are tried.
 MOST_ORDERS = 24
-# Fewer results than this leave most of the device idle under a contraction's tiles.
-FEW_RESULTS = 4096
-# Stands for contiguous columns of unknown number, for which a version of the kernel will be made.
-SHORT_ROW = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,8 +128,10 @@ class Grouper:
 
         main = max(uses, key=weight)
         is_reused = None not in main.subscripts and not variables <= main.variables
-        if len(nest.spatial) > 1 and results > FEW_RESULTS and is_reused and not row_of_pairs(self.plan, place):
-            return None
+        if len(nest.spatial) > 1 and is_reused and not row_of_pairs(self.plan, place):
+            depth = self.plan.iterations((loop.name for loop in nest.inner[place]), UNKNOWN_EXTENT)
+            if tiles_beat_teams(results, depth, self._itemsize(main), self.state.device):
+                return None
         place = next((p for p, own in nest.uses.items() if main in own and nest.inner[p]), place)
 
         def distance(loop: Loop) -> tuple[int, int]:
@@ -252,14 +252,15 @@ class Grouper:
         phases, columns = _phases(group), _axes("column", group.columns)
         uses = (use for use in group.uses if not use.writes or use.variables.intersection(columns))
         itemsize = max(map(self._itemsize, uses))
-        length = self._count(group.columns, SHORT_ROW if group.rows and group.fast == "columns" else LARGE)
+        # Contiguous columns of unknown number will get a version of the kernel for short rows.
+        length = self._count(group.columns, UNKNOWN_EXTENT if group.rows and group.fast == "columns" else LARGE)
         width, scans = max(VECTOR_BYTES // itemsize, 1), any(member.nest.is_scan for member in group.members)
         words = ceil_div(itemsize, 4) * ((phases > 1) + 2 * len(group.across))
-        work = RowWork(self._count(group.rows), length, group.fast, width, itemsize, words, scans)
+        work = RowWork(self._count(group.rows), length, group.fast, width, itemsize, words, scans, phases=phases)
         shape = geometry(work, self.state.device)
         if group.across and not shape.holds:
             return "a row of partial results does not fit on chip"
-        if not shape.holds and chunk(shape, self.state.device) and shape.blocks < self.state.device.multiprocessors:
+        if is_better_apart(shape):
             if phases > 1:
                 return "the reduction takes many blocks, and they cannot wait for one another"
             if work.scans and sum(bool(member.nest.accumulations) for member in group.members) > 1:

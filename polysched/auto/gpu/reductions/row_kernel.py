@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import gcd
 
-from polysched.auto.gpu.reductions.geometry import Geometry, RowWork, chunk, geometry, variations
+from polysched.auto.gpu.reductions.geometry import TURNS, chunk, geometry, turns, variations
 from polysched.auto.gpu.reductions.row_nests import span_of
 from polysched.auto.gpu.reductions.row_operands import RowOperands, row_operands
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import filling_blocks
 from polysched.cost.integers import ceiling_power
+from polysched.cost.shapes.row_tiles import Geometry, RowWork, gains_from_vectors
 from polysched.cost.workload import LARGE
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.state import State
@@ -23,16 +24,11 @@ from polysched.polyhedra.names import fresh
 
 # With no example to go by, rows up to each of these lengths get a kernel that holds them, and longer ones stream.
 VERSIONS = (1024, 8192)
-UNKNOWN_LENGTH = 16384
-# A kernel that streams through its rows serves any of at least this length.
+# A kernel that streams through its rows serves any of at least this length, which saves compiling it again.
 LONG_ROW = 256
 # A team goes through this many rows, if what they have in common can then stay in registers.
 # Each row waits for its own loads, so more of them lose more than the cache's traffic costs.
 SHARING_ROWS = 2
-# A team's partial row is stored and loaded again, which this many rows make up for.
-LEAST_ROWS = 32
-# The ends of a ragged row go element by element, which this many vectors make up for.
-RAGGED_VECTORS = 64
 
 
 @dataclass(frozen=True)
@@ -133,13 +129,13 @@ class RowKernel:
         if operands.across:
             known = plan.knows(span_of(self.state, operands.row).extent)
             why = "Each team accumulates over its own rows, and another kernel folds the teams' results."
-            size = self._length("turns", max(each + 1, LEAST_ROWS) if known else 2 * LEAST_ROWS)
-            (teams,) = self._split(self.row, size, why)["chunk"]
             shape = replace(shape, virtual=(1, shape.virtual[1]))
+            size = self._length("turns", turns(shape) if known else 2 * max(TURNS))
+            (teams,) = self._split(self.row, size, why)["chunk"]
             return [replace(self, row=teams, serial=self.row, shape=shape)]
         # Partial results of unknown number are few, and those of theirs would be of unknown number again.
         last = not plan.knows(operands.length) and not plan.partials.isdisjoint(operands.phases)
-        if len(operands.columns) == 1 and not last and (columns := chunk(shape, self.state.device)):
+        if len(operands.columns) == 1 and not last and (columns := chunk(shape)):
             with plan.trying(f"One block goes through each row of {self.statements[-1]}"):
                 size = self._length("chunk", columns, shape.block[1])
                 return self._in_chunks(replace(shape, work=replace(shape.work, columns=size)))
@@ -160,7 +156,7 @@ class RowKernel:
     def _aligned(self, shape: Geometry) -> RowKernel:
         """Ragged rows get whole vectors too, if the few columns that are then skipped cost no larger block."""
         work, width = shape.work, VECTOR_BYTES // self.operands.itemsize
-        if self.fast == "columns" and work.width < width and work.columns >= RAGGED_VECTORS * width:
+        if self.fast == "columns" and work.width < width and gains_from_vectors(work, width, self.state.device):
             wide = geometry(replace(work, columns=work.columns + width - 1, width=width), self.state.device)
             # A scan in single words shuffles for each, which costs more than a larger block does.
             is_no_worse = (wide.thread == shape.thread or work.scans) and wide.holds >= shape.holds
@@ -195,11 +191,12 @@ class RowKernel:
         """With no `bound` on the length of a row, and none in its domain, it is never held."""
         operands, plan = self.operands, self.plan
         rows = plan.estimate(span_of(self.state, operands.row).extent)
-        unknown = UNKNOWN_LENGTH if operands.has_rows and self.fast == "columns" else LARGE
+        unknown = 2 * max(VERSIONS) if operands.has_rows and self.fast == "columns" else LARGE
         bounded = bound is not None or operands.length.is_constant
         columns = bound or plan.estimate(operands.length, unknown)
         width, run = width or operands.width(self.fast), operands.run() if self.fast == "rows" else None
         work = RowWork(rows, columns, self.fast, width, operands.itemsize, operands.words, operands.scans, bounded, run)
+        work = replace(work, instructions=operands.instructions, streams=operands.streams, phases=len(operands.columns))
         return geometry(work, self.state.device)
 
     def _held(self, shape: Geometry) -> tuple[list[str], list[str]]:

@@ -10,10 +10,11 @@ from polysched.analysis.liveness import users
 from polysched.auto.gpu.reductions.row_nests import span_of, variable
 from polysched.auto.nests import accesses_under
 from polysched.cost.integers import ceil_div
+from polysched.cost.operations import operations
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.index import ONE, Index
 from polysched.model.state import State, memoized
-from polysched.model.tree import Loop, loops
+from polysched.model.tree import Loop, loops, statement_names
 
 
 class RowOperands:
@@ -56,6 +57,16 @@ class RowOperands:
     @property
     def length(self) -> Index:
         return span_of(self.state, self.columns[0]).extent
+
+    @property
+    def instructions(self) -> float:
+        """Those of one column, in all phases."""
+        names = (name for loop in self.columns for name in statement_names(loop))
+        return operations(tuple(self.state.statements[name].body for name in names)).instructions
+
+    @property
+    def streams(self) -> int:
+        return max(len(self.large), 1)
 
     def words_of(self, arrays: Iterable[str]) -> int:
         return sum(ceil_div(self.state.arrays[name].dtype.itemsize, 4) for name in arrays)

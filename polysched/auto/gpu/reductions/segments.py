@@ -13,11 +13,11 @@ from polysched.analysis.regrouping import is_serial, may_regroup
 from polysched.analysis.segments import is_segment
 from polysched.auto.nests import Nest, accesses_under
 from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost.gpu_time import usual_threads
 from polysched.cost.integers import ceiling_power
 from polysched.model.index import Index
 from polysched.model.tree import Loop, chain, loops, statement_names
 
-THREADS = 128
 # Even among short rows one may be long.
 FEWEST_LANES = 4
 
@@ -43,7 +43,8 @@ def _map(plan: Plan, rows: str, summing: list[str], lanes: int) -> None:
     lanes = plan.choose(f"{name}.team", lanes, warp, warp // 4, FEWEST_LANES)
     for loop in summing:
         plan.take("reduce", loop, why="The terms of a row may be combined in any order, so lanes can share them.")
-    team = [max(min(THREADS, plan.state.device.threads_per_block) // lanes, 1), lanes]
+    # A block lasts as long as its longest row, so it is a small one.
+    team = [max(usual_threads(plan.state.device) // 2 // lanes, 1), lanes]
     why = f"{lanes} lanes of a warp go along each row, for as long as that row is."
     plan.take("map_rows", rows, block=team, thread=team, step=[1, 1], why=why)
 

@@ -20,12 +20,14 @@ from polysched.analysis.liveness import written_under
 from polysched.analysis.spans import is_longer, loop_spans, outer_names
 from polysched.auto.gpu.elementwise import row_width
 from polysched.auto.gpu.layouts import SHORT
-from polysched.auto.gpu.reductions.geometry import THREADS
 from polysched.auto.gpu.reductions.row_fusion import Group, Member
 from polysched.auto.gpu.tiled import thread_accumulators
-from polysched.auto.nests import Nest
+from polysched.auto.nests import Nest, arrays_under
 from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost.choice import FINE_RESOLUTION, fastest
+from polysched.cost.gpu_time import usual_threads
 from polysched.cost.integers import ceil_div
+from polysched.cost.shapes.grids import ACCESS_INSTRUCTIONS, Grid
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.model.arrays import magnitude
 from polysched.model.index import ONE, ZERO, Index
@@ -37,6 +39,8 @@ from polysched.passes.mapping.map_elementwise import spatial_loops
 MOST_TERMS = 81
 # The windows of a thread: side by side where they are one element apart, and in all.
 SHARED_WINDOWS, MOST_RESULTS = 4, 16
+# Tuning tries so many boxes of results.
+MOST_BOXES = 6
 
 # Each read in a window's loops: its array, and its subscripts in terms of the loops.
 _Reads = list[tuple[str, list[Index]]]
@@ -145,11 +149,10 @@ def _map(plan: Plan, nest: Nest) -> None:
     fits = _words(state, reads, serial, steps) <= _most_words(state)
 
     threads: list[int] = []
+    most = usual_threads(state.device)
     for loop in reversed(nest.spatial):
-        length = ceil_div(
-            plan.iterations([loop], state.device.warp_size * THREADS if threads else THREADS), steps[loop]
-        )
-        threads.insert(0, _dividing(length, min(THREADS, state.device.threads_per_block) // prod(threads)))
+        length = ceil_div(plan.iterations([loop], state.device.warp_size * most if threads else most), steps[loop])
+        threads.insert(0, _dividing(length, most // prod(threads)))
     for loop in serial:
         plan.take("unroll", loop, why="A window's elements can then be registers.")
     step = [steps[loop] for loop in nest.spatial]
@@ -169,15 +172,26 @@ def _map(plan: Plan, nest: Nest) -> None:
 
 def _steps(plan: Plan, nest: Nest, reads: _Reads, serial: Sequence[str]) -> list[dict[str, int]]:
     """The ways to give a thread a box of results, as its extent along each loop. The best comes first."""
-    state, registers = plan.state, plan.state.device.registers_per_thread + 1
-    words = [(steps, _words(state, reads, serial, steps)) for steps in _boxes(plan, nest, reads)]
-    lean = [(steps, count / prod(steps.values())) for steps, count in words if count <= registers // 4]
-    large = [(steps, count / prod(steps.values())) for steps, count in words if count <= _most_words(state)]
-    # More registers leave room for fewer threads, which is worth it only where they halve the loads for a result.
-    frugal = min(large, key=lambda pair: pair[1], default=None)
-    if frugal and (not lean or 2 * frugal[1] <= lean[0][1]):
-        lean.insert(0, frugal)
-    return [steps for steps, _ in lean[:6]] or [dict.fromkeys(nest.spatial, 1)]
+    state, results = plan.state, plan.iterations(nest.spatial)
+    windows = ([x.name for x in place.loops if x.name in serial] for place in state.places_under(state.loop(nest.top)))
+    threads, terms = usual_threads(state.device), sum(map(plan.iterations, windows))
+    arrays = map(state.array, arrays_under(state, state.loop(nest.top)))
+    nbytes = sum(plan.estimate(array.size) * array.dtype.itemsize for array in arrays)
+
+    def words(steps: dict[str, int]) -> int:
+        return _words(state, reads, serial, steps)
+
+    def seconds(steps: dict[str, int]) -> float:
+        """A larger box loads less for each result, but its registers leave room for fewer threads."""
+        each, loaded = prod(steps.values()), words(steps)
+        blocks, instructions = ceil_div(results, each * threads), each * terms + ACCESS_INSTRUCTIONS * loaded
+        return Grid(blocks, threads, nbytes, instructions, words=loaded + each).seconds(state.device)
+
+    boxes = [steps for steps in _boxes(plan, nest, reads) if words(steps) <= _most_words(state)]
+    boxes.sort(key=lambda steps: words(steps) > (state.device.registers_per_thread + 1) // 4)  # Lean ones go first.
+    if not boxes:
+        return [dict.fromkeys(nest.spatial, 1)]
+    return [fastest(boxes, seconds, FINE_RESOLUTION), *boxes[:MOST_BOXES]]
 
 
 def _boxes(plan: Plan, nest: Nest, reads: _Reads) -> Iterator[dict[str, int]]:
@@ -198,7 +212,9 @@ def _boxes(plan: Plan, nest: Nest, reads: _Reads) -> Iterator[dict[str, int]]:
         steps = dict.fromkeys(nest.spatial, 1) | dict(zip([fast, *reversed(others)], lengths, strict=True))
         extents = {name: plan.iterations([name], UNKNOWN_EXTENT) for name in (fast, *others)}
         is_full = all(4 * (-extent % steps[name]) <= extent for name, extent in extents.items())
-        is_busy = plan.iterations(nest.spatial) >= prod(lengths) * THREADS * state.device.multiprocessors
+        is_busy = (
+            plan.iterations(nest.spatial) >= prod(lengths) * usual_threads(state.device) * state.device.multiprocessors
+        )
         if prod(lengths) == 1 or (is_full and is_busy and prod(lengths) <= MOST_RESULTS):
             yield steps
 
