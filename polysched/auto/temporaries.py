@@ -9,14 +9,16 @@ from polysched.analysis.liveness import users, webs, worth_privatizing
 from polysched.analysis.segments import is_along_a_segment, is_segment
 from polysched.analysis.spans import is_longer
 from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost.gpu_time import spare_instructions
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, chain, loops, shared_loops, statement_names
 from polysched.passes.rewrites.shared.producers import producers
 from polysched.passes.rewrites.write_out import MOST_TERMS, has_fixed_terms
 
 
-def inline(plan: Plan, _: Node, kept: Collection[str]) -> Candidates:
-    if arrays := producers(plan.state, kept):
+def inline(plan: Plan, _: Node, kept: Collection[str], spare: int | None = None) -> Candidates:
+    """A statement may repeat the `spare` operations that take as long as a store and a load: by default, on the GPU."""
+    if arrays := producers(plan.state, kept, spare or spare_instructions(plan.state.device)):
         why = "These temporaries cost less to compute where they are read than to store."
         yield Candidate("Cheap temporaries are stored", Plan.take, "inline", *arrays, why=why)
 

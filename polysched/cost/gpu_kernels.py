@@ -34,6 +34,8 @@ from polysched.model.statements import Barrier, Instruction, accesses_of
 _BRANCH_INSTRUCTIONS = 3
 # The compiler unrolls a loop of plain statements this many times by itself, and a constant one this short entirely.
 _UNROLLED, _SHORT = 4, 16
+# What the first cache keeps of an array that all blocks read.
+_NEAR_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -222,7 +224,7 @@ class _Counter:
         )
         size = self._size(array)
         new = 1 if moved.writes else moved.new
-        if not moved.writes and size <= gpu_time.NEAR_BYTES:
+        if not moved.writes and size <= _NEAR_BYTES:
             new = min(
                 new, size * self.launches * self.device.multiprocessors / (moved.warps * moved.sectors * SECTOR_BYTES)
             )

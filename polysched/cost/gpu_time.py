@@ -12,8 +12,6 @@ from polysched.model.device import Device
 Bound = Literal["memory", "arithmetic", "launches", "too few threads"]
 
 SECTOR_BYTES, LINE_BYTES = 32, 128
-# What the first cache keeps of an array that all blocks read.
-NEAR_BYTES = 1 << 16
 # The shares of the peaks that a copy and a matrix product reach.
 _COPY_SHARE, _TENSOR_SHARE = 0.9, 0.75
 # What the second cache gives a multiprocessor in a cycle, and the share of it that data can count on staying in.
@@ -119,6 +117,11 @@ def instruction_rate(device: Device) -> float:
     return device.lanes * device.multiprocessors * device.hertz
 
 
+def spare_instructions(device: Device) -> int:
+    """Those that take as long as to store a word in memory and load it again."""
+    return round(2 * 4 * instruction_rate(device) / memory_rate(device))
+
+
 def tensor_rate(device: Device) -> float:
     """Multiply-adds of halves in a second."""
     return _TENSOR_SHARE * device.tensor_products * device.multiprocessors * device.hertz
@@ -151,8 +154,9 @@ def usual_threads(device: Device) -> int:
 
 
 def shared_bytes_each(device: Device, threads: int) -> int:
-    """The shared memory that a block can take without leaving room for fewer threads."""
-    return min(device.resident_shared_bytes * threads // device.resident_threads, device.shared_bytes)
+    """The shared memory that a block can take, and still leave room for `filling_blocks`."""
+    blocks_each = filling_blocks(device, threads) // device.multiprocessors
+    return min(device.resident_shared_bytes // blocks_each, device.shared_bytes)
 
 
 def filling_blocks(device: Device, threads: int = 256) -> int:

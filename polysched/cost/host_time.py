@@ -96,6 +96,11 @@ def memory_rate(cores: float, footprint: float) -> float:
     return cores * LAST_CACHE_RATE if footprint <= 2 * LAST_CACHE_BYTES else min(cores, SATURATING_CORES) * MEMORY_RATE
 
 
+def spare_instructions() -> int:
+    """Those that take a core as long as to store a word in memory and load it again."""
+    return round(2 * 4 * instruction_rate(1, 4) / MEMORY_RATE)
+
+
 def instruction_rate(cores: float, itemsize: int) -> float:
     """Operations in a second, on elements of so many bytes in whole vectors."""
     return cores * HERTZ * VECTORS_A_CYCLE * VECTOR_BYTES / max(itemsize, 1)

@@ -151,6 +151,7 @@ def test_a_note_says_what_holds_a_schedule_back():
         (lambda a, b: a @ b, lambda n: (f"f32[{n},4096]", "f32[4096,4096]"), (256, 257)),
         (lambda a, b: a @ b, lambda n: (f"f32[4096,{n}]", f"f32[{n},4096]"), (7, 8)),
         (lambda x: np.cumsum(x, axis=1), lambda n: (f"f32[16384,{n}]",), (2048, 2049)),
+        (lambda a, b: a @ b.T, lambda n: ("f32[3,5000]", f"f32[{n},5000]"), (1365, 1366)),
     ],
 )
 def test_no_schedule_collapses_between_neighbouring_sizes(function, arguments, sizes):

@@ -41,9 +41,9 @@ def _prepare(plan: Plan) -> None:
         plan.examples = {}
     run(plan, widen_sum, plan.state.statements)
     run(plan, inline_in_segments, outermost_loops(plan))
-    run(plan, inline, [plan.state.tree], _costly(plan.state))
+    run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions())
     if run(plan, write_out_short_sum, plan.state.statements):
-        run(plan, inline, [plan.state.tree], _costly(plan.state))
+        run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions())
     run(plan, privatize, [plan.state.tree], only_if_freeing=True)
     run(plan, _copy_pivots, outermost_loops(plan))
 

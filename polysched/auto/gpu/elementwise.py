@@ -11,8 +11,8 @@ from polysched.auto.gpu.nest_orders import order_for_memory
 from polysched.auto.nests import Nest, nests_under
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Declined, Plan
-from polysched.cost.choice import is_clearly_faster
-from polysched.cost.gpu_time import NEAR_BYTES, filling_blocks, instruction_rate, memory_rate, usual_threads
+from polysched.cost.choice import FINE_RESOLUTION, is_clearly_faster
+from polysched.cost.gpu_time import filling_blocks, instruction_rate, memory_rate, usual_threads
 from polysched.cost.integers import ceil_div, floor_power, round_up
 from polysched.cost.operations import operations
 from polysched.cost.workload import extent_of
@@ -127,8 +127,8 @@ def _streams(state: State, nest: Nest) -> set[str]:
     found = set()
     for pattern in access_patterns(state, state.loop(row)):
         size = pattern.array.size
-        is_shorter = size.is_constant and (not count.is_constant or size.constant < count.constant)
-        small = is_shorter and (not count.is_constant or size.constant * pattern.array.dtype.itemsize <= NEAR_BYTES)
+        # A table whose bytes are lost beside the nest's is no stream.
+        small = size.is_constant and (not count.is_constant or size.constant < (FINE_RESOLUTION - 1) * count.constant)
         if not pattern.access.writes and not small and unwrapped(pattern, state.loop(row)).is_contiguous:
             found.add(pattern.array.name)
     return found - broadcast

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from math import isqrt
 
 from polysched.cost.choice import fastest
-from polysched.cost.gpu_time import PLAIN_REGISTERS, usual_threads
+from polysched.cost.gpu_time import PLAIN_REGISTERS, cached_bytes, usual_threads
 from polysched.cost.integers import ceil_div, ceiling_power
 from polysched.cost.shapes.grids import ACCESS_INSTRUCTIONS, Grid
 from polysched.model.device import Device
@@ -84,20 +84,26 @@ class Geometry:
 
     @property
     def grid(self) -> Grid:
-        """Rows that are not held are read again in each phase. The team of a scan combines in each pass."""
+        """Rows that are not held are read again in each phase, from the cache if it holds all that are under way.
+
+        The team of a scan combines in each pass.
+        """
         work, team = self.work, self.thread[1]
         phases = 1 if self.holds else work.phases
         nbytes = work.rows * work.columns * work.itemsize
+        again = nbytes * (phases - 1)
+        under_way = min(self.blocks, self.device.multiprocessors) / max(self.blocks, 1)
+        is_cached = nbytes * under_way <= cached_bytes(self.device)
         combinations = self.passes * self.virtual[1] if work.scans else max(work.phases - 1, 1)
         return Grid(
             self.blocks,
             self.threads,
-            nbytes * work.streams,
+            nbytes * work.streams + (0 if is_cached else again),
             self.elements * work.element_instructions / phases,
             trips=self.passes * phases,
             exchanges=(team - 1).bit_length() * combinations,
             words=self.elements * work.words * self.holds,
-            reread_bytes=nbytes * (phases - 1),
+            reread_bytes=again if is_cached else 0,
         )
 
     @property
@@ -134,5 +140,6 @@ def tiles_beat_teams(results: int, terms: int, itemsize: int, device: Device) ->
         )
 
     tiles, teams = grid(1, side), grid(lanes, 1)
-    preferred = (tiles, teams) if tiles.blocks >= device.multiprocessors else (teams, tiles)
+    teams_may_help = tiles.blocks < device.multiprocessors and tiles.trips > 1
+    preferred = (teams, tiles) if teams_may_help else (tiles, teams)
     return fastest(preferred, lambda grid: grid.seconds(device)) is tiles

@@ -330,7 +330,7 @@ def test_pythons_max_treats_a_nan_by_the_side_it_is_on(function, length):
 def test_every_pass_of_a_scan_in_chunks_is_coalesced(shape, axis):
     x = values(*shape, dtype="i8")
     schedule, counted = agree(lambda x: np.cumsum(x, axis), x)
-    assert counted.launches == 3
+    assert counted.launches in (3, 5)  # The scan of the chunks' totals may be in chunks too.
     assert 32 * counted.transactions_by_array["x"] < 2.1 * x.nbytes
     assert not any("One thread" in note for note in schedule.notes)
 

@@ -1,7 +1,7 @@
 """Which temporaries are better computed where they are read."""
 
 from collections.abc import Collection, Mapping
-from math import prod
+from math import inf, prod
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import occurs
@@ -17,7 +17,7 @@ from polysched.model.tree import shared_loops, statement_names
 from polysched.passes.rewrites.inline import Inliner, Recomputation
 from polysched.polyhedra.sets import IN, OUT, SET, constant_bounds
 
-# A temporary in memory costs a store and a load, in whose time a GPU does about this many operations.
+# The operations that a step repeats to save a temporary, if it inlines by itself. Saved steps depend on this number.
 SPARE_OPERATIONS = 96
 FEW_REPEATS = 4
 # Each reshape that is inlined into another multiplies the divisions in a subscript, and the time to simplify them.
@@ -27,16 +27,17 @@ MOST_DIVISIONS = 64
 Evaluations = set[tuple[str, Recomputation]]
 
 
-def producers(state: State, kept: Collection[str] = ()) -> list[str]:
+def producers(state: State, kept: Collection[str] = (), spare: int = SPARE_OPERATIONS) -> list[str]:
     """The temporaries that `inline` accepts together, and that take little arithmetic to compute again, but for `kept`.
 
+    No statement repeats more than `spare` operations.
     They are chosen from the last to the first, so that all that reads one has been decided.
     """
     chosen: set[str] = set()
     inliner = Inliner(state, chosen)
     evaluations: dict[str, Evaluations] = {}
     # For each statement that stays, the operations that it repeats.
-    repeated: dict[str, int] = {}
+    repeated: dict[str, float] = {}
     for name in reversed(statement_names(state.tree)):
         statement = state.statements[name]
         evaluations[name] = {(name, Recomputation(name, tuple(map(index, statement.iterators))))}
@@ -49,7 +50,7 @@ def producers(state: State, kept: Collection[str] = ()) -> list[str]:
         calls = _evaluations(inliner, statement, evaluations)
         extra = _extra_work(state, calls, operations(statement.body))
         totals = {consumer: repeated.get(consumer, 0) + work for consumer, work in extra.items()}
-        is_cheap = bool(calls) and max(totals.values()) <= SPARE_OPERATIONS
+        is_cheap = bool(calls) and max(totals.values()) <= spare
         if is_cheap and all(_may_inline(state, *evaluation, chosen) for evaluation in sorted(calls, key=str)):
             evaluations[name] = calls
             repeated |= totals
@@ -110,9 +111,9 @@ def _divisions(call: Recomputation) -> int:
     return sum(part.operator in ("div", "mod") for value in call.point for part in value.calls())
 
 
-def _extra_work(state: State, calls: Evaluations, cost: int) -> dict[str, int]:
+def _extra_work(state: State, calls: Evaluations, cost: int) -> dict[str, float]:
     """The operations that each consumer would repeat. Inside a reduction, reuse multiplies them by its length."""
-    extra: dict[str, int] = {}
+    extra: dict[str, float] = {}
     for name, call in calls:
         consumer = state.statements[name]
         extra[name] = extra[name] + cost + 1 if name in extra else 0
@@ -122,11 +123,11 @@ def _extra_work(state: State, calls: Evaluations, cost: int) -> dict[str, int]:
     return extra
 
 
-def _repeats(statement: Statement, iterators: set[str]) -> int:
+def _repeats(statement: Statement, iterators: set[str]) -> float:
     """The values that they take together, if those are as few as the coordinates of a point. Else, too many."""
     bounds = (constant_bounds(statement.domain, statement.iterators.index(name)) for name in iterators)
-    count = prod(SPARE_OPERATIONS if low is None or high is None else high - low + 1 for low, high in bounds)
-    return count if count <= FEW_REPEATS else SPARE_OPERATIONS + 2
+    count = prod(inf if low is None or high is None else high - low + 1 for low, high in bounds)
+    return count if count <= FEW_REPEATS else inf
 
 
 def _may_inline(state: State, name: str, call: Recomputation, inlined: Collection[str]) -> bool:
