@@ -14,9 +14,6 @@ from polysched.cost.gpu_time import Demand, Time
 from polysched.cost.integers import ceil_div
 from polysched.model.device import Device
 
-# To find an address, to test it, and to load or store.
-ACCESS_INSTRUCTIONS = 3
-
 
 @dataclass(frozen=True)
 class Grid:

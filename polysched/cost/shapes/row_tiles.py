@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from math import isqrt
 
 from polysched.cost.choice import fastest
-from polysched.cost.gpu_time import PLAIN_REGISTERS, cached_bytes, usual_threads
+from polysched.cost.gpu_time import MOVE_INSTRUCTIONS, PLAIN_REGISTERS, cached_bytes, usual_threads
 from polysched.cost.integers import ceil_div, ceiling_power
-from polysched.cost.shapes.grids import ACCESS_INSTRUCTIONS, Grid
+from polysched.cost.shapes.grids import Grid
 from polysched.model.device import Device
 
 # The compiler needs room to work in. A thread that is planned with more registers than this spills.
@@ -37,7 +37,7 @@ class RowWork:
 
     @property
     def element_instructions(self) -> float:
-        return self.instructions + ACCESS_INSTRUCTIONS * self.streams / self.width
+        return self.instructions + MOVE_INSTRUCTIONS * self.streams / self.width
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def tiles_beat_teams(results: int, terms: int, itemsize: int, device: Device) ->
             ceil_div(results * team, threads),
             threads,
             nbytes=results * itemsize,
-            instructions=each * (1 + 2 * ACCESS_INSTRUCTIONS),
+            instructions=each * (1 + 2 * MOVE_INSTRUCTIONS),
             trips=ceil_div(terms, team * each),
             exchanges=(team - 1).bit_length(),
             reread_bytes=2 * results * terms * itemsize / sharers,

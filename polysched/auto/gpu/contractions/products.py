@@ -13,6 +13,7 @@ from polysched.analysis.regrouping import may_regroup
 from polysched.auto.nests import Nest, accesses_under, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import run
+from polysched.cost.gpu_time import spare_instructions
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.shapes.product_tiles import (
     CHUNK_GRAIN,
@@ -33,7 +34,7 @@ from polysched.model.index import ONE, TRUE, ZERO, Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, chain, parts_of, statement_names
-from polysched.passes.rewrites.shared.producers import SPARE_OPERATIONS, operations
+from polysched.passes.rewrites.shared.producers import operations
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
@@ -238,7 +239,7 @@ def _cheap_operands(plan: Plan, found: Contraction) -> Iterator[str]:
         for side, times in zip((one.left, one.right), repeats, strict=True):
             for array in dict.fromkeys(element.array for element in side):
                 cost = _producer_cost(plan.state, array, one.statement)
-                if cost is not None and cost * times * _windows(side, array) <= SPARE_OPERATIONS:
+                if cost is not None and cost * times * _windows(side, array) <= spare_instructions(plan.state.device):
                     yield array
 
 

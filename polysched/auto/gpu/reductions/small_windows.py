@@ -25,9 +25,9 @@ from polysched.auto.gpu.tiled import thread_accumulators
 from polysched.auto.nests import Nest, arrays_under
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.choice import FINE_RESOLUTION, fastest
-from polysched.cost.gpu_time import usual_threads
+from polysched.cost.gpu_time import MOVE_INSTRUCTIONS, usual_threads
 from polysched.cost.integers import ceil_div
-from polysched.cost.shapes.grids import ACCESS_INSTRUCTIONS, Grid
+from polysched.cost.shapes.grids import Grid
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.model.arrays import magnitude
 from polysched.model.index import ONE, ZERO, Index
@@ -184,7 +184,7 @@ def _steps(plan: Plan, nest: Nest, reads: _Reads, serial: Sequence[str]) -> list
     def seconds(steps: dict[str, int]) -> float:
         """A larger box loads less for each result, but its registers leave room for fewer threads."""
         each, loaded = prod(steps.values()), words(steps)
-        blocks, instructions = ceil_div(results, each * threads), each * terms + ACCESS_INSTRUCTIONS * loaded
+        blocks, instructions = ceil_div(results, each * threads), each * terms + MOVE_INSTRUCTIONS * loaded
         return Grid(blocks, threads, nbytes, instructions, words=loaded + each).seconds(state.device)
 
     boxes = [steps for steps in _boxes(plan, nest, reads) if words(steps) <= _most_words(state)]
