@@ -25,8 +25,8 @@ DEPENDENT_CYCLES, FORWARDING_CYCLES = 3, 5
 ENTERING_CYCLES, TURNING_CYCLES, COMBINING_CYCLES = 6, 0.5, 24
 # A division and a function such as `exp`, against their instructions on a GPU. Outside vectors the latter is a call.
 _DIVIDING, _LIBRARY, _CALLED = 0.5, 2, 2
-# The second cache of a core, and the last, which all share.
-CORE_CACHE_BYTES, LAST_CACHE_BYTES = 1 << 20, 32 << 20
+# The first and the second cache of a core, and the last, which all share.
+FIRST_CACHE_BYTES, CORE_CACHE_BYTES, LAST_CACHE_BYTES = 32 << 10, 1 << 20, 32 << 20
 # The bytes that a core gets in a second: from the last cache, and from memory. So many cores use up all of memory's.
 LAST_CACHE_RATE, MEMORY_RATE, SATURATING_CORES = 60e9, 25e9, 8
 # For any call, and to wake the threads and wait for them.

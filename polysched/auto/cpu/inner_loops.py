@@ -1,7 +1,6 @@
 """Choose the innermost loop of each nest, which runs in vectors."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from math import prod
 
 from polysched.analysis.dependences import is_parallel
@@ -12,7 +11,7 @@ from polysched.analysis.segments import needs_exit
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.cpu.sums import only_sums
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost.choice import is_clearly_faster
+from polysched.cost.choice import fastest, is_clearly_faster
 from polysched.cost.host_time import FEWEST_LANES
 from polysched.cost.shapes.host_loops import (
     is_strided,
@@ -56,12 +55,14 @@ def order_for_vectors(plan: Plan, statement: str) -> Candidates:
     prices = [iteration_seconds(plan, inner, loop) for loop in loops]
     # No loop can go inside one that data ends, and nor can that one be cut apart.
     first = max((depth + 1 for depth, loop in enumerate(loops) if needs_exit(plan.state, loop)), default=0)
-    for depth in sorted(range(first, len(outer)), key=lambda depth: (prices[depth], -depth)):
-        if is_clearly_faster(prices[depth], prices[-1]):
-            loop = outer[depth]
-            in_strips = bool(strided(patterns_along(plan.state, inner, loop))) and plan.length(loop) > FEWEST_LANES
-            otherwise = f"Loop {loop.name} does not become the innermost around {statement}"
-            yield Candidate(otherwise, _move_inwards, statement, depth, in_strips)
+    better = [depth for depth in range(first, len(outer)) if is_clearly_faster(prices[depth], prices[-1])]
+    is_across = {depth: bool(strided(patterns_along(plan.state, inner, outer[depth]))) for depth in better}
+    better.sort(key=lambda depth: (is_across[depth], prices[depth], -depth))
+    while better:
+        better.remove(depth := fastest(better, prices.__getitem__))
+        in_strips = is_across[depth] and plan.length(outer[depth]) > FEWEST_LANES
+        otherwise = f"Loop {outer[depth].name} does not become the innermost around {statement}"
+        yield Candidate(otherwise, _move_inwards, statement, depth, in_strips)
 
 
 def _move_inwards(plan: Plan, statement: str, depth: int, in_strips: bool) -> None:
@@ -74,11 +75,10 @@ def _move_inwards(plan: Plan, statement: str, depth: int, in_strips: bool) -> No
 
 
 def seconds_in_order(plan: Plan, statement: str) -> float:
-    """Those of an iteration of the innermost loop around `statement`, once the strategies below have had their turn."""
-    inner, trial = around(plan.state, statement)[-1], replace(plan, offered={})
-    in_tiles = plan.length(inner) <= 2 * CROWDED_ROWS or any(tile_transposed(trial, statement))
-    side_by_side = INTERLEAVED if any(interleave_diagonals(trial, statement)) else 1
-    return iteration_seconds(plan, inner, inner, in_tiles, side_by_side)
+    """Those of an iteration of the innermost loop around `statement`, with its rows interleaved if they will be."""
+    inner = around(plan.state, statement)[-1]
+    side_by_side = INTERLEAVED if any(interleave_diagonals(plan, statement)) else 1
+    return iteration_seconds(plan, inner, inner, side_by_side)
 
 
 def tile_transposed(plan: Plan, statement: str) -> Candidates:

@@ -37,8 +37,11 @@ def order_nests(plan: Plan, tree: Node) -> Candidates:
         return sum(among.get(statement, 0) for statement in nests[nest])
 
     def is_costly(nest: Node) -> bool:
-        least = plain_seconds(plan, nest)
-        return dwarfs_a_call(least) and is_clearly_faster(least, cost(nest, prices))
+        """Whether the loops that wait, or go across memory, add clearly to its time."""
+        ordered = [name for name in nests[nest] if name in prices]
+        lost = sum(max(prices[name] - _plain_price(plain, name), 0) for name in ordered)
+        seconds = plain_seconds(plan, nest)
+        return dwarfs_a_call(seconds) and is_clearly_faster(seconds, seconds + lost)
 
     if costly := list(filter(is_costly, nests)):
         summing, scheduling = plan.fork(), plan.fork()
@@ -112,13 +115,17 @@ def _accumulate(plan: Plan, statements: Collection[str]) -> None:
             plan.attempt(f"The sum in {name} gets no accumulator", "accumulate", loop.name, why=why)
 
 
+def _plain_price(plan: Plan, statement: str) -> float:
+    return instances(plan, statement) * plain_iteration_seconds(plan.state, around(plan.state, statement)[-1])
+
+
 def _order(plan: Plan) -> dict[str, float]:
     """Returns the seconds that each innermost loop then takes, by its first statement."""
     prices = {}
     for statement in first_statements(plan):
-        count = instances(plan, statement)
+        price = _plain_price(plan, statement)
         if plan.take_first(tile_product(plan, statement)):
-            prices[statement] = count * plain_iteration_seconds(plan.state, around(plan.state, statement)[-1])
+            prices[statement] = price
     for loop in each_loop(plan, plan.state.loops.values()):
         plan.take_first(unroll_short_loops(plan, loop, prices))
     for statement in first_statements(plan):

@@ -18,7 +18,7 @@ from polysched.cost.operations import operations
 from polysched.cost.workload import Workload
 from polysched.model.index import ZERO
 from polysched.model.state import State
-from polysched.model.statements import Statement
+from polysched.model.statements import Access, Statement
 from polysched.model.tree import Loop, Node, statement_names
 
 
@@ -57,12 +57,10 @@ def plain_iteration_seconds(state: State, inner: Loop) -> float:
     return sum(_at_best(state, name).cycles for name in statement_names(inner)) / HERTZ
 
 
-def iteration_seconds(
-    workload: Workload, inner: Loop, loop: Loop, in_tiles: bool = True, side_by_side: int = 1
-) -> float:
+def iteration_seconds(workload: Workload, inner: Loop, loop: Loop, side_by_side: int = 1) -> float:
     """The time of the body of `inner` with `loop` innermost, and its share of entering that loop.
 
-    Strided accesses use their lines whole only `in_tiles`. So many recurrences may run `side_by_side`.
+    Where that is a recurrence, so many may run `side_by_side`.
     """
     state, trips = workload.state, workload.length(loop)
     carried = carried_innermost(state, inner, loop)
@@ -72,12 +70,23 @@ def iteration_seconds(
     patterns = patterns_along(state, inner, loop)
     streams = _streams([pattern for pattern in patterns if pattern.slope != ZERO])
     gathers = sum(map(is_strided, streams))
-    nbytes = sum(_new_bytes(pattern, in_tiles) for pattern in streams)
+    in_tiles = not carried or side_by_side > 1  # Independent iterations can be tiled.
+    kept = _kept(state, inner, loop, trips)
+    nbytes = sum(_new_bytes(one, in_tiles) for one in streams if is_strided(one) or one.access not in kept)
+    # A loop that goes through more than a core's cache holds gets its lines more slowly.
+    slowdown = host_time.memory_rate(1, 0) / host_time.memory_rate(1, nbytes * trips)
     work = operations(tuple(state.statements[name].body for name in statement_names(inner)))
-    iteration = Iteration(work, len(patterns), gathers, nbytes / LINE_BYTES, trips, not waits)
+    iteration = Iteration(work, len(patterns), gathers, slowdown * nbytes / LINE_BYTES, trips, not waits)
 
     cycles = max(iteration.cycles, waits * host_time.recurrence_cycles(work) / side_by_side)
     return (cycles + (host_time.ENTERING_CYCLES + is_sum * host_time.COMBINING_CYCLES) / trips) / HERTZ
+
+
+def _kept(state: State, inner: Loop, loop: Loop, trips: int) -> set[Access]:
+    """The accesses that find their run of `loop` in the first cache, since the next loop outside repeats it."""
+    outside = [inner] if loop is not inner else state.places_under(inner)[0].loops_above(inner)[-1:]
+    repeated = [one for other in outside for one in patterns_along(state, inner, other) if one.slope == ZERO]
+    return {one.access for one in repeated if trips * one.array.dtype.itemsize <= host_time.FIRST_CACHE_BYTES}
 
 
 def _streams(patterns: Sequence[AccessPattern]) -> list[AccessPattern]:
