@@ -93,7 +93,8 @@ def memory_rate(cores: float, footprint: float) -> float:
     """Bytes a second, for so many cores that go through so many bytes again and again."""
     if footprint <= cores * CORE_CACHE_BYTES:
         return cores * CACHE_BYTES_A_CYCLE * HERTZ
-    return cores * LAST_CACHE_RATE if footprint <= 2 * LAST_CACHE_BYTES else min(cores, SATURATING_CORES) * MEMORY_RATE
+    hits = min(LAST_CACHE_BYTES / 2 / footprint, 1)  # Other data takes half of it.
+    return 1 / (hits / (cores * LAST_CACHE_RATE) + (1 - hits) / (min(cores, SATURATING_CORES) * MEMORY_RATE))
 
 
 def spare_instructions() -> int:
