@@ -17,20 +17,22 @@ from polysched.cost.gpu_time import (
     launch_seconds,
     memory_rate,
     pass_seconds,
+    spare_instructions,
 )
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.workload import LARGE, UNKNOWN_EXTENT, Workload
 from polysched.lower.gpu.memory.rings import FIRST_ARCHITECTURE, LEAST_BYTES
+from polysched.model.device import Device
 from polysched.model.expressions import Apply, Element, Expression, choice_by_index, postorder, rewrite
 from polysched.model.tree import Loop
-from polysched.passes.rewrites.shared.producers import SPARE_OPERATIONS, operations
+from polysched.passes.rewrites.shared.producers import operations
 from polysched.passes.rewrites.stencils.chain import Chain, Version
 from polysched.passes.rewrites.stencils.composition import Composition
 from polysched.passes.rewrites.stencils.sweeps import Offset, coordinates
 from polysched.passes.rewrites.stencils.tiles import aligned_halo, vector_width, warm_up
 
-# A device does about this many instructions while it moves a byte, and a shuffle takes the place of a few.
-OPERATIONS_PER_BYTE = 8
+# The share of a tile's instructions that are its operations, as on an H100. A shuffle takes the place of a few.
+OPERATING_SHARE = 0.72
 SHUFFLE = 4
 # A load or a store in a plain sweep, with its address and its guard.
 LOAD = 4
@@ -83,10 +85,15 @@ def untiled_cost(chain: Chain) -> float:
     return chain.depth * sum(chain.state.arrays[name].dtype.itemsize for names in arrays for name in names)
 
 
+def _operations_per_byte(device: Device) -> float:
+    """Those that a device does in tiles while it moves a byte."""
+    return OPERATING_SHARE * instruction_rate(device) / memory_rate(device)
+
+
 def cost_with_waiting(workload: Workload, chain: Chain, tiling: Tiling) -> float:
     """The tiling's cost, or what the device could have done during its `least_seconds` if that is more."""
     device, cells = workload.state.device, prod(_grid(workload, chain))
-    rate = min(memory_rate(device), instruction_rate(device) / OPERATIONS_PER_BYTE)
+    rate = min(memory_rate(device), instruction_rate(device) / _operations_per_byte(device))
     return max(tiling.cost, tiling.least_seconds * rate / cells)
 
 
@@ -127,7 +134,7 @@ def is_worth_composing(workload: Workload, composition: Composition) -> bool:
 
     after = sum(isinstance(node, Apply | Element) for node in postorder(rewrite(value, taken) for value in values))
     before = sum(operations(state.statements[name].body) for name in composition.members)
-    return after <= before + SPARE_OPERATIONS * len(composition.results or [None])
+    return after <= before + spare_instructions(state.device) * len(composition.results or [None])
 
 
 def composed_and_apart(workload: Workload, time: Loop) -> tuple[float, float]:
@@ -208,6 +215,7 @@ def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Ite
     with_halo = sum(bool(spread(version, fastest) or spread(version, middle)) for version in chain.versions)
     stored = sum(size(version) for name, version in chain.stored.items() if name in chain.carried or chain.depth == 1)
     arithmetic = sum(operations(chain.state.statements[v.sweep.statement].body) for v in chain.versions if v.sweep)
+    per_byte = _operations_per_byte(device)
     for across, down, each in SHAPES[middle is not None]:
         held = {fastest: across * width} | ({} if middle is None else {middle: down * each})
         tile = [held[axis] - sum(halo[axis]) if axis in held else 1 for axis in range(chain.rank)]
@@ -233,7 +241,7 @@ def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Ite
             turns = tile[stream] + extra
         moved = redundancy * sum(map(size, loads)) + stored
         shuffles = sum(spread(version, fastest) / width + spread(version, middle) / each for version in chain.versions)
-        busy = redundancy * (arithmetic + SHUFFLE * shuffles) / OPERATIONS_PER_BYTE
+        busy = redundancy * (arithmetic + SHUFFLE * shuffles) / per_byte
         # Tiles that hang over the edge of the grid do their arithmetic, but move nothing.
         overhang = prod(round_up(grid[axis], tile[axis]) / grid[axis] for axis in held)
         busy *= min(overhang, MOST_OVERHANG)
@@ -245,6 +253,4 @@ def tilings(workload: Workload, chain: Chain, ahead: int, stretch: float) -> Ite
         )
         step = [width] if middle is None else [each, width]
         given = None if width == vector_width(chain) else [list(pair) for pair in halo]
-        yield Tiling(
-            tile, given, step, ahead, unroll, registers, redundancy, cost, seconds, moved, busy * OPERATIONS_PER_BYTE
-        )
+        yield Tiling(tile, given, step, ahead, unroll, registers, redundancy, cost, seconds, moved, busy * per_byte)
