@@ -117,6 +117,11 @@ def instruction_rate(device: Device) -> float:
     return device.lanes * device.multiprocessors * device.hertz
 
 
+def issue_rate(device: Device) -> float:
+    """The same for instructions of all kinds together. Where `lanes` are few, addresses have units of their own."""
+    return _SCHEDULERS * device.warp_size * device.multiprocessors * device.hertz
+
+
 def spare_instructions(device: Device) -> int:
     """Those that take as long as to store a word in memory and load it again."""
     return round(2 * 4 * instruction_rate(device) / memory_rate(device))

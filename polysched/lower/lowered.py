@@ -160,10 +160,13 @@ def kernels_in(items: Iterable[Item]) -> Iterator[LoweredKernel]:
 
 
 def with_works(items: Iterable[Item], new: Mapping[Work, Iterable[Item]]) -> tuple[Item, ...]:
-    """`items` with some pieces of work replaced."""
+    """`items` with some pieces of work replaced. A loop goes with the last of its work."""
     found: list[Item] = []
     for item in items:
-        found += new.get(item, [item]) if isinstance(item, Work) else [replace(item, body=with_works(item.body, new))]
+        if isinstance(item, Work):
+            found += new.get(item, [item])
+        elif body := with_works(item.body, new):
+            found.append(replace(item, body=body))
     return tuple(found)
 
 

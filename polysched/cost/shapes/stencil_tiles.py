@@ -1,10 +1,11 @@
 """What an overlapped tile costs: bytes, redundant work, registers and shared memory."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import ceil, prod
 
+from polysched.cost.choice import is_clearly_faster
 from polysched.cost.gpu_time import (
     CACHE_CYCLES,
     DEPENDENT_CYCLES,
@@ -14,10 +15,10 @@ from polysched.cost.gpu_time import (
     cache_rate,
     cached_bytes,
     instruction_rate,
+    issue_rate,
     launch_seconds,
     memory_rate,
     pass_seconds,
-    spare_instructions,
 )
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.workload import LARGE, UNKNOWN_EXTENT, Workload
@@ -87,7 +88,7 @@ def untiled_cost(chain: Chain) -> float:
 
 def _operations_per_byte(device: Device) -> float:
     """Those that a device does in tiles while it moves a byte."""
-    return OPERATING_SHARE * instruction_rate(device) / memory_rate(device)
+    return min(OPERATING_SHARE * issue_rate(device), instruction_rate(device)) / memory_rate(device)
 
 
 def cost_with_waiting(workload: Workload, chain: Chain, tiling: Tiling) -> float:
@@ -114,7 +115,7 @@ def _grid(workload: Workload, chain: Chain) -> list[int]:
 
 
 def is_worth_composing(workload: Workload, composition: Composition) -> bool:
-    """Whether the arithmetic that one sweep repeats, away from the edges, costs less than the stores it spares."""
+    """Whether the loads and the arithmetic that one sweep repeats, away from the edges, repay the passes it spares."""
     state = workload.state
     values = [piece.value for pieces in composition.results.values() for piece in pieces]
     values += composition.folds.values()
@@ -132,9 +133,26 @@ def is_worth_composing(workload: Workload, composition: Composition) -> bool:
             return choice.then if choice.condition.evaluate(middle) else choice.otherwise
         return node
 
-    after = sum(isinstance(node, Apply | Element) for node in postorder(rewrite(value, taken) for value in values))
-    before = sum(operations(state.statements[name].body) for name in composition.members)
-    return after <= before + spare_instructions(state.device) * len(composition.results or [None])
+    nodes = postorder(rewrite(value, taken) for value in values)
+    members = [state.statements[name] for name in composition.members]
+    # A patch in registers lies in one plane. The first cache serves the others, in two passes for each load.
+    load = 2 * LOAD if any(len(state.arrays[name].shape) > 2 for name in composition.results) else LOAD
+    after = sum(load if isinstance(node, Element) else isinstance(node, Apply) for node in nodes)
+    before = sum(operations(member.body) + load * len(member.accesses[:-1]) for member in members)
+
+    # Each is a pass over an array. Every sweep makes one to read it, however many neighbours it reads.
+    apart = [use for member in members for use in {(access.array, access.writes) for access in member.accesses}]
+    together = {*((x.array, False) for x in nodes if isinstance(x, Element)), *((x, True) for x in composition.results)}
+    grids = [state.arrays[name] for name, _ in apart]
+    cells = max(workload.estimate(array.size) for array in grids)
+
+    def seconds(instructions: int, passes: Iterable[tuple[str, bool]], launches: int) -> float:
+        arrays = (state.arrays[name] for name, _ in passes)
+        nbytes = sum(workload.estimate(array.size) * array.dtype.itemsize for array in arrays)
+        time = Time(nbytes / memory_rate(state.device), instructions * cells / instruction_rate(state.device))
+        return launches * launch_seconds(state.device, GRAPH_LAUNCHES) + time.seconds
+
+    return not is_clearly_faster(seconds(before, apart, len(members)), seconds(after, together, 1))
 
 
 def composed_and_apart(workload: Workload, time: Loop) -> tuple[float, float]:

@@ -95,3 +95,35 @@ def test_the_patch_follows_the_device():
 
     assert holds_neighbours(8)
     assert not holds_neighbours(132)
+
+
+def test_boundary_statements_and_a_test_of_convergence_are_one_sweep():
+    def poisson(p, b):
+        for _ in range(3):
+            q = p.copy()
+            p[1:-1, 1:-1] = (q[2:, 1:-1] + q[:-2, 1:-1] + q[1:-1, 2:] + q[1:-1, :-2]) / 4 - b[1:-1, 1:-1]
+            p[:, -1] = p[:, -2]
+            p[0] = p[1]
+            p[:, 0] = p[:, 1]
+            if np.abs(p - q).max() < 1e-6:
+                break
+
+    schedule, _ = agree(poisson, values(96, 2048), values(96, 2048) / 2, device=SMALL_DEVICE)
+    source = schedule.compile("sim").source
+    assert "A block at the edge of the grid" in source and "_patch" in source
+
+
+def test_two_sweeps_of_a_volume_stay_apart_where_one_would_load_four_times_as_much():
+    def corners(a):
+        lower = a[:-2, 2:, 2:] + a[:-2, 2:, :-2] + a[:-2, :-2, 2:] + a[:-2, :-2, :-2]
+        return lower + a[2:, 2:, 2:] + a[2:, 2:, :-2] + a[2:, :-2, 2:] + a[2:, :-2, :-2] + a[1:-1, 1:-1, 1:-1]
+
+    def smooth(a, b):
+        for _ in range(20):
+            b[1:-1, 1:-1, 1:-1] = corners(a) / 9
+            a[1:-1, 1:-1, 1:-1] = corners(b) / 9
+            if a[5, 5, 5] > 1e9:
+                break
+
+    estimate = ps.trace(smooth, *["f32[256,256,256]"] * 2).auto(device=ps.Device(90, 132)).estimate()
+    assert estimate.global_bytes < 40 * 11 * 4 * 256**3
