@@ -51,8 +51,8 @@ def test_one_schedule_serves_every_size_and_number_of_steps(function, specs, sha
     ],
 )
 def test_fields_boundaries_layouts_and_three_dimensions(function, arguments):
-    # These grids are mostly halo, so tiles gain only on a device that computes quickly.
-    schedule, counted = agree(function, *arguments, device=ps.Device(multiprocessors=1, lanes=128))
+    # These grids are mostly halo, so tiles gain only where memory is slow.
+    schedule, counted = agree(function, *arguments, device=ps.Device(multiprocessors=1, bytes_per_second=10**10))
     assert "tile_time" in step_names(schedule)
     assert counted.bank_conflicts == 0
 
