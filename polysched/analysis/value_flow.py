@@ -136,18 +136,31 @@ def writer_point(reader: Statement, element: Element, writer: Statement, pairs: 
     """The instance of `writer` that the read of `element` sees, in the reader's iterators. `pairs` leads there."""
     if (point := solved_point(writer, element)) is not None:
         return point
+    # To isl, a subscript such as `(i + 2) % N` may be any. An iterator that it names is therefore taken from it.
+    known = {name: at for name, at in _named_iterators(writer, element).items() if not at.is_affine}
+    for name in known:
+        pairs = pairs.eliminate(OUT, writer.iterators.index(name), 1).fix_val(OUT, writer.iterators.index(name), 0)
     instance = isl.PwMultiAff.from_map(pairs)
-    return tuple(from_function(instance.get_pw_aff(n), reader.iterators) for n in range(len(writer.iterators)))
+    return tuple(
+        known[name] if name in known else from_function(instance.get_pw_aff(n), reader.iterators)
+        for n, name in enumerate(writer.iterators)
+    )
 
 
 def solved_point(writer: Statement, element: Element) -> tuple[Index, ...] | None:
     """The instance of an assignment that writes `element`, if each of its iterators is one of its subscripts."""
+    known = _named_iterators(writer, element)
+    return tuple(known[name] for name in writer.iterators) if len(known) == len(writer.iterators) else None
+
+
+def _named_iterators(writer: Statement, element: Element) -> dict[str, Index]:
+    """Those of an assignment that are subscripts of its target, with their values where it writes `element`."""
     assert isinstance(writer.body, Assign)
     known = {}
     for written, read in zip(writer.body.target.subscripts, element.subscripts, strict=True):
         if isinstance(written, Index) and isinstance(read, Index):
             known[written.atom] = read
-    return tuple(known[name] for name in writer.iterators) if known.keys() >= set(writer.iterators) else None
+    return {name: known[name] for name in writer.iterators if name in known}
 
 
 def _along(element: isl.Map, axes: Sequence[int]) -> isl.Map:

@@ -127,3 +127,15 @@ def test_two_sweeps_of_a_volume_stay_apart_where_one_would_load_four_times_as_mu
 
     estimate = ps.trace(smooth, *["f32[256,256,256]"] * 2).auto(device=ps.Device(90, 132)).estimate()
     assert estimate.global_bytes < 40 * 11 * 4 * 256**3
+
+
+def test_buffers_alternate_where_reads_wrap_around_a_symbolic_size_by_a_remainder():
+    def drift(u, peaks):
+        for t in range(len(peaks)):
+            u[:] = np.roll(u, 2, 0) - np.roll(u, -2, 1)
+            peaks[t] = u.max()
+
+    schedule = ps.trace(drift, "f32[M,N]", "f32[3]").auto(device=SMALL_DEVICE)
+    assert "alternate" in [step.name for step in schedule.steps] and "a fault" not in str(schedule.notes)
+    for shape in (1, 1), (2, 5), (9, 131):
+        agree(drift, values(*shape), values(3), schedule=schedule)
