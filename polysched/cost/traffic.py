@@ -156,8 +156,10 @@ def _accesses(visit: Visit, arrays: Mapping[str, Array]) -> Iterator[tuple[Array
 
 
 def _as_printed(body: Body) -> Body:
-    """A write under a condition does not load the value that it would leave as it is."""
+    """A write under a condition does not load the value that it would leave as it is, nor a copy what is not there."""
     match body:
         case Assign(target, Apply(dtype, "where", (condition, then, otherwise))) if otherwise is target:
             return Assign(target, Apply(dtype, "where", (condition, then, then)))
+        case Instruction(helper, _, (source,), (IndexValue(_, is_there),)) if helper.startswith("copy_async"):
+            return replace(body, sources=(replace(source, guard=is_there),))
     return body

@@ -32,6 +32,14 @@ def test_cells_at_every_face_keep_their_values(target, shape):
     assert target == "cpu" or "ps::pick(" in module.source
 
 
+def test_the_estimate_leaves_out_the_copies_from_beyond_the_grid():
+    a, b = values(5, 3, 27), values(5, 3, 27, seed=1)
+    schedule = tiled(a, b)
+    assert schedule.estimate().global_bytes == pytest.approx(
+        schedule.compile("sim").traffic(a, b, 2).global_bytes, rel=0.2
+    )
+
+
 def test_a_mask_for_the_wrong_outcome_of_a_row_test_is_seen(monkeypatch):
     honest = edge_masks.select
     monkeypatch.setattr(edge_masks, "select", lambda test, then, otherwise: honest(test, then, then))
