@@ -38,6 +38,8 @@ _LEAN_REGISTERS = 64
 # A chunk of the depth holds whole slices of any tile. The search ends at chunks of four such grains.
 CHUNK_GRAIN = 32
 _LEAST_CHUNK = 4 * CHUNK_GRAIN
+# The accuracy of the times of one product in different chunks, whose errors are partly the same.
+_CHUNK_RESOLUTION = 1.2
 
 
 @dataclass(frozen=True)
@@ -210,7 +212,7 @@ def best_chunks(shape: Shape, seconds: Callable[[Shape], float], result_bytes: i
     # More chunks than fill the device with the largest tile have to gain clearly.
     filling = gpu_time.filling_blocks(device) // shape.blocks((max(_THREAD), max(_THREAD)))
     few = [count for count in counts if count <= filling]
-    return fastest([1, min(few, key=taken, default=1), min(counts, key=taken, default=1)], taken)
+    return fastest([1, min(few, key=taken, default=1), min(counts, key=taken, default=1)], taken, _CHUNK_RESOLUTION)
 
 
 def _in_chunks(
