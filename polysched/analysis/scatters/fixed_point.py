@@ -243,12 +243,13 @@ class _Sum:
             yield Line("term", Assign(self.kept[place], self.updates[place].term), (place,), place.loops)
 
     def _is_near_top(self, place: Place) -> Expression:
-        """Whether the term is an exact integer at the common scale."""
+        """Whether the term is an exact integer at the common scale, as a zero is too."""
         bits = apply("multiply", self._width(place), constant(len(self.common), INT32))
         spare = apply("subtract", bits, constant(np.finfo(self.dtype).nmant + 1, INT32))
-        exponent = _exponent(_level(self._term(place, self.updates[place], self.parts[0])), self.dtype)
+        term = self._term(place, self.updates[place], self.parts[0])
+        exponent = _exponent(_level(term), self.dtype)
         is_near = test("greater_equal", apply("add", exponent, spare), _exponent(self.top, self.dtype))
-        return test("logical_and", _is_finite(self.top, self.dtype), is_near)
+        return test("logical_and", _is_finite(self.top, self.dtype), test("logical_or", is_near, _is_zero(term)))
 
     def _needs_own_scale(self, place: Place) -> list[Expression]:
         return [Seldom(BOOL, "logical_not", (self._is_near_top(place),))] if self.common else []

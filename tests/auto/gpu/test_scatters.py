@@ -320,8 +320,9 @@ def test_jit_takes_more_parts_for_a_larger_array():
         np.testing.assert_array_equal(y, expected)
 
 
-def test_most_terms_of_a_sum_take_one_atomic_update():
-    arguments = values(4500), indices(4500, 30_001), values(30), indices(30, 30_001)
+@pytest.mark.parametrize("least", [-np.inf, 0])
+def test_most_terms_of_a_sum_take_one_atomic_update(least):
+    arguments = values(4500), indices(4500, 30_001), values(30).clip(least), indices(30, 30_001)
     schedule, counted = agree(sparse_product, *arguments, device=SMALL)
     assert counted.global_atomics < 1.05 * 30_001
     assert schedule.estimate().global_bytes == pytest.approx(counted.global_bytes, rel=0.25)
