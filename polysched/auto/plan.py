@@ -26,10 +26,6 @@ from polysched.passes.apply import apply
 from polysched.passes.declaration import Made
 from polysched.passes.step import Step
 from polysched.polyhedra.context import is_starved
-from polysched.process.imports import lazy_imports
-
-with lazy_imports():
-    from polysched.cost.ranking import gpu_seconds
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -99,13 +95,13 @@ class Plan(Workload):
 
     def take_first(self, candidates: Iterable[Candidate]) -> bool:
         """Take the first of the candidates that is accepted. False if there is none."""
-        start = len(self.notes)
+        older = set(self.notes)
         for candidate in candidates:
-            end = len(self.notes)
+            refusals = [note for note in self.notes if note not in older]
             with self.trying(candidate.otherwise):
                 candidate.take(self)
                 # This one has averted what the notes of earlier ones with the same aim say.
-                self.notes[start:end] = [note for note in self.notes[start:end] if candidate.otherwise not in note]
+                self.withdraw([note for note in refusals if candidate.otherwise in note])
                 return True
         return False
 
@@ -126,26 +122,26 @@ class Plan(Workload):
         """Tell the user, once, what was given up and why."""
         self.notes += [note for note in dict.fromkeys(notes) if note not in self.notes]
 
+    def withdraw(self, notes: Collection[str]) -> None:
+        """Take back notes that a later step has made untrue."""
+        self.notes = [note for note in self.notes if note not in notes]
+
     @contextmanager
     def trying(self, otherwise: str, undo: bool = True) -> Iterator[None]:
         """A failure of any kind leaves the block, and becomes a note that starts with `otherwise`.
 
         A budget around the block that has run out is no failure of this one, and passes on.
         """
-        state, steps, notes = self.state, len(self.steps), len(self.notes)
+        state, steps, notes = self.state, len(self.steps), list(self.notes)
         try:
             yield
         except Exception as error:
             if undo:
-                self.state = state
-                del self.steps[steps:], self.reasons[steps:], self.notes[notes:]
+                self.state, self.notes = state, notes
+                del self.steps[steps:], self.reasons[steps:]
             if is_starved():
                 raise
             self.note(f"{otherwise}: {cause(error)}")
-
-    def seconds(self, statements: Collection[str] | None = None) -> float:
-        """The estimated time on the GPU of the kernels that hold `statements`, or of all. It lowers them."""
-        return gpu_seconds(self, statements)
 
     def fork(self) -> Plan:
         """A plan in which to see what steps lead to, without changing this one."""

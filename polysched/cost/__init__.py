@@ -5,6 +5,6 @@ operations.py, traffic.py    what one run of a part computes, and what it moves
 gpu_kernels.py, host_nests.py    those counts, added up for a kernel or a nest
 gpu_time.py, host_time.py    counts into seconds, by the figures of the device
 floor.py, estimate.py        the least time of the program, and the sum over its kernels
-shapes/, ranking.py          the same counts for what a strategy considers: from its extents, or from its lowered code
+shapes/                      the same counts for what a strategy considers, from its extents
 choice.py                    how those times decide
 """

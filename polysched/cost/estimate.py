@@ -102,7 +102,7 @@ def figures(source: State, executable: Executable, symbols: Mapping[str, int]) -
         kernels, (roof, least) = host_nests(executable, sizes, on), _host_floor(work, on)
     else:
         on = executable.device
-        kernels, (roof, least) = gpu_kernels(executable, sizes), _gpu_floor(work, on)
+        kernels, (roof, least) = _gpu_kernels(executable, sizes), _gpu_floor(work, on)
     total = sum(kernel.seconds for kernel in kernels)
     shared = tuple(replace(kernel, share=kernel.seconds / total) for kernel in kernels)
     # A schedule may leave out work of the source's that no result needs.
@@ -114,7 +114,7 @@ def _call_seconds(kernels: Iterable[KernelEstimate], roof: Roof) -> float:
     return max(sum(kernel.seconds for kernel in kernels), roof.call_seconds)
 
 
-def gpu_kernels(executable: Executable, sizes: Mapping[str, int]) -> list[KernelEstimate]:
+def _gpu_kernels(executable: Executable, sizes: Mapping[str, int]) -> list[KernelEstimate]:
     """The calls of a routine share its kernels, and count as so many launches of each."""
     device, places = executable.device, list(launches(executable, sizes))
     count = sum(place.count for place in places)

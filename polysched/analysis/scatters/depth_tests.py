@@ -9,7 +9,7 @@ Whatever passes the test overwrites all that an earlier iteration has stored in 
 store. That is the first to have the row's extreme, or the last if the test allows equality. A NaN passes no test.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from polysched.analysis.liveness import users
 from polysched.analysis.scatters.elections import Election
@@ -23,8 +23,10 @@ from polysched.model.expressions import (
     Checked,
     Element,
     Expression,
+    SomeExpression,
     constant,
     loads_of,
+    rewrite,
     substitute,
     test,
     where,
@@ -50,6 +52,10 @@ class DepthTest(NamedTuple):
     comparison: Apply
     term: Expression
     extreme: Element
+
+    @property
+    def checks(self) -> list[Checked]:
+        return checks_in([*self.conditions, self.comparison])
 
 
 def depth_test_in(state: State, top: Loop) -> DepthTest | None:
@@ -131,16 +137,11 @@ def _stores(state: State, top: Loop, found: DepthTest) -> dict[Place, Scatter]:
         store = scatter and scatter.in_loops(state, place)
         if not store or not store.target.children or found.flag not in store.conditions or not store.is_store:
             raise IllegalSchedule(f"needs only stores through an index under the test, unlike {place.leaf.statement}")
-        if checks_in([store.value]):  # Only the winner's would be checked.
+        stores[place] = store = _with_checks_of_test(store, found)
+        if not set(checks_in([store.value])).issubset(found.checks):  # Only the winner's would be checked.
             raise IllegalSchedule(f"needs a value in {place.leaf.statement} that cannot fail")
-        stores[place] = store
         reads += [store.value, *(one for one in store.conditions if one is not found.flag)]
-        reads += [
-            part
-            for subscript in store.target.children
-            for part in _unmasked_parts(subscript)
-            if isinstance(part, Expression)
-        ]
+        reads += _bare(store.target).children
     if any(load.array in written for root in reads for load in loads_of(root)):
         raise IllegalSchedule(f"needs the arrays that {top.name} writes to be read by the comparison alone")
     return stores
@@ -150,10 +151,9 @@ def _keeping(found: DepthTest, stores: dict[Place, Scatter]) -> Place:
     """The statement that keeps the extreme."""
     extreme = found.extreme
     place, *others = (place for place, store in stores.items() if store.target.array == extreme.array)
-    target = stores[place].target
-    is_same = list(map(_unmasked_parts, target.subscripts)) == list(map(_unmasked_parts, extreme.subscripts))
+    is_same = _bare(stores[place].target) is _bare(extreme) and _bare(stores[place].value) is _bare(found.term)
     is_real = extreme.dtype in NAMES and extreme.dtype.kind not in "bc"
-    if others or not is_same or not is_real or stores[place].value is not found.term or extreme.guard != TRUE:
+    if others or not is_same or not is_real or extreme.guard != TRUE:
         raise IllegalSchedule(f"needs one store to {extreme.array}, of the number that is compared and to its element")
     return place
 
@@ -163,10 +163,9 @@ def _check_rows(expansion: Expansion, found: DepthTest, stores: dict[Place, Scat
     steady = {*outer_names(expansion.outer), *expansion.sizes.names}
     loops, points = found.place.loops, points_of([found.place], found.place.loops)
 
-    def row(written: Written, target: Element) -> dict[int, tuple[Index | Expression, ...]]:
-        subscripts = {n: target.subscripts[n] for n in written.chosen}
-        moving = {n: at for n, at in subscripts.items() if not isinstance(at, Index) or not at.variables <= steady}
-        return {n: _unmasked_parts(moving[n]) for n in sorted(moving)}
+    def row(written: Written, target: Element) -> dict[int, Index | Expression]:
+        subscripts = {n: _bare(target).subscripts[n] for n in sorted(written.chosen)}
+        return {n: at for n, at in subscripts.items() if not isinstance(at, Index) or not at.variables <= steady}
 
     rows, conditions = set(), {frozenset(store.conditions) for store in stores.values()}
     for written in expansion.written:
@@ -187,14 +186,41 @@ def _check_rows(expansion: Expansion, found: DepthTest, stores: dict[Place, Scat
         raise IllegalSchedule("needs all stores to have the index and the conditions of the extreme")
 
 
-def _unmasked_parts(subscript: Index | Expression) -> tuple[Index | Expression, ...]:
-    """A subscript and what its check asks, which are the same on every branch."""
-    if not isinstance(subscript, Checked):
-        return (subscript,)
-    value, valid, masked = subscript.value, subscript.valid, None
-    while valid is not masked:  # Each branch around has added a mask, and a choice of 0 where the check fails.
-        masked, valid = valid, unmasked(valid)[0]
-        match value:
-            case Apply(_, "where", (holds, inner, zero)) if holds is valid and zero is constant(0, inner.dtype):
-                value = inner
-    return value, valid
+def _with_checks_of_test(store: Scatter, found: DepthTest) -> Scatter:
+    """The branch checks its subscripts again. Where the test has made the same check, that one takes its place."""
+    holding = {part for one in (*found.conditions, *store.conditions) for part in _parts(one)}
+    made = {_bare(check): check for check in found.checks if _masks(check) <= holding}
+    again = {
+        check: made[_bare(check)]
+        for check in checks_in([store.target, *store.conditions, store.value])
+        if _bare(check) in made
+    }
+    target = with_parts(store.target, again)
+    assert isinstance(target, Element)
+    return Scatter(target, tuple(with_parts(one, again) for one in store.conditions), with_parts(store.value, again))
+
+
+def _masks(check: Checked) -> set[Expression]:
+    """The conditions of the branches around a check, without which it reports no fault."""
+    valid, masks = check.valid, set[Expression]()
+    while (inner := unmasked(valid))[0] is not valid:
+        valid = inner[0]
+        masks.update(part for mask in inner[1] for part in _parts(mask))
+    return masks
+
+
+def _bare(root: SomeExpression) -> SomeExpression:
+    """With each check as it would be outside all branches, and without the line that it names."""
+
+    def change(node: Expression) -> Expression:
+        if not isinstance(node, Checked):
+            return node
+        value, valid, masked = node.value, node.valid, None
+        while valid is not masked:  # Each branch around has added a mask, and a choice of 0 where the check fails.
+            masked, valid = valid, unmasked(valid)[0]
+            match value:
+                case Apply(_, "where", (holds, inner, zero)) if holds is valid and zero is constant(0, inner.dtype):
+                    value = inner
+        return type(node)(node.dtype, value, valid, "")
+
+    return cast(SomeExpression, rewrite(root, change))

@@ -47,7 +47,7 @@ from polysched.cost.shapes.scatters import ScatterSize, Way
 from polysched.model.index import Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, Node, Place, Sequence, chain, loops, statement_names
+from polysched.model.tree import Loop, Node, Place, Sequence, chain, leaves, loops, statement_names
 from polysched.passes.declaration import Made
 from polysched.passes.loops.assume import extent_in_sizes
 from polysched.passes.rewrites.defer import running_values
@@ -67,8 +67,22 @@ def share_scatters(plan: Plan, settled: Collection[str] = ()) -> set[str]:
 
     for loop in each_loop(plan, [loop for loop in plan.state.loops.values() if indexed_arrays(plan.state, loop)]):
         if all(is_as_before(name) and name not in settled for name in statement_names(loop)):
-            run(plan, share_writes, [loop])
+            averted = _notes_of_loops_around(plan, loop)
+            if run(plan, share_writes, [loop]):
+                plan.withdraw(averted)
     return {name for name in plan.state.statements if not is_as_before(name)}
+
+
+def _notes_of_loops_around(plan: Plan, loop: Loop) -> list[str]:
+    """Those which say that the writes of `loop` stay serial. There are none if they may be about other writes."""
+    state, arrays = plan.state, indexed_arrays(plan.state, loop)
+    if any(set(arrays) & set(indexed_arrays(state, leaf)) for leaf in set(leaves(state.tree)) - set(leaves(loop))):
+        return []
+    return [note for note in plan.notes if note.startswith(_staying_serial(arrays))]
+
+
+def _staying_serial(arrays: list[str]) -> str:
+    return f"The writes to {', '.join(arrays)} stay serial"
 
 
 def share_writes(plan: Plan, loop: Loop) -> Candidates:
@@ -79,7 +93,7 @@ def share_writes(plan: Plan, loop: Loop) -> Candidates:
     kinds = {array: kind for array in arrays if (kind := _kind(state, loop, array))}
     if not any(_lacks_threads(plan, loop, array, kinds.get(array, "atomic")) for array in arrays):
         return
-    otherwise = f"The writes to {', '.join(arrays)} stay serial"
+    otherwise = _staying_serial(arrays)
     if len(kinds) == len(arrays) and not is_serial(state, [loop], {*arrays, *divisible(state, loop)}):
         yield Candidate(otherwise, _share, loop.name, kinds)
     elif len(kinds) == len(arrays) and _follows_a_scan(state, loop, arrays):
@@ -186,6 +200,7 @@ def _share_search(plan: Plan, loop: str) -> None:
     _separate(plan, {name: "search" if n >= names.index(test) else None for n, name in enumerate(names)}, depth)
     why = "Of the iterations that pass the test in one row, only the last has to store."
     _map_passes(plan, plan.take("locate", *_nests_of(plan.state, [test], depth), why=why))
+    plan.withdraw([note for note in plan.notes if note.startswith(f"{found.flag.array} is stored")])  # It is gone.
 
 
 def _share_parts(plan: Plan, loop: str) -> None:

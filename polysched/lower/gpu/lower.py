@@ -1,6 +1,6 @@
 """Lower a whole schedule: its kernels, the host loops around them, and the lifetimes of its temporaries."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
@@ -20,16 +20,11 @@ from polysched.polyhedra.context import budget
 _Kernels = Sequence[tuple[KernelRegion, LoweredKernel]]
 
 
-def lower(state: State, only: Collection[str] | None = None) -> Lowered:
-    """Expand the bindings and marks of a verified state into host loops around kernels.
-
-    For an estimate of a part, the kernels may be `only` those that hold one of some statements.
-    """
+def lower(state: State) -> Lowered:
+    """Expand the bindings and marks of a verified state into host loops around kernels."""
     state = contract_arrays(state)
     kernels = []
     for region in regions(state.tree):
-        if only is not None and not any(place.leaf.statement in only for place in region.places(state)):
-            continue
         with budget("lowering a kernel"):
             kernel = lower_kernel(state, region)
             if kernel and (smaller := contract_in_blocks(state, region, _temporaries(state, kernel))) is not state:

@@ -50,6 +50,31 @@ def spans(depth, colour, pixel, z, c):
                 colour[x, 1] = pixel[k]
 
 
+def looked_up(depth, colour, pixel, z, c):
+    """As where edges relax distances, and note their sources."""
+    for k in range(len(z)):
+        further = z[pixel[k]] + z[k]
+        if further < depth[c[k, 0]]:
+            depth[c[k, 0]] = further
+            colour[c[k, 0], 0] = k
+
+
+def sparse_rows(depth, colour, pixel, z, c):
+    for row in range(len(z) // 9):
+        for k in range(c[row, 0], c[row, 1]):
+            if z[k] < depth[pixel[k]]:
+                depth[pixel[k]] = z[k]
+                colour[pixel[k], 0] = row
+
+
+def in_frames(depth, colour, pixel, z, c):
+    for frame in range(2):
+        for k in range(len(z)):
+            if z[k] > depth[pixel[k]]:
+                depth[pixel[k]] = z[k]
+                colour[pixel[k], frame] = k
+
+
 def in_each_column(depth, colour, pixel, z, c):
     for k in range(len(z)):
         for n in range(2):
@@ -72,10 +97,13 @@ def compare(run, function, rows, count):
     assert [x.tobytes() for x in ours] == [x.tobytes() for x in theirs]
 
 
-@pytest.mark.parametrize("function", [nearest, farthest_on_screen, computed, colour_first, spans])
+@pytest.mark.parametrize(
+    "function", [nearest, farthest_on_screen, computed, colour_first, spans, looked_up, sparse_rows, in_frames]
+)
 def test_a_z_buffer_is_shared_out(function):
     schedule = ps.trace(function, *arguments(301, 1501)).auto("sim", device=SMALL)
-    assert "locate" in [step.name for step in schedule.steps] and "One thread" not in str(schedule.notes)
+    assert "locate" in [step.name for step in schedule.steps]
+    assert not any(loss in str(schedule.notes) for loss in ("One thread", "stay serial", "is stored"))
     compare(schedule.compile("sim"), function, 301, 1501)
     assert schedule.estimate().temporary_bytes < sum(x.nbytes for x in arguments(301, 1501))
 
@@ -111,6 +139,17 @@ def test_an_earlier_winner_that_leaves_a_trace_is_refused(body, tmp_path):
     (path := tmp_path / "search.py").write_text(f"{source}            {body}\n")
     with pytest.raises(ps.IllegalSchedule, match=OTHERS[body]):
         ps.trace(runpy.run_path(str(path))["f"], *arguments(7, 40)).schedule().locate("k")
+
+
+def test_a_check_that_the_test_may_skip_does_not_stand_for_that_of_a_store():
+    def sometimes(depth, colour, pixel, z, c):
+        for k in range(len(z)):
+            if (k < 9 or c[pixel[k], 0] > 0) and z[k] < depth[c[k, 0]]:
+                depth[c[k, 0]] = z[k]
+                colour[c[k, 0], 0] = c[pixel[k], 0]
+
+    with pytest.raises(ps.IllegalSchedule, match="cannot fail"):
+        ps.trace(sometimes, *arguments(7, 40)).schedule().locate("k")
 
 
 def test_extremes_that_share_what_they_note_stay_serial():
