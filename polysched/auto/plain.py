@@ -8,9 +8,7 @@ from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import phase, run, run_each
 from polysched.cost.gpu_time import usual_threads
 from polysched.cost.host_time import repays_threads
-from polysched.cost.shapes.host_loops import (
-    plain_seconds,
-)
+from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.model.tree import Loop, Node, parts_of
 
 # Each kernel takes some fifty milliseconds to map, generate and compile. If not all nests fit, only a few are mapped.

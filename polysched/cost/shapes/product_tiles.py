@@ -137,7 +137,10 @@ def repays_padding(shape: Shape, needs: Needs, may_split: bool, device: Device) 
     timing = partial(best_seconds, needs=needs, device=device)
     chunks = best_chunks(shape, timing, 4 * needs.words, device) if may_split else 1
     tiled = _in_chunks(shape, chunks, timing, 4 * needs.words, device)
-    return not is_clearly_faster(_untiled_seconds(shape, needs, device), tiled)
+    untiled = _untiled_seconds(shape, needs, device)
+    if max(shape.rows, shape.columns) < LEAST:  # Such matrices are better off sharing a block, so tiles lose a tie.
+        return is_clearly_faster(tiled, untiled)
+    return not is_clearly_faster(untiled, tiled)
 
 
 def _untiled_seconds(shape: Shape, needs: Needs, device: Device) -> float:
