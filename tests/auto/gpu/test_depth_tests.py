@@ -144,7 +144,7 @@ def test_an_earlier_winner_that_leaves_a_trace_is_refused(body, tmp_path):
 def test_a_check_that_the_test_may_skip_does_not_stand_for_that_of_a_store():
     def sometimes(depth, colour, pixel, z, c):
         for k in range(len(z)):
-            if (k < 9 or c[pixel[k], 0] > 0) and z[k] < depth[c[k, 0]]:
+            if (c[k, 1] < 9 or c[pixel[k], 0] > 0) and z[k] < depth[c[k, 0]]:
                 depth[c[k, 0]] = z[k]
                 colour[c[k, 0], 0] = c[pixel[k], 0]
 

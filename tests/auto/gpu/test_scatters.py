@@ -320,12 +320,17 @@ def test_jit_takes_more_parts_for_a_larger_array():
         np.testing.assert_array_equal(y, expected)
 
 
-@pytest.mark.parametrize("least", [-np.inf, 0])
-def test_most_terms_of_a_sum_take_one_atomic_update(least):
-    arguments = values(4500), indices(4500, 30_001), values(30).clip(least), indices(30, 30_001)
+def test_most_terms_of_a_sum_take_one_atomic_update():
+    arguments = values(4500), indices(4500, 30_001), values(30), indices(30, 30_001)
     schedule, counted = agree(sparse_product, *arguments, device=SMALL)
     assert counted.global_atomics < 1.05 * 30_001
     assert schedule.estimate().global_bytes == pytest.approx(counted.global_bytes, rel=0.25)
+
+
+def test_zeros_need_no_scale_of_their_own():
+    y, index, x = values(9500), indices(9500, 60_001), values(60_001).clip(0)
+    schedule, counted = agree(add_at, y, index, x, device=SMALL)
+    assert "common=True" in str(schedule.steps) and counted.global_atomics < 1.05 * len(x)
 
 
 def add_mirrored(y, index, x):
