@@ -142,7 +142,8 @@ def _mark_scalars(plan: Plan, _: Node) -> Candidates:
 
 def _note_serial_work(plan: Plan) -> None:
     alone = (one for one in regions(plan.state.tree) if all(node.contents.bindings <= {None} for node in one.nodes))
-    serial = dict.fromkeys(place.leaf.statement for one in alone for place in one.places(plan.state) if place.loops)
+    places = (place for one in alone for place in one.places(plan.state) if len(place.loops) > len(one.host))
+    serial = dict.fromkeys(place.leaf.statement for place in places)
     if serial:
         why = "" if nests(plan.state) else ": every loop around carries a dependence"
         plan.note(f"One thread runs {', '.join(serial)}{why}.")

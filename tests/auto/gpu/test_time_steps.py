@@ -139,3 +139,16 @@ def test_buffers_alternate_where_reads_wrap_around_a_symbolic_size_by_a_remainde
     assert "alternate" in [step.name for step in schedule.steps] and "a fault" not in str(schedule.notes)
     for shape in (1, 1), (2, 5), (9, 131):
         agree(drift, values(*shape), values(3), schedule=schedule)
+
+
+def test_a_scalar_between_launches_is_not_called_serial_work():
+    def counted(u):
+        for step in range(100):  # noqa: B007
+            old = u.copy()
+            u[1:-1] = (old[2:] + old[:-2]) / 2
+            if np.abs(u - old).max() < 1e-6:
+                break
+        return step
+
+    notes = ps.trace(counted, "f32[4000000]").auto(device=ps.Device(90, 132)).notes
+    assert notes and not any("One thread" in note for note in notes)
