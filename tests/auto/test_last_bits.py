@@ -289,7 +289,7 @@ def assert_rises_only_with_its_terms(sums, terms, axis=0):
 @pytest.mark.parametrize("target", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_a_distribution_never_falls(target, dtype):
-    length = 2 * LONG if dtype == "f2" else LONG  # Fewer halves would stay in one block.
+    length = 2 * LONG  # Fewer would stay in one block.
     schedule, rng = ps.trace(np.cumsum, np.ones(length, dtype)).auto(target), np.random.default_rng(4)
     assert "split_reduction" in {step.name for step in schedule.steps}
     module = schedule.compile(target)

@@ -1,7 +1,6 @@
 """Each of `auto`'s strategies, from NVRTC's code through PyCUDA, at sizes that no tile divides."""
 
 import re
-from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -59,7 +58,7 @@ STRATEGIES = {
     "transposed tiles": (array_programs.transpose_add, [floats(131, 197), floats(197, 131)], "st.shared"),
     "a row in a warp": (array_programs.softmax, [floats(37, 101)], "shfl."),
     "a row in a block": (array_programs.layer_norm, [floats(5, 4099), floats(4099), floats(4099)], "bar.sync"),
-    "columns": (array_programs.column_sum, [floats(2053, 67)], "split_reduction"),
+    "columns": (array_programs.column_sum, [floats(8209, 67)], "split_reduction"),
     "one long sum": (array_programs.squared_distance, [floats(100_003), floats(100_003)[::-1]], "split_reduction"),
     "two products in one pass": (array_programs.atax, [floats(263, 1031), floats(1031)], "shfl."),
     "a search": (lambda x: x.argmax(1), [floats(19, 1237)], "shfl."),
@@ -95,7 +94,7 @@ def widened(value):
 def test_a_strategy_gives_numpys_answer(name, pycuda):
     function, arguments, sign = STRATEGIES[name]
     # A grid has to fill the device to get tiles in time.
-    device = replace(default_device("cuda"), multiprocessors=1) if sign == "tile_time" else None
+    device = ps.Device(default_device("cuda").architecture, multiprocessors=1) if sign == "tile_time" else None
     schedule = ps.trace(function, *arguments).auto(device=device)
     module = schedule.compile(target="cuda")
     assert f"{sign}(" in str(schedule.steps) or sign in ptx_of(module)
