@@ -19,7 +19,9 @@ from polysched.model.expressions import (
     postorder,
 )
 from polysched.model.index import Index
+from polysched.model.state import State
 from polysched.model.statements import Assign, Body, Instruction, Leave, Opaque
+from polysched.model.tree import Node, statement_names
 
 _FREE = "unrounded", "view", "real", "imag", "complex", "positive", "negative", "absolute", "fabs", "conjugate"
 # For float32, with IEEE's rounding and the special cases. Any other operation is one instruction.
@@ -85,6 +87,11 @@ def operations(bodies: tuple[Body, ...]) -> Operations:
     return Operations(
         instructions + opaque, doubles, divisions, library, longest + opaque, recurrence, shuffles, itemsize
     )
+
+
+def operations_under(state: State, node: Node) -> Operations:
+    """Those of one run of each statement."""
+    return operations(tuple(state.statements[name].body for name in statement_names(node)))
 
 
 @lru_cache(maxsize=4096)

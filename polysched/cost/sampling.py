@@ -206,10 +206,8 @@ def _run(node: Run, sample: Sample) -> Iterator[Visit]:
     cases = [(usual, sample)]
     if part := next((test for body in usual for test in _conditions(body) if isinstance(test, InPart)), None):
         share = 1 / ceil(np.max(evaluate(part.extent, sample.values)) / part.length)
-        cases = [(usual, replace(sample, weight=sample.weight * share))]
-        cases.append(
-            ([_only_tested(body, InPart) for body in usual], replace(sample, weight=sample.weight * (1 - share)))
-        )
+        inside, outside = (replace(sample, weight=sample.weight * some) for some in (share, 1 - share))
+        cases = [(usual, inside), ([_only_tested(body, InPart) for body in usual], outside)]
     for bodies, some in cases:
         if some.threads:
             yield Visit(Run(tuple(bodies)), some.threads, some.warps, sample=some)

@@ -20,10 +20,7 @@ from polysched.auto.strategy import run, run_each
 from polysched.auto.temporaries import inline, inline_in_segments, privatize, write_out_short_sum
 from polysched.cost import host_time
 from polysched.cost.host_time import repays_threads
-from polysched.cost.shapes.host_loops import (
-    calls_library,
-    plain_seconds,
-)
+from polysched.cost.shapes.host_loops import calls_library, plain_seconds
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of, statement_names
 

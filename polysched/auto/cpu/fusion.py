@@ -9,9 +9,7 @@ from polysched.auto.nests import arrays_under
 from polysched.auto.parallelism import fusion_conflicts
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.choice import is_clearly_faster
-from polysched.cost.shapes.host_loops import (
-    plain_seconds,
-)
+from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.model.tree import Loop, Node, parts_of
 
 # Each fusion checks all the statements so far again.

@@ -13,11 +13,7 @@ from polysched.auto.cpu.sums import only_sums
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.choice import fastest, is_clearly_faster
 from polysched.cost.host_time import FEWEST_LANES
-from polysched.cost.shapes.host_loops import (
-    is_strided,
-    iteration_seconds,
-    strided,
-)
+from polysched.cost.shapes.host_loops import is_strided, iteration_seconds, strided
 from polysched.cost.workload import extent_of
 from polysched.lower.cpu.unrolling import MOST_COPIES
 from polysched.model.index import ZERO

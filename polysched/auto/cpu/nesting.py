@@ -4,6 +4,7 @@ from math import prod
 
 from polysched.auto.nests import name_of
 from polysched.auto.plan import Plan
+from polysched.cost.shapes.host_loops import plain_iteration_seconds
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Place, Sequence, chain, statement_names
 
@@ -15,6 +16,11 @@ def around(state: State, statement: str) -> tuple[Loop, ...]:
 
 def instances(plan: Plan, statement: str) -> int:
     return prod(map(plan.length, _deepest(plan.state, statement).loops))
+
+
+def plain_price(plan: Plan, statement: str) -> float:
+    """The seconds of all runs of the innermost loop around it, if that neither waits nor goes across memory."""
+    return instances(plan, statement) * plain_iteration_seconds(plan.state, around(plan.state, statement)[-1])
 
 
 def _deepest(state: State, statement: str) -> Place:

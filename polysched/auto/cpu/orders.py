@@ -7,7 +7,7 @@ from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import dependences, occurs
 from polysched.analysis.folds import update_of
 from polysched.auto.cpu.inner_loops import order_for_vectors, seconds_in_order, unroll_short_loops
-from polysched.auto.cpu.nesting import around, first_statements, innermost_loops, instances
+from polysched.auto.cpu.nesting import around, first_statements, innermost_loops, instances, plain_price
 from polysched.auto.cpu.products import tile_product
 from polysched.auto.nests import each_loop
 from polysched.auto.parallelism import expose_parallelism
@@ -15,10 +15,7 @@ from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.scheduler import MOST_STATEMENTS
 from polysched.cost.choice import is_clearly_faster
 from polysched.cost.host_time import dwarfs_a_call
-from polysched.cost.shapes.host_loops import (
-    plain_iteration_seconds,
-    plain_seconds,
-)
+from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.isl_tree.export import tree_text
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, parts_of, replaced, restricted, sequence, statement_names
@@ -39,7 +36,7 @@ def order_nests(plan: Plan, tree: Node) -> Candidates:
     def is_costly(nest: Node) -> bool:
         """Whether the loops that wait, or go across memory, add clearly to its time."""
         ordered = [name for name in nests[nest] if name in prices]
-        lost = sum(max(prices[name] - _plain_price(plain, name), 0) for name in ordered)
+        lost = sum(max(prices[name] - plain_price(plain, name), 0) for name in ordered)
         seconds = plain_seconds(plan, nest)
         return dwarfs_a_call(seconds) and is_clearly_faster(seconds, seconds + lost)
 
@@ -115,15 +112,11 @@ def _accumulate(plan: Plan, statements: Collection[str]) -> None:
             plan.attempt(f"The sum in {name} gets no accumulator", "accumulate", loop.name, why=why)
 
 
-def _plain_price(plan: Plan, statement: str) -> float:
-    return instances(plan, statement) * plain_iteration_seconds(plan.state, around(plan.state, statement)[-1])
-
-
 def _order(plan: Plan) -> dict[str, float]:
     """Returns the seconds that each innermost loop then takes, by its first statement."""
     prices = {}
     for statement in first_statements(plan):
-        price = _plain_price(plan, statement)
+        price = plain_price(plan, statement)
         if plan.take_first(tile_product(plan, statement)):
             prices[statement] = price
     for loop in each_loop(plan, plan.state.loops.values()):

@@ -11,10 +11,7 @@ from polysched.analysis.regrouping import may_regroup
 from polysched.auto.cpu.nesting import around, isolate
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.host_time import FEWEST_LANES
-from polysched.cost.shapes.host_loops import (
-    is_strided,
-    strided,
-)
+from polysched.cost.shapes.host_loops import is_strided, strided
 from polysched.cost.workload import extent_of
 from polysched.model.index import ZERO
 from polysched.model.state import State

@@ -9,9 +9,7 @@ from polysched.auto.cpu.sums import only_sums
 from polysched.auto.cpu.time_tiles import in_diagonals
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.host_time import dwarfs_a_call
-from polysched.cost.shapes.host_loops import (
-    plain_seconds,
-)
+from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.isl_tree.export import tree_text
 from polysched.model.index import ZERO
 from polysched.model.tree import Loop, parts_of, replaced, sequence, statement_names

@@ -15,18 +15,13 @@ from polysched.analysis.regrouping import divisible, reducible
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import loop_spans, outer_names
 from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
-from polysched.auto.cpu.nesting import around, innermost_loops, instances, is_innermost
+from polysched.auto.cpu.nesting import around, innermost_loops, is_innermost, plain_price
 from polysched.auto.cpu.threads import shareable
 from polysched.auto.nests import name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
 from polysched.cost import host_time
 from polysched.cost.host_time import FEWEST_LANES, dwarfs_a_call
-from polysched.cost.shapes.host_loops import (
-    calls_library,
-    plain_iteration_seconds,
-    plain_seconds,
-    strided,
-)
+from polysched.cost.shapes.host_loops import calls_library, plain_seconds, strided
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.model.index import ONE, ZERO
 from polysched.model.tree import Leaf, Loop, Node, Place, chain, parts_of
@@ -114,8 +109,7 @@ def jam_terms(plan: Plan, statement: str) -> Candidates:
     *outer, inner = around(state, statement)
     if not outer or (terms := outer[-1]).child is not inner or not isinstance(inner.child, Leaf) or terms.binding:
         return
-    seconds = instances(plan, statement) * plain_iteration_seconds(state, inner)
-    if not dwarfs_a_call(seconds) or min(plan.length(terms), plan.length(inner)) < LEAST_TERMS:
+    if not dwarfs_a_call(plain_price(plan, statement)) or min(plan.length(terms), plan.length(inner)) < LEAST_TERMS:
         return
     stays = [pattern.slope == ZERO for pattern in patterns_along(state, inner, terms) if pattern.access.writes]
     if stays != [True] or needs_exit(state, terms):

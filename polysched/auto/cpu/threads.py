@@ -7,9 +7,7 @@ from polysched.auto.cpu.nesting import is_innermost
 from polysched.auto.cpu.products import shares_panel
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.host_time import repays_threads
-from polysched.cost.shapes.host_loops import (
-    plain_seconds,
-)
+from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.cost.workload import extent_of
 from polysched.model.tree import Loop, Node, chain, children, statement_names
 

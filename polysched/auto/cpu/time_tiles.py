@@ -10,12 +10,8 @@ from polysched.auto.cpu.nesting import is_innermost
 from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost import host_time
-from polysched.cost.host_time import (
-    CORE_CACHE_BYTES,
-)
-from polysched.cost.shapes.host_loops import (
-    plain_seconds,
-)
+from polysched.cost.host_time import CORE_CACHE_BYTES
+from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.cost.workload import Workload
 from polysched.isl_tree.export import tree_text
 from polysched.model.arrays import Array

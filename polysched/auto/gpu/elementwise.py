@@ -14,7 +14,7 @@ from polysched.auto.plan import Candidates, Declined, Plan
 from polysched.cost.choice import FINE_RESOLUTION, is_clearly_faster
 from polysched.cost.gpu_time import filling_blocks, instruction_rate, memory_rate, usual_threads
 from polysched.cost.integers import ceil_div, floor_power, round_up
-from polysched.cost.operations import operations
+from polysched.cost.operations import operations_under
 from polysched.cost.workload import extent_of
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.index import ONE, ZERO
@@ -155,7 +155,7 @@ def _virtual_threads(state: State, loop: Loop, width: int) -> int:
     """One, where the arithmetic clearly takes longer than memory does. Else enough to keep loads in flight."""
     moving = [pattern for pattern in access_patterns(state, loop) if pattern.slope != ZERO]
     moved = {(pattern.array.name, pattern.access.writes): pattern.array.dtype.itemsize for pattern in moving}
-    instructions = operations(tuple(state.statements[name].body for name in statement_names(loop))).instructions
+    instructions = operations_under(state, loop).instructions
     computing, waiting = instructions / instruction_rate(state.device), sum(moved.values()) / memory_rate(state.device)
     if is_clearly_faster(waiting, computing):
         return 1

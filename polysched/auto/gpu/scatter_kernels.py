@@ -18,7 +18,7 @@ from polysched.auto.gpu.nest_orders import order_for_memory
 from polysched.auto.gpu.reductions.segments import lanes_for
 from polysched.auto.nests import Nest
 from polysched.auto.plan import Plan
-from polysched.cost.gpu_time import SECTOR_BYTES
+from polysched.cost.gpu_time import SECTOR_BYTES, usual_threads
 from polysched.cost.integers import ceil_div, ceiling_power, floor_power, round_up
 from polysched.cost.shapes.bins import Binned, bin_shape, terms_in_flight, threads_with_bins
 from polysched.cost.workload import UNKNOWN_EXTENT
@@ -31,8 +31,6 @@ from polysched.model.tree import Leaf, Loop, chain, loops, parts_of, statement_n
 from polysched.passes.loops.flatten import flattened
 from polysched.passes.loops.merge import as_one_loop
 
-# The block of a kernel that shares nothing among its threads. Any multiprocessor holds a whole number of these.
-THREADS = 256
 # A thread's columns of a term are written out, so this limits the length of the code.
 COLUMNS = 8
 # The counts of so many terms fit bins of 32 bits, and so do sums of bytes.
@@ -75,7 +73,7 @@ def _map_ragged(plan: Plan, top: Loop) -> None:
     lanes = min(ceiling_power(plan.length(innermost)), state.device.warp_size)
     if needs_exit(state, innermost):
         lanes = lanes_for(plan, top)
-    team = [max(min(THREADS, state.device.threads_per_block) // lanes, 1), lanes]
+    team = [max(usual_threads(state.device) // lanes, 1), lanes]
     why = f"{lanes} lanes of a warp go along each row, for as long as that row is."
     plan.take("map_rows", *rows, block=team, thread=team, step=[1, 1], why=why)
 
@@ -184,7 +182,7 @@ def _bins(plan: Plan, top: Loop, array: str, running: list[Loop]) -> int:
 
 def _map_plainly(plan: Plan, nest: list[Loop], arrays: list[str]) -> None:
     state, device = plan.state, plan.state.device
-    threads, count = min(THREADS, device.threads_per_block), prod(map(plan.length, nest))
+    threads, count = usual_threads(device), prod(map(plan.length, nest))
     itemsize = min((state.arrays[array].dtype.itemsize for array in arrays), default=SECTOR_BYTES)
     columns, fewest = plan.length(nest[-1]), min(max(SECTOR_BYTES // itemsize, COLUMNS), threads)
     if len(nest) > 1 and _is_column(state, nest[-1], arrays) and columns >= 2 * fewest:

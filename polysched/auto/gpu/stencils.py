@@ -18,7 +18,7 @@ from polysched.cost.shapes.stencil_tiles import (
     tilings,
     untiled_cost,
 )
-from polysched.cost.shapes.sweep_patches import grid_of, plain_seconds
+from polysched.cost.shapes.sweep_patches import flat_seconds, grid_of
 from polysched.cost.workload import UNKNOWN_EXTENT, Workload
 from polysched.model.expressions import variables_of
 from polysched.model.index import Index
@@ -83,7 +83,7 @@ def _gains_alone(plan: Plan, chain: Chain) -> bool:
     device, sized = plan.state.device, Workload(plan.state, plan.assumed_sizes())
     rows = {plan.state.arrays[version.array].shape[chain.axes[2]] for version in chain.versions}
     has_whole_rows = rows == {loop_spans(plan.state, place.loops[-1])[0].extent}
-    plain = plain_seconds(grid_of(sized, place.loops), device, vector_width(chain), has_whole_rows)
+    plain = flat_seconds(grid_of(sized, place.loops), device, vector_width(chain), has_whole_rows)
     tiled = (tiled_seconds(sized, chain, tiling) for tiling in tilings(sized, chain, rows_ahead(chain), 1))
     return min(tiled, default=plain) + launch_seconds(device, 1) < plain
 

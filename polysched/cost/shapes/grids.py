@@ -7,16 +7,16 @@ It fills in the same `Demand` as the estimate of lowered code does, for threads 
     exchange results with other threads
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from polysched.cost import gpu_time
-from polysched.cost.gpu_time import Demand, Time
+from polysched.cost.gpu_time import Demand
 from polysched.cost.integers import ceil_div
 from polysched.model.device import Device
 
 
 @dataclass(frozen=True)
-class Grid:
+class ThreadGrid:
     """So many `blocks` of `threads` move `nbytes` in all, and ask the second cache for `reread_bytes` beyond those.
 
     A thread does so many `instructions` in each of its `trips`, and waits for so many `exchanges` in all, which are
@@ -32,7 +32,7 @@ class Grid:
     words: int = 0
     reread_bytes: float = 0
 
-    def time(self, device: Device) -> Time:
+    def seconds(self, device: Device) -> float:
         is_cached = self.nbytes <= gpu_time.cached_bytes(device)
         wait = gpu_time.NEAR_CYCLES + (gpu_time.CACHE_CYCLES if is_cached else gpu_time.MEMORY_CYCLES)
         each_trip = self.instructions + gpu_time.LOOP_INSTRUCTIONS * (self.trips > 1)
@@ -51,7 +51,4 @@ class Grid:
         resident = gpu_time.resident_blocks(device, self.threads, gpu_time.PLAIN_REGISTERS + self.words)
         at_work = gpu_time.multiprocessors_at_work(device, blocks)
         time = gpu_time.time_of(demand, device, resident * warps_a_block, at_work)
-        return replace(time, launches=gpu_time.launch_seconds(device, 1))
-
-    def seconds(self, device: Device) -> float:
-        return self.time(device).seconds
+        return gpu_time.launch_seconds(device, 1) + time.seconds

@@ -14,7 +14,7 @@ from polysched.analysis.innermost import carried_innermost, patterns_along
 from polysched.analysis.regrouping import reducible
 from polysched.cost import host_time
 from polysched.cost.host_time import HERTZ, LINE_BYTES, Iteration
-from polysched.cost.operations import operations
+from polysched.cost.operations import operations, operations_under
 from polysched.cost.workload import Workload
 from polysched.model.index import ZERO
 from polysched.model.state import State
@@ -75,7 +75,7 @@ def iteration_seconds(workload: Workload, inner: Loop, loop: Loop, side_by_side:
     nbytes = sum(_new_bytes(one, in_tiles) for one in streams if is_strided(one) or one.access not in kept)
     # A loop that goes through more than a core's cache holds gets its lines more slowly.
     slowdown = host_time.memory_rate(1, 0) / host_time.memory_rate(1, nbytes * trips)
-    work = operations(tuple(state.statements[name].body for name in statement_names(inner)))
+    work = operations_under(state, inner)
     iteration = Iteration(work, len(patterns), gathers, slowdown * nbytes / LINE_BYTES, trips, not waits)
 
     cycles = max(iteration.cycles, waits * host_time.recurrence_cycles(work) / side_by_side)

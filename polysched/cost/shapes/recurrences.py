@@ -88,7 +88,7 @@ def _cut(device: Device, work: Recurrences, columns: int, narrowest: int, in_tur
     group = min(ceiling_power(isqrt(tiles) // 2 + 1), device.warp_size)
     # The summaries that a thread loads ahead may take three eighths of its registers, of 4 bytes each.
     in_flight = floor_power(max(ceil_div(3 * device.registers_per_thread, 8) * 4 // work.chunk_bytes, 1))
-    threads = min(8 * device.warp_size, device.threads_per_block, floor_power(device.shared_bytes // work.chunk_bytes))
+    threads = min(gpu_time.usual_threads(device), floor_power(device.shared_bytes // work.chunk_bytes))
     return Cut(size, chunks, columns, in_turn, group, threads, in_flight)
 
 

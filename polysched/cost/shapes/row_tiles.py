@@ -6,7 +6,7 @@ from math import isqrt
 from polysched.cost.choice import fastest
 from polysched.cost.gpu_time import MOVE_INSTRUCTIONS, PLAIN_REGISTERS, cached_bytes, usual_threads
 from polysched.cost.integers import ceil_div, ceiling_power
-from polysched.cost.shapes.grids import Grid
+from polysched.cost.shapes.grids import ThreadGrid
 from polysched.model.device import Device
 
 # The compiler needs room to work in. A thread that is planned with more registers than this spills.
@@ -83,7 +83,7 @@ class Geometry:
         return self.work.bounded and self.passes <= 1 and self.room >= self.work.words
 
     @property
-    def grid(self) -> Grid:
+    def grid(self) -> ThreadGrid:
         """Rows that are not held are read again in each phase, from the cache if it holds all that are under way.
 
         The team of a scan combines in each pass.
@@ -95,7 +95,7 @@ class Geometry:
         under_way = min(self.blocks, self.device.multiprocessors) / max(self.blocks, 1)
         is_cached = nbytes * under_way <= cached_bytes(self.device)
         combinations = self.passes * self.virtual[1] if work.scans else max(work.phases - 1, 1)
-        return Grid(
+        return ThreadGrid(
             self.blocks,
             self.threads,
             nbytes * work.streams + (0 if is_cached else again),
@@ -126,10 +126,10 @@ def tiles_beat_teams(results: int, terms: int, itemsize: int, device: Device) ->
     threads, lanes = usual_threads(device), min(ceiling_power(terms), device.warp_size)
     side = isqrt(threads)
 
-    def grid(team: int, sharers: int) -> Grid:
+    def grid(team: int, sharers: int) -> ThreadGrid:
         """With a `team` for each sum, and so many `sharers` of each operand that is loaded."""
         each = min(side, ceil_div(terms, team))
-        return Grid(
+        return ThreadGrid(
             ceil_div(results * team, threads),
             threads,
             nbytes=results * itemsize,

@@ -148,8 +148,7 @@ def temporary_bytes(sizes: Sequence[ScatterSize], way: Way) -> int:
         rows = _sieve(size, way)[1]
         total += way.rounds * size.writer_bytes * (size.rows if way.rows else rows) + (way.rounds > 1) * size.terms
         if way.rows:
-            element = sum(size.peaks) + sum(size.digits) * (1 + way.common)
-            total += element * size.columns * (size.terms if way.rows == "by_term" else rows)
+            total += _element_bytes(size, way) * size.columns * (size.terms if way.rows == "by_term" else rows)
             total += (way.rows != "all") * size.writer_bytes * rows + _keeps(size, way) * size.looked_up * size.terms
         total += (way.common or (way.rounds > 1 and not way.rows)) * 8  # The top of a sum, or the end of a rest.
     return total
@@ -208,6 +207,11 @@ def _sieve(size: ScatterSize, way: Way) -> tuple[int, int]:
     """Its parts, and the rows of each."""
     length = min(way.length or size.length, size.length)
     return ceil_div(size.length, length), ceil_div(size.rows * length, size.length)
+
+
+def _element_bytes(size: ScatterSize, way: Way) -> int:
+    """Those of the accumulators of one element."""
+    return sum(size.peaks) + sum(size.digits) * (1 + way.common)
 
 
 def _keeps(size: ScatterSize, way: Way) -> bool:
@@ -275,7 +279,7 @@ def _sum(size: ScatterSize, way: Way, rows: int, parts: int) -> Iterator[_Pass]:
         yield _Pass(size.terms, scanned, [*waits, _Visits(terms, size.writer_bytes, writers, updates=True)], parts)
 
     # Clearing and finishing.
-    element_bytes = sum(size.peaks) + sum(size.digits) * (1 + way.common)
+    element_bytes = _element_bytes(size, way)
     used = rows if way.rows == "all" else min(terms, rows)
     if way.rows == "by_term":
         yield _Pass(elements, scanned + used * size.columns * element_bytes, owners, parts)

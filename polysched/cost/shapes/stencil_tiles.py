@@ -94,8 +94,7 @@ def _operations_per_byte(device: Device) -> float:
 def cost_with_waiting(workload: Workload, chain: Chain, tiling: Tiling) -> float:
     """The tiling's cost, or what the device could have done during its `least_seconds` if that is more."""
     device, cells = workload.state.device, prod(_grid(workload, chain))
-    rate = min(memory_rate(device), instruction_rate(device) / _operations_per_byte(device))
-    return max(tiling.cost, tiling.least_seconds * rate / cells)
+    return max(tiling.cost, tiling.least_seconds * memory_rate(device) / cells)
 
 
 def seconds_without_tiles(workload: Workload, chain: Chain) -> float:

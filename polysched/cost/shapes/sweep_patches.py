@@ -183,14 +183,13 @@ def best_patch(grid: Grid, device: Device, widest: int) -> Patch:
     return fastest(patches(grid, device, widest), lambda patch: sweep_seconds(grid, patch, device))
 
 
-def plain_seconds(grid: Grid, device: Device, width: int, has_whole_rows: bool) -> float:
+def flat_seconds(grid: Grid, device: Device, width: int, has_whole_rows: bool) -> float:
     """The time of a sweep whose rows are put end to end and cut into blocks, as those of any elementwise nest are.
 
     Its loads are vectors only if it `has_whole_rows` of the arrays that it reads.
     """
-    threads = min(BLOCK_WARPS[0] * device.warp_size, device.threads_per_block)
     flat = replace(grid, planes=1, rows=1, columns=grid.cells, has_vectors=has_whole_rows)
-    return sweep_seconds(flat, Patch(threads, 1, width), device)
+    return sweep_seconds(flat, Patch(gpu_time.usual_threads(device), 1, width), device)
 
 
 def _with_best_passes(grid: Grid, patch: Patch, device: Device) -> Patch:

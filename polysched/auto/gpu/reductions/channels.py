@@ -25,7 +25,7 @@ def write_out_channels(plan: Plan, group: Group) -> Candidates:
     channels = group.columns[0].extent.constant
     along = (use for use in group.uses if "column 0" in use.variables)
     itemsize = max((state.arrays[use.array].dtype.itemsize for use in along), default=0)
-    rows = plan.iterations(loop.name for loop in next(iter(first.loops.values()))[: first.rows])
+    rows = plan.iterations(first.row_loops)
     is_ragged = channels * itemsize % VECTOR_BYTES != 0
     if channels > MOST_TERMS or not is_ragged or rows < usual_threads(state.device) * state.device.multiprocessors:
         return

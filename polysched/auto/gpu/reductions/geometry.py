@@ -27,7 +27,7 @@ TURNS = 32, 16, 8, 4, 2
 
 def geometry(work: RowWork, device: Device) -> Geometry:
     usual = _usual(work, device)
-    return fastest([usual, *variations(usual, device, 1), *variations(usual, device, 0)], best_seconds)
+    return fastest([usual, *variations(usual, 1), *variations(usual, 0)], best_seconds)
 
 
 def _usual(work: RowWork, device: Device) -> Geometry:
@@ -41,9 +41,9 @@ def _usual(work: RowWork, device: Device) -> Geometry:
     return replace(shape(replace(work, words=0), device, threads), work=work)
 
 
-def variations(shape: Geometry, device: Device, axis: int) -> Iterator[Geometry]:
+def variations(shape: Geometry, axis: int) -> Iterator[Geometry]:
     """Shapes with twice or half the threads or virtual threads along `axis`. What was held still is."""
-    work = shape.work
+    work, device = shape.work, shape.device
     if work.scans and axis == 1 and work.fast == "rows":
         return
     for threads, virtual in (2, 0.5), (0.5, 2), (2, 1), (0.5, 1), (1, 2), (1, 0.5):
@@ -120,6 +120,11 @@ def _seconds_in_chunks(shape: Geometry, columns: int | None) -> float:
     return kernels * each.seconds(shape.device) + _folding_seconds(work, work.rows, chunks, shape.device)
 
 
+def are_few_for_a_scan(rows: int, itemsize: int) -> bool:
+    """A scan across a few rows has few threads. That is the lesser loss only once they fill most of a sector."""
+    return 2 * rows * itemsize <= SECTOR_BYTES
+
+
 def turns(shape: Geometry) -> int:
     """The rows of a team that sums across them. Its partial row is stored, and loaded again."""
     work, device = shape.work, shape.device
@@ -139,7 +144,7 @@ def turns(shape: Geometry) -> int:
 @lru_cache(maxsize=1024)
 def _folding_seconds(work: RowWork, results: int, partials: int, device: Device) -> float:
     """For so many `partials` of each result. The results lie side by side."""
-    is_narrow = results == 1 or (work.scans and 2 * results * work.itemsize <= SECTOR_BYTES)
+    is_narrow = results == 1 or (work.scans and are_few_for_a_scan(results, work.itemsize))
     fold = RowWork(results, partials, "columns" if is_narrow else "rows", 1, work.itemsize, scans=work.scans)
     return best_seconds(_usual(fold, device))
 

@@ -16,11 +16,11 @@ from math import prod
 from polysched.analysis.spans import Span
 from polysched.auto.gpu.contractions.pair_loops import row_of_pairs
 from polysched.auto.gpu.fusion import MOST_ARRAYS
-from polysched.auto.gpu.reductions.geometry import geometry, is_better_apart
+from polysched.auto.gpu.reductions.geometry import are_few_for_a_scan, geometry, is_better_apart
 from polysched.auto.gpu.reductions.row_nests import LoopAccess, RowNest, span_of, stride, variable
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Plan
-from polysched.cost.gpu_time import SECTOR_BYTES, filling_blocks
+from polysched.cost.gpu_time import filling_blocks
 from polysched.cost.integers import ceil_div
 from polysched.cost.shapes.row_tiles import RowWork, tiles_beat_teams
 from polysched.cost.workload import LARGE, UNKNOWN_EXTENT
@@ -43,6 +43,10 @@ class Member:
     loops: Mapping[Place, tuple[Loop, ...]]
     rows: int
     across: frozenset[str] = frozenset()
+
+    @property
+    def row_loops(self) -> list[str]:
+        return [loop.name for loop in next(iter(self.loops.values()))[: self.rows]]
 
     @cached_property
     def uses(self) -> dict[Place, list[LoopAccess]]:
@@ -150,8 +154,7 @@ class Grouper:
         warp, fast = self.state.device.warp_size, "columns"
         # All pairs have no operand to follow, and their columns give more threads than a few rows do.
         is_pairs = results <= self._count(column_spans) and row_of_pairs(self.plan, place)
-        # A scan across a few rows has few threads. That is the lesser loss once those rows fill most of a sector.
-        is_narrow_scan = nest.is_scan and 2 * results * self._itemsize(main) <= SECTOR_BYTES
+        is_narrow_scan = nest.is_scan and are_few_for_a_scan(results, self._itemsize(main))
         if rows and not is_pairs and not is_narrow_scan:
             down, along = distance(rows[-1]), distance(columns[-1])
             slides = down == magnitude(ONE) and not nest.is_scan

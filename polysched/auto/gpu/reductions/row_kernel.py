@@ -74,7 +74,7 @@ class RowKernel:
         shape, operands = self.shape, self.operands
         assert shape is not None
         for axis, name in (1, "team"), (0, "rows"):
-            others = (x for x in variations(shape, self.state.device, axis) if not self.serial or x.virtual[0] == 1)
+            others = (x for x in variations(shape, axis) if not self.serial or x.virtual[0] == 1)
             shape = self.plan.choose(f"{self.statements[-1]}.{name}", shape, *others)
         held, common = self._held(shape)
         why = (

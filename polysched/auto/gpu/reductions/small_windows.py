@@ -27,7 +27,7 @@ from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.choice import FINE_RESOLUTION, fastest
 from polysched.cost.gpu_time import MOVE_INSTRUCTIONS, usual_threads
 from polysched.cost.integers import ceil_div
-from polysched.cost.shapes.grids import Grid
+from polysched.cost.shapes.grids import ThreadGrid
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.model.arrays import magnitude
 from polysched.model.index import ONE, ZERO, Index
@@ -60,7 +60,7 @@ def is_over_small_windows(plan: Plan, group: Group) -> bool:
 
 def _inside_windows(member: Member) -> list[str]:
     """The loops over the results, if a window's loop is around them, as in a sum of shifted slices."""
-    rows = [loop.name for loop in next(iter(member.loops.values()))[: member.rows]]
+    rows = member.row_loops
     nest = [loop.name for loop in chain(member.nest.node)]
     return rows if set(rows) < set(nest) and set(rows) != set(nest[: len(rows)]) else []
 
@@ -70,7 +70,7 @@ def fuse_with_windows(plan: Plan, group: Group) -> Candidates:
     if outside := [member for member in group.members if _inside_windows(member)]:
         yield Candidate(f"Each term of {group.name} takes a pass over the results", _bring_windows_in, outside)
         return
-    orders = [[loop.name for loop in next(iter(x.loops.values()))[: x.rows]] for x in group.members]
+    orders = [member.row_loops for member in group.members]
     chains = [[loop.name for loop in chain(member.nest.node)] for member in group.members]
     is_perfect = all(set(a) == set(b) for a, b in zip(orders, chains, strict=True))
     if len(orders) > 1 and orders != chains and is_perfect:
@@ -185,7 +185,7 @@ def _steps(plan: Plan, nest: Nest, reads: _Reads, serial: Sequence[str]) -> list
         """A larger box loads less for each result, but its registers leave room for fewer threads."""
         each, loaded = prod(steps.values()), words(steps)
         blocks, instructions = ceil_div(results, each * threads), each * terms + MOVE_INSTRUCTIONS * loaded
-        return Grid(blocks, threads, nbytes, instructions, words=loaded + each).seconds(state.device)
+        return ThreadGrid(blocks, threads, nbytes, instructions, words=loaded + each).seconds(state.device)
 
     boxes = [steps for steps in _boxes(plan, nest, reads) if words(steps) <= _most_words(state)]
     boxes.sort(key=lambda steps: words(steps) > (state.device.registers_per_thread + 1) // 4)  # Lean ones go first.
