@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby, pairwise, product
 
 from polysched.analysis.access_patterns import access_patterns
+from polysched.analysis.contractions import contraction
 from polysched.analysis.spans import Span, loop_spans
 from polysched.auto.nests import Nest, accesses_under, arrays_under, nests
 from polysched.auto.parallelism import fusion_conflicts
@@ -22,17 +23,22 @@ Traversal = tuple[tuple[Index | None, Span], ...]
 
 
 def siblings(plan: Plan) -> Iterator[tuple[Nest, Nest]]:
-    """Elementwise nests of one depth that follow one another."""
+    """Each elementwise nest, after its neighbour of the same depth if that is elementwise too, or a contraction."""
     for first, second in pairwise(nests(plan.state)):
-        are_elementwise = first.is_innermost and second.is_innermost
-        if are_elementwise and first.around == second.around and 1 < len(first.spatial) == len(second.spatial):
+        are_alike = first.around == second.around and 1 < len(first.spatial) == len(second.spatial)
+        if are_alike and second.is_innermost and (first.is_innermost or _is_contraction(plan.state, first)):
             yield first, second
+
+
+def _is_contraction(state: State, nest: Nest) -> bool:
+    return contraction(state, state.loop(nest.top), nest.spatial) is not None
 
 
 def align_siblings(plan: Plan, pair: tuple[Nest, Nest]) -> Candidates:
     """Where both go over one array in different orders, the second takes the order of the first.
 
-    They can then be fused, and read the array once. A result in the other order leaves by a shared tile.
+    They can then be fused, and read the array once. A result in the other order leaves by a shared tile, or after a
+    contraction from the registers that hold its sums.
     """
     state = plan.state
     first, second = (tuple(name for name in state.loops if name in nest.spatial) for nest in pair)  # As they are now.
@@ -41,7 +47,8 @@ def align_siblings(plan: Plan, pair: tuple[Nest, Nest]) -> Candidates:
         if array == other and len(set(wanted)) == len(wanted) and set(wanted) == set(found):
             orders.append(tuple(second[found.index(axis)] for axis in wanted))
     # A tile has two sides, so it cannot serve a third fast axis.
-    fitting = (order for order in orders if len(_fast_axes(state, first) | _fast_axes(state, order)) <= 2)
+    taken = _fast_axes(state, first) if pair[0].is_innermost else set()
+    fitting = (order for order in orders if len(taken | _fast_axes(state, order)) <= 2)
     if second not in orders and (order := next(fitting, None)):
         why = "In the order of the nest before, this one can share its loads."
         yield Candidate(f"Loop {second[0]} shares no loads with {first[0]}", Plan.take, "reorder", *order, why=why)

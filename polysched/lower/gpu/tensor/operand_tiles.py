@@ -8,6 +8,7 @@ import islpy as isl
 from polysched.analysis.alignment import is_aligned, vector_start
 from polysched.analysis.spans import keeping, without
 from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.tensor.pieces import Piece, pieces_of
 from polysched.lower.gpu.tensor.product import K, MatrixOperand, TileProduct
 from polysched.lower.lowered import Work, box, numbered
 from polysched.model.affine import from_set, to_sizes
@@ -40,7 +41,10 @@ class OperandTiles:
         self.lines, self.length = (depth, operand.extent) if self.transposed else (operand.extent, depth)
         self.name = elements[0].array if elements else "factor"
         self.buffer = allocator.managed(self.name, "tiles", self.dtype, [product.label.stages, depth * operand.extent])
-        self.direct = self._sizes_for_direct_copies()
+        self.pieces = pieces_of(operand.value)
+        self.direct = to_sizes(TRUE if self.pieces else FALSE)
+        for piece in self.pieces:
+            self.direct = self.direct.intersect(self._sizes_for_direct_copies(piece)).coalesce()
 
     def element(self, stage: Index, side: Index, k: Index) -> Element:
         line, position = (k, side) if self.transposed else (side, k)
@@ -72,10 +76,12 @@ class OperandTiles:
         valid = from_set(self.operand.valid, known=product.whole(self.operand))
 
         issue, complete = [], []
-        if isinstance(value, Element) and not (direct := where.intersect(self.direct)).is_empty():
-            source = substitute(replace(value, guard=TRUE), at)
-            assert isinstance(source, Element)
-            holds = all_of(valid, value.guard).substitute(at)
+        for region, element in self.pieces:
+            direct = where.intersect(self.direct).intersect(to_sizes(region.substitute(at)))
+            if direct.is_empty():
+                continue
+            source = substitute(replace(element, guard=TRUE), at)
+            holds = all_of(valid, element.guard).substitute(at)
             there = constant(True, BOOL) if holds == TRUE else IndexValue(BOOL, holds)
             copy = Instruction(f"copy_async<{VECTOR_BYTES}>", (target,), (source,), (there,), False)
             issue.append(Work((copy,), direct, (rounds,)))
@@ -98,13 +104,11 @@ class OperandTiles:
         address = state.arrays[element.array].address(element.static_subscripts)
         return vector_start(address, along, self.chunk, state.sizes.ranges)
 
-    def _sizes_for_direct_copies(self) -> isl.Set:
-        """The sizes at which each chunk is 16 aligned bytes of an array, all valid or all not."""
-        value, sizes = self.operand.value, self.product.state.sizes
-        if not isinstance(value, Element) or value.children or not value.guard.is_affine:
-            return to_sizes(FALSE)
-        array = self.product.state.arrays[value.array]
-        if (start := self._chunk_start(value, self.along)) is None:
+    def _sizes_for_direct_copies(self, piece: Piece) -> isl.Set:
+        """The sizes at which each chunk of a piece is 16 aligned bytes of its array, or all zeros."""
+        element, sizes = piece.element, self.product.state.sizes
+        array = self.product.state.arrays[element.array]
+        if (start := self._chunk_start(element, self.along)) is None:
             return to_sizes(FALSE)
         multiples: list[str] = []
         for atom, factor in sorted(start.terms, key=lambda term: len(factors(term[0]))):
@@ -116,7 +120,21 @@ class OperandTiles:
             return to_sizes(FALSE)
         aligned = to_sizes(all_of(*(equal(index(size) % self.chunk, 0) for size in multiples)))
 
-        valid = self.operand.valid.intersect(to_sizes(value.guard))
+        guard, region = (self._within_chunks(condition) for condition in (element.guard, piece.region))
+        if not guard.is_affine:
+            return to_sizes(FALSE)
+        for holds in (self.operand.valid.intersect(to_sizes(guard)), to_sizes(region)):
+            aligned = aligned.subtract(self._sizes_that_cut_a_chunk(holds, aligned))
+        return aligned
+
+    def _within_chunks(self, condition: Index) -> Index:
+        """`condition`, or `TRUE` if it is plainly the same all along each chunk. That spares isl a window's edges."""
+        in_lanes = condition.substitute({self.along: index("@chunk") * self.chunk + index("@lane")})
+        ranges = self.product.state.sizes.ranges.between("@lane", 0, self.chunk - 1)
+        return condition if "@lane" in ranges.simplify(in_lanes).variables else TRUE
+
+    def _sizes_that_cut_a_chunk(self, holds: isl.Set, among: isl.Set) -> isl.Set:
+        """The sizes at which some chunk lies partly inside `holds`, and partly outside."""
         in_chunk = to_sizes(equal(index(self.along) // self.chunk, index("@chunk")))
-        some, short = (without(part.intersect(in_chunk), [self.along]) for part in (valid, valid.complement()))
-        return aligned.subtract(keeping(some.intersect(short).intersect(aligned), sizes.names)).coalesce()
+        inside, outside = (without(part.intersect(in_chunk), [self.along]) for part in (holds, holds.complement()))
+        return keeping(inside.intersect(outside).intersect(among), self.product.state.sizes.names)
