@@ -1,6 +1,6 @@
 """Map a nest that works row by row onto blocks, threads and vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import prod
 
@@ -40,6 +40,7 @@ def map_rows(
     step: Sequence[int],
     fast: str = "columns",
     align: str | None = None,
+    columns: Mapping[str, int] | None = None,
 ) -> Outcome:
     """Give each row to a team of threads, which share out every innermost loop under it: the row's columns.
 
@@ -52,8 +53,11 @@ def map_rows(
     The factors are pairs, for rows and for columns, as in `map_elementwise`. Columns beyond a block's take further
     passes, and loops of one iteration are left out. The `fast` axis, "columns" or "rows", gets `thread.x` and the
     vector. Of several nested `rows`, all but the last go to blocks. With the name of an array to `align`, each row's
-    columns are counted from the start of the vector that holds its first element. Legal if the loops carry only marked
-    reductions.
+    columns are counted from the start of the vector that holds its first element.
+
+    `columns` names the loops to share out, which may then hold loops of their own, as the columns of a product do. It
+    gives each the run that a thread takes, in place of `step`. A thread's rows are then all virtual threads, so that
+    each value of an operand serves them together. Legal if the loops carry only marked reductions.
     """
     factors = factors_of(block, thread, step)
     if len(factors) != 2 or fast not in ("columns", "rows"):
@@ -63,6 +67,7 @@ def map_rows(
     top = arguments.perfect_nest(state, rows, 1)[-1]
     if any(not loop.is_serial or len(loop.dims) > 1 for loop in loops(top)):
         raise IllegalSchedule(f"needs a nest with no bound or merged loop, unlike {row}")
+    runs = {} if columns is None else _runs(state, top, columns, factors[1]["step"])
     taken = set(state.loops)
     roles: dict[str, list[str]] = {"rows": [], "columns": []}
 
@@ -71,8 +76,9 @@ def map_rows(
         counts, extent = counted(state, loop, from_first=True), loop_spans(state, loop)[0].extent
         if align is not None and not is_row:
             counts, extent = _aligned(state, loop, counts, align, sizes["step"]), extent + sizes["step"] - 1
+        step = Subloop("step", sizes["step"], vector=is_fast, unroll=not is_fast)
         parts = [
-            Subloop("step", sizes["step"], vector=is_fast, unroll=not is_fast),
+            Subloop("step", sizes["step"], VIRTUAL) if runs and not is_fast else step,
             Subloop("thread", sizes["thread"], "thread.x" if is_fast else "thread.y"),
             Subloop("vthread", sizes["vthread"], VIRTUAL),
         ]
@@ -86,7 +92,10 @@ def map_rows(
         return nest(made, body)
 
     def cut_columns(node: Node) -> Node:
-        if isinstance(node, Loop) and not node.child.contents.loops:
+        if isinstance(node, Loop) and node.name in runs:
+            virtual = factors[1]["vthread"] * factors[1]["step"] // runs[node.name]
+            return cut(node, node.child, {**factors[1], "step": runs[node.name], "vthread": virtual}, False)
+        if isinstance(node, Loop) and not runs and not node.child.contents.loops:
             return cut(node, node.child, factors[1], False)
         return node
 
@@ -95,6 +104,19 @@ def map_rows(
     state, name = as_one_loop(swapped(state, top, mapped), [*outer, mapped.name])
     state = swapped(state, state.loop(name), replace(state.loop(name), binding="block.x"))
     return Outcome(state, {"block": [name], "rows": roles["rows"][1:], "columns": roles["columns"]})
+
+
+def _runs(state: State, row: Loop, columns: Mapping[str, int], step: int) -> dict[str, int]:
+    """For each named loop of columns, the neighbouring ones that a thread takes."""
+    runs = {
+        name: arguments.whole(run, "a run", 1) for name, run in arguments.by_loop(state, columns, "columns").items()
+    }
+    for name, run in runs.items():
+        if name not in row.child.contents.loops:
+            raise IllegalSchedule(f"needs the columns {name} inside the rows {row.name}")
+        if step % run:
+            raise ArgumentError(f"a step of {step} is no multiple of the run of {run} along {name}", argument="columns")
+    return runs
 
 
 def _aligned(state: State, loop: Loop, counts: Values, array: str, width: int) -> Values:

@@ -26,6 +26,7 @@ class Allocator:
         self.self_managed: set[str] = set()  # These get neither padding nor barriers.
         self.dynamic: str | None = None  # The buffer that the launch asks for, if there is one.
         self.replicated: dict[str, frozenset[str]] = {}  # The thread variables along which all threads hold the same.
+        self.renewed: dict[str, frozenset[str]] = {}  # The variables that choose the element which a register holds.
 
     def dense(
         self, origin: str, purpose: str, dtype: DType, extents: Sequence[int], scope: Scope, order: Sequence[int] = ()

@@ -1,18 +1,23 @@
 """Let the threads of a partial tile compute all of their accumulators, so that the inner loop has no guards."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import islpy as isl
 
+from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import keeping, without
 from polysched.lower.gpu.items import reads, restricted_to, rolled, works_using
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, Items, SerialLoop, Work, box, with_works, works
+from polysched.model.affine import to_sizes
+from polysched.model.dtypes import is_float
 from polysched.model.expressions import Checked, Element, constant, loads_of, postorder, variables_of
-from polysched.model.index import index
+from polysched.model.index import all_of, at_least, index, less
+from polysched.model.marks import Pack, Tensorize
 from polysched.model.statements import Assign, elements
+from polysched.model.tree import labels_under, shared_loops
 from polysched.polyhedra.sets import union
 
 
@@ -27,17 +32,67 @@ def without_guards(items: Items, mapping: ThreadMapping, allocator: Allocator) -
         buffer = allocator.buffers.get(target.array)
         if buffer and buffer.scope == "register" and buffer.name not in allocator.panels:
             items = _padded(items, target, mapping, allocator)
-    return items
+    return _with_absent_rows(items, mapping, allocator)
+
+
+def _with_absent_rows(items: Items, mapping: ThreadMapping, allocator: Allocator) -> Items:
+    """`items` where a thread that holds several rows does its work on registers for those that do not exist too.
+
+    The rows are what the threads and lanes around all of the kernel count. No value passes from one to another.
+    """
+    around = shared_loops(*mapping.places)
+    names = {loop.name for loop in around}
+    lanes = [lane for lane in mapping.lanes[mapping.places[0]] if lane.loop in names]
+    threads = [dim for axis in mapping.thread_axes if axis.loops[0] in names for dim in axis.dims]
+    extents = dict([*threads, *((lane.variable, index(lane.extent)) for lane in lanes)])
+    folded = {variable for variables in mapping.reduced_over.values() for variable in variables}
+    has_products = labels_under(mapping.region.nodes, Pack) or labels_under(mapping.region.nodes, Tensorize)
+    if not (lanes and has_products and folded and folded.isdisjoint(extents)):
+        return items
+    wheres = (mapping.in_variables(place)[0] for place in mapping.places)
+    present = union(keeping(where, [*mapping.uniform_variables, *extents]) for where in wheres)
+
+    new = {}
+    for work, _ in works(items):
+        if _is_arithmetic_of_a_row(work, lanes, allocator):
+            everyone = without(work.where, extents).intersect(box(extents.items())).coalesce()
+            added = mapping.state.sizes.given(everyone.subtract(work.where))
+            if not added.is_empty() and added.is_disjoint(present) and _stays_in_buffers(work, added, allocator):
+                new[work] = [replace(work, where=everyone)]
+    return with_works(items, new)
+
+
+def _is_arithmetic_of_a_row(work: Work, rows: Sequence[Lane], allocator: Allocator) -> bool:
+    """Whether it sets a register of one of the `rows` from what is on chip, and can raise no fault."""
+
+    def is_in_register(element: Element) -> bool:
+        buffer = allocator.buffers.get(element.array)
+        of_lanes = variables_of(element) <= {lane.variable for lane in work.lanes}
+        return buffer is not None and buffer.scope == "register" and of_lanes and not element.children
+
+    body = work.bodies[0]
+    if not isinstance(body, Assign) or work.is_collective or _may_fault(body) or not is_in_register(body.target):
+        return False
+    is_of_row = all(lane.variable in variables_of(body.target) for lane in rows)
+    return is_of_row and all(is_in_register(load) or _is_plain_shared(load, allocator) for load in loads_of(body.value))
+
+
+def _may_fault(body: Assign) -> bool:
+    return any(isinstance(node, Checked) for node in postorder([body.value]))
 
 
 def _padded(items: Items, register: Element, mapping: ThreadMapping, allocator: Allocator) -> Items:
     name, threads = register.array, mapping.thread_dims
     using = works_using(items, name)
     named = {element for work in using for element in elements(work.bodies) if element.array == name}
-    lanes = tuple(dict.fromkeys(x for work in using for x in work.lanes if x.variable in variables_of(register)))
+    lanes = tuple(
+        {x.variable: x for work in using for x in work.lanes if x.variable in variables_of(register)}.values()
+    )
     if named != {register} or len(lanes) != len(variables_of(register)):
         return items
     own = [*mapping.uniform_variables, *mapping.thread_variables, *(lane.variable for lane in lanes)]
+    # No value outlives an iteration of the loops that choose the register's element.
+    own += sorted(allocator.renewed.get(name, frozenset()).difference(own))
     on_chip = [work for work in using if _stays_on_chip(work, register, allocator)]
     live = [keeping(work.where, own) for work in using if work not in on_chip and reads(work, name)]
 
@@ -47,7 +102,7 @@ def _padded(items: Items, register: Element, mapping: ThreadMapping, allocator: 
         spread = [variable for variable, _ in counters]
         everyone = replace(work, where=without(work.where, spread).intersect(box(counters)).coalesce())
         added = mapping.state.sizes.given(everyone.where.subtract(work.where))
-        if added.is_empty():
+        if added.is_empty() or not _stays_in_buffers(work, added, allocator):
             continue
         harmful = [clash for read in live if not (clash := added.intersect(read)).is_empty()]
         loops = next((loops for other, loops in works(items) if other is work), None)
@@ -85,9 +140,26 @@ def _split_loop(items: Items, loop: SerialLoop, new: Mapping[Work, list[Work]], 
 
 
 def _stays_on_chip(work: Work, register: Element, allocator: Allocator) -> bool:
-    """Whether the work sets the register from itself and from panels alone, which are filled throughout."""
+    """Whether the work sets the register from itself, from panels, and from other shared memory alone."""
     body = work.bodies[0]
     if not isinstance(body, Assign) or body.target is not register or work.is_collective:
         return False
-    may_fault = any(isinstance(node, Checked) for node in postorder([body.value]))
-    return not may_fault and all(load is register or load.array in allocator.panels for load in loads_of(body.value))
+    others = (load for load in loads_of(body.value) if load is not register and load.array not in allocator.panels)
+    return not _may_fault(body) and all(_is_plain_shared(load, allocator) for load in others)
+
+
+def _is_plain_shared(load: Element, allocator: Allocator) -> bool:
+    """Whether it is a float in shared memory, at a place that no data chooses. Whatever lies there raises no fault."""
+    buffer = allocator.buffers.get(load.array)
+    is_affine = not load.children and all(subscript.is_affine for subscript in load.indices)
+    return buffer is not None and buffer.scope == "shared" and is_float(load.dtype) and is_affine
+
+
+def _stays_in_buffers(work: Work, added: isl.Set, allocator: Allocator) -> bool:
+    """Whether the `added` instances read within bounds. A panel has room for them all, but a staged box may not."""
+    for load in loads_of(work.assignment.value):
+        if load.array not in allocator.panels and _is_plain_shared(load, allocator):
+            for subscript, extent in zip(load.indices, allocator.buffers[load.array].shape, strict=True):
+                if not added.is_subset(to_sizes(all_of(at_least(subscript, 0), less(subscript, extent)))):
+                    return False
+    return True

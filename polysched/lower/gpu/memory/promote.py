@@ -17,7 +17,7 @@ from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.copies import copy
 from polysched.lower.gpu.memory.footprints import ArrayReference, BufferScope, PromotedBuffer, ReferenceGroup
 from polysched.lower.gpu.memory.patches import in_patches
-from polysched.lower.gpu.memory.registers import RegisterPromoter
+from polysched.lower.gpu.memory.registers import MOST_CONTRACTED, RegisterPromoter
 from polysched.lower.gpu.memory.rings import EarlyLoad
 from polysched.lower.gpu.memory.windows import windowed
 from polysched.lower.gpu.memory.zero_fill import filled_with_zeros, without_edge_guards
@@ -27,9 +27,6 @@ from polysched.model.arrays import Array
 from polysched.model.marks import Stage
 from polysched.model.tree import SPANNED, VIRTUAL, Loop, Mark, labels_under
 from polysched.polyhedra.sets import union
-
-# A temporary moves to registers unasked only if it is small enough to stay there.
-MOST_CONTRACTED = 64
 
 
 class Promoter:
@@ -110,7 +107,9 @@ class Promoter:
         places = users(self.state, array.name)
         if array.name in self.staged or any(place not in self.mapping.values for place in places):
             return items
-        if held := self.registers.contracted(items, array, MOST_CONTRACTED):
+        if not works_using(items, array.name):  # It went to registers with another value of its row.
+            return items
+        if held := self.registers.contracted(items, array, MOST_CONTRACTED, is_whole_kernel=True):
             return held
         outer = private_loops(self.state, array.name)
         if len(outer) < len(self.mapping.region.host):

@@ -11,7 +11,7 @@ from math import prod
 import islpy as isl
 
 from polysched.analysis.dependences import edges
-from polysched.analysis.liveness import flows_of
+from polysched.analysis.liveness import flows_of, is_flag, users
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import without
 from polysched.lower.gpu.items import accesses, reads, redirected, writes
@@ -21,9 +21,13 @@ from polysched.lower.lowered import Items, Work, box, with_works, works
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element
 from polysched.model.index import TRUE, ZERO
+from polysched.model.marks import Atomic, Stage
 from polysched.model.statements import Assign, Leave, substituted
 from polysched.model.tree import Mark
 from polysched.polyhedra.sets import union
+
+# A temporary moves to registers unasked only if it is small enough to stay there.
+MOST_CONTRACTED = 64
 
 
 @dataclass(frozen=True)
@@ -45,22 +49,59 @@ class RegisterPromoter:
     def __init__(self, mapping: ThreadMapping, allocator: Allocator) -> None:
         self.mapping, self.allocator, self.state = mapping, allocator, mapping.state
 
-    def contracted(self, items: Items, array: Array, most: int) -> Items | None:
+    def contracted(self, items: Items, array: Array, most: int, *, is_whole_kernel: bool = False) -> Items | None:
         """`items` with a temporary in at most `most` registers, if no value passes between threads or launches."""
-        slots = _slots(items, array, by_guard=False)
-        if slots is None or len(slots) != 1 or slots[0].size > most:
+        if (slot := _only_slot(items, array, most)) is None:
             return None
-        (slot,) = slots
+        sources = self._sources(items, slot) if is_whole_kernel else []
+        copies = self._replicas(slot, sources) if sources else frozenset()
+        if copies and (held := self._contracted(items, [*sources, slot], copies)):
+            return held
+        return self._contracted(items, [slot], self._replicas(slot))
+
+    def _contracted(self, items: Items, slots: Sequence[_Slot], copies: frozenset[str]) -> Items | None:
+        """`items` with all of `slots` in registers, or None. The threads along `copies` each compute the values."""
+        if not all(self._stays_in_thread(items, slot, copies) for slot in slots):
+            return None
+        items = self._replicated(items, [work for slot in slots for work in slot.writers], copies)
+        for slot in slots:
+            items = _on_registers(items, {slot.element: self._register(slot, "", copies)})
+        return items
+
+    def _stays_in_thread(self, items: Items, slot: _Slot, copies: frozenset[str]) -> bool:
+        """Whether each value of a temporary is read by the thread that has it, before its register holds the next."""
         around = next(loops for work, loops in works(items) if work is slot.users[0])
         depth = max((n + 1 for n, loop in enumerate(around) if loop.variable in slot.variables), default=0)
         if any(loops[:depth] != around[:depth] for work, loops in works(items) if work in slot.users):
-            return None
-        copies = self._replicas(slot)
+            return False
         apart = [*self.mapping.host, *(loop.variable for loop in around[:depth]), *self._private(slot, copies)]
-        if self.mapping.crossing(flows_of(self.state, array.name), (), apart):
-            return None
-        register = self._register(slot, "", copies)
-        return _on_registers(self._replicated(items, slot.writers, copies), {slot.element: register})
+        return not self.mapping.crossing(flows_of(self.state, slot.element.array), (), apart)
+
+    def _sources(self, items: Items, slot: _Slot) -> list[_Slot]:
+        """The temporaries that a value of a whole row is computed from, directly or not, and that are still in memory.
+
+        A row's statements may read one another's results in a circle, so their arrays go to registers all at once.
+        There are none unless each is written by the row's first thread, and is used by this kernel alone.
+        """
+        found, threads = [slot], set(self._single_threads(slot.writers)) - slot.variables
+        for known in found if threads else ():
+            for name in self._changing_inputs(known):
+                if name in self.state.arrays and all(name != other.element.array for other in found):
+                    source = _only_slot(items, self.state.arrays[name], MOST_CONTRACTED)
+                    if source is None or not source.writers or not self._is_own(name):
+                        return []
+                    found.append(source)
+        return found[1:]
+
+    def _is_own(self, name: str) -> bool:
+        """Whether an array is a temporary of this kernel alone, which no mark moves and which ends no loop."""
+        places = users(self.state, name)
+        labels = (label for place in places for label in (*place.labels(Stage), *place.labels(Atomic)))
+        is_marked = any(label.array == name for label in labels)
+        is_here = all(place in self.mapping.values for place in places)
+        return (
+            self.state.arrays[name].role == "temporary" and is_here and not is_marked and not is_flag(self.state, name)
+        )
 
     def staged(self, items: Items, mark: Mark, array: Array) -> Items | None:
         """`items` on registers, between the work that loads them and the work that stores them.
@@ -70,8 +111,8 @@ class RegisterPromoter:
         inner = [loop.variable for _, loops in works(items) for loop in loops]
         is_written = any(writes(item, array.name) for item in items)
         # What goes to a panel is none of the elements that the kernel writes.
-        users = with_works(items, dict.fromkeys(self._panel_fills(items), ())) if is_written else items
-        slots = _slots(users, array, by_guard=True, gathers=not is_written)
+        using = with_works(items, dict.fromkeys(self._panel_fills(items), ())) if is_written else items
+        slots = _slots(using, array, by_guard=True, gathers=not is_written)
         if not slots or array.overlap or any(not slot.variables.isdisjoint(inner) for slot in slots):
             return None
         # Neighbours in a stencil share their loads only in a box.
@@ -107,6 +148,7 @@ class RegisterPromoter:
     def _register(self, slot: _Slot, purpose: str, copies: frozenset[str] = frozenset()) -> Element:
         register = self.allocator.by_lanes(slot.element.array, purpose, slot.element.dtype, slot.lanes)
         self.allocator.replicated[register.array] = copies
+        self.allocator.renewed[register.array] = slot.variables
         return register
 
     def _private(self, slot: _Slot, copies: frozenset[str]) -> list[str]:
@@ -121,14 +163,25 @@ class RegisterPromoter:
             names = [name for name in names if work.where.is_subset(box([(name, 1)]))]
         return names
 
-    def _replicas(self, slot: _Slot) -> frozenset[str]:
-        """The thread variables along which every thread can compute the value itself, in place of waiting for it."""
-        copies = frozenset(self._single_threads(slot.writers) if slot.writers else ()) - slot.variables
-        for work in slot.writers:
-            for name in {access.array for access in accesses(work)} - {slot.element.array}:
-                if name not in self.state.arrays or self.state.arrays[name].storage in self.mapping.written:
+    def _replicas(self, slot: _Slot, sources: Sequence[_Slot] = ()) -> frozenset[str]:
+        """The thread variables along which every thread can compute the value itself, in place of waiting for it.
+
+        The same threads are then to compute its `sources`.
+        """
+        together = {one.element.array for one in (slot, *sources)}
+        copies = frozenset(self.mapping.thread_variables if slot.writers else ())
+        for one in slot, *sources:
+            copies &= set(self._single_threads(one.writers)) - one.variables
+            for name in self._changing_inputs(one):
+                if name not in together:
                     copies &= self.allocator.replicated.get(name, frozenset())
         return copies
+
+    def _changing_inputs(self, slot: _Slot) -> list[str]:
+        """The buffers, and the other arrays that the kernel writes, which the slot's values are computed from."""
+        arrays = self.state.arrays
+        names = dict.fromkeys(access.array for access in accesses(*slot.writers) if access.array != slot.element.array)
+        return [name for name in names if name not in arrays or arrays[name].storage in self.mapping.written]
 
     def _replicated(self, items: Items, writers: Sequence[Work], copies: frozenset[str]) -> Items:
         """`items` with `writers` running for every value of the thread variables in `copies`, as they did for 0."""
@@ -148,6 +201,12 @@ def _on_registers(items: Items, registers: Mapping[Element, Element]) -> Items:
         return replace(homes[element.subscripts], guard=element.guard) if element.subscripts in homes else element
 
     return redirected(items, {element.array for element in registers}, change)
+
+
+def _only_slot(items: Items, array: Array, most: int) -> _Slot | None:
+    """The one element of `array` that `items` name, if it takes at most `most` registers."""
+    slots = _slots(items, array, by_guard=False)
+    return slots[0] if slots and len(slots) == 1 and slots[0].size <= most else None
 
 
 def _slots(items: Items, array: Array, by_guard: bool, gathers: bool = False) -> list[_Slot] | None:
