@@ -46,7 +46,7 @@ def _with_absent_rows(items: Items, mapping: ThreadMapping, allocator: Allocator
     threads = [dim for axis in mapping.thread_axes if axis.loops[0] in names for dim in axis.dims]
     extents = dict([*threads, *((lane.variable, index(lane.extent)) for lane in lanes)])
     folded = {variable for variables in mapping.reduced_over.values() for variable in variables}
-    has_products = labels_under(mapping.region.nodes, Pack) or labels_under(mapping.region.nodes, Tensorize)
+    has_products = any(labels_under(mapping.region.nodes, kind) for kind in (Pack, Tensorize))
     if not (lanes and has_products and folded and folded.isdisjoint(extents)):
         return items
     wheres = (mapping.in_variables(place)[0] for place in mapping.places)

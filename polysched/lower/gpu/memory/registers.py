@@ -96,8 +96,8 @@ class RegisterPromoter:
     def _is_own(self, name: str) -> bool:
         """Whether an array is a temporary of this kernel alone, which no mark moves and which ends no loop."""
         places = users(self.state, name)
-        labels = (label for place in places for label in (*place.labels(Stage), *place.labels(Atomic)))
-        is_marked = any(label.array == name for label in labels)
+        is_marked = any(label.array == name for place in places for label in place.labels(Stage))
+        is_marked |= any(label.array == name for place in places for label in place.labels(Atomic))
         is_here = all(place in self.mapping.values for place in places)
         return (
             self.state.arrays[name].role == "temporary" and is_here and not is_marked and not is_flag(self.state, name)
