@@ -59,6 +59,8 @@ class ThreadMapping:
         self._check_lanes()
         self.reduced_over: dict[tuple[Place, str], set[str]] = {}
         self._add_reductions()
+        # Where a leaf reads a storage, if that is not where it runs, as with a factor of a matrix instruction.
+        self.read_at: dict[tuple[Place, str], dict[str, isl.PwAff]] = {}
 
     @property
     def block_dims(self) -> list[tuple[str, Index]]:
@@ -149,6 +151,8 @@ class ThreadMapping:
 
     def _at(self, place: Place, storage: str, variable: str) -> isl.PwAff:
         """The variable where a leaf touches a storage. The first thread of a reduction does so for all of them."""
+        if variable in self.read_at.get((place, storage), ()):
+            return self.read_at[place, storage][variable]
         if variable in self.values[place] and variable not in self.reduced_over.get((place, storage), ()):
             return self.values[place][variable]
         return self._zero(place)
