@@ -25,6 +25,7 @@ with lazy_imports():
     from polysched.runtime.cuda.gpu_call import run_on_gpu
     from polysched.runtime.export import export
     from polysched.runtime.host import native
+    from polysched.runtime.realignment import on_copies
     from polysched.runtime.simulator.build import build_program
     from polysched.runtime.simulator.simulation import simulate
     from polysched.runtime.simulator.traffic import Traffic, count
@@ -74,7 +75,8 @@ class Module:
             raise ArgumentError(f"edge_blocks must be a positive integer, not {edge_blocks!r}", argument="edge_blocks")
         values = in_order(self.executable.signature, args, kwargs)
         plan, slots = self._as_cuda()._checked_plan(values)
-        return count(plan, values, slots, edge_blocks)
+        with on_copies(list(plan.moves.values()), slots):
+            return count(plan, values, slots, edge_blocks)
 
     def resources(self) -> tuple[nvrtc.Resources, ...]:
         """What NVRTC makes of each kernel, for the device that the program was scheduled for. Needs no GPU."""
@@ -145,6 +147,16 @@ class Module:
 
     def _run(self, plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:
         """Carry out the plan of a call that is like this one."""
+        if not plan.moves:
+            return self._launch(plan, values, slots)
+        if self.executable.for_gpu:
+            moves = plan.moves_for_native_loops
+        else:
+            moves = [move for move in plan.moves.values() if self.target != "cuda" or move.given.is_packed]
+        with on_copies(moves, slots):
+            return self._launch(plan, values, slots)
+
+    def _launch(self, plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:
         if self.target == "cuda":
             return run_on_gpu(plan, values, slots)
         if self.executable.for_gpu:

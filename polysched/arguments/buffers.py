@@ -51,9 +51,33 @@ class Buffer:
 
         Complex elements may all lie one part further on.
         """
+        return not self.size or (self.address % part_type(self.dtype).itemsize == 0 and not self.is_packed)
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether some stride is no whole number of elements, as in a field of packed records."""
         steps = [stride for extent, stride in zip(self.shape, self.strides, strict=True) if extent > 1]
-        starts_well = self.address % part_type(self.dtype).itemsize == 0
-        return not self.size or (starts_well and all(step % self.dtype.itemsize == 0 for step in steps))
+        return self.size > 0 and any(step % self.dtype.itemsize for step in steps)
+
+    @property
+    def realigned(self) -> "Buffer":
+        """The most similar layout that `is_aligned`, which is what a program is compiled for.
+
+        That of a packed array has a gap wherever the array has one, so `ravel` is a view of both or of neither.
+        """
+        if self.is_aligned:
+            return self
+        itemsize = self.dtype.itemsize
+        if not self.is_packed:
+            return replace(self, address=self.address - self.address % part_type(self.dtype).itemsize)
+        strides, old_span, new_span = [0] * len(self.shape), itemsize, itemsize
+        for axis in sorted(range(len(self.shape)), key=lambda axis: abs(self.strides[axis])):
+            extent, old = self.shape[axis], self.strides[axis]
+            if extent > 1 and old:
+                new = new_span if abs(old) == old_span else new_span + itemsize
+                strides[axis] = new if old > 0 else -new
+                old_span, new_span = abs(old) * extent, new * extent
+        return replace(self, address=self.address - self.misalignment, strides=tuple(strides))
 
     @property
     def is_in_c_order(self) -> bool:
@@ -179,6 +203,11 @@ def identical(a: Buffer, b: Buffer) -> bool:
     if (a.address, a.dtype, a.shape, a.on_device) != (b.address, b.dtype, b.shape, b.on_device):
         return False
     return all(extent <= 1 or s == t for extent, s, t in zip(a.shape, a.strides, b.strides, strict=True))
+
+
+def lies_like(a: Buffer, b: Buffer) -> bool:
+    """Whether they are identical, but for whole vectors between their starts."""
+    return a.misalignment == b.misalignment and identical(a, replace(b, address=a.address))
 
 
 def overlaps(a: Buffer, b: Buffer) -> bool:

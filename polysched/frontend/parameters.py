@@ -138,7 +138,7 @@ class Arguments:
     """`fixed` names the symbols that are to keep their example values after all.
 
     `as_sizes` names the arguments that are NumPy's integers, but bound a loop or an array, and so are sizes.
-    `choice` says which floats are data.
+    `choice` says which floats are data. Of the `symbolic` sizes that are `ragged`, no divisor is assumed.
     """
 
     def __init__(
@@ -149,9 +149,10 @@ class Arguments:
         fixed: frozenset[str],
         choice: Choice,
         as_sizes: frozenset[str] = frozenset(),
+        ragged: frozenset[tuple[str, int | None]] = frozenset(),
     ) -> None:
         self.call, self.symbolic, self.fixed, self._choice = call, symbolic, fixed, choice
-        self._as_sizes = as_sizes
+        self._as_sizes, self._ragged = as_sizes, ragged
         self._size_types: dict[str, DType] = {}
         self.sizes = Sizes()
         self.examples: dict[str, int] = {}
@@ -238,28 +239,31 @@ class Arguments:
             return ScalarParameter(name, FLOAT64 if isinstance(value, float) else COMPLEX128, weak=True)
         if type(value) is int:
             varies = (name, None) in self.symbolic and abs(value) < 2**62
-            return SizeParameter(name, self._varying(name, value, share=value > 0) if varies else index(value))
+            divisor = 1 if (name, None) in self._ragged else 16
+            return SizeParameter(name, self._varying(name, value, value > 0, divisor) if varies else index(value))
         if (buffer := describe(value)) is None:
             return ConstantParameter(name, value)
         if type(value) is not np.ndarray and isinstance(value, np.matrix | ma.MaskedArray):
             raise bad_argument(name, f"is a {type(value).__name__}, whose operations differ from an array's")
         _element_type(name, buffer.dtype)
         check_limit("axes in an array", len(buffer.shape))
-        if not buffer.is_aligned:
-            raise ArgumentError(f"the elements of {name} do not lie at multiples of their size", argument=name)
         for other, seen in self.buffers.items():
             if buffer.address == seen.address and _is_one_array(buffer, seen):
                 return ArrayParameter(name, other)
         shape: Shape = ()
         for axis, extent in enumerate(buffer.shape):
-            shape += (self._varying(f"{name}_{axis}", extent) if (name, axis) in self.symbolic else index(extent),)
-        strides = self._strides(name, buffer, shape)
+            varies, divisor = (name, axis) in self.symbolic, 1 if (name, axis) in self._ragged else 16
+            shape += (self._varying(f"{name}_{axis}", extent, divisor=divisor) if varies else index(extent),)
+        strides = self._strides(name, buffer.realigned, shape)
         self.buffers[name] = buffer
-        self.arrays[name] = Array(name, buffer.dtype, shape, strides, misalignment=buffer.misalignment)
+        self.arrays[name] = Array(name, buffer.dtype, shape, strides, misalignment=buffer.realigned.misalignment)
         return ArrayParameter(name, name)
 
-    def _varying(self, name: str, value: int, share: bool = True) -> Index:
-        """A symbol for an example value, with what the code may assume of it. 0 and 1 stay constants."""
+    def _varying(self, name: str, value: int, share: bool = True, divisor: int = 16) -> Index:
+        """A symbol for an example value, with what the code may assume of it. 0 and 1 stay constants.
+
+        It may assume the part of `divisor` that divides the example.
+        """
         if value in (0, 1):
             return index(value)
         if share and value in self._shared:
@@ -274,7 +278,7 @@ class Arguments:
             self.examples[name] = value
             found, reason = self._symbol(name), "this variant"
             self._require(at_least(found, 2) if value > 0 else at_least(-1, found), reason)
-            self._require(equal(found % math.gcd(value, 16), 0), reason)
+            self._require(equal(found % math.gcd(value, divisor, 16), 0), reason)
             if abs(value) <= SMALL:
                 self._require(at_least(SMALL, found if value > 0 else -found), reason)
         if share:
@@ -296,7 +300,10 @@ class Arguments:
             elif dense.is_constant or not step:
                 strides[axis] = index(steps[axis])
             else:
-                strides[axis] = self._varying(f"{name}_stride{axis}", steps[axis], share=False)
+                # What is known to divide a dense stride is likely to divide this one at other sizes too.
+                is_ragged = any((name, n) in self._ragged for n in strides)
+                known = math.gcd(dense.constant, *(factor for _, factor in dense.terms)) if is_ragged else 16
+                strides[axis] = self._varying(f"{name}_stride{axis}", steps[axis], share=False, divisor=known)
             if step:
                 dense = strides[axis] * sign * shape[axis]
             # While each axis steps over all of the faster ones, no two elements meet.

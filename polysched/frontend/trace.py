@@ -74,12 +74,13 @@ def trace_call(
     symbolic: frozenset[tuple[str, int | None]],
     specs: bool,
     keeps: bool,
+    ragged: frozenset[tuple[str, int | None]] = frozenset(),
 ) -> Traced:
-    """The same for a call that is bound and flattened."""
+    """The same for a call that is bound and flattened. Of the `ragged` symbols, no divisor is assumed."""
 
     def attempt(choice: Choice) -> Traced:
         choice.counting = counting
-        return _without_overflows(_Tracing(function, call, symbolic, specs, keeps, choice))
+        return _without_overflows(_Tracing(function, call, symbolic, specs, keeps, choice, ragged))
 
     written: set[str] = set()
     counting: set[str] = set()
@@ -121,6 +122,7 @@ class _Tracing:
     specs: bool
     keeps: bool
     choice: Choice
+    ragged: frozenset[tuple[str, int | None]]
     overflows: frozenset[Overflow] = frozenset()
     avoided: frozenset[Overflow] = frozenset()
     as_sizes: frozenset[str] = frozenset()
@@ -156,7 +158,7 @@ class _Tracing:
                 notes.append(f"{name} stays fixed at {arguments.examples[name]}, because of {reason}")
 
     def _arguments(self, fixed: frozenset[str]) -> Arguments:
-        return Arguments(self.call, self.symbolic, self.specs, fixed, self.choice, self.as_sizes)
+        return Arguments(self.call, self.symbolic, self.specs, fixed, self.choice, self.as_sizes, self.ragged)
 
     def _attempt(self, arguments: Arguments, notes: list[str], force_int64: bool = False) -> Traced:
         function, call, names = self.function, self.call, list(self.call.values)

@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import FunctionType, MethodType
 from typing import Any, overload
 from weakref import WeakSet
 
-import numpy as np
-
-from polysched.arguments.buffers import is_array
+from polysched.arguments.buffers import is_array, lies_like
 from polysched.errors import ArgumentError, BudgetExceeded, DeviceLimit, Error
 from polysched.frontend.parameters import BoundArguments, bind
 from polysched.frontend.trace import Traced, name_of, trace_call
 from polysched.jitted import pickling
-from polysched.jitted.variants import Size, Variant, call_kind, sizes_of
+from polysched.jitted.variants import Size, Variant, call_kind, named_sizes, sizes_of
 from polysched.model.device import Device
 from polysched.model.numerics import Numerics
-from polysched.model.signature import ArrayParameter, ConstantParameter
+from polysched.model.signature import ConstantParameter
 from polysched.module import Module
 from polysched.polyhedra.context import locked
 from polysched.process.imports import lazy_imports
@@ -68,6 +66,7 @@ class Jitted:
         device: Device | None,
         numerics: Numerics,
         tensor_cores: str | None,
+        varying: frozenset[Size] = frozenset(),
     ) -> None:
         if not callable(function):
             raise ArgumentError(f"jit takes a function, not {function!r}; name its options, as in jit(target='sim')")
@@ -78,7 +77,7 @@ class Jitted:
         self._dispatches: CallCache[_Dispatch] = CallCache()
         self._by_leaves: CallCache[Variant] = CallCache()
         self._first_sizes: dict[Size, int] = {}
-        self._symbolic: frozenset[Size] = frozenset()
+        self._varying = self._symbolic = varying
         self._is_copy = False
 
     @property
@@ -110,8 +109,6 @@ class Jitted:
         variant, _ = self._by_leaves.get(leaves, key := (trees, call.positional))
         if variant is not None and (run := variant.prepared(leaves)):
             return variant.finished(call, run)
-        if any(map(_is_unaligned, leaves)):
-            return self._call_on_copies(call)
         expect_call(self._target)
         match = functools.partial(self._match, call.flattened())
         variant, plan = with_engine(match) if self._target == "sim" else match()
@@ -144,7 +141,7 @@ class Jitted:
             if self.__module__ != "__main__" or not isinstance(function, FunctionType):
                 return vars(self)["__qualname__"]
             function = self._plain
-        options = self._target, self._given_device, self._numerics, self._tensor_cores
+        options = self._target, self._given_device, self._numerics, self._tensor_cores, self._varying
         return _unpickled, (pickling.sources(function), function, *options)
 
     @functools.cached_property
@@ -155,21 +152,6 @@ class Jitted:
 
     def __repr__(self) -> str:
         return f"jit({getattr(self, '__qualname__', self._function)}, target={self._target!r})"
-
-    def _call_on_copies(self, call: BoundArguments) -> Any:
-        """No kernel can read elements that are not aligned, as those of an array that came over a network may be."""
-        given = (flat := call.flattened()).values
-        copies = {name: x.copy("K") for name, x in given.items() if _is_unaligned(x)}
-        variant, _ = self._match(flat._replace(values=given | copies))
-        executable = variant.module.executable
-        arrays = (p for p in executable.signature.parameters if isinstance(p, ArrayParameter))
-        written = [given.get(p.name) for p in arrays if p.array in executable.written]
-        written = [x for x in written if isinstance(x, np.ndarray)]
-        for name, value in given.items():
-            if _is_unaligned(value) and any(np.may_share_memory(value, x) for x in written):
-                message = f"{name} is written, but its elements do not lie at multiples of their size; pass a copy"
-                raise ArgumentError(message, argument=name)
-        return variant.finished(call, lambda: variant.module._call(*variant.values((given | copies).values())))
 
     # Tracing needs isl's lock anyway, and a second one could be taken in either order.
     @locked
@@ -232,17 +214,22 @@ class Jitted:
         for variant in self._variants:
             if variant.record == record and variant.kind == kind and variant.traced.guards.is_current(values):
                 try:
-                    return variant, CallPlan(variant.module.executable, variant.values(values))
+                    plan = CallPlan(variant.module.executable, variant.values(values))
                 except (ArgumentError, DeviceLimit):
                     continue
+                if _is_traced_for(plan):
+                    return variant, plan
         return None
 
     def _compile(self, call: BoundArguments) -> _Match:
         def attempt(symbolic: frozenset[Size]) -> _Match:
-            traced = trace_call(self._function, call, symbolic=symbolic, specs=False, keeps=False)
+            traced = trace_call(self._function, call, symbolic=symbolic, specs=False, keeps=False, ragged=self._varying)
             return self._build(call, traced, functools.partial(self._auto, traced), None)
 
         sizes = dict(sizes_of(call))
+        for name, axis in self._varying - sizes.keys():
+            what = "an integer" if axis is None else f"an array with an axis {axis}"
+            raise ArgumentError(f"{name} is said to vary, but this call has no {name} that is {what}", argument=name)
         symbolic = self._symbolic | {size for size, n in sizes.items() if self._first_sizes.get(size, n) != n}
         try:
             built = attempt(symbolic)
@@ -288,6 +275,7 @@ def jit(
     reassociate: bool = True,
     fastmath: bool = False,
     tensor_cores: str | None = None,
+    varying: Mapping[str, Sequence[int] | None] | None = None,
 ) -> Jitted: ...
 @overload
 def jit(
@@ -297,6 +285,7 @@ def jit(
     reassociate: bool = True,
     fastmath: bool = False,
     tensor_cores: str | None = None,
+    varying: Mapping[str, Sequence[int] | None] | None = None,
 ) -> Callable[[Callable[..., Any]], Jitted]: ...
 def jit(
     function: Callable[..., Any] | None = None,
@@ -306,6 +295,7 @@ def jit(
     reassociate: bool = True,
     fastmath: bool = False,
     tensor_cores: str | None = None,
+    varying: Mapping[str, Sequence[int] | None] | None = None,
 ) -> Any:
     """Compile a function of arrays when it is called. Use it as `@jit`, as `@jit(target="sim")`, or as `jit(f)`.
 
@@ -315,8 +305,10 @@ def jit(
     `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80. Without
     `reassociate`, floating-point sums and products keep the source's order. `fastmath` gives up NumPy's bits for
     speed: see docs/numerics.md. `tensor_cores` replaces that field of the device: "tf32" lets products of float32 use
-    them too, "wgmma" allows Hopper's own instructions, and "none" keeps all products off them.
+    them too, "wgmma" allows Hopper's own instructions, and "none" keeps all products off them. `varying` names sizes
+    that are symbols from the first call: the axes of each array, and None for an integer.
     """
+    sizes = named_sizes({} if varying is None else varying)
     check_target(target)
     numerics = checked_numerics(reassociate, fastmath)
     if device is not None and not isinstance(device, Device):
@@ -324,8 +316,8 @@ def jit(
     if tensor_cores is not None:
         Device(tensor_cores=tensor_cores)  # Refuses a bad one now.
     if function is None:
-        return lambda function: Jitted(function, target, device, numerics, tensor_cores)
-    return Jitted(function, target, device, numerics, tensor_cores)
+        return lambda function: Jitted(function, target, device, numerics, tensor_cores, sizes)
+    return Jitted(function, target, device, numerics, tensor_cores, sizes)
 
 
 @locked
@@ -343,8 +335,10 @@ def _unpickled(sources: pickling.Sources, *arguments: Any) -> Jitted:
     return jitted
 
 
-def _is_unaligned(value: object) -> bool:
-    return isinstance(value, np.ndarray) and not value.flags.aligned
+def _is_traced_for(plan: CallPlan) -> bool:
+    """Whether another trace would spare the call no copy, and would find the same views."""
+    moves = plan.moves_for_native_loops if plan.executable.for_gpu else plan.moves.values()
+    return all(lies_like(move.given.realigned, move.needed) for move in moves)
 
 
 def _arranged(dispatch: _Dispatch, values: Any) -> Any:

@@ -1,7 +1,7 @@
 """The programs that a jitted function has compiled, and which calls each serves."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,3 +62,16 @@ def sizes_of(call: BoundArguments) -> Iterator[tuple[Size, int]]:
             yield (name, None), int(value)
         elif buffer := describe(value):
             yield from (((name, axis), extent) for axis, extent in enumerate(buffer.shape))
+
+
+def named_sizes(varying: object) -> frozenset[Size]:
+    """Those of `jit`'s option, such as {"x": [0, 2], "n": None}."""
+    wrong = ArgumentError(f"varying must be like {{'x': [0, 2], 'n': None}}, not {varying!r}", argument="varying")
+    if not isinstance(varying, Mapping):
+        raise wrong
+    sizes: set[Size] = set()
+    for name, axes in varying.items():
+        if axes is not None and not (isinstance(axes, list | tuple) and all(type(axis) is int for axis in axes)):
+            raise wrong
+        sizes |= {(name, None)} if axes is None else {(name, axis) for axis in axes}
+    return frozenset(sizes)

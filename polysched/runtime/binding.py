@@ -1,7 +1,7 @@
 """Checking a call's arguments against what a program was compiled for."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 
 import numpy as np
@@ -31,10 +31,14 @@ GivenInteger = tuple[SizeParameter, int]
 
 @dataclass(frozen=True)
 class Binding:
-    """The value of every size, and the buffer of each argument array by the array's name."""
+    """The value of every size, and the buffer of each argument array by the array's name.
+
+    `needed` has the layout that kernels need, of those arrays that do not lie so. See runtime/realignment.py.
+    """
 
     sizes: Mapping[str, int]
     buffers: Mapping[str, Buffer]
+    needed: Mapping[str, Buffer]
 
 
 def in_order(signature: Signature, args: tuple[object, ...], kwargs: Mapping[str, object]) -> tuple[object, ...]:
@@ -103,12 +107,35 @@ def bind(executable: Executable, values: Sequence[object]) -> Binding:
 
     arrays = [(names[array], executable.arrays[array], buffer) for array, buffer in buffers.items()]
     sizes = read_sizes(executable.sizes, arrays, integers)
-    for name, layout, buffer in arrays:
-        if buffer.size and buffer.misalignment != layout.misalignment:
-            start = f"starts {buffer.misalignment} bytes past a multiple of {VECTOR_BYTES}"
-            raise _wrong(name, f"{start}, but the program is compiled for {layout.misalignment}")
     _check_overlap(arrays, executable.written)
-    return Binding(sizes, buffers)
+    return Binding(sizes, buffers, _needed_layouts(arrays, sizes, executable.written))
+
+
+def _needed_layouts(arrays: list[GivenArray], sizes: Mapping[str, int], written: frozenset[str]) -> dict[str, Buffer]:
+    """Those that differ from what is given. Each starts a few bytes from its array."""
+    needed = {}
+    shifts: dict[str, int | None] = {}
+    for name, array, buffer in (given for given in arrays if given[2].size):
+        shift = (array.misalignment - buffer.misalignment) % VECTOR_BYTES
+        if array.overlap is not None and (shifts.setdefault(array.overlap, shift) != shift or buffer.is_packed):
+            raise _wrong(name, "overlaps another argument, and they cannot both be aligned; pass a copy")
+        if not shift and not buffer.is_packed:
+            continue
+        if buffer.on_device:
+            _check_movable_on_device(name, array, buffer, array.name in written)
+        strides = layout_of(array, sizes).strides if buffer.is_packed else buffer.strides
+        needed[array.name] = replace(buffer, address=buffer.address + shift, strides=strides)
+    return needed
+
+
+def _check_movable_on_device(name: str, array: Array, buffer: Buffer, written: bool) -> None:
+    """An array for which a program can be compiled is not copied. The others are, as one run of bytes."""
+    if buffer.is_aligned:
+        start = f"starts {buffer.misalignment} bytes past a multiple of {VECTOR_BYTES}"
+        raise _wrong(name, f"{start}, but the program is compiled for {array.misalignment}")
+    low, high = buffer.bounds
+    if buffer.is_packed or (written and high - low != buffer.size * buffer.dtype.itemsize):
+        raise _wrong(name, "is on a GPU, with gaps between elements that are not aligned; pass a copy")
 
 
 def read_sizes(program: Sizes, arrays: list[GivenArray], integers: list[GivenInteger]) -> dict[str, int]:
@@ -152,8 +179,6 @@ def _buffer(name: str, value: object, array: Array, written: bool) -> Buffer:
             name, f"is {_type_of(value)}, whose operations may differ from an array's; pass np.asarray({name})"
         )
     check_type(name, array, buffer)
-    if not buffer.is_aligned:
-        raise _wrong(name, f"has elements at addresses that are no multiple of {array.dtype.itemsize}; pass a copy")
     if written and not buffer.writeable:
         raise _wrong(name, "is read-only, but the program writes it")
     if written and overlaps_itself(buffer):
@@ -172,7 +197,7 @@ def _observations(arrays: list[GivenArray], integers: list[GivenInteger]) -> Ite
     yield from ((parameter.value, found) for parameter, found in integers)
     for meaningful in True, False:
         for _, array, buffer in arrays:
-            for stride, extent, found in zip(array.strides, buffer.shape, buffer.strides, strict=True):
+            for stride, extent, found in zip(array.strides, buffer.shape, buffer.realigned.strides, strict=True):
                 if (extent > 1 and buffer.size > 0) == meaningful:
                     yield stride, found // array.dtype.itemsize
 
@@ -183,8 +208,11 @@ def _check_layout(name: str, array: Array, buffer: Buffer, sizes: Mapping[str, i
             raise _wrong(name, f"has shape {buffer.shape}, but axis {axis} must have extent {_spell(extent, sizes)}")
     if not buffer.size:
         return
-    strides = layout_of(array, sizes).strides
-    if any(n > 1 and a != b for n, a, b in zip(buffer.shape, buffer.strides, strides, strict=True)):
+    layout = layout_of(array, sizes)
+    if buffer.is_packed and not overlaps_itself(layout):  # It is copied, and may as well be into this layout.
+        return
+    strides = layout.strides
+    if any(n > 1 and a != b for n, a, b in zip(buffer.shape, buffer.realigned.strides, strides, strict=True)):
         raise _wrong(name, f"has strides {buffer.strides}, but the program is compiled for {strides}")
 
 

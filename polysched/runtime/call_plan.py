@@ -30,6 +30,7 @@ from polysched.model.signature import ArrayParameter, ConstantParameter, ScalarP
 from polysched.runtime.array_libraries import exported, is_foreign, like, mark_written
 from polysched.runtime.binding import bind, is_float_constant, layout_of
 from polysched.runtime.call_cache import is_keyed_by_value
+from polysched.runtime.realignment import Move, in_the_original
 from polysched.runtime.results import Getter, result_getter, result_layouts
 from polysched.runtime.tensor_maps import MAP_BYTES, TensorMapLayout
 
@@ -85,14 +86,23 @@ class CallPlan:
         )
         positions = {p.array: n for n, p in enumerate(parameters) if isinstance(p, ArrayParameter)}
         self.arguments = [
-            ArraySlot(name, positions[name], buffer, name in executable.written)
+            ArraySlot(name, positions[name], binding.needed.get(name, buffer), name in executable.written)
             for name, buffer in binding.buffers.items()
         ]
+        self.moves = {
+            one.name: Move(
+                one.position, binding.buffers[one.name], one.buffer, executable.arrays[one.name].storage, one.written
+            )
+            for one in self.arguments
+            if one.name in binding.needed
+        }
         self.on_host = [operand for operand in self.arguments if not operand.buffer.on_device]
         self.on_device = [operand for operand in self.arguments if operand.buffer.on_device]
         self.foreign = [operand for operand in self.arguments if is_foreign(values[operand.position])]
         self.foreign_on_device = [operand for operand in self.foreign if operand.buffer.on_device]
-        self.returns_to_host = not self.on_device or any(operand.written for operand in self.on_host)
+        # What a call on a GPU copies into memory of its own.
+        self.staged = self.on_host + [operand for operand in self.on_device if operand.name in self.moves]
+        self.returns_to_host = not self.on_device or any(operand.written for operand in self.staged)
         self.allocations, reusing = _allocations(executable, len(values), binding.sizes)
         self.operands = {operand.name: operand for operand in (*self.arguments, *self.allocations, *reusing)}
 
@@ -113,11 +123,19 @@ class CallPlan:
         self._passed: bytes | None = None  # The scalars of the last call that passed the program's checks.
         self.launches = list(self._launches(executable.launches(binding.sizes)))
         layouts = result_layouts(executable.signature.result, executable.arrays, binding.sizes)
+        for view in layouts:
+            if (move := self.moves.get(view.array)) and move.given.is_packed and view.shape is not None:
+                layouts[view] = in_the_original(view.array, layouts[view], move)
         self.has_strided_result = not all(layout.is_in_c_order for layout in layouts.values())
         # Takes the call's values, followed by the array made for each allocation.
         positions = {name: operand.position for name, operand in self.operands.items()}
         result = result_getter(executable.signature.result, binding.sizes, layouts, positions)
         self.result = self._for_other_libraries(result) if self.foreign else result
+
+    @cached_property
+    def moves_for_native_loops(self) -> list[Move]:
+        unsuited = {move.storage for move in self.moves.values() if not move.suits_the_host}
+        return [move for move in self.moves.values() if move.storage in unsuited]
 
     def finish(self, slots: list[Any]) -> None:
         """Add the bits of half-precision scalars, the parts of complex ones, and the launches' integers.

@@ -90,7 +90,8 @@ def _on_gpu(module: Module, fresh: Callable[[], Sequence[Any]]) -> Iterator[Call
         arrays = []
         for position, value in enumerate(originals):
             if (buffer := describe(value)) and buffer.size:
-                arrays.append(ArraySlot(module.executable.signature.parameters[position].name, position, buffer, False))
+                name = module.executable.signature.parameters[position].name
+                arrays.append(ArraySlot(name, position, buffer if buffer.is_packed else buffer.realigned, False))
                 values[position] = buffer.address
         copies = staging.Staging(PoolMemory(state.pool, Streams()), DEFAULT_STREAM, arrays, values)
         for array in arrays:

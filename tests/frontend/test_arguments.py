@@ -68,7 +68,6 @@ def test_a_bad_specification_is_refused(text):
         np.ones(2, np.clongdouble),
         np.ones(2, ">f4"),
         np.ma.ones(2),
-        np.ones(3, "i1,f4")["f1"],
         np.longdouble(1),
     ],
 )

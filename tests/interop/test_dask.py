@@ -120,7 +120,7 @@ def test_copies_in_one_process_share_a_module_only_while_they_compute_the_same()
     assert scaled(3).module(X).source != scaled(2).module(X).source
 
 
-def test_an_array_at_an_odd_address_is_read_from_a_copy_and_never_written():
+def test_an_array_at_an_odd_address_is_read_and_written():
     def add(x, y):
         y += x
 
@@ -128,6 +128,5 @@ def test_an_array_at_an_odd_address_is_read_from_a_copy_and_never_written():
     jitted, y = ps.jit(add, target="sim"), X.copy()
     jitted(odd, y=y)
     np.testing.assert_array_equal(y, 2 * X)
-    with pytest.raises(ps.ArgumentError, match="y is written, but its elements do not lie at multiples"):
-        jitted(y, odd)
-    np.testing.assert_array_equal(odd, X)
+    jitted(y, odd)
+    np.testing.assert_array_equal(odd, 3 * X)

@@ -64,8 +64,6 @@ WRONG = {
     r"x has shape \(2, 4\), but the program is compiled for x: f32\[n\]": lambda y: (2.0, numbers(8).reshape(2, 4), y),
     r"x has strides \(8,\)": lambda y: (2.0, numbers(16)[::2], y),
     r"x has strides \(0,\)": lambda y: (2.0, np.broadcast_to(numbers(1), 8), y),
-    "x starts 4 bytes past a multiple of 16": lambda y: (2.0, numbers(9)[1:], y),
-    "no multiple of 4": lambda y: (2.0, np.zeros(8, "u1, f4")["f1"], y),
     "y is read-only": lambda y: (2.0, numbers(8), read_only(y[:])),
     "y is written, but some of its elements share memory": lambda y: (2.0, numbers(8), as_strided(y, strides=(0,))),
     "y shares memory with x": lambda y: (2.0, y, y),

@@ -102,7 +102,7 @@ class _GpuCall:
         if self._streams.captured:
             if executable.waits_for_data and (executable.reads_flags or executable.faults):
                 raise ArgumentError(f"{executable.signature.name} waits for a loop to end, which a capture forbids")
-            if self._plan.on_host or self._streams.others or self._waits:
+            if self._plan.staged or self._streams.others or self._waits:
                 raise ArgumentError("a call that is captured into a graph takes only arrays of the capturing stream")
             lacks_word = executable.faults and not state.faults.has_word(executable.faults)
             if lacks_word or (self._plan.launches and not state.by_driver.loaded.pin(executable)):
@@ -129,12 +129,12 @@ class _GpuCall:
                 array, address = None, memory.scratch(allocation.nbytes, allocation.name)
             made.append(array)
             slots.append(address)
-        staging = Staging(memory, stream, plan.on_host, slots) if plan.on_host else None
+        if others:
+            state.fence.order(others, [stream])
+        staging = Staging(memory, stream, plan.staged, slots) if plan.staged else None
         slots.append(fault_word := self._fault_word(memory) if messages else 0)
         plan.finish(slots)
 
-        if others:
-            state.fence.order(others, [stream])
         for part, part_slots in plan.parts(slots, partial(self._goes_on, fault_word)):
             if part.launches:
                 self._launch(part, part_slots)
