@@ -208,6 +208,7 @@ class StepMethods:
         step: Sequence[int],
         fast: str = "columns",
         align: str | None = None,
+        columns: Mapping[str, int] | None = None,
     ) -> Self:
         """Give each row to a team of threads, which share out every innermost loop under it: the row's columns."""
 
