@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 
 from benchmarks import (
+    chains,
     cliffs,
     contractions,
     elementwise,
@@ -24,6 +25,7 @@ SUITES = (
     "time",
     "contractions",
     "cliffs",
+    "chains",
     "latency",
     "first_result",
     "data",
@@ -33,7 +35,7 @@ SUITES = (
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    suites = elementwise, memory_bound, time_loops, contractions, cliffs
+    suites = elementwise, memory_bound, time_loops, contractions, cliffs, chains
     known = *SUITES, *(name for suite in suites for name in suite.WORKLOADS), *PROBLEMS
     given, small = parse("benchmarks", "Print the detailed tables of each suite.", known, arguments)
     names = given or SUITES
@@ -50,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         contractions.run(products, small)
     if steep := [w for name, w in cliffs.WORKLOADS.items() if "cliffs" in names or name in names]:
         cliffs.run(steep, small)
+    if fused := [w for name, w in chains.WORKLOADS.items() if "chains" in names or name in names]:
+        chains.run(fused, small)
     if "latency" in names:
         with find_gpu() as gpu:
             latency.run(gpu, small)

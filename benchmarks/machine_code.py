@@ -4,7 +4,7 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 
@@ -16,7 +16,6 @@ KINDS = {
     "global loads": ("LDG", "LDGSTS"),
     "barriers": ("BAR",),
 }
-_KIND_OF = {opcode: kind for kind, opcodes in KINDS.items() for opcode in opcodes}
 _LINE = re.compile(r"^(\.L_\w+):|/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([A-Z0-9]+)(?:.*`\((\.L_\w+)\))?", re.MULTILINE)
 _INSTRUCTION = re.compile(r"^(\.L_\w+):|/\*[0-9a-f]{4,}\*/\s+(?:@!?\w+\s+)?([^;]*);", re.MULTILINE)
 # No load is issued more trips of its loop ahead.
@@ -72,21 +71,22 @@ def _first_wait(load: str, later: list[str]) -> int | None:
     return next((distance for distance, text in enumerate(later, 1) if use.search(text)), None)
 
 
-def inner_loop(listing: str) -> Counter[str]:
+def inner_loop(listing: str, opcodes: Mapping[str, Sequence[str]] = KINDS) -> Counter[str]:
     """The instructions, by kind, of the loop with the most arithmetic among the innermost that wait at a barrier."""
+    kind_of = {opcode: kind for kind, some in opcodes.items() for opcode in some}
     kinds: list[str] = []
     labels, loops = {}, []
     for label, opcode, target in _LINE.findall(listing):
         if label:
             labels[label] = len(kinds)
             continue
-        kinds.append(_KIND_OF.get(opcode, "other"))
+        kinds.append(kind_of.get(opcode, "other"))
         if opcode == "BRA" and target in labels:
             loops.append(range(labels[target], len(kinds)))
     waiting = [loop for loop in loops if "barriers" in kinds[loop.start : loop.stop]] or loops
     innermost = (a for a in waiting if not any(b != a and a.start <= b.start and b.stop <= a.stop for b in waiting))
     return max(
         (Counter(kinds[loop.start : loop.stop]) for loop in innermost),
-        key=lambda mix: mix["arithmetic"],
+        key=lambda mix: mix["arithmetic"] + mix["tensor"],
         default=Counter(),
     )

@@ -15,6 +15,11 @@ from benchmarks.contest import Contender, Entrant
 from benchmarks.turns import turn_on_gpu
 
 NAMES = ("torch", "torch.compile", "JAX")
+# PyTorch's own kernels for attention: the back ends of `scaled_dot_product_attention`, and one for variants.
+SDPA = {"SDPA flash": "FLASH_ATTENTION", "SDPA cuDNN": "CUDNN_ATTENTION", "SDPA efficient": "EFFICIENT_ATTENTION"}
+FLEX = "flex_attention"
+# Those beyond `NAMES` have no column of their own in the report.
+EVERY = (*NAMES, *SDPA, FLEX)
 # These use only operators, slices and methods that all three libraries spell alike.
 _PORTABLE = {
     name: getattr(array_programs, name)

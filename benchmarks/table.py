@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import contractions, elementwise, loop_nests, memory_bound, time_loops
+from benchmarks import chains, contractions, elementwise, loop_nests, memory_bound, time_loops
 from benchmarks.cpu import racing
 from benchmarks.cpu.cases import CASES
 from benchmarks.gpu import machine
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _entries(small: bool) -> Iterator[Entry]:
-    for suite in elementwise, memory_bound, time_loops, contractions:
+    for suite in elementwise, memory_bound, time_loops, contractions, chains:
         for name, workload in suite.WORKLOADS.items():
             operands = workload.blanks(workload.extent(small) if suite is time_loops else small)
             yield Entry(name, workload.function, _spelled(operands), partial(suite.counted, workload, small))

@@ -61,7 +61,7 @@ class Report:
         libraries = ", ".join(f"{name} {about[name]}" for name in ("nvrtc", "pycuda", "torch", "jax") if name in about)
         lines = [MEANINGLESS, ""] if about["meaningless"] else []
         lines += [f"{about['card']}, driver {about['driver']}, commit {about['commit']}; {libraries}. In µs.", ""]
-        headings = ["Workload", "Floor", "Estimate", OURS, *peers.NAMES, "Best peer / ours", "Other schedules"]
+        headings = ["Workload", "Floor", "Estimate", OURS, *peers.NAMES, "Best peer / ours", "Others"]
         table = [headings, ["---"] * len(headings), *(_cells(name, row) for name, row in self.rows.items())]
         lines += [f"| {' | '.join(cells)} |" for cells in table]
         timed = [row for row in self.rows.values() if "estimate" in row and OURS in row["times"]]
@@ -71,7 +71,7 @@ class Report:
 
 def _cells(name: str, row: Row) -> list[str]:
     times, outcome = row["times"], row.get("outcome", "unfinished")
-    measured = [times[peer] for peer in peers.NAMES if isinstance(times.get(peer), float)]
+    measured = [times[peer] for peer in peers.EVERY if isinstance(times.get(peer), float)]
     ratio = min(measured) / times[OURS] if measured else ""
     remarks = [f"{other} {cell(time)}" for other, time in times.items() if other not in (OURS, *peers.NAMES)]
     if outcome != "done":

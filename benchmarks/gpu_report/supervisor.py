@@ -105,7 +105,7 @@ def _concluded(row: Row, status: int | None) -> Row:
         return row
 
     death = "hung" if status == -signal.SIGALRM else f"crashed with status {status}"
-    if trying in peers.NAMES and trying not in row["times"]:
+    if trying in peers.EVERY and trying not in row["times"]:
         row["times"] = row["times"] | {trying: death}  # Another worker goes on with the other peers.
     else:
         row["outcome"] = death

@@ -33,7 +33,7 @@ def findings(contest: Contest, gpu: Gpu, known: Collection[str]) -> Iterator[dic
                 yield {"estimate": 1e6 * estimate.seconds} | ({} if contest.floor else {"floor": 1e6 * estimate.floor})
             time = _microseconds(name, contender, contest.check, gpu) if contender else "absent"
         except Exception as error:
-            if name not in peers.NAMES:
+            if name not in peers.EVERY:
                 raise
             traceback.print_exc()
             time = "wrong" if isinstance(error, WrongResult) else "failed"

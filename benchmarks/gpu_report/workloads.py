@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import cliffs, contractions, elementwise, loop_nests, memory_bound, time_loops
+from benchmarks import chains, cliffs, contractions, elementwise, loop_nests, memory_bound, time_loops
 from benchmarks.contest import Contest
 from benchmarks.gpu import Gpu
 from benchmarks.polybench import PROBLEMS
@@ -15,7 +15,7 @@ from benchmarks.polybench import PROBLEMS
 FIRST = (
     "bias_gelu", "softmax", "sgemm", "linear_relu", "jacobi2d", "transpose_add", "column_sum", "harris",
     "linear_relu_mma", "edit_distance", "atax", "floyd_by_slices", "convolution", "small_call",
-    "histogram", "ema", "viterbi", "lu_numpy", "nbody", "life",
+    "histogram", "ema", "viterbi", "lu_numpy", "nbody", "life", "attention",
 )  # fmt: skip
 
 # So few elements that the time is the host's.
@@ -25,7 +25,7 @@ _MMA = replace(contractions.WORKLOADS["linear_relu"], tensor_cores="mma")
 _EVERY = {
     **{
         name: partial(suite.contest, workload)
-        for suite in (elementwise, memory_bound, time_loops, contractions, cliffs)
+        for suite in (elementwise, memory_bound, time_loops, contractions, cliffs, chains)
         for name, workload in suite.WORKLOADS.items()
     },
     "small_call": partial(elementwise.contest, _SMALL_CALL),
