@@ -89,15 +89,15 @@ class Seams:
 
 
 @dataclass(frozen=True)
-class ThroughAnIndex:
-    """Assumes that the scatters in `loop` equal the passes that `analysis/scatters/` spells out for the `step`."""
+class Expanded:
+    """Assumes that `loop` equals the passes that `analysis/scatters/` or `analysis/chains/` has for the `step`."""
 
     step: str
     loop: str
     options: tuple[object, ...]
 
 
-Algebra = Associative | Wider | AnySizes | TwoReductions | Seams | ThroughAnIndex
+Algebra = Associative | Wider | AnySizes | TwoReductions | Seams | Expanded
 
 
 @dataclass(frozen=True)

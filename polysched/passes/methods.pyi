@@ -112,6 +112,9 @@ class StepMethods:
     ) -> Self:
         """Add the terms that `loop` sums through an index as integers, scaled to the largest term of each element."""
 
+    def fuse_folds(self, /, *statements: str, size: int, chunk: int | None = None, rows: int = 1) -> Self:
+        """Run the folds `statements` in one pass, `size` columns at a time, and repair sums when what they need moves."""
+
     def inline(self, /, *producers: str) -> Self:
         """Replace the reads of the named arrays, or of what the named statements write, by the expression written."""
 

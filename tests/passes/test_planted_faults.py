@@ -52,6 +52,10 @@ def blur(x, y):
         x[k] = y[k] + t[k]
 
 
+def partition(x):
+    return np.exp(x - x.max(1, keepdims=True)).sum(1)
+
+
 def smooth(x):
     t = x[:-1] + x[1:]
     return t[:-1] * t[1:]
@@ -244,6 +248,7 @@ CASES = {
         (centre, "f32[3,8]"),
         lambda s: s.fuse_rows({"S0": ["tmp.0"], "S1": ["tmp.0", "tmp.r0"], "S2": ["out.0", "out.1"]}, rows=1),
     ),
+    "fuse_folds": ((partition, "f32[2,5]"), lambda s: s.fuse_folds("S1", "S3", size=2)),
     "inline": (BLUR, lambda s: s.inline("t")),
     "locate": ((largest, "f32[N]", "f32[2]"), lambda s: s.locate("j")),
     "locate through an index": ((lowest, "f32[N]", "f32[4]", "f32[4]"), lambda s: s.locate("j")),

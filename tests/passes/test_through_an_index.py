@@ -8,7 +8,7 @@ import pytest
 
 import polysched as ps
 from polysched.model.index import at_least, index
-from polysched.model.rewrite import ThroughAnIndex
+from polysched.model.rewrite import Expanded
 from polysched.model.sizes import Assumption
 from polysched.model.tree import Loop, chain, replaced, sequence, statement_names
 from polysched.passes.declaration import declaration
@@ -144,7 +144,7 @@ def a_pass_in_a_time_loop_of_its_own(state):
 
 
 def other_options(state):
-    claim = ThroughAnIndex("fixed_point", "k", ("written", True, False))
+    claim = Expanded("fixed_point", "k", ("written", True, False))
     before, rewrite = state.unproved
     return {"unproved": (before, replace(rewrite, assumes=[claim]))}
 

@@ -14,12 +14,11 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 
 import numpy as np
 
-from polysched.analysis.folds import converted
 from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, depending_on_any, guarded
+from polysched.analysis.semirings import Semiring, Values, as_scaling, operation_of
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import BOOL, COMPLEX128, FLOAT64, INT64, UINT64, DType, is_float, is_inexact
 from polysched.model.expressions import (
@@ -39,8 +38,6 @@ from polysched.model.index import index
 
 # Each layer takes another pass over the input. Each entry of a summary takes a register, and shared memory.
 MOST_LAYERS, MOST_ENTRIES = 3, 48
-
-Values = Sequence[Expression]
 
 
 class Layer(ABC):
@@ -140,73 +137,17 @@ def _possible_layers(variables: Sequence[Variable]) -> Iterator[Layer]:
             yield _Clamped(variable, step)
 
 
-@dataclass(frozen=True)
-class _Semiring:
-    """Two ufuncs on `dtype`, which stands in for the dtypes of these `kinds`.
-
-    A ring of integers may have a `modulus`: a remainder or a mask, and its operand. Where the loop `resets` a
-    variable, a factor of 0 stands for that, and takes a NaN with it.
-    """
-
-    plus: str
-    times: str
-    dtype: DType
-    kinds: str
-    zero: complex
-    one: complex
-    modulus: tuple[str, Expression] | None = None
-    resets: bool = False
-
-    def covers(self, dtype: DType) -> bool:
-        return ("f" if is_float(dtype) else dtype.kind) in self.kinds
-
-    def number(self, value: complex) -> Expression:
-        return constant(value, self.dtype)
-
-    def lifted(self, value: Expression) -> Expression:
-        return self._reduced(converted(value, self.dtype))
-
-    def sum(self, terms: Values) -> Expression:
-        terms = [term for term in terms if term is not self.number(self.zero)] or [self.number(self.zero)]
-        return reduce(self._joined, sorted(terms, key=_is_product))
-
-    def _joined(self, total: Expression, term: Expression) -> Expression:
-        if self.plus == "add" and self.dtype == FLOAT64 and _is_product(term):
-            return Apply(FLOAT64, "fma", (*term.children, total))
-        return self._reduced(Apply(self.dtype, self.plus, (total, term)))
-
-    def product(self, factor: Expression, value: Expression) -> Expression:
-        zero, one = self.number(self.zero), self.number(self.one)
-        if zero in (factor, value):
-            return zero
-        if one in (factor, value):
-            return value if factor is one else factor
-        result = self._reduced(Apply(self.dtype, self.times, (factor, value)))
-        if self.resets and is_inexact(self.dtype):
-            return where(Apply(BOOL, "equal", (factor, zero)), zero, result)
-        return result
-
-    def _reduced(self, value: Expression) -> Expression:
-        if self.modulus is None:
-            return value
-        return Apply(self.dtype, self.modulus[0], (value, converted(self.modulus[1], self.dtype)))
-
-
-def _is_product(term: Expression) -> bool:
-    return isinstance(term, Apply) and term.operation == "multiply"
-
-
-def _semirings(variables: Sequence[Variable]) -> Iterator[_Semiring]:
-    yield _Semiring("add", "multiply", FLOAT64, "f", -0.0, 1)
-    yield _Semiring("add", "multiply", INT64, "iu", 0, 1)
-    yield _Semiring("add", "multiply", COMPLEX128, "fc", complex(-0.0, -0.0), 1)
-    yield _Semiring("maximum", "add", FLOAT64, "iuf", -np.inf, 0)
-    yield _Semiring("minimum", "add", FLOAT64, "iuf", np.inf, 0)
-    yield _Semiring("logaddexp", "add", FLOAT64, "f", -np.inf, 0)
-    yield _Semiring("logical_or", "logical_and", BOOL, "b", 0, 1)
-    yield _Semiring("logical_xor", "logical_and", BOOL, "b", 0, 1)
-    yield _Semiring("bitwise_xor", "bitwise_and", INT64, "iu", 0, -1)
-    yield _Semiring("bitwise_or", "bitwise_and", INT64, "iu", 0, -1)
+def _semirings(variables: Sequence[Variable]) -> Iterator[Semiring]:
+    yield Semiring("add", "multiply", FLOAT64, "f", -0.0, 1)
+    yield Semiring("add", "multiply", INT64, "iu", 0, 1)
+    yield Semiring("add", "multiply", COMPLEX128, "fc", complex(-0.0, -0.0), 1)
+    yield Semiring("maximum", "add", FLOAT64, "iuf", -np.inf, 0)
+    yield Semiring("minimum", "add", FLOAT64, "iuf", np.inf, 0)
+    yield Semiring("logaddexp", "add", FLOAT64, "f", -np.inf, 0)
+    yield Semiring("logical_or", "logical_and", BOOL, "b", 0, 1)
+    yield Semiring("logical_xor", "logical_and", BOOL, "b", 0, 1)
+    yield Semiring("bitwise_xor", "bitwise_and", INT64, "iu", 0, -1)
+    yield Semiring("bitwise_or", "bitwise_and", INT64, "iu", 0, -1)
     unknown, nodes = [one.value for one in variables], postorder(one.next for one in variables)
     changing = depending_on_any(unknown, nodes)
     for node in nodes:
@@ -214,34 +155,7 @@ def _semirings(variables: Sequence[Variable]) -> Iterator[_Semiring]:
             case Apply(dtype, "remainder" | "bitwise_and" as operation, (value, by)) if value in changing:
                 is_mask = isinstance(by, Constant) and by.dtype.kind in "iu" and not int(by.value) & (int(by.value) + 1)
                 if (is_mask or operation == "remainder") and by not in changing and TIME not in variables_of(by):
-                    yield _Semiring(
-                        "add", "multiply", UINT64 if dtype == UINT64 else INT64, "iu", 0, 1, (operation, by)
-                    )
-
-
-def _operation(node: Apply) -> tuple[str, Values]:
-    """An operation with its operands. The many spellings of an extreme are "maximum" or "minimum"."""
-    match node.operation, node.operands:
-        case "where", (Apply(_, name, (left, right)), then, otherwise) if {left, right} == {then, otherwise}:
-            if name.startswith(("greater", "less")):
-                return "maximum" if name.startswith("greater") == (then is left) else "minimum", (then, otherwise)
-    names = {"fmax": "maximum", "fmin": "minimum", "scalar_multiply": "multiply", "positive": "cast"}
-    if node.dtype == BOOL:
-        names = {f"bitwise_{x}": f"logical_{x}" for x in ("and", "or", "xor")} | {"not_equal": "logical_xor"}
-    return names.get(node.operation, node.operation), node.operands
-
-
-def _as_scaling(name: str, operands: Values, changing: set[Expression], dtype: DType) -> tuple[Expression, ...] | None:
-    """The operand that changes and a factor of `dtype`, if the operation amounts to their product."""
-    value, *others = operands
-    if name == "negative":
-        return value, constant(np.asarray(-1).astype(dtype), dtype)
-    if name == "multiply" and value not in changing:
-        value, others = others[0], [value]
-    if name not in ("multiply", "divide", "left_shift") or others[0] in changing:
-        return None
-    other = converted(others[0], dtype)
-    return value, other if name == "multiply" else Apply(dtype, name, (constant(1, dtype), other))
+                    yield Semiring("add", "multiply", UINT64 if dtype == UINT64 else INT64, "iu", 0, 1, (operation, by))
 
 
 # The coefficient of each variable, and under None the term that has none.
@@ -251,7 +165,7 @@ _Form = dict[Expression | None, Expression]
 class _LinearReader:
     """Reads expressions as sums of the `unknown` variables times coefficients. `resets` tells of a choice of none."""
 
-    def __init__(self, ring: _Semiring, unknown: Values) -> None:
+    def __init__(self, ring: Semiring, unknown: Values) -> None:
         self.ring, self.unknown, self.resets = ring, unknown, False
 
     def read(self, root: Expression) -> _Form | None:
@@ -269,7 +183,7 @@ class _LinearReader:
         return self.forms.get(node) if node in self.changing else {None: self.ring.lifted(node)}
 
     def _of_operation(self, node: Apply) -> _Form | None:
-        ring, (name, operands) = self.ring, _operation(node)
+        ring, (name, operands) = self.ring, operation_of(node)
         if not ring.covers(node.dtype):
             return None
         if name == "cast":
@@ -282,9 +196,9 @@ class _LinearReader:
             return self._added(*map(self._form, operands))
         if ring.plus == "add":
             if name == "subtract":
-                negated = _as_scaling("negative", operands[1:], self.changing, ring.dtype)
+                negated = as_scaling("negative", operands[1:], self.changing, ring.dtype)
                 return self._added(self._form(operands[0]), self._scaled(*negated or ()))
-            scaling = _as_scaling(name, operands, self.changing, ring.dtype)
+            scaling = as_scaling(name, operands, self.changing, ring.dtype)
             return None if scaling is None else self._scaled(*scaling)
         if name == "subtract" and ring.times == "add" and operands[1] not in self.changing:
             return self._scaled(operands[0], Apply(ring.dtype, "negative", (ring.lifted(operands[1]),)))
@@ -321,7 +235,7 @@ class _Linear(Layer):
     A position is a pair of variables, the second of which is None for the vector.
     """
 
-    def __init__(self, ring: _Semiring, forms: Mapping[Variable, _Form]) -> None:
+    def __init__(self, ring: Semiring, forms: Mapping[Variable, _Form]) -> None:
         self.ring, self.dtype, self.variables = ring, ring.dtype, list(forms)
         rows: dict[Expression, _Form] = {variable.value: form for variable, form in forms.items()}
         reached: dict[Expression, set[Expression | None]] = {row: {row} for row in rows}
@@ -350,7 +264,7 @@ class _Linear(Layer):
         return [self.ring.sum(some) for some in terms.values()]
 
 
-_REALS = _Semiring("add", "multiply", FLOAT64, "iuf", -0.0, 1)
+_REALS = Semiring("add", "multiply", FLOAT64, "iuf", -0.0, 1)
 
 
 class _Clamped(Layer):
@@ -405,7 +319,7 @@ def _read_clamped(variable: Variable, unknown: Values) -> Values | None:
         return [*composed[:2], *later[2:]] if tuple(earlier[2:]) == (lowest, highest) else composed
 
     def of_operation(node: Apply) -> Values | None:
-        name, operands = _operation(node)
+        name, operands = operation_of(node)
         if name == "cast":
             return summary(operands[0]) if is_float(node.dtype) or not is_float(operands[0].dtype) else None
         if name == "where":
@@ -413,7 +327,7 @@ def _read_clamped(variable: Variable, unknown: Values) -> Values | None:
             if operands[0] in changing or first is None or second is None:
                 return None
             return [where(operands[0], a, b) for a, b in zip(first, second, strict=True)]
-        if scaling := _as_scaling(name, operands, changing, FLOAT64) if name != "left_shift" else None:
+        if scaling := as_scaling(name, operands, changing, FLOAT64) if name != "left_shift" else None:
             return then(scaling[0], scaling[1], zero, lowest, highest)
         if len(operands) != 2 or changing.issuperset(operands):
             return None

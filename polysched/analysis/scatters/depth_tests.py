@@ -11,9 +11,10 @@ store. That is the first to have the row's extreme, or the last if the test allo
 
 from typing import NamedTuple, cast
 
+from polysched.analysis.expansions import Line, points_of
 from polysched.analysis.liveness import users
 from polysched.analysis.scatters.elections import Election
-from polysched.analysis.scatters.expansion import Expansion, Line, Written, points_of
+from polysched.analysis.scatters.expansion import ScatterPasses, Written
 from polysched.analysis.scatters.writes import Scatter, checks_in, indexed_arrays, scatter_of, unmasked
 from polysched.analysis.spans import in_loops, outer_names
 from polysched.errors import IllegalSchedule
@@ -85,7 +86,7 @@ def _parts(condition: Expression) -> list[Expression]:
     return [condition]
 
 
-def located(state: State, top: Loop) -> Expansion:
+def located(state: State, top: Loop) -> ScatterPasses:
     """The passes of the step `locate`, for a loop that writes through an index."""
     if (found := depth_test_in(state, top)) is None:
         raise IllegalSchedule(f"needs a comparison with an element that {top.name} writes through an index")
@@ -93,7 +94,7 @@ def located(state: State, top: Loop) -> Expansion:
     keeping = _keeping(found, stores)
     others = (one for one in stores[keeping].conditions if one is not found.flag)
     conditions = tuple(dict.fromkeys([*found.conditions, *others, found.comparison]))
-    expansion = Expansion(state, top, {**stores, keeping: Scatter(found.extreme, conditions, found.term)})
+    expansion = ScatterPasses(state, top, {**stores, keeping: Scatter(found.extreme, conditions, found.term)})
     _check_rows(expansion, found, stores)
 
     written = next(one for one in expansion.written if keeping in one.scatters)
@@ -158,7 +159,7 @@ def _keeping(found: DepthTest, stores: dict[Place, Scatter]) -> Place:
     return place
 
 
-def _check_rows(expansion: Expansion, found: DepthTest, stores: dict[Place, Scatter]) -> None:
+def _check_rows(expansion: ScatterPasses, found: DepthTest, stores: dict[Place, Scatter]) -> None:
     """Raise unless all iterations that pass the test in one row write the same elements, and those of no other row."""
     steady = {*outer_names(expansion.outer), *expansion.sizes.names}
     loops, points = found.place.loops, points_of([found.place], found.place.loops)

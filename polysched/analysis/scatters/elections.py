@@ -21,8 +21,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from polysched.analysis.expansions import Line, points_of
 from polysched.analysis.folds import converted
-from polysched.analysis.scatters.expansion import Expansion, Line, Written, points_of
+from polysched.analysis.scatters.expansion import ScatterPasses, Written
 from polysched.analysis.scatters.writes import Scatter, all_hold, checks_in, retargeted, shared_operator
 from polysched.analysis.spans import outer_names
 from polysched.errors import IllegalSchedule
@@ -56,9 +57,9 @@ _ON_DATA = {"mul": "multiply", "div": "floor_divide", "mod": "remainder", "min":
 _TRUE = constant(True, BOOL)
 
 
-def elections(state: State, top: Loop, rounds: int, gather: bool, parts: int) -> Expansion:
+def elections(state: State, top: Loop, rounds: int, gather: bool, parts: int) -> ScatterPasses:
     """The passes of the step `elect`."""
-    expansion = Expansion(state, top)
+    expansion = ScatterPasses(state, top)
     for written in expansion.written:
         election = Election(expansion, written)
         if any(scatter.checks_its_target for scatter in written.scatters.values()):
@@ -78,7 +79,7 @@ def elections(state: State, top: Loop, rounds: int, gather: bool, parts: int) ->
 class Election:
     """Numbers the writes to the rows of one array, and makes tables with a number for each row."""
 
-    def __init__(self, expansion: Expansion, written: Written) -> None:
+    def __init__(self, expansion: ScatterPasses, written: Written) -> None:
         self.expansion, self.written, first = expansion, written, written.places[0]
         if any(place.loops != first.loops for place in written.places):
             raise IllegalSchedule(f"needs all writes to {written.array.name} in the same loops")

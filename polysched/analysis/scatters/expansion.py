@@ -1,86 +1,37 @@
 """The passes that take the place of a loop of scatters, as a list of statements for a step to build.
 
-The other files here fill such a list in. The verifier asks them again, and compares it with
-what the step has built. Every expression here is in terms of the old loops' `outer_names`, and of the axes of tables.
+The other files here fill such a list in. Every expression is in terms of the old loops' `outer_names`, and of the axes
+of tables.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-import islpy as isl
-
+from polysched.analysis.expansions import Axes, Expansion, Line, points_of
 from polysched.analysis.scatters.writes import Scatter, checks_in, indexed_arrays, scatters_into
 from polysched.analysis.spans import Span, fixed_span, outer_names
 from polysched.errors import IllegalSchedule
-from polysched.model.affine import to_set
-from polysched.model.arrays import Array, dense_strides
+from polysched.model.arrays import Array
 from polysched.model.atomics import InPart
-from polysched.model.dtypes import INT64, DType
+from polysched.model.dtypes import INT64
 from polysched.model.expressions import Element, Expression, constant, variables_of, where
 from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less, maximum, product
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Place, shared_loops
-from polysched.polyhedra.names import fresh
-from polysched.polyhedra.sets import SET, axis, union
-
-# A variable and its extent, for each further loop around a statement.
-Axes = tuple[tuple[str, Index], ...]
+from polysched.polyhedra.sets import SET, axis
 
 
-@dataclass(frozen=True)
-class Line:
-    """A new statement, under some of the old `loops` and then `axes`. It runs wherever one of `places` does.
-
-    With a `depth`, the axes go after only so many of the loops.
-    """
-
-    purpose: str
-    body: Assign
-    places: tuple[Place, ...]
-    loops: tuple[Loop, ...]
-    axes: Axes = ()
-    only: Index = TRUE
-    depth: int | None = None
-
-    @property
-    def variables(self) -> list[str]:
-        return [*outer_names(self.loops), *(name for name, _ in self.axes)]
-
-    @property
-    def levels(self) -> list[Loop | str]:
-        """The loops and the axes, outermost first."""
-        depth = len(self.loops) if self.depth is None else self.depth
-        return [*self.loops[:depth], *(name for name, _ in self.axes), *self.loops[depth:]]
-
-    @property
-    def points(self) -> isl.Set:
-        """The values of the `variables`."""
-        inside = (test for name, extent in self.axes for test in (at_least(index(name), 0), less(index(name), extent)))
-        iterations = points_of(self.places, self.loops).add_dims(SET, len(self.axes))
-        return iterations.intersect(to_set(all_of(self.only, *inside), None, self.variables))
-
-
-def points_of(places: Sequence[Place], loops: Sequence[Loop]) -> isl.Set:
-    return union(place.times(loops).range() for place in places).coalesce()
-
-
-class Expansion:
-    """The new `arrays`, and the lines of each of the new `nests`, in order. A nest comes with its role.
-
-    The old loop may hold nothing but scatters, none of which reads an array that another writes. A caller that has
+class ScatterPasses(Expansion):
+    """The old loop may hold nothing but scatters, none of which reads an array that another writes. A caller that has
     checked a loop of another kind gives the `scatters` that stand for it, in terms of the `outer_names`.
     """
 
     def __init__(self, state: State, top: Loop, scatters: Mapping[Place, Scatter] | None = None) -> None:
-        self.state, self.top, self.sizes = state, top, state.sizes
-        self.outer = state.places_under(top)[0].loops_above(top)
-        self.arrays: dict[str, Array] = {}
-        self.nests: list[tuple[str, list[Line]]] = []
+        super().__init__(state, top)
         self.written = []
         for name in indexed_arrays(state, top):
             if scatters is None:
@@ -99,25 +50,11 @@ class Expansion:
             if not is_plain or place.is_marked or len(state.places_of(name)) > 1:
                 raise IllegalSchedule(f"needs {name} in one place, with no mark and no bound or merged loop around it")
 
-    def array(self, name: str, dtype: DType, extents: Sequence[Index]) -> Array:
-        """A new temporary, in C's order."""
-        shape = []
-        for extent in extents:
-            self.sizes, affine = self.sizes.extent(self.sizes.ranges.simplify(maximum(extent, 0)), "terms", self._taken)
-            shape.append(affine)
-        name = fresh(name, {*self.state.arrays, *self.arrays}, "_")
-        self.arrays[name] = Array(name, dtype, tuple(shape), dense_strides(shape), "temporary")
-        return self.arrays[name]
-
     def add(self, role: str, lines: Sequence[Line]) -> None:
         """A nest, whose lines keep the order of the old statements."""
         order = self.state.places_under(self.top)
         if lines:
             self.nests.append((role, sorted(lines, key=lambda line: order.index(line.places[0]))))
-
-    @property
-    def _taken(self) -> frozenset[str]:
-        return frozenset(name for statement in self.state.statements.values() for name in statement.iterators)
 
 
 class Part(NamedTuple):

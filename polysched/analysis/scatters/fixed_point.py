@@ -30,9 +30,10 @@ from typing import Literal
 
 import numpy as np
 
+from polysched.analysis.expansions import Line
 from polysched.analysis.folds import Update, converted
 from polysched.analysis.scatters.elections import Election
-from polysched.analysis.scatters.expansion import Expansion, Line, Written
+from polysched.analysis.scatters.expansion import ScatterPasses, Written
 from polysched.analysis.scatters.writes import Scatter, all_hold, retargeted, shared_operator
 from polysched.errors import IllegalSchedule
 from polysched.model.arrays import Array
@@ -67,9 +68,9 @@ ROOM = 62
 MOST_UNCOUNTED = 2**32
 
 
-def fixed_point_sums(state: State, top: Loop, rows: Rows, keep: bool, common: bool) -> Expansion:
+def fixed_point_sums(state: State, top: Loop, rows: Rows, keep: bool, common: bool) -> ScatterPasses:
     """The passes of the step `fixed_point`. Writes to other arrays stay as they are, beside the search for peaks."""
-    expansion, sums, others = Expansion(state, top), list[_Sum](), list[Line]()
+    expansion, sums, others = ScatterPasses(state, top), list[_Sum](), list[Line]()
     for written in expansion.written:
         if is_float_sum(written):
             sums.append(_Sum(expansion, written, rows, keep, common))
@@ -145,7 +146,7 @@ class _Accumulators:
 class _Sum:
     """The lines for one array. A `place` of None stands for the loops over all of its elements."""
 
-    def __init__(self, expansion: Expansion, written: Written, rows: Rows, keep: bool, common: bool) -> None:
+    def __init__(self, expansion: ScatterPasses, written: Written, rows: Rows, keep: bool, common: bool) -> None:
         self.written, self.rows, array = written, rows, written.array
         self.updates = {place: one.update for place, one in written.scatters.items() if one.update}
         layout = layout_of(written)

@@ -8,7 +8,8 @@ All writes to an element are in one part, in their old order, so they give the o
 
 from dataclasses import replace
 
-from polysched.analysis.scatters.expansion import Expansion, Line, Written
+from polysched.analysis.expansions import Line
+from polysched.analysis.scatters.expansion import ScatterPasses, Written
 from polysched.errors import IllegalSchedule
 from polysched.model.arrays import magnitude
 from polysched.model.atomics import in_part
@@ -17,9 +18,9 @@ from polysched.model.state import State
 from polysched.model.tree import Loop
 
 
-def sieved(state: State, top: Loop, length: int) -> Expansion:
+def sieved(state: State, top: Loop, length: int) -> ScatterPasses:
     """The one nest of the step `sieve`."""
-    expansion = Expansion(state, top)
+    expansion = ScatterPasses(state, top)
     axes = {written: sieved_axis(written) for written in expansion.written}
     extent = maximum(1, *(written.array.shape[axis] for written, axis in axes.items()))
     part = f"@{expansion.written[0].array.name}.part"

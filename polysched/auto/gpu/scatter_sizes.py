@@ -4,7 +4,7 @@ from dataclasses import replace
 from math import inf, prod
 
 from polysched.analysis.exits import is_endless
-from polysched.analysis.scatters.expansion import Expansion, Written
+from polysched.analysis.scatters.expansion import ScatterPasses, Written
 from polysched.analysis.scatters.fixed_point import MOST_UNCOUNTED, is_float_sum, layout_of
 from polysched.analysis.scatters.sieves import sieved_axis
 from polysched.auto.accumulations import MOST_STATEMENTS
@@ -22,12 +22,14 @@ def measured(plan: Plan, name: str) -> list[Written]:
     """What the loop writes. A symbolic length is first bounded, if its example allows it."""
     top = plan.state.loop(name)
     if len(loops(top)) == 1 or not any(is_endless(plan.state, loop) for loop in loops(top)):
-        rows = {loop for one in Expansion(plan.state, top).written for at in one.places for loop in one.row_loops(at)}
+        rows = {
+            loop for one in ScatterPasses(plan.state, top).written for at in one.places for loop in one.row_loops(at)
+        }
         extent = extent_in_sizes(plan.state, name)
         is_alone = [loop for loop in loops(top) if loop in rows] == [top]
         if is_alone and not extent.is_constant and plan.knows(extent) and plan.estimate(extent) <= _MOST_ITERATIONS:
             plan.take("assume", name, most=_MOST_ITERATIONS, why="The numbers of the iterations then fit 32 bits.")
-    return Expansion(plan.state, plan.state.loop(name)).written
+    return ScatterPasses(plan.state, plan.state.loop(name)).written
 
 
 def size_of(plan: Plan, written: Written) -> ScatterSize:

@@ -1,16 +1,17 @@
-"""The check of `ThroughAnIndex`: the new program is the old one with the passes of an `Expansion` in a loop's place."""
+"""The check of `Expanded`: the new program is the old one with the passes of an `Expansion` in a loop's place."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise, takewhile
 
+from polysched.analysis.chains.tiles import one_pass
+from polysched.analysis.expansions import Expansion, Line
 from polysched.analysis.scatters.depth_tests import located
 from polysched.analysis.scatters.elections import elections
-from polysched.analysis.scatters.expansion import Expansion, Line
 from polysched.analysis.scatters.fixed_point import fixed_point_sums
 from polysched.analysis.scatters.sieves import sieved
 from polysched.errors import InternalError
 from polysched.model.index import index
-from polysched.model.rewrite import ThroughAnIndex
+from polysched.model.rewrite import Expanded
 from polysched.model.state import State
 from polysched.model.tree import Place, shared_loops
 from polysched.passes.proof.window import Window
@@ -19,12 +20,13 @@ from polysched.polyhedra.sets import IN, SET
 _EXPANSIONS: dict[str, Callable[..., Expansion]] = {
     "elect": elections,
     "fixed_point": fixed_point_sums,
+    "fuse_folds": one_pass,
     "locate": located,
     "sieve": sieved,
 }
 
 
-def check_expansion(before: State, after: State, window: Window, assumed: ThroughAnIndex) -> None:
+def check_expansion(before: State, after: State, window: Window, assumed: Expanded) -> None:
     """Asking for the expansion anew also checks that the loop is one that it applies to."""
     top = before.loop(assumed.loop)
     expansion = _EXPANSIONS[assumed.step](before, top, *assumed.options)

@@ -20,7 +20,7 @@ from polysched.errors import IllegalSchedule, InternalError
 from polysched.model.affine import as_affine, to_sizes
 from polysched.model.arrays import Array
 from polysched.model.index import TRUE, equal, index
-from polysched.model.rewrite import AnySizes, Rewrite, Seams, ThroughAnIndex, TwoReductions
+from polysched.model.rewrite import AnySizes, Expanded, Rewrite, Seams, TwoReductions
 from polysched.model.state import State
 from polysched.model.statements import Statement
 from polysched.passes.proof.assumptions import Arithmetic, at_some_sizes, check_two_reductions
@@ -43,8 +43,8 @@ def prove(before: State, rewrite: Rewrite, after: State) -> None:
         check_two_reductions(before, after, window, search)
     elif seams := next((one for one in rewrite.assumes if isinstance(one, Seams)), None):
         check_seams(before, after, window, seams)
-    elif scatters := next((one for one in rewrite.assumes if isinstance(one, ThroughAnIndex)), None):
-        check_expansion(before, after, window, scatters)
+    elif expanded := next((one for one in rewrite.assumes if isinstance(one, Expanded)), None):
+        check_expansion(before, after, window, expanded)
     else:
         any_sizes = next((one for one in rewrite.assumes if isinstance(one, AnySizes)), None)
         proved_at = sizes.intersect(at_some_sizes(window, any_sizes.least)) if any_sizes else sizes

@@ -3,7 +3,7 @@
 from polysched.analysis.scatters.elections import elections
 from polysched.analysis.scatters.writes import indexed_arrays
 from polysched.errors import ArgumentError
-from polysched.model.rewrite import ThroughAnIndex
+from polysched.model.rewrite import Expanded
 from polysched.model.state import State
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
@@ -35,4 +35,4 @@ def elect(state: State, loop: str, *, rounds: int = 1, gather: bool = False, par
     options = arguments.whole(rounds, "rounds", 1), arguments.flag(gather, "gather"), arguments.whole(parts, "parts", 1)
     if rounds * parts > MOST_NESTS:
         raise ArgumentError(f"rounds times parts must be at most {MOST_NESTS}, not {rounds * parts}")
-    return expanded(elections(state, state.loop(loop), *options), ThroughAnIndex("elect", loop, options))
+    return expanded(elections(state, state.loop(loop), *options), Expanded("elect", loop, options))

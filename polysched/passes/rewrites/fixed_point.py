@@ -5,7 +5,7 @@ from typing import get_args
 from polysched.analysis.scatters.fixed_point import Rows, fixed_point_sums
 from polysched.analysis.scatters.writes import indexed_arrays
 from polysched.errors import ArgumentError
-from polysched.model.rewrite import ThroughAnIndex
+from polysched.model.rewrite import Expanded
 from polysched.model.state import State
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
@@ -38,4 +38,4 @@ def fixed_point(state: State, loop: str, *, rows: Rows = "all", keep: bool = Tru
     if rows not in get_args(Rows):
         raise ArgumentError(f"rows must be one of {', '.join(get_args(Rows))}, not {rows!r}", argument="rows")
     options = rows, arguments.flag(keep, "keep"), arguments.flag(common, "common")
-    return expanded(fixed_point_sums(state, state.loop(loop), *options), ThroughAnIndex("fixed_point", loop, options))
+    return expanded(fixed_point_sums(state, state.loop(loop), *options), Expanded("fixed_point", loop, options))

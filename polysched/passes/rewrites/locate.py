@@ -10,7 +10,7 @@ from polysched.analysis.spans import outer_names
 from polysched.model.dtypes import DType
 from polysched.model.expressions import Element, substitute
 from polysched.model.index import index
-from polysched.model.rewrite import ThroughAnIndex, TwoReductions
+from polysched.model.rewrite import Expanded, TwoReductions
 from polysched.model.state import State
 from polysched.model.statements import substituted
 from polysched.model.tree import Loop, Node, replaced, sequence, statement_names
@@ -38,7 +38,7 @@ def locate(state: State, loop: str) -> Outcome:
     """
     top = state.loop(loop)
     if indexed_arrays(state, top):
-        return expanded(located(state, top), ThroughAnIndex("locate", loop, ()))
+        return expanded(located(state, top), Expanded("locate", loop, ()))
     builder, place = Builder(state), state.places_under(top)[0]
     outer, second = place.loops_above(top), builder.loop_name(loop)
     once, each = Iterations(builder, place, outer), Iterations(builder, place, [*outer, top])

@@ -2,7 +2,7 @@
 
 from polysched.analysis.scatters.sieves import sieved
 from polysched.analysis.scatters.writes import indexed_arrays
-from polysched.model.rewrite import ThroughAnIndex
+from polysched.model.rewrite import Expanded
 from polysched.model.state import State
 from polysched.model.tree import chain
 from polysched.passes import arguments
@@ -28,6 +28,6 @@ def sieve(state: State, loop: str, length: int) -> Outcome:
     indices, and reads of those arrays only the element that it writes.
     """
     length = arguments.whole(length, "length", 1)
-    outcome = expanded(sieved(state, state.loop(loop), length), ThroughAnIndex("sieve", loop, (length,)))
+    outcome = expanded(sieved(state, state.loop(loop), length), Expanded("sieve", loop, (length,)))
     (parts,) = outcome.made["parts"]
     return Outcome(outcome.state, {"parts": [parts], "inner": [chain(outcome.state.loop(parts))[1].name]})

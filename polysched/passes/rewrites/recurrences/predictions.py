@@ -16,8 +16,9 @@ from itertools import count
 
 from polysched.analysis.folds import converted
 from polysched.analysis.recurrences.chunks import CHUNK, TILE, Axes, Axis, Chunks, Numbers, Row, entry_axis, once
-from polysched.analysis.recurrences.summaries import Layer, Prediction, Values
+from polysched.analysis.recurrences.summaries import Layer, Prediction
 from polysched.analysis.recurrences.transition import TIME
+from polysched.analysis.semirings import Values
 from polysched.model.expressions import Expression, constant, loads_of, substitute, with_parts
 from polysched.model.index import ONE, Index, index
 from polysched.model.statements import Assign

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from polysched.analysis.scatters.expansion import Expansion, Line
+from polysched.analysis.expansions import Expansion, Line
 from polysched.model.index import index
-from polysched.model.rewrite import ThroughAnIndex
+from polysched.model.rewrite import Expanded
 from polysched.model.statements import substituted
 from polysched.model.tree import Leaf, Loop, Node, replaced, sequence, statement_names
 from polysched.passes.declaration import Outcome
@@ -13,7 +13,7 @@ from polysched.passes.rewrites.shared.builder import Builder
 from polysched.polyhedra.names import fresh
 
 
-def expanded(expansion: Expansion, assumed: ThroughAnIndex) -> Outcome:
+def expanded(expansion: Expansion, assumed: Expanded) -> Outcome:
     """The new state, and the outermost loop of each new nest by its role."""
     state, builder = expansion.state, Builder(expansion.state)
     builder.sizes = expansion.sizes
