@@ -28,7 +28,7 @@ Axes = tuple[tuple[str, Index], ...]
 class Line:
     """A new statement, under some of the old `loops` and then `axes`. It runs wherever one of `places` does.
 
-    With a `depth`, the axes go after only so many of the loops.
+    With a `depth`, the axes go after only so many of the loops. `run` is that of a `Statement`.
     """
 
     purpose: str
@@ -38,6 +38,7 @@ class Line:
     axes: Axes = ()
     only: Index = TRUE
     depth: int | None = None
+    run: int | None = None
 
     @property
     def variables(self) -> list[str]:

@@ -21,7 +21,7 @@ Any reference is right in exact arithmetic. These are the ones that lose no bits
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product as combinations
@@ -135,8 +135,7 @@ class Summary:
         """In a term that has a width, the largest parts that are computed from a table and are the same across it."""
         tables = {link.target for link in self.chain.tables}
         widths = {name for link in self.chain.folds for name in self.chain.own_axes(link.main)}
-        across = [node for node in postorder([term]) if not widths.isdisjoint(variables_of(node))]
-        for part in (bare(child) for node in across for child in node.children if child not in across):
+        for part in map(bare, same_across(term, widths)):
             if not tables.isdisjoint(loads_of(part)):
                 self.of_cells[part] = "weight"
 
@@ -309,6 +308,12 @@ class _Sums:
             return where(test("isinf", sums[-1]), sums[-1], value)
 
         return shifted(powers, shifts)
+
+
+def same_across(value: Expression, widths: Collection[str]) -> list[Expression]:
+    """The largest parts of `value` that load something and do not move along these axes, if it does."""
+    moving = {node: None for node in postorder([value]) if not variables_of(node).isdisjoint(widths)}
+    return [child for node in moving for child in node.children if child not in moving and loads_of(child)]
 
 
 def _basis(factor: Factor, by_mean: bool) -> Basis:

@@ -20,7 +20,7 @@ from itertools import groupby
 
 from polysched.analysis.chains.masks import mask_of
 from polysched.analysis.chains.reading import COLUMN, Chain
-from polysched.analysis.chains.repairs import Summary
+from polysched.analysis.chains.repairs import Summary, same_across
 from polysched.analysis.chains.totals import Earlier, Total, totals_in
 from polysched.analysis.expansions import Expansion, Line
 from polysched.analysis.folds import Operator, converted
@@ -72,6 +72,7 @@ class _OnePass(Expansion):
         self.spoilt: dict[Total, Expression] = {}
         self._name = chain.folds[-1].target.array
         self._levels: list[str] = []
+        self._run = min(filter(None, (self.state.statements[link.main.name].run for link in chain.folds)), default=None)
         self._narrow(rows)
         if chunk is None:
             lines, held = self._tiles(chain.rows)
@@ -143,7 +144,8 @@ class _OnePass(Expansion):
             cells = [*tile, self._fresh(COLUMN)]
             depth = [self._fresh(name) for name in self.chain.own_axes(link.main)]
             lines += [self._line("table", link.start.body, cells)] if link.start else []
-            lines.append(self._line("table", link.main.body, [*cells, *depth]))
+            line = self._line("table", link.main.body, [*cells, *depth])
+            lines.append(replace(line, run=self.state.statements[link.main.name].run))
         values = {part: purpose for part, purpose in summary.of_cells.items() if not totals_in(part)}
         lines += self._parts(values, held, tile, is_of_cells=True)
 
@@ -178,7 +180,8 @@ class _OnePass(Expansion):
                 lines.append(self._line("count", _into(total, held, IndexValue(total.dtype, columns)), own))
             cells = [*own, self._fresh(COLUMN)]
             for total in (total for total in some if total not in counted):
-                lines.append(self._line("fold", _into(total, held, with_parts(total.term, held)), cells))
+                line = self._line("fold", _into(total, held, with_parts(total.term, held)), cells)
+                lines.append(replace(line, run=self._run) if total.operator.sums else line)
         return lines
 
     def _is_a_count(self, total: Total) -> bool:
@@ -223,6 +226,12 @@ class _OnePass(Expansion):
         has_columns = chain.condition(with_columns, chain.rows, chain.row_points)
         for link in chain.folds:
             operator, result = link.update.operator, with_parts(self.summary.results[link], final)
+            if widths := chain.own_axes(link.main):
+                scales: Held = {}
+                lines += self._parts(
+                    dict.fromkeys(same_across(result, widths), "scale"), scales, chain.rows, chain.rows
+                )
+                result = with_parts(result, scales)
             start = link.start.body.value if link.start else link.target
             if converted(start, operator.dtype) is not operator.neutral:
                 result = operator(converted(start, operator.dtype), result)

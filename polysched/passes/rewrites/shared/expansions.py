@@ -35,7 +35,7 @@ def _statement(builder: Builder, line: Line) -> Leaf:
         iterators.append(fresh(name.lstrip("@"), {*builder.sizes.names, *iterators}))
     body = substituted(line.body, dict(zip(line.variables, map(index, iterators), strict=True)))
     name = f"{line.places[0].leaf.statement}_{line.purpose}"
-    return builder.statement(name, iterators, line.points, body, line.loops)
+    return builder.change(builder.statement(name, iterators, line.points, body, line.loops).statement, run=line.run)
 
 
 def _nested(builder: Builder, leaves: Sequence[tuple[Line, Leaf]], depth: int) -> list[Node]:
