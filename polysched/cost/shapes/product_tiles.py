@@ -136,7 +136,7 @@ def repays_padding(shape: Shape, needs: Needs, may_split: bool, device: Device) 
     """For a shape with fewer than `LEAST` rows, columns or terms, whether tiles keep up with plain loads."""
     timing = partial(best_seconds, needs=needs, device=device)
     chunks = best_chunks(shape, timing, 4 * needs.words, device) if may_split else 1
-    tiled = _in_chunks(shape, chunks, timing, 4 * needs.words, device)
+    tiled = chunked_seconds(shape, chunks, timing, 4 * needs.words, device)
     untiled = _untiled_seconds(shape, needs, device)
     if max(shape.rows, shape.columns) < LEAST:  # Such matrices are better off sharing a block, so tiles lose a tie.
         return is_clearly_faster(tiled, untiled)
@@ -204,7 +204,7 @@ def best_chunks(shape: Shape, seconds: Callable[[Shape], float], result_bytes: i
     """
 
     def taken(chunks: int) -> float:
-        return _in_chunks(shape, chunks, seconds, result_bytes, device)
+        return chunked_seconds(shape, chunks, seconds, result_bytes, device)
 
     # No call takes less time than the host needs for it.
     if taken(1) < gpu_time.CALL_SECONDS:
@@ -218,7 +218,7 @@ def best_chunks(shape: Shape, seconds: Callable[[Shape], float], result_bytes: i
     return fastest([1, min(few, key=taken, default=1), min(counts, key=taken, default=1)], taken, _CHUNK_RESOLUTION)
 
 
-def _in_chunks(
+def chunked_seconds(
     shape: Shape, chunks: int, seconds: Callable[[Shape], float], result_bytes: int, device: Device
 ) -> float:
     if chunks == 1:

@@ -1,0 +1,91 @@
+"""Tell the loops and the arrays of a chain's one pass apart, by what moves along them.
+
+for batch, for row
+  for tile
+    for column: s[row, column] = 0                              s is one of the cells
+      for depth: s[row, column] += q[row, depth]*k[column, depth]
+    for column: m[row] = maximum(m[row], s[row, column])        a column that folds
+    for column: e[row, column] = exp(s[row, column] - m[row])   e is one of the cells, and a weight
+    for width                                                   o is one of the sums
+      for term: o[row, width] += e[row, term]*v[term, width]
+  for width: out[row, width] = o[row, width]
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from polysched.analysis.accumulation import accumulators
+from polysched.analysis.liveness import users
+from polysched.auto.nests import accesses_under
+from polysched.auto.plan import Declined
+from polysched.model.state import State
+from polysched.model.tree import Loop, Node, children
+
+
+@dataclass(frozen=True)
+class ChainLoops:
+    """The names of the loops, and of the arrays that the tile loop writes. The `partials` outlive the kernel."""
+
+    batch: tuple[str, ...]
+    row: str
+    tile: str
+    columns: tuple[str, ...]
+    folding: tuple[str, ...]
+    widths: tuple[str, ...]
+    depths: tuple[str, ...]
+    terms: tuple[str, ...]
+    cells: tuple[str, ...]
+    weights: tuple[str, ...]
+    sums: tuple[str, ...]
+    partials: tuple[str, ...]
+
+
+def chain_loops(state: State, batch: Sequence[str], row: str, tile: str) -> ChainLoops:
+    """Those of the pass with these outer loops, which has no threads yet."""
+    tiles = state.loop(tile)
+    body = next(loop for name, loop in reversed(state.loops.items()) if name in (*batch, row)).child
+    columns, widths = list[Loop](), [loop for loop in outermost_under(body) if loop is not tiles]
+    depths, terms, cells, sums = list[Loop](), list[Loop](), list[str](), list[str]()
+    for loop in outermost_under(tiles.child):
+        written = _written(state, loop)
+        # A cell is used within its tile, and a sum is started ahead of the tiles.
+        own = [name for name in written if all(place.is_under(tiles) for place in users(state, name))]
+        inner = outermost_under(loop.child)
+        if inner and not own:
+            widths.append(loop)
+            terms, sums = terms + inner, sums + written
+        else:
+            columns.append(loop)
+            depths, cells = depths + inner, cells + own
+    if any(loop.child.contents.loops for loop in (*depths, *terms)):
+        raise Declined("a product of it has several loops of terms, or several axes of results in a row")
+
+    read = {access.array for loop in terms for access in accesses_under(state, loop)}
+    kept = (name for name in _written(state, tiles) if not all(x.is_under(body) for x in users(state, name)))
+    return ChainLoops(
+        tuple(batch),
+        row,
+        tile,
+        columns=_names(columns),
+        folding=_names([loop for loop in columns if accumulators(state, loop)]),
+        widths=_names(widths),
+        depths=_names(depths),
+        terms=_names(terms),
+        cells=tuple(dict.fromkeys(cells)),
+        weights=tuple(name for name in dict.fromkeys(cells) if name in read),
+        sums=tuple(dict.fromkeys(sums)),
+        partials=tuple(kept),
+    )
+
+
+def outermost_under(node: Node) -> list[Loop]:
+    """The loops at or under `node` that no other there holds."""
+    return [node] if isinstance(node, Loop) else [loop for child in children(node) for loop in outermost_under(child)]
+
+
+def _written(state: State, loop: Loop) -> list[str]:
+    return list(dict.fromkeys(access.array for access in accesses_under(state, loop) if access.writes))
+
+
+def _names(loops: Sequence[Loop]) -> tuple[str, ...]:
+    return tuple(loop.name for loop in loops)
