@@ -238,7 +238,7 @@ def _seconds(shape: ChainShape, tile: ChainTile, device: Device) -> float:
     is_cached = shape.operand_bytes <= gpu_time.cached_bytes(device)
     wait = gpu_time.CACHE_CYCLES if is_cached or row_tiles > 1 else gpu_time.MEMORY_CYCLES
     for depth in shape.depths:
-        loads = tile.depth * (ceil_div(rows, tile.lanes) + ceil_div(columns, tile.lanes))
+        loads: float = tile.depth * (ceil_div(rows, tile.lanes) + ceil_div(columns, tile.lanes))
         terms = tile.depth * rows * columns * shape.term_instructions
         fetched = ceil_div(tile.depth * (tile.rows + tile.size), tile.block_threads)
         words = tile.depth * (rows + columns) * shape.words

@@ -41,9 +41,9 @@ class ChainLoops:
 
 
 def chain_loops(state: State, batch: Sequence[str], row: str, tile: str) -> ChainLoops:
-    """Those of the pass with these outer loops, which has no threads yet."""
+    """Those of a pass that has no threads yet. `row` is the innermost of its outer loops."""
     tiles = state.loop(tile)
-    body = next(loop for name, loop in reversed(state.loops.items()) if name in (*batch, row)).child
+    body = state.loop(row).child
     columns, widths = list[Loop](), [loop for loop in outermost_under(body) if loop is not tiles]
     depths, terms, cells, sums = list[Loop](), list[Loop](), list[str](), list[str]()
     for loop in outermost_under(tiles.child):
