@@ -14,10 +14,11 @@ from torch._dynamo.backends.common import aot_autograd
 import polysched as ps
 from polysched.interop.pytorch.autograd import decompositions, split_joint_graph
 from polysched.interop.pytorch.epilogues import sink_reshapes
-from polysched.interop.pytorch.lowering import is_view, obstacle, value_of
+from polysched.interop.pytorch.lowering import is_pick, is_view, obstacle, value_of
 from polysched.interop.pytorch.partition import Subgraph, partition
 from polysched.interop.pytorch.region import CompiledRegion
 from polysched.interop.pytorch.reports import Graph
+from polysched.interop.pytorch.sizes import Sources
 
 _OPTIONS = "target", "device", "reassociate", "fastmath", "tensor_cores"
 _MOST_REPORTS = 1024
@@ -56,19 +57,25 @@ class Backend:
     def _compile(self, kind: str, options: Mapping[str, Any], module: Any, examples: Sequence[Any]) -> Any:
         report, graph = Graph(kind), torch.fx.Graph()
         copies: dict[Any, Any] = {}
+        sources = Sources(graph)
         sink_reshapes(module.graph)
         for part in partition(module.graph):
             if isinstance(part, Subgraph):
-                operators = [str(node.target) for node in part.nodes if not is_view(node)]
-                region = CompiledRegion(part, options, _on_refusal(report, operators))
+                operators = [str(node.target) for node in part.nodes if not is_view(node) and not is_pick(node)]
+                region = CompiledRegion(part, options, refused := _on_refusal(report, operators))
                 report.taken += operators
                 report.sources.append(region.source)
-                results = graph.call_function(region.run, tuple(copies[node] for node in part.inputs))
-                copies |= {
-                    one: graph.call_function(operator.getitem, (results, n)) for n, one in enumerate(part.outputs)
-                }
+                sizes, inputs = tuple(map(sources.node_for, region.symbols)), [copies[node] for node in part.inputs]
+                if None in sizes:
+                    refused(ps.ArgumentError("no input of the graph gives one of its sizes"))
+                    results = graph.call_function(region.eager, tuple(inputs))
+                else:
+                    results = graph.call_function(region.run, (sizes, *inputs))
+                for n, one in enumerate(part.outputs):
+                    copies[one] = graph.call_function(operator.getitem, (results, n))
             else:
                 copies[part] = graph.node_copy(part, copies.__getitem__)
+                sources.note(copies[part], value_of(part))
                 if _is_work(part):
                     report.leave(str(part.target), str(obstacle(part)))
         self.graphs.append(report)
@@ -77,7 +84,7 @@ class Backend:
 
 def _is_work(node: Any) -> bool:
     """Whether it does more than to view a tensor, to pick one from a list, or to work out or check a size."""
-    if node.op != "call_function" or is_view(node) or node.target is operator.getitem:
+    if node.op != "call_function" or is_view(node) or is_pick(node):
         return False
     return not isinstance(value_of(node), torch.SymInt | torch.SymFloat | torch.SymBool | int | float | None)
 

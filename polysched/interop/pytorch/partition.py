@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch.fx import Graph, Node
 
-from polysched.interop.pytorch.lowering import is_view, obstacle, rule_of, value_of
+from polysched.interop.pytorch.lowering import device_of, is_pick, is_view, obstacle, rule_of, value_of
 from polysched.interop.pytorch.spellings import Rule
 
 # Scheduling takes more than linear time, and a kernel gains little from fusing more.
@@ -25,14 +25,19 @@ def partition(graph: Graph) -> Iterator[Node | Subgraph]:
     memory and what follows can fuse with it. A view costs PyTorch no kernel, so it joins only its operand's region.
     """
     members: dict[Node, None] = {}
+    picked: set[Node] = set()
     for node in graph.nodes:
+        if node in picked:
+            continue
         needs_region = any(one in members for one in node.all_input_nodes)
         taken = node.op == "call_function" and obstacle(node) is None and (needs_region or not is_view(node))
         if members and (_starts_afresh(node, [*members]) if taken else needs_region or _has_effect(node)):
             yield from _closed([*members])
             members = {}
         if taken:
-            members[node] = None
+            picks = list(filter(is_pick, node.users))  # A tuple cannot leave a region.
+            members |= dict.fromkeys([node, *picks])
+            picked.update(picks)
         else:
             yield node
 
@@ -42,8 +47,8 @@ def _has_effect(node: Node) -> bool:
 
 
 def _starts_afresh(node: Node, members: Sequence[Node]) -> bool:
-    full = sum(not is_view(one) for one in members) >= MOST_OPERATORS
-    elsewhere = value_of(node).device != value_of(members[0]).device
+    full = sum(not is_view(one) and not is_pick(one) for one in members) >= MOST_OPERATORS
+    elsewhere = device_of(node) != device_of(members[0])
     return not is_view(node) and (full or elsewhere or rule_of(node) is Rule.PRODUCT)
 
 

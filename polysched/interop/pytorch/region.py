@@ -1,80 +1,123 @@
-"""Running a region: PyTorch allocates its results, and a jitted function fills them."""
+"""Running a region: PyTorch allocates its results, as the graph lays them out, and a module fills them."""
 
 import hashlib
 import linecache
-from collections.abc import Callable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 
 import polysched as ps
-from polysched.interop.pytorch.lowering import NAMESPACE, source, value_of
+from polysched.interop.pytorch.lowering import NAMESPACE, device_of, is_computed, operands_of, rule_of, source, value_of
 from polysched.interop.pytorch.partition import Subgraph
+from polysched.interop.pytorch.sizes import Values, evaluated, is_symbolic, symbols_of
+from polysched.interop.pytorch.spellings import Rule
 
 # What says that a program is not for polysched. A missing tool or a fault of our own is raised.
 _REFUSALS = ps.Unsupported, ps.ArgumentError, ps.BudgetExceeded, ps.DeviceLimit
-_MOST_LAYOUTS = 1024
+_MOST_SIZES = 4096
 
-# A shape, strides and a dtype.
-_Layout = tuple[Any, Any, Any]
+
+@dataclass
+class _AtSizes:
+    """What makes each result, and what last filled them."""
+
+    makers: list[Callable[[], Any]]
+    module: ps.Module | None = None
+    is_refused: bool = False
 
 
 class CompiledRegion:
-    """`refused` is told the error if polysched turns out not to compile it. PyTorch then runs it for those shapes."""
+    """`refused` is told the error if polysched turns out not to compile it. PyTorch then runs it for those sizes."""
 
     def __init__(self, part: Subgraph, options: Mapping[str, Any], refused: Callable[[ps.Error], None]) -> None:
-        self.source, self._device, self._refused = source(*part), value_of(part.outputs[0]).device, refused
+        self._part, self._refused = part, refused
+        self._device = device_of(part.nodes[0])
         target = "cuda" if self._device.type == "cuda" else options.get("target", "cpu")
-        shapes = str([getattr(value_of(node), "shape", None) for node in (*part.inputs, *part.outputs)])
-        self._jitted = _jitted(self.source, shapes, **{**options, "target": target})
-        self._eager = _subgraph(part)
-        self._layouts: dict[object, list[_Layout] | None] = {}
+        read = {operand for node in part.nodes for operand in operands_of(node)}
+        inputs, outputs = [x for x in part.inputs if x in read], list(filter(is_computed, part.outputs))
+        self.source = source(part.nodes, inputs, outputs, on_host=target == "cpu")
+        self.symbols = symbols_of((*inputs, *part.outputs))
 
-    def run(self, *inputs: Any) -> Any:
-        key = tuple([_layout(x) if isinstance(x, torch.Tensor) else float if type(x) is float else x for x in inputs])
+        # The function's parameters, by their positions among the inputs and then the outputs.
+        self._passed = [(*part.inputs, *part.outputs).index(node) for node in (*inputs, *outputs)]
+        names = [f"in{n}" for n in range(len(inputs))] + [f"out{n}" for n in range(len(outputs))]
+        shapes = tuple((name, _shape(value_of(node))) for name, node in zip(names, (*inputs, *outputs), strict=True))
+        self._jitted = _jitted(self.source, shapes, **{**options, "target": target})
+        self._waits = target == "cuda" and any(rule_of(node) is Rule.INDEXED for node in part.nodes)
+        self._known: dict[tuple[int, ...], _AtSizes] = {}
+        self.eager = _subgraph(part)
+
+    def run(self, sizes: tuple[int, ...], *inputs: Any) -> Any:
+        """`sizes` has the value of each of the `symbols`."""
+        known = self._known.get(sizes) or self._at(sizes)
+        if known.is_refused:
+            return self.eager(*inputs)
+        outputs = [make() for make in known.makers]
+        every = (*inputs, *outputs)
         try:
-            layouts = self._layouts[key]
-        except KeyError:
-            if len(self._layouts) >= _MOST_LAYOUTS:
-                self._layouts.clear()
-            layouts = self._layouts[key] = self._prepare(*inputs)
-        if layouts is None:
-            return self._eager(*inputs)
-        outputs = [self._empty(layout) for layout in layouts]
-        self._jitted(*inputs, *outputs)
+            self._fill(known, [every[position] for position in self._passed])
+        except ps.DataError:
+            if self._device.type == "cpu":
+                self.eager(*inputs)  # It raises what eager PyTorch does. No input has been written.
+            raise
+        except _REFUSALS as error:
+            known.is_refused = True
+            self._refused(error)
+            return self.eager(*inputs)
         return outputs
 
-    def _prepare(self, *inputs: Any) -> list[_Layout] | None:
-        """The layouts that PyTorch would give the results, which later views count on. None if it has to run."""
-        with FakeTensorMode():
-            fakes = [self._empty(_layout(x)) if isinstance(x, torch.Tensor) else x for x in inputs]
-            layouts = [_layout(x) for x in self._eager(*fakes)]
+    def _fill(self, known: _AtSizes, arguments: Sequence[Any]) -> None:
+        """A module is called directly, which spares `jit` checking again all that the function's text has read."""
         try:
-            self._jitted.module(*inputs, *map(self._empty, layouts))
-        except _REFUSALS as error:
-            self._refused(error)
-            return None
-        return layouts
+            if known.module is not None:
+                known.module(*arguments)
+        except ps.DataError:
+            raise
+        except ps.ArgumentError:  # Another alignment, say, or two inputs that are no longer one.
+            known.module = None
+        if known.module is None:
+            known.module = self._jitted.module(*arguments)
+            known.module(*arguments)
+        if self._waits and not torch.cuda.is_current_stream_capturing():
+            ps.synchronize()  # Or nobody would ever hear of a bad index.
 
-    def _empty(self, layout: _Layout) -> Any:
-        shape, strides, dtype = layout
-        return torch.empty_strided(shape, strides, dtype=dtype, device=self._device)
+    def _at(self, sizes: tuple[int, ...]) -> _AtSizes:
+        if len(self._known) >= _MOST_SIZES:
+            self._known.clear()
+        values = tuple(zip(self.symbols, sizes, strict=True))
+        known = self._known[sizes] = _AtSizes([self._maker(value_of(node), values) for node in self._part.outputs])
+        return known
+
+    def _maker(self, value: Any, values: Values) -> Callable[[], Any]:
+        if not isinstance(value, torch.Tensor):
+            number = evaluated(value, values)
+            return lambda: number
+        shape, strides = ([evaluated(n, values) for n in numbers] for numbers in (value.shape, value.stride()))
+        return partial(torch.empty_strided, shape, strides, dtype=value.dtype, device=self._device)
 
 
-def _layout(tensor: Any) -> _Layout:
-    return tensor.shape, tensor.stride(), tensor.dtype
+def _shape(value: Any) -> Any:
+    """A tensor's, with None for each extent that varies. For a number, whether it is an integer that does."""
+    if isinstance(value, torch.Tensor):
+        return tuple(None if is_symbolic(extent) else int(extent) for extent in value.shape)
+    return is_symbolic(value)
 
 
 @lru_cache(1024)
-def _jitted(text: str, shapes: str, **options: Any) -> Any:
+def _jitted(text: str, shapes: tuple[tuple[str, Any], ...], **options: Any) -> Any:
     """Equal layers share one. Other `shapes` get their own, since `jit` would make the extents that differ symbolic."""
     file = f"<region {hashlib.sha256(text.encode()).hexdigest()[:12]}>"
     linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file  # Where Python looks for sources.
     namespace: dict[str, Any] = {**NAMESPACE, "__name__": __name__}
     exec(compile(text, file, "exec"), namespace)
-    return ps.jit(namespace["region"], **options)
+    varying: dict[str, list[int] | None] = {name: None for name, shape in shapes if shape is True}
+    for name, shape in shapes:
+        if isinstance(shape, tuple):
+            varying[name] = [axis for axis, extent in enumerate(shape) if extent is None]
+    return ps.jit(namespace["region"], varying=varying, **options)
 
 
 def _subgraph(part: Subgraph) -> Any:

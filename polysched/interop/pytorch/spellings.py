@@ -14,21 +14,42 @@ class Rule(Enum):
     # The rest take their operands as they are.
     PLAIN = auto()
     PRODUCT = auto()
+    # It checks indices that come from data.
+    INDEXED = auto()
     # It is told the result's dtype.
     FACTORY = auto()
 
 
 class Spelling(NamedTuple):
-    """`function` is under `np`, or under `aten` for the module of that name beside this one."""
+    """`function` is under `np`, or under the name of a module in operators/. It is also given the `keywords`."""
 
     function: str
     rule: Rule
+    keywords: tuple[str, ...] = ()
 
 
 def _namesakes(module: str, names: str, overloads: str = "default") -> dict[str, str]:
     """Functions that are called as their operators are."""
     return {f"{module}.{name}": " ".join(f"{name}.{one}" for one in overloads.split()) for name in names.split()}
 
+
+_ATTENTION = {
+    "on_host": "flash_attention_for_cpu",
+    "flash": "flash_attention",
+    "efficient": "efficient_attention",
+    "cudnn": "cudnn_attention",
+}
+# Each has an operator for two axes and one for three.
+_POOLING = {
+    "max_pool{}d_with_indices": "max_pool",
+    "max_pool{}d_with_indices_backward": "max_pool_backward",
+    "adaptive_max_pool{}d": "adaptive_max_pool",
+    "adaptive_max_pool{}d_backward": "max_pool_backward",
+    "avg_pool{}d": "avg_pool",
+    "avg_pool{}d_backward": "avg_pool_backward",
+    "_adaptive_avg_pool{}d": "adaptive_avg_pool",
+    "_adaptive_avg_pool{}d_backward": "adaptive_avg_pool_backward",
+}
 
 _TABLE = {
     Rule.ARITHMETIC: {
@@ -67,6 +88,7 @@ _TABLE = {
         **_namesakes("aten", "any all", "default dim dims"),
         **_namesakes("aten", "isneginf argmax argmin flip roll expand constant_pad_nd copy"),
         **_namesakes("aten", "select_scatter slice_scatter select_backward slice_backward"),
+        "indexing.nll_loss_backward": "nll_loss_backward.default nll_loss2d_backward.default",
         "np.tile": "repeat.default",
         "aten.same": "clone.default _to_copy.default lift_fresh_copy.default alias.default detach.default",
         "np.reshape": "view.default _unsafe_view.default",
@@ -80,6 +102,22 @@ _TABLE = {
     Rule.PRODUCT: {
         "np.matmul": "mm.default bmm.default mv.default dot.default",
         "aten.addmm": "addmm.default baddbmm.default",
+        **_namesakes("convolutions", "convolution convolution_backward"),
+        **{
+            f"attention.{form}{way}": f"_scaled_dot_product_{name}{way}.default"
+            for form, name in _ATTENTION.items()
+            for way in ("", "_backward")
+        },
+    },
+    Rule.INDEXED: {
+        **_namesakes("indexing", "embedding embedding_dense_backward gather index_select index_add index_copy"),
+        **_namesakes("indexing", "scatter_add"),
+        **_namesakes("indexing", "scatter", "src value"),
+        **_namesakes("indexing", "scatter_reduce", "two"),
+        **_namesakes("indexing", "index_fill", "int_Scalar int_Tensor"),
+        "indexing.index": "index.Tensor _unsafe_index.Tensor",
+        "indexing.index_put": "index_put.default _unsafe_index_put.default",
+        "indexing.nll_loss_forward": "nll_loss_forward.default nll_loss2d_forward.default",
     },
     Rule.FACTORY: {
         **_namesakes("aten", "full full_like scalar_tensor"),
@@ -97,4 +135,9 @@ SPELLINGS = {
     # Decompositions leave these behind.
     "prims.convert_element_type.default": Spelling("aten.same", Rule.PLAIN),
     "prims.fma.default": Spelling("aten.fma", Rule.ARITHMETIC),
+}
+SPELLINGS |= {
+    f"aten.{name.format(rank)}.default": Spelling(f"pooling.{function}", Rule.PLAIN, (f"rank={rank}",))
+    for name, function in _POOLING.items()
+    for rank in (2, 3)
 }

@@ -38,11 +38,11 @@ def test_an_mlp_is_taken_whole(target):
 
 
 @pytest.mark.parametrize("fused", [False, True])
-def test_a_transformer_block_is_taken_but_for_fused_attention(fused):
+def test_a_transformer_block_is_taken_whole(fused):
     model, x = Block(16, heads=2), torch.randn(2, 5, 16)
     with nullcontext() if fused else sdpa_kernel(SDPBackend.MATH):
         assert_close(outcome(torch.compile(model, backend="polysched"), x), outcome(model, x))
-    assert ["attention" in one.operator for one in left()] == [True, True] * fused
+    assert not left()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -59,7 +59,7 @@ def test_a_convolutional_network_with_channels_last_has_eagers_gradients_and_sta
     twin, x = copy.deepcopy(eager), torch.randn(2, 2, 3, 3).double().contiguous(memory_format=torch.channels_last)
     assert_close(outcome(torch.compile(twin, backend="polysched"), x), outcome(eager, x))
     assert_close(twin.state_dict(), eager.state_dict())
-    assert not [one for one in left() if "norm" in one.operator]
+    assert {one.operator for one in left()} <= {"aten.as_strided_scatter.default"}
 
 
 def test_an_optimisers_step_is_taken_whole():

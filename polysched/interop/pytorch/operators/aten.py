@@ -1,4 +1,4 @@
-"""ATen's operators in NumPy, for polysched to trace. Parameters have the names and defaults of the schemas.
+"""Elementwise operators, reductions, matrix products and views.
 
 Dtypes are no concern here: `lowering` casts the operands and the result.
 """
@@ -11,6 +11,11 @@ import numpy as np
 
 _erf = {dtype: np.vectorize(math.erf, otypes=[dtype]) for dtype in ("f", "d")}
 _erfc = {dtype: np.vectorize(math.erfc, otypes=[dtype]) for dtype in ("f", "d")}
+
+
+def widened(x: Any) -> Any:
+    """Halves in float32, and anything else as it is."""
+    return x.astype(np.float32) if x.dtype in (np.float16, ml_dtypes.bfloat16) else x
 
 
 def add(x: Any, other: Any, alpha: Any = 1) -> Any:
@@ -115,10 +120,8 @@ def cumsum(x: Any, dim: int) -> Any:
 
 def addmm(bias: Any, a: Any, b: Any, beta: Any = 1, alpha: Any = 1) -> Any:
     """With a `beta` of 0, NaN in the bias is ignored. Halves are rounded once, after the bias is added."""
-    if a.dtype in (np.float16, ml_dtypes.bfloat16):
-        return addmm(bias.astype(np.float32), a.astype(np.float32), b.astype(np.float32), beta, alpha)
-    product = _scaled(a @ b, alpha)
-    return product if beta == 0 else product + _scaled(bias, beta)
+    product = _scaled(widened(a) @ widened(b), alpha)
+    return product if beta == 0 else product + _scaled(widened(bias), beta)
 
 
 def full(size: Any, fill_value: Any, dtype: Any) -> Any:
