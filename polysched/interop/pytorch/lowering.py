@@ -30,7 +30,10 @@ _ROUNDING_NUMBERS_ON_HOST = _aten.add, _aten.sub, _aten.rsub
 _KEEPING_STORAGE = _aten.copy, _aten.select_scatter, _aten.slice_scatter
 
 # What CUDA's attention hands to its backward pass for dropout and for nested tensors. We take neither.
-_BOOKKEEPING = "cum_seq_q cum_seq_k max_q max_k philox_seed philox_offset rng_state unused debug_attn_mask".split()
+_BOOKKEEPING = (
+    "cum_seq_q", "cum_seq_k", "max_q", "max_k", "philox_seed", "philox_offset", "rng_state", "unused",
+    "debug_attn_mask",
+)  # fmt: skip
 # The only strings that an operator with a spelling takes.
 _WORDS = "floor", "trunc", "sum", "prod", "mean", "amax", "amin"
 

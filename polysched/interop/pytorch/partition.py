@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch.fx import Graph, Node
 
-from polysched.interop.pytorch.lowering import device_of, is_pick, is_view, obstacle, rule_of, value_of
+from polysched.interop.pytorch.lowering import device_of, is_pick, is_view, obstacle, rule_of
 from polysched.interop.pytorch.spellings import Rule
 
 # Scheduling takes more than linear time, and a kernel gains little from fusing more.

@@ -1,4 +1,4 @@
-"""The symbols of a graph with dynamic shapes: which node has the value of each, and the layouts that follow from them."""
+"""The symbols of a graph with dynamic shapes: which node has the value of each, and the sizes that follow from them."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -39,7 +39,7 @@ def _evaluated(expression: Any, values: Values) -> int:
 
 
 class Sources:
-    """Finds symbols in the nodes of a new graph. Each must have been told to `note`, with the value that it stands for."""
+    """Finds symbols in those nodes of a new graph that `note` was given, each with the value that it stands for."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention as its definition, in each form that ATen has. The compiler fuses it as it would a user's.
+"""Scaled dot-product attention as its definition, in each form that ATen has. It is fused as a user's would be.
 
     scores = scale * q @ k.T + mask
     weights = exp(scores - max(scores))

@@ -58,7 +58,7 @@ def _direct(x: Any, weight: Any, axes: list[Window], groups: int, flat: bool) ->
         taps = _in_groups(widened(taps_of(x, axes)), 1, groups)
         return _joined(np.einsum(f"ngc{at}{tap},goc{tap}->ngo{at}", taps, filters, optimize=True))
     counts = [axis.count(length) for axis, length in zip(axes, x.shape[2:], strict=True)]
-    if all([axis.stride == 1 for axis in axes]):
+    if max([axis.stride for axis in axes]) == 1:
         taps, steps = _taps_in_a_row(widened(x), axes)
     else:
         taps, steps = _copied_taps(widened(x), axes, counts), _steps(counts)
@@ -69,8 +69,8 @@ def _direct(x: Any, weight: Any, axes: list[Window], groups: int, flat: bool) ->
 def _taps_in_a_row(x: Any, axes: list[Window]) -> Any:
     """[n, c, *kernel, position] as a view of the padded images, and the distance between neighbours along each axis."""
     lengths = [length + 2 * axis.padding for axis, length in zip(axes, x.shape[2:], strict=True)]
-    if any([axis.padding for axis in axes]):
-        taps = np.zeros((*x.shape[:2], math.prod(lengths)), x.dtype)
+    if max([axis.padding for axis in axes]) > 0:
+        taps: Any = np.zeros((*x.shape[:2], math.prod(lengths)), x.dtype)
         inside = [slice(axis.padding, length - axis.padding) for axis, length in zip(axes, lengths, strict=True)]
         taps.reshape(*x.shape[:2], *lengths)[(..., *inside)] = x
     else:
@@ -107,7 +107,7 @@ def _transposed(y: Any, weight: Any, axes: list[Window], groups: int, lengths: A
     filters = _in_groups(weight, 0, groups)
     mirrored = [Window(axis.kernel, 1, axis.span - 1 - axis.padding, axis.dilation) for axis in axes]
     fits = [axes[n].stride == 1 and mirrored[n].padding >= 0 for n in range(rank)]
-    if all(fits) and all([mirrored[n].count(y.shape[2 + n]) == lengths[n] for n in range(rank)]):
+    if all(fits) and [mirrored[n].count(y.shape[2 + n]) for n in range(rank)] == list(lengths):
         flipped = np.flip(filters, tuple(range(3, 3 + rank))).swapaxes(1, 2)
         return _direct(y, flipped.reshape(-1, *flipped.shape[2:]), mirrored, groups, flat)
     grouped = _in_groups(widened(y), 1, groups)

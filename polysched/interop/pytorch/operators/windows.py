@@ -47,9 +47,9 @@ def taps_of(x: Any, axes: list[Window], fill: Any = 0, ceil_mode: bool = False) 
     rank = len(axes)
     counts = [axis.count(length, ceil_mode) for axis, length in zip(axes, x.shape[-rank:], strict=True)]
     widths = [(axis.padding, axis.padding + (axis.stride - 1 if ceil_mode else 0)) for axis in axes]
-    if ceil_mode or any([axis.padding for axis in axes]):
+    if ceil_mode or max([axis.padding for axis in axes]) > 0:
         x = np.pad(x, [(0, 0)] * (x.ndim - rank) + widths, constant_values=fill)
-    every = sliding_window_view(x, tuple([axis.span for axis in axes]), tuple(range(-rank, 0)))
+    every: Any = sliding_window_view(x, tuple([axis.span for axis in axes]), tuple(range(-rank, 0)))
     positions = [_progression(0, count, axis.stride) for axis, count in zip(axes, counts, strict=True)]
     return every[(..., *positions, *[slice(None, None, axis.dilation) for axis in axes])]
 
@@ -62,7 +62,7 @@ def spread(taps: Any, axes: list[Window], lengths: Any) -> Any:
         max(length + axis.padding, (count - 1) * axis.stride + axis.span)
         for axis, length, count in zip(axes, lengths, counts, strict=True)
     ]
-    padded = np.zeros((*taps.shape[: -2 * rank], *room), taps.dtype)
+    padded: Any = np.zeros((*taps.shape[: -2 * rank], *room), taps.dtype)
     for tap in np.ndindex(*[axis.kernel for axis in axes]):
         places = [_progression(tap[n] * axes[n].dilation, counts[n], axes[n].stride) for n in range(rank)]
         padded[(..., *places)] += taps[(..., *tap)]
