@@ -20,6 +20,7 @@ class RowWork:
     A column keeps `words` registers from phase to phase. Unless it is `bounded`, `columns` is only an estimate.
     If only so many rows lie side by side in memory, that is the `run`.
     Each element takes so many `instructions`, and is loaded or stored in so many `streams`, over all its `phases`.
+    If a column `slides`, it reads its neighbours too.
     """
 
     rows: int
@@ -34,6 +35,7 @@ class RowWork:
     instructions: float = 1
     streams: int = 1
     phases: int = 1
+    slides: bool = False
 
     @property
     def element_instructions(self) -> float:

@@ -7,7 +7,9 @@ import islpy as isl
 
 from polysched.analysis.progressions import Lane
 from polysched.lower.lowered import Item, Items, SerialLoop, Work, box, with_works, works
+from polysched.model.arrays import Array
 from polysched.model.expressions import Element, Expression
+from polysched.model.index import ZERO, Index
 from polysched.model.statements import Access, Body, accesses_of, with_elements
 
 
@@ -44,6 +46,18 @@ def redirected(items: Sequence[Item], arrays: Iterable[str], change: Callable[[E
         body = with_elements(work.bodies[0], lambda element: change(element) if element.array in names else element)
         new[work] = [replace(work, bodies=(body,))]
     return with_works(items, new)
+
+
+def spelt_alike(items: Items, array: Array) -> Items:
+    """`items` with one spelling for each address in `array`. The two sides of a reshape have different subscripts."""
+    first: dict[Index, Element] = {}
+    new: dict[Element, Element] = {}
+    for access in accesses(*works_using(items, array.name)):
+        if access.array == array.name and (element := access.element) and not element.children:
+            model = first.setdefault(array.address(element.indices), element)
+            if model.subscripts != element.subscripts and ZERO not in array.strides:
+                new[element] = replace(element, subscripts=model.subscripts)
+    return redirected(items, [array.name], lambda element: new.get(element, element)) if new else items
 
 
 def with_loops(items: Iterable[Item], change: Callable[[SerialLoop], SerialLoop]) -> Items:

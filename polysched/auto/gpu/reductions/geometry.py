@@ -185,7 +185,8 @@ def _lanes_of_a_line(work: RowWork) -> int:
 
 def _each(work: RowWork) -> int:
     """The vectors of a thread in a pass."""
-    return max((MOST_ELEMENTS if work.words else ELEMENTS) // work.width, 1)
+    most = MOST_ELEMENTS if work.words or (work.slides and work.width > 1) else ELEMENTS
+    return max(most // work.width, 1)
 
 
 def _across_rows(work: RowWork, device: Device, most: int, across: int) -> Geometry:
@@ -204,4 +205,6 @@ def _across_rows(work: RowWork, device: Device, most: int, across: int) -> Geome
     while across * team < min(usual_threads(device), floor_power(most)) and vectors > across * device.multiprocessors:
         across *= 2
     virtual = 1 if work.scans else min(max(ceil_div(work.columns, team), 1), each)
+    if work.slides and not work.scans:  # Neighbours are loaded once if one thread has them.
+        return Geometry(work, (work.width, virtual), (across, team), (1, 1), device)
     return Geometry(work, (work.width, 4 if work.scans else 1), (across, team), (1, virtual), device)

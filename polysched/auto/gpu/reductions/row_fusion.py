@@ -17,7 +17,7 @@ from polysched.analysis.spans import Span
 from polysched.auto.gpu.contractions.pair_loops import row_of_pairs
 from polysched.auto.gpu.fusion import MOST_ARRAYS
 from polysched.auto.gpu.reductions.geometry import are_few_for_a_scan, geometry, is_better_apart
-from polysched.auto.gpu.reductions.row_nests import LoopAccess, RowNest, span_of, stride, variable
+from polysched.auto.gpu.reductions.row_nests import LoopAccess, RowNest, address, span_of, stride, variable
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import filling_blocks
@@ -26,6 +26,7 @@ from polysched.cost.shapes.row_tiles import RowWork, tiles_beat_teams
 from polysched.cost.workload import LARGE, UNKNOWN_EXTENT
 from polysched.model.arrays import VECTOR_BYTES, magnitude
 from polysched.model.index import ONE, ZERO, Index, index
+from polysched.model.state import State
 from polysched.model.tree import Loop, Node, Place
 from polysched.process.libraries import nx
 
@@ -61,12 +62,17 @@ class Member:
 
 @dataclass(frozen=True)
 class Group:
-    """Nests that become one kernel. Memory is contiguous along the `fast` axis, "rows" or "columns"."""
+    """Nests that become one kernel. Memory is contiguous along the `fast` axis, "rows" or "columns".
+
+    The `misfits` share data with it, but their loops have another shape.
+    """
 
     rows: tuple[Span, ...]
     columns: tuple[Span, ...]
     fast: str
     members: tuple[Member, ...]
+    in_memory_order: tuple[Span, ...]
+    misfits: tuple[RowNest, ...] = ()
 
     @property
     def name(self) -> str:
@@ -115,7 +121,9 @@ class Grouper:
             if self.free.pop(seed_node := group.members[0].nest.node, None):
                 while grown := self._grown(group, seed_node):
                     group = grown
-                yield group
+                arrays = {use.array for use in group.uses}
+                sharing = (nest for nest in self.free.values() if not arrays.isdisjoint(nest.arrays))
+                yield replace(group, misfits=tuple(nest for nest in sharing if not any(self._members(group, nest))))
 
     def _seed(self, nest: RowNest) -> Group | None:
         """None for a contraction, which has no operand as large as its loops, and gains more from tiles."""
@@ -162,7 +170,8 @@ class Grouper:
             if down < along or (down == along and (fills or self._count(column_spans) < warp)):
                 fast = "rows"
         loops = {p: (*rows, *(inner[n] for n in order if inner)) for p, inner in nest.inner.items()}
-        return Group(row_spans, column_spans, fast, (Member(nest, loops, len(rows)),))
+        in_memory = tuple(span_of(self.state, loop) for loop in sorted([*rows, *columns], key=distance, reverse=True))
+        return Group(row_spans, column_spans, fast, (Member(nest, loops, len(rows)),), in_memory)
 
     def _grown(self, group: Group, seed_node: Node) -> Group | None:
         """The group with one more nest that shares data with it."""
@@ -223,9 +232,11 @@ class Grouper:
         for mine, theirs in product(chain(*member.uses.values()), group.uses):
             if self.state.arrays[mine.array].storage != self.state.arrays[theirs.array].storage:
                 continue
+            # The rows of a nest are parallel, so no other row touches what one of them writes at the same address.
+            is_same = _is_same_element(self.state, mine, theirs)
             if not (mine.writes or theirs.writes):
-                linked |= mine == theirs and mine.variables >= rows | columns
-            elif mine.array == theirs.array and mine.array not in across and _in_one_row(mine, theirs, rows):
+                linked |= (is_same or mine == theirs) and mine.variables >= rows | columns
+            elif mine.array not in across and (is_same or _in_one_row(mine, theirs, rows)):
                 linked = True
             else:
                 return False
@@ -283,11 +294,17 @@ def _axes(kind: str, loops: Sized) -> list[str]:
     return [f"{kind} {n}" for n in range(len(loops))]
 
 
+def _is_same_element(state: State, first: LoopAccess, second: LoopAccess) -> bool:
+    """A reshape spells it with other subscripts."""
+    at = address(state, first)
+    return first.array == second.array and at is not None and at == address(state, second)
+
+
 def _in_one_row(first: LoopAccess, second: LoopAccess, rows: set[str]) -> bool:
     """Whether the two can meet only in one row: their subscripts that follow the rows agree, and fix the row."""
     mine, theirs = ([s if s is None or s.variables & rows else ZERO for s in use.subscripts] for use in (first, second))
     alone = {subscript.terms[0][0] for subscript in mine if subscript and len(subscript.terms) == 1}
-    return mine == theirs and alone >= rows
+    return first.array == second.array and mine == theirs and alone >= rows
 
 
 def _feeds_a_scan(group: Group) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import gcd
@@ -9,6 +10,7 @@ from math import gcd
 from polysched.auto.gpu.reductions.geometry import TURNS, chunk, geometry, turns, variations
 from polysched.auto.gpu.reductions.row_nests import span_of
 from polysched.auto.gpu.reductions.row_operands import RowOperands, row_operands
+from polysched.auto.nests import arrays_under
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import filling_blocks
 from polysched.cost.integers import ceiling_power
@@ -16,7 +18,7 @@ from polysched.cost.shapes.row_tiles import Geometry, RowWork, gains_from_vector
 from polysched.cost.workload import LARGE
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.state import State
-from polysched.model.tree import Loop, leaves, parts_of, statement_names
+from polysched.model.tree import VIRTUAL, Loop, leaves, parts_of, statement_names
 from polysched.passes.declaration import Made
 from polysched.passes.loops.assume import extent_in_sizes
 from polysched.passes.rewrites.shared.producers import is_compared
@@ -87,11 +89,24 @@ class RowKernel:
         made = self.plan.take("map_rows", *rows, **factors, fast=None if self.fast == "columns" else self.fast, why=why)
 
         *_, team = *made["block"], *made["rows"]
+        if operands.sliding:
+            self._share_neighbours(operands.sliding, made["columns"], self.serial or team)
+            held = [name for name in held if name not in operands.sliding]
         across = [name for name in operands.results if name in operands.across]
         self.plan.stage([*common, *across], "register", team, "These serve every row of a team, so they move once.")
         own = [*held, *operands.uniform, *(name for name in operands.results if name not in across)]
         why = "Each thread keeps its part of the row, and its results, in registers."
         self.plan.stage(own, "register", self.serial or team, why)
+
+    def _share_neighbours(self, arrays: list[str], columns: Sequence[str], row: str) -> None:
+        """Stage `arrays` for each pass over the `columns`, or for the whole `row` if it takes only one."""
+        for run in [name for name in columns if self.state.loop(name).unroll]:
+            self.plan.take("bind", {run: VIRTUAL}, why="The loads of a thread's columns can then all go first.")
+        passes = [name for name in columns if self.state.loop(name).is_serial]
+        why = "Each element is loaded once, for all the columns that read it as a neighbour."
+        for loop in passes or [row]:
+            used = arrays_under(self.state, self.state.loop(loop))
+            self.plan.stage([name for name in arrays if name in used], "register", loop, why)
 
     def _specialise(self) -> None:
         """Make what the example's sizes allow a condition of this schedule."""
@@ -197,7 +212,7 @@ class RowKernel:
         width, run = width or operands.width(self.fast), operands.run() if self.fast == "rows" else None
         work = RowWork(rows, columns, self.fast, width, operands.itemsize, operands.words, operands.scans, bounded, run)
         work = replace(work, instructions=operands.instructions, streams=operands.streams, phases=len(operands.columns))
-        return geometry(work, self.state.device)
+        return geometry(replace(work, slides=bool(operands.sliding)), self.state.device)
 
     def _held(self, shape: Geometry) -> tuple[list[str], list[str]]:
         """What to stage for each row, and what for all the rows of a team: the most useful first, while room lasts."""

@@ -108,7 +108,13 @@ def _uses(state: State, place: Place) -> Iterator[LoopAccess]:
         yield LoopAccess(access.array, tuple(subscripts), access.writes)
 
 
+def address(state: State, use: LoopAccess) -> Index | None:
+    """None if data decides it."""
+    subscripts = [s for s in use.subscripts if s is not None]
+    return state.arrays[use.array].address(subscripts) if len(subscripts) == len(use.subscripts) else None
+
+
 def stride(state: State, use: LoopAccess, along: str) -> Index | None:
     """The distance in elements between neighbouring iterations, or None where that varies."""
-    subscripts = [s for s in use.subscripts if s is not None]
-    return state.arrays[use.array].address(subscripts).slope(along) if len(subscripts) == len(use.subscripts) else None
+    at = address(state, use)
+    return None if at is None else at.slope(along)

@@ -1,12 +1,13 @@
 """What a nest over rows reads and writes, as far as its mapping depends on that."""
 
 from collections.abc import Iterable
-from itertools import product
+from itertools import permutations, product
 
 from polysched.analysis.access_patterns import AccessPattern, access_patterns
-from polysched.analysis.accumulation import accumulation, accumulators
+from polysched.analysis.accumulation import accumulation, accumulators, subscripts_in_loops
 from polysched.analysis.alignment import is_aligned, row_start, vector_start
 from polysched.analysis.liveness import users
+from polysched.analysis.neighbours import in_the_middle
 from polysched.auto.gpu.reductions.row_nests import span_of, variable
 from polysched.auto.nests import accesses_under
 from polysched.cost.integers import ceil_div
@@ -16,6 +17,9 @@ from polysched.model.index import ONE, Index
 from polysched.model.state import State, memoized
 from polysched.model.tree import Loop, loops, statement_names
 
+# Each further column that a thread reads takes a register, for each of its vectors.
+FARTHEST_NEIGHBOUR = 4
+
 
 class RowOperands:
     """The nest starts at `top`, and `row` is the loop at or under it whose body is one row.
@@ -24,6 +28,7 @@ class RowOperands:
     Those are `large` unless they are `locals`, temporaries that nothing else uses. `across` are the sums over rows.
     `common` holds the arrays that move with the columns alone, and `words` is what a column keeps from phase to phase.
     `uniform` holds those of which every column reads the same element, such as a mean that another kernel has found.
+    `sliding` holds those of which a column also reads the neighbours, as a difference does.
     """
 
     def __init__(self, state: State, top: Loop, row: Loop) -> None:
@@ -53,6 +58,7 @@ class RowOperands:
         self.results = [name for name in found if name not in self.locals]
         self.scans = any(one.keeps_order for one in found.values())
         self.uniform = self._uniform()
+        self.sliding = [name for name in self.large if name not in state.written and self._slides(name)]
 
     @property
     def length(self) -> Index:
@@ -103,6 +109,25 @@ class RowOperands:
         unmoved = read - {*self.phases, *self.common}
         return [name for name, own in addresses.items() if name in unmoved and len(own) == 1 and None not in own]
 
+    def _slides(self, array: str) -> bool:
+        for loop in self.columns:
+            own = (x for x in access_patterns(self.state, loop) if x.array.name == array)
+            addresses = {self._middle(pattern, loop) for pattern in own}
+            for first, second in permutations(filter(None, addresses), 2):
+                step = first.slope(variable(loop))
+                if step and any(first - second == step * n for n in range(1, FARTHEST_NEIGHBOUR + 1)):
+                    return True
+        return False
+
+    def _middle(self, pattern: AccessPattern, loop: Loop) -> Index | None:
+        """The address away from the ends of a row, where a roll wraps around."""
+        place, element = self.state.places_of(pattern.statement)[0], pattern.access.element
+        if element is None or element.children:
+            return None
+        subscripts = [at for at in subscripts_in_loops(self.state, place, element.subscripts) if at is not None]
+        axes = zip(subscripts, pattern.array.shape, strict=True)
+        return pattern.array.address([in_the_middle(at, n) if variable(loop) in at.variables else at for at, n in axes])
+
     def _fits(self, loop: Loop, width: int) -> bool:
         span, ranges = span_of(self.state, loop), self.state.sizes.ranges
         if span.stride != 1 or (span.extent.is_constant and span.extent.constant < width):
@@ -110,7 +135,10 @@ class RowOperands:
         large = [pattern for pattern in access_patterns(self.state, loop) if pattern.array.name in self.large]
         aligned = []
         for pattern, step in product(large, (1, -1)):
-            start = pattern.address and vector_start(pattern.address, variable(loop), width, ranges, span.first, step)
+            address = pattern.address
+            if pattern.array.name in self.sliding and loop is not self.row and (address := self._middle(pattern, loop)):
+                address -= address.constant  # A thread loads an aligned vector, and gets the rest from its neighbours.
+            start = address and vector_start(address, variable(loop), width, ranges, span.first, step)
             if start is not None:
                 aligned.append(is_aligned(pattern.array, start, ranges, width))
         return all(aligned) and (bool(aligned) or not large)

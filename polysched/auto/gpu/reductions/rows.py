@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users
 from polysched.auto.gpu.reductions.row_nests import row_nest_at
 from polysched.auto.nests import thread_loops
-from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.errors import IllegalSchedule
 from polysched.model.state import State
 from polysched.model.tree import BLOCKS, Loop, Node, parts_of, statement_names
 from polysched.passes.rewrites.shared.producers import operations
@@ -19,6 +21,7 @@ with lazy_imports():
     from polysched.auto.gpu.reductions.channels import write_out_channels
     from polysched.auto.gpu.reductions.row_fusion import Group, Grouper
     from polysched.auto.gpu.reductions.row_kernel import RowKernel
+    from polysched.auto.gpu.reductions.row_shapes import reshape_like
     from polysched.auto.gpu.reductions.small_windows import fuse_with_windows, is_over_small_windows
 
 
@@ -28,7 +31,7 @@ def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
     Cutting one leaves another that folds its chunks, so this goes on until none is left.
     """
     kernels: list[RowKernel] = []
-    done = set(taken)
+    done, reshaped = set(taken), set[str]()
 
     def gather(plan: Plan, group: Group) -> None:
         found = RowKernel(plan, _fuse(plan, group), group.fast).prepared()
@@ -37,6 +40,8 @@ def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
         done.update(name for kernel in found for name in kernel.statements)
 
     while groups := list(_groups(plan, plan.state.tree, done)):
+        if _reshape_misfits(plan, groups, done, reshaped):
+            continue
         for group in groups:
             done.update(group.statements)  # One that is refused is not found again.
             if is_over_small_windows(plan, group):
@@ -45,6 +50,32 @@ def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
             by_rows = Candidate(f"The reduction in {group.name} stays serial", gather, group)
             plan.take_first([*map_pairs(plan, group, done), *write_out_channels(plan, group), by_rows])
     return kernels
+
+
+def _reshape_misfits(plan: Plan, groups: list[Group], done: set[str], tried: set[str]) -> bool:
+    """Give nests the shape of a group that they then join. Returns whether any has got one. Each is `tried` once."""
+    wanted = {nest.name: (nest, group) for group in groups for nest in group.misfits if nest.name not in tried}
+    tried.update(wanted)
+    while wanted:
+        trial = replace(plan.fork(), boundaries={})
+        for name, (nest, group) in list(wanted.items()):
+            attempt = trial.fork()
+            try:
+                reshape_like(attempt, nest, group)
+            except (Declined, IllegalSchedule):
+                del wanted[name]  # The group has said that it runs over another shape.
+            else:
+                trial.follow(attempt)
+        together = [group.statements for group in _groups(trial, trial.state.tree, done)] if wanted else []
+        joined = {name: pair for name, pair in wanted.items() if any(name in x and pair[1].name in x for x in together)}
+        for array in {array for nest, _ in wanted.values() for array in nest.arrays}:
+            plan.boundaries.pop(array, None)
+            plan.boundaries |= {array: trial.boundaries[array]} if array in trial.boundaries else {}
+        if wanted and joined.keys() == wanted.keys():
+            plan.follow(trial)
+            return True
+        wanted = joined
+    return False
 
 
 def map_rows(_: Plan, kernel: RowKernel) -> Candidates:

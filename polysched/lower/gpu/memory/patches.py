@@ -18,11 +18,11 @@ import islpy as isl
 from polysched.analysis.neighbours import in_the_middle
 from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import without
-from polysched.lower.gpu.items import accesses, work_over
+from polysched.lower.gpu.items import accesses, work_over, works_using
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.zero_fill import only_keeps_inside
 from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
-from polysched.lower.lowered import Items, Work, box, with_works, works
+from polysched.lower.lowered import Items, Work, box, with_works
 from polysched.model.affine import from_set, to_sizes
 from polysched.model.arrays import Array
 from polysched.model.expressions import Element, Expression, Shuffle, replacing, where
@@ -30,18 +30,23 @@ from polysched.model.index import TRUE, ZERO, Index, all_of, any_of, at_least, e
 from polysched.model.statements import Assign, rewritten
 from polysched.polyhedra.sets import one_piece, union
 
+# With more loads than this in a thread, those threads that meet no edge get a version without guards.
+MOST_GUARDED = 12
+
 
 @dataclass(frozen=True)
 class _Plane:
     """The reads that differ only by constants along the array's fastest axis, and along the `row_axis` if it has one.
 
-    `corner` is their subscripts without those constants, and without the lanes.
+    `corner` is their subscripts without those constants, and without the lanes. Only the `repeats` stay in it: virtual
+    threads that lie further along the fastest axis, each with a patch of its own.
     """
 
     corner: tuple[Index, ...]
     row_axis: int | None
     rows: Lane | None
     columns: Lane | None
+    repeats: tuple[Lane, ...]
 
 
 @dataclass(frozen=True)
@@ -59,14 +64,15 @@ def in_patches(items: Items, array: Array, mapping: ThreadMapping, allocator: Al
 
     Any other read of the array still goes to memory, which the kernel does not write.
     """
-    if array.storage in mapping.written or not array.shape or not _has_whole_warps(mapping):
+    if array.storage in mapping.written or not array.shape or not _has_fixed_threads(mapping):
         return None
-    if not all(isinstance(item, Work) and isinstance(item.bodies[0], Assign) for item in items):
+    readers = works_using(items, array.name)
+    if not all(work in items and isinstance(work.bodies[0], Assign) for work in readers):
         return None
     planes: dict[_Plane, list[_Read]] = {}
-    for work, _ in works(items):
+    for work in readers:
         for element in dict.fromkeys(access.element for access in accesses(work) if access.array == array.name):
-            if element and (found := _placed(work, element, array, mapping.thread_variables[-1])):
+            if element and (found := _placed(work, element, array, mapping)):
                 planes.setdefault(found[0], []).append(found[1])
 
     fills: list[Work] = []
@@ -82,38 +88,50 @@ def in_patches(items: Items, array: Array, mapping: ThreadMapping, allocator: Al
     return (*sorted(fills, key=lambda work: work.is_collective), *with_works(items, new)) if fills else None
 
 
+def _has_fixed_threads(mapping: ThreadMapping) -> bool:
+    return bool(mapping.thread_dims) and all(extent.is_constant for _, extent in mapping.thread_dims)
+
+
 def _has_whole_warps(mapping: ThreadMapping) -> bool:
     """Whether the fastest threads fill warps, or equal parts of them."""
-    if not mapping.thread_dims or not all(extent.is_constant for _, extent in mapping.thread_dims):
-        return False
     counts = [extent.constant for _, extent in mapping.thread_dims]
     return prod(counts) % WARP == 0 and counts[-1] > 1 and (counts[-1] % WARP == 0 or WARP % counts[-1] == 0)
 
 
-def _placed(work: Work, element: Element, array: Array, thread: str) -> tuple[_Plane, _Read] | None:
-    """None unless the cells of neighbouring threads lie side by side, and any other lane counts rows."""
+def _placed(work: Work, element: Element, array: Array, mapping: ThreadMapping) -> tuple[_Plane, _Read] | None:
+    """None unless a vector's cells lie side by side, and any other lane counts rows or repeats.
+
+    Threads share cells only if theirs lie side by side too. Otherwise each column of a thread is a plane of its own.
+    """
     if element.children or not all(at.is_affine for at in (*element.indices, *array.shape)):
         return None
     *slower, fastest = array.memory_order
     corner = list(map(in_the_middle, element.indices, array.shape))
-    own = {thread, *(lane.variable for lane in work.lanes)}
     columns = next((lane for lane in work.lanes if lane.vector and lane.extent > 1), None)
-    if corner[fastest].terms_in(own) != index(thread) * _count(columns) + _position(columns):
+    repeats = tuple(lane for lane in work.lanes if not lane.vector and lane.variable in corner[fastest].variables)
+    thread, own = mapping.thread_variables[-1], {lane.variable for lane in work.lanes if lane not in repeats}
+    side_by_side = index(thread) * _count(columns) + _position(columns)
+    may_share = _has_whole_warps(mapping) and all(thread not in element.indices[axis].variables for axis in slower)
+    if may_share and corner[fastest].terms_in({thread, *own}) == side_by_side:
+        column = corner[fastest].constant
+    elif element.indices[fastest].terms_in(own) == _position(columns):
+        column, corner[fastest] = 0, element.indices[fastest]
+    else:
         return None
-    column = corner[fastest].constant
     corner[fastest] -= _position(columns) + column
     for axis in (axis for axis in slower if own.isdisjoint(element.indices[axis].variables)):
         corner[axis] = element.indices[axis]
 
     match [axis for axis in slower if not own.isdisjoint(corner[axis].variables)]:
         case []:
-            return _Plane(tuple(corner), None, None, columns), _Read(work, element, 0, column)
+            return _Plane(tuple(corner), None, None, columns, repeats), _Read(work, element, 0, column)
         case [axis]:
             moving = corner[axis].terms_in(own)
             rows = next((lane for lane in work.lanes if not lane.vector and index(lane.variable) == moving), None)
             row = corner[axis].constant
             corner[axis] -= moving + row
-            return (_Plane(tuple(corner), axis, rows, columns), _Read(work, element, row, column)) if rows else None
+            plane = _Plane(tuple(corner), axis, rows, columns, repeats)
+            return (plane, _Read(work, element, row, column)) if rows else None
     return None
 
 
@@ -139,14 +157,14 @@ class _Patch:
         start = (first + last + self.width) // (2 * self.width) * self.width
         self.own = range(start, start + self.width)
         self.columns = range(min(first, start), max(last, start) + self.width)
-        self.registers = allocator.dense(
-            array.name, "patch", array.dtype, [len(self.rows), len(self.columns)], "register"
-        )
+        extents = [*(lane.extent for lane in plane.repeats), len(self.rows), len(self.columns)]
+        self.registers = allocator.dense(array.name, "patch", array.dtype, extents, "register")
 
         self.thread, threads = mapping.thread_dims[-1]
         self.side_by_side = min(threads.constant, WARP)
         users = dict.fromkeys(read.work for read in reads)
-        self.reading = union(without(work.where, [lane.variable for lane in work.lanes]) for work in users).coalesce()
+        within = [lane.variable for work in users for lane in work.lanes if lane not in plane.repeats]
+        self.reading = union(without(work.where, within) for work in users).coalesce()
         self.uniform = one_piece(without(self.reading, mapping.thread_variables))
         self.everyone = self.uniform.intersect(box((name, extent.constant) for name, extent in mapping.thread_dims))
 
@@ -174,7 +192,15 @@ class _Patch:
         is_wanted = self._condition(to_sizes(is_wanted).union(self.reading))
         lane, vector = self.mapping.lane("row", len(self.rows)), self.mapping.lane("column", self.width, vector=True)
         row, column = index(lane.variable) + self.rows.start, index(vector.variable) + self.own.start
-        yield work_over(self._load(row, column, is_wanted), self.everyone, lane, vector)
+        lanes, at_edges = (*self.plane.repeats, lane, vector), self.everyone
+        if prod(lane.extent for lane in lanes[:-1]) > MOST_GUARDED:
+            plain, loading = self._plain_cell(row, column), self.everyone if any(distances) else self.reading
+            outside = loading.intersect(box((lane.variable, lane.extent) for lane in lanes))
+            outside = outside.subtract(to_sizes(all_of(is_wanted, self.array.contains(plain))))
+            at_edges = without(outside, [lane.variable for lane in lanes]).intersect(loading).coalesce()
+            load = Assign(self._register(row, column), Element(self.array.dtype, self.array.name, tuple(plain)))
+            yield work_over(load, loading.subtract(at_edges).coalesce(), *lanes)
+        yield work_over(self._load(row, column, is_wanted), at_edges, *lanes)
         for beside in (one for one in self.columns if one not in self.own):
             yield from self._from_neighbour(beside, reads)
 
@@ -188,11 +214,12 @@ class _Patch:
         distance, position = divmod(column - self.own.start, self.width)
         owner = index(self.thread) % self.side_by_side + distance
         is_beyond_warp = less(owner, 0) if distance < 0 else at_least(owner, self.side_by_side)
-        yield work_over(self._load(row, index(column), all_of(is_beyond_warp, is_wanted)), self.everyone, lane)
+        lanes = *self.plane.repeats, lane
+        yield work_over(self._load(row, index(column), all_of(is_beyond_warp, is_wanted)), self.everyone, *lanes)
         if abs(distance) < self.side_by_side:
             held, theirs = self._register(row, index(column)), self._register(row, index(self.own[position]))
             shuffled = Shuffle(held.dtype, "up" if distance < 0 else "down", theirs, abs(distance), self.side_by_side)
-            yield work_over(Assign(held, where(is_beyond_warp, held, shuffled)), self.uniform, lane)
+            yield work_over(Assign(held, where(is_beyond_warp, held, shuffled)), self.uniform, *lanes)
 
     def _place(self, read: _Read) -> tuple[Index, Index]:
         return _position(self.plane.rows) + read.row, _position(self.plane.columns) + read.column
@@ -204,7 +231,13 @@ class _Patch:
         return from_set(threads, known=self.everyone)
 
     def _register(self, row: Index, column: Index) -> Element:
-        return Element(self.array.dtype, self.registers.name, (row - self.rows.start, column - self.columns.start))
+        place = *map(_position, self.plane.repeats), row - self.rows.start, column - self.columns.start
+        return Element(self.array.dtype, self.registers.name, place)
+
+    def _plain_cell(self, row: Index, column: Index) -> list[Index]:
+        """The subscripts of what a register holds, if that lies inside the array."""
+        moves = {self.array.memory_order[-1]: column, self.plane.row_axis: row}
+        return [corner + moves.get(axis, 0) for axis, corner in enumerate(self.plane.corner)]
 
     def _cell(self, row: Index, column: Index) -> list[Index]:
         """The subscripts of what a register holds."""
@@ -230,7 +263,8 @@ class _Patch:
     def _is_by_cell(self, read: _Read, axis: int, lane: Lane | None) -> bool:
         """Whether a subscript depends on the place along its axis alone, and not on which thread has that place."""
         subscript, thread = read.element.indices[axis], index(self.thread)
-        if any(other != lane and other.variable in subscript.variables for other in read.work.lanes):
+        others = (other for other in read.work.lanes if other != lane and other not in self.plane.repeats)
+        if any(other.variable in subscript.variables for other in others):
             return False
         if axis == self.plane.row_axis:
             return self.thread not in subscript.variables
