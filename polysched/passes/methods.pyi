@@ -178,6 +178,11 @@ class StepMethods:
     def trim(self, /, statement: str) -> Self:
         """Run only those instances of `statement` whose values are read, or are left at the end."""
 
+    def unflatten(
+        self, /, loop: str | Mapping[str, int] | None = None, factor: int | None = None, **by_loop: int
+    ) -> Self:
+        """Replace `loop` by an outer loop over an inner one of `factor` iterations, each with an iterator of its own."""
+
     def widen(self, /, loop: str) -> Self:
         """Keep each sum of floats that `loop` takes in an accumulator of twice the precision, and round it once."""
 

@@ -292,6 +292,7 @@ CASES = {
     "tile_pivots": ((elimination, "f32[5,5]"), lambda s: s.tile_pivots("k", 2)),
     "tile_time": (JACOBI, lambda s: s.tile_time("_", 2, tile=[4])),
     "trim": ((overwritten, "f32[N]", "f32[N]"), lambda s: s.trim("S0")),
+    "unflatten": (GRID, lambda s: s.unflatten("j", 3)),
     "unroll": (GRID, lambda s: s.unroll("j", 2)),
     "vectorize": (GRID, lambda s: s.vectorize("j", 4)),
     "spell_out": ((row_sums, "f32[N,3]", "f32[N]"), lambda s: s.spell_out("j")),

@@ -11,7 +11,7 @@ from polysched.analysis.liveness import flows_of, private_loops, users
 from polysched.analysis.progressions import Lane
 from polysched.analysis.witness import refusal
 from polysched.errors import IllegalSchedule
-from polysched.lower.gpu.items import works_using
+from polysched.lower.gpu.items import spelt_alike, works_using
 from polysched.lower.gpu.memory import footprints, wavefront_copies
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.copies import copy
@@ -50,6 +50,7 @@ class Promoter:
         is_restaged = array.name in self.staged
         self.staged.add(array.name)
         if label.scope == "register":
+            items = spelt_alike(items, array)
             if is_local and not is_restaged:
                 held = self.registers.contracted(items, array, state.device.registers_per_thread)
             else:
@@ -109,6 +110,7 @@ class Promoter:
             return items
         if not works_using(items, array.name):  # It went to registers with another value of its row.
             return items
+        items = spelt_alike(items, array)
         if held := self.registers.contracted(items, array, MOST_CONTRACTED, is_whole_kernel=True):
             return held
         outer = private_loops(self.state, array.name)
