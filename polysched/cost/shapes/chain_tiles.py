@@ -170,7 +170,7 @@ def _layouts(shape: ChainShape, device: Device) -> Iterator[ChainTile]:
         for across in (1 << n for n in range(2, threads.bit_length())):
             tile = ChainTile((threads // across, across), (own[0], own[1]), lanes)
             is_least = threads == device.warp_size and own[1] == 1
-            fits = tile.rows < 2 * shape.rows and (tile.size < 2 * shape.columns or is_least)
+            fits = 1 < tile.rows < 2 * shape.rows and (tile.size < 2 * shape.columns or is_least)
             if fits and threads <= device.threads_per_block and tile.size <= CHUNK_GRAIN:
                 yield tile
 
@@ -181,7 +181,9 @@ def _fitted(shape: ChainShape, tile: ChainTile, device: Device) -> ChainTile | N
     if tile.own[0] * largest * shape.words > _ARRAY_WORDS:
         return None
     room = _FETCHED_WORDS * tile.block_threads // shape.words
-    depths = [n for n in _SLICES if n * (tile.rows + tile.size) <= room and n < 2 * max(shape.depths)]
+    # An operand may be contiguous along the depth, and then a slice should take whole sectors of it.
+    least = min(gpu_time.SECTOR_BYTES // max(shape.operand_itemsize, 2), max(shape.depths))
+    depths = [n for n in _SLICES if n * (tile.rows + tile.size) <= room and least <= n < 2 * max(shape.depths)]
     terms = [n for n in _SLICES if n * max(shape.widths, default=0) <= room and n <= tile.size]
     for depth, count in sorted(product(depths, terms), key=lambda pair: 1 / pair[0] + 1 / pair[1]):
         sliced = replace(tile, depth=depth, terms=count)

@@ -1,0 +1,198 @@
+"""The strategy for a product that feeds folds, and perhaps further products: one kernel that never stores it.
+
+for i, j: s[i, j] = q[i] @ k[j]                   for a tile of rows, on blocks
+for i: m[i] = max(s[i])                   ->        for a tile of columns
+for i, d: o[i, d] = f(s[i], m[i]) @ v[:, d]           s in registers;  m by shuffles;  repair o;  o += f(s, m) @ v
+
+With too few rows for the device, chunks of the columns go to blocks too, and a second kernel joins their results.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from math import inf, prod
+from typing import Any
+
+from polysched.analysis.accumulation import accumulators, folds_under
+from polysched.analysis.chains.prospects import Prospect, prospects
+from polysched.analysis.chains.reading import COLUMN
+from polysched.analysis.contractions import as_product
+from polysched.analysis.spans import is_longer
+from polysched.auto.chains import Fused, Ready, fuse_chain, prepared
+from polysched.auto.gpu.contractions.chain_kernels import map_chain, map_join
+from polysched.auto.gpu.contractions.chain_loops import ChainLoops, chain_loops
+from polysched.auto.nests import accesses_under
+from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.cost.choice import is_clearly_faster
+from polysched.cost.gpu_time import CALL_SECONDS
+from polysched.cost.integers import ceil_div, ceiling_power
+from polysched.cost.operations import operations
+from polysched.cost.shapes.chain_tiles import ChainShape, best_chunks, chain_tiles, seconds_apart
+from polysched.cost.shapes.product_tiles import LEAST
+from polysched.cost.workload import LARGE, extent_of
+from polysched.lower.gpu.reductions.combine import LONGEST_SHARE
+from polysched.model.dtypes import HALVES
+from polysched.model.expressions import loads_of, variables_of
+
+# Tuning tries no more tiles than these.
+TUNED_TILES = 6
+# An axis with so many rows fills any tile by itself.
+_ENOUGH_ROWS = 256
+
+
+@dataclass(frozen=True)
+class _Way:
+    """A kind of core. `tiles` ranks those of a shape, each with its `rows`, `size` and `seconds`. `map` takes one."""
+
+    otherwise: str
+    tiles: Callable[[ChainShape], Sequence[Any]]
+    map: Callable[[Plan, Any, ChainLoops], None]
+
+    def seconds(self, shape: ChainShape) -> float:
+        return next((tile.seconds for tile in self.tiles(shape)), inf)
+
+
+def fed_by_products(plan: Plan) -> Iterator[Prospect]:
+    """The chains that have a table, each as it is when its turn comes."""
+    seen = set[Prospect]()
+    while found := next((one for one in prospects(plan.state) if one.tables and one not in seen), None):
+        seen.add(found)
+        yield found
+
+
+def keep_product_on_chip(plan: Plan, prospect: Prospect) -> Candidates:
+    if (ready := prepared(plan, prospect)) is None or not ready.chain.tables:
+        return
+    tables = [link.target.array for link in ready.chain.tables]
+
+    def stays_stored(why: str) -> None:
+        plan.boundaries |= dict.fromkeys(tables, why)
+
+    device, tiled = plan.state.device, _tiled_rows(ready)
+    shape = _shape(ready, tiled)
+    widths = (ready.chain.extents[axis] for link in ready.chain.folds for axis in ready.chain.own_axes(link.main))
+    if not plan.state.reassociate:
+        return stays_stored("one pass over it would reorder the terms of its folds")
+    if min(shape.columns, *shape.depths) < LEAST or not ready.chain.rows:
+        return stays_stored("it has too few rows, columns or terms for tiles that would feed its folds")
+    if not all(map(plan.knows, widths)):
+        return stays_stored("nothing bounds the results in a row, which would have to fit a block's registers")
+
+    on_cores = _Way(f"{tables[0]} is stored", lambda cut: chain_tiles(cut, device), map_chain)
+    ways = [way for way in [on_cores] if way.tiles(shape)]
+    if not ways:
+        return stays_stored("the results in a row do not fit a block's registers")
+    apart = seconds_apart(shape, _suits_tensor_cores(ready), device)
+    # Without an example nothing bounds the table, nor the partial results of chunks.
+    is_known = all(plan.knows(ready.chain.extents[axis]) for axis in (*ready.chain.rows, COLUMN))
+    for way in ways:
+        chunks, seconds = best_chunks(shape, way.seconds, device) if is_known else (1, way.seconds(shape))
+        if is_known and is_clearly_faster(max(apart, CALL_SECONDS), seconds):
+            stays_stored("separate kernels are estimated to be faster than one that keeps it on chip")
+        else:
+            yield Candidate(way.otherwise, _fuse_and_map, ready, tiled, shape, way, chunks)
+
+
+def _tiled_rows(ready: Ready) -> list[str]:
+    """The axes of rows that share the columns' operands, as heads may share their keys. One, if that is long enough."""
+    chain, moving = ready.chain, set[str]()
+    for link in chain.links:
+        own = set(chain.own_axes(link.main))
+        for variables in map(variables_of, loads_of(link.main.body.value)):
+            moving |= variables if COLUMN in variables and own & variables else set()
+    sharing = [axis for axis in chain.rows if axis not in moving]
+    return [axis for axis in sharing if ready.extent(axis) >= _ENOUGH_ROWS][-1:] or sharing
+
+
+def _shape(ready: Ready, tiled: Sequence[str]) -> ChainShape:
+    chain, summary = ready.chain, ready.summary
+    rows = prod(ready.extent(axis, LARGE) for axis in tiled)
+    tables = [link for link in chain.tables if chain.own_axes(link.main)]
+    operands = [load for link in tables for load in loads_of(link.update.term)]
+    widths = {axis for link in chain.folds for axis in chain.own_axes(link.main)}
+    totals = [total for total in summary.totals if widths.isdisjoint(variables_of(total.term))]
+    values = [*totals, *summary.of_rows]
+    return ChainShape(
+        batch=prod(ready.extent(axis) for axis in chain.rows if axis not in tiled),
+        rows=rows,
+        columns=ready.columns,
+        depths=tuple(ready.depths),
+        widths=tuple(ready.widths),
+        itemsize=max(4, *(link.update.operator.dtype.itemsize for link in tables)),
+        operand_itemsize=max(load.dtype.itemsize for load in operands),
+        term_instructions=max(1 if _is_product(ready, link) else 2 for link in tables),
+        cell_instructions=operations(tuple(link.main.body for link in chain.folds)).instructions,
+        totals=len(totals),
+        row_words=sum(ceil_div(value.dtype.itemsize, 4) for value in values),
+    )
+
+
+def _is_product(ready: Ready, table: Any) -> bool:
+    """Whether each of its terms is one multiply-add."""
+    depth = set(ready.chain.own_axes(table.main))
+    factors = as_product(table.update.term, depth) if table.update.operator.name == "add" else None
+    return factors is not None and any(COLUMN not in variables_of(factor) for factor in factors[:2])
+
+
+def _suits_tensor_cores(ready: Ready) -> bool:
+    """Whether they would compute the tables in kernels of their own."""
+    kind, tables = ready.fork.state.device.tensor_cores, ready.chain.tables
+    are_halves = all(load.dtype in HALVES for link in tables for load in loads_of(link.update.term))
+    return kind != "none" and (are_halves or kind == "tf32") and all(_is_product(ready, link) for link in tables)
+
+
+def _fuse_and_map(plan: Plan, ready: Ready, tiled: Sequence[str], whole: ChainShape, way: _Way, chunks: int) -> None:
+    name = ready.statements[0]
+    shape = whole.in_chunks(plan.choose(f"{name}.chunks", chunks, *([2 * chunks, chunks // 2] * (chunks > 1))))
+    tile = plan.choose(f"{name}.chain_tile", *way.tiles(shape)[:TUNED_TILES])
+    chunk = ceil_div(shape.columns, tile.size) if shape.batch > whole.batch else None
+    fused = fuse_chain(plan, ready, tile.size, chunk, tile.rows)
+
+    loop_of = dict(zip(ready.chain.rows, fused.rows, strict=True))
+    rows = [loop_of[axis] for axis in tiled]
+    if chunk or whole.rows < _ENOUGH_ROWS:
+        _bound(plan, rows, "The tiles and the chunks suit few rows, so many more get another schedule.", spare=2)
+    loops = _as_batch_of_rows(plan, fused, rows)
+    _bound(plan, loops.widths, "A row's results then fit the registers of its threads.")
+    for loop in _folding_loops(plan, loops, tile.size):
+        plan.take("reduce", loop, why="The threads of a row share its columns, and combine their shares.")
+    way.map(plan, tile, loops)
+
+    plan.partials.update(loops.partials if chunk else ())
+    for array in loops.partials if chunk else ():
+        plan.boundaries[array] = "it holds the partial results of blocks, which cannot wait for one another"
+    if fused.join:
+        plan.take_first([Candidate("The chunks are joined by the kernels for reductions", map_join, fused.join)])
+
+
+def _bound(plan: Plan, loops: Sequence[str], why: str, spare: int = 0) -> None:
+    """Require of each symbolic extent that it is at most its example, or else a power of two with room to `spare`."""
+    bounded = set()
+    for loop in loops:
+        if not (extent := extent_of(plan.state, [loop])).is_constant and plan.knows(extent) and extent not in bounded:
+            bounded.add(extent)
+            example = plan.estimate(extent)
+            plan.take("assume", loop, most=spare * ceiling_power(example) or example, why=why)
+
+
+def _as_batch_of_rows(plan: Plan, fused: Fused, rows: Sequence[str]) -> ChainLoops:
+    """With one loop of rows inside the others. Where no rows share an operand, a tile has one row of the batch."""
+    present = [*fused.rows, *([fused.chunk] if fused.chunk else [])]
+    order = [*(name for name in present if name not in rows), *rows]
+    if order != present:
+        plan.take("reorder", *order, why="The rows that share the columns' operands go innermost.")
+    if len(rows) > 1:
+        made = plan.take("flatten", *rows, why="These rows share the columns' operands, so one tile covers them.")
+        order[-len(rows) :] = made["merged"]
+    return chain_loops(plan.state, order[:-1], order[-1], fused.tile)
+
+
+def _folding_loops(plan: Plan, loops: ChainLoops, size: int) -> Sequence[str]:
+    """If nothing reads a total before the last tile, the threads combine only then, unless a long sum loses bits."""
+    state, tiles = plan.state, plan.state.loop(loops.tile)
+    folded = {array for name in loops.folding for array in accumulators(state, state.loop(name))}
+    written = {access.array for access in accesses_under(state, tiles) if access.writes}.difference(loops.cells)
+    updates = [folds_under(state, tiles, array) for array in sorted(folded)]
+    if not folded or written != folded or not all(updates):
+        return loops.folding
+    sums = any(update.operator.sums for some in updates for update in some.values())
+    return loops.folding if sums and is_longer(state, [tiles], LONGEST_SHARE // min(size, 8)) else [loops.tile]
