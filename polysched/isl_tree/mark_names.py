@@ -10,7 +10,7 @@ of its loop's values, and belongs to the band member with that digest, wherever 
 import hashlib
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import MISSING, dataclass, fields
 from typing import Literal, get_args, get_origin, get_type_hints
 from urllib.parse import quote, unquote
 
@@ -103,6 +103,8 @@ def read_label(name: str) -> Label:
     kind = _KINDS[match[1]]
     types = list(get_type_hints(kind).values())
     texts = [_unquoted(text.strip()) for text in match[2].split(",")] if match[2] or types else []
+    # An older text may lack the fields that have defaults.
+    types = types[: max(len(texts), sum(field.default is MISSING for field in fields(kind)))]
     if len(texts) != len(types) or not all(map(_fits, texts, types)):
         expected = ", ".join(" | ".join(get_args(hint)) or field for field, hint in get_type_hints(kind).items())
         raise ArgumentError(f"the mark {name!r} is damaged: expected {_PREFIX}{match[1]}({expected})")

@@ -113,10 +113,10 @@ class LetValue:
 
 @dataclass(frozen=True)
 class Declare:
-    """A `dynamic` array is the shared memory that the launch asks for."""
+    """A `dynamic` array lies in the shared memory that the launch asks for: from this byte on, of so many."""
 
     array: Array
-    dynamic: bool = False
+    dynamic: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)

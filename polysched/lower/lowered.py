@@ -99,14 +99,26 @@ class HardwareAxis:
         return "xyz".index(self.name[-1])
 
 
+@dataclass(frozen=True)
+class Team:
+    """Some `warps` of a block, which go their own way from their `opening` on. Only their `threads` have work."""
+
+    warps: Index
+    threads: Index
+    opening: tuple[Body, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class LoweredKernel:
     """A kernel. The host launches it wherever `where` holds. A `strided` axis may have more blocks than a grid.
 
     `starts` names sums of indices, such as the part of a statement's iterator that the hardware indices decide.
     A block that meets the condition of the `interior` runs that simpler body instead. The compiler is to leave
-    registers for so many blocks to be `resident` on a multiprocessor. The launch asks for the `dynamic` buffer.
+    registers for so many blocks to be `resident` on a multiprocessor. The launch asks for the `dynamic` buffers.
     A kernel that `streams` keeps rolling windows of rows in registers.
+
+    No more than so many `blocks` are launched along x, which is then strided. Each runs the `opening` once. With two
+    `teams`, the first has the work that only its threads do, and the second all the rest.
     """
 
     body: tuple[Item, ...]
@@ -118,8 +130,11 @@ class LoweredKernel:
     starts: tuple[tuple[str, Index], ...] = ()
     interior: tuple[Index, tuple[Item, ...]] | None = None
     resident: int | None = None
-    dynamic: str | None = None
+    dynamic: tuple[str, ...] = ()
     streams: bool = False
+    blocks: int | None = None
+    opening: tuple[Item, ...] = ()
+    teams: tuple[Team, Team] | None = None
 
 
 Item: TypeAlias = Work | SerialLoop | LoweredKernel

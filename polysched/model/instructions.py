@@ -10,8 +10,12 @@ GROUPS, MEMBERS = 8, 4
 ROWS, COLUMNS = 16, 8
 # `wgmma` takes a group of warps, and matrices in shared memory whose swizzled lines have `PANEL` halves.
 WARPS_IN_A_GROUP, PANEL = 4, 64
-# What a block may ask for on sm_90, less the way to a multiple of 1024.
-DYNAMIC_SHARED_BYTES = 226 * 1024
+# The most columns of one `wgmma`, and the most lines of one tensor copy.
+MOST_LINES = 256
+# Of a multiprocessor's shared memory, the driver keeps 1024 bytes, and as many may go on the way to a swizzle's start.
+UNUSABLE_SHARED_BYTES = 2048
+# The registers that a thread of each group of warps has between them all, and the fewest that a producer keeps.
+_GROUP_REGISTERS, _PRODUCER_REGISTERS = 512, 40
 
 _GROUP, _MEMBER, _REGISTER = map(index, ("group", "member", "register"))
 
@@ -47,6 +51,17 @@ class MatrixInstruction:
     def runs_on(self, architecture: int) -> bool:
         """Later architectures have dropped `wgmma` again."""
         return architecture == self.architecture if self.kind == "wgmma" else architecture >= self.architecture
+
+
+def group_registers(groups: int) -> tuple[int, int]:
+    """Beside so many groups of warps that run `wgmma`: the registers of a producer's thread, and of each of theirs.
+
+    All start with as many, in multiples of 8. With several groups, the producer's gives most of its own away.
+    """
+    if groups == 1:
+        return 255, 255
+    pool = _GROUP_REGISTERS // (groups + 1) // 8 * 8 * (groups + 1)
+    return _PRODUCER_REGISTERS, (pool - _PRODUCER_REGISTERS) // groups // 8 * 8
 
 
 SUMS = Fragment(4, _GROUP + _REGISTER // 2 * 8, _MEMBER * 2 + _REGISTER % 2)

@@ -60,9 +60,10 @@ class Bins:
 
 @dataclass(frozen=True)
 class Tensorize:
-    """The subtree is a sum of products, which a block computes by `instruction`. See `passes/mapping/tensorize.py`.
+    """The subtree is sums of products, which a block computes by `instruction`. See `passes/mapping/tensorize.py`.
 
     The block's tile of `rows` by `columns` is cut among its warps. Each of `stages` buffers holds `depth` terms.
+    If `blocks` is not 0, only so many are launched, and each takes several tiles in turn.
     """
 
     instruction: str
@@ -72,6 +73,7 @@ class Tensorize:
     column_warps: int
     depth: int
     stages: int
+    blocks: int = 0
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,8 @@ class Instruction:
     """A call of a device helper, with the addresses of `results`, `sources` and any `tensor_map`, and then `values`.
 
     Each element is the first of a run that the helper knows. A whole block comes to a `collective` one together.
-    Only `lower` makes these, and it puts their accesses in order itself.
+    Only `lower` makes these, and it puts their accesses in order itself. Elements in shared memory lie further along
+    their first axis by any `stage`, which a thread counts as it goes round a ring, unless that axis has one.
     """
 
     helper: str
@@ -91,6 +92,7 @@ class Instruction:
     values: tuple[Expression, ...] = ()
     collective: bool = True
     tensor_map: TensorMap | None = None
+    stage: Expression | None = None
 
 
 @dataclass(frozen=True)
@@ -176,7 +178,7 @@ def accesses_of(body: Body) -> tuple[Access, ...]:
             whole = [Access(array, None, False, r.region) for array, r in pointers]
             whole += [Access(array, None, True, r.region) for array, r in pointers if r.written]
         case Instruction(_, results, sources, values):
-            roots, written = [*sources, *values], list(results)
+            roots, written = [*sources, *values, *filter(None, [body.stage])], list(results)
             whole = [Access(body.tensor_map.array, None, False)] if body.tensor_map else []
         case Leave(test):
             roots, written = [test], []
@@ -203,7 +205,13 @@ def mapped(
             return Opaque(code, tuple(changed))
         case Instruction(_, results, sources, values):
             written, read = (tuple(cast(Element, change(one)) for one in some) for some in (results, sources))
-            return replace(body, results=written, sources=read, values=tuple(map(change, values)))
+            return replace(
+                body,
+                results=written,
+                sources=read,
+                values=tuple(map(change, values)),
+                stage=body.stage and change(body.stage),
+            )
         case Leave(test):
             polled = change(IndexValue(BOOL, body.polled))
             assert isinstance(polled, IndexValue)

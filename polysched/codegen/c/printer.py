@@ -89,9 +89,9 @@ class Printer:
             case LetValue():
                 value = statements.value(node.value)
                 return [*statements.lines, f"const {self._declared(node.variable, (-inf, inf))} = {value};"]
-            case Declare(array, dynamic=True):
+            case Declare(array, dynamic=(start, size)):
                 kind, name = memory_type(array.dtype), self.names.of("array", array.name)
-                return [f"{kind}* const {name} = ({kind}*)ps::dynamic_shared<{array.bytes}>();"]
+                return [f"{kind}* const {name} = ({kind}*)ps::dynamic_shared<{size}>({start});"]
             case Declare():
                 return [self._declaration(node.array)]
             case Pointer():

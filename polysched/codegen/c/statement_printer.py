@@ -20,7 +20,7 @@ from polysched.model.arrays import Array
 from polysched.model.atomics import AtomicUpdate
 from polysched.model.dtypes import ACCUMULATORS, BOOL, FLOAT32, INT32, INT64, PARTS, is_complex
 from polysched.model.expressions import Apply, Checked, Constant, Element, Expression, IndexValue, Scalar, Shuffle
-from polysched.model.index import CONDITIONS, FALSE, ONE, TRUE, Call, Index
+from polysched.model.index import CONDITIONS, FALSE, ONE, TRUE, ZERO, Call, Index
 from polysched.model.statements import (
     Assign,
     Barrier,
@@ -134,10 +134,18 @@ class StatementPrinter:
             self.codes = known
 
     def _instruction(self, body: Instruction) -> None:
-        arguments = [f"&{self.place(element)}" for element in (*body.results, *body.sources)]
+        arguments = [f"&{self._in_stage(element, body.stage)}" for element in (*body.results, *body.sources)]
         arguments += [f"&{self.names.of_map(body.tensor_map)}"] if body.tensor_map else []
         arguments += [str(self._value(value)) for value in body.values]
         self.lines.append(f"ps::{body.helper}({', '.join(arguments)});")
+
+    def _in_stage(self, element: Element, stage: Expression | None) -> str:
+        array = self.memory.arrays[element.array]
+        if stage is None or array.scope != "shared" or array.shape[0] == ONE:
+            return self.place(element)
+        start = f"{array.strides[0].constant} * {self._value(stage).within(Precedence.UNARY)}"
+        rest = "" if element.subscripts == (ZERO,) else f" + {self._address(element).within(Precedence.SUM)}"
+        return f"{self.names.of('array', array.name)}[{start}{rest}]"
 
     def _leave(self, body: Leave) -> None:
         ends = [f"!{self._value(body.test).within(Precedence.UNARY)}"]
@@ -270,7 +278,7 @@ def _roots(body: Body) -> list[Expression]:
     if isinstance(body, Barrier):
         return []
     if isinstance(body, Instruction):
-        return list(body.values)
+        return [*body.values, *filter(None, [body.stage])]
     if isinstance(body, Leave):
         return [body.test]
     found = [(r.value, r.written) for r in body.references if isinstance(r.value, Expression)]

@@ -3,6 +3,8 @@
 from collections.abc import Sequence, Set
 from dataclasses import replace
 
+import islpy as isl
+
 from polysched.codegen.c.float_operations import Dialect
 from polysched.codegen.c.long_lines import wrapped
 from polysched.codegen.c.printer import Printer
@@ -14,12 +16,12 @@ from polysched.codegen.interface import arguments_of, declaration_of
 from polysched.errors import DeviceLimit
 from polysched.lower.addresses import Memory
 from polysched.lower.gpu.items import accesses
-from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, Node
-from polysched.lower.lowered import HardwareAxis, LoweredKernel, kernel_context, works
+from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, Node, Run
+from polysched.lower.lowered import HardwareAxis, Items, LoweredKernel, Team, kernel_context, with_works, works
 from polysched.lower.walk import branch
 from polysched.model.affine import to_sizes
 from polysched.model.arrays import room
-from polysched.model.index import Index, delinearize, index, minimum, product
+from polysched.model.index import TRUE, Index, delinearize, index, minimum, product
 from polysched.model.ranges import Ranges
 from polysched.model.state import State
 from polysched.model.statements import Barrier
@@ -42,7 +44,7 @@ def generate_kernel(
     printer = Printer(memory, state.sizes.names, ranges, faults, Dialect(fastmath=state.fastmath))
     touched = {access.array for access in accesses(kernel)}
     printer.name_arrays(array for array in state.arrays if array in touched)
-    declarations = [Declare(buffer, buffer.name == kernel.dynamic) for buffer in kernel.buffers]
+    declarations = _declarations(kernel)
     grid, block = (_shape(kernel, state, ranges, blocks) for blocks in (True, False))
     printed = with_edge_masks(body, _serial_variables(kernel), memory) if kernel.streams else body
     lines = [*_assumptions(block), *printer.lines([*declarations, *pointers, *printed], ranges)]
@@ -54,10 +56,16 @@ def generate_kernel(
     head = f'extern "C" __global__ void __launch_bounds__({_launch_bounds(state, kernel, block, ranges)})'
     text = "\n".join([head, _opening(state, kernel, name, arguments), *lines, "}\n"])
 
-    dynamic = sum(one.array.bytes + SWIZZLE_BYTES for one in declarations if one.dynamic)
+    dynamic = next((one.dynamic[1] + SWIZZLE_BYTES for one in declarations if one.dynamic), 0)
     shared = room(buffer for buffer in kernel.buffers if buffer.scope != "register") + SWIZZLE_BYTES * bool(dynamic)
     code = KernelCode((*declarations, *body), memory.arrays, kernel.resident, tuple(pointers))
     return KernelFunction(name, tuple(arguments), grid, block, shared, dynamic, tuple(printer.names.maps), code), text
+
+
+def _declarations(kernel: LoweredKernel) -> list[Declare]:
+    dynamic = [buffer for buffer in kernel.buffers if buffer.name in kernel.dynamic]
+    places = {buffer.name: (room(dynamic[:n]), room(dynamic)) for n, buffer in enumerate(dynamic)}
+    return [Declare(buffer, places.get(buffer.name)) for buffer in kernel.buffers]
 
 
 def _body(state: State, kernel: LoweredKernel, memory: Memory) -> tuple[Sequence[Node], Ranges]:
@@ -65,14 +73,60 @@ def _body(state: State, kernel: LoweredKernel, memory: Memory) -> tuple[Sequence
     context = kernel_context(state, kernel)
     ranges = state.sizes.ranges.meeting(Ranges.of_sizes(context))
     code = ThreadCode(memory, [variable for axis in kernel.axes if not axis.is_block for variable in axis.variables])
+    if kernel.opening:
+        return _opened(state, kernel, code, context, ranges)
+    return _in_axes(kernel.axes, kernel, _tile(kernel, code, context, ranges), ranges, state)
+
+
+def _opened(
+    state: State, kernel: LoweredKernel, code: ThreadCode, context: isl.Set, ranges: Ranges
+) -> tuple[Sequence[Node], Ranges]:
+    """`_body` for a kernel with an opening, after which each team goes through the block's tiles by itself."""
+    blocks, threads = ([axis for axis in kernel.axes if axis.is_block == wanted] for wanted in (True, False))
+
+    def tiles(part: LoweredKernel, holds: Index) -> Sequence[Node]:
+        tile = _tile(part, code, context.intersect(to_sizes(holds)), ranges.assuming(holds))
+        return _in_axes(blocks, kernel, tile, ranges, state)[0]
+
+    if kernel.teams:
+        sides = []
+        for team, part in zip(kernel.teams, _by_teams(kernel, kernel.teams[0]), strict=True):
+            own = branch(TRUE if team.threads == team.warps else team.threads, tiles(part, team.threads))
+            sides.append([*([Run(team.opening)] if team.opening else []), *own])
+        body: Sequence[Node] = branch(kernel.teams[0].warps, *sides)
+    else:
+        body = tiles(kernel, TRUE)
+    body = [*code.of(kernel.opening, context, ranges, {}), *body]
+    return _in_axes(threads, kernel, body, _in_axes(blocks, kernel, (), ranges, state)[1], state)
+
+
+def _by_teams(kernel: LoweredKernel, first: Team) -> tuple[LoweredKernel, LoweredKernel]:
+    """The kernel with the work that only the threads of the `first` team do, and with all other work."""
+    threads = to_sizes(first.threads)
+
+    def part(items: Items, is_first: bool) -> Items:
+        return with_works(items, {work: () for work, _ in works(items) if work.where.is_subset(threads) != is_first})
+
+    interior = kernel.interior and (kernel.interior[0], part(kernel.interior[1], False))
+    own = replace(kernel, body=part(kernel.body, True), interior=None)
+    return own, replace(kernel, body=part(kernel.body, False), interior=interior)
+
+
+def _tile(kernel: LoweredKernel, code: ThreadCode, context: isl.Set, ranges: Ranges) -> Sequence[Node]:
+    """What a thread does for one value of the block's indices."""
     body: Sequence[Node] = code.of(kernel.body, context, ranges, {})
     if kernel.interior:
         condition, items = kernel.interior
         inside = code.of(items, context.intersect(to_sizes(condition)), ranges.assuming(condition), {})
         body = branch(ranges.simplify(condition), inside, [Comment("A block at the edge of the grid."), *body])
     serial = _serial_variables(kernel)
-    body = _with_starts(body, [Let(name, ranges.simplify(start)) for name, start in kernel.starts], serial)
-    for axis in reversed(kernel.axes):
+    return _with_starts(body, [Let(name, ranges.simplify(start)) for name, start in kernel.starts], serial)
+
+
+def _in_axes(
+    axes: Sequence[HardwareAxis], kernel: LoweredKernel, body: Sequence[Node], ranges: Ranges, state: State
+) -> tuple[Sequence[Node], Ranges]:
+    for axis in reversed(axes):
         body, ranges = _decoded(axis, axis.name in kernel.strided, body, ranges, state)
     return body, ranges
 
@@ -137,7 +191,7 @@ def _shape(kernel: LoweredKernel, state: State, ranges: Ranges, blocks: bool) ->
     shape: list[int | Index] = [1, 1, 1]
     for axis in kernel.axes:
         if axis.is_block == blocks:
-            limit = state.device.grid_limits[axis.dimension]
+            limit = (axis.name == "block.x" and kernel.blocks) or state.device.grid_limits[axis.dimension]
             extent = ranges.simplify(minimum(axis.extent, limit) if axis.name in kernel.strided else axis.extent)
             shape[axis.dimension] = extent.constant if extent.is_constant else extent
     return tuple(shape)

@@ -3,18 +3,6 @@
 // What cuTensorMapEncodeTiled makes: an array, and the shape of the box that one copy takes from it.
 struct TensorMap { __align__(64) unsigned long long opaque[16]; };
 
-// So many bytes that start at a multiple of 1024, where a swizzle's pattern does. The launch gives 1024 more.
-template <int Bytes> __device__ __forceinline__ void* dynamic_shared() {
-#ifdef __CUDA_ARCH__
-  extern __shared__ char pool[];
-  return pool + (-ps::shared_address(pool) & 1023);
-#else
-  __shared__ __align__(1024) char pool[Bytes];
-  __sim::use_pool(pool, Bytes);
-  return pool;
-#endif
-}
-
 // Each phase of the mbarrier is over when so many threads have arrived, and all the bytes that they expect.
 __device__ __forceinline__ void open_mbarrier(unsigned long long* mbarrier, int threads) {
 #ifdef __CUDA_ARCH__
@@ -22,14 +10,6 @@ __device__ __forceinline__ void open_mbarrier(unsigned long long* mbarrier, int 
                ::"r"(ps::shared_address(mbarrier)), "r"(threads) : "memory");
 #else
   __sim::mbarrier(__sim::INITIALISE, mbarrier, threads);
-#endif
-}
-
-__device__ __forceinline__ void close_mbarrier(unsigned long long* mbarrier) {
-#ifdef __CUDA_ARCH__
-  asm volatile("mbarrier.inval.shared::cta.b64 [%0];" ::"r"(ps::shared_address(mbarrier)) : "memory");
-#else
-  __sim::mbarrier(__sim::INVALIDATE, mbarrier, 0);
 #endif
 }
 
@@ -87,10 +67,12 @@ template <bool Transposed> __device__ __forceinline__ unsigned long long describ
   return (ps::shared_address(start) & 0x3ffff) >> 4 | leading << 16 | stride << 32 | swizzle << 62;
 }
 
-// Four warps start to add a 64x16 by 16xN product to d.
-template <int N, bool BFloat, bool TransposedA, bool TransposedB>
-__device__ __forceinline__ void wgmma(float* d, const void* a, const void* b) {
-  const unsigned long long left = ps::describe<TransposedA>(a), right = ps::describe<TransposedB>(b);
+// Four warps start to add a 64x16 by 16xN product to d. The left factor is in shared memory, or in four words.
+template <int N, bool BFloat, bool TransposedA, bool TransposedB, class A>
+__device__ __forceinline__ void wgmma(float* d, const A* a, const void* b) {
+  constexpr bool is_held = sizeof(A) == 4;
+  unsigned long long left = 0, right = ps::describe<TransposedB>(b);
+  if constexpr (!is_held) left = ps::describe<TransposedA>(a);
 #ifdef __CUDA_ARCH__
 #define PS_NAMES_1 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
@@ -110,37 +92,43 @@ __device__ __forceinline__ void wgmma(float* d, const void* a, const void* b) {
 #define PS_SUMS_2 PS_SUMS_1, PS_SUMS_OF_16(32), PS_SUMS_OF_16(48)
 #define PS_SUMS_3 PS_SUMS_2, PS_SUMS_OF_16(64), PS_SUMS_OF_16(80)
 #define PS_SUMS_4 PS_SUMS_3, PS_SUMS_OF_16(96), PS_SUMS_OF_16(112)
-#define PS_WGMMA_OF(types, columns, panels, rest) \
+#define PS_WGMMA_OF(types, columns, panels, rest, ...) \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." types " {" PS_NAMES_##panels "}, " rest ";" \
-               : PS_SUMS_##panels : "l"(left), "l"(right), "n"(int(TransposedA)), "n"(int(TransposedB)) : "memory");
-#define PS_WGMMA(columns, panels, rest) \
-  if constexpr (N == columns && BFloat) PS_WGMMA_OF("bf16.bf16", columns, panels, rest) \
-  if constexpr (N == columns && !BFloat) PS_WGMMA_OF("f16.f16", columns, panels, rest)
-  PS_WGMMA(64, 1, "%32, %33, 1, 1, 1, %34, %35")
-  PS_WGMMA(128, 2, "%64, %65, 1, 1, 1, %66, %67")
-  PS_WGMMA(192, 3, "%96, %97, 1, 1, 1, %98, %99")
-  PS_WGMMA(256, 4, "%128, %129, 1, 1, 1, %130, %131")
+               : PS_SUMS_##panels : __VA_ARGS__, "l"(right), "n"(int(TransposedA)), "n"(int(TransposedB)) : "memory");
+#define PS_WGMMA_WITH(columns, ...) \
+  if constexpr (N == columns && BFloat) PS_WGMMA_OF("bf16.bf16", columns, __VA_ARGS__) \
+  if constexpr (N == columns && !BFloat) PS_WGMMA_OF("f16.f16", columns, __VA_ARGS__)
+#define PS_WGMMA(columns, panels, described, held) \
+  if constexpr (is_held) { PS_WGMMA_WITH(columns, panels, held, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])) } \
+  else { PS_WGMMA_WITH(columns, panels, described, "l"(left)) }
+  PS_WGMMA(64, 1, "%32, %33, 1, 1, 1, %34, %35", "{%32, %33, %34, %35}, %36, 1, 1, 1, %38")
+  PS_WGMMA(128, 2, "%64, %65, 1, 1, 1, %66, %67", "{%64, %65, %66, %67}, %68, 1, 1, 1, %70")
+  PS_WGMMA(192, 3, "%96, %97, 1, 1, 1, %98, %99", "{%96, %97, %98, %99}, %100, 1, 1, 1, %102")
+  PS_WGMMA(256, 4, "%128, %129, 1, 1, 1, %130, %131", "{%128, %129, %130, %131}, %132, 1, 1, 1, %134")
 #else
   const __sim::Format format = BFloat ? __sim::BF16 : __sim::F16;
-  __sim::warpgroup(__sim::GROUP_MULTIPLY, {d, nullptr, nullptr, format, N, TransposedA, TransposedB, left, right});
+  const void* const words = is_held ? a : nullptr;
+  __sim::warpgroup(__sim::GROUP_MULTIPLY, {d, words, nullptr, format, N, TransposedA, TransposedB, left, right});
 #endif
 }
 
-template <int N, bool TransposedA, bool TransposedB>
-__device__ __forceinline__ void wgmma_f16(float* d, const ps::Half* a, const ps::Half* b) {
+template <int N, bool TransposedA, bool TransposedB, class A>
+__device__ __forceinline__ void wgmma_f16(float* d, const A* a, const ps::Half* b) {
   ps::wgmma<N, false, TransposedA, TransposedB>(d, a, b);
 }
 
-template <int N, bool TransposedA, bool TransposedB>
-__device__ __forceinline__ void wgmma_bf16(float* d, const ps::BFloat16* a, const ps::BFloat16* b) {
+template <int N, bool TransposedA, bool TransposedB, class A>
+__device__ __forceinline__ void wgmma_bf16(float* d, const A* a, const ps::BFloat16* b) {
   ps::wgmma<N, true, TransposedA, TransposedB>(d, a, b);
 }
 
 // The compiler may move no use of these N registers across this point.
-template <int N> __device__ __forceinline__ void pin(float* d) {
+template <int N, class T> __device__ __forceinline__ void pin(T* d) {
 #ifdef __CUDA_ARCH__
 #pragma unroll
-  for (int n = 0; n < N; ++n) asm volatile("" : "+f"(d[n]) :: "memory");
+  for (int n = 0; n < N; ++n)
+    if constexpr (T(0.5) == 0) asm volatile("" : "+r"(d[n]) :: "memory");
+    else asm volatile("" : "+f"(d[n]) :: "memory");
 #endif
 }
 
@@ -167,5 +155,23 @@ template <int N> __device__ __forceinline__ void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(N) : "memory");
 #else
   __sim::warpgroup(__sim::GROUP_WAIT, {nullptr, nullptr, nullptr, __sim::F16, N});
+#endif
+}
+
+// The four warps of a group each keep N registers for a thread, and leave the rest to the block's other groups.
+template <int N> __device__ __forceinline__ void release_registers() {
+#ifdef __CUDA_ARCH__
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(N));
+#else
+  __sim::warpgroup(__sim::GROUP_REGISTERS, {nullptr, nullptr, nullptr, __sim::F16, N});
+#endif
+}
+
+// The four warps of a group wait until each of their threads can have N registers.
+template <int N> __device__ __forceinline__ void claim_registers() {
+#ifdef __CUDA_ARCH__
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(N));
+#else
+  __sim::warpgroup(__sim::GROUP_REGISTERS, {nullptr, nullptr, nullptr, __sim::F16, N});
 #endif
 }

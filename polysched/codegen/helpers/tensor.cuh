@@ -40,6 +40,36 @@ __device__ __forceinline__ unsigned shared_address(const void* pointer) {
 #endif
 }
 
+// A byte of so many, which start at a multiple of 1024 as a swizzle's pattern does. The launch gives 1024 more.
+template <int Bytes> __device__ __forceinline__ void* dynamic_shared(int byte) {
+#ifdef __CUDA_ARCH__
+  extern __shared__ char pool[];
+  return pool + (-ps::shared_address(pool) & 1023) + byte;
+#else
+  __shared__ __align__(1024) char pool[Bytes];
+  __sim::use_pool(pool, Bytes);
+  return pool + byte;
+#endif
+}
+
+// Two floats as float16 in one word, the first in its low bits.
+__device__ __forceinline__ void round_to_f16_pair(unsigned* word, const float* x) {
+#ifdef __CUDA_ARCH__
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(*word) : "f"(x[1]), "f"(x[0]));
+#else
+  *word = ps::to_half(x[0]).bits | unsigned(ps::to_half(x[1]).bits) << 16;
+#endif
+}
+
+// Two floats as bfloat16 in one word, the first in its low bits.
+__device__ __forceinline__ void round_to_bf16_pair(unsigned* word, const float* x) {
+#ifdef __CUDA_ARCH__
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(*word) : "f"(x[1]), "f"(x[0]));
+#else
+  *word = ps::to_bfloat16(x[0]).bits | unsigned(ps::to_bfloat16(x[1]).bits) << 16;
+#endif
+}
+
 // A warp loads N matrices of 8 rows of 16 bytes. Each thread names one row, and gets one word of each matrix.
 template <int N, bool Transposed> __device__ __forceinline__ void load_matrices(unsigned* r, const void* row) {
 #ifdef __CUDA_ARCH__

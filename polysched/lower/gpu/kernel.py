@@ -41,9 +41,7 @@ with lazy_imports():
     from polysched.lower.gpu.reductions.combine import combined
     from polysched.lower.gpu.reductions.scan import scanned
     from polysched.lower.gpu.reductions.thread_group import ThreadGroup
-    from polysched.lower.gpu.tensor.product import TileProduct
-    from polysched.lower.gpu.tensor.warpgroups import expand_wgmma
-    from polysched.lower.gpu.tensor.warps import expand_mma
+    from polysched.lower.gpu.tensor.expansion import TensorExpansion
 
 _EXPANDED = Stage, Reduce, Pack, Pipeline, Tensorize, Bins
 # Each temporary is looked for in each statement. Past so many such pairs, they all stay in global memory.
@@ -86,7 +84,7 @@ def _checked_allocator(state: State, region: KernelRegion) -> Allocator | None:
         return None
     resident_blocks(mapping)
     promoter = Promoter(mapping)
-    _items(region.nodes, promoter)
+    _items(region.nodes, promoter, _tensor_cores(promoter))
     promoter.allocator.shared()
     return promoter.allocator
 
@@ -96,8 +94,8 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     mapping = ThreadMapping(state, region)
     mapping.check()
     promoter = Promoter(mapping)
-    allocator = promoter.allocator
-    if not (items := _items(region.nodes, promoter)):
+    allocator, tensors = promoter.allocator, _tensor_cores(promoter)
+    if not (items := _items(region.nodes, promoter, tensors)):
         return None
 
     exits = kernel_exits(mapping)
@@ -115,10 +113,11 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     kernel = LoweredKernel(items, where.remove_divs().coalesce(), mapping.host, mapping.axes, (*shared, *registers))
     starts = tuple((name, start) for start, name in mapping.starts.items())
     strided, resident = _beyond_grid(state, kernel), resident_blocks(mapping)
-    kernel = replace(kernel, strided=strided, starts=starts, resident=resident, dynamic=allocator.dynamic)
+    kernel = replace(kernel, strided=strided, starts=starts, resident=resident, dynamic=tuple(allocator.dynamic))
+    kernel = tensors.persistent(kernel) if tensors else kernel
     if mapping.thread_variables:
         unmanaged = [buffer for buffer in shared if buffer.name not in allocator.self_managed]
-        items = with_barriers(items, mapping, [*unmanaged, *_exchanged(promoter, items, flags)], bool(strided))
+        items = with_barriers(items, mapping, [*unmanaged, *_exchanged(promoter, items, flags)], bool(kernel.strided))
         items = leaving_together(items, exits, promoter)
 
     held = {buffer.name for buffer in registers}
@@ -126,13 +125,14 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     items = _unrolled(items, held)
     if (allocator.windows or has_costly_edges(items)) and (found := interior(state, kernel, items)):
         kernel = replace(kernel, interior=(found[0], isolation.isolated(found[1])))
-    return replace(kernel, body=isolation.isolated(items), streams=bool(allocator.windows))
+    kernel = replace(kernel, body=isolation.isolated(items), streams=bool(allocator.windows))
+    return tensors.finished(kernel) if tensors else kernel
 
 
 def left_in_memory(state: State, region: KernelRegion) -> set[str]:
     """The arrays that a kernel touches in global memory, once its threads hold what they can keep to themselves."""
     promoter = Promoter(ThreadMapping(state, region))
-    items = _items(region.nodes, promoter)
+    items = _items(region.nodes, promoter, _tensor_cores(promoter))
     for array in _contractible(items, promoter.mapping):
         items = promoter.contract(items, array)
     return {access.array for access in accesses(*items)} & state.arrays.keys()
@@ -149,14 +149,19 @@ def _contractible(items: Items, mapping: ThreadMapping) -> list[Array]:
     return [] if is_leftover or len(temporaries) * count > MOST_SEARCHED else temporaries
 
 
-def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
+def _tensor_cores(promoter: Promoter) -> "TensorExpansion | None":
+    has_marks = labels_under(promoter.mapping.region.nodes, Tensorize)
+    return TensorExpansion(promoter.mapping, promoter.allocator) if has_marks else None
+
+
+def _items(nodes: Iterable[Node], promoter: Promoter, tensors: "TensorExpansion | None") -> Items:
     """Bound loops vanish here: their variables are the thread's own."""
     mapping, state = promoter.mapping, promoter.state
     items: list[Item] = []
     for node in nodes:
         marks, below = unmarked(node)
         earlier = set(promoter.allocator.buffers)
-        body = _items([below] if marks else children(node), promoter)
+        body = _items([below] if marks else children(node), promoter, tensors)
         if isinstance(node, Leaf) and not state.sizes.given(node.instances).is_empty():
             (place,) = state.places_under(node)
             where, iterators = mapping.in_variables(place)
@@ -167,11 +172,11 @@ def _items(nodes: Iterable[Node], promoter: Promoter) -> Items:
             body = pipelined(body, node, mapping, promoter.allocator, fresh)
         elif isinstance(node, Loop) and body:
             body = serial_nest(mapping.serial_variables([node]), body, node.unroll)
+            body = tensors.around(node, body) if tensors else body
         elif isinstance(node, Mark) and isinstance(node.label, Stage) and body:
             body = promoter.stage(body, node, node.label)
-        elif isinstance(node, Mark) and isinstance(node.label, Tensorize) and body:
-            expand = expand_wgmma if node.label.instruction == "wgmma" else expand_mma
-            body = expand(TileProduct(mapping, node, node.label), promoter.allocator)
+        elif isinstance(node, Mark) and isinstance(node.label, Tensorize) and body and tensors:
+            body = tensors.at_mark(node, node.label)
         elif isinstance(node, Mark) and isinstance(node.label, Pack) and body:
             body = packed(body, node, mapping, promoter.allocator)
         elif isinstance(node, Mark) and isinstance(node.label, Bins) and body:

@@ -252,20 +252,19 @@ void stop_if(hopper::Fault fault) {
   if (reported(fault, current)) yield();
 }
 
-// Opening and closing an mbarrier are plain writes, which need a barrier between them and its uses.
-void use_mbarrier(const void* object, bool opens, bool writes) {
+// Opening an mbarrier is a plain write, which needs a barrier between it and the uses.
+void use_mbarrier(const void* object, bool opens) {
   Counts* const counts = std::exchange(launch->counts, nullptr);
-  if (is_checked()) access(Word(object), 8, writes, nullptr);
+  if (is_checked()) access(Word(object), 8, opens, nullptr);
   launch->counts = counts;
   if (!opens && !block_state().is_valid(object))
     stop_if({"bad instruction", "uses an mbarrier that is not initialised"});
 }
 
 void mbarrier(Signal signal, const void* object, unsigned operand) {
-  use_mbarrier(object, signal == INITIALISE, signal <= INVALIDATE);
+  use_mbarrier(object, signal == INITIALISE);
   hopper::Block& block = block_state();
   if (signal == INITIALISE) stop_if(block.initialise(object, operand));
-  if (signal == INVALIDATE) stop_if(block.invalidate(object));
   if (signal == ARRIVE) stop_if(block.arrive(object, operand, current));
   if (signal != AWAIT || block.has_passed(object, operand, current)) return;
   threads[current].mbarrier = object, threads[current].parity = operand;
@@ -290,7 +289,7 @@ void read_row(const TensorMap& map, const long long* at, char* row) {
 }
 
 void copy_box(void* shared, const void* object, const TensorMap& map, const int* corner, unsigned rank) {
-  use_mbarrier(object, false, false);
+  use_mbarrier(object, false);
   if (rank != map.rank || map.box[0] * map.itemsize != 128)
     stop_if({"bad instruction", "gives a tensor map of another rank, or with rows that are not 128 bytes"});
   Word rows = 1;

@@ -24,7 +24,7 @@ struct Fault {
   const char *kind = nullptr, *detail = nullptr;
 };
 
-constexpr unsigned WARPS = MAX_THREADS / WARP, MBARRIERS = 32, CHUNK = 16;
+constexpr unsigned WARPS = MAX_THREADS / WARP, MBARRIERS = 32, CHUNK = 16, REGISTERS = 1 << 16;
 
 // For each warp, its products that are known to be over. Then for each mbarrier, its phases that are.
 struct Clock : std::array<unsigned, WARPS + MBARRIERS> {
@@ -49,13 +49,6 @@ class Block {
   }
 
   bool is_valid(const void* object) const { return mbarriers.count(object) && mbarriers.at(object).expected; }
-
-  Fault invalidate(const void* object) {
-    mbarriers[object].expected = 0;
-    for (const Box& box : boxes)
-      if (box.mbarrier == object) return {"race", "invalidates an mbarrier that a tensor copy has yet to reach"};
-    return {};
-  }
 
   // `bytes` more are to arrive by tensor copies before the phase is over.
   Fault arrive(const void* object, unsigned bytes, unsigned thread) {
@@ -109,7 +102,7 @@ class Block {
     return true;
   }
 
-  // wgmma.fence, mma_async, commit_group or wait_group, by the whole warp that starts at thread `first`.
+  // wgmma.fence, mma_async, commit_group, wait_group or setmaxnreg, by the whole warp that starts at thread `first`.
   Fault run(__sim::Exchange kind, const Fragments* const* lanes, unsigned first) {
     Warp& warp = warps[first / WARP];
     const Fragments& own = *lanes[0];
@@ -117,8 +110,11 @@ class Block {
     if (kind == __sim::GROUP_MULTIPLY) return multiply(lanes, first);
     if (kind == __sim::GROUP_FENCE) warp.fenced = true;
     if (kind == __sim::GROUP_COMMIT) ++warp.groups;
+    if (kind == __sim::GROUP_REGISTERS) return take_registers(warp, own.count);
     if (kind != __sim::GROUP_WAIT) return {};
     for (; !warp.pending.empty() && warp.pending.front().group + own.count < warp.groups; warp.pending.pop_front()) {
+      for (auto [word, value] : warp.pending.front().factors)
+        if (*word != value) return {"race", "changes a factor in registers before it has waited for wgmma"};
       for (auto [sum, term] : warp.pending.front().terms) *sum = float(*sum + term);
       for (unsigned lane = 0; lane < WARP; ++lane) ++known[first + lane][first / WARP];
     }
@@ -161,10 +157,11 @@ class Block {
   struct Product {
     unsigned group;
     std::vector<std::pair<float*, double>> terms;
+    std::vector<std::pair<const unsigned*, unsigned>> factors;
   };
   struct Warp {
     bool fenced;
-    unsigned issued, groups;
+    unsigned issued, groups, registers;
     Word history;
     std::deque<Product> pending;
   };
@@ -180,6 +177,18 @@ class Block {
     if (one.pending || one.bytes) return;
     one.arrived[one.component] = ++one.completed;
     one.published = one.arrived, one.pending = one.expected, one.parity ^= 1;
+  }
+
+  // A block starts with as many registers as its threads can all have, in multiples of 8, and shares out no more.
+  Fault take_registers(Warp& warp, unsigned count) {
+    const unsigned all = port.block_shape.x * port.block_shape.y * port.block_shape.z / WARP;
+    if (count % 8 || count < 24 || count > 256 || all % 4)
+      return {"bad instruction", "asks for a number of registers that no warp can have, or not in a whole group"};
+    warp.registers = count;
+    unsigned taken = 0;
+    for (const Warp& other : warps) taken += other.registers;
+    if (taken > REGISTERS / WARP / all / 8 * 8 * all) return {"hang", "waits for registers that no warp gives up"};
+    return {};
   }
 
   // Line `line` of the matrix that a descriptor gives, with its 16 terms, by the manual's canonical layouts.
@@ -210,12 +219,17 @@ class Block {
     ++warp.issued;
     float a[16][16], b[256][16];
     Fault fault;
-    for (unsigned row = 0; row < 16 && !fault.kind; ++row)
+    if (own.a) matrices::gather_left(lanes, a);
+    for (unsigned row = 0; row < 16 && !own.a && !fault.kind; ++row)
       fault = read(own.left, own.transposed, first / WARP % 4 * 16 + row, own.format, first, a[row]);
     for (unsigned column = 0; column < own.count && !fault.kind; ++column)
       fault = read(own.right, own.right_transposed, column, own.format, first, b[column]);
     if (fault.kind) return fault;
     Product& product = warp.pending.emplace_back(Product{warp.groups});
+    for (unsigned n = 0; own.a && n < 4 * WARP; ++n) {
+      const unsigned* word = (const unsigned*)lanes[n / 4]->a + n % 4;
+      product.factors.push_back({word, *word});
+    }
     for (unsigned lane = 0; lane < WARP; ++lane)
       for (unsigned i = 0; i < own.count / 2; ++i) {
         const unsigned row = lane / 4 + (i & 2 ? 8 : 0), column = i / 4 * 8 + lane % 4 * 2 + (i & 1);

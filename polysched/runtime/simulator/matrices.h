@@ -30,11 +30,21 @@ inline float element(Format format, const void* registers, unsigned i) {
   return value;
 }
 
+// A left factor of 16 by 16 halves, from four words of each lane. It lies alike for mma.sync and for wgmma.
+inline void gather_left(const Fragments* const* lanes, float (*a)[16]) {
+  for (unsigned lane = 0; lane < WARP; ++lane)
+    for (unsigned i = 0; i < 8; ++i) {
+      const unsigned group = lane >> 2, row = i < 2 || (4 <= i && i < 6) ? group : group + 8;
+      a[row][lane % 4 * 2 + (i & 1) + (i < 4 ? 0 : 8)] = element(lanes[0]->format, lanes[lane]->a, i);
+    }
+}
+
 // mma.sync.aligned.m16n8k16.row.col for the half types, and m16n8k8 for TF32.
 inline void multiply(const Fragments* const* lanes) {
   const Format format = lanes[0]->format;
   const unsigned depth = format == __sim::TF32 ? 8 : 16;
   float a[16][16], b[16][8];
+  if (format != __sim::TF32) gather_left(lanes, a);
   for (unsigned lane = 0; lane < WARP; ++lane) {
     const unsigned group = lane >> 2, member = lane % 4;
     const auto left = [&](unsigned i) { return element(format, lanes[lane]->a, i); };
@@ -44,10 +54,6 @@ inline void multiply(const Fragments* const* lanes) {
       a[group][member + 4] = left(2), a[group + 8][member + 4] = left(3);
       b[member][group] = right(0), b[member + 4][group] = right(1);
       continue;
-    }
-    for (unsigned i = 0; i < 8; ++i) {
-      const unsigned row = i < 2 || (4 <= i && i < 6) ? group : group + 8;
-      a[row][member * 2 + (i & 1) + (i < 4 ? 0 : 8)] = left(i);
     }
     for (unsigned i = 0; i < 4; ++i) b[member * 2 + (i & 1) + (i < 2 ? 0 : 8)][group] = right(i);
   }

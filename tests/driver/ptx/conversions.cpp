@@ -32,7 +32,18 @@ u64 to_float(Type to, Exact x, bool flushes) {
 // To 10 bits of mantissa, with ties away from zero.
 u32 to_tf32(u32 bits) { return std::isnan(bit_cast<float>(bits)) ? 0x7fffe000 : (bits + 0x1000) & ~0x1fffu; }
 
+// `cvt.rn.f16x2.f32 word, high, low`
+Action convert_pair(Statement& statement, Type half) {
+  statement.require({"rn", "f32"});
+  return [=, s = statement.slots<3>()](Thread& thread) {
+    const auto bits = [&](Slot from) { return to_float(half, bit_cast<float>(thread[from]), false); };
+    thread[s[0]] = bits(s[1]) << 16 | bits(s[2]);
+  };
+}
+
 Action convert(Statement& statement) {
+  if (statement.take("f16x2")) return convert_pair(statement, {Type::FLOAT, 16});
+  if (statement.take("bf16x2")) return convert_pair(statement, {Type::BFLOAT, 16});
   const Type to = statement.take_type(), from = statement.take_type();
   const auto s = statement.slots<2>();
   if (to.kind == Type::TF32) {

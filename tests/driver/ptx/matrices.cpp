@@ -107,6 +107,7 @@ std::vector<Factors::Terms> described(Thread& thread, Type type, u64 descriptor,
 }
 
 // `wgmma.mma_async d, a, b, keeps_d, sign_a, sign_b, transposed_a, transposed_b`. Each of four warps has 16 rows.
+// If `a` is four registers, they are as those of `mma.sync`, and there is no `transposed_a`.
 Action multiply_in_warpgroup(Statement& statement) {
   const std::vector<Slot> sums = statement.operands.at(0).slots();
   const u32 columns = 2 * sums.size();
@@ -114,11 +115,21 @@ Action multiply_in_warpgroup(Statement& statement) {
   const Type type = statement.take_type();
   if (type.bits != 16 || statement.take_type().kind != type.kind) statement.lacking();
   statement.operands.erase(statement.operands.begin());
+  std::vector<Slot> held;
+  if (statement.operands.at(0).is_list) {
+    held = statement.operands[0].slots();
+    statement.operands[0] = statement.operands.at(1);
+    statement.operands.insert(statement.operands.end() - 1, statement.operands[0]);
+  }
   return with_whole_warp([=, s = statement.slots<7>()](Warp& warp) {
     Thread& thread = warp[0];
     if (thread[s[3]] != 1 || thread[s[4]] != 1) throw Lacking{"wgmma with a negated factor"};
+    std::vector<Factors::Terms> left(16);
+    for (u32 lane = 0; lane < 32; ++lane)
+      for (u32 n = 0; n < held.size(); ++n)
+        unpack(type, warp[lane][held[n]], lane, n / 2, left[group_of(lane) + n % 2 * 8]);
     const auto read = [=, &thread, a = thread[s[0]], b = thread[s[1]]] {
-      return Factors{described(thread, type, a, thread[s[5]], thread.number % 128 / 2, 16),
+      return Factors{held.empty() ? described(thread, type, a, thread[s[5]], thread.number % 128 / 2, 16) : left,
                      described(thread, type, b, thread[s[6]], 0, columns)};
     };
     const Factors factors = read();
@@ -142,7 +153,15 @@ Action warpgroup(Statement& statement) {
   return multiply_in_warpgroup(statement);
 }
 
-const Decoders entered({{"ldmatrix", load_matrices}, {"mma", multiply_in_warp}, {"wgmma", warpgroup}});
+// A thread of the mock has as many registers as it names.
+Action set_registers(Statement& statement) {
+  statement.require({"sync", "aligned", "u32"});
+  if (statement.take_one_of({"inc", "dec"}) < 0) statement.lacking();
+  return with_whole_warp([](Warp&) {});
+}
+
+const Decoders entered({{"ldmatrix", load_matrices}, {"mma", multiply_in_warp}, {"wgmma", warpgroup},
+                        {"setmaxnreg", set_registers}});
 
 }  // namespace
 }  // namespace ptx

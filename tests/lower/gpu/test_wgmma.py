@@ -33,7 +33,7 @@ def module():
 def test_ragged_tiles_in_either_layout(dtype, order, tile):
     a, b = integers(dtype, 72, 200, order=order), integers(dtype, 200, 136, order=order)
     module = on_hopper(a, b, "f32[72,136]", tile=tile, stages=3).compile("sim")
-    assert module.kernels[0].block == (32, 1, 9)
+    assert module.kernels[0].block == (32, 1, 12)
     assert check_product(module, a, b).bytes_by_array["B"] == b.nbytes
 
 

@@ -30,8 +30,8 @@ class OperandTiles:
     different banks.
     """
 
-    def __init__(self, product: TileProduct, operand: MatrixOperand, allocator: Allocator) -> None:
-        self.product, self.operand, self.allocator = product, operand, allocator
+    def __init__(self, product: TileProduct, operand: MatrixOperand, allocator: Allocator, stages: int) -> None:
+        self.product, self.operand, self.allocator, self.stages = product, operand, allocator, stages
         self.dtype, depth = product.instruction.dtype, product.label.depth
         self.chunk = VECTOR_BYTES // self.dtype.itemsize
         elements = loads_of(operand.value)
@@ -40,7 +40,7 @@ class OperandTiles:
         self.along = operand.side if self.transposed else K
         self.lines, self.length = (depth, operand.extent) if self.transposed else (operand.extent, depth)
         self.name = elements[0].array if elements else "factor"
-        self.buffer = allocator.managed(self.name, "tiles", self.dtype, [product.label.stages, depth * operand.extent])
+        self.buffer = allocator.managed(self.name, "tiles", self.dtype, [stages, depth * operand.extent])
         self.pieces = pieces_of(operand.value)
         self.direct = to_sizes(TRUE if self.pieces else FALSE)
         for piece in self.pieces:

@@ -19,14 +19,16 @@ MOST_AXES = 5
 class TensorCopyBoxes:
     """Their lines are `PANEL` elements along `K`, or if the operand is `transposed`, along its side.
 
-    Making one raises unless the operand is a plain part of an array, whose rows are aligned.
+    A stage has `size` elements: all boxes of the first `PANEL` terms, and then those of the next. Making one raises
+    unless the operand is a plain part of an array, whose rows are aligned.
     """
 
     def __init__(self, product: TileProduct, operand: MatrixOperand) -> None:
         value, ranges = operand.value, product.state.sizes.ranges
         if not isinstance(value, Element) or value.children or value.guard != TRUE:
             raise IllegalSchedule("needs factors that are plain elements of arrays, for tensor copies")
-        self.operand, self.array = operand, product.state.arrays[value.array]
+        self.product, self.operand, self.array = product, operand, product.state.arrays[value.array]
+        self.size = operand.extent * product.label.depth
         self.subscripts = value.indices
         side, depth = self._axis_of(operand.side), self._axis_of(K)
         self.transposed = self.array.strides[depth] != ONE
@@ -49,15 +51,22 @@ class TensorCopyBoxes:
         if not product.whole(operand).intersect(inside).is_subset(without(operand.valid, [operand.side])):
             raise self._refusal(f"to end where the terms do, or a multiple of {PANEL} terms")
 
-    def corners(self, k: Index, outer: dict[str, Index]) -> Iterator[tuple[int, list[Index]]]:
+    def corners(self, k_tile: Index) -> Iterator[tuple[int, list[Index]]]:
         """For each box of a stage, the elements that come before it there, and its coordinates."""
-        for first in range(0, self.operand.extent, PANEL) if self.transposed else [0]:
-            at = {self.operand.side: ZERO + first, K: k, **outer}
-            yield first * PANEL, [self.subscripts[n].substitute(at) for n in self.map.axes]
+        start, outer = self.product.k_tile_start(k_tile)
+        for k in range(0, self.product.label.depth, PANEL):
+            for first in range(0, self.operand.extent, PANEL) if self.transposed else [0]:
+                at = {self.operand.side: ZERO + first, K: start + k, **outer}
+                yield (
+                    k * self.operand.extent + first * PANEL,
+                    [self.subscripts[n].substitute(at) for n in self.map.axes],
+                )
 
-    def offset(self, side: Index, k: Index) -> Index:
-        """Where the matrix from `side` and `k` on starts in a stage, before the swizzle. `PANEL` divides `side`."""
-        return side * PANEL + (k * PANEL if self.transposed else k)
+    def offset(self, side: Index, step: Index) -> Index:
+        """Where a step's matrix from `side` on starts in a stage, before the swizzle. `PANEL` divides `side`."""
+        depth = self.product.instruction.depth
+        panel, k = step // (PANEL // depth), step % (PANEL // depth) * depth
+        return (panel * self.operand.extent + side) * PANEL + (k * PANEL if self.transposed else k)
 
     def _axis_of(self, variable: str) -> int:
         axes = [n for n, subscript in enumerate(self.subscripts) if variable in subscript.variables]

@@ -1,142 +1,189 @@
-"""Expand a `Tensorize` mark into Hopper's instructions: one warp starts tensor copies, and the others run `wgmma`."""
+"""Expand `Tensorize` marks into Hopper's instructions: one thread starts tensor copies, and warps run `wgmma`.
+
+    open the mbarriers of all rings; barrier
+    producer, for each tile and each slice: fill a stage
+    consumers, for each tile and each slice: wait for the stage; start the products; give a stage back
+
+Nothing but the rings in `box_rings.py` ties the two together. So the producer runs ahead through the serial loops
+around a product, and into a block's next tile during the epilogue. An operand that is the same throughout such a loop
+has a ring of one stage, which is filled ahead of the loop and given back after it.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 
 import islpy as isl
 
+from polysched.analysis.spans import without
 from polysched.errors import DeviceLimit, IllegalSchedule
 from polysched.lower.gpu.items import work_over
 from polysched.lower.gpu.memory.allocator import Allocator
-from polysched.lower.gpu.tensor.product import TileProduct
+from polysched.lower.gpu.tensor.box_rings import BoxRing, call
+from polysched.lower.gpu.tensor.held_factors import HeldFactor
+from polysched.lower.gpu.tensor.product import MatrixOperand, TileProduct, distinct_operands
+from polysched.lower.gpu.tensor.sums import Sums
 from polysched.lower.gpu.tensor.tma_boxes import TensorCopyBoxes
-from polysched.lower.lowered import Item, SerialLoop, box
+from polysched.lower.lowered import Item, Items, LoweredKernel, SerialLoop, Team, Work, box, works
 from polysched.model.affine import to_sizes
-from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, INT32
-from polysched.model.expressions import Element, Expression, IndexValue, constant
-from polysched.model.index import ZERO, Index, all_of, at_least, equal, index, less
-from polysched.model.instructions import PANEL, ROWS, WARPS_IN_A_GROUP
+from polysched.model.expressions import Element
+from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, at_least, equal, index, less
+from polysched.model.instructions import MOST_LINES, PANEL, ROWS, WARPS_IN_A_GROUP, group_registers
 from polysched.model.marks import Tensorize
-from polysched.model.statements import Assign, Barrier, Instruction
+from polysched.model.statements import Barrier, Body, Instruction
+from polysched.model.tree import Loop
 
-# Of one instruction, and of one box.
-MOST_LINES = 256
-# What a thread needs beside its sums, and what the warps of a quarter of a multiprocessor have together.
-SPARE_REGISTERS, REGISTERS = 32, 512
+# What a thread needs beside its sums.
+SPARE_REGISTERS = 32
 
-
-def expand_wgmma(product: TileProduct, allocator: Allocator) -> tuple[Item, ...]:
-    """Two mbarriers guard each stage: a phase of one ends when it is full, and of the other when it has been read.
-
-    open the mbarriers; barrier
-    producer, for k_tile: wait until the stage is empty; start its copies
-    consumers, for k_tile: wait until it is full; start the products; wait for the previous ones; free their stage
-    barrier; close the mbarriers; accumulator += sums
-    """
-    _check(product.label, allocator)
-    ring, mapping, label = _Ring(product, allocator), product.mapping, product.label
-    warp, _, group, member = map(index, mapping.thread_variables)
-    is_first_lane = equal(group + member, 0)
-    active = product.active.intersect(box(mapping.thread_dims))
-    producer = active.intersect(to_sizes(all_of(equal(warp, label.row_warps), is_first_lane)))
-    consumers = active.intersect(to_sizes(less(warp, label.row_warps)))
-
-    stage = mapping.lane("stage", label.stages)
-    full, empty = ring.full(index(stage.variable)), ring.empty(index(stage.variable))
-    lanes = mapping.lanes[product.place]
-    total = allocator.by_lanes("product", "sums", FLOAT32, lanes)
-    sums = Element(FLOAT32, total.array, (ZERO,) * len(lanes))
-    pin = _call(f"pin<{label.columns // 2}>", sums)
-    return (
-        work_over(_call("open_mbarrier", full, _number(1)), producer, stage),
-        work_over(_call("open_mbarrier", empty, _number(label.row_warps)), producer, stage),
-        work_over(Barrier("Wait until the mbarriers are open."), product.active),
-        ring.produced(producer),
-        work_over(Assign(total, constant(0, FLOAT32)), consumers, *lanes),
-        work_over(pin, consumers),
-        ring.consumed(consumers, sums, warp // WARPS_IN_A_GROUP, is_first_lane),
-        work_over(_call("await_products<0>"), consumers),
-        work_over(pin, consumers),
-        work_over(Barrier("Wait until every thread has done with the mbarriers."), product.active),
-        *(work_over(_call("close_mbarrier", mbarrier), producer, stage) for mbarrier in (full, empty)),
-        product.added(total),
-    )
+# Where an operand lies: its ring, and its number among the operands there.
+_Place = tuple[TensorCopyBoxes, BoxRing, int]
 
 
-class _Ring:
-    """The stages, each of which holds the boxes of the left operand and then those of the right."""
+class GroupProducts:
+    """The products of one kernel. They have the threads of the `first`."""
 
-    def __init__(self, product: TileProduct, allocator: Allocator) -> None:
-        self.product, self.label = product, product.label
-        self.boxes = [TensorCopyBoxes(product, operand) for operand in (product.left, product.right)]
-        self.starts, self.size = (0, self.label.rows * PANEL), (self.label.rows + self.label.columns) * PANEL
-        self.tiles = allocator.managed("product", "tiles", product.instruction.dtype, [self.label.stages, self.size])
-        self.mbarriers = allocator.managed("product", "mbarriers", BY_NAME["u64"], [2, self.label.stages])
-        allocator.dynamic = self.tiles.name
+    def __init__(self, first: TileProduct, allocator: Allocator) -> None:
+        self.allocator, self.mapping, self.row_warps = allocator, first.mapping, first.label.row_warps
+        self.warp = first.position("row.warp")
+        self.is_first_lane = equal(first.position("row.group") + first.position("column.member"), 0)
+        self.is_producer = all_of(equal(self.warp, self.row_warps), self.is_first_lane)
+        self.is_consumer = less(self.warp, self.row_warps)
+        self.rings: dict[Hashable, BoxRing] = {}
+        # For each loop, what comes before it and after it for each ring of steady operands.
+        self.steady: dict[Loop, list[tuple[list[Work], list[Work]]]] = {}
 
-    def full(self, stage: Index) -> Element:
-        return Element(self.mbarriers.dtype, self.mbarriers.name, (ZERO, stage))
+    def multiplied(self, products: Sequence[TileProduct]) -> Items:
+        """What stands for a mark."""
+        first = products[0]
+        _check(first.label, len(products))
+        operands = [TensorCopyBoxes(product, operand) for product, operand in distinct_operands(products)]
+        moving = [boxes for boxes in operands if not boxes.product.is_steady(boxes.operand)] or operands
+        ring = self._ring(moving, first.label.stages)
+        places = [(boxes, ring, number) for number, boxes in enumerate(moving)]
+        if steady := [boxes for boxes in operands if boxes not in moving]:
+            places += self._kept(first, steady)
 
-    def empty(self, stage: Index) -> Element:
-        return Element(self.mbarriers.dtype, self.mbarriers.name, (index(1), stage))
+        consumers = self._threads(first.active, self.is_consumer)
+        sums = [Sums(product, self.allocator) for product in products]
+        held = {one: HeldFactor(one, self.allocator, consumers) for one in products if one.left.is_held}
+        pins = [call(f"pin<{first.label.columns // 2}>", one.first) for one in sums]
+        factors = [call(f"pin<{factor.words}>", factor.fragment(ZERO, ZERO)) for factor in held.values()]
 
-    def produced(self, where: isl.Set) -> SerialLoop:
-        k_tile, where = self._main_loop(where)
-        stage, phase = k_tile % self.label.stages, k_tile // self.label.stages
-        bodies = [
-            _call("await_phase", self.empty(stage), _number((phase + 1) % 2)),
-            _call("arrive_expecting", self.full(stage), _number(self.size * self.tiles.dtype.itemsize)),
-        ]
-        for boxes, start in zip(self.boxes, self.starts, strict=True):
-            for offset, corner in boxes.corners(*self.product.k_tile_start(k_tile)):
-                ends = self._at(stage, index(start + offset)), self.full(stage)
-                bodies.append(Instruction("copy_box", ends, (), tuple(map(_number, corner)), False, boxes.map))
-        return SerialLoop(str(k_tile), tuple(work_over(body, where) for body in bodies))
+        def started(where: isl.Set) -> list[Work]:
+            multiplies = [self._multiply(one, places, held.get(one.product), where) for one in sums]
+            before, after = [ring.awaited(), call("fence_products")], [call("commit_products")]
+            return [*_each(before, where), *multiplies, *_each(after, where)]
 
-    def consumed(self, where: isl.Set, sums: Element, group: Index, is_first_lane: Index) -> SerialLoop:
-        """A stage is given back an iteration late, so that the tensor cores always have work."""
-        instruction, (k_tile, where) = self.product.instruction, self._main_loop(where)
-        stage, phase = k_tile % self.label.stages, k_tile // self.label.stages
-        step = self.product.mapping.lane("step", PANEL // instruction.depth)
-        sides = group * WARPS_IN_A_GROUP * ROWS, ZERO
-        matrices = tuple(
-            self._at(stage, start + boxes.offset(side, index(step.variable) * instruction.depth))
-            for boxes, start, side in zip(self.boxes, self.starts, sides, strict=True)
+        produced, consumed = self._slices(first, ring, moving, started)
+        return (
+            *produced,
+            *(work for factor in held.values() for work in factor.works),
+            *(work for one in sums for work in one.started(consumers)),
+            *_each([*pins, *factors], consumers),
+            *consumed,
+            *_each(pins, consumers),
+            *(one.finished() for one in sums),
         )
-        flags = ", ".join(str(boxes.transposed).lower() for boxes in self.boxes)
-        helper = f"{instruction.helper}<{self.label.columns}, {flags}>"
-        gives_back = IndexValue(BOOL, all_of(is_first_lane, at_least(k_tile, 1)))
-        body = (
-            work_over(_call("await_phase", self.full(stage), _number(phase % 2)), where),
-            work_over(_call("fence_products"), where),
-            work_over(Instruction(helper, (sums,), matrices, collective=False), where, step),
-            work_over(_call("commit_products"), where),
-            work_over(_call("await_products<1>"), where),
-            work_over(_call("arrive_if", self.empty((k_tile - 1) % self.label.stages), gives_back), where),
-        )
-        return SerialLoop(str(k_tile), body)
 
-    def _main_loop(self, where: isl.Set) -> tuple[Index, isl.Set]:
-        k_tile = index(self.product.mapping.variable("turn"))
-        return k_tile, where.intersect(to_sizes(all_of(at_least(k_tile, 0), less(k_tile, self.product.k_tiles))))
+    def around(self, loop: Loop, items: Items) -> Items:
+        """The `items` of a serial loop, between the arrival and the release of the operands that stay throughout it."""
+        steady = self.steady.get(loop, [])
+        return (*(x for before, _ in steady for x in before), *items, *(x for _, after in steady for x in after))
 
-    def _at(self, stage: Index, offset: Index) -> Element:
-        return Element(self.tiles.dtype, self.tiles.name, (stage, offset))
+    def finished(self, kernel: LoweredKernel) -> LoweredKernel:
+        """The kernel with its rings opened. Its warps part for good, unless other work needs them all at a barrier."""
+        producer = self._threads(to_sizes(TRUE), self.is_producer)
+        opening = [work for ring in self.rings.values() for work in ring.opened(producer, self.row_warps)]
+        opening.sort(key=lambda work: isinstance(work.bodies[0], Instruction))
+        opening.append(work_over(Barrier("Wait until the mbarriers are open."), to_sizes(TRUE)))
+        kernel = replace(kernel, opening=tuple(opening))
+        if any(isinstance(work.bodies[0], Barrier) for work, _ in works(kernel.body)):
+            return kernel
+        producers = Team(at_least(self.warp, self.row_warps), self.is_producer)
+        consumers = Team(self.is_consumer, self.is_consumer)
+        if self.row_warps == WARPS_IN_A_GROUP:
+            return replace(kernel, teams=(producers, consumers))
+        few, many = group_registers(self.row_warps // WARPS_IN_A_GROUP)
+        producers = replace(producers, opening=(call(f"release_registers<{few}>"),))
+        consumers = replace(consumers, opening=(call(f"claim_registers<{many}>"),))
+        return replace(kernel, teams=(producers, consumers), resident=1)
+
+    def _slices(
+        self,
+        product: TileProduct,
+        ring: BoxRing,
+        operands: list[TensorCopyBoxes],
+        started: Callable[[isl.Set], list[Work]],
+    ) -> tuple[list[Item], list[Item]]:
+        """The producer's work and the consumers'. A stage is given back a turn late, so the products never pause."""
+        producer, consumers = (self._threads(product.active, role) for role in (self.is_producer, self.is_consumer))
+        done = call("await_products<0>")
+        if product.k_tiles == ONE:
+            ending = [done, ring.given_back(self.is_first_lane), *ring.advanced()]
+            return [*_each(ring.filled(operands, ZERO), producer)], [*started(consumers), *_each(ending, consumers)]
+
+        def along_terms(where: isl.Set) -> tuple[Index, isl.Set]:
+            k_tile = index(self.mapping.variable("turn"))
+            return k_tile, where.intersect(to_sizes(all_of(at_least(k_tile, 0), less(k_tile, product.k_tiles))))
+
+        k_tile, where = along_terms(producer)
+        produced = SerialLoop(str(k_tile), tuple(_each(ring.filled(operands, k_tile), where)))
+        k_tile, where = along_terms(consumers)
+        late = ring.given_back(all_of(self.is_first_lane, at_least(k_tile, 1)), is_previous=True)
+        body = (*started(where), *_each([call("await_products<1>"), late, *ring.advanced()], where))
+        ending = [done, ring.given_back(self.is_first_lane, is_previous=True)]
+        return [produced], [SerialLoop(str(k_tile), body), *_each(ending, consumers)]
+
+    def _multiply(self, sums: Sums, places: list[_Place], held: HeldFactor | None, where: isl.Set) -> Work:
+        product = sums.product
+        step = self.mapping.lane("step", product.steps)
+
+        def matrix(operand: MatrixOperand, side: Index) -> tuple[Element, bool, BoxRing]:
+            boxes, ring, number = next(place for place in places if place[0].operand.is_same(operand))
+            return ring.at(number, boxes.offset(side, index(step.variable))), boxes.transposed, ring
+
+        right, is_transposed, ring = matrix(product.right, ZERO)
+        if held:
+            left, is_left_transposed = held.fragment(ZERO, index(step.variable)), False
+        else:
+            left, is_left_transposed, other = matrix(product.left, self.warp // WARPS_IN_A_GROUP * PANEL)
+            ring = ring if ring.stage else other
+        helper = f"{product.instruction.helper}<{product.label.columns}, {is_left_transposed}, {is_transposed}>".lower()
+        multiply = Instruction(helper, (sums.first,), (left, right), collective=False, stage=ring.stage)
+        return work_over(multiply, where, step)
+
+    def _kept(self, product: TileProduct, operands: list[TensorCopyBoxes]) -> list[_Place]:
+        """Put the operands in a ring that stays full throughout the loop around the product."""
+        assert product.tile_loop is not None
+        others = self.steady.setdefault(product.tile_loop, [])
+        ring = self._ring(operands, 1, product.place.loops.index(product.tile_loop), len(others))
+        entered = without(product.active, self.mapping.serial[product.tile_loop]).coalesce()
+        producer, consumers = (self._threads(entered, role) for role in (self.is_producer, self.is_consumer))
+        before = [*_each(ring.filled(operands, ZERO), producer), *_each([ring.awaited()], consumers)]
+        others.append((before, _each([ring.given_back(self.is_first_lane), *ring.advanced()], consumers)))
+        return [(boxes, ring, number) for number, boxes in enumerate(operands)]
+
+    def _ring(self, operands: list[TensorCopyBoxes], stages: int, *apart: int) -> BoxRing:
+        """Products that follow one another with the same arrays share one. Those that overlap are kept `apart`."""
+        key = stages, apart, *((boxes.array.name, boxes.size) for boxes in operands)
+        if key not in self.rings:
+            self.rings[key] = BoxRing(operands, stages, self.allocator)
+        return self.rings[key]
+
+    def _threads(self, where: isl.Set, role: Index) -> isl.Set:
+        return where.intersect(box(self.mapping.thread_dims)).intersect(to_sizes(role))
 
 
-def _check(label: Tensorize, allocator: Allocator) -> None:
+def _each(bodies: Iterable[Body], where: isl.Set) -> list[Work]:
+    return [work_over(body, where) for body in bodies]
+
+
+def _check(label: Tensorize, products: int) -> None:
     if label.rows != ROWS * label.row_warps or label.row_warps % WARPS_IN_A_GROUP or label.column_warps != 1:
         raise IllegalSchedule(f"needs a warp for each {ROWS} rows for wgmma, in groups of {WARPS_IN_A_GROUP}")
-    if label.depth != PANEL or label.columns % PANEL or max(label.rows, label.columns) > MOST_LINES:
-        raise IllegalSchedule(f"needs a depth of {PANEL} for wgmma, and at most {MOST_LINES} rows and columns")
-    need, limit = label.columns // 2 + SPARE_REGISTERS, REGISTERS // (label.row_warps // WARPS_IN_A_GROUP + 1)
-    if need > limit:
+    if label.depth % PANEL or label.columns % PANEL or max(label.rows, label.columns) > MOST_LINES:
+        shape = f"a depth of {PANEL} or a multiple for wgmma, and at most {MOST_LINES} rows and columns"
+        raise IllegalSchedule(f"needs {shape}")
+    need = products * label.columns // 2 + SPARE_REGISTERS
+    if need > (limit := group_registers(label.row_warps // WARPS_IN_A_GROUP)[1]):
         raise DeviceLimit(f"a tile of {label.rows} by {label.columns}", "registers in a thread", need, limit)
-    if allocator.dynamic:
-        raise IllegalSchedule("needs a kernel with no other use of wgmma")
-
-
-def _call(helper: str, operand: Element | None = None, *values: Expression) -> Instruction:
-    """Whole warps take each branch here, but not the whole block."""
-    return Instruction(helper, (operand,) if operand else (), (), values, collective=False)
-
-
-def _number(value: Index | int) -> Expression:
-    return IndexValue(INT32, index(value))

@@ -1,0 +1,91 @@
+"""A left factor that goes to the instruction in registers, from the results of an earlier product.
+
+A thread's sums of two neighbouring fragments are the very elements that it has to give to an instruction of 16 terms:
+
+    sums of s[i, j]      row = group + 8*half      j = 8*fragment + 2*member + pair
+    factor e[i, j]       the same, with each pair rounded to halves in one register
+
+So each thread computes the factor for the terms that it would hold as columns, and no value leaves its thread.
+"""
+
+from dataclasses import replace
+
+import islpy as isl
+
+from polysched.analysis.folds import converted, update_of
+from polysched.analysis.spans import in_variables, without
+from polysched.errors import IllegalSchedule
+from polysched.lower.gpu.items import work_over
+from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.tensor.factors import factors
+from polysched.lower.gpu.tensor.product import COLUMN, TileProduct
+from polysched.lower.gpu.tensor.sums import ORDER
+from polysched.lower.lowered import Work, box
+from polysched.model.dtypes import BY_NAME, FLOAT32, NAMES
+from polysched.model.expressions import Apply, Element, Expression, constant, loads_of
+from polysched.model.index import ONE, ZERO, Index, index
+from polysched.model.instructions import COLUMNS, MEMBERS
+from polysched.model.statements import Assign, Instruction
+from polysched.polyhedra.sets import quotient, val
+
+
+class HeldFactor:
+    """`works` fill so many `words`, in the `threads` that hold sums."""
+
+    def __init__(self, product: TileProduct, allocator: Allocator, threads: isl.Set) -> None:
+        name = product.place.leaf.statement
+        if product.instruction.dtype == FLOAT32:
+            raise IllegalSchedule(f"needs halves for a factor that the kernel computes, as {name} has")
+        if product.k_tiles != ONE:
+            depth = product.label.depth
+            raise IllegalSchedule(f"needs one loop of at most {depth} terms in {name}, whose factor is in registers")
+        self.product = product
+        across = replace(product.lane("column.fragment"), extent=product.steps * product.instruction.depth // COLUMNS)
+        lanes = tuple(across if x.variable == across.variable else x for x in product.mapping.lanes[product.place])
+        ordered = [across if dim == "column.fragment" else product.lane(dim) for dim in ORDER]
+        value, where = self._in_threads()
+        origin = loads_of(value)[0].array
+
+        floats = allocator.by_lanes(origin, "factor", FLOAT32, ordered)
+        self.pair = allocator.by_lanes(origin, "pairs", BY_NAME["u32"], ordered[:-1])
+        self.words = ordered[0].extent * across.extent * 2
+        cleared = work_over(Assign(floats, constant(0, FLOAT32)), threads, *lanes)
+        computed = Work((Assign(floats, _before_rounding(value)),), where, lanes)
+        first = replace(floats, subscripts=(*floats.subscripts[:-1], ZERO))
+        rounding = Instruction(f"round_to_{NAMES[product.instruction.dtype]}_pair", (self.pair,), (first,), (), False)
+        filled = [computed] if cleared.where.is_subset(where) else [cleared, computed]
+        self.works = [*filled, work_over(rounding, threads, *lanes[:-1])]
+
+    def fragment(self, down: Index, step: Index) -> Element:
+        """The first of the four words that one instruction takes."""
+        return replace(self.pair, subscripts=(down, step * 2, ZERO))
+
+    def _in_threads(self) -> tuple[Expression, isl.Set]:
+        """The factor, and where it exists, in the variables of the thread and the lane that compute it."""
+        product, mapping, place = self.product, self.product.mapping, self.product.place
+        k = product.on_instances(product.spans[-1].position(index(product.summed[-1])))
+        as_column = {
+            product.variables["column.member"]: quotient(k, 2).mod_val(val(MEMBERS)),
+            product.variables["column.fragment"]: quotient(k, COLUMNS),
+            product.variables["column.pair"]: k.mod_val(val(2)),
+        }
+        values = {name: value for name, value in mapping.values[place].items() if name not in product.summed}
+        values |= as_column | {COLUMN: product.on_instances(product.owned()[1])}
+        where, iterators = in_variables(place, values, product.state)
+        update = update_of(product.state.statements[place.leaf.statement].substituted(iterators).body)
+        value = factors(update, as_column.keys(), product.label.instruction).pair[product.left_position]
+
+        targets = (mapping.state.statements[leaf.statement].accesses[-1].array for leaf in product.neighbours)
+        sums = {mapping.state.arrays[array].storage for array in targets}
+        for load in loads_of(value):
+            if (storage := mapping.state.arrays[load.array].storage) in sums:
+                raise IllegalSchedule(f"needs factors that the summation does not write, unlike {load.array}")
+            mapping.read_at[place, storage] = as_column
+        return value, without(where, [COLUMN]).intersect(box(mapping.thread_dims)).coalesce()
+
+
+def _before_rounding(half: Expression) -> Expression:
+    """A float32 that rounds to `half`."""
+    if isinstance(half, Apply) and half.operation == "cast" and half.operands[0].dtype == FLOAT32:
+        return half.operands[0]
+    return converted(half, FLOAT32)
