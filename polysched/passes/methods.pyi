@@ -255,15 +255,16 @@ class StepMethods:
         self,
         /,
         rows: str,
-        columns: str,
-        terms: str,
+        columns: str | Sequence[str],
+        terms: str | Sequence[str],
         *,
         warps: Sequence[int] | None = None,
         depth: int | None = None,
         stages: int | None = None,
         instruction: str = "mma",
+        blocks: int | None = None,
     ) -> Self:
-        """Give each sum of a tile to the thread whose register holds it in a matrix instruction, and mark the summation."""
+        """Give each sum of a tile to the thread whose register holds it in a matrix instruction, and mark the summations."""
 
     def vectorize(
         self, /, loop: str | Mapping[str, int] | None = None, width: int | None = None, **by_loop: int

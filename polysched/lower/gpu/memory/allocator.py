@@ -8,7 +8,7 @@ from polysched.model.arrays import Array, Scope, dense_strides, room
 from polysched.model.dtypes import ACCUMULATORS, DType
 from polysched.model.expressions import Element
 from polysched.model.index import index
-from polysched.model.instructions import DYNAMIC_SHARED_BYTES
+from polysched.model.instructions import UNUSABLE_SHARED_BYTES
 from polysched.model.state import State
 from polysched.polyhedra.names import fresh
 
@@ -24,7 +24,7 @@ class Allocator:
         self.fetched: set[str] = set()  # These hold what is on its way to a panel.
         self.windows: set[str] = set()  # Of these, only a few rows are alive at a time.
         self.self_managed: set[str] = set()  # These get neither padding nor barriers.
-        self.dynamic: str | None = None  # The buffer that the launch asks for, if there is one.
+        self.dynamic: list[str] = []  # The buffers that the launch asks for.
         self.replicated: dict[str, frozenset[str]] = {}  # The thread variables along which all threads hold the same.
         self.renewed: dict[str, frozenset[str]] = {}  # The variables that choose the element which a register holds.
 
@@ -50,8 +50,8 @@ class Allocator:
 
     @property
     def shared_limit(self) -> int:
-        static = self.state.device.shared_bytes
-        return min(static + room([self.buffers[self.dynamic]]), DYNAMIC_SHARED_BYTES) if self.dynamic else static
+        static, most = self.state.device.shared_bytes, self.state.device.resident_shared_bytes - UNUSABLE_SHARED_BYTES
+        return min(static + room(self.buffers[name] for name in self.dynamic), most) if self.dynamic else static
 
     def shared(self) -> list[Array]:
         """The buffers in shared memory. Raises `DeviceLimit` unless they fit."""
