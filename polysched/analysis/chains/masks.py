@@ -12,12 +12,15 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 
+import islpy as isl
 import numpy as np
 
-from polysched.analysis.chains.reading import COLUMN
+from polysched.analysis.chains.reading import COLUMN, Chain
 from polysched.analysis.chains.repairs import Summary
 from polysched.analysis.chains.totals import Total, totals_in
 from polysched.analysis.evaluation import applied
+from polysched.analysis.spans import outer_names
+from polysched.model.affine import from_function, to_map
 from polysched.model.dtypes import BOOL, INT64, is_float
 from polysched.model.expressions import (
     Apply,
@@ -35,6 +38,8 @@ from polysched.model.expressions import (
 )
 from polysched.model.index import (
     FALSE,
+    TRUE,
+    ZERO,
     Index,
     all_of,
     any_of,
@@ -58,6 +63,49 @@ class Mask:
 
     is_idle: Index
     spoils: Mapping[Total, Expression]
+
+
+@dataclass(frozen=True)
+class TileRun:
+    """Where it `exists` for a row, the tiles from the largest of `firsts` to the least of `lasts`."""
+
+    exists: Index
+    firsts: list[Index]
+    lasts: list[Index]
+
+    def holds(self, tile: Index) -> Index:
+        return all_of(self.exists, *(at_least(tile, x) for x in self.firsts), *(at_least(x, tile) for x in self.lasts))
+
+
+def busy_tiles(chain: Chain, is_busy: Index, size: int, together: int) -> TileRun | None:
+    """A run that has each tile in which a column `is_busy` for one of a group of rows. None if that is all the tiles.
+
+    It is convex and ignores where the rows and columns end, since each case would be in every statement's domain.
+    """
+    rows, around = chain.rows, outer_names(chain.outer)
+    grouped = [name for name in rows if name in is_busy.variables][-1:]
+    group = [index(name) // together if name in grouped else index(name) for name in (*around, *rows)]
+    from_zero = all_of(*(at_least(index(name), 0) for name in (*rows, COLUMN)))
+    to_tiles = to_map([*group, index(COLUMN) // size], None, [*around, *rows, COLUMN])
+    busy, every = (chain.points(x, [*rows, COLUMN]).apply(to_tiles) for x in (all_of(from_zero, is_busy), from_zero))
+    hull = isl.Set.from_basic_set(busy.coalesce().remove_divs().simple_hull()).gist(every.remove_divs())
+
+    names = [f"@{n}" for n in range(len(group) + 1)]
+    tile, at_row = names[-1], dict(zip(names, group, strict=False))
+    exists, firsts, lasts = [FALSE] if busy.is_empty() else [], [], []
+    for constraint in hull.simple_hull().get_constraints():
+        slack = from_function(isl.PwAff.from_aff(constraint.get_aff()), names)
+        for one in (slack, -slack) if constraint.is_equality() else (slack,):  # Each is at least 0.
+            slope, rest = (one.slope(tile) or ZERO).constant, one.substitute({tile: 0}).substitute(at_row)
+            if slope > 0:
+                firsts.append(-(rest // slope))
+            elif slope < 0:
+                lasts.append(rest // -slope)
+            else:
+                exists.append(at_least(rest, 0))
+    run = TileRun(all_of(*exists), firsts, lasts)
+    left_out = chain.cells.subtract(chain.points(run.holds(index(COLUMN) // size), [*rows, COLUMN]))
+    return None if chain.has_column == TRUE and chain.state.sizes.given(left_out).is_empty() else run
 
 
 def mask_of(summary: Summary) -> Mask | None:

@@ -18,14 +18,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from polysched.analysis.chains.masks import mask_of
+from polysched.analysis.chains.masks import busy_tiles, mask_of
 from polysched.analysis.chains.reading import COLUMN, Chain
 from polysched.analysis.chains.repairs import Summary, same_across
 from polysched.analysis.chains.totals import Earlier, Total, totals_in
 from polysched.analysis.expansions import Expansion, Line
 from polysched.analysis.folds import Operator, converted
 from polysched.analysis.spans import fixed_span, outer_names
-from polysched.model.affine import from_function, to_map
 from polysched.model.dtypes import INT64, DType
 from polysched.model.expressions import (
     Apply,
@@ -39,11 +38,23 @@ from polysched.model.expressions import (
     where,
     with_parts,
 )
-from polysched.model.index import TRUE, ZERO, Index, all_of, at_least, equal, index, less, minimum, negation, select
+from polysched.model.index import (
+    TRUE,
+    Index,
+    all_of,
+    at_least,
+    equal,
+    index,
+    less,
+    maximum,
+    minimum,
+    negation,
+    select,
+)
 from polysched.model.state import State
 from polysched.model.statements import Assign, substituted
 from polysched.model.tree import Loop, Place
-from polysched.polyhedra.sets import SET, as_relation, axis
+from polysched.polyhedra.sets import SET, axis
 
 CHUNK, TILE = "@chunk", "@tile"
 
@@ -87,40 +98,23 @@ class _OnePass(Expansion):
 
     def _narrow(self, together: int) -> None:
         """Keep each group of rows to the tiles from the first that has work for it to the last."""
-        chain, rows, mask = self.chain, self.chain.rows, mask_of(self.summary)
+        chain, mask = self.chain, mask_of(self.summary)
         if mask and mask.spoils and all_of(chain.has_row, chain.has_column) != TRUE:
             mask = None  # The look at the factors goes over a rectangle.
-        if mask is None and chain.has_column == TRUE:
+        is_busy = all_of(chain.has_column, negation(mask.is_idle) if mask else TRUE)
+        run = busy_tiles(chain, is_busy, self.size, together) if is_busy != TRUE else None
+        if run is None:
             return
-        around, is_busy = outer_names(self.outer), negation(mask.is_idle) if mask else TRUE
-        busy = chain.cells.intersect(chain.points(is_busy, [*rows, COLUMN]))
-        involved = [name for name in rows if name in is_busy.variables | chain.has_column.variables]
-        group = [index(x) // together if [x] == involved[-1:] else index(x) for x in (*around, *rows)]
-        # { [loops around, group of rows] -> [tile] }
-        busy = busy.apply(to_map([*group, index(COLUMN) // self.size], None, [*around, *rows, COLUMN]))
-        tiles = as_relation(busy.coalesce(), len(group))
-        others = [f"@{n}" for n in range(len(group))]
-        at_row = dict(zip(others, group, strict=True))
-        first, last = (
-            from_function(x.coalesce(), others).substitute(at_row) for x in (tiles.dim_min(0), tiles.dim_max(0))
-        )
-        has_any = tiles.domain().apply(to_map(group, None, [*around, *rows]).reverse())
-        has_work = chain.condition(has_any.intersect(chain.row_points).coalesce(), rows, chain.row_points)
-        is_taken = all_of(has_work, at_least(index(TILE), first), at_least(last, index(TILE)))
-        left_out = all_of(negation(is_taken.substitute({TILE: index(COLUMN) // self.size})))
-        if self.state.sizes.given(chain.cells.intersect(chain.points(left_out, [*rows, COLUMN]))).is_empty():
-            if chain.has_column == TRUE:
-                return
-            mask = None
-        self.only[TILE] = is_taken
+        self.only[TILE] = run.holds(index(TILE))
         for total, is_bad in mask.spoils.items() if mask else ():
+            end = (minimum(*run.lasts) + 1) * self.size if run.lasts else self.extents[COLUMN]
             latest = self._look_ahead(is_bad, "maximum", -1)
-            end = IndexValue(INT64, select(has_work, (last + 1) * self.size, 0))
-            self.spoilt[total] = test("greater_equal", latest, end)
-            if first != ZERO:
+            is_after = test("greater_equal", latest, IndexValue(INT64, select(run.exists, maximum(end, 0), 0)))
+            self.spoilt[total] = is_after
+            if run.firsts:
                 earliest = self._look_ahead(is_bad, "minimum", 2**63 - 1)
-                is_before = test("less", earliest, IndexValue(INT64, first * self.size))
-                self.spoilt[total] = test("logical_or", is_before, self.spoilt[total])
+                is_before = test("less", earliest, IndexValue(INT64, maximum(*run.firsts) * self.size))
+                self.spoilt[total] = test("logical_or", is_before, is_after)
 
     def _look_ahead(self, is_bad: Expression, extreme: str, nowhere: int) -> Element:
         """A nest that finds the first or the last column where a factor is not finite."""
