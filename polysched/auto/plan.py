@@ -57,7 +57,7 @@ class Plan(Workload):
     """`choices` and `offered` are tuning's: see `choose`.
 
     `boundaries` says, by array, why the statements that share it are not in one kernel. `partials` are the arrays
-    that hold the results of a reduction's chunks.
+    that hold the results of a reduction's chunks. The loops around `settled` statements have their final order.
     """
 
     steps: list[Step] = field(default_factory=list)
@@ -67,6 +67,7 @@ class Plan(Workload):
     offered: dict[str, int] = field(default_factory=dict)
     partials: set[str] = field(default_factory=set)
     boundaries: dict[str, str] = field(default_factory=dict)
+    settled: frozenset[str] = frozenset()
 
     def take(self, name: str, /, *args: object, why: str, **options: object) -> Made:
         """Take a step, and return the loops that it made."""

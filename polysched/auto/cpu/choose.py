@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from polysched.auto.accumulations import widen_sum
+from polysched.auto.cpu.chains import fed_chains, fuse_fed_chain
 from polysched.auto.cpu.fusion import fuse_neighbours, neighbours
 from polysched.auto.cpu.inner_loops import interleave_diagonals, order_for_vectors, tile_transposed
 from polysched.auto.cpu.nesting import first_statements, innermost_loops
@@ -44,6 +45,7 @@ def _prepare(plan: Plan) -> None:
     run(plan, privatize, [plan.state.tree], only_if_freeing=True)
     run(plan, _copy_pivots, outermost_loops(plan))
 
+    run_each(plan, fuse_fed_chain, fed_chains(plan))
     run(plan, separate_products, outermost_loops(plan))
     run(plan, order_nests, [plan.state.tree])
     run(plan, fuse_neighbours, neighbours(plan))

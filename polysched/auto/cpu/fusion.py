@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.spans import loop_spans
-from polysched.auto.cpu.nesting import is_innermost
+from polysched.auto.cpu.nesting import is_innermost, is_settled
 from polysched.auto.nests import arrays_under
 from polysched.auto.parallelism import fusion_conflicts
 from polysched.auto.plan import Candidate, Candidates, Plan
@@ -37,6 +37,8 @@ def fuse_neighbours(plan: Plan, pair: tuple[Loop, Loop]) -> Candidates:
     """Loops fuse if they share an array, match, and are still parallel together."""
     state, (first, second) = plan.state, pair
     if len(first.contents.leaves) + len(second.contents.leaves) > MOST_STATEMENTS:
+        return
+    if is_settled(plan, first) or is_settled(plan, second):
         return
     shares_array = not arrays_under(state, first).isdisjoint(arrays_under(state, second))
     if not shares_array or loop_spans(state, first) != loop_spans(state, second):

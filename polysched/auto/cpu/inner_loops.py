@@ -8,7 +8,7 @@ from polysched.analysis.distances import distances
 from polysched.analysis.innermost import carried_innermost, patterns_along
 from polysched.analysis.regrouping import reducible
 from polysched.analysis.segments import needs_exit
-from polysched.auto.cpu.nesting import around, isolate
+from polysched.auto.cpu.nesting import around, is_settled, isolate
 from polysched.auto.cpu.sums import only_sums
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.choice import fastest, is_clearly_faster
@@ -31,7 +31,7 @@ def unroll_short_loops(plan: Plan, loop: Loop, tiled: Collection[str]) -> Candid
     extents = {name: extent_of(state, [name]) for name, inner in loop.child.contents.loops.items() if not inner.unroll}
     if not extents or not all(extent.is_constant and extent.constant < FEWEST_LANES for extent in extents.values()):
         return
-    if plan.length(loop) < FEWEST_LANES or any(place.leaf.statement in tiled for place in places):
+    if plan.length(loop) < FEWEST_LANES or is_settled(plan, loop) or any(x.leaf.statement in tiled for x in places):
         return
     if any(needs_exit(state, state.loop(name)) for name in extents):
         return

@@ -38,8 +38,12 @@ def innermost_loops(node: Node) -> list[Loop]:
 
 
 def first_statements(plan: Plan) -> list[str]:
-    """One for each innermost loop, by which it is found again after steps."""
-    return [statement_names(loop)[0] for loop in innermost_loops(plan.state.tree)]
+    """One for each innermost loop that is not settled, by which it is found again after steps."""
+    return [statement_names(loop)[0] for loop in innermost_loops(plan.state.tree) if not is_settled(plan, loop)]
+
+
+def is_settled(plan: Plan, node: Node) -> bool:
+    return not plan.settled.isdisjoint(statement_names(node))
 
 
 def isolate(plan: Plan, statement: str, depth: int, end: int | None = None) -> list[str]:

@@ -15,7 +15,7 @@ from polysched.analysis.regrouping import divisible, reducible
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import loop_spans, outer_names
 from polysched.auto.accumulations import MOST_STATEMENTS, limit_bins, only_accumulates
-from polysched.auto.cpu.nesting import around, innermost_loops, is_innermost, plain_price
+from polysched.auto.cpu.nesting import around, innermost_loops, is_innermost, is_settled, plain_price
 from polysched.auto.cpu.threads import shareable
 from polysched.auto.nests import name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
@@ -145,6 +145,8 @@ def fuse_rows_into_sum(plan: Plan, tree: Node) -> Candidates:
     parts = parts_of(tree)
     for first, second in pairwise(part for part in parts if isinstance(part, Loop) and not is_innermost(part)):
         if len(first.contents.leaves) + len(second.contents.leaves) > MOST_STATEMENTS:
+            continue
+        if is_settled(plan, first) or is_settled(plan, second):
             continue
         shared = _matrices(plan, first) & _matrices(plan, second)
         if shared and _chunk(plan, second) and loop_spans(plan.state, first) == loop_spans(plan.state, second):

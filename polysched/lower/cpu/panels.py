@@ -8,9 +8,11 @@
 
 A panel holds any part of the value that loads along a tile's last loop, and is the same for its other points and for
 the loop that goes from tile to tile. A tile of one row gets none, since it would use each value once. A panel's rows
-are whole vectors, with zeros past the end of `j`. `_verify` checks what all this relies on.
+are whole vectors, with zeros past the end of `j`. It is filled outside the serial loops that leave its values as they
+are. `_verify` checks what all this relies on.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import inf
 
@@ -53,7 +55,12 @@ def _packed(nest: LoopNest, place: Place) -> LoopNest:
         return nest
 
     axes, reusing = [*terms, columns], {rows, *points[:-1]}
-    used = without(work.where, [rows, *points[:-1]]).coalesce()
+    parts = shared_parts(state, body.value, written_under(state, [top]), reusing.isdisjoint)
+    parts = [part for part in parts if any(columns in variables_of(load) for load in loads_of(part))]
+    while parts and above and _leaves_alone(nest, outer := nest.loops[above[-1]], parts):
+        top = outer
+        reusing.add(above.pop())
+    used = without(work.where, sorted(reusing)).coalesce()
     ranges = Ranges.of_sizes(state.sizes.given(used))
     if ranges.divisors[columns] != 1 or any(ranges.bounds[x][0] != 0 or ranges.bounds[x][1] == inf for x in axes):
         return nest
@@ -64,26 +71,35 @@ def _packed(nest: LoopNest, place: Place) -> LoopNest:
 
     buffers, preludes, panels = dict(nest.buffers), list[Item](), dict[Expression, Expression]()
     threaded = {name for name in above if nest.loops[name].binding}
-    for part in shared_parts(state, body.value, written_under(state, [top]), reusing.isdisjoint):
+    for part in parts:
         loads = loads_of(part)
         name = fresh(f"{loads[0].array}.panel", {*state.arrays, *buffers})
         array = Array(name, part.dtype, shape, dense_strides(shape), "temporary", scope="register")
         scope = nest.scope(name, place.loops_above(top))
         is_shared_by_threads = bool(threaded) and threaded.isdisjoint(scope)
-        if array.bytes > MOST_PANEL_BYTES or is_shared_by_threads or not any(columns in variables_of(x) for x in loads):
+        if array.bytes > MOST_PANEL_BYTES or is_shared_by_threads:
             continue
         comment = Comment(f"A panel of {' x '.join(map(str, shape))} from {loads[0].array} serves all of {rows}.")
         buffers[name] = LocalBuffer(array, scope, (comment,), columns)
         own = panels[part] = Element(part.dtype, name, tuple(map(index, axes)))
         if not padded.is_subset(used):
             preludes += serial_nest(axes, (Work((Assign(own, constant(0, part.dtype)),), padded),))
-        order = axes if all(_is_contiguous(state.arrays[x.array], x, columns) for x in loads) else [columns, *terms]
+        order = axes if all(_is_contiguous(nest, load, columns) for load in loads) else [columns, *terms]
         preludes += serial_nest(order, (Work((Assign(own, part),), used),))
 
     reader = replace(work, bodies=(Assign(body.target, with_parts(body.value, panels)),))
     new = replace(nest, works={**nest.works, place: reader}, preludes={**nest.preludes, top: preludes}, buffers=buffers)
     _verify(new, place, top, body)
-    return new
+    return replace(new, preludes={**nest.preludes, top: [*nest.preludes.get(top, ()), *preludes]})
+
+
+def _leaves_alone(nest: LoopNest, loop: Loop, parts: Sequence[Expression]) -> bool:
+    """Whether the parts have the same values in all iterations of a serial loop."""
+    state, written = nest.state, written_under(nest.state, [loop])
+    if loop.binding or len(loop.dims) > 1 or loop in nest.exits:
+        return False
+    are_steady = all(state.arrays[load.array].storage not in written for part in parts for load in loads_of(part))
+    return are_steady and all(variables_of(part).isdisjoint(nest.variables[loop]) for part in parts)
 
 
 def _verify(nest: LoopNest, place: Place, top: Loop, original: Assign) -> None:
@@ -109,6 +125,7 @@ def _verify(nest: LoopNest, place: Place, top: Loop, original: Assign) -> None:
     require(restored is original.value, f"panels change the value of {place.leaf.statement}")
 
 
-def _is_contiguous(array: Array, element: Element, variable: str) -> bool:
+def _is_contiguous(nest: LoopNest, element: Element, variable: str) -> bool:
+    array = nest.buffers[element.array].array if element.array in nest.buffers else nest.state.arrays[element.array]
     pairs = zip(element.subscripts, array.strides, strict=True)
     return all(stride in (ONE, -ONE) for s, stride in pairs if isinstance(s, Index) and variable in s.variables)
