@@ -62,13 +62,13 @@ CHUNK, TILE = "@chunk", "@tile"
 Held = dict[Expression, Expression]
 
 
-def one_pass(state: State, top: Loop, statements: Sequence[str], size: int, chunk: int | None, rows: int) -> Expansion:
+def one_pass(state: State, top: Loop, statements: Sequence[str], size: int, chunk: int | None, rows: int) -> "OnePass":
     """What takes the place of `top`, a loop of one iteration with a nest for each statement of the chain."""
     chain = Chain(state, statements, state.places_under(top)[0].loops_above(top))
-    return _OnePass(Summary(chain), top, size, chunk, rows)
+    return OnePass(Summary(chain), top, size, chunk, rows)
 
 
-class _OnePass(Expansion):
+class OnePass(Expansion):
     """Tiles have `size` columns, and chunks so many tiles. Groups of `rows` rows leave out the same masked tiles."""
 
     def __init__(self, summary: Summary, top: Loop, size: int, chunk: int | None, rows: int) -> None:

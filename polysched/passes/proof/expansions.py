@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise, takewhile
 
-from polysched.analysis.chains.tiles import one_pass
+from polysched.analysis.chains.tiles import OnePass, one_pass
 from polysched.analysis.expansions import Expansion, Line
 from polysched.analysis.scatters.depth_tests import located
 from polysched.analysis.scatters.elections import elections
@@ -14,6 +14,7 @@ from polysched.model.index import index
 from polysched.model.rewrite import Expanded
 from polysched.model.state import State
 from polysched.model.tree import Place, shared_loops
+from polysched.passes.proof.repairs import check_repairs
 from polysched.passes.proof.window import Window
 from polysched.polyhedra.sets import IN, SET
 
@@ -30,6 +31,8 @@ def check_expansion(before: State, after: State, window: Window, assumed: Expand
     """Asking for the expansion anew also checks that the loop is one that it applies to."""
     top = before.loop(assumed.loop)
     expansion = _EXPANSIONS[assumed.step](before, top, *assumed.options)
+    if isinstance(expansion, OnePass):
+        check_repairs(expansion.summary)
     lines = [(nest, line) for nest, (_, some) in enumerate(expansion.nests) for line in some]
     old = before.places_under(top)
     start = before.places.index(old[0])
