@@ -13,10 +13,9 @@ from polysched.analysis.chains.prospects import Prospect
 from polysched.analysis.chains.reading import COLUMN, Chain
 from polysched.analysis.chains.repairs import Summary
 from polysched.analysis.contractions import loops_of
-from polysched.analysis.dependences import is_parallel
 from polysched.analysis.liveness import users
 from polysched.analysis.spans import in_loops, loop_spans, outer_names
-from polysched.auto.plan import Plan, cause
+from polysched.auto.plan import Plan, cause, recognised
 from polysched.cost.workload import UNKNOWN_EXTENT
 from polysched.errors import IllegalSchedule
 from polysched.model.expressions import loads_of, substitute
@@ -110,11 +109,10 @@ def _parts(prospect: Prospect) -> Iterator[Prospect]:
 def _prepare(plan: Plan, prospect: Prospect) -> None:
     """Give each fold one loop of columns, and let it read the others' results directly."""
     places = [plan.state.places_of(name)[0] for name in prospect.statements]
-    moving = {loop for fold in prospect.folds for loop in fold.kept}
-    for loop in reversed([loop.name for loop in shared_loops(*places) if loop.name in moving]):
-        top = plan.state.loop(loop)
-        if is_parallel(plan.state, top) and len(shared_loops(*plan.state.places_under(top))) == _depth(plan, prospect):
-            plan.take("distribute", loop, why="The rows of a chain get loops of their own.")
+    axes = {loop for fold in prospect.folds for loop in (*fold.kept, *fold.summed)}
+    for loop in reversed(shared_loops(*places)):
+        if loop.name not in axes or not _distributed(plan, loop.name):
+            break
 
     between = prospect.between
     wanted = between | _cheap_operands(plan.state, prospect, between)
@@ -128,8 +126,9 @@ def _prepare(plan: Plan, prospect: Prospect) -> None:
         plan.take("flatten", *(name for name in own if name not in kept), why="The columns are counted by one loop.")
 
 
-def _depth(plan: Plan, prospect: Prospect) -> int:
-    return len(shared_loops(*(plan.state.places_of(name)[0] for name in prospect.statements)))
+def _distributed(plan: Plan, loop: str) -> bool:
+    """Give each statement of the chain a copy of a loop over its rows or columns, if that is legal."""
+    return recognised(plan.take, "distribute", loop, why="Each fold of a chain gets loops of its own.") is not None
 
 
 def _cheap_operands(state: State, prospect: Prospect, between: set[str]) -> set[str]:

@@ -151,6 +151,7 @@ class Plan(Workload):
     def follow(self, fork: Plan) -> None:
         """Take the steps that a fork of this plan has taken."""
         self.state, self.steps, self.reasons = fork.state, fork.steps, fork.reasons
+        self.settled = fork.settled
         self.note(*fork.notes)
 
     def choose(self, name: str, *options: _T) -> _T:

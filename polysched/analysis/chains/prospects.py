@@ -14,7 +14,7 @@ from polysched.analysis.folds import update_of
 from polysched.analysis.spans import loop_spans
 from polysched.model.expressions import loads_of, variables_of
 from polysched.model.index import ONE, Index, index, product
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.statements import Assign
 from polysched.model.tree import Place
 from polysched.process.libraries import nx
@@ -59,9 +59,23 @@ class Prospect:
         return {name for path in paths if path.source in (*self.folds, *self.tables) for name in path.through}
 
 
+@memoized
+def folds_in(state: State) -> dict[str, Fold]:
+    return {place.leaf.statement: fold for place in state.places if (fold := _fold_at(state, place))}
+
+
+def whole_table(state: State, fold: Fold) -> bool:
+    """Whether a fold goes over the rows of a table as well as its columns."""
+    if len(fold.summed) != 2:
+        return False
+    by_rows = Fold(fold.statement, (*fold.kept, fold.summed[0]), fold.summed[1:])
+    return any(_is_table(state, by_rows, path) for path in _paths(state, fold, folds_in(state)))
+
+
+@memoized
 def prospects(state: State) -> list[Prospect]:
     """One statement may be a table in one of them and a fold in another. Those with the largest tables come first."""
-    folds = {place.leaf.statement: fold for place in state.places if (fold := _fold_at(state, place))}
+    folds = folds_in(state)
     if len(folds) < 2:
         return []
     order = list(folds.values())

@@ -19,7 +19,7 @@ from polysched.analysis.liveness import users
 from polysched.analysis.spans import fixed_span, in_loops, outer_names
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import from_set, to_map, to_set
-from polysched.model.expressions import Constant, Element, Expression, loads_of, variables_of
+from polysched.model.expressions import Element, Expression, loads_of, variables_of
 from polysched.model.index import ONE, TRUE, Index, all_of, at_least, index, less
 from polysched.model.state import State
 from polysched.model.statements import Assign, substituted
@@ -140,12 +140,10 @@ class Chain:
         if start is None:
             return Link(main, None)
         first = self._member(start)
-        is_alike = len(first.axes) == len(main.kept)
-        if is_alike:
-            first = first.renamed(dict(zip(first.axes, main.kept, strict=True)))
-        if not is_alike or first.body.target is not main.body.target:
-            raise IllegalSchedule(f"needs {first.name} to start just the elements that {main.name} folds into")
-        return Link(main, first)
+        if len(first.axes) != len(main.kept):
+            return Link(main, None)
+        first = first.renamed(dict(zip(first.axes, main.kept, strict=True)))
+        return Link(main, first if first.body.target is main.body.target else None)
 
     def _align(self, links: list[Link]) -> None:
         """From the last statement back, give each the variables of one that reads it, or that reads what it reads."""
@@ -255,10 +253,7 @@ def start_of(state: State, fold: Place) -> Place | None:
         return None
     first = state.statements[using[0].leaf.statement].body
     is_start = isinstance(first, Assign) and first.target.array == update.target.array and update_of(first) is None
-    is_beside = len(shared_loops(using[0], fold)) == len(using[0].loops) or (
-        isinstance(first, Assign) and isinstance(first.value, Constant)
-    )
-    return using[0] if is_start and is_beside and len(state.places_of(using[0].leaf.statement)) == 1 else None
+    return using[0] if is_start and len(state.places_of(using[0].leaf.statement)) == 1 else None
 
 
 def _only_place(state: State, name: str) -> Place:

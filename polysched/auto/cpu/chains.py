@@ -10,11 +10,10 @@ The rows of a block are the lanes of the vectors throughout. So no fold ever add
 row run in vectors too, and each product is a register tile whose other operand is read as it lies.
 """
 
-from collections.abc import Iterator
 from itertools import pairwise
 from math import prod
 
-from polysched.analysis.chains.prospects import Prospect, prospects
+from polysched.analysis.chains.prospects import Prospect
 from polysched.analysis.chains.reading import COLUMN
 from polysched.analysis.contractions import loops_of
 from polysched.analysis.folds import update_of
@@ -38,16 +37,7 @@ SIZE, HELD = 128, 8
 MOST_TERMS = MOST_PANEL_BYTES // ROW_BYTES
 
 
-def fed_chains(plan: Plan) -> Iterator[Prospect]:
-    """Each that a table feeds, as it is when its turn comes."""
-    seen = set[Prospect]()
-    while found := next((one for one in prospects(plan.state) if one.tables and one not in seen), None):
-        seen.add(found)
-        if plan.settled.isdisjoint(found.statements):
-            yield found
-
-
-def fuse_fed_chain(plan: Plan, prospect: Prospect) -> Candidates:
+def keep_product_in_cache(plan: Plan, prospect: Prospect) -> Candidates:
     state, table = plan.state, prospect.tables[0]
     array = state.arrays[state.statements[table.statement].accesses[-1].array]
     if array.size.is_constant and array.bytes <= FIRST_CACHE_BYTES:

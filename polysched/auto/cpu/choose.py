@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from polysched.auto.accumulations import widen_sum
-from polysched.auto.cpu.chains import fed_chains, fuse_fed_chain
+from polysched.auto.cpu.chains import keep_product_in_cache
 from polysched.auto.cpu.fusion import fuse_neighbours, neighbours
 from polysched.auto.cpu.inner_loops import interleave_diagonals, order_for_vectors, tile_transposed
 from polysched.auto.cpu.nesting import first_statements, innermost_loops
@@ -13,6 +13,7 @@ from polysched.auto.cpu.substitutions import overlap_sums
 from polysched.auto.cpu.sums import cut_long_reduction, cut_outer_sum, declare_reduction, fuse_rows_into_sum, jam_terms
 from polysched.auto.cpu.threads import share_out, shared_loops, top_loops
 from polysched.auto.cpu.time_tiles import tile_time_loop
+from polysched.auto.fed_chains import fuse_fed_chains
 from polysched.auto.nests import outermost_loops
 from polysched.auto.phases import run_phases
 from polysched.auto.pivots import copy_pivots
@@ -45,7 +46,7 @@ def _prepare(plan: Plan) -> None:
     run(plan, privatize, [plan.state.tree], only_if_freeing=True)
     run(plan, _copy_pivots, outermost_loops(plan))
 
-    run_each(plan, fuse_fed_chain, fed_chains(plan))
+    fuse_fed_chains(plan, keep_product_in_cache)
     run(plan, separate_products, outermost_loops(plan))
     run(plan, order_nests, [plan.state.tree])
     run(plan, fuse_neighbours, neighbours(plan))

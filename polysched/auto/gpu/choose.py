@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from polysched.analysis.liveness import users
 from polysched.auto.accumulations import widen_sum
+from polysched.auto.fed_chains import fuse_fed_chains
 from polysched.auto.gpu import scatters, stencils
 from polysched.auto.gpu.contractions import chains, eliminations, pairs, products, sliced_products
 from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
@@ -73,7 +74,7 @@ def _prepare(plan: Plan) -> None:
     run_each(plan, eliminations.tile_with_old_pivots, eliminations.deep_loops(plan))
     run(plan, sweep_with_pivots, outermost_loops(plan))
     run(plan, privatize, [plan.state.tree])
-    run_each(plan, chains.keep_product_on_chip, chains.fed_by_products(plan))
+    fuse_fed_chains(plan, chains.keep_product_on_chip)
     run_each(plan, block_loops.part_problems_from_totals, outermost_loops(plan))
     run_each(plan, eliminations.tile_elimination, eliminations.deep_loops(plan))
     run(plan, sliced_products.count_by_subscripts, plan.state.statements)

@@ -64,7 +64,7 @@ def _in_one_pass(row: "_Row", summary: Summary) -> dict[Expression, Any]:
     totals: dict[Expression, Any] = {total: row.value(total.operator.neutral, 0, {}) for total in summary.totals}
     absolute = [total for total in summary.totals if not total.is_relative]
     for column in range(_COLUMNS):
-        before = {Earlier(total.dtype, total): totals[total] for total in summary.totals}
+        before: dict[Expression, Any] = {Earlier(total.dtype, total): totals[total] for total in summary.totals}
         for total in absolute:
             totals[total] = row.folded(total.operator, totals[total], row.value(total.term, column, {}))
         for total, repair in summary.repairs.items():
