@@ -49,7 +49,7 @@ browser: $(BIN)/.browser
 # PyTorch is large, and nothing else may need it, so it has an environment of its own.
 build/pytorch/.installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv build/pytorch
-	build/pytorch/bin/python -m pip install --quiet --editable '.[pytorch,testing]'
+	build/pytorch/bin/python -m pip install --quiet --editable '.[models,testing]'
 	touch $@
 
 pytorch: build/pytorch/.installed

@@ -19,6 +19,8 @@ from polysched.model.tree import Loop, chain, statement_names
 
 # Twelve vectors of 64 bytes, and a panel of the other operand that fits the first cache.
 ROWS, ROW_BYTES, TERMS = 6, 128, 192
+# A tile that is not full leaves the registers, and takes longer than one that is. So many rows fit there too.
+OTHER_ROWS = 8, 7
 # The rows of each operand that stay in the second cache, where every sum runs along both.
 DOTTED = 32
 # With fewer panels than this across the result, threads take blocks of so many tiles of rows.
@@ -104,14 +106,21 @@ def _in_dots(plan: Plan, statement: str, product: _Product) -> None:
     plan.take("tile", dict.fromkeys(last[:2], side), why="A tile's rows of the operands stay in the cache.")
 
 
+def _rows_of_a_tile(plan: Plan, rows: Loop) -> int:
+    """A number that leaves no tile partly empty, if there is one."""
+    extent = extent_of(plan.state, [rows.name])
+    dividing = (count for count in (ROWS, *OTHER_ROWS) if extent.is_constant and extent.constant % count == 0)
+    return next(dividing, ROWS)
+
+
 def _in_registers(plan: Plan, statement: str, product: _Product) -> None:
     """Columns, terms, rows, and then the same within a tile. The generator packs what the rows share."""
     isolate(plan, statement, product.top)
     loops = around(plan.state, statement)
     i, j = loops[product.rows], loops[product.columns]
-    rows, row_bytes = plan.choose(f"{statement}.tile", (ROWS, ROW_BYTES), (4, 256), (6, 64))
+    rows, row_bytes = plan.choose(f"{statement}.tile", (_rows_of_a_tile(plan, i), ROW_BYTES), (4, 256), (6, 64))
     columns = row_bytes // plan.state.arrays[plan.state.statements[statement].accesses[-1].array].dtype.itemsize
-    is_narrow = plan.length(j) < FEW_PANELS * columns and plan.length(i) > 2 * BLOCK * rows
+    is_narrow = plan.length(j) < FEW_PANELS * columns and plan.length(i) > 2 * BLOCK * ROWS
     sizes, whole, room = {i.name: rows, j.name: columns}, list[str](), plan.choose(f"{statement}.terms", TERMS, 96)
     for term in (loops[depth].name for depth in reversed(product.terms)):
         extent = extent_of(plan.state, [term])
@@ -121,12 +130,15 @@ def _in_registers(plan: Plan, statement: str, product: _Product) -> None:
         whole.insert(0, term)
         room //= max(extent.constant, 1)
     others = [loop.name for loop in loops[product.top :] if loop.name not in (*sizes, *whole)]
+    outer = [loop for depth, loop in enumerate(loops) if depth < product.top or loop.name in others]
+    batch, height = prod(map(plan.length, outer)), plan.length(i)
     cut = [name for name in sizes if name not in (i.name, j.name)]
     plan.take("reorder", *others, j.name, *cut, i.name, *whole, why="The rows reuse what the columns read.")
     why = "A small tile of sums stays in registers, and a panel of one operand in the cache."
     made = plan.take("tile", sizes, why=why)
     tiles, (across, *terms, down) = made["tile"], made["point"]
     plan.take("reorder", *terms, *whole, down, across, why="Each term updates the whole tile.")
-    if is_narrow and not product.top and not others:
-        (blocks,) = plan.take("split", tiles[-1], BLOCK, why="There are too few panels for threads to share.")["outer"]
+    if is_narrow and batch < FEW_PANELS:
+        block = BLOCK if height >= FEW_PANELS * BLOCK * rows else BLOCK // 2
+        (blocks,) = plan.take("split", tiles[-1], block, why="There are too few panels for threads to share.")["outer"]
         plan.take("reorder", blocks, *tiles[:-1], why="Each block of rows runs through all the panels.")

@@ -3,8 +3,7 @@
 import hashlib
 import linecache
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,28 +11,18 @@ import torch
 import polysched as ps
 from polysched.interop.pytorch.lowering import NAMESPACE, device_of, is_computed, operands_of, rule_of, source, value_of
 from polysched.interop.pytorch.partition import Subgraph
-from polysched.interop.pytorch.sizes import Values, evaluated, is_symbolic, symbols_of
+from polysched.interop.pytorch.sizes import allocator, has_loose_stride, is_symbolic, symbols_of
 from polysched.interop.pytorch.spellings import Rule
 
 # What says that a program is not for polysched. A missing tool or a fault of our own is raised.
 _REFUSALS = ps.Unsupported, ps.ArgumentError, ps.BudgetExceeded, ps.DeviceLimit
-_MOST_SIZES = 4096
-
-
-@dataclass
-class _AtSizes:
-    """What makes each result, and what last filled them."""
-
-    makers: list[Callable[[], Any]]
-    module: ps.Module | None = None
-    is_refused: bool = False
 
 
 class CompiledRegion:
     """`refused` is told the error if polysched turns out not to compile it. PyTorch then runs it for those sizes."""
 
     def __init__(self, part: Subgraph, options: Mapping[str, Any], refused: Callable[[ps.Error], None]) -> None:
-        self._part, self._refused = part, refused
+        self._refused = refused
         self._device = device_of(part.nodes[0])
         target = "cuda" if self._device.type == "cuda" else options.get("target", "cpu")
         read = {operand for node in part.nodes for operand in operands_of(node)}
@@ -47,56 +36,47 @@ class CompiledRegion:
         shapes = tuple((name, _shape(value_of(node))) for name, node in zip(names, (*inputs, *outputs), strict=True))
         self._jitted = _jitted(self.source, shapes, **{**options, "target": target})
         self._waits = target == "cuda" and any(rule_of(node) is Rule.INDEXED for node in part.nodes)
-        self._known: dict[tuple[int, ...], _AtSizes] = {}
+        self._makers = allocator(list(map(value_of, part.outputs)), self.symbols, self._device)
+        self._loose = [n for n, node in enumerate(inputs) if has_loose_stride(value_of(node))]
+        self._module: ps.Module | None = None
+        self._refused_sizes: set[tuple[int, ...]] = set()
         self.eager = _subgraph(part)
 
     def run(self, sizes: tuple[int, ...], *inputs: Any) -> Any:
         """`sizes` has the value of each of the `symbols`."""
-        known = self._known.get(sizes) or self._at(sizes)
-        if known.is_refused:
+        if sizes in self._refused_sizes:
             return self.eager(*inputs)
-        outputs = [make() for make in known.makers]
+        outputs = [make() for make in self._makers(sizes)]
         every = (*inputs, *outputs)
+        arguments = [every[position] for position in self._passed]
+        for position in self._loose:  # `jit` would compile for each value of that stride.
+            arguments[position] = arguments[position].contiguous()
         try:
-            self._fill(known, [every[position] for position in self._passed])
+            self._fill(arguments)
         except ps.DataError:
             if self._device.type == "cpu":
                 self.eager(*inputs)  # It raises what eager PyTorch does. No input has been written.
             raise
         except _REFUSALS as error:
-            known.is_refused = True
+            self._refused_sizes.add(sizes)
             self._refused(error)
             return self.eager(*inputs)
         return outputs
 
-    def _fill(self, known: _AtSizes, arguments: Sequence[Any]) -> None:
-        """A module is called directly, which spares `jit` checking again all that the function's text has read."""
+    def _fill(self, arguments: Sequence[Any]) -> None:
+        """The last module is called directly, which spares `jit` checking again all that the function has read."""
         try:
-            if known.module is not None:
-                known.module(*arguments)
+            if self._module is not None:
+                self._module(*arguments)
         except ps.DataError:
             raise
         except ps.ArgumentError:  # Another alignment, say, or two inputs that are no longer one.
-            known.module = None
-        if known.module is None:
-            known.module = self._jitted.module(*arguments)
-            known.module(*arguments)
+            self._module = None
+        if self._module is None:
+            self._module = self._jitted.module(*arguments)
+            self._module(*arguments)
         if self._waits and not torch.cuda.is_current_stream_capturing():
             ps.synchronize()  # Or nobody would ever hear of a bad index.
-
-    def _at(self, sizes: tuple[int, ...]) -> _AtSizes:
-        if len(self._known) >= _MOST_SIZES:
-            self._known.clear()
-        values = tuple(zip(self.symbols, sizes, strict=True))
-        known = self._known[sizes] = _AtSizes([self._maker(value_of(node), values) for node in self._part.outputs])
-        return known
-
-    def _maker(self, value: Any, values: Values) -> Callable[[], Any]:
-        if not isinstance(value, torch.Tensor):
-            number = evaluated(value, values)
-            return lambda: number
-        shape, strides = ([evaluated(n, values) for n in numbers] for numbers in (value.shape, value.stride()))
-        return partial(torch.empty_strided, shape, strides, dtype=value.dtype, device=self._device)
 
 
 def _shape(value: Any) -> Any:

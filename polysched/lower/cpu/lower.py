@@ -16,6 +16,7 @@ from polysched.lower.cpu.polls import Strips, insert_polls
 from polysched.lower.cpu.register_tiles import keep_tiles_in_registers
 from polysched.lower.cpu.stores import merge_stores
 from polysched.lower.cpu.threads import thread_loops
+from polysched.lower.cpu.transposes import transpose_in_vectors
 from polysched.lower.cpu.unrolling import unroll_loops
 from polysched.lower.cpu.vectors import needs_fence, vectorize_loops
 from polysched.lower.ir import Comment, Node
@@ -62,6 +63,7 @@ def lower(state: State, split: Collection[tuple[str, str]] = ()) -> HostProgram:
     nodes = declare_buffers(nodes, nest.buffers)
     nodes = thread_loops(nodes, nest)
     nodes = keep_tiles_in_registers(nodes, nest, memory)
+    nodes = transpose_in_vectors(nodes, nest)
     nodes = hoist_checks(nodes, memory, ranges)
     nodes = split_interiors(nodes, state.sizes)
     nodes = bound_by_counts(nodes, memory, ranges)

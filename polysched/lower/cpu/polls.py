@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from math import inf
 
-from polysched.lower.cpu.nodes import Threads, bodies_in, descendants, expressions_in
+from polysched.lower.cpu.nodes import Threads, Vectors, bodies_in, descendants, expressions_in
 from polysched.lower.ir import Comment, For, If, Let, Node, Poll
 from polysched.model.expressions import Apply, Expression
 from polysched.model.index import Index, index, maximum
@@ -93,7 +93,8 @@ def _loop(loop: For, ranges: Ranges, is_nested: bool) -> tuple[list[Node], int]:
         return [loop], QUANTUM if isinstance(loop, Threads) else int(work)
     if isinstance(loop, Threads):
         return [polled, Poll(index(QUANTUM))], 0  # The second passes on the threads' stop.
-    if not is_plain or each >= _LEAST_POLLED or loop.may_leave:
+    # OpenMP lets nothing leave a loop in vectors, however long its body is.
+    if not is_plain or (each >= _LEAST_POLLED and not isinstance(loop, Vectors)) or loop.may_leave:
         return [polled], 0
     if is_nested and each < _SLOW and _runs_along_a_row(loop):
         return [Poll(maximum(loop.last - loop.first + 1, index(0)) * each), loop], 0

@@ -12,9 +12,28 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 import polysched as ps
-from benchmarks import models
-from benchmarks.models import Block, mlp
 from polysched.interop.pytorch import Backend, Left, backend
+
+
+def mlp(width):
+    return nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+
+
+class Block(nn.Module):
+    """Causal self-attention and an MLP, each after a layer norm and beside a residual connection."""
+
+    def __init__(self, width, heads):
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.project = nn.Linear(width, width)
+        self.mlp = nn.Sequential(nn.LayerNorm(width), mlp(width))
+
+    def forward(self, x):
+        q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in self.qkv(x).chunk(3, -1))
+        attended = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.project(attended.transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
 
 
 def outcome(model, x):
@@ -178,15 +197,6 @@ def test_a_long_chain_is_cut_and_its_equal_regions_are_compiled_once():
 def test_a_bad_option_is_refused(options):
     with pytest.raises(ps.ArgumentError, match="there is no"):
         Backend()(None, [], options=options)
-
-
-@pytest.mark.parametrize("step", [models.inference, models.training])
-def test_the_benchmark_times_only_what_is_right(step, monkeypatch):
-    def doubling(module, examples):
-        return lambda *arguments: [2 * result for result in module(*arguments)]
-
-    monkeypatch.setattr(models, "COMPILERS", [{"backend": doubling}, {"backend": "polysched"}])
-    assert models.row(lambda call: len(call()) and 7, step, mlp(12), torch.randn(7, 12)) == ["7", "wrong", "7"]
 
 
 def test_the_gradient_of_a_maximum_compares_no_value_that_is_computed_again():

@@ -1,11 +1,14 @@
 """Sums of products on the host: panels, and tiles in registers that are ragged or triangular."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import polysched as ps
 from benchmarks.cpu import by_numpy
 from benchmarks.polybench import PROBLEMS
+from polysched.lower.cpu import transposes
 
 
 def whole_numbers(*shapes, dtype=np.float32):
@@ -72,3 +75,19 @@ def test_only_an_operand_that_does_not_change_is_packed(in_place):
     module(found[0], found[other])
     add_rows(expected[0], expected[other])
     np.testing.assert_array_equal(found, expected)
+
+
+def test_a_turned_operand_is_packed_in_vectors_and_no_tile_is_left_partly_empty():
+    a, b = whole_numbers((16, 70), (45, 70))
+    module = on_the_host(lambda a, b: a @ b.T, a, b)
+    assert "out.r0" in repr(module).partition("In vectors")[2].splitlines()[0] and "A tile of 8 x 32" in repr(module)
+    np.testing.assert_array_equal(module(a, b), a @ b.T)
+
+
+def test_a_transposition_that_adds_a_column_is_caught(monkeypatch):
+    versions = transposes._versions
+    monkeypatch.setattr(
+        transposes, "_versions", lambda loop, *rest: versions(replace(loop, first=loop.first + 1), *rest)
+    )
+    with pytest.raises(ps.InternalError, match="the copies of loop"):
+        on_the_host(lambda a, b: a @ b.T, "f32[12,40]", "f32[64,40]")

@@ -209,3 +209,12 @@ def test_a_short_row_is_checked_without_lanes(specification):
         bad[row, column] = -1
         with pytest.raises(ps.DataError, match="sqrt"):
             module(bad)
+
+
+def test_a_loop_in_vectors_with_a_long_body_has_no_poll_inside():
+    def waves(x):
+        return np.sin(np.cos(np.tanh(x)))
+
+    x = np.linspace(0, 1, 9 * 49).reshape(9, 7, 7)
+    module = ps.trace(waves, "f64[N,7,7]").schedule().unroll("out.1").unroll("out.2").compile(target="cpu")
+    np.testing.assert_allclose(module(x), waves(x), atol=1e-12)
