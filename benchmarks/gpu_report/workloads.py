@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks import chains, cliffs, contractions, elementwise, loop_nests, memory_bound, time_loops
+from benchmarks import chains, cliffs, contractions, elementwise, loop_nests, memory_bound, models, time_loops
 from benchmarks.contest import Contest
 from benchmarks.gpu import Gpu
 from benchmarks.polybench import PROBLEMS
@@ -31,6 +31,7 @@ _EVERY = {
     "small_call": partial(elementwise.contest, _SMALL_CALL),
     "linear_relu_mma": partial(contractions.contest, _MMA),
     **{f"polybench.{name}": partial(loop_nests.contest, problem) for name, problem in PROBLEMS.items()},
+    **{f"model.{name}": partial(models.contest, name) for name in models.MODELS},
 }
 
 # Each takes the GPU, and whether sizes are to be small.
