@@ -24,8 +24,10 @@ _THREADS, _OWN = (32, 64, 128, 256), (1, 2, 4, 8)
 _SLICES = 32, 16, 8, 4
 # The words that a thread may spend on one array of cells or sums, and on the operands that are on their way.
 _ARRAY_WORDS, _FETCHED_WORDS = 64, 16
-# The registers for addresses and guards, and the elements that pad a panel's row against bank conflicts.
-_PLAIN_REGISTERS, _GAP = 40, 4
+# The registers for addresses and guards, the further ones where those take 64 bits, and the fewest that a thread gets.
+_PLAIN_REGISTERS, _SYMBOLIC_REGISTERS, _LEAST_REGISTERS = 56, 32, 128
+# The elements that pad a panel's row against bank conflicts.
+_GAP = 4
 # A chunk has at least so many columns, and a whole number of the longest tiles.
 CHUNK_GRAIN = 256
 # The compiler has so many of a loop's loads in flight together.
@@ -52,6 +54,7 @@ class ChainShape:
     cell_instructions: float
     totals: int
     row_words: int
+    is_symbolic: bool = False
 
     @property
     def words(self) -> int:
@@ -166,11 +169,12 @@ def _join_seconds(shape: ChainShape, chunks: int, device: Device) -> float:
 def _layouts(shape: ChainShape, device: Device) -> Iterator[ChainTile]:
     """None has twice the rows or the columns that there are, unless it is a single warp."""
     lanes = VECTOR_BYTES // max(shape.itemsize, 4)
+    fewest = min(max(shape.rows, 2), product_tiles.LEAST)  # A few rows share one pass over the columns' operands.
     for threads, own in product(_THREADS, product(_OWN, repeat=2)):
         for across in (1 << n for n in range(2, threads.bit_length())):
             tile = ChainTile((threads // across, across), (own[0], own[1]), lanes)
             is_least = threads == device.warp_size and own[1] == 1
-            fits = 1 < tile.rows < 2 * shape.rows and (tile.size < 2 * shape.columns or is_least)
+            fits = fewest <= tile.rows < 2 * shape.rows and (tile.size < 2 * shape.columns or is_least)
             if fits and threads <= device.threads_per_block and tile.size <= CHUNK_GRAIN:
                 yield tile
 
@@ -189,7 +193,10 @@ def _fitted(shape: ChainShape, tile: ChainTile, device: Device) -> ChainTile | N
         sliced = replace(tile, depth=depth, terms=count)
         shared, registers = _shared_bytes(shape, sliced), _registers(shape, sliced)
         if shared <= device.shared_bytes and registers <= device.registers_per_thread:
-            return replace(sliced, blocks=gpu_time.resident_blocks(device, tile.block_threads, registers, shared))
+            return replace(
+                sliced,
+                blocks=gpu_time.resident_blocks(device, tile.block_threads, max(registers, _LEAST_REGISTERS), shared),
+            )
     return None
 
 
@@ -212,7 +219,7 @@ def _registers(shape: ChainShape, tile: ChainTile) -> int:
     for_tables = len(shape.depths) * rows * columns + 2 * (rows + columns) + fetched
     for_sums = [rows * tile.lanes + 2 * share + ceil_div(tile.terms * share, tile.threads[0]) for share in shares]
     held = rows * sum(shares) + max([for_tables, *for_sums])
-    return held * shape.words + rows * shape.row_words + _PLAIN_REGISTERS
+    return held * shape.words + rows * shape.row_words + _PLAIN_REGISTERS + _SYMBOLIC_REGISTERS * shape.is_symbolic
 
 
 @dataclass
@@ -238,7 +245,7 @@ def _seconds(shape: ChainShape, tile: ChainTile, device: Device) -> float:
     (rows, columns), turn = tile.own, _Turn()
     row_tiles = ceil_div(shape.rows, tile.rows)
     is_cached = shape.operand_bytes <= gpu_time.cached_bytes(device)
-    wait = gpu_time.CACHE_CYCLES if is_cached or row_tiles > 1 else gpu_time.MEMORY_CYCLES
+    wait = gpu_time.CACHE_CYCLES if is_cached or row_tiles > product_tiles.LEAST else gpu_time.MEMORY_CYCLES
     for depth in shape.depths:
         loads: float = tile.depth * (ceil_div(rows, tile.lanes) + ceil_div(columns, tile.lanes))
         terms = tile.depth * rows * columns * shape.term_instructions

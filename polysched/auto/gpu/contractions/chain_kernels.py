@@ -23,15 +23,13 @@ def map_chain(plan: Plan, tile: ChainTile, loops: ChainLoops) -> None:
     at_once = ceiling_power(max(count for count, _ in shares.values())) * tile.threads[1]
     factors = {"block": [tile.rows, at_once], "thread": list(tile.threads), "step": step}
     why = f"Each thread keeps {tile.own[0]} by {tile.own[1]} cells of a tile, and its part of the same rows' results."
-    (block,) = plan.take("map_rows", *loops.batch, loops.row, **factors, columns=runs, why=why)["block"]
+    plan.take("map_rows", *loops.batch, loops.row, **factors, columns=runs, why=why)
 
     if loops.weights:
         why = "Each thread of a row needs all of its weights."
         plan.take("stage", *loops.weights, scope="shared", at=loops.tile, why=why)
     if held := [name for name in loops.cells if name not in loops.weights]:
         plan.take("stage", *held, scope="register", at=loops.tile, why="The folds find their terms in registers.")
-    if loops.partials:
-        plan.take("stage", *loops.partials, scope="register", at=block, why="A result is stored once it is whole.")
     for loop in slices:
         plan.take("pack", loop, why="The block fetches each operand once, and lays it out to be read in vectors.")
     for loop in (loop for loop in slices if extent_of(plan.state, [loop]) != ONE):

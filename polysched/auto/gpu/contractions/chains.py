@@ -7,19 +7,21 @@ for i, d: o[i, d] = f(s[i], m[i]) @ v[:, d]           s in registers;  m by shuf
 With too few rows for the device, chunks of the columns go to blocks too, and a second kernel joins their results.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import inf, prod
 from typing import Any
 
 from polysched.analysis.accumulation import accumulators, folds_under
-from polysched.analysis.chains.prospects import Prospect, prospects
+from polysched.analysis.chains.prospects import Prospect
 from polysched.analysis.chains.reading import COLUMN
 from polysched.analysis.contractions import as_product
 from polysched.analysis.spans import is_longer
 from polysched.auto.chains import Fused, Ready, fuse_chain, prepared
 from polysched.auto.gpu.contractions.chain_kernels import map_chain, map_join
 from polysched.auto.gpu.contractions.chain_loops import ChainLoops, chain_loops
+from polysched.auto.gpu.contractions.tensor_chains import map_tensor_chain, tensor_tiles
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.choice import is_clearly_faster
@@ -32,6 +34,8 @@ from polysched.cost.workload import LARGE, extent_of
 from polysched.lower.gpu.reductions.combine import LONGEST_SHARE
 from polysched.model.dtypes import HALVES
 from polysched.model.expressions import loads_of, variables_of
+from polysched.model.marks import Stage
+from polysched.model.tree import BLOCKS
 
 # Tuning tries no more tiles than these.
 TUNED_TILES = 6
@@ -49,14 +53,6 @@ class _Way:
 
     def seconds(self, shape: ChainShape) -> float:
         return next((tile.seconds for tile in self.tiles(shape)), inf)
-
-
-def fed_by_products(plan: Plan) -> Iterator[Prospect]:
-    """The chains that have a table, each as it is when its turn comes."""
-    seen = set[Prospect]()
-    while found := next((one for one in prospects(plan.state) if one.tables and one not in seen), None):
-        seen.add(found)
-        yield found
 
 
 def keep_product_on_chip(plan: Plan, prospect: Prospect) -> Candidates:
@@ -78,7 +74,9 @@ def keep_product_on_chip(plan: Plan, prospect: Prospect) -> Candidates:
         return stays_stored("nothing bounds the results in a row, which would have to fit a block's registers")
 
     on_cores = _Way(f"{tables[0]} is stored", lambda cut: chain_tiles(cut, device), map_chain)
-    ways = [way for way in [on_cores] if way.tiles(shape)]
+    otherwise = f"The product in {tables[0]} does not feed its folds on the tensor cores"
+    on_tensor_cores = _Way(otherwise, partial(tensor_tiles, ready), map_tensor_chain)
+    ways = [way for way in (on_tensor_cores, on_cores) if way.tiles(shape)]
     if not ways:
         return stays_stored("the results in a row do not fit a block's registers")
     apart = seconds_apart(shape, _suits_tensor_cores(ready), device)
@@ -123,6 +121,7 @@ def _shape(ready: Ready, tiled: Sequence[str]) -> ChainShape:
         cell_instructions=operations(tuple(link.main.body for link in chain.folds)).instructions,
         totals=len(totals),
         row_words=sum(ceil_div(value.dtype.itemsize, 4) for value in values),
+        is_symbolic=not all(extent.is_constant for extent in chain.extents.values()),
     )
 
 
@@ -156,12 +155,22 @@ def _fuse_and_map(plan: Plan, ready: Ready, tiled: Sequence[str], whole: ChainSh
     for loop in _folding_loops(plan, loops, tile.size):
         plan.take("reduce", loop, why="The threads of a row share its columns, and combine their shares.")
     way.map(plan, tile, loops)
-
-    plan.partials.update(loops.partials if chunk else ())
-    for array in loops.partials if chunk else ():
-        plan.boundaries[array] = "it holds the partial results of blocks, which cannot wait for one another"
+    if loops.partials:
+        _hold_partials(plan, loops)
     if fused.join:
         plan.take_first([Candidate("The chunks are joined by the kernels for reductions", map_join, fused.join)])
+
+
+def _hold_partials(plan: Plan, loops: ChainLoops) -> None:
+    """The results of a chunk go to memory once, when they are whole."""
+    place = plan.state.places_under(plan.state.loop(loops.tile))[0]
+    block = next(loop.name for loop in place.loops if loop.binding in BLOCKS)
+    staged = {label.array for label in place.labels(Stage)}
+    if arrays := [name for name in loops.partials if name not in staged]:
+        plan.take("stage", *arrays, scope="register", at=block, why="A chunk's results are stored once they are whole.")
+    plan.partials.update(loops.partials)
+    for array in loops.partials:
+        plan.boundaries[array] = "it holds the partial results of blocks, which cannot wait for one another"
 
 
 def _bound(plan: Plan, loops: Sequence[str], why: str, spare: int = 0) -> None:

@@ -9,12 +9,11 @@ from polysched.analysis.progressions import Lane
 from polysched.analysis.spans import keeping, without
 from polysched.lower.gpu.items import reads, restricted_to, rolled, works_using
 from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.memory.fragments import is_harmless
 from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, Items, SerialLoop, Work, box, with_works, works
-from polysched.model.affine import to_sizes
-from polysched.model.dtypes import is_float
 from polysched.model.expressions import Checked, Element, constant, loads_of, postorder, variables_of
-from polysched.model.index import all_of, at_least, index, less
+from polysched.model.index import index
 from polysched.model.marks import Pack, Tensorize
 from polysched.model.statements import Assign, elements
 from polysched.model.tree import labels_under, shared_loops
@@ -54,27 +53,30 @@ def _with_absent_rows(items: Items, mapping: ThreadMapping, allocator: Allocator
 
     new = {}
     for work, _ in works(items):
-        if _is_arithmetic_of_a_row(work, lanes, allocator):
+        if _sets_register_of_a_row(work, lanes, allocator):
             everyone = without(work.where, extents).intersect(box(extents.items())).coalesce()
             added = mapping.state.sizes.given(everyone.subtract(work.where))
-            if not added.is_empty() and added.is_disjoint(present) and _stays_in_buffers(work, added, allocator):
+            others = (load for load in loads_of(work.assignment.value) if not _is_in_register(load, work, allocator))
+            is_absent = not added.is_empty() and added.is_disjoint(present)
+            if is_absent and all(is_harmless(load, added, mapping, allocator) for load in others):
                 new[work] = [replace(work, where=everyone)]
     return with_works(items, new)
 
 
-def _is_arithmetic_of_a_row(work: Work, rows: Sequence[Lane], allocator: Allocator) -> bool:
-    """Whether it sets a register of one of the `rows` from what is on chip, and can raise no fault."""
-
-    def is_in_register(element: Element) -> bool:
-        buffer = allocator.buffers.get(element.array)
-        of_lanes = variables_of(element) <= {lane.variable for lane in work.lanes}
-        return buffer is not None and buffer.scope == "register" and of_lanes and not element.children
-
+def _sets_register_of_a_row(work: Work, rows: Sequence[Lane], allocator: Allocator) -> bool:
+    """Whether it does nothing else, and can raise no fault."""
     body = work.bodies[0]
-    if not isinstance(body, Assign) or work.is_collective or _may_fault(body) or not is_in_register(body.target):
+    if not isinstance(body, Assign) or work.is_collective or _may_fault(body):
         return False
     is_of_row = all(lane.variable in variables_of(body.target) for lane in rows)
-    return is_of_row and all(is_in_register(load) or _is_plain_shared(load, allocator) for load in loads_of(body.value))
+    return is_of_row and _is_in_register(body.target, work, allocator)
+
+
+def _is_in_register(element: Element, work: Work, allocator: Allocator) -> bool:
+    """Whether it is a register that the lanes of `work` alone choose."""
+    buffer = allocator.buffers.get(element.array)
+    by_lanes = variables_of(element) <= {lane.variable for lane in work.lanes} and not element.children
+    return buffer is not None and buffer.scope == "register" and by_lanes
 
 
 def _may_fault(body: Assign) -> bool:
@@ -102,7 +104,7 @@ def _padded(items: Items, register: Element, mapping: ThreadMapping, allocator: 
         spread = [variable for variable, _ in counters]
         everyone = replace(work, where=without(work.where, spread).intersect(box(counters)).coalesce())
         added = mapping.state.sizes.given(everyone.where.subtract(work.where))
-        if added.is_empty() or not _stays_in_buffers(work, added, allocator):
+        if added.is_empty():
             continue
         harmful = [clash for read in live if not (clash := added.intersect(read)).is_empty()]
         loops = next((loops for other, loops in works(items) if other is work), None)
@@ -140,26 +142,9 @@ def _split_loop(items: Items, loop: SerialLoop, new: Mapping[Work, list[Work]], 
 
 
 def _stays_on_chip(work: Work, register: Element, allocator: Allocator) -> bool:
-    """Whether the work sets the register from itself, from panels, and from other shared memory alone."""
+    """Whether the work sets the register from itself and from panels alone, which are filled throughout."""
     body = work.bodies[0]
     if not isinstance(body, Assign) or body.target is not register or work.is_collective:
         return False
-    others = (load for load in loads_of(body.value) if load is not register and load.array not in allocator.panels)
-    return not _may_fault(body) and all(_is_plain_shared(load, allocator) for load in others)
-
-
-def _is_plain_shared(load: Element, allocator: Allocator) -> bool:
-    """Whether it is a float in shared memory, at a place that no data chooses. Whatever lies there raises no fault."""
-    buffer = allocator.buffers.get(load.array)
-    is_affine = not load.children and all(subscript.is_affine for subscript in load.indices)
-    return buffer is not None and buffer.scope == "shared" and is_float(load.dtype) and is_affine
-
-
-def _stays_in_buffers(work: Work, added: isl.Set, allocator: Allocator) -> bool:
-    """Whether the `added` instances read within bounds. A panel has room for them all, but a staged box may not."""
-    for load in loads_of(work.assignment.value):
-        if load.array not in allocator.panels and _is_plain_shared(load, allocator):
-            for subscript, extent in zip(load.indices, allocator.buffers[load.array].shape, strict=True):
-                if not added.is_subset(to_sizes(all_of(at_least(subscript, 0), less(subscript, extent)))):
-                    return False
-    return True
+    is_filled = (load is register or load.array in allocator.panels for load in loads_of(body.value))
+    return not _may_fault(body) and all(is_filled)

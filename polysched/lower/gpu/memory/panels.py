@@ -18,6 +18,7 @@ from polysched.analysis.spans import Span, without
 from polysched.analysis.steady_reads import steady_operands
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.memory.fragments import fragment
 from polysched.lower.gpu.memory.zero_fill import without_zero_padding
 from polysched.lower.gpu.thread_mapping import WARP, ThreadMapping
 from polysched.lower.lowered import Item, Work, box, numbered, with_works, works
@@ -225,11 +226,8 @@ class _Packer:
         along = next((lane for lane in own if lane.extent > 1 and last.slope(lane.variable) == ONE), None)
         if is_in_panel and along and not any(lane.vector for lane in own):
             lanes = (*(lane for lane in own if lane is not along), replace(along, vector=True))
-            held = self.allocator.by_lanes(self.allocator.origins[element.array], "fragment", element.dtype, lanes)
-            self.allocator.panels.add(held.array)
-            anyone = without(work.where, [*self.threads, *(lane.variable for lane in work.lanes)])
-            everyone = anyone.intersect(box([*self.threads.items(), *((x.variable, x.extent) for x in lanes)]))
-            ahead, element = [Work((Assign(held, element),), everyone.coalesce(), lanes)], held
+            ahead = [fragment(work, element, lanes, self.mapping, self.allocator)]
+            element = ahead[0].assignment.target
         value = expressions.rewrite(body.value, expressions.replacing({operand: element}))
         return [*ahead, replace(work, bodies=(Assign(body.target, value),))]
 

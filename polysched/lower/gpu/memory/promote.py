@@ -16,6 +16,7 @@ from polysched.lower.gpu.memory import footprints, wavefront_copies
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.memory.copies import copy
 from polysched.lower.gpu.memory.footprints import ArrayReference, BufferScope, PromotedBuffer, ReferenceGroup
+from polysched.lower.gpu.memory.fragments import with_fragments
 from polysched.lower.gpu.memory.patches import in_patches
 from polysched.lower.gpu.memory.registers import MOST_CONTRACTED, RegisterPromoter
 from polysched.lower.gpu.memory.rings import EarlyLoad
@@ -87,7 +88,8 @@ class Promoter:
                 )
             buffers[group] = self._buffer(group, array, scope, label.scope)
         if is_local:
-            return footprints.on_buffers(items, buffers)
+            names = [buffer.array.name for buffer in buffers.values() if label.scope == "shared"]
+            return with_fragments(footprints.on_buffers(items, buffers), names, self.mapping, self.allocator)
 
         before, after = list[Item](), list[Item]()
         for group, buffer in buffers.items():
