@@ -58,6 +58,15 @@ def shares_panel(state: State, top: Loop) -> bool:
     return len(stays) > 3 and stays == [False, *[True] * (len(stays) - 3), False, False]
 
 
+def are_rows_of_a_tile(plan: Plan, rows: Loop) -> bool:
+    """Whether it is the short loop between a sum's terms and its vectors. Moved outwards, it would leave no tile."""
+    state = plan.state
+    above = state.places_under(rows)[0].loops_above(rows)
+    if not above or len(chain(rows)) != 2 or plan.length(rows) > max(OTHER_ROWS):
+        return False
+    return all(pattern.slope == ZERO for pattern in access_patterns(state, above[-1]) if pattern.access.writes)
+
+
 def _product(plan: Plan, statement: str) -> _Product | None:
     """The sum's rows and columns: the columns are those along which the most accesses are contiguous."""
     state, loops = plan.state, around(plan.state, statement)
@@ -89,7 +98,7 @@ def _product(plan: Plan, statement: str) -> _Product | None:
         if lengths[columns] < FEWEST_LANES and not is_padded:
             continue
         transposed = {pattern.array.storage for pattern in packed if is_strided(pattern)}
-        if stores[0].array.storage not in transposed and (not transposed or lengths[rows] >= 2 * ROWS):
+        if stores[0].array.storage not in transposed and (not transposed or lengths[rows] >= ROWS):
             return _Product(rows, columns, terms, dotted=False)
         if len(terms) == 1 and not strided(patterns[terms[0]]):
             return _Product(rows, columns, terms, dotted=True) if may_regroup(state, found.update.operator) else None

@@ -83,7 +83,9 @@ def _packed(nest: LoopNest, place: Place) -> LoopNest:
         buffers[name] = LocalBuffer(array, scope, (comment,), columns)
         own = panels[part] = Element(part.dtype, name, tuple(map(index, axes)))
         if not padded.is_subset(used):
-            preludes += serial_nest(axes, (Work((Assign(own, constant(0, part.dtype)),), padded),))
+            # Whole rows are quicker to clear than their ends, and a full panel needs neither.
+            padding = padded.intersect(without(padded.subtract(used), [columns])).coalesce()
+            preludes += serial_nest(axes, (Work((Assign(own, constant(0, part.dtype)),), padding),))
         order = axes if all(_is_contiguous(nest, load, columns) for load in loads) else [columns, *terms]
         preludes += serial_nest(order, (Work((Assign(own, part),), used),))
 
@@ -127,5 +129,7 @@ def _verify(nest: LoopNest, place: Place, top: Loop, original: Assign) -> None:
 
 def _is_contiguous(nest: LoopNest, element: Element, variable: str) -> bool:
     array = nest.buffers[element.array].array if element.array in nest.buffers else nest.state.arrays[element.array]
+    if not element.children and array.address(element.indices).slope(variable) in (ONE, -ONE):
+        return True  # As after a reshape, where several subscripts move.
     pairs = zip(element.subscripts, array.strides, strict=True)
     return all(stride in (ONE, -ONE) for s, stride in pairs if isinstance(s, Index) and variable in s.variables)

@@ -59,7 +59,7 @@ def _width_of_panel(columns: For, terms: Sequence[For], nest: LoopNest) -> int |
 
 def _versions(columns: For, terms: Sequence[For], width: int) -> Sequence[Node]:
     is_full = all_of(*(at_least(end, width - 1) for end in columns.ends), at_least(width - 1, columns.last))
-    copied = within(replace(columns, last=index(width - 1)))
+    copied = within(replace(columns, first=ZERO, last=index(width - 1)))
     prove(all_of(is_full, within(columns)), copied, f"the copies of loop {columns.variable} lose iterations")
     prove(all_of(is_full, copied), within(columns), f"the copies of loop {columns.variable} add iterations")
 

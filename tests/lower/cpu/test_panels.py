@@ -9,6 +9,7 @@ import polysched as ps
 from benchmarks.cpu import by_numpy
 from benchmarks.polybench import PROBLEMS
 from polysched.lower.cpu import transposes
+from polysched.lower.cpu.lower import lower
 
 
 def whole_numbers(*shapes, dtype=np.float32):
@@ -85,9 +86,10 @@ def test_a_turned_operand_is_packed_in_vectors_and_no_tile_is_left_partly_empty(
 
 
 def test_a_transposition_that_adds_a_column_is_caught(monkeypatch):
+    schedule = ps.trace(lambda a, b: a @ b.T, "f32[12,40]", "f32[64,40]").auto(target="cpu")
     versions = transposes._versions
     monkeypatch.setattr(
         transposes, "_versions", lambda loop, *rest: versions(replace(loop, first=loop.first + 1), *rest)
     )
     with pytest.raises(ps.InternalError, match="the copies of loop"):
-        on_the_host(lambda a, b: a @ b.T, "f32[12,40]", "f32[64,40]")
+        lower(schedule._state)
