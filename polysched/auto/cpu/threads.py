@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from polysched.analysis.dependences import is_parallel, parallel_loops
 from polysched.auto.cpu.nesting import is_innermost
-from polysched.auto.cpu.products import shares_panel
+from polysched.auto.cpu.products import are_rows_of_a_tile, shares_panel
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.host_time import repays_threads
 from polysched.cost.shapes.host_loops import plain_seconds
@@ -47,6 +47,7 @@ def shareable(plan: Plan, top: Loop) -> list[Loop]:
     parallel = parallel_loops(state, top, [loop for loop in chain(top) if not loop.unroll])
     long = [loop for loop in parallel if plan.length(loop) >= (2 * NARROWEST_STRIP if is_innermost(loop) else MANY)]
     outer = [loop for loop in long if not is_innermost(loop) and not shares_panel(state, loop)]
+    outer = [loop for loop in outer if not are_rows_of_a_tile(plan, loop)]
     if outer or is_innermost(top) or top in parallel:
         return outer
     return [loop for loop in long if is_innermost(loop)]
