@@ -171,7 +171,7 @@ def _layouts(shape: ChainShape, device: Device) -> Iterator[ChainTile]:
     lanes = VECTOR_BYTES // max(shape.itemsize, 4)
     fewest = min(max(shape.rows, 2), product_tiles.LEAST)  # A few rows share one pass over the columns' operands.
     for threads, own in product(_THREADS, product(_OWN, repeat=2)):
-        for across in (1 << n for n in range(2, threads.bit_length())):
+        for across in (1 << n for n in range(3, threads.bit_length())):
             tile = ChainTile((threads // across, across), (own[0], own[1]), lanes)
             is_least = threads == device.warp_size and own[1] == 1
             fits = fewest <= tile.rows < 2 * shape.rows and (tile.size < 2 * shape.columns or is_least)
