@@ -3,20 +3,22 @@
 After a rewrite, the dependences come from the new tree. If an earlier step has cut statements into pieces along the
 edges of tiles, isl takes many seconds to find them there. Those statements have the same dependences in the order
 that they had before, since the verifier has shown that the tiles keep all of them. So that order stays their source.
+The same goes for a finished kernel of products, whose loops are cut many times over.
 """
 
 from dataclasses import replace
 from itertools import repeat
 
-from polysched.model.marks import Reduce
+from polysched.model.marks import Pack, Reduce, Tensorize
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, children, restricted, statement_names, with_children
+from polysched.model.tree import BLOCKS, Loop, Node, children, labels_under, restricted, statement_names, with_children
 from polysched.passes.edits import with_unique_names
 
 
 def with_earlier_orders(before: State, rewritten: State) -> State:
     """`rewritten`, which has been proved, with a source in which such nests are as in the source of `before`."""
-    if before.before is None or all(len(leaves) == 1 for leaves in rewritten.leaves.values()):
+    are_whole = all(len(leaves) == 1 for leaves in rewritten.leaves.values())
+    if before.before is None or (are_whole and not any(map(_is_kernel_of_products, rewritten.loops.values()))):
         return rewritten
     taken = set(rewritten.loops)
 
@@ -34,7 +36,8 @@ def with_earlier_orders(before: State, rewritten: State) -> State:
 def _earlier_order(before: State, rewritten: State, top: Loop) -> Node | None:
     """What the source has in place of an untouched loop that holds all the pieces of its statements."""
     source, names = before.source, statement_names(top)
-    if top not in before.tree.contents.nodes or len(top.contents.leaves) == len(names):
+    is_finished = _is_kernel_of_products(top)
+    if top not in before.tree.contents.nodes or (len(top.contents.leaves) == len(names) and not is_finished):
         return None
     places = rewritten.places_under(top)
     is_whole = sum(len(rewritten.leaves[name]) for name in names) == len(places)
@@ -47,7 +50,8 @@ def _earlier_order(before: State, rewritten: State, top: Loop) -> Node | None:
     around, then_around = (state.places_under(top)[0].loops_above(top) for state in (rewritten, before))
     if len(around) != len(then_around) or not all(map(_counts_alike, around, then_around, repeat(names))):
         return None
-    if any(place.labels(Reduce) for place in places):  # Their terms may be in another order by now.
+    # Their terms may be in another order by now. In a finished kernel the marks stay, and still allow that.
+    if any(place.labels(Reduce) for place in places) and not is_finished:
         return None
 
     earlier = restricted(source.tree, lambda leaf: leaf.instances if leaf.statement in names else None)
@@ -56,6 +60,10 @@ def _earlier_order(before: State, rewritten: State, top: Loop) -> Node | None:
             return None
         earlier = earlier.child
     return earlier
+
+
+def _is_kernel_of_products(loop: Loop) -> bool:
+    return loop.binding in BLOCKS and any(labels_under([loop], kind) for kind in (Pack, Tensorize))
 
 
 def _counts_alike(first: Loop, second: Loop, names: list[str]) -> bool:
