@@ -21,6 +21,8 @@ class RowWork:
     If only so many rows lie side by side in memory, that is the `run`.
     Each element takes so many `instructions`, and is loaded or stored in so many `streams`, over all its `phases`.
     If a column `slides`, it reads its neighbours too.
+    A chain of folds that takes one pass keeps so many `totals`. After each tile of columns a team combines those, and
+    spends so many instructions on their `repairs`. The `words` then last only for a tile.
     """
 
     rows: int
@@ -36,6 +38,8 @@ class RowWork:
     streams: int = 1
     phases: int = 1
     slides: bool = False
+    totals: int = 0
+    repairs: float = 0
 
     @property
     def element_instructions(self) -> float:
@@ -97,16 +101,25 @@ class Geometry:
         under_way = min(self.blocks, self.device.multiprocessors) / max(self.blocks, 1)
         is_cached = nbytes * under_way <= cached_bytes(self.device)
         combinations = self.passes * self.virtual[1] if work.scans else max(work.phases - 1, 1)
+        combinations += 2 * self.passes * bool(work.totals)
         return ThreadGrid(
             self.blocks,
             self.threads,
             nbytes * work.streams + (0 if is_cached else again),
-            self.elements * work.element_instructions / phases,
+            (self.elements * work.element_instructions + self._between_tiles) / phases,
             trips=self.passes * phases,
             exchanges=(team - 1).bit_length() * combinations,
-            words=self.elements * work.words * self.holds,
+            words=self.elements * work.words * (self.holds or bool(work.totals)),
             reread_bytes=again if is_cached else 0,
         )
+
+    @property
+    def _between_tiles(self) -> float:
+        """A thread's instructions after each tile of a chain. A shuffle or a warp's share takes two for each total."""
+        work, (across, team) = self.work, self.thread
+        in_warp = min(team, max(self.device.warp_size // (across if work.fast == "rows" else 1), 1))
+        shares = (in_warp - 1).bit_length() + (ceil_div(team, in_warp) if team > in_warp else 0)
+        return self.step[0] * self.virtual[0] * (work.repairs + 2 * shares * work.totals)
 
     @property
     def seconds(self) -> float:

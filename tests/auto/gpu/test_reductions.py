@@ -52,7 +52,7 @@ def test_one_symbolic_schedule_serves_every_length(length, softmax_module):
     x = values(3, length)
     counted = softmax_module.traffic(x)
     np.testing.assert_allclose(counted.result, softmax(x.astype("f8")), rtol=1e-5)
-    assert (counted.launches, counted.global_bytes) == (1, (2 if length <= 8192 else 4) * x.nbytes)
+    assert (counted.launches, counted.global_bytes) == (1, (2 if length <= 8192 else 3) * x.nbytes)
 
 
 def softmax(x):
@@ -295,7 +295,7 @@ def test_a_search_written_as_a_loop(function, length):
 
 def test_what_argmax_compares_is_computed_once():
     schedule, _ = agree(lambda x, y: (x * y + x).argmax(), values(100_000), values(100_000, seed=1))
-    assert "inline" not in [step.name for step in schedule.steps]
+    assert sum(" y[" in line for line in repr(schedule).splitlines()) == 1
 
 
 def running_peak(x):

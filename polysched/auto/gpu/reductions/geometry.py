@@ -41,6 +41,24 @@ def _usual(work: RowWork, device: Device) -> Geometry:
     return replace(shape(replace(work, words=0), device, threads), work=work)
 
 
+def chain_tiles(work: RowWork, device: Device) -> list[Geometry]:
+    """For a chain in one pass, the shapes whose tile fits the registers. The first is the one to take."""
+    usual = _usual(replace(work, bounded=False), device)
+    if work.fast == "columns":  # A tile is then like a row that is held, and only a later phase needs the cache.
+        usual = usual if work.phases > 1 else _usual(replace(work, words=0), device)
+        shapes = [replace(usual, work=work)]
+    else:  # A thread with rows of its own combines nothing.
+        shapes, across = [], usual_threads(device)
+        blocks = device.multiprocessors if work.phases > 1 else 1  # With a later phase, no chunks make more of them.
+        for width in dict.fromkeys((work.width, 1)):
+            if blocks * across * width <= work.rows:
+                shapes.append(Geometry(work, (width, 1), (across, 1), (1, MOST_ELEMENTS // width or 1), device))
+        shapes.append(replace(usual, work=work))
+    shapes += [other for shape in shapes for axis in (1, 0) for other in variations(shape, axis)]
+    fitting = [shape for shape in dict.fromkeys(shapes) if shape.room >= work.words and shape.passes > 1]
+    return [fastest(fitting, best_seconds), *fitting] if fitting else []
+
+
 def variations(shape: Geometry, axis: int) -> Iterator[Geometry]:
     """Shapes with twice or half the threads or virtual threads along `axis`. What was held still is."""
     work, device = shape.work, shape.device
@@ -114,7 +132,7 @@ def _seconds_in_chunks(shape: Geometry, columns: int | None) -> float:
         return shape.seconds
     work, chunks = shape.work, ceil_div(shape.work.columns, columns)
     grid = replace(shape, work=replace(work, columns=columns)).grid
-    kernels, terms, partials = 1 + work.scans, work.rows * work.columns, work.rows * chunks
+    kernels, terms, partials = 1 + work.scans, work.rows * work.columns, work.rows * chunks * max(work.totals, 1)
     nbytes = work.itemsize * (terms * (work.streams + kernels - 1) / kernels + partials)
     each = replace(grid, blocks=grid.blocks * chunks, nbytes=nbytes)
     return kernels * each.seconds(shape.device) + _folding_seconds(work, work.rows, chunks, shape.device)
@@ -146,6 +164,8 @@ def _folding_seconds(work: RowWork, results: int, partials: int, device: Device)
     """For so many `partials` of each result. The results lie side by side."""
     is_narrow = results == 1 or (work.scans and are_few_for_a_scan(results, work.itemsize))
     fold = RowWork(results, partials, "columns" if is_narrow else "rows", 1, work.itemsize, scans=work.scans)
+    if work.totals:  # The references come first, and then the repaired sums.
+        fold = replace(fold, streams=work.totals, instructions=work.totals + work.repairs, words=1, phases=2)
     return best_seconds(_usual(fold, device))
 
 

@@ -7,12 +7,14 @@ A group starts from one reduction, its seed. A nest joins if its loops can be la
 that values pass only within a row, and if no other nest has to run between them.
 """
 
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Set, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice, product
 from math import prod
 
+from polysched.analysis.folds import update_of
+from polysched.analysis.liveness import users
 from polysched.analysis.spans import Span
 from polysched.auto.gpu.contractions.pair_loops import row_of_pairs
 from polysched.auto.gpu.fusion import MOST_ARRAYS
@@ -22,7 +24,7 @@ from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import filling_blocks
 from polysched.cost.integers import ceil_div
-from polysched.cost.shapes.row_tiles import RowWork, tiles_beat_teams
+from polysched.cost.shapes.row_tiles import Geometry, RowWork, tiles_beat_teams
 from polysched.cost.workload import LARGE, UNKNOWN_EXTENT
 from polysched.model.arrays import VECTOR_BYTES, magnitude
 from polysched.model.index import ONE, ZERO, Index, index
@@ -64,7 +66,8 @@ class Member:
 class Group:
     """Nests that become one kernel. Memory is contiguous along the `fast` axis, "rows" or "columns".
 
-    The `misfits` share data with it, but their loops have another shape.
+    The `misfits` share data with it, but their loops have another shape. If it `needs_one_pass`, its rows are too few
+    for a block each, so it has to come apart unless its folds can share a pass.
     """
 
     rows: tuple[Span, ...]
@@ -73,6 +76,7 @@ class Group:
     members: tuple[Member, ...]
     in_memory_order: tuple[Span, ...]
     misfits: tuple[RowNest, ...] = ()
+    needs_one_pass: bool = False
 
     @property
     def name(self) -> str:
@@ -89,15 +93,24 @@ class Group:
         return {place.leaf.statement: [loop.name for loop in loops] for place, loops in places}
 
     @property
+    def has_chain(self) -> bool:
+        """Whether a fold needs the result of another."""
+        folding = (place for member in self.members if member.nest.accumulations for place in member.loops)
+        return any(map(_phase_of_each(self).get, folding))
+
+    @property
     def across(self) -> frozenset[str]:
         return frozenset().union(*(member.across for member in self.members))
 
 
 class Grouper:
-    """Grows a group from each reduction in turn. `graph` has a node for each nest or group, and stays acyclic."""
+    """Grows a group from each reduction in turn. `graph` has a node for each nest or group, and stays acyclic.
 
-    def __init__(self, plan: Plan, nodes: Sequence[Node], nests: Mapping[Node, RowNest]) -> None:
-        self.plan, self.state, self.free = plan, plan.state, dict(nests)
+    The statements that are `unchained` are known to share no pass with the folds before them.
+    """
+
+    def __init__(self, plan: Plan, nodes: Sequence[Node], nests: Mapping[Node, RowNest], unchained: Set[str]) -> None:
+        self.plan, self.state, self.free, self.unchained = plan, plan.state, dict(nests), unchained
         self.order = {node: n for n, node in enumerate(nodes)}
         self.graph: nx.DiGraph[Node] = nx.DiGraph()
         self.graph.add_nodes_from(nodes)
@@ -123,7 +136,9 @@ class Grouper:
                     group = grown
                 arrays = {use.array for use in group.uses}
                 sharing = (nest for nest in self.free.values() if not arrays.isdisjoint(nest.arrays))
-                yield replace(group, misfits=tuple(nest for nest in sharing if not any(self._members(group, nest))))
+                misfits = tuple(nest for nest in sharing if not any(self._members(group, nest)))
+                needs_one_pass = _phases(group) > 1 and self._is_better_apart(group, self._geometry(group))
+                yield replace(group, misfits=misfits, needs_one_pass=needs_one_pass)
 
     def _seed(self, nest: RowNest) -> Group | None:
         """None for a contraction, which has no operand as large as its loops, and gains more from tiles."""
@@ -161,7 +176,8 @@ class Grouper:
         # fill the device, since threads then combine nothing, or if the columns fill no warp.
         warp, fast = self.state.device.warp_size, "columns"
         # All pairs have no operand to follow, and their columns give more threads than a few rows do.
-        is_pairs = results <= self._count(column_spans) and row_of_pairs(self.plan, place)
+        may_be_pairs = results <= self._count(column_spans) and main.array not in self.plan.partials
+        is_pairs = may_be_pairs and row_of_pairs(self.plan, place)
         is_narrow_scan = nest.is_scan and are_few_for_a_scan(results, self._itemsize(main))
         if rows and not is_pairs and not is_narrow_scan:
             down, along = distance(rows[-1]), distance(columns[-1])
@@ -261,8 +277,7 @@ class Grouper:
                     return f"it would touch {use.array} with a stride"
         return ""
 
-    def _objection_on_chip(self, group: Group) -> str:
-        """Why the group's rows could not be shared out well, if there is a reason."""
+    def _geometry(self, group: Group) -> Geometry:
         phases, columns = _phases(group), _axes("column", group.columns)
         uses = (use for use in group.uses if not use.writes or use.variables.intersection(columns))
         itemsize = max(map(self._itemsize, uses))
@@ -271,17 +286,38 @@ class Grouper:
         width, scans = max(VECTOR_BYTES // itemsize, 1), any(member.nest.is_scan for member in group.members)
         words = ceil_div(itemsize, 4) * ((phases > 1) + 2 * len(group.across))
         work = RowWork(self._count(group.rows), length, group.fast, width, itemsize, words, scans, phases=phases)
-        shape = geometry(work, self.state.device)
+        return geometry(work, self.state.device)
+
+    def _objection_on_chip(self, group: Group) -> str:
+        """Why the group's rows could not be shared out well, if there is a reason."""
+        shape = self._geometry(group)
+        work = shape.work
         if group.across and not shape.holds:
             return "a row of partial results does not fit on chip"
-        if is_better_apart(shape):
-            if phases > 1:
+        if self._is_better_apart(group, shape):
+            if work.phases > 1 and not self._may_take_one_pass(group):
                 return "the reduction takes many blocks, and they cannot wait for one another"
             if work.scans and sum(bool(member.nest.accumulations) for member in group.members) > 1:
                 return "a scan over many blocks takes several kernels"
             if _feeds_a_scan(group):
                 return "a scan over many blocks needs all of its terms beforehand"
         return ""
+
+    def _is_better_apart(self, group: Group, shape: Geometry) -> bool:
+        """Partial results of unknown number are few."""
+        are_few = not all(self.plan.knows(span.extent) for span in group.columns) and self._has_partials(group)
+        return (shape.work.scans or not are_few) and is_better_apart(shape)
+
+    def _has_partials(self, group: Group) -> bool:
+        return any(use.array in self.plan.partials for use in group.uses)
+
+    def _may_take_one_pass(self, group: Group) -> bool:
+        """Whether all that waits for a result of the row is a fold, or a temporary that one reads."""
+        has_scan = any(member.nest.is_scan for member in group.members)
+        if has_scan or self._has_partials(group) or not self.unchained.isdisjoint(group.statements):
+            return False
+        waiting = (place for place, phase in _phase_of_each(group).items() if phase)
+        return all(_serves_a_fold(self.state, place) for place in waiting)
 
     def _count(self, spans: Sequence[Span], unknown: int = LARGE) -> int:
         return self.plan.estimate(prod((span.extent for span in spans), start=ONE), unknown)
@@ -307,6 +343,14 @@ def _in_one_row(first: LoopAccess, second: LoopAccess, rows: set[str]) -> bool:
     return first.array == second.array and mine == theirs and alone >= rows
 
 
+def _serves_a_fold(state: State, place: Place) -> bool:
+    """Whether the statement folds, or makes a temporary that a fold reads."""
+    statement = state.statements[place.leaf.statement]
+    target = state.arrays[statement.accesses[-1].array]
+    using = users(state, target.name) if target.role == "temporary" else [place]
+    return any(update_of(state.statements[user.leaf.statement].body) for user in using)
+
+
 def _feeds_a_scan(group: Group) -> bool:
     """Whether a nest writes, column by column, what a later one scans."""
     written = set[str]()
@@ -320,10 +364,15 @@ def _feeds_a_scan(group: Group) -> bool:
 
 def _phases(group: Group) -> int:
     """How often the columns must be gone through: again to use a whole row's result, or to overwrite other columns."""
+    return max(_phase_of_each(group).values(), default=-1) + 1
+
+
+def _phase_of_each(group: Group) -> dict[Place, int]:
+    """For each statement that has columns, the first time through them at which it can run."""
     # The last phase of each read. For each array, the phase from which it is ready, and the column that was written.
     read: dict[LoopAccess, int] = {}
     ready: dict[str, tuple[int, tuple[Index | None, ...] | None]] = {}
-    most = 0
+    found = {}
     for member in group.members:
         for place, uses in member.uses.items():
             has_columns, target, phase = len(member.loops[place]) > member.rows, uses[-1], 0
@@ -341,5 +390,5 @@ def _phases(group: Group) -> int:
             read |= {use: max(phase, read.get(use, 0)) for use in uses[:-1]}
             reduces = target.array in member.nest.accumulations and not member.across
             ready[target.array] = (phase + 1, None) if reduces else (phase, target.subscripts)
-            most = max(most, phase + 1)
-    return most
+            found[place] = phase
+    return found

@@ -8,6 +8,7 @@ from itertools import pairwise
 from math import gcd
 
 from polysched.auto.gpu.reductions.geometry import TURNS, chunk, geometry, turns, variations
+from polysched.auto.gpu.reductions.one_pass import chain_tiling, folds_in, fuse_folds, take_equal_folds_once
 from polysched.auto.gpu.reductions.row_nests import span_of
 from polysched.auto.gpu.reductions.row_operands import RowOperands, row_operands
 from polysched.auto.nests import arrays_under
@@ -35,7 +36,10 @@ SHARING_ROWS = 2
 
 @dataclass(frozen=True)
 class RowKernel:
-    """Threads share out the loop `row`, and blocks `chunks` too. Each team takes the rows of `serial` in turn."""
+    """Threads share out the loop `row`, and blocks `chunks` too. Each team takes the rows of `serial` in turn.
+
+    A chain of folds takes one pass in the loop over its `tiles`.
+    """
 
     plan: Plan
     row: str
@@ -44,6 +48,7 @@ class RowKernel:
     serial: str | None = None
     shape: Geometry | None = None
     align: str | None = None
+    tiles: str | None = None
 
     @property
     def state(self) -> State:
@@ -57,12 +62,12 @@ class RowKernel:
     def operands(self) -> RowOperands:
         return row_operands(self.state, self.state.loop(self.row), self.state.loop(self.serial or self.row))
 
-    def prepared(self) -> list[RowKernel]:
+    def prepared(self, needs_one_pass: bool = False) -> list[RowKernel]:
         """Take the steps that rewrite statements. Returns the kernels that are then ready to map."""
         operands = self.operands
         if operands.length.is_constant or self.plan.knows(extent_in_sizes(self.state, operands.columns[0].name)):
             self._specialise()
-        elif operands.words and operands.has_rows and self.fast == "columns":
+        elif not needs_one_pass and operands.words and operands.has_rows and self.fast == "columns":
             kernels, rest = [], self
             for most in VERSIONS:
                 why = f"Rows of up to {most} elements get a kernel that holds them on chip."
@@ -70,12 +75,12 @@ class RowKernel:
                 kernels += rest._cut()
                 rest = replace(self, row=made["long"][0])
             return kernels + rest._cut()
-        return self._cut()
+        return self._in_one_pass(is_apart=True) if needs_one_pass else self._cut()
 
     def map(self) -> None:
         shape, operands = self.shape, self.operands
         assert shape is not None
-        for axis, name in (1, "team"), (0, "rows"):
+        for axis, name in () if self.tiles else ((1, "team"), (0, "rows")):
             others = (x for x in variations(shape, axis) if not self.serial or x.virtual[0] == 1)
             shape = self.plan.choose(f"{self.statements[-1]}.{name}", shape, *others)
         held, common = self._held(shape)
@@ -89,8 +94,8 @@ class RowKernel:
         made = self.plan.take("map_rows", *rows, **factors, fast=None if self.fast == "columns" else self.fast, why=why)
 
         *_, team = *made["block"], *made["rows"]
-        if operands.sliding:
-            self._share_neighbours(operands.sliding, made["columns"], self.serial or team)
+        if operands.sliding or self.tiles:
+            self._stage_passes(operands, made["columns"], self.serial or team)
             held = [name for name in held if name not in operands.sliding]
         across = [name for name in operands.results if name in operands.across]
         self.plan.stage([*common, *across], "register", team, "These serve every row of a team, so they move once.")
@@ -98,13 +103,15 @@ class RowKernel:
         why = "Each thread keeps its part of the row, and its results, in registers."
         self.plan.stage(own, "register", self.serial or team, why)
 
-    def _share_neighbours(self, arrays: list[str], columns: Sequence[str], row: str) -> None:
-        """Stage `arrays` for each pass over the `columns`, or for the whole `row` if it takes only one."""
+    def _stage_passes(self, operands: RowOperands, columns: Sequence[str], row: str) -> None:
+        """Stage what a tile of a chain reads, and neighbours for each pass over the `columns` or for the `row`."""
         for run in [name for name in columns if self.state.loop(name).unroll]:
             self.plan.take("bind", {run: VIRTUAL}, why="The loads of a thread's columns can then all go first.")
         passes = [name for name in columns if self.state.loop(name).is_serial]
-        why = "Each element is loaded once, for all the columns that read it as a neighbour."
-        for loop in passes or [row]:
+        wanted = dict.fromkeys(passes if passes or self.tiles else [row], operands.sliding)
+        wanted |= {self.tiles: operands.large} if self.tiles else {}
+        why = "Each element is loaded once, for all the folds and all the neighbours that read it."
+        for loop, arrays in wanted.items():
             used = arrays_under(self.state, self.state.loop(loop))
             self.plan.stage([name for name in arrays if name in used], "register", loop, why)
 
@@ -133,13 +140,11 @@ class RowKernel:
     def _cut(self) -> list[RowKernel]:
         """Cut the rows or the columns into chunks, where blocks would otherwise wait for one another or be too few."""
         plan, shape, operands = self.plan, self._geometry(), self.operands
-        if operands.words and not shape.holds:
-            why = "A row does not fit on chip, and this is better computed than stored."
-            for name in operands.locals:
-                if len(operands.phases.get(name, ())) > 1 and not is_compared(self.state, name):
-                    plan.attempt(f"{name} is stored between the phases of a row", "inline", name, why=why)
-            plan.note(f"Rows of {self.statements[-1]} that do not fit on chip are read once for each phase.")
-            operands = self.operands
+        if operands.words and not shape.holds and (kernels := self._stream()):
+            return kernels
+        if shape.holds and not operands.scans and not operands.across:
+            take_equal_folds_once(plan, operands)
+        operands = self.operands
         each = shape.work.rows // (shape.block[0] * filling_blocks(self.state.device))
         if operands.across:
             known = plan.knows(span_of(self.state, operands.row).extent)
@@ -163,6 +168,38 @@ class RowKernel:
             return [replace(self, row=names[0], serial=names[1], shape=shape)]
         return [self._aligned(shape)]
 
+    def _in_one_pass(self, is_apart: bool = False) -> list[RowKernel]:
+        """Fuse the folds of rows that are too long to hold. If the phases come `apart`, blocks take chunks."""
+        old = set(self.state.arrays)
+        tiling = chain_tiling(self.plan, self.operands, self._geometry(), is_apart)
+        shape, columns = tiling.shape, chunk(tiling.shape)
+        tiles = columns and self._length("chunk", columns, shape.block[1]) // shape.block[1]
+        why = "The rows are too long to hold, so the folds share one pass, and repair their sums as they go."
+        made = fuse_folds(self.plan, tiling.folds, tiling.size, tiles, why)
+        kernel = replace(self, shape=shape, align=tiling.align, tiles=made["tile"][0])
+        if tiles:
+            self._note_partials(self.state.arrays.keys() - old)
+            return kernel._with_chunks_apart(made["chunk"])
+        if shape.work.phases > 1:
+            self.plan.note(f"Rows of {self.statements[-1]} that do not fit on chip are read again after their folds.")
+        return [kernel]
+
+    def _stream(self) -> list[RowKernel] | None:
+        """Prepare rows that do not fit on chip. Returns the kernels if their folds can share a pass."""
+        plan, operands = self.plan, self.operands
+        why = "A row does not fit on chip, and this is better computed than stored."
+        for name in operands.locals:
+            if len(operands.phases.get(name, ())) > 1 and not is_compared(self.state, name):
+                plan.attempt(f"{name} is stored between the phases of a row", "inline", name, why=why)
+        otherwise = f"Rows of {self.statements[-1]} that do not fit on chip are read once for each phase"
+        is_chain = sum(bool(folds_in(self.state, loop)) for loop in self.operands.columns) > 1
+        if is_chain and not operands.scans and not operands.across and plan.partials.isdisjoint(operands.phases):
+            with plan.trying(otherwise):
+                return self._in_one_pass()
+        else:
+            plan.note(f"{otherwise}.")
+        return None
+
     def _length(self, name: str, length: int, unit: int = 2) -> int:
         """`length`, or tuning's choice of twice or half as much, in whole units."""
         half = length // (2 * unit) * unit
@@ -183,20 +220,26 @@ class RowKernel:
         """A kernel for each loop over chunks. What is left of the nest has yet to be fused and mapped."""
         why = "The rows are too few or too long for a block each, so chunks of them go to blocks of their own."
         made = self._split(self.operands.columns[0].name, shape.work.columns, why)
-        parts, new = parts_of(self.state.loop(self.row).child), {*made["chunk"], *made["fold"]}
+        return replace(self, shape=shape)._with_chunks_apart([*made["chunk"], *made["fold"]])
+
+    def _with_chunks_apart(self, new: Sequence[str]) -> list[RowKernel]:
+        parts = parts_of(self.state.loop(self.row).child)
         chunks = [x for x in parts if isinstance(x, Loop) and x.name in new and len(x.contents.loops) > 1]
         starts = [leaves(part)[0].statement for last, part in pairwise(parts) if part.contents.loops or last in chunks]
         why = "Blocks cannot wait for one another, so what needs every chunk is another kernel."
         self.plan.take("distribute", self.row, before=starts, why=why)
-        return [replace(self, row=self._above(loop.name), chunks=loop.name, shape=shape) for loop in chunks]
+        return [replace(self, row=self._above(loop.name), chunks=loop.name) for loop in chunks]
 
     def _split(self, loop: str, size: int, why: str) -> Made:
         old = set(self.state.arrays)
         made = self.plan.take("split_reduction", loop, size, why=why)
-        self.plan.partials |= self.state.arrays.keys() - old
-        for name in self.state.arrays.keys() - old:
-            self.plan.boundaries[name] = "it holds the partial results of blocks, which cannot wait for one another"
+        self._note_partials(self.state.arrays.keys() - old)
         return made
+
+    def _note_partials(self, arrays: set[str]) -> None:
+        self.plan.partials |= arrays
+        for name in arrays:
+            self.plan.boundaries[name] = "it holds the partial results of blocks, which cannot wait for one another"
 
     def _above(self, name: str) -> str:
         loop = self.state.loop(name)

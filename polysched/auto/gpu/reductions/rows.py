@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from polysched.analysis.folds import update_of
@@ -31,18 +31,26 @@ def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
     Cutting one leaves another that folds its chunks, so this goes on until none is left.
     """
     kernels: list[RowKernel] = []
-    done, reshaped = set(taken), set[str]()
+    done, reshaped, unchained = set(taken), set[str](), set[str]()
 
     def gather(plan: Plan, group: Group) -> None:
-        found = RowKernel(plan, _fuse(plan, group), group.fast).prepared()
+        found = RowKernel(plan, _fuse(plan, group), group.fast).prepared(group.needs_one_pass)
         kernels.extend(found)
         done.difference_update(group.statements)
         done.update(name for kernel in found for name in kernel.statements)
 
-    while groups := list(_groups(plan, plan.state.tree, done)):
-        if _reshape_misfits(plan, groups, done, reshaped):
+    def groups_of(plan: Plan) -> list[Group]:
+        return list(_groups(plan, plan.state.tree, done, unchained))
+
+    while groups := groups_of(plan):
+        if _reshape_misfits(plan, groups, groups_of, reshaped):
             continue
         for group in groups:
+            if group.needs_one_pass and unchained.isdisjoint(group.statements):
+                otherwise = f"The folds after {group.name} read its rows again"
+                if not group.has_chain or not plan.take_first([Candidate(otherwise, gather, group)]):
+                    unchained.update(group.statements)  # It is found again, in parts.
+                continue
             done.update(group.statements)  # One that is refused is not found again.
             if is_over_small_windows(plan, group):
                 plan.take_first(fuse_with_windows(plan, group))
@@ -52,7 +60,9 @@ def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
     return kernels
 
 
-def _reshape_misfits(plan: Plan, groups: list[Group], done: set[str], tried: set[str]) -> bool:
+def _reshape_misfits(
+    plan: Plan, groups: list[Group], groups_of: Callable[[Plan], list[Group]], tried: set[str]
+) -> bool:
     """Give nests the shape of a group that they then join. Returns whether any has got one. Each is `tried` once."""
     wanted = {nest.name: (nest, group) for group in groups for nest in group.misfits if nest.name not in tried}
     tried.update(wanted)
@@ -66,7 +76,7 @@ def _reshape_misfits(plan: Plan, groups: list[Group], done: set[str], tried: set
                 del wanted[name]  # The group has said that it runs over another shape.
             else:
                 trial.follow(attempt)
-        together = [group.statements for group in _groups(trial, trial.state.tree, done)] if wanted else []
+        together = [group.statements for group in groups_of(trial)] if wanted else []
         joined = {name: pair for name, pair in wanted.items() if any(name in x and pair[1].name in x for x in together)}
         for array in {array for nest, _ in wanted.values() for array in nest.arrays}:
             plan.boundaries.pop(array, None)
@@ -82,7 +92,7 @@ def map_rows(_: Plan, kernel: RowKernel) -> Candidates:
     yield Candidate(f"One thread takes each row of {kernel.statements[-1]}", lambda _: kernel.map())
 
 
-def _groups(plan: Plan, node: Node, done: set[str]) -> Iterator[Group]:
+def _groups(plan: Plan, node: Node, done: set[str], unchained: set[str]) -> Iterator[Group]:
     """Those of a sequence of kernels, and of the serial loops in it that launch kernels."""
     state, parts = plan.state, parts_of(node)
     reducing = [part for part in parts if part.contents.loops and _has_update(state, set(statement_names(part)) - done)]
@@ -92,10 +102,10 @@ def _groups(plan: Plan, node: Node, done: set[str]) -> Iterator[Group]:
     for part in parts:
         if done.isdisjoint(statement_names(part)) and (nest := row_nest_at(state, part)):
             nests[part] = nest
-    yield from Grouper(plan, parts, nests).groups()
+    yield from Grouper(plan, parts, nests, unchained).groups()
     for part in (part for part in reducing if part not in nests):
         if isinstance(part, Loop) and _launches_kernels(state, part):
-            yield from _groups(plan, part.child, done)
+            yield from _groups(plan, part.child, done, unchained)
 
 
 def _launches_kernels(state: State, loop: Loop) -> bool:
