@@ -187,7 +187,7 @@ class Chain:
         for link in self.links:
             main, is_table = link.main, link in self.tables
             target = to_map(link.target.indices, None, [*self._around, *main.kept]) if _is_affine(link.target) else None
-            if target is None or not _is_injective(target, len(self._around)):
+            if main.kept and (target is None or not _is_injective(target, len(self._around))):
                 raise IllegalSchedule(f"needs an element of {link.target.array} for each row of {main.name}")
             if is_table and not set(main.kept) <= {*self.rows, COLUMN}:
                 raise IllegalSchedule(f"needs one value of {link.target.array} for each row and column")
@@ -285,7 +285,7 @@ def _matched(own: Element, other: Element, axes: Sequence[str]) -> dict[str, str
 
 def _by_operands(member: Member, later: Sequence[Member]) -> dict[str, str] | None:
     """For a fold whose result no later one reads: by an array that both read."""
-    if not later:
+    if not later or not member.kept:
         return {}
     theirs = [load for one in later for load in loads_of(one.body.value)]
     pairs = ((own, other) for own in loads_of(member.body.value) for other in theirs if own.array == other.array)

@@ -92,6 +92,11 @@ class OnePass(Expansion):
         self.extents[CHUNK] = (columns + size * chunk - 1) // (size * chunk)
         self.only[TILE] = all_of(self.only[TILE], equal(index(TILE) // chunk, index(CHUNK)))
         lines, partial = self._tiles([*chain.rows, CHUNK])
+        for total in (total for total in summary.totals if not self._width(total)):
+            # Only the copy outlives the pass, so the total stays in a register. Neighbouring rows store side by side.
+            kept = self._element("partial", total.dtype, chain.rows, by_chunk=True)
+            lines.append(self._assignment("keep", kept, partial[total], [*chain.rows, CHUNK]))
+            partial[total] = kept
         self.nests.append(("pass", lines))
         lines, held = self._joined(partial)
         self.nests.append(("join", [*lines, *self._results(held)]))
@@ -260,10 +265,10 @@ class OnePass(Expansion):
         own = (name for link in self.chain.folds for name in self.chain.own_axes(link.main))
         return [name for name in dict.fromkeys(own) if name in variables_of(total.term)]
 
-    def _element(self, purpose: str, dtype: DType, axes: Sequence[str]) -> Element:
+    def _element(self, purpose: str, dtype: DType, axes: Sequence[str], by_chunk: bool = False) -> Element:
         """A new temporary over `axes`, with a copy for each iteration of those loops around that the results have."""
         moving = {name for link in self.chain.folds for name in variables_of(link.target)}
-        subscripts, extents = [], []
+        subscripts, extents = ([index(CHUNK)], [self.extents[CHUNK]]) if by_chunk else ([], [])
         for position, name in enumerate(outer_names(self.outer)):
             if name in moving:
                 span = fixed_span(axis(self.chain.iterations, position), self.state.sizes.names)

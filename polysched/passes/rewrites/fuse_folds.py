@@ -1,5 +1,6 @@
 """Run a chain of folds in one pass over their columns, although each needs the results of those before it."""
 
+from polysched.analysis.accumulation import marked
 from polysched.analysis.chains.reading import Chain
 from polysched.analysis.chains.tiles import one_pass
 from polysched.analysis.folds import update_of
@@ -8,7 +9,7 @@ from polysched.model.index import ZERO
 from polysched.model.marks import Reduce
 from polysched.model.rewrite import Expanded
 from polysched.model.state import State
-from polysched.model.tree import Loop, Mark, nest, sequence, statement_names
+from polysched.model.tree import Loop, Mark, Node, Place, nest, sequence, statement_names
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
 from polysched.passes.edits import around_gathered, names_outside, swapped, with_unique_names
@@ -62,6 +63,12 @@ def fuse_folds(state: State, *statements: str, size: int, chunk: int | None = No
     return Outcome(after, {role: list(loops) for role, loops in made.items()})
 
 
+def _own_nest(state: State, place: Place, depth: int) -> Node:
+    """A fold keeps its mark, under which its terms may have been reordered."""
+    own, target = place.loops[depth:], state.statements[place.leaf.statement].accesses[-1].array
+    return marked([target] if own and Reduce(target) in place.labels(Reduce) else [], nest(own, place.leaf))
+
+
 def _gathered(state: State, chain: Chain) -> tuple[State, str]:
     """The statements one after another, each in a nest of its own, under a new loop of one iteration."""
     places = sorted((member.place for member in chain.members), key=state.places.index)
@@ -72,7 +79,7 @@ def _gathered(state: State, chain: Chain) -> tuple[State, str]:
             raise IllegalSchedule(f"cannot take {place.leaf.statement} out of a mark", detail="Stage afterwards.")
     before, after = around_gathered(state, top, {place.leaf for place in places})
     taken = names_outside(state, top).union(*(node.contents.loops for node in (*before, *after)))
-    nests = with_unique_names([nest(place.loops[len(chain.outer) :], place.leaf) for place in places], taken)
+    nests = with_unique_names([_own_nest(state, place, len(chain.outer)) for place in places], taken)
     zeros = {place.leaf.statement: state.statements[place.leaf.statement].function(ZERO) for place in places}
     once = Loop(fresh("chain", state.loops), (zeros,), sequence(nests))
     return swapped(state, top, sequence([*before, once, *after])), once.name
