@@ -20,7 +20,7 @@ from polysched.analysis.dependences import last_writers
 from polysched.analysis.execution_order import order_tree
 from polysched.model.affine import from_function, to_set
 from polysched.model.expressions import Element, substitute
-from polysched.model.index import TRUE, Index, all_of
+from polysched.model.index import TRUE, Index, all_of, index
 from polysched.model.state import State, memoized
 from polysched.model.statements import Access, Assign, Statement, read_of
 from polysched.model.tree import shared_loops
@@ -29,6 +29,8 @@ from polysched.polyhedra.sets import IN, OUT, agreeing, differing, graph, maps_o
 
 # Among so few writes it is cheaper to subtract those that are overwritten than to have isl search for the last.
 FEW_WRITES = 6
+# In the instance that a read sees, this variable stands for the subscript that data decides.
+GATHERED = "@gathered"
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,13 @@ def writer_point(reader: Statement, element: Element, writer: Statement, pairs: 
         known[name] if name in known else from_function(instance.get_pw_aff(n), reader.iterators)
         for n, name in enumerate(writer.iterators)
     )
+
+
+def gathered_point(writer: Statement, element: Element) -> tuple[Index, ...] | None:
+    """`solved_point`, with the variable `GATHERED` in place of the one subscript that data decides."""
+    subscripts = tuple(at if isinstance(at, Index) else index(GATHERED) for at in element.subscripts)
+    is_plain = len(element.children) == 1 and element.guard == TRUE
+    return solved_point(writer, replace(element, subscripts=subscripts)) if is_plain else None
 
 
 def solved_point(writer: Statement, element: Element) -> tuple[Index, ...] | None:

@@ -18,7 +18,7 @@ from polysched.passes.rewrites.write_out import MOST_TERMS, has_fixed_terms
 
 def inline(plan: Plan, _: Node, kept: Collection[str], spare: int | None = None) -> Candidates:
     """A statement may repeat the `spare` operations that take as long as a store and a load: by default, on the GPU."""
-    if arrays := producers(plan.state, kept, spare or spare_instructions(plan.state.device)):
+    if arrays := producers(plan.state, kept, spare or spare_instructions(plan.state.device), gathers=True):
         why = "These temporaries cost less to compute where they are read than to store."
         yield Candidate("Cheap temporaries are stored", Plan.take, "inline", *arrays, why=why)
 

@@ -10,10 +10,20 @@ import islpy as isl
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import last_writers, occurs
-from polysched.analysis.value_flow import solved_point, writer_point
+from polysched.analysis.value_flow import GATHERED, gathered_point, solved_point, writer_point
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.affine import from_set
-from polysched.model.expressions import Checked, Element, Expression, constant, postorder, where
+from polysched.model.expressions import (
+    Checked,
+    Element,
+    Expression,
+    constant,
+    loads_of,
+    postorder,
+    rewrite,
+    variables_of,
+    where,
+)
 from polysched.model.index import TRUE, Index, all_of, index
 from polysched.model.rewrite import Rewrite
 from polysched.model.state import State
@@ -58,10 +68,10 @@ def inline(state: State, *producers: str) -> State:
 
     A temporary goes, with its statements; an array that the caller sees is still written. Legal if each read gets its
     value from one statement, or from later ones that overwrite a part such as a diagonal, and nothing that they read
-    has been overwritten by then.
+    has been overwritten by then. Data may decide one subscript of a read, if the expression only uses that as one too.
     """
     arrays = {array_named(state, name) for name in arguments.names(producers, "the arrays")}
-    inliner = Inliner(state, arrays)
+    inliner = Inliner(state, arrays, gathers=True)
     gone = {name for name in arrays if state.arrays[name].role == "temporary"}
     dropped = {writer.name for name in gone for writer, _ in state.writes[name] if isinstance(writer.body, Assign)}
     kept = {name: statement for name, statement in state.statements.items() if name not in dropped}
@@ -88,10 +98,13 @@ def array_named(state: State, name: object) -> str:
 
 
 class Inliner:
-    """Expands the reads of `arrays`. Nothing here recurses, so a chain of producers may be of any length."""
+    """Expands the reads of `arrays`. Nothing here recurses, so a chain of producers may be of any length.
 
-    def __init__(self, state: State, arrays: Collection[str]) -> None:
-        self.state, self.arrays = state, arrays
+    With `gathers`, the point of a read such as `t[i, label[i]]` has the variable `GATHERED` for the label.
+    """
+
+    def __init__(self, state: State, arrays: Collection[str], gathers: bool = False) -> None:
+        self.state, self.arrays, self.gathers = state, arrays, gathers
         self.producers: dict[tuple[str, Element], list[Recomputation]] = {}
 
     def producer(self, reader: Statement, element: Element) -> Recomputation:
@@ -161,6 +174,8 @@ class Inliner:
         new: dict[Expression, Expression] = {}
         for element, (first, *patches) in self._inner(call).items():
             value = values[first]
+            if element.children:
+                value = self._gathered(value, element, call)
             if patches and any(isinstance(node, Checked) for node in postorder([value])):
                 raise IllegalSchedule(
                     f"cannot inline {first.statement}, which checks its data, where it is overwritten"
@@ -173,6 +188,20 @@ class Inliner:
                 raise IllegalSchedule(f"cannot inline {call.statement}, which checks its data, into a guarded read")
             new[node] = _guarded(node.rebuilt(new.__getitem__, lambda value: value.substitute(point)), call.guard)
         return new[root]
+
+    def _gathered(self, value: Expression, read: Element, call: Recomputation) -> Expression:
+        """`value` with the subscript that data decides in `read` put in for `GATHERED`."""
+        (data,), iterators = read.children, self.state.statements[call.statement].iterators
+        is_direct = call.point == tuple(map(index, iterators)) and call.guard == TRUE
+        if not is_direct or not takes_data(value) or any(load.array in self.arrays for load in loads_of(data)):
+            raise IllegalSchedule(f"cannot compute {read.array} at a subscript from data", array=read.array)
+
+        def put(node: Expression) -> Expression:
+            if not isinstance(node, Element):
+                return node
+            return replace(node, subscripts=tuple(data if at == index(GATHERED) else at for at in node.subscripts))
+
+        return rewrite(value, put)
 
     def _cases(self, reader: Statement, element: Element) -> list[Recomputation]:
         state, access = self.state, read_of(element)
@@ -210,19 +239,32 @@ class Inliner:
             raise _needs_one_writer(reader, element)
         array = state.arrays[element.array]
         read, write = touch(reader, access, array), touch(writer, writer.accesses[-1], array)
-        if not element.children and write.exact and array.overlap is None:
+        if (self.gathers or not element.children) and write.exact and array.overlap is None:
             if read.exact and not occurs(state, read.relation.domain().subtract(sources[0].domain())):
                 return Recomputation(writer.name, writer_point(reader, element, writer, sources[0]), element.guard)
             # A subscript that isl cannot hold may lead anywhere, so the whole array must have been written before.
             whole = read.relation.apply_range(write.relation.reverse())
             covered = not occurs(state, read.relation.range().subtract(write.relation.range()))
-            point = solved_point(writer, element)
+            point = (gathered_point if element.children else solved_point)(writer, element)
             if point is not None and covered and not occurs(state, whole.subtract(sources[0]).domain()):
                 return Recomputation(writer.name, point, element.guard)
         raise IllegalSchedule(
             f"cannot tell which instance of {writer.name} gives {reader.name} what it reads of {element.array}",
             array=element.array,
         )
+
+
+def takes_data(value: Expression) -> bool:
+    """Whether `GATHERED` is in `value`, and only as a whole subscript of plain elements, where data may stand."""
+    using = [node for node in postorder([value]) if not node.children and GATHERED in variables_of(node)]
+    within = (at for load in loads_of(value) if load.children for at in (*load.indices, load.guard))
+    return bool(using) and all(map(_is_at_gathered, using)) and all(GATHERED not in at.variables for at in within)
+
+
+def _is_at_gathered(node: Expression) -> bool:
+    if not isinstance(node, Element) or node.guard != TRUE:
+        return False
+    return [at for at in node.indices if GATHERED in at.variables] == [index(GATHERED)]
 
 
 def _writer_of(source: isl.Map) -> str:

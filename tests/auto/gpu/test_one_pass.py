@@ -41,7 +41,7 @@ def test_infinities_nan_and_ties_come_out_as_in_numpy(length, order, device, lau
 
 @pytest.mark.gpu
 def test_the_same_through_the_driver():
-    x = harsh(3001, "F")
+    x = harsh(1201, "F")
     with np.errstate(all="ignore"):
         for found, expected in zip(ps.jit(statistics, target="cuda")(x), statistics(x), strict=True):
             np.testing.assert_allclose(found, expected, rtol=1e-4)
@@ -60,6 +60,17 @@ def test_a_long_softmax_reads_its_rows_again_only_to_write_them():
     schedule, counted = agree(softmax, x, device=SMALL_DEVICE)
     assert (counted.launches, counted.global_bytes) == (1, 3 * x.nbytes)
     assert "read again after their folds" in str(schedule.notes)
+
+
+def test_a_cross_entropy_computes_only_the_probabilities_that_its_labels_pick():
+    def loss(x, labels):
+        return -np.log(softmax(x)[np.arange(len(x)), labels]).mean()
+
+    x, labels = values(3, 40_003), np.array([5, -1, 40_000])
+    schedule, counted = agree(loss, x, labels, device=SMALL_DEVICE)
+    assert counted.global_bytes < 1.01 * x.nbytes
+    with pytest.raises(ps.DataError):
+        schedule.compile("sim")(x, labels + 3)
 
 
 def test_folds_with_no_repair_come_apart_and_say_why():

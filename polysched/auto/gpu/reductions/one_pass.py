@@ -10,6 +10,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import NamedTuple
 
 from polysched.analysis.accumulation import accumulators
@@ -85,7 +86,7 @@ def _longest_chain(plan: Plan, operands: RowOperands) -> Ready:
         try:
             return _as_chain(plan.fork(), operands.row, [name for folds in phases[:count] for name in folds])
         except IllegalSchedule as error:
-            reason = f"fuse_folds {cause(error).removeprefix('the schedule ').rstrip('.')}"
+            reason = cause(error).rstrip(".").replace("the schedule ", "fuse_folds ", 1)
     raise Declined(reason)
 
 
@@ -99,9 +100,8 @@ def _between(state: State, row: Loop, folds: Sequence[str]) -> list[str]:
     """The arrays that the row computes for the `folds` to read: temporaries, and whatever needs an earlier result."""
     read, found = {access.array for name in folds for access in state.statements[name].accesses}, []
     results = {state.statements[name].accesses[-1].array for name in folds}
-    assignments = [
-        state.statements[name] for name in statement_names(row) if not update_of(state.statements[name].body)
-    ]
+    earlier = (state.statements[name] for name in takewhile(lambda name: name != folds[-1], statement_names(row)))
+    assignments = [statement for statement in earlier if not update_of(statement.body)]
     following = set(results)
     for statement in assignments:
         if any(access.array in following for access in statement.accesses[:-1]):

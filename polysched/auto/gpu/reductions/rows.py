@@ -45,7 +45,10 @@ def gather_reductions(plan: Plan, taken: Iterable[str]) -> list[RowKernel]:
     while groups := groups_of(plan):
         if _reshape_misfits(plan, groups, groups_of, reshaped):
             continue
+        found_in = plan.state.statements
         for group in groups:
+            if any(plan.state.statements.get(name) is not found_in[name] for name in group.statements):
+                continue  # An earlier group has inlined something into it, so it is found again.
             if group.needs_one_pass and unchained.isdisjoint(group.statements):
                 otherwise = f"The folds after {group.name} read its rows again"
                 if not group.has_chain or not plan.take_first([Candidate(otherwise, gather, group)]):

@@ -6,15 +6,15 @@ from math import inf, prod
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import occurs
 from polysched.analysis.liveness import users
-from polysched.analysis.value_flow import sees_the_same
+from polysched.analysis.value_flow import GATHERED, sees_the_same
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_inexact
-from polysched.model.expressions import Apply, Element, postorder, substitute
+from polysched.model.expressions import Apply, Element, loads_of, postorder, substitute
 from polysched.model.index import index
 from polysched.model.state import State
 from polysched.model.statements import Assign, Body, Statement, read_of
 from polysched.model.tree import shared_loops, statement_names
-from polysched.passes.rewrites.inline import Inliner, Recomputation
+from polysched.passes.rewrites.inline import Inliner, Recomputation, takes_data
 from polysched.polyhedra.sets import IN, OUT, SET, constant_bounds
 
 # The operations that a step repeats to save a temporary, if it inlines by itself. Saved steps depend on this number.
@@ -27,14 +27,16 @@ MOST_DIVISIONS = 64
 Evaluations = set[tuple[str, Recomputation]]
 
 
-def producers(state: State, kept: Collection[str] = (), spare: int = SPARE_OPERATIONS) -> list[str]:
+def producers(
+    state: State, kept: Collection[str] = (), spare: int = SPARE_OPERATIONS, gathers: bool = False
+) -> list[str]:
     """The temporaries that `inline` accepts together, and that take little arithmetic to compute again, but for `kept`.
 
-    No statement repeats more than `spare` operations.
+    No statement repeats more than `spare` operations. With `gathers`, one may pick an element of each row by data.
     They are chosen from the last to the first, so that all that reads one has been decided.
     """
     chosen: set[str] = set()
-    inliner = Inliner(state, chosen)
+    inliner = Inliner(state, chosen, gathers)
     evaluations: dict[str, Evaluations] = {}
     # For each statement that stays, the operations that it repeats.
     repeated: dict[str, float] = {}
@@ -69,9 +71,22 @@ def _evaluations(inliner: Inliner, producer: Statement, known: Mapping[str, Eval
             calls = [inliner.producer(reader, read) for read in reads if reader.name in known]
         except IllegalSchedule:
             return set()
+        if not all(_picks_few(inliner.state, reader, read, known) for read in reads if read.children):
+            return set()
         for consumer, outer in known.get(reader.name, ()):
             found.update((consumer, outer.then(call, reader.iterators)) for call in calls)
+    for _, call in (one for one in found if any(GATHERED in at.variables for at in one[1].point)):
+        body = producer.substituted(dict(zip(producer.iterators, call.point, strict=True))).body
+        if not isinstance(body, Assign) or not takes_data(body.value):
+            return set()
     return set() if any(_divisions(call) > MOST_DIVISIONS for _, call in found) else found
+
+
+def _picks_few(state: State, reader: Statement, read: Element, known: Mapping[str, Evaluations]) -> bool:
+    """Whether a statement that stays takes fewer axes than `read` has, by data from an argument."""
+    stays = {consumer for consumer, _ in known.get(reader.name, ())} == {reader.name}
+    are_given = all(state.arrays[load.array].role == "argument" for data in read.children for load in loads_of(data))
+    return stays and are_given and len(_moving(reader)) < len(read.subscripts)
 
 
 def is_compared(state: State, array: str) -> bool:
