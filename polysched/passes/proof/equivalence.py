@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import islpy as isl
 
-from polysched.analysis.value_flow import flow, opaque_axes, touch_in, writer_point
+from polysched.analysis.value_flow import GATHERED, flow, gathered_point, opaque_axes, touch_in, writer_point
 from polysched.errors import IllegalSchedule, InternalError
 from polysched.model.affine import as_affine, to_set
 from polysched.model.dtypes import BOOL
@@ -42,18 +42,22 @@ _CHILD = constant(False, BOOL)
 
 @dataclass(frozen=True)
 class _Term:
-    """A `node` of a statement's body at `point`, which is in terms of the statement that is being proved."""
+    """A `node` of a statement's body at `point`, which is in terms of the statement that is being proved.
+
+    The variable `GATHERED` in the point stands for the value of `data`.
+    """
 
     statement: Statement
     point: tuple[Index, ...]
     node: Expression
+    data: _Term | None = None
 
     def at(self, value: Index) -> Index:
         moved = {name: at for name, at in zip(self.statement.iterators, self.point, strict=True) if at.atom != name}
         return value.substitute(moved) if moved else value
 
     def part(self, node: Expression) -> _Term:
-        return _Term(self.statement, self.point, node)
+        return _Term(self.statement, self.point, node, self.data)
 
 
 class Comparison:
@@ -151,6 +155,10 @@ class Comparison:
             self._recompute(points, new, old)
         elif self._has_split(points, new, old):
             return
+        elif old.data and isinstance(new.node, Element) and len(new.node.children) == 1 and _is_gathered(old):
+            self.pending.append((points, new.part(new.node.children[0]), old.data))
+            at = [new.at(x) if isinstance(x, Index) else index(GATHERED) for x in new.node.subscripts]
+            self._compare_sources(points, (new, read_of(new.node), at), _reading(old))
         elif _is_leaf(new.node) and _is_leaf(old.node) and len(new.node.children) == len(old.node.children):
             self._compare_leaves(points, new, old)
         elif isinstance(old.node, Element):
@@ -238,10 +246,16 @@ class Comparison:
             is_exact = touch_in(state, name, writer.accesses[-1]).exact
             if name not in self.tracker.rewrite.recomputed or not isinstance(writer.body, Assign) or not is_exact:
                 raise self._fault(f"computes what {old.statement.name} read from {read.array}")
+            if read.element.children:
+                if old.data or len(cases) > 1 or (point := gathered_point(writer, read.element)) is None:
+                    raise self._fault(f"computes what {old.statement.name} gathered from {read.array}")
+                data = old.part(read.element.children[0])
+                self.pending.append((part, new, _Term(writer, tuple(map(old.at, point)), writer.body.value, data)))
+                continue
             own = touch_in(state, old.statement.name, read).relation
             pairs = own.domain_map().reverse().flatten_range().reset_tuple_id(OUT).apply_range(seen.writers[name])
             point = writer_point(old.statement, read.element, writer, pairs)
-            self.pending.append((part, new, _Term(writer, tuple(map(old.at, point)), writer.body.value)))
+            self.pending.append((part, new, _Term(writer, tuple(map(old.at, point)), writer.body.value, old.data)))
 
     def _compare_indices(self, points: isl.Set, new: Index, old: Index) -> None:
         if new != old and self._split(points, equal(new, old))[1] is not None:
@@ -294,6 +308,10 @@ def _reading(term: _Term) -> _Reading:
 
 def _is_opaque(state: State, element: Element) -> bool:
     return bool(opaque_axes(state, read_of(element)))
+
+
+def _is_gathered(term: _Term) -> bool:
+    return isinstance(term.node, Element) and not term.node.children and index(GATHERED) in _subscripts(term)
 
 
 def _is_leaf(node: Expression) -> bool:
