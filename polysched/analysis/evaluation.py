@@ -17,6 +17,7 @@ _NOT_UFUNCS: dict[str, Callable[..., Any]] = {
     "where": lambda condition, x, y: x if condition else y,
     "erf": math.erf,
     "erfc": math.erfc,
+    "rough_exp": np.exp,
     "modf_fraction": lambda x: np.modf(x)[0],
     "frexp_mantissa": lambda x: np.frexp(x)[0],
     "frexp_exponent": lambda x: np.frexp(x)[1],

@@ -27,6 +27,7 @@ _FREE = "unrounded", "view", "real", "imag", "complex", "positive", "negative", 
 # For float32, with IEEE's rounding and the special cases. Any other operation is one instruction.
 _INSTRUCTIONS = {
     **dict.fromkeys(_FREE, 0),
+    "rough_exp": 2,
     **dict.fromkeys(("divide", "reciprocal", "sqrt", "exp", "exp2"), 9),
     **dict.fromkeys(("floor_divide", "remainder", "fmod", "tanh", "expm1", "hypot", "erf", "cbrt"), 20),
     **dict.fromkeys(("log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "erfc"), 25),

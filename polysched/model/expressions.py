@@ -36,6 +36,8 @@ COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_e
 OPERATIONS = UFUNCS | {"cast", "where", "erf", "erfc", "modf_fraction", "frexp_mantissa", "frexp_exponent"}
 # "view" keeps its operand's bits. "complex" joins a "real" and an "imag" part. For the last, see `complexes.py`.
 OPERATIONS |= {"view", "complex", "real", "imag", "scalar_multiply"}
+# "exp" of a float32 that only has to be as good as a half. A GPU may be off by 2^-16, and give 0 for a subnormal.
+OPERATIONS |= {"rough_exp"}
 
 # Lowering adds two: "unrounded" marks a product that may fuse with the sum that it goes into, and "fma" is the two.
 # The host's printer adds "times", a product that the compiler cannot fuse.

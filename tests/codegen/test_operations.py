@@ -132,6 +132,8 @@ def other_cases():
         bits = np.dtype(f"{'i' if dtype.kind == 'u' else 'u'}{dtype.itemsize}")
         yield applied("view", (x,), x.view(bits))
         yield applied("view", (x.view(bits),), x)
+    x = np.float32([-np.inf, -200, -2.5, -0.0, 1e-9, 1, np.inf, np.nan])
+    yield applied("rough_exp", (x,), np.exp(x), exact=False)
     for dtype in FLOATS:
         x = edge_values(dtype)
         for name in "erf", "erfc":

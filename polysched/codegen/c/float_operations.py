@@ -6,6 +6,7 @@ GPU's own instructions on halves give the same bits.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from polysched.codegen.c.powers import constant_power, inverse_root
 from polysched.codegen.c.precedence import Code, call, infix, prefixed
 from polysched.errors import InternalError
 from polysched.model.dtypes import FLOAT16, FLOAT32, HALVES, INT32, DType
-from polysched.model.expressions import Apply, Constant, constant
+from polysched.model.expressions import Apply, Constant, Expression, constant
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,9 @@ _EXACT = frozenset({
 
 def on_floats(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
     name, dtype = node.operation, node.dtype
+    if dialect.is_cuda and name == "divide" and dtype in HALVES and (inverse := _exact_inverse(node.operands[1])):
+        quotient = _product(operands[0], literal(inverse), dialect)
+        return quotient if dialect.fastmath else rounded(dtype, quotient)
     if dtype not in HALVES or dialect.fastmath or name in _EXACT:
         return _unrounded(node, operands, dialect)
     if dialect.is_cuda and (name in ("add", "subtract", "multiply") or (name, dtype) == ("divide", FLOAT16)):
@@ -99,6 +103,8 @@ def _unrounded(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
                 return power
         case "exp" | "exp2" | "tanh", _ if dtype in HALVES and dialect.fastmath:
             return call(f"ps::quick_{name}", *operands)
+        case "rough_exp", _:
+            return call("ps::rough_exp" if dialect.is_cuda else "::expf", *operands)
         case "nextafter" | "spacing", _ if dtype in HALVES:
             return call(f"ps::{name}_{HALF_NAMES[dtype]}", *operands)
         case "ldexp", exponents if exponents.dtype != INT32:
@@ -106,6 +112,20 @@ def _unrounded(node: Apply, operands: Sequence[Code], dialect: Dialect) -> Code:
     if name in _FLOAT_HELPERS:
         return call(f"ps::{_FLOAT_HELPERS[name]}", *operands)
     return call(f"::{look_up(C_FUNCTIONS, name, dtype)}{suffix}", *operands)
+
+
+@lru_cache(maxsize=64)
+def _exact_inverse(divisor: Expression) -> Constant | None:
+    """For a constant half, a float32 whose product with every half rounds as their quotient does. All are tried."""
+    if not isinstance(divisor, Constant):
+        return None
+    with np.errstate(all="ignore"):
+        halves, by = np.arange(1 << 15, dtype=np.uint16).view(divisor.dtype).astype(FLOAT32), np.float32(divisor.value)
+        quotients, nearest = (halves / by).astype(divisor.dtype), 1 / by
+        for inverse in nearest, np.nextafter(nearest, 0), np.nextafter(nearest, 2 * nearest):
+            if np.array_equal((halves * inverse).astype(divisor.dtype), quotients, equal_nan=True):
+                return constant(inverse, FLOAT32)
+    return None
 
 
 def _product(left: Code, right: Code, dialect: Dialect) -> Code:

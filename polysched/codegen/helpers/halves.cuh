@@ -197,3 +197,13 @@ __device__ __forceinline__ float quick_exp2(float x) {
 }
 
 __device__ __forceinline__ float quick_exp(float x) { return ps::quick_exp2(x * 1.442695f); }
+
+// The same in two instructions, with 0 for what would be subnormal.
+__device__ __forceinline__ float rough_exp(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.442695f));
+  return x;
+#else
+  return ::expf(x);
+#endif
+}

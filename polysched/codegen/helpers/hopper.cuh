@@ -62,17 +62,20 @@ __device__ __forceinline__ void copy_box(void* to, unsigned long long* mbarrier,
 }
 
 // A matrix in swizzled rows of 128 bytes. Eight rows take 1024 bytes, and a transposed one has panels of 8192.
-template <bool Transposed> __device__ __forceinline__ unsigned long long describe(const void* start) {
-  const unsigned long long leading = Transposed ? 8192 >> 4 : 1, stride = 1024 >> 4, swizzle = 1;
-  return (ps::shared_address(start) & 0x3ffff) >> 4 | leading << 16 | stride << 32 | swizzle << 62;
+// It starts so many halves into its tile, which costs one addition for each further matrix there.
+template <bool Transposed> __device__ __forceinline__ unsigned long long describe(const void* tile, int halves) {
+  const unsigned leading = Transposed ? 8192 >> 4 : 1, stride = 1024 >> 4, swizzle = 1;
+  const unsigned low = ((ps::shared_address(tile) & 0x3ffff) >> 4) + (leading << 16) + halves / 8;
+  return low | (unsigned long long)(stride | swizzle << 30) << 32;
 }
 
-// Four warps start to add a 64x16 by 16xN product to d. The left factor is in shared memory, or in four words.
+// Four warps start a 64x16 by 16xN product, which replaces d unless it `adds`. Its factors lie so far into tiles in
+// shared memory, but the left one may be in four words instead.
 template <int N, bool BFloat, bool TransposedA, bool TransposedB, class A>
-__device__ __forceinline__ void wgmma(float* d, const A* a, const void* b) {
+__device__ __forceinline__ void wgmma(float* d, const A* a, const void* b, int into_a, int into_b, bool adds) {
   constexpr bool is_held = sizeof(A) == 4;
-  unsigned long long left = 0, right = ps::describe<TransposedB>(b);
-  if constexpr (!is_held) left = ps::describe<TransposedA>(a);
+  unsigned long long left = 0, right = ps::describe<TransposedB>(b, into_b);
+  if constexpr (!is_held) left = ps::describe<TransposedA>(a, into_a);
 #ifdef __CUDA_ARCH__
 #define PS_NAMES_1 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
@@ -86,6 +89,10 @@ __device__ __forceinline__ void wgmma(float* d, const A* a, const void* b) {
 #define PS_NAMES_4 PS_NAMES_3 \
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define PS_FIRST_INPUT_1 "%32"
+#define PS_FIRST_INPUT_2 "%64"
+#define PS_FIRST_INPUT_3 "%96"
+#define PS_FIRST_INPUT_4 "%128"
 #define PS_SUMS_OF_4(n) "+f"(d[n]), "+f"(d[n + 1]), "+f"(d[n + 2]), "+f"(d[n + 3])
 #define PS_SUMS_OF_16(n) PS_SUMS_OF_4(n), PS_SUMS_OF_4(n + 4), PS_SUMS_OF_4(n + 8), PS_SUMS_OF_4(n + 12)
 #define PS_SUMS_1 PS_SUMS_OF_16(0), PS_SUMS_OF_16(16)
@@ -93,33 +100,37 @@ __device__ __forceinline__ void wgmma(float* d, const A* a, const void* b) {
 #define PS_SUMS_3 PS_SUMS_2, PS_SUMS_OF_16(64), PS_SUMS_OF_16(80)
 #define PS_SUMS_4 PS_SUMS_3, PS_SUMS_OF_16(96), PS_SUMS_OF_16(112)
 #define PS_WGMMA_OF(types, columns, panels, rest, ...) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." types " {" PS_NAMES_##panels "}, " rest ";" \
-               : PS_SUMS_##panels : __VA_ARGS__, "l"(right), "n"(int(TransposedA)), "n"(int(TransposedB)) : "memory");
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, " PS_FIRST_INPUT_##panels ", 0; " \
+               "wgmma.mma_async.sync.aligned.m64n" #columns "k16.f32." types " {" PS_NAMES_##panels "}, " rest "; }" \
+               : PS_SUMS_##panels \
+               : "r"(int(adds)), __VA_ARGS__, "l"(right), "n"(int(TransposedA)), "n"(int(TransposedB)) : "memory");
 #define PS_WGMMA_WITH(columns, ...) \
   if constexpr (N == columns && BFloat) PS_WGMMA_OF("bf16.bf16", columns, __VA_ARGS__) \
   if constexpr (N == columns && !BFloat) PS_WGMMA_OF("f16.f16", columns, __VA_ARGS__)
 #define PS_WGMMA(columns, panels, described, held) \
   if constexpr (is_held) { PS_WGMMA_WITH(columns, panels, held, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3])) } \
   else { PS_WGMMA_WITH(columns, panels, described, "l"(left)) }
-  PS_WGMMA(64, 1, "%32, %33, 1, 1, 1, %34, %35", "{%32, %33, %34, %35}, %36, 1, 1, 1, %38")
-  PS_WGMMA(128, 2, "%64, %65, 1, 1, 1, %66, %67", "{%64, %65, %66, %67}, %68, 1, 1, 1, %70")
-  PS_WGMMA(192, 3, "%96, %97, 1, 1, 1, %98, %99", "{%96, %97, %98, %99}, %100, 1, 1, 1, %102")
-  PS_WGMMA(256, 4, "%128, %129, 1, 1, 1, %130, %131", "{%128, %129, %130, %131}, %132, 1, 1, 1, %134")
+  PS_WGMMA(64, 1, "%33, %34, p, 1, 1, %35, %36", "{%33, %34, %35, %36}, %37, p, 1, 1, %39")
+  PS_WGMMA(128, 2, "%65, %66, p, 1, 1, %67, %68", "{%65, %66, %67, %68}, %69, p, 1, 1, %71")
+  PS_WGMMA(192, 3, "%97, %98, p, 1, 1, %99, %100", "{%97, %98, %99, %100}, %101, p, 1, 1, %103")
+  PS_WGMMA(256, 4, "%129, %130, p, 1, 1, %131, %132", "{%129, %130, %131, %132}, %133, p, 1, 1, %135")
 #else
   const __sim::Format format = BFloat ? __sim::BF16 : __sim::F16;
   const void* const words = is_held ? a : nullptr;
-  __sim::warpgroup(__sim::GROUP_MULTIPLY, {d, words, nullptr, format, N, TransposedA, TransposedB, left, right});
+  __sim::warpgroup(__sim::GROUP_MULTIPLY,
+                   {d, words, nullptr, format, N, TransposedA, TransposedB, left, right, adds});
 #endif
 }
 
 template <int N, bool TransposedA, bool TransposedB, class A>
-__device__ __forceinline__ void wgmma_f16(float* d, const A* a, const ps::Half* b) {
-  ps::wgmma<N, false, TransposedA, TransposedB>(d, a, b);
+__device__ __forceinline__ void wgmma_f16(float* d, const A* a, const ps::Half* b, int into_a, int into_b, bool adds) {
+  ps::wgmma<N, false, TransposedA, TransposedB>(d, a, b, into_a, into_b, adds);
 }
 
 template <int N, bool TransposedA, bool TransposedB, class A>
-__device__ __forceinline__ void wgmma_bf16(float* d, const A* a, const ps::BFloat16* b) {
-  ps::wgmma<N, true, TransposedA, TransposedB>(d, a, b);
+__device__ __forceinline__ void wgmma_bf16(float* d, const A* a, const ps::BFloat16* b, int into_a, int into_b,
+                                           bool adds) {
+  ps::wgmma<N, true, TransposedA, TransposedB>(d, a, b, into_a, into_b, adds);
 }
 
 // The compiler may move no use of these N registers across this point.
@@ -129,6 +140,16 @@ template <int N, class T> __device__ __forceinline__ void pin(T* d) {
   for (int n = 0; n < N; ++n)
     if constexpr (T(0.5) == 0) asm volatile("" : "+r"(d[n]) :: "memory");
     else asm volatile("" : "+f"(d[n]) :: "memory");
+#endif
+}
+
+// Tells the compiler that the values in these N registers are dead, although the next product names them.
+template <int N> __device__ __forceinline__ void discard(float* d) {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+  for (int n = 0; n < N; ++n) asm volatile("" : "=f"(d[n]) :: "memory");
+#else
+  for (int n = 0; n < N; ++n) d[n] = ps::bit_cast<float>(~0u);
 #endif
 }
 

@@ -115,7 +115,8 @@ class Block {
     for (; !warp.pending.empty() && warp.pending.front().group + own.count < warp.groups; warp.pending.pop_front()) {
       for (auto [word, value] : warp.pending.front().factors)
         if (*word != value) return {"race", "changes a factor in registers before it has waited for wgmma"};
-      for (auto [sum, term] : warp.pending.front().terms) *sum = float(*sum + term);
+      for (auto [sum, term] : warp.pending.front().terms)
+        *sum = float(warp.pending.front().adds ? *sum + term : term);
       for (unsigned lane = 0; lane < WARP; ++lane) ++known[first + lane][first / WARP];
     }
     warp.fenced &= !warp.pending.empty();
@@ -156,6 +157,7 @@ class Block {
   };
   struct Product {
     unsigned group;
+    bool adds;
     std::vector<std::pair<float*, double>> terms;
     std::vector<std::pair<const unsigned*, unsigned>> factors;
   };
@@ -225,7 +227,7 @@ class Block {
     for (unsigned column = 0; column < own.count && !fault.kind; ++column)
       fault = read(own.right, own.right_transposed, column, own.format, first, b[column]);
     if (fault.kind) return fault;
-    Product& product = warp.pending.emplace_back(Product{warp.groups});
+    Product& product = warp.pending.emplace_back(Product{warp.groups, own.adds});
     for (unsigned n = 0; own.a && n < 4 * WARP; ++n) {
       const unsigned* word = (const unsigned*)lanes[n / 4]->a + n % 4;
       product.factors.push_back({word, *word});

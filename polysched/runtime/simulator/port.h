@@ -27,6 +27,7 @@ struct Fragments {
   unsigned count;
   bool transposed, right_transposed;
   Word left, right;
+  bool adds;
 };
 
 // What stands for the driver's tensor map. Mirrored in boxes.py. The fastest axis is first, and strides are in bytes.

@@ -75,7 +75,7 @@ class HeldFactor:
         update = update_of(product.state.statements[place.leaf.statement].substituted(iterators).body)
         value = factors(update, as_column.keys(), product.label.instruction).pair[product.left_position]
 
-        targets = (mapping.state.statements[leaf.statement].accesses[-1].array for leaf in product.neighbours)
+        targets = (mapping.state.statements[leaf.statement].accesses[-1].array for leaf in product.mark.contents.leaves)
         sums = {mapping.state.arrays[array].storage for array in targets}
         for load in loads_of(value):
             if (storage := mapping.state.arrays[load.array].storage) in sums:

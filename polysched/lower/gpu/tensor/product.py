@@ -81,7 +81,7 @@ class TileProduct:
 
     def __init__(self, mapping: ThreadMapping, mark: Mark, label: Tensorize, place: Place, terms: list[Loop]) -> None:
         self.mapping, self.state, self.label, self.place = mapping, mapping.state, label, place
-        self.summed, self.neighbours = mapping.serial_variables(terms), mark.contents.leaves
+        self.mark, self.summed = mark, mapping.serial_variables(terms)
         serial = mapping.serial_variables(place.loops_above(mark))
         uniform = [*self.state.sizes.names, *serial, *mapping.block_variables]
         self.variables = self._checked_variables(mark)

@@ -1,5 +1,7 @@
 """The registers that a matrix instruction adds to, and their way from and to the statement's accumulator."""
 
+from math import prod
+
 import islpy as isl
 
 from polysched.lower.gpu.items import work_over
@@ -10,6 +12,7 @@ from polysched.model.dtypes import FLOAT32
 from polysched.model.expressions import Apply, Element, Expression, constant, substitute
 from polysched.model.index import ZERO
 from polysched.model.statements import Assign
+from polysched.model.tree import Leaf, parts_of
 
 # The order of a thread's sums, slowest first, as both instructions take them.
 ORDER = "row.fragment", "column.fragment", "row.half", "column.pair"
@@ -20,11 +23,13 @@ class Sums:
 
     In a chain that would happen in every tile, and need the registers twice. There they start at the accumulator's
     value if they can, and replace it: the compiler then keeps both in one register.
+    With `wgmma` they also replace a zero that the statement before has stored.
     """
 
     def __init__(self, product: TileProduct, allocator: Allocator) -> None:
         self.product, self.lanes = product, tuple(product.mapping.lanes[product.place])
         self.each = allocator.by_lanes("product", "sums", FLOAT32, [product.lane(dim) for dim in ORDER])
+        self.count = prod(lane.extent for lane in self.lanes)
 
     @property
     def of_fragment(self) -> Element:
@@ -35,10 +40,14 @@ class Sums:
     def first(self) -> Element:
         return Element(FLOAT32, self.each.array, (ZERO,) * len(ORDER))
 
+    @property
+    def start_at_zero(self) -> bool:
+        return not self._replace(self.product.update()[0].target) or self._follow_a_zero()
+
     def started(self, threads: isl.Set) -> list[Work]:
         update, where = self.product.update()
         cleared = work_over(Assign(self.each, constant(0, FLOAT32)), threads, *self.lanes)
-        if not self._replace(update.target):
+        if self.start_at_zero:
             return [cleared]
         copied = Work((Assign(self.each, update.target),), where, self.lanes)
         return [copied] if cleared.where.is_subset(where) else [cleared, copied]
@@ -54,4 +63,28 @@ class Sums:
         return Work((update.operator.into(update.target, value),), where, self.lanes)
 
     def _replace(self, accumulator: Element) -> bool:
-        return self.product.is_in_chain and accumulator.dtype == FLOAT32 and not self.product.scales
+        product = self.product
+        if accumulator.dtype != FLOAT32 or product.scales or self._shares_accumulator(accumulator):
+            return False
+        return product.is_in_chain or (product.label.instruction == "wgmma" and self._follow_a_zero())
+
+    def _shares_accumulator(self, accumulator: Element) -> bool:
+        """Whether another sum under the mark may add to it too."""
+        arrays, statements = self.product.state.arrays, self.product.state.statements
+        targets = [statements[leaf.statement].accesses[-1].array for leaf in self.product.mark.contents.leaves]
+        return sum(arrays[name].storage == arrays[accumulator.array].storage for name in targets) > 1
+
+    def _follow_a_zero(self) -> bool:
+        """Whether the last statement to touch the accumulator, just ahead of the mark, sets all of it to 0."""
+        product, state = self.product, self.product.state
+        update, where = product.update()
+        depth = next(n for n, (node, _) in enumerate(product.place.path) if node is product.mark)
+        (parent, position), storage = product.place.path[depth - 1], state.arrays[update.target.array].storage
+        for node in reversed(parts_of(parent)[:position]):
+            places = state.places_under(node)
+            statements = [state.statements[place.leaf.statement] for place in places]
+            if any(state.arrays[access.array].storage == storage for one in statements for access in one.accesses):
+                runs, iterators = product.mapping.in_variables(places[0])
+                zero = Assign(update.target, constant(0, FLOAT32))
+                return isinstance(node, Leaf) and statements[0].substituted(iterators).body == zero and where <= runs
+        return False

@@ -62,11 +62,11 @@ class TensorCopyBoxes:
                     [self.subscripts[n].substitute(at) for n in self.map.axes],
                 )
 
-    def offset(self, side: Index, step: Index) -> Index:
-        """Where a step's matrix from `side` on starts in a stage, before the swizzle. `PANEL` divides `side`."""
+    def offset(self, step: Index) -> Index:
+        """How far into a stage the matrix of one instruction starts, before the swizzle."""
         depth = self.product.instruction.depth
         panel, k = step // (PANEL // depth), step % (PANEL // depth) * depth
-        return (panel * self.operand.extent + side) * PANEL + (k * PANEL if self.transposed else k)
+        return panel * self.operand.extent * PANEL + (k * PANEL if self.transposed else k)
 
     def _axis_of(self, variable: str) -> int:
         axes = [n for n, subscript in enumerate(self.subscripts) if variable in subscript.variables]

@@ -11,6 +11,7 @@ has a ring of one stage, which is filled ahead of the loop and given back after 
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import islpy as isl
 
@@ -25,7 +26,8 @@ from polysched.lower.gpu.tensor.sums import Sums
 from polysched.lower.gpu.tensor.tma_boxes import TensorCopyBoxes
 from polysched.lower.lowered import Item, Items, LoweredKernel, SerialLoop, Team, Work, box, works
 from polysched.model.affine import to_sizes
-from polysched.model.expressions import Element
+from polysched.model.dtypes import BOOL, INT32
+from polysched.model.expressions import Element, IndexValue
 from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, at_least, equal, index, less
 from polysched.model.instructions import MOST_LINES, PANEL, ROWS, WARPS_IN_A_GROUP, group_registers
 from polysched.model.marks import Tensorize
@@ -37,6 +39,15 @@ SPARE_REGISTERS = 32
 
 # Where an operand lies: its ring, and its number among the operands there.
 _Place = tuple[TensorCopyBoxes, BoxRing, int]
+
+
+class _Matrix(NamedTuple):
+    """What one instruction takes: so many elements into a tile, in a `stage` of its ring if that has several."""
+
+    tile: Element
+    offset: Index
+    transposed: bool
+    stage: Element | None
 
 
 class GroupProducts:
@@ -66,11 +77,12 @@ class GroupProducts:
         consumers = self._threads(first.active, self.is_consumer)
         sums = [Sums(product, self.allocator) for product in products]
         held = {one: HeldFactor(one, self.allocator, consumers) for one in products if one.left.is_held}
-        pins = [call(f"pin<{first.label.columns // 2}>", one.first) for one in sums]
+        pins = [call(f"pin<{one.count}>", one.first) for one in sums]
+        opened = [call(f"{'discard' if one.start_at_zero else 'pin'}<{one.count}>", one.first) for one in sums]
         factors = [call(f"pin<{factor.words}>", factor.fragment(ZERO, ZERO)) for factor in held.values()]
 
-        def started(where: isl.Set) -> list[Work]:
-            multiplies = [self._multiply(one, places, held.get(one.product), where) for one in sums]
+        def started(k_tile: Index, where: isl.Set) -> list[Work]:
+            multiplies = [self._multiply(one, places, held.get(one.product), k_tile, where) for one in sums]
             before, after = [ring.awaited(), call("fence_products")], [call("commit_products")]
             return [*_each(before, where), *multiplies, *_each(after, where)]
 
@@ -78,8 +90,8 @@ class GroupProducts:
         return (
             *produced,
             *(work for factor in held.values() for work in factor.works),
-            *(work for one in sums for work in one.started(consumers)),
-            *_each([*pins, *factors], consumers),
+            *(work for one in sums if not one.start_at_zero for work in one.started(consumers)),
+            *_each([*opened, *factors], consumers),
             *consumed,
             *_each(pins, consumers),
             *(one.finished() for one in sums),
@@ -113,14 +125,17 @@ class GroupProducts:
         product: TileProduct,
         ring: BoxRing,
         operands: list[TensorCopyBoxes],
-        started: Callable[[isl.Set], list[Work]],
+        started: Callable[[Index, isl.Set], list[Work]],
     ) -> tuple[list[Item], list[Item]]:
         """The producer's work and the consumers'. A stage is given back a turn late, so the products never pause."""
         producer, consumers = (self._threads(product.active, role) for role in (self.is_producer, self.is_consumer))
         done = call("await_products<0>")
         if product.k_tiles == ONE:
             ending = [done, ring.given_back(self.is_first_lane), *ring.advanced()]
-            return [*_each(ring.filled(operands, ZERO), producer)], [*started(consumers), *_each(ending, consumers)]
+            return [*_each(ring.filled(operands, ZERO), producer)], [
+                *started(ZERO, consumers),
+                *_each(ending, consumers),
+            ]
 
         def along_terms(where: isl.Set) -> tuple[Index, isl.Set]:
             k_tile = index(self.mapping.variable("turn"))
@@ -130,27 +145,32 @@ class GroupProducts:
         produced = SerialLoop(str(k_tile), tuple(_each(ring.filled(operands, k_tile), where)))
         k_tile, where = along_terms(consumers)
         late = ring.given_back(all_of(self.is_first_lane, at_least(k_tile, 1)), is_previous=True)
-        body = (*started(where), *_each([call("await_products<1>"), late, *ring.advanced()], where))
+        body = (*started(k_tile, where), *_each([call("await_products<1>"), late, *ring.advanced()], where))
         ending = [done, ring.given_back(self.is_first_lane, is_previous=True)]
         return [produced], [SerialLoop(str(k_tile), body), *_each(ending, consumers)]
 
-    def _multiply(self, sums: Sums, places: list[_Place], held: HeldFactor | None, where: isl.Set) -> Work:
+    def _multiply(
+        self, sums: Sums, places: list[_Place], held: HeldFactor | None, k_tile: Index, where: isl.Set
+    ) -> Work:
+        """The instructions of a slice. The very first one replaces sums that start at zero, which need no clearing."""
         product = sums.product
-        step = self.mapping.lane("step", product.steps)
+        steps = self.mapping.lane("step", product.steps)
+        step = index(steps.variable)
 
-        def matrix(operand: MatrixOperand, side: Index) -> tuple[Element, bool, BoxRing]:
+        def matrix(operand: MatrixOperand, side: Index) -> _Matrix:
             boxes, ring, number = next(place for place in places if place[0].operand.is_same(operand))
-            return ring.at(number, boxes.offset(side, index(step.variable))), boxes.transposed, ring
+            return _Matrix(ring.at(number, side * PANEL), boxes.offset(step), boxes.transposed, ring.stage)
 
-        right, is_transposed, ring = matrix(product.right, ZERO)
-        if held:
-            left, is_left_transposed = held.fragment(ZERO, index(step.variable)), False
-        else:
-            left, is_left_transposed, other = matrix(product.left, self.warp // WARPS_IN_A_GROUP * PANEL)
-            ring = ring if ring.stage else other
-        helper = f"{product.instruction.helper}<{product.label.columns}, {is_left_transposed}, {is_transposed}>".lower()
-        multiply = Instruction(helper, (sums.first,), (left, right), collective=False, stage=ring.stage)
-        return work_over(multiply, where, step)
+        rows = self.warp // WARPS_IN_A_GROUP * WARPS_IN_A_GROUP * ROWS
+        left = _Matrix(held.fragment(ZERO, step), ZERO, False, None) if held else matrix(product.left, rows)
+        right = matrix(product.right, ZERO)
+        adds = at_least(k_tile + step, 1) if sums.start_at_zero else TRUE
+        values = IndexValue(INT32, left.offset), IndexValue(INT32, right.offset), IndexValue(BOOL, adds)
+        helper = f"{product.instruction.helper}<{product.label.columns}, {left.transposed}, {right.transposed}>".lower()
+        stage = left.stage or right.stage
+        return work_over(
+            Instruction(helper, (sums.first,), (left.tile, right.tile), values, False, stage=stage), where, steps
+        )
 
     def _kept(self, product: TileProduct, operands: list[TensorCopyBoxes]) -> list[_Place]:
         """Put the operands in a ring that stays full throughout the loop around the product."""
