@@ -70,6 +70,19 @@ __device__ __forceinline__ void round_to_bf16_pair(unsigned* word, const float* 
 #endif
 }
 
+// Each of two floats as the sum of two bfloat16 of its sign. The high one is finite, and stays short of it.
+__device__ __forceinline__ void split_to_bf16_pair(unsigned* high, unsigned* low, const float* x) {
+  unsigned bits[2];
+  float rest[2];
+#pragma unroll
+  for (int n = 0; n < 2; ++n) {
+    bits[n] = (ps::bit_cast<unsigned>(x[n]) - (x[n] != 0)) & 0xffff0000;
+    rest[n] = x[n] - ps::bit_cast<float>(bits[n]);
+  }
+  *high = bits[0] >> 16 | bits[1];
+  ps::round_to_bf16_pair(low, rest);
+}
+
 // A warp loads N matrices of 8 rows of 16 bytes. Each thread names one row, and gets one word of each matrix.
 template <int N, bool Transposed> __device__ __forceinline__ void load_matrices(unsigned* r, const void* row) {
 #ifdef __CUDA_ARCH__

@@ -58,12 +58,12 @@ class TensorTile:
 
 
 @lru_cache(maxsize=256)
-def tensor_chain_tiles(shape: ChainShape, instruction: str, device: Device) -> Sequence[TensorTile]:
-    """Those that fit the device, the fastest first."""
+def tensor_chain_tiles(shape: ChainShape, instruction: str, pieces: int, device: Device) -> Sequence[TensorTile]:
+    """Those that fit the device, the fastest first. A weight goes to its product in so many `pieces`."""
     if max(shape.widths, default=0) > MOST_LINES:
         return ()
     fitting = filter(None, (_fitted(shape, tile, device) for tile in _layouts(shape, instruction)))
-    timed = (replace(tile, seconds=_seconds(shape, tile, device)) for tile in fitting)
+    timed = (replace(tile, seconds=_seconds(shape, tile, pieces, device)) for tile in fitting)
     return tuple(sorted(timed, key=lambda tile: tile.seconds))
 
 
@@ -109,13 +109,13 @@ def _fitted(shape: ChainShape, tile: TensorTile, device: Device) -> TensorTile |
     return replace(tile, blocks=max(blocks, 1))
 
 
-def _seconds(shape: ChainShape, tile: TensorTile, device: Device) -> float:
+def _seconds(shape: ChainShape, tile: TensorTile, pieces: int, device: Device) -> float:
     depths, widths = _padded(shape, tile)
     across, itemsize = sum(depths) + sum(widths), shape.operand_itemsize
     fetched = (across * tile.size + sum(depths) * tile.rows * bool(tile.depth)) * itemsize
     # All for one warp and one tile.
     rows = ROWS * tile.fragments
-    products = rows * tile.size * across * itemsize / 2
+    products = rows * tile.size * (sum(depths) + pieces * sum(widths)) * itemsize / 2
     for_rows = 2 * tile.fragments * (shape.cell_instructions + 6 * shape.totals)
     instructions = rows * (tile.size * shape.cell_instructions + sum(widths)) / device.warp_size + for_rows
     requests = (across * tile.size + sum(depths) * rows) * itemsize / gpu_time.LINE_BYTES

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from polysched.analysis.chains.reading import COLUMN
 from polysched.analysis.folds import Operator, Update
-from polysched.analysis.spans import loop_values, outer_names, without
+from polysched.analysis.spans import loop_spans, loop_values, outer_names, without
 from polysched.auto.chains import Ready
 from polysched.auto.gpu.contractions.chain_loops import ChainLoops
-from polysched.auto.gpu.contractions.tensor_cores import can_be_boxes, matched_factors
+from polysched.auto.gpu.contractions.tensor_cores import assume_aligned_rows, can_be_boxes, matched_factors
 from polysched.auto.nests import merged
 from polysched.auto.plan import Candidate, Plan
 from polysched.cost.shapes.chain_tiles import ChainShape
@@ -31,9 +31,12 @@ def tensor_tiles(ready: Ready, shape: ChainShape) -> Sequence[TensorTile]:
         return ()
     widths = {axis for link in chain.folds for axis in chain.own_axes(link.main)}
     copied = [x for n, one in enumerate(products) for x in one.pair if n < len(tables) or widths & variables_of(x)]
-    if state.device.tensor_cores == "wgmma" and all(can_be_boxes(state, factor) for factor in copied):
+    if products[-1].is_split and any(factor.dtype not in HALVES for factor in copied):
+        return ()
+    pieces = 2 if any(found.is_split for found in products) and not state.fastmath else 1
+    if state.device.tensor_cores == "wgmma" and all(can_be_boxes(ready.fork, factor) for factor in copied):
         kinds.add("wgmma")
-    found = (tile for kind in sorted(kinds) for tile in tensor_chain_tiles(shape, kind, state.device))
+    found = (tile for kind in sorted(kinds) for tile in tensor_chain_tiles(shape, kind, pieces, state.device))
     return sorted(found, key=lambda tile: tile.seconds)
 
 
@@ -43,12 +46,16 @@ def _second_products(ready: Ready) -> Iterator[Factors | None]:
     for total in ready.summary.totals:
         if own := sorted(widths.keys() & variables_of(total.term)):
             update = Update(widths[own[0]].target, Operator(total.operation, total.dtype), total.term, total.term)
-            yield matched_factors(ready.fork.state, update, [COLUMN])
+            yield matched_factors(ready.fork.state, update, [COLUMN], may_split=True)
 
 
 def map_tensor_chain(plan: Plan, tile: TensorTile, loops: ChainLoops) -> None:
     """From the rows of a pass, whose folds have their marks, to a kernel."""
     persistent = tile.blocks * plan.state.device.multiprocessors if _are_tiles_equal(plan, loops) else None
+    for loop in loops.depths if tile.depth is None else ():
+        if not (extent := loop_spans(plan.state, plan.state.loop(loop))[0].extent).is_constant:
+            plan.take("assume", loop, most=plan.estimate(extent), why="One slice then holds all terms of a cell.")
+    assume_aligned_rows(plan, [*loops.depths, *loops.widths])
     made = plan.take("tile", {loops.row: tile.rows}, why="A block loads each column once for a whole tile of rows.")
     blocks = merged(plan, [*loops.batch, *made["tile"]], "One axis of blocks covers the tiles.")
     plan.take("bind", {blocks: "block.x"}, why="The tiles are independent.")

@@ -16,8 +16,9 @@ from polysched.lower.gpu.tensor.factors import Factors, factors
 from polysched.lower.gpu.tensor.pieces import pieces_of
 from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.device import Device
+from polysched.model.dtypes import HALVES
 from polysched.model.expressions import Element, Expression, substitute, variables_of
-from polysched.model.index import ONE, ZERO, index
+from polysched.model.index import ONE, ZERO, Index, index
 from polysched.model.instructions import COLUMNS, PANEL, ROWS, UNUSABLE_SHARED_BYTES, WARPS_IN_A_GROUP
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of, statement_names
@@ -101,11 +102,11 @@ def _ranked(
     return sorted(fitted, key=lambda tile: tensor_seconds(shape, tile, itemsize, state.device))
 
 
-def matched_factors(state: State, update: Update, summed: Collection[str]) -> Factors | None:
+def matched_factors(state: State, update: Update, summed: Collection[str], may_split: bool = False) -> Factors | None:
     """Halves always have an instruction. Other factors have one if the device is to round them to TF32."""
     wanted = state.device.tensor_cores
     for kind in () if wanted == "none" else dict.fromkeys(("mma", wanted)):
-        if found := recognised(factors, update, set(summed), kind):
+        if found := recognised(factors, update, set(summed), kind, may_split):
             return found if found.instruction.runs_on(state.device.architecture) else None
     return None
 
@@ -143,6 +144,8 @@ def _resident_groups(tile: Pair, shared_bytes: int, device: Device) -> int:
 
 def _map(plan: Plan, /, found: Contraction, tile: Pair, **options: object) -> None:
     (rows,), (columns,), terms = found.rows, found.columns, [one.depth[0] for one in found.sums]
+    if options["instruction"] == "wgmma":
+        assume_aligned_rows(plan, [*terms, columns, rows])
     if len(terms) > 1 and _share_terms(plan.state, found):
         terms = [_fused_terms(plan, terms)]
     why = "A block loads each factor once for a whole tile of sums."
@@ -184,9 +187,38 @@ def _warps(tile: Pair, most_sums: int) -> Pair:
     return warps[0], warps[1]
 
 
-def can_be_boxes(state: State, factor: Expression) -> bool:
-    """Whether it is an element of an array whose rows are aligned, as a tensor copy needs."""
-    return isinstance(factor, Element) and not factor.children and _has_aligned_rows(state, factor)
+def can_be_boxes(plan: Plan, factor: Expression) -> bool:
+    """Whether it is an element of an array whose rows are aligned, as a tensor copy needs, or are so in the example."""
+    if not isinstance(factor, Element) or factor.children:
+        return False
+    return _has_aligned_rows(plan.state, factor) or _aligned_length(plan, factor) is not None
+
+
+def assume_aligned_rows(plan: Plan, loops: Sequence[str]) -> None:
+    """Where one of `loops` runs along rows of a symbolic length that is whole vectors in the example, require that."""
+    for loop in loops:
+        for access in accesses_under(plan.state, plan.state.loop(loop)):
+            element = access.element
+            if (
+                element is None
+                or element.dtype not in HALVES
+                or access.writes
+                or _has_aligned_rows(plan.state, element)
+            ):
+                continue
+            if _aligned_length(plan, element) == extent_of(plan.state, [loop]):
+                why = f"The rows of {element.array} then start at multiples of {VECTOR_BYTES} bytes."
+                plan.take("assume", loop, multiple=VECTOR_BYTES // element.dtype.itemsize, why=why)
+
+
+def _aligned_length(plan: Plan, element: Element) -> Index | None:
+    """The length of the array's rows, if it is symbolic, and whole vectors in the example."""
+    array = plan.state.arrays[element.array]
+    lengths = [n for n, stride in zip(array.shape, array.strides, strict=True) if stride == ONE and not n.is_constant]
+    is_whole = (
+        lengths and plan.knows(lengths[0]) and plan.estimate(lengths[0]) * array.dtype.itemsize % VECTOR_BYTES == 0
+    )
+    return lengths[0] if is_whole else None
 
 
 def _has_aligned_rows(state: State, element: Element) -> bool:

@@ -6,6 +6,10 @@ A thread's sums of two neighbouring fragments are the very elements that it has 
     factor e[i, j]       the same, with each pair rounded to halves in one register
 
 So each thread computes the factor for the terms that it would hold as columns, and no value leaves its thread.
+
+A float32 beside a bfloat16 goes in two pieces, with a product each: a bfloat16 that lies just below it, and the rest,
+rounded. Together they are off by at most 2^-16 of it. Both have its sign, and neither is 0 unless it is below the
+normal numbers, so an infinity in the other factor stays one. With `fastmath` it is one piece, rounded.
 """
 
 from dataclasses import replace
@@ -30,7 +34,7 @@ from polysched.polyhedra.sets import quotient, val
 
 
 class HeldFactor:
-    """`works` fill so many `words`, in the `threads` that hold sums."""
+    """`works` fill so many `words` of each of the `pieces`, in the `threads` that hold sums."""
 
     def __init__(self, product: TileProduct, allocator: Allocator, threads: isl.Set) -> None:
         name = product.place.leaf.statement
@@ -47,18 +51,21 @@ class HeldFactor:
         origin = loads_of(value)[0].array
 
         floats = allocator.by_lanes(origin, "factor", FLOAT32, ordered)
-        self.pair = allocator.by_lanes(origin, "pairs", BY_NAME["u32"], ordered[:-1])
         self.words = ordered[0].extent * across.extent * 2
         cleared = work_over(Assign(floats, constant(0, FLOAT32)), threads, *lanes)
         computed = Work((Assign(floats, _before_rounding(value)),), where, lanes)
         first = replace(floats, subscripts=(*floats.subscripts[:-1], ZERO))
-        rounding = Instruction(f"round_to_{NAMES[product.instruction.dtype]}_pair", (self.pair,), (first,), (), False)
+        is_split = value.dtype == FLOAT32 and not product.state.fastmath
+        purposes = ("high", "low") if is_split else ("pairs",)
+        self.pieces = tuple(allocator.by_lanes(origin, purpose, BY_NAME["u32"], ordered[:-1]) for purpose in purposes)
+        helper = f"{'split' if is_split else 'round'}_to_{NAMES[product.instruction.dtype]}_pair"
+        rounding = Instruction(helper, self.pieces, (first,), (), False)
         filled = [computed] if cleared.where.is_subset(where) else [cleared, computed]
         self.works = [*filled, work_over(rounding, threads, *lanes[:-1])]
 
-    def fragment(self, down: Index, step: Index) -> Element:
-        """The first of the four words that one instruction takes."""
-        return replace(self.pair, subscripts=(down, step * 2, ZERO))
+    def fragments(self, down: Index, step: Index) -> list[Element]:
+        """For each piece, the first of the four words that one instruction takes."""
+        return [replace(piece, subscripts=(down, step * 2, ZERO)) for piece in self.pieces]
 
     def _in_threads(self) -> tuple[Expression, isl.Set]:
         """The factor, and where it exists, in the variables of the thread and the lane that compute it."""
@@ -73,7 +80,7 @@ class HeldFactor:
         values |= as_column | {COLUMN: product.on_instances(product.owned()[1])}
         where, iterators = in_variables(place, values, product.state)
         update = update_of(product.state.statements[place.leaf.statement].substituted(iterators).body)
-        value = factors(update, as_column.keys(), product.label.instruction).pair[product.left_position]
+        value = factors(update, as_column.keys(), product.label.instruction, may_split=True).pair[product.left_position]
 
         targets = (mapping.state.statements[leaf.statement].accesses[-1].array for leaf in product.mark.contents.leaves)
         sums = {mapping.state.arrays[array].storage for array in targets}
@@ -85,7 +92,7 @@ class HeldFactor:
 
 
 def _before_rounding(half: Expression) -> Expression:
-    """A float32 that rounds to `half`."""
-    if isinstance(half, Apply) and half.operation == "cast" and half.operands[0].dtype == FLOAT32:
+    """A float32 that rounds to `half`, if that is not one already."""
+    if isinstance(half, Apply) and half.operation == "cast" and half.operands[0].dtype == FLOAT32 != half.dtype:
         return half.operands[0]
     return converted(half, FLOAT32)

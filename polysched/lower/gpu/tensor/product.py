@@ -101,7 +101,7 @@ class TileProduct:
 
         update = update_of(self.state.statements[place.leaf.statement].substituted(iterators).substituted(counted).body)
         counters = [K, *(variable for variable, _ in self.outer)]
-        found = factors(update, set(counters), label.instruction)
+        found = factors(update, set(counters), label.instruction, may_split=self.is_in_chain)
         assert update is not None
         if not variables_of(update.target).isdisjoint(counters) or update.target.guard != TRUE:
             raise IllegalSchedule(f"needs one element of {update.target.array} for all of {terms[0].name}")
@@ -235,6 +235,8 @@ class TileProduct:
         left, right = fitting[0]
         is_held = self.is_in_chain and any(is_written(load.array) for load in loads_of(left))
         copied = [right] if is_held else [left, right]
+        if any(factor.dtype != self.instruction.dtype for factor in copied):
+            raise IllegalSchedule("needs two factors of bf16, unless the chain computes the one of f32 for its row")
         staged = {label.array for label in self.place.labels(Stage)}
         for array in (node.array for node in postorder([*copied, *found.scales]) if isinstance(node, Element)):
             if is_written(array):

@@ -10,7 +10,7 @@ from polysched.lower.gpu.tensor.product import COLUMN, ROW, TileProduct
 from polysched.lower.lowered import Work
 from polysched.model.dtypes import FLOAT32
 from polysched.model.expressions import Apply, Element, Expression, constant, substitute
-from polysched.model.index import ZERO
+from polysched.model.index import ONE, ZERO
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, parts_of
 
@@ -23,7 +23,7 @@ class Sums:
 
     In a chain that would happen in every tile, and need the registers twice. There they start at the accumulator's
     value if they can, and replace it: the compiler then keeps both in one register.
-    With `wgmma` they also replace a zero that the statement before has stored.
+    After a loop over slices the addition stays. It costs little there, and without it the assembler serialises `wgmma`.
     """
 
     def __init__(self, product: TileProduct, allocator: Allocator) -> None:
@@ -66,7 +66,7 @@ class Sums:
         product = self.product
         if accumulator.dtype != FLOAT32 or product.scales or self._shares_accumulator(accumulator):
             return False
-        return product.is_in_chain or (product.label.instruction == "wgmma" and self._follow_a_zero())
+        return product.is_in_chain and product.k_tiles == ONE
 
     def _shares_accumulator(self, accumulator: Element) -> bool:
         """Whether another sum under the mark may add to it too."""

@@ -78,11 +78,15 @@ class GroupProducts:
         sums = [Sums(product, self.allocator) for product in products]
         held = {one: HeldFactor(one, self.allocator, consumers) for one in products if one.left.is_held}
         pins = [call(f"pin<{one.count}>", one.first) for one in sums]
-        opened = [call(f"{'discard' if one.start_at_zero else 'pin'}<{one.count}>", one.first) for one in sums]
-        factors = [call(f"pin<{factor.words}>", factor.fragment(ZERO, ZERO)) for factor in held.values()]
+        # A first instruction that replaces its sums spares their clearing. In a loop it would confuse the assembler.
+        fresh = [one for one in sums if one.start_at_zero and first.k_tiles == ONE]
+        opened = [call(f"{'discard' if one in fresh else 'pin'}<{one.count}>", one.first) for one in sums]
+        factors = [call(f"pin<{factor.words}>", x) for factor in held.values() for x in factor.fragments(ZERO, ZERO)]
 
-        def started(k_tile: Index, where: isl.Set) -> list[Work]:
-            multiplies = [self._multiply(one, places, held.get(one.product), k_tile, where) for one in sums]
+        def started(where: isl.Set) -> list[Work]:
+            multiplies = [
+                x for one in sums for x in self._multiply(one, places, held.get(one.product), one in fresh, where)
+            ]
             before, after = [ring.awaited(), call("fence_products")], [call("commit_products")]
             return [*_each(before, where), *multiplies, *_each(after, where)]
 
@@ -90,7 +94,7 @@ class GroupProducts:
         return (
             *produced,
             *(work for factor in held.values() for work in factor.works),
-            *(work for one in sums if not one.start_at_zero for work in one.started(consumers)),
+            *(work for one in sums if one not in fresh for work in one.started(consumers)),
             *_each([*opened, *factors], consumers),
             *consumed,
             *_each(pins, consumers),
@@ -125,7 +129,7 @@ class GroupProducts:
         product: TileProduct,
         ring: BoxRing,
         operands: list[TensorCopyBoxes],
-        started: Callable[[Index, isl.Set], list[Work]],
+        started: Callable[[isl.Set], list[Work]],
     ) -> tuple[list[Item], list[Item]]:
         """The producer's work and the consumers'. A stage is given back a turn late, so the products never pause."""
         producer, consumers = (self._threads(product.active, role) for role in (self.is_producer, self.is_consumer))
@@ -133,7 +137,7 @@ class GroupProducts:
         if product.k_tiles == ONE:
             ending = [done, ring.given_back(self.is_first_lane), *ring.advanced()]
             return [*_each(ring.filled(operands, ZERO), producer)], [
-                *started(ZERO, consumers),
+                *started(consumers),
                 *_each(ending, consumers),
             ]
 
@@ -145,14 +149,14 @@ class GroupProducts:
         produced = SerialLoop(str(k_tile), tuple(_each(ring.filled(operands, k_tile), where)))
         k_tile, where = along_terms(consumers)
         late = ring.given_back(all_of(self.is_first_lane, at_least(k_tile, 1)), is_previous=True)
-        body = (*started(k_tile, where), *_each([call("await_products<1>"), late, *ring.advanced()], where))
+        body = (*started(where), *_each([call("await_products<1>"), late, *ring.advanced()], where))
         ending = [done, ring.given_back(self.is_first_lane, is_previous=True)]
         return [produced], [SerialLoop(str(k_tile), body), *_each(ending, consumers)]
 
     def _multiply(
-        self, sums: Sums, places: list[_Place], held: HeldFactor | None, k_tile: Index, where: isl.Set
-    ) -> Work:
-        """The instructions of a slice. The very first one replaces sums that start at zero, which need no clearing."""
+        self, sums: Sums, places: list[_Place], held: HeldFactor | None, is_fresh: bool, where: isl.Set
+    ) -> list[Work]:
+        """The instructions of a slice. If the sums are fresh, the first replaces them."""
         product = sums.product
         steps = self.mapping.lane("step", product.steps)
         step = index(steps.variable)
@@ -162,15 +166,15 @@ class GroupProducts:
             return _Matrix(ring.at(number, side * PANEL), boxes.offset(step), boxes.transposed, ring.stage)
 
         rows = self.warp // WARPS_IN_A_GROUP * WARPS_IN_A_GROUP * ROWS
-        left = _Matrix(held.fragment(ZERO, step), ZERO, False, None) if held else matrix(product.left, rows)
-        right = matrix(product.right, ZERO)
-        adds = at_least(k_tile + step, 1) if sums.start_at_zero else TRUE
-        values = IndexValue(INT32, left.offset), IndexValue(INT32, right.offset), IndexValue(BOOL, adds)
-        helper = f"{product.instruction.helper}<{product.label.columns}, {left.transposed}, {right.transposed}>".lower()
-        stage = left.stage or right.stage
-        return work_over(
-            Instruction(helper, (sums.first,), (left.tile, right.tile), values, False, stage=stage), where, steps
-        )
+        right, multiplies = matrix(product.right, ZERO), []
+        pieces = [_Matrix(piece, ZERO, False, None) for piece in held.fragments(ZERO, step)] if held else []
+        for number, left in enumerate(pieces or [matrix(product.left, rows)]):
+            adds = at_least(step, 1) if is_fresh and not number else TRUE
+            values = IndexValue(INT32, left.offset), IndexValue(INT32, right.offset), IndexValue(BOOL, adds)
+            shape = f"{product.label.columns}, {left.transposed}, {right.transposed}".lower()
+            helper, stage = f"{product.instruction.helper}<{shape}>", left.stage or right.stage
+            multiplies.append(Instruction(helper, (sums.first,), (left.tile, right.tile), values, False, stage=stage))
+        return [work_over(multiply, where, steps) for multiply in multiplies]
 
     def _kept(self, product: TileProduct, operands: list[TensorCopyBoxes]) -> list[_Place]:
         """Put the operands in a ring that stays full throughout the loop around the product."""

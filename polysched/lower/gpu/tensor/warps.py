@@ -24,7 +24,7 @@ from polysched.lower.gpu.items import work_over
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.tensor.held_factors import HeldFactor
 from polysched.lower.gpu.tensor.operand_tiles import OperandTiles
-from polysched.lower.gpu.tensor.product import ROW, TileProduct, distinct_operands
+from polysched.lower.gpu.tensor.product import ROW, MatrixOperand, TileProduct, distinct_operands
 from polysched.lower.gpu.tensor.sums import Sums
 from polysched.lower.lowered import Item, Items, SerialLoop, Work, box, over
 from polysched.model.affine import size_names, to_sizes
@@ -183,31 +183,26 @@ def _steps(
     count = max(one.product.steps for one in sums) if first.is_in_chain else first.label.depth // instruction.depth
     where = where.intersect(box([(step, count)]))
     loads = [_load(tile, turn % tile.stages, index(step) * instruction.depth, where) for tile in tiles]
+
+    def loaded(operand: MatrixOperand) -> Element:
+        return next(register for tile, (_, register) in zip(tiles, loads, strict=True) if tile.operand.is_same(operand))
+
     multiplies = []
     for one in sums:
-        product, fragments = one.product, []
+        product, factor = one.product, held.get(one.product)
         down, across = product.lane("row.fragment"), product.lane("column.fragment")
-        for operand in (product.left, product.right):
-            loaded = (
-                fragment for tile, (_, fragment) in zip(tiles, loads, strict=True) if tile.operand.is_same(operand)
-            )
-            fragments.append(
-                held[product].fragment(index(down.variable), index(step)) if operand.is_held else next(loaded)
-            )
-        own = where.intersect(box([(step, product.steps)])) if product in held else where
-        multiplies.append(
-            work_over(Instruction(instruction.helper, (one.of_fragment,), tuple(fragments)), own, down, across)
-        )
+        own = where.intersect(box([(step, product.steps)])) if factor else where
+        for left in factor.fragments(index(down.variable), index(step)) if factor else [loaded(product.left)]:
+            multiply = Instruction(instruction.helper, (one.of_fragment,), (left, loaded(product.right)))
+            multiplies.append(work_over(multiply, own, down, across))
     return SerialLoop(step, (*(load for load, _ in loads), *multiplies), unroll=True)
 
 
 def _load(tile: OperandTiles, stage: Index, k: Index, where: isl.Set) -> tuple[Work, Element]:
     """The work that loads a warp's fragments from term `k` on, and the first register of the one that a lane names."""
     product, is_left = tile.product, tile.operand.side == ROW
-    fragment, size, axis = (
-        product.instruction.fragments[not is_left],
-        *((ROWS, "row") if is_left else (COLUMNS, "column")),
-    )
+    size, axis = (ROWS, "row") if is_left else (COLUMNS, "column")
+    fragment = product.instruction.fragments[0 if is_left else 1]
     lane = product.lane(f"{axis}.fragment")
     side, registers = product.position(f"{axis}.warp") * lane.extent * size, lane.extent * fragment.registers
     group, member = product.position("row.group"), product.position("column.member")
