@@ -113,7 +113,7 @@ def mask_of(summary: Summary) -> Mask | None:
     bodies = postorder([*(total.term for total in totals), *(member.body.value for member in chain.members)])
     if any(isinstance(node, Checked) for node in bodies):
         return None
-    tests = _index_tests([total.term for total in totals])
+    tests = index_tests([total.term for total in totals])
     if not 0 < len(tests) <= _MOST_TESTS:
         return None
 
@@ -178,14 +178,14 @@ def _folded(node: Expression) -> Expression:
     return node
 
 
-def _index_tests(roots: list[Expression]) -> dict[Expression, Index]:
+def index_tests(roots: list[Expression], column: str = COLUMN) -> dict[Expression, Index]:
     """The largest conditions under `roots` that are affine in the column and the other indices."""
     known: dict[Expression, Index] = {}
     for node in postorder(roots):
         if (value := _as_index(node, known)) is not None and value.is_affine:
             known[node] = value
     beside = [*roots, *(child for node in postorder(roots, known.__contains__) for child in node.children)]
-    return {x: known[x] for x in beside if x in known and x.dtype == BOOL and COLUMN in known[x].variables}
+    return {x: known[x] for x in beside if x in known and x.dtype == BOOL and column in known[x].variables}
 
 
 def _as_index(node: Expression, known: Mapping[Expression, Index]) -> Index | None:

@@ -35,7 +35,7 @@ from polysched.analysis.chains.totals import Earlier, Total, earlier, totals_in
 from polysched.analysis.folds import Operator, converted, identity
 from polysched.analysis.semirings import Semiring
 from polysched.errors import IllegalSchedule
-from polysched.model.dtypes import ACCUMULATORS, BOOL, FLOAT16, DType, is_complex, is_float
+from polysched.model.dtypes import ACCUMULATORS, BOOL, FLOAT16, HALVES, DType, is_complex, is_float
 from polysched.model.expressions import (
     Apply,
     Constant,
@@ -118,6 +118,7 @@ class Summary:
         self.references: set[Expression] = set()
         self._earlier: dict[Element, Total | None] = {}
         products = {link: product for link in chain.folds if (product := self._read(link))}
+        self.has_half_weights = any(map(_meets_halves, products.values()))
         # Sums of the same factors all get the headroom that one of them needs, and so share their weights.
         cramped = {_bounded(product) for product in products.values() if _may_overflow(product)}
         for link, product in products.items():
@@ -366,6 +367,11 @@ def _lower_powers(powers: Powers) -> Iterator[Powers]:
 
 def _bounded(product: Product) -> frozenset[tuple[str, Expression]]:
     return frozenset((factor.kind, factor.operand) for factor in product.factors if factor.kind != "difference")
+
+
+def _meets_halves(product: Product) -> bool:
+    """Whether the source rounds its weights to halves, or multiplies them by halves."""
+    return product.narrow is not None or any(bare(value).dtype in HALVES for _, value in product.plain)
 
 
 def _may_overflow(product: Product) -> bool:

@@ -25,14 +25,16 @@ from polysched.analysis.chains.totals import Earlier, Total, totals_in
 from polysched.analysis.expansions import Expansion, Line
 from polysched.analysis.folds import Operator, converted
 from polysched.analysis.spans import fixed_span, outer_names
-from polysched.model.dtypes import INT64, DType
+from polysched.model.dtypes import FLOAT32, INT64, DType
 from polysched.model.expressions import (
     Apply,
+    Constant,
     Element,
     Expression,
     IndexValue,
     constant,
     postorder,
+    rewrite,
     test,
     variables_of,
     where,
@@ -255,8 +257,11 @@ class OnePass(Expansion):
         if is_of_cells:
             axes, shape = [*axes, self._fresh(COLUMN)], [*self.chain.rows, COLUMN]
         for part in postorder(parts):
-            if part in parts and isinstance(value := with_parts(part, held), Apply):
+            if part in parts and isinstance(with_parts(part, held), Apply):
+                value = with_parts(part, held)
                 held[part] = self._element(parts[part], part.dtype, shape)
+                if is_of_cells and self.summary.has_half_weights:
+                    value = _roughly(value, is_weight=bool(totals_in(part)))
                 lines.append(self._assignment(parts[part], held[part], value, axes))
         return lines
 
@@ -309,3 +314,17 @@ def _into(total: Total, held: Held, term: Expression) -> Assign:
 
 def _role(total: Total) -> str:
     return {"add": "sum", "greater": "maximum", "less": "minimum"}.get(total.operation, total.operation)
+
+
+def _roughly(value: Expression, is_weight: bool) -> Expression:
+    """For weights that meet halves: an exponential that is good to 2^-16, and no division by a constant."""
+
+    def change(node: Expression) -> Expression:
+        match node:
+            case Apply(dtype, "exp", operands) if dtype == FLOAT32 and is_weight:
+                return Apply(dtype, "rough_exp", operands)
+            case Apply(dtype, "divide", (x, Constant(value=by))) if dtype == FLOAT32 and 2**-64 < abs(by) < 2**64:
+                return Apply(dtype, "multiply", (x, constant(1 / by, dtype)))
+        return node
+
+    return rewrite(value, change)

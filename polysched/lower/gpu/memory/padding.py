@@ -45,8 +45,11 @@ def _with_absent_rows(items: Items, mapping: ThreadMapping, allocator: Allocator
     threads = [dim for axis in mapping.thread_axes if axis.loops[0] in names for dim in axis.dims]
     extents = dict([*threads, *((lane.variable, index(lane.extent)) for lane in lanes)])
     folded = {variable for variables in mapping.reduced_over.values() for variable in variables}
-    has_products = any(labels_under(mapping.region.nodes, kind) for kind in (Pack, Tensorize))
-    if not (lanes and has_products and folded and folded.isdisjoint(extents)):
+    if labels_under(mapping.region.nodes, Tensorize):
+        is_chain = len(threads) < len(mapping.thread_dims)
+    else:
+        is_chain = bool(folded and labels_under(mapping.region.nodes, Pack))
+    if not (lanes and is_chain and folded.isdisjoint(extents)):
         return items
     wheres = (mapping.in_variables(place)[0] for place in mapping.places)
     present = union(keeping(where, [*mapping.uniform_variables, *extents]) for where in wheres)
@@ -54,7 +57,10 @@ def _with_absent_rows(items: Items, mapping: ThreadMapping, allocator: Allocator
     new = {}
     for work, _ in works(items):
         if _sets_register_of_a_row(work, lanes, allocator):
-            everyone = without(work.where, extents).intersect(box(extents.items())).coalesce()
+            # A lane that has only one row is in no subscript, and its other values would share that row's register.
+            unnamed = {lane.variable for lane in lanes} - variables_of(work.assignment.target)
+            spread = {name: extent for name, extent in extents.items() if name not in unnamed}
+            everyone = without(work.where, spread).intersect(box(spread.items())).coalesce()
             added = mapping.state.sizes.given(everyone.subtract(work.where))
             others = (load for load in loads_of(work.assignment.value) if not _is_in_register(load, work, allocator))
             is_absent = not added.is_empty() and added.is_disjoint(present)
@@ -68,7 +74,7 @@ def _sets_register_of_a_row(work: Work, rows: Sequence[Lane], allocator: Allocat
     body = work.bodies[0]
     if not isinstance(body, Assign) or work.is_collective or _may_fault(body):
         return False
-    is_of_row = all(lane.variable in variables_of(body.target) for lane in rows)
+    is_of_row = {lane.variable for lane in rows} <= {lane.variable for lane in work.lanes}
     return is_of_row and _is_in_register(body.target, work, allocator)
 
 
