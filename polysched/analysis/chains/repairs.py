@@ -118,7 +118,8 @@ class Summary:
         self.references: set[Expression] = set()
         self._earlier: dict[Element, Total | None] = {}
         products = {link: product for link in chain.folds if (product := self._read(link))}
-        self.has_half_weights = any(map(_meets_halves, products.values()))
+        # Only a table's values already carry the error of a sum in another order.
+        self.has_half_weights = bool(chain.tables) and any(map(_meets_halves, products.values()))
         # Sums of the same factors all get the headroom that one of them needs, and so share their weights.
         cramped = {_bounded(product) for product in products.values() if _may_overflow(product)}
         for link, product in products.items():

@@ -63,7 +63,7 @@ def _form(node: Expression) -> Expression:
             # The inner choice is one instruction, which gives `b` if either is NaN.
             is_missing = Apply(BOOL, "isnan", (b if name.startswith("f") else a,))
             return expressions.where(is_missing, a, expressions.where(Apply(BOOL, _BEATS[name], (a, b)), a, b))
-        case Apply(dtype, "exp", (Apply(_, "subtract") as power,)) if dtype in _VANISHING:
+        case Apply(dtype, "exp" | "rough_exp", (Apply(_, "subtract") as power,)) if dtype in _VANISHING:
             # glibc takes such lanes one by one, and a mask leaves a softmax many of them.
             zero = expressions.constant(0, dtype)
             vanishes = Apply(BOOL, "less", (power, expressions.constant(_VANISHING[dtype], dtype)))
