@@ -47,9 +47,9 @@ def test_masked_attention_gives_zeros_for_a_row_that_sees_nothing():
     check(attend, floats(1, 2, 5, 3), floats(1, 2, 7, 3), floats(1, 2, 7, 3), hiding(5, 7))
 
 
-def test_attention_of_halves():
-    halves = (floats(1, 2, 5, 8, dtype=torch.bfloat16).detach() for _ in range(3))
-    check(attend, *halves, atol=2e-2, rtol=2e-2)
+def test_one_query_of_halves_for_each_head_of_a_group():
+    halves = (floats(2, *shape, 8, dtype=torch.bfloat16).detach() for shape in ((6, 1), (2, 5), (2, 5)))
+    check(lambda *operands: attend(*operands, enable_gqa=True), *halves, hiding(2, 5)[:1], atol=2e-2, rtol=2e-2)
 
 
 def flash(gradient, q, k, v, bias):

@@ -5,7 +5,7 @@
     result = weights @ v / sum(weights)
 
 The backward pass finds the weights again from the saved log-sum-exp. A row that is masked throughout gives zeros.
-Where several heads of queries share one of keys, they get an axis of their own: [batch, head, group, row, feature].
+Arrays are [batch, head, row, feature], and a group of heads of the queries may share one of the keys and values.
 """
 
 import math
@@ -79,38 +79,49 @@ def cudnn_backward(
 
 def _forward(q: Any, k: Any, v: Any, mask: Any, diagonal: Any, scale: Any) -> Any:
     """The result and the log-sum-exp. Unless `diagonal` is None, row i sees the columns up to i + diagonal."""
+    batch, heads, rows, _ = q.shape
+    if rows == 1 and heads != k.shape[1] and diagonal is None:
+        # As the rows of one head, the single queries of a group read their keys once.
+        group = batch, k.shape[1], heads // k.shape[1]
+        if mask is not None:
+            mask = np.broadcast_to(mask, (batch, heads, 1, k.shape[2])).reshape(*group, k.shape[2])
+        out, log_sum = _forward(q.reshape(*group, q.shape[3]), k, v, mask, None, scale)
+        return out.reshape(batch, heads, 1, v.shape[3]), log_sum.reshape(batch, heads, 1)
     scores = _scores(q, k, mask, diagonal, scale)
     peak = scores.max(axis=-1, keepdims=True)
     peak = np.where(np.isfinite(peak), peak, 0)
     weights = np.exp(scores - peak)
     total = weights.sum(axis=-1, keepdims=True)
-    mixed = _rounded(weights, v) @ _shared(v, q)
+    mixed = _rounded(weights, v) @ _for_each_head(v, q)
     total = np.where(total == 0, 1, total)
-    return _ungrouped(mixed / total, q), _ungrouped(peak + np.log(total), q)[..., 0]
+    return mixed / total, (peak + np.log(total))[..., 0]
 
 
 def _backward(
     gradient: Any, q: Any, k: Any, v: Any, out: Any, log_sum: Any, mask: Any, diagonal: Any, scale: Any
 ) -> Any:
     """The gradients of q, k and v, and of the scores."""
-    gradient = _grouped(widened(gradient), k)
-    weights = np.exp(_scores(q, k, mask, diagonal, scale) - _grouped(log_sum[..., None], k))
-    mean = (gradient * _grouped(widened(out), k)).sum(axis=-1, keepdims=True)
-    of_scores = weights * (gradient @ _shared(v, q).mT - mean)
-    over_rows = "bhij,bhid->bhjd" if gradient.ndim == 4 else "bhgij,bhgid->bhjd"
-    of_q = _rounded(of_scores, q) @ _shared(k, q) * _scale(q, scale)
-    of_k = np.einsum(over_rows, _rounded(of_scores, q), _grouped(widened(q), k), optimize=True) * _scale(q, scale)
-    of_v = np.einsum(over_rows, _rounded(weights, v), gradient, optimize=True)
-    return _ungrouped(of_q, q), of_k, of_v, _ungrouped(of_scores, q)
+    mean = (widened(gradient) * widened(out)).sum(axis=-1, keepdims=True)
+
+    # Each gradient works these out for itself. It can then do so a tile at a time, and they are never stored.
+    def weights() -> Any:
+        return np.exp(_scores(q, k, mask, diagonal, scale) - log_sum[..., None])
+
+    def of_scores() -> Any:
+        return weights() * (widened(gradient) @ _for_each_head(v, q).mT - mean)
+
+    of_q = _rounded(of_scores(), q) @ _for_each_head(k, q) * _scale(q, scale)
+    of_k = _rounded(of_scores(), q).mT @ widened(q) * _scale(q, scale)
+    of_v = _rounded(weights(), v).mT @ widened(gradient)
+    return of_q, _over_groups(of_k, k), _over_groups(of_v, v), of_scores()
 
 
 def _scores(q: Any, k: Any, mask: Any, diagonal: Any, scale: Any) -> Any:
-    rows, columns = q.shape[2], k.shape[2]
-    scores = _grouped(widened(q), k) @ _shared(k, q).mT * _scale(q, scale)
+    scores = widened(q) @ _for_each_head(k, q).mT * _scale(q, scale)
     if mask is not None:
-        scores = scores + _grouped(np.broadcast_to(widened(mask), (*q.shape[:3], columns)), k)
+        scores = scores + widened(mask)
     if diagonal is not None:
-        scores = np.where(np.arange(rows)[:, None] + diagonal >= np.arange(columns), scores, -np.inf)
+        scores = np.where(np.arange(q.shape[2])[:, None] + diagonal >= np.arange(k.shape[2]), scores, -np.inf)
     return scores
 
 
@@ -123,16 +134,14 @@ def _rounded(factor: Any, like: Any) -> Any:
     return factor if factor.dtype == like.dtype else widened(factor.astype(like.dtype))
 
 
-def _grouped(x: Any, k: Any) -> Any:
-    """For an array that has the heads of the queries."""
-    batch, heads, rows, features = x.shape
-    return x if heads == k.shape[1] else x.reshape(batch, k.shape[1], heads // k.shape[1], rows, features)
+def _for_each_head(shared: Any, q: Any) -> Any:
+    """Keys or values, with the heads of the queries."""
+    return widened(shared if shared.shape[1] == q.shape[1] else np.repeat(shared, q.shape[1] // shared.shape[1], 1))
 
 
-def _ungrouped(x: Any, q: Any) -> Any:
-    return x if x.ndim == 4 else x.reshape(*q.shape[:3], x.shape[-1])
-
-
-def _shared(x: Any, q: Any) -> Any:
-    """For an array that has the heads of the keys."""
-    return widened(x) if x.shape[1] == q.shape[1] else widened(x)[:, :, None]
+def _over_groups(parts: Any, shared: Any) -> Any:
+    """The gradient of keys or values, from that for each head of the queries."""
+    batch, heads, rows, features = shared.shape
+    if heads == parts.shape[1]:
+        return parts
+    return parts.reshape(batch, heads, parts.shape[1] // heads, rows, features).sum(axis=2)
