@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from itertools import product
 
 from polysched.cost import gpu_time
-from polysched.cost.choice import fastest
+from polysched.cost.choice import FINE_RESOLUTION, fastest
 from polysched.cost.gpu_time import Demand
 from polysched.cost.integers import ceil_div, ceiling_power, round_up
 from polysched.cost.shapes import product_tiles
@@ -30,6 +30,8 @@ _PLAIN_REGISTERS, _SYMBOLIC_REGISTERS, _LEAST_REGISTERS = 56, 32, 128
 _GAP = 4
 # A chunk has at least so many columns, and a whole number of the longest tiles.
 CHUNK_GRAIN = 256
+# So few results in a row would leave most of its threads idle in a product. They are folded as totals are.
+NARROW = 4
 # The compiler has so many of a loop's loads in flight together.
 _IN_FLIGHT = 4
 
@@ -111,10 +113,14 @@ class ChainTile:
 
 @lru_cache(maxsize=256)
 def chain_tiles(shape: ChainShape, device: Device) -> Sequence[ChainTile]:
-    """Those that fit the device, the fastest first."""
+    """Those that fit the device, the fastest first. One with all the columns reads the rows once, and wins a tie."""
+    if shape.widths and max(shape.widths) <= NARROW:
+        more = sum(shape.widths)
+        shape = replace(shape, widths=(), totals=shape.totals + more, row_words=shape.row_words + more * shape.words)
+        shape = replace(shape, cell_instructions=shape.cell_instructions + more)
     fitting = filter(None, (_fitted(shape, tile, device) for tile in _layouts(shape, device)))
     timed = (replace(tile, seconds=_seconds(shape, tile, device)) for tile in fitting)
-    return tuple(sorted(timed, key=lambda tile: tile.seconds))
+    return tuple(sorted(timed, key=lambda tile: tile.seconds / (FINE_RESOLUTION if tile.size >= shape.columns else 1)))
 
 
 def best_chunks(shape: ChainShape, seconds: Callable[[ChainShape], float], device: Device) -> tuple[int, float]:
@@ -183,6 +189,9 @@ def _fitted(shape: ChainShape, tile: ChainTile, device: Device) -> ChainTile | N
     """With the deepest slices that there is room for."""
     largest = max([tile.own[1], *(tile.share(width)[0] for width in shape.widths)])
     if tile.own[0] * largest * shape.words > _ARRAY_WORDS:
+        return None
+    # The assembler interleaves the work on cells. In float64, with guards of 64 bits, it spills for more than these.
+    if shape.is_symbolic and shape.words > 1 and shape.widths and tile.own[0] * tile.own[1] > max(_OWN):
         return None
     room = _FETCHED_WORDS * tile.block_threads // shape.words
     # An operand may be contiguous along the depth, and then a slice should take whole sectors of it.

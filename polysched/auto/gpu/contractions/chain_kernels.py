@@ -1,20 +1,26 @@
 """Map a chain's one pass to the ordinary cores, and the nest that joins its chunks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.spans import is_longer
 from polysched.auto.gpu.contractions.chain_loops import ChainLoops, outermost_under
+from polysched.auto.nests import arrays_under
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import usual_threads
 from polysched.cost.integers import ceiling_power
-from polysched.cost.shapes.chain_tiles import ChainTile
+from polysched.cost.shapes.chain_tiles import NARROW, ChainTile
 from polysched.cost.workload import extent_of
 from polysched.model.index import ONE
 
 
 def map_chain(plan: Plan, tile: ChainTile, loops: ChainLoops) -> None:
     """Both kinds of product get slices, panels and a pipeline, as a product by itself does."""
+    narrow: Sequence[str] = ()
+    if loops.widths and max(plan.iterations([loop]) for loop in loops.widths) <= NARROW:
+        narrow = [name for name in loops.widths if plan.state.loop(name).child.contents.loops]
+        loops = _as_totals(plan, loops)
     slices = _sliced(plan, tile, loops)
     shares = dict.fromkeys(loops.columns, tile.share(tile.size))
     shares |= {loop: tile.share(plan.iterations([loop])) for loop in loops.widths}
@@ -30,10 +36,22 @@ def map_chain(plan: Plan, tile: ChainTile, loops: ChainLoops) -> None:
         plan.take("stage", *loops.weights, scope="shared", at=loops.tile, why=why)
     if held := [name for name in loops.cells if name not in loops.weights]:
         plan.take("stage", *held, scope="register", at=loops.tile, why="The folds find their terms in registers.")
+    for loop in () if loops.tile in slices else narrow:
+        operands = sorted(arrays_under(plan.state, plan.state.loop(loop)) - plan.state.writes.keys())
+        plan.stage(operands, "register", loop, "A column's operands serve all the rows of a thread.")
     for loop in slices:
         plan.take("pack", loop, why="The block fetches each operand once, and lays it out to be read in vectors.")
     for loop in (loop for loop in slices if extent_of(plan.state, [loop]) != ONE):
         plan.take("pipeline", loop, blocks=tile.blocks, why="The next slice arrives while this one is used.")
+
+
+def _as_totals(plan: Plan, loops: ChainLoops) -> ChainLoops:
+    """The few results of a row take turns, and its threads share the columns of each."""
+    for loop in loops.widths:
+        plan.take("unroll", loop, why="Each of a row's few results gets a register.")
+    for loop in loops.terms:
+        plan.take("reduce", loop, why="The threads of a row share its columns, and combine their shares.")
+    return replace(loops, columns=loops.columns + loops.terms, widths=(), terms=(), weights=())
 
 
 def _sliced(plan: Plan, tile: ChainTile, loops: ChainLoops) -> Sequence[str]:
@@ -55,7 +73,8 @@ def map_join(plan: Plan, rows: Sequence[str]) -> None:
     for loop in (loop for loop in inside if accumulators(state, loop)):
         plan.take("reduce", loop.name, why="The chunks may be joined in any order.")
     longest = max(plan.iterations([loop.name]) for loop in inside)
-    across = min(ceiling_power(longest), state.device.warp_size)
+    may_grow = not all(extent_of(state, [loop.name]).is_constant for loop in inside)
+    across = state.device.warp_size if may_grow else min(ceiling_power(longest), state.device.warp_size)
     threads = [usual_threads(state.device) // 2 // across, across]
     block = [threads[0], max(ceiling_power(longest), across)]
     runs = {loop.name: 1 for loop in inside}

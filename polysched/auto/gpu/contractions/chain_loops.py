@@ -17,9 +17,8 @@ from dataclasses import dataclass
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.liveness import users
 from polysched.auto.nests import accesses_under
-from polysched.auto.plan import Declined
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, children
+from polysched.model.tree import Loop, Node, chain, children
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class ChainLoops:
 
 
 def chain_loops(state: State, batch: Sequence[str], row: str, tile: str) -> ChainLoops:
-    """Those of a pass that has no threads yet. `row` is the innermost of its outer loops."""
+    """Those of a pass that has no threads yet, and no `nested_axes`. `row` is the innermost of its outer loops."""
     tiles = state.loop(tile)
     body = state.loop(row).child
     columns, widths = list[Loop](), [loop for loop in outermost_under(body) if loop is not tiles]
@@ -57,8 +56,6 @@ def chain_loops(state: State, batch: Sequence[str], row: str, tile: str) -> Chai
         else:
             columns.append(loop)
             depths, cells = depths + inner, cells + own
-    if any(loop.child.contents.loops for loop in (*depths, *terms)):
-        raise Declined("a product of it has several loops of terms, or several axes of results in a row")
 
     read = {access.array for loop in terms for access in accesses_under(state, loop)}
     kept = (name for name in _written(state, tiles) if not all(x.is_under(body) for x in users(state, name)))
@@ -76,6 +73,17 @@ def chain_loops(state: State, batch: Sequence[str], row: str, tile: str) -> Chai
         sums=tuple(dict.fromkeys(sums)),
         partials=tuple(kept),
     )
+
+
+def nested_axes(state: State, row: str, tile: str) -> list[tuple[str, ...]]:
+    """The loops of each depth and of each width that has several."""
+    tiles = state.loop(tile)
+    outer = [loop for loop in outermost_under(state.loop(row).child) if loop is not tiles]
+    found = []
+    for top in outer + outermost_under(tiles.child):
+        if results := [loop for loop in chain(top) if not accumulators(state, loop)]:
+            found += [results, *map(chain, outermost_under(results[-1].child))]
+    return [_names(loops) for loops in found if len(loops) > 1]
 
 
 def outermost_under(node: Node) -> list[Loop]:

@@ -11,16 +11,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import inf, prod
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from polysched.analysis.accumulation import accumulators, folds_under
 from polysched.analysis.chains.prospects import Prospect
-from polysched.analysis.chains.reading import COLUMN
+from polysched.analysis.chains.reading import COLUMN, Link
 from polysched.analysis.contractions import as_product
+from polysched.analysis.liveness import users
 from polysched.analysis.spans import is_longer
 from polysched.auto.chains import Fused, Ready, fuse_chain, prepared
 from polysched.auto.gpu.contractions.chain_kernels import map_chain, map_join
-from polysched.auto.gpu.contractions.chain_loops import ChainLoops, chain_loops
+from polysched.auto.gpu.contractions.chain_loops import ChainLoops, chain_loops, nested_axes
 from polysched.auto.gpu.contractions.tensor_chains import map_tensor_chain, tensor_tiles
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Candidate, Candidates, Plan
@@ -41,15 +42,29 @@ from polysched.model.tree import BLOCKS
 TUNED_TILES = 6
 # An axis with so many rows fills any tile by itself.
 _ENOUGH_ROWS = 256
+# Columns that change from call to call, while the rows do not, are planned for as at least so many. A cache grows.
+_GROWN_COLUMNS = 4096
+
+
+class _Tile(Protocol):
+    @property
+    def rows(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def seconds(self) -> float: ...
+
+
+_T = TypeVar("_T", bound=_Tile)
 
 
 @dataclass(frozen=True)
-class _Way:
-    """A kind of core. `tiles` ranks those of a shape, each with its `rows`, `size` and `seconds`. `map` takes one."""
+class _Way(Generic[_T]):
+    """A kind of core. `tiles` ranks those of a shape, and `map` takes the steps for one."""
 
     otherwise: str
-    tiles: Callable[[ChainShape], Sequence[Any]]
-    map: Callable[[Plan, Any, ChainLoops], None]
+    tiles: Callable[[ChainShape], Sequence[_T]]
+    map: Callable[[Plan, _T, ChainLoops], None]
 
     def seconds(self, shape: ChainShape) -> float:
         return next((tile.seconds for tile in self.tiles(shape)), inf)
@@ -61,14 +76,14 @@ def keep_product_on_chip(plan: Plan, prospect: Prospect) -> Candidates:
     tables = [link.target.array for link in ready.chain.tables]
 
     def stays_stored(why: str) -> None:
-        plan.boundaries |= dict.fromkeys(tables, why)
+        plan.boundaries |= dict.fromkeys([*tables, *sorted(prospect.between)], why)
 
     device, tiled = plan.state.device, _tiled_rows(ready)
     shape = _shape(ready, tiled)
     widths = (ready.chain.extents[axis] for link in ready.chain.folds for axis in ready.chain.own_axes(link.main))
     if not plan.state.reassociate:
         return stays_stored("one pass over it would reorder the terms of its folds")
-    if min(shape.columns, *shape.depths) < LEAST or not ready.chain.rows:
+    if min(shape.columns, *shape.depths) < LEAST or shape.rows < 2:
         return stays_stored("it has too few rows, columns or terms for tiles that would feed its folds")
     if not all(map(plan.knows, widths)):
         return stays_stored("nothing bounds the results in a row, which would have to fit a block's registers")
@@ -76,7 +91,7 @@ def keep_product_on_chip(plan: Plan, prospect: Prospect) -> Candidates:
     on_cores = _Way(f"{tables[0]} is stored", lambda cut: chain_tiles(cut, device), map_chain)
     otherwise = f"The product in {tables[0]} does not feed its folds on the tensor cores"
     on_tensor_cores = _Way(otherwise, partial(tensor_tiles, ready), map_tensor_chain)
-    ways = [way for way in (on_tensor_cores, on_cores) if way.tiles(shape)]
+    ways: list[_Way[Any]] = [way for way in (on_tensor_cores, on_cores) if way.tiles(shape)]
     if not ways:
         return stays_stored("the results in a row do not fit a block's registers")
     apart = seconds_apart(shape, _suits_tensor_cores(ready), device)
@@ -108,11 +123,12 @@ def _shape(ready: Ready, tiled: Sequence[str]) -> ChainShape:
     operands = [load for link in tables for load in loads_of(link.update.term)]
     widths = {axis for link in chain.folds for axis in chain.own_axes(link.main)}
     totals = [total for total in summary.totals if widths.isdisjoint(variables_of(total.term))]
+    is_tied = chain.extents[COLUMN].variables <= {name for axis in tiled for name in chain.extents[axis].variables}
     values = [*totals, *summary.of_rows]
     return ChainShape(
         batch=prod(ready.extent(axis) for axis in chain.rows if axis not in tiled),
         rows=rows,
-        columns=ready.columns,
+        columns=ready.columns if is_tied else max(ready.columns, _GROWN_COLUMNS),
         depths=tuple(ready.depths),
         widths=tuple(ready.widths),
         itemsize=max(4, *(link.update.operator.dtype.itemsize for link in tables)),
@@ -125,7 +141,7 @@ def _shape(ready: Ready, tiled: Sequence[str]) -> ChainShape:
     )
 
 
-def _is_product(ready: Ready, table: Any) -> bool:
+def _is_product(ready: Ready, table: Link) -> bool:
     """Whether each of its terms is one multiply-add."""
     depth = set(ready.chain.own_axes(table.main))
     factors = as_product(table.update.term, depth) if table.update.operator.name == "add" else None
@@ -139,9 +155,12 @@ def _suits_tensor_cores(ready: Ready) -> bool:
     return kind != "none" and (are_halves or kind == "tf32") and all(_is_product(ready, link) for link in tables)
 
 
-def _fuse_and_map(plan: Plan, ready: Ready, tiled: Sequence[str], whole: ChainShape, way: _Way, chunks: int) -> None:
+def _fuse_and_map(
+    plan: Plan, ready: Ready, tiled: Sequence[str], whole: ChainShape, way: _Way[_T], chunks: int
+) -> None:
     name = ready.statements[0]
-    shape = whole.in_chunks(plan.choose(f"{name}.chunks", chunks, *([2 * chunks, chunks // 2] * (chunks > 1))))
+    counts = [chunks, 2 * chunks, chunks // 2] if chunks > 1 else [chunks]
+    shape = whole.in_chunks(plan.choose(f"{name}.chunks", *(n for n in counts if way.tiles(whole.in_chunks(n)))))
     tile = plan.choose(f"{name}.chain_tile", *way.tiles(shape)[:TUNED_TILES])
     chunk = ceil_div(shape.columns, tile.size) if shape.batch > whole.batch else None
     fused = fuse_chain(plan, ready, tile.size, chunk, tile.rows)
@@ -155,7 +174,7 @@ def _fuse_and_map(plan: Plan, ready: Ready, tiled: Sequence[str], whole: ChainSh
     for loop in _folding_loops(plan, loops, tile.size):
         plan.take("reduce", loop, why="The threads of a row share its columns, and combine their shares.")
     way.map(plan, tile, loops)
-    if loops.partials:
+    if chunk:
         _hold_partials(plan, loops)
     if fused.join:
         plan.take_first([Candidate("The chunks are joined by the kernels for reductions", map_join, fused.join)])
@@ -164,13 +183,14 @@ def _fuse_and_map(plan: Plan, ready: Ready, tiled: Sequence[str], whole: ChainSh
 def _hold_partials(plan: Plan, loops: ChainLoops) -> None:
     """The results of a chunk go to memory once, when they are whole."""
     place = plan.state.places_under(plan.state.loop(loops.tile))[0]
-    block = next(loop.name for loop in place.loops if loop.binding in BLOCKS)
+    block = next(loop for loop in place.loops if loop.binding in BLOCKS)
+    for array in dict.fromkeys(access.array for access in accesses_under(plan.state, block) if access.writes):
+        if not all(user.is_under(block) for user in users(plan.state, array)):
+            plan.partials.add(array)
+            plan.boundaries[array] = "it holds the partial results of blocks, which cannot wait for one another"
     staged = {label.array for label in place.labels(Stage)}
     if arrays := [name for name in loops.partials if name not in staged]:
-        plan.take("stage", *arrays, scope="register", at=block, why="A chunk's results are stored once they are whole.")
-    plan.partials.update(loops.partials)
-    for array in loops.partials:
-        plan.boundaries[array] = "it holds the partial results of blocks, which cannot wait for one another"
+        plan.take("stage", *arrays, scope="register", at=block.name, why="A chunk's results are stored when whole.")
 
 
 def _bound(plan: Plan, loops: Sequence[str], why: str, spare: int = 0) -> None:
@@ -184,7 +204,7 @@ def _bound(plan: Plan, loops: Sequence[str], why: str, spare: int = 0) -> None:
 
 
 def _as_batch_of_rows(plan: Plan, fused: Fused, rows: Sequence[str]) -> ChainLoops:
-    """With one loop of rows inside the others. Where no rows share an operand, a tile has one row of the batch."""
+    """With one loop of rows inside the others, and one loop for each depth and each width."""
     present = [*fused.rows, *([fused.chunk] if fused.chunk else [])]
     order = [*(name for name in present if name not in rows), *rows]
     if order != present:
@@ -192,6 +212,8 @@ def _as_batch_of_rows(plan: Plan, fused: Fused, rows: Sequence[str]) -> ChainLoo
     if len(rows) > 1:
         made = plan.take("flatten", *rows, why="These rows share the columns' operands, so one tile covers them.")
         order[-len(rows) :] = made["merged"]
+    for names in nested_axes(plan.state, order[-1], fused.tile):
+        plan.take("flatten", *names, why="The same operands move with these loops, so they are one axis of a matrix.")
     return chain_loops(plan.state, order[:-1], order[-1], fused.tile)
 
 

@@ -24,7 +24,7 @@ from polysched.lower.gpu.memory.windows import windowed
 from polysched.lower.gpu.memory.zero_fill import filled_with_zeros, without_edge_guards
 from polysched.lower.gpu.thread_mapping import ThreadMapping
 from polysched.lower.lowered import Item, Items, box, with_works, works
-from polysched.model.arrays import Array
+from polysched.model.arrays import VECTOR_BYTES, Array
 from polysched.model.marks import Stage
 from polysched.model.tree import SPANNED, VIRTUAL, Loop, Mark, labels_under
 from polysched.polyhedra.sets import union
@@ -86,7 +86,10 @@ class Promoter:
                     detail="What is touched there grows with the sizes. Tile the loops, and stage at a tile loop.",
                     array=array.name,
                 )
-            buffers[group] = self._buffer(group, array, scope, label.scope)
+            # What feeds a product keeps its rows aligned for vectors, even if one ragged tile is all there is.
+            feeds_product = is_local and label.scope == "shared" and bool(self.allocator.panels)
+            grain = max(VECTOR_BYTES // array.dtype.itemsize, 1) if feeds_product else 1
+            buffers[group] = self._buffer(group, array, scope, label.scope, grain)
         if is_local:
             names = [buffer.array.name for buffer in buffers.values() if label.scope == "shared"]
             return with_fragments(footprints.on_buffers(items, buffers), names, self.mapping, self.allocator)
@@ -133,12 +136,16 @@ class Promoter:
             return items
         return footprints.on_buffers(items, {group: self._buffer(group, array, scope, "")})
 
-    def _buffer(self, group: ReferenceGroup, array: Array, scope: BufferScope, purpose: str) -> PromotedBuffer:
-        """A dense buffer, laid out in the array's own order."""
+    def _buffer(
+        self, group: ReferenceGroup, array: Array, scope: BufferScope, purpose: str, grain: int = 1
+    ) -> PromotedBuffer:
+        """A dense buffer, laid out in the array's own order. Its rows have room for a multiple of `grain` elements."""
         assert group.spans is not None
         copies, view = scope.copies(group.uses), group.uses[0].view
         extents = [*copies.values(), *(span.extent.constant for span in group.spans)]
         order = [*range(len(copies)), *(len(copies) + position for position in view.array.memory_order)]
+        for fastest in order[-1:]:
+            extents[fastest] += -extents[fastest] % grain
         buffer = self.allocator.dense(array.name, purpose, array.dtype, extents, scope.name, order)
         return PromotedBuffer(buffer, tuple(copies), group.spans, view)
 
