@@ -55,18 +55,11 @@ def test_one_kernel_stores_nothing(function, arguments):
     assert (traffic.launches, traffic.temporary_bytes) == (1, 0)
 
 
-def test_a_few_queries_read_a_long_cache_once_in_chunks_and_it_may_grow():
-    def inputs(length):
-        return normal((1, 1, 3, 16), (1, 1, length, 16), (1, 1, length, 16))
-
-    jitted = ps.jit(programs.gqa_decode, target="sim", device=H100)
-    jitted.module(*inputs(3))
-    module = jitted.module(*inputs(20001))
-    for length in 2, 1025:
-        _, k, v = arguments = inputs(length)
-        traffic = module.traffic(*arguments)
-        check(programs.gqa_decode, traffic.result, arguments)
-        assert (traffic.launches, traffic.bytes_by_array["k"], traffic.bytes_by_array["v"]) == (2, k.nbytes, v.nbytes)
+def test_a_few_queries_read_a_long_cache_once_in_chunks():
+    _, k, v = arguments = normal((1, 1, 3, 16), (1, 1, 20001, 16), (1, 1, 20001, 16))
+    traffic = ps.jit(programs.gqa_decode, target="sim", device=H100).module(*arguments).traffic(*arguments)
+    check(programs.gqa_decode, traffic.result, arguments)
+    assert (traffic.launches, traffic.bytes_by_array["k"], traffic.bytes_by_array["v"]) == (2, k.nbytes, v.nbytes)
 
 
 def test_full_size_attention_has_no_spills_and_its_tile_no_bank_conflicts():

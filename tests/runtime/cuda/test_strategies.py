@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from benchmarks import array_programs, product_programs, time_programs
+from benchmarks import array_programs, chain_programs, product_programs, time_programs
 from polysched.runtime.cuda.nvrtc import compile_source, resources
 from polysched.runtime.targets import default_device
 from tests.support.tensor_cores import exact, integers, matmul, tensorized
@@ -78,6 +78,7 @@ STRATEGIES = {
     "another semiring": (product_programs.min_plus, [floats(67, 37), floats(37, 71)], "pack"),
     "split terms": (product_programs.product, [floats(33, 4099), floats(4099, 35)], "split_reduction"),
     "a convolution": (product_programs.convolution, [floats(2, 5, 11, 13), floats(17, 5, 3, 3)], "pack"),
+    "a product that feeds another": (chain_programs.attention, [floats(n, 20) for n in (37, 139, 139)], "fuse_folds"),
     "tensor cores": (product_programs.product, [floats(67, 136, dtype=F16), floats(136, 72, dtype=F16)], "tensorize"),
 }  # fmt: skip
 
