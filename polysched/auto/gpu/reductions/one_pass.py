@@ -23,6 +23,7 @@ from polysched.auto.chains import Ready
 from polysched.auto.gpu.reductions.geometry import best_seconds, chain_tiles
 from polysched.auto.gpu.reductions.row_operands import RowOperands, row_operands
 from polysched.auto.plan import Declined, Plan, cause
+from polysched.auto.tile_folds import reduce_tiles
 from polysched.cost.choice import is_clearly_faster
 from polysched.cost.operations import operations
 from polysched.cost.shapes.row_tiles import Geometry, RowWork, gains_from_vectors
@@ -31,7 +32,7 @@ from polysched.model.arrays import VECTOR_BYTES
 from polysched.model.expressions import Element, Expression, with_parts
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, loops, statement_names
+from polysched.model.tree import Loop, statement_names
 from polysched.passes.declaration import Made
 from polysched.passes.rewrites.shared.producers import is_compared
 
@@ -142,16 +143,7 @@ def _work_in_tiles(ready: Ready, row: str, work: RowWork) -> RowWork:
 def fuse_folds(plan: Plan, folds: Sequence[str], size: int, chunk: int | None, why: str) -> Made:
     """Take the step, and let threads share the columns of a tile."""
     made = plan.take("fuse_folds", *folds, size=size, chunk=chunk, why=why)
-    state = plan.state
-    inside = (name for loop in loops(state.loop(made["tile"][0]).child) for name in statement_names(loop))
-    written = (
-        state.statements[name].accesses[-1].array for name in inside if not update_of(state.statements[name].body)
-    )
-    if read_once := [name for name in written if len(users(state, name)) == 2]:
-        plan.take("inline", *read_once, why="One fold reads each of these, so they need no registers.")
-    for loop in loops(plan.state.loop(made["tile"][0]).child):
-        if accumulators(plan.state, loop):
-            plan.take("reduce", loop.name, why="The threads of a team share a tile, and combine their shares.")
+    reduce_tiles(plan, made["tile"][0])
     return made
 
 
