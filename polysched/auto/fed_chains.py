@@ -5,6 +5,8 @@ Three spellings hide one. The steps that show it would cost memory by themselves
     s = q @ k.T;  s *= scale;  s -= s.max(1)        work in place: each version of `s` gets an array
     for j: d = ...; if d < best: best, at = d, j    a search: `locate` makes two folds of it
     exp(q @ k.T).sum()                              one total: each row gets a partial result
+
+The same goes for a table that has other readers: see `shared_tables.py`.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,7 +15,8 @@ from itertools import takewhile
 
 from polysched.analysis.chains.prospects import Prospect, folds_in, prospects, whole_table
 from polysched.auto.nests import name_of
-from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.auto.shared_tables import shared_table, unshare
 from polysched.auto.strategy import Strategy, run, run_each
 from polysched.errors import ArgumentError, IllegalSchedule
 from polysched.model.expressions import loads_of
@@ -25,9 +28,13 @@ from polysched.model.tree import Leaf, Loop, parts_of
 Opening = Callable[[Plan], object]
 
 
-def fuse_fed_chains(plan: Plan, strategy: Strategy[Prospect, []]) -> None:
+def fuse_fed_chains(plan: Plan, strategy: Strategy[Prospect, []], spare: int | None = None) -> None:
+    """A word's store and load take as long as `spare` instructions: by default, on the GPU."""
     for opening in list(_openings(plan.state)):
         run(plan, _fuse_after, [opening], strategy)
+    for table in [prospect.tables for prospect in prospects(plan.state) if prospect.tables]:
+        sharing = (shared_table(plan.state, one) for one in prospects(plan.state) if one.tables == table)
+        run(plan, _fuse_after, [partial(unshare, x, spare) for x in sharing if x], strategy, needs_all=True)
     run_each(plan, strategy, _fed_chains(plan))
 
 
@@ -40,14 +47,15 @@ def _fed_chains(plan: Plan) -> Iterator[Prospect]:
             yield found
 
 
-def _fuse_after(plan: Plan, opening: Opening, strategy: Strategy[Prospect, []]) -> Candidates:
+def _fuse_after(plan: Plan, opening: Opening, strategy: Strategy[Prospect, []], needs_all: bool = False) -> Candidates:
     fork, known = plan.fork(), [one.statements for one in prospects(plan.state)]
     try:
         opening(fork)
-    except (IllegalSchedule, ArgumentError):  # The latter, if an earlier fusion has taken its loop.
+    except (IllegalSchedule, Declined, ArgumentError):  # The latter, if an earlier fusion has taken its loop.
         return
     shown = (one for one in _fed_chains(fork) if one.statements not in known)
-    if [one for one in shown if fork.take_first(strategy(fork, one))]:
+    fused = [fork.take_first(strategy(fork, one)) for one in shown]
+    if any(fused) and (all(fused) or not needs_all):
         yield Candidate("A product is stored for its folds", Plan.follow, fork)
 
 
