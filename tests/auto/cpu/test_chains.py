@@ -80,5 +80,5 @@ def test_a_note_says_why_a_table_is_stored():
         s = q @ k.T
         return s.max(0), s.max(1)
 
-    notes = ps.trace(both_ways, "f32[300,11]", "f32[400,11]").auto("cpu").notes
+    notes = ps.trace(both_ways, "f32[300,111]", "f32[400,111]").auto("cpu").notes
     assert any(note.startswith("All of s is stored") for note in notes)
