@@ -98,6 +98,9 @@ class StepMethods:
     def defer(self, /, loop: str, *statements: str) -> Self:
         """Run `statements` in a loop of their own after `loop`, which notes the running values that they read."""
 
+    def duplicate(self, /, array: str, *readers: str) -> Self:
+        """Give the statements `readers` a copy of the temporary `array`, which copies of its statements compute."""
+
     def elect(self, /, loop: str, *, rounds: int = 1, gather: bool = False, parts: int = 1) -> Self:
         """Find the last of the stores of `loop` to each element, or the first `rounds` of its updates, and make those."""
 
@@ -130,6 +133,9 @@ class StepMethods:
         ahead: int = 0,
     ) -> Self:
         """Let each tile compute `statements` over its own cells and a halo, in buffers of its own."""
+
+    def pick(self, /, loop: str, array: str, *, axis: int) -> Self:
+        """Let the one statement in `loop` get its element of `array` from a fold along an `axis`, with the same bits."""
 
     def preserve(self, /, array: str, loop: str, *, pivots: bool = False) -> Self:
         """Copy, ahead of `loop`, the elements of `array` that it reads as they were before it, and read those there."""

@@ -202,6 +202,11 @@ def lowest(x, least, at):
             at[np.int32(x[j]) % 4] = x[j]
 
 
+def labelled(x, y):
+    for i in range(len(x)):
+        y[i] = x[i, (i + 1) % 3]
+
+
 def scalars(a):
     a[0] = a[1] + 1
     a[2] = a[0] * 3
@@ -237,6 +242,7 @@ CASES = {
     "compute_at": (BLUR, lambda s: s.tile(j=4).compute_at("t", "j.tile")),
     "defer": ((offsets, "f32[N]", "f32[N]"), lambda s: s.defer("j", "S1")),
     "distribute": (GRID, lambda s: s.distribute("j")),
+    "duplicate": (BLUR, lambda s: s.duplicate("t", "S2")),
     "elect": ((scatter, "f32[N]", "f32[7]"), lambda s: s.elect("j")),
     "elect with a gather": ((histogram, "f32[N]", "f32[4]"), lambda s: s.elect("j", gather=True)),
     "extract": (LAYERS, lambda s: s.extract("S2")),
@@ -262,6 +268,7 @@ CASES = {
     "move": ((grid, *GRID[1:]), lambda s: s.distribute("i").move("i#2", after="i")),
     "overlap": ((smooth, "f32[N]"), lambda s: s.overlap("S0", "S1", tile=[4])),
     "pack": (PRODUCT, lambda s: warps(s).pack("k.tile")),
+    "pick": ((labelled, "f32[3,4]", "f32[3]"), lambda s: s.pick("i", "x", axis=1)),
     "pipeline": (PRODUCT, lambda s: warps(s).pack("k.tile").pipeline("k.tile")),
     "preserve": ((differences, "f32[N]"), lambda s: s.preserve("a", "j")),
     "privatize": ((scratch, "f32[N,2]", "f32[N]"), lambda s: s.privatize("t")),

@@ -7,6 +7,7 @@ from polysched.auto.accumulations import widen_sum
 from polysched.auto.cpu.chains import keep_product_in_cache
 from polysched.auto.cpu.fusion import fuse_neighbours, neighbours
 from polysched.auto.cpu.inner_loops import interleave_diagonals, order_for_vectors, tile_transposed
+from polysched.auto.cpu.long_rows import long_chains, read_rows_once
 from polysched.auto.cpu.nesting import first_statements, innermost_loops
 from polysched.auto.cpu.orders import order_nests, separate_products
 from polysched.auto.cpu.substitutions import overlap_sums
@@ -46,7 +47,8 @@ def _prepare(plan: Plan) -> None:
     run(plan, privatize, [plan.state.tree], only_if_freeing=True)
     run(plan, _copy_pivots, outermost_loops(plan))
 
-    fuse_fed_chains(plan, keep_product_in_cache)
+    fuse_fed_chains(plan, keep_product_in_cache, host_time.spare_instructions())
+    run_each(plan, read_rows_once, long_chains(plan))
     run(plan, separate_products, outermost_loops(plan))
     run(plan, order_nests, [plan.state.tree])
     run(plan, fuse_neighbours, neighbours(plan))

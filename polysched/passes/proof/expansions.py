@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from itertools import pairwise, takewhile
 
+from polysched.analysis.chains.picks import picks
 from polysched.analysis.chains.tiles import OnePass, one_pass
 from polysched.analysis.expansions import Expansion, Line
 from polysched.analysis.scatters.depth_tests import located
@@ -23,6 +24,7 @@ _EXPANSIONS: dict[str, Callable[..., Expansion]] = {
     "fixed_point": fixed_point_sums,
     "fuse_folds": one_pass,
     "locate": located,
+    "pick": picks,
     "sieve": sieved,
 }
 
