@@ -83,6 +83,23 @@ __device__ __forceinline__ void split_to_bf16_pair(unsigned* high, unsigned* low
   ps::round_to_bf16_pair(low, rest);
 }
 
+// Each of four neighbouring threads has four pairs of halves. Thread t gets pair t of each.
+template <class H> __device__ __forceinline__ void transpose_pairs(H* halves) {
+  unsigned words[4];
+#pragma unroll
+  for (int n = 0; n < 4; ++n) words[n] = halves[2 * n].bits | unsigned(halves[2 * n + 1].bits) << 16;
+#pragma unroll
+  for (int round = 0; round < 4; ++round) {
+    const int bit = 1 + round / 2, low = round % 2 * (3 - bit), high = low + bit;
+    const bool is_second = threadIdx.x & bit;
+    const unsigned got = __shfl_xor_sync(~0u, is_second ? words[low] : words[high], bit);
+    words[low] = is_second ? got : words[low];
+    words[high] = is_second ? words[high] : got;
+  }
+#pragma unroll
+  for (int n = 0; n < 8; ++n) halves[n].bits = words[n / 2] >> n % 2 * 16;
+}
+
 // A warp loads N matrices of 8 rows of 16 bytes. Each thread names one row, and gets one word of each matrix.
 template <int N, bool Transposed> __device__ __forceinline__ void load_matrices(unsigned* r, const void* row) {
 #ifdef __CUDA_ARCH__

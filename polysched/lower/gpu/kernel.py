@@ -41,7 +41,6 @@ with lazy_imports():
     from polysched.lower.gpu.reductions.combine import combined
     from polysched.lower.gpu.reductions.scan import scanned
     from polysched.lower.gpu.reductions.thread_group import ThreadGroup
-    from polysched.lower.gpu.tensor.cells import with_lean_cells
     from polysched.lower.gpu.tensor.expansion import TensorExpansion
 
 _EXPANDED = Stage, Reduce, Pack, Pipeline, Tensorize, Bins
@@ -103,7 +102,7 @@ def lower_kernel(state: State, region: KernelRegion) -> LoweredKernel | None:
     items, flags = with_exits(items, exits, promoter), shared_flags(state, exits)
     for array in _contractible(items, mapping):
         items = items if array.name in flags else promoter.contract(items, array)
-    items = with_lean_cells(items, mapping, allocator) if tensors else items
+    items = tensors.promoted(items) if tensors else items
     items = without_guards(_loads_first(items, allocator.buffers), mapping, allocator)
     if allocator.windows:
         name_coordinates(items, mapping)

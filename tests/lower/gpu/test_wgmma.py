@@ -125,3 +125,21 @@ def test_the_largest_tile_neither_spills_nor_is_serialised():
     assert module.resources()[0].local_bytes == 0
     with pytest.raises(ps.ToolError, match="which sm_80 lacks"):
         compile_source(module.source, 80)
+
+
+def test_halves_leave_in_whole_vectors_from_patches_of_tiles():
+    def lower_half(x, w, out):
+        for i in range(len(x)):
+            for j in range(min(i + 400, len(w))):
+                total = np.float32(0)
+                for k in range(x.shape[1]):
+                    total += np.float32(x[i, k]) * np.float32(w[j, k])
+                out[i, j] = total
+
+    x, w, out = integers(np.float16, 250, 24), integers(np.float16, 600, 24), np.full((250, 600), 0.5, np.float16)
+    schedule = ps.trace(lower_half, x, w, out).auto("sim", replace(HOPPER, multiprocessors=2, cache_bytes=1024))
+    assert "split" in [step.name for step in schedule.steps]
+    module = schedule.compile("sim")
+    module(x, w, out)
+    np.testing.assert_array_equal(out, np.where(np.tri(250, 600, 399), exact(x) @ exact(w).T, 0.5))
+    assert "ps::store<8>(&out" in module.source

@@ -10,7 +10,7 @@ from polysched.auto.nests import accesses_under, merged
 from polysched.auto.plan import Candidate, Candidates, Plan, recognised
 from polysched.cost.gpu_time import PLAIN_REGISTERS, resident_blocks
 from polysched.cost.integers import ceil_div, round_up
-from polysched.cost.shapes.product_tiles import LEAST, Pair, Shape, tensor_seconds
+from polysched.cost.shapes.product_tiles import LEAST, Pair, Shape, row_group, tensor_seconds
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
 from polysched.lower.gpu.tensor.factors import Factors, factors
 from polysched.lower.gpu.tensor.pieces import pieces_of
@@ -48,6 +48,8 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> Candidates:
     shape, is_lean = Shape(batch, rows, columns * count, terms), _needs_few_registers(state, found, products)
     operands, itemsize = _operand_counts(state, found), matched.instruction.dtype.itemsize
 
+    has_constant_rows = extent_of(state, found.rows).is_constant
+
     def ranked(tiles: Sequence[Pair], grain: Pair) -> list[Pair]:
         together = _ranked(state, matched, tiles, shape, (grain[0], grain[1] * count))
         return [(height, max(width // count // grain[1], 1) * grain[1]) for height, width in together]
@@ -66,7 +68,8 @@ def map_tensor_cores(plan: Plan, found: Contraction) -> Candidates:
             "instruction": "wgmma",
             "blocks": plan.choose(f"{one.statement}.turns", blocks, None),
         }
-        yield Candidate(f"{one.statement} does not use wgmma", _map, found, tile, **options)
+        group = row_group(shape, (tile[0], tile[1] * count), itemsize, device) if has_constant_rows else 1
+        yield Candidate(f"{one.statement} does not use wgmma", _map, found, tile, group, **options)
 
     # Symbolic sizes need both ways to copy, and addresses of 64 bits, which leave registers for fewer sums.
     symbolic = not extent_of(state, [*found.rows, *found.columns, *one.depth]).is_constant
@@ -107,7 +110,8 @@ def matched_factors(state: State, update: Update, summed: Collection[str], may_s
     wanted = state.device.tensor_cores
     for kind in () if wanted == "none" else dict.fromkeys(("mma", wanted)):
         if found := recognised(factors, update, set(summed), kind, may_split):
-            return found if found.instruction.runs_on(state.device.architecture) else None
+            is_square = found.pair[0] is found.pair[1]
+            return found if found.instruction.runs_on(state.device.architecture) and not is_square else None
     return None
 
 
@@ -142,7 +146,7 @@ def _resident_groups(tile: Pair, shared_bytes: int, device: Device) -> int:
     return 1 if tile[0] > ROWS * WARPS_IN_A_GROUP else max(resident_blocks(device, threads, registers, shared), 1)
 
 
-def _map(plan: Plan, /, found: Contraction, tile: Pair, **options: object) -> None:
+def _map(plan: Plan, /, found: Contraction, tile: Pair, group: int = 1, **options: object) -> None:
     (rows,), (columns,), terms = found.rows, found.columns, [one.depth[0] for one in found.sums]
     if options["instruction"] == "wgmma":
         assume_aligned_rows(plan, [*terms, columns, rows])
@@ -150,7 +154,13 @@ def _map(plan: Plan, /, found: Contraction, tile: Pair, **options: object) -> No
         terms = [_fused_terms(plan, terms)]
     why = "A block loads each factor once for a whole tile of sums."
     made = plan.take("tile", {rows: tile[0], columns: tile[1]}, why=why)
-    blocks = merged(plan, [*found.batch, *made["tile"]], "One axis of blocks covers the tiles.")
+    tiles = list(made["tile"])
+    if group > 1:
+        why = "The blocks that run together cover a patch of tiles, whose factors they share through the cache."
+        parts = plan.take("split", tiles[0], group, why=why)
+        tiles = [*parts["outer"], tiles[1], *parts["inner"]]
+        plan.take("reorder", *tiles, why=why)
+    blocks = merged(plan, [*found.batch, *tiles], "One axis of blocks covers the tiles.")
     plan.take("bind", {blocks: "block.x"}, why="The tiles are independent.")
     why = f"The terms of {found.sums[0].statement} are products that a matrix instruction computes."
     plan.take("tensorize", *made["point"], terms if len(terms) > 1 else terms[0], why=why, **options)

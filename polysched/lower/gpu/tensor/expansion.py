@@ -4,7 +4,9 @@ from dataclasses import replace
 
 from polysched.errors import IllegalSchedule
 from polysched.lower.gpu.memory.allocator import Allocator
+from polysched.lower.gpu.tensor.cells import with_lean_cells
 from polysched.lower.gpu.tensor.product import tile_products
+from polysched.lower.gpu.tensor.stores import with_wide_stores
 from polysched.lower.gpu.tensor.warpgroups import GroupProducts
 from polysched.lower.gpu.tensor.warps import WarpProducts
 from polysched.lower.gpu.thread_mapping import ThreadMapping
@@ -14,7 +16,7 @@ from polysched.model.tree import Loop, Mark, labels_under
 
 
 class TensorExpansion:
-    """Lowering calls `at_mark` and `around` from the leaves up, and `finished` at last."""
+    """Lowering calls `at_mark` and `around` from the leaves up, and then `promoted`, `persistent` and `finished`."""
 
     def __init__(self, mapping: ThreadMapping, allocator: Allocator) -> None:
         self.mapping, self.allocator = mapping, allocator
@@ -33,6 +35,13 @@ class TensorExpansion:
 
     def around(self, loop: Loop, items: Items) -> Items:
         return self.products.around(loop, items) if self.products else items
+
+    def promoted(self, items: Items) -> Items:
+        """The kernel's items, once its arrays are in registers, with cheaper work on the sums."""
+        items = with_lean_cells(items, self.mapping, self.allocator)
+        if isinstance(self.products, GroupProducts):
+            items = with_wide_stores(items, self.products.first, self.allocator)
+        return items
 
     def finished(self, kernel: LoweredKernel) -> LoweredKernel:
         return self.products.finished(kernel) if isinstance(self.products, GroupProducts) else kernel

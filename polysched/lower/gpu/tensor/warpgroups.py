@@ -55,7 +55,7 @@ class GroupProducts:
 
     def __init__(self, first: TileProduct, allocator: Allocator) -> None:
         self.allocator, self.mapping, self.row_warps = allocator, first.mapping, first.label.row_warps
-        self.warp = first.position("row.warp")
+        self.first, self.warp = first, first.position("row.warp")
         self.is_first_lane = equal(first.position("row.group") + first.position("column.member"), 0)
         self.is_producer = all_of(equal(self.warp, self.row_warps), self.is_first_lane)
         self.is_consumer = less(self.warp, self.row_warps)
@@ -68,7 +68,7 @@ class GroupProducts:
         first = products[0]
         _check(first.label, len(products))
         operands = [TensorCopyBoxes(product, operand) for product, operand in distinct_operands(products)]
-        moving = [boxes for boxes in operands if not boxes.product.is_steady(boxes.operand)] or operands
+        moving = [boxes for boxes in operands if not boxes.product.is_steady(boxes.operand)] or operands[-1:]
         ring = self._ring(moving, first.label.stages)
         places = [(boxes, ring, number) for number, boxes in enumerate(moving)]
         if steady := [boxes for boxes in operands if boxes not in moving]:

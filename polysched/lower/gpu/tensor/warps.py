@@ -20,9 +20,10 @@ from itertools import chain
 import islpy as isl
 
 from polysched.analysis.spans import fixed_span, without
-from polysched.lower.gpu.items import work_over
+from polysched.lower.gpu.items import restricted_to, work_over
 from polysched.lower.gpu.memory.allocator import Allocator
 from polysched.lower.gpu.tensor.held_factors import HeldFactor
+from polysched.lower.gpu.tensor.moved_work import moved
 from polysched.lower.gpu.tensor.operand_tiles import OperandTiles
 from polysched.lower.gpu.tensor.product import ROW, MatrixOperand, TileProduct, distinct_operands
 from polysched.lower.gpu.tensor.sums import Sums
@@ -31,9 +32,9 @@ from polysched.model.affine import size_names, to_sizes
 from polysched.model.arrays import room
 from polysched.model.dtypes import BY_NAME, FLOAT32
 from polysched.model.expressions import Element
-from polysched.model.index import ZERO, Index, all_of, at_least, equal, index, less
+from polysched.model.index import ZERO, Index, all_of, at_least, index, less
 from polysched.model.instructions import COLUMNS, MEMBERS, ROWS
-from polysched.model.statements import Assign, Barrier, Instruction, substituted
+from polysched.model.statements import Assign, Barrier, Instruction
 from polysched.model.tree import Loop
 
 # `ldmatrix` loads up to four matrices, each of eight lines of one chunk.
@@ -90,10 +91,10 @@ class WarpProducts:
         (serial,), turn = items, index(ahead.variable)
         assert isinstance(serial, SerialLoop)
 
-        def fills(tiles: list[OperandTiles], at: Index, where: isl.Set) -> list[Work]:
+        def fills(tiles: list[OperandTiles], at: Index, where: isl.Set) -> list[Item]:
             # Registers are scarce here, so what goes through them does not wait in them.
             issued = (chain(*tile.filling(ZERO, turn % tile.stages, ahead.active)) for tile in tiles)
-            return [moved for work in chain(*issued) if (moved := _moved(work, ahead.variable, at, where))]
+            return list(restricted_to([moved(work, {ahead.variable: at}) for work in chain(*issued)], where))
 
         moving = [tile for tile in ahead.tiles if tile.stages > 1]
         steady = [tile for tile in ahead.tiles if tile.stages == 1]
@@ -163,15 +164,6 @@ def _awaited(stages: int, where: isl.Set) -> tuple[Work, Work]:
 
 def _all_read(where: isl.Set) -> Work:
     return work_over(Barrier("Wait until every thread has read the last stage."), where)
-
-
-def _moved(work: Work, variable: str, value: Index, where: isl.Set) -> Work | None:
-    """What `work` does when a loop's `variable` has some `value`, done `where` instead. None if that is nothing."""
-    then = without(work.where.intersect(to_sizes(equal(index(variable), index("@then")))), [variable])
-    moved = without(then.intersect(to_sizes(equal(index("@then"), value))), ["@then"])
-    if (moved := moved.intersect(where).coalesce()).is_empty():
-        return None
-    return replace(work, bodies=(substituted(work.bodies[0], {variable: value}),), where=moved)
 
 
 def _steps(
