@@ -197,6 +197,23 @@ def tensor_seconds(shape: Shape, tile: Pair, itemsize: int, device: Device) -> f
     return gpu_time.time_of(demand, device, 1, gpu_time.multiprocessors_at_work(device, blocks)).seconds
 
 
+def row_group(shape: Shape, tile: Pair, itemsize: int, device: Device) -> int:
+    """So many tiles of rows are best taken down each column of tiles before the next column starts.
+
+    The blocks that run at one time share their factors through the cache. If the right factor does not stay there,
+    a nearly square patch of tiles fetches the least from memory. Only whole groups count.
+    """
+    if shape.columns * shape.depth * itemsize <= gpu_time.cached_bytes(device):
+        return 1
+    down, across = ceil_div(shape.rows, tile[0]), ceil_div(shape.columns, tile[1])
+
+    def fetched(group: int) -> float:
+        columns = min(device.multiprocessors / group, across)
+        return device.multiprocessors / columns * tile[0] + columns * tile[1]
+
+    return min((n for n in range(1, min(down, device.multiprocessors) + 1) if down % n == 0), key=fetched)
+
+
 def best_chunks(shape: Shape, seconds: Callable[[Shape], float], result_bytes: int, device: Device) -> int:
     """Into how many chunks to cut the depth, if a shape takes so many `seconds`. The chunks join the batch.
 
