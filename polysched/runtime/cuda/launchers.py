@@ -80,8 +80,10 @@ class PyCudaLauncher:
         try:
             functions = self.loaded.of(plan.executable)
             for launch in plan.launches:
-                arguments = [slots[n] for n in launch.slots]
-                functions[launch.kernel.name].prepared_call(launch.grid, launch.block, *arguments)
+                arguments, function = [slots[n] for n in launch.slots], functions[launch.kernel.name]
+                if shared := launch.kernel.dynamic_bytes:
+                    function.set_attribute(pycuda().function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
+                function.prepared_call(launch.grid, launch.block, *arguments, shared_size=shared)
         except pycuda().Error as error:
             raise translated(str(error)) from error
 

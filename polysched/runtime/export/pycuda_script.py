@@ -102,7 +102,8 @@ class _ScriptPrinter(LauncherPrinter):
     def launch(self, kernel: KernelFunction, shape: list[str], values: list[str]) -> list[str]:
         if not kernel.maps:
             head = [repr(kernel.name), repr(parameter_format(kernel)), f"({', '.join(shape)})"]
-            return [f"_call.launch({', '.join([*head, *values])})"]
+            shared = [f"shared={kernel.dynamic_bytes}"] if kernel.dynamic_bytes else []
+            return [f"_call.launch({', '.join([*head, *values, *shared])})"]
         head = [repr(kernel.name), repr(parameter_codes(kernel)), f"({', '.join(shape)})", str(kernel.dynamic_bytes)]
         maps = []
         for tensor_map, array in zip(kernel.maps, values, strict=False):

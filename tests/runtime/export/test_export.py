@@ -122,6 +122,16 @@ def test_both_launchers_make_tensor_maps(gpuarray, tmp_path, dtype):
     np.testing.assert_array_equal(values_of(arrays[2]), exact(c) + 2 * product)
 
 
+def test_tiles_beyond_the_static_limit_are_asked_for_at_the_launch(gpuarray, tmp_path):
+    a, b, c = integers(np.float16, 20, 136), integers(np.float16, 136, 8), integers("f4", 20, 8)
+    module = tensorized(matmul, a, b, c, tile=(32, 8), depth=128, stages=5).compile("cuda")
+    assert module.kernels[0].dynamic_bytes > 48 * 1024
+    arrays = [gpuarray.to_gpu(x) for x in (a, b, c)]
+    module(*arrays)
+    script(module, tmp_path)["run"](*arrays)
+    np.testing.assert_array_equal(values_of(arrays[2]), exact(c) + 2 * exact(a) @ exact(b))
+
+
 def scaled(x, alpha, beta):
     x *= math.sqrt(beta - 0.5) / (alpha * len(x) - 2) + math.exp(alpha) + beta**-1.5
 

@@ -196,8 +196,8 @@ class _Invocation:
         driver.memset_d32(word.address, 0, 1)
         return word
 
-    def launch(self, kernel: str, codes: str, shape: _Shape, *values: Any) -> None:
-        """`shape` is the grid and then the block. An empty launch is left out."""
+    def launch(self, kernel: str, codes: str, shape: _Shape, *values: Any, shared: int = 0) -> None:
+        """`shape` is the grid and then the block, and `shared` the bytes to ask for. An empty launch is left out."""
         if min(shape) <= 0:
             return
         if self.module is None:
@@ -205,8 +205,10 @@ class _Invocation:
             architecture += "a" * (b"wgmma.mma_async" in self.source.read_bytes())
             self.module = driver.module_from_buffer(_cubin(self.source, architecture))
         function = self.module.get_function(kernel).prepare(codes)
+        if shared:
+            function.set_attribute(driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
         addresses = (value.address if isinstance(value, _Operand) else value for value in values)
-        function.prepared_call(tuple(map(int, shape[:3])), tuple(map(int, shape[3:])), *addresses)
+        function.prepared_call(tuple(map(int, shape[:3])), tuple(map(int, shape[3:])), *addresses, shared_size=shared)
 
     def launch_with_maps(self, kernel: str, codes: Sequence[str], shape: _Shape, shared: int, *values: Any) -> None:
         """PyCUDA packs the arguments side by side, but only the driver knows where an aligned tensor map goes."""
