@@ -20,7 +20,7 @@ from polysched.lower.ir import Comment, Declare, For, GridLoop, If, Let, Node, R
 from polysched.lower.lowered import HardwareAxis, Items, LoweredKernel, Team, kernel_context, with_works, works
 from polysched.lower.walk import branch
 from polysched.model.affine import to_sizes
-from polysched.model.arrays import room
+from polysched.model.arrays import Array, room
 from polysched.model.index import TRUE, Index, delinearize, index, minimum, product
 from polysched.model.ranges import Ranges
 from polysched.model.state import State
@@ -65,7 +65,15 @@ def generate_kernel(
 def _declarations(kernel: LoweredKernel) -> list[Declare]:
     dynamic = [buffer for buffer in kernel.buffers if buffer.name in kernel.dynamic]
     places = {buffer.name: (room(dynamic[:n]), room(dynamic)) for n, buffer in enumerate(dynamic)}
-    return [Declare(buffer, places.get(buffer.name)) for buffer in kernel.buffers]
+    local = _registers_of_a_tile(kernel)
+    return [Declare(buffer, places.get(buffer.name)) for buffer in kernel.buffers if buffer not in local]
+
+
+def _registers_of_a_tile(kernel: LoweredKernel) -> list[Array]:
+    """After an opening these are declared for each tile, so that the compiler keeps none alive for the next."""
+    lasting = {access.array for access in accesses(*kernel.opening)}
+    used = {access.array for access in accesses(kernel)} - lasting
+    return [x for x in kernel.buffers if kernel.opening and x.scope == "register" and x.name in used]
 
 
 def _body(state: State, kernel: LoweredKernel, memory: Memory) -> tuple[Sequence[Node], Ranges]:
@@ -86,7 +94,7 @@ def _opened(
 
     def tiles(part: LoweredKernel, holds: Index) -> Sequence[Node]:
         tile = _tile(part, code, context.intersect(to_sizes(holds)), ranges.assuming(holds))
-        return _in_axes(blocks, kernel, tile, ranges, state)[0]
+        return _in_axes(blocks, kernel, [*map(Declare, _registers_of_a_tile(part)), *tile], ranges, state)[0]
 
     if kernel.teams:
         sides = []
