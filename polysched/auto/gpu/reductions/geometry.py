@@ -17,6 +17,8 @@ from polysched.model.device import Device
 
 # The elements of a thread in a pass: as a rule, and where that lets it hold a row or spares a barrier.
 ELEMENTS, MOST_ELEMENTS = 16, 32
+# With more operands than this, as the join of a chain's chunks has, fewer elements of each fit the registers.
+MOST_STREAMS = 4
 # Each virtual thread of a scan has its own prefix, in registers and shuffles.
 MOST_SCANNED = 4
 # A thread adds its terms one by one, so past so many passes a sum is cut into chunks for the sake of accuracy.
@@ -206,6 +208,8 @@ def _lanes_of_a_line(work: RowWork) -> int:
 def _each(work: RowWork) -> int:
     """The vectors of a thread in a pass."""
     most = MOST_ELEMENTS if work.words or (work.slides and work.width > 1) else ELEMENTS
+    if work.phases > 1 and work.streams > MOST_STREAMS:
+        most = floor_power(max(ELEMENTS * MOST_STREAMS // work.streams, 1))
     return max(most // work.width, 1)
 
 
