@@ -151,6 +151,23 @@ def test_masked_tiles_are_left_out_only_where_that_keeps_the_result(name, chunk)
     assert start.domain.count_val().to_python() == round(share * 12 * 16)
 
 
+def test_an_exponential_is_taken_from_the_extreme_that_bounds_it():
+    def from_the_middle(x):
+        return np.exp(x - (x.min(1, keepdims=True) + x.max(1, keepdims=True)) / 2).sum(1)
+
+    x = np.linspace(-60, 60, 18, dtype=np.float32).reshape(9, 2).T.copy()
+    assert_agrees(in_one_pass(from_the_middle, x), from_the_middle, x)
+
+
+def test_a_quotient_that_picks_a_bias_keeps_its_bits_beside_halves():
+    def bucketed(q, k, v, distance, bias):
+        return softmax(q @ k.T + bias[(distance / 41).astype(np.int64)]).astype(np.float16) @ v
+
+    q, k, v, bias = normal(3, 2), normal(6, 2), normal(6, 4).astype(np.float16), normal(3)
+    arguments = q, k, v, np.arange(38, 44, dtype=np.float32), bias
+    assert_agrees(in_one_pass(bucketed, *arguments), bucketed, *arguments, atol=2e-3)
+
+
 def test_loops_over_a_triangle_are_a_chain_too():
     def partitions(x, top, total):
         for i in range(len(x)):
