@@ -35,10 +35,10 @@ def fuse_fed_chains(plan: Plan, strategy: Strategy[Prospect, []], spare: int | N
     for table in [prospect.tables for prospect in prospects(plan.state) if prospect.tables]:
         sharing = (shared_table(plan.state, one) for one in prospects(plan.state) if one.tables == table)
         run(plan, _fuse_after, [partial(unshare, x, spare) for x in sharing if x], strategy, needs_all=True)
-    run_each(plan, strategy, _fed_chains(plan))
+    run_each(plan, strategy, fed_chains(plan))
 
 
-def _fed_chains(plan: Plan) -> Iterator[Prospect]:
+def fed_chains(plan: Plan) -> Iterator[Prospect]:
     """Each as it is when its turn comes."""
     seen = set[Prospect]()
     while found := next((one for one in prospects(plan.state) if one.tables and one not in seen), None):
@@ -53,7 +53,7 @@ def _fuse_after(plan: Plan, opening: Opening, strategy: Strategy[Prospect, []], 
         opening(fork)
     except (IllegalSchedule, Declined, ArgumentError):  # The latter, if an earlier fusion has taken its loop.
         return
-    shown = (one for one in _fed_chains(fork) if one.statements not in known)
+    shown = (one for one in fed_chains(fork) if one.statements not in known)
     fused = [fork.take_first(strategy(fork, one)) for one in shown]
     if any(fused) and (all(fused) or not needs_all):
         yield Candidate("A product is stored for its folds", Plan.follow, fork)

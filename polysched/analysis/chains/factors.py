@@ -16,7 +16,7 @@ put right later by the source's own function at the reference:
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -67,11 +67,15 @@ class Factor:
 
 @dataclass(frozen=True)
 class Product:
-    """The `factors`, and then the `plain` ones, which need no result. The source rounds the former to `narrow`."""
+    """The `factors`, and then the `plain` ones, which need no result.
+
+    The source rounds the former to `narrow`, together with the first `rounded` of the latter.
+    """
 
     factors: tuple[Factor, ...]
     plain: tuple[Scaling, ...] = ()
     narrow: DType | None = None
+    rounded: int = 0
 
 
 def reference_in(dtype: DType) -> Expression:
@@ -129,7 +133,7 @@ class ProductReader:
         first, last = operands[0], operands[-1]
         if name == "cast":
             inner = self._read(first, under, depth - 1)
-            return replace(inner, narrow=first.dtype) if first.dtype in HALVES and not inner.narrow else inner
+            return replace(inner, narrow=first.dtype, rounded=len(inner.plain)) if first.dtype in HALVES else inner
         if name == "where" and self._is_plain(first):
             return self._chosen(node, under, depth)
         if name == "negative":
@@ -138,8 +142,7 @@ class ProductReader:
             return self._shifted(node, under, depth)
         if name in ("exp", "exp2"):
             factor = self._lone(self._read(first, under, depth - 1), "difference", name)
-            if factor.extreme is None:
-                raise Unrepairable("an exponential that is not taken from an extreme of its own operand")
+            factor = replace(factor, extreme=self._bounding(factor, under))
             value = Apply(self.dtype, name, (factor.at_reference,))
             return Product((replace(factor, kind="exp" if name == "exp" else "exp2", at_reference=value),))
         if name == "square" or (name == "power" and isinstance(last, Constant) and last.value in (2, 3, 4)):
@@ -183,7 +186,7 @@ class ProductReader:
         side = 0 if self._moves(node.operands[0]) else 1
         moving, fixed = node.operands[side], node.operands[1 - side]
         if self._is_plain(moving):
-            extreme = self._extreme(moving, fixed, under)
+            extreme = next(self._extremes(moving, fixed, under), None)
             factor = Factor("difference", self._wide(moving), reference_in(self.dtype), extreme=extreme)
         else:
             factor = self._lone(self._read(moving, under, depth - 1), "difference", node.operation)
@@ -192,8 +195,19 @@ class ProductReader:
         value = Apply(self.dtype, node.operation, operands)
         return Product((replace(factor, at_reference=value, scalings=(*factor.scalings, *turned)),))
 
-    def _extreme(self, operand: Expression, reading: Expression, under: Expression | None) -> Total | None:
-        """An extreme that `reading` reads, of the operand in all the columns that count."""
+    def _bounding(self, exponent: Factor, under: Expression | None) -> Total:
+        """The extreme at which the exponent is largest. From the other, the weights could overflow."""
+        extremes = list(self._extremes(exponent.operand, exponent.at_reference, under))
+        signs = [scale.value < 0 for _, scale in exponent.scalings if isinstance(scale, Constant)]
+        if len(signs) == len(exponent.scalings):
+            wanted = "minimum" if sum(signs) % 2 else "maximum"
+            extremes = [total for total in extremes if EXTREMES[total.operation] == wanted]
+        if len({EXTREMES[total.operation] for total in extremes}) != 1:
+            raise Unrepairable("an exponential that is not taken from an extreme that bounds it")
+        return extremes[0]
+
+    def _extremes(self, operand: Expression, reading: Expression, under: Expression | None) -> Iterator[Total]:
+        """Those that `reading` reads, of the operand in all the columns that count."""
         for total in (self.results.get(load) for load in loads_of(reading)):
             if total is None or total.operation not in EXTREMES:
                 continue
@@ -201,8 +215,7 @@ class ProductReader:
             if isinstance(term, Apply) and term.operation == "where" and term.operands[0] is under:
                 term = term.operands[1] if bare(term) is not bare(operand) else term
             if bare(term) is bare(operand):
-                return total
-        return None
+                yield total
 
     def _chosen(self, node: Apply, under: Expression | None, depth: int) -> Product:
         """A choice between a product and zero."""

@@ -285,7 +285,10 @@ class _Sums:
         if across:
             # The weight is the same across the width. Rounded as in the source, it may suit a matrix instruction.
             self.of_cells[term] = "weight"
-            term = converted(converted(term, product.narrow), ring.dtype) if product.narrow and bounded else term
+            # With a scale that the source's weights do not have, it could leave the range of a half.
+            is_scaled = any(one not in across for one in product.plain[product.rounded :])
+            if product.narrow and bounded and not is_scaled and not (self.headroom and product.narrow == FLOAT16):
+                term = converted(converted(term, product.narrow), ring.dtype)
         return Total(ring.dtype, "add", reduce(lambda term, one: apply(one[0], term, one[1]), across, term))
 
     def moved(
@@ -377,7 +380,8 @@ def _meets_halves(product: Product) -> bool:
 
 def _may_overflow(product: Product) -> bool:
     """Whether a sum of weights times plain factors could, although the source's, with smaller weights, does not."""
-    sources = [(name, bare(value)) for name, value in product.plain]
+    unbounded = product.plain[product.rounded :] if product.narrow == FLOAT16 else product.plain
+    sources = [(name, bare(value)) for name, value in unbounded]
     sources = [(name, x.operands[0] if isinstance(x, Apply) and x.operation == "cast" else x) for name, x in sources]
     are_small = all(name == "multiply" and (x.dtype == FLOAT16 or not is_float(x.dtype)) for name, x in sources)
     return bool(_bounded(product)) and not (are_small and len(sources) < 3)

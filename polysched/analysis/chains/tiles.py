@@ -25,7 +25,7 @@ from polysched.analysis.chains.totals import Earlier, Total, totals_in
 from polysched.analysis.expansions import Expansion, Line
 from polysched.analysis.folds import Operator, converted
 from polysched.analysis.spans import fixed_span, outer_names
-from polysched.model.dtypes import FLOAT32, INT64, DType
+from polysched.model.dtypes import FLOAT32, INT64, DType, is_float
 from polysched.model.expressions import (
     Apply,
     Constant,
@@ -34,7 +34,6 @@ from polysched.model.expressions import (
     IndexValue,
     constant,
     postorder,
-    rewrite,
     test,
     variables_of,
     where,
@@ -59,6 +58,7 @@ from polysched.model.tree import Loop, Place
 from polysched.polyhedra.sets import SET, axis
 
 CHUNK, TILE = "@chunk", "@tile"
+_CONTINUOUS = {"add", "subtract", "multiply", "divide", "negative", "exp", "tanh", "cast", "where"}
 
 # The element that holds each total, and each part that is computed once.
 Held = dict[Expression, Expression]
@@ -317,14 +317,20 @@ def _role(total: Total) -> str:
 
 
 def _roughly(value: Expression, is_weight: bool) -> Expression:
-    """For weights that meet halves: an exponential that is good to 2^-16, and no division by a constant."""
+    """For weights that meet halves: an exponential that is good to 2^-16, and no division by a constant.
 
-    def change(node: Expression) -> Expression:
-        match node:
+    What a test, a subscript or a step such as `floor` reads keeps its bits, since the last one may decide there.
+    """
+
+    def is_abrupt(node: Expression) -> bool:
+        return not (isinstance(node, Apply) and is_float(node.dtype) and node.operation in _CONTINUOUS)
+
+    rough: Held = {}
+    for node in postorder([value], is_abrupt):
+        rough[node] = node.rebuilt(lambda child: rough.get(child, child), lambda subscript: subscript)
+        match rough[node]:
             case Apply(dtype, "exp", operands) if dtype == FLOAT32 and is_weight:
-                return Apply(dtype, "rough_exp", operands)
+                rough[node] = Apply(dtype, "rough_exp", operands)
             case Apply(dtype, "divide", (x, Constant(value=by))) if dtype == FLOAT32 and 2**-64 < abs(by) < 2**64:
-                return Apply(dtype, "multiply", (x, constant(1 / by, dtype)))
-        return node
-
-    return rewrite(value, change)
+                rough[node] = Apply(dtype, "multiply", (x, constant(1 / by, dtype)))
+    return rough.get(value, value)

@@ -10,6 +10,7 @@ The rows of a block are the lanes of the vectors throughout. So no fold ever add
 row run in vectors too, and each product is a register tile whose other operand is read as it lies.
 """
 
+from collections.abc import Iterator
 from itertools import pairwise
 from math import prod
 
@@ -17,20 +18,23 @@ from polysched.analysis.chains.prospects import Prospect
 from polysched.analysis.chains.reading import COLUMN
 from polysched.analysis.contractions import loops_of
 from polysched.analysis.folds import update_of
-from polysched.analysis.spans import loop_spans
+from polysched.analysis.spans import is_longer, loop_spans
 from polysched.auto.chains import Ready, fuse_chain, prepared
 from polysched.auto.cpu.products import ROW_BYTES
+from polysched.auto.fed_chains import fed_chains
 from polysched.auto.nests import merged, name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost.host_time import FIRST_CACHE_BYTES, repays_threads
+from polysched.cost.host_time import FIRST_CACHE_BYTES, LAST_CACHE_BYTES, repays_threads
 from polysched.cost.shapes.host_chains import HostChain, is_faster_in_one_pass
 from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.cost.workload import LARGE, UNKNOWN_EXTENT
 from polysched.lower.cpu.panels import MOST_PANEL_BYTES
-from polysched.model.expressions import loads_of, variables_of
+from polysched.model.expressions import Apply, loads_of, postorder, variables_of
 from polysched.model.index import ZERO, index
+from polysched.model.statements import Assign
 from polysched.model.tree import Loop, chain, parts_of, statement_names
 from polysched.passes.accuracy.long_sums import LONGEST_RUN
+from polysched.passes.rewrites.write_out import MOST_TERMS as MOST_WRITTEN_OUT
 
 # The columns of a tile, and those that share the registers. Powers of two, since lengths and widths mostly are.
 SIZE, HELD = 128, 8
@@ -54,6 +58,22 @@ def keep_product_in_cache(plan: Plan, prospect: Prospect) -> Candidates:
         if is_faster_in_one_pass(_shape(ready, axis, array.dtype.itemsize), lanes):
             size = plan.choose(f"{table.statement}.columns", SIZE, 64, 256)
             yield Candidate(otherwise, _map, ready, axis, lanes, size)
+
+
+def searched_tables(plan: Plan) -> Iterator[Prospect]:
+    """The large tables of a few terms, as distances in space are, in which the place of an extreme is looked for.
+
+    Other short sums are written out and inlined. These would stay stored, since a search compares them.
+    """
+    for prospect in fed_chains(plan):
+        state, table = plan.state, prospect.tables[0]
+        array = state.arrays[state.statements[table.statement].accesses[-1].array]
+        is_short = not is_longer(state, [state.loop(name) for name in table.summed], MOST_WRITTEN_OUT)
+        is_large = plan.estimate(array.size) * array.dtype.itemsize > LAST_CACHE_BYTES
+        bodies = (state.statements[fold.statement].body for fold in prospect.folds)
+        nodes = postorder(body.value for body in bodies if isinstance(body, Assign))
+        if is_short and is_large and any(isinstance(node, Apply) and node.operation == "equal" for node in nodes):
+            yield prospect
 
 
 def _shape(ready: Ready, axis: int, itemsize: int) -> HostChain:

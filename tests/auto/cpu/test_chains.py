@@ -70,6 +70,22 @@ def test_a_long_row_keeps_its_low_bits():
     np.testing.assert_allclose(ps.jit(weighted, target="cpu")(q, k, v), 0.1, rtol=3e-5)
 
 
+def test_neighbours_in_space_are_found_without_their_distances():
+    schedule = ps.trace(nearest, "f32[3001,3]", "f32[3001,3]", "f32[1]").auto("cpu")
+    assert schedule.estimate().temporary_bytes == 0
+    q, k = np.random.default_rng(0).integers(0, 9, (2, 3001, 3)).astype(np.float32)
+    np.testing.assert_array_equal(schedule.compile("cpu")(q, k, q[0, :1])[-99:], nearest(q[-99:], k, None))
+
+
+def test_a_chain_in_a_time_loop_gets_no_time_tiles():
+    def smooth(x):
+        for _ in range(3):
+            x[:] = np.tanh(x @ x.swapaxes(1, 2)) @ x
+
+    steps = [step.name for step in ps.trace(smooth, "f32[8,4096,64]").auto("cpu").steps]
+    assert "fuse_folds" in steps and "skew" not in steps
+
+
 def test_a_perceptron_keeps_its_products_apart():
     schedule = ps.trace(lambda x, a, b: np.maximum(x @ a, 0) @ b, "f32[512,768]", "f32[768,3072]", "f32[3072,768]")
     assert "fuse_folds" not in [step.name for step in schedule.auto("cpu").steps]

@@ -72,6 +72,16 @@ def test_full_size_attention_has_no_spills_and_its_tile_no_bank_conflicts():
     assert traffic.bank_conflicts == 0 and set(traffic.load_widths) == {16}
 
 
+def test_halves_over_a_triangle_stay_on_chip_without_the_tensor_cores():
+    def causal(q, k, v, out):
+        for i in range(len(q)):
+            out[i] = programs.softmax(k[: i + 1] @ q[i]) @ v[: i + 1]
+
+    schedule = ps.trace(causal, *["f16[32768,64]"] * 4).auto(device=H100)
+    assert schedule.estimate().temporary_bytes < 32768**2 // 50
+    assert any("needs the same terms" in note for note in schedule.notes)
+
+
 def perceptron(x, up, down):
     return np.maximum(x @ up, 0) @ down
 

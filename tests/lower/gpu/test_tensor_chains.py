@@ -211,6 +211,16 @@ def test_auto_chains_three_lines_of_numpy(dtype, rows, instruction):
     np.testing.assert_allclose(module(q, k, v), attention(exact(q), exact(k), exact(v)), atol=tolerance)
 
 
+def test_halves_that_a_product_leaves_reach_a_chain_by_tensor_copies():
+    def projected(x, w):
+        packed = x @ w
+        return attention(*(part.reshape(-1, 3, 64).swapaxes(0, 1) for part in np.split(packed, 3, axis=1)))
+
+    schedule = ps.trace(projected, "f16[4096,64]", "f16[64,576]").auto("sim", replace(HOPPER, multiprocessors=8))
+    assert [step.options["instruction"] for step in schedule.steps if step.name == "tensorize"] == ["wgmma"] * 2
+    assert not any("for each pair" in note for note in schedule.notes)
+
+
 def test_a_ragged_chain_neither_spills_nor_is_serialised():
     schedule = ps.trace(attention, *["f16[4001,128]"] * 3).auto("sim", replace(HOPPER, multiprocessors=8))
     module = schedule.compile("sim")

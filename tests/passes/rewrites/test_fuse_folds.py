@@ -168,6 +168,26 @@ def test_a_quotient_that_picks_a_bias_keeps_its_bits_beside_halves():
     assert_agrees(in_one_pass(bucketed, *arguments), bucketed, *arguments, atol=2e-3)
 
 
+@pytest.mark.parametrize(
+    "weighted",
+    [
+        lambda p, gain, v: (p * gain) @ v,
+        lambda p, gain, v: (p * (gain > 0) / 0.75) @ v,
+        lambda p, gain, v: p @ v.astype(np.float32),
+    ],
+    ids=["outside the rounding", "inside it", "beside floats"],
+)
+def test_weights_of_float16_keep_their_range_under_a_scale(weighted):
+    def function(x, gain, v):
+        return weighted(softmax(x).astype(np.float16), gain, v)
+
+    x, gain, v = np.full((2, 1 << 18), -np.inf, np.float32), np.full(1 << 18, 1e-7, np.float32), normal(1 << 18, 2)
+    x[:, :3], v[0] = (0, -3, -5), 0
+    arguments = x, gain, v.astype(np.float16)
+    found = in_one_pass(function, *arguments, size=64).compile("cpu")(*arguments)
+    np.testing.assert_allclose(found, function(*arguments), rtol=5e-3)
+
+
 def test_loops_over_a_triangle_are_a_chain_too():
     def partitions(x, top, total):
         for i in range(len(x)):

@@ -149,8 +149,10 @@ def _is_product(ready: Ready, table: Link) -> bool:
 
 
 def _suits_tensor_cores(ready: Ready) -> bool:
-    """Whether they would compute the tables in kernels of their own."""
+    """Whether they would compute the products in kernels of their own."""
     kind, tables = ready.fork.state.device.tensor_cores, ready.chain.tables
+    if ready.widths and not ready.chain.has_column.variables.isdisjoint(ready.chain.rows):
+        return False  # Over a triangle the second product, which needs the same terms for all rows, gets none.
     are_halves = all(load.dtype in HALVES for link in tables for load in loads_of(link.update.term))
     return kind != "none" and (are_halves or kind == "tf32") and all(_is_product(ready, link) for link in tables)
 

@@ -60,6 +60,8 @@ def _inline_pair_values(plan: Plan, array: str) -> Candidates:
     if any(update_of(writer.body) for writer, _ in state.writes[array]):
         return
     first, *patches = (state.places_of(writer.name)[0] for writer, _ in state.writes[array])
+    if any(loop.binding for loop in first.loops):
+        return  # Its kernel is finished.
     long = [loop.name for loop in long_loops(plan, first)]
     if len(long) < 2 or any(len(long_loops(plan, patch)) >= len(long) for patch in patches):
         return

@@ -13,6 +13,7 @@ from polysched.analysis.regrouping import may_regroup
 from polysched.auto.nests import Nest, accesses_under, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import run
+from polysched.auto.temporaries import rounded_factors
 from polysched.cost.gpu_time import spare_instructions
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.shapes.product_tiles import (
@@ -85,7 +86,8 @@ def _contractions(plan: Plan, among: list[Nest]) -> list[tuple[Nest, Contraction
 def prepare_contractions(plan: Plan) -> set[str]:
     """Inline the producers of operands, and split long depths. Returns the statements that `map_contraction` wants."""
     found = _contractions(plan, nests(plan.state))
-    if run(plan, _inline_operand, (array for _, one in found for array in _cheap_operands(plan, one))):
+    kept = rounded_factors(plan.state)
+    if run(plan, _inline_operand, (x for _, one in found for x in _cheap_operands(plan, one) if x not in kept)):
         found = _contractions(plan, nests(plan.state))
     run(plan, _split_depth, [one for nest, one in found if not nest.around])
     return {each.statement for _, one in found for each in one.sums}
