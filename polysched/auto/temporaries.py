@@ -10,12 +10,9 @@ from polysched.analysis.segments import is_along_a_segment, is_segment
 from polysched.analysis.spans import is_longer
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.gpu_time import spare_instructions
-from polysched.model.dtypes import HALVES
-from polysched.model.expressions import Apply, Element, loads_of, variables_of
 from polysched.model.state import State
-from polysched.model.statements import Assign
 from polysched.model.tree import Loop, Node, chain, loops, shared_loops, statement_names
-from polysched.passes.rewrites.shared.producers import producers
+from polysched.passes.rewrites.shared.producers import producers, rounded_factors
 from polysched.passes.rewrites.write_out import MOST_TERMS, has_fixed_terms
 
 
@@ -25,33 +22,6 @@ def inline(plan: Plan, _: Node, kept: Collection[str], spare: int | None = None)
     if arrays := producers(plan.state, kept, spare or spare_instructions(plan.state.device), gathers=True):
         why = "These temporaries cost less to compute where they are read than to store."
         yield Candidate("Cheap temporaries are stored", Plan.take, "inline", *arrays, why=why)
-
-
-def rounded_factors(state: State) -> set[str]:
-    """The halves that a fold or a finished kernel leaves, and that a product reads many times.
-
-    Inlined, they would be stored as the sums' floats: twice the bytes, which no copy can hand to the tensor cores.
-    """
-    found, order = set[str](), list(state.arrays)
-
-    def is_rounded_sum(array: str) -> bool:
-        """Through any copies."""
-        writers = [writer for writer, _ in state.writes.get(array, ())]
-        if state.arrays[array].dtype not in HALVES:
-            is_mapped = any(loop.binding for x in writers for loop in state.places_of(x.name)[0].loops)
-            return is_mapped or any(update_of(writer.body) for writer in writers)
-        match [writer.body.value for writer in writers if isinstance(writer.body, Assign)]:
-            case [Element() as source] | [Apply(_, "cast", (Element() as source,))]:
-                return order.index(source.array) < order.index(array) and is_rounded_sum(source.array)
-        return False
-
-    for update in filter(None, (update_of(statement.body) for statement in state.statements.values())):
-        kept = variables_of(update.target)
-        for load in (load for load in loads_of(update.term) if load.dtype in HALVES):
-            moving = variables_of(load)
-            if moving - kept and kept - moving and is_rounded_sum(load.array):
-                found.add(load.array)
-    return found
 
 
 def inline_in_segments(plan: Plan, nest: Loop) -> Candidates:

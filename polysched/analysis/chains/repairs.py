@@ -71,21 +71,21 @@ class Basis:
         if not power:
             value: Expression = constant(1, dtype)
         else:
-            once = self._relative(factor.operand)
+            once = self.relative(factor.operand)
             value = reduce(lambda a, b: apply("multiply", a, b), [once] * power)
         return value if factor.condition is None else where(factor.condition, value, constant(0, dtype))
 
     @property
     def step(self) -> Expression:
         """What a move from the earlier reference to this one multiplies the factor by, or adds to it."""
-        step, extreme = self._relative(earlier(self.reference)), self.factor.extreme
+        step, extreme = self.relative(earlier(self.reference)), self.factor.extreme
         if extreme is None or self.finite_sum is not None:
             return step
         # While no column has been finite, there is nothing to put right, and the distance could overflow.
         is_first = test("equal", earlier(extreme), identity(EXTREMES[extreme.operation], extreme.dtype))
         return where(is_first, constant(self.factor.kind != "difference", step.dtype), step)
 
-    def _relative(self, value: Expression) -> Expression:
+    def relative(self, value: Expression) -> Expression:
         if self.factor.kind == "ratio":
             return apply("multiply", value, self.inverse)
         value = apply("subtract", value, self.reference)
@@ -350,10 +350,11 @@ def _at_the_limits(result: Expression, powers: Powers, ends: Mapping[Basis, Expr
     nan = constant(np.nan, result.dtype)
     if all(power % 2 == 0 for power in powers.values()):  # Rounding must not take it below zero.
         result = apply("maximum", result, constant(0, result.dtype))
-    # If only the source's mean has overflowed, each difference is that infinity.
+    # If the source's mean is infinite, each difference is that infinity, unless an infinite operand cancels it.
     assert basis.finite_sum is not None
-    infinite = reduce(lambda a, b: apply("multiply", a, b), [ends[basis]] * degree)
-    otherwise = nan if others else where(test("isfinite", basis.finite_sum), infinite, nan)
+    with_operand = apply("add", ends[basis], basis.relative(basis.finite_sum))
+    each = where(test("isfinite", basis.finite_sum), ends[basis], with_operand)
+    otherwise = nan if others else reduce(lambda a, b: apply("multiply", a, b), [each] * degree)
     are_finite = reduce(lambda a, b: test("logical_and", a, b), (test("isfinite", end) for end in ends.values()))
     return where(are_finite, result, otherwise)
 

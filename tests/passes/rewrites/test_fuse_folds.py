@@ -61,6 +61,7 @@ def chosen_partition(x, y):
 OF_ROWS = {
     "variance": lambda x, y: x.var(1),
     "nanvar": lambda x, y: np.nanvar(x, axis=1),
+    "another centre": lambda x, y: ((x + x.mean(1, keepdims=True)) ** 2).sum(1),
     "covariance": lambda x, y: (centred(x) * centred(y)).sum(1),
     "soft minimum": lambda x, y: np.exp((x.min(1, keepdims=True) - x) / 0.7).sum(1),
     "weighted mean": lambda x, y: (softmax(x) * y).sum(1),

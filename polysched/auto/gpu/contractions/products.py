@@ -13,7 +13,6 @@ from polysched.analysis.regrouping import may_regroup
 from polysched.auto.nests import Nest, accesses_under, nests
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.strategy import run
-from polysched.auto.temporaries import rounded_factors
 from polysched.cost.gpu_time import spare_instructions
 from polysched.cost.integers import ceil_div, round_up
 from polysched.cost.shapes.product_tiles import (
@@ -35,7 +34,7 @@ from polysched.model.index import ONE, TRUE, ZERO, Index
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Loop, chain, parts_of, statement_names
-from polysched.passes.rewrites.shared.producers import operations
+from polysched.passes.rewrites.shared.producers import operations, rounded_factors
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():

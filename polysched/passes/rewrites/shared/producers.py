@@ -5,11 +5,12 @@ from math import inf, prod
 
 from polysched.analysis.accesses import touch
 from polysched.analysis.dependences import occurs
+from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users
 from polysched.analysis.value_flow import GATHERED, sees_the_same
 from polysched.errors import IllegalSchedule
-from polysched.model.dtypes import is_inexact
-from polysched.model.expressions import Apply, Element, loads_of, postorder, substitute
+from polysched.model.dtypes import HALVES, is_inexact
+from polysched.model.expressions import Apply, Element, loads_of, postorder, substitute, variables_of
 from polysched.model.index import index
 from polysched.model.state import State
 from polysched.model.statements import Assign, Body, Statement, read_of
@@ -87,6 +88,33 @@ def _picks_few(state: State, reader: Statement, read: Element, known: Mapping[st
     stays = {consumer for consumer, _ in known.get(reader.name, ())} == {reader.name}
     are_given = all(state.arrays[load.array].role == "argument" for data in read.children for load in loads_of(data))
     return stays and are_given and len(_moving(reader)) < len(read.subscripts)
+
+
+def rounded_factors(state: State) -> set[str]:
+    """The halves that a fold or a finished kernel leaves, and that a product reads many times.
+
+    Inlined, they would be stored as the sums' floats: twice the bytes, which no copy can hand to the tensor cores.
+    """
+    found, order = set[str](), list(state.arrays)
+
+    def is_rounded_sum(array: str) -> bool:
+        """Through any copies."""
+        writers = [writer for writer, _ in state.writes.get(array, ())]
+        if state.arrays[array].dtype not in HALVES:
+            is_mapped = any(loop.binding for x in writers for loop in state.places_of(x.name)[0].loops)
+            return is_mapped or any(update_of(writer.body) for writer in writers)
+        match [writer.body.value for writer in writers if isinstance(writer.body, Assign)]:
+            case [Element() as source] | [Apply(_, "cast", (Element() as source,))]:
+                return order.index(source.array) < order.index(array) and is_rounded_sum(source.array)
+        return False
+
+    for update in filter(None, (update_of(statement.body) for statement in state.statements.values())):
+        kept = variables_of(update.target)
+        for load in (load for load in loads_of(update.term) if load.dtype in HALVES):
+            moving = variables_of(load)
+            if moving - kept and kept - moving and is_rounded_sum(load.array):
+                found.add(load.array)
+    return found
 
 
 def is_compared(state: State, array: str) -> bool:
