@@ -23,7 +23,7 @@ from polysched.model.index import ONE
 from polysched.model.state import State
 from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Place, chain, shared_loops
-from polysched.passes.rewrites.shared.producers import producers
+from polysched.passes.rewrites.shared.producers import producers, rounded_factors
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def _distributed(plan: Plan, loop: str) -> bool:
 
 def _cheap_operands(state: State, prospect: Prospect, between: set[str]) -> set[str]:
     """Those that other strategies may have left stored, to keep them on chip between the folds."""
-    cheap, found = set(producers(state)), set[str]()
+    cheap, found = set(producers(state, rounded_factors(state))), set[str]()
     stack = [*prospect.statements, *(writer.name for name in between for writer, _ in state.writes[name])]
     while stack:
         for name in {access.array for access in state.statements[stack.pop()].accesses} & cheap - found:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from polysched.auto.accumulations import widen_sum
-from polysched.auto.cpu.chains import keep_product_in_cache
+from polysched.auto.cpu.chains import keep_product_in_cache, searched_tables
 from polysched.auto.cpu.fusion import fuse_neighbours, neighbours
 from polysched.auto.cpu.inner_loops import interleave_diagonals, order_for_vectors, tile_transposed
 from polysched.auto.cpu.long_rows import long_chains, read_rows_once
@@ -42,6 +42,7 @@ def _prepare(plan: Plan) -> None:
     run(plan, widen_sum, plan.state.statements)
     run(plan, inline_in_segments, outermost_loops(plan))
     run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions())
+    run_each(plan, keep_product_in_cache, searched_tables(plan))
     if run(plan, write_out_short_sum, plan.state.statements):
         run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions())
     run(plan, privatize, [plan.state.tree], only_if_freeing=True)

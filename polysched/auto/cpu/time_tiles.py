@@ -6,7 +6,7 @@ from dataclasses import replace
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.dependences import edges, is_parallel
 from polysched.analysis.spans import keeping
-from polysched.auto.cpu.nesting import is_innermost
+from polysched.auto.cpu.nesting import is_innermost, is_settled
 from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost import host_time
@@ -34,6 +34,8 @@ UPDATES, UPDATED_ROWS = 32, 4
 def tile_time_loop(plan: Plan, time: Loop) -> Candidates:
     """For an outermost loop that sweeps more than the cache holds again and again."""
     if plain_seconds(plan, time) < host_time.CALL_SECONDS or is_parallel(plan.state, time):
+        return
+    if is_settled(plan, time):
         return
     state = _with_rows(plan.state, time)
     workload, time = Workload(state, plan.examples), state.loop(time.name)
