@@ -336,7 +336,10 @@ def _unpickled(sources: pickling.Sources, *arguments: Any) -> Jitted:
 
 
 def _is_traced_for(plan: CallPlan) -> bool:
-    """Whether another trace would spare the call no copy, and would find the same views."""
+    """Whether each argument that has to move goes to the layout that a new trace would be made for.
+
+    Otherwise a new trace could spare a copy, or find that a reshape is a view where this one copies.
+    """
     moves = plan.moves_for_native_loops if plan.executable.for_gpu else plan.moves.values()
     return all(lies_like(move.given.realigned, move.needed) for move in moves)
 

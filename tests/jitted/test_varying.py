@@ -15,6 +15,13 @@ def test_one_program_serves_every_length():
         assert scale.module(x, length + 1) is first
 
 
+def test_sizes_that_start_equal_cost_one_more_program():
+    sums = ps.jit(lambda x: x.sum(axis=1), target="cpu", varying={"x": [0, 1]})
+    square, oblong = sums.module(np.ones((4, 4))), sums.module(np.ones((4, 5)))
+    assert square is not oblong
+    assert sums.module(np.ones((7, 7))) is square and sums.module(np.ones((9, 2))) is oblong
+
+
 @pytest.mark.parametrize("varying", [["x"], {"x": 0}, {"x": [1]}, {"x": None}, {"y": [0]}])
 def test_what_names_no_size_is_refused(varying):
     with pytest.raises(ps.ArgumentError, match="vary"):

@@ -167,7 +167,7 @@ def _position(recorder: Recorder, at: Index, array: Tensor, axis: int) -> Subscr
         case = facts.choose("a subscript", inside, from_end, in_range, smallest=0 if picks_a_row else 2)
         if case is not None:
             return (at, at + extent, select(less(at, 0), at + extent, at))[case]
-        if not facts.is_under_data:
+        if not facts.is_under_data and facts.is_reachable(facts.scope):
             shown = facts.shown(array.extents)
             raise DataError(f"index {at} is out of bounds for axis {axis} of shape {shown}, at {facts.place}")
     is_natural = facts.depends_on_data(inside) and facts.proves(at_least(at, 0))

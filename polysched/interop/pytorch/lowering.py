@@ -13,6 +13,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from polysched.interop.pytorch.operators import aten, attention, convolutions, indexing, pooling
+from polysched.interop.pytorch.operators.windows import per_axis
 from polysched.interop.pytorch.spellings import SPELLINGS, Rule, Spelling
 
 _aten = torch.ops.aten
@@ -132,7 +133,8 @@ def _difference(node: Node) -> str | None:
     packet, floats = node.target.overloadpacket, _results(node)[0].is_floating_point()
     tensors = [value for one in operands_of(node) if isinstance(value := value_of(one), torch.Tensor)]
     module = SPELLINGS[str(node.target)].function.partition(".")[0]
-    if module in ("attention", "convolutions", "indexing", "pooling") and any(map(_is_empty, tensors)):
+    is_layer = module in ("attention", "convolutions", "indexing", "pooling")
+    if is_layer and any(map(_is_empty, [*tensors, _results(node)[0]])):
         return "a tensor is empty"
     if rule_of(node) is Rule.INDEXED and not tensors[0].ndim:
         return "it indexes a tensor with no axis"
@@ -140,6 +142,8 @@ def _difference(node: Node) -> str | None:
         return "its index has no axis"
     if isinstance(indices := _given(node, "indices"), list) and any(_is_mask(one) for one in indices if one):
         return "it indexes by a mask"
+    if module == "pooling" and _may_step_over_input(node):
+        return "a window may hold only padding, and its maximum then has no index"
     if packet in (_aten.avg_pool2d, _aten.avg_pool3d) and not floats:
         return "it takes the mean of integers"
     fractions = any(isinstance(_promoted_as(one), float) for one in (*node.args, *node.kwargs.values()))
@@ -156,6 +160,16 @@ def _difference(node: Node) -> str | None:
 
 def _is_empty(tensor: Any) -> bool:
     return bool(statically_known_true(tensor.numel() == 0))
+
+
+def _may_step_over_input(node: Node) -> bool:
+    """Whether the taps of a pooling may lie further apart than an axis of its input is long."""
+    if not (dilation := _given(node, "dilation")):
+        return False
+    rank = 3 if "3d" in str(node.target) else 2
+    lengths = value_of(_given(node, "self")).shape[-rank:]
+    steps = [value_of(step) if isinstance(step, Node) else step for step in per_axis(rank, tuple(dilation))]
+    return not all(statically_known_true(step <= n) for step, n in zip(steps, lengths, strict=True))
 
 
 def _is_mask(node: Node) -> bool:

@@ -238,6 +238,13 @@ def test_a_bad_index_is_a_fault(bad):
         interpret(state, sample(4), np.array([0, bad]))
 
 
+def test_indices_that_pick_nothing_are_in_bounds():
+    def pick(x, columns):
+        return x[np.indices(columns.shape, sparse=True)[0], columns]
+
+    assert jit(pick, target="cpu")(np.ones((0, 3)), np.zeros((0, 1), np.int64)).shape == (0, 1)
+
+
 def test_affine_subscripts_need_no_check():
     state = state_of(lambda x: x[-1] + x[1:][0], "f32[N]")
     assert not any(isinstance(node, Checked) for node in postorder([state.statements["S0"].body.value]))

@@ -135,6 +135,14 @@ def test_pooling(case):
     check(POOLING[case], with_ties())
 
 
+def test_a_window_of_padding_alone_has_eagers_index():
+    def pool(x):
+        return functional.max_pool2d(x, 2, 1, 1, (1, 3), return_indices=True)
+
+    x = torch.randn(2, 3, 2)
+    assert_close(torch.compile(pool, backend="polysched")(x), pool(x))
+
+
 def gathers(x, i):
     table = functional.embedding(i, x, padding_idx=1, scale_grad_by_freq=True)
     return table, x.gather(0, i), x.index_select(1, i[0]), x[-i, 1:], x[None][:, i[1], i[0]]
@@ -167,6 +175,23 @@ def test_cross_entropy():
         )
 
     check(losses, floats(3, 5, 2), torch.tensor([[4, 0], [-7, 2], [1, 2]]), torch.rand(5).double())
+
+
+def test_a_loss_over_a_selection_that_turns_out_empty():
+    def loss(x, target, is_chosen):
+        return functional.cross_entropy(x[is_chosen], target[is_chosen], reduction="sum")
+
+    arguments = floats(3, 4), torch.tensor([0, 3, 1]), torch.zeros(3, dtype=torch.bool)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        found = outcome(torch.compile(loss, backend="polysched", fullgraph=True), arguments)
+    assert_close(found, outcome(loss, arguments))
+    assert "aten.nll_loss_forward.default" in backend.graphs[0].taken
+
+
+def test_pooling_to_nothing_stays_with_pytorch():
+    found = torch.compile(lambda x: functional.adaptive_max_pool2d(x, (0, 2)), backend="polysched")(torch.ones(1, 3, 3))
+    assert found.shape == (1, 0, 2)
+    assert [one.reason for one in backend.graphs[0].left] == ["a tensor is empty"]
 
 
 @pytest.mark.parametrize(
