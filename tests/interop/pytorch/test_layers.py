@@ -6,7 +6,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.testing import assert_close
 
+import polysched as ps
 from polysched.interop.pytorch import Backend, backend
+from polysched.interop.pytorch.operators import convolutions
 
 aten = torch.ops.aten
 attend = functional.scaled_dot_product_attention
@@ -113,6 +115,17 @@ def test_convolutions(case, target):
     x, weight = floats(*images), floats(*weights)
     bias = floats(function(x, weight, **options).shape[1])
     check(lambda *operands: function(*operands, **options), x, weight, bias, target=target)
+
+
+def test_a_grouped_convolution_beside_its_gradients_has_several_nests_reshaped():
+    options = (1, 1), (0, 0), (1, 1), False, (0, 0), 2
+
+    def both(operators, x, weight, bias, gradient):
+        result = operators.convolution(x, weight, bias, *options)
+        return result, *operators.convolution_backward(gradient, x, weight, (4,), *options, (True,) * 3)
+
+    operands = [torch.randn(shape).double() for shape in ((2, 2, 3, 1), (4, 1, 1, 1), (4,), (2, 4, 3, 1))]
+    assert_close(ps.jit(both, target="sim")(convolutions, *operands), both(aten, *operands))
 
 
 def with_ties():

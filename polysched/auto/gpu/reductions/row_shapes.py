@@ -64,7 +64,8 @@ def _flatten(plan: Plan, loops: Sequence[str], why: str) -> None:
 
 
 def _spans(state: State, loops: Sequence[Loop]) -> list[Span]:
-    return [span_of(state, loop) for loop in loops]
+    """The loops are found by name, since reshaping an earlier nest may have built them anew."""
+    return [span_of(state, state.loop(loop.name)) for loop in loops]
 
 
 def _count(state: State, spans: Sequence[Span]) -> Index:
