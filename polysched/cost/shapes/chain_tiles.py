@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from itertools import product
 
 from polysched.cost import gpu_time
-from polysched.cost.choice import FINE_RESOLUTION, fastest
+from polysched.cost.choice import FINE_RESOLUTION, fastest, is_clearly_faster
 from polysched.cost.gpu_time import Demand
 from polysched.cost.integers import ceil_div, ceiling_power, round_up
 from polysched.cost.shapes import product_tiles
@@ -34,6 +34,8 @@ CHUNK_GRAIN = 256
 NARROW = 4
 # The compiler has so many of a loop's loads in flight together.
 _IN_FLIGHT = 4
+# A table of so many times the cache is stored only if that halves the time.
+_HUGE = 16
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,8 @@ class ChainShape:
 
     Each table has one of the `depths`, and each fold with several results in a row one of the `widths`. They are
     computed in `itemsize` bytes, from operands of `operand_itemsize`. The other folds are so many `totals`, which take
-    `row_words` together with the row's other values. Beside those of its terms, a cell takes `cell_instructions`.
+    `row_words` together with the row's other values. Beside those of its terms, a cell takes `cell_instructions`,
+    and its widest value `cell_words`.
     """
 
     batch: int
@@ -57,6 +60,7 @@ class ChainShape:
     totals: int
     row_words: int
     is_symbolic: bool = False
+    cell_words: int = 1
 
     @property
     def words(self) -> int:
@@ -159,6 +163,13 @@ def seconds_apart(shape: ChainShape, on_tensor_cores: bool, device: Device) -> f
     between = max(gpu_time.pass_seconds(device, moved), computing)
     tables = sum(of_product(shape.columns, depth) * shape.term_instructions for depth in shape.depths)
     return tables + between + sum(of_product(width, shape.columns) for width in shape.widths)
+
+
+def is_better_stored(shape: ChainShape, apart: float, together: float, device: Device) -> bool:
+    """From the seconds of each way. A table that dwarfs the cache and its operands may not fit in memory next time."""
+    table = shape.batch * shape.rows * shape.columns * shape.itemsize
+    is_huge = table > max(_HUGE * device.cache_bytes, 4 * shape.operand_bytes)
+    return is_clearly_faster(max(apart, gpu_time.CALL_SECONDS) * (2 if is_huge else 1), together)
 
 
 def _on_tensor_cores(shape: Shape, itemsize: int, device: Device) -> float:

@@ -93,7 +93,7 @@ def _fitted(shape: ChainShape, tile: TensorTile, device: Device) -> TensorTile |
         elements = sum(depths) * (tile.rows + tile.stages * tile.size)
     shared = (elements + sum(widths) * tile.stages * tile.size) * shape.operand_itemsize
     # The weights replace the cells as they are rounded, but no compiler finds a place for each at once.
-    cells = tile.size // 2 * len(depths) + tile.size // 4 * len(widths)
+    cells = tile.size // 2 * (len(depths) + shape.cell_words - 1) + tile.size // 4 * len(widths)
     registers = tile.fragments * (cells + sum(widths) // 2 + 2 * shape.row_words) + _PLAIN_REGISTERS
     threads, most = tile.warps * device.warp_size, device.registers_per_thread
     if tile.instruction == "wgmma":

@@ -82,6 +82,23 @@ def test_halves_over_a_triangle_stay_on_chip_without_the_tensor_cores():
     assert any("needs the same terms" in note for note in schedule.notes)
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [("f16", np.float32(8)), ("f16", np.sqrt(64)), ("f32", np.sqrt(64))])
+def test_weights_that_are_wider_than_the_operands_stay_on_chip(dtype, scale):
+    def mixed(q, k, v):
+        return programs.softmax(q @ k.T / scale) @ v
+
+    assert ps.trace(mixed, *[f"{dtype}[32768,64]"] * 3).auto(device=H100).estimate().temporary_bytes == 0
+
+
+def test_cells_of_float64_fit_the_registers_beside_the_tensor_cores():
+    def partition(q, k):
+        s = q @ k.T / np.sqrt(64)
+        return np.exp(s - s.max(axis=1, keepdims=True)).sum(axis=1)
+
+    schedule = ps.trace(partition, *["f16[32768,64]"] * 2).auto(device=H100)
+    assert schedule.estimate().temporary_bytes < 10**7 and "tensorize" in [step.name for step in schedule.steps]
+
+
 def perceptron(x, up, down):
     return np.maximum(x @ up, 0) @ down
 

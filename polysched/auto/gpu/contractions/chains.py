@@ -22,14 +22,12 @@ from polysched.analysis.spans import is_longer
 from polysched.auto.chains import Fused, Ready, fuse_chain, prepared
 from polysched.auto.gpu.contractions.chain_kernels import map_chain, map_join
 from polysched.auto.gpu.contractions.chain_loops import ChainLoops, chain_loops, nested_axes
-from polysched.auto.gpu.contractions.tensor_chains import map_tensor_chain, tensor_tiles
+from polysched.auto.gpu.contractions.tensor_chains import map_tensor_chain, second_products, tensor_tiles
 from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost.choice import is_clearly_faster
-from polysched.cost.gpu_time import CALL_SECONDS
 from polysched.cost.integers import ceil_div, ceiling_power
 from polysched.cost.operations import operations
-from polysched.cost.shapes.chain_tiles import ChainShape, best_chunks, chain_tiles, seconds_apart
+from polysched.cost.shapes.chain_tiles import ChainShape, best_chunks, chain_tiles, is_better_stored, seconds_apart
 from polysched.cost.shapes.product_tiles import LEAST
 from polysched.cost.workload import LARGE, extent_of
 from polysched.lower.gpu.reductions.combine import LONGEST_SHARE
@@ -99,7 +97,7 @@ def keep_product_on_chip(plan: Plan, prospect: Prospect) -> Candidates:
     is_known = all(plan.knows(ready.chain.extents[axis]) for axis in (*ready.chain.rows, COLUMN))
     for way in ways:
         chunks, seconds = best_chunks(shape, way.seconds, device) if is_known else (1, way.seconds(shape))
-        if is_known and is_clearly_faster(max(apart, CALL_SECONDS), seconds):
+        if is_known and is_better_stored(shape, apart, seconds, device):
             stays_stored("separate kernels are estimated to be faster than one that keeps it on chip")
         else:
             yield Candidate(way.otherwise, _fuse_and_map, ready, tiled, shape, way, chunks)
@@ -120,6 +118,7 @@ def _shape(ready: Ready, tiled: Sequence[str]) -> ChainShape:
     chain, summary = ready.chain, ready.summary
     rows = prod(ready.extent(axis, LARGE) for axis in tiled)
     tables = [link for link in chain.tables if chain.own_axes(link.main)]
+    products = [link for link in chain.links if chain.own_axes(link.main)]
     operands = [load for link in tables for load in loads_of(link.update.term)]
     widths = {axis for link in chain.folds for axis in chain.own_axes(link.main)}
     totals = [total for total in summary.totals if widths.isdisjoint(variables_of(total.term))]
@@ -131,13 +130,14 @@ def _shape(ready: Ready, tiled: Sequence[str]) -> ChainShape:
         columns=ready.columns if is_tied else max(ready.columns, _GROWN_COLUMNS),
         depths=tuple(ready.depths),
         widths=tuple(ready.widths),
-        itemsize=max(4, *(link.update.operator.dtype.itemsize for link in tables)),
+        itemsize=max(4, *(link.update.operator.dtype.itemsize for link in products)),
         operand_itemsize=max(load.dtype.itemsize for load in operands),
         term_instructions=max(1 if _is_product(ready, link) else 2 for link in tables),
         cell_instructions=operations(tuple(link.main.body for link in chain.folds)).instructions,
         totals=len(totals),
         row_words=sum(ceil_div(value.dtype.itemsize, 4) for value in values),
         is_symbolic=not all(extent.is_constant for extent in chain.extents.values()),
+        cell_words=max((ceil_div(value.dtype.itemsize, 4) for value in summary.of_cells), default=1),
     )
 
 
@@ -153,6 +153,8 @@ def _suits_tensor_cores(ready: Ready) -> bool:
     kind, tables = ready.fork.state.device.tensor_cores, ready.chain.tables
     if ready.widths and not ready.chain.has_column.variables.isdisjoint(ready.chain.rows):
         return False  # Over a triangle the second product, which needs the same terms for all rows, gets none.
+    if not all(second_products(ready)):
+        return False
     are_halves = all(load.dtype in HALVES for link in tables for load in loads_of(link.update.term))
     return kind != "none" and (are_halves or kind == "tf32") and all(_is_product(ready, link) for link in tables)
 

@@ -23,7 +23,7 @@ def tensor_tiles(ready: Ready, shape: ChainShape) -> Sequence[TensorTile]:
     """The fastest first. There are none unless every product of the chain is one for the tensor cores."""
     state, chain = ready.fork.state, ready.chain
     tables = [link.start and matched_factors(state, link.update, chain.own_axes(link.main)) for link in chain.tables]
-    products = [found for found in (*tables, *_second_products(ready)) if found]
+    products = [found for found in (*tables, *second_products(ready)) if found]
     if not state.reassociate or len(products) < len(shape.depths + shape.widths) or min(shape.depths) < LEAST:
         return ()
     kinds = {found.instruction.kind for found in products}
@@ -40,7 +40,8 @@ def tensor_tiles(ready: Ready, shape: ChainShape) -> Sequence[TensorTile]:
     return sorted(found, key=lambda tile: tile.seconds)
 
 
-def _second_products(ready: Ready) -> Iterator[Factors | None]:
+def second_products(ready: Ready) -> Iterator[Factors | None]:
+    """For each total that has a width, its factors for the tensor cores, if it has any."""
     chain = ready.chain
     widths = {axis: link for link in chain.folds for axis in chain.own_axes(link.main)}
     for total in ready.summary.totals:
