@@ -72,7 +72,7 @@ FAILURES = {
     "pass": lambda: waves().apply(bottom_up),
     "tree": lambda: waves().adopt(bottom_up(waves().tree)),
     "isl": lambda: ps.Program.from_isl([(isl.Set("{ S[i] : 0 <= i < 9 }"), "x[i] = 1")], {"x": "f32[4]"}, name="n"),
-    "module": lambda: ps.trace(increment, "f32[N]").schedule().compile(target="sim")(sample(9)[1:]),
+    "module": lambda: ps.trace(increment, "f32[N]").schedule().compile(target="sim")(sample(9).astype(float)),
     "overlap": overlapping,
     "jit": out_of_bounds_once_symbolic,
 }
