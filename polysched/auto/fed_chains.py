@@ -14,7 +14,7 @@ from functools import partial
 from itertools import takewhile
 
 from polysched.analysis.chains.prospects import Prospect, folds_in, prospects, whole_table
-from polysched.auto.nests import name_of
+from polysched.auto.nests import each_prospect, name_of
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
 from polysched.auto.shared_tables import shared_table, unshare
 from polysched.auto.strategy import Strategy, run, run_each
@@ -39,12 +39,7 @@ def fuse_fed_chains(plan: Plan, strategy: Strategy[Prospect, []], spare: int | N
 
 
 def fed_chains(plan: Plan) -> Iterator[Prospect]:
-    """Each as it is when its turn comes."""
-    seen = set[Prospect]()
-    while found := next((one for one in prospects(plan.state) if one.tables and one not in seen), None):
-        seen.add(found)
-        if plan.settled.isdisjoint(found.statements):
-            yield found
+    return (one for one in each_prospect(plan) if one.tables)
 
 
 def _fuse_after(plan: Plan, opening: Opening, strategy: Strategy[Prospect, []], needs_all: bool = False) -> Candidates:

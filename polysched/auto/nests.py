@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from polysched.analysis.chains.prospects import Prospect, prospects
 from polysched.analysis.dependences import is_parallel
 from polysched.auto.plan import Plan
 from polysched.model.state import State
@@ -64,6 +65,15 @@ def each_loop(plan: Plan, among: Iterable[Node]) -> Iterator[Loop]:
 
 def outermost_loops(plan: Plan) -> Iterator[Loop]:
     return each_loop(plan, parts_of(plan.state.tree))
+
+
+def each_prospect(plan: Plan) -> Iterator[Prospect]:
+    """The folds that may be a chain and are not settled, each as it is when its turn comes."""
+    seen = set[Prospect]()
+    while found := next((one for one in prospects(plan.state) if one not in seen), None):
+        seen.add(found)
+        if plan.settled.isdisjoint(found.statements):
+            yield found
 
 
 def accesses_under(state: State, node: Node) -> list[Access]:

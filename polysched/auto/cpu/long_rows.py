@@ -12,12 +12,12 @@ A shorter row is still in a cache when the next fold starts, so it needs no repa
 from collections.abc import Iterator
 from dataclasses import replace
 
-from polysched.analysis.chains.prospects import Fold, Prospect, prospects
+from polysched.analysis.chains.prospects import Fold, Prospect
 from polysched.analysis.chains.reading import COLUMN
 from polysched.analysis.liveness import users
 from polysched.auto.chains import Ready, fuse_chain, prepared
 from polysched.auto.cpu.sums import CHUNK
-from polysched.auto.nests import merged
+from polysched.auto.nests import each_prospect, merged
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.tile_folds import reduce_tiles
 from polysched.cost.host_time import CORE_CACHE_BYTES, LAST_CACHE_BYTES
@@ -32,16 +32,10 @@ TILES = 32
 
 
 def long_chains(plan: Plan) -> Iterator[Prospect]:
-    """Those that no product feeds, and whose rows might outgrow the cache. Each as it is when its turn comes."""
-
-    def is_wanted(one: Prospect) -> bool:
-        columns = plan.estimate(extent_of(plan.state, one.folds[0].summed), unknown=0)
-        return columns > CORE_CACHE_BYTES and not one.tables and plan.settled.isdisjoint(one.statements)
-
-    seen = set[Prospect]()
-    while found := next((one for one in prospects(plan.state) if one not in seen and is_wanted(one)), None):
-        seen.add(found)
-        yield found
+    """Those that no product feeds, and whose rows might outgrow the cache."""
+    for one in each_prospect(plan):
+        if not one.tables and plan.estimate(extent_of(plan.state, one.folds[0].summed), unknown=0) > CORE_CACHE_BYTES:
+            yield one
 
 
 def read_rows_once(plan: Plan, prospect: Prospect) -> Candidates:
