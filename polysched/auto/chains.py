@@ -66,14 +66,13 @@ class Ready:
 class Fused:
     """The loops of the pass: a perfect nest of `rows` and any `chunk`, with the loop over the `tile`s inside.
 
-    `join` are the rows of the nest that joins the chunks, and `look` the loops of any nests ahead of the pass.
+    `join` are the rows of the nest that joins the chunks.
     """
 
     rows: Sequence[str]
     chunk: str | None
     tile: str
     join: Sequence[str]
-    look: Sequence[str]
 
 
 def prepared(plan: Plan, prospect: Prospect) -> Ready | None:
@@ -147,7 +146,7 @@ def fuse_chain(plan: Plan, ready: Ready, size: int, chunk: int | None = None, ro
     plan.follow(ready.fork.fork())
     why = "The folds share one pass over the columns, and repair their sums as they go."
     made = plan.take("fuse_folds", *ready.statements, size=size, chunk=chunk, rows=rows, why=why)
-    fused = Fused(made["row"], next(iter(made["chunk"]), None), made["tile"][0], made["join"], made["look"])
+    fused = Fused(made["row"], next(iter(made["chunk"]), None), made["tile"][0], made["join"])
     last = fused.rows if chunk is None else fused.join
     results = [link.target.array for link in ready.chain.folds]
     while last and results:

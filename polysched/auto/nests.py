@@ -67,6 +67,11 @@ def outermost_loops(plan: Plan) -> Iterator[Loop]:
     return each_loop(plan, parts_of(plan.state.tree))
 
 
+def outermost_under(node: Node) -> list[Loop]:
+    """The loops at or under `node` that no other there holds."""
+    return [node] if isinstance(node, Loop) else [loop for child in children(node) for loop in outermost_under(child)]
+
+
 def each_prospect(plan: Plan) -> Iterator[Prospect]:
     """The folds that may be a chain and are not settled, each as it is when its turn comes."""
     seen = set[Prospect]()

@@ -1,4 +1,4 @@
-"""Find the folds that may be a chain, from the variables that their accesses move with. This asks nothing of isl.
+"""Find the folds that may be a chain, from the variables that their accesses move with. This needs no dependences.
 
 A fold reads another's result, perhaps through elementwise temporaries. If that read stays the same along the fold's
 columns, and both have as many, the two belong together. If it moves with the columns and the rows, and the other fold

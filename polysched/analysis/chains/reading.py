@@ -106,6 +106,11 @@ class Chain:
     def members(self) -> list[Member]:
         return [member for link in self.links for member in link.members]
 
+    @property
+    def width_axes(self) -> list[str]:
+        """The axes along which a fold has several results in a row."""
+        return list(dict.fromkeys(name for link in self.folds for name in self.own_axes(link.main)))
+
     def own_axes(self, member: Member) -> list[str]:
         return [name for name in member.axes if name != COLUMN and name not in self.rows]
 

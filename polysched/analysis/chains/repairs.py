@@ -79,7 +79,7 @@ class Basis:
     def step(self) -> Expression:
         """What a move from the earlier reference to this one multiplies the factor by, or adds to it."""
         step, extreme = self.relative(earlier(self.reference)), self.factor.extreme
-        if extreme is None or self.finite_sum is not None:
+        if extreme is None:
             return step
         # While no column has been finite, there is nothing to put right, and the distance could overflow.
         is_first = test("equal", earlier(extreme), identity(EXTREMES[extreme.operation], extreme.dtype))
@@ -136,8 +136,7 @@ class Summary:
     def _note_weights(self, term: Expression) -> None:
         """In a term that has a width, the largest parts that are computed from a table and are the same across it."""
         tables = {link.target for link in self.chain.tables}
-        widths = {name for link in self.chain.folds for name in self.chain.own_axes(link.main)}
-        for part in map(bare, same_across(term, widths)):
+        for part in map(bare, same_across(term, self.chain.width_axes)):
             if not tables.isdisjoint(loads_of(part)):
                 self.of_cells[part] = "weight"
 

@@ -16,7 +16,7 @@ were columns, each repaired from its own references to the row's.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 
 from polysched.analysis.chains.masks import busy_tiles, mask_of
 from polysched.analysis.chains.reading import COLUMN, Chain
@@ -84,7 +84,7 @@ class OnePass(Expansion):
         self.only[COLUMN] = all_of(self.only[COLUMN], chain.has_column)
         self.spoilt: dict[Total, Expression] = {}
         self._name = chain.folds[-1].target.array
-        self._levels: list[str] = []
+        self._numbers = count(1)
         self._run = min(filter(None, (self.state.statements[link.main.name].run for link in chain.folds)), default=None)
         self._narrow(rows)
         if chunk is None:
@@ -137,10 +137,7 @@ class OnePass(Expansion):
     def _tiles(self, rows: Sequence[str]) -> tuple[list[Line], Held]:
         """The lines of a row, or of one chunk of it."""
         summary, tile = self.summary, [*rows, TILE]
-        held: Held = {
-            total: self._element(_role(total), total.dtype, [*rows, *self._width(total)]) for total in summary.totals
-        }
-        lines = self._starts(held, rows)
+        lines, held = self._started(rows)
         for link in self.chain.tables:
             cells = [*tile, self._fresh(COLUMN)]
             depth = [self._fresh(name) for name in self.chain.own_axes(link.main)]
@@ -191,10 +188,7 @@ class OnePass(Expansion):
     def _joined(self, partial: Held) -> tuple[list[Line], Held]:
         """The lines that fold the `partial` totals of a row's chunks."""
         summary, rows = self.summary, self.chain.rows
-        held: Held = {
-            total: self._element(_role(total), total.dtype, [*rows, *self._width(total)]) for total in summary.totals
-        }
-        lines = self._starts(held, rows)
+        lines, held = self._started(rows)
         held |= {Earlier(total.dtype, total): partial[total] for total in summary.totals}
         for is_relative in False, True:
             if is_relative:
@@ -210,12 +204,14 @@ class OnePass(Expansion):
                     lines.append(self._line("join", _into(total, held, term), axes))
         return lines, held
 
-    def _starts(self, held: Held, rows: Sequence[str]) -> list[Line]:
-        lines = []
-        for width, group in groupby(sorted(self.summary.totals, key=self._width), self._width):
+    def _started(self, rows: Sequence[str]) -> tuple[list[Line], Held]:
+        """A new temporary for each total, and the lines that start them."""
+        totals, lines = self.summary.totals, []
+        held: Held = {total: self._element(_role(total), total.dtype, [*rows, *self._width(total)]) for total in totals}
+        for width, group in groupby(sorted(totals, key=self._width), self._width):
             axes = [*rows, *map(self._fresh, width)]
             lines += [self._assignment("start", held[total], total.operator.neutral, axes) for total in group]
-        return lines
+        return lines, held
 
     def _results(self, held: Held) -> list[Line]:
         """Each of the source's folds, from its own start. Later ones read the earlier ones, as they did."""
@@ -254,11 +250,11 @@ class OnePass(Expansion):
     ) -> list[Line]:
         """Compute each part once, the inner ones first, and note where it is held."""
         lines = []
+        value: Expression
         if is_of_cells:
             axes, shape = [*axes, self._fresh(COLUMN)], [*self.chain.rows, COLUMN]
         for part in postorder(parts):
-            if part in parts and isinstance(with_parts(part, held), Apply):
-                value = with_parts(part, held)
+            if part in parts and isinstance(value := with_parts(part, held), Apply):
                 held[part] = self._element(parts[part], part.dtype, shape)
                 if is_of_cells and self.summary.has_half_weights:
                     value = _roughly(value, is_weight=bool(totals_in(part)))
@@ -267,8 +263,7 @@ class OnePass(Expansion):
 
     def _width(self, total: Total) -> list[str]:
         """The axes of a total beside the rows."""
-        own = (name for link in self.chain.folds for name in self.chain.own_axes(link.main))
-        return [name for name in dict.fromkeys(own) if name in variables_of(total.term)]
+        return [name for name in self.chain.width_axes if name in variables_of(total.term)]
 
     def _element(self, purpose: str, dtype: DType, axes: Sequence[str], by_chunk: bool = False) -> Element:
         """A new temporary over `axes`, with a copy for each iteration of those loops around that the results have."""
@@ -284,8 +279,7 @@ class OnePass(Expansion):
 
     def _fresh(self, name: str) -> str:
         """A new loop along an axis. Lines share a loop only if they have the same name for it."""
-        self._levels.append(name)
-        return f"{name}#{len(self._levels)}"
+        return f"{name}#{next(self._numbers)}"
 
     @property
     def _places(self) -> tuple[Place, ...]:

@@ -12,10 +12,10 @@ from polysched.auto.cpu.nesting import first_statements, innermost_loops
 from polysched.auto.cpu.orders import order_nests, separate_products
 from polysched.auto.cpu.substitutions import overlap_sums
 from polysched.auto.cpu.sums import cut_long_reduction, cut_outer_sum, declare_reduction, fuse_rows_into_sum, jam_terms
-from polysched.auto.cpu.threads import share_out, shared_loops, top_loops
+from polysched.auto.cpu.threads import share_out, shared_loops
 from polysched.auto.cpu.time_tiles import tile_time_loop
 from polysched.auto.fed_chains import fuse_fed_chains
-from polysched.auto.nests import outermost_loops
+from polysched.auto.nests import outermost_loops, outermost_under
 from polysched.auto.phases import run_phases
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Plan
@@ -66,8 +66,8 @@ def _prepare(plan: Plan) -> None:
 
 
 def _map(plan: Plan) -> None:
-    for name in top_loops(plan.state.tree):
-        run(plan, share_out, shared_loops(plan, name))
+    for loop in outermost_under(plan.state.tree):
+        run(plan, share_out, shared_loops(plan, loop.name))
     for strategy in jam_terms, declare_reduction:
         run_each(plan, strategy, dict.fromkeys(first_statements(plan)))
 

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from polysched.analysis.dependences import is_parallel, parallel_loops
 from polysched.auto.cpu.nesting import is_innermost
 from polysched.auto.cpu.products import are_rows_of_a_tile, shares_panel
+from polysched.auto.nests import outermost_under
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.host_time import repays_threads
 from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.cost.workload import extent_of
-from polysched.model.tree import Loop, Node, chain, children, statement_names
+from polysched.model.tree import Loop, chain, statement_names
 
 # The elements of a loop that has no other around or inside it, that a thread takes at a time.
 STRIP = 4096
@@ -17,10 +18,6 @@ STRIP = 4096
 NARROW_STRIP, NARROWEST_STRIP = 512, 128
 # A loop needs so many iterations to keep threads busy, if another could be taken.
 MANY = 8
-
-
-def top_loops(node: Node) -> list[str]:
-    return [node.name] if isinstance(node, Loop) else [name for child in children(node) for name in top_loops(child)]
 
 
 def shared_loops(plan: Plan, name: str, is_top: bool = True) -> Iterator[tuple[Loop, Loop]]:
@@ -37,8 +34,8 @@ def shared_loops(plan: Plan, name: str, is_top: bool = True) -> Iterator[tuple[L
     elif iterations > 1:
         yield loop, loop
     else:
-        for inner in top_loops(loop.child):
-            yield from shared_loops(plan, inner, is_top=False)
+        for inner in outermost_under(loop.child):
+            yield from shared_loops(plan, inner.name, is_top=False)
 
 
 def shareable(plan: Plan, top: Loop) -> list[Loop]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.spans import is_longer
-from polysched.auto.gpu.contractions.chain_loops import ChainLoops, outermost_under
-from polysched.auto.nests import arrays_under
+from polysched.auto.gpu.contractions.chain_loops import ChainLoops
+from polysched.auto.nests import arrays_under, outermost_under
 from polysched.auto.plan import Plan
 from polysched.cost.gpu_time import usual_threads
 from polysched.cost.integers import ceiling_power

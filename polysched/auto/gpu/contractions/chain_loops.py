@@ -16,9 +16,9 @@ from dataclasses import dataclass
 
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.liveness import users
-from polysched.auto.nests import accesses_under
+from polysched.auto.nests import accesses_under, outermost_under
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, chain, children
+from polysched.model.tree import Loop, chain
 
 
 @dataclass(frozen=True)
@@ -84,11 +84,6 @@ def nested_axes(state: State, row: str, tile: str) -> list[tuple[str, ...]]:
         if results := [loop for loop in chain(top) if not accumulators(state, loop)]:
             found += [results, *map(chain, outermost_under(results[-1].child))]
     return [_names(loops) for loops in found if len(loops) > 1]
-
-
-def outermost_under(node: Node) -> list[Loop]:
-    """The loops at or under `node` that no other there holds."""
-    return [node] if isinstance(node, Loop) else [loop for child in children(node) for loop in outermost_under(child)]
 
 
 def _written(state: State, loop: Loop) -> list[str]:

@@ -78,7 +78,7 @@ def keep_product_on_chip(plan: Plan, prospect: Prospect) -> Candidates:
 
     device, tiled = plan.state.device, _tiled_rows(ready)
     shape = _shape(ready, tiled)
-    widths = (ready.chain.extents[axis] for link in ready.chain.folds for axis in ready.chain.own_axes(link.main))
+    widths = (ready.chain.extents[axis] for axis in ready.chain.width_axes)
     if not plan.state.reassociate:
         return stays_stored("one pass over it would reorder the terms of its folds")
     if min(shape.columns, *shape.depths) < LEAST or shape.rows < 2:
@@ -120,7 +120,7 @@ def _shape(ready: Ready, tiled: Sequence[str]) -> ChainShape:
     tables = [link for link in chain.tables if chain.own_axes(link.main)]
     products = [link for link in chain.links if chain.own_axes(link.main)]
     operands = [load for link in tables for load in loads_of(link.update.term)]
-    widths = {axis for link in chain.folds for axis in chain.own_axes(link.main)}
+    widths = set(chain.width_axes)
     totals = [total for total in summary.totals if widths.isdisjoint(variables_of(total.term))]
     is_tied = chain.extents[COLUMN].variables <= {name for axis in tiled for name in chain.extents[axis].variables}
     values = [*totals, *summary.of_rows]

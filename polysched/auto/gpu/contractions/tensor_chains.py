@@ -29,7 +29,7 @@ def tensor_tiles(ready: Ready, shape: ChainShape) -> Sequence[TensorTile]:
     kinds = {found.instruction.kind for found in products}
     if len(kinds) > 1 or (shape.widths and products[-1].instruction.dtype not in HALVES):
         return ()
-    widths = {axis for link in chain.folds for axis in chain.own_axes(link.main)}
+    widths = set(chain.width_axes)
     copied = [x for n, one in enumerate(products) for x in one.pair if n < len(tables) or widths & variables_of(x)]
     if products[-1].is_split and any(factor.dtype not in HALVES for factor in copied):
         return ()
