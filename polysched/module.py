@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +25,14 @@ with lazy_imports():
     from polysched.runtime.cuda.gpu_call import run_on_gpu
     from polysched.runtime.export import export
     from polysched.runtime.host import native
+    from polysched.runtime.host.support import build_support
     from polysched.runtime.realignment import on_copies
     from polysched.runtime.simulator.build import build_program
     from polysched.runtime.simulator.simulation import simulate
     from polysched.runtime.simulator.traffic import Traffic, count
     from polysched.views.kernels import Summary
+
+_Runner = Callable[["CallPlan", Sequence[object], list[Any]], Any]
 
 
 class Module:
@@ -112,6 +115,7 @@ class Module:
             nvrtc.compile_source(self.source, self.executable.device.architecture)
         elif self.kernels and self.executable.for_gpu:
             native.build(self.source)
+            build_support()
         elif self.kernels:
             names = dict.fromkeys(kernel.name for kernel in self.kernels)
             build_program(self.source, list(names), checked=self.target == "sim")
@@ -147,18 +151,24 @@ class Module:
 
     def _run(self, plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:
         """Carry out the plan of a call that is like this one."""
-        if not plan.moves:
-            return self._launch(plan, values, slots)
-        if self.executable.for_gpu:
-            moves = plan.moves_for_native_loops
-        else:
-            moves = [move for move in plan.moves.values() if self.target != "cuda" or move.given.is_packed]
-        with on_copies(moves, slots):
-            return self._launch(plan, values, slots)
+        if plan.run is None:
+            plan.run = self._runner(plan)
+        return plan.run(plan, values, slots)
 
-    def _launch(self, plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:
+    def _runner(self, plan: CallPlan) -> _Runner:
+        run: _Runner
+        moves = list(plan.moves.values())
         if self.target == "cuda":
-            return run_on_gpu(plan, values, slots)
-        if self.executable.for_gpu:
-            return native.run_natively(plan, values, slots)
-        return simulate(plan, values, slots, checked=self.target == "sim")
+            run, moves = run_on_gpu, [move for move in moves if move.given.is_packed]
+        elif self.executable.for_gpu:
+            run, moves = native.NativeCalls(plan).run, plan.moves_for_native_loops
+        else:
+            run = partial(simulate, checked=self.target == "sim")
+        if not moves:
+            return run
+
+        def run_on_copies(plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:
+            with on_copies(moves, slots):
+                return run(plan, values, slots)
+
+        return run_on_copies

@@ -1,5 +1,6 @@
 """Where the elements of a user's array lie in memory, on the host or on a GPU, and whether two arrays share any."""
 
+import ctypes
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,6 +21,8 @@ from polysched.model.dtypes import BFLOAT16, NAMES, DType, part_type
 _OVERLAP_WORK = 100_000
 
 _TORCH_DTYPES = {f"torch.{dtype.name}": dtype for dtype in NAMES}
+
+_pointer_at, _OBJECT_HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,11 @@ class Buffer:
             "strides": self.strides,
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface)).view(self.dtype)
+
+
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    """That of element zero. NumPy's C struct has it first, and each of NumPy's own ways to it takes a microsecond."""
+    return _pointer_at(id(array) + _OBJECT_HEADER).value
 
 
 def describe(value: object) -> Buffer | None:

@@ -24,8 +24,6 @@ BEFORE_FORK: list[Callable[[], None]] = []
 # The thread of each import that is under way.
 _importers: list[int] = []
 
-IMPORTED_IN = os.getpid()
-
 
 @contextmanager
 def importing() -> Iterator[None]:

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from polysched.arguments.buffers import describe, is_array
+from polysched.arguments.buffers import address_of, describe, is_array
 from polysched.arguments.snapshots import frozen
 from polysched.arguments.trees import flatten
 from polysched.model.arrays import VECTOR_BYTES
@@ -103,8 +103,8 @@ def _reader(kind: type) -> _Reader:
 
 
 def _read_ndarray(array: Any) -> tuple[Key, int]:
-    address, read_only = array.__array_interface__["data"]
-    return (np.ndarray, array.dtype, array.shape, array.strides, address % VECTOR_BYTES, read_only), address
+    address = address_of(array)
+    return (array.flags.num, array.dtype, array.shape, array.strides, address % VECTOR_BYTES), address
 
 
 def _read_gpuarray(array: Any) -> tuple[Key, int]:

@@ -10,9 +10,9 @@ import copy
 import math
 import pickle
 import struct
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,10 +58,11 @@ class Allocation(ArraySlot):
     nbytes: int
     is_result: bool
 
-    def on_host(self) -> NDArray[Any]:
-        """A NumPy array with this layout, not initialised."""
+    @property
+    def on_host(self) -> Callable[[], NDArray[Any]]:
+        """What makes a NumPy array with this layout, not initialised."""
         buffer = self.buffer
-        return np.ndarray(buffer.shape, buffer.dtype, strides=buffer.strides if buffer.size else None)
+        return partial(np.ndarray, buffer.shape, buffer.dtype, None, 0, buffer.strides if buffer.size else None)
 
 
 class PlannedLaunch(NamedTuple):
@@ -79,6 +80,8 @@ class CallPlan:
     def __init__(self, executable: Executable, values: Sequence[object]) -> None:
         binding, parameters = bind(executable, values), executable.signature.parameters
         self.executable = executable
+        # What carries out its calls, from the first on. See `Module`.
+        self.run: Callable[[CallPlan, Sequence[object], list[Any]], Any] | None = None
         self.reusable = all(
             is_keyed_by_value(value) or is_float_constant(parameter)
             for parameter, value in zip(parameters, values, strict=True)

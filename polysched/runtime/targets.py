@@ -21,6 +21,13 @@ def resolve_target(name: str) -> str:
     return _choose() if check_target(name) == "auto" else name
 
 
+def target_of_host(name: str) -> str:
+    """The target that goes with a `Host` as the device."""
+    if check_target(name) not in ("auto", "cpu"):
+        raise ArgumentError(f'a Host is a device for target "cpu", not for {name!r}', argument="device")
+    return "cpu"
+
+
 def default_device(target: str) -> Device:
     """The GPU present, else sm_80. For "sim" and "cpu" it is always sm_80, so they run the same code everywhere."""
     found = devices.probe() if check_target(target) in ("auto", "cuda") else None

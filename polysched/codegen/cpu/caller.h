@@ -3,6 +3,7 @@ namespace ps {
 // Under names of our own, since no system header may be included.
 struct Time { long seconds, nanoseconds; };
 int read_clock(int clock, Time* time) noexcept asm("clock_gettime");
+unsigned long this_thread() noexcept asm("pthread_self");
 
 inline long long milliseconds() {
   Time now;
@@ -15,22 +16,22 @@ struct Caller {
   void* (*release)();      // Lets go of Python's lock,
   void (*acquire)(void*);  // and takes it back.
   int (*run_handlers)();   // Of the signals that have come. Not zero if one raised. Null where they cannot run.
-  bool has_forked;
 };
 
 // One call, from when it lets go of Python's lock.
 struct Call {
   static constexpr long long PERIOD = 200;  // Milliseconds. To take the lock from a busy thread takes five.
   const Caller& caller;
+  const unsigned long thread = this_thread();
   void* state = caller.release();
   long long due = 0;
   bool stopped = false;
 
   bool is_stopped() const { return __atomic_load_n(&stopped, __ATOMIC_RELAXED); }
   void end() { caller.acquire(state); }
-  // Only the calling thread may use these two.
+  // It is only ever so on the calling thread, which alone may run the handlers.
   bool is_due() {
-    if (!caller.run_handlers || stopped) return false;
+    if (!caller.run_handlers || this_thread() != thread || stopped) return false;
     if (!due) due = milliseconds() + PERIOD;
     return milliseconds() >= due;
   }

@@ -21,7 +21,7 @@ _MATH_CALL = re.compile(rf"(?<!\w)::({'|'.join(INEXACT_FUNCTIONS)})(f?)\(")
 
 
 def generate_function(program: HostProgram, faults: dict[str, int]) -> Executable:
-    """Its one kernel takes a struct of its arguments, and a `ps::Caller`. The source lacks its headers.
+    """Its one kernel takes a struct of its arguments, and a `ps::Call`. The source lacks its headers.
 
     New faults are numbered after those in `faults`, and added to them.
     """
@@ -63,11 +63,7 @@ def _math_functions(source: str) -> str:
 
 
 def _function(name: str, state: State, arguments: Sequence[Argument], lines: Sequence[str]) -> str:
-    """The loops are in a function of their own, so that each pointer is a `__restrict__` parameter.
-
-    A thread that has forked would wait for ever for the threads that OpenMP kept for it, whichever library started
-    them. Inside another region, even of one thread, libgomp leaves those alone and starts new ones.
-    """
+    """The loops are in a function of their own, so that each pointer is a `__restrict__` parameter."""
     in_memory = [replace(one, dtype=stored_as(one.dtype)) if one.kind == "array" else one for one in arguments]
     parameters = [declaration_of(one, state, one.source in state.written, False) for one in in_memory]
     return "\n".join([
@@ -75,10 +71,6 @@ def _function(name: str, state: State, arguments: Sequence[Argument], lines: Seq
         f"static __attribute__((noinline)) void {name}_loops(",
         *(f"    {one}," for one in parameters), f"    ps::Call& {CALL}) {{",
         *(f"  {line}" for line in lines), "}", "",
-        f'extern "C" void {name}(const {name}_arguments* given, const ps::Caller* caller) {{',
-        "  ps::Call call{*caller};",
-        f"  const auto run = [&] {{ {name}_loops({''.join(f'given->{one.name}, ' for one in arguments)}call); }};",
-        "  if (caller->has_forked) {", "    #pragma omp parallel num_threads(1)", "    run();",
-        "  } else {", "    run();", "  }",
-        "  call.end();", "}", "",
+        f'extern "C" void {name}(const {name}_arguments* given, ps::Call& call) {{',
+        f"  {name}_loops({''.join(f'given->{one.name}, ' for one in arguments)}call);", "}", "",
     ])  # fmt: skip

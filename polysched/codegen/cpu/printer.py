@@ -16,14 +16,14 @@ from polysched.lower.ir import Declare, For, Node, Poll
 from polysched.model.arrays import Array
 from polysched.model.dtypes import part_type
 from polysched.model.expressions import Apply, Element, Expression, postorder
-from polysched.model.index import maximum
+from polysched.model.index import at_least, maximum
 from polysched.model.ranges import Ranges
 
 # The function's last parameter. No name of a user's starts with an underscore.
 CALL = "_call"
 METER = f"ps::Meter<{QUANTUM}> _meter{{{CALL}}};"
-# A loop of so many accesses takes far longer than it does to start threads, or to wait for them in a poll.
-LEAST_LONG = 1 << 22
+# Where sizes leave a loop fewer accesses than this, one thread runs it.
+LEAST_SHARED = 1 << 15
 MOST_STACK_BYTES = 4096
 MOST_UNROLLED = 16
 
@@ -109,29 +109,23 @@ class HostPrinter(Printer):
         return lines
 
     def _threads(self, loop: Threads, ranges: Ranges) -> list[str]:
-        """After a fork, each loop starts threads of its own (see generate.py), which only a long one repays."""
         self.regions += 1
         label = f"_stopped{self.regions}"
         self.leave = f"goto {label}"
         head, *body, end = self._plain(loop, ranges)
         self.leave = "return"
 
-        accesses = "0;  // Not known." if loop.accesses is None else f"{self._index(loop.accesses, ranges)};"
-        lines = [
-            f"const long long _accesses = {accesses}",
-            f"const bool _shared = _accesses >= ({CALL}.caller.has_forked ? {LEAST_LONG} : {loop.least});",
-        ]
         sharing = "dynamic" if loop.uneven else "static"
         if loop.runs:
             sharing += f", {self._index(maximum(loop.last - loop.first, 0) // (loop.runs * loop.step) + 1, ranges)}"
-        pragma = f"#pragma omp parallel for schedule({sharing}) if(_shared)"
+        pragma = f"#pragma omp parallel for schedule({sharing})"
+        if loop.accesses is not None:
+            pragma += f" if({self._index(at_least(loop.accesses, LEAST_SHARED), ranges)})"
         if has_polls(loop.body):
-            is_long = "true" if loop.accesses is None else f"_accesses >= {LEAST_LONG}"
-            lines.append(f"ps::Team _team({CALL}, {is_long});")
-            pragma += " firstprivate(_meter, _team)"
+            pragma += " firstprivate(_meter)"
             body = ["  {", *_indented(body), "  }", f"  {label}:;"]
         fence = '  asm volatile("");  // One code for all iterations, whoever runs them.'
-        return ["{", *_indented([*lines, pragma, head, fence, *body, end]), "}"]
+        return [pragma, head, fence, *body, end]
 
     def _strips(self, loop: Strips, ranges: Ranges) -> list[str]:
         """The body is printed for the whole loop's bounds, of which more is known than of a strip's."""

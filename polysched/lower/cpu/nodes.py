@@ -18,12 +18,11 @@ _Kind = TypeVar("_Kind", bound=For)
 class Threads(For):
     """Threads share out the iterations: in equal runs, or if `uneven` as they come free: one by one, or in `runs`.
 
-    The loop makes at most so many `accesses`, if a simple bound is known. Below `least`, one thread runs it.
+    The loop makes at most so many `accesses`, if the sizes decide that and a simple bound is known.
     """
 
     uneven: bool = False
     accesses: Index | None = None
-    least: int = 0
     runs: int | None = None
 
 

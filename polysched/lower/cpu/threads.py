@@ -15,8 +15,6 @@ from polysched.lower.ir import For, If, Node
 from polysched.model.index import Index, index, minimum, total
 from polysched.model.statements import accesses_of
 
-# Where sizes leave a loop fewer accesses than this, its threads are not woken.
-LEAST_SHARED = 1 << 15
 # Where data decides how long an iteration takes, threads take the loop in so many runs, one after another.
 RUNS = 256
 
@@ -29,8 +27,9 @@ def thread_loops(nodes: Iterable[Node], nest: LoopNest) -> tuple[Node, ...]:
         if any(inner.may_leave for inner in loops_in(loop.body)):
             return [replace(recast(loop, Threads), uneven=True, runs=RUNS)]
         most = _most_accesses([loop], set())
-        least = 0 if most is None or most.is_constant else LEAST_SHARED
-        return [replace(recast(loop, Threads), uneven=uneven, accesses=most, least=least)]
+        return [
+            replace(recast(loop, Threads), uneven=uneven, accesses=None if most is None or most.is_constant else most)
+        ]
 
     return map_loops(nodes, visit)
 

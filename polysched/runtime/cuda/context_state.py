@@ -101,8 +101,8 @@ def synchronize() -> None:
     _everywhere(lambda state: state.faults.synchronize())
 
 
-def release_memory() -> None:
-    """Give the driver the device memory and the graphs that are kept for later calls, for other libraries to use."""
+def release_device_memory() -> None:
+    """Give the driver the device memory and the graphs that are kept for later calls."""
     _everywhere(ContextState.release)
 
 

@@ -35,15 +35,15 @@ ARITHMETIC = [
 ]
 
 
-def load(image: bytes) -> ctypes.CDLL:
+def load(image: bytes, mode: int = os.RTLD_LOCAL) -> ctypes.CDLL:
     """Its functions are called with the GIL held: see runtime/host/caller.py.
 
     It comes from the cache's folder if that can be used, since the temporary one may be mounted to hold no programs.
     """
     with tolerating_failure():
-        return _load(image, private_folder())
+        return _load(image, private_folder(), mode)
     with _work_folder() as work, POSTPONED:
-        return _load(image, work)
+        return _load(image, work, mode)
 
 
 def unloaded_when_dropped(library: ctypes.CDLL) -> ctypes.CDLL:
@@ -56,11 +56,11 @@ def compiler_version() -> str:
     return run_program([*compiler_command()[0], "--version"]).stdout.partition("\n")[0]
 
 
-def _load(image: bytes, where: Path) -> ctypes.CDLL:
+def _load(image: bytes, where: Path, mode: int) -> ctypes.CDLL:
     with tempfile.NamedTemporaryFile(dir=where, suffix=".so") as file:
         file.write(image)
         file.flush()
-        return ctypes.PyDLL(file.name)
+        return ctypes.PyDLL(file.name, mode)
 
 
 @contextmanager

@@ -199,7 +199,7 @@ def _simulate(launch: _EngineLaunch) -> bool:
     global _is_running
     try:
         _is_running = True
-        return bool(_engine()(ctypes.byref(launch), caller()))
+        return bool(_engine()(ctypes.byref(launch), caller(threading.get_ident())))
     finally:
         _is_running = False
 

@@ -2,16 +2,16 @@
 
 import struct
 from collections.abc import Iterator, Sequence
-from ctypes import addressof, c_uint8, c_uint64, memset
+from ctypes import addressof, c_int32, c_uint8, c_uint64, memset
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from polysched.arguments.buffers import Buffer
+from polysched.arguments.buffers import Buffer, address_of
 from polysched.codegen.executable import KernelFunction
 from polysched.errors import InternalError
 from polysched.model.dtypes import INT32
 from polysched.runtime.call_plan import ArraySlot, CallPlan, PlannedLaunch, parameter_codes
-from polysched.runtime.host.host_call import HostCall
+from polysched.runtime.host.host_call import raise_fault, require_host_arrays
 from polysched.runtime.simulator.engine import AllowedBuffer, BoundKernel, Counts, SimulatedProgram, Space, load_program
 from polysched.runtime.tensor_maps import TensorMapLayout
 
@@ -29,11 +29,19 @@ def simulate(plan: CallPlan, values: Sequence[object], slots: list[Any], checked
     return call.result()
 
 
-class Simulation(HostCall):
-    """Counted runs add to an array's `counters` the bytes that are asked of it, and their sectors."""
+class Simulation:
+    """Making one allocates the results, the temporaries and the fault word, and completes the `slots`.
+
+    Counted runs add to an array's `counters` the bytes that are asked of it, and their sectors.
+    """
 
     def __init__(self, plan: CallPlan, values: Sequence[object], slots: list[Any], checked: bool, poison: bool) -> None:
-        super().__init__(plan, values, slots)
+        require_host_arrays(plan)
+        self.plan, self.values, self.slots = plan, values, slots
+        self.allocated, self.fault = [allocation.on_host() for allocation in plan.allocations], c_int32()
+        slots += [*map(address_of, self.allocated), addressof(self.fault)]
+        plan.finish(slots)
+
         self.counters = {name: (c_uint64 * 2)() for name in plan.operands}
         self._poisons = poison
         self._last_users: dict[int, str] = {}  # By the slot of the buffer.
@@ -44,6 +52,12 @@ class Simulation(HostCall):
         if kernels:
             program = _PROGRAMS[plan] = load_program(plan.executable.source, checked)
         self._kernels = {key: self._bind(program, kernel) for key, kernel in kernels.items()}
+
+    def raise_fault(self) -> None:
+        raise_fault(self.plan, self.fault.value)
+
+    def result(self) -> Any:
+        return self.plan.result([*self.values, *self.allocated])
 
     def launches(self) -> Iterator[PlannedLaunch]:
         """Those of the call. Each has to be run before the next is asked for."""
