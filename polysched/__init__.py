@@ -21,16 +21,18 @@ with lazy_imports():
     from polysched.isl_tree.cursor import Cursor
     from polysched.jitted.function import jit
     from polysched.model.device import Device
+    from polysched.model.host import Host
     from polysched.module import Module
     from polysched.passes.step import Step
     from polysched.program import Program, trace
-    from polysched.runtime.cuda.context_state import release_memory, synchronize
+    from polysched.runtime.cuda.context_state import synchronize
+    from polysched.runtime.memory import release_memory
     from polysched.schedule import Schedule
     from polysched.tuning.tune import tune
 
 __all__ = [
     "ArgumentError", "BroadcastError", "BudgetExceeded", "Cursor", "DataError", "Device", "DeviceLimit", "Error",
-    "IllegalSchedule", "InternalError", "Module", "Program", "Schedule", "SimulationError", "Step", "ToolError",
+    "Host", "IllegalSchedule", "InternalError", "Module", "Program", "Schedule", "SimulationError", "Step", "ToolError",
     "Unsupported", "broadcast_shapes", "explore", "jit", "release_memory", "synchronize", "trace", "tune",
 ]  # fmt: skip
 

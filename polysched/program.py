@@ -17,13 +17,14 @@ from polysched.frontend.limits import LIMITS, check_limit
 from polysched.frontend.origin import TracedCall
 from polysched.isl_tree.identity import identity, settled
 from polysched.model.device import Device
+from polysched.model.host import Host
 from polysched.model.numerics import DEFAULT, Numerics
 from polysched.model.state import State
 from polysched.passes.arguments import flag
 from polysched.polyhedra.context import DEFAULT_BUDGET, budget, locked
 from polysched.process.imports import lazy_imports
 from polysched.process.progress import doing
-from polysched.runtime.targets import default_device
+from polysched.runtime.targets import default_device, target_of_host
 from polysched.saved.steps import Steps
 from polysched.schedule import Schedule, Tree, checked_device, replayed
 
@@ -95,7 +96,7 @@ class Program:
     def auto(
         self,
         target: str = "auto",
-        device: Device | None = None,
+        device: Device | Host | None = None,
         *,
         reassociate: bool = True,
         fastmath: bool = False,
@@ -106,8 +107,11 @@ class Program:
         Without `reassociate`, floating-point sums and products keep the source's order, and so one thread for each.
         `fastmath` gives up NumPy's bits for speed. `tensor_cores` replaces that field of the device.
         With no target or device it is the GPU's schedule, but `compile` takes the host's own for the host.
+        That is for this machine, unless `device` is a `Host`.
         """
-        if tensor_cores is not None:
+        if isinstance(device, Host):
+            target = target_of_host(target)
+        elif tensor_cores is not None:
             device = replace(self._for(target, device).device, tensor_cores=tensor_cores)
         schedule = self._auto(target, device, checked_numerics(reassociate, fastmath), {})
         if target == "auto" and device is None:
@@ -115,18 +119,21 @@ class Program:
         return schedule
 
     @locked
-    def _auto(self, target: str, device: Device | None, numerics: Numerics, examples: Mapping[str, int]) -> Schedule:
+    def _auto(
+        self, target: str, device: Device | Host | None, numerics: Numerics, examples: Mapping[str, int]
+    ) -> Schedule:
         schedule = self._chosen_or_cached(target, device, numerics, examples)
         schedule._is_for_host = target == "cpu"
+        schedule._host = device if isinstance(device, Host) else None
         return schedule
 
     def _chosen_or_cached(
-        self, target: str, device: Device | None, numerics: Numerics, examples: Mapping[str, int]
+        self, target: str, device: Device | Host | None, numerics: Numerics, examples: Mapping[str, int]
     ) -> Schedule:
         if os.environ.get("POLYSCHED_CACHE_SCHEDULES") == "0":
             return self._planned(self._plan(target, device, numerics, examples, {}))
         on_host = target == "cpu"
-        key = schedules.key_of(self._for(target, device, numerics), on_host, examples)
+        key = schedules.key_of(self._for(target, device, numerics), _host(device) if on_host else None, examples)
         if entry := schedules.load(key, self._state.signature):
             return _FromCache(self._state, self._notes, entry, on_host)
         plan = self._plan(target, device, numerics, examples, {})
@@ -140,12 +147,12 @@ class Program:
     def _plan(
         self,
         target: str,
-        device: Device | None,
+        device: Device | Host | None,
         numerics: Numerics,
         examples: Mapping[str, int],
         choices: dict[str, int],
     ) -> Plan:
-        strategies = choose_for_host if target == "cpu" else choose
+        strategies = partial(choose_for_host, host=_host(device)) if target == "cpu" else choose
         state = self._for(target, device, numerics)
         with doing("choosing a schedule", self.name):
             plan = strategies(state, examples, choices)
@@ -185,9 +192,11 @@ class Program:
                 _halo(general, arguments, [axis])
         return depths
 
-    def _for(self, target: str, device: Device | None, numerics: Numerics = DEFAULT) -> State:
+    def _for(self, target: str, device: Device | Host | None, numerics: Numerics = DEFAULT) -> State:
         present = default_device(target)
-        return self._state.on(present if device is None else checked_device(device), numerics)
+        return self._state.on(
+            present if device is None or isinstance(device, Host) else checked_device(device), numerics
+        )
 
     @cached_property
     @locked
@@ -257,12 +266,16 @@ def _generated(plan: Plan, source: State, on_host: bool) -> Plan:
             return plan
         except Exception as error:
             notes.append(f"A plainer schedule takes the place of one that yields no code: {cause(error)}")
-        plan = Plan(source, plan.examples, notes=list(notes))
+        plan = Plan(source, plan.examples, host=plan.host, notes=list(notes))
         if plainer:
             plainer(plan)
     with budget("generating the code", DEFAULT_BUDGET):
         executable_of(plan.state, on_host)
     return plan
+
+
+def _host(device: Device | Host | None) -> Host:
+    return device if isinstance(device, Host) else Host.present()
 
 
 def checked_numerics(reassociate: bool, fastmath: bool) -> Numerics:

@@ -17,6 +17,7 @@ from polysched.isl_tree.export import export_tree, tree_text
 from polysched.isl_tree.identity import identity
 from polysched.model.arrays import Scope
 from polysched.model.device import Device
+from polysched.model.host import Host
 from polysched.model.numerics import Numerics
 from polysched.model.state import State
 from polysched.module import Module
@@ -64,6 +65,8 @@ class Schedule(StepMethods):
     _for_host: Callable[[], Schedule] | None = None
     # Whether `auto` was asked for the host's schedule. It outlasts further steps.
     _is_for_host = False
+    # The one that `auto` was given, if any.
+    _host: Host | None = None
 
     def __init__(
         self,
@@ -191,7 +194,7 @@ class Schedule(StepMethods):
             raise ArgumentError(f"an estimate needs a value for {', '.join(missing)}", argument="sizes")
         target = ("cpu" if self._is_for_host else "sim") if target is None else target
         executable = executable_of(self._running_on(target)._state, resolve_target(target) == "cpu")
-        return Estimate(**vars(figures(self._source, executable, given)))
+        return Estimate(**vars(figures(self._source, executable, given, self._host)))
 
     def plot(
         self,
@@ -278,7 +281,7 @@ class Schedule(StepMethods):
                 raise refusal.with_traceback(None) from None
             made = {role: (*made[role], *new[role]) for role in made}
         after = Schedule(self._source, state, (*self._steps, *steps), self._notes, self._reasons, made)
-        after._is_for_host = self._is_for_host
+        after._is_for_host, after._host = self._is_for_host, self._host
         return after
 
     def _replayed(self, numerics: Numerics) -> Schedule:
@@ -302,7 +305,7 @@ class Schedule(StepMethods):
         return (
             replayed,
             (self._source, self._steps.to_json(), self._notes, self._reasons),
-            {"_for_host": self._for_host, "_is_for_host": self._is_for_host},
+            {"_for_host": self._for_host, "_is_for_host": self._is_for_host, "_host": self._host},
         )
 
     def __repr__(self) -> str:

@@ -18,6 +18,8 @@ def pytest_configure(config):
     os.environ.setdefault("POLYSCHED_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "polysched"))
     # Tests are to run `auto` itself, and what they see logged must not depend on the machine's speed.
     os.environ.update(POLYSCHED_CACHE_SCHEDULES="0", POLYSCHED_PROGRESS_SECONDS="inf")
+    # Nor may what `auto` chooses for the host. A test that is about the processor names its own.
+    ps.Host.present = staticmethod(ps.Host)
     # Not kept: a record would change what `jit` does in the next run.
     records = tempfile.TemporaryDirectory()
     config.add_cleanup(records.cleanup)

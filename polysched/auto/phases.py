@@ -26,7 +26,10 @@ def run_phases(plan: Plan, prepare: Phase, map_loops: Phase, otherwise: str, fin
     """
     if len(plan.state.statements) >= FEWEST_STATEMENTS:
         share_repeats(plan)
-    routines = [Plan(state, plan.examples, choices=plan.choices, offered=plan.offered) for state in plan.state.routines]
+    routines = [
+        Plan(state, plan.examples, host=plan.host, choices=plan.choices, offered=plan.offered)
+        for state in plan.state.routines
+    ]
     parts = routines or [plan]
     with phase(plan, otherwise, TOTAL_BUDGET):
         with phase(plan, "No further strategy prepares the nests", PREPARING_BUDGET):

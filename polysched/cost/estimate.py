@@ -11,14 +11,15 @@ from polysched.cost import gpu_time, host_time
 from polysched.cost.floor import Work, compulsory_work
 from polysched.cost.gpu_kernels import kernel_counts
 from polysched.cost.gpu_time import Bound, Time
-from polysched.cost.host_time import Host
 from polysched.cost.launches import launches
 from polysched.cost.workload import UNBOUNDED_TRIPS
 from polysched.lower.buffer_reuse import assign_buffers
 from polysched.lower.ir import KernelCall
 from polysched.model.arrays import Array
 from polysched.model.device import Device
+from polysched.model.host import Host
 from polysched.model.state import State
+from polysched.process import machine
 from polysched.process.imports import lazy_imports
 
 with lazy_imports():
@@ -92,13 +93,16 @@ def all_sizes(state: State, symbols: Mapping[str, int]) -> dict[str, int]:
     return state.sizes.with_bound(UNBOUNDED_TRIPS).complete(symbols)
 
 
-def figures(source: State, executable: Executable, symbols: Mapping[str, int]) -> Figures:
-    """Of an `executable` that some schedule of `source` has led to, at these values of its symbols."""
+def figures(source: State, executable: Executable, symbols: Mapping[str, int], host: Host | None = None) -> Figures:
+    """Of an `executable` that some schedule of `source` has led to, at these values of its symbols.
+
+    The `host` is by default this machine, with the cores that this process may use.
+    """
     sizes = executable.sizes.with_bound(UNBOUNDED_TRIPS).complete(symbols)
     work = compulsory_work(source, all_sizes(source, symbols))
     on: Device | Host
     if executable.for_gpu:
-        on = Host.present()
+        on = host or replace(Host.present(), cores=machine.usable_cores())
         kernels, (roof, least) = host_nests(executable, sizes, on), _host_floor(work, on)
     else:
         on = executable.device
@@ -205,8 +209,8 @@ def _gpu_floor(work: Work, device: Device) -> tuple[Roof, float]:
 
 
 def _host_floor(work: Work, host: Host) -> tuple[Roof, float]:
-    rate = host_time.instruction_rate(host.cores, 4)
-    roof = Roof(host_time.memory_rate(host.cores, work.bytes), rate, host_time.CALL_SECONDS)
+    rate = host_time.instruction_rate(host, host.cores, 4)
+    roof = Roof(host_time.memory_rate(host, host.cores, work.bytes), rate, host_time.CALL_SECONDS)
     return roof, max(work.bytes / roof.bytes_per_second, (work.instructions + work.doubles + work.half_products) / rate)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from polysched.cost import host_time
 from polysched.cost.gpu_time import Time
-from polysched.cost.host_time import ENTERING_CYCLES, TURNING_CYCLES, Host, Iteration
+from polysched.cost.host_time import ENTERING_CYCLES, TURNING_CYCLES, Iteration
 from polysched.cost.operations import operations
 from polysched.cost.sampling import SAMPLES, Sample, Visit, visits
 from polysched.cost.traffic import Traffic
@@ -21,6 +21,7 @@ from polysched.lower.cpu.vectors import needs_fence
 from polysched.lower.ir import For, If, Node, Run
 from polysched.model.arrays import Array
 from polysched.model.expressions import loads_of
+from polysched.model.host import Host
 from polysched.model.index import Index, index
 from polysched.model.statements import Assign, Body
 
@@ -116,7 +117,7 @@ class _Counter:
                 self.written[one.array.name] = None
         gathers = sum(one.stride > host_time.SHUFFLED_STRIDE or one.gathered for one in moved)
         iteration = Iteration(work, len(moved), gathers, lines, place.trips, place.is_vector)
-        cycles = iteration.cycles
+        cycles = iteration.cycles(self.host)
         if place.loop and not place.is_vector and any(_is_carried(body, place.loop) for body in run.bodies):
             cycles = max(cycles, host_time.recurrence_cycles(work, through_memory=False))
         self.instructions += iteration.instructions * visit.threads
@@ -137,7 +138,7 @@ class _Counter:
         busy = (self.shared_cycles + self.serial_cycles) / host_time.HERTZ
         is_serial = self.serial_cycles > self.shared_cycles
         time = Time(
-            memory=moved / host_time.memory_rate(self.cores, sum(size.values())),
+            memory=moved / host_time.memory_rate(self.host, self.cores, sum(size.values())),
             arithmetic=0 if is_serial else busy,
             waiting=busy if is_serial else 0,
             launches=self.launches * host_time.WAKING_SECONDS,

@@ -1,19 +1,19 @@
-"""The model of the host's time. Its figures are those of a recent server core with vectors of 64 bytes.
+"""The model of the host's time. Sizes come from its `Host` record, and rates are those of a recent server core.
 
 An iteration of an innermost loop takes the longest of its instructions, its recurrence and its cache lines. A loop in
 vectors does a vector for each instruction.
 """
 
-import os
 from dataclasses import dataclass
 from math import ceil, inf
 
 from polysched.cost.choice import is_clearly_faster
 from polysched.cost.operations import Operations
+from polysched.model.host import Host
 
-LINE_BYTES, VECTOR_BYTES = 64, 64
-# A shorter loop fills no vector, even of float64.
-FEWEST_LANES = VECTOR_BYTES // 8
+LINE_BYTES = 64
+# A shorter loop is not worth vectors: it does not fill the widest, even of float64.
+FEWEST_LANES = 8
 # Elements up to so far apart are loaded in vectors and shuffled. Those further apart are gathered, in a cycle each.
 SHUFFLED_STRIDE = 4
 HERTZ = 4e9
@@ -25,21 +25,10 @@ DEPENDENT_CYCLES, FORWARDING_CYCLES = 3, 5
 ENTERING_CYCLES, TURNING_CYCLES, COMBINING_CYCLES = 6, 0.5, 24
 # A division and a function such as `exp`, against their instructions on a GPU. Outside vectors the latter is a call.
 _DIVIDING, _LIBRARY, _CALLED = 0.5, 2, 2
-# The first and the second cache of a core, and the last, which all share.
-FIRST_CACHE_BYTES, CORE_CACHE_BYTES, LAST_CACHE_BYTES = 32 << 10, 1 << 20, 32 << 20
 # The bytes that a core gets in a second: from the last cache, and from memory. So many cores use up all of memory's.
 LAST_CACHE_RATE, MEMORY_RATE, SATURATING_CORES = 60e9, 25e9, 8
 # For any call, and to wake the threads and wait for them.
 CALL_SECONDS, WAKING_SECONDS = 8e-6, 1e-6
-
-
-@dataclass(frozen=True)
-class Host:
-    cores: int
-
-    @staticmethod
-    def present() -> "Host":
-        return Host(len(os.sched_getaffinity(0)))
 
 
 @dataclass(frozen=True)
@@ -62,11 +51,10 @@ class Iteration:
         arithmetic = work.instructions + (_DIVIDING - 1) * work.divisions + (_LIBRARY - 1) * work.library
         return max(arithmetic, self.accesses, 1) + min(arithmetic, self.accesses) / 4
 
-    @property
-    def cycles(self) -> float:
+    def cycles(self, host: Host) -> float:
         """If it need not wait for the iteration before."""
         if self.in_vectors:
-            lanes = VECTOR_BYTES / max(self.work.itemsize, 4)
+            lanes = host.vector_bytes / max(self.work.itemsize, 4)
             vectors = 1 / lanes if self.trips == inf else ceil(self.trips / lanes - 0.01) / max(self.trips, 1)
             computing = self.instructions * vectors / VECTORS_A_CYCLE + self.gathers
         else:
@@ -89,19 +77,19 @@ def dwarfs_a_call(seconds: float) -> bool:
     return not is_clearly_faster(seconds, seconds + CALL_SECONDS)
 
 
-def memory_rate(cores: float, footprint: float) -> float:
+def memory_rate(host: Host, cores: float, footprint: float) -> float:
     """Bytes a second, for so many cores that go through so many bytes again and again."""
-    if footprint <= cores * CORE_CACHE_BYTES:
+    if footprint <= cores * host.core_cache_bytes:
         return cores * CACHE_BYTES_A_CYCLE * HERTZ
-    hits = min(LAST_CACHE_BYTES / 2 / footprint, 1)  # Other data takes half of it.
+    hits = min(host.last_cache_bytes / 2 / footprint, 1)  # Other data takes half of it.
     return 1 / (hits / (cores * LAST_CACHE_RATE) + (1 - hits) / (min(cores, SATURATING_CORES) * MEMORY_RATE))
 
 
-def spare_instructions() -> int:
+def spare_instructions(host: Host) -> int:
     """Those that take a core as long as to store a word in memory and load it again."""
-    return round(2 * 4 * instruction_rate(1, 4) / MEMORY_RATE)
+    return round(2 * 4 * instruction_rate(host, 1, 4) / MEMORY_RATE)
 
 
-def instruction_rate(cores: float, itemsize: int) -> float:
+def instruction_rate(host: Host, cores: float, itemsize: int) -> float:
     """Operations in a second, on elements of so many bytes in whole vectors."""
-    return cores * HERTZ * VECTORS_A_CYCLE * VECTOR_BYTES / max(itemsize, 1)
+    return cores * HERTZ * VECTORS_A_CYCLE * host.vector_bytes / max(itemsize, 1)

@@ -1,11 +1,12 @@
 """The sizes at which costs are estimated."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 
 from polysched.analysis.segments import is_segment
 from polysched.analysis.spans import loop_spans
+from polysched.model.host import Host
 from polysched.model.index import Index, product
 from polysched.model.sizes import Sizes
 from polysched.model.state import State
@@ -21,10 +22,14 @@ UNBOUNDED_TRIPS = 64
 
 @dataclass
 class Workload:
-    """A state, and the `examples` of its symbolic sizes: those of the call that is being compiled, if there is one."""
+    """A state, and the `examples` of its symbolic sizes: those of the call that is being compiled, if there is one.
+
+    A GPU's figures are in the state. Those of the `host` are here, since no step and no lowering depends on them.
+    """
 
     state: State
     examples: Mapping[str, int]
+    host: Host = field(default_factory=Host, kw_only=True)
 
     def knows(self, extent: Index) -> bool:
         return self.state.sizes.expand(extent).variables <= self.examples.keys()

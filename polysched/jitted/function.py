@@ -17,6 +17,7 @@ from polysched.frontend.trace import Traced, name_of, trace_call
 from polysched.jitted import pickling
 from polysched.jitted.variants import Size, Variant, call_kind, named_sizes, sizes_of
 from polysched.model.device import Device
+from polysched.model.host import Host
 from polysched.model.numerics import Numerics
 from polysched.model.signature import ConstantParameter
 from polysched.module import Module
@@ -28,7 +29,7 @@ from polysched.runtime.binding import is_float_constant, with_implicit
 from polysched.runtime.call_cache import CallCache
 from polysched.runtime.call_plan import CallPlan
 from polysched.runtime.cuda.devices import expect_call
-from polysched.runtime.targets import check_target, default_device, resolve_target
+from polysched.runtime.targets import check_target, default_device, resolve_target, target_of_host
 from polysched.saved.records import Record, RecordStore, fingerprint
 from polysched.schedule import Schedule
 
@@ -63,7 +64,7 @@ class Jitted:
         self,
         function: Callable[..., Any],
         target: str,
-        device: Device | None,
+        device: Device | Host | None,
         numerics: Numerics,
         tensor_cores: str | None,
         varying: frozenset[Size] = frozenset(),
@@ -83,9 +84,15 @@ class Jitted:
     @property
     def _device(self) -> Device | None:
         """The GPU is not looked for until it is needed, so that a decorated function costs nothing at import."""
+        if isinstance(self._given_device, Host):
+            return None
         if self._tensor_cores is None:
             return self._given_device
         return replace(self._given_device or default_device(self._target), tensor_cores=self._tensor_cores)
+
+    @property
+    def _chosen_for(self) -> Device | Host | None:
+        return self._device or self._given_device
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if dynamo.is_tracing():
@@ -242,7 +249,7 @@ class Jitted:
 
     def _auto(self, traced: Traced) -> Schedule:
         program = Program(traced.state, traced.notes)
-        return program._auto(resolve_target(self._target), self._device, self._numerics, traced.examples)
+        return program._auto(resolve_target(self._target), self._chosen_for, self._numerics, traced.examples)
 
     def _build(
         self, call: BoundArguments, traced: Traced, make: Callable[[], Schedule], record: Record | None
@@ -257,7 +264,9 @@ class Jitted:
         constants = (p.value for p in traced.state.signature.parameters if isinstance(p, ConstantParameter))
         is_plain = all(value is None or isinstance(value, bool | str) for value in constants)
         if self._is_copy and is_plain and not traced.state.signature.implicit:
-            options = (self._device, self._numerics, *traced.examples.items()) if record is None else record.to_json()
+            options = (
+                (self._chosen_for, self._numerics, *traced.examples.items()) if record is None else record.to_json()
+            )
             schedule, module = pickling.shared(traced.state, (self._target, options), build)
         else:
             schedule, module = build()
@@ -271,7 +280,7 @@ def jit(
     function: Callable[..., Any],
     *,
     target: str = "auto",
-    device: Device | None = None,
+    device: Device | Host | None = None,
     reassociate: bool = True,
     fastmath: bool = False,
     tensor_cores: str | None = None,
@@ -281,7 +290,7 @@ def jit(
 def jit(
     *,
     target: str = "auto",
-    device: Device | None = None,
+    device: Device | Host | None = None,
     reassociate: bool = True,
     fastmath: bool = False,
     tensor_cores: str | None = None,
@@ -291,7 +300,7 @@ def jit(
     function: Callable[..., Any] | None = None,
     *,
     target: str = "auto",
-    device: Device | None = None,
+    device: Device | Host | None = None,
     reassociate: bool = True,
     fastmath: bool = False,
     tensor_cores: str | None = None,
@@ -302,17 +311,20 @@ def jit(
     The first call is compiled for its exact shapes. An extent or an integer that then changes becomes a symbol.
     Another dtype, layout or constant, or a new value in a global that the function reads, compiles it again. Arrays
     in globals, closures and attributes are read at each call, like arguments.
-    `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80. Without
-    `reassociate`, floating-point sums and products keep the source's order. `fastmath` gives up NumPy's bits for
-    speed: see docs/numerics.md. `tensor_cores` replaces that field of the device: "tf32" lets products of float32 use
-    them too, "wgmma" allows Hopper's own instructions, and "none" keeps all products off them. `varying` names sizes
-    that are symbols from the first call: the axes of each array, and None for an integer.
+    `target` is "auto", "cuda", "sim" or "cpu". `device` defaults to the GPU present, else to sm_80, and for "cpu" to
+    `Host.present()`. Without `reassociate`, floating-point sums and products keep the source's order.
+    `fastmath` gives up NumPy's bits for speed: see docs/numerics.md. `tensor_cores` replaces that field of the device:
+    "tf32" lets products of float32 use them too, "wgmma" allows Hopper's own instructions, and "none" keeps all
+    products off them. `varying` names sizes that are symbols from the first call: the axes of each array, and None for
+    an integer.
     """
     sizes = named_sizes({} if varying is None else varying)
     check_target(target)
     numerics = checked_numerics(reassociate, fastmath)
-    if device is not None and not isinstance(device, Device):
-        raise ArgumentError(f"device must be a Device, not {device!r}", argument="device")
+    if isinstance(device, Host):
+        target = target_of_host(target)
+    elif device is not None and not isinstance(device, Device):
+        raise ArgumentError(f"device must be a Device or a Host, not {device!r}", argument="device")
     if tensor_cores is not None:
         Device(tensor_cores=tensor_cores)  # Refuses a bad one now.
     if function is None:

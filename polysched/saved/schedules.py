@@ -20,6 +20,7 @@ import numpy as np
 
 from polysched.codegen.executable import Executable
 from polysched.model.expressions import Expression, postorder
+from polysched.model.host import Host
 from polysched.model.index import Index
 from polysched.model.signature import ConstantResult, ScalarParameter, Signature
 from polysched.model.state import State
@@ -42,10 +43,10 @@ class Entry:
     is_native: bool
 
 
-def key_of(state: State, on_host: bool, examples: Mapping[str, int]) -> tuple[object, ...]:
+def key_of(state: State, host: Host | None, examples: Mapping[str, int]) -> tuple[object, ...]:
     program = replace(state, signature=_for_kernels(state.signature), before=None)
     digest = hashlib.sha256(_Spelling().of(program).encode("utf-8", "backslashreplace")).hexdigest()
-    return "schedule", _release(), digest, on_host, sorted(examples.items())
+    return "schedule", _release(), digest, host, sorted(examples.items())
 
 
 def load(key: tuple[object, ...], signature: Signature) -> Entry | None:

@@ -24,7 +24,7 @@ from polysched.auto.cpu.products import ROW_BYTES
 from polysched.auto.fed_chains import fed_chains
 from polysched.auto.nests import merged, name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
-from polysched.cost.host_time import FIRST_CACHE_BYTES, LAST_CACHE_BYTES, repays_threads
+from polysched.cost.host_time import repays_threads
 from polysched.cost.shapes.host_chains import HostChain, is_faster_in_one_pass
 from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.cost.workload import LARGE, UNKNOWN_EXTENT
@@ -44,7 +44,7 @@ MOST_TERMS = MOST_PANEL_BYTES // ROW_BYTES
 def keep_product_in_cache(plan: Plan, prospect: Prospect) -> Candidates:
     state, table = plan.state, prospect.tables[0]
     array = state.arrays[state.statements[table.statement].accesses[-1].array]
-    if array.size.is_constant and array.bytes <= FIRST_CACHE_BYTES:
+    if array.size.is_constant and array.bytes <= plan.host.first_cache_bytes:
         return
     otherwise = f"All of {array.name} is stored"
     if not state.reassociate:
@@ -55,7 +55,7 @@ def keep_product_in_cache(plan: Plan, prospect: Prospect) -> Candidates:
         plan.note(f"{otherwise}: {plan.boundaries[array.name]}.")
     elif shared := _rows_that_share(ready):
         axis, lanes = max(reversed(shared), key=ready.rows.__getitem__), ROW_BYTES // array.dtype.itemsize
-        if is_faster_in_one_pass(_shape(ready, axis, array.dtype.itemsize), lanes):
+        if is_faster_in_one_pass(plan.host, _shape(ready, axis, array.dtype.itemsize), lanes):
             size = plan.choose(f"{table.statement}.columns", SIZE, 64, 256)
             yield Candidate(otherwise, _map, ready, axis, lanes, size)
 
@@ -69,7 +69,7 @@ def searched_tables(plan: Plan) -> Iterator[Prospect]:
         state, table = plan.state, prospect.tables[0]
         array = state.arrays[state.statements[table.statement].accesses[-1].array]
         is_short = not is_longer(state, [state.loop(name) for name in table.summed], MOST_WRITTEN_OUT)
-        is_large = plan.estimate(array.size) * array.dtype.itemsize > LAST_CACHE_BYTES
+        is_large = plan.estimate(array.size) * array.dtype.itemsize > plan.host.last_cache_bytes
         bodies = (state.statements[fold.statement].body for fold in prospect.folds)
         nodes = postorder(body.value for body in bodies if isinstance(body, Assign))
         if is_short and is_large and any(isinstance(node, Apply) and node.operation == "equal" for node in nodes):

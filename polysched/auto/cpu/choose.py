@@ -24,13 +24,14 @@ from polysched.auto.temporaries import inline, inline_in_segments, privatize, wr
 from polysched.cost import host_time
 from polysched.cost.host_time import repays_threads
 from polysched.cost.shapes.host_loops import calls_library, plain_seconds
+from polysched.model.host import Host
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of, statement_names
 
 
-def choose_for_host(state: State, examples: Mapping[str, int], choices: Mapping[str, int]) -> Plan:
+def choose_for_host(state: State, examples: Mapping[str, int], choices: Mapping[str, int], host: Host) -> Plan:
     """Inline, order each nest for vectors, fuse, tile for the caches, and share out the outer loops."""
-    plan = Plan(state, examples, choices=choices)
+    plan = Plan(state, examples, host=host, choices=choices)
     run_phases(plan, _prepare, _map, "The remaining loops keep their shape")
     return plan
 
@@ -41,14 +42,14 @@ def _prepare(plan: Plan) -> None:
         plan.examples = {}
     run(plan, widen_sum, plan.state.statements)
     run(plan, inline_in_segments, outermost_loops(plan))
-    run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions())
+    run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions(plan.host))
     run_each(plan, keep_product_in_cache, searched_tables(plan))
     if run(plan, write_out_short_sum, plan.state.statements):
-        run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions())
+        run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions(plan.host))
     run(plan, privatize, [plan.state.tree], only_if_freeing=True)
     run(plan, _copy_pivots, outermost_loops(plan))
 
-    fuse_fed_chains(plan, keep_product_in_cache, host_time.spare_instructions())
+    fuse_fed_chains(plan, keep_product_in_cache, host_time.spare_instructions(plan.host))
     run_each(plan, read_rows_once, long_chains(plan))
     run(plan, separate_products, outermost_loops(plan))
     run(plan, order_nests, [plan.state.tree])

@@ -20,7 +20,6 @@ from polysched.auto.cpu.sums import CHUNK
 from polysched.auto.nests import each_prospect, merged
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.auto.tile_folds import reduce_tiles
-from polysched.cost.host_time import CORE_CACHE_BYTES, LAST_CACHE_BYTES
 from polysched.cost.shapes.host_loops import calls_library
 from polysched.cost.workload import extent_of
 from polysched.model.expressions import loads_of, variables_of
@@ -34,7 +33,8 @@ TILES = 32
 def long_chains(plan: Plan) -> Iterator[Prospect]:
     """Those that no product feeds, and whose rows might outgrow the cache."""
     for one in each_prospect(plan):
-        if not one.tables and plan.estimate(extent_of(plan.state, one.folds[0].summed), unknown=0) > CORE_CACHE_BYTES:
+        length = plan.estimate(extent_of(plan.state, one.folds[0].summed), unknown=0)
+        if not one.tables and length > plan.host.core_cache_bytes:
             yield one
 
 
@@ -79,7 +79,7 @@ def _outgrows_the_cache(ready: Ready) -> bool:
     loads = {load for link in ready.chain.folds for load in loads_of(link.update.term) if COLUMN in variables_of(load)}
     steps = (None if x.children else arrays[x.array].address(x.indices).slope(COLUMN) for x in loads)
     row_bytes = ready.columns * sum(arrays[name].dtype.itemsize for name in {load.array for load in loads})
-    return row_bytes > LAST_CACHE_BYTES // 2 and all(step == ONE for step in steps)
+    return row_bytes > ready.fork.host.last_cache_bytes // 2 and all(step == ONE for step in steps)
 
 
 def _map(plan: Plan, ready: Ready) -> None:

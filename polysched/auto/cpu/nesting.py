@@ -20,7 +20,7 @@ def instances(plan: Plan, statement: str) -> int:
 
 def plain_price(plan: Plan, statement: str) -> float:
     """The seconds of all runs of the innermost loop around it, if that neither waits nor goes across memory."""
-    return instances(plan, statement) * plain_iteration_seconds(plan.state, around(plan.state, statement)[-1])
+    return instances(plan, statement) * plain_iteration_seconds(plan, around(plan.state, statement)[-1])
 
 
 def _deepest(state: State, statement: str) -> Place:

@@ -10,7 +10,6 @@ from polysched.auto.cpu.nesting import is_innermost, is_settled
 from polysched.auto.nests import arrays_under, name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost import host_time
-from polysched.cost.host_time import CORE_CACHE_BYTES
 from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.cost.workload import Workload
 from polysched.isl_tree.export import tree_text
@@ -22,8 +21,6 @@ from polysched.passes.edits import swapped
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import constant_bounds
 
-# What a tile may touch, in a second cache that may be half of the usual size. Smaller arrays need no tiles.
-TILE_BYTES = CORE_CACHE_BYTES * 3 // 8
 # The iterations of the time loop in a tile, and the most rows that a dependence may span.
 DEPTH, FURTHEST = 4, 4
 MOST_SWEEPS = 6
@@ -47,15 +44,17 @@ def tile_time_loop(plan: Plan, time: Loop) -> Candidates:
     def bytes_of(arrays: Iterable[Array]) -> int:
         return sum(workload.estimate(array.size) * array.dtype.itemsize for array in arrays)
 
+    # What a tile may touch, in a cache that two hardware threads may share. Smaller arrays need no tiles.
+    tile_bytes = plan.host.core_cache_bytes * 3 // 8
     otherwise = f"Loop {time.name} sweeps memory once for each iteration"
     size = bytes_of(map(state.array, arrays_under(state, time)))
-    if workload.length(time) >= 2 * DEPTH and size >= 4 * TILE_BYTES and (radius := _radius(state, sweeps)):
+    if workload.length(time) >= 2 * DEPTH and size >= 4 * tile_bytes and (radius := _radius(state, sweeps)):
         rows = max(map(workload.length, sweeps))
-        band = max(min(TILE_BYTES * rows // size, 2048), 2 * len(sweeps) * radius)
+        band = max(min(tile_bytes * rows // size, 2048), 2 * len(sweeps) * radius)
         yield Candidate(otherwise, _tile_sweeps, state, time, radius, band)
     stores = (pattern for pattern in access_patterns(state, time) if pattern.access.writes)
     updated = {store.array for store in stores if store.slope == ZERO}
-    if not all(map(is_innermost, sweeps)) and bytes_of(updated) >= 2 * TILE_BYTES:
+    if not all(map(is_innermost, sweeps)) and bytes_of(updated) >= 2 * tile_bytes:
         yield Candidate(otherwise, _tile_updates, state, time)
 
 

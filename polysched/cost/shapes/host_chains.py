@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from polysched.cost.host_time import LAST_CACHE_BYTES, instruction_rate, memory_rate
+from polysched.cost.host_time import instruction_rate, memory_rate
 from polysched.cost.integers import ceil_div
+from polysched.model.host import Host
 
 # A stored table is cleared, summed into, and read for an extreme and for the weights, which are stored and read too.
 _PASSES = 6
@@ -21,16 +22,16 @@ class HostChain:
     itemsize: int
 
 
-def is_faster_in_one_pass(shape: HostChain, lanes: int) -> bool:
+def is_faster_in_one_pass(host: Host, shape: HostChain, lanes: int) -> bool:
     """Each block of so many rows reads the columns' operands again, and the last computes its padding too.
 
     A table that dwarfs both the cache and its operands is never stored, whatever the time: it may not fit in memory.
     """
     line = shape.batch * shape.columns * shape.itemsize
     table, operands = line * shape.rows, line * (shape.depth + shape.width)
-    if table > max(LAST_CACHE_BYTES, 4 * operands):
+    if table > max(host.last_cache_bytes, 4 * operands):
         return True
-    row_seconds = operands / shape.itemsize / instruction_rate(1, shape.itemsize)
+    row_seconds = operands / shape.itemsize / instruction_rate(host, 1, shape.itemsize)
     blocks = ceil_div(shape.rows, lanes)
-    stored = shape.rows * row_seconds + _PASSES * table / memory_rate(1, 2 * table)
-    return blocks * (lanes * row_seconds + operands / memory_rate(1, operands / shape.batch)) < stored
+    stored = shape.rows * row_seconds + _PASSES * table / memory_rate(host, 1, 2 * table)
+    return blocks * (lanes * row_seconds + operands / memory_rate(host, 1, operands / shape.batch)) < stored

@@ -42,7 +42,9 @@ def plain_seconds(workload: Workload, node: Node, in_vectors: bool = True) -> fl
     state, cycles = workload.state, 0.0
     for place in state.places_under(node):
         instances = prod(workload.length(loop) for loop in place.loops if loop in node.contents.nodes)
-        cycles += instances * replace(_at_best(state, place.leaf.statement), in_vectors=in_vectors).cycles
+        cycles += instances * replace(_at_best(state, place.leaf.statement), in_vectors=in_vectors).cycles(
+            workload.host
+        )
     return cycles / HERTZ
 
 
@@ -52,9 +54,9 @@ def _at_best(state: State, name: str) -> Iteration:
     return Iteration(operations((statement.body,)), len(statement.accesses), lines=nbytes / LINE_BYTES)
 
 
-def plain_iteration_seconds(state: State, inner: Loop) -> float:
+def plain_iteration_seconds(workload: Workload, inner: Loop) -> float:
     """Those of an iteration of `inner`, on the same terms."""
-    return sum(_at_best(state, name).cycles for name in statement_names(inner)) / HERTZ
+    return sum(_at_best(workload.state, name).cycles(workload.host) for name in statement_names(inner)) / HERTZ
 
 
 def iteration_seconds(workload: Workload, inner: Loop, loop: Loop, side_by_side: int = 1) -> float:
@@ -62,7 +64,7 @@ def iteration_seconds(workload: Workload, inner: Loop, loop: Loop, side_by_side:
 
     Where that is a recurrence, so many may run `side_by_side`.
     """
-    state, trips = workload.state, workload.length(loop)
+    state, host, trips = workload.state, workload.host, workload.length(loop)
     carried = carried_innermost(state, inner, loop)
     is_sum = bool(carried) and loop is inner and carried <= reducible(state, inner)
     waits = bool(carried) and not is_sum
@@ -71,22 +73,22 @@ def iteration_seconds(workload: Workload, inner: Loop, loop: Loop, side_by_side:
     streams = _streams([pattern for pattern in patterns if pattern.slope != ZERO])
     gathers = sum(map(is_strided, streams))
     in_tiles = not carried or side_by_side > 1  # Independent iterations can be tiled.
-    kept = _kept(state, inner, loop, trips)
+    kept = _kept(state, inner, loop, host.first_cache_bytes // trips)
     nbytes = sum(_new_bytes(one, in_tiles) for one in streams if is_strided(one) or one.access not in kept)
     # A loop that goes through more than a core's cache holds gets its lines more slowly.
-    slowdown = host_time.memory_rate(1, 0) / host_time.memory_rate(1, nbytes * trips)
+    slowdown = host_time.memory_rate(host, 1, 0) / host_time.memory_rate(host, 1, nbytes * trips)
     work = operations_under(state, inner)
     iteration = Iteration(work, len(patterns), gathers, slowdown * nbytes / LINE_BYTES, trips, not waits)
 
-    cycles = max(iteration.cycles, waits * host_time.recurrence_cycles(work) / side_by_side)
+    cycles = max(iteration.cycles(host), waits * host_time.recurrence_cycles(work) / side_by_side)
     return (cycles + (host_time.ENTERING_CYCLES + is_sum * host_time.COMBINING_CYCLES) / trips) / HERTZ
 
 
-def _kept(state: State, inner: Loop, loop: Loop, trips: int) -> set[Access]:
+def _kept(state: State, inner: Loop, loop: Loop, most_itemsize: int) -> set[Access]:
     """The accesses that find their run of `loop` in the first cache, since the next loop outside repeats it."""
     outside = [inner] if loop is not inner else state.places_under(inner)[0].loops_above(inner)[-1:]
     repeated = [one for other in outside for one in patterns_along(state, inner, other) if one.slope == ZERO]
-    return {one.access for one in repeated if trips * one.array.dtype.itemsize <= host_time.FIRST_CACHE_BYTES}
+    return {one.access for one in repeated if one.array.dtype.itemsize <= most_itemsize}
 
 
 def _streams(patterns: Sequence[AccessPattern]) -> list[AccessPattern]:
