@@ -90,7 +90,7 @@ class Seams:
 
 @dataclass(frozen=True)
 class Expanded:
-    """Assumes that `loop` equals the passes that `analysis/scatters/` or `analysis/chains/` has for the `step`."""
+    """Assumes that `loop` equals the passes that an `Expansion` of `analysis/` has for the `step`."""
 
     step: str
     loop: str

@@ -124,6 +124,9 @@ class StepMethods:
     def locate(self, /, loop: str) -> Self:
         """Let `loop` find only its extreme, and a second loop the iteration that has it."""
 
+    def mirror(self, /, loop: str) -> Self:
+        """Run the nest at `loop` only on and above the diagonal, and copy those results to their places below it."""
+
     def overlap(
         self,
         /,

@@ -10,6 +10,7 @@ from polysched.analysis.scatters.depth_tests import located
 from polysched.analysis.scatters.elections import elections
 from polysched.analysis.scatters.fixed_point import fixed_point_sums
 from polysched.analysis.scatters.sieves import sieved
+from polysched.analysis.symmetry import mirrored
 from polysched.errors import InternalError
 from polysched.model.index import index
 from polysched.model.rewrite import Expanded
@@ -24,6 +25,7 @@ _EXPANSIONS: dict[str, Callable[..., Expansion]] = {
     "fixed_point": fixed_point_sums,
     "fuse_folds": one_pass,
     "locate": located,
+    "mirror": mirrored,
     "pick": picks,
     "sieve": sieved,
 }
