@@ -16,7 +16,7 @@ from polysched.analysis.dependences import occurs
 from polysched.analysis.liveness import written_under
 from polysched.model.affine import from_function
 from polysched.model.expressions import Element, loads_of, variables_of
-from polysched.model.state import State
+from polysched.model.state import State, memoized
 from polysched.model.statements import Access, Assign, Statement, read_of
 from polysched.model.tree import Loop, Place
 
@@ -29,6 +29,19 @@ def steady_operands(state: State, reader: Place, places: Sequence[Place], outer:
     written = written_under(state, [place.leaf for place in places])
     doubtful = (load for load in loads if load is not body.target and state.arrays[load.array].storage in written)
     return {load for load in doubtful if _is_steady(state, reader, load, places, outer)}
+
+
+@memoized
+def has_steady_operands(state: State, reader: Place, top: Loop) -> bool:
+    """Whether a leaf updates its array in place, from elements that no run of the loop `top` writes."""
+    body = state.statements[reader.leaf.statement].body
+    if not isinstance(body, Assign):
+        return False
+    written = written_under(state, [top])
+    doubtful = {x for x in loads_of(body.value) if x is not body.target and state.arrays[x.array].storage in written}
+    return bool(doubtful) and doubtful == steady_operands(
+        state, reader, state.places_under(top), reader.loops_above(top)
+    )
 
 
 def overwritten_pivots(state: State, nest: Loop, reader: Place) -> list[Element]:

@@ -156,7 +156,32 @@ class Poll:
     work: Index
 
 
-Node = For | GridLoop | If | Run | KernelCall | Let | Mask | LetValue | Declare | Pointer | Move | Comment | Poll
+@dataclass(frozen=True)
+class Prefetch:
+    """On the host: start to fetch so many `rows` of `nbytes` each, `stride` elements apart from `first` on."""
+
+    first: Element
+    nbytes: int
+    rows: int
+    stride: Index
+
+
+Node = (
+    For
+    | GridLoop
+    | If
+    | Run
+    | KernelCall
+    | Let
+    | Mask
+    | LetValue
+    | Declare
+    | Pointer
+    | Move
+    | Comment
+    | Poll
+    | Prefetch
+)
 
 
 def leaves(nodes: Iterable[Node]) -> bool:

@@ -62,7 +62,8 @@ class Allocation(ArraySlot):
     def on_host(self) -> Callable[[], NDArray[Any]]:
         """What makes a NumPy array with this layout, not initialised."""
         buffer = self.buffer
-        return partial(np.ndarray, buffer.shape, buffer.dtype, None, 0, buffer.strides if buffer.size else None)
+        make: Callable[..., NDArray[Any]] = np.ndarray
+        return partial(make, buffer.shape, buffer.dtype, None, 0, buffer.strides if buffer.size else None)
 
 
 class PlannedLaunch(NamedTuple):

@@ -20,7 +20,6 @@ from polysched.analysis.contractions import loops_of
 from polysched.analysis.folds import update_of
 from polysched.analysis.spans import is_longer, loop_spans
 from polysched.auto.chains import Ready, fuse_chain, prepared
-from polysched.auto.cpu.products import ROW_BYTES
 from polysched.auto.fed_chains import fed_chains
 from polysched.auto.nests import merged, name_of
 from polysched.auto.plan import Candidate, Candidates, Plan
@@ -28,7 +27,6 @@ from polysched.cost.host_time import repays_threads
 from polysched.cost.shapes.host_chains import HostChain, is_faster_in_one_pass
 from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.cost.workload import LARGE, UNKNOWN_EXTENT
-from polysched.lower.cpu.panels import MOST_PANEL_BYTES
 from polysched.model.expressions import Apply, loads_of, postorder, variables_of
 from polysched.model.index import ZERO, index
 from polysched.model.statements import Assign
@@ -38,7 +36,8 @@ from polysched.passes.rewrites.write_out import MOST_TERMS as MOST_WRITTEN_OUT
 
 # The columns of a tile, and those that share the registers. Powers of two, since lengths and widths mostly are.
 SIZE, HELD = 128, 8
-MOST_TERMS = MOST_PANEL_BYTES // ROW_BYTES
+# The vectors that a block of rows fills.
+VECTORS = 2
 
 
 def keep_product_in_cache(plan: Plan, prospect: Prospect) -> Candidates:
@@ -54,7 +53,7 @@ def keep_product_in_cache(plan: Plan, prospect: Prospect) -> Candidates:
     if ready is None or not ready.chain.tables:
         plan.note(f"{otherwise}: {plan.boundaries[array.name]}.")
     elif shared := _rows_that_share(ready):
-        axis, lanes = max(reversed(shared), key=ready.rows.__getitem__), ROW_BYTES // array.dtype.itemsize
+        axis, lanes = max(reversed(shared), key=ready.rows.__getitem__), VECTORS * plan.host.lanes(array.dtype.itemsize)
         if is_faster_in_one_pass(plan.host, _shape(ready, axis, array.dtype.itemsize), lanes):
             size = plan.choose(f"{table.statement}.columns", SIZE, 64, 256)
             yield Candidate(otherwise, _map, ready, axis, lanes, size)
@@ -159,10 +158,11 @@ def _tile_product(plan: Plan, statement: str, tiles: str) -> None:
     if len(inside[0].contents.leaves) > 1:
         plan.take("distribute", inside[0].name, why=f"{statement} gets a nest of its own.")
         inside, results, terms = roles()
-    made = plan.take("tile", {results[-1]: HELD}, why="A tile of sums stays in registers.")
+    held = HELD if plan.host.registers >= VECTORS * (HELD + 2) else HELD // 2
+    made = plan.take("tile", {results[-1]: held}, why="A tile of sums stays in registers.")
     order, (span,) = [*made["tile"], *terms, *made["point"]], loop_spans(plan.state, plan.state.loop(terms[-1]))
     # A panel holds what the rows read for all the terms, if those count from 0 and are sure to fit.
-    most = min(span.extent.constant, MOST_TERMS) if span.extent.is_constant else MOST_TERMS
+    most = min(span.extent.constant, LONGEST_RUN) if span.extent.is_constant else LONGEST_RUN
     if len(terms) == 1 and (span.first != ZERO or span.extent != index(most)):
         made = plan.take("tile", {terms[0]: most}, why="A panel of the terms stays in the first cache.")
         order = [*made["tile"], order[0], *made["point"], order[-1]]

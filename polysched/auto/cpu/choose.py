@@ -10,15 +10,17 @@ from polysched.auto.cpu.inner_loops import interleave_diagonals, order_for_vecto
 from polysched.auto.cpu.long_rows import long_chains, read_rows_once
 from polysched.auto.cpu.nesting import first_statements, innermost_loops
 from polysched.auto.cpu.orders import order_nests, separate_products
+from polysched.auto.cpu.products import use_symmetry
 from polysched.auto.cpu.substitutions import overlap_sums
 from polysched.auto.cpu.sums import cut_long_reduction, cut_outer_sum, declare_reduction, fuse_rows_into_sum, jam_terms
 from polysched.auto.cpu.threads import share_out, shared_loops
 from polysched.auto.cpu.time_tiles import tile_time_loop
 from polysched.auto.fed_chains import fuse_fed_chains
-from polysched.auto.nests import outermost_loops, outermost_under
+from polysched.auto.nests import each_loop, outermost_loops, outermost_under
 from polysched.auto.phases import run_phases
 from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Plan
+from polysched.auto.sliced_products import count_by_subscripts, store_afterwards
 from polysched.auto.strategy import run, run_each
 from polysched.auto.temporaries import inline, inline_in_segments, privatize, write_out_short_sum
 from polysched.cost import host_time
@@ -51,6 +53,9 @@ def _prepare(plan: Plan) -> None:
 
     fuse_fed_chains(plan, keep_product_in_cache, host_time.spare_instructions(plan.host))
     run_each(plan, read_rows_once, long_chains(plan))
+    run(plan, count_by_subscripts, plan.state.statements)
+    run(plan, store_afterwards, plan.state.statements)
+    run(plan, use_symmetry, each_loop(plan, plan.state.loops.values()))
     run(plan, separate_products, outermost_loops(plan))
     run(plan, order_nests, [plan.state.tree])
     run(plan, fuse_neighbours, neighbours(plan))

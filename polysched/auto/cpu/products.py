@@ -1,42 +1,58 @@
 """Register and cache tiles for sums of products."""
 
 import itertools
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
 from polysched.analysis.access_patterns import access_patterns
-from polysched.analysis.contractions import sum_at
+from polysched.analysis.contractions import loops_of, sum_at
+from polysched.analysis.dependences import is_parallel
+from polysched.analysis.folds import update_of
 from polysched.analysis.innermost import patterns_along
 from polysched.analysis.regrouping import may_regroup
-from polysched.auto.cpu.nesting import around, isolate
-from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.analysis.spans import loop_spans
+from polysched.analysis.steady_reads import steady_operands
+from polysched.analysis.symmetry import mirrored
+from polysched.auto.cpu.nesting import around, is_settled, isolate
+from polysched.auto.plan import Candidate, Candidates, Plan, recognised
 from polysched.cost.host_time import FEWEST_LANES
+from polysched.cost.integers import ceil_div
 from polysched.cost.shapes.host_loops import is_strided, strided
+from polysched.cost.shapes.host_products import MOST_ROWS, HostProduct, blocks, most_terms, register_tiles
 from polysched.cost.workload import extent_of
-from polysched.model.index import ZERO
+from polysched.lower.cpu.transposes import TRANSPOSED_WIDTHS
+from polysched.model.dtypes import is_complex, is_inexact
+from polysched.model.expressions import Element, loads_of
+from polysched.model.index import ZERO, index
 from polysched.model.state import State
-from polysched.model.tree import Loop, chain, statement_names
+from polysched.model.statements import Assign
+from polysched.model.tree import Loop, Place, chain, statement_names
+from polysched.polyhedra.sets import SET
 
-# Twelve vectors of 64 bytes, and a panel of the other operand that fits the first cache.
-ROWS, ROW_BYTES, TERMS = 6, 128, 192
-# A tile that is not full leaves the registers, and takes longer than one that is. So many rows fit there too.
-OTHER_ROWS = 8, 7
 # The rows of each operand that stay in the second cache, where every sum runs along both.
 DOTTED = 32
-# With fewer panels than this across the result, threads take blocks of so many tiles of rows.
-FEW_PANELS, BLOCK = 8, 16
+# A transposed operand is worth packing for so many rows.
+FEWEST_ROWS = 6
 # A sum of so many terms repays a tile whose vectors are mostly padding.
 MANY_TERMS, NARROWEST = 64, 3
+# The processor fetches ahead along so many rows of an operand at once.
+STREAMS = 16
 
 
 @dataclass(frozen=True)
 class _Product:
-    """The depths of its loops. It is `dotted` if both operands lie along the terms, and neither can be packed."""
+    """The depths of its loops. It is `dotted` if both operands lie along the terms, and neither can be packed.
+
+    If the columns' operand is `transposed`, it lies along the terms, and is packed.
+    """
 
     rows: int
     columns: int
     terms: tuple[int, ...]
     dotted: bool
+    transposed: bool = False
 
     @property
     def top(self) -> int:
@@ -50,21 +66,32 @@ def tile_product(plan: Plan, statement: str) -> Candidates:
         yield Candidate(f"The sums of {statement} are not tiled", steps, statement, product)
 
 
-def shares_panel(state: State, top: Loop) -> bool:
-    """Whether `top` runs through tiles of sums that use one panel. Moved outwards, it would have none."""
-    stays = []
-    for loop in chain(top):
-        stays.append(all(pattern.slope == ZERO for pattern in access_patterns(state, loop) if pattern.access.writes))
-    return len(stays) > 3 and stays == [False, *[True] * (len(stays) - 3), False, False]
+def use_symmetry(plan: Plan, rows: Loop) -> Candidates:
+    """For sums such as those of `x.T @ x`, if they take longer than the copy that stands in for half of them."""
+    if len(chain(rows)) < 2 or len(rows.contents.loops) < 3 or is_settled(plan, rows):
+        return
+    pair = chain(rows)[:2]
+    terms = max(
+        prod(map(plan.length, place.loops[place.loops.index(rows) + 2 :])) for place in plan.state.places_under(rows)
+    )
+    if terms >= MANY_TERMS <= min(map(plan.length, pair)) and recognised(mirrored, plan.state, rows) is not None:
+        why = "The results below the diagonal equal those above it."
+        yield Candidate(
+            f"Loop {rows.name} computes a symmetric matrix in full", Plan.take, "mirror", rows.name, why=why
+        )
 
 
-def are_rows_of_a_tile(plan: Plan, rows: Loop) -> bool:
-    """Whether it is the short loop between a sum's terms and its vectors. Moved outwards, it would leave no tile."""
-    state = plan.state
-    above = state.places_under(rows)[0].loops_above(rows)
-    if not above or len(chain(rows)) != 2 or plan.length(rows) > max(OTHER_ROWS):
-        return False
-    return all(pattern.slope == ZERO for pattern in access_patterns(state, above[-1]) if pattern.access.writes)
+def tile_loops(plan: Plan, top: Loop) -> list[Loop]:
+    """Of the perfect nest at `top`, the loops of a tile of sums, and those that take it through its panels.
+
+    Moved outwards, any of them would leave the tile without its registers or without a panel.
+    """
+    loops, roles = list(chain(top)), ""
+    for loop in loops:
+        stores = (pattern for pattern in access_patterns(plan.state, loop) if pattern.access.writes)
+        roles += "t" if all(store.slope == ZERO for store in stores) else "r"  # Over terms, or over results.
+    found = re.search("r{1,2}t+rr$", roles)
+    return loops[found.start() :] if found and plan.length(loops[-2]) <= MOST_ROWS else []
 
 
 def _product(plan: Plan, statement: str) -> _Product | None:
@@ -73,7 +100,10 @@ def _product(plan: Plan, statement: str) -> _Product | None:
     if len(loops) < 3 or len(statement_names(loops[-1])) > 1:
         return None
     names = [loop.name for loop in loops]
-    if (found := sum_at(state, state.places_under(loops[-1])[0], names)) is None:
+    place, steady = state.places_under(loops[-1])[0], set[Element]()
+    if len(statement_names(loops[-3])) == 1:  # An update in place may still be a product, as a factorisation's is.
+        steady = steady_operands(state, place, [place], place.loops_above(loops[-3]))
+    if (found := sum_at(state, place, names[-3:] if steady else names, steady)) is None:
         return None
     patterns = [patterns_along(state, loops[-1], loop) for loop in loops]
     if not any(pattern.access.writes for pattern in patterns[0]):
@@ -85,8 +115,8 @@ def _product(plan: Plan, statement: str) -> _Product | None:
     if (count := prod(lengths[depth] for depth in terms)) < FEWEST_LANES:
         return None
 
-    least = NARROWEST if count >= MANY_TERMS else FEWEST_LANES
-    long = [depth for depth in reversed(range(len(loops))) if depth not in summing and lengths[depth] >= least]
+    first, least = len(loops) - 3 if steady else 0, NARROWEST if count >= MANY_TERMS else FEWEST_LANES
+    long = [depth for depth in reversed(range(first, len(loops))) if depth not in summing and lengths[depth] >= least]
     ranked = sorted(long, key=lambda depth: (not stores[depth].is_contiguous, len(strided(patterns[depth]))))
     for columns, rows in itertools.product(ranked, long):
         panel = found.reused(names[columns], names[rows])
@@ -98,8 +128,8 @@ def _product(plan: Plan, statement: str) -> _Product | None:
         if lengths[columns] < FEWEST_LANES and not is_padded:
             continue
         transposed = {pattern.array.storage for pattern in packed if is_strided(pattern)}
-        if stores[0].array.storage not in transposed and (not transposed or lengths[rows] >= ROWS):
-            return _Product(rows, columns, terms, dotted=False)
+        if (steady or stores[0].array.storage not in transposed) and (not transposed or lengths[rows] >= FEWEST_ROWS):
+            return _Product(rows, columns, terms, dotted=False, transposed=bool(transposed))
         if len(terms) == 1 and not strided(patterns[terms[0]]):
             return _Product(rows, columns, terms, dotted=True) if may_regroup(state, found.update.operator) else None
     return None
@@ -115,39 +145,94 @@ def _in_dots(plan: Plan, statement: str, product: _Product) -> None:
     plan.take("tile", dict.fromkeys(last[:2], side), why="A tile's rows of the operands stay in the cache.")
 
 
-def _rows_of_a_tile(plan: Plan, rows: Loop) -> int:
-    """A number that leaves no tile partly empty, if there is one."""
-    extent = extent_of(plan.state, [rows.name])
-    dividing = (count for count in (ROWS, *OTHER_ROWS) if extent.is_constant and extent.constant % count == 0)
-    return next(dividing, ROWS)
-
-
 def _in_registers(plan: Plan, statement: str, product: _Product) -> None:
-    """Columns, terms, rows, and then the same within a tile. The generator packs what the rows share."""
+    """The loops of cost/shapes/host_products.py. Lowering packs the operands, and keeps the tile in registers."""
     isolate(plan, statement, product.top)
     loops = around(plan.state, statement)
-    i, j = loops[product.rows], loops[product.columns]
-    rows, row_bytes = plan.choose(f"{statement}.tile", (_rows_of_a_tile(plan, i), ROW_BYTES), (4, 256), (6, 64))
-    columns = row_bytes // plan.state.arrays[plan.state.statements[statement].accesses[-1].array].dtype.itemsize
-    is_narrow = plan.length(j) < FEW_PANELS * columns and plan.length(i) > 2 * BLOCK * ROWS
-    sizes, whole, room = {i.name: rows, j.name: columns}, list[str](), plan.choose(f"{statement}.terms", TERMS, 96)
-    for term in (loops[depth].name for depth in reversed(product.terms)):
-        extent = extent_of(plan.state, [term])
-        if not extent.is_constant or extent.constant > room:
-            sizes[term] = room
-            break
-        whole.insert(0, term)
-        room //= max(extent.constant, 1)
-    others = [loop.name for loop in loops[product.top :] if loop.name not in (*sizes, *whole)]
-    outer = [loop for depth, loop in enumerate(loops) if depth < product.top or loop.name in others]
-    batch, height = prod(map(plan.length, outer)), plan.length(i)
-    cut = [name for name in sizes if name not in (i.name, j.name)]
-    plan.take("reorder", *others, j.name, *cut, i.name, *whole, why="The rows reuse what the columns read.")
-    why = "A small tile of sums stays in registers, and a panel of one operand in the cache."
-    made = plan.take("tile", sizes, why=why)
-    tiles, (across, *terms, down) = made["tile"], made["point"]
-    plan.take("reorder", *terms, *whole, down, across, why="Each term updates the whole tile.")
-    if is_narrow and batch < FEW_PANELS:
-        block = BLOCK if height >= FEW_PANELS * BLOCK * rows else BLOCK // 2
-        (blocks,) = plan.take("split", tiles[-1], block, why="There are too few panels for threads to share.")["outer"]
-        plan.take("reorder", blocks, *tiles[:-1], why="Each block of rows runs through all the panels.")
+    i, j, terms = loops[product.rows], loops[product.columns], [loops[depth] for depth in product.terms]
+    shape = _shape(plan, statement, i, j, terms)
+    tiles = register_tiles(plan.host, shape, TRANSPOSED_WIDTHS if product.transposed else ())
+    # With one tile of rows, a panel of the columns' operand would serve once. It is read as it lies, in a few streams.
+    is_large = shape.columns * shape.terms * shape.itemsize > plan.host.core_cache_bytes and shape.terms >= MANY_TERMS
+    whole = [tile for tile in tiles if index(tile[0]) == extent_of(plan.state, [i.name])]
+    streams = bool(whole) and is_large and not product.transposed and not shape.is_triangle
+    rows, columns = tile = plan.choose(f"{statement}.tile", *(whole if streams else tiles)[:3])
+    most = STREAMS if streams else most_terms(plan.host, shape, rows)
+    uncut, cut = _runs_of_terms(plan, terms, plan.choose(f"{statement}.terms", most, most // 2))
+    run = prod(cut.values()) * plan.iterations(uncut)
+    height, width = blocks(plan.host, shape, tile, run)
+
+    others = [loop.name for loop in loops[product.top :] if loop.name not in (i.name, j.name, *cut, *uncut)]
+    plan.take("reorder", *others, j.name, *cut, i.name, *uncut, why="The rows reuse what the columns read.")
+    why = "A tile of sums stays in registers, and a panel of each operand in a cache."
+    made = plan.take("tile", {j.name: columns, **cut, i.name: rows}, why=why)
+    (across, *runs, down), (column, *term, row) = made["tile"], made["point"]
+    plan.take("reorder", *term, *uncut, row, column, why="Each term updates the whole tile.")
+
+    def in_blocks(name: str, size: int) -> tuple[str, str]:
+        made = plan.take("tile", {name: size}, why="A thread takes a block of tiles at a time.")
+        return made["tile"][0], made["point"][0]
+
+    outer, inner = [across], list[str]()
+    if width > 1:
+        outer[0], across = in_blocks(across, width)
+        inner = [across]
+    if streams:
+        outer.append(down)
+    elif height * rows < shape.rows or not extent_of(plan.state, [down]).is_constant:
+        block, down = in_blocks(down, height)
+        outer.append(block)
+    if outer[1:] or inner:
+        order = [*outer, *runs, *[down] * (not streams), *inner]
+        plan.take("reorder", *order, why="Within a block, each panel serves a whole row or column of tiles.")
+
+
+def _shape(plan: Plan, statement: str, rows: Loop, columns: Loop, terms: Sequence[Loop]) -> HostProduct:
+    state, loops = plan.state, around(plan.state, statement)
+    body = state.statements[statement].body
+    assert isinstance(body, Assign)
+    place, dtype = state.places_under(loops[-1])[0], body.target.dtype
+    moving = [loops_of(state, place, load) for load in loads_of(body.value) if load is not body.target]
+    # What loads along one side alone goes into a panel. Several such loads may make one value.
+    sides = (rows.name, columns.name), (columns.name, rows.name)
+    operands = min(max(sum(one in x and other not in x for x in moving), 1) for one, other in sides)
+    update = update_of(body, loads_of(body.value))
+    is_plain = update is not None and update.operator.name == "add" and is_inexact(dtype)
+    parts = 2 if is_complex(dtype) else 1
+    return HostProduct(
+        batch=prod(
+            plan.length(loop) for loop in loops if loop not in (rows, columns, *terms) and is_parallel(state, loop)
+        ),
+        rows=plan.length(rows),
+        columns=plan.length(columns),
+        terms=prod(map(plan.length, terms)),
+        itemsize=dtype.itemsize // parts,
+        parts=parts,
+        instructions=parts * parts * (2 * operands - is_plain),
+        operands=operands,
+        is_triangle=_is_triangle(state, place, rows, columns),
+    )
+
+
+def _is_triangle(state: State, place: Place, rows: Loop, columns: Loop) -> bool:
+    """Whether the columns that a row has depend on the row."""
+    outer = place.loops[: min(map(place.loops.index, (rows, columns)))]
+    first, second, both = (place.times([*outer, *own]).range() for own in ([rows], [columns], [rows, columns]))
+    count = both.dim(SET)
+    box = first.add_dims(SET, 1).intersect(second.insert_dims(SET, count - 2, 1))
+    return not state.sizes.given(box).is_subset(both)
+
+
+def _runs_of_terms(plan: Plan, terms: Sequence[Loop], most: int) -> tuple[list[str], dict[str, int]]:
+    """The innermost loops over terms that fit a run whole, and the length to which the one before them is cut."""
+    uncut: list[str] = []
+    for loop in reversed(terms):
+        (span,) = loop_spans(plan.state, loop)
+        if not span.extent.is_constant or span.first != ZERO:
+            return uncut, {loop.name: most}
+        if (count := span.extent.constant) > most:
+            even = ceil_div(count, ceil_div(count, most))
+            return uncut, {loop.name: min(even + -even % FEWEST_LANES, most)}
+        uncut.insert(0, loop.name)
+        most //= max(count, 1)
+    return uncut, {}

@@ -1,16 +1,17 @@
 """Give the outermost parallel loops to threads."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from polysched.analysis.dependences import is_parallel, parallel_loops
 from polysched.auto.cpu.nesting import is_innermost
-from polysched.auto.cpu.products import are_rows_of_a_tile, shares_panel
+from polysched.auto.cpu.products import tile_loops
 from polysched.auto.nests import outermost_under
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.host_time import repays_threads
 from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.cost.workload import extent_of
-from polysched.model.tree import Loop, chain, statement_names
+from polysched.model.tree import BLOCKS, Loop, chain, statement_names
 
 # The elements of a loop that has no other around or inside it, that a thread takes at a time.
 STRIP = 4096
@@ -29,7 +30,9 @@ def shared_loops(plan: Plan, name: str, is_top: bool = True) -> Iterator[tuple[L
     if not may_be_long and not repays_threads(plain_seconds(plan, loop)):
         return
     iterations = plan.length(loop) if is_parallel(state, loop) else 1
-    if iterations < MANY and (others := shareable(plan, loop)):
+    if iterations > 1 and tile_loops(plan, loop):
+        yield loop, loop
+    elif iterations < MANY and not tile_loops(plan, loop) and (others := shareable(plan, loop)):
         yield loop, others[0]
     elif iterations > 1:
         yield loop, loop
@@ -43,8 +46,8 @@ def shareable(plan: Plan, top: Loop) -> list[Loop]:
     state = plan.state
     parallel = parallel_loops(state, top, [loop for loop in chain(top) if not loop.unroll])
     long = [loop for loop in parallel if plan.length(loop) >= (2 * NARROWEST_STRIP if is_innermost(loop) else MANY)]
-    outer = [loop for loop in long if not is_innermost(loop) and not shares_panel(state, loop)]
-    outer = [loop for loop in outer if not are_rows_of_a_tile(plan, loop)]
+    tiled = tile_loops(plan, top)
+    outer = [loop for loop in long if not is_innermost(loop) and loop not in tiled]
     if outer or is_innermost(top) or top in parallel:
         return outer
     return [loop for loop in long if is_innermost(loop)]
@@ -52,6 +55,13 @@ def shareable(plan: Plan, top: Loop) -> list[Loop]:
 
 def share_out(_: Plan, loops: tuple[Loop, Loop]) -> Candidates:
     yield Candidate(f"One thread runs loop {loops[0].name}", _bind, *loops)
+
+
+def _further_blocks(plan: Plan, top: Loop) -> list[str]:
+    """The loops directly inside `top` that also go through the blocks of a product."""
+    tiled = tile_loops(plan, top)
+    around = chain(top)[1 : -len(tiled)] if tiled else ()
+    return [loop.name for loop in takewhile(lambda loop: is_parallel(plan.state, loop), around)]
 
 
 def _bind(plan: Plan, top: Loop, shared: Loop) -> None:
@@ -63,4 +73,5 @@ def _bind(plan: Plan, top: Loop, shared: Loop) -> None:
     if shared is not top:
         nest = [loop.name for loop in chain(plan.state.loop(top.name))]
         plan.take("reorder", name, *nest[: nest.index(name)], why="The parallel loop goes outermost.")
-    plan.take("bind", {name: "block.x"}, why="The host's threads share out what a GPU's blocks would.")
+    axes = dict(zip([name, *_further_blocks(plan, plan.state.loop(name))], BLOCKS, strict=False))
+    plan.take("bind", axes, why="The host's threads share out what a GPU's blocks would.")

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Mapping
 
 from polysched.analysis.liveness import users
+from polysched.auto import sliced_products
 from polysched.auto.accumulations import widen_sum
 from polysched.auto.fed_chains import fuse_fed_chains
 from polysched.auto.gpu import scatters, stencils
-from polysched.auto.gpu.contractions import chains, eliminations, pairs, products, sliced_products
+from polysched.auto.gpu.contractions import chains, eliminations, pairs, products
 from polysched.auto.gpu.elementwise import map_flat, sweep_with_pivots
 from polysched.auto.gpu.fusion import align_siblings, fills, fuse_nests, fusible_nests, move_fill, siblings
 from polysched.auto.gpu.layouts import transposition

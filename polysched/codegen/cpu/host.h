@@ -42,5 +42,13 @@ template <class T> struct Scratch {
   explicit Scratch(long long count) : block(__builtin_malloc((count > 0 ? count : 0) * sizeof(T) + 64)) {}
   ~Scratch() { __builtin_free(block); }
 };
+
+// The rows need not exist.
+template <int Bytes, int Rows, class T> __forceinline__ void prefetch(const T* array, long long first, long long stride) {
+  for (int row = 0; row < Rows; ++row) {
+    const unsigned long long start = (unsigned long long)array + (first + row * stride) * sizeof(T);
+    for (int offset = 0; offset < Bytes; offset += 64) __builtin_prefetch((const void*)(start + offset));
+  }
+}
 }  // namespace ps
 

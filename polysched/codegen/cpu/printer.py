@@ -12,11 +12,11 @@ from polysched.lower.cpu.forms import stored_as
 from polysched.lower.cpu.nodes import Threads, Vectors
 from polysched.lower.cpu.polls import QUANTUM, Strips, has_polls
 from polysched.lower.cpu.vectors import needs_fence
-from polysched.lower.ir import Declare, For, Node, Poll
+from polysched.lower.ir import Declare, For, Node, Poll, Prefetch
 from polysched.model.arrays import Array
 from polysched.model.dtypes import part_type
 from polysched.model.expressions import Apply, Element, Expression, postorder
-from polysched.model.index import at_least, maximum
+from polysched.model.index import Index, at_least, maximum
 from polysched.model.ranges import Ranges
 
 # The function's last parameter. No name of a user's starts with an underscore.
@@ -53,7 +53,7 @@ def _fits_the_stack(array: Array) -> bool:
 
 
 def _is_planar(array: Array) -> bool:
-    return array.dtype.kind == "c" and array.scope == "register" and not is_variable(array) and _fits_the_stack(array)
+    return array.dtype.kind == "c" and array.scope == "register" and not is_variable(array) and array.size.is_constant
 
 
 class HostPrinter(Printer):
@@ -69,6 +69,11 @@ class HostPrinter(Printer):
     def _node(self, node: Node, ranges: Ranges) -> list[str]:
         if isinstance(node, Poll):
             return [self._poll(str(self._index(node.work, ranges)))]
+        if isinstance(node, Prefetch):
+            (address,), name = node.first.subscripts, self.names.of("array", node.first.array)
+            assert isinstance(address, Index)
+            first, stride = self._index(address, ranges), self._index(node.stride, ranges)
+            return [f"ps::prefetch<{node.nbytes}, {node.rows}>({name}, {first}, {stride});"]
         if not isinstance(node, Declare):
             return super()._node(node, ranges)
         array = replace(node.array, dtype=stored_as(node.array.dtype))
@@ -76,16 +81,17 @@ class HostPrinter(Printer):
         if is_variable(array):
             return [f"{kind} {name}{{}};"]
         if _is_planar(array):
-            count = array.bytes // array.dtype.itemsize
-            return [f"__align__(64) ps::Planar<{memory_type(part_type(array.dtype))}, {count}> {name};"]
+            kind = f"ps::Planar<{memory_type(part_type(array.dtype))}, {array.size.constant}>"
         if _fits_the_stack(array):
-            return [f"__align__(64) {self._declaration(array)}"]
+            return [f"__align__(64) {f'{kind} {name};' if _is_planar(array) else self._declaration(array)}"]
         room, fault = self.names.temporary(), self.names.of("fault", "fault")
         number = self.fault(f"the host has too little memory for the temporary {array.name}")
         return [
-            f"const ps::Scratch<{kind}> {room}({self._index(array.size, ranges)});",
-            f"{kind}* __restrict__ const {name} = {room}.data;",
-            f"if (!{name}) {{ *{fault} = {number}; {'continue' if self.depth else 'return'}; }}",
+            f"const ps::Scratch<{kind}> {room}({1 if _is_planar(array) else self._index(array.size, ranges)});",
+            f"if (!{room}.data) {{ *{fault} = {number}; {'continue' if self.depth else 'return'}; }}",
+            f"{kind}& __restrict__ {name} = *{room}.data;"
+            if _is_planar(array)
+            else f"{kind}* __restrict__ const {name} = {room}.data;",
         ]
 
     def _for(self, loop: For, ranges: Ranges) -> list[str]:

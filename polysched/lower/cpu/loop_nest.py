@@ -28,13 +28,14 @@ from polysched.polyhedra.names import fresh
 class LocalBuffer:
     """No value of `array` outlives an iteration of the loops in its `scope`, which come outermost first.
 
-    The `comments` go before its declaration. A panel's last subscript is the variable `columns`.
+    The `comments` go before its declaration. A panel has room for so wide a `side` of a tile, which is a variable.
     """
 
     array: Array
     scope: tuple[str, ...]
     comments: tuple[Comment, ...] = ()
-    columns: str | None = None
+    side: str | None = None
+    width: int = 0
 
 
 @dataclass(frozen=True)

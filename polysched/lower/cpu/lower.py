@@ -13,9 +13,10 @@ from polysched.lower.cpu.loop_nest import LoopNest
 from polysched.lower.cpu.nodes import Threads, Vectors, descendants, loops_in
 from polysched.lower.cpu.panels import pack_panels
 from polysched.lower.cpu.polls import Strips, insert_polls
+from polysched.lower.cpu.prefetches import prefetch_panels
 from polysched.lower.cpu.register_tiles import keep_tiles_in_registers
 from polysched.lower.cpu.stores import merge_stores
-from polysched.lower.cpu.threads import thread_loops
+from polysched.lower.cpu.threads import collapse_threads, thread_loops
 from polysched.lower.cpu.transposes import transpose_in_vectors
 from polysched.lower.cpu.unrolling import unroll_loops
 from polysched.lower.cpu.vectors import needs_fence, vectorize_loops
@@ -37,9 +38,10 @@ class HostProgram:
     def remarks(self) -> tuple[str, ...]:
         """What the lowerings did: the loops in threads and in vectors, and then the comments that they left."""
         loops = [loop.whole if isinstance(loop, Strips) else loop for loop in loops_in(self.body)]
+        shared = [name for loop in loops if isinstance(loop, Threads) for name in loop.collapsed or [loop.variable]]
         loops = [loop for loop in loops if loop.variable not in self.memory.variables]
         names = {
-            "threads": dict.fromkeys(x.variable for x in loops if isinstance(x, Threads)),
+            "threads": dict.fromkeys(shared),
             "vectors": dict.fromkeys(x.variable for x in loops if isinstance(x, Vectors) and not needs_fence(x)),
         }
         comments = dict.fromkeys(node.text for node in descendants(self.body) if isinstance(node, Comment))
@@ -62,6 +64,7 @@ def lower(state: State, split: Collection[tuple[str, str]] = ()) -> HostProgram:
     nodes = unroll_loops(nodes, nest)
     nodes = declare_buffers(nodes, nest.buffers)
     nodes = thread_loops(nodes, nest)
+    nodes = prefetch_panels(nodes, nest, memory)
     nodes = keep_tiles_in_registers(nodes, nest, memory)
     nodes = transpose_in_vectors(nodes, nest)
     nodes = hoist_checks(nodes, memory, ranges)
@@ -70,6 +73,7 @@ def lower(state: State, split: Collection[tuple[str, str]] = ()) -> HostProgram:
     nodes = vectorize_loops(nodes, nest, memory)
     nodes = merge_stores(nodes, memory, ranges)
     nodes = use_vector_forms(nodes)
+    nodes = collapse_threads(nodes, nest, memory)
     nodes = insert_polls(nodes, ranges)
     return HostProgram(state, nodes, memory)
 

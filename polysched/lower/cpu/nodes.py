@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from polysched.lower.ir import For, If, Node, Run
+from polysched.lower.ir import For, If, Node, Prefetch, Run
 from polysched.lower.walk import branch
 from polysched.model.expressions import Checked, Expression, postorder
 from polysched.model.index import Index
@@ -19,11 +19,13 @@ class Threads(For):
     """Threads share out the iterations: in equal runs, or if `uneven` as they come free: one by one, or in `runs`.
 
     The loop makes at most so many `accesses`, if the sizes decide that and a simple bound is known.
+    It may count the iterations of several nested loops, which have been `collapsed`.
     """
 
     uneven: bool = False
     accesses: Index | None = None
     runs: int | None = None
+    collapsed: tuple[str, ...] = ()
 
 
 class Vectors(For):
@@ -109,6 +111,8 @@ def map_statements(
         elif isinstance(node, For):
             inside = map_statements(node.body, body, value)
             found.append(replace(node, first=value(node.first), last=value(node.last), body=inside))
+        elif isinstance(node, Prefetch):
+            found.append(replace(node, first=node.first.rebuilt(lambda same: same, value), stride=value(node.stride)))
         else:
             found.append(Run(tuple(map(body, node.bodies))) if isinstance(node, Run) else node)
     return tuple(found)

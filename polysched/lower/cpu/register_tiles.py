@@ -16,7 +16,7 @@ blocks, as BLAS sums them, and a long depth loses few bits.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import product, takewhile
 from math import prod
 
 from polysched.analysis.contractions import sum_at
@@ -26,25 +26,27 @@ from polysched.lower.addresses import Memory
 from polysched.lower.cpu.interiors import narrowed
 from polysched.lower.cpu.loop_nest import LoopNest
 from polysched.lower.cpu.nodes import Vectors, map_loops, may_fault, recast
+from polysched.lower.cpu.prefetches import prefetch_of
 from polysched.lower.cpu.proofs import prove, prove_same_iterations, within
 from polysched.lower.ir import Comment, Declare, For, Node, Run
 from polysched.lower.walk import branch, covering
 from polysched.model.expressions import Element, constant, replacing, variables_of
-from polysched.model.index import TRUE, ZERO, Index, all_of, at_least, index
+from polysched.model.index import FALSE, TRUE, ZERO, Index, all_of, any_of, at_least, index
 from polysched.model.ranges import Ranges
 from polysched.model.state import State
 from polysched.model.statements import Assign, Body, elements, rewritten
 from polysched.model.tree import Loop, chain
 from polysched.polyhedra.context import budget
 
-MOST_TILE_BYTES = 1024
+# All the registers of the widest processor.
+MOST_TILE_BYTES = 2048
 
 
 @dataclass(frozen=True)
 class _RegisterTile:
     """`box` has the points' loops of a full tile. The tile is full where none of `slacks` is negative.
 
-    If it `is_padded`, its rows read only panels, whose rows are whole vectors. They then need only have an element.
+    Along the `padded` points it reads only panels, which have room for the whole box. There it need only be `occupied`.
     """
 
     terms: list[For]
@@ -52,7 +54,8 @@ class _RegisterTile:
     statement: Assign
     box: list[For]
     slacks: list[Index]
-    is_padded: bool
+    padded: list[For]
+    occupied: Index
 
     @property
     def shape(self) -> list[int]:
@@ -104,40 +107,59 @@ def _tile_at(loop: For, nest: LoopNest) -> _RegisterTile | None:
     if any(not _bounded_by(x).isdisjoint(variables[1:depth]) for x in loops):
         return None
 
-    width = None if loop.variable in _bounded_by(row) else _padded_width(statement, row.variable, nest)
-    box, slacks = [], [term.last - term.first for term in terms[1:]]
+    box, padded, slacks = [], [], [term.last - term.first for term in terms[1:]]
     for point in points:
-        if point is row and width:
-            side: For | None = replace(row, first=ZERO, last=width - 1, step=1)
-            slacks += row.spans
+        # A padded point is stored if it is real, so that must not change from term to term.
+        may_pad = point in points[-2:] and all(loop.variable not in _bounded_by(x) for x in (point, row))
+        if may_pad and (width := _padded_width(statement, point.variable, nest)):
+            side: For | None = replace(point, first=ZERO, last=width - 1, step=1)
+            padded.append(point)
         elif point.step == 1 and (side := covering(point, Ranges())) and (side.last - side.first).constant > 0:
-            slacks += [side.first - start for start in point.starts]
-            slacks += [end - side.last for end in point.ends]
+            slacks += _slacks(point, side)
         else:
             return None
         if side is None or not _bounded_by(side).isdisjoint(variables):
             return None
         box.append(side)
 
-    # A slack that is linear in the points is least at a corner of the box.
-    if any(not index(call).variables.isdisjoint(variables[depth:]) for slack in slacks for call in slack.calls()):
+    occupied = TRUE
+    if len(padded) == 2:  # On a diagonal some rows are empty.
+        rows = padded[0]
+        slacks += rows.spans
+        occupied = any_of(*(row.has_iterations.substitute({rows.variable: end}) for end in (rows.first, rows.last)))
+        if not occupied.variables.isdisjoint(variables):
+            return None
+    else:
+        slacks += [span for point in padded for span in point.spans]
+    at_corners = _at_corners(slacks, box)
+    return None if at_corners is None else _RegisterTile(terms, points, statement, box, at_corners, padded, occupied)
+
+
+def _slacks(point: For, side: For) -> list[Index]:
+    """None of these is negative if the loop `point` runs through all of the `side`."""
+    return [*(side.first - start for start in point.starts), *(end - side.last for end in point.ends)]
+
+
+def _at_corners(slacks: Sequence[Index], box: Sequence[For]) -> list[Index] | None:
+    """A slack that is linear in the points is least at a corner of the box. None if one is not linear."""
+    points = [side.variable for side in box]
+    if any(not index(call).variables.isdisjoint(points) for slack in slacks for call in slack.calls()):
         return None
     corners = [dict(x) for x in product(*([(side.variable, side.first), (side.variable, side.last)] for side in box))]
-    at_corners = dict.fromkeys(slack.substitute(corner) for slack in slacks for corner in corners)
-    return _RegisterTile(terms, points, statement, box, list(at_corners), width is not None)
+    return list(dict.fromkeys(slack.substitute(corner) for slack in slacks for corner in corners))
 
 
 def _bounded_by(loop: For) -> frozenset[str]:
     return loop.first.variables | loop.last.variables
 
 
-def _padded_width(statement: Assign, columns: str, nest: LoopNest) -> Index | None:
-    """How far the variable `columns` may run, if each load that moves with it runs along a row of a panel."""
-    loads = [x for x in elements([statement]) if x is not statement.target and columns in variables_of(x)]
+def _padded_width(statement: Assign, side: str, nest: LoopNest) -> Index | None:
+    """How far the variable `side` may run, if each load that moves with it is from a panel for that side."""
+    loads = [x for x in elements([statement]) if x is not statement.target and side in variables_of(x)]
     panels = [nest.buffers[load.array] for load in loads if load.array in nest.buffers]
-    if not loads or len(panels) < len(loads) or any(panel.columns != columns for panel in panels):
+    if not loads or len(panels) < len(loads) or any(panel.side != side for panel in panels):
         return None
-    return index(min(panel.array.shape[-1].constant for panel in panels))
+    return index(min(panel.width for panel in panels))
 
 
 def _is_private(state: State, top: Loop, terms: Sequence[Loop]) -> bool:
@@ -165,7 +187,8 @@ def _versions(tile: _RegisterTile, general: For, memory: Memory, in_blocks: bool
     middle = narrowed(loop, [x for x in tile.slacks if loop.variable in x.variables])
     if middle is None or (middle != loop and loop.step != 1):
         return [general]
-    is_full = all_of(middle.has_iterations, *(at_least(x, 0) for x in tile.slacks if loop.variable not in x.variables))
+    steady = (at_least(slack, 0) for slack in tile.slacks if loop.variable not in slack.variables)
+    is_full = all_of(middle.has_iterations, *steady, tile.occupied)
     in_blocks &= not any(loop.variable in _bounded_by(point) for point in tile.points)
     tile = replace(tile, terms=[middle, *inner])
 
@@ -181,27 +204,41 @@ def _versions(tile: _RegisterTile, general: For, memory: Memory, in_blocks: bool
         tail = [] if middle.last == loop.last else [replace(rest, first=middle.last + 1)]
         return branch(is_full, [*head, *full, *tail], [rest] if partial is None else partial)
 
-    # A panel answers for a padded row. Tiles within `general` have had proofs of their own.
-    rank = len(tile.box) - tile.is_padded
-    prove(within(*tile.points[:rank]), within(*tile.box[:rank]), f"the tile of loop {loop.variable} is too small")
-    prove_same_iterations([loop, *inner, *tile.points[:rank]], around(loop))
+    # The panels answer for the padded sides. Tiles within `general` have had proofs of their own.
+    plain = [side for point, side in zip(tile.points, tile.box, strict=True) if point not in tile.padded]
+    prove(within(*tile.points), within(*plain), f"the tile of loop {loop.variable} is too small")
+    leading = list(takewhile(lambda point: point not in tile.padded, tile.points))
+    prove_same_iterations([loop, *inner, *leading], around(loop))
+    if len(leading) < len(plain):
+        stored = all_of(is_full, within(*tile.terms, *tile.padded, *plain))
+        prove(stored, within(*tile.points), f"the tile of loop {loop.variable} adds iterations")
     return around(general)
 
 
 def _in_registers(tile: _RegisterTile, points: list[For], memory: Memory, in_blocks: bool) -> list[Node]:
     """Start the tile, run the terms on its `points`, and store it. Padding is never loaded or stored."""
-    target, kept = tile.statement.target, [*points[:-1], tile.points[-1]] if tile.is_padded else points
+    target = tile.statement.target
     array = memory.registers(f"{target.array}.tile", target.dtype, tile.shape)
     own = Element(array.dtype, array.name, (array.address([index(x.variable) - x.first for x in tile.box]),))
     update = _nested(tile.terms + points, rewritten(tile.statement, replacing({target: own})))
+
+    kept = [real if real in tile.padded else point for real, point in zip(tile.points, points, strict=True)]
+    pairs = [(real, point) for real, point in zip(kept, points, strict=True) if real is not point]
+    slacks = _at_corners([slack for real, point in pairs for slack in _slacks(real, point)], tile.box)
+    is_whole = FALSE if slacks is None or any(x.step != 1 for x in kept) else all_of(*(at_least(x, 0) for x in slacks))
+
+    def on_kept(body: Body, *first: Node) -> Sequence[Node]:
+        """Loops of a constant length are quicker, so a tile with no padding has its own."""
+        return branch(is_whole, [_nested(points, body)], [*first, _nested(kept, body)])
+
     if in_blocks:
         add = Operator("add", own.dtype)
-        start, store = [_nested(points, Assign(own, add.neutral))], add.into(target, own)
+        ahead = filter(None, [prefetch_of(target, tile.box, tile.shape, memory)])
+        start, store = [*ahead, _nested(points, Assign(own, add.neutral))], add.into(target, own)
     else:
-        start, store = [_nested(kept, Assign(own, target))], Assign(target, own)
-        if (kept[-1].first, kept[-1].last) != (points[-1].first, points[-1].last):
-            start.insert(0, _nested(points, Assign(own, constant(0, own.dtype))))
-    return [Declare(array), *start, update, _nested(kept, store)]
+        clear = _nested(points, Assign(own, constant(0, own.dtype)))
+        start, store = [*on_kept(Assign(own, target), clear)], Assign(target, own)
+    return [Declare(array), *start, update, *on_kept(store)]
 
 
 def _nested(loops: Sequence[For], body: Body) -> Node:

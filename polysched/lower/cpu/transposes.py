@@ -21,7 +21,7 @@ from polysched.model.index import ONE, TRUE, ZERO, Index, all_of, at_least, inde
 from polysched.model.statements import Assign
 
 # GCC interleaves a group of stores whose number is a power of two. Past 32, the registers run out.
-_WIDTHS = 8, 16, 32
+TRANSPOSED_WIDTHS = 8, 16, 32
 
 
 def transpose_in_vectors(nodes: Iterable[Node], nest: LoopNest) -> tuple[Node, ...]:
@@ -47,14 +47,21 @@ def _width_of_panel(columns: For, terms: Sequence[For], nest: LoopNest) -> int |
             return None
     if isinstance(load, Apply) and load.operation == "cast":
         load = load.operands[0]
-    if panel.columns != columns.variable or not isinstance(load, Element) or load.array == fill.target.array:
+    if panel.side != columns.variable or not isinstance(load, Element) or load.array == fill.target.array:
         return None
-    address, width = load.subscripts[0], panel.array.shape[-1].constant
+    address, width = load.subscripts[0], panel.width
+    if _slope(fill.target, columns.variable) != ONE:
+        return None
     if load.guard != TRUE or not isinstance(address, Index) or address.slope(terms[-1].variable) != ONE:
         return None
     is_a_box = all(columns.variable not in term.first.variables | term.last.variables for term in terms)
-    is_whole_row = columns.first == ZERO and columns.step == 1 and width in _WIDTHS
+    is_whole_row = columns.first == ZERO and columns.step == 1 and width in TRANSPOSED_WIDTHS
     return width if is_a_box and is_whole_row and load.dtype.kind != "c" else None
+
+
+def _slope(element: Element, variable: str) -> Index | None:
+    (address,) = element.subscripts
+    return address.slope(variable) if isinstance(address, Index) else None
 
 
 def _versions(columns: For, terms: Sequence[For], width: int) -> Sequence[Node]:

@@ -4,12 +4,11 @@ import ctypes
 import os
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy._core import _multiarray_umath
 from numpy.typing import NDArray
 
 from polysched.process import machine
@@ -64,6 +63,6 @@ def _handler() -> tuple[Callable[[object], object], object]:
     opened = ctypes.PYFUNCTYPE(ctypes.POINTER(pointer), thing, text)(("PyCapsule_GetPointer", ctypes.pythonapi))
     wrapped = ctypes.PYFUNCTYPE(thing, pointer, text, pointer)(("PyCapsule_New", ctypes.pythonapi))
     allocator = ctypes.PYFUNCTYPE(pointer, ctypes.c_bool)(("polysched_memory_handler", support()))
-    table = opened(_multiarray_umath._ARRAY_API, None)
-    ours = allocator(np._core.multiarray._get_madvise_hugepage())
+    core = import_module("numpy._core._multiarray_umath")
+    table, ours = opened(core._ARRAY_API, None), allocator(core._get_madvise_hugepage())
     return ctypes.PYFUNCTYPE(thing, thing)(table[_SET_HANDLER]), wrapped(ours, _CAPSULE_NAME, None)
