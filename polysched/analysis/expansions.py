@@ -16,7 +16,7 @@ from polysched.model.dtypes import DType
 from polysched.model.index import TRUE, Index, all_of, at_least, index, less, maximum
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, Place
+from polysched.model.tree import Loop, Node, Place
 from polysched.polyhedra.names import fresh
 from polysched.polyhedra.sets import SET, union
 
@@ -63,11 +63,16 @@ def points_of(places: Sequence[Place], loops: Sequence[Loop]) -> isl.Set:
 
 
 class Expansion:
-    """The new `arrays`, and the lines of each of the new `nests`, in order. A nest comes with its role."""
+    """The new `arrays`, and the lines of each of the new `nests`, in order. A nest comes with its role.
+
+    They take the place of the `replaced` nodes, which are neighbours. Only those used the `dropped` arrays.
+    """
 
     def __init__(self, state: State, top: Loop) -> None:
         self.state, self.top, self.sizes = state, top, state.sizes
         self.outer = state.places_under(top)[0].loops_above(top)
+        self.replaced: tuple[Node, ...] = (top,)
+        self.dropped: set[str] = set()
         self.arrays: dict[str, Array] = {}
         self.nests: list[tuple[str, list[Line]]] = []
 
@@ -80,6 +85,10 @@ class Expansion:
         name = fresh(name, {*self.state.arrays, *self.arrays}, "_")
         self.arrays[name] = Array(name, dtype, tuple(shape), dense_strides(shape), "temporary")
         return self.arrays[name]
+
+    @property
+    def all_arrays(self) -> dict[str, Array]:
+        return {name: array for name, array in self.state.arrays.items() if name not in self.dropped} | self.arrays
 
     @property
     def _taken(self) -> frozenset[str]:

@@ -12,14 +12,18 @@ from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.gpu_time import spare_instructions
 from polysched.model.state import State
 from polysched.model.tree import Loop, Node, chain, loops, shared_loops, statement_names
-from polysched.passes.rewrites.shared.producers import producers, rounded_factors
+from polysched.passes.rewrites.shared.producers import Veto, producers, rounded_factors
 from polysched.passes.rewrites.write_out import MOST_TERMS, has_fixed_terms
 
 
-def inline(plan: Plan, _: Node, kept: Collection[str], spare: int | None = None) -> Candidates:
+def inline(
+    plan: Plan, _: Node, kept: Collection[str], spare: int | None = None, is_dear: Veto | None = None
+) -> Candidates:
     """A statement may repeat the `spare` operations that take as long as a store and a load: by default, on the GPU."""
     kept = kept if spare else {*kept, *rounded_factors(plan.state)}
-    if arrays := producers(plan.state, kept, spare or spare_instructions(plan.state.device), gathers=True):
+    if arrays := producers(
+        plan.state, kept, spare or spare_instructions(plan.state.device), gathers=True, is_dear=is_dear
+    ):
         why = "These temporaries cost less to compute where they are read than to store."
         yield Candidate("Cheap temporaries are stored", Plan.take, "inline", *arrays, why=why)
 

@@ -89,6 +89,9 @@ class StepMethods:
     def carry(self, /, loop: str) -> Self:
         """Let the one statement in `loop` take what it wrote last from a scalar, and not from its array."""
 
+    def compact(self, /, loop: str) -> Self:
+        """Find the positions of `x[mask]` or `np.nonzero(mask)` in one serial pass, in place of the search at `loop`."""
+
     def compose(self, /, *statements: str) -> Self:
         """Compute all that `statements` leave behind in one nest, from the arrays as they were before them."""
 

@@ -26,6 +26,11 @@ from polysched.testing import interpret
 SIZES = {"M": 5, "N": 8}
 
 
+def selection(x, y):
+    picked = x[x > 4]
+    y[: len(picked)] = picked
+
+
 def grid(x, y, z):
     for i in range(x.shape[0]):
         for j in range(x.shape[1]):
@@ -237,6 +242,7 @@ CASES = {
     "bind": (GRID, lambda s: s.bind("i", "block.x")),
     "branch": (ROWS, lambda s: s.branch("i", by="j", most=4)),
     "branch of a scatter": ((scatter, "f32[N]", "f32[7]"), lambda s: s.branch("j", by="j", most=4)),
+    "compact": ((selection, "f32[8]", "f32[8]"), lambda s: s.compact("positions.0")),
     "compose": (WALLS, lambda s: s.compose("S0", "S1", "S2")),
     "carry": ((running, "f32[N]", "f32[N]"), lambda s: s.carry("j")),
     "compute_at": (BLUR, lambda s: s.tile(j=4).compute_at("t", "j.tile")),

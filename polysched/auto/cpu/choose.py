@@ -1,16 +1,18 @@
 """The host's strategies, in their order."""
 
-from collections import Counter
 from collections.abc import Mapping
 
 from polysched.auto.accumulations import widen_sum
 from polysched.auto.cpu.chains import keep_product_in_cache, searched_tables
+from polysched.auto.cpu.compactions import compact_in_one_pass
 from polysched.auto.cpu.fusion import fuse_neighbours, neighbours
 from polysched.auto.cpu.inner_loops import interleave_diagonals, order_for_vectors, tile_transposed
 from polysched.auto.cpu.long_rows import long_chains, read_rows_once
 from polysched.auto.cpu.nesting import first_statements, innermost_loops
 from polysched.auto.cpu.orders import order_nests, separate_products
 from polysched.auto.cpu.products import use_symmetry
+from polysched.auto.cpu.recomputation import inline_cheap, read_twice
+from polysched.auto.cpu.subscripts import split_divisions
 from polysched.auto.cpu.substitutions import overlap_sums
 from polysched.auto.cpu.sums import cut_long_reduction, cut_outer_sum, declare_reduction, fuse_rows_into_sum, jam_terms
 from polysched.auto.cpu.threads import share_out, shared_loops
@@ -22,10 +24,10 @@ from polysched.auto.pivots import copy_pivots
 from polysched.auto.plan import Candidates, Plan
 from polysched.auto.sliced_products import count_by_subscripts, store_afterwards
 from polysched.auto.strategy import run, run_each
-from polysched.auto.temporaries import inline, inline_in_segments, privatize, write_out_short_sum
+from polysched.auto.temporaries import inline_in_segments, privatize, write_out_short_sum
 from polysched.cost import host_time
 from polysched.cost.host_time import repays_threads
-from polysched.cost.shapes.host_loops import calls_library, plain_seconds
+from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.model.host import Host
 from polysched.model.state import State
 from polysched.model.tree import Loop, parts_of, statement_names
@@ -42,12 +44,13 @@ def _prepare(plan: Plan) -> None:
     # Such a call is quick under any schedule, so its sizes say nothing of the calls whose time matters.
     if plain_seconds(plan, plan.state.tree) < host_time.CALL_SECONDS:
         plan.examples = {}
+    run(plan, compact_in_one_pass, each_loop(plan, plan.state.loops.values()))
     run(plan, widen_sum, plan.state.statements)
     run(plan, inline_in_segments, outermost_loops(plan))
-    run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions(plan.host))
+    run(plan, inline_cheap, [plan.state.tree])
     run_each(plan, keep_product_in_cache, searched_tables(plan))
     if run(plan, write_out_short_sum, plan.state.statements):
-        run(plan, inline, [plan.state.tree], _costly(plan.state), host_time.spare_instructions(plan.host))
+        run(plan, inline_cheap, [plan.state.tree])
     run(plan, privatize, [plan.state.tree], only_if_freeing=True)
     run(plan, _copy_pivots, outermost_loops(plan))
 
@@ -57,6 +60,7 @@ def _prepare(plan: Plan) -> None:
     run(plan, store_afterwards, plan.state.statements)
     run(plan, use_symmetry, each_loop(plan, plan.state.loops.values()))
     run(plan, separate_products, outermost_loops(plan))
+    run(plan, split_divisions, each_loop(plan, innermost_loops(plan.state.tree)))
     run(plan, order_nests, [plan.state.tree])
     run(plan, fuse_neighbours, neighbours(plan))
     run_each(plan, tile_time_loop, outermost_loops(plan))
@@ -78,17 +82,10 @@ def _map(plan: Plan) -> None:
         run_each(plan, strategy, dict.fromkeys(first_statements(plan)))
 
 
-def _costly(state: State) -> list[str]:
-    """The temporaries that are read more than once, and take longer to compute again than to find in the cache."""
-    reads = Counter(a.array for statement in state.statements.values() for a in statement.accesses if not a.writes)
-    written = (statement.accesses[-1].array for statement in state.statements.values() if calls_library(statement))
-    return [array for array in written if reads[array] > 1]
-
-
 def _copy_pivots(plan: Plan, loop: Loop) -> Candidates:
     """Where each iteration sweeps into a temporary and back, only because it overwrites a row that it shares."""
     if len(parts_of(loop.child)) == 2 and repays_threads(plain_seconds(plan, loop)):
-        yield from copy_pivots(plan, loop, lambda state, _: _costly(state), _copy_after_rows)
+        yield from copy_pivots(plan, loop, lambda state, _: read_twice(state), _copy_after_rows)
 
 
 def _copy_after_rows(plan: Plan, name: str) -> None:

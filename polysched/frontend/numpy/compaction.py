@@ -6,6 +6,8 @@ element of the result is computed by itself, and none is scattered:
     mask       0 1 1 0 1
     ranks      0 1 2 2 3        the count is the last
     positions  1 2 4            for each n, how many ranks are at most n
+
+The step `compact` makes one serial pass of this. `analysis/compactions.py` knows the statements by their form.
 """
 
 from dataclasses import dataclass

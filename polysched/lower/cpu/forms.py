@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from polysched.analysis.folds import converted
+from polysched.lower.cpu.choices import chosen_once
 from polysched.lower.cpu.nodes import map_statements
 from polysched.lower.ir import Node
 from polysched.model import expressions
@@ -41,7 +42,8 @@ def _statement(body: Body) -> Body:
     target = body.target.rebuilt(lambda child: expressions.rewrite(child, _form), lambda same: same)
     assert isinstance(target, Element)
     dtype = stored_as(target.dtype)
-    return Assign(replace(target, dtype=dtype), converted(expressions.rewrite(body.value, _form), dtype))
+    value = expressions.rewrite(expressions.rewrite(body.value, chosen_once), _form)
+    return Assign(replace(target, dtype=dtype), converted(value, dtype))
 
 
 def _form(node: Expression) -> Expression:

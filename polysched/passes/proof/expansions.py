@@ -5,6 +5,7 @@ from itertools import pairwise, takewhile
 
 from polysched.analysis.chains.picks import picks
 from polysched.analysis.chains.tiles import OnePass, one_pass
+from polysched.analysis.compactions import compacted
 from polysched.analysis.expansions import Expansion, Line
 from polysched.analysis.scatters.depth_tests import located
 from polysched.analysis.scatters.elections import elections
@@ -21,6 +22,7 @@ from polysched.passes.proof.window import Window
 from polysched.polyhedra.sets import IN, SET
 
 _EXPANSIONS: dict[str, Callable[..., Expansion]] = {
+    "compact": compacted,
     "elect": elections,
     "fixed_point": fixed_point_sums,
     "fuse_folds": one_pass,
@@ -38,7 +40,7 @@ def check_expansion(before: State, after: State, window: Window, assumed: Expand
     if isinstance(expansion, OnePass):
         check_repairs(expansion.summary)
     lines = [(nest, line) for nest, (_, some) in enumerate(expansion.nests) for line in some]
-    old = before.places_under(top)
+    old = [place for node in expansion.replaced for place in before.places_under(node)]
     start = before.places.index(old[0])
     new = after.places[start : start + len(lines)]
 
@@ -49,7 +51,7 @@ def check_expansion(before: State, after: State, window: Window, assumed: Expand
     is_local = is_local and all(
         x in window.unmoved and window.new.statements[x] is window.old.statements[x] for x in kept
     )
-    if not is_local or after.arrays != {**before.arrays, **expansion.arrays} or after.sizes != expansion.sizes:
+    if not is_local or after.arrays != expansion.all_arrays or after.sizes != expansion.sizes:
         raise InternalError(f"the passes of {assumed.step} are not all that has taken the place of {top.name}")
 
     outer = [loop.name for loop in expansion.outer]

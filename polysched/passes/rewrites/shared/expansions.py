@@ -7,7 +7,7 @@ from polysched.analysis.expansions import Expansion, Line
 from polysched.model.index import index
 from polysched.model.rewrite import Expanded
 from polysched.model.statements import substituted
-from polysched.model.tree import Leaf, Loop, Node, replaced, sequence, statement_names
+from polysched.model.tree import NOTHING, Leaf, Loop, Node, replaced, sequence, statement_names
 from polysched.passes.declaration import Outcome
 from polysched.passes.rewrites.shared.builder import Builder
 from polysched.polyhedra.names import fresh
@@ -17,16 +17,19 @@ def expanded(expansion: Expansion, assumed: Expanded) -> Outcome:
     """The new state, and the outermost loop of each new nest by its role."""
     state, builder = expansion.state, Builder(expansion.state)
     builder.sizes = expansion.sizes
-    builder.arrays |= expansion.arrays
+    builder.arrays = expansion.all_arrays
     nests, made = list[Node](), dict[str, list[str]]()
     for role, lines in expansion.nests:
         leaves = [(line, _statement(builder, line)) for line in lines]
         for nest in _nested(builder, leaves, len(expansion.outer)):
             nests.append(nest)
             made.setdefault(role, []).extend([nest.name] if isinstance(nest, Loop) else [])
-    for name in statement_names(expansion.top):
-        del builder.statements[name]
-    return Outcome(builder.finish(replaced(state.tree, expansion.top, sequence(nests)), assumes=[assumed]), made)
+    tree = state.tree
+    for node in expansion.replaced:
+        for name in statement_names(node):
+            del builder.statements[name]
+        tree = replaced(tree, node, sequence(nests) if node is expansion.top else NOTHING)
+    return Outcome(builder.finish(tree, assumes=[assumed]), made)
 
 
 def _statement(builder: Builder, line: Line) -> Leaf:

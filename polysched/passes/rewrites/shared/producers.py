@@ -1,6 +1,6 @@
 """Which temporaries are better computed where they are read."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from math import inf, prod
 
 from polysched.analysis.accesses import touch
@@ -26,10 +26,16 @@ MOST_DIVISIONS = 64
 
 # Where one statement would be computed: each is a statement that stays, and the instance that it needs.
 Evaluations = set[tuple[str, Recomputation]]
+# Whether a statement would take too long at those.
+Veto = Callable[[Statement, Evaluations], bool]
 
 
 def producers(
-    state: State, kept: Collection[str] = (), spare: int = SPARE_OPERATIONS, gathers: bool = False
+    state: State,
+    kept: Collection[str] = (),
+    spare: int = SPARE_OPERATIONS,
+    gathers: bool = False,
+    is_dear: Veto | None = None,
 ) -> list[str]:
     """The temporaries that `inline` accepts together, and that take little arithmetic to compute again, but for `kept`.
 
@@ -53,7 +59,7 @@ def producers(
         calls = _evaluations(inliner, statement, evaluations)
         extra = _extra_work(state, calls, operations(statement.body))
         totals = {consumer: repeated.get(consumer, 0) + work for consumer, work in extra.items()}
-        is_cheap = bool(calls) and max(totals.values()) <= spare
+        is_cheap = bool(calls) and max(totals.values()) <= spare and not (is_dear and is_dear(statement, calls))
         if is_cheap and all(_may_inline(state, *evaluation, chosen) for evaluation in sorted(calls, key=str)):
             evaluations[name] = calls
             repeated |= totals
