@@ -97,9 +97,15 @@ soak: gpu islpy
 demo: gpu
 	$(BIN)/python examples/demo.py
 
-benchmark: gpu
-	$(BIN)/python -m pip install --quiet --editable '.[benchmark]'
+# The host's peers have an environment of their own too.
+build/benchmark/.installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv build/benchmark
+	build/benchmark/bin/python -m pip install --quiet --editable '.[benchmark]'
+	touch $@
+
+benchmark: gpu build/benchmark/.installed
 	$(BIN)/python -m benchmarks.table
+	build/benchmark/bin/python -m benchmarks.cpu
 
 # Checks and times every workload on the GPU, in ten minutes at most. Run again, it goes on where it stopped.
 gpu-report: gpu

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.cpu.cases import Case
-from benchmarks.cpu.racing import raced
-from benchmarks.reporting import print_table
+from benchmarks.cpu.racing import OURS, race
+from benchmarks.reporting import Row, print_table
 
 
 def insertion_sort(x):
@@ -72,7 +72,7 @@ def _sparse(rows: int) -> list[Any]:
 
 
 def _case(function: Callable[..., Any], length: int, inputs: Callable[[int], list[Any]]) -> Case:
-    return Case(function.__name__, function, function, lambda small: inputs(20 if small else length))
+    return Case(function.__name__, function, lambda small: inputs(20 if small else length))
 
 
 CASES = [
@@ -84,9 +84,19 @@ CASES = [
     _case(sparse_by_slices, 30_000, _sparse),
     _case(positives, 4_000_000, lambda n: [_noise(n)]),
 ]
-_COLUMNS = ("Case", "Host, ms", "NumPy / ours", "Numba / ours")
 
 
 def run(small: bool) -> None:
-    rows = (raced(case, small) for case in CASES[: 1 if small else None])
-    print_table("Loops that data ends", ({key: row[key] for key in _COLUMNS} for row in rows), first_width=18)
+    rows = (_row(case, small) for case in CASES[: 1 if small else None])
+    print_table("Loops that data ends", rows, first_width=18)
+
+
+def _row(case: Case, small: bool) -> Row:
+    found = race(case, case.inputs(small), ["numba"], small)
+    ours, numba = found[OURS], min(x for who, x in found.items() if "Numba" in who and isinstance(x, float))
+    return {
+        "Case": case.name,
+        "Host, ms": 1e3 * ours,
+        "NumPy / ours": found["NumPy"] / ours,
+        "Numba / ours": numba / ours,
+    }

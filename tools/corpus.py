@@ -95,6 +95,7 @@ def corpus(random: Path) -> dict[str, Callable[[], Schedules]]:
         entries[f"time/{name}"] = partial(traced, workload.function, partial(workload.blanks, workload.size))
     for name, problem in PROBLEMS.items():
         entries[f"symbolic/{name}"] = partial(traced, problem.function, problem.specification)
+        entries[f"sized/{name}"] = partial(traced, problem.function, partial(problem.inputs, problem.small, "f64"))
     for page in Path("README.md"), *sorted(Path("docs").glob("*.md")):
         if page.stem not in ("pytorch", "dask", "tuning"):  # These need other packages, or choose by the clock.
             entries[f"docs/{page.stem}"] = partial(documented, page.resolve())

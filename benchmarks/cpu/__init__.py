@@ -1,1 +1,1 @@
-"""Target "cpu" beside NumPy and Numba: `python -m benchmarks.cpu`."""
+"""Target "cpu" beside NumPy, Numba, JAX and `torch.compile`: `python -m benchmarks.cpu`."""

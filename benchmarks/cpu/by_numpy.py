@@ -1,4 +1,4 @@
-"""The PolyBench kernels as a NumPy user would write them: whole-array operations wherever dependences allow."""
+"""NumPy's side, where the function itself would be slow: whole-array operations wherever dependences allow."""
 
 import math
 
@@ -6,6 +6,11 @@ import numpy as np
 
 from benchmarks import time_programs
 from benchmarks.polybench import stencils
+
+
+def product_f16(a, b):
+    """The BLAS has no product of halves."""
+    return (a.astype(np.float32) @ b.astype(np.float32)).astype(np.float16)
 
 
 def correlation(data, result):

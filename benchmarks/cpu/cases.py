@@ -1,83 +1,88 @@
-"""What is timed: the workloads at reduced sizes, and PolyBench in float64."""
+"""What is timed. The arrays leave a cache of 32 MB wherever a call can then still take only tens of milliseconds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from benchmarks import array_programs, elementwise, time_programs
-from benchmarks.cpu import by_numpy
+from benchmarks import array_programs, chain_programs, elementwise, time_programs
+from benchmarks.cpu import by_numpy, programs
 from benchmarks.polybench import PROBLEMS
+from benchmarks.polybench.problem import Maker, positive_definite, uniform
 from benchmarks.product_programs import product
 
 
 @dataclass(frozen=True)
 class Case:
-    """`inputs(small)` makes the arguments. NumPy runs `by_numpy`, and with `is_blas` spends its time in the BLAS."""
+    """`inputs(small)` makes the arguments. `function` either returns its result or updates its arguments."""
 
     name: str
     function: Callable[..., Any]
-    by_numpy: Callable[..., Any]
     inputs: Callable[[bool], list[Any]]
-    is_blas: bool = False
+
+    @property
+    def by_numpy(self) -> Callable[..., Any]:
+        return getattr(by_numpy, self.name, self.function)
 
 
-def _workload(function: Callable[..., Any], *operands: Any, dtype: str = "f4") -> Case:
-    """An operand is a shape, or a number of steps."""
+def _fractions(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return random.random(shape)
 
+
+def _letters(random: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return random.integers(0, 4, shape)
+
+
+def _arrays(
+    function: Callable[..., Any], dtype: str, *shapes: tuple[int, ...], name: str = "", maker: Maker = _fractions
+) -> Case:
     def inputs(small: bool) -> list[Any]:
         random = np.random.default_rng(0)
-        shapes = [tuple(min(n, 19 + n % 2) for n in x) if small and isinstance(x, tuple) else x for x in operands]
-        low, high = (0.01, 0.25) if dtype == "f4" else (0, 4)
-        return [random.uniform(low, high, x).astype(dtype) if isinstance(x, tuple) else x for x in shapes]
+        chosen = [tuple(min(n, 19 + n % 2) for n in shape) for shape in shapes] if small else shapes
+        return [maker(random, shape).astype(dtype, copy=False) for shape in chosen]
 
-    name = function.__name__
-    return Case(name, function, getattr(by_numpy, name, function), inputs, function is product)
+    return Case(name or function.__name__, function, inputs)
 
 
-_SQUARE, _GRID = (2000, 2000), (1000, 1000)
-_WORKLOADS = [
-    _workload(elementwise.copy, (1 << 22,)),
-    _workload(elementwise.bias_gelu, (4096, 1001), (1001,)),
-    _workload(array_programs.transpose_add, _SQUARE, _SQUARE),
-    _workload(array_programs.nchw_to_nhwc, (16, 64, 56, 56)),
-    _workload(array_programs.softmax, (4096, 1024)),
-    _workload(array_programs.layer_norm, (4096, 1024), (1024,), (1024,)),
-    _workload(array_programs.column_sum, (4096, 2048)),
-    _workload(array_programs.squared_distance, (1 << 22,), (1 << 22,)),
-    _workload(array_programs.harris, _SQUARE),
-    _workload(time_programs.jacobi2d, _GRID, _GRID, 32),
-    _workload(time_programs.heat3d, (100, 100, 100), (100, 100, 100), 16),
-    _workload(time_programs.fdtd2d, _GRID, _GRID, _GRID, 16),
-    _workload(time_programs.acoustic2d, _GRID, _GRID, _GRID, 16),
-    _workload(time_programs.edit_distance, (2000,), (2000,), (2001, 2001), dtype="i4"),
-    _workload(time_programs.floyd_by_slices, (400, 400)),
-    replace(_workload(product, _GRID, _GRID), name="sgemm"),
-]
-
-_BLAS = {
-    "correlation": (600, 500), "covariance": (600, 500), "gemm": (500, 550, 600), "symm": (400, 480),
-    "syr2k": (480, 400), "syrk": (480, 400), "trmm": (400, 480), "two_mm": (320, 360, 440, 480),
-    "three_mm": (320, 360, 400, 480, 440), "doitgen": (60, 50, 160),
-    "gesummv": (1300,), "atax": (1900, 2100), "bicg": (1900, 2100), "mvt": (2000,),
-}  # fmt: skip
-_OTHERS = {
-    "gemver": (2000,), "cholesky": (600,), "durbin": (2000,), "gramschmidt": (400, 360), "lu": (600,),
-    "ludcmp": (600,), "trisolv": (2000,), "deriche": (1080, 1920), "floyd_warshall": (400,), "nussinov": (600,),
-    "adi": (10, 500), "fdtd_2d": (40, 600, 700), "heat_3d": (20, 80), "jacobi_1d": (50, 400_000),
-    "jacobi_2d": (40, 700), "seidel_2d": (10, 700),
-}  # fmt: skip
-
-
-def _kernel(name: str) -> Case:
+def _polybench(name: str, **sizes: int) -> Case:
     problem = PROBLEMS[name]
-    sizes = dict(zip(problem.extents, {**_BLAS, **_OTHERS}[name], strict=True))
-
-    def inputs(small: bool) -> list[Any]:
-        return problem.inputs(problem.small if small else sizes, "f64")
-
-    return Case(name, problem.function, getattr(by_numpy, name), inputs, name in _BLAS)
+    return Case(name, problem.function, lambda small: problem.inputs(problem.small if small else sizes, "f64"))
 
 
-CASES = {case.name: case for case in (*_WORKLOADS, *map(_kernel, PROBLEMS))}
+_CASES = [
+    # Sweeps, layouts and reductions.
+    _arrays(elementwise.bias_gelu, "f4", (8192, 2001), (2001,)),
+    _arrays(programs.blend, "f2", *[(1 << 23,)] * 3, name="blend_f16"),
+    _arrays(array_programs.transpose_add, "f4", (3000, 3000), (3000, 3000)),
+    _arrays(array_programs.nchw_to_nhwc, "f4", (64, 64, 56, 56)),
+    _arrays(array_programs.softmax, "f4", (8192, 2048)),
+    _arrays(array_programs.layer_norm, "f4", (8192, 2048), (2048,), (2048,)),
+    _arrays(array_programs.column_sum, "f4", (8192, 4096)),
+    _arrays(array_programs.harris, "f4", (3000, 3000)),
+    _arrays(programs.cumsum, "f8", (1 << 23,)),
+    _arrays(programs.argmax, "f8", (1 << 24,)),
+    _arrays(programs.histogram, "f8", (1 << 23,)),
+    # Products.
+    _arrays(product, "f4", (1700, 1700), (1700, 1700), name="product_f32"),
+    _arrays(product, "f8", (1400, 1400), (1400, 1400), name="product_f64"),
+    _arrays(product, "f2", (1000, 1000), (1000, 1000), name="product_f16"),
+    _arrays(programs.gram, "f8", (5000, 1000)),
+    _arrays(chain_programs.attention, "f4", *[(16, 1024, 64)] * 3, maker=uniform),
+    _polybench("covariance", N=4000, M=1100),
+    _polybench("mvt", N=4000),
+    _polybench("gemver", N=3000),
+    # Factorisations and substitutions.
+    _arrays(programs.cholesky_numpy, "f8", (2000, 2000), maker=positive_definite),
+    _arrays(programs.solve, "f8", (1500, 1500), (1500,), maker=uniform),
+    _polybench("trisolv", N=5000),
+    # Time loops and dynamic programs.
+    _polybench("jacobi_2d", T=10, N=2000),
+    _polybench("heat_3d", T=5, N=160),
+    _polybench("fdtd_2d", T=10, M=1500, N=1700),
+    _polybench("seidel_2d", T=3, N=2300),
+    _arrays(time_programs.edit_distance, "i4", (4000,), (4000,), (4001, 4001), maker=_letters),
+    _polybench("floyd_warshall", N=600),
+    _polybench("nussinov", N=800),
+]
+CASES = {case.name: case for case in _CASES}

@@ -1,100 +1,103 @@
-"""One case timed on the host, beside NumPy and Numba."""
+"""One case, checked against NumPy and timed on the host beside its peers."""
 
 import math
+import sys
 import time
 import warnings
-from collections.abc import Callable, Sequence
-from statistics import geometric_mean
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+from importlib import import_module
 from typing import Any
 
-import numba
 import numpy as np
 
 import polysched as ps
-from benchmarks.cpu import by_numba
 from benchmarks.cpu.cases import Case
-from benchmarks.estimates import agreement, beside, estimate_of
-from benchmarks.reporting import Row, timed
+from benchmarks.cpu.contender import Contender
+from benchmarks.reporting import timed
 
-LEAST_RUNS, LEAST_SECONDS = 3, 0.15
+OURS, FASTMATH = "polysched", "polysched with fastmath"
+# The packages beside NumPy. Each has a file, as by_jax.py.
+PEERS = "numba", "jax", "torch"
+# A contender's turn lasts so long. Those within `CLOSE` times the best peer's time get several, in rounds.
+TURN_SECONDS, ROUNDS, CLOSE = 0.1, 3, 2
 # The threads of a BLAS or of OpenMP spin for a while after their work, on the cores that the next contender needs.
 PAUSE_SECONDS = 0.12
+# Of the largest element, by the bytes of a float. Integers must be equal.
+TOLERANCES = {2: 4e-3, 4: 1e-4, 8: 1e-9}
 
 
-def raced(case: Case, small: bool) -> Row:
-    with warnings.catch_warnings(action="ignore", category=numba.NumbaPerformanceWarning):  # Of no parallel loop.
-        ours, fastmath, numpy, *theirs = race(case, small)
-    return {
-        "Case": case.name,
-        "Host, ms": 1e3 * ours,
-        **beside(estimate_of(ps.jit(case.function, target="cpu"), case.inputs(small)).seconds, ours),
-        "Over fastmath": ours / fastmath,
-        "NumPy, ms": 1e3 * numpy,
-        "Numba, ms": 1e3 * min(theirs),
-        "Numba's best": "serial*" if len(theirs) == 1 else "serial" if theirs[0] <= theirs[1] else "parallel",
-        "NumPy / ours": numpy / ours,
-        "Numba / ours": min(theirs) / ours,
-        "BLAS": "yes" * case.is_blas,
-    }
+def race(
+    case: Case, inputs: Sequence[Any], peers: Iterable[str], small: bool, fastmath: bool = False
+) -> dict[str, float | str]:
+    """The seconds of each contender's fastest call. A peer that "fails" or is "wrong" has that word instead."""
+    numpy = Contender(case.by_numpy)
+    arguments = numpy.arguments(inputs)
+    result = numpy.function(*arguments)
+    written = [n for n, x in enumerate(inputs) if not np.array_equal(x, arguments[n])]
+    expected = _outcome(result, arguments, written)
+
+    contenders = {OURS: Contender(ps.jit(case.function, target="cpu")), "NumPy": numpy}
+    if fastmath:
+        contenders[FASTMATH] = Contender(ps.jit(case.function, target="cpu", fastmath=True))
+    for peer in peers:
+        contenders |= import_module(f"benchmarks.cpu.by_{peer}").contenders(case, written)
+
+    turns, faults = {}, {}
+    for who, contender in contenders.items():
+        arguments = contender.arguments(inputs)
+        if contender is not numpy and (fault := _fault(who, contender, arguments, written, expected)):
+            faults[who] = fault
+        else:
+            turns[who] = partial(fastest, contender.function, partial(contender.refreshed, arguments, inputs, written))
+    if faults.keys() & {OURS, FASTMATH}:
+        raise SystemExit(f"polysched disagrees with NumPy on {case.name}")
+    return {**_in_rounds(turns, small), **faults}
 
 
-def verdict(rows: Sequence[Row]) -> str:
-    mean = geometric_mean(row["Numba / ours"] for row in rows)
-    cost = geometric_mean(row["Over fastmath"] for row in rows)
-    behind = ", ".join(row["Case"] for row in rows if row["NumPy / ours"] < 1 and not row["BLAS"])
-    return (
-        f"Speed over that of Numba {numba.__version__}, geometric mean of {len(rows)}: {mean:.2f} (target 2).\n"
-        f"Behind NumPy, apart from BLAS products: {behind or 'none'} (target none).\n"
-        f"Time over that with fastmath=True, geometric mean: {cost:.3f} (target 1.1 at most).\n"
-        f"{agreement(rows)}"
-    )
+def _fault(
+    who: str, contender: Contender, arguments: Sequence[Any], written: Collection[int], expected: Sequence[np.ndarray]
+) -> str:
+    """Makes the first call, which compiles. Empty if all is well."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            found = _outcome(contender.function(*arguments), arguments, written)
+    except Exception as error:
+        if who in (OURS, FASTMATH):
+            raise
+        print(f"{who} fails: {error!r:.300}", file=sys.stderr)
+        return "fails"
+    return "" if len(found) == len(expected) and all(map(_agrees, found, expected)) else "wrong"
 
 
-def race(case: Case, small: bool) -> list[float]:
-    """Seconds for polysched, the same with `fastmath`, NumPy, `njit`, and `njit(parallel=True)` if that is right."""
-    inputs, for_numba = case.inputs(small), by_numba.REWRITTEN.get(case.name, case.function)
-    contenders = {
-        "polysched": ps.jit(case.function, target="cpu"),
-        "polysched with fastmath": ps.jit(case.function, target="cpu", fastmath=True),
-        "NumPy": case.by_numpy,
-        "Numba": by_numba.compiled(for_numba, parallel=False),
-        "parallel Numba": by_numba.compiled(for_numba, parallel=True),
-    }
-    expected = outcome(case.by_numpy, inputs)
-    for who, function in list(contenders.items()):
-        try:
-            agrees = _agrees(outcome(function, inputs), expected, who.startswith("polysched"))
-        except (numba.NumbaError, AssertionError):  # Its parallel loops assert that nothing broadcasts.
-            agrees = False
-        if not agrees and who != "parallel Numba":
-            raise SystemExit(f"{who} fails on {case.name}, or disagrees with NumPy")
-        if not agrees:
-            del contenders[who]
-    return [_fastest(function, inputs, small) for function in contenders.values()]
+def _outcome(result: Any, arguments: Sequence[Any], written: Collection[int]) -> list[np.ndarray]:
+    """What a call returned, or else the arguments that it updated."""
+    if result is None:
+        result = tuple(arguments[n] for n in written)
+    return [np.asarray(x) for x in (result if isinstance(result, tuple) else [result])]
 
 
-def _agrees(found: Sequence[np.ndarray], expected: Sequence[np.ndarray], is_ours: bool) -> bool:
-    single = 1e-4 if is_ours else 2e-2  # Numba adds the terms of a long float32 sum one by one.
-    return all(
-        np.abs(one - right).max() <= (single if right.dtype == np.float32 else 1e-9) * np.abs(right).max()
-        for one, right in zip(found, expected, strict=True)
-    )
+def _agrees(found: np.ndarray, right: np.ndarray) -> bool:
+    if right.dtype.kind != "f" or found.shape != right.shape:
+        return np.array_equal(found, right)
+    return bool(np.abs(found - right).max() <= TOLERANCES[right.itemsize] * np.abs(right).max())
 
 
-def outcome(function: Callable[..., Any], inputs: Sequence[Any]) -> list[np.ndarray]:
-    """The arguments after a call, and any result."""
-    arguments = _copies(inputs)
-    result = function(*arguments)
-    return [np.asarray(x) for x in (*arguments, result) if x is not None]
+def _in_rounds(turns: Mapping[str, Callable[[bool], float]], small: bool) -> dict[str, float]:
+    """A machine's speed drifts, so each contender that matters is timed at several moments."""
+    seconds = {who: turn(small) for who, turn in turns.items()}
+    for _ in range(0 if small else ROUNDS - 1):
+        best_peer = min(x for who, x in seconds.items() if who not in (OURS, FASTMATH))
+        for who, turn in turns.items():
+            if who in (OURS, FASTMATH) or seconds[who] <= CLOSE * best_peer:
+                seconds[who] = min(seconds[who], turn(small))
+    return seconds
 
 
-def _fastest(function: Callable[..., Any], inputs: Sequence[Any], small: bool) -> float:
+def fastest(function: Callable[..., Any], arguments: Callable[[], Sequence[Any]], small: bool) -> float:
+    """The seconds of the fastest call in one turn. Making its `arguments` does not count."""
     time.sleep(0 if small else PAUSE_SECONDS)
-    best, runs, start = math.inf, 0, time.perf_counter()
-    while runs < LEAST_RUNS or time.perf_counter() - start < (0 if small else LEAST_SECONDS):
-        best, runs = min(best, timed(function, *_copies(inputs))[0]), runs + 1
+    best, end = math.inf, time.perf_counter() + (0 if small else TURN_SECONDS)
+    while best == math.inf or time.perf_counter() < end:
+        best = min(best, timed(function, *arguments())[0])
     return best
-
-
-def _copies(inputs: Sequence[Any]) -> list[Any]:
-    return [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
