@@ -78,6 +78,15 @@ class _Link:
     pairs: isl.Map
 
 
+def has_updates(state: State, loop: Loop) -> bool:
+    """Whether some statement in it looks like an elimination's update. This asks nothing of the dependences."""
+    names = statement_names(loop)
+    if any(len(state.leaves[name]) > 1 or not isinstance(state.statements[name].body, Assign) for name in names):
+        return False
+    nest = _Nest(state, loop)
+    return any(nest.direction(name) is not None for name in names)
+
+
 @memoized
 def elimination(state: State, loop: Loop) -> Elimination | None:
     """None if no update under `loop` is of this kind. Raises `IllegalSchedule` if one is, but must keep its order."""

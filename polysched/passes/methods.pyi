@@ -70,7 +70,7 @@ class StepMethods:
     def tile(self, /, loop: str | Mapping[str, int] | None = None, size: int | None = None, **by_loop: int) -> Self:
         """Run nested loops tile by tile. A tile starts at a multiple of its size."""
 
-    def tile_pivots(self, /, loop: str, size: int) -> Self:
+    def tile_pivots(self, /, loop: str, size: int, lazy: bool = False) -> Self:
         """Run the statements of `loop` `size` pivots at a time: the diagonal block, its panels, and the trailing update."""
 
     def unroll(self, /, loop: str | Mapping[str, int] | None = None, factor: int | None = None, **by_loop: int) -> Self:

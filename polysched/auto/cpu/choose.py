@@ -5,18 +5,21 @@ from collections.abc import Mapping
 from polysched.auto.accumulations import widen_sum
 from polysched.auto.cpu.chains import keep_product_in_cache, searched_tables
 from polysched.auto.cpu.compactions import compact_in_one_pass
+from polysched.auto.cpu.factorisations import tile_elimination
 from polysched.auto.cpu.fusion import fuse_neighbours, neighbours
 from polysched.auto.cpu.inner_loops import interleave_diagonals, order_for_vectors, tile_transposed
 from polysched.auto.cpu.long_rows import long_chains, read_rows_once
-from polysched.auto.cpu.nesting import first_statements, innermost_loops
+from polysched.auto.cpu.nesting import around, first_statements, innermost_loops
 from polysched.auto.cpu.orders import order_nests, separate_products
 from polysched.auto.cpu.products import use_symmetry
 from polysched.auto.cpu.recomputation import inline_cheap, read_twice
 from polysched.auto.cpu.subscripts import split_divisions
+from polysched.auto.cpu.rows import jam_rows
 from polysched.auto.cpu.substitutions import overlap_sums
 from polysched.auto.cpu.sums import cut_long_reduction, cut_outer_sum, declare_reduction, fuse_rows_into_sum, jam_terms
 from polysched.auto.cpu.threads import share_out, shared_loops
 from polysched.auto.cpu.time_tiles import tile_time_loop
+from polysched.auto.eliminations import deep_loops, tile_with_old_pivots
 from polysched.auto.fed_chains import fuse_fed_chains
 from polysched.auto.nests import each_loop, outermost_loops, outermost_under
 from polysched.auto.phases import run_phases
@@ -51,10 +54,13 @@ def _prepare(plan: Plan) -> None:
     run_each(plan, keep_product_in_cache, searched_tables(plan))
     if run(plan, write_out_short_sum, plan.state.statements):
         run(plan, inline_cheap, [plan.state.tree])
+    for loop in deep_loops(plan):
+        run(plan, tile_with_old_pivots, [loop], tile_elimination)
     run(plan, privatize, [plan.state.tree], only_if_freeing=True)
     run(plan, _copy_pivots, outermost_loops(plan))
 
     fuse_fed_chains(plan, keep_product_in_cache, host_time.spare_instructions(plan.host))
+    run_each(plan, tile_elimination, deep_loops(plan))
     run_each(plan, read_rows_once, long_chains(plan))
     run(plan, count_by_subscripts, plan.state.statements)
     run(plan, store_afterwards, plan.state.statements)
@@ -71,8 +77,11 @@ def _prepare(plan: Plan) -> None:
     for strategy in tile_transposed, interleave_diagonals, overlap_sums, cut_long_reduction:
         run_each(plan, strategy, first_statements(plan))
     run_each(plan, cut_outer_sum, (loop for loop in outermost_loops(plan) if statement_names(loop)[0] in uncut))
-    for strategy in cut_long_reduction, order_for_vectors:  # For the loops that fold a sum's chunks.
-        run_each(plan, strategy, [name for name in first_statements(plan) if name not in uncut])
+    # The loops that fold a sum's chunks. To part one from the sum would also part the passes that have been fused.
+    run_each(plan, cut_long_reduction, [name for name in first_statements(plan) if name not in uncut])
+    folds = [name for name in first_statements(plan) if name not in uncut]
+    run_each(plan, order_for_vectors, [name for name in folds if _is_alone(plan.state, name)])
+    run_each(plan, jam_rows, each_loop(plan, reversed(list(plan.state.loops.values()))))
 
 
 def _map(plan: Plan) -> None:
@@ -80,6 +89,12 @@ def _map(plan: Plan) -> None:
         run(plan, share_out, shared_loops(plan, loop.name))
     for strategy in jam_terms, declare_reduction:
         run_each(plan, strategy, dict.fromkeys(first_statements(plan)))
+
+
+def _is_alone(state: State, statement: str) -> bool:
+    """Whether the innermost loop around it is all that the next one holds."""
+    *outer, inner = around(state, statement)
+    return bool(outer) and outer[-1].child is inner
 
 
 def _copy_pivots(plan: Plan, loop: Loop) -> Candidates:

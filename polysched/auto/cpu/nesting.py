@@ -6,10 +6,10 @@ from polysched.auto.nests import name_of
 from polysched.auto.plan import Plan
 from polysched.cost.shapes.host_loops import plain_iteration_seconds
 from polysched.model.state import State
-from polysched.model.tree import Loop, Node, Place, Sequence, chain, statement_names
+from polysched.model.tree import Leaf, Loop, Node, Place, Sequence, chain, statement_names
 
 
-def around(state: State, statement: str) -> tuple[Loop, ...]:
+def around(state: State, statement: str | Leaf) -> tuple[Loop, ...]:
     """The loops around a statement. Distribution renames them, but their depths stay. Unrolled ones do not count."""
     return tuple(loop for loop in _deepest(state, statement).loops if not loop.unroll)
 
@@ -23,8 +23,10 @@ def plain_price(plan: Plan, statement: str) -> float:
     return instances(plan, statement) * plain_iteration_seconds(plan, around(plan.state, statement)[-1])
 
 
-def _deepest(state: State, statement: str) -> Place:
-    """isl's scheduler may put some of a statement's instances elsewhere, in fewer loops."""
+def _deepest(state: State, statement: str | Leaf) -> Place:
+    """Some of a statement's instances may be elsewhere, in fewer loops. A leaf stands for its own alone."""
+    if isinstance(statement, Leaf):
+        return state.places_under(statement)[0]
     return max(state.places_of(statement), key=lambda place: len(place.loops))
 
 
@@ -46,7 +48,7 @@ def is_settled(plan: Plan, node: Node) -> bool:
     return not plan.settled.isdisjoint(statement_names(node))
 
 
-def isolate(plan: Plan, statement: str, depth: int, end: int | None = None) -> list[str]:
+def isolate(plan: Plan, statement: str | Leaf, depth: int, end: int | None = None) -> list[str]:
     """The names of the loops around `statement` from `depth` to `end`, which now hold nothing but one another."""
     for level in reversed(range(depth, len(around(plan.state, statement)[:end]) - 1)):
         loop, inner = around(plan.state, statement)[level : level + 2]

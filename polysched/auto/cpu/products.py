@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 
-from polysched.analysis.access_patterns import access_patterns
+from polysched.analysis.access_patterns import AccessPattern, access_patterns
 from polysched.analysis.contractions import loops_of, sum_at
 from polysched.analysis.dependences import is_parallel
 from polysched.analysis.folds import update_of
@@ -16,11 +16,19 @@ from polysched.analysis.spans import loop_spans
 from polysched.analysis.steady_reads import steady_operands
 from polysched.analysis.symmetry import mirrored
 from polysched.auto.cpu.nesting import around, is_settled, isolate
-from polysched.auto.plan import Candidate, Candidates, Plan, recognised
+from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
 from polysched.cost.host_time import FEWEST_LANES
 from polysched.cost.integers import ceil_div
 from polysched.cost.shapes.host_loops import is_strided, strided
-from polysched.cost.shapes.host_products import MOST_ROWS, HostProduct, blocks, most_terms, register_tiles
+from polysched.cost.shapes.host_products import (
+    MOST_ROWS,
+    MOST_TERMS,
+    HostProduct,
+    blocks,
+    most_terms,
+    register_tiles,
+    streamed_tiles,
+)
 from polysched.cost.workload import extent_of
 from polysched.lower.cpu.transposes import TRANSPOSED_WIDTHS
 from polysched.model.dtypes import is_complex, is_inexact
@@ -28,7 +36,7 @@ from polysched.model.expressions import Element, loads_of
 from polysched.model.index import ZERO, index
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Loop, Place, chain, statement_names
+from polysched.model.tree import Leaf, Loop, Place, chain, statement_names
 from polysched.polyhedra.sets import SET
 
 # The rows of each operand that stay in the second cache, where every sum runs along both.
@@ -59,11 +67,15 @@ class _Product:
         return min(self.rows, self.columns, *self.terms)
 
 
-def tile_product(plan: Plan, statement: str) -> Candidates:
+def tile_product(plan: Plan, site: str | Leaf) -> Candidates:
     """For a statement that reuses one operand along rows, and another along columns."""
-    if product := _product(plan, statement):
+    if product := _product(plan, site):
         steps = _in_dots if product.dotted else _in_registers
-        yield Candidate(f"The sums of {statement} are not tiled", steps, statement, product)
+        yield Candidate(f"The sums of {_name(site)} are not tiled", steps, site, product)
+
+
+def _name(site: str | Leaf) -> str:
+    return site if isinstance(site, str) else site.statement
 
 
 def use_symmetry(plan: Plan, rows: Loop) -> Candidates:
@@ -94,16 +106,16 @@ def tile_loops(plan: Plan, top: Loop) -> list[Loop]:
     return loops[found.start() :] if found and plan.length(loops[-2]) <= MOST_ROWS else []
 
 
-def _product(plan: Plan, statement: str) -> _Product | None:
+def _product(plan: Plan, site: str | Leaf) -> _Product | None:
     """The sum's rows and columns: the columns are those along which the most accesses are contiguous."""
-    state, loops = plan.state, around(plan.state, statement)
+    state, loops = plan.state, around(plan.state, site)
     if len(loops) < 3 or len(statement_names(loops[-1])) > 1:
         return None
     names = [loop.name for loop in loops]
     place, steady = state.places_under(loops[-1])[0], set[Element]()
     if len(statement_names(loops[-3])) == 1:  # An update in place may still be a product, as a factorisation's is.
         steady = steady_operands(state, place, [place], place.loops_above(loops[-3]))
-    if (found := sum_at(state, place, names[-3:] if steady else names, steady)) is None:
+    if (found := sum_at(state, place, names[-3:] if steady or isinstance(site, Leaf) else names, steady)) is None:
         return None
     patterns = [patterns_along(state, loops[-1], loop) for loop in loops]
     if not any(pattern.access.writes for pattern in patterns[0]):
@@ -115,9 +127,16 @@ def _product(plan: Plan, statement: str) -> _Product | None:
     if (count := prod(lengths[depth] for depth in terms)) < FEWEST_LANES:
         return None
 
-    first, least = len(loops) - 3 if steady else 0, NARROWEST if count >= MANY_TERMS else FEWEST_LANES
+    first, least = (
+        len(loops) - 3 if steady or isinstance(site, Leaf) else 0,
+        NARROWEST if count >= MANY_TERMS else FEWEST_LANES,
+    )
     long = [depth for depth in reversed(range(first, len(loops))) if depth not in summing and lengths[depth] >= least]
     ranked = sorted(long, key=lambda depth: (not stores[depth].is_contiguous, len(strided(patterns[depth]))))
+    # Where either operand would have to be transposed, and one is far smaller, it costs less to store across memory.
+    is_dot = len(ranked) == 2 and count >= MOST_TERMS and all(_reads_across(patterns[depth]) for depth in ranked)
+    if is_dot and FEWEST_LANES <= lengths[ranked[1]] <= min(MANY_TERMS, lengths[ranked[0]] // 4):
+        ranked.reverse()
     for columns, rows in itertools.product(ranked, long):
         panel = found.reused(names[columns], names[rows])
         if not panel or not found.reused(names[rows], names[columns]):
@@ -135,32 +154,42 @@ def _product(plan: Plan, statement: str) -> _Product | None:
     return None
 
 
-def _in_dots(plan: Plan, statement: str, product: _Product) -> None:
-    isolate(plan, statement, product.top)
-    names = [loop.name for loop in around(plan.state, statement)]
+def _reads_across(patterns: Sequence[AccessPattern]) -> bool:
+    """Whether an operand of a sum is strided along the loop. The sum's own element is the last pattern's."""
+    own = patterns[-1].access.element
+    return any(is_strided(pattern) for pattern in patterns if pattern.access.element is not own)
+
+
+def _in_dots(plan: Plan, site: str | Leaf, product: _Product) -> None:
+    isolate(plan, site, product.top)
+    names = [loop.name for loop in around(plan.state, site)]
     last = [names[depth] for depth in (*sorted((product.rows, product.columns)), *product.terms)]
     others = [name for name in names[product.top :] if name not in last]
     plan.take("reorder", *others, *last, why="Each sum runs along its operands.")
-    side = plan.choose(f"{statement}.tile", DOTTED, 16, 64)
+    side = plan.choose(f"{_name(site)}.tile", DOTTED, 16, 64)
     plan.take("tile", dict.fromkeys(last[:2], side), why="A tile's rows of the operands stay in the cache.")
 
 
-def _in_registers(plan: Plan, statement: str, product: _Product) -> None:
+def _in_registers(plan: Plan, site: str | Leaf, product: _Product) -> None:
     """The loops of cost/shapes/host_products.py. Lowering packs the operands, and keeps the tile in registers."""
-    isolate(plan, statement, product.top)
-    loops = around(plan.state, statement)
+    isolate(plan, site, product.top)
+    loops = around(plan.state, site)
     i, j, terms = loops[product.rows], loops[product.columns], [loops[depth] for depth in product.terms]
-    shape = _shape(plan, statement, i, j, terms)
+    shape = _shape(plan, site, i, j, terms)
     tiles = register_tiles(plan.host, shape, TRANSPOSED_WIDTHS if product.transposed else ())
     # With one tile of rows, a panel of the columns' operand would serve once. It is read as it lies, in a few streams.
     is_large = shape.columns * shape.terms * shape.itemsize > plan.host.core_cache_bytes and shape.terms >= MANY_TERMS
     whole = [tile for tile in tiles if index(tile[0]) == extent_of(plan.state, [i.name])]
     streams = bool(whole) and is_large and not product.transposed and not shape.is_triangle
-    rows, columns = tile = plan.choose(f"{statement}.tile", *(whole if streams else tiles)[:3])
+    is_deep = len(terms) == 1 and shape.terms > STREAMS * MOST_TERMS
+    if streams and is_deep and plan.state.reassociate and isinstance(site, str):
+        _in_chunks(plan, site, product)
+        return
+    rows, columns = tile = plan.choose(f"{_name(site)}.tile", *(whole if streams else tiles)[:3])
     most = STREAMS if streams else most_terms(plan.host, shape, rows)
-    uncut, cut = _runs_of_terms(plan, terms, plan.choose(f"{statement}.terms", most, most // 2))
+    uncut, cut = _runs_of_terms(plan, terms, plan.choose(f"{_name(site)}.terms", most, most // 2))
     run = prod(cut.values()) * plan.iterations(uncut)
-    height, width = blocks(plan.host, shape, tile, run)
+    height, width = (1, streamed_tiles(plan.host, shape, tile)) if streams else blocks(plan.host, shape, tile, run)
 
     others = [loop.name for loop in loops[product.top :] if loop.name not in (i.name, j.name, *cut, *uncut)]
     plan.take("reorder", *others, j.name, *cut, i.name, *uncut, why="The rows reuse what the columns read.")
@@ -187,9 +216,20 @@ def _in_registers(plan: Plan, statement: str, product: _Product) -> None:
         plan.take("reorder", *order, why="Within a block, each panel serves a whole row or column of tiles.")
 
 
-def _shape(plan: Plan, statement: str, rows: Loop, columns: Loop, terms: Sequence[Loop]) -> HostProduct:
-    state, loops = plan.state, around(plan.state, statement)
-    body = state.statements[statement].body
+def _in_chunks(plan: Plan, statement: str, product: _Product) -> None:
+    """So many short runs of terms would lose more bits than NumPy's sum does, if they were added in turn."""
+    names = [loop.name for loop in around(plan.state, statement)]
+    terms = names.pop(product.terms[0])
+    plan.take("reorder", terms, *names[product.top :], why="Each term updates all the sums.")
+    plan.take("split_reduction", terms, STREAMS * MOST_TERMS // 2, why="Chunks of the terms are summed apart.")
+    if (chunked := _product(plan, statement)) is None:
+        raise Declined("its chunks are no products")
+    _in_registers(plan, statement, chunked)
+
+
+def _shape(plan: Plan, site: str | Leaf, rows: Loop, columns: Loop, terms: Sequence[Loop]) -> HostProduct:
+    state, loops = plan.state, around(plan.state, site)
+    body = state.statements[_name(site)].body
     assert isinstance(body, Assign)
     place, dtype = state.places_under(loops[-1])[0], body.target.dtype
     moving = [loops_of(state, place, load) for load in loads_of(body.value) if load is not body.target]

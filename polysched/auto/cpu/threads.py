@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from polysched.analysis.dependences import is_parallel, parallel_loops
-from polysched.auto.cpu.nesting import is_innermost
+from polysched.auto.cpu.nesting import is_innermost, is_settled
 from polysched.auto.cpu.products import tile_loops
 from polysched.auto.nests import outermost_under
 from polysched.auto.plan import Candidate, Candidates, Plan
@@ -25,7 +25,11 @@ def shared_loops(plan: Plan, name: str, is_top: bool = True) -> Iterator[tuple[L
     """The outermost nests at or under a loop that are worth threads, each with the loop that those are to share."""
     state, loop = plan.state, plan.state.loop(name)
     may_be_long = is_top and not plan.knows(extent_of(state, loop.contents.loops))
-    if loop.unroll or loop.contents.bindings != {None}:
+    if loop.unroll or loop.binding:
+        return
+    if loop.contents.bindings != {None}:  # A strategy has mapped a part of it.
+        for inner in outermost_under(loop.child):
+            yield from () if is_settled(plan, inner) else shared_loops(plan, inner.name, is_top=False)
         return
     if not may_be_long and not repays_threads(plain_seconds(plan, loop)):
         return

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from polysched.analysis.liveness import users
 from polysched.auto import sliced_products
 from polysched.auto.accumulations import widen_sum
+from polysched.auto.eliminations import deep_loops, tile_with_old_pivots
 from polysched.auto.fed_chains import fuse_fed_chains
 from polysched.auto.gpu import scatters, stencils
 from polysched.auto.gpu.contractions import chains, eliminations, pairs, products
@@ -72,12 +73,13 @@ def _prepare(plan: Plan) -> None:
     if stencil_inputs:
         run(plan, inline, [plan.state.tree], row_inputs)
 
-    run_each(plan, eliminations.tile_with_old_pivots, eliminations.deep_loops(plan))
+    for loop in deep_loops(plan):
+        run(plan, tile_with_old_pivots, [loop], eliminations.tile_elimination)
     run(plan, sweep_with_pivots, outermost_loops(plan))
     run(plan, privatize, [plan.state.tree])
     fuse_fed_chains(plan, chains.keep_product_on_chip)
     run_each(plan, block_loops.part_problems_from_totals, outermost_loops(plan))
-    run_each(plan, eliminations.tile_elimination, eliminations.deep_loops(plan))
+    run_each(plan, eliminations.tile_elimination, deep_loops(plan))
     run(plan, sliced_products.count_by_subscripts, plan.state.statements)
     run(plan, sliced_products.store_afterwards, plan.state.statements)
     pairs.prepare_pairs(plan)

@@ -44,7 +44,9 @@ def generate_function(program: HostProgram, faults: dict[str, int]) -> Executabl
 def with_headers(bare: Executable, fastmath: bool) -> Executable:
     text = prelude(bare.source) + bare.source
     library = "" if fastmath else _math_functions(text)
-    headers = map(_header, ["host.h", "caller.h", *["polls.h"] * (METER in text)])
+    headers = map(
+        _header, ["host.h", "caller.h", *["polls.h"] * (METER in text), *["streams.h"] * ("ps::stream(" in text)]
+    )
     return replace(bare, source="".join([*headers, library, text]))
 
 

@@ -11,6 +11,7 @@ from polysched.codegen.c.statement_printer import StatementPrinter, is_variable
 from polysched.lower.cpu.forms import stored_as
 from polysched.lower.cpu.nodes import Threads, Vectors
 from polysched.lower.cpu.polls import QUANTUM, Strips, has_polls
+from polysched.lower.cpu.streams import Streams
 from polysched.lower.cpu.vectors import needs_fence
 from polysched.lower.ir import Declare, For, Node, Poll, Prefetch
 from polysched.model.arrays import Array
@@ -99,6 +100,8 @@ class HostPrinter(Printer):
             return self._threads(loop, ranges)
         if isinstance(loop, Strips):
             return self._strips(loop, ranges)
+        if isinstance(loop, Streams):
+            return self._streams(loop, ranges)
         head, *rest = self._plain(loop, ranges)
         if needs_fence(loop):
             rest.insert(0, '  asm volatile("");  // Not in vectors.')
@@ -149,6 +152,25 @@ class HostPrinter(Printer):
             *_indented(lines),
             "}",
         ]
+
+    def _streams(self, loop: Streams, ranges: Ranges) -> list[str]:
+        name, strip = self.names.of("index", loop.variable), self.names.of("array", loop.strip.name)
+        opening, start = self._declared(loop.start, (-inf, inf)), self.names.of("index", loop.start)
+        _, *body = self._plain(replace(loop, body=loop.buffered), ranges.between(loop.start, loop.first, loop.last))
+        (address,), end, last = loop.destination.subscripts, f"_{name}_to", f"_{name}_last"
+        assert isinstance(address, Index)
+        destination = f"&{self.names.of('array', loop.destination.array)}[{self._index(address, ranges)}]"
+        bounds = f"{opening} = {self._index(loop.first, ranges)}, {last} = {self._index(loop.last, ranges)}"
+        inside = [
+            f"{end} = {start} + ps::strip_length<{loop.strip.bytes}>({destination});",
+            f"if ({end} > {last}) {end} = {last} + 1;",
+            f"__align__(64) {self._declaration(loop.strip)}",
+            "#pragma omp simd",
+            f"for (long long {name} = {start}; {name} < {end}; ++{name}) {{",
+            *body,
+            f"ps::stream({destination}, {strip}, {end} - {start});  // Past the caches.",
+        ]
+        return [f"for ({bounds}, {end}; {start} <= {last}; {start} = {end}) {{", *_indented(inside), "}"]
 
     def _poll(self, work: str) -> str:
         return f"if (_meter.stops({work})) {self.leave};"

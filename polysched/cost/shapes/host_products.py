@@ -25,6 +25,7 @@ _LATENCY, _LOAD_CYCLES = 4, 0.05
 _PACKING_CYCLES, _STORING_CYCLES = 12, 2
 # Where tasks are handed out as cores come free, the last leaves the other cores idle for this share of its time.
 _IDLE_SHARE = 0.25
+_SHORTEST_STREAM = 512
 
 
 @dataclass(frozen=True)
@@ -101,3 +102,13 @@ def blocks(host: Host, shape: HostProduct, tile: tuple[int, int], terms: int) ->
     widths = {ceil_div(across, count) for count in (*(fewest * n for n in counts), fewest + 1)}
     heights = {ceil_div(down, count) for count in counts}
     return min(((height, width) for height in sorted(heights) for width in sorted(widths)), key=seconds)
+
+
+def streamed_tiles(host: Host, shape: HostProduct, tile: tuple[int, int]) -> int:
+    """The tiles across a block that has all the rows, and packs no columns. Its sums stay in the second cache."""
+    across = ceil_div(shape.columns, tile[1])
+    widest = max(host.core_cache_bytes // 4 // (tile[0] * tile[1] * shape.parts * shape.itemsize), 1)
+    # A stream shorter than a few cache lines is not fetched ahead, so it is better to leave a core idle.
+    narrowest = ceil_div(_SHORTEST_STREAM, tile[1] * shape.parts * shape.itemsize)
+    turns = ceil_div(ceil_div(across, widest) * shape.batch, host.cores)
+    return max(ceil_div(across, ceil_div(turns * host.cores, shape.batch)), narrowest)

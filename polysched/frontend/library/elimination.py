@@ -14,6 +14,9 @@ from typing import Any
 
 import numpy as np
 
+# With so many rows and right sides, the substitutions are most of the work.
+_MANY = 192
+
 
 def for_each_system(compute: Callable[..., Any], out: Any, stack: tuple[int, ...], *operands: Any) -> None:
     """Take the matrices one by one, so that the loops over the stack are outermost."""
@@ -33,11 +36,38 @@ def _eliminate(work: Any) -> tuple[Any, Any]:
     for k in range(n):
         below = np.abs(work[..., k:, k]).argmax(-1)
         swapped[..., k] = below != 0
-        upper[..., k, k:] = np.take_along_axis(work[..., k:, k:], below[..., None, None], -2)[..., 0, :]
-        # Under a zero pivot the column is zero, and so are the multiples.
-        multiples = _rest(work[..., k:, k : k + 1], below) / _or_one(upper[..., k : k + 1, k : k + 1])
-        work[..., k + 1 :, k + 1 :] = _rest(work[..., k:, k + 1 :], below) - multiples * upper[..., k, None, k + 1 :]
+        _take_pivot(work, upper, k, below)
     return upper, swapped
+
+
+def _take_pivot(work: Any, upper: Any, k: int, below: Any) -> Any:
+    """Step `k`, with the row that lies so far `below` the diagonal. Returns the multiples that the others lose."""
+    upper[..., k, k:] = np.take_along_axis(work[..., k:, k:], below[..., None, None], -2)[..., 0, :]
+    # Under a zero pivot the column is zero, and so are the multiples.
+    multiples = _rest(work[..., k:, k : k + 1], below) / _or_one(upper[..., k : k + 1, k : k + 1])
+    work[..., k + 1 :, k + 1 :] = _rest(work[..., k:, k + 1 :], below) - multiples * upper[..., k, None, k + 1 :]
+    return multiples
+
+
+def _solve_for_many(a: Any, b: Any, dtype: Any) -> Any:
+    """The right sides stay out of the elimination, and take its steps afterwards, when those can be tiled."""
+    n, work = len(a), a.astype(dtype, order="C")
+    upper, lost = np.empty_like(work), np.zeros_like(work)
+    swaps = np.empty(n, np.int64)
+    for k in range(n):
+        below = np.abs(work[k:, k]).argmax(-1)
+        swaps[k] = k + below
+        lost[k, k + 1 :] = _take_pivot(work, upper, k, below)[:, 0]
+
+    # Undoing the swaps finds where each row was at each step, and so what it lost there.
+    lower, position = np.empty_like(work), np.arange(n)
+    for k in range(n - 1, -1, -1):
+        lower[k] = lost[k][position]
+        position[:] = np.where(position == k, swaps[k], np.where(position == swaps[k], k, position))
+    rest = b[position].astype(dtype, order="C")
+    for k in range(n):
+        rest[k + 1 :] -= lower[k, k + 1 :, None] * rest[k]
+    return _substitute(upper, rest, False)
 
 
 def _rest(rows: Any, taken: Any) -> Any:
@@ -67,6 +97,8 @@ def check_finite(values: Any) -> None:
 
 def solve(a: Any, b: Any, *, dtype: Any) -> Any:
     n = a.shape[-1]
+    if a.ndim == 2 and all(isinstance(extent, int) and extent >= _MANY for extent in b.shape):
+        return _solve_for_many(a, b, dtype)
     work = np.concatenate([a, b], -1, dtype=dtype)
     upper, _ = _eliminate(work)
     return _substitute(upper[..., :n], upper[..., n:], False)

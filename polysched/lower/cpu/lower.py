@@ -16,6 +16,7 @@ from polysched.lower.cpu.polls import Strips, insert_polls
 from polysched.lower.cpu.prefetches import prefetch_panels
 from polysched.lower.cpu.register_tiles import keep_tiles_in_registers
 from polysched.lower.cpu.stores import merge_stores
+from polysched.lower.cpu.streams import stream_stores
 from polysched.lower.cpu.threads import collapse_threads, thread_loops
 from polysched.lower.cpu.transposes import transpose_in_vectors
 from polysched.lower.cpu.unrolling import unroll_loops
@@ -75,6 +76,7 @@ def lower(state: State, split: Collection[tuple[str, str]] = ()) -> HostProgram:
     nodes = use_vector_forms(nodes)
     nodes = collapse_threads(nodes, nest, memory)
     nodes = insert_polls(nodes, ranges)
+    nodes = stream_stores(nodes, memory, ranges)
     return HostProgram(state, nodes, memory)
 
 

@@ -6,16 +6,19 @@ trailing update, where each element is. A free axis, such as the columns of a ri
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import islpy as isl
 
+from polysched.analysis.coordinates import coordinates
 from polysched.analysis.eliminations import Axis, Member, elimination
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_set
-from polysched.model.index import ZERO, Index, all_of, at_least, less, negation
+from polysched.model.expressions import variables_of
+from polysched.model.index import ONE, ZERO, Index, all_of, at_least, less, negation
 from polysched.model.state import State
+from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, Node, restricted, sequence
 from polysched.passes import arguments
 from polysched.passes.declaration import Outcome, declare
@@ -31,7 +34,7 @@ def _offers(at: Site) -> Offers:
 
 
 @declare(_offers, makes={"tile": "k.tile", "diagonal": "k.diagonal", "panel": "k.panel", "trailing": "S1.i"})
-def tile_pivots(state: State, loop: str, size: int) -> Outcome:
+def tile_pivots(state: State, loop: str, size: int, lazy: bool = False) -> Outcome:
     """Run the statements of `loop` `size` pivots at a time: the diagonal block, its panels, and the trailing update.
 
         for k                               for k.tile
@@ -39,6 +42,8 @@ def tile_pivots(state: State, loop: str, size: int) -> Outcome:
           for i > k, j > k:         ->        for k.panel: for k.point#2: D and U, with i or j = k.panel beyond it
             U(k, i, j)                        for U.i, U.j beyond the tile: for U.k in it: U
 
+    If `lazy`, an update waits for the tile that needs its result, and then takes all earlier pivots: the tiles look
+    left. A panel of rows then has a loop apart from one of columns.
     The source may nest its loops in any order. Statements that only prepare or use the results run before or after.
     Legal if the loops are serial, an update's results come back to it as pivots, and no dependence is reversed.
     """
@@ -55,14 +60,22 @@ def tile_pivots(state: State, loop: str, size: int) -> Outcome:
     before, after = others[: len(found.before)], others[len(found.before) :]
     tiler = _Tiler(state, loop, size, found.falling, {*state.loops, *sequence(others).contents.loops})
     pieces = [piece for member in found.members for piece in tiler.pieces(member)]
-    diagonal, panels, trailing = ([piece for piece in pieces if len(piece.beyond) == n] for n in range(3))
+    if lazy := arguments.flag(lazy, "lazy"):
+        pieces = [part for piece in pieces for part in tiler.postponed(piece)]
+    prompt = [piece for piece in pieces if piece.awaited is None]
+    diagonal, panels, trailing = ([piece for piece in prompt if len(piece.beyond) == n] for n in range(3))
+    sides = [panels]
+    if lazy and len({piece.member for piece in panels}) < len(panels):
+        sides = [[piece for piece in panels if tiler.lies_along(piece) == along] for along in (False, True)]
     parts = {
         "diagonal": [tiler.by_pivot("diagonal", diagonal)] if diagonal else [],
-        "panel": [tiler.by_pivot("panel", panels)] if panels else [],
+        "panel": [tiler.by_pivot("panel", side) for side in sides if side],
         "trailing": [tiler.by_element(piece) for piece in trailing],
     }
-    body = sequence(nest for nests in parts.values() for nest in nests)
-    tiles = tiler.loop(f"{loop}.tile", pieces, [piece.step // size for piece in pieces], body)
+    postponed = [tiler.by_element(piece) for piece in pieces if piece.awaited is not None]
+    body = sequence([*postponed, *(nest for nests in parts.values() for nest in nests)])
+    tiles = tiler.loop(f"{loop}.tile", pieces, [tiler.tile_of(piece) for piece in pieces], body)
+    parts["trailing"] += postponed
     made = {"tile": [tiles.name], **{role: [nest.name for nest in nests] for role, nests in parts.items()}}
     return Outcome(swapped(state, top, sequence([*before, tiles, *after])), made)
 
@@ -75,7 +88,7 @@ def _with_only(node: Node, statements: Collection[str]) -> Node:
 class _Piece:
     """The instances of a member that lie `beyond` their pivot's tile along some axes, and `inside` along the others.
 
-    `step` is the pivot as a number that rises.
+    `step` is the pivot as a number that rises. An update that is postponed runs with the tile of its `awaited` axis.
     """
 
     member: Member
@@ -83,6 +96,7 @@ class _Piece:
     step: Index
     inside: tuple[Axis, ...]
     beyond: tuple[Axis, ...]
+    awaited: Axis | None = None
 
 
 @dataclass(frozen=True)
@@ -110,6 +124,32 @@ class _Tiler:
             if not instances.is_empty():
                 yield _Piece(member, Leaf(statement.name, simplified(instances)), step, inside, beyond)
 
+    def tile_of(self, piece: _Piece) -> Index:
+        return (piece.step if piece.awaited is None else self._rising(piece.awaited.value)) // self.size
+
+    def postponed(self, piece: _Piece) -> Iterator[_Piece]:
+        """An update wholly beyond its pivot's tile, in parts by which of its axes the tiles come to first."""
+        member, statement = piece.member, self.state.statements[piece.leaf.statement]
+        body, axes = coordinates(self.state, statement.name).body, [axis for axis in member.axes if not axis.is_free]
+        own = {axis.iterator for axis in (*member.batch, *member.axes)}
+        is_update = isinstance(body, Assign) and variables_of(body.target) & {*statement.iterators} <= own
+        if piece.inside or not axes or not is_update:
+            yield piece
+            return
+        tiles = [self._rising(axis.value) // self.size for axis in axes]
+        for n, axis in enumerate(axes):
+            is_first = all_of(*(less(tiles[n], x) for x in tiles[n + 1 :]), *(at_least(x, tiles[n]) for x in tiles[:n]))
+            instances = piece.leaf.instances.intersect(to_set(is_first, statement.name, statement.iterators))
+            if not instances.is_empty():
+                yield replace(piece, leaf=Leaf(statement.name, simplified(instances)), awaited=axis)
+
+    def lies_along(self, piece: _Piece) -> bool:
+        """Whether a panel's rows or columns lie side by side in memory."""
+        body = coordinates(self.state, piece.leaf.statement).body
+        assert isinstance(body, Assign)
+        address = self.state.arrays[body.target.array].address(body.target.static_subscripts)
+        return address.slope(piece.beyond[0].iterator) == ONE
+
     def by_pivot(self, role: str, pieces: Sequence[_Piece]) -> Loop:
         """The diagonal block or the panels: one loop through the tile's pivots, around a nest for each piece."""
         nests = []
@@ -124,11 +164,12 @@ class _Tiler:
         return self._in_batch(pieces, self.loop(f"{self.name}.{role}", pieces, positions, pivots))
 
     def by_element(self, piece: _Piece) -> Loop:
-        """A trailing update: each element takes all the pivots of the tile."""
-        name = piece.leaf.statement
-        nest = self.loop(f"{name}.point", [piece], [piece.step % self.size], piece.leaf)
+        """A trailing update: each element takes all the pivots of the tile, or if it is postponed all earlier ones."""
+        name, step = piece.leaf.statement, piece.step % self.size if piece.awaited is None else piece.step
+        nest = self.loop(f"{name}.point", [piece], [step], piece.leaf)
         for axis in reversed(piece.beyond):
-            nest = self.loop(f"{name}.{axis.iterator}", [piece], [axis.value], nest)
+            position = axis.value % self.size if axis is piece.awaited else axis.value
+            nest = self.loop(f"{name}.{axis.iterator}", [piece], [position], nest)
         return self._in_batch([piece], nest)
 
     def _in_batch(self, pieces: Sequence[_Piece], nest: Loop) -> Loop:

@@ -44,14 +44,17 @@ void wake(int& word) { syscall(SYS_futex, &word, FUTEX_WAKE_PRIVATE, INT_MAX); }
 // The mode says how floats round, and whether subnormal ones vanish. A share has the caller's, whoever runs it.
 #if defined(__x86_64__)
 void relax() { __builtin_ia32_pause(); }
+void finish_stores() { __builtin_ia32_sfence(); }  // Those that go past the caches are in no order otherwise.
 unsigned float_mode() { return __builtin_ia32_stmxcsr() & ~0x3f; }  // The low bits only record what has happened.
 void set_float_mode(unsigned mode) { __builtin_ia32_ldmxcsr(mode); }
 #elif defined(__aarch64__)
 void relax() { asm volatile("yield"); }
+void finish_stores() {}
 unsigned float_mode() { return __builtin_aarch64_get_fpcr(); }
 void set_float_mode(unsigned mode) { __builtin_aarch64_set_fpcr(mode); }
 #else
 void relax() {}
+void finish_stores() {}
 unsigned float_mode() { return 0; }
 void set_float_mode(unsigned) {}
 #endif
@@ -109,6 +112,7 @@ struct alignas(128) Seat {
     if (!change(state, OFFERED, TAKEN)) return false;
     if (float_mode() != share.mode) set_float_mode(share.mode);
     run(share);
+    finish_stores();
     if (__atomic_exchange_n(&state, EMPTY, __ATOMIC_SEQ_CST) == AWAITED) wake(state);
     return true;
   }
@@ -189,6 +193,7 @@ struct Team {
 
   void share_out(Share share) {
     is_busy = true;
+    finish_stores();
     chunks_taken = 0;
     share.chunks_taken = &chunks_taken, share.count = workers + 1, share.mode = float_mode();
     for (int n = 0; n < workers; ++n) {
@@ -243,6 +248,7 @@ EXPORTED void polysched_call(Function* const* function, const void* arguments, c
   current_call = &call;
   (*function)(arguments, call);
   current_call = outer;
+  finish_stores();
   call.end();
 }
 
