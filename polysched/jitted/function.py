@@ -27,7 +27,7 @@ from polysched.program import Program, checked_numerics
 from polysched.runtime import dynamo
 from polysched.runtime.binding import is_float_constant, with_implicit
 from polysched.runtime.call_cache import CallCache
-from polysched.runtime.call_plan import CallPlan
+from polysched.runtime.call_plan import CallPlan, picker
 from polysched.runtime.cuda.devices import expect_call
 from polysched.runtime.targets import check_target, default_device, resolve_target, target_of_host
 from polysched.saved.records import Record, RecordStore, fingerprint
@@ -54,7 +54,7 @@ class _Dispatch:
     variant: Variant
     plan: CallPlan | None
     defaults: tuple[object, ...]
-    order: tuple[int, ...] | None
+    order: Callable[[Sequence[Any]], tuple[Any, ...]] | None
 
 
 class Jitted:
@@ -100,12 +100,13 @@ class Jitted:
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
         dispatch, slots = self._dispatches.get(values, names)
         if dispatch is not None:
-            given = values if dispatch.order is None else _arranged(dispatch, values)
+            order = dispatch.order
+            given = values if order is None else order(values + dispatch.defaults)
             if dispatch.plan is None:
                 if run := dispatch.variant.prepared(given):
                     return run()
             elif dispatch.variant.traced.guards.is_current(given):
-                slots = slots if dispatch.order is None else _arranged(dispatch, slots)
+                slots = slots if order is None else [*order((*slots, *dispatch.defaults))]
                 return dispatch.variant.module._run(dispatch.plan, given, slots)
         return self._call_on_leaves(args, kwargs)
 
@@ -181,7 +182,7 @@ class Jitted:
         omitted = [name for name in call.values if name in call.omitted]
         order = tuple(count + omitted.index(name) if name in omitted else n for name, n in places.values.items())
         defaults = tuple(call.values[name] for name in omitted)
-        dispatch = _Dispatch(variant, plan, defaults, None if order == tuple(range(count)) else order)
+        dispatch = _Dispatch(variant, plan, defaults, None if order == tuple(range(count)) else picker(order))
         self._dispatches.put((*args, *kwargs.values()), dispatch, tuple(kwargs))
 
     def _tuned(self, call: BoundArguments) -> _Match | None:
@@ -354,8 +355,3 @@ def _is_traced_for(plan: CallPlan) -> bool:
     """
     moves = plan.moves_for_native_loops if plan.executable.for_gpu else plan.moves.values()
     return all(lies_like(move.given.realigned, move.needed) for move in moves)
-
-
-def _arranged(dispatch: _Dispatch, values: Any) -> Any:
-    every = (*values, *dispatch.defaults)
-    return [every[position] for position in dispatch.order or ()]

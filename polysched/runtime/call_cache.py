@@ -41,7 +41,8 @@ class CallCache(Generic[_Entry]):
         key, slots = _read(values, names)
         if (layout := self._layouts.get(key)) is None:
             return None, slots
-        return layout[1].get(_overlaps(layout[0], slots)), slots
+        extents, entries = layout
+        return entries.get(_overlaps(extents, slots) if extents else ()), slots
 
     def put(self, values: Sequence[object], entry: _Entry, names: Key = ()) -> None:
         self._count += 1

@@ -13,6 +13,7 @@ import struct
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -254,6 +255,11 @@ class CallPlan:
             return found if self.on_device else map_leaves(exported, found)
 
         return converted
+
+
+def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    """The quickest way to the items at these positions. An `itemgetter` gives a tuple only if it has several."""
+    return itemgetter(*positions) if len(positions) > 1 else lambda items: tuple(items[n] for n in positions)
 
 
 def _has_no_format(argument: Argument) -> bool:

@@ -13,8 +13,8 @@ from polysched.auto.cpu.nesting import around, first_statements, innermost_loops
 from polysched.auto.cpu.orders import order_nests, separate_products
 from polysched.auto.cpu.products import use_symmetry
 from polysched.auto.cpu.recomputation import inline_cheap, read_twice
-from polysched.auto.cpu.subscripts import split_divisions
 from polysched.auto.cpu.rows import jam_rows
+from polysched.auto.cpu.subscripts import split_divisions
 from polysched.auto.cpu.substitutions import overlap_sums
 from polysched.auto.cpu.sums import cut_long_reduction, cut_outer_sum, declare_reduction, fuse_rows_into_sum, jam_terms
 from polysched.auto.cpu.threads import share_out, shared_loops

@@ -46,7 +46,7 @@ FEWEST_ROWS = 6
 # A sum of so many terms repays a tile whose vectors are mostly padding.
 MANY_TERMS, NARROWEST = 64, 3
 # The processor fetches ahead along so many rows of an operand at once.
-STREAMS = 16
+STREAMS = 8
 
 
 @dataclass(frozen=True)
@@ -221,7 +221,7 @@ def _in_chunks(plan: Plan, statement: str, product: _Product) -> None:
     names = [loop.name for loop in around(plan.state, statement)]
     terms = names.pop(product.terms[0])
     plan.take("reorder", terms, *names[product.top :], why="Each term updates all the sums.")
-    plan.take("split_reduction", terms, STREAMS * MOST_TERMS // 2, why="Chunks of the terms are summed apart.")
+    plan.take("split_reduction", terms, STREAMS * MOST_TERMS, why="Chunks of the terms are summed apart.")
     if (chunked := _product(plan, statement)) is None:
         raise Declined("its chunks are no products")
     _in_registers(plan, statement, chunked)

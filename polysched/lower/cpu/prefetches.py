@@ -16,7 +16,7 @@ from polysched.lower.addresses import Memory
 from polysched.lower.cpu.loop_nest import LoopNest
 from polysched.lower.cpu.nodes import loops_in, map_loops
 from polysched.lower.ir import For, If, Node, Prefetch, Run
-from polysched.model.expressions import Element, loads_of
+from polysched.model.expressions import Element, loads_of, variables_of
 from polysched.model.index import ONE, Index, index
 from polysched.model.ranges import Ranges
 from polysched.model.statements import Assign
@@ -25,6 +25,7 @@ from polysched.model.statements import Assign
 LEAST_BYTES = 1 << 20
 # A larger panel's source would drive out what is in use.
 MOST_PANEL_BYTES = 1 << 15
+MOST_STREAMS, TILES_AHEAD = 16, 4
 
 
 def prefetch_panels(nodes: Iterable[Node], nest: LoopNest, memory: Memory) -> tuple[Node, ...]:
@@ -38,6 +39,18 @@ def prefetch_panels(nodes: Iterable[Node], nest: LoopNest, memory: Memory) -> tu
         return [replace(loop, body=(*before, user))]
 
     return map_loops(nodes, visit)
+
+
+def prefetch_streams(update: Assign, terms: Sequence[For], box: Sequence[For], memory: Memory) -> list[Prefetch]:
+    """For a tile that reads a few rows of an operand as they lie: the same rows, some tiles further on."""
+    columns, points = box[-1], [side.variable for side in box]
+    rows, width = _most_trips(terms[0]), _most_trips(columns)
+    if len(terms) > 1 or not rows or not width or rows > MOST_STREAMS:
+        return []
+    later = replace(columns, first=columns.first + TILES_AHEAD * width)
+    loads = (x for x in loads_of(update.value) if {terms[0].variable, columns.variable} <= variables_of(x))
+    found = (prefetch_of(load, [terms[0], later], [rows, width], memory) for load in loads)
+    return [one for one in found if one and variables_of(one.first).isdisjoint(points)]
 
 
 def prefetch_of(element: Element, loops: Sequence[For], lengths: Sequence[int], memory: Memory) -> Prefetch | None:

@@ -26,7 +26,7 @@ from polysched.lower.addresses import Memory
 from polysched.lower.cpu.interiors import narrowed
 from polysched.lower.cpu.loop_nest import LoopNest
 from polysched.lower.cpu.nodes import Vectors, map_loops, may_fault, recast
-from polysched.lower.cpu.prefetches import prefetch_of
+from polysched.lower.cpu.prefetches import prefetch_of, prefetch_streams
 from polysched.lower.cpu.proofs import prove, prove_same_iterations, within
 from polysched.lower.ir import Comment, Declare, For, Node, Run
 from polysched.lower.walk import branch, covering
@@ -238,7 +238,8 @@ def _in_registers(tile: _RegisterTile, points: list[For], memory: Memory, in_blo
     else:
         clear = _nested(points, Assign(own, constant(0, own.dtype)))
         start, store = [*on_kept(Assign(own, target), clear)], Assign(target, own)
-    return [Declare(array), *start, update, *on_kept(store)]
+    streamed = prefetch_streams(tile.statement, tile.terms, tile.box, memory)
+    return [Declare(array), *streamed, *start, update, *on_kept(store)]
 
 
 def _nested(loops: Sequence[For], body: Body) -> Node:

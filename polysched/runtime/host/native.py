@@ -5,7 +5,6 @@ import platform
 import re
 import struct
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from threading import get_ident
 from typing import Any
 from weakref import WeakValueDictionary
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from polysched.arguments.buffers import address_of
 from polysched.process import machine
 from polysched.process.threads import side_by_side
-from polysched.runtime.call_plan import CallPlan
+from polysched.runtime.call_plan import CallPlan, picker
 from polysched.runtime.host.caller import caller
 from polysched.runtime.host.compiler import ARITHMETIC, build_library, load, unloaded_when_dropped
 from polysched.runtime.host.host_call import raise_fault, require_host_arrays
@@ -62,7 +61,7 @@ class NativeCalls:
             self._library, self._call = _library(plan.executable.source), support().polysched_call
         for launch in plan.launches:
             name = launch.kernel.name
-            pick, layout = _picker(launch.slots), struct.Struct(plan.formats[name])
+            pick, layout = picker(launch.slots), struct.Struct(plan.formats[name])
             self._launches.append((bytes(self._library[name]), pick, layout.pack))
 
     def run(self, plan: CallPlan, values: Sequence[object], slots: list[Any]) -> Any:
@@ -79,11 +78,6 @@ class NativeCalls:
 
     def _allocate(self) -> list[NDArray[Any]]:
         return [make() for make in self._makers]
-
-
-def _picker(positions: Sequence[int]) -> Callable[[list[Any]], Any]:
-    """An `itemgetter` gives a tuple only if it has several positions."""
-    return itemgetter(*positions) if len(positions) > 1 else lambda slots: [slots[n] for n in positions]
 
 
 def _library(source: str) -> ctypes.CDLL:
