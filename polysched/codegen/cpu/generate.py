@@ -6,7 +6,8 @@ from dataclasses import replace
 from importlib.resources import files
 
 from polysched.codegen.c.float_operations import INEXACT_FUNCTIONS, Dialect
-from polysched.codegen.cpu.printer import CALL, METER, HostPrinter
+from polysched.codegen.cpu.halves import ConvertingPrinter, has_host_conversions
+from polysched.codegen.cpu.printer import CALL, METER
 from polysched.codegen.executable import Argument, Executable, KernelCode, KernelFunction
 from polysched.codegen.interface import arguments_of, assembled, declaration_of, function_name
 from polysched.codegen.prelude import prelude
@@ -27,7 +28,8 @@ def generate_function(program: HostProgram, faults: dict[str, int]) -> Executabl
     """
     state, memory, body = program.state, program.memory, program.body
     name, ranges = function_name(state, "host"), state.sizes.ranges
-    printer = HostPrinter(memory, state.sizes.names, ranges, faults, Dialect(is_cuda=False, fastmath=state.fastmath))
+    dialect = Dialect(is_cuda=False, fastmath=state.fastmath)
+    printer = ConvertingPrinter(memory, state.sizes.names, ranges, faults, dialect)
     used = arrays_in(body)
     printer.name_arrays(array for array in state.arrays if array in used)
     lines = [METER] * has_polls(body) + printer.lines(body, ranges)
@@ -42,7 +44,8 @@ def generate_function(program: HostProgram, faults: dict[str, int]) -> Executabl
 
 
 def with_headers(bare: Executable, fastmath: bool) -> Executable:
-    text = prelude(bare.source) + bare.source
+    source = _header("halves.h") * has_host_conversions(bare.source) + bare.source
+    text = prelude(source) + source
     library = "" if fastmath else _math_functions(text)
     headers = map(
         _header, ["host.h", "caller.h", *["polls.h"] * (METER in text), *["streams.h"] * ("ps::stream(" in text)]
