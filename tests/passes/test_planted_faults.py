@@ -212,6 +212,14 @@ def labelled(x, y):
         y[i] = x[i, (i + 1) % 3]
 
 
+def gram(x, c):
+    for i in range(len(c)):
+        for j in range(len(c)):
+            c[i, j] = 0
+            for k in range(len(x)):
+                c[i, j] += x[k, i] * x[k, j]
+
+
 def scalars(a):
     a[0] = a[1] + 1
     a[2] = a[0] * 3
@@ -271,6 +279,7 @@ CASES = {
     "map_warps": (PRODUCT, warps),
     "mark_scalars": ((scalars, "f32[4]"), lambda s: s.mark_scalars()),
     "merge": (GRID, lambda s: s.merge("i", "j")),
+    "mirror": ((gram, "f32[2,3]", "f32[3,3]"), lambda s: s.mirror("i")),
     "move": ((grid, *GRID[1:]), lambda s: s.distribute("i").move("i#2", after="i")),
     "overlap": ((smooth, "f32[N]"), lambda s: s.overlap("S0", "S1", tile=[4])),
     "pack": (PRODUCT, lambda s: warps(s).pack("k.tile")),

@@ -53,7 +53,7 @@ def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
     if any(len(member.axes) > 1 for member in found.members):
         size = plan.choose(f"{loop.name}.pivots", PIVOTS, 2 * PIVOTS, PIVOTS // 2)
         yield Candidate(otherwise, _tile, trial, loop.name, found, size)
-    elif plan.state.reassociate and plan.length(loop) ** 2 > plan.host.core_cache_bytes and _sums_rows(plan, loop):
+    elif plan.state.reassociate and plan.length(loop) >= 2 * FEWEST_TILES * LONE_PIVOTS and _sums_rows(plan, loop):
         yield Candidate(otherwise, _tile, trial, loop.name, found, LONE_PIVOTS)
 
 

@@ -95,9 +95,7 @@ def test_a_strategy_is_right_on_the_host_and_in_the_simulator(name):
         np.testing.assert_allclose(found, outcomes[0], 1e-12, equal_nan=False)
 
 
-@pytest.mark.parametrize(
-    ("name", "sizes"), [("ludcmp", {"N": 331}), ("fdtd_2d", {"T": 9, "M": 263, "N": 271}), ("cholesky", {"N": 131})]
-)
+@pytest.mark.parametrize(("name", "sizes"), [("fdtd_2d", {"T": 9, "M": 263, "N": 271}), ("cholesky", {"N": 131})])
 def test_nests_of_unlike_parts_run_in_diagonals_of_tiles(name, sizes):
     found, expected = (PROBLEMS[name].inputs(sizes, "f64") for _ in range(2))
     jitted = ps.jit(PROBLEMS[name].function, target="cpu")

@@ -11,6 +11,7 @@ import polysched as ps
 from polysched.errors import InternalError
 from polysched.lower.cpu import accumulators, interiors, panels, register_tiles, unrolling
 from polysched.lower.cpu.lower import lower
+from polysched.lower.ir import If
 from polysched.lower.lowered import works
 from polysched.model.expressions import loads_of
 from tests.lower.cpu.test_panels import add_rows, whole_numbers
@@ -48,6 +49,7 @@ def softmax(x):
 
 SCHEDULES = {
     "product": lambda: automatic(lambda a, b: a @ b.T, "f32[M,K]", "f32[N,K]"),
+    "few rows": lambda: automatic(lambda a, b: a @ b, "f32[4,600]", "f32[600,N]"),
     "triangle": lambda: ps.trace(triangle, "i32[8]", "i32[N,8]").schedule(),
     "sum": lambda: ps.trace(total, "f32[N]", "f32[1]").schedule().reduce("k"),
     "rolled": lambda: automatic(rolled, "i32[M,N]"),
@@ -62,8 +64,9 @@ SCHEDULES = {
 @pytest.mark.parametrize(
     ("program", "remark"),
     [
-        ("product", "A panel of 192 x 32 from b serves all of"),
-        ("product", "A tile of 6 x 32 from out stays in registers along"),
+        ("product", "A panel of 16 x 256 x 32 from b serves all of"),
+        ("product", "A panel of 8 x 256 from a serves all of"),
+        ("product", "A tile of 8 x 32 from out stays in registers along"),
         ("sum", "y has 32 accumulators along k."),
         ("clamped", "The interior of j runs apart from its ends."),
         ("softmax", "has its own e."),
@@ -168,8 +171,12 @@ def looser(case):
 
 
 def halved(panel):
-    depth, width = panel.array.shape
-    return replace(panel, array=replace(panel.array, shape=(depth // 2, width)))
+    first, *others = panel.array.shape
+    return replace(panel, array=replace(panel.array, shape=(first // 2, *others)))
+
+
+def turned(nodes):
+    return [replace(node, then=node.then[::-1]) if isinstance(node, If) else node for node in nodes]
 
 
 def is_clearing(items):
@@ -185,9 +192,10 @@ FAULTS = [
     ("rolled", interiors, "_interior", lambda found: (longer(found[0]), found[1]), "assumes|loses or gains"),
     ("product", register_tiles, "_in_registers", lambda nodes: (), "loses or gains"),
     ("product", register_tiles, "_in_registers", lambda nodes: nodes + nodes, "repeats"),
-    ("product", register_tiles, "covering", shorter, "too small"),
+    ("few rows", register_tiles, "covering", shorter, "too small"),
+    ("few rows", register_tiles, "_slacks", lambda slacks: [x + 1 for x in slacks], "adds iterations"),
     ("triangle", register_tiles, "narrowed", lambda loop: replace(loop, first=loop.first - 1), "loses or gains"),
-    ("triangle", register_tiles, "branch", lambda ifs: [replace(ifs[0], then=ifs[0].then[::-1])], "changes its order"),
+    ("triangle", register_tiles, "branch", turned, "changes its order"),
     ("sum", accumulators, "branch", lambda nodes: (), "loses or gains"),
     ("sum", accumulators, "branch", lambda nodes: nodes + nodes, "repeats"),
     ("sum", accumulators, "minimum", lambda end: end - 1, "loses or gains"),

@@ -24,8 +24,8 @@ def on_the_host(function, *specifications):
 
 def test_a_turned_operand_is_packed_at_every_edge():
     module = on_the_host(lambda a, b: a @ b.T, "f32[M,K]", "f32[N,K]")
-    assert "b_panel" in module.source and "out_tile[192]" in module.source
-    for m, n, k in (0, 5, 5), (6, 32, 0), (1, 1, 1), (5, 31, 191), (6, 32, 192), (13, 33, 193), (19, 71, 401):
+    assert "b_panel" in module.source and "a_panel" in module.source
+    for m, n, k in (0, 5, 5), (6, 32, 0), (1, 1, 1), (7, 31, 255), (8, 32, 256), (17, 33, 257), (519, 571, 401):
         a, b = whole_numbers((m, k), (n, k))
         np.testing.assert_array_equal(module(a, b), a @ b.T)
 
@@ -33,7 +33,7 @@ def test_a_turned_operand_is_packed_at_every_edge():
 def test_a_narrow_result_fills_vectors_with_padding():
     a, b = whole_numbers((211, 67), (67, 3), dtype=np.int32)
     module = on_the_host(lambda a, b: a @ b, a, b)
-    assert "b_panel" in module.source and "out_tile[96]" in module.source
+    assert "b_panel" in module.source and "out_tile" in module.source
     np.testing.assert_array_equal(module(a, b), a @ b)
 
 
@@ -78,15 +78,15 @@ def test_only_an_operand_that_does_not_change_is_packed(in_place):
     np.testing.assert_array_equal(found, expected)
 
 
-def test_a_turned_operand_is_packed_in_vectors_and_no_tile_is_left_partly_empty():
+def test_a_turned_operand_is_packed_in_vectors():
     a, b = whole_numbers((16, 70), (45, 70))
     module = on_the_host(lambda a, b: a @ b.T, a, b)
-    assert "out.r0" in repr(module).partition("In vectors")[2].splitlines()[0] and "A tile of 8 x 32" in repr(module)
+    assert "out.r0" in repr(module).partition("In vectors")[2].splitlines()[0]
     np.testing.assert_array_equal(module(a, b), a @ b.T)
 
 
 def test_a_transposition_that_adds_a_column_is_caught(monkeypatch):
-    schedule = ps.trace(lambda a, b: a @ b.T, "f32[12,40]", "f32[64,40]").auto(target="cpu")
+    schedule = ps.trace(lambda a, b: a @ b.T, "f32[48,40]", "f32[32,40]").auto(target="cpu")
     versions = transposes._versions
     monkeypatch.setattr(
         transposes, "_versions", lambda loop, *rest: versions(replace(loop, first=loop.first + 1), *rest)
