@@ -7,18 +7,28 @@ from polysched.auto.cpu.chains import keep_product_in_cache, searched_tables
 from polysched.auto.cpu.compactions import compact_in_one_pass
 from polysched.auto.cpu.factorisations import tile_elimination
 from polysched.auto.cpu.fusion import fuse_neighbours, neighbours
-from polysched.auto.cpu.inner_loops import interleave_diagonals, order_for_vectors, tile_transposed
-from polysched.auto.cpu.long_rows import long_chains, read_rows_once
+from polysched.auto.cpu.inner_loops import order_for_vectors, tile_transposed
+from polysched.auto.cpu.long_rows import locate_extreme, long_chains, read_rows_once
 from polysched.auto.cpu.nesting import around, first_statements, innermost_loops
 from polysched.auto.cpu.orders import order_nests, separate_products
 from polysched.auto.cpu.products import use_symmetry
 from polysched.auto.cpu.recomputation import inline_cheap, read_twice
 from polysched.auto.cpu.rows import jam_rows
+from polysched.auto.cpu.scans import cut_long_scan, lone_rows
+from polysched.auto.cpu.sibling_folds import fuse_sibling_folds
 from polysched.auto.cpu.subscripts import split_divisions
 from polysched.auto.cpu.substitutions import overlap_sums
-from polysched.auto.cpu.sums import cut_long_reduction, cut_outer_sum, declare_reduction, fuse_rows_into_sum, jam_terms
+from polysched.auto.cpu.sums import (
+    bound_bins,
+    cut_long_reduction,
+    cut_outer_sum,
+    declare_reduction,
+    fuse_rows_into_sum,
+    jam_terms,
+)
 from polysched.auto.cpu.threads import share_out, shared_loops
 from polysched.auto.cpu.time_tiles import tile_time_loop
+from polysched.auto.cpu.wavefronts import join_passes, run_wavefront
 from polysched.auto.eliminations import deep_loops, tile_with_old_pivots
 from polysched.auto.fed_chains import fuse_fed_chains
 from polysched.auto.nests import each_loop, outermost_loops, outermost_under
@@ -49,6 +59,7 @@ def _prepare(plan: Plan) -> None:
         plan.examples = {}
     run(plan, compact_in_one_pass, each_loop(plan, plan.state.loops.values()))
     run(plan, widen_sum, plan.state.statements)
+    run(plan, locate_extreme, innermost_loops(plan.state.tree))
     run(plan, inline_in_segments, outermost_loops(plan))
     run(plan, inline_cheap, [plan.state.tree])
     run_each(plan, keep_product_in_cache, searched_tables(plan))
@@ -70,11 +81,15 @@ def _prepare(plan: Plan) -> None:
     run(plan, order_nests, [plan.state.tree])
     run(plan, fuse_neighbours, neighbours(plan))
     run_each(plan, tile_time_loop, outermost_loops(plan))
-    while run(plan, fuse_rows_into_sum, [plan.state.tree]):
-        pass
+    for fusion in fuse_rows_into_sum, fuse_sibling_folds:
+        while run(plan, fusion, [plan.state.tree]):
+            pass
 
+    run_each(plan, cut_long_scan, lone_rows(plan))
+    run(plan, join_passes, each_loop(plan, plan.state.loops.values()))
     uncut = set(plan.state.statements)
-    for strategy in tile_transposed, interleave_diagonals, overlap_sums, cut_long_reduction:
+    run(plan, bound_bins, outermost_loops(plan))
+    for strategy in tile_transposed, run_wavefront, overlap_sums, cut_long_reduction:
         run_each(plan, strategy, first_statements(plan))
     run_each(plan, cut_outer_sum, (loop for loop in outermost_loops(plan) if statement_names(loop)[0] in uncut))
     # The loops that fold a sum's chunks. To part one from the sum would also part the passes that have been fused.

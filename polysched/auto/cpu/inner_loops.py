@@ -73,7 +73,7 @@ def _move_inwards(plan: Plan, statement: str, depth: int, in_strips: bool) -> No
 def seconds_in_order(plan: Plan, statement: str) -> float:
     """Those of an iteration of the innermost loop around `statement`, with its rows interleaved if they will be."""
     inner = around(plan.state, statement)[-1]
-    side_by_side = INTERLEAVED if any(interleave_diagonals(plan, statement)) else 1
+    side_by_side = INTERLEAVED if lag_of_rows(plan, statement) else 1
     return iteration_seconds(plan, inner, inner, side_by_side)
 
 
@@ -96,22 +96,16 @@ def tile_transposed(plan: Plan, statement: str) -> Candidates:
             return
 
 
-def interleave_diagonals(plan: Plan, statement: str) -> Candidates:
-    """Where both of the last two loops carry dependences, run a few rows at once, each behind the one above."""
+def lag_of_rows(plan: Plan, statement: str) -> int | None:
+    """Where both of the last two loops carry dependences, how far behind the one above a row may run beside it."""
     state = plan.state
     *outer, inner = around(state, statement)
     if not outer or outer[-1].child is not inner or carried_innermost(state, inner, inner) <= reducible(state, inner):
-        return
+        return None
     rows = outer[-1]
     if min(plan.length(rows), plan.length(inner)) < 4 * INTERLEAVED:
-        return
+        return None
     stays = any(pattern.access.writes and pattern.slope == ZERO for pattern in patterns_along(state, inner, inner))
-    if not stays and (found := distances(state, state.places_under(inner), [rows, inner])):
-        lag = max([1, *(-across // down + 1 for down, across in found if down)])
-        yield Candidate(f"The rows of {statement} run one after another", _skew_rows, rows.name, inner.name, lag)
-
-
-def _skew_rows(plan: Plan, rows: str, columns: str, lag: int) -> None:
-    (few,) = plan.take("split", rows, INTERLEAVED, why="A few rows run at once.")["inner"]
-    plan.take("skew", columns, by=few, factor=lag, why="Each row keeps behind the one above.")
-    plan.take("reorder", columns, few, why="The elements of a diagonal do not wait for one another.")
+    if stays or not (found := distances(state, state.places_under(inner), [rows, inner])):
+        return None
+    return max([1, *(-across // down + 1 for down, across in found if down)])

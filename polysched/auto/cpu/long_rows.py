@@ -6,45 +6,70 @@
         for column, in vectors: the squares             and now from the first cache
     for row: join the chunks
 
-A shorter row is still in a cache when the next fold starts, so it needs no repairs.
+A shorter row is still in a cache when the next fold starts, so it needs no repairs. Those of a search for an extreme
+and its position cost next to nothing, so that takes one pass as soon as a core's own cache is too small.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.chains.prospects import Fold, Prospect
 from polysched.analysis.chains.reading import COLUMN
+from polysched.analysis.folds import update_of
 from polysched.analysis.liveness import users
+from polysched.analysis.segments import needs_exit
 from polysched.auto.chains import Ready, fuse_chain, prepared
-from polysched.auto.cpu.sums import CHUNK
+from polysched.auto.cpu.sums import CHUNK, LEAST_TERMS
 from polysched.auto.nests import each_prospect, merged
 from polysched.auto.plan import Candidate, Candidates, Plan
+from polysched.auto.scans import is_search
 from polysched.auto.tile_folds import reduce_tiles
-from polysched.cost.shapes.host_loops import calls_library
+from polysched.cost.shapes.host_loops import calls_library, strided
 from polysched.cost.workload import extent_of
 from polysched.model.expressions import loads_of, variables_of
-from polysched.model.index import ONE, Index
-from polysched.model.tree import statement_names
+from polysched.model.index import ONE, ZERO, Index
+from polysched.model.tree import Loop, statement_names
 
 # A chunk adds up the sums of so many tiles in turn.
 TILES = 32
+WIDEST_BYTES = 8
+
+
+def locate_extreme(plan: Plan, loop: Loop) -> Candidates:
+    """A long loop that keeps the position of an extreme becomes the two reductions of NumPy's `argmax`."""
+    state, loop = plan.state, plan.state.loop(loop.name)
+    if plan.length(loop) < LEAST_TERMS or not is_search(state, loop) or needs_exit(state, loop):
+        return
+    if not strided(pattern for pattern in access_patterns(state, loop) if pattern.slope != ZERO):
+        why = "The extreme and its position can each be found in vectors."
+        yield Candidate(f"The search in loop {loop.name} stays serial", Plan.take, "locate", loop.name, why=why)
 
 
 def long_chains(plan: Plan) -> Iterator[Prospect]:
     """Those that no product feeds, and whose rows might outgrow the cache."""
     for one in each_prospect(plan):
         length = plan.estimate(extent_of(plan.state, one.folds[0].summed), unknown=0)
-        if not one.tables and length > plan.host.core_cache_bytes:
+        most_bytes = length * (WIDEST_BYTES if _is_search(plan, one) else 1)
+        if not one.tables and most_bytes > plan.host.core_cache_bytes:
             yield one
 
 
+def _is_search(plan: Plan, prospect: Prospect) -> bool:
+    updates = (update_of(plan.state.statements[name].body) for name in prospect.statements)
+    return not any(update is None or update.operator.rounds for update in updates)
+
+
 def read_rows_once(plan: Plan, prospect: Prospect) -> Candidates:
-    if not plan.state.reassociate or any(_is_better_stored(plan, prospect, name) for name in prospect.between):
+    is_exact = _is_search(plan, prospect)
+    if not (plan.state.reassociate or is_exact) or any(_is_better_stored(plan, prospect, x) for x in prospect.between):
         return
-    for wanted in dict.fromkeys((_with_siblings(plan, prospect), prospect)):
+    # Other data leaves half of the last cache.
+    cache_bytes = plan.host.core_cache_bytes if is_exact else plan.host.last_cache_bytes // 2
+    for wanted in dict.fromkeys((_with_siblings(plan, prospect) if plan.state.reassociate else prospect, prospect)):
         ready = prepared(plan, wanted)
         is_whole = ready is not None and (wanted is prospect or ready.statements == wanted.statements)
-        if ready and is_whole and not ready.widths and _outgrows_the_cache(ready):
+        if ready and is_whole and not ready.widths and _outgrows(ready, cache_bytes):
             yield Candidate(f"Each fold up to {prospect.statements[-1]} reads its row from memory", _map, ready)
 
 
@@ -73,13 +98,13 @@ def _with_siblings(plan: Plan, prospect: Prospect) -> Prospect:
     return prospect if folds == prospect.folds else replace(prospect, folds=folds)
 
 
-def _outgrows_the_cache(ready: Ready) -> bool:
-    """Whether a row is contiguous, and takes more than the half of the last cache that other data leaves."""
+def _outgrows(ready: Ready, cache_bytes: int) -> bool:
+    """Whether a row is contiguous, and takes more than so many bytes."""
     arrays = ready.fork.state.arrays
     loads = {load for link in ready.chain.folds for load in loads_of(link.update.term) if COLUMN in variables_of(load)}
     steps = (None if x.children else arrays[x.array].address(x.indices).slope(COLUMN) for x in loads)
     row_bytes = ready.columns * sum(arrays[name].dtype.itemsize for name in {load.array for load in loads})
-    return row_bytes > ready.fork.host.last_cache_bytes // 2 and all(step == ONE for step in steps)
+    return row_bytes > cache_bytes and all(step == ONE for step in steps)
 
 
 def _map(plan: Plan, ready: Ready) -> None:

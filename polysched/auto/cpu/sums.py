@@ -23,6 +23,7 @@ from polysched.cost import host_time
 from polysched.cost.host_time import FEWEST_LANES, dwarfs_a_call
 from polysched.cost.shapes.host_loops import calls_library, plain_seconds, strided
 from polysched.cost.workload import UNKNOWN_EXTENT, extent_of
+from polysched.model.arrays import Array
 from polysched.model.index import ONE, ZERO
 from polysched.model.tree import Leaf, Loop, Node, Place, chain, parts_of
 
@@ -38,6 +39,9 @@ JAMMED = 4
 MOST_BINS_A_TERM = 8
 # With more sums than this, each iteration has enough work for threads to share.
 MOST_SUMS = 1 << 16
+# A histogram whose bins have no example gets a version for up to each of these numbers, and one thread beyond them.
+# A chunk has so many terms for each bin that it may have.
+FEW_BINS, MANY_BINS, TERMS_A_BIN = 1 << 12, 1 << 18, 8
 
 
 def only_sums(plan: Plan, inner: Loop, loop: Loop) -> bool:
@@ -162,6 +166,34 @@ def _fuse(plan: Plan, first: str, between: Iterable[Node], second: str) -> None:
     if (cut := next(cut_outer_sum(plan, plan.state.loop(first)), None)) is None:
         raise Declined("as one loop, they would not be cut into chunks for threads")
     cut.take(plan.fork())  # The cut itself comes later, but the fusion is a loss if that is refused.
+
+
+def bound_bins(plan: Plan, loop: Loop) -> Candidates:
+    """Where nothing tells the number of bins, only the versions of the loop that have few enough get copies of them."""
+    state = plan.state
+    if loop.contents.bindings != {None} or len(loop.contents.leaves) > MOST_STATEMENTS or not is_innermost(loop):
+        return
+    updates = scatters(state, loop).values()
+    arrays = [state.arrays[name] for name in dict.fromkeys(update.target.array for update in updates)]
+    unknown = [array for array in arrays if not plan.knows(array.size)]
+    if not unknown or len({array.shape for array in unknown}) > 1 or needs_exit(state, loop):
+        return
+    is_long = plan.iterations([loop.name]) >= 4 * TERMS_A_BIN * FEW_BINS
+    if is_long and not is_parallel(state, loop) and only_accumulates(state, loop, updates):
+        others = sum(plan.estimate(array.size) for array in arrays if array not in unknown)
+        yield Candidate(f"The sums of loop {loop.name} stay serial", _cut_versions, loop.name, unknown[0], others)
+
+
+def _cut_versions(plan: Plan, name: str, bins: Array, other_bins: int) -> None:
+    fixed = prod(extent.constant for extent in bins.shape if extent.is_constant)
+    symbolic = sum(not extent.is_constant for extent in bins.shape)
+    for most in FEW_BINS, MANY_BINS:
+        if extent := round((most // max(fixed, 1)) ** (1 / symbolic)):
+            why = "With more bins than this, the copies would take too much memory."
+            made = plan.take("branch", name, by=bins.name, most=extent, why=why)
+            why = "Each chunk has sums of its own, which are then folded."
+            plan.take("split_reduction", name, TERMS_A_BIN * (most + other_bins), why=why)
+            name = made["long"][0]
 
 
 def cut_outer_sum(plan: Plan, loop: Loop) -> Candidates:

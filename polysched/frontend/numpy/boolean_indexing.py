@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from polysched.analysis.intervals import of_dtype
 from polysched.frontend.numpy.compaction import compaction
 from polysched.frontend.numpy.shaping import normal_axes, with_rank
 from polysched.frontend.tracing.builders import Subscript, cast
 from polysched.frontend.tracing.conversions import operand, tensor
 from polysched.frontend.tracing.facts import NeedsCompaction
 from polysched.frontend.tracing.handlers import HANDLERS, handles
-from polysched.frontend.tracing.intervals import of_dtype
 from polysched.frontend.tracing.recorder import Recorder, axes
 from polysched.frontend.tracing.shape_rules import aligned, fit, shape_of
 from polysched.frontend.tracing.tracers import Masked, Tensor, dispatch, new_array, whole

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from polysched.analysis.intervals import integer_limits
 from polysched.errors import ArgumentError, Unsupported
 from polysched.frontend.tracing import queries, tracers
 from polysched.frontend.tracing.builders import cast
 from polysched.frontend.tracing.dtype_rules import dtype_of, element_type, promotion_type
 from polysched.frontend.tracing.handlers import HANDLERS
 from polysched.frontend.tracing.int_bounds import EXACT_IN_FLOAT, assume_within, proved_within
-from polysched.frontend.tracing.intervals import integer_limits, interval, possible_values
+from polysched.frontend.tracing.intervals import interval, possible_values
 from polysched.frontend.tracing.iteration_spaces import Elements
 from polysched.frontend.tracing.memory_order import kept_order
 from polysched.frontend.tracing.optional import OrNone

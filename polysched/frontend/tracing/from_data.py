@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from polysched.analysis.intervals import integer_limits
 from polysched.errors import Unsupported
 from polysched.frontend.limits import MAX_ITERATIONS
 from polysched.frontend.tracing.builders import cast
@@ -14,7 +15,7 @@ from polysched.frontend.tracing.dtype_rules import dtype_of
 from polysched.frontend.tracing.facts import ROOT, Facts, NeedsSizes
 from polysched.frontend.tracing.handlers import handles
 from polysched.frontend.tracing.int_bounds import LONGEST, resolved_bound
-from polysched.frontend.tracing.intervals import integer_limits, interval
+from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.queries import is_python_number
 from polysched.frontend.tracing.recorder import Recorder, Shape, backward_slice, by_axis
 from polysched.frontend.tracing.tracers import AS_INDEX, WITHOUT_DATA, Size, Tensor, as_index

@@ -11,6 +11,7 @@ first to fail, and the fault is reported after it.
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from polysched.analysis.folds import converted
 from polysched.lower.addresses import Memory
 from polysched.lower.cpu.nodes import bodies_in, expressions_in, map_expressions, map_innermost
 from polysched.lower.ir import Comment, Declare, For, If, Node, Run
@@ -55,13 +56,30 @@ def defer_checks(loop: For, memory: Memory) -> tuple[list[str], list[Node], For,
         return None
     if any(isinstance(node, If) for node in loop.body):
         return None
+    return flag_checks(loop, memory)
+
+
+def flag_checks(
+    loop: For, memory: Memory, guards_memory: bool = False
+) -> tuple[list[str], list[Node], For, list[Node]]:
+    """The same, for any loop of plain assignments. With `guards_memory`, an integer is still 0 where it fails."""
+    nodes = expressions_in(loop.body)
     messages = dict.fromkeys(node.message for node in nodes if isinstance(node, Checked))
     numbers = {message: expressions.constant(n, INT32) for n, message in enumerate(messages)}
     none, flags = expressions.constant(len(numbers), INT32), list[Element]()
     before: list[Node] = [Comment(f"A check that fails in {loop.variable} is reported after the loop.")]
 
+    def silent(node: Expression) -> Expression:
+        if not isinstance(node, Checked):
+            return node
+        if not guards_memory or node.dtype.kind not in "iu":
+            return node.value
+        # A choice could be left out later, under another by the same test, and both sides of that are loaded.
+        mask = expressions.apply("negative", converted(converted(node.valid, BOOL), node.dtype))
+        return expressions.apply("bitwise_and", node.value, mask)
+
     def unchecked(value: Expression) -> Expression:
-        return expressions.rewrite(value, lambda node: node.value if isinstance(node, Checked) else node)
+        return expressions.rewrite(value, silent)
 
     def flagging(body: Body) -> list[Body]:
         assert isinstance(body, Assign)

@@ -48,6 +48,11 @@ def contract_temporaries(nest: LoopNest) -> LoopNest:
         if windows:
             innermost = {works[place]: nest.variables[place.loops[-1]][-1] for place in places}
             buffer, change = _as_tile(array, kept, windows, innermost)
+        elif len(kept) > 1 and buffer.size.is_constant and all(place.loops[-1].unroll for place in places):
+            # With those loops written out, one around them runs in vectors.
+            rolled = ([loop for loop in place.loops if not loop.unroll] or place.loops for place in places)
+            innermost = {work: nest.variables[loops[-1]][-1] for work, loops in zip(uses, rolled, strict=True)}
+            buffer, change = _as_tile(array, kept, windows, innermost)
         comments = (Comment(f"Each iteration of {scope[-1]} has its own {name}."),) if kept else ()
         buffers[name] = LocalBuffer(replace(buffer, scope="register"), scope, comments)
         for place, work in zip(places, uses, strict=True):

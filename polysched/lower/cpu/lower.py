@@ -7,6 +7,7 @@ from polysched.lower.addresses import Memory
 from polysched.lower.cpu.checks import hoist_checks
 from polysched.lower.cpu.counts import bound_by_counts
 from polysched.lower.cpu.forms import use_vector_forms
+from polysched.lower.cpu.groups import split_full_groups
 from polysched.lower.cpu.interiors import split_interiors
 from polysched.lower.cpu.local_buffers import contract_temporaries, declare_buffers, split_scopes
 from polysched.lower.cpu.loop_nest import LoopNest
@@ -15,6 +16,8 @@ from polysched.lower.cpu.panels import pack_panels
 from polysched.lower.cpu.polls import Strips, insert_polls
 from polysched.lower.cpu.prefetches import prefetch_panels
 from polysched.lower.cpu.register_tiles import keep_tiles_in_registers
+from polysched.lower.cpu.safe_checks import drop_safe_checks
+from polysched.lower.cpu.scatters import scatter_from_strips
 from polysched.lower.cpu.stores import merge_stores
 from polysched.lower.cpu.streams import stream_stores
 from polysched.lower.cpu.threads import collapse_threads, thread_loops
@@ -68,10 +71,13 @@ def lower(state: State, split: Collection[tuple[str, str]] = ()) -> HostProgram:
     nodes = prefetch_panels(nodes, nest, memory)
     nodes = keep_tiles_in_registers(nodes, nest, memory)
     nodes = transpose_in_vectors(nodes, nest)
+    nodes = split_full_groups(nodes, memory, ranges)
+    nodes = drop_safe_checks(nodes, ranges)
     nodes = hoist_checks(nodes, memory, ranges)
     nodes = split_interiors(nodes, state.sizes)
     nodes = bound_by_counts(nodes, memory, ranges)
     nodes = vectorize_loops(nodes, nest, memory)
+    nodes = scatter_from_strips(nodes, memory, ranges)
     nodes = merge_stores(nodes, memory, ranges)
     nodes = use_vector_forms(nodes)
     nodes = collapse_threads(nodes, nest, memory)

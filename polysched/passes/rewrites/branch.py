@@ -7,7 +7,7 @@ from polysched.analysis.liveness import users
 from polysched.errors import IllegalSchedule
 from polysched.model.affine import to_sizes
 from polysched.model.expressions import Element
-from polysched.model.index import at_least, negation
+from polysched.model.index import Index, all_of, at_least, negation
 from polysched.model.state import State
 from polysched.model.statements import Assign, with_elements
 from polysched.model.tree import Loop, Node, replaced, sequence, statement_names, transform
@@ -35,9 +35,11 @@ def branch(state: State, loop: str, *, by: str, most: int) -> Outcome:
                                   for i#2: for j#2: S_long
 
     Each version can then have a schedule of its own, and has its own copy of the temporaries that only the nest uses.
-    The host launches one of them. Legal if the extent is symbolic.
+    The host launches one of them. `by` may also name an array, each of whose symbolic extents is then tested. Legal if
+    the extent is symbolic.
     """
-    top, short = state.loop(loop), at_least(arguments.whole(most, "most", 0), extent_in_sizes(state, by))
+    top, most = state.loop(loop), arguments.whole(most, "most", 0)
+    short = all_of(*(at_least(most, extent) for extent in _extents(state, by)))
     places = state.places_under(top)
     if short.is_constant or any(len(state.places_of(place.leaf.statement)) > 1 for place in places):
         raise IllegalSchedule(f"needs a symbolic extent for {by}, and a nest whose statements are each in one place")
@@ -67,6 +69,12 @@ def branch(state: State, loop: str, *, by: str, most: int) -> Outcome:
 
     versions = transform(top, lambda node: shorts.get(node, node)), with_marks_on(transform(top, copied), twins)
     return Outcome(builder.finish(replaced(state.tree, top, sequence(versions))), {"long": list(names.values())})
+
+
+def _extents(state: State, by: str) -> list[Index]:
+    if isinstance(by, str) and by in state.arrays and by not in state.loops:
+        return [extent for extent in state.arrays[by].shape if not extent.is_constant]
+    return [extent_in_sizes(state, by)]
 
 
 def _own_temporaries(state: State, top: Loop) -> Iterator[str]:

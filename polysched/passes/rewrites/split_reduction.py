@@ -20,7 +20,7 @@ from polysched.analysis.accumulation import (
 from polysched.analysis.dependences import edges, occurs
 from polysched.analysis.folds import Update, converted, update_of
 from polysched.analysis.liveness import users
-from polysched.analysis.spans import outer_names
+from polysched.analysis.spans import keeping, outer_names
 from polysched.errors import IllegalSchedule
 from polysched.lower.exits import refuse_if_endless
 from polysched.model.affine import from_function, set_space, to_set
@@ -28,7 +28,7 @@ from polysched.model.arithmetic.accumulators import unbounded
 from polysched.model.arrays import Array
 from polysched.model.dtypes import DType
 from polysched.model.expressions import Element, Expression
-from polysched.model.index import Index, index
+from polysched.model.index import Index, equal, index, minimum
 from polysched.model.marks import Reduce
 from polysched.model.rewrite import Algebra, AnySizes, Associative, Wider
 from polysched.model.state import State
@@ -52,7 +52,7 @@ from polysched.passes.loops.split import cut
 from polysched.passes.rewrites.shared.builder import Builder, Iterations, in_bounds
 from polysched.passes.site import Offers, Site
 from polysched.polyhedra.names import escape
-from polysched.polyhedra.sets import following, shifted
+from polysched.polyhedra.sets import constant_bounds, following, shifted
 
 
 def _offers(at: Site) -> Offers:
@@ -174,7 +174,8 @@ class _Splitter:
         shape, strides = (tuple(values[n] for n in free) for values in (array.shape, array.strides))
         bins = replace(array, dtype=operator.dtype, shape=shape, strides=strides)
         axes = self.builder.axes(bins, chunks.iterators)
-        partial = self.builder.array_like(f"{array.name}_partial", bins, chunks.shape)
+        room = replace(bins, shape=tuple(self._where_run(chunks, extent) for extent in shape))
+        partial = self.builder.array_like(f"{array.name}_partial", room, chunks.shape)
         points = chunks.points.flat_product(to_set(in_bounds(bins, [*map(index, axes)]), None, axes))
         along = dict(zip(free, map(index, axes), strict=True))
         each = Element(array.dtype, array.name, tuple(along.get(n, at) for n, at in enumerate(subscripts)))
@@ -235,6 +236,15 @@ class _Splitter:
         loop = replace(self.chunk, child=sequence([*self.start, transform(body, renamed)]))
         tree = replaced(self.state.tree, top, sequence([*self.ahead, loop, *self.behind]))
         return self.builder.finish(tree, assumes=self.assumes)
+
+    def _where_run(self, chunks: Iterations, extent: Index) -> Index:
+        """`extent`, but no more than it is at any sizes for which the chunks run, as after a `branch`."""
+        if extent.is_constant or not extent.is_affine:
+            return extent
+        values = to_set(equal(index("@"), extent), None, ["@"])
+        _, most = constant_bounds(keeping(values.intersect_params(chunks.points.params()), ()))
+        _, always = constant_bounds(keeping(self.state.sizes.given(values), ()))
+        return extent if most is None or (always is not None and always <= most) else minimum(extent, most)
 
     def _for_chunks(self, update: Update) -> Update:
         return update.widened() if update.operator.keeps_order(self.state.fastmath) else update

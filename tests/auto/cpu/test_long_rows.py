@@ -30,7 +30,7 @@ def test_all_folds_of_a_long_row_share_a_pass():
 
 @pytest.mark.parametrize(
     ("function", "spec"),
-    [(statistics, "f32[8,2000000]"), (lambda x: x.var(0), "f32[5000000,3]"), (softmax, "f32[9000000]")],
+    [(lambda x: x.var(1), "f32[8,2000000]"), (lambda x: x.var(0), "f32[5000000,3]"), (softmax, "f32[9000000]")],
 )
 def test_shorter_rows_strided_ones_and_costly_terms_keep_their_passes(function, spec):
     assert passes(ps.trace(function, spec).auto("cpu")) == 0

@@ -16,17 +16,16 @@ import islpy as isl
 
 from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import is_parallel
-from polysched.analysis.folds import Update, update_of
 from polysched.analysis.recurrences.summaries import Prediction, prediction_of
-from polysched.analysis.recurrences.transition import TIME, Recurrence, Variable, recurrence_in
+from polysched.analysis.recurrences.transition import TIME, Recurrence, recurrence_in
 from polysched.analysis.regrouping import is_serial
 from polysched.analysis.segments import needs_exit
 from polysched.analysis.spans import outer_names
 from polysched.auto.gpu.serial.recurrence_kernels import RecurrenceKernels
 from polysched.auto.gpu.serial.recurrence_nests import as_one_loop, as_one_recurrence
 from polysched.auto.gpu.serial.serial_loops import expose_scan
-from polysched.auto.nests import accesses_under
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan, recognised
+from polysched.auto.scans import as_update, has_rounding_scan, may_hand_on
 from polysched.cost.choice import is_clearly_faster
 from polysched.cost.shapes.block_work import is_rectangular
 from polysched.cost.shapes.chains import Chains, chains_in
@@ -34,18 +33,10 @@ from polysched.cost.shapes.recurrences import Recurrences, cut_for, least_in_chu
 from polysched.errors import IllegalSchedule
 from polysched.model.dtypes import is_inexact
 from polysched.model.expressions import (
-    Apply,
-    Element,
-    Expression,
-    choice_by_index,
-    depending_on,
-    postorder,
     variables_of,
-    with_parts,
 )
 from polysched.model.index import ONE
 from polysched.model.state import State
-from polysched.model.statements import Assign
 from polysched.model.tree import Leaf, Loop, loops, parts_of, statement_names
 from polysched.passes.rewrites.trim import unread_instances
 
@@ -55,7 +46,7 @@ MOST_STATEMENTS, GAIN_WHEN_LONG = 48, 4
 
 
 def split_long_recurrence(plan: Plan, loop: Loop) -> Candidates:
-    if loop.contents.bindings != {None} or not _may_hand_on(plan.state, loop):
+    if loop.contents.bindings != {None} or not may_hand_on(plan.state, loop):
         return
     long = (inner for inner in loops(loop.child) if plan.length(inner) > plan.state.device.warp_size)
     if not all(is_rectangular(plan.state, inner) for inner in long):
@@ -102,7 +93,7 @@ def _chains_beside(state: State, loop: Loop) -> list[Loop]:
     hosts = [outer for outer in around if len(parts_of(outer.child)) > 1]
     others = (part for part in parts_of(hosts[-1].child) if isinstance(part, Loop)) if hosts else ()
     apart = (other for other in others if other is not loop and other not in around and other.is_serial)
-    return [other for other in apart if _may_hand_on(state, other) and not is_parallel(state, other)]
+    return [other for other in apart if may_hand_on(state, other) and not is_parallel(state, other)]
 
 
 def _is_predictable(state: State, loop: Loop) -> bool:
@@ -128,14 +119,6 @@ def _chains(plan: Plan, loop: Loop) -> Chains:
     return chains.resized(chains.count, plan.iterations([loop.name]))
 
 
-def _may_hand_on(state: State, loop: Loop) -> bool:
-    """Whether the loop reads what it writes, other than to fold terms into it. This spares isl most loops."""
-    bodies = [state.statements[name].body for name in statement_names(loop)]
-    accesses = accesses_under(state, loop)
-    both = {access.array for access in accesses if access.writes} & {a.array for a in accesses if not a.writes}
-    return bool(both) and not (len(bodies) == 1 and update_of(bodies[0]) and accumulators(state, loop))
-
-
 def _batch(state: State, loop: Loop) -> list[Loop]:
     """The parallel loops directly around it."""
     around = state.places_under(loop)[0].loops_above(loop)
@@ -145,34 +128,14 @@ def _batch(state: State, loop: Loop) -> list[Loop]:
 def _is_for_rows(plan: Plan, loop: Loop, recurrence: Recurrence) -> bool:
     """Whether it has only reductions and scans, which the strategy for rows shares out.
 
-    Running sums and products of floats are left to that one in any case, since it keeps a sum from falling. That
-    does not matter to one that also subtracts, as the sum of a sliding window does.
+    Running sums and products of floats are left to that one in any case, since it keeps a sum from falling.
     """
-    updates = [_as_update(recurrence, variable) for variable in recurrence.variables]
-    if not all(updates):
+    if not all(as_update(recurrence, variable) for variable in recurrence.variables):
         return False
-    pairs = zip(recurrence.variables, updates, strict=True)
-    if any(update and update.operator.rounds and not _adds_and_subtracts(one) for one, update in pairs):
+    if has_rounding_scan(recurrence):
         return True
     is_carried = isinstance(loop.child, Leaf) and any(expose_scan(plan, loop.child.statement))
     return is_carried or not is_serial(plan.state, [loop], accumulators(plan.state, loop))
-
-
-def _adds_and_subtracts(variable: Variable) -> bool:
-    changing = depending_on(variable.value, variable.next)
-    return {"add", "subtract"} <= {node.operation for node in changing if isinstance(node, Apply)}
-
-
-def _as_update(recurrence: Recurrence, variable: Variable) -> Update | None:
-    """The fold that a variable makes, apart from the iterations in which an index starts it anew."""
-    target, changing = Element(variable.value.dtype, "@", ()), depending_on(variable.value, variable.next)
-    parts: dict[Expression, Expression] = {variable.value: target}
-    for node in postorder([variable.next]):
-        if node in changing and (choice := choice_by_index(node)):
-            parts[node] = with_parts(choice.then if choice.then in changing else choice.otherwise, parts)
-    update = update_of(Assign(target, with_parts(variable.next, parts)))
-    values = {one.value for one in recurrence.variables}
-    return update if update and values.isdisjoint(postorder([update.term])) else None
 
 
 def _split(plan: Plan, sunk: Plan, name: str) -> None:

@@ -11,23 +11,23 @@ from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import carried, edges, is_parallel, occurs
 from polysched.analysis.folds import update_of
 from polysched.analysis.regrouping import may_regroup
-from polysched.analysis.searches import restart_in, search_in
+from polysched.analysis.searches import restart_in
 from polysched.auto.accumulations import MOST_STATEMENTS, only_accumulates
 from polysched.auto.gpu.contractions.products import worthwhile
 from polysched.auto.gpu.reductions.row_nests import row_nest_at
 from polysched.auto.nests import accesses_under, each_loop, nests
 from polysched.auto.plan import Candidate, Candidates, Declined, Plan
+from polysched.auto.scans import is_scan, is_search
 from polysched.cost.choice import is_clearly_faster
 from polysched.cost.gpu_time import pass_seconds
 from polysched.cost.shapes.chains import chains_in
 from polysched.model.expressions import Element, replacing, rewrite
 from polysched.model.state import State
 from polysched.model.statements import Assign
-from polysched.model.tree import Leaf, Loop, chain, statement_names
+from polysched.model.tree import Leaf, Loop, chain
 from polysched.passes.loops.flatten import flattened
 from polysched.passes.loops.merge import as_one_loop
 from polysched.passes.rewrites.accumulate import obstacle
-from polysched.passes.rewrites.carry import previous_value
 from polysched.process.libraries import nx
 
 
@@ -119,9 +119,7 @@ def expose_search(plan: Plan, loop: Loop) -> Candidates:
     if len(loop.contents.loops) > 1:
         return
     state, otherwise = plan.state, f"The search in loop {loop.name} stays serial"
-    bodies = [state.statements[statement].body for statement in statement_names(loop)]
-    choices = sum(isinstance(body, Assign) and body.target in body.value.children[2:] for body in bodies)
-    if choices > 1 and search_in(state, loop):
+    if is_search(state, loop):
         why = "The extreme and its position can each be found in parallel."
         yield Candidate(otherwise, Plan.take, "locate", loop.name, why=why)
     elif restart_in(state, loop) and _repays_sharing(plan, loop):
@@ -159,17 +157,9 @@ def expose_scan(plan: Plan, statement: str) -> Candidates:
     place = state.places_of(statement)[0]
     own = [loop.name for loop in place.loops if chain(loop)[-1].child is place.leaf]
     for depth, loop in enumerate(own):
-        if _is_scan(state, statement, state.loop(loop)):
+        if is_scan(state, statement, state.loop(loop)):
             yield Candidate(f"The recurrence in {statement} stays serial", _carry, loop, own[depth + 1 :])
             return
-
-
-def _is_scan(state: State, statement: str, loop: Loop) -> bool:
-    body, previous = state.statements[statement].body, previous_value(state, loop)
-    if previous is None or not isinstance(body, Assign):
-        return False
-    update = update_of(Assign(body.target, rewrite(body.value, lambda x: body.target if x is previous else x)))
-    return update is not None and may_regroup(state, update.operator)
 
 
 def _carry(plan: Plan, loop: str, inside: list[str]) -> None:

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from polysched.analysis.intervals import Interval
 from polysched.frontend.numpy.ufuncs import call_ufunc
 from polysched.frontend.python.numbers.demanded_bits import low_bits
 from polysched.frontend.tracing import int_bounds, python_ints
 from polysched.frontend.tracing.conversions import converted, read
 from polysched.frontend.tracing.dtype_rules import dtype_of
-from polysched.frontend.tracing.intervals import Interval, interval
+from polysched.frontend.tracing.intervals import interval
 from polysched.frontend.tracing.recorder import Recorder
 from polysched.frontend.tracing.tracers import Size, Tensor, exact_index, scalar, size
 from polysched.model.arithmetic.wide import INT64_MAX, WIDE_MAX, WORD, words
