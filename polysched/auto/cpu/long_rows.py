@@ -17,7 +17,8 @@ from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.chains.prospects import Fold, Prospect
 from polysched.analysis.chains.reading import COLUMN
 from polysched.analysis.folds import update_of
-from polysched.analysis.liveness import users
+from polysched.analysis.innermost import patterns_along
+from polysched.analysis.liveness import users, written_under
 from polysched.analysis.segments import needs_exit
 from polysched.auto.chains import Ready, fuse_chain, prepared
 from polysched.auto.cpu.sums import CHUNK, LEAST_TERMS
@@ -29,6 +30,7 @@ from polysched.cost.shapes.host_loops import calls_library, strided
 from polysched.cost.workload import extent_of
 from polysched.model.expressions import loads_of, variables_of
 from polysched.model.index import ONE, ZERO, Index
+from polysched.model.statements import Access
 from polysched.model.tree import Loop, statement_names
 
 # A chunk adds up the sums of so many tiles in turn.
@@ -41,9 +43,21 @@ def locate_extreme(plan: Plan, loop: Loop) -> Candidates:
     state, loop = plan.state, plan.state.loop(loop.name)
     if plan.length(loop) < LEAST_TERMS or not is_search(state, loop) or needs_exit(state, loop):
         return
-    if not strided(pattern for pattern in access_patterns(state, loop) if pattern.slope != ZERO):
+    moving = [pattern for pattern in access_patterns(state, loop) if pattern.slope != ZERO]
+    if not strided(moving) and not _searches_one_table(plan, loop, {pattern.access for pattern in moving}):
         why = "The extreme and its position can each be found in vectors."
         yield Candidate(f"The search in loop {loop.name} stays serial", Plan.take, "locate", loop.name, why=why)
+
+
+def _searches_one_table(plan: Plan, loop: Loop, moving: set[Access]) -> bool:
+    """Whether the loop around goes through the same elements many times. Its iterations can then fill the vectors."""
+    state = plan.state
+    for outer in state.places_under(loop)[0].loops_above(loop)[-1:]:
+        patterns = (one for one in patterns_along(state, loop, outer) if one.access in moving)
+        loaded = [one for one in patterns if one.array.name not in written_under(state, [outer])]
+        if plan.length(outer) >= LEAST_TERMS and loaded and all(one.slope == ZERO for one in loaded):
+            return plan.length(loop) < CHUNK
+    return False
 
 
 def long_chains(plan: Plan) -> Iterator[Prospect]:

@@ -68,18 +68,25 @@ def _cut_scan(plan: Plan, loop: Loop, reads_its_result: bool) -> None:
     before = plan.fork()
     if reads_its_result:
         plan.take("carry", loop.name, why="With its last value in a scalar, this recurrence is a scan.")
-    serial = serial_seconds(plan, plan.state.loop(loop.name))
-    made = plan.take(
-        "split_reduction", loop.name, CHUNK, why="A scan of the chunks' totals tells each where it starts."
-    )
-    (chunk,), state = made["chunk"], plan.state
-    totals = [name for name in made["fold"] if state.loop(name).child.contents.loops]
-    passes = [inner for name in (*totals, chunk) for inner in innermost_loops(state.loop(name))]
-    _check_gain(plan, passes, serial)
+    carried = plan.state.loop(loop.name)
+    serial = serial_seconds(plan, carried)
+    # Only if both passes add alike can a running sum never fall from one chunk to the next.
+    scans = [accumulation(plan.state, carried, array) for array in accumulators(plan.state, carried)]
+    in_order = any(one.readers and one.operator.rounds and one.operator.name == "add" for one in scans)
+    why = "A scan of the chunks' totals tells each where it starts."
+    made = plan.take("split_reduction", loop.name, CHUNK, in_order=in_order, why=why)
+    state = plan.state
+    passes = {name: innermost_loops(state.loop(name).child) for name in (*made["fold"], *made["chunk"])}
+    passes = {name: inside for name, inside in passes.items() if inside}
+    _check_gain(plan, [terms for terms, *_ in passes.values()], serial)
 
-    cut = plan.take("split", chunk, INTERLEAVED, why="A thread takes a few chunks at a time.")
-    _side_by_side(plan, loop.name)
-    _share(plan, before, loop, [*totals, *cut["outer"]])
+    shared = []
+    for name, (terms,) in passes.items():
+        if not any(place.is_marked for place in state.places_under(terms)):
+            (name,) = plan.take("split", name, INTERLEAVED, why="A thread takes a few chunks at a time.")["outer"]
+            _side_by_side(plan, terms.name)
+        shared.append(name)
+    _share(plan, before, loop, shared)
 
 
 def _cut_recurrence(plan: Plan, loop: Loop) -> None:

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from polysched.analysis.access_patterns import access_patterns
 from polysched.analysis.liveness import written_under
-from polysched.analysis.regrouping import reducible
 from polysched.cost import host_time
 from polysched.cost.host_time import DEPENDENT_CYCLES, HERTZ, Iteration
 from polysched.cost.operations import operations_under
@@ -37,13 +36,13 @@ def serial_seconds(workload: Workload, loop: Loop) -> float:
 
 
 def chunked_seconds(workload: Workload, passes: Sequence[Loop], side_by_side: int) -> float:
-    """`passes` are the loops over a chunk's terms. Unless one is a plain sum, so many chunks run `side_by_side`."""
+    """`passes` are the loops over a chunk's terms. Unless one is a marked sum, so many chunks run `side_by_side`."""
     state, host, total = workload.state, workload.host, 0.0
     for loop in passes:
         work, streams = operations_under(state, loop), _streams(state, loop)
         if any(dtype in ACCUMULATORS for dtype in _results(state, loop)):  # These go in no vector.
             cycles = host_time.recurrence_cycles(work, through_memory=False)
-        elif reducible(state, loop) == written_under(state, [loop]):
+        elif all(place.is_marked for place in state.places_under(loop)):
             cycles = Iteration(work, len(streams)).cycles(host)
         elif len({stream.name for stream in streams}) < len(streams):
             cycles = work.instructions + len(streams)  # GCC gathers no neighbours, such as `x[t]` and `x[t - 1]`.

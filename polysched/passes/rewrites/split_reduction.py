@@ -60,7 +60,7 @@ def _offers(at: Site) -> Offers:
 
 
 @declare(_offers, per_loop="size", makes={"chunk": "j.chunk", "terms": "j", "fold": "j.chunk#2"})
-def split_reduction(state: State, loop: str, size: int) -> Outcome:
+def split_reduction(state: State, loop: str, size: int, in_order: bool = False) -> Outcome:
     """Give each `size` iterations of `loop` an accumulator of their own, and fold those afterwards.
 
         for j                   for j.chunk
@@ -74,6 +74,8 @@ def split_reduction(state: State, loop: str, size: int) -> Outcome:
 
     The partial results of a product of floats have no limit to their range. Those of a running sum have twice its
     precision, so that it does not fall where one chunk ends and the next begins. With `fastmath` both are plain.
+    A scan `in_order` takes a chunk's terms in turn and from zero both times, and adds the chunk's start to each result.
+    A chunk then ends with the very bits from which the next one starts.
     """
     old = state.loop(loop)
     arguments.check_unbound(old)
@@ -98,7 +100,7 @@ def split_reduction(state: State, loop: str, size: int) -> Outcome:
         for place, update in found.updates.items():
             with splitter.regrouping(place, update):
                 if found.readers:
-                    splitter.add_scan(place, update, found.readers)
+                    splitter.add_scan(place, update, found.readers, bool(in_order))
                 else:
                     splitter.add_reduction(place, update)
     after = splitter.result()
@@ -133,6 +135,8 @@ class _Splitter:
         self.outer = state.places_under(chunk)[0].loops_above(chunk)
         self.position = len(outer_names(self.outer))
         self.ahead, self.start, self.behind = list[Node](), list[Node](), list[Node]()
+        # What runs right after an old statement.
+        self.following: dict[str, Leaf] = {}
         # For each old accumulator, the array that each of its statements updates now.
         self.successors: dict[str, dict[str, str]] = {}
         # For each array of ordered products: the loops, the element and the partial results of each product.
@@ -192,7 +196,7 @@ class _Splitter:
         finish = self._finish(chunks, operator.into(each, part(each)), points, axes)
         self.behind.append(self.builder.nest_over(order, self.builder.nest_like([self.chunk], finish)))
 
-    def add_scan(self, place: Place, update: Update, readers: list[Place]) -> None:
+    def add_scan(self, place: Place, update: Update, readers: list[Place], in_order: bool) -> None:
         """First each chunk's total, then a scan of those, and then the old loop from where each chunk `starts`."""
         plain, update = update.operator, update if self.state.fastmath else update.widened()
         state, name, operator, target = self.state, place.leaf.statement, update.operator, update.target
@@ -211,14 +215,22 @@ class _Splitter:
         total = self.builder.beside(place, f"{name}_total", operator.into(chunks.element(partial, place), update.term))
         self.builder.stands_for(total, state.statements[name])
         start = chunks.statement("start", Assign(chunks.element(partial), operator.neutral))
-        terms = marked([partial.name], self.builder.nest_like(inside[1:], total))
+        terms = marked([] if in_order else [partial.name], self.builder.nest_like(inside[1:], total))
         self.ahead.append(self.builder.nest_like([self.chunk], sequence([start, terms])))
 
         in_place = dtype == target.dtype or self._may_retype(target.array)
         self._scan_totals(chunks, update, partial, starts, in_place)
-        self._redirect(place, update, operator.into(chunks.element(starts, place), update.term))
+        running = reached = starts
+        if in_order:
+            running, reached = (chunks.array(f"{target.array}_{x}", dtype, self.position) for x in ("within", "now"))
+            self.start.append(chunks.statement("clear", Assign(chunks.element(running), operator.neutral)))
+            whole = operator(chunks.element(starts, place), chunks.element(running, place))
+            self.following[name] = self.builder.beside(
+                place, f"{name}_now", Assign(chunks.element(reached, place), whole)
+            )
+        self._redirect(place, update, operator.into(chunks.element(running, place), update.term))
         for reader in readers:
-            self._read_instead(reader.leaf.statement, target.array, chunks.element(starts, reader))
+            self._read_instead(reader.leaf.statement, target.array, chunks.element(reached, reader))
         if in_place and dtype != target.dtype:
             self._retype(target.array, dtype)
 
@@ -227,6 +239,8 @@ class _Splitter:
         top = next(node for node, _ in self.state.places_under(self.chunk)[0].path if unmarked(node)[1] is self.chunk)
 
         def renamed(node: Node) -> Node:
+            if isinstance(node, Leaf) and node.statement in self.following:
+                return sequence([node, self.following[node.statement]])
             if not (isinstance(node, Mark) and isinstance(node.label, Reduce) and node.label.array in self.successors):
                 return node
             new = self.successors[node.label.array]

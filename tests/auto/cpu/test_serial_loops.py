@@ -124,6 +124,10 @@ def test_a_running_sum_in_chunks_never_falls():
         x = (RANDOM.random(length) ** 30).astype(np.float32)
         np.testing.assert_allclose(sums := module(x), np.cumsum(x, dtype=float), 1e-7)
         assert (np.diff(sums) >= 0).all()
+    # Just under a tie, come terms that a running float64 would round up, and their total would not.
+    x = np.zeros(5000, np.float32)
+    x[:3], x[1040:2080] = (1, 2.0**-24, -800 * 2.0**-52), 0.6 * 2.0**-52
+    assert (np.diff(module(x)[2:]) >= 0).all()
 
 
 @pytest.mark.parametrize(("dtype", "reassociate"), [(np.float32, False), (np.float64, True)])
