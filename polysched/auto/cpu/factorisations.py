@@ -51,7 +51,10 @@ def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
     if any(is_parallel(plan.state, outer) and plan.length(outer) > 1 for outer in around):
         return  # Each thread has systems of its own.
     if any(len(member.axes) > 1 for member in found.members):
-        size = plan.choose(f"{loop.name}.pivots", PIVOTS, 2 * PIVOTS, PIVOTS // 2)
+        # Each tile of pivots reads all that the earlier ones have made. From memory, that takes longer than the panels.
+        itemsize = max(plan.state.arrays[name].dtype.itemsize for name in arrays_under(plan.state, loop))
+        is_cached = plan.length(loop) ** 2 * itemsize <= 4 * plan.host.last_cache_bytes
+        size = plan.choose(f"{loop.name}.pivots", PIVOTS if is_cached else 2 * PIVOTS, PIVOTS, 2 * PIVOTS)
         yield Candidate(otherwise, _tile, trial, loop.name, found, size)
     elif plan.state.reassociate and plan.length(loop) >= 2 * FEWEST_TILES * LONE_PIVOTS and _sums_rows(plan, loop):
         yield Candidate(otherwise, _tile, trial, loop.name, found, LONE_PIVOTS)

@@ -6,7 +6,7 @@
 The verifier has shown that a bound loop carries no dependence.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import inf
 
@@ -16,7 +16,7 @@ from polysched.lower.cpu.nodes import Threads, bodies_in, descendants, loops_in,
 from polysched.lower.cpu.proofs import within
 from polysched.lower.ir import Declare, For, If, Let, Node
 from polysched.lower.walk import branch
-from polysched.model.index import ZERO, Index, all_of, delinearize, index, maximum, minimum, product, total
+from polysched.model.index import TRUE, ZERO, Index, all_of, delinearize, index, maximum, minimum, product, total
 from polysched.model.ranges import Ranges
 from polysched.model.statements import accesses_of
 
@@ -52,10 +52,11 @@ def collapse_threads(nodes: Iterable[Node], nest: LoopNest, memory: Memory) -> t
             return [replace(loop, body=map_loops(loop.body, visit))]
         boxes, tests, body = [For(loop.variable, loop.first, loop.last, loop.step, ())], list[Index](), loop.body
         ranges = nest.state.sizes.ranges.between(loop.variable, loop.first, loop.last)
-        while len(body) == 1 and type(inner := body[0]) is For and inner.step == 1 == loop.step:
-            bound = nest.loops.get(inner.variable)
-            if not (bound and bound.binding and (side := _side(inner, {x.variable for x in boxes}, ranges))):
+        while loop.step == 1 and (found := _bound_loop_in(body, nest)):
+            inner, guard = found
+            if (side := _side(inner, {x.variable for x in boxes}, ranges)) is None:
                 break
+            tests.append(guard)
             boxes.append(side)
             tests += [within(inner)] * ((side.first, side.last) != (inner.first, inner.last))
             body, ranges = inner.body, ranges.between(side.variable, side.first, side.last)
@@ -72,6 +73,16 @@ def collapse_threads(nodes: Iterable[Node], nest: LoopNest, memory: Memory) -> t
         return [*branch(all_of(*(x.has_iterations for x in boxes)), [tasks])]
 
     return map_loops(nodes, visit)
+
+
+def _bound_loop_in(body: Sequence[Node], nest: LoopNest) -> tuple[For, Index] | None:
+    """The bound loop that is all of `body`, and the condition under which it runs."""
+    guard = TRUE
+    while len(body) == 1 and isinstance(body[0], If) and not body[0].otherwise:
+        guard, body = all_of(guard, body[0].condition), body[0].then
+    if len(body) != 1 or type(inner := body[0]) is not For or inner.step != 1:
+        return None
+    return (inner, guard) if inner.variable in nest.loops and nest.loops[inner.variable].binding else None
 
 
 def _side(loop: For, outer: set[str], ranges: Ranges) -> For | None:
