@@ -85,11 +85,16 @@ def is_endless(state: State, loop: Loop) -> bool:
     return any(not names.isdisjoint(span.extent.variables) for span in spans.loop_spans(state, loop))
 
 
-@memoized
 def exit_of(state: State, loop: Loop) -> Exit | None:
+    return idle_from(state, loop) if loop.is_serial else None
+
+
+@memoized
+def idle_from(state: State, loop: Loop) -> Exit | None:
+    """The test from whose failure on a loop is idle, even if it is bound, and so cannot be left."""
     leaves = loop.contents.leaves
     assigned = [body for leaf in leaves if isinstance(body := state.statements[leaf.statement].body, Assign)]
-    if not loop.is_serial or len(loop.dims) > 1 or len(assigned) < len(leaves):
+    if len(loop.dims) > 1 or len(assigned) < len(leaves):
         return None
     conditions = [node for body in assigned for node in conditions_of(body)]
     written = written_under(state, [loop]) if conditions else set()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from polysched.auto.accumulations import widen_sum
+from polysched.auto.cpu.affinity import beside_threads
 from polysched.auto.cpu.chains import keep_product_in_cache, searched_tables
 from polysched.auto.cpu.compactions import compact_in_one_pass
 from polysched.auto.cpu.factorisations import tile_elimination
@@ -102,6 +103,7 @@ def _prepare(plan: Plan) -> None:
 def _map(plan: Plan) -> None:
     for loop in outermost_under(plan.state.tree):
         run(plan, share_out, shared_loops(plan, loop.name))
+    run(plan, share_out, beside_threads(plan))
     for strategy in jam_terms, declare_reduction:
         run_each(plan, strategy, dict.fromkeys(first_statements(plan)))
 

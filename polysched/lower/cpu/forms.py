@@ -9,7 +9,7 @@ from polysched.lower.cpu.nodes import map_statements
 from polysched.lower.ir import Node
 from polysched.model import expressions
 from polysched.model.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, INT32, INT64, DType
-from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue
+from polysched.model.expressions import Apply, Checked, Element, Expression, IndexValue, Unspecified
 from polysched.model.statements import Assign, Body, Leave
 
 BYTE = BY_NAME["u8"]
@@ -42,8 +42,17 @@ def _statement(body: Body) -> Body:
     target = body.target.rebuilt(lambda child: expressions.rewrite(child, _form), lambda same: same)
     assert isinstance(target, Element)
     dtype = stored_as(target.dtype)
-    value = expressions.rewrite(expressions.rewrite(body.value, chosen_once), _form)
+    value = expressions.rewrite(expressions.rewrite(_whenever(body.value), chosen_once), _form)
     return Assign(replace(target, dtype=dtype), converted(value, dtype))
+
+
+def _whenever(value: Expression) -> Expression:
+    """An element past its array's length may get any value, so it needs no test."""
+    match value:
+        case Apply(_, "where", (Apply(_, "less", (IndexValue(), Element())), Element() as then, Unspecified())):
+            if not any(isinstance(node, Checked) for node in expressions.postorder([value])):
+                return then
+    return value
 
 
 def _form(node: Expression) -> Expression:

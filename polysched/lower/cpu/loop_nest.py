@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from polysched.analysis.exits import exit_of
+from polysched.analysis.exits import idle_from
 from polysched.analysis.spans import in_variables
 from polysched.lower.addresses import Memory
 from polysched.lower.exits import leave, without_repeated_tests
@@ -42,8 +42,8 @@ class LocalBuffer:
 class LoopNest:
     """Each dimension of each loop has a variable, and each leaf its statement in terms of those.
 
-    A loop's `preludes` run just before it, and its `exits` first in each iteration. `split` pairs arrays with the
-    variables of loops that cannot be their scope.
+    A loop's `preludes` run just before it, and its `exits` first in each iteration, unless it is bound. `split` pairs
+    arrays with the variables of loops that cannot be their scope.
     """
 
     state: State
@@ -71,7 +71,7 @@ class LoopNest:
                 where, iterators = in_variables(place, dict(zip(names, place.values(place.loops), strict=True)), state)
                 leaves[place] = Work((substituted(state.statements[place.leaf.statement].body, iterators),), where)
         exits = {}
-        for loop, found in ((loop, found) for loop in variables if (found := exit_of(state, loop))):
+        for loop, found in ((loop, found) for loop in variables if (found := idle_from(state, loop))):
             outer = [variable for around in found.loops for variable in variables[around]]
             values = {x: dict(zip(outer, x.values(found.loops), strict=True)) for x in state.places_under(loop)}
             where, test = found.in_variables(values)
@@ -105,6 +105,6 @@ class LoopNest:
             return tuple(self.works[place] for place in self.state.places_under(node) if place in self.works)
         body = tuple(item for child in tree.children(node) for item in self._items(child))
         if isinstance(node, tree.Loop) and body:
-            body = (self.exits[node], *body) if node in self.exits else body
+            body = (self.exits[node], *body) if node in self.exits and node.is_serial else body
             return *self.preludes.get(node, ()), *serial_nest(self.variables[node], body)
         return body

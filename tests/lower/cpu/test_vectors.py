@@ -144,7 +144,7 @@ def test_an_exponential_that_is_read_twice_is_computed_once():
         e = np.exp(x)
         return e / e.sum(1, keepdims=True)
 
-    module = on_the_host(softmax, x := numbers(3, 67, dtype=float))
+    module = on_the_host(softmax, x := numbers(3, 65, dtype=float))
     assert module.source.count("::exp(x[") == 1
     np.testing.assert_allclose(module(x), softmax(x), 1e-13)
 
