@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print(f"The BLAS: {blas_kernels()}.\n")
     for name in names:
         if name in SITUATIONS:
-            print(SITUATIONS[name](roof, small), flush=True)
+            print(SITUATIONS[name](small), flush=True)
 
 
 def _row(case: Case, peers: Sequence[str], roof: roofline.Roofline, small: bool, fastmath: bool) -> Row:

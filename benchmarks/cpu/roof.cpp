@@ -37,8 +37,16 @@ EXPORTED float read_floats(const float* from, float*, long count) {
   return total[0] + total[LANES - 1];
 }
 
-EXPORTED float copy_floats(const float* from, float* to, long count) {
+EXPORTED float copy_in_order(const float* from, float* to, long count) {
   for (long i = 0; i < count / LANES; ++i) ((Vector*)to)[i] = ((const Vector*)from)[i] + 1;
+  return 0;
+}
+
+EXPORTED float copy_in_streams(const float* from, float* to, long count) {
+  const long length = count / LANES / STREAMS;
+  for (long i = 0; i < length; ++i) {
+    for (int n = 0; n < STREAMS; ++n) ((Vector*)to)[n * length + i] = ((const Vector*)from)[n * length + i] + 1;
+  }
   return 0;
 }
 

@@ -13,6 +13,7 @@ from polysched.cost.floor import Work
 from polysched.process.machine import usable_cores
 from polysched.runtime.host.compiler import build_library, load
 
+_PAGE = 4096
 _OPTIONS = ["-O3", "-march=native", "-ffp-contract=fast"]
 # A call through this lets go of Python's lock.
 _LOOP = ctypes.CFUNCTYPE(ctypes.c_float, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_long)
@@ -38,11 +39,17 @@ class Roofline:
         )
 
 
+def _floats_at(offset: int, count: int) -> np.ndarray:
+    """They start so many bytes into a page. A copy is slower if its two arrays start alike, or within a cache line."""
+    room = np.full(count + _PAGE, 0.5, np.float32)
+    return room[(offset - room.ctypes.data) % _PAGE // 4 :][:count]
+
+
 def measure(small: bool) -> Roofline:
     library = load(build_library(Path(__file__).with_name("roof.cpp").read_text(encoding="utf-8"), _OPTIONS))
     cores = usable_cores()
     floats = 1024 if small else 2 * max(ps.Host.present().last_cache_bytes, 32 << 20) // cores
-    sources, targets = np.full((cores, floats), 0.5, np.float32), np.ones((cores, floats), np.float32)
+    sources, targets = ([_floats_at(offset, floats) for _ in range(cores)] for offset in (0, _PAGE // 2))
 
     def rate(name: str, count: int) -> float:
         loop = _LOOP((name, library))
@@ -54,5 +61,5 @@ def measure(small: bool) -> Roofline:
             turns = [fastest(lambda: list(pool.map(one_core, sources, targets)), tuple, small) for _ in range(ROUNDS)]
         return cores * count / min(turns)
 
-    copied = max(rate("copy_floats", floats), rate("copy_by_library", floats))
+    copied = max(rate(name, floats) for name in ("copy_in_order", "copy_in_streams", "copy_by_library"))
     return Roofline(rate("multiply_add", 1024 if small else 1 << 30), 4 * rate("read_floats", floats), 8 * copied)

@@ -17,9 +17,9 @@ from unittest.mock import patch
 import numpy as np
 
 import polysched as ps
+from benchmarks.cpu import roofline
 from benchmarks.cpu.cases import CASES
 from benchmarks.cpu.racing import PAUSE_SECONDS, ROUNDS, fastest
-from benchmarks.cpu.roofline import Roofline
 from benchmarks.elementwise import copy
 from benchmarks.reporting import timed
 from benchmarks.time_programs import jacobi2d
@@ -44,7 +44,7 @@ def blas_kernels() -> str:
     )
 
 
-def busy_core(roof: Roofline, small: bool) -> str:
+def busy_core(small: bool) -> str:
     quiet, cores = _stencil_seconds(small), machine.usable_cores()
     started = _SPAWN.Event()
     spinner = _SPAWN.Process(target=_spin, args=(started,), daemon=True)
@@ -83,7 +83,9 @@ def _stencil_seconds(small: bool, start: Barrier | None = None) -> float:
     return mean(seconds)
 
 
-def large_result(roof: Roofline, small: bool) -> str:
+def large_result(small: bool) -> str:
+    """The bandwidth is measured again, since it drifts on a machine that is shared."""
+    roof = roofline.measure(small)
     x, jitted = np.ones(1024 if small else 1 << 26, np.float32), ps.jit(copy, target="cpu")
     jitted(x)
     ours, numpy = (2 * x.nbytes / seconds for seconds in _best_of([jitted, copy], [x], small))
@@ -93,7 +95,7 @@ def large_result(roof: Roofline, small: bool) -> str:
     )
 
 
-def small_call(roof: Roofline, small: bool) -> str:
+def small_call(small: bool) -> str:
     x, jitted, calls = np.ones(1024, np.float32), ps.jit(copy, target="cpu"), 1 if small else 2000
     jitted(x)
     ours, numpy = (min(timeit.repeat(lambda f=f: f(x), number=calls, repeat=20)) / calls for f in (jitted, copy))
@@ -102,7 +104,7 @@ def small_call(roof: Roofline, small: bool) -> str:
     )
 
 
-def avx2(roof: Roofline, small: bool) -> str:
+def avx2(small: bool) -> str:
     """In a process of its own, since OpenBLAS chooses its kernels as it is loaded."""
     if "avx2" not in machine.features():
         return "This processor has no AVX2."
