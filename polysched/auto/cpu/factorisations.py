@@ -10,10 +10,11 @@ With a single right side they are products of some rows and a vector.
 """
 
 from polysched.analysis.access_patterns import access_patterns
+from polysched.analysis.accumulation import accumulators
 from polysched.analysis.dependences import is_parallel
-from polysched.analysis.eliminations import MOST_STATEMENTS, Elimination, has_updates
+from polysched.analysis.eliminations import MOST_STATEMENTS, Elimination, elimination, has_updates
 from polysched.analysis.liveness import worth_privatizing
-from polysched.auto.cpu.nesting import is_settled
+from polysched.auto.cpu.nesting import innermost_loops, is_settled
 from polysched.auto.cpu.products import tile_product
 from polysched.auto.cpu.rows import jam
 from polysched.auto.cpu.threads import share_out, shared_loops
@@ -23,6 +24,7 @@ from polysched.auto.plan import Candidate, Candidates, Declined, Plan
 from polysched.cost.host_time import LINE_BYTES, dwarfs_a_call
 from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.model.tree import Leaf, Loop, chain, parts_of, statement_names
+from polysched.passes.rewrites.accumulate import obstacle
 
 # The work outside the products grows with the pivots of a tile. With fewer, the products wait for memory.
 PIVOTS = 32
@@ -57,7 +59,17 @@ def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
         size = plan.choose(f"{loop.name}.pivots", PIVOTS if is_cached else 2 * PIVOTS, PIVOTS, 2 * PIVOTS)
         yield Candidate(otherwise, _tile, trial, loop.name, found, size)
     elif plan.state.reassociate and plan.length(loop) >= 2 * FEWEST_TILES * LONE_PIVOTS and _sums_rows(plan, loop):
-        yield Candidate(otherwise, _tile, trial, loop.name, found, LONE_PIVOTS)
+        yield Candidate(otherwise, _tile_lone_side, trial, loop.name)
+
+
+def _tile_lone_side(plan: Plan, trial: Plan, loop: str) -> None:
+    trial = trial.fork()
+    for inner in innermost_loops(trial.state.loop(loop)):
+        if not accumulators(trial.state, inner) and not obstacle(trial.state, inner):
+            trial.take("accumulate", inner.name, why="With an accumulator of its own, the loop is a reduction.")
+    if (found := elimination(trial.state, trial.state.loop(loop))) is None:
+        raise Declined("with accumulators, it has no update whose results come back as pivots")
+    _tile(plan, trial, loop, found, LONE_PIVOTS)
 
 
 def _with_own_temporaries(plan: Plan, loop: Loop) -> Plan:
@@ -100,16 +112,15 @@ def _map_update(plan: Plan, top: str) -> None:
     leaf, depth = nest[-1].child, len(plan.state.places_under(nest[0])[0].loops_above(nest[0]))
     assert isinstance(leaf, Leaf)
     if len(nest) == 2:
-        with plan.trying(f"The rows of {leaf.statement} are summed one by one"):
-            _map_rows(plan, top, leaf)
-    elif not plan.take_first(tile_product(plan, leaf)):
+        _map_rows(plan, top)
+        return
+    if not plan.take_first(tile_product(plan, leaf)):
         raise Declined(f"the updates of {leaf.statement} make no tiles of sums")
-    outermost = plan.state.places_under(leaf)[0].loops[depth:] if leaf in plan.state.tree.contents.nodes else ()
-    for loops in list(shared_loops(plan, outermost[0].name)) if outermost else ():
+    for loops in list(shared_loops(plan, plan.state.places_under(leaf)[0].loops[depth].name)):
         plan.take_first(share_out(plan, loops))
 
 
-def _map_rows(plan: Plan, rows: str, leaf: Leaf) -> None:
+def _map_rows(plan: Plan, rows: str) -> None:
     """Products of rows and a vector."""
     terms = chain(plan.state.loop(rows))[1].name
     plan.take("reduce", terms, why="Each lane of a vector sums its share of the terms.")

@@ -54,7 +54,8 @@ def register_tiles(host: Host, shape: HostProduct, widths: tuple[int, ...] = ())
         columns = vectors * lanes
         for rows in range(2, MOST_ROWS + 1):
             # Its sums, a row of each of the columns' operands, a value of each of the rows', and one to work in.
-            needed = shape.parts * (rows * vectors + shape.operands * (vectors + 1)) + (shape.instructions > 1)
+            # Without that one g++ loads the row again for each use, even where a term is one instruction.
+            needed = shape.parts * (rows * vectors + shape.operands * (vectors + 1)) + 1
             is_allowed = columns * shape.itemsize % 32 == 0 and (not widths or columns in widths)
             if is_allowed and (needed <= host.registers or (rows == 2 and not seconds)):
                 seconds[rows, columns] = _tiled_cycles(host, shape, rows, columns)

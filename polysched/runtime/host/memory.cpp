@@ -30,7 +30,8 @@ struct Block {
   static Block* of(void* data) { return (Block*)data - 1; }
 
   void advise(int advice) {
-    const uintptr_t first = ((uintptr_t)data() + PAGE - 1) / PAGE * PAGE, end = ((uintptr_t)data() + size) / PAGE * PAGE;
+    const uintptr_t page = getpagesize();  // On Arm it may be 16 or 64 KB.
+    const uintptr_t first = ((uintptr_t)data() + page - 1) / page * page, end = ((uintptr_t)data() + size) / page * page;
     madvise((void*)first, end - first, advice);
   }
 };

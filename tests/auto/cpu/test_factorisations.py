@@ -25,16 +25,27 @@ def forward(a):
     return x
 
 
+def by_elements(a):
+    x = a[0].copy()
+    for i in range(len(x)):
+        for j in range(i):
+            x[i] -= a[i, j] * x[j]
+        x[i] /= a[i, i]
+    return x
+
+
 def tiled(function, *specifications):
     schedule = ps.trace(function, *specifications).auto(target="cpu")
     assert any(step.name == "tile_pivots" and step.options["lazy"] for step in schedule.steps)
     return schedule.compile(target="cpu")
 
 
-@pytest.mark.parametrize("function", [lu, lambda a: np.linalg.cholesky(a), forward])
+@pytest.mark.parametrize("function", [lu, lambda a: np.linalg.cholesky(a), forward, by_elements])
 def test_pivots_go_in_tiles_at_every_size(function):
     module = tiled(function, "f64[N,N]")
-    assert "omp parallel" in module.source and ("stays in registers" in repr(module)) == (function is not forward)
+    assert "omp parallel" in module.source and ("stays in registers" in repr(module)) == (
+        function not in (forward, by_elements)
+    )
     for n in 1, 31, 32, 33, 65, 307:
         np.testing.assert_allclose(module(dominant(n)), function(dominant(n)), 0, 1e-11)
 

@@ -24,7 +24,7 @@ def steps_of(schedule):
     return [step.name for step in schedule.steps]
 
 
-@pytest.mark.parametrize(("host", "tile"), [(ps.Host(), (6, 32)), (AVX2, (4, 12)), (ARM, (6, 8))])
+@pytest.mark.parametrize(("host", "tile"), [(ps.Host(), (6, 32)), (AVX2, (6, 8)), (ARM, (6, 8))])
 def test_a_tile_fills_the_registers_and_its_panels_the_caches(host, tile):
     shape = HostProduct(1, 4800, 4800, 4800, 8)
     assert register_tiles(host, shape)[0] == tile
