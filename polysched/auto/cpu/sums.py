@@ -145,7 +145,7 @@ def declare_reduction(plan: Plan, statement: str) -> Candidates:
 
 
 def fuse_rows_into_sum(plan: Plan, tree: Node) -> Candidates:
-    """Where a sum down the rows of a matrix follows another pass over them, read each row once."""
+    """Where a sum down the rows of a matrix is next to another pass over them, read each row once."""
     parts = parts_of(tree)
     for first, second in pairwise(part for part in parts if isinstance(part, Loop) and not is_innermost(part)):
         if len(first.contents.leaves) + len(second.contents.leaves) > MOST_STATEMENTS:
@@ -153,7 +153,8 @@ def fuse_rows_into_sum(plan: Plan, tree: Node) -> Candidates:
         if is_settled(plan, first) or is_settled(plan, second):
             continue
         shared = _matrices(plan, first) & _matrices(plan, second)
-        if shared and _chunk(plan, second) and loop_spans(plan.state, first) == loop_spans(plan.state, second):
+        are_alike = bool(shared) and loop_spans(plan.state, first) == loop_spans(plan.state, second)
+        if are_alike and (_chunk(plan, second) or _chunk(plan, first)):
             between = parts[parts.index(first) + 1 : parts.index(second)]
             otherwise = f"Loops {first.name} and {second.name} each read {min(shared)}"
             yield Candidate(otherwise, _fuse, first.name, between, second.name)

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from polysched.analysis.dependences import is_parallel, parallel_loops
+from polysched.analysis.segments import needs_exit
 from polysched.auto.cpu.nesting import is_innermost, is_settled
 from polysched.auto.cpu.products import tile_loops
-from polysched.auto.nests import outermost_under
+from polysched.auto.nests import name_of, outermost_under
 from polysched.auto.plan import Candidate, Candidates, Plan
 from polysched.cost.host_time import repays_threads
 from polysched.cost.shapes.host_loops import plain_seconds
 from polysched.cost.workload import extent_of
-from polysched.model.tree import BLOCKS, Loop, chain, statement_names
+from polysched.model.tree import BLOCKS, Loop, Node, chain, statement_names
 
 # The elements of a loop that has no other around or inside it, that a thread takes at a time.
 STRIP = 4096
@@ -68,6 +69,12 @@ def _further_blocks(plan: Plan, top: Loop) -> list[str]:
     return [loop.name for loop in takewhile(lambda loop: is_parallel(plan.state, loop), around)]
 
 
+def _is_long_row(plan: Plan, node: Node) -> bool:
+    if not isinstance(node, Loop) or not is_innermost(node) or needs_exit(plan.state, node):
+        return False
+    return plan.length(node) >= MANY * STRIP and is_parallel(plan.state, node)
+
+
 def _bind(plan: Plan, top: Loop, shared: Loop) -> None:
     name = shared.name
     if is_innermost(shared):
@@ -77,5 +84,9 @@ def _bind(plan: Plan, top: Loop, shared: Loop) -> None:
     if shared is not top:
         nest = [loop.name for loop in chain(plan.state.loop(top.name))]
         plan.take("reorder", name, *nest[: nest.index(name)], why="The parallel loop goes outermost.")
-    axes = dict(zip([name, *_further_blocks(plan, plan.state.loop(name))], BLOCKS, strict=False))
+    further = _further_blocks(plan, plan.state.loop(name))
+    if shared is top and plan.length(top) < MANY and _is_long_row(plan, top.child):
+        why = "The rows are too few for threads, which take strips of them."
+        further = list(plan.take("split", name_of(top.child), STRIP, why=why)["outer"])
+    axes = dict(zip([name, *further], BLOCKS, strict=False))
     plan.take("bind", axes, why="The host's threads share out what a GPU's blocks would.")

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from polysched.lower.addresses import Memory
 from polysched.lower.cpu.checks import hoist_checks
-from polysched.lower.cpu.counts import bound_by_counts
+from polysched.lower.cpu.counts import bound_by_counts, bound_threads
 from polysched.lower.cpu.forms import use_vector_forms
 from polysched.lower.cpu.groups import split_full_groups
 from polysched.lower.cpu.interiors import split_interiors
+from polysched.lower.cpu.invariants import hoist_subscripts
 from polysched.lower.cpu.local_buffers import contract_temporaries, declare_buffers, split_scopes
 from polysched.lower.cpu.loop_nest import LoopNest
 from polysched.lower.cpu.nodes import Threads, Vectors, descendants, loops_in
@@ -20,6 +21,7 @@ from polysched.lower.cpu.safe_checks import drop_safe_checks
 from polysched.lower.cpu.scatters import scatter_from_strips
 from polysched.lower.cpu.stores import merge_stores
 from polysched.lower.cpu.streams import stream_stores
+from polysched.lower.cpu.tails import overlap_tails
 from polysched.lower.cpu.threads import collapse_threads, thread_loops
 from polysched.lower.cpu.transposes import transpose_in_vectors
 from polysched.lower.cpu.unrolling import unroll_loops
@@ -79,7 +81,10 @@ def lower(state: State, split: Collection[tuple[str, str]] = ()) -> HostProgram:
     nodes = vectorize_loops(nodes, nest, memory)
     nodes = scatter_from_strips(nodes, memory, ranges)
     nodes = merge_stores(nodes, memory, ranges)
+    nodes = hoist_subscripts(nodes, memory)
+    nodes = overlap_tails(nodes, memory)
     nodes = use_vector_forms(nodes)
+    nodes = bound_threads(nodes, nest, memory)
     nodes = collapse_threads(nodes, nest, memory)
     nodes = insert_polls(nodes, ranges)
     nodes = stream_stores(nodes, memory, ranges)

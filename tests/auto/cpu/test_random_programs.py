@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import polysched as ps
-from polysched.auto.cpu import substitutions, sums, threads, time_tiles
+from polysched.auto.cpu import substitutions, sums, threads
+from polysched.codegen.cpu import printer
 from polysched.cost import host_time
 from polysched.lower.cpu import interiors
-from polysched.lower.cpu import threads as host_threads
 from polysched.testing import assert_agrees
 from polysched.testing.random_programs import function_of, random_program
 from tests.auto.gpu.test_random_chains import chain
@@ -22,12 +22,12 @@ SEEDS = range(4)
 def low_thresholds(monkeypatch):
     monkeypatch.setattr(host_time, "CALL_SECONDS", 0)
     monkeypatch.setattr(host_time, "WAKING_SECONDS", 0)
-    monkeypatch.setattr(time_tiles, "TILE_BYTES", 16)
+    monkeypatch.setattr(ps.Host, "present", lambda: ps.Host(core_cache_bytes=48))
     monkeypatch.setattr(sums, "CHUNK", 20)
     monkeypatch.setattr(sums, "LEAST_TERMS", 2)
     monkeypatch.setattr(substitutions, "COLUMNS", 3)
     monkeypatch.setattr(interiors, "SHORTEST", 3)
-    monkeypatch.setattr(host_threads, "LEAST_SHARED", 1)
+    monkeypatch.setattr(printer, "LEAST_SHARED", 1)
     for name, value in {"STRIP": 24, "NARROWEST_STRIP": 8}.items():
         monkeypatch.setattr(threads, name, value)
 

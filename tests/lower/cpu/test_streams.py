@@ -55,3 +55,10 @@ def test_threads_share_the_iterations_of_nested_bound_loops():
         module(found)
         below(expected)
         np.testing.assert_array_equal(found, expected)
+
+
+def test_a_few_long_rows_are_shared_in_strips():
+    x, scales = np.arange(3 * 100_003.0).reshape(3, -1), np.array([[2.0], [3], [5]])
+    module = ps.jit(lambda x, scales: x * scales, target="cpu").module(x, scales)
+    assert "In threads: out.0, out.1.outer." in repr(module)
+    np.testing.assert_array_equal(module(x, scales), x * scales)
