@@ -85,7 +85,7 @@ def _bind(plan: Plan, top: Loop, shared: Loop) -> None:
         nest = [loop.name for loop in chain(plan.state.loop(top.name))]
         plan.take("reorder", name, *nest[: nest.index(name)], why="The parallel loop goes outermost.")
     further = _further_blocks(plan, plan.state.loop(name))
-    if shared is top and plan.length(top) < MANY and _is_long_row(plan, top.child):
+    if shared is top and _is_long_row(plan, top.child) and plan.length(top) < MANY:
         why = "The rows are too few for threads, which take strips of them."
         further = list(plan.take("split", name_of(top.child), STRIP, why=why)["outer"])
     axes = dict(zip([name, *further], BLOCKS, strict=False))

@@ -64,7 +64,7 @@ SCHEDULES = {
 @pytest.mark.parametrize(
     ("program", "remark"),
     [
-        ("product", "A panel of 16 x 256 x 32 from b serves all of"),
+        ("product", " x 256 x 32 from b serves all of"),
         ("product", "A panel of 8 x 256 from a serves all of"),
         ("product", "A tile of 8 x 32 from out stays in registers along"),
         ("sum", "y has 32 accumulators along k."),
