@@ -171,7 +171,13 @@ class StepMethods:
         """Predict the values that `loop` carries into each `size` iterations, so that those can run apart."""
 
     def split_reduction(
-        self, /, loop: str | Mapping[str, int] | None = None, size: int | None = None, **by_loop: int
+        self,
+        /,
+        loop: str | Mapping[str, int] | None = None,
+        size: int | None = None,
+        *,
+        in_order: bool = False,
+        **by_loop: int,
     ) -> Self:
         """Give each `size` iterations of `loop` an accumulator of their own, and fold those afterwards."""
 

@@ -60,7 +60,7 @@ def _offers(at: Site) -> Offers:
 
 
 @declare(_offers, per_loop="size", makes={"chunk": "j.chunk", "terms": "j", "fold": "j.chunk#2"})
-def split_reduction(state: State, loop: str, size: int, in_order: bool = False) -> Outcome:
+def split_reduction(state: State, loop: str, size: int, *, in_order: bool = False) -> Outcome:
     """Give each `size` iterations of `loop` an accumulator of their own, and fold those afterwards.
 
         for j                   for j.chunk
