@@ -7,7 +7,7 @@ GCC makes a conditional move of one choice. Of the two it makes a branch, which 
 """
 
 from polysched.model.dtypes import BOOL
-from polysched.model.expressions import Apply, Checked, Expression, postorder, rewrite
+from polysched.model.expressions import Apply, Checked, Element, Expression, postorder, rewrite
 
 
 def chosen_once(node: Expression) -> Expression:
@@ -18,6 +18,9 @@ def chosen_once(node: Expression) -> Expression:
     parts = postorder([node])
     repeats = (x for x in parts[:-1] if isinstance(x, Apply) and x.operation == "where")
     if not any(_without_negation(x)[0] is test for x in repeats) or any(isinstance(x, Checked) for x in parts):
+        return node
+    # Both sides are loaded, so a choice within a subscript may be what keeps that in bounds.
+    if any(isinstance(x, Element) and x.children for x in parts):
         return node
     simpler = Apply(node.dtype, "where", (test, _given(then, test, holds=True), _given(otherwise, test, holds=False)))
     return simpler if len(postorder([simpler])) < len(parts) else node
