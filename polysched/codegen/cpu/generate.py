@@ -7,6 +7,7 @@ from importlib.resources import files
 
 from polysched.codegen.c.float_operations import INEXACT_FUNCTIONS, Dialect
 from polysched.codegen.cpu.halves import ConvertingPrinter, has_host_conversions
+from polysched.codegen.cpu.masks import with_hidden_zero
 from polysched.codegen.cpu.printer import CALL, METER
 from polysched.codegen.executable import Argument, Executable, KernelCode, KernelFunction
 from polysched.codegen.interface import arguments_of, assembled, declaration_of, function_name
@@ -32,7 +33,7 @@ def generate_function(program: HostProgram, faults: dict[str, int]) -> Executabl
     printer = ConvertingPrinter(memory, state.sizes.names, ranges, faults, dialect)
     used = arrays_in(body)
     printer.name_arrays(array for array in state.arrays if array in used)
-    lines = [METER] * has_polls(body) + printer.lines(body, ranges)
+    lines = [METER] * has_polls(body) + with_hidden_zero(printer.lines(body, ranges))
 
     named = arguments_of(state, printer)
     arguments = tuple(x for x in named if x.kind != "array" or memory.arrays[x.source].scope == "global")

@@ -43,6 +43,15 @@ template <class T> struct Scratch {
   ~Scratch() { __builtin_free(block); }
 };
 
+// See masks.py. Only AVX-512 has the masked loads that go wrong.
+__forceinline__ long long hidden_zero() {
+  long long zero = 0;
+#if defined(__AVX512VL__)
+  asm("" : "+r"(zero));
+#endif
+  return zero;
+}
+
 // The rows need not exist.
 template <int Bytes, int Rows, class T> __forceinline__ void prefetch(const T* array, long long first, long long stride) {
   for (int row = 0; row < Rows; ++row) {

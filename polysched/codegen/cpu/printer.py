@@ -5,9 +5,11 @@ from dataclasses import replace
 from math import inf
 
 from polysched.codegen.c.constants import memory_type
+from polysched.codegen.c.indices import Indices
 from polysched.codegen.c.precedence import Code
 from polysched.codegen.c.printer import Printer
 from polysched.codegen.c.statement_printer import StatementPrinter, is_variable
+from polysched.codegen.cpu.masks import HiddenTests, tested_variables
 from polysched.lower.cpu.forms import stored_as
 from polysched.lower.cpu.nodes import Threads, Vectors
 from polysched.lower.cpu.polls import QUANTUM, Strips, has_polls
@@ -62,6 +64,11 @@ class HostPrinter(Printer):
     depth = 0
     regions = 0
     leave = "return"  # What ends the work of the thread that runs this point.
+    hidden = frozenset[str]()  # The variables whose tests GCC must not work out. See masks.py.
+
+    def _indices(self, ranges: Ranges) -> Indices:
+        plain = super()._indices(ranges)
+        return HiddenTests(**vars(plain), hidden=self.hidden) if self.hidden else plain
 
     def _declared(self, variable: str, interval: tuple[float, float]) -> str:
         """As wide as a pointer. Under a condition, GCC would gather the elements that a narrower index runs through."""
@@ -102,7 +109,9 @@ class HostPrinter(Printer):
             return self._strips(loop, ranges)
         if isinstance(loop, Streams):
             return self._streams(loop, ranges)
+        self.hidden = tested_variables(loop)
         head, *rest = self._plain(loop, ranges)
+        self.hidden = frozenset()
         if needs_fence(loop):
             rest.insert(0, '  asm volatile("");  // Not in vectors.')
         elif isinstance(loop, Vectors):

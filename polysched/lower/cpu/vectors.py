@@ -86,7 +86,7 @@ def needs_fence(loop: For) -> bool:
     """
     if loops_in(loop.body):
         return True
-    addresses = [element.subscripts[0] for element in _under_conditions(loop.body)]
+    addresses = [element.subscripts[0] for element in under_conditions(loop.body)]
     if not isinstance(loop, Vectors):
         return bool(addresses)
     moving = [loop.variable, *(node.variable for node in descendants(loop.body) if isinstance(node, Let))]
@@ -94,7 +94,8 @@ def needs_fence(loop: For) -> bool:
     return any(slope is None or (slope.is_constant and abs(slope.constant * loop.step) > 1) for slope in slopes)
 
 
-def _under_conditions(nodes: Iterable[Node]) -> Iterator[Element]:
+def under_conditions(nodes: Iterable[Node]) -> Iterator[Element]:
+    """The elements that are loaded or stored only if a test of the indices holds."""
     for node in nodes:
         for body in bodies_in([node]):
             always = not isinstance(node, If) and isinstance(body, Assign) and body.target.guard == TRUE
