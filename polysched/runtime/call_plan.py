@@ -63,8 +63,10 @@ class Allocation(ArraySlot):
     def on_host(self) -> Callable[[], NDArray[Any]]:
         """What makes a NumPy array with this layout, not initialised."""
         buffer = self.buffer
+        if not buffer.size or buffer.is_in_c_order:
+            return partial(np.empty, buffer.shape, buffer.dtype)
         make: Callable[..., NDArray[Any]] = np.ndarray
-        return partial(make, buffer.shape, buffer.dtype, None, 0, buffer.strides if buffer.size else None)
+        return partial(make, buffer.shape, buffer.dtype, None, 0, buffer.strides)
 
 
 class PlannedLaunch(NamedTuple):

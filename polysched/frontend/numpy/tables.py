@@ -121,8 +121,8 @@ def _axis(recorder: Recorder, values: Any, bins: Any, limits: Any, like_values: 
     computed = common_type(*ends, 1.0)
     dtype = common_type(*ends, values) if like_values else computed
     first, last = (tensor(recorder, end).astype(computed) for end in ends)
-    edges = recorder.run(histograms.even_edges, first, last, bins, dtype if is_float(dtype) else FLOAT64)
-    return histograms.Axis(values, edges, None)
+    edges, spaced = recorder.run(histograms.even_edges, first, last, bins, dtype if is_float(dtype) else FLOAT64)
+    return histograms.Axis(values, edges, None, spaced)
 
 
 def _extremes(values: Any) -> list[Any]:
