@@ -37,11 +37,8 @@ ROWS, LINES = 8, 8
 
 
 def tile_elimination(plan: Plan, loop: Loop) -> Candidates:
-    if (
-        is_settled(plan, loop)
-        or plan.length(loop) < FEWEST_TILES * PIVOTS
-        or not dwarfs_a_call(plain_seconds(plan, loop))
-    ):
+    is_long = plan.length(loop) >= FEWEST_TILES * PIVOTS and dwarfs_a_call(plain_seconds(plan, loop))
+    if not is_long or is_settled(plan, loop):
         return
     otherwise = f"Loop {loop.name} takes its pivots one at a time"
     trial = _with_own_temporaries(plan, loop)
@@ -87,9 +84,8 @@ def _sums_rows(plan: Plan, loop: Loop) -> bool:
     """Whether an innermost loop folds terms that lie along memory into one element."""
     for inner in (place.loops[-1] for place in plan.state.places_under(loop) if place.loops[-1] is not loop):
         *reads, write = access_patterns(plan.state, inner)
-        if not write.is_contiguous and all(
-            x.is_contiguous for x in reads if x.access.element is not write.access.element
-        ):
+        operands = (read for read in reads if read.access.element is not write.access.element)
+        if not write.is_contiguous and all(operand.is_contiguous for operand in operands):
             return True
     return False
 
@@ -140,11 +136,8 @@ def _map_panel(plan: Plan, top: str) -> None:
     plan.take("reorder", pivots.name, lane, why="While one row or column waits for a pivot, the others go on.")
     if in_vectors:
         starts = [name_of(part) for part in parts_of(chain(plan.state.loop(lane))[-1].child)[1:]]
-        copies = (
-            plan.take("distribute", lane, before=starts, why="Each statement gets its vectors.")["parts"]
-            if starts
-            else [lane]
-        )
+        why = "Each statement gets its vectors."
+        copies = plan.take("distribute", lane, before=starts, why=why)["parts"] if starts else [lane]
         for copy in copies:
             if inner := [loop.name for loop in chain(plan.state.loop(copy))[1:]]:
                 plan.take("reorder", *inner, copy, why="The panel's columns lie side by side.")

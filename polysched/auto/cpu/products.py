@@ -12,7 +12,7 @@ from polysched.analysis.dependences import is_parallel
 from polysched.analysis.folds import update_of
 from polysched.analysis.innermost import patterns_along
 from polysched.analysis.regrouping import may_regroup
-from polysched.analysis.spans import loop_spans
+from polysched.analysis.spans import is_longer, loop_spans
 from polysched.analysis.steady_reads import steady_operands
 from polysched.analysis.symmetry import mirrored
 from polysched.auto.cpu.nesting import around, is_settled, isolate
@@ -82,15 +82,13 @@ def use_symmetry(plan: Plan, rows: Loop) -> Candidates:
     """For sums such as those of `x.T @ x`, if they take longer than the copy that stands in for half of them."""
     if len(chain(rows)) < 2 or len(rows.contents.loops) < 3 or is_settled(plan, rows):
         return
-    pair = chain(rows)[:2]
-    terms = max(
-        prod(map(plan.length, place.loops[place.loops.index(rows) + 2 :])) for place in plan.state.places_under(rows)
-    )
-    if terms >= MANY_TERMS <= min(map(plan.length, pair)) and recognised(mirrored, plan.state, rows) is not None:
+    summing = (place.loops[place.loops.index(rows) + 2 :] for place in plan.state.places_under(rows))
+    terms = max(prod(map(plan.length, loops)) for loops in summing)
+    is_large = min(terms, *map(plan.length, chain(rows)[:2])) >= MANY_TERMS
+    if is_large and recognised(mirrored, plan.state, rows) is not None:
+        otherwise = f"Loop {rows.name} computes a symmetric matrix in full"
         why = "The results below the diagonal equal those above it."
-        yield Candidate(
-            f"Loop {rows.name} computes a symmetric matrix in full", Plan.take, "mirror", rows.name, why=why
-        )
+        yield Candidate(otherwise, Plan.take, "mirror", rows.name, why=why)
 
 
 def tile_loops(plan: Plan, top: Loop) -> list[Loop]:
@@ -115,7 +113,8 @@ def _product(plan: Plan, site: str | Leaf) -> _Product | None:
     place, steady = state.places_under(loops[-1])[0], set[Element]()
     if len(statement_names(loops[-3])) == 1:  # An update in place may still be a product, as a factorisation's is.
         steady = steady_operands(state, place, [place], place.loops_above(loops[-3]))
-    if (found := sum_at(state, place, names[-3:] if steady or isinstance(site, Leaf) else names, steady)) is None:
+    first = len(loops) - 3 if steady or isinstance(site, Leaf) else 0  # The loops around such an update stay there.
+    if (found := sum_at(state, place, names[first:], steady)) is None:
         return None
     patterns = [patterns_along(state, loops[-1], loop) for loop in loops]
     if not any(pattern.access.writes for pattern in patterns[0]):
@@ -127,10 +126,7 @@ def _product(plan: Plan, site: str | Leaf) -> _Product | None:
     if (count := prod(lengths[depth] for depth in terms)) < FEWEST_LANES:
         return None
 
-    first, least = (
-        len(loops) - 3 if steady or isinstance(site, Leaf) else 0,
-        NARROWEST if count >= MANY_TERMS else FEWEST_LANES,
-    )
+    least = NARROWEST if count >= MANY_TERMS else FEWEST_LANES
     long = [depth for depth in reversed(range(first, len(loops))) if depth not in summing and lengths[depth] >= least]
     ranked = sorted(long, key=lambda depth: (not stores[depth].is_contiguous, len(strided(patterns[depth]))))
     # Where either operand would have to be transposed, and one is far smaller, it costs less to store across memory.
@@ -181,7 +177,7 @@ def _in_registers(plan: Plan, site: str | Leaf, product: _Product) -> None:
     is_large = shape.columns * shape.terms * shape.itemsize > plan.host.core_cache_bytes and shape.terms >= MANY_TERMS
     whole = [tile for tile in tiles if index(tile[0]) == extent_of(plan.state, [i.name])]
     streams = bool(whole) and is_large and not product.transposed and not shape.is_triangle
-    is_deep = len(terms) == 1 and shape.terms > STREAMS * MOST_TERMS
+    is_deep = len(terms) == 1 and is_longer(plan.state, terms, STREAMS * MOST_TERMS)
     if streams and is_deep and plan.state.reassociate and isinstance(site, str):
         _in_chunks(plan, site, product)
         return

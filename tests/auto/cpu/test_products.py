@@ -151,3 +151,10 @@ def test_sums_along_rows_take_several_at_once_and_read_the_matrix_once(function)
     assert "split_tail" in steps_of(schedule)
     assert sum(kernel.memory_bytes for kernel in schedule.estimate().kernels) < 1.3 * arguments[0].nbytes
     np.testing.assert_array_equal(schedule.compile(target="cpu")(*arguments), function(*arguments))
+
+
+def test_few_rows_keep_their_accuracy_at_any_depth():
+    module = ps.trace(product, "f32[4,K]", "f32[K,N]").auto(target="cpu").compile(target="cpu")
+    for depth in 0, 2049, 400_000:
+        a, b = np.full((4, depth), 0.1, np.float32), np.ones((depth, 70), np.float32)
+        np.testing.assert_allclose(module(a, b), np.full((4, 70), 0.1 * depth), 2e-5)
